@@ -1,0 +1,18 @@
+//! The code behind the `apx` binary. **This is not a stable API**: the product is the binary.
+
+#![forbid(unsafe_code)]
+
+mod clock;
+mod config;
+mod error;
+mod files;
+mod home;
+mod memory;
+mod routine;
+mod schedule;
+mod secrets;
+mod shell;
+mod text;
+mod tree;
+mod validate;
+mod yaml;

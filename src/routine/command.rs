@@ -1,0 +1,121 @@
+//! A command: a string, or a map around one.
+
+use super::template;
+use crate::clock::Millis;
+use crate::text::words;
+use crate::yaml::{Fields, Node, Parsed};
+
+words!(When { Ok = "ok", Error = "error", Skipped = "skipped", Always = "always" });
+
+pub const KEYS: &[&str] = &["run", "id", "when", "timeout", "delay", "retries", "secrets", "confirm"];
+
+#[derive(Clone, Debug, Default)]
+pub struct Command {
+    /// The user's, or else by position: `post-2`.
+    pub id: String,
+    pub named: bool,
+    pub line: usize,
+    pub run: String,
+    pub when: Option<When>,
+    pub timeout: Option<Millis>,
+    pub delay: Millis,
+    pub retries: u32,
+    pub secrets: Vec<String>,
+    pub confirm: Option<String>,
+}
+
+impl Command {
+    /// The variable that carries this step's output to later commands.
+    pub fn variable(&self) -> String {
+        format!("APX_STEP_{}", self.id.to_uppercase().replace('-', "_"))
+    }
+
+    /// Whether this is one `apx telegram send` and nothing more, which its ledger makes safe to run again.
+    pub fn only_sends(&self) -> bool {
+        let (sender, rest) = self.run.trim().split_once("apx telegram send").unwrap_or(("?", ""));
+        let piped = sender.starts_with("printf ") || sender.starts_with("echo ") || sender.starts_with("cat ");
+        let sender = if piped { sender.trim_end().strip_suffix('|') } else { sender.is_empty().then_some("") };
+        sender.is_some_and(|sender| is_simple(sender) && is_simple(rest))
+    }
+}
+
+fn is_simple(line: &str) -> bool {
+    let mut quote = None;
+    let unquoted_operator = |c: char| {
+        match quote {
+            Some(open) if c == open => quote = None,
+            None if c == '"' || c == '\'' => quote = Some(c),
+            _ => {}
+        }
+        quote.is_none() && ";&|>\n".contains(c)
+    };
+    !line.contains("$(") && !line.contains(['`', '\\']) && !line.chars().any(unquoted_operator)
+}
+
+pub fn list(fields: &Fields, key: &str, phase: &str) -> Parsed<Vec<Command>> {
+    let mut position = 0;
+    fields.list(key, |node| {
+        position += 1;
+        parse(node, phase, position)
+    })
+}
+
+/// `on_failure` in a routine or in config.yaml. An empty list is a way to say "none", so it differs from no key.
+pub fn on_failure(fields: &Fields) -> Parsed<Option<Vec<Command>>> {
+    fields.node("on_failure").map(|_| list(fields, "on_failure", "on_failure")).transpose()
+}
+
+fn parse(node: &Node, phase: &str, position: usize) -> Parsed<Command> {
+    let base = Command { id: format!("{phase}-{position}"), line: node.line, ..Command::default() };
+    if !node.is_map() {
+        return Ok(Command { run: shell(node)?, ..base });
+    }
+    if let [only] = node.entries()?
+        && only.key.contains([' ', '"', '/'])
+    {
+        return Err(node.problem("YAML reads the `: ` in this command as a key; put the whole command in quotes"));
+    }
+    let fields = Fields::new(node, KEYS)?;
+    for key in ["when", "confirm"] {
+        if phase != "post" && fields.node(key).is_some() {
+            return Err(fields.problem(key, format!("`{key}` works only in post_commands; remove it")));
+        }
+    }
+    let id = fields.get("id", |node| node.with(step_id))?;
+    Ok(Command {
+        named: id.is_some(),
+        id: id.unwrap_or(base.id),
+        line: node.line,
+        run: fields.need("run", "./script.sh", shell)?,
+        when: fields.get("when", Node::word)?,
+        timeout: fields.get("timeout", Node::positive_duration)?,
+        delay: fields.get("delay", Node::duration)?.unwrap_or(0),
+        retries: fields.get("retries", |node| node.whole(0, 100))?.unwrap_or(0),
+        secrets: fields.list("secrets", Node::variable)?,
+        confirm: fields.get("confirm", shell)?,
+    })
+}
+
+fn step_id(id: &str) -> Result<String, String> {
+    if id.len() > 64 || !crate::text::is_variable_name(&id.replace('-', "_")) {
+        Err(format!("`{id}` cannot be an id; start with a letter, and use up to 64 letters, digits, `-` and `_`"))
+    } else if ["handler", "schema", "approval", "payload"].contains(&id) {
+        Err(format!("`{id}` is the id of one of apx's own steps; choose another"))
+    } else {
+        Ok(id.to_owned())
+    }
+}
+
+/// A line of shell. A placeholder in it would turn a model's text into code, so none is allowed.
+pub fn shell(node: &Node) -> Parsed<String> {
+    let text = node.text()?;
+    match template::first_known(&text) {
+        None => Ok(text),
+        Some(name) => {
+            let instead = template::variable_for(name).map_or("a variable".into(), |name| format!("\"${name}\""));
+            Err(node.problem(format!(
+                "{{{{{name}}}}} is not filled in commands, where text would run as code; use {instead}"
+            )))
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! The files in a `routines/` folder.
+
+use super::{Routine, Trigger};
+use crate::error::{At, Result, invalid};
+use crate::{files, text};
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+#[derive(Clone, Debug)]
+pub struct Loaded {
+    pub name: String,
+    pub path: PathBuf,
+    pub source: String,
+    pub routine: Routine,
+}
+
+/// Names become file names, so none may leave its folder or pass for a flag or a hidden file.
+pub fn check_name(name: &str) -> Result<(), String> {
+    let sound = name.len() <= 200
+        && name.starts_with(|c: char| c.is_alphanumeric() || c == '_')
+        && !name.ends_with(' ')
+        && !name.contains("..")
+        && !name.contains(|c: char| c.is_control() || c == '/' || c == '\\');
+    match sound {
+        true => Ok(()),
+        false => Err(format!(
+            "`{}` cannot be a name; start with a letter or digit, and use no `/`, `\\` or `..`",
+            text::excerpt(name, 60)
+        )),
+    }
+}
+
+/// The routine that a file name stands for. Editors' swap, lock and backup files stand for none.
+pub fn name_of(file: &str) -> Option<&str> {
+    let name = file.strip_suffix(".yaml").or_else(|| file.strip_suffix(".yml"))?;
+    (!name.is_empty() && !name.starts_with(['.', '#', '~'])).then_some(name)
+}
+
+pub fn names(folder: &Path) -> Result<BTreeSet<String>> {
+    Ok(listing(folder)?.into_keys().collect())
+}
+
+/// Each name with its file, or with `None` where two files claim it.
+fn listing(folder: &Path) -> Result<BTreeMap<String, Option<PathBuf>>> {
+    let mut found = BTreeMap::new();
+    let entries = match std::fs::read_dir(folder) {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(found),
+        entries => entries.at("list", folder)?,
+    };
+    for entry in entries {
+        let entry = entry.at("list", folder)?;
+        if let Some(name) = name_of(&entry.file_name().to_string_lossy()) {
+            found.entry(name.to_owned()).and_modify(|path| *path = None).or_insert_with(|| Some(entry.path()));
+        }
+    }
+    Ok(found)
+}
+
+pub fn candidates(folder: &Path, name: &str) -> [PathBuf; 2] {
+    ["yaml", "yml"].map(|extension| folder.join(format!("{name}.{extension}")))
+}
+
+pub fn find(folder: &Path, name: &str) -> Result<Option<PathBuf>> {
+    check_name(name).map_err(|problem| invalid!("{problem}"))?;
+    let mut present = candidates(folder, name).into_iter().filter(|path| path.symlink_metadata().is_ok());
+    match (present.next(), present.next()) {
+        (Some(path), Some(_)) => {
+            Err(invalid!("{}: {name}.yml stands beside it, with the same name; keep one", path.display()))
+        }
+        (path, _) => Ok(path),
+    }
+}
+
+pub fn require(folder: &Path, name: &str) -> Result<PathBuf> {
+    find(folder, name)?.ok_or_else(|| {
+        let names = names(folder).unwrap_or_default();
+        let hint = match text::nearest(name, names.iter().map(String::as_str)) {
+            Some(near) => format!("did you mean `{near}`?"),
+            None => "see `apx routine list`, or choose a project with --project".into(),
+        };
+        invalid!("no routine `{name}` in {}; {hint}", folder.display())
+    })
+}
+
+pub fn load(folder: &Path, name: &str) -> Result<Loaded> {
+    load_file(&require(folder, name)?)
+}
+
+pub fn load_file(path: &Path) -> Result<Loaded> {
+    let name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
+    check_name(&name).map_err(|problem| invalid!("{}: {problem}", path.display()))?;
+    from_source(name, path, files::read_text(path)?)
+}
+
+pub fn from_source(name: String, path: &Path, source: String) -> Result<Loaded> {
+    let routine = Routine::parse(&source).map_err(|problem| problem.in_file(path))?;
+    let folder = path.parent().unwrap_or(Path::new("."));
+    if let Some(cycle) = cycle(folder, &routine, &mut vec![name.clone()], &mut BTreeSet::new()) {
+        let line = source.lines().position(|line| line.contains("after:")).unwrap_or(0) + 1;
+        return Err(invalid!(
+            "{}:{line}: `after` goes in a cycle ({cycle}); remove one of these triggers",
+            path.display()
+        ));
+    }
+    Ok(Loaded { name, path: path.to_owned(), source, routine })
+}
+
+/// Loads one routine at a time, so that a large project is never in memory at once.
+pub fn load_all(folder: &Path) -> Result<impl Iterator<Item = (String, Result<Loaded>)> + use<>> {
+    let folder = folder.to_owned();
+    Ok(listing(&folder)?.into_iter().map(move |(name, path)| {
+        let loaded = path.map_or_else(|| load(&folder, &name), |path| load_file(&path));
+        (name, loaded)
+    }))
+}
+
+/// Follows `after` triggers from the last name on `trail`, looking for its first.
+fn cycle(folder: &Path, routine: &Routine, trail: &mut Vec<String>, seen: &mut BTreeSet<String>) -> Option<String> {
+    for trigger in &routine.triggers {
+        let Trigger::After(leader) = trigger else { continue };
+        trail.push(leader.clone());
+        if *leader == trail[0] || trail.len() > 100 {
+            return Some(text::excerpt(&trail.join(" after "), 200));
+        }
+        let read = || Routine::parse(&files::read_text(&find(folder, leader).ok()??).ok()?).ok();
+        if let Some(found) =
+            seen.insert(leader.clone()).then(read).flatten().and_then(|next| cycle(folder, &next, trail, seen))
+        {
+            return Some(found);
+        }
+        trail.pop();
+    }
+    None
+}

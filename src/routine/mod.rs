@@ -1,0 +1,176 @@
+//! Routine files, and the validated definitions that they become.
+
+pub mod agent_file;
+mod command;
+pub mod files;
+mod parse;
+mod spec;
+pub mod template;
+pub mod write;
+
+pub use command::{Command, When, on_failure};
+pub use parse::budget;
+pub use spec::{AgentSpec, BUILT_IN_TOOLS, Handler, ModelSpec, Prompt, Runtime, Tool, keys as spec_keys, model_name};
+
+use crate::clock::Millis;
+use crate::schedule::{CatchUp, Schedule};
+use crate::text::words;
+use jiff::tz::TimeZone;
+
+/// For editors. The parser is the authority; a test holds the two to the same keys.
+pub const SCHEMA: &str = include_str!("schema.json");
+
+words!(Kind {
+    Heartbeat = "heartbeat",
+    Shell = "shell",
+    ExecAgent = "exec_agent",
+    SuperAgent = "super_agent",
+    Telegram = "telegram",
+});
+
+words!(#[derive(Default)] SkipOn {
+    #[default]
+    Signal = "signal",
+    Unchanged = "unchanged",
+    PreFailure = "pre_failure",
+    PreSuccess = "pre_success",
+    Always = "always",
+    Never = "never",
+});
+
+words!(#[derive(Default)] Overlap {
+    #[default]
+    Skip = "skip",
+    Queue = "queue",
+});
+
+#[derive(Clone, Debug)]
+pub struct Routine {
+    pub description: Option<String>,
+    pub kind: Kind,
+    pub timing: Timing,
+    pub triggers: Vec<Trigger>,
+    pub env: Vec<(String, String)>,
+    pub secrets: Vec<String>,
+    pub cwd: Option<String>,
+    pub shell: String,
+    pub timeout: Millis,
+    pub pre_commands: Vec<Command>,
+    pub skip_prompt_on: SkipOn,
+    pub handler: Handler,
+    pub verify: Vec<Command>,
+    pub approval: Option<Approval>,
+    pub post_commands: Vec<Command>,
+    /// `None` leaves it to config.yaml.
+    pub on_failure: Option<Vec<Command>>,
+    pub pause_after: Option<u32>,
+    pub budget: Budget,
+}
+
+/// The part of a routine that the scheduler needs.
+#[derive(Clone, Debug)]
+pub struct Timing {
+    pub schedule: Schedule,
+    pub zone: Option<TimeZone>,
+    pub enabled: bool,
+    pub hosts: Vec<String>,
+    pub catch_up: CatchUp,
+    pub overlap: Overlap,
+    pub jitter: Millis,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Trigger {
+    Webhook { secret: String },
+    File(String),
+    After(String),
+    Telegram(String),
+}
+
+#[derive(Clone, Debug)]
+pub struct Approval {
+    pub expires: Millis,
+    pub via_telegram: bool,
+    pub notify: Vec<Command>,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Budget {
+    pub run_tokens: Option<u64>,
+    pub run_usd: Option<f64>,
+    pub daily_tokens: Option<u64>,
+    pub daily_usd: Option<f64>,
+}
+
+impl Budget {
+    pub fn has_dollars(&self) -> bool {
+        self.run_usd.is_some() || self.daily_usd.is_some()
+    }
+}
+
+impl Routine {
+    pub fn model(&self) -> Option<&ModelSpec> {
+        if let Handler::Model(spec) = &self.handler { Some(spec) } else { None }
+    }
+
+    pub fn agent(&self) -> Option<&AgentSpec> {
+        self.model()?.tools.as_ref()
+    }
+
+    pub fn has_schema(&self) -> bool {
+        self.model().is_some_and(|spec| spec.output_schema.is_some())
+    }
+
+    pub fn has_checks(&self) -> bool {
+        self.has_schema() || !self.verify.is_empty()
+    }
+
+    pub fn has_gates(&self) -> bool {
+        self.has_checks() || self.approval.is_some()
+    }
+
+    pub fn commands(&self) -> impl Iterator<Item = &Command> {
+        let handler = if let Handler::Shell(command) = &self.handler { Some(command) } else { None };
+        let notify = self.approval.iter().flat_map(|approval| &approval.notify);
+        let before = self.pre_commands.iter().chain(handler).chain(&self.verify).chain(notify);
+        before.chain(&self.post_commands).chain(self.on_failure.iter().flatten())
+    }
+
+    /// Every line of shell that the routine runs: its commands, their `confirm`s, its tools and its runtime.
+    pub fn shell_lines(&self) -> Vec<&str> {
+        let mut lines: Vec<&str> = self
+            .commands()
+            .flat_map(|command| std::iter::once(&*command.run).chain(command.confirm.as_deref()))
+            .collect();
+        if let Some(agent) = self.agent() {
+            lines.extend(agent.own.iter().map(|tool| &*tool.run));
+            if let Some(Runtime::Command(command)) = &agent.runtime {
+                lines.push(command);
+            }
+        }
+        lines
+    }
+
+    pub fn secret_names(&self) -> impl Iterator<Item = &str> {
+        let listed = self.secrets.iter().chain(self.commands().flat_map(|command| &command.secrets));
+        let tools = self.agent().into_iter().flat_map(|agent| &agent.own).flat_map(|tool| &tool.secrets);
+        let hooks = self.triggers.iter().filter_map(|trigger| match trigger {
+            Trigger::Webhook { secret } => Some(secret),
+            _ => None,
+        });
+        listed.chain(tools).chain(hooks).map(String::as_str)
+    }
+}
+
+impl Timing {
+    pub fn zone<'a>(&'a self, default: &'a TimeZone) -> &'a TimeZone {
+        self.zone.as_ref().unwrap_or(default)
+    }
+
+    /// `build.example.org` answers to `build` too.
+    pub fn runs_on(&self, host: &str) -> bool {
+        let short = host.split('.').next().unwrap_or(host);
+        self.hosts.is_empty()
+            || self.hosts.iter().any(|listed| listed.eq_ignore_ascii_case(host) || listed.eq_ignore_ascii_case(short))
+    }
+}

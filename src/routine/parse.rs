@@ -1,0 +1,220 @@
+//! A routine's top-level keys.
+
+use super::{Approval, Budget, Command, Kind, Routine, SkipOn, Timing, Trigger, command, spec};
+use crate::clock::{self, DAY, MINUTE};
+use crate::schedule::{CatchUp, Schedule};
+use crate::yaml::{self, Fields, Node, Parsed, Problem, Value};
+
+pub const KEYS: &[&str] = &[
+    "description",
+    "kind",
+    "schedule",
+    "timezone",
+    "enabled",
+    "hosts",
+    "catch_up",
+    "overlap",
+    "jitter",
+    "triggers",
+    "env",
+    "secrets",
+    "cwd",
+    "shell",
+    "timeout",
+    "pre_commands",
+    "skip_prompt_on",
+    "spec",
+    "allowed_tools",
+    "permission_mode",
+    "budget",
+    "verify",
+    "approval",
+    "post_commands",
+    "on_failure",
+    "pause_after",
+];
+pub const APPROVAL_KEYS: &[&str] = &["expires", "via", "notify"];
+pub const BUDGET_KEYS: &[&str] = &["daily_tokens", "daily_usd", "run_tokens", "run_usd"];
+pub const TRIGGER_KEYS: &[&str] = &["webhook", "file", "after", "telegram"];
+
+impl Routine {
+    pub fn parse(source: &str) -> Parsed<Self> {
+        let root = yaml::parse(source)?;
+        if let Some(entry) = root.entries()?.iter().find(|entry| entry.key == "name") {
+            return Err(Problem::new(entry.line, "unknown key `name`; a routine is named by its file, so remove it"));
+        }
+        if let Some(entry) = root.entries()?.iter().find(|entry| spec::is_spec_only(&entry.key)) {
+            let message = format!("unknown key `{}`; it belongs under `spec:`, indented", entry.key);
+            return Err(Problem::new(entry.line, message));
+        }
+        let fields = Fields::new(&root, KEYS)?;
+        let kind = fields.need("kind", "shell", Node::word)?;
+        let timing = timing(&fields)?;
+        let pre_commands = command::list(&fields, "pre_commands", "pre")?;
+        let routine = Self {
+            description: fields.get("description", |node| node.str().map(|text| text.trim().to_owned()))?,
+            kind,
+            timing,
+            triggers: fields.list("triggers", trigger)?,
+            env: fields.map("env", |entry| match entry.key.as_str() {
+                name if !crate::text::is_variable_name(name) => {
+                    Err(Problem::new(entry.line, "use letters, digits and `_`"))
+                }
+                name if name.starts_with("APX_") => {
+                    Err(Problem::new(entry.line, "APX_ names are apx's; choose another"))
+                }
+                _ => entry.node.str().map(str::to_owned),
+            })?,
+            secrets: fields.list("secrets", Node::variable)?,
+            cwd: fields.get("cwd", Node::text)?,
+            shell: fields.get("shell", Node::text)?.unwrap_or_else(|| "sh".into()),
+            timeout: fields.get("timeout", Node::positive_duration)?.unwrap_or(10 * MINUTE),
+            skip_prompt_on: fields.get("skip_prompt_on", Node::word)?.unwrap_or_default(),
+            handler: spec::handler(kind, &fields, &pre_commands)?,
+            pre_commands,
+            verify: command::list(&fields, "verify", "verify")?,
+            approval: fields.get("approval", approval)?.flatten(),
+            post_commands: command::list(&fields, "post_commands", "post")?,
+            on_failure: command::on_failure(&fields)?,
+            pause_after: fields.get("pause_after", |node| node.whole(1, 1_000_000))?,
+            budget: fields.get("budget", |node| budget(node, true))?.unwrap_or_default(),
+        };
+        routine.check_whole(&fields)?;
+        Ok(routine)
+    }
+
+    /// Refuses keys that are each sound but would have no effect together.
+    fn check_whole(&self, fields: &Fields) -> Parsed<()> {
+        let refuse = |key, message: &str| Err(fields.problem(key, message));
+        if self.kind == Kind::Telegram && self.has_gates() {
+            let key = if self.approval.is_some() { "approval" } else { "verify" };
+            return refuse(
+                key,
+                "a telegram routine sends before any gate; use `kind: heartbeat` with the text as its message, \
+                 and the post command `apx telegram send -`",
+            );
+        }
+        if self.model().is_none() && fields.node("budget").is_some() {
+            return refuse("budget", "only exec_agent and super_agent routines spend; remove `budget`");
+        }
+        if self.skip_prompt_on == SkipOn::Unchanged && self.pre_commands.is_empty() {
+            return refuse("skip_prompt_on", "`unchanged` compares the pre output; add pre_commands");
+        }
+        let named: Vec<&Command> = self.commands().filter(|command| command.named).collect();
+        for command in &named {
+            let mine = command.variable();
+            let clashes = |other: &&Command| {
+                !std::ptr::eq(*other, *command) && [other.variable(), other.variable() + "_FILE"].contains(&mine)
+            };
+            if let Some(other) = self.commands().find(clashes) {
+                let message =
+                    format!("the id `{}` clashes with the step on line {}; rename one", command.id, other.line);
+                return Err(Problem::new(command.line, message));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn timing(fields: &Fields) -> Parsed<Timing> {
+    let schedule = |node: &Node| match &node.value {
+        // `schedule: every: 5m` is a syntax error, but the same on two lines is a map.
+        Value::Map(entries) if entries.len() == 1 => {
+            entries[0].node.with(|value| Schedule::parse(&format!("{}:{value}", entries[0].key)))
+        }
+        _ => node.with(Schedule::parse),
+    };
+    let catch_up = |text: &str| match text.to_lowercase().as_str() {
+        "always" => Ok(CatchUp::Always),
+        "never" => Ok(CatchUp::Never),
+        _ => clock::parse_duration(text)
+            .map(CatchUp::Within)
+            .map_err(|_| format!("`{text}` is not known; write always, never, or a duration such as 2h")),
+    };
+    Ok(Timing {
+        schedule: fields.need("schedule", "every:1h", schedule)?,
+        zone: fields.get("timezone", |node| node.with(clock::parse_zone))?,
+        enabled: fields.get("enabled", Node::flag)?.unwrap_or(true),
+        hosts: fields.list("hosts", Node::text)?,
+        catch_up: fields.get("catch_up", |node| node.with(catch_up))?.unwrap_or_default(),
+        overlap: fields.get("overlap", Node::word)?.unwrap_or_default(),
+        jitter: fields.get("jitter", Node::duration)?.unwrap_or(0),
+    })
+}
+
+fn approval(node: &Node) -> Parsed<Option<Approval>> {
+    if !node.is_map() {
+        return Ok(node.flag()?.then_some(Approval { expires: DAY, via_telegram: false, notify: Vec::new() }));
+    }
+    let fields = Fields::new(node, APPROVAL_KEYS)?;
+    let via = |text: &str| match text.eq_ignore_ascii_case("telegram") {
+        true => Ok(()),
+        false => Err(format!("`{text}` is not known; write `telegram`, or tell another channel with `notify`")),
+    };
+    Ok(Some(Approval {
+        expires: fields.get("expires", Node::positive_duration)?.unwrap_or(DAY),
+        via_telegram: fields.get("via", |node| node.with(via))?.is_some(),
+        notify: command::list(&fields, "notify", "notify")?,
+    }))
+}
+
+pub fn budget(node: &Node, of_routine: bool) -> Parsed<Budget> {
+    let fields = Fields::new(node, if of_routine { BUDGET_KEYS } else { &BUDGET_KEYS[..2] })?;
+    let tokens = |node: &Node| node.whole(0, 1_000_000_000_000);
+    Ok(Budget {
+        run_tokens: fields.get("run_tokens", tokens)?,
+        run_usd: fields.get("run_usd", Node::amount)?,
+        daily_tokens: fields.get("daily_tokens", tokens)?,
+        daily_usd: fields.get("daily_usd", Node::amount)?,
+    })
+}
+
+fn trigger(node: &Node) -> Parsed<Trigger> {
+    let usage = || {
+        node.problem(
+            "write one of `- webhook: {secret: NAME}`, `- file: GLOB`, `- after: ROUTINE`, `- telegram: /command`",
+        )
+    };
+    let Ok([entry]) = node.entries() else { return Err(usage()) };
+    Fields::new(node, TRIGGER_KEYS)?;
+    let value = &entry.node;
+    let parsed = match entry.key.as_str() {
+        "webhook" => Fields::new(value, &["secret"])
+            .and_then(|fields| fields.need("secret", "NAME", Node::variable))
+            .map(|secret| Trigger::Webhook { secret }),
+        "file" => {
+            value.text().and_then(|_| value.with(|glob| crate::tree::glob(glob).map(|_| Trigger::File(glob.into()))))
+        }
+        "after" => value.with(|name| super::files::check_name(name).map(|()| Trigger::After(name.into()))),
+        _ => value.with(|command| match command.strip_prefix('/').unwrap_or(command) {
+            name if name.len() <= 32 && crate::text::is_variable_name(name) => {
+                Ok(Trigger::Telegram(name.to_lowercase()))
+            }
+            _ => Err(format!("`{command}` is not a bot command; write `/` and up to 32 letters, digits and `_`")),
+        }),
+    };
+    parsed.map_err(|problem| problem.under(&entry.key))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_schema_has_the_parsers_keys() {
+        let schema: serde_json::Value = serde_json::from_str(crate::routine::SCHEMA).unwrap();
+        let of_specs: Vec<&str> = Kind::WORDS.iter().flat_map(|kind| spec::keys(kind.parse().unwrap())).collect();
+        for (pointer, keys) in [
+            ("", KEYS),
+            ("/properties/spec", &of_specs),
+            ("/properties/approval", APPROVAL_KEYS),
+            ("/properties/budget", BUDGET_KEYS),
+            ("/definitions/command", command::KEYS),
+            ("/definitions/tool", spec::TOOL_KEYS),
+            ("/definitions/trigger", TRIGGER_KEYS),
+        ] {
+            let listed = schema.pointer(pointer).unwrap()["properties"].as_object().unwrap().keys().map(String::as_str);
+            assert_eq!(std::collections::BTreeSet::from_iter(listed), keys.iter().copied().collect(), "{pointer}");
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! Slots from a schedule, a cursor and a time. No I/O.
+
+mod cron;
+mod cursor;
+
+pub use cursor::{CatchUp, Cursor, Decision, MISSED_AFTER};
+
+use crate::clock::{self, Millis, Moment, SECOND};
+use jiff::tz::TimeZone;
+
+#[derive(Clone, Debug)]
+pub struct Schedule {
+    /// As the user wrote it.
+    pub text: String,
+    rule: Rule,
+}
+
+#[derive(Clone, Debug)]
+enum Rule {
+    Every(Millis),
+    Once(Moment),
+    Cron(std::sync::Arc<cron::Cron>),
+    Manual,
+}
+
+impl Schedule {
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let text = text.trim();
+        let after = |word: &str| {
+            let rest = text.get(word.len()..).filter(|_| text[..word.len()].eq_ignore_ascii_case(word))?;
+            rest.starts_with([':', ' ', '\t']).then(|| rest.trim_start_matches([':', ' ', '\t']))
+        };
+        let rule = if text.eq_ignore_ascii_case("manual") {
+            Rule::Manual
+        } else if let Some(interval) = after("every").or_else(|| after("@every")) {
+            match clock::unit_length(&interval.to_lowercase()).map_or_else(|| clock::parse_duration(interval), Ok)? {
+                ..SECOND => return Err(format!("`{text}` is too short; the shortest interval is every:1s")),
+                interval => Rule::Every(interval),
+            }
+        } else if let Some(time) = after("once") {
+            Rule::Once(Moment::parse(time)?)
+        } else {
+            Rule::Cron(cron::Cron::shared(after("cron").unwrap_or(text))?)
+        };
+        Ok(Self { text: text.to_owned(), rule })
+    }
+
+    /// The first slot after `after`. An `every:` grid passes through `anchor`.
+    pub fn next(&self, after: Millis, anchor: Millis, zone: &TimeZone) -> Option<Millis> {
+        match &self.rule {
+            Rule::Every(interval) => Some(anchor + ((after - anchor).div_euclid(*interval) + 1) * interval),
+            Rule::Once(moment) => moment.in_zone(zone).filter(|at| *at > after),
+            Rule::Cron(cron) => cron.next(after, zone),
+            Rule::Manual => None,
+        }
+    }
+
+    pub fn is_manual(&self) -> bool {
+        matches!(self.rule, Rule::Manual)
+    }
+
+    pub fn once(&self, zone: &TimeZone) -> Option<Millis> {
+        if let Rule::Once(moment) = self.rule { moment.in_zone(zone) } else { None }
+    }
+
+    /// Whether either day field is enough to fire, which surprises people.
+    pub fn fires_on_either_day(&self) -> bool {
+        matches!(&self.rule, Rule::Cron(cron) if cron.either_day)
+    }
+
+    /// The same for two spellings of one schedule, so that respelling it moves no slot.
+    fn identity(&self) -> String {
+        match &self.rule {
+            Rule::Every(interval) => format!("every:{interval}"),
+            Rule::Once(Moment::Exact(at)) => format!("once:{at}"),
+            Rule::Once(Moment::Civil(time)) => format!("once:{time}"),
+            Rule::Cron(cron) => cron.fields.clone(),
+            Rule::Manual => "manual".into(),
+        }
+    }
+}
+
+/// A delay below `limit` that is the same whenever and wherever it is computed for this slot.
+pub fn jitter(project: &str, routine: &str, slot: Millis, limit: Millis) -> Millis {
+    if limit <= 0 {
+        return 0;
+    }
+    let digest = crate::text::sha256(format!("{project}/{routine}/{slot}"));
+    Millis::from_str_radix(&digest[..15], 16).unwrap_or(0) % limit
+}

@@ -1,0 +1,51 @@
+//! YAML as a tree that remembers lines and keeps scalars as typed, so that `007` and `no` can be text.
+
+mod fields;
+mod read;
+mod write;
+
+pub use fields::Fields;
+pub use read::parse;
+pub use write::to_yaml;
+
+use crate::error::{Error, invalid};
+
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub line: usize,
+    pub value: Value,
+}
+
+#[derive(Clone, Debug)]
+pub enum Value {
+    Null,
+    Scalar { text: String, plain: bool },
+    List(Vec<Node>),
+    Map(Vec<Entry>),
+}
+
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub key: String,
+    pub line: usize,
+    pub node: Node,
+}
+
+/// What is wrong with a document, and on which line.
+#[derive(Clone, Debug)]
+pub struct Problem {
+    pub line: usize,
+    pub message: String,
+}
+
+pub type Parsed<T> = Result<T, Problem>;
+
+impl Problem {
+    pub fn new(line: usize, message: impl Into<String>) -> Self {
+        Self { line: line.max(1), message: message.into() }
+    }
+
+    pub fn in_file(self, path: &std::path::Path) -> Error {
+        invalid!("{}:{}: {}", path.display(), self.line, crate::text::printable(&self.message))
+    }
+}

@@ -1,0 +1,144 @@
+//! Builds the tree from the parser's events, within limits, and words its errors for people.
+
+use super::{Entry, Node, Parsed, Problem, Value};
+use granit_parser::{Event, Parser, ScalarStyle, ScanError, Span, StrInput};
+use std::collections::{HashMap, HashSet};
+
+const MAX_DEPTH: usize = 32;
+/// Counts values after aliases are expanded, and long text by its size.
+const MAX_WEIGHT: usize = 50_000;
+
+pub fn parse(source: &str) -> Parsed<Node> {
+    let mut reader = Reader { source, events: Parser::new_from_str(source), anchors: HashMap::new(), weight: 0 };
+    let mut root: Option<Node> = None;
+    loop {
+        match reader.next()? {
+            (Event::StreamEnd { .. }, _) => return Ok(root.unwrap_or(Node { line: 1, value: Value::Null })),
+            (Event::StreamStart { .. } | Event::DocumentStart { .. } | Event::DocumentEnd { .. }, _) => {}
+            (event, span) => match reader.node(event, span, 0)? {
+                Node { value: Value::Null, .. } => {}
+                node if root.is_none() => root = Some(node),
+                node => {
+                    return Err(Problem::new(node.line, "a second document starts here; give it a file of its own"));
+                }
+            },
+        }
+    }
+}
+
+struct Reader<'a> {
+    source: &'a str,
+    events: Parser<'a, StrInput<'a>>,
+    anchors: HashMap<usize, (Node, usize)>,
+    weight: usize,
+}
+
+impl<'a> Reader<'a> {
+    fn next(&mut self) -> Parsed<(Event<'a>, Span)> {
+        match self.events.next() {
+            Some(event) => event.map_err(|error| explain(&error, self.source)),
+            None => Err(Problem::new(self.source.lines().count(), "the file ends too early")),
+        }
+    }
+
+    fn node(&mut self, event: Event<'a>, span: Span, depth: usize) -> Parsed<Node> {
+        let line = span.start.line();
+        let before = self.weight;
+        if depth > MAX_DEPTH {
+            return Err(Problem::new(line, format!("this is nested deeper than the limit of {MAX_DEPTH} levels")));
+        }
+        let (value, anchor) = match event {
+            Event::Scalar { value, style, anchor_id, tag, .. } => {
+                let text_of_line = || self.source.lines().nth(line.saturating_sub(1)).unwrap_or("");
+                if tag.is_some() && !text_of_line().contains("!!str ") {
+                    return Err(Problem::new(line, "YAML drops a leading `!` as a tag; put the whole value in quotes"));
+                }
+                self.weight += value.len() / 64;
+                let plain = matches!(style, ScalarStyle::Plain { .. }) && tag.is_none();
+                let null = plain && matches!(&*value, "" | "~" | "null" | "Null" | "NULL");
+                (if null { Value::Null } else { Value::Scalar { text: value.into_owned(), plain } }, anchor_id)
+            }
+            Event::SequenceStart { tag: Some(_), .. } | Event::MappingStart { tag: Some(_), .. } => {
+                return Err(Problem::new(line, "YAML drops a leading `!` as a tag; put the whole value in quotes"));
+            }
+            Event::SequenceStart { anchor_id, .. } => {
+                let mut items = Vec::new();
+                loop {
+                    match self.next()? {
+                        (Event::SequenceEnd { .. }, _) => break (Value::List(items), anchor_id),
+                        (event, span) => items.push(self.node(event, span, depth + 1)?),
+                    }
+                }
+            }
+            Event::MappingStart { anchor_id, .. } => (Value::Map(self.entries(depth)?), anchor_id),
+            Event::Alias { anchor_id, .. } => {
+                let unknown = || Problem::new(line, "this alias refers to itself; write the value out");
+                let (node, weight) = self.anchors.get(&anchor_id).ok_or_else(unknown)?;
+                self.weight += weight;
+                (node.value.clone(), 0)
+            }
+            _ => return Err(Problem::new(line, "a value is expected here")),
+        };
+        self.weight += 1;
+        if self.weight > MAX_WEIGHT {
+            return Err(Problem::new(line, format!("the file holds more than the limit of {MAX_WEIGHT} values")));
+        }
+        let node = Node { line, value };
+        if anchor != 0 {
+            self.anchors.insert(anchor, (node.clone(), self.weight - before));
+        }
+        Ok(node)
+    }
+
+    fn entries(&mut self, depth: usize) -> Parsed<Vec<Entry>> {
+        let (mut entries, mut merged, mut seen) = (Vec::<Entry>::new(), Vec::new(), HashSet::new());
+        loop {
+            let key = match self.next()? {
+                (Event::MappingEnd { .. }, _) => break,
+                (event, span) => self.node(event, span, depth + 1)?,
+            };
+            let line = key.line;
+            let Value::Scalar { text: key, .. } = key.value else {
+                return Err(Problem::new(line, "YAML reads a leading `{{` as a map; put the whole value in quotes"));
+            };
+            if !seen.insert(key.clone()) {
+                let first = entries.iter().find(|entry| entry.key == key).map_or(line, |entry| entry.line);
+                return Err(Problem::new(line, format!("duplicate key `{key}`, also on line {first}; keep one")));
+            }
+            let (event, span) = self.next()?;
+            match self.node(event, span, depth + 1)? {
+                Node { value: Value::Map(base), .. } if key == "<<" => merged = base,
+                node => entries.push(Entry { key, line, node }),
+            }
+        }
+        entries.extend(merged.into_iter().filter(|entry| !seen.contains(&entry.key)));
+        Ok(entries)
+    }
+}
+
+/// Names the habit behind a syntax error, where the line shows one.
+fn explain(error: &ScanError, source: &str) -> Problem {
+    let number = error.marker().line().clamp(1, source.lines().count().max(1));
+    let line = source.lines().nth(number - 1).unwrap_or("");
+    let item = line.trim_start().trim_start_matches("- ");
+    let keyed = item.split_once(": ").filter(|(key, _)| crate::text::is_variable_name(key));
+    let value = keyed.map_or(item, |(_, value)| value).trim();
+    let quote = "put the whole value in quotes";
+    let message = match value.chars().next() {
+        _ if line[..line.len() - line.trim_start().len()].contains('\t') => {
+            "a tab indents this line, which YAML does not allow; indent with spaces".into()
+        }
+        _ if line.contains('\u{a0}') => "this line holds a no-break space; type ordinary spaces".into(),
+        _ if value.starts_with("{{") => format!("YAML reads a leading `{{{{` as a map; {quote}"),
+        Some(first @ ('*' | '@' | '`' | '%' | '!' | '&')) => {
+            format!("an unquoted value cannot start with `{first}`; {quote}: \"{}\"", crate::text::excerpt(value, 60))
+        }
+        Some('"' | '\'' | '[' | '{') => format!(
+            "{}; check its quotes and brackets, or write `|` and put the value on the next line, indented",
+            error.info()
+        ),
+        _ if value.contains(": ") => format!("YAML reads the `: ` in this value as a key; {quote}"),
+        _ => format!("{}; check the indentation and the `key: value` form here and on the line above", error.info()),
+    };
+    Problem::new(number, message)
+}
