@@ -1,0 +1,136 @@
+//! The hash chain. Each change to a row adds an entry, in the same transaction, with a digest of the row as it now is.
+
+use super::{Db, RunId};
+use crate::clock::{self, Millis};
+use crate::error::Result;
+use crate::text::words;
+use rusqlite::types::ValueRef;
+use rusqlite::{Row, params};
+use sha2::{Digest, Sha256};
+
+words!(Kind { Run = "run", Step = "step", Tool = "tool", Send = "send" });
+
+impl Kind {
+    pub const ALL: [Self; 4] = [Self::Run, Self::Step, Self::Tool, Self::Send];
+
+    /// Selects a row by run and item. Stored digests depend on these columns and their order, so they never change.
+    fn row(self) -> &'static str {
+        match self {
+            Self::Run => {
+                "SELECT project, routine, trigger, nonce, scheduled_for, created_at, missed, definition, status, started_at,
+                 finished_at, error, reason, verified, draft, unsettled, pre_digest, usage, epoch, crashes
+                 FROM runs WHERE id = ? AND 0 = ?"
+            }
+            Self::Step => {
+                "SELECT id, phase, status, epoch, basis, effects, started_at, finished_at, exit_code, error, detail,
+                 output_len, output_sha256, log_len, log_sha256 FROM steps WHERE run = ? AND seq = ?"
+            }
+            Self::Tool => "SELECT step, name, arguments, status, result, started_at, finished_at FROM tool_calls WHERE run = ? AND id = ?",
+            Self::Send => "SELECT message, part, step, chat, status, message_id FROM sends WHERE run = ? AND id = ?",
+        }
+    }
+
+    pub fn items_of_run(self) -> &'static str {
+        match self {
+            Self::Run => "SELECT 0 FROM runs WHERE id = ?",
+            Self::Step => "SELECT seq FROM steps WHERE run = ?",
+            Self::Tool => "SELECT id FROM tool_calls WHERE run = ?",
+            Self::Send => "SELECT id FROM sends WHERE run = ?",
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub seq: i64,
+    pub at: Millis,
+    pub kind: String,
+    pub run: RunId,
+    pub item: i64,
+    pub summary: String,
+    pub state: Vec<u8>,
+    pub prev: Vec<u8>,
+    pub hash: Vec<u8>,
+}
+
+impl Entry {
+    pub(super) fn read(row: &Row) -> rusqlite::Result<Self> {
+        Ok(Self {
+            seq: row.get(0)?,
+            at: row.get(1)?,
+            kind: row.get(2)?,
+            run: row.get(3)?,
+            item: row.get(4)?,
+            summary: row.get(5)?,
+            state: row.get(6)?,
+            prev: row.get(7)?,
+            hash: row.get(8)?,
+        })
+    }
+
+    pub(super) fn compute_hash(&self) -> Vec<u8> {
+        let numbers = [self.seq, self.at, self.run, self.item].map(ValueRef::Integer);
+        let bytes = [self.kind.as_bytes(), self.summary.as_bytes(), &self.state, &self.prev].map(ValueRef::Blob);
+        digest(numbers.into_iter().chain(bytes))
+    }
+}
+
+/// Types and lengths go in too, so that no two rows give the same bytes.
+fn digest<'a>(values: impl Iterator<Item = ValueRef<'a>>) -> Vec<u8> {
+    let mut hasher = Sha256::new();
+    for value in values {
+        let (tag, number, bytes): (u8, i64, &[u8]) = match value {
+            ValueRef::Null => (0, 0, &[]),
+            ValueRef::Integer(number) => (1, number, &[]),
+            ValueRef::Real(number) => (2, number.to_bits() as i64, &[]),
+            ValueRef::Text(bytes) | ValueRef::Blob(bytes) => (3, bytes.len() as i64, bytes),
+        };
+        hasher.update([tag]);
+        hasher.update(number.to_be_bytes());
+        hasher.update(bytes);
+    }
+    hasher.finalize().to_vec()
+}
+
+impl Db {
+    pub fn audit_head(&self) -> Result<Option<Entry>> {
+        self.one("SELECT * FROM audit ORDER BY seq DESC LIMIT 1", [], Entry::read)
+    }
+
+    pub fn audit_holds(&self, hash: &[u8]) -> Result<bool> {
+        Ok(self.one("SELECT 1 FROM audit WHERE hash = ?1 OR prev = ?1", [hash], |_| Ok(()))?.is_some())
+    }
+
+    pub(super) fn row_digest(&self, kind: Kind, run: RunId, item: i64) -> Result<Option<Vec<u8>>> {
+        self.one(kind.row(), [run, item], |row| Ok(digest((0..).map_while(|column| row.get_ref(column).ok()))))
+    }
+
+    pub(super) fn chain(&self, kind: Kind, run: RunId, item: i64, summary: &str) -> Result<()> {
+        self.append(kind.as_str(), run, item, summary, self.row_digest(kind, run, item)?.unwrap_or_default())
+    }
+
+    /// An entry that is about no run.
+    pub(super) fn note(&self, kind: &str, item: i64, summary: &str) -> Result<()> {
+        self.append(kind, 0, item, summary, Vec::new())
+    }
+
+    fn append(&self, kind: &str, run: RunId, item: i64, summary: &str, state: Vec<u8>) -> Result<()> {
+        let head = self.one("SELECT seq + 1, hash FROM audit ORDER BY seq DESC LIMIT 1", [], |row| {
+            Ok((row.get(0)?, row.get(1)?))
+        })?;
+        let (seq, prev) = head.unwrap_or((1, Vec::new()));
+        let entry = Entry {
+            seq,
+            at: clock::now(),
+            kind: kind.into(),
+            run,
+            item,
+            summary: summary.into(),
+            state,
+            prev,
+            hash: Vec::new(),
+        };
+        let values = params![seq, entry.at, kind, run, item, summary, entry.state, entry.prev, entry.compute_hash()];
+        self.execute("INSERT INTO audit VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", values).map(drop)
+    }
+}
