@@ -1,0 +1,226 @@
+//! Budgets. A call's worst case is charged before it is made and corrected after, so a crash or a second run can
+//! only find less room, never more.
+
+use super::{Request, Tokens, Turn};
+use crate::clock;
+use crate::config::Price;
+use crate::error::Result;
+use crate::routine::Budget;
+use crate::store::{Db, Room, RunId, Store, Usage};
+use jiff::tz::TimeZone;
+use std::cell::Cell;
+
+/// The reply length that is set aside when a routine has no `max_tokens`.
+pub const DEFAULT_OUTPUT: i64 = 8192;
+/// A reply with less room than this would only be cut off.
+const LEAST_OUTPUT: i64 = 16;
+
+pub struct Meter<'a> {
+    pub store: &'a Store,
+    pub account: Account,
+    pub zone: TimeZone,
+    pub used: &'a Cell<Usage>,
+    /// Whether the budgets would not bear three more calls like the last.
+    pub nearly_spent: Cell<bool>,
+}
+
+#[derive(Clone)]
+pub struct Account {
+    pub project: String,
+    pub routine: String,
+    /// `None` in a dry run, which counts against the day but has no row.
+    pub run: Option<RunId>,
+    pub own: Budget,
+    pub machine: Budget,
+}
+
+/// A call that is charged and not yet settled.
+pub struct Hold {
+    day: String,
+    estimate: Usage,
+    price: Option<Price>,
+    /// The most output that the budgets allow, if there are any.
+    pub cap: Option<u64>,
+    pub left: Left,
+}
+
+/// What the tightest budgets had left before a call.
+#[derive(Clone, Copy, Default)]
+pub struct Left {
+    pub tokens: Option<i64>,
+    pub dollars: Option<f64>,
+}
+
+pub enum Spent {
+    Nothing,
+    /// The estimate stays charged.
+    Unknown,
+    /// The reply's size is known, but the provider gave no counts.
+    Guessed(Tokens),
+    Seen(Tokens, Option<f64>),
+}
+
+enum Allowance {
+    Granted {
+        output: i64,
+        left: Left,
+    },
+    /// Calls in flight hold the room, and may give it back.
+    Wait,
+    Refused(String),
+}
+
+pub fn request_bytes(request: &Request) -> usize {
+    let turn = |turn: &Turn| match turn {
+        Turn::User(text) => text.len(),
+        Turn::Assistant(reply) => {
+            reply.text.len() + reply.calls.iter().map(|call| call.arguments.to_string().len()).sum::<usize>()
+        }
+        Turn::Results(results) => results.iter().map(|result| result.text.len()).sum(),
+    };
+    let tools =
+        request.tools.iter().map(|tool| tool.name.len() + tool.description.len() + tool.parameters.to_string().len());
+    request.system.len() + request.turns.iter().map(|one| turn(one) + 16).sum::<usize>() + tools.sum::<usize>()
+}
+
+/// Three bytes a token is high for prose, and about right for code and for Chinese.
+pub fn estimate(bytes: usize) -> i64 {
+    bytes.div_ceil(3) as i64
+}
+
+pub fn cost(tokens: Tokens, price: Option<Price>) -> Option<f64> {
+    price.map(|price| (tokens.input as f64 * price.input + tokens.output as f64 * price.output) / 1e6)
+}
+
+fn guess(tokens: Tokens, price: Option<Price>) -> Usage {
+    let charged_usd = cost(tokens, price).unwrap_or(0.0);
+    Usage {
+        calls: 1,
+        unmetered: 1,
+        unpriced: 1,
+        charged_tokens: tokens.input + tokens.output,
+        charged_usd,
+        ..Usage::default()
+    }
+}
+
+impl Account {
+    pub fn has_dollars(&self) -> bool {
+        self.own.has_dollars() || self.machine.has_dollars()
+    }
+
+    fn allowance(&self, run: Usage, routine: Usage, day: Room, wanted: Tokens, price: Option<Price>) -> Allowance {
+        let alone = |spent| Room { spent, ..Room::default() };
+        let limits = [
+            ("the routine's run_", self.own.run_tokens, self.own.run_usd, alone(run)),
+            ("the routine's daily_", self.own.daily_tokens, self.own.daily_usd, alone(routine)),
+            ("config.yaml's daily_", self.machine.daily_tokens, self.machine.daily_usd, day),
+        ];
+        let affordable = |dollars: f64| {
+            let rest = dollars - cost(Tokens { output: 0, ..wanted }, price).unwrap_or(0.0);
+            let each = price.map_or(0.0, |price| price.output / 1e6);
+            if rest < 0.0 || (price.is_none() && rest == 0.0) {
+                0
+            } else if each == 0.0 {
+                i64::MAX
+            } else {
+                (rest / each) as i64
+            }
+        };
+        let (mut now, mut later, mut least) = (wanted.output, wanted.output, Left::default());
+        for (whose, tokens, dollars, room) in limits {
+            let by_tokens = tokens.map(|limit| {
+                let left = limit as i64 - room.spent.charged_tokens - wanted.input;
+                let used = room.spent.charged_tokens - room.held_tokens;
+                least.tokens = Some(least.tokens.unwrap_or(i64::MAX).min(left + wanted.input));
+                (
+                    left,
+                    left + room.held_tokens,
+                    format!(
+                        "{whose}tokens is {limit}, {used} are used, and this call needs about {} more",
+                        wanted.input + LEAST_OUTPUT
+                    ),
+                )
+            });
+            let by_dollars = dollars.map(|limit| {
+                let left = limit - room.spent.charged_usd;
+                least.dollars = Some(least.dollars.unwrap_or(f64::MAX).min(left));
+                let used = room.spent.charged_usd - room.held_usd;
+                (
+                    affordable(left),
+                    affordable(left + room.held_usd),
+                    format!("{whose}usd is {limit}, ${used:.4} is used, and this call does not fit in the rest"),
+                )
+            });
+            for (room_now, room_later, why) in by_tokens.into_iter().chain(by_dollars) {
+                if room_later < LEAST_OUTPUT.min(wanted.output).max(1) {
+                    return Allowance::Refused(format!("{BUDGET_SPENT}: {why}"));
+                }
+                (now, later) = (now.min(room_now), later.min(room_later));
+            }
+        }
+        if now < later { Allowance::Wait } else { Allowance::Granted { output: now, left: least } }
+    }
+
+    fn charge(&self, db: &Db, day: &str, change: Usage, hold: Option<Usage>) -> Result<()> {
+        db.add_spend(day, &self.project, &self.routine, change)?;
+        let Some(run) = self.run else { return Ok(()) };
+        db.update_run(run, |run| run.usage = run.usage.plus(change, 1))?;
+        db.set_hold(run, hold)
+    }
+}
+
+/// How the error of a run that a budget stopped begins.
+pub const BUDGET_SPENT: &str = "the budget is spent";
+
+impl Meter<'_> {
+    pub async fn reserve(&self, wanted: Tokens, price: Option<Price>) -> Result<Hold, String> {
+        loop {
+            let (account, used, day) = (self.account.clone(), self.used.get(), clock::day(clock::now(), &self.zone));
+            let attempt = self.store.write(move |db| {
+                let routine = db.spend_of(&day, &account.project, &account.routine)?;
+                Ok(match account.allowance(used, routine, db.room(&day)?, wanted, price) {
+                    Allowance::Granted { output, left } => {
+                        let limited = left.tokens.is_some() || left.dollars.is_some();
+                        let estimate = guess(Tokens { output, ..wanted }, price);
+                        account.charge(db, &day, estimate, Some(estimate))?;
+                        Some(Ok(Hold { day, estimate, price, cap: limited.then_some(output as u64), left }))
+                    }
+                    Allowance::Wait => None,
+                    Allowance::Refused(why) => Some(Err(why)),
+                })
+            });
+            match attempt.await.map_err(|error| error.to_string())? {
+                Some(hold) => return hold.inspect(|hold| self.used.set(used.plus(hold.estimate, 1))),
+                None => clock::sleep(200).await,
+            }
+        }
+    }
+
+    pub async fn settle(&self, hold: Hold, spent: Spent) {
+        let actual = match spent {
+            Spent::Nothing => Usage::default(),
+            Spent::Unknown => hold.estimate,
+            Spent::Guessed(tokens) => guess(tokens, hold.price),
+            Spent::Seen(tokens, reported) => {
+                let usd = reported.or(cost(tokens, hold.price));
+                Usage {
+                    input_tokens: tokens.input,
+                    output_tokens: tokens.output,
+                    usd: usd.unwrap_or(0.0),
+                    unmetered: 0,
+                    unpriced: usd.is_none().into(),
+                    charged_usd: usd.unwrap_or(0.0),
+                    ..guess(tokens, None)
+                }
+            }
+        };
+        let short_of_tokens = hold.left.tokens.is_some_and(|left| left < 4 * actual.charged_tokens);
+        self.nearly_spent.set(short_of_tokens || hold.left.dollars.is_some_and(|left| left < 4.0 * actual.charged_usd));
+        let (account, change) = (self.account.clone(), actual.plus(hold.estimate, -1));
+        // If this cannot be written the estimate stays charged, which is no reason to lose a reply that was paid for.
+        if self.store.write(move |db| account.charge(db, &hold.day, change, None)).await.is_ok() {
+            self.used.set(self.used.get().plus(change, 1));
+        }
+    }
+}

@@ -1,0 +1,153 @@
+//! Model calls: one interface over each provider's protocol, with retries, fallbacks and budgets around it.
+
+mod anthropic;
+mod call;
+mod gemini;
+pub mod meter;
+mod ollama;
+mod openai;
+mod provider;
+mod transport;
+
+pub use anthropic::anthropic_tokens;
+pub use call::{Caller, is_skip, without_fence, without_thinking};
+pub use provider::{Model, NO_MODEL, choose, is_built_in, no_price};
+pub use transport::{MAX_RESPONSE, as_one_text};
+
+use crate::clock::Millis;
+use serde_json::Value;
+
+#[derive(Clone, Default)]
+pub struct Request {
+    pub system: String,
+    pub turns: Vec<Turn>,
+    pub tools: Vec<ToolOffer>,
+    pub schema: Option<Value>,
+    pub max_tokens: Option<u64>,
+    pub temperature: Option<f64>,
+}
+
+#[derive(Clone)]
+pub enum Turn {
+    User(String),
+    Assistant(Reply),
+    Results(Vec<ToolResult>),
+}
+
+#[derive(Clone)]
+pub struct ToolOffer {
+    pub name: String,
+    pub description: String,
+    pub parameters: Value,
+}
+
+#[derive(Clone)]
+pub struct ToolUse {
+    pub id: String,
+    pub name: String,
+    /// A string here is what the model wrote where JSON was due.
+    pub arguments: Value,
+}
+
+#[derive(Clone)]
+pub struct ToolResult {
+    pub id: String,
+    pub name: String,
+    pub text: String,
+    pub is_error: bool,
+}
+
+#[derive(Clone, Default)]
+pub struct Reply {
+    pub text: String,
+    pub calls: Vec<ToolUse>,
+    /// The turn as the provider gave it. Some must get it back unchanged, signatures and all.
+    pub raw: Option<Value>,
+    pub tokens: Option<Tokens>,
+    /// Why this is no whole answer. Its tokens were spent all the same.
+    pub flaw: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Tokens {
+    pub input: i64,
+    pub output: i64,
+}
+
+impl Tokens {
+    /// Sums the counts that a provider gives. The first of each kind must be there; the others may be absent.
+    pub fn read(usage: &Value, input: &[&str], output: &[&str]) -> Option<Self> {
+        let count = |key: &&str| usage[key].as_u64().map(|count| count.min(1 << 40) as i64);
+        count(input.first()?).or(count(output.first()?))?;
+        Some(Self { input: input.iter().filter_map(count).sum(), output: output.iter().filter_map(count).sum() })
+    }
+}
+
+struct Failure {
+    message: String,
+    kind: FailureKind,
+}
+
+enum FailureKind {
+    /// No request left this machine.
+    Unreachable,
+    /// The server said no for now.
+    Passing {
+        retry_after: Option<Millis>,
+    },
+    /// The answer broke off; it may have been paid for.
+    Lost,
+    /// The server said no to the request's shape.
+    BadRequest,
+    Final {
+        maybe_paid: bool,
+    },
+}
+
+const CUT_OFF: &str = "the reply was cut off at its token limit; raise `max_tokens` or the budget, or ask for less";
+const TOO_LONG: &str = "the prompt is too long for this model; shorten the pre output, or use a larger model";
+
+fn refusal(detail: &str) -> String {
+    format!("the model refused: {}", crate::text::excerpt(detail, 200))
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or("")
+}
+
+fn list(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// Arguments as a provider wants them replayed: always an object.
+fn object(arguments: &Value) -> Value {
+    if arguments.is_object() { arguments.clone() } else { Value::Object(Default::default()) }
+}
+
+/// Drops the keys whose values are null or empty lists, which providers refuse.
+fn compact(mut body: Value) -> Value {
+    if let Value::Object(map) = &mut body {
+        map.retain(|_, value| !value.is_null() && value.as_array().is_none_or(|list| !list.is_empty()));
+    }
+    body
+}
+
+/// One provider's way to ask and to answer.
+trait Protocol {
+    /// The path after the base address, and the body.
+    fn request(&self, model: &str, request: &Request, quirks: Quirks) -> (String, Value);
+    fn headers(&self, key: Option<&str>) -> Vec<(&'static str, String)>;
+    /// `None` if the body is not an answer in this protocol.
+    fn reply(&self, body: &Value) -> Option<Reply>;
+}
+
+/// What one server has turned out to want.
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Quirks {
+    max_completion_tokens: bool,
+    no_native_schema: bool,
+}
+
+fn bearer(key: Option<&str>) -> Vec<(&'static str, String)> {
+    key.map(|key| ("authorization", format!("Bearer {key}"))).into_iter().collect()
+}

@@ -1,0 +1,135 @@
+//! From `provider:name` to an address, a key and a price.
+
+use super::{Protocol, anthropic::Anthropic, gemini::Gemini, ollama::Ollama, openai::OpenAi};
+use crate::config::{self, Api, Price, Settings};
+use crate::routine::ModelSpec;
+
+pub const NO_MODEL: &str = "no model is set; put `model: provider:name` (such as ollama:llama3.2) in config.yaml \
+                            or in the routine's spec, or set APX_MODEL";
+
+/// Name, protocol, address, and the variable that overrides the address. The key is in `NAME_API_KEY`.
+const BUILT_IN: &[(&str, Api, &str, &str)] = &[
+    ("openai", Api::OpenAi, "https://api.openai.com/v1", "OPENAI_BASE_URL"),
+    ("anthropic", Api::Anthropic, "https://api.anthropic.com", "ANTHROPIC_BASE_URL"),
+    ("gemini", Api::Gemini, "https://generativelanguage.googleapis.com", "GEMINI_BASE_URL"),
+    ("ollama", Api::Ollama, "http://127.0.0.1:11434", "OLLAMA_HOST"),
+    ("groq", Api::OpenAi, "https://api.groq.com/openai/v1", "GROQ_BASE_URL"),
+    ("openrouter", Api::OpenAi, "https://openrouter.ai/api/v1", "OPENROUTER_BASE_URL"),
+];
+
+pub struct Model {
+    /// `provider:name`
+    pub label: String,
+    pub price: Option<Price>,
+    pub(super) name: String,
+    pub(super) route: Route,
+}
+
+pub(super) enum Route {
+    Http(Endpoint),
+    Command(String),
+}
+
+pub(super) struct Endpoint {
+    pub api: Api,
+    pub base_url: String,
+    pub headers: Vec<(String, String)>,
+}
+
+impl Endpoint {
+    pub fn protocol(&self) -> &'static dyn Protocol {
+        match self.api {
+            Api::OpenAi => &OpenAi,
+            Api::Anthropic => &Anthropic,
+            Api::Gemini => &Gemini,
+            Api::Ollama => &Ollama,
+        }
+    }
+}
+
+/// The routine's model, else its agent's, else `APX_MODEL`, else config.yaml's; then its fallbacks.
+pub fn choose(spec: &ModelSpec, of_agent: Option<String>, settings: &Settings) -> Result<Vec<String>, String> {
+    let default = || settings.secrets.get("APX_MODEL").or_else(|| settings.config.model.clone());
+    let first = spec.model.clone().or(of_agent).or_else(default).ok_or(NO_MODEL)?;
+    Ok(std::iter::once(first).chain(spec.fallback.iter().cloned()).collect())
+}
+
+pub fn is_built_in(provider: &str) -> bool {
+    BUILT_IN.iter().any(|(name, ..)| *name == provider)
+}
+
+pub fn no_price(label: &str) -> String {
+    format!(
+        "a dollar budget needs a price; add `prices: {{\"{label}\": {{input: 0.4, output: 1.6}}}}` to config.yaml, in USD for a million tokens"
+    )
+}
+
+impl Model {
+    pub fn resolve(label: &str, settings: &Settings) -> Result<Self, String> {
+        let Settings { config, secrets, .. } = settings;
+        let (provider, name) =
+            label.split_once(':').ok_or_else(|| format!("`{label}` is not a model; write provider:name"))?;
+        let own = config::named(&config.providers, provider);
+        let built_in = BUILT_IN.iter().find(|(name, ..)| *name == provider);
+        if own.is_none() && built_in.is_none() {
+            let known: Vec<&str> = BUILT_IN
+                .iter()
+                .map(|(name, ..)| *name)
+                .chain(config.providers.iter().map(|(name, _)| &**name))
+                .collect();
+            return Err(format!("unknown provider `{provider}`; {}", crate::text::suggest(provider, &known)));
+        }
+        let own = own.cloned().unwrap_or_default();
+        let model = |route| Self {
+            label: label.into(),
+            price: config::named(&config.prices, label).copied(),
+            name: name.into(),
+            route,
+        };
+        if let Some(command) = own.command {
+            return Ok(model(Route::Command(command)));
+        }
+        let api = own.api.or(built_in.map(|(_, api, ..)| *api)).unwrap_or(Api::OpenAi);
+        let moved = own.base_url.or_else(|| secrets.get(built_in?.3));
+        let key = match (own.api_key_env, built_in) {
+            (Some(variable), _) => Some(secrets.require(&variable)?),
+            // Ollama wants no key, and a server that stands in for a provider may not.
+            (None, Some(_)) if api == Api::Ollama || moved.is_some() => secrets.get(&key_variable(provider)),
+            (None, Some(_)) => Some(secrets.require(&key_variable(provider))?),
+            (None, None) => None,
+        };
+        let url = moved.or(built_in.map(|(_, _, url, _)| (*url).into()));
+        let url = url
+            .ok_or_else(|| format!("the provider `{provider}` has no address; give it a `base_url` in config.yaml"))?;
+        let mut endpoint = Endpoint { api, base_url: base_url(api, &url), headers: Vec::new() };
+        endpoint.headers =
+            endpoint.protocol().headers(key.as_deref()).into_iter().map(|(name, value)| (name.into(), value)).collect();
+        for (name, value) in own.headers {
+            endpoint.headers.retain(|(known, _)| !known.eq_ignore_ascii_case(&name));
+            endpoint.headers.push((name, secrets.expand(&value)?));
+        }
+        Ok(model(Route::Http(endpoint)))
+    }
+
+    pub fn is_command(&self) -> bool {
+        matches!(self.route, Route::Command(_))
+    }
+}
+
+fn key_variable(provider: &str) -> String {
+    format!("{}_API_KEY", provider.to_uppercase())
+}
+
+/// People write these with and without the version, and `OLLAMA_HOST` with neither scheme nor port.
+fn base_url(api: Api, url: &str) -> String {
+    let url = url.trim().trim_end_matches('/');
+    match api {
+        Api::OpenAi => url.into(),
+        Api::Anthropic => url.trim_end_matches("/v1").into(),
+        Api::Gemini => url.trim_end_matches("/v1beta").into(),
+        Api::Ollama if url.contains("://") => url.trim_end_matches("/v1").into(),
+        Api::Ollama if url.starts_with(':') => format!("http://127.0.0.1{url}"),
+        Api::Ollama if url.contains(':') && !url.ends_with(']') => format!("http://{url}"),
+        Api::Ollama => format!("http://{url}:11434"),
+    }
+}

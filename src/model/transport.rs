@@ -1,0 +1,149 @@
+//! One request to one model, and what its failure means.
+
+use super::provider::Endpoint;
+use super::{Failure, FailureKind, Quirks, Reply, Request, TOO_LONG, Turn};
+use crate::clock::{self, Millis, SECOND};
+use crate::http;
+use crate::process::{Launch, Scope};
+use crate::text::excerpt;
+use reqwest::header::HeaderMap;
+use serde_json::Value;
+
+pub const MAX_RESPONSE: usize = 16 << 20;
+
+fn fatal(message: String, maybe_paid: bool) -> Failure {
+    Failure { message, kind: FailureKind::Final { maybe_paid } }
+}
+
+fn too_large() -> Failure {
+    fatal(format!("the response is larger than the limit of {} MiB", MAX_RESPONSE >> 20), true)
+}
+
+pub async fn over_http(endpoint: &Endpoint, model: &str, request: &Request, quirks: Quirks) -> Result<Reply, Failure> {
+    let protocol = endpoint.protocol();
+    let (path, body) = protocol.request(model, request, quirks);
+    let mut post = http::client()
+        .map_err(|message| fatal(message, false))?
+        .post(format!("{}{path}", endpoint.base_url))
+        .json(&body);
+    for (name, value) in &endpoint.headers {
+        post = post.header(name, value);
+    }
+    let lost = |cause| Failure { message: format!("the answer broke off: {cause}"), kind: FailureKind::Lost };
+    let response = post.send().await.map_err(|error| {
+        let place = endpoint.base_url.rsplit('@').next().unwrap_or_default();
+        match (error.is_builder(), error.is_connect(), http::describe(error)) {
+            (true, _, cause) => {
+                fatal(format!("cannot ask {place}: {cause}; check its address, key and headers"), false)
+            }
+            (_, true, cause) if cause.contains("certificate") => fatal(
+                format!("cannot trust {place}: {cause}; name its authority's certificate in SSL_CERT_FILE"),
+                false,
+            ),
+            (_, true, cause) => {
+                Failure { message: format!("cannot reach {place}: {cause}"), kind: FailureKind::Unreachable }
+            }
+            (_, _, cause) => lost(cause),
+        }
+    })?;
+    let (status, retry_after) = (response.status().as_u16(), retry_after(response.headers()));
+    let (bytes, whole) = http::body(response, MAX_RESPONSE).await.map_err(lost)?;
+    if !whole {
+        return Err(too_large());
+    }
+    let body: Value = serde_json::from_slice(&bytes).unwrap_or_default();
+    // Gateways put an error in a 200, beside the choices or inside one.
+    let error =
+        [&body["error"], &body[0]["error"], &body["choices"][0]["error"]].into_iter().find(|error| !error.is_null());
+    if status / 100 == 2 && error.is_none() {
+        let unreadable = || {
+            fatal(
+                format!(
+                    "the response is not an {} reply: {}",
+                    endpoint.api,
+                    excerpt(&String::from_utf8_lossy(&bytes), 120)
+                ),
+                true,
+            )
+        };
+        return protocol.reply(&body).ok_or_else(unreadable);
+    }
+    Err(refused(status, error.unwrap_or(&body), &bytes, retry_after))
+}
+
+fn refused(status: u16, error: &Value, bytes: &[u8], retry_after: Option<Millis>) -> Failure {
+    let raw = String::from_utf8_lossy(&bytes[..bytes.len().min(8192)]);
+    let said = excerpt(error["message"].as_str().or(error.as_str()).unwrap_or(&raw), 300);
+    let status = error["code"]
+        .as_u64()
+        .filter(|code| status / 100 == 2 && (400..600).contains(code))
+        .map_or(status, |code| code as u16);
+    let mentions = |words: &[&str]| words.iter().any(|word| raw.to_lowercase().contains(word));
+    let too_long = [
+        "context_length",
+        "context length",
+        "context size",
+        "context window",
+        "prompt is too long",
+        "exceeds the maximum number of tokens",
+    ];
+    let message = format!("HTTP {status}: {said}");
+    match status {
+        _ if status == 413 || (status != 429 && mentions(&too_long)) => fatal(format!("{TOO_LONG} ({message})"), false),
+        _ if status == 402 || mentions(&["insufficient_quota", "credit balance"]) => {
+            fatal(format!("the quota is spent ({message})"), false)
+        }
+        401 | 403 => fatal(format!("the key was refused ({message})"), false),
+        400 | 422 => Failure { message, kind: FailureKind::BadRequest },
+        408 | 409 | 429 | 500.. => Failure { message, kind: FailureKind::Passing { retry_after } },
+        _ => fatal(message, false),
+    }
+}
+
+fn retry_after(headers: &HeaderMap) -> Option<Millis> {
+    let value = headers.get("retry-after")?.to_str().ok()?.trim();
+    match value.parse::<f64>() {
+        Ok(seconds) => Some((seconds * SECOND as f64) as Millis),
+        Err(_) => Some(jiff::fmt::rfc2822::parse(value).ok()?.timestamp().as_millisecond() - clock::now()),
+    }
+}
+
+/// A model behind a command: the whole conversation on stdin, the reply on stdout.
+pub async fn over_command(
+    line: &str,
+    model: &str,
+    request: &Request,
+    scope: &Scope,
+    launch: &Launch,
+) -> Result<Reply, Failure> {
+    if !request.tools.is_empty() {
+        return Err(fatal(
+            "a command provider has no tool calls; choose another model, or use `runtime`".into(),
+            false,
+        ));
+    }
+    let prompt = as_one_text(request);
+    let mut launch = launch.clone();
+    launch.set("APX_MODEL_NAME", model);
+    let output = scope.scratch_sink();
+    let start = || {
+        scope.spawn(launch.shell(line)?, scope.input(prompt.as_bytes()).map_err(|error| error.to_string())?, &scope.log)
+    };
+    let child = start().map_err(|cause| fatal(format!("its command could not start: {cause}"), false))?;
+    let exit = child.wait(&output).await;
+    match (output.take(MAX_RESPONSE), exit.failure(&scope.log)) {
+        (_, Some(failure)) => Err(fatal(format!("its command {failure}"), true)),
+        ((_, length), None) if length > MAX_RESPONSE as u64 => Err(too_large()),
+        ((text, _), None) => Ok(Reply { text, ..Reply::default() }),
+    }
+}
+
+/// A request for a program that takes only a prompt.
+pub fn as_one_text(request: &Request) -> String {
+    let turn = |turn: &Turn| match turn {
+        Turn::User(text) => text.clone(),
+        Turn::Assistant(reply) => format!("Your earlier draft:\n{}", reply.text),
+        Turn::Results(_) => String::new(),
+    };
+    std::iter::once(request.system.clone()).chain(request.turns.iter().map(turn)).collect::<Vec<_>>().join("\n\n")
+}

@@ -1,0 +1,70 @@
+//! The folder, shell and environment that a process starts with.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+/// Set for whatever a model directs. `apx` then refuses to send, approve or change anything.
+pub const AGENT_MARK: &str = "APX_AGENT";
+
+/// What a minimal environment keeps.
+const HARMLESS: &[&str] = &["PATH", "HOME", "USER", "LOGNAME", "SHELL", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "TMPDIR"];
+
+#[derive(Clone, Debug)]
+pub struct Launch {
+    pub shell: String,
+    pub cwd: PathBuf,
+    /// Whether it gets this process's whole environment, or a minimal one.
+    pub inherit: bool,
+    /// Later entries win.
+    pub env: Vec<(String, OsString)>,
+}
+
+impl Launch {
+    pub fn set(&mut self, name: impl Into<String>, value: impl Into<OsString>) {
+        self.env.push((name.into(), value.into()));
+    }
+
+    pub fn shell(&self, line: &str) -> Result<Command, String> {
+        let mut words = self.shell.split_whitespace();
+        let mut command = self.program(words.next().unwrap_or("sh"))?;
+        command.args(words).args(["-c", line]);
+        Ok(command)
+    }
+
+    pub fn program(&self, name: &str) -> Result<Command, String> {
+        if !self.cwd.is_dir() {
+            return Err(format!("its folder {} does not exist; create it, or change `cwd`", self.cwd.display()));
+        }
+        let path = self.env.iter().rfind(|(key, _)| key == "PATH").map(|(_, path)| path.clone());
+        let path = path.or_else(|| std::env::var_os("PATH")).unwrap_or_default();
+        // With a full path, the standard library can use the much cheaper posix_spawn.
+        let found = which(name, &path, &self.cwd).or_else(|| (name == "sh").then(|| "/bin/sh".into()));
+        let mut command = Command::new(
+            found.ok_or_else(|| format!("`{name}` was not found; install it, or add its folder to PATH"))?,
+        );
+        std::os::unix::process::CommandExt::arg0(&mut command, name);
+        command.current_dir(&self.cwd).env_clear();
+        let kept = |name: &str| if self.inherit { !is_ours(name) } else { HARMLESS.contains(&name) };
+        command.envs(std::env::vars_os().filter(|(name, _)| kept(&name.to_string_lossy())));
+        command.envs(self.env.iter().map(|(name, value)| (name, value)));
+        Ok(command)
+    }
+}
+
+/// Variables of an outer run, or of the service manager, that a step must not take for its own.
+fn is_ours(name: &str) -> bool {
+    let of_a_run = ["APX_PRE_", "APX_LLM_", "APX_STEP_", "APX_TRIGGER", "APX_INTERNAL_", "APX_ARG_", "APX_TEST_CRASH"];
+    of_a_run.iter().any(|prefix| name.starts_with(prefix))
+        || ["APX_STATUS", "APX_SKIPPED", "APX_ERROR", "NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID"].contains(&name)
+}
+
+pub fn which(name: &str, path: &OsStr, cwd: &Path) -> Option<PathBuf> {
+    let runs =
+        |file: &PathBuf| file.metadata().is_ok_and(|meta| meta.is_file() && meta.permissions().mode() & 0o111 != 0);
+    if name.contains('/') {
+        return Some(cwd.join(name)).filter(runs);
+    }
+    std::env::split_paths(path).map(|folder| cwd.join(folder).join(name)).find(runs)
+}

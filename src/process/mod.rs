@@ -1,0 +1,12 @@
+//! Spawning, capturing and ending processes, and the locks that tell whether they live.
+
+mod capture;
+mod group;
+mod launch;
+pub mod lock;
+mod scope;
+
+pub use capture::{MAX_OUTPUT, Sink};
+pub use group::{GRACE, Trace};
+pub use launch::{AGENT_MARK, Launch, which};
+pub use scope::{Exit, Scope, exclusively};
