@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod agent;
 mod clock;
 mod config;
 mod error;
@@ -14,6 +15,7 @@ mod pipeline;
 mod process;
 mod project;
 mod routine;
+mod runner;
 mod schedule;
 mod secrets;
 mod shell;

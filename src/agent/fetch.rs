@@ -1,0 +1,50 @@
+//! `http_get`, which follows redirects itself so that each hop is held to the routine's hosts.
+
+use super::{MAX_RESULT, ToolError, ToolOutput};
+use crate::clock::{self, SECOND};
+use crate::http;
+use reqwest::Url;
+
+const MAX_REDIRECTS: usize = 5;
+
+fn is_listed(url: &Url, hosts: &[String]) -> bool {
+    let (Some(host), Some(port)) = (url.host_str(), url.port_or_known_default()) else { return false };
+    let matches = |listed: &String| {
+        [host.to_owned(), format!("{host}:{port}")].iter().any(|name| match listed.strip_prefix('*') {
+            Some(ending) => name.ends_with(ending),
+            None => name == listed,
+        })
+    };
+    matches!(url.scheme(), "http" | "https") && hosts.iter().any(matches)
+}
+
+pub async fn get(address: &str, hosts: &[String]) -> ToolOutput {
+    let unreadable = |error| ToolError::Refused(format!("that is not a web address: {error}"));
+    let mut url = Url::parse(address).map_err(unreadable)?;
+    for _ in 0..=MAX_REDIRECTS {
+        if !is_listed(&url, hosts) {
+            return Err(ToolError::Refused(format!(
+                "{} is not one of the routine's hosts ({})",
+                url.authority(),
+                hosts.join(", ")
+            )));
+        }
+        let request = http::client().map_err(ToolError::Failed)?.get(url.clone()).timeout(clock::std(30 * SECOND));
+        let response = request.send().await.map_err(|error| ToolError::Failed(http::describe(error)))?;
+        let status = response.status();
+        if let Some(next) =
+            response.headers().get("location").and_then(|value| value.to_str().ok()).filter(|_| status.is_redirection())
+        {
+            url = url.join(next).map_err(unreadable)?;
+            continue;
+        }
+        let (bytes, whole) = http::body(response, MAX_RESULT).await.map_err(ToolError::Failed)?;
+        let text = format!(
+            "{}{}",
+            String::from_utf8_lossy(&bytes),
+            if whole { "" } else { "\n[cut by apx: the page goes on]" }
+        );
+        return if status.is_success() { Ok(text) } else { Err(ToolError::Failed(format!("HTTP {status}\n{text}"))) };
+    }
+    Err(ToolError::Failed(format!("more than {MAX_REDIRECTS} redirects")))
+}

@@ -1,0 +1,103 @@
+//! Which of a project's files an agent may read and write.
+
+use crate::home::Home;
+use crate::routine::{Command, Prompt, Routine};
+use crate::tree::{self, Paths};
+use std::path::{Path, PathBuf};
+
+/// What decides how apx, git and coding agents behave in a project.
+pub const ALWAYS_PROTECTED: &[&str] = &[
+    "routines",
+    ".git",
+    ".apc",
+    ".mcp.json",
+    ".claude/settings.json",
+    ".claude/settings.local.json",
+    ".codex/config.toml",
+    ".cursor/mcp.json",
+    ".vscode/mcp.json",
+];
+/// Names that hold credentials, wherever they stand. The personal project's root is the user's home.
+const PRIVATE: &[&str] =
+    &[".envrc", ".mcp.json", "mcps.json", ".ssh", ".gnupg", ".aws", ".netrc", ".git-credentials", ".apx"];
+
+#[derive(Clone)]
+pub struct Guard {
+    pub root: PathBuf,
+    /// apx's own folders.
+    pub own: Vec<PathBuf>,
+    /// Relative to the root. They need not exist.
+    pub named: Vec<PathBuf>,
+    pub protect: Vec<String>,
+    pub write_paths: Vec<String>,
+    protect_globs: Paths,
+    write_globs: Paths,
+}
+
+impl Guard {
+    pub fn new(root: &Path, cwd: &Path, routine: &Routine, on_failure: &[Command], home: &Home) -> Self {
+        let real = |path: &Path| path.canonicalize().unwrap_or_else(|_| path.to_owned());
+        let (root, cwd) = (real(root), real(cwd));
+        let lines = routine.shell_lines().into_iter().chain(on_failure.iter().map(|command| command.run.as_str()));
+        let mut named: Vec<PathBuf> = lines.flat_map(crate::shell::scripts).map(|script| cwd.join(script)).collect();
+        if let Some(spec) = routine.model() {
+            let prompt = if let Prompt::File(name) = &spec.prompt { Some(name.as_str()) } else { None };
+            named.extend(
+                prompt
+                    .into_iter()
+                    .chain(spec.output_schema.as_ref().and_then(|schema| schema.as_str()))
+                    .map(|name| root.join(name)),
+            );
+        }
+        named.extend(ALWAYS_PROTECTED.iter().map(|name| root.join(name)));
+        // A link is protected, and so is what it points to.
+        let both = named.iter().flat_map(|path| [path.clone(), real(path)]);
+        let mut named: Vec<PathBuf> = both
+            .filter_map(|path| tree::normal(path.strip_prefix(&root).ok()?))
+            .filter(|path| path != Path::new(""))
+            .collect();
+        named.sort();
+        named.dedup();
+        let (protect, write_paths) =
+            routine.agent().map(|agent| (agent.protect.clone(), agent.write_paths.clone())).unwrap_or_default();
+        let config = real(&home.config);
+        // With APX_HOME set to the project itself, only apx's own files there are out of bounds.
+        let own = if root.starts_with(&config) {
+            vec![config.join("config.yaml"), config.join("secrets.env")]
+        } else {
+            vec![config]
+        };
+        Self {
+            own: own.into_iter().chain([real(&home.state)]).collect(),
+            protect_globs: Paths::new(protect.iter().map(String::as_str)),
+            write_globs: Paths::new(write_paths.iter().map(String::as_str)),
+            root,
+            named,
+            protect,
+            write_paths,
+        }
+    }
+
+    pub fn is_own(&self, path: &Path) -> bool {
+        let full = self.root.join(path);
+        self.own.iter().any(|own| full.starts_with(own))
+    }
+
+    pub fn is_private(&self, path: &Path) -> bool {
+        let is_private = |name: &str| name.starts_with(".env.") || name.ends_with(".env") || PRIVATE.contains(&name);
+        self.is_own(path)
+            || path.ends_with(".git/config")
+            || path.iter().any(|part| is_private(&part.to_string_lossy().to_lowercase()))
+    }
+
+    /// Letter case is ignored, as macOS's file system ignores it.
+    pub fn is_protected(&self, path: &Path) -> bool {
+        let lower = |path: &Path| PathBuf::from(path.to_string_lossy().to_lowercase());
+        let folded = lower(path);
+        self.named.iter().any(|named| folded.starts_with(lower(named))) || self.protect_globs.covers(path)
+    }
+
+    pub fn is_in_write_paths(&self, path: &Path) -> bool {
+        self.write_globs.covers(path)
+    }
+}

@@ -1,0 +1,145 @@
+//! `super_agent`: a bounded tool loop, or a coding agent in its place. Every limit here stands in code.
+
+pub mod audit;
+mod built_in;
+mod fetch;
+mod guard;
+pub mod mcp;
+pub mod runtime;
+pub mod sandbox;
+mod toolbox;
+
+pub use guard::Guard;
+
+use crate::clock;
+use crate::config::Settings;
+use crate::model::{Caller, Request, Turn};
+use crate::pipeline::Step;
+use crate::process::{Launch, Scope};
+use crate::routine::AgentSpec;
+use crate::secrets::Mask;
+use crate::store::{CallStatus, RunId, Store, ToolCall};
+use crate::text;
+use std::cell::RefCell;
+use std::path::{Path, PathBuf};
+use tokio::time::Instant;
+use toolbox::Toolbox;
+
+/// The most of a tool's result that a model gets.
+const MAX_RESULT: usize = 32 << 10;
+/// The most of a call's arguments or result that the record keeps.
+const MAX_RECORDED: usize = 4 << 10;
+const MAX_CALLS_IN_A_REPLY: usize = 200;
+/// This many steps in a row that bring nothing new are going in circles.
+const MAX_IDLE_STEPS: u32 = 5;
+
+/// What the runner lends an agent for one step.
+pub struct Bench<'a> {
+    pub spec: &'a AgentSpec,
+    pub guard: Guard,
+    /// With a minimal environment.
+    pub launch: Launch,
+    pub scope: &'a Scope,
+    pub settings: &'a Settings,
+    pub mask: &'a Mask,
+    pub journal: &'a Store,
+    pub run: RunId,
+    pub step: &'a RefCell<Step>,
+    pub memory: PathBuf,
+    pub apx: PathBuf,
+    pub dry: bool,
+}
+
+/// Why a tool gave no result. Either way the model is told, and goes on.
+enum ToolError {
+    /// A limit stood in the way.
+    Refused(String),
+    Failed(String),
+}
+
+type ToolOutput = Result<String, ToolError>;
+
+impl Bench<'_> {
+    fn new_call(&self, name: &str, arguments: &serde_json::Value) -> ToolCall {
+        ToolCall {
+            id: 0,
+            step: self.step.borrow().seq,
+            name: text::excerpt(&self.mask.text(name), 100),
+            arguments: text::bounded(&self.mask.text(&arguments.to_string()), MAX_RECORDED),
+            status: CallStatus::Running,
+            result: String::new(),
+            started_at: clock::now(),
+            finished_at: None,
+        }
+    }
+
+    /// With `writes`, the step is marked as one with effects in the same transaction, before the tool runs.
+    async fn begin(&self, call: &mut ToolCall, writes: bool) -> Result<(), String> {
+        let marked =
+            (writes && !self.step.borrow().effects).then(|| Step { effects: true, ..self.step.borrow().clone() });
+        self.step.borrow_mut().effects |= writes;
+        let (run, row) = (self.run, call.clone());
+        let written = self.journal.write(move |db| {
+            marked.map_or(Ok(()), |step| db.save_step(run, &step)).and_then(|()| db.save_tool_call(run, &row))
+        });
+        call.id = written.await.map_err(|error| error.to_string())?;
+        Ok(())
+    }
+
+    async fn end(&self, mut call: ToolCall, status: CallStatus, result: &str) -> Result<(), String> {
+        (call.status, call.finished_at) = (status, Some(clock::now()));
+        call.result = text::bounded(&self.mask.text(result), MAX_RECORDED);
+        self.begin(&mut call, false).await
+    }
+}
+
+/// What would stop the built-in loop from starting.
+pub fn check(root: &Path, spec: &AgentSpec, settings: &Settings) -> Result<(), String> {
+    if spec.allows("run_shell") && spec.sandbox {
+        sandbox::available()?;
+    }
+    mcp::servers(root, spec, &settings.secrets).map(drop)
+}
+
+/// Runs the loop until the model answers with no tool call.
+pub async fn work(bench: &Bench<'_>, caller: &mut Caller<'_>, mut request: Request) -> Result<String, String> {
+    let mut toolbox = Toolbox::open(bench).await?;
+    request.tools = toolbox.offers();
+    let late = caller.deadline - caller.deadline.saturating_duration_since(Instant::now()) / 5;
+    let (max_steps, mut idle) = (bench.spec.max_steps, 0);
+    for step in 1..=max_steps {
+        let reply = caller.ask(&mut request).await?;
+        if reply.calls.is_empty() {
+            return Ok(reply.text);
+        }
+        if reply.calls.len() > MAX_CALLS_IN_A_REPLY {
+            return Err(format!(
+                "the model asked for {} tool calls at once, and the limit is {MAX_CALLS_IN_A_REPLY}",
+                reply.calls.len()
+            ));
+        }
+        let (mut results, known) = (Vec::new(), toolbox.known());
+        for call in &reply.calls {
+            results.push(toolbox.call(call, step == max_steps).await?);
+        }
+        idle = if toolbox.known() > known { 0 } else { idle + 1 };
+        if idle == MAX_IDLE_STEPS && step < max_steps {
+            return Err(format!(
+                "the agent was going in circles: {MAX_IDLE_STEPS} steps in a row only repeated calls or were refused"
+            ));
+        }
+        let warnings = [
+            (step + 1 == max_steps, "Your next reply is the last"),
+            (step + 2 == max_steps, "Two replies are left"),
+            (toolbox.is_spent(), "No tool calls are left"),
+            (caller.meter.nearly_spent.get(), "The budget is nearly spent"),
+            (Instant::now() > late, "Time is nearly up"),
+            (idle >= 2, "You are repeating yourself"),
+        ];
+        if let (Some((_, warning)), Some(last)) = (warnings.iter().find(|(applies, _)| *applies), results.last_mut()) {
+            last.text += &format!("\n\n[apx: {warning}. Wrap up and give your final answer.]");
+        }
+        request.turns.extend([Turn::Assistant(reply), Turn::Results(results)]);
+    }
+    Err(format!("the agent ran out of steps (max_steps is {max_steps}) before it gave an answer"))
+}

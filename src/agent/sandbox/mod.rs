@@ -1,0 +1,170 @@
+//! Confines `run_shell`: no network, reads in the project and the system's folders, writes in `write_paths`.
+
+#[cfg(target_os = "linux")]
+#[path = "linux.rs"]
+mod platform;
+#[cfg(not(target_os = "linux"))]
+#[path = "macos.rs"]
+mod platform;
+
+pub use platform::available;
+
+use super::{Bench, Guard};
+use crate::error::{Error, failed};
+use crate::tree;
+use serde::{Deserialize, Serialize};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+const SYSTEM: &[&str] = &[
+    "/usr",
+    "/bin",
+    "/sbin",
+    "/lib",
+    "/lib32",
+    "/lib64",
+    "/etc",
+    "/opt",
+    "/nix",
+    "/proc",
+    "/sys",
+    "/dev/random",
+    "/dev/urandom",
+    "/dev/zero",
+];
+/// Where version managers keep interpreters, under the user's home.
+const TOOLCHAINS: &[&str] = &[".rustup", ".pyenv", ".nvm", ".rbenv", ".asdf", ".local/share/mise"];
+
+/// Each path stands for all that is under it.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Policy {
+    read: Vec<PathBuf>,
+    /// Names only.
+    list: Vec<PathBuf>,
+    write: Vec<PathBuf>,
+}
+
+/// A private temporary folder for one command.
+pub struct Scratch(PathBuf);
+
+impl Scratch {
+    pub fn new() -> Result<Self, String> {
+        let temp = std::env::temp_dir();
+        let path = temp
+            .canonicalize()
+            .unwrap_or(temp)
+            .join(format!("apx-{}", crate::text::token().map_err(|error| error.to_string())?));
+        std::fs::DirBuilder::new()
+            .mode(0o700)
+            .create(&path)
+            .map_err(|error| format!("cannot create {}: {error}", path.display()))?;
+        Ok(Self(path))
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        let _ = std::fs::remove_dir_all(&self.0);
+    }
+}
+
+pub async fn command(bench: &Bench<'_>, line: &str, scratch: &Scratch) -> Result<Command, String> {
+    let mut launch = bench.launch.clone();
+    if !bench.spec.sandbox {
+        return launch.shell(line);
+    }
+    launch.set("TMPDIR", &scratch.0);
+    let search_path =
+        launch.env.iter().rfind(|(name, _)| name == "PATH").map(|(_, path)| path.clone()).unwrap_or_default();
+    let (guard, temp, apx) = (bench.guard.clone(), scratch.0.clone(), bench.apx.clone());
+    let plan = move || {
+        let mut policy = policy(&guard, std::env::split_paths(&search_path).filter(|folder| folder.is_absolute()));
+        policy.read.push(apx);
+        policy.write.extend([temp.clone(), "/dev/null".into()]);
+        let file = temp.join("policy.json");
+        std::fs::write(&file, serde_json::to_vec(&policy)?).map(|()| file)
+    };
+    let file = tokio::task::spawn_blocking(plan)
+        .await
+        .map_err(std::io::Error::other)
+        .flatten()
+        .map_err(|error| error.to_string())?;
+    // apx confines itself and then becomes the shell, which needs no unsafe code between fork and exec.
+    let inner = launch.shell(line)?;
+    let mut command = launch.program(&bench.apx.to_string_lossy())?;
+    command.arg("confine").arg(file).arg("--").arg(inner.get_program()).args(inner.get_args());
+    Ok(command)
+}
+
+/// The hidden `apx confine`. It returns only if it failed, and then nothing has run.
+pub fn confine(policy_file: &Path, argv: &[String]) -> Error {
+    let policy = std::fs::read(policy_file).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
+    match (policy, argv.split_first()) {
+        (Some(policy), Some((program, arguments))) => {
+            failed!("cannot confine the command: {}", platform::exec(&policy, program, arguments))
+        }
+        _ => failed!("cannot read the sandbox's policy"),
+    }
+}
+
+fn policy(guard: &Guard, search_path: impl Iterator<Item = PathBuf>) -> Policy {
+    let mut policy = Policy::default();
+    let (mut private, mut protected, mut writable) = (guard.own.clone(), Vec::new(), Vec::new());
+    for pattern in &guard.write_paths {
+        let fixed = tree::fixed_part(pattern);
+        let is_folder = fixed.extension().is_none() || fixed != Path::new(pattern.trim_start_matches("./"));
+        if is_folder && !guard.is_protected(&fixed) && !guard.is_private(&fixed) {
+            let _ = cap_std::fs::Dir::open_ambient_dir(&guard.root, cap_std::ambient_authority())
+                .and_then(|dir| dir.create_dir_all(&fixed));
+        }
+    }
+    // A folder is writable if whatever were put in it would be.
+    let is_writable = |path: &Path, is_dir: bool| {
+        guard.is_in_write_paths(&if is_dir { path.join("any").join("file") } else { path.into() })
+    };
+    writable.extend(is_writable(Path::new(""), true).then(|| guard.root.clone()));
+    tree::walk(&guard.root, Path::new(""), &mut |path, metadata| {
+        let full = guard.root.join(path);
+        if guard.is_private(path) {
+            private.push(full);
+            return false;
+        }
+        if guard.is_protected(path) {
+            protected.push(full);
+        } else if !metadata.is_symlink()
+            && is_writable(path, metadata.is_dir())
+            && !writable.iter().any(|folder| full.starts_with(folder))
+        {
+            writable.push(full);
+        }
+        true
+    });
+    protected.extend(guard.named.iter().map(|path| guard.root.join(path)).chain(private.iter().cloned()));
+
+    let toolchains = TOOLCHAINS.iter().filter_map(|name| Some(crate::home::user_home().ok()?.join(name)));
+    let outside = SYSTEM.iter().map(PathBuf::from).chain(toolchains).chain(search_path);
+    for path in outside.filter_map(|path| path.canonicalize().ok()).chain([guard.root.clone()]) {
+        grant_around(&path, &private, &mut policy.read);
+    }
+    grant_around(&guard.root, &guard.own, &mut policy.list);
+    for path in writable {
+        grant_around(&path, &protected, &mut policy.write);
+    }
+    policy
+}
+
+/// Landlock only grants. To leave something out of a folder, its other entries are granted one by one.
+fn grant_around(path: &Path, left_out: &[PathBuf], grants: &mut Vec<PathBuf>) {
+    if left_out.iter().any(|excluded| path.starts_with(excluded)) {
+        return;
+    }
+    if !left_out.iter().any(|excluded| excluded.starts_with(path)) {
+        return grants.extend(path.to_str().map(Into::into));
+    }
+    for entry in std::fs::read_dir(path).into_iter().flatten().flatten() {
+        if entry.file_type().is_ok_and(|kind| !kind.is_symlink()) {
+            grant_around(&entry.path(), left_out, grants);
+        }
+    }
+}

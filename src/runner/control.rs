@@ -1,0 +1,165 @@
+//! What a person can do to a run: start, retry, resolve, cancel. Each decision is one transaction.
+
+use super::finish::with_settling_commands;
+use crate::clock;
+use crate::error::{Error, Result, failed};
+use crate::pipeline::{Blob, Decider, Phase, Status, Step, StepStatus};
+use crate::process::Trace;
+use crate::routine::Routine;
+use crate::secrets::Mask;
+use crate::store::{Db, Event, Run, RunId, Store, Subject, Trigger};
+
+/// Starts a manual run, unless the routine is running.
+pub fn start(db: &Db, subject: &Subject, event: Option<Event>, owner: &str) -> Result<Run> {
+    let now = clock::now();
+    let (mut interrupted, mut busy) = (Vec::new(), None);
+    for other in db.in_progress(&subject.project, &subject.name)? {
+        let awaits_daemon =
+            other.status == Status::Queued && other.stray.is_none() && other.wake_at.is_some_and(|at| at <= now);
+        match other.started_at {
+            Some(_) if awaits_daemon && other.crashes > 0 => interrupted.push(other.id),
+            Some(_) => busy = busy.or(Some(other)),
+            None => {}
+        }
+    }
+    if let Some(other) = busy {
+        return Err(in_the_way(&other));
+    }
+    let run = db.add_run(Run::new(&subject.project, &subject.name, Trigger::Manual, now)?, subject, event)?;
+    // Resumed later, beside this one, it would deliver the same thing again.
+    for id in interrupted {
+        db.update_run(id, |old| {
+            old.end(Status::Error, now);
+            (old.error, old.reason) =
+                (Some(format!("apx stopped during this run, and run {} was started in its place", run.id)), None);
+        })?;
+    }
+    db.take(run.id, owner, now)
+}
+
+fn in_the_way(other: &Run) -> Error {
+    failed!(
+        "{} is busy: {}; wait for it, or end it with `apx run cancel {}`",
+        other.routine,
+        other.in_the_way(),
+        other.id
+    )
+}
+
+pub fn take_if_free(db: &Db, id: RunId, owner: &str) -> Result<Run> {
+    let run = db.run(id)?;
+    if run.status == Status::Queued && db.obstacle(&run)?.is_none() {
+        db.take(id, owner, clock::now())
+    } else {
+        Ok(run)
+    }
+}
+
+fn require_idle(db: &Db, run: &Run) -> Result<()> {
+    let is_busy = run.status == Status::Running || run.stray.is_some();
+    db.obstacle(run)?.or(is_busy.then(|| run.clone())).map_or(Ok(()), |other| Err(in_the_way(&other)))
+}
+
+/// Goes on with a run that did not end well, on today's definition if one is given. One that did comes back as it is.
+pub fn retry(db: &Db, id: RunId, current: Option<(&Routine, &str)>, mask: &Mask, owner: &str) -> Result<Run> {
+    let (run, steps) = (db.run(id)?, db.steps(id)?);
+    let doubtful = steps.iter().find(|step| Some(step.seq) == run.unsettled);
+    let has_confirm = |routine: Routine| {
+        routine
+            .post_commands
+            .iter()
+            .any(|post| post.confirm.is_some() && doubtful.is_some_and(|step| step.id == post.id))
+    };
+    let can_confirm = super::job::definition(db, &run, mask).is_ok_and(has_confirm);
+    match run.status {
+        _ if run.definition.is_none() => {
+            return Err(failed!("run {id} never began; start the routine with `apx routine run {}`", run.routine));
+        }
+        Status::Ok | Status::Skipped => return Ok(run),
+        Status::Waiting => {
+            return Err(Error::Unsettled(format!(
+                "run {id} is waiting; use `apx run approve {id}` or `apx run reject {id}`"
+            )));
+        }
+        // Cut off with no daemon at hand, it has not yet had its `confirm` asked.
+        _ if run.unsettled.is_some() && !(can_confirm && run.wake_at.is_some()) => {
+            return Err(Error::Unsettled(with_settling_commands(
+                id,
+                &format!("run {id} has a step that may or may not have had its effect"),
+            )));
+        }
+        _ => require_idle(db, &run)?,
+    }
+    if let Some((routine, _)) = current {
+        require_same_steps(&steps, routine, mask)?;
+    }
+    let definition = current.map(|(_, sealed)| db.save_definition(sealed)).transpose()?;
+    db.update_run(id, |run| {
+        run.epoch += u32::from(run.wake_at.is_none());
+        run.crashes = 0;
+        run.definition = definition.or(run.definition.take());
+    })?;
+    db.take(id, owner, clock::now())
+}
+
+/// A post command is known by its id, or else by its place. If one that ran has moved, it could run again.
+fn require_same_steps(steps: &[Step], routine: &Routine, mask: &Mask) -> Result<()> {
+    for step in steps.iter().filter(|step| step.phase == Phase::Post) {
+        let ran = step.status != StepStatus::Error
+            || steps.iter().any(|later| later.basis == step.seq && later.status == StepStatus::Ok);
+        let same = routine.post_commands.iter().find(|post| post.id == step.id);
+        if ran && !same.is_some_and(|post| post.named || step.detail.command == Some(mask.text(&post.run))) {
+            return Err(failed!(
+                "{} has already run, and today's file no longer has it in that place, so it could run twice; put it back, or retry without --current",
+                step.id
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// Takes a person's word on the step in doubt, and goes on.
+pub fn resolve(db: &Db, id: RunId, done: bool, output: Option<Vec<u8>>, who: Decider, owner: &str) -> Result<Run> {
+    let (run, now) = (db.run(id)?, clock::now());
+    let doubtful = run.unsettled.map(|seq| db.step(id, seq)).transpose()?.flatten();
+    let step = doubtful
+        .ok_or_else(|| failed!("run {id} is {}, with no step in doubt, so there is nothing to resolve", run.status))?;
+    require_idle(db, &run)?;
+    let mut verdict = Step::new(
+        format!("{}.resolve", step.id),
+        Phase::Resolve,
+        if done { StepStatus::Ok } else { StepStatus::Error },
+        now,
+    );
+    let printed = step.output.filter(|blob| done && blob.inline.is_some());
+    (verdict.basis, verdict.output, verdict.detail.decided) =
+        (step.seq, output.map(Blob::inline).or(printed), Some(who));
+    verdict.detail.notes.push(if done { "it had happened" } else { "it had not happened" }.into());
+    db.add_step(id, verdict)?;
+    db.settle_sends(id, step.seq, done)?;
+    db.update_run(id, |run| run.crashes = 0)?;
+    db.take(id, owner, now)
+}
+
+/// Asks a running run's runner to stop it, or ends a resting one and whatever it left running.
+pub async fn cancel(store: &Store, id: RunId) -> Result<Run> {
+    let decide = move |db: &Db| match db.run(id)? {
+        Run { status: Status::Running, .. } => db.update_run(id, |run| run.cancel = true),
+        Run { status: Status::Queued | Status::Waiting | Status::Unknown, .. } => cancel_resting(db, id),
+        run @ Run { stray: Some(_), .. } => Ok(run),
+        run => Err(failed!("run {id} has already ended as {}", run.status)),
+    };
+    let run = store.write(decide).await?;
+    let Some(seq) = run.stray.filter(|_| run.status != Status::Running) else { return Ok(run) };
+    Trace::new(&store.read().run_dir(id), seq).end().await;
+    store.write(move |db| db.update_run(id, |run| run.stray = None)).await
+}
+
+pub fn cancel_resting(db: &Db, id: RunId) -> Result<Run> {
+    super::approval::close_open(db, id, "was cancelled")?;
+    db.update_run(id, |run| {
+        run.end(Status::Cancelled, clock::now());
+        (run.error, run.reason) =
+            (Some(run.error.take().map_or("cancelled".into(), |cause| format!("cancelled; {cause}"))), None);
+    })
+}
