@@ -1,0 +1,73 @@
+//! When to prune the record.
+
+use super::Daemon;
+use crate::clock::{self, HOUR, Millis};
+use crate::error::{Result, failed};
+use crate::store::Db;
+use std::rc::Rc;
+use std::time::Instant;
+use tokio::task::JoinHandle;
+use tracing::{info, warn};
+
+/// Pruning reads the whole chain, so it waits for this many runs, or for an hour.
+const RUNS_BETWEEN: usize = 1000;
+
+#[derive(Default)]
+pub struct Housekeeping {
+    last: Option<Instant>,
+    runs_since: usize,
+    task: Option<JoinHandle<()>>,
+}
+
+impl Housekeeping {
+    pub fn count(&mut self, runs: usize) {
+        self.runs_since += runs;
+    }
+
+    pub fn consider(&mut self, daemon: &Rc<Daemon>) {
+        let enough = RUNS_BETWEEN.min(daemon.runner.settings().config.retention.runs as usize);
+        let is_time =
+            self.last.is_none_or(|at| at.elapsed().as_millis() as Millis >= HOUR) || self.runs_since >= enough;
+        if is_time && self.task.as_ref().is_none_or(JoinHandle::is_finished) {
+            (self.last, self.runs_since) = (Some(Instant::now()), 0);
+            let daemon = daemon.clone();
+            self.task = Some(tokio::task::spawn_local(async move {
+                match prune(&daemon).await {
+                    Ok(0) => {}
+                    Ok(count) => info!("pruned {}", crate::text::count(count, "old run")),
+                    Err(error) => warn!("cannot prune old runs: {error}"),
+                }
+            }));
+        }
+    }
+}
+
+async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(|error| failed!("{error}"))?
+}
+
+async fn prune(daemon: &Daemon) -> Result<usize> {
+    let (store, mut count) = (&daemon.runner.store, 0);
+    loop {
+        let (state, retention) = (daemon.runner.home.state.clone(), daemon.runner.settings().config.retention);
+        let Some(plan) = off_thread(move || Db::open(&state)?.plan_pruning(retention, clock::now())).await? else {
+            return Ok(count);
+        };
+        let (folders, more): (Vec<_>, _) =
+            (plan.runs.iter().map(|run| store.read().run_dir(*run)).collect(), plan.is_partial());
+        if !store.write(move |db| db.prune(&plan)).await? {
+            return Ok(count);
+        }
+        count += folders.len();
+        off_thread(move || {
+            for folder in folders {
+                let _ = std::fs::remove_dir_all(folder);
+            }
+            Ok(())
+        })
+        .await?;
+        if !more {
+            return Ok(count);
+        }
+    }
+}

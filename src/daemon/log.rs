@@ -1,0 +1,144 @@
+//! The daemon's log: JSON lines in a bounded file, and the same on the terminal, as text unless JSON is asked for.
+
+use crate::clock;
+use crate::home::Home;
+use crate::pipeline::Status;
+use crate::secrets::Mask;
+use crate::store::Run;
+use crate::term::{self, Tint};
+use crate::text;
+use serde_json::Value;
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use tracing::{info, warn};
+use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
+
+/// At this size the file becomes `daemon.log.1`, in place of the one before.
+const MAX_FILE: u64 = 4 << 20;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Style {
+    Text,
+    Json,
+    FileOnly,
+}
+
+struct Log {
+    path: PathBuf,
+    file: Option<File>,
+    style: Style,
+    mask: Mask,
+    zone: jiff::tz::TimeZone,
+}
+
+static LOG: Mutex<Option<Log>> = Mutex::new(None);
+
+fn with_log(work: impl FnOnce(&mut Log)) {
+    if let Ok(mut log) = LOG.lock() {
+        log.as_mut().map(work);
+    }
+}
+
+pub fn start(home: &Home, style: Style) {
+    if let Ok(mut log) = LOG.lock() {
+        *log =
+            Some(Log { path: home.log_file(), file: None, style, mask: Mask::default(), zone: clock::system_zone() });
+    }
+    let json = tracing_subscriber::fmt()
+        .json()
+        .flatten_event(true)
+        .with_target(false)
+        .with_current_span(false)
+        .with_span_list(false);
+    let _ = json.with_writer(|| Line).finish().with(Targets::new().with_target("apx", tracing::Level::INFO)).try_init();
+}
+
+pub fn set_mask(mask: Mask) {
+    with_log(|log| log.mask = mask);
+}
+
+/// Puts a fatal error in the file. The terminal gets it as any command's error.
+pub fn last_words(error: &str) {
+    with_log(|log| log.style = Style::FileOnly);
+    tracing::error!("cannot run: {error}");
+}
+
+pub fn older(path: &Path) -> PathBuf {
+    path.with_extension("log.1")
+}
+
+struct Line;
+
+impl Write for Line {
+    /// Gets one whole event. A log that cannot be written never stops the daemon.
+    fn write(&mut self, event: &[u8]) -> io::Result<usize> {
+        with_log(|log| {
+            let line = log.mask.bytes(event);
+            if log.file.as_ref().and_then(|file| file.metadata().ok()).is_some_and(|file| file.len() > MAX_FILE) {
+                let _ = std::fs::rename(&log.path, older(&log.path));
+                log.file = None;
+            }
+            log.file = log.file.take().or_else(|| File::options().append(true).create(true).open(&log.path).ok());
+            let _ = log.file.as_mut().map(|file| file.write_all(&line));
+            let _ = match log.style {
+                Style::Json => io::stdout().write_all(&line),
+                Style::Text => io::stderr().write_all(
+                    (render(&String::from_utf8_lossy(&line), &log.zone, term::colour_on_stderr()) + "\n").as_bytes(),
+                ),
+                Style::FileOnly => Ok(()),
+            };
+        });
+        Ok(event.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+pub fn render(line: &str, zone: &jiff::tz::TimeZone, colour: bool) -> String {
+    let Ok(event) = serde_json::from_str::<Value>(line) else { return text::printable(line.trim_end()) };
+    let field = |name: &str| event[name].as_str().unwrap_or_default();
+    let at = field("timestamp").parse::<jiff::Timestamp>().map_or(0, |at| at.as_millisecond());
+    let tint = match field("level") {
+        "ERROR" => Tint::Bad,
+        "WARN" => Tint::Warn,
+        _ => Tint::Dim,
+    };
+    let subject =
+        [field("project"), field("routine")].into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("/");
+    let subject = subject + &event["run"].as_i64().map_or(String::new(), |id| format!(" run {id}"));
+    format!(
+        "{} {} {}{}",
+        Tint::Dim.paint(&clock::zoned(at, zone).strftime("%Y-%m-%d %H:%M:%S").to_string(), colour),
+        tint.paint(&format!("{:5}", field("level")), colour),
+        if subject.is_empty() {
+            subject
+        } else {
+            Tint::Bold.paint(&format!("{}: ", text::printable(&subject)), colour)
+        },
+        text::excerpt(field("message"), 2000),
+    )
+}
+
+/// The line for a run that has ended, rests, or was not started.
+pub fn run(run: &Run, output: Option<String>) {
+    let took = run.duration().map_or(String::new(), |duration| format!(" in {}", clock::span(duration)));
+    let said = run
+        .error
+        .clone()
+        .or(run.reason.clone())
+        .or(output.map(|output| text::excerpt(&output, 100)).filter(|output| !output.is_empty()));
+    let mut message = format!("{}{took}{}", run.status, said.map_or(String::new(), |said| format!(": {said}")));
+    if run.status == Status::Waiting {
+        message += &format!("; decide with `{}`", crate::runner::advice(run).join("` or `"));
+    }
+    let (project, routine, status, duration_ms) = (&run.project, &run.routine, run.status.as_str(), run.duration());
+    if run.status.is_failure() || run.status == Status::Missed {
+        warn!(project, routine, run = run.id, status, duration_ms, "{message}");
+    } else {
+        info!(project, routine, run = run.id, status, duration_ms, "{message}");
+    }
+}

@@ -1,0 +1,194 @@
+//! The daemon: tick, claim, recover, triggers.
+
+mod catalog;
+mod housekeeping;
+pub mod log;
+mod tick;
+mod triggers;
+mod watch;
+
+use crate::clock::{self, Millis, SECOND};
+use crate::config::Settings;
+use crate::error::{Result, failed};
+use crate::home::Home;
+use crate::pipeline::{Step, StepStatus};
+use crate::presence::{self, Presence};
+use crate::process::GRACE;
+use crate::process::lock::DaemonLock;
+use crate::project::Project;
+use crate::routine::Trigger;
+use crate::runner::{Halt, Host, Runner, recover};
+use crate::store::{Run, Store, Subject};
+use catalog::Catalog;
+use sd_notify::NotifyState;
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::sync::Arc;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::Notify;
+use tracing::{info, warn};
+
+/// What the tick shares with runs and triggers.
+pub struct Daemon {
+    runner: Runner,
+    catalog: Rc<RefCell<Catalog>>,
+    /// The one project that it serves, if it was started with `--project`.
+    only: Option<Project>,
+    running: Cell<usize>,
+    /// There may be a run to take up.
+    wake: Notify,
+}
+
+struct DaemonHost(Rc<RefCell<Catalog>>);
+
+impl Host for DaemonHost {
+    fn is_daemon(&self) -> bool {
+        true
+    }
+
+    fn followers(&self, project: &Project, routine: &str, _: &Settings) -> Vec<Arc<Subject>> {
+        let listeners =
+            self.0.borrow().listeners(|trigger| matches!(trigger, Trigger::After(leader) if leader == routine));
+        listeners
+            .into_iter()
+            .map(|listener| listener.subject)
+            .filter(|subject| subject.project == project.name)
+            .collect()
+    }
+
+    fn step(&self, run: &Run, step: &Step) {
+        if matches!(step.status, StepStatus::Error | StepStatus::Unknown)
+            && matches!(step.phase, crate::pipeline::Phase::Notify | crate::pipeline::Phase::OnFailure)
+        {
+            warn!(
+                project = run.project,
+                routine = run.routine,
+                run = run.id,
+                "a notice did not go out: {}",
+                step.cause()
+            );
+        }
+    }
+
+    fn waiting(&self, run: &Run, why: &str) {
+        warn!(project = run.project, routine = run.routine, run = run.id, "held up: {why}");
+    }
+}
+
+struct Signals {
+    terminate: Signal,
+    interrupt: Signal,
+    reload: Signal,
+    nudge: Signal,
+}
+
+impl Signals {
+    fn listen() -> std::io::Result<Self> {
+        // Past a file size limit, writes should fail as on a full disk rather than kill the process.
+        let _ = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?;
+        Ok(Self {
+            terminate: signal(SignalKind::terminate())?,
+            interrupt: signal(SignalKind::interrupt())?,
+            reload: signal(SignalKind::hangup())?,
+            nudge: signal(SignalKind::user_defined1())?,
+        })
+    }
+}
+
+async fn stop_requested(terminate: &mut Signal, interrupt: &mut Signal) {
+    tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+}
+
+pub async fn run(home: Home, project: Option<&str>, style: log::Style) -> Result<()> {
+    // Before the lock, since whoever finds the lock may signal.
+    let signals = Signals::listen().map_err(|error| failed!("cannot listen for signals: {error}"))?;
+    let _lock = DaemonLock::acquire(&home.state)?;
+    log::start(&home, style);
+    serve(home, project, signals).await.inspect_err(|error| log::last_words(&error.to_string()))
+}
+
+async fn serve(home: Home, project: Option<&str>, mut signals: Signals) -> Result<()> {
+    let settings = Settings::load(&home)?;
+    log::set_mask(settings.mask.clone());
+    let store = Rc::new(Store::open(&home.state)?);
+    store.read().check_integrity()?;
+    let only = match project {
+        Some(_) => Some(Project::select(&home, &store, project).await?),
+        None => None,
+    };
+    raise_file_limit();
+    recover::tidy(&home.state);
+    let catalog = Rc::new(RefCell::new(Catalog::new()));
+    let runner = Runner::new(home, store, settings, Box::new(DaemonHost(catalog.clone())))?;
+    let daemon = Rc::new(Daemon { runner, catalog, only, running: Cell::new(0), wake: Notify::new() });
+    let mut ticker = tick::Ticker::new(daemon.clone());
+    ticker.triggers.listen().await?;
+    ticker.tick().await;
+    announce(&daemon, ticker.triggers.address()).await;
+
+    loop {
+        let rest = ticker.tick().await;
+        let _ = sd_notify::notify(&[NotifyState::Watchdog]);
+        tokio::select! {
+            biased;
+            () = stop_requested(&mut signals.terminate, &mut signals.interrupt) => break,
+            _ = signals.reload.recv() => ticker.reload(),
+            _ = signals.nudge.recv() => ticker.poll_now(),
+            () = daemon.wake.notified() => {}
+            () = clock::sleep(rest) => {}
+        }
+    }
+    drop(ticker);
+    drain(&daemon, &mut signals).await;
+    Ok(())
+}
+
+async fn announce(daemon: &Daemon, listen: Option<String>) {
+    let presence = Presence {
+        pid: Some(std::process::id() as i32),
+        started_at: Some(clock::now()),
+        version: env!("CARGO_PKG_VERSION").into(),
+        only: daemon.only.as_ref().map(|project| project.name.clone()),
+        listen,
+        path: std::env::var("PATH").ok(),
+    };
+    // On a full disk the daemon starts all the same, and works once there is room.
+    let _ =
+        daemon.runner.store.write(move |db| db.set_meta(presence::KEY, &serde_json::json!(presence).to_string())).await;
+    let _ = sd_notify::notify(&[NotifyState::Ready]);
+    info!(
+        pid = std::process::id(),
+        "apx {} is ready: {}",
+        env!("CARGO_PKG_VERSION"),
+        daemon.catalog.borrow().summary()
+    );
+}
+
+async fn drain(daemon: &Daemon, signals: &mut Signals) {
+    let _ = sd_notify::notify(&[NotifyState::Stopping]);
+    let idle = async |limit: Millis| {
+        let until = tokio::time::Instant::now() + clock::std(limit);
+        while daemon.running.get() > 0 && tokio::time::Instant::now() < until {
+            let _ = sd_notify::notify(&[NotifyState::Watchdog]);
+            clock::sleep(20).await;
+        }
+    };
+    let limit = daemon.runner.settings().config.drain_timeout;
+    if daemon.running.get() > 0 {
+        let runs = crate::text::count(daemon.running.get(), "run");
+        info!("stopping: waiting up to {} for {runs}; signal again to cut that short", clock::span(limit));
+        tokio::select! { () = idle(limit) => {}, () = stop_requested(&mut signals.terminate, &mut signals.interrupt) => {} }
+    }
+    daemon.runner.halt(Halt::Shutdown);
+    idle(GRACE + 5 * SECOND).await;
+    info!("stopped");
+}
+
+/// launchd allows 256 open files, which 32 runs and a few webhooks would use up.
+fn raise_file_limit() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    let limit = getrlimit(Resource::Nofile);
+    if limit.current.is_some_and(|current| current < 4096) {
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(limit.maximum.unwrap_or(4096).min(4096)), ..limit });
+    }
+}

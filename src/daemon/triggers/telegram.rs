@@ -1,0 +1,137 @@
+//! Reads the bot's updates, for approval buttons and for commands, and only while one of them is expected.
+
+use crate::clock::{self, DAY, MINUTE, Millis, SECOND};
+use crate::daemon::Daemon;
+use crate::daemon::catalog::Listener;
+use crate::error::{Error, Result};
+use crate::http;
+use crate::pipeline::{Decider, StepStatus};
+use crate::routine::Trigger;
+use crate::runner::approval::{self, Decision};
+use crate::store;
+use crate::telegram::{Target, card};
+use serde_json::{Value, json};
+use std::rc::Rc;
+use tracing::{info, warn};
+
+fn listeners(daemon: &Daemon, wanted: impl Fn(&str) -> bool) -> Vec<Listener> {
+    daemon.catalog.borrow().listeners(|trigger| matches!(trigger, Trigger::Telegram(command) if wanted(command)))
+}
+
+pub fn is_needed(daemon: &Daemon) -> Result<bool> {
+    let db = daemon.runner.store.read();
+    let is_active = |Listener { subject, .. }: &Listener| {
+        db.routine(&subject.project, &subject.name).is_ok_and(|state| subject.is_active(&state))
+    };
+    Ok(!db.cards()?.is_empty() || listeners(daemon, |_| true).iter().any(is_active))
+}
+
+pub async fn poll(daemon: Rc<Daemon>) {
+    let (mut failures, mut said) = (0, None);
+    loop {
+        let began = tokio::time::Instant::now();
+        match round(&daemon).await {
+            Ok(false) => return,
+            Ok(true) => (failures, said) = (0, None),
+            Err(error) => {
+                if said.replace(error.to_string()) != Some(error.to_string()) {
+                    warn!("cannot read Telegram's updates: {error}");
+                }
+                failures += 1;
+                clock::sleep(http::backoff(failures)).await;
+            }
+        }
+        // A server that does not hold the request open must not be asked in a tight loop.
+        tokio::time::sleep_until(began + clock::std(SECOND / 2)).await;
+    }
+}
+
+/// Says whether there is a reason to go on.
+async fn round(daemon: &Daemon) -> Result<bool> {
+    let (store, settings) = (&daemon.runner.store, daemon.runner.settings());
+    card::close_decided(store, &settings).await?;
+    if !is_needed(daemon)? {
+        return Ok(false);
+    }
+    let target = Target::resolve(&settings, None, None, None).map_err(Error::Failed)?;
+    let key = format!("telegram.offset.{}", target.bot.id());
+    let stored = store.read().meta(&key)?.and_then(|json| serde_json::from_str::<(i64, Millis)>(&json).ok());
+    // Telegram keeps an update for a day, and after a quiet week starts its ids anew, possibly lower.
+    let offset = stored.filter(|(_, at)| clock::now() - at < 2 * DAY).map(|(offset, _)| offset);
+    let ask = json!({ "offset": offset.unwrap_or(0), "timeout": 20, "allowed_updates": ["message", "callback_query"] });
+    let updates = target.bot.call("getUpdates", &ask).await.map_err(|fault| Error::Failed(fault.to_string()))?;
+    for update in updates.as_array().into_iter().flatten() {
+        let Some(id) = update["update_id"].as_i64() else { continue };
+        // Both are safe to repeat, so a crash before the offset is stored does no harm.
+        if update["callback_query"].is_object() {
+            let answer = press(daemon, &target, &update["callback_query"]).await?;
+            let _ = target
+                .bot
+                .call(
+                    "answerCallbackQuery",
+                    &json!({ "callback_query_id": update["callback_query"]["id"], "text": answer }),
+                )
+                .await;
+        } else {
+            command(daemon, &target, id, &update["message"], stored.is_none()).await?;
+        }
+        let (key, value) = (key.clone(), json!([id.saturating_add(1), clock::now()]).to_string());
+        store.write(move |db| db.set_meta(&key, &value)).await?;
+    }
+    Ok(true)
+}
+
+/// Gives the words for the one who pressed.
+async fn press(daemon: &Daemon, target: &Target, query: &Value) -> Result<&'static str> {
+    let (store, from) = (&daemon.runner.store, &query["from"]);
+    let button = query["data"].as_str().and_then(card::read_button);
+    let card = store.read().cards()?.into_iter().find(|card| button.is_some_and(|(key, _)| key == card.key));
+    let (Some(card), Some((_, approves))) = (card, button) else { return Ok("This is no longer open.") };
+    let approvers = card::approvers(&daemon.runner.settings(), &target.chat).unwrap_or_default();
+    let Some(person) = from["id"].as_i64().filter(|id| approvers.contains(id)) else {
+        warn!(run = card.run, "a button was pressed by Telegram user {}, who is not an approver", from["id"]);
+        return Ok("You are not one of the approvers.");
+    };
+    let name = crate::text::excerpt(from["username"].as_str().or(from["first_name"].as_str()).unwrap_or("user"), 64);
+    let who = Decider { by: format!("{name} ({person})"), via: "telegram".into() };
+    let decision = if approves { Decision::Approve } else { Decision::Reject(None) };
+    let decided = store.write(move |db| {
+        approval::decide(db, card.run, card.approval, decision, who).and_then(|_| db.step(card.run, card.approval))
+    });
+    let answer = match decided.await {
+        Ok(Some(step)) if step.status == StepStatus::Ok => "Approved.",
+        Ok(Some(step)) if step.status == StepStatus::Rejected => "Rejected.",
+        Ok(_) => "This has expired.",
+        Err(Error::Store(cause)) => return Err(Error::Store(cause)),
+        Err(_) => "This is no longer open.",
+    };
+    daemon.wake.notify_one();
+    Ok(answer)
+}
+
+async fn command(daemon: &Daemon, target: &Target, update: i64, message: &Value, is_first_poll: bool) -> Result<()> {
+    let Some(text) = message["text"].as_str().and_then(|text| text.strip_prefix('/')) else { return Ok(()) };
+    let (word, payload) = text.split_once(char::is_whitespace).unwrap_or((text, ""));
+    let word = word.split('@').next().unwrap_or(word).to_lowercase();
+    let chat = message["chat"]["id"].to_string();
+    let moved = daemon.runner.store.read().meta(&format!("telegram.moved.{}", target.chat))?;
+    // What was typed at the bot before apx ever listened was not meant for it.
+    let is_old =
+        is_first_poll && message["date"].as_i64().is_some_and(|at| clock::now() / SECOND - at > 10 * MINUTE / SECOND);
+    for Listener { subject, .. } in listeners(daemon, |command| command == word) {
+        if is_old || (chat != target.chat && Some(&chat) != moved.as_ref()) {
+            let why = if is_old { "is from before apx listened" } else { "is not from the configured chat" };
+            info!(
+                project = subject.project,
+                routine = subject.name,
+                "/{word} from chat {chat} starts nothing: it {why}"
+            );
+            continue;
+        }
+        let key = format!("telegram:{}:{update}", target.bot.id());
+        daemon
+            .enqueue(&subject, daemon.event(store::Trigger::Telegram, payload.trim().as_bytes(), Some(key), &[]))
+            .await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,56 @@
+//! What the record says, in the forms that the CLI, its JSON and the board share. Nothing here writes.
+
+mod routine;
+mod run;
+mod status;
+
+pub use routine::{RoutineRow, Standing, row_of, rows};
+pub use run::{RunDetail, brief, headline, label};
+pub use status::{Need, Overview};
+
+use crate::clock::{self, Millis};
+use crate::store::Usage;
+use serde_json::{Value, json};
+
+pub fn time(at: Option<Millis>) -> Value {
+    at.map(clock::rfc3339).into()
+}
+
+/// A sum with any call that is not known is null. What is known of it stands beside.
+pub fn usage_json(usage: &Usage) -> Value {
+    let tokens = |count: i64| (usage.unmetered == 0).then_some(count);
+    json!({
+        "calls": usage.calls,
+        "input_tokens": tokens(usage.input_tokens),
+        "output_tokens": tokens(usage.output_tokens),
+        "total_tokens": tokens(usage.input_tokens + usage.output_tokens),
+        "cost_usd": (usage.unpriced == 0).then_some(usage.usd),
+        "known_tokens": usage.input_tokens + usage.output_tokens,
+        "known_cost_usd": (usage.unpriced < usage.calls || usage.calls == 0).then_some(usage.usd),
+    })
+}
+
+fn partly_known(known: String, unknown_calls: i64, calls: i64) -> String {
+    match unknown_calls {
+        _ if calls == 0 => "-".into(),
+        0 => known,
+        _ if unknown_calls == calls => "unknown".into(),
+        _ => format!("{known} + unknown"),
+    }
+}
+
+pub fn tokens(usage: &Usage) -> String {
+    partly_known((usage.input_tokens + usage.output_tokens).to_string(), usage.unmetered, usage.calls)
+}
+
+pub fn cost(usage: &Usage) -> String {
+    partly_known(dollars(usage.usd), usage.unpriced, usage.calls)
+}
+
+pub fn dollars(usd: f64) -> String {
+    match usd {
+        0.0 | 1.0.. => format!("${usd:.2}"),
+        ..0.0001 => "<$0.0001".into(),
+        _ => format!("${usd:.4}"),
+    }
+}

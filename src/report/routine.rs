@@ -1,0 +1,138 @@
+//! One routine: its file, and this machine's state for it.
+
+use super::{brief, time};
+use crate::clock::{self, Millis};
+use crate::config::Settings;
+use crate::error::Result;
+use crate::project::{self, Project};
+use crate::routine::files::{self, Loaded};
+use crate::routine::{Budget, Kind};
+use crate::store::{Db, RoutineState, Run};
+use crate::text::words;
+use jiff::tz::TimeZone;
+use serde_json::{Value, json};
+
+words!(Standing {
+    Active = "active",
+    Disabled = "disabled",
+    Paused = "paused",
+    OtherHost = "other_host",
+    /// A `once:` that is over.
+    Done = "done",
+    Invalid = "invalid",
+});
+
+pub struct RoutineRow {
+    pub project: String,
+    pub name: String,
+    pub standing: Standing,
+    /// `None` for an invalid file.
+    pub summary: Option<Summary>,
+    pub error: Option<String>,
+    pub next: Option<Millis>,
+    pub failures: u32,
+    pub last: Option<Run>,
+}
+
+pub struct Summary {
+    pub path: std::path::PathBuf,
+    pub kind: Kind,
+    pub description: Option<String>,
+    pub schedule: String,
+    pub zone: TimeZone,
+    pub has_triggers: bool,
+    pub budget: Budget,
+}
+
+pub fn rows(db: &Db, project: &Project, settings: &Settings) -> Result<Vec<RoutineRow>> {
+    let (mut states, zone) = (db.routines(&project.name)?, settings.zone());
+    let row = |(name, loaded): (String, _)| {
+        build(db, project, settings, &zone, states.remove(&name).unwrap_or_default(), name, loaded)
+    };
+    db.snapshot(|| files::load_all(&project.routines())?.map(row).collect())
+}
+
+pub fn row_of(db: &Db, project: &Project, settings: &Settings, name: &str) -> Result<RoutineRow> {
+    let loaded = files::load(&project.routines(), name);
+    build(db, project, settings, &settings.zone(), db.routine(&project.name, name)?, name.into(), loaded)
+}
+
+fn build(
+    db: &Db,
+    project: &Project,
+    settings: &Settings,
+    zone: &TimeZone,
+    state: RoutineState,
+    name: String,
+    loaded: Result<Loaded>,
+) -> Result<RoutineRow> {
+    let last = state.last_run.map(|id| db.find_run(id)).transpose()?.flatten();
+    let mut row = RoutineRow {
+        project: project.name.clone(),
+        name,
+        standing: Standing::Invalid,
+        summary: None,
+        error: None,
+        next: None,
+        failures: state.failures,
+        last,
+    };
+    let Loaded { path, routine, .. } = match loaded {
+        Ok(loaded) => loaded,
+        Err(error) => return Ok(RoutineRow { error: Some(settings.mask.text(&error.to_string())), ..row }),
+    };
+    let (timing, has_triggers) = (&routine.timing, !routine.triggers.is_empty());
+    let next = state.cursor.peek(&timing.schedule, timing.zone(zone), clock::now());
+    row.standing = match next {
+        _ if !state.is_enabled(timing) => Standing::Disabled,
+        _ if state.paused => Standing::Paused,
+        _ if !timing.hosts.is_empty() && !timing.runs_on(&project::host_name()) => Standing::OtherHost,
+        None if !timing.schedule.is_manual() && !has_triggers => Standing::Done,
+        _ => Standing::Active,
+    };
+    row.next = next.filter(|_| row.standing == Standing::Active);
+    row.summary = Some(Summary {
+        path,
+        kind: routine.kind,
+        description: routine.description.as_ref().map(|text| settings.mask.text(text)),
+        schedule: timing.schedule.text.clone(),
+        zone: timing.zone(zone).clone(),
+        has_triggers,
+        budget: routine.budget,
+    });
+    Ok(row)
+}
+
+impl RoutineRow {
+    /// Its next run in words, or why there is none.
+    pub fn next_in_words(&self, now: Millis, zone: &TimeZone) -> String {
+        match (self.standing, self.next) {
+            (Standing::Active, Some(at)) if at <= now => "due now".into(),
+            (Standing::Active, Some(at)) => format!("{} ({})", clock::short(at, now, zone), clock::relative(at, now)),
+            (Standing::Active, None) if self.summary.as_ref().is_some_and(|summary| summary.has_triggers) => {
+                "on a trigger".into()
+            }
+            (Standing::Active, None) => "by hand".into(),
+            (standing, _) => standing.as_str().replace('_', " "),
+        }
+    }
+
+    pub fn json(&self) -> Value {
+        let summary = self.summary.as_ref();
+        json!({
+            "name": self.name,
+            "project": self.project,
+            "path": summary.map(|summary| summary.path.to_string_lossy()),
+            "state": self.standing,
+            "valid": summary.is_some(),
+            "enabled": !matches!(self.standing, Standing::Disabled | Standing::Paused | Standing::Invalid),
+            "error": self.error,
+            "kind": summary.map(|summary| summary.kind),
+            "description": summary.map(|summary| &summary.description),
+            "schedule": summary.map(|summary| &summary.schedule),
+            "timezone": summary.map(|summary| clock::zone_name(&summary.zone)),
+            "next_run": time(self.next),
+            "last_run": self.last.as_ref().map(brief),
+        })
+    }
+}
