@@ -3,13 +3,17 @@
 #![forbid(unsafe_code)]
 
 mod agent;
+mod board;
+mod cli;
 mod clock;
 mod config;
 mod daemon;
+mod doctor;
 mod error;
 mod files;
 mod home;
 mod http;
+mod import;
 mod memory;
 mod model;
 mod pipeline;
@@ -22,6 +26,7 @@ mod runner;
 mod schedule;
 mod secrets;
 mod serve;
+mod service;
 mod shell;
 mod store;
 mod telegram;
@@ -30,3 +35,6 @@ mod text;
 mod tree;
 mod validate;
 mod yaml;
+
+#[doc(hidden)]
+pub use cli::main;

@@ -1,0 +1,31 @@
+//! Completions, manual pages and the schema.
+
+use super::{Cli, Code};
+use crate::error::{At, Result};
+use crate::term;
+use clap::CommandFactory;
+use std::path::Path;
+
+pub fn completions(shell: clap_complete::Shell) -> Result<Code> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "apx", &mut script);
+    term::write(&script);
+    Ok(0)
+}
+
+pub fn man(dir: Option<&Path>) -> Result<Code> {
+    let command = Cli::command().disable_help_subcommand(true);
+    if let Some(dir) = dir {
+        std::fs::create_dir_all(dir).and_then(|()| clap_mangen::generate_to(command, dir)).at("write into", dir)?;
+        return Ok(0);
+    }
+    let mut page = Vec::new();
+    clap_mangen::Man::new(command).render(&mut page).at("write", "the manual page")?;
+    term::write(&page);
+    Ok(0)
+}
+
+pub fn schema() -> Result<Code> {
+    term::write(crate::routine::SCHEMA.as_bytes());
+    Ok(0)
+}

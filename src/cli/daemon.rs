@@ -1,0 +1,191 @@
+use super::{Code, Context};
+use crate::daemon::log::Style;
+use crate::error::{Result, failed, invalid};
+use crate::presence::{self, Presence};
+use crate::project::Project;
+use crate::service::{self, Manager, Service, control};
+use crate::store::Db;
+use crate::term::{self, hint, say};
+use crate::{clock, report, text};
+use serde_json::json;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Run in this terminal until Ctrl-C. With --project, serve that project alone
+    Run {
+        /// Log only to the file that `apx log` reads
+        #[arg(long)]
+        quiet: bool,
+        #[arg(long, hide = true)]
+        detach: bool,
+    },
+    /// Start in the background, through the service manager if the service is installed
+    Start,
+    /// Let running work finish, then stop
+    Stop,
+    /// Stop, then start
+    Restart,
+    /// Read the settings and the routines again now
+    Reload,
+    /// Say whether it is running; exits 3 if not
+    Status,
+    /// Show its log
+    Logs(super::log::Args),
+    /// Have systemd or launchd start it at login and after a crash
+    InstallService {
+        /// Only print the unit
+        #[arg(long)]
+        print: bool,
+        /// With --print: systemd or launchd [default: this system's]
+        #[arg(long, requires = "print")]
+        manager: Option<Manager>,
+    },
+    /// Stop the service and remove it
+    UninstallService,
+    /// Say what the service manager knows; exits 3 unless the service is running
+    ServiceStatus,
+}
+
+/// Why a project's routines will not run by themselves, if they will not.
+pub fn absence(db: &Db, project: &Project) -> Result<Option<String>> {
+    Ok(match Presence::find(db)? {
+        Some(daemon) if daemon.serves(project) => None,
+        _ if !project.registered => {
+            Some("this project is not registered, so no daemon serves it; run `apx project add`".into())
+        }
+        Some(daemon) => Some(format!(
+            "the daemon serves only `{}`; start it again without --project",
+            daemon.only.unwrap_or_default()
+        )),
+        None => Some(
+            "no daemon is running; start one with `apx daemon start`, or for good with `apx daemon install-service`"
+                .into(),
+        ),
+    })
+}
+
+pub async fn run(context: &Context, command: Command) -> Result<Code> {
+    let home = &context.home;
+    match command {
+        Command::Run { quiet, detach } => {
+            if detach {
+                let _ = rustix::process::setsid();
+            }
+            let style = if quiet {
+                Style::FileOnly
+            } else if context.json {
+                Style::Json
+            } else {
+                Style::Text
+            };
+            crate::daemon::run(home.clone(), context.choice.as_deref(), style).await.map(|()| 0)
+        }
+        Command::Start | Command::Restart => {
+            context.settings()?;
+            let db = context.store()?.read();
+            let mut only = context.choice.clone();
+            if matches!(command, Command::Restart) {
+                only = only.or(Presence::find(db)?.and_then(|daemon| daemon.only));
+                control::stop(home).await?;
+            }
+            control::start(home, db, only.as_deref()).await?;
+            status(context)
+        }
+        Command::Stop => {
+            let was_running = control::stop(home).await?;
+            context.report(json!({ "running": false, "was_running": was_running }), || {
+                say!("the daemon {}", if was_running { "has stopped" } else { "is not running" })
+            })
+        }
+        Command::Reload => {
+            context.settings()?;
+            if !presence::signal(home, rustix::process::Signal::HUP)? {
+                return Err(failed!("the daemon is not running; start it with `apx daemon start`"));
+            }
+            context.report(json!({ "signalled": true }), || say!("the daemon was asked to reload"))
+        }
+        Command::Status => status(context),
+        Command::Logs(args) => super::log::run(context, args).await,
+        Command::InstallService { print, manager } => install(context, print, manager).await,
+        Command::UninstallService => {
+            let service = Service::new(Manager::native())?;
+            let was_installed = service.uninstall().await?;
+            let said = if was_installed {
+                format!("stopped the service and removed {}", service.file.display())
+            } else {
+                "the service is not installed".into()
+            };
+            context.report(json!({ "installed": false, "was_installed": was_installed }), || say!("{said}"))
+        }
+        Command::ServiceStatus => {
+            let service = Service::new(Manager::native())?;
+            let (installed, active, linger) = (service.file.exists(), service.is_active(), service.lingers());
+            context.report(json!({ "manager": service.manager, "file": service.file, "installed": installed, "active": active, "linger": linger }), || {
+                match (installed, active) {
+                    (false, _) => say!("the service is not installed; install it with `apx daemon install-service`"),
+                    (true, true) => say!("{} is running the service ({})", service.manager, service.file.display()),
+                    (true, false) => say!("the service is installed but not running; see `apx log`, and start it with `apx daemon start`"),
+                }
+                if installed && linger == Some(false) {
+                    say!("{}", service::NO_LINGER);
+                }
+            })?;
+            Ok(if active { 0 } else { 3 })
+        }
+    }
+}
+
+fn status(context: &Context) -> Result<Code> {
+    let Some(daemon) = Presence::find(context.store()?.read())? else {
+        context.report(json!({ "running": false }), || {
+            say!("the daemon is not running; start it with `apx daemon start`")
+        })?;
+        return Ok(3);
+    };
+    let value = json!({
+        "running": true,
+        "pid": daemon.pid,
+        "started_at": report::time(daemon.started_at),
+        "version": daemon.version,
+        "project": daemon.only,
+        "listen": daemon.listen,
+    });
+    context.report(value, || {
+        let pid = daemon.pid.map_or("unknown".into(), |pid| pid.to_string());
+        let since =
+            daemon.started_at.map_or("starting".into(), |at| format!("started {}", clock::relative(at, clock::now())));
+        say!(
+            "the daemon is running (pid {pid}, {since}), and serves {}",
+            daemon.only.as_ref().map_or("every registered project".into(), |only| format!("only `{only}`"))
+        );
+        daemon.listen.as_ref().inspect(|address| say!("webhooks: http://{address}/hooks/PROJECT/ROUTINE"));
+    })
+}
+
+async fn install(context: &Context, print: bool, manager: Option<Manager>) -> Result<Code> {
+    if context.choice.is_some() {
+        return Err(invalid!(
+            "the service serves every registered project; leave out --project, and use `apx project add`"
+        ));
+    }
+    let (home, settings) = (&context.home, context.settings()?);
+    let service = Service::new(manager.unwrap_or(Manager::native()))?;
+    let unit = service.unit(home, &settings)?;
+    let missing = crate::doctor::only_in_this_shell(home, context.store()?.read(), &settings)?;
+    let mut warnings: Vec<String> = missing.iter().map(|name| format!("{name} is set only in this shell, which the service will not see; store it with `apx secret set {name}`")).collect();
+    if !print {
+        service.check_manager()?;
+        control::stop(home).await?;
+        service.install(&unit).await?;
+        control::await_ready(home, context.store()?.read(), || Ok(())).await?;
+        warnings.extend((service.lingers() == Some(false)).then(|| service::NO_LINGER.into()));
+    }
+    context.report(json!({ "file": service.file, "unit": unit, "installed": !print, "warnings": warnings }), || {
+        match print {
+            true => drop(term::write(unit.as_bytes())),
+            false => say!("wrote {}, and {} is running the daemon", service.file.display(), service.manager),
+        }
+    })?;
+    warnings.iter().for_each(|warning| hint!("warning: {}", text::printable(warning)));
+    Ok(0)
+}

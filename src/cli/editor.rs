@@ -1,0 +1,30 @@
+//! Lets a person edit a text in their editor.
+
+use crate::error::{At, Result, failed};
+use crate::home::Home;
+use crate::{files, text};
+use std::path::PathBuf;
+
+/// The edited text, and the file that holds it. The caller removes the file once the text is safe elsewhere.
+pub fn edit(home: &Home, file_name: &str, text: &[u8]) -> Result<(String, PathBuf)> {
+    let path = home.state.join("edits").join(format!("{}-{file_name}", &text::token()?[..6]));
+    files::write_atomic(&path, text, 0o600)?;
+    let editor = ["VISUAL", "EDITOR"]
+        .iter()
+        .find_map(|name| std::env::var(name).ok().filter(|editor| !editor.trim().is_empty()));
+    let editor = editor.unwrap_or_else(|| "vi".into());
+    let status = std::process::Command::new("sh")
+        .arg("-c")
+        .arg(format!("{editor} \"$1\""))
+        .arg("sh")
+        .arg(&path)
+        .status()
+        .at("run", &editor)?;
+    if !status.success() {
+        return Err(failed!(
+            "the editor `{editor}` failed ({status}), so nothing was changed; its file is {}",
+            path.display()
+        ));
+    }
+    Ok((files::read_text_within(&path, 16 << 20)?, path))
+}

@@ -1,0 +1,129 @@
+use super::{Code, Context};
+use crate::error::{At, Error, Result, invalid};
+use crate::import::{self, Fate, Plan};
+use crate::term::{Tint, say};
+use crate::{files, text};
+use std::io::Read;
+use std::path::PathBuf;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// From a Node.js APX home: projects, routines, models, keys, Telegram channels and memory
+    Apx {
+        /// [default: ~/.apx]
+        dir: Option<PathBuf>,
+        #[command(flatten)]
+        options: Options,
+    },
+    /// From a user's crontab, into the personal project unless --project names another
+    #[command(after_help = "Example:\n  apx import crontab --dry-run")]
+    Crontab {
+        /// A file, or - for stdin [default: what `crontab -l` prints]
+        file: Option<PathBuf>,
+        #[command(flatten)]
+        options: Options,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Show what would be written, and write nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Bring routines in enabled. Stop the old scheduler first, or both will fire them
+    #[arg(long)]
+    enable: bool,
+}
+
+fn read_crontab(file: Option<PathBuf>) -> Result<String> {
+    let mut bytes = Vec::new();
+    match file {
+        Some(path) if path.as_os_str() != "-" => return files::read_text(&path),
+        Some(_) => drop(std::io::stdin().take(files::MAX_TEXT + 1).read_to_end(&mut bytes).at("read", "stdin")?),
+        None => {
+            let listed = std::process::Command::new("crontab").arg("-l").output().at("run", "crontab -l")?;
+            if !listed.status.success() {
+                return Err(invalid!(
+                    "`crontab -l` failed ({}); name a file instead",
+                    text::excerpt(&String::from_utf8_lossy(&listed.stderr), 200)
+                ));
+            }
+            bytes = listed.stdout;
+        }
+    }
+    if bytes.len() as u64 > files::MAX_TEXT {
+        return Err(invalid!("the crontab is larger than the limit of {}", text::size(files::MAX_TEXT)));
+    }
+    files::decode(bytes).map_err(|problem| Error::Invalid(format!("crontab:{problem}")))
+}
+
+pub async fn run(context: &Context, command: Command) -> Result<Code> {
+    let home = &context.home;
+    let (mut plan, options): (Plan, _) = match command {
+        Command::Apx { .. } if context.choice.is_some() => {
+            return Err(invalid!("each routine goes to its own project's folder; leave out --project"));
+        }
+        Command::Apx { dir, options } => {
+            let dir = dir.map_or_else(|| crate::home::user_home().map(|home| home.join(".apx")), Ok)?;
+            (import::node::plan(&dir, home, options.enable)?, options)
+        }
+        Command::Crontab { file, options } => {
+            let project = if context.choice.is_some() {
+                context.project().await?
+            } else {
+                crate::project::Project::personal(home)?
+            };
+            (import::crontab::plan(&read_crontab(file)?, &project, options.enable), options)
+        }
+    };
+    plan.survey(home)?;
+    if !options.dry_run {
+        plan.apply(home, context.store()?).await?;
+        crate::presence::nudge(home);
+    }
+    let mask =
+        crate::secrets::Mask::new(plan.secrets.iter().filter(|(name, _)| !crate::secrets::is_setting(name)).cloned());
+    let mut value = plan.json(&mask);
+    value["dry_run"] = options.dry_run.into();
+    context.report(value, || {
+        let wrote = if options.dry_run { "would write" } else { "wrote" };
+        for item in &plan.items {
+            match &item.fate {
+                Fate::New => say!("{} {}", Tint::Good.on(wrote), item.path.display()),
+                Fate::Present => say!("{} {}", Tint::Dim.on("already there:"), item.path.display()),
+                Fate::Left(why) => say!(
+                    "{} {}: {}",
+                    Tint::Warn.on("not imported:"),
+                    text::printable(&item.name),
+                    text::printable(&mask.text(why))
+                ),
+            }
+            if options.dry_run && item.fate == Fate::New && item.is_routine {
+                mask.text(&String::from_utf8_lossy(&item.bytes))
+                    .lines()
+                    .for_each(|line| say!("    {}", Tint::Dim.on(&text::printable(line))));
+            }
+            item.notes.iter().for_each(|note| say!("  note: {}", text::printable(&mask.text(note))));
+        }
+        if !plan.secrets.is_empty() {
+            say!(
+                "{} {} to {}",
+                Tint::Good.on(wrote),
+                plan.secrets.iter().map(|(name, _)| &**name).collect::<Vec<_>>().join(", "),
+                home.secrets_file().display()
+            );
+        }
+        plan.notes.iter().for_each(|note| say!("note: {}", text::printable(&mask.text(note))));
+        let count = plan.items.iter().filter(|item| item.is_routine && item.fate == Fate::New).count();
+        let state = if options.enable || count == 0 {
+            ""
+        } else {
+            ", disabled; once the old scheduler has stopped, run `apx routine enable NAME` for each"
+        };
+        say!(
+            "\n{} {}{state}",
+            text::count(count, "routine"),
+            if options.dry_run { "would be imported" } else { "imported" }
+        );
+    })
+}

@@ -1,0 +1,41 @@
+use super::{Code, Context};
+use crate::error::{At, Result};
+use crate::project::Project;
+use crate::routine::files;
+use crate::term::say;
+use serde_json::json;
+use std::path::PathBuf;
+
+const STARTERS: &[(&str, &str)] = &[
+    ("alive.yaml", include_str!("../../routines/alive.yaml")),
+    ("disk-report.yaml", include_str!("../../routines/disk-report.yaml")),
+    ("weekly-digest.yaml", include_str!("../../routines/weekly-digest.yaml")),
+];
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// It is created if need be. One that already has routines gets no starters [default: this folder]
+    dir: Option<PathBuf>,
+}
+
+pub async fn run(context: &Context, args: Args) -> Result<Code> {
+    let dir = args.dir.or(context.choice.clone().map(Into::into)).unwrap_or_else(|| ".".into());
+    let store = context.store()?;
+    std::fs::create_dir_all(dir.join("routines")).at("create", dir.join("routines"))?;
+    let project = Project::at(&context.home, store, &dir, None).await?;
+    let mut written = Vec::new();
+    if files::names(&project.routines())?.is_empty() {
+        for (name, source) in STARTERS {
+            crate::files::write_atomic(&project.routines().join(name), source.as_bytes(), 0o644)?;
+            written.push(project.routines().join(name));
+        }
+    }
+    let project = project.register(store).await?;
+    crate::presence::nudge(&context.home);
+    let daemon = super::daemon::absence(store.read(), &project)?;
+    context.report(json!({ "name": project.name, "path": project.root, "written": written }), || {
+        written.iter().for_each(|path| say!("wrote {}", path.display()));
+        say!("the project `{}` is registered; see its routines with `apx routine list`", project.name);
+        daemon.inspect(|note| say!("{note}"));
+    })
+}

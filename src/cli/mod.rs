@@ -1,0 +1,220 @@
+//! The command line. Each command parses and prints; the deciding is done elsewhere.
+
+mod audit;
+mod board;
+mod conventions;
+mod daemon;
+mod doctor;
+mod editor;
+mod foreground;
+mod import;
+mod init;
+mod log;
+mod project;
+mod routine;
+mod run;
+mod secret;
+mod status;
+mod telegram;
+mod usage;
+
+use crate::config::Settings;
+use crate::error::{Result, failed};
+use crate::home::Home;
+use crate::process::AGENT_MARK;
+use crate::project::Project;
+use crate::store::Store;
+use crate::term::{self, Tint, hint};
+use clap::{Parser, Subcommand};
+use std::cell::OnceCell;
+use std::process::ExitCode;
+use std::rc::Rc;
+
+const EXAMPLES: &str = "\
+Examples:
+  apx init                        make this folder a project, with starter routines
+  apx routine run disk-report     run one now
+  apx daemon install-service      keep them running in the background
+  apx status                      see what ran and what needs you
+
+Exit codes: 0 done, 1 failed, 2 bad usage or an invalid file, 3 a person is needed.";
+
+/// Runs scheduled routines as small pipelines. It never sends twice, and never reports work that it did not see.
+#[derive(Parser)]
+#[command(name = "apx", version, after_help = EXAMPLES, max_term_width = 110)]
+struct Cli {
+    /// The project's folder or name [default: the nearest folder upward with routines/, else the personal project]
+    #[arg(long, global = true, value_name = "PATH|NAME", display_order = 900)]
+    project: Option<String>,
+    /// Print only JSON on stdout
+    #[arg(long, global = true, display_order = 901)]
+    json: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Make a folder a project, with starter routines
+    Init(init::Args),
+    /// Choose the folders that the daemon serves
+    #[command(subcommand, alias = "projects")]
+    Project(project::Command),
+    /// Add, check, run and look at routines
+    #[command(subcommand, visible_alias = "routines")]
+    Routine(Box<routine::Command>),
+    /// Look at runs, and settle those that need you
+    #[command(subcommand, alias = "runs")]
+    Run(run::Command),
+    /// Run the scheduler, in this terminal or as a service
+    #[command(subcommand)]
+    Daemon(daemon::Command),
+    /// What needs you, what is running, what is next
+    Status,
+    /// Serve a read-only web page of routines and runs
+    Board(board::Args),
+    /// Tokens and cost, by routine and day
+    Usage(usage::Args),
+    /// Show the daemon's log
+    #[command(visible_alias = "logs")]
+    Log(log::Args),
+    /// Find out why nothing happened
+    Doctor,
+    /// Send a message, or set up the bot
+    #[command(subcommand)]
+    Telegram(telegram::Command),
+    /// Keep keys and tokens in secrets.env
+    #[command(subcommand, alias = "secrets")]
+    Secret(secret::Command),
+    /// Check that the record has not been altered
+    #[command(subcommand)]
+    Audit(audit::Command),
+    /// Bring in routines from the Node.js APX or a crontab
+    #[command(subcommand)]
+    Import(import::Command),
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+    /// Print the manual page, or write one for each command into DIR
+    Man { dir: Option<std::path::PathBuf> },
+    /// Print the JSON Schema of routine files, for editors
+    Schema,
+    #[command(hide = true)]
+    Confine { policy: std::path::PathBuf, argv: Vec<String> },
+}
+
+/// What every command may need. The store is opened on first use.
+struct Context {
+    home: Home,
+    json: bool,
+    choice: Option<String>,
+    store: OnceCell<Rc<Store>>,
+}
+
+/// A command's exit code.
+type Code = u8;
+
+impl Context {
+    fn store(&self) -> Result<&Rc<Store>> {
+        if let Some(store) = self.store.get() {
+            return Ok(store);
+        }
+        let store = Rc::new(Store::open(&self.home.state)?);
+        Ok(self.store.get_or_init(|| store))
+    }
+
+    /// The store, once the runs of dead runners no longer say `running`.
+    async fn swept_store(&self) -> Result<&Rc<Store>> {
+        let store = self.store()?;
+        // On a full disk the record can still be read.
+        if crate::runner::recover::sweep(store).await.is_ok_and(|found| !found.is_empty()) {
+            crate::presence::nudge(&self.home);
+        }
+        Ok(store)
+    }
+
+    fn settings(&self) -> Result<Settings> {
+        Settings::load(&self.home)
+    }
+
+    async fn project(&self) -> Result<Project> {
+        Project::select(&self.home, self.store()?, self.choice.as_deref()).await
+    }
+
+    /// Prints `value` with `--json`, and otherwise does `for_people`.
+    fn report(&self, value: serde_json::Value, for_people: impl FnOnce()) -> Result<Code> {
+        if self.json {
+            term::json(&value)
+        } else {
+            for_people()
+        }
+        Ok(0)
+    }
+}
+
+impl Command {
+    /// What a process that a model directs may do: look.
+    fn only_reads(&self) -> bool {
+        match self {
+            Self::Routine(command) => command.only_reads(),
+            Self::Run(command) => command.only_reads(),
+            Self::Project(command) => matches!(command, project::Command::List),
+            Self::Daemon(command) => {
+                matches!(command, daemon::Command::Status | daemon::Command::ServiceStatus | daemon::Command::Logs(_))
+            }
+            Self::Init(_) | Self::Telegram(_) | Self::Secret(_) | Self::Import(_) | Self::Board(_) => false,
+            _ => true,
+        }
+    }
+
+    async fn run(self, context: &Context) -> Result<Code> {
+        if std::env::var_os(AGENT_MARK).is_some() && !self.only_reads() {
+            return Err(failed!(
+                "refused: an agent's step cannot send, approve, or change routines or runs; deliver with a post command"
+            ));
+        }
+        match self {
+            Self::Init(args) => init::run(context, args).await,
+            Self::Project(command) => project::run(context, command).await,
+            Self::Routine(command) => command.run(context).await,
+            Self::Run(command) => command.run(context).await,
+            Self::Daemon(command) => daemon::run(context, command).await,
+            Self::Status => status::run(context).await,
+            Self::Board(args) => board::run(context, args).await,
+            Self::Usage(args) => usage::run(context, args).await,
+            Self::Log(args) => log::run(context, args).await,
+            Self::Doctor => doctor::run(context),
+            Self::Telegram(command) => telegram::run(context, command).await,
+            Self::Secret(command) => secret::run(context, command),
+            Self::Audit(command) => audit::run(context, command),
+            Self::Import(command) => import::run(context, command).await,
+            Self::Completions { shell } => conventions::completions(shell),
+            Self::Man { dir } => conventions::man(dir.as_deref()),
+            Self::Schema => conventions::schema(),
+            Self::Confine { policy, argv } => Err(crate::agent::sandbox::confine(&policy, &argv)),
+        }
+    }
+}
+
+pub fn main() -> ExitCode {
+    let Cli { project, json, command } = Cli::parse_from(telegram::keep_text_as_text(std::env::args_os().collect()));
+    let run = || {
+        let context = Context { home: Home::from_env()?, json, choice: project, store: OnceCell::new() };
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()
+            .map_err(|error| failed!("cannot start: {error}"))?;
+        let result = tokio::task::LocalSet::new().block_on(&runtime, command.run(&context));
+        runtime.shutdown_background();
+        term::failure().map_or(result, |error| Err(failed!("cannot write to stdout: {error}")))
+    };
+    ExitCode::from(run().unwrap_or_else(|error| {
+        let mask =
+            Home::from_env().and_then(|home| Settings::load(&home)).map(|settings| settings.mask).unwrap_or_default();
+        hint!(
+            "{} {}",
+            Tint::Bad.paint("error:", term::colour_on_stderr()),
+            crate::text::printable(&mask.text(&error.to_string()))
+        );
+        error.exit_code()
+    }))
+}

@@ -1,0 +1,196 @@
+use crate::cli::{Code, Context};
+use crate::error::{Result, invalid};
+use crate::routine::{Kind, Routine, files, write};
+use crate::runner::preflight;
+use crate::term::{hint, say};
+use crate::{clock, presence, report};
+use serde_json::{Map, Value, json};
+
+const EXAMPLES: &str = r#"Examples:
+  apx routine add backup --kind shell --schedule '0 2 * * *' --command 'tar czf backup.tgz notes'
+  apx routine add weather --kind exec_agent --schedule every:24h --pre ./weather.sh \
+    --prompt 'The weather is {{pre_output}}. One friendly line.' --post 'apx telegram send "$APX_LLM_OUTPUT"'"#;
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    name: String,
+    /// heartbeat, shell, exec_agent, super_agent or telegram
+    #[arg(long)]
+    kind: Kind,
+    /// every:5m, once:2027-01-31T09:00, manual, or cron
+    #[arg(long)]
+    schedule: String,
+    /// An IANA name, such as Europe/Madrid
+    #[arg(long)]
+    timezone: Option<String>,
+    #[arg(long)]
+    description: Option<String>,
+    /// The handler's settings, which the next six flags override
+    #[arg(long, value_name = "JSON")]
+    spec: Option<String>,
+    /// For exec_agent and super_agent
+    #[arg(long, allow_hyphen_values = true)]
+    prompt: Option<String>,
+    /// For shell
+    #[arg(long)]
+    command: Option<String>,
+    /// For telegram
+    #[arg(long, allow_hyphen_values = true)]
+    text: Option<String>,
+    /// For heartbeat
+    #[arg(long, allow_hyphen_values = true)]
+    message: Option<String>,
+    /// provider:name
+    #[arg(long)]
+    model: Option<String>,
+    /// The NAME of .apc/agents/NAME.md
+    #[arg(long)]
+    agent: Option<String>,
+    /// One pre command; give it again for more
+    #[arg(long, value_name = "CMD")]
+    pre: Vec<String>,
+    /// One post command; give it again for more
+    #[arg(long, value_name = "CMD")]
+    post: Vec<String>,
+    /// Pre commands, split at commas outside quotes
+    #[arg(long, value_name = "A,B", conflicts_with = "pre")]
+    pre_commands: Option<String>,
+    /// Post commands, split at commas outside quotes
+    #[arg(long, value_name = "A,B", conflicts_with = "post")]
+    post_commands: Option<String>,
+    /// Add a post command that sends the output
+    #[arg(long, value_parser = ["telegram"], value_name = "CHANNEL")]
+    deliver_to: Option<String>,
+    /// signal, unchanged, pre_failure, pre_success, always or never
+    #[arg(long, value_name = "MODE")]
+    skip_prompt_on: Option<String>,
+    /// For super_agent
+    #[arg(long, value_name = "A,B")]
+    allowed_tools: Option<String>,
+    /// total, automatico or permiso
+    #[arg(long, value_name = "MODE")]
+    permission_mode: Option<String>,
+    /// Replace a file that was written or edited by hand
+    #[arg(long)]
+    force: bool,
+}
+
+/// Splits at commas outside quotes and brackets.
+fn split(list: &str) -> Vec<String> {
+    let (mut quote, mut depth, mut escaped) = (None, 0, false);
+    let is_separator = |c: char| {
+        match (std::mem::take(&mut escaped), quote, c) {
+            (true, ..) => {}
+            (_, None | Some('"'), '\\') => escaped = true,
+            (_, Some(open), _) => quote = quote.filter(|_| c != open),
+            (_, None, '"' | '\'') => quote = Some(c),
+            (_, None, '(' | '{') => depth += 1,
+            (_, None, ')' | '}') => depth -= 1,
+            (_, None, ',') => return depth <= 0,
+            _ => {}
+        }
+        false
+    };
+    list.split(is_separator).map(str::trim).filter(|item| !item.is_empty()).map(Into::into).collect()
+}
+
+impl Args {
+    fn source(&self) -> Result<String> {
+        let wrong = |error| invalid!("--spec is not a JSON object ({error}); write it as '{{\"prompt\": \"…\"}}'");
+        let mut spec: Map<String, Value> = serde_json::from_str(self.spec.as_deref().unwrap_or("{}")).map_err(wrong)?;
+        let flags = [
+            ("prompt", &self.prompt),
+            ("command", &self.command),
+            ("text", &self.text),
+            ("message", &self.message),
+            ("model", &self.model),
+            ("agent", &self.agent),
+        ];
+        spec.extend(flags.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value.clone()?.into()))));
+        let commands = |flag: &str, list: &Option<String>, single: &[String]| {
+            let Some(commands) = list.as_deref().map(split) else { return single.to_vec() };
+            commands
+                .iter()
+                .zip(1..)
+                .for_each(|(command, number)| hint!("{flag} {number}: {}", crate::text::excerpt(command, 200)));
+            commands
+        };
+        let pre = commands("pre command", &self.pre_commands, &self.pre);
+        let mut post = commands("post command", &self.post_commands, &self.post);
+        let sends = self.kind == Kind::Telegram || post.iter().any(|command| command.contains("apx telegram send"));
+        match (&self.deliver_to, sends) {
+            (Some(_), true) => hint!("--deliver-to adds nothing, since the routine already sends"),
+            (Some(_), false) => post.push(write::SEND_OUTPUT.into()),
+            (None, _) => {}
+        }
+        Ok(write::to_source(json!({
+            "description": self.description,
+            "kind": self.kind,
+            "schedule": self.schedule,
+            "timezone": self.timezone,
+            "pre_commands": pre,
+            "skip_prompt_on": self.skip_prompt_on,
+            "spec": spec,
+            "allowed_tools": self.allowed_tools.as_deref().map(split),
+            "permission_mode": self.permission_mode,
+            "post_commands": post,
+        })))
+    }
+}
+
+pub async fn run(context: &Context, args: Args) -> Result<Code> {
+    files::check_name(&args.name).map_err(|problem| invalid!("{problem}"))?;
+    let (settings, body, now) = (context.settings()?, args.source()?, clock::now());
+    let timing = Routine::parse(&body).map_err(|problem| invalid!("{}", problem.message))?.timing;
+    let zone = timing.zone(&settings.zone()).clone();
+    if timing.schedule.once(&zone).is_some_and(|at| at <= now) {
+        return Err(invalid!(
+            "`{}` is in the past (it is now {}); give a later time",
+            args.schedule,
+            clock::local(now, &zone)
+        ));
+    }
+    let (store, project) = (context.store()?, context.project().await?);
+    let existing = files::find(&project.routines(), &args.name)?;
+    if let Some(path) = existing.as_ref().filter(|_| !args.force)
+        && !crate::files::read_text(path).is_ok_and(|source| write::is_untouched(&source))
+    {
+        return Err(invalid!(
+            "{} was written or edited by hand; change it with `apx routine edit {}`, or replace it with --force",
+            path.display(),
+            args.name
+        ));
+    }
+    let path = existing.clone().unwrap_or_else(|| files::candidates(&project.routines(), &args.name)[0].clone());
+    let loaded = files::from_source(args.name.clone(), &path, write::marked(&body))?;
+    crate::files::write_atomic(&path, loaded.source.as_bytes(), 0o644)?;
+    let project = project.register(store).await?;
+    let cursor = super::change::start_schedule(context, &project, &loaded, &settings).await?;
+    presence::nudge(&context.home);
+
+    let row = report::row_of(store.read(), &project, &settings, &args.name)?;
+    let next: Vec<_> =
+        std::iter::successors(row.next, |at| timing.schedule.next(*at, cursor.anchor, &zone)).take(3).collect();
+    let found = preflight::check(&project, &loaded.routine, &settings, std::env::var_os("PATH"));
+    let warnings = [found.errors, found.missing, found.warnings].concat();
+    let daemon = crate::cli::daemon::absence(store.read(), &project)?;
+    let mut value = row.json();
+    (value["next_runs"], value["warnings"]) =
+        (next.iter().map(|at| clock::rfc3339(*at)).collect(), warnings.clone().into());
+    context.report(value, || {
+        say!("{} {}\n", if existing.is_some() { "replaced" } else { "wrote" }, path.display());
+        settings.mask.text(&body).lines().for_each(|line| say!("  {}", crate::text::printable(line)));
+        say!(
+            "\nnext: {}",
+            if next.is_empty() {
+                row.next_in_words(now, &zone)
+            } else {
+                next.iter().map(|at| clock::local(*at, &zone)).collect::<Vec<_>>().join("\n      ")
+            }
+        );
+        daemon.inspect(|note| say!("{note}"));
+    })?;
+    warnings.iter().for_each(|warning| hint!("warning: {warning}"));
+    Ok(0)
+}

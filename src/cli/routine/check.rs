@@ -1,0 +1,59 @@
+use crate::cli::{Code, Context};
+use crate::error::Result;
+use crate::project::Project;
+use crate::routine::files;
+use crate::runner::preflight::{self, Findings};
+use crate::term::{Tint, say};
+use crate::text;
+use serde_json::json;
+use std::path::Path;
+
+/// The project that a file would belong to, without making it known.
+fn around(file: &Path, current: &Project) -> Project {
+    let folder = file.canonicalize().ok().and_then(|file| Some(file.parent()?.to_owned())).unwrap_or_default();
+    match folder.parent().filter(|base| folder.ends_with("routines") && *base != current.base) {
+        Some(base) => Project { root: base.into(), base: base.into(), ..current.clone() },
+        None => current.clone(),
+    }
+}
+
+pub async fn run(context: &Context, names: Vec<String>) -> Result<Code> {
+    let (project, settings) = (context.project().await?, context.settings()?);
+    let load = |name: &String| match files::name_of(name).is_some() || name.contains('/') {
+        true => (name.clone(), around(Path::new(name), &project), files::load_file(Path::new(name))),
+        false => (name.clone(), project.clone(), files::load(&project.routines(), name)),
+    };
+    let all = files::load_all(&project.routines())?.take(if names.is_empty() { usize::MAX } else { 0 });
+    let mut results = Vec::new();
+    for (name, project, loaded) in
+        names.iter().map(load).chain(all.map(|(name, loaded)| (name, project.clone(), loaded)))
+    {
+        let mut found = match loaded {
+            Ok(loaded) => preflight::check(&project, &loaded.routine, &settings, std::env::var_os("PATH")),
+            Err(error) => Findings { errors: vec![error.to_string()], ..Findings::default() },
+        };
+        found.warnings.splice(0..0, found.missing.drain(..));
+        found
+            .errors
+            .iter_mut()
+            .chain(&mut found.warnings)
+            .for_each(|line| *line = text::printable(&settings.mask.text(line)));
+        results.push((name, found));
+    }
+    let value = results.iter().map(|(name, found)| json!({ "name": name, "ok": found.errors.is_empty(), "errors": found.errors, "warnings": found.warnings }));
+    context.report(value.collect(), || {
+        for (name, found) in &results {
+            say!(
+                "{}: {}",
+                text::printable(name),
+                if found.errors.is_empty() { Tint::Good.on("ok") } else { Tint::Bad.on("would fail") }
+            );
+            found.errors.iter().for_each(|error| say!("  {} {error}", Tint::Bad.on("error:")));
+            found.warnings.iter().for_each(|warning| say!("  {} {warning}", Tint::Warn.on("warning:")));
+        }
+        if results.is_empty() {
+            say!("no routines in {}", project.routines().display());
+        }
+    })?;
+    Ok(if results.iter().all(|(_, found)| found.errors.is_empty()) { 0 } else { 2 })
+}

@@ -1,0 +1,77 @@
+//! `list` and `get`.
+
+use crate::cli::{Code, Context};
+use crate::error::Result;
+use crate::report::{self, RoutineRow, Standing};
+use crate::routine::files;
+use crate::term::{self, Cell, Tint, hint, say};
+use crate::{clock, text, yaml};
+
+fn last_run(row: &RoutineRow, now: clock::Millis) -> Cell {
+    let Some(run) = &row.last else { return "-".into() };
+    let at = run.finished_at.or(run.started_at).unwrap_or(run.created_at).min(now);
+    Cell(format!("{}, {}", report::label(run), clock::relative(at, now)), Tint::of_run(run.status))
+}
+
+pub async fn list(context: &Context) -> Result<Code> {
+    let (db, project, settings) = (context.swept_store().await?.read(), context.project().await?, context.settings()?);
+    let rows = report::rows(db, &project, &settings)?;
+    if context.json {
+        term::json(&rows.iter().map(RoutineRow::json).collect::<Vec<_>>());
+        return Ok(0);
+    }
+    if rows.is_empty() {
+        say!(
+            "no routines in {}; add one with `apx routine add`, or get starters with `apx init`",
+            project.routines().display()
+        );
+        return Ok(0);
+    }
+    let (now, zone) = (clock::now(), settings.zone());
+    let cells = |row: &RoutineRow| {
+        let (kind, schedule) =
+            row.summary.as_ref().map_or(("-", "-"), |summary| (summary.kind.as_str(), &summary.schedule));
+        let tint = match row.standing {
+            Standing::Active => Tint::Plain,
+            Standing::Invalid | Standing::Paused => Tint::Bad,
+            _ => Tint::Dim,
+        };
+        [
+            (&row.name).into(),
+            kind.into(),
+            schedule.into(),
+            Cell(row.next_in_words(now, &zone), tint),
+            last_run(row, now),
+        ]
+    };
+    term::table(Some(["NAME", "KIND", "SCHEDULE", "NEXT", "LAST RUN"]), rows.iter().map(cells));
+    rows.iter().filter_map(|row| row.error.as_ref()).for_each(|error| say!("\ninvalid: {}", text::printable(error)));
+    crate::cli::daemon::absence(db, &project)?
+        .filter(|_| rows.iter().any(|row| row.next.is_some()))
+        .inspect(|note| hint!("\n{note}"));
+    Ok(0)
+}
+
+pub async fn get(context: &Context, name: &str) -> Result<Code> {
+    let (db, project, settings) = (context.swept_store().await?.read(), context.project().await?, context.settings()?);
+    let path = files::require(&project.routines(), name)?;
+    let (row, now) = (report::row_of(db, &project, &settings, name)?, clock::now());
+    let source = crate::files::read_text(&path)?;
+    let mut value = row.json();
+    value["definition"] = yaml::parse(&crate::secrets::Mask::veil(&settings.mask.seal(&source)))
+        .map(|root| root.to_json())
+        .unwrap_or_default();
+    context.report(value, || {
+        let next = row.next_in_words(now, &settings.zone());
+        term::table(
+            None,
+            [
+                ["file".into(), path.to_string_lossy().into()],
+                ["next".into(), next.into()],
+                ["last run".into(), last_run(&row, now)],
+            ],
+        );
+        say!("\n{}", text::printable(settings.mask.text(&source).trim_end()));
+    })?;
+    row.error.map_or(Ok(0), |error| Err(crate::error::Error::Invalid(error)))
+}

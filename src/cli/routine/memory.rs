@@ -1,0 +1,43 @@
+use crate::cli::{Code, Context};
+use crate::error::Result;
+use crate::term::{hint, say};
+use crate::{clock, memory, routine::files, text};
+use serde_json::json;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Print the notes
+    Show { name: String },
+    /// Add a note
+    Add {
+        name: String,
+        #[arg(required = true)]
+        note: Vec<String>,
+    },
+    /// Print the path of the file, which you may edit
+    Path { name: String },
+}
+
+pub async fn run(context: &Context, command: Command) -> Result<Code> {
+    let (Command::Show { name } | Command::Add { name, .. } | Command::Path { name }) = &command;
+    let (project, settings) = (context.project().await?, context.settings()?);
+    files::require(&project.routines(), name)?;
+    let path = context.home.memory_file(&project.name, name);
+    match &command {
+        Command::Add { .. } if std::env::var("APX_DRY_RUN").is_ok_and(|dry| dry == "1") => {
+            hint!("a dry run leaves memory alone; nothing was noted");
+            return Ok(0);
+        }
+        Command::Add { note, .. } => {
+            memory::add(&path, &clock::day(clock::now(), &settings.zone()), &settings.mask.text(&note.join(" ")))?
+        }
+        _ => crate::files::private_dir(path.parent().unwrap_or(&path))?,
+    }
+    let notes = settings.mask.text(&memory::read(&path)?);
+    context.report(json!({ "path": path, "memory": notes }), || match command {
+        Command::Show { .. } if notes.is_empty() => hint!("no notes yet"),
+        Command::Show { .. } => say!("{}", text::printable(notes.trim_end())),
+        Command::Add { .. } => say!("noted in {}", path.display()),
+        Command::Path { .. } => say!("{}", path.display()),
+    })
+}

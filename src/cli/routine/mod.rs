@@ -1,0 +1,82 @@
+mod add;
+mod change;
+mod check;
+mod list;
+mod memory;
+mod next;
+mod run;
+
+use super::{Code, Context};
+use crate::error::Result;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Write a routine's file
+    #[command(visible_alias = "new")]
+    Add(Box<add::Args>),
+    /// List the project's routines, with their last and next runs
+    #[command(visible_alias = "ls")]
+    List,
+    /// Show a routine's file and state
+    #[command(visible_alias = "show")]
+    Get { name: String },
+    /// Open a routine in $EDITOR, and save it only if it is valid
+    Edit { name: String },
+    /// Remove a routine's file. Its history stays
+    #[command(visible_alias = "rm")]
+    Remove { name: String },
+    /// Schedule a routine on this machine, whatever its file says, and end a pause
+    Enable { name: String },
+    /// Stop scheduling a routine on this machine, whatever its file says
+    Disable { name: String },
+    /// Run a routine now, in this terminal
+    Run(run::Args),
+    /// List a routine's runs, newest first
+    #[command(visible_alias = "hist")]
+    History {
+        name: String,
+        /// How many
+        #[arg(short = 'n', long, default_value_t = 20)]
+        limit: usize,
+    },
+    /// Find what would fail, before it does
+    Check {
+        /// [default: every routine of the project]
+        #[arg(value_name = "NAME|FILE")]
+        routines: Vec<String>,
+    },
+    /// Show when a routine or a schedule fires next
+    Next(next::Args),
+    /// A routine's notes to its later runs
+    #[command(subcommand, visible_alias = "mem")]
+    Memory(memory::Command),
+}
+
+impl Command {
+    pub fn only_reads(&self) -> bool {
+        match self {
+            Self::Memory(command) => !matches!(command, memory::Command::Add { .. }),
+            other => matches!(
+                other,
+                Self::List | Self::Get { .. } | Self::History { .. } | Self::Check { .. } | Self::Next(_)
+            ),
+        }
+    }
+
+    pub(super) async fn run(self, context: &Context) -> Result<Code> {
+        match self {
+            Self::Add(args) => add::run(context, *args).await,
+            Self::List => list::list(context).await,
+            Self::Get { name } => list::get(context, &name).await,
+            Self::Edit { name } => change::edit(context, &name).await,
+            Self::Remove { name } => change::remove(context, &name).await,
+            Self::Enable { name } => change::switch(context, &name, true).await,
+            Self::Disable { name } => change::switch(context, &name, false).await,
+            Self::Run(args) => run::run(context, args).await,
+            Self::History { name, limit } => super::run::list::history(context, &name, limit).await,
+            Self::Check { routines } => check::run(context, routines).await,
+            Self::Next(args) => next::run(context, args).await,
+            Self::Memory(command) => memory::run(context, command).await,
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! `run list` and `routine history`.
+
+use crate::cli::{Code, Context};
+use crate::clock;
+use crate::error::Result;
+use crate::pipeline::Status;
+use crate::project::PERSONAL;
+use crate::report::{self, RunDetail};
+use crate::routine::files;
+use crate::store::{Db, Filter, Run};
+use crate::term::{self, Cell, Tint, say};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Of every project, as is the default outside one
+    #[arg(long, conflicts_with = "project")]
+    all: bool,
+    /// Only this routine's
+    #[arg(long, value_name = "NAME")]
+    routine: Option<String>,
+    /// Only those with this status
+    #[arg(long)]
+    status: Option<Status>,
+    /// Only those older than this run, to page back
+    #[arg(long, value_name = "ID")]
+    before: Option<i64>,
+    /// How many
+    #[arg(short = 'n', long, default_value_t = 20)]
+    limit: usize,
+}
+
+pub async fn list(context: &Context, args: Args) -> Result<Code> {
+    let (db, project) = (context.swept_store().await?.read(), context.project().await?);
+    let everywhere = args.all || (context.choice.is_none() && project.name == PERSONAL);
+    let filter = Filter {
+        project: (!everywhere).then_some(&project.name),
+        routine: args.routine.as_deref(),
+        status: args.status,
+        before: args.before,
+    };
+    print(context, db, db.runs(filter, args.limit)?, everywhere)
+}
+
+pub async fn history(context: &Context, name: &str, limit: usize) -> Result<Code> {
+    let (db, project) = (context.swept_store().await?.read(), context.project().await?);
+    let runs = db.runs(Filter { project: Some(&project.name), routine: Some(name), ..Filter::default() }, limit)?;
+    if runs.is_empty() {
+        files::require(&project.routines(), name)?;
+    }
+    print(context, db, runs, false)
+}
+
+fn print(context: &Context, db: &Db, runs: Vec<Run>, with_project: bool) -> Result<Code> {
+    if context.json {
+        let json = |run: Run| RunDetail::load(db, db.find_run(run.id)?.unwrap_or(run))?.json(db);
+        term::json(&db.snapshot(|| runs.into_iter().map(json).collect::<Result<Vec<_>>>())?);
+        return Ok(0);
+    }
+    if runs.is_empty() {
+        say!("no runs yet");
+        return Ok(0);
+    }
+    let (now, zone) = (clock::now(), context.settings()?.zone());
+    let cells = |run: &Run| {
+        [
+            run.id.to_string().into(),
+            if with_project { format!("{}/{}", run.project, run.routine) } else { run.routine.clone() }.into(),
+            Cell(report::label(run), Tint::of_run(run.status)),
+            clock::short(run.started_at.or(run.scheduled_for).unwrap_or(run.created_at), now, &zone).into(),
+            run.duration().map_or("-".into(), clock::span).into(),
+            report::tokens(&run.usage).into(),
+            report::cost(&run.usage).into(),
+            report::headline(db, run).into(),
+        ]
+    };
+    term::table(Some(["ID", "ROUTINE", "STATUS", "WHEN", "TOOK", "TOKENS", "COST", "RESULT"]), runs.iter().map(cells));
+    Ok(0)
+}

@@ -1,0 +1,87 @@
+pub mod list;
+mod logs;
+mod settle;
+mod show;
+
+use super::{Code, Context};
+use crate::error::Result;
+use crate::store::RunId;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List runs, newest first
+    #[command(visible_alias = "ls")]
+    List(list::Args),
+    /// Show a run: its steps, tool calls, cost and output
+    #[command(alias = "get")]
+    Show { id: RunId },
+    /// Print what each step of a run printed
+    #[command(alias = "log")]
+    Logs {
+        id: RunId,
+        /// Go on until the run ends
+        #[arg(short, long)]
+        follow: bool,
+    },
+    /// Go on from the first step that did not succeed, with the saved outputs
+    Retry {
+        id: RunId,
+        /// Take the commands from today's file
+        #[arg(long)]
+        current: bool,
+    },
+    /// Say whether the step in doubt had its effect, and go on
+    #[command(group = clap::ArgGroup::new("verdict").required(true))]
+    Resolve {
+        id: RunId,
+        /// It did: go on after it
+        #[arg(long, group = "verdict")]
+        done: bool,
+        /// It did not: run it again
+        #[arg(long, group = "verdict")]
+        not_done: bool,
+        /// With --done: what it would have printed, for the commands after it
+        #[arg(long, value_name = "TEXT", conflicts_with = "not_done")]
+        output: Option<String>,
+    },
+    /// Stop a run and its processes, or close one that waits for you
+    Cancel { id: RunId },
+    /// Deliver a waiting run's draft
+    Approve {
+        id: RunId,
+        /// Change the draft in $EDITOR first; the checks then run again
+        #[arg(long)]
+        edit: bool,
+    },
+    /// Refuse a waiting run's draft
+    Reject {
+        id: RunId,
+        /// Why, for the record
+        #[arg(value_name = "REASON", conflicts_with = "reason")]
+        words: Vec<String>,
+        /// The same, as a flag
+        #[arg(long)]
+        reason: Option<String>,
+    },
+}
+
+impl Command {
+    pub fn only_reads(&self) -> bool {
+        matches!(self, Self::List(_) | Self::Show { .. } | Self::Logs { .. })
+    }
+
+    pub(super) async fn run(self, context: &Context) -> Result<Code> {
+        match self {
+            Self::List(args) => list::list(context, args).await,
+            Self::Show { id } => show::run(context, id).await,
+            Self::Logs { id, follow } => logs::run(context, id, follow).await,
+            Self::Retry { id, current } => settle::retry(context, id, current).await,
+            Self::Resolve { id, done, output, .. } => settle::resolve(context, id, done, output).await,
+            Self::Cancel { id } => settle::cancel(context, id).await,
+            Self::Approve { id, edit } => settle::approve(context, id, edit).await,
+            Self::Reject { id, words, reason } => {
+                settle::reject(context, id, reason.or((!words.is_empty()).then(|| words.join(" ")))).await
+            }
+        }
+    }
+}

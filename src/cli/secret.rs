@@ -1,0 +1,75 @@
+use super::{Code, Context};
+use crate::error::{At, Result, invalid};
+use crate::secrets::{self, MIN_MASKED, Secrets};
+use crate::term::{hint, say};
+use rustix::termios::{LocalModes, OptionalActions, tcgetattr, tcsetattr};
+use serde_json::json;
+use std::io::Read;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Store a value
+    #[command(after_help = "Examples:\n  apx secret set OPENAI_API_KEY\n  pass show blog | apx secret set BLOG_TOKEN")]
+    Set {
+        name: String,
+        /// Leave it out to be asked, or to pipe it in, which keeps it out of your shell's history
+        #[arg(allow_hyphen_values = true)]
+        value: Option<String>,
+    },
+    /// List the names, and never the values
+    #[command(visible_alias = "ls")]
+    List,
+    /// Remove a value
+    #[command(visible_alias = "rm")]
+    Remove { name: String },
+}
+
+/// From a pipe, or from the terminal without showing it.
+pub fn read_value(prompt: &str) -> Result<String> {
+    let (stdin, mut value) = (std::io::stdin(), String::new());
+    let read = match tcgetattr(&stdin) {
+        Ok(before) => {
+            let mut silent = before.clone();
+            silent.local_modes.remove(LocalModes::ECHO);
+            let _ = tcsetattr(&stdin, OptionalActions::Now, &silent);
+            hint!("{prompt} (it is not shown):");
+            let read = stdin.read_line(&mut value);
+            let _ = tcsetattr(&stdin, OptionalActions::Now, &before);
+            read
+        }
+        Err(_) => stdin.take(1 << 20).read_to_string(&mut value),
+    };
+    read.at("read", "stdin")?;
+    Some(value.trim().to_owned())
+        .filter(|value| !value.is_empty())
+        .ok_or_else(|| invalid!("no value was given; type it, or pipe it in"))
+}
+
+pub fn run(context: &Context, command: Command) -> Result<Code> {
+    let path = context.home.secrets_file();
+    match command {
+        Command::Set { name, value } => {
+            let value = value.filter(|value| value != "-").map_or_else(|| read_value("The value"), Ok)?;
+            secrets::store(&path, &name, Some(&value))?;
+            if value.len() < MIN_MASKED && !secrets::is_setting(&name) {
+                hint!("warning: a value under {MIN_MASKED} characters is not masked in outputs");
+            }
+            crate::presence::nudge(&context.home);
+            context.report(json!({ "name": name, "path": path }), || say!("kept {name} in {}", path.display()))
+        }
+        Command::List => {
+            let names: Vec<String> = Secrets::load(&path)?.stored().keys().cloned().collect();
+            context.report(names.clone().into(), || match names.is_empty() {
+                true => hint!("no secrets yet; add one with `apx secret set NAME`"),
+                false => say!("{}", names.join("\n")),
+            })
+        }
+        Command::Remove { name } => {
+            if !secrets::store(&path, &name, None)? {
+                return Err(invalid!("{name} is not in {}; see `apx secret list`", path.display()));
+            }
+            crate::presence::nudge(&context.home);
+            context.report(json!({ "name": name, "path": path }), || say!("removed {name} from {}", path.display()))
+        }
+    }
+}

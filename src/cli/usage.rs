@@ -1,0 +1,45 @@
+use super::{Code, Context};
+use crate::clock::{self, DAY};
+use crate::error::Result;
+use crate::report;
+use crate::store::Usage;
+use crate::term::{self, Cell, say};
+use serde_json::json;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// How many days, counting today
+    #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(i64).range(1..=36_500))]
+    days: i64,
+}
+
+pub async fn run(context: &Context, args: Args) -> Result<Code> {
+    let (zone, now) = (context.settings()?.zone(), clock::now());
+    let first = clock::day(clock::start_of_day(now, &zone) + DAY / 2 - (args.days - 1) * DAY, &zone);
+    let mut rows = context.store()?.read().spend_between(&first, &clock::day(now, &zone))?;
+    if context.choice.is_some() {
+        let project = context.project().await?;
+        rows.retain(|row| row.project == project.name);
+    }
+    let value = rows.iter().map(|row| json!({ "day": row.day, "project": row.project, "routine": row.routine, "usage": report::usage_json(&row.usage) }));
+    context.report(value.collect(), || {
+        if rows.is_empty() {
+            return say!("no model was called since {first}");
+        }
+        let cells = |day: &str, routine: String, usage: &Usage| -> [Cell; 5] {
+            [
+                day.into(),
+                routine.into(),
+                usage.calls.to_string().into(),
+                report::tokens(usage).into(),
+                report::cost(usage).into(),
+            ]
+        };
+        let total = rows.iter().fold(Usage::default(), |sum, row| sum.plus(row.usage, 1));
+        let lines = rows.iter().map(|row| cells(&row.day, format!("{}/{}", row.project, row.routine), &row.usage));
+        term::table(
+            Some(["DAY", "ROUTINE", "CALLS", "TOKENS", "COST"]),
+            lines.chain([cells("total", String::new(), &total)]),
+        );
+    })
+}

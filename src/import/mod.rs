@@ -1,0 +1,155 @@
+//! Importers make a plan; applying it never changes the source and never replaces a file.
+
+pub mod crontab;
+pub mod node;
+mod node_routine;
+
+use crate::error::Result;
+use crate::home::Home;
+use crate::project::Project;
+use crate::routine::{Routine, files, write};
+use crate::secrets::{self, Mask, Secrets};
+use crate::store::Store;
+use serde_json::{Value, json};
+use std::path::{Path, PathBuf};
+
+#[derive(Default)]
+pub struct Plan {
+    pub items: Vec<Item>,
+    pub secrets: Vec<(String, String)>,
+    /// Folders to register.
+    pub projects: Vec<PathBuf>,
+    pub notes: Vec<String>,
+}
+
+/// A file to write, or something that has no equivalent.
+pub struct Item {
+    pub name: String,
+    pub is_routine: bool,
+    pub path: PathBuf,
+    pub bytes: Vec<u8>,
+    mode: u32,
+    /// The folder of its project, and its notes from earlier runs.
+    memory: Option<(PathBuf, String)>,
+    pub fate: Fate,
+    pub notes: Vec<String>,
+}
+
+#[derive(PartialEq)]
+pub enum Fate {
+    New,
+    /// An earlier import wrote it.
+    Present,
+    Left(String),
+}
+
+impl Item {
+    fn file(path: PathBuf, bytes: Vec<u8>, mode: u32) -> Self {
+        Self {
+            name: path.display().to_string(),
+            is_routine: false,
+            path,
+            bytes,
+            mode,
+            memory: None,
+            fate: Fate::New,
+            notes: Vec::new(),
+        }
+    }
+
+    fn left(name: &str, why: impl Into<String>) -> Self {
+        Self {
+            name: name.into(),
+            is_routine: true,
+            fate: Fate::Left(why.into()),
+            ..Self::file(PathBuf::new(), Vec::new(), 0)
+        }
+    }
+
+    /// A routine goes through the same loader as any other before it is written.
+    fn routine(name: &str, folder: &Path, routine: Value) -> Self {
+        let source = write::to_source(routine);
+        match files::check_name(name).and_then(|()| Routine::parse(&source).map_err(|problem| problem.message)) {
+            Ok(_) => Self {
+                name: name.into(),
+                is_routine: true,
+                ..Self::file(folder.join(format!("{name}.yaml")), source.into_bytes(), 0o644)
+            },
+            Err(problem) => Self::left(name, problem),
+        }
+    }
+}
+
+/// The same routine, whether or not it came in enabled.
+fn is_same(a: &[u8], b: &[u8]) -> bool {
+    let [a, b] = [a, b].map(|bytes| String::from_utf8_lossy(bytes).replace("\nenabled: false", ""));
+    a == b
+}
+
+impl Plan {
+    /// Takes out of the plan whatever is already there.
+    pub fn survey(&mut self, home: &Home) -> Result<()> {
+        let mut planned = std::collections::HashSet::new();
+        for item in self.items.iter_mut().filter(|item| item.fate == Fate::New) {
+            let taken =
+                item.path.symlink_metadata().is_ok() || (item.is_routine && item.path.with_extension("yml").exists());
+            if std::fs::read(&item.path).is_ok_and(|bytes| is_same(&bytes, &item.bytes)) {
+                item.fate = Fate::Present;
+            } else if taken || !planned.insert(item.path.clone()) {
+                item.fate = Fate::Left(format!("{} exists and was left as it is", item.path.display()));
+                if item.path == home.config_file() {
+                    item.notes.push(format!(
+                        "add these settings by hand:\n{}",
+                        String::from_utf8_lossy(&item.bytes).trim_end()
+                    ));
+                }
+            }
+        }
+        let stored = Secrets::load(&home.secrets_file())?;
+        for (name, _) in
+            self.secrets.iter().filter(|(name, value)| stored.stored().get(name).is_some_and(|old| old != value))
+        {
+            self.notes.push(format!("{name} is already in secrets.env with another value, which was kept"));
+        }
+        self.secrets.retain(|(name, _)| !stored.stored().contains_key(name));
+        Ok(())
+    }
+
+    pub async fn apply(&self, home: &Home, store: &Store) -> Result<()> {
+        for (name, value) in &self.secrets {
+            secrets::store(&home.secrets_file(), name, Some(value))?;
+        }
+        for item in self.items.iter().filter(|item| item.fate == Fate::New) {
+            crate::files::write_atomic(&item.path, &item.bytes, item.mode)?;
+            if let Some((folder, notes)) = &item.memory {
+                let path = home.memory_file(&Project::at(home, store, folder, None).await?.name, &item.name);
+                if !path.exists() {
+                    crate::files::write_atomic(&path, notes.as_bytes(), 0o600)?;
+                }
+            }
+        }
+        for folder in &self.projects {
+            Project::at(home, store, folder, None).await?.register(store).await?;
+        }
+        Ok(())
+    }
+
+    pub fn json(&self, mask: &Mask) -> Value {
+        let masked = |lines: &[String]| lines.iter().map(|line| mask.text(line)).collect::<Vec<_>>();
+        let item = |item: &Item| {
+            let (status, reason) = match &item.fate {
+                Fate::New => ("imported", None),
+                Fate::Present => ("present", None),
+                Fate::Left(why) => ("left", Some(mask.text(why))),
+            };
+            let source =
+                (item.is_routine && reason.is_none()).then(|| mask.text(&String::from_utf8_lossy(&item.bytes)));
+            let path = item.path.to_str().filter(|path| !path.is_empty());
+            json!({ "name": item.name, "status": status, "path": path, "reason": reason, "notes": masked(&item.notes), "source": source })
+        };
+        let of_kind =
+            |is_routine| self.items.iter().filter(|item| item.is_routine == is_routine).map(item).collect::<Vec<_>>();
+        let secrets: Vec<_> = self.secrets.iter().map(|(name, _)| name).collect();
+        json!({ "routines": of_kind(true), "files": of_kind(false), "secrets": secrets, "projects": self.projects, "notes": masked(&self.notes) })
+    }
+}
