@@ -111,6 +111,7 @@ impl Project {
             name: loaded.name.clone(),
             timing,
             here,
+            is_broken: false,
             sealed_source: mask.seal(&loaded.source),
         }
     }

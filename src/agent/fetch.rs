@@ -38,7 +38,7 @@ pub async fn get(address: &str, hosts: &[String]) -> ToolOutput {
             url = url.join(next).map_err(unreadable)?;
             continue;
         }
-        let (bytes, whole) = http::body(response, MAX_RESULT).await.map_err(ToolError::Failed)?;
+        let (bytes, whole) = http::body(response, 2 * MAX_RESULT).await.map_err(ToolError::Failed)?;
         let text = format!(
             "{}{}",
             String::from_utf8_lossy(&bytes),

@@ -122,8 +122,9 @@ pub async fn connect(bench: &Bench<'_>, server: Server) -> Result<(Connection, V
         .await
         .unwrap_or_else(|_| Err("no answer within a minute".into()));
     let said = || bench.scope.log.last_line().map_or(String::new(), |line| format!(" ({line})"));
-    let (service, tools) = outcome
-        .map_err(|cause| format!("the MCP server `{name}` did not start: {}{}", text::excerpt(&cause, 300), said()))?;
+    let (service, tools) = outcome.map_err(|cause| {
+        format!("the MCP server `{name}` did not start: {}{}", text::excerpt(&bench.mask.text(&cause), 300), said())
+    })?;
 
     let names: Vec<&str> = tools.iter().map(|tool| &*tool.name).collect();
     let wanted: Vec<&str> =

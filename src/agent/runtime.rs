@@ -105,11 +105,11 @@ pub async fn run(
     read?;
     let failure = exit.and_then(|exit| exit.failure(&bench.scope.log));
     let reply = match (events.ended, failure) {
-        (Some(Err(cause)), _) => Err(format!("failed: {}", text::excerpt(&cause, 300))),
+        (Some(Err(cause)), _) => Err(format!("failed: {}", text::excerpt(&bench.mask.text(&cause), 300))),
         (_, Some(failure)) => Err(failure),
         _ if length > MAX_RESPONSE as u64 => Err(format!("printed more than {}", text::size(MAX_RESPONSE as u64))),
         (None, _) if runtime.program().is_some() => Err("ended without saying that it had finished".into()),
-        _ => Ok(events.reply.unwrap_or(printed)),
+        _ => output.taint().map_or(Ok(events.reply.unwrap_or(printed)), |taint| Err(format!("answered, but {taint}"))),
     };
     reply.map(|reply| (reply, label.clone())).map_err(|cause| format!("{label} {cause}"))
 }

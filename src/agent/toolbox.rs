@@ -126,7 +126,7 @@ impl<'a> Toolbox<'a> {
         if matches!(status, CallStatus::Ok | CallStatus::Error | CallStatus::Held) {
             *self.counts.entry(call.name.clone()).or_default() += 1;
         }
-        self.seen.insert(text::sha256(format!("{key} {said}")));
+        self.seen.extend((status != CallStatus::Refused).then(|| text::sha256(format!("{key} {said}"))));
         bench.end(row, status, &said).await?;
         let is_error = matches!(status, CallStatus::Error | CallStatus::Refused);
         Ok(ToolResult {
@@ -156,7 +156,7 @@ impl<'a> Toolbox<'a> {
             Err(format!("max_calls of {name} is {limit}, and all are used"))
         } else if !call.arguments.is_object() {
             Err("the arguments are not a JSON object".into())
-        } else if let Some(secret) = self.bench.mask.found_in(&call.arguments.to_string()) {
+        } else if let Some(secret) = self.bench.mask.found_in(call.arguments.to_string()) {
             Err(format!("the arguments hold the value of the secret {secret}"))
         } else {
             entry
@@ -224,5 +224,9 @@ async fn run_process(
     }
     bench.scope.log.write(stderr.as_bytes());
     said += shown;
-    failure.map_or(Ok(said.clone()), |failure| Err(ToolError::Failed(format!("the tool {failure}\n{said}"))))
+    match (exit, failure) {
+        (Exit::Code(code @ 1..), _) => Err(ToolError::Failed(format!("the tool exited with {code}\n{said}"))),
+        (_, Some(failure)) => Err(ToolError::Failed(format!("the tool {failure}\n{said}"))),
+        (_, None) => Ok(said),
+    }
 }

@@ -108,7 +108,7 @@ pub async fn carry(context: &Context, runner: &Runner, run: Run) -> Result<Code>
     }
     let detail = RunDetail::load(db, run)?;
     if context.json {
-        term::json(&detail.json(db)?);
+        term::json(&detail.json(db));
     } else {
         print_output(db, &detail)?;
         conclude(&detail.run, &format!("run {}", detail.run.id));

@@ -125,5 +125,7 @@ pub async fn run(context: &Context, command: Command) -> Result<Code> {
             text::count(count, "routine"),
             if options.dry_run { "would be imported" } else { "imported" }
         );
-    })
+    })?;
+    let mut routines = plan.items.iter().filter(|item| item.is_routine).peekable();
+    Ok((routines.peek().is_some() && routines.all(|item| matches!(item.fate, Fate::Left(_)))).into())
 }

@@ -94,7 +94,7 @@ async fn send(context: &Context, args: Send) -> Result<Code> {
         };
     }
     if let Some(name) = settings.mask.found_in(&text) {
-        return Err(failed!("the text holds the value of the secret {name}, so it was not sent"));
+        return Err(Error::Failed(secrets::not_delivered("the text", name)));
     }
     if is("APX_DRY_RUN", "1") {
         return held("this is a dry run");

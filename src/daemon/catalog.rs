@@ -45,12 +45,14 @@ struct Shelf {
 struct Entry {
     stamps: [Option<Stamp>; 2],
     state: State,
+    /// As it last was valid. An event that comes while the file is broken is recorded against this.
+    last_valid: Option<(Arc<Subject>, Vec<Trigger>)>,
     /// When to look at it next: its next slot, or now if that must be worked out again.
     due: Option<Millis>,
 }
 
 enum State {
-    Valid(Arc<Subject>, Vec<Trigger>),
+    Valid,
     Invalid(String),
     Missing { since: Millis },
     Unread,
@@ -64,7 +66,7 @@ pub struct Listener {
 
 impl Entry {
     fn new(state: State) -> Self {
-        Self { stamps: [None; 2], state, due: None }
+        Self { stamps: [None; 2], state, last_valid: None, due: None }
     }
 }
 
@@ -79,7 +81,7 @@ impl Catalog {
 
     pub fn summary(&self) -> String {
         let valid = |shelf: &Shelf| {
-            shelf.entries.values().filter(|entry| matches!(entry.state, State::Valid(..) | State::Unread)).count()
+            shelf.entries.values().filter(|entry| matches!(entry.state, State::Valid | State::Unread)).count()
         };
         let names: Vec<&str> = self.shelves.keys().map(String::as_str).collect();
         format!(
@@ -120,7 +122,7 @@ impl Catalog {
     /// Has every routine's next slot worked out again.
     pub fn reconsider_all(&mut self) {
         self.entries()
-            .filter(|entry| matches!(entry.state, State::Valid(..) | State::Unread))
+            .filter(|entry| matches!(entry.state, State::Valid | State::Unread))
             .for_each(|entry| entry.due = Some(0));
     }
 
@@ -201,7 +203,9 @@ impl Catalog {
             let names = shelf.entries.iter().filter(|(_, entry)| is_due(entry)).map(|(name, _)| name.clone());
             for name in names.take(limit - subjects.len()).collect::<Vec<_>>() {
                 shelf.check(&name, settings, &mut self.said_no_model);
-                if let Some(Entry { state: State::Valid(subject, _), .. }) = shelf.entries.get(&name) {
+                if let Some(Entry { state: State::Valid, last_valid: Some((subject, _)), .. }) =
+                    shelf.entries.get(&name)
+                {
                     subjects.push(subject.clone());
                 }
             }
@@ -212,16 +216,16 @@ impl Catalog {
     pub fn set_next(&mut self, subject: &Arc<Subject>, next: Option<Millis>) {
         let entry = self.shelves.get_mut(&subject.project).and_then(|shelf| shelf.entries.get_mut(&subject.name));
         if let Some(entry) =
-            entry.filter(|entry| matches!(&entry.state, State::Valid(current, _) if Arc::ptr_eq(current, subject)))
+            entry.filter(|entry| matches!((&entry.state, &entry.last_valid), (State::Valid, Some((current, _))) if Arc::ptr_eq(current, subject)))
         {
             entry.due = next;
         }
     }
 
-    /// The valid routines with a trigger that `wanted` accepts, each with those triggers.
+    /// The routines with a trigger that `wanted` accepts, each with those triggers.
     pub fn listeners(&self, wanted: impl Fn(&Trigger) -> bool) -> Vec<Listener> {
         let listener = |shelf: &Shelf, name: &String| {
-            let State::Valid(subject, triggers) = &shelf.entries.get(name)?.state else { return None };
+            let (subject, triggers) = shelf.entries.get(name)?.last_valid.as_ref()?;
             let triggers: Vec<Trigger> = triggers.iter().filter(|trigger| wanted(trigger)).cloned().collect();
             (!triggers.is_empty()).then(|| Listener {
                 subject: subject.clone(),
@@ -257,7 +261,7 @@ impl Shelf {
         entry.stamps = stamps;
         if is_missing {
             info!(project = self.project.name, routine = name, "its file is gone");
-            (entry.state, entry.due) = (State::Missing { since: now }, None);
+            (entry.state, entry.due, entry.last_valid) = (State::Missing { since: now }, None, None);
             self.listening.remove(name);
         } else if self.listed.is_some()
             && stamps.iter().flatten().any(|stamp| (now - stamp.changed / 1_000_000).abs() < SETTLE)
@@ -271,7 +275,6 @@ impl Shelf {
 
     fn load(&mut self, name: &str, settings: &Settings, said_no_model: &mut bool) {
         let (project, Some(entry)) = (&self.project, self.entries.get_mut(name)) else { return };
-        self.listening.remove(name);
         let loaded = match entry.stamps {
             [Some(_), None] => files::load_file(&files::candidates(&self.folder, name)[0]),
             _ => files::load(&self.folder, name),
@@ -283,13 +286,19 @@ impl Shelf {
                 if !matches!(&entry.state, State::Invalid(earlier) if *earlier == error) {
                     error!(project = project.name, routine = name, "invalid, and not run until it is mended: {error}");
                 }
+                if let Some((subject, _)) = &mut entry.last_valid {
+                    *subject = Arc::new(Subject { is_broken: true, ..Subject::clone(subject) });
+                }
                 (entry.state, entry.due) = (State::Invalid(error), None);
                 return;
             }
         };
         let subject = project.subject(&loaded, &settings.mask);
         if self.listed.is_some()
-            && !matches!(&entry.state, State::Valid(old, _) if old.sealed_source == subject.sealed_source)
+            && entry
+                .last_valid
+                .as_ref()
+                .is_none_or(|(old, _)| old.is_broken || old.sealed_source != subject.sealed_source)
         {
             info!(project = project.name, routine = name, "loaded: {}", subject.timing.schedule.text);
         }
@@ -300,7 +309,9 @@ impl Shelf {
             warn!(project = project.name, routine = name, "{NO_MODEL}");
             *said_no_model = true;
         }
+        self.listening.remove(name);
         self.listening.extend((!loaded.routine.triggers.is_empty()).then(|| name.to_owned()));
-        (entry.state, entry.due) = (State::Valid(Arc::new(subject), loaded.routine.triggers), Some(0));
+        (entry.state, entry.due, entry.last_valid) =
+            (State::Valid, Some(0), Some((Arc::new(subject), loaded.routine.triggers)));
     }
 }

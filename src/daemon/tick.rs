@@ -27,6 +27,8 @@ pub struct Ticker {
     zone: TimeZone,
     polled: Option<Instant>,
     last_time: Millis,
+    /// When the daemon last started or woke.
+    back_at: Millis,
     generation: Option<Option<String>>,
     settings_stamps: [Option<Stamp>; 2],
     /// The store's last failure, so that it is logged once.
@@ -45,6 +47,7 @@ impl Ticker {
             zone: daemon.runner.settings().zone(),
             polled: None,
             last_time: clock::now(),
+            back_at: clock::now(),
             generation: None,
             settings_stamps: settings_stamps(&daemon),
             trouble: None,
@@ -89,6 +92,8 @@ impl Ticker {
             daemon.catalog.borrow_mut().reconsider_all();
         } else if now - self.last_time > MINUTE + POLL {
             info!("{} passed in sleep, or the clock was set ahead", clock::span(now - self.last_time));
+            self.back_at = now;
+            daemon.catalog.borrow_mut().reconsider_all();
         }
         self.last_time = now;
         let since_poll = |polled: Option<Instant>| polled.map_or(POLL, |at| at.elapsed().as_millis() as Millis);
@@ -166,12 +171,12 @@ impl Ticker {
         if due.is_empty() {
             return Ok(());
         }
-        let (subjects, zone, take) = (due.clone(), self.zone.clone(), daemon.taker());
+        let (subjects, zone, back_at, take) = (due.clone(), self.zone.clone(), self.back_at, daemon.taker());
         let (claims, taken) = (daemon.runner.store)
             .write(move |db| {
                 let claims = subjects
                     .iter()
-                    .map(|subject| db.claim(subject, &zone, clock::now()))
+                    .map(|subject| db.claim(subject, &zone, back_at, clock::now()))
                     .collect::<Result<Vec<_>>>()?;
                 Ok((claims, take(db)?))
             })

@@ -128,7 +128,9 @@ impl Caller<'_> {
         let schema = request.schema.clone().filter(|_| !quirks.no_native_schema);
         let request = Request { max_tokens: hold.cap.or(request.max_tokens), schema, ..request.clone() };
         let result = match &model.route {
-            Route::Http(endpoint) => transport::over_http(endpoint, &model.name, &request, quirks).await,
+            Route::Http(endpoint) => {
+                transport::over_http(endpoint, &model.name, &request, quirks, self.scope.mask()).await
+            }
             Route::Command(line) => {
                 transport::over_command(line, &model.name, &request, self.scope, &self.launch).await
             }

@@ -178,6 +178,8 @@ impl Meter<'_> {
         loop {
             let (account, used, day) = (self.account.clone(), self.used.get(), clock::day(clock::now(), &self.zone));
             let attempt = self.store.write(move |db| {
+                // A call of this run that was given up for a fallback will not give its estimate back.
+                account.run.map_or(Ok(()), |run| db.set_hold(run, None))?;
                 let routine = db.spend_of(&day, &account.project, &account.routine)?;
                 Ok(match account.allowance(used, routine, db.room(&day)?, wanted, price) {
                     Allowance::Granted { output, left } => {

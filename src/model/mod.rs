@@ -108,7 +108,7 @@ const CUT_OFF: &str = "the reply was cut off at its token limit; raise `max_toke
 const TOO_LONG: &str = "the prompt is too long for this model; shorten the pre output, or use a larger model";
 
 fn refusal(detail: &str) -> String {
-    format!("the model refused: {}", crate::text::excerpt(detail, 200))
+    format!("the model refused: {}", crate::text::bounded(detail, 2000))
 }
 
 fn text(value: &Value) -> &str {

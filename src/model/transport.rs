@@ -5,6 +5,7 @@ use super::{Failure, FailureKind, Quirks, Reply, Request, TOO_LONG, Turn};
 use crate::clock::{self, Millis, SECOND};
 use crate::http;
 use crate::process::{Launch, Scope};
+use crate::secrets::Mask;
 use crate::text::excerpt;
 use reqwest::header::HeaderMap;
 use serde_json::Value;
@@ -19,7 +20,13 @@ fn too_large() -> Failure {
     fatal(format!("the response is larger than the limit of {} MiB", MAX_RESPONSE >> 20), true)
 }
 
-pub async fn over_http(endpoint: &Endpoint, model: &str, request: &Request, quirks: Quirks) -> Result<Reply, Failure> {
+pub async fn over_http(
+    endpoint: &Endpoint,
+    model: &str,
+    request: &Request,
+    quirks: Quirks,
+    mask: &Mask,
+) -> Result<Reply, Failure> {
     let protocol = endpoint.protocol();
     let (path, body) = protocol.request(model, request, quirks);
     let mut post = http::client()
@@ -61,19 +68,20 @@ pub async fn over_http(endpoint: &Endpoint, model: &str, request: &Request, quir
                 format!(
                     "the response is not an {} reply: {}",
                     endpoint.api,
-                    excerpt(&String::from_utf8_lossy(&bytes), 120)
+                    excerpt(&mask.text(&String::from_utf8_lossy(&bytes)), 120)
                 ),
                 true,
             )
         };
         return protocol.reply(&body).ok_or_else(unreadable);
     }
-    Err(refused(status, error.unwrap_or(&body), &bytes, retry_after))
+    Err(refused(status, error.unwrap_or(&body), &bytes, retry_after, mask))
 }
 
-fn refused(status: u16, error: &Value, bytes: &[u8], retry_after: Option<Millis>) -> Failure {
+fn refused(status: u16, error: &Value, bytes: &[u8], retry_after: Option<Millis>, mask: &Mask) -> Failure {
     let raw = String::from_utf8_lossy(&bytes[..bytes.len().min(8192)]);
-    let said = excerpt(error["message"].as_str().or(error.as_str()).unwrap_or(&raw), 300);
+    // Masked before it is shortened: half a key is no longer recognised.
+    let said = excerpt(&mask.text(error["message"].as_str().or(error.as_str()).unwrap_or(&raw)), 300);
     let status = error["code"]
         .as_u64()
         .filter(|code| status / 100 == 2 && (400..600).contains(code))
@@ -134,7 +142,7 @@ pub async fn over_command(
     match (output.take(MAX_RESPONSE), exit.failure(&scope.log)) {
         (_, Some(failure)) => Err(fatal(format!("its command {failure}"), true)),
         ((_, length), None) if length > MAX_RESPONSE as u64 => Err(too_large()),
-        ((text, _), None) => Ok(Reply { text, ..Reply::default() }),
+        ((text, _), None) => Ok(Reply { text, flaw: output.taint(), ..Reply::default() }),
     }
 }
 

@@ -26,7 +26,7 @@ impl<'a> State<'a> {
         basis: u32,
         outcome: &Outcome,
     ) -> Flow<'a, Standing<'a>> {
-        let start = |wait| match self.steps.last().and_then(|step| step.finished_at).map(|at| at + wait) {
+        let start = |wait| match self.steps.iter().filter_map(|step| step.finished_at).max().map(|at| at + wait) {
             // A clock that came back from the future must not stretch the wait.
             Some(until) if wait > 0 && (1..=wait + MINUTE).contains(&(until - self.now)) && !self.dry => {
                 Break(Action::Sleep(until))
@@ -54,14 +54,21 @@ impl<'a> State<'a> {
         let has_retries = (1..=command.retries).contains(&tries);
         let again = || start(if has_retries { (SECOND << (tries - 1).min(6)).min(MINUTE) } else { 0 });
         let done = || {
-            if last.basis == basis || verdict.is_some_and(|step| step.phase == Phase::Resolve && step.seq >= basis) {
+            // It ran for a failure that is now mended, and would have acted otherwise.
+            let minds = command.run.contains("APX_STATUS")
+                || self.steps.iter().any(|step| step.phase == Phase::Verify && step.seq > last.seq);
+            let is_stale =
+                last.basis != basis || (last.detail.after_failure && outcome.status == super::Status::Ok && minds);
+            if !is_stale || verdict.is_some_and(|step| step.phase == Phase::Resolve && step.seq >= basis) {
                 Continue(Standing::Done)
-            } else if command.only_sends() || command.retries > 0 {
+            } else if crate::routine::only_sends(&command.run) || command.retries > 0 {
                 start(0)
             } else {
                 // Passing over it would report a delivery that never was; running it might deliver twice.
-                let cause =
-                    format!("{} already ran when this run had failed, so it has not seen the new output", command.id);
+                let cause = format!(
+                    "{} already ran when this run had failed, so it has not acted on the finished work",
+                    command.id
+                );
                 Continue(Standing::Unknown(last, cause))
             }
         };

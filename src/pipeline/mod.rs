@@ -2,6 +2,8 @@
 
 mod attempt;
 mod gates;
+#[cfg(test)]
+mod simulation;
 mod step;
 
 pub use step::{Blob, Decider, Phase, Status, Step, StepStatus};
@@ -101,6 +103,17 @@ pub fn next<'a>(state: State<'a>) -> Action<'a> {
         Continue(()) => {}
     }
     state.alert(&outcome).break_value().unwrap_or(Action::Finish(outcome))
+}
+
+/// The last step with effects, if nobody has seen or said whether they happened.
+pub fn in_doubt(steps: &[Step]) -> Option<&Step> {
+    let last = steps.iter().rfind(|step| matches!(step.phase, Phase::Handler | Phase::Post))?;
+    let is_verdict = |step: &Step| {
+        matches!(step.phase, Phase::Confirm | Phase::Resolve)
+            && step.basis == last.seq
+            && matches!(step.status, StepStatus::Ok | StepStatus::Error)
+    };
+    (last.status == StepStatus::Unknown && !steps.iter().any(is_verdict)).then_some(last)
 }
 
 impl Outcome {

@@ -113,6 +113,9 @@ pub struct Detail {
     /// Its runner crashed or shut down under it.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub cut: bool,
+    /// It was given `APX_STATUS=error`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub after_failure: bool,
     /// The model that answered.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub model: Option<String>,

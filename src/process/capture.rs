@@ -121,10 +121,17 @@ impl Sink {
         self.state.borrow().signal
     }
 
+    /// Why it must not be delivered, if it held a secret.
+    pub fn taint(&self) -> Option<String> {
+        self.state.borrow().masking.found.as_deref().map(|name| crate::secrets::not_delivered("the reply", name))
+    }
+
     pub fn last_line(&self) -> Option<String> {
         let state = self.state.borrow();
         let text = String::from_utf8_lossy(&state.tail);
-        text.lines().map(|line| crate::text::excerpt(line, 300)).rfind(|line| !line.is_empty())
+        text.lines()
+            .map(|line| crate::text::excerpt(line.trim_start_matches("error: "), 300))
+            .rfind(|line| !line.is_empty())
     }
 
     /// Reads to the end, which a background child may put off for ever. What comes after `close` is dropped.

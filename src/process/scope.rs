@@ -85,6 +85,10 @@ impl Scope {
         }
     }
 
+    pub fn mask(&self) -> &Mask {
+        &self.mask
+    }
+
     fn lock(&self) -> io::Result<File> {
         if let Some(file) = &*self.lock.borrow() {
             return file.try_clone();
@@ -141,6 +145,12 @@ impl Scope {
             // A task of its own reaps it even if the caller is dropped.
             exit: spawn_local(async move { child.wait().await }),
         })
+    }
+
+    /// Whether all of the step's processes have ended by themselves.
+    pub fn is_over(&self) -> bool {
+        self.lock.take();
+        !self.trace.is_alive()
     }
 
     /// TERM, grace, KILL for every group. Says whether all of the step's processes are gone.

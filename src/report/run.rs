@@ -110,7 +110,7 @@ impl RunDetail {
         Some(format!("step {} of {planned} ({}), for {elapsed}", begun.max(1), step.id))
     }
 
-    pub fn json(&self, db: &Db) -> Result<Value> {
+    pub fn json(&self, db: &Db) -> Value {
         let run = &self.run;
         let draft = self
             .draft()
@@ -122,7 +122,7 @@ impl RunDetail {
             .map(|draft| db.blob_path(run.id, draft.seq, Stream::Output));
         let mut value = brief(run);
         for (key, field) in [
-            ("output", fits.map(|draft| db.blob_text(run.id, draft, Stream::Output, MAX_IN_JSON)).transpose()?.into()),
+            ("output", fits.and_then(|draft| db.blob_text(run.id, draft, Stream::Output, MAX_IN_JSON).ok()).into()),
             ("output_bytes", blob.map(|blob| blob.len).into()),
             ("output_file", json!(file)),
             ("missed", run.missed.into()),
@@ -134,7 +134,7 @@ impl RunDetail {
         ] {
             value[key] = field;
         }
-        Ok(value)
+        value
     }
 
     fn step_json(&self, step: &Step) -> Value {
@@ -150,7 +150,7 @@ impl RunDetail {
                 "finished_at": time(call.finished_at),
             })
         };
-        let send = |send: &Send| json!({ "chat": send.chat, "part": send.part, "status": send.status, "message_id": send.message_id });
+        let send = |send: &Send| json!({ "chat": send.chat, "part": send.part, "parts": send.parts, "status": send.status, "message_id": send.message_id });
         json!({
             "id": step.id,
             "phase": step.phase,

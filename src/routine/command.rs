@@ -29,14 +29,14 @@ impl Command {
     pub fn variable(&self) -> String {
         format!("APX_STEP_{}", self.id.to_uppercase().replace('-', "_"))
     }
+}
 
-    /// Whether this is one `apx telegram send` and nothing more, which its ledger makes safe to run again.
-    pub fn only_sends(&self) -> bool {
-        let (sender, rest) = self.run.trim().split_once("apx telegram send").unwrap_or(("?", ""));
-        let piped = sender.starts_with("printf ") || sender.starts_with("echo ") || sender.starts_with("cat ");
-        let sender = if piped { sender.trim_end().strip_suffix('|') } else { sender.is_empty().then_some("") };
-        sender.is_some_and(|sender| is_simple(sender) && is_simple(rest))
-    }
+/// Whether a line is one `apx telegram send` and nothing more, which its ledger makes safe to run again.
+pub fn only_sends(line: &str) -> bool {
+    let (sender, rest) = line.trim().split_once("apx telegram send").unwrap_or(("?", ""));
+    let piped = sender.starts_with("printf ") || sender.starts_with("echo ") || sender.starts_with("cat ");
+    let sender = if piped { sender.trim_end().strip_suffix('|') } else { sender.is_empty().then_some("") };
+    sender.is_some_and(|sender| is_simple(sender) && is_simple(rest))
 }
 
 fn is_simple(line: &str) -> bool {

@@ -8,7 +8,7 @@ mod spec;
 pub mod template;
 pub mod write;
 
-pub use command::{Command, When, on_failure};
+pub use command::{Command, When, on_failure, only_sends};
 pub use parse::budget;
 pub use spec::{AgentSpec, BUILT_IN_TOOLS, Handler, ModelSpec, Prompt, Runtime, Tool, keys as spec_keys, model_name};
 

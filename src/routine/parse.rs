@@ -94,6 +94,12 @@ impl Routine {
                  and the post command `apx telegram send -`",
             );
         }
+        if self.kind == Kind::Telegram && self.env.iter().any(|(name, _)| name.starts_with("TELEGRAM_")) {
+            return refuse(
+                "env",
+                "`env` reaches only commands; choose the chat with `chat_id` or `channel` under `spec`",
+            );
+        }
         if self.model().is_none() && fields.node("budget").is_some() {
             return refuse("budget", "only exec_agent and super_agent routines spend; remove `budget`");
         }

@@ -7,7 +7,7 @@ use crate::pipeline::{Blob, Decider, Phase, Status, Step, StepStatus};
 use crate::process::Trace;
 use crate::routine::Routine;
 use crate::secrets::Mask;
-use crate::store::{Db, Event, Run, RunId, Store, Subject, Trigger};
+use crate::store::{Db, Event, Filter, Run, RunId, Send, SendStatus, Store, Subject, Trigger};
 
 /// Starts a manual run, unless the routine is running.
 pub fn start(db: &Db, subject: &Subject, event: Option<Event>, owner: &str) -> Result<Run> {
@@ -26,13 +26,22 @@ pub fn start(db: &Db, subject: &Subject, event: Option<Event>, owner: &str) -> R
         return Err(in_the_way(&other));
     }
     let run = db.add_run(Run::new(&subject.project, &subject.name, Trigger::Manual, now)?, subject, event)?;
-    // Resumed later, beside this one, it would deliver the same thing again.
+    // Resumed later by a daemon, a run that was cut off would deliver the same thing again. It is left to a person.
     for id in interrupted {
         db.update_run(id, |old| {
             old.end(Status::Error, now);
             (old.error, old.reason) =
                 (Some(format!("apx stopped during this run, and run {} was started in its place", run.id)), None);
         })?;
+    }
+    let filter = Filter {
+        project: Some(&run.project),
+        routine: Some(&run.routine),
+        status: Some(Status::Unknown),
+        before: None,
+    };
+    for doubtful in db.runs(filter, usize::MAX)? {
+        db.update_run(doubtful.id, |old| old.wake_at = None)?;
     }
     db.take(run.id, owner, now)
 }
@@ -92,6 +101,7 @@ pub fn retry(db: &Db, id: RunId, current: Option<(&Routine, &str)>, mask: &Mask,
     }
     if let Some((routine, _)) = current {
         require_same_steps(&steps, routine, mask)?;
+        set_aside_changed(db, id, &steps, routine, mask)?;
     }
     let definition = current.map(|(_, sealed)| db.save_definition(sealed)).transpose()?;
     db.update_run(id, |run| {
@@ -118,6 +128,19 @@ fn require_same_steps(steps: &[Step], routine: &Routine, mask: &Mask) -> Result<
     Ok(())
 }
 
+/// Renames the rows of checks and pre commands that today's file has changed or moved, so that no command inherits
+/// another's success. Pre commands stand once the handler has used their output.
+fn set_aside_changed(db: &Db, id: RunId, steps: &[Step], routine: &Routine, mask: &Mask) -> Result<()> {
+    let is_handled = steps.iter().any(|step| step.phase == Phase::Handler);
+    for step in steps.iter().filter(|step| step.phase == Phase::Verify || (step.phase == Phase::Pre && !is_handled)) {
+        let today = routine.commands().find(|command| command.id == step.id);
+        if today.is_some_and(|command| step.detail.command != Some(mask.text(&command.run))) {
+            db.save_step(id, &Step { id: format!("{}.old", step.id), ..step.clone() })?;
+        }
+    }
+    Ok(())
+}
+
 /// Takes a person's word on the step in doubt, and goes on.
 pub fn resolve(db: &Db, id: RunId, done: bool, output: Option<Vec<u8>>, who: Decider, owner: &str) -> Result<Run> {
     let (run, now) = (db.run(id)?, clock::now());
@@ -125,16 +148,22 @@ pub fn resolve(db: &Db, id: RunId, done: bool, output: Option<Vec<u8>>, who: Dec
     let step = doubtful
         .ok_or_else(|| failed!("run {id} is {}, with no step in doubt, so there is nothing to resolve", run.status))?;
     require_idle(db, &run)?;
-    let mut verdict = Step::new(
-        format!("{}.resolve", step.id),
-        Phase::Resolve,
-        if done { StepStatus::Ok } else { StepStatus::Error },
-        now,
-    );
+    // With the part in doubt settled, a step that only sends goes on with the rest: its ledger skips what has gone.
+    let is_unfinished =
+        |send: &Send| send.step == step.seq && send.status == SendStatus::Unknown && send.part < send.parts;
+    let only_sends = step.detail.command.as_deref().is_none_or(crate::routine::only_sends);
+    let sends_rest = only_sends && db.sends(id)?.iter().any(is_unfinished);
+    let status = if done && !sends_rest { StepStatus::Ok } else { StepStatus::Error };
+    let mut verdict = Step::new(format!("{}.resolve", step.id), Phase::Resolve, status, now);
     let printed = step.output.filter(|blob| done && blob.inline.is_some());
     (verdict.basis, verdict.output, verdict.detail.decided) =
         (step.seq, output.map(Blob::inline).or(printed), Some(who));
-    verdict.detail.notes.push(if done { "it had happened" } else { "it had not happened" }.into());
+    let note = match (done, sends_rest) {
+        (true, true) => "the part in doubt had arrived, and the rest is still to send",
+        (true, false) => "it had happened",
+        (false, _) => "it had not happened",
+    };
+    verdict.detail.notes.push(note.into());
     db.add_step(id, verdict)?;
     db.settle_sends(id, step.seq, done)?;
     db.update_run(id, |run| run.crashes = 0)?;
@@ -157,8 +186,10 @@ pub async fn cancel(store: &Store, id: RunId) -> Result<Run> {
 
 pub fn cancel_resting(db: &Db, id: RunId) -> Result<Run> {
     super::approval::close_open(db, id, "was cancelled")?;
+    let unsettled = crate::pipeline::in_doubt(&db.steps(id)?).map(|step| step.seq);
     db.update_run(id, |run| {
         run.end(Status::Cancelled, clock::now());
+        run.unsettled = run.unsettled.or(unsettled);
         (run.error, run.reason) =
             (Some(run.error.take().map_or("cancelled".into(), |cause| format!("cancelled; {cause}"))), None);
     })

@@ -66,23 +66,17 @@ impl Job<'_> {
         Ok(bytes)
     }
 
+    /// A copy, so that a command may move or change it and the record, and the next command, still have the original.
     fn twin(&self, steps: &[&Step]) -> Result<PathBuf> {
-        let db = self.journal.read();
-        let large = match steps {
-            [step] if step.output.as_ref().is_some_and(|blob| blob.inline.is_none()) => Some(step),
-            _ => None,
-        };
-        let name = || steps.iter().map(|step| format!("{}.", step.seq)).collect::<String>() + "txt";
-        let path = large.map_or_else(
-            || self.folder.join(if steps.is_empty() { "empty.txt".into() } else { name() }),
-            |step| db.blob_path(self.id, step.seq, Stream::Output),
-        );
-        // A large output has no second copy, so it is checked each time: what was verified is what is delivered.
-        if large.is_some_and(|step| !db.blob_is_intact(self.id, step, Stream::Output)) {
-            return Err(failed!("{} was changed after it was recorded; write to $APX_RUN_DIR instead", path.display()));
-        }
+        let name = steps.iter().map(|step| format!("{}.", step.seq)).collect::<String>();
+        let path = self.folder.join(if steps.is_empty() { "empty.txt".into() } else { name + "txt" });
         let stamp = crate::files::Stamp::of(&path);
-        if large.is_none() && (stamp.is_none() || self.twins.borrow().get(&path) != stamp.as_ref()) {
+        if stamp.is_none() || self.twins.borrow().get(&path) != stamp.as_ref() {
+            let db = self.journal.read();
+            // What was checked and approved is what is delivered.
+            if let Some(step) = steps.iter().find(|step| !db.blob_is_intact(self.id, step, Stream::Output)) {
+                return Err(failed!("the output of {} is no longer what was recorded; start a new run", step.id));
+            }
             if stamp.is_some() {
                 std::fs::remove_file(&path).at("replace", &path)?;
             }
@@ -91,6 +85,13 @@ impl Job<'_> {
             self.twins.borrow_mut().insert(path.clone(), (&file.metadata().at("read", &path)?).into());
         }
         Ok(path)
+    }
+
+    /// Large copies are not worth their room once the run rests.
+    pub fn drop_large_twins(&self) {
+        for (path, _) in self.twins.take().into_iter().filter(|(_, stamp)| stamp.len > 1 << 20) {
+            let _ = std::fs::remove_file(path);
+        }
     }
 }
 

@@ -62,6 +62,7 @@ impl Job<'_> {
             _ => false,
         };
         step.detail.command = self.command(work.task).map(|(_, line)| self.mask.text(line));
+        step.detail.after_failure = work.phase == Phase::Post && work.so_far.status == crate::pipeline::Status::Error;
         step.detail.deadline = Some(step.started_at + self.timeout(work.task));
         step
     }
@@ -74,7 +75,7 @@ impl Job<'_> {
             // One with effects gets the rest of its time, since it may be about to finish them.
             let is_entitled = || step.effects && clock::now() < step.detail.deadline.unwrap_or(0) && trace.is_alive();
             if is_entitled() {
-                self.runner.host.waiting(&self.run.borrow(), &format!("{} outlived apx and is still running", step.id));
+                self.runner.host.waiting(&self.run.borrow(), &format!("a process of {} is still running", step.id));
             }
             while is_entitled() {
                 clock::sleep(50).await;
@@ -173,6 +174,8 @@ impl Job<'_> {
         let gone = match (&result, self.command(work.task)) {
             (Err(Fail::Cut(_)), _) => doing.scope.end(GRACE).await,
             (_, None) => doing.scope.end(2 * SECOND).await,
+            // Its `confirm` would look while that child may still be delivering.
+            (_, Some((command, _))) if work.phase == Phase::Post && command.confirm.is_some() => doing.scope.is_over(),
             _ => true,
         };
         let mut step = doing.conclude(result, halt).await;
@@ -281,11 +284,11 @@ impl Doing<'_> {
         }
         // The ledger knows better than an exit code, which `|| true` can hide.
         let sends = if step.effects { job.journal.read().sends(job.id).unwrap_or_default() } else { Vec::new() };
-        if step.status != StepStatus::Unknown
-            && sends.iter().any(|send| send.step == step.seq && send.status == SendStatus::Unknown)
-        {
+        let lost = sends.iter().find(|send| send.step == step.seq && send.status == SendStatus::Unknown);
+        if let Some(send) = lost.filter(|_| step.status != StepStatus::Unknown) {
+            let part = if send.parts > 1 { format!("part {} of {} of ", send.part, send.parts) } else { String::new() };
             (step.status, step.error) =
-                (StepStatus::Unknown, Some("sent a Telegram message whose answer was lost".into()));
+                (StepStatus::Unknown, Some(format!("sent {part}a Telegram message, and the answer was lost")));
         }
         step
     }

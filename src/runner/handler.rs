@@ -37,9 +37,7 @@ impl Doing<'_> {
 
     fn without_secrets(&self, text: String, what: &str) -> Result<String, Fail> {
         match self.job.mask.found_in(&text) {
-            Some(name) => {
-                Err(Fail::Error(format!("{what} holds the value of the secret {name}, so it was not delivered")))
-            }
+            Some(name) => Err(Fail::Error(crate::secrets::not_delivered(what, name))),
             None => Ok(text),
         }
     }

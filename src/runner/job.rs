@@ -35,7 +35,7 @@ pub struct Job<'a> {
 
 pub async fn drive(runner: &Runner, journal: &Store, run: Run, dry: Option<&Dry>) -> Result<Run> {
     match Job::open(runner, journal, run.clone(), dry) {
-        Ok(job) => job.carry().await,
+        Ok(job) => job.carry().await.inspect(|_| job.drop_large_twins()),
         Err(error) => {
             let (id, outcome) = (run.id, Outcome::new(Status::Error, Some(error.to_string())));
             runner.record(journal, &run, move |db| finish::finish(db, id, &outcome, &finish::Context::default())).await
@@ -108,7 +108,7 @@ impl<'a> Job<'a> {
                     let so_far = work.so_far.clone();
                     let (step, halt) = self.run_step(state, work).await?;
                     if let Some(halt) = halt {
-                        return self.stop(halt, step, so_far).await;
+                        return self.stop(halt, step.map(|step| step.id), so_far).await;
                     }
                     steps.extend(step);
                     continue;
@@ -184,23 +184,25 @@ impl<'a> Job<'a> {
         Ok((Some(step), halt))
     }
 
-    async fn stop(&self, halt: Halt, step: Option<Step>, mut outcome: Outcome) -> Result<Run> {
+    async fn stop(&self, halt: Halt, during: Option<String>, mut outcome: Outcome) -> Result<Run> {
         let id = self.id;
         if halt == Halt::Shutdown {
             return self.record(move |db| recover::abandon(db, id, recover::Cause::Shutdown)).await;
         }
-        let doubtful = step
-            .as_ref()
-            .filter(|step| step.status == StepStatus::Unknown && matches!(step.phase, Phase::Handler | Phase::Post));
-        if let Some(step) = doubtful {
-            outcome.unsettled = Some(step.seq);
+        let stray = self.run.borrow().stray;
+        if let Some(seq) = stray {
+            crate::process::Trace::new(&self.folder, seq).end().await;
         }
+        let steps = self.journal.read().steps(id)?;
+        let doubtful = pipeline::in_doubt(&steps);
+        outcome.unsettled = doubtful.map(|step| step.seq);
         // Stopping work is what the person asked for. Whether a delivery went out is still an open question.
         let delivering = doubtful
             .is_some_and(|step| step.phase == Phase::Post || self.routine.kind == crate::routine::Kind::Telegram);
         outcome.status = if delivering { Status::Unknown } else { Status::Cancelled };
+        let during = doubtful.map(|step| step.id.clone()).or(during);
         outcome.error =
-            Some(step.map_or("cancelled between steps".into(), |step| format!("cancelled during {}", step.id)));
+            Some(during.map_or("cancelled between steps".into(), |step| format!("cancelled during {step}")));
         self.finish(outcome, None).await
     }
 

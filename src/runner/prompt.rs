@@ -26,7 +26,11 @@ impl Doing<'_> {
     }
 
     pub fn fill(&self, text: &str) -> Result<String> {
-        let (job, history, now) = (self.job, self.job.runner.store.read(), clock::now());
+        let (job, history) = (self.job, self.job.runner.store.read());
+        // The ledger knows a message by its text, so a later try must write the same time in it.
+        let first_try =
+            self.state.steps.iter().find(|step| step.phase == Phase::Handler && job.routine.model().is_none());
+        let now = first_try.map_or(self.step.borrow().started_at, |step| step.started_at);
         let routine = job.run.borrow().routine.clone();
         template::fill(text, |name| {
             let within_limit = |steps: &[&Step]| match length(steps) {

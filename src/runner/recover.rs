@@ -3,11 +3,13 @@
 use super::finish::with_settling_commands;
 use crate::clock;
 use crate::error::Result;
-use crate::pipeline::{Phase, Status, StepStatus};
+use crate::pipeline::{self, Status, StepStatus};
 use crate::process::lock::Owner;
 use crate::process::{GRACE, Trace};
 use crate::store::{Db, Filter, Run, RunId, Store};
 use rustix::process::Signal;
+
+const MAX_CRASHES: u32 = 5;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Cause {
@@ -22,16 +24,15 @@ pub enum Cause {
 /// meanwhile, so that its status is true even if no daemon ever comes.
 pub fn abandon(db: &Db, id: RunId, cause: Cause) -> Result<Run> {
     let now = clock::now();
-    let mut last = db.steps(id)?.pop();
+    let mut steps = db.steps(id)?;
     let mut stray = None;
-    if let Some(step) = last.as_mut().filter(|step| step.status == StepStatus::Running) {
+    if let Some(step) = steps.last_mut().filter(|step| step.status == StepStatus::Running) {
         step.cut_off(now);
         db.save_step(id, step)?;
         db.close_step(id)?;
         stray = Trace::new(&db.run_dir(id), step.seq).is_alive().then_some(step.seq);
     }
-    let doubtful =
-        last.filter(|step| step.status == StepStatus::Unknown && matches!(step.phase, Phase::Handler | Phase::Post));
+    let doubtful = pipeline::in_doubt(&steps);
     let run = db.update_run(id, |run| {
         run.stray = stray.or(run.stray);
         run.crashes += u32::from(cause != Cause::Shutdown);
@@ -39,6 +40,12 @@ pub fn abandon(db: &Db, id: RunId, cause: Cause) -> Result<Run> {
         if let Some(step) = doubtful.filter(|_| cause != Cause::Crash { resuming: true } || run.cancel) {
             (run.status, run.reason, run.finished_at) = (Status::Unknown, None, Some(now));
             (run.error, run.unsettled) = (Some(with_settling_commands(id, &step.cause())), Some(step.seq));
+        }
+        // Even ending it has failed again and again, and it must not hold up its routine for ever.
+        if run.crashes > MAX_CRASHES {
+            run.end(if doubtful.is_some() { Status::Unknown } else { Status::Error }, now);
+            (run.unsettled, run.reason) = (doubtful.map(|step| step.seq), None);
+            run.error.get_or_insert_with(|| "apx could not carry this run to its end; see `apx log`".into());
         }
     })?;
     if run.cancel { super::control::cancel_resting(db, id) } else { Ok(run) }

@@ -18,6 +18,17 @@ pub enum CatchUp {
     Never,
 }
 
+impl CatchUp {
+    /// Whether a slot of this age is still run.
+    pub fn allows(self, age: Millis) -> bool {
+        match self {
+            Self::Always => true,
+            Self::Within(limit) => age < limit.max(MISSED_AFTER),
+            Self::Never => age < MISSED_AFTER,
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Cursor {
     /// `None` while the routine is not scheduled, so that it owes nothing for that time.
@@ -75,13 +86,17 @@ impl Cursor {
     pub fn advance(&mut self, schedule: &Schedule, zone: &TimeZone, mut catch_up: CatchUp, now: Millis) -> Decision {
         let mut decision = Decision::default();
         let mut owed = None;
+        // A `once:` fires once, whatever becomes of the clock or the zone.
+        if self.schedule == Some(schedule.identity()) && matches!(schedule.rule, Rule::Once(_)) && self.next.is_none() {
+            return decision;
+        }
         if self.schedule != Some(schedule.identity()) {
             (self.schedule, self.anchor, self.at) = (Some(schedule.identity()), now, now);
             // A `once:` that was over before anyone saw it may well have run on another machine.
             (owed, catch_up) = (schedule.once(zone), CatchUp::Never);
         } else if self.zone != clock::zone_name(zone) && !matches!(schedule.rule, Rule::Every(_)) {
             // The past keeps the old zone's slots: reading it in the new zone would invent some.
-            owed = self.next.or_else(|| schedule.once(zone).filter(|_| self.spent.is_empty()));
+            owed = self.next.filter(|slot| *slot <= now).or_else(|| schedule.once(zone));
             self.at = now;
         } else if self.at - now > MISSED_AFTER {
             decision.set_back = Some(self.at - now);
@@ -94,31 +109,21 @@ impl Cursor {
             None => self.due(schedule, zone, now).unwrap_or((0, 0, 0)),
         };
         let at_least = count >= MAX_COUNTED && matches!(schedule.rule, Rule::Cron(_));
-        let fresh = match catch_up {
-            CatchUp::Always => true,
-            CatchUp::Within(limit) => now - latest < limit.max(MISSED_AFTER),
-            CatchUp::Never => now - latest < MISSED_AFTER,
-        };
-        if count > 0 && fresh && !self.is_spent(latest) {
+        if count > 0 && catch_up.allows(now - latest) && !self.is_spent(latest) {
             self.spend(latest, schedule, zone);
             decision.run = Some(latest);
             count -= 1;
         }
         decision.missed = (count > 0).then_some(Missed { count, at_least, first });
         self.at = self.at.max(now);
-        self.next = self.next_open(schedule, zone, self.at);
-        // A `once:` fires once, in whichever zone it is read later.
-        if schedule.once(zone).is_some() && self.spent.iter().any(|(_, end)| *end > self.anchor) {
-            self.next = None;
-        }
+        let is_over = matches!(schedule.rule, Rule::Once(_))
+            && decision != Decision { set_back: decision.set_back, ..Decision::default() };
+        self.next = self.next_open(schedule, zone, self.at).filter(|_| !is_over);
         decision
     }
 
     /// The first open slot up to `now`, the number of open ones, and the schedule's latest slot, open or not.
     fn due(&self, schedule: &Schedule, zone: &TimeZone, now: Millis) -> Option<(Millis, u64, Millis)> {
-        if schedule.once(zone).is_some() && self.next.is_none() {
-            return None;
-        }
         let open_after = |after| self.next_open(schedule, zone, after).filter(|slot| *slot <= now);
         let first = open_after(self.at)?;
         let (mut count, mut slot) = (0, Some(first));

@@ -24,8 +24,8 @@ impl Mask {
     }
 
     /// The name of a secret that `text` holds.
-    pub fn found_in(&self, text: &str) -> Option<&str> {
-        Some(&self.secrets[self.finder.as_ref()?.find(text)?.pattern()].0)
+    pub fn found_in(&self, text: impl AsRef<[u8]>) -> Option<&str> {
+        Some(&self.secrets[self.finder.as_ref()?.find(text.as_ref())?.pattern()].0)
     }
 
     pub fn text(&self, text: &str) -> String {
@@ -83,20 +83,25 @@ impl Mask {
 
 /// Holds back the end of a chunk for as long as it could be the start of a secret.
 #[derive(Default)]
-pub struct MaskStream(Vec<u8>);
+pub struct MaskStream {
+    held: Vec<u8>,
+    /// The name of the first secret that it has masked.
+    pub found: Option<String>,
+}
 
 impl MaskStream {
     pub fn push(&mut self, mask: &Mask, chunk: &[u8]) -> Vec<u8> {
-        self.0.extend_from_slice(chunk);
-        let open = |value: &[u8]| (1..value.len()).rev().find(|length| self.0.ends_with(&value[..*length]));
+        self.held.extend_from_slice(chunk);
+        self.found = self.found.take().or_else(|| mask.found_in(&self.held).map(Into::into));
+        let open = |value: &[u8]| (1..value.len()).rev().find(|length| self.held.ends_with(&value[..*length]));
         let held = mask.secrets.iter().filter_map(|(_, value)| open(value.as_bytes())).max().unwrap_or(0);
-        let (out, done) = mask.replace(&self.0, self.0.len() - held);
-        self.0.drain(..done);
+        let (out, done) = mask.replace(&self.held, self.held.len() - held);
+        self.held.drain(..done);
         out
     }
 
     pub fn finish(&mut self, mask: &Mask) -> Vec<u8> {
-        mask.bytes(&std::mem::take(&mut self.0))
+        mask.bytes(&std::mem::take(&mut self.held))
     }
 }
 

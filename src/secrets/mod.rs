@@ -77,6 +77,10 @@ impl Secrets {
     }
 }
 
+pub fn not_delivered(what: &str, name: &str) -> String {
+    format!("{what} holds the value of the secret {name}, so it was not delivered")
+}
+
 /// The names that `expand` would look up.
 pub fn mentioned(text: &str) -> impl Iterator<Item = &str> {
     let names = text.split("${").skip(1).filter_map(|rest| rest.trim_start_matches("env:").split([':', '}']).next());

@@ -26,7 +26,7 @@ impl Kind {
                  output_len, output_sha256, log_len, log_sha256 FROM steps WHERE run = ? AND seq = ?"
             }
             Self::Tool => "SELECT step, name, arguments, status, result, started_at, finished_at FROM tool_calls WHERE run = ? AND id = ?",
-            Self::Send => "SELECT message, part, step, chat, status, message_id FROM sends WHERE run = ? AND id = ?",
+            Self::Send => "SELECT message, part, parts, step, chat, status, message_id FROM sends WHERE run = ? AND id = ?",
         }
     }
 

@@ -16,13 +16,15 @@ use std::path::PathBuf;
 pub const MAX_QUEUED: usize = 100;
 
 /// As much of a routine as it takes to start a run.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Subject {
     pub project: String,
     pub name: String,
     pub timing: Timing,
     /// Whether `hosts` allows this machine.
     pub here: bool,
+    /// Its file has become invalid since this was read.
+    pub is_broken: bool,
     pub sealed_source: String,
 }
 
@@ -55,13 +57,14 @@ pub enum Enqueued {
     Repeated(RunId),
     /// The routine is disabled, paused or for another host.
     Inactive,
-    /// Too many are waiting. The row says so, unless the sender was to be told instead.
-    Full(Option<Run>),
+    /// It cannot be run now. The row says why, unless the sender is to be told instead.
+    Refused(Option<Run>),
 }
 
 impl Db {
     /// Moves a routine's cursor to `now`, and writes a row for every slot that it passes.
-    pub fn claim(&self, subject: &Subject, default_zone: &TimeZone, now: Millis) -> Result<Claimed> {
+    /// `back_at` is when the daemon last started or woke.
+    pub fn claim(&self, subject: &Subject, default_zone: &TimeZone, back_at: Millis, now: Millis) -> Result<Claimed> {
         let Subject { project, name, timing, .. } = subject;
         let (active, decision, next) = self.update_routine(project, name, |state| {
             let active = subject.is_active(state);
@@ -85,6 +88,20 @@ impl Db {
                 ..Run::new(project, name, Trigger::Schedule, now)?
             })
         };
+        // A slot that was claimed and had not begun when the daemon went away is missed like any other.
+        for old in self
+            .in_progress(project, name)?
+            .into_iter()
+            .filter(|old| old.trigger == Trigger::Schedule && old.started_at.is_none())
+        {
+            let age = back_at - old.wake_at.unwrap_or(back_at);
+            if age >= schedule::MISSED_AFTER && (decision.run.is_some() || !timing.catch_up.allows(age)) {
+                claimed.rows.push(self.update_run(old.id, |old| {
+                    old.end(Status::Missed, now);
+                    (old.missed, old.reason) = (Some(1), Some("it was still queued when apx stopped or slept".into()));
+                })?);
+            }
+        }
         if let Some(missed) = decision.missed {
             let mut run = Run { missed: Some(missed.count as i64), ..row(missed.first)? };
             let slots =
@@ -134,13 +151,23 @@ impl Db {
             return Ok(Enqueued::Inactive);
         }
         let mut run = Run::new(project, name, event.trigger, now)?;
-        if self.in_progress(project, name)?.iter().filter(|other| other.started_at.is_none()).count() >= MAX_QUEUED {
+        let is_full =
+            self.in_progress(project, name)?.iter().filter(|other| other.started_at.is_none()).count() >= MAX_QUEUED;
+        let is_lost = event.file.as_ref().is_some_and(|file| !file.exists());
+        let hindrance = [
+            (is_full, format!("{MAX_QUEUED} were already waiting")),
+            (subject.is_broken, "the routine's file is invalid; mend it, and retry with --current".into()),
+            (is_lost, "the output that it was to get is gone".into()),
+        ];
+        if let Some((_, why)) = hindrance.into_iter().find(|(applies, _)| *applies) {
             if event.trigger == Trigger::Webhook {
-                return Ok(Enqueued::Full(None));
+                return Ok(Enqueued::Refused(None));
             }
-            run.error = Some(format!("the event was not run, because {MAX_QUEUED} were already waiting"));
+            run.error = Some(format!("the event was not run, because {why}"));
             run.end(Status::Error, now);
-            return Ok(Enqueued::Full(Some(self.add_run(run, subject, Some(event))?)));
+            let run = self.add_run(run, subject, Some(event).filter(|_| !is_lost))?;
+            self.update_routine(project, name, |state| state.last_run = Some(run.id))?;
+            return Ok(Enqueued::Refused(Some(run)));
         }
         run.rest(Status::Queued, now, None);
         let key = event.key.clone();

@@ -18,6 +18,7 @@ words!(SendStatus {
 pub struct Send {
     pub message: String,
     pub part: u32,
+    pub parts: u32,
     pub step: u32,
     pub chat: String,
     pub status: SendStatus,
@@ -38,7 +39,7 @@ pub struct Card {
 impl Db {
     pub fn sends(&self, run: RunId) -> Result<Vec<Send>> {
         self.all(
-            "SELECT message, part, step, chat, status, message_id FROM sends WHERE run = ? ORDER BY id",
+            "SELECT message, part, step, chat, status, message_id, parts FROM sends WHERE run = ? ORDER BY id",
             [run],
             |row| {
                 Ok(Send {
@@ -48,6 +49,7 @@ impl Db {
                     chat: row.get(3)?,
                     status: word(row, 4)?,
                     message_id: row.get(5)?,
+                    parts: row.get(6)?,
                 })
             },
         )
@@ -66,12 +68,12 @@ impl Db {
     }
 
     pub fn save_send(&self, run: RunId, send: &Send) -> Result<()> {
-        let sql =
-            "INSERT INTO sends (run, message, part, step, chat, status, message_id) VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7)
+        let sql = "INSERT INTO sends (run, message, part, step, chat, status, message_id, parts)
+                   VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)
                    ON CONFLICT DO UPDATE SET step = ?4, chat = ?5, status = ?6, message_id = ?7 RETURNING id";
-        let Send { message, part, step, chat, status, message_id } = send;
-        let id =
-            self.one(sql, params![run, message, part, step, chat, status.as_str(), message_id], |row| row.get(0))?;
+        let Send { message, part, parts, step, chat, status, message_id } = send;
+        let id = self
+            .one(sql, params![run, message, part, step, chat, status.as_str(), message_id, parts], |row| row.get(0))?;
         self.chain(Kind::Send, run, id.unwrap_or(0), &format!("part {part} to {chat} {status}"))
     }
 

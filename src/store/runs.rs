@@ -192,9 +192,9 @@ impl Db {
 
     pub fn insert_run(&self, mut run: Run) -> Result<Run> {
         self.execute(
-            "INSERT INTO runs (project, routine, trigger, nonce, scheduled_for, created_at, missed, status, usage, epoch, crashes, cancel)
-             VALUES (?, ?, ?, ?, ?, ?, ?, ?, '', 0, 0, 0)",
-            params![run.project, run.routine, run.trigger.as_str(), run.nonce, run.scheduled_for, run.created_at, run.missed, run.status.as_str()],
+            "INSERT INTO runs (project, routine, trigger, nonce, scheduled_for, created_at, status, usage, epoch, crashes, cancel)
+             VALUES (?, ?, ?, ?, ?, ?, ?, '', 0, 0, 0)",
+            params![run.project, run.routine, run.trigger.as_str(), run.nonce, run.scheduled_for, run.created_at, run.status.as_str()],
         )?;
         run.id = self.connection.last_insert_rowid();
         self.save_run(&run).map(|()| run)
@@ -212,11 +212,10 @@ impl Db {
 
     fn save_run(&self, run: &Run) -> Result<()> {
         self.execute(
-            "UPDATE runs SET definition = ?, status = ?, started_at = ?, finished_at = ?, error = ?, reason = ?, verified = ?,
+            "UPDATE runs SET missed = ?, definition = ?, status = ?, started_at = ?, finished_at = ?, error = ?, reason = ?, verified = ?,
              draft = ?, unsettled = ?, pre_digest = ?, usage = ?, epoch = ?, crashes = ?, owner = ?, wake_at = ?, stray = ?,
              cancel = ? WHERE id = ?",
-            params![
-                run.definition,
+            params![run.missed, run.definition,
                 run.status.as_str(),
                 run.started_at,
                 run.finished_at,

@@ -97,6 +97,7 @@ CREATE TABLE sends (
     run INTEGER NOT NULL,
     message TEXT NOT NULL, -- digest of chat, thread and text
     part INTEGER NOT NULL,
+    parts INTEGER NOT NULL,
     step INTEGER NOT NULL,
     chat TEXT NOT NULL,
     status TEXT NOT NULL,

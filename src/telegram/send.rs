@@ -99,6 +99,7 @@ pub async fn send(store: &Store, target: &Target, ledger: Option<Ledger>, messag
         let mut row = Send {
             message: digest.clone(),
             part: index as u32 + 1,
+            parts: parts.len() as u32,
             step,
             chat: sent.chat.clone(),
             status: SendStatus::Unknown,

@@ -23,7 +23,7 @@ pub fn available() -> Result<(), String> {
 }
 
 pub fn exec(policy: &Policy, program: &str, arguments: &[String]) -> Box<dyn Error> {
-    match restrict_files(policy).and_then(|()| forbid_sockets()) {
+    match restrict_files(policy).and_then(|()| forbid_sockets()).and_then(|()| drop_capabilities()) {
         Ok(()) => std::process::Command::new(program).args(arguments).exec().into(),
         Err(error) => error,
     }
@@ -48,6 +48,13 @@ fn restrict_files(policy: &Policy) -> Result<(), Box<dyn Error>> {
         landlock::RulesetStatus::NotEnforced => Err("the kernel did not enforce the rules".into()),
         _ => Ok(()),
     }
+}
+
+/// Root's powers would get round some of the rules. Landlock has set no_new_privs, so an exec does not bring them back.
+fn drop_capabilities() -> Result<(), Box<dyn Error>> {
+    use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities};
+    let none = CapabilitySet::empty();
+    Ok(set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?)
 }
 
 fn forbid_sockets() -> Result<(), Box<dyn Error>> {

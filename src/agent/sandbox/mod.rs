@@ -17,6 +17,7 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+/// Not all of `/proc`: other processes' environments and arguments hold secrets.
 const SYSTEM: &[&str] = &[
     "/usr",
     "/bin",
@@ -27,7 +28,10 @@ const SYSTEM: &[&str] = &[
     "/etc",
     "/opt",
     "/nix",
-    "/proc",
+    "/proc/cpuinfo",
+    "/proc/meminfo",
+    "/proc/stat",
+    "/proc/sys",
     "/sys",
     "/dev/random",
     "/dev/urandom",

@@ -60,7 +60,7 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
     let detail = RunDetail::load(db, dry.run(&runner, subject, event).await?)?;
     let previews = dry.previews.take();
     if context.json {
-        let mut value = detail.json(db)?;
+        let mut value = detail.json(db);
         (value["id"], value["dry_run"], value["previews"]) =
             ("dry-run".into(), true.into(), serde_json::json!(previews));
         (value["next_commands"], value["output_file"]) = (serde_json::json!([]), serde_json::Value::Null);

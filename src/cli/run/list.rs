@@ -52,7 +52,7 @@ pub async fn history(context: &Context, name: &str, limit: usize) -> Result<Code
 
 fn print(context: &Context, db: &Db, runs: Vec<Run>, with_project: bool) -> Result<Code> {
     if context.json {
-        let json = |run: Run| RunDetail::load(db, db.find_run(run.id)?.unwrap_or(run))?.json(db);
+        let json = |run: Run| Ok(RunDetail::load(db, db.find_run(run.id)?.unwrap_or(run))?.json(db));
         term::json(&db.snapshot(|| runs.into_iter().map(json).collect::<Result<Vec<_>>>())?);
         return Ok(0);
     }

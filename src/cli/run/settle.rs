@@ -51,7 +51,7 @@ pub async fn cancel(context: &Context, id: RunId) -> Result<Code> {
     }
     crate::presence::nudge(&context.home);
     if context.json {
-        term::json(&RunDetail::load(store.read(), run.clone())?.json(store.read())?);
+        term::json(&RunDetail::load(store.read(), run.clone())?.json(store.read()));
     } else {
         foreground::conclude(&run, &format!("run {id}"));
     }

@@ -10,7 +10,7 @@ pub async fn run(context: &Context, id: RunId) -> Result<Code> {
     let db = context.swept_store().await?.read();
     let detail = db.snapshot(|| RunDetail::load(db, db.run(id)?))?;
     if context.json {
-        term::json(&detail.json(db)?);
+        term::json(&detail.json(db));
         return Ok(0);
     }
     let (run, zone) = (&detail.run, context.settings()?.zone());
@@ -91,7 +91,7 @@ fn rows(detail: &RunDetail, step: &Step) -> Vec<[Cell; 5]> {
             "telegram",
             send.status.as_str(),
             String::new(),
-            format!("part {} to chat {}{id}", send.part, send.chat),
+            format!("part {} of {} to chat {}{id}", send.part, send.parts, send.chat),
         ));
     }
     let remarks =

@@ -21,6 +21,8 @@ use tracing::warn;
 /// A change counts once two looks this far apart agree.
 const DEBOUNCE: Millis = 500;
 const MAX_VISITED: usize = 50_000;
+/// No more runs than this in a row are started only by changes made during the run before.
+const MAX_CHAIN: u32 = 5;
 
 type Files = BTreeMap<String, Stamp>;
 
@@ -45,13 +47,18 @@ impl Seen {
     fn sort(&mut self, changed: Vec<(String, bool)>, source: &str) -> (BTreeSet<String>, BTreeSet<String>) {
         let outside = changed.iter().any(|(_, during)| !during);
         self.quiet |= !self.payload.is_empty() && changed.iter().all(|(_, during)| !during);
-        let looping = self.chain >= if self.quiet { 10 } else { 1 };
         let is_own = |path: &str| {
             let (folder, name) = path.rsplit_once('/').unwrap_or((".", path));
             let writes_there = [">", "> ", "> \"", ">\"", "tee ", "touch "]
                 .iter()
                 .any(|verb| source.contains(&format!("{verb}{folder}/")));
-            looping || writes_there || source.contains(name) || self.payload.contains(path) || self.held.contains(path)
+            let is_derived = self.payload.iter().any(|given| {
+                path.starts_with(&format!("{}.", given.rsplit_once('.').map_or(&**given, |(stem, _)| stem)))
+            });
+            // Its trigger names the folder once. A routine that never names it again hardly writes there.
+            let is_suspect = !self.quiet && source.matches(folder).count() > 1;
+            let is_known = source.contains(name) || self.payload.contains(path) || self.held.contains(path);
+            writes_there || is_derived || is_known || self.chain >= if is_suspect { 1 } else { MAX_CHAIN }
         };
         let (own, new): (Vec<_>, Vec<_>) = changed.into_iter().partition(|(path, during)| *during && is_own(path));
         let [own, mut new] = [own, new].map(|paths| paths.into_iter().map(|(path, _)| path).collect::<BTreeSet<_>>());
@@ -133,7 +140,7 @@ async fn look(daemon: &Daemon, listener: &Listener, last_look: &mut HashMap<Stri
     seen.files.retain(|path, _| files.contains_key(path));
     seen.files.extend(changed.iter().map(|(path, stamp)| ((*path).clone(), **stamp)));
     let changed = changed.into_iter().map(|(path, stamp)| (path.clone(), during(stamp.changed / 1_000_000))).collect();
-    let (new, own) = seen.sort(changed, &subject.sealed_source);
+    let (new, own) = seen.sort(changed, &with_scripts(&subject.sealed_source, &listener.root));
 
     let lines: String = new.iter().map(|path| format!("{path}\n")).collect();
     let event = (!new.is_empty()).then(|| daemon.event(store::Trigger::File, lines.as_bytes(), None, &[]));
@@ -154,6 +161,16 @@ async fn look(daemon: &Daemon, listener: &Listener, last_look: &mut HashMap<Stri
     enqueued.inspect(|enqueued| daemon.announce(&listener.subject, store::Trigger::File, enqueued));
     skipped.inspect(|run| log::run(run, None));
     Ok(())
+}
+
+/// A routine's source, and that of the scripts that it runs.
+fn with_scripts(sealed: &str, root: &Path) -> String {
+    let source = crate::secrets::Mask::veil(sealed);
+    let routine = crate::routine::Routine::parse(&source).ok();
+    let scripts = routine.iter().flat_map(|routine| routine.shell_lines()).flat_map(crate::shell::scripts);
+    scripts
+        .filter_map(|script| crate::files::read_text(&root.join(script)).ok())
+        .fold(source, |all, script| all + &script)
 }
 
 fn scan(root: &Path, globs: &[String]) -> Result<Files> {

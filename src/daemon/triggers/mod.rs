@@ -106,8 +106,8 @@ impl Daemon {
                 project,
                 routine, "a {trigger} event starts nothing: the routine is disabled, paused or for another host"
             ),
-            Enqueued::Full(Some(run)) => log::run(run, None),
-            Enqueued::Full(None) => info!(project, routine, "a {trigger} event was refused: too many are waiting"),
+            Enqueued::Refused(Some(run)) => log::run(run, None),
+            Enqueued::Refused(None) => info!(project, routine, "a {trigger} event was refused: too many are waiting"),
         }
     }
 }

@@ -51,9 +51,12 @@ async fn accept(daemon: &Daemon, request: Request) -> Result<Response, (u16, Str
     };
     let mut listeners =
         daemon.catalog.borrow().listeners(|trigger| matches!(trigger, Trigger::Webhook { .. })).into_iter();
-    let Some(listener) = listeners
-        .find(|listener| hooks == "hooks" && listener.subject.project == project && listener.subject.name == name)
-    else {
+    let Some(listener) = listeners.find(|listener| {
+        hooks == "hooks"
+            && !listener.subject.is_broken
+            && listener.subject.project == project
+            && listener.subject.name == name
+    }) else {
         return Err(if daemon.catalog.borrow().is_unusable(&project, &name) {
             (503, "the routine cannot be read just now".into())
         } else {
@@ -101,7 +104,7 @@ async fn accept(daemon: &Daemon, request: Request) -> Result<Response, (u16, Str
             Ok(Enqueued::Started(run)) => (run.id, false),
             Ok(Enqueued::Repeated(id)) => (id, true),
             Ok(Enqueued::Inactive) => return Err((409, "the routine is disabled or paused".into())),
-            Ok(Enqueued::Full(_)) => {
+            Ok(Enqueued::Refused(_)) => {
                 return Err((429, format!("{MAX_QUEUED} events are already waiting for this routine")));
             }
             Err(_) => return Err((503, "the event could not be recorded".into())),
