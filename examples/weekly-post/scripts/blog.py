@@ -1,0 +1,44 @@
+#!/usr/bin/env python3
+"""`publish` posts the draft on stdin. `find` looks for it: exit 0 if it is there, 1 if not, 2 if it cannot tell.
+
+Both print the article's address.
+"""
+
+import json
+import os
+import sys
+import urllib.request
+from typing import Any
+
+# The same for this step in every retry, and for its confirm.
+MARK: str = f"<!-- {os.environ['APX_IDEMPOTENCY_KEY']} -->"
+
+
+def call(path: str, body: object = None) -> Any:
+    request = urllib.request.Request(
+        os.environ.get("DEVTO_BASE_URL", "https://dev.to") + path,
+        data=None if body is None else json.dumps(body).encode(),
+        headers={"api-key": os.environ["DEVTO_API_KEY"], "content-type": "application/json", "user-agent": "weekly-post"},
+    )
+    with urllib.request.urlopen(request, timeout=30) as response:
+        return json.load(response)
+
+
+def publish() -> int:
+    draft = json.load(sys.stdin)
+    article = {"title": draft["title"], "body_markdown": f"{draft['body_markdown']}\n\n{MARK}", "published": True}
+    print(call("/api/articles", {"article": article})["url"])
+    return 0
+
+
+def find() -> int:
+    try:
+        found = [article["url"] for article in call("/api/articles/me/all") if MARK in article["body_markdown"]]
+    except Exception as error:  # Left alone, Python would exit with 1, which means "it is not there".
+        print(error, file=sys.stderr)
+        return 2
+    print(*found[:1])
+    return 0 if found else 1
+
+
+sys.exit({"publish": publish, "find": find}[sys.argv[1]]())
