@@ -1,0 +1,110 @@
+//! Files as people save and type them.
+
+use crate::support::*;
+
+const CLEAN: &str = "kind: exec_agent\nschedule: every:5m\ntimezone: Europe/Madrid\nenabled: true\nspec:\n  prompt: |\n    Olá\n    007\n";
+
+#[test]
+fn other_spellings_give_the_same_routine() {
+    let utf16 =
+        |order: fn(u16) -> [u8; 2]| format!("\u{feff}{CLEAN}").encode_utf16().flat_map(order).collect::<Vec<u8>>();
+    let world = World::new();
+    for bytes in [
+        CLEAN.into(),
+        format!("\u{feff}{}", CLEAN.replace('\n', "\r\n")).into(),
+        utf16(u16::to_le_bytes),
+        utf16(u16::to_be_bytes),
+        format!("# mine\n---\n{CLEAN}pre_commands:\nenv:\napproval: no  # later\n...\n").into(),
+        CLEAN
+            .replace("exec_agent", "Exec-Agent")
+            .replace("every:5m", "every 5 minutes")
+            .replace("Europe/Madrid", "europe/MADRID")
+            .replace("true", "Yes")
+            .into(),
+    ] {
+        world.file("routines/año nuevo.yml", &bytes);
+        let run = world.args(&["routine", "run", "año nuevo", "--dry-run", "--reply", "x", "--json"]).code(0).json();
+        assert_eq!(run["previews"][0]["prompt"], "Olá\n007\n");
+        contains(&run["previews"][0]["system"], "(Europe/Madrid)");
+        assert_eq!(world.args(&["routine", "get", "año nuevo", "--json"]).json()["state"], "active");
+    }
+    for scratch in [".job.yaml.swp", "job.yaml~", ".#job.yaml", "#job.yaml#", "job.yaml.bak", "._job.yaml"] {
+        world.file(format!("routines/{scratch}"), "junk");
+    }
+    assert_eq!(array(&world.json("routine list")).len(), 1);
+}
+
+#[test]
+fn a_broken_file_gets_its_name_line_and_fix() {
+    let world = World::new();
+    world.routine("good", "");
+    let (deep, bomb) = (
+        format!("env: {}", "[".repeat(100) + &"]".repeat(100)),
+        (1..9).map(|n| format!("a{n}: &a{n} [{}]\n", format!("*a{},", n - 1).repeat(9))).collect::<String>(),
+    );
+    for (yaml, line, words) in [
+        ("kind: heartbeat\nschedule: */5 * * * *", 2, "put the whole value in quotes"),
+        ("schedule: @daily", 1, "put the whole value in quotes"),
+        ("spec:\n  message: {{date}}", 2, "put the whole value in quotes"),
+        ("spec:\n  message: {{date}} is today", 2, "put the whole value in quotes"),
+        ("spec:\n\tmessage: hi", 2, "indent with spaces"),
+        ("post_commands:\n  - echo note: hi", 2, "put the whole command in quotes"),
+        ("kind: shell\nspec:\n  command: echo note: hi", 3, "put the whole value in quotes"),
+        ("verify:\n  - run: ! grep x", 2, "leading `!`"),
+        ("jitter: 1s\njitter: 2s", 2, "duplicate key `jitter`, also on line 1"),
+        ("post_comands: []", 1, "did you mean `post_commands`?"),
+        ("prompt: hi", 1, "belongs under `spec:`"),
+        ("spec:\n  message: '{{pre_ouput}}'", 2, "did you mean `pre_output`?"),
+        ("post_commands: 'echo {{pre_output}}'", 1, "use \"$APX_PRE_OUTPUT\""),
+        ("timezone: Madrid", 1, "`Europe/Madrid`"),
+        ("timeout: 30", 1, "a number and a unit"),
+        ("permission_mode: totl", 1, "did you mean `total`?"),
+        ("allowed_tools: [send_telegram]", 1, "apx telegram send"),
+        ("kind: exec_agent\nallowed_tools: [read_file]\nspec: { prompt: hi }", 2, "has no tools"),
+        ("kind: super_agent\nallowed_tools: [write_file]\nspec: { prompt: hi }", 3, "add `write_paths"),
+        ("kind: telegram\nspec: { text: hi }\napproval: true", 3, "sends before any gate"),
+        ("pre_commands: { run: 'true', confirm: 'true' }", 1, "only in post_commands"),
+        ("pre_commands: [{ id: a-b, run: x }, { id: A_B, run: y }]", 1, "clashes"),
+        ("kind: heartbeat\nschedule: manual\n---\nkind: shell", 4, "a second document"),
+        (&deep, 1, "limit of 32 levels"),
+        (&format!("a0: &a0 x\n{bomb}"), 6, "limit of 50000 values"),
+    ] {
+        world
+            .routine("job", yaml)
+            .apx("routine check job")
+            .code(2)
+            .says(&format!("routines/job.yaml:{line}: "))
+            .says(words);
+    }
+    world.apx("routine run job").code(2);
+    world.apx("routine list").code(0).says("invalid: ");
+    world.ends("routine run good", "ok");
+    world.file("routines/job.yaml", "#".repeat(2 << 20)).apx("routine check").code(2).says("limit of 1 MiB");
+    world
+        .file("routines/job.yaml", b"a: 1\nb: caf\xe9")
+        .apx("routine check")
+        .code(2)
+        .says("job.yaml:2: this is not UTF-8");
+    world.file("routines/good.yml", "").apx("routine run good").code(2).says("keep one");
+    world
+        .config("modle: a:b")
+        .apx("routine list")
+        .code(2)
+        .says("config.yaml:1: unknown key `modle`; did you mean `model`?");
+}
+
+#[test]
+fn check_warns_when_both_day_fields_are_set() {
+    World::with("schedule: 0 9 1-7 * 1").apx("routine check").code(0).says("fires on either");
+}
+
+#[test]
+fn folders_with_spaces_work() {
+    let mut world = World::new();
+    (world.home, world.project) = (world.dir.path().join("my home"), world.dir.path().join("my notes"));
+    world
+        .routine("job", "cwd: sub dir\nshell: bash -eo pipefail\npost_commands: 'apx routine list > \"$APX_PROJECT\"'")
+        .file("sub dir/x", "")
+        .run("ok");
+    contains(world.read("sub dir/my notes"), "running");
+}

@@ -1,0 +1,231 @@
+//! Against real outside programs. docs/testing.md says how to start them.
+
+use crate::agent::{statuses, tool_calls};
+use crate::support::*;
+use serde_json::{Value, json};
+
+fn given(name: &str) -> String {
+    std::env::var(name).unwrap_or_else(|_| panic!("set {name}; see docs/testing.md"))
+}
+
+/// With the npm packages' programs on PATH.
+fn with_npm(mut world: World) -> World {
+    world.set("PATH", format!("{}/.bin:{}", given("TEST_NODE_MODULES"), given("PATH")));
+    world
+}
+
+fn on_llama(world: &World, api: &str) {
+    let url = format!("{}{}", given("TEST_LLAMA_URL"), if api == "openai" { "/v1" } else { "" });
+    world.config(&format!("model: 'local:smol'\nproviders: {{ local: {{ api: {api}, base_url: '{url}' }} }}"));
+}
+
+const SCHEMA: &str =
+    "{ type: object, properties: { sunny: { type: boolean } }, required: [sunny], additionalProperties: false }";
+
+fn exercise(world: &World, holds_to_schema: bool) {
+    let ask = "pre_commands: echo Paris\nspec: { prompt: 'Which country is {{pre_output}} in? Answer in one sentence.', temperature: 0, max_tokens: 200 }";
+    let daemon = world
+        .routine(
+            "job",
+            &format!("kind: exec_agent\nschedule: once:{}\n{ask}\npost_commands: cat > out", jiff::Timestamp::now()),
+        )
+        .daemon();
+    let run = until("the run", || world.history("job").pop().filter(|run| !run["finished_at"].is_null()));
+    daemon.stop();
+    println!("{} {} {}", run["output"], run["error"], run["usage"]);
+    assert!(
+        run["status"] == "ok" && run["output"] == world.read("out") && run["usage"]["total_tokens"].as_u64() > Some(20)
+    );
+
+    let fails = |yaml: &str, words| {
+        contains(&world.routine("job", &format!("kind: exec_agent\n{yaml}")).run("error")["error"], words)
+    };
+    fails("spec: { prompt: Tell a long story., max_tokens: 3, temperature: 0 }", "cut off");
+    fails("pre_commands: seq 6000\nspec: { prompt: '{{pre_output}}' }", "prompt is too long");
+    if holds_to_schema {
+        world.routine("job", &format!("kind: exec_agent\nspec: {{ prompt: Is it sunny?, temperature: 0, max_tokens: 60, output_schema: {SCHEMA} }}"));
+        assert_eq!(world.run("ok")["verified"], true);
+    }
+}
+
+#[test]
+#[ignore = "needs llama.cpp's server at TEST_LLAMA_URL"]
+fn llama_cpp_answers_a_scheduled_routine_in_both_protocols() {
+    for api in ["openai", "anthropic"] {
+        let world = World::new();
+        on_llama(&world, api);
+        exercise(&world, api == "openai");
+    }
+}
+
+#[test]
+#[ignore = "needs Ollama at TEST_OLLAMA_HOST, with a model named smol"]
+fn ollama_answers_and_cuts_no_prompt() {
+    exercise(World::new().set("OLLAMA_HOST", given("TEST_OLLAMA_HOST")).set("APX_MODEL", "ollama:smol"), true);
+}
+
+#[test]
+#[ignore = "needs llama.cpp's server at TEST_LLAMA_URL, and npm's server-filesystem in TEST_NODE_MODULES"]
+fn llama_cpp_makes_a_round_trip_through_the_filesystem_mcp_server() {
+    for api in ["openai", "anthropic"] {
+        let yaml = "kind: super_agent\nallowed_tools: fs__list_allowed_directories\nspec: { prompt: List the directories. Use the tool., temperature: 0, max_tokens: 300 }";
+        let world = with_npm(World::with(yaml));
+        on_llama(&world, api);
+        let run = world
+            .file(".mcp.json", r#"{"mcpServers": {"fs": {"command": "mcp-server-filesystem", "args": ["."]}}}"#)
+            .json("routine run job");
+        println!("{api}: {} {} {} {}", run["status"], statuses(&run), run["output"], run["error"]);
+        contains(&tool_calls(&run)[0]["result"], world.project.to_str().unwrap());
+        assert!(run["usage"]["calls"].as_u64() > Some(1), "the result went back to the model");
+    }
+}
+
+#[test]
+#[ignore = "needs npm's server-everything in TEST_NODE_MODULES"]
+fn the_makers_mcp_server_is_reached_over_streamable_http() {
+    let (port, model) =
+        (free_port(), Server::script([calls(&[("all__echo", json!({ "message": "hello" }))]), reply("done")]));
+    let world = with_npm(crate::agent::agent(&model, "allowed_tools: 'all__*'", ""));
+    // It would listen on every address.
+    let loopback = "const S = require('net').Server.prototype, listen = S.listen; S.listen = function (port, ...rest) { return listen.call(this, +port, '127.0.0.1', ...rest) }";
+    let mut server = world.file("loopback.cjs", loopback).program("mcp-server-everything");
+    let _server = Process(
+        server
+            .arg("streamableHttp")
+            .env("PORT", port.to_string())
+            .env("NODE_OPTIONS", "--require ./loopback.cjs")
+            .spawn()
+            .unwrap(),
+    );
+    eventually("the server", || std::net::TcpStream::connect(("127.0.0.1", port)).is_ok());
+    world.file(
+        ".mcp.json",
+        json!({ "mcpServers": { "all": { "type": "http", "url": format!("http://127.0.0.1:{port}/mcp") } } })
+            .to_string(),
+    );
+    contains(&tool_calls(&world.run("ok"))[0]["result"], "Echo: hello");
+}
+
+#[test]
+#[ignore = "needs npm's telegram-test-api in TEST_NODE_MODULES"]
+fn telegram_test_api_gets_the_message_and_presses_the_button() {
+    let (port, mut world) = (
+        free_port(),
+        with_npm(World::with(
+            "spec: { message: the draft }\napproval: { via: telegram }\npost_commands: apx telegram send -",
+        )),
+    );
+    let start = format!(
+        "new (require('{}/telegram-test-api'))({{ host: '127.0.0.1', port: {port} }}).start()",
+        given("TEST_NODE_MODULES")
+    );
+    let (_server, address) =
+        (Process(world.program("node").args(["-e", &start]).spawn().unwrap()), format!("127.0.0.1:{port}"));
+    eventually("the server", || std::net::TcpStream::connect(&address).is_ok());
+    let as_user = |path: &str, body: Value| {
+        let answer = request(
+            &address,
+            &format!("POST /{path}"),
+            &["content-type: application/json"],
+            body.to_string().as_bytes(),
+        )
+        .2;
+        serde_json::from_str::<Value>(&answer).unwrap()["result"].take()
+    };
+    let inbox = || as_user("getUpdates", json!({ "token": TOKEN, "chatId": 42 }));
+    world
+        .set("TELEGRAM_BASE_URL", format!("http://{address}"))
+        .set("TELEGRAM_BOT_TOKEN", TOKEN)
+        .set("TELEGRAM_CHAT_ID", 42);
+    let _daemon = world.daemon();
+    world.run("waiting");
+    let data = &inbox()[0]["message"]["reply_markup"]["inline_keyboard"][0][0]["callback_data"];
+    as_user(
+        "sendCallback",
+        json!({ "botToken": TOKEN, "from": { "id": 42, "first_name": "Tester" }, "message": { "chat": { "id": 42 } }, "data": data }),
+    );
+    world.await_runs("job", "ok", 1);
+    assert_eq!(inbox()[0]["message"]["text"], "the draft");
+    eventually("the card to be edited", || {
+        as_user("getUpdatesHistory", json!({ "token": TOKEN })).to_string().contains("Approved by Tester")
+    });
+}
+
+fn stream(events: &[Value]) -> Answer {
+    let lines = events.iter().map(|event| format!("event: {}\ndata: {event}\n\n", event["type"].as_str().unwrap()));
+    Answer::Raw(200, "content-type: text/event-stream\r\n".into(), lines.collect())
+}
+
+/// Whatever else a coding agent would fetch goes to a proxy that is not there.
+fn offline(yaml: &str) -> World {
+    let mut world =
+        with_npm(World::with(&format!("kind: super_agent\ntimeout: 50s\nverify: grep mended made.txt\n{yaml}")));
+    world.set("HTTPS_PROXY", "http://127.0.0.1:1").set("HTTP_PROXY", "http://127.0.0.1:1").set("NO_PROXY", "127.0.0.1");
+    world
+}
+
+#[test]
+#[ignore = "needs npm's @anthropic-ai/claude-code in TEST_NODE_MODULES"]
+fn claude_code_works_for_a_scripted_model() {
+    let mut world = offline("spec: { prompt: Write the file., runtime: claude-code }\nbudget: { run_usd: 1 }");
+    let input = json!({ "file_path": world.project.join("made.txt"), "content": "mended" }).to_string();
+    let model = Server::new(move |seen, number| {
+        let (block, delta, stop) = match seen.text.contains("\"tool_result\"") || seen.body["tools"].get(0).is_none() {
+            true => {
+                (json!({ "type": "text", "text": "" }), json!({ "type": "text_delta", "text": "Done." }), "end_turn")
+            }
+            false => (
+                json!({ "type": "tool_use", "id": "t1", "name": "Write", "input": {} }),
+                json!({ "type": "input_json_delta", "partial_json": input }),
+                "tool_use",
+            ),
+        };
+        let message = json!({ "id": format!("m{number}"), "type": "message", "role": "assistant", "model": seen.body["model"], "content": [], "usage": { "input_tokens": 100, "output_tokens": 0 } });
+        stream(&[
+            json!({ "type": "message_start", "message": message }),
+            json!({ "type": "content_block_start", "index": 0, "content_block": block }),
+            json!({ "type": "content_block_delta", "index": 0, "delta": delta }),
+            json!({ "type": "content_block_stop", "index": 0 }),
+            json!({ "type": "message_delta", "delta": { "stop_reason": stop }, "usage": { "output_tokens": 20 } }),
+            json!({ "type": "message_stop" }),
+        ])
+    });
+    let run = world
+        .set("ANTHROPIC_BASE_URL", &model.url)
+        .set("ANTHROPIC_API_KEY", "made-up-key")
+        .set("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", 1)
+        .run("ok");
+    assert_eq!(
+        (&run["output"], &run["usage"]["total_tokens"], &tool_calls(&run)[0]["name"], &*statuses(&run)),
+        (&json!("Done."), &json!(240), &json!("Write"), "ok")
+    );
+    assert!(run["usage"]["cost_usd"].as_f64() > Some(0.0) && run["verified"] == true);
+}
+
+#[test]
+#[ignore = "needs npm's @openai/codex in TEST_NODE_MODULES"]
+fn codex_works_for_a_scripted_model() {
+    let model = Server::new(|seen, _| {
+        let item = match seen.text.contains("function_call_output") {
+            true => {
+                json!({ "type": "message", "role": "assistant", "id": "m", "content": [{ "type": "output_text", "text": "Done." }] })
+            }
+            false => {
+                json!({ "type": "function_call", "call_id": "c", "name": "exec_command", "arguments": r#"{"cmd": "echo mended > made.txt"}"# })
+            }
+        };
+        let response = json!({ "id": "r", "usage": { "input_tokens": 100, "output_tokens": 20, "total_tokens": 120 } });
+        stream(&[
+            json!({ "type": "response.output_item.done", "item": item }),
+            json!({ "type": "response.completed", "response": response }),
+        ])
+    });
+    let world = offline("spec: { prompt: Write the file., runtime: codex, model: scripted }");
+    let settings = format!(
+        "model_provider = 'local'\n[analytics]\nenabled = false\n[model_providers.local]\nname = 'local'\nbase_url = '{}/v1'",
+        model.url
+    );
+    let run = world.file("../user/.codex/config.toml", settings).run("ok");
+    assert_eq!((&run["output"], &run["usage"]["total_tokens"], &*statuses(&run)), (&json!("Done."), &json!(240), "ok"));
+    assert_eq!(run["steps"][0]["changed_files"], json!(["made.txt"]));
+}

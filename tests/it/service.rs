@@ -1,0 +1,90 @@
+//! The service's files, `start` and `stop` with no manager, and `doctor`.
+
+use crate::support::*;
+
+#[test]
+fn the_unit_keeps_the_path_and_holds_no_secret() {
+    let mut world = World::with("secrets: BLOG_TOKEN");
+    world.apx("project add").code(0);
+    world
+        .set("PATH", "/usr/bin:/bin:/opt/100% \"a\" & <b>/$bin")
+        .set("OPENAI_API_KEY", "made-up-key")
+        .set("BLOG_TOKEN", "made-up-too")
+        .set("https_proxy", "http://me:made-up@127.0.0.1:1");
+    let unit = world.apx("daemon install-service --print --manager systemd");
+    unit.code(0).says("OPENAI_API_KEY is set only in this shell").says("BLOG_TOKEN is set only in this shell");
+    for line in [
+        "Type=notify",
+        "WatchdogSec=",
+        "KillMode=mixed",
+        "TimeoutStopSec=50",
+        r#"Environment="PATH=/usr/bin:/bin:/opt/100%% \"a\" & <b>/$bin""#,
+    ] {
+        contains(&unit.stdout, line);
+    }
+    let agent = world.apx("daemon install-service --print --manager launchd").stdout;
+    let parsed = plist::Value::from_reader_xml(agent.as_bytes()).unwrap().into_dictionary().unwrap();
+    assert_eq!(parsed["ProgramArguments"].as_array().unwrap()[0].as_string(), Some(APX));
+    assert_eq!(
+        parsed["EnvironmentVariables"].as_dictionary().unwrap()["PATH"].as_string(),
+        Some("/usr/bin:/bin:/opt/100% \"a\" & <b>/$bin")
+    );
+    assert!(!(unit.stdout + &agent).contains("made-up") && !world.has("../user/.config"));
+}
+
+#[test]
+fn start_restart_and_stop_work_without_a_service_manager() {
+    struct Stopper<'a>(&'a World);
+    impl Drop for Stopper<'_> {
+        fn drop(&mut self) {
+            self.0.apx("daemon stop");
+        }
+    }
+    let world = World::with("schedule: every:1s");
+    let _stopper = Stopper(&world);
+    world.apx("project add").code(0);
+    let first = world.json("daemon start")["pid"].clone();
+    assert_eq!(world.json("daemon start")["pid"], first);
+    world.await_runs("job", "ok", 1);
+    assert_ne!(world.apx("daemon restart --json").code(0).json()["pid"], first);
+    world.apx("daemon stop").code(0).says("has stopped");
+    world.apx("daemon logs").says("stopped");
+    world.apx("daemon reload").code(1);
+
+    let taken = Server::telegram();
+    world
+        .config(&format!("listen: {}", taken.url.trim_start_matches("http://")))
+        .apx("daemon start")
+        .code(1)
+        .says("cannot listen on");
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn doctor_sees_the_machine_as_the_service_does() {
+    let mut world = World::with(
+        "kind: exec_agent\nspec: { prompt: hi, model: 'groq:m' }\npre_commands: my-tool\npost_commands: apx telegram send -",
+    );
+    world.apx("doctor").says("is not registered").says("apx daemon install-service");
+    world.apx("project add").code(0);
+    world.file("../user/.config/systemd/user/apx.service", world.apx("daemon install-service --print").stdout);
+    world
+        .file("../bin/my-tool", "#!/bin/sh")
+        .file("../bin/systemctl", "#!/bin/sh\nexit 3")
+        .file("../bin/loginctl", "#!/bin/sh\necho no");
+    world.set("PATH", format!("{}/bin:/usr/bin:/bin", world.dir.path().display())).set("GROQ_API_KEY", "made-up-key");
+    world.secrets(&format!("TELEGRAM_BOT_TOKEN={TOKEN}")).apx("routine check").code(0);
+    let out = world.routine("broken", "kind: x").sh("chmod 644 \"$APX_HOME/secrets.env\"; apx doctor");
+    for fix in [
+        "apx daemon start",
+        "enable-linger",
+        "chmod 600",
+        "broken.yaml:1",
+        "`my-tool` is not on PATH",
+        "GROQ_API_KEY is not set",
+        "no Telegram chat is set",
+        "installed but not running",
+    ] {
+        out.code(1).says(fix);
+    }
+}

@@ -1,0 +1,332 @@
+mod server;
+
+pub use server::*;
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+use std::fs;
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+pub const APX: &str = env!("CARGO_BIN_EXE_apx");
+pub const TOKEN: &str = "123456:made-up-token";
+
+/// A home, and a project named `project` to run commands in.
+pub struct World {
+    pub home: PathBuf,
+    pub project: PathBuf,
+    pub env: Vec<(String, String)>,
+    pub dir: tempfile::TempDir,
+}
+
+pub struct Out {
+    pub code: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+/// Killed when dropped.
+pub struct Process(pub Child);
+
+pub fn repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+#[track_caller]
+pub fn until<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
+    let start = Instant::now();
+    loop {
+        if let Some(found) = look() {
+            return found;
+        }
+        assert!(start.elapsed() < Duration::from_secs(60), "gave up waiting for {what}");
+        std::thread::sleep(Duration::from_millis(25));
+    }
+}
+
+#[track_caller]
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    until(what, || holds().then_some(()));
+}
+
+#[track_caller]
+pub fn contains(text: impl ToString, part: &str) {
+    let text = text.to_string();
+    assert!(text.contains(part), "`{part}` is not in:\n{text}");
+}
+
+pub fn id(run: &Value) -> &str {
+    run["id"].as_str().unwrap()
+}
+
+pub fn array(value: &Value) -> &[Value] {
+    value.as_array().unwrap()
+}
+
+/// As in "pre-1:ok handler:error".
+pub fn steps(run: &Value) -> String {
+    let word = |step: &Value| format!("{}:{}", id(step), step["status"].as_str().unwrap());
+    array(&run["steps"]).iter().map(word).collect::<Vec<_>>().join(" ")
+}
+
+/// A zombie counts as dead: where there is no init, nobody reaps an orphan.
+pub fn is_alive(pid: &str) -> bool {
+    let state = Command::new("ps").args(["-o", "stat=", "-p", pid.trim()]).output().unwrap().stdout;
+    !state.trim_ascii().is_empty() && !state.trim_ascii().starts_with(b"Z")
+}
+
+pub fn copy_tree(from: &Path, to: &Path) {
+    fs::create_dir_all(to).unwrap();
+    assert!(Command::new("cp").arg("-R").arg(from.join(".")).arg(to).status().unwrap().success());
+}
+
+impl World {
+    pub fn new() -> Self {
+        // Beside the binary, so that apx can link to it rather than copy it.
+        let dir = tempfile::Builder::new().prefix("world").tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        let root = dir.path().canonicalize().unwrap();
+        let (home, project) = (root.join("apx-home"), root.join("project"));
+        for folder in [&home, &project.join("routines"), &root.join("user")] {
+            fs::create_dir_all(folder).unwrap();
+        }
+        let mut world = Self { home, project, env: Vec::new(), dir };
+        world.set("HOME", root.join("user").display()).set("TZ", "UTC").set("USER", "tester");
+        world.set("GIT_CEILING_DIRECTORIES", root.display()).set("PATH", "/usr/local/bin:/usr/bin:/bin");
+        // No test may reach a real service by leaving one of these out.
+        world.set("TELEGRAM_BASE_URL", "http://127.0.0.1:1").set("OLLAMA_HOST", "127.0.0.1:1");
+        world
+    }
+
+    pub fn with(yaml: &str) -> Self {
+        let world = Self::new();
+        world.routine("job", yaml);
+        world
+    }
+
+    pub fn example(name: &str) -> Self {
+        let world = Self::new();
+        copy_tree(&repository("examples").join(name), &world.project);
+        world
+    }
+
+    pub fn set(&mut self, name: &str, value: impl ToString) -> &mut Self {
+        self.env.push((name.into(), value.to_string()));
+        self
+    }
+
+    pub fn model(mut self, server: &Server) -> Self {
+        self.set("APX_MODEL", "openai:mock")
+            .set("OPENAI_BASE_URL", format!("{}/v1", server.url))
+            .set("OPENAI_API_KEY", "made-up-key");
+        self
+    }
+
+    pub fn telegram(mut self, server: &Server) -> Self {
+        self.set("TELEGRAM_BASE_URL", &server.url).set("TELEGRAM_BOT_TOKEN", TOKEN).set("TELEGRAM_CHAT_ID", "42");
+        self
+    }
+
+    /// A file of the project, written whole. One that starts with `#!` is made executable.
+    pub fn file(&self, path: impl AsRef<Path>, content: impl AsRef<[u8]>) -> &Self {
+        let (path, draft) = (self.project.join(path), self.dir.path().join("draft"));
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        // Written by another process: a handle open here could be inherited by another test's child, and make the file busy.
+        let mut writer =
+            Command::new("sh").args(["-c", "cat > \"$0\""]).arg(&draft).stdin(Stdio::piped()).spawn().unwrap();
+        writer.stdin.take().unwrap().write_all(content.as_ref()).unwrap();
+        assert!(writer.wait().unwrap().success());
+        fs::set_permissions(
+            &draft,
+            fs::Permissions::from_mode(if content.as_ref().starts_with(b"#!") { 0o755 } else { 0o600 }),
+        )
+        .unwrap();
+        fs::rename(draft, path).unwrap();
+        self
+    }
+
+    /// Unless it says otherwise, the routine is a manual heartbeat.
+    pub fn routine(&self, name: &str, yaml: &str) -> &Self {
+        let missing = [("kind:", "kind: heartbeat\n"), ("schedule:", "schedule: manual\n")]
+            .into_iter()
+            .filter(|(key, _)| !yaml.contains(key));
+        self.file(
+            format!("routines/{name}.yaml"),
+            format!("{yaml}\n{}", missing.map(|(_, line)| line).collect::<String>()),
+        )
+    }
+
+    pub fn config(&self, yaml: &str) -> &Self {
+        self.file(self.home.join("config.yaml"), yaml)
+    }
+
+    pub fn secrets(&self, lines: &str) -> &Self {
+        self.file(self.home.join("secrets.env"), lines)
+    }
+
+    /// Empty if there is no such file.
+    pub fn read(&self, path: impl AsRef<Path>) -> String {
+        String::from_utf8_lossy(&fs::read(self.project.join(path)).unwrap_or_default()).into_owned()
+    }
+
+    pub fn has(&self, path: &str) -> bool {
+        self.project.join(path).exists()
+    }
+
+    pub fn program(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command
+            .current_dir(&self.project)
+            .env_clear()
+            .env("APX_HOME", &self.home)
+            .envs(self.env.clone())
+            .stdin(Stdio::null());
+        command
+    }
+
+    pub fn args(&self, arguments: &[&str]) -> Out {
+        self.program(APX).args(arguments).output().unwrap().into()
+    }
+
+    /// The arguments are split at spaces.
+    pub fn apx(&self, line: &str) -> Out {
+        self.args(&line.split(' ').collect::<Vec<_>>())
+    }
+
+    /// A line of shell in which `apx` is the binary under test.
+    pub fn sh(&self, line: &str) -> Out {
+        self.program("sh").args(["-c", &format!("PATH=\"${{0%/*}}:$PATH\"; {line}"), APX]).output().unwrap().into()
+    }
+
+    #[track_caller]
+    pub fn json(&self, line: &str) -> Value {
+        self.apx(&format!("{line} --json")).json()
+    }
+
+    /// Runs `job`, and checks its status and the exit code that goes with it.
+    #[track_caller]
+    pub fn run(&self, status: &str) -> Value {
+        self.ends("routine run job", status)
+    }
+
+    #[track_caller]
+    pub fn ends(&self, line: &str, status: &str) -> Value {
+        let out = self.apx(&format!("{line} --json"));
+        let run = out.json();
+        assert_eq!(run["status"], status, "{run:#}");
+        let code = match status {
+            "ok" | "skipped" => 0,
+            "waiting" | "unknown" => 3,
+            _ => 1,
+        };
+        out.code(code);
+        run
+    }
+
+    /// Oldest first.
+    pub fn history(&self, name: &str) -> Vec<Value> {
+        array(&self.json(&format!("routine history {name} -n 100000"))).iter().rev().cloned().collect()
+    }
+
+    #[track_caller]
+    pub fn await_runs(&self, name: &str, status: &str, count: usize) -> Vec<Value> {
+        let matching = || self.history(name).into_iter().filter(|run| run["status"] == status).collect::<Vec<_>>();
+        until(&format!("{count} {status} runs of {name}"), || Some(matching()).filter(|runs| runs.len() >= count))
+    }
+
+    #[track_caller]
+    pub fn await_file(&self, path: &str) -> String {
+        until(path, || Some(self.read(path)).filter(|content| !content.is_empty()))
+    }
+
+    pub fn spawn(&self, line: &str) -> Process {
+        Process(self.program(APX).args(line.split(' ')).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap())
+    }
+
+    /// A daemon for the project, once it is ready.
+    pub fn daemon(&self) -> Process {
+        let starts = || self.log().matches("is ready").count();
+        let (before, mut daemon) = (starts(), self.spawn("daemon run --project ."));
+        eventually("the daemon", || {
+            assert!(daemon.0.try_wait().unwrap().is_none(), "the daemon ended:\n{}", self.log());
+            starts() > before
+        });
+        daemon
+    }
+
+    pub fn log(&self) -> String {
+        self.read(self.home.join("state/daemon.log"))
+    }
+
+    #[track_caller]
+    pub fn await_log(&self, part: &str) {
+        eventually(&format!("`{part}` in the log"), || self.log().contains(part));
+    }
+
+    pub fn database(&self) -> rusqlite::Connection {
+        rusqlite::Connection::open(self.home.join("state/apx.db")).unwrap()
+    }
+}
+
+impl Drop for World {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("the daemon's log:\n{}", self.log().lines().rev().take(30).collect::<Vec<_>>().join("\n"));
+        }
+    }
+}
+
+impl From<std::process::Output> for Out {
+    fn from(output: std::process::Output) -> Self {
+        let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        Self { code: output.status.code().unwrap_or(-1), stdout, stderr }
+    }
+}
+
+impl Out {
+    #[track_caller]
+    pub fn code(&self, code: i32) -> &Self {
+        assert_eq!(self.code, code, "stdout: {}\nstderr: {}", self.stdout, self.stderr);
+        self
+    }
+
+    /// On either stream.
+    #[track_caller]
+    pub fn says(&self, part: &str) -> &Self {
+        contains(format!("{}{}", self.stdout, self.stderr), part);
+        self
+    }
+
+    #[track_caller]
+    pub fn json(&self) -> Value {
+        match serde_json::from_str(&self.stdout) {
+            Ok(value) => value,
+            Err(error) => panic!("stdout is not JSON ({error}): {}\nstderr: {}", self.stdout, self.stderr),
+        }
+    }
+}
+
+impl Process {
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.0), signal).unwrap();
+    }
+
+    #[track_caller]
+    pub fn wait(&mut self) -> Option<i32> {
+        until("a process to end", || self.0.try_wait().unwrap()).code()
+    }
+
+    pub fn stop(mut self) {
+        self.signal(Signal::TERM);
+        assert_eq!(self.wait(), Some(0));
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}

@@ -1,0 +1,142 @@
+use crate::support::*;
+use serde_json::json;
+
+#[test]
+fn a_long_text_goes_in_parts_each_to_the_thread_and_their_ids_are_kept() {
+    let (telegram, text) = (Server::telegram(), "A line with an emoji 😀.\n".repeat(400));
+    let world = World::with("kind: telegram\npre_commands: cat text\nspec: { text: '{{pre_output}}', channel: ops }")
+        .telegram(&telegram);
+    let run = world
+        .file("text", &text)
+        .config("telegram: { channels: { ops: { chat_id: -100123, thread_id: 7 } } }")
+        .run("ok");
+    assert_eq!(telegram.texts().concat(), text.trim_end());
+    assert!(telegram.texts()[..2].iter().all(|part| part.ends_with(".\n") && part.encode_utf16().count() <= 4096));
+    assert!(
+        telegram.seen().iter().all(|seen| seen.body["chat_id"] == "-100123" && seen.body["message_thread_id"] == 7)
+    );
+    assert_eq!(
+        array(&run["steps"][1]["messages"]).iter().map(|sent| sent["message_id"].as_i64().unwrap()).collect::<Vec<_>>(),
+        [100, 101, 102]
+    );
+    world.apx("telegram send hi --chat -5 --thread 1 --silent").code(0);
+    assert_eq!(telegram.seen()[3].body, json!({ "chat_id": "-5", "disable_notification": true, "text": "hi" }));
+}
+
+#[test]
+fn a_reply_that_looks_like_a_flag_is_sent_as_text() {
+    for text in ["--- news ---", "--help", "--chat=666", "-h", "- item", "--"] {
+        let (model, telegram) = (Server::script([reply(text)]), Server::telegram());
+        World::with("kind: exec_agent\nspec: { prompt: hi }\npost_commands: apx telegram send \"$APX_LLM_OUTPUT\"")
+            .model(&model)
+            .telegram(&telegram)
+            .run("ok");
+        assert_eq!(telegram.bodies("sendMessage"), [json!({ "chat_id": "42", "text": text })]);
+    }
+}
+
+#[test]
+fn a_retry_sends_only_the_parts_that_did_not_go_and_a_new_run_sends_anew() {
+    let telegram =
+        Server::new(|_, number| if number == 1 { refused(403, "Forbidden", json!({})) } else { sent(number) });
+    let world =
+        World::with("post_commands: apx telegram send - < text && apx telegram send - < text").telegram(&telegram);
+    contains(&world.file("text", "a".repeat(4096) + "b").run("error")["error"], "part 2 of 2 was not sent");
+    world.ends("run retry 1", "ok");
+    assert_eq!(telegram.texts().iter().map(String::len).collect::<Vec<_>>(), [4096, 1, 1]);
+    world.run("ok");
+    assert_eq!(telegram.count(), 5);
+}
+
+#[test]
+fn a_lost_answer_is_unknown_and_is_not_sent_again_whatever_the_command_says() {
+    for (lost, yaml) in [
+        (Answer::Drop, "kind: telegram\nspec: { text: hi }"),
+        (Answer::Raw(502, String::new(), "Bad Gateway".into()), "post_commands: apx telegram send hi || true"),
+        (
+            Answer::Raw(200, String::new(), "{\"ok\":tr".into()),
+            "post_commands: { run: apx telegram send hi, retries: 1 }",
+        ),
+    ] {
+        let telegram = Server::script([lost, sent(1)]);
+        let world = World::with(yaml).telegram(&telegram);
+        assert!(!world.run("unknown").to_string().contains(TOKEN));
+        assert_eq!(telegram.count(), 1);
+        world.ends("run resolve 1 --not-done", "ok");
+        assert_eq!(telegram.count(), 2);
+    }
+}
+
+#[test]
+fn what_provably_was_not_accepted_is_sent_again() {
+    let telegram = Server::script([
+        refused(429, "Too Many Requests", json!({ "retry_after": 1 })),
+        refused(400, "group chat was upgraded", json!({ "migrate_to_chat_id": -1_001_234_567_890_i64 })),
+        refused(400, "Bad Request: can't parse entities", json!({})),
+        sent(3),
+    ]);
+    let world = World::new().telegram(&telegram);
+    world.args(&["telegram", "send", "--format", "markdown", "**a** < b"]).code(0).says("message 103");
+    assert_eq!(telegram.seen()[0].body, json!({ "chat_id": "42", "text": "<b>a</b> &lt; b", "parse_mode": "HTML" }));
+    assert_eq!(telegram.seen()[3].body, json!({ "chat_id": -1_001_234_567_890_i64, "text": "a < b" }));
+    world.apx("telegram send again").code(0);
+    assert_eq!(telegram.seen()[4].body["chat_id"], "-1001234567890");
+}
+
+#[test]
+fn an_unreachable_telegram_is_a_plain_error_without_the_token() {
+    let mut world = World::with("post_commands: apx telegram send hi");
+    let run = world.set("TELEGRAM_BOT_TOKEN", TOKEN).set("TELEGRAM_CHAT_ID", 42).run("error");
+    contains(&run["error"], "cannot reach Telegram");
+    assert!(!run.to_string().contains("made-up-token") && !run.to_string().contains("[secret:"));
+}
+
+#[test]
+fn empty_text_is_an_error_unless_the_handler_failed_or_was_skipped() {
+    let telegram = Server::telegram();
+    let world = World::new().telegram(&telegram);
+    for (command, pre, status, post) in [
+        ("'true'", "true", "error", "error"),
+        ("'false'", "true", "error", "ok"),
+        ("'true'", "echo APX_SKIP", "skipped", "ok"),
+    ] {
+        world.routine("job", &format!("kind: shell\npre_commands: '{pre}'\nspec: {{ command: {command} }}\npost_commands: apx telegram send \"$APX_LLM_OUTPUT\""));
+        assert_eq!(world.run(status)["steps"][2]["status"], post);
+    }
+    world.apx("run logs 3").says("nothing was sent");
+    assert_eq!(telegram.count(), 0);
+}
+
+#[test]
+fn setup_checks_the_token_and_finds_the_chat() {
+    let telegram = Server::new(|seen, _| match seen.path.strip_prefix(&format!("/bot{TOKEN}/")) {
+        Some("getMe") => answer(200, json!({ "ok": true, "result": { "username": "my_bot" } })),
+        Some(_) => answer(
+            200,
+            json!({ "ok": true, "result": [{ "update_id": 1, "message": { "chat": { "id": 77, "first_name": "Me" } } }] }),
+        ),
+        None => refused(401, "Unauthorized", json!({})),
+    });
+    let mut world = World::new();
+    world.set("TELEGRAM_BASE_URL", &telegram.url);
+    world.sh("echo 1:wrong | apx telegram setup").code(1).says("401");
+    world.sh(&format!("echo {TOKEN} | apx telegram setup")).code(0).says("@my_bot");
+    assert_eq!(
+        world.read(world.home.join("secrets.env")),
+        format!("TELEGRAM_BOT_TOKEN={TOKEN}\nTELEGRAM_CHAT_ID=77\n")
+    );
+}
+
+#[test]
+fn once_a_lost_part_is_said_to_have_arrived_the_rest_is_sent() {
+    for yaml in [
+        "post_commands: apx telegram send - < text",
+        "kind: telegram\npre_commands: cat text\nspec: { text: '{{pre_output}}' }",
+    ] {
+        let telegram = Server::script([Answer::Drop, sent(1)]);
+        let world = World::with(yaml).telegram(&telegram);
+        contains(&world.file("text", "a".repeat(4096) + "b").run("unknown")["error"], "part 1 of 2");
+        world.ends("run resolve 1 --done", "ok");
+        assert_eq!(telegram.texts().iter().map(String::len).collect::<Vec<_>>(), [4096, 1]);
+    }
+}
