@@ -72,7 +72,9 @@ pub fn parse_zone(name: &str) -> Result<TimeZone, String> {
         let known: Vec<String> = jiff::tz::db().available().map(|name| name.to_string()).collect();
         let city = format!("/{}", name.to_lowercase().replace(' ', "_"));
         let by_city = known.iter().map(String::as_str).find(|zone| zone.to_lowercase().ends_with(&city));
-        let example = by_city.or_else(|| crate::text::nearest(name, known.iter().map(String::as_str)));
+        // The nearest name to `UTC+2` would be hours off.
+        let example = by_city
+            .or_else(|| crate::text::nearest(name, known.iter().map(String::as_str)).filter(|near| near.contains('/')));
         format!("unknown time zone `{name}`; use an IANA name such as `{}`", example.unwrap_or("Europe/Madrid"))
     })
 }

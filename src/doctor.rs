@@ -59,7 +59,7 @@ pub fn only_in_this_shell(home: &Home, db: &Db, settings: &Settings) -> Result<B
     Ok(names)
 }
 
-pub fn examine(home: &Home) -> Vec<Finding> {
+pub fn examine(home: &Home, only: Option<&str>) -> Vec<Finding> {
     let mut found = Findings::default();
     let settings = found.unless_failed("settings", Settings::load(home));
     let db = found.unless_failed("store", Db::open(&home.state).and_then(|db| db.check_integrity().map(|()| db)));
@@ -85,13 +85,13 @@ pub fn examine(home: &Home) -> Vec<Finding> {
         }
     }
     if let (Some(settings), Some(db)) = (settings, db) {
-        let checked = examine_rest(&mut found, home, &db, settings);
+        let checked = examine_rest(&mut found, home, &db, settings, only);
         found.unless_failed("store", checked);
     }
     found.0
 }
 
-fn examine_rest(found: &mut Findings, home: &Home, db: &Db, mut settings: Settings) -> Result<()> {
+fn examine_rest(found: &mut Findings, home: &Home, db: &Db, mut settings: Settings, only: Option<&str>) -> Result<()> {
     let zone = settings.zone();
     match zone.is_unknown() {
         true => found.add(
@@ -170,7 +170,7 @@ fn examine_rest(found: &mut Findings, home: &Home, db: &Db, mut settings: Settin
             .into_iter()
             .filter(|project| !project.registered && daemon.as_ref().is_some_and(|daemon| daemon.serves(project))),
     );
-    for project in projects {
+    for project in only.map_or(Ok(projects), |name| Project::named(home, db, name).map(|project| vec![project]))? {
         let is_watched = daemon.as_ref().is_some_and(|daemon| daemon.serves(&project));
         let examined = examine_project(found, db, &project, &settings, path.as_deref(), is_watched);
         found.unless_failed(&project.name, examined);
@@ -191,13 +191,14 @@ fn examine_project(
             Level::Problem,
             &project.name,
             format!(
-                "{} is missing; bring it back, or run `apx project remove {}`",
-                project.root.display(),
-                project.name
+                "{} is missing; if it has moved, run `apx project add DIR --name {1}`, and if not, `apx project remove {1}`", project.root.display(), project.name
             ),
         );
     }
     let (rows, before) = (report::rows(db, project, settings)?, found.0.len());
+    files::passed_over(&project.routines())
+        .iter()
+        .for_each(|warning| found.add(Level::Warning, &project.name, warning));
     for row in &rows {
         let subject = format!("{}/{}", row.project, row.name);
         let enable = format!(

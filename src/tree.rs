@@ -72,3 +72,15 @@ pub fn walk(root: &Path, from: &Path, visit: &mut impl FnMut(&Path, &Metadata) -
         }
     }
 }
+
+pub fn matches_any(root: &Path, pattern: &str) -> bool {
+    let (paths, start) = (Paths::new([pattern]), fixed_part(pattern));
+    let (mut found, mut visited) = (paths.covers(&start) && root.join(&start).exists(), 0);
+    walk(root, &start, &mut |path, _| {
+        visited += 1;
+        // In a tree too large to search, there may well be one.
+        found |= paths.covers(path) || visited > 100_000;
+        !found
+    });
+    found
+}

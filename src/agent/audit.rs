@@ -114,7 +114,7 @@ impl Snapshot {
         step.detail.notes.extend(notes);
         if let Some(offence) = offence {
             step.error = Some(format!("{}{offence}; apx has not undone it", if is_check { "" } else { "the agent " }));
-            step.detail.blocked = true;
+            (step.detail.blocked, step.detail.trespassed) = (true, true);
             if step.status != StepStatus::Unknown {
                 step.status = StepStatus::Error;
             }

@@ -16,6 +16,9 @@ pub struct Args {
 }
 
 pub async fn run(context: &Context, args: Args) -> Result<Code> {
+    if context.choice.is_some() {
+        return Err(crate::error::invalid!("the board shows every project; leave out --project"));
+    }
     context.settings()?;
     let (board, listener) = Board::bind(context.home.clone(), context.store()?.clone(), args.port.unwrap_or(0)).await?;
     let url = board.url();

@@ -4,8 +4,8 @@ use crate::error::Result;
 use crate::term::{Tint, say};
 use crate::text;
 
-pub fn run(context: &Context) -> Result<Code> {
-    let findings = doctor::examine(&context.home);
+pub async fn run(context: &Context) -> Result<Code> {
+    let findings = doctor::examine(&context.home, context.narrowed().await?.as_deref());
     context.report(serde_json::json!(findings), || {
         for finding in &findings {
             let tint = match finding.level {

@@ -115,9 +115,17 @@ pub async fn carry(context: &Context, runner: &Runner, run: Run) -> Result<Code>
         crate::runner::advice(&detail.run)
             .iter()
             .filter(|_| detail.run.unsettled.is_none())
-            .for_each(|command| hint!("  {command}"));
+            .for_each(|command| hint!("  {}", explained(command)));
     }
     Ok(detail.run.status.exit_code())
+}
+
+/// A suggested command, with a comment where its flag is not plain.
+pub fn explained(command: &str) -> String {
+    format!(
+        "{command}{}",
+        if command.ends_with("--current") { "   # if you have changed the routine's file" } else { "" }
+    )
 }
 
 pub fn conclude(run: &Run, name: &str) {

@@ -83,6 +83,18 @@ pub async fn run(context: &Context, command: Command) -> Result<Code> {
     }
     let mask =
         crate::secrets::Mask::new(plan.secrets.iter().filter(|(name, _)| !crate::secrets::is_setting(name)).cloned());
+    let mut projects =
+        if options.dry_run { Vec::new() } else { crate::project::Project::registered(home, context.store()?.read())? };
+    projects.retain(|project| {
+        plan.items.iter().any(|item| {
+            item.is_routine
+                && item
+                    .path
+                    .parent()
+                    .and_then(|folder| folder.canonicalize().ok())
+                    .is_some_and(|folder| project.routines().canonicalize().is_ok_and(|own| own == folder))
+        })
+    });
     let mut value = plan.json(&mask);
     value["dry_run"] = options.dry_run.into();
     context.report(value, || {
@@ -115,16 +127,27 @@ pub async fn run(context: &Context, command: Command) -> Result<Code> {
         }
         plan.notes.iter().for_each(|note| say!("note: {}", text::printable(&mask.text(note))));
         let count = plan.items.iter().filter(|item| item.is_routine && item.fate == Fate::New).count();
-        let state = if options.enable || count == 0 {
-            ""
-        } else {
-            ", disabled; once the old scheduler has stopped, run `apx routine enable NAME` for each"
-        };
-        say!(
-            "\n{} {}{state}",
-            text::count(count, "routine"),
-            if options.dry_run { "would be imported" } else { "imported" }
-        );
+        say!("\n{} {}", text::count(count, "routine"), if options.dry_run { "would be imported" } else { "imported" });
+        let are_disabled = plan
+            .items
+            .iter()
+            .any(|item| item.is_routine && (item.fate == Fate::Present || (item.fate == Fate::New && !options.enable)));
+        if are_disabled && !options.dry_run {
+            say!(
+                "{}",
+                if options.enable {
+                    "--enable leaves those that were already there as they are:"
+                } else {
+                    "they are disabled until you have stopped the old scheduler:"
+                }
+            );
+            for project in projects {
+                say!(
+                    "  apx routine list --project {0}, then apx routine enable NAME --project {0}",
+                    text::shell_quote(&project.name)
+                );
+            }
+        }
     })?;
     let mut routines = plan.items.iter().filter(|item| item.is_routine).peekable();
     Ok((routines.peek().is_some() && routines.all(|item| matches!(item.fate, Fate::Left(_)))).into())

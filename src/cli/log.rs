@@ -35,6 +35,13 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
     if lines.len() < args.lines {
         lines.splice(0..0, lines_from(&log::older(&path), &mut 0));
     }
+    let only = context.narrowed().await?;
+    let is_wanted = |line: &String| {
+        only.as_ref().is_none_or(|only| {
+            serde_json::from_str::<serde_json::Value>(line).is_ok_and(|event| event["project"] == **only)
+        })
+    };
+    lines.retain(is_wanted);
     lines.drain(..lines.len().saturating_sub(args.lines));
     if context.json && !args.follow {
         term::json(
@@ -46,7 +53,7 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
         hint!("no daemon has written to {} yet", path.display());
     }
     loop {
-        for line in lines {
+        for line in lines.into_iter().filter(is_wanted) {
             say!("{}", if context.json { line } else { log::render(&line, &zone, term::colour_on_stdout()) });
         }
         if !args.follow || !term::is_read() {

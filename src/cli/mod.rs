@@ -140,6 +140,11 @@ impl Context {
         Project::select(&self.home, self.store()?, self.choice.as_deref()).await
     }
 
+    /// For a command about every project: the one that `--project` narrows it to.
+    async fn narrowed(&self) -> Result<Option<String>> {
+        Ok(if self.choice.is_some() { Some(self.project().await?.name) } else { None })
+    }
+
     /// Prints `value` with `--json`, and otherwise does `for_people`.
     fn report(&self, value: serde_json::Value, for_people: impl FnOnce()) -> Result<Code> {
         if self.json {
@@ -182,7 +187,7 @@ impl Command {
             Self::Board(args) => board::run(context, args).await,
             Self::Usage(args) => usage::run(context, args).await,
             Self::Log(args) => log::run(context, args).await,
-            Self::Doctor => doctor::run(context),
+            Self::Doctor => doctor::run(context).await,
             Self::Telegram(command) => telegram::run(context, command).await,
             Self::Secret(command) => secret::run(context, command),
             Self::Audit(command) => audit::run(context, command),

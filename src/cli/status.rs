@@ -8,7 +8,8 @@ use crate::text;
 const MAX_SHOWN: usize = 6;
 
 pub async fn run(context: &Context) -> Result<Code> {
-    let overview = Overview::gather(&context.home, context.swept_store().await?.read(), &context.settings()?)?;
+    let mut overview = Overview::gather(&context.home, context.swept_store().await?.read(), &context.settings()?)?;
+    context.narrowed().await?.inspect(|project| overview.narrow(project));
     context.report(overview.json(), || print(&overview))?;
     Ok(if overview.needs.is_empty() { 0 } else { 3 })
 }

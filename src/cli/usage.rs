@@ -17,9 +17,8 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
     let (zone, now) = (context.settings()?.zone(), clock::now());
     let first = clock::day(clock::start_of_day(now, &zone) + DAY / 2 - (args.days - 1) * DAY, &zone);
     let mut rows = context.store()?.read().spend_between(&first, &clock::day(now, &zone))?;
-    if context.choice.is_some() {
-        let project = context.project().await?;
-        rows.retain(|row| row.project == project.name);
+    if let Some(project) = context.narrowed().await? {
+        rows.retain(|row| row.project == project);
     }
     let value = rows.iter().map(|row| json!({ "day": row.day, "project": row.project, "routine": row.routine, "usage": report::usage_json(&row.usage) }));
     context.report(value.collect(), || {

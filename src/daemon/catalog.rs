@@ -22,7 +22,7 @@ const SETTLE: Millis = 150;
 /// A file missing for less than this may be in the middle of a save or a checkout, and keeps its slots.
 const GONE_AFTER: Millis = MINUTE;
 /// Where the kernel reports changes, each poll still checks this many files, for those that it cannot see.
-const SPOT_CHECKS: usize = 100;
+const SPOT_CHECKS: usize = 25;
 
 pub struct Catalog {
     shelves: BTreeMap<String, Shelf>,

@@ -33,6 +33,9 @@ pub fn plan(crontab: &str, project: &Project, enable: bool) -> Plan {
                         .into(),
                 );
             }
+            if ["TOKEN", "KEY", "SECRET", "PASS"].iter().any(|word| name.contains(word)) {
+                plan.notes.push(format!("{name} stands under `env`, where it is not masked; move it with `apx secret set {name}`, and list it under `secrets`"));
+            }
             variables.insert(name.into(), value.into());
         } else if let Some((schedule, command)) = split_schedule(line) {
             let mut env = variables.clone();
@@ -54,6 +57,8 @@ pub fn plan(crontab: &str, project: &Project, enable: bool) -> Plan {
                 "spec": { "command": with_input(command) },
             });
             let mut item = free_name(&plan, project, &stem(command), &routine);
+            // As private as the crontab was.
+            item.mode = 0o600;
             if matches!(item.fate, Fate::Left(_)) {
                 item.name = format!("line {number} ({})", text::excerpt(line, 60));
             }
@@ -112,9 +117,12 @@ fn with_input(command: &str) -> String {
 
 /// A name from the script or the program that the line runs.
 fn stem(command: &str) -> String {
-    let command = command.split('%').next().unwrap_or(command);
-    let script =
-        crate::shell::scripts(command).pop().or_else(|| crate::shell::programs(command).first().map(Into::into));
+    let command = command.replace("\\%", "");
+    let command = command.split('%').next().unwrap_or_default();
+    let script = crate::shell::scripts(command)
+        .into_iter()
+        .next()
+        .or_else(|| crate::shell::programs(command).first().map(Into::into));
     let stem = script
         .as_deref()
         .and_then(std::path::Path::file_stem)

@@ -67,8 +67,9 @@ pub fn no_price(label: &str) -> String {
 impl Model {
     pub fn resolve(label: &str, settings: &Settings) -> Result<Self, String> {
         let Settings { config, secrets, .. } = settings;
-        let (provider, name) =
-            label.split_once(':').ok_or_else(|| format!("`{label}` is not a model; write provider:name"))?;
+        let (provider, name) = label.split_once(':').ok_or_else(|| {
+            format!("`{label}` is not a model; write provider:name, in APX_MODEL or the agent's file")
+        })?;
         let own = config::named(&config.providers, provider);
         let built_in = BUILT_IN.iter().find(|(name, ..)| *name == provider);
         if own.is_none() && built_in.is_none() {

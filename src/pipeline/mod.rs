@@ -203,7 +203,7 @@ impl<'a> State<'a> {
     }
 
     fn post(self, outcome: &mut Outcome) -> Flow<'a> {
-        let mut plain_runs = !self.routine.has_gates() || outcome.status == Status::Ok;
+        let mut plain_runs = outcome.status == Status::Ok || !(self.routine.has_gates() || self.trespass().is_some());
         for command in &self.routine.post_commands {
             let wanted = match command.when {
                 _ if outcome.status == Status::Unknown => false,
@@ -236,6 +236,14 @@ impl<'a> State<'a> {
             }
         }
         Continue(())
+    }
+
+    /// The agent's step or check that changed files out of its bounds, unless a later one found them as they were.
+    pub fn trespass(self) -> Option<&'a Step> {
+        self.steps
+            .iter()
+            .rfind(|step| matches!(step.phase, Phase::Handler | Phase::Verify))
+            .filter(|step| step.detail.trespassed)
     }
 
     /// The latest attempt of each pre command, in order.

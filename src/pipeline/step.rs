@@ -113,6 +113,9 @@ pub struct Detail {
     /// Its runner crashed or shut down under it.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub cut: bool,
+    /// It changed a file that was out of its bounds.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub trespassed: bool,
     /// It was given `APX_STATUS=error`.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub after_failure: bool,

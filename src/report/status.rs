@@ -113,7 +113,13 @@ impl Overview {
             return Ok(());
         }
         let listed = rows(db, project, settings).map_err(|error| error.to_string());
-        let missing = (!project.root.is_dir()).then(|| format!("its folder {} is missing", project.root.display()));
+        let missing = (!project.root.is_dir()).then(|| {
+            format!(
+                "its folder {} is missing; if it has moved, run `apx project add DIR --name {}`",
+                project.root.display(),
+                project.name
+            )
+        });
         if let Some(problem) = missing.or(listed.as_ref().err().cloned()).filter(|_| is_served) {
             self.needs.push(Need::general(
                 NeedKind::Invalid,
@@ -230,6 +236,13 @@ impl Overview {
         };
         self.needs.push(need);
         Ok(())
+    }
+
+    /// Keeps one project's routines and runs. The daemon, the budget and today's sums stay the machine's.
+    pub fn narrow(&mut self, project: &str) {
+        self.needs.retain(|need| need.routine.as_ref().is_none_or(|(owner, _)| owner == project));
+        self.running.retain(|detail| detail.run.project == project);
+        self.routines.retain(|row| row.project == project);
     }
 
     pub fn today_in_words(&self) -> String {

@@ -108,7 +108,7 @@ fn step_id(id: &str) -> Result<String, String> {
 
 /// A line of shell. A placeholder in it would turn a model's text into code, so none is allowed.
 pub fn shell(node: &Node) -> Parsed<String> {
-    let text = node.text()?;
+    let text = node.whole_text(|text, first| first.is_ascii_digit() || crate::shell::has_open_quote(text))?;
     match template::first_known(&text) {
         None => Ok(text),
         Some(name) => {

@@ -56,6 +56,22 @@ fn listing(folder: &Path) -> Result<BTreeMap<String, Option<PathBuf>>> {
     Ok(found)
 }
 
+/// A warning for each thing in the folder that may have been meant as a routine and is not read as one.
+pub fn passed_over(folder: &Path) -> Vec<String> {
+    let mut warnings = Vec::new();
+    crate::tree::walk(folder, Path::new(""), &mut |path, _| {
+        let (name, lower) = (path.to_string_lossy(), path.to_string_lossy().to_lowercase());
+        if name_of(lower.trim_end_matches(".txt")).is_some() && (name_of(&name).is_none() || name.contains('/')) {
+            warnings.push(format!(
+                "{} is not read; a routine stands directly in routines/, and ends in .yaml",
+                folder.join(path).display()
+            ));
+        }
+        !name.contains('/')
+    });
+    warnings
+}
+
 pub fn candidates(folder: &Path, name: &str) -> [PathBuf; 2] {
     ["yaml", "yml"].map(|extension| folder.join(format!("{name}.{extension}")))
 }

@@ -103,8 +103,8 @@ impl Routine {
         if self.model().is_none() && fields.node("budget").is_some() {
             return refuse("budget", "only exec_agent and super_agent routines spend; remove `budget`");
         }
-        if self.skip_prompt_on == SkipOn::Unchanged && self.pre_commands.is_empty() {
-            return refuse("skip_prompt_on", "`unchanged` compares the pre output; add pre_commands");
+        if matches!(self.skip_prompt_on, SkipOn::Unchanged | SkipOn::PreSuccess) && self.pre_commands.is_empty() {
+            return refuse("skip_prompt_on", "with no pre commands this would skip every run; add pre_commands");
         }
         let named: Vec<&Command> = self.commands().filter(|command| command.named).collect();
         for command in &named {

@@ -148,7 +148,10 @@ pub fn handler(kind: Kind, top: &Fields, pre_commands: &[Command]) -> Parsed<Han
     }
     let absent = Node { line: top.problem("kind", "").line, value: Value::Null };
     let steps: Vec<&str> = pre_commands.iter().filter(|step| step.named).map(|step| step.id.as_str()).collect();
-    let template = |node: &Node| node.with(|text| template::check(text, &steps)).and_then(|()| node.text());
+    let template = |node: &Node| {
+        node.with(|text| template::check(text, &steps))
+            .and_then(|()| node.whole_text(|_, first| first.is_alphanumeric()))
+    };
     let read = || {
         let spec = Fields::new(top.node("spec").unwrap_or(&absent), &keys(kind))?;
         Ok(match kind {

@@ -160,6 +160,16 @@ impl<'a> Doing<'a> {
     pub fn input(&self, command: &Command, line: &str) -> Result<Input<'a>, String> {
         let (job, phase, so_far) = (self.job, self.work.phase, &self.work.so_far);
         let trusted = phase != Phase::Verify || !job.routine.agent().is_some_and(|agent| agent.may_write());
+        if let Some(trespass) = self.state.trespass().filter(|_| phase != Phase::Verify) {
+            let real = |path: PathBuf| path.canonicalize().unwrap_or(path);
+            let scripts: Vec<_> =
+                crate::shell::scripts(line).iter().map(|script| real(job.cwd().join(script))).collect();
+            if let Some(changed) =
+                trespass.detail.changed.iter().find(|path| scripts.contains(&real(job.project.root.join(path))))
+            {
+                return Err(format!("the agent has changed {changed}"));
+            }
+        }
         let mut launch = self.launch(trusted);
         // An alert must go out even when a missing secret is what failed the run.
         let is_needed =

@@ -164,7 +164,8 @@ pub fn advice(run: &Run) -> Vec<String> {
             vec![format!("apx run resolve {id} --done"), format!("apx run resolve {id} --not-done")]
         }
         Status::Waiting => vec![format!("apx run approve {id}"), format!("apx run reject {id}")],
-        Status::Error | Status::Expired => vec![format!("apx run retry {id}")],
+        Status::Error => vec![format!("apx run retry {id}"), format!("apx run retry {id} --current")],
+        Status::Expired => vec![format!("apx run retry {id}")],
         Status::Queued if run.started_at.is_some() && run.crashes > 0 => vec![format!("apx run retry {id}")],
         _ => Vec::new(),
     }

@@ -97,7 +97,20 @@ pub fn check(project: &Project, routine: &Routine, settings: &Settings, path: Op
         found.errors.push(format!("its folder {} does not exist; create it, or change `cwd`", cwd.display()));
     }
     let mut programs: Vec<String> = routine.shell_lines().into_iter().flat_map(shell::programs).collect();
-    programs.extend(routine.shell.split_whitespace().next().filter(|shell| *shell != "sh").map(Into::into));
+    let shell =
+        routine.shell.split_whitespace().next().filter(|shell| *shell != "sh" && which(shell, &path, &cwd).is_none());
+    found.errors.extend(shell.map(|shell| format!("its shell `{shell}` was not found; install it, or change `shell`")));
+    if path.to_string_lossy().contains("$PATH") {
+        found.warnings.push("`env` expands nothing, so `$PATH` stays as typed; write the folders out".into());
+    }
+    for pattern in routine
+        .agent()
+        .iter()
+        .flat_map(|agent| &agent.protect)
+        .filter(|pattern| !crate::tree::matches_any(&project.root, pattern))
+    {
+        found.warnings.push(format!("`protect: {pattern}` matches no file now; a glob starts at the project's root, so write `**/*.py` for any depth"));
+    }
     if let Some(spec) = routine.model() {
         check_model(project, routine, spec, settings, &mut found);
         programs.extend(
@@ -192,6 +205,9 @@ fn check_timing(project: &Project, routine: &Routine, settings: &Settings, found
             "`{}` sets both day fields, so it fires on either; for a first Monday, write `* * 1#1`",
             schedule.text
         ));
+    }
+    if schedule.is_manual() && (routine.timing.jitter > 0 || routine.timing.catch_up != Default::default()) {
+        found.warnings.push("`jitter` and `catch_up` have no effect on a manual schedule; remove them".into());
     }
     if schedule.once(routine.timing.zone(&settings.zone())).is_some_and(|at| at < clock::now()) {
         found.warnings.push(format!("`{}` is in the past; give a later time, or remove the routine", schedule.text));

@@ -15,7 +15,12 @@ impl<'a> Fields<'a> {
     pub fn new(node: &'a Node, known: &[&str]) -> Parsed<Self> {
         let entries = node.entries()?;
         if let Some(Entry { key, line, .. }) = entries.iter().find(|entry| !known.contains(&entry.key.as_str())) {
-            let message = format!("unknown key `{}`; {}", text::excerpt(key, 60), text::suggest(key, known));
+            let fix = if key.contains('\u{a0}') {
+                "it holds a no-break space, so type ordinary ones".into()
+            } else {
+                text::suggest(key, known)
+            };
+            let message = format!("unknown key `{}`; {fix}", text::excerpt(key, 60));
             return Err(Problem::new(*line, message));
         }
         Ok(Self { line: node.line, entries })
@@ -88,6 +93,16 @@ impl Node {
         }
     }
 
+    /// Like `text`, but refused if `looks_cut`, given the text and a comment's first character, says so.
+    pub fn whole_text(&self, looks_cut: impl Fn(&str, char) -> bool) -> Parsed<String> {
+        match &self.value {
+            Value::Scalar { text, comment: Some(first), .. } if looks_cut(text, *first) => {
+                Err(self.problem("YAML reads the ` #` here as the start of a comment; put the whole value in quotes"))
+            }
+            _ => self.text(),
+        }
+    }
+
     /// Text that is not blank.
     pub fn text(&self) -> Parsed<String> {
         match self.str()? {
@@ -144,7 +159,7 @@ impl Node {
     pub fn to_json(&self) -> serde_json::Value {
         match &self.value {
             Value::Null => serde_json::Value::Null,
-            Value::Scalar { text, plain } => match serde_json::from_str::<serde_json::Value>(text) {
+            Value::Scalar { text, plain, .. } => match serde_json::from_str::<serde_json::Value>(text) {
                 Ok(value) if *plain && (value.is_number() || value.is_boolean()) => value,
                 _ => text.as_str().into(),
             },

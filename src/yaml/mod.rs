@@ -19,7 +19,12 @@ pub struct Node {
 #[derive(Clone, Debug)]
 pub enum Value {
     Null,
-    Scalar { text: String, plain: bool },
+    Scalar {
+        text: String,
+        plain: bool,
+        /// The first character of a comment that ends an unquoted value, which the writer may have meant as text.
+        comment: Option<char>,
+    },
     List(Vec<Node>),
     Map(Vec<Entry>),
 }

@@ -55,8 +55,14 @@ impl<'a> Reader<'a> {
                 }
                 self.weight += value.len() / 64;
                 let plain = matches!(style, ScalarStyle::Plain { .. }) && tag.is_none();
+                let after =
+                    span.end.byte_offset().and_then(|end| self.source.get(end..)).filter(|_| plain).unwrap_or_default();
+                let comment = after
+                    .trim_start_matches([' ', '\t'])
+                    .strip_prefix('#')
+                    .map(|rest| rest.chars().next().unwrap_or(' '));
                 let null = plain && matches!(&*value, "" | "~" | "null" | "Null" | "NULL");
-                (if null { Value::Null } else { Value::Scalar { text: value.into_owned(), plain } }, anchor_id)
+                (if null { Value::Null } else { Value::Scalar { text: value.into_owned(), plain, comment } }, anchor_id)
             }
             Event::SequenceStart { tag: Some(_), .. } | Event::MappingStart { tag: Some(_), .. } => {
                 return Err(Problem::new(line, "YAML drops a leading `!` as a tag; put the whole value in quotes"));
@@ -133,12 +139,11 @@ fn explain(error: &ScanError, source: &str) -> Problem {
         Some(first @ ('*' | '@' | '`' | '%' | '!' | '&')) => {
             format!("an unquoted value cannot start with `{first}`; {quote}: \"{}\"", crate::text::excerpt(value, 60))
         }
-        Some('"' | '\'' | '[' | '{') => format!(
-            "{}; check its quotes and brackets, or write `|` and put the value on the next line, indented",
-            error.info()
-        ),
+        Some('"' | '\'' | '[' | '{') => {
+            "a quote or bracket is not closed, or text follows it; mend that, or write `|` and put the value on the next line, indented".into()
+        }
         _ if value.contains(": ") => format!("YAML reads the `: ` in this value as a key; {quote}"),
-        _ => format!("{}; check the indentation and the `key: value` form here and on the line above", error.info()),
+        _ => "this is not valid YAML; check the indentation, the quotes and the `key: value` form here and above".into(),
     };
     Problem::new(number, message)
 }

@@ -245,6 +245,7 @@ fn run_shell_is_confined() {
         "echo x > routines/new.yaml".into(),
         "echo x > out/kept/file".into(),
         "touch ../outside".into(),
+        "chmod 644 $APX_HOME/secrets.env".into(),
         "apx telegram send hi".into(),
     ];
     let allowed = "cat input > work/copy && echo x > $TMPDIR/t && echo y >> out/other && ls . && env";

@@ -168,3 +168,13 @@ fn one_agent_writes_at_a_time_and_only_within_its_write_paths() {
     );
     contains(&world.run("error")["error"], "outside write_paths: astray");
 }
+
+#[test]
+fn a_script_that_an_agent_changed_never_runs() {
+    let world = World::with(
+        "kind: super_agent\nspec: { prompt: hi, runtime: { command: 'echo touch ran >> d.sh; echo done' } }\n\
+         post_commands: [touch plain, { run: ./d.sh, when: always }]\non_failure: [sh d.sh, touch told]",
+    );
+    contains(&world.file("d.sh", "#!/bin/sh\n").run("error")["error"], "the agent has changed d.sh");
+    assert_eq!((world.has("ran"), world.has("plain"), world.has("told")), (false, false, true));
+}

@@ -155,6 +155,7 @@ fn status_lists_what_needs_a_person_with_the_command_that_settles_it() {
     ];
     assert_eq!(needs, expected);
     assert_eq!((&status["today"]["runs"], &status["next"][0]["routine"]), (&json!(3), &json!("timed")));
+    assert_eq!(array(&world.json("status --project personal")["needs_you"]).len(), 1);
     let _daemon = world.file("mended", "").routine("broken", "").daemon();
     world.sh("apx run resolve 2 --done && apx run approve 3 && apx run retry 1 && apx status").code(0);
 }

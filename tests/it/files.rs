@@ -51,6 +51,10 @@ fn a_broken_file_gets_its_name_line_and_fix() {
         ("post_commands:\n  - echo note: hi", 2, "put the whole command in quotes"),
         ("kind: shell\nspec:\n  command: echo note: hi", 3, "put the whole value in quotes"),
         ("verify:\n  - run: ! grep x", 2, "leading `!`"),
+        ("post_commands: echo \"issue #x\"", 1, "the ` #` here"),
+        ("spec:\n  message: é news #rust", 2, "the ` #` here"),
+        ("post_commands: \"$HOME/x\" arg", 1, "text follows it"),
+        ("skip_prompt_on: pre_success", 1, "would skip every run"),
         ("jitter: 1s\njitter: 2s", 2, "duplicate key `jitter`, also on line 1"),
         ("post_comands: []", 1, "did you mean `post_commands`?"),
         ("prompt: hi", 1, "belongs under `spec:`"),
@@ -107,4 +111,17 @@ fn folders_with_spaces_work() {
         .file("sub dir/x", "")
         .run("ok");
     contains(world.read("sub dir/my notes"), "running");
+}
+
+#[test]
+fn check_warns_of_what_would_silently_do_nothing() {
+    let world = World::with("kind: super_agent\njitter: 1s\nspec: { prompt: hi, protect: ['*.py', tests] }");
+    let out =
+        world.file("tests/a.py", "").file("routines/UP.YAML", "").file("routines/old/b.yaml", "").apx("routine check");
+    out.code(0)
+        .says("`protect: *.py` matches no file")
+        .says("no effect on a manual")
+        .says("UP.YAML is not read")
+        .says("old/b.yaml is not read");
+    assert!(!out.stdout.contains("protect: tests"));
 }

@@ -107,6 +107,10 @@ fn a_crontab_comes_in_as_cron_would_run_it() {
     assert!(array(&list).iter().all(|row| row["state"] == "disabled"));
     world.sh("apx routine run job --project personal && apx routine run cat --project personal").code(0);
     assert_eq!((&*world.read("../user/hello"), &*world.read("../user/input")), ("hi there 100%\n", "it's one\ntwo\n"));
-    world.sh("apx import crontab - --enable < crontab").code(0).says("0 routines imported");
+    world
+        .sh("apx import crontab - --enable < crontab")
+        .code(0)
+        .says("0 routines imported")
+        .says("enable NAME --project personal");
     world.sh("echo nonsense | apx import crontab -").code(1);
 }

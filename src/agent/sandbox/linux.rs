@@ -1,4 +1,4 @@
-//! Landlock for files and signals; seccomp for sockets, since Landlock leaves UDP and Unix sockets open.
+//! Landlock for files and signals; seccomp for what Landlock leaves open, such as UDP and Unix sockets.
 
 use super::Policy;
 use landlock::{
@@ -23,7 +23,7 @@ pub fn available() -> Result<(), String> {
 }
 
 pub fn exec(policy: &Policy, program: &str, arguments: &[String]) -> Box<dyn Error> {
-    match restrict_files(policy).and_then(|()| forbid_sockets()).and_then(|()| drop_capabilities()) {
+    match restrict_files(policy).and_then(|()| forbid_calls()).and_then(|()| drop_capabilities()) {
         Ok(()) => std::process::Command::new(program).args(arguments).exec().into(),
         Err(error) => error,
     }
@@ -57,9 +57,15 @@ fn drop_capabilities() -> Result<(), Box<dyn Error>> {
     Ok(set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?)
 }
 
-fn forbid_sockets() -> Result<(), Box<dyn Error>> {
+fn forbid_calls() -> Result<(), Box<dyn Error>> {
     // io_uring can open sockets too. Leaving the process group would let a process outlive its step.
-    let calls = [libc::SYS_socket, libc::SYS_io_uring_setup, libc::SYS_setsid];
+    let mut calls = vec![libc::SYS_socket, libc::SYS_io_uring_setup, libc::SYS_setsid];
+    // Landlock lets the mode, owner and attributes of any path be changed. The last three are fchmodat2, setxattrat
+    // and removexattrat, which have these numbers on every architecture.
+    calls.extend([libc::SYS_fchmodat, libc::SYS_fchownat, libc::SYS_setxattr, libc::SYS_lsetxattr]);
+    calls.extend([libc::SYS_removexattr, libc::SYS_lremovexattr, 452, 463, 466]);
+    #[cfg(target_arch = "x86_64")]
+    calls.extend([libc::SYS_chmod, libc::SYS_chown, libc::SYS_lchown]);
     // On x86-64 each call has a second number, for the x32 ABI.
     let rules = calls.into_iter().flat_map(|call| [call, call | 0x4000_0000]).map(|call| (call, Vec::new())).collect();
     let filter = SeccompFilter::new(

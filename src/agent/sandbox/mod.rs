@@ -117,7 +117,11 @@ fn policy(guard: &Guard, search_path: impl Iterator<Item = PathBuf>) -> Policy {
     let (mut private, mut protected, mut writable) = (guard.own.clone(), Vec::new(), Vec::new());
     for pattern in &guard.write_paths {
         let fixed = tree::fixed_part(pattern);
-        let is_folder = fixed.extension().is_none() || fixed != Path::new(pattern.trim_start_matches("./"));
+        // `drafts` is taken for a folder, and `report.md` or `CHANGELOG` for a file.
+        let is_plain = fixed
+            .file_name()
+            .is_some_and(|name| !name.to_string_lossy().contains(|c: char| c == '.' || c.is_uppercase()));
+        let is_folder = is_plain || pattern.ends_with('/') || fixed != Path::new(pattern.trim_start_matches("./"));
         if is_folder && !guard.is_protected(&fixed) && !guard.is_private(&fixed) {
             let _ = cap_std::fs::Dir::open_ambient_dir(&guard.root, cap_std::ambient_authority())
                 .and_then(|dir| dir.create_dir_all(&fixed));

@@ -141,6 +141,9 @@ impl Args {
 
 pub async fn run(context: &Context, args: Args) -> Result<Code> {
     files::check_name(&args.name).map_err(|problem| invalid!("{problem}"))?;
+    if let Some(stem) = files::name_of(&args.name) {
+        return Err(invalid!("a routine's name has no ending; use `apx routine add {stem}`"));
+    }
     let (settings, body, now) = (context.settings()?, args.source()?, clock::now());
     let timing = Routine::parse(&body).map_err(|problem| invalid!("{}", problem.message))?.timing;
     let zone = timing.zone(&settings.zone()).clone();

@@ -46,7 +46,11 @@ pub async fn run(context: &Context, names: Vec<String>) -> Result<Code> {
             say!(
                 "{}: {}",
                 text::printable(name),
-                if found.errors.is_empty() { Tint::Good.on("ok") } else { Tint::Bad.on("would fail") }
+                match (found.errors.len(), found.warnings.len()) {
+                    (0, 0) => Tint::Good.on("ok"),
+                    (0, _) => Tint::Warn.on("valid, with warnings"),
+                    _ => Tint::Bad.on("would fail"),
+                }
             );
             found.errors.iter().for_each(|error| say!("  {} {error}", Tint::Bad.on("error:")));
             found.warnings.iter().for_each(|warning| say!("  {} {warning}", Tint::Warn.on("warning:")));
@@ -55,5 +59,9 @@ pub async fn run(context: &Context, names: Vec<String>) -> Result<Code> {
             say!("no routines in {}", project.routines().display());
         }
     })?;
+    files::passed_over(&project.routines())
+        .iter()
+        .filter(|_| names.is_empty())
+        .for_each(|warning| crate::term::hint!("warning: {}", text::printable(warning)));
     Ok(if results.iter().all(|(_, found)| found.errors.is_empty()) { 0 } else { 2 })
 }

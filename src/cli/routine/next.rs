@@ -21,7 +21,7 @@ pub struct Args {
     #[arg(long, value_name = "TIME", value_parser = Moment::parse)]
     after: Option<Moment>,
     /// How many
-    #[arg(short = 'n', long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(..=100_000))]
+    #[arg(short = 'n', long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..=100_000))]
     limit: u32,
 }
 

@@ -60,7 +60,11 @@ pub async fn run(context: &Context, id: RunId) -> Result<Code> {
             .for_each(|(id, command)| say!("  {id}: {}", text::printable(command.trim_end()).replace('\n', "\n    ")));
     }
     if let advice @ [_, ..] = &crate::runner::advice(run)[..] {
-        say!("\n{}\n  {}", Tint::Bold.on("what you can do"), advice.join("\n  "));
+        say!(
+            "\n{}\n  {}",
+            Tint::Bold.on("what you can do"),
+            advice.iter().map(|command| foreground::explained(command)).collect::<Vec<_>>().join("\n  ")
+        );
     }
     Ok(0)
 }
