@@ -103,7 +103,7 @@ fn card(page: &Page, row: &RoutineRow) -> Result<Markup> {
             div.recent {
                 (page.strip(&runs))
                 (charts(&runs, RECENT))
-                p.next { span.dim { "Next " } (row.next_in_words(page.now, &page.zone)) }
+                p.next { span.dim { "Next: " } (row.next_in_words(page.now, &page.zone)) }
             }
         }
     })

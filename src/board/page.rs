@@ -56,7 +56,7 @@ pub fn sign(status: &str) -> &'static str {
         "verified" => "✓✓",
         "error" | "expired" | "invalid" | "failed" | "not_sent" => "✕",
         "unknown" | "interrupted" => "?",
-        "waiting" | "paused" => "‖",
+        "waiting" | "paused" => "II",
         "running" => "▸",
         "queued" => "…",
         "missed" | "daemon" | "budget" => "!",

@@ -39,7 +39,7 @@ pub fn render(page: &Page, project: &str, name: &str, before: Option<i64>) -> Re
         @if runs.is_empty() {
             section #empty .panel.empty { p { "No runs yet. Try it, with nothing delivered:" } pre { "apx routine run " (crate::text::shell_quote(name)) " --dry-run" } }
         } @else {
-            section #charts .panel.wide { (charts(&runs, PER_PAGE)) }
+            section #charts .panel.wide { (charts(&runs, runs.len().max(14))) }
             section #runs {
                 h2 { "Runs" }
                 ul.panel.rows {

@@ -67,10 +67,12 @@ pub fn plan(crontab: &str, project: &Project, enable: bool) -> Plan {
             }));
             plan.items.push(item);
         } else if !line.is_empty() {
-            plan.items.push(Item::left(
-                &format!("line {number} ({})", text::excerpt(line, 60)),
-                "it is neither NAME=value nor a schedule and a command",
-            ));
+            let why = if line.contains('\u{a0}') {
+                "it holds no-break spaces; type ordinary ones"
+            } else {
+                "it is neither NAME=value nor a schedule and a command"
+            };
+            plan.items.push(Item::left(&format!("line {number} ({})", text::excerpt(line, 60)), why));
         }
     }
     plan

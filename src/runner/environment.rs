@@ -197,11 +197,9 @@ impl<'a> Doing<'a> {
             launch.set("APX_PRE_EXIT", failed.map_or(0, |step| step.exit_code.unwrap_or(1)).to_string());
             outputs.push(("APX_PRE_OUTPUT".into(), self.state.pre_rows().collect()));
         }
-        outputs.extend(
-            Some(self.payload())
-                .filter(|payload| !payload.is_empty())
-                .map(|payload| ("APX_TRIGGER_PAYLOAD".into(), payload)),
-        );
+        if !self.payload().is_empty() || !job.routine.triggers.is_empty() {
+            outputs.push(("APX_TRIGGER_PAYLOAD".into(), self.payload()));
+        }
         let named = job.routine.commands().filter(|command| command.named);
         outputs
             .extend(named.filter_map(|command| Some((command.variable(), vec![self.state.output_of(&command.id)?]))));

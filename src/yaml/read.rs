@@ -130,7 +130,12 @@ fn explain(error: &ScanError, source: &str) -> Problem {
     let keyed = item.split_once(": ").filter(|(key, _)| crate::text::is_variable_name(key));
     let value = keyed.map_or(item, |(_, value)| value).trim();
     let quote = "put the whole value in quotes";
+    // A key that a no-break space follows is no key, which the parser notices only on the next line.
+    if let Some(index) = source.lines().take(number).position(|line| line.contains(":\u{a0}")) {
+        return Problem::new(index + 1, "a no-break space follows the colon; type an ordinary one");
+    }
     let message = match value.chars().next() {
+        _ if line.starts_with("```") => "this is a Markdown fence; remove it, and the one that closes it".into(),
         _ if line[..line.len() - line.trim_start().len()].contains('\t') => {
             "a tab indents this line, which YAML does not allow; indent with spaces".into()
         }

@@ -54,6 +54,8 @@ fn a_broken_file_gets_its_name_line_and_fix() {
         ("post_commands: echo \"issue #x\"", 1, "the ` #` here"),
         ("spec:\n  message: é news #rust", 2, "the ` #` here"),
         ("post_commands: \"$HOME/x\" arg", 1, "text follows it"),
+        ("jitter:\u{a0}1s", 1, "no-break space"),
+        ("```yaml", 1, "Markdown fence"),
         ("skip_prompt_on: pre_success", 1, "would skip every run"),
         ("jitter: 1s\njitter: 2s", 2, "duplicate key `jitter`, also on line 1"),
         ("post_comands: []", 1, "did you mean `post_commands`?"),

@@ -115,6 +115,13 @@ fn a_routines_own_writes_never_loop_it() {
         contains(&world.file("inbox/a.md", "x").await_runs("job", "skipped", 1)[0]["reason"], "its own writes");
         assert_eq!(world.await_runs("job", "ok", 1).len(), runs, "{command}");
     }
+    let world = World::with("triggers: { file: 'inbox/*.md' }\npre_commands: echo x >> inbox/a.md\napproval: true");
+    let _daemon = watching(&world);
+    world.file("inbox/a.md", "x").await_runs("job", "skipped", 1);
+    assert_eq!(
+        world.history("job").iter().map(|run| run["status"].clone()).collect::<Vec<_>>(),
+        ["waiting", "skipped"]
+    );
 }
 
 #[test]

@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-event: dict[str, Any] = json.loads(Path(os.environ["APX_TRIGGER_PAYLOAD_FILE"]).read_text())
+event: dict[str, Any] = json.loads(Path(os.environ["APX_TRIGGER_PAYLOAD_FILE"]).read_text() or "{}")
 if event.get("action") == "published":
     release: dict[str, Any] = event["release"]
     print(f"{release['tag_name']}\n{release['html_url']}\n\n{release['body'] or ''}")

@@ -8,7 +8,7 @@ use crate::daemon::catalog::Listener;
 use crate::daemon::{Daemon, log};
 use crate::error::{Result, failed};
 use crate::files::Stamp;
-use crate::pipeline::Status;
+use crate::pipeline::{Phase, Status};
 use crate::routine::Trigger;
 use crate::store::{self, Filter, Run};
 use crate::tree;
@@ -132,10 +132,11 @@ async fn look(daemon: &Daemon, listener: &Listener, last_look: &mut HashMap<Stri
     let runs = store
         .read()
         .runs(Filter { project: Some(&subject.project), routine: Some(&subject.name), ..Filter::default() }, 10)?;
-    // File times come from a clock that may lag by a few milliseconds.
+    let steps = runs.iter().map(|run| store.read().steps(run.id)).collect::<Result<Vec<_>>>()?.concat();
+    // By steps, since a run that waits for an approval writes nothing. File times may lag by a few milliseconds.
+    let working = steps.iter().filter(|step| !matches!(step.phase, Phase::Approval | Phase::Trigger));
     let during = |at: Millis| {
-        runs.iter()
-            .any(|run| run.started_at.zip(run.finished_at).is_some_and(|(start, end)| (start - 10..=end).contains(&at)))
+        working.clone().any(|step| step.finished_at.is_some_and(|end| (step.started_at - 10..=end).contains(&at)))
     };
     seen.files.retain(|path, _| files.contains_key(path));
     seen.files.extend(changed.iter().map(|(path, stamp)| ((*path).clone(), **stamp)));
