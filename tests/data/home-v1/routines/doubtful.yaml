@@ -1,0 +1,3 @@
+kind: heartbeat
+schedule: manual
+post_commands: [kill -9 $$, echo after the doubt >> delivered]

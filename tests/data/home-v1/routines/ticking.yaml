@@ -1,0 +1,2 @@
+kind: heartbeat
+schedule: every:1s
