@@ -51,9 +51,10 @@ pub fn only_in_this_shell(home: &Home, db: &Db, settings: &Settings) -> Result<B
             .filter(|name| crate::secrets::is_setting(name)),
     );
     for project in Project::registered(home, db)? {
-        for (_, loaded) in files::load_all(&project.routines()).into_iter().flatten() {
-            names.extend(loaded.iter().flat_map(|loaded| loaded.routine.secret_names()).map(Into::into));
-        }
+        let listed = |_: &str, loaded: Result<files::Loaded>| {
+            loaded.iter().flat_map(|loaded| loaded.routine.secret_names()).map(str::to_owned).collect::<Vec<_>>()
+        };
+        names.extend(files::load_all(&project.routines(), listed).into_iter().flatten().flatten());
     }
     names.retain(|name| settings.secrets.get(name).is_some() && !settings.secrets.stored().contains_key(name));
     Ok(names)

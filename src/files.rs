@@ -24,8 +24,9 @@ pub fn read_text_within(path: &Path, limit: u64) -> Result<String> {
     if metadata.len() > limit {
         return Err(invalid!("{}: the file is larger than the limit of {}", path.display(), crate::text::size(limit)));
     }
-    let mut bytes = Vec::with_capacity(metadata.len() as usize + 1);
-    file.take(limit).read_to_end(&mut bytes).at("read", path)?;
+    // Asking for no more than its size spares a second call for each of thousands of files.
+    let mut bytes = Vec::with_capacity(metadata.len() as usize);
+    file.take(metadata.len()).read_to_end(&mut bytes).at("read", path)?;
     decode(bytes).map_err(|problem| invalid!("{}:{problem}", path.display()))
 }
 

@@ -124,6 +124,10 @@ macro_rules! words {
             type Err = String;
 
             fn from_str(text: &str) -> Result<Self, String> {
+                // The store reads exact words by the hundred thousand.
+                if let Some(exact) = match text { $($word => Some(Self::$variant),)+ _ => None } {
+                    return Ok(exact);
+                }
                 let plain = |c: u8| if c == b'-' || c == b' ' { b'_' } else { c.to_ascii_lowercase() };
                 $(if text.trim().bytes().map(plain).eq($word.bytes().map(plain)) {
                     return Ok(Self::$variant);

@@ -29,9 +29,14 @@ impl Host for Terminal {
     }
 
     fn followers(&self, project: &Project, routine: &str, settings: &Settings) -> Vec<Arc<Subject>> {
-        let all = files::load_all(&project.routines()).into_iter().flatten().filter_map(|(_, loaded)| loaded.ok());
-        let followers = all.filter(|loaded| loaded.routine.triggers.contains(&Trigger::After(routine.into())));
-        followers.map(|loaded| Arc::new(project.subject(&loaded, &settings.mask))).collect()
+        let (trigger, mask) = (Trigger::After(routine.into()), &settings.mask);
+        let follower = |_: &str, loaded: Result<files::Loaded>| {
+            loaded
+                .ok()
+                .filter(|loaded| loaded.routine.triggers.contains(&trigger))
+                .map(|loaded| Arc::new(project.subject(&loaded, mask)))
+        };
+        files::load_all(&project.routines(), follower).into_iter().flatten().flatten().collect()
     }
 
     fn step(&self, _: &Run, step: &Step) {

@@ -169,9 +169,9 @@ impl Catalog {
                 changed |= shelf.check(name, settings, &mut self.said_no_model);
             }
             // An edit to one file can end a cycle that made another invalid.
-            let in_cycles = shelf.entries.iter().filter(|(_, entry)| {
-                changed && matches!(&entry.state, State::Invalid(error) if error.contains("cycle"))
-            });
+            let entries = shelf.entries.iter().take_while(|_| changed);
+            let in_cycles =
+                entries.filter(|(_, entry)| matches!(&entry.state, State::Invalid(error) if error.contains("cycle")));
             for name in in_cycles.map(|(name, _)| name.clone()).collect::<Vec<_>>() {
                 shelf.load(&name, settings, &mut self.said_no_model);
             }

@@ -101,10 +101,14 @@ impl Ticker {
             self.poll().await?;
             self.polled = Some(Instant::now());
         }
-        self.claim().await?;
+        let mut next_due = daemon.catalog.borrow().next_due();
+        if next_due.is_some_and(|at| at <= clock::now()) {
+            self.claim().await?;
+            next_due = daemon.catalog.borrow().next_due();
+        }
         self.start().await?;
         let now = clock::now();
-        let due = [daemon.catalog.borrow().next_due(), daemon.runner.store.read().next_wake(self.last_time)?];
+        let due = [next_due, daemon.runner.store.read().next_wake(self.last_time)?];
         Ok(due.into_iter().flatten().map(|at| at - now).fold(POLL - since_poll(self.polled), Millis::min))
     }
 
@@ -161,9 +165,6 @@ impl Ticker {
 
     async fn claim(&mut self) -> Result<()> {
         let daemon = self.daemon.clone();
-        if daemon.catalog.borrow().next_due().is_none_or(|at| at > clock::now()) {
-            return Ok(());
-        }
         // Neither an old secret nor a process that has just ended should decide about this slot.
         self.refresh_settings();
         self.recover().await?;

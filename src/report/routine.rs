@@ -31,7 +31,7 @@ pub struct RoutineRow {
     pub error: Option<String>,
     pub next: Option<Millis>,
     pub failures: u32,
-    pub last: Option<Run>,
+    pub last: Option<Box<Run>>,
 }
 
 pub struct Summary {
@@ -45,41 +45,40 @@ pub struct Summary {
 }
 
 pub fn rows(db: &Db, project: &Project, settings: &Settings) -> Result<Vec<RoutineRow>> {
-    let (mut states, zone) = (db.routines(&project.name)?, settings.zone());
-    let row = |(name, loaded): (String, _)| {
-        build(db, project, settings, &zone, states.remove(&name).unwrap_or_default(), name, loaded)
-    };
-    db.snapshot(|| files::load_all(&project.routines())?.map(row).collect())
+    let (states, zone, unseen) = (db.routines(&project.name)?, settings.zone(), RoutineState::default());
+    let row = |name: &str, loaded| build(project, settings, &zone, states.get(name).unwrap_or(&unseen), name, loaded);
+    let mut rows = files::load_all(&project.routines(), row)?;
+    db.snapshot(|| rows.iter_mut().try_for_each(|row| row.add_last_run(db, states.get(&row.name).unwrap_or(&unseen))))?;
+    Ok(rows)
 }
 
 pub fn row_of(db: &Db, project: &Project, settings: &Settings, name: &str) -> Result<RoutineRow> {
-    let loaded = files::load(&project.routines(), name);
-    build(db, project, settings, &settings.zone(), db.routine(&project.name, name)?, name.into(), loaded)
+    let state = db.routine(&project.name, name)?;
+    let mut row = build(project, settings, &settings.zone(), &state, name, files::load(&project.routines(), name));
+    row.add_last_run(db, &state).map(|()| row)
 }
 
 fn build(
-    db: &Db,
     project: &Project,
     settings: &Settings,
     zone: &TimeZone,
-    state: RoutineState,
-    name: String,
+    state: &RoutineState,
+    name: &str,
     loaded: Result<Loaded>,
-) -> Result<RoutineRow> {
-    let last = state.last_run.map(|id| db.find_run(id)).transpose()?.flatten();
+) -> RoutineRow {
     let mut row = RoutineRow {
         project: project.name.clone(),
-        name,
+        name: name.into(),
         standing: Standing::Invalid,
         summary: None,
         error: None,
         next: None,
         failures: state.failures,
-        last,
+        last: None,
     };
     let Loaded { path, routine, .. } = match loaded {
         Ok(loaded) => loaded,
-        Err(error) => return Ok(RoutineRow { error: Some(settings.mask.text(&error.to_string())), ..row }),
+        Err(error) => return RoutineRow { error: Some(settings.mask.text(&error.to_string())), ..row },
     };
     let (timing, has_triggers) = (&routine.timing, !routine.triggers.is_empty());
     let next = state.cursor.peek(&timing.schedule, timing.zone(zone), clock::now());
@@ -100,10 +99,15 @@ fn build(
         has_triggers,
         budget: routine.budget,
     });
-    Ok(row)
+    row
 }
 
 impl RoutineRow {
+    fn add_last_run(&mut self, db: &Db, state: &RoutineState) -> Result<()> {
+        self.last = state.last_run.map(|id| db.find_run(id)).transpose()?.flatten().map(Box::new);
+        Ok(())
+    }
+
     /// Its next run in words, or why there is none.
     pub fn next_in_words(&self, now: Millis, zone: &TimeZone) -> String {
         match (self.standing, self.next) {
@@ -132,7 +136,7 @@ impl RoutineRow {
             "schedule": summary.map(|summary| &summary.schedule),
             "timezone": summary.map(|summary| clock::zone_name(&summary.zone)),
             "next_run": time(self.next),
-            "last_run": self.last.as_ref().map(brief),
+            "last_run": self.last.as_deref().map(brief),
         })
     }
 }

@@ -298,7 +298,7 @@ fn need_of(row: &RoutineRow, budget_is_spent: bool) -> Option<Need> {
     let command = |verb: &str| {
         format!("apx routine {verb} {} --project {}", text::shell_quote(&row.name), text::shell_quote(&row.project))
     };
-    let failed = row.last.as_ref().filter(|run| matches!(run.status, Status::Error | Status::Expired));
+    let failed = row.last.as_deref().filter(|run| matches!(run.status, Status::Error | Status::Expired));
     let cause = failed.and_then(|run| run.error.clone()).unwrap_or_default();
     let (kind, message, commands) = match row.standing {
         Standing::Invalid => (NeedKind::Invalid, row.error.clone()?, vec![command("edit")]),

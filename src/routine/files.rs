@@ -121,13 +121,28 @@ pub fn from_source(name: String, path: &Path, source: String) -> Result<Loaded> 
     Ok(Loaded { name, path: path.to_owned(), source, routine })
 }
 
-/// Loads one routine at a time, so that a large project is never in memory at once.
-pub fn load_all(folder: &Path) -> Result<impl Iterator<Item = (String, Result<Loaded>)> + use<>> {
-    let folder = folder.to_owned();
-    Ok(listing(&folder)?.into_iter().map(move |(name, path)| {
-        let loaded = path.map_or_else(|| load(&folder, &name), |path| load_file(&path));
-        (name, loaded)
-    }))
+/// Loads every routine, in name order, and keeps only what `digest` makes of each, so that a large project is never in
+/// memory at once. A large one is read on several threads.
+pub fn load_all<T: Send>(folder: &Path, digest: impl Fn(&str, Result<Loaded>) -> T + Sync) -> Result<Vec<T>> {
+    let listed = Vec::from_iter(listing(folder)?);
+    let work = |share: &[(String, Option<PathBuf>)]| {
+        let one = |(name, path): &(String, Option<PathBuf>)| {
+            digest(name, path.as_deref().map_or_else(|| load(folder, name), load_file))
+        };
+        share.iter().map(one).collect::<Vec<T>>()
+    };
+    if listed.len() < 200 {
+        return Ok(work(&listed));
+    }
+    let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(8));
+    std::thread::scope(|scope| {
+        let shares: Vec<_> =
+            listed.chunks(listed.len().div_ceil(threads)).map(|share| scope.spawn(|| work(share))).collect();
+        let shares = shares
+            .into_iter()
+            .map(|share| share.join().map_err(|_| crate::error::failed!("cannot read {}", folder.display())));
+        Ok(shares.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
+    })
 }
 
 /// Follows `after` triggers from the last name on `trail`, looking for its first.

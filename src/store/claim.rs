@@ -118,7 +118,11 @@ impl Db {
             let mut run = row(slot)?;
             let others = self.in_progress(project, name)?;
             let obstacle = match timing.overlap {
-                Overlap::Skip => others.first(),
+                // A run that was cut off may need only a moment to be closed, and must not cost this slot.
+                Overlap::Skip => others.iter().find(|other| {
+                    let is_recovered = other.crashes > 0 || other.wake_at.is_some_and(|at| at <= now);
+                    !(is_recovered && other.started_at.is_some() && other.stray.is_none())
+                }),
                 Overlap::Queue => {
                     others.iter().find(|other| other.trigger == Trigger::Schedule && other.started_at.is_none())
                 }

@@ -246,3 +246,11 @@ fn cancel_ends_a_process_that_outlived_its_runner() {
     world.apx("run cancel 1").code(3);
     assert!(!is_alive(&pid));
 }
+
+#[test]
+fn a_run_that_is_found_cut_off_does_not_cost_the_slot_that_is_due() {
+    let world = World::with("post_commands: 'exec 100<&- <&-; kill -9 $PPID'\nshell: bash");
+    world.apx("routine run job");
+    let _daemon = world.routine("job", &format!("schedule: once:{}", jiff::Timestamp::now())).daemon();
+    assert_eq!(settled(&world).iter().map(|run| run["status"].clone()).collect::<Vec<_>>(), ["unknown", "ok"]);
+}

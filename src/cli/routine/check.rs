@@ -19,17 +19,9 @@ fn around(file: &Path, current: &Project) -> Project {
 
 pub async fn run(context: &Context, names: Vec<String>) -> Result<Code> {
     let (project, settings) = (context.project().await?, context.settings()?);
-    let load = |name: &String| match files::name_of(name).is_some() || name.contains('/') {
-        true => (name.clone(), around(Path::new(name), &project), files::load_file(Path::new(name))),
-        false => (name.clone(), project.clone(), files::load(&project.routines(), name)),
-    };
-    let all = files::load_all(&project.routines())?.take(if names.is_empty() { usize::MAX } else { 0 });
-    let mut results = Vec::new();
-    for (name, project, loaded) in
-        names.iter().map(load).chain(all.map(|(name, loaded)| (name, project.clone(), loaded)))
-    {
+    let check = |name: &str, project: &Project, loaded: Result<files::Loaded>| {
         let mut found = match loaded {
-            Ok(loaded) => preflight::check(&project, &loaded.routine, &settings, std::env::var_os("PATH")),
+            Ok(loaded) => preflight::check(project, &loaded.routine, &settings, std::env::var_os("PATH")),
             Err(error) => Findings { errors: vec![error.to_string()], ..Findings::default() },
         };
         found.warnings.splice(0..0, found.missing.drain(..));
@@ -38,8 +30,16 @@ pub async fn run(context: &Context, names: Vec<String>) -> Result<Code> {
             .iter_mut()
             .chain(&mut found.warnings)
             .for_each(|line| *line = text::printable(&settings.mask.text(line)));
-        results.push((name, found));
-    }
+        (name.to_owned(), found)
+    };
+    let check_named = |name: &String| match files::name_of(name).is_some() || name.contains('/') {
+        true => check(name, &around(Path::new(name), &project), files::load_file(Path::new(name))),
+        false => check(name, &project, files::load(&project.routines(), name)),
+    };
+    let results = match names.is_empty() {
+        true => files::load_all(&project.routines(), |name, loaded| check(name, &project, loaded))?,
+        false => names.iter().map(check_named).collect(),
+    };
     let value = results.iter().map(|(name, found)| json!({ "name": name, "ok": found.errors.is_empty(), "errors": found.errors, "warnings": found.warnings }));
     context.report(value.collect(), || {
         for (name, found) in &results {
