@@ -39,25 +39,34 @@ impl Findings {
     }
 }
 
-/// Keys and settings that this shell has and a service would not.
-pub fn only_in_this_shell(home: &Home, db: &Db, settings: &Settings) -> Result<BTreeSet<String>> {
-    let known = WELL_KNOWN.iter().map(|name| (*name).to_owned());
-    let mut names: BTreeSet<String> = known
-        .chain(settings.config.providers.iter().filter_map(|(_, provider)| provider.api_key_env.clone()))
-        .collect();
+/// A warning, with its fix, for each key or setting that this shell has and a service would not.
+pub fn only_in_this_shell(home: &Home, db: &Db, settings: &Settings) -> Result<Vec<String>> {
+    let mut listed = BTreeSet::new();
+    for project in Project::registered(home, db)? {
+        let secrets = |_: &str, loaded: Result<files::Loaded>| {
+            loaded.iter().flat_map(|loaded| loaded.routine.secret_names()).map(str::to_owned).collect::<Vec<_>>()
+        };
+        listed.extend(files::load_all(&project.routines(), secrets).into_iter().flatten().flatten());
+    }
+    let mut names = listed.clone();
+    names.extend(WELL_KNOWN.iter().map(|name| (*name).to_owned()));
+    names.extend(settings.config.providers.iter().filter_map(|(_, provider)| provider.api_key_env.clone()));
     names.extend(
         std::env::vars_os()
             .filter_map(|(name, _)| name.into_string().ok())
             .filter(|name| crate::secrets::is_setting(name)),
     );
-    for project in Project::registered(home, db)? {
-        let listed = |_: &str, loaded: Result<files::Loaded>| {
-            loaded.iter().flat_map(|loaded| loaded.routine.secret_names()).map(str::to_owned).collect::<Vec<_>>()
-        };
-        names.extend(files::load_all(&project.routines(), listed).into_iter().flatten().flatten());
-    }
     names.retain(|name| settings.secrets.get(name).is_some() && !settings.secrets.stored().contains_key(name));
-    Ok(names)
+    let warn = |name: &String| {
+        // secrets.env reaches apx itself, but a command only if its routine lists the name.
+        let is_foreign = |owner: &str| owner != "TELEGRAM" && !crate::model::is_built_in(&owner.to_lowercase());
+        let fix = match name.strip_suffix("_BASE_URL").is_some_and(is_foreign) && !listed.contains(name) {
+            true => "if a routine's commands read it, put it under that routine's `env`".into(),
+            false => format!("store it with `apx secret set {name}`"),
+        };
+        format!("{name} is set only in this shell, which a service does not see; {fix}")
+    };
+    Ok(names.iter().map(warn).collect())
 }
 
 pub fn examine(home: &Home, only: Option<&str>) -> Vec<Finding> {
@@ -136,14 +145,8 @@ fn examine_rest(found: &mut Findings, home: &Home, db: &Db, mut settings: Settin
     if service.as_ref().is_some_and(|service| service.manager == Manager::Systemd && service.lingers() == Some(false)) {
         found.add(Level::Warning, "linger", service::NO_LINGER);
     }
-    for name in only_in_this_shell(home, db, &settings)? {
-        found.add(
-            Level::Warning,
-            "keys",
-            format!(
-                "{name} is set only in this shell, which a service does not see; store it with `apx secret set {name}`"
-            ),
-        );
+    for warning in only_in_this_shell(home, db, &settings)? {
+        found.add(Level::Warning, "keys", warning);
     }
     let environment = service
         .as_ref()

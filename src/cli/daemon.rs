@@ -171,8 +171,7 @@ async fn install(context: &Context, print: bool, manager: Option<Manager>) -> Re
     let (home, settings) = (&context.home, context.settings()?);
     let service = Service::new(manager.unwrap_or(Manager::native()))?;
     let unit = service.unit(home, &settings)?;
-    let missing = crate::doctor::only_in_this_shell(home, context.store()?.read(), &settings)?;
-    let mut warnings: Vec<String> = missing.iter().map(|name| format!("{name} is set only in this shell, which the service will not see; store it with `apx secret set {name}`")).collect();
+    let mut warnings = crate::doctor::only_in_this_shell(home, context.store()?.read(), &settings)?;
     if !print {
         service.check_manager()?;
         control::stop(home).await?;

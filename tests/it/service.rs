@@ -10,9 +10,13 @@ fn the_unit_keeps_the_path_and_holds_no_secret() {
         .set("PATH", "/usr/bin:/bin:/opt/100% \"a\" & <b>/$bin")
         .set("OPENAI_API_KEY", "made-up-key")
         .set("BLOG_TOKEN", "made-up-too")
+        .set("GROQ_BASE_URL", "http://127.0.0.1:1")
+        .set("BLOG_BASE_URL", "http://127.0.0.1:1")
         .set("https_proxy", "http://me:made-up@127.0.0.1:1");
     let unit = world.apx("daemon install-service --print --manager systemd");
     unit.code(0).says("OPENAI_API_KEY is set only in this shell").says("BLOG_TOKEN is set only in this shell");
+    unit.says("apx secret set GROQ_BASE_URL").says("put it under that routine's `env`");
+    assert!(!unit.stderr.contains("apx secret set BLOG_BASE_URL"), "a stored name reaches no command that omits it");
     for line in [
         "Type=notify",
         "WatchdogSec=",
