@@ -190,3 +190,16 @@ fn with_faketime_a_slot_that_was_still_queued_follows_catch_up_too() {
     clock.0.await_runs("job", "missed", 1);
     assert_eq!(clock.rows("job"), ["missed 2027-01-01T09:00:00Z 1", "queued 2027-01-02T09:00:00Z"]);
 }
+
+#[test]
+#[ignore = "needs Debian's faketime"]
+fn with_faketime_status_names_a_daemon_that_is_overdue() {
+    let mut clock = Clocked::new("2027-01-01T08:00:00Z");
+    clock.0.routine("job", "schedule: 0 9 * * *").apx("project add").code(0);
+    let _daemon = clock.0.daemon();
+    clock.0.apx("status").code(0);
+    // Only later commands see this clock, so to them the daemon has slept through the slot.
+    let ahead = "2027-01-01T09:05:00Z".parse::<jiff::Timestamp>().unwrap() - jiff::Timestamp::now();
+    clock.0.set("FAKETIME", format!("{:+}", ahead.as_secs()));
+    clock.0.apx("status").code(3).says("the daemon is overdue").says("project/job was due").says("apx daemon restart");
+}
