@@ -73,9 +73,12 @@ impl<'a> State<'a> {
             }
         };
 
-        match verdict.map(|step| (step.phase, step.status)) {
-            Some((_, StepStatus::Ok)) => return done(),
-            Some((Phase::Resolve, _)) => return start(0),
+        match verdict.map(|step| (step.phase, step.status, step)) {
+            Some((_, StepStatus::Ok, _)) => return done(),
+            Some((Phase::Resolve, StepStatus::Unknown, open)) => {
+                return Continue(Standing::Unknown(last, open.detail.notes.join("; ")));
+            }
+            Some((Phase::Resolve, ..)) => return start(0),
             _ => {}
         }
         match last.status {

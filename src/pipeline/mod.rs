@@ -188,6 +188,9 @@ impl<'a> State<'a> {
         match (last.status, self.verdict(last)) {
             (StepStatus::Ok | StepStatus::Held, _) => return self.gates(last, outcome),
             (StepStatus::Unknown, Some(done)) if done.status == StepStatus::Ok => return self.gates(done, outcome),
+            (StepStatus::Unknown, Some(open)) if open.status == StepStatus::Unknown => {
+                outcome.unknown(last.seq, open.detail.notes.join("; "))
+            }
             (StepStatus::Unknown, None) => outcome.unknown(last.seq, last.cause()),
             (StepStatus::Skipped, _) => {
                 (outcome.status, outcome.skipped) = (Status::Skipped, Some(last.detail.notes.join("; ")))

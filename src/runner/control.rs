@@ -148,26 +148,44 @@ pub fn resolve(db: &Db, id: RunId, done: bool, output: Option<Vec<u8>>, who: Dec
     let step = doubtful
         .ok_or_else(|| failed!("run {id} is {}, with no step in doubt, so there is nothing to resolve", run.status))?;
     require_idle(db, &run)?;
-    // With the part in doubt settled, a step that only sends goes on with the rest: its ledger skips what has gone.
-    let is_unfinished =
-        |send: &Send| send.step == step.seq && send.status == SendStatus::Unknown && send.part < send.parts;
-    let only_sends = step.detail.command.as_deref().is_none_or(crate::routine::only_sends);
-    let sends_rest = only_sends && db.sends(id)?.iter().any(is_unfinished);
-    let status = if done && !sends_rest { StepStatus::Ok } else { StepStatus::Error };
+    let is_answer = |row: &Step| row.phase == Phase::Resolve && row.basis == step.seq;
+    let half_sent = half_sent(&db.sends(id)?, step.seq).filter(|_| done);
+    let (status, note) = match half_sent {
+        // Its ledger skips what has gone.
+        Some(parts) if step.detail.command.as_deref().is_none_or(crate::routine::only_sends) => {
+            (StepStatus::Error, format!("{parts} had arrived, and the rest is still to send"))
+        }
+        // The word was about the part in doubt. Running a script again for the rest takes a word of its own.
+        Some(parts) if !db.steps(id)?.iter().any(is_answer) => (
+            StepStatus::Unknown,
+            format!(
+                "{} sent only {parts} of a Telegram message; running it again would send only the rest, \
+                 but repeat whatever else it does",
+                step.id
+            ),
+        ),
+        Some(parts) => (StepStatus::Ok, format!("it counts as done, with only {parts} sent")),
+        None if done => (StepStatus::Ok, "it had happened".into()),
+        None => (StepStatus::Error, "it had not happened".into()),
+    };
     let mut verdict = Step::new(format!("{}.resolve", step.id), Phase::Resolve, status, now);
     let printed = step.output.filter(|blob| done && blob.inline.is_some());
     (verdict.basis, verdict.output, verdict.detail.decided) =
         (step.seq, output.map(Blob::inline).or(printed), Some(who));
-    let note = match (done, sends_rest) {
-        (true, true) => "the part in doubt had arrived, and the rest is still to send",
-        (true, false) => "it had happened",
-        (false, _) => "it had not happened",
-    };
-    verdict.detail.notes.push(note.into());
+    verdict.detail.notes.push(note);
     db.add_step(id, verdict)?;
     db.settle_sends(id, step.seq, done)?;
     db.update_run(id, |run| run.crashes = 0)?;
     db.take(id, owner, now)
+}
+
+/// How much of a message has or may have gone, if this step began one and did not get to its end.
+fn half_sent(sends: &[Send], step: u32) -> Option<String> {
+    sends.iter().filter(|send| send.step == step).find_map(|send| {
+        let gone = sends.iter().filter(|part| part.message == send.message && part.status != SendStatus::NotSent);
+        let gone = gone.count() as u32;
+        (1..send.parts).contains(&gone).then(|| format!("{gone} of the {} parts", send.parts))
+    })
 }
 
 /// Asks a running run's runner to stop it, or ends a resting one and whatever it left running.

@@ -140,3 +140,20 @@ fn once_a_lost_part_is_said_to_have_arrived_the_rest_is_sent() {
         assert_eq!(telegram.texts().iter().map(String::len).collect::<Vec<_>>(), [4096, 1]);
     }
 }
+
+#[test]
+fn a_script_that_sent_half_a_message_is_not_ok_until_a_person_says_what_becomes_of_the_rest() {
+    let script = "'echo x >> log; apx telegram send - < text'";
+    for yaml in [format!("post_commands: {script}"), format!("kind: shell\nspec: {{ command: {script} }}")] {
+        for (verdict, lengths, log) in [("--not-done", &[4096, 1][..], "x\nx\n"), ("--done", &[4096], "x\n")] {
+            let telegram = Server::script([Answer::Drop, sent(1)]);
+            let world = World::with(&yaml).telegram(&telegram);
+            world.file("text", "a".repeat(4096) + "b").run("unknown");
+            contains(&world.ends("run resolve 1 --done", "unknown")["error"], "sent only 1 of the 2 parts");
+            world.apx("run retry 1").code(3);
+            world.ends(&format!("run resolve 1 {verdict}"), "ok");
+            assert_eq!(telegram.texts().iter().map(String::len).collect::<Vec<_>>(), lengths);
+            assert_eq!(world.read("log"), log);
+        }
+    }
+}
