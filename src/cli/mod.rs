@@ -26,6 +26,7 @@ use crate::project::Project;
 use crate::store::Store;
 use crate::term::{self, Tint, hint};
 use clap::{Parser, Subcommand};
+use serde_json::json;
 use std::cell::OnceCell;
 use std::process::ExitCode;
 use std::rc::Rc;
@@ -157,7 +158,7 @@ impl Context {
 }
 
 impl Command {
-    /// What a process that a model directs may do: look.
+    /// What a dry run, or a process that a model directs, may do: look.
     fn only_reads(&self) -> bool {
         match self {
             Self::Routine(command) => command.only_reads(),
@@ -176,6 +177,11 @@ impl Command {
             return Err(failed!(
                 "refused: an agent's step cannot send, approve, or change routines or runs; deliver with a post command"
             ));
+        }
+        // `telegram send` first checks its text, and then holds back by itself.
+        if in_dry_run() && !self.only_reads() && !matches!(self, Self::Telegram(telegram::Command::Send(_))) {
+            let why = "this is a dry run";
+            return context.report(json!({ "held": true, "reason": why }), || hint!("nothing was done: {why}"));
         }
         match self {
             Self::Init(args) => init::run(context, args).await,
@@ -198,6 +204,11 @@ impl Command {
             Self::Confine { policy, argv } => Err(crate::agent::sandbox::confine(&policy, &argv)),
         }
     }
+}
+
+/// Whether a command of a dry run has started this process.
+fn in_dry_run() -> bool {
+    std::env::var_os("APX_DRY_RUN").is_some_and(|dry| dry == "1")
 }
 
 pub fn main() -> ExitCode {

@@ -96,7 +96,7 @@ async fn send(context: &Context, args: Send) -> Result<Code> {
     if let Some(name) = settings.mask.found_in(&text) {
         return Err(Error::Failed(secrets::not_delivered("the text", name)));
     }
-    if is("APX_DRY_RUN", "1") {
+    if super::in_dry_run() {
         return held("this is a dry run");
     }
     let target = Target::resolve(&settings, args.channel.as_deref(), args.chat.as_deref(), args.thread)

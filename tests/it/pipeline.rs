@@ -251,3 +251,15 @@ fn a_command_may_move_or_change_its_output_file() {
         world.apx("audit verify").code(0);
     }
 }
+
+#[test]
+fn a_dry_run_holds_back_the_apx_commands_that_it_calls() {
+    let telegram = Server::telegram();
+    let world = World::with("pre_commands: [apx routine run pub, apx routine disable pub, apx routine list]");
+    let world = world.telegram(&telegram);
+    world.routine("pub", "kind: telegram\nspec: { text: hi }").ends("routine run job --dry-run", "ok");
+    assert_eq!((telegram.count(), world.history("pub").len()), (0, 0));
+    assert_eq!(world.json("routine get pub")["state"], "active");
+    world.run("ok");
+    assert_eq!(telegram.texts(), ["hi"]);
+}

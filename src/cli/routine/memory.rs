@@ -24,10 +24,6 @@ pub async fn run(context: &Context, command: Command) -> Result<Code> {
     files::require(&project.routines(), name)?;
     let path = context.home.memory_file(&project.name, name);
     match &command {
-        Command::Add { .. } if std::env::var("APX_DRY_RUN").is_ok_and(|dry| dry == "1") => {
-            hint!("a dry run leaves memory alone; nothing was noted");
-            return Ok(0);
-        }
         Command::Add { note, .. } => {
             memory::add(&path, &clock::day(clock::now(), &settings.zone()), &settings.mask.text(&note.join(" ")))?
         }
