@@ -181,7 +181,8 @@ fn a_telegram_command_counts_once_and_only_from_the_configured_chat() {
         message(2, 42, "/digests"),
         message(3, 42, "/digest@bot last week"),
         message(3, 42, "/digest again"),
-        message(4, 42, "/digest"),
+        message(4, 42, "/digest@another_bot not ours"),
+        message(5, 42, "/digest"),
     ];
     updates.lock().unwrap().extend(list);
     let _daemon = world.daemon();

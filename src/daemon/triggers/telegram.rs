@@ -112,13 +112,21 @@ async fn press(daemon: &Daemon, target: &Target, query: &Value) -> Result<&'stat
 async fn command(daemon: &Daemon, target: &Target, update: i64, message: &Value, is_first_poll: bool) -> Result<()> {
     let Some(text) = message["text"].as_str().and_then(|text| text.strip_prefix('/')) else { return Ok(()) };
     let (word, payload) = text.split_once(char::is_whitespace).unwrap_or((text, ""));
-    let word = word.split('@').next().unwrap_or(word).to_lowercase();
+    let word = word.to_lowercase();
+    let (word, addressee) = word.split_once('@').map_or((&*word, None), |(word, bot)| (word, Some(bot)));
+    let listeners = listeners(daemon, |command| command == word);
+    if let Some(addressee) = addressee.filter(|_| !listeners.is_empty()) {
+        let me = target.bot.call("getMe", &json!({})).await.unwrap_or_default();
+        if me["username"].as_str().is_some_and(|name| !name.eq_ignore_ascii_case(addressee)) {
+            return Ok(());
+        }
+    }
     let chat = message["chat"]["id"].to_string();
     let moved = daemon.runner.store.read().meta(&format!("telegram.moved.{}", target.chat))?;
     // What was typed at the bot before apx ever listened was not meant for it.
     let is_old =
         is_first_poll && message["date"].as_i64().is_some_and(|at| clock::now() / SECOND - at > 10 * MINUTE / SECOND);
-    for Listener { subject, .. } in listeners(daemon, |command| command == word) {
+    for Listener { subject, .. } in listeners {
         if is_old || (chat != target.chat && Some(&chat) != moved.as_ref()) {
             let why = if is_old { "is from before apx listened" } else { "is not from the configured chat" };
             info!(

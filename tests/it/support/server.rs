@@ -92,6 +92,9 @@ impl Server {
         let updates = Arc::new(Mutex::new(Vec::<Value>::new()));
         let queue = updates.clone();
         let server = Self::new(move |request, number| {
+            if request.path.ends_with("getMe") {
+                return answer(200, json!({ "ok": true, "result": { "username": "Bot" } }));
+            }
             if !request.path.ends_with("getUpdates") {
                 return sent(number);
             }
