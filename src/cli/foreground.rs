@@ -127,10 +127,12 @@ pub async fn carry(context: &Context, runner: &Runner, run: Run) -> Result<Code>
 
 /// A suggested command, with a comment where its flag is not plain.
 pub fn explained(command: &str) -> String {
-    format!(
-        "{command}{}",
-        if command.ends_with("--current") { "   # if you have changed the routine's file" } else { "" }
-    )
+    let remark = match command.rsplit(' ').next() {
+        Some("--current") => "   # if you have changed the routine's file",
+        Some("--done") => "   # add --output TEXT if later steps need what it would have printed",
+        _ => "",
+    };
+    format!("{command}{remark}")
 }
 
 pub fn conclude(run: &Run, name: &str) {

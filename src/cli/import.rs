@@ -128,19 +128,15 @@ pub async fn run(context: &Context, command: Command) -> Result<Code> {
         plan.notes.iter().for_each(|note| say!("note: {}", text::printable(&mask.text(note))));
         let count = plan.items.iter().filter(|item| item.is_routine && item.fate == Fate::New).count();
         say!("\n{} {}", text::count(count, "routine"), if options.dry_run { "would be imported" } else { "imported" });
-        let are_disabled = plan
+        let may_be_disabled = plan
             .items
             .iter()
             .any(|item| item.is_routine && (item.fate == Fate::Present || (item.fate == Fate::New && !options.enable)));
-        if are_disabled && !options.dry_run {
-            say!(
-                "{}",
-                if options.enable {
-                    "--enable leaves those that were already there as they are:"
-                } else {
-                    "they are disabled until you have stopped the old scheduler:"
-                }
-            );
+        if may_be_disabled && !options.dry_run {
+            match count > 0 && !options.enable {
+                true => say!("they are disabled until you have stopped the old scheduler:"),
+                false => say!("those that were already there stay enabled or disabled as they were:"),
+            }
             for project in projects {
                 say!(
                     "  apx routine list --project {0}, then apx routine enable NAME --project {0}",

@@ -279,6 +279,12 @@ impl Doing<'_> {
             Err(Fail::Cut(cause)) if delivers => (StepStatus::Unknown, Some(cause)),
             Err(Fail::Error(cause) | Fail::Blocked(cause) | Fail::Cut(cause)) => (StepStatus::Error, Some(cause)),
         };
+        let has_written = step.phase == Phase::Handler
+            && step.effects
+            && job.routine.agent().is_some_and(|agent| agent.runtime.is_none());
+        if let Some(error) = step.error.as_mut().filter(|_| has_written && step.status == StepStatus::Error) {
+            *error += "; the agent had already used a tool that writes, and a retry may use it again";
+        }
         if halt == Some(Halt::Shutdown) {
             step.cut_off(clock::now());
         }

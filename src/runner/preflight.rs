@@ -6,7 +6,7 @@ use crate::model::{self, Model};
 use crate::process::which;
 use crate::project::Project;
 use crate::routine::agent_file::{self, AgentFile};
-use crate::routine::{Command, Handler, ModelSpec, Prompt, Routine, Runtime, Trigger, template};
+use crate::routine::{Command, Handler, ModelSpec, Prompt, Routine, Runtime, Trigger, When, template};
 use crate::telegram::{Target, card};
 use crate::validate::Validator;
 use crate::{agent, clock, files, shell};
@@ -124,6 +124,17 @@ pub fn check(project: &Project, routine: &Routine, settings: &Settings, path: Op
             false => format!("`{name}` is not on PATH; install it, give its full path, or install the service again from a shell that finds it"),
         });
     }
+    let gets_failed_draft = |post: &&Command| {
+        post.when == Some(When::Always) && post.run.contains("APX_LLM_OUTPUT") && !post.run.contains("APX_STATUS")
+    };
+    if routine.has_checks() && routine.approval.is_none() {
+        found.warnings.extend(routine.post_commands.iter().filter(gets_failed_draft).map(|post| {
+            format!(
+                "line {}: `when: always` also gets a draft that failed its checks; remove it if this delivers",
+                post.line
+            )
+        }));
+    }
     check_telegram(routine, settings, &mut found);
     check_timing(project, routine, settings, &mut found);
     for list in [&mut found.errors, &mut found.missing, &mut found.warnings] {
@@ -209,7 +220,15 @@ fn check_timing(project: &Project, routine: &Routine, settings: &Settings, found
     if schedule.is_manual() && (routine.timing.jitter > 0 || routine.timing.catch_up != Default::default()) {
         found.warnings.push("`jitter` and `catch_up` have no effect on a manual schedule; remove them".into());
     }
-    if schedule.once(routine.timing.zone(&settings.zone())).is_some_and(|at| at < clock::now()) {
+    let zone = routine.timing.zone(&settings.zone()).clone();
+    let next = |after: &clock::Millis| schedule.next(*after, 0, &zone);
+    let slots = std::iter::successors(next(&clock::now()), next).take(if routine.timing.jitter > 0 { 8 } else { 0 });
+    if Vec::from_iter(slots).windows(2).any(|pair| pair[1] - pair[0] < routine.timing.jitter) {
+        found
+            .warnings
+            .push("`jitter` is longer than the time between slots, so some would be skipped; shorten it".into());
+    }
+    if schedule.once(&zone).is_some_and(|at| at < clock::now()) {
         found.warnings.push(format!("`{}` is in the past; give a later time, or remove the routine", schedule.text));
     }
     for trigger in &routine.triggers {

@@ -107,7 +107,13 @@ impl Db {
             let slots =
                 format!("{}{}", if missed.at_least { "at least " } else { "" }, text::count(missed.count, "slot"));
             let why = if decision.run.is_some() { "only the latest is run" } else { "catch_up does not run them" };
-            run.reason = Some(format!("{slots} passed while apx was stopped, asleep or unable to run it; {why}"));
+            let is_once = timing.schedule.once(timing.zone(default_zone)).is_some();
+            run.reason = Some(match is_once && timing.catch_up.allows(now - missed.first) {
+                true => {
+                    "its time had passed before apx first saw it; use `apx routine run` if it is still wanted".into()
+                }
+                false => format!("{slots} passed while apx was stopped, asleep or unable to run it; {why}"),
+            });
             run.end(Status::Missed, now);
             claimed.rows.push(self.insert_run(run)?);
         }

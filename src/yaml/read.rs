@@ -134,11 +134,14 @@ fn explain(error: &ScanError, source: &str) -> Problem {
     if let Some(index) = source.lines().take(number).position(|line| line.contains(":\u{a0}")) {
         return Problem::new(index + 1, "a no-break space follows the colon; type an ordinary one");
     }
+    // After an unquoted value, the parser blames a tab on the line where that value stands.
+    let near = source.lines().enumerate().skip(number - 1).filter(|(_, line)| !line.trim().is_empty()).take(2);
+    let mut tabbed = near.filter(|(_, line)| line[..line.len() - line.trim_start().len()].contains('\t'));
+    if let Some((index, _)) = tabbed.next() {
+        return Problem::new(index + 1, "a tab indents this line, which YAML does not allow; indent with spaces");
+    }
     let message = match value.chars().next() {
         _ if line.starts_with("```") => "this is a Markdown fence; remove it, and the one that closes it".into(),
-        _ if line[..line.len() - line.trim_start().len()].contains('\t') => {
-            "a tab indents this line, which YAML does not allow; indent with spaces".into()
-        }
         _ if line.contains('\u{a0}') => "this line holds a no-break space; type ordinary spaces".into(),
         _ if value.starts_with("{{") => format!("YAML reads a leading `{{{{` as a map; {quote}"),
         Some(first @ ('*' | '@' | '`' | '%' | '!' | '&')) => {

@@ -270,3 +270,12 @@ fn run_shell_is_confined() {
     assert_eq!((&*world.read("work/copy"), server.count()), ("data", 0));
     assert!(!model.prompt(1).contains("OPENAI_API_KEY"));
 }
+
+#[test]
+fn an_agent_that_fails_after_it_wrote_warns_that_a_retry_may_write_again() {
+    for (first, warns) in [(write("a"), true), (read("routines/job.yaml"), false)] {
+        let model = Server::script([calls(&[first]), reply("")]);
+        let run = agent(&model, "allowed_tools: [read_file, write_file]", "write_paths: a").run("error");
+        assert_eq!(run["error"].as_str().unwrap().contains("a retry may use it again"), warns);
+    }
+}

@@ -179,3 +179,10 @@ fn the_log_is_bounded() {
     assert!(world.log().len() < 10_000 && world.home.join("state/daemon.log.1").exists());
     assert_eq!(array(&world.json("log -n 1"))[0]["message"], "stopped");
 }
+
+#[test]
+fn a_once_that_was_long_past_when_first_seen_is_missed_and_says_why() {
+    let world = World::with("schedule: once:2020-01-01T09:00");
+    let _daemon = world.daemon();
+    contains(&world.await_runs("job", "missed", 1)[0]["reason"], "before apx first saw it");
+}

@@ -48,6 +48,8 @@ fn a_broken_file_gets_its_name_line_and_fix() {
         ("spec:\n  message: {{date}}", 2, "put the whole value in quotes"),
         ("spec:\n  message: {{date}} is today", 2, "put the whole value in quotes"),
         ("spec:\n\tmessage: hi", 2, "indent with spaces"),
+        ("kind: heartbeat\n\tschedule: manual", 2, "indent with spaces"),
+        ("post_commands:\n  - echo a\n\n\t- echo b", 4, "indent with spaces"),
         ("post_commands:\n  - echo note: hi", 2, "put the whole command in quotes"),
         ("kind: shell\nspec:\n  command: echo note: hi", 3, "put the whole value in quotes"),
         ("verify:\n  - run: ! grep x", 2, "leading `!`"),
@@ -100,8 +102,19 @@ fn a_broken_file_gets_its_name_line_and_fix() {
 }
 
 #[test]
-fn check_warns_when_both_day_fields_are_set() {
-    World::with("schedule: 0 9 1-7 * 1").apx("routine check").code(0).says("fires on either");
+fn check_warns_of_what_is_valid_and_would_surprise() {
+    for (yaml, sound, words) in [
+        ("schedule: 0 9 1-7 * 1", "schedule: 0 9 * * 1", "fires on either"),
+        ("schedule: every:2m\njitter: 5m", "schedule: every:5m\njitter: 5m", "`jitter` is longer"),
+        (
+            "verify: 'true'\npost_commands: { run: echo $APX_LLM_OUTPUT, when: always }",
+            "verify: 'true'\npost_commands: echo $APX_LLM_OUTPUT",
+            "a draft that failed its checks",
+        ),
+    ] {
+        World::with(yaml).apx("routine check").code(0).says(words);
+        assert!(!World::with(sound).json("routine check").to_string().contains(words), "{sound}");
+    }
 }
 
 #[test]

@@ -112,5 +112,6 @@ fn a_crontab_comes_in_as_cron_would_run_it() {
         .code(0)
         .says("0 routines imported")
         .says("enable NAME --project personal");
+    world.sh("apx import crontab - < crontab").code(0).says("stay enabled or disabled as they were");
     world.sh("echo nonsense | apx import crontab -").code(1);
 }

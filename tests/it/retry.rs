@@ -55,6 +55,7 @@ fn a_post_command_that_times_out_or_is_killed_is_unknown_until_a_person_says() {
                 "{said}"
             );
         }
+        world.apx("run show 1").says("add --output TEXT");
         world.ends(&format!("run resolve 1 {verdict}"), "ok");
         assert_eq!(world.read("log"), log);
         world.apx("run resolve 1 --not-done").code(1).says("nothing to resolve");
