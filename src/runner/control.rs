@@ -159,8 +159,8 @@ pub fn resolve(db: &Db, id: RunId, done: bool, output: Option<Vec<u8>>, who: Dec
         Some(parts) if !db.steps(id)?.iter().any(is_answer) => (
             StepStatus::Unknown,
             format!(
-                "{} sent only {parts} of a Telegram message; running it again would send only the rest, \
-                 but repeat whatever else it does",
+                "{} sent only {parts} of a Telegram message; running it again would repeat whatever else it \
+                 does, and send the rest, or all of the message if its text has changed",
                 step.id
             ),
         ),

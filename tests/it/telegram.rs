@@ -149,7 +149,9 @@ fn a_script_that_sent_half_a_message_is_not_ok_until_a_person_says_what_becomes_
             let telegram = Server::script([Answer::Drop, sent(1)]);
             let world = World::with(&yaml).telegram(&telegram);
             world.file("text", "a".repeat(4096) + "b").run("unknown");
-            contains(&world.ends("run resolve 1 --done", "unknown")["error"], "sent only 1 of the 2 parts");
+            let asked = world.ends("run resolve 1 --done", "unknown");
+            contains(&asked["error"], "sent only 1 of the 2 parts");
+            contains(&asked["error"], "all of the message if its text has changed");
             world.apx("run retry 1").code(3);
             world.ends(&format!("run resolve 1 {verdict}"), "ok");
             assert_eq!(telegram.texts().iter().map(String::len).collect::<Vec<_>>(), lengths);
