@@ -19,6 +19,8 @@ mod record;
 mod retry;
 mod service;
 mod support;
+mod surface;
 mod telegram;
 mod time;
 mod triggers;
+mod upgrade;

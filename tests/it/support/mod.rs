@@ -19,6 +19,8 @@ pub struct World {
     pub home: PathBuf,
     pub project: PathBuf,
     pub env: Vec<(String, String)>,
+    /// The `apx` that commands run: the one under test, unless a test chooses a released one.
+    pub binary: PathBuf,
     pub dir: tempfile::TempDir,
 }
 
@@ -33,6 +35,11 @@ pub struct Process(pub Child);
 
 pub fn repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+/// The binary of 0.1.0, for the ignored tests that need it.
+pub fn released_binary() -> PathBuf {
+    std::env::var_os("TEST_RELEASED_APX").expect("TEST_RELEASED_APX names the binary of 0.1.0").into()
 }
 
 #[track_caller]
@@ -92,7 +99,7 @@ impl World {
         for folder in [&home, &project.join("routines"), &root.join("user")] {
             fs::create_dir_all(folder).unwrap();
         }
-        let mut world = Self { home, project, env: Vec::new(), dir };
+        let mut world = Self { home, project, env: Vec::new(), binary: APX.into(), dir };
         world.set("HOME", root.join("user").display()).set("TZ", "UTC").set("USER", "tester");
         world.set("GIT_CEILING_DIRECTORIES", root.display()).set("PATH", "/usr/local/bin:/usr/bin:/bin");
         // No test may reach a real service by leaving one of these out.
@@ -187,7 +194,7 @@ impl World {
     }
 
     pub fn args(&self, arguments: &[&str]) -> Out {
-        self.program(APX).args(arguments).output().unwrap().into()
+        self.program(&self.binary).args(arguments).output().unwrap().into()
     }
 
     /// The arguments are split at spaces.
@@ -197,7 +204,12 @@ impl World {
 
     /// A line of shell in which `apx` is the binary under test.
     pub fn sh(&self, line: &str) -> Out {
-        self.program("sh").args(["-c", &format!("PATH=\"${{0%/*}}:$PATH\"; {line}"), APX]).output().unwrap().into()
+        self.program("sh")
+            .args(["-c", &format!("PATH=\"${{0%/*}}:$PATH\"; {line}")])
+            .arg(&self.binary)
+            .output()
+            .unwrap()
+            .into()
     }
 
     #[track_caller]
@@ -242,7 +254,14 @@ impl World {
     }
 
     pub fn spawn(&self, line: &str) -> Process {
-        Process(self.program(APX).args(line.split(' ')).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap())
+        Process(
+            self.program(&self.binary)
+                .args(line.split(' '))
+                .stdout(Stdio::null())
+                .stderr(Stdio::null())
+                .spawn()
+                .unwrap(),
+        )
     }
 
     /// A daemon for the project, once it is ready.
