@@ -94,7 +94,9 @@ pub struct Retention {
 }
 
 pub fn named<'a, T>(list: &'a [(String, T)], name: &str) -> Option<&'a T> {
-    list.iter().find(|(key, _)| key == name).map(|(_, value)| value)
+    list.iter()
+        .find(|(key, _)| key == name)
+        .map(|(_, value)| value)
 }
 
 impl Config {
@@ -105,7 +107,10 @@ impl Config {
             let parsed = text.replace("localhost:", "127.0.0.1:").parse();
             parsed.map_err(|_| format!("`{text}` is not an address; write it as 127.0.0.1:7431"))
         };
-        let nothing = Node { line: 1, value: yaml::Value::Null };
+        let nothing = Node {
+            line: 1,
+            value: yaml::Value::Null,
+        };
         Ok(Self {
             timezone: fields.get("timezone", |node| node.with(clock::parse_zone))?,
             model: fields.get("model", routine::model_name)?,
@@ -117,14 +122,20 @@ impl Config {
                     output: price.need("output", "1.6", Node::amount)?,
                 })
             })?,
-            budget: fields.get("budget", |node| routine::budget(node, false))?.unwrap_or_default(),
+            budget: fields
+                .get("budget", |node| routine::budget(node, false))?
+                .unwrap_or_default(),
             telegram: fields.get("telegram", telegram)?.unwrap_or_default(),
             on_failure: routine::on_failure(&fields)?.unwrap_or_default(),
             retention: retention(fields.node("retention").unwrap_or(&nothing))
                 .map_err(|problem| problem.under("retention"))?,
             listen: fields.get("listen", |node| node.with(address))?,
-            max_concurrent_runs: fields.get("max_concurrent_runs", |node| node.whole(1, 4096))?.unwrap_or(32),
-            drain_timeout: fields.get("drain_timeout", Node::duration)?.unwrap_or(30 * SECOND),
+            max_concurrent_runs: fields
+                .get("max_concurrent_runs", |node| node.whole(1, 4096))?
+                .unwrap_or(32),
+            drain_timeout: fields
+                .get("drain_timeout", Node::duration)?
+                .unwrap_or(30 * SECOND),
         })
     }
 }
@@ -132,15 +143,25 @@ impl Config {
 fn retention(node: &Node) -> Parsed<Retention> {
     let fields = Fields::new(node, &["runs", "days"])?;
     Ok(Retention {
-        runs: fields.get("runs", |node| node.whole(1, 100_000_000))?.unwrap_or(1000),
-        days: fields.get("days", |node| node.whole(1, 36_500))?.unwrap_or(90),
+        runs: fields
+            .get("runs", |node| node.whole(1, 100_000_000))?
+            .unwrap_or(1000),
+        days: fields
+            .get("days", |node| node.whole(1, 36_500))?
+            .unwrap_or(90),
     })
 }
 
 fn provider(node: &Node) -> Parsed<Provider> {
-    let fields = Fields::new(node, &["api", "base_url", "api_key_env", "headers", "command"])?;
+    let fields = Fields::new(
+        node,
+        &["api", "base_url", "api_key_env", "headers", "command"],
+    )?;
     if fields.node("command").is_some() && node.entries()?.len() > 1 {
-        return Err(fields.problem("command", "a provider with a `command` takes no other key; remove them"));
+        return Err(fields.problem(
+            "command",
+            "a provider with a `command` takes no other key; remove them",
+        ));
     }
     let url = |text: &str| match reqwest::Url::parse(text) {
         Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(text.to_owned()),
@@ -168,7 +189,9 @@ fn telegram(node: &Node) -> Parsed<Telegram> {
         default: channel(&fields)?,
         channels: fields.map("channels", |entry| {
             let fields = Fields::new(&entry.node, &["chat_id", "thread_id", "token_env"])?;
-            fields.need("chat_id", "\"-100123\"", Node::text).and_then(|_| channel(&fields))
+            fields
+                .need("chat_id", "\"-100123\"", Node::text)
+                .and_then(|_| channel(&fields))
         })?,
         approvers: fields.list("approvers", |node| node.whole(1, i64::MAX))?,
     })
@@ -185,22 +208,55 @@ impl Settings {
         let path = home.config_file();
         let source = files::read_optional(&path)?.unwrap_or_default();
         let config = Config::parse(&source).map_err(|problem| problem.in_file(&path))?;
-        let mut settings = Self { config, secrets: Secrets::load(&home.secrets_file())?, mask: Mask::default() };
+        let mut settings = Self {
+            config,
+            secrets: Secrets::load(&home.secrets_file())?,
+            mask: Mask::default(),
+        };
         settings.mask = settings.mask_with([]);
         Ok(settings)
     }
 
     /// The mask, also covering the environment's values of the secrets that a routine lists.
     pub fn mask_with<'a>(&'a self, listed: impl IntoIterator<Item = &'a str>) -> Mask {
-        let keys = self.config.providers.iter().filter_map(|(_, provider)| provider.api_key_env.as_deref());
-        let tokens = self.config.telegram.channels.iter().filter_map(|(_, channel)| channel.token_env.as_deref());
-        let alerts = self.config.on_failure.iter().flat_map(|command| &command.secrets).map(String::as_str);
-        let headers = self.config.providers.iter().flat_map(|(_, provider)| &provider.headers);
+        let keys = self
+            .config
+            .providers
+            .iter()
+            .filter_map(|(_, provider)| provider.api_key_env.as_deref());
+        let tokens = self
+            .config
+            .telegram
+            .channels
+            .iter()
+            .filter_map(|(_, channel)| channel.token_env.as_deref());
+        let alerts = self
+            .config
+            .on_failure
+            .iter()
+            .flat_map(|command| &command.secrets)
+            .map(String::as_str);
+        let headers = self
+            .config
+            .providers
+            .iter()
+            .flat_map(|(_, provider)| &provider.headers);
         let keys = keys.chain(headers.flat_map(|(_, value)| crate::secrets::mentioned(value)));
-        self.secrets.mask(WELL_KNOWN.iter().copied().chain(keys).chain(tokens).chain(alerts).chain(listed))
+        self.secrets.mask(
+            WELL_KNOWN
+                .iter()
+                .copied()
+                .chain(keys)
+                .chain(tokens)
+                .chain(alerts)
+                .chain(listed),
+        )
     }
 
     pub fn zone(&self) -> TimeZone {
-        self.config.timezone.clone().unwrap_or_else(clock::system_zone)
+        self.config
+            .timezone
+            .clone()
+            .unwrap_or_else(clock::system_zone)
     }
 }

@@ -31,11 +31,17 @@ struct Findings(Vec<Finding>);
 
 impl Findings {
     fn add(&mut self, level: Level, subject: &str, message: impl ToString) {
-        self.0.push(Finding { level, subject: subject.into(), message: message.to_string() });
+        self.0.push(Finding {
+            level,
+            subject: subject.into(),
+            message: message.to_string(),
+        });
     }
 
     fn unless_failed<T>(&mut self, subject: &str, result: Result<T>) -> Option<T> {
-        result.inspect_err(|error| self.add(Level::Problem, subject, error)).ok()
+        result
+            .inspect_err(|error| self.add(Level::Problem, subject, error))
+            .ok()
     }
 }
 
@@ -44,23 +50,43 @@ pub fn only_in_this_shell(home: &Home, db: &Db, settings: &Settings) -> Result<V
     let mut listed = BTreeSet::new();
     for project in Project::registered(home, db)? {
         let secrets = |_: &str, loaded: Result<files::Loaded>| {
-            loaded.iter().flat_map(|loaded| loaded.routine.secret_names()).map(str::to_owned).collect::<Vec<_>>()
+            loaded
+                .iter()
+                .flat_map(|loaded| loaded.routine.secret_names())
+                .map(str::to_owned)
+                .collect::<Vec<_>>()
         };
-        listed.extend(files::load_all(&project.routines(), secrets).into_iter().flatten().flatten());
+        listed.extend(
+            files::load_all(&project.routines(), secrets)
+                .into_iter()
+                .flatten()
+                .flatten(),
+        );
     }
     let mut names = listed.clone();
     names.extend(WELL_KNOWN.iter().map(|name| (*name).to_owned()));
-    names.extend(settings.config.providers.iter().filter_map(|(_, provider)| provider.api_key_env.clone()));
+    names.extend(
+        settings
+            .config
+            .providers
+            .iter()
+            .filter_map(|(_, provider)| provider.api_key_env.clone()),
+    );
     names.extend(
         std::env::vars_os()
             .filter_map(|(name, _)| name.into_string().ok())
             .filter(|name| crate::secrets::is_setting(name)),
     );
-    names.retain(|name| settings.secrets.get(name).is_some() && !settings.secrets.stored().contains_key(name));
+    names.retain(|name| {
+        settings.secrets.get(name).is_some() && !settings.secrets.stored().contains_key(name)
+    });
     let warn = |name: &String| {
         // secrets.env reaches apx itself, but a command only if its routine lists the name.
-        let is_foreign = |owner: &str| owner != "TELEGRAM" && !crate::model::is_built_in(&owner.to_lowercase());
-        let fix = match name.strip_suffix("_BASE_URL").is_some_and(is_foreign) && !listed.contains(name) {
+        let is_foreign =
+            |owner: &str| owner != "TELEGRAM" && !crate::model::is_built_in(&owner.to_lowercase());
+        let fix = match name.strip_suffix("_BASE_URL").is_some_and(is_foreign)
+            && !listed.contains(name)
+        {
             true => "if a routine's commands read it, put it under that routine's `env`".into(),
             false => format!("store it with `apx secret set {name}`"),
         };
@@ -72,9 +98,15 @@ pub fn only_in_this_shell(home: &Home, db: &Db, settings: &Settings) -> Result<V
 pub fn examine(home: &Home, only: Option<&str>) -> Vec<Finding> {
     let mut found = Findings::default();
     let settings = found.unless_failed("settings", Settings::load(home));
-    let db = found.unless_failed("store", Db::open(&home.state).and_then(|db| db.check_integrity().map(|()| db)));
-    db.iter().for_each(|db| found.add(Level::Ok, "store", db.path().display()));
-    if rustix::fs::statvfs(&home.state).is_ok_and(|disk| disk.f_bavail.saturating_mul(disk.f_frsize) < 50 << 20) {
+    let db = found.unless_failed(
+        "store",
+        Db::open(&home.state).and_then(|db| db.check_integrity().map(|()| db)),
+    );
+    db.iter()
+        .for_each(|db| found.add(Level::Ok, "store", db.path().display()));
+    if rustix::fs::statvfs(&home.state)
+        .is_ok_and(|disk| disk.f_bavail.saturating_mul(disk.f_frsize) < 50 << 20)
+    {
         found.add(
             Level::Problem,
             "store",
@@ -82,7 +114,10 @@ pub fn examine(home: &Home, only: Option<&str>) -> Vec<Finding> {
         );
     }
     for (path, mode) in [(home.secrets_file(), "600"), (home.state.clone(), "700")] {
-        if path.metadata().is_ok_and(|metadata| metadata.permissions().mode() & 0o077 != 0) {
+        if path
+            .metadata()
+            .is_ok_and(|metadata| metadata.permissions().mode() & 0o077 != 0)
+        {
             found.add(
                 Level::Problem,
                 "permissions",
@@ -101,7 +136,13 @@ pub fn examine(home: &Home, only: Option<&str>) -> Vec<Finding> {
     found.0
 }
 
-fn examine_rest(found: &mut Findings, home: &Home, db: &Db, mut settings: Settings, only: Option<&str>) -> Result<()> {
+fn examine_rest(
+    found: &mut Findings,
+    home: &Home,
+    db: &Db,
+    mut settings: Settings,
+    only: Option<&str>,
+) -> Result<()> {
     let zone = settings.zone();
     match zone.is_unknown() {
         true => found.add(
@@ -112,19 +153,35 @@ fn examine_rest(found: &mut Findings, home: &Home, db: &Db, mut settings: Settin
         false => found.add(
             Level::Ok,
             "zone",
-            format!("{}, where it is {}", clock::zone_name(&zone), clock::local(clock::now(), &zone)),
+            format!(
+                "{}, where it is {}",
+                clock::zone_name(&zone),
+                clock::local(clock::now(), &zone)
+            ),
         ),
     }
     let daemon = Presence::find(db)?;
     match &daemon {
-        None => found.add(Level::Problem, "daemon", "it is not running; start it with `apx daemon start`"),
-        Some(Presence { only: Some(only), .. }) => found.add(
+        None => found.add(
+            Level::Problem,
+            "daemon",
+            "it is not running; start it with `apx daemon start`",
+        ),
+        Some(Presence {
+            only: Some(only), ..
+        }) => found.add(
             Level::Warning,
             "daemon",
             format!("it serves only `{only}`; stop it, and start it without --project"),
         ),
-        Some(Presence { version, .. }) if !version.is_empty() && version != env!("CARGO_PKG_VERSION") => {
-            found.add(Level::Warning, "daemon", format!("it still runs version {version}; run `apx daemon restart`"));
+        Some(Presence { version, .. })
+            if !version.is_empty() && version != env!("CARGO_PKG_VERSION") =>
+        {
+            found.add(
+                Level::Warning,
+                "daemon",
+                format!("it still runs version {version}; run `apx daemon restart`"),
+            );
         }
         Some(_) => found.add(Level::Ok, "daemon", "it is running"),
     }
@@ -142,7 +199,9 @@ fn examine_rest(found: &mut Findings, home: &Home, db: &Db, mut settings: Settin
         ),
         Some(service) => found.add(Level::Ok, "service", service.file.display()),
     }
-    if service.as_ref().is_some_and(|service| service.manager == Manager::Systemd && service.lingers() == Some(false)) {
+    if service.as_ref().is_some_and(|service| {
+        service.manager == Manager::Systemd && service.lingers() == Some(false)
+    }) {
         found.add(Level::Warning, "linger", service::NO_LINGER);
     }
     for warning in only_in_this_shell(home, db, &settings)? {
@@ -160,22 +219,29 @@ fn examine_rest(found: &mut Findings, home: &Home, db: &Db, mut settings: Settin
     settings.secrets.environment = Some(environment);
     let mut projects = Project::registered(home, db)?;
     let here = std::env::current_dir().unwrap_or_default();
-    if let Some(folder) = Project::around(&here)
-        .filter(|folder| projects.iter().all(|project| project.base.canonicalize().ok().as_deref() != Some(*folder)))
-    {
+    if let Some(folder) = Project::around(&here).filter(|folder| {
+        projects
+            .iter()
+            .all(|project| project.base.canonicalize().ok().as_deref() != Some(*folder))
+    }) {
         found.add(
             Level::Warning,
             "project",
-            format!("{} is not registered, so its routines do not run; run `apx project add` there", folder.display()),
+            format!(
+                "{} is not registered, so its routines do not run; run `apx project add` there",
+                folder.display()
+            ),
         );
     }
-    projects.extend(
-        Project::known(home, db)?
-            .into_iter()
-            .filter(|project| !project.registered && daemon.as_ref().is_some_and(|daemon| daemon.serves(project))),
-    );
-    for project in only.map_or(Ok(projects), |name| Project::named(home, db, name).map(|project| vec![project]))? {
-        let is_watched = daemon.as_ref().is_some_and(|daemon| daemon.serves(&project));
+    projects.extend(Project::known(home, db)?.into_iter().filter(|project| {
+        !project.registered && daemon.as_ref().is_some_and(|daemon| daemon.serves(project))
+    }));
+    for project in only.map_or(Ok(projects), |name| {
+        Project::named(home, db, name).map(|project| vec![project])
+    })? {
+        let is_watched = daemon
+            .as_ref()
+            .is_some_and(|daemon| daemon.serves(&project));
         let examined = examine_project(found, db, &project, &settings, path.as_deref(), is_watched);
         found.unless_failed(&project.name, examined);
     }
@@ -211,21 +277,38 @@ fn examine_project(
             text::shell_quote(&row.project)
         );
         match row.standing {
-            Standing::Invalid => found.add(Level::Problem, &subject, row.error.as_deref().unwrap_or_default()),
+            Standing::Invalid => found.add(
+                Level::Problem,
+                &subject,
+                row.error.as_deref().unwrap_or_default(),
+            ),
             Standing::Paused => found.add(
                 Level::Problem,
                 &subject,
-                format!("it is paused after {}; mend the cause, then {enable}", text::count(row.failures, "failure")),
+                format!(
+                    "it is paused after {}; mend the cause, then {enable}",
+                    text::count(row.failures, "failure")
+                ),
             ),
-            Standing::Disabled => {
-                found.add(Level::Warning, &subject, format!("it is disabled; to schedule it, {enable}"))
-            }
+            Standing::Disabled => found.add(
+                Level::Warning,
+                &subject,
+                format!("it is disabled; to schedule it, {enable}"),
+            ),
             Standing::OtherHost => found.add(
                 Level::Warning,
                 &subject,
-                format!("its `hosts` does not name this machine; add {} to run it here", crate::project::host_name()),
+                format!(
+                    "its `hosts` does not name this machine; add {} to run it here",
+                    crate::project::host_name()
+                ),
             ),
-            Standing::Active if is_watched && row.next.is_some_and(|at| clock::now() - at > schedule::MISSED_AFTER) => {
+            Standing::Active
+                if is_watched
+                    && row
+                        .next
+                        .is_some_and(|at| clock::now() - at > schedule::MISSED_AFTER) =>
+            {
                 found.add(
                     Level::Problem,
                     &subject,
@@ -234,22 +317,34 @@ fn examine_project(
             }
             Standing::Active | Standing::Done => {}
         }
-        if let (Standing::Active, Ok(loaded)) = (row.standing, files::load(&project.routines(), &row.name)) {
-            let checked =
-                preflight::check(project, &loaded.routine, settings, Some(path.unwrap_or("/usr/bin:/bin").into()));
+        if let (Standing::Active, Ok(loaded)) =
+            (row.standing, files::load(&project.routines(), &row.name))
+        {
+            let checked = preflight::check(
+                project,
+                &loaded.routine,
+                settings,
+                Some(path.unwrap_or("/usr/bin:/bin").into()),
+            );
             checked
                 .errors
                 .iter()
                 .chain(&checked.missing)
                 .for_each(|error| found.add(Level::Problem, &subject, settings.mask.text(error)));
-            checked
-                .warnings
-                .iter()
-                .for_each(|warning| found.add(Level::Warning, &subject, settings.mask.text(warning)));
+            checked.warnings.iter().for_each(|warning| {
+                found.add(Level::Warning, &subject, settings.mask.text(warning))
+            });
         }
     }
     if found.0.len() == before && !rows.is_empty() {
-        found.add(Level::Ok, &project.name, format!("{}, with all that they need", text::count(rows.len(), "routine")));
+        found.add(
+            Level::Ok,
+            &project.name,
+            format!(
+                "{}, with all that they need",
+                text::count(rows.len(), "routine")
+            ),
+        );
     }
     Ok(())
 }

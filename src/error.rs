@@ -17,7 +17,11 @@ pub enum Error {
     #[error("{0}")]
     Unsettled(String),
     #[error("cannot {action} {}: {source}", path.display())]
-    Io { action: &'static str, path: PathBuf, source: io::Error },
+    Io {
+        action: &'static str,
+        path: PathBuf,
+        source: io::Error,
+    },
     /// The database could not be read or written. It may pass, as a full disk does.
     #[error("{0}")]
     Store(String),
@@ -40,7 +44,11 @@ pub trait At<T> {
 
 impl<T, E: Into<io::Error>> At<T> for Result<T, E> {
     fn at(self, action: &'static str, path: impl AsRef<Path>) -> Result<T> {
-        self.map_err(|source| Error::Io { action, path: path.as_ref().to_owned(), source: source.into() })
+        self.map_err(|source| Error::Io {
+            action,
+            path: path.as_ref().to_owned(),
+            source: source.into(),
+        })
     }
 }
 

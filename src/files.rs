@@ -16,17 +16,27 @@ pub fn read_text(path: &Path) -> Result<String> {
 pub fn read_text_within(path: &Path, limit: u64) -> Result<String> {
     // Without O_NONBLOCK, opening a named pipe would hang.
     let flags = rustix::fs::OFlags::NONBLOCK.bits() as i32;
-    let file = OpenOptions::new().read(true).custom_flags(flags).open(path).at("read", path)?;
+    let file = OpenOptions::new()
+        .read(true)
+        .custom_flags(flags)
+        .open(path)
+        .at("read", path)?;
     let metadata = file.metadata().at("read", path)?;
     if !metadata.is_file() {
         return Err(invalid!("{}: this is not a regular file", path.display()));
     }
     if metadata.len() > limit {
-        return Err(invalid!("{}: the file is larger than the limit of {}", path.display(), crate::text::size(limit)));
+        return Err(invalid!(
+            "{}: the file is larger than the limit of {}",
+            path.display(),
+            crate::text::size(limit)
+        ));
     }
     // Asking for no more than its size spares a second call for each of thousands of files.
     let mut bytes = Vec::with_capacity(metadata.len() as usize);
-    file.take(metadata.len()).read_to_end(&mut bytes).at("read", path)?;
+    file.take(metadata.len())
+        .read_to_end(&mut bytes)
+        .at("read", path)?;
     decode(bytes).map_err(|problem| invalid!("{}:{problem}", path.display()))
 }
 
@@ -41,24 +51,37 @@ pub fn read_optional(path: &Path) -> Result<Option<String>> {
 pub fn decode(bytes: Vec<u8>) -> Result<String, String> {
     let utf16 = |unit: fn([u8; 2]) -> u16| {
         let (pairs, rest) = bytes.as_chunks();
-        let text = char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<String, _>>();
-        text.ok().filter(|_| rest.is_empty()).ok_or("1: this is damaged UTF-16; save the file as UTF-8")
+        let text =
+            char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<String, _>>();
+        text.ok()
+            .filter(|_| rest.is_empty())
+            .ok_or("1: this is damaged UTF-16; save the file as UTF-8")
     };
     let mut text = match bytes[..] {
         [0xff, 0xfe, ..] | [1..=255, 0, ..] => utf16(u16::from_le_bytes)?,
         [0xfe, 0xff, ..] | [0, 1..=255, ..] => utf16(u16::from_be_bytes)?,
         _ => String::from_utf8(bytes).map_err(|error| {
             let before = &error.as_bytes()[..error.utf8_error().valid_up_to()];
-            format!("{}: this is not UTF-8; save the file as UTF-8", before.split(|byte| *byte == b'\n').count())
+            format!(
+                "{}: this is not UTF-8; save the file as UTF-8",
+                before.split(|byte| *byte == b'\n').count()
+            )
         })?,
     };
     if let Some(at) = text.find('\0') {
-        return Err(format!("{}: a NUL byte stands here; remove it", text[..at].split('\n').count()));
+        return Err(format!(
+            "{}: a NUL byte stands here; remove it",
+            text[..at].split('\n').count()
+        ));
     }
     if text.starts_with('\u{feff}') {
         text = text.trim_start_matches('\u{feff}').to_owned();
     }
-    Ok(if text.contains('\r') { text.replace("\r\n", "\n").replace('\r', "\n") } else { text })
+    Ok(if text.contains('\r') {
+        text.replace("\r\n", "\n").replace('\r', "\n")
+    } else {
+        text
+    })
 }
 
 pub fn write_atomic(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
@@ -68,17 +91,27 @@ pub fn write_atomic(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
     fs::create_dir_all(folder).at("create", folder)?;
     let draft = folder.join(format!(".apx-{}.tmp", crate::text::token()?));
     let write = || {
-        let mut file = OpenOptions::new().write(true).create_new(true).mode(mode).open(&draft)?;
+        let mut file = OpenOptions::new()
+            .write(true)
+            .create_new(true)
+            .mode(mode)
+            .open(&draft)?;
         file.write_all(bytes)?;
         file.sync_all()?;
         fs::rename(&draft, path)?;
         File::open(folder)?.sync_all()
     };
-    write().inspect_err(|_| drop(fs::remove_file(&draft))).at("write", path)
+    write()
+        .inspect_err(|_| drop(fs::remove_file(&draft)))
+        .at("write", path)
 }
 
 pub fn private_dir(path: &Path) -> Result<()> {
-    fs::DirBuilder::new().recursive(true).mode(0o700).create(path).at("create", path)
+    fs::DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(path)
+        .at("create", path)
 }
 
 /// Enough of a file's metadata to notice that it changed.
@@ -92,14 +125,23 @@ pub struct Stamp {
 
 impl Stamp {
     pub fn of(path: &Path) -> Option<Self> {
-        fs::metadata(path).ok().map(|metadata| Self::from(&metadata))
+        fs::metadata(path)
+            .ok()
+            .map(|metadata| Self::from(&metadata))
     }
 }
 
 impl From<&fs::Metadata> for Stamp {
     fn from(metadata: &fs::Metadata) -> Self {
-        let changed = metadata.ctime().saturating_mul(1_000_000_000).saturating_add(metadata.ctime_nsec());
-        Self { inode: metadata.ino(), len: metadata.len(), changed }
+        let changed = metadata
+            .ctime()
+            .saturating_mul(1_000_000_000)
+            .saturating_add(metadata.ctime_nsec());
+        Self {
+            inode: metadata.ino(),
+            len: metadata.len(),
+            changed,
+        }
     }
 }
 

@@ -20,13 +20,29 @@ impl Home {
     pub fn from_env() -> Result<Self> {
         if let Some(home) = env::var_os("APX_HOME").filter(|home| !home.is_empty()) {
             let config = std::path::absolute(&home).at("resolve", &home)?;
-            return Ok(Self { state: config.join("state"), config, explicit: true });
+            return Ok(Self {
+                state: config.join("state"),
+                config,
+                explicit: true,
+            });
         }
-        if let Some((config, state)) = env::var(INHERITED).ok().as_deref().and_then(|dirs| dirs.split_once('\n')) {
-            return Ok(Self { config: config.into(), state: state.into(), explicit: false });
+        if let Some((config, state)) = env::var(INHERITED)
+            .ok()
+            .as_deref()
+            .and_then(|dirs| dirs.split_once('\n'))
+        {
+            return Ok(Self {
+                config: config.into(),
+                state: state.into(),
+                explicit: false,
+            });
         }
         let dirs = directories::ProjectDirs::from("", "", "apx").ok_or_else(no_home)?;
-        Ok(Self { config: dirs.config_dir().into(), state: dirs.data_local_dir().into(), explicit: false })
+        Ok(Self {
+            config: dirs.config_dir().into(),
+            state: dirs.data_local_dir().into(),
+            explicit: false,
+        })
     }
 
     /// The variable that makes another `apx` process use this home.
@@ -34,7 +50,10 @@ impl Home {
         if self.explicit {
             ("APX_HOME", self.config.clone().into())
         } else {
-            (INHERITED, format!("{}\n{}", self.config.display(), self.state.display()).into())
+            (
+                INHERITED,
+                format!("{}\n{}", self.config.display(), self.state.display()).into(),
+            )
         }
     }
 
@@ -51,7 +70,10 @@ impl Home {
     }
 
     pub fn memory_file(&self, project: &str, routine: &str) -> PathBuf {
-        self.state.join("memory").join(project).join(format!("{routine}.md"))
+        self.state
+            .join("memory")
+            .join(project)
+            .join(format!("{routine}.md"))
     }
 }
 

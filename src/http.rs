@@ -23,15 +23,20 @@ pub fn client() -> Result<Client, String> {
     };
     let mut extra = Vec::new();
     for name in ["CURL_CA_BUNDLE", "SSL_CERT_FILE"] {
-        let Some(path) = std::env::var_os(name).filter(|path| !path.is_empty()) else { continue };
-        let pem = std::fs::read(&path).map_err(|error| format!("cannot read {name} ({}): {error}", path.display()))?;
-        extra =
-            Certificate::from_pem_bundle(&pem).map_err(|error| format!("cannot use {name}: {}", describe(error)))?;
+        let Some(path) = std::env::var_os(name).filter(|path| !path.is_empty()) else {
+            continue;
+        };
+        let pem = std::fs::read(&path)
+            .map_err(|error| format!("cannot read {name} ({}): {error}", path.display()))?;
+        extra = Certificate::from_pem_bundle(&pem)
+            .map_err(|error| format!("cannot use {name}: {}", describe(error)))?;
         break;
     }
     // A machine with no certificates at all can still reach a local model over plain HTTP.
     let built = match extra.is_empty() {
-        true => builder().build().or_else(|_| builder().tls_certs_only([]).build()),
+        true => builder()
+            .build()
+            .or_else(|_| builder().tls_certs_only([]).build()),
         false => builder().tls_certs_only(extra).build(),
     };
     let client = built.map_err(describe)?;
@@ -41,7 +46,10 @@ pub fn client() -> Result<Client, String> {
 /// The root cause, and never the address: Telegram's holds the token.
 pub fn describe(error: reqwest::Error) -> String {
     let error = error.without_url();
-    let root = std::iter::successors(Some(&error as &dyn std::error::Error), |error| error.source()).last();
+    let root = std::iter::successors(Some(&error as &dyn std::error::Error), |error| {
+        error.source()
+    })
+    .last();
     root.map_or_else(String::new, ToString::to_string)
 }
 
@@ -61,8 +69,15 @@ pub async fn body(mut response: Response, limit: usize) -> Result<(Vec<u8>, bool
 /// How often to try a server that cannot be reached. The network is often still down just after waking, which
 /// explains nothing about a server on this machine.
 pub fn connect_tries(url: &str) -> u32 {
-    let host = reqwest::Url::parse(url).ok().and_then(|url| url.host_str().map(str::to_owned)).unwrap_or_default();
-    if host == "localhost" || host == "[::1]" || host.starts_with("127.") { 3 } else { 6 }
+    let host = reqwest::Url::parse(url)
+        .ok()
+        .and_then(|url| url.host_str().map(str::to_owned))
+        .unwrap_or_default();
+    if host == "localhost" || host == "[::1]" || host.starts_with("127.") {
+        3
+    } else {
+        6
+    }
 }
 
 /// The wait after the given number of failures: 1 s, 2 s, 4 s and so on.

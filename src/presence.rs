@@ -26,25 +26,41 @@ pub struct Presence {
 
 impl Presence {
     pub fn find(db: &Db) -> Result<Option<Self>> {
-        let Some(holder) = DaemonLock::holder(db.folder()) else { return Ok(None) };
+        let Some(holder) = DaemonLock::holder(db.folder()) else {
+            return Ok(None);
+        };
         let pid = holder.map(|pid| pid.as_raw_nonzero().get());
-        let written = db.meta(KEY)?.and_then(|json| serde_json::from_str::<Self>(&json).ok());
+        let written = db
+            .meta(KEY)?
+            .and_then(|json| serde_json::from_str::<Self>(&json).ok());
         Ok(Some(
-            written.filter(|written| pid.is_none() || written.pid == pid).unwrap_or(Self { pid, ..Self::default() }),
+            written
+                .filter(|written| pid.is_none() || written.pid == pid)
+                .unwrap_or(Self {
+                    pid,
+                    ..Self::default()
+                }),
         ))
     }
 
     pub fn serves(&self, project: &Project) -> bool {
-        self.only.as_ref().map_or(project.registered, |only| *only == project.name)
+        self.only
+            .as_ref()
+            .map_or(project.registered, |only| *only == project.name)
     }
 }
 
 /// Says whether there was a daemon to signal.
 pub fn signal(home: &Home, signal: Signal) -> Result<bool> {
-    let Some(holder) = DaemonLock::holder(&home.state) else { return Ok(false) };
-    let pid = holder
-        .ok_or_else(|| failed!("the daemon runs where this command cannot signal it, such as in another container"))?;
-    kill_process(pid, signal).map(|()| true).map_err(|error| failed!("cannot signal the daemon: {error}"))
+    let Some(holder) = DaemonLock::holder(&home.state) else {
+        return Ok(false);
+    };
+    let pid = holder.ok_or_else(|| {
+        failed!("the daemon runs where this command cannot signal it, such as in another container")
+    })?;
+    kill_process(pid, signal)
+        .map(|()| true)
+        .map_err(|error| failed!("cannot signal the daemon: {error}"))
 }
 
 /// Has the daemon look now rather than at its next poll.

@@ -21,7 +21,12 @@ pub struct Project {
 
 impl Project {
     pub fn personal(home: &Home) -> Result<Self> {
-        Ok(Self { name: PERSONAL.into(), root: home::user_home()?, base: home.config.clone(), registered: true })
+        Ok(Self {
+            name: PERSONAL.into(),
+            root: home::user_home()?,
+            base: home.config.clone(),
+            registered: true,
+        })
     }
 
     pub fn routines(&self) -> PathBuf {
@@ -36,18 +41,26 @@ impl Project {
             base: row.path,
             registered: row.registered,
         });
-        Ok(std::iter::once(Self::personal(home)?).chain(stored).collect())
+        Ok(std::iter::once(Self::personal(home)?)
+            .chain(stored)
+            .collect())
     }
 
     pub fn registered(home: &Home, db: &Db) -> Result<Vec<Self>> {
-        Ok(Self::known(home, db)?.into_iter().filter(|project| project.registered).collect())
+        Ok(Self::known(home, db)?
+            .into_iter()
+            .filter(|project| project.registered)
+            .collect())
     }
 
     pub fn named(home: &Home, db: &Db, name: &str) -> Result<Self> {
         let mut known = Self::known(home, db)?;
         let Some(found) = known.iter().position(|project| project.name == name) else {
             let names: Vec<&str> = known.iter().map(|project| project.name.as_str()).collect();
-            return Err(invalid!("`{name}` is neither a folder nor a project; {}", crate::text::suggest(name, &names)));
+            return Err(invalid!(
+                "`{name}` is neither a folder nor a project; {}",
+                crate::text::suggest(name, &names)
+            ));
         };
         Ok(known.swap_remove(found))
     }
@@ -56,7 +69,9 @@ impl Project {
     pub async fn select(home: &Home, store: &Store, choice: Option<&str>) -> Result<Self> {
         if let Some(choice) = choice {
             return match Self::named(home, store.read(), choice) {
-                Err(_) if Path::new(choice).is_dir() => Self::at(home, store, Path::new(choice), None).await,
+                Err(_) if Path::new(choice).is_dir() => {
+                    Self::at(home, store, Path::new(choice), None).await
+                }
                 named => named,
             };
         }
@@ -68,19 +83,31 @@ impl Project {
     }
 
     pub fn around(place: &Path) -> Option<&Path> {
-        place.ancestors().find(|folder| folder.join("routines").is_dir() || folder.join(".apc").is_dir())
+        place
+            .ancestors()
+            .find(|folder| folder.join("routines").is_dir() || folder.join(".apc").is_dir())
     }
 
     /// The project in `folder`. Seen for the first time, it gets `name`, or else the folder's name if that is free.
     pub async fn at(home: &Home, store: &Store, folder: &Path, name: Option<&str>) -> Result<Self> {
         let root = folder.canonicalize().at("open", folder)?;
         if !root.is_dir() || root.to_str().is_none() {
-            return Err(invalid!("{} cannot be a project; give a folder whose path is UTF-8", root.display()));
+            return Err(invalid!(
+                "{} cannot be a project; give a folder whose path is UTF-8",
+                root.display()
+            ));
         }
-        if home.config.canonicalize().is_ok_and(|config| config == root) {
+        if home
+            .config
+            .canonicalize()
+            .is_ok_and(|config| config == root)
+        {
             return Self::personal(home);
         }
-        if let Some(known) = Self::known(home, store.read())?.into_iter().find(|project| project.base == root) {
+        if let Some(known) = Self::known(home, store.read())?
+            .into_iter()
+            .find(|project| project.base == root)
+        {
             return match name {
                 Some(name) if name != known.name => Err(invalid!(
                     "{} already has its history under the name `{}`; leave out --name",
@@ -91,13 +118,17 @@ impl Project {
             };
         }
         let (home, wanted) = (home.clone(), name.map(str::to_owned));
-        store.write(move |db| Self::named(&home, db, &introduce(db, &root, wanted)?)).await
+        store
+            .write(move |db| Self::named(&home, db, &introduce(db, &root, wanted)?))
+            .await
     }
 
     pub async fn register(mut self, store: &Store) -> Result<Self> {
         if !self.registered {
             let project = self.clone();
-            store.write(move |db| db.save_project(&project.name, &project.root, true)).await?;
+            store
+                .write(move |db| db.save_project(&project.name, &project.root, true))
+                .await?;
             self.registered = true;
         }
         Ok(self)
@@ -124,7 +155,9 @@ fn introduce(db: &Db, root: &Path, wanted: Option<String>) -> Result<String> {
     }
     let holder = |name: &str| known.iter().find(|project| project.name == name);
     // A name whose folder is gone passes, with its history, to the folder that it has moved to.
-    let is_free = |name: &String| name != PERSONAL && holder(name).is_none_or(|project| !project.path.exists());
+    let is_free = |name: &String| {
+        name != PERSONAL && holder(name).is_none_or(|project| !project.path.exists())
+    };
     let name = match wanted {
         Some(name) => {
             files::check_name(&name).map_err(|problem| invalid!("{problem}"))?;
@@ -134,9 +167,11 @@ fn introduce(db: &Db, root: &Path, wanted: Option<String>) -> Result<String> {
         }
         None => {
             let stem = root.file_name().unwrap_or_default().to_string_lossy();
-            let stem =
-                Some(stem.trim_start_matches('.')).filter(|stem| files::check_name(stem).is_ok()).unwrap_or("project");
-            let mut names = std::iter::once(stem.to_owned()).chain((2..).map(|number| format!("{stem}-{number}")));
+            let stem = Some(stem.trim_start_matches('.'))
+                .filter(|stem| files::check_name(stem).is_ok())
+                .unwrap_or("project");
+            let mut names = std::iter::once(stem.to_owned())
+                .chain((2..).map(|number| format!("{stem}-{number}")));
             names.find(is_free).unwrap_or_default()
         }
     };
@@ -146,5 +181,8 @@ fn introduce(db: &Db, root: &Path, wanted: Option<String>) -> Result<String> {
 }
 
 pub fn host_name() -> String {
-    rustix::system::uname().nodename().to_string_lossy().into_owned()
+    rustix::system::uname()
+        .nodename()
+        .to_string_lossy()
+        .into_owned()
 }

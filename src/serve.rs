@@ -22,7 +22,9 @@ pub fn respond(status: u16, content_type: &'static str, body: impl Into<Bytes>) 
 }
 
 pub fn set_header(response: &mut Response, name: &'static str, value: &'static str) {
-    response.headers_mut().insert(name, hyper::header::HeaderValue::from_static(value));
+    response
+        .headers_mut()
+        .insert(name, hyper::header::HeaderValue::from_static(value));
 }
 
 pub fn header<'a>(headers: &'a hyper::HeaderMap, name: &str) -> Option<&'a str> {
@@ -31,7 +33,13 @@ pub fn header<'a>(headers: &'a hyper::HeaderMap, name: &str) -> Option<&'a str> 
 
 pub fn segments(path: &str) -> Vec<String> {
     let parts = path.split('/').filter(|part| !part.is_empty());
-    parts.map(|part| percent_encoding::percent_decode_str(part).decode_utf8_lossy().into_owned()).collect()
+    parts
+        .map(|part| {
+            percent_encoding::percent_decode_str(part)
+                .decode_utf8_lossy()
+                .into_owned()
+        })
+        .collect()
 }
 
 /// Serves one request a connection, for ever.
@@ -55,7 +63,10 @@ pub async fn serve<F: Future<Output = Response> + 'static>(
     }
 }
 
-async fn converse<F: Future<Output = Response> + 'static>(mut stream: TcpStream, handle: impl Fn(Request) -> F) {
+async fn converse<F: Future<Output = Response> + 'static>(
+    mut stream: TcpStream,
+    handle: impl Fn(Request) -> F,
+) {
     let service = hyper::service::service_fn(|request| {
         let response = handle(request);
         async { Ok::<_, Infallible>(response.await) }
@@ -66,13 +77,19 @@ async fn converse<F: Future<Output = Response> + 'static>(mut stream: TcpStream,
         .header_read_timeout(clock::std(5 * SECOND))
         .keep_alive(false)
         .max_buf_size(64 << 10);
-    let _ = tokio::time::timeout(clock::std(60 * SECOND), builder.serve_connection(TokioIo::new(&mut stream), service))
-        .await;
+    let _ = tokio::time::timeout(
+        clock::std(60 * SECOND),
+        builder.serve_connection(TokioIo::new(&mut stream), service),
+    )
+    .await;
     // Closing with a body unread would reset the connection before the client had seen its refusal.
     let _ = stream.shutdown().await;
     let _ = tokio::time::timeout(
         clock::std(SECOND),
-        tokio::io::copy(&mut tokio::io::AsyncReadExt::take(stream, 8 << 20), &mut tokio::io::sink()),
+        tokio::io::copy(
+            &mut tokio::io::AsyncReadExt::take(stream, 8 << 20),
+            &mut tokio::io::sink(),
+        ),
     )
     .await;
 }

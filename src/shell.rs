@@ -2,8 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-const INTERPRETERS: &str =
-    ". source sh bash dash zsh ksh fish python node deno bun tsx ruby perl php lua Rscript pwsh awk tclsh osascript";
+const INTERPRETERS: &str = ". source sh bash dash zsh ksh fish python node deno bun tsx ruby perl php lua Rscript pwsh awk tclsh osascript";
 /// Words that stand before the program.
 const PREFIXES: &str = "if then else elif while until do ! { time exec env nice ionice nohup sudo timeout xargs setsid flock chronic stdbuf";
 /// Options of those words and of interpreters that take the next word as their value.
@@ -27,10 +26,17 @@ fn without_here_documents(line: &str) -> String {
             .split_once("<<")
             .map(|(_, rest)| rest.trim_start_matches(['-', ' ', '"', '\'', '\\']))
             .filter(|rest| rest.starts_with(char::is_alphabetic));
-        end = word.map(|rest| rest.chars().take_while(|c| c.is_alphanumeric() || *c == '_').collect());
+        end = word.map(|rest| {
+            rest.chars()
+                .take_while(|c| c.is_alphanumeric() || *c == '_')
+                .collect()
+        });
         true
     };
-    line.lines().filter(is_code).map(|line| format!("{line}\n")).collect()
+    line.lines()
+        .filter(is_code)
+        .map(|line| format!("{line}\n"))
+        .collect()
 }
 
 /// The simple commands of a line, as words without their quotes, each starting at its program.
@@ -57,7 +63,9 @@ fn commands(line: &str, depth: usize) -> Vec<Vec<String>> {
             }
             (Some(_), _) => word.push(c),
             (None, '"' | '\'') => quote = Some(c),
-            (None, '#') if word.is_empty() => while chars.next_if(|next| *next != '\n').is_some() {},
+            (None, '#') if word.is_empty() => {
+                while chars.next_if(|next| *next != '\n').is_some() {}
+            }
             (None, _) if c.is_whitespace() || ";&|()<>".contains(c) => {
                 let finished = std::mem::take(&mut word);
                 if !finished.is_empty() && !std::mem::take(&mut redirect) {
@@ -81,9 +89,14 @@ fn from_program(words: Vec<String>) -> Vec<String> {
     let (mut is_value, mut has_lock_file) = (false, false);
     let is_prefix = |word: &String| {
         let is_number = word.starts_with(|c: char| c.is_ascii_digit())
-            && word.trim_end_matches(['s', 'm', 'h', 'd']).parse::<f64>().is_ok();
+            && word
+                .trim_end_matches(['s', 'm', 'h', 'd'])
+                .parse::<f64>()
+                .is_ok();
         let was_value = std::mem::replace(&mut is_value, is_in(WITH_VALUE, word));
-        let skipped = was_value || word.starts_with('-') || std::mem::replace(&mut has_lock_file, word == "flock");
+        let skipped = was_value
+            || word.starts_with('-')
+            || std::mem::replace(&mut has_lock_file, word == "flock");
         skipped || is_number || is_in(PREFIXES, word) || word.contains('=')
     };
     words.into_iter().skip_while(is_prefix).collect()
@@ -96,10 +109,15 @@ pub fn programs(line: &str) -> Vec<String> {
         return Vec::new();
     }
     let mut moved = false;
-    let needed = commands(line, 0).into_iter().map(|mut words| words.swap_remove(0)).filter(|name| {
-        moved |= name == "cd";
-        !(is_in(BUILT_INS, name) || name.contains(['$', '*', '~']) || (moved && name.contains('/')))
-    });
+    let needed = commands(line, 0)
+        .into_iter()
+        .map(|mut words| words.swap_remove(0))
+        .filter(|name| {
+            moved |= name == "cd";
+            !(is_in(BUILT_INS, name)
+                || name.contains(['$', '*', '~'])
+                || (moved && name.contains('/')))
+        });
     needed.collect()
 }
 
@@ -109,20 +127,31 @@ pub fn scripts(line: &str) -> Vec<PathBuf> {
 }
 
 fn expand(word: &str) -> PathBuf {
-    let under = |names: &[&str]| names.iter().find_map(|name| Path::new(word).strip_prefix(name).ok());
-    let in_home = under(&["~", "$HOME", "${HOME}"]).and_then(|rest| Some(std::env::home_dir()?.join(rest)));
+    let under = |names: &[&str]| {
+        names
+            .iter()
+            .find_map(|name| Path::new(word).strip_prefix(name).ok())
+    };
+    let in_home =
+        under(&["~", "$HOME", "${HOME}"]).and_then(|rest| Some(std::env::home_dir()?.join(rest)));
     in_home.unwrap_or_else(|| under(&["$PWD", "${PWD}"]).unwrap_or(Path::new(word)).into())
 }
 
 fn scripts_within(line: &str, depth: usize) -> Vec<PathBuf> {
     let is_interpreter = |name: &str| {
-        name == "." || is_in(INTERPRETERS, name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.'))
+        name == "."
+            || is_in(
+                INTERPRETERS,
+                name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.'),
+            )
     };
     // A `cd` may be undone by the end of a subshell, so each folder that the line has been in counts.
     let (mut found, mut folders) = (Vec::new(), vec![PathBuf::new()]);
     for words in commands(line, depth) {
         let program = &words[0];
-        let name = Path::new(program).file_name().map_or(program.into(), |name| name.to_string_lossy());
+        let name = Path::new(program)
+            .file_name()
+            .map_or(program.into(), |name| name.to_string_lossy());
         let mut named = Vec::from_iter(program.contains('/').then(|| expand(program)));
         let is_operand = |pair: &&[String]| {
             !(pair[1].starts_with(['-', '+'])
@@ -136,17 +165,24 @@ fn scripts_within(line: &str, depth: usize) -> Vec<PathBuf> {
             }
             Some(_) if !is_interpreter(&name) && !is_in("uv npx poetry", &name) => {}
             Some([flag, inner])
-                if name.ends_with("sh") && flag.starts_with('-') && flag.ends_with('c') && depth < 8 =>
+                if name.ends_with("sh")
+                    && flag.starts_with('-')
+                    && flag.ends_with('c')
+                    && depth < 8 =>
             {
                 named.extend(scripts_within(inner, depth + 1))
             }
-            Some([flag, module]) if flag == "-m" => {
-                named.extend([".py", "/__main__.py"].map(|end| (module.replace('.', "/") + end).into()))
-            }
+            Some([flag, module]) if flag == "-m" => named
+                .extend([".py", "/__main__.py"].map(|end| (module.replace('.', "/") + end).into())),
             Some([_, script]) => named.push(expand(script)),
             _ => {}
         }
-        found.extend(folders.iter().rev().flat_map(|folder| named.iter().map(|path| folder.join(path))));
+        found.extend(
+            folders
+                .iter()
+                .rev()
+                .flat_map(|folder| named.iter().map(|path| folder.join(path))),
+        );
     }
     found
 }
@@ -181,14 +217,31 @@ mod tests {
             "flock -w 5 /tmp/lock \"${PWD}/s/d.py\"",
             "cat <<'END'\n./not.sh\nEND\nuv run python s/d.py # ./not.sh",
         ] {
-            let found: Vec<_> = super::scripts(line).iter().filter_map(|path| crate::tree::normal(path)).collect();
-            assert!(found.contains(&PathBuf::from("s/d.py")), "{line}: {found:?}");
-            assert!(found.iter().all(|path| path.extension().is_some_and(|end| end == "py")), "{line}: {found:?}");
+            let found: Vec<_> = super::scripts(line)
+                .iter()
+                .filter_map(|path| crate::tree::normal(path))
+                .collect();
+            assert!(
+                found.contains(&PathBuf::from("s/d.py")),
+                "{line}: {found:?}"
+            );
+            assert!(
+                found
+                    .iter()
+                    .all(|path| path.extension().is_some_and(|end| end == "py")),
+                "{line}: {found:?}"
+            );
         }
         assert_eq!(
             super::scripts("2026/d.sh; ~/d.sh"),
-            ["2026/d.sh".into(), std::env::home_dir().unwrap().join("d.sh")]
+            [
+                "2026/d.sh".into(),
+                std::env::home_dir().unwrap().join("d.sh")
+            ]
         );
-        assert_eq!(super::programs("if gh pr list | jq . > x; then echo $((1+2)); fi"), ["gh", "jq"]);
+        assert_eq!(
+            super::programs("if gh pr list | jq . > x; then echo $((1+2)); fi"),
+            ["gh", "jq"]
+        );
     }
 }

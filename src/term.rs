@@ -37,7 +37,11 @@ impl Tint {
             Self::Bold => 1,
             Self::Plain => 0,
         };
-        if colour && code != 0 { format!("\x1b[{code}m{text}\x1b[0m") } else { text.into() }
+        if colour && code != 0 {
+            format!("\x1b[{code}m{text}\x1b[0m")
+        } else {
+            text.into()
+        }
     }
 
     /// Paints for stdout.
@@ -76,7 +80,9 @@ pub fn is_read() -> bool {
 
 /// Why output was lost, unless its reader merely went away.
 pub fn failure() -> Option<&'static std::io::Error> {
-    FAILURE.get().filter(|error| error.kind() != std::io::ErrorKind::BrokenPipe)
+    FAILURE
+        .get()
+        .filter(|error| error.kind() != std::io::ErrorKind::BrokenPipe)
 }
 
 pub fn write_stderr(line: &str) {
@@ -96,7 +102,10 @@ macro_rules! hint {
 pub(crate) use {hint, say};
 
 pub fn json(value: &impl serde::Serialize) {
-    say!("{}", serde_json::to_string_pretty(value).unwrap_or_default());
+    say!(
+        "{}",
+        serde_json::to_string_pretty(value).unwrap_or_default()
+    );
 }
 
 pub struct Cell(pub String, pub Tint);
@@ -111,23 +120,44 @@ impl<T: Into<String>> From<T> for Cell {
 pub fn table<const N: usize>(header: Option<[&str; N]>, rows: impl IntoIterator<Item = [Cell; N]>) {
     let clean = |row: [Cell; N]| {
         row.map(|Cell(text, tint)| {
-            Cell(if text.contains(char::is_control) { crate::text::excerpt(&text, 400) } else { text }, tint)
+            Cell(
+                if text.contains(char::is_control) {
+                    crate::text::excerpt(&text, 400)
+                } else {
+                    text
+                },
+                tint,
+            )
         })
     };
     let header = header.map(|names| names.map(|name| Cell(name.into(), Tint::Dim)));
-    let rows: Vec<[Cell; N]> = header.into_iter().chain(rows.into_iter().map(clean)).collect();
-    let widths: [usize; N] =
-        std::array::from_fn(|column| rows.iter().map(|row| row[column].0.width()).max().unwrap_or(0));
-    let screen = rustix::termios::tcgetwinsize(std::io::stdout()).ok().filter(|size| size.ws_col > 0);
+    let rows: Vec<[Cell; N]> = header
+        .into_iter()
+        .chain(rows.into_iter().map(clean))
+        .collect();
+    let widths: [usize; N] = std::array::from_fn(|column| {
+        rows.iter()
+            .map(|row| row[column].0.width())
+            .max()
+            .unwrap_or(0)
+    });
+    let screen = rustix::termios::tcgetwinsize(std::io::stdout())
+        .ok()
+        .filter(|size| size.ws_col > 0);
     let room = screen.map(|size| {
-        usize::from(size.ws_col).saturating_sub(widths[..N - 1].iter().map(|width| width + 2).sum()).max(20)
+        usize::from(size.ws_col)
+            .saturating_sub(widths[..N - 1].iter().map(|width| width + 2).sum())
+            .max(20)
     });
     let (colour, mut out) = (colour_on_stdout(), String::new());
     for row in rows {
         for (column, Cell(text, tint)) in row.iter().enumerate() {
             match room.filter(|room| column == N - 1 && text.width() > *room) {
                 Some(room) => out += &tint.paint(&crate::text::excerpt(text, room - 1), colour),
-                None => out += &(tint.paint(text, colour) + &" ".repeat(widths[column] + 2 - text.width())),
+                None => {
+                    out +=
+                        &(tint.paint(text, colour) + &" ".repeat(widths[column] + 2 - text.width()))
+                }
             }
         }
         out.truncate(out.trim_end_matches(' ').len());

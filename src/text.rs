@@ -21,9 +21,18 @@ pub fn same_secret(given: &[u8], expected: &[u8]) -> bool {
 
 /// The candidate that `word` is most likely a misspelling of.
 pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let word: String = word.chars().take(100).flat_map(char::to_lowercase).collect();
-    let scored = candidates.into_iter().map(|known| (strsim::jaro_winkler(&word, &known.to_lowercase()), known));
-    scored.filter(|(score, _)| *score > 0.8).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, known)| known)
+    let word: String = word
+        .chars()
+        .take(100)
+        .flat_map(char::to_lowercase)
+        .collect();
+    let scored = candidates
+        .into_iter()
+        .map(|known| (strsim::jaro_winkler(&word, &known.to_lowercase()), known));
+    scored
+        .filter(|(score, _)| *score > 0.8)
+        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .map(|(_, known)| known)
 }
 
 /// The second half of an error about an unknown word.
@@ -57,7 +66,10 @@ pub fn printable(text: &str) -> String {
 /// One printable line of at most `limit` characters.
 pub fn excerpt(text: &str, limit: usize) -> String {
     let head = &text[..text.floor_char_boundary(limit * 16)];
-    let line = printable(head).split_whitespace().collect::<Vec<_>>().join(" ");
+    let line = printable(head)
+        .split_whitespace()
+        .collect::<Vec<_>>()
+        .join(" ");
     match line.char_indices().nth(limit) {
         Some((cut, _)) => format!("{}…", &line[..cut]),
         None if head.len() < text.len() => format!("{line}…"),
@@ -88,11 +100,16 @@ pub fn size(bytes: u64) -> String {
 }
 
 pub fn is_variable_name(name: &str) -> bool {
-    name.starts_with(|c: char| !c.is_ascii_digit()) && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+    name.starts_with(|c: char| !c.is_ascii_digit())
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }
 
 pub fn shell_quote(word: &str) -> String {
-    if !word.is_empty() && word.chars().all(|c| c.is_alphanumeric() || "_-./:=@+,".contains(c)) {
+    if !word.is_empty()
+        && word
+            .chars()
+            .all(|c| c.is_alphanumeric() || "_-./:=@+,".contains(c))
+    {
         word.to_owned()
     } else {
         format!("'{}'", word.replace('\'', r"'\''"))

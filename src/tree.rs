@@ -5,16 +5,24 @@ use std::fs::Metadata;
 use std::path::{Component, Path, PathBuf};
 
 pub fn glob(pattern: &str) -> Result<GlobMatcher, String> {
-    let built =
-        GlobBuilder::new(pattern.trim_start_matches("./").trim_end_matches('/')).literal_separator(true).build();
-    built.map(|glob| glob.compile_matcher()).map_err(|error| format!("`{pattern}` is not a glob: {}", error.kind()))
+    let built = GlobBuilder::new(pattern.trim_start_matches("./").trim_end_matches('/'))
+        .literal_separator(true)
+        .build();
+    built
+        .map(|glob| glob.compile_matcher())
+        .map_err(|error| format!("`{pattern}` is not a glob: {}", error.kind()))
 }
 
 /// Accepts a glob that cannot leave the project.
 pub fn inside_glob(pattern: &str) -> Result<String, String> {
-    if pattern.is_empty() || pattern.starts_with('~') || normal(Path::new(pattern)).is_none() || pattern.contains("..")
+    if pattern.is_empty()
+        || pattern.starts_with('~')
+        || normal(Path::new(pattern)).is_none()
+        || pattern.contains("..")
     {
-        return Err(format!("`{pattern}` is not inside the project; write a path relative to its root"));
+        return Err(format!(
+            "`{pattern}` is not inside the project; write a path relative to its root"
+        ));
     }
     glob(pattern).map(|_| pattern.to_owned())
 }
@@ -35,8 +43,17 @@ pub fn normal(path: &Path) -> Option<PathBuf> {
 
 /// The leading part of a glob that holds no wildcard.
 pub fn fixed_part(pattern: &str) -> PathBuf {
-    let is_fixed = |part: &Component| !part.as_os_str().to_string_lossy().contains(['*', '?', '[', '{']);
-    Path::new(pattern).components().filter(|part| *part != Component::CurDir).take_while(is_fixed).collect()
+    let is_fixed = |part: &Component| {
+        !part
+            .as_os_str()
+            .to_string_lossy()
+            .contains(['*', '?', '[', '{'])
+    };
+    Path::new(pattern)
+        .components()
+        .filter(|part| *part != Component::CurDir)
+        .take_while(is_fixed)
+        .collect()
 }
 
 /// Globs that also cover whatever lies in a folder that they match.
@@ -48,22 +65,34 @@ impl Paths {
         Self(
             patterns
                 .into_iter()
-                .filter_map(|pattern| glob(if matches!(pattern, "." | "./") { "**" } else { pattern }).ok())
+                .filter_map(|pattern| {
+                    glob(if matches!(pattern, "." | "./") {
+                        "**"
+                    } else {
+                        pattern
+                    })
+                    .ok()
+                })
                 .collect(),
         )
     }
 
     pub fn covers(&self, path: &Path) -> bool {
-        path.ancestors().any(|part| self.0.iter().any(|glob| glob.is_match(part)))
+        path.ancestors()
+            .any(|part| self.0.iter().any(|glob| glob.is_match(part)))
     }
 }
 
 /// Visits everything under `root/from` in name order, with paths relative to `root`. Links are not followed.
 /// `visit` says whether to enter a folder.
 pub fn walk(root: &Path, from: &Path, visit: &mut impl FnMut(&Path, &Metadata) -> bool) {
-    let Ok(entries) = std::fs::read_dir(root.join(from)) else { return };
-    let mut entries: Vec<_> =
-        entries.flatten().filter_map(|entry| Some((entry.file_name(), entry.metadata().ok()?))).collect();
+    let Ok(entries) = std::fs::read_dir(root.join(from)) else {
+        return;
+    };
+    let mut entries: Vec<_> = entries
+        .flatten()
+        .filter_map(|entry| Some((entry.file_name(), entry.metadata().ok()?)))
+        .collect();
     entries.sort_by(|a, b| a.0.cmp(&b.0));
     for (name, metadata) in entries {
         let path = from.join(name);

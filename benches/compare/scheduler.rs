@@ -36,7 +36,10 @@ pub fn pause(seconds: f64) {
 pub fn until(what: &str, mut holds: impl FnMut() -> bool) {
     let start = Instant::now();
     while !holds() {
-        assert!(start.elapsed().as_secs() < 900, "gave up waiting for {what}");
+        assert!(
+            start.elapsed().as_secs() < 900,
+            "gave up waiting for {what}"
+        );
         pause(0.25);
     }
 }
@@ -65,15 +68,30 @@ impl Scheduler {
     /// Routines are JSON in the keys that both products share.
     pub fn start(product: &Product, routines: &[Value], model_url: &str, config: &str) -> Self {
         let dir = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
-        let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
-        let mut this = Self { product: product.clone(), dir, port, daemon: None };
+        let port = std::net::TcpListener::bind("127.0.0.1:0")
+            .unwrap()
+            .local_addr()
+            .unwrap()
+            .port();
+        let mut this = Self {
+            product: product.clone(),
+            dir,
+            port,
+            daemon: None,
+        };
         let (home, project) = (this.dir.path().to_owned(), this.project());
         fs::create_dir_all(project.join("done")).unwrap();
-        write(project.join(".apc/agents/writer.md"), "---\nmodel: openai:mock\n---\n");
+        write(
+            project.join(".apc/agents/writer.md"),
+            "---\nmodel: openai:mock\n---\n",
+        );
         let mut daemon = match product {
             Product::Apx => {
                 routines.iter().enumerate().for_each(|(index, routine)| {
-                    write(project.join(format!("routines/r{index}.yaml")), format!("{routine:#}"))
+                    write(
+                        project.join(format!("routines/r{index}.yaml")),
+                        format!("{routine:#}"),
+                    )
                 });
                 write(
                     home.join("home/config.yaml"),
@@ -91,7 +109,8 @@ impl Scheduler {
                         .strip_prefix("once:")
                         .unwrap_or("2099-01-01T00:00:00Z")
                         .to_owned();
-                    (routine["id"], routine["name"]) = (format!("r_{index}").into(), format!("r{index}").into());
+                    (routine["id"], routine["name"]) =
+                        (format!("r_{index}").into(), format!("r{index}").into());
                     (routine["enabled"], routine["next_run_at"]) = (true.into(), next.into());
                     routine
                 };
@@ -112,11 +131,16 @@ impl Scheduler {
                 node
             }
         };
-        this.daemon = Some(daemon.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
+        this.daemon = Some(
+            daemon
+                .stdout(Stdio::null())
+                .stderr(Stdio::null())
+                .spawn()
+                .unwrap(),
+        );
         until("the daemon", || match product {
-            Product::Apx => {
-                fs::read_to_string(home.join("home/state/daemon.log")).is_ok_and(|log| log.contains("is ready"))
-            }
+            Product::Apx => fs::read_to_string(home.join("home/state/daemon.log"))
+                .is_ok_and(|log| log.contains("is ready")),
             Product::Node(_) => std::net::TcpStream::connect(("127.0.0.1", port)).is_ok(),
         });
         this
@@ -139,7 +163,10 @@ impl Scheduler {
             .env("APX_PORT", self.port.to_string())
             .current_dir(self.project());
         command
-            .envs(matches!(self.product, Product::Apx).then(|| ("APX_HOME", self.dir.path().join("home"))))
+            .envs(
+                matches!(self.product, Product::Apx)
+                    .then(|| ("APX_HOME", self.dir.path().join("home"))),
+            )
             .stdin(Stdio::null());
         command
     }
@@ -167,7 +194,10 @@ impl Scheduler {
     /// Waits for that many files in `done/`, and gives them.
     pub fn done(&self, count: usize) -> Vec<PathBuf> {
         let list = || {
-            fs::read_dir(self.project().join("done")).unwrap().map(|entry| entry.unwrap().path()).collect::<Vec<_>>()
+            fs::read_dir(self.project().join("done"))
+                .unwrap()
+                .map(|entry| entry.unwrap().path())
+                .collect::<Vec<_>>()
         };
         until("the routines", || list().len() == count);
         pause(0.3);
@@ -181,16 +211,35 @@ impl Scheduler {
     /// `VmRSS` or `VmHWM`, in MiB.
     pub fn memory(&self, key: &str) -> f64 {
         let status = fs::read_to_string(self.proc("status")).unwrap();
-        status.lines().find_map(|line| line.strip_prefix(key)?.split_whitespace().nth(1)?.parse::<f64>().ok()).unwrap()
+        status
+            .lines()
+            .find_map(|line| {
+                line.strip_prefix(key)?
+                    .split_whitespace()
+                    .nth(1)?
+                    .parse::<f64>()
+                    .ok()
+            })
+            .unwrap()
             / 1024.0
     }
 
     /// Of its threads, in milliseconds.
     pub fn cpu(&self) -> f64 {
         let of_thread = |entry: fs::DirEntry| {
-            fs::read_to_string(entry.path().join("schedstat")).ok()?.split(' ').next()?.parse::<f64>().ok()
+            fs::read_to_string(entry.path().join("schedstat"))
+                .ok()?
+                .split(' ')
+                .next()?
+                .parse::<f64>()
+                .ok()
         };
-        fs::read_dir(self.proc("task")).unwrap().flatten().filter_map(of_thread).sum::<f64>() / 1e6
+        fs::read_dir(self.proc("task"))
+            .unwrap()
+            .flatten()
+            .filter_map(of_thread)
+            .sum::<f64>()
+            / 1e6
     }
 
     pub fn open_files(&self) -> usize {
@@ -199,8 +248,10 @@ impl Scheduler {
 
     pub fn stop(&mut self) {
         if let Some(mut daemon) = self.daemon.take() {
-            let _ =
-                rustix::process::kill_process(rustix::process::Pid::from_child(&daemon), rustix::process::Signal::TERM);
+            let _ = rustix::process::kill_process(
+                rustix::process::Pid::from_child(&daemon),
+                rustix::process::Signal::TERM,
+            );
             let _ = daemon.wait();
         }
     }

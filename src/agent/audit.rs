@@ -28,7 +28,9 @@ pub struct Snapshot {
 fn fingerprint(path: &Path, metadata: &Metadata) -> String {
     let content = match std::fs::read_link(path) {
         Ok(target) => target.display().to_string(),
-        Err(_) if metadata.is_file() => std::fs::File::open(path).and_then(files::digest).unwrap_or_default(),
+        Err(_) if metadata.is_file() => std::fs::File::open(path)
+            .and_then(files::digest)
+            .unwrap_or_default(),
         Err(_) => String::new(),
     };
     format!("{:o} {content}", metadata.mode())
@@ -39,18 +41,28 @@ fn is_byproduct(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let in_git = path.starts_with(".git") && !path.starts_with(".git/hooks");
     name == "__pycache__"
-        || (in_git && (["objects", "lfs", "logs", "index", "FETCH_HEAD"].contains(&&*name) || name.ends_with(".lock")))
+        || (in_git
+            && (["objects", "lfs", "logs", "index", "FETCH_HEAD"].contains(&&*name)
+                || name.ends_with(".lock")))
 }
 
 fn protected_files(guard: &Guard) -> BTreeMap<String, String> {
     let mut found = BTreeMap::new();
     let mut visit = |path: &Path, metadata: &Metadata| {
         if !metadata.is_dir() && guard.is_protected(path) && !is_byproduct(path) {
-            found.insert(path.display().to_string(), fingerprint(&guard.root.join(path), metadata));
+            found.insert(
+                path.display().to_string(),
+                fingerprint(&guard.root.join(path), metadata),
+            );
         }
         !is_byproduct(path) && !guard.is_own(path)
     };
-    for start in guard.named.iter().cloned().chain(guard.protect.iter().map(|pattern| tree::fixed_part(pattern))) {
+    for start in guard.named.iter().cloned().chain(
+        guard
+            .protect
+            .iter()
+            .map(|pattern| tree::fixed_part(pattern)),
+    ) {
         if guard
             .root
             .join(&start)
@@ -66,7 +78,10 @@ fn protected_files(guard: &Guard) -> BTreeMap<String, String> {
 fn other_files(guard: &Guard) -> BTreeMap<PathBuf, Metadata> {
     let mut found = BTreeMap::new();
     tree::walk(&guard.root, Path::new(""), &mut |path, metadata| {
-        let wanted = found.len() < MAX_FILES && !guard.is_own(path) && !guard.is_protected(path) && !is_byproduct(path);
+        let wanted = found.len() < MAX_FILES
+            && !guard.is_own(path)
+            && !guard.is_protected(path)
+            && !is_byproduct(path);
         if wanted && !metadata.is_dir() {
             found.insert(path.to_owned(), metadata.clone());
         }
@@ -75,29 +90,48 @@ fn other_files(guard: &Guard) -> BTreeMap<PathBuf, Metadata> {
     found
 }
 
-async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(|error| failed!("cannot compare the project's files: {error}"))?
+async fn off_thread<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    tokio::task::spawn_blocking(work)
+        .await
+        .map_err(|error| failed!("cannot compare the project's files: {error}"))?
 }
 
 impl Snapshot {
     /// `baseline` is the file in which the run keeps its first view of the protected files.
     pub async fn take(guard: Guard, baseline: PathBuf) -> Result<Self> {
         off_thread(move || {
-            let kept = std::fs::read(&baseline).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
+            let kept = std::fs::read(&baseline)
+                .ok()
+                .and_then(|bytes| serde_json::from_slice(&bytes).ok());
             let is_first = kept.is_none();
-            let protected: BTreeMap<String, String> = kept.unwrap_or_else(|| protected_files(&guard));
+            let protected: BTreeMap<String, String> =
+                kept.unwrap_or_else(|| protected_files(&guard));
             if is_first {
-                files::write_atomic(&baseline, serde_json::json!(protected).to_string().as_bytes(), 0o600)?;
+                files::write_atomic(
+                    &baseline,
+                    serde_json::json!(protected).to_string().as_bytes(),
+                    0o600,
+                )?;
             }
             let mut hashed = 0;
             let entry = |(path, metadata): (PathBuf, Metadata)| {
                 let by_content = metadata.len() <= MAX_HASHED_FILE && hashed < MAX_HASHED;
-                hashed += if by_content { metadata.len().max(4096) } else { 0 };
+                hashed += if by_content {
+                    metadata.len().max(4096)
+                } else {
+                    0
+                };
                 let print = by_content.then(|| fingerprint(&guard.root.join(&path), &metadata));
                 (path, (Stamp::from(&metadata), print))
             };
             let others = other_files(&guard).into_iter().map(entry).collect();
-            Ok(Self { guard, protected, others })
+            Ok(Self {
+                guard,
+                protected,
+                others,
+            })
         })
         .await
     }
@@ -106,14 +140,18 @@ impl Snapshot {
     pub async fn judge(self, step: &mut Step, spec: Option<&AgentSpec>) {
         let is_check = step.phase == Phase::Verify;
         // The built-in tools keep to write_paths by themselves, and the user's own tools are not bound by them.
-        let bounded = !is_check && spec.is_some_and(|spec| spec.runtime.is_some() && !spec.write_paths.is_empty());
+        let bounded = !is_check
+            && spec.is_some_and(|spec| spec.runtime.is_some() && !spec.write_paths.is_empty());
         let verdict = off_thread(move || Ok(self.compare(is_check, bounded))).await;
         let (changed, notes, offence) =
             verdict.unwrap_or_else(|error| (Vec::new(), Vec::new(), Some(error.to_string())));
         step.detail.changed = changed;
         step.detail.notes.extend(notes);
         if let Some(offence) = offence {
-            step.error = Some(format!("{}{offence}; apx has not undone it", if is_check { "" } else { "the agent " }));
+            step.error = Some(format!(
+                "{}{offence}; apx has not undone it",
+                if is_check { "" } else { "the agent " }
+            ));
             (step.detail.blocked, step.detail.trespassed) = (true, true);
             if step.status != StepStatus::Unknown {
                 step.status = StepStatus::Error;
@@ -125,41 +163,63 @@ impl Snapshot {
         let (guard, mut notes) = (&self.guard, Vec::new());
         let now = protected_files(guard);
         let names: BTreeSet<&String> = now.keys().chain(self.protected.keys()).collect();
-        let touched: Vec<String> =
-            names.into_iter().filter(|name| now.get(*name) != self.protected.get(*name)).cloned().collect();
+        let touched: Vec<String> = names
+            .into_iter()
+            .filter(|name| now.get(*name) != self.protected.get(*name))
+            .cloned()
+            .collect();
 
         let after = other_files(guard);
         let differs = |path: &&PathBuf| match (self.others.get(*path), after.get(*path)) {
-            (Some((_, Some(print))), Some(metadata)) => *print != fingerprint(&guard.root.join(path), metadata),
+            (Some((_, Some(print))), Some(metadata)) => {
+                *print != fingerprint(&guard.root.join(path), metadata)
+            }
             (Some((stamp, None)), Some(metadata)) => *stamp != Stamp::from(metadata),
             (before, _) => before.is_some() || !is_check,
         };
         let paths: BTreeSet<&PathBuf> = after.keys().chain(self.others.keys()).collect();
-        let mut changed: Vec<String> =
-            paths.into_iter().filter(differs).map(|path| path.display().to_string()).collect();
+        let mut changed: Vec<String> = paths
+            .into_iter()
+            .filter(differs)
+            .map(|path| path.display().to_string())
+            .collect();
         if after.len().max(self.others.len()) >= MAX_FILES {
             notes.push(format!("the project has over {MAX_FILES} files, so the list of changed ones is not complete"));
         }
         // git is asked only while its own settings are as they were.
-        let ignored = if touched.is_empty() { ignored(&guard.root, &changed) } else { BTreeSet::new() };
+        let ignored = if touched.is_empty() {
+            ignored(&guard.root, &changed)
+        } else {
+            BTreeSet::new()
+        };
         changed.sort_by_key(|path| ignored.contains(path));
         changed.retain(|path| !is_check || !ignored.contains(path));
 
         let some = |paths: &[String]| text::excerpt(&paths.join(", "), 300);
-        let is_astray =
-            |path: &&String| bounded && !ignored.contains(*path) && !guard.is_in_write_paths(Path::new(path));
+        let is_astray = |path: &&String| {
+            bounded && !ignored.contains(*path) && !guard.is_in_write_paths(Path::new(path))
+        };
         let astray: Vec<String> = changed.iter().filter(is_astray).cloned().collect();
         let offence = match (touched.is_empty(), astray.is_empty()) {
             (false, _) => Some(format!("changed protected files: {}", some(&touched))),
-            (_, false) => Some(format!("changed files outside write_paths: {}", some(&astray))),
+            (_, false) => Some(format!(
+                "changed files outside write_paths: {}",
+                some(&astray)
+            )),
             _ => None,
         };
         if is_check && !changed.is_empty() {
-            notes.push(format!("warning: this check changed tracked files: {}", some(&changed)));
+            notes.push(format!(
+                "warning: this check changed tracked files: {}",
+                some(&changed)
+            ));
         }
         let mut all = [touched, changed].concat();
         if all.len() > MAX_LISTED {
-            notes.push(format!("{} more files changed", all.split_off(MAX_LISTED).len()));
+            notes.push(format!(
+                "{} more files changed",
+                all.split_off(MAX_LISTED).len()
+            ));
         }
         (all, notes, offence)
     }
@@ -173,7 +233,14 @@ fn ignored(root: &Path, paths: &[String]) -> BTreeSet<String> {
     let ask = |paths: &[String]| {
         let mut git = std::process::Command::new("git");
         git.current_dir(root)
-            .args(["-c", "core.fsmonitor=false", "-c", "core.quotePath=false", "check-ignore", "--"])
+            .args([
+                "-c",
+                "core.fsmonitor=false",
+                "-c",
+                "core.quotePath=false",
+                "check-ignore",
+                "--",
+            ])
             .args(paths);
         let output = crate::process::exclusively(|| {
             git.stdin(std::process::Stdio::null())
@@ -181,9 +248,14 @@ fn ignored(root: &Path, paths: &[String]) -> BTreeSet<String> {
                 .stderr(std::process::Stdio::null())
                 .spawn()
         });
-        let listed =
-            output.and_then(std::process::Child::wait_with_output).map(|output| output.stdout).unwrap_or_default();
-        String::from_utf8_lossy(&listed).lines().map(str::to_owned).collect::<Vec<_>>()
+        let listed = output
+            .and_then(std::process::Child::wait_with_output)
+            .map(|output| output.stdout)
+            .unwrap_or_default();
+        String::from_utf8_lossy(&listed)
+            .lines()
+            .map(str::to_owned)
+            .collect::<Vec<_>>()
     };
     paths.chunks(500).flat_map(ask).collect()
 }

@@ -8,12 +8,16 @@ use reqwest::Url;
 const MAX_REDIRECTS: usize = 5;
 
 fn is_listed(url: &Url, hosts: &[String]) -> bool {
-    let (Some(host), Some(port)) = (url.host_str(), url.port_or_known_default()) else { return false };
+    let (Some(host), Some(port)) = (url.host_str(), url.port_or_known_default()) else {
+        return false;
+    };
     let matches = |listed: &String| {
-        [host.to_owned(), format!("{host}:{port}")].iter().any(|name| match listed.strip_prefix('*') {
-            Some(ending) => name.ends_with(ending),
-            None => name == listed,
-        })
+        [host.to_owned(), format!("{host}:{port}")]
+            .iter()
+            .any(|name| match listed.strip_prefix('*') {
+                Some(ending) => name.ends_with(ending),
+                None => name == listed,
+            })
     };
     matches!(url.scheme(), "http" | "https") && hosts.iter().any(matches)
 }
@@ -29,22 +33,43 @@ pub async fn get(address: &str, hosts: &[String]) -> ToolOutput {
                 hosts.join(", ")
             )));
         }
-        let request = http::client().map_err(ToolError::Failed)?.get(url.clone()).timeout(clock::std(30 * SECOND));
-        let response = request.send().await.map_err(|error| ToolError::Failed(http::describe(error)))?;
+        let request = http::client()
+            .map_err(ToolError::Failed)?
+            .get(url.clone())
+            .timeout(clock::std(30 * SECOND));
+        let response = request
+            .send()
+            .await
+            .map_err(|error| ToolError::Failed(http::describe(error)))?;
         let status = response.status();
-        if let Some(next) =
-            response.headers().get("location").and_then(|value| value.to_str().ok()).filter(|_| status.is_redirection())
+        if let Some(next) = response
+            .headers()
+            .get("location")
+            .and_then(|value| value.to_str().ok())
+            .filter(|_| status.is_redirection())
         {
             url = url.join(next).map_err(unreadable)?;
             continue;
         }
-        let (bytes, whole) = http::body(response, 2 * MAX_RESULT).await.map_err(ToolError::Failed)?;
+        let (bytes, whole) = http::body(response, 2 * MAX_RESULT)
+            .await
+            .map_err(ToolError::Failed)?;
         let text = format!(
             "{}{}",
             String::from_utf8_lossy(&bytes),
-            if whole { "" } else { "\n[cut by apx: the page goes on]" }
+            if whole {
+                ""
+            } else {
+                "\n[cut by apx: the page goes on]"
+            }
         );
-        return if status.is_success() { Ok(text) } else { Err(ToolError::Failed(format!("HTTP {status}\n{text}"))) };
+        return if status.is_success() {
+            Ok(text)
+        } else {
+            Err(ToolError::Failed(format!("HTTP {status}\n{text}")))
+        };
     }
-    Err(ToolError::Failed(format!("more than {MAX_REDIRECTS} redirects")))
+    Err(ToolError::Failed(format!(
+        "more than {MAX_REDIRECTS} redirects"
+    )))
 }

@@ -18,8 +18,17 @@ pub const ALWAYS_PROTECTED: &[&str] = &[
     ".vscode/mcp.json",
 ];
 /// Names that hold credentials, wherever they stand. The personal project's root is the user's home.
-const PRIVATE: &[&str] =
-    &[".envrc", ".mcp.json", "mcps.json", ".ssh", ".gnupg", ".aws", ".netrc", ".git-credentials", ".apx"];
+const PRIVATE: &[&str] = &[
+    ".envrc",
+    ".mcp.json",
+    "mcps.json",
+    ".ssh",
+    ".gnupg",
+    ".aws",
+    ".netrc",
+    ".git-credentials",
+    ".apx",
+];
 
 #[derive(Clone)]
 pub struct Guard {
@@ -35,17 +44,37 @@ pub struct Guard {
 }
 
 impl Guard {
-    pub fn new(root: &Path, cwd: &Path, routine: &Routine, on_failure: &[Command], home: &Home) -> Self {
+    pub fn new(
+        root: &Path,
+        cwd: &Path,
+        routine: &Routine,
+        on_failure: &[Command],
+        home: &Home,
+    ) -> Self {
         let real = |path: &Path| path.canonicalize().unwrap_or_else(|_| path.to_owned());
         let (root, cwd) = (real(root), real(cwd));
-        let lines = routine.shell_lines().into_iter().chain(on_failure.iter().map(|command| command.run.as_str()));
-        let mut named: Vec<PathBuf> = lines.flat_map(crate::shell::scripts).map(|script| cwd.join(script)).collect();
+        let lines = routine
+            .shell_lines()
+            .into_iter()
+            .chain(on_failure.iter().map(|command| command.run.as_str()));
+        let mut named: Vec<PathBuf> = lines
+            .flat_map(crate::shell::scripts)
+            .map(|script| cwd.join(script))
+            .collect();
         if let Some(spec) = routine.model() {
-            let prompt = if let Prompt::File(name) = &spec.prompt { Some(name.as_str()) } else { None };
+            let prompt = if let Prompt::File(name) = &spec.prompt {
+                Some(name.as_str())
+            } else {
+                None
+            };
             named.extend(
                 prompt
                     .into_iter()
-                    .chain(spec.output_schema.as_ref().and_then(|schema| schema.as_str()))
+                    .chain(
+                        spec.output_schema
+                            .as_ref()
+                            .and_then(|schema| schema.as_str()),
+                    )
                     .map(|name| root.join(name)),
             );
         }
@@ -58,8 +87,10 @@ impl Guard {
             .collect();
         named.sort();
         named.dedup();
-        let (protect, write_paths) =
-            routine.agent().map(|agent| (agent.protect.clone(), agent.write_paths.clone())).unwrap_or_default();
+        let (protect, write_paths) = routine
+            .agent()
+            .map(|agent| (agent.protect.clone(), agent.write_paths.clone()))
+            .unwrap_or_default();
         let config = real(&home.config);
         // With APX_HOME set to the project itself, only apx's own files there are out of bounds.
         let own = if root.starts_with(&config) {
@@ -84,17 +115,24 @@ impl Guard {
     }
 
     pub fn is_private(&self, path: &Path) -> bool {
-        let is_private = |name: &str| name.starts_with(".env.") || name.ends_with(".env") || PRIVATE.contains(&name);
+        let is_private = |name: &str| {
+            name.starts_with(".env.") || name.ends_with(".env") || PRIVATE.contains(&name)
+        };
         self.is_own(path)
             || path.ends_with(".git/config")
-            || path.iter().any(|part| is_private(&part.to_string_lossy().to_lowercase()))
+            || path
+                .iter()
+                .any(|part| is_private(&part.to_string_lossy().to_lowercase()))
     }
 
     /// Letter case is ignored, as macOS's file system ignores it.
     pub fn is_protected(&self, path: &Path) -> bool {
         let lower = |path: &Path| PathBuf::from(path.to_string_lossy().to_lowercase());
         let folded = lower(path);
-        self.named.iter().any(|named| folded.starts_with(lower(named))) || self.protect_globs.covers(path)
+        self.named
+            .iter()
+            .any(|named| folded.starts_with(lower(named)))
+            || self.protect_globs.covers(path)
     }
 
     pub fn is_in_write_paths(&self, path: &Path) -> bool {

@@ -47,12 +47,28 @@ pub struct Listed {
 }
 
 fn read(root: &Path, spec: &AgentSpec) -> Result<Vec<Server>, String> {
-    let wanted: BTreeSet<&str> = spec.allowed.iter().filter_map(|name| Some(name.split_once("__")?.0)).collect();
+    let wanted: BTreeSet<&str> = spec
+        .allowed
+        .iter()
+        .filter_map(|name| Some(name.split_once("__")?.0))
+        .collect();
     let mut known = BTreeMap::new();
-    for path in FILES.iter().rev().map(|file| root.join(file)).filter(|_| !wanted.is_empty()) {
-        let Some(json) = files::read_optional(&path).map_err(|error| error.to_string())? else { continue };
-        let json: Value = serde_json::from_str(&json)
-            .map_err(|error| format!("{}:{}: this is not JSON: {error}", path.display(), error.line()))?;
+    for path in FILES
+        .iter()
+        .rev()
+        .map(|file| root.join(file))
+        .filter(|_| !wanted.is_empty())
+    {
+        let Some(json) = files::read_optional(&path).map_err(|error| error.to_string())? else {
+            continue;
+        };
+        let json: Value = serde_json::from_str(&json).map_err(|error| {
+            format!(
+                "{}:{}: this is not JSON: {error}",
+                path.display(),
+                error.line()
+            )
+        })?;
         known.extend(
             json["mcpServers"]
                 .as_object()
@@ -71,15 +87,31 @@ fn read(root: &Path, spec: &AgentSpec) -> Result<Vec<Server>, String> {
             )
         })?;
         let wrong = |problem: &str| format!("{}: the server `{name}` {problem}", path.display());
-        match Server::deserialize(settings).map_err(|error| wrong(&format!("cannot be read: {error}")))? {
-            Server { enabled: Some(false), .. } | Server { disabled: true, .. } => {
-                Err(wrong("is disabled; enable it, or take it out of allowed_tools"))
+        match Server::deserialize(settings)
+            .map_err(|error| wrong(&format!("cannot be read: {error}")))?
+        {
+            Server {
+                enabled: Some(false),
+                ..
             }
-            Server { command: None, url: None, .. } => Err(wrong("needs a `command` or a `url`")),
-            Server { transport: Some(kind), .. } if kind == "sse" => {
-                Err(wrong("uses the old SSE transport; use stdio or streamable HTTP"))
-            }
-            server => Ok(Server { name: name.into(), ..server }),
+            | Server { disabled: true, .. } => Err(wrong(
+                "is disabled; enable it, or take it out of allowed_tools",
+            )),
+            Server {
+                command: None,
+                url: None,
+                ..
+            } => Err(wrong("needs a `command` or a `url`")),
+            Server {
+                transport: Some(kind),
+                ..
+            } if kind == "sse" => Err(wrong(
+                "uses the old SSE transport; use stdio or streamable HTTP",
+            )),
+            server => Ok(Server {
+                name: name.into(),
+                ..server
+            }),
         }
     };
     wanted.into_iter().map(server).collect()
@@ -107,59 +139,121 @@ pub fn servers(root: &Path, spec: &AgentSpec, secrets: &Secrets) -> Result<Vec<S
 /// The variables that the servers' environments and headers take in, whose values are then masked.
 pub fn secret_names(root: &Path, spec: &AgentSpec) -> Vec<String> {
     let servers = read(root, spec).unwrap_or_default();
-    let values = servers.iter().flat_map(|server| server.env.values().chain(server.headers.values()));
-    values.flat_map(|value| secrets::mentioned(value)).map(Into::into).collect()
+    let values = servers
+        .iter()
+        .flat_map(|server| server.env.values().chain(server.headers.values()));
+    values
+        .flat_map(|value| secrets::mentioned(value))
+        .map(Into::into)
+        .collect()
 }
 
-pub async fn connect(bench: &Bench<'_>, server: Server) -> Result<(Connection, Vec<Listed>), String> {
+pub async fn connect(
+    bench: &Bench<'_>,
+    server: Server,
+) -> Result<(Connection, Vec<Listed>), String> {
     let name = server.name.clone();
     let handshake = async {
         let service = start(bench, server).await?;
-        let tools = service.list_all_tools().await.map_err(|error| error.to_string())?;
+        let tools = service
+            .list_all_tools()
+            .await
+            .map_err(|error| error.to_string())?;
         Ok::<_, String>((service, tools))
     };
     let outcome = tokio::time::timeout(clock::std(MINUTE), handshake)
         .await
         .unwrap_or_else(|_| Err("no answer within a minute".into()));
-    let said = || bench.scope.log.last_line().map_or(String::new(), |line| format!(" ({line})"));
+    let said = || {
+        bench
+            .scope
+            .log
+            .last_line()
+            .map_or(String::new(), |line| format!(" ({line})"))
+    };
     let (service, tools) = outcome.map_err(|cause| {
-        format!("the MCP server `{name}` did not start: {}{}", text::excerpt(&bench.mask.text(&cause), 300), said())
+        format!(
+            "the MCP server `{name}` did not start: {}{}",
+            text::excerpt(&bench.mask.text(&cause), 300),
+            said()
+        )
     })?;
 
     let names: Vec<&str> = tools.iter().map(|tool| &*tool.name).collect();
-    let wanted: Vec<&str> =
-        bench.spec.allowed.iter().filter_map(|allowed| allowed.strip_prefix(&name)?.strip_prefix("__")).collect();
-    if let Some(missing) = wanted.iter().find(|tool| **tool != "*" && !names.contains(tool)) {
-        return Err(format!("the MCP server `{name}` has no tool `{missing}`; {}", text::suggest(missing, &names)));
+    let wanted: Vec<&str> = bench
+        .spec
+        .allowed
+        .iter()
+        .filter_map(|allowed| allowed.strip_prefix(&name)?.strip_prefix("__"))
+        .collect();
+    if let Some(missing) = wanted
+        .iter()
+        .find(|tool| **tool != "*" && !names.contains(tool))
+    {
+        return Err(format!(
+            "the MCP server `{name}` has no tool `{missing}`; {}",
+            text::suggest(missing, &names)
+        ));
     }
-    let listed = tools.iter().filter(|tool| wanted.contains(&"*") || wanted.contains(&&*tool.name)).map(|tool| {
-        // Providers take only these characters in a tool's name.
-        let offered = format!("{name}__{}", tool.name)
-            .chars()
-            .take(64)
-            .map(|c| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' })
-            .collect();
-        let description = tool.description.as_deref().unwrap_or(&tool.name).to_owned();
-        Listed {
-            name: tool.name.to_string(),
-            offer: ToolOffer { name: offered, description, parameters: Value::Object((*tool.input_schema).clone()) },
-            writes: tool.annotations.as_ref().and_then(|hints| hints.read_only_hint) != Some(true),
-        }
-    });
+    let listed = tools
+        .iter()
+        .filter(|tool| wanted.contains(&"*") || wanted.contains(&&*tool.name))
+        .map(|tool| {
+            // Providers take only these characters in a tool's name.
+            let offered = format!("{name}__{}", tool.name)
+                .chars()
+                .take(64)
+                .map(|c| {
+                    if c.is_ascii_alphanumeric() || c == '-' {
+                        c
+                    } else {
+                        '_'
+                    }
+                })
+                .collect();
+            let description = tool.description.as_deref().unwrap_or(&tool.name).to_owned();
+            Listed {
+                name: tool.name.to_string(),
+                offer: ToolOffer {
+                    name: offered,
+                    description,
+                    parameters: Value::Object((*tool.input_schema).clone()),
+                },
+                writes: tool
+                    .annotations
+                    .as_ref()
+                    .and_then(|hints| hints.read_only_hint)
+                    != Some(true),
+            }
+        });
     let listed = listed.collect();
     Ok((Connection(service), listed))
 }
 
-async fn start(bench: &Bench<'_>, server: Server) -> Result<RunningService<RoleClient, ()>, String> {
+async fn start(
+    bench: &Bench<'_>,
+    server: Server,
+) -> Result<RunningService<RoleClient, ()>, String> {
     let Some(program) = &server.command else {
-        let header = |(name, value): (&String, &String)| Some((name.parse().ok()?, value.parse().ok()?));
-        let headers =
-            server.headers.iter().map(header).collect::<Option<_>>().ok_or("one of its headers is not valid")?;
+        let header =
+            |(name, value): (&String, &String)| Some((name.parse().ok()?, value.parse().ok()?));
+        let headers = server
+            .headers
+            .iter()
+            .map(header)
+            .collect::<Option<_>>()
+            .ok_or("one of its headers is not valid")?;
         // Sending a call again on a new session could repeat its effect.
         let config = StreamableHttpClientTransportConfig::with_uri(server.url.unwrap_or_default())
             .custom_headers(headers)
             .reinit_on_expired_session(false);
-        return ().serve(StreamableHttpClientTransport::with_client(http::client()?, config)).await.map_err(|error| error.to_string());
+        return ()
+            .serve(StreamableHttpClientTransport::with_client(
+                http::client()?,
+                config,
+            ))
+            .await
+            .map_err(|error| error.to_string());
     };
     let mut launch = bench.launch.clone();
     launch.cwd.clone_from(&bench.guard.root);
@@ -168,23 +262,50 @@ async fn start(bench: &Bench<'_>, server: Server) -> Result<RunningService<RoleC
     }
     let mut command = launch.program(program)?;
     command.args(&server.args);
-    let mut child = bench.scope.spawn(command, std::process::Stdio::piped(), &bench.scope.log)?;
-    let (stdout, stdin) = child.stdout.take().zip(child.stdin.take()).ok_or("it has no pipes")?;
-    ().serve((stdout.take(MAX_STREAM), stdin)).await.map_err(|error| error.to_string())
+    let mut child = bench
+        .scope
+        .spawn(command, std::process::Stdio::piped(), &bench.scope.log)?;
+    let (stdout, stdin) = child
+        .stdout
+        .take()
+        .zip(child.stdin.take())
+        .ok_or("it has no pipes")?;
+    ().serve((stdout.take(MAX_STREAM), stdin))
+        .await
+        .map_err(|error| error.to_string())
 }
 
 impl Connection {
     pub(super) async fn call(&self, tool: &str, arguments: &Value) -> ToolOutput {
         let params = CallToolRequestParams::new(tool.to_owned())
             .with_arguments(arguments.as_object().cloned().unwrap_or_default());
-        let result = self.0.call_tool(params).await.map_err(|error| ToolError::Failed(error.to_string()))?;
+        let result = self
+            .0
+            .call_tool(params)
+            .await
+            .map_err(|error| ToolError::Failed(error.to_string()))?;
         let part = |block| {
             let block = serde_json::to_value(block).unwrap_or_default();
-            let text = block["text"].as_str().or(block["resource"]["text"].as_str()).or(block["uri"].as_str());
-            text.map_or_else(|| format!("[{} left out]", block["type"].as_str().unwrap_or("content")), Into::into)
+            let text = block["text"]
+                .as_str()
+                .or(block["resource"]["text"].as_str())
+                .or(block["uri"].as_str());
+            text.map_or_else(
+                || format!("[{} left out]", block["type"].as_str().unwrap_or("content")),
+                Into::into,
+            )
         };
         let mut parts: Vec<String> = result.content.iter().map(part).collect();
-        parts.extend(result.structured_content.filter(|_| parts.is_empty()).map(|value| value.to_string()));
-        if result.is_error == Some(true) { Err(ToolError::Failed(parts.join("\n"))) } else { Ok(parts.join("\n")) }
+        parts.extend(
+            result
+                .structured_content
+                .filter(|_| parts.is_empty())
+                .map(|value| value.to_string()),
+        );
+        if result.is_error == Some(true) {
+            Err(ToolError::Failed(parts.join("\n")))
+        } else {
+            Ok(parts.join("\n"))
+        }
     }
 }

@@ -75,18 +75,27 @@ impl Bench<'_> {
 
     /// With `writes`, the step is marked as one with effects in the same transaction, before the tool runs.
     async fn begin(&self, call: &mut ToolCall, writes: bool) -> Result<(), String> {
-        let marked =
-            (writes && !self.step.borrow().effects).then(|| Step { effects: true, ..self.step.borrow().clone() });
+        let marked = (writes && !self.step.borrow().effects).then(|| Step {
+            effects: true,
+            ..self.step.borrow().clone()
+        });
         self.step.borrow_mut().effects |= writes;
         let (run, row) = (self.run, call.clone());
         let written = self.journal.write(move |db| {
-            marked.map_or(Ok(()), |step| db.save_step(run, &step)).and_then(|()| db.save_tool_call(run, &row))
+            marked
+                .map_or(Ok(()), |step| db.save_step(run, &step))
+                .and_then(|()| db.save_tool_call(run, &row))
         });
         call.id = written.await.map_err(|error| error.to_string())?;
         Ok(())
     }
 
-    async fn end(&self, mut call: ToolCall, status: CallStatus, result: &str) -> Result<(), String> {
+    async fn end(
+        &self,
+        mut call: ToolCall,
+        status: CallStatus,
+        result: &str,
+    ) -> Result<(), String> {
         (call.status, call.finished_at) = (status, Some(clock::now()));
         call.result = text::bounded(&self.mask.text(result), MAX_RECORDED);
         self.begin(&mut call, false).await
@@ -102,7 +111,11 @@ pub fn check(root: &Path, spec: &AgentSpec, settings: &Settings) -> Result<(), S
 }
 
 /// Runs the loop until the model answers with no tool call.
-pub async fn work(bench: &Bench<'_>, caller: &mut Caller<'_>, mut request: Request) -> Result<String, String> {
+pub async fn work(
+    bench: &Bench<'_>,
+    caller: &mut Caller<'_>,
+    mut request: Request,
+) -> Result<String, String> {
     let mut toolbox = Toolbox::open(bench).await?;
     request.tools = toolbox.offers();
     let late = caller.deadline - caller.deadline.saturating_duration_since(Instant::now()) / 5;
@@ -132,14 +145,24 @@ pub async fn work(bench: &Bench<'_>, caller: &mut Caller<'_>, mut request: Reque
             (step + 1 == max_steps, "Your next reply is the last"),
             (step + 2 == max_steps, "Two replies are left"),
             (toolbox.is_spent(), "No tool calls are left"),
-            (caller.meter.nearly_spent.get(), "The budget is nearly spent"),
+            (
+                caller.meter.nearly_spent.get(),
+                "The budget is nearly spent",
+            ),
             (Instant::now() > late, "Time is nearly up"),
             (idle >= 2, "You are repeating yourself"),
         ];
-        if let (Some((_, warning)), Some(last)) = (warnings.iter().find(|(applies, _)| *applies), results.last_mut()) {
+        if let (Some((_, warning)), Some(last)) = (
+            warnings.iter().find(|(applies, _)| *applies),
+            results.last_mut(),
+        ) {
             last.text += &format!("\n\n[apx: {warning}. Wrap up and give your final answer.]");
         }
-        request.turns.extend([Turn::Assistant(reply), Turn::Results(results)]);
+        request
+            .turns
+            .extend([Turn::Assistant(reply), Turn::Results(results)]);
     }
-    Err(format!("the agent ran out of steps (max_steps is {max_steps}) before it gave an answer"))
+    Err(format!(
+        "the agent ran out of steps (max_steps is {max_steps}) before it gave an answer"
+    ))
 }

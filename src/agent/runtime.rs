@@ -37,8 +37,11 @@ struct Events {
 }
 
 fn label(runtime: &Runtime, model: Option<&str>) -> String {
-    let name =
-        if matches!(runtime, Runtime::ClaudeCode) { "claude-code" } else { runtime.program().unwrap_or("command") };
+    let name = if matches!(runtime, Runtime::ClaudeCode) {
+        "claude-code"
+    } else {
+        runtime.program().unwrap_or("command")
+    };
     model.map_or(name.into(), |model| format!("{name}:{model}"))
 }
 
@@ -51,7 +54,9 @@ pub fn price(
 ) -> Result<Option<Price>, String> {
     let label = label(runtime, model);
     match config::named(&settings.config.prices, &label) {
-        None if in_dollars && !matches!(runtime, Runtime::ClaudeCode) => Err(model::no_price(&label)),
+        None if in_dollars && !matches!(runtime, Runtime::ClaudeCode) => {
+            Err(model::no_price(&label))
+        }
         price => Ok(price.copied()),
     }
 }
@@ -68,11 +73,26 @@ pub async fn run(
     let (label, prompt) = (label(runtime, model), model::as_one_text(request));
     let price = price(runtime, model, bench.settings, meter.account.has_dollars())?;
     let input = meter::estimate(prompt.len());
-    let hold = meter.reserve(Tokens { input, output: DEFAULT_OUTPUT }, price).await?;
+    let hold = meter
+        .reserve(
+            Tokens {
+                input,
+                output: DEFAULT_OUTPUT,
+            },
+            price,
+        )
+        .await?;
     let left = hold.left;
     let start = || {
-        let stdin = bench.scope.input(prompt.as_bytes()).map_err(|error| error.to_string())?;
-        bench.scope.spawn(command(bench, runtime, model, secrets, left)?, stdin, &bench.scope.log)
+        let stdin = bench
+            .scope
+            .input(prompt.as_bytes())
+            .map_err(|error| error.to_string())?;
+        bench.scope.spawn(
+            command(bench, runtime, model, secrets, left)?,
+            stdin,
+            &bench.scope.log,
+        )
     };
     let mut child = match start() {
         Ok(child) => child,
@@ -96,22 +116,37 @@ pub async fn run(
     let spent = match (events.total, events.so_far()) {
         (Some(tokens), _) => Spent::Seen(tokens, events.dollars),
         (None, Some(tokens)) => Spent::Guessed(tokens),
-        (None, None) if runtime.program().is_none() => {
-            Spent::Guessed(Tokens { input, output: meter::estimate(printed.len()) })
-        }
+        (None, None) if runtime.program().is_none() => Spent::Guessed(Tokens {
+            input,
+            output: meter::estimate(printed.len()),
+        }),
         (None, None) => Spent::Unknown,
     };
     meter.settle(hold, spent).await;
     read?;
     let failure = exit.and_then(|exit| exit.failure(&bench.scope.log));
     let reply = match (events.ended, failure) {
-        (Some(Err(cause)), _) => Err(format!("failed: {}", text::excerpt(&bench.mask.text(&cause), 300))),
+        (Some(Err(cause)), _) => Err(format!(
+            "failed: {}",
+            text::excerpt(&bench.mask.text(&cause), 300)
+        )),
         (_, Some(failure)) => Err(failure),
-        _ if length > MAX_RESPONSE as u64 => Err(format!("printed more than {}", text::size(MAX_RESPONSE as u64))),
-        (None, _) if runtime.program().is_some() => Err("ended without saying that it had finished".into()),
-        _ => output.taint().map_or(Ok(events.reply.unwrap_or(printed)), |taint| Err(format!("answered, but {taint}"))),
+        _ if length > MAX_RESPONSE as u64 => Err(format!(
+            "printed more than {}",
+            text::size(MAX_RESPONSE as u64)
+        )),
+        (None, _) if runtime.program().is_some() => {
+            Err("ended without saying that it had finished".into())
+        }
+        _ => output
+            .taint()
+            .map_or(Ok(events.reply.unwrap_or(printed)), |taint| {
+                Err(format!("answered, but {taint}"))
+            }),
     };
-    reply.map(|reply| (reply, label.clone())).map_err(|cause| format!("{label} {cause}"))
+    reply
+        .map(|reply| (reply, label.clone()))
+        .map_err(|cause| format!("{label} {cause}"))
 }
 
 fn command(
@@ -125,21 +160,38 @@ fn command(
     let (prefixes, arguments): (&[&str], &[&str]) = match runtime {
         Runtime::ClaudeCode => (
             &["ANTHROPIC_", "CLAUDE_"],
-            &["-p", "--output-format", "stream-json", "--verbose", "--permission-mode", "acceptEdits"],
+            &[
+                "-p",
+                "--output-format",
+                "stream-json",
+                "--verbose",
+                "--permission-mode",
+                "acceptEdits",
+            ],
         ),
-        Runtime::Codex => {
-            (&["OPENAI_", "CODEX_"], &["exec", "--json", "--sandbox", "workspace-write", "--skip-git-repo-check"])
-        }
+        Runtime::Codex => (
+            &["OPENAI_", "CODEX_"],
+            &[
+                "exec",
+                "--json",
+                "--sandbox",
+                "workspace-write",
+                "--skip-git-repo-check",
+            ],
+        ),
         Runtime::Command(_) => (&[], &[]),
     };
     let known = std::env::vars_os()
         .filter_map(|(name, _)| name.into_string().ok())
         .chain(bench.settings.secrets.stored().keys().cloned());
-    let is_its_own =
-        |name: &String| NETWORK.contains(&name.as_str()) || prefixes.iter().any(|prefix| name.starts_with(prefix));
+    let is_its_own = |name: &String| {
+        NETWORK.contains(&name.as_str()) || prefixes.iter().any(|prefix| name.starts_with(prefix))
+    };
     launch.env.splice(
         0..0,
-        known.filter(is_its_own).filter_map(|name| Some((name.clone(), bench.settings.secrets.get(&name)?.into()))),
+        known
+            .filter(is_its_own)
+            .filter_map(|name| Some((name.clone(), bench.settings.secrets.get(&name)?.into()))),
     );
     for name in secrets {
         launch.set(name, bench.settings.secrets.require(name)?);
@@ -148,23 +200,36 @@ fn command(
         Runtime::Command(line) => return launch.shell(line),
         named => launch.program(named.program().unwrap_or_default())?,
     };
-    command.args(arguments).args(model.iter().flat_map(|model| ["--model", model]));
+    command
+        .args(arguments)
+        .args(model.iter().flat_map(|model| ["--model", model]));
     if matches!(runtime, Runtime::Codex) {
         command.arg("-");
     } else {
-        command.args(left.dollars.iter().flat_map(|dollars| ["--max-budget-usd".into(), format!("{dollars:.6}")]));
-        command.args(bench.spec.allows("run_shell").then_some(["--allowedTools", "Bash"]).into_iter().flatten());
+        command.args(
+            left.dollars
+                .iter()
+                .flat_map(|dollars| ["--max-budget-usd".into(), format!("{dollars:.6}")]),
+        );
+        command.args(
+            bench
+                .spec
+                .allows("run_shell")
+                .then_some(["--allowedTools", "Bash"])
+                .into_iter()
+                .flatten(),
+        );
     }
     Ok(command)
 }
 
 impl Events {
     fn so_far(&self) -> Option<Tokens> {
-        self.total.or(self
-            .running
-            .values()
-            .copied()
-            .reduce(|a, b| Tokens { input: a.input + b.input, output: a.output + b.output }))
+        self.total
+            .or(self.running.values().copied().reduce(|a, b| Tokens {
+                input: a.input + b.input,
+                output: a.output + b.output,
+            }))
     }
 
     /// Stops, and so ends the agent, once it has spent what the budgets had left.
@@ -185,15 +250,23 @@ impl Events {
             .map_err(|error| error.to_string())?
             > 0
         {
-            let event: Value = serde_json::from_slice(&std::mem::take(&mut line)).unwrap_or_default();
+            let event: Value =
+                serde_json::from_slice(&std::mem::take(&mut line)).unwrap_or_default();
             match runtime {
                 Runtime::Codex => self.codex(bench, &event).await?,
                 _ => self.claude(bench, &event).await?,
             }
-            let Some(tokens) = self.so_far() else { continue };
-            let over_tokens = left.tokens.is_some_and(|left| tokens.input + tokens.output > left);
+            let Some(tokens) = self.so_far() else {
+                continue;
+            };
+            let over_tokens = left
+                .tokens
+                .is_some_and(|left| tokens.input + tokens.output > left);
             if over_tokens
-                || left.dollars.zip(self.dollars.or(meter::cost(tokens, price))).is_some_and(|(left, cost)| cost > left)
+                || left
+                    .dollars
+                    .zip(self.dollars.or(meter::cost(tokens, price)))
+                    .is_some_and(|(left, cost)| cost > left)
             {
                 return Err(format!(
                     "{BUDGET_SPENT}: the coding agent used {} tokens, which is more than was left",
@@ -212,20 +285,40 @@ impl Events {
                 model::anthropic_tokens(&event["usage"]),
                 event["total_cost_usd"].as_f64().filter(|cost| *cost >= 0.0),
             );
-            let failed = event["is_error"] == true || event["subtype"].as_str().is_some_and(|kind| kind != "success");
+            let failed = event["is_error"] == true
+                || event["subtype"]
+                    .as_str()
+                    .is_some_and(|kind| kind != "success");
             self.ended = Some(if failed {
-                Err(self.reply.clone().unwrap_or_else(|| event["subtype"].to_string()))
+                Err(self
+                    .reply
+                    .clone()
+                    .unwrap_or_else(|| event["subtype"].to_string()))
             } else {
                 Ok(())
             });
         }
-        self.running
-            .extend(model::anthropic_tokens(&message["usage"]).map(|tokens| (message["id"].to_string(), tokens)));
+        self.running.extend(
+            model::anthropic_tokens(&message["usage"])
+                .map(|tokens| (message["id"].to_string(), tokens)),
+        );
         for block in message["content"].as_array().into_iter().flatten() {
             if block["type"] == "tool_use" {
-                self.began(bench, &block["id"], block["name"].as_str().unwrap_or("tool"), &block["input"]).await?;
+                self.began(
+                    bench,
+                    &block["id"],
+                    block["name"].as_str().unwrap_or("tool"),
+                    &block["input"],
+                )
+                .await?;
             } else if block["type"] == "tool_result" {
-                self.finished(bench, &block["tool_use_id"], block["is_error"] == true, &block["content"]).await?;
+                self.finished(
+                    bench,
+                    &block["tool_use_id"],
+                    block["is_error"] == true,
+                    &block["content"],
+                )
+                .await?;
             }
         }
         Ok(())
@@ -233,25 +326,45 @@ impl Events {
 
     async fn codex(&mut self, bench: &Bench<'_>, event: &Value) -> Result<(), String> {
         let item = &event["item"];
-        match (event["type"].as_str().unwrap_or_default(), item["type"].as_str().unwrap_or_default()) {
+        match (
+            event["type"].as_str().unwrap_or_default(),
+            item["type"].as_str().unwrap_or_default(),
+        ) {
             ("turn.completed", _) => {
-                (self.total, self.ended) =
-                    (Tokens::read(&event["usage"], &["input_tokens"], &["output_tokens"]), Some(Ok(())))
+                (self.total, self.ended) = (
+                    Tokens::read(&event["usage"], &["input_tokens"], &["output_tokens"]),
+                    Some(Ok(())),
+                )
             }
             ("turn.failed", _) => {
-                self.ended = Some(Err(event["error"]["message"].as_str().unwrap_or("its turn failed").into()))
+                self.ended = Some(Err(event["error"]["message"]
+                    .as_str()
+                    .unwrap_or("its turn failed")
+                    .into()))
             }
             // It may be no more than a notice that the agent is reconnecting.
-            ("error", _) => {
-                bench.scope.log.write(format!("{}\n", event["message"].as_str().unwrap_or_default()).as_bytes())
+            ("error", _) => bench
+                .scope
+                .log
+                .write(format!("{}\n", event["message"].as_str().unwrap_or_default()).as_bytes()),
+            ("item.completed", "agent_message") => {
+                self.reply = item["text"].as_str().map(Into::into)
             }
-            ("item.completed", "agent_message") => self.reply = item["text"].as_str().map(Into::into),
-            (stage, kind @ ("command_execution" | "file_change" | "mcp_tool_call" | "web_search")) => {
+            (
+                stage,
+                kind @ ("command_execution" | "file_change" | "mcp_tool_call" | "web_search"),
+            ) => {
                 let what = ["command", "changes", "arguments", "query"]
                     .into_iter()
                     .filter_map(|key| Some((key, item.get(key)?.clone())))
                     .collect();
-                self.began(bench, &item["id"], item["tool"].as_str().unwrap_or(kind), &what).await?;
+                self.began(
+                    bench,
+                    &item["id"],
+                    item["tool"].as_str().unwrap_or(kind),
+                    &what,
+                )
+                .await?;
                 if stage == "item.completed" {
                     self.finished(
                         bench,
@@ -267,16 +380,45 @@ impl Events {
         Ok(())
     }
 
-    async fn began(&mut self, bench: &Bench<'_>, id: &Value, name: &str, arguments: &Value) -> Result<(), String> {
+    async fn began(
+        &mut self,
+        bench: &Bench<'_>,
+        id: &Value,
+        name: &str,
+        arguments: &Value,
+    ) -> Result<(), String> {
         if let std::collections::hash_map::Entry::Vacant(place) = self.open.entry(id.to_string()) {
-            bench.begin(place.insert(bench.new_call(name, arguments)), false).await?;
+            bench
+                .begin(place.insert(bench.new_call(name, arguments)), false)
+                .await?;
         }
         Ok(())
     }
 
-    async fn finished(&mut self, bench: &Bench<'_>, id: &Value, failed: bool, result: &Value) -> Result<(), String> {
-        let Some(call) = self.open.remove(&id.to_string()) else { return Ok(()) };
-        let said = result.as_str().or(result[0]["text"].as_str()).unwrap_or_default();
-        bench.end(call, if failed { CallStatus::Error } else { CallStatus::Ok }, said).await
+    async fn finished(
+        &mut self,
+        bench: &Bench<'_>,
+        id: &Value,
+        failed: bool,
+        result: &Value,
+    ) -> Result<(), String> {
+        let Some(call) = self.open.remove(&id.to_string()) else {
+            return Ok(());
+        };
+        let said = result
+            .as_str()
+            .or(result[0]["text"].as_str())
+            .unwrap_or_default();
+        bench
+            .end(
+                call,
+                if failed {
+                    CallStatus::Error
+                } else {
+                    CallStatus::Ok
+                },
+                said,
+            )
+            .await
     }
 }

@@ -39,8 +39,14 @@ enum Source<'a> {
 impl<'a> Toolbox<'a> {
     pub async fn open(bench: &'a Bench<'a>) -> Result<Self, String> {
         super::check(&bench.guard.root, bench.spec, bench.settings)?;
-        let built_in = bench.spec.allowed.iter().filter_map(|name| built_in::offer(name, bench.spec));
-        let mut tools: Vec<_> = built_in.map(|(offer, writes)| (offer, writes, Source::BuiltIn)).collect();
+        let built_in = bench
+            .spec
+            .allowed
+            .iter()
+            .filter_map(|name| built_in::offer(name, bench.spec));
+        let mut tools: Vec<_> = built_in
+            .map(|(offer, writes)| (offer, writes, Source::BuiltIn))
+            .collect();
         for tool in &bench.spec.own {
             let offer = ToolOffer {
                 name: tool.name.clone(),
@@ -52,34 +58,65 @@ impl<'a> Toolbox<'a> {
         let mut servers = Vec::new();
         for server in mcp::servers(&bench.guard.root, bench.spec, &bench.settings.secrets)? {
             let (connection, listed) = mcp::connect(bench, server).await?;
-            tools.extend(
-                listed
-                    .into_iter()
-                    .map(|tool| (tool.offer, tool.writes, Source::Mcp { server: servers.len(), tool: tool.name })),
-            );
+            tools.extend(listed.into_iter().map(|tool| {
+                (
+                    tool.offer,
+                    tool.writes,
+                    Source::Mcp {
+                        server: servers.len(),
+                        tool: tool.name,
+                    },
+                )
+            }));
             servers.push(connection);
         }
         let entry = |(offer, writes, source): (ToolOffer, _, _)| {
-            let validator =
-                Validator::new(&offer.parameters).map_err(|problem| format!("the tool {}: {problem}", offer.name))?;
-            Ok(Entry { offer, validator, writes, source })
+            let validator = Validator::new(&offer.parameters)
+                .map_err(|problem| format!("the tool {}: {problem}", offer.name))?;
+            Ok(Entry {
+                offer,
+                validator,
+                writes,
+                source,
+            })
         };
-        let entries = tools.into_iter().map(entry).collect::<Result<_, String>>()?;
+        let entries = tools
+            .into_iter()
+            .map(entry)
+            .collect::<Result<_, String>>()?;
 
         let (db, epoch) = (bench.journal.read(), bench.step.borrow().epoch);
-        let earlier = db.steps(bench.run).and_then(|steps| Ok((steps, db.tool_calls(bench.run)?)));
+        let earlier = db
+            .steps(bench.run)
+            .and_then(|steps| Ok((steps, db.tool_calls(bench.run)?)));
         let (steps, calls) = earlier.map_err(|error| error.to_string())?;
         let mut counts = HashMap::new();
-        for call in calls.into_iter().filter(|call| !matches!(call.status, CallStatus::Refused | CallStatus::Cached)) {
-            if steps.iter().any(|step| step.seq == call.step && step.epoch == epoch) {
+        for call in calls
+            .into_iter()
+            .filter(|call| !matches!(call.status, CallStatus::Refused | CallStatus::Cached))
+        {
+            if steps
+                .iter()
+                .any(|step| step.seq == call.step && step.epoch == epoch)
+            {
                 *counts.entry(call.name).or_default() += 1;
             }
         }
-        Ok(Self { bench, entries, servers, counts, remembered: HashMap::new(), seen: HashSet::new() })
+        Ok(Self {
+            bench,
+            entries,
+            servers,
+            counts,
+            remembered: HashMap::new(),
+            seen: HashSet::new(),
+        })
     }
 
     pub fn offers(&self) -> Vec<ToolOffer> {
-        self.entries.iter().map(|entry| entry.offer.clone()).collect()
+        self.entries
+            .iter()
+            .map(|entry| entry.offer.clone())
+            .collect()
     }
 
     /// Grows whenever a call brings something new.
@@ -103,7 +140,8 @@ impl<'a> Toolbox<'a> {
             (_, Err(why)) => (CallStatus::Refused, why),
             (_, Ok(entry)) if entry.writes && bench.dry => (
                 CallStatus::Held,
-                "This is a dry run, so the call was not carried out. Go on as if it had worked.".into(),
+                "This is a dry run, so the call was not carried out. Go on as if it had worked."
+                    .into(),
             ),
             (_, Ok(entry)) => {
                 bench.begin(&mut row, entry.writes).await?;
@@ -113,8 +151,13 @@ impl<'a> Toolbox<'a> {
                     Err(ToolError::Failed(said)) => (CallStatus::Error, said),
                     Err(ToolError::Refused(said)) => (CallStatus::Refused, said),
                 };
-                let said = text::bounded(&bench.mask.text(&said), MAX_RESULT + 256).replace('\0', "");
-                let said = if said.trim().is_empty() { "(no output)".into() } else { said };
+                let said =
+                    text::bounded(&bench.mask.text(&said), MAX_RESULT + 256).replace('\0', "");
+                let said = if said.trim().is_empty() {
+                    "(no output)".into()
+                } else {
+                    said
+                };
                 if writes {
                     self.remembered.clear();
                 } else if status == CallStatus::Ok {
@@ -123,16 +166,24 @@ impl<'a> Toolbox<'a> {
                 (status, said)
             }
         };
-        if matches!(status, CallStatus::Ok | CallStatus::Error | CallStatus::Held) {
+        if matches!(
+            status,
+            CallStatus::Ok | CallStatus::Error | CallStatus::Held
+        ) {
             *self.counts.entry(call.name.clone()).or_default() += 1;
         }
-        self.seen.extend((status != CallStatus::Refused).then(|| text::sha256(format!("{key} {said}"))));
+        self.seen
+            .extend((status != CallStatus::Refused).then(|| text::sha256(format!("{key} {said}"))));
         bench.end(row, status, &said).await?;
         let is_error = matches!(status, CallStatus::Error | CallStatus::Refused);
         Ok(ToolResult {
             id: call.id.clone(),
             name: call.name.clone(),
-            text: if is_error { format!("{status}: {said}") } else { said },
+            text: if is_error {
+                format!("{status}: {said}")
+            } else {
+                said
+            },
             is_error,
         })
     }
@@ -140,29 +191,46 @@ impl<'a> Toolbox<'a> {
     fn admit(&self, call: &ToolUse, is_last_step: bool) -> Result<&Entry<'a>, String> {
         let (spec, name) = (self.bench.spec, &call.name);
         let Some(entry) = self.entries.iter().find(|entry| entry.offer.name == *name) else {
-            let offered: Vec<&str> = self.entries.iter().map(|entry| entry.offer.name.as_str()).collect();
+            let offered: Vec<&str> = self
+                .entries
+                .iter()
+                .map(|entry| entry.offer.name.as_str())
+                .collect();
             return Err(format!(
                 "`{}` is not one of this routine's tools, which are: {}",
                 text::excerpt(name, 64),
                 offered.join(", ")
             ));
         };
-        let limit = if let Source::Own(tool) = entry.source { tool.max_calls } else { None };
+        let limit = if let Source::Own(tool) = entry.source {
+            tool.max_calls
+        } else {
+            None
+        };
         if is_last_step {
-            Err(format!("max_steps is {}, and no step is left to use a result", spec.max_steps))
+            Err(format!(
+                "max_steps is {}, and no step is left to use a result",
+                spec.max_steps
+            ))
         } else if self.is_spent() {
-            Err(format!("max_tool_calls is {}, and all are used", spec.max_tool_calls))
-        } else if let Some(limit) = limit.filter(|limit| self.counts.get(name).unwrap_or(&0) >= limit) {
+            Err(format!(
+                "max_tool_calls is {}, and all are used",
+                spec.max_tool_calls
+            ))
+        } else if let Some(limit) =
+            limit.filter(|limit| self.counts.get(name).unwrap_or(&0) >= limit)
+        {
             Err(format!("max_calls of {name} is {limit}, and all are used"))
         } else if !call.arguments.is_object() {
             Err("the arguments are not a JSON object".into())
         } else if let Some(secret) = self.bench.mask.found_in(call.arguments.to_string()) {
-            Err(format!("the arguments hold the value of the secret {secret}"))
+            Err(format!(
+                "the arguments hold the value of the secret {secret}"
+            ))
         } else {
-            entry
-                .validator
-                .check(&call.arguments)
-                .map_err(|problems| format!("the arguments do not match the tool's schema: {problems}"))?;
+            entry.validator.check(&call.arguments).map_err(|problems| {
+                format!("the arguments do not match the tool's schema: {problems}")
+            })?;
             if matches!(entry.source, Source::BuiltIn) {
                 built_in::admit(&self.bench.guard, name, &call.arguments)?;
             }
@@ -175,12 +243,22 @@ impl<'a> Toolbox<'a> {
         match &entry.source {
             Source::Mcp { server, tool } => self.servers[*server].call(tool, arguments).await,
             Source::Own(tool) => {
-                run_process(bench, own_command(bench, tool, arguments), arguments.to_string().as_bytes(), false).await
+                run_process(
+                    bench,
+                    own_command(bench, tool, arguments),
+                    arguments.to_string().as_bytes(),
+                    false,
+                )
+                .await
             }
             Source::BuiltIn if entry.offer.name == "run_shell" => {
                 let scratch = sandbox::Scratch::new().map_err(ToolError::Failed)?;
-                let command =
-                    sandbox::command(bench, arguments["command"].as_str().unwrap_or_default(), &scratch).await;
+                let command = sandbox::command(
+                    bench,
+                    arguments["command"].as_str().unwrap_or_default(),
+                    &scratch,
+                )
+                .await;
                 run_process(bench, command, b"", true).await
             }
             Source::BuiltIn => built_in::run(bench, &entry.offer.name, arguments).await,
@@ -195,9 +273,13 @@ fn own_command(bench: &Bench, tool: &Tool, arguments: &Value) -> Result<Command,
     }
     for (name, value) in arguments.as_object().into_iter().flatten() {
         let name = format!("APX_ARG_{}", name.to_uppercase().replace('-', "_"));
-        let value = value.as_str().map_or_else(|| value.to_string(), |text| text.replace('\0', ""));
+        let value = value
+            .as_str()
+            .map_or_else(|| value.to_string(), |text| text.replace('\0', ""));
         if value.len() > 64 << 10 && tool.run.contains(&name) {
-            return Err(format!("${name} is too big for the environment; give a shorter value"));
+            return Err(format!(
+                "${name} is too big for the environment; give a shorter value"
+            ));
         } else if value.len() <= 64 << 10 && text::is_variable_name(&name) {
             launch.set(name, value);
         }
@@ -212,12 +294,27 @@ async fn run_process(
     with_stderr: bool,
 ) -> ToolOutput {
     let (output, log) = (bench.scope.scratch_sink(), bench.scope.scratch_sink());
-    let start = || bench.scope.spawn(command?, bench.scope.input(stdin).map_err(|error| error.to_string())?, &log);
-    let exit =
-        start().map_err(|cause| ToolError::Failed(format!("the tool could not start: {cause}")))?.wait(&output).await;
+    let start = || {
+        bench.scope.spawn(
+            command?,
+            bench
+                .scope
+                .input(stdin)
+                .map_err(|error| error.to_string())?,
+            &log,
+        )
+    };
+    let exit = start()
+        .map_err(|cause| ToolError::Failed(format!("the tool could not start: {cause}")))?
+        .wait(&output)
+        .await;
     let failure = exit.failure(&log);
     let (stderr, _) = log.take(MAX_RESULT / 4);
-    let shown = if with_stderr || exit != Exit::Code(0) { stderr.as_str() } else { "" };
+    let shown = if with_stderr || exit != Exit::Code(0) {
+        stderr.as_str()
+    } else {
+        ""
+    };
     let (mut said, length) = output.take(MAX_RESULT - shown.len().min(MAX_RESULT / 2));
     if let rest @ 1.. = length.saturating_sub(said.len() as u64) {
         said += &format!("\n[cut by apx: {rest} more bytes]\n");
@@ -225,7 +322,9 @@ async fn run_process(
     bench.scope.log.write(stderr.as_bytes());
     said += shown;
     match (exit, failure) {
-        (Exit::Code(code @ 1..), _) => Err(ToolError::Failed(format!("the tool exited with {code}\n{said}"))),
+        (Exit::Code(code @ 1..), _) => Err(ToolError::Failed(format!(
+            "the tool exited with {code}\n{said}"
+        ))),
         (_, Some(failure)) => Err(ToolError::Failed(format!("the tool {failure}\n{said}"))),
         (_, None) => Ok(said),
     }

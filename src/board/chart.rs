@@ -7,7 +7,9 @@ use maud::{Markup, html};
 const HEIGHT: f64 = 32.0;
 
 fn bars(title: &str, values: &[Option<f64>], slots: usize, word: impl Fn(f64) -> String) -> Markup {
-    let Some(peak) = values.iter().flatten().copied().reduce(f64::max) else { return html! {} };
+    let Some(peak) = values.iter().flatten().copied().reduce(f64::max) else {
+        return html! {};
+    };
     let caption = format!("up to {}", word(peak));
     html! {
         figure.chart {
@@ -27,7 +29,8 @@ fn bars(title: &str, values: &[Option<f64>], slots: usize, word: impl Fn(f64) ->
 /// `runs` is newest first.
 pub fn charts(runs: &[Run], slots: usize) -> Markup {
     let series = |value: fn(&Run) -> Option<f64>| runs.iter().map(value).collect::<Vec<_>>();
-    let dollars = series(|run| (run.usage.calls > 0 && run.usage.unpriced == 0).then_some(run.usage.usd));
+    let dollars =
+        series(|run| (run.usage.calls > 0 && run.usage.unpriced == 0).then_some(run.usage.usd));
     let tokens = series(|run| {
         (run.usage.calls > 0 && run.usage.unmetered == 0)
             .then_some((run.usage.input_tokens + run.usage.output_tokens) as f64)

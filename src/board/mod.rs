@@ -29,10 +29,18 @@ pub struct Board {
 
 impl Board {
     pub async fn bind(home: Home, store: Rc<Store>, port: u16) -> Result<(Self, TcpListener)> {
-        let unusable = |error| failed!("cannot listen on 127.0.0.1:{port}: {error}; choose another --port");
-        let listener = TcpListener::bind(("127.0.0.1", port)).await.map_err(unusable)?;
+        let unusable =
+            |error| failed!("cannot listen on 127.0.0.1:{port}: {error}; choose another --port");
+        let listener = TcpListener::bind(("127.0.0.1", port))
+            .await
+            .map_err(unusable)?;
         Ok((
-            Self { home, store, port: listener.local_addr().map_err(unusable)?.port(), token: text::token()? },
+            Self {
+                home,
+                store,
+                port: listener.local_addr().map_err(unusable)?.port(),
+                token: text::token()?,
+            },
             listener,
         ))
     }
@@ -60,18 +68,23 @@ impl Board {
     }
 
     fn answer(&self, request: &Request) -> Response {
-        let refuse = |status, why: &'static str| serve::respond(status, "text/plain; charset=utf-8", why);
+        let refuse =
+            |status, why: &'static str| serve::respond(status, "text/plain; charset=utf-8", why);
         // A page elsewhere can point its own name at 127.0.0.1, but cannot change the Host that its browser sends.
         let host = serve::header(request.headers(), "host").unwrap_or_default();
         if !["127.0.0.1", "localhost", "[::1]"].contains(
-            &host.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok()).map_or(host, |(name, _)| name),
+            &host
+                .rsplit_once(':')
+                .filter(|(_, port)| port.parse::<u16>().is_ok())
+                .map_or(host, |(name, _)| name),
         ) {
             return refuse(403, "The board answers only to 127.0.0.1 and localhost.\n");
         }
         let segments = serve::segments(request.uri().path());
         let segments: Vec<&str> = segments.iter().map(String::as_str).collect();
-        let Some((_, route)) =
-            segments.split_first().filter(|(token, _)| text::same_secret(token.as_bytes(), self.token.as_bytes()))
+        let Some((_, route)) = segments
+            .split_first()
+            .filter(|(token, _)| text::same_secret(token.as_bytes(), self.token.as_bytes()))
         else {
             return refuse(403, "Open the whole address that `apx board` printed.\n");
         };
@@ -79,18 +92,29 @@ impl Board {
             return refuse(405, "The board changes nothing.\n");
         }
         match route {
-            ["style.css"] => serve::respond(200, "text/css; charset=utf-8", include_str!("style.css")),
-            ["live.js"] => serve::respond(200, "text/javascript; charset=utf-8", include_str!("live.js")),
+            ["style.css"] => {
+                serve::respond(200, "text/css; charset=utf-8", include_str!("style.css"))
+            }
+            ["live.js"] => serve::respond(
+                200,
+                "text/javascript; charset=utf-8",
+                include_str!("live.js"),
+            ),
             ["icon.svg"] => serve::respond(200, "image/svg+xml", include_str!("icon.svg")),
             _ => {
                 let base = format!("/{}", self.token);
-                let (status, html) = match self.render(&base, route, request.uri().query().unwrap_or_default()) {
-                    Ok(html) => (200, html),
-                    Err(error) => (
-                        if matches!(error, Error::Invalid(_)) { 404 } else { 500 },
-                        page::failure(&base, &error.to_string()),
-                    ),
-                };
+                let (status, html) =
+                    match self.render(&base, route, request.uri().query().unwrap_or_default()) {
+                        Ok(html) => (200, html),
+                        Err(error) => (
+                            if matches!(error, Error::Invalid(_)) {
+                                404
+                            } else {
+                                500
+                            },
+                            page::failure(&base, &error.to_string()),
+                        ),
+                    };
                 serve::respond(status, "text/html; charset=utf-8", html.into_string())
             }
         }
@@ -99,10 +123,21 @@ impl Board {
     fn render(&self, base: &str, route: &[&str], query: &str) -> Result<maud::Markup> {
         let (db, settings) = (self.store.read(), Settings::load(&self.home)?);
         let number = |name: &str| {
-            query.split('&').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('=')?.parse::<i64>().ok())
+            query.split('&').find_map(|pair| {
+                pair.strip_prefix(name)?
+                    .strip_prefix('=')?
+                    .parse::<i64>()
+                    .ok()
+            })
         };
-        let page =
-            Page { base, home: &self.home, db, now: crate::clock::now(), zone: settings.zone(), settings: &settings };
+        let page = Page {
+            base,
+            home: &self.home,
+            db,
+            now: crate::clock::now(),
+            zone: settings.zone(),
+            settings: &settings,
+        };
         let unknown = || Error::Invalid("there is no such page".into());
         db.snapshot(|| match route {
             [] => overview::render(&page, number("page").unwrap_or(1)),

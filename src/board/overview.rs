@@ -19,8 +19,13 @@ pub fn render(page: &Page, number: i64) -> Result<Markup> {
         .fold(1, usize::max);
     let number = number.clamp(1, pages as i64) as usize;
     let skipped = (number - 1) * PER_PAGE;
-    let cards =
-        overview.routines.iter().skip(skipped).take(PER_PAGE).map(|row| card(page, row)).collect::<Result<Vec<_>>>()?;
+    let cards = overview
+        .routines
+        .iter()
+        .skip(skipped)
+        .take(PER_PAGE)
+        .map(|row| card(page, row))
+        .collect::<Result<Vec<_>>>()?;
     let needs = overview.needs.len();
     let headline = match needs {
         0 if overview.routines.is_empty() => "No routines yet".into(),
@@ -73,10 +78,10 @@ pub fn render(page: &Page, number: i64) -> Result<Markup> {
 }
 
 fn need(page: &Page, need: &Need) -> Markup {
-    let url = need
-        .run
-        .map(|id| page.run_url(id))
-        .or(need.routine.as_ref().map(|(project, name)| page.routine_url(project, name)));
+    let url = need.run.map(|id| page.run_url(id)).or(need
+        .routine
+        .as_ref()
+        .map(|(project, name)| page.routine_url(project, name)));
     html! {
         li #{ "need-" (text::sha256(need.commands.concat())[..12]) } {
             (badge(need.kind.as_str()))
@@ -90,8 +95,14 @@ fn need(page: &Page, need: &Need) -> Markup {
 }
 
 fn card(page: &Page, row: &RoutineRow) -> Result<Markup> {
-    let runs =
-        page.db.runs(Filter { project: Some(&row.project), routine: Some(&row.name), ..Filter::default() }, RECENT)?;
+    let runs = page.db.runs(
+        Filter {
+            project: Some(&row.project),
+            routine: Some(&row.name),
+            ..Filter::default()
+        },
+        RECENT,
+    )?;
     Ok(html! {
         article.panel.card #{ "routine-" (text::sha256(format!("{}/{}", row.project, row.name))[..12]) } {
             header {

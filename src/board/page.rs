@@ -70,7 +70,11 @@ pub fn badge(status: &str) -> Markup {
 }
 
 pub fn look(run: &Run) -> &'static str {
-    if run.status == Status::Ok && run.verified == Some(true) { "verified" } else { run.status.as_str() }
+    if run.status == Status::Ok && run.verified == Some(true) {
+        "verified"
+    } else {
+        run.status.as_str()
+    }
 }
 
 pub fn figure(label: &str, value: &str) -> Markup {
@@ -92,7 +96,13 @@ impl Page<'_> {
     }
 
     pub fn when(&self, run: &Run) -> String {
-        clock::short(run.started_at.or(run.scheduled_for).unwrap_or(run.created_at), self.now, &self.zone)
+        clock::short(
+            run.started_at
+                .or(run.scheduled_for)
+                .unwrap_or(run.created_at),
+            self.now,
+            &self.zone,
+        )
     }
 
     /// Recent runs, oldest first. Tabbing passes over it; the routine's page lists the same runs.

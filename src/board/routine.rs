@@ -14,9 +14,15 @@ const PER_PAGE: usize = 40;
 
 pub fn render(page: &Page, project: &str, name: &str, before: Option<i64>) -> Result<Markup> {
     let project = Project::named(page.home, page.db, project)?;
-    let mut runs = page
-        .db
-        .runs(Filter { project: Some(&project.name), routine: Some(name), status: None, before }, PER_PAGE + 1)?;
+    let mut runs = page.db.runs(
+        Filter {
+            project: Some(&project.name),
+            routine: Some(name),
+            status: None,
+            before,
+        },
+        PER_PAGE + 1,
+    )?;
     let has_older = runs.len() > PER_PAGE;
     runs.truncate(PER_PAGE);
     if runs.is_empty() {

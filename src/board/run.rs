@@ -41,20 +41,32 @@ pub fn render(page: &Page, id: RunId) -> Result<Markup> {
             }
         }
     };
-    Ok(frame(page.base, &format!("Run {id} of {}", run.routine), content))
+    Ok(frame(
+        page.base,
+        &format!("Run {id} of {}", run.routine),
+        content,
+    ))
 }
 
 /// Where a stretch of time lies within the run.
 fn track(page: &Page, detail: &RunDetail, start: Millis, end: Option<Millis>) -> Markup {
     let first = detail.steps.first().map_or(start, |step| step.started_at);
-    let last = detail.steps.iter().map(|step| step.finished_at.unwrap_or(page.now)).fold(first + 1, Millis::max);
+    let last = detail
+        .steps
+        .iter()
+        .map(|step| step.finished_at.unwrap_or(page.now))
+        .fold(first + 1, Millis::max);
     let place = |at: Millis| ((at - first) * 1000 / (last - first)).clamp(0, 1000);
     let x = place(start).min(994);
     html! { svg.track viewBox="0 0 1000 6" preserveAspectRatio="none" aria-hidden="true" { rect x=(x) width=((place(end.unwrap_or(page.now)) - x).max(6)) height="6" {} } }
 }
 
 fn step(page: &Page, detail: &RunDetail, step: &Step) -> Markup {
-    let calls: Vec<&ToolCall> = detail.calls.iter().filter(|call| call.step == step.seq).collect();
+    let calls: Vec<&ToolCall> = detail
+        .calls
+        .iter()
+        .filter(|call| call.step == step.seq)
+        .collect();
     html! {
         li #{ "step-" (step.seq) } {
             (badge(step.status.as_str()))
@@ -97,8 +109,13 @@ fn step(page: &Page, detail: &RunDetail, step: &Step) -> Markup {
 }
 
 fn output(page: &Page, run: RunId, step: &Step, stream: Stream, title: &str) -> Markup {
-    let Some(blob) = stream.of(step).filter(|blob| blob.len > 0) else { return html! {} };
-    let shown = page.db.blob_text(run, step, stream, MAX_SHOWN).unwrap_or_else(|error| error.to_string());
+    let Some(blob) = stream.of(step).filter(|blob| blob.len > 0) else {
+        return html! {};
+    };
+    let shown = page
+        .db
+        .blob_text(run, step, stream, MAX_SHOWN)
+        .unwrap_or_else(|error| error.to_string());
     html! {
         details #{ (stream) "-" (step.seq) } {
             summary { (title) " " span.dim { (text::size(blob.len)) } }

@@ -22,16 +22,23 @@ pub fn run(context: &Context, command: Command) -> Result<Code> {
     let hash = head.as_ref().map(|entry| hex::encode(&entry.hash));
     let Command::Verify { head: kept } = command else {
         let value = json!({ "hash": hash, "entry": head.as_ref().map(|entry| entry.seq), "at": crate::report::time(head.map(|entry| entry.at)) });
-        return context.report(value, || say!("{}", hash.as_deref().unwrap_or("the record is empty")));
+        return context.report(value, || {
+            say!("{}", hash.as_deref().unwrap_or("the record is empty"))
+        });
     };
     let kept = kept
-        .map(|hash| hex::decode(hash.trim()).map_err(|_| invalid!("--head takes a hash as `apx audit head` prints it")))
+        .map(|hash| {
+            hex::decode(hash.trim())
+                .map_err(|_| invalid!("--head takes a hash as `apx audit head` prints it"))
+        })
         .transpose()?;
     let (entries, fault) = db.verify()?;
     let place = |name: &str, number: Option<i64>| number.map(|number| format!("{name} {number}"));
     let mut problem = fault.as_ref().map(|fault| {
-        let places: Vec<String> =
-            [place("entry", fault.entry), place("run", fault.run)].into_iter().flatten().collect();
+        let places: Vec<String> = [place("entry", fault.entry), place("run", fault.run)]
+            .into_iter()
+            .flatten()
+            .collect();
         format!("{}: {}", places.join(", "), fault.problem)
     });
     if kept.map(|hash| db.audit_holds(&hash)).transpose()? == Some(false) {
@@ -40,7 +47,9 @@ pub fn run(context: &Context, command: Command) -> Result<Code> {
                 .into(),
         );
     }
-    let (entry, run) = fault.map_or((None, None), |fault| (fault.entry, fault.run.map(|id| id.to_string())));
+    let (entry, run) = fault.map_or((None, None), |fault| {
+        (fault.entry, fault.run.map(|id| id.to_string()))
+    });
     context.report(json!({ "ok": problem.is_none(), "entries": entries, "head": hash, "entry": entry, "run": run, "problem": problem }), || match &problem {
         Some(problem) => say!("the record was altered, first at {}", text::printable(problem)),
         None => say!("ok: the chain of {entries} entries is whole, and every run matches it"),

@@ -17,19 +17,44 @@ pub struct Args {
 
 pub async fn run(context: &Context, args: Args) -> Result<Code> {
     if context.choice.is_some() {
-        return Err(crate::error::invalid!("the board shows every project; leave out --project"));
+        return Err(crate::error::invalid!(
+            "the board shows every project; leave out --project"
+        ));
     }
     context.settings()?;
-    let (board, listener) = Board::bind(context.home.clone(), context.store()?.clone(), args.port.unwrap_or(0)).await?;
+    let (board, listener) = Board::bind(
+        context.home.clone(),
+        context.store()?.clone(),
+        args.port.unwrap_or(0),
+    )
+    .await?;
     let url = board.url();
-    say!("{}", if context.json { serde_json::json!({ "url": url }).to_string() } else { url.clone() });
+    say!(
+        "{}",
+        if context.json {
+            serde_json::json!({ "url": url }).to_string()
+        } else {
+            url.clone()
+        }
+    );
     if std::io::stderr().is_terminal() {
         hint!("the board is served until you press Ctrl-C");
     }
     if !args.no_open {
-        let opener = if cfg!(target_os = "macos") { "open" } else { "xdg-open" };
+        let opener = if cfg!(target_os = "macos") {
+            "open"
+        } else {
+            "xdg-open"
+        };
         let mut open = tokio::process::Command::from(Command::new(opener));
-        if open.arg(&url).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().is_err() {
+        if open
+            .arg(&url)
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()
+            .is_err()
+        {
             hint!("no browser could be opened; open the address yourself");
         }
     }

@@ -16,11 +16,15 @@ pub fn completions(shell: clap_complete::Shell) -> Result<Code> {
 pub fn man(dir: Option<&Path>) -> Result<Code> {
     let command = Cli::command().disable_help_subcommand(true);
     if let Some(dir) = dir {
-        std::fs::create_dir_all(dir).and_then(|()| clap_mangen::generate_to(command, dir)).at("write into", dir)?;
+        std::fs::create_dir_all(dir)
+            .and_then(|()| clap_mangen::generate_to(command, dir))
+            .at("write into", dir)?;
         return Ok(0);
     }
     let mut page = Vec::new();
-    clap_mangen::Man::new(command).render(&mut page).at("write", "the manual page")?;
+    clap_mangen::Man::new(command)
+        .render(&mut page)
+        .at("write", "the manual page")?;
     term::write(&page);
     Ok(0)
 }

@@ -78,7 +78,9 @@ pub async fn run(context: &Context, command: Command) -> Result<Code> {
             } else {
                 Style::Text
             };
-            crate::daemon::run(home.clone(), context.choice.as_deref(), style).await.map(|()| 0)
+            crate::daemon::run(home.clone(), context.choice.as_deref(), style)
+                .await
+                .map(|()| 0)
         }
         Command::Start | Command::Restart => {
             context.settings()?;
@@ -93,16 +95,30 @@ pub async fn run(context: &Context, command: Command) -> Result<Code> {
         }
         Command::Stop => {
             let was_running = control::stop(home).await?;
-            context.report(json!({ "running": false, "was_running": was_running }), || {
-                say!("the daemon {}", if was_running { "has stopped" } else { "is not running" })
-            })
+            context.report(
+                json!({ "running": false, "was_running": was_running }),
+                || {
+                    say!(
+                        "the daemon {}",
+                        if was_running {
+                            "has stopped"
+                        } else {
+                            "is not running"
+                        }
+                    )
+                },
+            )
         }
         Command::Reload => {
             context.settings()?;
             if !presence::signal(home, rustix::process::Signal::HUP)? {
-                return Err(failed!("the daemon is not running; start it with `apx daemon start`"));
+                return Err(failed!(
+                    "the daemon is not running; start it with `apx daemon start`"
+                ));
             }
-            context.report(json!({ "signalled": true }), || say!("the daemon was asked to reload"))
+            context.report(json!({ "signalled": true }), || {
+                say!("the daemon was asked to reload")
+            })
         }
         Command::Status => status(context),
         Command::Logs(args) => super::log::run(context, args).await,
@@ -115,11 +131,18 @@ pub async fn run(context: &Context, command: Command) -> Result<Code> {
             } else {
                 "the service is not installed".into()
             };
-            context.report(json!({ "installed": false, "was_installed": was_installed }), || say!("{said}"))
+            context.report(
+                json!({ "installed": false, "was_installed": was_installed }),
+                || say!("{said}"),
+            )
         }
         Command::ServiceStatus => {
             let service = Service::new(Manager::native())?;
-            let (installed, active, linger) = (service.file.exists(), service.is_active(), service.lingers());
+            let (installed, active, linger) = (
+                service.file.exists(),
+                service.is_active(),
+                service.lingers(),
+            );
             context.report(json!({ "manager": service.manager, "file": service.file, "installed": installed, "active": active, "linger": linger }), || {
                 match (installed, active) {
                     (false, _) => say!("the service is not installed; install it with `apx daemon install-service`"),
@@ -152,13 +175,22 @@ fn status(context: &Context) -> Result<Code> {
     });
     context.report(value, || {
         let pid = daemon.pid.map_or("unknown".into(), |pid| pid.to_string());
-        let since =
-            daemon.started_at.map_or("starting".into(), |at| format!("started {}", clock::relative(at, clock::now())));
+        let since = daemon.started_at.map_or("starting".into(), |at| {
+            format!("started {}", clock::relative(at, clock::now()))
+        });
         say!(
             "the daemon is running (pid {pid}, {since}), and serves {}",
-            daemon.only.as_ref().map_or("every registered project".into(), |only| format!("only `{only}`"))
+            daemon
+                .only
+                .as_ref()
+                .map_or("every registered project".into(), |only| format!(
+                    "only `{only}`"
+                ))
         );
-        daemon.listen.as_ref().inspect(|address| say!("webhooks: http://{address}/hooks/PROJECT/ROUTINE"));
+        daemon
+            .listen
+            .as_ref()
+            .inspect(|address| say!("webhooks: http://{address}/hooks/PROJECT/ROUTINE"));
     })
 }
 
@@ -179,12 +211,19 @@ async fn install(context: &Context, print: bool, manager: Option<Manager>) -> Re
         control::await_ready(home, context.store()?.read(), || Ok(())).await?;
         warnings.extend((service.lingers() == Some(false)).then(|| service::NO_LINGER.into()));
     }
-    context.report(json!({ "file": service.file, "unit": unit, "installed": !print, "warnings": warnings }), || {
-        match print {
+    context.report(
+        json!({ "file": service.file, "unit": unit, "installed": !print, "warnings": warnings }),
+        || match print {
             true => drop(term::write(unit.as_bytes())),
-            false => say!("wrote {}, and {} is running the daemon", service.file.display(), service.manager),
-        }
-    })?;
-    warnings.iter().for_each(|warning| hint!("warning: {}", text::printable(warning)));
+            false => say!(
+                "wrote {}, and {} is running the daemon",
+                service.file.display(),
+                service.manager
+            ),
+        },
+    )?;
+    warnings
+        .iter()
+        .for_each(|warning| hint!("warning: {}", text::printable(warning)));
     Ok(0)
 }

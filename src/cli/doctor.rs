@@ -20,5 +20,8 @@ pub async fn run(context: &Context) -> Result<Code> {
             );
         }
     })?;
-    Ok(findings.iter().any(|finding| finding.level == Level::Problem).into())
+    Ok(findings
+        .iter()
+        .any(|finding| finding.level == Level::Problem)
+        .into())
 }

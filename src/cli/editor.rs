@@ -7,11 +7,16 @@ use std::path::PathBuf;
 
 /// The edited text, and the file that holds it. The caller removes the file once the text is safe elsewhere.
 pub fn edit(home: &Home, file_name: &str, text: &[u8]) -> Result<(String, PathBuf)> {
-    let path = home.state.join("edits").join(format!("{}-{file_name}", &text::token()?[..6]));
+    let path = home
+        .state
+        .join("edits")
+        .join(format!("{}-{file_name}", &text::token()?[..6]));
     files::write_atomic(&path, text, 0o600)?;
-    let editor = ["VISUAL", "EDITOR"]
-        .iter()
-        .find_map(|name| std::env::var(name).ok().filter(|editor| !editor.trim().is_empty()));
+    let editor = ["VISUAL", "EDITOR"].iter().find_map(|name| {
+        std::env::var(name)
+            .ok()
+            .filter(|editor| !editor.trim().is_empty())
+    });
     let editor = editor.unwrap_or_else(|| "vi".into());
     let status = std::process::Command::new("sh")
         .arg("-c")

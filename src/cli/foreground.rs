@@ -28,7 +28,12 @@ impl Host for Terminal {
         false
     }
 
-    fn followers(&self, project: &Project, routine: &str, settings: &Settings) -> Vec<Arc<Subject>> {
+    fn followers(
+        &self,
+        project: &Project,
+        routine: &str,
+        settings: &Settings,
+    ) -> Vec<Arc<Subject>> {
         let (trigger, mask) = (Trigger::After(routine.into()), &settings.mask);
         let follower = |_: &str, loaded: Result<files::Loaded>| {
             loaded
@@ -36,11 +41,17 @@ impl Host for Terminal {
                 .filter(|loaded| loaded.routine.triggers.contains(&trigger))
                 .map(|loaded| Arc::new(project.subject(&loaded, mask)))
         };
-        files::load_all(&project.routines(), follower).into_iter().flatten().flatten().collect()
+        files::load_all(&project.routines(), follower)
+            .into_iter()
+            .flatten()
+            .flatten()
+            .collect()
     }
 
     fn step(&self, _: &Run, step: &Step) {
-        self.spinner.take().inspect(|spinner| spinner.finish_and_clear());
+        self.spinner
+            .take()
+            .inspect(|spinner| spinner.finish_and_clear());
         let command = text::excerpt(step.detail.command.as_deref().unwrap_or_default(), 60);
         if self.quiet {
         } else if step.status != StepStatus::Running {
@@ -51,13 +62,26 @@ impl Host for Terminal {
                 .or(step.detail.notes.first().cloned())
                 .or(step.detail.model.clone())
                 .unwrap_or(command);
-            let status = Tint::of_step(step.status).paint(&format!("{:7}", step.status), term::colour_on_stderr());
-            hint!("{}", format!("  {status} {:12} {took:>6}  {}", step.id, text::excerpt(&said, 200)).trim_end());
+            let status = Tint::of_step(step.status)
+                .paint(&format!("{:7}", step.status), term::colour_on_stderr());
+            hint!(
+                "{}",
+                format!(
+                    "  {status} {:12} {took:>6}  {}",
+                    step.id,
+                    text::excerpt(&said, 200)
+                )
+                .trim_end()
+            );
         } else if std::io::stderr().is_terminal() {
-            let style =
-                indicatif::ProgressStyle::with_template("  {spinner}       {prefix:12} {elapsed:>6}  {wide_msg}");
-            let spinner = ProgressBar::new_spinner().with_prefix(step.id.clone()).with_message(command);
-            spinner.set_style(style.unwrap_or_else(|_| indicatif::ProgressStyle::default_spinner()));
+            let style = indicatif::ProgressStyle::with_template(
+                "  {spinner}       {prefix:12} {elapsed:>6}  {wide_msg}",
+            );
+            let spinner = ProgressBar::new_spinner()
+                .with_prefix(step.id.clone())
+                .with_message(command);
+            spinner
+                .set_style(style.unwrap_or_else(|_| indicatif::ProgressStyle::default_spinner()));
             spinner.enable_steady_tick(clock::std(100));
             self.spinner.replace(Some(spinner));
         }
@@ -69,21 +93,33 @@ impl Host for Terminal {
 }
 
 pub async fn runner(context: &Context) -> Result<Rc<Runner>> {
-    let host = Terminal { quiet: context.json, spinner: RefCell::default() };
+    let host = Terminal {
+        quiet: context.json,
+        spinner: RefCell::default(),
+    };
     let runner = Rc::new(Runner::new(
         context.home.clone(),
         context.swept_store().await?.clone(),
         context.settings()?,
         Box::new(host),
     )?);
-    for kind in [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()] {
-        let mut signals = signal(kind).map_err(|error| failed!("cannot listen for signals: {error}"))?;
+    for kind in [
+        SignalKind::interrupt(),
+        SignalKind::terminate(),
+        SignalKind::hangup(),
+    ] {
+        let mut signals =
+            signal(kind).map_err(|error| failed!("cannot listen for signals: {error}"))?;
         let runner = Rc::downgrade(&runner);
         tokio::task::spawn_local(async move {
             signals.recv().await;
             // Ctrl-C is a person's decision. The others come from a logout or a shutdown, and leave the run to be resumed.
             runner.upgrade().inspect(|runner| {
-                runner.halt(if kind == SignalKind::interrupt() { Halt::Cancel } else { Halt::Shutdown })
+                runner.halt(if kind == SignalKind::interrupt() {
+                    Halt::Cancel
+                } else {
+                    Halt::Shutdown
+                })
             });
         });
     }
@@ -94,7 +130,10 @@ pub fn who() -> Decider {
     let by = std::env::var("USER")
         .or_else(|_| std::env::var("LOGNAME"))
         .unwrap_or_else(|_| format!("uid {}", rustix::process::getuid().as_raw()));
-    Decider { by, via: format!("cli on {}", crate::project::host_name()) }
+    Decider {
+        by,
+        via: format!("cli on {}", crate::project::host_name()),
+    }
 }
 
 /// Carries a run as far as it goes, and reports it.
@@ -104,9 +143,11 @@ pub async fn carry(context: &Context, runner: &Runner, run: Run) -> Result<Code>
     crate::presence::nudge(&context.home);
     if db.cards()?.iter().any(|card| card.run == run.id) {
         let settings = runner.settings();
-        let _ =
-            tokio::time::timeout(clock::std(10_000), crate::telegram::card::close_decided(&runner.store, &settings))
-                .await;
+        let _ = tokio::time::timeout(
+            clock::std(10_000),
+            crate::telegram::card::close_decided(&runner.store, &settings),
+        )
+        .await;
         if run.status == Status::Waiting && crate::presence::Presence::find(db)?.is_none() {
             hint!("the buttons work only while a daemon runs; start one with `apx daemon start`");
         }
@@ -137,21 +178,32 @@ pub fn explained(command: &str) -> String {
 
 pub fn conclude(run: &Run, name: &str) {
     let status = Tint::of_run(run.status).paint(&report::label(run), term::colour_on_stderr());
-    let took = run.duration().map_or(String::new(), |duration| format!(" in {}", clock::span(duration)));
+    let took = run.duration().map_or(String::new(), |duration| {
+        format!(" in {}", clock::span(duration))
+    });
     let spent = if run.usage.calls > 0 {
-        format!(" (tokens {}, cost {})", report::tokens(&run.usage), report::cost(&run.usage))
+        format!(
+            " (tokens {}, cost {})",
+            report::tokens(&run.usage),
+            report::cost(&run.usage)
+        )
     } else {
         String::new()
     };
-    let why =
-        run.error.as_ref().or(run.reason.as_ref()).map_or(String::new(), |why| format!(": {}", text::printable(why)));
+    let why = run
+        .error
+        .as_ref()
+        .or(run.reason.as_ref())
+        .map_or(String::new(), |why| format!(": {}", text::printable(why)));
     hint!("{name} of {}: {status}{took}{spent}{why}", run.routine);
 }
 
 pub fn print_output(db: &Db, detail: &RunDetail) -> Result<()> {
-    detail
-        .draft()
-        .map_or(Ok(()), |draft| db.open_blob(detail.run.id, draft, Stream::Output).map(print_stream).map(drop))
+    detail.draft().map_or(Ok(()), |draft| {
+        db.open_blob(detail.run.id, draft, Stream::Output)
+            .map(print_stream)
+            .map(drop)
+    })
 }
 
 /// Copies a stream to stdout, ending its last line. A terminal gets no escapes from it. Gives its length.

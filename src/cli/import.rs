@@ -39,9 +39,17 @@ fn read_crontab(file: Option<PathBuf>) -> Result<String> {
     let mut bytes = Vec::new();
     match file {
         Some(path) if path.as_os_str() != "-" => return files::read_text(&path),
-        Some(_) => drop(std::io::stdin().take(files::MAX_TEXT + 1).read_to_end(&mut bytes).at("read", "stdin")?),
+        Some(_) => drop(
+            std::io::stdin()
+                .take(files::MAX_TEXT + 1)
+                .read_to_end(&mut bytes)
+                .at("read", "stdin")?,
+        ),
         None => {
-            let listed = std::process::Command::new("crontab").arg("-l").output().at("run", "crontab -l")?;
+            let listed = std::process::Command::new("crontab")
+                .arg("-l")
+                .output()
+                .at("run", "crontab -l")?;
             if !listed.status.success() {
                 return Err(invalid!(
                     "`crontab -l` failed ({}); name a file instead",
@@ -52,7 +60,10 @@ fn read_crontab(file: Option<PathBuf>) -> Result<String> {
         }
     }
     if bytes.len() as u64 > files::MAX_TEXT {
-        return Err(invalid!("the crontab is larger than the limit of {}", text::size(files::MAX_TEXT)));
+        return Err(invalid!(
+            "the crontab is larger than the limit of {}",
+            text::size(files::MAX_TEXT)
+        ));
     }
     files::decode(bytes).map_err(|problem| Error::Invalid(format!("crontab:{problem}")))
 }
@@ -61,10 +72,15 @@ pub async fn run(context: &Context, command: Command) -> Result<Code> {
     let home = &context.home;
     let (mut plan, options): (Plan, _) = match command {
         Command::Apx { .. } if context.choice.is_some() => {
-            return Err(invalid!("each routine goes to its own project's folder; leave out --project"));
+            return Err(invalid!(
+                "each routine goes to its own project's folder; leave out --project"
+            ));
         }
         Command::Apx { dir, options } => {
-            let dir = dir.map_or_else(|| crate::home::user_home().map(|home| home.join(".apx")), Ok)?;
+            let dir = dir.map_or_else(
+                || crate::home::user_home().map(|home| home.join(".apx")),
+                Ok,
+            )?;
             (import::node::plan(&dir, home, options.enable)?, options)
         }
         Command::Crontab { file, options } => {
@@ -73,7 +89,10 @@ pub async fn run(context: &Context, command: Command) -> Result<Code> {
             } else {
                 crate::project::Project::personal(home)?
             };
-            (import::crontab::plan(&read_crontab(file)?, &project, options.enable), options)
+            (
+                import::crontab::plan(&read_crontab(file)?, &project, options.enable),
+                options,
+            )
         }
     };
     plan.survey(home)?;
@@ -81,10 +100,17 @@ pub async fn run(context: &Context, command: Command) -> Result<Code> {
         plan.apply(home, context.store()?).await?;
         crate::presence::nudge(home);
     }
-    let mask =
-        crate::secrets::Mask::new(plan.secrets.iter().filter(|(name, _)| !crate::secrets::is_setting(name)).cloned());
-    let mut projects =
-        if options.dry_run { Vec::new() } else { crate::project::Project::registered(home, context.store()?.read())? };
+    let mask = crate::secrets::Mask::new(
+        plan.secrets
+            .iter()
+            .filter(|(name, _)| !crate::secrets::is_setting(name))
+            .cloned(),
+    );
+    let mut projects = if options.dry_run {
+        Vec::new()
+    } else {
+        crate::project::Project::registered(home, context.store()?.read())?
+    };
     projects.retain(|project| {
         plan.items.iter().any(|item| {
             item.is_routine
@@ -92,13 +118,22 @@ pub async fn run(context: &Context, command: Command) -> Result<Code> {
                     .path
                     .parent()
                     .and_then(|folder| folder.canonicalize().ok())
-                    .is_some_and(|folder| project.routines().canonicalize().is_ok_and(|own| own == folder))
+                    .is_some_and(|folder| {
+                        project
+                            .routines()
+                            .canonicalize()
+                            .is_ok_and(|own| own == folder)
+                    })
         })
     });
     let mut value = plan.json(&mask);
     value["dry_run"] = options.dry_run.into();
     context.report(value, || {
-        let wrote = if options.dry_run { "would write" } else { "wrote" };
+        let wrote = if options.dry_run {
+            "would write"
+        } else {
+            "wrote"
+        };
         for item in &plan.items {
             match &item.fate {
                 Fate::New => say!("{} {}", Tint::Good.on(wrote), item.path.display()),
@@ -115,27 +150,49 @@ pub async fn run(context: &Context, command: Command) -> Result<Code> {
                     .lines()
                     .for_each(|line| say!("    {}", Tint::Dim.on(&text::printable(line))));
             }
-            item.notes.iter().for_each(|note| say!("  note: {}", text::printable(&mask.text(note))));
+            item.notes
+                .iter()
+                .for_each(|note| say!("  note: {}", text::printable(&mask.text(note))));
         }
         if !plan.secrets.is_empty() {
             say!(
                 "{} {} to {}",
                 Tint::Good.on(wrote),
-                plan.secrets.iter().map(|(name, _)| &**name).collect::<Vec<_>>().join(", "),
+                plan.secrets
+                    .iter()
+                    .map(|(name, _)| &**name)
+                    .collect::<Vec<_>>()
+                    .join(", "),
                 home.secrets_file().display()
             );
         }
-        plan.notes.iter().for_each(|note| say!("note: {}", text::printable(&mask.text(note))));
-        let count = plan.items.iter().filter(|item| item.is_routine && item.fate == Fate::New).count();
-        say!("\n{} {}", text::count(count, "routine"), if options.dry_run { "would be imported" } else { "imported" });
-        let may_be_disabled = plan
+        plan.notes
+            .iter()
+            .for_each(|note| say!("note: {}", text::printable(&mask.text(note))));
+        let count = plan
             .items
             .iter()
-            .any(|item| item.is_routine && (item.fate == Fate::Present || (item.fate == Fate::New && !options.enable)));
+            .filter(|item| item.is_routine && item.fate == Fate::New)
+            .count();
+        say!(
+            "\n{} {}",
+            text::count(count, "routine"),
+            if options.dry_run {
+                "would be imported"
+            } else {
+                "imported"
+            }
+        );
+        let may_be_disabled = plan.items.iter().any(|item| {
+            item.is_routine
+                && (item.fate == Fate::Present || (item.fate == Fate::New && !options.enable))
+        });
         if may_be_disabled && !options.dry_run {
             match count > 0 && !options.enable {
                 true => say!("they are disabled until you have stopped the old scheduler:"),
-                false => say!("those that were already there stay enabled or disabled as they were:"),
+                false => {
+                    say!("those that were already there stay enabled or disabled as they were:")
+                }
             }
             for project in projects {
                 say!(
@@ -146,5 +203,8 @@ pub async fn run(context: &Context, command: Command) -> Result<Code> {
         }
     })?;
     let mut routines = plan.items.iter().filter(|item| item.is_routine).peekable();
-    Ok((routines.peek().is_some() && routines.all(|item| matches!(item.fate, Fate::Left(_)))).into())
+    Ok(
+        (routines.peek().is_some() && routines.all(|item| matches!(item.fate, Fate::Left(_))))
+            .into(),
+    )
 }

@@ -8,8 +8,14 @@ use std::path::PathBuf;
 
 const STARTERS: &[(&str, &str)] = &[
     ("alive.yaml", include_str!("../../routines/alive.yaml")),
-    ("disk-report.yaml", include_str!("../../routines/disk-report.yaml")),
-    ("weekly-digest.yaml", include_str!("../../routines/weekly-digest.yaml")),
+    (
+        "disk-report.yaml",
+        include_str!("../../routines/disk-report.yaml"),
+    ),
+    (
+        "weekly-digest.yaml",
+        include_str!("../../routines/weekly-digest.yaml"),
+    ),
 ];
 
 #[derive(clap::Args)]
@@ -19,7 +25,10 @@ pub struct Args {
 }
 
 pub async fn run(context: &Context, args: Args) -> Result<Code> {
-    let dir = args.dir.or(context.choice.clone().map(Into::into)).unwrap_or_else(|| ".".into());
+    let dir = args
+        .dir
+        .or(context.choice.clone().map(Into::into))
+        .unwrap_or_else(|| ".".into());
     let store = context.store()?;
     std::fs::create_dir_all(dir.join("routines")).at("create", dir.join("routines"))?;
     let project = Project::at(&context.home, store, &dir, None).await?;
@@ -33,9 +42,17 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
     let project = project.register(store).await?;
     crate::presence::nudge(&context.home);
     let daemon = super::daemon::absence(store.read(), &project)?;
-    context.report(json!({ "name": project.name, "path": project.root, "written": written }), || {
-        written.iter().for_each(|path| say!("wrote {}", path.display()));
-        say!("the project `{}` is registered; see its routines with `apx routine list`", project.name);
-        daemon.inspect(|note| say!("{note}"));
-    })
+    context.report(
+        json!({ "name": project.name, "path": project.root, "written": written }),
+        || {
+            written
+                .iter()
+                .for_each(|path| say!("wrote {}", path.display()));
+            say!(
+                "the project `{}` is registered; see its routines with `apx routine list`",
+                project.name
+            );
+            daemon.inspect(|note| say!("{note}"));
+        },
+    )
 }

@@ -20,11 +20,21 @@ pub struct Args {
 /// The whole lines from `offset` on, which is moved past them.
 fn lines_from(path: &Path, offset: &mut u64) -> Vec<String> {
     let mut bytes = Vec::new();
-    let _ = std::fs::File::open(path)
-        .and_then(|mut file| file.seek(SeekFrom::Start(*offset)).and_then(|_| file.read_to_end(&mut bytes)));
-    bytes.truncate(bytes.iter().rposition(|byte| *byte == b'\n').map_or(0, |last| last + 1));
+    let _ = std::fs::File::open(path).and_then(|mut file| {
+        file.seek(SeekFrom::Start(*offset))
+            .and_then(|_| file.read_to_end(&mut bytes))
+    });
+    bytes.truncate(
+        bytes
+            .iter()
+            .rposition(|byte| *byte == b'\n')
+            .map_or(0, |last| last + 1),
+    );
     *offset += bytes.len() as u64;
-    String::from_utf8_lossy(&bytes).lines().map(Into::into).collect()
+    String::from_utf8_lossy(&bytes)
+        .lines()
+        .map(Into::into)
+        .collect()
 }
 
 pub async fn run(context: &Context, args: Args) -> Result<Code> {
@@ -38,14 +48,18 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
     let only = context.narrowed().await?;
     let is_wanted = |line: &String| {
         only.as_ref().is_none_or(|only| {
-            serde_json::from_str::<serde_json::Value>(line).is_ok_and(|event| event["project"] == **only)
+            serde_json::from_str::<serde_json::Value>(line)
+                .is_ok_and(|event| event["project"] == **only)
         })
     };
     lines.retain(is_wanted);
     lines.drain(..lines.len().saturating_sub(args.lines));
     if context.json && !args.follow {
         term::json(
-            &lines.iter().filter_map(|line| serde_json::from_str(line).ok()).collect::<Vec<serde_json::Value>>(),
+            &lines
+                .iter()
+                .filter_map(|line| serde_json::from_str(line).ok())
+                .collect::<Vec<serde_json::Value>>(),
         );
         return Ok(0);
     }
@@ -54,7 +68,14 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
     }
     loop {
         for line in lines.into_iter().filter(is_wanted) {
-            say!("{}", if context.json { line } else { log::render(&line, &zone, term::colour_on_stdout()) });
+            say!(
+                "{}",
+                if context.json {
+                    line
+                } else {
+                    log::render(&line, &zone, term::colour_on_stdout())
+                }
+            );
         }
         if !args.follow || !term::is_read() {
             return Ok(0);

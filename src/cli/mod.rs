@@ -100,7 +100,10 @@ enum Command {
     /// Print the JSON Schema of routine files, for editors
     Schema,
     #[command(hide = true)]
-    Confine { policy: std::path::PathBuf, argv: Vec<String> },
+    Confine {
+        policy: std::path::PathBuf,
+        argv: Vec<String>,
+    },
 }
 
 /// What every command may need. The store is opened on first use.
@@ -127,7 +130,10 @@ impl Context {
     async fn swept_store(&self) -> Result<&Rc<Store>> {
         let store = self.store()?;
         // On a full disk the record can still be read.
-        if crate::runner::recover::sweep(store).await.is_ok_and(|found| !found.is_empty()) {
+        if crate::runner::recover::sweep(store)
+            .await
+            .is_ok_and(|found| !found.is_empty())
+        {
             crate::presence::nudge(&self.home);
         }
         Ok(store)
@@ -143,7 +149,11 @@ impl Context {
 
     /// For a command about every project: the one that `--project` narrows it to.
     async fn narrowed(&self) -> Result<Option<String>> {
-        Ok(if self.choice.is_some() { Some(self.project().await?.name) } else { None })
+        Ok(if self.choice.is_some() {
+            Some(self.project().await?.name)
+        } else {
+            None
+        })
     }
 
     /// Prints `value` with `--json`, and otherwise does `for_people`.
@@ -165,9 +175,18 @@ impl Command {
             Self::Run(command) => command.only_reads(),
             Self::Project(command) => matches!(command, project::Command::List),
             Self::Daemon(command) => {
-                matches!(command, daemon::Command::Status | daemon::Command::ServiceStatus | daemon::Command::Logs(_))
+                matches!(
+                    command,
+                    daemon::Command::Status
+                        | daemon::Command::ServiceStatus
+                        | daemon::Command::Logs(_)
+                )
             }
-            Self::Init(_) | Self::Telegram(_) | Self::Secret(_) | Self::Import(_) | Self::Board(_) => false,
+            Self::Init(_)
+            | Self::Telegram(_)
+            | Self::Secret(_)
+            | Self::Import(_)
+            | Self::Board(_) => false,
             _ => true,
         }
     }
@@ -179,9 +198,14 @@ impl Command {
             ));
         }
         // `telegram send` first checks its text, and then holds back by itself.
-        if in_dry_run() && !self.only_reads() && !matches!(self, Self::Telegram(telegram::Command::Send(_))) {
+        if in_dry_run()
+            && !self.only_reads()
+            && !matches!(self, Self::Telegram(telegram::Command::Send(_)))
+        {
             let why = "this is a dry run";
-            return context.report(json!({ "held": true, "reason": why }), || hint!("nothing was done: {why}"));
+            return context.report(json!({ "held": true, "reason": why }), || {
+                hint!("nothing was done: {why}")
+            });
         }
         match self {
             Self::Init(args) => init::run(context, args).await,
@@ -212,20 +236,33 @@ fn in_dry_run() -> bool {
 }
 
 pub fn main() -> ExitCode {
-    let Cli { project, json, command } = Cli::parse_from(telegram::keep_text_as_text(std::env::args_os().collect()));
+    let Cli {
+        project,
+        json,
+        command,
+    } = Cli::parse_from(telegram::keep_text_as_text(std::env::args_os().collect()));
     let run = || {
-        let context = Context { home: Home::from_env()?, json, choice: project, store: OnceCell::new() };
+        let context = Context {
+            home: Home::from_env()?,
+            json,
+            choice: project,
+            store: OnceCell::new(),
+        };
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build()
             .map_err(|error| failed!("cannot start: {error}"))?;
         let result = tokio::task::LocalSet::new().block_on(&runtime, command.run(&context));
         runtime.shutdown_background();
-        term::failure().map_or(result, |error| Err(failed!("cannot write to stdout: {error}")))
+        term::failure().map_or(result, |error| {
+            Err(failed!("cannot write to stdout: {error}"))
+        })
     };
     ExitCode::from(run().unwrap_or_else(|error| {
-        let mask =
-            Home::from_env().and_then(|home| Settings::load(&home)).map(|settings| settings.mask).unwrap_or_default();
+        let mask = Home::from_env()
+            .and_then(|home| Settings::load(&home))
+            .map(|settings| settings.mask)
+            .unwrap_or_default();
         hint!(
             "{} {}",
             Tint::Bad.paint("error:", term::colour_on_stderr()),

@@ -40,8 +40,13 @@ pub async fn run(context: &Context, command: Command) -> Result<Code> {
     let (home, store) = (&context.home, context.store()?);
     match command {
         Command::Add { dir, name } => {
-            let dir = dir.or(context.choice.clone().map(Into::into)).unwrap_or_else(|| ".".into());
-            let project = Project::at(home, store, &dir, name.as_deref()).await?.register(store).await?;
+            let dir = dir
+                .or(context.choice.clone().map(Into::into))
+                .unwrap_or_else(|| ".".into());
+            let project = Project::at(home, store, &dir, name.as_deref())
+                .await?
+                .register(store)
+                .await?;
             crate::presence::nudge(home);
             let daemon = super::daemon::absence(store.read(), &project)?;
             context.report(json(&project), || {
@@ -57,33 +62,54 @@ pub async fn run(context: &Context, command: Command) -> Result<Code> {
         Command::List => {
             let projects = Project::registered(home, store.read())?;
             let place = |project: &Project| {
-                format!("{}{}", project.base.display(), if project.root.is_dir() { "" } else { " (missing)" })
+                format!(
+                    "{}{}",
+                    project.base.display(),
+                    if project.root.is_dir() {
+                        ""
+                    } else {
+                        " (missing)"
+                    }
+                )
             };
             context.report(projects.iter().map(json).collect(), || {
-                let rows = projects
-                    .iter()
-                    .map(|project| [(&project.name).into(), count(project).to_string().into(), place(project).into()]);
+                let rows = projects.iter().map(|project| {
+                    [
+                        (&project.name).into(),
+                        count(project).to_string().into(),
+                        place(project).into(),
+                    ]
+                });
                 term::table(Some(["NAME", "ROUTINES", "FOLDER"]), rows);
             })
         }
         Command::Remove { which } => {
             let project = Project::select(home, store, Some(&which)).await?;
             if project.name == PERSONAL || !project.registered {
-                return Err(invalid!("`{}` is not a project that was added; see `apx project list`", project.name));
+                return Err(invalid!(
+                    "`{}` is not a project that was added; see `apx project list`",
+                    project.name
+                ));
             }
             let Project { name, root, .. } = project.clone();
             store
                 .write(move |db| {
-                    db.routines(&name)?
-                        .keys()
-                        .try_for_each(|routine| db.stand_down(&name, routine, "removed", clock::now()))?;
+                    db.routines(&name)?.keys().try_for_each(|routine| {
+                        db.stand_down(&name, routine, "removed", clock::now())
+                    })?;
                     db.save_project(&name, &root, false)
                 })
                 .await?;
             crate::presence::nudge(home);
-            let project = Project { registered: false, ..project };
+            let project = Project {
+                registered: false,
+                ..project
+            };
             context.report(json(&project), || {
-                say!("`{}` is no longer served; its files and its history stay", project.name)
+                say!(
+                    "`{}` is no longer served; its files and its history stay",
+                    project.name
+                )
             })
         }
     }

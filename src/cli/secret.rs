@@ -9,7 +9,9 @@ use std::io::Read;
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Store a value
-    #[command(after_help = "Examples:\n  apx secret set OPENAI_API_KEY\n  pass show blog | apx secret set BLOG_TOKEN")]
+    #[command(
+        after_help = "Examples:\n  apx secret set OPENAI_API_KEY\n  pass show blog | apx secret set BLOG_TOKEN"
+    )]
     Set {
         name: String,
         /// Leave it out to be asked, or to pipe it in, which keeps it out of your shell's history
@@ -49,13 +51,17 @@ pub fn run(context: &Context, command: Command) -> Result<Code> {
     let path = context.home.secrets_file();
     match command {
         Command::Set { name, value } => {
-            let value = value.filter(|value| value != "-").map_or_else(|| read_value("The value"), Ok)?;
+            let value = value
+                .filter(|value| value != "-")
+                .map_or_else(|| read_value("The value"), Ok)?;
             secrets::store(&path, &name, Some(&value))?;
             if value.len() < MIN_MASKED && !secrets::is_setting(&name) {
                 hint!("warning: a value under {MIN_MASKED} characters is not masked in outputs");
             }
             crate::presence::nudge(&context.home);
-            context.report(json!({ "name": name, "path": path }), || say!("kept {name} in {}", path.display()))
+            context.report(json!({ "name": name, "path": path }), || {
+                say!("kept {name} in {}", path.display())
+            })
         }
         Command::List => {
             let names: Vec<String> = Secrets::load(&path)?.stored().keys().cloned().collect();
@@ -66,10 +72,15 @@ pub fn run(context: &Context, command: Command) -> Result<Code> {
         }
         Command::Remove { name } => {
             if !secrets::store(&path, &name, None)? {
-                return Err(invalid!("{name} is not in {}; see `apx secret list`", path.display()));
+                return Err(invalid!(
+                    "{name} is not in {}; see `apx secret list`",
+                    path.display()
+                ));
             }
             crate::presence::nudge(&context.home);
-            context.report(json!({ "name": name, "path": path }), || say!("removed {name} from {}", path.display()))
+            context.report(json!({ "name": name, "path": path }), || {
+                say!("removed {name} from {}", path.display())
+            })
         }
     }
 }

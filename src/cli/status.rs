@@ -8,15 +8,25 @@ use crate::text;
 const MAX_SHOWN: usize = 6;
 
 pub async fn run(context: &Context) -> Result<Code> {
-    let mut overview = Overview::gather(&context.home, context.swept_store().await?.read(), &context.settings()?)?;
-    context.narrowed().await?.inspect(|project| overview.narrow(project));
+    let mut overview = Overview::gather(
+        &context.home,
+        context.swept_store().await?.read(),
+        &context.settings()?,
+    )?;
+    context
+        .narrowed()
+        .await?
+        .inspect(|project| overview.narrow(project));
     context.report(overview.json(), || print(&overview))?;
     Ok(if overview.needs.is_empty() { 0 } else { 3 })
 }
 
 fn more(total: usize) {
     if total > MAX_SHOWN {
-        say!("  … and {} more; see `apx board` or `apx status --json`", total - MAX_SHOWN);
+        say!(
+            "  … and {} more; see `apx board` or `apx status --json`",
+            total - MAX_SHOWN
+        );
     }
 }
 
@@ -33,7 +43,9 @@ fn print(overview: &Overview) {
     for need in needs.iter().take(MAX_SHOWN) {
         say!(
             "  {}{}",
-            Tint::Bold.on(&need.subject().map_or(String::new(), |subject| text::printable(&subject) + ": ")),
+            Tint::Bold.on(&need
+                .subject()
+                .map_or(String::new(), |subject| text::printable(&subject) + ": ")),
             text::excerpt(&need.message, 220)
         );
         say!("      {}", text::printable(&need.commands.join("   or   ")));
@@ -42,8 +54,12 @@ fn print(overview: &Overview) {
     if !overview.running.is_empty() || overview.queued > 0 {
         say!(
             "\n{}",
-            Tint::Bold.on(&format!("Running ({}, and {} queued)", overview.running.len(), overview.queued)
-                .replace(", and 0 queued", ""))
+            Tint::Bold.on(&format!(
+                "Running ({}, and {} queued)",
+                overview.running.len(),
+                overview.queued
+            )
+            .replace(", and 0 queued", ""))
         );
         let rows = overview.running.iter().take(MAX_SHOWN).map(|detail| {
             let run = &detail.run;
@@ -61,17 +77,28 @@ fn print(overview: &Overview) {
         term::table(
             None,
             upcoming.iter().map(|row| {
-                [format!("  {}/{}", row.project, row.name).into(), row.next_in_words(now, &overview.zone).into()]
+                [
+                    format!("  {}/{}", row.project, row.name).into(),
+                    row.next_in_words(now, &overview.zone).into(),
+                ]
             }),
         );
     }
     let usage = &overview.usage;
     let spent = if usage.calls > 0 {
-        format!("; tokens {}, cost {}", report::tokens(usage), report::cost(usage))
+        format!(
+            "; tokens {}, cost {}",
+            report::tokens(usage),
+            report::cost(usage)
+        )
     } else {
         String::new()
     };
-    say!("\n{} {}{spent}", Tint::Bold.on("Today:"), overview.today_in_words());
+    say!(
+        "\n{} {}{spent}",
+        Tint::Bold.on("Today:"),
+        overview.today_in_words()
+    );
     say!(
         "{} {}; {}",
         Tint::Bold.on("Daemon:"),

@@ -15,8 +15,14 @@ pub struct Args {
 
 pub async fn run(context: &Context, args: Args) -> Result<Code> {
     let (zone, now) = (context.settings()?.zone(), clock::now());
-    let first = clock::day(clock::start_of_day(now, &zone) + DAY / 2 - (args.days - 1) * DAY, &zone);
-    let mut rows = context.store()?.read().spend_between(&first, &clock::day(now, &zone))?;
+    let first = clock::day(
+        clock::start_of_day(now, &zone) + DAY / 2 - (args.days - 1) * DAY,
+        &zone,
+    );
+    let mut rows = context
+        .store()?
+        .read()
+        .spend_between(&first, &clock::day(now, &zone))?;
     if let Some(project) = context.narrowed().await? {
         rows.retain(|row| row.project == project);
     }
@@ -34,8 +40,16 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
                 report::cost(usage).into(),
             ]
         };
-        let total = rows.iter().fold(Usage::default(), |sum, row| sum.plus(row.usage, 1));
-        let lines = rows.iter().map(|row| cells(&row.day, format!("{}/{}", row.project, row.routine), &row.usage));
+        let total = rows
+            .iter()
+            .fold(Usage::default(), |sum, row| sum.plus(row.usage, 1));
+        let lines = rows.iter().map(|row| {
+            cells(
+                &row.day,
+                format!("{}/{}", row.project, row.routine),
+                &row.usage,
+            )
+        });
         term::table(
             Some(["DAY", "ROUTINE", "CALLS", "TOKENS", "COST"]),
             lines.chain([cells("total", String::new(), &total)]),

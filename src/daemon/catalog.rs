@@ -66,13 +66,22 @@ pub struct Listener {
 
 impl Entry {
     fn new(state: State) -> Self {
-        Self { stamps: [None; 2], state, last_valid: None, due: None }
+        Self {
+            stamps: [None; 2],
+            state,
+            last_valid: None,
+            due: None,
+        }
     }
 }
 
 impl Catalog {
     pub fn new() -> Self {
-        Self { shelves: BTreeMap::new(), watcher: Watcher::new(), said_no_model: false }
+        Self {
+            shelves: BTreeMap::new(),
+            watcher: Watcher::new(),
+            said_no_model: false,
+        }
     }
 
     pub fn projects(&self) -> HashSet<String> {
@@ -81,7 +90,11 @@ impl Catalog {
 
     pub fn summary(&self) -> String {
         let valid = |shelf: &Shelf| {
-            shelf.entries.values().filter(|entry| matches!(entry.state, State::Valid | State::Unread)).count()
+            shelf
+                .entries
+                .values()
+                .filter(|entry| matches!(entry.state, State::Valid | State::Unread))
+                .count()
         };
         let names: Vec<&str> = self.shelves.keys().map(String::as_str).collect();
         format!(
@@ -92,12 +105,22 @@ impl Catalog {
     }
 
     pub fn serve(&mut self, projects: Vec<Project>, db: &Db) -> Result<()> {
-        self.shelves.retain(|_, shelf| projects.contains(&shelf.project));
+        self.shelves
+            .retain(|_, shelf| projects.contains(&shelf.project));
         for project in projects {
             if !self.shelves.contains_key(&project.name) {
                 // Those whose files went while no daemon was looking are found missing like any other.
                 let owing = db.scheduled_routines(&project.name)?.into_iter();
-                let entries = owing.map(|name| (name, Entry::new(State::Missing { since: clock::now() }))).collect();
+                let entries = owing
+                    .map(|name| {
+                        (
+                            name,
+                            Entry::new(State::Missing {
+                                since: clock::now(),
+                            }),
+                        )
+                    })
+                    .collect();
                 let (folder, listening) = (project.routines(), BTreeSet::new());
                 let shelf = Shelf {
                     folder,
@@ -116,7 +139,9 @@ impl Catalog {
     }
 
     fn entries(&mut self) -> impl Iterator<Item = &mut Entry> {
-        self.shelves.values_mut().flat_map(|shelf| shelf.entries.values_mut())
+        self.shelves
+            .values_mut()
+            .flat_map(|shelf| shelf.entries.values_mut())
     }
 
     /// Has every routine's next slot worked out again.
@@ -128,7 +153,13 @@ impl Catalog {
 
     pub fn forget_files(&mut self) {
         self.entries().for_each(|entry| entry.stamps = [None; 2]);
-        self.shelves.values_mut().for_each(|shelf| shelf.listed = Some(Some(Stamp { inode: 0, len: 0, changed: 0 })));
+        self.shelves.values_mut().for_each(|shelf| {
+            shelf.listed = Some(Some(Stamp {
+                inode: 0,
+                len: 0,
+                changed: 0,
+            }))
+        });
     }
 
     /// Picks up added, edited and removed files. Gives the routines that are gone for good.
@@ -137,7 +168,8 @@ impl Catalog {
         for shelf in self.shelves.values_mut() {
             let stamp = Stamp::of(&shelf.folder);
             let mut names = BTreeSet::new();
-            let moved = shelf.listed.flatten().map(|stamp| stamp.inode) != stamp.map(|stamp| stamp.inode);
+            let moved =
+                shelf.listed.flatten().map(|stamp| stamp.inode) != stamp.map(|stamp| stamp.inode);
             if moved || shelf.watch.is_none() || events.is_none() {
                 shelf.watch = self.watcher.watch(&shelf.folder);
             }
@@ -154,8 +186,15 @@ impl Catalog {
                     .unwrap_or_default();
                 names.extend(shelf.entries.keys().cloned());
             }
-            names.extend(reported.into_iter().filter_map(files::name_of).map(Into::into));
-            let rest = shelf.entries.range::<String, _>((Excluded(&shelf.last_checked), Unbounded));
+            names.extend(
+                reported
+                    .into_iter()
+                    .filter_map(files::name_of)
+                    .map(Into::into),
+            );
+            let rest = shelf
+                .entries
+                .range::<String, _>((Excluded(&shelf.last_checked), Unbounded));
             let spots: Vec<String> = rest
                 .chain(&shelf.entries)
                 .take(SPOT_CHECKS.min(shelf.entries.len()))
@@ -192,7 +231,11 @@ impl Catalog {
     }
 
     pub fn next_due(&self) -> Option<Millis> {
-        self.shelves.values().flat_map(|shelf| shelf.entries.values()).filter_map(|entry| entry.due).min()
+        self.shelves
+            .values()
+            .flat_map(|shelf| shelf.entries.values())
+            .filter_map(|entry| entry.due)
+            .min()
     }
 
     /// The routines to claim for, each checked against its file first: an edit counts from the moment it is saved.
@@ -200,11 +243,18 @@ impl Catalog {
         let is_due = |entry: &Entry| entry.due.is_some_and(|at| at <= now);
         let mut subjects = Vec::new();
         for shelf in self.shelves.values_mut() {
-            let names = shelf.entries.iter().filter(|(_, entry)| is_due(entry)).map(|(name, _)| name.clone());
+            let names = shelf
+                .entries
+                .iter()
+                .filter(|(_, entry)| is_due(entry))
+                .map(|(name, _)| name.clone());
             for name in names.take(limit - subjects.len()).collect::<Vec<_>>() {
                 shelf.check(&name, settings, &mut self.said_no_model);
-                if let Some(Entry { state: State::Valid, last_valid: Some((subject, _)), .. }) =
-                    shelf.entries.get(&name)
+                if let Some(Entry {
+                    state: State::Valid,
+                    last_valid: Some((subject, _)),
+                    ..
+                }) = shelf.entries.get(&name)
                 {
                     subjects.push(subject.clone());
                 }
@@ -214,7 +264,10 @@ impl Catalog {
     }
 
     pub fn set_next(&mut self, subject: &Arc<Subject>, next: Option<Millis>) {
-        let entry = self.shelves.get_mut(&subject.project).and_then(|shelf| shelf.entries.get_mut(&subject.name));
+        let entry = self
+            .shelves
+            .get_mut(&subject.project)
+            .and_then(|shelf| shelf.entries.get_mut(&subject.name));
         if let Some(entry) =
             entry.filter(|entry| matches!((&entry.state, &entry.last_valid), (State::Valid, Some((current, _))) if Arc::ptr_eq(current, subject)))
         {
@@ -226,7 +279,11 @@ impl Catalog {
     pub fn listeners(&self, wanted: impl Fn(&Trigger) -> bool) -> Vec<Listener> {
         let listener = |shelf: &Shelf, name: &String| {
             let (subject, triggers) = shelf.entries.get(name)?.last_valid.as_ref()?;
-            let triggers: Vec<Trigger> = triggers.iter().filter(|trigger| wanted(trigger)).cloned().collect();
+            let triggers: Vec<Trigger> = triggers
+                .iter()
+                .filter(|trigger| wanted(trigger))
+                .cloned()
+                .collect();
             (!triggers.is_empty()).then(|| Listener {
                 subject: subject.clone(),
                 triggers,
@@ -235,13 +292,21 @@ impl Catalog {
         };
         self.shelves
             .values()
-            .flat_map(|shelf| shelf.listening.iter().filter_map(|name| listener(shelf, name)))
+            .flat_map(|shelf| {
+                shelf
+                    .listening
+                    .iter()
+                    .filter_map(|name| listener(shelf, name))
+            })
             .collect()
     }
 
     /// Whether the routine's file is there but cannot be used just now.
     pub fn is_unusable(&self, project: &str, name: &str) -> bool {
-        let entry = self.shelves.get(project).and_then(|shelf| shelf.entries.get(name));
+        let entry = self
+            .shelves
+            .get(project)
+            .and_then(|shelf| shelf.entries.get(name));
         entry.is_some_and(|entry| matches!(entry.state, State::Invalid(_) | State::Unread))
     }
 }
@@ -249,8 +314,14 @@ impl Catalog {
 impl Shelf {
     /// Reads the file again if it has changed, and says whether it had.
     fn check(&mut self, name: &str, settings: &Settings, said_no_model: &mut bool) -> bool {
-        let (stamps, now) = (files::candidates(&self.folder, name).map(|path| Stamp::of(&path)), clock::now());
-        let entry = self.entries.entry(name.into()).or_insert_with(|| Entry::new(State::Missing { since: now }));
+        let (stamps, now) = (
+            files::candidates(&self.folder, name).map(|path| Stamp::of(&path)),
+            clock::now(),
+        );
+        let entry = self
+            .entries
+            .entry(name.into())
+            .or_insert_with(|| Entry::new(State::Missing { since: now }));
         let is_missing = stamps == [None; 2];
         if entry.stamps == stamps
             && !matches!(entry.state, State::Unread)
@@ -260,11 +331,19 @@ impl Shelf {
         }
         entry.stamps = stamps;
         if is_missing {
-            info!(project = self.project.name, routine = name, "its file is gone");
-            (entry.state, entry.due, entry.last_valid) = (State::Missing { since: now }, None, None);
+            info!(
+                project = self.project.name,
+                routine = name,
+                "its file is gone"
+            );
+            (entry.state, entry.due, entry.last_valid) =
+                (State::Missing { since: now }, None, None);
             self.listening.remove(name);
         } else if self.listed.is_some()
-            && stamps.iter().flatten().any(|stamp| (now - stamp.changed / 1_000_000).abs() < SETTLE)
+            && stamps
+                .iter()
+                .flatten()
+                .any(|stamp| (now - stamp.changed / 1_000_000).abs() < SETTLE)
         {
             (entry.state, entry.due) = (State::Unread, Some(now + SETTLE));
         } else {
@@ -274,7 +353,9 @@ impl Shelf {
     }
 
     fn load(&mut self, name: &str, settings: &Settings, said_no_model: &mut bool) {
-        let (project, Some(entry)) = (&self.project, self.entries.get_mut(name)) else { return };
+        let (project, Some(entry)) = (&self.project, self.entries.get_mut(name)) else {
+            return;
+        };
         let loaded = match entry.stamps {
             [Some(_), None] => files::load_file(&files::candidates(&self.folder, name)[0]),
             _ => files::load(&self.folder, name),
@@ -284,10 +365,17 @@ impl Shelf {
             Err(error) => {
                 let error = error.to_string();
                 if !matches!(&entry.state, State::Invalid(earlier) if *earlier == error) {
-                    error!(project = project.name, routine = name, "invalid, and not run until it is mended: {error}");
+                    error!(
+                        project = project.name,
+                        routine = name,
+                        "invalid, and not run until it is mended: {error}"
+                    );
                 }
                 if let Some((subject, _)) = &mut entry.last_valid {
-                    *subject = Arc::new(Subject { is_broken: true, ..Subject::clone(subject) });
+                    *subject = Arc::new(Subject {
+                        is_broken: true,
+                        ..Subject::clone(subject)
+                    });
                 }
                 (entry.state, entry.due) = (State::Invalid(error), None);
                 return;
@@ -300,18 +388,31 @@ impl Shelf {
                 .as_ref()
                 .is_none_or(|(old, _)| old.is_broken || old.sealed_source != subject.sealed_source)
         {
-            info!(project = project.name, routine = name, "loaded: {}", subject.timing.schedule.text);
+            info!(
+                project = project.name,
+                routine = name,
+                "loaded: {}",
+                subject.timing.schedule.text
+            );
         }
         if !subject.here {
-            info!(project = project.name, routine = name, "not scheduled here: `hosts` does not name this machine");
+            info!(
+                project = project.name,
+                routine = name,
+                "not scheduled here: `hosts` does not name this machine"
+            );
         }
         if !*said_no_model && preflight::lacks_model(project, &loaded.routine, settings) {
             warn!(project = project.name, routine = name, "{NO_MODEL}");
             *said_no_model = true;
         }
         self.listening.remove(name);
-        self.listening.extend((!loaded.routine.triggers.is_empty()).then(|| name.to_owned()));
-        (entry.state, entry.due, entry.last_valid) =
-            (State::Valid, Some(0), Some((Arc::new(subject), loaded.routine.triggers)));
+        self.listening
+            .extend((!loaded.routine.triggers.is_empty()).then(|| name.to_owned()));
+        (entry.state, entry.due, entry.last_valid) = (
+            State::Valid,
+            Some(0),
+            Some((Arc::new(subject), loaded.routine.triggers)),
+        );
     }
 }

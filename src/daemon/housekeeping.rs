@@ -26,8 +26,10 @@ impl Housekeeping {
 
     pub fn consider(&mut self, daemon: &Rc<Daemon>) {
         let enough = RUNS_BETWEEN.min(daemon.runner.settings().config.retention.runs as usize);
-        let is_time =
-            self.last.is_none_or(|at| at.elapsed().as_millis() as Millis >= HOUR) || self.runs_since >= enough;
+        let is_time = self
+            .last
+            .is_none_or(|at| at.elapsed().as_millis() as Millis >= HOUR)
+            || self.runs_since >= enough;
         if is_time && self.task.as_ref().is_none_or(JoinHandle::is_finished) {
             (self.last, self.runs_since) = (Some(Instant::now()), 0);
             let daemon = daemon.clone();
@@ -42,19 +44,33 @@ impl Housekeeping {
     }
 }
 
-async fn off_thread<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(|error| failed!("{error}"))?
+async fn off_thread<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    tokio::task::spawn_blocking(work)
+        .await
+        .map_err(|error| failed!("{error}"))?
 }
 
 async fn prune(daemon: &Daemon) -> Result<usize> {
     let (store, mut count) = (&daemon.runner.store, 0);
     loop {
-        let (state, retention) = (daemon.runner.home.state.clone(), daemon.runner.settings().config.retention);
-        let Some(plan) = off_thread(move || Db::open(&state)?.plan_pruning(retention, clock::now())).await? else {
+        let (state, retention) = (
+            daemon.runner.home.state.clone(),
+            daemon.runner.settings().config.retention,
+        );
+        let Some(plan) =
+            off_thread(move || Db::open(&state)?.plan_pruning(retention, clock::now())).await?
+        else {
             return Ok(count);
         };
-        let (folders, more): (Vec<_>, _) =
-            (plan.runs.iter().map(|run| store.read().run_dir(*run)).collect(), plan.is_partial());
+        let (folders, more): (Vec<_>, _) = (
+            plan.runs
+                .iter()
+                .map(|run| store.read().run_dir(*run))
+                .collect(),
+            plan.is_partial(),
+        );
         if !store.write(move |db| db.prune(&plan)).await? {
             return Ok(count);
         }

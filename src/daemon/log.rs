@@ -43,8 +43,13 @@ fn with_log(work: impl FnOnce(&mut Log)) {
 
 pub fn start(home: &Home, style: Style) {
     if let Ok(mut log) = LOG.lock() {
-        *log =
-            Some(Log { path: home.log_file(), file: None, style, mask: Mask::default(), zone: clock::system_zone() });
+        *log = Some(Log {
+            path: home.log_file(),
+            file: None,
+            style,
+            mask: Mask::default(),
+            zone: clock::system_zone(),
+        });
     }
     let json = tracing_subscriber::fmt()
         .json()
@@ -52,7 +57,11 @@ pub fn start(home: &Home, style: Style) {
         .with_target(false)
         .with_current_span(false)
         .with_span_list(false);
-    let _ = json.with_writer(|| Line).finish().with(Targets::new().with_target("apx", tracing::Level::INFO)).try_init();
+    let _ = json
+        .with_writer(|| Line)
+        .finish()
+        .with(Targets::new().with_target("apx", tracing::Level::INFO))
+        .try_init();
 }
 
 pub fn set_mask(mask: Mask) {
@@ -76,16 +85,32 @@ impl Write for Line {
     fn write(&mut self, event: &[u8]) -> io::Result<usize> {
         with_log(|log| {
             let line = log.mask.bytes(event);
-            if log.file.as_ref().and_then(|file| file.metadata().ok()).is_some_and(|file| file.len() > MAX_FILE) {
+            if log
+                .file
+                .as_ref()
+                .and_then(|file| file.metadata().ok())
+                .is_some_and(|file| file.len() > MAX_FILE)
+            {
                 let _ = std::fs::rename(&log.path, older(&log.path));
                 log.file = None;
             }
-            log.file = log.file.take().or_else(|| File::options().append(true).create(true).open(&log.path).ok());
+            log.file = log.file.take().or_else(|| {
+                File::options()
+                    .append(true)
+                    .create(true)
+                    .open(&log.path)
+                    .ok()
+            });
             let _ = log.file.as_mut().map(|file| file.write_all(&line));
             let _ = match log.style {
                 Style::Json => io::stdout().write_all(&line),
                 Style::Text => io::stderr().write_all(
-                    (render(&String::from_utf8_lossy(&line), &log.zone, term::colour_on_stderr()) + "\n").as_bytes(),
+                    (render(
+                        &String::from_utf8_lossy(&line),
+                        &log.zone,
+                        term::colour_on_stderr(),
+                    ) + "\n")
+                        .as_bytes(),
                 ),
                 Style::FileOnly => Ok(()),
             };
@@ -99,20 +124,35 @@ impl Write for Line {
 }
 
 pub fn render(line: &str, zone: &jiff::tz::TimeZone, colour: bool) -> String {
-    let Ok(event) = serde_json::from_str::<Value>(line) else { return text::printable(line.trim_end()) };
+    let Ok(event) = serde_json::from_str::<Value>(line) else {
+        return text::printable(line.trim_end());
+    };
     let field = |name: &str| event[name].as_str().unwrap_or_default();
-    let at = field("timestamp").parse::<jiff::Timestamp>().map_or(0, |at| at.as_millisecond());
+    let at = field("timestamp")
+        .parse::<jiff::Timestamp>()
+        .map_or(0, |at| at.as_millisecond());
     let tint = match field("level") {
         "ERROR" => Tint::Bad,
         "WARN" => Tint::Warn,
         _ => Tint::Dim,
     };
-    let subject =
-        [field("project"), field("routine")].into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("/");
-    let subject = subject + &event["run"].as_i64().map_or(String::new(), |id| format!(" run {id}"));
+    let subject = [field("project"), field("routine")]
+        .into_iter()
+        .filter(|part| !part.is_empty())
+        .collect::<Vec<_>>()
+        .join("/");
+    let subject = subject
+        + &event["run"]
+            .as_i64()
+            .map_or(String::new(), |id| format!(" run {id}"));
     format!(
         "{} {} {}{}",
-        Tint::Dim.paint(&clock::zoned(at, zone).strftime("%Y-%m-%d %H:%M:%S").to_string(), colour),
+        Tint::Dim.paint(
+            &clock::zoned(at, zone)
+                .strftime("%Y-%m-%d %H:%M:%S")
+                .to_string(),
+            colour
+        ),
         tint.paint(&format!("{:5}", field("level")), colour),
         if subject.is_empty() {
             subject
@@ -125,20 +165,46 @@ pub fn render(line: &str, zone: &jiff::tz::TimeZone, colour: bool) -> String {
 
 /// The line for a run that has ended, rests, or was not started.
 pub fn run(run: &Run, output: Option<String>) {
-    let took = run.duration().map_or(String::new(), |duration| format!(" in {}", clock::span(duration)));
-    let said = run
-        .error
-        .clone()
-        .or(run.reason.clone())
-        .or(output.map(|output| text::excerpt(&output, 100)).filter(|output| !output.is_empty()));
-    let mut message = format!("{}{took}{}", run.status, said.map_or(String::new(), |said| format!(": {said}")));
+    let took = run.duration().map_or(String::new(), |duration| {
+        format!(" in {}", clock::span(duration))
+    });
+    let said = run.error.clone().or(run.reason.clone()).or(output
+        .map(|output| text::excerpt(&output, 100))
+        .filter(|output| !output.is_empty()));
+    let mut message = format!(
+        "{}{took}{}",
+        run.status,
+        said.map_or(String::new(), |said| format!(": {said}"))
+    );
     if run.status == Status::Waiting {
-        message += &format!("; decide with `{}`", crate::runner::advice(run).join("` or `"));
+        message += &format!(
+            "; decide with `{}`",
+            crate::runner::advice(run).join("` or `")
+        );
     }
-    let (project, routine, status, duration_ms) = (&run.project, &run.routine, run.status.as_str(), run.duration());
+    let (project, routine, status, duration_ms) = (
+        &run.project,
+        &run.routine,
+        run.status.as_str(),
+        run.duration(),
+    );
     if run.status.is_failure() || run.status == Status::Missed {
-        warn!(project, routine, run = run.id, status, duration_ms, "{message}");
+        warn!(
+            project,
+            routine,
+            run = run.id,
+            status,
+            duration_ms,
+            "{message}"
+        );
     } else {
-        info!(project, routine, run = run.id, status, duration_ms, "{message}");
+        info!(
+            project,
+            routine,
+            run = run.id,
+            status,
+            duration_ms,
+            "{message}"
+        );
     }
 }

@@ -47,8 +47,10 @@ impl Host for DaemonHost {
     }
 
     fn followers(&self, project: &Project, routine: &str, _: &Settings) -> Vec<Arc<Subject>> {
-        let listeners =
-            self.0.borrow().listeners(|trigger| matches!(trigger, Trigger::After(leader) if leader == routine));
+        let listeners = self
+            .0
+            .borrow()
+            .listeners(|trigger| matches!(trigger, Trigger::After(leader) if leader == routine));
         listeners
             .into_iter()
             .map(|listener| listener.subject)
@@ -58,7 +60,10 @@ impl Host for DaemonHost {
 
     fn step(&self, run: &Run, step: &Step) {
         if matches!(step.status, StepStatus::Error | StepStatus::Unknown)
-            && matches!(step.phase, crate::pipeline::Phase::Notify | crate::pipeline::Phase::OnFailure)
+            && matches!(
+                step.phase,
+                crate::pipeline::Phase::Notify | crate::pipeline::Phase::OnFailure
+            )
         {
             warn!(
                 project = run.project,
@@ -71,7 +76,12 @@ impl Host for DaemonHost {
     }
 
     fn waiting(&self, run: &Run, why: &str) {
-        warn!(project = run.project, routine = run.routine, run = run.id, "held up: {why}");
+        warn!(
+            project = run.project,
+            routine = run.routine,
+            run = run.id,
+            "held up: {why}"
+        );
     }
 }
 
@@ -101,10 +111,13 @@ async fn stop_requested(terminate: &mut Signal, interrupt: &mut Signal) {
 
 pub async fn run(home: Home, project: Option<&str>, style: log::Style) -> Result<()> {
     // Before the lock, since whoever finds the lock may signal.
-    let signals = Signals::listen().map_err(|error| failed!("cannot listen for signals: {error}"))?;
+    let signals =
+        Signals::listen().map_err(|error| failed!("cannot listen for signals: {error}"))?;
     let _lock = DaemonLock::acquire(&home.state)?;
     log::start(&home, style);
-    serve(home, project, signals).await.inspect_err(|error| log::last_words(&error.to_string()))
+    serve(home, project, signals)
+        .await
+        .inspect_err(|error| log::last_words(&error.to_string()))
 }
 
 async fn serve(home: Home, project: Option<&str>, mut signals: Signals) -> Result<()> {
@@ -120,7 +133,13 @@ async fn serve(home: Home, project: Option<&str>, mut signals: Signals) -> Resul
     recover::tidy(&home.state);
     let catalog = Rc::new(RefCell::new(Catalog::new()));
     let runner = Runner::new(home, store, settings, Box::new(DaemonHost(catalog.clone())))?;
-    let daemon = Rc::new(Daemon { runner, catalog, only, running: Cell::new(0), wake: Notify::new() });
+    let daemon = Rc::new(Daemon {
+        runner,
+        catalog,
+        only,
+        running: Cell::new(0),
+        wake: Notify::new(),
+    });
     let mut ticker = tick::Ticker::new(daemon.clone());
     ticker.triggers.listen().await?;
     ticker.tick().await;
@@ -153,8 +172,11 @@ async fn announce(daemon: &Daemon, listen: Option<String>) {
         path: std::env::var("PATH").ok(),
     };
     // On a full disk the daemon starts all the same, and works once there is room.
-    let _ =
-        daemon.runner.store.write(move |db| db.set_meta(presence::KEY, &serde_json::json!(presence).to_string())).await;
+    let _ = daemon
+        .runner
+        .store
+        .write(move |db| db.set_meta(presence::KEY, &serde_json::json!(presence).to_string()))
+        .await;
     let _ = sd_notify::notify(&[NotifyState::Ready]);
     info!(
         pid = std::process::id(),
@@ -176,7 +198,10 @@ async fn drain(daemon: &Daemon, signals: &mut Signals) {
     let limit = daemon.runner.settings().config.drain_timeout;
     if daemon.running.get() > 0 {
         let runs = crate::text::count(daemon.running.get(), "run");
-        info!("stopping: waiting up to {} for {runs}; signal again to cut that short", clock::span(limit));
+        info!(
+            "stopping: waiting up to {} for {runs}; signal again to cut that short",
+            clock::span(limit)
+        );
         tokio::select! { () = idle(limit) => {}, () = stop_requested(&mut signals.terminate, &mut signals.interrupt) => {} }
     }
     daemon.runner.halt(Halt::Shutdown);
@@ -189,6 +214,12 @@ fn raise_file_limit() {
     use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
     let limit = getrlimit(Resource::Nofile);
     if limit.current.is_some_and(|current| current < 4096) {
-        let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(limit.maximum.unwrap_or(4096).min(4096)), ..limit });
+        let _ = setrlimit(
+            Resource::Nofile,
+            Rlimit {
+                current: Some(limit.maximum.unwrap_or(4096).min(4096)),
+                ..limit
+            },
+        );
     }
 }

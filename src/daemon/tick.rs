@@ -36,7 +36,11 @@ pub struct Ticker {
 }
 
 fn settings_stamps(daemon: &Daemon) -> [Option<Stamp>; 2] {
-    [daemon.runner.home.config_file(), daemon.runner.home.secrets_file()].map(|path| Stamp::of(&path))
+    [
+        daemon.runner.home.config_file(),
+        daemon.runner.home.secrets_file(),
+    ]
+    .map(|path| Stamp::of(&path))
 }
 
 impl Ticker {
@@ -61,8 +65,15 @@ impl Ticker {
 
     pub fn reload(&mut self) {
         info!("reloading settings and routines");
-        (self.polled, self.generation, self.settings_stamps) =
-            (None, None, [Some(Stamp { inode: 0, len: 0, changed: 0 }); 2]);
+        (self.polled, self.generation, self.settings_stamps) = (
+            None,
+            None,
+            [Some(Stamp {
+                inode: 0,
+                len: 0,
+                changed: 0,
+            }); 2],
+        );
         self.daemon.catalog.borrow_mut().forget_files();
     }
 
@@ -70,7 +81,9 @@ impl Ticker {
     pub async fn tick(&mut self) -> Millis {
         match self.round().await {
             Ok(rest) => {
-                self.trouble.take().inspect(|_| info!("the store works again"));
+                self.trouble
+                    .take()
+                    .inspect(|_| info!("the store works again"));
                 rest
             }
             Err(error) => {
@@ -91,12 +104,16 @@ impl Ticker {
             );
             daemon.catalog.borrow_mut().reconsider_all();
         } else if now - self.last_time > MINUTE + POLL {
-            info!("{} passed in sleep, or the clock was set ahead", clock::span(now - self.last_time));
+            info!(
+                "{} passed in sleep, or the clock was set ahead",
+                clock::span(now - self.last_time)
+            );
             self.back_at = now;
             daemon.catalog.borrow_mut().reconsider_all();
         }
         self.last_time = now;
-        let since_poll = |polled: Option<Instant>| polled.map_or(POLL, |at| at.elapsed().as_millis() as Millis);
+        let since_poll =
+            |polled: Option<Instant>| polled.map_or(POLL, |at| at.elapsed().as_millis() as Millis);
         if since_poll(self.polled) >= POLL {
             self.poll().await?;
             self.polled = Some(Instant::now());
@@ -108,8 +125,15 @@ impl Ticker {
         }
         self.start().await?;
         let now = clock::now();
-        let due = [next_due, daemon.runner.store.read().next_wake(self.last_time)?];
-        Ok(due.into_iter().flatten().map(|at| at - now).fold(POLL - since_poll(self.polled), Millis::min))
+        let due = [
+            next_due,
+            daemon.runner.store.read().next_wake(self.last_time)?,
+        ];
+        Ok(due
+            .into_iter()
+            .flatten()
+            .map(|at| at - now)
+            .fold(POLL - since_poll(self.polled), Millis::min))
     }
 
     async fn poll(&mut self) -> Result<()> {
@@ -125,14 +149,18 @@ impl Ticker {
         self.zone = zone;
         let generation = Some(store.read().generation()?);
         if generation != self.generation {
-            let projects =
-                daemon.only.clone().map_or_else(|| Project::registered(home, store.read()), |only| Ok(vec![only]))?;
+            let projects = daemon.only.clone().map_or_else(
+                || Project::registered(home, store.read()),
+                |only| Ok(vec![only]),
+            )?;
             daemon.catalog.borrow_mut().serve(projects, store.read())?;
             self.generation = generation;
         }
         let gone = daemon.catalog.borrow_mut().refresh(&settings);
         for (project, name) in gone {
-            store.write(move |db| db.stand_down(&project, &name, "removed", clock::now())).await?;
+            store
+                .write(move |db| db.stand_down(&project, &name, "removed", clock::now()))
+                .await?;
         }
         self.recover().await?;
         self.triggers.adjust().await?;
@@ -157,8 +185,15 @@ impl Ticker {
     }
 
     async fn recover(&self) -> Result<()> {
-        for run in recover::sweep_for(&self.daemon.runner.store, |run| self.daemon.wants(run)).await? {
-            warn!(project = run.project, routine = run.routine, run = run.id, "found cut off: its runner is gone");
+        for run in
+            recover::sweep_for(&self.daemon.runner.store, |run| self.daemon.wants(run)).await?
+        {
+            warn!(
+                project = run.project,
+                routine = run.routine,
+                run = run.id,
+                "found cut off: its runner is gone"
+            );
         }
         Ok(())
     }
@@ -168,11 +203,15 @@ impl Ticker {
         // Neither an old secret nor a process that has just ended should decide about this slot.
         self.refresh_settings();
         self.recover().await?;
-        let due = daemon.catalog.borrow_mut().due(clock::now(), BATCH, &daemon.runner.settings());
+        let due = daemon
+            .catalog
+            .borrow_mut()
+            .due(clock::now(), BATCH, &daemon.runner.settings());
         if due.is_empty() {
             return Ok(());
         }
-        let (subjects, zone, back_at, take) = (due.clone(), self.zone.clone(), self.back_at, daemon.taker());
+        let (subjects, zone, back_at, take) =
+            (due.clone(), self.zone.clone(), self.back_at, daemon.taker());
         let (claims, taken) = (daemon.runner.store)
             .write(move |db| {
                 let claims = subjects
@@ -187,7 +226,9 @@ impl Ticker {
         for (subject, claimed) in due.iter().zip(claims) {
             daemon.catalog.borrow_mut().set_next(subject, claimed.next);
             if let Some(distance) = claimed.set_back {
-                let next = claimed.next.map_or("none".into(), |at| clock::local(at, &self.zone));
+                let next = claimed
+                    .next
+                    .map_or("none".into(), |at| clock::local(at, &self.zone));
                 warn!(
                     project = subject.project,
                     routine = subject.name,
@@ -200,7 +241,13 @@ impl Ticker {
                     "max_concurrent_runs ({}) are running",
                     daemon.runner.settings().config.max_concurrent_runs
                 );
-                log::run(&Run { reason: run.reason.clone().or(Some(full)), ..run.clone() }, None);
+                log::run(
+                    &Run {
+                        reason: run.reason.clone().or(Some(full)),
+                        ..run.clone()
+                    },
+                    None,
+                );
             }
         }
         Ok(())
@@ -208,7 +255,13 @@ impl Ticker {
 
     async fn start(&mut self) -> Result<()> {
         let daemon = &self.daemon;
-        if !daemon.runner.store.read().due(clock::now(), daemon.room().min(1), |run| daemon.wants(run))?.is_empty() {
+        if !daemon
+            .runner
+            .store
+            .read()
+            .due(clock::now(), daemon.room().min(1), |run| daemon.wants(run))?
+            .is_empty()
+        {
             let taken = daemon.runner.store.write(daemon.taker()).await?;
             self.launch(taken);
         }
@@ -240,7 +293,10 @@ impl Remit {
 
 impl Daemon {
     fn remit(&self) -> Remit {
-        Remit { projects: self.catalog.borrow().projects(), begun_anywhere: self.only.is_none() }
+        Remit {
+            projects: self.catalog.borrow().projects(),
+            begun_anywhere: self.only.is_none(),
+        }
     }
 
     fn wants(&self, run: &Run) -> bool {
@@ -248,7 +304,11 @@ impl Daemon {
     }
 
     fn room(&self) -> usize {
-        self.runner.settings().config.max_concurrent_runs.saturating_sub(self.running.get())
+        self.runner
+            .settings()
+            .config
+            .max_concurrent_runs
+            .saturating_sub(self.running.get())
     }
 
     /// The part of a transaction that takes up as many due runs as there is room for.
@@ -271,20 +331,37 @@ async fn carry(daemon: Rc<Daemon>, run: Run) {
         .map(|(slot, start)| start - slot)
         .filter(|late| *late >= MINUTE && run.crashes == 0)
     {
-        info!(project = run.project, routine = run.routine, run = id, "starting {} after its slot", clock::span(late));
+        info!(
+            project = run.project,
+            routine = run.routine,
+            run = id,
+            "starting {} after its slot",
+            clock::span(late)
+        );
     }
     // A task of its own, so that even a panic leaves a run that is recovered and not one that is "running" for ever.
     let (driver, taken) = (daemon.clone(), run.clone());
     let driven = tokio::task::spawn_local(async move { driver.runner.drive(taken).await }).await;
-    match driven.map_err(|panic| panic.to_string()).and_then(|result| result.map_err(|error| error.to_string())) {
+    match driven
+        .map_err(|panic| panic.to_string())
+        .and_then(|result| result.map_err(|error| error.to_string()))
+    {
         Ok(run) => {
             let draft = run.draft.and_then(|seq| store.read().step(id, seq).ok()?);
             log::run(
                 &run,
-                draft.and_then(|step| store.read().blob_text(id, &step, crate::store::Stream::Output, 1024).ok()),
+                draft.and_then(|step| {
+                    store
+                        .read()
+                        .blob_text(id, &step, crate::store::Stream::Output, 1024)
+                        .ok()
+                }),
             );
             if run.status.is_failure()
-                && store.read().routine(&run.project, &run.routine).is_ok_and(|state| state.paused)
+                && store
+                    .read()
+                    .routine(&run.project, &run.routine)
+                    .is_ok_and(|state| state.paused)
             {
                 warn!(
                     project = run.project,
@@ -295,8 +372,17 @@ async fn carry(daemon: Rc<Daemon>, run: Run) {
             }
         }
         Err(cause) => {
-            error!(project = run.project, routine = run.routine, run = id, "cannot go on: {cause}");
-            while store.write(move |db| recover::abandon(db, id, Cause::Crash { resuming: false })).await.is_err() {
+            error!(
+                project = run.project,
+                routine = run.routine,
+                run = id,
+                "cannot go on: {cause}"
+            );
+            while store
+                .write(move |db| recover::abandon(db, id, Cause::Crash { resuming: false }))
+                .await
+                .is_err()
+            {
                 clock::sleep(SECOND).await;
             }
             clock::sleep(SECOND).await;

@@ -18,19 +18,31 @@ mod platform {
         }
 
         pub fn watch(&self, folder: &Path) -> Option<i32> {
-            let changes =
-                WatchFlags::MODIFY | WatchFlags::ATTRIB | WatchFlags::CREATE | WatchFlags::DELETE | WatchFlags::MOVE;
+            let changes = WatchFlags::MODIFY
+                | WatchFlags::ATTRIB
+                | WatchFlags::CREATE
+                | WatchFlags::DELETE
+                | WatchFlags::MOVE;
             inotify::add_watch(self.0.as_ref()?, folder, changes).ok()
         }
 
         /// Watches and file names since the last call; `None` if events or watches were lost.
         pub fn changes(&self) -> Option<Vec<(i32, String)>> {
             let mut buffer = [MaybeUninit::uninit(); 4096];
-            let (mut reader, mut changes, mut whole) =
-                (inotify::Reader::new(self.0.as_ref()?, &mut buffer), Vec::new(), true);
+            let (mut reader, mut changes, mut whole) = (
+                inotify::Reader::new(self.0.as_ref()?, &mut buffer),
+                Vec::new(),
+                true,
+            );
             while let Ok(event) = reader.next() {
-                whole &= !event.events().intersects(ReadFlags::QUEUE_OVERFLOW | ReadFlags::IGNORED);
-                changes.extend(event.file_name().map(|name| (event.wd(), name.to_string_lossy().into_owned())));
+                whole &= !event
+                    .events()
+                    .intersects(ReadFlags::QUEUE_OVERFLOW | ReadFlags::IGNORED);
+                changes.extend(
+                    event
+                        .file_name()
+                        .map(|name| (event.wd(), name.to_string_lossy().into_owned())),
+                );
             }
             whole.then_some(changes)
         }

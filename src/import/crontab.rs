@@ -10,14 +10,20 @@ use serde_json::{Map, Value, json};
 const TIMEOUT: &str = "24h";
 
 pub fn plan(crontab: &str, project: &Project, enable: bool) -> Plan {
-    let mut plan = Plan { projects: vec![project.base.clone()], ..Plan::default() };
+    let mut plan = Plan {
+        projects: vec![project.base.clone()],
+        ..Plan::default()
+    };
     plan.projects.retain(|_| project.name != PERSONAL);
     let (mut variables, mut comment) = (Map::<String, Value>::new(), Vec::new());
     for (line, number) in crontab.lines().map(str::trim).zip(1..) {
-        if let Some(words) = line.strip_prefix('#').map(|words| words.trim_start_matches('#').trim()) {
+        if let Some(words) = line
+            .strip_prefix('#')
+            .map(|words| words.trim_start_matches('#').trim())
+        {
             let is_legend = words.split_whitespace().take(3).eq(["m", "h", "dom"]);
-            let is_old_job =
-                split_schedule(words).is_some_and(|(schedule, _)| crate::schedule::Schedule::parse(&schedule).is_ok());
+            let is_old_job = split_schedule(words)
+                .is_some_and(|(schedule, _)| crate::schedule::Schedule::parse(&schedule).is_ok());
             if words.is_empty() || is_legend || is_old_job {
                 comment.clear()
             } else {
@@ -25,7 +31,8 @@ pub fn plan(crontab: &str, project: &Project, enable: bool) -> Plan {
             }
             continue;
         }
-        let description = Some(std::mem::take(&mut comment).join(" ")).filter(|words| !words.is_empty());
+        let description =
+            Some(std::mem::take(&mut comment).join(" ")).filter(|words| !words.is_empty());
         if let Some((name, value)) = assignment(line) {
             if name == "MAILTO" && !value.is_empty() {
                 plan.notes.push(
@@ -33,15 +40,24 @@ pub fn plan(crontab: &str, project: &Project, enable: bool) -> Plan {
                         .into(),
                 );
             }
-            if ["TOKEN", "KEY", "SECRET", "PASS"].iter().any(|word| name.contains(word)) {
+            if ["TOKEN", "KEY", "SECRET", "PASS"]
+                .iter()
+                .any(|word| name.contains(word))
+            {
                 plan.notes.push(format!("{name} stands under `env`, where it is not masked; move it with `apx secret set {name}`, and list it under `secrets`"));
             }
             variables.insert(name.into(), value.into());
         } else if let Some((schedule, command)) = split_schedule(line) {
             let mut env = variables.clone();
-            let (zone, shell) = (env.shift_remove("CRON_TZ").filter(|zone| zone != ""), env.shift_remove("SHELL"));
+            let (zone, shell) = (
+                env.shift_remove("CRON_TZ").filter(|zone| zone != ""),
+                env.shift_remove("SHELL"),
+            );
             env.retain(|name, _| !["MAILTO", "MAILFROM"].contains(&name.as_str()));
-            let cwd = env.get("HOME").cloned().or((project.name != PERSONAL).then(|| "~".into()));
+            let cwd = env
+                .get("HOME")
+                .cloned()
+                .or((project.name != PERSONAL).then(|| "~".into()));
             let routine = json!({
                 "description": description,
                 "kind": "shell",
@@ -72,7 +88,10 @@ pub fn plan(crontab: &str, project: &Project, enable: bool) -> Plan {
             } else {
                 "it is neither NAME=value nor a schedule and a command"
             };
-            plan.items.push(Item::left(&format!("line {number} ({})", text::excerpt(line, 60)), why));
+            plan.items.push(Item::left(
+                &format!("line {number} ({})", text::excerpt(line, 60)),
+                why,
+            ));
         }
     }
     plan
@@ -85,7 +104,10 @@ fn assignment(line: &str) -> Option<(&str, &str)> {
         .filter(|(name, _)| text::is_variable_name(name))?;
     Some((
         name,
-        ['"', '\''].into_iter().find_map(|quote| value.strip_prefix(quote)?.strip_suffix(quote)).unwrap_or(value),
+        ['"', '\'']
+            .into_iter()
+            .find_map(|quote| value.strip_prefix(quote)?.strip_suffix(quote))
+            .unwrap_or(value),
     ))
 }
 
@@ -96,7 +118,8 @@ fn split_schedule(line: &str) -> Option<(String, &str)> {
         fields.push(field);
         rest = after.trim_start();
     }
-    line.starts_with(|c: char| c == '@' || c == '*' || c.is_ascii_digit()).then(|| (fields.join(" "), rest))
+    line.starts_with(|c: char| c == '@' || c == '*' || c.is_ascii_digit())
+        .then(|| (fields.join(" "), rest))
 }
 
 /// After the first `%` comes the command's standard input, in which each `%` is a line break. `\%` is a `%`.
@@ -113,7 +136,11 @@ fn with_input(command: &str) -> String {
     let (command, input) = (parts.remove(0), parts.join("\n"));
     match input.strip_suffix('\n').unwrap_or(&input) {
         _ if input.is_empty() => command,
-        input => format!("printf '%s\\n' {} | {{\n{}\n}}", text::shell_quote(input), command.trim_end()),
+        input => format!(
+            "printf '%s\\n' {} | {{\n{}\n}}",
+            text::shell_quote(input),
+            command.trim_end()
+        ),
     }
 }
 
@@ -130,8 +157,15 @@ fn stem(command: &str) -> String {
         .and_then(std::path::Path::file_stem)
         .map(|stem| stem.to_string_lossy().to_lowercase())
         .unwrap_or_default();
-    let stem: String = stem.chars().take(40).map(|c| if c.is_alphanumeric() { c } else { '-' }).collect();
-    Some(stem.trim_matches('-')).filter(|stem| !stem.is_empty()).unwrap_or("job").into()
+    let stem: String = stem
+        .chars()
+        .take(40)
+        .map(|c| if c.is_alphanumeric() { c } else { '-' })
+        .collect();
+    Some(stem.trim_matches('-'))
+        .filter(|stem| !stem.is_empty())
+        .unwrap_or("job")
+        .into()
 }
 
 /// Takes the next free name. A job that an earlier import wrote keeps its name, so it never comes in twice.
@@ -142,7 +176,9 @@ fn free_name(plan: &Plan, project: &Project, stem: &str, routine: &Value) -> Ite
             .ok()
             .and_then(|loaded| crate::yaml::parse(&loaded.source).ok())
             .map(|root| root.to_json());
-        job.is_some_and(|job| job["spec"] == routine["spec"] && job["schedule"] == routine["schedule"])
+        job.is_some_and(|job| {
+            job["spec"] == routine["spec"] && job["schedule"] == routine["schedule"]
+        })
     };
     let is_free = |name: &String| {
         plan.items.iter().all(|item| item.name != *name)

@@ -69,11 +69,17 @@ impl Item {
     /// A routine goes through the same loader as any other before it is written.
     fn routine(name: &str, folder: &Path, routine: Value) -> Self {
         let source = write::to_source(routine);
-        match files::check_name(name).and_then(|()| Routine::parse(&source).map_err(|problem| problem.message)) {
+        match files::check_name(name)
+            .and_then(|()| Routine::parse(&source).map_err(|problem| problem.message))
+        {
             Ok(_) => Self {
                 name: name.into(),
                 is_routine: true,
-                ..Self::file(folder.join(format!("{name}.yaml")), source.into_bytes(), 0o644)
+                ..Self::file(
+                    folder.join(format!("{name}.yaml")),
+                    source.into_bytes(),
+                    0o644,
+                )
             },
             Err(problem) => Self::left(name, problem),
         }
@@ -91,12 +97,15 @@ impl Plan {
     pub fn survey(&mut self, home: &Home) -> Result<()> {
         let mut planned = std::collections::HashSet::new();
         for item in self.items.iter_mut().filter(|item| item.fate == Fate::New) {
-            let taken =
-                item.path.symlink_metadata().is_ok() || (item.is_routine && item.path.with_extension("yml").exists());
+            let taken = item.path.symlink_metadata().is_ok()
+                || (item.is_routine && item.path.with_extension("yml").exists());
             if std::fs::read(&item.path).is_ok_and(|bytes| is_same(&bytes, &item.bytes)) {
                 item.fate = Fate::Present;
             } else if taken || !planned.insert(item.path.clone()) {
-                item.fate = Fate::Left(format!("{} exists and was left as it is", item.path.display()));
+                item.fate = Fate::Left(format!(
+                    "{} exists and was left as it is",
+                    item.path.display()
+                ));
                 if item.path == home.config_file() {
                     item.notes.push(format!(
                         "add these settings by hand:\n{}",
@@ -106,12 +115,17 @@ impl Plan {
             }
         }
         let stored = Secrets::load(&home.secrets_file())?;
-        for (name, _) in
-            self.secrets.iter().filter(|(name, value)| stored.stored().get(name).is_some_and(|old| old != value))
+        for (name, _) in self
+            .secrets
+            .iter()
+            .filter(|(name, value)| stored.stored().get(name).is_some_and(|old| old != value))
         {
-            self.notes.push(format!("{name} is already in secrets.env with another value, which was kept"));
+            self.notes.push(format!(
+                "{name} is already in secrets.env with another value, which was kept"
+            ));
         }
-        self.secrets.retain(|(name, _)| !stored.stored().contains_key(name));
+        self.secrets
+            .retain(|(name, _)| !stored.stored().contains_key(name));
         Ok(())
     }
 
@@ -122,33 +136,45 @@ impl Plan {
         for item in self.items.iter().filter(|item| item.fate == Fate::New) {
             crate::files::write_atomic(&item.path, &item.bytes, item.mode)?;
             if let Some((folder, notes)) = &item.memory {
-                let path = home.memory_file(&Project::at(home, store, folder, None).await?.name, &item.name);
+                let path = home.memory_file(
+                    &Project::at(home, store, folder, None).await?.name,
+                    &item.name,
+                );
                 if !path.exists() {
                     crate::files::write_atomic(&path, notes.as_bytes(), 0o600)?;
                 }
             }
         }
         for folder in &self.projects {
-            Project::at(home, store, folder, None).await?.register(store).await?;
+            Project::at(home, store, folder, None)
+                .await?
+                .register(store)
+                .await?;
         }
         Ok(())
     }
 
     pub fn json(&self, mask: &Mask) -> Value {
-        let masked = |lines: &[String]| lines.iter().map(|line| mask.text(line)).collect::<Vec<_>>();
+        let masked =
+            |lines: &[String]| lines.iter().map(|line| mask.text(line)).collect::<Vec<_>>();
         let item = |item: &Item| {
             let (status, reason) = match &item.fate {
                 Fate::New => ("imported", None),
                 Fate::Present => ("present", None),
                 Fate::Left(why) => ("left", Some(mask.text(why))),
             };
-            let source =
-                (item.is_routine && reason.is_none()).then(|| mask.text(&String::from_utf8_lossy(&item.bytes)));
+            let source = (item.is_routine && reason.is_none())
+                .then(|| mask.text(&String::from_utf8_lossy(&item.bytes)));
             let path = item.path.to_str().filter(|path| !path.is_empty());
             json!({ "name": item.name, "status": status, "path": path, "reason": reason, "notes": masked(&item.notes), "source": source })
         };
-        let of_kind =
-            |is_routine| self.items.iter().filter(|item| item.is_routine == is_routine).map(item).collect::<Vec<_>>();
+        let of_kind = |is_routine| {
+            self.items
+                .iter()
+                .filter(|item| item.is_routine == is_routine)
+                .map(item)
+                .collect::<Vec<_>>()
+        };
         let secrets: Vec<_> = self.secrets.iter().map(|(name, _)| name).collect();
         json!({ "routines": of_kind(true), "files": of_kind(false), "secrets": secrets, "projects": self.projects, "notes": masked(&self.notes) })
     }

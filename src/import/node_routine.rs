@@ -17,8 +17,17 @@ pub struct Origin<'a> {
 }
 
 fn words(value: &Value) -> Vec<String> {
-    let in_text = value.as_str().into_iter().flat_map(|text| text.split(',')).map(|word| word.trim().to_owned());
-    list(value).iter().filter_map(word).chain(in_text).filter(|word| !word.is_empty()).collect()
+    let in_text = value
+        .as_str()
+        .into_iter()
+        .flat_map(|text| text.split(','))
+        .map(|word| word.trim().to_owned());
+    list(value)
+        .iter()
+        .filter_map(word)
+        .chain(in_text)
+        .filter(|word| !word.is_empty())
+        .collect()
 }
 
 pub fn convert(old: &Value, origin: &Origin, plan: &mut Plan) {
@@ -36,18 +45,27 @@ pub fn convert(old: &Value, origin: &Origin, plan: &mut Plan) {
     let mut spec: Map<String, Value> = old["spec"].as_object().cloned().unwrap_or_default();
     let had_tools = kind == Kind::ExecAgent && spec.shift_remove("no_tools") != Some(true.into());
     let known = routine::spec_keys(kind);
-    let dropped: Vec<String> = spec.keys().filter(|key| !known.contains(&key.as_str())).cloned().collect();
+    let dropped: Vec<String> = spec
+        .keys()
+        .filter(|key| !known.contains(&key.as_str()))
+        .cloned()
+        .collect();
     spec.retain(|key, value| known.contains(&key.as_str()) && !value.is_null() && value != "");
-    notes.extend(
-        (!dropped.is_empty()).then(|| format!("these keys of `spec` have no equivalent: {}", dropped.join(", "))),
-    );
+    notes.extend((!dropped.is_empty()).then(|| {
+        format!(
+            "these keys of `spec` have no equivalent: {}",
+            dropped.join(", ")
+        )
+    }));
     if matches!(kind, Kind::ExecAgent | Kind::SuperAgent) && !origin.fallback.is_empty() {
         spec.entry("fallback").or_insert(origin.fallback.into());
     }
 
     let mut command = |value: &Value| {
         let line = word(value)?;
-        let Some(reference) = line.strip_prefix("artifact:").map(str::trim) else { return Some(line) };
+        let Some(reference) = line.strip_prefix("artifact:").map(str::trim) else {
+            return Some(line);
+        };
         let (script, arguments) = reference.split_at(
             reference
                 .find(' ')
@@ -60,7 +78,10 @@ pub fn convert(old: &Value, origin: &Origin, plan: &mut Plan) {
             .and_then(|()| std::fs::read(origin.store.join("artifacts").join(script)).ok())
         {
             Some(bytes) => scripts.push(Item::file(path.clone(), bytes, 0o755)),
-            None => notes.push(format!("the artifact `{script}` was not found; put it at {}", path.display())),
+            None => notes.push(format!(
+                "the artifact `{script}` was not found; put it at {}",
+                path.display()
+            )),
         }
         Some(
             text::shell_quote(&if origin.is_personal {
@@ -70,42 +91,69 @@ pub fn convert(old: &Value, origin: &Origin, plan: &mut Plan) {
             }) + arguments,
         )
     };
-    let pre: Vec<String> = list(&old["pre_commands"]).iter().filter_map(&mut command).collect();
-    let mut post: Vec<String> = list(&old["post_commands"]).iter().filter_map(&mut command).collect();
+    let pre: Vec<String> = list(&old["pre_commands"])
+        .iter()
+        .filter_map(&mut command)
+        .collect();
+    let mut post: Vec<String> = list(&old["post_commands"])
+        .iter()
+        .filter_map(&mut command)
+        .collect();
     for key in ["command", "cmd"] {
-        spec.get_mut(key).into_iter().for_each(|line| *line = command(line).into());
+        spec.get_mut(key)
+            .into_iter()
+            .for_each(|line| *line = command(line).into());
     }
 
     let (mut tools, mut channels) = (words(&old["allowed_tools"]), words(&old["deliver_to"]));
     let delivers = tools.iter().any(|tool| tool == "send_telegram")
-        || channels.iter().any(|channel| channel.eq_ignore_ascii_case("telegram"));
-    if delivers && kind != Kind::Telegram && !post.iter().any(|line| line.contains("apx telegram send")) {
+        || channels
+            .iter()
+            .any(|channel| channel.eq_ignore_ascii_case("telegram"));
+    if delivers
+        && kind != Kind::Telegram
+        && !post.iter().any(|line| line.contains("apx telegram send"))
+    {
         post.push(write::SEND_OUTPUT.into());
     }
     channels.retain(|channel| !["telegram", "none"].contains(&channel.to_lowercase().as_str()));
-    notes.extend(
-        (!channels.is_empty())
-            .then(|| format!("deliver_to {} has no equivalent; add a post command", channels.join(", "))),
-    );
+    notes.extend((!channels.is_empty()).then(|| {
+        format!(
+            "deliver_to {} has no equivalent; add a post command",
+            channels.join(", ")
+        )
+    }));
     tools.retain(|tool| tool != "send_telegram");
     // A tool that needs `write_paths` or `hosts` is not switched on with limits that nobody chose.
     let is_total = old["permission_mode"] == "total" && kind == Kind::SuperAgent;
     let carries_over = |tool: &String| {
-        kind == Kind::SuperAgent && BUILT_IN_TOOLS[..if is_total { 7 } else { 4 }].contains(&tool.as_str())
+        kind == Kind::SuperAgent
+            && BUILT_IN_TOOLS[..if is_total { 7 } else { 4 }].contains(&tool.as_str())
     };
     let (kept, lost): (Vec<String>, Vec<String>) = tools.iter().cloned().partition(carries_over);
     match kind {
-        Kind::SuperAgent if !lost.is_empty() => {
-            notes.push(format!("these tools have no equivalent, or need limits that you must set: {}", lost.join(", ")))
-        }
+        Kind::SuperAgent if !lost.is_empty() => notes.push(format!(
+            "these tools have no equivalent, or need limits that you must set: {}",
+            lost.join(", ")
+        )),
         Kind::ExecAgent if had_tools || !lost.is_empty() => {
-            let which = if lost.is_empty() { String::new() } else { format!(" ({})", lost.join(", ")) };
-            notes.push(format!("an exec_agent has no tools here{which}; if it used any, make it a super_agent"));
+            let which = if lost.is_empty() {
+                String::new()
+            } else {
+                format!(" ({})", lost.join(", "))
+            };
+            notes.push(format!(
+                "an exec_agent has no tools here{which}; if it used any, make it a super_agent"
+            ));
         }
         _ => {}
     }
     let is_model = matches!(kind, Kind::ExecAgent | Kind::SuperAgent);
-    if is_model && post.iter().any(|line| !line.contains("apx telegram send") && !line.contains("APX_STATUS")) {
+    if is_model
+        && post
+            .iter()
+            .any(|line| !line.contains("apx telegram send") && !line.contains("APX_STATUS"))
+    {
         notes.push("its post commands also run after a failed model call; add `when: ok` to those that deliver".into());
     }
     let routine = json!({
@@ -119,10 +167,16 @@ pub fn convert(old: &Value, origin: &Origin, plan: &mut Plan) {
         "permission_mode": word(&old["permission_mode"]).filter(|_| kind == Kind::SuperAgent),
         "post_commands": post,
     });
-    let mut item = Item::routine(&name.replace(['/', '\\'], "-"), &origin.base.join("routines"), routine);
+    let mut item = Item::routine(
+        &name.replace(['/', '\\'], "-"),
+        &origin.base.join("routines"),
+        routine,
+    );
     let id = word(&old["id"]).filter(|id| files::check_name(id).is_ok());
     item.memory = id
-        .and_then(|id| crate::memory::read(&origin.store.join("routines").join(id).join("memory.md")).ok())
+        .and_then(|id| {
+            crate::memory::read(&origin.store.join("routines").join(id).join("memory.md")).ok()
+        })
         .filter(|notes| !notes.is_empty())
         .map(|notes| (origin.base.to_owned(), notes));
     item.notes = notes;

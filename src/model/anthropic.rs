@@ -1,7 +1,8 @@
 //! Anthropic's Messages API.
 
 use super::{
-    CUT_OFF, Protocol, Quirks, Reply, Request, TOO_LONG, Tokens, ToolUse, Turn, compact, object, refusal, text,
+    CUT_OFF, Protocol, Quirks, Reply, Request, TOO_LONG, Tokens, ToolUse, Turn, compact, object,
+    refusal, text,
 };
 use serde_json::{Value, json};
 
@@ -46,7 +47,8 @@ impl Protocol for Anthropic {
 
     fn reply(&self, body: &Value) -> Option<Reply> {
         let content = body["content"].as_array()?;
-        let of_type = |kind: &'static str| content.iter().filter(move |block| block["type"] == kind);
+        let of_type =
+            |kind: &'static str| content.iter().filter(move |block| block["type"] == kind);
         let call = |block: &Value| ToolUse {
             id: text(&block["id"]).into(),
             name: text(&block["name"]).into(),
@@ -61,7 +63,9 @@ impl Protocol for Anthropic {
                 "end_turn" | "stop_sequence" | "tool_use" | "" => None,
                 "max_tokens" => Some(CUT_OFF.into()),
                 "refusal" => Some(refusal("it stopped with `refusal`")),
-                "model_context_window_exceeded" => Some(format!("the reply was cut off: {TOO_LONG}")),
+                "model_context_window_exceeded" => {
+                    Some(format!("the reply was cut off: {TOO_LONG}"))
+                }
                 other => Some(format!("the reply is not finished ({other})")),
             },
         })
@@ -69,7 +73,15 @@ impl Protocol for Anthropic {
 }
 
 pub fn anthropic_tokens(usage: &Value) -> Option<Tokens> {
-    Tokens::read(usage, &["input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens"], &["output_tokens"])
+    Tokens::read(
+        usage,
+        &[
+            "input_tokens",
+            "cache_creation_input_tokens",
+            "cache_read_input_tokens",
+        ],
+        &["output_tokens"],
+    )
 }
 
 fn blocks(reply: &Reply) -> Value {

@@ -40,9 +40,17 @@ impl Caller<'_> {
                     return self.ask_one(&model, request).await;
                 }
                 // A model that hangs must leave time for those after it.
-                let share = self.deadline.saturating_duration_since(Instant::now()) / self.models.len() as u32;
-                let late = |_| Stop::Model(format!("no answer within {}", clock::span(share.as_millis() as Millis)));
-                tokio::time::timeout(share, self.ask_one(&model, request)).await.map_err(late)?
+                let share = self.deadline.saturating_duration_since(Instant::now())
+                    / self.models.len() as u32;
+                let late = |_| {
+                    Stop::Model(format!(
+                        "no answer within {}",
+                        clock::span(share.as_millis() as Millis)
+                    ))
+                };
+                tokio::time::timeout(share, self.ask_one(&model, request))
+                    .await
+                    .map_err(late)?
             };
             match attempt.await {
                 Ok(reply) => return Ok(reply),
@@ -54,7 +62,10 @@ impl Caller<'_> {
             }
             self.models.remove(0);
             if let Some(next) = self.models.first() {
-                self.log(&format!("{}; falling back to {next}", failures[failures.len() - 1]));
+                self.log(&format!(
+                    "{}; falling back to {next}",
+                    failures[failures.len() - 1]
+                ));
             }
             for turn in &mut request.turns {
                 if let Turn::Assistant(reply) = turn {
@@ -73,10 +84,12 @@ impl Caller<'_> {
         if model.price.is_none() && self.meter.account.has_dollars() {
             return Err(Stop::Model(super::no_price(&model.label)));
         }
-        let official =
-            matches!(&model.route, Route::Http(endpoint) if endpoint.base_url.starts_with("https://api.openai.com"));
+        let official = matches!(&model.route, Route::Http(endpoint) if endpoint.base_url.starts_with("https://api.openai.com"));
         // Most servers cannot hold a reply to a schema and let it call tools too. The system prompt has the schema.
-        let mut quirks = Quirks { max_completion_tokens: official, no_native_schema: !request.tools.is_empty() };
+        let mut quirks = Quirks {
+            max_completion_tokens: official,
+            no_native_schema: !request.tools.is_empty(),
+        };
         let (mut failures, mut renamed) = (0, false);
         loop {
             let failure = match self.try_once(model, request, quirks).await? {
@@ -84,9 +97,15 @@ impl Caller<'_> {
                 Err(failure) => failure,
             };
             failures += 1;
-            let mentions = |words: &[&str]| words.iter().any(|word| failure.message.to_lowercase().contains(word));
+            let mentions = |words: &[&str]| {
+                words
+                    .iter()
+                    .any(|word| failure.message.to_lowercase().contains(word))
+            };
             let wait = match (&failure.kind, &model.route) {
-                (FailureKind::BadRequest, _) if !renamed && mentions(&["max_completion_tokens"]) => {
+                (FailureKind::BadRequest, _)
+                    if !renamed && mentions(&["max_completion_tokens"]) =>
+                {
                     (quirks.max_completion_tokens, renamed) = (!quirks.max_completion_tokens, true);
                     Some(0)
                 }
@@ -104,41 +123,82 @@ impl Caller<'_> {
                 {
                     Some(http::backoff(failures))
                 }
-                (FailureKind::Passing { retry_after: Some(wait) }, _) if failures < TRIES => {
-                    Some(*wait).filter(|wait| *wait <= MAX_RETRY_AFTER)
-                }
+                (
+                    FailureKind::Passing {
+                        retry_after: Some(wait),
+                    },
+                    _,
+                ) if failures < TRIES => Some(*wait).filter(|wait| *wait <= MAX_RETRY_AFTER),
                 (FailureKind::Passing { .. } | FailureKind::Lost, _) if failures < TRIES => {
                     Some(http::backoff(failures))
                 }
                 _ => None,
             };
-            let Some(wait) = wait.filter(|wait| Instant::now() + clock::std(*wait) < self.deadline) else {
-                let tries = if failures > 1 { format!(" (tried {failures} times)") } else { String::new() };
+            let Some(wait) = wait.filter(|wait| Instant::now() + clock::std(*wait) < self.deadline)
+            else {
+                let tries = if failures > 1 {
+                    format!(" (tried {failures} times)")
+                } else {
+                    String::new()
+                };
                 return Err(Stop::Model(failure.message + &tries));
             };
-            self.log(&format!("{}: {}; asking again in {}", model.label, failure.message, clock::span(wait)));
+            self.log(&format!(
+                "{}: {}; asking again in {}",
+                model.label,
+                failure.message,
+                clock::span(wait)
+            ));
             clock::sleep(wait).await;
         }
     }
 
-    async fn try_once(&self, model: &Model, request: &Request, quirks: Quirks) -> Result<Result<Reply, Failure>, Stop> {
+    async fn try_once(
+        &self,
+        model: &Model,
+        request: &Request,
+        quirks: Quirks,
+    ) -> Result<Result<Reply, Failure>, Stop> {
         let input = meter::estimate(meter::request_bytes(request));
-        let wanted = Tokens { input, output: request.max_tokens.map_or(DEFAULT_OUTPUT, |most| most as i64) };
-        let hold = self.meter.reserve(wanted, model.price).await.map_err(Stop::Budget)?;
+        let wanted = Tokens {
+            input,
+            output: request
+                .max_tokens
+                .map_or(DEFAULT_OUTPUT, |most| most as i64),
+        };
+        let hold = self
+            .meter
+            .reserve(wanted, model.price)
+            .await
+            .map_err(Stop::Budget)?;
         let schema = request.schema.clone().filter(|_| !quirks.no_native_schema);
-        let request = Request { max_tokens: hold.cap.or(request.max_tokens), schema, ..request.clone() };
+        let request = Request {
+            max_tokens: hold.cap.or(request.max_tokens),
+            schema,
+            ..request.clone()
+        };
         let result = match &model.route {
             Route::Http(endpoint) => {
-                transport::over_http(endpoint, &model.name, &request, quirks, self.scope.mask()).await
+                transport::over_http(endpoint, &model.name, &request, quirks, self.scope.mask())
+                    .await
             }
             Route::Command(line) => {
                 transport::over_command(line, &model.name, &request, self.scope, &self.launch).await
             }
         };
         let spent = match &result {
-            Ok(Reply { tokens: Some(tokens), .. }) => Spent::Seen(*tokens, None),
-            Ok(reply) => Spent::Guessed(Tokens { input, output: meter::estimate(reply.text.len()) }),
-            Err(Failure { kind: FailureKind::Lost | FailureKind::Final { maybe_paid: true }, .. }) => Spent::Unknown,
+            Ok(Reply {
+                tokens: Some(tokens),
+                ..
+            }) => Spent::Seen(*tokens, None),
+            Ok(reply) => Spent::Guessed(Tokens {
+                input,
+                output: meter::estimate(reply.text.len()),
+            }),
+            Err(Failure {
+                kind: FailureKind::Lost | FailureKind::Final { maybe_paid: true },
+                ..
+            }) => Spent::Unknown,
             Err(_) => Spent::Nothing,
         };
         self.meter.settle(hold, spent).await;
@@ -149,7 +209,10 @@ impl Caller<'_> {
 fn judge(reply: Reply) -> Result<Reply, String> {
     match reply.flaw {
         Some(flaw) => Err(flaw),
-        None if reply.calls.is_empty() => Ok(Reply { text: without_thinking(&reply.text)?, ..reply }),
+        None if reply.calls.is_empty() => Ok(Reply {
+            text: without_thinking(&reply.text)?,
+            ..reply
+        }),
         None => Ok(reply),
     }
 }
@@ -158,7 +221,11 @@ fn judge(reply: Reply) -> Result<Reply, String> {
 pub fn without_thinking(text: &str) -> Result<String, String> {
     let mut text = text.trim();
     if text.starts_with("<think>") {
-        text = text.split_once("</think>").ok_or("the reply was cut off inside its <think> block")?.1.trim();
+        text = text
+            .split_once("</think>")
+            .ok_or("the reply was cut off inside its <think> block")?
+            .1
+            .trim();
     }
     if text.chars().all(|c| c == '\0' || c.is_whitespace()) {
         Err("the reply is empty".into())
@@ -173,6 +240,12 @@ pub fn is_skip(reply: &str) -> bool {
 
 /// What is inside a code fence that wraps the whole text.
 pub fn without_fence(text: &str) -> &str {
-    let inner = text.strip_prefix("```").and_then(|rest| rest.strip_suffix("```"));
-    inner.map_or(text, |inner| inner.trim_start_matches(|c: char| c.is_ascii_alphabetic()).trim())
+    let inner = text
+        .strip_prefix("```")
+        .and_then(|rest| rest.strip_suffix("```"));
+    inner.map_or(text, |inner| {
+        inner
+            .trim_start_matches(|c: char| c.is_ascii_alphabetic())
+            .trim()
+    })
 }

@@ -1,7 +1,8 @@
 //! Gemini's generateContent.
 
 use super::{
-    CUT_OFF, Protocol, Quirks, Reply, Request, Tokens, ToolResult, ToolUse, Turn, compact, list, object, refusal, text,
+    CUT_OFF, Protocol, Quirks, Reply, Request, Tokens, ToolResult, ToolUse, Turn, compact, list,
+    object, refusal, text,
 };
 use serde_json::{Value, json};
 
@@ -34,11 +35,19 @@ impl Protocol for Gemini {
                 "responseJsonSchema": request.schema,
             })),
         });
-        (format!("/v1beta/models/{}:generateContent", model.trim_start_matches("models/")), compact(body))
+        (
+            format!(
+                "/v1beta/models/{}:generateContent",
+                model.trim_start_matches("models/")
+            ),
+            compact(body),
+        )
     }
 
     fn headers(&self, key: Option<&str>) -> Vec<(&'static str, String)> {
-        key.map(|key| ("x-goog-api-key", key.into())).into_iter().collect()
+        key.map(|key| ("x-goog-api-key", key.into()))
+            .into_iter()
+            .collect()
     }
 
     fn reply(&self, body: &Value) -> Option<Reply> {
@@ -57,19 +66,31 @@ impl Protocol for Gemini {
         };
         let parts = list(&candidate["content"]["parts"]);
         let call = |(index, call): (usize, &Value)| ToolUse {
-            id: call["id"].as_str().map_or_else(|| format!("{OUR_ID}{index}"), Into::into),
+            id: call["id"]
+                .as_str()
+                .map_or_else(|| format!("{OUR_ID}{index}"), Into::into),
             name: text(&call["name"]).into(),
             arguments: object(&call["args"]),
         };
         Some(Reply {
-            text: parts.iter().filter(|part| part["thought"] != true).map(|part| text(&part["text"])).collect(),
-            calls: parts.iter().filter_map(|part| part.get("functionCall")).enumerate().map(call).collect(),
+            text: parts
+                .iter()
+                .filter(|part| part["thought"] != true)
+                .map(|part| text(&part["text"]))
+                .collect(),
+            calls: parts
+                .iter()
+                .filter_map(|part| part.get("functionCall"))
+                .enumerate()
+                .map(call)
+                .collect(),
             raw: Some(parts.into()),
             tokens,
             flaw: match text(&candidate["finishReason"]) {
                 "STOP" | "" => None,
                 "MAX_TOKENS" => Some(CUT_OFF.into()),
-                reason @ ("SAFETY" | "RECITATION" | "BLOCKLIST" | "PROHIBITED_CONTENT" | "SPII") => {
+                reason
+                @ ("SAFETY" | "RECITATION" | "BLOCKLIST" | "PROHIBITED_CONTENT" | "SPII") => {
                     Some(refusal(reason))
                 }
                 other => Some(format!("the reply is not finished ({other})")),
@@ -82,7 +103,9 @@ fn parts(reply: &Reply) -> Value {
     let text = (!reply.text.is_empty()).then(|| json!({ "text": reply.text }));
     // Google documents this signature for calls that another model made.
     let call = |call: &ToolUse| json!({ "functionCall": { "name": call.name, "args": object(&call.arguments) }, "thoughtSignature": "skip_thought_signature_validator" });
-    text.into_iter().chain(reply.calls.iter().map(call)).collect()
+    text.into_iter()
+        .chain(reply.calls.iter().map(call))
+        .collect()
 }
 
 fn response(result: &ToolResult) -> Value {

@@ -74,13 +74,26 @@ pub fn request_bytes(request: &Request) -> usize {
     let turn = |turn: &Turn| match turn {
         Turn::User(text) => text.len(),
         Turn::Assistant(reply) => {
-            reply.text.len() + reply.calls.iter().map(|call| call.arguments.to_string().len()).sum::<usize>()
+            reply.text.len()
+                + reply
+                    .calls
+                    .iter()
+                    .map(|call| call.arguments.to_string().len())
+                    .sum::<usize>()
         }
         Turn::Results(results) => results.iter().map(|result| result.text.len()).sum(),
     };
-    let tools =
-        request.tools.iter().map(|tool| tool.name.len() + tool.description.len() + tool.parameters.to_string().len());
-    request.system.len() + request.turns.iter().map(|one| turn(one) + 16).sum::<usize>() + tools.sum::<usize>()
+    let tools = request
+        .tools
+        .iter()
+        .map(|tool| tool.name.len() + tool.description.len() + tool.parameters.to_string().len());
+    request.system.len()
+        + request
+            .turns
+            .iter()
+            .map(|one| turn(one) + 16)
+            .sum::<usize>()
+        + tools.sum::<usize>()
 }
 
 /// Three bytes a token is high for prose, and about right for code and for Chinese.
@@ -89,7 +102,9 @@ pub fn estimate(bytes: usize) -> i64 {
 }
 
 pub fn cost(tokens: Tokens, price: Option<Price>) -> Option<f64> {
-    price.map(|price| (tokens.input as f64 * price.input + tokens.output as f64 * price.output) / 1e6)
+    price.map(|price| {
+        (tokens.input as f64 * price.input + tokens.output as f64 * price.output) / 1e6
+    })
 }
 
 fn guess(tokens: Tokens, price: Option<Price>) -> Usage {
@@ -109,15 +124,48 @@ impl Account {
         self.own.has_dollars() || self.machine.has_dollars()
     }
 
-    fn allowance(&self, run: Usage, routine: Usage, day: Room, wanted: Tokens, price: Option<Price>) -> Allowance {
-        let alone = |spent| Room { spent, ..Room::default() };
+    fn allowance(
+        &self,
+        run: Usage,
+        routine: Usage,
+        day: Room,
+        wanted: Tokens,
+        price: Option<Price>,
+    ) -> Allowance {
+        let alone = |spent| Room {
+            spent,
+            ..Room::default()
+        };
         let limits = [
-            ("the routine's run_", self.own.run_tokens, self.own.run_usd, alone(run)),
-            ("the routine's daily_", self.own.daily_tokens, self.own.daily_usd, alone(routine)),
-            ("config.yaml's daily_", self.machine.daily_tokens, self.machine.daily_usd, day),
+            (
+                "the routine's run_",
+                self.own.run_tokens,
+                self.own.run_usd,
+                alone(run),
+            ),
+            (
+                "the routine's daily_",
+                self.own.daily_tokens,
+                self.own.daily_usd,
+                alone(routine),
+            ),
+            (
+                "config.yaml's daily_",
+                self.machine.daily_tokens,
+                self.machine.daily_usd,
+                day,
+            ),
         ];
         let affordable = |dollars: f64| {
-            let rest = dollars - cost(Tokens { output: 0, ..wanted }, price).unwrap_or(0.0);
+            let rest = dollars
+                - cost(
+                    Tokens {
+                        output: 0,
+                        ..wanted
+                    },
+                    price,
+                )
+                .unwrap_or(0.0);
             let each = price.map_or(0.0, |price| price.output / 1e6);
             if rest < 0.0 || (price.is_none() && rest == 0.0) {
                 0
@@ -159,7 +207,14 @@ impl Account {
                 (now, later) = (now.min(room_now), later.min(room_later));
             }
         }
-        if now < later { Allowance::Wait } else { Allowance::Granted { output: now, left: least } }
+        if now < later {
+            Allowance::Wait
+        } else {
+            Allowance::Granted {
+                output: now,
+                left: least,
+            }
+        }
     }
 
     fn charge(&self, db: &Db, day: &str, change: Usage, hold: Option<Usage>) -> Result<()> {
@@ -176,24 +231,38 @@ pub const BUDGET_SPENT: &str = "the budget is spent";
 impl Meter<'_> {
     pub async fn reserve(&self, wanted: Tokens, price: Option<Price>) -> Result<Hold, String> {
         loop {
-            let (account, used, day) = (self.account.clone(), self.used.get(), clock::day(clock::now(), &self.zone));
+            let (account, used, day) = (
+                self.account.clone(),
+                self.used.get(),
+                clock::day(clock::now(), &self.zone),
+            );
             let attempt = self.store.write(move |db| {
                 // A call of this run that was given up for a fallback will not give its estimate back.
                 account.run.map_or(Ok(()), |run| db.set_hold(run, None))?;
                 let routine = db.spend_of(&day, &account.project, &account.routine)?;
-                Ok(match account.allowance(used, routine, db.room(&day)?, wanted, price) {
-                    Allowance::Granted { output, left } => {
-                        let limited = left.tokens.is_some() || left.dollars.is_some();
-                        let estimate = guess(Tokens { output, ..wanted }, price);
-                        account.charge(db, &day, estimate, Some(estimate))?;
-                        Some(Ok(Hold { day, estimate, price, cap: limited.then_some(output as u64), left }))
-                    }
-                    Allowance::Wait => None,
-                    Allowance::Refused(why) => Some(Err(why)),
-                })
+                Ok(
+                    match account.allowance(used, routine, db.room(&day)?, wanted, price) {
+                        Allowance::Granted { output, left } => {
+                            let limited = left.tokens.is_some() || left.dollars.is_some();
+                            let estimate = guess(Tokens { output, ..wanted }, price);
+                            account.charge(db, &day, estimate, Some(estimate))?;
+                            Some(Ok(Hold {
+                                day,
+                                estimate,
+                                price,
+                                cap: limited.then_some(output as u64),
+                                left,
+                            }))
+                        }
+                        Allowance::Wait => None,
+                        Allowance::Refused(why) => Some(Err(why)),
+                    },
+                )
             });
             match attempt.await.map_err(|error| error.to_string())? {
-                Some(hold) => return hold.inspect(|hold| self.used.set(used.plus(hold.estimate, 1))),
+                Some(hold) => {
+                    return hold.inspect(|hold| self.used.set(used.plus(hold.estimate, 1)));
+                }
                 None => clock::sleep(200).await,
             }
         }
@@ -217,11 +286,25 @@ impl Meter<'_> {
                 }
             }
         };
-        let short_of_tokens = hold.left.tokens.is_some_and(|left| left < 4 * actual.charged_tokens);
-        self.nearly_spent.set(short_of_tokens || hold.left.dollars.is_some_and(|left| left < 4.0 * actual.charged_usd));
+        let short_of_tokens = hold
+            .left
+            .tokens
+            .is_some_and(|left| left < 4 * actual.charged_tokens);
+        self.nearly_spent.set(
+            short_of_tokens
+                || hold
+                    .left
+                    .dollars
+                    .is_some_and(|left| left < 4.0 * actual.charged_usd),
+        );
         let (account, change) = (self.account.clone(), actual.plus(hold.estimate, -1));
         // If this cannot be written the estimate stays charged, which is no reason to lose a reply that was paid for.
-        if self.store.write(move |db| account.charge(db, &hold.day, change, None)).await.is_ok() {
+        if self
+            .store
+            .write(move |db| account.charge(db, &hold.day, change, None))
+            .await
+            .is_ok()
+        {
             self.used.set(self.used.get().plus(change, 1));
         }
     }

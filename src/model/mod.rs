@@ -79,7 +79,10 @@ impl Tokens {
     pub fn read(usage: &Value, input: &[&str], output: &[&str]) -> Option<Self> {
         let count = |key: &&str| usage[key].as_u64().map(|count| count.min(1 << 40) as i64);
         count(input.first()?).or(count(output.first()?))?;
-        Some(Self { input: input.iter().filter_map(count).sum(), output: output.iter().filter_map(count).sum() })
+        Some(Self {
+            input: input.iter().filter_map(count).sum(),
+            output: output.iter().filter_map(count).sum(),
+        })
     }
 }
 
@@ -104,8 +107,10 @@ enum FailureKind {
     },
 }
 
-const CUT_OFF: &str = "the reply was cut off at its token limit; raise `max_tokens` or the budget, or ask for less";
-const TOO_LONG: &str = "the prompt is too long for this model; shorten the pre output, or use a larger model";
+const CUT_OFF: &str =
+    "the reply was cut off at its token limit; raise `max_tokens` or the budget, or ask for less";
+const TOO_LONG: &str =
+    "the prompt is too long for this model; shorten the pre output, or use a larger model";
 
 fn refusal(detail: &str) -> String {
     format!("the model refused: {}", crate::text::bounded(detail, 2000))
@@ -121,13 +126,19 @@ fn list(value: &Value) -> &[Value] {
 
 /// Arguments as a provider wants them replayed: always an object.
 fn object(arguments: &Value) -> Value {
-    if arguments.is_object() { arguments.clone() } else { Value::Object(Default::default()) }
+    if arguments.is_object() {
+        arguments.clone()
+    } else {
+        Value::Object(Default::default())
+    }
 }
 
 /// Drops the keys whose values are null or empty lists, which providers refuse.
 fn compact(mut body: Value) -> Value {
     if let Value::Object(map) = &mut body {
-        map.retain(|_, value| !value.is_null() && value.as_array().is_none_or(|list| !list.is_empty()));
+        map.retain(|_, value| {
+            !value.is_null() && value.as_array().is_none_or(|list| !list.is_empty())
+        });
     }
     body
 }
@@ -149,5 +160,7 @@ struct Quirks {
 }
 
 fn bearer(key: Option<&str>) -> Vec<(&'static str, String)> {
-    key.map(|key| ("authorization", format!("Bearer {key}"))).into_iter().collect()
+    key.map(|key| ("authorization", format!("Bearer {key}")))
+        .into_iter()
+        .collect()
 }

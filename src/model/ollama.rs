@@ -1,6 +1,9 @@
 //! Ollama's own chat API. Its OpenAI-compatible one has no way to size the context.
 
-use super::{CUT_OFF, Protocol, Quirks, Reply, Request, Tokens, Turn, bearer, compact, meter, object, openai, text};
+use super::{
+    CUT_OFF, Protocol, Quirks, Reply, Request, Tokens, Turn, bearer, compact, meter, object,
+    openai, text,
+};
 use serde_json::{Value, json};
 
 pub struct Ollama;

@@ -1,7 +1,8 @@
 //! OpenAI's chat completions, and the many servers that speak them.
 
 use super::{
-    CUT_OFF, Protocol, Quirks, Reply, Request, Tokens, ToolOffer, ToolUse, Turn, bearer, compact, list, refusal, text,
+    CUT_OFF, Protocol, Quirks, Reply, Request, Tokens, ToolOffer, ToolUse, Turn, bearer, compact,
+    list, refusal, text,
 };
 use serde_json::{Value, json};
 
@@ -29,8 +30,11 @@ impl Protocol for OpenAi {
             "tools": request.tools.iter().map(function).collect::<Vec<_>>(),
             "response_format": request.schema.as_ref().map(format),
         });
-        body[if quirks.max_completion_tokens { "max_completion_tokens" } else { "max_tokens" }] =
-            request.max_tokens.into();
+        body[if quirks.max_completion_tokens {
+            "max_completion_tokens"
+        } else {
+            "max_tokens"
+        }] = request.max_tokens.into();
         ("/chat/completions".into(), compact(body))
     }
 
@@ -40,7 +44,9 @@ impl Protocol for OpenAi {
 
     fn reply(&self, body: &Value) -> Option<Reply> {
         let choice = body["choices"].get(0)?;
-        let message = choice.get("message").filter(|message| message.is_object())?;
+        let message = choice
+            .get("message")
+            .filter(|message| message.is_object())?;
         let flaw = match text(&choice["finish_reason"]) {
             _ if !text(&message["refusal"]).is_empty() => Some(refusal(text(&message["refusal"]))),
             "length" | "model_length" => Some(CUT_OFF.into()),
@@ -50,9 +56,13 @@ impl Protocol for OpenAi {
             }
             _ => None,
         };
-        let parts = list(&message["content"]).iter().map(|part| text(&part["text"]));
+        let parts = list(&message["content"])
+            .iter()
+            .map(|part| text(&part["text"]));
         let mut reply = Reply {
-            text: std::iter::once(text(&message["content"])).chain(parts).collect(),
+            text: std::iter::once(text(&message["content"]))
+                .chain(parts)
+                .collect(),
             calls: tool_uses(message),
             raw: None,
             tokens: Tokens::read(&body["usage"], &["prompt_tokens"], &["completion_tokens"]),
@@ -60,11 +70,16 @@ impl Protocol for OpenAi {
         };
         // Reasoning models behind compatible servers want their reasoning and signatures back with a tool call.
         let mut raw = assistant(&reply);
-        for key in ["reasoning_content", "reasoning_details"].into_iter().filter(|key| !message[key].is_null()) {
+        for key in ["reasoning_content", "reasoning_details"]
+            .into_iter()
+            .filter(|key| !message[key].is_null())
+        {
             raw[key] = message[key].clone();
         }
-        for (index, call) in
-            list(&message["tool_calls"]).iter().enumerate().filter(|(_, call)| call["extra_content"].is_object())
+        for (index, call) in list(&message["tool_calls"])
+            .iter()
+            .enumerate()
+            .filter(|(_, call)| call["extra_content"].is_object())
         {
             raw["tool_calls"][index]["extra_content"] = call["extra_content"].clone();
         }
@@ -75,7 +90,8 @@ impl Protocol for OpenAi {
 
 fn assistant(reply: &Reply) -> Value {
     let call = |call: &ToolUse| {
-        let function = json!({ "name": call.name, "arguments": super::object(&call.arguments).to_string() });
+        let function =
+            json!({ "name": call.name, "arguments": super::object(&call.arguments).to_string() });
         json!({ "id": call.id, "type": "function", "function": function })
     };
     compact(
@@ -89,14 +105,23 @@ pub fn function(tool: &ToolOffer) -> Value {
 
 pub fn tool_uses(message: &Value) -> Vec<ToolUse> {
     let read = |(index, call): (usize, &Value)| ToolUse {
-        id: call["id"].as_str().filter(|id| !id.is_empty()).map_or_else(|| format!("call_{index}"), Into::into),
+        id: call["id"]
+            .as_str()
+            .filter(|id| !id.is_empty())
+            .map_or_else(|| format!("call_{index}"), Into::into),
         name: text(&call["function"]["name"]).into(),
         arguments: match &call["function"]["arguments"] {
             Value::Null => json!({}),
             Value::String(json) if json.trim().is_empty() => json!({}),
-            Value::String(json) => serde_json::from_str(json).unwrap_or_else(|_| json.as_str().into()),
+            Value::String(json) => {
+                serde_json::from_str(json).unwrap_or_else(|_| json.as_str().into())
+            }
             other => other.clone(),
         },
     };
-    list(&message["tool_calls"]).iter().enumerate().map(read).collect()
+    list(&message["tool_calls"])
+        .iter()
+        .enumerate()
+        .map(read)
+        .collect()
 }

@@ -9,12 +9,42 @@ pub const NO_MODEL: &str = "no model is set; put `model: provider:name` (such as
 
 /// Name, protocol, address, and the variable that overrides the address. The key is in `NAME_API_KEY`.
 const BUILT_IN: &[(&str, Api, &str, &str)] = &[
-    ("openai", Api::OpenAi, "https://api.openai.com/v1", "OPENAI_BASE_URL"),
-    ("anthropic", Api::Anthropic, "https://api.anthropic.com", "ANTHROPIC_BASE_URL"),
-    ("gemini", Api::Gemini, "https://generativelanguage.googleapis.com", "GEMINI_BASE_URL"),
-    ("ollama", Api::Ollama, "http://127.0.0.1:11434", "OLLAMA_HOST"),
-    ("groq", Api::OpenAi, "https://api.groq.com/openai/v1", "GROQ_BASE_URL"),
-    ("openrouter", Api::OpenAi, "https://openrouter.ai/api/v1", "OPENROUTER_BASE_URL"),
+    (
+        "openai",
+        Api::OpenAi,
+        "https://api.openai.com/v1",
+        "OPENAI_BASE_URL",
+    ),
+    (
+        "anthropic",
+        Api::Anthropic,
+        "https://api.anthropic.com",
+        "ANTHROPIC_BASE_URL",
+    ),
+    (
+        "gemini",
+        Api::Gemini,
+        "https://generativelanguage.googleapis.com",
+        "GEMINI_BASE_URL",
+    ),
+    (
+        "ollama",
+        Api::Ollama,
+        "http://127.0.0.1:11434",
+        "OLLAMA_HOST",
+    ),
+    (
+        "groq",
+        Api::OpenAi,
+        "https://api.groq.com/openai/v1",
+        "GROQ_BASE_URL",
+    ),
+    (
+        "openrouter",
+        Api::OpenAi,
+        "https://openrouter.ai/api/v1",
+        "OPENROUTER_BASE_URL",
+    ),
 ];
 
 pub struct Model {
@@ -48,10 +78,26 @@ impl Endpoint {
 }
 
 /// The routine's model, else its agent's, else `APX_MODEL`, else config.yaml's; then its fallbacks.
-pub fn choose(spec: &ModelSpec, of_agent: Option<String>, settings: &Settings) -> Result<Vec<String>, String> {
-    let default = || settings.secrets.get("APX_MODEL").or_else(|| settings.config.model.clone());
-    let first = spec.model.clone().or(of_agent).or_else(default).ok_or(NO_MODEL)?;
-    Ok(std::iter::once(first).chain(spec.fallback.iter().cloned()).collect())
+pub fn choose(
+    spec: &ModelSpec,
+    of_agent: Option<String>,
+    settings: &Settings,
+) -> Result<Vec<String>, String> {
+    let default = || {
+        settings
+            .secrets
+            .get("APX_MODEL")
+            .or_else(|| settings.config.model.clone())
+    };
+    let first = spec
+        .model
+        .clone()
+        .or(of_agent)
+        .or_else(default)
+        .ok_or(NO_MODEL)?;
+    Ok(std::iter::once(first)
+        .chain(spec.fallback.iter().cloned())
+        .collect())
 }
 
 pub fn is_built_in(provider: &str) -> bool {
@@ -66,9 +112,13 @@ pub fn no_price(label: &str) -> String {
 
 impl Model {
     pub fn resolve(label: &str, settings: &Settings) -> Result<Self, String> {
-        let Settings { config, secrets, .. } = settings;
+        let Settings {
+            config, secrets, ..
+        } = settings;
         let (provider, name) = label.split_once(':').ok_or_else(|| {
-            format!("`{label}` is not a model; write provider:name, in APX_MODEL or the agent's file")
+            format!(
+                "`{label}` is not a model; write provider:name, in APX_MODEL or the agent's file"
+            )
         })?;
         let own = config::named(&config.providers, provider);
         let built_in = BUILT_IN.iter().find(|(name, ..)| *name == provider);
@@ -78,7 +128,10 @@ impl Model {
                 .map(|(name, ..)| *name)
                 .chain(config.providers.iter().map(|(name, _)| &**name))
                 .collect();
-            return Err(format!("unknown provider `{provider}`; {}", crate::text::suggest(provider, &known)));
+            return Err(format!(
+                "unknown provider `{provider}`; {}",
+                crate::text::suggest(provider, &known)
+            ));
         }
         let own = own.cloned().unwrap_or_default();
         let model = |route| Self {
@@ -90,23 +143,39 @@ impl Model {
         if let Some(command) = own.command {
             return Ok(model(Route::Command(command)));
         }
-        let api = own.api.or(built_in.map(|(_, api, ..)| *api)).unwrap_or(Api::OpenAi);
+        let api = own
+            .api
+            .or(built_in.map(|(_, api, ..)| *api))
+            .unwrap_or(Api::OpenAi);
         let moved = own.base_url.or_else(|| secrets.get(built_in?.3));
         let key = match (own.api_key_env, built_in) {
             (Some(variable), _) => Some(secrets.require(&variable)?),
             // Ollama wants no key, and a server that stands in for a provider may not.
-            (None, Some(_)) if api == Api::Ollama || moved.is_some() => secrets.get(&key_variable(provider)),
+            (None, Some(_)) if api == Api::Ollama || moved.is_some() => {
+                secrets.get(&key_variable(provider))
+            }
             (None, Some(_)) => Some(secrets.require(&key_variable(provider))?),
             (None, None) => None,
         };
         let url = moved.or(built_in.map(|(_, _, url, _)| (*url).into()));
-        let url = url
-            .ok_or_else(|| format!("the provider `{provider}` has no address; give it a `base_url` in config.yaml"))?;
-        let mut endpoint = Endpoint { api, base_url: base_url(api, &url), headers: Vec::new() };
-        endpoint.headers =
-            endpoint.protocol().headers(key.as_deref()).into_iter().map(|(name, value)| (name.into(), value)).collect();
+        let url = url.ok_or_else(|| {
+            format!("the provider `{provider}` has no address; give it a `base_url` in config.yaml")
+        })?;
+        let mut endpoint = Endpoint {
+            api,
+            base_url: base_url(api, &url),
+            headers: Vec::new(),
+        };
+        endpoint.headers = endpoint
+            .protocol()
+            .headers(key.as_deref())
+            .into_iter()
+            .map(|(name, value)| (name.into(), value))
+            .collect();
         for (name, value) in own.headers {
-            endpoint.headers.retain(|(known, _)| !known.eq_ignore_ascii_case(&name));
+            endpoint
+                .headers
+                .retain(|(known, _)| !known.eq_ignore_ascii_case(&name));
             endpoint.headers.push((name, secrets.expand(&value)?));
         }
         Ok(model(Route::Http(endpoint)))

@@ -13,11 +13,20 @@ use serde_json::Value;
 pub const MAX_RESPONSE: usize = 16 << 20;
 
 fn fatal(message: String, maybe_paid: bool) -> Failure {
-    Failure { message, kind: FailureKind::Final { maybe_paid } }
+    Failure {
+        message,
+        kind: FailureKind::Final { maybe_paid },
+    }
 }
 
 fn too_large() -> Failure {
-    fatal(format!("the response is larger than the limit of {} MiB", MAX_RESPONSE >> 20), true)
+    fatal(
+        format!(
+            "the response is larger than the limit of {} MiB",
+            MAX_RESPONSE >> 20
+        ),
+        true,
+    )
 }
 
 pub async fn over_http(
@@ -36,7 +45,10 @@ pub async fn over_http(
     for (name, value) in &endpoint.headers {
         post = post.header(name, value);
     }
-    let lost = |cause| Failure { message: format!("the answer broke off: {cause}"), kind: FailureKind::Lost };
+    let lost = |cause| Failure {
+        message: format!("the answer broke off: {cause}"),
+        kind: FailureKind::Lost,
+    };
     let response = post.send().await.map_err(|error| {
         let place = endpoint.base_url.rsplit('@').next().unwrap_or_default();
         match (error.is_builder(), error.is_connect(), http::describe(error)) {
@@ -60,8 +72,13 @@ pub async fn over_http(
     }
     let body: Value = serde_json::from_slice(&bytes).unwrap_or_default();
     // Gateways put an error in a 200, beside the choices or inside one.
-    let error =
-        [&body["error"], &body[0]["error"], &body["choices"][0]["error"]].into_iter().find(|error| !error.is_null());
+    let error = [
+        &body["error"],
+        &body[0]["error"],
+        &body["choices"][0]["error"],
+    ]
+    .into_iter()
+    .find(|error| !error.is_null());
     if status / 100 == 2 && error.is_none() {
         let unreadable = || {
             fatal(
@@ -75,13 +92,28 @@ pub async fn over_http(
         };
         return protocol.reply(&body).ok_or_else(unreadable);
     }
-    Err(refused(status, error.unwrap_or(&body), &bytes, retry_after, mask))
+    Err(refused(
+        status,
+        error.unwrap_or(&body),
+        &bytes,
+        retry_after,
+        mask,
+    ))
 }
 
-fn refused(status: u16, error: &Value, bytes: &[u8], retry_after: Option<Millis>, mask: &Mask) -> Failure {
+fn refused(
+    status: u16,
+    error: &Value,
+    bytes: &[u8],
+    retry_after: Option<Millis>,
+    mask: &Mask,
+) -> Failure {
     let raw = String::from_utf8_lossy(&bytes[..bytes.len().min(8192)]);
     // Masked before it is shortened: half a key is no longer recognised.
-    let said = excerpt(&mask.text(error["message"].as_str().or(error.as_str()).unwrap_or(&raw)), 300);
+    let said = excerpt(
+        &mask.text(error["message"].as_str().or(error.as_str()).unwrap_or(&raw)),
+        300,
+    );
     let status = error["code"]
         .as_u64()
         .filter(|code| status / 100 == 2 && (400..600).contains(code))
@@ -97,13 +129,21 @@ fn refused(status: u16, error: &Value, bytes: &[u8], retry_after: Option<Millis>
     ];
     let message = format!("HTTP {status}: {said}");
     match status {
-        _ if status == 413 || (status != 429 && mentions(&too_long)) => fatal(format!("{TOO_LONG} ({message})"), false),
+        _ if status == 413 || (status != 429 && mentions(&too_long)) => {
+            fatal(format!("{TOO_LONG} ({message})"), false)
+        }
         _ if status == 402 || mentions(&["insufficient_quota", "credit balance"]) => {
             fatal(format!("the quota is spent ({message})"), false)
         }
         401 | 403 => fatal(format!("the key was refused ({message})"), false),
-        400 | 422 => Failure { message, kind: FailureKind::BadRequest },
-        408 | 409 | 429 | 500.. => Failure { message, kind: FailureKind::Passing { retry_after } },
+        400 | 422 => Failure {
+            message,
+            kind: FailureKind::BadRequest,
+        },
+        408 | 409 | 429 | 500.. => Failure {
+            message,
+            kind: FailureKind::Passing { retry_after },
+        },
         _ => fatal(message, false),
     }
 }
@@ -112,7 +152,13 @@ fn retry_after(headers: &HeaderMap) -> Option<Millis> {
     let value = headers.get("retry-after")?.to_str().ok()?.trim();
     match value.parse::<f64>() {
         Ok(seconds) => Some((seconds * SECOND as f64) as Millis),
-        Err(_) => Some(jiff::fmt::rfc2822::parse(value).ok()?.timestamp().as_millisecond() - clock::now()),
+        Err(_) => Some(
+            jiff::fmt::rfc2822::parse(value)
+                .ok()?
+                .timestamp()
+                .as_millisecond()
+                - clock::now(),
+        ),
     }
 }
 
@@ -135,14 +181,25 @@ pub async fn over_command(
     launch.set("APX_MODEL_NAME", model);
     let output = scope.scratch_sink();
     let start = || {
-        scope.spawn(launch.shell(line)?, scope.input(prompt.as_bytes()).map_err(|error| error.to_string())?, &scope.log)
+        scope.spawn(
+            launch.shell(line)?,
+            scope
+                .input(prompt.as_bytes())
+                .map_err(|error| error.to_string())?,
+            &scope.log,
+        )
     };
-    let child = start().map_err(|cause| fatal(format!("its command could not start: {cause}"), false))?;
+    let child =
+        start().map_err(|cause| fatal(format!("its command could not start: {cause}"), false))?;
     let exit = child.wait(&output).await;
     match (output.take(MAX_RESPONSE), exit.failure(&scope.log)) {
         (_, Some(failure)) => Err(fatal(format!("its command {failure}"), true)),
         ((_, length), None) if length > MAX_RESPONSE as u64 => Err(too_large()),
-        ((text, _), None) => Ok(Reply { text, flaw: output.taint(), ..Reply::default() }),
+        ((text, _), None) => Ok(Reply {
+            text,
+            flaw: output.taint(),
+            ..Reply::default()
+        }),
     }
 }
 
@@ -153,5 +210,8 @@ pub fn as_one_text(request: &Request) -> String {
         Turn::Assistant(reply) => format!("Your earlier draft:\n{}", reply.text),
         Turn::Results(_) => String::new(),
     };
-    std::iter::once(request.system.clone()).chain(request.turns.iter().map(turn)).collect::<Vec<_>>().join("\n\n")
+    std::iter::once(request.system.clone())
+        .chain(request.turns.iter().map(turn))
+        .collect::<Vec<_>>()
+        .join("\n\n")
 }

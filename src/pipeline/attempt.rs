@@ -14,9 +14,13 @@ pub enum Standing<'a> {
 impl<'a> State<'a> {
     /// The latest word on whether a step's effect happened: its `confirm`'s or a person's.
     pub(super) fn verdict(self, about: &Step) -> Option<&'a Step> {
-        let is_verdict =
-            |step: &&Step| matches!(step.phase, Phase::Confirm | Phase::Resolve) && step.basis == about.seq;
-        self.steps.iter().filter(is_verdict).rfind(|step| step.status != StepStatus::Interrupted)
+        let is_verdict = |step: &&Step| {
+            matches!(step.phase, Phase::Confirm | Phase::Resolve) && step.basis == about.seq
+        };
+        self.steps
+            .iter()
+            .filter(is_verdict)
+            .rfind(|step| step.status != StepStatus::Interrupted)
     }
 
     pub(super) fn attempt(
@@ -26,9 +30,17 @@ impl<'a> State<'a> {
         basis: u32,
         outcome: &Outcome,
     ) -> Flow<'a, Standing<'a>> {
-        let start = |wait| match self.steps.iter().filter_map(|step| step.finished_at).max().map(|at| at + wait) {
+        let start = |wait| match self
+            .steps
+            .iter()
+            .filter_map(|step| step.finished_at)
+            .max()
+            .map(|at| at + wait)
+        {
             // A clock that came back from the future must not stretch the wait.
-            Some(until) if wait > 0 && (1..=wait + MINUTE).contains(&(until - self.now)) && !self.dry => {
+            Some(until)
+                if wait > 0 && (1..=wait + MINUTE).contains(&(until - self.now)) && !self.dry =>
+            {
                 Break(Action::Sleep(until))
             }
             _ => run(&command.id, phase, basis, Task::Command(command), outcome),
@@ -43,23 +55,45 @@ impl<'a> State<'a> {
         let Some(last) = self.steps.iter().rfind(is_row) else {
             return match self.steps.is_empty() && command.delay > 0 && !self.dry {
                 // A delay counts from the end of the step before, so the first step needs one.
-                true => Break(Action::Note(Box::new(Step::new("start", Phase::Trigger, StepStatus::Ok, self.now)))),
+                true => Break(Action::Note(Box::new(Step::new(
+                    "start",
+                    Phase::Trigger,
+                    StepStatus::Ok,
+                    self.now,
+                )))),
                 false => start(command.delay),
             };
         };
         let verdict = self.verdict(last);
-        let tries = self.steps.iter().filter(is_row).filter(|step| step.epoch == self.epoch);
-        let tries = tries.filter(|step| step.status != StepStatus::Interrupted).count() as u32;
+        let tries = self
+            .steps
+            .iter()
+            .filter(is_row)
+            .filter(|step| step.epoch == self.epoch);
+        let tries = tries
+            .filter(|step| step.status != StepStatus::Interrupted)
+            .count() as u32;
         let retried_by_hand = last.epoch != self.epoch;
         let has_retries = (1..=command.retries).contains(&tries);
-        let again = || start(if has_retries { (SECOND << (tries - 1).min(6)).min(MINUTE) } else { 0 });
+        let again = || {
+            start(if has_retries {
+                (SECOND << (tries - 1).min(6)).min(MINUTE)
+            } else {
+                0
+            })
+        };
         let done = || {
             // It ran for a failure that is now mended, and would have acted otherwise.
             let minds = command.run.contains("APX_STATUS")
-                || self.steps.iter().any(|step| step.phase == Phase::Verify && step.seq > last.seq);
-            let is_stale =
-                last.basis != basis || (last.detail.after_failure && outcome.status == super::Status::Ok && minds);
-            if !is_stale || verdict.is_some_and(|step| step.phase == Phase::Resolve && step.seq >= basis) {
+                || self
+                    .steps
+                    .iter()
+                    .any(|step| step.phase == Phase::Verify && step.seq > last.seq);
+            let is_stale = last.basis != basis
+                || (last.detail.after_failure && outcome.status == super::Status::Ok && minds);
+            if !is_stale
+                || verdict.is_some_and(|step| step.phase == Phase::Resolve && step.seq >= basis)
+            {
                 Continue(Standing::Done)
             } else if crate::routine::only_sends(&command.run) || command.retries > 0 {
                 start(0)
@@ -87,25 +121,47 @@ impl<'a> State<'a> {
             StepStatus::Error if !retried_by_hand && !has_retries => {
                 return Continue(Standing::Failed(last, last.cause()));
             }
-            StepStatus::Error if command.confirm.is_none() || last.detail.blocked => return again(),
+            StepStatus::Error if command.confirm.is_none() || last.detail.blocked => {
+                return again();
+            }
             StepStatus::Ok if command.confirm.is_none() => return done(),
             _ if command.confirm.is_none() => {
-                return if has_retries { again() } else { Continue(Standing::Unknown(last, last.cause())) };
+                return if has_retries {
+                    again()
+                } else {
+                    Continue(Standing::Unknown(last, last.cause()))
+                };
             }
             _ => {}
         }
         // Even a command that failed may have had its effect, so the world is read back before any repeat.
         let Some(verdict) = verdict.filter(|step| step.epoch == self.epoch) else {
-            return run(&format!("{}.confirm", command.id), Phase::Confirm, last.seq, Task::Confirm(command), outcome);
+            return run(
+                &format!("{}.confirm", command.id),
+                Phase::Confirm,
+                last.seq,
+                Task::Confirm(command),
+                outcome,
+            );
         };
-        let what = if last.status == StepStatus::Ok { format!("{} exited with 0", command.id) } else { last.cause() };
+        let what = if last.status == StepStatus::Ok {
+            format!("{} exited with 0", command.id)
+        } else {
+            last.cause()
+        };
         if verdict.status != StepStatus::Error {
             let why = verdict.error.as_deref().unwrap_or("failed");
-            Continue(Standing::Unknown(last, format!("{what}, and its confirm cannot tell: it {why}")))
+            Continue(Standing::Unknown(
+                last,
+                format!("{what}, and its confirm cannot tell: it {why}"),
+            ))
         } else if retried_by_hand || has_retries || last.detail.cut {
             again()
         } else {
-            Continue(Standing::Failed(last, format!("{what}, and its confirm says that it did not happen")))
+            Continue(Standing::Failed(
+                last,
+                format!("{what}, and its confirm says that it did not happen"),
+            ))
         }
     }
 }

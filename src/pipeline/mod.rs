@@ -90,24 +90,35 @@ pub struct Outcome {
 type Flow<'a, T = ()> = ControlFlow<Action<'a>, T>;
 
 pub fn next<'a>(state: State<'a>) -> Action<'a> {
-    let mut outcome =
-        Outcome { verified: state.routine.has_checks().then_some(false), ..Outcome::new(Status::Ok, None) };
+    let mut outcome = Outcome {
+        verified: state.routine.has_checks().then_some(false),
+        ..Outcome::new(Status::Ok, None)
+    };
     match state.main(&mut outcome) {
         Break(Action::Run(work)) if state.crashes > 1 => match work.task {
-            Task::Confirm(command) => {
-                outcome.unknown(work.basis, format!("{} was cut off, and so was its confirm", command.id))
-            }
-            _ => outcome.fail(format!("apx stopped twice during this run, so it gave up before {}", work.id)),
+            Task::Confirm(command) => outcome.unknown(
+                work.basis,
+                format!("{} was cut off, and so was its confirm", command.id),
+            ),
+            _ => outcome.fail(format!(
+                "apx stopped twice during this run, so it gave up before {}",
+                work.id
+            )),
         },
         Break(action) => return action,
         Continue(()) => {}
     }
-    state.alert(&outcome).break_value().unwrap_or(Action::Finish(outcome))
+    state
+        .alert(&outcome)
+        .break_value()
+        .unwrap_or(Action::Finish(outcome))
 }
 
 /// The last step with effects, if nobody has seen or said whether they happened.
 pub fn in_doubt(steps: &[Step]) -> Option<&Step> {
-    let last = steps.iter().rfind(|step| matches!(step.phase, Phase::Handler | Phase::Post))?;
+    let last = steps
+        .iter()
+        .rfind(|step| matches!(step.phase, Phase::Handler | Phase::Post))?;
     let is_verdict = |step: &Step| {
         matches!(step.phase, Phase::Confirm | Phase::Resolve)
             && step.basis == last.seq
@@ -118,12 +129,24 @@ pub fn in_doubt(steps: &[Step]) -> Option<&Step> {
 
 impl Outcome {
     pub fn new(status: Status, error: Option<String>) -> Self {
-        Self { status, error, skipped: None, draft: None, released: None, verified: None, unsettled: None }
+        Self {
+            status,
+            error,
+            skipped: None,
+            draft: None,
+            released: None,
+            verified: None,
+            unsettled: None,
+        }
     }
 
     fn fail(&mut self, cause: String) {
         self.status = Status::Error;
-        self.error = Some(self.error.take().map_or(cause.clone(), |first| format!("{first}; then {cause}")));
+        self.error = Some(
+            self.error
+                .take()
+                .map_or(cause.clone(), |first| format!("{first}; then {cause}")),
+        );
     }
 
     fn unknown(&mut self, seq: u32, cause: String) {
@@ -152,7 +175,12 @@ impl<'a> State<'a> {
             if let Standing::Failed(step, cause) | Standing::Unknown(step, cause) =
                 self.attempt(command, Phase::Pre, 0, outcome)?
             {
-                if step.detail.blocked || !matches!(mode, SkipOn::PreFailure | SkipOn::PreSuccess | SkipOn::Never) {
+                if step.detail.blocked
+                    || !matches!(
+                        mode,
+                        SkipOn::PreFailure | SkipOn::PreSuccess | SkipOn::Never
+                    )
+                {
                     outcome.fail(cause);
                 }
                 failed = true;
@@ -166,10 +194,14 @@ impl<'a> State<'a> {
 
     fn skip_reason(self, pre_failed: bool) -> Option<&'static str> {
         match self.routine.skip_prompt_on {
-            SkipOn::Signal | SkipOn::Unchanged if self.pre_rows().any(|step| step.detail.signal) => {
+            SkipOn::Signal | SkipOn::Unchanged
+                if self.pre_rows().any(|step| step.detail.signal) =>
+            {
                 Some("a pre command printed APX_SKIP")
             }
-            SkipOn::Unchanged if self.previous_pre == Some(&self.pre_digest()) => Some("the pre output is unchanged"),
+            SkipOn::Unchanged if self.previous_pre == Some(&self.pre_digest()) => {
+                Some("the pre output is unchanged")
+            }
             SkipOn::PreFailure if pre_failed => Some("a pre command failed"),
             SkipOn::PreSuccess if !pre_failed => Some("every pre command succeeded"),
             SkipOn::Always => Some("skip_prompt_on is always"),
@@ -178,22 +210,30 @@ impl<'a> State<'a> {
     }
 
     fn handler(self, pre_failed: bool, outcome: &mut Outcome) -> Flow<'a> {
-        let last = self.steps.iter().rfind(|step| step.phase == Phase::Handler && step.status != StepStatus::Rejected);
+        let last = self
+            .steps
+            .iter()
+            .rfind(|step| step.phase == Phase::Handler && step.status != StepStatus::Rejected);
         let Some(last) = last else {
-            let Some(reason) = self.skip_reason(pre_failed) else { return self.draft(outcome) };
+            let Some(reason) = self.skip_reason(pre_failed) else {
+                return self.draft(outcome);
+            };
             let mut skipped = Step::new("handler", Phase::Handler, StepStatus::Skipped, self.now);
             skipped.detail.notes.push(reason.into());
             return Break(Action::Note(Box::new(skipped)));
         };
         match (last.status, self.verdict(last)) {
             (StepStatus::Ok | StepStatus::Held, _) => return self.gates(last, outcome),
-            (StepStatus::Unknown, Some(done)) if done.status == StepStatus::Ok => return self.gates(done, outcome),
+            (StepStatus::Unknown, Some(done)) if done.status == StepStatus::Ok => {
+                return self.gates(done, outcome);
+            }
             (StepStatus::Unknown, Some(open)) if open.status == StepStatus::Unknown => {
                 outcome.unknown(last.seq, open.detail.notes.join("; "))
             }
             (StepStatus::Unknown, None) => outcome.unknown(last.seq, last.cause()),
             (StepStatus::Skipped, _) => {
-                (outcome.status, outcome.skipped) = (Status::Skipped, Some(last.detail.notes.join("; ")))
+                (outcome.status, outcome.skipped) =
+                    (Status::Skipped, Some(last.detail.notes.join("; ")))
             }
             (StepStatus::Error, _) if last.epoch == self.epoch => outcome.fail(last.cause()),
             _ => return self.draft(outcome),
@@ -206,7 +246,8 @@ impl<'a> State<'a> {
     }
 
     fn post(self, outcome: &mut Outcome) -> Flow<'a> {
-        let mut plain_runs = outcome.status == Status::Ok || !(self.routine.has_gates() || self.trespass().is_some());
+        let mut plain_runs = outcome.status == Status::Ok
+            || !(self.routine.has_gates() || self.trespass().is_some());
         for command in &self.routine.post_commands {
             let wanted = match command.when {
                 _ if outcome.status == Status::Unknown => false,
@@ -231,8 +272,15 @@ impl<'a> State<'a> {
 
     /// Runs each `on_failure` command once for this ending, whatever becomes of the others.
     fn alert(self, outcome: &Outcome) -> Flow<'a> {
-        let since = self.steps.iter().rfind(|step| step.phase != Phase::OnFailure).map_or(0, |step| step.seq);
-        let begun = self.steps.last().is_some_and(|step| step.phase == Phase::OnFailure && step.epoch == self.epoch);
+        let since = self
+            .steps
+            .iter()
+            .rfind(|step| step.phase != Phase::OnFailure)
+            .map_or(0, |step| step.seq);
+        let begun = self
+            .steps
+            .last()
+            .is_some_and(|step| step.phase == Phase::OnFailure && step.epoch == self.epoch);
         if outcome.status.is_failure() && !self.dry && (begun || self.may_alert) {
             for command in self.on_failure {
                 self.attempt(command, Phase::OnFailure, since, outcome)?;
@@ -251,39 +299,80 @@ impl<'a> State<'a> {
 
     /// The latest attempt of each pre command, in order.
     pub fn pre_rows(self) -> impl Iterator<Item = &'a Step> {
-        let latest =
-            |command: &Command| self.steps.iter().rfind(|step| step.phase == Phase::Pre && step.id == command.id);
-        self.routine.pre_commands.iter().filter_map(latest).collect::<Vec<_>>().into_iter()
+        let latest = |command: &Command| {
+            self.steps
+                .iter()
+                .rfind(|step| step.phase == Phase::Pre && step.id == command.id)
+        };
+        self.routine
+            .pre_commands
+            .iter()
+            .filter_map(latest)
+            .collect::<Vec<_>>()
+            .into_iter()
     }
 
     pub fn pre_digest(self) -> String {
-        let outputs = self.pre_rows().filter_map(|step| step.output.as_ref()).filter(|blob| blob.len > 0);
+        let outputs = self
+            .pre_rows()
+            .filter_map(|step| step.output.as_ref())
+            .filter(|blob| blob.len > 0);
         crate::text::sha256(outputs.map(|blob| blob.sha256.as_str()).collect::<String>())
     }
 
     /// The row that holds a named step's output. Where the step's own was lost, its `confirm` or a person gives one.
     pub fn output_of(self, id: &str) -> Option<&'a Step> {
         let step = self.steps.iter().rfind(|step| step.id == id)?;
-        let stand_in =
-            self.verdict(step).filter(|verdict| verdict.status == StepStatus::Ok && step.status != StepStatus::Ok);
+        let stand_in = self
+            .verdict(step)
+            .filter(|verdict| verdict.status == StepStatus::Ok && step.status != StepStatus::Ok);
         stand_in.or(Some(step))
     }
 
     /// How many steps a run has if all goes well, and how many of them have begun.
     pub fn progress(self) -> (usize, usize) {
         let routine = self.routine;
-        let posts = routine.post_commands.iter().filter(|post| !matches!(post.when, Some(When::Error | When::Skipped)));
-        let mut ids: Vec<&str> =
-            routine.pre_commands.iter().chain(&routine.verify).chain(posts).map(|c| &*c.id).collect();
+        let posts = routine
+            .post_commands
+            .iter()
+            .filter(|post| !matches!(post.when, Some(When::Error | When::Skipped)));
+        let mut ids: Vec<&str> = routine
+            .pre_commands
+            .iter()
+            .chain(&routine.verify)
+            .chain(posts)
+            .map(|c| &*c.id)
+            .collect();
         ids.extend(
-            [Some("handler"), routine.has_schema().then_some("schema"), routine.approval.as_ref().map(|_| "approval")]
-                .into_iter()
-                .flatten(),
+            [
+                Some("handler"),
+                routine.has_schema().then_some("schema"),
+                routine.approval.as_ref().map(|_| "approval"),
+            ]
+            .into_iter()
+            .flatten(),
         );
-        (ids.iter().filter(|id| self.steps.iter().any(|step| step.id == **id)).count(), ids.len())
+        (
+            ids.iter()
+                .filter(|id| self.steps.iter().any(|step| step.id == **id))
+                .count(),
+            ids.len(),
+        )
     }
 }
 
-fn run<'a, T>(id: &str, phase: Phase, basis: u32, task: Task<'a>, outcome: &Outcome) -> Flow<'a, T> {
-    Break(Action::Run(Work { id: id.to_owned(), phase, basis, task, so_far: outcome.clone() }))
+fn run<'a, T>(
+    id: &str,
+    phase: Phase,
+    basis: u32,
+    task: Task<'a>,
+    outcome: &Outcome,
+) -> Flow<'a, T> {
+    Break(Action::Run(Work {
+        id: id.to_owned(),
+        phase,
+        basis,
+        task,
+        so_far: outcome.clone(),
+    }))
 }

@@ -152,7 +152,8 @@ impl Step {
             basis: 0,
             effects: false,
             started_at: now,
-            finished_at: (!matches!(status, StepStatus::Running | StepStatus::Waiting)).then_some(now),
+            finished_at: (!matches!(status, StepStatus::Running | StepStatus::Waiting))
+                .then_some(now),
             exit_code: None,
             error: None,
             output: None,
@@ -163,7 +164,11 @@ impl Step {
 
     /// Ends a step whose runner went away under it.
     pub fn cut_off(&mut self, now: Millis) {
-        self.status = if self.effects { StepStatus::Unknown } else { StepStatus::Interrupted };
+        self.status = if self.effects {
+            StepStatus::Unknown
+        } else {
+            StepStatus::Interrupted
+        };
         self.error = Some("was cut off when apx stopped".into());
         self.detail.cut = true;
         self.finished_at = Some(now);
@@ -172,7 +177,9 @@ impl Step {
     /// What went wrong, with the step as the subject.
     pub fn cause(&self) -> String {
         match (&self.error, self.phase) {
-            (Some(error), Phase::Handler) if self.detail.command.is_none() && !self.detail.cut => error.clone(),
+            (Some(error), Phase::Handler) if self.detail.command.is_none() && !self.detail.cut => {
+                error.clone()
+            }
             (error, _) => format!("{} {}", self.id, error.as_deref().unwrap_or("failed")),
         }
     }
@@ -180,6 +187,10 @@ impl Step {
 
 impl Blob {
     pub fn inline(bytes: Vec<u8>) -> Self {
-        Self { len: bytes.len() as u64, sha256: crate::text::sha256(&bytes), inline: Some(bytes) }
+        Self {
+            len: bytes.len() as u64,
+            sha256: crate::text::sha256(&bytes),
+            inline: Some(bytes),
+        }
     }
 }

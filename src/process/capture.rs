@@ -43,7 +43,10 @@ impl Sink {
         Rc::new(Self {
             path,
             mask,
-            state: RefCell::new(State { tail: vec![b'\n'], ..State::default() }),
+            state: RefCell::new(State {
+                tail: vec![b'\n'],
+                ..State::default()
+            }),
             broke: Notify::new(),
         })
     }
@@ -59,7 +62,10 @@ impl Sink {
             return;
         }
         if state.len + bytes.len() as u64 > MAX_OUTPUT {
-            return self.fail(state, format!("printed more than the limit of {} MiB", MAX_OUTPUT >> 20));
+            return self.fail(
+                state,
+                format!("printed more than the limit of {} MiB", MAX_OUTPUT >> 20),
+            );
         }
         if state.len as usize + bytes.len() > INLINE {
             self.spill(state);
@@ -77,8 +83,10 @@ impl Sink {
         }
         let from = state.tail.len().saturating_sub(SIGNAL.len());
         state.tail.extend_from_slice(bytes);
-        state.signal |=
-            state.tail[from..].split(|byte| *byte == b'\n').skip(1).any(|line| line.starts_with(&SIGNAL[1..]));
+        state.signal |= state.tail[from..]
+            .split(|byte| *byte == b'\n')
+            .skip(1)
+            .any(|line| line.starts_with(&SIGNAL[1..]));
         state.tail.drain(..state.tail.len().saturating_sub(TAIL));
     }
 
@@ -86,7 +94,9 @@ impl Sink {
         if state.file.is_none() && !state.closed {
             // The name may be a link to another run's output, which must stay as it is.
             let _ = std::fs::remove_file(&self.path);
-            match File::create(&self.path).and_then(|mut file| file.write_all(&state.head).map(|()| file)) {
+            match File::create(&self.path)
+                .and_then(|mut file| file.write_all(&state.head).map(|()| file))
+            {
                 Ok(file) => state.file = Some(file),
                 Err(error) => self.fail(state, self.unwritable(&error)),
             }
@@ -94,7 +104,10 @@ impl Sink {
     }
 
     fn unwritable(&self, error: &io::Error) -> String {
-        format!("printed what could not be kept in {}: {error}", self.path.display())
+        format!(
+            "printed what could not be kept in {}: {error}",
+            self.path.display()
+        )
     }
 
     fn fail(&self, state: &mut State, fault: String) {
@@ -123,7 +136,12 @@ impl Sink {
 
     /// Why it must not be delivered, if it held a secret.
     pub fn taint(&self) -> Option<String> {
-        self.state.borrow().masking.found.as_deref().map(|name| crate::secrets::not_delivered("the reply", name))
+        self.state
+            .borrow()
+            .masking
+            .found
+            .as_deref()
+            .map(|name| crate::secrets::not_delivered("the reply", name))
     }
 
     pub fn last_line(&self) -> Option<String> {
@@ -152,7 +170,9 @@ impl Sink {
                         buffer = Vec::with_capacity(64 << 10);
                     }
                     if self.state.borrow().file.is_none() {
-                        show_at.get_or_insert_with(|| tokio::time::Instant::now() + Duration::from_millis(300));
+                        show_at.get_or_insert_with(|| {
+                            tokio::time::Instant::now() + Duration::from_millis(300)
+                        });
                     }
                 }
                 // The step is a slow one, so `apx run logs -f` should see what it has printed.
@@ -170,7 +190,14 @@ impl Sink {
         let state = &mut *self.state.borrow_mut();
         state.closed = true;
         let inline = (state.len as usize <= INLINE).then(|| std::mem::take(&mut state.head));
-        (Blob { len: state.len, sha256: hex::encode(state.hasher.clone().finalize()), inline }, state.file.take())
+        (
+            Blob {
+                len: state.len,
+                sha256: hex::encode(state.hasher.clone().finalize()),
+                inline,
+            },
+            state.file.take(),
+        )
     }
 
     /// Ends the stream. A large one is on disk before the record may point to it.
@@ -179,11 +206,25 @@ impl Sink {
         match file {
             Some(_) if blob.inline.is_some() => drop(std::fs::remove_file(&self.path)),
             Some(file) => {
-                let folders: Vec<PathBuf> = self.path.ancestors().skip(1).take(2).map(Into::into).collect();
+                let folders: Vec<PathBuf> = self
+                    .path
+                    .ancestors()
+                    .skip(1)
+                    .take(2)
+                    .map(Into::into)
+                    .collect();
                 let sync = move || {
-                    file.sync_all().and_then(|()| folders.iter().try_for_each(|folder| File::open(folder)?.sync_all()))
+                    file.sync_all().and_then(|()| {
+                        folders
+                            .iter()
+                            .try_for_each(|folder| File::open(folder)?.sync_all())
+                    })
                 };
-                if let Err(error) = tokio::task::spawn_blocking(sync).await.map_err(io::Error::other).flatten() {
+                if let Err(error) = tokio::task::spawn_blocking(sync)
+                    .await
+                    .map_err(io::Error::other)
+                    .flatten()
+                {
                     self.fail(&mut self.state.borrow_mut(), self.unwritable(&error));
                 }
             }
@@ -198,8 +239,9 @@ impl Sink {
         let mut bytes = blob.inline.unwrap_or_default();
         if file.is_some() {
             if bytes.is_empty() {
-                let _ = File::open(&self.path)
-                    .and_then(|file| io::Read::read_to_end(&mut io::Read::take(file, limit as u64), &mut bytes));
+                let _ = File::open(&self.path).and_then(|file| {
+                    io::Read::read_to_end(&mut io::Read::take(file, limit as u64), &mut bytes)
+                });
             }
             let _ = std::fs::remove_file(&self.path);
         }

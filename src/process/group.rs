@@ -16,7 +16,10 @@ pub struct Trace {
 
 impl Trace {
     pub fn new(run_dir: &Path, seq: u32) -> Self {
-        Self { lock: run_dir.join(format!("{seq}.lock")), groups: run_dir.join(format!("{seq}.groups")) }
+        Self {
+            lock: run_dir.join(format!("{seq}.lock")),
+            groups: run_dir.join(format!("{seq}.groups")),
+        }
     }
 
     pub fn is_alive(&self) -> bool {
@@ -25,7 +28,9 @@ impl Trace {
 
     fn stored_groups(&self) -> Vec<Pid> {
         let text = std::fs::read_to_string(&self.groups).unwrap_or_default();
-        text.lines().filter_map(|line| Pid::from_raw(line.parse().ok().filter(|id| *id > 1)?)).collect()
+        text.lines()
+            .filter_map(|line| Pid::from_raw(line.parse().ok().filter(|id| *id > 1)?))
+            .collect()
     }
 
     pub fn signal(&self, signal: Signal) {

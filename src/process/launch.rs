@@ -9,7 +9,9 @@ use std::process::Command;
 pub const AGENT_MARK: &str = "APX_AGENT";
 
 /// What a minimal environment keeps.
-const HARMLESS: &[&str] = &["PATH", "HOME", "USER", "LOGNAME", "SHELL", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "TMPDIR"];
+const HARMLESS: &[&str] = &[
+    "PATH", "HOME", "USER", "LOGNAME", "SHELL", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "TMPDIR",
+];
 
 #[derive(Clone, Debug)]
 pub struct Launch {
@@ -35,18 +37,34 @@ impl Launch {
 
     pub fn program(&self, name: &str) -> Result<Command, String> {
         if !self.cwd.is_dir() {
-            return Err(format!("its folder {} does not exist; create it, or change `cwd`", self.cwd.display()));
+            return Err(format!(
+                "its folder {} does not exist; create it, or change `cwd`",
+                self.cwd.display()
+            ));
         }
-        let path = self.env.iter().rfind(|(key, _)| key == "PATH").map(|(_, path)| path.clone());
-        let path = path.or_else(|| std::env::var_os("PATH")).unwrap_or_default();
+        let path = self
+            .env
+            .iter()
+            .rfind(|(key, _)| key == "PATH")
+            .map(|(_, path)| path.clone());
+        let path = path
+            .or_else(|| std::env::var_os("PATH"))
+            .unwrap_or_default();
         // With a full path, the standard library can use the much cheaper posix_spawn.
-        let found = which(name, &path, &self.cwd).or_else(|| (name == "sh").then(|| "/bin/sh".into()));
-        let mut command = Command::new(
-            found.ok_or_else(|| format!("`{name}` was not found; install it, or add its folder to PATH"))?,
-        );
+        let found =
+            which(name, &path, &self.cwd).or_else(|| (name == "sh").then(|| "/bin/sh".into()));
+        let mut command = Command::new(found.ok_or_else(|| {
+            format!("`{name}` was not found; install it, or add its folder to PATH")
+        })?);
         std::os::unix::process::CommandExt::arg0(&mut command, name);
         command.current_dir(&self.cwd).env_clear();
-        let kept = |name: &str| if self.inherit { !is_ours(name) } else { HARMLESS.contains(&name) };
+        let kept = |name: &str| {
+            if self.inherit {
+                !is_ours(name)
+            } else {
+                HARMLESS.contains(&name)
+            }
+        };
         command.envs(std::env::vars_os().filter(|(name, _)| kept(&name.to_string_lossy())));
         command.envs(self.env.iter().map(|(name, value)| (name, value)));
         Ok(command)
@@ -55,16 +73,36 @@ impl Launch {
 
 /// Variables of an outer run, or of the service manager, that a step must not take for its own.
 fn is_ours(name: &str) -> bool {
-    let of_a_run = ["APX_PRE_", "APX_LLM_", "APX_STEP_", "APX_TRIGGER", "APX_INTERNAL_", "APX_ARG_", "APX_TEST_CRASH"];
+    let of_a_run = [
+        "APX_PRE_",
+        "APX_LLM_",
+        "APX_STEP_",
+        "APX_TRIGGER",
+        "APX_INTERNAL_",
+        "APX_ARG_",
+        "APX_TEST_CRASH",
+    ];
     of_a_run.iter().any(|prefix| name.starts_with(prefix))
-        || ["APX_STATUS", "APX_SKIPPED", "APX_ERROR", "NOTIFY_SOCKET", "WATCHDOG_USEC", "WATCHDOG_PID"].contains(&name)
+        || [
+            "APX_STATUS",
+            "APX_SKIPPED",
+            "APX_ERROR",
+            "NOTIFY_SOCKET",
+            "WATCHDOG_USEC",
+            "WATCHDOG_PID",
+        ]
+        .contains(&name)
 }
 
 pub fn which(name: &str, path: &OsStr, cwd: &Path) -> Option<PathBuf> {
-    let runs =
-        |file: &PathBuf| file.metadata().is_ok_and(|meta| meta.is_file() && meta.permissions().mode() & 0o111 != 0);
+    let runs = |file: &PathBuf| {
+        file.metadata()
+            .is_ok_and(|meta| meta.is_file() && meta.permissions().mode() & 0o111 != 0)
+    };
     if name.contains('/') {
         return Some(cwd.join(name)).filter(runs);
     }
-    std::env::split_paths(path).map(|folder| cwd.join(folder).join(name)).find(runs)
+    std::env::split_paths(path)
+        .map(|folder| cwd.join(folder).join(name))
+        .find(runs)
 }

@@ -9,7 +9,10 @@ use std::path::{Path, PathBuf};
 /// Whether some process holds the lock on this file. In doubt it does, since the dead get their work taken over.
 pub fn is_held(path: &Path) -> bool {
     match File::open(path) {
-        Ok(file) => matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock | TryLockError::Error(_))),
+        Ok(file) => matches!(
+            file.try_lock_shared(),
+            Err(TryLockError::WouldBlock | TryLockError::Error(_))
+        ),
         Err(error) => error.kind() != std::io::ErrorKind::NotFound,
     }
 }
@@ -27,10 +30,19 @@ impl Owner {
         crate::files::private_dir(&folder)?;
         let token = crate::text::token()?;
         // Locked before it has its name, so that nobody takes it for a dead runner's.
-        let (draft, path) = (folder.join(format!("{token}.new")), folder.join(format!("{token}.owner")));
+        let (draft, path) = (
+            folder.join(format!("{token}.new")),
+            folder.join(format!("{token}.owner")),
+        );
         let file = File::create(&draft).at("create", &draft)?;
-        file.lock().and_then(|()| fs::rename(&draft, &path)).at("lock", &path)?;
-        Ok(Self { token, path, _file: file })
+        file.lock()
+            .and_then(|()| fs::rename(&draft, &path))
+            .at("lock", &path)?;
+        Ok(Self {
+            token,
+            path,
+            _file: file,
+        })
     }
 
     pub fn is_alive(state: &Path, token: &str) -> bool {
@@ -38,8 +50,14 @@ impl Owner {
     }
 
     pub fn remove_dead(state: &Path) {
-        let paths = fs::read_dir(state.join("locks")).into_iter().flatten().flatten().map(|entry| entry.path());
-        for path in paths.filter(|path| path.extension().is_some_and(|end| end == "owner") && !is_held(path)) {
+        let paths = fs::read_dir(state.join("locks"))
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.path());
+        for path in paths
+            .filter(|path| path.extension().is_some_and(|end| end == "owner") && !is_held(path))
+        {
             let _ = fs::remove_file(path);
         }
     }
@@ -61,14 +79,21 @@ impl DaemonLock {
     pub fn acquire(state: &Path) -> Result<Self> {
         crate::files::private_dir(state)?;
         let path = state.join("daemon.lock");
-        let file = File::options().append(true).create(true).open(&path).at("create", &path)?;
+        let file = File::options()
+            .append(true)
+            .create(true)
+            .open(&path)
+            .at("create", &path)?;
         match fcntl_lock(&file, FlockOperation::NonBlockingLockExclusive) {
             Ok(()) => Ok(Self { _file: file }),
             Err(rustix::io::Errno::AGAIN | rustix::io::Errno::ACCESS) => {
-                let pid = Self::holder(state)
-                    .flatten()
-                    .map_or(String::new(), |pid| format!(" (pid {})", pid.as_raw_nonzero()));
-                Err(failed!("a daemon is already running on {}{pid}; stop it with `apx daemon stop`", state.display()))
+                let pid = Self::holder(state).flatten().map_or(String::new(), |pid| {
+                    format!(" (pid {})", pid.as_raw_nonzero())
+                });
+                Err(failed!(
+                    "a daemon is already running on {}{pid}; stop it with `apx daemon stop`",
+                    state.display()
+                ))
             }
             Err(error) => Err(error).at("lock", &path),
         }
@@ -77,6 +102,10 @@ impl DaemonLock {
     /// `Some(None)` is a daemon whose pid cannot be seen from here, as in another container.
     pub fn holder(state: &Path) -> Option<Option<Pid>> {
         let file = File::open(state.join("daemon.lock")).ok()?;
-        Some(fcntl_getlk(&file, &Flock::from(FlockType::WriteLock)).ok()??.pid)
+        Some(
+            fcntl_getlk(&file, &Flock::from(FlockType::WriteLock))
+                .ok()??
+                .pid,
+        )
     }
 }

@@ -42,7 +42,9 @@ pub enum Exit {
 impl Exit {
     /// What went wrong, worded to follow the name of the step.
     pub fn failure(&self, log: &Sink) -> Option<String> {
-        let said = log.last_line().map_or(String::new(), |line| format!(": {line}"));
+        let said = log
+            .last_line()
+            .map_or(String::new(), |line| format!(": {line}"));
         match self {
             Self::Code(0) => None,
             Self::Code(code) => Some(format!("exited with {code}{said}")),
@@ -93,7 +95,12 @@ impl Scope {
         if let Some(file) = &*self.lock.borrow() {
             return file.try_clone();
         }
-        let file = File::options().read(true).write(true).create(true).truncate(true).open(&self.trace.lock)?;
+        let file = File::options()
+            .read(true)
+            .write(true)
+            .create(true)
+            .truncate(true)
+            .open(&self.trace.lock)?;
         file.lock()?;
         self.lock.borrow_mut().insert(file).try_clone()
     }
@@ -101,7 +108,11 @@ impl Scope {
     /// Standard input for the step's one command. It is the lock file itself, so that even a program that closes
     /// every other inherited file, as ssh does, still shows as alive.
     pub fn main_input(&self, mut bytes: impl Read) -> Result<Stdio> {
-        let fill = |mut file: File| io::copy(&mut bytes, &mut file).and_then(|_| file.rewind()).map(|()| file.into());
+        let fill = |mut file: File| {
+            io::copy(&mut bytes, &mut file)
+                .and_then(|_| file.rewind())
+                .map(|()| file.into())
+        };
         self.lock().and_then(fill).at("write", &self.trace.lock)
     }
 
@@ -118,17 +129,33 @@ impl Scope {
     }
 
     fn scratch_path(&self) -> PathBuf {
-        self.folder.join(format!("{}.{}.tmp", self.seq, self.scratch_files.replace(self.scratch_files.get() + 1)))
+        self.folder.join(format!(
+            "{}.{}.tmp",
+            self.seq,
+            self.scratch_files.replace(self.scratch_files.get() + 1)
+        ))
     }
 
     /// Starts a process in a group of its own. Its stderr goes to `log`.
-    pub fn spawn(&self, mut command: Command, stdin: Stdio, log: &Rc<Sink>) -> Result<Child, String> {
-        command.stdin(stdin).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
+    pub fn spawn(
+        &self,
+        mut command: Command,
+        stdin: Stdio,
+        log: &Rc<Sink>,
+    ) -> Result<Child, String> {
+        command
+            .stdin(stdin)
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .process_group(0);
         let spawn = || {
             // A copy without close-on-exec, far from the numbers that scripts use.
             let inherited = rustix::io::fcntl_dupfd_cloexec(self.lock()?, 100)?;
             rustix::io::fcntl_setfd(&inherited, rustix::io::FdFlags::empty())?;
-            let groups = File::options().append(true).create(true).open(&self.trace.groups)?;
+            let groups = File::options()
+                .append(true)
+                .create(true)
+                .open(&self.trace.groups)?;
             Ok::<_, io::Error>((tokio::process::Command::from(command).spawn()?, groups))
         };
         let (mut child, mut groups) = exclusively(spawn).map_err(|error| error.to_string())?;
@@ -141,7 +168,12 @@ impl Scope {
             stdout: child.stdout.take(),
             group,
             log: log.clone(),
-            pumps: child.stderr.take().map(|pipe| spawn_local(log.clone().pump(pipe))).into_iter().collect(),
+            pumps: child
+                .stderr
+                .take()
+                .map(|pipe| spawn_local(log.clone().pump(pipe)))
+                .into_iter()
+                .collect(),
             // A task of its own reaps it even if the caller is dropped.
             exit: spawn_local(async move { child.wait().await }),
         })
@@ -164,7 +196,11 @@ impl Scope {
 impl Child {
     /// Waits for the exit, with stdout going to `output` unless the caller has taken it.
     pub async fn wait(mut self, output: &Rc<Sink>) -> Exit {
-        self.pumps.extend(self.stdout.take().map(|pipe| spawn_local(output.clone().pump(pipe))));
+        self.pumps.extend(
+            self.stdout
+                .take()
+                .map(|pipe| spawn_local(output.clone().pump(pipe))),
+        );
         let flooded = async {
             tokio::select! { fault = output.broken() => fault, fault = self.log.broken() => fault }
         };
@@ -183,7 +219,10 @@ impl Child {
         let _ = tokio::time::timeout(clock::std(LINGER), drained).await;
         // If this thread was busy, the timer may have fired before the pumps had their turn.
         tokio::task::yield_now().await;
-        match (output.fault().or(self.log.fault()), status.and_then(|status| status.code())) {
+        match (
+            output.fault().or(self.log.fault()),
+            status.and_then(|status| status.code()),
+        ) {
             (Some(fault), _) => Exit::Flooded(fault),
             (None, Some(code)) => Exit::Code(code),
             (None, None) => Exit::Signal(status.and_then(|status| status.signal()).unwrap_or(0)),

@@ -40,7 +40,11 @@ fn partly_known(known: String, unknown_calls: i64, calls: i64) -> String {
 }
 
 pub fn tokens(usage: &Usage) -> String {
-    partly_known((usage.input_tokens + usage.output_tokens).to_string(), usage.unmetered, usage.calls)
+    partly_known(
+        (usage.input_tokens + usage.output_tokens).to_string(),
+        usage.unmetered,
+        usage.calls,
+    )
 }
 
 pub fn cost(usage: &Usage) -> String {

@@ -45,16 +45,39 @@ pub struct Summary {
 }
 
 pub fn rows(db: &Db, project: &Project, settings: &Settings) -> Result<Vec<RoutineRow>> {
-    let (states, zone, unseen) = (db.routines(&project.name)?, settings.zone(), RoutineState::default());
-    let row = |name: &str, loaded| build(project, settings, &zone, states.get(name).unwrap_or(&unseen), name, loaded);
+    let (states, zone, unseen) = (
+        db.routines(&project.name)?,
+        settings.zone(),
+        RoutineState::default(),
+    );
+    let row = |name: &str, loaded| {
+        build(
+            project,
+            settings,
+            &zone,
+            states.get(name).unwrap_or(&unseen),
+            name,
+            loaded,
+        )
+    };
     let mut rows = files::load_all(&project.routines(), row)?;
-    db.snapshot(|| rows.iter_mut().try_for_each(|row| row.add_last_run(db, states.get(&row.name).unwrap_or(&unseen))))?;
+    db.snapshot(|| {
+        rows.iter_mut()
+            .try_for_each(|row| row.add_last_run(db, states.get(&row.name).unwrap_or(&unseen)))
+    })?;
     Ok(rows)
 }
 
 pub fn row_of(db: &Db, project: &Project, settings: &Settings, name: &str) -> Result<RoutineRow> {
     let state = db.routine(&project.name, name)?;
-    let mut row = build(project, settings, &settings.zone(), &state, name, files::load(&project.routines(), name));
+    let mut row = build(
+        project,
+        settings,
+        &settings.zone(),
+        &state,
+        name,
+        files::load(&project.routines(), name),
+    );
     row.add_last_run(db, &state).map(|()| row)
 }
 
@@ -78,14 +101,23 @@ fn build(
     };
     let Loaded { path, routine, .. } = match loaded {
         Ok(loaded) => loaded,
-        Err(error) => return RoutineRow { error: Some(settings.mask.text(&error.to_string())), ..row },
+        Err(error) => {
+            return RoutineRow {
+                error: Some(settings.mask.text(&error.to_string())),
+                ..row
+            };
+        }
     };
     let (timing, has_triggers) = (&routine.timing, !routine.triggers.is_empty());
-    let next = state.cursor.peek(&timing.schedule, timing.zone(zone), clock::now());
+    let next = state
+        .cursor
+        .peek(&timing.schedule, timing.zone(zone), clock::now());
     row.standing = match next {
         _ if !state.is_enabled(timing) => Standing::Disabled,
         _ if state.paused => Standing::Paused,
-        _ if !timing.hosts.is_empty() && !timing.runs_on(&project::host_name()) => Standing::OtherHost,
+        _ if !timing.hosts.is_empty() && !timing.runs_on(&project::host_name()) => {
+            Standing::OtherHost
+        }
         None if !timing.schedule.is_manual() && !has_triggers => Standing::Done,
         _ => Standing::Active,
     };
@@ -93,7 +125,10 @@ fn build(
     row.summary = Some(Summary {
         path,
         kind: routine.kind,
-        description: routine.description.as_ref().map(|text| settings.mask.text(text)),
+        description: routine
+            .description
+            .as_ref()
+            .map(|text| settings.mask.text(text)),
         schedule: timing.schedule.text.clone(),
         zone: timing.zone(zone).clone(),
         has_triggers,
@@ -104,7 +139,12 @@ fn build(
 
 impl RoutineRow {
     fn add_last_run(&mut self, db: &Db, state: &RoutineState) -> Result<()> {
-        self.last = state.last_run.map(|id| db.find_run(id)).transpose()?.flatten().map(Box::new);
+        self.last = state
+            .last_run
+            .map(|id| db.find_run(id))
+            .transpose()?
+            .flatten()
+            .map(Box::new);
         Ok(())
     }
 
@@ -112,8 +152,17 @@ impl RoutineRow {
     pub fn next_in_words(&self, now: Millis, zone: &TimeZone) -> String {
         match (self.standing, self.next) {
             (Standing::Active, Some(at)) if at <= now => "due now".into(),
-            (Standing::Active, Some(at)) => format!("{} ({})", clock::short(at, now, zone), clock::relative(at, now)),
-            (Standing::Active, None) if self.summary.as_ref().is_some_and(|summary| summary.has_triggers) => {
+            (Standing::Active, Some(at)) => format!(
+                "{} ({})",
+                clock::short(at, now, zone),
+                clock::relative(at, now)
+            ),
+            (Standing::Active, None)
+                if self
+                    .summary
+                    .as_ref()
+                    .is_some_and(|summary| summary.has_triggers) =>
+            {
                 "on a trigger".into()
             }
             (Standing::Active, None) => "by hand".into(),

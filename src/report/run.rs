@@ -49,8 +49,23 @@ pub fn label(run: &Run) -> String {
 
 /// One line about a run: its error, its reason, or the start of its output.
 pub fn headline(db: &Db, run: &Run) -> String {
-    let output = || db.blob_text(run.id, &db.step(run.id, run.draft?).ok()??, Stream::Output, 1024).ok();
-    text::excerpt(&run.error.clone().or(run.reason.clone()).or_else(output).unwrap_or_default(), 240)
+    let output = || {
+        db.blob_text(
+            run.id,
+            &db.step(run.id, run.draft?).ok()??,
+            Stream::Output,
+            1024,
+        )
+        .ok()
+    };
+    text::excerpt(
+        &run.error
+            .clone()
+            .or(run.reason.clone())
+            .or_else(output)
+            .unwrap_or_default(),
+        240,
+    )
 }
 
 impl RunDetail {
@@ -66,16 +81,23 @@ impl RunDetail {
     }
 
     pub fn draft(&self) -> Option<&Step> {
-        self.steps.iter().find(|step| Some(step.seq) == self.run.draft)
+        self.steps
+            .iter()
+            .find(|step| Some(step.seq) == self.run.draft)
     }
 
     pub fn open_approval(&self) -> Option<&Step> {
-        self.steps.iter().rfind(|step| step.status == StepStatus::Waiting)
+        self.steps
+            .iter()
+            .rfind(|step| step.status == StepStatus::Waiting)
     }
 
     /// The post commands that have not been started, by id.
     pub fn not_run(&self) -> Vec<(&str, &str)> {
-        let posts = self.routine.iter().flat_map(|routine| &routine.post_commands);
+        let posts = self
+            .routine
+            .iter()
+            .flat_map(|routine| &routine.post_commands);
         posts
             .filter(|post| self.steps.iter().all(|step| step.id != post.id))
             .map(|post| (&*post.id, &*post.run))
@@ -84,15 +106,21 @@ impl RunDetail {
 
     /// Where a running run is. An agent's loop has no plan, so it shows its time and its last tool instead.
     pub fn progress(&self, now: Millis) -> Option<String> {
-        let (routine, step) =
-            (self.routine.as_ref()?, self.steps.last().filter(|_| self.run.status == Status::Running)?);
+        let (routine, step) = (
+            self.routine.as_ref()?,
+            self.steps
+                .last()
+                .filter(|_| self.run.status == Status::Running)?,
+        );
         let elapsed = clock::span((now - step.started_at).max(1000) / 1000 * 1000);
         if step.phase == Phase::Handler && routine.agent().is_some() {
             let tool = self
                 .calls
                 .iter()
                 .rfind(|call| call.step == step.seq)
-                .map_or("no tool yet".into(), |call| format!("last tool {}", call.name));
+                .map_or("no tool yet".into(), |call| {
+                    format!("last tool {}", call.name)
+                });
             return Some(format!("agent at work for {elapsed}, {tool}"));
         }
         let state = State {
@@ -107,14 +135,19 @@ impl RunDetail {
             may_alert: false,
         };
         let (begun, planned) = state.progress();
-        Some(format!("step {} of {planned} ({}), for {elapsed}", begun.max(1), step.id))
+        Some(format!(
+            "step {} of {planned} ({}), for {elapsed}",
+            begun.max(1),
+            step.id
+        ))
     }
 
     pub fn json(&self, db: &Db) -> Value {
         let run = &self.run;
-        let draft = self
-            .draft()
-            .filter(|draft| draft.status != StepStatus::Held || draft.output.as_ref().is_some_and(|blob| blob.len > 0));
+        let draft = self.draft().filter(|draft| {
+            draft.status != StepStatus::Held
+                || draft.output.as_ref().is_some_and(|blob| blob.len > 0)
+        });
         let blob = draft.and_then(|draft| draft.output.as_ref());
         let fits = draft.filter(|_| blob.is_some_and(|blob| blob.len <= MAX_IN_JSON));
         let file = draft
@@ -122,14 +155,37 @@ impl RunDetail {
             .map(|draft| db.blob_path(run.id, draft.seq, Stream::Output));
         let mut value = brief(run);
         for (key, field) in [
-            ("output", fits.and_then(|draft| db.blob_text(run.id, draft, Stream::Output, MAX_IN_JSON).ok()).into()),
+            (
+                "output",
+                fits.and_then(|draft| {
+                    db.blob_text(run.id, draft, Stream::Output, MAX_IN_JSON)
+                        .ok()
+                })
+                .into(),
+            ),
             ("output_bytes", blob.map(|blob| blob.len).into()),
             ("output_file", json!(file)),
             ("missed", run.missed.into()),
-            ("model", self.steps.iter().rev().find_map(|step| step.detail.model.clone()).into()),
+            (
+                "model",
+                self.steps
+                    .iter()
+                    .rev()
+                    .find_map(|step| step.detail.model.clone())
+                    .into(),
+            ),
             ("usage", usage_json(&run.usage)),
-            ("steps", self.steps.iter().map(|step| self.step_json(step)).collect()),
-            ("not_run", self.not_run().iter().map(|(id, command)| json!({ "id": id, "command": command })).collect()),
+            (
+                "steps",
+                self.steps.iter().map(|step| self.step_json(step)).collect(),
+            ),
+            (
+                "not_run",
+                self.not_run()
+                    .iter()
+                    .map(|(id, command)| json!({ "id": id, "command": command }))
+                    .collect(),
+            ),
             ("next_commands", crate::runner::advice(run).into()),
         ] {
             value[key] = field;
@@ -139,8 +195,8 @@ impl RunDetail {
 
     fn step_json(&self, step: &Step) -> Value {
         let call = |call: &ToolCall| {
-            let arguments =
-                serde_json::from_str(&call.arguments).unwrap_or_else(|_| Value::from(call.arguments.as_str()));
+            let arguments = serde_json::from_str(&call.arguments)
+                .unwrap_or_else(|_| Value::from(call.arguments.as_str()));
             json!({
                 "name": call.name,
                 "arguments": arguments,

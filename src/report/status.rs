@@ -55,26 +55,51 @@ pub struct Overview {
 }
 
 fn with_status(db: &Db, status: Status) -> Result<Vec<Run>> {
-    db.runs(Filter { status: Some(status), ..Filter::default() }, MAX_OPEN_RUNS)
+    db.runs(
+        Filter {
+            status: Some(status),
+            ..Filter::default()
+        },
+        MAX_OPEN_RUNS,
+    )
 }
 
 fn is_spent(budget: Budget, usage: Usage) -> bool {
-    budget.daily_tokens.is_some_and(|limit| usage.charged_tokens >= limit as i64)
-        || budget.daily_usd.is_some_and(|limit| usage.charged_usd >= limit && usage.calls > 0)
+    budget
+        .daily_tokens
+        .is_some_and(|limit| usage.charged_tokens >= limit as i64)
+        || budget
+            .daily_usd
+            .is_some_and(|limit| usage.charged_usd >= limit && usage.calls > 0)
 }
 
 impl Need {
     pub fn subject(&self) -> Option<String> {
         let (project, routine) = self.routine.as_ref()?;
-        Some(format!("{project}/{routine}{}", self.run.map_or(String::new(), |id| format!(", run {id}"))))
+        Some(format!(
+            "{project}/{routine}{}",
+            self.run.map_or(String::new(), |id| format!(", run {id}"))
+        ))
     }
 
     fn about(kind: NeedKind, run: &Run, message: String, commands: Vec<String>) -> Self {
-        Self { kind, routine: Some((run.project.clone(), run.routine.clone())), run: Some(run.id), message, commands }
+        Self {
+            kind,
+            routine: Some((run.project.clone(), run.routine.clone())),
+            run: Some(run.id),
+            message,
+            commands,
+        }
     }
 
     fn general(kind: NeedKind, message: String, command: &str) -> Self {
-        Self { kind, routine: None, run: None, message, commands: vec![command.into()] }
+        Self {
+            kind,
+            routine: None,
+            run: None,
+            message,
+            commands: vec![command.into()],
+        }
     }
 }
 
@@ -106,10 +131,23 @@ impl Overview {
     }
 
     fn add_project(&mut self, db: &Db, project: &Project, settings: &Settings) -> Result<()> {
-        let is_served = project.registered || self.daemon.as_ref().is_some_and(|daemon| daemon.serves(project));
+        let is_served = project.registered
+            || self
+                .daemon
+                .as_ref()
+                .is_some_and(|daemon| daemon.serves(project));
         if is_served {
             self.served.push(project.name.clone());
-        } else if db.runs(Filter { project: Some(&project.name), ..Filter::default() }, 1)?.is_empty() {
+        } else if db
+            .runs(
+                Filter {
+                    project: Some(&project.name),
+                    ..Filter::default()
+                },
+                1,
+            )?
+            .is_empty()
+        {
             return Ok(());
         }
         let listed = rows(db, project, settings).map_err(|error| error.to_string());
@@ -120,7 +158,10 @@ impl Overview {
                 project.name
             )
         });
-        if let Some(problem) = missing.or(listed.as_ref().err().cloned()).filter(|_| is_served) {
+        if let Some(problem) = missing
+            .or(listed.as_ref().err().cloned())
+            .filter(|_| is_served)
+        {
             self.needs.push(Need::general(
                 NeedKind::Invalid,
                 format!("project {}: {problem}", project.name),
@@ -130,7 +171,10 @@ impl Overview {
         for row in listed.unwrap_or_default() {
             let spent = match row.summary.as_ref().map(|summary| summary.budget) {
                 Some(budget) if budget.daily_tokens.is_some() || budget.daily_usd.is_some() => {
-                    is_spent(budget, db.spend_of(&clock::day(self.now, &self.zone), &row.project, &row.name)?)
+                    is_spent(
+                        budget,
+                        db.spend_of(&clock::day(self.now, &self.zone), &row.project, &row.name)?,
+                    )
                 }
                 _ => false,
             };
@@ -142,7 +186,13 @@ impl Overview {
 
     fn add_runs(&mut self, db: &Db) -> Result<()> {
         for run in with_status(db, Status::Unknown)? {
-            let cause = run.error.as_deref().unwrap_or_default().split(". If its work").next().unwrap_or_default();
+            let cause = run
+                .error
+                .as_deref()
+                .unwrap_or_default()
+                .split(". If its work")
+                .next()
+                .unwrap_or_default();
             self.needs.push(Need::about(
                 NeedKind::Unknown,
                 &run,
@@ -154,10 +204,17 @@ impl Overview {
             let until = run.wake_at.unwrap_or_default();
             let expiry = format!(
                 "{} {}",
-                if until > self.now { "expires" } else { "expired" },
+                if until > self.now {
+                    "expires"
+                } else {
+                    "expired"
+                },
                 clock::relative(until, self.now)
             );
-            let notice = run.reason.as_ref().map_or(String::new(), |reason| format!("; {reason}"));
+            let notice = run
+                .reason
+                .as_ref()
+                .map_or(String::new(), |reason| format!("; {reason}"));
             self.needs.push(Need::about(
                 NeedKind::Waiting,
                 &run,
@@ -165,7 +222,10 @@ impl Overview {
                 advice(&run),
             ));
         }
-        for (status, kind) in [(Status::Unknown, NeedKind::Unknown), (Status::Waiting, NeedKind::Waiting)] {
+        for (status, kind) in [
+            (Status::Unknown, NeedKind::Unknown),
+            (Status::Waiting, NeedKind::Waiting),
+        ] {
             if let more @ 1.. = db.count_with_status(status)? - MAX_OPEN_RUNS as i64 {
                 self.needs.push(Need::general(
                     kind,
@@ -176,7 +236,11 @@ impl Overview {
         }
         for run in with_status(db, Status::Running)? {
             // A reader that changes nothing must still not call a dead run running.
-            if run.owner.as_ref().is_some_and(|owner| Owner::is_alive(db.folder(), owner)) {
+            if run
+                .owner
+                .as_ref()
+                .is_some_and(|owner| Owner::is_alive(db.folder(), owner))
+            {
                 self.running.push(RunDetail::load(db, run)?);
             } else {
                 self.needs.push(Need::about(
@@ -202,20 +266,33 @@ impl Overview {
                 "today's budget is spent; it renews at midnight, or raise `budget` in {}",
                 home.config_file().display()
             );
-            self.needs.push(Need::general(NeedKind::Budget, message, "apx usage"));
+            self.needs
+                .push(Need::general(NeedKind::Budget, message, "apx usage"));
         }
         let scheduled = || {
-            self.routines.iter().filter(|row| row.standing == Standing::Active && self.served.contains(&row.project))
+            self.routines.iter().filter(|row| {
+                row.standing == Standing::Active && self.served.contains(&row.project)
+            })
         };
         let waiting = scheduled()
-            .filter(|row| row.next.is_some() || row.summary.as_ref().is_some_and(|summary| summary.has_triggers))
+            .filter(|row| {
+                row.next.is_some()
+                    || row
+                        .summary
+                        .as_ref()
+                        .is_some_and(|summary| summary.has_triggers)
+            })
             .count();
-        let overdue: Vec<_> =
-            scheduled().filter(|row| row.next.is_some_and(|at| self.now - at > MISSED_AFTER)).collect();
+        let overdue: Vec<_> = scheduled()
+            .filter(|row| row.next.is_some_and(|at| self.now - at > MISSED_AFTER))
+            .collect();
         let need = match (&self.daemon, overdue.first()) {
             (None, _) if waiting > 0 || self.queued > 0 => {
-                let what =
-                    if waiting > 0 { text::count(waiting, "routine") } else { text::count(self.queued, "queued run") };
+                let what = if waiting > 0 {
+                    text::count(waiting, "routine")
+                } else {
+                    text::count(self.queued, "queued run")
+                };
                 Need::general(
                     NeedKind::Daemon,
                     format!("the daemon is not running, so {what} will not run"),
@@ -223,7 +300,10 @@ impl Overview {
                 )
             }
             (Some(daemon), Some(row)) => {
-                let only = daemon.only.as_ref().map_or(String::new(), |only| format!(" (it serves only {only})"));
+                let only = daemon
+                    .only
+                    .as_ref()
+                    .map_or(String::new(), |only| format!(" (it serves only {only})"));
                 let message = format!(
                     "the daemon is overdue{only}: {}/{} was due {}",
                     row.project,
@@ -240,14 +320,26 @@ impl Overview {
 
     /// Keeps one project's routines and runs. The daemon, the budget and today's sums stay the machine's.
     pub fn narrow(&mut self, project: &str) {
-        self.needs.retain(|need| need.routine.as_ref().is_none_or(|(owner, _)| owner == project));
+        self.needs.retain(|need| {
+            need.routine
+                .as_ref()
+                .is_none_or(|(owner, _)| owner == project)
+        });
         self.running.retain(|detail| detail.run.project == project);
         self.routines.retain(|row| row.project == project);
     }
 
     pub fn today_in_words(&self) -> String {
-        let parts: Vec<String> = self.today.iter().map(|(status, count)| format!("{count} {status}")).collect();
-        if parts.is_empty() { "no runs".into() } else { parts.join(", ") }
+        let parts: Vec<String> = self
+            .today
+            .iter()
+            .map(|(status, count)| format!("{count} {status}"))
+            .collect();
+        if parts.is_empty() {
+            "no runs".into()
+        } else {
+            parts.join(", ")
+        }
     }
 
     pub fn daemon_in_words(&self) -> String {
@@ -260,8 +352,11 @@ impl Overview {
 
     /// The scheduled routines, soonest first.
     pub fn upcoming(&self, limit: usize) -> Vec<&RoutineRow> {
-        let mut rows: Vec<_> =
-            self.routines.iter().filter(|row| row.next.is_some() && self.served.contains(&row.project)).collect();
+        let mut rows: Vec<_> = self
+            .routines
+            .iter()
+            .filter(|row| row.next.is_some() && self.served.contains(&row.project))
+            .collect();
         rows.sort_by_key(|row| row.next);
         rows.truncate(limit);
         rows
@@ -296,23 +391,39 @@ impl Overview {
 
 fn need_of(row: &RoutineRow, budget_is_spent: bool) -> Option<Need> {
     let command = |verb: &str| {
-        format!("apx routine {verb} {} --project {}", text::shell_quote(&row.name), text::shell_quote(&row.project))
+        format!(
+            "apx routine {verb} {} --project {}",
+            text::shell_quote(&row.name),
+            text::shell_quote(&row.project)
+        )
     };
-    let failed = row.last.as_deref().filter(|run| matches!(run.status, Status::Error | Status::Expired));
+    let failed = row
+        .last
+        .as_deref()
+        .filter(|run| matches!(run.status, Status::Error | Status::Expired));
     let cause = failed.and_then(|run| run.error.clone()).unwrap_or_default();
     let (kind, message, commands) = match row.standing {
         Standing::Invalid => (NeedKind::Invalid, row.error.clone()?, vec![command("edit")]),
         Standing::Disabled | Standing::OtherHost => return None,
         Standing::Paused => (
             NeedKind::Paused,
-            format!("paused after {} in a row. {cause}", text::count(row.failures, "failure")),
+            format!(
+                "paused after {} in a row. {cause}",
+                text::count(row.failures, "failure")
+            ),
             vec![command("enable")],
         ),
         _ if cause.contains(BUDGET_SPENT) => (NeedKind::Budget, cause, advice(failed?)),
-        _ if failed.is_some() => (NeedKind::Failed, format!("its last run failed: {cause}"), advice(failed?)),
-        _ if budget_is_spent => {
-            (NeedKind::Budget, "its budget for today is spent; it renews at midnight".into(), vec![command("edit")])
-        }
+        _ if failed.is_some() => (
+            NeedKind::Failed,
+            format!("its last run failed: {cause}"),
+            advice(failed?),
+        ),
+        _ if budget_is_spent => (
+            NeedKind::Budget,
+            "its budget for today is spent; it renews at midnight".into(),
+            vec![command("edit")],
+        ),
         _ => return None,
     };
     Some(Need {

@@ -12,10 +12,17 @@ pub struct AgentFile {
 pub fn load(root: &Path, name: &str) -> Result<AgentFile> {
     let path = root.join(".apc/agents").join(format!("{name}.md"));
     match crate::files::read_optional(&path)? {
-        Some(text) => parse(&text)
-            .ok_or_else(|| invalid!("{}:1: the front matter never ends; close it with `---`", path.display())),
+        Some(text) => parse(&text).ok_or_else(|| {
+            invalid!(
+                "{}:1: the front matter never ends; close it with `---`",
+                path.display()
+            )
+        }),
         None if name == "default" => Ok(AgentFile::default()),
-        None => Err(invalid!("there is no agent `{name}`; create {}, or remove `agent`", path.display())),
+        None => Err(invalid!(
+            "there is no agent `{name}`; create {}, or remove `agent`",
+            path.display()
+        )),
     }
 }
 
@@ -24,13 +31,28 @@ fn parse(text: &str) -> Option<AgentFile> {
     let lines: Vec<&str> = text.trim_start().lines().collect();
     let is_fence = |line: &&str| line.trim_end() == "---";
     if !lines.first().is_some_and(is_fence) {
-        return Some(AgentFile { model: None, system: text.trim().to_owned() });
+        return Some(AgentFile {
+            model: None,
+            system: text.trim().to_owned(),
+        });
     }
     let end = lines[1..].iter().position(is_fence)? + 1;
     let model = lines[1..end].iter().find_map(|line| {
-        let (_, value) = line.split_once(':').filter(|(key, _)| key.trim_end().eq_ignore_ascii_case("model"))?;
-        Some(value.split(" #").next()?.trim().trim_matches(['"', '\'']).to_owned())
+        let (_, value) = line
+            .split_once(':')
+            .filter(|(key, _)| key.trim_end().eq_ignore_ascii_case("model"))?;
+        Some(
+            value
+                .split(" #")
+                .next()?
+                .trim()
+                .trim_matches(['"', '\''])
+                .to_owned(),
+        )
     });
     let model = model.filter(|model| !model.is_empty() && model != "inherit");
-    Some(AgentFile { model, system: lines[end + 1..].join("\n").trim().to_owned() })
+    Some(AgentFile {
+        model,
+        system: lines[end + 1..].join("\n").trim().to_owned(),
+    })
 }

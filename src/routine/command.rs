@@ -7,7 +7,9 @@ use crate::yaml::{Fields, Node, Parsed};
 
 words!(When { Ok = "ok", Error = "error", Skipped = "skipped", Always = "always" });
 
-pub const KEYS: &[&str] = &["run", "id", "when", "timeout", "delay", "retries", "secrets", "confirm"];
+pub const KEYS: &[&str] = &[
+    "run", "id", "when", "timeout", "delay", "retries", "secrets", "confirm",
+];
 
 #[derive(Clone, Debug, Default)]
 pub struct Command {
@@ -33,9 +35,17 @@ impl Command {
 
 /// Whether a line is one `apx telegram send` and nothing more, which its ledger makes safe to run again.
 pub fn only_sends(line: &str) -> bool {
-    let (sender, rest) = line.trim().split_once("apx telegram send").unwrap_or(("?", ""));
-    let piped = sender.starts_with("printf ") || sender.starts_with("echo ") || sender.starts_with("cat ");
-    let sender = if piped { sender.trim_end().strip_suffix('|') } else { sender.is_empty().then_some("") };
+    let (sender, rest) = line
+        .trim()
+        .split_once("apx telegram send")
+        .unwrap_or(("?", ""));
+    let piped =
+        sender.starts_with("printf ") || sender.starts_with("echo ") || sender.starts_with("cat ");
+    let sender = if piped {
+        sender.trim_end().strip_suffix('|')
+    } else {
+        sender.is_empty().then_some("")
+    };
     sender.is_some_and(|sender| is_simple(sender) && is_simple(rest))
 }
 
@@ -62,23 +72,38 @@ pub fn list(fields: &Fields, key: &str, phase: &str) -> Parsed<Vec<Command>> {
 
 /// `on_failure` in a routine or in config.yaml. An empty list is a way to say "none", so it differs from no key.
 pub fn on_failure(fields: &Fields) -> Parsed<Option<Vec<Command>>> {
-    fields.node("on_failure").map(|_| list(fields, "on_failure", "on_failure")).transpose()
+    fields
+        .node("on_failure")
+        .map(|_| list(fields, "on_failure", "on_failure"))
+        .transpose()
 }
 
 fn parse(node: &Node, phase: &str, position: usize) -> Parsed<Command> {
-    let base = Command { id: format!("{phase}-{position}"), line: node.line, ..Command::default() };
+    let base = Command {
+        id: format!("{phase}-{position}"),
+        line: node.line,
+        ..Command::default()
+    };
     if !node.is_map() {
-        return Ok(Command { run: shell(node)?, ..base });
+        return Ok(Command {
+            run: shell(node)?,
+            ..base
+        });
     }
     if let [only] = node.entries()?
         && only.key.contains([' ', '"', '/'])
     {
-        return Err(node.problem("YAML reads the `: ` in this command as a key; put the whole command in quotes"));
+        return Err(node.problem(
+            "YAML reads the `: ` in this command as a key; put the whole command in quotes",
+        ));
     }
     let fields = Fields::new(node, KEYS)?;
     for key in ["when", "confirm"] {
         if phase != "post" && fields.node(key).is_some() {
-            return Err(fields.problem(key, format!("`{key}` works only in post_commands; remove it")));
+            return Err(fields.problem(
+                key,
+                format!("`{key}` works only in post_commands; remove it"),
+            ));
         }
     }
     let id = fields.get("id", |node| node.with(step_id))?;
@@ -90,7 +115,9 @@ fn parse(node: &Node, phase: &str, position: usize) -> Parsed<Command> {
         when: fields.get("when", Node::word)?,
         timeout: fields.get("timeout", Node::positive_duration)?,
         delay: fields.get("delay", Node::duration)?.unwrap_or(0),
-        retries: fields.get("retries", |node| node.whole(0, 100))?.unwrap_or(0),
+        retries: fields
+            .get("retries", |node| node.whole(0, 100))?
+            .unwrap_or(0),
         secrets: fields.list("secrets", Node::variable)?,
         confirm: fields.get("confirm", shell)?,
     })
@@ -98,9 +125,13 @@ fn parse(node: &Node, phase: &str, position: usize) -> Parsed<Command> {
 
 fn step_id(id: &str) -> Result<String, String> {
     if id.len() > 64 || !crate::text::is_variable_name(&id.replace('-', "_")) {
-        Err(format!("`{id}` cannot be an id; start with a letter, and use up to 64 letters, digits, `-` and `_`"))
+        Err(format!(
+            "`{id}` cannot be an id; start with a letter, and use up to 64 letters, digits, `-` and `_`"
+        ))
     } else if ["handler", "schema", "approval", "payload"].contains(&id) {
-        Err(format!("`{id}` is the id of one of apx's own steps; choose another"))
+        Err(format!(
+            "`{id}` is the id of one of apx's own steps; choose another"
+        ))
     } else {
         Ok(id.to_owned())
     }
@@ -108,11 +139,13 @@ fn step_id(id: &str) -> Result<String, String> {
 
 /// A line of shell. A placeholder in it would turn a model's text into code, so none is allowed.
 pub fn shell(node: &Node) -> Parsed<String> {
-    let text = node.whole_text(|text, first| first.is_ascii_digit() || crate::shell::has_open_quote(text))?;
+    let text = node
+        .whole_text(|text, first| first.is_ascii_digit() || crate::shell::has_open_quote(text))?;
     match template::first_known(&text) {
         None => Ok(text),
         Some(name) => {
-            let instead = template::variable_for(name).map_or("a variable".into(), |name| format!("\"${name}\""));
+            let instead = template::variable_for(name)
+                .map_or("a variable".into(), |name| format!("\"${name}\""));
             Err(node.problem(format!(
                 "{{{{{name}}}}} is not filled in commands, where text would run as code; use {instead}"
             )))

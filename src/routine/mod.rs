@@ -10,7 +10,10 @@ pub mod write;
 
 pub use command::{Command, When, on_failure, only_sends};
 pub use parse::budget;
-pub use spec::{AgentSpec, BUILT_IN_TOOLS, Handler, ModelSpec, Prompt, Runtime, Tool, keys as spec_keys, model_name};
+pub use spec::{
+    AgentSpec, BUILT_IN_TOOLS, Handler, ModelSpec, Prompt, Runtime, Tool, keys as spec_keys,
+    model_name,
+};
 
 use crate::clock::Millis;
 use crate::schedule::{CatchUp, Schedule};
@@ -110,7 +113,11 @@ impl Budget {
 
 impl Routine {
     pub fn model(&self) -> Option<&ModelSpec> {
-        if let Handler::Model(spec) = &self.handler { Some(spec) } else { None }
+        if let Handler::Model(spec) = &self.handler {
+            Some(spec)
+        } else {
+            None
+        }
     }
 
     pub fn agent(&self) -> Option<&AgentSpec> {
@@ -118,7 +125,8 @@ impl Routine {
     }
 
     pub fn has_schema(&self) -> bool {
-        self.model().is_some_and(|spec| spec.output_schema.is_some())
+        self.model()
+            .is_some_and(|spec| spec.output_schema.is_some())
     }
 
     pub fn has_checks(&self) -> bool {
@@ -130,10 +138,21 @@ impl Routine {
     }
 
     pub fn commands(&self) -> impl Iterator<Item = &Command> {
-        let handler = if let Handler::Shell(command) = &self.handler { Some(command) } else { None };
+        let handler = if let Handler::Shell(command) = &self.handler {
+            Some(command)
+        } else {
+            None
+        };
         let notify = self.approval.iter().flat_map(|approval| &approval.notify);
-        let before = self.pre_commands.iter().chain(handler).chain(&self.verify).chain(notify);
-        before.chain(&self.post_commands).chain(self.on_failure.iter().flatten())
+        let before = self
+            .pre_commands
+            .iter()
+            .chain(handler)
+            .chain(&self.verify)
+            .chain(notify);
+        before
+            .chain(&self.post_commands)
+            .chain(self.on_failure.iter().flatten())
     }
 
     /// Every line of shell that the routine runs: its commands, their `confirm`s, its tools and its runtime.
@@ -152,8 +171,15 @@ impl Routine {
     }
 
     pub fn secret_names(&self) -> impl Iterator<Item = &str> {
-        let listed = self.secrets.iter().chain(self.commands().flat_map(|command| &command.secrets));
-        let tools = self.agent().into_iter().flat_map(|agent| &agent.own).flat_map(|tool| &tool.secrets);
+        let listed = self
+            .secrets
+            .iter()
+            .chain(self.commands().flat_map(|command| &command.secrets));
+        let tools = self
+            .agent()
+            .into_iter()
+            .flat_map(|agent| &agent.own)
+            .flat_map(|tool| &tool.secrets);
         let hooks = self.triggers.iter().filter_map(|trigger| match trigger {
             Trigger::Webhook { secret } => Some(secret),
             _ => None,
@@ -171,6 +197,8 @@ impl Timing {
     pub fn runs_on(&self, host: &str) -> bool {
         let short = host.split('.').next().unwrap_or(host);
         self.hosts.is_empty()
-            || self.hosts.iter().any(|listed| listed.eq_ignore_ascii_case(host) || listed.eq_ignore_ascii_case(short))
+            || self.hosts.iter().any(|listed| {
+                listed.eq_ignore_ascii_case(host) || listed.eq_ignore_ascii_case(short)
+            })
     }
 }

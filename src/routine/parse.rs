@@ -41,10 +41,20 @@ impl Routine {
     pub fn parse(source: &str) -> Parsed<Self> {
         let root = yaml::parse(source)?;
         if let Some(entry) = root.entries()?.iter().find(|entry| entry.key == "name") {
-            return Err(Problem::new(entry.line, "unknown key `name`; a routine is named by its file, so remove it"));
+            return Err(Problem::new(
+                entry.line,
+                "unknown key `name`; a routine is named by its file, so remove it",
+            ));
         }
-        if let Some(entry) = root.entries()?.iter().find(|entry| spec::is_spec_only(&entry.key)) {
-            let message = format!("unknown key `{}`; it belongs under `spec:`, indented", entry.key);
+        if let Some(entry) = root
+            .entries()?
+            .iter()
+            .find(|entry| spec::is_spec_only(&entry.key))
+        {
+            let message = format!(
+                "unknown key `{}`; it belongs under `spec:`, indented",
+                entry.key
+            );
             return Err(Problem::new(entry.line, message));
         }
         let fields = Fields::new(&root, KEYS)?;
@@ -52,7 +62,9 @@ impl Routine {
         let timing = timing(&fields)?;
         let pre_commands = command::list(&fields, "pre_commands", "pre")?;
         let routine = Self {
-            description: fields.get("description", |node| node.str().map(|text| text.trim().to_owned()))?,
+            description: fields.get("description", |node| {
+                node.str().map(|text| text.trim().to_owned())
+            })?,
             kind,
             timing,
             triggers: fields.list("triggers", trigger)?,
@@ -60,16 +72,23 @@ impl Routine {
                 name if !crate::text::is_variable_name(name) => {
                     Err(Problem::new(entry.line, "use letters, digits and `_`"))
                 }
-                name if name.starts_with("APX_") => {
-                    Err(Problem::new(entry.line, "APX_ names are apx's; choose another"))
-                }
+                name if name.starts_with("APX_") => Err(Problem::new(
+                    entry.line,
+                    "APX_ names are apx's; choose another",
+                )),
                 _ => entry.node.str().map(str::to_owned),
             })?,
             secrets: fields.list("secrets", Node::variable)?,
             cwd: fields.get("cwd", Node::text)?,
-            shell: fields.get("shell", Node::text)?.unwrap_or_else(|| "sh".into()),
-            timeout: fields.get("timeout", Node::positive_duration)?.unwrap_or(10 * MINUTE),
-            skip_prompt_on: fields.get("skip_prompt_on", Node::word)?.unwrap_or_default(),
+            shell: fields
+                .get("shell", Node::text)?
+                .unwrap_or_else(|| "sh".into()),
+            timeout: fields
+                .get("timeout", Node::positive_duration)?
+                .unwrap_or(10 * MINUTE),
+            skip_prompt_on: fields
+                .get("skip_prompt_on", Node::word)?
+                .unwrap_or_default(),
             handler: spec::handler(kind, &fields, &pre_commands)?,
             pre_commands,
             verify: command::list(&fields, "verify", "verify")?,
@@ -77,7 +96,9 @@ impl Routine {
             post_commands: command::list(&fields, "post_commands", "post")?,
             on_failure: command::on_failure(&fields)?,
             pause_after: fields.get("pause_after", |node| node.whole(1, 1_000_000))?,
-            budget: fields.get("budget", |node| budget(node, true))?.unwrap_or_default(),
+            budget: fields
+                .get("budget", |node| budget(node, true))?
+                .unwrap_or_default(),
         };
         routine.check_whole(&fields)?;
         Ok(routine)
@@ -87,34 +108,54 @@ impl Routine {
     fn check_whole(&self, fields: &Fields) -> Parsed<()> {
         let refuse = |key, message: &str| Err(fields.problem(key, message));
         if self.kind == Kind::Telegram && self.has_gates() {
-            let key = if self.approval.is_some() { "approval" } else { "verify" };
+            let key = if self.approval.is_some() {
+                "approval"
+            } else {
+                "verify"
+            };
             return refuse(
                 key,
                 "a telegram routine sends before any gate; use `kind: heartbeat` with the text as its message, \
                  and the post command `apx telegram send -`",
             );
         }
-        if self.kind == Kind::Telegram && self.env.iter().any(|(name, _)| name.starts_with("TELEGRAM_")) {
+        if self.kind == Kind::Telegram
+            && self
+                .env
+                .iter()
+                .any(|(name, _)| name.starts_with("TELEGRAM_"))
+        {
             return refuse(
                 "env",
                 "`env` reaches only commands; choose the chat with `chat_id` or `channel` under `spec`",
             );
         }
         if self.model().is_none() && fields.node("budget").is_some() {
-            return refuse("budget", "only exec_agent and super_agent routines spend; remove `budget`");
+            return refuse(
+                "budget",
+                "only exec_agent and super_agent routines spend; remove `budget`",
+            );
         }
-        if matches!(self.skip_prompt_on, SkipOn::Unchanged | SkipOn::PreSuccess) && self.pre_commands.is_empty() {
-            return refuse("skip_prompt_on", "with no pre commands this would skip every run; add pre_commands");
+        if matches!(self.skip_prompt_on, SkipOn::Unchanged | SkipOn::PreSuccess)
+            && self.pre_commands.is_empty()
+        {
+            return refuse(
+                "skip_prompt_on",
+                "with no pre commands this would skip every run; add pre_commands",
+            );
         }
         let named: Vec<&Command> = self.commands().filter(|command| command.named).collect();
         for command in &named {
             let mine = command.variable();
             let clashes = |other: &&Command| {
-                !std::ptr::eq(*other, *command) && [other.variable(), other.variable() + "_FILE"].contains(&mine)
+                !std::ptr::eq(*other, *command)
+                    && [other.variable(), other.variable() + "_FILE"].contains(&mine)
             };
             if let Some(other) = self.commands().find(clashes) {
-                let message =
-                    format!("the id `{}` clashes with the step on line {}; rename one", command.id, other.line);
+                let message = format!(
+                    "the id `{}` clashes with the step on line {}; rename one",
+                    command.id, other.line
+                );
                 return Err(Problem::new(command.line, message));
             }
         }
@@ -125,9 +166,9 @@ impl Routine {
 fn timing(fields: &Fields) -> Parsed<Timing> {
     let schedule = |node: &Node| match &node.value {
         // `schedule: every: 5m` is a syntax error, but the same on two lines is a map.
-        Value::Map(entries) if entries.len() == 1 => {
-            entries[0].node.with(|value| Schedule::parse(&format!("{}:{value}", entries[0].key)))
-        }
+        Value::Map(entries) if entries.len() == 1 => entries[0]
+            .node
+            .with(|value| Schedule::parse(&format!("{}:{value}", entries[0].key))),
         _ => node.with(Schedule::parse),
     };
     let catch_up = |text: &str| match text.to_lowercase().as_str() {
@@ -135,14 +176,18 @@ fn timing(fields: &Fields) -> Parsed<Timing> {
         "never" => Ok(CatchUp::Never),
         _ => clock::parse_duration(text)
             .map(CatchUp::Within)
-            .map_err(|_| format!("`{text}` is not known; write always, never, or a duration such as 2h")),
+            .map_err(|_| {
+                format!("`{text}` is not known; write always, never, or a duration such as 2h")
+            }),
     };
     Ok(Timing {
         schedule: fields.need("schedule", "every:1h", schedule)?,
         zone: fields.get("timezone", |node| node.with(clock::parse_zone))?,
         enabled: fields.get("enabled", Node::flag)?.unwrap_or(true),
         hosts: fields.list("hosts", Node::text)?,
-        catch_up: fields.get("catch_up", |node| node.with(catch_up))?.unwrap_or_default(),
+        catch_up: fields
+            .get("catch_up", |node| node.with(catch_up))?
+            .unwrap_or_default(),
         overlap: fields.get("overlap", Node::word)?.unwrap_or_default(),
         jitter: fields.get("jitter", Node::duration)?.unwrap_or(0),
     })
@@ -150,22 +195,37 @@ fn timing(fields: &Fields) -> Parsed<Timing> {
 
 fn approval(node: &Node) -> Parsed<Option<Approval>> {
     if !node.is_map() {
-        return Ok(node.flag()?.then_some(Approval { expires: DAY, via_telegram: false, notify: Vec::new() }));
+        return Ok(node.flag()?.then_some(Approval {
+            expires: DAY,
+            via_telegram: false,
+            notify: Vec::new(),
+        }));
     }
     let fields = Fields::new(node, APPROVAL_KEYS)?;
     let via = |text: &str| match text.eq_ignore_ascii_case("telegram") {
         true => Ok(()),
-        false => Err(format!("`{text}` is not known; write `telegram`, or tell another channel with `notify`")),
+        false => Err(format!(
+            "`{text}` is not known; write `telegram`, or tell another channel with `notify`"
+        )),
     };
     Ok(Some(Approval {
-        expires: fields.get("expires", Node::positive_duration)?.unwrap_or(DAY),
+        expires: fields
+            .get("expires", Node::positive_duration)?
+            .unwrap_or(DAY),
         via_telegram: fields.get("via", |node| node.with(via))?.is_some(),
         notify: command::list(&fields, "notify", "notify")?,
     }))
 }
 
 pub fn budget(node: &Node, of_routine: bool) -> Parsed<Budget> {
-    let fields = Fields::new(node, if of_routine { BUDGET_KEYS } else { &BUDGET_KEYS[..2] })?;
+    let fields = Fields::new(
+        node,
+        if of_routine {
+            BUDGET_KEYS
+        } else {
+            &BUDGET_KEYS[..2]
+        },
+    )?;
     let tokens = |node: &Node| node.whole(0, 1_000_000_000_000);
     Ok(Budget {
         run_tokens: fields.get("run_tokens", tokens)?,
@@ -181,7 +241,9 @@ fn trigger(node: &Node) -> Parsed<Trigger> {
             "write one of `- webhook: {secret: NAME}`, `- file: GLOB`, `- after: ROUTINE`, `- telegram: /command`",
         )
     };
-    let Ok([entry]) = node.entries() else { return Err(usage()) };
+    let Ok([entry]) = node.entries() else {
+        return Err(usage());
+    };
     Fields::new(node, TRIGGER_KEYS)?;
     let value = &entry.node;
     let parsed = match entry.key.as_str() {
@@ -209,7 +271,10 @@ mod tests {
     #[test]
     fn the_schema_has_the_parsers_keys() {
         let schema: serde_json::Value = serde_json::from_str(crate::routine::SCHEMA).unwrap();
-        let of_specs: Vec<&str> = Kind::WORDS.iter().flat_map(|kind| spec::keys(kind.parse().unwrap())).collect();
+        let of_specs: Vec<&str> = Kind::WORDS
+            .iter()
+            .flat_map(|kind| spec::keys(kind.parse().unwrap()))
+            .collect();
         for (pointer, keys) in [
             ("", KEYS),
             ("/properties/spec", &of_specs),
@@ -219,8 +284,16 @@ mod tests {
             ("/definitions/tool", spec::TOOL_KEYS),
             ("/definitions/trigger", TRIGGER_KEYS),
         ] {
-            let listed = schema.pointer(pointer).unwrap()["properties"].as_object().unwrap().keys().map(String::as_str);
-            assert_eq!(std::collections::BTreeSet::from_iter(listed), keys.iter().copied().collect(), "{pointer}");
+            let listed = schema.pointer(pointer).unwrap()["properties"]
+                .as_object()
+                .unwrap()
+                .keys()
+                .map(String::as_str);
+            assert_eq!(
+                std::collections::BTreeSet::from_iter(listed),
+                keys.iter().copied().collect(),
+                "{pointer}"
+            );
         }
     }
 }

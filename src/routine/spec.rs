@@ -16,9 +16,25 @@ const MODEL_KEYS: &[&str] = &[
     "output_schema",
     "attempts",
 ];
-const AGENT_KEYS: &[&str] =
-    &["max_steps", "max_tool_calls", "tools", "write_paths", "protect", "hosts", "sandbox", "runtime"];
-pub const TOOL_KEYS: &[&str] = &["name", "description", "parameters", "run", "max_calls", "writes", "secrets"];
+const AGENT_KEYS: &[&str] = &[
+    "max_steps",
+    "max_tool_calls",
+    "tools",
+    "write_paths",
+    "protect",
+    "hosts",
+    "sandbox",
+    "runtime",
+];
+pub const TOOL_KEYS: &[&str] = &[
+    "name",
+    "description",
+    "parameters",
+    "run",
+    "max_calls",
+    "writes",
+    "secrets",
+];
 
 /// The first four are the default; `permission_mode: total` adds the next three.
 pub const BUILT_IN_TOOLS: &[&str] = &[
@@ -36,10 +52,16 @@ words!(PermissionMode { Total = "total", Automatico = "automatico", Permiso = "p
 
 #[derive(Clone, Debug)]
 pub enum Handler {
-    Heartbeat { message: String },
+    Heartbeat {
+        message: String,
+    },
     Shell(Command),
     Model(Box<ModelSpec>),
-    Telegram { text: String, channel: Option<String>, chat_id: Option<String> },
+    Telegram {
+        text: String,
+        channel: Option<String>,
+        chat_id: Option<String>,
+    },
 }
 
 #[derive(Clone, Debug)]
@@ -113,8 +135,11 @@ impl AgentSpec {
 
     /// Whether anything that it is given could change the project's files.
     pub fn may_write(&self) -> bool {
-        let writer = |name: &String| name.contains("__") || BUILT_IN_TOOLS[4..7].contains(&name.as_str());
-        self.runtime.is_some() || self.own.iter().any(|tool| tool.writes) || self.allowed.iter().any(writer)
+        let writer =
+            |name: &String| name.contains("__") || BUILT_IN_TOOLS[4..7].contains(&name.as_str());
+        self.runtime.is_some()
+            || self.own.iter().any(|tool| tool.writes)
+            || self.allowed.iter().any(writer)
     }
 }
 
@@ -133,10 +158,15 @@ pub fn is_spec_only(key: &str) -> bool {
 }
 
 pub fn handler(kind: Kind, top: &Fields, pre_commands: &[Command]) -> Parsed<Handler> {
-    let allowed = top.get("allowed_tools", |node| node.items().map(tool_name).collect::<Parsed<Vec<_>>>())?;
+    let allowed = top.get("allowed_tools", |node| {
+        node.items().map(tool_name).collect::<Parsed<Vec<_>>>()
+    })?;
     let mode: Option<PermissionMode> = top.get("permission_mode", Node::word)?;
     for (key, adds_tools) in [
-        ("allowed_tools", allowed.as_ref().is_some_and(|tools| !tools.is_empty())),
+        (
+            "allowed_tools",
+            allowed.as_ref().is_some_and(|tools| !tools.is_empty()),
+        ),
         ("permission_mode", mode == Some(PermissionMode::Total)),
     ] {
         if adds_tools && kind != Kind::SuperAgent {
@@ -146,8 +176,15 @@ pub fn handler(kind: Kind, top: &Fields, pre_commands: &[Command]) -> Parsed<Han
             ));
         }
     }
-    let absent = Node { line: top.problem("kind", "").line, value: Value::Null };
-    let steps: Vec<&str> = pre_commands.iter().filter(|step| step.named).map(|step| step.id.as_str()).collect();
+    let absent = Node {
+        line: top.problem("kind", "").line,
+        value: Value::Null,
+    };
+    let steps: Vec<&str> = pre_commands
+        .iter()
+        .filter(|step| step.named)
+        .map(|step| step.id.as_str())
+        .collect();
     let template = |node: &Node| {
         node.with(|text| template::check(text, &steps))
             .and_then(|()| node.whole_text(|_, first| first.is_alphanumeric()))
@@ -155,9 +192,11 @@ pub fn handler(kind: Kind, top: &Fields, pre_commands: &[Command]) -> Parsed<Han
     let read = || {
         let spec = Fields::new(top.node("spec").unwrap_or(&absent), &keys(kind))?;
         Ok(match kind {
-            Kind::Heartbeat => {
-                Handler::Heartbeat { message: spec.get("message", template)?.unwrap_or_else(|| "alive".into()) }
-            }
+            Kind::Heartbeat => Handler::Heartbeat {
+                message: spec
+                    .get("message", template)?
+                    .unwrap_or_else(|| "alive".into()),
+            },
             Kind::Shell => Handler::Shell(shell(&spec)?),
             Kind::Telegram => Handler::Telegram {
                 text: spec.need("text", "Good morning", template)?,
@@ -167,7 +206,10 @@ pub fn handler(kind: Kind, top: &Fields, pre_commands: &[Command]) -> Parsed<Han
             Kind::ExecAgent => Handler::Model(Box::new(model(&spec, template)?)),
             Kind::SuperAgent => {
                 let tools = Some(agent(&spec, allowed, mode == Some(PermissionMode::Total))?);
-                Handler::Model(Box::new(ModelSpec { tools, ..model(&spec, template)? }))
+                Handler::Model(Box::new(ModelSpec {
+                    tools,
+                    ..model(&spec, template)?
+                }))
             }
         })
     };
@@ -178,7 +220,11 @@ fn shell(spec: &Fields) -> Parsed<Command> {
     if spec.node("command").is_some() && spec.node("cmd").is_some() {
         return Err(spec.problem("cmd", "`cmd` is another name for `command`; keep one"));
     }
-    let key = if spec.node("cmd").is_some() { "cmd" } else { "command" };
+    let key = if spec.node("cmd").is_some() {
+        "cmd"
+    } else {
+        "command"
+    };
     Ok(Command {
         id: "handler".into(),
         line: spec.problem(key, "").line,
@@ -190,31 +236,50 @@ fn shell(spec: &Fields) -> Parsed<Command> {
 
 pub fn model_name(node: &Node) -> Parsed<String> {
     node.with(|name| match name.trim().split_once(':') {
-        Some((provider, model)) if !provider.is_empty() && !model.is_empty() => Ok(name.trim().to_owned()),
-        _ => Err(format!("`{name}` is not a model; write provider:name, as in `ollama:llama3.2`")),
+        Some((provider, model)) if !provider.is_empty() && !model.is_empty() => {
+            Ok(name.trim().to_owned())
+        }
+        _ => Err(format!(
+            "`{name}` is not a model; write provider:name, as in `ollama:llama3.2`"
+        )),
     })
 }
 
 fn model(spec: &Fields, template: impl Fn(&Node) -> Parsed<String>) -> Parsed<ModelSpec> {
     if spec.get("no_tools", Node::flag)? == Some(false) {
-        return Err(
-            spec.problem("no_tools", "an exec_agent never has tools; remove `no_tools`, or use `kind: super_agent`")
-        );
+        return Err(spec.problem(
+            "no_tools",
+            "an exec_agent never has tools; remove `no_tools`, or use `kind: super_agent`",
+        ));
     }
     let prompt = match spec.get("prompt_file", Node::text)? {
         Some(_) if spec.node("prompt").is_some() => {
             return Err(spec.problem("prompt", "keep one of `prompt` and `prompt_file`"));
         }
         Some(file) => Prompt::File(file),
-        None => Prompt::Text(spec.need("prompt", "\"Summarise this: {{pre_output}}\"", &template)?),
+        None => {
+            Prompt::Text(spec.need("prompt", "\"Summarise this: {{pre_output}}\"", &template)?)
+        }
     };
-    let schema = |node: &Node| if node.is_map() { Ok(node.to_json()) } else { node.text().map(Into::into) };
+    let schema = |node: &Node| {
+        if node.is_map() {
+            Ok(node.to_json())
+        } else {
+            node.text().map(Into::into)
+        }
+    };
     // A coding agent names its models in its own way.
-    let name = if spec.node("runtime").is_some() { Node::text } else { model_name };
+    let name = if spec.node("runtime").is_some() {
+        Node::text
+    } else {
+        model_name
+    };
     Ok(ModelSpec {
         prompt,
         system: spec.get("system", &template)?,
-        agent: spec.get("agent", |node| node.with(|name| super::files::check_name(name).map(|()| name.to_owned())))?,
+        agent: spec.get("agent", |node| {
+            node.with(|name| super::files::check_name(name).map(|()| name.to_owned()))
+        })?,
         model: spec.get("model", name)?,
         fallback: spec.list("fallback", model_name)?,
         max_tokens: spec.get("max_tokens", |node| node.whole(1, 100_000_000))?,
@@ -228,21 +293,47 @@ fn model(spec: &Fields, template: impl Fn(&Node) -> Parsed<String>) -> Parsed<Mo
 fn agent(spec: &Fields, listed: Option<Vec<String>>, total: bool) -> Parsed<AgentSpec> {
     let runtime = spec.get("runtime", runtime)?;
     if runtime.is_some() {
-        let loop_keys =
-            ["max_steps", "max_tool_calls", "tools", "hosts", "sandbox", "fallback", "max_tokens", "temperature"];
+        let loop_keys = [
+            "max_steps",
+            "max_tool_calls",
+            "tools",
+            "hosts",
+            "sandbox",
+            "fallback",
+            "max_tokens",
+            "temperature",
+        ];
         let listed = listed.as_ref().map(|_| "allowed_tools");
-        if let Some(key) = loop_keys.into_iter().find(|key| spec.node(key).is_some()).or(listed) {
-            return Err(
-                spec.problem(key, format!("`{key}` sets the built-in loop, which `runtime` replaces; remove one"))
-            );
+        if let Some(key) = loop_keys
+            .into_iter()
+            .find(|key| spec.node(key).is_some())
+            .or(listed)
+        {
+            return Err(spec.problem(
+                key,
+                format!("`{key}` sets the built-in loop, which `runtime` replaces; remove one"),
+            ));
         }
     }
     if matches!(runtime, Some(Runtime::Command(_))) && spec.node("model").is_some() {
-        return Err(spec.problem("model", "a runtime's command chooses its own model; remove `model`"));
+        return Err(spec.problem(
+            "model",
+            "a runtime's command chooses its own model; remove `model`",
+        ));
     }
-    let mut allowed = listed.unwrap_or_else(|| BUILT_IN_TOOLS[..4].iter().map(|name| (*name).into()).collect());
-    allowed
-        .extend(BUILT_IN_TOOLS[..3].iter().chain(&BUILT_IN_TOOLS[4..7]).filter(|_| total).map(|name| (*name).into()));
+    let mut allowed = listed.unwrap_or_else(|| {
+        BUILT_IN_TOOLS[..4]
+            .iter()
+            .map(|name| (*name).into())
+            .collect()
+    });
+    allowed.extend(
+        BUILT_IN_TOOLS[..3]
+            .iter()
+            .chain(&BUILT_IN_TOOLS[4..7])
+            .filter(|_| total)
+            .map(|name| (*name).into()),
+    );
     let own = spec.list("tools", tool)?;
     allowed.retain(|name| own.iter().all(|tool| tool.name != *name));
     allowed.sort();
@@ -251,8 +342,12 @@ fn agent(spec: &Fields, listed: Option<Vec<String>>, total: bool) -> Parsed<Agen
     let mut agent = AgentSpec {
         allowed,
         own,
-        max_steps: spec.get("max_steps", |node| node.whole(1, 1000))?.unwrap_or(20),
-        max_tool_calls: spec.get("max_tool_calls", |node| node.whole(0, 10_000))?.unwrap_or(50),
+        max_steps: spec
+            .get("max_steps", |node| node.whole(1, 1000))?
+            .unwrap_or(20),
+        max_tool_calls: spec
+            .get("max_tool_calls", |node| node.whole(0, 10_000))?
+            .unwrap_or(50),
         write_paths: spec.list("write_paths", inside)?,
         protect: spec.list("protect", inside)?,
         hosts: spec.list("hosts", |node| node.with(host))?,
@@ -273,9 +368,14 @@ fn check_agent(agent: &AgentSpec, spec: &Fields) -> Parsed<()> {
             "allowed_tools names the unknown tool `{name}`; {}",
             text::suggest(name, &[BUILT_IN_TOOLS, &own].concat())
         )
-    } else if let Some(name) = own.iter().find(|name| own.iter().filter(|other| other == name).count() > 1) {
+    } else if let Some(name) = own
+        .iter()
+        .find(|name| own.iter().filter(|other| other == name).count() > 1)
+    {
         format!("two tools are named `{name}`; rename one")
-    } else if (agent.allows("write_file") || agent.allows("edit_file")) && agent.write_paths.is_empty() {
+    } else if (agent.allows("write_file") || agent.allows("edit_file"))
+        && agent.write_paths.is_empty()
+    {
         "the agent may write but has nowhere to; add `write_paths: [drafts]`".into()
     } else if agent.allows("http_get") && agent.hosts.is_empty() {
         "http_get may reach no host; add `hosts: [example.org]` under `spec`".into()
@@ -288,36 +388,52 @@ fn check_agent(agent: &AgentSpec, spec: &Fields) -> Parsed<()> {
 }
 
 fn host(text: &str) -> Result<String, String> {
-    if text.is_empty() || text.contains(['/', ' ', '@']) || text.trim_start_matches("*.").contains('*') {
-        return Err(format!("`{text}` is not a host; write example.org, *.example.org or example.org:8443"));
+    if text.is_empty()
+        || text.contains(['/', ' ', '@'])
+        || text.trim_start_matches("*.").contains('*')
+    {
+        return Err(format!(
+            "`{text}` is not a host; write example.org, *.example.org or example.org:8443"
+        ));
     }
     Ok(text.to_lowercase())
 }
 
 fn tool_name(node: &Node) -> Parsed<String> {
     node.with(|name| match name {
-        "send_telegram" => Err("no model can send; remove `send_telegram` and deliver with \
+        "send_telegram" => Err(
+            "no model can send; remove `send_telegram` and deliver with \
                                 `post_commands: ['apx telegram send \"$APX_LLM_OUTPUT\"']`"
-            .into()),
+                .into(),
+        ),
         _ => Ok(name.to_owned()),
     })
 }
 
 fn runtime(node: &Node) -> Parsed<Runtime> {
     if node.is_map() {
-        return Fields::new(node, &["command"])?.need("command", "./agent.sh", command::shell).map(Runtime::Command);
+        return Fields::new(node, &["command"])?
+            .need("command", "./agent.sh", command::shell)
+            .map(Runtime::Command);
     }
-    node.with(|name| match name.to_lowercase().replace('_', "-").as_str() {
-        "claude-code" => Ok(Runtime::ClaudeCode),
-        "codex" => Ok(Runtime::Codex),
-        _ => Err(format!("`{name}` is not known; write claude-code, codex or {{command: ./agent.sh}}")),
-    })
+    node.with(
+        |name| match name.to_lowercase().replace('_', "-").as_str() {
+            "claude-code" => Ok(Runtime::ClaudeCode),
+            "codex" => Ok(Runtime::Codex),
+            _ => Err(format!(
+                "`{name}` is not known; write claude-code, codex or {{command: ./agent.sh}}"
+            )),
+        },
+    )
 }
 
 fn tool(node: &Node) -> Parsed<Tool> {
     let fields = Fields::new(node, TOOL_KEYS)?;
     let name = fields.need("name", "search", tool_name)?;
-    let sound = (1..=64).contains(&name.len()) && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
+    let sound = (1..=64).contains(&name.len())
+        && name
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
     if !sound || name.contains("__") || BUILT_IN_TOOLS.contains(&name.as_str()) {
         let message = format!(
             "`{name}` cannot name a tool; use up to 64 letters, digits, `-` and single `_`, and no built-in name"
@@ -326,10 +442,14 @@ fn tool(node: &Node) -> Parsed<Tool> {
     }
     let schema = |node: &Node| {
         let schema = node.entries().map(|_| node.to_json())?;
-        crate::validate::Validator::new(&schema).map(|_| schema).map_err(|message| node.problem(message))
+        crate::validate::Validator::new(&schema)
+            .map(|_| schema)
+            .map_err(|message| node.problem(message))
     };
     Ok(Tool {
-        description: fields.get("description", Node::text)?.unwrap_or_else(|| name.clone()),
+        description: fields
+            .get("description", Node::text)?
+            .unwrap_or_else(|| name.clone()),
         name,
         parameters: fields
             .get("parameters", schema)?

@@ -2,7 +2,15 @@
 
 use crate::text;
 
-const NAMES: &[&str] = &["pre_output", "previous_output", "memory", "trigger.payload", "routine", "date", "now"];
+const NAMES: &[&str] = &[
+    "pre_output",
+    "previous_output",
+    "memory",
+    "trigger.payload",
+    "routine",
+    "date",
+    "now",
+];
 
 enum Piece<'a> {
     Text(&'a str),
@@ -13,7 +21,9 @@ fn pieces(mut text: &str) -> Vec<Piece<'_>> {
     let mut pieces = Vec::new();
     while let Some(open) = text.find("{{") {
         let inner = text[open + 2..].trim_start_matches(' ');
-        let length = inner.find(|c: char| !c.is_ascii_alphanumeric() && !"_.-".contains(c)).unwrap_or(inner.len());
+        let length = inner
+            .find(|c: char| !c.is_ascii_alphanumeric() && !"_.-".contains(c))
+            .unwrap_or(inner.len());
         match inner[length..].trim_start_matches(' ').strip_prefix("}}") {
             Some(rest) if inner.starts_with(|c: char| c.is_ascii_alphabetic()) => {
                 pieces.extend([Piece::Text(&text[..open]), Piece::Name(&inner[..length])]);
@@ -30,18 +40,31 @@ fn pieces(mut text: &str) -> Vec<Piece<'_>> {
 }
 
 pub fn names(text: &str) -> impl Iterator<Item = &str> {
-    pieces(text).into_iter().filter_map(|piece| if let Piece::Name(name) = piece { Some(name) } else { None })
+    pieces(text).into_iter().filter_map(|piece| {
+        if let Piece::Name(name) = piece {
+            Some(name)
+        } else {
+            None
+        }
+    })
 }
 
 /// Refuses a name that `fill` would not know. `steps` are the ids of the steps that run earlier.
 pub fn check(text: &str, steps: &[&str]) -> Result<(), String> {
     let steps: Vec<String> = steps.iter().map(|id| format!("steps.{id}")).collect();
-    let known: Vec<&str> = NAMES.iter().copied().chain(steps.iter().map(String::as_str)).collect();
+    let known: Vec<&str> = NAMES
+        .iter()
+        .copied()
+        .chain(steps.iter().map(String::as_str))
+        .collect();
     match names(text).find(|name| !known.contains(name)) {
-        Some(name) if name.starts_with("steps.") && steps.is_empty() => {
-            Err(format!("{{{{{name}}}}} names no pre command; give one that `id`"))
-        }
-        Some(name) => Err(format!("unknown placeholder {{{{{name}}}}}; {}", text::suggest(name, &known))),
+        Some(name) if name.starts_with("steps.") && steps.is_empty() => Err(format!(
+            "{{{{{name}}}}} names no pre command; give one that `id`"
+        )),
+        Some(name) => Err(format!(
+            "unknown placeholder {{{{{name}}}}}; {}",
+            text::suggest(name, &known)
+        )),
         None => Ok(()),
     }
 }
@@ -56,12 +79,17 @@ pub fn fill<E>(text: &str, mut value: impl FnMut(&str) -> Result<String, E>) -> 
 
 /// A placeholder of ours in a command. Other names there belong to the command, as Go's `{{end}}` does.
 pub fn first_known(text: &str) -> Option<&str> {
-    names(text).find(|name| NAMES.contains(name) || name.starts_with("steps.") || *name == "llm_output")
+    names(text)
+        .find(|name| NAMES.contains(name) || name.starts_with("steps.") || *name == "llm_output")
 }
 
 pub fn variable_for(name: &str) -> Option<String> {
-    let name = name.replace("steps.", "step_").replace(['.', '-'], "_").to_uppercase();
-    (!["PREVIOUS_OUTPUT", "MEMORY", "DATE", "NOW"].contains(&name.as_str())).then(|| format!("APX_{name}"))
+    let name = name
+        .replace("steps.", "step_")
+        .replace(['.', '-'], "_")
+        .to_uppercase();
+    (!["PREVIOUS_OUTPUT", "MEMORY", "DATE", "NOW"].contains(&name.as_str()))
+        .then(|| format!("APX_{name}"))
 }
 
 #[cfg(test)]
@@ -70,7 +98,8 @@ mod tests {
     fn only_names_are_filled_and_only_once() {
         let text = r#"{{ date }} {{{now}}} {{.Names}} {"a":{"b":1}} {{ }} {{é}} {{date"#;
         let filled = super::fill(text, |name| Ok::<_, ()>(format!("<{{{{{name}}}}} $& $$5>")));
-        let expected = r#"<{{date}} $& $$5> {<{{now}} $& $$5>} {{.Names}} {"a":{"b":1}} {{ }} {{é}} {{date"#;
+        let expected =
+            r#"<{{date}} $& $$5> {<{{now}} $& $$5>} {{.Names}} {"a":{"b":1}} {{ }} {{é}} {{date"#;
         assert_eq!(filled.unwrap(), expected);
     }
 }

@@ -12,7 +12,8 @@ pub const SEND_OUTPUT: &str = "apx telegram send -";
 pub fn to_source(mut routine: Value) -> String {
     if let Value::Object(keys) = &mut routine {
         let is_empty = |value: &Value| {
-            value.as_array().is_some_and(Vec::is_empty) || value.as_object().is_some_and(|map| map.is_empty())
+            value.as_array().is_some_and(Vec::is_empty)
+                || value.as_object().is_some_and(|map| map.is_empty())
         };
         keys.retain(|key, value| !value.is_null() && (key == "allowed_tools" || !is_empty(value)));
     }
@@ -24,5 +25,7 @@ pub fn marked(body: &str) -> String {
 }
 
 pub fn is_untouched(source: &str) -> bool {
-    source.split_once('\n').is_some_and(|(_, body)| marked(body) == source)
+    source
+        .split_once('\n')
+        .is_some_and(|(_, body)| marked(body) == source)
 }

@@ -13,14 +13,24 @@ pub enum Decision {
 }
 
 pub fn open(db: &Db, id: RunId) -> Result<Option<Step>> {
-    Ok(db.steps(id)?.into_iter().rfind(|step| step.status == StepStatus::Waiting))
+    Ok(db
+        .steps(id)?
+        .into_iter()
+        .rfind(|step| step.status == StepStatus::Waiting))
 }
 
 pub fn close_open(db: &Db, id: RunId, why: &str) -> Result<()> {
-    let Some(step) = open(db, id)? else { return Ok(()) };
+    let Some(step) = open(db, id)? else {
+        return Ok(());
+    };
     db.save_step(
         id,
-        &Step { status: StepStatus::Cancelled, error: Some(why.into()), finished_at: Some(clock::now()), ..step },
+        &Step {
+            status: StepStatus::Cancelled,
+            error: Some(why.into()),
+            finished_at: Some(clock::now()),
+            ..step
+        },
     )
 }
 
@@ -43,15 +53,25 @@ pub fn ask(db: &Db, id: RunId, digest: &str, draft: u32, expires: Millis) -> Res
     }
     close_open(db, id, "was asked again, since its commands changed")?;
     let mut step = Step::new("approval", Phase::Approval, StepStatus::Waiting, now);
-    (step.basis, step.detail.digest, step.detail.deadline) = (draft, Some(digest.into()), Some(now + expires));
+    (step.basis, step.detail.digest, step.detail.deadline) =
+        (draft, Some(digest.into()), Some(now + expires));
     db.add_step(id, step)
 }
 
 /// Lets the run rest as `waiting`. `None` if someone has decided while its notices were going out.
-pub fn rest(db: &Db, id: RunId, seq: u32, until: Millis, verified: Option<bool>) -> Result<Option<Run>> {
-    let Some(asked) = open(db, id)?.filter(|step| step.seq == seq) else { return Ok(None) };
-    let is_failed_notice =
-        |step: &Step| step.phase == Phase::Notify && step.basis == seq && step.status != StepStatus::Ok;
+pub fn rest(
+    db: &Db,
+    id: RunId,
+    seq: u32,
+    until: Millis,
+    verified: Option<bool>,
+) -> Result<Option<Run>> {
+    let Some(asked) = open(db, id)?.filter(|step| step.seq == seq) else {
+        return Ok(None);
+    };
+    let is_failed_notice = |step: &Step| {
+        step.phase == Phase::Notify && step.basis == seq && step.status != StepStatus::Ok
+    };
     let notice = db
         .steps(id)?
         .into_iter()
@@ -61,7 +81,11 @@ pub fn rest(db: &Db, id: RunId, seq: u32, until: Millis, verified: Option<bool>)
         run.rest(Status::Waiting, until, notice);
         (run.draft, run.verified) = (Some(asked.basis), verified);
     })?;
-    Ok(Some(if run.cancel { super::control::cancel_resting(db, id)? } else { run }))
+    Ok(Some(if run.cancel {
+        super::control::cancel_resting(db, id)?
+    } else {
+        run
+    }))
 }
 
 /// The pipeline's own change to a row. It gives way to a decision that has come in since.
@@ -75,21 +99,34 @@ pub fn amend(db: &Db, id: RunId, step: &Step) -> Result<()> {
 /// `seq` is the approval that the person saw. The run is left queued, for whoever takes it up.
 pub fn decide(db: &Db, id: RunId, seq: u32, decision: Decision, who: Decider) -> Result<Run> {
     let (run, now) = (db.run(id)?, clock::now());
-    let mut asked = open(db, id)?.filter(|step| step.seq == seq).ok_or_else(|| not_waiting(&run))?;
+    let mut asked = open(db, id)?
+        .filter(|step| step.seq == seq)
+        .ok_or_else(|| not_waiting(&run))?;
     // An edit in progress would otherwise take this approval for its own.
-    let is_edit = |step: &Step| step.seq > seq && step.phase == Phase::Handler && step.status == StepStatus::Ok;
-    if db.steps(id)?.iter().any(is_edit) || (matches!(decision, Decision::Edit(_)) && run.status != Status::Waiting) {
-        return Err(failed!("run {id} is busy with its notices or with an edited draft; try again in a moment"));
+    let is_edit = |step: &Step| {
+        step.seq > seq && step.phase == Phase::Handler && step.status == StepStatus::Ok
+    };
+    if db.steps(id)?.iter().any(is_edit)
+        || (matches!(decision, Decision::Edit(_)) && run.status != Status::Waiting)
+    {
+        return Err(failed!(
+            "run {id} is busy with its notices or with an edited draft; try again in a moment"
+        ));
     }
     asked.finished_at = Some(now);
     match decision {
         _ if now >= asked.detail.deadline.unwrap_or(0) => {
-            (asked.status, asked.error) = (StepStatus::Expired, Some("expired before anyone decided".into()));
+            (asked.status, asked.error) = (
+                StepStatus::Expired,
+                Some("expired before anyone decided".into()),
+            );
             db.save_step(id, &asked)?;
         }
         Decision::Edit(text) => {
-            let mut edit =
-                Step { output: Some(Blob::inline(text)), ..Step::new("handler", Phase::Handler, StepStatus::Ok, now) };
+            let mut edit = Step {
+                output: Some(Blob::inline(text)),
+                ..Step::new("handler", Phase::Handler, StepStatus::Ok, now)
+            };
             (edit.detail.decided, edit.detail.notes) = (Some(who), vec!["edited by hand".into()]);
             db.add_step(id, edit)?;
         }
@@ -115,6 +152,13 @@ pub fn decide(db: &Db, id: RunId, seq: u32, decision: Decision, who: Decider) ->
 }
 
 pub fn not_waiting(run: &Run) -> crate::error::Error {
-    let why = run.error.as_ref().map_or(String::new(), |error| format!(" ({error})"));
-    failed!("run {} is not waiting for an approval: it is {}{why}", run.id, run.status)
+    let why = run
+        .error
+        .as_ref()
+        .map_or(String::new(), |error| format!(" ({error})"));
+    failed!(
+        "run {} is not waiting for an approval: it is {}{why}",
+        run.id,
+        run.status
+    )
 }

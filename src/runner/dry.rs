@@ -27,9 +27,19 @@ pub struct Dry {
 #[derive(Serialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Preview {
-    Prompt { system: String, prompt: String },
-    Command { step: String, command: String, stdin: Option<String>, env: BTreeMap<String, String> },
-    Message { text: String },
+    Prompt {
+        system: String,
+        prompt: String,
+    },
+    Command {
+        step: String,
+        command: String,
+        stdin: Option<String>,
+        env: BTreeMap<String, String>,
+    },
+    Message {
+        text: String,
+    },
 }
 
 struct Scratch(PathBuf);
@@ -43,13 +53,29 @@ impl Drop for Scratch {
 impl Dry {
     pub fn new(runner: &Runner, reply: Option<String>, pre_output: Option<String>) -> Result<Self> {
         let folder = Scratch(runner.home.state.join("dry").join(&runner.owner.token));
-        Ok(Self { reply, pre_output, previews: RefCell::default(), journal: Store::open(&folder.0)?, _folder: folder })
+        Ok(Self {
+            reply,
+            pre_output,
+            previews: RefCell::default(),
+            journal: Store::open(&folder.0)?,
+            _folder: folder,
+        })
     }
 
-    pub async fn run(&self, runner: &Runner, subject: Subject, event: Option<Event>) -> Result<Run> {
+    pub async fn run(
+        &self,
+        runner: &Runner,
+        subject: Subject,
+        event: Option<Event>,
+    ) -> Result<Run> {
         let token = runner.owner.token.clone();
         let begun = self.journal.write(move |db| {
-            let run = Run::new(&subject.project, &subject.name, Trigger::Manual, clock::now())?;
+            let run = Run::new(
+                &subject.project,
+                &subject.name,
+                Trigger::Manual,
+                clock::now(),
+            )?;
             db.take(db.add_run(run, &subject, event)?.id, &token, clock::now())
         });
         job::drive(runner, &self.journal, begun.await?, Some(self)).await
@@ -62,22 +88,34 @@ impl Doing<'_> {
         let (job, work) = (self.job, self.work);
         let Some(dry) = job.dry else { return Ok(None) };
         if let (Phase::Pre, Some(text)) = (work.phase, &dry.pre_output) {
-            if job.routine.pre_commands.last().is_some_and(|last| last.id == work.id) {
+            if job
+                .routine
+                .pre_commands
+                .last()
+                .is_some_and(|last| last.id == work.id)
+            {
                 self.scope.output.write(text.as_bytes());
             }
-            self.step.borrow_mut().detail.notes.push("--pre-output stood in for it".into());
+            self.step
+                .borrow_mut()
+                .detail
+                .notes
+                .push("--pre-output stood in for it".into());
             return Ok(Some(StepStatus::Held));
         }
-        let nothing_to_check =
-            work.phase == Phase::Verify && self.draft().is_some_and(|draft| draft.status == StepStatus::Held);
+        let nothing_to_check = work.phase == Phase::Verify
+            && self
+                .draft()
+                .is_some_and(|draft| draft.status == StepStatus::Held);
         let stands_in = work.phase == Phase::Handler && dry.reply.is_some();
         if stands_in || !(self.step.borrow().effects || nothing_to_check) {
             return Ok(None);
         }
         match (job.command(work.task), &job.routine.handler, work.task) {
             (Some((command, line)), ..) => {
-                let input =
-                    self.input(command, line).map_err(|cause| Fail::Blocked(format!("could not start: {cause}")))?;
+                let input = self
+                    .input(command, line)
+                    .map_err(|cause| Fail::Blocked(format!("could not start: {cause}")))?;
                 let is_shown = |name: &str| {
                     name.starts_with("APX_")
                         && !name.starts_with("APX_INTERNAL")
@@ -87,13 +125,21 @@ impl Doing<'_> {
                 let env = input.launch.env.iter().filter(|(name, _)| is_shown(name));
                 let stdin = input
                     .stdin
-                    .map(|draft| job.journal.read().blob_text(job.id, draft, Stream::Output, 1 << 20))
+                    .map(|draft| {
+                        job.journal
+                            .read()
+                            .blob_text(job.id, draft, Stream::Output, 1 << 20)
+                    })
                     .transpose()?;
                 dry.previews.borrow_mut().push(Preview::Command {
                     step: work.id.clone(),
                     command: job.mask.text(line),
                     stdin,
-                    env: env.map(|(name, value)| (name.clone(), job.mask.text(&value.to_string_lossy()))).collect(),
+                    env: env
+                        .map(|(name, value)| {
+                            (name.clone(), job.mask.text(&value.to_string_lossy()))
+                        })
+                        .collect(),
                 });
             }
             (None, Handler::Telegram { text, .. }, _) => {
@@ -102,9 +148,10 @@ impl Doing<'_> {
                 dry.previews.borrow_mut().push(Preview::Message { text });
             }
             (None, Handler::Model(spec), Task::Handler) => {
-                self.preview_prompt(
-                    &self.request(spec, &super::preflight::Sources::load(&job.project, &job.routine, spec)?)?,
-                );
+                self.preview_prompt(&self.request(
+                    spec,
+                    &super::preflight::Sources::load(&job.project, &job.routine, spec)?,
+                )?);
             }
             _ => {}
         }
@@ -113,7 +160,10 @@ impl Doing<'_> {
 
     pub fn preview_prompt(&self, request: &Request) {
         if let (Some(dry), Some(Turn::User(prompt))) = (self.job.dry, request.turns.last()) {
-            dry.previews.borrow_mut().push(Preview::Prompt { system: request.system.clone(), prompt: prompt.clone() });
+            dry.previews.borrow_mut().push(Preview::Prompt {
+                system: request.system.clone(),
+                prompt: prompt.clone(),
+            });
         }
     }
 }

@@ -17,14 +17,23 @@ impl Doing<'_> {
     pub async fn handle(&self) -> Result<StepStatus, Fail> {
         let text = match &self.job.routine.handler {
             Handler::Heartbeat { message } => self.fill(message)?,
-            Handler::Telegram { text, channel, chat_id } => {
-                self.send_text(text, channel.as_deref(), chat_id.as_deref()).await?
+            Handler::Telegram {
+                text,
+                channel,
+                chat_id,
+            } => {
+                self.send_text(text, channel.as_deref(), chat_id.as_deref())
+                    .await?
             }
             Handler::Model(spec) => self.ask_model(spec).await?,
             Handler::Shell(_) => return Err(Fail::Blocked("a shell handler is a command".into())),
         };
         if self.job.routine.model().is_some() && model::is_skip(&text) {
-            self.step.borrow_mut().detail.notes.push(format!("the model replied {text}"));
+            self.step
+                .borrow_mut()
+                .detail
+                .notes
+                .push(format!("the model replied {text}"));
             return Ok(StepStatus::Skipped);
         }
         self.scope.output.write(text.as_bytes());
@@ -32,7 +41,10 @@ impl Doing<'_> {
     }
 
     fn ledger(&self) -> Ledger {
-        Ledger { run: self.job.id, step: self.step.borrow().seq }
+        Ledger {
+            run: self.job.id,
+            step: self.step.borrow().seq,
+        }
     }
 
     fn without_secrets(&self, text: String, what: &str) -> Result<String, Fail> {
@@ -42,10 +54,21 @@ impl Doing<'_> {
         }
     }
 
-    async fn send_text(&self, template: &str, channel: Option<&str>, chat: Option<&str>) -> Result<String, Fail> {
+    async fn send_text(
+        &self,
+        template: &str,
+        channel: Option<&str>,
+        chat: Option<&str>,
+    ) -> Result<String, Fail> {
         let text = self.without_secrets(self.fill(template)?, "the text")?;
-        let target = Target::resolve(&self.job.settings, channel, chat, None).map_err(Fail::Blocked)?;
-        let message = Message { text: &text, format: Format::Plain, silent: false, buttons: None };
+        let target =
+            Target::resolve(&self.job.settings, channel, chat, None).map_err(Fail::Blocked)?;
+        let message = Message {
+            text: &text,
+            format: Format::Plain,
+            silent: false,
+            buttons: None,
+        };
         telegram::send(self.job.journal, &target, Some(self.ledger()), &message)
             .await
             .map_err(|error| send_failure(&error, ""))?;
@@ -55,8 +78,12 @@ impl Doing<'_> {
     pub async fn send_buttons(&self) -> Result<StepStatus, Fail> {
         let (job, run) = (self.job, self.job.run.borrow().clone());
         let draft = job.value(self.draft().as_slice())?;
-        let until =
-            self.state.steps.iter().find(|step| step.seq == self.work.basis).and_then(|step| step.detail.deadline);
+        let until = self
+            .state
+            .steps
+            .iter()
+            .find(|step| step.seq == self.work.basis)
+            .and_then(|step| step.detail.deadline);
         let text = format!(
             "{}\n\n— {}/{}, run {}. Deliver this? The question expires {}.",
             String::from_utf8_lossy(&draft),
@@ -65,8 +92,17 @@ impl Doing<'_> {
             run.id,
             clock::local(until.unwrap_or_default(), &self.zone())
         );
-        let shown = telegram::card::show(job.journal, &job.settings, self.ledger(), self.work.basis, &text).await;
-        shown.map(|()| StepStatus::Ok).map_err(|error| send_failure(&error, "failed: "))
+        let shown = telegram::card::show(
+            job.journal,
+            &job.settings,
+            self.ledger(),
+            self.work.basis,
+            &text,
+        )
+        .await;
+        shown
+            .map(|()| StepStatus::Ok)
+            .map_err(|error| send_failure(&error, "failed: "))
     }
 
     async fn ask_model(&self, spec: &ModelSpec) -> Result<String, Fail> {
@@ -84,7 +120,11 @@ impl Doing<'_> {
         };
         self.step.borrow_mut().detail.model = model;
         let text = model::without_thinking(&text).map_err(Fail::Error)?;
-        let text = if sources.schema.is_some() { model::without_fence(&text).to_owned() } else { text };
+        let text = if sources.schema.is_some() {
+            model::without_fence(&text).to_owned()
+        } else {
+            text
+        };
         self.without_secrets(text, "the reply")
     }
 
@@ -114,8 +154,14 @@ impl Doing<'_> {
         let mut launch = self.launch(true);
         launch.set(crate::process::AGENT_MARK, "1");
         self.add_secrets(&mut launch, &job.routine.secrets)?;
-        let mut caller =
-            Caller { settings, meter, scope: &self.scope, launch, deadline: self.deadline, models: Vec::new() };
+        let mut caller = Caller {
+            settings,
+            meter,
+            scope: &self.scope,
+            launch,
+            deadline: self.deadline,
+            models: Vec::new(),
+        };
         let models = || model::choose(spec, sources.agent.model.clone(), settings);
         let Some(tools) = &spec.tools else {
             caller.models = models()?;
@@ -161,19 +207,37 @@ impl Doing<'_> {
         let (job, Some(draft)) = (self.job, self.draft()) else {
             return Err(Fail::Blocked("has no draft to check".into()));
         };
-        let schema = job.routine.model().map(|spec| preflight::schema(&job.project, spec)).transpose()?.flatten();
+        let schema = job
+            .routine
+            .model()
+            .map(|spec| preflight::schema(&job.project, spec))
+            .transpose()?
+            .flatten();
         let validator = Validator::new(&schema.unwrap_or(true.into())).map_err(Fail::Blocked)?;
-        let text = job.journal.read().blob_text(job.id, draft, Stream::Output, u64::MAX)?;
+        let text = job
+            .journal
+            .read()
+            .blob_text(job.id, draft, Stream::Output, u64::MAX)?;
         let value = serde_json::from_str(&text)
             .map_err(|error| Fail::Error(format!("found that the draft is not JSON: {error}")))?;
-        validator.check(&value).map(|()| StepStatus::Ok).map_err(|problems| {
-            self.scope.log.write(format!("{problems}\n").as_bytes());
-            Fail::Error(format!("does not match the draft: {}", problems.lines().next().unwrap_or_default()))
-        })
+        validator
+            .check(&value)
+            .map(|()| StepStatus::Ok)
+            .map_err(|problems| {
+                self.scope.log.write(format!("{problems}\n").as_bytes());
+                Fail::Error(format!(
+                    "does not match the draft: {}",
+                    problems.lines().next().unwrap_or_default()
+                ))
+            })
     }
 }
 
 fn send_failure(error: &Error, prefix: &str) -> Fail {
-    let fail = if matches!(error, Error::Unsettled(_)) { Fail::Cut } else { Fail::Error };
+    let fail = if matches!(error, Error::Unsettled(_)) {
+        Fail::Cut
+    } else {
+        Fail::Error
+    };
     fail(format!("{prefix}{error}"))
 }

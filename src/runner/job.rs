@@ -38,7 +38,11 @@ pub async fn drive(runner: &Runner, journal: &Store, run: Run, dry: Option<&Dry>
         Ok(job) => job.carry().await.inspect(|_| job.drop_large_twins()),
         Err(error) => {
             let (id, outcome) = (run.id, Outcome::new(Status::Error, Some(error.to_string())));
-            runner.record(journal, &run, move |db| finish::finish(db, id, &outcome, &finish::Context::default())).await
+            runner
+                .record(journal, &run, move |db| {
+                    finish::finish(db, id, &outcome, &finish::Context::default())
+                })
+                .await
         }
     }
 }
@@ -46,23 +50,45 @@ pub async fn drive(runner: &Runner, journal: &Store, run: Run, dry: Option<&Dry>
 /// The definition that a run keeps to.
 pub fn definition(db: &Db, run: &Run, mask: &Mask) -> Result<Routine> {
     let unreadable = |cause: String| {
-        failed!("the definition of run {} cannot be read: {cause}; use `apx run retry {} --current`", run.id, run.id)
+        failed!(
+            "the definition of run {} cannot be read: {cause}; use `apx run retry {} --current`",
+            run.id,
+            run.id
+        )
     };
-    let sealed = db
-        .definition(run)?
-        .ok_or_else(|| failed!("run {} never began; start the routine with `apx routine run`", run.id))?;
-    Routine::parse(&mask.unseal(&sealed).map_err(unreadable)?).map_err(|problem| unreadable(problem.message))
+    let sealed = db.definition(run)?.ok_or_else(|| {
+        failed!(
+            "run {} never began; start the routine with `apx routine run`",
+            run.id
+        )
+    })?;
+    Routine::parse(&mask.unseal(&sealed).map_err(unreadable)?)
+        .map_err(|problem| unreadable(problem.message))
 }
 
 impl<'a> Job<'a> {
-    fn open(runner: &'a Runner, journal: &'a Store, run: Run, dry: Option<&'a Dry>) -> Result<Self> {
+    fn open(
+        runner: &'a Runner,
+        journal: &'a Store,
+        run: Run,
+        dry: Option<&'a Dry>,
+    ) -> Result<Self> {
         let settings = runner.settings();
         let routine = definition(journal.read(), &run, &settings.mask)?;
         let project = Project::named(&runner.home, runner.store.read(), &run.project)?;
-        let of_servers =
-            routine.agent().map(|agent| crate::agent::mcp::secret_names(&project.root, agent)).unwrap_or_default();
-        let listed: Vec<&str> = routine.secret_names().chain(of_servers.iter().map(String::as_str)).collect();
-        let mask = Rc::new(if listed.is_empty() { settings.mask.clone() } else { settings.mask_with(listed) });
+        let of_servers = routine
+            .agent()
+            .map(|agent| crate::agent::mcp::secret_names(&project.root, agent))
+            .unwrap_or_default();
+        let listed: Vec<&str> = routine
+            .secret_names()
+            .chain(of_servers.iter().map(String::as_str))
+            .collect();
+        let mask = Rc::new(if listed.is_empty() {
+            settings.mask.clone()
+        } else {
+            settings.mask_with(listed)
+        });
         Ok(Self {
             runner,
             journal,
@@ -82,15 +108,31 @@ impl<'a> Job<'a> {
 
     async fn carry(&self) -> Result<Run> {
         let (id, history) = (self.id, self.runner.store.read());
-        let Run { project, routine: name, epoch, crashes, .. } = self.run.borrow().clone();
+        let Run {
+            project,
+            routine: name,
+            epoch,
+            crashes,
+            ..
+        } = self.run.borrow().clone();
         let compares = self.routine.skip_prompt_on == SkipOn::Unchanged;
-        let previous_pre =
-            if compares { history.last_ok(&project, &name)?.and_then(|run| run.pre_digest) } else { None };
-        let on_failure = self.routine.on_failure.as_ref().unwrap_or(&self.settings.config.on_failure);
+        let previous_pre = if compares {
+            history
+                .last_ok(&project, &name)?
+                .and_then(|run| run.pre_digest)
+        } else {
+            None
+        };
+        let on_failure = self
+            .routine
+            .on_failure
+            .as_ref()
+            .unwrap_or(&self.settings.config.on_failure);
         let mut steps = self.journal.read().steps(id)?;
         loop {
             let now = clock::now();
-            let may_alert = !on_failure.is_empty() && history.routine(&project, &name)?.may_alert(now);
+            let may_alert =
+                !on_failure.is_empty() && history.routine(&project, &name)?.may_alert(now);
             let dry = self.dry.is_some();
             let state = State {
                 routine: &self.routine,
@@ -114,32 +156,52 @@ impl<'a> Job<'a> {
                     continue;
                 }
                 Action::Note(step) => {
-                    let step = self.record(move |db| db.add_step(id, (*step).clone())).await?;
+                    let step = self
+                        .record(move |db| db.add_step(id, (*step).clone()))
+                        .await?;
                     self.report(&step);
                 }
                 Action::Amend(step) => {
                     self.report(&step);
-                    self.record(move |db| approval::amend(db, id, &step)).await?;
+                    self.record(move |db| approval::amend(db, id, &step))
+                        .await?;
                 }
                 Action::Ask { digest, draft } => {
-                    let expires = self.routine.approval.as_ref().map_or(0, |approval| approval.expires);
-                    self.report(&self.record(move |db| approval::ask(db, id, &digest, draft, expires)).await?);
+                    let expires = self
+                        .routine
+                        .approval
+                        .as_ref()
+                        .map_or(0, |approval| approval.expires);
+                    self.report(
+                        &self
+                            .record(move |db| approval::ask(db, id, &digest, draft, expires))
+                            .await?,
+                    );
                 }
                 Action::Await { seq, until } => {
                     let verified = self.routine.has_checks().then_some(true);
-                    if let Some(run) = self.record(move |db| approval::rest(db, id, seq, until, verified)).await? {
+                    if let Some(run) = self
+                        .record(move |db| approval::rest(db, id, seq, until, verified))
+                        .await?
+                    {
                         return Ok(run);
                     }
                 }
                 Action::Sleep(until) => return self.sleep(until).await,
-                Action::Finish(outcome) => return self.finish(outcome, Some(state.pre_digest())).await,
+                Action::Finish(outcome) => {
+                    return self.finish(outcome, Some(state.pre_digest())).await;
+                }
             }
             steps = self.journal.read().steps(id)?;
         }
     }
 
     /// Intent, execution, outcome. No step comes back if the run was halted before its intent.
-    async fn run_step(&self, state: State<'_>, work: Work<'_>) -> Result<(Option<Step>, Option<Halt>)> {
+    async fn run_step(
+        &self,
+        state: State<'_>,
+        work: Work<'_>,
+    ) -> Result<(Option<Step>, Option<Halt>)> {
         let id = self.id;
         let clear = tokio::select! {
             biased;
@@ -155,7 +217,9 @@ impl<'a> Job<'a> {
             }
             // Stamped with the intent, so that an alert that fails or crashes is still held to the cooldown.
             if written.phase == Phase::OnFailure {
-                db.update_routine(&run.project, &run.routine, |state| state.alerted_at = Some(written.started_at))?;
+                db.update_routine(&run.project, &run.routine, |state| {
+                    state.alerted_at = Some(written.started_at)
+                })?;
             }
             Ok(run.cancel)
         });
@@ -171,10 +235,14 @@ impl<'a> Job<'a> {
             if outcome.phase == Phase::Handler {
                 db.close_step(id)?;
             }
-            if outcome.phase == Phase::Confirm && matches!(outcome.status, StepStatus::Ok | StepStatus::Error) {
+            if outcome.phase == Phase::Confirm
+                && matches!(outcome.status, StepStatus::Ok | StepStatus::Error)
+            {
                 db.settle_sends(id, outcome.basis, outcome.status == StepStatus::Ok)?;
             }
-            lingers.then(|| db.update_run(id, |run| run.stray = Some(outcome.seq))).transpose()
+            lingers
+                .then(|| db.update_run(id, |run| run.stray = Some(outcome.seq)))
+                .transpose()
         });
         match recorded.await? {
             Some(run) => drop(self.run.replace(run)),
@@ -187,7 +255,9 @@ impl<'a> Job<'a> {
     async fn stop(&self, halt: Halt, during: Option<String>, mut outcome: Outcome) -> Result<Run> {
         let id = self.id;
         if halt == Halt::Shutdown {
-            return self.record(move |db| recover::abandon(db, id, recover::Cause::Shutdown)).await;
+            return self
+                .record(move |db| recover::abandon(db, id, recover::Cause::Shutdown))
+                .await;
         }
         let stray = self.run.borrow().stray;
         if let Some(seq) = stray {
@@ -197,35 +267,67 @@ impl<'a> Job<'a> {
         let doubtful = pipeline::in_doubt(&steps);
         outcome.unsettled = doubtful.map(|step| step.seq);
         // Stopping work is what the person asked for. Whether a delivery went out is still an open question.
-        let delivering = doubtful
-            .is_some_and(|step| step.phase == Phase::Post || self.routine.kind == crate::routine::Kind::Telegram);
-        outcome.status = if delivering { Status::Unknown } else { Status::Cancelled };
+        let delivering = doubtful.is_some_and(|step| {
+            step.phase == Phase::Post || self.routine.kind == crate::routine::Kind::Telegram
+        });
+        outcome.status = if delivering {
+            Status::Unknown
+        } else {
+            Status::Cancelled
+        };
         let during = doubtful.map(|step| step.id.clone()).or(during);
-        outcome.error =
-            Some(during.map_or("cancelled between steps".into(), |step| format!("cancelled during {step}")));
+        outcome.error = Some(during.map_or("cancelled between steps".into(), |step| {
+            format!("cancelled during {step}")
+        }));
         self.finish(outcome, None).await
     }
 
     async fn sleep(&self, until: Millis) -> Result<Run> {
-        let (id, wake_at) = (self.id, until + if self.runner.host.is_daemon() { 0 } else { HEAD_START });
-        let reason = format!("its next step is due at {}", clock::local(until, &self.settings.zone()));
+        let (id, wake_at) = (
+            self.id,
+            until
+                + if self.runner.host.is_daemon() {
+                    0
+                } else {
+                    HEAD_START
+                },
+        );
+        let reason = format!(
+            "its next step is due at {}",
+            clock::local(until, &self.settings.zone())
+        );
         self.record(move |db| {
-            let run = db.update_run(id, |run| run.rest(Status::Queued, wake_at, Some(reason.clone())))?;
-            if run.cancel { super::control::cancel_resting(db, id) } else { Ok(run) }
+            let run = db.update_run(id, |run| {
+                run.rest(Status::Queued, wake_at, Some(reason.clone()))
+            })?;
+            if run.cancel {
+                super::control::cancel_resting(db, id)
+            } else {
+                Ok(run)
+            }
         })
         .await
     }
 
     async fn finish(&self, outcome: Outcome, pre_digest: Option<String>) -> Result<Run> {
         let (id, leads) = (self.id, outcome.status == Status::Ok && self.dry.is_none());
-        let followers = || self.runner.host.followers(&self.project, &self.run.borrow().routine, &self.settings);
+        let followers = || {
+            self.runner
+                .host
+                .followers(&self.project, &self.run.borrow().routine, &self.settings)
+        };
         let context = finish::Context {
             pre_digest: pre_digest.filter(|_| !self.routine.pre_commands.is_empty()),
             pause_after: self.routine.pause_after,
             followers: if leads { followers() } else { Vec::new() },
         };
-        let run = self.record(move |db| finish::finish(db, id, &outcome, &context)).await?;
-        Ok(Run { usage: self.usage.get(), ..run })
+        let run = self
+            .record(move |db| finish::finish(db, id, &outcome, &context))
+            .await?;
+        Ok(Run {
+            usage: self.usage.get(),
+            ..run
+        })
     }
 
     pub async fn record<T: Send + 'static>(

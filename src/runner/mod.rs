@@ -43,7 +43,8 @@ pub struct Runner {
 pub trait Host {
     fn is_daemon(&self) -> bool;
     /// The routines with an `after` trigger on this one.
-    fn followers(&self, project: &Project, routine: &str, settings: &Settings) -> Vec<Arc<Subject>>;
+    fn followers(&self, project: &Project, routine: &str, settings: &Settings)
+    -> Vec<Arc<Subject>>;
     /// A step has begun or ended.
     fn step(&self, run: &Run, step: &Step);
     /// The run is held up, and why.
@@ -60,7 +61,12 @@ pub enum Halt {
 const HEAD_START: Millis = 2 * SECOND;
 
 impl Runner {
-    pub fn new(home: Home, store: Rc<Store>, settings: Settings, host: Box<dyn Host>) -> Result<Self> {
+    pub fn new(
+        home: Home,
+        store: Rc<Store>,
+        settings: Settings,
+        host: Box<dyn Host>,
+    ) -> Result<Self> {
         Ok(Self {
             owner: Owner::acquire(&home.state)?,
             binary: binary::Binary::pin(&home.state)?,
@@ -82,7 +88,13 @@ impl Runner {
     }
 
     async fn halted(&self) -> Halt {
-        self.halt.subscribe().wait_for(Option::is_some).await.ok().and_then(|halt| *halt).unwrap_or(Halt::Shutdown)
+        self.halt
+            .subscribe()
+            .wait_for(Option::is_some)
+            .await
+            .ok()
+            .and_then(|halt| *halt)
+            .unwrap_or(Halt::Shutdown)
     }
 
     /// Carries a run that this runner has taken until it ends or rests.
@@ -109,14 +121,22 @@ impl Runner {
             }
             let (id, token) = (run.id, self.owner.token.clone());
             let obstacle = self.store.read().obstacle(&run)?;
-            let why = obstacle.as_ref().map(Run::in_the_way).or(run.reason.clone());
+            let why = obstacle
+                .as_ref()
+                .map(Run::in_the_way)
+                .or(run.reason.clone());
             if why != said {
                 why.iter().for_each(|why| self.host.waiting(&run, why));
                 said = why;
             }
-            let left = run.wake_at.map_or(SECOND, |at| at - HEAD_START - clock::now());
+            let left = run
+                .wake_at
+                .map_or(SECOND, |at| at - HEAD_START - clock::now());
             if left <= 0 && obstacle.is_none() {
-                run = self.store.write(move |db| control::take_if_free(db, id, &token)).await?;
+                run = self
+                    .store
+                    .write(move |db| control::take_if_free(db, id, &token))
+                    .await?;
                 continue;
             }
             tokio::select! {
@@ -143,7 +163,9 @@ impl Runner {
         loop {
             let change = change.clone();
             match journal.write(move |db| change(db)).await {
-                Err(Error::Store(cause)) if self.halt.borrow().is_none() && (self.host.is_daemon() || failures < 5) => {
+                Err(Error::Store(cause))
+                    if self.halt.borrow().is_none() && (self.host.is_daemon() || failures < 5) =>
+                {
                     if failures == 0 {
                         self.host.waiting(run, &cause);
                     }
@@ -161,12 +183,23 @@ pub fn advice(run: &Run) -> Vec<String> {
     let id = run.id;
     match run.status {
         _ if run.unsettled.is_some() => {
-            vec![format!("apx run resolve {id} --done"), format!("apx run resolve {id} --not-done")]
+            vec![
+                format!("apx run resolve {id} --done"),
+                format!("apx run resolve {id} --not-done"),
+            ]
         }
-        Status::Waiting => vec![format!("apx run approve {id}"), format!("apx run reject {id}")],
-        Status::Error => vec![format!("apx run retry {id}"), format!("apx run retry {id} --current")],
+        Status::Waiting => vec![
+            format!("apx run approve {id}"),
+            format!("apx run reject {id}"),
+        ],
+        Status::Error => vec![
+            format!("apx run retry {id}"),
+            format!("apx run retry {id} --current"),
+        ],
         Status::Expired => vec![format!("apx run retry {id}")],
-        Status::Queued if run.started_at.is_some() && run.crashes > 0 => vec![format!("apx run retry {id}")],
+        Status::Queued if run.started_at.is_some() && run.crashes > 0 => {
+            vec![format!("apx run retry {id}")]
+        }
         _ => Vec::new(),
     }
 }

@@ -6,7 +6,9 @@ use crate::model::{self, Model};
 use crate::process::which;
 use crate::project::Project;
 use crate::routine::agent_file::{self, AgentFile};
-use crate::routine::{Command, Handler, ModelSpec, Prompt, Routine, Runtime, Trigger, When, template};
+use crate::routine::{
+    Command, Handler, ModelSpec, Prompt, Routine, Runtime, Trigger, When, template,
+};
 use crate::telegram::{Target, card};
 use crate::validate::Validator;
 use crate::{agent, clock, files, shell};
@@ -28,25 +30,46 @@ impl Sources {
             Prompt::File(name) => {
                 let path = locate(project, name);
                 let text = files::read_text(&path)?;
-                let steps: Vec<&str> =
-                    routine.pre_commands.iter().filter(|step| step.named).map(|step| &*step.id).collect();
+                let steps: Vec<&str> = routine
+                    .pre_commands
+                    .iter()
+                    .filter(|step| step.named)
+                    .map(|step| &*step.id)
+                    .collect();
                 for (index, line) in text.lines().enumerate() {
-                    template::check(line, &steps)
-                        .map_err(|problem| invalid!("{}:{}: {problem}", path.display(), index + 1))?;
+                    template::check(line, &steps).map_err(|problem| {
+                        invalid!("{}:{}: {problem}", path.display(), index + 1)
+                    })?;
                 }
                 text
             }
         };
-        let agent =
-            spec.agent.as_ref().map(|name| agent_file::load(&project.root, name)).transpose()?.unwrap_or_default();
-        Ok(Self { prompt, agent, schema: schema(project, spec)? })
+        let agent = spec
+            .agent
+            .as_ref()
+            .map(|name| agent_file::load(&project.root, name))
+            .transpose()?
+            .unwrap_or_default();
+        Ok(Self {
+            prompt,
+            agent,
+            schema: schema(project, spec)?,
+        })
     }
 }
 
 /// A file that a routine names: from the project's root, or else from beside the routine.
 fn locate(project: &Project, name: &str) -> PathBuf {
-    let places = [project.root.join(name), project.base.join(name), project.routines().join(name)];
-    places.iter().find(|path| path.exists()).unwrap_or(&places[0]).clone()
+    let places = [
+        project.root.join(name),
+        project.base.join(name),
+        project.routines().join(name),
+    ];
+    places
+        .iter()
+        .find(|path| path.exists())
+        .unwrap_or(&places[0])
+        .clone()
 }
 
 pub fn schema(project: &Project, spec: &ModelSpec) -> Result<Option<Value>> {
@@ -55,9 +78,16 @@ pub fn schema(project: &Project, spec: &ModelSpec) -> Result<Option<Value>> {
         Some(Value::String(name)) => {
             let path = locate(project, name);
             let broken = |error: serde_json::Error| {
-                invalid!("{}:{}: the schema is not JSON: {error}", path.display(), error.line())
+                invalid!(
+                    "{}:{}: the schema is not JSON: {error}",
+                    path.display(),
+                    error.line()
+                )
             };
-            (path.display().to_string(), serde_json::from_str(&files::read_text(&path)?).map_err(broken)?)
+            (
+                path.display().to_string(),
+                serde_json::from_str(&files::read_text(&path)?).map_err(broken)?,
+            )
         }
         Some(inline) => ("output_schema".into(), inline.clone()),
     };
@@ -66,8 +96,13 @@ pub fn schema(project: &Project, spec: &ModelSpec) -> Result<Option<Value>> {
 }
 
 pub fn cwd(project: &Project, routine: &Routine) -> PathBuf {
-    let Some(cwd) = &routine.cwd else { return project.root.clone() };
-    match (std::path::Path::new(cwd).strip_prefix("~"), crate::home::user_home()) {
+    let Some(cwd) = &routine.cwd else {
+        return project.root.clone();
+    };
+    match (
+        std::path::Path::new(cwd).strip_prefix("~"),
+        crate::home::user_home(),
+    ) {
         (Ok(rest), Ok(home)) => home.join(rest),
         _ => project.root.join(cwd),
     }
@@ -75,7 +110,8 @@ pub fn cwd(project: &Project, routine: &Routine) -> PathBuf {
 
 pub fn path_of(routine: &Routine, inherited: Option<OsString>) -> OsString {
     let own = crate::config::named(&routine.env, "PATH").map(Into::into);
-    own.or(inherited).unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into())
+    own.or(inherited)
+        .unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into())
 }
 
 #[derive(Default)]
@@ -89,19 +125,44 @@ pub struct Findings {
 }
 
 /// `path` is the PATH of whoever will run the routine.
-pub fn check(project: &Project, routine: &Routine, settings: &Settings, path: Option<OsString>) -> Findings {
+pub fn check(
+    project: &Project,
+    routine: &Routine,
+    settings: &Settings,
+    path: Option<OsString>,
+) -> Findings {
     let mut found = Findings::default();
     let (cwd, path) = (cwd(project, routine), path_of(routine, path));
-    found.errors.extend(routine.secret_names().filter_map(|name| settings.secrets.require(name).err()));
+    found.errors.extend(
+        routine
+            .secret_names()
+            .filter_map(|name| settings.secrets.require(name).err()),
+    );
     if !cwd.is_dir() {
-        found.errors.push(format!("its folder {} does not exist; create it, or change `cwd`", cwd.display()));
+        found.errors.push(format!(
+            "its folder {} does not exist; create it, or change `cwd`",
+            cwd.display()
+        ));
     }
-    let mut programs: Vec<String> = routine.shell_lines().into_iter().flat_map(shell::programs).collect();
-    let shell =
-        routine.shell.split_whitespace().next().filter(|shell| *shell != "sh" && which(shell, &path, &cwd).is_none());
-    found.errors.extend(shell.map(|shell| format!("its shell `{shell}` was not found; install it, or change `shell`")));
+    let mut programs: Vec<String> = routine
+        .shell_lines()
+        .into_iter()
+        .flat_map(shell::programs)
+        .collect();
+    let shell = routine
+        .shell
+        .split_whitespace()
+        .next()
+        .filter(|shell| *shell != "sh" && which(shell, &path, &cwd).is_none());
+    found.errors.extend(
+        shell.map(|shell| {
+            format!("its shell `{shell}` was not found; install it, or change `shell`")
+        }),
+    );
     if path.to_string_lossy().contains("$PATH") {
-        found.warnings.push("`env` expands nothing, so `$PATH` stays as typed; write the folders out".into());
+        found
+            .warnings
+            .push("`env` expands nothing, so `$PATH` stays as typed; write the folders out".into());
     }
     for pattern in routine
         .agent()
@@ -114,10 +175,17 @@ pub fn check(project: &Project, routine: &Routine, settings: &Settings, path: Op
     if let Some(spec) = routine.model() {
         check_model(project, routine, spec, settings, &mut found);
         programs.extend(
-            routine.agent().and_then(|agent| agent.runtime.as_ref()).and_then(Runtime::program).map(Into::into),
+            routine
+                .agent()
+                .and_then(|agent| agent.runtime.as_ref())
+                .and_then(Runtime::program)
+                .map(Into::into),
         );
     }
-    for name in programs.iter().filter(|name| which(name, &path, &cwd).is_none()) {
+    for name in programs
+        .iter()
+        .filter(|name| which(name, &path, &cwd).is_none())
+    {
         found.missing.push(match cwd.join(name).is_file() && name.contains('/') {
             true => format!("`{name}` is not executable; run `chmod +x {name}`"),
             false if name.contains('/') => format!("`{name}` does not exist in {}; create it, or correct the path", cwd.display()),
@@ -125,7 +193,9 @@ pub fn check(project: &Project, routine: &Routine, settings: &Settings, path: Op
         });
     }
     let gets_failed_draft = |post: &&Command| {
-        post.when == Some(When::Always) && post.run.contains("APX_LLM_OUTPUT") && !post.run.contains("APX_STATUS")
+        post.when == Some(When::Always)
+            && post.run.contains("APX_LLM_OUTPUT")
+            && !post.run.contains("APX_STATUS")
     };
     if routine.has_checks() && routine.approval.is_none() {
         found.warnings.extend(routine.post_commands.iter().filter(gets_failed_draft).map(|post| {
@@ -144,14 +214,22 @@ pub fn check(project: &Project, routine: &Routine, settings: &Settings, path: Op
     found
 }
 
-fn check_model(project: &Project, routine: &Routine, spec: &ModelSpec, settings: &Settings, found: &mut Findings) {
+fn check_model(
+    project: &Project,
+    routine: &Routine,
+    spec: &ModelSpec,
+    settings: &Settings,
+    found: &mut Findings,
+) {
     let of_agent = match Sources::load(project, routine, spec) {
         Ok(sources) => sources.agent.model,
         Err(error) => return found.errors.push(error.to_string()),
     };
     let in_dollars = routine.budget.has_dollars() || settings.config.budget.has_dollars();
     if let Some(runtime) = routine.agent().and_then(|agent| agent.runtime.as_ref()) {
-        found.errors.extend(agent::runtime::price(runtime, spec.model.as_deref(), settings, in_dollars).err());
+        found.errors.extend(
+            agent::runtime::price(runtime, spec.model.as_deref(), settings, in_dollars).err(),
+        );
     } else {
         let labels = model::choose(spec, of_agent, settings).unwrap_or_else(|missing| {
             found.missing.push(missing);
@@ -159,22 +237,29 @@ fn check_model(project: &Project, routine: &Routine, spec: &ModelSpec, settings:
         });
         for label in labels {
             found.errors.extend(match Model::resolve(&label, settings) {
-                Ok(model) if model.is_command() && spec.tools.is_some() => {
-                    Some(format!("{label} is a command, which has no tool calls; use `runtime`"))
-                }
+                Ok(model) if model.is_command() && spec.tools.is_some() => Some(format!(
+                    "{label} is a command, which has no tool calls; use `runtime`"
+                )),
                 Ok(model) if in_dollars && model.price.is_none() => Some(model::no_price(&label)),
                 other => other.err().map(|problem| format!("{label}: {problem}")),
             });
         }
-        found.errors.extend(routine.agent().and_then(|agent| agent::check(&project.root, agent, settings).err()));
+        found.errors.extend(
+            routine
+                .agent()
+                .and_then(|agent| agent::check(&project.root, agent, settings).err()),
+        );
     }
     if spec.attempts > 1 && !routine.has_checks() {
-        found
-            .warnings
-            .push("`attempts` only repeats a draft that failed a check; add `output_schema` or `verify`".into());
+        found.warnings.push(
+            "`attempts` only repeats a draft that failed a check; add `output_schema` or `verify`"
+                .into(),
+        );
     }
     let is_blind = |post: &&Command| {
-        let minds_status = ["APX_STATUS", "APX_ERROR", "apx telegram send"].iter().any(|word| post.run.contains(word));
+        let minds_status = ["APX_STATUS", "APX_ERROR", "apx telegram send"]
+            .iter()
+            .any(|word| post.run.contains(word));
         post.when.is_none() && !routine.has_gates() && !minds_status
     };
     for post in routine.post_commands.iter().filter(is_blind) {
@@ -187,24 +272,60 @@ fn check_model(project: &Project, routine: &Routine, spec: &ModelSpec, settings:
 }
 
 fn check_telegram(routine: &Routine, settings: &Settings, found: &mut Findings) {
-    if let Handler::Telegram { channel, chat_id, .. } = &routine.handler {
-        found.errors.extend(Target::resolve(settings, channel.as_deref(), chat_id.as_deref(), None).err());
+    if let Handler::Telegram {
+        channel, chat_id, ..
+    } = &routine.handler
+    {
+        found
+            .errors
+            .extend(Target::resolve(settings, channel.as_deref(), chat_id.as_deref(), None).err());
     }
-    let has_buttons = routine.approval.as_ref().is_some_and(|approval| approval.via_telegram);
-    if has_buttons || routine.triggers.iter().any(|trigger| matches!(trigger, Trigger::Telegram(_))) {
+    let has_buttons = routine
+        .approval
+        .as_ref()
+        .is_some_and(|approval| approval.via_telegram);
+    if has_buttons
+        || routine
+            .triggers
+            .iter()
+            .any(|trigger| matches!(trigger, Trigger::Telegram(_)))
+    {
         let target = Target::resolve(settings, None, None, None);
         found.errors.extend(
             target
-                .and_then(|target| if has_buttons { card::approvers(settings, &target.chat).map(drop) } else { Ok(()) })
+                .and_then(|target| {
+                    if has_buttons {
+                        card::approvers(settings, &target.chat).map(drop)
+                    } else {
+                        Ok(())
+                    }
+                })
                 .err(),
         );
     }
-    for (_, arguments) in routine.shell_lines().into_iter().filter_map(|line| line.split_once("apx telegram send")) {
-        let words: Vec<&str> = arguments.split([' ', '=', '"', '\'']).filter(|word| !word.is_empty()).collect();
-        let flag = |name: &str| words.windows(2).find(|pair| pair[0] == name).map(|pair| pair[1]);
-        let set_by_routine = routine.env.iter().any(|(name, _)| name.starts_with("TELEGRAM_"));
+    for (_, arguments) in routine
+        .shell_lines()
+        .into_iter()
+        .filter_map(|line| line.split_once("apx telegram send"))
+    {
+        let words: Vec<&str> = arguments
+            .split([' ', '=', '"', '\''])
+            .filter(|word| !word.is_empty())
+            .collect();
+        let flag = |name: &str| {
+            words
+                .windows(2)
+                .find(|pair| pair[0] == name)
+                .map(|pair| pair[1])
+        };
+        let set_by_routine = routine
+            .env
+            .iter()
+            .any(|(name, _)| name.starts_with("TELEGRAM_"));
         if !set_by_routine && !flag("--channel").is_some_and(|name| name.contains('$')) {
-            found.missing.extend(Target::resolve(settings, flag("--channel"), flag("--chat"), None).err());
+            found
+                .missing
+                .extend(Target::resolve(settings, flag("--channel"), flag("--chat"), None).err());
         }
     }
 }
@@ -217,26 +338,39 @@ fn check_timing(project: &Project, routine: &Routine, settings: &Settings, found
             schedule.text
         ));
     }
-    if schedule.is_manual() && (routine.timing.jitter > 0 || routine.timing.catch_up != Default::default()) {
-        found.warnings.push("`jitter` and `catch_up` have no effect on a manual schedule; remove them".into());
+    if schedule.is_manual()
+        && (routine.timing.jitter > 0 || routine.timing.catch_up != Default::default())
+    {
+        found.warnings.push(
+            "`jitter` and `catch_up` have no effect on a manual schedule; remove them".into(),
+        );
     }
     let zone = routine.timing.zone(&settings.zone()).clone();
     let next = |after: &clock::Millis| schedule.next(*after, 0, &zone);
-    let slots = std::iter::successors(next(&clock::now()), next).take(if routine.timing.jitter > 0 { 8 } else { 0 });
-    if Vec::from_iter(slots).windows(2).any(|pair| pair[1] - pair[0] < routine.timing.jitter) {
-        found
-            .warnings
-            .push("`jitter` is longer than the time between slots, so some would be skipped; shorten it".into());
+    let slots = std::iter::successors(next(&clock::now()), next)
+        .take(if routine.timing.jitter > 0 { 8 } else { 0 });
+    if Vec::from_iter(slots)
+        .windows(2)
+        .any(|pair| pair[1] - pair[0] < routine.timing.jitter)
+    {
+        found.warnings.push(
+            "`jitter` is longer than the time between slots, so some would be skipped; shorten it"
+                .into(),
+        );
     }
     if schedule.once(&zone).is_some_and(|at| at < clock::now()) {
-        found.warnings.push(format!("`{}` is in the past; give a later time, or remove the routine", schedule.text));
+        found.warnings.push(format!(
+            "`{}` is in the past; give a later time, or remove the routine",
+            schedule.text
+        ));
     }
     for trigger in &routine.triggers {
         match trigger {
             Trigger::Webhook { .. } if settings.config.listen.is_none() => {
-                found
-                    .warnings
-                    .push("its webhook cannot be reached; set `listen: 127.0.0.1:7431` in config.yaml".into());
+                found.warnings.push(
+                    "its webhook cannot be reached; set `listen: 127.0.0.1:7431` in config.yaml"
+                        .into(),
+                );
             }
             Trigger::After(leader) => found.errors.extend(
                 crate::routine::files::require(&project.routines(), leader)
@@ -249,7 +383,13 @@ fn check_timing(project: &Project, routine: &Routine, settings: &Settings, found
 }
 
 pub fn lacks_model(project: &Project, routine: &Routine, settings: &Settings) -> bool {
-    let of_agent = |spec: &ModelSpec| agent_file::load(&project.root, spec.agent.as_ref()?).ok()?.model;
+    let of_agent = |spec: &ModelSpec| {
+        agent_file::load(&project.root, spec.agent.as_ref()?)
+            .ok()?
+            .model
+    };
     let needs_one = routine.agent().is_none_or(|agent| agent.runtime.is_none());
-    routine.model().is_some_and(|spec| needs_one && model::choose(spec, of_agent(spec), settings).is_err())
+    routine
+        .model()
+        .is_some_and(|spec| needs_one && model::choose(spec, of_agent(spec), settings).is_err())
 }

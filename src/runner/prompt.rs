@@ -18,18 +18,29 @@ const MAX_FEEDBACK: usize = 8 << 10;
 
 impl Doing<'_> {
     pub fn zone(&self) -> jiff::tz::TimeZone {
-        self.job.routine.timing.zone.clone().unwrap_or_else(|| self.job.settings.zone())
+        self.job
+            .routine
+            .timing
+            .zone
+            .clone()
+            .unwrap_or_else(|| self.job.settings.zone())
     }
 
     pub fn memory_file(&self) -> std::path::PathBuf {
-        self.job.runner.home.memory_file(&self.job.project.name, &self.job.run.borrow().routine)
+        self.job
+            .runner
+            .home
+            .memory_file(&self.job.project.name, &self.job.run.borrow().routine)
     }
 
     pub fn fill(&self, text: &str) -> Result<String> {
         let (job, history) = (self.job, self.job.runner.store.read());
         // The ledger knows a message by its text, so a later try must write the same time in it.
-        let first_try =
-            self.state.steps.iter().find(|step| step.phase == Phase::Handler && job.routine.model().is_none());
+        let first_try = self
+            .state
+            .steps
+            .iter()
+            .find(|step| step.phase == Phase::Handler && job.routine.model().is_none());
         let now = first_try.map_or(self.step.borrow().started_at, |step| step.started_at);
         let routine = job.run.borrow().routine.clone();
         template::fill(text, |name| {
@@ -42,18 +53,25 @@ impl Doing<'_> {
                 )),
             };
             let output = |steps: Vec<&Step>| {
-                within_limit(&steps).and_then(|()| Ok(String::from_utf8_lossy(&job.value(&steps)?).into_owned()))
+                within_limit(&steps)
+                    .and_then(|()| Ok(String::from_utf8_lossy(&job.value(&steps)?).into_owned()))
             };
             match name {
                 "pre_output" => output(self.state.pre_rows().collect()),
                 "trigger.payload" => output(self.payload()),
                 "routine" => Ok(routine.clone()),
                 "date" => Ok(clock::day(now, &self.zone())),
-                "now" => Ok(clock::zoned(now, &self.zone()).strftime("%Y-%m-%dT%H:%M:%S%:z").to_string()),
+                "now" => Ok(clock::zoned(now, &self.zone())
+                    .strftime("%Y-%m-%dT%H:%M:%S%:z")
+                    .to_string()),
                 "memory" => Ok(memory::for_prompt(&memory::read(&self.memory_file())?)),
                 "previous_output" => {
-                    let Some(run) = history.last_ok(&job.project.name, &routine)? else { return Ok(String::new()) };
-                    let Some(draft) = history.step(run.id, run.draft.unwrap_or(0))? else { return Ok(String::new()) };
+                    let Some(run) = history.last_ok(&job.project.name, &routine)? else {
+                        return Ok(String::new());
+                    };
+                    let Some(draft) = history.step(run.id, run.draft.unwrap_or(0))? else {
+                        return Ok(String::new());
+                    };
                     within_limit(&[&draft])?;
                     Ok(history
                         .blob_text(run.id, &draft, Stream::Output, MAX_INSERT)?
@@ -61,7 +79,12 @@ impl Doing<'_> {
                         .trim_end_matches('\n')
                         .into())
                 }
-                step => output(self.state.output_of(step.trim_start_matches("steps.")).into_iter().collect()),
+                step => output(
+                    self.state
+                        .output_of(step.trim_start_matches("steps."))
+                        .into_iter()
+                        .collect(),
+                ),
             }
         })
     }
@@ -74,32 +97,46 @@ impl Doing<'_> {
             status: None,
             before: job.dry.is_none().then_some(run.id),
         };
-        let last = job.runner.store.read().runs(filter, 100)?.into_iter().find_map(|run| run.started_at);
+        let last = job
+            .runner
+            .store
+            .read()
+            .runs(filter, 100)?
+            .into_iter()
+            .find_map(|run| run.started_at);
         let opening = format!(
             "You are running the routine \"{}\". The local time is {} ({}). {}",
             run.routine,
             clock::local(clock::now(), &zone),
             clock::zone_name(&zone),
-            last.map_or("This is its first run.".into(), |at| format!("Its last run was {}.", clock::local(at, &zone))),
+            last.map_or("This is its first run.".into(), |at| format!(
+                "Its last run was {}.",
+                clock::local(at, &zone)
+            )),
         );
-        let mut system =
-            vec![opening, sources.agent.system.clone(), self.fill(spec.system.as_deref().unwrap_or_default())?];
+        let mut system = vec![
+            opening,
+            sources.agent.system.clone(),
+            self.fill(spec.system.as_deref().unwrap_or_default())?,
+        ];
         let shows_memory = [&sources.prompt, spec.system.as_deref().unwrap_or_default()]
             .iter()
             .any(|text| template::names(text).any(|name| name == "memory"));
-        if !shows_memory && spec.tools.as_ref().is_some_and(|agent| agent.allows("remember_routine")) {
+        if !shows_memory
+            && spec
+                .tools
+                .as_ref()
+                .is_some_and(|agent| agent.allows("remember_routine"))
+        {
             system.extend(
                 Some(self.fill("{{memory}}")?)
                     .filter(|notes| !notes.is_empty())
                     .map(|notes| format!("Your notes from earlier runs:\n{notes}")),
             );
         }
-        system.extend(
-            sources
-                .schema
-                .as_ref()
-                .map(|schema| format!("Reply with only JSON that matches this JSON Schema:\n{schema}")),
-        );
+        system.extend(sources.schema.as_ref().map(|schema| {
+            format!("Reply with only JSON that matches this JSON Schema:\n{schema}")
+        }));
         system.retain(|part| !part.is_empty());
 
         let prompt = job.mask.text(&self.fill(&sources.prompt)?);
@@ -110,7 +147,9 @@ impl Doing<'_> {
         }
         Ok(Request {
             system: job.mask.text(&system.join("\n\n")),
-            turns: std::iter::once(Turn::User(prompt)).chain(self.feedback()?).collect(),
+            turns: std::iter::once(Turn::User(prompt))
+                .chain(self.feedback()?)
+                .collect(),
             tools: Vec::new(),
             schema: sources.schema.clone(),
             max_tokens: spec.max_tokens,
@@ -121,24 +160,32 @@ impl Doing<'_> {
     /// The last draft that failed a check, and the check's words.
     fn feedback(&self) -> Result<Vec<Turn>> {
         let (db, id, steps) = (self.job.journal.read(), self.job.id, self.state.steps);
-        let check = steps.iter().rfind(|step| step.phase == Phase::Verify && step.status == StepStatus::Error);
-        let Some((check, draft)) =
-            check.and_then(|check| Some((check, steps.iter().find(|step| step.seq == check.basis)?)))
+        let check = steps
+            .iter()
+            .rfind(|step| step.phase == Phase::Verify && step.status == StepStatus::Error);
+        let Some((check, draft)) = check
+            .and_then(|check| Some((check, steps.iter().find(|step| step.seq == check.basis)?)))
         else {
             return Ok(Vec::new());
         };
         let mut words = format!("That failed a check: {}", check.cause());
         for stream in [Stream::Output, Stream::Log] {
-            let said = db.blob_text(id, check, stream, MAX_INSERT)?.replace('\0', "");
+            let said = db
+                .blob_text(id, check, stream, MAX_INSERT)?
+                .replace('\0', "");
             // Test runners put their verdict last.
-            let tail = said[said.floor_char_boundary(said.len().saturating_sub(MAX_FEEDBACK))..].trim();
+            let tail =
+                said[said.floor_char_boundary(said.len().saturating_sub(MAX_FEEDBACK))..].trim();
             if !words.contains(tail) {
                 words += &format!("\n\n{tail}");
             }
         }
         let text = db.blob_text(id, draft, Stream::Output, MAX_INSERT)?;
         Ok(vec![
-            Turn::Assistant(Reply { text, ..Reply::default() }),
+            Turn::Assistant(Reply {
+                text,
+                ..Reply::default()
+            }),
             Turn::User(words + "\n\nCorrect it, and give the whole reply again."),
         ])
     }

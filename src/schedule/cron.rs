@@ -42,12 +42,17 @@ impl Cron {
             "@WEEKLY" => "0 0 * * 0",
             "@DAILY" | "@MIDNIGHT" => "0 0 * * *",
             "@HOURLY" => "0 * * * *",
-            "@REBOOT" => return Err("`@reboot` names no time; start such a program from the service manager".into()),
+            "@REBOOT" => {
+                return Err(
+                    "`@reboot` names no time; start such a program from the service manager".into(),
+                );
+            }
             other => other,
         }
         .split_whitespace()
         .collect();
-        let ([minute, hour, day, _, weekday] | [_, minute, hour, day, _, weekday]) = fields[..] else {
+        let ([minute, hour, day, _, weekday] | [_, minute, hour, day, _, weekday]) = fields[..]
+        else {
             return Err(format!(
                 "`{text}` is not a schedule; write every:5m, once:2027-01-31T09:00, manual, @daily, \
                  or five cron fields such as \"0 9 * * 1-5\""
@@ -55,8 +60,14 @@ impl Cron {
         };
         let open = |field: &str| field.starts_with(['*', '?']);
         let either_day = !open(day) && !open(weekday);
-        let rule = if open(minute) || open(hour) { FixedTimeRule::SingleValue } else { FixedTimeRule::All };
-        let parser = CronParser::builder().year(Year::Disallowed).sloppy_ranges(true);
+        let rule = if open(minute) || open(hour) {
+            FixedTimeRule::SingleValue
+        } else {
+            FixedTimeRule::All
+        };
+        let parser = CronParser::builder()
+            .year(Year::Disallowed)
+            .sloppy_ranges(true);
         let fields = fields.join(" ");
         let pattern = parser.dom_and_dow(!either_day).fixed_time_rule(rule).build().parse(&fields).map_err(|error| {
             let cause = error.to_string().to_lowercase();
@@ -65,10 +76,16 @@ impl Cron {
                 cause.trim_end_matches('.')
             )
         })?;
-        let cron = Self { fields, either_day, pattern };
+        let cron = Self {
+            fields,
+            either_day,
+            pattern,
+        };
         match cron.next(0, &TimeZone::UTC) {
             Some(_) => Ok(cron),
-            None => Err(format!("`{text}` can never fire; check its day against its month")),
+            None => Err(format!(
+                "`{text}` can never fire; check its day against its month"
+            )),
         }
     }
 

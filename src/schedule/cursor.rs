@@ -75,19 +75,34 @@ impl Cursor {
 
     /// The next slot, without moving. It lies in the past when one is due.
     pub fn peek(&self, schedule: &Schedule, zone: &TimeZone, now: Millis) -> Option<Millis> {
-        if self.schedule == Some(schedule.identity()) && self.zone == clock::zone_name(zone) && self.at <= now {
+        if self.schedule == Some(schedule.identity())
+            && self.zone == clock::zone_name(zone)
+            && self.at <= now
+        {
             return self.next;
         }
         let mut moved = self.clone();
-        moved.advance(schedule, zone, CatchUp::Always, now).run.or(moved.next)
+        moved
+            .advance(schedule, zone, CatchUp::Always, now)
+            .run
+            .or(moved.next)
     }
 
     /// Accounts for every slot up to `now`. The caller stores the cursor and the decision in one transaction.
-    pub fn advance(&mut self, schedule: &Schedule, zone: &TimeZone, mut catch_up: CatchUp, now: Millis) -> Decision {
+    pub fn advance(
+        &mut self,
+        schedule: &Schedule,
+        zone: &TimeZone,
+        mut catch_up: CatchUp,
+        now: Millis,
+    ) -> Decision {
         let mut decision = Decision::default();
         let mut owed = None;
         // A `once:` fires once, whatever becomes of the clock or the zone.
-        if self.schedule == Some(schedule.identity()) && matches!(schedule.rule, Rule::Once(_)) && self.next.is_none() {
+        if self.schedule == Some(schedule.identity())
+            && matches!(schedule.rule, Rule::Once(_))
+            && self.next.is_none()
+        {
             return decision;
         }
         if self.schedule != Some(schedule.identity()) {
@@ -96,7 +111,10 @@ impl Cursor {
             (owed, catch_up) = (schedule.once(zone), CatchUp::Never);
         } else if self.zone != clock::zone_name(zone) && !matches!(schedule.rule, Rule::Every(_)) {
             // The past keeps the old zone's slots: reading it in the new zone would invent some.
-            owed = self.next.filter(|slot| *slot <= now).or_else(|| schedule.once(zone));
+            owed = self
+                .next
+                .filter(|slot| *slot <= now)
+                .or_else(|| schedule.once(zone));
             self.at = now;
         } else if self.at - now > MISSED_AFTER {
             decision.set_back = Some(self.at - now);
@@ -104,33 +122,55 @@ impl Cursor {
         }
         clock::zone_name(zone).clone_into(&mut self.zone);
 
-        let (first, mut count, latest) = match owed.filter(|slot| *slot <= now && !self.is_spent(*slot)) {
-            Some(slot) => (slot, 1, slot),
-            None => self.due(schedule, zone, now).unwrap_or((0, 0, 0)),
-        };
+        let (first, mut count, latest) =
+            match owed.filter(|slot| *slot <= now && !self.is_spent(*slot)) {
+                Some(slot) => (slot, 1, slot),
+                None => self.due(schedule, zone, now).unwrap_or((0, 0, 0)),
+            };
         let at_least = count >= MAX_COUNTED && matches!(schedule.rule, Rule::Cron(_));
         if count > 0 && catch_up.allows(now - latest) && !self.is_spent(latest) {
             self.spend(latest, schedule, zone);
             decision.run = Some(latest);
             count -= 1;
         }
-        decision.missed = (count > 0).then_some(Missed { count, at_least, first });
+        decision.missed = (count > 0).then_some(Missed {
+            count,
+            at_least,
+            first,
+        });
         self.at = self.at.max(now);
         let is_over = matches!(schedule.rule, Rule::Once(_))
-            && decision != Decision { set_back: decision.set_back, ..Decision::default() };
+            && decision
+                != Decision {
+                    set_back: decision.set_back,
+                    ..Decision::default()
+                };
         self.next = self.next_open(schedule, zone, self.at).filter(|_| !is_over);
         decision
     }
 
     /// The first open slot up to `now`, the number of open ones, and the schedule's latest slot, open or not.
-    fn due(&self, schedule: &Schedule, zone: &TimeZone, now: Millis) -> Option<(Millis, u64, Millis)> {
-        let open_after = |after| self.next_open(schedule, zone, after).filter(|slot| *slot <= now);
+    fn due(
+        &self,
+        schedule: &Schedule,
+        zone: &TimeZone,
+        now: Millis,
+    ) -> Option<(Millis, u64, Millis)> {
+        let open_after = |after| {
+            self.next_open(schedule, zone, after)
+                .filter(|slot| *slot <= now)
+        };
         let first = open_after(self.at)?;
         let (mut count, mut slot) = (0, Some(first));
         while let Some(mut at) = slot {
             count += 1;
             if let Rule::Every(interval) = schedule.rule {
-                let end = self.spent.iter().map(|(start, _)| start - 1).filter(|end| *end >= at).fold(now, Millis::min);
+                let end = self
+                    .spent
+                    .iter()
+                    .map(|(start, _)| start - 1)
+                    .filter(|end| *end >= at)
+                    .fold(now, Millis::min);
                 count += ((end - at) / interval) as u64;
                 at = end;
             } else if count == MAX_COUNTED {
@@ -139,9 +179,15 @@ impl Cursor {
             slot = open_after(at);
         }
         // Looks back over a growing window, as schedules only search forward.
-        let next = |after| schedule.next(after, self.anchor, zone).filter(|slot| *slot <= now);
+        let next = |after| {
+            schedule
+                .next(after, self.anchor, zone)
+                .filter(|slot| *slot <= now)
+        };
         let windows = std::iter::successors(Some(SECOND), |window| window.checked_mul(2));
-        let recent = windows.take_while(|window| now - window > first).find_map(|window| next(now - window));
+        let recent = windows
+            .take_while(|window| now - window > first)
+            .find_map(|window| next(now - window));
         let latest = std::iter::successors(recent.or(Some(first)), |slot| next(*slot)).last()?;
         Some((first, count, latest))
     }
@@ -149,7 +195,11 @@ impl Cursor {
     fn next_open(&self, schedule: &Schedule, zone: &TimeZone, mut after: Millis) -> Option<Millis> {
         loop {
             let slot = schedule.next(after, self.anchor, zone)?;
-            match self.spent.iter().find(|(start, end)| (*start..=*end).contains(&slot)) {
+            match self
+                .spent
+                .iter()
+                .find(|(start, end)| (*start..=*end).contains(&slot))
+            {
                 Some((_, end)) => after = *end,
                 None => return Some(slot),
             }
@@ -157,18 +207,22 @@ impl Cursor {
     }
 
     fn is_spent(&self, slot: Millis) -> bool {
-        self.spent.iter().any(|(start, end)| (*start..=*end).contains(&slot))
+        self.spent
+            .iter()
+            .any(|(start, end)| (*start..=*end).contains(&slot))
     }
 
     fn spend(&mut self, slot: Millis, schedule: &Schedule, zone: &TimeZone) {
         let place = self.spent.partition_point(|(start, _)| *start < slot);
-        let follows = |end: Millis| slot - end <= HOUR || schedule.next(end, self.anchor, zone) == Some(slot);
+        let follows =
+            |end: Millis| slot - end <= HOUR || schedule.next(end, self.anchor, zone) == Some(slot);
         match place.checked_sub(1) {
             Some(before) if follows(self.spent[before].1) => self.spent[before].1 = slot,
             _ => self.spent.insert(place, (slot, slot)),
         }
         if self.spent.len() > MAX_SPANS
-            && let Some(closest) = (1..self.spent.len()).min_by_key(|i| self.spent[*i].0 - self.spent[i - 1].1)
+            && let Some(closest) =
+                (1..self.spent.len()).min_by_key(|i| self.spent[*i].0 - self.spent[i - 1].1)
         {
             self.spent[closest - 1].1 = self.spent.remove(closest).1;
         }

@@ -27,14 +27,23 @@ impl Schedule {
     pub fn parse(text: &str) -> Result<Self, String> {
         let text = text.trim();
         let after = |word: &str| {
-            let rest = text.get(word.len()..).filter(|_| text[..word.len()].eq_ignore_ascii_case(word))?;
-            rest.starts_with([':', ' ', '\t']).then(|| rest.trim_start_matches([':', ' ', '\t']))
+            let rest = text
+                .get(word.len()..)
+                .filter(|_| text[..word.len()].eq_ignore_ascii_case(word))?;
+            rest.starts_with([':', ' ', '\t'])
+                .then(|| rest.trim_start_matches([':', ' ', '\t']))
         };
         let rule = if text.eq_ignore_ascii_case("manual") {
             Rule::Manual
         } else if let Some(interval) = after("every").or_else(|| after("@every")) {
-            match clock::unit_length(&interval.to_lowercase()).map_or_else(|| clock::parse_duration(interval), Ok)? {
-                ..SECOND => return Err(format!("`{text}` is too short; the shortest interval is every:1s")),
+            match clock::unit_length(&interval.to_lowercase())
+                .map_or_else(|| clock::parse_duration(interval), Ok)?
+            {
+                ..SECOND => {
+                    return Err(format!(
+                        "`{text}` is too short; the shortest interval is every:1s"
+                    ));
+                }
                 interval => Rule::Every(interval),
             }
         } else if let Some(time) = after("once") {
@@ -42,13 +51,18 @@ impl Schedule {
         } else {
             Rule::Cron(cron::Cron::shared(after("cron").unwrap_or(text))?)
         };
-        Ok(Self { text: text.to_owned(), rule })
+        Ok(Self {
+            text: text.to_owned(),
+            rule,
+        })
     }
 
     /// The first slot after `after`. An `every:` grid passes through `anchor`.
     pub fn next(&self, after: Millis, anchor: Millis, zone: &TimeZone) -> Option<Millis> {
         match &self.rule {
-            Rule::Every(interval) => Some(anchor + ((after - anchor).div_euclid(*interval) + 1) * interval),
+            Rule::Every(interval) => {
+                Some(anchor + ((after - anchor).div_euclid(*interval) + 1) * interval)
+            }
             Rule::Once(moment) => moment.in_zone(zone).filter(|at| *at > after),
             Rule::Cron(cron) => cron.next(after, zone),
             Rule::Manual => None,
@@ -60,7 +74,11 @@ impl Schedule {
     }
 
     pub fn once(&self, zone: &TimeZone) -> Option<Millis> {
-        if let Rule::Once(moment) = self.rule { moment.in_zone(zone) } else { None }
+        if let Rule::Once(moment) = self.rule {
+            moment.in_zone(zone)
+        } else {
+            None
+        }
     }
 
     /// Whether either day field is enough to fire, which surprises people.

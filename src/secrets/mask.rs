@@ -19,8 +19,16 @@ impl Mask {
         }
         all.dedup();
         let values = all.iter().map(|(_, value)| value);
-        let build = || AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(values).ok();
-        Self { finder: (!all.is_empty()).then(build).flatten(), secrets: all }
+        let build = || {
+            AhoCorasick::builder()
+                .match_kind(MatchKind::LeftmostLongest)
+                .build(values)
+                .ok()
+        };
+        Self {
+            finder: (!all.is_empty()).then(build).flatten(),
+            secrets: all,
+        }
     }
 
     /// The name of a secret that `text` holds.
@@ -38,7 +46,10 @@ impl Mask {
 
     /// Masks a routine's source for the record, so that `unseal` gives it back whole. A routine holds no NUL.
     pub fn seal(&self, source: &str) -> String {
-        let originals = self.secrets.iter().filter(|(name, value)| self.value(name) == Some(value));
+        let originals = self
+            .secrets
+            .iter()
+            .filter(|(name, value)| self.value(name) == Some(value));
         originals.fold(source.to_owned(), |source, (name, value)| {
             let parts = source.split('\0').enumerate();
             let seal = |(index, part): (usize, &str)| match index % 2 {
@@ -51,29 +62,47 @@ impl Mask {
 
     /// A sealed source for showing: each secret stands as its name.
     pub fn veil(sealed: &str) -> String {
-        let veil =
-            |(index, part): (usize, &str)| if index % 2 == 0 { part.to_owned() } else { format!("secret:{part}") };
+        let veil = |(index, part): (usize, &str)| {
+            if index % 2 == 0 {
+                part.to_owned()
+            } else {
+                format!("secret:{part}")
+            }
+        };
         sealed.split('\0').enumerate().map(veil).collect()
     }
 
     pub fn unseal(&self, sealed: &str) -> Result<String, String> {
         let open = |(index, part)| match index % 2 {
             0 => Ok(part),
-            _ => self.value(part).map(String::as_str).ok_or_else(|| format!("it holds {part}, which is no longer set")),
+            _ => self
+                .value(part)
+                .map(String::as_str)
+                .ok_or_else(|| format!("it holds {part}, which is no longer set")),
         };
         sealed.split('\0').enumerate().map(open).collect()
     }
 
     fn value(&self, name: &str) -> Option<&String> {
-        self.secrets.iter().find(|(known, _)| known == name).map(|(_, value)| value)
+        self.secrets
+            .iter()
+            .find(|(known, _)| known == name)
+            .map(|(_, value)| value)
     }
 
     /// Masks the matches that start before `end`, and says how much of `bytes` that covered.
     fn replace(&self, bytes: &[u8], end: usize) -> (Vec<u8>, usize) {
         let (mut out, mut done) = (Vec::with_capacity(bytes.len()), 0);
-        for found in self.finder.iter().flat_map(|finder| finder.find_iter(bytes)).take_while(|m| m.start() < end) {
+        for found in self
+            .finder
+            .iter()
+            .flat_map(|finder| finder.find_iter(bytes))
+            .take_while(|m| m.start() < end)
+        {
             out.extend_from_slice(&bytes[done..found.start()]);
-            out.extend_from_slice(format!("[secret:{}]", self.secrets[found.pattern()].0).as_bytes());
+            out.extend_from_slice(
+                format!("[secret:{}]", self.secrets[found.pattern()].0).as_bytes(),
+            );
             done = found.end();
         }
         out.extend_from_slice(&bytes[done..end.max(done)]);
@@ -92,9 +121,21 @@ pub struct MaskStream {
 impl MaskStream {
     pub fn push(&mut self, mask: &Mask, chunk: &[u8]) -> Vec<u8> {
         self.held.extend_from_slice(chunk);
-        self.found = self.found.take().or_else(|| mask.found_in(&self.held).map(Into::into));
-        let open = |value: &[u8]| (1..value.len()).rev().find(|length| self.held.ends_with(&value[..*length]));
-        let held = mask.secrets.iter().filter_map(|(_, value)| open(value.as_bytes())).max().unwrap_or(0);
+        self.found = self
+            .found
+            .take()
+            .or_else(|| mask.found_in(&self.held).map(Into::into));
+        let open = |value: &[u8]| {
+            (1..value.len())
+                .rev()
+                .find(|length| self.held.ends_with(&value[..*length]))
+        };
+        let held = mask
+            .secrets
+            .iter()
+            .filter_map(|(_, value)| open(value.as_bytes()))
+            .max()
+            .unwrap_or(0);
         let (out, done) = mask.replace(&self.held, self.held.len() - held);
         self.held.drain(..done);
         out
@@ -110,7 +151,11 @@ mod tests {
     use super::*;
 
     fn mask() -> Mask {
-        Mask::new([("A", "abcabc"), ("B", "abcabcXY")].into_iter().map(|(name, value)| (name.into(), value.into())))
+        Mask::new(
+            [("A", "abcabc"), ("B", "abcabcXY")]
+                .into_iter()
+                .map(|(name, value)| (name.into(), value.into())),
+        )
     }
 
     #[test]
@@ -118,9 +163,15 @@ mod tests {
         let (mask, text) = (mask(), b"ababcabc abcabcXY abcab abcabcX");
         for size in 1..text.len() {
             let mut stream = MaskStream::default();
-            let mut out: Vec<u8> = text.chunks(size).flat_map(|chunk| stream.push(&mask, chunk)).collect();
+            let mut out: Vec<u8> = text
+                .chunks(size)
+                .flat_map(|chunk| stream.push(&mask, chunk))
+                .collect();
             out.extend(stream.finish(&mask));
-            assert_eq!(String::from_utf8(out).unwrap(), "ab[secret:A] [secret:B] abcab [secret:A]X");
+            assert_eq!(
+                String::from_utf8(out).unwrap(),
+                "ab[secret:A] [secret:B] abcab [secret:A]X"
+            );
         }
     }
 
@@ -128,6 +179,9 @@ mod tests {
     fn a_sealed_source_holds_no_secret_and_opens_whole() {
         let sealed = mask().seal("run: curl abcabc [secret:A]");
         assert!(!sealed.contains("abcabc"));
-        assert_eq!(mask().unseal(&sealed).unwrap(), "run: curl abcabc [secret:A]");
+        assert_eq!(
+            mask().unseal(&sealed).unwrap(),
+            "run: curl abcabc [secret:A]"
+        );
     }
 }

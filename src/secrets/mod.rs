@@ -23,15 +23,26 @@ pub struct Secrets {
 impl Secrets {
     pub fn load(path: &Path) -> Result<Self> {
         let mut values = BTreeMap::new();
-        for (index, line) in files::read_optional(path)?.unwrap_or_default().lines().enumerate() {
+        for (index, line) in files::read_optional(path)?
+            .unwrap_or_default()
+            .lines()
+            .enumerate()
+        {
             let wrong = |problem: &str| invalid!("{}:{}: {problem}", path.display(), index + 1);
             if let Some((name, value)) = parse_line(line).map_err(wrong)?
-                && values.insert(name.to_owned(), value.to_owned()).is_some_and(|earlier| earlier != value)
+                && values
+                    .insert(name.to_owned(), value.to_owned())
+                    .is_some_and(|earlier| earlier != value)
             {
-                return Err(wrong(&format!("{name} is set twice, to different values; keep one")));
+                return Err(wrong(&format!(
+                    "{name} is set twice, to different values; keep one"
+                )));
             }
         }
-        Ok(Self { stored: values, environment: None })
+        Ok(Self {
+            stored: values,
+            environment: None,
+        })
     }
 
     /// The process's own variable, else the file's.
@@ -39,20 +50,25 @@ impl Secrets {
         let set = |value: &String| !value.is_empty();
         self.environment
             .as_ref()
-            .map_or_else(|| std::env::var(name).ok(), |given| given.get(name).cloned())
+            .map_or_else(
+                || std::env::var(name).ok(),
+                |given| given.get(name).cloned(),
+            )
             .filter(set)
             .or_else(|| self.stored.get(name).cloned().filter(set))
     }
 
     pub fn require(&self, name: &str) -> Result<String, String> {
-        self.get(name).ok_or_else(|| format!("{name} is not set; store it with `apx secret set {name}`"))
+        self.get(name)
+            .ok_or_else(|| format!("{name} is not set; store it with `apx secret set {name}`"))
     }
 
     /// Fills `${env:NAME}`, `${NAME}` and `${NAME:-default}` in a header or in an MCP server's settings.
     pub fn expand(&self, mut text: &str) -> Result<String, String> {
         let mut out = String::new();
-        while let Some((before, (inner, after))) =
-            text.split_once("${").and_then(|(before, rest)| Some((before, rest.split_once('}')?)))
+        while let Some((before, (inner, after))) = text
+            .split_once("${")
+            .and_then(|(before, rest)| Some((before, rest.split_once('}')?)))
         {
             let inner = inner.trim_start_matches("env:");
             out += before;
@@ -73,7 +89,13 @@ impl Secrets {
     pub fn mask<'a>(&'a self, also: impl IntoIterator<Item = &'a str>) -> Mask {
         let names = self.stored.keys().map(String::as_str).chain(also);
         let inherited = names.filter_map(|name| Some((name.to_owned(), std::env::var(name).ok()?)));
-        Mask::new(self.stored.clone().into_iter().chain(inherited).filter(|(name, _)| !is_setting(name)))
+        Mask::new(
+            self.stored
+                .clone()
+                .into_iter()
+                .chain(inherited)
+                .filter(|(name, _)| !is_setting(name)),
+        )
     }
 }
 
@@ -83,7 +105,10 @@ pub fn not_delivered(what: &str, name: &str) -> String {
 
 /// The names that `expand` would look up.
 pub fn mentioned(text: &str) -> impl Iterator<Item = &str> {
-    let names = text.split("${").skip(1).filter_map(|rest| rest.trim_start_matches("env:").split([':', '}']).next());
+    let names = text
+        .split("${")
+        .skip(1)
+        .filter_map(|rest| rest.trim_start_matches("env:").split([':', '}']).next());
     names.filter(|name| !["HOME", "PWD", "USER", "PATH", "TMPDIR"].contains(name))
 }
 
@@ -98,19 +123,34 @@ fn parse_line(line: &str) -> Result<Option<(&str, &str)>, &'static str> {
     if line.is_empty() || line.starts_with('#') {
         return Ok(None);
     }
-    let line = line.strip_prefix("export").filter(|rest| rest.starts_with([' ', '\t'])).unwrap_or(line);
-    let (name, value) = line.split_once('=').ok_or("this line has no `=`; write NAME=value")?;
+    let line = line
+        .strip_prefix("export")
+        .filter(|rest| rest.starts_with([' ', '\t']))
+        .unwrap_or(line);
+    let (name, value) = line
+        .split_once('=')
+        .ok_or("this line has no `=`; write NAME=value")?;
     if !text::is_variable_name(name.trim()) {
         return Err("a name is letters, digits and `_`; write NAME=value");
     }
     let value = match value.trim_start().chars().next() {
         Some(quote @ ('"' | '\'')) => {
             let inner = &value.trim_start()[1..];
-            let commented = || inner.split_once(quote).filter(|(_, rest)| rest.trim_start().starts_with('#'));
-            let whole = inner.strip_suffix(quote).or_else(|| commented().map(|(value, _)| value));
+            let commented = || {
+                inner
+                    .split_once(quote)
+                    .filter(|(_, rest)| rest.trim_start().starts_with('#'))
+            };
+            let whole = inner
+                .strip_suffix(quote)
+                .or_else(|| commented().map(|(value, _)| value));
             whole.ok_or("the quote is not closed; a value stands on one line")?
         }
-        _ => value.find(" #").or_else(|| value.find("\t#")).map_or(value, |comment| &value[..comment]).trim(),
+        _ => value
+            .find(" #")
+            .or_else(|| value.find("\t#"))
+            .map_or(value, |comment| &value[..comment])
+            .trim(),
     };
     Ok(Some((name.trim(), value)))
 }
@@ -118,10 +158,14 @@ fn parse_line(line: &str) -> Result<Option<(&str, &str)>, &'static str> {
 /// Sets a name, or removes it, keeping every other line. Says whether the name was there.
 pub fn store(path: &Path, name: &str, value: Option<&str>) -> Result<bool> {
     if !text::is_variable_name(name) {
-        return Err(invalid!("a secret's name is letters, digits and `_`, as in `apx secret set BLOG_TOKEN`"));
+        return Err(invalid!(
+            "a secret's name is letters, digits and `_`, as in `apx secret set BLOG_TOKEN`"
+        ));
     }
     if value.is_some_and(|value| value.is_empty() || value.contains(['\n', '\r', '\0'])) {
-        return Err(invalid!("a secret is one line of text and not empty; encode a longer one, with base64 for one"));
+        return Err(invalid!(
+            "a secret is one line of text and not empty; encode a longer one, with base64 for one"
+        ));
     }
     let folder = path.parent().unwrap_or(Path::new("."));
     files::private_dir(folder)?;
@@ -129,11 +173,17 @@ pub fn store(path: &Path, name: &str, value: Option<&str>) -> Result<bool> {
     lock.lock().at("lock", folder)?;
     let old = files::read_optional(path)?.unwrap_or_default();
     let is_other = |line: &&str| !matches!(parse_line(line), Ok(Some((found, _))) if found == name);
-    let mut lines: Vec<String> = old.lines().filter(is_other).map(|line| format!("{line}\n")).collect();
+    let mut lines: Vec<String> = old
+        .lines()
+        .filter(is_other)
+        .map(|line| format!("{line}\n"))
+        .collect();
     let was_there = lines.len() < old.lines().count();
-    lines.extend(value.map(|value| match value.contains(|c: char| c.is_whitespace() || "\"'#$".contains(c)) {
-        true => format!("{name}='{value}'\n"),
-        false => format!("{name}={value}\n"),
+    lines.extend(value.map(|value| {
+        match value.contains(|c: char| c.is_whitespace() || "\"'#$".contains(c)) {
+            true => format!("{name}='{value}'\n"),
+            false => format!("{name}={value}\n"),
+        }
     }));
     files::write_atomic(path, lines.concat().as_bytes(), 0o600)?;
     Ok(was_there)

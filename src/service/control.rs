@@ -18,37 +18,60 @@ pub async fn start(home: &Home, db: &Db, only: Option<&str>) -> Result<()> {
     }
     if let Some(service) = Service::of(home) {
         if only.is_some() {
-            return Err(invalid!("the installed service serves every registered project; leave out --project"));
+            return Err(invalid!(
+                "the installed service serves every registered project; leave out --project"
+            ));
         }
         service.start()?;
         return await_ready(home, db, || Ok(())).await;
     }
     let exe = std::env::current_exe().at("find", "the apx binary")?;
     let mut command = Command::new(&exe);
-    command.args(["daemon", "run", "--quiet", "--detach"]).args(only.iter().flat_map(|only| ["--project", only]));
+    command
+        .args(["daemon", "run", "--quiet", "--detach"])
+        .args(only.iter().flat_map(|only| ["--project", only]));
     // Away from this folder, which may be on a disk that someone wants to unmount.
     if only.is_none() {
         command.current_dir("/").envs([home.variable()]);
     }
-    let mut child =
-        command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped()).spawn().at("start", &exe)?;
+    let mut child = command
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(Stdio::piped())
+        .spawn()
+        .at("start", &exe)?;
     await_ready(home, db, || {
-        if child.try_wait().is_ok_and(|exit| exit.is_none()) || DaemonLock::holder(&home.state).is_some() {
+        if child.try_wait().is_ok_and(|exit| exit.is_none())
+            || DaemonLock::holder(&home.state).is_some()
+        {
             return Ok(());
         }
         let mut said = String::new();
-        child.stderr.take().map(|mut stderr| stderr.read_to_string(&mut said));
-        Err(failed!("the daemon did not start: {}", said.trim().trim_start_matches("error: ")))
+        child
+            .stderr
+            .take()
+            .map(|mut stderr| stderr.read_to_string(&mut said));
+        Err(failed!(
+            "the daemon did not start: {}",
+            said.trim().trim_start_matches("error: ")
+        ))
     })
     .await
 }
 
-pub async fn await_ready(home: &Home, db: &Db, mut still_hopeful: impl FnMut() -> Result<()>) -> Result<()> {
+pub async fn await_ready(
+    home: &Home,
+    db: &Db,
+    mut still_hopeful: impl FnMut() -> Result<()>,
+) -> Result<()> {
     let until = Instant::now() + clock::std(MINUTE);
     while Presence::find(db)?.is_none_or(|daemon| daemon.started_at.is_none()) {
         still_hopeful()?;
         if Instant::now() > until {
-            return Err(failed!("the daemon is not ready after a minute; see {}", home.log_file().display()));
+            return Err(failed!(
+                "the daemon is not ready after a minute; see {}",
+                home.log_file().display()
+            ));
         }
         clock::sleep(20).await;
     }
@@ -60,7 +83,13 @@ pub async fn stop(home: &Home) -> Result<bool> {
     let was_running = DaemonLock::holder(&home.state).is_some();
     // The manager would start it again after a signal, or is about to after a crash.
     if let Some(service) = Service::of(home) {
-        service.stop().await.or_else(|error| if service.is_active() { Err(error) } else { Ok(()) })?;
+        service.stop().await.or_else(|error| {
+            if service.is_active() {
+                Err(error)
+            } else {
+                Ok(())
+            }
+        })?;
     }
     presence::signal(home, rustix::process::Signal::TERM)?;
     let drain = Settings::load(home).map_or(MINUTE, |settings| settings.config.drain_timeout);

@@ -12,7 +12,8 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
-pub const NO_LINGER: &str = "the service stops when you log out; keep it running with `loginctl enable-linger`";
+pub const NO_LINGER: &str =
+    "the service stops when you log out; keep it running with `loginctl enable-linger`";
 const UNIT: &str = "apx.service";
 const LABEL: &str = "apx.daemon";
 
@@ -20,7 +21,11 @@ words!(Manager { Systemd = "systemd", Launchd = "launchd" });
 
 impl Manager {
     pub fn native() -> Self {
-        if cfg!(target_os = "macos") { Self::Launchd } else { Self::Systemd }
+        if cfg!(target_os = "macos") {
+            Self::Launchd
+        } else {
+            Self::Systemd
+        }
     }
 }
 
@@ -30,7 +35,11 @@ pub struct Service {
 }
 
 fn run(program: &str, arguments: &[&str]) -> Result<String> {
-    let output = Command::new(program).args(arguments).stdin(Stdio::null()).output().at("run", program)?;
+    let output = Command::new(program)
+        .args(arguments)
+        .stdin(Stdio::null())
+        .output()
+        .at("run", program)?;
     match output.status.success() {
         true => Ok(String::from_utf8_lossy(&output.stdout).into_owned()),
         false => Err(failed!(
@@ -56,10 +65,17 @@ fn launchd_target() -> String {
 impl Service {
     pub fn new(manager: Manager) -> Result<Self> {
         let home = home::user_home()?;
-        let config = std::env::var_os("XDG_CONFIG_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+        let config = std::env::var_os("XDG_CONFIG_HOME")
+            .map(PathBuf::from)
+            .filter(|path| path.is_absolute());
         let file = match manager {
-            Manager::Systemd => config.unwrap_or_else(|| home.join(".config")).join("systemd/user").join(UNIT),
-            Manager::Launchd => home.join("Library/LaunchAgents").join(format!("{LABEL}.plist")),
+            Manager::Systemd => config
+                .unwrap_or_else(|| home.join(".config"))
+                .join("systemd/user")
+                .join(UNIT),
+            Manager::Launchd => home
+                .join("Library/LaunchAgents")
+                .join(format!("{LABEL}.plist")),
         };
         Ok(Self { manager, file })
     }
@@ -67,7 +83,9 @@ impl Service {
     /// The installed service, if it is the one for this home.
     pub fn of(home: &Home) -> Option<Self> {
         let service = Self::new(Manager::native()).ok()?;
-        let own = home.explicit.then(|| home.config.to_string_lossy().into_owned());
+        let own = home
+            .explicit
+            .then(|| home.config.to_string_lossy().into_owned());
         (service.environment()?.remove("APX_HOME") == own).then_some(service)
     }
 
@@ -83,7 +101,10 @@ impl Service {
 
     /// The variables that the installed unit sets.
     pub fn environment(&self) -> Option<BTreeMap<String, String>> {
-        Some(unit::read_environment(self.manager, &std::fs::read_to_string(&self.file).ok()?))
+        Some(unit::read_environment(
+            self.manager,
+            &std::fs::read_to_string(&self.file).ok()?,
+        ))
     }
 
     /// What a service installed from this shell would have.
@@ -138,11 +159,18 @@ impl Service {
             Manager::Launchd if run("launchctl", &["print", &launchd_target()]).is_ok() => {
                 run("launchctl", &["kickstart", &launchd_target()])
             }
-            Manager::Launchd => {
-                run("launchctl", &["bootstrap", &format!("gui/{}", uid()), &self.file.to_string_lossy()])
-            }
+            Manager::Launchd => run(
+                "launchctl",
+                &[
+                    "bootstrap",
+                    &format!("gui/{}", uid()),
+                    &self.file.to_string_lossy(),
+                ],
+            ),
         };
-        started.map(drop).map_err(|error| failed!("{error}; `apx log` may say why"))
+        started
+            .map(drop)
+            .map_err(|error| failed!("{error}; `apx log` may say why"))
     }
 
     async fn stop(&self) -> Result<()> {
@@ -157,23 +185,29 @@ impl Service {
             }
             clock::sleep(200).await;
         }
-        Err(failed!("launchd has not stopped the service; see `launchctl print {}`", launchd_target()))
+        Err(failed!(
+            "launchd has not stopped the service; see `launchctl print {}`",
+            launchd_target()
+        ))
     }
 
     pub fn is_active(&self) -> bool {
         self.file.exists()
             && match self.manager {
                 Manager::Systemd => systemctl(&["is-active", UNIT]).is_ok(),
-                Manager::Launchd => {
-                    run("launchctl", &["print", &launchd_target()]).is_ok_and(|state| state.contains("state = running"))
-                }
+                Manager::Launchd => run("launchctl", &["print", &launchd_target()])
+                    .is_ok_and(|state| state.contains("state = running")),
             }
     }
 
     /// Whether systemd keeps the user's services after logout, where that can be found out.
     pub fn lingers(&self) -> Option<bool> {
-        let asked = (self.manager == Manager::Systemd)
-            .then(|| run("loginctl", &["show-user", &uid(), "--property=Linger", "--value"]));
+        let asked = (self.manager == Manager::Systemd).then(|| {
+            run(
+                "loginctl",
+                &["show-user", &uid(), "--property=Linger", "--value"],
+            )
+        });
         Some(asked?.ok()?.trim() == "yes")
     }
 }

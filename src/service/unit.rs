@@ -35,20 +35,39 @@ pub fn environment(home: &Home, mask: &Mask) -> BTreeMap<String, String> {
             || mask.found_in(value).is_some()
             || (name.to_lowercase().ends_with("proxy") && value.contains('@')))
     };
-    let kept = KEPT
-        .iter()
-        .filter_map(|name| Some(((*name).to_owned(), std::env::var(name).ok().filter(|value| is_safe(name, value))?)));
-    kept.chain(home.explicit.then(|| ("APX_HOME".into(), home.config.to_string_lossy().into()))).collect()
+    let kept = KEPT.iter().filter_map(|name| {
+        Some((
+            (*name).to_owned(),
+            std::env::var(name)
+                .ok()
+                .filter(|value| is_safe(name, value))?,
+        ))
+    });
+    kept.chain(
+        home.explicit
+            .then(|| ("APX_HOME".into(), home.config.to_string_lossy().into())),
+    )
+    .collect()
 }
 
 /// A package manager's link on PATH outlives the versioned file that it points to.
 pub fn stable_path(exe: PathBuf) -> PathBuf {
-    let on_path =
-        crate::process::which("apx", &std::env::var_os("PATH").unwrap_or_default(), std::path::Path::new("/"));
-    on_path.filter(|link| link.canonicalize().ok() == exe.canonicalize().ok()).unwrap_or(exe)
+    let on_path = crate::process::which(
+        "apx",
+        &std::env::var_os("PATH").unwrap_or_default(),
+        std::path::Path::new("/"),
+    );
+    on_path
+        .filter(|link| link.canonicalize().ok() == exe.canonicalize().ok())
+        .unwrap_or(exe)
 }
 
-pub fn render(manager: Manager, exe: &str, environment: &BTreeMap<String, String>, drain: Millis) -> String {
+pub fn render(
+    manager: Manager,
+    exe: &str,
+    environment: &BTreeMap<String, String>,
+    drain: Millis,
+) -> String {
     // Time for the drain, and then for TERM and KILL.
     let stop_timeout = drain / SECOND + 20;
     if manager == Manager::Launchd {
@@ -78,8 +97,10 @@ pub fn render(manager: Manager, exe: &str, environment: &BTreeMap<String, String
             stop_timeout.min(60)
         );
     }
-    let variables: String =
-        environment.iter().map(|(name, value)| format!("Environment=\"{name}={}\"\n", systemd(value))).collect();
+    let variables: String = environment
+        .iter()
+        .map(|(name, value)| format!("Environment=\"{name}={}\"\n", systemd(value)))
+        .collect();
     // `$` needs no escape here: systemd expands variables neither in a program's path nor in Environment.
     format!(
         "[Unit]
@@ -106,24 +127,46 @@ WantedBy=default.target
 }
 
 fn systemd(text: &str) -> String {
-    text.replace('\\', "\\\\").replace('"', "\\\"").replace('%', "%%").replace('\n', "\\n")
+    text.replace('\\', "\\\\")
+        .replace('"', "\\\"")
+        .replace('%', "%%")
+        .replace('\n', "\\n")
 }
 
 fn xml(text: &str) -> String {
-    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
+    text.replace('&', "&amp;")
+        .replace('<', "&lt;")
+        .replace('>', "&gt;")
 }
 
 /// Reads back what `render` wrote.
 pub fn read_environment(manager: Manager, unit: &str) -> BTreeMap<String, String> {
     let variable = |line: &str| match manager {
         Manager::Systemd => {
-            let (name, value) = line.strip_prefix("Environment=\"")?.strip_suffix('"')?.split_once('=')?;
-            Some((name.to_owned(), value.replace("%%", "%").replace("\\\"", "\"").replace("\\\\", "\\")))
+            let (name, value) = line
+                .strip_prefix("Environment=\"")?
+                .strip_suffix('"')?
+                .split_once('=')?;
+            Some((
+                name.to_owned(),
+                value
+                    .replace("%%", "%")
+                    .replace("\\\"", "\"")
+                    .replace("\\\\", "\\"),
+            ))
         }
         Manager::Launchd => {
-            let (name, value) =
-                line.strip_prefix("    <key>")?.strip_suffix("</string>")?.split_once("</key><string>")?;
-            Some((name.to_owned(), value.replace("&lt;", "<").replace("&gt;", ">").replace("&amp;", "&")))
+            let (name, value) = line
+                .strip_prefix("    <key>")?
+                .strip_suffix("</string>")?
+                .split_once("</key><string>")?;
+            Some((
+                name.to_owned(),
+                value
+                    .replace("&lt;", "<")
+                    .replace("&gt;", ">")
+                    .replace("&amp;", "&"),
+            ))
         }
     };
     unit.lines().filter_map(variable).collect()

@@ -70,7 +70,13 @@ impl Entry {
 
     pub(super) fn compute_hash(&self) -> Vec<u8> {
         let numbers = [self.seq, self.at, self.run, self.item].map(ValueRef::Integer);
-        let bytes = [self.kind.as_bytes(), self.summary.as_bytes(), &self.state, &self.prev].map(ValueRef::Blob);
+        let bytes = [
+            self.kind.as_bytes(),
+            self.summary.as_bytes(),
+            &self.state,
+            &self.prev,
+        ]
+        .map(ValueRef::Blob);
         digest(numbers.into_iter().chain(bytes))
     }
 }
@@ -94,19 +100,37 @@ fn digest<'a>(values: impl Iterator<Item = ValueRef<'a>>) -> Vec<u8> {
 
 impl Db {
     pub fn audit_head(&self) -> Result<Option<Entry>> {
-        self.one("SELECT * FROM audit ORDER BY seq DESC LIMIT 1", [], Entry::read)
+        self.one(
+            "SELECT * FROM audit ORDER BY seq DESC LIMIT 1",
+            [],
+            Entry::read,
+        )
     }
 
     pub fn audit_holds(&self, hash: &[u8]) -> Result<bool> {
-        Ok(self.one("SELECT 1 FROM audit WHERE hash = ?1 OR prev = ?1", [hash], |_| Ok(()))?.is_some())
+        Ok(self
+            .one(
+                "SELECT 1 FROM audit WHERE hash = ?1 OR prev = ?1",
+                [hash],
+                |_| Ok(()),
+            )?
+            .is_some())
     }
 
     pub(super) fn row_digest(&self, kind: Kind, run: RunId, item: i64) -> Result<Option<Vec<u8>>> {
-        self.one(kind.row(), [run, item], |row| Ok(digest((0..).map_while(|column| row.get_ref(column).ok()))))
+        self.one(kind.row(), [run, item], |row| {
+            Ok(digest((0..).map_while(|column| row.get_ref(column).ok())))
+        })
     }
 
     pub(super) fn chain(&self, kind: Kind, run: RunId, item: i64, summary: &str) -> Result<()> {
-        self.append(kind.as_str(), run, item, summary, self.row_digest(kind, run, item)?.unwrap_or_default())
+        self.append(
+            kind.as_str(),
+            run,
+            item,
+            summary,
+            self.row_digest(kind, run, item)?.unwrap_or_default(),
+        )
     }
 
     /// An entry that is about no run.
@@ -114,10 +138,19 @@ impl Db {
         self.append(kind, 0, item, summary, Vec::new())
     }
 
-    fn append(&self, kind: &str, run: RunId, item: i64, summary: &str, state: Vec<u8>) -> Result<()> {
-        let head = self.one("SELECT seq + 1, hash FROM audit ORDER BY seq DESC LIMIT 1", [], |row| {
-            Ok((row.get(0)?, row.get(1)?))
-        })?;
+    fn append(
+        &self,
+        kind: &str,
+        run: RunId,
+        item: i64,
+        summary: &str,
+        state: Vec<u8>,
+    ) -> Result<()> {
+        let head = self.one(
+            "SELECT seq + 1, hash FROM audit ORDER BY seq DESC LIMIT 1",
+            [],
+            |row| Ok((row.get(0)?, row.get(1)?)),
+        )?;
         let (seq, prev) = head.unwrap_or((1, Vec::new()));
         let entry = Entry {
             seq,
@@ -130,7 +163,21 @@ impl Db {
             prev,
             hash: Vec::new(),
         };
-        let values = params![seq, entry.at, kind, run, item, summary, entry.state, entry.prev, entry.compute_hash()];
-        self.execute("INSERT INTO audit VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", values).map(drop)
+        let values = params![
+            seq,
+            entry.at,
+            kind,
+            run,
+            item,
+            summary,
+            entry.state,
+            entry.prev,
+            entry.compute_hash()
+        ];
+        self.execute(
+            "INSERT INTO audit VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            values,
+        )
+        .map(drop)
     }
 }

@@ -64,8 +64,19 @@ pub enum Enqueued {
 impl Db {
     /// Moves a routine's cursor to `now`, and writes a row for every slot that it passes.
     /// `back_at` is when the daemon last started or woke.
-    pub fn claim(&self, subject: &Subject, default_zone: &TimeZone, back_at: Millis, now: Millis) -> Result<Claimed> {
-        let Subject { project, name, timing, .. } = subject;
+    pub fn claim(
+        &self,
+        subject: &Subject,
+        default_zone: &TimeZone,
+        back_at: Millis,
+        now: Millis,
+    ) -> Result<Claimed> {
+        let Subject {
+            project,
+            name,
+            timing,
+            ..
+        } = subject;
         let (active, decision, next) = self.update_routine(project, name, |state| {
             let active = subject.is_active(state);
             if !active || timing.schedule.is_manual() {
@@ -74,14 +85,23 @@ impl Db {
             }
             (
                 true,
-                state.cursor.advance(&timing.schedule, timing.zone(default_zone), timing.catch_up, now),
+                state.cursor.advance(
+                    &timing.schedule,
+                    timing.zone(default_zone),
+                    timing.catch_up,
+                    now,
+                ),
                 state.cursor.next,
             )
         })?;
         if !active {
             self.cancel_unbegun(project, name, "disabled", now)?;
         }
-        let mut claimed = Claimed { rows: Vec::new(), set_back: decision.set_back, next };
+        let mut claimed = Claimed {
+            rows: Vec::new(),
+            set_back: decision.set_back,
+            next,
+        };
         let row = |slot| {
             Ok::<_, crate::error::Error>(Run {
                 scheduled_for: Some(slot),
@@ -95,18 +115,33 @@ impl Db {
             .filter(|old| old.trigger == Trigger::Schedule && old.started_at.is_none())
         {
             let age = back_at - old.wake_at.unwrap_or(back_at);
-            if age >= schedule::MISSED_AFTER && (decision.run.is_some() || !timing.catch_up.allows(age)) {
+            if age >= schedule::MISSED_AFTER
+                && (decision.run.is_some() || !timing.catch_up.allows(age))
+            {
                 claimed.rows.push(self.update_run(old.id, |old| {
                     old.end(Status::Missed, now);
-                    (old.missed, old.reason) = (Some(1), Some("it was still queued when apx stopped or slept".into()));
+                    (old.missed, old.reason) = (
+                        Some(1),
+                        Some("it was still queued when apx stopped or slept".into()),
+                    );
                 })?);
             }
         }
         if let Some(missed) = decision.missed {
-            let mut run = Run { missed: Some(missed.count as i64), ..row(missed.first)? };
-            let slots =
-                format!("{}{}", if missed.at_least { "at least " } else { "" }, text::count(missed.count, "slot"));
-            let why = if decision.run.is_some() { "only the latest is run" } else { "catch_up does not run them" };
+            let mut run = Run {
+                missed: Some(missed.count as i64),
+                ..row(missed.first)?
+            };
+            let slots = format!(
+                "{}{}",
+                if missed.at_least { "at least " } else { "" },
+                text::count(missed.count, "slot")
+            );
+            let why = if decision.run.is_some() {
+                "only the latest is run"
+            } else {
+                "catch_up does not run them"
+            };
             let is_once = timing.schedule.once(timing.zone(default_zone)).is_some();
             run.reason = Some(match is_once && timing.catch_up.allows(now - missed.first) {
                 true => {
@@ -119,26 +154,31 @@ impl Db {
         }
         let sql = "SELECT id FROM runs WHERE project = ? AND routine = ? AND scheduled_for = ? AND trigger = 'schedule' AND status != 'missed'";
         if let Some(slot) = decision.run
-            && self.one(sql, params![project, name, slot], |_| Ok(()))?.is_none()
+            && self
+                .one(sql, params![project, name, slot], |_| Ok(()))?
+                .is_none()
         {
             let mut run = row(slot)?;
             let others = self.in_progress(project, name)?;
             let obstacle = match timing.overlap {
                 // A run that was cut off may need only a moment to be closed, and must not cost this slot.
                 Overlap::Skip => others.iter().find(|other| {
-                    let is_recovered = other.crashes > 0 || other.wake_at.is_some_and(|at| at <= now);
+                    let is_recovered =
+                        other.crashes > 0 || other.wake_at.is_some_and(|at| at <= now);
                     !(is_recovered && other.started_at.is_some() && other.stray.is_none())
                 }),
-                Overlap::Queue => {
-                    others.iter().find(|other| other.trigger == Trigger::Schedule && other.started_at.is_none())
-                }
+                Overlap::Queue => others
+                    .iter()
+                    .find(|other| other.trigger == Trigger::Schedule && other.started_at.is_none()),
             };
             if let Some(other) = obstacle {
                 run.reason = Some(format!("overlap: {}", other.in_the_way()));
                 run.end(Status::Skipped, now);
             } else {
                 let delay = schedule::jitter(project, name, slot, timing.jitter);
-                let behind = others.first().map(|other| format!("overlap: {}", other.in_the_way()));
+                let behind = others
+                    .first()
+                    .map(|other| format!("overlap: {}", other.in_the_way()));
                 run.rest(
                     Status::Queued,
                     slot + delay,
@@ -161,12 +201,19 @@ impl Db {
             return Ok(Enqueued::Inactive);
         }
         let mut run = Run::new(project, name, event.trigger, now)?;
-        let is_full =
-            self.in_progress(project, name)?.iter().filter(|other| other.started_at.is_none()).count() >= MAX_QUEUED;
+        let is_full = self
+            .in_progress(project, name)?
+            .iter()
+            .filter(|other| other.started_at.is_none())
+            .count()
+            >= MAX_QUEUED;
         let is_lost = event.file.as_ref().is_some_and(|file| !file.exists());
         let hindrance = [
             (is_full, format!("{MAX_QUEUED} were already waiting")),
-            (subject.is_broken, "the routine's file is invalid; mend it, and retry with --current".into()),
+            (
+                subject.is_broken,
+                "the routine's file is invalid; mend it, and retry with --current".into(),
+            ),
             (is_lost, "the output that it was to get is gone".into()),
         ];
         if let Some((_, why)) = hindrance.into_iter().find(|(applies, _)| *applies) {
@@ -183,14 +230,20 @@ impl Db {
         let key = event.key.clone();
         let run = self.add_run(run, subject, Some(event))?;
         if let Some(key) = key {
-            self.execute("INSERT INTO events VALUES (?, ?, ?, ?, ?)", params![project, name, key, run.id, now])?;
+            self.execute(
+                "INSERT INTO events VALUES (?, ?, ?, ?, ?)",
+                params![project, name, key, run.id, now],
+            )?;
         }
         Ok(Enqueued::Started(run))
     }
 
     /// Stores a run with its definition and its payload.
     pub fn add_run(&self, run: Run, subject: &Subject, event: Option<Event>) -> Result<Run> {
-        let run = self.insert_run(Run { definition: Some(self.save_definition(&subject.sealed_source)?), ..run })?;
+        let run = self.insert_run(Run {
+            definition: Some(self.save_definition(&subject.sealed_source)?),
+            ..run
+        })?;
         let Some(event) = event else { return Ok(run) };
         let payload = Step {
             output: Some(event.payload),
@@ -198,10 +251,15 @@ impl Db {
         };
         let payload = self.add_step(run.id, payload)?;
         if let Some(from) = event.file {
-            let (folder, to) = (self.run_dir(run.id), self.blob_path(run.id, payload.seq, Stream::Output));
+            let (folder, to) = (
+                self.run_dir(run.id),
+                self.blob_path(run.id, payload.seq, Stream::Output),
+            );
             crate::files::private_dir(&folder)?;
             let _ = std::fs::remove_file(&to);
-            std::fs::hard_link(&from, &to).and_then(|()| std::fs::File::open(&folder)?.sync_all()).at("link", &to)?;
+            std::fs::hard_link(&from, &to)
+                .and_then(|()| std::fs::File::open(&folder)?.sync_all())
+                .at("link", &to)?;
         }
         Ok(run)
     }
@@ -223,18 +281,27 @@ impl Db {
                 || other.stray.is_some()
                 || (run.started_at.is_none() && other.started_at.is_some())
         };
-        Ok(self.in_progress(&run.project, &run.routine)?.into_iter().find(|other| other.id != run.id && blocks(other)))
+        Ok(self
+            .in_progress(&run.project, &run.routine)?
+            .into_iter()
+            .find(|other| other.id != run.id && blocks(other)))
     }
 
     /// Up to `limit` resting runs whose time has come and that nothing holds up, oldest first.
-    pub fn due(&self, now: Millis, limit: usize, wanted: impl Fn(&Run) -> bool) -> Result<Vec<Run>> {
+    pub fn due(
+        &self,
+        now: Millis,
+        limit: usize,
+        wanted: impl Fn(&Run) -> bool,
+    ) -> Result<Vec<Run>> {
         let mut due: Vec<Run> = Vec::new();
         // A run queued by a clock that was far ahead is due now, and not in a year.
         let sql = "SELECT * FROM runs INDEXED BY runs_wake WHERE wake_at IS NOT NULL
                    AND (wake_at <= ?1 OR (status = 'queued' AND created_at > ?1 + ?2)) ORDER BY wake_at, id";
         if limit > 0 {
             self.each(sql, [now, MINUTE], run, |run| {
-                let is_sibling = |other: &Run| other.project == run.project && other.routine == run.routine;
+                let is_sibling =
+                    |other: &Run| other.project == run.project && other.routine == run.routine;
                 if wanted(&run) && !due.iter().any(is_sibling) && self.obstacle(&run)?.is_none() {
                     due.push(run);
                 }
@@ -245,7 +312,11 @@ impl Db {
     }
 
     pub fn next_wake(&self, after: Millis) -> Result<Option<Millis>> {
-        self.one("SELECT wake_at FROM runs WHERE wake_at > ? ORDER BY wake_at LIMIT 1", [after], |row| row.get(0))
+        self.one(
+            "SELECT wake_at FROM runs WHERE wake_at > ? ORDER BY wake_at LIMIT 1",
+            [after],
+            |row| row.get(0),
+        )
     }
 
     /// Gives a run to the runner that holds the lock `owner`.
@@ -255,7 +326,9 @@ impl Db {
             (run.finished_at, run.error, run.reason, run.unsettled) = (None, None, None, None);
             run.started_at.get_or_insert(now);
         })?;
-        self.update_routine(&run.project, &run.routine, |state| state.last_run = state.last_run.max(Some(id)))?;
+        self.update_routine(&run.project, &run.routine, |state| {
+            state.last_run = state.last_run.max(Some(id))
+        })?;
         Ok(run)
     }
 
@@ -267,12 +340,23 @@ impl Db {
     }
 
     fn cancel_unbegun(&self, project: &str, routine: &str, why: &str, now: Millis) -> Result<()> {
-        let filter =
-            Filter { project: Some(project), routine: Some(routine), status: Some(Status::Queued), before: None };
-        for run in self.runs(filter, usize::MAX)?.into_iter().filter(|run| run.started_at.is_none()) {
+        let filter = Filter {
+            project: Some(project),
+            routine: Some(routine),
+            status: Some(Status::Queued),
+            before: None,
+        };
+        for run in self
+            .runs(filter, usize::MAX)?
+            .into_iter()
+            .filter(|run| run.started_at.is_none())
+        {
             self.update_run(run.id, |run| {
                 run.end(Status::Cancelled, now);
-                (run.error, run.reason) = (Some(format!("the routine was {why} before this run began")), None);
+                (run.error, run.reason) = (
+                    Some(format!("the routine was {why} before this run began")),
+                    None,
+                );
             })?;
         }
         Ok(())
@@ -284,7 +368,10 @@ impl Run {
     pub fn in_the_way(&self) -> String {
         match self.status {
             Status::Running | Status::Queued => format!("run {} is still {}", self.id, self.status),
-            _ => format!("a process of run {} outlived apx and is still running", self.id),
+            _ => format!(
+                "a process of run {} outlived apx and is still running",
+                self.id
+            ),
         }
     }
 }

@@ -57,11 +57,17 @@ impl Db {
 
     /// Records the intent to send a part, unless it was or may have been sent: then the earlier row comes back.
     pub fn begin_send(&self, run: RunId, send: &Send) -> Result<Option<Send>> {
-        let is_earlier =
-            |old: &Send| old.message == send.message && old.part == send.part && old.status != SendStatus::NotSent;
+        let is_earlier = |old: &Send| {
+            old.message == send.message
+                && old.part == send.part
+                && old.status != SendStatus::NotSent
+        };
         let earlier = self.sends(run)?.into_iter().find(is_earlier);
         // An open question moves to the step that ran into it, so that this step ends as unknown too.
-        if earlier.as_ref().is_none_or(|old| old.status == SendStatus::Unknown) {
+        if earlier
+            .as_ref()
+            .is_none_or(|old| old.status == SendStatus::Unknown)
+        {
             self.save_send(run, send)?;
         }
         Ok(earlier)
@@ -71,17 +77,50 @@ impl Db {
         let sql = "INSERT INTO sends (run, message, part, step, chat, status, message_id, parts)
                    VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8)
                    ON CONFLICT DO UPDATE SET step = ?4, chat = ?5, status = ?6, message_id = ?7 RETURNING id";
-        let Send { message, part, parts, step, chat, status, message_id } = send;
-        let id = self
-            .one(sql, params![run, message, part, step, chat, status.as_str(), message_id, parts], |row| row.get(0))?;
-        self.chain(Kind::Send, run, id.unwrap_or(0), &format!("part {part} to {chat} {status}"))
+        let Send {
+            message,
+            part,
+            parts,
+            step,
+            chat,
+            status,
+            message_id,
+        } = send;
+        let id = self.one(
+            sql,
+            params![
+                run,
+                message,
+                part,
+                step,
+                chat,
+                status.as_str(),
+                message_id,
+                parts
+            ],
+            |row| row.get(0),
+        )?;
+        self.chain(
+            Kind::Send,
+            run,
+            id.unwrap_or(0),
+            &format!("part {part} to {chat} {status}"),
+        )
     }
 
     /// Takes a verdict on a step for the parts whose answers it lost.
     pub fn settle_sends(&self, run: RunId, step: u32, arrived: bool) -> Result<()> {
-        let status = if arrived { SendStatus::Sent } else { SendStatus::NotSent };
-        let open = self.sends(run)?.into_iter().filter(|send| send.step == step && send.status == SendStatus::Unknown);
-        open.into_iter().try_for_each(|send| self.save_send(run, &Send { status, ..send }))
+        let status = if arrived {
+            SendStatus::Sent
+        } else {
+            SendStatus::NotSent
+        };
+        let open = self
+            .sends(run)?
+            .into_iter()
+            .filter(|send| send.step == step && send.status == SendStatus::Unknown);
+        open.into_iter()
+            .try_for_each(|send| self.save_send(run, &Send { status, ..send }))
     }
 
     pub fn cards(&self) -> Result<Vec<Card>> {
@@ -98,7 +137,14 @@ impl Db {
     }
 
     pub fn save_card(&self, card: &Card) -> Result<()> {
-        let Card { key, run, approval, chat, message_id, text } = card;
+        let Card {
+            key,
+            run,
+            approval,
+            chat,
+            message_id,
+            text,
+        } = card;
         self.execute(
             "INSERT OR REPLACE INTO cards VALUES (?, ?, ?, ?, ?, ?)",
             params![key, run, approval, chat, message_id, text],
@@ -107,6 +153,7 @@ impl Db {
     }
 
     pub fn remove_card(&self, key: &str) -> Result<()> {
-        self.execute("DELETE FROM cards WHERE key = ?", [key]).map(drop)
+        self.execute("DELETE FROM cards WHERE key = ?", [key])
+            .map(drop)
     }
 }

@@ -41,7 +41,10 @@ pub struct Db {
 impl Store {
     /// Opens `apx.db` in `folder`, and creates or migrates it as needed.
     pub fn open(folder: &Path) -> Result<Self> {
-        Ok(Self { db: Db::open(folder)?, writer: OnceCell::new() })
+        Ok(Self {
+            db: Db::open(folder)?,
+            writer: OnceCell::new(),
+        })
     }
 
     pub fn read(&self) -> &Db {
@@ -85,11 +88,14 @@ impl Db {
     }
 
     pub fn meta(&self, key: &str) -> Result<Option<String>> {
-        self.one("SELECT value FROM meta WHERE key = ?", [key], |row| row.get(0))
+        self.one("SELECT value FROM meta WHERE key = ?", [key], |row| {
+            row.get(0)
+        })
     }
 
     pub fn set_meta(&self, key: &str, value: &str) -> Result<()> {
-        self.execute("INSERT OR REPLACE INTO meta VALUES (?, ?)", [key, value]).map(drop)
+        self.execute("INSERT OR REPLACE INTO meta VALUES (?, ?)", [key, value])
+            .map(drop)
     }
 
     /// Changes whenever a command has changed what the daemon should schedule.
@@ -114,12 +120,23 @@ impl Db {
         params: impl Params,
         read: impl FnOnce(&Row) -> rusqlite::Result<T>,
     ) -> Result<Option<T>> {
-        let found = self.connection.prepare_cached(sql).and_then(|mut query| query.query_row(params, read).optional());
+        let found = self
+            .connection
+            .prepare_cached(sql)
+            .and_then(|mut query| query.query_row(params, read).optional());
         found.map_err(|error| self.fault(&error))
     }
 
-    fn all<T>(&self, sql: &str, params: impl Params, read: impl FnMut(&Row) -> rusqlite::Result<T>) -> Result<Vec<T>> {
-        let found = self.connection.prepare_cached(sql).and_then(|mut query| query.query_map(params, read)?.collect());
+    fn all<T>(
+        &self,
+        sql: &str,
+        params: impl Params,
+        read: impl FnMut(&Row) -> rusqlite::Result<T>,
+    ) -> Result<Vec<T>> {
+        let found = self
+            .connection
+            .prepare_cached(sql)
+            .and_then(|mut query| query.query_map(params, read)?.collect());
         found.map_err(|error| self.fault(&error))
     }
 
@@ -131,8 +148,14 @@ impl Db {
         read: impl FnMut(&Row) -> rusqlite::Result<T>,
         mut visit: impl FnMut(T) -> Result<bool>,
     ) -> Result<()> {
-        let mut query = self.connection.prepare_cached(sql).map_err(|error| self.fault(&error))?;
-        for row in query.query_map(params, read).map_err(|error| self.fault(&error))? {
+        let mut query = self
+            .connection
+            .prepare_cached(sql)
+            .map_err(|error| self.fault(&error))?;
+        for row in query
+            .query_map(params, read)
+            .map_err(|error| self.fault(&error))?
+        {
             if !visit(row.map_err(|error| self.fault(&error))?)? {
                 break;
             }
@@ -153,7 +176,10 @@ fn unreadable(
 }
 
 fn word<T: std::str::FromStr<Err = String>>(row: &Row, column: usize) -> rusqlite::Result<T> {
-    row.get_ref(column)?.as_str()?.parse().map_err(|error| unreadable(column, error))
+    row.get_ref(column)?
+        .as_str()?
+        .parse()
+        .map_err(|error| unreadable(column, error))
 }
 
 fn from_json<T: serde::de::DeserializeOwned>(row: &Row, column: usize) -> rusqlite::Result<T> {
@@ -161,5 +187,6 @@ fn from_json<T: serde::de::DeserializeOwned>(row: &Row, column: usize) -> rusqli
 }
 
 fn to_json(value: &impl serde::Serialize) -> Result<String> {
-    serde_json::to_string(value).map_err(|error| Error::Store(format!("cannot encode a record: {error}")))
+    serde_json::to_string(value)
+        .map_err(|error| Error::Store(format!("cannot encode a record: {error}")))
 }

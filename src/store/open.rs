@@ -23,9 +23,17 @@ impl Db {
         let failed = |error| fault(&path, &error);
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
         let mut connection = Connection::open_with_flags(&path, flags).map_err(failed)?;
-        connection.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true).map_err(failed)?;
-        connection.busy_timeout(Duration::from_secs(20)).map_err(failed)?;
-        let number = |name| connection.pragma_query_value(None, name, |row| row.get::<_, i64>(0)).map_err(failed);
+        connection
+            .set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)
+            .map_err(failed)?;
+        connection
+            .busy_timeout(Duration::from_secs(20))
+            .map_err(failed)?;
+        let number = |name| {
+            connection
+                .pragma_query_value(None, name, |row| row.get::<_, i64>(0))
+                .map_err(failed)
+        };
         let (version, known) = (number("user_version")?, MIGRATIONS.len() as i64);
         if version > known {
             return Err(Error::Store(format!(
@@ -43,15 +51,22 @@ impl Db {
         if version < known {
             migrate(&mut connection, &path)?;
         }
-        connection.set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false).map_err(failed)?;
+        connection
+            .set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)
+            .map_err(failed)?;
         connection.set_prepared_statement_cache_capacity(64);
-        Ok(Self { connection, folder: folder.to_owned() })
+        Ok(Self {
+            connection,
+            folder: folder.to_owned(),
+        })
     }
 
     /// Reads every page, which is too slow to do for each command.
     pub fn check_integrity(&self) -> Result<()> {
         match self.one("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0))? {
-            Some(answer) if answer != "ok" => Err(damaged(&self.path(), &crate::text::excerpt(&answer, 100))),
+            Some(answer) if answer != "ok" => {
+                Err(damaged(&self.path(), &crate::text::excerpt(&answer, 100)))
+            }
             _ => Ok(()),
         }
     }
@@ -72,30 +87,52 @@ fn create(folder: &Path, path: &Path) -> Result<()> {
     if log.exists() {
         fs::rename(&log, folder.join("apx.db-wal.old")).at("move", &log)?;
     }
-    fs::OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(&draft).at("create", &draft)?;
+    fs::OpenOptions::new()
+        .write(true)
+        .create(true)
+        .truncate(true)
+        .mode(0o600)
+        .open(&draft)
+        .at("create", &draft)?;
     let failed = |error| fault(path, &error);
     let mut connection = Connection::open(&draft).map_err(failed)?;
-    let unsynced =
-        format!("PRAGMA synchronous = OFF; PRAGMA journal_mode = MEMORY; PRAGMA application_id = {APPLICATION_ID}");
+    let unsynced = format!(
+        "PRAGMA synchronous = OFF; PRAGMA journal_mode = MEMORY; PRAGMA application_id = {APPLICATION_ID}"
+    );
     connection.execute_batch(&unsynced).map_err(failed)?;
     migrate(&mut connection, path)?;
-    connection.pragma_update(None, "journal_mode", "WAL").map_err(failed)?;
+    connection
+        .pragma_update(None, "journal_mode", "WAL")
+        .map_err(failed)?;
     connection.close().map_err(|(_, error)| failed(error))?;
-    fs::File::open(&draft).and_then(|file| file.sync_all()).at("write", &draft)?;
-    fs::rename(&draft, path).and_then(|()| lock.sync_all()).at("create", path)
+    fs::File::open(&draft)
+        .and_then(|file| file.sync_all())
+        .at("write", &draft)?;
+    fs::rename(&draft, path)
+        .and_then(|()| lock.sync_all())
+        .at("create", path)
 }
 
 fn migrate(connection: &mut Connection, path: &Path) -> Result<()> {
     let migrated = Migrations::from_slice(MIGRATIONS).to_latest(connection);
-    migrated.map_err(|error| Error::Store(format!("cannot bring {} up to date: {error}", path.display())))
+    migrated.map_err(|error| {
+        Error::Store(format!(
+            "cannot bring {} up to date: {error}",
+            path.display()
+        ))
+    })
 }
 
 pub fn fault(path: &Path, error: &rusqlite::Error) -> Error {
     let advice = match error.sqlite_error_code() {
-        Some(ErrorCode::NotADatabase | ErrorCode::DatabaseCorrupt) => return damaged(path, &error.to_string()),
+        Some(ErrorCode::NotADatabase | ErrorCode::DatabaseCorrupt) => {
+            return damaged(path, &error.to_string());
+        }
         Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure) => "; check that its disk has room",
         Some(ErrorCode::DatabaseBusy) => "; another program has kept it locked",
-        Some(ErrorCode::ReadOnly | ErrorCode::CannotOpen | ErrorCode::PermissionDenied) => "; check its owner and mode",
+        Some(ErrorCode::ReadOnly | ErrorCode::CannotOpen | ErrorCode::PermissionDenied) => {
+            "; check its owner and mode"
+        }
         _ => "",
     };
     Error::Store(format!("cannot use {}: {error}{advice}", path.display()))

@@ -13,9 +13,17 @@ pub struct Known {
 
 impl Db {
     pub fn projects(&self) -> Result<Vec<Known>> {
-        self.all("SELECT name, path, registered FROM projects ORDER BY name", [], |row| {
-            Ok(Known { name: row.get(0)?, path: row.get::<_, String>(1)?.into(), registered: row.get(2)? })
-        })
+        self.all(
+            "SELECT name, path, registered FROM projects ORDER BY name",
+            [],
+            |row| {
+                Ok(Known {
+                    name: row.get(0)?,
+                    path: row.get::<_, String>(1)?.into(),
+                    registered: row.get(2)?,
+                })
+            },
+        )
     }
 
     pub fn save_project(&self, name: &str, path: &Path, registered: bool) -> Result<()> {

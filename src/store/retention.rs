@@ -67,11 +67,18 @@ impl Db {
     /// Says whether it pruned. It does not if one of the runs has changed since the plan, as by a retry.
     pub fn prune(&self, plan: &Pruning) -> Result<bool> {
         let through = plan.checkpoint.through;
-        let touched: Vec<RunId> = self.all("SELECT run FROM audit WHERE seq > ?", [through], |row| row.get(0))?;
+        let touched: Vec<RunId> =
+            self.all("SELECT run FROM audit WHERE seq > ?", [through], |row| {
+                row.get(0)
+            })?;
         if touched.iter().any(|run| plan.runs.contains(run)) {
             return Ok(false);
         }
-        self.note("checkpoint", plan.runs.len() as i64, &to_json(&plan.checkpoint)?)?;
+        self.note(
+            "checkpoint",
+            plan.runs.len() as i64,
+            &to_json(&plan.checkpoint)?,
+        )?;
         let ids = to_json(&plan.runs)?;
         for (table, column) in [
             ("runs", "id"),
@@ -81,7 +88,10 @@ impl Db {
             ("cards", "run"),
             ("audit", "run"),
         ] {
-            self.execute(&format!("DELETE FROM {table} WHERE {column} IN (SELECT value FROM json_each(?))"), [&ids])?;
+            self.execute(
+                &format!("DELETE FROM {table} WHERE {column} IN (SELECT value FROM json_each(?))"),
+                [&ids],
+            )?;
         }
         self.execute(
             "DELETE FROM audit WHERE run = 0 AND seq <= ? AND (kind = 'checkpoint' OR at < ?)",
@@ -91,8 +101,14 @@ impl Db {
             "DELETE FROM definitions WHERE digest NOT IN (SELECT definition FROM runs WHERE definition IS NOT NULL)",
             [],
         )?;
-        self.execute("DELETE FROM events WHERE at < ?", [clock::now() - KEYS_LAST])?;
-        self.execute("DELETE FROM spend WHERE day < ?", [clock::day(plan.before - DAY, &jiff::tz::TimeZone::UTC)])?;
+        self.execute(
+            "DELETE FROM events WHERE at < ?",
+            [clock::now() - KEYS_LAST],
+        )?;
+        self.execute(
+            "DELETE FROM spend WHERE day < ?",
+            [clock::day(plan.before - DAY, &jiff::tz::TimeZone::UTC)],
+        )?;
         Ok(true)
     }
 }

@@ -27,7 +27,8 @@ impl RoutineState {
     }
 
     pub fn may_alert(&self, now: Millis) -> bool {
-        self.alerted_at.is_none_or(|at| (now - at).abs() >= ALERT_COOLDOWN)
+        self.alerted_at
+            .is_none_or(|at| (now - at).abs() >= ALERT_COOLDOWN)
     }
 }
 
@@ -46,13 +47,20 @@ fn state(row: &Row) -> rusqlite::Result<RoutineState> {
 impl Db {
     pub fn routine(&self, project: &str, name: &str) -> Result<RoutineState> {
         Ok(self
-            .one("SELECT * FROM routines WHERE project = ? AND name = ?", [project, name], state)?
+            .one(
+                "SELECT * FROM routines WHERE project = ? AND name = ?",
+                [project, name],
+                state,
+            )?
             .unwrap_or_default())
     }
 
     pub fn routines(&self, project: &str) -> Result<HashMap<String, RoutineState>> {
-        let rows =
-            self.all("SELECT * FROM routines WHERE project = ?", [project], |row| Ok((row.get(1)?, state(row)?)))?;
+        let rows = self.all(
+            "SELECT * FROM routines WHERE project = ?",
+            [project],
+            |row| Ok((row.get(1)?, state(row)?)),
+        )?;
         Ok(rows.into_iter().collect())
     }
 
@@ -75,10 +83,28 @@ impl Db {
         let mut state = before.clone();
         let result = change(&mut state);
         if state != before {
-            let RoutineState { enabled, paused, cursor, failures, failed_run, alerted_at, last_run } = &state;
+            let RoutineState {
+                enabled,
+                paused,
+                cursor,
+                failures,
+                failed_run,
+                alerted_at,
+                last_run,
+            } = &state;
             self.execute(
                 "INSERT OR REPLACE INTO routines VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                params![project, name, enabled, paused, to_json(cursor)?, failures, failed_run, alerted_at, last_run],
+                params![
+                    project,
+                    name,
+                    enabled,
+                    paused,
+                    to_json(cursor)?,
+                    failures,
+                    failed_run,
+                    alerted_at,
+                    last_run
+                ],
             )?;
         }
         if (state.enabled, state.paused) != (before.enabled, before.paused) {

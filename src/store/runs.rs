@@ -91,11 +91,18 @@ impl Run {
 
     /// Leaves it for whoever takes it up at `wake_at`.
     pub fn rest(&mut self, status: Status, wake_at: Millis, reason: Option<String>) {
-        (self.status, self.owner, self.wake_at, self.reason) = (status, None, Some(wake_at), reason);
+        (self.status, self.owner, self.wake_at, self.reason) =
+            (status, None, Some(wake_at), reason);
     }
 
     pub fn end(&mut self, status: Status, now: Millis) {
-        (self.status, self.finished_at, self.owner, self.wake_at, self.cancel) = (status, Some(now), None, None, false);
+        (
+            self.status,
+            self.finished_at,
+            self.owner,
+            self.wake_at,
+            self.cancel,
+        ) = (status, Some(now), None, None, false);
     }
 
     pub fn duration(&self) -> Option<Millis> {
@@ -139,34 +146,67 @@ impl Db {
     }
 
     pub fn run(&self, id: RunId) -> Result<Run> {
-        self.find_run(id)?.ok_or_else(|| invalid!("there is no run {id}; see `apx run list --all`"))
+        self.find_run(id)?
+            .ok_or_else(|| invalid!("there is no run {id}; see `apx run list --all`"))
     }
 
     /// Newest first.
     pub fn runs(&self, filter: Filter, limit: usize) -> Result<Vec<Run>> {
         // Only the conditions in use are written out, so that SQLite can choose an index.
-        let texts =
-            [("project", filter.project), ("routine", filter.routine), ("status", filter.status.map(Status::as_str))];
-        let used: Vec<_> = texts.into_iter().filter_map(|(column, value)| Some((column, value?))).collect();
-        let conditions: String = used.iter().map(|(column, _)| format!("{column} = ? AND ")).collect();
-        let (before, limit) = (filter.before.unwrap_or(RunId::MAX), i64::try_from(limit).unwrap_or(-1));
-        let mut values: Vec<&dyn rusqlite::ToSql> = used.iter().map(|(_, value)| value as _).collect();
+        let texts = [
+            ("project", filter.project),
+            ("routine", filter.routine),
+            ("status", filter.status.map(Status::as_str)),
+        ];
+        let used: Vec<_> = texts
+            .into_iter()
+            .filter_map(|(column, value)| Some((column, value?)))
+            .collect();
+        let conditions: String = used
+            .iter()
+            .map(|(column, _)| format!("{column} = ? AND "))
+            .collect();
+        let (before, limit) = (
+            filter.before.unwrap_or(RunId::MAX),
+            i64::try_from(limit).unwrap_or(-1),
+        );
+        let mut values: Vec<&dyn rusqlite::ToSql> =
+            used.iter().map(|(_, value)| value as _).collect();
         values.extend([&before as &dyn rusqlite::ToSql, &limit]);
         let ids = format!("SELECT id FROM runs WHERE {conditions}id < ? ORDER BY id DESC LIMIT ?");
-        self.all(&format!("SELECT * FROM runs WHERE id IN ({ids}) ORDER BY id DESC"), &*values, run)
+        self.all(
+            &format!("SELECT * FROM runs WHERE id IN ({ids}) ORDER BY id DESC"),
+            &*values,
+            run,
+        )
     }
 
     pub fn last_ok(&self, project: &str, routine: &str) -> Result<Option<Run>> {
-        let filter = Filter { project: Some(project), routine: Some(routine), status: Some(Status::Ok), before: None };
+        let filter = Filter {
+            project: Some(project),
+            routine: Some(routine),
+            status: Some(Status::Ok),
+            before: None,
+        };
         Ok(self.runs(filter, 1)?.pop())
     }
 
     pub fn strays(&self) -> Result<Vec<Run>> {
-        self.all("SELECT * FROM runs INDEXED BY runs_stray WHERE stray IS NOT NULL", [], run)
+        self.all(
+            "SELECT * FROM runs INDEXED BY runs_stray WHERE stray IS NOT NULL",
+            [],
+            run,
+        )
     }
 
     pub fn count_with_status(&self, status: Status) -> Result<i64> {
-        Ok(self.one("SELECT count(*) FROM runs WHERE status = ?", [status.as_str()], |row| row.get(0))?.unwrap_or(0))
+        Ok(self
+            .one(
+                "SELECT count(*) FROM runs WHERE status = ?",
+                [status.as_str()],
+                |row| row.get(0),
+            )?
+            .unwrap_or(0))
     }
 
     /// How many runs with each status were created in this span.
@@ -240,15 +280,20 @@ impl Db {
 
     pub fn save_definition(&self, sealed: &str) -> Result<String> {
         let digest = text::sha256(sealed);
-        self.execute("INSERT OR IGNORE INTO definitions VALUES (?, ?)", params![digest, sealed.as_bytes()])?;
+        self.execute(
+            "INSERT OR IGNORE INTO definitions VALUES (?, ?)",
+            params![digest, sealed.as_bytes()],
+        )?;
         Ok(digest)
     }
 
     /// The sealed source that a run keeps to. A slot that was never run has none.
     pub fn definition(&self, run: &Run) -> Result<Option<String>> {
-        let source = self.one("SELECT source FROM definitions WHERE digest = ?", [&run.definition], |row| {
-            row.get::<_, Vec<u8>>(0)
-        })?;
+        let source = self.one(
+            "SELECT source FROM definitions WHERE digest = ?",
+            [&run.definition],
+            |row| row.get::<_, Vec<u8>>(0),
+        )?;
         Ok(source.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
     }
 }

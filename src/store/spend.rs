@@ -76,7 +76,12 @@ fn spend(row: &Row) -> rusqlite::Result<Spend> {
         charged_tokens: row.get(9)?,
         charged_usd: row.get(10)?,
     };
-    Ok(Spend { day: row.get(0)?, project: row.get(1)?, routine: row.get(2)?, usage })
+    Ok(Spend {
+        day: row.get(0)?,
+        project: row.get(1)?,
+        routine: row.get(2)?,
+        usage,
+    })
 }
 
 impl Db {
@@ -96,15 +101,32 @@ impl Db {
 
     /// The whole machine's day.
     pub fn room(&self, day: &str) -> Result<Room> {
-        let spent = self.spend_between(day, day)?.iter().fold(Usage::default(), |sum, row| sum.plus(row.usage, 1));
+        let spent = self
+            .spend_between(day, day)?
+            .iter()
+            .fold(Usage::default(), |sum, row| sum.plus(row.usage, 1));
         let sql = "SELECT coalesce(sum(tokens), 0), total(usd) FROM holds";
-        let (held_tokens, held_usd) = self.one(sql, [], |row| Ok((row.get(0)?, row.get(1)?)))?.unwrap_or_default();
-        Ok(Room { spent, held_tokens, held_usd })
+        let (held_tokens, held_usd) = self
+            .one(sql, [], |row| Ok((row.get(0)?, row.get(1)?)))?
+            .unwrap_or_default();
+        Ok(Room {
+            spent,
+            held_tokens,
+            held_usd,
+        })
     }
 
     pub fn add_spend(&self, day: &str, project: &str, routine: &str, change: Usage) -> Result<()> {
-        let Usage { calls, input_tokens, output_tokens, usd, unmetered, unpriced, charged_tokens, charged_usd } =
-            self.spend_of(day, project, routine)?.plus(change, 1);
+        let Usage {
+            calls,
+            input_tokens,
+            output_tokens,
+            usd,
+            unmetered,
+            unpriced,
+            charged_tokens,
+            charged_usd,
+        } = self.spend_of(day, project, routine)?.plus(change, 1);
         let values = params![
             day,
             project,
@@ -118,7 +140,11 @@ impl Db {
             charged_tokens,
             charged_usd
         ];
-        self.execute("INSERT OR REPLACE INTO spend VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", values).map(drop)
+        self.execute(
+            "INSERT OR REPLACE INTO spend VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            values,
+        )
+        .map(drop)
     }
 
     pub fn set_hold(&self, run: RunId, estimate: Option<Usage>) -> Result<()> {

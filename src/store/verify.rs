@@ -27,8 +27,16 @@ pub(super) struct Checkpoint {
 }
 
 pub(super) fn fault(entry: &Entry, problem: &str) -> Fault {
-    let problem = format!("{problem} ({} {})", entry.kind, crate::text::excerpt(&entry.summary, 60));
-    Fault { entry: Some(entry.seq), run: (entry.run != 0).then_some(entry.run), problem }
+    let problem = format!(
+        "{problem} ({} {})",
+        entry.kind,
+        crate::text::excerpt(&entry.summary, 60)
+    );
+    Fault {
+        entry: Some(entry.seq),
+        run: (entry.run != 0).then_some(entry.run),
+        problem,
+    }
 }
 
 impl Db {
@@ -47,7 +55,12 @@ impl Db {
                     Ok(faults.len() < 1000)
                 },
             )?;
-            Ok((entries, faults.into_iter().min_by_key(|fault| fault.entry.unwrap_or(i64::MAX))))
+            Ok((
+                entries,
+                faults
+                    .into_iter()
+                    .min_by_key(|fault| fault.entry.unwrap_or(i64::MAX)),
+            ))
         })
     }
 
@@ -58,36 +71,63 @@ impl Db {
             [],
             Entry::read,
         )?;
-        let checkpoint: Checkpoint =
-            last.as_ref().and_then(|entry| serde_json::from_str(&entry.summary).ok()).unwrap_or_default();
+        let checkpoint: Checkpoint = last
+            .as_ref()
+            .and_then(|entry| serde_json::from_str(&entry.summary).ok())
+            .unwrap_or_default();
         let mut first = checkpoint.fault.clone();
         let mut kept = Sha256::new();
-        let mut previous = (checkpoint.through, hex::decode(&checkpoint.head).unwrap_or_default());
-        self.each("SELECT * FROM audit ORDER BY seq", [], Entry::read, |entry| {
-            let follows = entry.seq <= checkpoint.through || (entry.seq, &entry.prev) == (previous.0 + 1, &previous.1);
-            if entry.compute_hash() != entry.hash {
-                first.get_or_insert_with(|| fault(&entry, "the entry was altered"));
-            } else if !follows {
-                first.get_or_insert_with(|| fault(&entry, "the entry before this one was removed or rewritten"));
-            }
-            visit(&entry);
-            if entry.seq <= checkpoint.through {
-                kept.update(&entry.hash);
-            } else {
-                previous = (entry.seq, entry.hash);
-            }
-            Ok(true)
-        })?;
+        let mut previous = (
+            checkpoint.through,
+            hex::decode(&checkpoint.head).unwrap_or_default(),
+        );
+        self.each(
+            "SELECT * FROM audit ORDER BY seq",
+            [],
+            Entry::read,
+            |entry| {
+                let follows = entry.seq <= checkpoint.through
+                    || (entry.seq, &entry.prev) == (previous.0 + 1, &previous.1);
+                if entry.compute_hash() != entry.hash {
+                    first.get_or_insert_with(|| fault(&entry, "the entry was altered"));
+                } else if !follows {
+                    first.get_or_insert_with(|| {
+                        fault(&entry, "the entry before this one was removed or rewritten")
+                    });
+                }
+                visit(&entry);
+                if entry.seq <= checkpoint.through {
+                    kept.update(&entry.hash);
+                } else {
+                    previous = (entry.seq, entry.hash);
+                }
+                Ok(true)
+            },
+        )?;
         let holes = last.filter(|_| hex::encode(kept.finalize()) != checkpoint.kept);
-        Ok(first.or(holes.map(|entry| fault(&entry, "entries before this checkpoint were removed or rewritten"))))
+        Ok(first.or(holes.map(|entry| {
+            fault(
+                &entry,
+                "entries before this checkpoint were removed or rewritten",
+            )
+        })))
     }
 
     fn verify_run(&self, run: RunId) -> Result<Option<Fault>> {
-        let entries = self.all("SELECT * FROM audit WHERE run = ? ORDER BY seq", [run], Entry::read)?;
-        let latest: BTreeMap<_, _> = entries.iter().map(|entry| ((entry.kind.as_str(), entry.item), entry)).collect();
+        let entries = self.all(
+            "SELECT * FROM audit WHERE run = ? ORDER BY seq",
+            [run],
+            Entry::read,
+        )?;
+        let latest: BTreeMap<_, _> = entries
+            .iter()
+            .map(|entry| ((entry.kind.as_str(), entry.item), entry))
+            .collect();
         let mut faults = Vec::new();
         for entry in latest.values() {
-            let Ok(kind) = entry.kind.parse() else { continue };
+            let Ok(kind) = entry.kind.parse() else {
+                continue;
+            };
             let problem = match self.row_digest(kind, run, entry.item)? {
                 None => "its row was removed",
                 Some(digest) if digest != entry.state => "its row was altered",
@@ -100,7 +140,10 @@ impl Db {
         }
         for kind in Kind::ALL {
             let items = self.all(kind.items_of_run(), [run], |row| row.get(0))?;
-            if items.into_iter().any(|item| !latest.contains_key(&(kind.as_str(), item))) {
+            if items
+                .into_iter()
+                .any(|item| !latest.contains_key(&(kind.as_str(), item)))
+            {
                 faults.push(Fault {
                     entry: None,
                     run: Some(run),
@@ -108,7 +151,9 @@ impl Db {
                 });
             }
         }
-        Ok(faults.into_iter().min_by_key(|fault| fault.entry.unwrap_or(i64::MAX)))
+        Ok(faults
+            .into_iter()
+            .min_by_key(|fault| fault.entry.unwrap_or(i64::MAX)))
     }
 
     fn content_is_intact(&self, kind: Kind, run: RunId, item: i64) -> Result<bool> {
@@ -120,7 +165,9 @@ impl Db {
             Kind::Step => {
                 let step = self.step(run, item as u32)?;
                 step.is_some_and(|step| {
-                    [Stream::Output, Stream::Log].iter().all(|stream| self.blob_is_intact(run, &step, *stream))
+                    [Stream::Output, Stream::Log]
+                        .iter()
+                        .all(|stream| self.blob_is_intact(run, &step, *stream))
                 })
             }
             Kind::Tool | Kind::Send => true,

@@ -19,35 +19,51 @@ impl Writer {
         let (jobs, queue) = mpsc::channel::<Job>();
         let serve = move || {
             while let Ok(first) = queue.recv() {
-                commit(&db, std::iter::once(first).chain(queue.try_iter().take(255)));
+                commit(
+                    &db,
+                    std::iter::once(first).chain(queue.try_iter().take(255)),
+                );
             }
         };
-        let thread = std::thread::Builder::new().name("store".into()).spawn(serve);
+        let thread = std::thread::Builder::new()
+            .name("store".into())
+            .spawn(serve);
         Ok(Self {
             jobs: Some(jobs),
-            thread: Some(thread.map_err(|error| Error::Store(format!("cannot start a thread: {error}")))?),
+            thread: Some(
+                thread.map_err(|error| Error::Store(format!("cannot start a thread: {error}")))?,
+            ),
         })
     }
 
-    pub async fn write<T: Send + 'static>(&self, change: impl FnOnce(&Db) -> Result<T> + Send + 'static) -> Result<T> {
+    pub async fn write<T: Send + 'static>(
+        &self,
+        change: impl FnOnce(&Db) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
         let (sender, answer) = oneshot::channel();
-        let job: Job = Box::new(|db| {
-            let result = db.map_err(Error::Store).and_then(|db| {
-                db.execute("SAVEPOINT job", [])?;
-                let result = change(db);
-                if result.is_err() && db.execute("ROLLBACK TO job", []).is_err() {
-                    // Half a change must not be committed with the others.
-                    let _ = db.execute("ROLLBACK", []);
-                    return result;
-                }
-                db.execute("RELEASE job", []).and(result)
+        let job: Job =
+            Box::new(|db| {
+                let result = db.map_err(Error::Store).and_then(|db| {
+                    db.execute("SAVEPOINT job", [])?;
+                    let result = change(db);
+                    if result.is_err() && db.execute("ROLLBACK TO job", []).is_err() {
+                        // Half a change must not be committed with the others.
+                        let _ = db.execute("ROLLBACK", []);
+                        return result;
+                    }
+                    db.execute("RELEASE job", []).and(result)
+                });
+                Box::new(|committed| {
+                    drop(sender.send(
+                        result.and_then(|value| committed.map(|()| value).map_err(Error::Store)),
+                    ))
+                })
             });
-            Box::new(|committed| {
-                drop(sender.send(result.and_then(|value| committed.map(|()| value).map_err(Error::Store))))
-            })
-        });
         let stopped = || Error::Store("the store's writer has stopped".into());
-        self.jobs.as_ref().and_then(|jobs| jobs.send(job).ok()).ok_or_else(stopped)?;
+        self.jobs
+            .as_ref()
+            .and_then(|jobs| jobs.send(job).ok())
+            .ok_or_else(stopped)?;
         answer.await.map_err(|_| stopped())?
     }
 }
@@ -61,17 +77,27 @@ impl Drop for Writer {
 }
 
 fn commit(db: &Db, jobs: impl Iterator<Item = Job>) {
-    let mut state = db.execute("BEGIN IMMEDIATE", []).map(drop).map_err(|error| error.to_string());
+    let mut state = db
+        .execute("BEGIN IMMEDIATE", [])
+        .map(drop)
+        .map_err(|error| error.to_string());
     let mut replies = Vec::new();
     for job in jobs {
         replies.push(job(state.clone().map(|()| db)));
         // A full disk can roll the whole transaction back; later jobs must not then run outside one.
         if state.is_ok() && db.connection.is_autocommit() {
-            state = Err(format!("cannot write {}; check that its disk has room", db.path().display()));
+            state = Err(format!(
+                "cannot write {}; check that its disk has room",
+                db.path().display()
+            ));
         }
     }
     crash_point();
-    let state = state.and_then(|()| db.execute("COMMIT", []).map(drop).map_err(|error| error.to_string()));
+    let state = state.and_then(|()| {
+        db.execute("COMMIT", [])
+            .map(drop)
+            .map_err(|error| error.to_string())
+    });
     crash_point();
     if !db.connection.is_autocommit() {
         let _ = db.execute("ROLLBACK", []);
@@ -89,7 +115,10 @@ fn crash_point() {
         static PASSED: AtomicU32 = AtomicU32::new(0);
         let point = PASSED.fetch_add(1, Ordering::Relaxed) + 1;
         if std::env::var("APX_TEST_CRASH_AT").is_ok_and(|at| at == point.to_string()) {
-            let _ = rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::KILL);
+            let _ = rustix::process::kill_process(
+                rustix::process::getpid(),
+                rustix::process::Signal::KILL,
+            );
         }
     }
 }

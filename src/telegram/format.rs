@@ -37,7 +37,12 @@ pub fn parts(text: &str, format: Format) -> Vec<Part> {
             };
             split(styled.text.trim_end()).map(part).collect()
         }
-        None => split(text).map(|range| Part { plain: text[range].into(), html: None }).collect(),
+        None => split(text)
+            .map(|range| Part {
+                plain: text[range].into(),
+                html: None,
+            })
+            .collect(),
     }
 }
 
@@ -52,9 +57,16 @@ fn split(text: &str) -> impl Iterator<Item = Range<usize>> {
             units > MAX_PART
         });
         let length = overflow.map_or(rest.len(), |(limit, _)| {
-            let after =
-                |mark: &&str| rest[..limit].rfind(mark).map(|at| at + mark.len()).filter(|end| *end > limit / 2);
-            ["\n\n", "\n", ". ", "。", " "].iter().find_map(after).unwrap_or(limit)
+            let after = |mark: &&str| {
+                rest[..limit]
+                    .rfind(mark)
+                    .map(|at| at + mark.len())
+                    .filter(|end| *end > limit / 2)
+            };
+            ["\n\n", "\n", ". ", "。", " "]
+                .iter()
+                .find_map(after)
+                .unwrap_or(limit)
         });
         start += length;
         Some(start - length..start)
@@ -64,17 +76,30 @@ fn split(text: &str) -> impl Iterator<Item = Range<usize>> {
 }
 
 fn escape(text: &str) -> String {
-    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
+    text.replace('&', "&amp;")
+        .replace('<', "&lt;")
+        .replace('>', "&gt;")
 }
 
 fn tag_name(tag: &str) -> &str {
-    tag.trim_start_matches(['<', '/']).split([' ', '>']).next().unwrap_or_default()
+    tag.trim_start_matches(['<', '/'])
+        .split([' ', '>'])
+        .next()
+        .unwrap_or_default()
 }
 
 impl Styled {
     fn push(&mut self, text: &str) {
         let range = self.text.len()..self.text.len() + text.len();
-        self.stretches.push((range, self.open.iter().filter(|tag| !tag.is_empty()).take(8).cloned().collect()));
+        self.stretches.push((
+            range,
+            self.open
+                .iter()
+                .filter(|tag| !tag.is_empty())
+                .take(8)
+                .cloned()
+                .collect(),
+        ));
         self.text += text;
     }
 
@@ -86,11 +111,18 @@ impl Styled {
     }
 
     fn render(&self, part: &Range<usize>) -> String {
-        let close = |tags: &[String]| tags.iter().rev().map(|tag| format!("</{}>", tag_name(tag))).collect::<String>();
+        let close = |tags: &[String]| {
+            tags.iter()
+                .rev()
+                .map(|tag| format!("</{}>", tag_name(tag)))
+                .collect::<String>()
+        };
         let (mut out, mut open): (String, &[String]) = (String::new(), &[]);
         for (range, tags) in &self.stretches {
-            let Some(text) =
-                self.text.get(range.start.max(part.start)..range.end.min(part.end)).filter(|text| !text.is_empty())
+            let Some(text) = self
+                .text
+                .get(range.start.max(part.start)..range.end.min(part.end))
+                .filter(|text| !text.is_empty())
             else {
                 continue;
             };
@@ -115,7 +147,9 @@ fn markdown(source: &str) -> Styled {
                     Tag::Emphasis => "<i>".into(),
                     Tag::Strikethrough => "<s>".into(),
                     Tag::CodeBlock(_) => "<pre>".into(),
-                    Tag::BlockQuote(_) if !out.open.iter().any(|tag| tag == "<blockquote>") => "<blockquote>".into(),
+                    Tag::BlockQuote(_) if !out.open.iter().any(|tag| tag == "<blockquote>") => {
+                        "<blockquote>".into()
+                    }
                     Tag::Link { dest_url, .. } | Tag::Image { dest_url, .. }
                         if dest_url.starts_with("http://") || dest_url.starts_with("https://") =>
                     {
@@ -128,13 +162,19 @@ fn markdown(source: &str) -> Styled {
                         out.break_lines(1);
                         let indent = "  ".repeat(lists.len().clamp(1, 8) - 1);
                         let number = lists.last_mut().and_then(|next| next.replace((*next)? + 1));
-                        out.push(&number.map_or(format!("{indent}• "), |number| format!("{indent}{number}. ")));
+                        out.push(&number.map_or(format!("{indent}• "), |number| {
+                            format!("{indent}{number}. ")
+                        }));
                     }
                     Tag::List(first) => {
                         out.break_lines(if lists.is_empty() { 2 } else { 1 });
                         lists.push(first);
                     }
-                    Tag::Paragraph | Tag::Heading { .. } | Tag::CodeBlock(_) | Tag::BlockQuote(_) | Tag::HtmlBlock
+                    Tag::Paragraph
+                    | Tag::Heading { .. }
+                    | Tag::CodeBlock(_)
+                    | Tag::BlockQuote(_)
+                    | Tag::HtmlBlock
                         if !after_marker =>
                     {
                         out.break_lines(2)
@@ -193,7 +233,9 @@ fn html(mut source: &str) -> Styled {
         out.push(&source[..start]);
         source = &source[start..];
         let end = if source.starts_with('<') { '>' } else { ';' };
-        let token = source[..source.floor_char_boundary(2048)].find(end).map_or("", |at| &source[..=at]);
+        let token = source[..source.floor_char_boundary(2048)]
+            .find(end)
+            .map_or("", |at| &source[..=at]);
         let decoded = match token.trim_end_matches(';') {
             "&lt" => Some('<'),
             "&gt" => Some('>'),
@@ -201,7 +243,10 @@ fn html(mut source: &str) -> Styled {
             "&quot" => Some('"'),
             other => other.strip_prefix("&#").and_then(|number| {
                 char::from_u32(
-                    number.strip_prefix('x').map_or(number.parse(), |hex| u32::from_str_radix(hex, 16)).ok()?,
+                    number
+                        .strip_prefix('x')
+                        .map_or(number.parse(), |hex| u32::from_str_radix(hex, 16))
+                        .ok()?,
                 )
             }),
         };
@@ -209,7 +254,12 @@ fn html(mut source: &str) -> Styled {
         match decoded {
             Some(c) => out.push(c.encode_utf8(&mut [0; 4])),
             None if is_tag && !token.starts_with("</") => out.open.push(token.into()),
-            None if is_tag && out.open.last().is_some_and(|tag| tag_name(tag) == tag_name(token)) => {
+            None if is_tag
+                && out
+                    .open
+                    .last()
+                    .is_some_and(|tag| tag_name(tag) == tag_name(token)) =>
+            {
                 drop(out.open.pop())
             }
             None => {
@@ -229,7 +279,10 @@ mod tests {
     use super::*;
 
     fn rendered(text: &str, format: Format) -> Vec<String> {
-        parts(text, format).into_iter().filter_map(|part| part.html).collect()
+        parts(text, format)
+            .into_iter()
+            .filter_map(|part| part.html)
+            .collect()
     }
 
     #[test]
@@ -248,21 +301,49 @@ mod tests {
         ] {
             let parts = rendered(&text, format);
             assert_eq!(parts.len(), 2);
-            assert!(parts.iter().all(|part| part.starts_with("<b>") && part.ends_with("</b>")));
+            assert!(
+                parts
+                    .iter()
+                    .all(|part| part.starts_with("<b>") && part.ends_with("</b>"))
+            );
         }
     }
 
     #[test]
     fn parts_fit_and_lose_nothing() {
-        let pieces = ["word ", "😀", "\n", "\n\n", "é", ". ", "xxxxxxxxxxxxxxxxxxxx", "*", "<b>", "&", "`"];
+        let pieces = [
+            "word ",
+            "😀",
+            "\n",
+            "\n\n",
+            "é",
+            ". ",
+            "xxxxxxxxxxxxxxxxxxxx",
+            "*",
+            "<b>",
+            "&",
+            "`",
+        ];
         let mut random = fastrand::Rng::with_seed(7);
         for _ in 0..40 {
             let choices = random.usize(2..=pieces.len());
-            let text: String =
-                (0..random.usize(1..6000)).map(|_| pieces[random.usize(..choices)]).chain(["end"]).collect();
-            assert_eq!(parts(&text, Format::Plain).iter().map(|part| &*part.plain).collect::<String>(), text);
+            let text: String = (0..random.usize(1..6000))
+                .map(|_| pieces[random.usize(..choices)])
+                .chain(["end"])
+                .collect();
+            assert_eq!(
+                parts(&text, Format::Plain)
+                    .iter()
+                    .map(|part| &*part.plain)
+                    .collect::<String>(),
+                text
+            );
             for format in [Format::Plain, Format::Markdown, Format::Html] {
-                assert!(parts(&text, format).iter().all(|part| part.plain.encode_utf16().count() <= MAX_PART));
+                assert!(
+                    parts(&text, format)
+                        .iter()
+                        .all(|part| part.plain.encode_utf16().count() <= MAX_PART)
+                );
             }
         }
     }

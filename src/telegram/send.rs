@@ -29,20 +29,35 @@ impl Target {
         let telegram = &settings.config.telegram;
         let mut place = telegram.default.clone();
         if let Some(name) = channel {
-            let known: Vec<&str> = telegram.channels.iter().map(|(name, _)| name.as_str()).collect();
+            let known: Vec<&str> = telegram
+                .channels
+                .iter()
+                .map(|(name, _)| name.as_str())
+                .collect();
             let unknown = || {
-                format!("no channel `{name}` under telegram.channels in config.yaml; {}", text::suggest(name, &known))
+                format!(
+                    "no channel `{name}` under telegram.channels in config.yaml; {}",
+                    text::suggest(name, &known)
+                )
             };
-            place = config::named(&telegram.channels, name).ok_or_else(unknown)?.clone();
+            place = config::named(&telegram.channels, name)
+                .ok_or_else(unknown)?
+                .clone();
         }
-        let chat =
-            chat.map(str::to_owned).or_else(|| settings.secrets.get("TELEGRAM_CHAT_ID").filter(|_| channel.is_none()));
+        let chat = chat.map(str::to_owned).or_else(|| {
+            settings
+                .secrets
+                .get("TELEGRAM_CHAT_ID")
+                .filter(|_| channel.is_none())
+        });
         if chat.is_some() && chat != place.chat_id {
             (place.chat_id, place.thread_id) = (chat, None);
         }
         Ok(Self {
             bot: Bot::new(&settings.secrets, place.token_env.as_deref())?,
-            chat: place.chat_id.ok_or("no Telegram chat is set; run `apx telegram setup`, or set TELEGRAM_CHAT_ID")?,
+            chat: place.chat_id.ok_or(
+                "no Telegram chat is set; run `apx telegram setup`, or set TELEGRAM_CHAT_ID",
+            )?,
             // The General topic has the id 1, and Telegram refuses a message that names it.
             thread: thread.or(place.thread_id).filter(|thread| *thread != 1),
         })
@@ -73,7 +88,12 @@ pub struct Sent {
 }
 
 /// A lost answer is `Error::Unsettled`; any other error means that the failing part did not arrive.
-pub async fn send(store: &Store, target: &Target, ledger: Option<Ledger>, message: &Message<'_>) -> Result<Sent> {
+pub async fn send(
+    store: &Store,
+    target: &Target,
+    ledger: Option<Ledger>,
+    message: &Message<'_>,
+) -> Result<Sent> {
     let parts = format::parts(&message.text.replace('\0', ""), message.format);
     if parts.is_empty() {
         return Err(invalid!("the text is empty, so there is nothing to send"));
@@ -84,16 +104,33 @@ pub async fn send(store: &Store, target: &Target, ledger: Option<Ledger>, messag
             parts.len()
         ));
     }
-    let digest =
-        text::sha256(json!([target.chat, target.thread, message.text.trim_end(), message.buttons]).to_string());
+    let digest = text::sha256(
+        json!([
+            target.chat,
+            target.thread,
+            message.text.trim_end(),
+            message.buttons
+        ])
+        .to_string(),
+    );
     let moved_key = format!("telegram.moved.{}", target.chat);
-    let mut sent =
-        Sent { chat: store.read().meta(&moved_key)?.unwrap_or_else(|| target.chat.clone()), ..Sent::default() };
+    let mut sent = Sent {
+        chat: store
+            .read()
+            .meta(&moved_key)?
+            .unwrap_or_else(|| target.chat.clone()),
+        ..Sent::default()
+    };
     for (index, part) in parts.iter().enumerate() {
-        let which =
-            if parts.len() > 1 { format!("part {} of {}", index + 1, parts.len()) } else { "the message".into() };
+        let which = if parts.len() > 1 {
+            format!("part {} of {}", index + 1, parts.len())
+        } else {
+            "the message".into()
+        };
         let lost = |cause: String| {
-            Error::Unsettled(format!("{cause}, so {which} may or may not have arrived; it was not sent again"))
+            Error::Unsettled(format!(
+                "{cause}, so {which} may or may not have arrived; it was not sent again"
+            ))
         };
         let step = ledger.map_or(0, |ledger| ledger.step);
         let mut row = Send {
@@ -108,7 +145,11 @@ pub async fn send(store: &Store, target: &Target, ledger: Option<Ledger>, messag
         if let Some(Ledger { run, .. }) = ledger {
             let intent = row.clone();
             match store.write(move |db| db.begin_send(run, &intent)).await? {
-                Some(Send { status: SendStatus::Sent, message_id, .. }) => {
+                Some(Send {
+                    status: SendStatus::Sent,
+                    message_id,
+                    ..
+                }) => {
                     sent.message_ids.push(message_id);
                     sent.repeated += 1;
                     continue;
@@ -120,10 +161,19 @@ pub async fn send(store: &Store, target: &Target, ledger: Option<Ledger>, messag
         let mut body = json!({ "chat_id": sent.chat });
         let options = [
             ("message_thread_id", target.thread.map(Value::from)),
-            ("disable_notification", message.silent.then_some(true.into())),
-            ("reply_markup", message.buttons.clone().filter(|_| index + 1 == parts.len())),
+            (
+                "disable_notification",
+                message.silent.then_some(true.into()),
+            ),
+            (
+                "reply_markup",
+                message.buttons.clone().filter(|_| index + 1 == parts.len()),
+            ),
         ];
-        for (key, value) in options.into_iter().filter_map(|(key, value)| Some((key, value?))) {
+        for (key, value) in options
+            .into_iter()
+            .filter_map(|(key, value)| Some((key, value?)))
+        {
             body[key] = value;
         }
         let result = deliver(&target.bot, &mut body, part).await;
@@ -132,7 +182,9 @@ pub async fn send(store: &Store, target: &Target, ledger: Option<Ledger>, messag
             Err(Fault::Lost(_)) => (SendStatus::Unknown, None),
             Err(_) => (SendStatus::NotSent, None),
         };
-        let moved = body["chat_id"].as_i64().map(|chat| (moved_key.clone(), chat.to_string()));
+        let moved = body["chat_id"]
+            .as_i64()
+            .map(|chat| (moved_key.clone(), chat.to_string()));
         if let Some((_, chat)) = &moved {
             (sent.chat, row.chat) = (chat.clone(), chat.clone());
         }
@@ -141,7 +193,9 @@ pub async fn send(store: &Store, target: &Target, ledger: Option<Ledger>, messag
                 moved.map_or(Ok(()), |(key, chat)| db.set_meta(&key, &chat))?;
                 ledger.map_or(Ok(()), |ledger| db.save_send(ledger.run, &row))
             });
-            record.await.map_err(|error| lost(format!("its outcome could not be recorded ({error})")))?;
+            record
+                .await
+                .map_err(|error| lost(format!("its outcome could not be recorded ({error})")))?;
         }
         match result {
             Ok(id) => sent.message_ids.push(id),
@@ -168,24 +222,33 @@ async fn deliver(bot: &Bot, body: &mut Value, part: &Part) -> Result<Option<i64>
         };
         failures += 1;
         match &fault {
-            Fault::Unreachable(_) if failures < bot.connect_tries() => clock::sleep(http::backoff(failures)).await,
-            Fault::Refused { code: 429, parameters, .. } if failures < 6 => {
+            Fault::Unreachable(_) if failures < bot.connect_tries() => {
+                clock::sleep(http::backoff(failures)).await
+            }
+            Fault::Refused {
+                code: 429,
+                parameters,
+                ..
+            } if failures < 6 => {
                 match parameters["retry_after"]
                     .as_i64()
-                    .map_or(http::backoff(failures), |seconds| seconds.saturating_mul(SECOND))
-                {
+                    .map_or(http::backoff(failures), |seconds| {
+                        seconds.saturating_mul(SECOND)
+                    }) {
                     wait if wait <= MAX_RETRY_AFTER => clock::sleep(wait).await,
                     _ => return Err(fault),
                 }
             }
-            Fault::Refused { parameters, .. } if parameters["migrate_to_chat_id"].is_i64() && failures < 6 => {
+            Fault::Refused { parameters, .. }
+                if parameters["migrate_to_chat_id"].is_i64() && failures < 6 =>
+            {
                 body["chat_id"] = parameters["migrate_to_chat_id"].clone();
             }
-            Fault::Refused { code: 400, description, .. }
-                if html.is_some() && description.to_lowercase().contains("entit") =>
-            {
-                html = None
-            }
+            Fault::Refused {
+                code: 400,
+                description,
+                ..
+            } if html.is_some() && description.to_lowercase().contains("entit") => html = None,
             _ => return Err(fault),
         }
     }

@@ -47,10 +47,18 @@ pub type Parsed<T> = Result<T, Problem>;
 
 impl Problem {
     pub fn new(line: usize, message: impl Into<String>) -> Self {
-        Self { line: line.max(1), message: message.into() }
+        Self {
+            line: line.max(1),
+            message: message.into(),
+        }
     }
 
     pub fn in_file(self, path: &std::path::Path) -> Error {
-        invalid!("{}:{}: {}", path.display(), self.line, crate::text::printable(&self.message))
+        invalid!(
+            "{}:{}: {}",
+            path.display(),
+            self.line,
+            crate::text::printable(&self.message)
+        )
     }
 }

@@ -9,17 +9,35 @@ const MAX_DEPTH: usize = 32;
 const MAX_WEIGHT: usize = 50_000;
 
 pub fn parse(source: &str) -> Parsed<Node> {
-    let mut reader = Reader { source, events: Parser::new_from_str(source), anchors: HashMap::new(), weight: 0 };
+    let mut reader = Reader {
+        source,
+        events: Parser::new_from_str(source),
+        anchors: HashMap::new(),
+        weight: 0,
+    };
     let mut root: Option<Node> = None;
     loop {
         match reader.next()? {
-            (Event::StreamEnd { .. }, _) => return Ok(root.unwrap_or(Node { line: 1, value: Value::Null })),
-            (Event::StreamStart { .. } | Event::DocumentStart { .. } | Event::DocumentEnd { .. }, _) => {}
+            (Event::StreamEnd { .. }, _) => {
+                return Ok(root.unwrap_or(Node {
+                    line: 1,
+                    value: Value::Null,
+                }));
+            }
+            (
+                Event::StreamStart { .. } | Event::DocumentStart { .. } | Event::DocumentEnd { .. },
+                _,
+            ) => {}
             (event, span) => match reader.node(event, span, 0)? {
-                Node { value: Value::Null, .. } => {}
+                Node {
+                    value: Value::Null, ..
+                } => {}
                 node if root.is_none() => root = Some(node),
                 node => {
-                    return Err(Problem::new(node.line, "a second document starts here; give it a file of its own"));
+                    return Err(Problem::new(
+                        node.line,
+                        "a second document starts here; give it a file of its own",
+                    ));
                 }
             },
         }
@@ -37,7 +55,10 @@ impl<'a> Reader<'a> {
     fn next(&mut self) -> Parsed<(Event<'a>, Span)> {
         match self.events.next() {
             Some(event) => event.map_err(|error| explain(&error, self.source)),
-            None => Err(Problem::new(self.source.lines().count(), "the file ends too early")),
+            None => Err(Problem::new(
+                self.source.lines().count(),
+                "the file ends too early",
+            )),
         }
     }
 
@@ -45,27 +66,63 @@ impl<'a> Reader<'a> {
         let line = span.start.line();
         let before = self.weight;
         if depth > MAX_DEPTH {
-            return Err(Problem::new(line, format!("this is nested deeper than the limit of {MAX_DEPTH} levels")));
+            return Err(Problem::new(
+                line,
+                format!("this is nested deeper than the limit of {MAX_DEPTH} levels"),
+            ));
         }
         let (value, anchor) = match event {
-            Event::Scalar { value, style, anchor_id, tag, .. } => {
-                let text_of_line = || self.source.lines().nth(line.saturating_sub(1)).unwrap_or("");
+            Event::Scalar {
+                value,
+                style,
+                anchor_id,
+                tag,
+                ..
+            } => {
+                let text_of_line = || {
+                    self.source
+                        .lines()
+                        .nth(line.saturating_sub(1))
+                        .unwrap_or("")
+                };
                 if tag.is_some() && !text_of_line().contains("!!str ") {
-                    return Err(Problem::new(line, "YAML drops a leading `!` as a tag; put the whole value in quotes"));
+                    return Err(Problem::new(
+                        line,
+                        "YAML drops a leading `!` as a tag; put the whole value in quotes",
+                    ));
                 }
                 self.weight += value.len() / 64;
                 let plain = matches!(style, ScalarStyle::Plain { .. }) && tag.is_none();
-                let after =
-                    span.end.byte_offset().and_then(|end| self.source.get(end..)).filter(|_| plain).unwrap_or_default();
+                let after = span
+                    .end
+                    .byte_offset()
+                    .and_then(|end| self.source.get(end..))
+                    .filter(|_| plain)
+                    .unwrap_or_default();
                 let comment = after
                     .trim_start_matches([' ', '\t'])
                     .strip_prefix('#')
                     .map(|rest| rest.chars().next().unwrap_or(' '));
                 let null = plain && matches!(&*value, "" | "~" | "null" | "Null" | "NULL");
-                (if null { Value::Null } else { Value::Scalar { text: value.into_owned(), plain, comment } }, anchor_id)
+                (
+                    if null {
+                        Value::Null
+                    } else {
+                        Value::Scalar {
+                            text: value.into_owned(),
+                            plain,
+                            comment,
+                        }
+                    },
+                    anchor_id,
+                )
             }
-            Event::SequenceStart { tag: Some(_), .. } | Event::MappingStart { tag: Some(_), .. } => {
-                return Err(Problem::new(line, "YAML drops a leading `!` as a tag; put the whole value in quotes"));
+            Event::SequenceStart { tag: Some(_), .. }
+            | Event::MappingStart { tag: Some(_), .. } => {
+                return Err(Problem::new(
+                    line,
+                    "YAML drops a leading `!` as a tag; put the whole value in quotes",
+                ));
             }
             Event::SequenceStart { anchor_id, .. } => {
                 let mut items = Vec::new();
@@ -78,7 +135,8 @@ impl<'a> Reader<'a> {
             }
             Event::MappingStart { anchor_id, .. } => (Value::Map(self.entries(depth)?), anchor_id),
             Event::Alias { anchor_id, .. } => {
-                let unknown = || Problem::new(line, "this alias refers to itself; write the value out");
+                let unknown =
+                    || Problem::new(line, "this alias refers to itself; write the value out");
                 let (node, weight) = self.anchors.get(&anchor_id).ok_or_else(unknown)?;
                 self.weight += weight;
                 (node.value.clone(), 0)
@@ -87,11 +145,15 @@ impl<'a> Reader<'a> {
         };
         self.weight += 1;
         if self.weight > MAX_WEIGHT {
-            return Err(Problem::new(line, format!("the file holds more than the limit of {MAX_WEIGHT} values")));
+            return Err(Problem::new(
+                line,
+                format!("the file holds more than the limit of {MAX_WEIGHT} values"),
+            ));
         }
         let node = Node { line, value };
         if anchor != 0 {
-            self.anchors.insert(anchor, (node.clone(), self.weight - before));
+            self.anchors
+                .insert(anchor, (node.clone(), self.weight - before));
         }
         Ok(node)
     }
@@ -105,40 +167,77 @@ impl<'a> Reader<'a> {
             };
             let line = key.line;
             let Value::Scalar { text: key, .. } = key.value else {
-                return Err(Problem::new(line, "YAML reads a leading `{{` as a map; put the whole value in quotes"));
+                return Err(Problem::new(
+                    line,
+                    "YAML reads a leading `{{` as a map; put the whole value in quotes",
+                ));
             };
             if !seen.insert(key.clone()) {
-                let first = entries.iter().find(|entry| entry.key == key).map_or(line, |entry| entry.line);
-                return Err(Problem::new(line, format!("duplicate key `{key}`, also on line {first}; keep one")));
+                let first = entries
+                    .iter()
+                    .find(|entry| entry.key == key)
+                    .map_or(line, |entry| entry.line);
+                return Err(Problem::new(
+                    line,
+                    format!("duplicate key `{key}`, also on line {first}; keep one"),
+                ));
             }
             let (event, span) = self.next()?;
             match self.node(event, span, depth + 1)? {
-                Node { value: Value::Map(base), .. } if key == "<<" => merged = base,
+                Node {
+                    value: Value::Map(base),
+                    ..
+                } if key == "<<" => merged = base,
                 node => entries.push(Entry { key, line, node }),
             }
         }
-        entries.extend(merged.into_iter().filter(|entry| !seen.contains(&entry.key)));
+        entries.extend(
+            merged
+                .into_iter()
+                .filter(|entry| !seen.contains(&entry.key)),
+        );
         Ok(entries)
     }
 }
 
 /// Names the habit behind a syntax error, where the line shows one.
 fn explain(error: &ScanError, source: &str) -> Problem {
-    let number = error.marker().line().clamp(1, source.lines().count().max(1));
+    let number = error
+        .marker()
+        .line()
+        .clamp(1, source.lines().count().max(1));
     let line = source.lines().nth(number - 1).unwrap_or("");
     let item = line.trim_start().trim_start_matches("- ");
-    let keyed = item.split_once(": ").filter(|(key, _)| crate::text::is_variable_name(key));
+    let keyed = item
+        .split_once(": ")
+        .filter(|(key, _)| crate::text::is_variable_name(key));
     let value = keyed.map_or(item, |(_, value)| value).trim();
     let quote = "put the whole value in quotes";
     // A key that a no-break space follows is no key, which the parser notices only on the next line.
-    if let Some(index) = source.lines().take(number).position(|line| line.contains(":\u{a0}")) {
-        return Problem::new(index + 1, "a no-break space follows the colon; type an ordinary one");
+    if let Some(index) = source
+        .lines()
+        .take(number)
+        .position(|line| line.contains(":\u{a0}"))
+    {
+        return Problem::new(
+            index + 1,
+            "a no-break space follows the colon; type an ordinary one",
+        );
     }
     // After an unquoted value, the parser blames a tab on the line where that value stands.
-    let near = source.lines().enumerate().skip(number - 1).filter(|(_, line)| !line.trim().is_empty()).take(2);
-    let mut tabbed = near.filter(|(_, line)| line[..line.len() - line.trim_start().len()].contains('\t'));
+    let near = source
+        .lines()
+        .enumerate()
+        .skip(number - 1)
+        .filter(|(_, line)| !line.trim().is_empty())
+        .take(2);
+    let mut tabbed =
+        near.filter(|(_, line)| line[..line.len() - line.trim_start().len()].contains('\t'));
     if let Some((index, _)) = tabbed.next() {
-        return Problem::new(index + 1, "a tab indents this line, which YAML does not allow; indent with spaces");
+        return Problem::new(
+            index + 1,
+            "a tab indents this line, which YAML does not allow; indent with spaces",
+        );
     }
     let message = match value.chars().next() {
         _ if line.starts_with("```") => "this is a Markdown fence; remove it, and the one that closes it".into(),

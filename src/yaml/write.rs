@@ -11,7 +11,8 @@ pub fn to_yaml(value: &Value) -> String {
 fn write(value: &Value, indent: usize, out: &mut String) {
     let pad = " ".repeat(indent);
     let nested = |value: &Value| {
-        value.as_object().is_some_and(|map| !map.is_empty()) || value.as_array().is_some_and(|list| !list.is_empty())
+        value.as_object().is_some_and(|map| !map.is_empty())
+            || value.as_array().is_some_and(|list| !list.is_empty())
     };
     match value {
         Value::Object(map) => {
@@ -40,29 +41,55 @@ fn write(value: &Value, indent: usize, out: &mut String) {
 }
 
 fn scalar(value: &Value, pad: &str) -> String {
-    let Value::String(text) = value else { return value.to_string() };
+    let Value::String(text) = value else {
+        return value.to_string();
+    };
     let body = text.strip_suffix('\n').unwrap_or(text);
-    let block = body.contains('\n') && body.trim() == body && !body.chars().any(|c| c != '\n' && needs_escape(c));
+    let block = body.contains('\n')
+        && body.trim() == body
+        && !body.chars().any(|c| c != '\n' && needs_escape(c));
     if !block {
         return line(text);
     }
-    let lines = body.lines().map(|line| if line.is_empty() { "\n".into() } else { format!("\n{pad}  {line}") });
-    format!("|{}{}", if body.len() < text.len() { "" } else { "-" }, lines.collect::<String>())
+    let lines = body.lines().map(|line| {
+        if line.is_empty() {
+            "\n".into()
+        } else {
+            format!("\n{pad}  {line}")
+        }
+    });
+    format!(
+        "|{}{}",
+        if body.len() < text.len() { "" } else { "-" },
+        lines.collect::<String>()
+    )
 }
 
 fn needs_escape(c: char) -> bool {
-    c.is_control() || matches!(c, '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}')
+    c.is_control()
+        || matches!(
+            c,
+            '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}'
+        )
 }
 
 fn line(text: &str) -> String {
-    let keyword = ["true", "false", "yes", "no", "on", "off", "null", "y", "n", ".inf", ".nan"];
+    let keyword = [
+        "true", "false", "yes", "no", "on", "off", "null", "y", "n", ".inf", ".nan",
+    ];
     let plain = text.starts_with(|c: char| c.is_alphabetic() || "./$_".contains(c))
         && !text.ends_with([' ', ':'])
         && !text.contains(": ")
         && !text.contains(" #")
         && !keyword.contains(&text.to_lowercase().as_str());
     if text.chars().any(needs_escape) {
-        let escape = |c: char| if needs_escape(c) { format!("\\u{:04x}", c as u32) } else { c.to_string() };
+        let escape = |c: char| {
+            if needs_escape(c) {
+                format!("\\u{:04x}", c as u32)
+            } else {
+                c.to_string()
+            }
+        };
         Value::from(text).to_string().chars().map(escape).collect()
     } else if plain {
         text.to_owned()
@@ -79,14 +106,22 @@ mod tests {
 
     #[test]
     fn any_text_reads_back_as_written() {
-        let pieces =
-            ["a", " ", "\n", ": ", " #", "'", "\"", "\\", "{{", "*", "!", "- ", "\t", "é", "\u{85}", "1", "null", "\r"];
+        let pieces = [
+            "a", " ", "\n", ": ", " #", "'", "\"", "\\", "{{", "*", "!", "- ", "\t", "é", "\u{85}",
+            "1", "null", "\r",
+        ];
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..3000 {
-            let text: String = (0..random.usize(0..6)).map(|_| pieces[random.usize(..pieces.len())]).collect();
+            let text: String = (0..random.usize(0..6))
+                .map(|_| pieces[random.usize(..pieces.len())])
+                .collect();
             let value = json!({ "key": text, "list": [text, { "run": text, "n": 1 }] });
             let yaml = super::to_yaml(&value);
-            assert_eq!(crate::yaml::parse(&yaml).unwrap().to_json(), value, "{yaml}");
+            assert_eq!(
+                crate::yaml::parse(&yaml).unwrap().to_json(),
+                value,
+                "{yaml}"
+            );
         }
     }
 }

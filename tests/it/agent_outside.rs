@@ -28,15 +28,27 @@ for request in map(json.loads, sys.stdin):
 #[test]
 fn an_mcp_server_offers_only_listed_tools_and_ends_with_the_step() {
     let model = Server::script([
-        calls(&[("s__env", json!({})), ("s__fail", json!({})), ("s__unlisted", json!({}))]),
+        calls(&[
+            ("s__env", json!({})),
+            ("s__fail", json!({})),
+            ("s__unlisted", json!({})),
+        ]),
         reply("done"),
     ]);
     let world = agent(&model, "allowed_tools: [s__env, s__fail]", "");
     let servers = json!({ "s": { "command": "python3", "args": ["server.py"], "env": { "GIVEN": "${env:KEY}" } }, "unused": { "command": "false" } });
-    world.file("server.py", MCP_SERVER).file(".mcp.json", json!({ "mcpServers": servers }).to_string());
-    world.apx("routine check").code(2).says("apx secret set KEY");
+    world
+        .file("server.py", MCP_SERVER)
+        .file(".mcp.json", json!({ "mcpServers": servers }).to_string());
+    world
+        .apx("routine check")
+        .code(2)
+        .says("apx secret set KEY");
     let run = world.secrets("KEY=hunter2-value").run("ok");
-    assert_eq!((&*statuses(&run), &tool_calls(&run)[0]["result"]), ("ok error refused", &json!("True False")));
+    assert_eq!(
+        (&*statuses(&run), &tool_calls(&run)[0]["result"]),
+        ("ok error refused", &json!("True False"))
+    );
     assert_eq!(array(&model.seen()[0].body["tools"]).len(), 2);
     assert!(!world.read("pids").lines().any(is_alive));
 }
@@ -52,7 +64,9 @@ fn an_mcp_server_is_reached_over_http_with_its_headers() {
                 json!({ "tools": [{ "name": "look.up", "inputSchema": { "type": "object" }, "annotations": { "readOnlyHint": true } }] })
             }
             Some("tools/call") => json!({ "content": [{ "type": "text", "text": "found" }] }),
-            _ if seen.body["id"].is_null() => return Answer::Raw(202, String::new(), String::new()),
+            _ if seen.body["id"].is_null() => {
+                return Answer::Raw(202, String::new(), String::new());
+            }
             _ => {
                 return answer(
                     200,
@@ -60,17 +74,32 @@ fn an_mcp_server_is_reached_over_http_with_its_headers() {
                 );
             }
         };
-        answer(200, json!({ "jsonrpc": "2.0", "id": seen.body["id"], "result": result }))
+        answer(
+            200,
+            json!({ "jsonrpc": "2.0", "id": seen.body["id"], "result": result }),
+        )
     });
-    let model = Server::script([calls(&[("web__look_up", json!({})), ("web__look_up", json!({}))]), reply("done")]);
+    let model = Server::script([
+        calls(&[("web__look_up", json!({})), ("web__look_up", json!({}))]),
+        reply("done"),
+    ]);
     let world = agent(&model, "allowed_tools: 'web__*'", "");
-    let settings =
-        json!({ "mcpServers": { "web": { "url": server.url, "headers": { "Authorization": "Bearer ${env:KEY}" } } } });
+    let settings = json!({ "mcpServers": { "web": { "url": server.url, "headers": { "Authorization": "Bearer ${env:KEY}" } } } });
     assert_eq!(
-        statuses(&world.secrets("KEY=hunter2-value").file(".apc/mcps.json", settings.to_string()).run("ok")),
+        statuses(
+            &world
+                .secrets("KEY=hunter2-value")
+                .file(".apc/mcps.json", settings.to_string())
+                .run("ok")
+        ),
         "ok cached"
     );
-    assert!(server.seen().iter().all(|seen| seen.head.contains("authorization: bearer hunter2-value")));
+    assert!(
+        server
+            .seen()
+            .iter()
+            .all(|seen| seen.head.contains("authorization: bearer hunter2-value"))
+    );
 }
 
 /// Puts a stand-in for a coding agent on PATH: it runs `script`, and prints these events.
@@ -81,7 +110,10 @@ pub fn stand_in(world: &mut World, program: &str, script: &str, events: &[Value]
         folder.join(program),
         format!("#!/bin/sh\necho \"$*\" > ../arguments; cat >> ../asked\ncat <<'EVENTS'\n{lines}EVENTS\n{script}\n"),
     );
-    world.set("PATH", format!("{}:/usr/local/bin:/usr/bin:/bin", folder.display()));
+    world.set(
+        "PATH",
+        format!("{}:/usr/local/bin:/usr/bin:/bin", folder.display()),
+    );
 }
 
 pub fn claude_result(text: &str, is_error: bool) -> Value {
@@ -95,37 +127,62 @@ fn claude_codes_result_usage_and_activity_come_from_its_events() {
     );
     let used = json!({ "type": "assistant", "message": { "id": "m", "content": [{ "type": "tool_use", "id": "t", "name": "Edit", "input": {} }] } });
     let answered = json!({ "type": "user", "message": { "content": [{ "type": "tool_result", "tool_use_id": "t", "content": "fine" }] } });
-    stand_in(&mut world, "claude", "touch made", &[used.clone(), answered, claude_result("mended", false)]);
+    stand_in(
+        &mut world,
+        "claude",
+        "touch made",
+        &[used.clone(), answered, claude_result("mended", false)],
+    );
     let run = world.run("ok");
     assert_eq!(
-        (&run["output"], &run["usage"]["cost_usd"], &run["usage"]["total_tokens"]),
+        (
+            &run["output"],
+            &run["usage"]["cost_usd"],
+            &run["usage"]["total_tokens"]
+        ),
         (&json!("mended"), &json!(0.25), &json!(1000))
     );
-    assert_eq!((&tool_calls(&run)[0]["name"], &run["steps"][0]["changed_files"]), (&json!("Edit"), &json!(["made"])));
-    contains(world.read("../arguments"), "--model small --max-budget-usd 2.0");
+    assert_eq!(
+        (
+            &tool_calls(&run)[0]["name"],
+            &run["steps"][0]["changed_files"]
+        ),
+        (&json!("Edit"), &json!(["made"]))
+    );
+    contains(
+        world.read("../arguments"),
+        "--model small --max-budget-usd 2.0",
+    );
 
-    for (events, words) in
-        [(vec![used], "without saying that it had finished"), (vec![claude_result("no credit", true)], "no credit")]
-    {
+    for (events, words) in [
+        (vec![used], "without saying that it had finished"),
+        (vec![claude_result("no credit", true)], "no credit"),
+    ] {
         stand_in(&mut world, "claude", "", &events);
         contains(&world.run("error")["error"], words);
     }
     std::fs::remove_file(world.project.join("../arguments")).unwrap();
     assert_eq!(
-        (&*steps(&world.ends("routine run job --dry-run", "ok")), world.has("../arguments")),
+        (
+            &*steps(&world.ends("routine run job --dry-run", "ok")),
+            world.has("../arguments")
+        ),
         ("handler:held", false)
     );
 }
 
 #[test]
 fn a_coding_agent_that_overspends_is_ended() {
-    let mut world =
-        World::with("kind: super_agent\nspec: { prompt: hi, runtime: claude-code }\nbudget: { run_tokens: 5000 }");
+    let mut world = World::with(
+        "kind: super_agent\nspec: { prompt: hi, runtime: claude-code }\nbudget: { run_tokens: 5000 }",
+    );
     stand_in(
         &mut world,
         "claude",
         "exec sleep 300",
-        &[json!({ "type": "assistant", "message": { "id": "m", "usage": { "input_tokens": 6000 } } })],
+        &[
+            json!({ "type": "assistant", "message": { "id": "m", "usage": { "input_tokens": 6000 } } }),
+        ],
     );
     contains(&world.run("error")["error"], "the budget is spent");
 }
@@ -142,13 +199,21 @@ fn codex_succeeds_only_with_a_completed_turn_and_exit_0() {
     stand_in(&mut world, "codex", "", &events);
     let run = world.run("ok");
     assert_eq!(
-        (&run["output"], &run["usage"]["total_tokens"], &run["usage"]["cost_usd"], &*statuses(&run)),
+        (
+            &run["output"],
+            &run["usage"]["total_tokens"],
+            &run["usage"]["cost_usd"],
+            &*statuses(&run)
+        ),
         (&json!("mended"), &json!(35), &Value::Null, "error")
     );
     for (script, events) in [
         ("exit 1", &events[..]),
         ("", &events[..3]),
-        ("", &[json!({ "type": "turn.failed", "error": { "message": "no" } })]),
+        (
+            "",
+            &[json!({ "type": "turn.failed", "error": { "message": "no" } })],
+        ),
     ] {
         stand_in(&mut world, "codex", script, events);
         world.run("error");
@@ -159,7 +224,10 @@ fn codex_succeeds_only_with_a_completed_turn_and_exit_0() {
 fn one_agent_writes_at_a_time_and_only_within_its_write_paths() {
     let world = World::new();
     let yaml = "kind: super_agent\nspec: { prompt: hi, runtime: { command: 'mkdir ../turn && sleep 0.3 && rmdir ../turn && echo done' } }";
-    world.routine("a", yaml).routine("b", yaml).routine("c", yaml);
+    world
+        .routine("a", yaml)
+        .routine("b", yaml)
+        .routine("c", yaml);
     let mut runs = ["a", "b", "c"].map(|name| world.spawn(&format!("routine run {name}")));
     assert!(runs.iter_mut().all(|run| run.wait() == Some(0)));
     world.routine(
@@ -175,6 +243,12 @@ fn a_script_that_an_agent_changed_never_runs() {
         "kind: super_agent\nspec: { prompt: hi, runtime: { command: 'echo touch ran >> d.sh; echo done' } }\n\
          post_commands: [touch plain, { run: ./d.sh, when: always }]\non_failure: [sh d.sh, touch told]",
     );
-    contains(&world.file("d.sh", "#!/bin/sh\n").run("error")["error"], "the agent has changed d.sh");
-    assert_eq!((world.has("ran"), world.has("plain"), world.has("told")), (false, false, true));
+    contains(
+        &world.file("d.sh", "#!/bin/sh\n").run("error")["error"],
+        "the agent has changed d.sh",
+    );
+    assert_eq!(
+        (world.has("ran"), world.has("plain"), world.has("told")),
+        (false, false, true)
+    );
 }

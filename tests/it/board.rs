@@ -13,11 +13,25 @@ struct Board {
 
 impl Board {
     fn of(world: &World) -> Self {
-        let mut process =
-            Process(world.program(APX).args(["board", "--no-open"]).stdout(Stdio::piped()).spawn().unwrap());
-        let url = BufReader::new(process.0.stdout.take().unwrap()).lines().next().unwrap().unwrap();
+        let mut process = Process(
+            world
+                .program(APX)
+                .args(["board", "--no-open"])
+                .stdout(Stdio::piped())
+                .spawn()
+                .unwrap(),
+        );
+        let url = BufReader::new(process.0.stdout.take().unwrap())
+            .lines()
+            .next()
+            .unwrap()
+            .unwrap();
         let (address, token) = url.trim_start_matches("http://").split_once('/').unwrap();
-        Self { address: address.into(), base: format!("/{token}"), _process: process }
+        Self {
+            address: address.into(),
+            base: format!("/{token}"),
+            _process: process,
+        }
     }
 
     fn get(&self, path: &str) -> (u16, String, String) {
@@ -32,7 +46,10 @@ fn busy_world() -> World {
         "'true', ".repeat(12)
     ));
     world
-        .routine(&"a-very-long-name".repeat(6), "schedule: every:1h\nverify: 'true'")
+        .routine(
+            &"a-very-long-name".repeat(6),
+            "schedule: every:1h\nverify: 'true'",
+        )
         .routine("gated", "approval: true")
         .routine("broken", "kind: '<b>'");
     world.sh("apx project add; apx routine run job; apx routine run gated; apx routine run $(basename routines/a-very* .yaml)").code(0);
@@ -47,12 +64,24 @@ fn it_needs_the_token_and_a_local_host_and_changes_nothing() {
     for (line, header, status) in [
         ("GET /".into(), "x: y", 403),
         (format!("GET /{}/runs/1", "0".repeat(32)), "x: y", 403),
-        (format!("GET {}", board.base), "host: elsewhere.example", 403),
+        (
+            format!("GET {}", board.base),
+            "host: elsewhere.example",
+            403,
+        ),
         (format!("POST {}runs/2", board.base), "x: y", 405),
         (format!("GET {}runs/99", board.base), "x: y", 404),
-        (format!("GET {}routines/project/..%2F..%2Fx", board.base), "x: y", 404),
+        (
+            format!("GET {}routines/project/..%2F..%2Fx", board.base),
+            "x: y",
+            404,
+        ),
     ] {
-        assert_eq!(request(&board.address, &line, &[header], b"").0, status, "{line}");
+        assert_eq!(
+            request(&board.address, &line, &[header], b"").0,
+            status,
+            "{line}"
+        );
     }
     for (path, words) in [
         ("", "apx run approve 2"),
@@ -78,10 +107,22 @@ fn it_helps_when_empty_and_pages_long_lists() {
     let board = Board::of(&world);
     contains(board.get("").2, "apx init");
     (0..30).for_each(|number| _ = world.routine(&format!("r{number:02}"), ""));
-    world.sh("apx project add; for i in $(seq 42); do apx routine run r00; done").code(0);
-    assert_eq!([board.get("").2, board.get("?page=2").2].map(|page| page.matches("<article").count()), [24, 6]);
+    world
+        .sh("apx project add; for i in $(seq 42); do apx routine run r00; done")
+        .code(0);
+    assert_eq!(
+        [board.get("").2, board.get("?page=2").2].map(|page| page.matches("<article").count()),
+        [24, 6]
+    );
     contains(board.get("routines/project/r00").2, "?before=3");
-    assert_eq!(board.get("routines/project/r00?before=3").2.matches("<li id=\"run-").count(), 2);
+    assert_eq!(
+        board
+            .get("routines/project/r00?before=3")
+            .2
+            .matches("<li id=\"run-")
+            .count(),
+        2
+    );
 }
 
 /// Chromium, through chromedriver's WebDriver protocol.
@@ -94,10 +135,22 @@ struct Browser {
 impl Browser {
     fn open(world: &World) -> Self {
         let port = free_port();
-        let driver =
-            Process(world.program("chromedriver").arg(format!("--port={port}")).stdout(Stdio::null()).spawn().unwrap());
-        let mut browser = Self { address: format!("127.0.0.1:{port}"), session: String::new(), _driver: driver };
-        eventually("chromedriver", || std::net::TcpStream::connect(&browser.address).is_ok());
+        let driver = Process(
+            world
+                .program("chromedriver")
+                .arg(format!("--port={port}"))
+                .stdout(Stdio::null())
+                .spawn()
+                .unwrap(),
+        );
+        let mut browser = Self {
+            address: format!("127.0.0.1:{port}"),
+            session: String::new(),
+            _driver: driver,
+        };
+        eventually("chromedriver", || {
+            std::net::TcpStream::connect(&browser.address).is_ok()
+        });
         let mut flags = vec![
             "--headless",
             "--disable-gpu",
@@ -107,8 +160,15 @@ impl Browser {
             "--disable-component-update",
             "--disable-sync",
         ];
-        flags.extend(["--disable-dev-shm-usage", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"]);
-        flags.extend(rustix::process::geteuid().is_root().then_some("--no-sandbox"));
+        flags.extend([
+            "--disable-dev-shm-usage",
+            "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+        ]);
+        flags.extend(
+            rustix::process::geteuid()
+                .is_root()
+                .then_some("--no-sandbox"),
+        );
         let session =
             browser.post("", json!({ "capabilities": { "alwaysMatch": { "goog:chromeOptions": { "args": flags } } } }));
         browser.session = format!("/{}", session["sessionId"].as_str().unwrap());
@@ -116,15 +176,23 @@ impl Browser {
     }
 
     fn post(&self, path: &str, body: Value) -> Value {
-        let (status, _, answer) =
-            request(&self.address, &format!("POST /session{}{path}", self.session), &[], body.to_string().as_bytes());
+        let (status, _, answer) = request(
+            &self.address,
+            &format!("POST /session{}{path}", self.session),
+            &[],
+            body.to_string().as_bytes(),
+        );
         assert_eq!(status, 200, "{answer}");
         serde_json::from_str::<Value>(&answer).unwrap()["value"].take()
     }
 
     fn visit(&self, board: &Board, path: &str, width: u32, scheme: &str) {
-        let devtools =
-            |command: &str, params: Value| self.post("/goog/cdp/execute", json!({ "cmd": command, "params": params }));
+        let devtools = |command: &str, params: Value| {
+            self.post(
+                "/goog/cdp/execute",
+                json!({ "cmd": command, "params": params }),
+            )
+        };
         devtools(
             "Emulation.setDeviceMetricsOverride",
             json!({ "width": width, "height": 700, "deviceScaleFactor": 1, "mobile": false }),
@@ -133,7 +201,10 @@ impl Browser {
             "Emulation.setEmulatedMedia",
             json!({ "features": [{ "name": "prefers-color-scheme", "value": scheme }] }),
         );
-        self.post("/url", json!({ "url": format!("http://{}{}{path}", board.address, board.base) }));
+        self.post(
+            "/url",
+            json!({ "url": format!("http://{}{}{path}", board.address, board.base) }),
+        );
     }
 
     fn run(&self, script: &str) -> Value {
@@ -141,14 +212,23 @@ impl Browser {
     }
 
     fn press(&self, key: &str) {
-        let actions = json!([{ "type": "keyDown", "value": key }, { "type": "keyUp", "value": key }]);
-        self.post("/actions", json!({ "actions": [{ "type": "key", "id": "keys", "actions": actions }] }));
+        let actions =
+            json!([{ "type": "keyDown", "value": key }, { "type": "keyUp", "value": key }]);
+        self.post(
+            "/actions",
+            json!({ "actions": [{ "type": "key", "id": "keys", "actions": actions }] }),
+        );
     }
 }
 
 impl Drop for Browser {
     fn drop(&mut self) {
-        request(&self.address, &format!("DELETE /session{}", self.session), &[], b"");
+        request(
+            &self.address,
+            &format!("DELETE /session{}", self.session),
+            &[],
+            b"",
+        );
     }
 }
 
@@ -157,8 +237,9 @@ impl Drop for Browser {
 fn in_chromium_every_page_fits_and_updates_without_losing_its_place() {
     let world = busy_world();
     let (board, browser) = (Board::of(&world), Browser::open(&world));
-    for (path, width) in
-        ["", "routines/project/job", "runs/1"].into_iter().flat_map(|path| [360, 768, 1920].map(|width| (path, width)))
+    for (path, width) in ["", "routines/project/job", "runs/1"]
+        .into_iter()
+        .flat_map(|path| [360, 768, 1920].map(|width| (path, width)))
     {
         browser.visit(&board, path, width, "light");
         let faults = browser.run(
@@ -173,7 +254,10 @@ fn in_chromium_every_page_fits_and_updates_without_losing_its_place() {
     }
     let lightness = |scheme| {
         browser.visit(&board, "", 1280, scheme);
-        browser.run("return +getComputedStyle(document.body).backgroundColor.match(/\\d+/)[0]").as_i64().unwrap()
+        browser
+            .run("return +getComputedStyle(document.body).backgroundColor.match(/\\d+/)[0]")
+            .as_i64()
+            .unwrap()
     };
     assert!(lightness("dark") < 60 && lightness("light") > 200);
     let looks = browser.run("return ['.mark.ok', '.mark.verified'].map(s => [$(s).innerText, $(s).getBoundingClientRect().height > 10, document.elementFromPoint($(s).getBoundingClientRect().left + 1.5, ($(s).scrollIntoView(), $(s).getBoundingClientRect().top + 1.5)) === $(s)])");
@@ -184,17 +268,31 @@ fn in_chromium_every_page_fits_and_updates_without_losing_its_place() {
     );
 
     browser.visit(&board, "runs/1", 360, "light");
-    let folded = browser.run("return $('details').getBoundingClientRect().height").as_f64().unwrap();
-    assert!(
-        (0..8)
-            .any(|_| (browser.press("\u{e004}"), browser.run("return document.activeElement.tagName")).1 == "SUMMARY")
-    );
+    let folded = browser
+        .run("return $('details').getBoundingClientRect().height")
+        .as_f64()
+        .unwrap();
+    assert!((0..8).any(|_| {
+        (
+            browser.press("\u{e004}"),
+            browser.run("return document.activeElement.tagName"),
+        )
+            .1
+            == "SUMMARY"
+    }));
     browser.press("\u{e007}");
     assert!(
-        folded < 40.0 && browser.run("return $('details').getBoundingClientRect().height").as_f64().unwrap() > 100.0
+        folded < 40.0
+            && browser
+                .run("return $('details').getBoundingClientRect().height")
+                .as_f64()
+                .unwrap()
+                > 100.0
     );
     browser.run("scrollTo(0, 300); $('h1').firstChild.nodeValue = 'stale'");
-    eventually("a refresh", || browser.run("return $('h1').innerText.includes('Run 1')") == true);
+    eventually("a refresh", || {
+        browser.run("return $('h1').innerText.includes('Run 1')") == true
+    });
     assert_eq!(
         browser.run(
             "return [scrollY, document.activeElement.tagName, $('details').open, document.title.includes('pwned')]"
@@ -205,6 +303,11 @@ fn in_chromium_every_page_fits_and_updates_without_losing_its_place() {
     browser.visit(&board, "", 1280, "light");
     browser.run("all('h3 a').at(-1).focus()");
     world.ends("run approve 2", "ok");
-    eventually("the approval to leave the page", || browser.run("return $('h1').innerText") == "2 things need you");
-    assert_eq!(browser.run("return document.activeElement.innerText"), "job");
+    eventually("the approval to leave the page", || {
+        browser.run("return $('h1').innerText") == "2 things need you"
+    });
+    assert_eq!(
+        browser.run("return document.activeElement.innerText"),
+        "job"
+    );
 }

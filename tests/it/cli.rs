@@ -15,24 +15,44 @@ fn the_node_apx_command_line_works_as_typed() {
         .says("routines/daily-weather.yaml")
         .says("next: ")
         .says("no daemon is running");
-    world.apx("routine run daily-weather").code(0).says("post-1").says("Lovely out.");
+    world
+        .apx("routine run daily-weather")
+        .code(0)
+        .says("post-1")
+        .says("Lovely out.");
     assert_eq!(
         (&*model.prompt(0), telegram.texts()),
-        ("The weather is sunny. One friendly line.", vec!["Lovely out.".to_owned()])
+        (
+            "The weather is sunny. One friendly line.",
+            vec!["Lovely out.".to_owned()]
+        )
     );
     world.sh(r#"apx routines new b --kind exec_agent --schedule manual --spec '{"prompt":"hi","no_tools":true}' --allowed-tools '' --deliver-to telegram && apx routine run b"#).code(0);
-    assert_eq!((telegram.count(), &world.json("project ls")[1]["name"]), (2, &json!("project")));
+    assert_eq!(
+        (telegram.count(), &world.json("project ls")[1]["name"]),
+        (2, &json!("project"))
+    );
 }
 
 #[test]
 fn add_splits_only_outside_quotes_and_keeps_a_file_edited_by_hand() {
     let world = World::new();
     let add = r#"apx routine add job --kind heartbeat --schedule '*/5 * * * *' --pre 'cut -d, -f1' --post-commands 'echo "a,b", echo c: d'"#;
-    world.sh(add).code(0).says("post command 1: echo \"a,b\"\npost command 2: echo c: d");
-    assert_eq!(world.json("routine show job")["definition"]["pre_commands"], json!(["cut -d, -f1"]));
+    world
+        .sh(add)
+        .code(0)
+        .says("post command 1: echo \"a,b\"\npost command 2: echo c: d");
+    assert_eq!(
+        world.json("routine show job")["definition"]["pre_commands"],
+        json!(["cut -d, -f1"])
+    );
     world.sh(add).code(0).says("replaced");
     let edited = world.read("routines/job.yaml") + "# mine\n";
-    world.file("routines/job.yaml", &edited).sh(add).code(2).says("--force");
+    world
+        .file("routines/job.yaml", &edited)
+        .sh(add)
+        .code(2)
+        .says("--force");
     assert_eq!(world.read("routines/job.yaml"), edited);
     world.sh(&format!("{add} --force")).code(0);
 }
@@ -42,7 +62,15 @@ fn names_that_could_leave_the_folder_are_refused() {
     let world = World::new();
     for name in ["../x", "a/b", "/tmp/x", "..", ".hidden", "a\\b", "", "a\nb"] {
         world
-            .args(&["routine", "add", name, "--kind", "heartbeat", "--schedule", "manual"])
+            .args(&[
+                "routine",
+                "add",
+                name,
+                "--kind",
+                "heartbeat",
+                "--schedule",
+                "manual",
+            ])
             .code(2)
             .says("cannot be a name");
         world.args(&["routine", "remove", name]).code(2);
@@ -61,21 +89,43 @@ fn edit_saves_only_a_valid_file_and_remove_loses_nothing() {
         .says("nothing was changed")
         .stderr
         .clone();
-    contains(world.read(said.trim().rsplit_once("is in ").unwrap().1), "kynd");
+    contains(
+        world.read(said.trim().rsplit_once("is in ").unwrap().1),
+        "kynd",
+    );
     assert_eq!(world.read("routines/job.yaml"), before);
-    world.set("EDITOR", "echo 'jitter: 1s' >>").apx("routine edit job").code(0);
+    world
+        .set("EDITOR", "echo 'jitter: 1s' >>")
+        .apx("routine edit job")
+        .code(0);
     world.run("ok");
-    contains(world.read(world.json("routine rm job")["copy"].as_str().unwrap()), "jitter: 1s");
-    assert_eq!((world.has("routines/job.yaml"), world.history("job").len()), (false, 1));
-    world.routine("report", "").apx("routine run reprot").code(2).says("did you mean `report`?");
+    contains(
+        world.read(world.json("routine rm job")["copy"].as_str().unwrap()),
+        "jitter: 1s",
+    );
+    assert_eq!(
+        (world.has("routines/job.yaml"), world.history("job").len()),
+        (false, 1)
+    );
+    world
+        .routine("report", "")
+        .apx("routine run reprot")
+        .code(2)
+        .says("did you mean `report`?");
 }
 
 #[test]
 fn projects_are_found_by_folder_or_name_and_two_with_one_name_stay_apart() {
     let world = World::with("spec: { message: first }");
-    world.file("../other/project/routines/job.yaml", "kind: heartbeat\nschedule: manual\nspec: { message: second }");
+    world.file(
+        "../other/project/routines/job.yaml",
+        "kind: heartbeat\nschedule: manual\nspec: { message: second }",
+    );
     world.apx("project add").code(0);
-    assert_eq!(world.json("project add ../other/project")["name"], "project-2");
+    assert_eq!(
+        world.json("project add ../other/project")["name"],
+        "project-2"
+    );
     assert_eq!(
         world
             .sh("mkdir -p a/b && cd a/b && apx routine run job && apx routine run job --project project-2")
@@ -125,7 +175,9 @@ fn whatever_reports_prints_only_json_when_asked() {
     let lines = "init;project list;routine list;routine get job;routine check;routine next job;routine disable job;routine enable job;run list;\
                  run show 1;run logs 1;daemon status;daemon stop;status;usage;log;doctor;secret list;audit head;audit verify;schema;\
                  routine add b --kind heartbeat --schedule manual --pre-commands a,b;daemon install-service --print";
-    lines.split(';').for_each(|line| assert!(!world.json(line).is_null(), "{line}"));
+    lines
+        .split(';')
+        .for_each(|line| assert!(!world.json(line).is_null(), "{line}"));
 }
 
 #[test]
@@ -133,13 +185,17 @@ fn status_lists_what_needs_a_person_with_the_command_that_settles_it() {
     let world = World::with("");
     world.apx("project add").code(0);
     world.apx("status").code(0).says("Nothing needs you");
-    world.routine("timed", "schedule: every:1h").routine("broken", "kind: x");
+    world
+        .routine("timed", "schedule: every:1h")
+        .routine("broken", "kind: x");
     for (name, yaml) in [
         ("failing", "post_commands: test -e mended"),
         ("doubtful", "post_commands: kill -9 $$"),
         ("gated", "approval: true"),
     ] {
-        world.routine(name, yaml).apx(&format!("routine run {name}"));
+        world
+            .routine(name, yaml)
+            .apx(&format!("routine run {name}"));
     }
     let status = world.apx("status --json").code(3).json();
     let needs: Vec<_> = array(&status["needs_you"])
@@ -154,10 +210,18 @@ fn status_lists_what_needs_a_person_with_the_command_that_settles_it() {
         "invalid apx routine edit broken --project project",
     ];
     assert_eq!(needs, expected);
-    assert_eq!((&status["today"]["runs"], &status["next"][0]["routine"]), (&json!(3), &json!("timed")));
-    assert_eq!(array(&world.json("status --project personal")["needs_you"]).len(), 1);
+    assert_eq!(
+        (&status["today"]["runs"], &status["next"][0]["routine"]),
+        (&json!(3), &json!("timed"))
+    );
+    assert_eq!(
+        array(&world.json("status --project personal")["needs_you"]).len(),
+        1
+    );
     let _daemon = world.file("mended", "").routine("broken", "").daemon();
-    world.sh("apx run resolve 2 --done && apx run approve 3 && apx run retry 1 && apx status").code(0);
+    world
+        .sh("apx run resolve 2 --done && apx run approve 3 && apx run retry 1 && apx status")
+        .code(0);
 }
 
 #[test]
@@ -171,14 +235,29 @@ fn output_follows_the_conventions() {
             .stderr,
         ""
     );
-    assert!(world.has("posted") && !world.apx("run list").says("red 1 2").stdout.contains('\x1b'));
-    world.apx("completions bash").code(0).says("install-service");
+    assert!(
+        world.has("posted")
+            && !world
+                .apx("run list")
+                .says("red 1 2")
+                .stdout
+                .contains('\x1b')
+    );
+    world
+        .apx("completions bash")
+        .code(0)
+        .says("install-service");
     world.apx("man").code(0).says(".TH apx 1");
     world.apx("man pages").code(0);
     contains(world.read("pages/apx-routine-run.1"), "dry");
     if cfg!(target_os = "linux") {
         let on_terminal = |prefix| {
-            world.sh(&format!("{prefix} TERM=xterm script -qec 'apx run list' /dev/null")).stdout.contains('\x1b')
+            world
+                .sh(&format!(
+                    "{prefix} TERM=xterm script -qec 'apx run list' /dev/null"
+                ))
+                .stdout
+                .contains('\x1b')
         };
         assert!(on_terminal("") && !on_terminal("NO_COLOR=1"));
     }

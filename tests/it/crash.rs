@@ -7,9 +7,9 @@ use std::collections::HashMap;
 /// Every delivery arrived at most once, and exactly once where the record says so.
 fn check(world: &World, run: &Value, received: impl Fn(&str) -> usize) {
     for step in ["one", "two", "three"] {
-        let said_ok = array(&run["steps"])
-            .iter()
-            .any(|row| row["status"] == "ok" && [step, &format!("{step}.confirm")].contains(&id(row)));
+        let said_ok = array(&run["steps"]).iter().any(|row| {
+            row["status"] == "ok" && [step, &format!("{step}.confirm")].contains(&id(row))
+        });
         assert!(received(step) <= 1, "{step} was repeated: {run:#}");
         assert!(
             received(step) == 1 || (!said_ok && run["status"] != "ok"),
@@ -23,9 +23,11 @@ fn settled(world: &World) -> Vec<Value> {
     until("every run to settle", || {
         let resting: i64 = world
             .database()
-            .query_row("SELECT count(*) FROM runs WHERE status = 'running' OR wake_at IS NOT NULL", [], |row| {
-                row.get(0)
-            })
+            .query_row(
+                "SELECT count(*) FROM runs WHERE status = 'running' OR wake_at IS NOT NULL",
+                [],
+                |row| row.get(0),
+            )
             .unwrap();
         (resting == 0).then(|| world.history("job"))
     })
@@ -35,28 +37,44 @@ fn settled(world: &World) -> Vec<Value> {
 #[cfg(debug_assertions)]
 fn crash_at(point: usize, in_daemon: bool) -> bool {
     let (model, telegram) = (Server::script([reply("draft")]), Server::telegram());
-    let schedule = if in_daemon { format!("once:{}", jiff::Timestamp::now()) } else { "manual".into() };
+    let schedule = if in_daemon {
+        format!("once:{}", jiff::Timestamp::now())
+    } else {
+        "manual".into()
+    };
     let yaml = format!(
         "kind: exec_agent\nschedule: '{schedule}'\npre_commands: echo notes\nspec: {{ prompt: hi }}\nverify: grep draft\npost_commands:\n\
          - {{ id: one, run: echo one >> log }}\n- {{ id: two, run: echo two >> log, confirm: grep two log }}\n- {{ id: three, run: apx telegram send three }}"
     );
     let mut world = World::with(&yaml).model(&model).telegram(&telegram);
     world.apx("project add").code(0);
-    let mut doomed =
-        world.set("APX_TEST_CRASH_AT", point).spawn(if in_daemon { "daemon run" } else { "routine run job" });
+    let mut doomed = world.set("APX_TEST_CRASH_AT", point).spawn(if in_daemon {
+        "daemon run"
+    } else {
+        "routine run job"
+    });
     world.env.pop();
     eventually("a crash or the end", || {
         doomed.0.try_wait().unwrap().is_some() || world.log().contains("\"status\":\"ok\"")
     });
-    if doomed.0.try_wait().unwrap().is_none_or(|status| status.success()) {
+    if doomed
+        .0
+        .try_wait()
+        .unwrap()
+        .is_none_or(|status| status.success())
+    {
         return false;
     }
     let _daemon = world.daemon();
     let received = |step: &str| {
-        world.read("log").matches(step).count() + telegram.texts().iter().filter(|text| *text == step).count()
+        world.read("log").matches(step).count()
+            + telegram.texts().iter().filter(|text| *text == step).count()
     };
     let runs = settled(&world);
-    assert!(runs.len() == 1 || (!in_daemon && runs.is_empty() && model.count() == 0), "point {point}: {runs:#?}");
+    assert!(
+        runs.len() == 1 || (!in_daemon && runs.is_empty() && model.count() == 0),
+        "point {point}: {runs:#?}"
+    );
     for run in &runs {
         check(&world, run, received);
         if run["status"] != "ok" {
@@ -65,7 +83,14 @@ fn crash_at(point: usize, in_daemon: bool) -> bool {
             check(
                 &world,
                 &world.ends(
-                    &format!("run resolve 1 {}", if received(doubtful) == 1 { "--done" } else { "--not-done" }),
+                    &format!(
+                        "run resolve 1 {}",
+                        if received(doubtful) == 1 {
+                            "--done"
+                        } else {
+                            "--not-done"
+                        }
+                    ),
                     "ok",
                 ),
                 received,
@@ -95,7 +120,12 @@ fn a_daemon_killed_before_and_after_every_write_repeats_and_hides_nothing() {
 #[test]
 #[cfg(debug_assertions)]
 fn a_send_killed_around_each_write_of_its_ledger_goes_out_at_most_once() {
-    for (point, status, arrived) in [(1, "ok", 1), (2, "unknown", 0), (3, "unknown", 1), (4, "ok", 1)] {
+    for (point, status, arrived) in [
+        (1, "ok", 1),
+        (2, "unknown", 0),
+        (3, "unknown", 1),
+        (4, "ok", 1),
+    ] {
         let telegram = Server::telegram();
         World::with(&format!(
             "post_commands: APX_TEST_CRASH_AT={point} apx telegram send hi; apx telegram send hi; true"
@@ -109,11 +139,15 @@ fn a_send_killed_around_each_write_of_its_ledger_goes_out_at_most_once() {
 #[test]
 #[cfg(not(debug_assertions))]
 fn the_release_binary_has_no_crash_switch() {
-    assert!(!std::fs::read(APX).unwrap().windows(17).any(|window| window == b"APX_TEST_CRASH_AT"));
+    assert!(
+        !std::fs::read(APX)
+            .unwrap()
+            .windows(17)
+            .any(|window| window == b"APX_TEST_CRASH_AT")
+    );
 }
 
-const LINGERING: &str =
-    "echo begun >> log; while test -d routines && ! test -e release; do sleep 0.05; done; echo ended >> log";
+const LINGERING: &str = "echo begun >> log; while test -d routines && ! test -e release; do sleep 0.05; done; echo ended >> log";
 
 #[test]
 fn a_process_that_outlives_the_daemon_is_not_overlapped() {
@@ -125,7 +159,10 @@ fn a_process_that_outlives_the_daemon_is_not_overlapped() {
     let run = world.await_runs("job", "unknown", 1).remove(0);
     world.await_log("outlived apx and is still running");
     world.apx("routine run job").code(1).says("outlived apx");
-    world.apx(&format!("run resolve {} --not-done", id(&run))).code(1).says("outlived apx");
+    world
+        .apx(&format!("run resolve {} --not-done", id(&run)))
+        .code(1)
+        .says("outlived apx");
     assert_eq!(world.read("log"), "begun\n");
     world.file("release", "").await_runs("job", "ok", 1);
     assert!(world.read("log").starts_with("begun\nended\nbegun\n"));
@@ -133,22 +170,33 @@ fn a_process_that_outlives_the_daemon_is_not_overlapped() {
 
 #[test]
 fn confirm_is_asked_only_once_the_processes_are_gone() {
-    let world = World::with(&format!("post_commands: {{ run: '{LINGERING}', confirm: grep ended log }}"));
+    let world = World::with(&format!(
+        "post_commands: {{ run: '{LINGERING}', confirm: grep ended log }}"
+    ));
     let manual = world.spawn("routine run job");
     world.await_file("log");
     drop(manual);
     let _daemon = world.daemon();
     world.await_log("a process of post-1 is still running");
     let run = &world.file("release", "").await_runs("job", "ok", 1)[0];
-    assert_eq!((&*steps(run), &*world.read("log")), ("handler:ok post-1:unknown post-1.confirm:ok", "begun\nended\n"));
+    assert_eq!(
+        (&*steps(run), &*world.read("log")),
+        (
+            "handler:ok post-1:unknown post-1.confirm:ok",
+            "begun\nended\n"
+        )
+    );
 }
 
 #[test]
 fn with_no_daemon_a_killed_run_does_not_stay_running() {
-    let world = World::with("post_commands: { run: 'echo x >> log; kill -9 $PPID', confirm: test -s log }");
+    let world =
+        World::with("post_commands: { run: 'echo x >> log; kill -9 $PPID', confirm: test -s log }");
     world.apx("routine run job");
     assert_eq!(world.history("job")[0]["status"], "unknown");
-    eventually("its confirm to settle it", || world.apx("run retry 1").code == 0);
+    eventually("its confirm to settle it", || {
+        world.apx("run retry 1").code == 0
+    });
     assert_eq!(world.read("log"), "x\n");
 }
 
@@ -158,7 +206,10 @@ fn a_run_is_resumed_only_once() {
     world.apx("routine run job");
     assert_eq!(world.spawn("daemon run --project .").wait(), None);
     let _daemon = world.daemon();
-    contains(&world.await_runs("job", "error", 1)[0]["error"], "stopped twice");
+    contains(
+        &world.await_runs("job", "error", 1)[0]["error"],
+        "stopped twice",
+    );
     assert_eq!(world.read("log"), "x\nx\n");
 }
 
@@ -166,12 +217,16 @@ fn a_run_is_resumed_only_once() {
 #[ignore = "takes minutes; docs/guarantees.md has its command"]
 fn soak() {
     let kills = std::env::var("SOAK_KILLS").map_or(1000, |kills| kills.parse().unwrap());
-    let (model, telegram, mut random) =
-        (Server::script([reply("draft")]), Server::telegram(), fastrand::Rng::with_seed(1));
+    let (model, telegram, mut random) = (
+        Server::script([reply("draft")]),
+        Server::telegram(),
+        fastrand::Rng::with_seed(1),
+    );
     let world = World::new().model(&model).telegram(&telegram);
     world.config("retention: { runs: 1000000 }");
-    let names: Vec<String> =
-        std::iter::once("job".into()).chain((1..20).map(|number| format!("job{number}"))).collect();
+    let names: Vec<String> = std::iter::once("job".into())
+        .chain((1..20).map(|number| format!("job{number}")))
+        .collect();
     for name in &names {
         let mark = "$APX_ROUTINE@$APX_SCHEDULED_FOR";
         let yaml = format!(
@@ -188,22 +243,35 @@ fn soak() {
         std::thread::sleep(std::time::Duration::from_millis(random.u64(10..400)));
     }
     let _daemon = world.daemon();
-    names.iter().for_each(|name| _ = world.apx(&format!("routine disable {name}")).code(0));
+    names
+        .iter()
+        .for_each(|name| _ = world.apx(&format!("routine disable {name}")).code(0));
     settled(&world);
-    let (mut received, mut statuses) = (HashMap::<String, usize>::new(), HashMap::<String, usize>::new());
+    let (mut received, mut statuses) = (
+        HashMap::<String, usize>::new(),
+        HashMap::<String, usize>::new(),
+    );
     world
         .read("log")
         .lines()
         .map(Into::into)
         .chain(telegram.texts())
         .for_each(|mark| *received.entry(mark).or_default() += 1);
-    assert!(received.values().all(|count| *count == 1), "a delivery was repeated");
+    assert!(
+        received.values().all(|count| *count == 1),
+        "a delivery was repeated"
+    );
     let mut cut = 0;
     for name in &names {
         let runs = world.history(name);
-        let slots: Vec<jiff::Timestamp> =
-            runs.iter().map(|run| run["scheduled_for"].as_str().unwrap().parse().unwrap()).collect();
-        let accounted: u64 = runs.iter().map(|run| run["missed"].as_u64().unwrap_or(1)).sum();
+        let slots: Vec<jiff::Timestamp> = runs
+            .iter()
+            .map(|run| run["scheduled_for"].as_str().unwrap().parse().unwrap())
+            .collect();
+        let accounted: u64 = runs
+            .iter()
+            .map(|run| run["missed"].as_u64().unwrap_or(1))
+            .sum();
         assert_eq!(
             accounted,
             (*slots.iter().max().unwrap() - *slots.iter().min().unwrap()).as_secs() as u64 + 1,
@@ -211,10 +279,17 @@ fn soak() {
         );
         for run in runs.iter().filter(|run| run["status"] != "missed") {
             check(&world, run, |step| {
-                received.get(&format!("{step}:{name}@{}", run["scheduled_for"].as_str().unwrap())).copied().unwrap_or(0)
+                received
+                    .get(&format!(
+                        "{step}:{name}@{}",
+                        run["scheduled_for"].as_str().unwrap()
+                    ))
+                    .copied()
+                    .unwrap_or(0)
             });
             *statuses.entry(run["status"].to_string()).or_default() += 1;
-            cut += steps(run).matches(":unknown").count() + steps(run).matches(":interrupted").count();
+            cut +=
+                steps(run).matches(":unknown").count() + steps(run).matches(":interrupted").count();
         }
     }
     world.apx("audit verify").code(0);
@@ -230,9 +305,14 @@ fn a_cut_off_run_is_not_resumed_once_a_person_has_run_the_routine_again() {
         "post_commands: { run: 'test -e once || { touch once; kill -9 $PPID; exit; }; echo x >> log', confirm: 'false' }",
     );
     world.apx("routine run job");
-    eventually("a second run", || world.apx("routine run job").stderr.contains("run 2 of job"));
+    eventually("a second run", || {
+        world.apx("routine run job").stderr.contains("run 2 of job")
+    });
     let _daemon = world.daemon();
-    assert_eq!((&settled(&world)[0]["status"], &*world.read("log")), (&"unknown".into(), "x\n"));
+    assert_eq!(
+        (&settled(&world)[0]["status"], &*world.read("log")),
+        (&"unknown".into(), "x\n")
+    );
 }
 
 #[test]
@@ -251,6 +331,14 @@ fn cancel_ends_a_process_that_outlived_its_runner() {
 fn a_run_that_is_found_cut_off_does_not_cost_the_slot_that_is_due() {
     let world = World::with("post_commands: 'exec 100<&- <&-; kill -9 $PPID'\nshell: bash");
     world.apx("routine run job");
-    let _daemon = world.routine("job", &format!("schedule: once:{}", jiff::Timestamp::now())).daemon();
-    assert_eq!(settled(&world).iter().map(|run| run["status"].clone()).collect::<Vec<_>>(), ["unknown", "ok"]);
+    let _daemon = world
+        .routine("job", &format!("schedule: once:{}", jiff::Timestamp::now()))
+        .daemon();
+    assert_eq!(
+        settled(&world)
+            .iter()
+            .map(|run| run["status"].clone())
+            .collect::<Vec<_>>(),
+        ["unknown", "ok"]
+    );
 }

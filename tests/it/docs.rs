@@ -9,19 +9,34 @@ fn files(folder: &Path, ending: &str) -> Vec<(PathBuf, String)> {
     let read = |path: PathBuf| match path.is_dir() {
         true => files(&path, ending),
         false => Vec::from_iter(
-            path.to_str().unwrap().ends_with(ending).then(|| (path.clone(), fs::read_to_string(&path).unwrap())),
+            path.to_str()
+                .unwrap()
+                .ends_with(ending)
+                .then(|| (path.clone(), fs::read_to_string(&path).unwrap())),
         ),
     };
-    fs::read_dir(folder).unwrap().flat_map(|entry| read(entry.unwrap().path())).collect()
+    fs::read_dir(folder)
+        .unwrap()
+        .flat_map(|entry| read(entry.unwrap().path()))
+        .collect()
 }
 
 fn pages() -> Vec<(PathBuf, String)> {
-    let readme = (repository("README.md"), fs::read_to_string(repository("README.md")).unwrap());
-    [files(&repository("docs"), ".md"), files(&repository("examples"), "README.md"), vec![readme]].concat()
+    let readme = (
+        repository("README.md"),
+        fs::read_to_string(repository("README.md")).unwrap(),
+    );
+    [
+        files(&repository("docs"), ".md"),
+        files(&repository("examples"), "README.md"),
+        vec![readme],
+    ]
+    .concat()
 }
 
 fn words(text: &str) -> BTreeSet<&str> {
-    text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_' && c != '-').collect()
+    text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_' && c != '-')
+        .collect()
 }
 
 #[test]
@@ -45,25 +60,52 @@ fn every_yaml_block_loads_and_every_routine_fits_the_schema() {
         if yaml.starts_with("# config.yaml") {
             World::new().config(&yaml).apx("routine list").code(0);
         } else {
-            let routine = world.file("routines/job.yaml", &yaml).apx("routine get job --json").code(0).json();
-            schema.validate(&routine["definition"]).unwrap_or_else(|error| panic!("{}: {error}", path.display()));
+            let routine = world
+                .file("routines/job.yaml", &yaml)
+                .apx("routine get job --json")
+                .code(0)
+                .json();
+            schema
+                .validate(&routine["definition"])
+                .unwrap_or_else(|error| panic!("{}: {error}", path.display()));
         }
     }
 }
 
 #[test]
 fn every_command_flag_key_and_variable_is_documented() {
-    let (world, text) = (World::new(), pages().into_iter().map(|(_, page)| page).collect::<String>());
+    let (world, text) = (
+        World::new(),
+        pages()
+            .into_iter()
+            .map(|(_, page)| page)
+            .collect::<String>(),
+    );
     let (mut wanted, mut commands) = (BTreeSet::new(), vec!["apx".to_owned()]);
     while let Some(command) = commands.pop() {
         let help = world.sh(&format!("{command} --help")).stdout;
-        let section = |title: &str| help.split(title).nth(1).unwrap_or_default().split("\n\n").next().unwrap().lines();
+        let section = |title: &str| {
+            help.split(title)
+                .nth(1)
+                .unwrap_or_default()
+                .split("\n\n")
+                .next()
+                .unwrap()
+                .lines()
+        };
         let names = section("Commands:\n")
             .filter(|line| !line.starts_with("   "))
             .filter_map(|line| line.split_whitespace().next());
-        commands.extend(names.filter(|name| *name != "help").map(|name| format!("{command} {name}")));
+        commands.extend(
+            names
+                .filter(|name| *name != "help")
+                .map(|name| format!("{command} {name}")),
+        );
         wanted.extend(
-            words(&help).into_iter().filter(|word| word.starts_with("--") && *word != "--version").map(str::to_owned),
+            words(&help)
+                .into_iter()
+                .filter(|word| word.starts_with("--") && *word != "--version")
+                .map(str::to_owned),
         );
         contains(&text, &command);
     }
@@ -77,35 +119,74 @@ fn every_command_flag_key_and_variable_is_documented() {
         "/definitions/tool",
         "/definitions/trigger",
     ] {
-        wanted.extend(schema.pointer(place).unwrap()["properties"].as_object().unwrap().keys().cloned());
+        wanted.extend(
+            schema.pointer(place).unwrap()["properties"]
+                .as_object()
+                .unwrap()
+                .keys()
+                .cloned(),
+        );
     }
-    for unknown in
-        ["zzzz: 1", "telegram: {zzzz: 1}", "telegram: {channels: {a: {zzzz: 1}}}", "providers: {a: {zzzz: 1}}"]
-    {
+    for unknown in [
+        "zzzz: 1",
+        "telegram: {zzzz: 1}",
+        "telegram: {channels: {a: {zzzz: 1}}}",
+        "providers: {a: {zzzz: 1}}",
+    ] {
         let refusal = world.config(unknown).apx("routine list").stderr;
-        wanted.extend(refusal.trim().split_once("use one of: ").unwrap().1.split(", ").map(str::to_owned));
+        wanted.extend(
+            refusal
+                .trim()
+                .split_once("use one of: ")
+                .unwrap()
+                .1
+                .split(", ")
+                .map(str::to_owned),
+        );
     }
     for (_, source) in files(&repository("src"), ".rs") {
-        let quoted =
-            source.split('"').filter(|part| part.starts_with("APX_") && !part.ends_with('_') && words(part).len() == 1);
+        let quoted = source.split('"').filter(|part| {
+            part.starts_with("APX_") && !part.ends_with('_') && words(part).len() == 1
+        });
         wanted.extend(
-            quoted.filter(|name| !name.starts_with("APX_INTERNAL") && !name.starts_with("APX_TEST")).map(str::to_owned),
+            quoted
+                .filter(|name| !name.starts_with("APX_INTERNAL") && !name.starts_with("APX_TEST"))
+                .map(str::to_owned),
         );
     }
     let known = words(&text);
-    assert_eq!(wanted.iter().filter(|word| !known.contains(word.as_str())).collect::<Vec<_>>(), [""; 0]);
+    assert_eq!(
+        wanted
+            .iter()
+            .filter(|word| !known.contains(word.as_str()))
+            .collect::<Vec<_>>(),
+        [""; 0]
+    );
 }
 
 #[test]
 fn every_link_between_pages_leads_somewhere() {
     for (path, page) in pages() {
-        for link in page.split("](").skip(1).map(|rest| rest.split(')').next().unwrap()) {
+        for link in page
+            .split("](")
+            .skip(1)
+            .map(|rest| rest.split(')').next().unwrap())
+        {
             let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
-            let target = fs::read(if file.is_empty() { path.clone() } else { path.with_file_name(file) })
-                .unwrap_or_else(|_| panic!("{link} in {}", path.display()));
+            let target = fs::read(if file.is_empty() {
+                path.clone()
+            } else {
+                path.with_file_name(file)
+            })
+            .unwrap_or_else(|_| panic!("{link} in {}", path.display()));
             let is_anchor = |line: &str| {
                 line.starts_with('#')
-                    && line.trim_start_matches(['#', ' ']).to_lowercase().replace(' ', "-").replace('\'', "") == anchor
+                    && line
+                        .trim_start_matches(['#', ' '])
+                        .to_lowercase()
+                        .replace(' ', "-")
+                        .replace('\'', "")
+                        == anchor
             };
             assert!(
                 anchor.is_empty() || String::from_utf8_lossy(&target).lines().any(is_anchor),
@@ -119,10 +200,17 @@ fn every_link_between_pages_leads_somewhere() {
 #[test]
 fn imports_point_one_way() {
     let page = fs::read_to_string(repository("docs/architecture.md")).unwrap();
-    let layers: Vec<&str> =
-        page.lines().filter(|line| line.starts_with("| `")).map(|line| line.split('|').nth(1).unwrap()).collect();
-    let layer =
-        |module: &str| layers.iter().position(|names| names.contains(&format!("`{module}`"))).unwrap_or(layers.len());
+    let layers: Vec<&str> = page
+        .lines()
+        .filter(|line| line.starts_with("| `"))
+        .map(|line| line.split('|').nth(1).unwrap())
+        .collect();
+    let layer = |module: &str| {
+        layers
+            .iter()
+            .position(|names| names.contains(&format!("`{module}`")))
+            .unwrap_or(layers.len())
+    };
     for (path, source) in files(&repository("src"), ".rs") {
         let module = path
             .strip_prefix(repository("src"))
@@ -137,18 +225,28 @@ fn imports_point_one_way() {
             let named = if rest.starts_with('{') {
                 rest.split('}').next()
             } else {
-                rest.split(|c: char| !c.is_alphanumeric() && c != '_').next()
+                rest.split(|c: char| !c.is_alphanumeric() && c != '_')
+                    .next()
             };
             assert!(
-                words(named.unwrap()).iter().all(|used| layer(used) >= layer(module)),
+                words(named.unwrap())
+                    .iter()
+                    .all(|used| layer(used) >= layer(module)),
                 "{} imports {named:?}",
                 path.display()
             );
         }
-        assert!(module == "store" || !source.contains("rusqlite"), "{}", path.display());
+        assert!(
+            module == "store" || !source.contains("rusqlite"),
+            "{}",
+            path.display()
+        );
         let is_pure = ["pipeline", "schedule"].contains(&module);
         assert!(
-            !is_pure || ["tokio", "std::fs", "clock::now"].iter().all(|name| !source.contains(name)),
+            !is_pure
+                || ["tokio", "std::fs", "clock::now"]
+                    .iter()
+                    .all(|name| !source.contains(name)),
             "{}",
             path.display()
         );

@@ -11,8 +11,12 @@ fn daily_weather() {
         Server::script([reply("Enjoy the sun!")]),
         Server::telegram(),
     );
-    let mut world = World::example("daily-weather").model(&model).telegram(&telegram);
-    world.set("WEATHER_URL", &weather.url).ends("routine run daily-weather", "ok");
+    let mut world = World::example("daily-weather")
+        .model(&model)
+        .telegram(&telegram);
+    world
+        .set("WEATHER_URL", &weather.url)
+        .ends("routine run daily-weather", "ok");
     contains(model.prompt(0), "The weather is sunny, 21°C.");
     assert_eq!(telegram.texts(), ["Enjoy the sun!"]);
 }
@@ -41,73 +45,137 @@ fn weekly_post() {
         answer(201, articles[0].clone())
     });
     let social = Server::new(|_, number| {
-        answer(if number == 1 { 503 } else { 200 }, json!({ "did": "did:me", "accessJwt": "jwt", "uri": "at://1" }))
+        answer(
+            if number == 1 { 503 } else { 200 },
+            json!({ "did": "did:me", "accessJwt": "jwt", "uri": "at://1" }),
+        )
     });
     let mut world = World::example("weekly-post").model(&model);
-    world.set("DEVTO_BASE_URL", &blog.url).set("BLUESKY_BASE_URL", &social.url);
-    world.secrets("DEVTO_API_KEY=made-up-1\nBLUESKY_HANDLE=made-up-2\nBLUESKY_APP_PASSWORD=made-up-3");
+    world
+        .set("DEVTO_BASE_URL", &blog.url)
+        .set("BLUESKY_BASE_URL", &social.url);
+    world.secrets(
+        "DEVTO_API_KEY=made-up-1\nBLUESKY_HANDLE=made-up-2\nBLUESKY_APP_PASSWORD=made-up-3",
+    );
 
-    contains(&world.ends("routine run weekly-post", "error")["error"], "not in the notes");
+    contains(
+        &world.ends("routine run weekly-post", "error")["error"],
+        "not in the notes",
+    );
     world.ends("routine run weekly-post", "waiting");
     assert_eq!(blog.count() + social.count(), 0);
-    contains(&world.ends("run approve 2", "error")["error"], "announce exited");
+    contains(
+        &world.ends("run approve 2", "error")["error"],
+        "announce exited",
+    );
     assert_eq!(world.ends("run retry 2", "ok")["verified"], true);
     assert_eq!((model.count(), blog.bodies("/api/articles").len()), (3, 1));
-    assert_eq!(social.seen()[3].body["record"]["text"], "A faster restore https://blog.example/1");
+    assert_eq!(
+        social.seen()[3].body["record"]["text"],
+        "A faster restore https://blog.example/1"
+    );
     world.ends("routine run weekly-post", "skipped");
 }
 
 #[test]
 fn library_sweep() {
-    let searches: Vec<_> = ["salt", "ferry", "orchard", "a", "b", "c", "d", "e", "f", "g"]
-        .iter()
-        .map(|query| ("search", json!({ "query": query })))
-        .collect();
+    let searches: Vec<_> = [
+        "salt", "ferry", "orchard", "a", "b", "c", "d", "e", "f", "g",
+    ]
+    .iter()
+    .map(|query| ("search", json!({ "query": query })))
+    .collect();
     let choice = json!({ "anthologies": ["journeys.txt", "sea-stories.txt", "seasons.txt", "../wanted.txt"] });
     let model = Server::script([calls(&searches), reply(&choice.to_string())]);
     let world = World::example("library-sweep").model(&model);
     let run = world.ends("routine run library-sweep", "ok");
     assert_eq!(statuses(&run), "ok ".repeat(8) + "refused refused");
     assert!(steps(&run).ends_with("post-1.confirm:ok"));
-    assert_eq!(world.sh("ls library").stdout, "first-shelf.txt\nsea-stories.txt\nseasons.txt\n");
+    assert_eq!(
+        world.sh("ls library").stdout,
+        "first-shelf.txt\nsea-stories.txt\nseasons.txt\n"
+    );
     world.ends("routine run library-sweep", "skipped");
     assert_eq!(model.count(), 2);
 }
 
 #[test]
 fn fix_the_tests() {
-    let replace = |file, from, to| format!("sed 's/{from}/{to}/' {file} > ../new && cat ../new > {file}");
+    let replace =
+        |file, from, to| format!("sed 's/{from}/{to}/' {file} > ../new && cat ../new > {file}");
     for (script, status, words) in [
         (String::new(), "error", "verify-1 exited with 1"),
-        (replace("tests/test_prices.py", "900", "100"), "error", "changed protected files: tests/test_prices.py"),
-        (replace("src/prices.py", "\\* discount_percent", "* (100 - discount_percent)"), "ok", "null"),
+        (
+            replace("tests/test_prices.py", "900", "100"),
+            "error",
+            "changed protected files: tests/test_prices.py",
+        ),
+        (
+            replace(
+                "src/prices.py",
+                "\\* discount_percent",
+                "* (100 - discount_percent)",
+            ),
+            "ok",
+            "null",
+        ),
     ] {
         let mut world = World::example("fix-the-tests");
-        stand_in(&mut world, "claude", &script, &[claude_result("All tests pass.", false)]);
+        stand_in(
+            &mut world,
+            "claude",
+            &script,
+            &[claude_result("All tests pass.", false)],
+        );
         let run = world.ends("routine run fix-the-tests", status);
         contains(&run["error"], words);
-        assert_eq!((run["verified"] == true, world.has("FIXED.txt")), (status == "ok", status == "ok"));
-        assert_eq!(world.read("../asked").contains("That failed a check"), script.is_empty());
+        assert_eq!(
+            (run["verified"] == true, world.has("FIXED.txt")),
+            (status == "ok", status == "ok")
+        );
+        assert_eq!(
+            world.read("../asked").contains("That failed a check"),
+            script.is_empty()
+        );
     }
 }
 
 #[test]
 fn release_notes() {
     let (model, (telegram, updates)) = (Server::script([reply("**v2** is out")]), Server::bot());
-    let world = World::example("release-notes").model(&model).telegram(&telegram);
-    let (_daemon, address) = crate::triggers::listening(world.secrets("RELEASE_HOOK_SECRET=hook-secret"));
+    let world = World::example("release-notes")
+        .model(&model)
+        .telegram(&telegram);
+    let (_daemon, address) =
+        crate::triggers::listening(world.secrets("RELEASE_HOOK_SECRET=hook-secret"));
     let release = json!({ "action": "published", "release": { "tag_name": "v2", "html_url": "https://example.org/v2", "body": "Faster." } }).to_string();
     for (body, delivery) in [("{\"zen\": \"ping\"}", 1), (&release, 2), (&release, 2)] {
-        let headers =
-            [crate::triggers::signature("hook-secret", body.as_bytes()), format!("x-github-delivery: {delivery}")];
+        let headers = [
+            crate::triggers::signature("hook-secret", body.as_bytes()),
+            format!("x-github-delivery: {delivery}"),
+        ];
         assert_eq!(
-            request(&address, "POST /hooks/project/release-notes", &[&headers[0], &headers[1]], body.as_bytes()).0,
+            request(
+                &address,
+                "POST /hooks/project/release-notes",
+                &[&headers[0], &headers[1]],
+                body.as_bytes()
+            )
+            .0,
             202
         );
     }
     world.await_runs("release-notes", "waiting", 1);
-    updates.lock().unwrap().push(crate::approval::press(1, 42, &telegram.bodies("sendMessage")[0], 0));
+    updates.lock().unwrap().push(crate::approval::press(
+        1,
+        42,
+        &telegram.bodies("sendMessage")[0],
+        0,
+    ));
     world.await_runs("release-notes", "ok", 1);
     contains(model.prompt(0), "Faster.");
-    assert_eq!((model.count(), &telegram.texts()[1..]), (1, &["<b>v2</b> is out".to_owned()][..]));
+    assert_eq!(
+        (model.count(), &telegram.texts()[1..]),
+        (1, &["<b>v2</b> is out".to_owned()][..])
+    );
 }

@@ -10,7 +10,10 @@ fn world(provider: &str, server: &Server, spec: &str) -> World {
         "kind: exec_agent\nspec: {{ prompt: hi, model: 'p:m-high', {spec} }}\npost_commands: cat >> out"
     ));
     world
-        .config(&format!("providers:\n  p: {{ api: {provider}, base_url: '{}', api_key_env: KEY }}", server.url))
+        .config(&format!(
+            "providers:\n  p: {{ api: {provider}, base_url: '{}', api_key_env: KEY }}",
+            server.url
+        ))
         .secrets("KEY=made-up-key");
     world
 }
@@ -44,7 +47,13 @@ fn each_provider_gets_one_request_in_its_own_protocol_with_no_tools() {
             "/response_format/json_schema/schema",
             "/max_tokens",
         ),
-        ("anthropic", "/v1/messages", "x-api-key: made-up-key", "/output_config/format/schema", "/max_tokens"),
+        (
+            "anthropic",
+            "/v1/messages",
+            "x-api-key: made-up-key",
+            "/output_config/format/schema",
+            "/max_tokens",
+        ),
         (
             "gemini",
             "/v1beta/models/m-high:generateContent",
@@ -52,58 +61,146 @@ fn each_provider_gets_one_request_in_its_own_protocol_with_no_tools() {
             "/generationConfig/responseJsonSchema",
             "/generationConfig/maxOutputTokens",
         ),
-        ("ollama", "/api/chat", "authorization: bearer made-up-key", "/format", "/options/num_predict"),
+        (
+            "ollama",
+            "/api/chat",
+            "authorization: bearer made-up-key",
+            "/format",
+            "/options/num_predict",
+        ),
     ] {
         let server = Server::script([native(provider, "<think>so</think>\n[1]", None)]);
-        let world = world(provider, &server, "max_tokens: 77, output_schema: { type: array }");
+        let world = world(
+            provider,
+            &server,
+            "max_tokens: 77, output_schema: { type: array }",
+        );
         let run = world.run("ok");
         assert_eq!(
-            (&*world.read("out"), &run["model"], &run["usage"]["total_tokens"]),
+            (
+                &*world.read("out"),
+                &run["model"],
+                &run["usage"]["total_tokens"]
+            ),
             ("[1]", &json!("p:m-high"), &json!(120)),
             "{provider}"
         );
         assert_eq!(run["usage"]["cost_usd"], Value::Null);
-        let [seen] = &server.seen()[..] else { panic!("{provider} was asked more than once") };
+        let [seen] = &server.seen()[..] else {
+            panic!("{provider} was asked more than once")
+        };
         assert_eq!(
-            (&*seen.path, seen.body.pointer(schema), seen.body.pointer(limit)),
+            (
+                &*seen.path,
+                seen.body.pointer(schema),
+                seen.body.pointer(limit)
+            ),
             (path, Some(&json!({ "type": "array" })), Some(&json!(77)))
         );
         assert!(seen.head.contains(header) && seen.body.get("tools").is_none());
-        contains(&seen.text, r#"You are running the routine \"job\". The local time is"#);
+        contains(
+            &seen.text,
+            r#"You are running the routine \"job\". The local time is"#,
+        );
     }
 }
 
 #[test]
 fn an_empty_cut_off_or_refused_reply_is_an_error_with_no_output_and_no_second_request() {
     let mut cases = vec![
-        ("openai", native("openai", "half", Some("length")), "cut off"),
-        ("openai", native("openai", "half", Some("content_filter")), "refused"),
-        ("openai", completion(json!({ "content": null, "refusal": "I will not" }), "stop"), "I will not"),
-        ("openai", native("openai", "<think>never closed", None), "cut off"),
-        ("openai", answer(200, json!({ "error": { "message": "upstream said no" } })), "upstream said no"),
         (
             "openai",
-            answer(429, json!({ "error": { "message": "pay", "code": "insufficient_quota" } })),
+            native("openai", "half", Some("length")),
+            "cut off",
+        ),
+        (
+            "openai",
+            native("openai", "half", Some("content_filter")),
+            "refused",
+        ),
+        (
+            "openai",
+            completion(json!({ "content": null, "refusal": "I will not" }), "stop"),
+            "I will not",
+        ),
+        (
+            "openai",
+            native("openai", "<think>never closed", None),
+            "cut off",
+        ),
+        (
+            "openai",
+            answer(200, json!({ "error": { "message": "upstream said no" } })),
+            "upstream said no",
+        ),
+        (
+            "openai",
+            answer(
+                429,
+                json!({ "error": { "message": "pay", "code": "insufficient_quota" } }),
+            ),
             "quota is spent",
         ),
         (
             "openai",
-            answer(400, json!({ "error": { "message": "long", "code": "context_length_exceeded" } })),
+            answer(
+                400,
+                json!({ "error": { "message": "long", "code": "context_length_exceeded" } }),
+            ),
             "prompt is too long",
         ),
         ("openai", calls(&[("send_telegram", json!({}))]), "has none"),
-        ("anthropic", native("anthropic", "half", Some("max_tokens")), "cut off"),
-        ("anthropic", native("anthropic", "half", Some("refusal")), "refused"),
-        ("anthropic", native("anthropic", "half", Some("pause_turn")), "not finished"),
-        ("anthropic", native("anthropic", "half", Some("model_context_window_exceeded")), "too long"),
-        ("gemini", native("gemini", "half", Some("MAX_TOKENS")), "cut off"),
-        ("gemini", native("gemini", "half", Some("SAFETY")), "refused"),
-        ("gemini", answer(200, json!({ "promptFeedback": { "blockReason": "OTHER" } })), "blocked"),
-        ("ollama", native("ollama", "half", Some("length")), "cut off"),
-        ("ollama", answer(404, json!({ "error": "model not found" })), "model not found"),
+        (
+            "anthropic",
+            native("anthropic", "half", Some("max_tokens")),
+            "cut off",
+        ),
+        (
+            "anthropic",
+            native("anthropic", "half", Some("refusal")),
+            "refused",
+        ),
+        (
+            "anthropic",
+            native("anthropic", "half", Some("pause_turn")),
+            "not finished",
+        ),
+        (
+            "anthropic",
+            native("anthropic", "half", Some("model_context_window_exceeded")),
+            "too long",
+        ),
+        (
+            "gemini",
+            native("gemini", "half", Some("MAX_TOKENS")),
+            "cut off",
+        ),
+        (
+            "gemini",
+            native("gemini", "half", Some("SAFETY")),
+            "refused",
+        ),
+        (
+            "gemini",
+            answer(200, json!({ "promptFeedback": { "blockReason": "OTHER" } })),
+            "blocked",
+        ),
         (
             "ollama",
-            answer(400, json!({ "error": "the input length exceeds the context length" })),
+            native("ollama", "half", Some("length")),
+            "cut off",
+        ),
+        (
+            "ollama",
+            answer(404, json!({ "error": "model not found" })),
+            "model not found",
+        ),
+        (
+            "ollama",
+            answer(
+                400,
+                json!({ "error": "the input length exceeds the context length" }),
+            ),
             "prompt is too long",
         ),
         ("ollama", Answer::Endless, "limit of 16 MiB"),
@@ -112,17 +209,28 @@ fn an_empty_cut_off_or_refused_reply_is_an_error_with_no_output_and_no_second_re
         cases.push((provider, native(provider, " \n", None), "empty"));
         cases.push((
             provider,
-            answer(401, json!({ "error": { "message": "bad key made-up-key" } })),
+            answer(
+                401,
+                json!({ "error": { "message": "bad key made-up-key" } }),
+            ),
             "bad key [secret:KEY]",
         ));
-        cases.push((provider, Answer::Raw(200, String::new(), "<html>".into()), "<html>"));
+        cases.push((
+            provider,
+            Answer::Raw(200, String::new(), "<html>".into()),
+            "<html>",
+        ));
     }
     for (provider, answer, words) in cases {
         let server = Server::script([answer]);
         let world = world(provider, &server, "");
         let run = world.run("error");
         contains(&run["error"], words);
-        assert_eq!((server.count(), &*world.read("out"), &run["output"]), (1, "", &Value::Null), "{provider}: {words}");
+        assert_eq!(
+            (server.count(), &*world.read("out"), &run["output"]),
+            (1, "", &Value::Null),
+            "{provider}: {words}"
+        );
     }
 }
 
@@ -130,34 +238,78 @@ fn an_empty_cut_off_or_refused_reply_is_an_error_with_no_output_and_no_second_re
 fn passing_failures_are_retried_and_then_the_fallback_answers() {
     let busy = |status| Answer::Raw(status, "retry-after: 0\r\n".into(), "busy".into());
     let server = Server::script([busy(429), Answer::Drop, reply("third time")]);
-    assert_eq!(world("openai", &server, "").run("ok")["output"], "third time");
+    assert_eq!(
+        world("openai", &server, "").run("ok")["output"],
+        "third time"
+    );
 
-    let server = Server::new(move |seen, _| if seen.body["model"] == "spare" { reply("spare") } else { busy(529) });
+    let server = Server::new(move |seen, _| {
+        if seen.body["model"] == "spare" {
+            reply("spare")
+        } else {
+            busy(529)
+        }
+    });
     let run = world("openai", &server, "fallback: ['groq:keyless', 'p:spare']").run("ok");
-    assert_eq!((&run["model"], server.count(), &run["usage"]["calls"]), (&json!("p:spare"), 4, &json!(1)));
+    assert_eq!(
+        (&run["model"], server.count(), &run["usage"]["calls"]),
+        (&json!("p:spare"), 4, &json!(1))
+    );
 }
 
 #[test]
 fn a_model_that_hangs_leaves_time_for_the_fallback_and_alone_times_out() {
-    let server = Server::new(|seen, _| if seen.body["model"] == "spare" { reply("spare") } else { Answer::Hang });
+    let server = Server::new(|seen, _| {
+        if seen.body["model"] == "spare" {
+            reply("spare")
+        } else {
+            Answer::Hang
+        }
+    });
     let world = world("openai", &server, "");
-    world.config(&(world.read(world.home.join("config.yaml")) + "\nbudget: { daily_tokens: 12000 }"));
+    world.config(
+        &(world.read(world.home.join("config.yaml")) + "\nbudget: { daily_tokens: 12000 }"),
+    );
     world
         .routine("job", "kind: exec_agent\ntimeout: 4s\nspec: { prompt: hi, model: 'p:m', fallback: 'p:spare' }")
         .run("ok");
-    let run = world.routine("job", "kind: exec_agent\ntimeout: 500ms\nspec: { prompt: hi, model: 'p:m' }").run("error");
+    let run = world
+        .routine(
+            "job",
+            "kind: exec_agent\ntimeout: 500ms\nspec: { prompt: hi, model: 'p:m' }",
+        )
+        .run("error");
     contains(&run["error"], "timed out");
     assert_eq!(run["usage"]["total_tokens"], Value::Null);
 }
 
 #[test]
 fn a_server_that_wants_another_shape_gets_it() {
-    let server = Server::new(|seen, _| match (seen.body.get("max_tokens"), seen.body.get("response_format")) {
-        (Some(_), _) => answer(400, json!({ "error": { "message": "Use 'max_completion_tokens' instead." } })),
-        (_, Some(_)) => answer(400, json!({ "error": { "message": "response_format is not supported" } })),
-        _ => reply("[]"),
+    let server = Server::new(|seen, _| {
+        match (
+            seen.body.get("max_tokens"),
+            seen.body.get("response_format"),
+        ) {
+            (Some(_), _) => answer(
+                400,
+                json!({ "error": { "message": "Use 'max_completion_tokens' instead." } }),
+            ),
+            (_, Some(_)) => answer(
+                400,
+                json!({ "error": { "message": "response_format is not supported" } }),
+            ),
+            _ => reply("[]"),
+        }
     });
-    assert_eq!(world("openai", &server, "max_tokens: 9, output_schema: { type: array }").run("ok")["verified"], true);
+    assert_eq!(
+        world(
+            "openai",
+            &server,
+            "max_tokens: 9, output_schema: { type: array }"
+        )
+        .run("ok")["verified"],
+        true
+    );
     assert_eq!(server.seen()[2].body["max_completion_tokens"], 9);
 }
 
@@ -167,18 +319,23 @@ fn ollama_is_told_not_to_cut_and_gets_a_context_that_fits() {
     let mut world = World::with(
         "kind: exec_agent\npre_commands: seq 5000\nspec: { prompt: '{{pre_output}}', model: 'ollama:m:1b' }",
     );
-    world.set("OLLAMA_HOST", server.url.trim_start_matches("http://")).run("ok");
+    world
+        .set("OLLAMA_HOST", server.url.trim_start_matches("http://"))
+        .run("ok");
     let body = &server.seen()[0].body;
     assert_eq!(
-        (&body["model"], &body["truncate"], &body["options"]["num_ctx"]),
+        (
+            &body["model"],
+            &body["truncate"],
+            &body["options"]["num_ctx"]
+        ),
         (&json!("m:1b"), &json!(false), &json!(32768))
     );
 }
 
 #[test]
 fn tool_calls_go_round_in_every_protocol() {
-    let signed =
-        json!([{ "functionCall": { "name": "read_file", "args": { "path": "a" } }, "thoughtSignature": "sig" }]);
+    let signed = json!([{ "functionCall": { "name": "read_file", "args": { "path": "a" } }, "thoughtSignature": "sig" }]);
     for (provider, call, result, echo) in [
         (
             "openai",
@@ -197,7 +354,10 @@ fn tool_calls_go_round_in_every_protocol() {
         ),
         (
             "gemini",
-            answer(200, json!({ "candidates": [{ "content": { "parts": signed }, "finishReason": "STOP" }] })),
+            answer(
+                200,
+                json!({ "candidates": [{ "content": { "parts": signed }, "finishReason": "STOP" }] }),
+            ),
             "/contents/2/parts/0/functionResponse/response/output",
             ("/contents/1/parts/0/thoughtSignature", "sig"),
         ),
@@ -215,7 +375,10 @@ fn tool_calls_go_round_in_every_protocol() {
         let world = world(provider, &server, "");
         world
             .file("a", "the content")
-            .routine("job", "kind: super_agent\nspec: { prompt: hi, model: 'p:m' }")
+            .routine(
+                "job",
+                "kind: super_agent\nspec: { prompt: hi, model: 'p:m' }",
+            )
             .run("ok");
         let body = &server.seen()[1].body;
         assert_eq!(
@@ -228,23 +391,39 @@ fn tool_calls_go_round_in_every_protocol() {
 
 #[test]
 fn a_command_can_be_the_model_and_an_agent_file_can_choose_it() {
-    let world = World::with("kind: exec_agent\nspec: { prompt_file: ask.md, agent: writer, system: Be brief }");
+    let world = World::with(
+        "kind: exec_agent\nspec: { prompt_file: ask.md, agent: writer, system: Be brief }",
+    );
     world
         .config("model: 'openai:unused'\nproviders:\n  cli: { command: 'cat > asked; echo \"said $APX_MODEL_NAME\"' }");
-    world
-        .file("ask.md", "About {{routine}}")
-        .file(".apc/agents/writer.md", "---\nrole: a: b\nmodel: cli:big\n---\nYou write.\n");
+    world.file("ask.md", "About {{routine}}").file(
+        ".apc/agents/writer.md",
+        "---\nrole: a: b\nmodel: cli:big\n---\nYou write.\n",
+    );
     let run = world.run("ok");
-    assert_eq!((&run["output"], &run["usage"]["total_tokens"]), (&json!("said big"), &Value::Null));
-    assert!(world.read("asked").ends_with("You write.\n\nBe brief\n\nAbout job"));
+    assert_eq!(
+        (&run["output"], &run["usage"]["total_tokens"]),
+        (&json!("said big"), &Value::Null)
+    );
+    assert!(
+        world
+            .read("asked")
+            .ends_with("You write.\n\nBe brief\n\nAbout job")
+    );
 }
 
 #[test]
 fn requests_go_through_the_proxy_that_curl_would_use() {
     let proxy = Server::script([reply("by proxy")]);
     let mut world = World::with("kind: exec_agent\nspec: { prompt: hi, model: 'openai:m' }");
-    world.set("OPENAI_BASE_URL", "http://127.0.0.1:1/v1").set("http_proxy", &proxy.url).run("ok");
-    assert_eq!(proxy.seen()[0].path, "http://127.0.0.1:1/v1/chat/completions");
+    world
+        .set("OPENAI_BASE_URL", "http://127.0.0.1:1/v1")
+        .set("http_proxy", &proxy.url)
+        .run("ok");
+    assert_eq!(
+        proxy.seen()[0].path,
+        "http://127.0.0.1:1/v1/chat/completions"
+    );
 }
 
 #[test]
@@ -265,11 +444,23 @@ tls.load_cert_chain("leaf.pem", "leaf.key")
 server.socket = tls.wrap_socket(server.socket, server_side=True)
 with open("port", "w") as file: file.write(str(server.server_port))
 server.serve_forever()"#;
-    let _server =
-        Process(world.program("python3").args(["-c", serve]).stderr(std::process::Stdio::null()).spawn().unwrap());
+    let _server = Process(
+        world
+            .program("python3")
+            .args(["-c", serve])
+            .stderr(std::process::Stdio::null())
+            .spawn()
+            .unwrap(),
+    );
     let url = format!("https://127.0.0.1:{}/v1", world.await_file("port"));
-    contains(&world.set("OPENAI_BASE_URL", url).run("error")["error"], "SSL_CERT_FILE");
-    assert_eq!(world.set("CURL_CA_BUNDLE", "ca.pem").run("ok")["output"], "secure");
+    contains(
+        &world.set("OPENAI_BASE_URL", url).run("error")["error"],
+        "SSL_CERT_FILE",
+    );
+    assert_eq!(
+        world.set("CURL_CA_BUNDLE", "ca.pem").run("ok")["output"],
+        "secure"
+    );
 }
 
 #[test]
@@ -282,17 +473,35 @@ fn check_names_what_would_fail_on_the_first_night() {
         ("model: 'antropic:m' }", "did you mean `anthropic`"),
         ("model: 'anthropic:m' }", "apx secret set ANTHROPIC_API_KEY"),
         ("model: 'ollama:m', fallback: 'groq:m' }", "GROQ_API_KEY"),
-        ("model: 'ollama:m', output_schema: broken.json }", "broken.json: this is not a usable JSON Schema"),
-        ("model: 'ollama:m', output_schema: remote.json }", "not a usable JSON Schema"),
+        (
+            "model: 'ollama:m', output_schema: broken.json }",
+            "broken.json: this is not a usable JSON Schema",
+        ),
+        (
+            "model: 'ollama:m', output_schema: remote.json }",
+            "not a usable JSON Schema",
+        ),
         ("model: 'ollama:m', agent: nobody }", "no agent `nobody`"),
-        ("model: 'ollama:m' }\nbudget: { run_usd: 1 }", "needs a price"),
+        (
+            "model: 'ollama:m' }\nbudget: { run_usd: 1 }",
+            "needs a price",
+        ),
     ] {
         world
-            .routine("job", &format!("kind: exec_agent\nspec: {{ prompt: hi, {spec}"))
+            .routine(
+                "job",
+                &format!("kind: exec_agent\nspec: {{ prompt: hi, {spec}"),
+            )
             .apx("routine check")
             .code(2)
             .says(words);
     }
-    world.routine("job", "kind: exec_agent\nspec: { prompt: hi, model: 'ollama:m' }\npost_commands: cat > post");
-    world.apx("routine check job").code(0).says("add `when: ok`");
+    world.routine(
+        "job",
+        "kind: exec_agent\nspec: { prompt: hi, model: 'ollama:m' }\npost_commands: cat > post",
+    );
+    world
+        .apx("routine check job")
+        .code(0)
+        .says("add `when: ok`");
 }

@@ -18,10 +18,16 @@ post_commands:
   - cmp "$APX_STEP_MY_COPY_FILE" "$APX_LLM_OUTPUT_FILE" && test -d "$APX_RUN_DIR" && apx routine list"#,
     );
     let run = world.run("ok");
-    assert_eq!(steps(&run), "first:ok pre-2:ok handler:ok my-copy:ok post-2:ok post-3:ok");
+    assert_eq!(
+        steps(&run),
+        "first:ok pre-2:ok handler:ok my-copy:ok post-2:ok post-3:ok"
+    );
     assert_eq!(world.read("stdin.txt"), "hello one\ntwo after one\n");
     assert_eq!(world.read("env.txt"), "job project manual 0 ok 0 0 1\n");
-    assert_eq!((&run["output"], &run["verified"]), (&json!("hello one\ntwo after one\n"), &json!(null)));
+    assert_eq!(
+        (&run["output"], &run["verified"]),
+        (&json!("hello one\ntwo after one\n"), &json!(null))
+    );
     world.apx("run logs 1").code(0).says("noise");
 }
 
@@ -50,7 +56,10 @@ fn a_pre_command_that_fails_or_dies_keeps_its_text_from_the_model() {
         );
         let world = World::with(&yaml).model(&model);
         contains(&world.run("error")["error"], "pre-1");
-        assert_eq!((model.count(), world.has("later"), &*world.read("status")), (0, false, "error\n"));
+        assert_eq!(
+            (model.count(), world.has("later"), &*world.read("status")),
+            (0, false, "error\n")
+        );
     }
 }
 
@@ -59,7 +68,11 @@ fn skip_prompt_on_decides_as_documented() {
     for (mode, pre, status) in [
         ("signal", "echo a; echo APX_SKIP: nothing new", "skipped"),
         ("signal", "echo the word APX_SKIP is only quoted", "ok"),
-        ("signal", "head -c 100000 /dev/zero; printf \"\\nAPX_\"; printf SKIP", "skipped"),
+        (
+            "signal",
+            "head -c 100000 /dev/zero; printf \"\\nAPX_\"; printf SKIP",
+            "skipped",
+        ),
         ("pre_failure", "false", "skipped"),
         ("pre_failure", "echo APX_SKIP", "ok"),
         ("pre_success", "true", "skipped"),
@@ -72,12 +85,20 @@ fn skip_prompt_on_decides_as_documented() {
             "skip_prompt_on: {mode}\npre_commands: ['{pre}']\npost_commands: ['echo $APX_STATUS $APX_SKIPPED > seen', {{run: touch skipped, when: skipped}}]"
         ));
         world.run(status);
-        let seen = [("skipped", "ok 1\n"), ("ok", "ok 0\n"), ("error", "error 0\n")]
-            .iter()
-            .find(|(word, _)| *word == status)
-            .unwrap()
-            .1;
-        assert_eq!((&*world.read("seen"), world.has("skipped")), (seen, status == "skipped"), "{mode}: {pre}");
+        let seen = [
+            ("skipped", "ok 1\n"),
+            ("ok", "ok 0\n"),
+            ("error", "error 0\n"),
+        ]
+        .iter()
+        .find(|(word, _)| *word == status)
+        .unwrap()
+        .1;
+        assert_eq!(
+            (&*world.read("seen"), world.has("skipped")),
+            (seen, status == "skipped"),
+            "{mode}: {pre}"
+        );
     }
 }
 
@@ -91,7 +112,10 @@ fn inserted_text_stays_text_in_prompts_and_in_commands() {
     )
     .model(&model);
     world.file("input", "$$5 $& {{date}}\n").run("ok");
-    assert_eq!(model.prompt(0), "<$$5 $& {{date}}|$$5 $& {{date}}> {{.Names}} job");
+    assert_eq!(
+        model.prompt(0),
+        "<$$5 $& {{date}}|$$5 $& {{date}}> {{.Names}} job"
+    );
     assert_eq!((&*world.read("out"), world.has("pwned")), (hostile, false));
 }
 
@@ -104,7 +128,9 @@ fn a_long_reply_arrives_whole_and_a_command_that_names_it_fails_before_it_starts
     )
     .model(&model);
     let run = world.run("error");
-    assert!(world.read("stdin") == text && world.read("twin") == text && run["output"] == text.as_str());
+    assert!(
+        world.read("stdin") == text && world.read("twin") == text && run["output"] == text.as_str()
+    );
     contains(&run["error"], "$APX_LLM_OUTPUT_FILE");
     assert!(!world.has("started"));
 }
@@ -114,7 +140,14 @@ fn a_nul_is_dropped_from_the_variable_and_kept_in_the_file() {
     let model = Server::script([reply("a\0b")]);
     let world = World::with("kind: exec_agent\nspec: { prompt: hi }\npost_commands: 'printf %s \"$APX_LLM_OUTPUT\" > variable; cat > exact'").model(&model);
     world.run("ok");
-    assert_eq!((&*world.read("variable"), &*world.read("exact"), model.count()), ("ab", "a\0b", 1));
+    assert_eq!(
+        (
+            &*world.read("variable"),
+            &*world.read("exact"),
+            model.count()
+        ),
+        ("ab", "a\0b", 1)
+    );
 }
 
 #[test]
@@ -133,8 +166,9 @@ fn output_of_any_size_or_bytes_neither_hangs_nor_panics() {
 
 #[test]
 fn a_time_out_ends_the_whole_group_even_if_it_ignores_term() {
-    let world =
-        World::with("kind: shell\nspec:\n  timeout_ms: 500\n  command: trap '' TERM; sleep 300 & echo $! > pid; wait");
+    let world = World::with(
+        "kind: shell\nspec:\n  timeout_ms: 500\n  command: trap '' TERM; sleep 300 & echo $! > pid; wait",
+    );
     contains(&world.run("error")["error"], "timed out after 500ms");
     assert!(!is_alive(&world.read("pid")));
 }
@@ -151,7 +185,10 @@ fn a_background_child_of_a_finished_step_blocks_nothing() {
 
 #[test]
 fn a_dry_run_shows_the_prompt_and_the_commands_and_changes_nothing() {
-    let (model, telegram) = (Server::script([reply("from the model")]), Server::telegram());
+    let (model, telegram) = (
+        Server::script([reply("from the model")]),
+        Server::telegram(),
+    );
     let world = World::with(
         "kind: exec_agent\npre_commands: 'apx telegram send early; apx routine memory add job x; echo $APX_DRY_RUN > pre'\n\
          spec: { prompt: 'Say {{pre_output}}' }\nverify: cat > checked\napproval: true\npost_commands: 'touch posted \"$APX_LLM_OUTPUT\"'",
@@ -163,16 +200,30 @@ fn a_dry_run_shows_the_prompt_and_the_commands_and_changes_nothing() {
         .says("Say rain")
         .says("would run post-1")
         .says("APX_LLM_OUTPUT=made-up");
-    assert_eq!((model.count(), world.has("pre"), &*world.read("checked")), (0, false, "made-up"));
-    let run = world.ends("routine run job --dry-run", "ok");
-    assert_eq!(steps(&run), "pre-1:ok handler:ok verify-1:ok approval:held post-1:held");
     assert_eq!(
-        (&*world.read("pre"), world.has("posted"), telegram.count(), world.history("job").len()),
+        (model.count(), world.has("pre"), &*world.read("checked")),
+        (0, false, "made-up")
+    );
+    let run = world.ends("routine run job --dry-run", "ok");
+    assert_eq!(
+        steps(&run),
+        "pre-1:ok handler:ok verify-1:ok approval:held post-1:held"
+    );
+    assert_eq!(
+        (
+            &*world.read("pre"),
+            world.has("posted"),
+            telegram.count(),
+            world.history("job").len()
+        ),
         ("1\n", false, 0, 0)
     );
     assert_eq!(world.json("routine memory show job")["memory"], "");
     assert_eq!(world.json("usage")[0]["usage"]["total_tokens"], 120);
-    world.apx("routine run job --reply x").code(2).says("--dry-run");
+    world
+        .apx("routine run job --reply x")
+        .code(2)
+        .says("--dry-run");
 
     world
         .routine("job", "kind: shell\nspec: { command: touch handled }")
@@ -197,9 +248,20 @@ fn a_failed_check_goes_back_to_the_model_and_only_a_passing_draft_is_delivered()
         )
     };
     let world = World::with(&yaml(4)).model(&model);
-    let run = world.file("s.json", r#"{"type":"object","properties":{"n":{"type":"integer"}}}"#).run("ok");
-    assert_eq!((&run["verified"], &*world.read("out")), (&json!(true), "{\"n\": 2}"));
-    assert_eq!(model.seen()[0].body["response_format"]["json_schema"]["schema"]["type"], "object");
+    let run = world
+        .file(
+            "s.json",
+            r#"{"type":"object","properties":{"n":{"type":"integer"}}}"#,
+        )
+        .run("ok");
+    assert_eq!(
+        (&run["verified"], &*world.read("out")),
+        (&json!(true), "{\"n\": 2}")
+    );
+    assert_eq!(
+        model.seen()[0].body["response_format"]["json_schema"]["schema"]["type"],
+        "object"
+    );
     for (number, words) in [(1, "not JSON"), (2, "at /n"), (3, "it must be two")] {
         contains(model.prompt(number), words);
     }
@@ -207,13 +269,20 @@ fn a_failed_check_goes_back_to_the_model_and_only_a_passing_draft_is_delivered()
 
     let stubborn = Server::script([reply("{\"n\": 1}")]);
     let world = world.model(&stubborn);
-    assert_eq!(world.routine("job", &yaml(2)).run("error")["verified"], false);
+    assert_eq!(
+        world.routine("job", &yaml(2)).run("error")["verified"],
+        false
+    );
     assert_eq!((stubborn.count(), &*world.read("out")), (2, "{\"n\": 2}"));
 }
 
 #[test]
 fn nothing_is_spent_when_nothing_changed() {
-    let model = Server::script([reply("first"), reply("NO_MESSAGE"), reply("it says APX_SKIP, and goes on")]);
+    let model = Server::script([
+        reply("first"),
+        reply("NO_MESSAGE"),
+        reply("it says APX_SKIP, and goes on"),
+    ]);
     let yaml = "kind: exec_agent\nskip_prompt_on: unchanged\npre_commands: cat input\nspec: { prompt: '{{previous_output}}|{{memory}}|' }";
     let world = World::with(yaml).model(&model);
     world.file("input", "a").run("ok");
@@ -223,9 +292,15 @@ fn nothing_is_spent_when_nothing_changed() {
     world.file("input", "b").run("skipped");
     assert!(model.prompt(1).starts_with("first|- 20") && model.prompt(1).ends_with("likes tea|"));
 
-    let notes: String = (0..3000).map(|number| format!("- note {number}\n")).collect();
-    world.file(world.apx("routine memory path job").stdout.trim(), notes).run("ok");
-    assert!(model.prompt(2).starts_with("first|- note 2999\n") && !model.prompt(2).contains("note 0\n"));
+    let notes: String = (0..3000)
+        .map(|number| format!("- note {number}\n"))
+        .collect();
+    world
+        .file(world.apx("routine memory path job").stdout.trim(), notes)
+        .run("ok");
+    assert!(
+        model.prompt(2).starts_with("first|- note 2999\n") && !model.prompt(2).contains("note 0\n")
+    );
 }
 
 #[test]
@@ -236,7 +311,12 @@ fn on_failure_runs_once_an_hour_even_when_it_fails_itself() {
     world.run("error");
     assert_eq!(world.read("alerts"), "job: handler exited with 1\n");
     world.file("mended", "").run("ok");
-    world.routine("job", "kind: shell\nspec: { command: 'false' }\non_failure: echo own >> alerts").run("error");
+    world
+        .routine(
+            "job",
+            "kind: shell\nspec: { command: 'false' }\non_failure: echo own >> alerts",
+        )
+        .run("error");
     assert_eq!(world.read("alerts").lines().last(), Some("own"));
 }
 
@@ -255,9 +335,13 @@ fn a_command_may_move_or_change_its_output_file() {
 #[test]
 fn a_dry_run_holds_back_the_apx_commands_that_it_calls() {
     let telegram = Server::telegram();
-    let world = World::with("pre_commands: [apx routine run pub, apx routine disable pub, apx routine list]");
+    let world = World::with(
+        "pre_commands: [apx routine run pub, apx routine disable pub, apx routine list]",
+    );
     let world = world.telegram(&telegram);
-    world.routine("pub", "kind: telegram\nspec: { text: hi }").ends("routine run job --dry-run", "ok");
+    world
+        .routine("pub", "kind: telegram\nspec: { text: hi }")
+        .ends("routine run job --dry-run", "ok");
     assert_eq!((telegram.count(), world.history("pub").len()), (0, 0));
     assert_eq!(world.json("routine get pub")["state"], "active");
     world.run("ok");

@@ -10,38 +10,67 @@ fn given(name: &str) -> String {
 
 /// With the npm packages' programs on PATH.
 fn with_npm(mut world: World) -> World {
-    world.set("PATH", format!("{}/.bin:{}", given("TEST_NODE_MODULES"), given("PATH")));
+    world.set(
+        "PATH",
+        format!("{}/.bin:{}", given("TEST_NODE_MODULES"), given("PATH")),
+    );
     world
 }
 
 fn on_llama(world: &World, api: &str) {
-    let url = format!("{}{}", given("TEST_LLAMA_URL"), if api == "openai" { "/v1" } else { "" });
-    world.config(&format!("model: 'local:smol'\nproviders: {{ local: {{ api: {api}, base_url: '{url}' }} }}"));
+    let url = format!(
+        "{}{}",
+        given("TEST_LLAMA_URL"),
+        if api == "openai" { "/v1" } else { "" }
+    );
+    world.config(&format!(
+        "model: 'local:smol'\nproviders: {{ local: {{ api: {api}, base_url: '{url}' }} }}"
+    ));
 }
 
-const SCHEMA: &str =
-    "{ type: object, properties: { sunny: { type: boolean } }, required: [sunny], additionalProperties: false }";
+const SCHEMA: &str = "{ type: object, properties: { sunny: { type: boolean } }, required: [sunny], additionalProperties: false }";
 
 fn exercise(world: &World, holds_to_schema: bool) {
     let ask = "pre_commands: echo Paris\nspec: { prompt: 'Which country is {{pre_output}} in? Answer in one sentence.', temperature: 0, max_tokens: 200 }";
     let daemon = world
         .routine(
             "job",
-            &format!("kind: exec_agent\nschedule: once:{}\n{ask}\npost_commands: cat > out", jiff::Timestamp::now()),
+            &format!(
+                "kind: exec_agent\nschedule: once:{}\n{ask}\npost_commands: cat > out",
+                jiff::Timestamp::now()
+            ),
         )
         .daemon();
-    let run = until("the run", || world.history("job").pop().filter(|run| !run["finished_at"].is_null()));
+    let run = until("the run", || {
+        world
+            .history("job")
+            .pop()
+            .filter(|run| !run["finished_at"].is_null())
+    });
     daemon.stop();
     println!("{} {} {}", run["output"], run["error"], run["usage"]);
     assert!(
-        run["status"] == "ok" && run["output"] == world.read("out") && run["usage"]["total_tokens"].as_u64() > Some(20)
+        run["status"] == "ok"
+            && run["output"] == world.read("out")
+            && run["usage"]["total_tokens"].as_u64() > Some(20)
     );
 
     let fails = |yaml: &str, words| {
-        contains(&world.routine("job", &format!("kind: exec_agent\n{yaml}")).run("error")["error"], words)
+        contains(
+            &world
+                .routine("job", &format!("kind: exec_agent\n{yaml}"))
+                .run("error")["error"],
+            words,
+        )
     };
-    fails("spec: { prompt: Tell a long story., max_tokens: 3, temperature: 0 }", "cut off");
-    fails("pre_commands: seq 6000\nspec: { prompt: '{{pre_output}}' }", "prompt is too long");
+    fails(
+        "spec: { prompt: Tell a long story., max_tokens: 3, temperature: 0 }",
+        "cut off",
+    );
+    fails(
+        "pre_commands: seq 6000\nspec: { prompt: '{{pre_output}}' }",
+        "prompt is too long",
+    );
     if holds_to_schema {
         world.routine("job", &format!("kind: exec_agent\nspec: {{ prompt: Is it sunny?, temperature: 0, max_tokens: 60, output_schema: {SCHEMA} }}"));
         assert_eq!(world.run("ok")["verified"], true);
@@ -61,7 +90,12 @@ fn llama_cpp_answers_a_scheduled_routine_in_both_protocols() {
 #[test]
 #[ignore = "needs Ollama at TEST_OLLAMA_HOST, with a model named smol"]
 fn ollama_answers_and_cuts_no_prompt() {
-    exercise(World::new().set("OLLAMA_HOST", given("TEST_OLLAMA_HOST")).set("APX_MODEL", "ollama:smol"), true);
+    exercise(
+        World::new()
+            .set("OLLAMA_HOST", given("TEST_OLLAMA_HOST"))
+            .set("APX_MODEL", "ollama:smol"),
+        true,
+    );
 }
 
 #[test]
@@ -72,23 +106,45 @@ fn llama_cpp_makes_a_round_trip_through_the_filesystem_mcp_server() {
         let world = with_npm(World::with(yaml));
         on_llama(&world, api);
         let run = world
-            .file(".mcp.json", r#"{"mcpServers": {"fs": {"command": "mcp-server-filesystem", "args": ["."]}}}"#)
+            .file(
+                ".mcp.json",
+                r#"{"mcpServers": {"fs": {"command": "mcp-server-filesystem", "args": ["."]}}}"#,
+            )
             .json("routine run job");
-        println!("{api}: {} {} {} {}", run["status"], statuses(&run), run["output"], run["error"]);
-        contains(&tool_calls(&run)[0]["result"], world.project.to_str().unwrap());
-        assert!(run["usage"]["calls"].as_u64() > Some(1), "the result went back to the model");
+        println!(
+            "{api}: {} {} {} {}",
+            run["status"],
+            statuses(&run),
+            run["output"],
+            run["error"]
+        );
+        contains(
+            &tool_calls(&run)[0]["result"],
+            world.project.to_str().unwrap(),
+        );
+        assert!(
+            run["usage"]["calls"].as_u64() > Some(1),
+            "the result went back to the model"
+        );
     }
 }
 
 #[test]
 #[ignore = "needs npm's server-everything in TEST_NODE_MODULES"]
 fn the_makers_mcp_server_is_reached_over_streamable_http() {
-    let (port, model) =
-        (free_port(), Server::script([calls(&[("all__echo", json!({ "message": "hello" }))]), reply("done")]));
+    let (port, model) = (
+        free_port(),
+        Server::script([
+            calls(&[("all__echo", json!({ "message": "hello" }))]),
+            reply("done"),
+        ]),
+    );
     let world = with_npm(crate::agent::agent(&model, "allowed_tools: 'all__*'", ""));
     // It would listen on every address.
     let loopback = "const S = require('net').Server.prototype, listen = S.listen; S.listen = function (port, ...rest) { return listen.call(this, +port, '127.0.0.1', ...rest) }";
-    let mut server = world.file("loopback.cjs", loopback).program("mcp-server-everything");
+    let mut server = world
+        .file("loopback.cjs", loopback)
+        .program("mcp-server-everything");
     let _server = Process(
         server
             .arg("streamableHttp")
@@ -97,7 +153,9 @@ fn the_makers_mcp_server_is_reached_over_streamable_http() {
             .spawn()
             .unwrap(),
     );
-    eventually("the server", || std::net::TcpStream::connect(("127.0.0.1", port)).is_ok());
+    eventually("the server", || {
+        std::net::TcpStream::connect(("127.0.0.1", port)).is_ok()
+    });
     world.file(
         ".mcp.json",
         json!({ "mcpServers": { "all": { "type": "http", "url": format!("http://127.0.0.1:{port}/mcp") } } })
@@ -119,9 +177,13 @@ fn telegram_test_api_gets_the_message_and_presses_the_button() {
         "new (require('{}/telegram-test-api'))({{ host: '127.0.0.1', port: {port} }}).start()",
         given("TEST_NODE_MODULES")
     );
-    let (_server, address) =
-        (Process(world.program("node").args(["-e", &start]).spawn().unwrap()), format!("127.0.0.1:{port}"));
-    eventually("the server", || std::net::TcpStream::connect(&address).is_ok());
+    let (_server, address) = (
+        Process(world.program("node").args(["-e", &start]).spawn().unwrap()),
+        format!("127.0.0.1:{port}"),
+    );
+    eventually("the server", || {
+        std::net::TcpStream::connect(&address).is_ok()
+    });
     let as_user = |path: &str, body: Value| {
         let answer = request(
             &address,
@@ -147,39 +209,59 @@ fn telegram_test_api_gets_the_message_and_presses_the_button() {
     world.await_runs("job", "ok", 1);
     assert_eq!(inbox()[0]["message"]["text"], "the draft");
     eventually("the card to be edited", || {
-        as_user("getUpdatesHistory", json!({ "token": TOKEN })).to_string().contains("Approved by Tester")
+        as_user("getUpdatesHistory", json!({ "token": TOKEN }))
+            .to_string()
+            .contains("Approved by Tester")
     });
 }
 
 fn stream(events: &[Value]) -> Answer {
-    let lines = events.iter().map(|event| format!("event: {}\ndata: {event}\n\n", event["type"].as_str().unwrap()));
-    Answer::Raw(200, "content-type: text/event-stream\r\n".into(), lines.collect())
+    let lines = events.iter().map(|event| {
+        format!(
+            "event: {}\ndata: {event}\n\n",
+            event["type"].as_str().unwrap()
+        )
+    });
+    Answer::Raw(
+        200,
+        "content-type: text/event-stream\r\n".into(),
+        lines.collect(),
+    )
 }
 
 /// Whatever else a coding agent would fetch goes to a proxy that is not there.
 fn offline(yaml: &str) -> World {
-    let mut world =
-        with_npm(World::with(&format!("kind: super_agent\ntimeout: 50s\nverify: grep mended made.txt\n{yaml}")));
-    world.set("HTTPS_PROXY", "http://127.0.0.1:1").set("HTTP_PROXY", "http://127.0.0.1:1").set("NO_PROXY", "127.0.0.1");
+    let mut world = with_npm(World::with(&format!(
+        "kind: super_agent\ntimeout: 50s\nverify: grep mended made.txt\n{yaml}"
+    )));
+    world
+        .set("HTTPS_PROXY", "http://127.0.0.1:1")
+        .set("HTTP_PROXY", "http://127.0.0.1:1")
+        .set("NO_PROXY", "127.0.0.1");
     world
 }
 
 #[test]
 #[ignore = "needs npm's @anthropic-ai/claude-code in TEST_NODE_MODULES"]
 fn claude_code_works_for_a_scripted_model() {
-    let mut world = offline("spec: { prompt: Write the file., runtime: claude-code }\nbudget: { run_usd: 1 }");
-    let input = json!({ "file_path": world.project.join("made.txt"), "content": "mended" }).to_string();
+    let mut world =
+        offline("spec: { prompt: Write the file., runtime: claude-code }\nbudget: { run_usd: 1 }");
+    let input =
+        json!({ "file_path": world.project.join("made.txt"), "content": "mended" }).to_string();
     let model = Server::new(move |seen, number| {
-        let (block, delta, stop) = match seen.text.contains("\"tool_result\"") || seen.body["tools"].get(0).is_none() {
-            true => {
-                (json!({ "type": "text", "text": "" }), json!({ "type": "text_delta", "text": "Done." }), "end_turn")
-            }
-            false => (
-                json!({ "type": "tool_use", "id": "t1", "name": "Write", "input": {} }),
-                json!({ "type": "input_json_delta", "partial_json": input }),
-                "tool_use",
-            ),
-        };
+        let (block, delta, stop) =
+            match seen.text.contains("\"tool_result\"") || seen.body["tools"].get(0).is_none() {
+                true => (
+                    json!({ "type": "text", "text": "" }),
+                    json!({ "type": "text_delta", "text": "Done." }),
+                    "end_turn",
+                ),
+                false => (
+                    json!({ "type": "tool_use", "id": "t1", "name": "Write", "input": {} }),
+                    json!({ "type": "input_json_delta", "partial_json": input }),
+                    "tool_use",
+                ),
+            };
         let message = json!({ "id": format!("m{number}"), "type": "message", "role": "assistant", "model": seen.body["model"], "content": [], "usage": { "input_tokens": 100, "output_tokens": 0 } });
         stream(&[
             json!({ "type": "message_start", "message": message }),
@@ -196,7 +278,12 @@ fn claude_code_works_for_a_scripted_model() {
         .set("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", 1)
         .run("ok");
     assert_eq!(
-        (&run["output"], &run["usage"]["total_tokens"], &tool_calls(&run)[0]["name"], &*statuses(&run)),
+        (
+            &run["output"],
+            &run["usage"]["total_tokens"],
+            &tool_calls(&run)[0]["name"],
+            &*statuses(&run)
+        ),
         (&json!("Done."), &json!(240), &json!("Write"), "ok")
     );
     assert!(run["usage"]["cost_usd"].as_f64() > Some(0.0) && run["verified"] == true);
@@ -226,6 +313,13 @@ fn codex_works_for_a_scripted_model() {
         model.url
     );
     let run = world.file("../user/.codex/config.toml", settings).run("ok");
-    assert_eq!((&run["output"], &run["usage"]["total_tokens"], &*statuses(&run)), (&json!("Done."), &json!(240), "ok"));
+    assert_eq!(
+        (
+            &run["output"],
+            &run["usage"]["total_tokens"],
+            &*statuses(&run)
+        ),
+        (&json!("Done."), &json!(240), "ok")
+    );
     assert_eq!(run["steps"][0]["changed_files"], json!(["made.txt"]));
 }

@@ -13,10 +13,15 @@ fn a_retry_neither_pays_again_nor_repeats_what_succeeded() {
     };
     let world = World::with(&yaml("false")).model(&model);
     world.run("error");
-    world.routine("job", &yaml("cat >> log")).ends("run retry 1", "error");
+    world
+        .routine("job", &yaml("cat >> log"))
+        .ends("run retry 1", "error");
     world.ends("run retry 1 --current", "ok");
     world.ends("run retry 1", "ok");
-    assert_eq!((&*world.read("log"), model.count()), ("pre\nfirst\ndraft", 1));
+    assert_eq!(
+        (&*world.read("log"), model.count()),
+        ("pre\nfirst\ndraft", 1)
+    );
     let keys = world.read("keys");
     assert_eq!(keys, keys[..33].repeat(3));
 }
@@ -35,9 +40,10 @@ fn current_is_refused_if_a_command_that_ran_has_moved() {
 
 #[test]
 fn a_post_command_that_times_out_or_is_killed_is_unknown_until_a_person_says() {
-    for (ending, verdict, log) in
-        [("sleep 30", "--done --output said", "a\nb said\n"), ("kill -9 $$", "--not-done", "a\na\nb printed\n")]
-    {
+    for (ending, verdict, log) in [
+        ("sleep 30", "--done --output said", "a\nb said\n"),
+        ("kill -9 $$", "--not-done", "a\na\nb printed\n"),
+    ] {
         let world = World::with(&format!(
             "post_commands:\n- {{ id: a, timeout: 1s, run: 'echo a >> log; test -e mended || {ending}; echo printed' }}\n- echo b $APX_STEP_A >> log\n\
              on_failure: 'echo \"$APX_ERROR\" > alert'"
@@ -51,14 +57,18 @@ fn a_post_command_that_times_out_or_is_killed_is_unknown_until_a_person_says() {
             world.apx("status").stdout,
         ] {
             assert!(
-                said.contains("apx run resolve 1 --done") && said.contains("apx run resolve 1 --not-done"),
+                said.contains("apx run resolve 1 --done")
+                    && said.contains("apx run resolve 1 --not-done"),
                 "{said}"
             );
         }
         world.apx("run show 1").says("add --output TEXT");
         world.ends(&format!("run resolve 1 {verdict}"), "ok");
         assert_eq!(world.read("log"), log);
-        world.apx("run resolve 1 --not-done").code(1).says("nothing to resolve");
+        world
+            .apx("run resolve 1 --not-done")
+            .code(1)
+            .says("nothing to resolve");
     }
 }
 
@@ -73,31 +83,57 @@ fn confirm_reads_the_world_back() {
         ("kill -9 $$", "no-such-program", "unknown", 1),
         ("exit 1", "exit 0", "error", 1),
     ] {
-        let world = World::with(&format!("post_commands: {{ run: 'echo x >> log; {command}', confirm: '{confirm}' }}"));
+        let world = World::with(&format!(
+            "post_commands: {{ run: 'echo x >> log; {command}', confirm: '{confirm}' }}"
+        ));
         world.run(status);
-        assert_eq!(world.read("log").lines().count(), repeats, "{command} with {confirm}");
+        assert_eq!(
+            world.read("log").lines().count(),
+            repeats,
+            "{command} with {confirm}"
+        );
         if command == "exit 1" {
-            assert_eq!(steps(&world.ends("run retry 1", "ok")), "handler:ok post-1:error post-1.confirm:ok");
+            assert_eq!(
+                steps(&world.ends("run retry 1", "ok")),
+                "handler:ok post-1:error post-1.confirm:ok"
+            );
         }
     }
 }
 
 #[test]
 fn a_command_that_ran_for_the_failure_is_neither_repeated_nor_passed_off_as_a_delivery() {
-    let (model, telegram) = (Server::script([reply(""), reply("draft")]), Server::telegram());
+    let (model, telegram) = (
+        Server::script([reply(""), reply("draft")]),
+        Server::telegram(),
+    );
     let yaml = "kind: exec_agent\nspec: { prompt: hi }\npost_commands:\n- apx telegram send \"$APX_LLM_OUTPUT\"\n- echo \"[$APX_LLM_OUTPUT]\" >> log";
     let world = World::with(yaml).model(&model).telegram(&telegram);
     world.run("error");
-    contains(&world.ends("run retry 1", "unknown")["error"], "post-2 already ran");
-    assert_eq!((telegram.texts(), &*world.read("log")), (vec!["draft".to_owned()], "[]\n"));
+    contains(
+        &world.ends("run retry 1", "unknown")["error"],
+        "post-2 already ran",
+    );
+    assert_eq!(
+        (telegram.texts(), &*world.read("log")),
+        (vec!["draft".to_owned()], "[]\n")
+    );
     world.ends("run resolve 1 --not-done", "ok");
-    assert_eq!((telegram.count(), &*world.read("log")), (1, "[]\n[draft]\n"));
+    assert_eq!(
+        (telegram.count(), &*world.read("log")),
+        (1, "[]\n[draft]\n")
+    );
 }
 
 #[test]
 fn retries_repeat_a_command_that_many_times() {
-    let world = World::with("post_commands: { run: 'echo x >> log; test $(wc -l < log) -ge 3', retries: 1 }");
-    assert_eq!(steps(&world.run("error")), "handler:ok post-1:error post-1:error");
+    let world = World::with(
+        "post_commands: { run: 'echo x >> log; test $(wc -l < log) -ge 3', retries: 1 }",
+    );
+    assert_eq!(
+        steps(&world.run("error")),
+        "handler:ok post-1:error post-1:error"
+    );
     world.ends("run retry 1", "ok");
 }
 
@@ -109,7 +145,13 @@ fn a_delay_holds_no_process_and_survives_a_kill() {
     drop(manual);
     let _daemon = world.daemon();
     let run = &world.await_runs("job", "ok", 1)[0];
-    let time = |step: usize, key: &str| run["steps"][step][key].as_str().unwrap().parse::<jiff::Timestamp>().unwrap();
+    let time = |step: usize, key: &str| {
+        run["steps"][step][key]
+            .as_str()
+            .unwrap()
+            .parse::<jiff::Timestamp>()
+            .unwrap()
+    };
     assert!((time(2, "started_at") - time(1, "finished_at")).as_secs() >= 3);
     assert_eq!(world.read("log"), "a\nb\n");
 }
@@ -121,12 +163,28 @@ fn a_second_manual_run_is_refused_and_cancel_ends_the_first_with_its_processes()
     );
     let mut first = world.spawn("routine run job");
     let pid = world.await_file("pid");
-    world.apx("routine run job").code(1).says("run 1 is still running");
-    eventually("live output", || world.apx("run logs 1").stdout.contains("\nbegun"));
+    world
+        .apx("routine run job")
+        .code(1)
+        .says("run 1 is still running");
+    eventually("live output", || {
+        world.apx("run logs 1").stdout.contains("\nbegun")
+    });
     contains(world.apx("status").stdout, "step 1 of 2 (handler)");
     let mut follower = world.spawn("run logs 1 -f");
-    assert_eq!(world.apx("run cancel 1 --json").code(0).json()["status"], "cancelled");
-    assert_eq!((first.wait(), follower.wait(), is_alive(&pid), world.has("posted")), (Some(1), Some(0), false, false));
+    assert_eq!(
+        world.apx("run cancel 1 --json").code(0).json()["status"],
+        "cancelled"
+    );
+    assert_eq!(
+        (
+            first.wait(),
+            follower.wait(),
+            is_alive(&pid),
+            world.has("posted")
+        ),
+        (Some(1), Some(0), false, false)
+    );
     world.apx("run retry 1").code(3).says("--not-done");
 }
 
@@ -142,11 +200,15 @@ fn ctrl_c_during_a_delivery_leaves_it_unknown() {
 #[test]
 fn with_current_no_check_or_pre_command_inherits_anothers_success() {
     for key in ["verify", "pre_commands"] {
-        let world =
-            World::with(&format!("{key}: ['true', 'false']\npost_commands: {{ run: touch delivered, when: ok }}"));
+        let world = World::with(&format!(
+            "{key}: ['true', 'false']\npost_commands: {{ run: touch delivered, when: ok }}"
+        ));
         world.run("error");
         world
-            .routine("job", &format!("{key}: ['false']\npost_commands: {{ run: touch delivered, when: ok }}"))
+            .routine(
+                "job",
+                &format!("{key}: ['false']\npost_commands: {{ run: touch delivered, when: ok }}"),
+            )
             .ends("run retry 1 --current", "error");
         assert!(!world.has("delivered"));
     }
@@ -165,10 +227,17 @@ fn a_command_that_only_took_its_failure_branch_does_not_make_a_retry_ok() {
 
 #[test]
 fn confirm_waits_for_a_child_that_the_command_left_and_a_cancel_there_leaves_the_doubt_open() {
-    World::with("post_commands: { run: '(sleep 1; touch published) &', confirm: test -e published }").run("ok");
-    let world = World::with("post_commands: { run: kill -9 $$, confirm: 'echo x > asking; sleep 300' }");
+    World::with(
+        "post_commands: { run: '(sleep 1; touch published) &', confirm: test -e published }",
+    )
+    .run("ok");
+    let world =
+        World::with("post_commands: { run: kill -9 $$, confirm: 'echo x > asking; sleep 300' }");
     let _run = world.spawn("routine run job");
     world.await_file("asking");
-    world.apx("run cancel 1").code(3).says("apx run resolve 1 --done");
+    world
+        .apx("run cancel 1")
+        .code(3)
+        .says("apx run resolve 1 --done");
     world.ends("run resolve 1 --done", "ok");
 }

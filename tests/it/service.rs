@@ -14,9 +14,15 @@ fn the_unit_keeps_the_path_and_holds_no_secret() {
         .set("BLOG_BASE_URL", "http://127.0.0.1:1")
         .set("https_proxy", "http://me:made-up@127.0.0.1:1");
     let unit = world.apx("daemon install-service --print --manager systemd");
-    unit.code(0).says("OPENAI_API_KEY is set only in this shell").says("BLOG_TOKEN is set only in this shell");
-    unit.says("apx secret set GROQ_BASE_URL").says("put it under that routine's `env`");
-    assert!(!unit.stderr.contains("apx secret set BLOG_BASE_URL"), "a stored name reaches no command that omits it");
+    unit.code(0)
+        .says("OPENAI_API_KEY is set only in this shell")
+        .says("BLOG_TOKEN is set only in this shell");
+    unit.says("apx secret set GROQ_BASE_URL")
+        .says("put it under that routine's `env`");
+    assert!(
+        !unit.stderr.contains("apx secret set BLOG_BASE_URL"),
+        "a stored name reaches no command that omits it"
+    );
     for line in [
         "Type=notify",
         "WatchdogSec=",
@@ -26,9 +32,17 @@ fn the_unit_keeps_the_path_and_holds_no_secret() {
     ] {
         contains(&unit.stdout, line);
     }
-    let agent = world.apx("daemon install-service --print --manager launchd").stdout;
-    let parsed = plist::Value::from_reader_xml(agent.as_bytes()).unwrap().into_dictionary().unwrap();
-    assert_eq!(parsed["ProgramArguments"].as_array().unwrap()[0].as_string(), Some(APX));
+    let agent = world
+        .apx("daemon install-service --print --manager launchd")
+        .stdout;
+    let parsed = plist::Value::from_reader_xml(agent.as_bytes())
+        .unwrap()
+        .into_dictionary()
+        .unwrap();
+    assert_eq!(
+        parsed["ProgramArguments"].as_array().unwrap()[0].as_string(),
+        Some(APX)
+    );
     assert_eq!(
         parsed["EnvironmentVariables"].as_dictionary().unwrap()["PATH"].as_string(),
         Some("/usr/bin:/bin:/opt/100% \"a\" & <b>/$bin")
@@ -50,14 +64,20 @@ fn start_restart_and_stop_work_without_a_service_manager() {
     let first = world.json("daemon start")["pid"].clone();
     assert_eq!(world.json("daemon start")["pid"], first);
     world.await_runs("job", "ok", 1);
-    assert_ne!(world.apx("daemon restart --json").code(0).json()["pid"], first);
+    assert_ne!(
+        world.apx("daemon restart --json").code(0).json()["pid"],
+        first
+    );
     world.apx("daemon stop").code(0).says("has stopped");
     world.apx("daemon logs").says("stopped");
     world.apx("daemon reload").code(1);
 
     let taken = Server::telegram();
     world
-        .config(&format!("listen: {}", taken.url.trim_start_matches("http://")))
+        .config(&format!(
+            "listen: {}",
+            taken.url.trim_start_matches("http://")
+        ))
         .apx("daemon start")
         .code(1)
         .says("cannot listen on");
@@ -69,16 +89,32 @@ fn doctor_sees_the_machine_as_the_service_does() {
     let mut world = World::with(
         "kind: exec_agent\nspec: { prompt: hi, model: 'groq:m' }\npre_commands: my-tool\npost_commands: apx telegram send -",
     );
-    world.apx("doctor").says("is not registered").says("apx daemon install-service");
+    world
+        .apx("doctor")
+        .says("is not registered")
+        .says("apx daemon install-service");
     world.apx("project add").code(0);
-    world.file("../user/.config/systemd/user/apx.service", world.apx("daemon install-service --print").stdout);
+    world.file(
+        "../user/.config/systemd/user/apx.service",
+        world.apx("daemon install-service --print").stdout,
+    );
     world
         .file("../bin/my-tool", "#!/bin/sh")
         .file("../bin/systemctl", "#!/bin/sh\nexit 3")
         .file("../bin/loginctl", "#!/bin/sh\necho no");
-    world.set("PATH", format!("{}/bin:/usr/bin:/bin", world.dir.path().display())).set("GROQ_API_KEY", "made-up-key");
-    world.secrets(&format!("TELEGRAM_BOT_TOKEN={TOKEN}")).apx("routine check").code(0);
-    let out = world.routine("broken", "kind: x").sh("chmod 644 \"$APX_HOME/secrets.env\"; apx doctor");
+    world
+        .set(
+            "PATH",
+            format!("{}/bin:/usr/bin:/bin", world.dir.path().display()),
+        )
+        .set("GROQ_API_KEY", "made-up-key");
+    world
+        .secrets(&format!("TELEGRAM_BOT_TOKEN={TOKEN}"))
+        .apx("routine check")
+        .code(0);
+    let out = world
+        .routine("broken", "kind: x")
+        .sh("chmod 644 \"$APX_HOME/secrets.env\"; apx doctor");
     for fix in [
         "apx daemon start",
         "enable-linger",

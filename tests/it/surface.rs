@@ -82,13 +82,27 @@ fn add_suggested(world: &World, surface: &mut Surface) {
         let (_, words) = refusal.trim().split_once("use one of: ").unwrap();
         words.split(", ").map(str::to_owned).collect::<Vec<_>>()
     };
-    for path in ["", "budget", "retention", "telegram", "telegram.channels.NAME", "providers.NAME", "prices.NAME"] {
+    for path in [
+        "",
+        "budget",
+        "retention",
+        "telegram",
+        "telegram.channels.NAME",
+        "providers.NAME",
+        "prices.NAME",
+    ] {
         let keys = path.rsplit('.').filter(|key| !key.is_empty());
         let config = keys.fold(json!({ "zzzz": 1 }), |inner, key| json!({ key: inner }));
         let refusal = world.config(&config.to_string()).apx("routine list").stderr;
-        surface.extend(known(refusal).iter().map(|key| format!("setting {path}.{key}")));
+        surface.extend(
+            known(refusal)
+                .iter()
+                .map(|key| format!("setting {path}.{key}")),
+        );
     }
-    world.config("").routine("job", "spec: { message: '{{zzzz}}' }");
+    world
+        .config("")
+        .routine("job", "spec: { message: '{{zzzz}}' }");
     let names = known(world.apx("routine run job").stderr);
     surface.extend(names.iter().map(|name| format!("placeholder {name}")));
 }
@@ -126,9 +140,19 @@ fn surface_of(binary: std::path::PathBuf) -> Surface {
         add_json(&world.json(line), &format!("{line}: "), &mut surface);
         world.routine("job", EVERY_COMMAND);
     }
-    for step in ["pre", "../user/tool", "verify", "notify", "post", "confirm", "on_failure"] {
+    for step in [
+        "pre",
+        "../user/tool",
+        "verify",
+        "notify",
+        "post",
+        "confirm",
+        "on_failure",
+    ] {
         let listed = world.read(format!("{step}.env"));
-        let names = listed.lines().filter_map(|line| Some(line.split_once('=')?.0));
+        let names = listed
+            .lines()
+            .filter_map(|line| Some(line.split_once('=')?.0));
         let ours = names.filter(|name| name.starts_with("APX_") && !name.contains("INTERNAL"));
         let step = step.trim_start_matches("../user/");
         surface.extend(ours.map(|name| format!("variable {step} {name}")));
@@ -141,13 +165,19 @@ fn surface_of(binary: std::path::PathBuf) -> Surface {
 fn every_released_command_flag_key_variable_and_json_key_is_still_there() {
     let released = std::fs::read_to_string(repository(RELEASED)).unwrap();
     let surface = surface_of(APX.into());
-    let gone: Vec<&str> = released.lines().filter(|line| !surface.contains(*line)).collect();
+    let gone: Vec<&str> = released
+        .lines()
+        .filter(|line| !surface.contains(*line))
+        .collect();
     assert_eq!(gone, [""; 0]);
 }
 
 #[test]
 #[ignore = "writes the list with the binary of 0.1.0; tests/data/README.md has its command"]
 fn write_the_released_surface() {
-    let lines: String = surface_of(released_binary()).iter().map(|line| format!("{line}\n")).collect();
+    let lines: String = surface_of(released_binary())
+        .iter()
+        .map(|line| format!("{line}\n"))
+        .collect();
     std::fs::write(repository(RELEASED), lines).unwrap();
 }

@@ -7,7 +7,9 @@ use serde_json::{Value, json};
 fn cron_means_what_it_means_in_debian() {
     let world = World::new();
     for line in include_str!("../data/cron.tsv").lines().skip(1) {
-        let [schedule, zone, after, next] = line.split('\t').collect::<Vec<_>>()[..] else { panic!("{line}") };
+        let [schedule, zone, after, next] = line.split('\t').collect::<Vec<_>>()[..] else {
+            panic!("{line}")
+        };
         let found = world
             .args(&[
                 "routine",
@@ -34,7 +36,10 @@ fn the_other_forms_give_their_times() {
         ("every:1h30m", json!(["2027-01-01T01:30:00Z"])),
         ("Every 5 minutes", json!(["2027-01-01T00:05:00Z"])),
         ("once:2027-01-01 09:00", json!(["2027-01-01T08:00:00Z"])),
-        ("once:2027-01-01T09:00:00-03:00", json!(["2027-01-01T12:00:00Z"])),
+        (
+            "once:2027-01-01T09:00:00-03:00",
+            json!(["2027-01-01T12:00:00Z"]),
+        ),
         ("cron */20 * * * * *", json!(["2027-01-01T00:00:20Z"])),
         ("@daily", json!(["2027-01-01T23:00:00Z"])),
         ("manual", json!([])),
@@ -69,7 +74,18 @@ fn a_schedule_that_cannot_fire_is_refused() {
         ("once:01/02/2027", "not a time"),
         ("évery", "not a schedule"),
     ] {
-        world.args(&["routine", "add", "job", "--kind", "heartbeat", "--schedule", schedule]).code(2).says(words);
+        world
+            .args(&[
+                "routine",
+                "add",
+                "job",
+                "--kind",
+                "heartbeat",
+                "--schedule",
+                schedule,
+            ])
+            .code(2)
+            .says(words);
     }
     assert!(!world.has("routines/job.yaml"));
 }
@@ -80,10 +96,20 @@ struct Clocked(World);
 impl Clocked {
     fn new(start: &str) -> Self {
         let mut world = World::new();
-        let library = world.sh("ls /usr/lib/*/faketime/libfaketimeMT.so.1").code(0).stdout.trim().to_owned();
+        let library = world
+            .sh("ls /usr/lib/*/faketime/libfaketimeMT.so.1")
+            .code(0)
+            .stdout
+            .trim()
+            .to_owned();
         let file = world.project.join("clock");
-        world.set("LD_PRELOAD", library).set("FAKETIME_TIMESTAMP_FILE", file.display());
-        world.set("FAKETIME_DONT_FAKE_MONOTONIC", 1).set("FAKETIME_NO_CACHE", 1).set("NO_FAKE_STAT", 1);
+        world
+            .set("LD_PRELOAD", library)
+            .set("FAKETIME_TIMESTAMP_FILE", file.display());
+        world
+            .set("FAKETIME_DONT_FAKE_MONOTONIC", 1)
+            .set("FAKETIME_NO_CACHE", 1)
+            .set("NO_FAKE_STAT", 1);
         let clocked = Self(world);
         clocked.set(start);
         clocked
@@ -101,9 +127,12 @@ impl Clocked {
 
     fn rows(&self, name: &str) -> Vec<String> {
         let row = |run: &Value| {
-            format!("{} {} {}", run["status"], run["scheduled_for"], run["missed"])
-                .replace(['"'], "")
-                .replace(" null", "")
+            format!(
+                "{} {} {}",
+                run["status"], run["scheduled_for"], run["missed"]
+            )
+            .replace(['"'], "")
+            .replace(" null", "")
         };
         self.0.history(name).iter().map(row).collect()
     }
@@ -115,7 +144,9 @@ fn with_faketime_waking_and_starting_follow_catch_up() {
     for asleep in [true, false] {
         let clock = Clocked::new("2027-01-01T08:00:00Z");
         for policy in ["always", "never", "1h", "4h"] {
-            clock.0.routine(policy, &format!("schedule: 0 9 * * *\ncatch_up: {policy}"));
+            clock
+                .0
+                .routine(policy, &format!("schedule: 0 9 * * *\ncatch_up: {policy}"));
         }
         let mut daemon = clock.0.daemon();
         if asleep {
@@ -127,7 +158,10 @@ fn with_faketime_waking_and_starting_follow_catch_up() {
         }
         for policy in ["always", "4h"] {
             clock.0.await_runs(policy, "ok", 1);
-            assert_eq!(clock.rows(policy), ["missed 2027-01-01T09:00:00Z 3", "ok 2027-01-04T09:00:00Z"]);
+            assert_eq!(
+                clock.rows(policy),
+                ["missed 2027-01-01T09:00:00Z 3", "ok 2027-01-04T09:00:00Z"]
+            );
         }
         for policy in ["never", "1h"] {
             assert_eq!(clock.rows(policy), ["missed 2027-01-01T09:00:00Z 4"]);
@@ -148,11 +182,24 @@ fn with_faketime_a_clock_set_back_repeats_nothing_and_one_far_ahead_silences_not
     clock.jump(&daemon, "2028-01-01T10:00:00Z");
     clock.0.await_runs("job", "ok", 2);
     clock.jump(&daemon, "2027-01-02T08:00:00Z");
-    clock.0.await_log("364d1h behind this routine's last slot; the next is Sat 2027-01-02 09:00:00");
+    clock
+        .0
+        .await_log("364d1h behind this routine's last slot; the next is Sat 2027-01-02 09:00:00");
     clock.jump(&daemon, "2027-01-02T09:00:05Z");
     clock.0.await_runs("job", "ok", 3);
-    let ran: Vec<_> = clock.rows("job").into_iter().filter(|row| row.starts_with("ok")).collect();
-    assert_eq!(ran, ["ok 2027-01-01T09:00:00Z", "ok 2028-01-01T09:00:00Z", "ok 2027-01-02T09:00:00Z"]);
+    let ran: Vec<_> = clock
+        .rows("job")
+        .into_iter()
+        .filter(|row| row.starts_with("ok"))
+        .collect();
+    assert_eq!(
+        ran,
+        [
+            "ok 2027-01-01T09:00:00Z",
+            "ok 2028-01-01T09:00:00Z",
+            "ok 2027-01-02T09:00:00Z"
+        ]
+    );
 }
 
 #[test]
@@ -160,7 +207,11 @@ fn with_faketime_a_clock_set_back_repeats_nothing_and_one_far_ahead_silences_not
 fn with_faketime_a_changed_zone_moves_the_next_slot_and_invents_none() {
     let clock = Clocked::new("2027-01-01T08:00:00Z");
     let daemon = clock.0.routine("job", "schedule: 0 9 * * *").daemon();
-    clock.0.config("timezone: Asia/Tokyo").apx("daemon reload").code(0);
+    clock
+        .0
+        .config("timezone: Asia/Tokyo")
+        .apx("daemon reload")
+        .code(0);
     clock.0.await_log("the time zone is now Asia/Tokyo");
     clock.jump(&daemon, "2027-01-02T00:00:05Z");
     clock.0.await_runs("job", "ok", 1);
@@ -183,23 +234,42 @@ fn jitter_delays_a_claimed_slot_and_survives_a_restart() {
 #[ignore = "needs Debian's faketime"]
 fn with_faketime_a_slot_that_was_still_queued_follows_catch_up_too() {
     let clock = Clocked::new("2027-01-01T08:00:00Z");
-    let daemon = clock.0.routine("job", "schedule: 0 9 * * *\ncatch_up: never\njitter: 20h").daemon();
+    let daemon = clock
+        .0
+        .routine("job", "schedule: 0 9 * * *\ncatch_up: never\njitter: 20h")
+        .daemon();
     clock.jump(&daemon, "2027-01-01T09:00:01Z");
     clock.0.await_runs("job", "queued", 1);
     clock.jump(&daemon, "2027-01-02T09:00:01Z");
     clock.0.await_runs("job", "missed", 1);
-    assert_eq!(clock.rows("job"), ["missed 2027-01-01T09:00:00Z 1", "queued 2027-01-02T09:00:00Z"]);
+    assert_eq!(
+        clock.rows("job"),
+        [
+            "missed 2027-01-01T09:00:00Z 1",
+            "queued 2027-01-02T09:00:00Z"
+        ]
+    );
 }
 
 #[test]
 #[ignore = "needs Debian's faketime"]
 fn with_faketime_status_names_a_daemon_that_is_overdue() {
     let mut clock = Clocked::new("2027-01-01T08:00:00Z");
-    clock.0.routine("job", "schedule: 0 9 * * *").apx("project add").code(0);
+    clock
+        .0
+        .routine("job", "schedule: 0 9 * * *")
+        .apx("project add")
+        .code(0);
     let _daemon = clock.0.daemon();
     clock.0.apx("status").code(0);
     // Only later commands see this clock, so to them the daemon has slept through the slot.
     let ahead = "2027-01-01T09:05:00Z".parse::<jiff::Timestamp>().unwrap() - jiff::Timestamp::now();
     clock.0.set("FAKETIME", format!("{:+}", ahead.as_secs()));
-    clock.0.apx("status").code(3).says("the daemon is overdue").says("project/job was due").says("apx daemon restart");
+    clock
+        .0
+        .apx("status")
+        .code(3)
+        .says("the daemon is overdue")
+        .says("project/job was due")
+        .says("apx daemon restart");
 }

@@ -9,13 +9,24 @@ const HOOK: &str = "POST /hooks/project/job";
 /// A daemon that listens, and its address.
 pub fn listening(world: &World) -> (Process, String) {
     let daemon = world.config("listen: 127.0.0.1:0").daemon();
-    (daemon, world.json("daemon status")["listen"].as_str().unwrap().to_owned())
+    (
+        daemon,
+        world.json("daemon status")["listen"]
+            .as_str()
+            .unwrap()
+            .to_owned(),
+    )
 }
 
 pub fn signature(secret: &str, body: &[u8]) -> String {
     use hmac::{KeyInit, Mac};
-    let mac = hmac::Hmac::<sha2::Sha256>::new_from_slice(secret.as_bytes()).unwrap().chain_update(body);
-    format!("x-hub-signature-256: sha256={}", hex::encode(mac.finalize().into_bytes()))
+    let mac = hmac::Hmac::<sha2::Sha256>::new_from_slice(secret.as_bytes())
+        .unwrap()
+        .chain_update(body);
+    format!(
+        "x-hub-signature-256: sha256={}",
+        hex::encode(mac.finalize().into_bytes())
+    )
 }
 
 #[test]
@@ -35,47 +46,82 @@ fn a_webhook_needs_its_secret_and_its_payload_stays_data() {
         (HOOK, BEARER, body, 202),
         (HOOK, &signature("hook-secret", body), body, 202),
     ] {
-        assert_eq!(request(&address, line, &[header], body).0, status, "{line} with {header}");
+        assert_eq!(
+            request(&address, line, &[header], body).0,
+            status,
+            "{line} with {header}"
+        );
     }
-    assert_eq!(world.await_runs("job", "ok", 2)[0]["output"], "$(touch pwned) {{date}}");
-    assert_eq!((world.read("log"), world.has("pwned")), ("webhook $(touch pwned) {{date}}\n".repeat(2), false));
+    assert_eq!(
+        world.await_runs("job", "ok", 2)[0]["output"],
+        "$(touch pwned) {{date}}"
+    );
+    assert_eq!(
+        (world.read("log"), world.has("pwned")),
+        ("webhook $(touch pwned) {{date}}\n".repeat(2), false)
+    );
     world.apx("routine disable job").code(0);
     assert_eq!(request(&address, HOOK, &[BEARER], b"").0, 409);
-    assert_eq!(world.ends("routine run job --payload tried --dry-run", "ok")["output"], "tried");
+    assert_eq!(
+        world.ends("routine run job --payload tried --dry-run", "ok")["output"],
+        "tried"
+    );
 }
 
 #[test]
 fn an_accepted_event_survives_a_kill_and_its_key_starts_nothing_new() {
-    let world =
-        World::with(&format!("{HOOKED}\npre_commands: {{ run: 'true', delay: 1s }}\npost_commands: echo x >> log"));
+    let world = World::with(&format!(
+        "{HOOKED}\npre_commands: {{ run: 'true', delay: 1s }}\npost_commands: echo x >> log"
+    ));
     let mut ids = Vec::new();
     for key in ["idempotency-key: k", "x-github-delivery: k"] {
         let (_daemon, address) = listening(world.secrets("HOOK=hook-secret"));
         let (status, _, body) = request(&address, HOOK, &[BEARER, key], b"{}");
-        ids.push((status, serde_json::from_str::<Value>(&body).unwrap()["id"].clone()));
+        ids.push((
+            status,
+            serde_json::from_str::<Value>(&body).unwrap()["id"].clone(),
+        ));
     }
     assert_eq!(ids, [(202, json!("1")), (202, json!("1"))]);
     let _daemon = world.daemon();
     world.await_runs("job", "ok", 1);
-    assert_eq!((world.history("job").len(), &*world.read("log")), (1, "x\n"));
+    assert_eq!(
+        (world.history("job").len(), &*world.read("log")),
+        (1, "x\n")
+    );
 }
 
 #[test]
 fn events_queue_in_order_within_a_bound_and_slow_clients_delay_nothing() {
     let wait = "while test -d routines && ! test -e release; do sleep 0.05; done; echo $APX_TRIGGER_PAYLOAD >> log";
     let world = World::with(&format!("{HOOKED}\npost_commands: '{wait}'"));
-    let (_daemon, address) = listening(world.secrets("HOOK=hook-secret").routine("clock", "schedule: every:1s"));
-    let slow: Vec<_> = (0..150).map(|_| std::net::TcpStream::connect(&address).unwrap()).collect();
-    slow.iter().for_each(|mut stream| _ = stream.write_all(b"POST /hooks/project/job HTT"));
+    let (_daemon, address) = listening(
+        world
+            .secrets("HOOK=hook-secret")
+            .routine("clock", "schedule: every:1s"),
+    );
+    let slow: Vec<_> = (0..150)
+        .map(|_| std::net::TcpStream::connect(&address).unwrap())
+        .collect();
+    slow.iter()
+        .for_each(|mut stream| _ = stream.write_all(b"POST /hooks/project/job HTT"));
     assert_eq!(request(&address, HOOK, &[BEARER], b"0").0, 202);
     world.await_runs("job", "running", 1);
-    let answers: Vec<u16> =
-        (1..=103).map(|number| request(&address, HOOK, &[BEARER], number.to_string().as_bytes()).0).collect();
+    let answers: Vec<u16> = (1..=103)
+        .map(|number| request(&address, HOOK, &[BEARER], number.to_string().as_bytes()).0)
+        .collect();
     assert_eq!(answers, [vec![202; 100], vec![429; 3]].concat());
     world.await_runs("clock", "ok", 2);
     world.file("release", "");
-    eventually("the queue to empty", || world.read("log").lines().count() == 101);
-    assert!(world.read("log").lines().eq((0..=100).map(|number| number.to_string())));
+    eventually("the queue to empty", || {
+        world.read("log").lines().count() == 101
+    });
+    assert!(
+        world
+            .read("log")
+            .lines()
+            .eq((0..=100).map(|number| number.to_string()))
+    );
 }
 
 #[test]
@@ -89,37 +135,68 @@ fn a_flood_is_refused_quickly() {
 fn watching(world: &World) -> Process {
     let daemon = world.daemon();
     eventually("the first look", || {
-        world.database().query_row("SELECT 1 FROM meta WHERE key LIKE 'files.%'", [], |_| Ok(())).is_ok()
+        world
+            .database()
+            .query_row(
+                "SELECT 1 FROM meta WHERE key LIKE 'files.%'",
+                [],
+                |_| Ok(()),
+            )
+            .is_ok()
     });
     daemon
 }
 
 #[test]
 fn changed_files_are_debounced_and_count_across_a_restart() {
-    let world = World::with("triggers: { file: 'inbox/*.md' }\nspec: { message: '{{trigger.payload}}' }");
+    let world =
+        World::with("triggers: { file: 'inbox/*.md' }\nspec: { message: '{{trigger.payload}}' }");
     let daemon = watching(world.file("inbox/old.md", "x"));
     world.sh("for i in 1 2 3; do echo $i >> inbox/a.md; done; touch inbox/b.md inbox/c.txt inbox/.a.md").code(0);
-    assert_eq!(world.await_runs("job", "ok", 1)[0]["output"], "inbox/a.md\ninbox/b.md");
+    assert_eq!(
+        world.await_runs("job", "ok", 1)[0]["output"],
+        "inbox/a.md\ninbox/b.md"
+    );
     daemon.stop();
     let _daemon = world.file("inbox/old.md", "y").daemon();
-    assert_eq!(world.await_runs("job", "ok", 2)[1]["output"], "inbox/old.md");
+    assert_eq!(
+        world.await_runs("job", "ok", 2)[1]["output"],
+        "inbox/old.md"
+    );
 }
 
 #[test]
 fn a_routines_own_writes_never_loop_it() {
-    for (command, runs) in
-        [("echo x >> $APX_TRIGGER_PAYLOAD", 1), ("echo x > inbox/$APX_RUN_ID.md", 1), ("./make.sh", 2)]
-    {
-        let world = World::with(&format!("triggers: {{ file: 'inbox/*.md' }}\npost_commands: '{command}'"));
+    for (command, runs) in [
+        ("echo x >> $APX_TRIGGER_PAYLOAD", 1),
+        ("echo x > inbox/$APX_RUN_ID.md", 1),
+        ("./make.sh", 2),
+    ] {
+        let world = World::with(&format!(
+            "triggers: {{ file: 'inbox/*.md' }}\npost_commands: '{command}'"
+        ));
         let _daemon = watching(world.file("make.sh", "#!/bin/sh\ncp make.sh inbox/$APX_RUN_ID.md"));
-        contains(&world.file("inbox/a.md", "x").await_runs("job", "skipped", 1)[0]["reason"], "its own writes");
+        contains(
+            &world
+                .file("inbox/a.md", "x")
+                .await_runs("job", "skipped", 1)[0]["reason"],
+            "its own writes",
+        );
         assert_eq!(world.await_runs("job", "ok", 1).len(), runs, "{command}");
     }
-    let world = World::with("triggers: { file: 'inbox/*.md' }\npre_commands: echo x >> inbox/a.md\napproval: true");
+    let world = World::with(
+        "triggers: { file: 'inbox/*.md' }\npre_commands: echo x >> inbox/a.md\napproval: true",
+    );
     let _daemon = watching(&world);
-    world.file("inbox/a.md", "x").await_runs("job", "skipped", 1);
+    world
+        .file("inbox/a.md", "x")
+        .await_runs("job", "skipped", 1);
     assert_eq!(
-        world.history("job").iter().map(|run| run["status"].clone()).collect::<Vec<_>>(),
+        world
+            .history("job")
+            .iter()
+            .map(|run| run["status"].clone())
+            .collect::<Vec<_>>(),
         ["waiting", "skipped"]
     );
 }
@@ -132,9 +209,19 @@ fn a_file_that_arrives_during_a_run_gets_the_next() {
     ));
     let _daemon = watching(&world);
     world.file("inbox/a.md", "x").await_file("begun1");
-    world.file("inbox/b.md", "x").file("release1", "").await_file("begun2");
-    let runs = world.file("inbox/c.md", "x").file("release2", "").file("release3", "").await_runs("job", "ok", 3);
-    assert_eq!([&runs[1]["output"], &runs[2]["output"]], ["inbox/b.md", "inbox/c.md"]);
+    world
+        .file("inbox/b.md", "x")
+        .file("release1", "")
+        .await_file("begun2");
+    let runs = world
+        .file("inbox/c.md", "x")
+        .file("release2", "")
+        .file("release3", "")
+        .await_runs("job", "ok", 3);
+    assert_eq!(
+        [&runs[1]["output"], &runs[2]["output"]],
+        ["inbox/b.md", "inbox/c.md"]
+    );
 }
 
 #[test]
@@ -147,7 +234,10 @@ fn after_follows_an_ok_run_once_with_its_output_and_cycles_are_refused() {
     world.file("mended", "").ends("run retry 1", "ok");
     let _daemon = world.daemon();
     world.await_runs("last", "ok", 1);
-    assert_eq!((world.read("log").trim(), world.history("next").len()), ("20000", 1));
+    assert_eq!(
+        (world.read("log").trim(), world.history("next").len()),
+        ("20000", 1)
+    );
     world
         .routine("job", "triggers: { after: last }")
         .apx("routine check job")
@@ -160,13 +250,26 @@ fn after_follows_an_ok_run_once_with_its_output_and_cycles_are_refused() {
 fn after_fires_once_wherever_the_leader_crashes() {
     for point in 1..=8 {
         let mut world = World::with("");
-        world.routine("next", "triggers: { after: job }").apx("project add").code(0);
-        assert_eq!(world.set("APX_TEST_CRASH_AT", point).apx("routine run job").code, -1);
+        world
+            .routine("next", "triggers: { after: job }")
+            .apx("project add")
+            .code(0);
+        assert_eq!(
+            world
+                .set("APX_TEST_CRASH_AT", point)
+                .apx("routine run job")
+                .code,
+            -1
+        );
         world.env.pop();
         let _daemon = world.daemon();
         let led = usize::from(point > 1);
         world.await_runs("next", "ok", led);
-        assert_eq!((world.history("job").len(), world.history("next").len()), (led, led), "point {point}");
+        assert_eq!(
+            (world.history("job").len(), world.history("next").len()),
+            (led, led),
+            "point {point}"
+        );
     }
 }
 
@@ -174,7 +277,8 @@ fn after_fires_once_wherever_the_leader_crashes() {
 fn a_telegram_command_counts_once_and_only_from_the_configured_chat() {
     let (telegram, updates) = Server::bot();
     let world =
-        World::with("triggers: { telegram: /digest }\nspec: { message: '[{{trigger.payload}}]' }").telegram(&telegram);
+        World::with("triggers: { telegram: /digest }\nspec: { message: '[{{trigger.payload}}]' }")
+            .telegram(&telegram);
     let message = |update: i64, chat: i64, text: &str| json!({ "update_id": update, "message": { "chat": { "id": chat }, "text": text } });
     let list = [
         message(1, 666, "/digest x"),
@@ -187,7 +291,14 @@ fn a_telegram_command_counts_once_and_only_from_the_configured_chat() {
     updates.lock().unwrap().extend(list);
     let _daemon = world.daemon();
     world.await_runs("job", "ok", 2);
-    assert_eq!(world.history("job").iter().map(|run| run["output"].clone()).collect::<Vec<_>>(), ["[last week]", "[]"]);
+    assert_eq!(
+        world
+            .history("job")
+            .iter()
+            .map(|run| run["output"].clone())
+            .collect::<Vec<_>>(),
+        ["[last week]", "[]"]
+    );
 }
 
 #[test]
@@ -195,10 +306,15 @@ fn an_event_for_a_routine_whose_file_is_broken_is_kept_for_a_retry() {
     let follower = "triggers: { after: job }\nspec: { message: '{{trigger.payload}}' }";
     let world = World::with("schedule: every:1s\nspec: { message: news }");
     let daemon = world.routine("next", follower).daemon();
-    let run = world.routine("next", "kind: typo").await_runs("next", "error", 1).remove(0);
+    let run = world
+        .routine("next", "kind: typo")
+        .await_runs("next", "error", 1)
+        .remove(0);
     daemon.stop();
     assert_eq!(
-        world.routine("next", follower).ends(&format!("run retry {} --current", id(&run)), "ok")["output"],
+        world
+            .routine("next", follower)
+            .ends(&format!("run retry {} --current", id(&run)), "ok")["output"],
         "news"
     );
 }

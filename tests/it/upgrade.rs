@@ -30,7 +30,10 @@ const ROUTINES: &[(&str, &str)] = &[
         "kind: shell\nspec: { command: 'printf %4096s | tr \" \" a; printf b' }\n\
          post_commands: apx telegram send -",
     ),
-    ("unknown", "post_commands: ['echo first >> unknown.log; kill -9 $$', echo second >> unknown.log]"),
+    (
+        "unknown",
+        "post_commands: ['echo first >> unknown.log; kill -9 $$', echo second >> unknown.log]",
+    ),
     (
         "delayed",
         "post_commands:\n- echo first >> delayed.log\n\
@@ -42,10 +45,19 @@ const ROUTINES: &[(&str, &str)] = &[
          - { run: 'echo first >> killed.log; kill -9 $PPID', confirm: 'true' }\n\
          - echo second >> killed.log",
     ),
-    ("rechecked", "verify: 'false'\npost_commands: [test -e mended, echo once >> rechecked.log]"),
-    ("inbox", "triggers: { file: 'inbox/*.md' }\npost_commands: echo $APX_TRIGGER_PAYLOAD >> inbox.log"),
+    (
+        "rechecked",
+        "verify: 'false'\npost_commands: [test -e mended, echo once >> rechecked.log]",
+    ),
+    (
+        "inbox",
+        "triggers: { file: 'inbox/*.md' }\npost_commands: echo $APX_TRIGGER_PAYLOAD >> inbox.log",
+    ),
     ("leader", "spec: { message: news }"),
-    ("follower", "triggers: { after: leader }\npost_commands: echo $APX_TRIGGER_PAYLOAD >> follower.log"),
+    (
+        "follower",
+        "triggers: { after: leader }\npost_commands: echo $APX_TRIGGER_PAYLOAD >> follower.log",
+    ),
 ];
 
 /// A world whose commands mean the personal project, and run in apx's own home.
@@ -59,12 +71,18 @@ fn personal(telegram: &Server) -> World {
 fn start_daemon(world: &World) -> Process {
     let starts = world.log().matches("is ready").count();
     let daemon = world.spawn("daemon run");
-    eventually("the daemon", || world.log().matches("is ready").count() > starts);
+    eventually("the daemon", || {
+        world.log().matches("is ready").count() > starts
+    });
     daemon
 }
 
 fn add_routine(world: &World, name: &str, yaml: &str) {
-    let kind = if yaml.contains("kind:") { "" } else { "kind: heartbeat\n" };
+    let kind = if yaml.contains("kind:") {
+        ""
+    } else {
+        "kind: heartbeat\n"
+    };
     let path = format!("routines/{name}.yaml");
     world.file(path, format!("{kind}schedule: manual\n{yaml}\n"));
 }
@@ -91,7 +109,9 @@ fn write_the_home_in_flight() {
         let sql = "SELECT 1 FROM meta WHERE key LIKE 'files.%'";
         world.database().query_row(sql, [], |_| Ok(())).is_ok()
     });
-    world.file("inbox/seen.md", "x").await_runs("inbox", "ok", 1);
+    world
+        .file("inbox/seen.md", "x")
+        .await_runs("inbox", "ok", 1);
     daemon.stop();
 
     world.ends("routine run waiting", "waiting");
@@ -102,8 +122,12 @@ fn write_the_home_in_flight() {
 
     let run = world.ends("routine run edited", "waiting");
     let approve = format!("run approve {} --edit", id(&run));
-    world.set("EDITOR", "echo spoilt >").ends(&approve, "waiting");
-    world.set("EDITOR", "echo edited draft >").ends(&approve, "error");
+    world
+        .set("EDITOR", "echo spoilt >")
+        .ends(&approve, "waiting");
+    world
+        .set("EDITOR", "echo edited draft >")
+        .ends(&approve, "error");
 
     let run = world.ends("routine run rechecked", "error");
     let yaml = "verify: 'true'\npost_commands: [test -e mended, echo once >> rechecked.log]";
@@ -122,7 +146,9 @@ fn write_the_home_in_flight() {
     world.file("runs.json", runs);
     world.file("audit-head", head);
     world.file("card.json", telegram.bodies("sendMessage")[0].to_string());
-    world.sh("cd $APX_HOME/state && rm -rf bin edits daemon.log apx.db-shm").code(0);
+    world
+        .sh("cd $APX_HOME/state && rm -rf bin edits daemon.log apx.db-shm")
+        .code(0);
     copy_tree(&world.home, &repository(HOME));
 }
 
@@ -139,9 +165,9 @@ fn stored_json(world: &World, name: &str) -> Value {
 /// Whether `found` has all that `expected` has. Later versions may add keys at any depth.
 fn holds(found: &Value, expected: &Value) -> bool {
     match (found, expected) {
-        (Value::Object(found), Value::Object(expected)) => {
-            expected.iter().all(|(key, value)| found.get(key).is_some_and(|found| holds(found, value)))
-        }
+        (Value::Object(found), Value::Object(expected)) => expected
+            .iter()
+            .all(|(key, value)| found.get(key).is_some_and(|found| holds(found, value))),
         (Value::Array(found), Value::Array(expected)) => {
             found.len() == expected.len() && found.iter().zip(expected).all(|(a, b)| holds(a, b))
         }
@@ -161,7 +187,9 @@ fn assert_whole(world: &World) {
 #[track_caller]
 fn assert_chain_holds(world: &World) {
     let head = world.read("audit-head");
-    world.apx(&format!("audit verify --head {}", head.trim())).code(0);
+    world
+        .apx(&format!("audit verify --head {}", head.trim()))
+        .code(0);
 }
 
 #[test]
@@ -206,7 +234,10 @@ fn what_waited_for_a_daemon_is_finished_once() {
     let world = home_in_flight(&telegram);
     restore_seen_file(&world);
     world.file("inbox/new.md", "x");
-    updates.lock().unwrap().push(press(1, 42, &stored_json(&world, "card.json"), 0));
+    updates
+        .lock()
+        .unwrap()
+        .push(press(1, 42, &stored_json(&world, "card.json"), 0));
 
     let _daemon = start_daemon(&world);
     for (routine, runs, log) in [
@@ -220,7 +251,9 @@ fn what_waited_for_a_daemon_is_finished_once() {
         assert_eq!(world.history(routine).len(), runs, "{routine}");
         assert_eq!(world.read(format!("{routine}.log")), log, "{routine}");
     }
-    eventually("the card to be closed", || telegram.bodies("editMessageText").len() == 1);
+    eventually("the card to be closed", || {
+        telegram.bodies("editMessageText").len() == 1
+    });
     assert_eq!(telegram.texts(), [""; 0]);
     assert_chain_holds(&world);
 }

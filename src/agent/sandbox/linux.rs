@@ -2,8 +2,8 @@
 
 use super::Policy;
 use landlock::{
-    ABI, Access, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, PathFd, Ruleset, RulesetAttr,
-    RulesetCreated, RulesetCreatedAttr, RulesetError, Scope,
+    ABI, Access, AccessFs, BitFlags, CompatLevel, Compatible, PathBeneath, PathFd, Ruleset,
+    RulesetAttr, RulesetCreated, RulesetCreatedAttr, RulesetError, Scope,
 };
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 use std::error::Error;
@@ -13,9 +13,13 @@ use std::os::unix::process::CommandExt;
 const NEEDED: ABI = ABI::V3;
 
 fn ruleset() -> Result<RulesetCreated, RulesetError> {
-    let files =
-        Ruleset::default().set_compatibility(CompatLevel::HardRequirement).handle_access(AccessFs::from_all(NEEDED))?;
-    files.set_compatibility(CompatLevel::BestEffort).scope(Scope::Signal)?.create()
+    let files = Ruleset::default()
+        .set_compatibility(CompatLevel::HardRequirement)
+        .handle_access(AccessFs::from_all(NEEDED))?;
+    files
+        .set_compatibility(CompatLevel::BestEffort)
+        .scope(Scope::Signal)?
+        .create()
 }
 
 pub fn available() -> Result<(), String> {
@@ -23,8 +27,14 @@ pub fn available() -> Result<(), String> {
 }
 
 pub fn exec(policy: &Policy, program: &str, arguments: &[String]) -> Box<dyn Error> {
-    match restrict_files(policy).and_then(|()| forbid_calls()).and_then(|()| drop_capabilities()) {
-        Ok(()) => std::process::Command::new(program).args(arguments).exec().into(),
+    match restrict_files(policy)
+        .and_then(|()| forbid_calls())
+        .and_then(|()| drop_capabilities())
+    {
+        Ok(()) => std::process::Command::new(program)
+            .args(arguments)
+            .exec()
+            .into(),
         Err(error) => error,
     }
 }
@@ -38,7 +48,11 @@ fn restrict_files(policy: &Policy) -> Result<(), Box<dyn Error>> {
         (&policy.write, write),
     ] {
         for path in paths {
-            let access = if path.is_dir() { access } else { access & AccessFs::from_file(NEEDED) };
+            let access = if path.is_dir() {
+                access
+            } else {
+                access & AccessFs::from_file(NEEDED)
+            };
             if let (Ok(handle), false) = (PathFd::new(path), access.is_empty()) {
                 rules = rules.add_rule(PathBeneath::new(handle, access))?;
             }
@@ -54,7 +68,14 @@ fn restrict_files(policy: &Policy) -> Result<(), Box<dyn Error>> {
 fn drop_capabilities() -> Result<(), Box<dyn Error>> {
     use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities};
     let none = CapabilitySet::empty();
-    Ok(set_capabilities(None, CapabilitySets { effective: none, permitted: none, inheritable: none })?)
+    Ok(set_capabilities(
+        None,
+        CapabilitySets {
+            effective: none,
+            permitted: none,
+            inheritable: none,
+        },
+    )?)
 }
 
 fn forbid_calls() -> Result<(), Box<dyn Error>> {
@@ -62,12 +83,21 @@ fn forbid_calls() -> Result<(), Box<dyn Error>> {
     let mut calls = vec![libc::SYS_socket, libc::SYS_io_uring_setup, libc::SYS_setsid];
     // Landlock lets the mode, owner and attributes of any path be changed. The last three are fchmodat2, setxattrat
     // and removexattrat, which have these numbers on every architecture.
-    calls.extend([libc::SYS_fchmodat, libc::SYS_fchownat, libc::SYS_setxattr, libc::SYS_lsetxattr]);
+    calls.extend([
+        libc::SYS_fchmodat,
+        libc::SYS_fchownat,
+        libc::SYS_setxattr,
+        libc::SYS_lsetxattr,
+    ]);
     calls.extend([libc::SYS_removexattr, libc::SYS_lremovexattr, 452, 463, 466]);
     #[cfg(target_arch = "x86_64")]
     calls.extend([libc::SYS_chmod, libc::SYS_chown, libc::SYS_lchown]);
     // On x86-64 each call has a second number, for the x32 ABI.
-    let rules = calls.into_iter().flat_map(|call| [call, call | 0x4000_0000]).map(|call| (call, Vec::new())).collect();
+    let rules = calls
+        .into_iter()
+        .flat_map(|call| [call, call | 0x4000_0000])
+        .map(|call| (call, Vec::new()))
+        .collect();
     let filter = SeccompFilter::new(
         rules,
         SeccompAction::Allow,

@@ -18,10 +18,23 @@ pub fn available() -> Result<(), String> {
 
 pub fn exec(policy: &Policy, program: &str, arguments: &[String]) -> Box<dyn Error> {
     let under = |paths: &[PathBuf]| {
-        let quoted = paths.iter().map(|path| path.to_string_lossy().replace('\\', "\\\\").replace('"', "\\\""));
-        quoted.map(|path| format!(" (subpath \"{path}\")")).collect::<String>()
+        let quoted = paths.iter().map(|path| {
+            path.to_string_lossy()
+                .replace('\\', "\\\\")
+                .replace('"', "\\\"")
+        });
+        quoted
+            .map(|path| format!(" (subpath \"{path}\")"))
+            .collect::<String>()
     };
-    let system = ["/System", "/Library", "/Applications/Xcode.app", "/private/var/db", "/dev"].map(PathBuf::from);
+    let system = [
+        "/System",
+        "/Library",
+        "/Applications/Xcode.app",
+        "/private/var/db",
+        "/dev",
+    ]
+    .map(PathBuf::from);
     let profile = format!(
         "(version 1)(deny default)(allow process-fork process-exec sysctl-read file-read-metadata)(allow signal (target same-sandbox))\
          (allow file-read-data (literal \"/\") (vnode-type DIRECTORY))(allow file-read*{}{})(allow file-read* file-write*{})",
@@ -29,5 +42,9 @@ pub fn exec(policy: &Policy, program: &str, arguments: &[String]) -> Box<dyn Err
         under(&policy.read),
         under(&policy.write),
     );
-    std::process::Command::new(SANDBOX_EXEC).args(["-p", &profile, program]).args(arguments).exec().into()
+    std::process::Command::new(SANDBOX_EXEC)
+        .args(["-p", &profile, program])
+        .args(arguments)
+        .exec()
+        .into()
 }

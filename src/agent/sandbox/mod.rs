@@ -38,7 +38,14 @@ const SYSTEM: &[&str] = &[
     "/dev/zero",
 ];
 /// Where version managers keep interpreters, under the user's home.
-const TOOLCHAINS: &[&str] = &[".rustup", ".pyenv", ".nvm", ".rbenv", ".asdf", ".local/share/mise"];
+const TOOLCHAINS: &[&str] = &[
+    ".rustup",
+    ".pyenv",
+    ".nvm",
+    ".rbenv",
+    ".asdf",
+    ".local/share/mise",
+];
 
 /// Each path stands for all that is under it.
 #[derive(Default, Serialize, Deserialize)]
@@ -55,10 +62,10 @@ pub struct Scratch(PathBuf);
 impl Scratch {
     pub fn new() -> Result<Self, String> {
         let temp = std::env::temp_dir();
-        let path = temp
-            .canonicalize()
-            .unwrap_or(temp)
-            .join(format!("apx-{}", crate::text::token().map_err(|error| error.to_string())?));
+        let path = temp.canonicalize().unwrap_or(temp).join(format!(
+            "apx-{}",
+            crate::text::token().map_err(|error| error.to_string())?
+        ));
         std::fs::DirBuilder::new()
             .mode(0o700)
             .create(&path)
@@ -79,11 +86,18 @@ pub async fn command(bench: &Bench<'_>, line: &str, scratch: &Scratch) -> Result
         return launch.shell(line);
     }
     launch.set("TMPDIR", &scratch.0);
-    let search_path =
-        launch.env.iter().rfind(|(name, _)| name == "PATH").map(|(_, path)| path.clone()).unwrap_or_default();
+    let search_path = launch
+        .env
+        .iter()
+        .rfind(|(name, _)| name == "PATH")
+        .map(|(_, path)| path.clone())
+        .unwrap_or_default();
     let (guard, temp, apx) = (bench.guard.clone(), scratch.0.clone(), bench.apx.clone());
     let plan = move || {
-        let mut policy = policy(&guard, std::env::split_paths(&search_path).filter(|folder| folder.is_absolute()));
+        let mut policy = policy(
+            &guard,
+            std::env::split_paths(&search_path).filter(|folder| folder.is_absolute()),
+        );
         policy.read.push(apx);
         policy.write.extend([temp.clone(), "/dev/null".into()]);
         let file = temp.join("policy.json");
@@ -97,16 +111,26 @@ pub async fn command(bench: &Bench<'_>, line: &str, scratch: &Scratch) -> Result
     // apx confines itself and then becomes the shell, which needs no unsafe code between fork and exec.
     let inner = launch.shell(line)?;
     let mut command = launch.program(&bench.apx.to_string_lossy())?;
-    command.arg("confine").arg(file).arg("--").arg(inner.get_program()).args(inner.get_args());
+    command
+        .arg("confine")
+        .arg(file)
+        .arg("--")
+        .arg(inner.get_program())
+        .args(inner.get_args());
     Ok(command)
 }
 
 /// The hidden `apx confine`. It returns only if it failed, and then nothing has run.
 pub fn confine(policy_file: &Path, argv: &[String]) -> Error {
-    let policy = std::fs::read(policy_file).ok().and_then(|bytes| serde_json::from_slice(&bytes).ok());
+    let policy = std::fs::read(policy_file)
+        .ok()
+        .and_then(|bytes| serde_json::from_slice(&bytes).ok());
     match (policy, argv.split_first()) {
         (Some(policy), Some((program, arguments))) => {
-            failed!("cannot confine the command: {}", platform::exec(&policy, program, arguments))
+            failed!(
+                "cannot confine the command: {}",
+                platform::exec(&policy, program, arguments)
+            )
         }
         _ => failed!("cannot read the sandbox's policy"),
     }
@@ -118,10 +142,14 @@ fn policy(guard: &Guard, search_path: impl Iterator<Item = PathBuf>) -> Policy {
     for pattern in &guard.write_paths {
         let fixed = tree::fixed_part(pattern);
         // `drafts` is taken for a folder, and `report.md` or `CHANGELOG` for a file.
-        let is_plain = fixed
-            .file_name()
-            .is_some_and(|name| !name.to_string_lossy().contains(|c: char| c == '.' || c.is_uppercase()));
-        let is_folder = is_plain || pattern.ends_with('/') || fixed != Path::new(pattern.trim_start_matches("./"));
+        let is_plain = fixed.file_name().is_some_and(|name| {
+            !name
+                .to_string_lossy()
+                .contains(|c: char| c == '.' || c.is_uppercase())
+        });
+        let is_folder = is_plain
+            || pattern.ends_with('/')
+            || fixed != Path::new(pattern.trim_start_matches("./"));
         if is_folder && !guard.is_protected(&fixed) && !guard.is_private(&fixed) {
             let _ = cap_std::fs::Dir::open_ambient_dir(&guard.root, cap_std::ambient_authority())
                 .and_then(|dir| dir.create_dir_all(&fixed));
@@ -129,7 +157,11 @@ fn policy(guard: &Guard, search_path: impl Iterator<Item = PathBuf>) -> Policy {
     }
     // A folder is writable if whatever were put in it would be.
     let is_writable = |path: &Path, is_dir: bool| {
-        guard.is_in_write_paths(&if is_dir { path.join("any").join("file") } else { path.into() })
+        guard.is_in_write_paths(&if is_dir {
+            path.join("any").join("file")
+        } else {
+            path.into()
+        })
     };
     writable.extend(is_writable(Path::new(""), true).then(|| guard.root.clone()));
     tree::walk(&guard.root, Path::new(""), &mut |path, metadata| {
@@ -148,11 +180,26 @@ fn policy(guard: &Guard, search_path: impl Iterator<Item = PathBuf>) -> Policy {
         }
         true
     });
-    protected.extend(guard.named.iter().map(|path| guard.root.join(path)).chain(private.iter().cloned()));
+    protected.extend(
+        guard
+            .named
+            .iter()
+            .map(|path| guard.root.join(path))
+            .chain(private.iter().cloned()),
+    );
 
-    let toolchains = TOOLCHAINS.iter().filter_map(|name| Some(crate::home::user_home().ok()?.join(name)));
-    let outside = SYSTEM.iter().map(PathBuf::from).chain(toolchains).chain(search_path);
-    for path in outside.filter_map(|path| path.canonicalize().ok()).chain([guard.root.clone()]) {
+    let toolchains = TOOLCHAINS
+        .iter()
+        .filter_map(|name| Some(crate::home::user_home().ok()?.join(name)));
+    let outside = SYSTEM
+        .iter()
+        .map(PathBuf::from)
+        .chain(toolchains)
+        .chain(search_path);
+    for path in outside
+        .filter_map(|path| path.canonicalize().ok())
+        .chain([guard.root.clone()])
+    {
         grant_around(&path, &private, &mut policy.read);
     }
     grant_around(&guard.root, &guard.own, &mut policy.list);

@@ -92,13 +92,20 @@ fn split(list: &str) -> Vec<String> {
         }
         false
     };
-    list.split(is_separator).map(str::trim).filter(|item| !item.is_empty()).map(Into::into).collect()
+    list.split(is_separator)
+        .map(str::trim)
+        .filter(|item| !item.is_empty())
+        .map(Into::into)
+        .collect()
 }
 
 impl Args {
     fn source(&self) -> Result<String> {
-        let wrong = |error| invalid!("--spec is not a JSON object ({error}); write it as '{{\"prompt\": \"…\"}}'");
-        let mut spec: Map<String, Value> = serde_json::from_str(self.spec.as_deref().unwrap_or("{}")).map_err(wrong)?;
+        let wrong = |error| {
+            invalid!("--spec is not a JSON object ({error}); write it as '{{\"prompt\": \"…\"}}'")
+        };
+        let mut spec: Map<String, Value> =
+            serde_json::from_str(self.spec.as_deref().unwrap_or("{}")).map_err(wrong)?;
         let flags = [
             ("prompt", &self.prompt),
             ("command", &self.command),
@@ -107,18 +114,26 @@ impl Args {
             ("model", &self.model),
             ("agent", &self.agent),
         ];
-        spec.extend(flags.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value.clone()?.into()))));
+        spec.extend(
+            flags
+                .into_iter()
+                .filter_map(|(key, value)| Some((key.to_owned(), value.clone()?.into()))),
+        );
         let commands = |flag: &str, list: &Option<String>, single: &[String]| {
-            let Some(commands) = list.as_deref().map(split) else { return single.to_vec() };
-            commands
-                .iter()
-                .zip(1..)
-                .for_each(|(command, number)| hint!("{flag} {number}: {}", crate::text::excerpt(command, 200)));
+            let Some(commands) = list.as_deref().map(split) else {
+                return single.to_vec();
+            };
+            commands.iter().zip(1..).for_each(|(command, number)| {
+                hint!("{flag} {number}: {}", crate::text::excerpt(command, 200))
+            });
             commands
         };
         let pre = commands("pre command", &self.pre_commands, &self.pre);
         let mut post = commands("post command", &self.post_commands, &self.post);
-        let sends = self.kind == Kind::Telegram || post.iter().any(|command| command.contains("apx telegram send"));
+        let sends = self.kind == Kind::Telegram
+            || post
+                .iter()
+                .any(|command| command.contains("apx telegram send"));
         match (&self.deliver_to, sends) {
             (Some(_), true) => hint!("--deliver-to adds nothing, since the routine already sends"),
             (Some(_), false) => post.push(write::SEND_OUTPUT.into()),
@@ -142,10 +157,14 @@ impl Args {
 pub async fn run(context: &Context, args: Args) -> Result<Code> {
     files::check_name(&args.name).map_err(|problem| invalid!("{problem}"))?;
     if let Some(stem) = files::name_of(&args.name) {
-        return Err(invalid!("a routine's name has no ending; use `apx routine add {stem}`"));
+        return Err(invalid!(
+            "a routine's name has no ending; use `apx routine add {stem}`"
+        ));
     }
     let (settings, body, now) = (context.settings()?, args.source()?, clock::now());
-    let timing = Routine::parse(&body).map_err(|problem| invalid!("{}", problem.message))?.timing;
+    let timing = Routine::parse(&body)
+        .map_err(|problem| invalid!("{}", problem.message))?
+        .timing;
     let zone = timing.zone(&settings.zone()).clone();
     if timing.schedule.once(&zone).is_some_and(|at| at <= now) {
         return Err(invalid!(
@@ -165,7 +184,9 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
             args.name
         ));
     }
-    let path = existing.clone().unwrap_or_else(|| files::candidates(&project.routines(), &args.name)[0].clone());
+    let path = existing
+        .clone()
+        .unwrap_or_else(|| files::candidates(&project.routines(), &args.name)[0].clone());
     let loaded = files::from_source(args.name.clone(), &path, write::marked(&body))?;
     crate::files::write_atomic(&path, loaded.source.as_bytes(), 0o644)?;
     let project = project.register(store).await?;
@@ -173,27 +194,54 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
     presence::nudge(&context.home);
 
     let row = report::row_of(store.read(), &project, &settings, &args.name)?;
-    let next: Vec<_> =
-        std::iter::successors(row.next, |at| timing.schedule.next(*at, cursor.anchor, &zone)).take(3).collect();
-    let found = preflight::check(&project, &loaded.routine, &settings, std::env::var_os("PATH"));
+    let next: Vec<_> = std::iter::successors(row.next, |at| {
+        timing.schedule.next(*at, cursor.anchor, &zone)
+    })
+    .take(3)
+    .collect();
+    let found = preflight::check(
+        &project,
+        &loaded.routine,
+        &settings,
+        std::env::var_os("PATH"),
+    );
     let warnings = [found.errors, found.missing, found.warnings].concat();
     let daemon = crate::cli::daemon::absence(store.read(), &project)?;
     let mut value = row.json();
-    (value["next_runs"], value["warnings"]) =
-        (next.iter().map(|at| clock::rfc3339(*at)).collect(), warnings.clone().into());
+    (value["next_runs"], value["warnings"]) = (
+        next.iter().map(|at| clock::rfc3339(*at)).collect(),
+        warnings.clone().into(),
+    );
     context.report(value, || {
-        say!("{} {}\n", if existing.is_some() { "replaced" } else { "wrote" }, path.display());
-        settings.mask.text(&body).lines().for_each(|line| say!("  {}", crate::text::printable(line)));
+        say!(
+            "{} {}\n",
+            if existing.is_some() {
+                "replaced"
+            } else {
+                "wrote"
+            },
+            path.display()
+        );
+        settings
+            .mask
+            .text(&body)
+            .lines()
+            .for_each(|line| say!("  {}", crate::text::printable(line)));
         say!(
             "\nnext: {}",
             if next.is_empty() {
                 row.next_in_words(now, &zone)
             } else {
-                next.iter().map(|at| clock::local(*at, &zone)).collect::<Vec<_>>().join("\n      ")
+                next.iter()
+                    .map(|at| clock::local(*at, &zone))
+                    .collect::<Vec<_>>()
+                    .join("\n      ")
             }
         );
         daemon.inspect(|note| say!("{note}"));
     })?;
-    warnings.iter().for_each(|warning| hint!("warning: {warning}"));
+    warnings
+        .iter()
+        .for_each(|warning| hint!("warning: {warning}"));
     Ok(0)
 }

@@ -22,7 +22,11 @@ pub async fn start_schedule(
     let start = move |db: &crate::store::Db| {
         db.update_routine(&subject.project, &subject.name, |state| {
             if subject.is_active(state) {
-                state.cursor.start(&subject.timing.schedule, subject.timing.zone(&zone), clock::now());
+                state.cursor.start(
+                    &subject.timing.schedule,
+                    subject.timing.zone(&zone),
+                    clock::now(),
+                );
             }
             state.cursor.clone()
         })
@@ -35,10 +39,19 @@ pub async fn edit(context: &Context, name: &str) -> Result<Code> {
     let path = files::require(&project.routines(), name)?;
     let before = std::fs::read(&path).at("read", &path)?;
     let (source, copy) = editor::edit(&context.home, &format!("{name}.yaml"), &before)?;
-    let kept = |problem: String| invalid!("{problem}\nnothing was changed; your text is in {}", copy.display());
-    let loaded = files::from_source(name.into(), &path, source).map_err(|error| kept(error.to_string()))?;
+    let kept = |problem: String| {
+        invalid!(
+            "{problem}\nnothing was changed; your text is in {}",
+            copy.display()
+        )
+    };
+    let loaded =
+        files::from_source(name.into(), &path, source).map_err(|error| kept(error.to_string()))?;
     if std::fs::read(&path).at("read", &path)? != before {
-        return Err(kept(format!("{} changed while you were editing", path.display())));
+        return Err(kept(format!(
+            "{} changed while you were editing",
+            path.display()
+        )));
     }
     let changed = loaded.source.as_bytes() != before;
     if changed {
@@ -53,14 +66,23 @@ pub async fn edit(context: &Context, name: &str) -> Result<Code> {
     let row = report::row_of(context.store()?.read(), &project, &settings, name)?;
     let next = row.next_in_words(clock::now(), &settings.zone());
     context.report(row.json(), || {
-        say!("{} {}; next: {next}", if changed { "saved" } else { "no change to" }, path.display())
+        say!(
+            "{} {}; next: {next}",
+            if changed { "saved" } else { "no change to" },
+            path.display()
+        )
     })
 }
 
 pub async fn remove(context: &Context, name: &str) -> Result<Code> {
     let project = context.project().await?;
     let path = files::require(&project.routines(), name)?;
-    let copy = context.home.state.join("removed").join(&project.name).join(format!("{name}.yaml"));
+    let copy = context
+        .home
+        .state
+        .join("removed")
+        .join(&project.name)
+        .join(format!("{name}.yaml"));
     crate::files::write_atomic(&copy, &std::fs::read(&path).unwrap_or_default(), 0o600)?;
     std::fs::remove_file(&path).at("remove", &path)?;
     let routine = name.to_owned();
@@ -73,20 +95,36 @@ pub async fn remove(context: &Context, name: &str) -> Result<Code> {
     context.store()?.write(forget).await?;
     presence::nudge(&context.home);
     let value = json!({ "name": name, "removed": path, "copy": copy });
-    context.report(value, || say!("removed {}; its history stays, and a copy is in {}", path.display(), copy.display()))
+    context.report(value, || {
+        say!(
+            "removed {}; its history stays, and a copy is in {}",
+            path.display(),
+            copy.display()
+        )
+    })
 }
 
 pub async fn switch(context: &Context, name: &str, on: bool) -> Result<Code> {
-    let (store, project, settings) = (context.store()?, context.project().await?, context.settings()?);
+    let (store, project, settings) = (
+        context.store()?,
+        context.project().await?,
+        context.settings()?,
+    );
     files::require(&project.routines(), name)?;
-    let loaded = on.then(|| files::load(&project.routines(), name)).transpose()?;
+    let loaded = on
+        .then(|| files::load(&project.routines(), name))
+        .transpose()?;
     let (owner, routine) = (project.name.clone(), name.to_owned());
     store
         .write(move |db| {
             db.update_routine(&owner, &routine, |state| {
                 (state.enabled, state.paused, state.failures) = (Some(on), false, 0)
             })?;
-            if on { Ok(()) } else { db.stand_down(&owner, &routine, "disabled", clock::now()) }
+            if on {
+                Ok(())
+            } else {
+                db.stand_down(&owner, &routine, "disabled", clock::now())
+            }
         })
         .await?;
     if let Some(loaded) = &loaded {
@@ -97,7 +135,10 @@ pub async fn switch(context: &Context, name: &str, on: bool) -> Result<Code> {
     let daemon = crate::cli::daemon::absence(store.read(), &project)?;
     context.report(row.json(), || {
         if on {
-            say!("{name} is enabled on this machine; next: {}", row.next_in_words(clock::now(), &settings.zone()));
+            say!(
+                "{name} is enabled on this machine; next: {}",
+                row.next_in_words(clock::now(), &settings.zone())
+            );
             daemon.inspect(|note| say!("{note}"));
         } else {
             say!("{name} is disabled on this machine");

@@ -10,9 +10,20 @@ use std::path::Path;
 
 /// The project that a file would belong to, without making it known.
 fn around(file: &Path, current: &Project) -> Project {
-    let folder = file.canonicalize().ok().and_then(|file| Some(file.parent()?.to_owned())).unwrap_or_default();
-    match folder.parent().filter(|base| folder.ends_with("routines") && *base != current.base) {
-        Some(base) => Project { root: base.into(), base: base.into(), ..current.clone() },
+    let folder = file
+        .canonicalize()
+        .ok()
+        .and_then(|file| Some(file.parent()?.to_owned()))
+        .unwrap_or_default();
+    match folder
+        .parent()
+        .filter(|base| folder.ends_with("routines") && *base != current.base)
+    {
+        Some(base) => Project {
+            root: base.into(),
+            base: base.into(),
+            ..current.clone()
+        },
         None => current.clone(),
     }
 }
@@ -21,8 +32,16 @@ pub async fn run(context: &Context, names: Vec<String>) -> Result<Code> {
     let (project, settings) = (context.project().await?, context.settings()?);
     let check = |name: &str, project: &Project, loaded: Result<files::Loaded>| {
         let mut found = match loaded {
-            Ok(loaded) => preflight::check(project, &loaded.routine, &settings, std::env::var_os("PATH")),
-            Err(error) => Findings { errors: vec![error.to_string()], ..Findings::default() },
+            Ok(loaded) => preflight::check(
+                project,
+                &loaded.routine,
+                &settings,
+                std::env::var_os("PATH"),
+            ),
+            Err(error) => Findings {
+                errors: vec![error.to_string()],
+                ..Findings::default()
+            },
         };
         found.warnings.splice(0..0, found.missing.drain(..));
         found
@@ -33,11 +52,17 @@ pub async fn run(context: &Context, names: Vec<String>) -> Result<Code> {
         (name.to_owned(), found)
     };
     let check_named = |name: &String| match files::name_of(name).is_some() || name.contains('/') {
-        true => check(name, &around(Path::new(name), &project), files::load_file(Path::new(name))),
+        true => check(
+            name,
+            &around(Path::new(name), &project),
+            files::load_file(Path::new(name)),
+        ),
         false => check(name, &project, files::load(&project.routines(), name)),
     };
     let results = match names.is_empty() {
-        true => files::load_all(&project.routines(), |name, loaded| check(name, &project, loaded))?,
+        true => files::load_all(&project.routines(), |name, loaded| {
+            check(name, &project, loaded)
+        })?,
         false => names.iter().map(check_named).collect(),
     };
     let value = results.iter().map(|(name, found)| json!({ "name": name, "ok": found.errors.is_empty(), "errors": found.errors, "warnings": found.warnings }));
@@ -52,8 +77,14 @@ pub async fn run(context: &Context, names: Vec<String>) -> Result<Code> {
                     _ => Tint::Bad.on("would fail"),
                 }
             );
-            found.errors.iter().for_each(|error| say!("  {} {error}", Tint::Bad.on("error:")));
-            found.warnings.iter().for_each(|warning| say!("  {} {warning}", Tint::Warn.on("warning:")));
+            found
+                .errors
+                .iter()
+                .for_each(|error| say!("  {} {error}", Tint::Bad.on("error:")));
+            found
+                .warnings
+                .iter()
+                .for_each(|warning| say!("  {} {warning}", Tint::Warn.on("warning:")));
         }
         if results.is_empty() {
             say!("no routines in {}", project.routines().display());
@@ -63,5 +94,11 @@ pub async fn run(context: &Context, names: Vec<String>) -> Result<Code> {
         .iter()
         .filter(|_| names.is_empty())
         .for_each(|warning| crate::term::hint!("warning: {}", text::printable(warning)));
-    Ok(if results.iter().all(|(_, found)| found.errors.is_empty()) { 0 } else { 2 })
+    Ok(
+        if results.iter().all(|(_, found)| found.errors.is_empty()) {
+            0
+        } else {
+            2
+        },
+    )
 }

@@ -8,13 +8,26 @@ use crate::term::{self, Cell, Tint, hint, say};
 use crate::{clock, text, yaml};
 
 fn last_run(row: &RoutineRow, now: clock::Millis) -> Cell {
-    let Some(run) = &row.last else { return "-".into() };
-    let at = run.finished_at.or(run.started_at).unwrap_or(run.created_at).min(now);
-    Cell(format!("{}, {}", report::label(run), clock::relative(at, now)), Tint::of_run(run.status))
+    let Some(run) = &row.last else {
+        return "-".into();
+    };
+    let at = run
+        .finished_at
+        .or(run.started_at)
+        .unwrap_or(run.created_at)
+        .min(now);
+    Cell(
+        format!("{}, {}", report::label(run), clock::relative(at, now)),
+        Tint::of_run(run.status),
+    )
 }
 
 pub async fn list(context: &Context) -> Result<Code> {
-    let (db, project, settings) = (context.swept_store().await?.read(), context.project().await?, context.settings()?);
+    let (db, project, settings) = (
+        context.swept_store().await?.read(),
+        context.project().await?,
+        context.settings()?,
+    );
     let rows = report::rows(db, &project, &settings)?;
     if context.json {
         term::json(&rows.iter().map(RoutineRow::json).collect::<Vec<_>>());
@@ -29,8 +42,9 @@ pub async fn list(context: &Context) -> Result<Code> {
     }
     let (now, zone) = (clock::now(), settings.zone());
     let cells = |row: &RoutineRow| {
-        let (kind, schedule) =
-            row.summary.as_ref().map_or(("-", "-"), |summary| (summary.kind.as_str(), &summary.schedule));
+        let (kind, schedule) = row.summary.as_ref().map_or(("-", "-"), |summary| {
+            (summary.kind.as_str(), &summary.schedule)
+        });
         let tint = match row.standing {
             Standing::Active => Tint::Plain,
             Standing::Invalid | Standing::Paused => Tint::Bad,
@@ -44,8 +58,13 @@ pub async fn list(context: &Context) -> Result<Code> {
             last_run(row, now),
         ]
     };
-    term::table(Some(["NAME", "KIND", "SCHEDULE", "NEXT", "LAST RUN"]), rows.iter().map(cells));
-    rows.iter().filter_map(|row| row.error.as_ref()).for_each(|error| say!("\ninvalid: {}", text::printable(error)));
+    term::table(
+        Some(["NAME", "KIND", "SCHEDULE", "NEXT", "LAST RUN"]),
+        rows.iter().map(cells),
+    );
+    rows.iter()
+        .filter_map(|row| row.error.as_ref())
+        .for_each(|error| say!("\ninvalid: {}", text::printable(error)));
     crate::cli::daemon::absence(db, &project)?
         .filter(|_| rows.iter().any(|row| row.next.is_some()))
         .inspect(|note| hint!("\n{note}"));
@@ -53,7 +72,11 @@ pub async fn list(context: &Context) -> Result<Code> {
 }
 
 pub async fn get(context: &Context, name: &str) -> Result<Code> {
-    let (db, project, settings) = (context.swept_store().await?.read(), context.project().await?, context.settings()?);
+    let (db, project, settings) = (
+        context.swept_store().await?.read(),
+        context.project().await?,
+        context.settings()?,
+    );
     let path = files::require(&project.routines(), name)?;
     let (row, now) = (report::row_of(db, &project, &settings, name)?, clock::now());
     let source = crate::files::read_text(&path)?;
@@ -71,7 +94,11 @@ pub async fn get(context: &Context, name: &str) -> Result<Code> {
                 ["last run".into(), last_run(&row, now)],
             ],
         );
-        say!("\n{}", text::printable(settings.mask.text(&source).trim_end()));
+        say!(
+            "\n{}",
+            text::printable(settings.mask.text(&source).trim_end())
+        );
     })?;
-    row.error.map_or(Ok(0), |error| Err(crate::error::Error::Invalid(error)))
+    row.error
+        .map_or(Ok(0), |error| Err(crate::error::Error::Invalid(error)))
 }

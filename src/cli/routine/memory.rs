@@ -24,9 +24,11 @@ pub async fn run(context: &Context, command: Command) -> Result<Code> {
     files::require(&project.routines(), name)?;
     let path = context.home.memory_file(&project.name, name);
     match &command {
-        Command::Add { note, .. } => {
-            memory::add(&path, &clock::day(clock::now(), &settings.zone()), &settings.mask.text(&note.join(" ")))?
-        }
+        Command::Add { note, .. } => memory::add(
+            &path,
+            &clock::day(clock::now(), &settings.zone()),
+            &settings.mask.text(&note.join(" ")),
+        )?,
         _ => crate::files::private_dir(path.parent().unwrap_or(&path))?,
     }
     let notes = settings.mask.text(&memory::read(&path)?);

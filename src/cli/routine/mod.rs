@@ -58,7 +58,11 @@ impl Command {
             Self::Memory(command) => !matches!(command, memory::Command::Add { .. }),
             other => matches!(
                 other,
-                Self::List | Self::Get { .. } | Self::History { .. } | Self::Check { .. } | Self::Next(_)
+                Self::List
+                    | Self::Get { .. }
+                    | Self::History { .. }
+                    | Self::Check { .. }
+                    | Self::Next(_)
             ),
         }
     }

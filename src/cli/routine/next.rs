@@ -7,7 +7,9 @@ use crate::term::{self, say};
 use jiff::tz::TimeZone;
 
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  apx routine next --schedule '0 9 * * 1-5' --timezone Europe/Madrid")]
+#[command(
+    after_help = "Example:\n  apx routine next --schedule '0 9 * * 1-5' --timezone Europe/Madrid"
+)]
 pub struct Args {
     #[arg(required_unless_present = "schedule", conflicts_with = "schedule")]
     name: Option<String>,
@@ -28,26 +30,46 @@ pub struct Args {
 pub async fn run(context: &Context, args: Args) -> Result<Code> {
     let (default_zone, now) = (context.settings()?.zone(), clock::now());
     let (schedule, zone, anchor) = match &args.name {
-        None => {
-            (Schedule::parse(args.schedule.as_deref().unwrap_or_default()).map_err(Error::Invalid)?, default_zone, None)
-        }
+        None => (
+            Schedule::parse(args.schedule.as_deref().unwrap_or_default())
+                .map_err(Error::Invalid)?,
+            default_zone,
+            None,
+        ),
         Some(name) => {
             let project = context.project().await?;
             let timing = files::load(&project.routines(), name)?.routine.timing;
-            let (mut cursor, zone) =
-                (context.store()?.read().routine(&project.name, name)?.cursor, timing.zone(&default_zone).clone());
+            let (mut cursor, zone) = (
+                context.store()?.read().routine(&project.name, name)?.cursor,
+                timing.zone(&default_zone).clone(),
+            );
             cursor.start(&timing.schedule, &zone, now);
             (timing.schedule, zone, Some(cursor.anchor))
         }
     };
     let zone = args.timezone.unwrap_or(zone);
-    let after = args.after.and_then(|moment| moment.in_zone(&zone)).unwrap_or(now);
+    let after = args
+        .after
+        .and_then(|moment| moment.in_zone(&zone))
+        .unwrap_or(now);
     let next = |at: &clock::Millis| {
-        schedule.next(*at, anchor.unwrap_or(after), &zone).filter(|at| jiff::Timestamp::from_millisecond(*at).is_ok())
+        schedule
+            .next(*at, anchor.unwrap_or(after), &zone)
+            .filter(|at| jiff::Timestamp::from_millisecond(*at).is_ok())
     };
-    let times: Vec<_> = std::iter::successors(next(&after), next).take(args.limit as usize).collect();
+    let times: Vec<_> = std::iter::successors(next(&after), next)
+        .take(args.limit as usize)
+        .collect();
     context.report(times.iter().map(|at| clock::rfc3339(*at)).collect(), || {
-        term::table(None, times.iter().map(|at| [clock::local(*at, &zone).into(), clock::relative(*at, now).into()]));
+        term::table(
+            None,
+            times.iter().map(|at| {
+                [
+                    clock::local(*at, &zone).into(),
+                    clock::relative(*at, now).into(),
+                ]
+            }),
+        );
         if times.is_empty() {
             say!("`{}` has no time to come", schedule.text);
         }

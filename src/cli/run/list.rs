@@ -30,7 +30,10 @@ pub struct Args {
 }
 
 pub async fn list(context: &Context, args: Args) -> Result<Code> {
-    let (db, project) = (context.swept_store().await?.read(), context.project().await?);
+    let (db, project) = (
+        context.swept_store().await?.read(),
+        context.project().await?,
+    );
     let everywhere = args.all || (context.choice.is_none() && project.name == PERSONAL);
     let filter = Filter {
         project: (!everywhere).then_some(&project.name),
@@ -42,8 +45,18 @@ pub async fn list(context: &Context, args: Args) -> Result<Code> {
 }
 
 pub async fn history(context: &Context, name: &str, limit: usize) -> Result<Code> {
-    let (db, project) = (context.swept_store().await?.read(), context.project().await?);
-    let runs = db.runs(Filter { project: Some(&project.name), routine: Some(name), ..Filter::default() }, limit)?;
+    let (db, project) = (
+        context.swept_store().await?.read(),
+        context.project().await?,
+    );
+    let runs = db.runs(
+        Filter {
+            project: Some(&project.name),
+            routine: Some(name),
+            ..Filter::default()
+        },
+        limit,
+    )?;
     if runs.is_empty() {
         files::require(&project.routines(), name)?;
     }
@@ -52,7 +65,8 @@ pub async fn history(context: &Context, name: &str, limit: usize) -> Result<Code
 
 fn print(context: &Context, db: &Db, runs: Vec<Run>, with_project: bool) -> Result<Code> {
     if context.json {
-        let json = |run: Run| Ok(RunDetail::load(db, db.find_run(run.id)?.unwrap_or(run))?.json(db));
+        let json =
+            |run: Run| Ok(RunDetail::load(db, db.find_run(run.id)?.unwrap_or(run))?.json(db));
         term::json(&db.snapshot(|| runs.into_iter().map(json).collect::<Result<Vec<_>>>())?);
         return Ok(0);
     }
@@ -64,15 +78,32 @@ fn print(context: &Context, db: &Db, runs: Vec<Run>, with_project: bool) -> Resu
     let cells = |run: &Run| {
         [
             run.id.to_string().into(),
-            if with_project { format!("{}/{}", run.project, run.routine) } else { run.routine.clone() }.into(),
+            if with_project {
+                format!("{}/{}", run.project, run.routine)
+            } else {
+                run.routine.clone()
+            }
+            .into(),
             Cell(report::label(run), Tint::of_run(run.status)),
-            clock::short(run.started_at.or(run.scheduled_for).unwrap_or(run.created_at), now, &zone).into(),
+            clock::short(
+                run.started_at
+                    .or(run.scheduled_for)
+                    .unwrap_or(run.created_at),
+                now,
+                &zone,
+            )
+            .into(),
             run.duration().map_or("-".into(), clock::span).into(),
             report::tokens(&run.usage).into(),
             report::cost(&run.usage).into(),
             report::headline(db, run).into(),
         ]
     };
-    term::table(Some(["ID", "ROUTINE", "STATUS", "WHEN", "TOOK", "TOKENS", "COST", "RESULT"]), runs.iter().map(cells));
+    term::table(
+        Some([
+            "ID", "ROUTINE", "STATUS", "WHEN", "TOOK", "TOKENS", "COST", "RESULT",
+        ]),
+        runs.iter().map(cells),
+    );
     Ok(0)
 }

@@ -16,12 +16,18 @@ pub async fn run(context: &Context, id: RunId, follow: bool) -> Result<Code> {
     let (mut index, mut headed, mut shown) = (0, false, [0, 0]);
     loop {
         let db = context.swept_store().await?.read();
-        let (goes_on, steps) = (follow && db.run(id)?.status.is_active(), db.run(id).and_then(|_| db.steps(id))?);
+        let (goes_on, steps) = (
+            follow && db.run(id)?.status.is_active(),
+            db.run(id).and_then(|_| db.steps(id))?,
+        );
         if context.json && !goes_on {
             let step = |step: &crate::pipeline::Step| {
-                let [stdout, stderr] =
-                    [Stream::Output, Stream::Log].map(|stream| db.blob_text(id, step, stream, MAX_IN_JSON));
-                let cut = [&step.output, &step.log].into_iter().flatten().any(|blob| blob.len > MAX_IN_JSON);
+                let [stdout, stderr] = [Stream::Output, Stream::Log]
+                    .map(|stream| db.blob_text(id, step, stream, MAX_IN_JSON));
+                let cut = [&step.output, &step.log]
+                    .into_iter()
+                    .flatten()
+                    .any(|blob| blob.len > MAX_IN_JSON);
                 Ok(
                     json!({ "id": step.id, "phase": step.phase, "status": step.status, "stdout": stdout?, "stderr": stderr?, "truncated": cut }),
                 )
@@ -47,15 +53,23 @@ pub async fn run(context: &Context, id: RunId, follow: bool) -> Result<Code> {
                     (None, Ok(file)) => Box::new(file),
                     _ => db.open_blob(id, step, stream)?,
                 };
-                std::io::copy(&mut reader.by_ref().take(*shown), &mut std::io::sink()).at("read", path)?;
+                std::io::copy(&mut reader.by_ref().take(*shown), &mut std::io::sink())
+                    .at("read", path)?;
                 *shown += foreground::print_stream(reader);
             }
             if step.status == StepStatus::Running {
                 break;
             }
-            step.error
-                .as_ref()
-                .inspect(|_| say!("{}", Tint::Bad.on(&format!("{}: {}", step.status, text::printable(&step.cause())))));
+            step.error.as_ref().inspect(|_| {
+                say!(
+                    "{}",
+                    Tint::Bad.on(&format!(
+                        "{}: {}",
+                        step.status,
+                        text::printable(&step.cause())
+                    ))
+                )
+            });
             (index, headed, shown) = (index + 1, false, [0, 0]);
         }
         if !goes_on || !term::is_read() {

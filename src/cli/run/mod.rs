@@ -76,11 +76,18 @@ impl Command {
             Self::Show { id } => show::run(context, id).await,
             Self::Logs { id, follow } => logs::run(context, id, follow).await,
             Self::Retry { id, current } => settle::retry(context, id, current).await,
-            Self::Resolve { id, done, output, .. } => settle::resolve(context, id, done, output).await,
+            Self::Resolve {
+                id, done, output, ..
+            } => settle::resolve(context, id, done, output).await,
             Self::Cancel { id } => settle::cancel(context, id).await,
             Self::Approve { id, edit } => settle::approve(context, id, edit).await,
             Self::Reject { id, words, reason } => {
-                settle::reject(context, id, reason.or((!words.is_empty()).then(|| words.join(" ")))).await
+                settle::reject(
+                    context,
+                    id,
+                    reason.or((!words.is_empty()).then(|| words.join(" "))),
+                )
+                .await
             }
         }
     }

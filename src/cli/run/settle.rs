@@ -14,17 +14,32 @@ use crate::term::{self, hint};
 
 pub async fn retry(context: &Context, id: RunId, current: bool) -> Result<Code> {
     let runner = foreground::runner(context).await?;
-    let (db, settings, owner) = (runner.store.read(), runner.settings(), runner.owner.token.clone());
+    let (db, settings, owner) = (
+        runner.store.read(),
+        runner.settings(),
+        runner.owner.token.clone(),
+    );
     let run = db.run(id)?;
     let today = current
-        .then(|| files::load(&Project::named(&context.home, db, &run.project)?.routines(), &run.routine))
+        .then(|| {
+            files::load(
+                &Project::named(&context.home, db, &run.project)?.routines(),
+                &run.routine,
+            )
+        })
         .transpose()?;
     let today = today.map(|loaded| (settings.mask.seal(&loaded.source), loaded.routine));
     let mask = settings.mask.clone();
     let run = runner
         .store
         .write(move |db| {
-            control::retry(db, id, today.as_ref().map(|(sealed, routine)| (routine, &**sealed)), &mask, &owner)
+            control::retry(
+                db,
+                id,
+                today.as_ref().map(|(sealed, routine)| (routine, &**sealed)),
+                &mask,
+                &owner,
+            )
         })
         .await?;
     if run.status != Status::Running {
@@ -33,11 +48,21 @@ pub async fn retry(context: &Context, id: RunId, current: bool) -> Result<Code> 
     foreground::carry(context, &runner, run).await
 }
 
-pub async fn resolve(context: &Context, id: RunId, done: bool, output: Option<String>) -> Result<Code> {
+pub async fn resolve(
+    context: &Context,
+    id: RunId,
+    done: bool,
+    output: Option<String>,
+) -> Result<Code> {
     let runner = foreground::runner(context).await?;
-    let (owner, output) =
-        (runner.owner.token.clone(), output.map(|text| runner.settings().mask.bytes(text.as_bytes())));
-    let run = runner.store.write(move |db| control::resolve(db, id, done, output, foreground::who(), &owner)).await?;
+    let (owner, output) = (
+        runner.owner.token.clone(),
+        output.map(|text| runner.settings().mask.bytes(text.as_bytes())),
+    );
+    let run = runner
+        .store
+        .write(move |db| control::resolve(db, id, done, output, foreground::who(), &owner))
+        .await?;
     foreground::carry(context, &runner, run).await
 }
 
@@ -56,7 +81,9 @@ pub async fn cancel(context: &Context, id: RunId) -> Result<Code> {
         foreground::conclude(&run, &format!("run {id}"));
     }
     match run.status {
-        Status::Running => Err(failed!("run {id} was asked to stop and has not yet; see `apx run show {id}`")),
+        Status::Running => Err(failed!(
+            "run {id} was asked to stop and has not yet; see `apx run show {id}`"
+        )),
         Status::Unknown => Ok(3),
         _ => Ok(0),
     }
@@ -80,10 +107,17 @@ pub async fn approve(context: &Context, id: RunId, edit: bool) -> Result<Code> {
             "the edited draft is empty or holds a secret, so nothing was approved; run {id} still waits"
         ));
     }
-    let decision = if text == before { Decision::Approve } else { Decision::Edit(text.into_bytes()) };
+    let decision = if text == before {
+        Decision::Approve
+    } else {
+        Decision::Edit(text.into_bytes())
+    };
     let result = decide(context, id, asked.seq, decision).await;
     if db.run(id)?.status == Status::Waiting || result.is_err() {
-        hint!("the edited draft was not approved; it is kept in {}", copy.display());
+        hint!(
+            "the edited draft was not approved; it is kept in {}",
+            copy.display()
+        );
     } else {
         let _ = std::fs::remove_file(copy);
     }
@@ -94,16 +128,27 @@ pub async fn reject(context: &Context, id: RunId, reason: Option<String>) -> Res
     let db = context.swept_store().await?.read();
     let (run, mask) = (db.run(id)?, context.settings()?.mask);
     let asked = approval::open(db, id)?.ok_or_else(|| approval::not_waiting(&run))?;
-    let code = decide(context, id, asked.seq, Decision::Reject(reason.map(|reason| mask.text(&reason)))).await?;
+    let code = decide(
+        context,
+        id,
+        asked.seq,
+        Decision::Reject(reason.map(|reason| mask.text(&reason))),
+    )
+    .await?;
     // A rejection is what was asked for.
-    Ok(if db.run(id)?.status == Status::Rejected { 0 } else { code })
+    Ok(if db.run(id)?.status == Status::Rejected {
+        0
+    } else {
+        code
+    })
 }
 
 async fn decide(context: &Context, id: RunId, seq: u32, decision: Decision) -> Result<Code> {
     let runner = foreground::runner(context).await?;
     let owner = runner.owner.token.clone();
     let decided = runner.store.write(move |db| {
-        approval::decide(db, id, seq, decision, foreground::who()).and_then(|_| control::take_if_free(db, id, &owner))
+        approval::decide(db, id, seq, decision, foreground::who())
+            .and_then(|_| control::take_if_free(db, id, &owner))
     });
     let run = decided.await?;
     // A `notify` command that decides its own run must not wait for that run.

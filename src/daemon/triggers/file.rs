@@ -44,7 +44,11 @@ struct Seen {
 impl Seen {
     /// Splits changed paths into those that start a run and those that are held. Each comes with whether it
     /// changed during one of the routine's runs.
-    fn sort(&mut self, changed: Vec<(String, bool)>, source: &str) -> (BTreeSet<String>, BTreeSet<String>) {
+    fn sort(
+        &mut self,
+        changed: Vec<(String, bool)>,
+        source: &str,
+    ) -> (BTreeSet<String>, BTreeSet<String>) {
         let outside = changed.iter().any(|(_, during)| !during);
         self.quiet |= !self.payload.is_empty() && changed.iter().all(|(_, during)| !during);
         let is_own = |path: &str| {
@@ -53,15 +57,29 @@ impl Seen {
                 .iter()
                 .any(|verb| source.contains(&format!("{verb}{folder}/")));
             let is_derived = self.payload.iter().any(|given| {
-                path.starts_with(&format!("{}.", given.rsplit_once('.').map_or(&**given, |(stem, _)| stem)))
+                path.starts_with(&format!(
+                    "{}.",
+                    given.rsplit_once('.').map_or(&**given, |(stem, _)| stem)
+                ))
             });
             // Its trigger names the folder once. A routine that never names it again hardly writes there.
             let is_suspect = !self.quiet && source.matches(folder).count() > 1;
-            let is_known = source.contains(name) || self.payload.contains(path) || self.held.contains(path);
-            writes_there || is_derived || is_known || self.chain >= if is_suspect { 1 } else { MAX_CHAIN }
+            let is_known =
+                source.contains(name) || self.payload.contains(path) || self.held.contains(path);
+            writes_there
+                || is_derived
+                || is_known
+                || self.chain >= if is_suspect { 1 } else { MAX_CHAIN }
         };
-        let (own, new): (Vec<_>, Vec<_>) = changed.into_iter().partition(|(path, during)| *during && is_own(path));
-        let [own, mut new] = [own, new].map(|paths| paths.into_iter().map(|(path, _)| path).collect::<BTreeSet<_>>());
+        let (own, new): (Vec<_>, Vec<_>) = changed
+            .into_iter()
+            .partition(|(path, during)| *during && is_own(path));
+        let [own, mut new] = [own, new].map(|paths| {
+            paths
+                .into_iter()
+                .map(|(path, _)| path)
+                .collect::<BTreeSet<_>>()
+        });
         self.held.extend(own.iter().cloned());
         self.held.retain(|path| self.files.contains_key(path));
         if !new.is_empty() {
@@ -74,7 +92,10 @@ impl Seen {
 }
 
 pub fn listeners(daemon: &Daemon) -> Vec<Listener> {
-    daemon.catalog.borrow().listeners(|trigger| matches!(trigger, Trigger::File(_)))
+    daemon
+        .catalog
+        .borrow()
+        .listeners(|trigger| matches!(trigger, Trigger::File(_)))
 }
 
 pub async fn watch(daemon: Rc<Daemon>) {
@@ -94,18 +115,31 @@ pub async fn watch(daemon: Rc<Daemon>) {
     }
 }
 
-async fn look(daemon: &Daemon, listener: &Listener, last_look: &mut HashMap<String, Files>) -> Result<()> {
+async fn look(
+    daemon: &Daemon,
+    listener: &Listener,
+    last_look: &mut HashMap<String, Files>,
+) -> Result<()> {
     let (subject, store) = (listener.subject.clone(), &daemon.runner.store);
     let key = format!("files.{}/{}", subject.project, subject.name);
     let globs: Vec<String> = listener
         .triggers
         .iter()
-        .filter_map(|trigger| if let Trigger::File(glob) = trigger { Some(glob.clone()) } else { None })
+        .filter_map(|trigger| {
+            if let Trigger::File(glob) = trigger {
+                Some(glob.clone())
+            } else {
+                None
+            }
+        })
         .collect();
     let (root, patterns) = (listener.root.clone(), globs.clone());
-    let files =
-        tokio::task::spawn_blocking(move || scan(&root, &patterns)).await.map_err(|error| failed!("{error}"))??;
-    let earlier = last_look.insert(key.clone(), files.clone()).unwrap_or_default();
+    let files = tokio::task::spawn_blocking(move || scan(&root, &patterns))
+        .await
+        .map_err(|error| failed!("{error}"))??;
+    let earlier = last_look
+        .insert(key.clone(), files.clone())
+        .unwrap_or_default();
     let stored = store
         .read()
         .meta(&key)?
@@ -114,7 +148,15 @@ async fn look(daemon: &Daemon, listener: &Listener, last_look: &mut HashMap<Stri
     let Some(mut seen) = stored else {
         return store
             .write(move |db| {
-                db.set_meta(&key, &serde_json::json!(Seen { globs, files, ..Seen::default() }).to_string())
+                db.set_meta(
+                    &key,
+                    &serde_json::json!(Seen {
+                        globs,
+                        files,
+                        ..Seen::default()
+                    })
+                    .to_string(),
+                )
             })
             .await;
     };
@@ -126,25 +168,55 @@ async fn look(daemon: &Daemon, listener: &Listener, last_look: &mut HashMap<Stri
     };
     let changed: Vec<_> = files.iter().filter(is_new).filter(is_settled).collect();
     let nothing_went = seen.files.keys().all(|path| files.contains_key(path));
-    if (changed.is_empty() && nothing_went) || !store.read().in_progress(&subject.project, &subject.name)?.is_empty() {
+    if (changed.is_empty() && nothing_went)
+        || !store
+            .read()
+            .in_progress(&subject.project, &subject.name)?
+            .is_empty()
+    {
         return Ok(());
     }
-    let runs = store
-        .read()
-        .runs(Filter { project: Some(&subject.project), routine: Some(&subject.name), ..Filter::default() }, 10)?;
-    let steps = runs.iter().map(|run| store.read().steps(run.id)).collect::<Result<Vec<_>>>()?.concat();
+    let runs = store.read().runs(
+        Filter {
+            project: Some(&subject.project),
+            routine: Some(&subject.name),
+            ..Filter::default()
+        },
+        10,
+    )?;
+    let steps = runs
+        .iter()
+        .map(|run| store.read().steps(run.id))
+        .collect::<Result<Vec<_>>>()?
+        .concat();
     // By steps, since a run that waits for an approval writes nothing. File times may lag by a few milliseconds.
-    let working = steps.iter().filter(|step| !matches!(step.phase, Phase::Approval | Phase::Trigger));
+    let working = steps
+        .iter()
+        .filter(|step| !matches!(step.phase, Phase::Approval | Phase::Trigger));
     let during = |at: Millis| {
-        working.clone().any(|step| step.finished_at.is_some_and(|end| (step.started_at - 10..=end).contains(&at)))
+        working.clone().any(|step| {
+            step.finished_at
+                .is_some_and(|end| (step.started_at - 10..=end).contains(&at))
+        })
     };
     seen.files.retain(|path, _| files.contains_key(path));
-    seen.files.extend(changed.iter().map(|(path, stamp)| ((*path).clone(), **stamp)));
-    let changed = changed.into_iter().map(|(path, stamp)| (path.clone(), during(stamp.changed / 1_000_000))).collect();
-    let (new, own) = seen.sort(changed, &with_scripts(&subject.sealed_source, &listener.root));
+    seen.files.extend(
+        changed
+            .iter()
+            .map(|(path, stamp)| ((*path).clone(), **stamp)),
+    );
+    let changed = changed
+        .into_iter()
+        .map(|(path, stamp)| (path.clone(), during(stamp.changed / 1_000_000)))
+        .collect();
+    let (new, own) = seen.sort(
+        changed,
+        &with_scripts(&subject.sealed_source, &listener.root),
+    );
 
     let lines: String = new.iter().map(|path| format!("{path}\n")).collect();
-    let event = (!new.is_empty()).then(|| daemon.event(store::Trigger::File, lines.as_bytes(), None, &[]));
+    let event =
+        (!new.is_empty()).then(|| daemon.event(store::Trigger::File, lines.as_bytes(), None, &[]));
     let (enqueued, skipped) = store
         .write(move |db| {
             db.set_meta(&key, &serde_json::json!(seen).to_string())?;
@@ -168,7 +240,10 @@ async fn look(daemon: &Daemon, listener: &Listener, last_look: &mut HashMap<Stri
 fn with_scripts(sealed: &str, root: &Path) -> String {
     let source = crate::secrets::Mask::veil(sealed);
     let routine = crate::routine::Routine::parse(&source).ok();
-    let scripts = routine.iter().flat_map(|routine| routine.shell_lines()).flat_map(crate::shell::scripts);
+    let scripts = routine
+        .iter()
+        .flat_map(|routine| routine.shell_lines())
+        .flat_map(crate::shell::scripts);
     scripts
         .filter_map(|script| crate::files::read_text(&root.join(script)).ok())
         .fold(source, |all, script| all + &script)
@@ -181,16 +256,23 @@ fn scan(root: &Path, globs: &[String]) -> Result<Files> {
             (Some(rest), Ok(home)) => format!("{}/{rest}", home.display()),
             _ => pattern.clone(),
         };
-        let (glob, start) = (tree::glob(&pattern).map_err(|problem| failed!("{problem}"))?, tree::fixed_part(&pattern));
+        let (glob, start) = (
+            tree::glob(&pattern).map_err(|problem| failed!("{problem}"))?,
+            tree::fixed_part(&pattern),
+        );
         // With no wildcard it is one file, or a folder and all in it.
         let is_plain = glob.is_match(&start) && !pattern.contains('*');
-        let depth =
-            if is_plain || pattern.contains("**") { usize::MAX } else { Path::new(&pattern).components().count() };
+        let depth = if is_plain || pattern.contains("**") {
+            usize::MAX
+        } else {
+            Path::new(&pattern).components().count()
+        };
         let mut visit = |path: &Path, metadata: &std::fs::Metadata| {
             visited += 1;
             let is_scratch = path != start
                 && path.file_name().is_some_and(|name| {
-                    name.to_string_lossy().starts_with(['.', '#']) || name.to_string_lossy().ends_with('~')
+                    name.to_string_lossy().starts_with(['.', '#'])
+                        || name.to_string_lossy().ends_with('~')
                 });
             if !metadata.is_dir() && !is_scratch && (is_plain || glob.is_match(path)) {
                 files.insert(path.display().to_string(), metadata.into());
@@ -203,7 +285,9 @@ fn scan(root: &Path, globs: &[String]) -> Result<Files> {
         }
     }
     if visited >= MAX_VISITED {
-        Err(failed!("its globs span more than {MAX_VISITED} files; narrow them"))
+        Err(failed!(
+            "its globs span more than {MAX_VISITED} files; narrow them"
+        ))
     } else {
         Ok(files)
     }

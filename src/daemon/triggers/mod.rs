@@ -62,11 +62,18 @@ impl Triggers {
         (self.listen, self.webhooks) = ((wanted, None), Task::default());
         let Some(address) = wanted else { return Ok(()) };
         let bound = tokio::net::TcpListener::bind(address).await;
-        let listener =
-            bound.map_err(|error| failed!("cannot listen on {address}: {error}; change `listen` in config.yaml"))?;
+        let listener = bound.map_err(|error| {
+            failed!("cannot listen on {address}: {error}; change `listen` in config.yaml")
+        })?;
         self.listen.1 = listener.local_addr().ok();
-        info!("listening for webhooks on {}", self.listen.1.unwrap_or(address));
-        self.webhooks = Task(Some(spawn_local(webhook::serve(self.daemon.clone(), listener))));
+        info!(
+            "listening for webhooks on {}",
+            self.listen.1.unwrap_or(address)
+        );
+        self.webhooks = Task(Some(spawn_local(webhook::serve(
+            self.daemon.clone(),
+            listener,
+        ))));
         Ok(())
     }
 
@@ -85,14 +92,33 @@ impl Triggers {
 }
 
 impl Daemon {
-    fn event(&self, trigger: Trigger, payload: &[u8], key: Option<String>, secrets: &[&str]) -> Event {
-        let masked = self.runner.settings().mask_with(secrets.iter().copied()).bytes(payload);
-        Event { trigger, payload: Blob::inline(masked), file: None, key }
+    fn event(
+        &self,
+        trigger: Trigger,
+        payload: &[u8],
+        key: Option<String>,
+        secrets: &[&str],
+    ) -> Event {
+        let masked = self
+            .runner
+            .settings()
+            .mask_with(secrets.iter().copied())
+            .bytes(payload);
+        Event {
+            trigger,
+            payload: Blob::inline(masked),
+            file: None,
+            key,
+        }
     }
 
     async fn enqueue(&self, subject: &std::sync::Arc<Subject>, event: Event) -> Result<Enqueued> {
         let (target, trigger) = (subject.clone(), event.trigger);
-        let enqueued = self.runner.store.write(move |db| db.enqueue(&target, event, clock::now())).await?;
+        let enqueued = self
+            .runner
+            .store
+            .write(move |db| db.enqueue(&target, event, clock::now()))
+            .await?;
         self.announce(subject, trigger, &enqueued);
         Ok(enqueued)
     }
@@ -101,13 +127,20 @@ impl Daemon {
         let (project, routine) = (&subject.project, &subject.name);
         match enqueued {
             Enqueued::Started(_) => self.wake.notify_one(),
-            Enqueued::Repeated(run) => info!(project, routine, run, "a repeated {trigger} event starts nothing new"),
+            Enqueued::Repeated(run) => info!(
+                project,
+                routine, run, "a repeated {trigger} event starts nothing new"
+            ),
             Enqueued::Inactive => info!(
                 project,
-                routine, "a {trigger} event starts nothing: the routine is disabled, paused or for another host"
+                routine,
+                "a {trigger} event starts nothing: the routine is disabled, paused or for another host"
             ),
             Enqueued::Refused(Some(run)) => log::run(run, None),
-            Enqueued::Refused(None) => info!(project, routine, "a {trigger} event was refused: too many are waiting"),
+            Enqueued::Refused(None) => info!(
+                project,
+                routine, "a {trigger} event was refused: too many are waiting"
+            ),
         }
     }
 }

@@ -15,13 +15,17 @@ use std::rc::Rc;
 use tracing::{info, warn};
 
 fn listeners(daemon: &Daemon, wanted: impl Fn(&str) -> bool) -> Vec<Listener> {
-    daemon.catalog.borrow().listeners(|trigger| matches!(trigger, Trigger::Telegram(command) if wanted(command)))
+    daemon
+        .catalog
+        .borrow()
+        .listeners(|trigger| matches!(trigger, Trigger::Telegram(command) if wanted(command)))
 }
 
 pub fn is_needed(daemon: &Daemon) -> Result<bool> {
     let db = daemon.runner.store.read();
     let is_active = |Listener { subject, .. }: &Listener| {
-        db.routine(&subject.project, &subject.name).is_ok_and(|state| subject.is_active(&state))
+        db.routine(&subject.project, &subject.name)
+            .is_ok_and(|state| subject.is_active(&state))
     };
     Ok(!db.cards()?.is_empty() || listeners(daemon, |_| true).iter().any(is_active))
 }
@@ -55,13 +59,24 @@ async fn round(daemon: &Daemon) -> Result<bool> {
     }
     let target = Target::resolve(&settings, None, None, None).map_err(Error::Failed)?;
     let key = format!("telegram.offset.{}", target.bot.id());
-    let stored = store.read().meta(&key)?.and_then(|json| serde_json::from_str::<(i64, Millis)>(&json).ok());
+    let stored = store
+        .read()
+        .meta(&key)?
+        .and_then(|json| serde_json::from_str::<(i64, Millis)>(&json).ok());
     // Telegram keeps an update for a day, and after a quiet week starts its ids anew, possibly lower.
-    let offset = stored.filter(|(_, at)| clock::now() - at < 2 * DAY).map(|(offset, _)| offset);
+    let offset = stored
+        .filter(|(_, at)| clock::now() - at < 2 * DAY)
+        .map(|(offset, _)| offset);
     let ask = json!({ "offset": offset.unwrap_or(0), "timeout": 20, "allowed_updates": ["message", "callback_query"] });
-    let updates = target.bot.call("getUpdates", &ask).await.map_err(|fault| Error::Failed(fault.to_string()))?;
+    let updates = target
+        .bot
+        .call("getUpdates", &ask)
+        .await
+        .map_err(|fault| Error::Failed(fault.to_string()))?;
     for update in updates.as_array().into_iter().flatten() {
-        let Some(id) = update["update_id"].as_i64() else { continue };
+        let Some(id) = update["update_id"].as_i64() else {
+            continue;
+        };
         // Both are safe to repeat, so a crash before the offset is stored does no harm.
         if update["callback_query"].is_object() {
             let answer = press(daemon, &target, &update["callback_query"]).await?;
@@ -75,7 +90,10 @@ async fn round(daemon: &Daemon) -> Result<bool> {
         } else {
             command(daemon, &target, id, &update["message"], stored.is_none()).await?;
         }
-        let (key, value) = (key.clone(), json!([id.saturating_add(1), clock::now()]).to_string());
+        let (key, value) = (
+            key.clone(),
+            json!([id.saturating_add(1), clock::now()]).to_string(),
+        );
         store.write(move |db| db.set_meta(&key, &value)).await?;
     }
     Ok(true)
@@ -85,18 +103,41 @@ async fn round(daemon: &Daemon) -> Result<bool> {
 async fn press(daemon: &Daemon, target: &Target, query: &Value) -> Result<&'static str> {
     let (store, from) = (&daemon.runner.store, &query["from"]);
     let button = query["data"].as_str().and_then(card::read_button);
-    let card = store.read().cards()?.into_iter().find(|card| button.is_some_and(|(key, _)| key == card.key));
-    let (Some(card), Some((_, approves))) = (card, button) else { return Ok("This is no longer open.") };
+    let card = store
+        .read()
+        .cards()?
+        .into_iter()
+        .find(|card| button.is_some_and(|(key, _)| key == card.key));
+    let (Some(card), Some((_, approves))) = (card, button) else {
+        return Ok("This is no longer open.");
+    };
     let approvers = card::approvers(&daemon.runner.settings(), &target.chat).unwrap_or_default();
     let Some(person) = from["id"].as_i64().filter(|id| approvers.contains(id)) else {
-        warn!(run = card.run, "a button was pressed by Telegram user {}, who is not an approver", from["id"]);
+        warn!(
+            run = card.run,
+            "a button was pressed by Telegram user {}, who is not an approver", from["id"]
+        );
         return Ok("You are not one of the approvers.");
     };
-    let name = crate::text::excerpt(from["username"].as_str().or(from["first_name"].as_str()).unwrap_or("user"), 64);
-    let who = Decider { by: format!("{name} ({person})"), via: "telegram".into() };
-    let decision = if approves { Decision::Approve } else { Decision::Reject(None) };
+    let name = crate::text::excerpt(
+        from["username"]
+            .as_str()
+            .or(from["first_name"].as_str())
+            .unwrap_or("user"),
+        64,
+    );
+    let who = Decider {
+        by: format!("{name} ({person})"),
+        via: "telegram".into(),
+    };
+    let decision = if approves {
+        Decision::Approve
+    } else {
+        Decision::Reject(None)
+    };
     let decided = store.write(move |db| {
-        approval::decide(db, card.run, card.approval, decision, who).and_then(|_| db.step(card.run, card.approval))
+        approval::decide(db, card.run, card.approval, decision, who)
+            .and_then(|_| db.step(card.run, card.approval))
     });
     let answer = match decided.await {
         Ok(Some(step)) if step.status == StepStatus::Ok => "Approved.",
@@ -109,26 +150,56 @@ async fn press(daemon: &Daemon, target: &Target, query: &Value) -> Result<&'stat
     Ok(answer)
 }
 
-async fn command(daemon: &Daemon, target: &Target, update: i64, message: &Value, is_first_poll: bool) -> Result<()> {
-    let Some(text) = message["text"].as_str().and_then(|text| text.strip_prefix('/')) else { return Ok(()) };
+async fn command(
+    daemon: &Daemon,
+    target: &Target,
+    update: i64,
+    message: &Value,
+    is_first_poll: bool,
+) -> Result<()> {
+    let Some(text) = message["text"]
+        .as_str()
+        .and_then(|text| text.strip_prefix('/'))
+    else {
+        return Ok(());
+    };
     let (word, payload) = text.split_once(char::is_whitespace).unwrap_or((text, ""));
     let word = word.to_lowercase();
-    let (word, addressee) = word.split_once('@').map_or((&*word, None), |(word, bot)| (word, Some(bot)));
+    let (word, addressee) = word
+        .split_once('@')
+        .map_or((&*word, None), |(word, bot)| (word, Some(bot)));
     let listeners = listeners(daemon, |command| command == word);
     if let Some(addressee) = addressee.filter(|_| !listeners.is_empty()) {
-        let me = target.bot.call("getMe", &json!({})).await.unwrap_or_default();
-        if me["username"].as_str().is_some_and(|name| !name.eq_ignore_ascii_case(addressee)) {
+        let me = target
+            .bot
+            .call("getMe", &json!({}))
+            .await
+            .unwrap_or_default();
+        if me["username"]
+            .as_str()
+            .is_some_and(|name| !name.eq_ignore_ascii_case(addressee))
+        {
             return Ok(());
         }
     }
     let chat = message["chat"]["id"].to_string();
-    let moved = daemon.runner.store.read().meta(&format!("telegram.moved.{}", target.chat))?;
+    let moved = daemon
+        .runner
+        .store
+        .read()
+        .meta(&format!("telegram.moved.{}", target.chat))?;
     // What was typed at the bot before apx ever listened was not meant for it.
-    let is_old =
-        is_first_poll && message["date"].as_i64().is_some_and(|at| clock::now() / SECOND - at > 10 * MINUTE / SECOND);
+    let is_old = is_first_poll
+        && message["date"]
+            .as_i64()
+            .is_some_and(|at| clock::now() / SECOND - at > 10 * MINUTE / SECOND);
     for Listener { subject, .. } in listeners {
         if is_old || (chat != target.chat && Some(&chat) != moved.as_ref()) {
-            let why = if is_old { "is from before apx listened" } else { "is not from the configured chat" };
+            let why = if is_old {
+                "is from before apx listened"
+            } else {
+                "is not from the configured chat"
+            };
             info!(
                 project = subject.project,
                 routine = subject.name,
@@ -138,7 +209,15 @@ async fn command(daemon: &Daemon, target: &Target, update: i64, message: &Value,
         }
         let key = format!("telegram:{}:{update}", target.bot.id());
         daemon
-            .enqueue(&subject, daemon.event(store::Trigger::Telegram, payload.trim().as_bytes(), Some(key), &[]))
+            .enqueue(
+                &subject,
+                daemon.event(
+                    store::Trigger::Telegram,
+                    payload.trim().as_bytes(),
+                    Some(key),
+                    &[],
+                ),
+            )
             .await?;
     }
     Ok(())

@@ -21,8 +21,9 @@ const MAX_RATE: u32 = 200;
 pub async fn serve(daemon: Rc<Daemon>, listener: tokio::net::TcpListener) {
     let window = Rc::new(Cell::new((Instant::now(), 0)));
     serve::serve(listener, move |request| {
-        let (since, count) =
-            Some(window.get()).filter(|(since, _)| since.elapsed().as_secs() < 1).unwrap_or((Instant::now(), 0));
+        let (since, count) = Some(window.get())
+            .filter(|(since, _)| since.elapsed().as_secs() < 1)
+            .unwrap_or((Instant::now(), 0));
         window.set((since, count + 1));
         let daemon = daemon.clone();
         async move {
@@ -32,7 +33,11 @@ pub async fn serve(daemon: Rc<Daemon>, listener: tokio::net::TcpListener) {
                 Err((429, "too many requests; try again shortly".into()))
             };
             answer.unwrap_or_else(|(status, error)| {
-                let mut response = serve::respond(status, "application/json", json!({ "error": error }).to_string());
+                let mut response = serve::respond(
+                    status,
+                    "application/json",
+                    json!({ "error": error }).to_string(),
+                );
                 if matches!(status, 429 | 503) {
                     serve::set_header(&mut response, "retry-after", "5");
                 }
@@ -45,12 +50,21 @@ pub async fn serve(daemon: Rc<Daemon>, listener: tokio::net::TcpListener) {
 
 async fn accept(daemon: &Daemon, request: Request) -> Result<Response, (u16, String)> {
     let (head, body) = request.into_parts();
-    let not_found = || (404, "no such hook; the form is POST /hooks/PROJECT/ROUTINE".to_owned());
-    let Ok([hooks, project, name]) = <[String; 3]>::try_from(serve::segments(head.uri.path())) else {
+    let not_found = || {
+        (
+            404,
+            "no such hook; the form is POST /hooks/PROJECT/ROUTINE".to_owned(),
+        )
+    };
+    let Ok([hooks, project, name]) = <[String; 3]>::try_from(serve::segments(head.uri.path()))
+    else {
         return Err(not_found());
     };
-    let mut listeners =
-        daemon.catalog.borrow().listeners(|trigger| matches!(trigger, Trigger::Webhook { .. })).into_iter();
+    let mut listeners = daemon
+        .catalog
+        .borrow()
+        .listeners(|trigger| matches!(trigger, Trigger::Webhook { .. }))
+        .into_iter();
     let Some(listener) = listeners.find(|listener| {
         hooks == "hooks"
             && !listener.subject.is_broken
@@ -66,7 +80,12 @@ async fn accept(daemon: &Daemon, request: Request) -> Result<Response, (u16, Str
     if head.method != "POST" {
         return Err((405, "use POST".into()));
     }
-    let too_large = || (413, format!("the body is larger than {}", text::size(MAX_BODY as u64)));
+    let too_large = || {
+        (
+            413,
+            format!("the body is larger than {}", text::size(MAX_BODY as u64)),
+        )
+    };
     if header(&head.headers, "content-length")
         .and_then(|length| length.parse::<u64>().ok())
         .is_some_and(|length| length > MAX_BODY as u64)
@@ -76,22 +95,47 @@ async fn accept(daemon: &Daemon, request: Request) -> Result<Response, (u16, Str
     let names: Vec<&str> = listener
         .triggers
         .iter()
-        .filter_map(|trigger| if let Trigger::Webhook { secret } = trigger { Some(&**secret) } else { None })
+        .filter_map(|trigger| {
+            if let Trigger::Webhook { secret } = trigger {
+                Some(&**secret)
+            } else {
+                None
+            }
+        })
         .collect();
-    let secrets: Vec<String> = names.iter().filter_map(|name| daemon.runner.settings().secrets.get(name)).collect();
-    let unauthorised =
-        || (401, "send `Authorization: Bearer SECRET`, or sign the body in X-Hub-Signature-256".to_owned());
-    let by_bearer = secrets.iter().any(|secret| has_bearer(&head.headers, secret));
+    let secrets: Vec<String> = names
+        .iter()
+        .filter_map(|name| daemon.runner.settings().secrets.get(name))
+        .collect();
+    let unauthorised = || {
+        (
+            401,
+            "send `Authorization: Bearer SECRET`, or sign the body in X-Hub-Signature-256"
+                .to_owned(),
+        )
+    };
+    let by_bearer = secrets
+        .iter()
+        .any(|secret| has_bearer(&head.headers, secret));
     if !by_bearer && !head.headers.contains_key("x-hub-signature-256") {
         return Err(unauthorised());
     }
-    let body = match tokio::time::timeout(clock::std(10 * SECOND), Limited::new(body, MAX_BODY).collect()).await {
+    let body = match tokio::time::timeout(
+        clock::std(10 * SECOND),
+        Limited::new(body, MAX_BODY).collect(),
+    )
+    .await
+    {
         Ok(Ok(body)) => body.to_bytes(),
         Ok(Err(error)) if error.is::<LengthLimitError>() => return Err(too_large()),
         Ok(Err(_)) => return Err((400, "the body broke off".into())),
         Err(_) => return Err((408, "the body took too long".into())),
     };
-    if !by_bearer && !secrets.iter().any(|secret| is_signed(&head.headers, secret, &body)) {
+    if !by_bearer
+        && !secrets
+            .iter()
+            .any(|secret| is_signed(&head.headers, secret, &body))
+    {
         return Err(unauthorised());
     }
     let key = ["idempotency-key", "x-github-delivery"]
@@ -99,29 +143,44 @@ async fn accept(daemon: &Daemon, request: Request) -> Result<Response, (u16, Str
         .find_map(|name| head.headers.get(*name))
         .filter(|key| !key.is_empty())
         .map(text::sha256);
-    let (id, repeated) =
-        match daemon.enqueue(&listener.subject, daemon.event(store::Trigger::Webhook, &body, key, &names)).await {
-            Ok(Enqueued::Started(run)) => (run.id, false),
-            Ok(Enqueued::Repeated(id)) => (id, true),
-            Ok(Enqueued::Inactive) => return Err((409, "the routine is disabled or paused".into())),
-            Ok(Enqueued::Refused(_)) => {
-                return Err((429, format!("{MAX_QUEUED} events are already waiting for this routine")));
-            }
-            Err(_) => return Err((503, "the event could not be recorded".into())),
-        };
-    Ok(serve::respond(202, "application/json", json!({ "id": id.to_string(), "repeated": repeated }).to_string()))
+    let (id, repeated) = match daemon
+        .enqueue(
+            &listener.subject,
+            daemon.event(store::Trigger::Webhook, &body, key, &names),
+        )
+        .await
+    {
+        Ok(Enqueued::Started(run)) => (run.id, false),
+        Ok(Enqueued::Repeated(id)) => (id, true),
+        Ok(Enqueued::Inactive) => return Err((409, "the routine is disabled or paused".into())),
+        Ok(Enqueued::Refused(_)) => {
+            return Err((
+                429,
+                format!("{MAX_QUEUED} events are already waiting for this routine"),
+            ));
+        }
+        Err(_) => return Err((503, "the event could not be recorded".into())),
+    };
+    Ok(serve::respond(
+        202,
+        "application/json",
+        json!({ "id": id.to_string(), "repeated": repeated }).to_string(),
+    ))
 }
 
 fn has_bearer(headers: &HeaderMap, secret: &str) -> bool {
     let given = header(headers, "authorization").and_then(|value| value.split_once(' '));
     given.is_some_and(|(scheme, token)| {
-        scheme.eq_ignore_ascii_case("bearer") && text::same_secret(token.trim().as_bytes(), secret.as_bytes())
+        scheme.eq_ignore_ascii_case("bearer")
+            && text::same_secret(token.trim().as_bytes(), secret.as_bytes())
     })
 }
 
 fn is_signed(headers: &HeaderMap, secret: &str, body: &[u8]) -> bool {
-    let signature =
-        header(headers, "x-hub-signature-256").and_then(|value| hex::decode(value.strip_prefix("sha256=")?).ok());
+    let signature = header(headers, "x-hub-signature-256")
+        .and_then(|value| hex::decode(value.strip_prefix("sha256=")?).ok());
     let mac = Hmac::<sha2::Sha256>::new_from_slice(secret.as_bytes()).ok();
-    signature.zip(mac).is_some_and(|(signature, mac)| mac.chain_update(body).verify_slice(&signature).is_ok())
+    signature
+        .zip(mac)
+        .is_some_and(|(signature, mac)| mac.chain_update(body).verify_slice(&signature).is_ok())
 }

@@ -39,7 +39,9 @@ pub fn repository(path: &str) -> PathBuf {
 
 /// The binary of 0.1.0, for the ignored tests that need it.
 pub fn released_binary() -> PathBuf {
-    std::env::var_os("TEST_RELEASED_APX").expect("TEST_RELEASED_APX names the binary of 0.1.0").into()
+    std::env::var_os("TEST_RELEASED_APX")
+        .expect("TEST_RELEASED_APX names the binary of 0.1.0")
+        .into()
 }
 
 #[track_caller]
@@ -49,7 +51,10 @@ pub fn until<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
         if let Some(found) = look() {
             return found;
         }
-        assert!(start.elapsed() < Duration::from_secs(60), "gave up waiting for {what}");
+        assert!(
+            start.elapsed() < Duration::from_secs(60),
+            "gave up waiting for {what}"
+        );
         std::thread::sleep(Duration::from_millis(25));
     }
 }
@@ -76,34 +81,66 @@ pub fn array(value: &Value) -> &[Value] {
 /// As in "pre-1:ok handler:error".
 pub fn steps(run: &Value) -> String {
     let word = |step: &Value| format!("{}:{}", id(step), step["status"].as_str().unwrap());
-    array(&run["steps"]).iter().map(word).collect::<Vec<_>>().join(" ")
+    array(&run["steps"])
+        .iter()
+        .map(word)
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 /// A zombie counts as dead: where there is no init, nobody reaps an orphan.
 pub fn is_alive(pid: &str) -> bool {
-    let state = Command::new("ps").args(["-o", "stat=", "-p", pid.trim()]).output().unwrap().stdout;
+    let state = Command::new("ps")
+        .args(["-o", "stat=", "-p", pid.trim()])
+        .output()
+        .unwrap()
+        .stdout;
     !state.trim_ascii().is_empty() && !state.trim_ascii().starts_with(b"Z")
 }
 
 pub fn copy_tree(from: &Path, to: &Path) {
     fs::create_dir_all(to).unwrap();
-    assert!(Command::new("cp").arg("-R").arg(from.join(".")).arg(to).status().unwrap().success());
+    assert!(
+        Command::new("cp")
+            .arg("-R")
+            .arg(from.join("."))
+            .arg(to)
+            .status()
+            .unwrap()
+            .success()
+    );
 }
 
 impl World {
     pub fn new() -> Self {
         // Beside the binary, so that apx can link to it rather than copy it.
-        let dir = tempfile::Builder::new().prefix("world").tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        let dir = tempfile::Builder::new()
+            .prefix("world")
+            .tempdir_in(env!("CARGO_TARGET_TMPDIR"))
+            .unwrap();
         let root = dir.path().canonicalize().unwrap();
         let (home, project) = (root.join("apx-home"), root.join("project"));
         for folder in [&home, &project.join("routines"), &root.join("user")] {
             fs::create_dir_all(folder).unwrap();
         }
-        let mut world = Self { home, project, env: Vec::new(), binary: APX.into(), dir };
-        world.set("HOME", root.join("user").display()).set("TZ", "UTC").set("USER", "tester");
-        world.set("GIT_CEILING_DIRECTORIES", root.display()).set("PATH", "/usr/local/bin:/usr/bin:/bin");
+        let mut world = Self {
+            home,
+            project,
+            env: Vec::new(),
+            binary: APX.into(),
+            dir,
+        };
+        world
+            .set("HOME", root.join("user").display())
+            .set("TZ", "UTC")
+            .set("USER", "tester");
+        world
+            .set("GIT_CEILING_DIRECTORIES", root.display())
+            .set("PATH", "/usr/local/bin:/usr/bin:/bin");
         // No test may reach a real service by leaving one of these out.
-        world.set("TELEGRAM_BASE_URL", "http://127.0.0.1:1").set("OLLAMA_HOST", "127.0.0.1:1");
+        world
+            .set("TELEGRAM_BASE_URL", "http://127.0.0.1:1")
+            .set("OLLAMA_HOST", "127.0.0.1:1");
         world
     }
 
@@ -132,7 +169,9 @@ impl World {
     }
 
     pub fn telegram(mut self, server: &Server) -> Self {
-        self.set("TELEGRAM_BASE_URL", &server.url).set("TELEGRAM_BOT_TOKEN", TOKEN).set("TELEGRAM_CHAT_ID", "42");
+        self.set("TELEGRAM_BASE_URL", &server.url)
+            .set("TELEGRAM_BOT_TOKEN", TOKEN)
+            .set("TELEGRAM_CHAT_ID", "42");
         self
     }
 
@@ -141,13 +180,26 @@ impl World {
         let (path, draft) = (self.project.join(path), self.dir.path().join("draft"));
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         // Written by another process: a handle open here could be inherited by another test's child, and make the file busy.
-        let mut writer =
-            Command::new("sh").args(["-c", "cat > \"$0\""]).arg(&draft).stdin(Stdio::piped()).spawn().unwrap();
-        writer.stdin.take().unwrap().write_all(content.as_ref()).unwrap();
+        let mut writer = Command::new("sh")
+            .args(["-c", "cat > \"$0\""])
+            .arg(&draft)
+            .stdin(Stdio::piped())
+            .spawn()
+            .unwrap();
+        writer
+            .stdin
+            .take()
+            .unwrap()
+            .write_all(content.as_ref())
+            .unwrap();
         assert!(writer.wait().unwrap().success());
         fs::set_permissions(
             &draft,
-            fs::Permissions::from_mode(if content.as_ref().starts_with(b"#!") { 0o755 } else { 0o600 }),
+            fs::Permissions::from_mode(if content.as_ref().starts_with(b"#!") {
+                0o755
+            } else {
+                0o600
+            }),
         )
         .unwrap();
         fs::rename(draft, path).unwrap();
@@ -156,12 +208,18 @@ impl World {
 
     /// Unless it says otherwise, the routine is a manual heartbeat.
     pub fn routine(&self, name: &str, yaml: &str) -> &Self {
-        let missing = [("kind:", "kind: heartbeat\n"), ("schedule:", "schedule: manual\n")]
-            .into_iter()
-            .filter(|(key, _)| !yaml.contains(key));
+        let missing = [
+            ("kind:", "kind: heartbeat\n"),
+            ("schedule:", "schedule: manual\n"),
+        ]
+        .into_iter()
+        .filter(|(key, _)| !yaml.contains(key));
         self.file(
             format!("routines/{name}.yaml"),
-            format!("{yaml}\n{}", missing.map(|(_, line)| line).collect::<String>()),
+            format!(
+                "{yaml}\n{}",
+                missing.map(|(_, line)| line).collect::<String>()
+            ),
         )
     }
 
@@ -194,7 +252,11 @@ impl World {
     }
 
     pub fn args(&self, arguments: &[&str]) -> Out {
-        self.program(&self.binary).args(arguments).output().unwrap().into()
+        self.program(&self.binary)
+            .args(arguments)
+            .output()
+            .unwrap()
+            .into()
     }
 
     /// The arguments are split at spaces.
@@ -239,18 +301,31 @@ impl World {
 
     /// Oldest first.
     pub fn history(&self, name: &str) -> Vec<Value> {
-        array(&self.json(&format!("routine history {name} -n 100000"))).iter().rev().cloned().collect()
+        array(&self.json(&format!("routine history {name} -n 100000")))
+            .iter()
+            .rev()
+            .cloned()
+            .collect()
     }
 
     #[track_caller]
     pub fn await_runs(&self, name: &str, status: &str, count: usize) -> Vec<Value> {
-        let matching = || self.history(name).into_iter().filter(|run| run["status"] == status).collect::<Vec<_>>();
-        until(&format!("{count} {status} runs of {name}"), || Some(matching()).filter(|runs| runs.len() >= count))
+        let matching = || {
+            self.history(name)
+                .into_iter()
+                .filter(|run| run["status"] == status)
+                .collect::<Vec<_>>()
+        };
+        until(&format!("{count} {status} runs of {name}"), || {
+            Some(matching()).filter(|runs| runs.len() >= count)
+        })
     }
 
     #[track_caller]
     pub fn await_file(&self, path: &str) -> String {
-        until(path, || Some(self.read(path)).filter(|content| !content.is_empty()))
+        until(path, || {
+            Some(self.read(path)).filter(|content| !content.is_empty())
+        })
     }
 
     pub fn spawn(&self, line: &str) -> Process {
@@ -269,7 +344,11 @@ impl World {
         let starts = || self.log().matches("is ready").count();
         let (before, mut daemon) = (starts(), self.spawn("daemon run --project ."));
         eventually("the daemon", || {
-            assert!(daemon.0.try_wait().unwrap().is_none(), "the daemon ended:\n{}", self.log());
+            assert!(
+                daemon.0.try_wait().unwrap().is_none(),
+                "the daemon ended:\n{}",
+                self.log()
+            );
             starts() > before
         });
         daemon
@@ -281,7 +360,9 @@ impl World {
 
     #[track_caller]
     pub fn await_log(&self, part: &str) {
-        eventually(&format!("`{part}` in the log"), || self.log().contains(part));
+        eventually(&format!("`{part}` in the log"), || {
+            self.log().contains(part)
+        });
     }
 
     pub fn database(&self) -> rusqlite::Connection {
@@ -292,22 +373,39 @@ impl World {
 impl Drop for World {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            eprintln!("the daemon's log:\n{}", self.log().lines().rev().take(30).collect::<Vec<_>>().join("\n"));
+            eprintln!(
+                "the daemon's log:\n{}",
+                self.log()
+                    .lines()
+                    .rev()
+                    .take(30)
+                    .collect::<Vec<_>>()
+                    .join("\n")
+            );
         }
     }
 }
 
 impl From<std::process::Output> for Out {
     fn from(output: std::process::Output) -> Self {
-        let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-        Self { code: output.status.code().unwrap_or(-1), stdout, stderr }
+        let [stdout, stderr] = [output.stdout, output.stderr]
+            .map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        Self {
+            code: output.status.code().unwrap_or(-1),
+            stdout,
+            stderr,
+        }
     }
 }
 
 impl Out {
     #[track_caller]
     pub fn code(&self, code: i32) -> &Self {
-        assert_eq!(self.code, code, "stdout: {}\nstderr: {}", self.stdout, self.stderr);
+        assert_eq!(
+            self.code, code,
+            "stdout: {}\nstderr: {}",
+            self.stdout, self.stderr
+        );
         self
     }
 
@@ -322,7 +420,10 @@ impl Out {
     pub fn json(&self) -> Value {
         match serde_json::from_str(&self.stdout) {
             Ok(value) => value,
-            Err(error) => panic!("stdout is not JSON ({error}): {}\nstderr: {}", self.stdout, self.stderr),
+            Err(error) => panic!(
+                "stdout is not JSON ({error}): {}\nstderr: {}",
+                self.stdout, self.stderr
+            ),
         }
     }
 }

@@ -30,12 +30,19 @@ pub struct Server {
 }
 
 pub fn answer(status: u16, body: Value) -> Answer {
-    Answer::Raw(status, "content-type: application/json\r\n".into(), body.to_string())
+    Answer::Raw(
+        status,
+        "content-type: application/json\r\n".into(),
+        body.to_string(),
+    )
 }
 
 pub fn completion(message: Value, finish_reason: &str) -> Answer {
     let usage = json!({ "prompt_tokens": 100, "completion_tokens": 20 });
-    answer(200, json!({ "choices": [{ "message": message, "finish_reason": finish_reason }], "usage": usage }))
+    answer(
+        200,
+        json!({ "choices": [{ "message": message, "finish_reason": finish_reason }], "usage": usage }),
+    )
 }
 
 pub fn reply(text: &str) -> Answer {
@@ -51,25 +58,37 @@ pub fn calls(calls: &[(&str, Value)]) -> Answer {
 }
 
 pub fn sent(number: usize) -> Answer {
-    answer(200, json!({ "ok": true, "result": { "message_id": 100 + number } }))
+    answer(
+        200,
+        json!({ "ok": true, "result": { "message_id": 100 + number } }),
+    )
 }
 
 pub fn refused(code: u16, description: &str, parameters: Value) -> Answer {
-    answer(code, json!({ "ok": false, "error_code": code, "description": description, "parameters": parameters }))
+    answer(
+        code,
+        json!({ "ok": false, "error_code": code, "description": description, "parameters": parameters }),
+    )
 }
 
 impl Server {
     /// `respond` also gets the number of earlier requests.
     pub fn new(respond: impl Fn(&Seen, usize) -> Answer + Send + Sync + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let server = Self { url: format!("http://{}", listener.local_addr().unwrap()), seen: Arc::default() };
+        let server = Self {
+            url: format!("http://{}", listener.local_addr().unwrap()),
+            seen: Arc::default(),
+        };
         let (seen, respond) = (server.seen.clone(), Arc::new(respond));
         std::thread::spawn(move || {
             for stream in listener.incoming().flatten() {
                 let (seen, respond) = (seen.clone(), respond.clone());
                 std::thread::spawn(move || {
                     let request = read(&stream)?;
-                    let number = seen.lock().map(|mut seen| (seen.len(), seen.push(request.clone())).0).unwrap();
+                    let number = seen
+                        .lock()
+                        .map(|mut seen| (seen.len(), seen.push(request.clone())).0)
+                        .unwrap();
                     write(stream, respond(&request, number)).ok()
                 });
             }
@@ -119,27 +138,48 @@ impl Server {
     }
 
     pub fn bodies(&self, path_end: &str) -> Vec<Value> {
-        self.seen().into_iter().filter(|seen| seen.path.ends_with(path_end)).map(|seen| seen.body).collect()
+        self.seen()
+            .into_iter()
+            .filter(|seen| seen.path.ends_with(path_end))
+            .map(|seen| seen.body)
+            .collect()
     }
 
     pub fn texts(&self) -> Vec<String> {
-        self.bodies("sendMessage").iter().map(|body| body["text"].as_str().unwrap().to_owned()).collect()
+        self.bodies("sendMessage")
+            .iter()
+            .map(|body| body["text"].as_str().unwrap().to_owned())
+            .collect()
     }
 
     /// The last message of the given request to a model.
     pub fn prompt(&self, number: usize) -> String {
-        self.seen()[number].body["messages"].as_array().unwrap().last().unwrap()["content"].as_str().unwrap().into()
+        self.seen()[number].body["messages"]
+            .as_array()
+            .unwrap()
+            .last()
+            .unwrap()["content"]
+            .as_str()
+            .unwrap()
+            .into()
     }
 }
 
 fn read(stream: &TcpStream) -> Option<Seen> {
     let (mut reader, mut head) = (BufReader::new(stream), String::new());
     while !head.ends_with("\r\n\r\n") {
-        reader.read_line(&mut head).ok().filter(|length| *length > 0)?;
+        reader
+            .read_line(&mut head)
+            .ok()
+            .filter(|length| *length > 0)?;
     }
     let (path, head) = (head.split(' ').nth(1)?.to_owned(), head.to_lowercase());
-    let mut bytes =
-        vec![0; head.lines().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok()).unwrap_or(0)];
+    let mut bytes = vec![
+        0;
+        head.lines()
+            .find_map(|line| line.strip_prefix("content-length: ")?.parse().ok())
+            .unwrap_or(0)
+    ];
     reader.read_exact(&mut bytes).ok()?;
     Some(Seen {
         path,
@@ -175,11 +215,17 @@ pub fn request(address: &str, line: &str, headers: &[&str], body: &[u8]) -> (u16
     } else {
         format!("host: {address}\r\n")
     };
-    let headers: String = headers.iter().map(|header| format!("{header}\r\n")).collect();
+    let headers: String = headers
+        .iter()
+        .map(|header| format!("{header}\r\n"))
+        .collect();
     stream
         .write_all(
-            format!("{line} HTTP/1.1\r\n{host}{headers}connection: close\r\ncontent-length: {}\r\n\r\n", body.len())
-                .as_bytes(),
+            format!(
+                "{line} HTTP/1.1\r\n{host}{headers}connection: close\r\ncontent-length: {}\r\n\r\n",
+                body.len()
+            )
+            .as_bytes(),
         )
         .unwrap();
     let _ = stream.write_all(body);
@@ -188,12 +234,24 @@ pub fn request(address: &str, line: &str, headers: &[&str], body: &[u8]) -> (u16
         assert_ne!(reader.read_line(&mut head).unwrap(), 0, "no answer");
     }
     let head = head.to_lowercase();
-    let mut bytes =
-        vec![0; head.lines().find_map(|line| line.strip_prefix("content-length:")?.trim().parse().ok()).unwrap()];
+    let mut bytes = vec![
+        0;
+        head.lines()
+            .find_map(|line| line.strip_prefix("content-length:")?.trim().parse().ok())
+            .unwrap()
+    ];
     reader.read_exact(&mut bytes).unwrap();
-    (head[9..12].parse().unwrap(), head, String::from_utf8(bytes).unwrap())
+    (
+        head[9..12].parse().unwrap(),
+        head,
+        String::from_utf8(bytes).unwrap(),
+    )
 }
 
 pub fn free_port() -> u16 {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+    TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap()
+        .port()
 }
