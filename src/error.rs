@@ -60,4 +60,5 @@ macro_rules! failed {
     ($($arg:tt)*) => { $crate::error::Error::Failed(format!($($arg)*)) };
 }
 
-pub(crate) use {failed, invalid};
+pub(crate) use failed;
+pub(crate) use invalid;

@@ -4,37 +4,23 @@
 
 mod agent;
 mod board;
+mod check;
 mod cli;
-mod clock;
-mod config;
 mod daemon;
-mod doctor;
+mod delivery;
 mod error;
-mod files;
-mod home;
-mod http;
 mod import;
-mod memory;
 mod model;
 mod pipeline;
-mod presence;
-mod process;
-mod project;
 mod report;
 mod routine;
 mod runner;
 mod schedule;
-mod secrets;
-mod serve;
 mod service;
-mod shell;
+mod settings;
 mod store;
-mod telegram;
-mod term;
+mod sys;
 mod text;
-mod tree;
-mod validate;
-mod yaml;
 
 #[doc(hidden)]
 pub use cli::main;

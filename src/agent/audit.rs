@@ -2,10 +2,11 @@
 
 use super::Guard;
 use crate::error::{Result, failed};
-use crate::files::{self, Stamp};
 use crate::pipeline::{Phase, Step, StepStatus};
 use crate::routine::AgentSpec;
-use crate::{text, tree};
+use crate::sys::files::Stamp;
+use crate::sys::{files, tree};
+use crate::text;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
@@ -61,7 +62,7 @@ fn protected_files(guard: &Guard) -> BTreeMap<String, String> {
         guard
             .protect
             .iter()
-            .map(|pattern| tree::fixed_part(pattern)),
+            .map(|pattern| crate::text::glob::fixed_part(pattern)),
     ) {
         if guard
             .root
@@ -242,7 +243,7 @@ fn ignored(root: &Path, paths: &[String]) -> BTreeSet<String> {
                 "--",
             ])
             .args(paths);
-        let output = crate::process::exclusively(|| {
+        let output = crate::sys::process::exclusively(|| {
             git.stdin(std::process::Stdio::null())
                 .stdout(std::process::Stdio::piped())
                 .stderr(std::process::Stdio::null())

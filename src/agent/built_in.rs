@@ -3,7 +3,9 @@
 use super::{Bench, Guard, MAX_RESULT, ToolError, ToolOutput};
 use crate::model::ToolOffer;
 use crate::routine::AgentSpec;
-use crate::{clock, memory, text, tree};
+use crate::settings::memory;
+use crate::sys::{clock, tree};
+use crate::text;
 use cap_std::fs::Dir;
 use serde_json::{Value, json};
 use std::io::{self, Read, Write};
@@ -105,7 +107,7 @@ fn resolve(guard: &Guard, given: &str, to_write: bool) -> Result<(Dir, PathBuf),
     let outside = || format!("{given} is outside the project");
     let dir = Dir::open_ambient_dir(&guard.root, cap_std::ambient_authority())
         .map_err(|error| format!("the project cannot be opened: {error}"))?;
-    let typed = tree::normal(
+    let typed = crate::text::glob::normal(
         Path::new(given)
             .strip_prefix(&guard.root)
             .unwrap_or(Path::new(given)),
@@ -118,7 +120,7 @@ fn resolve(guard: &Guard, given: &str, to_write: bool) -> Result<(Dir, PathBuf),
     let mut real = dir
         .canonicalize(Path::new(".").join(existing))
         .ok()
-        .and_then(|path| tree::normal(&path))
+        .and_then(|path| crate::text::glob::normal(&path))
         .ok_or_else(outside)?;
     real.extend(typed.strip_prefix(existing).unwrap_or(&typed));
     for path in [&typed, &real] {
@@ -246,7 +248,7 @@ fn search(
     dir: &Dir,
     from: &Path,
     query: &str,
-    mask: &crate::secrets::Mask,
+    mask: &crate::text::mask::Mask,
 ) -> String {
     let (query, mut lines, mut visited) = (query.to_lowercase(), Vec::new(), 0);
     let look = |path: &Path, lines: &mut Vec<String>| {
@@ -303,7 +305,7 @@ fn write(dir: &Dir, path: &Path, content: &str) -> io::Result<String> {
     dir.create_dir_all(&folder)?;
     let draft = folder.join(format!(
         ".apx-{}.tmp",
-        text::token().map_err(io::Error::other)?
+        crate::sys::random::token().map_err(io::Error::other)?
     ));
     let replace = || {
         let mut file = dir.create(&draft)?;

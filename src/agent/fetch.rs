@@ -1,8 +1,8 @@
 //! `http_get`, which follows redirects itself so that each hop is held to the routine's hosts.
 
 use super::{MAX_RESULT, ToolError, ToolOutput};
-use crate::clock::{self, SECOND};
-use crate::http;
+use crate::sys::clock::SECOND;
+use crate::sys::{clock, http};
 use reqwest::Url;
 
 const MAX_REDIRECTS: usize = 5;

@@ -1,8 +1,8 @@
 //! Which of a project's files an agent may read and write.
 
-use crate::home::Home;
 use crate::routine::{Command, Prompt, Routine};
-use crate::tree::{self, Paths};
+use crate::settings::home::Home;
+use crate::text::glob::Paths;
 use std::path::{Path, PathBuf};
 
 /// What decides how apx, git and coding agents behave in a project.
@@ -58,7 +58,7 @@ impl Guard {
             .into_iter()
             .chain(on_failure.iter().map(|command| command.run.as_str()));
         let mut named: Vec<PathBuf> = lines
-            .flat_map(crate::shell::scripts)
+            .flat_map(crate::text::shell::scripts)
             .map(|script| cwd.join(script))
             .collect();
         if let Some(spec) = routine.model() {
@@ -82,7 +82,7 @@ impl Guard {
         // A link is protected, and so is what it points to.
         let both = named.iter().flat_map(|path| [path.clone(), real(path)]);
         let mut named: Vec<PathBuf> = both
-            .filter_map(|path| tree::normal(path.strip_prefix(&root).ok()?))
+            .filter_map(|path| crate::text::glob::normal(path.strip_prefix(&root).ok()?))
             .filter(|path| path != Path::new(""))
             .collect();
         named.sort();

@@ -1,11 +1,13 @@
 //! MCP servers, over stdio and streamable HTTP. Only those that `allowed_tools` names are started.
 
 use super::{Bench, ToolError, ToolOutput};
-use crate::clock::{self, MINUTE};
 use crate::model::ToolOffer;
 use crate::routine::AgentSpec;
-use crate::secrets::{self, Secrets};
-use crate::{files, http, text};
+use crate::settings::secrets;
+use crate::settings::secrets::Secrets;
+use crate::sys::clock::MINUTE;
+use crate::sys::{clock, files, http};
+use crate::text;
 use rmcp::ServiceExt;
 use rmcp::model::CallToolRequestParams;
 use rmcp::service::{RoleClient, RunningService};

@@ -9,17 +9,16 @@ pub mod runtime;
 pub mod sandbox;
 mod toolbox;
 
-pub use guard::Guard;
-
-use crate::clock;
-use crate::config::Settings;
 use crate::model::{Caller, Request, Turn};
 use crate::pipeline::Step;
-use crate::process::{Launch, Scope};
 use crate::routine::AgentSpec;
-use crate::secrets::Mask;
+use crate::settings::Settings;
 use crate::store::{CallStatus, RunId, Store, ToolCall};
+use crate::sys::clock;
+use crate::sys::process::{Launch, Scope};
 use crate::text;
+use crate::text::mask::Mask;
+pub use guard::Guard;
 use std::cell::RefCell;
 use std::path::{Path, PathBuf};
 use tokio::time::Instant;

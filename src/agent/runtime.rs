@@ -1,12 +1,13 @@
 //! A coding agent in place of the built-in loop. Its result, usage and activity are read from its event stream.
 
 use super::Bench;
-use crate::config::{self, Price, Settings};
-use crate::model::meter::{self, BUDGET_SPENT, DEFAULT_OUTPUT, Left, Meter, Spent};
-use crate::model::{self, MAX_RESPONSE, Request, Tokens};
+use crate::model::meter::{BUDGET_SPENT, DEFAULT_OUTPUT, Left, Meter, Spent};
+use crate::model::{MAX_RESPONSE, Request, Tokens, meter};
 use crate::routine::Runtime;
+use crate::settings::config::Price;
+use crate::settings::{Settings, config};
 use crate::store::{CallStatus, ToolCall};
-use crate::text;
+use crate::{model, text};
 use serde_json::Value;
 use std::collections::HashMap;
 use std::process::Command;
@@ -109,7 +110,7 @@ pub async fn run(
         tokio::select! {
             read = &mut reading => (if read.is_ok() { Some(exited.await) } else { None }, read),
             // Something that it left in the background may hold the stream open.
-            exit = &mut exited => (Some(exit), tokio::time::timeout(crate::clock::std(2000), reading).await.unwrap_or(Ok(()))),
+            exit = &mut exited => (Some(exit), tokio::time::timeout(crate::sys::clock::std(2000), reading).await.unwrap_or(Ok(()))),
         }
     };
     let (printed, length) = output.take(MAX_RESPONSE);

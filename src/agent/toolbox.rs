@@ -2,11 +2,11 @@
 
 use super::{Bench, MAX_RESULT, ToolError, ToolOutput, built_in, mcp, sandbox};
 use crate::model::{ToolOffer, ToolResult, ToolUse};
-use crate::process::Exit;
 use crate::routine::Tool;
 use crate::store::CallStatus;
+use crate::sys::process::Exit;
 use crate::text;
-use crate::validate::Validator;
+use crate::text::json_schema::Validator;
 use serde_json::Value;
 use std::collections::{HashMap, HashSet};
 use std::process::Command;

@@ -1,7 +1,8 @@
 //! Small bar charts of recent runs. A value that is not known is a gap in the bars, never a zero.
 
+use crate::report;
 use crate::store::Run;
-use crate::{clock, report};
+use crate::sys::clock;
 use maud::{Markup, html};
 
 const HEIGHT: f64 = 32.0;

@@ -6,11 +6,12 @@ mod page;
 mod routine;
 mod run;
 
-use crate::config::Settings;
 use crate::error::{Error, Result, failed};
-use crate::home::Home;
-use crate::serve::{self, Request, Response};
+use crate::settings::Settings;
+use crate::settings::home::Home;
 use crate::store::Store;
+use crate::sys::serve;
+use crate::sys::serve::{Request, Response};
 use crate::text;
 use page::Page;
 use std::rc::Rc;
@@ -39,7 +40,7 @@ impl Board {
                 home,
                 store,
                 port: listener.local_addr().map_err(unusable)?.port(),
-                token: text::token()?,
+                token: crate::sys::random::token()?,
             },
             listener,
         ))
@@ -134,7 +135,7 @@ impl Board {
             base,
             home: &self.home,
             db,
-            now: crate::clock::now(),
+            now: crate::sys::clock::now(),
             zone: settings.zone(),
             settings: &settings,
         };

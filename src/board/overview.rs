@@ -3,9 +3,9 @@
 use super::chart::charts;
 use super::page::{Page, badge, figure, frame};
 use crate::error::Result;
-use crate::report::{self, Need, Overview, RoutineRow, Standing};
+use crate::report::{Need, Overview, RoutineRow, Standing};
 use crate::store::Filter;
-use crate::text;
+use crate::{report, text};
 use maud::{Markup, html};
 
 const PER_PAGE: usize = 24;

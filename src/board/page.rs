@@ -1,10 +1,11 @@
 //! The frame of every page, and the pieces that pages share. maud escapes whatever is put in them.
 
-use crate::clock::{self, Millis};
-use crate::config::Settings;
-use crate::home::Home;
 use crate::pipeline::Status;
+use crate::settings::Settings;
+use crate::settings::home::Home;
 use crate::store::{Db, Run};
+use crate::sys::clock;
+use crate::sys::clock::Millis;
 use maud::{DOCTYPE, Markup, html};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 

@@ -2,12 +2,12 @@
 
 use super::chart::charts;
 use super::page::{Page, badge, figure, frame, look};
-use crate::clock;
 use crate::error::Result;
-use crate::project::Project;
 use crate::report;
-use crate::routine::files;
+use crate::settings::project::Project;
+use crate::settings::routine_files;
 use crate::store::Filter;
+use crate::sys::clock;
 use maud::{Markup, html};
 
 const PER_PAGE: usize = 40;
@@ -26,7 +26,7 @@ pub fn render(page: &Page, project: &str, name: &str, before: Option<i64>) -> Re
     let has_older = runs.len() > PER_PAGE;
     runs.truncate(PER_PAGE);
     if runs.is_empty() {
-        files::require(&project.routines(), name)?;
+        routine_files::require(&project.routines(), name)?;
     }
     let row = report::row_of(page.db, &project, page.settings, name)?;
     let content = html! {

@@ -1,12 +1,13 @@
 //! One run, as a timeline of its steps and tool calls.
 
 use super::page::{Page, badge, figure, frame, look};
-use crate::clock::{self, Millis};
 use crate::error::Result;
 use crate::pipeline::{Status, Step};
-use crate::report::{self, RunDetail};
+use crate::report::RunDetail;
 use crate::store::{RunId, Stream, ToolCall};
-use crate::text;
+use crate::sys::clock;
+use crate::sys::clock::Millis;
+use crate::{report, text};
 use maud::{Markup, html};
 
 /// Of each output. `apx run logs` has the rest.

@@ -1,6 +1,6 @@
 use super::{Code, Context};
 use crate::error::{Result, invalid};
-use crate::term::say;
+use crate::sys::term::say;
 use crate::text;
 use serde_json::json;
 

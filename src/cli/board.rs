@@ -1,7 +1,7 @@
 use super::{Code, Context};
 use crate::board::Board;
 use crate::error::Result;
-use crate::term::{hint, say};
+use crate::sys::term::{hint, say};
 use std::io::IsTerminal;
 use std::process::{Command, Stdio};
 

@@ -2,7 +2,7 @@
 
 use super::{Cli, Code};
 use crate::error::{At, Result};
-use crate::term;
+use crate::sys::term;
 use clap::CommandFactory;
 use std::path::Path;
 

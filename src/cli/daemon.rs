@@ -1,12 +1,13 @@
 use super::{Code, Context};
 use crate::daemon::log::Style;
 use crate::error::{Result, failed, invalid};
-use crate::presence::{self, Presence};
-use crate::project::Project;
-use crate::service::{self, Manager, Service, control};
-use crate::store::Db;
-use crate::term::{self, hint, say};
-use crate::{clock, report, text};
+use crate::service::{Manager, Service, control};
+use crate::settings::project::Project;
+use crate::store::presence::Presence;
+use crate::store::{Db, presence};
+use crate::sys::term::{hint, say};
+use crate::sys::{clock, term};
+use crate::{report, service, text};
 use serde_json::json;
 
 #[derive(clap::Subcommand)]
@@ -203,7 +204,8 @@ async fn install(context: &Context, print: bool, manager: Option<Manager>) -> Re
     let (home, settings) = (&context.home, context.settings()?);
     let service = Service::new(manager.unwrap_or(Manager::native()))?;
     let unit = service.unit(home, &settings)?;
-    let mut warnings = crate::doctor::only_in_this_shell(home, context.store()?.read(), &settings)?;
+    let mut warnings =
+        crate::check::doctor::only_in_this_shell(home, context.store()?.read(), &settings)?;
     if !print {
         service.check_manager()?;
         control::stop(home).await?;

@@ -1,7 +1,8 @@
 use super::{Code, Context};
-use crate::doctor::{self, Level};
+use crate::check::doctor;
+use crate::check::doctor::Level;
 use crate::error::Result;
-use crate::term::{Tint, say};
+use crate::sys::term::{Tint, say};
 use crate::text;
 
 pub async fn run(context: &Context) -> Result<Code> {

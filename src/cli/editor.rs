@@ -1,16 +1,16 @@
 //! Lets a person edit a text in their editor.
 
 use crate::error::{At, Result, failed};
-use crate::home::Home;
-use crate::{files, text};
+use crate::settings::home::Home;
+use crate::sys::files;
 use std::path::PathBuf;
 
 /// The edited text, and the file that holds it. The caller removes the file once the text is safe elsewhere.
 pub fn edit(home: &Home, file_name: &str, text: &[u8]) -> Result<(String, PathBuf)> {
-    let path = home
-        .state
-        .join("edits")
-        .join(format!("{}-{file_name}", &text::token()?[..6]));
+    let path = home.state.join("edits").join(format!(
+        "{}-{file_name}",
+        &crate::sys::random::token()?[..6]
+    ));
     files::write_atomic(&path, text, 0o600)?;
     let editor = ["VISUAL", "EDITOR"].iter().find_map(|name| {
         std::env::var(name)

@@ -1,16 +1,18 @@
 //! Runs in this terminal: shows each step as it goes, and turns Ctrl-C into a cancel.
 
 use super::{Code, Context};
-use crate::config::Settings;
+use crate::cli::tint;
 use crate::error::{Result, failed};
 use crate::pipeline::{Decider, Status, Step, StepStatus};
-use crate::project::Project;
-use crate::report::{self, RunDetail};
-use crate::routine::{Trigger, files};
+use crate::report::RunDetail;
+use crate::routine::Trigger;
 use crate::runner::{Halt, Host, Runner};
+use crate::settings::project::Project;
+use crate::settings::{Settings, routine_files};
 use crate::store::{Db, Run, Stream, Subject};
-use crate::term::{self, Tint, hint};
-use crate::{clock, text};
+use crate::sys::term::hint;
+use crate::sys::{clock, term};
+use crate::{report, text};
 use indicatif::ProgressBar;
 use std::cell::RefCell;
 use std::io::{IsTerminal, Read};
@@ -35,13 +37,13 @@ impl Host for Terminal {
         settings: &Settings,
     ) -> Vec<Arc<Subject>> {
         let (trigger, mask) = (Trigger::After(routine.into()), &settings.mask);
-        let follower = |_: &str, loaded: Result<files::Loaded>| {
+        let follower = |_: &str, loaded: Result<routine_files::Loaded>| {
             loaded
                 .ok()
                 .filter(|loaded| loaded.routine.triggers.contains(&trigger))
                 .map(|loaded| Arc::new(project.subject(&loaded, mask)))
         };
-        files::load_all(&project.routines(), follower)
+        routine_files::load_all(&project.routines(), follower)
             .into_iter()
             .flatten()
             .flatten()
@@ -62,7 +64,7 @@ impl Host for Terminal {
                 .or(step.detail.notes.first().cloned())
                 .or(step.detail.model.clone())
                 .unwrap_or(command);
-            let status = Tint::of_step(step.status)
+            let status = tint::of_step(step.status)
                 .paint(&format!("{:7}", step.status), term::colour_on_stderr());
             hint!(
                 "{}",
@@ -132,7 +134,7 @@ pub fn who() -> Decider {
         .unwrap_or_else(|_| format!("uid {}", rustix::process::getuid().as_raw()));
     Decider {
         by,
-        via: format!("cli on {}", crate::project::host_name()),
+        via: format!("cli on {}", crate::settings::project::host_name()),
     }
 }
 
@@ -140,15 +142,15 @@ pub fn who() -> Decider {
 pub async fn carry(context: &Context, runner: &Runner, run: Run) -> Result<Code> {
     let run = runner.see_through(run).await?;
     let db = runner.store.read();
-    crate::presence::nudge(&context.home);
+    crate::store::presence::nudge(&context.home);
     if db.cards()?.iter().any(|card| card.run == run.id) {
         let settings = runner.settings();
         let _ = tokio::time::timeout(
             clock::std(10_000),
-            crate::telegram::card::close_decided(&runner.store, &settings),
+            crate::delivery::telegram::card::close_decided(&runner.store, &settings),
         )
         .await;
-        if run.status == Status::Waiting && crate::presence::Presence::find(db)?.is_none() {
+        if run.status == Status::Waiting && crate::store::presence::Presence::find(db)?.is_none() {
             hint!("the buttons work only while a daemon runs; start one with `apx daemon start`");
         }
     }
@@ -177,7 +179,7 @@ pub fn explained(command: &str) -> String {
 }
 
 pub fn conclude(run: &Run, name: &str) {
-    let status = Tint::of_run(run.status).paint(&report::label(run), term::colour_on_stderr());
+    let status = tint::of_run(run.status).paint(&report::label(run), term::colour_on_stderr());
     let took = run.duration().map_or(String::new(), |duration| {
         format!(" in {}", clock::span(duration))
     });

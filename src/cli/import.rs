@@ -1,8 +1,9 @@
 use super::{Code, Context};
 use crate::error::{At, Error, Result, invalid};
-use crate::import::{self, Fate, Plan};
-use crate::term::{Tint, say};
-use crate::{files, text};
+use crate::import::{Fate, Plan};
+use crate::sys::files;
+use crate::sys::term::{Tint, say};
+use crate::{import, text};
 use std::io::Read;
 use std::path::PathBuf;
 
@@ -78,7 +79,7 @@ pub async fn run(context: &Context, command: Command) -> Result<Code> {
         }
         Command::Apx { dir, options } => {
             let dir = dir.map_or_else(
-                || crate::home::user_home().map(|home| home.join(".apx")),
+                || crate::settings::home::user_home().map(|home| home.join(".apx")),
                 Ok,
             )?;
             (import::node::plan(&dir, home, options.enable)?, options)
@@ -87,7 +88,7 @@ pub async fn run(context: &Context, command: Command) -> Result<Code> {
             let project = if context.choice.is_some() {
                 context.project().await?
             } else {
-                crate::project::Project::personal(home)?
+                crate::settings::project::Project::personal(home)?
             };
             (
                 import::crontab::plan(&read_crontab(file)?, &project, options.enable),
@@ -98,18 +99,18 @@ pub async fn run(context: &Context, command: Command) -> Result<Code> {
     plan.survey(home)?;
     if !options.dry_run {
         plan.apply(home, context.store()?).await?;
-        crate::presence::nudge(home);
+        crate::store::presence::nudge(home);
     }
-    let mask = crate::secrets::Mask::new(
+    let mask = crate::text::mask::Mask::new(
         plan.secrets
             .iter()
-            .filter(|(name, _)| !crate::secrets::is_setting(name))
+            .filter(|(name, _)| !crate::settings::secrets::is_setting(name))
             .cloned(),
     );
     let mut projects = if options.dry_run {
         Vec::new()
     } else {
-        crate::project::Project::registered(home, context.store()?.read())?
+        crate::settings::project::Project::registered(home, context.store()?.read())?
     };
     projects.retain(|project| {
         plan.items.iter().any(|item| {

@@ -1,8 +1,8 @@
 use super::{Code, Context};
 use crate::error::{At, Result};
-use crate::project::Project;
-use crate::routine::files;
-use crate::term::say;
+use crate::settings::project::Project;
+use crate::settings::routine_files;
+use crate::sys::term::say;
 use serde_json::json;
 use std::path::PathBuf;
 
@@ -33,14 +33,18 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
     std::fs::create_dir_all(dir.join("routines")).at("create", dir.join("routines"))?;
     let project = Project::at(&context.home, store, &dir, None).await?;
     let mut written = Vec::new();
-    if files::names(&project.routines())?.is_empty() {
+    if routine_files::names(&project.routines())?.is_empty() {
         for (name, source) in STARTERS {
-            crate::files::write_atomic(&project.routines().join(name), source.as_bytes(), 0o644)?;
+            crate::sys::files::write_atomic(
+                &project.routines().join(name),
+                source.as_bytes(),
+                0o644,
+            )?;
             written.push(project.routines().join(name));
         }
     }
     let project = project.register(store).await?;
-    crate::presence::nudge(&context.home);
+    crate::store::presence::nudge(&context.home);
     let daemon = super::daemon::absence(store.read(), &project)?;
     context.report(
         json!({ "name": project.name, "path": project.root, "written": written }),

@@ -1,9 +1,9 @@
 use super::{Code, Context};
-use crate::clock;
 use crate::daemon::log;
 use crate::error::Result;
-use crate::files::Stamp;
-use crate::term::{self, hint, say};
+use crate::sys::files::Stamp;
+use crate::sys::term::{hint, say};
+use crate::sys::{clock, term};
 use std::io::{Read, Seek, SeekFrom};
 use std::path::Path;
 

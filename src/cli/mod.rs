@@ -16,15 +16,17 @@ mod run;
 mod secret;
 mod status;
 mod telegram;
+mod tint;
 mod usage;
 
-use crate::config::Settings;
 use crate::error::{Result, failed};
-use crate::home::Home;
-use crate::process::AGENT_MARK;
-use crate::project::Project;
+use crate::settings::Settings;
+use crate::settings::home::Home;
+use crate::settings::project::Project;
 use crate::store::Store;
-use crate::term::{self, Tint, hint};
+use crate::sys::process::AGENT_MARK;
+use crate::sys::term;
+use crate::sys::term::{Tint, hint};
 use clap::{Parser, Subcommand};
 use serde_json::json;
 use std::cell::OnceCell;
@@ -134,7 +136,7 @@ impl Context {
             .await
             .is_ok_and(|found| !found.is_empty())
         {
-            crate::presence::nudge(&self.home);
+            crate::store::presence::nudge(&self.home);
         }
         Ok(store)
     }

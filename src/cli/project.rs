@@ -1,9 +1,10 @@
 use super::{Code, Context};
 use crate::error::{Result, invalid};
-use crate::project::{PERSONAL, Project};
-use crate::routine::files;
-use crate::term::{self, say};
-use crate::{clock, text};
+use crate::settings::project::{PERSONAL, Project};
+use crate::settings::routine_files;
+use crate::sys::term::say;
+use crate::sys::{clock, term};
+use crate::text;
 use serde_json::{Value, json};
 use std::path::PathBuf;
 
@@ -29,7 +30,7 @@ pub enum Command {
 }
 
 fn count(project: &Project) -> usize {
-    files::names(&project.routines()).map_or(0, |names| names.len())
+    routine_files::names(&project.routines()).map_or(0, |names| names.len())
 }
 
 fn json(project: &Project) -> Value {
@@ -47,7 +48,7 @@ pub async fn run(context: &Context, command: Command) -> Result<Code> {
                 .await?
                 .register(store)
                 .await?;
-            crate::presence::nudge(home);
+            crate::store::presence::nudge(home);
             let daemon = super::daemon::absence(store.read(), &project)?;
             context.report(json(&project), || {
                 say!(
@@ -100,7 +101,7 @@ pub async fn run(context: &Context, command: Command) -> Result<Code> {
                     db.save_project(&name, &root, false)
                 })
                 .await?;
-            crate::presence::nudge(home);
+            crate::store::presence::nudge(home);
             let project = Project {
                 registered: false,
                 ..project

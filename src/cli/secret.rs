@@ -1,7 +1,9 @@
 use super::{Code, Context};
 use crate::error::{At, Result, invalid};
-use crate::secrets::{self, MIN_MASKED, Secrets};
-use crate::term::{hint, say};
+use crate::settings::secrets;
+use crate::settings::secrets::Secrets;
+use crate::sys::term::{hint, say};
+use crate::text::mask::MIN_MASKED;
 use rustix::termios::{LocalModes, OptionalActions, tcgetattr, tcsetattr};
 use serde_json::json;
 use std::io::Read;
@@ -58,7 +60,7 @@ pub fn run(context: &Context, command: Command) -> Result<Code> {
             if value.len() < MIN_MASKED && !secrets::is_setting(&name) {
                 hint!("warning: a value under {MIN_MASKED} characters is not masked in outputs");
             }
-            crate::presence::nudge(&context.home);
+            crate::store::presence::nudge(&context.home);
             context.report(json!({ "name": name, "path": path }), || {
                 say!("kept {name} in {}", path.display())
             })
@@ -77,7 +79,7 @@ pub fn run(context: &Context, command: Command) -> Result<Code> {
                     path.display()
                 ));
             }
-            crate::presence::nudge(&context.home);
+            crate::store::presence::nudge(&context.home);
             context.report(json!({ "name": name, "path": path }), || {
                 say!("removed {name} from {}", path.display())
             })

@@ -1,8 +1,9 @@
 use super::{Code, Context};
 use crate::error::Result;
-use crate::report::{self, Overview};
-use crate::term::{self, Tint, say};
-use crate::text;
+use crate::report::Overview;
+use crate::sys::term;
+use crate::sys::term::{Tint, say};
+use crate::{report, text};
 
 /// So that it all fits one screen. `--json` has every one.
 const MAX_SHOWN: usize = 6;

@@ -1,9 +1,12 @@
 use super::{Code, Context};
-use crate::clock::{self, MINUTE};
+use crate::delivery::telegram;
+use crate::delivery::telegram::{Bot, Format, Message, TOKEN, Target};
 use crate::error::{At, Error, Result, failed, invalid};
-use crate::telegram::{self, Bot, Format, Message, TOKEN, Target};
-use crate::term::{hint, say};
-use crate::{secrets, text};
+use crate::settings::secrets;
+use crate::sys::clock;
+use crate::sys::clock::MINUTE;
+use crate::sys::term::{hint, say};
+use crate::text;
 use serde_json::{Value, json};
 use std::ffi::OsString;
 use std::io::{IsTerminal, Read};
@@ -87,7 +90,7 @@ async fn send(context: &Context, args: Send) -> Result<Code> {
     if bytes == b"-" {
         bytes.clear();
         std::io::stdin()
-            .take(crate::process::MAX_OUTPUT)
+            .take(crate::sys::process::MAX_OUTPUT)
             .read_to_end(&mut bytes)
             .at("read", "stdin")?;
     }
@@ -108,7 +111,9 @@ async fn send(context: &Context, args: Send) -> Result<Code> {
         };
     }
     if let Some(name) = settings.mask.found_in(&text) {
-        return Err(Error::Failed(secrets::not_delivered("the text", name)));
+        return Err(Error::Failed(crate::text::mask::not_delivered(
+            "the text", name,
+        )));
     }
     if super::in_dry_run() {
         return held("this is a dry run");

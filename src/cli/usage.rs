@@ -1,9 +1,10 @@
 use super::{Code, Context};
-use crate::clock::{self, DAY};
 use crate::error::Result;
 use crate::report;
 use crate::store::Usage;
-use crate::term::{self, Cell, say};
+use crate::sys::clock::DAY;
+use crate::sys::term::{Cell, say};
+use crate::sys::{clock, term};
 use serde_json::json;
 
 #[derive(clap::Args)]

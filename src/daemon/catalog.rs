@@ -1,15 +1,16 @@
 //! The routines that the daemon serves, kept in step with their files. It holds little for each: runs parse their own.
 
 use super::watch::Watcher;
-use crate::clock::{self, MINUTE, Millis};
-use crate::config::Settings;
+use crate::check::preflight;
 use crate::error::Result;
-use crate::files::Stamp;
 use crate::model::NO_MODEL;
-use crate::project::Project;
-use crate::routine::{Trigger, files};
-use crate::runner::preflight;
+use crate::routine::Trigger;
+use crate::settings::project::Project;
+use crate::settings::{Settings, routine_files};
 use crate::store::{Db, Subject};
+use crate::sys::clock;
+use crate::sys::clock::{MINUTE, Millis};
+use crate::sys::files::Stamp;
 use crate::text;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::ops::Bound::{Excluded, Unbounded};
@@ -181,7 +182,7 @@ impl Catalog {
                 .map(|(_, file)| &**file)
                 .collect();
             if events.is_none() || (shelf.listed != Some(stamp) && reported.is_empty()) {
-                names = files::names(&shelf.folder)
+                names = routine_files::names(&shelf.folder)
                     .inspect_err(|error| error!(project = shelf.project.name, "{error}"))
                     .unwrap_or_default();
                 names.extend(shelf.entries.keys().cloned());
@@ -189,7 +190,7 @@ impl Catalog {
             names.extend(
                 reported
                     .into_iter()
-                    .filter_map(files::name_of)
+                    .filter_map(routine_files::name_of)
                     .map(Into::into),
             );
             let rest = shelf
@@ -315,7 +316,7 @@ impl Shelf {
     /// Reads the file again if it has changed, and says whether it had.
     fn check(&mut self, name: &str, settings: &Settings, said_no_model: &mut bool) -> bool {
         let (stamps, now) = (
-            files::candidates(&self.folder, name).map(|path| Stamp::of(&path)),
+            routine_files::candidates(&self.folder, name).map(|path| Stamp::of(&path)),
             clock::now(),
         );
         let entry = self
@@ -357,8 +358,10 @@ impl Shelf {
             return;
         };
         let loaded = match entry.stamps {
-            [Some(_), None] => files::load_file(&files::candidates(&self.folder, name)[0]),
-            _ => files::load(&self.folder, name),
+            [Some(_), None] => {
+                routine_files::load_file(&routine_files::candidates(&self.folder, name)[0])
+            }
+            _ => routine_files::load(&self.folder, name),
         };
         let loaded = match loaded {
             Ok(loaded) => loaded,

@@ -1,9 +1,10 @@
 //! When to prune the record.
 
 use super::Daemon;
-use crate::clock::{self, HOUR, Millis};
 use crate::error::{Result, failed};
 use crate::store::Db;
+use crate::sys::clock;
+use crate::sys::clock::{HOUR, Millis};
 use std::rc::Rc;
 use std::time::Instant;
 use tokio::task::JoinHandle;

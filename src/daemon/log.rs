@@ -1,19 +1,21 @@
 //! The daemon's log: JSON lines in a bounded file, and the same on the terminal, as text unless JSON is asked for.
 
-use crate::clock;
-use crate::home::Home;
 use crate::pipeline::Status;
-use crate::secrets::Mask;
+use crate::settings::home::Home;
 use crate::store::Run;
-use crate::term::{self, Tint};
+use crate::sys::term::Tint;
+use crate::sys::{clock, term};
 use crate::text;
+use crate::text::mask::Mask;
 use serde_json::Value;
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use tracing::{info, warn};
-use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::layer::SubscriberExt;
+use tracing_subscriber::util::SubscriberInitExt;
 
 /// At this size the file becomes `daemon.log.1`, in place of the one before.
 const MAX_FILE: u64 = 4 << 20;

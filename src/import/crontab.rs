@@ -1,8 +1,8 @@
 //! A user's crontab, as Debian's cron and cronie read it.
 
 use super::{Fate, Item, Plan};
-use crate::project::{PERSONAL, Project};
-use crate::routine::files;
+use crate::settings::project::{PERSONAL, Project};
+use crate::settings::routine_files;
 use crate::text;
 use serde_json::{Map, Value, json};
 
@@ -148,10 +148,14 @@ fn with_input(command: &str) -> String {
 fn stem(command: &str) -> String {
     let command = command.replace("\\%", "");
     let command = command.split('%').next().unwrap_or_default();
-    let script = crate::shell::scripts(command)
+    let script = crate::text::shell::scripts(command)
         .into_iter()
         .next()
-        .or_else(|| crate::shell::programs(command).first().map(Into::into));
+        .or_else(|| {
+            crate::text::shell::programs(command)
+                .first()
+                .map(Into::into)
+        });
     let stem = script
         .as_deref()
         .and_then(std::path::Path::file_stem)
@@ -172,9 +176,9 @@ fn stem(command: &str) -> String {
 fn free_name(plan: &Plan, project: &Project, stem: &str, routine: &Value) -> Item {
     let folder = project.routines();
     let is_this_job = |name: &str| {
-        let job = files::load(&folder, name)
+        let job = routine_files::load(&folder, name)
             .ok()
-            .and_then(|loaded| crate::yaml::parse(&loaded.source).ok())
+            .and_then(|loaded| crate::text::yaml::parse(&loaded.source).ok())
             .map(|root| root.to_json());
         job.is_some_and(|job| {
             job["spec"] == routine["spec"] && job["schedule"] == routine["schedule"]
@@ -182,7 +186,7 @@ fn free_name(plan: &Plan, project: &Project, stem: &str, routine: &Value) -> Ite
     };
     let is_free = |name: &String| {
         plan.items.iter().all(|item| item.name != *name)
-            && (matches!(files::find(&folder, name), Ok(None)) || is_this_job(name))
+            && (matches!(routine_files::find(&folder, name), Ok(None)) || is_this_job(name))
     };
     let name = std::iter::once(stem.to_owned())
         .chain((2..).map(|number| format!("{stem}-{number}")))

@@ -5,11 +5,13 @@ pub mod node;
 mod node_routine;
 
 use crate::error::Result;
-use crate::home::Home;
-use crate::project::Project;
-use crate::routine::{Routine, files, write};
-use crate::secrets::{self, Mask, Secrets};
+use crate::routine::{Routine, write};
+use crate::settings::home::Home;
+use crate::settings::project::Project;
+use crate::settings::secrets;
+use crate::settings::secrets::Secrets;
 use crate::store::Store;
+use crate::text::mask::Mask;
 use serde_json::{Value, json};
 use std::path::{Path, PathBuf};
 
@@ -69,7 +71,7 @@ impl Item {
     /// A routine goes through the same loader as any other before it is written.
     fn routine(name: &str, folder: &Path, routine: Value) -> Self {
         let source = write::to_source(routine);
-        match files::check_name(name)
+        match crate::routine::check_name(name)
             .and_then(|()| Routine::parse(&source).map_err(|problem| problem.message))
         {
             Ok(_) => Self {
@@ -134,14 +136,14 @@ impl Plan {
             secrets::store(&home.secrets_file(), name, Some(value))?;
         }
         for item in self.items.iter().filter(|item| item.fate == Fate::New) {
-            crate::files::write_atomic(&item.path, &item.bytes, item.mode)?;
+            crate::sys::files::write_atomic(&item.path, &item.bytes, item.mode)?;
             if let Some((folder, notes)) = &item.memory {
                 let path = home.memory_file(
                     &Project::at(home, store, folder, None).await?.name,
                     &item.name,
                 );
                 if !path.exists() {
-                    crate::files::write_atomic(&path, notes.as_bytes(), 0o600)?;
+                    crate::sys::files::write_atomic(&path, notes.as_bytes(), 0o600)?;
                 }
             }
         }

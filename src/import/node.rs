@@ -3,8 +3,10 @@
 use super::node_routine::{self, Origin};
 use super::{Item, Plan};
 use crate::error::{Result, invalid};
-use crate::home::Home;
-use crate::{config, files, routine};
+use crate::routine;
+use crate::settings::config;
+use crate::settings::home::Home;
+use crate::sys::files;
 use serde_json::{Map, Value, json};
 use std::path::{Path, PathBuf};
 
@@ -88,7 +90,7 @@ pub fn plan(dir: &Path, home: &Home, enable: bool) -> Result<Plan> {
         .filter_map(|project| word(&project["path"]))
     {
         let root: PathBuf = dir.join(path);
-        match read_json(&root.join(".apc/project.json")).ok().and_then(|project| word(&project["apx_id"])).filter(|id| routine::files::check_name(id).is_ok()) {
+        match read_json(&root.join(".apc/project.json")).ok().and_then(|project| word(&project["apx_id"])).filter(|id| routine::check_name(id).is_ok()) {
             Some(id) => {
                 plan.projects.push(root.clone());
                 stores.push((dir.join("projects").join(id), root, false));
@@ -196,7 +198,7 @@ fn settings(old: &Value, home: &Home, plan: &mut Plan) {
         plan.secrets.extend(own);
     }
     plan.secrets
-        .extend(first_token.map(|token| (crate::telegram::TOKEN.into(), token)));
+        .extend(first_token.map(|token| (crate::delivery::telegram::TOKEN.into(), token)));
     telegram.extend((!channels.is_empty()).then(|| ("channels".into(), channels.into())));
     let mut new = json!({ "timezone": word(&old["user"]["timezone"]), "model": word(&old["super_agent"]["model"]), "providers": providers, "telegram": telegram });
     for key in ["timezone", "model", "providers", "telegram"] {
@@ -210,7 +212,7 @@ fn settings(old: &Value, home: &Home, plan: &mut Plan) {
     }
     if let Some(zone) = new["timezone"]
         .as_str()
-        .filter(|zone| *zone != crate::clock::zone_name(&crate::clock::system_zone()))
+        .filter(|zone| *zone != crate::sys::clock::zone_name(&crate::sys::clock::system_zone()))
     {
         plan.notes.push(format!(
             "schedules are now read in {zone}, the zone in its settings; the Node.js APX read them in the system's zone"

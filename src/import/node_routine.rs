@@ -2,8 +2,8 @@
 
 use super::node::{list, word};
 use super::{Fate, Item, Plan};
-use crate::routine::{self, BUILT_IN_TOOLS, Kind, files, write};
-use crate::text;
+use crate::routine::{BUILT_IN_TOOLS, Kind, write};
+use crate::{routine, text};
 use serde_json::{Map, Value, json};
 use std::path::Path;
 
@@ -73,7 +73,7 @@ pub fn convert(old: &Value, origin: &Origin, plan: &mut Plan) {
                 .unwrap_or(reference.len()),
         );
         let path = origin.base.join("artifacts").join(script);
-        match files::check_name(script)
+        match crate::routine::check_name(script)
             .ok()
             .and_then(|()| std::fs::read(origin.store.join("artifacts").join(script)).ok())
         {
@@ -172,10 +172,11 @@ pub fn convert(old: &Value, origin: &Origin, plan: &mut Plan) {
         &origin.base.join("routines"),
         routine,
     );
-    let id = word(&old["id"]).filter(|id| files::check_name(id).is_ok());
+    let id = word(&old["id"]).filter(|id| crate::routine::check_name(id).is_ok());
     item.memory = id
         .and_then(|id| {
-            crate::memory::read(&origin.store.join("routines").join(id).join("memory.md")).ok()
+            crate::settings::memory::read(&origin.store.join("routines").join(id).join("memory.md"))
+                .ok()
         })
         .filter(|notes| !notes.is_empty())
         .map(|notes| (origin.base.to_owned(), notes));

@@ -3,10 +3,10 @@
 use super::meter::{self, DEFAULT_OUTPUT, Meter, Spent};
 use super::provider::Route;
 use super::{Failure, FailureKind, Model, Quirks, Reply, Request, Tokens, Turn, transport};
-use crate::clock::{self, MINUTE, Millis};
-use crate::config::Settings;
-use crate::http;
-use crate::process::{Launch, Scope};
+use crate::settings::Settings;
+use crate::sys::clock::{MINUTE, Millis};
+use crate::sys::process::{Launch, Scope};
+use crate::sys::{clock, http};
 use tokio::time::Instant;
 
 const TRIES: u32 = 3;

@@ -2,11 +2,11 @@
 //! only find less room, never more.
 
 use super::{Request, Tokens, Turn};
-use crate::clock;
-use crate::config::Price;
 use crate::error::Result;
 use crate::routine::Budget;
+use crate::settings::config::Price;
 use crate::store::{Db, Room, RunId, Store, Usage};
+use crate::sys::clock;
 use jiff::tz::TimeZone;
 use std::cell::Cell;
 

@@ -9,13 +9,12 @@ mod openai;
 mod provider;
 mod transport;
 
+use crate::sys::clock::Millis;
 pub use anthropic::anthropic_tokens;
 pub use call::{Caller, is_skip, without_fence, without_thinking};
 pub use provider::{Model, NO_MODEL, choose, is_built_in, no_price};
-pub use transport::{MAX_RESPONSE, as_one_text};
-
-use crate::clock::Millis;
 use serde_json::Value;
+pub use transport::{MAX_RESPONSE, as_one_text};
 
 #[derive(Clone, Default)]
 pub struct Request {

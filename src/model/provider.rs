@@ -1,8 +1,13 @@
 //! From `provider:name` to an address, a key and a price.
 
-use super::{Protocol, anthropic::Anthropic, gemini::Gemini, ollama::Ollama, openai::OpenAi};
-use crate::config::{self, Api, Price, Settings};
+use super::Protocol;
+use super::anthropic::Anthropic;
+use super::gemini::Gemini;
+use super::ollama::Ollama;
+use super::openai::OpenAi;
 use crate::routine::ModelSpec;
+use crate::settings::config::{Api, Price};
+use crate::settings::{Settings, config};
 
 pub const NO_MODEL: &str = "no model is set; put `model: provider:name` (such as ollama:llama3.2) in config.yaml \
                             or in the routine's spec, or set APX_MODEL";

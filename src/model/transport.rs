@@ -2,11 +2,11 @@
 
 use super::provider::Endpoint;
 use super::{Failure, FailureKind, Quirks, Reply, Request, TOO_LONG, Turn};
-use crate::clock::{self, Millis, SECOND};
-use crate::http;
-use crate::process::{Launch, Scope};
-use crate::secrets::Mask;
+use crate::sys::clock::{Millis, SECOND};
+use crate::sys::process::{Launch, Scope};
+use crate::sys::{clock, http};
 use crate::text::excerpt;
+use crate::text::mask::Mask;
 use reqwest::header::HeaderMap;
 use serde_json::Value;
 

@@ -1,8 +1,8 @@
 //! Where one command stands, and whether it may run again. Every repeat of a command is decided here.
 
 use super::{Action, Flow, Outcome, Phase, State, Step, StepStatus, Task, run};
-use crate::clock::{MINUTE, SECOND};
 use crate::routine::Command;
+use crate::sys::clock::{MINUTE, SECOND};
 use std::ops::ControlFlow::{Break, Continue};
 
 pub enum Standing<'a> {

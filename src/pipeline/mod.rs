@@ -6,12 +6,11 @@ mod gates;
 mod simulation;
 mod step;
 
-pub use step::{Blob, Decider, Phase, Status, Step, StepStatus};
-
-use crate::clock::Millis;
 use crate::routine::{Command, Routine, SkipOn, When};
+use crate::sys::clock::Millis;
 use attempt::Standing;
 use std::ops::ControlFlow::{self, Break, Continue};
+pub use step::{Decider, Phase, Status, Step, StepStatus};
 
 /// Everything that the next step depends on.
 #[derive(Clone, Copy)]

@@ -1,8 +1,8 @@
 //! Seeded histories of ticks, clock jumps, edits, crashes and retries, played against the scheduler and the pipeline.
 
 use super::*;
-use crate::clock::{DAY, HOUR, MINUTE, SECOND};
 use crate::schedule::{CatchUp, Cursor, Schedule};
+use crate::sys::clock::{DAY, HOUR, MINUTE, SECOND};
 use fastrand::Rng;
 use jiff::tz::TimeZone;
 use std::collections::{HashMap, HashSet};

@@ -1,6 +1,7 @@
 //! A step as the record holds it.
 
-use crate::clock::Millis;
+use crate::sys::clock::Millis;
+use crate::text::blob::Blob;
 use crate::text::words;
 use serde::{Deserialize, Serialize};
 
@@ -88,14 +89,6 @@ pub struct Step {
     pub detail: Detail,
 }
 
-/// A step's stdout or stderr. A small one stands in the database; a large one is a file in the run's folder.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Blob {
-    pub len: u64,
-    pub sha256: String,
-    pub inline: Option<Vec<u8>>,
-}
-
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Detail {
@@ -181,16 +174,6 @@ impl Step {
                 error.clone()
             }
             (error, _) => format!("{} {}", self.id, error.as_deref().unwrap_or("failed")),
-        }
-    }
-}
-
-impl Blob {
-    pub fn inline(bytes: Vec<u8>) -> Self {
-        Self {
-            len: bytes.len() as u64,
-            sha256: crate::text::sha256(&bytes),
-            inline: Some(bytes),
         }
     }
 }

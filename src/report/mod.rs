@@ -4,13 +4,13 @@ mod routine;
 mod run;
 mod status;
 
+use crate::store::Usage;
+use crate::sys::clock;
+use crate::sys::clock::Millis;
 pub use routine::{RoutineRow, Standing, row_of, rows};
 pub use run::{RunDetail, brief, headline, label};
-pub use status::{Need, Overview};
-
-use crate::clock::{self, Millis};
-use crate::store::Usage;
 use serde_json::{Value, json};
+pub use status::{Need, Overview};
 
 pub fn time(at: Option<Millis>) -> Value {
     at.map(clock::rfc3339).into()

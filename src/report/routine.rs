@@ -1,13 +1,14 @@
 //! One routine: its file, and this machine's state for it.
 
 use super::{brief, time};
-use crate::clock::{self, Millis};
-use crate::config::Settings;
 use crate::error::Result;
-use crate::project::{self, Project};
-use crate::routine::files::{self, Loaded};
 use crate::routine::{Budget, Kind};
+use crate::settings::project::Project;
+use crate::settings::routine_files::Loaded;
+use crate::settings::{Settings, project, routine_files};
 use crate::store::{Db, RoutineState, Run};
+use crate::sys::clock;
+use crate::sys::clock::Millis;
 use crate::text::words;
 use jiff::tz::TimeZone;
 use serde_json::{Value, json};
@@ -60,7 +61,7 @@ pub fn rows(db: &Db, project: &Project, settings: &Settings) -> Result<Vec<Routi
             loaded,
         )
     };
-    let mut rows = files::load_all(&project.routines(), row)?;
+    let mut rows = routine_files::load_all(&project.routines(), row)?;
     db.snapshot(|| {
         rows.iter_mut()
             .try_for_each(|row| row.add_last_run(db, states.get(&row.name).unwrap_or(&unseen)))
@@ -76,7 +77,7 @@ pub fn row_of(db: &Db, project: &Project, settings: &Settings, name: &str) -> Re
         &settings.zone(),
         &state,
         name,
-        files::load(&project.routines(), name),
+        routine_files::load(&project.routines(), name),
     );
     row.add_last_run(db, &state).map(|()| row)
 }

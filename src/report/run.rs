@@ -1,11 +1,12 @@
 //! One run, with its steps.
 
 use super::{time, usage_json};
-use crate::clock::{self, Millis};
 use crate::error::Result;
 use crate::pipeline::{Phase, State, Status, Step, StepStatus};
 use crate::routine::Routine;
 use crate::store::{Db, Run, Send, Stream, ToolCall};
+use crate::sys::clock;
+use crate::sys::clock::Millis;
 use crate::text;
 use serde_json::{Value, json};
 
@@ -70,7 +71,7 @@ pub fn headline(db: &Db, run: &Run) -> String {
 
 impl RunDetail {
     pub fn load(db: &Db, run: Run) -> Result<Self> {
-        let parse = |sealed: String| Routine::parse(&crate::secrets::Mask::veil(&sealed)).ok();
+        let parse = |sealed: String| Routine::parse(&crate::text::mask::Mask::veil(&sealed)).ok();
         Ok(Self {
             steps: db.steps(run.id)?,
             calls: db.tool_calls(run.id)?,

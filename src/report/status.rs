@@ -1,20 +1,22 @@
 //! The whole machine at a glance, with what needs a person first.
 
 use super::{RoutineRow, RunDetail, Standing, brief, rows, time, usage_json};
-use crate::clock::{self, DAY, Millis};
-use crate::config::Settings;
 use crate::error::Result;
-use crate::home::Home;
 use crate::model::meter::BUDGET_SPENT;
 use crate::pipeline::Status;
-use crate::presence::Presence;
-use crate::process::lock::Owner;
-use crate::project::Project;
 use crate::routine::Budget;
 use crate::runner::advice;
 use crate::schedule::MISSED_AFTER;
+use crate::settings::Settings;
+use crate::settings::home::Home;
+use crate::settings::project::Project;
+use crate::store::presence::Presence;
 use crate::store::{Db, Filter, Run, Usage};
-use crate::text::{self, words};
+use crate::sys::clock;
+use crate::sys::clock::{DAY, Millis};
+use crate::sys::process::lock::Owner;
+use crate::text;
+use crate::text::words;
 use jiff::tz::TimeZone;
 use serde_json::{Value, json};
 

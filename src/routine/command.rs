@@ -1,9 +1,9 @@
 //! A command: a string, or a map around one.
 
 use super::template;
-use crate::clock::Millis;
+use crate::sys::clock::Millis;
 use crate::text::words;
-use crate::yaml::{Fields, Node, Parsed};
+use crate::text::yaml::{Fields, Node, Parsed};
 
 words!(When { Ok = "ok", Error = "error", Skipped = "skipped", Always = "always" });
 
@@ -139,8 +139,9 @@ fn step_id(id: &str) -> Result<String, String> {
 
 /// A line of shell. A placeholder in it would turn a model's text into code, so none is allowed.
 pub fn shell(node: &Node) -> Parsed<String> {
-    let text = node
-        .whole_text(|text, first| first.is_ascii_digit() || crate::shell::has_open_quote(text))?;
+    let text = node.whole_text(|text, first| {
+        first.is_ascii_digit() || crate::text::shell::has_open_quote(text)
+    })?;
     match template::first_known(&text) {
         None => Ok(text),
         Some(name) => {

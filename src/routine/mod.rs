@@ -1,24 +1,23 @@
 //! Routine files, and the validated definitions that they become.
 
-pub mod agent_file;
 mod command;
-pub mod files;
+mod name;
 mod parse;
 mod spec;
 pub mod template;
 pub mod write;
 
+use crate::schedule::{CatchUp, Schedule};
+use crate::sys::clock::Millis;
+use crate::text::words;
 pub use command::{Command, When, on_failure, only_sends};
+use jiff::tz::TimeZone;
+pub use name::check_name;
 pub use parse::budget;
 pub use spec::{
     AgentSpec, BUILT_IN_TOOLS, Handler, ModelSpec, Prompt, Runtime, Tool, keys as spec_keys,
     model_name,
 };
-
-use crate::clock::Millis;
-use crate::schedule::{CatchUp, Schedule};
-use crate::text::words;
-use jiff::tz::TimeZone;
 
 /// For editors. The parser is the authority; a test holds the two to the same keys.
 pub const SCHEMA: &str = include_str!("schema.json");

@@ -1,9 +1,11 @@
 //! A routine's top-level keys.
 
 use super::{Approval, Budget, Command, Kind, Routine, SkipOn, Timing, Trigger, command, spec};
-use crate::clock::{self, DAY, MINUTE};
 use crate::schedule::{CatchUp, Schedule};
-use crate::yaml::{self, Fields, Node, Parsed, Problem, Value};
+use crate::sys::clock;
+use crate::sys::clock::{DAY, MINUTE};
+use crate::text::yaml;
+use crate::text::yaml::{Fields, Node, Parsed, Problem, Value};
 
 pub const KEYS: &[&str] = &[
     "description",
@@ -251,9 +253,9 @@ fn trigger(node: &Node) -> Parsed<Trigger> {
             .and_then(|fields| fields.need("secret", "NAME", Node::variable))
             .map(|secret| Trigger::Webhook { secret }),
         "file" => {
-            value.text().and_then(|_| value.with(|glob| crate::tree::glob(glob).map(|_| Trigger::File(glob.into()))))
+            value.text().and_then(|_| value.with(|glob| crate::text::glob::compile(glob).map(|_| Trigger::File(glob.into()))))
         }
-        "after" => value.with(|name| super::files::check_name(name).map(|()| Trigger::After(name.into()))),
+        "after" => value.with(|name| super::check_name(name).map(|()| Trigger::After(name.into()))),
         _ => value.with(|command| match command.strip_prefix('/').unwrap_or(command) {
             name if name.len() <= 32 && crate::text::is_variable_name(name) => {
                 Ok(Trigger::Telegram(name.to_lowercase()))

@@ -1,8 +1,9 @@
 //! `spec`: what each kind of handler takes.
 
 use super::{Command, Kind, command, template};
-use crate::text::{self, words};
-use crate::yaml::{Fields, Node, Parsed, Value};
+use crate::text;
+use crate::text::words;
+use crate::text::yaml::{Fields, Node, Parsed, Value};
 
 const MODEL_KEYS: &[&str] = &[
     "prompt",
@@ -213,7 +214,7 @@ pub fn handler(kind: Kind, top: &Fields, pre_commands: &[Command]) -> Parsed<Han
             }
         })
     };
-    read().map_err(|problem: crate::yaml::Problem| problem.under("spec"))
+    read().map_err(|problem: crate::text::yaml::Problem| problem.under("spec"))
 }
 
 fn shell(spec: &Fields) -> Parsed<Command> {
@@ -278,7 +279,7 @@ fn model(spec: &Fields, template: impl Fn(&Node) -> Parsed<String>) -> Parsed<Mo
         prompt,
         system: spec.get("system", &template)?,
         agent: spec.get("agent", |node| {
-            node.with(|name| super::files::check_name(name).map(|()| name.to_owned()))
+            node.with(|name| super::check_name(name).map(|()| name.to_owned()))
         })?,
         model: spec.get("model", name)?,
         fallback: spec.list("fallback", model_name)?,
@@ -338,7 +339,7 @@ fn agent(spec: &Fields, listed: Option<Vec<String>>, total: bool) -> Parsed<Agen
     allowed.retain(|name| own.iter().all(|tool| tool.name != *name));
     allowed.sort();
     allowed.dedup();
-    let inside = |node: &Node| node.with(crate::tree::inside_glob);
+    let inside = |node: &Node| node.with(crate::text::glob::inside_glob);
     let mut agent = AgentSpec {
         allowed,
         own,
@@ -442,7 +443,7 @@ fn tool(node: &Node) -> Parsed<Tool> {
     }
     let schema = |node: &Node| {
         let schema = node.entries().map(|_| node.to_json())?;
-        crate::validate::Validator::new(&schema)
+        crate::text::json_schema::Validator::new(&schema)
             .map(|_| schema)
             .map_err(|message| node.problem(message))
     };

@@ -1,6 +1,7 @@
 //! Routine files that apx writes, marked so that a later edit by hand can be told.
 
-use crate::{text, yaml};
+use crate::text;
+use crate::text::yaml;
 use serde_json::Value;
 
 const MARK: &str = "# Written by `apx routine add`, checksum ";

@@ -1,9 +1,11 @@
 //! Opening and deciding approvals. Each function is one transaction's work, so one of two racing deciders wins.
 
-use crate::clock::{self, Millis};
 use crate::error::{Result, failed};
-use crate::pipeline::{Blob, Decider, Phase, Status, Step, StepStatus};
+use crate::pipeline::{Decider, Phase, Status, Step, StepStatus};
 use crate::store::{Db, Filter, Run, RunId};
+use crate::sys::clock;
+use crate::sys::clock::Millis;
+use crate::text::blob::Blob;
 
 pub enum Decision {
     Approve,

@@ -31,11 +31,11 @@ impl Binary {
                 metadata.mtime_nsec()
             ))
         });
-        crate::files::private_dir(&versions)?;
+        crate::sys::files::private_dir(&versions)?;
         let turn = File::open(&versions)
             .and_then(|file| file.lock().map(|()| file))
             .at("lock", &versions)?;
-        crate::files::private_dir(&folder)?;
+        crate::sys::files::private_dir(&folder)?;
         let lock = File::open(&folder)
             .and_then(|file| file.lock_shared().map(|()| file))
             .at("lock", &folder)?;

@@ -1,13 +1,14 @@
 //! What a person can do to a run: start, retry, resolve, cancel. Each decision is one transaction.
 
 use super::finish::with_settling_commands;
-use crate::clock;
 use crate::error::{Error, Result, failed};
-use crate::pipeline::{Blob, Decider, Phase, Status, Step, StepStatus};
-use crate::process::Trace;
+use crate::pipeline::{Decider, Phase, Status, Step, StepStatus};
 use crate::routine::Routine;
-use crate::secrets::Mask;
 use crate::store::{Db, Event, Filter, Run, RunId, Send, SendStatus, Store, Subject, Trigger};
+use crate::sys::clock;
+use crate::sys::process::Trace;
+use crate::text::blob::Blob;
+use crate::text::mask::Mask;
 
 /// Starts a manual run, unless the routine is running.
 pub fn start(db: &Db, subject: &Subject, event: Option<Event>, owner: &str) -> Result<Run> {

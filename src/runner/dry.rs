@@ -2,12 +2,12 @@
 
 use super::execute::{Doing, Fail};
 use super::{Runner, job};
-use crate::clock;
 use crate::error::Result;
 use crate::model::{Request, Turn};
 use crate::pipeline::{Phase, StepStatus, Task};
 use crate::routine::Handler;
 use crate::store::{Event, Run, Store, Stream, Subject, Trigger};
+use crate::sys::clock;
 use serde::Serialize;
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -150,7 +150,7 @@ impl Doing<'_> {
             (None, Handler::Model(spec), Task::Handler) => {
                 self.preview_prompt(&self.request(
                     spec,
-                    &super::preflight::Sources::load(&job.project, &job.routine, spec)?,
+                    &crate::settings::sources::Sources::load(&job.project, &job.routine, spec)?,
                 )?);
             }
             _ => {}

@@ -2,13 +2,13 @@
 
 use super::execute::Doing;
 use super::job::Job;
-use crate::clock;
+use crate::delivery::telegram::Ledger;
 use crate::error::{At, Result, failed};
 use crate::pipeline::{Phase, Status, Step, StepStatus};
-use crate::process::{AGENT_MARK, Launch};
 use crate::routine::Command;
 use crate::store::{Db, Stream};
-use crate::telegram::Ledger;
+use crate::sys::clock;
+use crate::sys::process::{AGENT_MARK, Launch};
 use crate::text;
 use std::ffi::OsString;
 use std::fs::File;
@@ -43,7 +43,7 @@ pub fn ledger_of_this_step(db: &Db) -> Result<Option<Ledger>> {
 
 impl Job<'_> {
     pub fn cwd(&self) -> PathBuf {
-        super::preflight::cwd(&self.project, &self.routine)
+        crate::settings::sources::cwd(&self.project, &self.routine)
     }
 
     /// Hands `visit` the outputs of `steps` in order, with a line break between two where the first lacks one.
@@ -95,7 +95,7 @@ impl Job<'_> {
         } else {
             name + "txt"
         });
-        let stamp = crate::files::Stamp::of(&path);
+        let stamp = crate::sys::files::Stamp::of(&path);
         if stamp.is_none() || self.twins.borrow().get(&path) != stamp.as_ref() {
             let db = self.journal.read();
             // What was checked and approved is what is delivered.
@@ -156,7 +156,7 @@ impl<'a> Doing<'a> {
         }
         let mut path = OsString::from(&job.runner.binary.folder);
         path.push(":");
-        path.push(super::preflight::path_of(
+        path.push(crate::settings::sources::path_of(
             &job.routine,
             std::env::var_os("PATH"),
         ));
@@ -234,7 +234,7 @@ impl<'a> Doing<'a> {
             phase != Phase::Verify || !job.routine.agent().is_some_and(|agent| agent.may_write());
         if let Some(trespass) = self.state.trespass().filter(|_| phase != Phase::Verify) {
             let real = |path: PathBuf| path.canonicalize().unwrap_or(path);
-            let scripts: Vec<_> = crate::shell::scripts(line)
+            let scripts: Vec<_> = crate::text::shell::scripts(line)
                 .iter()
                 .map(|script| real(job.cwd().join(script)))
                 .collect();

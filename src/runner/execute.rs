@@ -1,14 +1,16 @@
 //! Does one step, within its time, and says what was seen.
 
+use super::Halt;
+use super::environment::Input;
 use super::job::Job;
-use super::{Halt, environment::Input};
 use crate::agent;
-use crate::clock::{self, Millis, SECOND};
 use crate::error::{At, Result};
 use crate::pipeline::{Phase, State, Step, StepStatus, Task, Work};
-use crate::process::{Exit, GRACE, Scope, Trace};
 use crate::routine::{Command, Handler};
 use crate::store::{SendStatus, Stream};
+use crate::sys::clock;
+use crate::sys::clock::{Millis, SECOND};
+use crate::sys::process::{Exit, GRACE, Scope, Trace};
 use std::cell::RefCell;
 
 /// A step in progress.
@@ -237,7 +239,7 @@ impl Job<'_> {
 
 impl Doing<'_> {
     async fn perform(&self) -> Result<StepStatus, Fail> {
-        crate::files::private_dir(&self.job.folder.join("work"))?;
+        crate::sys::files::private_dir(&self.job.folder.join("work"))?;
         if let Some(status) = self.rehearse()? {
             return Ok(status);
         }

@@ -1,9 +1,10 @@
 //! The transaction that ends a run, with all that follows from its ending.
 
-use crate::clock;
 use crate::error::Result;
-use crate::pipeline::{Blob, Outcome, Status};
+use crate::pipeline::{Outcome, Status};
 use crate::store::{Db, Event, Run, RunId, Stream, Subject, Trigger};
+use crate::sys::clock;
+use crate::text::blob::Blob;
 use std::sync::Arc;
 
 #[derive(Default)]

@@ -1,17 +1,19 @@
 //! The steps that apx does itself: the handlers other than `shell`, the schema check and the approval card.
 
 use super::execute::{Doing, Fail};
-use super::preflight::{self, Sources};
-use crate::agent::{self, Bench};
-use crate::clock;
+use crate::agent::Bench;
+use crate::delivery::telegram;
+use crate::delivery::telegram::{Format, Ledger, Message, Target};
 use crate::error::Error;
 use crate::model::meter::{Account, Meter};
-use crate::model::{self, Caller, Request};
+use crate::model::{Caller, Request};
 use crate::pipeline::StepStatus;
 use crate::routine::{Handler, ModelSpec};
+use crate::settings::sources::{self, Sources};
 use crate::store::Stream;
-use crate::telegram::{self, Format, Ledger, Message, Target};
-use crate::validate::Validator;
+use crate::sys::clock;
+use crate::text::json_schema::Validator;
+use crate::{agent, model};
 
 impl Doing<'_> {
     pub async fn handle(&self) -> Result<StepStatus, Fail> {
@@ -49,7 +51,7 @@ impl Doing<'_> {
 
     fn without_secrets(&self, text: String, what: &str) -> Result<String, Fail> {
         match self.job.mask.found_in(&text) {
-            Some(name) => Err(Fail::Error(crate::secrets::not_delivered(what, name))),
+            Some(name) => Err(Fail::Error(crate::text::mask::not_delivered(what, name))),
             None => Ok(text),
         }
     }
@@ -152,7 +154,7 @@ impl Doing<'_> {
         };
         // A model behind a command is the user's own program, but it may well be an agent with a shell.
         let mut launch = self.launch(true);
-        launch.set(crate::process::AGENT_MARK, "1");
+        launch.set(crate::sys::process::AGENT_MARK, "1");
         self.add_secrets(&mut launch, &job.routine.secrets)?;
         let mut caller = Caller {
             settings,
@@ -210,7 +212,7 @@ impl Doing<'_> {
         let schema = job
             .routine
             .model()
-            .map(|spec| preflight::schema(&job.project, spec))
+            .map(|spec| sources::schema(&job.project, spec))
             .transpose()?
             .flatten();
         let validator = Validator::new(&schema.unwrap_or(true.into())).map_err(Fail::Blocked)?;

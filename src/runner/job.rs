@@ -1,14 +1,16 @@
 //! One run in a runner's hands: asks the pipeline what is next, and does it.
 
 use super::{Dry, HEAD_START, Halt, Runner, approval, finish, recover};
-use crate::clock::{self, Millis};
-use crate::config::Settings;
 use crate::error::{Result, failed};
-use crate::pipeline::{self, Action, Outcome, Phase, State, Status, Step, StepStatus, Work};
-use crate::project::Project;
+use crate::pipeline;
+use crate::pipeline::{Action, Outcome, Phase, State, Status, Step, StepStatus, Work};
 use crate::routine::{Routine, SkipOn};
-use crate::secrets::Mask;
+use crate::settings::Settings;
+use crate::settings::project::Project;
 use crate::store::{Db, Run, RunId, Store, Usage};
+use crate::sys::clock;
+use crate::sys::clock::Millis;
+use crate::text::mask::Mask;
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -28,7 +30,7 @@ pub struct Job<'a> {
     pub folder: PathBuf,
     pub usage: Cell<Usage>,
     /// The files behind `_FILE` variables, as this runner left them. One that a command has changed is written again.
-    pub twins: RefCell<HashMap<PathBuf, crate::files::Stamp>>,
+    pub twins: RefCell<HashMap<PathBuf, crate::sys::files::Stamp>>,
     /// The project's one place for a writing agent, once this run has it.
     pub agent_turn: RefCell<Option<std::fs::File>>,
 }
@@ -246,7 +248,7 @@ impl<'a> Job<'a> {
         });
         match recorded.await? {
             Some(run) => drop(self.run.replace(run)),
-            None => crate::process::Trace::new(&self.folder, step.seq).remove(),
+            None => crate::sys::process::Trace::new(&self.folder, step.seq).remove(),
         }
         self.report(&step);
         Ok((Some(step), halt))
@@ -261,7 +263,9 @@ impl<'a> Job<'a> {
         }
         let stray = self.run.borrow().stray;
         if let Some(seq) = stray {
-            crate::process::Trace::new(&self.folder, seq).end().await;
+            crate::sys::process::Trace::new(&self.folder, seq)
+                .end()
+                .await;
         }
         let steps = self.journal.read().steps(id)?;
         let doubtful = pipeline::in_doubt(&steps);

@@ -9,21 +9,21 @@ mod execute;
 mod finish;
 mod handler;
 mod job;
-pub mod preflight;
+
 mod prompt;
 pub mod recover;
 
+use crate::error::{Error, Result};
+use crate::pipeline::{Status, Step};
+use crate::settings::Settings;
+use crate::settings::home::Home;
+use crate::settings::project::Project;
+use crate::store::{Db, Run, Store, Subject};
+use crate::sys::clock;
+use crate::sys::clock::{Millis, SECOND};
+use crate::sys::process::lock::Owner;
 pub use dry::{Dry, Preview};
 pub use environment::ledger_of_this_step;
-
-use crate::clock::{self, Millis, SECOND};
-use crate::config::Settings;
-use crate::error::{Error, Result};
-use crate::home::Home;
-use crate::pipeline::{Status, Step};
-use crate::process::lock::Owner;
-use crate::project::Project;
-use crate::store::{Db, Run, Store, Subject};
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;

@@ -2,14 +2,15 @@
 
 use super::environment::length;
 use super::execute::Doing;
-use super::preflight::Sources;
-use crate::clock;
 use crate::error::{Result, failed};
 use crate::model::{Reply, Request, Turn};
 use crate::pipeline::{Phase, Step, StepStatus};
 use crate::routine::{ModelSpec, template};
+use crate::settings::memory;
+use crate::settings::sources::Sources;
 use crate::store::{Filter, Stream};
-use crate::{memory, text};
+use crate::sys::clock;
+use crate::text;
 
 /// The most that one placeholder may hold.
 const MAX_INSERT: u64 = 16 << 20;

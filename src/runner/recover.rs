@@ -1,12 +1,13 @@
 //! Runs whose runner is gone, and processes that outlived one.
 
 use super::finish::with_settling_commands;
-use crate::clock;
 use crate::error::Result;
-use crate::pipeline::{self, Status, StepStatus};
-use crate::process::lock::Owner;
-use crate::process::{GRACE, Trace};
+use crate::pipeline;
+use crate::pipeline::{Status, StepStatus};
 use crate::store::{Db, Filter, Run, RunId, Store};
+use crate::sys::clock;
+use crate::sys::process::lock::Owner;
+use crate::sys::process::{GRACE, Trace};
 use rustix::process::Signal;
 
 const MAX_CRASHES: u32 = 5;

@@ -1,6 +1,7 @@
 //! Cron expressions, with croner set to mean what Debian's cron means.
 
-use crate::clock::{self, Millis, SECOND};
+use crate::sys::clock;
+use crate::sys::clock::{Millis, SECOND};
 use croner::parser::{CronParser, FixedTimeRule, Year};
 use jiff::tz::TimeZone;
 use std::cell::RefCell;

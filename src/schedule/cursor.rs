@@ -1,7 +1,8 @@
 //! What is due, given how far a routine has come. One policy for start, wake and tick.
 
 use super::{Rule, Schedule};
-use crate::clock::{self, HOUR, MINUTE, Millis, SECOND};
+use crate::sys::clock;
+use crate::sys::clock::{HOUR, MINUTE, Millis, SECOND};
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 

@@ -3,9 +3,9 @@
 mod cron;
 mod cursor;
 
+use crate::sys::clock;
+use crate::sys::clock::{Millis, Moment, SECOND};
 pub use cursor::{CatchUp, Cursor, Decision, MISSED_AFTER};
-
-use crate::clock::{self, Millis, Moment, SECOND};
 use jiff::tz::TimeZone;
 
 #[derive(Clone, Debug)]

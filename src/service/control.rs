@@ -1,13 +1,14 @@
 //! Starting and stopping the daemon, with a service manager or without one.
 
 use super::Service;
-use crate::clock::{self, MINUTE};
-use crate::config::Settings;
 use crate::error::{At, Result, failed, invalid};
-use crate::home::Home;
-use crate::presence::{self, Presence};
-use crate::process::lock::DaemonLock;
-use crate::store::Db;
+use crate::settings::Settings;
+use crate::settings::home::Home;
+use crate::store::presence::Presence;
+use crate::store::{Db, presence};
+use crate::sys::clock;
+use crate::sys::clock::MINUTE;
+use crate::sys::process::lock::DaemonLock;
 use std::io::Read;
 use std::process::{Command, Stdio};
 use tokio::time::Instant;

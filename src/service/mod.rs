@@ -3,10 +3,10 @@
 pub mod control;
 mod unit;
 
-use crate::clock;
-use crate::config::Settings;
 use crate::error::{At, Result, failed};
-use crate::home::{self, Home};
+use crate::settings::home::Home;
+use crate::settings::{Settings, home};
+use crate::sys::clock;
 use crate::text::words;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -129,7 +129,7 @@ impl Service {
         if self.file.exists() {
             self.stop().await?;
         }
-        crate::files::write_atomic(&self.file, unit.as_bytes(), 0o644)?;
+        crate::sys::files::write_atomic(&self.file, unit.as_bytes(), 0o644)?;
         if self.manager == Manager::Systemd {
             systemctl(&["daemon-reload"])?;
             systemctl(&["enable", UNIT])?;

@@ -1,9 +1,9 @@
 //! The text of the systemd unit and of the launchd agent.
 
 use super::{LABEL, Manager};
-use crate::clock::{Millis, SECOND};
-use crate::home::Home;
-use crate::secrets::Mask;
+use crate::settings::home::Home;
+use crate::sys::clock::{Millis, SECOND};
+use crate::text::mask::Mask;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
@@ -52,7 +52,7 @@ pub fn environment(home: &Home, mask: &Mask) -> BTreeMap<String, String> {
 
 /// A package manager's link on PATH outlives the versioned file that it points to.
 pub fn stable_path(exe: PathBuf) -> PathBuf {
-    let on_path = crate::process::which(
+    let on_path = crate::sys::process::which(
         "apx",
         &std::env::var_os("PATH").unwrap_or_default(),
         std::path::Path::new("/"),

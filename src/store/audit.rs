@@ -1,8 +1,9 @@
 //! The hash chain. Each change to a row adds an entry, in the same transaction, with a digest of the row as it now is.
 
 use super::{Db, RunId};
-use crate::clock::{self, Millis};
 use crate::error::Result;
+use crate::sys::clock;
+use crate::sys::clock::Millis;
 use crate::text::words;
 use rusqlite::types::ValueRef;
 use rusqlite::{Row, params};

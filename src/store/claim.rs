@@ -2,12 +2,14 @@
 
 use super::runs::run;
 use super::{Db, Filter, RoutineState, Run, RunId, Stream, Trigger};
-use crate::clock::{self, MINUTE, Millis};
 use crate::error::{At, Result};
-use crate::pipeline::{Blob, Phase, Status, Step, StepStatus};
+use crate::pipeline::{Phase, Status, Step, StepStatus};
 use crate::routine::{Overlap, Timing};
-use crate::schedule::{self, Decision};
-use crate::text;
+use crate::schedule::Decision;
+use crate::sys::clock;
+use crate::sys::clock::{MINUTE, Millis};
+use crate::text::blob::Blob;
+use crate::{schedule, text};
 use jiff::tz::TimeZone;
 use rusqlite::params;
 use std::path::PathBuf;
@@ -255,7 +257,7 @@ impl Db {
                 self.run_dir(run.id),
                 self.blob_path(run.id, payload.seq, Stream::Output),
             );
-            crate::files::private_dir(&folder)?;
+            crate::sys::files::private_dir(&folder)?;
             let _ = std::fs::remove_file(&to);
             std::fs::hard_link(&from, &to)
                 .and_then(|()| std::fs::File::open(&folder)?.sync_all())

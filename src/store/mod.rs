@@ -6,6 +6,7 @@ mod audit;
 mod claim;
 mod ledger;
 mod open;
+pub mod presence;
 mod projects;
 mod retention;
 mod routines;
@@ -15,17 +16,16 @@ mod steps;
 mod verify;
 mod writer;
 
+use crate::error::{Error, Result};
 pub use claim::{Enqueued, Event, MAX_QUEUED, Subject};
 pub use ledger::{Card, Send, SendStatus};
 pub use routines::RoutineState;
 pub use runs::{Filter, Run, RunId, Trigger};
-pub use spend::{Room, Usage};
-pub use steps::{CallStatus, Stream, ToolCall};
-
-use crate::error::{Error, Result};
 use rusqlite::{Connection, OptionalExtension, Params, Row};
+pub use spend::{Room, Usage};
 use std::cell::OnceCell;
 use std::path::{Path, PathBuf};
+pub use steps::{CallStatus, Stream, ToolCall};
 
 pub struct Store {
     db: Db,
@@ -104,7 +104,7 @@ impl Db {
     }
 
     fn new_generation(&self) -> Result<()> {
-        self.set_meta("generation", &crate::text::token()?)
+        self.set_meta("generation", &crate::sys::random::token()?)
     }
 
     fn execute(&self, sql: &str, params: impl Params) -> Result<usize> {

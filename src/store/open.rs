@@ -74,7 +74,7 @@ impl Db {
 
 /// Builds the database under another name, so that an `apx.db` without its tables can only be a damaged one.
 fn create(folder: &Path, path: &Path) -> Result<()> {
-    crate::files::private_dir(folder)?;
+    crate::sys::files::private_dir(folder)?;
     fs::set_permissions(folder, fs::Permissions::from_mode(0o700)).at("protect", folder)?;
     let lock = fs::File::open(folder).at("open", folder)?;
     lock.lock().at("lock", folder)?;

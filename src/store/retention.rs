@@ -2,9 +2,10 @@
 
 use super::verify::Checkpoint;
 use super::{Db, RunId, to_json};
-use crate::clock::{self, DAY, Millis};
-use crate::config::Retention;
 use crate::error::Result;
+use crate::settings::config::Retention;
+use crate::sys::clock;
+use crate::sys::clock::{DAY, Millis};
 use rusqlite::params;
 use sha2::{Digest, Sha256};
 use std::collections::BTreeSet;

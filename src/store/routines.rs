@@ -1,10 +1,10 @@
 //! What this machine knows about a routine beside its file.
 
 use super::{Db, RunId, from_json, to_json};
-use crate::clock::{HOUR, Millis};
 use crate::error::Result;
 use crate::routine::Timing;
 use crate::schedule::Cursor;
+use crate::sys::clock::{HOUR, Millis};
 use rusqlite::{Row, params};
 use std::collections::HashMap;
 

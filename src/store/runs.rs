@@ -2,10 +2,11 @@
 
 use super::audit::Kind;
 use super::{Db, Usage, from_json, to_json, word};
-use crate::clock::Millis;
 use crate::error::{Result, invalid};
 use crate::pipeline::Status;
-use crate::text::{self, words};
+use crate::sys::clock::Millis;
+use crate::text;
+use crate::text::words;
 use rusqlite::{Row, params};
 
 pub type RunId = i64;
@@ -65,7 +66,7 @@ impl Run {
             project: project.into(),
             routine: routine.into(),
             trigger,
-            nonce: text::token()?,
+            nonce: crate::sys::random::token()?,
             scheduled_for: None,
             created_at: now,
             missed: None,

@@ -2,9 +2,10 @@
 
 use super::audit::Kind;
 use super::{Db, RunId, from_json, to_json, word};
-use crate::clock::Millis;
 use crate::error::{At, Result};
-use crate::pipeline::{Blob, Step};
+use crate::pipeline::Step;
+use crate::sys::clock::Millis;
+use crate::text::blob::Blob;
 use crate::text::words;
 use rusqlite::{Row, params};
 use std::io::Read;
@@ -190,7 +191,7 @@ impl Db {
 
     /// Whether the bytes are still those that the record names.
     pub fn blob_is_intact(&self, run: RunId, step: &Step, stream: Stream) -> bool {
-        let digest = || crate::files::digest(self.open_blob(run, step, stream).ok()?).ok();
+        let digest = || crate::sys::files::digest(self.open_blob(run, step, stream).ok()?).ok();
         stream
             .of(step)
             .is_none_or(|blob| digest().as_ref() == Some(&blob.sha256))

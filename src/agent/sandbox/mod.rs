@@ -7,11 +7,10 @@ mod platform;
 #[path = "macos.rs"]
 mod platform;
 
-pub use platform::available;
-
 use super::{Bench, Guard};
 use crate::error::{Error, failed};
-use crate::tree;
+use crate::sys::tree;
+pub use platform::available;
 use serde::{Deserialize, Serialize};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
@@ -64,7 +63,7 @@ impl Scratch {
         let temp = std::env::temp_dir();
         let path = temp.canonicalize().unwrap_or(temp).join(format!(
             "apx-{}",
-            crate::text::token().map_err(|error| error.to_string())?
+            crate::sys::random::token().map_err(|error| error.to_string())?
         ));
         std::fs::DirBuilder::new()
             .mode(0o700)
@@ -140,7 +139,7 @@ fn policy(guard: &Guard, search_path: impl Iterator<Item = PathBuf>) -> Policy {
     let mut policy = Policy::default();
     let (mut private, mut protected, mut writable) = (guard.own.clone(), Vec::new(), Vec::new());
     for pattern in &guard.write_paths {
-        let fixed = tree::fixed_part(pattern);
+        let fixed = crate::text::glob::fixed_part(pattern);
         // `drafts` is taken for a folder, and `report.md` or `CHANGELOG` for a file.
         let is_plain = fixed.file_name().is_some_and(|name| {
             !name
@@ -190,7 +189,7 @@ fn policy(guard: &Guard, search_path: impl Iterator<Item = PathBuf>) -> Policy {
 
     let toolchains = TOOLCHAINS
         .iter()
-        .filter_map(|name| Some(crate::home::user_home().ok()?.join(name)));
+        .filter_map(|name| Some(crate::settings::home::user_home().ok()?.join(name)));
     let outside = SYSTEM
         .iter()
         .map(PathBuf::from)

@@ -1,9 +1,12 @@
+use crate::check::preflight;
 use crate::cli::{Code, Context};
 use crate::error::{Result, invalid};
-use crate::routine::{Kind, Routine, files, write};
-use crate::runner::preflight;
-use crate::term::{hint, say};
-use crate::{clock, presence, report};
+use crate::report;
+use crate::routine::{Kind, Routine, write};
+use crate::settings::routine_files;
+use crate::store::presence;
+use crate::sys::clock;
+use crate::sys::term::{hint, say};
 use serde_json::{Map, Value, json};
 
 const EXAMPLES: &str = r#"Examples:
@@ -155,8 +158,8 @@ impl Args {
 }
 
 pub async fn run(context: &Context, args: Args) -> Result<Code> {
-    files::check_name(&args.name).map_err(|problem| invalid!("{problem}"))?;
-    if let Some(stem) = files::name_of(&args.name) {
+    crate::routine::check_name(&args.name).map_err(|problem| invalid!("{problem}"))?;
+    if let Some(stem) = routine_files::name_of(&args.name) {
         return Err(invalid!(
             "a routine's name has no ending; use `apx routine add {stem}`"
         ));
@@ -174,9 +177,9 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
         ));
     }
     let (store, project) = (context.store()?, context.project().await?);
-    let existing = files::find(&project.routines(), &args.name)?;
+    let existing = routine_files::find(&project.routines(), &args.name)?;
     if let Some(path) = existing.as_ref().filter(|_| !args.force)
-        && !crate::files::read_text(path).is_ok_and(|source| write::is_untouched(&source))
+        && !crate::sys::files::read_text(path).is_ok_and(|source| write::is_untouched(&source))
     {
         return Err(invalid!(
             "{} was written or edited by hand; change it with `apx routine edit {}`, or replace it with --force",
@@ -186,9 +189,9 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
     }
     let path = existing
         .clone()
-        .unwrap_or_else(|| files::candidates(&project.routines(), &args.name)[0].clone());
-    let loaded = files::from_source(args.name.clone(), &path, write::marked(&body))?;
-    crate::files::write_atomic(&path, loaded.source.as_bytes(), 0o644)?;
+        .unwrap_or_else(|| routine_files::candidates(&project.routines(), &args.name)[0].clone());
+    let loaded = routine_files::from_source(args.name.clone(), &path, write::marked(&body))?;
+    crate::sys::files::write_atomic(&path, loaded.source.as_bytes(), 0o644)?;
     let project = project.register(store).await?;
     let cursor = super::change::start_schedule(context, &project, &loaded, &settings).await?;
     presence::nudge(&context.home);

@@ -1,13 +1,15 @@
 //! `edit`, `remove`, `enable` and `disable`.
 
 use crate::cli::{Code, Context, editor};
-use crate::config::Settings;
 use crate::error::{At, Result, invalid};
-use crate::project::Project;
-use crate::routine::files::{self, Loaded};
+use crate::report;
 use crate::schedule::Cursor;
-use crate::term::say;
-use crate::{clock, presence, report};
+use crate::settings::project::Project;
+use crate::settings::routine_files::Loaded;
+use crate::settings::{Settings, routine_files};
+use crate::store::presence;
+use crate::sys::clock;
+use crate::sys::term::say;
 use serde_json::json;
 use std::os::unix::fs::PermissionsExt;
 
@@ -36,7 +38,7 @@ pub async fn start_schedule(
 
 pub async fn edit(context: &Context, name: &str) -> Result<Code> {
     let (project, settings) = (context.project().await?, context.settings()?);
-    let path = files::require(&project.routines(), name)?;
+    let path = routine_files::require(&project.routines(), name)?;
     let before = std::fs::read(&path).at("read", &path)?;
     let (source, copy) = editor::edit(&context.home, &format!("{name}.yaml"), &before)?;
     let kept = |problem: String| {
@@ -45,8 +47,8 @@ pub async fn edit(context: &Context, name: &str) -> Result<Code> {
             copy.display()
         )
     };
-    let loaded =
-        files::from_source(name.into(), &path, source).map_err(|error| kept(error.to_string()))?;
+    let loaded = routine_files::from_source(name.into(), &path, source)
+        .map_err(|error| kept(error.to_string()))?;
     if std::fs::read(&path).at("read", &path)? != before {
         return Err(kept(format!(
             "{} changed while you were editing",
@@ -55,7 +57,7 @@ pub async fn edit(context: &Context, name: &str) -> Result<Code> {
     }
     let changed = loaded.source.as_bytes() != before;
     if changed {
-        crate::files::write_atomic(
+        crate::sys::files::write_atomic(
             &path,
             loaded.source.as_bytes(),
             path.metadata().at("read", &path)?.permissions().mode(),
@@ -76,14 +78,14 @@ pub async fn edit(context: &Context, name: &str) -> Result<Code> {
 
 pub async fn remove(context: &Context, name: &str) -> Result<Code> {
     let project = context.project().await?;
-    let path = files::require(&project.routines(), name)?;
+    let path = routine_files::require(&project.routines(), name)?;
     let copy = context
         .home
         .state
         .join("removed")
         .join(&project.name)
         .join(format!("{name}.yaml"));
-    crate::files::write_atomic(&copy, &std::fs::read(&path).unwrap_or_default(), 0o600)?;
+    crate::sys::files::write_atomic(&copy, &std::fs::read(&path).unwrap_or_default(), 0o600)?;
     std::fs::remove_file(&path).at("remove", &path)?;
     let routine = name.to_owned();
     let forget = move |db: &crate::store::Db| {
@@ -110,9 +112,9 @@ pub async fn switch(context: &Context, name: &str, on: bool) -> Result<Code> {
         context.project().await?,
         context.settings()?,
     );
-    files::require(&project.routines(), name)?;
+    routine_files::require(&project.routines(), name)?;
     let loaded = on
-        .then(|| files::load(&project.routines(), name))
+        .then(|| routine_files::load(&project.routines(), name))
         .transpose()?;
     let (owner, routine) = (project.name.clone(), name.to_owned());
     store

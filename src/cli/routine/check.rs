@@ -1,9 +1,10 @@
+use crate::check::preflight;
+use crate::check::preflight::Findings;
 use crate::cli::{Code, Context};
 use crate::error::Result;
-use crate::project::Project;
-use crate::routine::files;
-use crate::runner::preflight::{self, Findings};
-use crate::term::{Tint, say};
+use crate::settings::project::Project;
+use crate::settings::routine_files;
+use crate::sys::term::{Tint, say};
 use crate::text;
 use serde_json::json;
 use std::path::Path;
@@ -30,7 +31,7 @@ fn around(file: &Path, current: &Project) -> Project {
 
 pub async fn run(context: &Context, names: Vec<String>) -> Result<Code> {
     let (project, settings) = (context.project().await?, context.settings()?);
-    let check = |name: &str, project: &Project, loaded: Result<files::Loaded>| {
+    let check = |name: &str, project: &Project, loaded: Result<routine_files::Loaded>| {
         let mut found = match loaded {
             Ok(loaded) => preflight::check(
                 project,
@@ -51,16 +52,21 @@ pub async fn run(context: &Context, names: Vec<String>) -> Result<Code> {
             .for_each(|line| *line = text::printable(&settings.mask.text(line)));
         (name.to_owned(), found)
     };
-    let check_named = |name: &String| match files::name_of(name).is_some() || name.contains('/') {
-        true => check(
-            name,
-            &around(Path::new(name), &project),
-            files::load_file(Path::new(name)),
-        ),
-        false => check(name, &project, files::load(&project.routines(), name)),
-    };
+    let check_named =
+        |name: &String| match routine_files::name_of(name).is_some() || name.contains('/') {
+            true => check(
+                name,
+                &around(Path::new(name), &project),
+                routine_files::load_file(Path::new(name)),
+            ),
+            false => check(
+                name,
+                &project,
+                routine_files::load(&project.routines(), name),
+            ),
+        };
     let results = match names.is_empty() {
-        true => files::load_all(&project.routines(), |name, loaded| {
+        true => routine_files::load_all(&project.routines(), |name, loaded| {
             check(name, &project, loaded)
         })?,
         false => names.iter().map(check_named).collect(),
@@ -90,10 +96,10 @@ pub async fn run(context: &Context, names: Vec<String>) -> Result<Code> {
             say!("no routines in {}", project.routines().display());
         }
     })?;
-    files::passed_over(&project.routines())
+    routine_files::passed_over(&project.routines())
         .iter()
         .filter(|_| names.is_empty())
-        .for_each(|warning| crate::term::hint!("warning: {}", text::printable(warning)));
+        .for_each(|warning| crate::sys::term::hint!("warning: {}", text::printable(warning)));
     Ok(
         if results.iter().all(|(_, found)| found.errors.is_empty()) {
             0

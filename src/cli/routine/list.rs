@@ -1,11 +1,13 @@
 //! `list` and `get`.
 
-use crate::cli::{Code, Context};
+use crate::cli::{Code, Context, tint};
 use crate::error::Result;
-use crate::report::{self, RoutineRow, Standing};
-use crate::routine::files;
-use crate::term::{self, Cell, Tint, hint, say};
-use crate::{clock, text, yaml};
+use crate::report::{RoutineRow, Standing};
+use crate::settings::routine_files;
+use crate::sys::term::{Cell, Tint, hint, say};
+use crate::sys::{clock, term};
+use crate::text::yaml;
+use crate::{report, text};
 
 fn last_run(row: &RoutineRow, now: clock::Millis) -> Cell {
     let Some(run) = &row.last else {
@@ -18,7 +20,7 @@ fn last_run(row: &RoutineRow, now: clock::Millis) -> Cell {
         .min(now);
     Cell(
         format!("{}, {}", report::label(run), clock::relative(at, now)),
-        Tint::of_run(run.status),
+        tint::of_run(run.status),
     )
 }
 
@@ -77,11 +79,11 @@ pub async fn get(context: &Context, name: &str) -> Result<Code> {
         context.project().await?,
         context.settings()?,
     );
-    let path = files::require(&project.routines(), name)?;
+    let path = routine_files::require(&project.routines(), name)?;
     let (row, now) = (report::row_of(db, &project, &settings, name)?, clock::now());
-    let source = crate::files::read_text(&path)?;
+    let source = crate::sys::files::read_text(&path)?;
     let mut value = row.json();
-    value["definition"] = yaml::parse(&crate::secrets::Mask::veil(&settings.mask.seal(&source)))
+    value["definition"] = yaml::parse(&crate::text::mask::Mask::veil(&settings.mask.seal(&source)))
         .map(|root| root.to_json())
         .unwrap_or_default();
     context.report(value, || {

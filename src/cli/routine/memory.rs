@@ -1,7 +1,9 @@
 use crate::cli::{Code, Context};
 use crate::error::Result;
-use crate::term::{hint, say};
-use crate::{clock, memory, routine::files, text};
+use crate::settings::{memory, routine_files};
+use crate::sys::clock;
+use crate::sys::term::{hint, say};
+use crate::text;
 use serde_json::json;
 
 #[derive(clap::Subcommand)]
@@ -21,7 +23,7 @@ pub enum Command {
 pub async fn run(context: &Context, command: Command) -> Result<Code> {
     let (Command::Show { name } | Command::Add { name, .. } | Command::Path { name }) = &command;
     let (project, settings) = (context.project().await?, context.settings()?);
-    files::require(&project.routines(), name)?;
+    routine_files::require(&project.routines(), name)?;
     let path = context.home.memory_file(&project.name, name);
     match &command {
         Command::Add { note, .. } => memory::add(
@@ -29,7 +31,7 @@ pub async fn run(context: &Context, command: Command) -> Result<Code> {
             &clock::day(clock::now(), &settings.zone()),
             &settings.mask.text(&note.join(" ")),
         )?,
-        _ => crate::files::private_dir(path.parent().unwrap_or(&path))?,
+        _ => crate::sys::files::private_dir(path.parent().unwrap_or(&path))?,
     }
     let notes = settings.mask.text(&memory::read(&path)?);
     context.report(json!({ "path": path, "memory": notes }), || match command {

@@ -1,9 +1,10 @@
 use crate::cli::{Code, Context};
-use crate::clock::{self, Moment};
 use crate::error::{Error, Result};
-use crate::routine::files;
 use crate::schedule::Schedule;
-use crate::term::{self, say};
+use crate::settings::routine_files;
+use crate::sys::clock::Moment;
+use crate::sys::term::say;
+use crate::sys::{clock, term};
 use jiff::tz::TimeZone;
 
 #[derive(clap::Args)]
@@ -38,7 +39,9 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
         ),
         Some(name) => {
             let project = context.project().await?;
-            let timing = files::load(&project.routines(), name)?.routine.timing;
+            let timing = routine_files::load(&project.routines(), name)?
+                .routine
+                .timing;
             let (mut cursor, zone) = (
                 context.store()?.read().routine(&project.name, name)?.cursor,
                 timing.zone(&default_zone).clone(),

@@ -1,12 +1,13 @@
 use crate::cli::{Code, Context, foreground};
 use crate::error::{Result, invalid};
-use crate::pipeline::Blob;
 use crate::report::RunDetail;
-use crate::routine::files;
 use crate::runner::{Dry, Preview, control};
+use crate::settings::routine_files;
 use crate::store::{Event, Trigger};
-use crate::term::{self, Tint, say};
+use crate::sys::term;
+use crate::sys::term::{Tint, say};
 use crate::text;
+use crate::text::blob::Blob;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -46,7 +47,7 @@ pub struct Args {
 
 pub async fn run(context: &Context, args: Args) -> Result<Code> {
     let project = context.project().await?;
-    let loaded = files::load(&project.routines(), &args.name)?;
+    let loaded = routine_files::load(&project.routines(), &args.name)?;
     if args.reply.is_some() && loaded.routine.model().is_none() {
         return Err(invalid!(
             "--reply stands in for a model, and a routine of kind {} has none",

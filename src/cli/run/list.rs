@@ -1,14 +1,15 @@
 //! `run list` and `routine history`.
 
-use crate::cli::{Code, Context};
-use crate::clock;
+use crate::cli::{Code, Context, tint};
 use crate::error::Result;
 use crate::pipeline::Status;
-use crate::project::PERSONAL;
-use crate::report::{self, RunDetail};
-use crate::routine::files;
+use crate::report;
+use crate::report::RunDetail;
+use crate::settings::project::PERSONAL;
+use crate::settings::routine_files;
 use crate::store::{Db, Filter, Run};
-use crate::term::{self, Cell, Tint, say};
+use crate::sys::term::{Cell, say};
+use crate::sys::{clock, term};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -58,7 +59,7 @@ pub async fn history(context: &Context, name: &str, limit: usize) -> Result<Code
         limit,
     )?;
     if runs.is_empty() {
-        files::require(&project.routines(), name)?;
+        routine_files::require(&project.routines(), name)?;
     }
     print(context, db, runs, false)
 }
@@ -84,7 +85,7 @@ fn print(context: &Context, db: &Db, runs: Vec<Run>, with_project: bool) -> Resu
                 run.routine.clone()
             }
             .into(),
-            Cell(report::label(run), Tint::of_run(run.status)),
+            Cell(report::label(run), tint::of_run(run.status)),
             clock::short(
                 run.started_at
                     .or(run.scheduled_for)

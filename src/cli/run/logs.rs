@@ -1,9 +1,9 @@
 use crate::cli::{Code, Context, foreground};
-use crate::clock;
 use crate::error::{At, Result};
 use crate::pipeline::StepStatus;
 use crate::store::{RunId, Stream};
-use crate::term::{self, Tint, say};
+use crate::sys::term::{Tint, say};
+use crate::sys::{clock, term};
 use crate::text;
 use serde_json::json;
 use std::io::Read;

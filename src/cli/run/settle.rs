@@ -1,16 +1,16 @@
 //! `retry`, `resolve`, `cancel`, `approve` and `reject`.
 
 use crate::cli::{Code, Context, editor, foreground};
-use crate::clock;
 use crate::error::{Result, failed, invalid};
 use crate::pipeline::Status;
-use crate::project::Project;
 use crate::report::RunDetail;
-use crate::routine::files;
-use crate::runner::approval::{self, Decision};
-use crate::runner::control;
+use crate::runner::approval::Decision;
+use crate::runner::{approval, control};
+use crate::settings::project::Project;
+use crate::settings::routine_files;
 use crate::store::{RunId, Stream};
-use crate::term::{self, hint};
+use crate::sys::term::hint;
+use crate::sys::{clock, term};
 
 pub async fn retry(context: &Context, id: RunId, current: bool) -> Result<Code> {
     let runner = foreground::runner(context).await?;
@@ -22,7 +22,7 @@ pub async fn retry(context: &Context, id: RunId, current: bool) -> Result<Code> 
     let run = db.run(id)?;
     let today = current
         .then(|| {
-            files::load(
+            routine_files::load(
                 &Project::named(&context.home, db, &run.project)?.routines(),
                 &run.routine,
             )
@@ -74,7 +74,7 @@ pub async fn cancel(context: &Context, id: RunId) -> Result<Code> {
         clock::sleep(50).await;
         run = context.swept_store().await?.read().run(id)?;
     }
-    crate::presence::nudge(&context.home);
+    crate::store::presence::nudge(&context.home);
     if context.json {
         term::json(&RunDetail::load(store.read(), run.clone())?.json(store.read()));
     } else {

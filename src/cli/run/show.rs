@@ -1,10 +1,11 @@
-use crate::cli::{Code, Context, foreground};
+use crate::cli::{Code, Context, foreground, tint};
 use crate::error::Result;
 use crate::pipeline::{Status, Step};
-use crate::report::{self, RunDetail};
+use crate::report::RunDetail;
 use crate::store::RunId;
-use crate::term::{self, Cell, Tint, say};
-use crate::{clock, text};
+use crate::sys::term::{Cell, Tint, say};
+use crate::sys::{clock, term};
+use crate::{report, text};
 
 pub async fn run(context: &Context, id: RunId) -> Result<Code> {
     let db = context.swept_store().await?.read();
@@ -18,7 +19,7 @@ pub async fn run(context: &Context, id: RunId) -> Result<Code> {
         "run {id} of {}/{}: {}",
         run.project,
         run.routine,
-        Tint::of_run(run.status).on(&report::label(run))
+        tint::of_run(run.status).on(&report::label(run))
     );
     let time = |at: Option<clock::Millis>| at.map(|at| clock::local(at, &zone));
     let spent = run.usage.calls > 0;
@@ -140,7 +141,7 @@ fn rows(detail: &RunDetail, step: &Step) -> Vec<[Cell; 5]> {
         .unwrap_or_default();
     let mut rows = vec![[
         (&step.id).into(),
-        Cell(step.status.to_string(), Tint::of_step(step.status)),
+        Cell(step.status.to_string(), tint::of_step(step.status)),
         step.exit_code
             .map_or("-".into(), |code| code.to_string())
             .into(),

@@ -3,15 +3,16 @@
 //! The system does not say who wrote a file, so a change made during one of the routine's own runs is judged by
 //! `Seen::sort`.
 
-use crate::clock::{self, Millis};
 use crate::daemon::catalog::Listener;
 use crate::daemon::{Daemon, log};
 use crate::error::{Result, failed};
-use crate::files::Stamp;
 use crate::pipeline::{Phase, Status};
 use crate::routine::Trigger;
-use crate::store::{self, Filter, Run};
-use crate::tree;
+use crate::store;
+use crate::store::{Filter, Run};
+use crate::sys::clock::Millis;
+use crate::sys::files::Stamp;
+use crate::sys::{clock, tree};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::Path;
@@ -238,27 +239,30 @@ async fn look(
 
 /// A routine's source, and that of the scripts that it runs.
 fn with_scripts(sealed: &str, root: &Path) -> String {
-    let source = crate::secrets::Mask::veil(sealed);
+    let source = crate::text::mask::Mask::veil(sealed);
     let routine = crate::routine::Routine::parse(&source).ok();
     let scripts = routine
         .iter()
         .flat_map(|routine| routine.shell_lines())
-        .flat_map(crate::shell::scripts);
+        .flat_map(crate::text::shell::scripts);
     scripts
-        .filter_map(|script| crate::files::read_text(&root.join(script)).ok())
+        .filter_map(|script| crate::sys::files::read_text(&root.join(script)).ok())
         .fold(source, |all, script| all + &script)
 }
 
 fn scan(root: &Path, globs: &[String]) -> Result<Files> {
     let (mut files, mut visited) = (Files::new(), 0);
     for pattern in globs {
-        let pattern = match (pattern.strip_prefix("~/"), crate::home::user_home()) {
+        let pattern = match (
+            pattern.strip_prefix("~/"),
+            crate::settings::home::user_home(),
+        ) {
             (Some(rest), Ok(home)) => format!("{}/{rest}", home.display()),
             _ => pattern.clone(),
         };
         let (glob, start) = (
-            tree::glob(&pattern).map_err(|problem| failed!("{problem}"))?,
-            tree::fixed_part(&pattern),
+            crate::text::glob::compile(&pattern).map_err(|problem| failed!("{problem}"))?,
+            crate::text::glob::fixed_part(&pattern),
         );
         // With no wildcard it is one file, or a folder and all in it.
         let is_plain = glob.is_match(&start) && !pattern.contains('*');

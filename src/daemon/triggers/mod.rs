@@ -5,10 +5,10 @@ mod telegram;
 mod webhook;
 
 use super::{Daemon, log};
-use crate::clock;
 use crate::error::{Result, failed};
-use crate::pipeline::Blob;
 use crate::store::{Enqueued, Event, Subject, Trigger};
+use crate::sys::clock;
+use crate::text::blob::Blob;
 use std::net::SocketAddr;
 use std::rc::Rc;
 use tokio::task::{JoinHandle, spawn_local};

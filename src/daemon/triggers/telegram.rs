@@ -1,15 +1,16 @@
 //! Reads the bot's updates, for approval buttons and for commands, and only while one of them is expected.
 
-use crate::clock::{self, DAY, MINUTE, Millis, SECOND};
 use crate::daemon::Daemon;
 use crate::daemon::catalog::Listener;
+use crate::delivery::telegram::{Target, card};
 use crate::error::{Error, Result};
-use crate::http;
 use crate::pipeline::{Decider, StepStatus};
 use crate::routine::Trigger;
-use crate::runner::approval::{self, Decision};
+use crate::runner::approval;
+use crate::runner::approval::Decision;
 use crate::store;
-use crate::telegram::{Target, card};
+use crate::sys::clock::{DAY, MINUTE, Millis, SECOND};
+use crate::sys::{clock, http};
 use serde_json::{Value, json};
 use std::rc::Rc;
 use tracing::{info, warn};

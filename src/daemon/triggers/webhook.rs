@@ -1,11 +1,12 @@
 //! `POST /hooks/PROJECT/ROUTINE`
 
-use crate::clock::{self, SECOND};
 use crate::daemon::Daemon;
 use crate::routine::Trigger;
-use crate::serve::{self, Request, Response, header};
-use crate::store::{self, Enqueued, MAX_QUEUED};
-use crate::text;
+use crate::store::{Enqueued, MAX_QUEUED};
+use crate::sys::clock::SECOND;
+use crate::sys::serve::{Request, Response, header};
+use crate::sys::{clock, serve};
+use crate::{store, text};
 use hmac::{Hmac, KeyInit, Mac};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::HeaderMap;

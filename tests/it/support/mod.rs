@@ -1,9 +1,8 @@
 mod server;
 
-pub use server::*;
-
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
+pub use server::*;
 use std::fs;
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;

@@ -1,0 +1,352 @@
+//! Why did nothing happen? Routines are checked as the service sees the machine, not as this shell does.
+
+use crate::check::preflight;
+use crate::error::Result;
+use crate::report::Standing;
+use crate::service::{Manager, Service};
+use crate::settings::config::WELL_KNOWN;
+use crate::settings::home::Home;
+use crate::settings::project::Project;
+use crate::settings::{Settings, routine_files};
+use crate::store::Db;
+use crate::store::presence::Presence;
+use crate::sys::clock;
+use crate::text::words;
+use crate::{report, schedule, service, text};
+use std::collections::BTreeSet;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+words!(Level { Ok = "ok", Warning = "warning", Problem = "problem" });
+
+#[derive(serde::Serialize)]
+pub struct Finding {
+    pub level: Level,
+    pub subject: String,
+    /// What is so; and for a warning or a problem, the fix.
+    pub message: String,
+}
+
+#[derive(Default)]
+struct Findings(Vec<Finding>);
+
+impl Findings {
+    fn add(&mut self, level: Level, subject: &str, message: impl ToString) {
+        self.0.push(Finding {
+            level,
+            subject: subject.into(),
+            message: message.to_string(),
+        });
+    }
+
+    fn unless_failed<T>(&mut self, subject: &str, result: Result<T>) -> Option<T> {
+        result
+            .inspect_err(|error| self.add(Level::Problem, subject, error))
+            .ok()
+    }
+}
+
+/// A warning, with its fix, for each key or setting that this shell has and a service would not.
+pub fn only_in_this_shell(home: &Home, db: &Db, settings: &Settings) -> Result<Vec<String>> {
+    let mut listed = BTreeSet::new();
+    for project in Project::registered(home, db)? {
+        let secrets = |_: &str, loaded: Result<routine_files::Loaded>| {
+            loaded
+                .iter()
+                .flat_map(|loaded| loaded.routine.secret_names())
+                .map(str::to_owned)
+                .collect::<Vec<_>>()
+        };
+        listed.extend(
+            routine_files::load_all(&project.routines(), secrets)
+                .into_iter()
+                .flatten()
+                .flatten(),
+        );
+    }
+    let mut names = listed.clone();
+    names.extend(WELL_KNOWN.iter().map(|name| (*name).to_owned()));
+    names.extend(
+        settings
+            .config
+            .providers
+            .iter()
+            .filter_map(|(_, provider)| provider.api_key_env.clone()),
+    );
+    names.extend(
+        std::env::vars_os()
+            .filter_map(|(name, _)| name.into_string().ok())
+            .filter(|name| crate::settings::secrets::is_setting(name)),
+    );
+    names.retain(|name| {
+        settings.secrets.get(name).is_some() && !settings.secrets.stored().contains_key(name)
+    });
+    let warn = |name: &String| {
+        // secrets.env reaches apx itself, but a command only if its routine lists the name.
+        let is_foreign =
+            |owner: &str| owner != "TELEGRAM" && !crate::model::is_built_in(&owner.to_lowercase());
+        let fix = match name.strip_suffix("_BASE_URL").is_some_and(is_foreign)
+            && !listed.contains(name)
+        {
+            true => "if a routine's commands read it, put it under that routine's `env`".into(),
+            false => format!("store it with `apx secret set {name}`"),
+        };
+        format!("{name} is set only in this shell, which a service does not see; {fix}")
+    };
+    Ok(names.iter().map(warn).collect())
+}
+
+pub fn examine(home: &Home, only: Option<&str>) -> Vec<Finding> {
+    let mut found = Findings::default();
+    let settings = found.unless_failed("settings", Settings::load(home));
+    let db = found.unless_failed(
+        "store",
+        Db::open(&home.state).and_then(|db| db.check_integrity().map(|()| db)),
+    );
+    db.iter()
+        .for_each(|db| found.add(Level::Ok, "store", db.path().display()));
+    if rustix::fs::statvfs(&home.state)
+        .is_ok_and(|disk| disk.f_bavail.saturating_mul(disk.f_frsize) < 50 << 20)
+    {
+        found.add(
+            Level::Problem,
+            "store",
+            "its disk has under 50 MiB free, and nothing runs that cannot be recorded; make room",
+        );
+    }
+    for (path, mode) in [(home.secrets_file(), "600"), (home.state.clone(), "700")] {
+        if path
+            .metadata()
+            .is_ok_and(|metadata| metadata.permissions().mode() & 0o077 != 0)
+        {
+            found.add(
+                Level::Problem,
+                "permissions",
+                format!(
+                    "others can open {}; run `chmod {mode} {}`",
+                    path.display(),
+                    text::shell_quote(&path.to_string_lossy())
+                ),
+            );
+        }
+    }
+    if let (Some(settings), Some(db)) = (settings, db) {
+        let checked = examine_rest(&mut found, home, &db, settings, only);
+        found.unless_failed("store", checked);
+    }
+    found.0
+}
+
+fn examine_rest(
+    found: &mut Findings,
+    home: &Home,
+    db: &Db,
+    mut settings: Settings,
+    only: Option<&str>,
+) -> Result<()> {
+    let zone = settings.zone();
+    match zone.is_unknown() {
+        true => found.add(
+            Level::Warning,
+            "zone",
+            "the system's time zone cannot be read, so UTC is used; set `timezone` in config.yaml",
+        ),
+        false => found.add(
+            Level::Ok,
+            "zone",
+            format!(
+                "{}, where it is {}",
+                clock::zone_name(&zone),
+                clock::local(clock::now(), &zone)
+            ),
+        ),
+    }
+    let daemon = Presence::find(db)?;
+    match &daemon {
+        None => found.add(
+            Level::Problem,
+            "daemon",
+            "it is not running; start it with `apx daemon start`",
+        ),
+        Some(Presence {
+            only: Some(only), ..
+        }) => found.add(
+            Level::Warning,
+            "daemon",
+            format!("it serves only `{only}`; stop it, and start it without --project"),
+        ),
+        Some(Presence { version, .. })
+            if !version.is_empty() && version != env!("CARGO_PKG_VERSION") =>
+        {
+            found.add(
+                Level::Warning,
+                "daemon",
+                format!("it still runs version {version}; run `apx daemon restart`"),
+            );
+        }
+        Some(_) => found.add(Level::Ok, "daemon", "it is running"),
+    }
+    let service = Service::of(home);
+    match &service {
+        None => found.add(
+            Level::Warning,
+            "service",
+            "it is not installed, so nothing runs after a reboot; run `apx daemon install-service`",
+        ),
+        Some(service) if !service.is_active() => found.add(
+            Level::Problem,
+            "service",
+            "it is installed but not running; see `apx log`, then run `apx daemon restart`",
+        ),
+        Some(service) => found.add(Level::Ok, "service", service.file.display()),
+    }
+    if service.as_ref().is_some_and(|service| {
+        service.manager == Manager::Systemd && service.lingers() == Some(false)
+    }) {
+        found.add(Level::Warning, "linger", service::NO_LINGER);
+    }
+    for warning in only_in_this_shell(home, db, &settings)? {
+        found.add(Level::Warning, "keys", warning);
+    }
+    let environment = service
+        .as_ref()
+        .and_then(Service::environment)
+        .unwrap_or_else(|| Service::planned_environment(home, &settings));
+    let path = daemon
+        .as_ref()
+        .and_then(|daemon| daemon.path.clone())
+        .filter(|_| service.is_none())
+        .or(environment.get("PATH").cloned());
+    settings.secrets.environment = Some(environment);
+    let mut projects = Project::registered(home, db)?;
+    let here = std::env::current_dir().unwrap_or_default();
+    if let Some(folder) = Project::around(&here).filter(|folder| {
+        projects
+            .iter()
+            .all(|project| project.base.canonicalize().ok().as_deref() != Some(*folder))
+    }) {
+        found.add(
+            Level::Warning,
+            "project",
+            format!(
+                "{} is not registered, so its routines do not run; run `apx project add` there",
+                folder.display()
+            ),
+        );
+    }
+    projects.extend(Project::known(home, db)?.into_iter().filter(|project| {
+        !project.registered && daemon.as_ref().is_some_and(|daemon| daemon.serves(project))
+    }));
+    for project in only.map_or(Ok(projects), |name| {
+        Project::named(home, db, name).map(|project| vec![project])
+    })? {
+        let is_watched = daemon
+            .as_ref()
+            .is_some_and(|daemon| daemon.serves(&project));
+        let examined = examine_project(found, db, &project, &settings, path.as_deref(), is_watched);
+        found.unless_failed(&project.name, examined);
+    }
+    Ok(())
+}
+
+fn examine_project(
+    found: &mut Findings,
+    db: &Db,
+    project: &Project,
+    settings: &Settings,
+    path: Option<&str>,
+    is_watched: bool,
+) -> Result<()> {
+    if !Path::new(&project.root).is_dir() {
+        found.add(
+            Level::Problem,
+            &project.name,
+            format!(
+                "{} is missing; if it has moved, run `apx project add DIR --name {1}`, and if not, `apx project remove {1}`", project.root.display(), project.name
+            ),
+        );
+    }
+    let (rows, before) = (report::rows(db, project, settings)?, found.0.len());
+    routine_files::passed_over(&project.routines())
+        .iter()
+        .for_each(|warning| found.add(Level::Warning, &project.name, warning));
+    for row in &rows {
+        let subject = format!("{}/{}", row.project, row.name);
+        let enable = format!(
+            "run `apx routine enable {} --project {}`",
+            text::shell_quote(&row.name),
+            text::shell_quote(&row.project)
+        );
+        match row.standing {
+            Standing::Invalid => found.add(
+                Level::Problem,
+                &subject,
+                row.error.as_deref().unwrap_or_default(),
+            ),
+            Standing::Paused => found.add(
+                Level::Problem,
+                &subject,
+                format!(
+                    "it is paused after {}; mend the cause, then {enable}",
+                    text::count(row.failures, "failure")
+                ),
+            ),
+            Standing::Disabled => found.add(
+                Level::Warning,
+                &subject,
+                format!("it is disabled; to schedule it, {enable}"),
+            ),
+            Standing::OtherHost => found.add(
+                Level::Warning,
+                &subject,
+                format!(
+                    "its `hosts` does not name this machine; add {} to run it here",
+                    crate::settings::project::host_name()
+                ),
+            ),
+            Standing::Active
+                if is_watched
+                    && row
+                        .next
+                        .is_some_and(|at| clock::now() - at > schedule::MISSED_AFTER) =>
+            {
+                found.add(
+                    Level::Problem,
+                    &subject,
+                    "it is overdue though the daemon runs; see `apx log`, then run `apx daemon restart`",
+                );
+            }
+            Standing::Active | Standing::Done => {}
+        }
+        if let (Standing::Active, Ok(loaded)) = (
+            row.standing,
+            routine_files::load(&project.routines(), &row.name),
+        ) {
+            let checked = preflight::check(
+                project,
+                &loaded.routine,
+                settings,
+                Some(path.unwrap_or("/usr/bin:/bin").into()),
+            );
+            checked
+                .errors
+                .iter()
+                .chain(&checked.missing)
+                .for_each(|error| found.add(Level::Problem, &subject, settings.mask.text(error)));
+            checked.warnings.iter().for_each(|warning| {
+                found.add(Level::Warning, &subject, settings.mask.text(warning))
+            });
+        }
+    }
+    if found.0.len() == before && !rows.is_empty() {
+        found.add(
+            Level::Ok,
+            &project.name,
+            format!(
+                "{}, with all that they need",
+                text::count(rows.len(), "routine")
+            ),
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,293 @@
+//! What a run needs beside its routine's file. `routine check`, `doctor` and the runner ask the same questions.
+
+use crate::delivery::telegram::{Target, card};
+use crate::model::Model;
+use crate::routine::{Command, Handler, ModelSpec, Routine, Runtime, Trigger, When};
+use crate::settings::project::Project;
+use crate::settings::sources::{Sources, cwd, path_of};
+use crate::settings::{Settings, agent_file};
+use crate::sys::clock;
+use crate::sys::process::which;
+use crate::text::shell;
+use crate::{agent, model};
+use std::ffi::OsString;
+
+#[derive(Default)]
+pub struct Findings {
+    /// A run would fail.
+    pub errors: Vec<String>,
+    /// Programs, a model or a chat that are not there now. A script may yet supply them, or never need them.
+    pub missing: Vec<String>,
+    /// A run might surprise.
+    pub warnings: Vec<String>,
+}
+
+/// `path` is the PATH of whoever will run the routine.
+pub fn check(
+    project: &Project,
+    routine: &Routine,
+    settings: &Settings,
+    path: Option<OsString>,
+) -> Findings {
+    let mut found = Findings::default();
+    let (cwd, path) = (cwd(project, routine), path_of(routine, path));
+    found.errors.extend(
+        routine
+            .secret_names()
+            .filter_map(|name| settings.secrets.require(name).err()),
+    );
+    if !cwd.is_dir() {
+        found.errors.push(format!(
+            "its folder {} does not exist; create it, or change `cwd`",
+            cwd.display()
+        ));
+    }
+    let mut programs: Vec<String> = routine
+        .shell_lines()
+        .into_iter()
+        .flat_map(shell::programs)
+        .collect();
+    let shell = routine
+        .shell
+        .split_whitespace()
+        .next()
+        .filter(|shell| *shell != "sh" && which(shell, &path, &cwd).is_none());
+    found.errors.extend(
+        shell.map(|shell| {
+            format!("its shell `{shell}` was not found; install it, or change `shell`")
+        }),
+    );
+    if path.to_string_lossy().contains("$PATH") {
+        found
+            .warnings
+            .push("`env` expands nothing, so `$PATH` stays as typed; write the folders out".into());
+    }
+    for pattern in routine
+        .agent()
+        .iter()
+        .flat_map(|agent| &agent.protect)
+        .filter(|pattern| !crate::sys::tree::matches_any(&project.root, pattern))
+    {
+        found.warnings.push(format!("`protect: {pattern}` matches no file now; a glob starts at the project's root, so write `**/*.py` for any depth"));
+    }
+    if let Some(spec) = routine.model() {
+        check_model(project, routine, spec, settings, &mut found);
+        programs.extend(
+            routine
+                .agent()
+                .and_then(|agent| agent.runtime.as_ref())
+                .and_then(Runtime::program)
+                .map(Into::into),
+        );
+    }
+    for name in programs
+        .iter()
+        .filter(|name| which(name, &path, &cwd).is_none())
+    {
+        found.missing.push(match cwd.join(name).is_file() && name.contains('/') {
+            true => format!("`{name}` is not executable; run `chmod +x {name}`"),
+            false if name.contains('/') => format!("`{name}` does not exist in {}; create it, or correct the path", cwd.display()),
+            false => format!("`{name}` is not on PATH; install it, give its full path, or install the service again from a shell that finds it"),
+        });
+    }
+    let gets_failed_draft = |post: &&Command| {
+        post.when == Some(When::Always)
+            && post.run.contains("APX_LLM_OUTPUT")
+            && !post.run.contains("APX_STATUS")
+    };
+    if routine.has_checks() && routine.approval.is_none() {
+        found.warnings.extend(routine.post_commands.iter().filter(gets_failed_draft).map(|post| {
+            format!(
+                "line {}: `when: always` also gets a draft that failed its checks; remove it if this delivers",
+                post.line
+            )
+        }));
+    }
+    check_telegram(routine, settings, &mut found);
+    check_timing(project, routine, settings, &mut found);
+    for list in [&mut found.errors, &mut found.missing, &mut found.warnings] {
+        let mut seen = std::collections::HashSet::new();
+        list.retain(|finding| seen.insert(finding.clone()));
+    }
+    found
+}
+
+fn check_model(
+    project: &Project,
+    routine: &Routine,
+    spec: &ModelSpec,
+    settings: &Settings,
+    found: &mut Findings,
+) {
+    let of_agent = match Sources::load(project, routine, spec) {
+        Ok(sources) => sources.agent.model,
+        Err(error) => return found.errors.push(error.to_string()),
+    };
+    let in_dollars = routine.budget.has_dollars() || settings.config.budget.has_dollars();
+    if let Some(runtime) = routine.agent().and_then(|agent| agent.runtime.as_ref()) {
+        found.errors.extend(
+            agent::runtime::price(runtime, spec.model.as_deref(), settings, in_dollars).err(),
+        );
+    } else {
+        let labels = model::choose(spec, of_agent, settings).unwrap_or_else(|missing| {
+            found.missing.push(missing);
+            Vec::new()
+        });
+        for label in labels {
+            found.errors.extend(match Model::resolve(&label, settings) {
+                Ok(model) if model.is_command() && spec.tools.is_some() => Some(format!(
+                    "{label} is a command, which has no tool calls; use `runtime`"
+                )),
+                Ok(model) if in_dollars && model.price.is_none() => Some(model::no_price(&label)),
+                other => other.err().map(|problem| format!("{label}: {problem}")),
+            });
+        }
+        found.errors.extend(
+            routine
+                .agent()
+                .and_then(|agent| agent::check(&project.root, agent, settings).err()),
+        );
+    }
+    if spec.attempts > 1 && !routine.has_checks() {
+        found.warnings.push(
+            "`attempts` only repeats a draft that failed a check; add `output_schema` or `verify`"
+                .into(),
+        );
+    }
+    let is_blind = |post: &&Command| {
+        let minds_status = ["APX_STATUS", "APX_ERROR", "apx telegram send"]
+            .iter()
+            .any(|word| post.run.contains(word));
+        post.when.is_none() && !routine.has_gates() && !minds_status
+    };
+    for post in routine.post_commands.iter().filter(is_blind) {
+        found.warnings.push(format!(
+            "line {}: `{}` also runs after a failed model call, with an empty output; add `when: ok` if it delivers",
+            post.line,
+            crate::text::excerpt(&settings.mask.text(&post.run), 50)
+        ));
+    }
+}
+
+fn check_telegram(routine: &Routine, settings: &Settings, found: &mut Findings) {
+    if let Handler::Telegram {
+        channel, chat_id, ..
+    } = &routine.handler
+    {
+        found
+            .errors
+            .extend(Target::resolve(settings, channel.as_deref(), chat_id.as_deref(), None).err());
+    }
+    let has_buttons = routine
+        .approval
+        .as_ref()
+        .is_some_and(|approval| approval.via_telegram);
+    if has_buttons
+        || routine
+            .triggers
+            .iter()
+            .any(|trigger| matches!(trigger, Trigger::Telegram(_)))
+    {
+        let target = Target::resolve(settings, None, None, None);
+        found.errors.extend(
+            target
+                .and_then(|target| {
+                    if has_buttons {
+                        card::approvers(settings, &target.chat).map(drop)
+                    } else {
+                        Ok(())
+                    }
+                })
+                .err(),
+        );
+    }
+    for (_, arguments) in routine
+        .shell_lines()
+        .into_iter()
+        .filter_map(|line| line.split_once("apx telegram send"))
+    {
+        let words: Vec<&str> = arguments
+            .split([' ', '=', '"', '\''])
+            .filter(|word| !word.is_empty())
+            .collect();
+        let flag = |name: &str| {
+            words
+                .windows(2)
+                .find(|pair| pair[0] == name)
+                .map(|pair| pair[1])
+        };
+        let set_by_routine = routine
+            .env
+            .iter()
+            .any(|(name, _)| name.starts_with("TELEGRAM_"));
+        if !set_by_routine && !flag("--channel").is_some_and(|name| name.contains('$')) {
+            found
+                .missing
+                .extend(Target::resolve(settings, flag("--channel"), flag("--chat"), None).err());
+        }
+    }
+}
+
+fn check_timing(project: &Project, routine: &Routine, settings: &Settings, found: &mut Findings) {
+    let schedule = &routine.timing.schedule;
+    if schedule.fires_on_either_day() {
+        found.warnings.push(format!(
+            "`{}` sets both day fields, so it fires on either; for a first Monday, write `* * 1#1`",
+            schedule.text
+        ));
+    }
+    if schedule.is_manual()
+        && (routine.timing.jitter > 0 || routine.timing.catch_up != Default::default())
+    {
+        found.warnings.push(
+            "`jitter` and `catch_up` have no effect on a manual schedule; remove them".into(),
+        );
+    }
+    let zone = routine.timing.zone(&settings.zone()).clone();
+    let next = |after: &clock::Millis| schedule.next(*after, 0, &zone);
+    let slots = std::iter::successors(next(&clock::now()), next)
+        .take(if routine.timing.jitter > 0 { 8 } else { 0 });
+    if Vec::from_iter(slots)
+        .windows(2)
+        .any(|pair| pair[1] - pair[0] < routine.timing.jitter)
+    {
+        found.warnings.push(
+            "`jitter` is longer than the time between slots, so some would be skipped; shorten it"
+                .into(),
+        );
+    }
+    if schedule.once(&zone).is_some_and(|at| at < clock::now()) {
+        found.warnings.push(format!(
+            "`{}` is in the past; give a later time, or remove the routine",
+            schedule.text
+        ));
+    }
+    for trigger in &routine.triggers {
+        match trigger {
+            Trigger::Webhook { .. } if settings.config.listen.is_none() => {
+                found.warnings.push(
+                    "its webhook cannot be reached; set `listen: 127.0.0.1:7431` in config.yaml"
+                        .into(),
+                );
+            }
+            Trigger::After(leader) => found.errors.extend(
+                crate::settings::routine_files::require(&project.routines(), leader)
+                    .err()
+                    .map(|error| format!("after: {error}")),
+            ),
+            _ => {}
+        }
+    }
+}
+
+pub fn lacks_model(project: &Project, routine: &Routine, settings: &Settings) -> bool {
+    let of_agent = |spec: &ModelSpec| {
+        agent_file::load(&project.root, spec.agent.as_ref()?)
+            .ok()?
+            .model
+    };
+    let needs_one = routine.agent().is_none_or(|agent| agent.runtime.is_none());
+    routine
+        .model()
+        .is_some_and(|spec| needs_one && model::choose(spec, of_agent(spec), settings).is_err())
+}

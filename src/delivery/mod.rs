@@ -1,0 +1,3 @@
+//! The channels through which apx itself sends.
+
+pub mod telegram;

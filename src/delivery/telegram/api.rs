@@ -1,0 +1,126 @@
+//! Calls to the Bot API, with failures sorted by what they prove.
+
+use crate::settings::secrets::Secrets;
+use crate::sys::clock::{Millis, SECOND};
+use crate::sys::{clock, http};
+use serde_json::Value;
+
+pub const TOKEN: &str = "TELEGRAM_BOT_TOKEN";
+const TIMEOUT: Millis = 60 * SECOND;
+
+/// Has no `Debug`: the token is part of every address.
+#[derive(Clone)]
+pub struct Bot {
+    base_url: String,
+    token: String,
+}
+
+#[derive(Debug)]
+pub enum Fault {
+    /// No request left this machine.
+    Unreachable(String),
+    /// Telegram said no, so nothing happened.
+    Refused {
+        code: u16,
+        description: String,
+        parameters: Value,
+    },
+    /// The request may have been carried out.
+    Lost(String),
+}
+
+impl std::fmt::Display for Fault {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Unreachable(cause) => write!(f, "cannot reach Telegram: {cause}"),
+            Self::Lost(cause) => write!(f, "Telegram's answer was lost ({cause})"),
+            Self::Refused {
+                code, description, ..
+            } => {
+                let advice = match code {
+                    401 | 404 => "; check the bot's token with `apx telegram setup`",
+                    409 => {
+                        "; another program is reading this bot's updates, or the bot has a webhook: stop that, or give apx a bot of its own"
+                    }
+                    403 => "; add the bot to the chat, or unblock it",
+                    _ if description.contains("chat not found") => {
+                        "; write to the bot first, and find the id with `apx telegram setup`"
+                    }
+                    _ => "",
+                };
+                write!(f, "Telegram refused ({code} {description}){advice}")
+            }
+        }
+    }
+}
+
+impl Bot {
+    pub fn new(secrets: &Secrets, token_variable: Option<&str>) -> Result<Self, String> {
+        Ok(Self::with_token(
+            secrets,
+            secrets.require(token_variable.unwrap_or(TOKEN))?,
+        ))
+    }
+
+    pub fn with_token(secrets: &Secrets, token: String) -> Self {
+        let base_url = secrets
+            .get("TELEGRAM_BASE_URL")
+            .unwrap_or_else(|| "https://api.telegram.org".into());
+        Self {
+            base_url: base_url.trim_end_matches('/').into(),
+            token,
+        }
+    }
+
+    /// The number before the token's colon, which is public.
+    pub fn id(&self) -> &str {
+        self.token.split_once(':').map_or("", |(id, _)| id)
+    }
+
+    pub fn connect_tries(&self) -> u32 {
+        http::connect_tries(&self.base_url)
+    }
+
+    pub async fn call(&self, method: &str, body: &Value) -> Result<Value, Fault> {
+        let clean = |text: &str| crate::text::excerpt(&text.replace(&self.token, "[token]"), 300);
+        let post = http::client()
+            .map_err(Fault::Unreachable)?
+            .post(format!("{}/bot{}/{method}", self.base_url, self.token));
+        let response = post
+            .json(body)
+            .timeout(clock::std(TIMEOUT))
+            .send()
+            .await
+            .map_err(|error| {
+                let fault = if error.is_connect() || error.is_builder() {
+                    Fault::Unreachable
+                } else {
+                    Fault::Lost
+                };
+                fault(clean(&http::describe(error)))
+            })?;
+        let code = response.status().as_u16();
+        let (bytes, _) = http::body(response, 8 << 20)
+            .await
+            .map_err(|cause| Fault::Lost(clean(&cause)))?;
+        let mut answer: Value = serde_json::from_slice(&bytes).unwrap_or_default();
+        let code = answer["error_code"]
+            .as_u64()
+            .map_or(code, |code| code as u16);
+        let description = clean(
+            answer["description"]
+                .as_str()
+                .unwrap_or("with no description"),
+        );
+        match code {
+            200 if answer["ok"] == true => Ok(answer["result"].take()),
+            400..500 => Err(Fault::Refused {
+                code,
+                description,
+                parameters: answer.get("parameters").cloned().unwrap_or_default(),
+            }),
+            // A gateway can fail after Telegram has taken the message.
+            _ => Err(Fault::Lost(format!("HTTP {code} {description}"))),
+        }
+    }
+}

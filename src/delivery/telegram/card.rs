@@ -1,0 +1,124 @@
+//! The message that asks for an approval, with its two buttons.
+
+use super::{Bot, Fault, Format, Ledger, Message, Target, format, send};
+use crate::error::{Error, Result};
+use crate::pipeline::{Step, StepStatus};
+use crate::settings::Settings;
+use crate::store::{Card, Store};
+use serde_json::json;
+
+/// Who may press the buttons: `telegram.approvers`, or else the person whose private chat it is.
+pub fn approvers(settings: &Settings, chat: &str) -> Result<Vec<i64>, String> {
+    match (&settings.config.telegram.approvers[..], chat.parse::<i64>()) {
+        ([], Ok(person @ 1..)) => Ok(vec![person]),
+        ([], _) => Err("the Telegram chat is a group, so apx cannot tell who may approve; list their user ids under telegram.approvers in config.yaml".into()),
+        (listed, _) => Ok(listed.to_vec()),
+    }
+}
+
+/// A button's key, and whether it approves.
+pub fn read_button(data: &str) -> Option<(&str, bool)> {
+    data.strip_prefix("approve:")
+        .map(|key| (key, true))
+        .or(data.strip_prefix("reject:").map(|key| (key, false)))
+}
+
+pub async fn show(
+    store: &Store,
+    settings: &Settings,
+    ledger: Ledger,
+    approval: u32,
+    text: &str,
+) -> Result<()> {
+    let target = Target::resolve(settings, None, None, None).map_err(Error::Failed)?;
+    approvers(settings, &target.chat).map_err(Error::Failed)?;
+    let key = crate::sys::random::token()?;
+    let button = |label: &str| json!({ "text": label, "callback_data": format!("{}:{key}", label.to_lowercase()) });
+    let buttons = Some(json!({ "inline_keyboard": [[button("Approve"), button("Reject")]] }));
+    let last_part = format::parts(text, Format::Plain)
+        .pop()
+        .map(|part| part.plain)
+        .unwrap_or_default();
+    let mut card = Card {
+        key,
+        run: ledger.run,
+        approval,
+        chat: target.chat.clone(),
+        message_id: None,
+        text: last_part,
+    };
+    // Stored first, so that the buttons work even if the answer is lost.
+    let early = card.clone();
+    store.write(move |db| db.save_card(&early)).await?;
+    match send(
+        store,
+        &target,
+        Some(ledger),
+        &Message {
+            text,
+            format: Format::Plain,
+            silent: false,
+            buttons,
+        },
+    )
+    .await
+    {
+        Ok(sent) => {
+            (card.chat, card.message_id) = (sent.chat, sent.message_ids.last().copied().flatten());
+            store.write(move |db| db.save_card(&card)).await
+        }
+        Err(lost @ Error::Unsettled(_)) => Err(lost),
+        Err(error) => store
+            .write(move |db| db.remove_card(&card.key))
+            .await
+            .and(Err(error)),
+    }
+}
+
+/// Replaces the buttons with the decision, on each card whose approval is no longer open.
+pub async fn close_decided(store: &Store, settings: &Settings) -> Result<()> {
+    for card in store.read().cards()? {
+        let approval = store.read().step(card.run, card.approval)?;
+        if approval
+            .as_ref()
+            .is_some_and(|step| step.status == StepStatus::Waiting)
+        {
+            continue;
+        }
+        if let (Some(message_id), Some(approval), Ok(bot)) =
+            (card.message_id, approval, Bot::new(&settings.secrets, None))
+        {
+            let decision = crate::text::excerpt(&decision(&approval), 300);
+            let room = 4090 - decision.encode_utf16().count();
+            let text =
+                String::from_utf16_lossy(&card.text.encode_utf16().take(room).collect::<Vec<_>>());
+            let body = json!({
+                "chat_id": card.chat,
+                "message_id": message_id,
+                "text": format!("{text}\n\n{decision}"),
+                "reply_markup": { "inline_keyboard": [] },
+            });
+            // An edit is safe to repeat, so one that may work later is left for the next round.
+            if let Err(Fault::Unreachable(_) | Fault::Lost(_) | Fault::Refused { code: 429, .. }) =
+                bot.call("editMessageText", &body).await
+            {
+                continue;
+            }
+        }
+        store.write(move |db| db.remove_card(&card.key)).await?;
+    }
+    Ok(())
+}
+
+fn decision(approval: &Step) -> String {
+    let by = approval
+        .detail
+        .decided
+        .as_ref()
+        .map_or(String::new(), |who| format!(" by {} ({})", who.by, who.via));
+    match approval.status {
+        StepStatus::Ok => format!("✅ Approved{by}"),
+        StepStatus::Rejected => format!("❌ Rejected{by}"),
+        _ => format!("⌛ Closed: the {}", approval.cause()),
+    }
+}

@@ -1,0 +1,197 @@
+//! `config.yaml`.
+
+use crate::error::Result;
+use crate::routine;
+use crate::routine::{Budget, Command};
+use crate::sys::clock;
+use crate::sys::clock::{Millis, SECOND};
+use crate::text::yaml::{Fields, Node, Parsed};
+use crate::text::{words, yaml};
+use jiff::tz::TimeZone;
+use std::net::SocketAddr;
+
+pub const KEYS: &[&str] = &[
+    "timezone",
+    "model",
+    "providers",
+    "prices",
+    "budget",
+    "telegram",
+    "on_failure",
+    "retention",
+    "listen",
+    "max_concurrent_runs",
+    "drain_timeout",
+];
+
+/// Variables that hold a secret even when `secrets.env` does not name them.
+pub const WELL_KNOWN: &[&str] = &[
+    "OPENAI_API_KEY",
+    "ANTHROPIC_API_KEY",
+    "GEMINI_API_KEY",
+    "GROQ_API_KEY",
+    "OPENROUTER_API_KEY",
+    "OLLAMA_API_KEY",
+    "CODEX_API_KEY",
+    "CLAUDE_CODE_OAUTH_TOKEN",
+    "ANTHROPIC_AUTH_TOKEN",
+    "TELEGRAM_BOT_TOKEN",
+];
+
+words!(Api { OpenAi = "openai", Anthropic = "anthropic", Gemini = "gemini", Ollama = "ollama" });
+
+#[derive(Debug)]
+pub struct Config {
+    pub timezone: Option<TimeZone>,
+    pub model: Option<String>,
+    pub providers: Vec<(String, Provider)>,
+    pub prices: Vec<(String, Price)>,
+    pub budget: Budget,
+    pub telegram: Telegram,
+    pub on_failure: Vec<Command>,
+    pub retention: Retention,
+    pub listen: Option<SocketAddr>,
+    pub max_concurrent_runs: usize,
+    pub drain_timeout: Millis,
+}
+
+/// What is not given here comes from the built-in provider of the same name, if there is one.
+#[derive(Clone, Debug, Default)]
+pub struct Provider {
+    pub api: Option<Api>,
+    pub base_url: Option<String>,
+    pub api_key_env: Option<String>,
+    pub headers: Vec<(String, String)>,
+    pub command: Option<String>,
+}
+
+/// Dollars for a million tokens.
+#[derive(Clone, Copy, Debug)]
+pub struct Price {
+    pub input: f64,
+    pub output: f64,
+}
+
+#[derive(Debug, Default)]
+pub struct Telegram {
+    pub default: Channel,
+    pub channels: Vec<(String, Channel)>,
+    pub approvers: Vec<i64>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Channel {
+    pub chat_id: Option<String>,
+    pub thread_id: Option<i64>,
+    pub token_env: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Retention {
+    pub runs: u32,
+    pub days: u32,
+}
+
+pub fn named<'a, T>(list: &'a [(String, T)], name: &str) -> Option<&'a T> {
+    list.iter()
+        .find(|(key, _)| key == name)
+        .map(|(_, value)| value)
+}
+
+impl Config {
+    pub fn parse(source: &str) -> Parsed<Self> {
+        let root = yaml::parse(source)?;
+        let fields = Fields::new(&root, KEYS)?;
+        let address = |text: &str| {
+            let parsed = text.replace("localhost:", "127.0.0.1:").parse();
+            parsed.map_err(|_| format!("`{text}` is not an address; write it as 127.0.0.1:7431"))
+        };
+        let nothing = Node {
+            line: 1,
+            value: yaml::Value::Null,
+        };
+        Ok(Self {
+            timezone: fields.get("timezone", |node| node.with(clock::parse_zone))?,
+            model: fields.get("model", routine::model_name)?,
+            providers: fields.map("providers", |entry| provider(&entry.node))?,
+            prices: fields.map("prices", |entry| {
+                let price = Fields::new(&entry.node, &["input", "output"])?;
+                Ok(Price {
+                    input: price.need("input", "0.4", Node::amount)?,
+                    output: price.need("output", "1.6", Node::amount)?,
+                })
+            })?,
+            budget: fields
+                .get("budget", |node| routine::budget(node, false))?
+                .unwrap_or_default(),
+            telegram: fields.get("telegram", telegram)?.unwrap_or_default(),
+            on_failure: routine::on_failure(&fields)?.unwrap_or_default(),
+            retention: retention(fields.node("retention").unwrap_or(&nothing))
+                .map_err(|problem| problem.under("retention"))?,
+            listen: fields.get("listen", |node| node.with(address))?,
+            max_concurrent_runs: fields
+                .get("max_concurrent_runs", |node| node.whole(1, 4096))?
+                .unwrap_or(32),
+            drain_timeout: fields
+                .get("drain_timeout", Node::duration)?
+                .unwrap_or(30 * SECOND),
+        })
+    }
+}
+
+fn retention(node: &Node) -> Parsed<Retention> {
+    let fields = Fields::new(node, &["runs", "days"])?;
+    Ok(Retention {
+        runs: fields
+            .get("runs", |node| node.whole(1, 100_000_000))?
+            .unwrap_or(1000),
+        days: fields
+            .get("days", |node| node.whole(1, 36_500))?
+            .unwrap_or(90),
+    })
+}
+
+fn provider(node: &Node) -> Parsed<Provider> {
+    let fields = Fields::new(
+        node,
+        &["api", "base_url", "api_key_env", "headers", "command"],
+    )?;
+    if fields.node("command").is_some() && node.entries()?.len() > 1 {
+        return Err(fields.problem(
+            "command",
+            "a provider with a `command` takes no other key; remove them",
+        ));
+    }
+    let url = |text: &str| match reqwest::Url::parse(text) {
+        Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(text.to_owned()),
+        _ => Err("this is not an address; write it as http://127.0.0.1:8080/v1".to_owned()),
+    };
+    Ok(Provider {
+        api: fields.get("api", Node::word)?,
+        base_url: fields.get("base_url", |node| node.with(url))?,
+        api_key_env: fields.get("api_key_env", Node::variable)?,
+        headers: fields.map("headers", |entry| entry.node.text())?,
+        command: fields.get("command", Node::text)?,
+    })
+}
+
+fn telegram(node: &Node) -> Parsed<Telegram> {
+    let channel = |fields: &Fields| {
+        Ok(Channel {
+            chat_id: fields.get("chat_id", Node::text)?,
+            thread_id: fields.get("thread_id", |node| node.whole(1, i64::MAX))?,
+            token_env: fields.get("token_env", Node::variable)?,
+        })
+    };
+    let fields = Fields::new(node, &["chat_id", "thread_id", "channels", "approvers"])?;
+    Ok(Telegram {
+        default: channel(&fields)?,
+        channels: fields.map("channels", |entry| {
+            let fields = Fields::new(&entry.node, &["chat_id", "thread_id", "token_env"])?;
+            fields
+                .need("chat_id", "\"-100123\"", Node::text)
+                .and_then(|_| channel(&fields))
+        })?,
+        approvers: fields.list("approvers", |node| node.whole(1, i64::MAX))?,
+    })
+}

@@ -1,0 +1,83 @@
+//! What the user has set up: the home, its settings and secrets, projects and their files.
+
+pub mod agent_file;
+pub mod config;
+pub mod home;
+pub mod memory;
+pub mod project;
+pub mod routine_files;
+pub mod secrets;
+pub mod sources;
+
+use crate::error::Result;
+use crate::sys::{clock, files};
+use crate::text::mask::Mask;
+use config::{Config, WELL_KNOWN};
+use home::Home;
+use jiff::tz::TimeZone;
+use secrets::Secrets;
+
+pub struct Settings {
+    pub config: Config,
+    pub secrets: Secrets,
+    pub mask: Mask,
+}
+
+impl Settings {
+    pub fn load(home: &Home) -> Result<Self> {
+        let path = home.config_file();
+        let source = files::read_optional(&path)?.unwrap_or_default();
+        let config = Config::parse(&source).map_err(|problem| problem.in_file(&path))?;
+        let mut settings = Self {
+            config,
+            secrets: Secrets::load(&home.secrets_file())?,
+            mask: Mask::default(),
+        };
+        settings.mask = settings.mask_with([]);
+        Ok(settings)
+    }
+
+    /// The mask, also covering the environment's values of the secrets that a routine lists.
+    pub fn mask_with<'a>(&'a self, listed: impl IntoIterator<Item = &'a str>) -> Mask {
+        let keys = self
+            .config
+            .providers
+            .iter()
+            .filter_map(|(_, provider)| provider.api_key_env.as_deref());
+        let tokens = self
+            .config
+            .telegram
+            .channels
+            .iter()
+            .filter_map(|(_, channel)| channel.token_env.as_deref());
+        let alerts = self
+            .config
+            .on_failure
+            .iter()
+            .flat_map(|command| &command.secrets)
+            .map(String::as_str);
+        let headers = self
+            .config
+            .providers
+            .iter()
+            .flat_map(|(_, provider)| &provider.headers);
+        let keys =
+            keys.chain(headers.flat_map(|(_, value)| crate::settings::secrets::mentioned(value)));
+        self.secrets.mask(
+            WELL_KNOWN
+                .iter()
+                .copied()
+                .chain(keys)
+                .chain(tokens)
+                .chain(alerts)
+                .chain(listed),
+        )
+    }
+
+    pub fn zone(&self) -> TimeZone {
+        self.config
+            .timezone
+            .clone()
+            .unwrap_or_else(clock::system_zone)
+    }
+}

@@ -1,0 +1,46 @@
+//! Projects: finding the one that a command means, and naming it in the store.
+
+use crate::error::Result;
+use crate::settings::home;
+use crate::settings::home::Home;
+use std::path::{Path, PathBuf};
+
+pub const PERSONAL: &str = "personal";
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Project {
+    pub name: String,
+    /// Where its commands run.
+    pub root: PathBuf,
+    /// The folder that holds `routines/`: the root, except for the personal project.
+    pub base: PathBuf,
+    pub registered: bool,
+}
+
+impl Project {
+    pub fn personal(home: &Home) -> Result<Self> {
+        Ok(Self {
+            name: PERSONAL.into(),
+            root: home::user_home()?,
+            base: home.config.clone(),
+            registered: true,
+        })
+    }
+
+    pub fn routines(&self) -> PathBuf {
+        self.base.join("routines")
+    }
+
+    pub fn around(place: &Path) -> Option<&Path> {
+        place
+            .ancestors()
+            .find(|folder| folder.join("routines").is_dir() || folder.join(".apc").is_dir())
+    }
+}
+
+pub fn host_name() -> String {
+    rustix::system::uname()
+        .nodename()
+        .to_string_lossy()
+        .into_owned()
+}

@@ -1,0 +1,206 @@
+//! The files in a `routines/` folder.
+
+use crate::error::{At, Result, invalid};
+use crate::routine::{Routine, Trigger, check_name};
+use crate::sys::files;
+use crate::text;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+
+#[derive(Clone, Debug)]
+pub struct Loaded {
+    pub name: String,
+    pub path: PathBuf,
+    pub source: String,
+    pub routine: Routine,
+}
+
+/// The routine that a file name stands for. Editors' swap, lock and backup files stand for none.
+pub fn name_of(file: &str) -> Option<&str> {
+    let name = file
+        .strip_suffix(".yaml")
+        .or_else(|| file.strip_suffix(".yml"))?;
+    (!name.is_empty() && !name.starts_with(['.', '#', '~'])).then_some(name)
+}
+
+pub fn names(folder: &Path) -> Result<BTreeSet<String>> {
+    Ok(listing(folder)?.into_keys().collect())
+}
+
+/// Each name with its file, or with `None` where two files claim it.
+fn listing(folder: &Path) -> Result<BTreeMap<String, Option<PathBuf>>> {
+    let mut found = BTreeMap::new();
+    let entries = match std::fs::read_dir(folder) {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(found),
+        entries => entries.at("list", folder)?,
+    };
+    for entry in entries {
+        let entry = entry.at("list", folder)?;
+        if let Some(name) = name_of(&entry.file_name().to_string_lossy()) {
+            found
+                .entry(name.to_owned())
+                .and_modify(|path| *path = None)
+                .or_insert_with(|| Some(entry.path()));
+        }
+    }
+    Ok(found)
+}
+
+/// A warning for each thing in the folder that may have been meant as a routine and is not read as one.
+pub fn passed_over(folder: &Path) -> Vec<String> {
+    let mut warnings = Vec::new();
+    crate::sys::tree::walk(folder, Path::new(""), &mut |path, _| {
+        let (name, lower) = (
+            path.to_string_lossy(),
+            path.to_string_lossy().to_lowercase(),
+        );
+        if name_of(lower.trim_end_matches(".txt")).is_some()
+            && (name_of(&name).is_none() || name.contains('/'))
+        {
+            warnings.push(format!(
+                "{} is not read; a routine stands directly in routines/, and ends in .yaml",
+                folder.join(path).display()
+            ));
+        }
+        !name.contains('/')
+    });
+    warnings
+}
+
+pub fn candidates(folder: &Path, name: &str) -> [PathBuf; 2] {
+    ["yaml", "yml"].map(|extension| folder.join(format!("{name}.{extension}")))
+}
+
+pub fn find(folder: &Path, name: &str) -> Result<Option<PathBuf>> {
+    check_name(name).map_err(|problem| invalid!("{problem}"))?;
+    let mut present = candidates(folder, name)
+        .into_iter()
+        .filter(|path| path.symlink_metadata().is_ok());
+    match (present.next(), present.next()) {
+        (Some(path), Some(_)) => Err(invalid!(
+            "{}: {name}.yml stands beside it, with the same name; keep one",
+            path.display()
+        )),
+        (path, _) => Ok(path),
+    }
+}
+
+pub fn require(folder: &Path, name: &str) -> Result<PathBuf> {
+    find(folder, name)?.ok_or_else(|| {
+        let names = names(folder).unwrap_or_default();
+        let hint = match text::nearest(name, names.iter().map(String::as_str)) {
+            Some(near) => format!("did you mean `{near}`?"),
+            None => "see `apx routine list`, or choose a project with --project".into(),
+        };
+        invalid!("no routine `{name}` in {}; {hint}", folder.display())
+    })
+}
+
+pub fn load(folder: &Path, name: &str) -> Result<Loaded> {
+    load_file(&require(folder, name)?)
+}
+
+pub fn load_file(path: &Path) -> Result<Loaded> {
+    let name = path
+        .file_stem()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .into_owned();
+    check_name(&name).map_err(|problem| invalid!("{}: {problem}", path.display()))?;
+    from_source(name, path, files::read_text(path)?)
+}
+
+pub fn from_source(name: String, path: &Path, source: String) -> Result<Loaded> {
+    let routine = Routine::parse(&source).map_err(|problem| problem.in_file(path))?;
+    let folder = path.parent().unwrap_or(Path::new("."));
+    if let Some(cycle) = cycle(
+        folder,
+        &routine,
+        &mut vec![name.clone()],
+        &mut BTreeSet::new(),
+    ) {
+        let line = source
+            .lines()
+            .position(|line| line.contains("after:"))
+            .unwrap_or(0)
+            + 1;
+        return Err(invalid!(
+            "{}:{line}: `after` goes in a cycle ({cycle}); remove one of these triggers",
+            path.display()
+        ));
+    }
+    Ok(Loaded {
+        name,
+        path: path.to_owned(),
+        source,
+        routine,
+    })
+}
+
+/// Loads every routine, in name order, and keeps only what `digest` makes of each, so that a large project is never in
+/// memory at once. A large one is read on several threads.
+pub fn load_all<T: Send>(
+    folder: &Path,
+    digest: impl Fn(&str, Result<Loaded>) -> T + Sync,
+) -> Result<Vec<T>> {
+    let listed = Vec::from_iter(listing(folder)?);
+    let work = |share: &[(String, Option<PathBuf>)]| {
+        let one = |(name, path): &(String, Option<PathBuf>)| {
+            digest(
+                name,
+                path.as_deref()
+                    .map_or_else(|| load(folder, name), load_file),
+            )
+        };
+        share.iter().map(one).collect::<Vec<T>>()
+    };
+    if listed.len() < 200 {
+        return Ok(work(&listed));
+    }
+    let threads = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(8));
+    std::thread::scope(|scope| {
+        let shares: Vec<_> = listed
+            .chunks(listed.len().div_ceil(threads))
+            .map(|share| scope.spawn(|| work(share)))
+            .collect();
+        let shares = shares.into_iter().map(|share| {
+            share
+                .join()
+                .map_err(|_| crate::error::failed!("cannot read {}", folder.display()))
+        });
+        Ok(shares
+            .collect::<Result<Vec<_>>>()?
+            .into_iter()
+            .flatten()
+            .collect())
+    })
+}
+
+/// Follows `after` triggers from the last name on `trail`, looking for its first.
+fn cycle(
+    folder: &Path,
+    routine: &Routine,
+    trail: &mut Vec<String>,
+    seen: &mut BTreeSet<String>,
+) -> Option<String> {
+    for trigger in &routine.triggers {
+        let Trigger::After(leader) = trigger else {
+            continue;
+        };
+        trail.push(leader.clone());
+        if *leader == trail[0] || trail.len() > 100 {
+            return Some(text::excerpt(&trail.join(" after "), 200));
+        }
+        let read = || Routine::parse(&files::read_text(&find(folder, leader).ok()??).ok()?).ok();
+        if let Some(found) = seen
+            .insert(leader.clone())
+            .then(read)
+            .flatten()
+            .and_then(|next| cycle(folder, &next, trail, seen))
+        {
+            return Some(found);
+        }
+        trail.pop();
+    }
+    None
+}

@@ -1,0 +1,69 @@
+//! Whether a daemon is running, what it serves, and how to signal it.
+
+use crate::error::{Result, failed};
+use crate::settings::home::Home;
+use crate::settings::project::Project;
+use crate::store::Db;
+use crate::sys::clock::Millis;
+use crate::sys::process::lock::DaemonLock;
+use rustix::process::{Signal, kill_process};
+use serde::{Deserialize, Serialize};
+
+pub const KEY: &str = "daemon";
+
+/// What a daemon writes about itself once it is ready. Only its lock says whether it still runs.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Presence {
+    pub pid: Option<i32>,
+    pub started_at: Option<Millis>,
+    pub version: String,
+    /// The one project that it serves, if it was started with `--project`.
+    pub only: Option<String>,
+    pub listen: Option<String>,
+    pub path: Option<String>,
+}
+
+impl Presence {
+    pub fn find(db: &Db) -> Result<Option<Self>> {
+        let Some(holder) = DaemonLock::holder(db.folder()) else {
+            return Ok(None);
+        };
+        let pid = holder.map(|pid| pid.as_raw_nonzero().get());
+        let written = db
+            .meta(KEY)?
+            .and_then(|json| serde_json::from_str::<Self>(&json).ok());
+        Ok(Some(
+            written
+                .filter(|written| pid.is_none() || written.pid == pid)
+                .unwrap_or(Self {
+                    pid,
+                    ..Self::default()
+                }),
+        ))
+    }
+
+    pub fn serves(&self, project: &Project) -> bool {
+        self.only
+            .as_ref()
+            .map_or(project.registered, |only| *only == project.name)
+    }
+}
+
+/// Says whether there was a daemon to signal.
+pub fn signal(home: &Home, signal: Signal) -> Result<bool> {
+    let Some(holder) = DaemonLock::holder(&home.state) else {
+        return Ok(false);
+    };
+    let pid = holder.ok_or_else(|| {
+        failed!("the daemon runs where this command cannot signal it, such as in another container")
+    })?;
+    kill_process(pid, signal)
+        .map(|()| true)
+        .map_err(|error| failed!("cannot signal the daemon: {error}"))
+}
+
+/// Has the daemon look now rather than at its next poll.
+pub fn nudge(home: &Home) {
+    let _ = signal(home, Signal::USR1);
+}

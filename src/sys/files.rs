@@ -1,0 +1,158 @@
+//! Reading text as people save it, and writing files so that a crash leaves the old one or the new.
+
+use crate::error::{At, Error, Result, invalid};
+use std::fs::{self, File, OpenOptions};
+use std::io::{ErrorKind, Read, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::path::Path;
+
+/// The limit for routines, settings, prompts and schemas.
+pub const MAX_TEXT: u64 = 1 << 20;
+
+pub fn read_text(path: &Path) -> Result<String> {
+    read_text_within(path, MAX_TEXT)
+}
+
+pub fn read_text_within(path: &Path, limit: u64) -> Result<String> {
+    // Without O_NONBLOCK, opening a named pipe would hang.
+    let flags = rustix::fs::OFlags::NONBLOCK.bits() as i32;
+    let file = OpenOptions::new()
+        .read(true)
+        .custom_flags(flags)
+        .open(path)
+        .at("read", path)?;
+    let metadata = file.metadata().at("read", path)?;
+    if !metadata.is_file() {
+        return Err(invalid!("{}: this is not a regular file", path.display()));
+    }
+    if metadata.len() > limit {
+        return Err(invalid!(
+            "{}: the file is larger than the limit of {}",
+            path.display(),
+            crate::text::size(limit)
+        ));
+    }
+    // Asking for no more than its size spares a second call for each of thousands of files.
+    let mut bytes = Vec::with_capacity(metadata.len() as usize);
+    file.take(metadata.len())
+        .read_to_end(&mut bytes)
+        .at("read", path)?;
+    decode(bytes).map_err(|problem| invalid!("{}:{problem}", path.display()))
+}
+
+pub fn read_optional(path: &Path) -> Result<Option<String>> {
+    match read_text(path) {
+        Err(Error::Io { source, .. }) if source.kind() == ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// UTF-8 or UTF-16, with or without a byte order mark, with any line ends. The error starts with a line number.
+pub fn decode(bytes: Vec<u8>) -> Result<String, String> {
+    let utf16 = |unit: fn([u8; 2]) -> u16| {
+        let (pairs, rest) = bytes.as_chunks();
+        let text =
+            char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<String, _>>();
+        text.ok()
+            .filter(|_| rest.is_empty())
+            .ok_or("1: this is damaged UTF-16; save the file as UTF-8")
+    };
+    let mut text = match bytes[..] {
+        [0xff, 0xfe, ..] | [1..=255, 0, ..] => utf16(u16::from_le_bytes)?,
+        [0xfe, 0xff, ..] | [0, 1..=255, ..] => utf16(u16::from_be_bytes)?,
+        _ => String::from_utf8(bytes).map_err(|error| {
+            let before = &error.as_bytes()[..error.utf8_error().valid_up_to()];
+            format!(
+                "{}: this is not UTF-8; save the file as UTF-8",
+                before.split(|byte| *byte == b'\n').count()
+            )
+        })?,
+    };
+    if let Some(at) = text.find('\0') {
+        return Err(format!(
+            "{}: a NUL byte stands here; remove it",
+            text[..at].split('\n').count()
+        ));
+    }
+    if text.starts_with('\u{feff}') {
+        text = text.trim_start_matches('\u{feff}').to_owned();
+    }
+    Ok(if text.contains('\r') {
+        text.replace("\r\n", "\n").replace('\r', "\n")
+    } else {
+        text
+    })
+}
+
+pub fn write_atomic(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
+    // Writing through a link keeps a dotfiles checkout linked.
+    let path = &fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
+    let folder = path.parent().unwrap_or(Path::new("."));
+    fs::create_dir_all(folder).at("create", folder)?;
+    let draft = folder.join(format!(".apx-{}.tmp", crate::sys::random::token()?));
+    let write = || {
+        let mut file = OpenOptions::new()
+            .write(true)
+            .create_new(true)
+            .mode(mode)
+            .open(&draft)?;
+        file.write_all(bytes)?;
+        file.sync_all()?;
+        fs::rename(&draft, path)?;
+        File::open(folder)?.sync_all()
+    };
+    write()
+        .inspect_err(|_| drop(fs::remove_file(&draft)))
+        .at("write", path)
+}
+
+pub fn private_dir(path: &Path) -> Result<()> {
+    fs::DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(path)
+        .at("create", path)
+}
+
+/// Enough of a file's metadata to notice that it changed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct Stamp {
+    pub inode: u64,
+    pub len: u64,
+    /// The inode's change time in nanoseconds, which a program cannot set back as it can the modification time.
+    pub changed: i64,
+}
+
+impl Stamp {
+    pub fn of(path: &Path) -> Option<Self> {
+        fs::metadata(path)
+            .ok()
+            .map(|metadata| Self::from(&metadata))
+    }
+}
+
+impl From<&fs::Metadata> for Stamp {
+    fn from(metadata: &fs::Metadata) -> Self {
+        let changed = metadata
+            .ctime()
+            .saturating_mul(1_000_000_000)
+            .saturating_add(metadata.ctime_nsec());
+        Self {
+            inode: metadata.ino(),
+            len: metadata.len(),
+            changed,
+        }
+    }
+}
+
+/// SHA-256 of a stream of any length.
+pub fn digest(mut reader: impl Read) -> std::io::Result<String> {
+    use sha2::Digest;
+    let (mut hasher, mut buffer) = (sha2::Sha256::new(), [0; 16 << 10]);
+    loop {
+        match reader.read(&mut buffer)? {
+            0 => return Ok(hex::encode(hasher.finalize())),
+            length => hasher.update(&buffer[..length]),
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! The HTTP client that models, Telegram and tools share.
+
+use crate::sys::clock;
+use crate::sys::clock::{Millis, SECOND};
+use reqwest::{Certificate, Client, Response};
+use std::sync::OnceLock;
+
+/// Built on first use, since loading the system's certificates costs time and memory that most runs do not need.
+///
+/// It follows no redirect, repeats no request and keeps no connection: a request on a connection that had gone stale
+/// would fail in a way that cannot be told from a lost answer.
+pub fn client() -> Result<Client, String> {
+    static CLIENT: OnceLock<Client> = OnceLock::new();
+    if let Some(client) = CLIENT.get() {
+        return Ok(client.clone());
+    }
+    let builder = || {
+        Client::builder()
+            .user_agent(concat!("apx/", env!("CARGO_PKG_VERSION")))
+            .redirect(reqwest::redirect::Policy::none())
+            .retry(reqwest::retry::never())
+            .pool_max_idle_per_host(0)
+            .connect_timeout(clock::std(15 * SECOND))
+    };
+    let mut extra = Vec::new();
+    for name in ["CURL_CA_BUNDLE", "SSL_CERT_FILE"] {
+        let Some(path) = std::env::var_os(name).filter(|path| !path.is_empty()) else {
+            continue;
+        };
+        let pem = std::fs::read(&path)
+            .map_err(|error| format!("cannot read {name} ({}): {error}", path.display()))?;
+        extra = Certificate::from_pem_bundle(&pem)
+            .map_err(|error| format!("cannot use {name}: {}", describe(error)))?;
+        break;
+    }
+    // A machine with no certificates at all can still reach a local model over plain HTTP.
+    let built = match extra.is_empty() {
+        true => builder()
+            .build()
+            .or_else(|_| builder().tls_certs_only([]).build()),
+        false => builder().tls_certs_only(extra).build(),
+    };
+    let client = built.map_err(describe)?;
+    Ok(CLIENT.get_or_init(|| client).clone())
+}
+
+/// The root cause, and never the address: Telegram's holds the token.
+pub fn describe(error: reqwest::Error) -> String {
+    let error = error.without_url();
+    let root = std::iter::successors(Some(&error as &dyn std::error::Error), |error| {
+        error.source()
+    })
+    .last();
+    root.map_or_else(String::new, ToString::to_string)
+}
+
+/// Reads up to `limit` bytes, and says whether that was all.
+pub async fn body(mut response: Response, limit: usize) -> Result<(Vec<u8>, bool), String> {
+    let mut bytes = Vec::new();
+    while let Some(chunk) = response.chunk().await.map_err(describe)? {
+        bytes.extend_from_slice(&chunk);
+        if bytes.len() > limit {
+            bytes.truncate(limit);
+            return Ok((bytes, false));
+        }
+    }
+    Ok((bytes, true))
+}
+
+/// How often to try a server that cannot be reached. The network is often still down just after waking, which
+/// explains nothing about a server on this machine.
+pub fn connect_tries(url: &str) -> u32 {
+    let host = reqwest::Url::parse(url)
+        .ok()
+        .and_then(|url| url.host_str().map(str::to_owned))
+        .unwrap_or_default();
+    if host == "localhost" || host == "[::1]" || host.starts_with("127.") {
+        3
+    } else {
+        6
+    }
+}
+
+/// The wait after the given number of failures: 1 s, 2 s, 4 s and so on.
+pub fn backoff(failures: u32) -> Millis {
+    SECOND << failures.saturating_sub(1).min(6)
+}

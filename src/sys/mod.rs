@@ -1,0 +1,10 @@
+//! The operating system: processes, files, HTTP, the terminal and the clock.
+
+pub mod clock;
+pub mod files;
+pub mod http;
+pub mod process;
+pub mod random;
+pub mod serve;
+pub mod term;
+pub mod tree;

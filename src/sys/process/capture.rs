@@ -1,0 +1,251 @@
+//! Keeps a stream: masked, hashed, and on disk once it is large or slow, so that memory stays small.
+
+use crate::text::blob::Blob;
+use crate::text::mask::{Mask, MaskStream};
+use sha2::{Digest, Sha256};
+use std::cell::RefCell;
+use std::fs::File;
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::time::Duration;
+use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::sync::Notify;
+
+pub const MAX_OUTPUT: u64 = 64 << 20;
+/// Up to this size an output stands in the database.
+const INLINE: usize = 16 << 10;
+const TAIL: usize = 4 << 10;
+const SIGNAL: &[u8] = b"\nAPX_SKIP";
+
+pub struct Sink {
+    path: PathBuf,
+    mask: Rc<Mask>,
+    state: RefCell<State>,
+    broke: Notify,
+}
+
+#[derive(Default)]
+struct State {
+    masking: MaskStream,
+    hasher: Sha256,
+    len: u64,
+    head: Vec<u8>,
+    tail: Vec<u8>,
+    file: Option<File>,
+    signal: bool,
+    fault: Option<String>,
+    closed: bool,
+}
+
+impl Sink {
+    pub fn new(path: PathBuf, mask: Rc<Mask>) -> Rc<Self> {
+        Rc::new(Self {
+            path,
+            mask,
+            state: RefCell::new(State {
+                tail: vec![b'\n'],
+                ..State::default()
+            }),
+            broke: Notify::new(),
+        })
+    }
+
+    pub fn write(&self, chunk: &[u8]) {
+        let masked = self.state.borrow_mut().masking.push(&self.mask, chunk);
+        self.keep(&masked);
+    }
+
+    fn keep(&self, bytes: &[u8]) {
+        let state = &mut *self.state.borrow_mut();
+        if state.closed || state.fault.is_some() || bytes.is_empty() {
+            return;
+        }
+        if state.len + bytes.len() as u64 > MAX_OUTPUT {
+            return self.fail(
+                state,
+                format!("printed more than the limit of {} MiB", MAX_OUTPUT >> 20),
+            );
+        }
+        if state.len as usize + bytes.len() > INLINE {
+            self.spill(state);
+        }
+        if let Some(Err(error)) = state.file.as_mut().map(|file| file.write_all(bytes)) {
+            self.fail(state, self.unwritable(&error));
+        }
+        if state.fault.is_some() {
+            return;
+        }
+        state.len += bytes.len() as u64;
+        state.hasher.update(bytes);
+        if state.len as usize <= INLINE {
+            state.head.extend_from_slice(bytes);
+        }
+        let from = state.tail.len().saturating_sub(SIGNAL.len());
+        state.tail.extend_from_slice(bytes);
+        state.signal |= state.tail[from..]
+            .split(|byte| *byte == b'\n')
+            .skip(1)
+            .any(|line| line.starts_with(&SIGNAL[1..]));
+        state.tail.drain(..state.tail.len().saturating_sub(TAIL));
+    }
+
+    fn spill(&self, state: &mut State) {
+        if state.file.is_none() && !state.closed {
+            // The name may be a link to another run's output, which must stay as it is.
+            let _ = std::fs::remove_file(&self.path);
+            match File::create(&self.path)
+                .and_then(|mut file| file.write_all(&state.head).map(|()| file))
+            {
+                Ok(file) => state.file = Some(file),
+                Err(error) => self.fail(state, self.unwritable(&error)),
+            }
+        }
+    }
+
+    fn unwritable(&self, error: &io::Error) -> String {
+        format!(
+            "printed what could not be kept in {}: {error}",
+            self.path.display()
+        )
+    }
+
+    fn fail(&self, state: &mut State, fault: String) {
+        state.fault.get_or_insert(fault);
+        self.broke.notify_one();
+    }
+
+    pub fn fault(&self) -> Option<String> {
+        self.state.borrow().fault.clone()
+    }
+
+    /// Resolves when the stream can no longer be kept.
+    pub async fn broken(&self) -> String {
+        loop {
+            match self.fault() {
+                Some(fault) => return fault,
+                None => self.broke.notified().await,
+            }
+        }
+    }
+
+    /// Whether a line started with `APX_SKIP`.
+    pub fn signal(&self) -> bool {
+        self.state.borrow().signal
+    }
+
+    /// Why it must not be delivered, if it held a secret.
+    pub fn taint(&self) -> Option<String> {
+        self.state
+            .borrow()
+            .masking
+            .found
+            .as_deref()
+            .map(|name| crate::text::mask::not_delivered("the reply", name))
+    }
+
+    pub fn last_line(&self) -> Option<String> {
+        let state = self.state.borrow();
+        let text = String::from_utf8_lossy(&state.tail);
+        text.lines()
+            .map(|line| crate::text::excerpt(line.trim_start_matches("error: "), 300))
+            .rfind(|line| !line.is_empty())
+    }
+
+    /// Reads to the end, which a background child may put off for ever. What comes after `close` is dropped.
+    pub async fn pump(self: Rc<Self>, mut pipe: impl AsyncRead + Unpin) {
+        let mut buffer = Vec::with_capacity(4 << 10);
+        let mut show_at = None;
+        loop {
+            buffer.clear();
+            let read = match show_at {
+                Some(at) => tokio::time::timeout_at(at, pipe.read_buf(&mut buffer)).await,
+                None => Ok(pipe.read_buf(&mut buffer).await),
+            };
+            match read {
+                Ok(Ok(0) | Err(_)) => return,
+                Ok(Ok(length)) => {
+                    self.write(&buffer);
+                    if length == buffer.capacity() && length < 64 << 10 {
+                        buffer = Vec::with_capacity(64 << 10);
+                    }
+                    if self.state.borrow().file.is_none() {
+                        show_at.get_or_insert_with(|| {
+                            tokio::time::Instant::now() + Duration::from_millis(300)
+                        });
+                    }
+                }
+                // The step is a slow one, so `apx run logs -f` should see what it has printed.
+                Err(_) => {
+                    self.spill(&mut self.state.borrow_mut());
+                    show_at = None;
+                }
+            }
+        }
+    }
+
+    fn end(&self) -> (Blob, Option<File>) {
+        let rest = self.state.borrow_mut().masking.finish(&self.mask);
+        self.keep(&rest);
+        let state = &mut *self.state.borrow_mut();
+        state.closed = true;
+        let inline = (state.len as usize <= INLINE).then(|| std::mem::take(&mut state.head));
+        (
+            Blob {
+                len: state.len,
+                sha256: hex::encode(state.hasher.clone().finalize()),
+                inline,
+            },
+            state.file.take(),
+        )
+    }
+
+    /// Ends the stream. A large one is on disk before the record may point to it.
+    pub async fn close(&self) -> Blob {
+        let (blob, file) = self.end();
+        match file {
+            Some(_) if blob.inline.is_some() => drop(std::fs::remove_file(&self.path)),
+            Some(file) => {
+                let folders: Vec<PathBuf> = self
+                    .path
+                    .ancestors()
+                    .skip(1)
+                    .take(2)
+                    .map(Into::into)
+                    .collect();
+                let sync = move || {
+                    file.sync_all().and_then(|()| {
+                        folders
+                            .iter()
+                            .try_for_each(|folder| File::open(folder)?.sync_all())
+                    })
+                };
+                if let Err(error) = tokio::task::spawn_blocking(sync)
+                    .await
+                    .map_err(io::Error::other)
+                    .flatten()
+                {
+                    self.fail(&mut self.state.borrow_mut(), self.unwritable(&error));
+                }
+            }
+            None => {}
+        }
+        blob
+    }
+
+    /// Ends a stream that is not for the record, and gives up to `limit` bytes of it with its full length.
+    pub fn take(&self, limit: usize) -> (String, u64) {
+        let (blob, file) = self.end();
+        let mut bytes = blob.inline.unwrap_or_default();
+        if file.is_some() {
+            if bytes.is_empty() {
+                let _ = File::open(&self.path).and_then(|file| {
+                    io::Read::read_to_end(&mut io::Read::take(file, limit as u64), &mut bytes)
+                });
+            }
+            let _ = std::fs::remove_file(&self.path);
+        }
+        bytes.truncate(limit);
+        (String::from_utf8_lossy(&bytes).into_owned(), blob.len)
+    }
+}

@@ -1,0 +1,77 @@
+//! What a step's processes leave on disk, by which anyone can tell whether they live and end them.
+
+use crate::sys::clock;
+use crate::sys::clock::{Millis, SECOND};
+use rustix::process::{Pid, Signal, kill_process_group};
+use std::path::{Path, PathBuf};
+
+/// Between TERM and KILL.
+pub const GRACE: Millis = 5 * SECOND;
+
+pub struct Trace {
+    /// Every process of the step inherits a lock on this file.
+    pub(super) lock: PathBuf,
+    /// Its process groups, one a line. They are signalled only while the lock is held, since ids are reused.
+    pub(super) groups: PathBuf,
+}
+
+impl Trace {
+    pub fn new(run_dir: &Path, seq: u32) -> Self {
+        Self {
+            lock: run_dir.join(format!("{seq}.lock")),
+            groups: run_dir.join(format!("{seq}.groups")),
+        }
+    }
+
+    pub fn is_alive(&self) -> bool {
+        super::lock::is_held(&self.lock)
+    }
+
+    fn stored_groups(&self) -> Vec<Pid> {
+        let text = std::fs::read_to_string(&self.groups).unwrap_or_default();
+        text.lines()
+            .filter_map(|line| Pid::from_raw(line.parse().ok().filter(|id| *id > 1)?))
+            .collect()
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        if self.is_alive() {
+            send(&self.stored_groups(), signal);
+        }
+    }
+
+    /// Ends processes that outlived their runner. Says whether they are gone; one that left its group is not.
+    pub async fn end(&self) -> bool {
+        !self.is_alive() || self.end_groups(&self.stored_groups(), GRACE).await
+    }
+
+    pub(super) async fn end_groups(&self, groups: &[Pid], grace: Millis) -> bool {
+        send(groups, Signal::TERM);
+        // A stopped process acts on TERM only once it goes on.
+        send(groups, Signal::CONT);
+        self.outlast(grace).await;
+        send(groups, Signal::KILL);
+        self.outlast(SECOND).await
+    }
+
+    async fn outlast(&self, limit: Millis) -> bool {
+        let gone = async {
+            while self.is_alive() {
+                clock::sleep(10).await;
+            }
+        };
+        tokio::time::timeout(clock::std(limit), gone).await.is_ok()
+    }
+
+    pub fn remove(&self) {
+        let _ = std::fs::remove_file(&self.lock);
+        let _ = std::fs::remove_file(&self.groups);
+    }
+}
+
+/// A group that is already gone gives an error (on macOS, EPERM for zombies), which is no failure here.
+pub(super) fn send(groups: &[Pid], signal: Signal) {
+    for group in groups {
+        let _ = kill_process_group(*group, signal);
+    }
+}

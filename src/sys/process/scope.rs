@@ -1,0 +1,232 @@
+//! The processes of one step.
+
+use super::Sink;
+use super::group::{self, Trace};
+use crate::error::{At, Result};
+use crate::sys::clock;
+use crate::sys::clock::Millis;
+use crate::text::mask::Mask;
+use rustix::process::{Pid, Signal};
+use std::cell::{Cell, RefCell};
+use std::fs::File;
+use std::io::{self, Read, Seek, Write};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::rc::Rc;
+use tokio::process::{ChildStdin, ChildStdout};
+use tokio::task::{JoinHandle, spawn_local};
+
+/// How long to wait for a pipe to close after its process has exited. A background child may hold it open.
+const LINGER: Millis = 200;
+
+pub struct Scope {
+    pub output: Rc<Sink>,
+    pub log: Rc<Sink>,
+    folder: PathBuf,
+    seq: u32,
+    mask: Rc<Mask>,
+    trace: Trace,
+    lock: RefCell<Option<File>>,
+    groups: RefCell<Vec<Pid>>,
+    scratch_files: Cell<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Exit {
+    Code(i32),
+    Signal(i32),
+    /// It was ended because its output could not be kept.
+    Flooded(String),
+}
+
+impl Exit {
+    /// What went wrong, worded to follow the name of the step.
+    pub fn failure(&self, log: &Sink) -> Option<String> {
+        let said = log
+            .last_line()
+            .map_or(String::new(), |line| format!(": {line}"));
+        match self {
+            Self::Code(0) => None,
+            Self::Code(code) => Some(format!("exited with {code}{said}")),
+            Self::Signal(signal) => Some(format!("was killed by signal {signal}{said}")),
+            Self::Flooded(fault) => Some(fault.clone()),
+        }
+    }
+}
+
+/// Every spawn beside a step's goes through here, so that no other process inherits the step's lock.
+pub fn exclusively<T>(spawn: impl FnOnce() -> T) -> T {
+    static TURN: std::sync::Mutex<()> = std::sync::Mutex::new(());
+    let _turn = TURN.lock();
+    spawn()
+}
+
+/// A process that runs beside its caller.
+pub struct Child {
+    pub stdin: Option<ChildStdin>,
+    pub stdout: Option<ChildStdout>,
+    group: Option<Pid>,
+    log: Rc<Sink>,
+    pumps: Vec<JoinHandle<()>>,
+    exit: JoinHandle<io::Result<std::process::ExitStatus>>,
+}
+
+impl Scope {
+    pub fn new(run_dir: PathBuf, seq: u32, mask: Rc<Mask>) -> Self {
+        let sink = |stream| Sink::new(run_dir.join(format!("{seq}.{stream}")), mask.clone());
+        Self {
+            output: sink("out"),
+            log: sink("err"),
+            trace: Trace::new(&run_dir, seq),
+            folder: run_dir,
+            seq,
+            mask,
+            lock: RefCell::default(),
+            groups: RefCell::default(),
+            scratch_files: Cell::new(0),
+        }
+    }
+
+    pub fn mask(&self) -> &Mask {
+        &self.mask
+    }
+
+    fn lock(&self) -> io::Result<File> {
+        if let Some(file) = &*self.lock.borrow() {
+            return file.try_clone();
+        }
+        let file = File::options()
+            .read(true)
+            .write(true)
+            .create(true)
+            .truncate(true)
+            .open(&self.trace.lock)?;
+        file.lock()?;
+        self.lock.borrow_mut().insert(file).try_clone()
+    }
+
+    /// Standard input for the step's one command. It is the lock file itself, so that even a program that closes
+    /// every other inherited file, as ssh does, still shows as alive.
+    pub fn main_input(&self, mut bytes: impl Read) -> Result<Stdio> {
+        let fill = |mut file: File| {
+            io::copy(&mut bytes, &mut file)
+                .and_then(|_| file.rewind())
+                .map(|()| file.into())
+        };
+        self.lock().and_then(fill).at("write", &self.trace.lock)
+    }
+
+    /// Standard input for one of several processes. A file, so that a process that never reads it blocks nobody.
+    pub fn input(&self, bytes: &[u8]) -> Result<Stdio> {
+        let path = self.scratch_path();
+        let opened = std::fs::write(&path, bytes).and_then(|()| File::open(&path));
+        let _ = std::fs::remove_file(&path);
+        opened.map(Into::into).at("write", &path)
+    }
+
+    pub fn scratch_sink(&self) -> Rc<Sink> {
+        Sink::new(self.scratch_path(), self.mask.clone())
+    }
+
+    fn scratch_path(&self) -> PathBuf {
+        self.folder.join(format!(
+            "{}.{}.tmp",
+            self.seq,
+            self.scratch_files.replace(self.scratch_files.get() + 1)
+        ))
+    }
+
+    /// Starts a process in a group of its own. Its stderr goes to `log`.
+    pub fn spawn(
+        &self,
+        mut command: Command,
+        stdin: Stdio,
+        log: &Rc<Sink>,
+    ) -> Result<Child, String> {
+        command
+            .stdin(stdin)
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .process_group(0);
+        let spawn = || {
+            // A copy without close-on-exec, far from the numbers that scripts use.
+            let inherited = rustix::io::fcntl_dupfd_cloexec(self.lock()?, 100)?;
+            rustix::io::fcntl_setfd(&inherited, rustix::io::FdFlags::empty())?;
+            let groups = File::options()
+                .append(true)
+                .create(true)
+                .open(&self.trace.groups)?;
+            Ok::<_, io::Error>((tokio::process::Command::from(command).spawn()?, groups))
+        };
+        let (mut child, mut groups) = exclusively(spawn).map_err(|error| error.to_string())?;
+        let group = child.id().and_then(|id| Pid::from_raw(id as i32));
+        self.groups.borrow_mut().extend(group);
+        // Without this line, a process that outlives a crash is still waited for; it just cannot be ended.
+        let _ = groups.write_all(format!("{}\n", child.id().unwrap_or(0)).as_bytes());
+        Ok(Child {
+            stdin: child.stdin.take(),
+            stdout: child.stdout.take(),
+            group,
+            log: log.clone(),
+            pumps: child
+                .stderr
+                .take()
+                .map(|pipe| spawn_local(log.clone().pump(pipe)))
+                .into_iter()
+                .collect(),
+            // A task of its own reaps it even if the caller is dropped.
+            exit: spawn_local(async move { child.wait().await }),
+        })
+    }
+
+    /// Whether all of the step's processes have ended by themselves.
+    pub fn is_over(&self) -> bool {
+        self.lock.take();
+        !self.trace.is_alive()
+    }
+
+    /// TERM, grace, KILL for every group. Says whether all of the step's processes are gone.
+    pub async fn end(&self, grace: Millis) -> bool {
+        let groups = self.groups.take();
+        self.lock.take();
+        groups.is_empty() || self.trace.end_groups(&groups, grace).await
+    }
+}
+
+impl Child {
+    /// Waits for the exit, with stdout going to `output` unless the caller has taken it.
+    pub async fn wait(mut self, output: &Rc<Sink>) -> Exit {
+        self.pumps.extend(
+            self.stdout
+                .take()
+                .map(|pipe| spawn_local(output.clone().pump(pipe))),
+        );
+        let flooded = async {
+            tokio::select! { fault = output.broken() => fault, fault = self.log.broken() => fault }
+        };
+        let status = tokio::select! {
+            status = &mut self.exit => status.ok().and_then(Result::ok),
+            fault = flooded => {
+                group::send(self.group.as_slice(), Signal::KILL);
+                return Exit::Flooded(fault);
+            }
+        };
+        let drained = async {
+            for pump in &mut self.pumps {
+                let _ = pump.await;
+            }
+        };
+        let _ = tokio::time::timeout(clock::std(LINGER), drained).await;
+        // If this thread was busy, the timer may have fired before the pumps had their turn.
+        tokio::task::yield_now().await;
+        match (
+            output.fault().or(self.log.fault()),
+            status.and_then(|status| status.code()),
+        ) {
+            (Some(fault), _) => Exit::Flooded(fault),
+            (None, Some(code)) => Exit::Code(code),
+            (None, None) => Exit::Signal(status.and_then(|status| status.signal()).unwrap_or(0)),
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! A small HTTP server for webhooks and the board, which no slow or greedy client can hold up.
+
+use crate::sys::clock;
+use crate::sys::clock::SECOND;
+use http_body_util::Full;
+use hyper::body::{Bytes, Incoming};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use std::collections::VecDeque;
+use std::convert::Infallible;
+use tokio::io::AsyncWriteExt;
+use tokio::net::{TcpListener, TcpStream};
+
+pub type Request = hyper::Request<Incoming>;
+pub type Response = hyper::Response<Full<Bytes>>;
+
+const MAX_CONNECTIONS: usize = 128;
+
+pub fn respond(status: u16, content_type: &'static str, body: impl Into<Bytes>) -> Response {
+    let mut response = Response::new(Full::new(body.into()));
+    *response.status_mut() = status.try_into().unwrap_or_default();
+    set_header(&mut response, "content-type", content_type);
+    response
+}
+
+pub fn set_header(response: &mut Response, name: &'static str, value: &'static str) {
+    response
+        .headers_mut()
+        .insert(name, hyper::header::HeaderValue::from_static(value));
+}
+
+pub fn header<'a>(headers: &'a hyper::HeaderMap, name: &str) -> Option<&'a str> {
+    headers.get(name)?.to_str().ok()
+}
+
+pub fn segments(path: &str) -> Vec<String> {
+    let parts = path.split('/').filter(|part| !part.is_empty());
+    parts
+        .map(|part| {
+            percent_encoding::percent_decode_str(part)
+                .decode_utf8_lossy()
+                .into_owned()
+        })
+        .collect()
+}
+
+/// Serves one request a connection, for ever.
+pub async fn serve<F: Future<Output = Response> + 'static>(
+    listener: TcpListener,
+    handle: impl Fn(Request) -> F + Clone + 'static,
+) {
+    let mut connections: VecDeque<tokio::task::JoinHandle<()>> = VecDeque::new();
+    loop {
+        let Ok((stream, _)) = listener.accept().await else {
+            clock::sleep(100).await;
+            continue;
+        };
+        connections.retain(|connection| !connection.is_finished());
+        // The oldest gives way, so that idle connections cannot lock out a real one.
+        if connections.len() >= MAX_CONNECTIONS {
+            connections.pop_front().inspect(|oldest| oldest.abort());
+        }
+        connections.push_back(tokio::task::spawn_local(converse(stream, handle.clone())));
+        tokio::task::yield_now().await;
+    }
+}
+
+async fn converse<F: Future<Output = Response> + 'static>(
+    mut stream: TcpStream,
+    handle: impl Fn(Request) -> F,
+) {
+    let service = hyper::service::service_fn(|request| {
+        let response = handle(request);
+        async { Ok::<_, Infallible>(response.await) }
+    });
+    let mut builder = hyper::server::conn::http1::Builder::new();
+    builder
+        .timer(TokioTimer::new())
+        .header_read_timeout(clock::std(5 * SECOND))
+        .keep_alive(false)
+        .max_buf_size(64 << 10);
+    let _ = tokio::time::timeout(
+        clock::std(60 * SECOND),
+        builder.serve_connection(TokioIo::new(&mut stream), service),
+    )
+    .await;
+    // Closing with a body unread would reset the connection before the client had seen its refusal.
+    let _ = stream.shutdown().await;
+    let _ = tokio::time::timeout(
+        clock::std(SECOND),
+        tokio::io::copy(
+            &mut tokio::io::AsyncReadExt::take(stream, 8 << 20),
+            &mut tokio::io::sink(),
+        ),
+    )
+    .await;
+}

@@ -1,0 +1,63 @@
+//! YAML as a tree that remembers lines and keeps scalars as typed, so that `007` and `no` can be text.
+
+mod fields;
+mod read;
+mod write;
+
+use crate::error::{Error, invalid};
+pub use fields::Fields;
+pub use read::parse;
+pub use write::to_yaml;
+
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub line: usize,
+    pub value: Value,
+}
+
+#[derive(Clone, Debug)]
+pub enum Value {
+    Null,
+    Scalar {
+        text: String,
+        plain: bool,
+        /// The first character of a comment that ends an unquoted value, which the writer may have meant as text.
+        comment: Option<char>,
+    },
+    List(Vec<Node>),
+    Map(Vec<Entry>),
+}
+
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub key: String,
+    pub line: usize,
+    pub node: Node,
+}
+
+/// What is wrong with a document, and on which line.
+#[derive(Clone, Debug)]
+pub struct Problem {
+    pub line: usize,
+    pub message: String,
+}
+
+pub type Parsed<T> = Result<T, Problem>;
+
+impl Problem {
+    pub fn new(line: usize, message: impl Into<String>) -> Self {
+        Self {
+            line: line.max(1),
+            message: message.into(),
+        }
+    }
+
+    pub fn in_file(self, path: &std::path::Path) -> Error {
+        invalid!(
+            "{}:{}: {}",
+            path.display(),
+            self.line,
+            crate::text::printable(&self.message)
+        )
+    }
+}
