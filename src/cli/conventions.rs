@@ -30,6 +30,6 @@ pub fn man(dir: Option<&Path>) -> Result<Code> {
 }
 
 pub fn schema() -> Result<Code> {
-    term::write(crate::routine::SCHEMA.as_bytes());
+    term::json(&crate::routine::schema());
     Ok(0)
 }

@@ -44,7 +44,8 @@ pub fn convert(old: &Value, origin: &Origin, plan: &mut Plan) {
     let (mut notes, mut scripts) = (Vec::new(), Vec::new());
     let mut spec: Map<String, Value> = old["spec"].as_object().cloned().unwrap_or_default();
     let had_tools = kind == Kind::ExecAgent && spec.shift_remove("no_tools") != Some(true.into());
-    let known = routine::spec_keys(kind);
+    let tables = routine::keys::of_spec(kind).iter().copied();
+    let known: Vec<&str> = tables.flatten().map(|key| key.name).collect();
     let dropped: Vec<String> = spec
         .keys()
         .filter(|key| !known.contains(&key.as_str()))

@@ -1,15 +1,11 @@
 //! A command: a string, or a map around one.
 
-use super::template;
+use super::{keys, template};
 use crate::sys::clock::Millis;
 use crate::text::words;
 use crate::text::yaml::{Fields, Node, Parsed};
 
 words!(When { Ok = "ok", Error = "error", Skipped = "skipped", Always = "always" });
-
-pub const KEYS: &[&str] = &[
-    "run", "id", "when", "timeout", "delay", "retries", "secrets", "confirm",
-];
 
 #[derive(Clone, Debug, Default)]
 pub struct Command {
@@ -97,7 +93,7 @@ fn parse(node: &Node, phase: &str, position: usize) -> Parsed<Command> {
             "YAML reads the `: ` in this command as a key; put the whole command in quotes",
         ));
     }
-    let fields = Fields::new(node, KEYS)?;
+    let fields = Fields::new(node, &[keys::COMMAND])?;
     for key in ["when", "confirm"] {
         if phase != "post" && fields.node(key).is_some() {
             return Err(fields.problem(
@@ -111,13 +107,11 @@ fn parse(node: &Node, phase: &str, position: usize) -> Parsed<Command> {
         named: id.is_some(),
         id: id.unwrap_or(base.id),
         line: node.line,
-        run: fields.need("run", "./script.sh", shell)?,
+        run: fields.need("run", shell)?,
         when: fields.get("when", Node::word)?,
         timeout: fields.get("timeout", Node::positive_duration)?,
-        delay: fields.get("delay", Node::duration)?.unwrap_or(0),
-        retries: fields
-            .get("retries", |node| node.whole(0, 100))?
-            .unwrap_or(0),
+        delay: fields.need("delay", Node::duration)?,
+        retries: fields.need_whole("retries")?,
         secrets: fields.list("secrets", Node::variable)?,
         confirm: fields.get("confirm", shell)?,
     })

@@ -1,6 +1,7 @@
 //! Routine files, and the validated definitions that they become.
 
 mod command;
+pub mod keys;
 mod name;
 mod parse;
 mod spec;
@@ -14,13 +15,12 @@ pub use command::{Command, When, on_failure, only_sends};
 use jiff::tz::TimeZone;
 pub use name::check_name;
 pub use parse::budget;
-pub use spec::{
-    AgentSpec, BUILT_IN_TOOLS, Handler, ModelSpec, Prompt, Runtime, Tool, keys as spec_keys,
-    model_name,
-};
+pub use spec::{AgentSpec, BUILT_IN_TOOLS, Handler, ModelSpec, Prompt, Runtime, Tool, model_name};
 
-/// For editors. The parser is the authority; a test holds the two to the same keys.
-pub const SCHEMA: &str = include_str!("schema.json");
+/// The JSON Schema of routine files, for editors.
+pub fn schema() -> serde_json::Value {
+    crate::text::yaml::json_schema("apx routine", keys::ROUTINE)
+}
 
 words!(Kind {
     Heartbeat = "heartbeat",

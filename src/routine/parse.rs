@@ -1,43 +1,12 @@
 //! A routine's top-level keys.
 
-use super::{Approval, Budget, Command, Kind, Routine, SkipOn, Timing, Trigger, command, spec};
+use super::{
+    Approval, Budget, Command, Kind, Routine, SkipOn, Timing, Trigger, command, keys, spec,
+};
 use crate::schedule::{CatchUp, Schedule};
 use crate::sys::clock;
-use crate::sys::clock::{DAY, MINUTE};
 use crate::text::yaml;
-use crate::text::yaml::{Fields, Node, Parsed, Problem, Value};
-
-pub const KEYS: &[&str] = &[
-    "description",
-    "kind",
-    "schedule",
-    "timezone",
-    "enabled",
-    "hosts",
-    "catch_up",
-    "overlap",
-    "jitter",
-    "triggers",
-    "env",
-    "secrets",
-    "cwd",
-    "shell",
-    "timeout",
-    "pre_commands",
-    "skip_prompt_on",
-    "spec",
-    "allowed_tools",
-    "permission_mode",
-    "budget",
-    "verify",
-    "approval",
-    "post_commands",
-    "on_failure",
-    "pause_after",
-];
-pub const APPROVAL_KEYS: &[&str] = &["expires", "via", "notify"];
-pub const BUDGET_KEYS: &[&str] = &["daily_tokens", "daily_usd", "run_tokens", "run_usd"];
-pub const TRIGGER_KEYS: &[&str] = &["webhook", "file", "after", "telegram"];
+use crate::text::yaml::{Fields, Key, Node, Parsed, Problem, Value};
 
 impl Routine {
     pub fn parse(source: &str) -> Parsed<Self> {
@@ -59,8 +28,8 @@ impl Routine {
             );
             return Err(Problem::new(entry.line, message));
         }
-        let fields = Fields::new(&root, KEYS)?;
-        let kind = fields.need("kind", "shell", Node::word)?;
+        let fields = Fields::new(&root, &[keys::ROUTINE])?;
+        let kind = fields.need("kind", Node::word)?;
         let timing = timing(&fields)?;
         let pre_commands = command::list(&fields, "pre_commands", "pre")?;
         let routine = Self {
@@ -82,24 +51,20 @@ impl Routine {
             })?,
             secrets: fields.list("secrets", Node::variable)?,
             cwd: fields.get("cwd", Node::text)?,
-            shell: fields
-                .get("shell", Node::text)?
-                .unwrap_or_else(|| "sh".into()),
-            timeout: fields
-                .get("timeout", Node::positive_duration)?
-                .unwrap_or(10 * MINUTE),
-            skip_prompt_on: fields
-                .get("skip_prompt_on", Node::word)?
-                .unwrap_or_default(),
+            shell: fields.need("shell", Node::text)?,
+            timeout: fields.need("timeout", Node::positive_duration)?,
+            skip_prompt_on: fields.need("skip_prompt_on", Node::word)?,
             handler: spec::handler(kind, &fields, &pre_commands)?,
             pre_commands,
             verify: command::list(&fields, "verify", "verify")?,
             approval: fields.get("approval", approval)?.flatten(),
             post_commands: command::list(&fields, "post_commands", "post")?,
             on_failure: command::on_failure(&fields)?,
-            pause_after: fields.get("pause_after", |node| node.whole(1, 1_000_000))?,
+            pause_after: fields.get_whole("pause_after")?,
             budget: fields
-                .get("budget", |node| budget(node, true))?
+                .get("budget", |node| {
+                    budget(node, &[keys::DAILY_BUDGET, keys::RUN_BUDGET])
+                })?
                 .unwrap_or_default(),
         };
         routine.check_whole(&fields)?;
@@ -183,27 +148,27 @@ fn timing(fields: &Fields) -> Parsed<Timing> {
             }),
     };
     Ok(Timing {
-        schedule: fields.need("schedule", "every:1h", schedule)?,
+        schedule: fields.need("schedule", schedule)?,
         zone: fields.get("timezone", |node| node.with(clock::parse_zone))?,
-        enabled: fields.get("enabled", Node::flag)?.unwrap_or(true),
+        enabled: fields.need("enabled", Node::flag)?,
         hosts: fields.list("hosts", Node::text)?,
-        catch_up: fields
-            .get("catch_up", |node| node.with(catch_up))?
-            .unwrap_or_default(),
-        overlap: fields.get("overlap", Node::word)?.unwrap_or_default(),
-        jitter: fields.get("jitter", Node::duration)?.unwrap_or(0),
+        catch_up: fields.need("catch_up", |node| node.with(catch_up))?,
+        overlap: fields.need("overlap", Node::word)?,
+        jitter: fields.need("jitter", Node::duration)?,
     })
 }
 
 fn approval(node: &Node) -> Parsed<Option<Approval>> {
-    if !node.is_map() {
-        return Ok(node.flag()?.then_some(Approval {
-            expires: DAY,
-            via_telegram: false,
-            notify: Vec::new(),
-        }));
-    }
-    let fields = Fields::new(node, APPROVAL_KEYS)?;
+    let defaults = Node {
+        line: node.line,
+        value: Value::Null,
+    };
+    let settings = match node.is_map() {
+        true => node,
+        false if node.flag()? => &defaults,
+        false => return Ok(None),
+    };
+    let fields = Fields::new(settings, &[keys::APPROVAL])?;
     let via = |text: &str| match text.eq_ignore_ascii_case("telegram") {
         true => Ok(()),
         false => Err(format!(
@@ -211,28 +176,19 @@ fn approval(node: &Node) -> Parsed<Option<Approval>> {
         )),
     };
     Ok(Some(Approval {
-        expires: fields
-            .get("expires", Node::positive_duration)?
-            .unwrap_or(DAY),
+        expires: fields.need("expires", Node::positive_duration)?,
         via_telegram: fields.get("via", |node| node.with(via))?.is_some(),
         notify: command::list(&fields, "notify", "notify")?,
     }))
 }
 
-pub fn budget(node: &Node, of_routine: bool) -> Parsed<Budget> {
-    let fields = Fields::new(
-        node,
-        if of_routine {
-            BUDGET_KEYS
-        } else {
-            &BUDGET_KEYS[..2]
-        },
-    )?;
-    let tokens = |node: &Node| node.whole(0, 1_000_000_000_000);
+/// `tables` says which limits this budget may set.
+pub fn budget(node: &Node, tables: &'static [&'static [Key]]) -> Parsed<Budget> {
+    let fields = Fields::new(node, tables)?;
     Ok(Budget {
-        run_tokens: fields.get("run_tokens", tokens)?,
+        run_tokens: fields.get_whole("run_tokens")?,
         run_usd: fields.get("run_usd", Node::amount)?,
-        daily_tokens: fields.get("daily_tokens", tokens)?,
+        daily_tokens: fields.get_whole("daily_tokens")?,
         daily_usd: fields.get("daily_usd", Node::amount)?,
     })
 }
@@ -246,11 +202,11 @@ fn trigger(node: &Node) -> Parsed<Trigger> {
     let Ok([entry]) = node.entries() else {
         return Err(usage());
     };
-    Fields::new(node, TRIGGER_KEYS)?;
+    Fields::new(node, &[keys::TRIGGER])?;
     let value = &entry.node;
     let parsed = match entry.key.as_str() {
-        "webhook" => Fields::new(value, &["secret"])
-            .and_then(|fields| fields.need("secret", "NAME", Node::variable))
+        "webhook" => Fields::new(value, &[keys::WEBHOOK])
+            .and_then(|fields| fields.need("secret", Node::variable))
             .map(|secret| Trigger::Webhook { secret }),
         "file" => {
             value.text().and_then(|_| value.with(|glob| crate::text::glob::compile(glob).map(|_| Trigger::File(glob.into()))))
@@ -264,38 +220,4 @@ fn trigger(node: &Node) -> Parsed<Trigger> {
         }),
     };
     parsed.map_err(|problem| problem.under(&entry.key))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_schema_has_the_parsers_keys() {
-        let schema: serde_json::Value = serde_json::from_str(crate::routine::SCHEMA).unwrap();
-        let of_specs: Vec<&str> = Kind::WORDS
-            .iter()
-            .flat_map(|kind| spec::keys(kind.parse().unwrap()))
-            .collect();
-        for (pointer, keys) in [
-            ("", KEYS),
-            ("/properties/spec", &of_specs),
-            ("/properties/approval", APPROVAL_KEYS),
-            ("/properties/budget", BUDGET_KEYS),
-            ("/definitions/command", command::KEYS),
-            ("/definitions/tool", spec::TOOL_KEYS),
-            ("/definitions/trigger", TRIGGER_KEYS),
-        ] {
-            let listed = schema.pointer(pointer).unwrap()["properties"]
-                .as_object()
-                .unwrap()
-                .keys()
-                .map(String::as_str);
-            assert_eq!(
-                std::collections::BTreeSet::from_iter(listed),
-                keys.iter().copied().collect(),
-                "{pointer}"
-            );
-        }
-    }
 }

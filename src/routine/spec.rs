@@ -1,41 +1,9 @@
 //! `spec`: what each kind of handler takes.
 
-use super::{Command, Kind, command, template};
+use super::{Command, Kind, command, keys, template};
 use crate::text;
 use crate::text::words;
 use crate::text::yaml::{Fields, Node, Parsed, Value};
-
-const MODEL_KEYS: &[&str] = &[
-    "prompt",
-    "prompt_file",
-    "system",
-    "agent",
-    "model",
-    "fallback",
-    "max_tokens",
-    "temperature",
-    "output_schema",
-    "attempts",
-];
-const AGENT_KEYS: &[&str] = &[
-    "max_steps",
-    "max_tool_calls",
-    "tools",
-    "write_paths",
-    "protect",
-    "hosts",
-    "sandbox",
-    "runtime",
-];
-pub const TOOL_KEYS: &[&str] = &[
-    "name",
-    "description",
-    "parameters",
-    "run",
-    "max_calls",
-    "writes",
-    "secrets",
-];
 
 /// The first four are the default; `permission_mode: total` adds the next three.
 pub const BUILT_IN_TOOLS: &[&str] = &[
@@ -144,18 +112,9 @@ impl AgentSpec {
     }
 }
 
-pub fn keys(kind: Kind) -> Vec<&'static str> {
-    match kind {
-        Kind::Heartbeat => vec!["message"],
-        Kind::Shell => vec!["command", "cmd", "timeout_ms"],
-        Kind::ExecAgent => [MODEL_KEYS, &["no_tools"]].concat(),
-        Kind::SuperAgent => [MODEL_KEYS, AGENT_KEYS].concat(),
-        Kind::Telegram => vec!["text", "channel", "chat_id"],
-    }
-}
-
 pub fn is_spec_only(key: &str) -> bool {
-    MODEL_KEYS.contains(&key) || ["command", "cmd", "message", "text"].contains(&key)
+    keys::MODEL.iter().any(|known| known.name == key)
+        || ["command", "cmd", "message", "text"].contains(&key)
 }
 
 pub fn handler(kind: Kind, top: &Fields, pre_commands: &[Command]) -> Parsed<Handler> {
@@ -191,16 +150,14 @@ pub fn handler(kind: Kind, top: &Fields, pre_commands: &[Command]) -> Parsed<Han
             .and_then(|()| node.whole_text(|_, first| first.is_alphanumeric()))
     };
     let read = || {
-        let spec = Fields::new(top.node("spec").unwrap_or(&absent), &keys(kind))?;
+        let spec = Fields::new(top.node("spec").unwrap_or(&absent), keys::of_spec(kind))?;
         Ok(match kind {
             Kind::Heartbeat => Handler::Heartbeat {
-                message: spec
-                    .get("message", template)?
-                    .unwrap_or_else(|| "alive".into()),
+                message: spec.need("message", template)?,
             },
             Kind::Shell => Handler::Shell(shell(&spec)?),
             Kind::Telegram => Handler::Telegram {
-                text: spec.need("text", "Good morning", template)?,
+                text: spec.need("text", template)?,
                 channel: spec.get("channel", Node::text)?,
                 chat_id: spec.get("chat_id", Node::text)?,
             },
@@ -229,8 +186,8 @@ fn shell(spec: &Fields) -> Parsed<Command> {
     Ok(Command {
         id: "handler".into(),
         line: spec.problem(key, "").line,
-        run: spec.need(key, "./script.sh", command::shell)?,
-        timeout: spec.get("timeout_ms", |node| node.whole(1, 1_000_000_000_000))?,
+        run: spec.need(key, command::shell)?,
+        timeout: spec.get_whole("timeout_ms")?,
         ..Command::default()
     })
 }
@@ -258,9 +215,7 @@ fn model(spec: &Fields, template: impl Fn(&Node) -> Parsed<String>) -> Parsed<Mo
             return Err(spec.problem("prompt", "keep one of `prompt` and `prompt_file`"));
         }
         Some(file) => Prompt::File(file),
-        None => {
-            Prompt::Text(spec.need("prompt", "\"Summarise this: {{pre_output}}\"", &template)?)
-        }
+        None => Prompt::Text(spec.need("prompt", &template)?),
     };
     let schema = |node: &Node| {
         if node.is_map() {
@@ -283,10 +238,10 @@ fn model(spec: &Fields, template: impl Fn(&Node) -> Parsed<String>) -> Parsed<Mo
         })?,
         model: spec.get("model", name)?,
         fallback: spec.list("fallback", model_name)?,
-        max_tokens: spec.get("max_tokens", |node| node.whole(1, 100_000_000))?,
+        max_tokens: spec.get_whole("max_tokens")?,
         temperature: spec.get("temperature", Node::amount)?,
         output_schema: spec.get("output_schema", schema)?,
-        attempts: spec.get("attempts", |node| node.whole(1, 20))?.unwrap_or(1),
+        attempts: spec.need_whole("attempts")?,
         tools: None,
     })
 }
@@ -294,22 +249,13 @@ fn model(spec: &Fields, template: impl Fn(&Node) -> Parsed<String>) -> Parsed<Mo
 fn agent(spec: &Fields, listed: Option<Vec<String>>, total: bool) -> Parsed<AgentSpec> {
     let runtime = spec.get("runtime", runtime)?;
     if runtime.is_some() {
-        let loop_keys = [
-            "max_steps",
-            "max_tool_calls",
-            "tools",
-            "hosts",
-            "sandbox",
+        let mut loop_keys = keys::AGENT_LOOP.iter().map(|key| key.name).chain([
             "fallback",
             "max_tokens",
             "temperature",
-        ];
+        ]);
         let listed = listed.as_ref().map(|_| "allowed_tools");
-        if let Some(key) = loop_keys
-            .into_iter()
-            .find(|key| spec.node(key).is_some())
-            .or(listed)
-        {
+        if let Some(key) = loop_keys.find(|key| spec.node(key).is_some()).or(listed) {
             return Err(spec.problem(
                 key,
                 format!("`{key}` sets the built-in loop, which `runtime` replaces; remove one"),
@@ -343,16 +289,12 @@ fn agent(spec: &Fields, listed: Option<Vec<String>>, total: bool) -> Parsed<Agen
     let mut agent = AgentSpec {
         allowed,
         own,
-        max_steps: spec
-            .get("max_steps", |node| node.whole(1, 1000))?
-            .unwrap_or(20),
-        max_tool_calls: spec
-            .get("max_tool_calls", |node| node.whole(0, 10_000))?
-            .unwrap_or(50),
+        max_steps: spec.need_whole("max_steps")?,
+        max_tool_calls: spec.need_whole("max_tool_calls")?,
         write_paths: spec.list("write_paths", inside)?,
         protect: spec.list("protect", inside)?,
         hosts: spec.list("hosts", |node| node.with(host))?,
-        sandbox: spec.get("sandbox", Node::flag)?.unwrap_or(true),
+        sandbox: spec.need("sandbox", Node::flag)?,
         runtime,
     };
     if total && agent.write_paths.is_empty() && agent.runtime.is_none() {
@@ -413,8 +355,8 @@ fn tool_name(node: &Node) -> Parsed<String> {
 
 fn runtime(node: &Node) -> Parsed<Runtime> {
     if node.is_map() {
-        return Fields::new(node, &["command"])?
-            .need("command", "./agent.sh", command::shell)
+        return Fields::new(node, &[keys::RUNTIME])?
+            .need("command", command::shell)
             .map(Runtime::Command);
     }
     node.with(
@@ -429,8 +371,8 @@ fn runtime(node: &Node) -> Parsed<Runtime> {
 }
 
 fn tool(node: &Node) -> Parsed<Tool> {
-    let fields = Fields::new(node, TOOL_KEYS)?;
-    let name = fields.need("name", "search", tool_name)?;
+    let fields = Fields::new(node, &[keys::TOOL])?;
+    let name = fields.need("name", tool_name)?;
     let sound = (1..=64).contains(&name.len())
         && name
             .chars()
@@ -455,9 +397,9 @@ fn tool(node: &Node) -> Parsed<Tool> {
         parameters: fields
             .get("parameters", schema)?
             .unwrap_or(serde_json::json!({"type": "object", "properties": {}})),
-        run: fields.need("run", "./script.sh", command::shell)?,
-        max_calls: fields.get("max_calls", |node| node.whole(0, 10_000))?,
-        writes: fields.get("writes", Node::flag)?.unwrap_or(true),
+        run: fields.need("run", command::shell)?,
+        max_calls: fields.get_whole("max_calls")?,
+        writes: fields.need("writes", Node::flag)?,
         secrets: fields.list("secrets", Node::variable)?,
     })
 }

@@ -2,26 +2,61 @@
 
 use crate::error::Result;
 use crate::routine;
+use crate::routine::keys::{DAILY_BUDGET, ON_FAILURE};
 use crate::routine::{Budget, Command};
 use crate::sys::clock;
-use crate::sys::clock::{Millis, SECOND};
-use crate::text::yaml::{Fields, Node, Parsed};
+use crate::sys::clock::Millis;
+use crate::text::yaml::Shape::*;
+use crate::text::yaml::{Fields, Key, Node, Parsed};
 use crate::text::{words, yaml};
 use jiff::tz::TimeZone;
 use std::net::SocketAddr;
 
-pub const KEYS: &[&str] = &[
-    "timezone",
-    "model",
-    "providers",
-    "prices",
-    "budget",
-    "telegram",
-    "on_failure",
-    "retention",
-    "listen",
-    "max_concurrent_runs",
-    "drain_timeout",
+const CONFIG: &[Key] = &[
+    Key::new("timezone", Text),
+    Key::new("model", Text),
+    Key::new("providers", MapOf(&Map(&[PROVIDER]))),
+    Key::new("prices", MapOf(&Map(&[PRICE]))),
+    Key::new("budget", Map(&[DAILY_BUDGET])),
+    Key::new("telegram", Map(&[TELEGRAM])),
+    ON_FAILURE,
+    Key::new("retention", Map(&[RETENTION])),
+    Key::new("listen", Text),
+    Key::new("max_concurrent_runs", Whole(1, 4096)).default("32"),
+    Key::new("drain_timeout", Duration).default("30s"),
+];
+
+const PROVIDER: &[Key] = &[
+    Key::new("api", Word(Api::WORDS)),
+    Key::new("base_url", Text),
+    Key::new("api_key_env", Text),
+    Key::new("headers", MapOf(&Scalar)),
+    Key::new("command", Text),
+];
+
+const PRICE: &[Key] = &[
+    Key::new("input", Amount).required("0.4"),
+    Key::new("output", Amount).required("1.6"),
+];
+
+const MAX_TELEGRAM_ID: u64 = i64::MAX as u64;
+
+const TELEGRAM: &[Key] = &[
+    Key::new("chat_id", Scalar),
+    Key::new("thread_id", Whole(1, MAX_TELEGRAM_ID)),
+    Key::new("channels", MapOf(&Map(&[CHANNEL]))),
+    Key::new("approvers", List(&Whole(1, MAX_TELEGRAM_ID))),
+];
+
+const CHANNEL: &[Key] = &[
+    Key::new("chat_id", Scalar).required("\"-100123\""),
+    Key::new("thread_id", Whole(1, MAX_TELEGRAM_ID)),
+    Key::new("token_env", Text),
+];
+
+const RETENTION: &[Key] = &[
+    Key::new("runs", Whole(1, 100_000_000)).default("1000"),
+    Key::new("days", Whole(1, 36_500)).default("90"),
 ];
 
 /// Variables that hold a secret even when `secrets.env` does not name them.
@@ -101,7 +136,7 @@ pub fn named<'a, T>(list: &'a [(String, T)], name: &str) -> Option<&'a T> {
 impl Config {
     pub fn parse(source: &str) -> Parsed<Self> {
         let root = yaml::parse(source)?;
-        let fields = Fields::new(&root, KEYS)?;
+        let fields = Fields::new(&root, &[CONFIG])?;
         let address = |text: &str| {
             let parsed = text.replace("localhost:", "127.0.0.1:").parse();
             parsed.map_err(|_| format!("`{text}` is not an address; write it as 127.0.0.1:7431"))
@@ -115,47 +150,36 @@ impl Config {
             model: fields.get("model", routine::model_name)?,
             providers: fields.map("providers", |entry| provider(&entry.node))?,
             prices: fields.map("prices", |entry| {
-                let price = Fields::new(&entry.node, &["input", "output"])?;
+                let price = Fields::new(&entry.node, &[PRICE])?;
                 Ok(Price {
-                    input: price.need("input", "0.4", Node::amount)?,
-                    output: price.need("output", "1.6", Node::amount)?,
+                    input: price.need("input", Node::amount)?,
+                    output: price.need("output", Node::amount)?,
                 })
             })?,
             budget: fields
-                .get("budget", |node| routine::budget(node, false))?
+                .get("budget", |node| routine::budget(node, &[DAILY_BUDGET]))?
                 .unwrap_or_default(),
             telegram: fields.get("telegram", telegram)?.unwrap_or_default(),
             on_failure: routine::on_failure(&fields)?.unwrap_or_default(),
             retention: retention(fields.node("retention").unwrap_or(&nothing))
                 .map_err(|problem| problem.under("retention"))?,
             listen: fields.get("listen", |node| node.with(address))?,
-            max_concurrent_runs: fields
-                .get("max_concurrent_runs", |node| node.whole(1, 4096))?
-                .unwrap_or(32),
-            drain_timeout: fields
-                .get("drain_timeout", Node::duration)?
-                .unwrap_or(30 * SECOND),
+            max_concurrent_runs: fields.need_whole("max_concurrent_runs")?,
+            drain_timeout: fields.need("drain_timeout", Node::duration)?,
         })
     }
 }
 
 fn retention(node: &Node) -> Parsed<Retention> {
-    let fields = Fields::new(node, &["runs", "days"])?;
+    let fields = Fields::new(node, &[RETENTION])?;
     Ok(Retention {
-        runs: fields
-            .get("runs", |node| node.whole(1, 100_000_000))?
-            .unwrap_or(1000),
-        days: fields
-            .get("days", |node| node.whole(1, 36_500))?
-            .unwrap_or(90),
+        runs: fields.need_whole("runs")?,
+        days: fields.need_whole("days")?,
     })
 }
 
 fn provider(node: &Node) -> Parsed<Provider> {
-    let fields = Fields::new(
-        node,
-        &["api", "base_url", "api_key_env", "headers", "command"],
-    )?;
+    let fields = Fields::new(node, &[PROVIDER])?;
     if fields.node("command").is_some() && node.entries()?.len() > 1 {
         return Err(fields.problem(
             "command",
@@ -179,19 +203,19 @@ fn telegram(node: &Node) -> Parsed<Telegram> {
     let channel = |fields: &Fields| {
         Ok(Channel {
             chat_id: fields.get("chat_id", Node::text)?,
-            thread_id: fields.get("thread_id", |node| node.whole(1, i64::MAX))?,
+            thread_id: fields.get_whole("thread_id")?,
             token_env: fields.get("token_env", Node::variable)?,
         })
     };
-    let fields = Fields::new(node, &["chat_id", "thread_id", "channels", "approvers"])?;
+    let fields = Fields::new(node, &[TELEGRAM])?;
     Ok(Telegram {
         default: channel(&fields)?,
         channels: fields.map("channels", |entry| {
-            let fields = Fields::new(&entry.node, &["chat_id", "thread_id", "token_env"])?;
+            let fields = Fields::new(&entry.node, &[CHANNEL])?;
             fields
-                .need("chat_id", "\"-100123\"", Node::text)
+                .need("chat_id", Node::text)
                 .and_then(|_| channel(&fields))
         })?,
-        approvers: fields.list("approvers", |node| node.whole(1, i64::MAX))?,
+        approvers: fields.list("approvers", |node| node.whole(1..=MAX_TELEGRAM_ID))?,
     })
 }

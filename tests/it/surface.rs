@@ -71,6 +71,9 @@ fn add_keys(root: &Value, schema: &Value, path: &str, surface: &mut Surface) {
     for word in schema["enum"].as_array().into_iter().flatten() {
         surface.insert(format!("word {path} {word}"));
     }
+    if schema["type"] == "boolean" {
+        surface.extend([true, false].map(|word| format!("word {path} {word}")));
+    }
     for inner in schema["anyOf"].as_array().into_iter().flatten() {
         add_keys(root, inner, path, surface);
     }

@@ -1,36 +1,50 @@
 //! Typed access to a tree. Every error names its key and its line.
 
+use super::keys::{IfAbsent, Key, Shape};
 use super::{Entry, Node, Parsed, Problem, Value};
 use crate::sys::clock;
 use crate::sys::clock::Millis;
 use crate::text;
+use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 /// A map whose keys were checked against the known ones. An empty key counts as absent.
 pub struct Fields<'a> {
     line: usize,
     entries: &'a [Entry],
+    tables: &'static [&'static [Key]],
 }
 
 impl<'a> Fields<'a> {
-    pub fn new(node: &'a Node, known: &[&str]) -> Parsed<Self> {
-        let entries = node.entries()?;
-        if let Some(Entry { key, line, .. }) = entries
-            .iter()
-            .find(|entry| !known.contains(&entry.key.as_str()))
-        {
-            let fix = if key.contains('\u{a0}') {
-                "it holds a no-break space, so type ordinary ones".into()
-            } else {
-                text::suggest(key, known)
-            };
-            let message = format!("unknown key `{}`; {fix}", text::excerpt(key, 60));
-            return Err(Problem::new(*line, message));
-        }
-        Ok(Self {
+    pub fn new(node: &'a Node, tables: &'static [&'static [Key]]) -> Parsed<Self> {
+        let fields = Self {
             line: node.line,
-            entries,
-        })
+            entries: node.entries()?,
+            tables,
+        };
+        let Some(Entry { key, line, .. }) = fields
+            .entries
+            .iter()
+            .find(|entry| fields.key(&entry.key).is_none())
+        else {
+            return Ok(fields);
+        };
+        let fix = if key.contains('\u{a0}') {
+            "it holds a no-break space, so type ordinary ones".into()
+        } else {
+            let known: Vec<&str> = fields.keys().map(|key| key.name).collect();
+            text::suggest(key, &known)
+        };
+        let message = format!("unknown key `{}`; {fix}", text::excerpt(key, 60));
+        Err(Problem::new(*line, message))
+    }
+
+    fn keys(&self) -> impl Iterator<Item = &'static Key> {
+        self.tables.iter().copied().flatten()
+    }
+
+    fn key(&self, name: &str) -> Option<&'static Key> {
+        self.keys().find(|key| key.name == name)
     }
 
     pub fn node(&self, key: &str) -> Option<&'a Node> {
@@ -45,14 +59,44 @@ impl<'a> Fields<'a> {
             .map_err(|problem| problem.under(key))
     }
 
-    pub fn need<T>(
-        &self,
-        key: &str,
-        example: &str,
-        read: impl FnOnce(&'a Node) -> Parsed<T>,
-    ) -> Parsed<T> {
-        self.get(key, read)?
-            .ok_or_else(|| self.problem(key, format!("`{key}` is missing; add `{key}: {example}`")))
+    /// Reads a key that its table requires, or gives a default for.
+    pub fn need<T>(&self, key: &str, read: impl Fn(&Node) -> Parsed<T>) -> Parsed<T> {
+        if let Some(value) = self.get(key, &read)? {
+            return Ok(value);
+        }
+        match self.key(key).map(|key| &key.if_absent) {
+            Some(IfAbsent::Default(text)) => {
+                let value = Value::Scalar {
+                    text: (*text).into(),
+                    plain: true,
+                    comment: None,
+                };
+                read(&Node {
+                    line: self.line,
+                    value,
+                })
+            }
+            Some(IfAbsent::Required(example)) => {
+                Err(self.problem(key, format!("`{key}` is missing; add `{key}: {example}`")))
+            }
+            _ => Err(self.problem(key, format!("`{key}` is missing"))),
+        }
+    }
+
+    /// Reads a whole number within the bounds that its table gives.
+    pub fn get_whole<T: TryFrom<u64>>(&self, key: &str) -> Parsed<Option<T>> {
+        self.get(key, |node| node.whole(self.bounds(key)))
+    }
+
+    pub fn need_whole<T: TryFrom<u64>>(&self, key: &str) -> Parsed<T> {
+        self.need(key, |node| node.whole(self.bounds(key)))
+    }
+
+    fn bounds(&self, key: &str) -> RangeInclusive<u64> {
+        match self.key(key).map(|key| &key.shape) {
+            Some(Shape::Whole(least, most)) => *least..=*most,
+            _ => 0..=u64::MAX,
+        }
     }
 
     pub fn list<T>(&self, key: &str, read: impl FnMut(&'a Node) -> Parsed<T>) -> Parsed<Vec<T>> {
@@ -195,19 +239,23 @@ impl Node {
         })
     }
 
-    pub fn whole<T: FromStr + PartialOrd + std::fmt::Display>(
-        &self,
-        least: T,
-        most: T,
-    ) -> Parsed<T> {
-        self.with(
-            |text| match text.trim().replace('_', "").trim_end_matches(".0").parse() {
-                Ok(number) if least <= number && number <= most => Ok(number),
-                _ => Err(format!(
+    pub fn whole<T: TryFrom<u64>>(&self, bounds: RangeInclusive<u64>) -> Parsed<T> {
+        let text = self.str()?;
+        let number = text
+            .trim()
+            .replace('_', "")
+            .trim_end_matches(".0")
+            .parse()
+            .ok();
+        let fitting = number.filter(|number| bounds.contains(number));
+        fitting
+            .and_then(|number| T::try_from(number).ok())
+            .ok_or_else(|| {
+                let (least, most) = bounds.into_inner();
+                self.problem(format!(
                     "`{text}` does not fit; write a whole number from {least} to {most}"
-                )),
-            },
-        )
+                ))
+            })
     }
 
     pub fn amount(&self) -> Parsed<f64> {

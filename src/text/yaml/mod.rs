@@ -1,11 +1,13 @@
 //! YAML as a tree that remembers lines and keeps scalars as typed, so that `007` and `no` can be text.
 
 mod fields;
+mod keys;
 mod read;
 mod write;
 
 use crate::error::{Error, invalid};
 pub use fields::Fields;
+pub use keys::{Key, Shape, json_schema};
 pub use read::parse;
 pub use write::to_yaml;
 

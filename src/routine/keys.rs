@@ -1,0 +1,232 @@
+//! Every key of a routine file. The parser, the schema and the suggestions all read these tables.
+
+use super::spec::PermissionMode;
+use super::{Kind, Overlap, SkipOn, When};
+use crate::text::yaml::Key;
+use crate::text::yaml::Shape::{self, *};
+
+const TRILLION: u64 = 1_000_000_000_000;
+const TEXTS: Shape = List(&Text);
+const COMMANDS: Shape = List(&Named("command", &MapOrShort(COMMAND, "string")));
+
+pub const ROUTINE: &[Key] = &[
+    Key::new("description", Text),
+    Key::new("kind", Word(Kind::WORDS)).required("shell"),
+    Key::new("schedule", Text)
+        .required("every:1h")
+        .about("every:5m, once:2027-01-31T09:00, manual, or cron"),
+    Key::new("timezone", Text).about("An IANA name, such as Europe/Madrid"),
+    Key::new("enabled", Flag).default("true"),
+    Key::new("hosts", TEXTS).about("The machines that may schedule it"),
+    Key::new("catch_up", AnyOf(&[Word(&["always", "never"]), Duration])).default("always"),
+    Key::new("overlap", Word(Overlap::WORDS)).default("skip"),
+    Key::new("jitter", Duration).default("0s"),
+    Key::new("triggers", List(&Named("trigger", &Choice(TRIGGER)))),
+    Key::new("env", MapOf(&Scalar)),
+    Key::new("secrets", TEXTS).about("Names in secrets.env"),
+    Key::new("cwd", Text),
+    Key::new("shell", Text).default("sh"),
+    Key::new("timeout", Duration)
+        .default("10m")
+        .about("For each step"),
+    Key::new("pre_commands", COMMANDS).about("Gather. They must be safe to repeat."),
+    Key::new("skip_prompt_on", Word(SkipOn::WORDS)).default("signal"),
+    Key::new(
+        "spec",
+        Map(&[
+            HEARTBEAT, SHELL, TELEGRAM, MODEL, EXEC_AGENT, AGENT_LOOP, AGENT,
+        ]),
+    ),
+    Key::new("allowed_tools", TEXTS),
+    Key::new("permission_mode", Word(PermissionMode::WORDS)),
+    Key::new("budget", Map(&[DAILY_BUDGET, RUN_BUDGET])),
+    Key::new("verify", COMMANDS).about("Check the draft"),
+    Key::new("approval", MapOrShort(APPROVAL, "boolean")),
+    Key::new("post_commands", COMMANDS).about("Deliver"),
+    ON_FAILURE,
+    Key::new("pause_after", Whole(1, 1_000_000)),
+];
+
+/// config.yaml has it too.
+pub const ON_FAILURE: Key = Key::new("on_failure", COMMANDS);
+
+pub const COMMAND: &[Key] = &[
+    Key::new("run", Text).required("./script.sh"),
+    Key::new("id", Text),
+    Key::new("when", Word(When::WORDS)),
+    Key::new("timeout", Duration),
+    Key::new("delay", Duration).default("0s"),
+    Key::new("retries", Whole(0, 100))
+        .default("0")
+        .about("Your word that repeating it is safe"),
+    Key::new("secrets", TEXTS),
+    Key::new("confirm", Text).about("Exits 0 if the effect happened, 1 if it did not"),
+];
+
+pub const APPROVAL: &[Key] = &[
+    Key::new("expires", Duration).default("24h"),
+    Key::new("via", Word(&["telegram"])),
+    Key::new("notify", COMMANDS),
+];
+
+pub const DAILY_BUDGET: &[Key] = &[
+    Key::new("daily_tokens", Whole(0, TRILLION)),
+    Key::new("daily_usd", Amount),
+];
+
+pub const RUN_BUDGET: &[Key] = &[
+    Key::new("run_tokens", Whole(0, TRILLION)),
+    Key::new("run_usd", Amount),
+];
+
+pub const TRIGGER: &[Key] = &[
+    Key::new("webhook", Map(&[WEBHOOK])),
+    Key::new("file", Text),
+    Key::new("after", Text),
+    Key::new("telegram", Text),
+];
+
+pub const WEBHOOK: &[Key] = &[Key::new("secret", Text).required("NAME")];
+
+/// The keys of `spec` for each kind.
+pub fn of_spec(kind: Kind) -> &'static [&'static [Key]] {
+    match kind {
+        Kind::Heartbeat => &[HEARTBEAT],
+        Kind::Shell => &[SHELL],
+        Kind::Telegram => &[TELEGRAM],
+        Kind::ExecAgent => &[MODEL, EXEC_AGENT],
+        Kind::SuperAgent => &[MODEL, AGENT_LOOP, AGENT],
+    }
+}
+
+const HEARTBEAT: &[Key] = &[Key::new("message", Text)
+    .default("alive")
+    .about("heartbeat")];
+
+const SHELL: &[Key] = &[
+    Key::new("command", Text)
+        .required("./script.sh")
+        .about("shell"),
+    Key::new("cmd", Text).about("Another name for command"),
+    Key::new("timeout_ms", Whole(1, TRILLION)),
+];
+
+const TELEGRAM: &[Key] = &[
+    Key::new("text", Text)
+        .required("Good morning")
+        .about("telegram"),
+    Key::new("channel", Text),
+    Key::new("chat_id", Scalar),
+];
+
+pub const MODEL: &[Key] = &[
+    Key::new("prompt", Text).required("\"Summarise this: {{pre_output}}\""),
+    Key::new("prompt_file", Text),
+    Key::new("system", Text),
+    Key::new("agent", Text).about("Reads .apc/agents/NAME.md"),
+    Key::new("model", Text).about("provider:name"),
+    Key::new("fallback", TEXTS),
+    Key::new("max_tokens", Whole(1, 100_000_000)),
+    Key::new("temperature", Amount),
+    Key::new("output_schema", AnyOf(&[Text, MapOf(&Anything)]))
+        .about("A JSON Schema, or the file that holds one"),
+    Key::new("attempts", Whole(1, 20)).default("1"),
+];
+
+const EXEC_AGENT: &[Key] = &[Key::new("no_tools", Flag).about("Always true")];
+
+/// The keys of the built-in loop, which a `runtime` replaces.
+pub const AGENT_LOOP: &[Key] = &[
+    Key::new("max_steps", Whole(1, 1000)).default("20"),
+    Key::new("max_tool_calls", Whole(0, 10_000)).default("50"),
+    Key::new("tools", List(&Named("tool", &Map(&[TOOL])))),
+    Key::new("hosts", TEXTS).about("What http_get may reach"),
+    Key::new("sandbox", AnyOf(&[Word(&["on", "off"]), Flag])).default("on"),
+];
+
+const AGENT: &[Key] = &[
+    Key::new("write_paths", TEXTS),
+    Key::new("protect", TEXTS),
+    Key::new(
+        "runtime",
+        AnyOf(&[Word(&["claude-code", "codex"]), Map(&[RUNTIME])]),
+    ),
+];
+
+pub const RUNTIME: &[Key] = &[Key::new("command", Text).required("./agent.sh")];
+
+pub const TOOL: &[Key] = &[
+    Key::new("name", Text).required("search"),
+    Key::new("description", Text),
+    Key::new("parameters", MapOf(&Anything)),
+    Key::new("run", Text).required("./script.sh"),
+    Key::new("max_calls", Whole(0, 10_000)),
+    Key::new("writes", Flag).default("true"),
+    Key::new("secrets", TEXTS),
+];
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::routine::Routine;
+    use serde_json::{Value, json};
+
+    /// A key that stood in a table and that no parser read would be accepted and ignored.
+    #[test]
+    fn every_key_in_a_table_is_read() {
+        let sound = json!({
+            "kind": "super_agent",
+            "schedule": "manual",
+            "spec": { "prompt": "x", "tools": { "name": "x", "run": "x" } },
+            "post_commands": { "run": "x" },
+            "approval": {},
+            "budget": {},
+        });
+        let with_spec =
+            |kind: &str, spec: Value| json!({ "kind": kind, "schedule": "manual", "spec": spec });
+        let hooked = json!({
+            "kind": "heartbeat",
+            "schedule": "manual",
+            "triggers": { "webhook": { "secret": "X" } },
+        });
+        for (routine, place, keys) in [
+            (&sound, "", ROUTINE),
+            (&sound, "/post_commands", COMMAND),
+            (&sound, "/approval", APPROVAL),
+            (&sound, "/budget", DAILY_BUDGET),
+            (&sound, "/budget", RUN_BUDGET),
+            (&sound, "/spec", MODEL),
+            (&sound, "/spec", AGENT_LOOP),
+            (&sound, "/spec", AGENT),
+            (&sound, "/spec/tools", TOOL),
+            (&hooked, "/triggers/webhook", WEBHOOK),
+            (&with_spec("heartbeat", json!({})), "/spec", HEARTBEAT),
+            (
+                &with_spec("shell", json!({ "command": "x" })),
+                "/spec",
+                SHELL,
+            ),
+            (
+                &with_spec("telegram", json!({ "text": "x" })),
+                "/spec",
+                TELEGRAM,
+            ),
+            (
+                &with_spec("exec_agent", json!({ "prompt": "x" })),
+                "/spec",
+                EXEC_AGENT,
+            ),
+        ] {
+            Routine::parse(&routine.to_string()).unwrap();
+            for key in keys {
+                let mut spoilt = routine.clone();
+                spoilt.pointer_mut(place).unwrap()[key.name] = json!([[["fits no key"]]]);
+                assert!(
+                    Routine::parse(&spoilt.to_string()).is_err(),
+                    "{place}/{}",
+                    key.name
+                );
+            }
+        }
+    }
+}
