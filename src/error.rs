@@ -23,14 +23,57 @@ pub enum Error {
         source: io::Error,
     },
     /// The database could not be read or written. It may pass, as a full disk does.
-    #[error("{0}")]
-    Store(String),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    /// Routines that each run `after` the next. A change to any of their files may end it.
+    #[error("{}:{line}: `after` goes in a cycle ({names}); remove one of these triggers", path.display())]
+    Cycle {
+        path: PathBuf,
+        line: usize,
+        names: String,
+    },
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum StoreError {
+    #[error("cannot use {}: {cause}; check that its disk has room", path.display())]
+    NoRoom { path: PathBuf, cause: String },
+    #[error("cannot use {}: {cause}; another program has kept it locked", path.display())]
+    Locked { path: PathBuf, cause: String },
+    #[error("cannot use {}: {cause}; check its owner and mode", path.display())]
+    Forbidden { path: PathBuf, cause: String },
+    #[error("cannot use {}: {cause}", path.display())]
+    Other { path: PathBuf, cause: String },
+    #[error(
+        "{} is damaged ({how}) and was left untouched; restore it from a backup, or move it away \
+         to start a new history",
+        path.display()
+    )]
+    Damaged { path: PathBuf, how: String },
+    #[error(
+        "{} was written by a newer apx (format {format}; this one knows up to {known}) and was \
+         left untouched; upgrade apx",
+        path.display()
+    )]
+    Newer {
+        path: PathBuf,
+        format: usize,
+        known: usize,
+    },
+    #[error(
+        "{} must be upgraded, and an older apx still has it open; run `apx daemon restart`, and \
+         end any `apx board` or manual run that the older apx started",
+        path.display()
+    )]
+    OlderInUse { path: PathBuf },
+    #[error("the store's writer has stopped")]
+    WriterStopped,
 }
 
 impl Error {
     pub fn exit_code(&self) -> u8 {
         match self {
-            Self::Invalid(_) => 2,
+            Self::Invalid(_) | Self::Cycle { .. } => 2,
             Self::Unsettled(_) => 3,
             Self::Failed(_) | Self::Io { .. } | Self::Store(_) => 1,
         }

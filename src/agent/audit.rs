@@ -1,9 +1,9 @@
 //! What changed is observed, not reported: the project's files before and after a step.
 
 use super::Guard;
-use crate::error::{Result, failed};
-use crate::pipeline::{Phase, Step, StepStatus};
-use crate::routine::AgentSpec;
+use crate::error::Result;
+use crate::sys::task;
+
 use crate::sys::files::Stamp;
 use crate::sys::{files, tree};
 use crate::text;
@@ -18,9 +18,28 @@ const MAX_HASHED_FILE: u64 = 1 << 20;
 const MAX_HASHED: u64 = 128 << 20;
 const MAX_LISTED: usize = 200;
 
-#[derive(Clone)]
+/// What to compare, and by which rules.
+pub struct Watch {
+    pub guard: Guard,
+    /// The file in which the run keeps its first view of the protected files.
+    pub baseline: PathBuf,
+    /// A check may leave new files, as a build does.
+    pub is_check: bool,
+    /// A coding agent is held to `write_paths` only here. The built-in tools keep to them by
+    /// themselves, and the user's own tools are not bound by them.
+    pub has_runtime: bool,
+}
+
+#[derive(Default)]
+pub struct Changes {
+    pub paths: Vec<String>,
+    pub notes: Vec<String>,
+    /// What was changed that was not allowed to be.
+    pub offence: Option<String>,
+}
+
 pub struct Snapshot {
-    guard: Guard,
+    watch: Watch,
     /// As they were before the run's first agent step, so that a retry does not accept what the first try changed.
     protected: BTreeMap<String, String>,
     others: BTreeMap<PathBuf, (Stamp, Option<String>)>,
@@ -91,27 +110,21 @@ fn other_files(guard: &Guard) -> BTreeMap<PathBuf, Metadata> {
     found
 }
 
-async fn off_thread<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T> + Send + 'static,
-) -> Result<T> {
-    tokio::task::spawn_blocking(work)
-        .await
-        .map_err(|error| failed!("cannot compare the project's files: {error}"))?
-}
-
 impl Snapshot {
-    /// `baseline` is the file in which the run keeps its first view of the protected files.
-    pub async fn take(guard: Guard, baseline: PathBuf) -> Result<Self> {
-        off_thread(move || {
-            let kept = std::fs::read(&baseline)
+    pub async fn take(watch: Watch) -> Result<Self> {
+        task::off_thread(move || {
+            let Watch {
+                guard, baseline, ..
+            } = &watch;
+            let kept = std::fs::read(baseline)
                 .ok()
                 .and_then(|bytes| serde_json::from_slice(&bytes).ok());
             let is_first = kept.is_none();
             let protected: BTreeMap<String, String> =
-                kept.unwrap_or_else(|| protected_files(&guard));
+                kept.unwrap_or_else(|| protected_files(guard));
             if is_first {
                 files::write_atomic(
-                    &baseline,
+                    baseline,
                     serde_json::json!(protected).to_string().as_bytes(),
                     0o600,
                 )?;
@@ -127,9 +140,9 @@ impl Snapshot {
                 let print = by_content.then(|| fingerprint(&guard.root.join(&path), &metadata));
                 (path, (Stamp::from(&metadata), print))
             };
-            let others = other_files(&guard).into_iter().map(entry).collect();
+            let others = other_files(guard).into_iter().map(entry).collect();
             Ok(Self {
-                guard,
+                watch,
                 protected,
                 others,
             })
@@ -137,31 +150,24 @@ impl Snapshot {
         .await
     }
 
-    /// Records on the step what has changed since, and fails it if that was not allowed.
-    pub async fn judge(self, step: &mut Step, spec: Option<&AgentSpec>) {
-        let is_check = step.phase == Phase::Verify;
-        // The built-in tools keep to write_paths by themselves, and the user's own tools are not bound by them.
-        let bounded = !is_check
-            && spec.is_some_and(|spec| spec.runtime.is_some() && !spec.write_paths.is_empty());
-        let verdict = off_thread(move || Ok(self.compare(is_check, bounded))).await;
-        let (changed, notes, offence) =
-            verdict.unwrap_or_else(|error| (Vec::new(), Vec::new(), Some(error.to_string())));
-        step.detail.changed = changed;
-        step.detail.notes.extend(notes);
-        if let Some(offence) = offence {
-            step.error = Some(format!(
-                "{}{offence}; apx has not undone it",
-                if is_check { "" } else { "the agent " }
-            ));
-            (step.detail.blocked, step.detail.trespassed) = (true, true);
-            if step.status != StepStatus::Unknown {
-                step.status = StepStatus::Error;
-            }
-        }
+    pub async fn compare(self) -> Changes {
+        let compared = task::off_thread(move || Ok(self.changes())).await;
+        compared.unwrap_or_else(|error| Changes {
+            offence: Some(format!("left files that cannot be compared: {error}")),
+            ..Changes::default()
+        })
     }
 
-    fn compare(&self, is_check: bool, bounded: bool) -> (Vec<String>, Vec<String>, Option<String>) {
-        let (guard, mut notes) = (&self.guard, Vec::new());
+    fn changes(&self) -> Changes {
+        let Watch {
+            guard,
+            is_check,
+            has_runtime,
+            ..
+        } = &self.watch;
+        let is_check = *is_check;
+        let bounded = *has_runtime && !guard.write_paths.is_empty();
+        let mut notes = Vec::new();
         let now = protected_files(guard);
         let names: BTreeSet<&String> = now.keys().chain(self.protected.keys()).collect();
         let touched: Vec<String> = names
@@ -222,7 +228,11 @@ impl Snapshot {
                 all.split_off(MAX_LISTED).len()
             ));
         }
-        (all, notes, offence)
+        Changes {
+            paths: all,
+            notes,
+            offence,
+        }
     }
 }
 

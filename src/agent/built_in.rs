@@ -1,11 +1,12 @@
 //! The built-in tools. Files are opened through a handle on the project, which no `..` or link can leave.
 
-use super::{Bench, Guard, MAX_RESULT, ToolError, ToolOutput};
+use super::{AgentContext, Guard, MAX_RESULT, ToolError, ToolOutput};
 use crate::model::ToolOffer;
 use crate::routine::AgentSpec;
 use crate::settings::memory;
 use crate::sys::{clock, tree};
 use crate::text;
+use crate::text::time;
 use cap_std::fs::Dir;
 use serde_json::{Value, json};
 use std::io::{self, Read, Write};
@@ -138,14 +139,14 @@ fn resolve(guard: &Guard, given: &str, to_write: bool) -> Result<(Dir, PathBuf),
     Ok((dir, real))
 }
 
-pub async fn run(bench: &Bench<'_>, name: &str, arguments: &Value) -> ToolOutput {
+pub async fn run(context: &AgentContext<'_>, name: &str, arguments: &Value) -> ToolOutput {
     let field = |name: &str| arguments[name].as_str().unwrap_or_default();
     match name {
-        "http_get" => super::fetch::get(field("url"), &bench.spec.hosts).await,
+        "http_get" => super::fetch::get(field("url"), &context.spec.hosts).await,
         "remember_routine" => {
             let added = memory::add(
-                &bench.memory,
-                &clock::day(clock::now(), &bench.settings.zone()),
+                &context.memory,
+                &time::day(clock::now(), &context.settings.zone()),
                 field("note"),
             );
             added
@@ -154,14 +155,14 @@ pub async fn run(bench: &Bench<'_>, name: &str, arguments: &Value) -> ToolOutput
         }
         _ => {
             let (dir, path) = resolve(
-                &bench.guard,
+                &context.guard,
                 field("path"),
                 matches!(name, "write_file" | "edit_file"),
             )
             .map_err(ToolError::Refused)?;
             let (guard, mask, name, arguments) = (
-                bench.guard.clone(),
-                bench.mask.clone(),
+                context.guard.clone(),
+                context.mask.clone(),
                 name.to_owned(),
                 arguments.clone(),
             );

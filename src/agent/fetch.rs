@@ -1,8 +1,8 @@
 //! `http_get`, which follows redirects itself so that each hop is held to the routine's hosts.
 
 use super::{MAX_RESULT, ToolError, ToolOutput};
-use crate::sys::clock::SECOND;
 use crate::sys::{clock, http};
+use crate::text::time::SECOND;
 use reqwest::Url;
 
 const MAX_REDIRECTS: usize = 5;
@@ -36,7 +36,7 @@ pub async fn get(address: &str, hosts: &[String]) -> ToolOutput {
         let request = http::client()
             .map_err(ToolError::Failed)?
             .get(url.clone())
-            .timeout(clock::std(30 * SECOND));
+            .timeout(clock::std(SECOND * 30));
         let response = request
             .send()
             .await

@@ -1,13 +1,13 @@
 //! MCP servers, over stdio and streamable HTTP. Only those that `allowed_tools` names are started.
 
-use super::{Bench, ToolError, ToolOutput};
+use super::{AgentContext, ToolError, ToolOutput};
 use crate::model::ToolOffer;
 use crate::routine::AgentSpec;
 use crate::settings::secrets;
 use crate::settings::secrets::Secrets;
-use crate::sys::clock::MINUTE;
 use crate::sys::{clock, files, http};
 use crate::text;
+use crate::text::time::MINUTE;
 use rmcp::ServiceExt;
 use rmcp::model::CallToolRequestParams;
 use rmcp::service::{RoleClient, RunningService};
@@ -151,12 +151,12 @@ pub fn secret_names(root: &Path, spec: &AgentSpec) -> Vec<String> {
 }
 
 pub async fn connect(
-    bench: &Bench<'_>,
+    context: &AgentContext<'_>,
     server: Server,
 ) -> Result<(Connection, Vec<Listed>), String> {
     let name = server.name.clone();
     let handshake = async {
-        let service = start(bench, server).await?;
+        let service = start(context, server).await?;
         let tools = service
             .list_all_tools()
             .await
@@ -167,7 +167,7 @@ pub async fn connect(
         .await
         .unwrap_or_else(|_| Err("no answer within a minute".into()));
     let said = || {
-        bench
+        context
             .scope
             .log
             .last_line()
@@ -176,13 +176,13 @@ pub async fn connect(
     let (service, tools) = outcome.map_err(|cause| {
         format!(
             "the MCP server `{name}` did not start: {}{}",
-            text::excerpt(&bench.mask.text(&cause), 300),
+            text::excerpt(&context.mask.text(&cause), 300),
             said()
         )
     })?;
 
     let names: Vec<&str> = tools.iter().map(|tool| &*tool.name).collect();
-    let wanted: Vec<&str> = bench
+    let wanted: Vec<&str> = context
         .spec
         .allowed
         .iter()
@@ -233,7 +233,7 @@ pub async fn connect(
 }
 
 async fn start(
-    bench: &Bench<'_>,
+    context: &AgentContext<'_>,
     server: Server,
 ) -> Result<RunningService<RoleClient, ()>, String> {
     let Some(program) = &server.command else {
@@ -257,16 +257,17 @@ async fn start(
             .await
             .map_err(|error| error.to_string());
     };
-    let mut launch = bench.launch.clone();
-    launch.cwd.clone_from(&bench.guard.root);
+    let mut launch = context.launch.clone();
+    launch.cwd.clone_from(&context.guard.root);
     for (name, value) in &server.env {
         launch.set(name, value);
     }
     let mut command = launch.program(program)?;
     command.args(&server.args);
-    let mut child = bench
-        .scope
-        .spawn(command, std::process::Stdio::piped(), &bench.scope.log)?;
+    let mut child =
+        context
+            .scope
+            .spawn(command, std::process::Stdio::piped(), &context.scope.log)?;
     let (stdout, stdin) = child
         .stdout
         .take()

@@ -10,16 +10,15 @@ pub mod sandbox;
 mod toolbox;
 
 use crate::model::{Caller, Request, Turn};
-use crate::pipeline::Step;
+use crate::pipeline::{Cause, Event, Lease, Refusal, RunId, Seq};
 use crate::routine::AgentSpec;
 use crate::settings::Settings;
-use crate::store::{CallStatus, RunId, Store, ToolCall};
+use crate::store::{CallStatus, Store, ToolCall};
 use crate::sys::clock;
 use crate::sys::process::{Launch, Scope};
 use crate::text;
 use crate::text::mask::Mask;
 pub use guard::Guard;
-use std::cell::RefCell;
 use std::path::{Path, PathBuf};
 use tokio::time::Instant;
 use toolbox::Toolbox;
@@ -33,7 +32,7 @@ const MAX_CALLS_IN_A_REPLY: usize = 200;
 const MAX_IDLE_STEPS: u32 = 5;
 
 /// What the runner lends an agent for one step.
-pub struct Bench<'a> {
+pub struct AgentContext<'a> {
     pub spec: &'a AgentSpec,
     pub guard: Guard,
     /// With a minimal environment.
@@ -41,9 +40,10 @@ pub struct Bench<'a> {
     pub scope: &'a Scope,
     pub settings: &'a Settings,
     pub mask: &'a Mask,
-    pub journal: &'a Store,
+    pub store: &'a Store,
     pub run: RunId,
-    pub step: &'a RefCell<Step>,
+    pub attempt: Seq,
+    pub lease: &'a Lease,
     pub memory: PathBuf,
     pub apx: PathBuf,
     pub dry: bool,
@@ -58,11 +58,11 @@ enum ToolError {
 
 type ToolOutput = Result<String, ToolError>;
 
-impl Bench<'_> {
+impl AgentContext<'_> {
     fn new_call(&self, name: &str, arguments: &serde_json::Value) -> ToolCall {
         ToolCall {
             id: 0,
-            step: self.step.borrow().seq,
+            step: self.attempt,
             name: text::excerpt(&self.mask.text(name), 100),
             arguments: text::bounded(&self.mask.text(&arguments.to_string()), MAX_RECORDED),
             status: CallStatus::Running,
@@ -72,30 +72,33 @@ impl Bench<'_> {
         }
     }
 
-    /// With `writes`, the step is marked as one with effects in the same transaction, before the tool runs.
-    async fn begin(&self, call: &mut ToolCall, writes: bool) -> Result<(), String> {
-        let marked = (writes && !self.step.borrow().effects).then(|| Step {
-            effects: true,
-            ..self.step.borrow().clone()
+    /// With `writes`, the journal says so in the same transaction, before the tool runs.
+    async fn begin(&self, call: &mut ToolCall, writes: bool) -> Result<(), Cause> {
+        let id = self.run;
+        let lease = self.lease.clone();
+        let row = call.clone();
+        let written = self.store.write(move |db| {
+            let run = db.run(id)?;
+            if run.lease() != Some(&lease) {
+                return Err(Refusal::LeaseLost { run: id }.into());
+            }
+            if writes
+                && !db
+                    .record_of_running_attempt(run.clone())?
+                    .journal
+                    .used_writing_tool(row.step)
+            {
+                db.append(&run, Event::ToolWrites { attempt: row.step }, clock::now())?;
+            }
+            db.save_tool_call(id, &row)
         });
-        self.step.borrow_mut().effects |= writes;
-        let (run, row) = (self.run, call.clone());
-        let written = self.journal.write(move |db| {
-            marked
-                .map_or(Ok(()), |step| db.save_step(run, &step))
-                .and_then(|()| db.save_tool_call(run, &row))
-        });
-        call.id = written.await.map_err(|error| error.to_string())?;
+        call.id = written.await?;
         Ok(())
     }
 
-    async fn end(
-        &self,
-        mut call: ToolCall,
-        status: CallStatus,
-        result: &str,
-    ) -> Result<(), String> {
-        (call.status, call.finished_at) = (status, Some(clock::now()));
+    async fn end(&self, mut call: ToolCall, status: CallStatus, result: &str) -> Result<(), Cause> {
+        call.status = status;
+        call.finished_at = Some(clock::now());
         call.result = text::bounded(&self.mask.text(result), MAX_RECORDED);
         self.begin(&mut call, false).await
     }
@@ -111,14 +114,14 @@ pub fn check(root: &Path, spec: &AgentSpec, settings: &Settings) -> Result<(), S
 
 /// Runs the loop until the model answers with no tool call.
 pub async fn work(
-    bench: &Bench<'_>,
+    context: &AgentContext<'_>,
     caller: &mut Caller<'_>,
     mut request: Request,
-) -> Result<String, String> {
-    let mut toolbox = Toolbox::open(bench).await?;
+) -> Result<String, Cause> {
+    let mut toolbox = Toolbox::open(context).await?;
     request.tools = toolbox.offers();
     let late = caller.deadline - caller.deadline.saturating_duration_since(Instant::now()) / 5;
-    let (max_steps, mut idle) = (bench.spec.max_steps, 0);
+    let (max_steps, mut idle) = (context.spec.max_steps, 0);
     for step in 1..=max_steps {
         let reply = caller.ask(&mut request).await?;
         if reply.calls.is_empty() {
@@ -128,7 +131,7 @@ pub async fn work(
             return Err(format!(
                 "the model asked for {} tool calls at once, and the limit is {MAX_CALLS_IN_A_REPLY}",
                 reply.calls.len()
-            ));
+            ).into());
         }
         let (mut results, known) = (Vec::new(), toolbox.known());
         for call in &reply.calls {
@@ -138,7 +141,7 @@ pub async fn work(
         if idle == MAX_IDLE_STEPS && step < max_steps {
             return Err(format!(
                 "the agent was going in circles: {MAX_IDLE_STEPS} steps in a row only repeated calls or were refused"
-            ));
+            ).into());
         }
         let warnings = [
             (step + 1 == max_steps, "Your next reply is the last"),
@@ -161,7 +164,8 @@ pub async fn work(
             .turns
             .extend([Turn::Assistant(reply), Turn::Results(results)]);
     }
-    Err(format!(
-        "the agent ran out of steps (max_steps is {max_steps}) before it gave an answer"
-    ))
+    Err(
+        format!("the agent ran out of steps (max_steps is {max_steps}) before it gave an answer")
+            .into(),
+    )
 }

@@ -1,12 +1,14 @@
 //! A coding agent in place of the built-in loop. Its result, usage and activity are read from its event stream.
 
-use super::Bench;
-use crate::model::meter::{BUDGET_SPENT, DEFAULT_OUTPUT, Left, Meter, Spent};
-use crate::model::{MAX_RESPONSE, Request, Tokens, meter};
+use super::AgentContext;
+use crate::model::meter::{DEFAULT_OUTPUT, Left, Meter, Spent};
+use crate::model::{Answer, MAX_RESPONSE, Request, Tokens, meter};
+use crate::pipeline::Cause;
 use crate::routine::Runtime;
 use crate::settings::config::Price;
 use crate::settings::{Settings, config};
 use crate::store::{CallStatus, ToolCall};
+use crate::text::time::SECOND;
 use crate::{model, text};
 use serde_json::Value;
 use std::collections::HashMap;
@@ -62,17 +64,21 @@ pub fn price(
     }
 }
 
-/// The reply, and the runtime's label.
 pub async fn run(
-    bench: &Bench<'_>,
-    meter: &Meter<'_>,
+    context: &AgentContext<'_>,
+    meter: &Meter,
     runtime: &Runtime,
     model: Option<&str>,
     secrets: &[String],
     request: &Request,
-) -> Result<(String, String), String> {
+) -> Result<Answer, Cause> {
     let (label, prompt) = (label(runtime, model), model::as_one_text(request));
-    let price = price(runtime, model, bench.settings, meter.account.has_dollars())?;
+    let price = price(
+        runtime,
+        model,
+        context.settings,
+        meter.account.has_dollars(),
+    )?;
     let input = meter::estimate(prompt.len());
     let hold = meter
         .reserve(
@@ -85,32 +91,32 @@ pub async fn run(
         .await?;
     let left = hold.left;
     let start = || {
-        let stdin = bench
+        let stdin = context
             .scope
             .input(prompt.as_bytes())
             .map_err(|error| error.to_string())?;
-        bench.scope.spawn(
-            command(bench, runtime, model, secrets, left)?,
+        context.scope.spawn(
+            command(context, runtime, model, secrets, left)?,
             stdin,
-            &bench.scope.log,
+            &context.scope.log,
         )
     };
     let mut child = match start() {
         Ok(child) => child,
         Err(cause) => {
             meter.settle(hold, Spent::Nothing).await;
-            return Err(format!("{label} could not start: {cause}"));
+            return Err(format!("{label} could not start: {cause}").into());
         }
     };
-    let (mut events, output) = (Events::default(), bench.scope.scratch_sink());
+    let (mut events, output) = (Events::default(), context.scope.scratch_sink());
     let stream = child.stdout.take_if(|_| runtime.program().is_some());
     let mut exited = std::pin::pin!(child.wait(&output));
     let (exit, read) = {
-        let mut reading = std::pin::pin!(events.read(bench, runtime, stream, left, price));
+        let mut reading = std::pin::pin!(events.read(context, runtime, stream, left, price));
         tokio::select! {
             read = &mut reading => (if read.is_ok() { Some(exited.await) } else { None }, read),
             // Something that it left in the background may hold the stream open.
-            exit = &mut exited => (Some(exit), tokio::time::timeout(crate::sys::clock::std(2000), reading).await.unwrap_or(Ok(()))),
+            exit = &mut exited => (Some(exit), tokio::time::timeout(crate::sys::clock::std(SECOND * 2), reading).await.unwrap_or(Ok(()))),
         }
     };
     let (printed, length) = output.take(MAX_RESPONSE);
@@ -125,11 +131,11 @@ pub async fn run(
     };
     meter.settle(hold, spent).await;
     read?;
-    let failure = exit.and_then(|exit| exit.failure(&bench.scope.log));
+    let failure = exit.and_then(|exit| exit.failure(&context.scope.log));
     let reply = match (events.ended, failure) {
         (Some(Err(cause)), _) => Err(format!(
             "failed: {}",
-            text::excerpt(&bench.mask.text(&cause), 300)
+            text::excerpt(&context.mask.text(&cause), 300)
         )),
         (_, Some(failure)) => Err(failure),
         _ if length > MAX_RESPONSE as u64 => Err(format!(
@@ -146,18 +152,21 @@ pub async fn run(
             }),
     };
     reply
-        .map(|reply| (reply, label.clone()))
-        .map_err(|cause| format!("{label} {cause}"))
+        .map(|text| Answer {
+            text,
+            model: label.clone(),
+        })
+        .map_err(|cause| format!("{label} {cause}").into())
 }
 
 fn command(
-    bench: &Bench,
+    context: &AgentContext,
     runtime: &Runtime,
     model: Option<&str>,
     secrets: &[String],
     left: Left,
 ) -> Result<Command, String> {
-    let mut launch = bench.launch.clone();
+    let mut launch = context.launch.clone();
     let (prefixes, arguments): (&[&str], &[&str]) = match runtime {
         Runtime::ClaudeCode => (
             &["ANTHROPIC_", "CLAUDE_"],
@@ -184,7 +193,7 @@ fn command(
     };
     let known = std::env::vars_os()
         .filter_map(|(name, _)| name.into_string().ok())
-        .chain(bench.settings.secrets.stored().keys().cloned());
+        .chain(context.settings.secrets.stored().keys().cloned());
     let is_its_own = |name: &String| {
         NETWORK.contains(&name.as_str()) || prefixes.iter().any(|prefix| name.starts_with(prefix))
     };
@@ -192,10 +201,10 @@ fn command(
         0..0,
         known
             .filter(is_its_own)
-            .filter_map(|name| Some((name.clone(), bench.settings.secrets.get(&name)?.into()))),
+            .filter_map(|name| Some((name.clone(), context.settings.secrets.get(&name)?.into()))),
     );
     for name in secrets {
-        launch.set(name, bench.settings.secrets.require(name)?);
+        launch.set(name, context.settings.secrets.require(name)?);
     }
     let mut command = match runtime {
         Runtime::Command(line) => return launch.shell(line),
@@ -213,7 +222,7 @@ fn command(
                 .flat_map(|dollars| ["--max-budget-usd".into(), format!("{dollars:.6}")]),
         );
         command.args(
-            bench
+            context
                 .spec
                 .allows("run_shell")
                 .then_some(["--allowedTools", "Bash"])
@@ -236,12 +245,12 @@ impl Events {
     /// Stops, and so ends the agent, once it has spent what the budgets had left.
     async fn read(
         &mut self,
-        bench: &Bench<'_>,
+        context: &AgentContext<'_>,
         runtime: &Runtime,
         stream: Option<tokio::process::ChildStdout>,
         left: Left,
         price: Option<Price>,
-    ) -> Result<(), String> {
+    ) -> Result<(), Cause> {
         let Some(stream) = stream else { return Ok(()) };
         let (mut stream, mut line) = (BufReader::new(stream), Vec::new());
         while (&mut stream)
@@ -254,8 +263,8 @@ impl Events {
             let event: Value =
                 serde_json::from_slice(&std::mem::take(&mut line)).unwrap_or_default();
             match runtime {
-                Runtime::Codex => self.codex(bench, &event).await?,
-                _ => self.claude(bench, &event).await?,
+                Runtime::Codex => self.codex(context, &event).await?,
+                _ => self.claude(context, &event).await?,
             }
             let Some(tokens) = self.so_far() else {
                 continue;
@@ -269,16 +278,16 @@ impl Events {
                     .zip(self.dollars.or(meter::cost(tokens, price)))
                     .is_some_and(|(left, cost)| cost > left)
             {
-                return Err(format!(
-                    "{BUDGET_SPENT}: the coding agent used {} tokens, which is more than was left",
+                return Err(meter::budget_spent(&format!(
+                    "the coding agent used {} tokens, which is more than was left",
                     tokens.input + tokens.output
-                ));
+                )));
             }
         }
         Ok(())
     }
 
-    async fn claude(&mut self, bench: &Bench<'_>, event: &Value) -> Result<(), String> {
+    async fn claude(&mut self, context: &AgentContext<'_>, event: &Value) -> Result<(), Cause> {
         let message = &event["message"];
         if event["type"] == "result" {
             self.reply = event["result"].as_str().map(Into::into);
@@ -306,7 +315,7 @@ impl Events {
         for block in message["content"].as_array().into_iter().flatten() {
             if block["type"] == "tool_use" {
                 self.began(
-                    bench,
+                    context,
                     &block["id"],
                     block["name"].as_str().unwrap_or("tool"),
                     &block["input"],
@@ -314,7 +323,7 @@ impl Events {
                 .await?;
             } else if block["type"] == "tool_result" {
                 self.finished(
-                    bench,
+                    context,
                     &block["tool_use_id"],
                     block["is_error"] == true,
                     &block["content"],
@@ -325,7 +334,7 @@ impl Events {
         Ok(())
     }
 
-    async fn codex(&mut self, bench: &Bench<'_>, event: &Value) -> Result<(), String> {
+    async fn codex(&mut self, context: &AgentContext<'_>, event: &Value) -> Result<(), Cause> {
         let item = &event["item"];
         match (
             event["type"].as_str().unwrap_or_default(),
@@ -344,7 +353,7 @@ impl Events {
                     .into()))
             }
             // It may be no more than a notice that the agent is reconnecting.
-            ("error", _) => bench
+            ("error", _) => context
                 .scope
                 .log
                 .write(format!("{}\n", event["message"].as_str().unwrap_or_default()).as_bytes()),
@@ -360,7 +369,7 @@ impl Events {
                     .filter_map(|key| Some((key, item.get(key)?.clone())))
                     .collect();
                 self.began(
-                    bench,
+                    context,
                     &item["id"],
                     item["tool"].as_str().unwrap_or(kind),
                     &what,
@@ -368,7 +377,7 @@ impl Events {
                 .await?;
                 if stage == "item.completed" {
                     self.finished(
-                        bench,
+                        context,
                         &item["id"],
                         item["status"] == "failed" || item["status"] == "declined",
                         &item["aggregated_output"],
@@ -383,14 +392,14 @@ impl Events {
 
     async fn began(
         &mut self,
-        bench: &Bench<'_>,
+        context: &AgentContext<'_>,
         id: &Value,
         name: &str,
         arguments: &Value,
-    ) -> Result<(), String> {
+    ) -> Result<(), Cause> {
         if let std::collections::hash_map::Entry::Vacant(place) = self.open.entry(id.to_string()) {
-            bench
-                .begin(place.insert(bench.new_call(name, arguments)), false)
+            context
+                .begin(place.insert(context.new_call(name, arguments)), false)
                 .await?;
         }
         Ok(())
@@ -398,11 +407,11 @@ impl Events {
 
     async fn finished(
         &mut self,
-        bench: &Bench<'_>,
+        context: &AgentContext<'_>,
         id: &Value,
         failed: bool,
         result: &Value,
-    ) -> Result<(), String> {
+    ) -> Result<(), Cause> {
         let Some(call) = self.open.remove(&id.to_string()) else {
             return Ok(());
         };
@@ -410,7 +419,7 @@ impl Events {
             .as_str()
             .or(result[0]["text"].as_str())
             .unwrap_or_default();
-        bench
+        context
             .end(
                 call,
                 if failed {

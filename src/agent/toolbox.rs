@@ -1,7 +1,8 @@
 //! The tools on offer, and the one gate that every call passes.
 
-use super::{Bench, MAX_RESULT, ToolError, ToolOutput, built_in, mcp, sandbox};
+use super::{AgentContext, MAX_RESULT, ToolError, ToolOutput, built_in, mcp, sandbox};
 use crate::model::{ToolOffer, ToolResult, ToolUse};
+use crate::pipeline::Cause;
 use crate::routine::Tool;
 use crate::store::CallStatus;
 use crate::sys::process::Exit;
@@ -11,8 +12,10 @@ use serde_json::Value;
 use std::collections::{HashMap, HashSet};
 use std::process::Command;
 
+const MAX_ARGUMENT_VARIABLE: usize = 64 << 10;
+
 pub struct Toolbox<'a> {
-    bench: &'a Bench<'a>,
+    context: &'a AgentContext<'a>,
     entries: Vec<Entry<'a>>,
     servers: Vec<mcp::Connection>,
     /// Calls that ran, by tool. Counted over the run's attempts, so that a new draft brings no new allowance.
@@ -37,17 +40,17 @@ enum Source<'a> {
 }
 
 impl<'a> Toolbox<'a> {
-    pub async fn open(bench: &'a Bench<'a>) -> Result<Self, String> {
-        super::check(&bench.guard.root, bench.spec, bench.settings)?;
-        let built_in = bench
+    pub async fn open(context: &'a AgentContext<'a>) -> Result<Self, Cause> {
+        super::check(&context.guard.root, context.spec, context.settings)?;
+        let built_in = context
             .spec
             .allowed
             .iter()
-            .filter_map(|name| built_in::offer(name, bench.spec));
+            .filter_map(|name| built_in::offer(name, context.spec));
         let mut tools: Vec<_> = built_in
             .map(|(offer, writes)| (offer, writes, Source::BuiltIn))
             .collect();
-        for tool in &bench.spec.own {
+        for tool in &context.spec.own {
             let offer = ToolOffer {
                 name: tool.name.clone(),
                 description: tool.description.clone(),
@@ -56,8 +59,8 @@ impl<'a> Toolbox<'a> {
             tools.push((offer, tool.writes, Source::Own(tool)));
         }
         let mut servers = Vec::new();
-        for server in mcp::servers(&bench.guard.root, bench.spec, &bench.settings.secrets)? {
-            let (connection, listed) = mcp::connect(bench, server).await?;
+        for server in mcp::servers(&context.guard.root, context.spec, &context.settings.secrets)? {
+            let (connection, listed) = mcp::connect(context, server).await?;
             tools.extend(listed.into_iter().map(|tool| {
                 (
                     tool.offer,
@@ -85,25 +88,9 @@ impl<'a> Toolbox<'a> {
             .map(entry)
             .collect::<Result<_, String>>()?;
 
-        let (db, epoch) = (bench.journal.read(), bench.step.borrow().epoch);
-        let earlier = db
-            .steps(bench.run)
-            .and_then(|steps| Ok((steps, db.tool_calls(bench.run)?)));
-        let (steps, calls) = earlier.map_err(|error| error.to_string())?;
-        let mut counts = HashMap::new();
-        for call in calls
-            .into_iter()
-            .filter(|call| !matches!(call.status, CallStatus::Refused | CallStatus::Cached))
-        {
-            if steps
-                .iter()
-                .any(|step| step.seq == call.step && step.epoch == epoch)
-            {
-                *counts.entry(call.name).or_default() += 1;
-            }
-        }
+        let counts = earlier_calls(context)?;
         Ok(Self {
-            bench,
+            context,
             entries,
             servers,
             counts,
@@ -125,26 +112,26 @@ impl<'a> Toolbox<'a> {
     }
 
     pub fn is_spent(&self) -> bool {
-        self.counts.values().sum::<u32>() >= self.bench.spec.max_tool_calls
+        self.counts.values().sum::<u32>() >= self.context.spec.max_tool_calls
     }
 
     /// `Err` ends the step: the call could not be recorded.
-    pub async fn call(&mut self, call: &ToolUse, is_last_step: bool) -> Result<ToolResult, String> {
-        let bench = self.bench;
-        let mut row = bench.new_call(&call.name, &call.arguments);
+    pub async fn call(&mut self, call: &ToolUse, is_last_step: bool) -> Result<ToolResult, Cause> {
+        let context = self.context;
+        let mut row = context.new_call(&call.name, &call.arguments);
         let mut arguments = call.arguments.clone();
         arguments.sort_all_objects();
         let key = format!("{} {arguments}", call.name);
         let (status, said) = match (self.remembered.get(&key), self.admit(call, is_last_step)) {
             (Some(result), _) if !is_last_step => (CallStatus::Cached, result.clone()),
             (_, Err(why)) => (CallStatus::Refused, why),
-            (_, Ok(entry)) if entry.writes && bench.dry => (
+            (_, Ok(entry)) if entry.writes && context.dry => (
                 CallStatus::Held,
                 "This is a dry run, so the call was not carried out. Go on as if it had worked."
                     .into(),
             ),
             (_, Ok(entry)) => {
-                bench.begin(&mut row, entry.writes).await?;
+                context.begin(&mut row, entry.writes).await?;
                 let writes = entry.writes;
                 let (status, said) = match self.run(entry, &call.arguments).await {
                     Ok(said) => (CallStatus::Ok, said),
@@ -152,7 +139,7 @@ impl<'a> Toolbox<'a> {
                     Err(ToolError::Refused(said)) => (CallStatus::Refused, said),
                 };
                 let said =
-                    text::bounded(&bench.mask.text(&said), MAX_RESULT + 256).replace('\0', "");
+                    text::bounded(&context.mask.text(&said), MAX_RESULT + 256).replace('\0', "");
                 let said = if said.trim().is_empty() {
                     "(no output)".into()
                 } else {
@@ -174,7 +161,7 @@ impl<'a> Toolbox<'a> {
         }
         self.seen
             .extend((status != CallStatus::Refused).then(|| text::sha256(format!("{key} {said}"))));
-        bench.end(row, status, &said).await?;
+        context.end(row, status, &said).await?;
         let is_error = matches!(status, CallStatus::Error | CallStatus::Refused);
         Ok(ToolResult {
             id: call.id.clone(),
@@ -189,7 +176,7 @@ impl<'a> Toolbox<'a> {
     }
 
     fn admit(&self, call: &ToolUse, is_last_step: bool) -> Result<&Entry<'a>, String> {
-        let (spec, name) = (self.bench.spec, &call.name);
+        let (spec, name) = (self.context.spec, &call.name);
         let Some(entry) = self.entries.iter().find(|entry| entry.offer.name == *name) else {
             let offered: Vec<&str> = self
                 .entries
@@ -223,7 +210,7 @@ impl<'a> Toolbox<'a> {
             Err(format!("max_calls of {name} is {limit}, and all are used"))
         } else if !call.arguments.is_object() {
             Err("the arguments are not a JSON object".into())
-        } else if let Some(secret) = self.bench.mask.found_in(call.arguments.to_string()) {
+        } else if let Some(secret) = self.context.mask.found_in(call.arguments.to_string()) {
             Err(format!(
                 "the arguments hold the value of the secret {secret}"
             ))
@@ -232,20 +219,20 @@ impl<'a> Toolbox<'a> {
                 format!("the arguments do not match the tool's schema: {problems}")
             })?;
             if matches!(entry.source, Source::BuiltIn) {
-                built_in::admit(&self.bench.guard, name, &call.arguments)?;
+                built_in::admit(&self.context.guard, name, &call.arguments)?;
             }
             Ok(entry)
         }
     }
 
     async fn run(&self, entry: &Entry<'_>, arguments: &Value) -> ToolOutput {
-        let bench = self.bench;
+        let context = self.context;
         match &entry.source {
             Source::Mcp { server, tool } => self.servers[*server].call(tool, arguments).await,
             Source::Own(tool) => {
                 run_process(
-                    bench,
-                    own_command(bench, tool, arguments),
+                    context,
+                    own_command(context, tool, arguments),
                     arguments.to_string().as_bytes(),
                     false,
                 )
@@ -254,50 +241,76 @@ impl<'a> Toolbox<'a> {
             Source::BuiltIn if entry.offer.name == "run_shell" => {
                 let scratch = sandbox::Scratch::new().map_err(ToolError::Failed)?;
                 let command = sandbox::command(
-                    bench,
+                    context,
                     arguments["command"].as_str().unwrap_or_default(),
                     &scratch,
                 )
                 .await;
-                run_process(bench, command, b"", true).await
+                run_process(context, command, b"", true).await
             }
-            Source::BuiltIn => built_in::run(bench, &entry.offer.name, arguments).await,
+            Source::BuiltIn => built_in::run(context, &entry.offer.name, arguments).await,
         }
     }
 }
 
-fn own_command(bench: &Bench, tool: &Tool, arguments: &Value) -> Result<Command, String> {
-    let mut launch = bench.launch.clone();
+/// The calls that ran since a person last retried the run, by tool.
+fn earlier_calls(context: &AgentContext) -> crate::error::Result<HashMap<String, u32>> {
+    let db = context.store.read();
+    let journal = db.journal(context.run)?;
+    let retries_at = |seq| journal.entry(seq).map(|entry| entry.manual_retries);
+    let mut counts = HashMap::new();
+    for call in db.tool_calls(context.run)? {
+        let ran = !matches!(call.status, CallStatus::Refused | CallStatus::Cached);
+        if ran && retries_at(call.step) == retries_at(context.attempt) {
+            *counts.entry(call.name).or_default() += 1;
+        }
+    }
+    Ok(counts)
+}
+
+fn own_command(context: &AgentContext, tool: &Tool, arguments: &Value) -> Result<Command, String> {
+    let mut launch = context.launch.clone();
     for name in &tool.secrets {
-        launch.set(name, bench.settings.secrets.require(name)?);
+        launch.set(name, context.settings.secrets.require(name)?);
     }
     for (name, value) in arguments.as_object().into_iter().flatten() {
         let name = format!("APX_ARG_{}", name.to_uppercase().replace('-', "_"));
         let value = value
             .as_str()
             .map_or_else(|| value.to_string(), |text| text.replace('\0', ""));
-        if value.len() > 64 << 10 && tool.run.contains(&name) {
+        if value.len() <= MAX_ARGUMENT_VARIABLE {
+            if text::is_variable_name(&name) {
+                launch.set(name, value);
+            }
+        } else if launch
+            .code_of(std::slice::from_ref(&tool.run))
+            .place_of(&name)
+            .is_some()
+        {
             return Err(format!(
                 "${name} is too big for the environment; give a shorter value"
             ));
-        } else if value.len() <= 64 << 10 && text::is_variable_name(&name) {
-            launch.set(name, value);
+        } else {
+            let note = format!(
+                "${name} is too big for the environment, so the tool has it only on stdin\n"
+            );
+            context.scope.log.write(note.as_bytes());
         }
     }
     launch.shell(&tool.run)
 }
 
 async fn run_process(
-    bench: &Bench<'_>,
+    context: &AgentContext<'_>,
     command: Result<Command, String>,
     stdin: &[u8],
     with_stderr: bool,
 ) -> ToolOutput {
-    let (output, log) = (bench.scope.scratch_sink(), bench.scope.scratch_sink());
+    let (output, log) = (context.scope.scratch_sink(), context.scope.scratch_sink());
     let start = || {
-        bench.scope.spawn(
+        context.scope.spawn(
             command?,
-            bench
+            context
                 .scope
                 .input(stdin)
                 .map_err(|error| error.to_string())?,
@@ -319,7 +332,7 @@ async fn run_process(
     if let rest @ 1.. = length.saturating_sub(said.len() as u64) {
         said += &format!("\n[cut by apx: {rest} more bytes]\n");
     }
-    bench.scope.log.write(stderr.as_bytes());
+    context.scope.log.write(stderr.as_bytes());
     said += shown;
     match (exit, failure) {
         (Exit::Code(code @ 1..), _) => Err(ToolError::Failed(format!(

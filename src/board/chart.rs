@@ -1,8 +1,9 @@
 //! Small bar charts of recent runs. A value that is not known is a gap in the bars, never a zero.
 
+use crate::pipeline::Run;
 use crate::report;
-use crate::store::Run;
-use crate::sys::clock;
+use crate::text::time;
+use jiff::SignedDuration;
 use maud::{Markup, html};
 
 const HEIGHT: f64 = 32.0;
@@ -38,7 +39,7 @@ pub fn charts(runs: &[Run], slots: usize) -> Markup {
     });
     html! {
         div.charts {
-            (bars("Duration", &series(|run| run.duration().map(|took| took as f64)), slots, |took| clock::span(took as i64)))
+            (bars("Duration", &series(|run| run.duration().map(|took| took.as_millis_f64())), slots, |took| time::span(SignedDuration::from_millis(took as i64))))
             @if dollars.iter().any(Option::is_some) { (bars("Cost", &dollars, slots, report::dollars)) } @else { (bars("Tokens", &tokens, slots, |count| count.to_string())) }
         }
     }

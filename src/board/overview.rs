@@ -3,7 +3,7 @@
 use super::chart::charts;
 use super::page::{Page, badge, figure, frame};
 use crate::error::Result;
-use crate::report::{Need, Overview, RoutineRow, Standing};
+use crate::report::{Activity, Need, Overview, RoutineRow};
 use crate::store::Filter;
 use crate::{report, text};
 use maud::{Markup, html};
@@ -107,7 +107,7 @@ fn card(page: &Page, row: &RoutineRow) -> Result<Markup> {
         article.panel.card #{ "routine-" (text::sha256(format!("{}/{}", row.project, row.name))[..12]) } {
             header {
                 h3 { a href=(page.routine_url(&row.project, &row.name)) { (row.name) } }
-                @if row.standing != Standing::Active { (badge(row.standing.as_str())) } @else if let Some(run) = &row.last { (badge(super::page::look(run))) }
+                @if row.activity != Activity::Active { (badge(row.activity.as_str())) } @else if let Some(run) = &row.last { (badge(super::page::look(run))) }
             }
             p.dim.about { (row.project) @if let Some(summary) = &row.summary { " · " (summary.kind) " · " (summary.schedule) } }
             @if let Some(words) = row.error.as_ref().or(row.summary.as_ref().and_then(|summary| summary.description.as_ref())) { p { (text::excerpt(words, 160)) } }

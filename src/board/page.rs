@@ -1,11 +1,11 @@
 //! The frame of every page, and the pieces that pages share. maud escapes whatever is put in them.
 
-use crate::pipeline::Status;
+use crate::pipeline::{Run, Status};
 use crate::settings::Settings;
 use crate::settings::home::Home;
-use crate::store::{Db, Run};
-use crate::sys::clock;
-use crate::sys::clock::Millis;
+use crate::store::Db;
+use crate::text::time;
+use jiff::Timestamp;
 use maud::{DOCTYPE, Markup, html};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
@@ -15,7 +15,7 @@ pub struct Page<'a> {
     pub home: &'a Home,
     pub db: &'a Db,
     pub settings: &'a Settings,
-    pub now: Millis,
+    pub now: Timestamp,
     pub zone: jiff::tz::TimeZone,
 }
 
@@ -71,10 +71,10 @@ pub fn badge(status: &str) -> Markup {
 }
 
 pub fn look(run: &Run) -> &'static str {
-    if run.status == Status::Ok && run.verified == Some(true) {
+    if run.status() == Status::Ok && run.results.verified == Some(true) {
         "verified"
     } else {
-        run.status.as_str()
+        run.status().as_str()
     }
 }
 
@@ -97,7 +97,7 @@ impl Page<'_> {
     }
 
     pub fn when(&self, run: &Run) -> String {
-        clock::short(
+        time::short(
             run.started_at
                 .or(run.scheduled_for)
                 .unwrap_or(run.created_at),

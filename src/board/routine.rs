@@ -4,16 +4,15 @@ use super::chart::charts;
 use super::page::{Page, badge, figure, frame, look};
 use crate::error::Result;
 use crate::report;
-use crate::settings::project::Project;
 use crate::settings::routine_files;
 use crate::store::Filter;
-use crate::sys::clock;
+use crate::text::time;
 use maud::{Markup, html};
 
 const PER_PAGE: usize = 40;
 
 pub fn render(page: &Page, project: &str, name: &str, before: Option<i64>) -> Result<Markup> {
-    let project = Project::named(page.home, page.db, project)?;
+    let project = page.db.project(page.home, project)?;
     let mut runs = page.db.runs(
         Filter {
             project: Some(&project.name),
@@ -38,7 +37,7 @@ pub fn render(page: &Page, project: &str, name: &str, before: Option<i64>) -> Re
             dl #facts .figures {
                 (figure("Kind", summary.kind.as_str()))
                 (figure("Schedule", &summary.schedule))
-                (figure("Time zone", clock::zone_name(&summary.zone)))
+                (figure("Time zone", time::zone_name(&summary.zone)))
                 (figure("Next", &row.next_in_words(page.now, &page.zone)))
             }
         }
@@ -56,7 +55,7 @@ pub fn render(page: &Page, project: &str, name: &str, before: Option<i64>) -> Re
                                 a href=(page.run_url(run.id)) { "Run " (run.id) }
                                 span.dim {
                                     " " (page.when(run)) " · " (run.trigger)
-                                    @if let Some(took) = run.duration() { " · " (clock::span(took)) }
+                                    @if let Some(took) = run.duration() { " · " (time::span(took)) }
                                     @if run.usage.calls > 0 { " · tokens " (report::tokens(&run.usage)) " · cost " (report::cost(&run.usage)) }
                                 }
                                 p { (report::headline(page.db, run)) }

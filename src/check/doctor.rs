@@ -2,8 +2,10 @@
 
 use crate::check::preflight;
 use crate::error::Result;
-use crate::report::Standing;
-use crate::service::{Manager, Service};
+use crate::report::Activity;
+use crate::text::time;
+use std::path::PathBuf;
+
 use crate::settings::config::WELL_KNOWN;
 use crate::settings::home::Home;
 use crate::settings::project::Project;
@@ -12,8 +14,8 @@ use crate::store::Db;
 use crate::store::presence::Presence;
 use crate::sys::clock;
 use crate::text::words;
-use crate::{report, schedule, service, text};
-use std::collections::BTreeSet;
+use crate::{report, schedule, text};
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
@@ -49,7 +51,7 @@ impl Findings {
 /// A warning, with its fix, for each key or setting that this shell has and a service would not.
 pub fn only_in_this_shell(home: &Home, db: &Db, settings: &Settings) -> Result<Vec<String>> {
     let mut listed = BTreeSet::new();
-    for project in Project::registered(home, db)? {
+    for project in db.registered_projects(home)? {
         let secrets = |_: &str, loaded: Result<routine_files::Loaded>| {
             loaded
                 .iter()
@@ -96,7 +98,22 @@ pub fn only_in_this_shell(home: &Home, db: &Db, settings: &Settings) -> Result<V
     Ok(names.iter().map(warn).collect())
 }
 
-pub fn examine(home: &Home, only: Option<&str>) -> Vec<Finding> {
+/// What the service manager knows.
+pub struct ServiceFacts {
+    /// `None` if the service is not installed.
+    pub file: Option<PathBuf>,
+    pub is_active: bool,
+    /// Why it does not outlast the user's login.
+    pub linger_warning: Option<&'static str>,
+    /// What it runs with, or would.
+    pub environment: BTreeMap<String, String>,
+}
+
+pub fn examine(
+    home: &Home,
+    only: Option<Project>,
+    service: impl FnOnce(&Settings) -> ServiceFacts,
+) -> Vec<Finding> {
     let mut found = Findings::default();
     let settings = found.unless_failed("settings", Settings::load(home));
     let db = found.unless_failed(
@@ -131,7 +148,8 @@ pub fn examine(home: &Home, only: Option<&str>) -> Vec<Finding> {
         }
     }
     if let (Some(settings), Some(db)) = (settings, db) {
-        let checked = examine_rest(&mut found, home, &db, settings, only);
+        let service = service(&settings);
+        let checked = examine_rest(&mut found, home, &db, settings, service, only);
         found.unless_failed("store", checked);
     }
     found.0
@@ -142,7 +160,8 @@ fn examine_rest(
     home: &Home,
     db: &Db,
     mut settings: Settings,
-    only: Option<&str>,
+    service: ServiceFacts,
+    only: Option<Project>,
 ) -> Result<()> {
     let zone = settings.zone();
     match zone.is_unknown() {
@@ -156,8 +175,8 @@ fn examine_rest(
             "zone",
             format!(
                 "{}, where it is {}",
-                clock::zone_name(&zone),
-                clock::local(clock::now(), &zone)
+                time::zone_name(&zone),
+                time::local(clock::now(), &zone)
             ),
         ),
     }
@@ -186,39 +205,33 @@ fn examine_rest(
         }
         Some(_) => found.add(Level::Ok, "daemon", "it is running"),
     }
-    let service = Service::of(home);
-    match &service {
+    match &service.file {
         None => found.add(
             Level::Warning,
             "service",
             "it is not installed, so nothing runs after a reboot; run `apx daemon install-service`",
         ),
-        Some(service) if !service.is_active() => found.add(
+        Some(_) if !service.is_active => found.add(
             Level::Problem,
             "service",
             "it is installed but not running; see `apx log`, then run `apx daemon restart`",
         ),
-        Some(service) => found.add(Level::Ok, "service", service.file.display()),
+        Some(file) => found.add(Level::Ok, "service", file.display()),
     }
-    if service.as_ref().is_some_and(|service| {
-        service.manager == Manager::Systemd && service.lingers() == Some(false)
-    }) {
-        found.add(Level::Warning, "linger", service::NO_LINGER);
+    if let Some(warning) = service.linger_warning {
+        found.add(Level::Warning, "linger", warning);
     }
     for warning in only_in_this_shell(home, db, &settings)? {
         found.add(Level::Warning, "keys", warning);
     }
-    let environment = service
-        .as_ref()
-        .and_then(Service::environment)
-        .unwrap_or_else(|| Service::planned_environment(home, &settings));
+    let environment = service.environment;
     let path = daemon
         .as_ref()
         .and_then(|daemon| daemon.path.clone())
-        .filter(|_| service.is_none())
+        .filter(|_| service.file.is_none())
         .or(environment.get("PATH").cloned());
     settings.secrets.environment = Some(environment);
-    let mut projects = Project::registered(home, db)?;
+    let mut projects = db.registered_projects(home)?;
     let here = std::env::current_dir().unwrap_or_default();
     if let Some(folder) = Project::around(&here).filter(|folder| {
         projects
@@ -234,12 +247,10 @@ fn examine_rest(
             ),
         );
     }
-    projects.extend(Project::known(home, db)?.into_iter().filter(|project| {
+    projects.extend(db.projects(home)?.into_iter().filter(|project| {
         !project.registered && daemon.as_ref().is_some_and(|daemon| daemon.serves(project))
     }));
-    for project in only.map_or(Ok(projects), |name| {
-        Project::named(home, db, name).map(|project| vec![project])
-    })? {
+    for project in only.map_or(projects, |project| vec![project]) {
         let is_watched = daemon
             .as_ref()
             .is_some_and(|daemon| daemon.serves(&project));
@@ -277,13 +288,13 @@ fn examine_project(
             text::shell_quote(&row.name),
             text::shell_quote(&row.project)
         );
-        match row.standing {
-            Standing::Invalid => found.add(
+        match row.activity {
+            Activity::Invalid => found.add(
                 Level::Problem,
                 &subject,
                 row.error.as_deref().unwrap_or_default(),
             ),
-            Standing::Paused => found.add(
+            Activity::Paused => found.add(
                 Level::Problem,
                 &subject,
                 format!(
@@ -291,12 +302,12 @@ fn examine_project(
                     text::count(row.failures, "failure")
                 ),
             ),
-            Standing::Disabled => found.add(
+            Activity::Disabled => found.add(
                 Level::Warning,
                 &subject,
                 format!("it is disabled; to schedule it, {enable}"),
             ),
-            Standing::OtherHost => found.add(
+            Activity::OtherHost => found.add(
                 Level::Warning,
                 &subject,
                 format!(
@@ -304,11 +315,11 @@ fn examine_project(
                     crate::settings::project::host_name()
                 ),
             ),
-            Standing::Active
+            Activity::Active
                 if is_watched
                     && row
                         .next
-                        .is_some_and(|at| clock::now() - at > schedule::MISSED_AFTER) =>
+                        .is_some_and(|at| clock::since(at) > schedule::MISSED_AFTER) =>
             {
                 found.add(
                     Level::Problem,
@@ -316,10 +327,10 @@ fn examine_project(
                     "it is overdue though the daemon runs; see `apx log`, then run `apx daemon restart`",
                 );
             }
-            Standing::Active | Standing::Done => {}
+            Activity::Active | Activity::Done => {}
         }
-        if let (Standing::Active, Ok(loaded)) = (
-            row.standing,
+        if let (Activity::Active, Ok(loaded)) = (
+            row.activity,
             routine_files::load(&project.routines(), &row.name),
         ) {
             let checked = preflight::check(

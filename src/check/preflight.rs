@@ -10,6 +10,7 @@ use crate::sys::clock;
 use crate::sys::process::which;
 use crate::text::shell;
 use crate::{agent, model};
+use jiff::Timestamp;
 use std::ffi::OsString;
 
 #[derive(Default)]
@@ -237,19 +238,24 @@ fn check_timing(project: &Project, routine: &Routine, settings: &Settings, found
         ));
     }
     if schedule.is_manual()
-        && (routine.timing.jitter > 0 || routine.timing.catch_up != Default::default())
+        && (routine.timing.jitter.is_positive() || routine.timing.catch_up != Default::default())
     {
         found.warnings.push(
             "`jitter` and `catch_up` have no effect on a manual schedule; remove them".into(),
         );
     }
     let zone = routine.timing.zone(&settings.zone()).clone();
-    let next = |after: &clock::Millis| schedule.next(*after, 0, &zone);
-    let slots = std::iter::successors(next(&clock::now()), next)
-        .take(if routine.timing.jitter > 0 { 8 } else { 0 });
+    let next = |after: &Timestamp| schedule.next(*after, Timestamp::UNIX_EPOCH, &zone);
+    let slots = std::iter::successors(next(&clock::now()), next).take(
+        if routine.timing.jitter.is_positive() {
+            8
+        } else {
+            0
+        },
+    );
     if Vec::from_iter(slots)
         .windows(2)
-        .any(|pair| pair[1] - pair[0] < routine.timing.jitter)
+        .any(|pair| pair[1].duration_since(pair[0]) < routine.timing.jitter)
     {
         found.warnings.push(
             "`jitter` is longer than the time between slots, so some would be skipped; shorten it"

@@ -21,7 +21,7 @@ pub fn run(context: &Context, command: Command) -> Result<Code> {
     let head = db.audit_head()?;
     let hash = head.as_ref().map(|entry| hex::encode(&entry.hash));
     let Command::Verify { head: kept } = command else {
-        let value = json!({ "hash": hash, "entry": head.as_ref().map(|entry| entry.seq), "at": crate::report::time(head.map(|entry| entry.at)) });
+        let value = json!({ "hash": hash, "entry": head.as_ref().map(|entry| entry.seq), "at": crate::report::json_time(head.map(|entry| entry.at)) });
         return context.report(value, || {
             say!("{}", hash.as_deref().unwrap_or("the record is empty"))
         });

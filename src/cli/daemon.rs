@@ -7,6 +7,7 @@ use crate::store::presence::Presence;
 use crate::store::{Db, presence};
 use crate::sys::term::{hint, say};
 use crate::sys::{clock, term};
+use crate::text::time;
 use crate::{report, service, text};
 use serde_json::json;
 
@@ -85,13 +86,12 @@ pub async fn run(context: &Context, command: Command) -> Result<Code> {
         }
         Command::Start | Command::Restart => {
             context.settings()?;
-            let db = context.store()?.read();
             let mut only = context.choice.clone();
             if matches!(command, Command::Restart) {
-                only = only.or(Presence::find(db)?.and_then(|daemon| daemon.only));
+                only = only.or(Presence::of_home(home)?.and_then(|daemon| daemon.only));
                 control::stop(home).await?;
             }
-            control::start(home, db, only.as_deref()).await?;
+            control::start(home, only.as_deref()).await?;
             status(context)
         }
         Command::Stop => {
@@ -160,7 +160,7 @@ pub async fn run(context: &Context, command: Command) -> Result<Code> {
 }
 
 fn status(context: &Context) -> Result<Code> {
-    let Some(daemon) = Presence::find(context.store()?.read())? else {
+    let Some(daemon) = Presence::of_home(&context.home)? else {
         context.report(json!({ "running": false }), || {
             say!("the daemon is not running; start it with `apx daemon start`")
         })?;
@@ -169,7 +169,7 @@ fn status(context: &Context) -> Result<Code> {
     let value = json!({
         "running": true,
         "pid": daemon.pid,
-        "started_at": report::time(daemon.started_at),
+        "started_at": report::json_time(daemon.started_at),
         "version": daemon.version,
         "project": daemon.only,
         "listen": daemon.listen,
@@ -177,7 +177,7 @@ fn status(context: &Context) -> Result<Code> {
     context.report(value, || {
         let pid = daemon.pid.map_or("unknown".into(), |pid| pid.to_string());
         let since = daemon.started_at.map_or("starting".into(), |at| {
-            format!("started {}", clock::relative(at, clock::now()))
+            format!("started {}", time::relative(at, clock::now()))
         });
         say!(
             "the daemon is running (pid {pid}, {since}), and serves {}",
@@ -204,13 +204,16 @@ async fn install(context: &Context, print: bool, manager: Option<Manager>) -> Re
     let (home, settings) = (&context.home, context.settings()?);
     let service = Service::new(manager.unwrap_or(Manager::native()))?;
     let unit = service.unit(home, &settings)?;
+    if !print {
+        service.check_manager()?;
+        // Before the store is opened, since the daemon may be an older one.
+        control::stop(home).await?;
+    }
     let mut warnings =
         crate::check::doctor::only_in_this_shell(home, context.store()?.read(), &settings)?;
     if !print {
-        service.check_manager()?;
-        control::stop(home).await?;
         service.install(&unit).await?;
-        control::await_ready(home, context.store()?.read(), || Ok(())).await?;
+        control::await_ready(home, || Ok(())).await?;
         warnings.extend((service.lingers() == Some(false)).then(|| service::NO_LINGER.into()));
     }
     context.report(

@@ -2,11 +2,15 @@ use super::{Code, Context};
 use crate::check::doctor;
 use crate::check::doctor::Level;
 use crate::error::Result;
+use crate::service::Service;
 use crate::sys::term::{Tint, say};
 use crate::text;
 
-pub async fn run(context: &Context) -> Result<Code> {
-    let findings = doctor::examine(&context.home, context.narrowed().await?.as_deref());
+pub fn run(context: &Context) -> Result<Code> {
+    let home = &context.home;
+    let findings = doctor::examine(home, context.narrowed()?, |settings| {
+        Service::facts(home, settings)
+    });
     context.report(serde_json::json!(findings), || {
         for finding in &findings {
             let tint = match finding.level {

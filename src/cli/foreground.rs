@@ -3,21 +3,19 @@
 use super::{Code, Context};
 use crate::cli::tint;
 use crate::error::{Result, failed};
-use crate::pipeline::{Decider, Status, Step, StepStatus};
-use crate::report::RunDetail;
-use crate::routine::Trigger;
-use crate::runner::{Halt, Host, Runner};
-use crate::settings::project::Project;
-use crate::settings::{Settings, routine_files};
-use crate::store::{Db, Run, Stream, Subject};
+use crate::pipeline::{Advice, Decider, Entry, Halt, NextCommand, Record, Run, Status, StepStatus};
+use crate::report::{RunDetail, Step};
+use crate::runner::followers::Leader;
+use crate::runner::{Host, Later, Runner, Target};
 use crate::sys::term::hint;
 use crate::sys::{clock, term};
+use crate::text::time;
+use crate::text::time::{MILLISECOND, SECOND};
 use crate::{report, text};
-use indicatif::ProgressBar;
+use indicatif::{ProgressBar, ProgressStyle};
 use std::cell::RefCell;
 use std::io::{IsTerminal, Read};
 use std::rc::Rc;
-use std::sync::Arc;
 use tokio::signal::unix::{SignalKind, signal};
 
 struct Terminal {
@@ -30,68 +28,61 @@ impl Host for Terminal {
         false
     }
 
-    fn followers(
-        &self,
-        project: &Project,
-        routine: &str,
-        settings: &Settings,
-    ) -> Vec<Arc<Subject>> {
-        let (trigger, mask) = (Trigger::After(routine.into()), &settings.mask);
-        let follower = |_: &str, loaded: Result<routine_files::Loaded>| {
-            loaded
-                .ok()
-                .filter(|loaded| loaded.routine.triggers.contains(&trigger))
-                .map(|loaded| Arc::new(project.subject(&loaded, mask)))
-        };
-        routine_files::load_all(&project.routines(), follower)
-            .into_iter()
-            .flatten()
-            .flatten()
-            .collect()
+    fn permit<'a>(&'a self, _: &'a Run) -> Later<'a, Result<(), Halt>> {
+        // The person who typed the command has given leave.
+        Box::pin(async { Ok(()) })
     }
 
-    fn step(&self, _: &Run, step: &Step) {
-        self.spinner
-            .take()
-            .inspect(|spinner| spinner.finish_and_clear());
-        let command = text::excerpt(step.detail.command.as_deref().unwrap_or_default(), 60);
-        if self.quiet {
-        } else if step.status != StepStatus::Running {
-            let took = clock::span(step.finished_at.unwrap_or(step.started_at) - step.started_at);
-            let said = step
-                .error
-                .clone()
-                .or(step.detail.notes.first().cloned())
-                .or(step.detail.model.clone())
-                .unwrap_or(command);
-            let status = tint::of_step(step.status)
-                .paint(&format!("{:7}", step.status), term::colour_on_stderr());
-            hint!(
-                "{}",
-                format!(
-                    "  {status} {:12} {took:>6}  {}",
-                    step.id,
-                    text::excerpt(&said, 200)
-                )
-                .trim_end()
-            );
+    fn followers<'a>(&'a self, leader: Leader<'a>) -> Later<'a, Vec<Target>> {
+        Box::pin(async move { leader.followers_in_files() })
+    }
+
+    fn progress(&self, record: &Record, entry: &Entry) {
+        let Some(step) = Step::touched_by(&record.journal, entry).filter(|_| !self.quiet) else {
+            return;
+        };
+        if let Some(spinner) = self.spinner.take() {
+            spinner.finish_and_clear();
+        }
+        if step.status != StepStatus::Running {
+            print_step(&step);
         } else if std::io::stderr().is_terminal() {
-            let style = indicatif::ProgressStyle::with_template(
-                "  {spinner}       {prefix:12} {elapsed:>6}  {wide_msg}",
-            );
-            let spinner = ProgressBar::new_spinner()
-                .with_prefix(step.id.clone())
-                .with_message(command);
-            spinner
-                .set_style(style.unwrap_or_else(|_| indicatif::ProgressStyle::default_spinner()));
-            spinner.enable_steady_tick(clock::std(100));
-            self.spinner.replace(Some(spinner));
+            self.spinner.replace(Some(spinner(&step)));
         }
     }
 
     fn waiting(&self, run: &Run, why: &str) {
         hint!("  run {} waits: {why}", run.id);
     }
+}
+
+fn command_of(step: &Step) -> String {
+    text::excerpt(step.command.as_deref().unwrap_or_default(), 60)
+}
+
+fn print_step(step: &Step) {
+    let took = time::span(step.duration().unwrap_or_default());
+    let said = step
+        .error
+        .as_ref()
+        .or(step.notes.first())
+        .or(step.model.as_ref());
+    let said = said.map_or_else(|| command_of(step), |said| text::excerpt(said, 200));
+    let status = format!("{:7}", step.status);
+    let status = tint::of_step(step.status).paint(&status, term::colour_on_stderr());
+    let line = format!("  {status} {:12} {took:>6}  {said}", step.id);
+    hint!("{}", line.trim_end());
+}
+
+fn spinner(step: &Step) -> ProgressBar {
+    let style =
+        ProgressStyle::with_template("  {spinner}       {prefix:12} {elapsed:>6}  {wide_msg}");
+    let spinner = ProgressBar::new_spinner()
+        .with_prefix(step.id.clone())
+        .with_message(command_of(step));
+    spinner.set_style(style.unwrap_or_else(|_| ProgressStyle::default_spinner()));
+    spinner.enable_steady_tick(clock::std(MILLISECOND * 100));
+    spinner
 }
 
 pub async fn runner(context: &Context) -> Result<Rc<Runner>> {
@@ -105,27 +96,25 @@ pub async fn runner(context: &Context) -> Result<Rc<Runner>> {
         context.settings()?,
         Box::new(host),
     )?);
-    for kind in [
-        SignalKind::interrupt(),
-        SignalKind::terminate(),
-        SignalKind::hangup(),
-    ] {
-        let mut signals =
-            signal(kind).map_err(|error| failed!("cannot listen for signals: {error}"))?;
-        let runner = Rc::downgrade(&runner);
-        tokio::task::spawn_local(async move {
-            signals.recv().await;
-            // Ctrl-C is a person's decision. The others come from a logout or a shutdown, and leave the run to be resumed.
-            runner.upgrade().inspect(|runner| {
-                runner.halt(if kind == SignalKind::interrupt() {
-                    Halt::Cancel
-                } else {
-                    Halt::Shutdown
-                })
-            });
-        });
-    }
+    // Ctrl-C is a person's decision. The others come from a logout or a shutdown, and leave the run
+    // to be resumed.
+    halt_on(&runner, SignalKind::interrupt(), Halt::Cancel)?;
+    halt_on(&runner, SignalKind::terminate(), Halt::Shutdown)?;
+    halt_on(&runner, SignalKind::hangup(), Halt::Shutdown)?;
     Ok(runner)
+}
+
+fn halt_on(runner: &Rc<Runner>, kind: SignalKind, halt: Halt) -> Result<()> {
+    let mut signals =
+        signal(kind).map_err(|error| failed!("cannot listen for signals: {error}"))?;
+    let runner = Rc::downgrade(runner);
+    tokio::task::spawn_local(async move {
+        signals.recv().await;
+        if let Some(runner) = runner.upgrade() {
+            runner.halt(halt);
+        }
+    });
+    Ok(())
 }
 
 pub fn who() -> Decider {
@@ -146,42 +135,52 @@ pub async fn carry(context: &Context, runner: &Runner, run: Run) -> Result<Code>
     if db.cards()?.iter().any(|card| card.run == run.id) {
         let settings = runner.settings();
         let _ = tokio::time::timeout(
-            clock::std(10_000),
+            clock::std(SECOND * 10),
             crate::delivery::telegram::card::close_decided(&runner.store, &settings),
         )
         .await;
-        if run.status == Status::Waiting && crate::store::presence::Presence::find(db)?.is_none() {
+        if run.status() == Status::Waiting && crate::store::presence::Presence::find(db)?.is_none()
+        {
             hint!("the buttons work only while a daemon runs; start one with `apx daemon start`");
         }
     }
     let detail = RunDetail::load(db, run)?;
     if context.json {
-        term::json(&detail.json(db));
+        term::json(&detail.json());
     } else {
-        print_output(db, &detail)?;
+        print_output(&detail)?;
         conclude(&detail.run, &format!("run {}", detail.run.id));
-        crate::runner::advice(&detail.run)
-            .iter()
-            .filter(|_| detail.run.unsettled.is_none())
-            .for_each(|command| hint!("  {}", explained(command)));
+        // A doubt's error already names its two commands.
+        if detail.run.doubt().is_none() {
+            for line in advice_lines(&detail.advice) {
+                hint!("  {line}");
+            }
+        }
     }
-    Ok(detail.run.status.exit_code())
+    Ok(detail.run.status().exit_code())
 }
 
-/// A suggested command, with a comment where its flag is not plain.
-pub fn explained(command: &str) -> String {
-    let remark = match command.rsplit(' ').next() {
-        Some("--current") => "   # if you have changed the routine's file",
-        Some("--done") => "   # add --output TEXT if later steps need what it would have printed",
+/// The suggested commands, each with a comment where its flag is not plain.
+pub fn advice_lines(advice: &Advice) -> Vec<String> {
+    let remark = |choice: &NextCommand| match choice {
+        NextCommand::RetryCurrent => "   # if you have changed the routine's file",
+        NextCommand::ResolveDone => {
+            "   # add --output TEXT if later steps need what it would have printed"
+        }
         _ => "",
     };
-    format!("{command}{remark}")
+    let commands = advice
+        .lines()
+        .into_iter()
+        .zip(advice.choices.iter().map(remark));
+    let commands = commands.map(|(command, remark)| command + remark);
+    advice.warning().into_iter().chain(commands).collect()
 }
 
 pub fn conclude(run: &Run, name: &str) {
-    let status = tint::of_run(run.status).paint(&report::label(run), term::colour_on_stderr());
+    let status = tint::of_run(run.status()).paint(&report::label(run), term::colour_on_stderr());
     let took = run.duration().map_or(String::new(), |duration| {
-        format!(" in {}", clock::span(duration))
+        format!(" in {}", time::span(duration))
     });
     let spent = if run.usage.calls > 0 {
         format!(
@@ -192,20 +191,16 @@ pub fn conclude(run: &Run, name: &str) {
     } else {
         String::new()
     };
-    let why = run
-        .error
-        .as_ref()
-        .or(run.reason.as_ref())
-        .map_or(String::new(), |why| format!(": {}", text::printable(why)));
+    let why = run.error().or(run.reason().map(Into::into));
+    let why = why.map_or(String::new(), |why| format!(": {}", text::printable(&why)));
     hint!("{name} of {}: {status}{took}{spent}{why}", run.routine);
 }
 
-pub fn print_output(db: &Db, detail: &RunDetail) -> Result<()> {
-    detail.draft().map_or(Ok(()), |draft| {
-        db.open_blob(detail.run.id, draft, Stream::Output)
-            .map(print_stream)
-            .map(drop)
-    })
+pub fn print_output(detail: &RunDetail) -> Result<()> {
+    if let Some(draft) = &detail.draft {
+        print_stream(draft.open()?);
+    }
+    Ok(())
 }
 
 /// Copies a stream to stdout, ending its last line. A terminal gets no escapes from it. Gives its length.
@@ -213,7 +208,8 @@ pub fn print_stream(mut reader: impl Read) -> u64 {
     let (mut buffer, mut pending, mut last, mut total) = (vec![0; 64 << 10], Vec::new(), b'\n', 0);
     let is_terminal = std::io::stdout().is_terminal();
     while let Ok(length @ 1..) = reader.read(&mut buffer) {
-        (last, total) = (buffer[length - 1], total + length as u64);
+        last = buffer[length - 1];
+        total += length as u64;
         pending.extend_from_slice(&buffer[..length]);
         // A character that the read has cut in two waits for its other half.
         let whole = if is_terminal {

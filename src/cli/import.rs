@@ -86,7 +86,7 @@ pub async fn run(context: &Context, command: Command) -> Result<Code> {
         }
         Command::Crontab { file, options } => {
             let project = if context.choice.is_some() {
-                context.project().await?
+                context.project()?
             } else {
                 crate::settings::project::Project::personal(home)?
             };
@@ -98,8 +98,7 @@ pub async fn run(context: &Context, command: Command) -> Result<Code> {
     };
     plan.survey(home)?;
     if !options.dry_run {
-        plan.apply(home, context.store()?).await?;
-        crate::store::presence::nudge(home);
+        crate::ops::import::apply(&plan, home, context.store()?).await?;
     }
     let mask = crate::text::mask::Mask::new(
         plan.secrets
@@ -110,7 +109,7 @@ pub async fn run(context: &Context, command: Command) -> Result<Code> {
     let mut projects = if options.dry_run {
         Vec::new()
     } else {
-        crate::settings::project::Project::registered(home, context.store()?.read())?
+        context.store()?.read().registered_projects(home)?
     };
     projects.retain(|project| {
         plan.items.iter().any(|item| {

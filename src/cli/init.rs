@@ -1,6 +1,6 @@
 use super::{Code, Context};
 use crate::error::{At, Result};
-use crate::settings::project::Project;
+use crate::ops::projects;
 use crate::settings::routine_files;
 use crate::sys::term::say;
 use serde_json::json;
@@ -31,7 +31,7 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
         .unwrap_or_else(|| ".".into());
     let store = context.store()?;
     std::fs::create_dir_all(dir.join("routines")).at("create", dir.join("routines"))?;
-    let project = Project::at(&context.home, store, &dir, None).await?;
+    let project = projects::in_folder(&context.home, store.read(), &dir)?;
     let mut written = Vec::new();
     if routine_files::names(&project.routines())?.is_empty() {
         for (name, source) in STARTERS {
@@ -43,8 +43,7 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
             written.push(project.routines().join(name));
         }
     }
-    let project = project.register(store).await?;
-    crate::store::presence::nudge(&context.home);
+    let project = projects::register(&context.home, store, project).await?;
     let daemon = super::daemon::absence(store.read(), &project)?;
     context.report(
         json!({ "name": project.name, "path": project.root, "written": written }),
@@ -56,7 +55,9 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
                 "the project `{}` is registered; see its routines with `apx routine list`",
                 project.name
             );
-            daemon.inspect(|note| say!("{note}"));
+            if let Some(note) = daemon {
+                say!("{note}");
+            }
         },
     )
 }

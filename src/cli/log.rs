@@ -4,6 +4,7 @@ use crate::error::Result;
 use crate::sys::files::Stamp;
 use crate::sys::term::{hint, say};
 use crate::sys::{clock, term};
+use crate::text::time::MILLISECOND;
 use std::io::{Read, Seek, SeekFrom};
 use std::path::Path;
 
@@ -45,11 +46,11 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
     if lines.len() < args.lines {
         lines.splice(0..0, lines_from(&log::older(&path), &mut 0));
     }
-    let only = context.narrowed().await?;
+    let only = context.narrowed()?;
     let is_wanted = |line: &String| {
         only.as_ref().is_none_or(|only| {
             serde_json::from_str::<serde_json::Value>(line)
-                .is_ok_and(|event| event["project"] == **only)
+                .is_ok_and(|event| event["project"] == only.name)
         })
     };
     lines.retain(is_wanted);
@@ -80,7 +81,7 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
         if !args.follow || !term::is_read() {
             return Ok(0);
         }
-        clock::sleep(250).await;
+        clock::sleep(MILLISECOND * 250).await;
         lines = Vec::new();
         if std::mem::replace(&mut known, inode()) != known {
             lines = lines_from(&log::older(&path), &mut offset);

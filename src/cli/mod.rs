@@ -1,5 +1,6 @@
 //! The command line. Each command parses and prints; the deciding is done elsewhere.
 
+mod access;
 mod audit;
 mod board;
 mod conventions;
@@ -20,15 +21,15 @@ mod tint;
 mod usage;
 
 use crate::error::{Result, failed};
+use crate::ops::projects;
 use crate::settings::Settings;
 use crate::settings::home::Home;
 use crate::settings::project::Project;
 use crate::store::Store;
-use crate::sys::process::AGENT_MARK;
 use crate::sys::term;
 use crate::sys::term::{Tint, hint};
-use clap::{Parser, Subcommand};
-use serde_json::json;
+use access::Access;
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use std::cell::OnceCell;
 use std::process::ExitCode;
 use std::rc::Rc;
@@ -145,17 +146,19 @@ impl Context {
         Settings::load(&self.home)
     }
 
-    async fn project(&self) -> Result<Project> {
-        Project::select(&self.home, self.store()?, self.choice.as_deref()).await
+    /// The project that the command means. Nothing is written.
+    fn project(&self) -> Result<Project> {
+        projects::select(&self.home, self.store()?.read(), self.choice.as_deref())
+    }
+
+    /// The same, for a command that keeps something under the project's name.
+    async fn project_to_change(&self) -> Result<Project> {
+        projects::remember(&self.home, self.store()?, self.project()?).await
     }
 
     /// For a command about every project: the one that `--project` narrows it to.
-    async fn narrowed(&self) -> Result<Option<String>> {
-        Ok(if self.choice.is_some() {
-            Some(self.project().await?.name)
-        } else {
-            None
-        })
+    fn narrowed(&self) -> Result<Option<Project>> {
+        self.choice.as_ref().map(|_| self.project()).transpose()
     }
 
     /// Prints `value` with `--json`, and otherwise does `for_people`.
@@ -170,45 +173,7 @@ impl Context {
 }
 
 impl Command {
-    /// What a dry run, or a process that a model directs, may do: look.
-    fn only_reads(&self) -> bool {
-        match self {
-            Self::Routine(command) => command.only_reads(),
-            Self::Run(command) => command.only_reads(),
-            Self::Project(command) => matches!(command, project::Command::List),
-            Self::Daemon(command) => {
-                matches!(
-                    command,
-                    daemon::Command::Status
-                        | daemon::Command::ServiceStatus
-                        | daemon::Command::Logs(_)
-                )
-            }
-            Self::Init(_)
-            | Self::Telegram(_)
-            | Self::Secret(_)
-            | Self::Import(_)
-            | Self::Board(_) => false,
-            _ => true,
-        }
-    }
-
     async fn run(self, context: &Context) -> Result<Code> {
-        if std::env::var_os(AGENT_MARK).is_some() && !self.only_reads() {
-            return Err(failed!(
-                "refused: an agent's step cannot send, approve, or change routines or runs; deliver with a post command"
-            ));
-        }
-        // `telegram send` first checks its text, and then holds back by itself.
-        if in_dry_run()
-            && !self.only_reads()
-            && !matches!(self, Self::Telegram(telegram::Command::Send(_)))
-        {
-            let why = "this is a dry run";
-            return context.report(json!({ "held": true, "reason": why }), || {
-                hint!("nothing was done: {why}")
-            });
-        }
         match self {
             Self::Init(args) => init::run(context, args).await,
             Self::Project(command) => project::run(context, command).await,
@@ -219,7 +184,7 @@ impl Command {
             Self::Board(args) => board::run(context, args).await,
             Self::Usage(args) => usage::run(context, args).await,
             Self::Log(args) => log::run(context, args).await,
-            Self::Doctor => doctor::run(context).await,
+            Self::Doctor => doctor::run(context),
             Self::Telegram(command) => telegram::run(context, command).await,
             Self::Secret(command) => secret::run(context, command),
             Self::Audit(command) => audit::run(context, command),
@@ -232,17 +197,15 @@ impl Command {
     }
 }
 
-/// Whether a command of a dry run has started this process.
-fn in_dry_run() -> bool {
-    std::env::var_os("APX_DRY_RUN").is_some_and(|dry| dry == "1")
-}
-
 pub fn main() -> ExitCode {
+    let arguments = telegram::keep_text_as_text(std::env::args_os().collect());
+    let mut matches = Cli::command().get_matches_from(arguments);
+    let name = access::name_of(&matches);
     let Cli {
         project,
         json,
         command,
-    } = Cli::parse_from(telegram::keep_text_as_text(std::env::args_os().collect()));
+    } = Cli::from_arg_matches_mut(&mut matches).unwrap_or_else(|error| error.exit());
     let run = || {
         let context = Context {
             home: Home::from_env()?,
@@ -250,6 +213,9 @@ pub fn main() -> ExitCode {
             choice: project,
             store: OnceCell::new(),
         };
+        if access::decide(&name)? == Access::Held {
+            return access::hold(&context, &name);
+        }
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build()

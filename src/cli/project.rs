@@ -1,9 +1,10 @@
 use super::{Code, Context};
-use crate::error::{Result, invalid};
-use crate::settings::project::{PERSONAL, Project};
+use crate::error::Result;
+use crate::ops::projects;
+use crate::settings::project::Project;
 use crate::settings::routine_files;
+use crate::sys::term;
 use crate::sys::term::say;
-use crate::sys::{clock, term};
 use crate::text;
 use serde_json::{Value, json};
 use std::path::PathBuf;
@@ -44,11 +45,7 @@ pub async fn run(context: &Context, command: Command) -> Result<Code> {
             let dir = dir
                 .or(context.choice.clone().map(Into::into))
                 .unwrap_or_else(|| ".".into());
-            let project = Project::at(home, store, &dir, name.as_deref())
-                .await?
-                .register(store)
-                .await?;
-            crate::store::presence::nudge(home);
+            let project = projects::add(home, store, &dir, name).await?;
             let daemon = super::daemon::absence(store.read(), &project)?;
             context.report(json(&project), || {
                 say!(
@@ -57,11 +54,13 @@ pub async fn run(context: &Context, command: Command) -> Result<Code> {
                     text::count(count(&project), "routine"),
                     project.routines().display()
                 );
-                daemon.inspect(|note| say!("{note}"));
+                if let Some(note) = daemon {
+                    say!("{note}");
+                }
             })
         }
         Command::List => {
-            let projects = Project::registered(home, store.read())?;
+            let projects = store.read().registered_projects(home)?;
             let place = |project: &Project| {
                 format!(
                     "{}{}",
@@ -85,27 +84,8 @@ pub async fn run(context: &Context, command: Command) -> Result<Code> {
             })
         }
         Command::Remove { which } => {
-            let project = Project::select(home, store, Some(&which)).await?;
-            if project.name == PERSONAL || !project.registered {
-                return Err(invalid!(
-                    "`{}` is not a project that was added; see `apx project list`",
-                    project.name
-                ));
-            }
-            let Project { name, root, .. } = project.clone();
-            store
-                .write(move |db| {
-                    db.routines(&name)?.keys().try_for_each(|routine| {
-                        db.stand_down(&name, routine, "removed", clock::now())
-                    })?;
-                    db.save_project(&name, &root, false)
-                })
-                .await?;
-            crate::store::presence::nudge(home);
-            let project = Project {
-                registered: false,
-                ..project
-            };
+            let project = projects::select(home, store.read(), Some(&which))?;
+            let project = projects::remove(home, store, project).await?;
             context.report(json(&project), || {
                 say!(
                     "`{}` is no longer served; its files and its history stay",

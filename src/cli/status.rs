@@ -14,10 +14,9 @@ pub async fn run(context: &Context) -> Result<Code> {
         context.swept_store().await?.read(),
         &context.settings()?,
     )?;
-    context
-        .narrowed()
-        .await?
-        .inspect(|project| overview.narrow(project));
+    if let Some(project) = context.narrowed()? {
+        overview.narrow(&project.name);
+    }
     context.report(overview.json(), || print(&overview))?;
     Ok(if overview.needs.is_empty() { 0 } else { 3 })
 }

@@ -4,9 +4,9 @@ use crate::delivery::telegram::{Bot, Format, Message, TOKEN, Target};
 use crate::error::{At, Error, Result, failed, invalid};
 use crate::settings::secrets;
 use crate::sys::clock;
-use crate::sys::clock::MINUTE;
 use crate::sys::term::{hint, say};
 use crate::text;
+use crate::text::time::{MILLISECOND, MINUTE};
 use serde_json::{Value, json};
 use std::ffi::OsString;
 use std::io::{IsTerminal, Read};
@@ -115,7 +115,7 @@ async fn send(context: &Context, args: Send) -> Result<Code> {
             "the text", name,
         )));
     }
-    if super::in_dry_run() {
+    if super::access::in_dry_run() {
         return held("this is a dry run");
     }
     let target = Target::resolve(
@@ -183,7 +183,7 @@ async fn find_chat(bot: &Bot, name: &str) -> Result<String> {
     hint!("looking for a message to @{name}; send it one now if you have not");
     let until = clock::now()
         + if std::io::stderr().is_terminal() {
-            2 * MINUTE
+            MINUTE * 2
         } else {
             MINUTE / 6
         };
@@ -229,7 +229,7 @@ async fn find_chat(bot: &Bot, name: &str) -> Result<String> {
                     listed.join(", ")
                 ));
             }
-            (None, _) => clock::sleep(500).await,
+            (None, _) => clock::sleep(MILLISECOND * 500).await,
         }
     }
     Err(failed!(

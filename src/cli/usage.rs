@@ -1,31 +1,32 @@
 use super::{Code, Context};
 use crate::error::Result;
+use crate::pipeline::Usage;
 use crate::report;
-use crate::store::Usage;
-use crate::sys::clock::DAY;
 use crate::sys::term::{Cell, say};
 use crate::sys::{clock, term};
+use crate::text::time;
+use crate::text::time::DAY;
 use serde_json::json;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// How many days, counting today
-    #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(i64).range(1..=36_500))]
-    days: i64,
+    #[arg(long, default_value_t = 7, value_parser = clap::value_parser!(i32).range(1..=36_500))]
+    days: i32,
 }
 
 pub async fn run(context: &Context, args: Args) -> Result<Code> {
     let (zone, now) = (context.settings()?.zone(), clock::now());
-    let first = clock::day(
-        clock::start_of_day(now, &zone) + DAY / 2 - (args.days - 1) * DAY,
+    let first = time::day(
+        time::start_of_day(now, &zone) + DAY / 2 - DAY * (args.days - 1),
         &zone,
     );
     let mut rows = context
         .store()?
         .read()
-        .spend_between(&first, &clock::day(now, &zone))?;
-    if let Some(project) = context.narrowed().await? {
-        rows.retain(|row| row.project == project);
+        .spend_between(&first, &time::day(now, &zone))?;
+    if let Some(project) = context.narrowed()? {
+        rows.retain(|row| row.project == project.name);
     }
     let value = rows.iter().map(|row| json!({ "day": row.day, "project": row.project, "routine": row.routine, "usage": report::usage_json(&row.usage) }));
     context.report(value.collect(), || {

@@ -1,10 +1,10 @@
 //! When to prune the record.
 
 use super::Daemon;
-use crate::error::{Result, failed};
+use crate::error::Result;
 use crate::store::Db;
-use crate::sys::clock;
-use crate::sys::clock::{HOUR, Millis};
+use crate::sys::{clock, task};
+use crate::text::time::HOUR;
 use std::rc::Rc;
 use std::time::Instant;
 use tokio::task::JoinHandle;
@@ -29,10 +29,11 @@ impl Housekeeping {
         let enough = RUNS_BETWEEN.min(daemon.runner.settings().config.retention.runs as usize);
         let is_time = self
             .last
-            .is_none_or(|at| at.elapsed().as_millis() as Millis >= HOUR)
+            .is_none_or(|at| clock::signed(at.elapsed()) >= HOUR)
             || self.runs_since >= enough;
         if is_time && self.task.as_ref().is_none_or(JoinHandle::is_finished) {
-            (self.last, self.runs_since) = (Some(Instant::now()), 0);
+            self.last = Some(Instant::now());
+            self.runs_since = 0;
             let daemon = daemon.clone();
             self.task = Some(tokio::task::spawn_local(async move {
                 match prune(&daemon).await {
@@ -45,14 +46,6 @@ impl Housekeeping {
     }
 }
 
-async fn off_thread<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T> + Send + 'static,
-) -> Result<T> {
-    tokio::task::spawn_blocking(work)
-        .await
-        .map_err(|error| failed!("{error}"))?
-}
-
 async fn prune(daemon: &Daemon) -> Result<usize> {
     let (store, mut count) = (&daemon.runner.store, 0);
     loop {
@@ -61,7 +54,8 @@ async fn prune(daemon: &Daemon) -> Result<usize> {
             daemon.runner.settings().config.retention,
         );
         let Some(plan) =
-            off_thread(move || Db::open(&state)?.plan_pruning(retention, clock::now())).await?
+            task::off_thread(move || Db::open(&state)?.plan_pruning(retention, clock::now()))
+                .await?
         else {
             return Ok(count);
         };
@@ -76,7 +70,7 @@ async fn prune(daemon: &Daemon) -> Result<usize> {
             return Ok(count);
         }
         count += folders.len();
-        off_thread(move || {
+        task::off_thread(move || {
             for folder in folders {
                 let _ = std::fs::remove_dir_all(folder);
             }

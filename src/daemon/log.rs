@@ -1,12 +1,12 @@
 //! The daemon's log: JSON lines in a bounded file, and the same on the terminal, as text unless JSON is asked for.
 
-use crate::pipeline::Status;
+use crate::pipeline::{Advice, Run, Status};
 use crate::settings::home::Home;
-use crate::store::Run;
 use crate::sys::term::Tint;
 use crate::sys::{clock, term};
 use crate::text;
 use crate::text::mask::Mask;
+use crate::text::time;
 use serde_json::Value;
 use std::fs::File;
 use std::io::{self, Write};
@@ -132,7 +132,7 @@ pub fn render(line: &str, zone: &jiff::tz::TimeZone, colour: bool) -> String {
     let field = |name: &str| event[name].as_str().unwrap_or_default();
     let at = field("timestamp")
         .parse::<jiff::Timestamp>()
-        .map_or(0, |at| at.as_millisecond());
+        .unwrap_or_default();
     let tint = match field("level") {
         "ERROR" => Tint::Bad,
         "WARN" => Tint::Warn,
@@ -150,7 +150,7 @@ pub fn render(line: &str, zone: &jiff::tz::TimeZone, colour: bool) -> String {
     format!(
         "{} {} {}{}",
         Tint::Dim.paint(
-            &clock::zoned(at, zone)
+            &time::zoned(at, zone)
                 .strftime("%Y-%m-%d %H:%M:%S")
                 .to_string(),
             colour
@@ -165,32 +165,32 @@ pub fn render(line: &str, zone: &jiff::tz::TimeZone, colour: bool) -> String {
     )
 }
 
-/// The line for a run that has ended, rests, or was not started.
+/// The line for a run that has ended, rests, or was not started. `output` stands in it if the run
+/// has no error or reason of its own.
 pub fn run(run: &Run, output: Option<String>) {
     let took = run.duration().map_or(String::new(), |duration| {
-        format!(" in {}", clock::span(duration))
+        format!(" in {}", time::span(duration))
     });
-    let said = run.error.clone().or(run.reason.clone()).or(output
+    let said = run.error().or(run.reason().map(str::to_owned)).or(output
         .map(|output| text::excerpt(&output, 100))
         .filter(|output| !output.is_empty()));
     let mut message = format!(
         "{}{took}{}",
-        run.status,
+        run.status(),
         said.map_or(String::new(), |said| format!(": {said}"))
     );
-    if run.status == Status::Waiting {
+    if run.status() == Status::Waiting {
         message += &format!(
             "; decide with `{}`",
-            crate::runner::advice(run).join("` or `")
+            Advice::new(run, None).lines().join("` or `")
         );
     }
-    let (project, routine, status, duration_ms) = (
-        &run.project,
-        &run.routine,
-        run.status.as_str(),
-        run.duration(),
-    );
-    if run.status.is_failure() || run.status == Status::Missed {
+    let Run {
+        project, routine, ..
+    } = run;
+    let status = run.status().as_str();
+    let duration_ms = run.duration().map(time::millis);
+    if run.status().is_failure() || run.status() == Status::Missed {
         warn!(
             project,
             routine,

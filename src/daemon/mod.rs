@@ -1,33 +1,36 @@
 //! The daemon: tick, claim, recover, triggers.
 
 mod catalog;
+mod host;
 mod housekeeping;
 pub mod log;
+mod start;
 mod tick;
 mod triggers;
-mod watch;
 
 use crate::error::{Result, failed};
-use crate::pipeline::{Step, StepStatus};
-use crate::routine::Trigger;
-use crate::runner::{Halt, Host, Runner, recover};
+use crate::ops::projects;
+use crate::pipeline::Halt;
+use crate::runner::{Runner, recover};
 use crate::settings::Settings;
 use crate::settings::home::Home;
 use crate::settings::project::Project;
 use crate::store::presence::Presence;
-use crate::store::{Run, Store, Subject, presence};
+use crate::store::{Store, presence};
 use crate::sys::clock;
-use crate::sys::clock::{Millis, SECOND};
 use crate::sys::process::GRACE;
 use crate::sys::process::lock::DaemonLock;
+use crate::text::time;
+use crate::text::time::{MILLISECOND, SECOND};
 use catalog::Catalog;
+use host::{DaemonHost, Foothold};
+use jiff::SignedDuration;
 use sd_notify::NotifyState;
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
-use std::sync::Arc;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::Notify;
-use tracing::{info, warn};
+use tracing::info;
 
 /// What the tick shares with runs and triggers.
 pub struct Daemon {
@@ -38,52 +41,6 @@ pub struct Daemon {
     running: Cell<usize>,
     /// There may be a run to take up.
     wake: Notify,
-}
-
-struct DaemonHost(Rc<RefCell<Catalog>>);
-
-impl Host for DaemonHost {
-    fn is_daemon(&self) -> bool {
-        true
-    }
-
-    fn followers(&self, project: &Project, routine: &str, _: &Settings) -> Vec<Arc<Subject>> {
-        let listeners = self
-            .0
-            .borrow()
-            .listeners(|trigger| matches!(trigger, Trigger::After(leader) if leader == routine));
-        listeners
-            .into_iter()
-            .map(|listener| listener.subject)
-            .filter(|subject| subject.project == project.name)
-            .collect()
-    }
-
-    fn step(&self, run: &Run, step: &Step) {
-        if matches!(step.status, StepStatus::Error | StepStatus::Unknown)
-            && matches!(
-                step.phase,
-                crate::pipeline::Phase::Notify | crate::pipeline::Phase::OnFailure
-            )
-        {
-            warn!(
-                project = run.project,
-                routine = run.routine,
-                run = run.id,
-                "a notice did not go out: {}",
-                step.cause()
-            );
-        }
-    }
-
-    fn waiting(&self, run: &Run, why: &str) {
-        warn!(
-            project = run.project,
-            routine = run.routine,
-            run = run.id,
-            "held up: {why}"
-        );
-    }
 }
 
 struct Signals {
@@ -114,26 +71,40 @@ pub async fn run(home: Home, project: Option<&str>, style: log::Style) -> Result
     // Before the lock, since whoever finds the lock may signal.
     let signals =
         Signals::listen().map_err(|error| failed!("cannot listen for signals: {error}"))?;
-    let _lock = DaemonLock::acquire(&home.state)?;
+    let lock = DaemonLock::acquire(&home.state)?;
     log::start(&home, style);
-    serve(home, project, signals)
+    serve(home, project, lock, signals)
         .await
         .inspect_err(|error| log::last_words(&error.to_string()))
 }
 
-async fn serve(home: Home, project: Option<&str>, mut signals: Signals) -> Result<()> {
+async fn serve(
+    home: Home,
+    project: Option<&str>,
+    lock: DaemonLock,
+    mut signals: Signals,
+) -> Result<()> {
     let settings = Settings::load(&home)?;
     log::set_mask(settings.mask.clone());
     let store = Rc::new(Store::open(&home.state)?);
     store.read().check_integrity()?;
-    let only = match project {
-        Some(_) => Some(Project::select(&home, &store, project).await?),
-        None => None,
-    };
+    let mut only = None;
+    if project.is_some() {
+        let chosen = projects::select(&home, store.read(), project)?;
+        only = Some(projects::remember(&home, &store, chosen).await?);
+    }
     raise_file_limit();
     recover::tidy(&home.state);
     let catalog = Rc::new(RefCell::new(Catalog::new()));
-    let runner = Runner::new(home, store, settings, Box::new(DaemonHost(catalog.clone())))?;
+    let foothold = Rc::new(Foothold {
+        lock,
+        store: store.clone(),
+    });
+    let host = DaemonHost {
+        catalog: catalog.clone(),
+        foothold: foothold.clone(),
+    };
+    let runner = Runner::new(home, store, settings, Box::new(host))?;
     let daemon = Rc::new(Daemon {
         runner,
         catalog,
@@ -146,7 +117,7 @@ async fn serve(home: Home, project: Option<&str>, mut signals: Signals) -> Resul
     ticker.tick().await;
     announce(&daemon, ticker.triggers.address()).await;
 
-    loop {
+    while foothold.check().is_ok() {
         let rest = ticker.tick().await;
         let _ = sd_notify::notify(&[NotifyState::Watchdog]);
         tokio::select! {
@@ -159,14 +130,16 @@ async fn serve(home: Home, project: Option<&str>, mut signals: Signals) -> Resul
         }
     }
     drop(ticker);
+    let verdict = foothold.check();
     drain(&daemon, &mut signals).await;
-    Ok(())
+    verdict
 }
 
 async fn announce(daemon: &Daemon, listen: Option<String>) {
     let presence = Presence {
         pid: Some(std::process::id() as i32),
         started_at: Some(clock::now()),
+        runner: Some(daemon.runner.owner.token.clone()),
         version: env!("CARGO_PKG_VERSION").into(),
         only: daemon.only.as_ref().map(|project| project.name.clone()),
         listen,
@@ -189,11 +162,11 @@ async fn announce(daemon: &Daemon, listen: Option<String>) {
 
 async fn drain(daemon: &Daemon, signals: &mut Signals) {
     let _ = sd_notify::notify(&[NotifyState::Stopping]);
-    let idle = async |limit: Millis| {
+    let idle = async |limit: SignedDuration| {
         let until = tokio::time::Instant::now() + clock::std(limit);
         while daemon.running.get() > 0 && tokio::time::Instant::now() < until {
             let _ = sd_notify::notify(&[NotifyState::Watchdog]);
-            clock::sleep(20).await;
+            clock::sleep(MILLISECOND * 20).await;
         }
     };
     let limit = daemon.runner.settings().config.drain_timeout;
@@ -201,12 +174,12 @@ async fn drain(daemon: &Daemon, signals: &mut Signals) {
         let runs = crate::text::count(daemon.running.get(), "run");
         info!(
             "stopping: waiting up to {} for {runs}; signal again to cut that short",
-            clock::span(limit)
+            time::span(limit)
         );
         tokio::select! { () = idle(limit) => {}, () = stop_requested(&mut signals.terminate, &mut signals.interrupt) => {} }
     }
     daemon.runner.halt(Halt::Shutdown);
-    idle(GRACE + 5 * SECOND).await;
+    idle(GRACE + SECOND * 5).await;
     info!("stopped");
 }
 

@@ -4,22 +4,24 @@ use super::housekeeping::Housekeeping;
 use super::triggers::Triggers;
 use super::{Daemon, log};
 use crate::error::Result;
-use crate::runner::recover;
-use crate::runner::recover::Cause;
+use crate::pipeline::{Run, RunId, RunState};
+use crate::runner::intake::{self, Claimed};
+use crate::runner::{RoutineSnapshot, commit, recover};
 use crate::settings::Settings;
-use crate::settings::project::Project;
-use crate::store::{Db, Run};
+use crate::store::Db;
 use crate::sys::clock;
-use crate::sys::clock::{MINUTE, Millis, SECOND};
 use crate::sys::files::Stamp;
+use crate::text::time::{self, MINUTE, SECOND};
 use jiff::tz::TimeZone;
+use jiff::{SignedDuration, Timestamp};
 use std::collections::HashSet;
 use std::rc::Rc;
 use std::time::Instant;
 use tracing::{error, info, warn};
 
-const POLL: Millis = 5 * SECOND;
-/// Claims share a transaction in batches of this size, so that the first runs start before the last are claimed.
+const POLL: SignedDuration = SignedDuration::from_secs(5);
+/// Claims share a transaction in batches of this size, so that the first runs start before the last
+/// are claimed.
 const BATCH: usize = 256;
 
 pub struct Ticker {
@@ -28,21 +30,20 @@ pub struct Ticker {
     housekeeping: Housekeeping,
     zone: TimeZone,
     polled: Option<Instant>,
-    last_time: Millis,
+    last_time: Timestamp,
     /// When the daemon last started or woke.
-    back_at: Millis,
+    back_at: Timestamp,
+    /// The store's generation when the projects were read. `None` has them read again.
     generation: Option<Option<String>>,
-    settings_stamps: [Option<Stamp>; 2],
-    /// The store's last failure, so that it is logged once.
-    trouble: Option<String>,
+    /// Of config.yaml and secrets.env. `None` has them read again.
+    settings_stamps: Option<[Option<Stamp>; 2]>,
+    /// The last round failed, and that was logged.
+    is_in_trouble: bool,
 }
 
-fn settings_stamps(daemon: &Daemon) -> [Option<Stamp>; 2] {
-    [
-        daemon.runner.home.config_file(),
-        daemon.runner.home.secrets_file(),
-    ]
-    .map(|path| Stamp::of(&path))
+fn settings_stamps(daemon: &Daemon) -> Option<[Option<Stamp>; 2]> {
+    let home = &daemon.runner.home;
+    Some([home.config_file(), home.secrets_file()].map(|path| Stamp::of(&path)))
 }
 
 impl Ticker {
@@ -56,7 +57,7 @@ impl Ticker {
             back_at: clock::now(),
             generation: None,
             settings_stamps: settings_stamps(&daemon),
-            trouble: None,
+            is_in_trouble: false,
             daemon,
         }
     }
@@ -67,101 +68,86 @@ impl Ticker {
 
     pub fn reload(&mut self) {
         info!("reloading settings and routines");
-        (self.polled, self.generation, self.settings_stamps) = (
-            None,
-            None,
-            [Some(Stamp {
-                inode: 0,
-                len: 0,
-                changed: 0,
-            }); 2],
-        );
+        self.polled = None;
+        self.generation = None;
+        self.settings_stamps = None;
         self.daemon.catalog.borrow_mut().forget_files();
     }
 
     /// Gives the time until the next round.
-    pub async fn tick(&mut self) -> Millis {
-        match self.round().await {
-            Ok(rest) => {
-                self.trouble
-                    .take()
-                    .inspect(|_| info!("the store works again"));
-                rest
-            }
-            Err(error) => {
-                if self.trouble.replace(error.to_string()).is_none() {
-                    error!("nothing is started until this is mended: {error}");
-                }
-                SECOND
-            }
+    pub async fn tick(&mut self) -> SignedDuration {
+        let round = self.round().await;
+        match (&round, self.is_in_trouble) {
+            (Ok(_), true) => info!("the store works again"),
+            (Err(error), false) => error!("nothing is started until this is mended: {error}"),
+            _ => {}
         }
+        self.is_in_trouble = round.is_err();
+        round.unwrap_or(SECOND)
     }
 
-    async fn round(&mut self) -> Result<Millis> {
-        let (daemon, now) = (self.daemon.clone(), clock::now());
-        if self.last_time - now > MINUTE {
-            warn!(
-                "the clock was set back by {}; no slot that has run will run again",
-                clock::span(self.last_time - now)
-            );
-            daemon.catalog.borrow_mut().reconsider_all();
-        } else if now - self.last_time > MINUTE + POLL {
-            info!(
-                "{} passed in sleep, or the clock was set ahead",
-                clock::span(now - self.last_time)
-            );
-            self.back_at = now;
-            daemon.catalog.borrow_mut().reconsider_all();
-        }
-        self.last_time = now;
-        let since_poll =
-            |polled: Option<Instant>| polled.map_or(POLL, |at| at.elapsed().as_millis() as Millis);
-        if since_poll(self.polled) >= POLL {
+    fn until_poll(&self) -> SignedDuration {
+        self.polled.map_or(SignedDuration::ZERO, |at| {
+            POLL - clock::signed(at.elapsed())
+        })
+    }
+
+    async fn round(&mut self) -> Result<SignedDuration> {
+        let daemon = self.daemon.clone();
+        self.notice_clock_jump();
+        if !self.until_poll().is_positive() {
             self.poll().await?;
             self.polled = Some(Instant::now());
         }
-        let mut next_due = daemon.catalog.borrow().next_due();
+        let next_due = daemon.catalog.borrow().next_due();
         if next_due.is_some_and(|at| at <= clock::now()) {
             self.claim().await?;
-            next_due = daemon.catalog.borrow().next_due();
         }
-        self.start().await?;
-        let now = clock::now();
-        let due = [
-            next_due,
-            daemon.runner.store.read().next_wake(self.last_time)?,
-        ];
-        Ok(due
+        self.launch(daemon.take_due().await?);
+        let next_due = daemon.catalog.borrow().next_due();
+        let next_wake = daemon.runner.store.read().next_wake(self.last_time)?;
+        let waits = next_due
             .into_iter()
-            .flatten()
-            .map(|at| at - now)
-            .fold(POLL - since_poll(self.polled), Millis::min))
+            .chain(next_wake)
+            .map(|at| -clock::since(at));
+        Ok(waits.fold(self.until_poll(), SignedDuration::min))
+    }
+
+    fn notice_clock_jump(&mut self) {
+        let now = clock::now();
+        let passed = now.duration_since(self.last_time);
+        self.last_time = now;
+        if passed < -MINUTE {
+            let distance = time::span(-passed);
+            warn!("the clock was set back by {distance}; no slot that has run will run again");
+        } else if passed > MINUTE + POLL {
+            info!(
+                "{} passed in sleep, or the clock was set ahead",
+                time::span(passed)
+            );
+            self.back_at = now;
+        } else {
+            return;
+        }
+        self.daemon.catalog.borrow_mut().reconsider_all();
     }
 
     async fn poll(&mut self) -> Result<()> {
         let daemon = self.daemon.clone();
-        let (home, store) = (&daemon.runner.home, &daemon.runner.store);
+        daemon.runner.owner.restore();
         self.refresh_settings();
-        let settings = daemon.runner.settings();
-        let zone = settings.zone();
-        if clock::zone_name(&zone) != clock::zone_name(&self.zone) {
-            info!("the time zone is now {}", clock::zone_name(&zone));
-            daemon.catalog.borrow_mut().reconsider_all();
-        }
-        self.zone = zone;
-        let generation = Some(store.read().generation()?);
-        if generation != self.generation {
-            let projects = daemon.only.clone().map_or_else(
-                || Project::registered(home, store.read()),
-                |only| Ok(vec![only]),
-            )?;
-            daemon.catalog.borrow_mut().serve(projects, store.read())?;
-            self.generation = generation;
-        }
-        let gone = daemon.catalog.borrow_mut().refresh(&settings);
+        self.refresh_zone();
+        self.refresh_projects()?;
+        daemon
+            .catalog
+            .borrow_mut()
+            .refresh(&daemon.runner.settings());
+        let gone = daemon.catalog.borrow_mut().take_gone();
         for (project, name) in gone {
-            store
-                .write(move |db| db.stand_down(&project, &name, "removed", clock::now()))
+            daemon
+                .runner
+                .store
+                .write(move |db| retire(db, &project, &name))
                 .await?;
         }
         self.recover().await?;
@@ -186,14 +172,52 @@ impl Ticker {
         }
     }
 
+    fn refresh_zone(&mut self) {
+        let zone = self.daemon.runner.settings().zone();
+        if time::zone_name(&zone) != time::zone_name(&self.zone) {
+            info!("the time zone is now {}", time::zone_name(&zone));
+            self.daemon.catalog.borrow_mut().reconsider_all();
+        }
+        self.zone = zone;
+    }
+
+    fn refresh_projects(&mut self) -> Result<()> {
+        let Daemon {
+            runner,
+            catalog,
+            only,
+            ..
+        } = &*self.daemon;
+        let db = runner.store.read();
+        let generation = Some(db.generation()?);
+        if generation != self.generation {
+            let projects = match only {
+                Some(only) => vec![only.clone()],
+                None => db.registered_projects(&runner.home)?,
+            };
+            catalog.borrow_mut().serve(projects, db)?;
+            self.generation = generation;
+        }
+        Ok(())
+    }
+
     async fn recover(&self) -> Result<()> {
-        for run in
-            recover::sweep_for(&self.daemon.runner.store, |run| self.daemon.wants(run)).await?
+        let runner = &self.daemon.runner;
+        let scope = self.daemon.scope();
+        let found = recover::sweep_for(&runner.store, Some(&runner.owner.token), |run| {
+            scope.covers(run)
+        });
+        for Run {
+            project,
+            routine,
+            id,
+            ..
+        } in found.await?
         {
             warn!(
-                project = run.project,
-                routine = run.routine,
-                run = run.id,
+                project,
+                routine,
+                run = id,
                 "found cut off: its runner is gone"
             );
         }
@@ -208,188 +232,65 @@ impl Ticker {
         let due = daemon
             .catalog
             .borrow_mut()
-            .due(clock::now(), BATCH, &daemon.runner.settings());
+            .due(BATCH, &daemon.runner.settings());
         if due.is_empty() {
             return Ok(());
         }
-        let (subjects, zone, back_at, take) =
-            (due.clone(), self.zone.clone(), self.back_at, daemon.taker());
-        let (claims, taken) = (daemon.runner.store)
-            .write(move |db| {
-                let claims = subjects
-                    .iter()
-                    .map(|subject| db.claim(subject, &zone, back_at, clock::now()))
-                    .collect::<Result<Vec<_>>>()?;
-                Ok((claims, take(db)?))
-            })
-            .await?;
-        let started: HashSet<_> = taken.iter().map(|run| run.id).collect();
+        let mut taker = daemon.taker();
+        for routine in &due {
+            taker.allow(routine.clone());
+        }
+        let routines = due.clone();
+        let zone = self.zone.clone();
+        let back_at = self.back_at;
+        let claim_and_take = move |db: &Db| {
+            let claims = routines
+                .iter()
+                .map(|routine| intake::claim(db, routine, &zone, back_at));
+            Ok((claims.collect::<Result<Vec<_>>>()?, taker.take(db)?))
+        };
+        let (claims, taken) = daemon.runner.store.write(claim_and_take).await?;
+        let started = taken.iter().map(|run| run.id).collect();
         self.launch(taken);
-        for (subject, claimed) in due.iter().zip(claims) {
-            daemon.catalog.borrow_mut().set_next(subject, claimed.next);
-            if let Some(distance) = claimed.set_back {
-                let next = claimed
-                    .next
-                    .map_or("none".into(), |at| clock::local(at, &self.zone));
-                warn!(
-                    project = subject.project,
-                    routine = subject.name,
-                    "the clock is {} behind this routine's last slot; the next is {next}",
-                    clock::span(distance)
-                );
-            }
-            for run in claimed.rows.iter().filter(|run| !started.contains(&run.id)) {
-                let full = format!(
-                    "max_concurrent_runs ({}) are running",
-                    daemon.runner.settings().config.max_concurrent_runs
-                );
-                log::run(
-                    &Run {
-                        reason: run.reason.clone().or(Some(full)),
-                        ..run.clone()
-                    },
-                    None,
-                );
-            }
+        for (routine, claimed) in due.iter().zip(claims) {
+            daemon.catalog.borrow_mut().set_next(routine, claimed.next);
+            self.log_claim(routine, claimed, &started);
         }
         Ok(())
     }
 
-    async fn start(&mut self) -> Result<()> {
-        let daemon = &self.daemon;
-        if !daemon
-            .runner
-            .store
-            .read()
-            .due(clock::now(), daemon.room().min(1), |run| daemon.wants(run))?
-            .is_empty()
-        {
-            let taken = daemon.runner.store.write(daemon.taker()).await?;
-            self.launch(taken);
+    fn log_claim(&self, routine: &RoutineSnapshot, claimed: Claimed, started: &HashSet<RunId>) {
+        if let Some(distance) = claimed.set_back.map(time::span) {
+            let next = claimed
+                .next
+                .map_or("none".into(), |at| time::local(at, &self.zone));
+            warn!(
+                project = routine.project.name,
+                routine = routine.name,
+                "the clock is {distance} behind this routine's last slot; the next is {next}"
+            );
         }
-        Ok(())
+        for run in claimed.runs.iter().filter(|run| !started.contains(&run.id)) {
+            let most = self.daemon.runner.settings().config.max_concurrent_runs;
+            let waits_for_room = matches!(run.state, RunState::Queued { reason: None, .. });
+            log::run(
+                run,
+                waits_for_room.then(|| format!("max_concurrent_runs ({most}) are running")),
+            );
+        }
     }
 
     fn launch(&mut self, runs: Vec<Run>) {
         self.housekeeping.count(runs.len());
         for run in runs {
-            self.daemon.running.update(|running| running + 1);
-            tokio::task::spawn_local(carry(self.daemon.clone(), run));
+            self.daemon.launch(run);
         }
     }
 }
 
-/// Which resting runs a daemon takes up.
-#[derive(Clone)]
-struct Remit {
-    projects: HashSet<String>,
-    /// A run that a person began in a project that is not served is still finished, unless `--project` was given.
-    begun_anywhere: bool,
-}
-
-impl Remit {
-    fn covers(&self, run: &Run) -> bool {
-        self.projects.contains(&run.project) || (self.begun_anywhere && run.started_at.is_some())
-    }
-}
-
-impl Daemon {
-    fn remit(&self) -> Remit {
-        Remit {
-            projects: self.catalog.borrow().projects(),
-            begun_anywhere: self.only.is_none(),
-        }
-    }
-
-    fn wants(&self, run: &Run) -> bool {
-        self.remit().covers(run)
-    }
-
-    fn room(&self) -> usize {
-        self.runner
-            .settings()
-            .config
-            .max_concurrent_runs
-            .saturating_sub(self.running.get())
-    }
-
-    /// The part of a transaction that takes up as many due runs as there is room for.
-    fn taker(&self) -> impl FnOnce(&Db) -> Result<Vec<Run>> + Send + 'static {
-        let (remit, room, owner) = (self.remit(), self.room(), self.runner.owner.token.clone());
-        move |db| {
-            db.due(clock::now(), room, |run| remit.covers(run))?
-                .iter()
-                .map(|run| db.take(run.id, &owner, clock::now()))
-                .collect()
-        }
-    }
-}
-
-async fn carry(daemon: Rc<Daemon>, run: Run) {
-    let (id, store) = (run.id, &daemon.runner.store);
-    if let Some(late) = run
-        .scheduled_for
-        .zip(run.started_at)
-        .map(|(slot, start)| start - slot)
-        .filter(|late| *late >= MINUTE && run.crashes == 0)
-    {
-        info!(
-            project = run.project,
-            routine = run.routine,
-            run = id,
-            "starting {} after its slot",
-            clock::span(late)
-        );
-    }
-    // A task of its own, so that even a panic leaves a run that is recovered and not one that is "running" for ever.
-    let (driver, taken) = (daemon.clone(), run.clone());
-    let driven = tokio::task::spawn_local(async move { driver.runner.drive(taken).await }).await;
-    match driven
-        .map_err(|panic| panic.to_string())
-        .and_then(|result| result.map_err(|error| error.to_string()))
-    {
-        Ok(run) => {
-            let draft = run.draft.and_then(|seq| store.read().step(id, seq).ok()?);
-            log::run(
-                &run,
-                draft.and_then(|step| {
-                    store
-                        .read()
-                        .blob_text(id, &step, crate::store::Stream::Output, 1024)
-                        .ok()
-                }),
-            );
-            if run.status.is_failure()
-                && store
-                    .read()
-                    .routine(&run.project, &run.routine)
-                    .is_ok_and(|state| state.paused)
-            {
-                warn!(
-                    project = run.project,
-                    routine = run.routine,
-                    "paused by pause_after; `apx routine enable {}` resumes it",
-                    run.routine
-                );
-            }
-        }
-        Err(cause) => {
-            error!(
-                project = run.project,
-                routine = run.routine,
-                run = id,
-                "cannot go on: {cause}"
-            );
-            while store
-                .write(move |db| recover::abandon(db, id, Cause::Crash { resuming: false }))
-                .await
-                .is_err()
-            {
-                clock::sleep(SECOND).await;
-            }
-            clock::sleep(SECOND).await;
-        }
-    }
-    daemon.running.update(|running| running - 1);
-    daemon.wake.notify_one();
+/// A routine whose file is gone for good is owed no more slots or events. The file is still
+/// recognised if it comes back under another name.
+fn retire(db: &Db, project: &str, name: &str) -> Result<()> {
+    db.update_routine(project, name, |state| state.file.follows.clear())?;
+    commit::stand_down(db, project, name, "removed")
 }

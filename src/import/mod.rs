@@ -7,10 +7,7 @@ mod node_routine;
 use crate::error::Result;
 use crate::routine::{Routine, write};
 use crate::settings::home::Home;
-use crate::settings::project::Project;
-use crate::settings::secrets;
 use crate::settings::secrets::Secrets;
-use crate::store::Store;
 use crate::text::mask::Mask;
 use serde_json::{Value, json};
 use std::path::{Path, PathBuf};
@@ -30,9 +27,9 @@ pub struct Item {
     pub is_routine: bool,
     pub path: PathBuf,
     pub bytes: Vec<u8>,
-    mode: u32,
+    pub mode: u32,
     /// The folder of its project, and its notes from earlier runs.
-    memory: Option<(PathBuf, String)>,
+    pub memory: Option<(PathBuf, String)>,
     pub fate: Fate,
     pub notes: Vec<String>,
 }
@@ -128,31 +125,6 @@ impl Plan {
         }
         self.secrets
             .retain(|(name, _)| !stored.stored().contains_key(name));
-        Ok(())
-    }
-
-    pub async fn apply(&self, home: &Home, store: &Store) -> Result<()> {
-        for (name, value) in &self.secrets {
-            secrets::store(&home.secrets_file(), name, Some(value))?;
-        }
-        for item in self.items.iter().filter(|item| item.fate == Fate::New) {
-            crate::sys::files::write_atomic(&item.path, &item.bytes, item.mode)?;
-            if let Some((folder, notes)) = &item.memory {
-                let path = home.memory_file(
-                    &Project::at(home, store, folder, None).await?.name,
-                    &item.name,
-                );
-                if !path.exists() {
-                    crate::sys::files::write_atomic(&path, notes.as_bytes(), 0o600)?;
-                }
-            }
-        }
-        for folder in &self.projects {
-            Project::at(home, store, folder, None)
-                .await?
-                .register(store)
-                .await?;
-        }
         Ok(())
     }
 

@@ -7,6 +7,7 @@ use crate::routine;
 use crate::settings::config;
 use crate::settings::home::Home;
 use crate::sys::files;
+use crate::text::time;
 use serde_json::{Map, Value, json};
 use std::path::{Path, PathBuf};
 
@@ -212,7 +213,7 @@ fn settings(old: &Value, home: &Home, plan: &mut Plan) {
     }
     if let Some(zone) = new["timezone"]
         .as_str()
-        .filter(|zone| *zone != crate::sys::clock::zone_name(&crate::sys::clock::system_zone()))
+        .filter(|zone| *zone != time::zone_name(&crate::sys::clock::system_zone()))
     {
         plan.notes.push(format!(
             "schedules are now read in {zone}, the zone in its settings; the Node.js APX read them in the system's zone"

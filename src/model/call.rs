@@ -3,19 +3,22 @@
 use super::meter::{self, DEFAULT_OUTPUT, Meter, Spent};
 use super::provider::Route;
 use super::{Failure, FailureKind, Model, Quirks, Reply, Request, Tokens, Turn, transport};
+use crate::pipeline::Cause;
 use crate::settings::Settings;
-use crate::sys::clock::{MINUTE, Millis};
 use crate::sys::process::{Launch, Scope};
 use crate::sys::{clock, http};
+use crate::text::time;
+use crate::text::time::MINUTE;
+use jiff::SignedDuration;
 use tokio::time::Instant;
 
 const TRIES: u32 = 3;
 /// A server that asks for a longer wait than this is given up for the next model.
-const MAX_RETRY_AFTER: Millis = MINUTE;
+const MAX_RETRY_AFTER: SignedDuration = MINUTE;
 
 pub struct Caller<'a> {
     pub settings: &'a Settings,
-    pub meter: Meter<'a>,
+    pub meter: &'a Meter,
     pub scope: &'a Scope,
     /// For models that are commands.
     pub launch: Launch,
@@ -26,12 +29,18 @@ pub struct Caller<'a> {
 
 enum Stop {
     Model(String),
-    Budget(String),
+    /// No other model would fare better.
+    Meter(Cause),
+}
+
+pub struct Answer {
+    pub text: String,
+    pub model: String,
 }
 
 impl Caller<'_> {
     /// A whole reply: some text, or tool calls.
-    pub async fn ask(&mut self, request: &mut Request) -> Result<Reply, String> {
+    pub async fn ask(&mut self, request: &mut Request) -> Result<Reply, Cause> {
         let mut failures = Vec::new();
         while let Some(label) = self.models.first() {
             let attempt = async {
@@ -45,7 +54,7 @@ impl Caller<'_> {
                 let late = |_| {
                     Stop::Model(format!(
                         "no answer within {}",
-                        clock::span(share.as_millis() as Millis)
+                        time::span(clock::signed(share))
                     ))
                 };
                 tokio::time::timeout(share, self.ask_one(&model, request))
@@ -55,9 +64,12 @@ impl Caller<'_> {
             match attempt.await {
                 Ok(reply) => return Ok(reply),
                 Err(Stop::Model(cause)) => failures.push(format!("{label}: {cause}")),
-                Err(Stop::Budget(cause)) => {
-                    failures.push(cause);
-                    break;
+                Err(Stop::Meter(cause)) => {
+                    let earlier: String = failures
+                        .iter()
+                        .map(|failure| format!("{failure}; then "))
+                        .collect();
+                    return Err(cause.after(&earlier));
                 }
             }
             self.models.remove(0);
@@ -73,7 +85,15 @@ impl Caller<'_> {
                 }
             }
         }
-        Err(failures.join("; then "))
+        Err(failures.join("; then ").into())
+    }
+
+    /// A text, as given by the model that is in use.
+    pub fn answer(&self, text: String) -> Answer {
+        Answer {
+            text,
+            model: self.models.first().cloned().unwrap_or_default(),
+        }
     }
 
     fn log(&self, line: &str) {
@@ -107,7 +127,7 @@ impl Caller<'_> {
                     if !renamed && mentions(&["max_completion_tokens"]) =>
                 {
                     (quirks.max_completion_tokens, renamed) = (!quirks.max_completion_tokens, true);
-                    Some(0)
+                    Some(SignedDuration::ZERO)
                 }
                 // Providers take only part of JSON Schema. The draft is validated here in any case.
                 (FailureKind::BadRequest, _)
@@ -116,12 +136,12 @@ impl Caller<'_> {
                         && mentions(&["schema", "format", "grammar"]) =>
                 {
                     quirks.no_native_schema = true;
-                    Some(0)
+                    Some(SignedDuration::ZERO)
                 }
                 (FailureKind::Unreachable, Route::Http(endpoint))
                     if failures < http::connect_tries(&endpoint.base_url) =>
                 {
-                    Some(http::backoff(failures))
+                    Some(time::backoff(failures))
                 }
                 (
                     FailureKind::Passing {
@@ -130,7 +150,7 @@ impl Caller<'_> {
                     _,
                 ) if failures < TRIES => Some(*wait).filter(|wait| *wait <= MAX_RETRY_AFTER),
                 (FailureKind::Passing { .. } | FailureKind::Lost, _) if failures < TRIES => {
-                    Some(http::backoff(failures))
+                    Some(time::backoff(failures))
                 }
                 _ => None,
             };
@@ -147,7 +167,7 @@ impl Caller<'_> {
                 "{}: {}; asking again in {}",
                 model.label,
                 failure.message,
-                clock::span(wait)
+                time::span(wait)
             ));
             clock::sleep(wait).await;
         }
@@ -170,7 +190,7 @@ impl Caller<'_> {
             .meter
             .reserve(wanted, model.price)
             .await
-            .map_err(Stop::Budget)?;
+            .map_err(Stop::Meter)?;
         let schema = request.schema.clone().filter(|_| !quirks.no_native_schema);
         let request = Request {
             max_tokens: hold.cap.or(request.max_tokens),

@@ -3,23 +3,28 @@
 
 use super::{Request, Tokens, Turn};
 use crate::error::Result;
+use crate::pipeline::{Cause, CauseKind, RunId, Usage};
 use crate::routine::Budget;
 use crate::settings::config::Price;
-use crate::store::{Db, Room, RunId, Store, Usage};
+use crate::store::{Db, Room, Store};
 use crate::sys::clock;
+use crate::text::time;
+use crate::text::time::MILLISECOND;
 use jiff::tz::TimeZone;
 use std::cell::Cell;
+use std::rc::Rc;
 
 /// The reply length that is set aside when a routine has no `max_tokens`.
 pub const DEFAULT_OUTPUT: i64 = 8192;
 /// A reply with less room than this would only be cut off.
 const LEAST_OUTPUT: i64 = 16;
 
-pub struct Meter<'a> {
-    pub store: &'a Store,
+pub struct Meter {
+    store: Rc<Store>,
     pub account: Account,
-    pub zone: TimeZone,
-    pub used: &'a Cell<Usage>,
+    zone: TimeZone,
+    /// By the whole run.
+    used: Rc<Cell<Usage>>,
     /// Whether the budgets would not bear three more calls like the last.
     pub nearly_spent: Cell<bool>,
 }
@@ -67,7 +72,7 @@ enum Allowance {
     },
     /// Calls in flight hold the room, and may give it back.
     Wait,
-    Refused(String),
+    Refused(Cause),
 }
 
 pub fn request_bytes(request: &Request) -> usize {
@@ -202,7 +207,7 @@ impl Account {
             });
             for (room_now, room_later, why) in by_tokens.into_iter().chain(by_dollars) {
                 if room_later < LEAST_OUTPUT.min(wanted.output).max(1) {
-                    return Allowance::Refused(format!("{BUDGET_SPENT}: {why}"));
+                    return Allowance::Refused(budget_spent(&why));
                 }
                 (now, later) = (now.min(room_now), later.min(room_later));
             }
@@ -220,21 +225,32 @@ impl Account {
     fn charge(&self, db: &Db, day: &str, change: Usage, hold: Option<Usage>) -> Result<()> {
         db.add_spend(day, &self.project, &self.routine, change)?;
         let Some(run) = self.run else { return Ok(()) };
-        db.update_run(run, |run| run.usage = run.usage.plus(change, 1))?;
+        db.add_usage(run, change)?;
         db.set_hold(run, hold)
     }
 }
 
-/// How the error of a run that a budget stopped begins.
-pub const BUDGET_SPENT: &str = "the budget is spent";
+pub fn budget_spent(why: &str) -> Cause {
+    Cause::new(CauseKind::Budget, format!("the budget is spent: {why}"))
+}
 
-impl Meter<'_> {
-    pub async fn reserve(&self, wanted: Tokens, price: Option<Price>) -> Result<Hold, String> {
+impl Meter {
+    pub fn new(store: Rc<Store>, account: Account, zone: TimeZone, used: Rc<Cell<Usage>>) -> Self {
+        Self {
+            store,
+            account,
+            zone,
+            used,
+            nearly_spent: Cell::new(false),
+        }
+    }
+
+    pub async fn reserve(&self, wanted: Tokens, price: Option<Price>) -> Result<Hold, Cause> {
         loop {
             let (account, used, day) = (
                 self.account.clone(),
                 self.used.get(),
-                clock::day(clock::now(), &self.zone),
+                time::day(clock::now(), &self.zone),
             );
             let attempt = self.store.write(move |db| {
                 // A call of this run that was given up for a fallback will not give its estimate back.
@@ -259,11 +275,13 @@ impl Meter<'_> {
                     },
                 )
             });
-            match attempt.await.map_err(|error| error.to_string())? {
+            match attempt.await? {
                 Some(hold) => {
-                    return hold.inspect(|hold| self.used.set(used.plus(hold.estimate, 1)));
+                    let hold = hold?;
+                    self.used.set(used.plus(hold.estimate, 1));
+                    return Ok(hold);
                 }
-                None => clock::sleep(200).await,
+                None => clock::sleep(MILLISECOND * 200).await,
             }
         }
     }

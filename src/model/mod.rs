@@ -9,9 +9,9 @@ mod openai;
 mod provider;
 mod transport;
 
-use crate::sys::clock::Millis;
 pub use anthropic::anthropic_tokens;
-pub use call::{Caller, is_skip, without_fence, without_thinking};
+pub use call::{Answer, Caller, is_skip, without_fence, without_thinking};
+use jiff::SignedDuration;
 pub use provider::{Model, NO_MODEL, choose, is_built_in, no_price};
 use serde_json::Value;
 pub use transport::{MAX_RESPONSE, as_one_text};
@@ -95,7 +95,7 @@ enum FailureKind {
     Unreachable,
     /// The server said no for now.
     Passing {
-        retry_after: Option<Millis>,
+        retry_after: Option<SignedDuration>,
     },
     /// The answer broke off; it may have been paid for.
     Lost,

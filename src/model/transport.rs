@@ -2,11 +2,12 @@
 
 use super::provider::Endpoint;
 use super::{Failure, FailureKind, Quirks, Reply, Request, TOO_LONG, Turn};
-use crate::sys::clock::{Millis, SECOND};
+use crate::sys::http::Stage;
 use crate::sys::process::{Launch, Scope};
 use crate::sys::{clock, http};
 use crate::text::excerpt;
 use crate::text::mask::Mask;
+use jiff::SignedDuration;
 use reqwest::header::HeaderMap;
 use serde_json::Value;
 
@@ -29,6 +30,34 @@ fn too_large() -> Failure {
     )
 }
 
+fn lost(cause: String) -> Failure {
+    Failure {
+        message: format!("the answer broke off: {cause}"),
+        kind: FailureKind::Lost,
+    }
+}
+
+fn unanswered(endpoint: &Endpoint, error: reqwest::Error) -> Failure {
+    let place = endpoint.base_url.rsplit('@').next().unwrap_or_default();
+    let stage = http::failed_stage(&error);
+    let cause = http::describe(error);
+    match stage {
+        Stage::Building => fatal(
+            format!("cannot ask {place}: {cause}; check its address, key and headers"),
+            false,
+        ),
+        Stage::Trusting => {
+            let fix = "name its authority's certificate in SSL_CERT_FILE";
+            fatal(format!("cannot trust {place}: {cause}; {fix}"), false)
+        }
+        Stage::Connecting => Failure {
+            message: format!("cannot reach {place}: {cause}"),
+            kind: FailureKind::Unreachable,
+        },
+        Stage::Exchanging => lost(cause),
+    }
+}
+
 pub async fn over_http(
     endpoint: &Endpoint,
     model: &str,
@@ -45,26 +74,11 @@ pub async fn over_http(
     for (name, value) in &endpoint.headers {
         post = post.header(name, value);
     }
-    let lost = |cause| Failure {
-        message: format!("the answer broke off: {cause}"),
-        kind: FailureKind::Lost,
-    };
-    let response = post.send().await.map_err(|error| {
-        let place = endpoint.base_url.rsplit('@').next().unwrap_or_default();
-        match (error.is_builder(), error.is_connect(), http::describe(error)) {
-            (true, _, cause) => {
-                fatal(format!("cannot ask {place}: {cause}; check its address, key and headers"), false)
-            }
-            (_, true, cause) if cause.contains("certificate") => fatal(
-                format!("cannot trust {place}: {cause}; name its authority's certificate in SSL_CERT_FILE"),
-                false,
-            ),
-            (_, true, cause) => {
-                Failure { message: format!("cannot reach {place}: {cause}"), kind: FailureKind::Unreachable }
-            }
-            (_, _, cause) => lost(cause),
-        }
-    })?;
+
+    let response = post
+        .send()
+        .await
+        .map_err(|error| unanswered(endpoint, error))?;
     let (status, retry_after) = (response.status().as_u16(), retry_after(response.headers()));
     let (bytes, whole) = http::body(response, MAX_RESPONSE).await.map_err(lost)?;
     if !whole {
@@ -105,7 +119,7 @@ fn refused(
     status: u16,
     error: &Value,
     bytes: &[u8],
-    retry_after: Option<Millis>,
+    retry_after: Option<SignedDuration>,
     mask: &Mask,
 ) -> Failure {
     let raw = String::from_utf8_lossy(&bytes[..bytes.len().min(8192)]);
@@ -148,17 +162,13 @@ fn refused(
     }
 }
 
-fn retry_after(headers: &HeaderMap) -> Option<Millis> {
+fn retry_after(headers: &HeaderMap) -> Option<SignedDuration> {
     let value = headers.get("retry-after")?.to_str().ok()?.trim();
     match value.parse::<f64>() {
-        Ok(seconds) => Some((seconds * SECOND as f64) as Millis),
-        Err(_) => Some(
-            jiff::fmt::rfc2822::parse(value)
-                .ok()?
-                .timestamp()
-                .as_millisecond()
-                - clock::now(),
-        ),
+        Ok(seconds) => Some(SignedDuration::from_millis((seconds * 1000.0) as i64)),
+        Err(_) => Some(-clock::since(
+            jiff::fmt::rfc2822::parse(value).ok()?.timestamp(),
+        )),
     }
 }
 

@@ -1,167 +1,221 @@
-//! Where one command stands, and whether it may run again. Every repeat of a command is decided here.
+//! One try at one step: what was about to be done, and what came of it.
 
-use super::{Action, Flow, Outcome, Phase, State, Step, StepStatus, Task, run};
-use crate::routine::Command;
-use crate::sys::clock::{MINUTE, SECOND};
-use std::ops::ControlFlow::{Break, Continue};
+use super::Seq;
+use crate::text::blob::Blob;
+use crate::text::words;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 
-pub enum Standing<'a> {
-    Done,
-    Failed(&'a Step, String),
-    Unknown(&'a Step, String),
+#[derive(Clone, Debug, PartialEq)]
+pub struct Attempt {
+    pub intent: Intent,
+    /// `None` while the step runs. It is set once, and never changes.
+    pub outcome: Option<Outcome>,
 }
 
-impl<'a> State<'a> {
-    /// The latest word on whether a step's effect happened: its `confirm`'s or a person's.
-    pub(super) fn verdict(self, about: &Step) -> Option<&'a Step> {
-        let is_verdict = |step: &&Step| {
-            matches!(step.phase, Phase::Confirm | Phase::Resolve) && step.basis == about.seq
-        };
-        self.steps
-            .iter()
-            .filter(is_verdict)
-            .rfind(|step| step.status != StepStatus::Interrupted)
+/// What is on disk before a step starts.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Intent {
+    /// The step's id, such as `post-2`.
+    pub id: String,
+    pub role: Role,
+    /// Its line of shell, with secrets masked. `None` for a step that apx does itself.
+    pub command: Option<String>,
+    pub effect: Effect,
+    /// Its only effects are messages in the outbox, which makes it safe to run again.
+    pub only_sends: bool,
+    /// When it times out.
+    pub deadline: Timestamp,
+}
+
+/// A step's place in the run, with the entry of the journal that the step is about.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Role {
+    Pre,
+    Handler,
+    Check {
+        draft: Seq,
+    },
+    /// Tells a person that an approval waits.
+    Notify {
+        approval: Seq,
+    },
+    Post(Given),
+    /// Reads the world back, to see whether an attempt had its effect.
+    Confirm {
+        attempt: Seq,
+    },
+    /// An `on_failure` command, for the ending that followed the entry `after`.
+    Alert {
+        after: Seq,
+    },
+}
+
+/// What a post command was told about its run. A command is judged by this and never by its text,
+/// since the text may be only the name of a script.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Given {
+    pub draft: Option<Seq>,
+    /// Its `APX_STATUS` was `error`.
+    pub run_failed: bool,
+}
+
+impl Given {
+    /// Whether a command that was given this has missed something that it would be given `now`.
+    pub fn is_outdated_by(self, now: Self) -> bool {
+        let missed_the_draft = now.draft.is_some() && now.draft != self.draft;
+        missed_the_draft || (self.run_failed && !now.run_failed)
+    }
+}
+
+/// What cutting a step short may leave behind.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Effect {
+    /// Nothing: it is safe to repeat.
+    None,
+    /// A handler's work. A time-out is its failure, and a crash leaves it in doubt.
+    Work,
+    /// Something that reaches people. A time-out leaves it in doubt too.
+    Delivery,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Outcome {
+    pub finished_at: Timestamp,
+    pub end: End,
+    pub exit_code: Option<i32>,
+    pub output: Option<Blob>,
+    pub log: Option<Blob>,
+    /// The model that answered.
+    pub model: Option<String>,
+    /// A line of its output starts with `APX_SKIP`.
+    pub asks_to_skip: bool,
+    /// Files that differed after the step.
+    pub changed: Vec<String>,
+    pub notes: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum End {
+    Ok,
+    /// The model said that there is nothing to deliver.
+    Skipped,
+    /// Not done, because the run is dry.
+    Held,
+    Failed(Cause),
+    /// Its effect may or may not have happened.
+    Unknown(Cause),
+    /// Cut off, and safe to run again.
+    Interrupted(Cause),
+}
+
+/// Why something did not succeed. Code decides by `kind`; `text` is only for people.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Cause {
+    pub kind: CauseKind,
+    pub text: String,
+}
+
+words!(CauseKind {
+    /// The step itself failed.
+    Step = "step",
+    /// apx could not start the step or keep its output, which says nothing about its subject.
+    Blocked = "blocked",
+    /// The runner crashed or shut down under the step.
+    CutOff = "cut_off",
+    Budget = "budget",
+    /// An agent, or a check that it could steer, changed a file out of its bounds.
+    ProtectedChange = "protected_change",
+});
+
+impl Cause {
+    pub fn new(kind: CauseKind, text: impl Into<String>) -> Self {
+        Self {
+            kind,
+            text: text.into(),
+        }
     }
 
-    pub(super) fn attempt(
-        self,
-        command: &'a Command,
-        phase: Phase,
-        basis: u32,
-        outcome: &Outcome,
-    ) -> Flow<'a, Standing<'a>> {
-        let start = |wait| match self
-            .steps
-            .iter()
-            .filter_map(|step| step.finished_at)
-            .max()
-            .map(|at| at + wait)
-        {
-            // A clock that came back from the future must not stretch the wait.
-            Some(until)
-                if wait > 0 && (1..=wait + MINUTE).contains(&(until - self.now)) && !self.dry =>
-            {
-                Break(Action::Sleep(until))
-            }
-            _ => run(&command.id, phase, basis, Task::Command(command), outcome),
-        };
-        // A post command is the same step whatever draft it was given. A check or an alert is about one draft or ending.
-        let is_row = |step: &&Step| {
-            step.id == command.id
-                && step.phase == phase
-                && (phase == Phase::Post || step.basis == basis)
-                && (phase != Phase::OnFailure || step.epoch == self.epoch)
-        };
-        let Some(last) = self.steps.iter().rfind(is_row) else {
-            return match self.steps.is_empty() && command.delay > 0 && !self.dry {
-                // A delay counts from the end of the step before, so the first step needs one.
-                true => Break(Action::Note(Box::new(Step::new(
-                    "start",
-                    Phase::Trigger,
-                    StepStatus::Ok,
-                    self.now,
-                )))),
-                false => start(command.delay),
-            };
-        };
-        let verdict = self.verdict(last);
-        let tries = self
-            .steps
-            .iter()
-            .filter(is_row)
-            .filter(|step| step.epoch == self.epoch);
-        let tries = tries
-            .filter(|step| step.status != StepStatus::Interrupted)
-            .count() as u32;
-        let retried_by_hand = last.epoch != self.epoch;
-        let has_retries = (1..=command.retries).contains(&tries);
-        let again = || {
-            start(if has_retries {
-                (SECOND << (tries - 1).min(6)).min(MINUTE)
-            } else {
-                0
-            })
-        };
-        let done = || {
-            // It ran for a failure that is now mended, and would have acted otherwise.
-            let minds = command.run.contains("APX_STATUS")
-                || self
-                    .steps
-                    .iter()
-                    .any(|step| step.phase == Phase::Verify && step.seq > last.seq);
-            let is_stale = last.basis != basis
-                || (last.detail.after_failure && outcome.status == super::Status::Ok && minds);
-            if !is_stale
-                || verdict.is_some_and(|step| step.phase == Phase::Resolve && step.seq >= basis)
-            {
-                Continue(Standing::Done)
-            } else if crate::routine::only_sends(&command.run) || command.retries > 0 {
-                start(0)
-            } else {
-                // Passing over it would report a delivery that never was; running it might deliver twice.
-                let cause = format!(
-                    "{} already ran when this run had failed, so it has not acted on the finished work",
-                    command.id
-                );
-                Continue(Standing::Unknown(last, cause))
-            }
-        };
+    /// Puts words in front, and keeps the kind.
+    pub fn after(self, words: &str) -> Self {
+        Self::new(self.kind, format!("{words}{}", self.text))
+    }
 
-        match verdict.map(|step| (step.phase, step.status, step)) {
-            Some((_, StepStatus::Ok, _)) => return done(),
-            Some((Phase::Resolve, StepStatus::Unknown, open)) => {
-                return Continue(Standing::Unknown(last, open.detail.notes.join("; ")));
-            }
-            Some((Phase::Resolve, ..)) => return start(0),
-            _ => {}
+    /// Whether the step gave an answer of its own, which another draft or `skip_prompt_on` may act on.
+    pub fn is_the_steps_own(&self) -> bool {
+        !matches!(self.kind, CauseKind::Blocked | CauseKind::ProtectedChange)
+    }
+}
+
+impl From<String> for Cause {
+    fn from(text: String) -> Self {
+        Self::new(CauseKind::Step, text)
+    }
+}
+
+impl From<&str> for Cause {
+    fn from(text: &str) -> Self {
+        Self::new(CauseKind::Step, text)
+    }
+}
+
+impl From<crate::error::Error> for Cause {
+    /// An error of apx's own says nothing about the step's subject.
+    fn from(error: crate::error::Error) -> Self {
+        Self::new(CauseKind::Blocked, error.to_string())
+    }
+}
+
+impl End {
+    pub fn cause(&self) -> Option<&Cause> {
+        match self {
+            Self::Failed(cause) | Self::Unknown(cause) | Self::Interrupted(cause) => Some(cause),
+            Self::Ok | Self::Skipped | Self::Held => None,
         }
-        match last.status {
-            StepStatus::Held => return Continue(Standing::Done),
-            StepStatus::Interrupted => return start(0),
-            StepStatus::Error if !retried_by_hand && !has_retries => {
-                return Continue(Standing::Failed(last, last.cause()));
-            }
-            StepStatus::Error if command.confirm.is_none() || last.detail.blocked => {
-                return again();
-            }
-            StepStatus::Ok if command.confirm.is_none() => return done(),
-            _ if command.confirm.is_none() => {
-                return if has_retries {
-                    again()
-                } else {
-                    Continue(Standing::Unknown(last, last.cause()))
-                };
-            }
-            _ => {}
+    }
+}
+
+impl Outcome {
+    pub fn new(end: End, finished_at: Timestamp) -> Self {
+        Self {
+            finished_at,
+            end,
+            exit_code: None,
+            output: None,
+            log: None,
+            model: None,
+            asks_to_skip: false,
+            changed: Vec::new(),
+            notes: Vec::new(),
         }
-        // Even a command that failed may have had its effect, so the world is read back before any repeat.
-        let Some(verdict) = verdict.filter(|step| step.epoch == self.epoch) else {
-            return run(
-                &format!("{}.confirm", command.id),
-                Phase::Confirm,
-                last.seq,
-                Task::Confirm(command),
-                outcome,
-            );
+    }
+}
+
+impl Attempt {
+    pub fn end(&self) -> Option<&End> {
+        self.outcome.as_ref().map(|outcome| &outcome.end)
+    }
+
+    pub fn cause_kind(&self) -> Option<CauseKind> {
+        Some(self.end()?.cause()?.kind)
+    }
+
+    pub fn is_interrupted(&self) -> bool {
+        matches!(self.end(), Some(End::Interrupted(_)))
+    }
+
+    /// What went wrong, as a sentence about the step: "post-1 exited with 7".
+    pub fn failure(&self) -> Cause {
+        let Intent {
+            id, role, command, ..
+        } = &self.intent;
+        let Some(cause) = self.end().and_then(End::cause) else {
+            return format!("{id} failed").into();
         };
-        let what = if last.status == StepStatus::Ok {
-            format!("{} exited with 0", command.id)
-        } else {
-            last.cause()
-        };
-        if verdict.status != StepStatus::Error {
-            let why = verdict.error.as_deref().unwrap_or("failed");
-            Continue(Standing::Unknown(
-                last,
-                format!("{what}, and its confirm cannot tell: it {why}"),
-            ))
-        } else if retried_by_hand || has_retries || last.detail.cut {
-            again()
-        } else {
-            Continue(Standing::Failed(
-                last,
-                format!("{what}, and its confirm says that it did not happen"),
-            ))
+        // The errors of a handler that apx runs itself are whole sentences already.
+        if *role == Role::Handler && command.is_none() && cause.kind != CauseKind::CutOff {
+            return cause.clone();
         }
+        Cause::new(cause.kind, format!("{id} {}", cause.text))
     }
 }

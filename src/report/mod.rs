@@ -3,17 +3,18 @@
 mod routine;
 mod run;
 mod status;
+mod step;
 
-use crate::store::Usage;
-use crate::sys::clock;
-use crate::sys::clock::Millis;
-pub use routine::{RoutineRow, Standing, row_of, rows};
-pub use run::{RunDetail, brief, headline, label};
+use crate::pipeline::Usage;
+use jiff::Timestamp;
+pub use routine::{Activity, RoutineRow, row_of, rows, state_of};
+pub use run::{RunDetail, advice, brief, headline, label};
 use serde_json::{Value, json};
 pub use status::{Need, Overview};
+pub use step::Step;
 
-pub fn time(at: Option<Millis>) -> Value {
-    at.map(clock::rfc3339).into()
+pub fn json_time(at: Option<Timestamp>) -> Value {
+    at.map(|at| at.to_string()).into()
 }
 
 /// A sum with any call that is not known is null. What is known of it stands beside.

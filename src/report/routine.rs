@@ -1,19 +1,22 @@
 //! One routine: its file, and this machine's state for it.
 
-use super::{brief, time};
+use super::{brief, json_time};
 use crate::error::Result;
+use crate::pipeline::{KnownFile, RoutineState, Run};
 use crate::routine::{Budget, Kind};
+use crate::runner::{RoutineSnapshot, rename};
 use crate::settings::project::Project;
 use crate::settings::routine_files::Loaded;
 use crate::settings::{Settings, project, routine_files};
-use crate::store::{Db, RoutineState, Run};
+use crate::store::Db;
 use crate::sys::clock;
-use crate::sys::clock::Millis;
-use crate::text::words;
+use crate::text::{time, words};
+use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde_json::{Value, json};
+use std::collections::hash_map::{Entry, HashMap};
 
-words!(Standing {
+words!(Activity {
     Active = "active",
     Disabled = "disabled",
     Paused = "paused",
@@ -26,11 +29,11 @@ words!(Standing {
 pub struct RoutineRow {
     pub project: String,
     pub name: String,
-    pub standing: Standing,
+    pub activity: Activity,
     /// `None` for an invalid file.
     pub summary: Option<Summary>,
     pub error: Option<String>,
-    pub next: Option<Millis>,
+    pub next: Option<Timestamp>,
     pub failures: u32,
     pub last: Option<Box<Run>>,
 }
@@ -46,31 +49,65 @@ pub struct Summary {
 }
 
 pub fn rows(db: &Db, project: &Project, settings: &Settings) -> Result<Vec<RoutineRow>> {
-    let (states, zone, unseen) = (
-        db.routines(&project.name)?,
-        settings.zone(),
-        RoutineState::default(),
-    );
-    let row = |name: &str, loaded| {
-        build(
-            project,
-            settings,
-            &zone,
-            states.get(name).unwrap_or(&unseen),
-            name,
-            loaded,
-        )
-    };
+    let states = states(db, project, settings)?;
+    let zone = settings.zone();
+    let unseen = RoutineState::default();
+    let state_of = |name: &str| states.get(name).unwrap_or(&unseen);
+    let row = |name: &str, loaded| build(project, settings, &zone, state_of(name), name, loaded);
     let mut rows = routine_files::load_all(&project.routines(), row)?;
     db.snapshot(|| {
         rows.iter_mut()
-            .try_for_each(|row| row.add_last_run(db, states.get(&row.name).unwrap_or(&unseen)))
+            .try_for_each(|row| row.add_last_run(db, state_of(&row.name)))
     })?;
     Ok(rows)
 }
 
-pub fn row_of(db: &Db, project: &Project, settings: &Settings, name: &str) -> Result<RoutineRow> {
+/// By today's names: a file that was renamed has its state even before a runner has seen that.
+fn states(
+    db: &Db,
+    project: &Project,
+    settings: &Settings,
+) -> Result<HashMap<String, RoutineState>> {
+    let mut states = db.routines(&project.name)?;
+    let has_a_file = |state: &RoutineState| state.file != KnownFile::default();
+    if !states.values().any(has_a_file) {
+        return Ok(states);
+    }
+    let names = routine_files::names(&project.routines())?;
+    if states
+        .iter()
+        .any(|(name, state)| has_a_file(state) && !names.contains(name))
+    {
+        for name in names {
+            if let Entry::Vacant(place) = states.entry(name) {
+                let state = state_of(db, project, settings, place.key())?;
+                place.insert(state);
+            }
+        }
+    }
+    Ok(states)
+}
+
+pub fn state_of(
+    db: &Db,
+    project: &Project,
+    settings: &Settings,
+    name: &str,
+) -> Result<RoutineState> {
     let state = db.routine(&project.name, name)?;
+    let load = || routine_files::load(&project.routines(), name).ok();
+    let Some(loaded) = (state == RoutineState::default()).then(load).flatten() else {
+        return Ok(state);
+    };
+    let file = RoutineSnapshot::new(project.clone().into(), &loaded, &settings.mask).known_file();
+    match rename::former_name(db, project, &file)? {
+        Some(former) => db.routine(&project.name, &former),
+        None => Ok(state),
+    }
+}
+
+pub fn row_of(db: &Db, project: &Project, settings: &Settings, name: &str) -> Result<RoutineRow> {
+    let state = state_of(db, project, settings, name)?;
     let mut row = build(
         project,
         settings,
@@ -93,7 +130,7 @@ fn build(
     let mut row = RoutineRow {
         project: project.name.clone(),
         name: name.into(),
-        standing: Standing::Invalid,
+        activity: Activity::Invalid,
         summary: None,
         error: None,
         next: None,
@@ -113,16 +150,16 @@ fn build(
     let next = state
         .cursor
         .peek(&timing.schedule, timing.zone(zone), clock::now());
-    row.standing = match next {
-        _ if !state.is_enabled(timing) => Standing::Disabled,
-        _ if state.paused => Standing::Paused,
+    row.activity = match next {
+        _ if !state.is_enabled(timing.enabled) => Activity::Disabled,
+        _ if state.paused => Activity::Paused,
         _ if !timing.hosts.is_empty() && !timing.runs_on(&project::host_name()) => {
-            Standing::OtherHost
+            Activity::OtherHost
         }
-        None if !timing.schedule.is_manual() && !has_triggers => Standing::Done,
-        _ => Standing::Active,
+        None if !timing.schedule.is_manual() && !has_triggers => Activity::Done,
+        _ => Activity::Active,
     };
-    row.next = next.filter(|_| row.standing == Standing::Active);
+    row.next = next.filter(|_| row.activity == Activity::Active);
     row.summary = Some(Summary {
         path,
         kind: routine.kind,
@@ -150,15 +187,15 @@ impl RoutineRow {
     }
 
     /// Its next run in words, or why there is none.
-    pub fn next_in_words(&self, now: Millis, zone: &TimeZone) -> String {
-        match (self.standing, self.next) {
-            (Standing::Active, Some(at)) if at <= now => "due now".into(),
-            (Standing::Active, Some(at)) => format!(
+    pub fn next_in_words(&self, now: Timestamp, zone: &TimeZone) -> String {
+        match (self.activity, self.next) {
+            (Activity::Active, Some(at)) if at <= now => "due now".into(),
+            (Activity::Active, Some(at)) => format!(
                 "{} ({})",
-                clock::short(at, now, zone),
-                clock::relative(at, now)
+                time::short(at, now, zone),
+                time::relative(at, now)
             ),
-            (Standing::Active, None)
+            (Activity::Active, None)
                 if self
                     .summary
                     .as_ref()
@@ -166,8 +203,8 @@ impl RoutineRow {
             {
                 "on a trigger".into()
             }
-            (Standing::Active, None) => "by hand".into(),
-            (standing, _) => standing.as_str().replace('_', " "),
+            (Activity::Active, None) => "by hand".into(),
+            (activity, _) => activity.as_str().replace('_', " "),
         }
     }
 
@@ -177,15 +214,15 @@ impl RoutineRow {
             "name": self.name,
             "project": self.project,
             "path": summary.map(|summary| summary.path.to_string_lossy()),
-            "state": self.standing,
+            "state": self.activity,
             "valid": summary.is_some(),
-            "enabled": !matches!(self.standing, Standing::Disabled | Standing::Paused | Standing::Invalid),
+            "enabled": !matches!(self.activity, Activity::Disabled | Activity::Paused | Activity::Invalid),
             "error": self.error,
             "kind": summary.map(|summary| summary.kind),
             "description": summary.map(|summary| &summary.description),
             "schedule": summary.map(|summary| &summary.schedule),
-            "timezone": summary.map(|summary| clock::zone_name(&summary.zone)),
-            "next_run": time(self.next),
+            "timezone": summary.map(|summary| time::zone_name(&summary.zone)),
+            "next_run": json_time(self.next),
             "last_run": self.last.as_deref().map(brief),
         })
     }

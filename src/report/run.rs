@@ -1,13 +1,13 @@
 //! One run, with its steps.
 
-use super::{time, usage_json};
+use super::{Step, json_time, usage_json};
 use crate::error::Result;
-use crate::pipeline::{Phase, State, Status, Step, StepStatus};
-use crate::routine::Routine;
-use crate::store::{Db, Run, Send, Stream, ToolCall};
-use crate::sys::clock;
-use crate::sys::clock::Millis;
-use crate::text;
+use crate::pipeline::{Advice, Part, Phase, Run, Status, StepStatus};
+use crate::routine::{Routine, When};
+use crate::runner::setup::veiled_definition;
+use crate::store::{Db, StoredOutput, Stream, ToolCall};
+use crate::text::{self, time};
+use jiff::Timestamp;
 use serde_json::{Value, json};
 
 /// A longer output is not put in JSON; `output_file` names it.
@@ -17,9 +17,12 @@ pub struct RunDetail {
     pub run: Run,
     pub steps: Vec<Step>,
     pub calls: Vec<ToolCall>,
-    pub sends: Vec<Send>,
+    pub parts: Vec<Part>,
     /// With any secret in it masked.
     pub routine: Option<Routine>,
+    /// `None` too if a dry run held the handler back.
+    pub draft: Option<StoredOutput>,
+    pub advice: Advice,
 }
 
 /// A run without its steps, for lists of other things.
@@ -28,20 +31,20 @@ pub fn brief(run: &Run) -> Value {
         "id": run.id.to_string(),
         "project": run.project,
         "routine": run.routine,
-        "status": run.status,
-        "verified": run.verified,
+        "status": run.status(),
+        "verified": run.results.verified,
         "trigger": run.trigger,
-        "scheduled_for": time(run.scheduled_for),
-        "started_at": time(run.started_at),
-        "finished_at": time(run.finished_at),
-        "error": run.error,
-        "reason": run.reason,
+        "scheduled_for": json_time(run.scheduled_for),
+        "started_at": json_time(run.started_at),
+        "finished_at": json_time(run.finished_at()),
+        "error": run.error(),
+        "reason": run.reason(),
     })
 }
 
 /// The status, with what its checks found.
 pub fn label(run: &Run) -> String {
-    match (run.status, run.verified) {
+    match (run.status(), run.results.verified) {
         (status, Some(true)) => format!("{status}, verified"),
         (status @ (Status::Ok | Status::Error), Some(false)) => format!("{status}, not verified"),
         (status, _) => status.to_string(),
@@ -50,47 +53,63 @@ pub fn label(run: &Run) -> String {
 
 /// One line about a run: its error, its reason, or the start of its output.
 pub fn headline(db: &Db, run: &Run) -> String {
-    let output = || {
-        db.blob_text(
-            run.id,
-            &db.step(run.id, run.draft?).ok()??,
-            Stream::Output,
-            1024,
-        )
-        .ok()
-    };
-    text::excerpt(
-        &run.error
-            .clone()
-            .or(run.reason.clone())
-            .or_else(output)
-            .unwrap_or_default(),
-        240,
-    )
+    let output = || db.draft(run).ok()??.text(1024).ok();
+    let said = run.error().or(run.reason().map(Into::into)).or_else(output);
+    text::excerpt(&said.unwrap_or_default(), 240)
+}
+
+pub fn advice(db: &Db, run: &Run) -> Result<Advice> {
+    let has_choices = !Advice::new(run, None).choices.is_empty();
+    Ok(Advice::new(
+        run,
+        if has_choices {
+            db.later_success(run)?
+        } else {
+            None
+        },
+    ))
 }
 
 impl RunDetail {
     pub fn load(db: &Db, run: Run) -> Result<Self> {
-        let parse = |sealed: String| Routine::parse(&crate::text::mask::Mask::veil(&sealed)).ok();
+        let journal = db.journal(run.id)?;
+        let steps = Step::all(&journal);
+        let is_held = |seq| {
+            steps
+                .iter()
+                .any(|step| step.seq == seq && step.status == StepStatus::Held)
+        };
+        let draft = run.results.draft.and_then(|seq| journal.output(seq));
+        let draft = draft.filter(|draft| draft.blob.len > 0 || !is_held(draft.seq));
         Ok(Self {
-            steps: db.steps(run.id)?,
+            draft: draft.map(|draft| db.stored_output(run.id, &draft)),
+            steps,
             calls: db.tool_calls(run.id)?,
-            sends: db.sends(run.id)?,
-            routine: db.definition(&run)?.and_then(parse),
+            parts: db.parts(run.id)?,
+            routine: veiled_definition(db, &run)?,
+            advice: advice(db, &run)?,
             run,
         })
     }
 
-    pub fn draft(&self) -> Option<&Step> {
-        self.steps
-            .iter()
-            .find(|step| Some(step.seq) == self.run.draft)
+    pub fn stream(&self, db: &Db, step: &Step, stream: Stream) -> Option<StoredOutput> {
+        Some(db.stored(self.run.id, step.seq, stream, step.stream(stream)?))
     }
 
-    pub fn open_approval(&self) -> Option<&Step> {
+    pub fn calls_of<'a>(&'a self, step: &'a Step) -> impl DoubleEndedIterator<Item = &'a ToolCall> {
+        self.calls.iter().filter(|call| call.step == step.seq)
+    }
+
+    pub fn parts_of<'a>(&'a self, step: &'a Step) -> impl Iterator<Item = &'a Part> {
+        self.parts.iter().filter(|part| part.attempt == step.seq)
+    }
+
+    /// Of the approval that is open.
+    pub fn expires_at(&self) -> Option<Timestamp> {
         self.steps
             .iter()
-            .rfind(|step| step.status == StepStatus::Waiting)
+            .rfind(|step| step.status == StepStatus::Waiting)?
+            .expires_at
     }
 
     /// The post commands that have not been started, by id.
@@ -105,127 +124,116 @@ impl RunDetail {
             .collect()
     }
 
-    /// Where a running run is. An agent's loop has no plan, so it shows its time and its last tool instead.
-    pub fn progress(&self, now: Millis) -> Option<String> {
-        let (routine, step) = (
-            self.routine.as_ref()?,
-            self.steps
-                .last()
-                .filter(|_| self.run.status == Status::Running)?,
-        );
-        let elapsed = clock::span((now - step.started_at).max(1000) / 1000 * 1000);
+    /// Where a running run is. An agent's loop has no plan, so it shows its last tool instead.
+    pub fn progress(&self, now: Timestamp) -> Option<String> {
+        let routine = self.routine.as_ref()?;
+        let step = self
+            .steps
+            .last()
+            .filter(|_| self.run.status() == Status::Running)?;
+        let elapsed = time::rough_span(now.duration_since(step.started_at));
         if step.phase == Phase::Handler && routine.agent().is_some() {
-            let tool = self
-                .calls
-                .iter()
-                .rfind(|call| call.step == step.seq)
-                .map_or("no tool yet".into(), |call| {
-                    format!("last tool {}", call.name)
-                });
+            let tool = match self.calls_of(step).next_back() {
+                Some(call) => format!("last tool {}", call.name),
+                None => "no tool yet".into(),
+            };
             return Some(format!("agent at work for {elapsed}, {tool}"));
         }
-        let state = State {
-            routine,
-            steps: &self.steps,
-            now,
-            epoch: 0,
-            crashes: 0,
-            dry: false,
-            previous_pre: None,
-            on_failure: &[],
-            may_alert: false,
-        };
-        let (begun, planned) = state.progress();
+        let planned = planned_steps(routine);
+        let begun = planned
+            .iter()
+            .filter(|id| self.steps.iter().any(|step| step.id == **id))
+            .count();
         Some(format!(
-            "step {} of {planned} ({}), for {elapsed}",
+            "step {} of {} ({}), for {elapsed}",
             begun.max(1),
+            planned.len(),
             step.id
         ))
     }
 
-    pub fn json(&self, db: &Db) -> Value {
-        let run = &self.run;
-        let draft = self.draft().filter(|draft| {
-            draft.status != StepStatus::Held
-                || draft.output.as_ref().is_some_and(|blob| blob.len > 0)
-        });
-        let blob = draft.and_then(|draft| draft.output.as_ref());
-        let fits = draft.filter(|_| blob.is_some_and(|blob| blob.len <= MAX_IN_JSON));
-        let file = draft
-            .filter(|_| blob.is_some_and(|blob| blob.inline.is_none()))
-            .map(|draft| db.blob_path(run.id, draft.seq, Stream::Output));
-        let mut value = brief(run);
-        for (key, field) in [
-            (
-                "output",
-                fits.and_then(|draft| {
-                    db.blob_text(run.id, draft, Stream::Output, MAX_IN_JSON)
-                        .ok()
-                })
-                .into(),
-            ),
-            ("output_bytes", blob.map(|blob| blob.len).into()),
-            ("output_file", json!(file)),
-            ("missed", run.missed.into()),
-            (
-                "model",
-                self.steps
-                    .iter()
-                    .rev()
-                    .find_map(|step| step.detail.model.clone())
-                    .into(),
-            ),
-            ("usage", usage_json(&run.usage)),
-            (
-                "steps",
-                self.steps.iter().map(|step| self.step_json(step)).collect(),
-            ),
-            (
-                "not_run",
-                self.not_run()
-                    .iter()
-                    .map(|(id, command)| json!({ "id": id, "command": command }))
-                    .collect(),
-            ),
-            ("next_commands", crate::runner::advice(run).into()),
-        ] {
-            value[key] = field;
-        }
+    pub fn json(&self) -> Value {
+        let draft = self.draft.as_ref();
+        let fits = draft.filter(|draft| draft.blob.len <= MAX_IN_JSON);
+        let in_file = draft.filter(|draft| draft.blob.inline.is_none());
+        let not_run = |(id, command)| json!({ "id": id, "command": command });
+        let mut value = brief(&self.run);
+        value["output"] = fits.and_then(|draft| draft.text(MAX_IN_JSON).ok()).into();
+        value["output_bytes"] = draft.map(|draft| draft.blob.len).into();
+        value["output_file"] = in_file.map(|draft| draft.path.to_string_lossy()).into();
+        value["missed"] = self.run.missed_slots().into();
+        value["model"] = self
+            .steps
+            .iter()
+            .rev()
+            .find_map(|step| step.model.clone())
+            .into();
+        value["usage"] = usage_json(&self.run.usage);
+        value["steps"] = self.steps.iter().map(|step| self.step_json(step)).collect();
+        value["not_run"] = self.not_run().into_iter().map(not_run).collect();
+        value["next_commands"] = self.advice.lines().into();
+        value["later_success"] = self.advice.later_success.map(|id| id.to_string()).into();
         value
     }
 
     fn step_json(&self, step: &Step) -> Value {
-        let call = |call: &ToolCall| {
-            let arguments = serde_json::from_str(&call.arguments)
-                .unwrap_or_else(|_| Value::from(call.arguments.as_str()));
-            json!({
-                "name": call.name,
-                "arguments": arguments,
-                "status": call.status,
-                "result": call.result,
-                "started_at": time(Some(call.started_at)),
-                "finished_at": time(call.finished_at),
-            })
-        };
-        let send = |send: &Send| json!({ "chat": send.chat, "part": send.part, "parts": send.parts, "status": send.status, "message_id": send.message_id });
         json!({
             "id": step.id,
             "phase": step.phase,
             "status": step.status,
             "exit_code": step.exit_code,
-            "started_at": time(Some(step.started_at)),
-            "finished_at": time(step.finished_at),
-            "command": step.detail.command,
+            "started_at": json_time(Some(step.started_at)),
+            "finished_at": json_time(step.finished_at),
+            "command": step.command,
             "error": step.error,
             "output_bytes": step.output.as_ref().map(|blob| blob.len),
             "output_sha256": step.output.as_ref().map(|blob| &blob.sha256),
-            "model": step.detail.model,
-            "expires_at": time(step.detail.deadline.filter(|_| step.phase == Phase::Approval)),
-            "decided": step.detail.decided,
-            "notes": step.detail.notes,
-            "changed_files": step.detail.changed,
-            "tool_calls": self.calls.iter().filter(|call| call.step == step.seq).map(call).collect::<Vec<_>>(),
-            "messages": self.sends.iter().filter(|send| send.step == step.seq).map(send).collect::<Vec<_>>(),
+            "model": step.model,
+            "expires_at": json_time(step.expires_at),
+            "decided": step.decided,
+            "notes": step.notes,
+            "changed_files": step.changed,
+            "tool_calls": self.calls_of(step).map(call_json).collect::<Value>(),
+            "messages": self.parts_of(step).map(part_json).collect::<Value>(),
         })
     }
+}
+
+/// The ids of the steps that a run has if all goes well.
+fn planned_steps(routine: &Routine) -> Vec<&str> {
+    let posts = routine.post_commands.iter();
+    let posts = posts.filter(|post| !matches!(post.when, Some(When::Error | When::Skipped)));
+    let commands = routine
+        .pre_commands
+        .iter()
+        .chain(&routine.verify)
+        .chain(posts);
+    let mut ids: Vec<&str> = commands.map(|command| &*command.id).collect();
+    ids.push("handler");
+    ids.extend(routine.has_schema().then_some("schema"));
+    ids.extend(routine.approval.as_ref().map(|_| "approval"));
+    ids
+}
+
+fn call_json(call: &ToolCall) -> Value {
+    // Arguments that were cut for the record are no longer JSON.
+    let arguments = serde_json::from_str(&call.arguments);
+    json!({
+        "name": call.name,
+        "arguments": arguments.unwrap_or_else(|_| Value::from(&*call.arguments)),
+        "status": call.status,
+        "result": call.result,
+        "started_at": json_time(Some(call.started_at)),
+        "finished_at": json_time(call.finished_at),
+    })
+}
+
+fn part_json(part: &Part) -> Value {
+    json!({
+        "chat": part.destination,
+        "part": part.number,
+        "parts": part.total,
+        "status": part.status,
+        "message_id": part.receipt,
+    })
 }

@@ -1,20 +1,22 @@
 //! The whole machine at a glance, with what needs a person first.
 
-use super::{RoutineRow, RunDetail, Standing, brief, rows, time, usage_json};
+use super::{Activity, RoutineRow, RunDetail, brief, json_time, rows, usage_json};
 use crate::error::Result;
-use crate::model::meter::BUDGET_SPENT;
+use crate::pipeline::{Advice, CauseKind, Run, Usage};
+use crate::text::time;
+use crate::text::time::{DAY, HOUR};
+use jiff::Timestamp;
+
+use super::advice;
 use crate::pipeline::Status;
 use crate::routine::Budget;
-use crate::runner::advice;
 use crate::schedule::MISSED_AFTER;
 use crate::settings::Settings;
 use crate::settings::home::Home;
 use crate::settings::project::Project;
 use crate::store::presence::Presence;
-use crate::store::{Db, Filter, Run, Usage};
+use crate::store::{Db, Filter, presence};
 use crate::sys::clock;
-use crate::sys::clock::{DAY, Millis};
-use crate::sys::process::lock::Owner;
 use crate::text;
 use crate::text::words;
 use jiff::tz::TimeZone;
@@ -43,7 +45,7 @@ pub struct Need {
 }
 
 pub struct Overview {
-    pub now: Millis,
+    pub now: Timestamp,
     pub zone: TimeZone,
     pub daemon: Option<Presence>,
     pub needs: Vec<Need>,
@@ -94,6 +96,14 @@ impl Need {
         }
     }
 
+    fn advised(kind: NeedKind, db: &Db, run: &Run, mut message: String) -> Result<Self> {
+        let advice = advice(db, run)?;
+        if let Some(later) = advice.later_success {
+            message = format!("(run {later} has since succeeded) {message}");
+        }
+        Ok(Self::about(kind, run, message, advice.lines()))
+    }
+
     fn general(kind: NeedKind, message: String, command: &str) -> Self {
         Self {
             kind,
@@ -108,7 +118,7 @@ impl Need {
 impl Overview {
     pub fn gather(home: &Home, db: &Db, settings: &Settings) -> Result<Self> {
         let (now, zone) = (clock::now(), settings.zone());
-        let midnight = clock::start_of_day(now, &zone);
+        let midnight = time::start_of_day(now, &zone);
         db.snapshot(|| {
             let mut overview = Self {
                 now,
@@ -118,11 +128,11 @@ impl Overview {
                 queued: db.count_with_status(Status::Queued)?,
                 routines: Vec::new(),
                 served: Vec::new(),
-                today: db.count_between(midnight, midnight + DAY + DAY / 24)?,
-                usage: db.room(&clock::day(now, &zone))?.spent,
+                today: db.count_between(midnight, midnight + DAY + HOUR)?,
+                usage: db.room(&time::day(now, &zone))?.spent,
                 zone: zone.clone(),
             };
-            for project in Project::known(home, db)? {
+            for project in db.projects(home)? {
                 overview.add_project(db, &project, settings)?;
             }
             overview.add_runs(db)?;
@@ -175,7 +185,7 @@ impl Overview {
                 Some(budget) if budget.daily_tokens.is_some() || budget.daily_usd.is_some() => {
                     is_spent(
                         budget,
-                        db.spend_of(&clock::day(self.now, &self.zone), &row.project, &row.name)?,
+                        db.spend_of(&time::day(self.now, &self.zone), &row.project, &row.name)?,
                     )
                 }
                 _ => false,
@@ -188,22 +198,15 @@ impl Overview {
 
     fn add_runs(&mut self, db: &Db) -> Result<()> {
         for run in with_status(db, Status::Unknown)? {
-            let cause = run
-                .error
-                .as_deref()
-                .unwrap_or_default()
-                .split(". If its work")
-                .next()
-                .unwrap_or_default();
-            self.needs.push(Need::about(
-                NeedKind::Unknown,
-                &run,
-                format!("may or may not have had its effect: {cause}"),
-                advice(&run),
-            ));
+            let message = format!(
+                "may or may not have had its effect: {}",
+                run.cause().unwrap_or_default()
+            );
+            self.needs
+                .push(Need::advised(NeedKind::Unknown, db, &run, message)?);
         }
         for run in with_status(db, Status::Waiting)? {
-            let until = run.wake_at.unwrap_or_default();
+            let until = run.wake_at().unwrap_or_default();
             let expiry = format!(
                 "{} {}",
                 if until > self.now {
@@ -211,18 +214,14 @@ impl Overview {
                 } else {
                     "expired"
                 },
-                clock::relative(until, self.now)
+                time::relative(until, self.now)
             );
             let notice = run
-                .reason
-                .as_ref()
+                .reason()
                 .map_or(String::new(), |reason| format!("; {reason}"));
-            self.needs.push(Need::about(
-                NeedKind::Waiting,
-                &run,
-                format!("a draft waits for approval ({expiry}){notice}"),
-                advice(&run),
-            ));
+            let message = format!("a draft waits for approval ({expiry}){notice}");
+            self.needs
+                .push(Need::advised(NeedKind::Waiting, db, &run, message)?);
         }
         for (status, kind) in [
             (Status::Unknown, NeedKind::Unknown),
@@ -239,9 +238,8 @@ impl Overview {
         for run in with_status(db, Status::Running)? {
             // A reader that changes nothing must still not call a dead run running.
             if run
-                .owner
-                .as_ref()
-                .is_some_and(|owner| Owner::is_alive(db.folder(), owner))
+                .lease()
+                .is_some_and(|lease| presence::is_alive(db, lease))
             {
                 self.running.push(RunDetail::load(db, run)?);
             } else {
@@ -257,7 +255,7 @@ impl Overview {
     }
 
     fn add_machine(&mut self, home: &Home, db: &Db, settings: &Settings) -> Result<()> {
-        let room = db.room(&clock::day(self.now, &self.zone))?;
+        let room = db.room(&time::day(self.now, &self.zone))?;
         let settled = Usage {
             charged_tokens: room.spent.charged_tokens - room.held_tokens,
             charged_usd: room.spent.charged_usd - room.held_usd,
@@ -273,7 +271,7 @@ impl Overview {
         }
         let scheduled = || {
             self.routines.iter().filter(|row| {
-                row.standing == Standing::Active && self.served.contains(&row.project)
+                row.activity == Activity::Active && self.served.contains(&row.project)
             })
         };
         let waiting = scheduled()
@@ -286,7 +284,10 @@ impl Overview {
             })
             .count();
         let overdue: Vec<_> = scheduled()
-            .filter(|row| row.next.is_some_and(|at| self.now - at > MISSED_AFTER))
+            .filter(|row| {
+                row.next
+                    .is_some_and(|at| self.now.duration_since(at) > MISSED_AFTER)
+            })
             .collect();
         let need = match (&self.daemon, overdue.first()) {
             (None, _) if waiting > 0 || self.queued > 0 => {
@@ -310,7 +311,7 @@ impl Overview {
                     "the daemon is overdue{only}: {}/{} was due {}",
                     row.project,
                     row.name,
-                    clock::relative(row.next.unwrap_or(0), self.now)
+                    time::relative(row.next.unwrap_or_default(), self.now)
                 );
                 Need::general(NeedKind::Daemon, message, "apx daemon restart")
             }
@@ -346,7 +347,7 @@ impl Overview {
 
     pub fn daemon_in_words(&self) -> String {
         match self.daemon.as_ref().map(|daemon| daemon.started_at) {
-            Some(Some(at)) => format!("running since {}", clock::short(at, self.now, &self.zone)),
+            Some(Some(at)) => format!("running since {}", time::short(at, self.now, &self.zone)),
             Some(None) => "starting".into(),
             None => "not running".into(),
         }
@@ -374,7 +375,7 @@ impl Overview {
             run["progress"] = detail.progress(self.now).into();
             run
         };
-        let next = |row: &RoutineRow| json!({ "project": row.project, "routine": row.name, "at": time(row.next) });
+        let next = |row: &RoutineRow| json!({ "project": row.project, "routine": row.name, "at": json_time(row.next) });
         json!({
             "needs_you": self.needs.iter().map(need).collect::<Vec<_>>(),
             "daemon": { "running": self.daemon.is_some(), "pid": self.daemon.as_ref().and_then(|daemon| daemon.pid) },
@@ -402,12 +403,12 @@ fn need_of(row: &RoutineRow, budget_is_spent: bool) -> Option<Need> {
     let failed = row
         .last
         .as_deref()
-        .filter(|run| matches!(run.status, Status::Error | Status::Expired));
-    let cause = failed.and_then(|run| run.error.clone()).unwrap_or_default();
-    let (kind, message, commands) = match row.standing {
-        Standing::Invalid => (NeedKind::Invalid, row.error.clone()?, vec![command("edit")]),
-        Standing::Disabled | Standing::OtherHost => return None,
-        Standing::Paused => (
+        .filter(|run| matches!(run.status(), Status::Error | Status::Expired));
+    let cause = failed.and_then(|run| run.error()).unwrap_or_default();
+    let (kind, message, commands) = match row.activity {
+        Activity::Invalid => (NeedKind::Invalid, row.error.clone()?, vec![command("edit")]),
+        Activity::Disabled | Activity::OtherHost => return None,
+        Activity::Paused => (
             NeedKind::Paused,
             format!(
                 "paused after {} in a row. {cause}",
@@ -415,11 +416,13 @@ fn need_of(row: &RoutineRow, budget_is_spent: bool) -> Option<Need> {
             ),
             vec![command("enable")],
         ),
-        _ if cause.contains(BUDGET_SPENT) => (NeedKind::Budget, cause, advice(failed?)),
+        _ if failed.and_then(Run::cause_kind) == Some(CauseKind::Budget) => {
+            (NeedKind::Budget, cause, Advice::new(failed?, None).lines())
+        }
         _ if failed.is_some() => (
             NeedKind::Failed,
             format!("its last run failed: {cause}"),
-            advice(failed?),
+            Advice::new(failed?, None).lines(),
         ),
         _ if budget_is_spent => (
             NeedKind::Budget,

@@ -1,9 +1,9 @@
 //! A command: a string, or a map around one.
 
-use super::{keys, template};
-use crate::sys::clock::Millis;
+use super::{is_bare_send, keys, template};
 use crate::text::words;
 use crate::text::yaml::{Fields, Node, Parsed};
+use jiff::SignedDuration;
 
 words!(When { Ok = "ok", Error = "error", Skipped = "skipped", Always = "always" });
 
@@ -14,9 +14,11 @@ pub struct Command {
     pub named: bool,
     pub line: usize,
     pub run: String,
+    /// Its line is nothing but a send, so it is safe to run again.
+    pub is_bare_send: bool,
     pub when: Option<When>,
-    pub timeout: Option<Millis>,
-    pub delay: Millis,
+    pub timeout: Option<SignedDuration>,
+    pub delay: SignedDuration,
     pub retries: u32,
     pub secrets: Vec<String>,
     pub confirm: Option<String>,
@@ -29,40 +31,15 @@ impl Command {
     }
 }
 
-/// Whether a line is one `apx telegram send` and nothing more, which its ledger makes safe to run again.
-pub fn only_sends(line: &str) -> bool {
-    let (sender, rest) = line
-        .trim()
-        .split_once("apx telegram send")
-        .unwrap_or(("?", ""));
-    let piped =
-        sender.starts_with("printf ") || sender.starts_with("echo ") || sender.starts_with("cat ");
-    let sender = if piped {
-        sender.trim_end().strip_suffix('|')
-    } else {
-        sender.is_empty().then_some("")
-    };
-    sender.is_some_and(|sender| is_simple(sender) && is_simple(rest))
-}
-
-fn is_simple(line: &str) -> bool {
-    let mut quote = None;
-    let unquoted_operator = |c: char| {
-        match quote {
-            Some(open) if c == open => quote = None,
-            None if c == '"' || c == '\'' => quote = Some(c),
-            _ => {}
-        }
-        quote.is_none() && ";&|>\n".contains(c)
-    };
-    !line.contains("$(") && !line.contains(['`', '\\']) && !line.chars().any(unquoted_operator)
-}
-
 pub fn list(fields: &Fields, key: &str, phase: &str) -> Parsed<Vec<Command>> {
     let mut position = 0;
     fields.list(key, |node| {
         position += 1;
-        parse(node, phase, position)
+        let command = parse(node, phase, position)?;
+        Ok(Command {
+            is_bare_send: is_bare_send(&command.run),
+            ..command
+        })
     })
 }
 
@@ -114,6 +91,7 @@ fn parse(node: &Node, phase: &str, position: usize) -> Parsed<Command> {
         retries: fields.need_whole("retries")?,
         secrets: fields.list("secrets", Node::variable)?,
         confirm: fields.get("confirm", shell)?,
+        is_bare_send: false,
     })
 }
 

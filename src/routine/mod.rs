@@ -1,5 +1,6 @@
 //! Routine files, and the validated definitions that they become.
 
+mod bare_send;
 mod command;
 pub mod keys;
 mod name;
@@ -9,9 +10,10 @@ pub mod template;
 pub mod write;
 
 use crate::schedule::{CatchUp, Schedule};
-use crate::sys::clock::Millis;
 use crate::text::words;
-pub use command::{Command, When, on_failure, only_sends};
+pub use bare_send::is_bare_send;
+pub use command::{Command, When, on_failure};
+use jiff::SignedDuration;
 use jiff::tz::TimeZone;
 pub use name::check_name;
 pub use parse::budget;
@@ -56,7 +58,7 @@ pub struct Routine {
     pub secrets: Vec<String>,
     pub cwd: Option<String>,
     pub shell: String,
-    pub timeout: Millis,
+    pub timeout: SignedDuration,
     pub pre_commands: Vec<Command>,
     pub skip_prompt_on: SkipOn,
     pub handler: Handler,
@@ -78,7 +80,7 @@ pub struct Timing {
     pub hosts: Vec<String>,
     pub catch_up: CatchUp,
     pub overlap: Overlap,
-    pub jitter: Millis,
+    pub jitter: SignedDuration,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -91,7 +93,7 @@ pub enum Trigger {
 
 #[derive(Clone, Debug)]
 pub struct Approval {
-    pub expires: Millis,
+    pub expires: SignedDuration,
     pub via_telegram: bool,
     pub notify: Vec<Command>,
 }
@@ -102,6 +104,30 @@ pub struct Budget {
     pub run_usd: Option<f64>,
     pub daily_tokens: Option<u64>,
     pub daily_usd: Option<f64>,
+}
+
+impl Trigger {
+    pub fn webhook_secret(&self) -> Option<&str> {
+        match self {
+            Self::Webhook { secret } => Some(secret),
+            _ => None,
+        }
+    }
+
+    pub fn glob(&self) -> Option<&str> {
+        match self {
+            Self::File(glob) => Some(glob),
+            _ => None,
+        }
+    }
+
+    /// The routine that an `after` trigger follows.
+    pub fn leader(&self) -> Option<&str> {
+        match self {
+            Self::After(leader) => Some(leader),
+            _ => None,
+        }
+    }
 }
 
 impl Budget {
@@ -160,12 +186,7 @@ impl Routine {
             .commands()
             .flat_map(|command| std::iter::once(&*command.run).chain(command.confirm.as_deref()))
             .collect();
-        if let Some(agent) = self.agent() {
-            lines.extend(agent.own.iter().map(|tool| &*tool.run));
-            if let Some(Runtime::Command(command)) = &agent.runtime {
-                lines.push(command);
-            }
-        }
+        lines.extend(self.agent().into_iter().flat_map(AgentSpec::shell_lines));
         lines
     }
 
@@ -179,11 +200,8 @@ impl Routine {
             .into_iter()
             .flat_map(|agent| &agent.own)
             .flat_map(|tool| &tool.secrets);
-        let hooks = self.triggers.iter().filter_map(|trigger| match trigger {
-            Trigger::Webhook { secret } => Some(secret),
-            _ => None,
-        });
-        listed.chain(tools).chain(hooks).map(String::as_str)
+        let hooks = self.triggers.iter().filter_map(Trigger::webhook_secret);
+        listed.chain(tools).map(String::as_str).chain(hooks)
     }
 }
 

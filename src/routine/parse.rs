@@ -4,9 +4,8 @@ use super::{
     Approval, Budget, Command, Kind, Routine, SkipOn, Timing, Trigger, command, keys, spec,
 };
 use crate::schedule::{CatchUp, Schedule};
-use crate::sys::clock;
-use crate::text::yaml;
 use crate::text::yaml::{Fields, Key, Node, Parsed, Problem, Value};
+use crate::text::{time, yaml};
 
 impl Routine {
     pub fn parse(source: &str) -> Parsed<Self> {
@@ -141,7 +140,7 @@ fn timing(fields: &Fields) -> Parsed<Timing> {
     let catch_up = |text: &str| match text.to_lowercase().as_str() {
         "always" => Ok(CatchUp::Always),
         "never" => Ok(CatchUp::Never),
-        _ => clock::parse_duration(text)
+        _ => time::parse_duration(text)
             .map(CatchUp::Within)
             .map_err(|_| {
                 format!("`{text}` is not known; write always, never, or a duration such as 2h")
@@ -149,7 +148,7 @@ fn timing(fields: &Fields) -> Parsed<Timing> {
     };
     Ok(Timing {
         schedule: fields.need("schedule", schedule)?,
-        zone: fields.get("timezone", |node| node.with(clock::parse_zone))?,
+        zone: fields.get("timezone", |node| node.with(time::parse_zone))?,
         enabled: fields.need("enabled", Node::flag)?,
         hosts: fields.list("hosts", Node::text)?,
         catch_up: fields.need("catch_up", |node| node.with(catch_up))?,

@@ -4,6 +4,7 @@ use super::{Command, Kind, command, keys, template};
 use crate::text;
 use crate::text::words;
 use crate::text::yaml::{Fields, Node, Parsed, Value};
+use jiff::SignedDuration;
 
 /// The first four are the default; `permission_mode: total` adds the next three.
 pub const BUILT_IN_TOOLS: &[&str] = &[
@@ -97,7 +98,22 @@ impl Runtime {
     }
 }
 
+impl ModelSpec {
+    pub fn runtime(&self) -> Option<&Runtime> {
+        self.tools.as_ref()?.runtime.as_ref()
+    }
+}
+
 impl AgentSpec {
+    /// Those of its own tools and of its runtime.
+    pub fn shell_lines(&self) -> Vec<&str> {
+        let mut lines: Vec<&str> = self.own.iter().map(|tool| &*tool.run).collect();
+        if let Some(Runtime::Command(line)) = &self.runtime {
+            lines.push(line);
+        }
+        lines
+    }
+
     pub fn allows(&self, tool: &str) -> bool {
         self.allowed.iter().any(|allowed| allowed == tool)
     }
@@ -183,11 +199,15 @@ fn shell(spec: &Fields) -> Parsed<Command> {
     } else {
         "command"
     };
+    let run = spec.need(key, command::shell)?;
     Ok(Command {
         id: "handler".into(),
+        is_bare_send: super::is_bare_send(&run),
         line: spec.problem(key, "").line,
-        run: spec.need(key, command::shell)?,
-        timeout: spec.get_whole("timeout_ms")?,
+        run,
+        timeout: spec
+            .get_whole("timeout_ms")?
+            .map(SignedDuration::from_millis),
         ..Command::default()
     })
 }

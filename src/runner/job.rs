@@ -1,361 +1,360 @@
 //! One run in a runner's hands: asks the pipeline what is next, and does it.
 
-use super::{Dry, HEAD_START, Halt, Runner, approval, finish, recover};
-use crate::error::{Result, failed};
-use crate::pipeline;
-use crate::pipeline::{Action, Outcome, Phase, State, Status, Step, StepStatus, Work};
-use crate::routine::{Routine, SkipOn};
-use crate::settings::Settings;
-use crate::settings::project::Project;
-use crate::store::{Db, Run, RunId, Store, Usage};
+use super::clearance::Clearance;
+use super::followers::{self, Leader};
+use super::setup::Setup;
+use super::{Dry, HEAD_START, Runner, commit, recover};
+use crate::error::Result;
+use crate::pipeline::recover::{Departure, Remains};
+use crate::pipeline::{
+    self, Action, Attempt, Change, Effect, Ending, Event, Halt, Intent, Lease, Question, Record,
+    Refusal, Results, Role, Run, RunId, Seen, Situation, Status, Transition, approval, steer,
+};
+use crate::steps::{self, Executor};
+use crate::store::{Db, Filter};
 use crate::sys::clock;
-use crate::sys::clock::Millis;
-use crate::text::mask::Mask;
-use std::cell::{Cell, RefCell};
-use std::collections::HashMap;
-use std::path::PathBuf;
-use std::rc::Rc;
+use crate::sys::process::Trace;
+use crate::text::time;
+use jiff::{SignedDuration, Timestamp};
 
-pub struct Job<'a> {
-    pub runner: &'a Runner,
-    /// Where its steps are written: the store, or a scratch one for a dry run.
-    pub journal: &'a Store,
-    pub dry: Option<&'a Dry>,
-    pub id: RunId,
-    pub run: RefCell<Run>,
-    pub routine: Routine,
-    pub project: Project,
-    pub settings: Rc<Settings>,
-    pub mask: Rc<Mask>,
-    pub folder: PathBuf,
-    pub usage: Cell<Usage>,
-    /// The files behind `_FILE` variables, as this runner left them. One that a command has changed is written again.
-    pub twins: RefCell<HashMap<PathBuf, crate::sys::files::Stamp>>,
-    /// The project's one place for a writing agent, once this run has it.
-    pub agent_turn: RefCell<Option<std::fs::File>>,
+/// How often a running step looks for a cancel from another process.
+const CANCEL_POLL: SignedDuration = SignedDuration::from_millis(400);
+
+struct Job<'a> {
+    setup: &'a Setup<'a>,
+    lease: Lease,
+    record: Record,
+    clearance: Clearance,
 }
 
-pub async fn drive(runner: &Runner, journal: &Store, run: Run, dry: Option<&Dry>) -> Result<Run> {
-    match Job::open(runner, journal, run.clone(), dry) {
-        Ok(job) => job.carry().await.inspect(|_| job.drop_large_twins()),
+/// What is written before a step starts.
+struct Start {
+    intent: Intent,
+    at: Timestamp,
+    /// What its clearance has changed.
+    changes: Vec<Change>,
+}
+
+/// Carries a run that the runner has taken until it ends or rests.
+pub async fn drive(runner: &Runner, run: Run, dry: Option<&Dry>) -> Result<Run> {
+    let store = dry.map_or(&runner.store, |dry| &dry.store);
+    let id = run.id;
+    let lease = run.lease().cloned().ok_or(Refusal::LeaseLost { run: id })?;
+    let setup = match Setup::new(runner, store, &run, dry) {
+        Ok(setup) => setup,
         Err(error) => {
-            let (id, outcome) = (run.id, Outcome::new(Status::Error, Some(error.to_string())));
-            runner
-                .record(journal, &run, move |db| {
-                    finish::finish(db, id, &outcome, &finish::Context::default())
-                })
-                .await
+            let changes = pipeline::recover::cannot_go_on(&store.read().journal(id)?, error.into());
+            let end = move |db: &Db| commit::apply_to(db, held(db, id, &lease)?, changes.clone());
+            return runner.write_surely(store, &run, end).await;
         }
-    }
-}
-
-/// The definition that a run keeps to.
-pub fn definition(db: &Db, run: &Run, mask: &Mask) -> Result<Routine> {
-    let unreadable = |cause: String| {
-        failed!(
-            "the definition of run {} cannot be read: {cause}; use `apx run retry {} --current`",
-            run.id,
-            run.id
-        )
     };
-    let sealed = db.definition(run)?.ok_or_else(|| {
-        failed!(
-            "run {} never began; start the routine with `apx routine run`",
-            run.id
-        )
-    })?;
-    Routine::parse(&mask.unseal(&sealed).map_err(unreadable)?)
-        .map_err(|problem| unreadable(problem.message))
+    let record = Record {
+        journal: store.read().journal(id)?,
+        parts: Vec::new(),
+        run,
+    };
+    let mut job = Job {
+        setup: &setup,
+        lease,
+        record,
+        clearance: Clearance::default(),
+    };
+    let carried = job.carry().await;
+    setup.output_files.remove_large().await;
+    if let Err(error) = carried {
+        job.record.run = store.read().run(id)?;
+        if job.has_the_run() {
+            return Err(error);
+        }
+        runner.host.waiting(&job.record.run, &error.to_string());
+    }
+    Ok(Run {
+        usage: setup.usage.get(),
+        ..job.record.run
+    })
 }
 
-impl<'a> Job<'a> {
-    fn open(
-        runner: &'a Runner,
-        journal: &'a Store,
-        run: Run,
-        dry: Option<&'a Dry>,
-    ) -> Result<Self> {
-        let settings = runner.settings();
-        let routine = definition(journal.read(), &run, &settings.mask)?;
-        let project = Project::named(&runner.home, runner.store.read(), &run.project)?;
-        let of_servers = routine
-            .agent()
-            .map(|agent| crate::agent::mcp::secret_names(&project.root, agent))
-            .unwrap_or_default();
-        let listed: Vec<&str> = routine
-            .secret_names()
-            .chain(of_servers.iter().map(String::as_str))
-            .collect();
-        let mask = Rc::new(if listed.is_empty() {
-            settings.mask.clone()
-        } else {
-            settings.mask_with(listed)
-        });
-        Ok(Self {
-            runner,
-            journal,
-            dry,
-            id: run.id,
-            folder: journal.read().run_dir(run.id),
-            usage: Cell::new(run.usage),
-            run: RefCell::new(run),
-            routine,
-            project,
-            settings,
-            mask,
-            twins: RefCell::default(),
-            agent_turn: RefCell::default(),
-        })
+/// The run, if this lease still holds it. Whatever a runner writes, it first reads this.
+fn held(db: &Db, id: RunId, lease: &Lease) -> Result<Run> {
+    let run = db.run(id)?;
+    if run.lease() == Some(lease) {
+        Ok(run)
+    } else {
+        Err(Refusal::LeaseLost { run: id }.into())
+    }
+}
+
+/// Resolves when the runner is halted, or another process asks to cancel the run.
+async fn interruption(setup: &Setup<'_>, id: RunId) -> Halt {
+    let cancelled = async {
+        loop {
+            clock::sleep(CANCEL_POLL).await;
+            setup.runner.owner.restore();
+            if setup
+                .store
+                .read()
+                .run(id)
+                .is_ok_and(|run| run.is_cancel_requested())
+            {
+                return Halt::Cancel;
+            }
+        }
+    };
+    tokio::select! {
+        halt = setup.runner.halted() => halt,
+        halt = cancelled => halt,
+    }
+}
+
+impl Job<'_> {
+    fn has_the_run(&self) -> bool {
+        self.record.run.lease() == Some(&self.lease)
     }
 
-    async fn carry(&self) -> Result<Run> {
-        let (id, history) = (self.id, self.runner.store.read());
-        let Run {
-            project,
-            routine: name,
-            epoch,
-            crashes,
-            ..
-        } = self.run.borrow().clone();
-        let compares = self.routine.skip_prompt_on == SkipOn::Unchanged;
-        let previous_pre = if compares {
-            history
-                .last_ok(&project, &name)?
-                .and_then(|run| run.pre_digest)
-        } else {
-            None
-        };
-        let on_failure = self
-            .routine
-            .on_failure
-            .as_ref()
-            .unwrap_or(&self.settings.config.on_failure);
-        let mut steps = self.journal.read().steps(id)?;
-        loop {
-            let now = clock::now();
-            let may_alert =
-                !on_failure.is_empty() && history.routine(&project, &name)?.may_alert(now);
-            let dry = self.dry.is_some();
-            let state = State {
-                routine: &self.routine,
-                steps: &steps,
-                now,
-                epoch,
-                crashes,
-                dry,
-                previous_pre: previous_pre.as_deref(),
-                on_failure,
-                may_alert,
-            };
-            match pipeline::next(state) {
-                Action::Run(work) => {
-                    let so_far = work.so_far.clone();
-                    let (step, halt) = self.run_step(state, work).await?;
-                    if let Some(halt) = halt {
-                        return self.stop(halt, step.map(|step| step.id), so_far).await;
-                    }
-                    steps.extend(step);
-                    continue;
+    async fn carry(&mut self) -> Result<()> {
+        while self.has_the_run() {
+            self.advance().await?;
+        }
+        Ok(())
+    }
+
+    async fn advance(&mut self) -> Result<()> {
+        let setup = self.setup;
+        let run = &self.record.run;
+        let situation = setup.situation(&self.record)?;
+        match pipeline::next(situation) {
+            Action::Finish(ending, results) => self.finish(ending, results).await,
+            Action::Run(work) => {
+                let results = work.so_far.results.clone();
+                let cleared = tokio::select! {
+                    biased;
+                    halt = interruption(setup, run.id) => Err(halt),
+                    cleared = self.clearance.obtain(setup, &self.record, &work) => cleared?,
+                };
+                let cleared = match cleared {
+                    Ok(cleared) => cleared,
+                    Err(halt) => return self.stop(halt, None, Some(results)).await,
+                };
+                // The step's texts and its entry must name the same time.
+                let now = clock::now();
+                let situation = Situation { now, ..situation };
+                let intent = work.intent(&setup.routine, &setup.mask, now);
+                let mut request = setup.request(situation, &work, run, &self.lease);
+                if let Some(refusal) = cleared.refusal {
+                    request.executor = Executor::Refused(refusal);
                 }
-                Action::Note(step) => {
-                    let step = self
-                        .record(move |db| db.add_step(id, (*step).clone()))
-                        .await?;
-                    self.report(&step);
-                }
-                Action::Amend(step) => {
-                    self.report(&step);
-                    self.record(move |db| approval::amend(db, id, &step))
-                        .await?;
-                }
-                Action::Ask { digest, draft } => {
-                    let expires = self
-                        .routine
-                        .approval
-                        .as_ref()
-                        .map_or(0, |approval| approval.expires);
-                    self.report(
-                        &self
-                            .record(move |db| approval::ask(db, id, &digest, draft, expires))
-                            .await?,
-                    );
-                }
-                Action::Await { seq, until } => {
-                    let verified = self.routine.has_checks().then_some(true);
-                    if let Some(run) = self
-                        .record(move |db| approval::rest(db, id, seq, until, verified))
-                        .await?
-                    {
-                        return Ok(run);
-                    }
-                }
-                Action::Sleep(until) => return self.sleep(until).await,
-                Action::Finish(outcome) => {
-                    return self.finish(outcome, Some(state.pre_digest())).await;
-                }
+                let start = Start {
+                    intent,
+                    at: now,
+                    changes: cleared.changes,
+                };
+                self.run_step(start, request, results).await
             }
-            steps = self.journal.read().steps(id)?;
+            _ if run.is_cancel_requested() => self.stop(Halt::Cancel, None, None).await,
+            Action::Append(event) => self.write_plan(vec![Change::Append(event)]).await,
+            Action::Ask(question) => self.ask(question).await,
+            Action::Await {
+                expires,
+                failed_notice,
+                results,
+            } => {
+                let waits = Transition::AwaitApproval {
+                    expires,
+                    failed_notice,
+                    results,
+                };
+                self.write_plan(vec![Change::Transition(waits)]).await
+            }
+            Action::Sleep(until) => self.sleep(until).await,
         }
     }
 
-    /// Intent, execution, outcome. No step comes back if the run was halted before its intent.
+    /// Intent, execution, outcome.
     async fn run_step(
-        &self,
-        state: State<'_>,
-        work: Work<'_>,
-    ) -> Result<(Option<Step>, Option<Halt>)> {
-        let id = self.id;
-        let clear = tokio::select! {
-            biased;
-            halt = self.interruption() => return Ok((None, Some(halt))),
-            clear = self.make_way(state, &work) => clear?,
-        };
-        let intent = self.intent(state, &work);
-        let written = intent.clone();
-        let cancelled = self.record(move |db| {
-            let run = db.run(id)?;
-            if !run.cancel {
-                db.save_step(id, &written)?;
-            }
-            // Stamped with the intent, so that an alert that fails or crashes is still held to the cooldown.
-            if written.phase == Phase::OnFailure {
+        &mut self,
+        start: Start,
+        request: steps::Request,
+        results: Results,
+    ) -> Result<()> {
+        let setup = self.setup;
+        let step = start.intent.id.clone();
+        if start.intent.effect != Effect::None
+            && let Err(halt) = setup.runner.host.permit(&self.record.run).await
+        {
+            return self.stop(halt, None, Some(results)).await;
+        }
+        if !self.write_intent(start).await? {
+            return Ok(());
+        }
+        let trace = Trace::new(&setup.folder, request.context.attempt);
+        let observed = steps::execute(request, interruption(setup, self.record.run.id)).await;
+        let seen = observed.seen.clone();
+        let left_processes = observed.left_processes;
+        self.write(move |db, run| {
+            let record = db.record_of_running_attempt(run)?;
+            let changes = pipeline::classify(&record, observed.clone(), clock::now());
+            commit::apply_to(db, record.run, changes)
+        })
+        .await?;
+        if !left_processes {
+            trace.remove();
+        }
+        match seen {
+            Seen::Halted(halt) => self.stop(halt, Some(step), Some(results)).await,
+            _ => Ok(()),
+        }
+    }
+
+    /// Says whether it was written.
+    async fn write_intent(&mut self, start: Start) -> Result<bool> {
+        self.write_if_current(move |db, run| {
+            // With the intent, so that an alert that fails or crashes is held to the cooldown too.
+            if matches!(start.intent.role, Role::Alert { .. }) {
                 db.update_routine(&run.project, &run.routine, |state| {
-                    state.alerted_at = Some(written.started_at)
+                    state.alerted_at = Some(start.at)
                 })?;
             }
-            Ok(run.cancel)
-        });
-        if cancelled.await? {
-            return Ok((None, Some(Halt::Cancel)));
-        }
-        self.report(&intent);
-
-        let (step, halt, lingers) = self.execute(state, &work, intent, clear).await;
-        let outcome = step.clone();
-        let recorded = self.record(move |db| {
-            db.save_step(id, &outcome)?;
-            if outcome.phase == Phase::Handler {
-                db.close_step(id)?;
-            }
-            if outcome.phase == Phase::Confirm
-                && matches!(outcome.status, StepStatus::Ok | StepStatus::Error)
-            {
-                db.settle_sends(id, outcome.basis, outcome.status == StepStatus::Ok)?;
-            }
-            lingers
-                .then(|| db.update_run(id, |run| run.stray = Some(outcome.seq)))
-                .transpose()
-        });
-        match recorded.await? {
-            Some(run) => drop(self.run.replace(run)),
-            None => crate::sys::process::Trace::new(&self.folder, step.seq).remove(),
-        }
-        self.report(&step);
-        Ok((Some(step), halt))
+            let attempt = Attempt {
+                intent: start.intent.clone(),
+                outcome: None,
+            };
+            db.append(&run, Event::Attempt(Box::new(attempt)), start.at)?;
+            commit::apply_to(db, run, start.changes.clone())
+        })
+        .await?;
+        Ok(self.record.journal.running().is_some())
     }
 
-    async fn stop(&self, halt: Halt, during: Option<String>, mut outcome: Outcome) -> Result<Run> {
-        let id = self.id;
-        if halt == Halt::Shutdown {
-            return self
-                .record(move |db| recover::abandon(db, id, recover::Cause::Shutdown))
-                .await;
-        }
-        let stray = self.run.borrow().stray;
-        if let Some(seq) = stray {
-            crate::sys::process::Trace::new(&self.folder, seq)
-                .end()
-                .await;
-        }
-        let steps = self.journal.read().steps(id)?;
-        let doubtful = pipeline::in_doubt(&steps);
-        outcome.unsettled = doubtful.map(|step| step.seq);
-        // Stopping work is what the person asked for. Whether a delivery went out is still an open question.
-        let delivering = doubtful.is_some_and(|step| {
-            step.phase == Phase::Post || self.routine.kind == crate::routine::Kind::Telegram
-        });
-        outcome.status = if delivering {
-            Status::Unknown
-        } else {
-            Status::Cancelled
-        };
-        let during = doubtful.map(|step| step.id.clone()).or(during);
-        outcome.error = Some(during.map_or("cancelled between steps".into(), |step| {
-            format!("cancelled during {step}")
-        }));
-        self.finish(outcome, None).await
-    }
-
-    async fn sleep(&self, until: Millis) -> Result<Run> {
-        let (id, wake_at) = (
-            self.id,
-            until
-                + if self.runner.host.is_daemon() {
-                    0
-                } else {
-                    HEAD_START
+    /// Opens an approval. Its draft supersedes those of older runs that still wait.
+    async fn ask(&mut self, question: Question) -> Result<()> {
+        let changes = approval::ask(&self.record.journal, question);
+        self.write_if_current(move |db, run| {
+            let waiting = Filter::routine(&run.project, &run.routine).with_status(Status::Waiting);
+            let own = db.journal(run.id)?;
+            for older in db.runs(
+                Filter {
+                    before: Some(run.id),
+                    ..waiting
                 },
-        );
-        let reason = format!(
-            "its next step is due at {}",
-            clock::local(until, &self.settings.zone())
-        );
-        self.record(move |db| {
-            let run = db.update_run(id, |run| {
-                run.rest(Status::Queued, wake_at, Some(reason.clone()))
-            })?;
-            if run.cancel {
-                super::control::cancel_resting(db, id)
-            } else {
-                Ok(run)
+                usize::MAX,
+            )? {
+                let superseded = approval::supersede(&db.journal(older.id)?, &own, run.id);
+                commit::apply_to(db, older, superseded)?;
             }
+            commit::apply_to(db, run, changes.clone())
         })
         .await
     }
 
-    async fn finish(&self, outcome: Outcome, pre_digest: Option<String>) -> Result<Run> {
-        let (id, leads) = (self.id, outcome.status == Status::Ok && self.dry.is_none());
-        let followers = || {
-            self.runner
-                .host
-                .followers(&self.project, &self.run.borrow().routine, &self.settings)
+    async fn sleep(&mut self, until: Timestamp) -> Result<()> {
+        let setup = self.setup;
+        let reason = format!(
+            "its next step is due at {}",
+            time::local(until, &setup.settings.zone())
+        );
+        let until = if setup.runner.host.is_daemon() {
+            until
+        } else {
+            until + HEAD_START
         };
-        let context = finish::Context {
-            pre_digest: pre_digest.filter(|_| !self.routine.pre_commands.is_empty()),
-            pause_after: self.routine.pause_after,
-            followers: if leads { followers() } else { Vec::new() },
-        };
-        let run = self
-            .record(move |db| finish::finish(db, id, &outcome, &context))
-            .await?;
-        Ok(Run {
-            usage: self.usage.get(),
-            ..run
+        self.write_plan(vec![Change::Transition(Transition::Delay {
+            until,
+            reason,
+        })])
+        .await
+    }
+
+    async fn finish(&mut self, ending: Ending, results: Results) -> Result<()> {
+        let setup = self.setup;
+        let mut targets = Vec::new();
+        if ending == Ending::Ok && setup.dry.is_none() {
+            let Run {
+                project, routine, ..
+            } = &self.record.run;
+            let known_followers = setup.store.read().known_followers(project, routine)?;
+            let leader = Leader {
+                project: &setup.project,
+                name: routine,
+                known_followers,
+                settings: &setup.settings,
+            };
+            targets = setup.runner.host.followers(leader).await;
+        }
+        let changes = self.record.journal.end_run(ending, Some(results));
+        self.write_if_current(move |db, run| {
+            let run = commit::apply_to(db, run, changes.clone())?;
+            followers::enqueue(db, &run, &targets).map(|()| run)
         })
+        .await
     }
 
-    pub async fn record<T: Send + 'static>(
-        &self,
-        change: impl Fn(&Db) -> Result<T> + Send + Sync + 'static,
-    ) -> Result<T> {
-        let run = self.run.borrow().clone();
-        self.runner.record(self.journal, &run, change).await
+    async fn stop(
+        &mut self,
+        halt: Halt,
+        during: Option<String>,
+        results: Option<Results>,
+    ) -> Result<()> {
+        if halt == Halt::Shutdown {
+            return self
+                .write(|db, run| {
+                    recover::abandon(db, run.id, Departure::Shutdown, Remains::default())
+                })
+                .await;
+        }
+        if let Some(attempt) = self.record.run.orphaned_step {
+            Trace::new(&self.setup.folder, attempt).end().await;
+        }
+        self.write(move |db, run| {
+            let changes =
+                steer::cancelled(&db.journal(run.id)?, during.as_deref(), results.clone());
+            commit::apply_to(db, run, changes)
+        })
+        .await
     }
 
-    fn report(&self, step: &Step) {
-        self.runner.host.step(&self.run.borrow(), step);
+    async fn write_plan(&mut self, changes: Vec<Change>) -> Result<()> {
+        self.write_if_current(move |db, run| commit::apply_to(db, run, changes.clone()))
+            .await
     }
 
-    /// Resolves when the runner is halted, or another process asks to cancel this run.
-    pub async fn interruption(&self) -> Halt {
-        let cancelled = async {
-            loop {
-                clock::sleep(400).await;
-                if self.journal.read().run(self.id).is_ok_and(|run| run.cancel) {
-                    return Halt::Cancel;
-                }
-            }
-        };
-        tokio::select! { halt = self.runner.halted() => halt, halt = cancelled => halt }
+    /// Writes nothing if a person has cancelled or decided something since the plan was made. The
+    /// planner is then asked again.
+    async fn write_if_current(
+        &mut self,
+        change: impl Fn(&Db, Run) -> Result<Run> + Send + Sync + 'static,
+    ) -> Result<()> {
+        let planned_on = (
+            self.record.journal.last_seq(),
+            self.record.run.is_cancel_requested(),
+        );
+        self.write(move |db, run| {
+            let is_current = (db.last_seq(run.id)?, run.is_cancel_requested()) == planned_on;
+            if is_current { change(db, run) } else { Ok(run) }
+        })
+        .await
+    }
+
+    /// Writes under the lease, and reads back what is new in the journal.
+    async fn write(
+        &mut self,
+        change: impl Fn(&Db, Run) -> Result<Run> + Send + Sync + 'static,
+    ) -> Result<()> {
+        let Setup { runner, store, .. } = self.setup;
+        let id = self.record.run.id;
+        let lease = self.lease.clone();
+        let under_lease = move |db: &Db| change(db, held(db, id, &lease)?);
+        self.record.run = runner
+            .write_surely(store, &self.record.run, under_lease)
+            .await?;
+        let journal = &mut self.record.journal;
+        let known = journal.entries().len();
+        let was_running = journal.running().map(|attempt| attempt.seq);
+        store.read().catch_up(id, journal)?;
+        let journal = &self.record.journal;
+        let ended = was_running.and_then(|seq| journal.entry(seq));
+        for entry in ended.into_iter().chain(&journal.entries()[known..]) {
+            runner.host.progress(&self.record, entry);
+        }
+        Ok(())
     }
 }

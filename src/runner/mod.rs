@@ -1,64 +1,85 @@
 //! Intent, execute, outcome: the one path for scheduled, manual, triggered, resumed and dry runs.
 
-pub mod approval;
 mod binary;
-pub mod control;
+mod clearance;
+pub mod commit;
 mod dry;
 mod environment;
-mod execute;
-mod finish;
-mod handler;
+pub mod followers;
+pub mod intake;
 mod job;
-
-mod prompt;
 pub mod recover;
+pub mod rename;
+mod request;
+pub mod setup;
+mod snapshot;
 
-use crate::error::{Error, Result};
-use crate::pipeline::{Status, Step};
+use crate::error::{Error, Result, failed};
+use crate::pipeline::{Entry, Halt, Lease, Record, Run, admit};
 use crate::settings::Settings;
 use crate::settings::home::Home;
-use crate::settings::project::Project;
-use crate::store::{Db, Run, Store, Subject};
+use crate::store::{Db, Store};
 use crate::sys::clock;
-use crate::sys::clock::{Millis, SECOND};
 use crate::sys::process::lock::Owner;
-pub use dry::{Dry, Preview};
+use crate::text::time::{MILLISECOND, SECOND};
+pub use dry::Dry;
 pub use environment::ledger_of_this_step;
+use followers::Leader;
+use jiff::SignedDuration;
+pub use snapshot::{FileState, RoutineSnapshot, Target};
 use std::cell::RefCell;
+use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use tokio::sync::watch;
+
+/// How long a run that rests in a terminal is kept from the daemon, whose environment may differ.
+const HEAD_START: SignedDuration = SignedDuration::from_secs(2);
+/// How often a terminal tries a write that the store cannot take. A daemon goes on trying.
+const WRITE_TRIES: u32 = 5;
+
+pub type Later<'a, T> = Pin<Box<dyn Future<Output = T> + 'a>>;
+
+/// What differs between the daemon and a command in a terminal.
+pub trait Host {
+    fn is_daemon(&self) -> bool;
+    /// Asked before each step that has effects. A refusal stops the run before that step's intent.
+    fn permit<'a>(&'a self, run: &'a Run) -> Later<'a, Result<(), Halt>>;
+    /// The routines that are to get an event for a run that ends `ok`.
+    fn followers<'a>(&'a self, leader: Leader<'a>) -> Later<'a, Vec<Target>>;
+    /// An entry was added to the run's journal, or an attempt has ended.
+    fn progress(&self, record: &Record, entry: &Entry);
+    /// The run is held up, and why.
+    fn waiting(&self, run: &Run, why: &str);
+}
 
 pub struct Runner {
     pub home: Home,
     pub store: Rc<Store>,
     pub owner: Owner,
+    pub leases: Leases,
     pub settings: RefCell<Rc<Settings>>,
     host: Box<dyn Host>,
     binary: binary::Binary,
     halt: watch::Sender<Option<Halt>>,
 }
 
-/// What differs between the daemon and a command in a terminal.
-pub trait Host {
-    fn is_daemon(&self) -> bool;
-    /// The routines with an `after` trigger on this one.
-    fn followers(&self, project: &Project, routine: &str, settings: &Settings)
-    -> Vec<Arc<Subject>>;
-    /// A step has begun or ended.
-    fn step(&self, run: &Run, step: &Step);
-    /// The run is held up, and why.
-    fn waiting(&self, run: &Run, why: &str);
+/// Gives out one runner's leases, on any thread.
+#[derive(Clone)]
+pub struct Leases {
+    runner: String,
+    issued: Arc<AtomicU64>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Halt {
-    Cancel,
-    Shutdown,
+impl Leases {
+    pub fn issue(&self) -> Lease {
+        Lease {
+            runner: self.runner.clone(),
+            number: self.issued.fetch_add(1, Ordering::Relaxed) + 1,
+        }
+    }
 }
-
-/// How long a run that rests in a terminal is kept from the daemon, whose environment may differ.
-const HEAD_START: Millis = 2 * SECOND;
 
 impl Runner {
     pub fn new(
@@ -67,8 +88,13 @@ impl Runner {
         settings: Settings,
         host: Box<dyn Host>,
     ) -> Result<Self> {
+        let owner = Owner::acquire(&home.state)?;
         Ok(Self {
-            owner: Owner::acquire(&home.state)?,
+            leases: Leases {
+                runner: owner.token.clone(),
+                issued: Arc::default(),
+            },
+            owner,
             binary: binary::Binary::pin(&home.state)?,
             settings: RefCell::new(Rc::new(settings)),
             halt: watch::Sender::new(None),
@@ -88,73 +114,76 @@ impl Runner {
     }
 
     async fn halted(&self) -> Halt {
-        self.halt
-            .subscribe()
-            .wait_for(Option::is_some)
-            .await
-            .ok()
-            .and_then(|halt| *halt)
-            .unwrap_or(Halt::Shutdown)
+        let mut receiver = self.halt.subscribe();
+        let halt = receiver.wait_for(Option::is_some).await;
+        halt.ok().and_then(|halt| *halt).unwrap_or(Halt::Shutdown)
     }
 
     /// Carries a run that this runner has taken until it ends or rests.
     pub async fn drive(&self, run: Run) -> Result<Run> {
-        job::drive(self, &self.store, run, None).await
+        job::drive(self, run, None).await
     }
 
     /// Carries a run in the foreground: through its delays, and past whatever holds it up.
     pub async fn see_through(&self, mut run: Run) -> Result<Run> {
         let mut said = None;
-        loop {
-            if run.owner.as_ref() == Some(&self.owner.token) {
-                run = self.drive(run).await?;
-                continue;
-            }
-            if !run.status.is_active() {
-                return Ok(run);
-            }
-            if *self.halt.borrow() == Some(Halt::Shutdown) {
-                return Err(crate::error::failed!(
-                    "stopped by a signal; a daemon will resume run {0}, or use `apx run retry {0}`",
-                    run.id
-                ));
-            }
-            let (id, token) = (run.id, self.owner.token.clone());
-            let obstacle = self.store.read().obstacle(&run)?;
-            let why = obstacle
-                .as_ref()
-                .map(Run::in_the_way)
-                .or(run.reason.clone());
-            if why != said {
-                why.iter().for_each(|why| self.host.waiting(&run, why));
-                said = why;
-            }
-            let left = run
-                .wake_at
-                .map_or(SECOND, |at| at - HEAD_START - clock::now());
-            if left <= 0 && obstacle.is_none() {
-                run = self
-                    .store
-                    .write(move |db| control::take_if_free(db, id, &token))
-                    .await?;
-                continue;
-            }
-            tokio::select! {
-                () = clock::sleep(if left > 0 { left.min(250) } else { 250 }) => recover::sweep(&self.store).await.map(drop)?,
-                halt = self.halted() => {
-                    if halt == Halt::Cancel {
-                        return control::cancel(&self.store, id).await;
-                    }
-                }
-            }
-            run = self.store.read().run(id)?;
+        while run.status().is_active() {
+            let is_ours = run
+                .lease()
+                .is_some_and(|lease| lease.runner == self.owner.token);
+            run = match is_ours {
+                true => self.drive(run).await?,
+                false => self.wait_for_turn(&run, &mut said).await?,
+            };
         }
+        Ok(run)
     }
 
-    /// Writes, and keeps trying while the store is unwell: an outcome that was seen must not be lost to a full disk.
-    async fn record<T: Send + 'static>(
+    /// Takes up a resting run if it can go on, and else waits a moment.
+    async fn wait_for_turn(&self, run: &Run, said: &mut Option<String>) -> Result<Run> {
+        let id = run.id;
+        if *self.halt.borrow() == Some(Halt::Shutdown) {
+            return Err(failed!(
+                "stopped by a signal; a daemon will resume run {id}, or use `apx run retry {id}`"
+            ));
+        }
+        let obstacle = admit::obstacle(
+            run,
+            &self.store.read().unfinished(&run.project, &run.routine)?,
+        );
+        let why = obstacle
+            .map(|obstacle| obstacle.to_string())
+            .or(run.reason().map(Into::into));
+        if let Some(why) = why.filter(|why| said.as_ref() != Some(why)) {
+            self.host.waiting(run, said.insert(why));
+        }
+        let left = run
+            .wake_at()
+            .map_or(SECOND, |at| -clock::since(at) - HEAD_START);
+        if !left.is_positive() && obstacle.is_none() {
+            let lease = self.leases.issue();
+            return self
+                .store
+                .write(move |db| intake::take_if_free(db, id, lease))
+                .await;
+        }
+        let poll = MILLISECOND * 250;
+        tokio::select! {
+            () = clock::sleep(if left.is_positive() { left.min(poll) } else { poll }) => {
+                recover::sweep(&self.store).await?;
+            }
+            halt = self.halted() => if halt == Halt::Cancel {
+                return recover::cancel(&self.store, id).await;
+            }
+        }
+        self.store.read().run(id)
+    }
+
+    /// Writes, and keeps trying while the store is unwell: an outcome that was seen must not be
+    /// lost to a full disk.
+    async fn write_surely<T: Send + 'static>(
         &self,
-        journal: &Store,
+        store: &Store,
         run: &Run,
         change: impl Fn(&Db) -> Result<T> + Send + Sync + 'static,
     ) -> Result<T> {
@@ -162,12 +191,12 @@ impl Runner {
         let mut failures = 0;
         loop {
             let change = change.clone();
-            match journal.write(move |db| change(db)).await {
-                Err(Error::Store(cause))
-                    if self.halt.borrow().is_none() && (self.host.is_daemon() || failures < 5) =>
-                {
+            let result = store.write(move |db| change(db)).await;
+            let is_patient = self.host.is_daemon() || failures < WRITE_TRIES;
+            match result {
+                Err(Error::Store(cause)) if is_patient && self.halt.borrow().is_none() => {
                     if failures == 0 {
-                        self.host.waiting(run, &cause);
+                        self.host.waiting(run, &cause.to_string());
                     }
                     failures += 1;
                     clock::sleep(SECOND).await;
@@ -175,31 +204,5 @@ impl Runner {
                 result => return result,
             }
         }
-    }
-}
-
-/// What to type next about a run that has not ended well.
-pub fn advice(run: &Run) -> Vec<String> {
-    let id = run.id;
-    match run.status {
-        _ if run.unsettled.is_some() => {
-            vec![
-                format!("apx run resolve {id} --done"),
-                format!("apx run resolve {id} --not-done"),
-            ]
-        }
-        Status::Waiting => vec![
-            format!("apx run approve {id}"),
-            format!("apx run reject {id}"),
-        ],
-        Status::Error => vec![
-            format!("apx run retry {id}"),
-            format!("apx run retry {id} --current"),
-        ],
-        Status::Expired => vec![format!("apx run retry {id}")],
-        Status::Queued if run.started_at.is_some() && run.crashes > 0 => {
-            vec![format!("apx run retry {id}")]
-        }
-        _ => Vec::new(),
     }
 }

@@ -1,150 +1,130 @@
 //! Runs whose runner is gone, and processes that outlived one.
 
-use super::finish::with_settling_commands;
+use super::commit;
 use crate::error::Result;
-use crate::pipeline;
-use crate::pipeline::{Status, StepStatus};
-use crate::store::{Db, Filter, Run, RunId, Store};
-use crate::sys::clock;
+use crate::pipeline::recover::{self, Departure, Remains};
+use crate::pipeline::{Change, Run, RunId, Seq, Status, steer};
+use crate::store::{Db, Filter, Store, Stream, presence};
 use crate::sys::process::lock::Owner;
-use crate::sys::process::{GRACE, Trace};
+use crate::sys::process::{GRACE, Trace, salvage};
+use crate::sys::{clock, task};
 use rustix::process::Signal;
 
-const MAX_CRASHES: u32 = 5;
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Cause {
-    Shutdown,
-    /// `resuming` is whether the finder will take the run up at once.
-    Crash {
-        resuming: bool,
-    },
+pub(super) fn abandon(db: &Db, id: RunId, departure: Departure, remains: Remains) -> Result<Run> {
+    let record = db.record(id)?;
+    let changes = recover::abandon(&record, departure, remains, clock::now());
+    commit::apply_to(db, record.run, changes)
 }
 
-/// Closes the open step and leaves the run for a daemon to take up. One that was cut off in an effect is `unknown`
-/// meanwhile, so that its status is true even if no daemon ever comes.
-pub fn abandon(db: &Db, id: RunId, cause: Cause) -> Result<Run> {
-    let now = clock::now();
-    let mut steps = db.steps(id)?;
-    let mut stray = None;
-    if let Some(step) = steps
-        .last_mut()
-        .filter(|step| step.status == StepStatus::Running)
-    {
-        step.cut_off(now);
-        db.save_step(id, step)?;
-        db.close_step(id)?;
-        stray = Trace::new(&db.run_dir(id), step.seq)
-            .is_alive()
-            .then_some(step.seq);
+/// Takes a run from a runner that is gone. `None` if someone else already has.
+pub async fn release(store: &Store, run: &Run, departure: Departure) -> Result<Option<Run>> {
+    let db = store.read();
+    let id = run.id;
+    let mut remains = Remains::default();
+    if let Some(attempt) = db.journal(id)?.running() {
+        remains.has_processes = Trace::new(&db.run_dir(id), attempt.seq).is_alive();
+        let printed = db.blob_path(id, attempt.seq, Stream::Output);
+        let size = printed.metadata().map_or(0, |metadata| metadata.len());
+        remains.output = task::off_thread_if_large(size, move || Ok(salvage(&printed))).await?;
     }
-    let doubtful = pipeline::in_doubt(&steps);
-    let run = db.update_run(id, |run| {
-        run.stray = stray.or(run.stray);
-        run.crashes += u32::from(cause != Cause::Shutdown);
-        run.rest(
-            Status::Queued,
-            now,
-            Some("apx stopped during this run; a daemon will resume it".into()),
-        );
-        if let Some(step) =
-            doubtful.filter(|_| cause != Cause::Crash { resuming: true } || run.cancel)
-        {
-            (run.status, run.reason, run.finished_at) = (Status::Unknown, None, Some(now));
-            (run.error, run.unsettled) = (
-                Some(with_settling_commands(id, &step.cause())),
-                Some(step.seq),
-            );
-        }
-        // Even ending it has failed again and again, and it must not hold up its routine for ever.
-        if run.crashes > MAX_CRASHES {
-            run.end(
-                if doubtful.is_some() {
-                    Status::Unknown
-                } else {
-                    Status::Error
-                },
-                now,
-            );
-            (run.unsettled, run.reason) = (doubtful.map(|step| step.seq), None);
-            run.error.get_or_insert_with(|| {
-                "apx could not carry this run to its end; see `apx log`".into()
-            });
-        }
-    })?;
-    if run.cancel {
-        super::control::cancel_resting(db, id)
-    } else {
-        Ok(run)
-    }
+    let lease = run.lease().cloned();
+    store
+        .write(move |db| {
+            let is_unchanged = db.run(id)?.lease() == lease.as_ref();
+            is_unchanged
+                .then(|| abandon(db, id, departure, remains))
+                .transpose()
+        })
+        .await
 }
 
-/// Finds the runs of dead runners, and lets go of strays that have ended. Gives the runs that it found.
+/// Finds the runs of dead runners, and lets go of orphaned steps that have ended. Gives the runs
+/// that it found.
 pub async fn sweep(store: &Store) -> Result<Vec<Run>> {
-    sweep_for(store, |_| false).await
+    sweep_for(store, None, |_| false).await
 }
 
-pub async fn sweep_for(store: &Store, will_resume: impl Fn(&Run) -> bool) -> Result<Vec<Run>> {
+/// `daemon` is the token of the daemon that is looking, which knows that it lives.
+pub async fn sweep_for(
+    store: &Store,
+    daemon: Option<&str>,
+    will_resume: impl Fn(&Run) -> bool,
+) -> Result<Vec<Run>> {
     let db = store.read();
     let mut found = Vec::new();
-    let mut alive = Vec::new();
-    for run in db.runs(
-        Filter {
-            status: Some(Status::Running),
-            ..Filter::default()
-        },
-        usize::MAX,
-    )? {
-        if alive.contains(&run.owner)
-            || run
-                .owner
-                .as_ref()
-                .is_some_and(|owner| Owner::is_alive(db.folder(), owner))
-        {
-            alive.push(run.owner);
+    let mut alive = Vec::from_iter(daemon.map(str::to_owned));
+    for run in db.runs(Filter::default().with_status(Status::Running), usize::MAX)? {
+        let Some(lease) = run.lease().filter(|lease| !alive.contains(&lease.runner)) else {
+            continue;
+        };
+        let is_alive = match daemon {
+            Some(_) => Owner::is_alive(db.folder(), &lease.runner),
+            None => presence::is_alive(db, lease),
+        };
+        if is_alive {
+            alive.push(lease.runner.clone());
             continue;
         }
-        let cause = Cause::Crash {
-            resuming: will_resume(&run),
+        let departure = if will_resume(&run) {
+            Departure::CrashThenResumed
+        } else {
+            Departure::Crash
         };
-        let abandoned = store.write(move |db| {
-            let current = db.run(run.id)?;
-            (current.status == Status::Running && current.owner == run.owner)
-                .then(|| abandon(db, run.id, cause))
-                .transpose()
-        });
-        found.extend(abandoned.await?);
+        found.extend(release(store, &run, departure).await?);
     }
     for run in db
-        .strays()?
-        .into_iter()
-        .filter(|run| run.status != Status::Running)
+        .with_orphans()?
+        .iter()
+        .filter(|run| run.lease().is_none())
     {
-        let seq = run.stray.unwrap_or(0);
-        let trace = Trace::new(&db.run_dir(run.id), seq);
-        // Its time-out still holds. What then survives KILL has left its group, and no longer blocks the routine.
-        let overdue = clock::now()
-            - db.step(run.id, seq)?
-                .and_then(|step| step.detail.deadline)
-                .unwrap_or(0);
-        if overdue > 0 {
-            trace.signal(if overdue > GRACE {
-                Signal::KILL
-            } else {
-                Signal::TERM
-            });
-        }
-        if overdue > GRACE || !trace.is_alive() {
-            store
-                .write(move |db| {
-                    db.update_run(run.id, |run| {
-                        run.stray.take_if(|stray| *stray == seq).map_or((), drop)
-                    })
-                })
-                .await?;
+        if let Some(attempt) = run.orphaned_step
+            && orphans_are_over(db, run.id, attempt)?
+        {
+            forget_orphans(store, run.id, attempt).await?;
         }
     }
     Ok(found)
+}
+
+/// The step's time-out still holds. What survives KILL has left its group, and blocks nothing.
+fn orphans_are_over(db: &Db, run: RunId, attempt: Seq) -> Result<bool> {
+    let trace = Trace::new(&db.run_dir(run), attempt);
+    let deadline = db
+        .journal(run)?
+        .attempt(attempt)
+        .map(|attempt| attempt.data.intent.deadline);
+    let overdue = clock::since(deadline.unwrap_or_default());
+    if overdue.is_positive() {
+        trace.signal(if overdue > GRACE {
+            Signal::KILL
+        } else {
+            Signal::TERM
+        });
+    }
+    Ok(overdue > GRACE || !trace.is_alive())
+}
+
+async fn forget_orphans(store: &Store, id: RunId, attempt: Seq) -> Result<Run> {
+    store
+        .write(move |db| {
+            let run = db.run(id)?;
+            let change =
+                (run.orphaned_step == Some(attempt)).then_some(Change::SetOrphanedStep(None));
+            commit::apply_to(db, run, change)
+        })
+        .await
+}
+
+/// Asks a running run's runner to stop it, or ends a resting one and whatever it left running.
+pub async fn cancel(store: &Store, id: RunId) -> Result<Run> {
+    let run = store
+        .write(move |db| commit::apply(db, id, steer::cancel(&db.record(id)?)?))
+        .await?;
+    let Some(attempt) = run.orphaned_step.filter(|_| run.lease().is_none()) else {
+        return Ok(run);
+    };
+    Trace::new(&store.read().run_dir(id), attempt).end().await;
+    forget_orphans(store, id, attempt).await
 }
 
 /// Removes what dead runners left beside the record.

@@ -1,8 +1,8 @@
 //! Cron expressions, with croner set to mean what Debian's cron means.
 
-use crate::sys::clock;
-use crate::sys::clock::{Millis, SECOND};
+use crate::text::time;
 use croner::parser::{CronParser, FixedTimeRule, Year};
+use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -82,7 +82,7 @@ impl Cron {
             either_day,
             pattern,
         };
-        match cron.next(0, &TimeZone::UTC) {
+        match cron.next(Timestamp::UNIX_EPOCH, &TimeZone::UTC) {
             Some(_) => Ok(cron),
             None => Err(format!(
                 "`{text}` can never fire; check its day against its month"
@@ -90,9 +90,9 @@ impl Cron {
         }
     }
 
-    pub fn next(&self, after: Millis, zone: &TimeZone) -> Option<Millis> {
-        let start = clock::zoned(after.div_euclid(SECOND) * SECOND, zone);
+    pub fn next(&self, after: Timestamp, zone: &TimeZone) -> Option<Timestamp> {
+        let start = time::zoned(Timestamp::from_second(after.as_second()).ok()?, zone);
         let found = self.pattern.find_next_occurrence(&start, false).ok()?;
-        Some(found.timestamp().as_millisecond()).filter(|at| *at > after)
+        Some(found.timestamp()).filter(|at| *at > after)
     }
 }

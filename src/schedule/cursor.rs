@@ -1,12 +1,14 @@
 //! What is due, given how far a routine has come. One policy for start, wake and tick.
 
 use super::{Rule, Schedule};
-use crate::sys::clock;
-use crate::sys::clock::{HOUR, MINUTE, Millis, SECOND};
+use crate::text::time;
+use crate::text::time::{HOUR, MILLISECOND, MINUTE, SECOND};
+use jiff::fmt::serde::timestamp::millisecond;
 use jiff::tz::TimeZone;
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-pub const MISSED_AFTER: Millis = MINUTE;
+pub const MISSED_AFTER: SignedDuration = MINUTE;
 /// Cron slots are counted one by one, so the count of a long absence stops here.
 const MAX_COUNTED: u64 = 50_000;
 const MAX_SPANS: usize = 8;
@@ -15,13 +17,13 @@ const MAX_SPANS: usize = 8;
 pub enum CatchUp {
     #[default]
     Always,
-    Within(Millis),
+    Within(SignedDuration),
     Never,
 }
 
 impl CatchUp {
     /// Whether a slot of this age is still run.
-    pub fn allows(self, age: Millis) -> bool {
+    pub fn allows(self, age: SignedDuration) -> bool {
         match self {
             Self::Always => true,
             Self::Within(limit) => age < limit.max(MISSED_AFTER),
@@ -35,37 +37,72 @@ pub struct Cursor {
     /// `None` while the routine is not scheduled, so that it owes nothing for that time.
     schedule: Option<String>,
     zone: String,
-    pub anchor: Millis,
+    #[serde(with = "millisecond::required")]
+    pub anchor: Timestamp,
     /// Every slot up to here is accounted for.
-    at: Millis,
-    pub next: Option<Millis>,
+    #[serde(with = "millisecond::required")]
+    at: Timestamp,
+    #[serde(with = "millisecond::optional")]
+    pub next: Option<Timestamp>,
     /// Spans of time in which slots were claimed. They outlive edits and pruning, and they let the cursor follow a
     /// clock that comes back from the far future without opening a claimed slot again.
-    spent: Vec<(Millis, Millis)>,
+    spent: Vec<Spent>,
+}
+
+/// From one claimed slot to another, with both ends.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(from = "(i64, i64)", into = "(i64, i64)")]
+struct Spent {
+    first: Timestamp,
+    last: Timestamp,
+}
+
+impl From<(i64, i64)> for Spent {
+    fn from((first, last): (i64, i64)) -> Self {
+        Self {
+            first: time::from_millis(first),
+            last: time::from_millis(last),
+        }
+    }
+}
+
+impl From<Spent> for (i64, i64) {
+    fn from(spent: Spent) -> Self {
+        (spent.first.as_millisecond(), spent.last.as_millisecond())
+    }
+}
+
+/// The slots that have passed and that no span covers.
+struct Due {
+    first: Timestamp,
+    count: u64,
+    /// The schedule's latest slot, whether or not a span covers it.
+    latest: Timestamp,
 }
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Decision {
-    pub run: Option<Millis>,
+    pub run: Option<Timestamp>,
     pub missed: Option<Missed>,
     /// How far the clock is behind the cursor.
-    pub set_back: Option<Millis>,
+    pub set_back: Option<SignedDuration>,
 }
 
 #[derive(Debug, PartialEq)]
 pub struct Missed {
     pub count: u64,
     pub at_least: bool,
-    pub first: Millis,
+    pub first: Timestamp,
 }
 
 impl Cursor {
     pub fn rest(&mut self) {
-        (self.schedule, self.next) = (None, None);
+        self.schedule = None;
+        self.next = None;
     }
 
     /// Takes up a schedule that is new to it. It passes no slot: that is left to a claim, which writes the rows.
-    pub fn start(&mut self, schedule: &Schedule, zone: &TimeZone, now: Millis) {
+    pub fn start(&mut self, schedule: &Schedule, zone: &TimeZone, now: Timestamp) {
         let mut moved = self.clone();
         if self.schedule != Some(schedule.identity())
             && moved.advance(schedule, zone, CatchUp::Never, now) == Decision::default()
@@ -75,9 +112,9 @@ impl Cursor {
     }
 
     /// The next slot, without moving. It lies in the past when one is due.
-    pub fn peek(&self, schedule: &Schedule, zone: &TimeZone, now: Millis) -> Option<Millis> {
+    pub fn peek(&self, schedule: &Schedule, zone: &TimeZone, now: Timestamp) -> Option<Timestamp> {
         if self.schedule == Some(schedule.identity())
-            && self.zone == clock::zone_name(zone)
+            && self.zone == time::zone_name(zone)
             && self.at <= now
         {
             return self.next;
@@ -95,7 +132,7 @@ impl Cursor {
         schedule: &Schedule,
         zone: &TimeZone,
         mut catch_up: CatchUp,
-        now: Millis,
+        now: Timestamp,
     ) -> Decision {
         let mut decision = Decision::default();
         let mut owed = None;
@@ -107,72 +144,76 @@ impl Cursor {
             return decision;
         }
         if self.schedule != Some(schedule.identity()) {
-            (self.schedule, self.anchor, self.at) = (Some(schedule.identity()), now, now);
+            self.schedule = Some(schedule.identity());
+            self.anchor = now;
+            self.at = now;
             // A `once:` that was over before anyone saw it may well have run on another machine.
-            (owed, catch_up) = (schedule.once(zone), CatchUp::Never);
-        } else if self.zone != clock::zone_name(zone) && !matches!(schedule.rule, Rule::Every(_)) {
+            owed = schedule.once(zone);
+            catch_up = CatchUp::Never;
+        } else if self.zone != time::zone_name(zone) && !matches!(schedule.rule, Rule::Every(_)) {
             // The past keeps the old zone's slots: reading it in the new zone would invent some.
             owed = self
                 .next
                 .filter(|slot| *slot <= now)
                 .or_else(|| schedule.once(zone));
             self.at = now;
-        } else if self.at - now > MISSED_AFTER {
-            decision.set_back = Some(self.at - now);
+        } else if self.at.duration_since(now) > MISSED_AFTER {
+            decision.set_back = Some(self.at.duration_since(now));
             self.at = now;
         }
-        clock::zone_name(zone).clone_into(&mut self.zone);
+        time::zone_name(zone).clone_into(&mut self.zone);
 
-        let (first, mut count, latest) =
-            match owed.filter(|slot| *slot <= now && !self.is_spent(*slot)) {
-                Some(slot) => (slot, 1, slot),
-                None => self.due(schedule, zone, now).unwrap_or((0, 0, 0)),
-            };
-        let at_least = count >= MAX_COUNTED && matches!(schedule.rule, Rule::Cron(_));
-        if count > 0 && catch_up.allows(now - latest) && !self.is_spent(latest) {
-            self.spend(latest, schedule, zone);
-            decision.run = Some(latest);
-            count -= 1;
-        }
-        decision.missed = (count > 0).then_some(Missed {
-            count,
-            at_least,
+        let due = match owed.filter(|slot| *slot <= now && !self.is_spent(*slot)) {
+            Some(slot) => Some(Due {
+                first: slot,
+                count: 1,
+                latest: slot,
+            }),
+            None => self.due(schedule, zone, now),
+        };
+        if let Some(Due {
             first,
-        });
+            mut count,
+            latest,
+        }) = due
+        {
+            let at_least = count >= MAX_COUNTED && matches!(schedule.rule, Rule::Cron(_));
+            if catch_up.allows(now.duration_since(latest)) && !self.is_spent(latest) {
+                self.spend(latest, schedule, zone);
+                decision.run = Some(latest);
+                count -= 1;
+            }
+            decision.missed = (count > 0).then_some(Missed {
+                count,
+                at_least,
+                first,
+            });
+        }
         self.at = self.at.max(now);
         let is_over = matches!(schedule.rule, Rule::Once(_))
-            && decision
-                != Decision {
-                    set_back: decision.set_back,
-                    ..Decision::default()
-                };
+            && (decision.run.is_some() || decision.missed.is_some());
         self.next = self.next_open(schedule, zone, self.at).filter(|_| !is_over);
         decision
     }
 
-    /// The first open slot up to `now`, the number of open ones, and the schedule's latest slot, open or not.
-    fn due(
-        &self,
-        schedule: &Schedule,
-        zone: &TimeZone,
-        now: Millis,
-    ) -> Option<(Millis, u64, Millis)> {
+    fn due(&self, schedule: &Schedule, zone: &TimeZone, now: Timestamp) -> Option<Due> {
         let open_after = |after| {
             self.next_open(schedule, zone, after)
                 .filter(|slot| *slot <= now)
         };
         let first = open_after(self.at)?;
-        let (mut count, mut slot) = (0, Some(first));
+        let mut count = 0;
+        let mut slot = Some(first);
         while let Some(mut at) = slot {
             count += 1;
             if let Rule::Every(interval) = schedule.rule {
                 let end = self
                     .spent
                     .iter()
-                    .map(|(start, _)| start - 1)
+                    .map(|spent| spent.first - MILLISECOND)
                     .filter(|end| *end >= at)
-                    .fold(now, Millis::min);
-                count += ((end - at) / interval) as u64;
+                    .fold(now, Timestamp::min);
+                count += (end.duration_since(at).as_millis() / interval.as_millis()) as u64;
                 at = end;
             } else if count == MAX_COUNTED {
                 break;
@@ -187,45 +228,66 @@ impl Cursor {
         };
         let windows = std::iter::successors(Some(SECOND), |window| window.checked_mul(2));
         let recent = windows
-            .take_while(|window| now - window > first)
+            .take_while(|window| *window < now.duration_since(first))
             .find_map(|window| next(now - window));
         let latest = std::iter::successors(recent.or(Some(first)), |slot| next(*slot)).last()?;
-        Some((first, count, latest))
+        Some(Due {
+            first,
+            count,
+            latest,
+        })
     }
 
-    fn next_open(&self, schedule: &Schedule, zone: &TimeZone, mut after: Millis) -> Option<Millis> {
+    fn next_open(
+        &self,
+        schedule: &Schedule,
+        zone: &TimeZone,
+        mut after: Timestamp,
+    ) -> Option<Timestamp> {
         loop {
             let slot = schedule.next(after, self.anchor, zone)?;
-            match self
-                .spent
-                .iter()
-                .find(|(start, end)| (*start..=*end).contains(&slot))
-            {
-                Some((_, end)) => after = *end,
+            match self.span_of(slot) {
+                Some(spent) => after = spent.last,
                 None => return Some(slot),
             }
         }
     }
 
-    fn is_spent(&self, slot: Millis) -> bool {
+    fn span_of(&self, slot: Timestamp) -> Option<&Spent> {
         self.spent
             .iter()
-            .any(|(start, end)| (*start..=*end).contains(&slot))
+            .find(|spent| (spent.first..=spent.last).contains(&slot))
     }
 
-    fn spend(&mut self, slot: Millis, schedule: &Schedule, zone: &TimeZone) {
-        let place = self.spent.partition_point(|(start, _)| *start < slot);
-        let follows =
-            |end: Millis| slot - end <= HOUR || schedule.next(end, self.anchor, zone) == Some(slot);
+    fn is_spent(&self, slot: Timestamp) -> bool {
+        self.span_of(slot).is_some()
+    }
+
+    fn spend(&mut self, slot: Timestamp, schedule: &Schedule, zone: &TimeZone) {
+        let place = self.spent.partition_point(|spent| spent.first < slot);
+        let follows = |last| {
+            slot.duration_since(last) <= HOUR
+                || schedule.next(last, self.anchor, zone) == Some(slot)
+        };
         match place.checked_sub(1) {
-            Some(before) if follows(self.spent[before].1) => self.spent[before].1 = slot,
-            _ => self.spent.insert(place, (slot, slot)),
+            Some(before) if follows(self.spent[before].last) => self.spent[before].last = slot,
+            _ => self.spent.insert(
+                place,
+                Spent {
+                    first: slot,
+                    last: slot,
+                },
+            ),
         }
+        let gap_before = |place: &usize| {
+            self.spent[*place]
+                .first
+                .duration_since(self.spent[place - 1].last)
+        };
         if self.spent.len() > MAX_SPANS
-            && let Some(closest) =
-                (1..self.spent.len()).min_by_key(|i| self.spent[*i].0 - self.spent[i - 1].1)
+            && let Some(closest) = (1..self.spent.len()).min_by_key(gap_before)
         {
-            self.spent[closest - 1].1 = self.spent.remove(closest).1;
+            self.spent[closest - 1].last = self.spent.remove(closest).last;
         }
     }
 }

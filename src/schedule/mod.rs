@@ -3,10 +3,11 @@
 mod cron;
 mod cursor;
 
-use crate::sys::clock;
-use crate::sys::clock::{Millis, Moment, SECOND};
-pub use cursor::{CatchUp, Cursor, Decision, MISSED_AFTER};
+use crate::text::time;
+use crate::text::time::{Moment, SECOND};
+pub use cursor::{CatchUp, Cursor, Decision, MISSED_AFTER, Missed};
 use jiff::tz::TimeZone;
+use jiff::{SignedDuration, Timestamp};
 
 #[derive(Clone, Debug)]
 pub struct Schedule {
@@ -17,7 +18,7 @@ pub struct Schedule {
 
 #[derive(Clone, Debug)]
 enum Rule {
-    Every(Millis),
+    Every(SignedDuration),
     Once(Moment),
     Cron(std::sync::Arc<cron::Cron>),
     Manual,
@@ -36,10 +37,10 @@ impl Schedule {
         let rule = if text.eq_ignore_ascii_case("manual") {
             Rule::Manual
         } else if let Some(interval) = after("every").or_else(|| after("@every")) {
-            match clock::unit_length(&interval.to_lowercase())
-                .map_or_else(|| clock::parse_duration(interval), Ok)?
+            match time::unit_length(&interval.to_lowercase())
+                .map_or_else(|| time::parse_duration(interval), Ok)?
             {
-                ..SECOND => {
+                interval if interval < SECOND => {
                     return Err(format!(
                         "`{text}` is too short; the shortest interval is every:1s"
                     ));
@@ -58,10 +59,14 @@ impl Schedule {
     }
 
     /// The first slot after `after`. An `every:` grid passes through `anchor`.
-    pub fn next(&self, after: Millis, anchor: Millis, zone: &TimeZone) -> Option<Millis> {
+    pub fn next(&self, after: Timestamp, anchor: Timestamp, zone: &TimeZone) -> Option<Timestamp> {
         match &self.rule {
             Rule::Every(interval) => {
-                Some(anchor + ((after - anchor).div_euclid(*interval) + 1) * interval)
+                let interval = time::millis(*interval);
+                let passed = time::millis(after.duration_since(anchor)).div_euclid(interval);
+                anchor
+                    .checked_add(SignedDuration::from_millis((passed + 1) * interval))
+                    .ok()
             }
             Rule::Once(moment) => moment.in_zone(zone).filter(|at| *at > after),
             Rule::Cron(cron) => cron.next(after, zone),
@@ -73,7 +78,7 @@ impl Schedule {
         matches!(self.rule, Rule::Manual)
     }
 
-    pub fn once(&self, zone: &TimeZone) -> Option<Millis> {
+    pub fn once(&self, zone: &TimeZone) -> Option<Timestamp> {
         if let Rule::Once(moment) = self.rule {
             moment.in_zone(zone)
         } else {
@@ -89,8 +94,8 @@ impl Schedule {
     /// The same for two spellings of one schedule, so that respelling it moves no slot.
     fn identity(&self) -> String {
         match &self.rule {
-            Rule::Every(interval) => format!("every:{interval}"),
-            Rule::Once(Moment::Exact(at)) => format!("once:{at}"),
+            Rule::Every(interval) => format!("every:{}", interval.as_millis()),
+            Rule::Once(Moment::Exact(at)) => format!("once:{}", at.as_millisecond()),
             Rule::Once(Moment::Civil(time)) => format!("once:{time}"),
             Rule::Cron(cron) => cron.fields.clone(),
             Rule::Manual => "manual".into(),
@@ -99,10 +104,16 @@ impl Schedule {
 }
 
 /// A delay below `limit` that is the same whenever and wherever it is computed for this slot.
-pub fn jitter(project: &str, routine: &str, slot: Millis, limit: Millis) -> Millis {
-    if limit <= 0 {
-        return 0;
+pub fn jitter(
+    project: &str,
+    routine: &str,
+    slot: Timestamp,
+    limit: SignedDuration,
+) -> SignedDuration {
+    if !limit.is_positive() {
+        return SignedDuration::ZERO;
     }
-    let digest = crate::text::sha256(format!("{project}/{routine}/{slot}"));
-    Millis::from_str_radix(&digest[..15], 16).unwrap_or(0) % limit
+    let digest = crate::text::sha256(format!("{project}/{routine}/{}", slot.as_millisecond()));
+    let number = i64::from_str_radix(&digest[..15], 16).unwrap_or(0);
+    SignedDuration::from_millis(number % time::millis(limit))
 }

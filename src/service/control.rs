@@ -4,16 +4,16 @@ use super::Service;
 use crate::error::{At, Result, failed, invalid};
 use crate::settings::Settings;
 use crate::settings::home::Home;
+use crate::store::presence;
 use crate::store::presence::Presence;
-use crate::store::{Db, presence};
 use crate::sys::clock;
-use crate::sys::clock::MINUTE;
 use crate::sys::process::lock::DaemonLock;
+use crate::text::time::{MILLISECOND, MINUTE};
 use std::io::Read;
 use std::process::{Command, Stdio};
 use tokio::time::Instant;
 
-pub async fn start(home: &Home, db: &Db, only: Option<&str>) -> Result<()> {
+pub async fn start(home: &Home, only: Option<&str>) -> Result<()> {
     if DaemonLock::holder(&home.state).is_some() {
         return Ok(());
     }
@@ -24,7 +24,7 @@ pub async fn start(home: &Home, db: &Db, only: Option<&str>) -> Result<()> {
             ));
         }
         service.start()?;
-        return await_ready(home, db, || Ok(())).await;
+        return await_ready(home, || Ok(())).await;
     }
     let exe = std::env::current_exe().at("find", "the apx binary")?;
     let mut command = Command::new(&exe);
@@ -41,7 +41,7 @@ pub async fn start(home: &Home, db: &Db, only: Option<&str>) -> Result<()> {
         .stderr(Stdio::piped())
         .spawn()
         .at("start", &exe)?;
-    await_ready(home, db, || {
+    await_ready(home, || {
         if child.try_wait().is_ok_and(|exit| exit.is_none())
             || DaemonLock::holder(&home.state).is_some()
         {
@@ -60,13 +60,9 @@ pub async fn start(home: &Home, db: &Db, only: Option<&str>) -> Result<()> {
     .await
 }
 
-pub async fn await_ready(
-    home: &Home,
-    db: &Db,
-    mut still_hopeful: impl FnMut() -> Result<()>,
-) -> Result<()> {
+pub async fn await_ready(home: &Home, mut still_hopeful: impl FnMut() -> Result<()>) -> Result<()> {
     let until = Instant::now() + clock::std(MINUTE);
-    while Presence::find(db)?.is_none_or(|daemon| daemon.started_at.is_none()) {
+    while Presence::of_home(home)?.is_none_or(|daemon| daemon.started_at.is_none()) {
         still_hopeful()?;
         if Instant::now() > until {
             return Err(failed!(
@@ -74,7 +70,7 @@ pub async fn await_ready(
                 home.log_file().display()
             ));
         }
-        clock::sleep(20).await;
+        clock::sleep(MILLISECOND * 20).await;
     }
     Ok(())
 }
@@ -99,7 +95,7 @@ pub async fn stop(home: &Home) -> Result<bool> {
         if Instant::now() > until {
             return Err(failed!("the daemon has not stopped; see `apx log`"));
         }
-        clock::sleep(20).await;
+        clock::sleep(MILLISECOND * 20).await;
     }
     Ok(was_running)
 }

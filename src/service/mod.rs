@@ -3,10 +3,12 @@
 pub mod control;
 mod unit;
 
+use crate::check::doctor::ServiceFacts;
 use crate::error::{At, Result, failed};
 use crate::settings::home::Home;
 use crate::settings::{Settings, home};
 use crate::sys::clock;
+use crate::text::time::MILLISECOND;
 use crate::text::words;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -87,6 +89,21 @@ impl Service {
             .explicit
             .then(|| home.config.to_string_lossy().into_owned());
         (service.environment()?.remove("APX_HOME") == own).then_some(service)
+    }
+
+    pub fn facts(home: &Home, settings: &Settings) -> ServiceFacts {
+        let service = Self::of(home);
+        let installed = service.as_ref();
+        let stops_at_logout = installed.is_some_and(|service| {
+            service.manager == Manager::Systemd && service.lingers() == Some(false)
+        });
+        let environment = installed.and_then(Self::environment);
+        ServiceFacts {
+            is_active: installed.is_some_and(Self::is_active),
+            linger_warning: stops_at_logout.then_some(NO_LINGER),
+            environment: environment.unwrap_or_else(|| Self::planned_environment(home, settings)),
+            file: service.map(|service| service.file),
+        }
     }
 
     pub fn unit(&self, home: &Home, settings: &Settings) -> Result<String> {
@@ -183,7 +200,7 @@ impl Service {
             if run("launchctl", &["print", &launchd_target()]).is_err() {
                 return Ok(());
             }
-            clock::sleep(200).await;
+            clock::sleep(MILLISECOND * 200).await;
         }
         Err(failed!(
             "launchd has not stopped the service; see `launchctl print {}`",

@@ -2,8 +2,8 @@
 
 use super::{LABEL, Manager};
 use crate::settings::home::Home;
-use crate::sys::clock::{Millis, SECOND};
 use crate::text::mask::Mask;
+use jiff::SignedDuration;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
@@ -66,10 +66,10 @@ pub fn render(
     manager: Manager,
     exe: &str,
     environment: &BTreeMap<String, String>,
-    drain: Millis,
+    drain: SignedDuration,
 ) -> String {
     // Time for the drain, and then for TERM and KILL.
-    let stop_timeout = drain / SECOND + 20;
+    let stop_timeout = drain.as_secs() + 20;
     if manager == Manager::Launchd {
         let variables: String = environment
             .iter()

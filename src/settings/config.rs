@@ -4,11 +4,10 @@ use crate::error::Result;
 use crate::routine;
 use crate::routine::keys::{DAILY_BUDGET, ON_FAILURE};
 use crate::routine::{Budget, Command};
-use crate::sys::clock;
-use crate::sys::clock::Millis;
 use crate::text::yaml::Shape::*;
 use crate::text::yaml::{Fields, Key, Node, Parsed};
-use crate::text::{words, yaml};
+use crate::text::{time, words, yaml};
+use jiff::SignedDuration;
 use jiff::tz::TimeZone;
 use std::net::SocketAddr;
 
@@ -87,7 +86,7 @@ pub struct Config {
     pub retention: Retention,
     pub listen: Option<SocketAddr>,
     pub max_concurrent_runs: usize,
-    pub drain_timeout: Millis,
+    pub drain_timeout: SignedDuration,
 }
 
 /// What is not given here comes from the built-in provider of the same name, if there is one.
@@ -146,7 +145,7 @@ impl Config {
             value: yaml::Value::Null,
         };
         Ok(Self {
-            timezone: fields.get("timezone", |node| node.with(clock::parse_zone))?,
+            timezone: fields.get("timezone", |node| node.with(time::parse_zone))?,
             model: fields.get("model", routine::model_name)?,
             providers: fields.map("providers", |entry| provider(&entry.node))?,
             prices: fields.map("prices", |entry| {

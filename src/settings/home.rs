@@ -3,7 +3,7 @@
 use crate::error::{At, Result, failed};
 use std::env;
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 /// Carries both folders to an `apx` inside a step, which may run with another `HOME`.
 const INHERITED: &str = "APX_INTERNAL_DIRS";
@@ -70,11 +70,15 @@ impl Home {
     }
 
     pub fn memory_file(&self, project: &str, routine: &str) -> PathBuf {
-        self.state
-            .join("memory")
-            .join(project)
-            .join(format!("{routine}.md"))
+        memory_file(&self.state, project, routine)
     }
+}
+
+pub fn memory_file(state: &Path, project: &str, routine: &str) -> PathBuf {
+    state
+        .join("memory")
+        .join(project)
+        .join(format!("{routine}.md"))
 }
 
 pub fn user_home() -> Result<PathBuf> {

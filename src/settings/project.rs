@@ -27,6 +27,20 @@ impl Project {
         })
     }
 
+    /// A project that is not the personal one.
+    pub fn in_folder(name: String, root: PathBuf) -> Self {
+        Self {
+            name,
+            base: root.clone(),
+            root,
+            registered: false,
+        }
+    }
+
+    pub fn is_personal(&self) -> bool {
+        self.name == PERSONAL
+    }
+
     pub fn routines(&self) -> PathBuf {
         self.base.join("routines")
     }

@@ -1,6 +1,6 @@
 //! The files in a `routines/` folder.
 
-use crate::error::{At, Result, invalid};
+use crate::error::{At, Error, Result, invalid};
 use crate::routine::{Routine, Trigger, check_name};
 use crate::sys::files;
 use crate::text;
@@ -71,6 +71,33 @@ pub fn candidates(folder: &Path, name: &str) -> [PathBuf; 2] {
     ["yaml", "yml"].map(|extension| folder.join(format!("{name}.{extension}")))
 }
 
+pub fn exists(folder: &Path, name: &str) -> bool {
+    candidates(folder, name)
+        .iter()
+        .any(|path| path.symlink_metadata().is_ok())
+}
+
+/// The routines that an invalid file seems to run `after`, so that it is not passed over in silence.
+pub fn leaders_in_text(folder: &Path, name: &str) -> Vec<String> {
+    let leader = |rest: &str| {
+        let rest = rest.trim_start_matches([' ', '"', '\'']);
+        rest.split([' ', '"', '\'', ',', '}', ']', '\r', '\n'])
+            .next()
+            .map(str::to_owned)
+    };
+    let texts = candidates(folder, name)
+        .into_iter()
+        .filter_map(|path| files::read_text(&path).ok());
+    let lines: Vec<String> = texts.collect();
+    let code = lines
+        .iter()
+        .flat_map(|text| text.lines())
+        .filter(|line| !line.trim_start().starts_with('#'));
+    code.flat_map(|line| line.split("after:").skip(1))
+        .filter_map(leader)
+        .collect()
+}
+
 pub fn find(folder: &Path, name: &str) -> Result<Option<PathBuf>> {
     check_name(name).map_err(|problem| invalid!("{problem}"))?;
     let mut present = candidates(folder, name)
@@ -124,10 +151,11 @@ pub fn from_source(name: String, path: &Path, source: String) -> Result<Loaded> 
             .position(|line| line.contains("after:"))
             .unwrap_or(0)
             + 1;
-        return Err(invalid!(
-            "{}:{line}: `after` goes in a cycle ({cycle}); remove one of these triggers",
-            path.display()
-        ));
+        return Err(Error::Cycle {
+            path: path.to_owned(),
+            line,
+            names: cycle,
+        });
     }
     Ok(Loaded {
         name,

@@ -1,10 +1,12 @@
 //! The hash chain. Each change to a row adds an entry, in the same transaction, with a digest of the row as it now is.
 
-use super::{Db, RunId};
+use super::Db;
+use super::db::{Columns, Time};
 use crate::error::Result;
+use crate::pipeline::RunId;
 use crate::sys::clock;
-use crate::sys::clock::Millis;
 use crate::text::words;
+use jiff::Timestamp;
 use rusqlite::types::ValueRef;
 use rusqlite::{Row, params};
 use sha2::{Digest, Sha256};
@@ -14,20 +16,38 @@ words!(Kind { Run = "run", Step = "step", Tool = "tool", Send = "send" });
 impl Kind {
     pub const ALL: [Self; 4] = [Self::Run, Self::Step, Self::Tool, Self::Send];
 
-    /// Selects a row by run and item. Stored digests depend on these columns and their order, so they never change.
+    /// Selects a row by run and item. Stored digests depend on these values and their order.
     fn row(self) -> &'static str {
         match self {
             Self::Run => {
-                "SELECT project, routine, trigger, nonce, scheduled_for, created_at, missed, definition, status, started_at,
-                 finished_at, error, reason, verified, draft, unsettled, pre_digest, usage, epoch, crashes
-                 FROM runs WHERE id = ? AND 0 = ?"
+                "SELECT project, coalesce(original_name, routine), trigger, nonce, scheduled_for,
+                 created_at, missed, definition, status, started_at, finished_at, error, reason,
+                 verified, draft, unsettled, pre_digest, usage, manual_retries, crashes,
+                 state_detail FROM runs WHERE id = ? AND 0 = ?"
             }
             Self::Step => {
-                "SELECT id, phase, status, epoch, basis, effects, started_at, finished_at, exit_code, error, detail,
-                 output_len, output_sha256, log_len, log_sha256 FROM steps WHERE run = ? AND seq = ?"
+                "SELECT id, phase, status, manual_retries, about, effects, started_at, finished_at,
+                 exit_code, error, detail, output_len, output_sha256, log_len, log_sha256
+                 FROM steps WHERE run = ? AND seq = ?"
             }
-            Self::Tool => "SELECT step, name, arguments, status, result, started_at, finished_at FROM tool_calls WHERE run = ? AND id = ?",
-            Self::Send => "SELECT message, part, parts, step, chat, status, message_id FROM sends WHERE run = ? AND id = ?",
+            Self::Tool => {
+                "SELECT step, name, arguments, status, result, started_at, finished_at
+                 FROM tool_calls WHERE run = ? AND id = ?"
+            }
+            Self::Send => {
+                "SELECT message, part, parts, step, chat, status, message_id
+                 FROM sends WHERE run = ? AND id = ?"
+            }
+        }
+    }
+
+    /// How many of those columns store format 1 had. A later one counts only where it is not NULL,
+    /// so that an upgrade changes no digest.
+    fn columns_in_format_1(self) -> usize {
+        match self {
+            Self::Run => 20,
+            Self::Step => 15,
+            Self::Tool | Self::Send => 7,
         }
     }
 
@@ -44,7 +64,7 @@ impl Kind {
 #[derive(Clone, Debug)]
 pub struct Entry {
     pub seq: i64,
-    pub at: Millis,
+    pub at: Timestamp,
     pub kind: String,
     pub run: RunId,
     pub item: i64,
@@ -57,20 +77,21 @@ pub struct Entry {
 impl Entry {
     pub(super) fn read(row: &Row) -> rusqlite::Result<Self> {
         Ok(Self {
-            seq: row.get(0)?,
-            at: row.get(1)?,
-            kind: row.get(2)?,
-            run: row.get(3)?,
-            item: row.get(4)?,
-            summary: row.get(5)?,
-            state: row.get(6)?,
-            prev: row.get(7)?,
-            hash: row.get(8)?,
+            seq: row.get("seq")?,
+            at: row.time("at")?,
+            kind: row.get("kind")?,
+            run: row.get("run")?,
+            item: row.get("item")?,
+            summary: row.get("summary")?,
+            state: row.get("state")?,
+            prev: row.get("prev")?,
+            hash: row.get("hash")?,
         })
     }
 
     pub(super) fn compute_hash(&self) -> Vec<u8> {
-        let numbers = [self.seq, self.at, self.run, self.item].map(ValueRef::Integer);
+        let numbers =
+            [self.seq, self.at.as_millisecond(), self.run, self.item].map(ValueRef::Integer);
         let bytes = [
             self.kind.as_bytes(),
             self.summary.as_bytes(),
@@ -120,12 +141,18 @@ impl Db {
 
     pub(super) fn row_digest(&self, kind: Kind, run: RunId, item: i64) -> Result<Option<Vec<u8>>> {
         self.one(kind.row(), [run, item], |row| {
-            Ok(digest((0..).map_while(|column| row.get_ref(column).ok())))
+            let values = (0..)
+                .map_while(|column| row.get_ref(column).ok())
+                .enumerate();
+            let counts = |(column, value): &(usize, ValueRef)| {
+                *column < kind.columns_in_format_1() || *value != ValueRef::Null
+            };
+            Ok(digest(values.filter(counts).map(|(_, value)| value)))
         })
     }
 
     pub(super) fn chain(&self, kind: Kind, run: RunId, item: i64, summary: &str) -> Result<()> {
-        self.append(
+        self.add_audit_entry(
             kind.as_str(),
             run,
             item,
@@ -136,10 +163,10 @@ impl Db {
 
     /// An entry that is about no run.
     pub(super) fn note(&self, kind: &str, item: i64, summary: &str) -> Result<()> {
-        self.append(kind, 0, item, summary, Vec::new())
+        self.add_audit_entry(kind, 0, item, summary, Vec::new())
     }
 
-    fn append(
+    fn add_audit_entry(
         &self,
         kind: &str,
         run: RunId,
@@ -148,9 +175,9 @@ impl Db {
         state: Vec<u8>,
     ) -> Result<()> {
         let head = self.one(
-            "SELECT seq + 1, hash FROM audit ORDER BY seq DESC LIMIT 1",
+            "SELECT seq + 1 AS next, hash FROM audit ORDER BY seq DESC LIMIT 1",
             [],
-            |row| Ok((row.get(0)?, row.get(1)?)),
+            |row| Ok((row.get("next")?, row.get("hash")?)),
         )?;
         let (seq, prev) = head.unwrap_or((1, Vec::new()));
         let entry = Entry {
@@ -166,7 +193,7 @@ impl Db {
         };
         let values = params![
             seq,
-            entry.at,
+            Time(entry.at),
             kind,
             run,
             item,
@@ -176,7 +203,8 @@ impl Db {
             entry.compute_hash()
         ];
         self.execute(
-            "INSERT INTO audit VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            "INSERT INTO audit (seq, at, kind, run, item, summary, state, prev, hash)
+             VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
             values,
         )
         .map(drop)

@@ -1,78 +1,108 @@
-//! Creating, recognising and migrating the database. One that is damaged or newer is never written to.
+//! Creating and recognising the database. One that is damaged or newer is never written to.
 
-use super::Db;
-use crate::error::{At, Error, Result};
+use super::db::{fault, only_column};
+use super::{Db, migrate};
+use crate::error::{At, Result, StoreError};
+use crate::sys::files::Stamp;
 use rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
-use rusqlite::{Connection, ErrorCode, OpenFlags};
-use rusqlite_migration::{M, Migrations};
+use rusqlite::{Connection, OpenFlags};
 use std::fs;
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 use std::time::Duration;
 
-const MIGRATIONS: &[M] = &[M::up(include_str!("schema.sql"))];
 /// "apx!"
 const APPLICATION_ID: i64 = 0x6170_7821;
+/// FULL, because an intent must survive a power cut. On macOS only `fullfsync` reaches the disk.
+const PRAGMAS: &str = "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
+    PRAGMA journal_size_limit = 4194304; PRAGMA cache_size = -1000; PRAGMA temp_store = MEMORY";
 
 impl Db {
+    /// Opens `apx.db` in `folder`, and creates or upgrades it as needed.
     pub fn open(folder: &Path) -> Result<Self> {
+        let db = Self::open_as_it_is(folder)?;
+        if db.format()? == migrate::FORMAT {
+            return Ok(db);
+        }
+        drop(db);
+        migrate::upgrade(folder)?;
+        Self::open_as_it_is(folder)
+    }
+
+    /// Upgrades nothing, so only the `meta` table may be read. Every format has that.
+    pub(super) fn open_as_it_is(folder: &Path) -> Result<Self> {
         let path = folder.join("apx.db");
         if !path.try_exists().at("find", &path)? {
             create(folder, &path)?;
         }
-        let failed = |error| fault(&path, &error);
         let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
-        let mut connection = Connection::open_with_flags(&path, flags).map_err(failed)?;
-        connection
-            .set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)
-            .map_err(failed)?;
-        connection
+        let failed = |error| fault(&path, &error);
+        let db = Self {
+            inode: path.metadata().at("find", &path)?.ino(),
+            connection: Connection::open_with_flags(&path, flags).map_err(failed)?,
+            folder: folder.to_owned(),
+        };
+        // Closing a connection writes to the file, which must first be known to be ours.
+        let leave_untouched = |on| {
+            db.connection
+                .set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, on)
+        };
+        leave_untouched(true).map_err(failed)?;
+        db.connection
             .busy_timeout(Duration::from_secs(20))
             .map_err(failed)?;
-        let number = |name| {
-            connection
-                .pragma_query_value(None, name, |row| row.get::<_, i64>(0))
-                .map_err(failed)
-        };
-        let (version, known) = (number("user_version")?, MIGRATIONS.len() as i64);
-        if version > known {
-            return Err(Error::Store(format!(
-                "{} was written by a newer apx (format {version}; this one knows up to {known}) and was left untouched; upgrade apx",
-                path.display()
-            )));
+        db.recognise()?;
+        db.connection.execute_batch(PRAGMAS).map_err(failed)?;
+        leave_untouched(false).map_err(failed)?;
+        db.connection.set_prepared_statement_cache_capacity(64);
+        Ok(db)
+    }
+
+    pub(super) fn format(&self) -> Result<usize> {
+        let format: Option<u32> = self.one("PRAGMA user_version", [], only_column)?;
+        Ok(format.unwrap_or(0) as usize)
+    }
+
+    fn recognise(&self) -> Result<()> {
+        let format = self.format()?;
+        if format > migrate::FORMAT {
+            return Err(StoreError::Newer {
+                path: self.path(),
+                format,
+                known: migrate::FORMAT,
+            }
+            .into());
         }
-        if number("application_id")? != APPLICATION_ID {
-            return Err(damaged(&path, "it is empty, or not apx's"));
+        match self.one("PRAGMA application_id", [], only_column)? {
+            Some(APPLICATION_ID) => Ok(()),
+            _ => Err(self.damaged("it is empty, or not apx's".into())),
         }
-        // FULL, because an intent must survive a power cut. On macOS only `fullfsync` reaches the disk.
-        let pragmas = "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA journal_size_limit = 4194304; \
-                       PRAGMA cache_size = -1000; PRAGMA temp_store = MEMORY";
-        connection.execute_batch(pragmas).map_err(failed)?;
-        if version < known {
-            migrate(&mut connection, &path)?;
-        }
-        connection
-            .set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, false)
-            .map_err(failed)?;
-        connection.set_prepared_statement_cache_capacity(64);
-        Ok(Self {
-            connection,
-            folder: folder.to_owned(),
-        })
     }
 
     /// Reads every page, which is too slow to do for each command.
     pub fn check_integrity(&self) -> Result<()> {
-        match self.one("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0))? {
-            Some(answer) if answer != "ok" => {
-                Err(damaged(&self.path(), &crate::text::excerpt(&answer, 100)))
-            }
+        match self.one("PRAGMA quick_check(1)", [], only_column::<String>)? {
+            Some(answer) if answer != "ok" => Err(self.damaged(crate::text::excerpt(&answer, 100))),
             _ => Ok(()),
         }
     }
+
+    fn damaged(&self, how: String) -> crate::error::Error {
+        StoreError::Damaged {
+            path: self.path(),
+            how,
+        }
+        .into()
+    }
+
+    /// False once the file has been removed or replaced. What is written then, nobody else sees.
+    pub fn is_in_place(&self) -> bool {
+        Stamp::is_same_file(&self.path(), self.inode)
+    }
 }
 
-/// Builds the database under another name, so that an `apx.db` without its tables can only be a damaged one.
+/// Builds the database under another name, so that an `apx.db` without its tables can only be a
+/// damaged one.
 fn create(folder: &Path, path: &Path) -> Result<()> {
     crate::sys::files::private_dir(folder)?;
     fs::set_permissions(folder, fs::Permissions::from_mode(0o700)).at("protect", folder)?;
@@ -100,7 +130,7 @@ fn create(folder: &Path, path: &Path) -> Result<()> {
         "PRAGMA synchronous = OFF; PRAGMA journal_mode = MEMORY; PRAGMA application_id = {APPLICATION_ID}"
     );
     connection.execute_batch(&unsynced).map_err(failed)?;
-    migrate(&mut connection, path)?;
+    migrate::build(&mut connection, path)?;
     connection
         .pragma_update(None, "journal_mode", "WAL")
         .map_err(failed)?;
@@ -111,36 +141,4 @@ fn create(folder: &Path, path: &Path) -> Result<()> {
     fs::rename(&draft, path)
         .and_then(|()| lock.sync_all())
         .at("create", path)
-}
-
-fn migrate(connection: &mut Connection, path: &Path) -> Result<()> {
-    let migrated = Migrations::from_slice(MIGRATIONS).to_latest(connection);
-    migrated.map_err(|error| {
-        Error::Store(format!(
-            "cannot bring {} up to date: {error}",
-            path.display()
-        ))
-    })
-}
-
-pub fn fault(path: &Path, error: &rusqlite::Error) -> Error {
-    let advice = match error.sqlite_error_code() {
-        Some(ErrorCode::NotADatabase | ErrorCode::DatabaseCorrupt) => {
-            return damaged(path, &error.to_string());
-        }
-        Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure) => "; check that its disk has room",
-        Some(ErrorCode::DatabaseBusy) => "; another program has kept it locked",
-        Some(ErrorCode::ReadOnly | ErrorCode::CannotOpen | ErrorCode::PermissionDenied) => {
-            "; check its owner and mode"
-        }
-        _ => "",
-    };
-    Error::Store(format!("cannot use {}: {error}{advice}", path.display()))
-}
-
-fn damaged(path: &Path, how: &str) -> Error {
-    Error::Store(format!(
-        "{} is damaged ({how}) and was left untouched; restore it from a backup, or move it away to start a new history",
-        path.display()
-    ))
 }

@@ -1,11 +1,12 @@
 //! Whether a daemon is running, what it serves, and how to signal it.
 
 use crate::error::{Result, failed};
+use crate::pipeline::Lease;
 use crate::settings::home::Home;
 use crate::settings::project::Project;
 use crate::store::Db;
-use crate::sys::clock::Millis;
-use crate::sys::process::lock::DaemonLock;
+use crate::sys::process::lock::{DaemonLock, Owner};
+use jiff::Timestamp;
 use rustix::process::{Signal, kill_process};
 use serde::{Deserialize, Serialize};
 
@@ -16,7 +17,10 @@ pub const KEY: &str = "daemon";
 #[serde(default)]
 pub struct Presence {
     pub pid: Option<i32>,
-    pub started_at: Option<Millis>,
+    #[serde(with = "jiff::fmt::serde::timestamp::millisecond::optional")]
+    pub started_at: Option<Timestamp>,
+    /// The token under which it holds runs.
+    pub runner: Option<String>,
     pub version: String,
     /// The one project that it serves, if it was started with `--project`.
     pub only: Option<String>,
@@ -25,6 +29,14 @@ pub struct Presence {
 }
 
 impl Presence {
+    /// As `find`, for a daemon of any release. It leaves the store's format alone.
+    pub fn of_home(home: &Home) -> Result<Option<Self>> {
+        match DaemonLock::holder(&home.state) {
+            Some(_) => Self::find(&Db::open_as_it_is(&home.state)?),
+            None => Ok(None),
+        }
+    }
+
     pub fn find(db: &Db) -> Result<Option<Self>> {
         let Some(holder) = DaemonLock::holder(db.folder()) else {
             return Ok(None);
@@ -66,4 +78,14 @@ pub fn signal(home: &Home, signal: Signal) -> Result<bool> {
 /// Has the daemon look now rather than at its next poll.
 pub fn nudge(home: &Home) {
     let _ = signal(home, Signal::USR1);
+}
+
+/// Whether the runner that holds a lease lives. A daemon whose file in `locks/` was removed still
+/// holds the daemon's lock.
+pub fn is_alive(db: &Db, lease: &Lease) -> bool {
+    let is_the_daemon = || {
+        let daemon = Presence::find(db).ok().flatten();
+        daemon.and_then(|daemon| daemon.runner).as_ref() == Some(&lease.runner)
+    };
+    Owner::is_alive(db.folder(), &lease.runner) || is_the_daemon()
 }

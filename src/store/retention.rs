@@ -1,24 +1,46 @@
 //! Pruning old runs. The slow reading is done apart from the writer, which then only deletes.
 
+use super::Db;
+use super::db::{Time, only_column, to_json};
 use super::verify::Checkpoint;
-use super::{Db, RunId, to_json};
 use crate::error::Result;
+use crate::pipeline::RunId;
 use crate::settings::config::Retention;
 use crate::sys::clock;
-use crate::sys::clock::{DAY, Millis};
-use rusqlite::params;
+use crate::text::time;
+use crate::text::time::DAY;
+use jiff::{SignedDuration, Timestamp};
 use sha2::{Digest, Sha256};
 use std::collections::BTreeSet;
 
 /// One pass deletes no more than this, so that it holds up no intent for long.
 const BATCH: usize = 2000;
 /// How long an event's idempotency key is remembered.
-const KEYS_LAST: Millis = 30 * DAY;
+const KEYS_LAST: SignedDuration = SignedDuration::from_hours(30 * 24);
 
 pub struct Pruning {
     pub runs: BTreeSet<RunId>,
-    before: Millis,
+    before: Timestamp,
     checkpoint: Checkpoint,
+}
+
+/// One routine's runs.
+struct History {
+    project: String,
+    routine: String,
+    runs: u32,
+    oldest: RunId,
+}
+
+impl History {
+    fn read(row: &rusqlite::Row) -> rusqlite::Result<Self> {
+        Ok(Self {
+            project: row.get("project")?,
+            routine: row.get("routine")?,
+            runs: row.get("runs")?,
+            oldest: row.get("oldest")?,
+        })
+    }
 }
 
 impl Pruning {
@@ -28,50 +50,86 @@ impl Pruning {
 }
 
 impl Db {
-    pub fn plan_pruning(&self, retention: Retention, now: Millis) -> Result<Option<Pruning>> {
+    pub fn plan_pruning(&self, retention: Retention, now: Timestamp) -> Result<Option<Pruning>> {
+        let kept_for = SignedDuration::from_hours(i64::from(retention.days) * 24);
+        let before = now.checked_sub(kept_for).unwrap_or(Timestamp::MIN);
         self.snapshot(|| {
-            let before = now - Millis::from(retention.days) * DAY;
-            let mut runs = BTreeSet::new();
-            let groups = "SELECT project, routine, count(*), min(id) FROM runs INDEXED BY runs_routine GROUP BY project, routine";
-            let group = |row: &rusqlite::Row| Ok((row.get::<_, String>(0)?, row.get::<_, String>(1)?, row.get::<_, u32>(2)?, row.get(3)?));
-            self.each(groups, [], group, |(project, routine, count, oldest)| {
-                if count <= retention.runs && self.run(oldest)?.created_at >= before {
-                    return Ok(true);
-                }
-                // The last run says whether the routine is failing; the last ok one is what `unchanged` compares with.
-                let spared = [self.routine(&project, &routine)?.last_run, self.last_ok(&project, &routine)?.map(|run| run.id)];
-                let sql = "SELECT id FROM (SELECT *, row_number() OVER (ORDER BY id DESC) AS rank FROM runs WHERE project = ? AND routine = ?)
-                           WHERE (rank > ? OR created_at < ?) AND finished_at IS NOT NULL AND status NOT IN ('unknown', 'waiting')
-                           AND wake_at IS NULL AND stray IS NULL ORDER BY id";
-                let old: Vec<RunId> = self.all(sql, params![project, routine, retention.runs, before], |row| row.get(0))?;
-                runs.extend(old.into_iter().filter(|id| !spared.contains(&Some(*id))).take(BATCH - runs.len()));
-                Ok(runs.len() < BATCH)
-            })?;
+            let runs = self.prunable(retention.runs, before)?;
             if runs.is_empty() {
                 return Ok(None);
             }
-            let (mut checkpoint, mut kept) = (Checkpoint::default(), Sha256::new());
-            let mut head = Vec::new();
-            let fault = self.walk_chain(|entry| {
-                let goes = runs.contains(&entry.run) || (entry.run == 0 && (entry.kind == "checkpoint" || entry.at < before));
-                if !goes {
-                    kept.update(&entry.hash);
-                }
-                checkpoint.through = entry.seq;
-                head.clone_from(&entry.hash);
-            })?;
-            let checkpoint = Checkpoint { head: hex::encode(head), kept: hex::encode(kept.finalize()), fault, ..checkpoint };
-            Ok(Some(Pruning { runs, before, checkpoint }))
+            let checkpoint = self.checkpoint_without(&runs, before)?;
+            Ok(Some(Pruning {
+                runs,
+                before,
+                checkpoint,
+            }))
+        })
+    }
+
+    /// Settled runs from before `before`, or beyond their routine's newest `most`.
+    fn prunable(&self, most: u32, before: Timestamp) -> Result<BTreeSet<RunId>> {
+        let mut runs = BTreeSet::new();
+        let histories = "SELECT project, routine, count(*) AS runs, min(id) AS oldest
+                         FROM runs INDEXED BY runs_routine GROUP BY project, routine";
+        self.each(histories, [], History::read, |history| {
+            if history.runs > most || self.run(history.oldest)?.created_at < before {
+                let old = self.prunable_of(&history, most, before)?;
+                runs.extend(old.into_iter().take(BATCH - runs.len()));
+            }
+            Ok(runs.len() < BATCH)
+        })?;
+        Ok(runs)
+    }
+
+    fn prunable_of(&self, history: &History, most: u32, before: Timestamp) -> Result<Vec<RunId>> {
+        let History {
+            project, routine, ..
+        } = history;
+        let sql = "SELECT id FROM (SELECT *, row_number() OVER (ORDER BY id DESC) AS rank
+                       FROM runs WHERE project = ? AND routine = ?)
+                   WHERE (rank > ? OR created_at < ?) AND finished_at IS NOT NULL
+                   AND status NOT IN ('unknown', 'waiting') AND wake_at IS NULL
+                   AND orphaned_step IS NULL ORDER BY id";
+        let mut old: Vec<RunId> =
+            self.all(sql, (project, routine, most, Time(before)), only_column)?;
+        // The last run says whether the routine is failing, and `unchanged` needs the last ok one.
+        let spared = [
+            self.routine(project, routine)?.last_run,
+            self.last_ok(project, routine)?.map(|run| run.id),
+        ];
+        old.retain(|id| !spared.contains(&Some(*id)));
+        Ok(old)
+    }
+
+    fn checkpoint_without(&self, runs: &BTreeSet<RunId>, before: Timestamp) -> Result<Checkpoint> {
+        let mut kept = Sha256::new();
+        let mut through = 0;
+        let mut head = Vec::new();
+        let fault = self.walk_chain(|entry| {
+            let is_old_note = entry.run == 0 && (entry.kind == "checkpoint" || entry.at < before);
+            if !is_old_note && !runs.contains(&entry.run) {
+                kept.update(&entry.hash);
+            }
+            through = entry.seq;
+            head.clone_from(&entry.hash);
+        })?;
+        Ok(Checkpoint {
+            through,
+            head: hex::encode(head),
+            kept: hex::encode(kept.finalize()),
+            fault,
         })
     }
 
     /// Says whether it pruned. It does not if one of the runs has changed since the plan, as by a retry.
     pub fn prune(&self, plan: &Pruning) -> Result<bool> {
         let through = plan.checkpoint.through;
-        let touched: Vec<RunId> =
-            self.all("SELECT run FROM audit WHERE seq > ?", [through], |row| {
-                row.get(0)
-            })?;
+        let touched: Vec<RunId> = self.all(
+            "SELECT run FROM audit WHERE seq > ?",
+            [through],
+            only_column,
+        )?;
         if touched.iter().any(|run| plan.runs.contains(run)) {
             return Ok(false);
         }
@@ -96,19 +154,23 @@ impl Db {
         }
         self.execute(
             "DELETE FROM audit WHERE run = 0 AND seq <= ? AND (kind = 'checkpoint' OR at < ?)",
-            [through, plan.before],
+            (through, Time(plan.before)),
         )?;
         self.execute(
-            "DELETE FROM definitions WHERE digest NOT IN (SELECT definition FROM runs WHERE definition IS NOT NULL)",
+            "DELETE FROM definitions
+             WHERE digest NOT IN (SELECT definition FROM runs WHERE definition IS NOT NULL)",
             [],
         )?;
         self.execute(
             "DELETE FROM events WHERE at < ?",
-            [clock::now() - KEYS_LAST],
+            [Time(clock::now() - KEYS_LAST)],
         )?;
         self.execute(
             "DELETE FROM spend WHERE day < ?",
-            [clock::day(plan.before - DAY, &jiff::tz::TimeZone::UTC)],
+            [time::day(
+                plan.before.checked_sub(DAY).unwrap_or(plan.before),
+                &jiff::tz::TimeZone::UTC,
+            )],
         )?;
         Ok(true)
     }

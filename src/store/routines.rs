@@ -1,76 +1,76 @@
 //! What this machine knows about a routine beside its file.
 
-use super::{Db, RunId, from_json, to_json};
+use super::Db;
+use super::db::{Columns, Time, only_column, to_json};
 use crate::error::Result;
-use crate::routine::Timing;
-use crate::schedule::Cursor;
-use crate::sys::clock::{HOUR, Millis};
-use rusqlite::{Row, params};
+use crate::pipeline::{KnownFile, RoutineState};
+use rusqlite::{Row, named_params};
 use std::collections::HashMap;
 
-const ALERT_COOLDOWN: Millis = HOUR;
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct RoutineState {
-    pub enabled: Option<bool>,
-    pub paused: bool,
-    pub cursor: Cursor,
-    pub failures: u32,
-    pub failed_run: Option<RunId>,
-    pub alerted_at: Option<Millis>,
-    pub last_run: Option<RunId>,
-}
-
-impl RoutineState {
-    pub fn is_enabled(&self, timing: &Timing) -> bool {
-        self.enabled.unwrap_or(timing.enabled)
-    }
-
-    pub fn may_alert(&self, now: Millis) -> bool {
-        self.alerted_at
-            .is_none_or(|at| (now - at).abs() >= ALERT_COOLDOWN)
-    }
-}
-
-fn state(row: &Row) -> rusqlite::Result<RoutineState> {
+fn read(row: &Row) -> rusqlite::Result<RoutineState> {
     Ok(RoutineState {
-        enabled: row.get(2)?,
-        paused: row.get(3)?,
-        cursor: from_json(row, 4)?,
-        failures: row.get(5)?,
-        failed_run: row.get(6)?,
-        alerted_at: row.get(7)?,
-        last_run: row.get(8)?,
+        enabled: row.get("enabled")?,
+        paused: row.get("paused")?,
+        cursor: row.json("cursor")?,
+        failures: row.get("failures")?,
+        failed_run: row.get("failed_run")?,
+        alerted_at: row.optional_time("alerted_at")?,
+        last_run: row.get("last_run")?,
+        file: KnownFile {
+            digest: row.get("file_digest")?,
+            identity: row.get("file_identity")?,
+            follows: row.json::<Option<_>>("file_follows")?.unwrap_or_default(),
+            enabled: row.get("file_enabled")?,
+        },
     })
+}
+
+/// The key in `meta` under which a routine's file triggers keep what they last saw.
+pub fn seen_files_key(project: &str, routine: &str) -> String {
+    format!("files.{project}/{routine}")
 }
 
 impl Db {
     pub fn routine(&self, project: &str, name: &str) -> Result<RoutineState> {
-        Ok(self
-            .one(
-                "SELECT * FROM routines WHERE project = ? AND name = ?",
-                [project, name],
-                state,
-            )?
-            .unwrap_or_default())
+        let sql = "SELECT * FROM routines WHERE project = ? AND name = ?";
+        Ok(self.one(sql, [project, name], read)?.unwrap_or_default())
     }
 
     pub fn routines(&self, project: &str) -> Result<HashMap<String, RoutineState>> {
-        let rows = self.all(
-            "SELECT * FROM routines WHERE project = ?",
-            [project],
-            |row| Ok((row.get(1)?, state(row)?)),
-        )?;
+        let sql = "SELECT * FROM routines WHERE project = ?";
+        let rows = self.all(sql, [project], |row| Ok((row.get("name")?, read(row)?)))?;
         Ok(rows.into_iter().collect())
     }
 
-    /// The routines that owe slots, whether or not their files still exist.
-    pub fn scheduled_routines(&self, project: &str) -> Result<Vec<String>> {
-        self.all(
-            "SELECT name FROM routines WHERE project = ? AND cursor ->> 'schedule' IS NOT NULL",
-            [project],
-            |row| row.get(0),
-        )
+    /// The routines that are owed slots or events, whether or not their files still exist.
+    pub fn expected_routines(&self, project: &str) -> Result<Vec<String>> {
+        let sql = "SELECT name FROM routines WHERE project = ?1
+                   AND (cursor ->> 'schedule' IS NOT NULL OR file_follows IS NOT NULL)
+                   UNION SELECT routine FROM runs WHERE status = 'queued' AND project = ?1";
+        self.all(sql, [project], only_column)
+    }
+
+    /// The routines whose files ran `after` this one when they were last valid.
+    pub fn known_followers(&self, project: &str, leader: &str) -> Result<Vec<String>> {
+        let sql = "SELECT name FROM routines INDEXED BY routines_following
+                   WHERE project = ? AND file_follows IS NOT NULL
+                   AND ? IN (SELECT value FROM json_each(file_follows))";
+        self.all(sql, [project, leader], only_column)
+    }
+
+    pub fn routines_with_identity(&self, project: &str, identity: &str) -> Result<Vec<String>> {
+        let sql = "SELECT name FROM routines WHERE project = ? AND file_identity = ?";
+        self.all(sql, [project, identity], only_column)
+    }
+
+    pub fn routines_with_digest(
+        &self,
+        project: &str,
+        digest: &str,
+        limit: u32,
+    ) -> Result<Vec<String>> {
+        let sql = "SELECT name FROM routines WHERE project = ? AND file_digest = ? LIMIT ?";
+        self.all(sql, (project, digest, limit), only_column)
     }
 
     pub fn update_routine<T>(
@@ -83,29 +83,7 @@ impl Db {
         let mut state = before.clone();
         let result = change(&mut state);
         if state != before {
-            let RoutineState {
-                enabled,
-                paused,
-                cursor,
-                failures,
-                failed_run,
-                alerted_at,
-                last_run,
-            } = &state;
-            self.execute(
-                "INSERT OR REPLACE INTO routines VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                params![
-                    project,
-                    name,
-                    enabled,
-                    paused,
-                    to_json(cursor)?,
-                    failures,
-                    failed_run,
-                    alerted_at,
-                    last_run
-                ],
-            )?;
+            self.save_routine(project, name, &state)?;
         }
         if (state.enabled, state.paused) != (before.enabled, before.paused) {
             let now = match state.enabled {
@@ -118,5 +96,48 @@ impl Db {
             self.new_generation()?;
         }
         Ok(result)
+    }
+
+    fn save_routine(&self, project: &str, name: &str, state: &RoutineState) -> Result<()> {
+        let follows = Some(&state.file.follows).filter(|follows| !follows.is_empty());
+        let sql = "INSERT OR REPLACE INTO routines
+                       (project, name, enabled, paused, cursor, failures, failed_run, alerted_at,
+                       last_run, file_digest, file_identity, file_enabled, file_follows)
+                   VALUES (:project, :name, :enabled, :paused, :cursor, :failures, :failed_run,
+                       :alerted_at, :last_run, :digest, :identity, :file_enabled, :follows)";
+        let values = named_params! {
+            ":project": project,
+            ":name": name,
+            ":enabled": state.enabled,
+            ":paused": state.paused,
+            ":cursor": to_json(&state.cursor)?,
+            ":failures": state.failures,
+            ":failed_run": state.failed_run,
+            ":alerted_at": state.alerted_at.map(Time),
+            ":last_run": state.last_run,
+            ":digest": state.file.digest,
+            ":identity": state.file.identity,
+            ":file_enabled": state.file.enabled,
+            ":follows": follows.map(to_json).transpose()?,
+        };
+        self.execute(sql, values).map(drop)
+    }
+
+    /// Moves all that is kept under a routine's name to its new one.
+    pub fn rename_routine(&self, project: &str, from: &str, to: &str) -> Result<()> {
+        for sql in [
+            "UPDATE OR REPLACE routines SET name = ?3 WHERE project = ?1 AND name = ?2",
+            // A run stays where it is if both names have had its slot.
+            "UPDATE OR IGNORE runs SET routine = ?3, original_name = coalesce(original_name, ?2)
+             WHERE project = ?1 AND routine = ?2",
+            "UPDATE OR REPLACE events SET routine = ?3 WHERE project = ?1 AND routine = ?2",
+        ] {
+            self.execute(sql, [project, from, to])?;
+        }
+        self.move_spend(project, from, to)?;
+        let keys = [seen_files_key(project, to), seen_files_key(project, from)];
+        self.execute("UPDATE OR REPLACE meta SET key = ? WHERE key = ?", keys)?;
+        self.note("routine", 0, &format!("{project}/{from} renamed to {to}"))?;
+        self.new_generation()
     }
 }

@@ -1,54 +1,15 @@
-//! Runs: reading them, and the one way to change one.
+//! Runs. A state is saved only as `pipeline::transition` made it.
 
+use super::Db;
 use super::audit::Kind;
-use super::{Db, Usage, from_json, to_json, word};
-use crate::error::{Result, invalid};
-use crate::pipeline::Status;
-use crate::sys::clock::Millis;
-use crate::text;
-use crate::text::words;
-use rusqlite::{Row, params};
-
-pub type RunId = i64;
-
-words!(Trigger {
-    Schedule = "schedule",
-    Manual = "manual",
-    Webhook = "webhook",
-    File = "file",
-    After = "after",
-    Telegram = "telegram",
-});
-
-/// The columns are described in `schema.sql`.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Run {
-    pub id: RunId,
-    pub project: String,
-    pub routine: String,
-    pub trigger: Trigger,
-    pub nonce: String,
-    pub scheduled_for: Option<Millis>,
-    pub created_at: Millis,
-    pub missed: Option<i64>,
-    pub definition: Option<String>,
-    pub status: Status,
-    pub started_at: Option<Millis>,
-    pub finished_at: Option<Millis>,
-    pub error: Option<String>,
-    pub reason: Option<String>,
-    pub verified: Option<bool>,
-    pub draft: Option<u32>,
-    pub unsettled: Option<u32>,
-    pub pre_digest: Option<String>,
-    pub usage: Usage,
-    pub epoch: u32,
-    pub crashes: u32,
-    pub owner: Option<String>,
-    pub wake_at: Option<Millis>,
-    pub stray: Option<u32>,
-    pub cancel: bool,
-}
+use super::db::{Columns, Time, only_column, to_json};
+use super::run_row::{self, StateDetail, read};
+use crate::error::{At, Result, invalid};
+use crate::pipeline::{Run, RunId, Seq, Status, Transitioned, Usage};
+use crate::text::{self, time};
+use jiff::Timestamp;
+use rusqlite::{ToSql, named_params};
+use std::path::Path;
 
 #[derive(Clone, Copy, Default)]
 pub struct Filter<'a> {
@@ -59,91 +20,26 @@ pub struct Filter<'a> {
     pub before: Option<RunId>,
 }
 
-impl Run {
-    pub fn new(project: &str, routine: &str, trigger: Trigger, now: Millis) -> Result<Self> {
-        Ok(Self {
-            id: 0,
-            project: project.into(),
-            routine: routine.into(),
-            trigger,
-            nonce: crate::sys::random::token()?,
-            scheduled_for: None,
-            created_at: now,
-            missed: None,
-            definition: None,
-            status: Status::Queued,
-            started_at: None,
-            finished_at: None,
-            error: None,
-            reason: None,
-            verified: None,
-            draft: None,
-            unsettled: None,
-            pre_digest: None,
-            usage: Usage::default(),
-            epoch: 0,
-            crashes: 0,
-            owner: None,
-            wake_at: None,
-            stray: None,
-            cancel: false,
-        })
+impl<'a> Filter<'a> {
+    pub fn routine(project: &'a str, routine: &'a str) -> Self {
+        Self {
+            project: Some(project),
+            routine: Some(routine),
+            ..Self::default()
+        }
     }
 
-    /// Leaves it for whoever takes it up at `wake_at`.
-    pub fn rest(&mut self, status: Status, wake_at: Millis, reason: Option<String>) {
-        (self.status, self.owner, self.wake_at, self.reason) =
-            (status, None, Some(wake_at), reason);
+    pub fn with_status(self, status: Status) -> Self {
+        Self {
+            status: Some(status),
+            ..self
+        }
     }
-
-    pub fn end(&mut self, status: Status, now: Millis) {
-        (
-            self.status,
-            self.finished_at,
-            self.owner,
-            self.wake_at,
-            self.cancel,
-        ) = (status, Some(now), None, None, false);
-    }
-
-    pub fn duration(&self) -> Option<Millis> {
-        Some((self.finished_at? - self.started_at?).max(0))
-    }
-}
-
-pub(super) fn run(row: &Row) -> rusqlite::Result<Run> {
-    Ok(Run {
-        id: row.get(0)?,
-        project: row.get(1)?,
-        routine: row.get(2)?,
-        trigger: word(row, 3)?,
-        nonce: row.get(4)?,
-        scheduled_for: row.get(5)?,
-        created_at: row.get(6)?,
-        missed: row.get(7)?,
-        definition: row.get(8)?,
-        status: word(row, 9)?,
-        started_at: row.get(10)?,
-        finished_at: row.get(11)?,
-        error: row.get(12)?,
-        reason: row.get(13)?,
-        verified: row.get(14)?,
-        draft: row.get(15)?,
-        unsettled: row.get(16)?,
-        pre_digest: row.get(17)?,
-        usage: from_json(row, 18)?,
-        epoch: row.get(19)?,
-        crashes: row.get(20)?,
-        owner: row.get(21)?,
-        wake_at: row.get(22)?,
-        stray: row.get(23)?,
-        cancel: row.get(24)?,
-    })
 }
 
 impl Db {
     pub fn find_run(&self, id: RunId) -> Result<Option<Run>> {
-        self.one("SELECT * FROM runs WHERE id = ?", [id], run)
+        self.one("SELECT * FROM runs WHERE id = ?", [id], read)
     }
 
     pub fn run(&self, id: RunId) -> Result<Run> {
@@ -153,148 +49,236 @@ impl Db {
 
     /// Newest first.
     pub fn runs(&self, filter: Filter, limit: usize) -> Result<Vec<Run>> {
+        let status = filter.status.map(Status::as_str);
+        let before = filter.before.unwrap_or(RunId::MAX);
+        let limit = i64::try_from(limit).unwrap_or(-1);
+        let mut conditions = String::new();
+        let mut values: Vec<&dyn ToSql> = Vec::new();
         // Only the conditions in use are written out, so that SQLite can choose an index.
-        let texts = [
-            ("project", filter.project),
-            ("routine", filter.routine),
-            ("status", filter.status.map(Status::as_str)),
-        ];
-        let used: Vec<_> = texts
-            .into_iter()
-            .filter_map(|(column, value)| Some((column, value?)))
-            .collect();
-        let conditions: String = used
-            .iter()
-            .map(|(column, _)| format!("{column} = ? AND "))
-            .collect();
-        let (before, limit) = (
-            filter.before.unwrap_or(RunId::MAX),
-            i64::try_from(limit).unwrap_or(-1),
-        );
-        let mut values: Vec<&dyn rusqlite::ToSql> =
-            used.iter().map(|(_, value)| value as _).collect();
-        values.extend([&before as &dyn rusqlite::ToSql, &limit]);
+        for (column, value) in [
+            ("project", &filter.project),
+            ("routine", &filter.routine),
+            ("status", &status),
+        ] {
+            if value.is_some() {
+                conditions += &format!("{column} = ? AND ");
+                values.push(value);
+            }
+        }
+        values.extend([&before as &dyn ToSql, &limit]);
         let ids = format!("SELECT id FROM runs WHERE {conditions}id < ? ORDER BY id DESC LIMIT ?");
         self.all(
             &format!("SELECT * FROM runs WHERE id IN ({ids}) ORDER BY id DESC"),
             &*values,
-            run,
+            read,
         )
     }
 
     pub fn last_ok(&self, project: &str, routine: &str) -> Result<Option<Run>> {
-        let filter = Filter {
-            project: Some(project),
-            routine: Some(routine),
-            status: Some(Status::Ok),
-            before: None,
-        };
-        Ok(self.runs(filter, 1)?.pop())
+        Ok(self
+            .runs(Filter::routine(project, routine).with_status(Status::Ok), 1)?
+            .pop())
     }
 
-    pub fn strays(&self) -> Result<Vec<Run>> {
+    /// The first later run of the routine that ended `ok` with the same payload, or also with none.
+    pub fn later_success(&self, run: &Run) -> Result<Option<RunId>> {
+        let payload = |run: &str| {
+            format!(
+                "(SELECT output_sha256 FROM steps
+              WHERE run = {run} AND seq = 1 AND id = 'payload' AND output_len > 0)"
+            )
+        };
+        let sql = format!(
+            "SELECT id FROM runs INDEXED BY runs_status
+             WHERE status = 'ok' AND project = ?1 AND routine = ?2 AND id > ?3 AND {} IS {}
+             ORDER BY id LIMIT 1",
+            payload("runs.id"),
+            payload("?3")
+        );
+        self.one(&sql, (&run.project, &run.routine, run.id), only_column)
+    }
+
+    pub fn has_slot(&self, project: &str, routine: &str, slot: Timestamp) -> Result<bool> {
+        let sql = "SELECT 1 FROM runs WHERE project = ? AND routine = ? AND scheduled_for = ?
+                   AND trigger = 'schedule' AND status != 'missed'";
+        Ok(self
+            .one(sql, (project, routine, Time(slot)), |_| Ok(()))?
+            .is_some())
+    }
+
+    /// A routine's runs that are running or queued, or that have left processes behind. Those that
+    /// are running come first.
+    pub fn unfinished(&self, project: &str, routine: &str) -> Result<Vec<Run>> {
+        let sql = "SELECT * FROM runs INDEXED BY runs_status
+                   WHERE status IN ('running', 'queued') AND project = ?1 AND routine = ?2
+                   UNION ALL SELECT * FROM runs INDEXED BY runs_orphaned
+                   WHERE orphaned_step IS NOT NULL AND status NOT IN ('running', 'queued')
+                   AND project = ?1 AND routine = ?2";
+        let mut runs = self.all(sql, [project, routine], read)?;
+        runs.sort_by_key(|run| (run.status() != Status::Running, run.id));
+        Ok(runs)
+    }
+
+    pub fn with_orphans(&self) -> Result<Vec<Run>> {
         self.all(
-            "SELECT * FROM runs INDEXED BY runs_stray WHERE stray IS NOT NULL",
+            "SELECT * FROM runs INDEXED BY runs_orphaned WHERE orphaned_step IS NOT NULL",
             [],
-            run,
+            read,
         )
     }
 
+    /// Visits the resting runs whose time has come, oldest first, until `visit` returns false.
+    pub fn each_due(&self, now: Timestamp, visit: impl FnMut(Run) -> Result<bool>) -> Result<()> {
+        // A run queued by a clock that was far ahead is due now, and not in a year.
+        let sql = "SELECT * FROM runs INDEXED BY runs_wake WHERE wake_at IS NOT NULL
+                   AND (wake_at <= ? OR (status = 'queued' AND created_at > ?))
+                   ORDER BY wake_at, id";
+        self.each(sql, [Time(now), Time(now + time::MINUTE)], read, visit)
+    }
+
+    pub fn next_wake(&self, after: Timestamp) -> Result<Option<Timestamp>> {
+        let sql = "SELECT wake_at FROM runs WHERE wake_at > ? ORDER BY wake_at LIMIT 1";
+        self.one(sql, [Time(after)], |row| row.time("wake_at"))
+    }
+
     pub fn count_with_status(&self, status: Status) -> Result<i64> {
-        Ok(self
-            .one(
-                "SELECT count(*) FROM runs WHERE status = ?",
-                [status.as_str()],
-                |row| row.get(0),
-            )?
-            .unwrap_or(0))
+        let sql = "SELECT count(*) FROM runs WHERE status = ?";
+        Ok(self.one(sql, [status.as_str()], only_column)?.unwrap_or(0))
     }
 
     /// How many runs with each status were created in this span.
-    pub fn count_between(&self, from: Millis, until: Millis) -> Result<Vec<(Status, i64)>> {
+    pub fn count_between(&self, from: Timestamp, until: Timestamp) -> Result<Vec<(Status, i64)>> {
         let mut counts: Vec<(Status, i64)> = Vec::new();
-        let sql = "SELECT status FROM runs INDEXED BY runs_created WHERE created_at >= ? AND created_at < ?";
+        let sql = "SELECT status FROM runs INDEXED BY runs_created
+                   WHERE created_at >= ? AND created_at < ?";
         // Counting here is several times faster than GROUP BY, which sorts.
+        let count = |status| {
+            match counts.iter_mut().find(|(known, _)| *known == status) {
+                Some((_, count)) => *count += 1,
+                None => counts.push((status, 1)),
+            }
+            Ok(true)
+        };
         self.each(
             sql,
-            [from, until],
-            |row| word(row, 0),
-            |status| {
-                match counts.iter_mut().find(|(known, _)| *known == status) {
-                    Some((_, count)) => *count += 1,
-                    None => counts.push((status, 1)),
-                }
-                Ok(true)
-            },
+            [Time(from), Time(until)],
+            |row| row.word("status"),
+            count,
         )?;
         counts.sort_by_key(|(status, _)| *status as u8);
         Ok(counts)
     }
 
-    pub fn insert_run(&self, mut run: Run) -> Result<Run> {
+    /// Stores a run that is new, and gives it its id.
+    pub fn insert_run(&self, run: Transitioned) -> Result<Run> {
+        let mut run = run.into_run();
         self.execute(
-            "INSERT INTO runs (project, routine, trigger, nonce, scheduled_for, created_at, status, usage, epoch, crashes, cancel)
-             VALUES (?, ?, ?, ?, ?, ?, ?, '', 0, 0, 0)",
-            params![run.project, run.routine, run.trigger.as_str(), run.nonce, run.scheduled_for, run.created_at, run.status.as_str()],
+            "INSERT INTO runs (project, root, routine, trigger, nonce, scheduled_for, created_at,
+                 status, usage, manual_retries, crashes, cancel)
+             VALUES (:project, :root, :routine, :trigger, :nonce, :scheduled_for, :created_at,
+                 :status, '{}', 0, 0, 0)",
+            named_params! {
+                ":project": run.project,
+                ":root": run.root.as_deref().map(Path::to_string_lossy),
+                ":routine": run.routine,
+                ":trigger": run.trigger.as_str(),
+                ":nonce": run.nonce,
+                ":scheduled_for": run.scheduled_for.map(Time),
+                ":created_at": Time(run.created_at),
+                ":status": run.status().as_str(),
+            },
         )?;
         run.id = self.connection.last_insert_rowid();
-        self.save_run(&run).map(|()| run)
+        self.move_stale_folder(&run)?;
+        self.write_state(&run).map(|()| run)
     }
 
-    pub fn update_run(&self, id: RunId, change: impl FnOnce(&mut Run)) -> Result<Run> {
-        let before = self.run(id)?;
-        let mut run = before.clone();
-        change(&mut run);
-        if run != before {
-            self.save_run(&run)?;
+    /// A folder with a new run's number is from a database that was moved away or restored. Its
+    /// files belong to that history, so they are kept, under another name.
+    fn move_stale_folder(&self, run: &Run) -> Result<()> {
+        let folder = self.run_dir(run.id);
+        if folder.symlink_metadata().is_err() {
+            return Ok(());
         }
-        Ok(run)
+        let aside = folder.with_extension(format!("before-{}", run.created_at.as_millisecond()));
+        std::fs::rename(&folder, aside).at("move", &folder)
     }
 
-    fn save_run(&self, run: &Run) -> Result<()> {
+    pub fn save_run(&self, run: Transitioned) -> Result<Run> {
+        let run = run.into_run();
+        self.write_state(&run).map(|()| run)
+    }
+
+    fn write_state(&self, run: &Run) -> Result<()> {
         self.execute(
-            "UPDATE runs SET missed = ?, definition = ?, status = ?, started_at = ?, finished_at = ?, error = ?, reason = ?, verified = ?,
-             draft = ?, unsettled = ?, pre_digest = ?, usage = ?, epoch = ?, crashes = ?, owner = ?, wake_at = ?, stray = ?,
-             cancel = ? WHERE id = ?",
-            params![run.missed, run.definition,
-                run.status.as_str(),
-                run.started_at,
-                run.finished_at,
-                run.error,
-                run.reason,
-                run.verified,
-                run.draft,
-                run.unsettled,
-                run.pre_digest,
-                to_json(&run.usage)?,
-                run.epoch,
-                run.crashes,
-                run.owner,
-                run.wake_at,
-                run.stray,
-                run.cancel,
-                run.id
-            ],
+            "UPDATE runs SET status = :status, state_detail = :state_detail, error = :error,
+                 reason = :reason, unsettled = :unsettled, missed = :missed, owner = :owner,
+                 cancel = :cancel, wake_at = :wake_at, started_at = :started_at,
+                 finished_at = :finished_at, definition = :definition, draft = :draft,
+                 verified = :verified, pre_digest = :pre_digest,
+                 manual_retries = :manual_retries, crashes = :crashes
+             WHERE id = :id",
+            named_params! {
+                ":id": run.id,
+                ":status": run.status().as_str(),
+                ":state_detail": to_json(&StateDetail::of(run))?,
+                ":error": run.cause(),
+                ":reason": run.reason(),
+                ":unsettled": run.doubt().map(|doubt| doubt.attempt),
+                ":missed": run.missed_slots().map(|slots| slots as i64),
+                ":owner": run.lease().map(run_row::owner),
+                ":cancel": run.is_cancel_requested(),
+                ":wake_at": run.wake_at().map(Time),
+                ":started_at": run.started_at.map(Time),
+                ":finished_at": run.finished_at().map(Time),
+                ":definition": run.definition,
+                ":draft": run.results.draft,
+                ":verified": run.results.verified,
+                ":pre_digest": run.results.pre_digest,
+                ":manual_retries": run.manual_retries,
+                ":crashes": run.crashes,
+            },
         )?;
-        self.chain(Kind::Run, run.id, 0, run.status.as_str())
+        self.chain(Kind::Run, run.id, 0, run.status().as_str())
+    }
+
+    pub fn add_usage(&self, id: RunId, change: Usage) -> Result<()> {
+        if change == Usage::default() {
+            return Ok(());
+        }
+        let run = self.run(id)?;
+        let usage = to_json(&run.usage.plus(change, 1))?;
+        self.execute("UPDATE runs SET usage = ? WHERE id = ?", (usage, id))?;
+        self.chain(Kind::Run, id, 0, run.status().as_str())
+    }
+
+    pub fn set_orphaned_step(&self, id: RunId, attempt: Option<Seq>) -> Result<()> {
+        self.execute(
+            "UPDATE runs SET orphaned_step = ? WHERE id = ?",
+            (attempt, id),
+        )
+        .map(drop)
+    }
+
+    /// Says where a project's runs, or one of them, now work.
+    pub fn set_root(&self, project: &str, only: Option<RunId>, root: &Path) -> Result<()> {
+        let sql = "UPDATE runs SET root = ?1
+                   WHERE project = ?2 AND root != ?1 AND id = coalesce(?3, id)";
+        self.execute(sql, (root.to_string_lossy(), project, only))
+            .map(drop)
     }
 
     pub fn save_definition(&self, sealed: &str) -> Result<String> {
         let digest = text::sha256(sealed);
-        self.execute(
-            "INSERT OR IGNORE INTO definitions VALUES (?, ?)",
-            params![digest, sealed.as_bytes()],
-        )?;
+        let sql = "INSERT OR IGNORE INTO definitions (digest, source) VALUES (?, ?)";
+        self.execute(sql, (&digest, sealed.as_bytes()))?;
         Ok(digest)
     }
 
     /// The sealed source that a run keeps to. A slot that was never run has none.
     pub fn definition(&self, run: &Run) -> Result<Option<String>> {
-        let source = self.one(
-            "SELECT source FROM definitions WHERE digest = ?",
-            [&run.definition],
-            |row| row.get::<_, Vec<u8>>(0),
-        )?;
+        let sql = "SELECT source FROM definitions WHERE digest = ?";
+        let source = self.one(sql, [&run.definition], only_column::<Vec<u8>>)?;
         Ok(source.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
     }
 }

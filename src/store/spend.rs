@@ -1,53 +1,9 @@
 //! Tokens and dollars, by routine and day.
 
-use super::{Db, RunId};
+use super::Db;
 use crate::error::Result;
+use crate::pipeline::{RunId, Usage};
 use rusqlite::{Row, params};
-use serde::{Deserialize, Serialize};
-
-/// A sum over model calls, or a correction to one. The fields are described in `schema.sql`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Usage {
-    #[serde(skip_serializing_if = "is_zero")]
-    pub calls: i64,
-    #[serde(skip_serializing_if = "is_zero")]
-    pub input_tokens: i64,
-    #[serde(skip_serializing_if = "is_zero")]
-    pub output_tokens: i64,
-    #[serde(skip_serializing_if = "is_zero")]
-    pub usd: f64,
-    #[serde(skip_serializing_if = "is_zero")]
-    pub unmetered: i64,
-    #[serde(skip_serializing_if = "is_zero")]
-    pub unpriced: i64,
-    #[serde(skip_serializing_if = "is_zero")]
-    pub charged_tokens: i64,
-    #[serde(skip_serializing_if = "is_zero")]
-    pub charged_usd: f64,
-}
-
-fn is_zero<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
-}
-
-impl Usage {
-    /// Adds `other`, or with a `sign` of -1 takes it away.
-    pub fn plus(self, other: Self, sign: i64) -> Self {
-        // Rounding keeps an estimate that was added and taken away from leaving dust.
-        let dollars = |a: f64, b: f64| ((a + b * sign as f64) * 1e9).round() / 1e9;
-        Self {
-            calls: self.calls + other.calls * sign,
-            input_tokens: self.input_tokens + other.input_tokens * sign,
-            output_tokens: self.output_tokens + other.output_tokens * sign,
-            usd: dollars(self.usd, other.usd),
-            unmetered: self.unmetered + other.unmetered * sign,
-            unpriced: self.unpriced + other.unpriced * sign,
-            charged_tokens: self.charged_tokens + other.charged_tokens * sign,
-            charged_usd: dollars(self.charged_usd, other.charged_usd),
-        }
-    }
-}
 
 /// What counts against one daily budget.
 #[derive(Clone, Copy, Debug, Default)]
@@ -67,26 +23,27 @@ pub struct Spend {
 
 fn spend(row: &Row) -> rusqlite::Result<Spend> {
     let usage = Usage {
-        calls: row.get(3)?,
-        input_tokens: row.get(4)?,
-        output_tokens: row.get(5)?,
-        usd: row.get(6)?,
-        unmetered: row.get(7)?,
-        unpriced: row.get(8)?,
-        charged_tokens: row.get(9)?,
-        charged_usd: row.get(10)?,
+        calls: row.get("calls")?,
+        input_tokens: row.get("input_tokens")?,
+        output_tokens: row.get("output_tokens")?,
+        usd: row.get("usd")?,
+        unmetered: row.get("unmetered")?,
+        unpriced: row.get("unpriced")?,
+        charged_tokens: row.get("charged_tokens")?,
+        charged_usd: row.get("charged_usd")?,
     };
     Ok(Spend {
-        day: row.get(0)?,
-        project: row.get(1)?,
-        routine: row.get(2)?,
+        day: row.get("day")?,
+        project: row.get("project")?,
+        routine: row.get("routine")?,
         usage,
     })
 }
 
 impl Db {
     pub fn spend_between(&self, first_day: &str, last_day: &str) -> Result<Vec<Spend>> {
-        let sql = "SELECT * FROM spend WHERE day BETWEEN ? AND ? AND calls > 0 ORDER BY day DESC, usd DESC, charged_tokens DESC";
+        let sql = "SELECT * FROM spend WHERE day BETWEEN ? AND ? AND calls > 0
+                   ORDER BY day DESC, usd DESC, charged_tokens DESC";
         self.all(sql, [first_day, last_day], spend)
     }
 
@@ -105,52 +62,52 @@ impl Db {
             .spend_between(day, day)?
             .iter()
             .fold(Usage::default(), |sum, row| sum.plus(row.usage, 1));
-        let sql = "SELECT coalesce(sum(tokens), 0), total(usd) FROM holds";
-        let (held_tokens, held_usd) = self
-            .one(sql, [], |row| Ok((row.get(0)?, row.get(1)?)))?
-            .unwrap_or_default();
-        Ok(Room {
-            spent,
-            held_tokens,
-            held_usd,
-        })
+        let sql = "SELECT coalesce(sum(tokens), 0) AS tokens, total(usd) AS usd FROM holds";
+        let room = |row: &Row| {
+            Ok(Room {
+                spent,
+                held_tokens: row.get("tokens")?,
+                held_usd: row.get("usd")?,
+            })
+        };
+        Ok(self.one(sql, [], room)?.unwrap_or_default())
     }
 
     pub fn add_spend(&self, day: &str, project: &str, routine: &str, change: Usage) -> Result<()> {
-        let Usage {
-            calls,
-            input_tokens,
-            output_tokens,
-            usd,
-            unmetered,
-            unpriced,
-            charged_tokens,
-            charged_usd,
-        } = self.spend_of(day, project, routine)?.plus(change, 1);
+        let sum = self.spend_of(day, project, routine)?.plus(change, 1);
+        let sql = "INSERT OR REPLACE INTO spend
+                       (day, project, routine, calls, input_tokens, output_tokens, usd, unmetered,
+                       unpriced, charged_tokens, charged_usd)
+                   VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
         let values = params![
             day,
             project,
             routine,
-            calls,
-            input_tokens,
-            output_tokens,
-            usd,
-            unmetered,
-            unpriced,
-            charged_tokens,
-            charged_usd
+            sum.calls,
+            sum.input_tokens,
+            sum.output_tokens,
+            sum.usd,
+            sum.unmetered,
+            sum.unpriced,
+            sum.charged_tokens,
+            sum.charged_usd
         ];
-        self.execute(
-            "INSERT OR REPLACE INTO spend VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            values,
-        )
-        .map(drop)
+        self.execute(sql, values).map(drop)
+    }
+
+    /// A renamed routine's daily budget goes on from what it has spent.
+    pub(super) fn move_spend(&self, project: &str, from: &str, to: &str) -> Result<()> {
+        let sql = "DELETE FROM spend WHERE project = ? AND routine = ? RETURNING *";
+        for day in self.all(sql, [project, from], spend)? {
+            self.add_spend(&day.day, project, to, day.usage)?;
+        }
+        Ok(())
     }
 
     pub fn set_hold(&self, run: RunId, estimate: Option<Usage>) -> Result<()> {
         match estimate {
             Some(held) => self.execute(
-                "INSERT OR REPLACE INTO holds VALUES (?, ?, ?)",
+                "INSERT OR REPLACE INTO holds (run, tokens, usd) VALUES (?, ?, ?)",
                 params![run, held.charged_tokens, held.charged_usd],
             ),
             None => self.execute("DELETE FROM holds WHERE run = ?", [run]),

@@ -1,8 +1,11 @@
 //! Checks the chain, and the rows and output files against it.
 
 use super::audit::{Entry, Kind};
-use super::{Db, RunId, Stream};
+use super::db::only_column;
+use super::{Db, Stream};
 use crate::error::Result;
+use crate::pipeline::RunId;
+use crate::text::blob::Blob;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use std::collections::BTreeMap;
@@ -46,15 +49,10 @@ impl Db {
             let mut entries = 0;
             let mut faults = Vec::from_iter(self.walk_chain(|_| entries += 1)?);
             let sql = "SELECT id FROM runs UNION SELECT run FROM audit WHERE run != 0";
-            self.each(
-                sql,
-                [],
-                |row| row.get(0),
-                |run| {
-                    faults.extend(self.verify_run(run)?);
-                    Ok(faults.len() < 1000)
-                },
-            )?;
+            self.each(sql, [], only_column, |run| {
+                faults.extend(self.verify_run(run)?);
+                Ok(faults.len() < 1000)
+            })?;
             Ok((
                 entries,
                 faults
@@ -139,7 +137,7 @@ impl Db {
             faults.push(fault(entry, problem));
         }
         for kind in Kind::ALL {
-            let items = self.all(kind.items_of_run(), [run], |row| row.get(0))?;
+            let items = self.all(kind.items_of_run(), [run], only_column)?;
             if items
                 .into_iter()
                 .any(|item| !latest.contains_key(&(kind.as_str(), item)))
@@ -163,12 +161,15 @@ impl Db {
                 self.definition(&run)?.map(crate::text::sha256) == run.definition
             }
             Kind::Step => {
-                let step = self.step(run, item as u32)?;
-                step.is_some_and(|step| {
-                    [Stream::Output, Stream::Log]
-                        .iter()
-                        .all(|stream| self.blob_is_intact(run, &step, *stream))
-                })
+                let Some(row) = self.entry_row(run, item as u32)? else {
+                    return Ok(false);
+                };
+                let is_intact = |(stream, blob): (Stream, Option<Blob>)| {
+                    blob.is_none_or(|blob| self.stored(run, row.seq, stream, &blob).is_intact())
+                };
+                [(Stream::Output, row.output), (Stream::Log, row.log)]
+                    .into_iter()
+                    .all(is_intact)
             }
             Kind::Tool | Kind::Send => true,
         })

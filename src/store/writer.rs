@@ -1,13 +1,17 @@
 //! The writer thread. Runs that write at the same time share one commit, and so one sync.
 
 use super::Db;
-use crate::error::{Error, Result};
+use super::db::fault;
+use crate::error::{Result, StoreError, failed};
 use std::sync::mpsc;
 use tokio::sync::oneshot;
 
+/// How many changes may share a commit.
+const MAX_GROUP: usize = 256;
+
 /// Makes its change, and gives back what answers the caller once the commit's fate is known.
-type Job = Box<dyn FnOnce(Result<&Db, String>) -> Reply + Send>;
-type Reply = Box<dyn FnOnce(Result<(), String>)>;
+type Job = Box<dyn FnOnce(Result<&Db, StoreError>) -> Reply + Send>;
+type Reply = Box<dyn FnOnce(Result<(), StoreError>)>;
 
 pub struct Writer {
     jobs: Option<mpsc::Sender<Job>>,
@@ -21,18 +25,19 @@ impl Writer {
             while let Ok(first) = queue.recv() {
                 commit(
                     &db,
-                    std::iter::once(first).chain(queue.try_iter().take(255)),
+                    std::iter::once(first)
+                        .chain(queue.try_iter())
+                        .take(MAX_GROUP),
                 );
             }
         };
         let thread = std::thread::Builder::new()
             .name("store".into())
             .spawn(serve);
+        let thread = thread.map_err(|error| failed!("cannot start a thread: {error}"))?;
         Ok(Self {
             jobs: Some(jobs),
-            thread: Some(
-                thread.map_err(|error| Error::Store(format!("cannot start a thread: {error}")))?,
-            ),
+            thread: Some(thread),
         })
     }
 
@@ -41,30 +46,17 @@ impl Writer {
         change: impl FnOnce(&Db) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (sender, answer) = oneshot::channel();
-        let job: Job =
-            Box::new(|db| {
-                let result = db.map_err(Error::Store).and_then(|db| {
-                    db.execute("SAVEPOINT job", [])?;
-                    let result = change(db);
-                    if result.is_err() && db.execute("ROLLBACK TO job", []).is_err() {
-                        // Half a change must not be committed with the others.
-                        let _ = db.execute("ROLLBACK", []);
-                        return result;
-                    }
-                    db.execute("RELEASE job", []).and(result)
-                });
-                Box::new(|committed| {
-                    drop(sender.send(
-                        result.and_then(|value| committed.map(|()| value).map_err(Error::Store)),
-                    ))
-                })
-            });
-        let stopped = || Error::Store("the store's writer has stopped".into());
-        self.jobs
-            .as_ref()
-            .and_then(|jobs| jobs.send(job).ok())
-            .ok_or_else(stopped)?;
-        answer.await.map_err(|_| stopped())?
+        let job: Job = Box::new(|db| {
+            let result = db
+                .map_err(Into::into)
+                .and_then(|db| all_or_nothing(db, change));
+            Box::new(|committed| {
+                let _ = sender.send(result.and_then(|value| Ok(committed.map(|()| value)?)));
+            })
+        });
+        let sent = self.jobs.as_ref().and_then(|jobs| jobs.send(job).ok());
+        sent.ok_or(StoreError::WriterStopped)?;
+        answer.await.map_err(|_| StoreError::WriterStopped)?
     }
 }
 
@@ -76,39 +68,49 @@ impl Drop for Writer {
     }
 }
 
+fn all_or_nothing<T>(db: &Db, change: impl FnOnce(&Db) -> Result<T>) -> Result<T> {
+    db.execute("SAVEPOINT job", [])?;
+    let result = change(db);
+    if result.is_err() && db.execute("ROLLBACK TO job", []).is_err() {
+        // Half a change must not be committed with the others.
+        let _ = db.execute("ROLLBACK", []);
+        return result;
+    }
+    db.execute("RELEASE job", []).and(result)
+}
+
 fn commit(db: &Db, jobs: impl Iterator<Item = Job>) {
-    let mut state = db
-        .execute("BEGIN IMMEDIATE", [])
-        .map(drop)
-        .map_err(|error| error.to_string());
+    let run = |sql| {
+        db.connection
+            .execute_batch(sql)
+            .map_err(|error| fault(&db.path(), &error))
+    };
+    let mut state = run("BEGIN IMMEDIATE");
     let mut replies = Vec::new();
     for job in jobs {
         replies.push(job(state.clone().map(|()| db)));
-        // A full disk can roll the whole transaction back; later jobs must not then run outside one.
+        // A full disk can roll the whole transaction back. Later jobs must not run outside one.
         if state.is_ok() && db.connection.is_autocommit() {
-            state = Err(format!(
-                "cannot write {}; check that its disk has room",
-                db.path().display()
-            ));
+            state = Err(StoreError::NoRoom {
+                path: db.path(),
+                cause: "a write was undone".into(),
+            });
         }
     }
     crash_point();
-    let state = state.and_then(|()| {
-        db.execute("COMMIT", [])
-            .map(drop)
-            .map_err(|error| error.to_string())
-    });
+    let state = state.and_then(|()| run("COMMIT"));
     crash_point();
     if !db.connection.is_autocommit() {
-        let _ = db.execute("ROLLBACK", []);
+        let _ = run("ROLLBACK");
     }
     for reply in replies {
         reply(state.clone());
     }
 }
 
-/// In a debug build, `APX_TEST_CRASH_AT=N` kills the process at its Nth point: one before each commit, one after.
-fn crash_point() {
+/// In a debug build, `APX_TEST_CRASH_AT=N` kills the process at its Nth point. There is
+/// one before each commit and one after, and several in an upgrade.
+pub(super) fn crash_point() {
     #[cfg(debug_assertions)]
     {
         use std::sync::atomic::{AtomicU32, Ordering};

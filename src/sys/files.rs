@@ -40,6 +40,14 @@ pub fn read_text_within(path: &Path, limit: u64) -> Result<String> {
     decode(bytes).map_err(|problem| invalid!("{}:{problem}", path.display()))
 }
 
+/// Any regular file's bytes, whatever they are.
+pub fn read_whole(path: &Path) -> Result<Vec<u8>> {
+    if !fs::metadata(path).at("read", path)?.is_file() {
+        return Err(invalid!("{}: this is not a regular file", path.display()));
+    }
+    fs::read(path).at("read", path)
+}
+
 pub fn read_optional(path: &Path) -> Result<Option<String>> {
     match read_text(path) {
         Err(Error::Io { source, .. }) if source.kind() == ErrorKind::NotFound => Ok(None),
@@ -124,6 +132,18 @@ pub struct Stamp {
 }
 
 impl Stamp {
+    /// Whether `path` still names the file with this inode. A passing error does not say no.
+    pub fn is_same_file(path: &Path, inode: u64) -> bool {
+        match fs::metadata(path) {
+            Ok(metadata) => metadata.ino() == inode,
+            Err(error) => error.kind() != ErrorKind::NotFound,
+        }
+    }
+
+    pub fn changed_at(self) -> jiff::Timestamp {
+        crate::text::time::from_millis(self.changed / 1_000_000)
+    }
+
     pub fn of(path: &Path) -> Option<Self> {
         fs::metadata(path)
             .ok()
@@ -155,4 +175,16 @@ pub fn digest(mut reader: impl Read) -> std::io::Result<String> {
             length => hasher.update(&buffer[..length]),
         }
     }
+}
+
+/// What the file system knows a file by, whatever its name. Inodes are reused, so the time of its
+/// making is part of it. `None` where the file system does not keep that.
+pub fn identity(path: &Path) -> Option<String> {
+    let metadata = fs::metadata(path).ok()?;
+    let made = metadata
+        .created()
+        .ok()?
+        .duration_since(std::time::UNIX_EPOCH)
+        .ok()?;
+    Some(format!("{}-{}", metadata.ino(), made.as_nanos()))
 }

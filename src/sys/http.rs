@@ -1,7 +1,7 @@
 //! The HTTP client that models, Telegram and tools share.
 
 use crate::sys::clock;
-use crate::sys::clock::{Millis, SECOND};
+use crate::text::time::SECOND;
 use reqwest::{Certificate, Client, Response};
 use std::sync::OnceLock;
 
@@ -20,7 +20,7 @@ pub fn client() -> Result<Client, String> {
             .redirect(reqwest::redirect::Policy::none())
             .retry(reqwest::retry::never())
             .pool_max_idle_per_host(0)
-            .connect_timeout(clock::std(15 * SECOND))
+            .connect_timeout(clock::std(SECOND * 15))
     };
     let mut extra = Vec::new();
     for name in ["CURL_CA_BUNDLE", "SSL_CERT_FILE"] {
@@ -42,6 +42,40 @@ pub fn client() -> Result<Client, String> {
     };
     let client = built.map_err(describe)?;
     Ok(CLIENT.get_or_init(|| client).clone())
+}
+
+/// How far a failed request came. Only in the last stage can a server have acted on it.
+pub enum Stage {
+    Building,
+    Connecting,
+    Trusting,
+    Exchanging,
+}
+
+pub fn failed_stage(error: &reqwest::Error) -> Stage {
+    type Cause<'a> = &'a (dyn std::error::Error + 'static);
+    // An I/O error's `source` passes over the error that it wraps.
+    fn below<'a>(error: &Cause<'a>) -> Option<Cause<'a>> {
+        match error.downcast_ref::<std::io::Error>() {
+            Some(wrapper) => wrapper.get_ref().map(|inner| inner as Cause),
+            None => error.source(),
+        }
+    }
+    let is_distrust = |error: Cause| {
+        matches!(
+            error.downcast_ref(),
+            Some(rustls::Error::InvalidCertificate(_))
+        )
+    };
+    if error.is_builder() {
+        Stage::Building
+    } else if !error.is_connect() {
+        Stage::Exchanging
+    } else if std::iter::successors(Some(error as Cause), below).any(is_distrust) {
+        Stage::Trusting
+    } else {
+        Stage::Connecting
+    }
 }
 
 /// The root cause, and never the address: Telegram's holds the token.
@@ -79,9 +113,4 @@ pub fn connect_tries(url: &str) -> u32 {
     } else {
         6
     }
-}
-
-/// The wait after the given number of failures: 1 s, 2 s, 4 s and so on.
-pub fn backoff(failures: u32) -> Millis {
-    SECOND << failures.saturating_sub(1).min(6)
 }

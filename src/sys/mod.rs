@@ -6,5 +6,6 @@ pub mod http;
 pub mod process;
 pub mod random;
 pub mod serve;
+pub mod task;
 pub mod term;
 pub mod tree;

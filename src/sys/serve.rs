@@ -1,7 +1,7 @@
 //! A small HTTP server for webhooks and the board, which no slow or greedy client can hold up.
 
 use crate::sys::clock;
-use crate::sys::clock::SECOND;
+use crate::text::time::{MILLISECOND, SECOND};
 use http_body_util::Full;
 use hyper::body::{Bytes, Incoming};
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -51,7 +51,7 @@ pub async fn serve<F: Future<Output = Response> + 'static>(
     let mut connections: VecDeque<tokio::task::JoinHandle<()>> = VecDeque::new();
     loop {
         let Ok((stream, _)) = listener.accept().await else {
-            clock::sleep(100).await;
+            clock::sleep(MILLISECOND * 100).await;
             continue;
         };
         connections.retain(|connection| !connection.is_finished());
@@ -75,11 +75,11 @@ async fn converse<F: Future<Output = Response> + 'static>(
     let mut builder = hyper::server::conn::http1::Builder::new();
     builder
         .timer(TokioTimer::new())
-        .header_read_timeout(clock::std(5 * SECOND))
+        .header_read_timeout(clock::std(SECOND * 5))
         .keep_alive(false)
         .max_buf_size(64 << 10);
     let _ = tokio::time::timeout(
-        clock::std(60 * SECOND),
+        clock::std(SECOND * 60),
         builder.serve_connection(TokioIo::new(&mut stream), service),
     )
     .await;

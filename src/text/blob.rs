@@ -1,19 +1,23 @@
 //! Bytes that a step printed, known by their length and digest.
 
-/// A step's stdout or stderr. A small one stands in the database; a large one is a file in the run's folder.
+use std::sync::Arc;
+
+/// A step's stdout or stderr. A small one stands in the database; a large one is a file in the
+/// run's folder.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Blob {
     pub len: u64,
     pub sha256: String,
-    pub inline: Option<Vec<u8>>,
+    pub inline: Option<Arc<[u8]>>,
 }
 
 impl Blob {
-    pub fn inline(bytes: Vec<u8>) -> Self {
+    pub fn inline(bytes: impl AsRef<[u8]>) -> Self {
+        let bytes = bytes.as_ref();
         Self {
             len: bytes.len() as u64,
-            sha256: crate::text::sha256(&bytes),
-            inline: Some(bytes),
+            sha256: crate::text::sha256(bytes),
+            inline: Some(bytes.into()),
         }
     }
 }

@@ -5,6 +5,7 @@ pub mod glob;
 pub mod json_schema;
 pub mod mask;
 pub mod shell;
+pub mod time;
 pub mod yaml;
 
 use sha2::{Digest, Sha256};

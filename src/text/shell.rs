@@ -85,6 +85,10 @@ fn commands(line: &str, depth: usize) -> Vec<Vec<String>> {
     all
 }
 
+pub fn simple_commands(line: &str) -> Vec<Vec<String>> {
+    commands(line, 0)
+}
+
 fn from_program(words: Vec<String>) -> Vec<String> {
     let (mut is_value, mut has_lock_file) = (false, false);
     let is_prefix = |word: &String| {

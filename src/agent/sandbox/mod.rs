@@ -7,7 +7,7 @@ mod platform;
 #[path = "macos.rs"]
 mod platform;
 
-use super::{Bench, Guard};
+use super::{AgentContext, Guard};
 use crate::error::{Error, failed};
 use crate::sys::tree;
 pub use platform::available;
@@ -79,9 +79,13 @@ impl Drop for Scratch {
     }
 }
 
-pub async fn command(bench: &Bench<'_>, line: &str, scratch: &Scratch) -> Result<Command, String> {
-    let mut launch = bench.launch.clone();
-    if !bench.spec.sandbox {
+pub async fn command(
+    context: &AgentContext<'_>,
+    line: &str,
+    scratch: &Scratch,
+) -> Result<Command, String> {
+    let mut launch = context.launch.clone();
+    if !context.spec.sandbox {
         return launch.shell(line);
     }
     launch.set("TMPDIR", &scratch.0);
@@ -91,7 +95,11 @@ pub async fn command(bench: &Bench<'_>, line: &str, scratch: &Scratch) -> Result
         .rfind(|(name, _)| name == "PATH")
         .map(|(_, path)| path.clone())
         .unwrap_or_default();
-    let (guard, temp, apx) = (bench.guard.clone(), scratch.0.clone(), bench.apx.clone());
+    let (guard, temp, apx) = (
+        context.guard.clone(),
+        scratch.0.clone(),
+        context.apx.clone(),
+    );
     let plan = move || {
         let mut policy = policy(
             &guard,
@@ -109,7 +117,7 @@ pub async fn command(bench: &Bench<'_>, line: &str, scratch: &Scratch) -> Result
         .map_err(|error| error.to_string())?;
     // apx confines itself and then becomes the shell, which needs no unsafe code between fork and exec.
     let inner = launch.shell(line)?;
-    let mut command = launch.program(&bench.apx.to_string_lossy())?;
+    let mut command = launch.program(&context.apx.to_string_lossy())?;
     command
         .arg("confine")
         .arg(file)

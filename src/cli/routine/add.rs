@@ -1,12 +1,13 @@
 use crate::check::preflight;
 use crate::cli::{Code, Context};
 use crate::error::{Result, invalid};
+use crate::ops::projects;
 use crate::report;
 use crate::routine::{Kind, Routine, write};
 use crate::settings::routine_files;
-use crate::store::presence;
 use crate::sys::clock;
 use crate::sys::term::{hint, say};
+use crate::text::time;
 use serde_json::{Map, Value, json};
 
 const EXAMPLES: &str = r#"Examples:
@@ -173,10 +174,10 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
         return Err(invalid!(
             "`{}` is in the past (it is now {}); give a later time",
             args.schedule,
-            clock::local(now, &zone)
+            time::local(now, &zone)
         ));
     }
-    let (store, project) = (context.store()?, context.project().await?);
+    let (store, project) = (context.store()?, context.project()?);
     let existing = routine_files::find(&project.routines(), &args.name)?;
     if let Some(path) = existing.as_ref().filter(|_| !args.force)
         && !crate::sys::files::read_text(path).is_ok_and(|source| write::is_untouched(&source))
@@ -192,9 +193,10 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
         .unwrap_or_else(|| routine_files::candidates(&project.routines(), &args.name)[0].clone());
     let loaded = routine_files::from_source(args.name.clone(), &path, write::marked(&body))?;
     crate::sys::files::write_atomic(&path, loaded.source.as_bytes(), 0o644)?;
-    let project = project.register(store).await?;
-    let cursor = super::change::start_schedule(context, &project, &loaded, &settings).await?;
-    presence::nudge(&context.home);
+    let project = projects::register(&context.home, store, project).await?;
+    let cursor = super::change::routines(context, &project)?
+        .start_schedule(&loaded, &settings)
+        .await?;
 
     let row = report::row_of(store.read(), &project, &settings, &args.name)?;
     let next: Vec<_> = std::iter::successors(row.next, |at| {
@@ -211,10 +213,8 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
     let warnings = [found.errors, found.missing, found.warnings].concat();
     let daemon = crate::cli::daemon::absence(store.read(), &project)?;
     let mut value = row.json();
-    (value["next_runs"], value["warnings"]) = (
-        next.iter().map(|at| clock::rfc3339(*at)).collect(),
-        warnings.clone().into(),
-    );
+    value["next_runs"] = next.iter().map(ToString::to_string).collect();
+    value["warnings"] = warnings.clone().into();
     context.report(value, || {
         say!(
             "{} {}\n",
@@ -236,12 +236,14 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
                 row.next_in_words(now, &zone)
             } else {
                 next.iter()
-                    .map(|at| clock::local(*at, &zone))
+                    .map(|at| time::local(*at, &zone))
                     .collect::<Vec<_>>()
                     .join("\n      ")
             }
         );
-        daemon.inspect(|note| say!("{note}"));
+        if let Some(note) = daemon {
+            say!("{note}");
+        }
     })?;
     warnings
         .iter()

@@ -1,43 +1,19 @@
-//! `edit`, `remove`, `enable` and `disable`.
+//! `edit`, `rename`, `remove`, `enable` and `disable`.
 
 use crate::cli::{Code, Context, editor};
 use crate::error::{At, Result, invalid};
+use crate::ops::routines::{Removed, Renamed, Routines};
 use crate::report;
-use crate::schedule::Cursor;
 use crate::settings::project::Project;
-use crate::settings::routine_files::Loaded;
-use crate::settings::{Settings, routine_files};
+use crate::settings::routine_files;
 use crate::store::presence;
 use crate::sys::clock;
-use crate::sys::term::say;
+use crate::sys::term::{hint, say};
 use serde_json::json;
 use std::os::unix::fs::PermissionsExt;
 
-/// Starts a new schedule's grid now, so that the times that are printed hold whenever a daemon starts.
-pub async fn start_schedule(
-    context: &Context,
-    project: &Project,
-    loaded: &Loaded,
-    settings: &Settings,
-) -> Result<Cursor> {
-    let (subject, zone) = (project.subject(loaded, &settings.mask), settings.zone());
-    let start = move |db: &crate::store::Db| {
-        db.update_routine(&subject.project, &subject.name, |state| {
-            if subject.is_active(state) {
-                state.cursor.start(
-                    &subject.timing.schedule,
-                    subject.timing.zone(&zone),
-                    clock::now(),
-                );
-            }
-            state.cursor.clone()
-        })
-    };
-    context.store()?.write(start).await
-}
-
 pub async fn edit(context: &Context, name: &str) -> Result<Code> {
-    let (project, settings) = (context.project().await?, context.settings()?);
+    let (project, settings) = (context.project()?, context.settings()?);
     let path = routine_files::require(&project.routines(), name)?;
     let before = std::fs::read(&path).at("read", &path)?;
     let (source, copy) = editor::edit(&context.home, &format!("{name}.yaml"), &before)?;
@@ -76,26 +52,41 @@ pub async fn edit(context: &Context, name: &str) -> Result<Code> {
     })
 }
 
+pub fn routines<'a>(context: &'a Context, project: &'a Project) -> Result<Routines<'a>> {
+    Ok(Routines {
+        home: &context.home,
+        store: context.store()?,
+        project,
+    })
+}
+
+pub async fn rename(context: &Context, from: &str, to: &str) -> Result<Code> {
+    let project = context.project_to_change().await?;
+    let Renamed { path, followers } = routines(context, &project)?.rename(from, to).await?;
+    let warning =
+        |follower| format!("{follower} runs `after: {from}`; change that to `after: {to}`");
+    let mut warnings: Vec<String> = followers.iter().map(warning).collect();
+    let triggers = routine_files::load_file(&path).map(|loaded| loaded.routine.triggers);
+    if triggers
+        .iter()
+        .flatten()
+        .any(|trigger| trigger.webhook_secret().is_some())
+    {
+        warnings.push(format!("its webhook is now /hooks/{}/{to}", project.name));
+    }
+    let value = json!({ "name": to, "from": from, "path": path, "warnings": warnings });
+    context.report(value, || {
+        say!("{from} is now {to}, with its history and its state")
+    })?;
+    for warning in warnings {
+        hint!("warning: {warning}");
+    }
+    Ok(0)
+}
+
 pub async fn remove(context: &Context, name: &str) -> Result<Code> {
-    let project = context.project().await?;
-    let path = routine_files::require(&project.routines(), name)?;
-    let copy = context
-        .home
-        .state
-        .join("removed")
-        .join(&project.name)
-        .join(format!("{name}.yaml"));
-    crate::sys::files::write_atomic(&copy, &std::fs::read(&path).unwrap_or_default(), 0o600)?;
-    std::fs::remove_file(&path).at("remove", &path)?;
-    let routine = name.to_owned();
-    let forget = move |db: &crate::store::Db| {
-        db.update_routine(&project.name, &routine, |state| {
-            (state.enabled, state.paused, state.failures) = (None, false, 0)
-        })?;
-        db.stand_down(&project.name, &routine, "removed", clock::now())
-    };
-    context.store()?.write(forget).await?;
-    presence::nudge(&context.home);
+    let project = context.project_to_change().await?;
+    let Removed { path, copy } = routines(context, &project)?.remove(name).await?;
     let value = json!({ "name": name, "removed": path, "copy": copy });
     context.report(value, || {
         say!(
@@ -107,32 +98,17 @@ pub async fn remove(context: &Context, name: &str) -> Result<Code> {
 }
 
 pub async fn switch(context: &Context, name: &str, on: bool) -> Result<Code> {
-    let (store, project, settings) = (
-        context.store()?,
-        context.project().await?,
-        context.settings()?,
-    );
-    routine_files::require(&project.routines(), name)?;
-    let loaded = on
-        .then(|| routine_files::load(&project.routines(), name))
-        .transpose()?;
-    let (owner, routine) = (project.name.clone(), name.to_owned());
-    store
-        .write(move |db| {
-            db.update_routine(&owner, &routine, |state| {
-                (state.enabled, state.paused, state.failures) = (Some(on), false, 0)
-            })?;
-            if on {
-                Ok(())
-            } else {
-                db.stand_down(&owner, &routine, "disabled", clock::now())
-            }
-        })
-        .await?;
-    if let Some(loaded) = &loaded {
-        start_schedule(context, &project, loaded, &settings).await?;
+    let store = context.store()?;
+    let project = context.project_to_change().await?;
+    let settings = context.settings()?;
+    match on {
+        true => routines(context, &project)?.enable(name, &settings).await?,
+        false => {
+            routines(context, &project)?
+                .disable(name, &settings)
+                .await?
+        }
     }
-    presence::nudge(&context.home);
     let row = report::row_of(store.read(), &project, &settings, name)?;
     let daemon = crate::cli::daemon::absence(store.read(), &project)?;
     context.report(row.json(), || {
@@ -141,7 +117,9 @@ pub async fn switch(context: &Context, name: &str, on: bool) -> Result<Code> {
                 "{name} is enabled on this machine; next: {}",
                 row.next_in_words(clock::now(), &settings.zone())
             );
-            daemon.inspect(|note| say!("{note}"));
+            if let Some(note) = daemon {
+                say!("{note}");
+            }
         } else {
             say!("{name} is disabled on this machine");
         }

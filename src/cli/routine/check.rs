@@ -30,7 +30,7 @@ fn around(file: &Path, current: &Project) -> Project {
 }
 
 pub async fn run(context: &Context, names: Vec<String>) -> Result<Code> {
-    let (project, settings) = (context.project().await?, context.settings()?);
+    let (project, settings) = (context.project()?, context.settings()?);
     let check = |name: &str, project: &Project, loaded: Result<routine_files::Loaded>| {
         let mut found = match loaded {
             Ok(loaded) => preflight::check(

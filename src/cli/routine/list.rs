@@ -2,32 +2,33 @@
 
 use crate::cli::{Code, Context, tint};
 use crate::error::Result;
-use crate::report::{RoutineRow, Standing};
+use crate::report::{Activity, RoutineRow};
 use crate::settings::routine_files;
 use crate::sys::term::{Cell, Tint, hint, say};
 use crate::sys::{clock, term};
-use crate::text::yaml;
+use crate::text::{time, yaml};
 use crate::{report, text};
+use jiff::Timestamp;
 
-fn last_run(row: &RoutineRow, now: clock::Millis) -> Cell {
+fn last_run(row: &RoutineRow, now: Timestamp) -> Cell {
     let Some(run) = &row.last else {
         return "-".into();
     };
     let at = run
-        .finished_at
+        .finished_at()
         .or(run.started_at)
         .unwrap_or(run.created_at)
         .min(now);
     Cell(
-        format!("{}, {}", report::label(run), clock::relative(at, now)),
-        tint::of_run(run.status),
+        format!("{}, {}", report::label(run), time::relative(at, now)),
+        tint::of_run(run.status()),
     )
 }
 
 pub async fn list(context: &Context) -> Result<Code> {
     let (db, project, settings) = (
         context.swept_store().await?.read(),
-        context.project().await?,
+        context.project()?,
         context.settings()?,
     );
     let rows = report::rows(db, &project, &settings)?;
@@ -47,9 +48,9 @@ pub async fn list(context: &Context) -> Result<Code> {
         let (kind, schedule) = row.summary.as_ref().map_or(("-", "-"), |summary| {
             (summary.kind.as_str(), &summary.schedule)
         });
-        let tint = match row.standing {
-            Standing::Active => Tint::Plain,
-            Standing::Invalid | Standing::Paused => Tint::Bad,
+        let tint = match row.activity {
+            Activity::Active => Tint::Plain,
+            Activity::Invalid | Activity::Paused => Tint::Bad,
             _ => Tint::Dim,
         };
         [
@@ -76,7 +77,7 @@ pub async fn list(context: &Context) -> Result<Code> {
 pub async fn get(context: &Context, name: &str) -> Result<Code> {
     let (db, project, settings) = (
         context.swept_store().await?.read(),
-        context.project().await?,
+        context.project()?,
         context.settings()?,
     );
     let path = routine_files::require(&project.routines(), name)?;

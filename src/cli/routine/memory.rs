@@ -4,6 +4,7 @@ use crate::settings::{memory, routine_files};
 use crate::sys::clock;
 use crate::sys::term::{hint, say};
 use crate::text;
+use crate::text::time;
 use serde_json::json;
 
 #[derive(clap::Subcommand)]
@@ -22,13 +23,18 @@ pub enum Command {
 
 pub async fn run(context: &Context, command: Command) -> Result<Code> {
     let (Command::Show { name } | Command::Add { name, .. } | Command::Path { name }) = &command;
-    let (project, settings) = (context.project().await?, context.settings()?);
+    let project = match command {
+        Command::Show { .. } => context.project()?,
+        // The user may write to the path that is printed.
+        Command::Add { .. } | Command::Path { .. } => context.project_to_change().await?,
+    };
+    let settings = context.settings()?;
     routine_files::require(&project.routines(), name)?;
     let path = context.home.memory_file(&project.name, name);
     match &command {
         Command::Add { note, .. } => memory::add(
             &path,
-            &clock::day(clock::now(), &settings.zone()),
+            &time::day(clock::now(), &settings.zone()),
             &settings.mask.text(&note.join(" ")),
         )?,
         _ => crate::sys::files::private_dir(path.parent().unwrap_or(&path))?,

@@ -22,6 +22,9 @@ pub enum Command {
     Get { name: String },
     /// Open a routine in $EDITOR, and save it only if it is valid
     Edit { name: String },
+    /// Give a routine another name. Its history, its switches and its notes go with it
+    #[command(visible_alias = "mv")]
+    Rename { name: String, new_name: String },
     /// Remove a routine's file. Its history stays
     #[command(visible_alias = "rm")]
     Remove { name: String },
@@ -53,26 +56,13 @@ pub enum Command {
 }
 
 impl Command {
-    pub fn only_reads(&self) -> bool {
-        match self {
-            Self::Memory(command) => !matches!(command, memory::Command::Add { .. }),
-            other => matches!(
-                other,
-                Self::List
-                    | Self::Get { .. }
-                    | Self::History { .. }
-                    | Self::Check { .. }
-                    | Self::Next(_)
-            ),
-        }
-    }
-
     pub(super) async fn run(self, context: &Context) -> Result<Code> {
         match self {
             Self::Add(args) => add::run(context, *args).await,
             Self::List => list::list(context).await,
             Self::Get { name } => list::get(context, &name).await,
             Self::Edit { name } => change::edit(context, &name).await,
+            Self::Rename { name, new_name } => change::rename(context, &name, &new_name).await,
             Self::Remove { name } => change::remove(context, &name).await,
             Self::Enable { name } => change::switch(context, &name, true).await,
             Self::Disable { name } => change::switch(context, &name, false).await,

@@ -1,10 +1,13 @@
 use crate::cli::{Code, Context};
 use crate::error::{Error, Result};
+use crate::report;
 use crate::schedule::Schedule;
 use crate::settings::routine_files;
-use crate::sys::clock::Moment;
 use crate::sys::term::say;
 use crate::sys::{clock, term};
+use crate::text::time;
+use crate::text::time::Moment;
+use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
 #[derive(clap::Args)]
@@ -18,7 +21,7 @@ pub struct Args {
     #[arg(long)]
     schedule: Option<String>,
     /// The zone to read the schedule in
-    #[arg(long, value_parser = clock::parse_zone)]
+    #[arg(long, value_parser = time::parse_zone)]
     timezone: Option<TimeZone>,
     /// Start from this ISO 8601 time [default: now]
     #[arg(long, value_name = "TIME", value_parser = Moment::parse)]
@@ -38,12 +41,18 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
             None,
         ),
         Some(name) => {
-            let project = context.project().await?;
+            let project = context.project()?;
             let timing = routine_files::load(&project.routines(), name)?
                 .routine
                 .timing;
             let (mut cursor, zone) = (
-                context.store()?.read().routine(&project.name, name)?.cursor,
+                report::state_of(
+                    context.store()?.read(),
+                    &project,
+                    &context.settings()?,
+                    name,
+                )?
+                .cursor,
                 timing.zone(&default_zone).clone(),
             );
             cursor.start(&timing.schedule, &zone, now);
@@ -55,21 +64,17 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
         .after
         .and_then(|moment| moment.in_zone(&zone))
         .unwrap_or(now);
-    let next = |at: &clock::Millis| {
-        schedule
-            .next(*at, anchor.unwrap_or(after), &zone)
-            .filter(|at| jiff::Timestamp::from_millisecond(*at).is_ok())
-    };
+    let next = |at: &Timestamp| schedule.next(*at, anchor.unwrap_or(after), &zone);
     let times: Vec<_> = std::iter::successors(next(&after), next)
         .take(args.limit as usize)
         .collect();
-    context.report(times.iter().map(|at| clock::rfc3339(*at)).collect(), || {
+    context.report(times.iter().map(|at| at.to_string()).collect(), || {
         term::table(
             None,
             times.iter().map(|at| {
                 [
-                    clock::local(*at, &zone).into(),
-                    clock::relative(*at, now).into(),
+                    time::local(*at, &zone).into(),
+                    time::relative(*at, now).into(),
                 ]
             }),
         );

@@ -1,13 +1,15 @@
 use crate::cli::{Code, Context, foreground};
 use crate::error::{Result, invalid};
+use crate::ops::runs;
 use crate::report::RunDetail;
-use crate::runner::{Dry, Preview, control};
+use crate::runner::{Dry, RoutineSnapshot};
 use crate::settings::routine_files;
-use crate::store::{Event, Trigger};
+use crate::steps::dry::Preview;
+use crate::store::StoredOutput;
 use crate::sys::term;
 use crate::sys::term::{Tint, say};
 use crate::text;
-use crate::text::blob::Blob;
+use serde_json::json;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -46,7 +48,11 @@ pub struct Args {
 }
 
 pub async fn run(context: &Context, args: Args) -> Result<Code> {
-    let project = context.project().await?;
+    let project = if args.dry_run {
+        context.project()?
+    } else {
+        context.project_to_change().await?
+    };
     let loaded = routine_files::load(&project.routines(), &args.name)?;
     if args.reply.is_some() && loaded.routine.model().is_none() {
         return Err(invalid!(
@@ -62,39 +68,26 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
     }
     let runner = foreground::runner(context).await?;
     let settings = runner.settings();
-    let subject = project.subject(&loaded, &settings.mask);
-    let payload = args.payload.map(|text| {
-        Blob::inline(
-            settings
-                .mask_with(loaded.routine.secret_names())
-                .bytes(text.as_bytes()),
-        )
-    });
-    let event = payload.map(|payload| Event {
-        trigger: Trigger::Manual,
-        payload,
-        file: None,
-        key: None,
-    });
+    let routine = RoutineSnapshot::new(project.into(), &loaded, &settings.mask);
+    let mask = settings.mask_with(loaded.routine.secret_names());
+    let payload = args
+        .payload
+        .map(|text| StoredOutput::inline(mask.bytes(text.as_bytes())));
     if !args.dry_run {
-        let owner = runner.owner.token.clone();
-        let run = runner
-            .store
-            .write(move |db| control::start(db, &subject, event, &owner))
-            .await?;
+        let run = runs::start(&runner, routine, payload).await?;
         return foreground::carry(context, &runner, run).await;
     }
 
     let dry = Dry::new(&runner, args.reply, args.pre_output)?;
-    let db = dry.journal.read();
-    let detail = RunDetail::load(db, dry.run(&runner, subject, event).await?)?;
-    let previews = dry.previews.take();
+    let detail = RunDetail::load(dry.store.read(), dry.run(&runner, routine, payload).await?)?;
+    let previews = dry.previews();
     if context.json {
-        let mut value = detail.json(db);
-        (value["id"], value["dry_run"], value["previews"]) =
-            ("dry-run".into(), true.into(), serde_json::json!(previews));
-        (value["next_commands"], value["output_file"]) =
-            (serde_json::json!([]), serde_json::Value::Null);
+        let mut value = detail.json();
+        value["id"] = "dry-run".into();
+        value["dry_run"] = true.into();
+        value["previews"] = json!(previews);
+        value["next_commands"] = json!([]);
+        value["output_file"] = json!(null);
         term::json(&value);
     } else {
         let (prompts, held): (Vec<_>, Vec<_>) = previews
@@ -102,16 +95,16 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
             .partition(|preview| matches!(preview, Preview::Prompt { .. }));
         prompts.into_iter().for_each(show);
         if loaded.routine.model().is_some() || held.is_empty() {
-            detail
-                .draft()
-                .inspect(|_| say!("\n{}", Tint::Bold.on("output")));
-            foreground::print_output(db, &detail)?;
+            if detail.draft.is_some() {
+                say!("\n{}", Tint::Bold.on("output"));
+            }
+            foreground::print_output(&detail)?;
         }
         held.into_iter().for_each(show);
         say!("");
         foreground::conclude(&detail.run, "dry run");
     }
-    Ok(detail.run.status.exit_code())
+    Ok(detail.run.status().exit_code())
 }
 
 fn show(preview: &Preview) {

@@ -2,14 +2,15 @@
 
 use crate::cli::{Code, Context, tint};
 use crate::error::Result;
-use crate::pipeline::Status;
+use crate::pipeline::{Run, Status};
 use crate::report;
 use crate::report::RunDetail;
 use crate::settings::project::PERSONAL;
 use crate::settings::routine_files;
-use crate::store::{Db, Filter, Run};
+use crate::store::{Db, Filter};
 use crate::sys::term::{Cell, say};
 use crate::sys::{clock, term};
+use crate::text::time;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -31,10 +32,7 @@ pub struct Args {
 }
 
 pub async fn list(context: &Context, args: Args) -> Result<Code> {
-    let (db, project) = (
-        context.swept_store().await?.read(),
-        context.project().await?,
-    );
+    let (db, project) = (context.swept_store().await?.read(), context.project()?);
     let everywhere = args.all || (context.choice.is_none() && project.name == PERSONAL);
     let filter = Filter {
         project: (!everywhere).then_some(&project.name),
@@ -46,10 +44,7 @@ pub async fn list(context: &Context, args: Args) -> Result<Code> {
 }
 
 pub async fn history(context: &Context, name: &str, limit: usize) -> Result<Code> {
-    let (db, project) = (
-        context.swept_store().await?.read(),
-        context.project().await?,
-    );
+    let (db, project) = (context.swept_store().await?.read(), context.project()?);
     let runs = db.runs(
         Filter {
             project: Some(&project.name),
@@ -66,8 +61,7 @@ pub async fn history(context: &Context, name: &str, limit: usize) -> Result<Code
 
 fn print(context: &Context, db: &Db, runs: Vec<Run>, with_project: bool) -> Result<Code> {
     if context.json {
-        let json =
-            |run: Run| Ok(RunDetail::load(db, db.find_run(run.id)?.unwrap_or(run))?.json(db));
+        let json = |run: Run| Ok(RunDetail::load(db, db.find_run(run.id)?.unwrap_or(run))?.json());
         term::json(&db.snapshot(|| runs.into_iter().map(json).collect::<Result<Vec<_>>>())?);
         return Ok(0);
     }
@@ -85,8 +79,8 @@ fn print(context: &Context, db: &Db, runs: Vec<Run>, with_project: bool) -> Resu
                 run.routine.clone()
             }
             .into(),
-            Cell(report::label(run), tint::of_run(run.status)),
-            clock::short(
+            Cell(report::label(run), tint::of_run(run.status())),
+            time::short(
                 run.started_at
                     .or(run.scheduled_for)
                     .unwrap_or(run.created_at),
@@ -94,7 +88,7 @@ fn print(context: &Context, db: &Db, runs: Vec<Run>, with_project: bool) -> Resu
                 &zone,
             )
             .into(),
-            run.duration().map_or("-".into(), clock::span).into(),
+            run.duration().map_or("-".into(), time::span).into(),
             report::tokens(&run.usage).into(),
             report::cost(&run.usage).into(),
             report::headline(db, run).into(),

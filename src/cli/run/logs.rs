@@ -1,80 +1,107 @@
+//! `run logs`: what each step printed.
+
 use crate::cli::{Code, Context, foreground};
 use crate::error::{At, Result};
-use crate::pipeline::StepStatus;
-use crate::store::{RunId, Stream};
+use crate::pipeline::{RunId, StepStatus};
+use crate::report::Step;
+use crate::store::{Db, Stream};
 use crate::sys::term::{Tint, say};
 use crate::sys::{clock, term};
-use crate::text;
-use serde_json::json;
+use crate::text::time::MILLISECOND;
+use crate::text::{self};
+use serde_json::{Value, json};
 use std::io::Read;
 
 /// With `--json`, of each stream.
 const MAX_IN_JSON: u64 = 4 << 20;
+const STREAMS: [Stream; 2] = [Stream::Output, Stream::Log];
+
+/// How far the printing has come.
+#[derive(Default)]
+struct Printed {
+    /// Whole steps.
+    steps: usize,
+    /// Of each stream of the next step, once its heading is out.
+    bytes: Option<[u64; 2]>,
+}
 
 pub async fn run(context: &Context, id: RunId, follow: bool) -> Result<Code> {
-    // The step being printed, whether its heading is out, and how much of each of its streams is.
-    let (mut index, mut headed, mut shown) = (0, false, [0, 0]);
+    let mut printed = Printed::default();
     loop {
         let db = context.swept_store().await?.read();
-        let (goes_on, steps) = (
-            follow && db.run(id)?.status.is_active(),
-            db.run(id).and_then(|_| db.steps(id))?,
-        );
-        if context.json && !goes_on {
-            let step = |step: &crate::pipeline::Step| {
-                let [stdout, stderr] = [Stream::Output, Stream::Log]
-                    .map(|stream| db.blob_text(id, step, stream, MAX_IN_JSON));
-                let cut = [&step.output, &step.log]
-                    .into_iter()
-                    .flatten()
-                    .any(|blob| blob.len > MAX_IN_JSON);
-                Ok(
-                    json!({ "id": step.id, "phase": step.phase, "status": step.status, "stdout": stdout?, "stderr": stderr?, "truncated": cut }),
-                )
-            };
-            term::json(&steps.iter().map(step).collect::<Result<Vec<_>>>()?);
-        }
-        for step in steps.iter().skip(index).filter(|_| !context.json) {
-            if !std::mem::replace(&mut headed, true) {
-                say!(
-                    "{}",
-                    Tint::Bold.on(format!(
-                        "── {} {}",
-                        step.id,
-                        text::excerpt(step.detail.command.as_deref().unwrap_or_default(), 100)
-                    )
-                    .trim_end())
-                );
-            }
-            for (stream, shown) in [Stream::Output, Stream::Log].into_iter().zip(&mut shown) {
-                // A step that is running, or was cut off, has only what had reached its file.
-                let path = db.blob_path(id, step.seq, stream);
-                let mut reader = match (stream.of(step), std::fs::File::open(&path)) {
-                    (None, Ok(file)) => Box::new(file),
-                    _ => db.open_blob(id, step, stream)?,
-                };
-                std::io::copy(&mut reader.by_ref().take(*shown), &mut std::io::sink())
-                    .at("read", path)?;
-                *shown += foreground::print_stream(reader);
-            }
-            if step.status == StepStatus::Running {
-                break;
-            }
-            step.error.as_ref().inspect(|_| {
-                say!(
-                    "{}",
-                    Tint::Bad.on(&format!(
-                        "{}: {}",
-                        step.status,
-                        text::printable(&step.cause())
-                    ))
-                )
-            });
-            (index, headed, shown) = (index + 1, false, [0, 0]);
+        let goes_on = db.run(id)?.status().is_active() && follow;
+        let steps = Step::all(&db.journal(id)?);
+        if !context.json {
+            printed.go_on(db, id, &steps)?;
+        } else if !goes_on {
+            let steps = steps.iter().map(|step| step_json(db, id, step));
+            term::json(&steps.collect::<Result<Vec<_>>>()?);
         }
         if !goes_on || !term::is_read() {
             return Ok(0);
         }
-        clock::sleep(200).await;
+        clock::sleep(MILLISECOND * 200).await;
     }
+}
+
+fn step_json(db: &Db, run: RunId, step: &Step) -> Result<Value> {
+    let text = |stream| match step.stream(stream) {
+        Some(blob) => db.stored(run, step.seq, stream, blob).text(MAX_IN_JSON),
+        None => Ok(String::new()),
+    };
+    let mut blobs = step.output.iter().chain(&step.log);
+    Ok(json!({
+        "id": step.id,
+        "phase": step.phase,
+        "status": step.status,
+        "stdout": text(Stream::Output)?,
+        "stderr": text(Stream::Log)?,
+        "truncated": blobs.any(|blob| blob.len > MAX_IN_JSON),
+    }))
+}
+
+impl Printed {
+    fn go_on(&mut self, db: &Db, run: RunId, steps: &[Step]) -> Result<()> {
+        for step in steps.iter().skip(self.steps) {
+            let bytes = self.bytes.get_or_insert_with(|| {
+                print_heading(step);
+                [0; 2]
+            });
+            for (stream, shown) in STREAMS.into_iter().zip(bytes) {
+                *shown += print_rest(db, run, step, stream, *shown)?;
+            }
+            if step.status == StepStatus::Running {
+                break;
+            }
+            if let Some(failure) = &step.failure {
+                let line = format!("{}: {}", step.status, text::printable(failure));
+                say!("{}", Tint::Bad.on(&line));
+            }
+            self.steps += 1;
+            self.bytes = None;
+        }
+        Ok(())
+    }
+}
+
+fn print_heading(step: &Step) {
+    let command = text::excerpt(step.command.as_deref().unwrap_or_default(), 100);
+    let heading = format!("── {} {command}", step.id);
+    say!("{}", Tint::Bold.on(heading.trim_end()));
+}
+
+/// Prints a stream from byte `from`, and gives how much that was.
+fn print_rest(db: &Db, run: RunId, step: &Step, stream: Stream, from: u64) -> Result<u64> {
+    let path = db.blob_path(run, step.seq, stream);
+    let stored = step
+        .stream(stream)
+        .map(|blob| db.stored(run, step.seq, stream, blob));
+    // A step that is running, or was cut off, has only what had reached its file.
+    let mut reader = match (&stored, std::fs::File::open(&path)) {
+        (Some(stored), _) => stored.open()?,
+        (None, Ok(file)) => Box::new(file),
+        (None, Err(_)) => return Ok(0),
+    };
+    std::io::copy(&mut reader.by_ref().take(from), &mut std::io::sink()).at("read", path)?;
+    Ok(foreground::print_stream(reader))
 }

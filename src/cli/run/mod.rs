@@ -5,7 +5,8 @@ mod show;
 
 use super::{Code, Context};
 use crate::error::Result;
-use crate::store::RunId;
+use crate::ops::runs::{Definition, Verdict};
+use crate::pipeline::RunId;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -66,19 +67,29 @@ pub enum Command {
 }
 
 impl Command {
-    pub fn only_reads(&self) -> bool {
-        matches!(self, Self::List(_) | Self::Show { .. } | Self::Logs { .. })
-    }
-
     pub(super) async fn run(self, context: &Context) -> Result<Code> {
         match self {
             Self::List(args) => list::list(context, args).await,
             Self::Show { id } => show::run(context, id).await,
             Self::Logs { id, follow } => logs::run(context, id, follow).await,
-            Self::Retry { id, current } => settle::retry(context, id, current).await,
+            Self::Retry { id, current } => {
+                let definition = if current {
+                    Definition::Current
+                } else {
+                    Definition::Stored
+                };
+                settle::retry(context, id, definition).await
+            }
             Self::Resolve {
                 id, done, output, ..
-            } => settle::resolve(context, id, done, output).await,
+            } => {
+                let verdict = if done {
+                    Verdict::Done { output }
+                } else {
+                    Verdict::NotDone
+                };
+                settle::resolve(context, id, verdict).await
+            }
             Self::Cancel { id } => settle::cancel(context, id).await,
             Self::Approve { id, edit } => settle::approve(context, id, edit).await,
             Self::Reject { id, words, reason } => {

@@ -1,86 +1,73 @@
 //! `retry`, `resolve`, `cancel`, `approve` and `reject`.
 
 use crate::cli::{Code, Context, editor, foreground};
-use crate::error::{Result, failed, invalid};
-use crate::pipeline::Status;
-use crate::report::RunDetail;
-use crate::runner::approval::Decision;
-use crate::runner::{approval, control};
-use crate::settings::project::Project;
-use crate::settings::routine_files;
-use crate::store::{RunId, Stream};
+use crate::error::{At, Result, failed, invalid};
+use crate::ops::runs::{Definition, Verdict};
+use crate::ops::{approval, runs};
+use crate::pipeline::approval::Decision;
+use crate::pipeline::{Event, Journal, RunId, Seq, Status};
+use crate::report::{self, RunDetail};
+use crate::store::presence;
 use crate::sys::term::hint;
 use crate::sys::{clock, term};
+use crate::text::blob::Blob;
+use crate::text::time::{MILLISECOND, SECOND};
+use std::io::IsTerminal;
+use tokio::time::Instant;
 
-pub async fn retry(context: &Context, id: RunId, current: bool) -> Result<Code> {
+/// Warns that a later run has done the same work. A person at a terminal is asked first.
+async fn warn_of_later_success(context: &Context, id: RunId) -> Result<()> {
+    let db = context.swept_store().await?.read();
+    let Some(warning) = report::advice(db, &db.run(id)?)?.warning() else {
+        return Ok(());
+    };
+    hint!("warning: {warning}");
+    if context.json || !std::io::stdin().is_terminal() || !std::io::stderr().is_terminal() {
+        return Ok(());
+    }
+    hint!("Go on all the same? [y/N]");
+    let mut answer = String::new();
+    std::io::stdin()
+        .read_line(&mut answer)
+        .at("read", "stdin")?;
+    match &*answer.trim().to_lowercase() {
+        "y" | "yes" => Ok(()),
+        _ => Err(failed!("run {id} was left as it is")),
+    }
+}
+
+pub async fn retry(context: &Context, id: RunId, definition: Definition) -> Result<Code> {
+    warn_of_later_success(context, id).await?;
     let runner = foreground::runner(context).await?;
-    let (db, settings, owner) = (
-        runner.store.read(),
-        runner.settings(),
-        runner.owner.token.clone(),
-    );
-    let run = db.run(id)?;
-    let today = current
-        .then(|| {
-            routine_files::load(
-                &Project::named(&context.home, db, &run.project)?.routines(),
-                &run.routine,
-            )
-        })
-        .transpose()?;
-    let today = today.map(|loaded| (settings.mask.seal(&loaded.source), loaded.routine));
-    let mask = settings.mask.clone();
-    let run = runner
-        .store
-        .write(move |db| {
-            control::retry(
-                db,
-                id,
-                today.as_ref().map(|(sealed, routine)| (routine, &**sealed)),
-                &mask,
-                &owner,
-            )
-        })
-        .await?;
-    if run.status != Status::Running {
+    let run = runs::retry(&runner, id, definition).await?;
+    if run.status() != Status::Running {
         hint!("run {id} has already ended well, so nothing is repeated");
     }
     foreground::carry(context, &runner, run).await
 }
 
-pub async fn resolve(
-    context: &Context,
-    id: RunId,
-    done: bool,
-    output: Option<String>,
-) -> Result<Code> {
+pub async fn resolve(context: &Context, id: RunId, verdict: Verdict) -> Result<Code> {
+    warn_of_later_success(context, id).await?;
     let runner = foreground::runner(context).await?;
-    let (owner, output) = (
-        runner.owner.token.clone(),
-        output.map(|text| runner.settings().mask.bytes(text.as_bytes())),
-    );
-    let run = runner
-        .store
-        .write(move |db| control::resolve(db, id, done, output, foreground::who(), &owner))
-        .await?;
+    let run = runs::resolve(&runner, id, verdict, foreground::who()).await?;
     foreground::carry(context, &runner, run).await
 }
 
 pub async fn cancel(context: &Context, id: RunId) -> Result<Code> {
     let store = context.swept_store().await?;
-    let mut run = control::cancel(store, id).await?;
-    let until = tokio::time::Instant::now() + clock::std(20_000);
-    while run.status == Status::Running && tokio::time::Instant::now() < until {
-        clock::sleep(50).await;
+    let mut run = runs::cancel(store, id).await?;
+    let until = Instant::now() + clock::std(SECOND * 20);
+    while run.status() == Status::Running && Instant::now() < until {
+        clock::sleep(MILLISECOND * 50).await;
         run = context.swept_store().await?.read().run(id)?;
     }
-    crate::store::presence::nudge(&context.home);
+    presence::nudge(&context.home);
     if context.json {
-        term::json(&RunDetail::load(store.read(), run.clone())?.json(store.read()));
+        term::json(&RunDetail::load(store.read(), run.clone())?.json());
     } else {
         foreground::conclude(&run, &format!("run {id}"));
     }
-    match run.status {
+    match run.status() {
         Status::Running => Err(failed!(
             "run {id} was asked to stop and has not yet; see `apx run show {id}`"
         )),
@@ -91,12 +78,11 @@ pub async fn cancel(context: &Context, id: RunId) -> Result<Code> {
 
 pub async fn approve(context: &Context, id: RunId, edit: bool) -> Result<Code> {
     let db = context.swept_store().await?.read();
-    let run = db.run(id)?;
-    let asked = approval::open(db, id)?.ok_or_else(|| approval::not_waiting(&run))?;
-    let Some(draft) = db.step(id, asked.basis)?.filter(|_| edit) else {
-        return decide(context, id, asked.seq, Decision::Approve).await;
+    let pending = approval::pending(db, id)?;
+    let Some(draft) = pending.draft.filter(|_| edit) else {
+        return decide(context, id, pending.approval, Decision::Approve).await;
     };
-    let before = db.blob_text(id, &draft, Stream::Output, u64::MAX)?;
+    let before = draft.text(u64::MAX)?;
     let (mut text, copy) = editor::edit(&context.home, &format!("run-{id}.md"), before.as_bytes())?;
     // Editors end a file with a line break, which is no change to the draft.
     if !before.ends_with('\n') {
@@ -104,53 +90,87 @@ pub async fn approve(context: &Context, id: RunId, edit: bool) -> Result<Code> {
     }
     if text.trim().is_empty() || context.settings()?.mask.found_in(&text).is_some() {
         return Err(invalid!(
-            "the edited draft is empty or holds a secret, so nothing was approved; run {id} still waits"
+            "the edited draft is empty or holds a secret, so nothing was approved; run {id} still \
+             waits"
         ));
     }
+    let edited = if text == before {
+        draft.blob
+    } else {
+        Blob::inline(&text)
+    };
     let decision = if text == before {
         Decision::Approve
     } else {
-        Decision::Edit(text.into_bytes())
+        Decision::Edit(edited.clone())
     };
-    let result = decide(context, id, asked.seq, decision).await;
-    if db.run(id)?.status == Status::Waiting || result.is_err() {
-        hint!(
+    let result = decide(context, id, pending.approval, decision).await;
+    match fate_of_edit(&db.journal(id)?, pending.approval, &edited) {
+        EditFate::Approved => {
+            let _ = std::fs::remove_file(copy);
+            if result.is_err() {
+                hint!(
+                    "the edited draft was approved; `apx run show {id}` says how far it has come"
+                );
+            }
+        }
+        EditFate::Unchecked => {
+            hint!("the edited draft is recorded, and is delivered if it passes its checks")
+        }
+        EditFate::NotApproved => hint!(
             "the edited draft was not approved; it is kept in {}",
             copy.display()
-        );
-    } else {
-        let _ = std::fs::remove_file(copy);
+        ),
     }
     result
 }
 
+enum EditFate {
+    Approved,
+    /// The run was stopped before the edit's checks were over.
+    Unchecked,
+    NotApproved,
+}
+
+/// Judged by the journal, since the command may have been stopped at any point of the run.
+fn fate_of_edit(journal: &Journal, approval: Seq, text: &Blob) -> EditFate {
+    let draft = journal.of_step("handler").next_back();
+    let is_the_draft = draft
+        .and_then(|draft| journal.output(draft.seq))
+        .is_some_and(|draft| draft.blob.sha256 == text.sha256);
+    let is_new_edit = draft
+        .is_some_and(|draft| draft.seq > approval && matches!(draft.data, Event::DraftEdited(_)));
+    match journal.answer(approval) {
+        Some(answer) if answer.cause().is_none() && is_the_draft => EditFate::Approved,
+        None if is_the_draft && is_new_edit => EditFate::Unchecked,
+        _ => EditFate::NotApproved,
+    }
+}
+
 pub async fn reject(context: &Context, id: RunId, reason: Option<String>) -> Result<Code> {
     let db = context.swept_store().await?.read();
-    let (run, mask) = (db.run(id)?, context.settings()?.mask);
-    let asked = approval::open(db, id)?.ok_or_else(|| approval::not_waiting(&run))?;
-    let code = decide(
-        context,
-        id,
-        asked.seq,
-        Decision::Reject(reason.map(|reason| mask.text(&reason))),
-    )
-    .await?;
+    let pending = approval::pending(db, id)?;
+    let mask = context.settings()?.mask;
+    let decision = Decision::Reject(reason.map(|reason| mask.text(&reason)));
+    let code = decide(context, id, pending.approval, decision).await?;
     // A rejection is what was asked for.
-    Ok(if db.run(id)?.status == Status::Rejected {
+    Ok(if db.run(id)?.status() == Status::Rejected {
         0
     } else {
         code
     })
 }
 
-async fn decide(context: &Context, id: RunId, seq: u32, decision: Decision) -> Result<Code> {
+async fn decide(context: &Context, id: RunId, approval: Seq, decision: Decision) -> Result<Code> {
     let runner = foreground::runner(context).await?;
-    let owner = runner.owner.token.clone();
-    let decided = runner.store.write(move |db| {
-        approval::decide(db, id, seq, decision, foreground::who())
-            .and_then(|_| control::take_if_free(db, id, &owner))
-    });
-    let run = decided.await?;
+    let request = approval::Request {
+        run: id,
+        approval,
+        decision,
+        decider: foreground::who(),
+        lease: Some(runner.leases.issue()),
+    };
+    let run = approval::decide(&runner.store, request).await?;
     // A `notify` command that decides its own run must not wait for that run.
     if crate::runner::ledger_of_this_step(runner.store.read())?.is_some_and(|step| step.run == id) {
         return Ok(0);

@@ -1,17 +1,18 @@
 use crate::cli::{Code, Context, foreground, tint};
 use crate::error::Result;
-use crate::pipeline::{Status, Step};
-use crate::report::RunDetail;
-use crate::store::RunId;
+use crate::pipeline::{RunId, Status};
+use crate::report::{RunDetail, Step};
 use crate::sys::term::{Cell, Tint, say};
 use crate::sys::{clock, term};
+use crate::text::time;
 use crate::{report, text};
+use jiff::Timestamp;
 
 pub async fn run(context: &Context, id: RunId) -> Result<Code> {
     let db = context.swept_store().await?.read();
     let detail = db.snapshot(|| RunDetail::load(db, db.run(id)?))?;
     if context.json {
-        term::json(&detail.json(db));
+        term::json(&detail.json());
         return Ok(0);
     }
     let (run, zone) = (&detail.run, context.settings()?.zone());
@@ -19,22 +20,19 @@ pub async fn run(context: &Context, id: RunId) -> Result<Code> {
         "run {id} of {}/{}: {}",
         run.project,
         run.routine,
-        tint::of_run(run.status).on(&report::label(run))
+        tint::of_run(run.status()).on(&report::label(run))
     );
-    let time = |at: Option<clock::Millis>| at.map(|at| clock::local(at, &zone));
+    let when = |at: Option<Timestamp>| at.map(|at| time::local(at, &zone));
     let spent = run.usage.calls > 0;
     let facts = [
-        ("error", run.error.clone()),
-        ("reason", run.reason.clone()),
+        ("error", run.error()),
+        ("reason", run.reason().map(str::to_owned)),
         ("now", detail.progress(clock::now())),
         ("trigger", Some(run.trigger.to_string())),
-        ("slot", time(run.scheduled_for)),
-        ("started", time(run.started_at)),
-        ("took", run.duration().map(clock::span)),
-        (
-            "expires",
-            time(detail.open_approval().and_then(|step| step.detail.deadline)),
-        ),
+        ("slot", when(run.scheduled_for)),
+        ("started", when(run.started_at)),
+        ("took", run.duration().map(time::span)),
+        ("expires", when(detail.expires_at())),
         (
             "tokens",
             spent.then(|| {
@@ -69,24 +67,24 @@ pub async fn run(context: &Context, id: RunId) -> Result<Code> {
         );
     }
     if detail
-        .draft()
-        .and_then(|draft| draft.output.as_ref())
-        .is_some_and(|blob| blob.len > 0)
+        .draft
+        .as_ref()
+        .is_some_and(|draft| draft.blob.len > 0)
     {
         say!(
             "\n{}",
-            Tint::Bold.on(if run.status == Status::Waiting {
+            Tint::Bold.on(if run.status() == Status::Waiting {
                 "draft"
             } else {
                 "output"
             })
         );
-        foreground::print_output(db, &detail)?;
+        foreground::print_output(&detail)?;
     }
     if let not_run @ [_, ..] = &detail.not_run()[..] {
         say!(
             "\n{}",
-            Tint::Bold.on(if run.status == Status::Waiting {
+            Tint::Bold.on(if run.status() == Status::Waiting {
                 "an approval would run"
             } else {
                 "not run"
@@ -99,24 +97,19 @@ pub async fn run(context: &Context, id: RunId) -> Result<Code> {
             )
         });
     }
-    if let advice @ [_, ..] = &crate::runner::advice(run)[..] {
-        say!(
-            "\n{}\n  {}",
-            Tint::Bold.on("what you can do"),
-            advice
-                .iter()
-                .map(|command| foreground::explained(command))
-                .collect::<Vec<_>>()
-                .join("\n  ")
-        );
+    if !detail.advice.choices.is_empty() {
+        say!("\n{}", Tint::Bold.on("what you can do"));
+        for line in foreground::advice_lines(&detail.advice) {
+            say!("  {line}");
+        }
     }
     Ok(0)
 }
 
 /// A step's row, and one under it for each thing that happened in it.
 fn rows(detail: &RunDetail, step: &Step) -> Vec<[Cell; 5]> {
-    let took = |start: clock::Millis, end: Option<clock::Millis>| {
-        end.map_or("-".into(), |end| clock::span(end - start))
+    let took = |start: Timestamp, end: Option<Timestamp>| {
+        end.map_or("-".into(), |end| time::span(end.duration_since(start)))
     };
     let under = |name: &str, status: &str, took: String, what: String| {
         [
@@ -128,15 +121,13 @@ fn rows(detail: &RunDetail, step: &Step) -> Vec<[Cell; 5]> {
         ]
     };
     let by = step
-        .detail
         .decided
         .as_ref()
         .map(|who| format!("decided by {} via {}", who.by, who.via));
     let what = step
-        .detail
         .command
         .clone()
-        .or(step.detail.model.clone())
+        .or(step.model.clone())
         .or(by)
         .unwrap_or_default();
     let mut rows = vec![[
@@ -148,7 +139,7 @@ fn rows(detail: &RunDetail, step: &Step) -> Vec<[Cell; 5]> {
         took(step.started_at, step.finished_at).into(),
         text::excerpt(&what, 200).into(),
     ]];
-    for call in detail.calls.iter().filter(|call| call.step == step.seq) {
+    for call in detail.calls_of(step) {
         let said = format!(
             "{} → {}",
             text::excerpt(&call.arguments, 80),
@@ -161,17 +152,17 @@ fn rows(detail: &RunDetail, step: &Step) -> Vec<[Cell; 5]> {
             said,
         ));
     }
-    for send in detail.sends.iter().filter(|send| send.step == step.seq) {
-        let id = send
-            .message_id
+    for part in detail.parts_of(step) {
+        let id = part
+            .receipt
             .map_or(String::new(), |id| format!(", message {id}"));
         rows.push(under(
             "telegram",
-            send.status.as_str(),
+            part.status.as_str(),
             String::new(),
             format!(
                 "part {} of {} to chat {}{id}",
-                send.part, send.parts, send.chat
+                part.number, part.total, part.destination
             ),
         ));
     }
@@ -179,10 +170,10 @@ fn rows(detail: &RunDetail, step: &Step) -> Vec<[Cell; 5]> {
         .error
         .iter()
         .map(|error| ("error", error))
-        .chain(step.detail.notes.iter().map(|note| ("note", note)));
+        .chain(step.notes.iter().map(|note| ("note", note)));
     rows.extend(
         remarks
-            .chain(step.detail.changed.iter().map(|path| ("changed", path)))
+            .chain(step.changed.iter().map(|path| ("changed", path)))
             .map(|(name, said)| under(name, "", String::new(), said.clone())),
     );
     rows

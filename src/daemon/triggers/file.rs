@@ -6,21 +6,23 @@
 use crate::daemon::catalog::Listener;
 use crate::daemon::{Daemon, log};
 use crate::error::{Result, failed};
-use crate::pipeline::{Phase, Status};
+use crate::pipeline::{self, Attempt, Entry};
 use crate::routine::Trigger;
-use crate::store;
-use crate::store::{Filter, Run};
-use crate::sys::clock::Millis;
+use crate::runner::{FileState, Target, intake, rename};
+use crate::store::{Db, Filter, seen_files_key};
 use crate::sys::files::Stamp;
-use crate::sys::{clock, tree};
+use crate::sys::{clock, task, tree};
+use crate::text::time::MILLISECOND;
+use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ops::RangeInclusive;
 use std::path::Path;
 use std::rc::Rc;
 use tracing::warn;
 
 /// A change counts once two looks this far apart agree.
-const DEBOUNCE: Millis = 500;
+const DEBOUNCE: SignedDuration = SignedDuration::from_millis(500);
 const MAX_VISITED: usize = 50_000;
 /// No more runs than this in a row are started only by changes made during the run before.
 const MAX_CHAIN: u32 = 5;
@@ -43,6 +45,21 @@ struct Seen {
 }
 
 impl Seen {
+    /// The files that are new or changed, and were the same at the `earlier` look.
+    fn settled_changes(&self, files: &Files, earlier: &Files) -> Files {
+        let is_still = files == earlier;
+        let counts = |(path, stamp): &(&String, &Stamp)| {
+            // A file that never stops changing must not hold up the others for ever.
+            let has_waited = is_still || clock::since(stamp.changed_at()) > DEBOUNCE * 20;
+            self.files.get(*path) != Some(stamp) && earlier.get(*path) == Some(stamp) && has_waited
+        };
+        files
+            .iter()
+            .filter(counts)
+            .map(|(path, stamp)| (path.clone(), *stamp))
+            .collect()
+    }
+
     /// Splits changed paths into those that start a run and those that are held. Each comes with whether it
     /// changed during one of the routine's runs.
     fn sort(
@@ -105,11 +122,11 @@ pub async fn watch(daemon: Rc<Daemon>) {
         for listener in listeners {
             if let Err(error) = look(&daemon, listener, &mut last_look).await {
                 warn!(
-                    project = listener.subject.project,
-                    routine = listener.subject.name,
+                    project = listener.project.name,
+                    routine = listener.name,
                     "cannot watch its files: {error}"
                 );
-                clock::sleep(10 * DEBOUNCE).await;
+                clock::sleep(DEBOUNCE * 10).await;
             }
         }
         clock::sleep(DEBOUNCE).await;
@@ -121,119 +138,143 @@ async fn look(
     listener: &Listener,
     last_look: &mut HashMap<String, Files>,
 ) -> Result<()> {
-    let (subject, store) = (listener.subject.clone(), &daemon.runner.store);
-    let key = format!("files.{}/{}", subject.project, subject.name);
-    let globs: Vec<String> = listener
-        .triggers
+    let Listener {
+        project,
+        name,
+        triggers,
+    } = listener;
+    let store = &daemon.runner.store;
+    let key = seen_files_key(&project.name, name);
+    let globs: Vec<String> = triggers
         .iter()
-        .filter_map(|trigger| {
-            if let Trigger::File(glob) = trigger {
-                Some(glob.clone())
-            } else {
-                None
-            }
-        })
+        .filter_map(Trigger::glob)
+        .map(Into::into)
         .collect();
-    let (root, patterns) = (listener.root.clone(), globs.clone());
-    let files = tokio::task::spawn_blocking(move || scan(&root, &patterns))
-        .await
-        .map_err(|error| failed!("{error}"))??;
+    let root = project.root.clone();
+    let patterns = globs.clone();
+    let files = task::off_thread(move || scan(&root, &patterns)).await?;
     let earlier = last_look
         .insert(key.clone(), files.clone())
         .unwrap_or_default();
     let stored = store
         .read()
         .meta(&key)?
-        .and_then(|json| serde_json::from_str::<Seen>(&json).ok())
-        .filter(|seen| seen.globs == globs);
-    let Some(mut seen) = stored else {
-        return store
-            .write(move |db| {
-                db.set_meta(
-                    &key,
-                    &serde_json::json!(Seen {
-                        globs,
-                        files,
-                        ..Seen::default()
-                    })
-                    .to_string(),
-                )
-            })
-            .await;
+        .and_then(|json| serde_json::from_str::<Seen>(&json).ok());
+    let Some(mut seen) = stored.filter(|seen| seen.globs == globs) else {
+        return take_baseline(
+            daemon,
+            listener,
+            Seen {
+                globs,
+                files,
+                ..Seen::default()
+            },
+        )
+        .await;
     };
-    let is_new = |(path, stamp): &(&String, &Stamp)| seen.files.get(*path) != Some(stamp);
-    // A file that never stops changing must not hold up the others for ever.
-    let is_settled = |(path, stamp): &(&String, &Stamp)| {
-        earlier.get(*path) == Some(stamp)
-            && (files == earlier || clock::now() - stamp.changed / 1_000_000 > 20 * DEBOUNCE)
-    };
-    let changed: Vec<_> = files.iter().filter(is_new).filter(is_settled).collect();
+    let changed = seen.settled_changes(&files, &earlier);
     let nothing_went = seen.files.keys().all(|path| files.contains_key(path));
     if (changed.is_empty() && nothing_went)
-        || !store
-            .read()
-            .in_progress(&subject.project, &subject.name)?
-            .is_empty()
+        || !store.read().unfinished(&project.name, name)?.is_empty()
     {
         return Ok(());
     }
-    let runs = store.read().runs(
-        Filter {
-            project: Some(&subject.project),
-            routine: Some(&subject.name),
-            ..Filter::default()
-        },
-        10,
-    )?;
-    let steps = runs
-        .iter()
-        .map(|run| store.read().steps(run.id))
-        .collect::<Result<Vec<_>>>()?
-        .concat();
-    // By steps, since a run that waits for an approval writes nothing. File times may lag by a few milliseconds.
-    let working = steps
-        .iter()
-        .filter(|step| !matches!(step.phase, Phase::Approval | Phase::Trigger));
-    let during = |at: Millis| {
-        working.clone().any(|step| {
-            step.finished_at
-                .is_some_and(|end| (step.started_at - 10..=end).contains(&at))
-        })
+    let Some(target) = daemon.target(&project.name, name).await else {
+        return Ok(());
     };
-    seen.files.retain(|path, _| files.contains_key(path));
-    seen.files.extend(
-        changed
+    let source = match &target.file {
+        FileState::Valid(routine) if triggers.iter().all(|own| routine.triggers.contains(own)) => {
+            with_scripts(&routine.sealed_source, &project.root)
+        }
+        FileState::Invalid => String::new(),
+        // The next look has its new globs.
+        FileState::Valid(_) | FileState::Missing => return Ok(()),
+    };
+    let working = working_times(store.read(), &target)?;
+    let during_a_run = |stamp: &Stamp| {
+        working
             .iter()
-            .map(|(path, stamp)| ((*path).clone(), **stamp)),
-    );
-    let changed = changed
-        .into_iter()
-        .map(|(path, stamp)| (path.clone(), during(stamp.changed / 1_000_000)))
+            .any(|span| span.contains(&stamp.changed_at()))
+    };
+    let sorted = changed
+        .iter()
+        .map(|(path, stamp)| (path.clone(), during_a_run(stamp)))
         .collect();
-    let (new, own) = seen.sort(
-        changed,
-        &with_scripts(&subject.sealed_source, &listener.root),
-    );
+    seen.files.retain(|path, _| files.contains_key(path));
+    seen.files.extend(changed);
+    let (new, own) = seen.sort(sorted, &source);
+    record(daemon, target, seen, new, own).await
+}
 
-    let lines: String = new.iter().map(|path| format!("{path}\n")).collect();
-    let event =
-        (!new.is_empty()).then(|| daemon.event(store::Trigger::File, lines.as_bytes(), None, &[]));
-    let (enqueued, skipped) = store
+/// What is there when a trigger first looks is no event. A renamed routine keeps what it had seen.
+async fn take_baseline(daemon: &Daemon, listener: &Listener, baseline: Seen) -> Result<()> {
+    let Some(target) = daemon.target(&listener.project.name, &listener.name).await else {
+        return Ok(());
+    };
+    let key = seen_files_key(&target.project.name, &target.name);
+    daemon
+        .runner
+        .store
         .write(move |db| {
-            db.set_meta(&key, &serde_json::json!(seen).to_string())?;
-            let now = clock::now();
-            let mut skipped = Run::new(&subject.project, &subject.name, store::Trigger::File, now)?;
-            let paths = crate::text::excerpt(&Vec::from_iter(own).join(", "), 200);
-            skipped.reason = Some(format!(
-                "taken for its own writes, as they changed during its run; they go with the next event: {paths}"
-            ));
-            skipped.end(Status::Skipped, now);
-            let skipped = (event.is_none() && !paths.is_empty()).then(|| db.insert_run(skipped)).transpose()?;
-            Ok((event.map(|event| db.enqueue(&subject, event, now)).transpose()?, skipped))
+            let FileState::Valid(routine) = &target.file else {
+                return Ok(());
+            };
+            let before = db.meta(&key)?;
+            rename::recognise(db, routine)?;
+            if db.meta(&key)? != before {
+                return Ok(());
+            }
+            db.set_meta(&key, &serde_json::json!(baseline).to_string())
         })
-        .await?;
-    enqueued.inspect(|enqueued| daemon.announce(&listener.subject, store::Trigger::File, enqueued));
-    skipped.inspect(|run| log::run(run, None));
+        .await
+}
+
+/// When the routine's recent steps ran. A run that waits for an approval writes nothing.
+fn working_times(db: &Db, target: &Target) -> Result<Vec<RangeInclusive<Timestamp>>> {
+    let mut spans = Vec::new();
+    for run in db.runs(Filter::routine(&target.project.name, &target.name), 10)? {
+        // A file's time may lag by a few milliseconds.
+        let span = |attempt: Entry<&Attempt>| {
+            Some(attempt.at - MILLISECOND * 10..=attempt.data.outcome.as_ref()?.finished_at)
+        };
+        spans.extend(db.journal(run.id)?.attempts().filter_map(span));
+    }
+    Ok(spans)
+}
+
+/// Stores what was seen, and in the same transaction the run for it.
+async fn record(
+    daemon: &Daemon,
+    target: Target,
+    seen: Seen,
+    new: BTreeSet<String>,
+    own: BTreeSet<String>,
+) -> Result<()> {
+    let store = &daemon.runner.store;
+    let trigger = pipeline::Trigger::File;
+    let key = seen_files_key(&target.project.name, &target.name);
+    let remember = move |db: &Db| db.set_meta(&key, &serde_json::json!(seen).to_string());
+    let routine = target.clone();
+    if !new.is_empty() {
+        let lines: String = new.iter().map(|path| format!("{path}\n")).collect();
+        let event = daemon.event(trigger, lines.as_bytes(), None, &[]);
+        let enqueue =
+            move |db: &Db| remember(db).and_then(|()| intake::enqueue(db, &routine, event));
+        daemon.announce(&target, trigger, &store.write(enqueue).await?);
+    } else if !own.is_empty() {
+        let paths = crate::text::excerpt(&Vec::from_iter(own).join(", "), 200);
+        let reason = format!(
+            "taken for its own writes, as they changed during its run; they go with the next \
+             event: {paths}"
+        );
+        let skip = move |db: &Db| {
+            remember(db)?;
+            intake::skip(db, &routine.project, &routine.name, trigger, reason)
+        };
+        log::run(&store.write(skip).await?, None);
+    } else {
+        store.write(remember).await?;
+    }
     Ok(())
 }
 

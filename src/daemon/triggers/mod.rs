@@ -4,11 +4,12 @@ mod file;
 mod telegram;
 mod webhook;
 
-use super::{Daemon, log};
+use super::{Daemon, catalog, log};
 use crate::error::{Result, failed};
-use crate::store::{Enqueued, Event, Subject, Trigger};
-use crate::sys::clock;
-use crate::text::blob::Blob;
+use crate::pipeline::Trigger;
+use crate::runner::Target;
+use crate::runner::intake::{self, Enqueued, Event};
+use crate::store::StoredOutput;
 use std::net::SocketAddr;
 use std::rc::Rc;
 use tokio::task::{JoinHandle, spawn_local};
@@ -16,8 +17,10 @@ use tracing::{error, info};
 
 pub struct Triggers {
     daemon: Rc<Daemon>,
-    /// The address in the settings, and the one that it came to.
-    listen: (Option<SocketAddr>, Option<SocketAddr>),
+    /// The address in the settings.
+    wanted: Option<SocketAddr>,
+    /// What it came to, with its port.
+    bound: Option<SocketAddr>,
     webhooks: Task,
     files: Task,
     telegram: Task,
@@ -35,7 +38,9 @@ impl Task {
 
 impl Drop for Task {
     fn drop(&mut self) {
-        self.0.take().inspect(|task| task.abort());
+        if let Some(task) = self.0.take() {
+            task.abort();
+        }
     }
 }
 
@@ -43,7 +48,8 @@ impl Triggers {
     pub fn new(daemon: Rc<Daemon>) -> Self {
         Self {
             daemon,
-            listen: (None, None),
+            wanted: None,
+            bound: None,
             webhooks: Task::default(),
             files: Task::default(),
             telegram: Task::default(),
@@ -51,24 +57,26 @@ impl Triggers {
     }
 
     pub fn address(&self) -> Option<String> {
-        self.listen.1.map(|address| address.to_string())
+        self.bound.map(|address| address.to_string())
     }
 
     pub async fn listen(&mut self) -> Result<()> {
         let wanted = self.daemon.runner.settings().config.listen;
-        if wanted == self.listen.0 {
+        if wanted == self.wanted {
             return Ok(());
         }
-        (self.listen, self.webhooks) = ((wanted, None), Task::default());
+        self.wanted = wanted;
+        self.bound = None;
+        self.webhooks = Task::default();
         let Some(address) = wanted else { return Ok(()) };
         let bound = tokio::net::TcpListener::bind(address).await;
         let listener = bound.map_err(|error| {
             failed!("cannot listen on {address}: {error}; change `listen` in config.yaml")
         })?;
-        self.listen.1 = listener.local_addr().ok();
+        self.bound = listener.local_addr().ok();
         info!(
             "listening for webhooks on {}",
-            self.listen.1.unwrap_or(address)
+            self.bound.unwrap_or(address)
         );
         self.webhooks = Task(Some(spawn_local(webhook::serve(
             self.daemon.clone(),
@@ -92,6 +100,7 @@ impl Triggers {
 }
 
 impl Daemon {
+    /// `secrets` are masked in the payload beside those that always are.
     fn event(
         &self,
         trigger: Trigger,
@@ -99,48 +108,48 @@ impl Daemon {
         key: Option<String>,
         secrets: &[&str],
     ) -> Event {
-        let masked = self
-            .runner
-            .settings()
-            .mask_with(secrets.iter().copied())
-            .bytes(payload);
+        let mask = self.runner.settings().mask_with(secrets.iter().copied());
         Event {
             trigger,
-            payload: Blob::inline(masked),
-            file: None,
+            payload: StoredOutput::inline(mask.bytes(payload)),
             key,
         }
     }
 
-    async fn enqueue(&self, subject: &std::sync::Arc<Subject>, event: Event) -> Result<Enqueued> {
-        let (target, trigger) = (subject.clone(), event.trigger);
+    /// The routine that an event is for, as its file is now.
+    async fn target(&self, project: &str, name: &str) -> Option<Target> {
+        catalog::target(&self.catalog, project, name, &self.runner.settings()).await
+    }
+
+    async fn enqueue(&self, target: &Target, event: Event) -> Result<Enqueued> {
+        let trigger = event.trigger;
+        let own = target.clone();
         let enqueued = self
             .runner
             .store
-            .write(move |db| db.enqueue(&target, event, clock::now()))
+            .write(move |db| intake::enqueue(db, &own, event))
             .await?;
-        self.announce(subject, trigger, &enqueued);
+        self.announce(target, trigger, &enqueued);
         Ok(enqueued)
     }
 
-    fn announce(&self, subject: &Subject, trigger: Trigger, enqueued: &Enqueued) {
-        let (project, routine) = (&subject.project, &subject.name);
+    fn announce(&self, target: &Target, trigger: Trigger, enqueued: &Enqueued) {
+        let project = &target.project.name;
+        let routine = &target.name;
         match enqueued {
             Enqueued::Started(_) => self.wake.notify_one(),
             Enqueued::Repeated(run) => info!(
                 project,
                 routine, run, "a repeated {trigger} event starts nothing new"
             ),
-            Enqueued::Inactive => info!(
-                project,
-                routine,
-                "a {trigger} event starts nothing: the routine is disabled, paused or for another host"
-            ),
-            Enqueued::Refused(Some(run)) => log::run(run, None),
-            Enqueued::Refused(None) => info!(
-                project,
-                routine, "a {trigger} event was refused: too many are waiting"
-            ),
+            Enqueued::Inactive => {
+                let why = "the routine is disabled, paused or for another host";
+                info!(project, routine, "a {trigger} event starts nothing: {why}");
+            }
+            Enqueued::Kept(run) => log::run(run, None),
+            Enqueued::Refused(why) => {
+                info!(project, routine, "a {trigger} event was refused: {why}")
+            }
         }
     }
 }

@@ -4,13 +4,14 @@ use crate::daemon::Daemon;
 use crate::daemon::catalog::Listener;
 use crate::delivery::telegram::{Target, card};
 use crate::error::{Error, Result};
-use crate::pipeline::{Decider, StepStatus};
+use crate::ops::approval;
+use crate::pipeline::approval::Decision;
+use crate::pipeline::{self, Answer, Decider};
 use crate::routine::Trigger;
-use crate::runner::approval;
-use crate::runner::approval::Decision;
-use crate::store;
-use crate::sys::clock::{DAY, MINUTE, Millis, SECOND};
-use crate::sys::{clock, http};
+use crate::runner::FileState;
+use crate::sys::clock;
+use crate::text::time;
+use crate::text::time::{DAY, MINUTE, SECOND};
 use serde_json::{Value, json};
 use std::rc::Rc;
 use tracing::{info, warn};
@@ -24,9 +25,17 @@ fn listeners(daemon: &Daemon, wanted: impl Fn(&str) -> bool) -> Vec<Listener> {
 
 pub fn is_needed(daemon: &Daemon) -> Result<bool> {
     let db = daemon.runner.store.read();
-    let is_active = |Listener { subject, .. }: &Listener| {
-        db.routine(&subject.project, &subject.name)
-            .is_ok_and(|state| subject.is_active(&state))
+    let settings = daemon.runner.settings();
+    let is_active = |Listener { project, name, .. }: &Listener| {
+        let file = daemon
+            .catalog
+            .borrow_mut()
+            .current(&project.name, name, &settings);
+        db.routine(&project.name, name)
+            .is_ok_and(|state| match file {
+                Some(FileState::Valid(routine)) => routine.is_active(&state),
+                _ => state.is_active(state.file.enabled),
+            })
     };
     Ok(!db.cards()?.is_empty() || listeners(daemon, |_| true).iter().any(is_active))
 }
@@ -37,13 +46,16 @@ pub async fn poll(daemon: Rc<Daemon>) {
         let began = tokio::time::Instant::now();
         match round(&daemon).await {
             Ok(false) => return,
-            Ok(true) => (failures, said) = (0, None),
+            Ok(true) => {
+                failures = 0;
+                said = None;
+            }
             Err(error) => {
                 if said.replace(error.to_string()) != Some(error.to_string()) {
                     warn!("cannot read Telegram's updates: {error}");
                 }
                 failures += 1;
-                clock::sleep(http::backoff(failures)).await;
+                clock::sleep(time::backoff(failures)).await;
             }
         }
         // A server that does not hold the request open must not be asked in a tight loop.
@@ -63,10 +75,10 @@ async fn round(daemon: &Daemon) -> Result<bool> {
     let stored = store
         .read()
         .meta(&key)?
-        .and_then(|json| serde_json::from_str::<(i64, Millis)>(&json).ok());
+        .and_then(|json| serde_json::from_str::<(i64, i64)>(&json).ok());
     // Telegram keeps an update for a day, and after a quiet week starts its ids anew, possibly lower.
     let offset = stored
-        .filter(|(_, at)| clock::now() - at < 2 * DAY)
+        .filter(|(_, at)| clock::since(time::from_millis(*at)) < DAY * 2)
         .map(|(offset, _)| offset);
     let ask = json!({ "offset": offset.unwrap_or(0), "timeout": 20, "allowed_updates": ["message", "callback_query"] });
     let updates = target
@@ -93,7 +105,7 @@ async fn round(daemon: &Daemon) -> Result<bool> {
         }
         let (key, value) = (
             key.clone(),
-            json!([id.saturating_add(1), clock::now()]).to_string(),
+            json!([id.saturating_add(1), clock::now().as_millisecond()]).to_string(),
         );
         store.write(move |db| db.set_meta(&key, &value)).await?;
     }
@@ -136,15 +148,20 @@ async fn press(daemon: &Daemon, target: &Target, query: &Value) -> Result<&'stat
     } else {
         Decision::Reject(None)
     };
-    let decided = store.write(move |db| {
-        approval::decide(db, card.run, card.approval, decision, who)
-            .and_then(|_| db.step(card.run, card.approval))
-    });
-    let answer = match decided.await {
-        Ok(Some(step)) if step.status == StepStatus::Ok => "Approved.",
-        Ok(Some(step)) if step.status == StepStatus::Rejected => "Rejected.",
-        Ok(_) => "This has expired.",
-        Err(Error::Store(cause)) => return Err(Error::Store(cause)),
+    let request = approval::Request {
+        run: card.run,
+        approval: card.approval,
+        decision,
+        decider: who,
+        lease: None,
+    };
+    let answer = match approval::decide(store, request).await {
+        Ok(_) => match store.read().journal(card.run)?.answer(card.approval) {
+            Some(Answer::Approved { .. }) => "Approved.",
+            Some(Answer::Rejected { .. }) => "Rejected.",
+            _ => "This has expired.",
+        },
+        Err(error @ Error::Store(_)) => return Err(error),
         Err(_) => "This is no longer open.",
     };
     daemon.wake.notify_one();
@@ -169,6 +186,10 @@ async fn command(
     let (word, addressee) = word
         .split_once('@')
         .map_or((&*word, None), |(word, bot)| (word, Some(bot)));
+    daemon
+        .catalog
+        .borrow_mut()
+        .refresh_if_stale(&daemon.runner.settings());
     let listeners = listeners(daemon, |command| command == word);
     if let Some(addressee) = addressee.filter(|_| !listeners.is_empty()) {
         let me = target
@@ -191,10 +212,15 @@ async fn command(
         .meta(&format!("telegram.moved.{}", target.chat))?;
     // What was typed at the bot before apx ever listened was not meant for it.
     let is_old = is_first_poll
-        && message["date"]
-            .as_i64()
-            .is_some_and(|at| clock::now() / SECOND - at > 10 * MINUTE / SECOND);
-    for Listener { subject, .. } in listeners {
+        && message["date"].as_i64().is_some_and(|at| {
+            clock::since(time::from_millis(at.saturating_mul(1000))) > MINUTE * 10
+        });
+    for Listener {
+        project,
+        name,
+        triggers,
+    } in listeners
+    {
         if is_old || (chat != target.chat && Some(&chat) != moved.as_ref()) {
             let why = if is_old {
                 "is from before apx listened"
@@ -202,24 +228,25 @@ async fn command(
                 "is not from the configured chat"
             };
             info!(
-                project = subject.project,
-                routine = subject.name,
+                project = project.name,
+                routine = name,
                 "/{word} from chat {chat} starts nothing: it {why}"
             );
             continue;
         }
         let key = format!("telegram:{}:{update}", target.bot.id());
-        daemon
-            .enqueue(
-                &subject,
-                daemon.event(
-                    store::Trigger::Telegram,
-                    payload.trim().as_bytes(),
-                    Some(key),
-                    &[],
-                ),
-            )
-            .await?;
+        let event = daemon.event(
+            pipeline::Trigger::Telegram,
+            payload.trim().as_bytes(),
+            Some(key),
+            &[],
+        );
+        let routine = daemon.target(&project.name, &name).await;
+        if let Some(routine) =
+            routine.filter(|routine| routine.listens(|own| triggers.contains(own)))
+        {
+            daemon.enqueue(&routine, event).await?;
+        }
     }
     Ok(())
 }

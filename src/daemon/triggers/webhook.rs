@@ -1,12 +1,14 @@
 //! `POST /hooks/PROJECT/ROUTINE`
 
 use crate::daemon::Daemon;
+use crate::pipeline::admit::MAX_QUEUED;
 use crate::routine::Trigger;
-use crate::store::{Enqueued, MAX_QUEUED};
-use crate::sys::clock::SECOND;
+use crate::runner::FileState;
+use crate::runner::intake::Enqueued;
 use crate::sys::serve::{Request, Response, header};
 use crate::sys::{clock, serve};
-use crate::{store, text};
+use crate::text::time::SECOND;
+use crate::{pipeline, text};
 use hmac::{Hmac, KeyInit, Mac};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::HeaderMap;
@@ -61,23 +63,22 @@ async fn accept(daemon: &Daemon, request: Request) -> Result<Response, (u16, Str
     else {
         return Err(not_found());
     };
-    let mut listeners = daemon
-        .catalog
-        .borrow()
-        .listeners(|trigger| matches!(trigger, Trigger::Webhook { .. }))
-        .into_iter();
-    let Some(listener) = listeners.find(|listener| {
-        hooks == "hooks"
-            && !listener.subject.is_broken
-            && listener.subject.project == project
-            && listener.subject.name == name
-    }) else {
-        return Err(if daemon.catalog.borrow().is_unusable(&project, &name) {
-            (503, "the routine cannot be read just now".into())
-        } else {
-            not_found()
-        });
+    let target = match &*hooks {
+        "hooks" => daemon.target(&project, &name).await.ok_or_else(not_found)?,
+        _ => return Err(not_found()),
     };
+    let names: Vec<&str> = match &target.file {
+        FileState::Valid(routine) => routine
+            .triggers
+            .iter()
+            .filter_map(Trigger::webhook_secret)
+            .collect(),
+        FileState::Invalid => return Err((503, "the routine cannot be read just now".into())),
+        FileState::Missing => Vec::new(),
+    };
+    if names.is_empty() {
+        return Err(not_found());
+    }
     if head.method != "POST" {
         return Err((405, "use POST".into()));
     }
@@ -93,17 +94,7 @@ async fn accept(daemon: &Daemon, request: Request) -> Result<Response, (u16, Str
     {
         return Err(too_large());
     }
-    let names: Vec<&str> = listener
-        .triggers
-        .iter()
-        .filter_map(|trigger| {
-            if let Trigger::Webhook { secret } = trigger {
-                Some(&**secret)
-            } else {
-                None
-            }
-        })
-        .collect();
+
     let secrets: Vec<String> = names
         .iter()
         .filter_map(|name| daemon.runner.settings().secrets.get(name))
@@ -122,7 +113,7 @@ async fn accept(daemon: &Daemon, request: Request) -> Result<Response, (u16, Str
         return Err(unauthorised());
     }
     let body = match tokio::time::timeout(
-        clock::std(10 * SECOND),
+        clock::std(SECOND * 10),
         Limited::new(body, MAX_BODY).collect(),
     )
     .await
@@ -146,15 +137,15 @@ async fn accept(daemon: &Daemon, request: Request) -> Result<Response, (u16, Str
         .map(text::sha256);
     let (id, repeated) = match daemon
         .enqueue(
-            &listener.subject,
-            daemon.event(store::Trigger::Webhook, &body, key, &names),
+            &target,
+            daemon.event(pipeline::Trigger::Webhook, &body, key, &names),
         )
         .await
     {
         Ok(Enqueued::Started(run)) => (run.id, false),
         Ok(Enqueued::Repeated(id)) => (id, true),
         Ok(Enqueued::Inactive) => return Err((409, "the routine is disabled or paused".into())),
-        Ok(Enqueued::Refused(_)) => {
+        Ok(Enqueued::Refused(_) | Enqueued::Kept(_)) => {
             return Err((
                 429,
                 format!("{MAX_QUEUED} events are already waiting for this routine"),

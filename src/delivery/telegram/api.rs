@@ -1,12 +1,12 @@
 //! Calls to the Bot API, with failures sorted by what they prove.
 
 use crate::settings::secrets::Secrets;
-use crate::sys::clock::{Millis, SECOND};
 use crate::sys::{clock, http};
+use jiff::SignedDuration;
 use serde_json::Value;
 
 pub const TOKEN: &str = "TELEGRAM_BOT_TOKEN";
-const TIMEOUT: Millis = 60 * SECOND;
+const TIMEOUT: SignedDuration = SignedDuration::from_secs(60);
 
 /// Has no `Debug`: the token is part of every address.
 #[derive(Clone)]

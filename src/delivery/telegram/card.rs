@@ -2,7 +2,7 @@
 
 use super::{Bot, Fault, Format, Ledger, Message, Target, format, send};
 use crate::error::{Error, Result};
-use crate::pipeline::{Step, StepStatus};
+use crate::pipeline::Answer;
 use crate::settings::Settings;
 use crate::store::{Card, Store};
 use serde_json::json;
@@ -64,7 +64,8 @@ pub async fn show(
     .await
     {
         Ok(sent) => {
-            (card.chat, card.message_id) = (sent.chat, sent.message_ids.last().copied().flatten());
+            card.message_id = sent.message_ids.last().copied().flatten();
+            card.chat = sent.chat;
             store.write(move |db| db.save_card(&card)).await
         }
         Err(lost @ Error::Unsettled(_)) => Err(lost),
@@ -78,17 +79,19 @@ pub async fn show(
 /// Replaces the buttons with the decision, on each card whose approval is no longer open.
 pub async fn close_decided(store: &Store, settings: &Settings) -> Result<()> {
     for card in store.read().cards()? {
-        let approval = store.read().step(card.run, card.approval)?;
-        if approval
-            .as_ref()
-            .is_some_and(|step| step.status == StepStatus::Waiting)
+        let journal = store.read().journal(card.run)?;
+        if journal
+            .open_question()
+            .is_some_and(|asked| asked.seq == card.approval)
         {
             continue;
         }
-        if let (Some(message_id), Some(approval), Ok(bot)) =
-            (card.message_id, approval, Bot::new(&settings.secrets, None))
-        {
-            let decision = crate::text::excerpt(&decision(&approval), 300);
+        if let (Some(message_id), Some(answer), Ok(bot)) = (
+            card.message_id,
+            journal.answer(card.approval),
+            Bot::new(&settings.secrets, None),
+        ) {
+            let decision = crate::text::excerpt(&decision(answer), 300);
             let room = 4090 - decision.encode_utf16().count();
             let text =
                 String::from_utf16_lossy(&card.text.encode_utf16().take(room).collect::<Vec<_>>());
@@ -110,15 +113,17 @@ pub async fn close_decided(store: &Store, settings: &Settings) -> Result<()> {
     Ok(())
 }
 
-fn decision(approval: &Step) -> String {
-    let by = approval
-        .detail
-        .decided
-        .as_ref()
-        .map_or(String::new(), |who| format!(" by {} ({})", who.by, who.via));
-    match approval.status {
-        StepStatus::Ok => format!("✅ Approved{by}"),
-        StepStatus::Rejected => format!("❌ Rejected{by}"),
-        _ => format!("⌛ Closed: the {}", approval.cause()),
+fn decision(answer: &Answer) -> String {
+    match answer {
+        Answer::Approved { decider, .. } => {
+            format!("✅ Approved by {} ({})", decider.by, decider.via)
+        }
+        Answer::Rejected { decider, .. } => {
+            format!("❌ Rejected by {} ({})", decider.by, decider.via)
+        }
+        _ => format!(
+            "⌛ Closed: the approval {}",
+            answer.cause().unwrap_or_default()
+        ),
     }
 }

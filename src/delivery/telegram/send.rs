@@ -3,14 +3,16 @@
 use super::format::{self, Format, Part};
 use super::{Bot, Fault};
 use crate::error::{Error, Result, failed, invalid};
+use crate::pipeline::{self, PartPlan, PartStatus, RunId};
 use crate::settings::{Settings, config};
-use crate::store::{RunId, Send, SendStatus, Store};
-use crate::sys::clock::{MINUTE, Millis, SECOND};
-use crate::sys::{clock, http};
+use crate::store::Store;
+use crate::sys::clock;
 use crate::text;
+use crate::text::time;
+use jiff::SignedDuration;
 use serde_json::{Value, json};
 
-const MAX_RETRY_AFTER: Millis = 5 * MINUTE;
+const MAX_RETRY_AFTER: SignedDuration = SignedDuration::from_mins(5);
 const MAX_PARTS: usize = 100;
 
 pub struct Target {
@@ -134,29 +136,24 @@ pub async fn send(
             ))
         };
         let step = ledger.map_or(0, |ledger| ledger.step);
-        let mut row = Send {
+        let mut row = pipeline::Part {
             message: digest.clone(),
-            part: index as u32 + 1,
-            parts: parts.len() as u32,
-            step,
-            chat: sent.chat.clone(),
-            status: SendStatus::Unknown,
-            message_id: None,
+            number: index as u32 + 1,
+            total: parts.len() as u32,
+            attempt: step,
+            destination: sent.chat.clone(),
+            status: PartStatus::Unknown,
+            receipt: None,
         };
-        if let Some(Ledger { run, .. }) = ledger {
-            let intent = row.clone();
-            match store.write(move |db| db.begin_send(run, &intent)).await? {
-                Some(Send {
-                    status: SendStatus::Sent,
-                    message_id,
-                    ..
-                }) => {
-                    sent.message_ids.push(message_id);
-                    sent.repeated += 1;
-                    continue;
-                }
-                Some(_) => return Err(lost("an earlier try in this run got no answer".into())),
-                None => {}
+        match begin(store, ledger, row.clone()).await? {
+            PartPlan::Send => {}
+            PartPlan::AlreadySent { receipt } => {
+                sent.message_ids.push(receipt);
+                sent.repeated += 1;
+                continue;
+            }
+            PartPlan::InDoubt => {
+                return Err(lost("an earlier try in this run got no answer".into()));
             }
         }
         let mut body = json!({ "chat_id": sent.chat });
@@ -178,21 +175,23 @@ pub async fn send(
             body[key] = value;
         }
         let result = deliver(&target.bot, &mut body, part).await;
-        (row.status, row.message_id) = match &result {
-            Ok(id) => (SendStatus::Sent, *id),
-            Err(Fault::Lost(_)) => (SendStatus::Unknown, None),
-            Err(_) => (SendStatus::NotSent, None),
+        row.receipt = result.as_ref().ok().copied().flatten();
+        row.status = match &result {
+            Ok(_) => PartStatus::Sent,
+            Err(Fault::Lost(_)) => PartStatus::Unknown,
+            Err(_) => PartStatus::NotSent,
         };
         let moved = body["chat_id"]
             .as_i64()
             .map(|chat| (moved_key.clone(), chat.to_string()));
         if let Some((_, chat)) = &moved {
-            (sent.chat, row.chat) = (chat.clone(), chat.clone());
+            sent.chat.clone_from(chat);
+            row.destination.clone_from(chat);
         }
         if ledger.is_some() || moved.is_some() {
             let record = store.write(move |db| {
                 moved.map_or(Ok(()), |(key, chat)| db.set_meta(&key, &chat))?;
-                ledger.map_or(Ok(()), |ledger| db.save_send(ledger.run, &row))
+                ledger.map_or(Ok(()), |ledger| db.save_part(ledger.run, &row))
             });
             record
                 .await
@@ -205,6 +204,22 @@ pub async fn send(
         }
     }
     Ok(sent)
+}
+
+/// Writes the intent to send a part, unless it has gone already.
+async fn begin(store: &Store, ledger: Option<Ledger>, part: pipeline::Part) -> Result<PartPlan> {
+    let Some(Ledger { run, .. }) = ledger else {
+        return Ok(PartPlan::Send);
+    };
+    store
+        .write(move |db| {
+            let plan = pipeline::plan_part(&db.parts(run)?, &part);
+            if !matches!(plan, PartPlan::AlreadySent { .. }) {
+                db.save_part(run, &part)?;
+            }
+            Ok(plan)
+        })
+        .await
 }
 
 /// Leaves a number in `chat_id` if the chat turned out to have moved.
@@ -224,7 +239,7 @@ async fn deliver(bot: &Bot, body: &mut Value, part: &Part) -> Result<Option<i64>
         failures += 1;
         match &fault {
             Fault::Unreachable(_) if failures < bot.connect_tries() => {
-                clock::sleep(http::backoff(failures)).await
+                clock::sleep(time::backoff(failures)).await
             }
             Fault::Refused {
                 code: 429,
@@ -233,9 +248,8 @@ async fn deliver(bot: &Bot, body: &mut Value, part: &Part) -> Result<Option<i64>
             } if failures < 6 => {
                 match parameters["retry_after"]
                     .as_i64()
-                    .map_or(http::backoff(failures), |seconds| {
-                        seconds.saturating_mul(SECOND)
-                    }) {
+                    .map_or(time::backoff(failures), SignedDuration::from_secs)
+                {
                     wait if wait <= MAX_RETRY_AFTER => clock::sleep(wait).await,
                     _ => return Err(fault),
                 }

@@ -6,7 +6,7 @@ use sha2::{Digest, Sha256};
 use std::cell::RefCell;
 use std::fs::File;
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncReadExt};
@@ -189,7 +189,7 @@ impl Sink {
         self.keep(&rest);
         let state = &mut *self.state.borrow_mut();
         state.closed = true;
-        let inline = (state.len as usize <= INLINE).then(|| std::mem::take(&mut state.head));
+        let inline = (state.len as usize <= INLINE).then(|| std::mem::take(&mut state.head).into());
         (
             Blob {
                 len: state.len,
@@ -236,7 +236,7 @@ impl Sink {
     /// Ends a stream that is not for the record, and gives up to `limit` bytes of it with its full length.
     pub fn take(&self, limit: usize) -> (String, u64) {
         let (blob, file) = self.end();
-        let mut bytes = blob.inline.unwrap_or_default();
+        let mut bytes = blob.inline.as_deref().unwrap_or_default().to_vec();
         if file.is_some() {
             if bytes.is_empty() {
                 let _ = File::open(&self.path).and_then(|file| {
@@ -248,4 +248,29 @@ impl Sink {
         bytes.truncate(limit);
         (String::from_utf8_lossy(&bytes).into_owned(), blob.len)
     }
+}
+
+/// What a stream whose runner died had put on disk. A large one is copied to a file of its own,
+/// in case the runner was only taken for dead and still writes.
+pub fn salvage(path: &Path) -> Option<Blob> {
+    let mut file = File::open(path).ok()?;
+    if file.metadata().ok()?.len() <= INLINE as u64 {
+        let mut bytes = Vec::new();
+        io::Read::read_to_end(&mut file, &mut bytes).ok()?;
+        return Some(Blob::inline(bytes));
+    }
+    let draft = path.with_extension(format!("{}.tmp", std::process::id()));
+    let mut copy = File::create(&draft).ok()?;
+    let kept = io::copy(&mut file, &mut copy).and_then(|len| {
+        copy.sync_all()?;
+        let sha256 = crate::sys::files::digest(File::open(&draft)?)?;
+        std::fs::rename(&draft, path)?;
+        Ok(Blob {
+            len,
+            sha256,
+            inline: None,
+        })
+    });
+    let _ = std::fs::remove_file(draft);
+    kept.ok()
 }

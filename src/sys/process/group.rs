@@ -1,12 +1,13 @@
 //! What a step's processes leave on disk, by which anyone can tell whether they live and end them.
 
 use crate::sys::clock;
-use crate::sys::clock::{Millis, SECOND};
+use crate::text::time::{MILLISECOND, SECOND};
+use jiff::SignedDuration;
 use rustix::process::{Pid, Signal, kill_process_group};
 use std::path::{Path, PathBuf};
 
 /// Between TERM and KILL.
-pub const GRACE: Millis = 5 * SECOND;
+pub const GRACE: SignedDuration = SignedDuration::from_secs(5);
 
 pub struct Trace {
     /// Every process of the step inherits a lock on this file.
@@ -45,7 +46,7 @@ impl Trace {
         !self.is_alive() || self.end_groups(&self.stored_groups(), GRACE).await
     }
 
-    pub(super) async fn end_groups(&self, groups: &[Pid], grace: Millis) -> bool {
+    pub(super) async fn end_groups(&self, groups: &[Pid], grace: SignedDuration) -> bool {
         send(groups, Signal::TERM);
         // A stopped process acts on TERM only once it goes on.
         send(groups, Signal::CONT);
@@ -54,10 +55,10 @@ impl Trace {
         self.outlast(SECOND).await
     }
 
-    async fn outlast(&self, limit: Millis) -> bool {
+    async fn outlast(&self, limit: SignedDuration) -> bool {
         let gone = async {
             while self.is_alive() {
-                clock::sleep(10).await;
+                clock::sleep(MILLISECOND * 10).await;
             }
         };
         tokio::time::timeout(clock::std(limit), gone).await.is_ok()

@@ -35,6 +35,12 @@ impl Launch {
         Ok(command)
     }
 
+    pub(super) fn path(&self) -> OsString {
+        let own = self.env.iter().rfind(|(key, _)| key == "PATH");
+        let own = own.map(|(_, path)| path.clone());
+        own.or_else(|| std::env::var_os("PATH")).unwrap_or_default()
+    }
+
     pub fn program(&self, name: &str) -> Result<Command, String> {
         if !self.cwd.is_dir() {
             return Err(format!(
@@ -42,14 +48,7 @@ impl Launch {
                 self.cwd.display()
             ));
         }
-        let path = self
-            .env
-            .iter()
-            .rfind(|(key, _)| key == "PATH")
-            .map(|(_, path)| path.clone());
-        let path = path
-            .or_else(|| std::env::var_os("PATH"))
-            .unwrap_or_default();
+        let path = self.path();
         // With a full path, the standard library can use the much cheaper posix_spawn.
         let found =
             which(name, &path, &self.cwd).or_else(|| (name == "sh").then(|| "/bin/sh".into()));

@@ -1,10 +1,14 @@
 //! Locks that the kernel drops with their process. No stored pid or lease decides who is alive.
 
 use crate::error::{At, Result, failed};
+use crate::sys::files::Stamp;
 use rustix::fs::{FlockOperation, fcntl_lock};
 use rustix::process::{Flock, FlockType, Pid, fcntl_getlk};
+use std::cell::RefCell;
 use std::fs::{self, File, TryLockError};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 /// Whether some process holds the lock on this file. In doubt it does, since the dead get their work taken over.
 pub fn is_held(path: &Path) -> bool {
@@ -21,28 +25,40 @@ pub fn is_held(path: &Path) -> bool {
 pub struct Owner {
     pub token: String,
     path: PathBuf,
-    _file: File,
+    file: RefCell<File>,
+}
+
+/// Locks the file before it has its name, so that nobody takes it for a dead runner's.
+fn lock_new(path: &Path) -> Result<File> {
+    crate::sys::files::private_dir(path.parent().unwrap_or(path))?;
+    let draft = path.with_extension("new");
+    let file = File::create(&draft).at("create", &draft)?;
+    file.lock()
+        .and_then(|()| fs::rename(&draft, path))
+        .at("lock", path)?;
+    Ok(file)
 }
 
 impl Owner {
     pub fn acquire(state: &Path) -> Result<Self> {
-        let folder = state.join("locks");
-        crate::sys::files::private_dir(&folder)?;
         let token = crate::sys::random::token()?;
-        // Locked before it has its name, so that nobody takes it for a dead runner's.
-        let (draft, path) = (
-            folder.join(format!("{token}.new")),
-            folder.join(format!("{token}.owner")),
-        );
-        let file = File::create(&draft).at("create", &draft)?;
-        file.lock()
-            .and_then(|()| fs::rename(&draft, &path))
-            .at("lock", &path)?;
+        let path = state.join("locks").join(format!("{token}.owner"));
         Ok(Self {
             token,
+            file: RefCell::new(lock_new(&path)?),
             path,
-            _file: file,
         })
+    }
+
+    /// Puts the lock back if someone has removed it, so that this runner is not taken for dead.
+    pub fn restore(&self) {
+        let state_is_there = self.path.ancestors().nth(2).is_some_and(Path::exists);
+        if !self.path.exists()
+            && state_is_there
+            && let Ok(file) = lock_new(&self.path)
+        {
+            self.file.replace(file);
+        }
     }
 
     pub fn is_alive(state: &Path, token: &str) -> bool {
@@ -69,11 +85,15 @@ impl Drop for Owner {
     }
 }
 
-/// One daemon for each home. A POSIX lock, because the kernel will say who holds it without anyone taking it.
-/// Closing any handle to the file drops such a lock, so the daemon itself must never call `holder`.
+/// One daemon for each home. It is a POSIX lock, because the kernel will say who holds one without
+/// anyone taking it.
 pub struct DaemonLock {
-    _file: File,
+    file: File,
+    path: PathBuf,
 }
+
+/// Closing any handle to the file drops a POSIX lock, so its holder must not open it again.
+static HELD_HERE: AtomicBool = AtomicBool::new(false);
 
 impl DaemonLock {
     pub fn acquire(state: &Path) -> Result<Self> {
@@ -85,7 +105,10 @@ impl DaemonLock {
             .open(&path)
             .at("create", &path)?;
         match fcntl_lock(&file, FlockOperation::NonBlockingLockExclusive) {
-            Ok(()) => Ok(Self { _file: file }),
+            Ok(()) => {
+                HELD_HERE.store(true, Ordering::Relaxed);
+                Ok(Self { file, path })
+            }
             Err(rustix::io::Errno::AGAIN | rustix::io::Errno::ACCESS) => {
                 let pid = Self::holder(state).flatten().map_or(String::new(), |pid| {
                     format!(" (pid {})", pid.as_raw_nonzero())
@@ -99,8 +122,18 @@ impl DaemonLock {
         }
     }
 
+    /// False once the file has been removed or replaced, after which a second daemon could start.
+    pub fn is_in_place(&self) -> bool {
+        self.file
+            .metadata()
+            .is_ok_and(|held| Stamp::is_same_file(&self.path, held.ino()))
+    }
+
     /// `Some(None)` is a daemon whose pid cannot be seen from here, as in another container.
     pub fn holder(state: &Path) -> Option<Option<Pid>> {
+        if HELD_HERE.load(Ordering::Relaxed) {
+            return Some(Some(rustix::process::getpid()));
+        }
         let file = File::open(state.join("daemon.lock")).ok()?;
         Some(
             fcntl_getlk(&file, &Flock::from(FlockType::WriteLock))

@@ -1,12 +1,13 @@
 //! Spawning, capturing and ending processes, and the locks that tell whether they live.
 
 mod capture;
+mod code;
 mod group;
 mod launch;
 pub mod lock;
 mod scope;
 
-pub use capture::{MAX_OUTPUT, Sink};
+pub use capture::{MAX_OUTPUT, Sink, salvage};
 pub use group::{GRACE, Trace};
 pub use launch::{AGENT_MARK, Launch, which};
 pub use scope::{Exit, Scope, exclusively};

@@ -4,12 +4,12 @@ use super::Sink;
 use super::group::{self, Trace};
 use crate::error::{At, Result};
 use crate::sys::clock;
-use crate::sys::clock::Millis;
 use crate::text::mask::Mask;
+use jiff::SignedDuration;
 use rustix::process::{Pid, Signal};
 use std::cell::{Cell, RefCell};
 use std::fs::File;
-use std::io::{self, Read, Seek, Write};
+use std::io::{self, Read, Write};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
@@ -18,7 +18,7 @@ use tokio::process::{ChildStdin, ChildStdout};
 use tokio::task::{JoinHandle, spawn_local};
 
 /// How long to wait for a pipe to close after its process has exited. A background child may hold it open.
-const LINGER: Millis = 200;
+const LINGER: SignedDuration = SignedDuration::from_millis(200);
 
 pub struct Scope {
     pub output: Rc<Sink>,
@@ -30,6 +30,7 @@ pub struct Scope {
     lock: RefCell<Option<File>>,
     groups: RefCell<Vec<Pid>>,
     scratch_files: Cell<u32>,
+    running: Rc<Cell<u32>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -85,6 +86,7 @@ impl Scope {
             lock: RefCell::default(),
             groups: RefCell::default(),
             scratch_files: Cell::new(0),
+            running: Rc::default(),
         }
     }
 
@@ -106,15 +108,15 @@ impl Scope {
         self.lock.borrow_mut().insert(file).try_clone()
     }
 
-    /// Standard input for the step's one command. It is the lock file itself, so that even a program that closes
-    /// every other inherited file, as ssh does, still shows as alive.
-    pub fn main_input(&self, mut bytes: impl Read) -> Result<Stdio> {
-        let fill = |mut file: File| {
-            io::copy(&mut bytes, &mut file)
-                .and_then(|_| file.rewind())
-                .map(|()| file.into())
-        };
-        self.lock().and_then(fill).at("write", &self.trace.lock)
+    /// The file that is standard input to the step's one command. It is the lock file itself, so
+    /// that even a program that closes every other inherited file, as ssh does, shows as alive.
+    pub fn main_input(&self) -> Result<File> {
+        self.lock().at("write", &self.trace.lock)
+    }
+
+    /// Whether a process was started, and each one that was has exited.
+    pub fn has_exited(&self) -> bool {
+        !self.groups.borrow().is_empty() && self.running.get() == 0
     }
 
     /// Standard input for one of several processes. A file, so that a process that never reads it blocks nobody.
@@ -164,6 +166,8 @@ impl Scope {
         self.groups.borrow_mut().extend(group);
         // Without this line, a process that outlives a crash is still waited for; it just cannot be ended.
         let _ = groups.write_all(format!("{}\n", child.id().unwrap_or(0)).as_bytes());
+        let running = self.running.clone();
+        running.update(|count| count + 1);
         Ok(Child {
             stdin: child.stdin.take(),
             stdout: child.stdout.take(),
@@ -176,7 +180,11 @@ impl Scope {
                 .into_iter()
                 .collect(),
             // A task of its own reaps it even if the caller is dropped.
-            exit: spawn_local(async move { child.wait().await }),
+            exit: spawn_local(async move {
+                let status = child.wait().await;
+                running.update(|count| count - 1);
+                status
+            }),
         })
     }
 
@@ -187,7 +195,7 @@ impl Scope {
     }
 
     /// TERM, grace, KILL for every group. Says whether all of the step's processes are gone.
-    pub async fn end(&self, grace: Millis) -> bool {
+    pub async fn end(&self, grace: SignedDuration) -> bool {
         let groups = self.groups.take();
         self.lock.take();
         groups.is_empty() || self.trace.end_groups(&groups, grace).await

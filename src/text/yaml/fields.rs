@@ -2,9 +2,9 @@
 
 use super::keys::{IfAbsent, Key, Shape};
 use super::{Entry, Node, Parsed, Problem, Value};
-use crate::sys::clock;
-use crate::sys::clock::Millis;
 use crate::text;
+use crate::text::time;
+use jiff::SignedDuration;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
@@ -267,13 +267,13 @@ impl Node {
         })
     }
 
-    pub fn duration(&self) -> Parsed<Millis> {
-        self.with(clock::parse_duration)
+    pub fn duration(&self) -> Parsed<SignedDuration> {
+        self.with(time::parse_duration)
     }
 
-    pub fn positive_duration(&self) -> Parsed<Millis> {
+    pub fn positive_duration(&self) -> Parsed<SignedDuration> {
         Some(self.duration()?)
-            .filter(|length| *length > 0)
+            .filter(SignedDuration::is_positive)
             .ok_or_else(|| self.problem("write a duration above zero"))
     }
 

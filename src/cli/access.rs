@@ -1,0 +1,84 @@
+//! What an agent, or a step of a dry run, may call. A command that is not listed here is refused.
+
+use super::{Code, Context};
+use crate::error::{Result, failed};
+use crate::steps::dry::HeldCall;
+use crate::sys::process::AGENT_MARK;
+use crate::sys::term::hint;
+use clap::ArgMatches;
+use serde_json::json;
+
+const ONLY_LOOK: &[&str] = &[
+    "audit head",
+    "audit verify",
+    "completions",
+    "confine",
+    "daemon logs",
+    "daemon service-status",
+    "daemon status",
+    "doctor",
+    "log",
+    "man",
+    "project list",
+    "routine check",
+    "routine get",
+    "routine history",
+    "routine list",
+    "routine memory path",
+    "routine memory show",
+    "routine next",
+    "run list",
+    "run logs",
+    "run show",
+    "schema",
+    "status",
+    "usage",
+];
+/// These check their text first, and then hold it back by themselves.
+const KNOW_DRY_RUNS: &[&str] = &["telegram send"];
+/// These print a run's output, which the step that called them may need.
+const GIVE_OUTPUT: &[&str] = &["routine run", "run approve", "run resolve", "run retry"];
+
+#[derive(PartialEq)]
+pub enum Access {
+    Allowed,
+    Held,
+}
+
+/// The command's words, such as `routine run`, whichever aliases were typed.
+pub fn name_of(matches: &ArgMatches) -> String {
+    let levels = std::iter::successors(matches.subcommand(), |(_, inner)| inner.subcommand());
+    levels.map(|(word, _)| word).collect::<Vec<_>>().join(" ")
+}
+
+/// Whether a step of a dry run has started this process.
+pub fn in_dry_run() -> bool {
+    std::env::var_os("APX_DRY_RUN").is_some_and(|dry| dry == "1")
+}
+
+pub fn decide(command: &str) -> Result<Access> {
+    if ONLY_LOOK.contains(&command) {
+        Ok(Access::Allowed)
+    } else if std::env::var_os(AGENT_MARK).is_some() {
+        Err(failed!(
+            "refused: an agent's step cannot send, approve, or change routines or runs; deliver \
+             with a post command"
+        ))
+    } else if in_dry_run() && !KNOW_DRY_RUNS.contains(&command) {
+        Ok(Access::Held)
+    } else {
+        Ok(Access::Allowed)
+    }
+}
+
+pub fn hold(context: &Context, command: &str) -> Result<Code> {
+    HeldCall {
+        command: format!("apx {command}"),
+        gives_output: GIVE_OUTPUT.contains(&command),
+    }
+    .report();
+    let why = "this is a dry run";
+    context.report(json!({ "held": true, "reason": why }), || {
+        hint!("nothing was done: {why}")
+    })
+}

@@ -1,0 +1,206 @@
+//! One project's `routines/` folder, and which of its files are worth a look.
+
+use super::Listener;
+use super::entry::{Entry, Place, State};
+use super::watch::Watcher;
+use crate::routine::{Trigger, check_name};
+use crate::runner::FileState;
+use crate::settings::project::Project;
+use crate::settings::{Settings, routine_files};
+use crate::sys::clock;
+use crate::sys::files::Stamp;
+use crate::text::time::MINUTE;
+use jiff::SignedDuration;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound::{Excluded, Unbounded};
+use std::sync::Arc;
+use tracing::error;
+
+/// A file missing for less than this may be in the middle of a save or a checkout, and keeps its
+/// slots and its events.
+const GONE_AFTER: SignedDuration = MINUTE;
+/// Where the kernel reports changes, each look still checks this many files, for the changes that
+/// it cannot see.
+const SPOT_CHECKS: usize = 25;
+
+pub struct Folder {
+    pub project: Arc<Project>,
+    pub entries: BTreeMap<String, Entry>,
+    listing: Listing,
+    watch: Option<i32>,
+    /// The names that have triggers, so that an event does not search them all.
+    listening: BTreeSet<String>,
+    last_spot_checked: String,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Listing {
+    Never,
+    Forgotten,
+    /// With the folder's stamp at the time, unless it was missing.
+    Done(Option<Stamp>),
+}
+
+impl Folder {
+    /// `expected` are the routines that the store knows. One whose file went while no daemon was
+    /// looking is then found missing like any other.
+    pub fn new(project: Project, expected: Vec<String>) -> Self {
+        Self {
+            project: Arc::new(project),
+            entries: expected
+                .into_iter()
+                .map(|name| (name, Entry::missing()))
+                .collect(),
+            listing: Listing::Never,
+            watch: None,
+            listening: BTreeSet::new(),
+            last_spot_checked: String::new(),
+        }
+    }
+
+    pub fn forget_files(&mut self) {
+        for entry in self.entries.values_mut() {
+            entry.stamps = None;
+        }
+        if self.listing != Listing::Never {
+            self.listing = Listing::Forgotten;
+        }
+    }
+
+    /// `changes` is what the watcher has reported for all folders, or `None` if it cannot say.
+    pub fn refresh(
+        &mut self,
+        watcher: &Watcher,
+        changes: Option<&[(i32, String)]>,
+        settings: &Settings,
+    ) {
+        let path = self.project.routines();
+        let stamp = Stamp::of(&path);
+        let inode = |stamp: Option<Stamp>| stamp.map(|stamp| stamp.inode);
+        let is_same_folder =
+            matches!(self.listing, Listing::Done(old) if inode(old) == inode(stamp));
+        let changes = changes.filter(|_| is_same_folder && self.watch.is_some());
+        if changes.is_none() {
+            self.watch = watcher.watch(&path);
+        }
+        let own = changes
+            .into_iter()
+            .flatten()
+            .filter(|(watch, _)| Some(*watch) == self.watch);
+        let reported: Vec<&str> = own.map(|(_, file)| &**file).collect();
+        let has_unreported_change = reported.is_empty() && self.listing != Listing::Done(stamp);
+        let mut names = match changes.is_none() || has_unreported_change {
+            true => self.all_names(),
+            false => self.spot_checks(),
+        };
+        names.extend(
+            reported
+                .into_iter()
+                .filter_map(routine_files::name_of)
+                .map(Into::into),
+        );
+        let mut has_changed = false;
+        for name in &names {
+            has_changed |= self.check(name, settings);
+        }
+        if has_changed {
+            self.reload_cycles(settings);
+        }
+        self.listing = Listing::Done(stamp);
+    }
+
+    fn all_names(&self) -> BTreeSet<String> {
+        let mut names = routine_files::names(&self.project.routines()).unwrap_or_else(|error| {
+            error!(project = self.project.name, "{error}");
+            BTreeSet::new()
+        });
+        names.extend(self.entries.keys().cloned());
+        names
+    }
+
+    fn spot_checks(&mut self) -> BTreeSet<String> {
+        let after = self
+            .entries
+            .range::<String, _>((Excluded(&self.last_spot_checked), Unbounded));
+        let next = after
+            .chain(&self.entries)
+            .take(SPOT_CHECKS.min(self.entries.len()));
+        let names: Vec<String> = next.map(|(name, _)| name.clone()).collect();
+        self.last_spot_checked = names.last().cloned().unwrap_or_default();
+        BTreeSet::from_iter(names)
+    }
+
+    /// An edit to one file can end a cycle that made another invalid.
+    fn reload_cycles(&mut self, settings: &Settings) {
+        let is_first_look = self.listing == Listing::Never;
+        for (name, entry) in &mut self.entries {
+            if matches!(entry.state, State::Invalid { in_cycle: true, .. }) {
+                entry.load(
+                    &Place {
+                        project: &self.project,
+                        name,
+                        is_first_look,
+                    },
+                    settings,
+                );
+            }
+        }
+    }
+
+    fn check(&mut self, name: &str, settings: &Settings) -> bool {
+        let place = Place {
+            project: &self.project,
+            name,
+            is_first_look: self.listing == Listing::Never,
+        };
+        let entry = self
+            .entries
+            .entry(name.into())
+            .or_insert_with(Entry::missing);
+        let has_changed = entry.check(&place, settings);
+        if entry.triggers().is_empty() {
+            self.listening.remove(name);
+        } else if has_changed {
+            self.listening.insert(name.into());
+        }
+        has_changed
+    }
+
+    /// `name` may come from a stranger, so one that has no file gets no entry.
+    pub fn current(&mut self, name: &str, settings: &Settings) -> Option<FileState> {
+        let has_file =
+            || check_name(name).is_ok() && routine_files::exists(&self.project.routines(), name);
+        if !self.entries.contains_key(name) && !has_file() {
+            return Some(FileState::Missing);
+        }
+        self.check(name, settings);
+        self.entries.get(name)?.file()
+    }
+
+    pub fn take_gone(&mut self) -> Vec<String> {
+        // A missing folder may be a disk that is not mounted yet, so its routines are still owed.
+        if !matches!(self.listing, Listing::Done(Some(_))) {
+            return Vec::new();
+        }
+        let is_gone = |_: &String, entry: &mut Entry| matches!(entry.state, State::Missing { since } if clock::since(since) > GONE_AFTER);
+        self.entries
+            .extract_if(.., is_gone)
+            .map(|(name, _)| name)
+            .collect()
+    }
+
+    pub fn listeners(&self, wanted: &impl Fn(&Trigger) -> bool) -> impl Iterator<Item = Listener> {
+        self.listening.iter().filter_map(move |name| {
+            let triggers = self.entries.get(name)?.triggers().iter();
+            let triggers: Vec<Trigger> = triggers
+                .filter(|trigger| wanted(trigger))
+                .cloned()
+                .collect();
+            (!triggers.is_empty()).then(|| Listener {
+                project: self.project.clone(),
+                name: name.clone(),
+                triggers,
+            })
+        })
+    }
+}

@@ -1,0 +1,233 @@
+//! The routines that the daemon serves, kept in step with their files. It holds little for each,
+//! since a run parses its own.
+
+mod entry;
+mod folder;
+mod watch;
+
+use crate::error::Result;
+use crate::routine::Trigger;
+use crate::runner::followers::Leader;
+use crate::runner::{FileState, RoutineSnapshot, Target};
+use crate::settings::Settings;
+use crate::settings::project::Project;
+use crate::store::Db;
+use crate::sys::clock;
+use crate::text;
+use entry::{Entry, SETTLE};
+use folder::Folder;
+use jiff::Timestamp;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use watch::Watcher;
+
+/// How often an event waits for a file that is being saved, before the file counts as invalid.
+const SETTLE_TRIES: u32 = 10;
+
+pub struct Catalog {
+    folders: BTreeMap<String, Folder>,
+    watcher: Watcher,
+    /// Until then, another look at the folders would find little and cost much.
+    fresh_until: Instant,
+}
+
+/// A routine with some of its triggers.
+pub struct Listener {
+    pub project: Arc<Project>,
+    pub name: String,
+    pub triggers: Vec<Trigger>,
+}
+
+impl Catalog {
+    pub fn new() -> Self {
+        Self {
+            folders: BTreeMap::new(),
+            watcher: Watcher::new(),
+            fresh_until: Instant::now(),
+        }
+    }
+
+    pub fn projects(&self) -> HashSet<String> {
+        self.folders.keys().cloned().collect()
+    }
+
+    pub fn serves(&self, project: &Project) -> bool {
+        self.folders
+            .get(&project.name)
+            .is_some_and(|folder| folder.project.root == project.root)
+    }
+
+    pub fn summary(&self) -> String {
+        let routines = self.entries().filter(|entry| entry.may_be_valid()).count();
+        let names: Vec<&str> = self.folders.keys().map(String::as_str).collect();
+        format!(
+            "{} in {}",
+            text::count(routines, "routine"),
+            text::excerpt(&names.join(", "), 200)
+        )
+    }
+
+    pub fn serve(&mut self, projects: Vec<Project>, db: &Db) -> Result<()> {
+        self.folders
+            .retain(|_, folder| projects.contains(&folder.project));
+        for project in projects {
+            if !self.folders.contains_key(&project.name) {
+                let expected = db.expected_routines(&project.name)?;
+                self.folders
+                    .insert(project.name.clone(), Folder::new(project, expected));
+            }
+        }
+        self.reconsider_all();
+        Ok(())
+    }
+
+    fn entries(&self) -> impl Iterator<Item = &Entry> {
+        self.folders
+            .values()
+            .flat_map(|folder| folder.entries.values())
+    }
+
+    /// Has every routine's next slot worked out again.
+    pub fn reconsider_all(&mut self) {
+        let entries = self
+            .folders
+            .values_mut()
+            .flat_map(|folder| folder.entries.values_mut());
+        for entry in entries.filter(|entry| entry.may_be_valid()) {
+            entry.due = Some(Timestamp::UNIX_EPOCH);
+        }
+    }
+
+    /// Has every file read again.
+    pub fn forget_files(&mut self) {
+        self.folders.values_mut().for_each(Folder::forget_files);
+        self.fresh_until = Instant::now();
+    }
+
+    /// Picks up added, edited and removed files.
+    pub fn refresh(&mut self, settings: &Settings) {
+        let began = Instant::now();
+        let changes = self.watcher.changes();
+        for folder in self.folders.values_mut() {
+            folder.refresh(&self.watcher, changes.as_deref(), settings);
+        }
+        let took = began.elapsed();
+        self.fresh_until =
+            began + (took * 10).clamp(Duration::from_millis(100), Duration::from_secs(1));
+    }
+
+    /// For an event that any routine might listen to.
+    pub fn refresh_if_stale(&mut self, settings: &Settings) {
+        if Instant::now() >= self.fresh_until {
+            self.refresh(settings);
+        }
+    }
+
+    /// Forgets the routines that are gone for good, and gives their projects and names.
+    pub fn take_gone(&mut self) -> Vec<(String, String)> {
+        let of_folder = |(project, folder): (&String, &mut Folder)| {
+            let project = project.clone();
+            folder
+                .take_gone()
+                .into_iter()
+                .map(move |name| (project.clone(), name))
+        };
+        self.folders.iter_mut().flat_map(of_folder).collect()
+    }
+
+    pub fn next_due(&self) -> Option<Timestamp> {
+        self.entries().filter_map(|entry| entry.due).min()
+    }
+
+    /// The routines to claim for. Each is checked against its file first, so an edit counts from
+    /// the moment that it is saved.
+    pub fn due(&mut self, limit: usize, settings: &Settings) -> Vec<Arc<RoutineSnapshot>> {
+        let now = clock::now();
+        let mut routines = Vec::new();
+        for folder in self.folders.values_mut() {
+            let due = folder
+                .entries
+                .iter()
+                .filter(|(_, entry)| entry.due.is_some_and(|at| at <= now));
+            let names: Vec<String> = due
+                .map(|(name, _)| name.clone())
+                .take(limit - routines.len())
+                .collect();
+            for name in names {
+                if let Some(FileState::Valid(routine)) = folder.current(&name, settings) {
+                    routines.push(routine);
+                }
+            }
+        }
+        routines
+    }
+
+    /// Does nothing if the file has changed since `routine` was read from it.
+    pub fn set_next(&mut self, routine: &Arc<RoutineSnapshot>, next: Option<Timestamp>) {
+        let folder = self.folders.get_mut(&routine.project.name);
+        let entry = folder.and_then(|folder| folder.entries.get_mut(&routine.name));
+        if let Some(entry) = entry.filter(|entry| entry.holds(routine)) {
+            entry.due = next;
+        }
+    }
+
+    /// The routines with a trigger that `wanted` accepts, each with those triggers. An invalid file
+    /// listens as it last did.
+    pub fn listeners(&self, wanted: impl Fn(&Trigger) -> bool) -> Vec<Listener> {
+        self.folders
+            .values()
+            .flat_map(|folder| folder.listeners(&wanted))
+            .collect()
+    }
+
+    /// A routine's file as it is now. `None` while it is being saved, or if it is not served.
+    pub fn current(&mut self, project: &str, name: &str, settings: &Settings) -> Option<FileState> {
+        self.folders.get_mut(project)?.current(name, settings)
+    }
+}
+
+/// The routine that an event is for, as its file is now. A file that is being saved is waited for.
+/// `None` if its project is not served.
+pub async fn target(
+    catalog: &RefCell<Catalog>,
+    project: &str,
+    name: &str,
+    settings: &Settings,
+) -> Option<Target> {
+    let project = catalog.borrow().folders.get(project)?.project.clone();
+    for _ in 0..SETTLE_TRIES {
+        let current = catalog.borrow_mut().current(&project.name, name, settings);
+        if let Some(file) = current {
+            return Some(Target {
+                project,
+                name: name.into(),
+                file,
+            });
+        }
+        clock::sleep(SETTLE).await;
+    }
+    Some(Target {
+        project,
+        name: name.into(),
+        file: FileState::Invalid,
+    })
+}
+
+/// The routines that run `after` the leader, as their files are now.
+pub async fn followers(catalog: &RefCell<Catalog>, leader: &Leader<'_>) -> Vec<Target> {
+    let project = &leader.project.name;
+    let follows = |trigger: &Trigger| trigger.leader() == Some(leader.name);
+    let mut names = BTreeSet::from_iter(leader.known_followers.iter().cloned());
+    catalog.borrow_mut().refresh_if_stale(leader.settings);
+    if let Some(folder) = catalog.borrow().folders.get(project) {
+        names.extend(folder.listeners(&follows).map(|listener| listener.name));
+    }
+    let mut targets = Vec::new();
+    for name in names {
+        let found = target(catalog, project, &name, leader.settings).await;
+        targets.extend(found.filter(|target| target.listens(follows)));
+    }
+    targets
+}

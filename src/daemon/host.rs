@@ -1,0 +1,94 @@
+//! The daemon, as its runner sees it.
+
+use super::catalog::{self, Catalog};
+use crate::error::{Result, failed};
+use crate::pipeline::{End, Entry, Halt, Record, Role, Run};
+use crate::runner::followers::Leader;
+use crate::runner::{Host, Later, Target};
+use crate::store::Store;
+use crate::sys::process::lock::DaemonLock;
+use std::cell::RefCell;
+use std::rc::Rc;
+use tracing::warn;
+
+/// What makes this process the home's one daemon.
+pub struct Foothold {
+    pub lock: DaemonLock,
+    pub store: Rc<Store>,
+}
+
+impl Foothold {
+    /// Once either file is gone another daemon can start, and both would fire every slot.
+    pub fn check(&self) -> Result<()> {
+        let db = self.store.read();
+        let gone = match (db.is_in_place(), self.lock.is_in_place()) {
+            (true, true) => return Ok(()),
+            (false, _) => "database",
+            (true, false) => "lock",
+        };
+        let folder = db.folder().display();
+        Err(failed!(
+            "the daemon's {gone} in {folder} was removed or replaced, so it has stopped; start it again"
+        ))
+    }
+}
+
+pub struct DaemonHost {
+    pub catalog: Rc<RefCell<Catalog>>,
+    pub foothold: Rc<Foothold>,
+}
+
+impl Host for DaemonHost {
+    fn is_daemon(&self) -> bool {
+        true
+    }
+
+    fn permit<'a>(&'a self, _: &'a Run) -> Later<'a, Result<(), Halt>> {
+        Box::pin(async { self.foothold.check().map_err(|_| Halt::Shutdown) })
+    }
+
+    fn followers<'a>(&'a self, leader: Leader<'a>) -> Later<'a, Vec<Target>> {
+        let is_served = self.catalog.borrow().serves(leader.project);
+        Box::pin(async move {
+            match is_served {
+                true => catalog::followers(&self.catalog, &leader).await,
+                false => leader.followers_in_files(),
+            }
+        })
+    }
+
+    fn progress(&self, record: &Record, entry: &Entry) {
+        let Some(attempt) = entry.attempt().map(|attempt| attempt.data) else {
+            return;
+        };
+        let is_notice = matches!(
+            attempt.intent.role,
+            Role::Notify { .. } | Role::Alert { .. }
+        );
+        if is_notice && matches!(attempt.end(), Some(End::Failed(_) | End::Unknown(_))) {
+            let Run {
+                project,
+                routine,
+                id,
+                ..
+            } = &record.run;
+            let cause = attempt.failure().text;
+            warn!(
+                project,
+                routine,
+                run = id,
+                "a notice did not go out: {cause}"
+            );
+        }
+    }
+
+    fn waiting(&self, run: &Run, why: &str) {
+        let Run {
+            project,
+            routine,
+            id,
+            ..
+        } = run;
+        warn!(project, routine, run = id, "held up: {why}");
+    }
+}

@@ -1,0 +1,54 @@
+//! Answering an approval, from a terminal or by a button. Of two people who race, one wins.
+
+use crate::error::Result;
+use crate::pipeline::approval::{self, Decision};
+use crate::pipeline::{Decider, Lease, Run, RunId, Seq};
+use crate::runner::{commit, intake};
+use crate::store::{Db, Store, StoredOutput};
+
+/// An approval that waits, as a person is shown it.
+pub struct Pending {
+    pub approval: Seq,
+    pub draft: Option<StoredOutput>,
+}
+
+pub struct Request {
+    pub run: RunId,
+    /// The approval that the person saw.
+    pub approval: Seq,
+    pub decision: Decision,
+    pub decider: Decider,
+    /// Takes the run up at once. Without one, it is left for a daemon.
+    pub lease: Option<Lease>,
+}
+
+pub fn pending(db: &Db, id: RunId) -> Result<Pending> {
+    let record = db.record(id)?;
+    let asked = record
+        .journal
+        .open_question()
+        .ok_or_else(|| approval::not_waiting(&record.run))?;
+    let draft = record.journal.output(asked.data.draft);
+    Ok(Pending {
+        approval: asked.seq,
+        draft: draft.map(|draft| db.stored_output(id, &draft)),
+    })
+}
+
+pub async fn decide(store: &Store, request: Request) -> Result<Run> {
+    let Request {
+        run: id,
+        approval,
+        decision,
+        decider,
+        lease,
+    } = request;
+    store
+        .write(move |db| {
+            let now = crate::sys::clock::now();
+            let changes = approval::decide(&db.record(id)?, approval, decision, decider, now)?;
+            let run = commit::apply(db, id, changes)?;
+            lease.map_or(Ok(run), |lease| intake::take_if_free(db, id, lease))
+        })
+        .await
+}

@@ -1,0 +1,189 @@
+//! Finding the project that a command means, and having the daemon serve one.
+//!
+//! Looking changes nothing. A name passes to another folder only by `apx project add`.
+
+use crate::error::{At, Result, invalid};
+use crate::routine::check_name;
+use crate::runner::commit;
+use crate::settings::home::Home;
+use crate::settings::project::Project;
+use crate::store::{Db, Store, presence};
+use std::path::{Path, PathBuf};
+
+/// `--project`, else the nearest folder upward that looks like a project, else the personal one.
+pub fn select(home: &Home, db: &Db, choice: Option<&str>) -> Result<Project> {
+    if let Some(choice) = choice {
+        return match db.project(home, choice) {
+            Err(_) if Path::new(choice).is_dir() => in_folder(home, db, Path::new(choice)),
+            named => named,
+        };
+    }
+    let here = std::env::current_dir().at("find", ".")?;
+    match Project::around(&here) {
+        Some(folder) => in_folder(home, db, folder),
+        None => Project::personal(home),
+    }
+}
+
+/// A folder that apx does not know gets a name that no project has, for now.
+pub fn in_folder(home: &Home, db: &Db, folder: &Path) -> Result<Project> {
+    let root = real_folder(folder)?;
+    let projects = db.projects(home)?;
+    if let Some(known) = known_at(&projects, &root) {
+        return Ok(known.clone());
+    }
+    let stem = usual_name(&root);
+    let mut names =
+        std::iter::once(stem.clone()).chain((2..).map(|number| format!("{stem}-{number}")));
+    let name = names.find(|name| projects.iter().all(|project| project.name != *name));
+    Ok(Project::in_folder(name.unwrap_or(stem), root))
+}
+
+fn real_folder(folder: &Path) -> Result<PathBuf> {
+    let root = folder.canonicalize().at("open", folder)?;
+    if root.is_dir() && root.to_str().is_some() {
+        return Ok(root);
+    }
+    Err(invalid!(
+        "{} cannot be a project; give a folder whose path is UTF-8",
+        root.display()
+    ))
+}
+
+fn known_at<'a>(projects: &'a [Project], root: &Path) -> Option<&'a Project> {
+    let is_there = |project: &&Project| match project.is_personal() {
+        true => project.base.canonicalize().is_ok_and(|base| base == root),
+        false => project.root == root,
+    };
+    projects.iter().find(is_there)
+}
+
+fn usual_name(root: &Path) -> String {
+    let name = root.file_name().unwrap_or_default().to_string_lossy();
+    let name = name.trim_start_matches('.');
+    if check_name(name).is_ok() {
+        name.into()
+    } else {
+        "project".into()
+    }
+}
+
+/// Makes a project's name its own, before anything is kept under that name.
+pub async fn remember(home: &Home, store: &Store, project: Project) -> Result<Project> {
+    if store.read().projects(home)?.contains(&project) {
+        return Ok(project);
+    }
+    let home = home.clone();
+    store
+        .write(move |db| {
+            let project = in_folder(&home, db, &project.root)?;
+            db.save_project(&project).map(|()| project)
+        })
+        .await
+}
+
+/// Has the daemon serve a project, under the name that it has.
+pub async fn register(home: &Home, store: &Store, project: Project) -> Result<Project> {
+    if project.registered {
+        return Ok(project);
+    }
+    add_as(home, store, project.root, Naming::Keep).await
+}
+
+/// As `register`. A name whose folder is gone passes, with its history, to this folder. Runs that
+/// are under way move with it only if the name is given.
+pub async fn add(
+    home: &Home,
+    store: &Store,
+    folder: &Path,
+    name: Option<String>,
+) -> Result<Project> {
+    add_as(
+        home,
+        store,
+        real_folder(folder)?,
+        name.map_or(Naming::Usual, Naming::Given),
+    )
+    .await
+}
+
+enum Naming {
+    Keep,
+    Usual,
+    Given(String),
+}
+
+async fn add_as(home: &Home, store: &Store, root: PathBuf, naming: Naming) -> Result<Project> {
+    let own_home = home.clone();
+    let added = store.write(move |db| {
+        let mut project = in_folder(&own_home, db, &root)?;
+        if project.is_personal() {
+            return Ok(project);
+        }
+        let projects = db.projects(&own_home)?;
+        match naming {
+            Naming::Keep => {}
+            Naming::Usual if projects.contains(&project) => {}
+            Naming::Usual => {
+                project.name = vacated(&projects, &usual_name(&root)).unwrap_or(project.name)
+            }
+            Naming::Given(name) => {
+                require_available(&projects, &project, &name)?;
+                db.set_root(&name, None, &root)?;
+                project.name = name;
+            }
+        }
+        project.registered = true;
+        db.save_project(&project).map(|()| project)
+    });
+    let added = added.await?;
+    presence::nudge(home);
+    Ok(added)
+}
+
+/// The name, if it belongs to a project whose folder is gone.
+fn vacated(projects: &[Project], name: &str) -> Option<String> {
+    let holder = projects.iter().find(|project| project.name == name)?;
+    (!holder.is_personal() && !holder.root.exists()).then(|| name.into())
+}
+
+fn require_available(projects: &[Project], project: &Project, name: &str) -> Result<()> {
+    check_name(name).map_err(|problem| invalid!("{problem}"))?;
+    // A moved folder may have got a name of its own, by a manual run, before it was added again.
+    let has_moved_here = !project.registered && vacated(projects, name).is_some();
+    if project.name == name || has_moved_here {
+        Ok(())
+    } else if projects.contains(project) {
+        Err(invalid!(
+            "{} already has its history under the name `{}`; leave out --name",
+            project.root.display(),
+            project.name
+        ))
+    } else if projects.iter().any(|other| other.name == name) {
+        Err(invalid!(
+            "another project is named `{name}`; choose another name"
+        ))
+    } else {
+        Ok(())
+    }
+}
+
+/// Stops serving a project. Its files and its history stay.
+pub async fn remove(home: &Home, store: &Store, mut project: Project) -> Result<Project> {
+    if project.is_personal() || !project.registered {
+        return Err(invalid!(
+            "`{}` is not a project that was added; see `apx project list`",
+            project.name
+        ));
+    }
+    project.registered = false;
+    let removed = store.write(move |db| {
+        for routine in db.routines(&project.name)?.keys() {
+            commit::stand_down(db, &project.name, routine, "removed")?;
+        }
+        db.save_project(&project).map(|()| project)
+    });
+    let removed = removed.await?;
+    presence::nudge(home);
+    Ok(removed)
+}

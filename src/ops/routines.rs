@@ -1,0 +1,192 @@
+//! Enabling, disabling, renaming and removing a routine.
+
+use crate::error::{At, Result, failed, invalid};
+use crate::pipeline::KnownFile;
+use crate::routine::check_name;
+use crate::runner::{RoutineSnapshot, commit, rename};
+use crate::schedule::Cursor;
+use crate::settings::Settings;
+use crate::settings::home::Home;
+use crate::settings::project::Project;
+use crate::settings::routine_files::{self, Loaded};
+use crate::store::{Db, Store, presence};
+use crate::sys::{clock, files};
+use jiff::tz::TimeZone;
+use std::path::PathBuf;
+
+/// The project whose routines are to be changed.
+pub struct Routines<'a> {
+    pub home: &'a Home,
+    pub store: &'a Store,
+    pub project: &'a Project,
+}
+
+pub struct Removed {
+    pub path: PathBuf,
+    pub copy: PathBuf,
+}
+
+pub struct Renamed {
+    pub path: PathBuf,
+    /// The routines whose `after` still has the old name.
+    pub followers: Vec<String>,
+}
+
+impl Routines<'_> {
+    fn snapshot(&self, loaded: &Loaded, settings: &Settings) -> RoutineSnapshot {
+        RoutineSnapshot::new(self.project.clone().into(), loaded, &settings.mask)
+    }
+
+    async fn write<T: Send + 'static>(
+        &self,
+        change: impl FnOnce(&Db) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let written = self.store.write(change).await?;
+        presence::nudge(self.home);
+        Ok(written)
+    }
+
+    /// Starts a new schedule's grid now, so that the times that are printed hold whenever a daemon
+    /// starts.
+    pub async fn start_schedule(&self, loaded: &Loaded, settings: &Settings) -> Result<Cursor> {
+        let routine = self.snapshot(loaded, settings);
+        let zone = settings.zone();
+        self.write(move |db| {
+            rename::recognise(db, &routine)?;
+            start_cursor(db, &routine, &zone)
+        })
+        .await
+    }
+
+    pub async fn enable(&self, name: &str, settings: &Settings) -> Result<()> {
+        let routine = self.snapshot(
+            &routine_files::load(&self.project.routines(), name)?,
+            settings,
+        );
+        let zone = settings.zone();
+        self.write(move |db| {
+            rename::recognise(db, &routine)?;
+            db.update_routine(&routine.project.name, &routine.name, |state| {
+                state.switch(Some(true))
+            })?;
+            start_cursor(db, &routine, &zone).map(drop)
+        })
+        .await
+    }
+
+    /// Works on an invalid file too.
+    pub async fn disable(&self, name: &str, settings: &Settings) -> Result<()> {
+        let path = routine_files::require(&self.project.routines(), name)?;
+        let routine = routine_files::load_file(&path)
+            .ok()
+            .map(|loaded| self.snapshot(&loaded, settings));
+        let project = self.project.name.clone();
+        let name = name.to_owned();
+        self.write(move |db| {
+            if let Some(routine) = &routine {
+                rename::recognise(db, routine)?;
+            }
+            db.update_routine(&project, &name, |state| {
+                state.file.identity = files::identity(&path);
+                state.switch(Some(false));
+            })?;
+            commit::stand_down(db, &project, &name, "disabled")
+        })
+        .await
+    }
+
+    /// A file that cannot be copied is not removed.
+    pub async fn remove(&self, name: &str) -> Result<Removed> {
+        let path = routine_files::require(&self.project.routines(), name)?;
+        let copy = self
+            .home
+            .state
+            .join("removed")
+            .join(&self.project.name)
+            .join(format!("{name}.yaml"));
+        let bytes = files::read_whole(&path).map_err(|error| {
+            failed!("{error}; no copy can be kept, so nothing was removed. Mend that, or delete the file yourself")
+        })?;
+        files::write_atomic(&copy, &bytes, 0o600)?;
+        std::fs::remove_file(&path).at("remove", &path)?;
+        let project = self.project.name.clone();
+        let name = name.to_owned();
+        self.write(move |db| {
+            db.update_routine(&project, &name, |state| {
+                state.switch(None);
+                state.file = KnownFile::default();
+            })?;
+            commit::stand_down(db, &project, &name, "removed")
+        })
+        .await?;
+        Ok(Removed { path, copy })
+    }
+
+    /// Renames the file, unless that has been done, and moves the routine's state with it.
+    pub async fn rename(&self, from: &str, to: &str) -> Result<Renamed> {
+        let folder = self.project.routines();
+        check_name(to).map_err(|problem| invalid!("{problem}"))?;
+        if let Some(stem) = routine_files::name_of(to) {
+            return Err(invalid!("a routine's name has no ending; use `{stem}`"));
+        }
+        let has_state = self.store.read().routine(&self.project.name, from)? != Default::default();
+        let (old, new) = match (
+            routine_files::find(&folder, from)?,
+            routine_files::find(&folder, to)?,
+        ) {
+            (Some(_), Some(taken)) => {
+                return Err(invalid!("{} exists; choose another name", taken.display()));
+            }
+            (None, Some(renamed)) if has_state => (None, renamed),
+            _ => {
+                let old = routine_files::require(&folder, from)?;
+                let ending = old.extension().unwrap_or_default().to_string_lossy();
+                (Some(old.clone()), folder.join(format!("{to}.{ending}")))
+            }
+        };
+        let [project, from, to] = [&self.project.name, from, to].map(str::to_owned);
+        let followers = followers_of(self.project, &from)?;
+        self.write(move |db| {
+            // Within the transaction, so that no daemon claims a slot for the new name before it.
+            // If the commit is lost, the file is recognised as after any other rename.
+            if let Some(old) = old {
+                db.update_routine(&project, &from, |state| {
+                    state.file.identity = files::identity(&old)
+                })?;
+                std::fs::rename(&old, &new).at("rename", &old)?;
+            }
+            rename::move_state(db, &project, &from, &to)?;
+            Ok(Renamed {
+                path: new,
+                followers,
+            })
+        })
+        .await
+    }
+}
+
+fn followers_of(project: &Project, leader: &str) -> Result<Vec<String>> {
+    let follower = |name: &str, loaded: Result<Loaded>| {
+        let triggers = loaded.ok()?.routine.triggers;
+        triggers
+            .iter()
+            .any(|trigger| trigger.leader() == Some(leader))
+            .then(|| name.to_owned())
+    };
+    Ok(routine_files::load_all(&project.routines(), follower)?
+        .into_iter()
+        .flatten()
+        .collect())
+}
+
+fn start_cursor(db: &Db, routine: &RoutineSnapshot, default_zone: &TimeZone) -> Result<Cursor> {
+    let timing = &routine.timing;
+    db.update_routine(&routine.project.name, &routine.name, |state| {
+        if routine.is_active(state) {
+            state
+                .cursor
+                .start(&timing.schedule, timing.zone(default_zone), clock::now());
+        }
+        state.cursor.clone()
+    })
+}

@@ -1,0 +1,243 @@
+//! Whether a slot, an event or a person's wish becomes a run, and when that run may start.
+//!
+//! `unfinished` is always one routine's runs that are running or queued, or that have left
+//! processes behind.
+
+use super::{Change, Ending, Record, Refusal, Run, RunId, RunState, Status, Transition, Trigger};
+use crate::routine::{Overlap, Timing};
+use crate::schedule::{self, Cursor, Decision, Missed};
+use crate::text::{self, time};
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+
+/// How many events may wait for one routine.
+pub const MAX_QUEUED: usize = 100;
+
+/// A run that keeps another of its routine from starting.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Obstacle {
+    pub run: RunId,
+    status: Status,
+}
+
+impl Obstacle {
+    pub fn of(run: &Run) -> Self {
+        Self {
+            run: run.id,
+            status: run.status(),
+        }
+    }
+}
+
+impl std::fmt::Display for Obstacle {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.status.is_active() {
+            true => write!(f, "run {} is still {}", self.run, self.status),
+            false => write!(
+                f,
+                "a process of run {} outlived apx and is still running",
+                self.run
+            ),
+        }
+    }
+}
+
+/// The run that must end before this one may go on. One that rests in a delay holds up only new runs.
+pub fn obstacle(run: &Run, unfinished: &[Run]) -> Option<Obstacle> {
+    let blocks = |other: &&Run| {
+        let is_at_work = other.lease().is_some() || other.orphaned_step.is_some();
+        other.id != run.id && (is_at_work || (other.has_begun() && !run.has_begun()))
+    };
+    unfinished.iter().find(blocks).map(Obstacle::of)
+}
+
+/// One look at one routine's schedule.
+pub struct Tick<'a> {
+    pub project: &'a str,
+    pub routine: &'a str,
+    pub timing: &'a Timing,
+    pub zone: &'a TimeZone,
+    pub unfinished: &'a [Run],
+    /// When the daemon last started or woke.
+    pub back_at: Timestamp,
+    pub now: Timestamp,
+}
+
+/// What is stored, together with the cursor, in one transaction.
+#[derive(Debug, Default)]
+pub struct Admission {
+    /// Runs that were queued, and have now missed their time.
+    pub overdue: Vec<(RunId, Ending)>,
+    /// The slots that are not run, as one row under the first of them.
+    pub missed: Option<(Timestamp, Ending)>,
+    /// The slot that is due, with what queues or skips its run.
+    pub slot: Option<(Timestamp, Transition)>,
+    /// How far the clock is behind the cursor.
+    pub set_back: Option<jiff::SignedDuration>,
+}
+
+impl Tick<'_> {
+    /// Moves an active routine's cursor to now, and accounts for every slot that it passes.
+    pub fn admit(&self, cursor: &mut Cursor) -> Admission {
+        let timing = self.timing;
+        let decision = if timing.schedule.is_manual() {
+            cursor.rest();
+            Decision::default()
+        } else {
+            cursor.advance(&timing.schedule, self.zone, timing.catch_up, self.now)
+        };
+        let has_slot = decision.run.is_some();
+        let (overdue, others): (Vec<&Run>, Vec<&Run>) = self
+            .unfinished
+            .iter()
+            .partition(|run| self.is_overdue(run, has_slot));
+        let still_queued = || Ending::Missed {
+            slots: 1,
+            reason: "it was still queued when apx stopped or slept".into(),
+        };
+        Admission {
+            overdue: overdue.iter().map(|run| (run.id, still_queued())).collect(),
+            missed: decision
+                .missed
+                .map(|missed| (missed.first, self.missed(&missed, has_slot))),
+            slot: decision
+                .run
+                .map(|slot| (slot, self.queue_or_skip(slot, &others))),
+            set_back: decision.set_back,
+        }
+    }
+
+    /// A slot that was claimed, and had not begun when the daemon went away, follows `catch_up` too.
+    fn is_overdue(&self, run: &Run, has_later_slot: bool) -> bool {
+        let (RunState::Queued { due, .. }, Trigger::Schedule) = (&run.state, run.trigger) else {
+            return false;
+        };
+        let age = self.back_at.duration_since(*due);
+        age >= schedule::MISSED_AFTER && (has_later_slot || !self.timing.catch_up.allows(age))
+    }
+
+    fn missed(&self, missed: &Missed, latest_runs: bool) -> Ending {
+        let is_once = self.timing.schedule.once(self.zone).is_some();
+        let reason = if is_once
+            && self
+                .timing
+                .catch_up
+                .allows(self.now.duration_since(missed.first))
+        {
+            "its time had passed before apx first saw it; use `apx routine run` if it is still wanted".into()
+        } else {
+            let at_least = if missed.at_least { "at least " } else { "" };
+            let slots = text::count(missed.count, "slot");
+            let why = if latest_runs {
+                "only the latest is run"
+            } else {
+                "catch_up does not run them"
+            };
+            format!(
+                "{at_least}{slots} passed while apx was stopped, asleep or unable to run it; {why}"
+            )
+        };
+        Ending::Missed {
+            slots: missed.count,
+            reason,
+        }
+    }
+
+    fn queue_or_skip(&self, slot: Timestamp, others: &[&Run]) -> Transition {
+        let overlap = |other: &&Run| format!("overlap: {}", Obstacle::of(other));
+        let takes_the_slot = |other: &&&Run| match self.timing.overlap {
+            Overlap::Skip => !self.is_about_to_go_on(other),
+            Overlap::Queue => other.trigger == Trigger::Schedule && !other.has_begun(),
+        };
+        if let Some(other) = others.iter().find(takes_the_slot) {
+            return Transition::end(Ending::Skipped {
+                reason: overlap(other),
+            });
+        }
+        let jitter = schedule::jitter(self.project, self.routine, slot, self.timing.jitter);
+        let of_jitter = jitter
+            .is_positive()
+            .then(|| format!("jitter of {}", time::span(jitter)));
+        Transition::Queue {
+            due: slot + jitter,
+            reason: others.first().map(overlap).or(of_jitter),
+        }
+    }
+
+    /// A run that was cut off may need only a moment to be closed, and must not cost a slot.
+    fn is_about_to_go_on(&self, run: &Run) -> bool {
+        let is_ready = run.crashes > 0 || run.wake_at().is_some_and(|at| at <= self.now);
+        is_ready && run.has_begun() && run.orphaned_step.is_none()
+    }
+}
+
+/// Why an event cannot be run.
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+pub enum Hindrance {
+    #[error("{MAX_QUEUED} were already waiting")]
+    QueueIsFull,
+    #[error("the routine's file is invalid; mend it, and retry with --current")]
+    InvalidFile,
+    #[error("the output that it was to get is gone")]
+    PayloadIsGone,
+}
+
+impl Hindrance {
+    /// An event that cannot be run is kept as a failed run, which a person can retry.
+    pub fn ending(self) -> Ending {
+        Ending::Failed(format!("the event was not run, because {self}").into())
+    }
+}
+
+pub fn has_room_for_an_event(unfinished: &[Run]) -> bool {
+    unfinished.iter().filter(|run| !run.has_begun()).count() < MAX_QUEUED
+}
+
+/// A person may start a routine unless one of its runs has begun. One that a crash left for a
+/// daemon does not count, since there may be no daemon.
+pub fn manual(unfinished: &[Run]) -> Result<(), Refusal> {
+    let awaits_daemon = |run: &Run| {
+        matches!(run.state, RunState::Interrupted { .. })
+            && run.crashes > 0
+            && run.orphaned_step.is_none()
+    };
+    match unfinished
+        .iter()
+        .find(|run| run.has_begun() && !awaits_daemon(run))
+    {
+        Some(other) => Err(Refusal::Busy {
+            routine: other.routine.clone(),
+            obstacle: Obstacle::of(other),
+        }),
+        None => Ok(()),
+    }
+}
+
+/// What becomes of a cut-off run once a person has started the same work again as `new`. Resumed
+/// by a daemon, it would deliver the same thing twice, so it is left to the person.
+pub fn replace(old: &Record, new: &Record) -> Vec<Change> {
+    let answers_another_event = old.journal.payload_digest().is_some()
+        && old.journal.payload_digest() != new.journal.payload_digest();
+    let ending = match &old.run.state {
+        _ if answers_another_event => return Vec::new(),
+        RunState::InterruptedInEffect { cause, doubt, .. } => Ending::Unknown {
+            cause: cause.clone(),
+            doubt: *doubt,
+        },
+        RunState::Interrupted { .. } => match old.journal.in_doubt() {
+            Some(attempt) => Ending::Unknown {
+                cause: attempt.data.failure().text,
+                doubt: super::Doubt::about(attempt),
+            },
+            None => Ending::Failed(
+                format!(
+                    "apx stopped during this run, and run {} was started in its place",
+                    new.run.id
+                )
+                .into(),
+            ),
+        },
+        _ => return Vec::new(),
+    };
+    old.journal.end_run(ending, None)
+}

@@ -1,0 +1,93 @@
+//! Opening an approval, and a person's answer to it.
+
+use super::{
+    Answer, Change, Decider, Edit, Ending, Event, Journal, Question, Record, Refusal, Run, RunId,
+    RunState, Seq, Transition,
+};
+use crate::text::blob::Blob;
+use jiff::Timestamp;
+
+#[derive(Clone, Debug)]
+pub enum Decision {
+    Approve,
+    /// Approves this text instead, if it passes the checks.
+    Edit(Blob),
+    Reject(Option<String>),
+}
+
+pub fn ask(journal: &Journal, question: Question) -> Vec<Change> {
+    let withdrawn = journal.withdraw_question("was asked again, since its commands changed");
+    withdrawn
+        .into_iter()
+        .chain([Change::Append(Event::ApprovalAsked(question))])
+        .collect()
+}
+
+/// What becomes of an older run that still waits, once the run `newer` asks about its own draft.
+/// A run with a payload answers an event of its own, so it neither replaces nor is replaced.
+pub fn supersede(older: &Journal, newer: &Journal, newer_id: RunId) -> Vec<Change> {
+    if older.payload_digest().is_some() || newer.payload_digest().is_some() {
+        return Vec::new();
+    }
+    let why = format!("was superseded by run {newer_id}");
+    let ending = Ending::Cancelled {
+        cause: format!("its draft {why}"),
+        doubt: None,
+    };
+    older
+        .withdraw_question(&why)
+        .into_iter()
+        .chain([Change::Transition(Transition::end(ending))])
+        .collect()
+}
+
+/// `approval` is the question that the person saw. The run is left for a runner to take up.
+pub fn decide(
+    record: &Record,
+    approval: Seq,
+    decision: Decision,
+    decider: Decider,
+    now: Timestamp,
+) -> Result<Vec<Change>, Refusal> {
+    let Record { run, journal, .. } = record;
+    let asked = journal
+        .open_question()
+        .filter(|asked| asked.seq == approval)
+        .ok_or_else(|| not_waiting(run))?;
+    let rests = matches!(run.state, RunState::AwaitingApproval { .. });
+    let is_edit = matches!(decision, Decision::Edit(_));
+    // An edit whose checks are running would otherwise take this answer for its own.
+    let has_pending_edit = journal.of_step("handler").any(|draft| draft.seq > approval);
+    if has_pending_edit || (is_edit && !rests) {
+        return Err(Refusal::ApprovalBusy { run: run.id });
+    }
+    if is_edit && journal.has_released_a_draft() {
+        return Err(Refusal::DraftAlreadyReleased { run: run.id });
+    }
+    let close = |answer| Event::ApprovalClosed { approval, answer };
+    let event = match decision {
+        _ if now >= asked.data.expires => close(Answer::Expired),
+        Decision::Edit(text) => Event::DraftEdited(Edit { text, decider }),
+        Decision::Approve => close(Answer::Approved {
+            decider,
+            digest: asked.data.digest.clone(),
+        }),
+        Decision::Reject(reason) => {
+            let reason = reason.map_or(String::new(), |reason| format!(": {reason}"));
+            let cause = format!("was refused by {}{reason}", decider.by);
+            close(Answer::Rejected { decider, cause })
+        }
+    };
+    let mut changes = vec![Change::Append(event)];
+    // A run that is still sending its notices finds the answer in its journal.
+    changes.extend(rests.then_some(Change::Transition(Transition::Decide)));
+    Ok(changes)
+}
+
+pub fn not_waiting(run: &Run) -> Refusal {
+    Refusal::NotWaiting {
+        run: run.id,
+        status: run.status(),
+        cause: run.error(),
+    }
+}

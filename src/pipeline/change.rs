@@ -1,0 +1,48 @@
+//! What a decision reads, and what it asks to have written.
+
+use super::{Answer, Ending, Event, Journal, Outcome, Part, Results, Run, Seq, Transition};
+
+/// All that is stored about one run.
+#[derive(Clone, Debug)]
+pub struct Record {
+    pub run: Run,
+    pub journal: Journal,
+    pub parts: Vec<Part>,
+}
+
+/// A decision is a list of these, written in one transaction.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Change {
+    Append(Event),
+    Complete {
+        attempt: Seq,
+        outcome: Outcome,
+    },
+    /// Says what became of the parts of messages whose answers this attempt lost.
+    SettleParts {
+        attempt: Seq,
+        arrived: bool,
+    },
+    SetOrphanedStep(Option<Seq>),
+    Transition(Transition),
+}
+
+impl Journal {
+    /// Closes the approval that is open, if there is one.
+    pub fn withdraw_question(&self, cause: &str) -> Option<Change> {
+        let approval = self.open_question()?.seq;
+        let answer = Answer::Withdrawn {
+            cause: cause.into(),
+        };
+        Some(Change::Append(Event::ApprovalClosed { approval, answer }))
+    }
+
+    /// Ends the run, and leaves no approval open for a button to find.
+    pub fn end_run(&self, ending: Ending, results: Option<Results>) -> Vec<Change> {
+        let ended = Change::Transition(Transition::End { ending, results });
+        self.withdraw_question("was cancelled")
+            .into_iter()
+            .chain([ended])
+            .collect()
+    }
+}

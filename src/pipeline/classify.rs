@@ -1,0 +1,221 @@
+//! From what an executor saw to how the attempt ended: failed, or in doubt.
+
+use super::outbox::lost_part;
+use super::{
+    Attempt, Cause, CauseKind, Change, Effect, End, Entry, Journal, Outcome, Part, Record, Role,
+};
+use crate::text::blob::Blob;
+use crate::text::time;
+use jiff::{SignedDuration, Timestamp};
+
+/// The facts about a step that is over. It holds no judgement.
+#[derive(Clone, Debug)]
+pub struct Observation {
+    pub seen: Seen,
+    pub output: Option<Blob>,
+    pub log: Option<Blob>,
+    pub model: Option<String>,
+    /// A line of its output starts with `APX_SKIP`.
+    pub asks_to_skip: bool,
+
+    pub changed: Vec<String>,
+    /// What it changed that it was not allowed to.
+    pub protected_change: Option<String>,
+    pub notes: Vec<String>,
+    /// Some of its processes are still alive.
+    pub left_processes: bool,
+}
+
+/// Each text follows the step's id, as in "post-1 could not start".
+#[derive(Clone, Debug, PartialEq)]
+pub enum Seen {
+    /// A step that apx does itself reached its end.
+    Done,
+    /// The model said that there is nothing to deliver.
+    NothingToDeliver,
+    /// A dry run held it back.
+    Held,
+    /// `said` is the end of its stderr.
+    Exited {
+        code: i32,
+        said: Option<String>,
+    },
+    Killed {
+        signal: i32,
+        said: Option<String>,
+    },
+    TimedOut {
+        limit: SignedDuration,
+    },
+    /// Its output could not be kept, so it was ended.
+    OutputLost(String),
+    /// It asked for something, and cannot tell whether that was done.
+    AnswerLost(String),
+    Failed(Cause),
+    Halted(Halt),
+}
+
+/// Why a runner stops a step from outside.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Halt {
+    Cancel,
+    Shutdown,
+}
+
+impl Seen {
+    /// Whether the step did not reach an end of its own, so that any part of its work may be done.
+    pub fn is_cut_short(&self) -> bool {
+        match self {
+            Self::Exited { code, .. } => reports_a_signal(*code),
+            Self::Done | Self::NothingToDeliver | Self::Held | Self::Failed(_) => false,
+            Self::Killed { .. }
+            | Self::TimedOut { .. }
+            | Self::OutputLost(_)
+            | Self::AnswerLost(_)
+            | Self::Halted(_) => true,
+        }
+    }
+}
+
+impl Observation {
+    pub fn new(seen: Seen) -> Self {
+        Self {
+            seen,
+            output: None,
+            log: None,
+            model: None,
+            asks_to_skip: false,
+
+            changed: Vec::new(),
+            protected_change: None,
+            notes: Vec::new(),
+            left_processes: false,
+        }
+    }
+}
+
+/// The changes that record the end of the attempt that is running.
+pub fn classify(record: &Record, observed: Observation, now: Timestamp) -> Vec<Change> {
+    let Some(running) = record.journal.running() else {
+        return Vec::new();
+    };
+    let attempt = running.seq;
+    let intent = &running.data.intent;
+    let mut end = end_of(&record.journal, running, &observed.seen);
+    // The outbox knows better than an exit code, which `|| true` can hide.
+    if let Some(part) = lost_part(&record.parts, attempt)
+        && !matches!(end, End::Unknown(_))
+    {
+        end = End::Unknown(lost_answer(part));
+    }
+    if let Some(offence) = observed.protected_change {
+        let subject = if intent.role == Role::Handler {
+            "the agent "
+        } else {
+            ""
+        };
+        let text = format!("{subject}{offence}; apx has not undone it");
+        let cause = Cause::new(CauseKind::ProtectedChange, text);
+        end = match end {
+            End::Unknown(_) => End::Unknown(cause),
+            _ => End::Failed(cause),
+        };
+    }
+    let mut changes = Vec::new();
+    if let (Role::Confirm { attempt }, End::Ok | End::Failed(_)) = (intent.role, &end) {
+        changes.push(Change::SettleParts {
+            attempt,
+            arrived: end == End::Ok,
+        });
+    }
+    if observed.left_processes {
+        changes.push(Change::SetOrphanedStep(Some(attempt)));
+    }
+    let outcome = Outcome {
+        finished_at: now,
+        end,
+        exit_code: match observed.seen {
+            Seen::Exited { code, .. } => Some(code),
+            _ => None,
+        },
+        output: observed.output,
+        log: observed.log.filter(|log| log.len > 0),
+        model: observed.model,
+        asks_to_skip: intent.role == Role::Pre && observed.asks_to_skip,
+        changed: observed.changed,
+        notes: observed.notes,
+    };
+    changes.insert(0, Change::Complete { attempt, outcome });
+    changes
+}
+
+/// How an attempt ends whose runner went away under it.
+pub(super) fn cut_off(effect: Effect) -> End {
+    stopped(
+        effect,
+        Cause::new(CauseKind::CutOff, "was cut off when apx stopped"),
+    )
+}
+
+fn stopped(effect: Effect, cause: Cause) -> End {
+    match effect {
+        Effect::None => End::Interrupted(cause),
+        Effect::Work | Effect::Delivery => End::Unknown(cause),
+    }
+}
+
+fn end_of(journal: &Journal, attempt: Entry<&Attempt>, seen: &Seen) -> End {
+    let intent = &attempt.data.intent;
+    let effect = journal.effect_of(attempt);
+    let mut cause = match seen {
+        Seen::Done | Seen::Exited { code: 0, .. } => return End::Ok,
+        Seen::NothingToDeliver => return End::Skipped,
+        Seen::Held => return End::Held,
+        Seen::Halted(Halt::Shutdown) => return cut_off(effect),
+        Seen::Halted(Halt::Cancel) => return stopped(effect, "was cancelled".into()),
+        Seen::Exited { code, said } => quoting(format!("exited with {code}"), said),
+        Seen::Killed { signal, said } => quoting(format!("was killed by signal {signal}"), said),
+        Seen::TimedOut { limit } => {
+            let is_built_in = intent.role == Role::Handler && intent.command.is_none();
+            let subject = if is_built_in { "the handler " } else { "" };
+            format!("{subject}timed out after {}", time::span(*limit)).into()
+        }
+        Seen::OutputLost(fault) if effect != Effect::Delivery => {
+            Cause::new(CauseKind::Blocked, fault)
+        }
+        Seen::OutputLost(text) | Seen::AnswerLost(text) => text.clone().into(),
+        Seen::Failed(cause) => cause.clone(),
+    };
+    // Only exit code 1 is a `confirm`'s "no". Any other failure of it tells nothing.
+    let is_confirm = matches!(intent.role, Role::Confirm { .. });
+    let cannot_tell = is_confirm && !matches!(seen, Seen::Exited { code: 1, .. });
+    if cannot_tell || (effect == Effect::Delivery && seen.is_cut_short()) {
+        return End::Unknown(cause);
+    }
+    if journal.used_writing_tool(attempt.seq) {
+        cause.text +=
+            "; the agent had already used a tool that writes, and a retry may use it again";
+    }
+    End::Failed(cause)
+}
+
+/// A shell exits with 128 and the signal's number when its child is killed. These are HUP, INT,
+/// QUIT, ABRT, BUS, KILL, SEGV, PIPE, ALRM and TERM.
+fn reports_a_signal(code: i32) -> bool {
+    matches!(code, 129..=131 | 134 | 135 | 137 | 139 | 141..=143)
+}
+
+fn quoting(what: String, said: &Option<String>) -> Cause {
+    match said {
+        Some(said) => format!("{what}: {said}").into(),
+        None => what.into(),
+    }
+}
+
+fn lost_answer(part: &Part) -> Cause {
+    let which = match part.total {
+        1 => String::new(),
+        total => format!("part {} of {total} of ", part.number),
+    };
+    format!("sent {which}a Telegram message, and the answer was lost").into()
+}

@@ -1,0 +1,117 @@
+//! The words by which users, scripts and the store know a journal's entries.
+
+use super::{Answer, End, Event, Role, Ruling};
+use crate::text::words;
+
+words!(Phase {
+    Trigger = "trigger",
+    Pre = "pre",
+    Handler = "handler",
+    Verify = "verify",
+    Approval = "approval",
+    Notify = "notify",
+    Post = "post",
+    Confirm = "confirm",
+    Resolve = "resolve",
+    OnFailure = "on_failure",
+    /// An entry that amends an earlier one, and is shown as part of it.
+    Amendment = "amendment",
+});
+
+words!(StepStatus {
+    Running = "running",
+    Ok = "ok",
+    Error = "error",
+    Skipped = "skipped",
+    Unknown = "unknown",
+    Interrupted = "interrupted",
+    Held = "held",
+    Waiting = "waiting",
+    Rejected = "rejected",
+    Expired = "expired",
+    Cancelled = "cancelled",
+});
+
+pub struct Heading {
+    pub id: String,
+    pub phase: Phase,
+    pub status: StepStatus,
+}
+
+impl Role {
+    pub fn phase(self) -> Phase {
+        match self {
+            Self::Pre => Phase::Pre,
+            Self::Handler => Phase::Handler,
+            Self::Check { .. } => Phase::Verify,
+            Self::Notify { .. } => Phase::Notify,
+            Self::Post(_) => Phase::Post,
+            Self::Confirm { .. } => Phase::Confirm,
+            Self::Alert { .. } => Phase::OnFailure,
+        }
+    }
+}
+
+impl End {
+    pub fn status(&self) -> StepStatus {
+        match self {
+            Self::Ok => StepStatus::Ok,
+            Self::Skipped => StepStatus::Skipped,
+            Self::Held => StepStatus::Held,
+            Self::Failed(_) => StepStatus::Error,
+            Self::Unknown(_) => StepStatus::Unknown,
+            Self::Interrupted(_) => StepStatus::Interrupted,
+        }
+    }
+}
+
+impl Answer {
+    pub fn status(&self) -> StepStatus {
+        match self {
+            Self::Approved { .. } => StepStatus::Ok,
+            Self::Rejected { .. } => StepStatus::Rejected,
+            Self::Expired => StepStatus::Expired,
+            Self::Withdrawn { .. } => StepStatus::Cancelled,
+        }
+    }
+}
+
+impl Event {
+    pub fn heading(&self) -> Heading {
+        let heading = |id: &str, phase, status| Heading {
+            id: id.into(),
+            phase,
+            status,
+        };
+        match self {
+            Self::Payload(_) => heading("payload", Phase::Trigger, StepStatus::Ok),
+            Self::Began => heading("start", Phase::Trigger, StepStatus::Ok),
+            Self::Attempt(attempt) => {
+                let status = attempt.end().map_or(StepStatus::Running, End::status);
+                heading(&attempt.intent.id, attempt.intent.role.phase(), status)
+            }
+            Self::Resolved(resolution) => {
+                let status = match resolution.ruling {
+                    Ruling::Done => StepStatus::Ok,
+                    Ruling::RunAgain => StepStatus::Error,
+                    Ruling::AskAgain => StepStatus::Unknown,
+                };
+                heading(
+                    &format!("{}.resolve", resolution.step),
+                    Phase::Resolve,
+                    status,
+                )
+            }
+            Self::HandlerSkipped { .. } => heading("handler", Phase::Handler, StepStatus::Skipped),
+            Self::DraftEdited(_) => heading("handler", Phase::Handler, StepStatus::Ok),
+            Self::ApprovalAsked(_) => heading("approval", Phase::Approval, StepStatus::Waiting),
+            Self::ApprovalHeld => heading("approval", Phase::Approval, StepStatus::Held),
+            Self::ApprovalClosed { answer, .. } => {
+                heading("approval", Phase::Amendment, answer.status())
+            }
+            Self::ToolWrites { .. } => heading("tool_writes", Phase::Amendment, StepStatus::Ok),
+            Self::SetAside { .. } => heading("set_aside", Phase::Amendment, StepStatus::Ok),
+            Self::EditWithdrawn { .. } => heading("edit", Phase::Amendment, StepStatus::Rejected),
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! What a step is given: the draft, earlier outputs, and the run's status so far.
+
+use super::advice::explain;
+use super::{Attempt, End, Entry, Output, Role, RunId, Situation, Work};
+use crate::text;
+
+/// The limit of `APX_ERROR`, in bytes.
+const MAX_ERROR: usize = 3000;
+
+#[derive(Debug, Default)]
+pub struct Inputs {
+    /// A command's standard input.
+    pub draft: Option<Output>,
+    /// Variables with short values.
+    pub values: Vec<(&'static str, String)>,
+    /// Variables that hold outputs, joined. Each also has a `_FILE`.
+    pub outputs: Vec<(String, Vec<Output>)>,
+}
+
+impl<'a> Situation<'a> {
+    pub fn inputs(self, work: &Work, run: RunId) -> Inputs {
+        let so_far = &work.so_far;
+        let mut inputs = Inputs::default();
+        let draft = match work.role {
+            Role::Check { .. } | Role::Notify { .. } => Some(so_far.results.draft),
+            Role::Post(_) | Role::Confirm { .. } => Some(so_far.released),
+            Role::Pre | Role::Handler | Role::Alert { .. } => None,
+        };
+        if let Some(draft) = draft {
+            inputs.draft = draft.and_then(|seq| self.journal.output(seq));
+            inputs.outputs.push((
+                "APX_LLM_OUTPUT".into(),
+                Vec::from_iter(inputs.draft.clone()),
+            ));
+        }
+        if matches!(
+            work.role,
+            Role::Post(_) | Role::Confirm { .. } | Role::Alert { .. }
+        ) {
+            let status = if so_far.has_failed() { "error" } else { "ok" };
+            let skipped = u8::from(so_far.results.skip_reason.is_some());
+            let error = so_far
+                .ending
+                .cause()
+                .map(|cause| explain(run, cause, so_far.ending.doubt()));
+            let error = error.unwrap_or_default().replace('\0', "");
+            inputs.values.extend([
+                ("APX_STATUS", status.into()),
+                ("APX_SKIPPED", skipped.to_string()),
+                ("APX_ERROR", text::bounded(&error, MAX_ERROR)),
+            ]);
+        }
+        if work.role != Role::Pre {
+            inputs
+                .values
+                .push(("APX_PRE_EXIT", self.pre_exit().to_string()));
+            inputs
+                .outputs
+                .push(("APX_PRE_OUTPUT".into(), self.pre_outputs()));
+        }
+        let payload = self.journal.payload();
+        if payload.is_some() || !self.routine.triggers.is_empty() {
+            inputs
+                .outputs
+                .push(("APX_TRIGGER_PAYLOAD".into(), Vec::from_iter(payload)));
+        }
+        for command in self.routine.commands().filter(|command| command.named) {
+            if self.journal.attempts_of(&command.id).next().is_some() {
+                inputs.outputs.push((
+                    command.variable(),
+                    Vec::from_iter(self.output_of(&command.id)),
+                ));
+            }
+        }
+        inputs
+    }
+
+    pub fn pre_outputs(self) -> Vec<Output> {
+        self.pre_attempts()
+            .filter_map(|attempt| self.journal.output(attempt.seq))
+            .collect()
+    }
+
+    /// The first exit code of a pre command that was not 0.
+    fn pre_exit(self) -> i32 {
+        let mut outcomes = self
+            .pre_attempts()
+            .filter_map(|attempt| attempt.data.outcome.as_ref());
+        let failed = outcomes.find(|outcome| matches!(outcome.end, End::Failed(_)));
+        failed.map_or(0, |outcome| outcome.exit_code.unwrap_or(1))
+    }
+
+    /// A named step's output. Where the step did not end well, its `confirm` or a person gives one.
+    pub fn output_of(self, id: &str) -> Option<Output> {
+        let attempt = self.journal.attempts_of(id).next_back()?;
+        let stand_in = self.journal.verdict(attempt.seq).filter(|verdict| {
+            verdict.happened() == Some(true) && attempt.data.end() != Some(&End::Ok)
+        });
+        self.journal
+            .output(stand_in.map_or(attempt.seq, |verdict| verdict.seq()))
+    }
+
+    /// The last draft that failed a check, with that check, for the model to correct.
+    pub fn failed_draft(self) -> Option<(Output, Entry<&'a Attempt>)> {
+        self.journal.attempts().rev().find_map(|check| {
+            match (check.data.intent.role, check.data.end()) {
+                (Role::Check { draft }, Some(End::Failed(_))) => {
+                    Some((self.journal.output(draft)?, check))
+                }
+                _ => None,
+            }
+        })
+    }
+}

@@ -1,0 +1,442 @@
+//! What has happened in a run, in order. Entries are added and never changed: a decision about an
+//! earlier entry is a later entry that names it.
+
+use super::{Attempt, CauseKind, Effect, End, Given, Outcome, Role};
+use crate::text::blob::Blob;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use std::collections::HashMap;
+
+/// An entry's number within its run, from 1.
+pub type Seq = u32;
+
+/// `Entry<&Attempt>` and the like are views of an entry whose kind is known.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Entry<T = Event> {
+    pub seq: Seq,
+    pub at: Timestamp,
+    /// How often a person had retried the run by then.
+    pub manual_retries: u32,
+    pub data: T,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Event {
+    /// The body of the event that started the run.
+    Payload(Blob),
+    /// A delay counts from the entry before it, so a first command with a delay needs this one.
+    Began,
+    Attempt(Box<Attempt>),
+    /// An agent is about to use a tool that writes, so its attempt has effects from here on.
+    ToolWrites {
+        attempt: Seq,
+    },
+    /// `retry --current` changed this check or pre command, so the attempt no longer counts.
+    SetAside {
+        attempt: Seq,
+    },
+    /// A person said whether an attempt had its effect.
+    Resolved(Resolution),
+    HandlerSkipped {
+        reason: String,
+    },
+    /// A person's text, in place of the handler's.
+    DraftEdited(Edit),
+    /// The edit failed a check, so the draft before it stands again.
+    EditWithdrawn {
+        edit: Seq,
+        cause: String,
+    },
+    ApprovalAsked(Question),
+    /// A dry run asks nobody.
+    ApprovalHeld,
+    ApprovalClosed {
+        approval: Seq,
+        answer: Answer,
+    },
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Decider {
+    pub by: String,
+    pub via: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Edit {
+    pub text: Blob,
+    pub decider: Decider,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Question {
+    pub draft: Seq,
+    /// Of the draft and of all that shapes its delivery.
+    pub digest: String,
+    pub expires: Timestamp,
+}
+
+/// Each `cause` follows the word "approval", as in "approval was refused by ada".
+#[derive(Clone, Debug, PartialEq)]
+pub enum Answer {
+    /// `digest` differs from the question's if the person approved an edit.
+    Approved {
+        decider: Decider,
+        digest: String,
+    },
+    Rejected {
+        decider: Decider,
+        cause: String,
+    },
+    Expired,
+    Withdrawn {
+        cause: String,
+    },
+}
+
+impl Answer {
+    pub fn decider(&self) -> Option<&Decider> {
+        match self {
+            Self::Approved { decider, .. } | Self::Rejected { decider, .. } => Some(decider),
+            Self::Expired | Self::Withdrawn { .. } => None,
+        }
+    }
+
+    /// Why it is no approval.
+    pub fn cause(&self) -> Option<&str> {
+        match self {
+            Self::Approved { .. } => None,
+            Self::Rejected { cause, .. } | Self::Withdrawn { cause } => Some(cause),
+            Self::Expired => Some("expired before anyone decided"),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Resolution {
+    pub attempt: Seq,
+    /// The id of that attempt's step.
+    pub step: String,
+    pub ruling: Ruling,
+    pub note: String,
+    /// From `--output`. Without it, later steps get what the attempt printed.
+    pub output: Option<Blob>,
+    /// The post command counts as having been given this. Store format 1 did not keep it.
+    pub given: Option<Given>,
+    pub decider: Decider,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Ruling {
+    Done,
+    RunAgain,
+    /// The answer settled one part of a message, and the person is now asked about the rest.
+    AskAgain,
+}
+
+/// The latest word on whether an attempt had its effect.
+#[derive(Clone, Copy)]
+pub enum Verdict<'a> {
+    Person(Entry<&'a Resolution>),
+    Confirm(Entry<&'a Attempt>),
+}
+
+impl Verdict<'_> {
+    pub fn seq(self) -> Seq {
+        match self {
+            Self::Person(entry) => entry.seq,
+            Self::Confirm(entry) => entry.seq,
+        }
+    }
+
+    /// `None` if it leaves the question open.
+    pub fn happened(self) -> Option<bool> {
+        match self {
+            Self::Person(resolved) => match resolved.data.ruling {
+                Ruling::Done => Some(true),
+                Ruling::RunAgain => Some(false),
+                Ruling::AskAgain => None,
+            },
+            Self::Confirm(confirm) => match confirm.data.end() {
+                Some(End::Ok) => Some(true),
+                Some(End::Failed(_)) => Some(false),
+                _ => None,
+            },
+        }
+    }
+}
+
+/// Bytes that the journal names. Large ones are in a file that is named after `seq`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Output {
+    /// The id of the step that printed them.
+    pub step: String,
+    pub seq: Seq,
+    pub blob: Blob,
+}
+
+impl Event {
+    /// The id of the step that this entry is a try of.
+    fn step_id(&self) -> Option<&str> {
+        match self {
+            Self::Attempt(attempt) => Some(&attempt.intent.id),
+            Self::HandlerSkipped { .. } | Self::DraftEdited(_) => Some("handler"),
+            Self::ApprovalAsked(_) | Self::ApprovalHeld => Some("approval"),
+            Self::Payload(_) => Some("payload"),
+            _ => None,
+        }
+    }
+
+    /// The earlier entry that this one says something about.
+    pub fn about(&self) -> Option<Seq> {
+        match self {
+            Self::Attempt(attempt) => match attempt.intent.role {
+                Role::Confirm { attempt } => Some(attempt),
+                _ => None,
+            },
+            Self::ToolWrites { attempt } | Self::SetAside { attempt } => Some(*attempt),
+            Self::Resolved(resolution) => Some(resolution.attempt),
+            Self::EditWithdrawn { edit, .. } => Some(*edit),
+            Self::ApprovalClosed { approval, .. } => Some(*approval),
+            _ => None,
+        }
+    }
+}
+
+impl Entry {
+    fn view<T>(&self, data: T) -> Entry<T> {
+        Entry {
+            seq: self.seq,
+            at: self.at,
+            manual_retries: self.manual_retries,
+            data,
+        }
+    }
+
+    pub fn attempt(&self) -> Option<Entry<&Attempt>> {
+        match &self.data {
+            Event::Attempt(attempt) => Some(self.view(&**attempt)),
+            _ => None,
+        }
+    }
+
+    fn question(&self) -> Option<Entry<&Question>> {
+        match &self.data {
+            Event::ApprovalAsked(question) => Some(self.view(question)),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Journal {
+    entries: Vec<Entry>,
+    /// Places in `entries`, so that planning does not search a long journal for each command.
+    by_step: HashMap<String, Vec<usize>>,
+    by_subject: HashMap<Seq, Vec<usize>>,
+}
+
+impl Journal {
+    pub fn push(&mut self, entry: Entry) {
+        let place = self.entries.len();
+        if let Some(id) = entry.data.step_id() {
+            self.by_step.entry(id.into()).or_default().push(place);
+        }
+        if let Some(seq) = entry.data.about() {
+            self.by_subject.entry(seq).or_default().push(place);
+        }
+        self.entries.push(entry);
+    }
+
+    /// Gives a running attempt its outcome. One that has an outcome keeps it.
+    pub fn complete(&mut self, attempt: Seq, outcome: Outcome) {
+        let entry = self.entries.iter_mut().rfind(|entry| entry.seq == attempt);
+        if let Some(Entry {
+            data: Event::Attempt(attempt),
+            ..
+        }) = entry
+        {
+            attempt.outcome.get_or_insert(outcome);
+        }
+    }
+
+    pub fn entries(&self) -> &[Entry] {
+        &self.entries
+    }
+
+    /// 0 for an empty journal.
+    pub fn last_seq(&self) -> Seq {
+        self.entries.last().map_or(0, |entry| entry.seq)
+    }
+
+    pub fn entry(&self, seq: Seq) -> Option<&Entry> {
+        let place = self.entries.partition_point(|entry| entry.seq < seq);
+        self.entries.get(place).filter(|entry| entry.seq == seq)
+    }
+
+    pub fn attempt(&self, seq: Seq) -> Option<Entry<&Attempt>> {
+        self.entry(seq)?.attempt()
+    }
+
+    pub fn attempts(&self) -> impl DoubleEndedIterator<Item = Entry<&Attempt>> {
+        self.entries.iter().filter_map(Entry::attempt)
+    }
+
+    pub fn running(&self) -> Option<Entry<&Attempt>> {
+        self.attempts()
+            .next_back()
+            .filter(|last| last.data.outcome.is_none())
+    }
+
+    fn at_places<'a>(
+        &'a self,
+        places: Option<&'a Vec<usize>>,
+    ) -> impl DoubleEndedIterator<Item = &'a Entry> + use<'a> {
+        places
+            .into_iter()
+            .flatten()
+            .map(|place| &self.entries[*place])
+    }
+
+    /// The entries that say something about this one.
+    pub fn about(&self, seq: Seq) -> impl DoubleEndedIterator<Item = &Entry> {
+        self.at_places(self.by_subject.get(&seq))
+    }
+
+    /// The tries of one step that still count.
+    pub fn of_step<'a>(&'a self, id: &str) -> impl DoubleEndedIterator<Item = &'a Entry> + use<'a> {
+        let annuls = |later: &Entry| {
+            matches!(
+                later.data,
+                Event::SetAside { .. } | Event::EditWithdrawn { .. }
+            )
+        };
+        self.at_places(self.by_step.get(id))
+            .filter(move |entry| !self.about(entry.seq).any(annuls))
+    }
+
+    pub fn attempts_of<'a>(
+        &'a self,
+        id: &str,
+    ) -> impl DoubleEndedIterator<Item = Entry<&'a Attempt>> + use<'a> {
+        self.of_step(id).filter_map(Entry::attempt)
+    }
+
+    /// An attempt's effect, counting the tools that it has used since its intent.
+    pub fn effect_of(&self, attempt: Entry<&Attempt>) -> Effect {
+        match attempt.data.intent.effect {
+            Effect::None if self.used_writing_tool(attempt.seq) => Effect::Work,
+            declared => declared,
+        }
+    }
+
+    pub fn used_writing_tool(&self, attempt: Seq) -> bool {
+        self.about(attempt)
+            .any(|entry| matches!(entry.data, Event::ToolWrites { .. }))
+    }
+
+    pub fn verdict(&self, attempt: Seq) -> Option<Verdict<'_>> {
+        self.about(attempt)
+            .rev()
+            .find_map(|entry| match &entry.data {
+                Event::Resolved(resolution) => Some(Verdict::Person(entry.view(resolution))),
+                Event::Attempt(confirm) if !confirm.is_interrupted() => {
+                    Some(Verdict::Confirm(entry.view(&**confirm)))
+                }
+                _ => None,
+            })
+    }
+
+    /// The last handler or post command, if nobody has seen or said whether it had its effect.
+    pub fn in_doubt(&self) -> Option<Entry<&Attempt>> {
+        let last = self
+            .attempts()
+            .rfind(|attempt| matches!(attempt.data.intent.role, Role::Handler | Role::Post(_)))?;
+        let is_settled = self.verdict(last.seq).and_then(Verdict::happened).is_some();
+        (matches!(last.data.end(), Some(End::Unknown(_))) && !is_settled).then_some(last)
+    }
+
+    /// Whether a post command has had a draft, after which the run may get no other.
+    pub fn has_released_a_draft(&self) -> bool {
+        self.attempts().any(|attempt| {
+            let got_one = matches!(
+                attempt.data.intent.role,
+                Role::Post(Given { draft: Some(_), .. })
+            );
+            got_one && attempt.data.cause_kind() != Some(CauseKind::Blocked)
+        })
+    }
+
+    /// The agent's step or check that changed files out of its bounds, unless a later one found
+    /// them as they were.
+    pub fn protected_change(&self) -> Option<&Outcome> {
+        let last = self.attempts().rfind(|attempt| {
+            matches!(attempt.data.intent.role, Role::Handler | Role::Check { .. })
+        })?;
+        let offends = last.data.cause_kind() == Some(CauseKind::ProtectedChange);
+        last.data.outcome.as_ref().filter(|_| offends)
+    }
+
+    pub fn last_question(&self) -> Option<Entry<&Question>> {
+        self.of_step("approval").rev().find_map(Entry::question)
+    }
+
+    pub fn answer(&self, approval: Seq) -> Option<&Answer> {
+        self.about(approval).find_map(|entry| match &entry.data {
+            Event::ApprovalClosed { answer, .. } => Some(answer),
+            _ => None,
+        })
+    }
+
+    pub fn open_question(&self) -> Option<Entry<&Question>> {
+        self.last_question()
+            .filter(|asked| self.answer(asked.seq).is_none())
+    }
+
+    /// The body of the event that started the run.
+    pub fn payload(&self) -> Option<Output> {
+        self.output(self.of_step("payload").next()?.seq)
+    }
+
+    /// The digest of a payload that is not empty. Runs that differ in it do different work.
+    pub fn payload_digest(&self) -> Option<String> {
+        let payload = self.payload().filter(|payload| payload.blob.len > 0)?;
+        Some(payload.blob.sha256)
+    }
+
+    /// What an entry gives to later steps.
+    pub fn output(&self, seq: Seq) -> Option<Output> {
+        let (step, blob) = match &self.entry(seq)?.data {
+            Event::Payload(blob) => ("payload", blob),
+            Event::DraftEdited(edit) => ("handler", &edit.text),
+            Event::Attempt(attempt) => (
+                &*attempt.intent.id,
+                attempt.outcome.as_ref()?.output.as_ref()?,
+            ),
+            Event::Resolved(Resolution {
+                step,
+                output: Some(blob),
+                ..
+            }) => (&**step, blob),
+            Event::Resolved(resolution) if resolution.attempt < seq => {
+                return self.output(resolution.attempt);
+            }
+            _ => return None,
+        };
+        Some(Output {
+            step: step.into(),
+            seq,
+            blob: blob.clone(),
+        })
+    }
+
+    /// When the run last did something or was told something. A delay counts from here.
+    pub fn last_activity(&self) -> Option<Timestamp> {
+        let finished_at = |entry: &Entry| match &entry.data {
+            Event::Attempt(attempt) => Some(attempt.outcome.as_ref()?.finished_at),
+            Event::SetAside { .. } => None,
+            _ => Some(entry.at),
+        };
+        self.entries.iter().filter_map(finished_at).max()
+    }
+}

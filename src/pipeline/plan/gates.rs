@@ -1,0 +1,208 @@
+//! What stands between a draft and its delivery: the schema, the `verify` commands and a person.
+
+use super::{Action, Flow, Situation, Summary};
+use crate::pipeline::{
+    Answer, Attempt, Cause, Edit, End, Ending, Entry, Event, Question, Role, Seq, Task,
+};
+use crate::routine::Approval;
+use std::ops::ControlFlow::{Break, Continue};
+
+impl<'a> Situation<'a> {
+    pub(super) fn gates(self, draft: Seq, summary: &mut Summary) -> Flow<'a> {
+        summary.results.draft = Some(draft);
+        summary.released = (self.routine.approval.is_none() || self.dry).then_some(draft);
+        if let Some(cause) = self.failed_check(draft, summary)? {
+            return self.after_failed_check(draft, cause, summary);
+        }
+        summary.results.verified = self.routine.has_checks().then(|| !self.is_held(draft));
+        match &self.routine.approval {
+            Some(approval) => self.approval(approval, draft, summary),
+            None => Continue(()),
+        }
+    }
+
+    fn edit(self, draft: Seq) -> Option<&'a Edit> {
+        match &self.journal.entry(draft)?.data {
+            Event::DraftEdited(edit) => Some(edit),
+            _ => None,
+        }
+    }
+
+    /// Whether a dry run held back the draft or one of its checks, so that nothing was verified.
+    fn is_held(self, draft: Seq) -> bool {
+        let concerns_draft = |attempt: &Entry<&Attempt>| {
+            attempt.seq == draft || attempt.data.intent.role == Role::Check { draft }
+        };
+        self.dry
+            && self
+                .journal
+                .attempts()
+                .filter(concerns_draft)
+                .any(|attempt| attempt.data.end() == Some(&End::Held))
+    }
+
+    fn failed_check(self, draft: Seq, summary: &Summary) -> Flow<'a, Option<Cause>> {
+        let role = Role::Check { draft };
+        if let Some(spec) = self
+            .routine
+            .model()
+            .filter(|spec| spec.output_schema.is_some())
+        {
+            let last = self
+                .journal
+                .attempts_of("schema")
+                .rfind(|check| check.data.intent.role == role);
+            match last.map(|check| (check, check.data.end())) {
+                Some((_, Some(End::Ok | End::Held))) => {}
+                Some((check, Some(End::Failed(_))))
+                    if check.manual_retries == self.manual_retries =>
+                {
+                    return Continue(Some(check.data.failure()));
+                }
+                _ => return summary.run("schema", role, Task::Schema(spec)),
+            }
+        }
+        for command in &self.routine.verify {
+            if let Some(cause) = self.command(command, role, summary)?.failure() {
+                return Continue(Some(cause));
+            }
+        }
+        Continue(None)
+    }
+
+    fn after_failed_check(self, draft: Seq, mut cause: Cause, summary: &mut Summary) -> Flow<'a> {
+        // Once an edit is approved it is the run's draft, and fails like any other.
+        if self.edit(draft).is_some()
+            && self
+                .journal
+                .open_question()
+                .is_some_and(|asked| asked.seq < draft)
+        {
+            return Break(Action::Append(Event::EditWithdrawn {
+                edit: draft,
+                cause: cause.text,
+            }));
+        }
+        let drafts = self
+            .journal
+            .attempts_of("handler")
+            .filter(|attempt| attempt.data.end() == Some(&End::Ok));
+        let allowed = self.routine.model().map_or(1, |spec| spec.attempts) as usize;
+        let outcome = self
+            .journal
+            .attempt(draft)
+            .and_then(|attempt| attempt.data.outcome.as_ref());
+        let is_a_models = outcome.is_some_and(|outcome| outcome.model.is_some());
+        if is_a_models && cause.is_the_steps_own() && drafts.count() < allowed {
+            if !self.journal.has_released_a_draft() {
+                return self.run_handler(summary);
+            }
+            cause.text += "; no new draft was made, since a post command has already had this one";
+        }
+        summary.fail(cause);
+        Continue(())
+    }
+
+    fn approval(self, approval: &'a Approval, draft: Seq, summary: &mut Summary) -> Flow<'a> {
+        if self.dry {
+            return match self.journal.of_step("approval").next() {
+                Some(_) => Continue(()),
+                None => Break(Action::Append(Event::ApprovalHeld)),
+            };
+        }
+        let digest = self.approval_digest(draft);
+        let ask = |digest| {
+            Break(Action::Ask(Question {
+                draft,
+                digest,
+                expires: self.now + approval.expires,
+            }))
+        };
+        let Some(asked) = self.journal.last_question() else {
+            return ask(digest);
+        };
+        let is_current = asked.data.digest == digest && asked.manual_retries == self.manual_retries;
+        let close = |answer| {
+            Break(Action::Append(Event::ApprovalClosed {
+                approval: asked.seq,
+                answer,
+            }))
+        };
+        match (self.journal.answer(asked.seq), self.edit(draft)) {
+            // Whoever edited the draft approved it, now that it has passed the checks.
+            (None, Some(edit)) if draft > asked.seq => close(Answer::Approved {
+                decider: edit.decider.clone(),
+                digest,
+            }),
+            (
+                Some(Answer::Approved {
+                    digest: approved, ..
+                }),
+                _,
+            ) if *approved == digest => {
+                summary.released = Some(draft);
+                Continue(())
+            }
+            (Some(Answer::Approved { .. }), _) => ask(digest),
+            _ if !is_current => ask(digest),
+            (None, _) if self.now >= asked.data.expires => close(Answer::Expired),
+            (None, _) => self.notify_and_wait(approval, asked, summary),
+            (Some(answer), _) => {
+                let cause = format!("approval {}", answer.cause().unwrap_or_default());
+                summary.ending = match answer {
+                    Answer::Rejected { .. } => Ending::Rejected { cause },
+                    Answer::Expired => Ending::Expired { cause },
+                    _ => Ending::Cancelled { cause, doubt: None },
+                };
+                Continue(())
+            }
+        }
+    }
+
+    /// A notice that fails is reported, and the run waits all the same.
+    fn notify_and_wait(
+        self,
+        approval: &'a Approval,
+        asked: Entry<&Question>,
+        summary: &Summary,
+    ) -> Flow<'a> {
+        let role = Role::Notify {
+            approval: asked.seq,
+        };
+        let mut failure = None;
+        if approval.via_telegram {
+            let id = "approval.telegram";
+            match self
+                .journal
+                .attempts_of(id)
+                .rfind(|card| card.data.intent.role == role)
+            {
+                None => return summary.run(id, role, Task::ApprovalCard),
+                Some(card) if card.data.end() == Some(&End::Ok) => {}
+                Some(card) => failure = Some(card.data.failure()),
+            }
+        }
+        for command in &approval.notify {
+            failure = self.command(command, role, summary)?.failure().or(failure);
+        }
+        Break(Action::Await {
+            expires: asked.data.expires,
+            failed_notice: failure.map(|cause| format!("a notice did not go out: {}", cause.text)),
+            results: summary.results.clone(),
+        })
+    }
+
+    /// Binds an approval to the draft and to everything in the definition that shapes its delivery.
+    /// Stored approvals hold this digest, so its form never changes.
+    fn approval_digest(self, draft: Seq) -> String {
+        let routine = self.routine;
+        let posts: Vec<_> = routine
+            .post_commands
+            .iter()
+            .map(|post| (&post.id, &post.run, post.when, &post.confirm))
+            .collect();
+        let draft = self.journal.output(draft).map(|output| output.blob.sha256);
+        let bound = serde_json::json!([draft, posts, routine.env, routine.cwd, routine.shell]);
+        crate::text::sha256(bound.to_string())
+    }
+}

@@ -1,0 +1,338 @@
+//! The planner: the next action of a run, from its definition and its journal.
+//!
+//! It keeps no place. Each call walks the run from its first step, passes what the journal shows
+//! as done, and stops at the first thing that is not. So resuming, retrying, resolving and
+//! approving are all "add an entry, and ask again".
+
+mod gates;
+mod repeat;
+
+use super::journal::Verdict;
+use super::{
+    Attempt, Cause, Doubt, End, Ending, Entry, Event, Given, Journal, Question, Results, Role,
+    Ruling, Seq, Status, Task, Work,
+};
+use crate::routine::{Command, Routine, SkipOn, When};
+use jiff::Timestamp;
+use repeat::CommandState;
+use std::ops::ControlFlow::{self, Break, Continue};
+
+/// Everything that the next action depends on.
+#[derive(Clone, Copy)]
+pub struct Situation<'a> {
+    pub routine: &'a Routine,
+    pub journal: &'a Journal,
+    pub now: Timestamp,
+    pub manual_retries: u32,
+    pub crashes: u32,
+    pub dry: bool,
+    /// `pre_digest` of the last `ok` run.
+    pub previous_pre: Option<&'a str>,
+    pub on_failure: &'a [Command],
+    /// False during the cooldown of `on_failure`.
+    pub may_alert: bool,
+}
+
+#[derive(Debug)]
+pub enum Action<'a> {
+    Run(Work<'a>),
+    /// Add this to the journal, and ask again.
+    Append(Event),
+    /// Open an approval.
+    Ask(Question),
+    /// Rest until a person answers.
+    Await {
+        expires: Timestamp,
+        failed_notice: Option<String>,
+        results: Results,
+    },
+    /// Rest until a delay or a backoff is over.
+    Sleep(Timestamp),
+    Finish(Ending, Results),
+}
+
+/// How the run would end if it ended where the walk has come to.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Summary {
+    pub ending: Ending,
+    pub results: Results,
+    /// The draft that post commands get. An approval holds it back until it is given.
+    pub released: Option<Seq>,
+}
+
+/// `Break` carries the next action; `Continue` means that this part of the run is over.
+type Flow<'a, T = ()> = ControlFlow<Action<'a>, T>;
+
+pub fn next(situation: Situation<'_>) -> Action<'_> {
+    let results = Results {
+        verified: situation.routine.has_checks().then_some(false),
+        ..Results::default()
+    };
+    let mut summary = Summary {
+        ending: Ending::Ok,
+        results,
+        released: None,
+    };
+    match situation.walk(&mut summary) {
+        Break(Action::Run(work)) if situation.crashes > 1 => situation.give_up(&work, &mut summary),
+        Break(action) => return action,
+        Continue(()) => {}
+    }
+    if let Break(action) = situation.alert(&summary) {
+        return action;
+    }
+    if !situation.routine.pre_commands.is_empty() {
+        summary.results.pre_digest = Some(situation.pre_digest());
+    }
+    Action::Finish(summary.ending, summary.results)
+}
+
+impl Summary {
+    fn is_ok(&self) -> bool {
+        self.ending == Ending::Ok
+    }
+
+    /// Whether commands get `APX_STATUS=error`.
+    pub fn has_failed(&self) -> bool {
+        !matches!(self.ending, Ending::Ok | Ending::Skipped { .. })
+    }
+
+    fn after_earlier_cause(&self, text: String) -> String {
+        match self.ending.cause() {
+            Some(earlier) => format!("{earlier}; then {text}"),
+            None => text,
+        }
+    }
+
+    /// A run that has already failed keeps the kind of its first cause.
+    fn fail(&mut self, cause: Cause) {
+        let kind = match &self.ending {
+            Ending::Failed(first) => first.kind,
+            _ => cause.kind,
+        };
+        self.ending = Ending::Failed(Cause::new(kind, self.after_earlier_cause(cause.text)));
+    }
+
+    fn doubt(&mut self, doubt: Doubt, cause: String) {
+        self.ending = Ending::Unknown {
+            cause: self.after_earlier_cause(cause),
+            doubt,
+        };
+    }
+
+    fn skip(&mut self, reason: String) {
+        self.results.skip_reason = Some(reason.clone());
+        self.ending = Ending::Skipped { reason };
+    }
+
+    /// Asks for a step.
+    fn run<'a, T>(&self, id: &str, role: Role, task: Task<'a>) -> Flow<'a, T> {
+        Break(Action::Run(Work {
+            id: id.into(),
+            role,
+            task,
+            so_far: self.clone(),
+        }))
+    }
+}
+
+impl<'a> Situation<'a> {
+    fn walk(self, summary: &mut Summary) -> Flow<'a> {
+        let pre_failed = self.pre(summary)?;
+        if summary.is_ok() {
+            self.handler(pre_failed, summary)?;
+        }
+        self.post(summary)
+    }
+
+    /// A step may be what kills the runner, so a run is resumed only once.
+    fn give_up(self, work: &Work, summary: &mut Summary) {
+        let confirmed = match work.role {
+            Role::Confirm { attempt } => self.journal.attempt(attempt),
+            _ => None,
+        };
+        match confirmed.or(self.journal.in_doubt()) {
+            Some(attempt) => {
+                let cause = format!(
+                    "{} was cut off, and apx stopped again before it could tell more",
+                    attempt.data.intent.id
+                );
+                summary.doubt(Doubt::about(attempt), cause);
+            }
+            None => {
+                let cause = format!(
+                    "apx stopped twice during this run, so it gave up before {}",
+                    work.id
+                );
+                summary.fail(cause.into());
+            }
+        }
+    }
+
+    /// Says whether a pre command failed in a way that `skip_prompt_on` allows.
+    fn pre(self, summary: &mut Summary) -> Flow<'a, bool> {
+        // The pre output stands once the handler has used it.
+        if self.journal.of_step("handler").next().is_some() {
+            return Continue(false);
+        }
+        let mode = self.routine.skip_prompt_on;
+        let expects_failures = matches!(
+            mode,
+            SkipOn::PreFailure | SkipOn::PreSuccess | SkipOn::Never
+        );
+        let mut failed = false;
+        for command in &self.routine.pre_commands {
+            let Some(cause) = self.command(command, Role::Pre, summary)?.failure() else {
+                continue;
+            };
+            failed = true;
+            if !(expects_failures && cause.is_the_steps_own()) {
+                summary.fail(cause);
+            }
+            if mode != SkipOn::Never || !summary.is_ok() {
+                break;
+            }
+        }
+        Continue(failed)
+    }
+
+    /// The latest attempt of each pre command, in order.
+    pub fn pre_attempts(self) -> impl Iterator<Item = Entry<&'a Attempt>> {
+        self.routine.pre_commands.iter().filter_map(move |command| {
+            self.journal
+                .attempts_of(&command.id)
+                .rfind(|attempt| attempt.data.intent.role == Role::Pre)
+        })
+    }
+
+    fn pre_digest(self) -> String {
+        let printed = self
+            .pre_outputs()
+            .into_iter()
+            .filter(|output| output.blob.len > 0);
+        crate::text::sha256(printed.map(|output| output.blob.sha256).collect::<String>())
+    }
+
+    fn skip_reason(self, pre_failed: bool) -> Option<&'static str> {
+        let mut outcomes = self
+            .pre_attempts()
+            .filter_map(|attempt| attempt.data.outcome.as_ref());
+        match self.routine.skip_prompt_on {
+            SkipOn::Signal | SkipOn::Unchanged if outcomes.any(|outcome| outcome.asks_to_skip) => {
+                Some("a pre command printed APX_SKIP")
+            }
+            SkipOn::Unchanged if self.previous_pre == Some(&self.pre_digest()) => {
+                Some("the pre output is unchanged")
+            }
+            SkipOn::PreFailure if pre_failed => Some("a pre command failed"),
+            SkipOn::PreSuccess if !pre_failed => Some("every pre command succeeded"),
+            SkipOn::Always => Some("skip_prompt_on is always"),
+            _ => None,
+        }
+    }
+
+    fn handler(self, pre_failed: bool, summary: &mut Summary) -> Flow<'a> {
+        let Some(last) = self.journal.of_step("handler").next_back() else {
+            return match self.skip_reason(pre_failed) {
+                Some(reason) => Break(Action::Append(Event::HandlerSkipped {
+                    reason: reason.into(),
+                })),
+                None => self.run_handler(summary),
+            };
+        };
+        match (&last.data, last.attempt()) {
+            (_, Some(attempt)) => self.after_handler(attempt, summary),
+            (Event::HandlerSkipped { reason }, _) => {
+                summary.skip(reason.clone());
+                Continue(())
+            }
+            _ => self.gates(last.seq, summary),
+        }
+    }
+
+    fn after_handler(self, last: Entry<&'a Attempt>, summary: &mut Summary) -> Flow<'a> {
+        let Some(outcome) = &last.data.outcome else {
+            return self.run_handler(summary);
+        };
+        match (&outcome.end, self.journal.verdict(last.seq)) {
+            (End::Ok | End::Held, _) => return self.gates(last.seq, summary),
+            (End::Skipped, _) => summary.skip(outcome.notes.join("; ")),
+            (End::Failed(_), _) if last.manual_retries == self.manual_retries => {
+                summary.fail(last.data.failure())
+            }
+            (End::Failed(_) | End::Interrupted(_), _) => return self.run_handler(summary),
+            (End::Unknown(_), Some(Verdict::Person(resolved))) => match resolved.data.ruling {
+                Ruling::Done => return self.gates(resolved.seq, summary),
+                Ruling::RunAgain => return self.run_handler(summary),
+                Ruling::AskAgain => summary.doubt(Doubt::about(last), resolved.data.note.clone()),
+            },
+            (End::Unknown(_), _) => summary.doubt(Doubt::about(last), last.data.failure().text),
+        }
+        Continue(())
+    }
+
+    fn run_handler(self, summary: &Summary) -> Flow<'a> {
+        summary.run(
+            "handler",
+            Role::Handler,
+            Task::of_handler(&self.routine.handler),
+        )
+    }
+
+    fn post(self, summary: &mut Summary) -> Flow<'a> {
+        let is_guarded = self.routine.has_gates() || self.journal.protected_change().is_some();
+        let mut plain_ones_run = summary.is_ok() || !is_guarded;
+        for command in &self.routine.post_commands {
+            let is_wanted = match (command.when, summary.ending.status()) {
+                (_, Status::Unknown) => false,
+                (None, _) => plain_ones_run,
+                (Some(When::Ok), status) => status == Status::Ok,
+                (Some(When::Error), status) => status == Status::Error,
+                (Some(When::Skipped), status) => status == Status::Skipped,
+                (Some(When::Always), _) => true,
+            };
+            if !is_wanted {
+                continue;
+            }
+            let given = Given {
+                draft: summary.released,
+                run_failed: summary.has_failed(),
+            };
+            match self.command(command, Role::Post(given), summary)? {
+                CommandState::Done => continue,
+                CommandState::Failed(cause) => summary.fail(cause),
+                CommandState::InDoubt(doubt, cause) => summary.doubt(doubt, cause),
+            }
+            plain_ones_run = false;
+        }
+        Continue(())
+    }
+
+    /// Runs each `on_failure` command once for this ending, whatever becomes of the others.
+    fn alert(self, summary: &Summary) -> Flow<'a> {
+        if !summary.ending.status().is_failure() || self.dry {
+            return Continue(());
+        }
+        let is_alert = |entry: &&Entry| {
+            entry
+                .attempt()
+                .is_some_and(|attempt| matches!(attempt.data.intent.role, Role::Alert { .. }))
+        };
+        let entries = self.journal.entries();
+        let after = entries
+            .iter()
+            .rfind(|entry| !is_alert(entry))
+            .map_or(0, |entry| entry.seq);
+        // The first command starts the cooldown, which must not hold back the others.
+        let has_begun = entries
+            .last()
+            .filter(is_alert)
+            .is_some_and(|alert| alert.manual_retries == self.manual_retries);
+        if has_begun || self.may_alert {
+            for command in self.on_failure {
+                self.command(command, Role::Alert { after }, summary)?;
+            }
+        }
+        Continue(())
+    }
+}

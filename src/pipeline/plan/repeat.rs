@@ -1,0 +1,229 @@
+//! Where one command stands, and whether it may run again. Every repeat of a command is decided here.
+
+use super::{Action, Flow, Situation, Summary};
+use crate::pipeline::journal::Verdict;
+use crate::pipeline::{
+    Attempt, Cause, CauseKind, Doubt, End, Entry, Event, Given, Role, Ruling, Task,
+};
+use crate::routine::Command;
+use crate::text::time::{self, MINUTE};
+use jiff::SignedDuration;
+use std::ops::ControlFlow::{Break, Continue};
+
+/// A command for which there is nothing more to do.
+pub(super) enum CommandState {
+    Done,
+    Failed(Cause),
+    InDoubt(Doubt, String),
+}
+
+impl CommandState {
+    /// For a command with no effects, where a doubt is only a failure.
+    pub(super) fn failure(self) -> Option<Cause> {
+        match self {
+            Self::Done => None,
+            Self::Failed(cause) => Some(cause),
+            Self::InDoubt(_, cause) => Some(cause.into()),
+        }
+    }
+}
+
+/// One command, at its turn in the walk.
+struct Turn<'a, 's> {
+    situation: Situation<'a>,
+    command: &'a Command,
+    role: Role,
+    summary: &'s Summary,
+}
+
+impl<'a> Situation<'a> {
+    pub(super) fn command(
+        self,
+        command: &'a Command,
+        role: Role,
+        summary: &Summary,
+    ) -> Flow<'a, CommandState> {
+        let turn = Turn {
+            situation: self,
+            command,
+            role,
+            summary,
+        };
+        match turn.attempts().next_back() {
+            Some(last) => turn.after(last),
+            None if self.journal.entries().is_empty()
+                && command.delay.is_positive()
+                && !self.dry =>
+            {
+                Break(Action::Append(Event::Began))
+            }
+            None => turn.start_after(command.delay),
+        }
+    }
+}
+
+impl<'a> Turn<'a, '_> {
+    fn attempts(&self) -> impl DoubleEndedIterator<Item = Entry<&'a Attempt>> {
+        let all = self.situation.journal.attempts_of(&self.command.id);
+        all.filter(|attempt| match (attempt.data.intent.role, self.role) {
+            // A post command is the same step whatever it is given.
+            (Role::Post(_), Role::Post(_)) => true,
+            // A retry that fails again is a new ending, with alerts of its own.
+            (role, Role::Alert { .. }) => role == self.role && self.is_since_last_retry(*attempt),
+            (role, _) => role == self.role,
+        })
+    }
+
+    fn is_since_last_retry(&self, attempt: Entry<&Attempt>) -> bool {
+        attempt.manual_retries == self.situation.manual_retries
+    }
+
+    /// The wait before the next of its `retries`, if it has one left.
+    fn backoff(&self) -> Option<SignedDuration> {
+        let counts = |attempt: &Entry<&Attempt>| {
+            self.is_since_last_retry(*attempt) && !attempt.data.is_interrupted()
+        };
+        let tries = self.attempts().filter(counts).count() as u32;
+        (1..=self.command.retries)
+            .contains(&tries)
+            .then(|| time::backoff(tries).min(MINUTE))
+    }
+
+    fn start(&self) -> Flow<'a, CommandState> {
+        self.summary
+            .run(&self.command.id, self.role, Task::of_command(self.command))
+    }
+
+    fn start_after(&self, wait: SignedDuration) -> Flow<'a, CommandState> {
+        let Situation {
+            journal, now, dry, ..
+        } = self.situation;
+        if wait.is_positive()
+            && !dry
+            && let Some(since) = journal.last_activity()
+        {
+            let left = wait - now.duration_since(since);
+            // A clock that came back from the future must not stretch the wait.
+            if left.is_positive() && left <= wait + MINUTE {
+                return Break(Action::Sleep(now + left));
+            }
+        }
+        self.start()
+    }
+
+    fn start_again(&self) -> Flow<'a, CommandState> {
+        self.start_after(self.backoff().unwrap_or_default())
+    }
+
+    fn after(&self, last: Entry<&'a Attempt>) -> Flow<'a, CommandState> {
+        let in_doubt = |cause| Continue(CommandState::InDoubt(Doubt::about(last), cause));
+        let verdict = self.situation.journal.verdict(last.seq);
+        if let Some(Verdict::Person(resolved)) = verdict {
+            return match resolved.data.ruling {
+                Ruling::Done => self.done(last, verdict),
+                Ruling::RunAgain => self.start(),
+                Ruling::AskAgain => in_doubt(resolved.data.note.clone()),
+            };
+        }
+        if verdict.and_then(Verdict::happened) == Some(true) {
+            return self.done(last, verdict);
+        }
+        let has_retries = self.backoff().is_some();
+        let may_repeat = has_retries || !self.is_since_last_retry(last);
+        match (last.data.end(), self.command.confirm.as_deref()) {
+            (Some(End::Held), _) => Continue(CommandState::Done),
+            (Some(End::Interrupted(_)), _) => self.start(),
+            (Some(End::Failed(_)), _) if !may_repeat => {
+                Continue(CommandState::Failed(last.data.failure()))
+            }
+            (Some(End::Failed(cause)), _) if cause.kind == CauseKind::Blocked => self.start_again(),
+            // Even a command that failed may have had its effect, so the world is read back first.
+            (_, Some(line)) => self.confirm(last, line, verdict),
+            (Some(End::Ok | End::Skipped), None) => self.done(last, verdict),
+            (Some(End::Failed(_)), None) => self.start_again(),
+            (Some(End::Unknown(_)) | None, None) if has_retries => self.start_again(),
+            (Some(End::Unknown(_)) | None, None) => in_doubt(last.data.failure().text),
+        }
+    }
+
+    fn confirm(
+        &self,
+        last: Entry<&'a Attempt>,
+        line: &'a str,
+        verdict: Option<Verdict>,
+    ) -> Flow<'a, CommandState> {
+        let id = &self.command.id;
+        let confirm = match verdict {
+            Some(Verdict::Confirm(confirm)) if self.is_since_last_retry(confirm) => confirm.data,
+            _ => {
+                let task = Task::Shell {
+                    command: self.command,
+                    line,
+                };
+                return self.summary.run(
+                    &format!("{id}.confirm"),
+                    Role::Confirm { attempt: last.seq },
+                    task,
+                );
+            }
+        };
+        let what = match last.data.end() {
+            Some(End::Ok) => format!("{id} exited with 0"),
+            _ => last.data.failure().text,
+        };
+        if !matches!(confirm.end(), Some(End::Failed(_))) {
+            let why = confirm
+                .end()
+                .and_then(End::cause)
+                .map_or("failed", |cause| &cause.text);
+            let cause = format!("{what}, and its confirm cannot tell: it {why}");
+            return Continue(CommandState::InDoubt(Doubt::about(last), cause));
+        }
+        let was_cut_off = last.data.cause_kind() == Some(CauseKind::CutOff);
+        if was_cut_off || self.backoff().is_some() || !self.is_since_last_retry(last) {
+            return self.start_again();
+        }
+        Continue(CommandState::Failed(
+            format!("{what}, and its confirm says that it did not happen").into(),
+        ))
+    }
+
+    /// The attempt had its effect. That settles a post command only if it acted on what the run
+    /// has come to since: one that ran for a failure has not delivered what a retry then made.
+    fn done(&self, last: Entry<&Attempt>, verdict: Option<Verdict>) -> Flow<'a, CommandState> {
+        let (Role::Post(then), Role::Post(now)) = (last.data.intent.role, self.role) else {
+            return Continue(CommandState::Done);
+        };
+        if !acted_on(then, now, verdict).is_outdated_by(now) {
+            return Continue(CommandState::Done);
+        }
+        if self.command.is_bare_send || self.command.retries > 0 {
+            return self.start();
+        }
+        // Passing over it would report a delivery that never was; running it might deliver twice.
+        let cause = format!(
+            "{} already ran when this run had failed, so it has not acted on the finished work",
+            self.command.id
+        );
+        Continue(CommandState::InDoubt(
+            Doubt {
+                attempt: last.seq,
+                given: Some(now),
+            },
+            cause,
+        ))
+    }
+}
+
+/// What an attempt counts as having been given: what it was, or what a person vouched for.
+fn acted_on(then: Given, now: Given, verdict: Option<Verdict>) -> Given {
+    let Some(Verdict::Person(resolved)) = verdict else {
+        return then;
+    };
+    match resolved.data.given {
+        Some(vouched) => vouched,
+        // In store format 1, an answer vouched for any draft that existed by then.
+        None if now.draft <= Some(resolved.seq) => now,
+        None => then,
+    }
+}

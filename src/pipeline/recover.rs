@@ -1,0 +1,90 @@
+//! What becomes of a run whose runner has gone away.
+
+use super::classify::cut_off;
+use super::steer::cancel_resting;
+use super::{Cause, Change, Doubt, Ending, Journal, Outcome, Record, Transition};
+use crate::text::blob::Blob;
+use jiff::Timestamp;
+
+/// After this many, even ending the run has failed again and again.
+const MAX_CRASHES: u32 = 5;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Departure {
+    /// The runner was told to stop.
+    Shutdown,
+    /// It died, and whoever found that takes the run up at once.
+    CrashThenResumed,
+    /// It died, and nobody may come for the run.
+    Crash,
+}
+
+/// What the attempt that was running has left behind.
+#[derive(Clone, Debug, Default)]
+pub struct Remains {
+    pub has_processes: bool,
+    /// As much of its stdout as had reached the disk.
+    pub output: Option<Blob>,
+}
+
+/// Closes the attempt that was running, and leaves the run for a daemon to take up.
+pub fn abandon(
+    record: &Record,
+    departure: Departure,
+    remains: Remains,
+    now: Timestamp,
+) -> Vec<Change> {
+    let run = &record.run;
+    let mut journal = record.journal.clone();
+    let mut changes = Vec::new();
+    if let Some(attempt) = record.journal.running() {
+        let end = cut_off(record.journal.effect_of(attempt));
+        let outcome = Outcome {
+            output: remains.output,
+            ..Outcome::new(end, now)
+        };
+        journal.complete(attempt.seq, outcome.clone());
+        changes.push(Change::Complete {
+            attempt: attempt.seq,
+            outcome,
+        });
+        if remains.has_processes {
+            changes.push(Change::SetOrphanedStep(Some(attempt.seq)));
+        }
+    }
+    let crashed = departure != Departure::Shutdown;
+    let in_effect = journal
+        .in_doubt()
+        .map(|attempt| (Doubt::about(attempt), attempt.data.failure().text));
+    if run.is_cancel_requested() {
+        let cause = in_effect.as_ref().map(|(_, cause)| &**cause);
+        changes.extend(cancel_resting(&journal, cause, None));
+    } else if crashed && run.crashes >= MAX_CRASHES {
+        let ending = match in_effect {
+            Some((doubt, cause)) => Ending::Unknown { cause, doubt },
+            None => Ending::Failed(
+                String::from("apx could not carry this run to its end; see `apx log`").into(),
+            ),
+        };
+        changes.extend(journal.end_run(ending, None));
+    } else {
+        let in_effect = in_effect.filter(|_| departure != Departure::CrashThenResumed);
+        changes.push(Change::Transition(Transition::Interrupt {
+            crashed,
+            in_effect,
+        }));
+    }
+    changes
+}
+
+/// Ends a run that cannot be planned, as when its definition can no longer be read.
+pub fn cannot_go_on(journal: &Journal, cause: Cause) -> Vec<Change> {
+    let ending = match journal.in_doubt() {
+        Some(attempt) => Ending::Unknown {
+            cause: format!("{}; then {}", attempt.data.failure().text, cause.text),
+            doubt: Doubt::about(attempt),
+        },
+        None => Ending::Failed(cause),
+    };
+    journal.end_run(ending, None)
+}

@@ -1,0 +1,65 @@
+//! Why a run cannot do what was asked of it.
+
+use super::admit::Obstacle;
+use super::advice::how_to_resolve;
+use super::{RunId, Status};
+use crate::error::Error;
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Refusal {
+    #[error("run {run} never began; start the routine with `apx routine run {routine}`")]
+    NeverBegan { run: RunId, routine: String },
+    #[error("run {run} never had a valid file; use `apx run retry {run} --current`")]
+    NeedsCurrent { run: RunId },
+    #[error("run {run} is waiting; use `apx run approve {run}` or `apx run reject {run}`")]
+    AwaitsApproval { run: RunId },
+    #[error("run {run} has a step that may or may not have had its effect. {}", how_to_resolve(*run))]
+    InDoubt { run: RunId },
+    #[error("{routine} is busy: {obstacle}; wait for it, or end it with `apx run cancel {}`", obstacle.run)]
+    Busy { routine: String, obstacle: Obstacle },
+    #[error(
+        "{step} has already run, and today's file no longer has it in that place, so it could run \
+         twice; put it back, or retry without --current"
+    )]
+    PostCommandMoved { step: String },
+    #[error("run {run} is {status}, with no step in doubt, so there is nothing to resolve")]
+    NothingToResolve { run: RunId, status: Status },
+    #[error("run {run} has already ended as {status}")]
+    AlreadyEnded { run: RunId, status: Status },
+    #[error(
+        "run {run} is not waiting for an approval: it is {status}{}",
+        in_brackets(cause)
+    )]
+    NotWaiting {
+        run: RunId,
+        status: Status,
+        cause: Option<String>,
+    },
+    #[error("run {run} is busy with its notices or with an edited draft; try again in a moment")]
+    ApprovalBusy { run: RunId },
+    #[error(
+        "a post command of run {run} has already had its draft, so an edit would deliver two \
+         different texts; approve the draft as it is, or reject it and start a new run"
+    )]
+    DraftAlreadyReleased { run: RunId },
+    #[error("run {run} is {status} now, which does not allow that; see `apx run show {run}`")]
+    WrongState { run: RunId, status: Status },
+    #[error("another runner has taken over run {run}")]
+    LeaseLost { run: RunId },
+}
+
+fn in_brackets(text: &Option<String>) -> String {
+    text.as_ref()
+        .map_or(String::new(), |text| format!(" ({text})"))
+}
+
+impl From<Refusal> for Error {
+    fn from(refusal: Refusal) -> Self {
+        match refusal {
+            Refusal::AwaitsApproval { .. } | Refusal::InDoubt { .. } => {
+                Self::Unsettled(refusal.to_string())
+            }
+            _ => Self::Failed(refusal.to_string()),
+        }
+    }
+}

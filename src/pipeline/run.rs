@@ -1,0 +1,381 @@
+//! A run, and the states that it can be in. Only `transition` moves it from one to another.
+
+use super::{Attempt, Cause, CauseKind, Entry, Given, Role, Seq, Usage};
+use crate::text::words;
+use jiff::{SignedDuration, Timestamp};
+use std::path::PathBuf;
+
+pub type RunId = i64;
+
+words!(Trigger {
+    Schedule = "schedule",
+    Manual = "manual",
+    Webhook = "webhook",
+    File = "file",
+    After = "after",
+    Telegram = "telegram",
+});
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Run {
+    /// 0 until it is stored.
+    pub id: RunId,
+    pub project: String,
+    /// The project's folder when the run was made. `None` in the personal project.
+    pub root: Option<PathBuf>,
+    pub routine: String,
+    pub trigger: Trigger,
+    /// Random, so that no two homes give a step the same idempotency key.
+    pub nonce: String,
+    pub scheduled_for: Option<Timestamp>,
+    pub created_at: Timestamp,
+    /// The digest of the routine's source that it keeps to. A slot that was never run has none.
+    pub definition: Option<String>,
+    pub state: RunState,
+    pub started_at: Option<Timestamp>,
+    /// How often a person has retried it.
+    pub manual_retries: u32,
+    /// How often its runner has died since a person last touched it.
+    pub crashes: u32,
+    /// An attempt whose processes may have outlived it.
+    pub orphaned_step: Option<Seq>,
+    pub results: Results,
+    pub usage: Usage,
+}
+
+/// Where a new run comes from.
+pub struct Origin {
+    pub project: String,
+    pub root: Option<PathBuf>,
+    pub routine: String,
+    pub trigger: Trigger,
+    pub nonce: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum RunState {
+    /// It has not begun. A daemon starts it once it is due and nothing is in its way.
+    Queued {
+        due: Timestamp,
+        reason: Option<String>,
+    },
+    Running {
+        lease: Lease,
+        cancel_requested: bool,
+    },
+    /// It rests in a `delay`, or before one of a command's `retries`.
+    Delayed {
+        until: Timestamp,
+        reason: String,
+    },
+    AwaitingApproval {
+        expires: Timestamp,
+        failed_notice: Option<String>,
+    },
+    /// A person has answered, and a runner has yet to take it up.
+    Decided {
+        at: Timestamp,
+    },
+    /// Its runner went away, and a daemon will resume it.
+    Interrupted {
+        at: Timestamp,
+    },
+    /// The same, in the middle of an effect. It shows as `unknown`, which stays true if no daemon
+    /// ever comes to ask the step's `confirm`.
+    InterruptedInEffect {
+        at: Timestamp,
+        cause: String,
+        doubt: Doubt,
+    },
+    Ended {
+        at: Timestamp,
+        ending: Ending,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Ending {
+    Ok,
+    Skipped {
+        reason: String,
+    },
+    Failed(Cause),
+    Unknown {
+        cause: String,
+        doubt: Doubt,
+    },
+    Rejected {
+        cause: String,
+    },
+    Expired {
+        cause: String,
+    },
+    /// A doubt must be resolved before the run can be retried.
+    Cancelled {
+        cause: String,
+        doubt: Option<Doubt>,
+    },
+    Missed {
+        slots: u64,
+        reason: String,
+    },
+}
+
+/// A question that only a person can answer: is this attempt's work done?
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Doubt {
+    pub attempt: Seq,
+    /// For a post command: what it would have to have acted on.
+    pub given: Option<Given>,
+}
+
+impl Doubt {
+    /// Whether the attempt acted on what it was given.
+    pub fn about(attempt: Entry<&Attempt>) -> Self {
+        let given = match attempt.data.intent.role {
+            Role::Post(given) => Some(given),
+            _ => None,
+        };
+        Self {
+            attempt: attempt.seq,
+            given,
+        }
+    }
+}
+
+/// The right to write to a running run. Each taking has a new number, so that a runner that has
+/// lost a run and taken it again does not carry it twice.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Lease {
+    /// Names the lock that the runner holds while it lives.
+    pub runner: String,
+    pub number: u64,
+}
+
+/// What a run had come to when it last ended or waited.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Results {
+    /// The entry that holds the run's output.
+    pub draft: Option<Seq>,
+    /// `None` for a routine with no checks.
+    pub verified: Option<bool>,
+    /// Why the handler was skipped.
+    pub skip_reason: Option<String>,
+    /// Of the pre output, for `skip_prompt_on: unchanged`.
+    pub pre_digest: Option<String>,
+}
+
+words!(
+    /// A run's state as users know it.
+    Status {
+    Queued = "queued",
+    Running = "running",
+    Waiting = "waiting",
+    Ok = "ok",
+    Skipped = "skipped",
+    Error = "error",
+    Unknown = "unknown",
+    Rejected = "rejected",
+    Expired = "expired",
+    Cancelled = "cancelled",
+    Missed = "missed",
+});
+
+impl Status {
+    /// Whether it calls for `on_failure` and counts towards `pause_after`.
+    pub fn is_failure(self) -> bool {
+        matches!(self, Self::Error | Self::Unknown | Self::Expired)
+    }
+
+    pub fn is_active(self) -> bool {
+        matches!(self, Self::Queued | Self::Running)
+    }
+
+    pub fn exit_code(self) -> u8 {
+        match self {
+            Self::Ok | Self::Skipped | Self::Queued | Self::Running => 0,
+            Self::Waiting | Self::Unknown => 3,
+            Self::Error | Self::Rejected | Self::Expired | Self::Cancelled | Self::Missed => 1,
+        }
+    }
+}
+
+impl Ending {
+    pub fn status(&self) -> Status {
+        match self {
+            Self::Ok => Status::Ok,
+            Self::Skipped { .. } => Status::Skipped,
+            Self::Failed(_) => Status::Error,
+            Self::Unknown { .. } => Status::Unknown,
+            Self::Rejected { .. } => Status::Rejected,
+            Self::Expired { .. } => Status::Expired,
+            Self::Cancelled { .. } => Status::Cancelled,
+            Self::Missed { .. } => Status::Missed,
+        }
+    }
+
+    /// What went wrong.
+    pub fn cause(&self) -> Option<&str> {
+        match self {
+            Self::Ok | Self::Skipped { .. } | Self::Missed { .. } => None,
+            Self::Failed(cause) => Some(&cause.text),
+            Self::Unknown { cause, .. }
+            | Self::Rejected { cause }
+            | Self::Expired { cause }
+            | Self::Cancelled { cause, .. } => Some(cause),
+        }
+    }
+
+    pub fn doubt(&self) -> Option<Doubt> {
+        match self {
+            Self::Unknown { doubt, .. } => Some(*doubt),
+            Self::Cancelled { doubt, .. } => *doubt,
+            _ => None,
+        }
+    }
+}
+
+impl Run {
+    pub fn new(origin: Origin, now: Timestamp) -> Self {
+        Self {
+            id: 0,
+            project: origin.project,
+            root: origin.root,
+            routine: origin.routine,
+            trigger: origin.trigger,
+            nonce: origin.nonce,
+            scheduled_for: None,
+            created_at: now,
+            definition: None,
+            state: RunState::Queued {
+                due: now,
+                reason: None,
+            },
+            started_at: None,
+            manual_retries: 0,
+            crashes: 0,
+            orphaned_step: None,
+            results: Results::default(),
+            usage: Usage::default(),
+        }
+    }
+
+    pub fn status(&self) -> Status {
+        match &self.state {
+            RunState::Queued { .. }
+            | RunState::Delayed { .. }
+            | RunState::Decided { .. }
+            | RunState::Interrupted { .. } => Status::Queued,
+            RunState::Running { .. } => Status::Running,
+            RunState::AwaitingApproval { .. } => Status::Waiting,
+            RunState::InterruptedInEffect { .. } => Status::Unknown,
+            RunState::Ended { ending, .. } => ending.status(),
+        }
+    }
+
+    pub fn has_begun(&self) -> bool {
+        self.started_at.is_some()
+    }
+
+    pub fn lease(&self) -> Option<&Lease> {
+        match &self.state {
+            RunState::Running { lease, .. } => Some(lease),
+            _ => None,
+        }
+    }
+
+    pub fn is_cancel_requested(&self) -> bool {
+        matches!(
+            self.state,
+            RunState::Running {
+                cancel_requested: true,
+                ..
+            }
+        )
+    }
+
+    pub fn ending(&self) -> Option<&Ending> {
+        match &self.state {
+            RunState::Ended { ending, .. } => Some(ending),
+            _ => None,
+        }
+    }
+
+    /// When a daemon should take it up. `None` unless it rests.
+    pub fn wake_at(&self) -> Option<Timestamp> {
+        match self.state {
+            RunState::Queued { due: at, .. }
+            | RunState::Delayed { until: at, .. }
+            | RunState::AwaitingApproval { expires: at, .. }
+            | RunState::Decided { at }
+            | RunState::Interrupted { at }
+            | RunState::InterruptedInEffect { at, .. } => Some(at),
+            RunState::Running { .. } | RunState::Ended { .. } => None,
+        }
+    }
+
+    pub fn finished_at(&self) -> Option<Timestamp> {
+        match self.state {
+            RunState::Ended { at, .. } | RunState::InterruptedInEffect { at, .. } => Some(at),
+            _ => None,
+        }
+    }
+
+    pub fn duration(&self) -> Option<SignedDuration> {
+        let took = self.finished_at()?.duration_since(self.started_at?);
+        Some(took.max(SignedDuration::ZERO))
+    }
+
+    pub fn doubt(&self) -> Option<Doubt> {
+        match &self.state {
+            RunState::InterruptedInEffect { doubt, .. } => Some(*doubt),
+            _ => self.ending()?.doubt(),
+        }
+    }
+
+    /// What went wrong.
+    pub fn cause(&self) -> Option<&str> {
+        match &self.state {
+            RunState::InterruptedInEffect { cause, .. } => Some(cause),
+            _ => self.ending()?.cause(),
+        }
+    }
+
+    pub fn cause_kind(&self) -> Option<CauseKind> {
+        match self.ending()? {
+            Ending::Failed(cause) => Some(cause.kind),
+            _ => None,
+        }
+    }
+
+    /// The cause, and for a doubt the commands that settle it.
+    pub fn error(&self) -> Option<String> {
+        Some(super::advice::explain(self.id, self.cause()?, self.doubt()))
+    }
+
+    /// Why it was skipped or missed, or why it rests.
+    pub fn reason(&self) -> Option<&str> {
+        match &self.state {
+            RunState::Queued { reason, .. } => reason.as_deref(),
+            RunState::Delayed { reason, .. } => Some(reason),
+            RunState::AwaitingApproval { failed_notice, .. } => failed_notice.as_deref(),
+            RunState::Interrupted { .. } => {
+                Some("apx stopped during this run; a daemon will resume it")
+            }
+            RunState::Ended { ending, .. } => match ending {
+                Ending::Skipped { reason } | Ending::Missed { reason, .. } => Some(reason),
+                _ => self.results.skip_reason.as_deref(),
+            },
+            RunState::Running { .. }
+            | RunState::Decided { .. }
+            | RunState::InterruptedInEffect { .. } => None,
+        }
+    }
+
+    pub fn missed_slots(&self) -> Option<u64> {
+        match self.ending()? {
+            Ending::Missed { slots, .. } => Some(*slots),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,263 @@
+//! What `retry`, `resolve` and `cancel` mean for a run.
+
+use super::admit::{self, Obstacle};
+use super::journal::Verdict;
+use super::outbox::half_sent;
+use super::{
+    Attempt, Change, Decider, Doubt, Effect, End, Ending, Entry, Event, Journal, Lease, Record,
+    Refusal, Resolution, Results, Role, Ruling, Run, RunState, Transition, Trigger,
+};
+use crate::routine::Routine;
+use crate::text::blob::Blob;
+use crate::text::mask::Mask;
+
+pub struct Retry<'a> {
+    /// The definition that the run has kept to, unless it can no longer be read.
+    pub stored: Option<&'a Routine>,
+    /// With `--current`: today's file, and the digest under which it is stored.
+    pub current: Option<(&'a Routine, String)>,
+    /// The journal holds commands with their secrets masked.
+    pub mask: &'a Mask,
+    pub lease: Lease,
+}
+
+/// Goes on with a run that did not end well. For one that did there is nothing to change.
+/// `unfinished` is its routine's runs that are in progress.
+pub fn retry(record: &Record, unfinished: &[Run], request: Retry) -> Result<Vec<Change>, Refusal> {
+    let Record { run, journal, .. } = record;
+    // An event that met an unreadable file has no definition, but it does have work to do.
+    let is_kept_event = journal.payload().is_some() && run.trigger != Trigger::Manual;
+    if run.definition.is_none() && !(is_kept_event && request.current.is_some()) {
+        if is_kept_event {
+            return Err(Refusal::NeedsCurrent { run: run.id });
+        }
+        return Err(Refusal::NeverBegan {
+            run: run.id,
+            routine: run.routine.clone(),
+        });
+    }
+    match &run.state {
+        RunState::Ended {
+            ending: Ending::Ok | Ending::Skipped { .. },
+            ..
+        } => return Ok(Vec::new()),
+        RunState::AwaitingApproval { .. } => return Err(Refusal::AwaitsApproval { run: run.id }),
+        // Cut off with no daemon at hand, the step has not yet had its `confirm` asked.
+        RunState::InterruptedInEffect { doubt, .. }
+            if has_confirm(journal, *doubt, request.stored) => {}
+        _ if run.doubt().is_some() => return Err(Refusal::InDoubt { run: run.id }),
+        _ => {}
+    }
+    require_idle(run, unfinished)?;
+    let mut changes = Vec::new();
+    if let Some((today, _)) = &request.current {
+        require_posts_in_place(journal, today, request.mask)?;
+        changes = set_aside_changed(journal, request.stored, today, request.mask);
+    }
+    let definition = request.current.map(|(_, digest)| digest);
+    changes.push(Change::Transition(Transition::Retry {
+        lease: request.lease,
+        definition,
+    }));
+    Ok(changes)
+}
+
+fn has_confirm(journal: &Journal, doubt: Doubt, routine: Option<&Routine>) -> bool {
+    let (Some(attempt), Some(routine)) = (journal.attempt(doubt.attempt), routine) else {
+        return false;
+    };
+    routine
+        .post_commands
+        .iter()
+        .any(|post| post.id == attempt.data.intent.id && post.confirm.is_some())
+}
+
+fn require_idle(run: &Run, unfinished: &[Run]) -> Result<(), Refusal> {
+    let is_busy = run.lease().is_some() || run.orphaned_step.is_some();
+    match admit::obstacle(run, unfinished).or(is_busy.then(|| Obstacle::of(run))) {
+        Some(obstacle) => Err(Refusal::Busy {
+            routine: run.routine.clone(),
+            obstacle,
+        }),
+        None => Ok(()),
+    }
+}
+
+/// A post command is known by its id, or else by its place. If one that ran has moved, it could
+/// run again under another id.
+fn require_posts_in_place(journal: &Journal, today: &Routine, mask: &Mask) -> Result<(), Refusal> {
+    for attempt in journal
+        .attempts()
+        .filter(|attempt| matches!(attempt.data.intent.role, Role::Post(_)))
+    {
+        let intent = &attempt.data.intent;
+        let may_have_acted = !matches!(attempt.data.end(), Some(End::Failed(_)))
+            || journal.verdict(attempt.seq).and_then(Verdict::happened) == Some(true);
+        let in_its_place = today.post_commands.iter().find(|post| post.id == intent.id);
+        let is_same = in_its_place
+            .is_some_and(|post| post.named || intent.command == Some(mask.text(&post.run)));
+        if may_have_acted && !is_same {
+            return Err(Refusal::PostCommandMoved {
+                step: intent.id.clone(),
+            });
+        }
+    }
+    Ok(())
+}
+
+/// No check or pre command inherits the success of another that stood in its place. Pre commands
+/// stand once the handler has used their output.
+fn set_aside_changed(
+    journal: &Journal,
+    stored: Option<&Routine>,
+    today: &Routine,
+    mask: &Mask,
+) -> Vec<Change> {
+    let is_handled = journal.of_step("handler").next().is_some();
+    let mut outdated: Vec<Entry<&Attempt>> = Vec::new();
+    for command in today
+        .pre_commands
+        .iter()
+        .filter(|_| !is_handled)
+        .chain(&today.verify)
+    {
+        let line = Some(mask.text(&command.run));
+        let gathers_or_checks =
+            |attempt: &Attempt| matches!(attempt.intent.role, Role::Pre | Role::Check { .. });
+        let tries = journal
+            .attempts_of(&command.id)
+            .filter(|attempt| gathers_or_checks(attempt.data));
+        outdated.extend(tries.filter(|attempt| attempt.data.intent.command != line));
+    }
+    let schema_of = |routine: &Routine| routine.model().and_then(|spec| spec.output_schema.clone());
+    if stored.and_then(schema_of) != schema_of(today) {
+        outdated.extend(journal.attempts_of("schema"));
+    }
+    let set_aside = |attempt: Entry<&Attempt>| {
+        Change::Append(Event::SetAside {
+            attempt: attempt.seq,
+        })
+    };
+    outdated.into_iter().map(set_aside).collect()
+}
+
+pub struct Resolve {
+    pub done: bool,
+    pub output: Option<Blob>,
+    pub decider: Decider,
+    pub lease: Lease,
+}
+
+/// Takes a person's word on the step in doubt, and goes on.
+pub fn resolve(
+    record: &Record,
+    unfinished: &[Run],
+    request: Resolve,
+) -> Result<Vec<Change>, Refusal> {
+    let Record { run, journal, .. } = record;
+    let nothing = || Refusal::NothingToResolve {
+        run: run.id,
+        status: run.status(),
+    };
+    let doubt = run.doubt().ok_or_else(nothing)?;
+    let attempt = journal.attempt(doubt.attempt).ok_or_else(nothing)?;
+    require_idle(run, unfinished)?;
+    let (ruling, note) = match request.done {
+        true => rule_on_done(record, attempt),
+        false => (Ruling::RunAgain, "it had not happened".into()),
+    };
+    let resolution = Resolution {
+        attempt: attempt.seq,
+        step: attempt.data.intent.id.clone(),
+        ruling,
+        note,
+        output: request.output,
+        given: doubt.given,
+        decider: request.decider,
+    };
+    Ok(vec![
+        Change::Append(Event::Resolved(resolution)),
+        Change::SettleParts {
+            attempt: attempt.seq,
+            arrived: request.done,
+        },
+        Change::Transition(Transition::Resolve(request.lease)),
+    ])
+}
+
+/// If the attempt stopped in the middle of a message, `--done` says only that the part whose answer
+/// was lost did arrive. The later parts are still to be sent.
+fn rule_on_done(record: &Record, attempt: Entry<&Attempt>) -> (Ruling, String) {
+    let intent = &attempt.data.intent;
+    let was_asked_about_the_rest = matches!(
+        record.journal.verdict(attempt.seq),
+        Some(Verdict::Person(_))
+    );
+    match half_sent(&record.parts, attempt.seq) {
+        None => (Ruling::Done, "it had happened".into()),
+        Some(parts) if intent.only_sends => (
+            Ruling::RunAgain,
+            format!("{parts} had arrived, and the rest is still to send"),
+        ),
+        Some(parts) if was_asked_about_the_rest => (
+            Ruling::Done,
+            format!("it counts as done, with only {parts} sent"),
+        ),
+        Some(parts) => {
+            let question = format!(
+                "{} sent only {parts} of a Telegram message; running it again would repeat whatever \
+                 else it does, and send the rest, or all of the message if its text has changed",
+                intent.id
+            );
+            (Ruling::AskAgain, question)
+        }
+    }
+}
+
+/// Asks a running run's runner to stop it, or ends a resting one.
+pub fn cancel(record: &Record) -> Result<Vec<Change>, Refusal> {
+    let Record { run, journal, .. } = record;
+    match (&run.state, run.ending()) {
+        (RunState::Running { .. }, _) => Ok(vec![Change::Transition(Transition::RequestCancel)]),
+        (_, None | Some(Ending::Unknown { .. })) => {
+            Ok(cancel_resting(journal, run.cause(), run.doubt()))
+        }
+        // Its processes are all that is left to end.
+        _ if run.orphaned_step.is_some() => Ok(Vec::new()),
+        _ => Err(Refusal::AlreadyEnded {
+            run: run.id,
+            status: run.status(),
+        }),
+    }
+}
+
+pub(super) fn cancel_resting(
+    journal: &Journal,
+    earlier_cause: Option<&str>,
+    doubt: Option<Doubt>,
+) -> Vec<Change> {
+    let cause = earlier_cause.map_or("cancelled".into(), |cause| format!("cancelled; {cause}"));
+    let doubt = doubt.or(journal.in_doubt().map(Doubt::about));
+    journal.end_run(Ending::Cancelled { cause, doubt }, None)
+}
+
+/// How a run ends whose runner has stopped it at a person's wish, in the step `during` if any.
+pub fn cancelled(journal: &Journal, during: Option<&str>, results: Option<Results>) -> Vec<Change> {
+    let in_doubt = journal.in_doubt();
+    let cause = match in_doubt.map(|attempt| &*attempt.data.intent.id).or(during) {
+        Some(step) => format!("cancelled during {step}"),
+        None => "cancelled between steps".into(),
+    };
+    let ending = match in_doubt {
+        // Stopping work is what the person asked for. Whether a delivery went out is still open.
+        Some(attempt) if attempt.data.intent.effect == Effect::Delivery => Ending::Unknown {
+            cause,
+            doubt: Doubt::about(attempt),
+        },
+        _ => Ending::Cancelled {
+            cause,
+            doubt: in_doubt.map(Doubt::about),
+        },
+    };
+    journal.end_run(ending, results)
+}

@@ -1,0 +1,191 @@
+//! The one function that changes a run's state. docs/architecture.md draws it.
+
+use super::{Doubt, Ending, Lease, Refusal, Results, Run, RunState};
+use jiff::Timestamp;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Transition {
+    /// A new run waits for its time.
+    Queue {
+        due: Timestamp,
+        reason: Option<String>,
+    },
+    /// A run that has not begun gets the routine's file as it is now.
+    Start {
+        lease: Lease,
+        definition: String,
+    },
+    /// A runner takes up a resting run.
+    Take(Lease),
+    /// A person goes on with a run, with another definition if one is given.
+    Retry {
+        lease: Lease,
+        definition: Option<String>,
+    },
+    /// A person has answered the run's doubt.
+    Resolve(Lease),
+    Delay {
+        until: Timestamp,
+        reason: String,
+    },
+    AwaitApproval {
+        expires: Timestamp,
+        failed_notice: Option<String>,
+        results: Results,
+    },
+    /// A person has answered the run's approval.
+    Decide,
+    RequestCancel,
+    /// The runner went away. `in_effect` is the doubt that this leaves, with its cause.
+    Interrupt {
+        crashed: bool,
+        in_effect: Option<(Doubt, String)>,
+    },
+    /// With no `results`, the run keeps those that it has.
+    End {
+        ending: Ending,
+        results: Option<Results>,
+    },
+}
+
+/// A run as `transition` left it. The store saves a state in no other form.
+pub struct Transitioned(Run);
+
+impl Transitioned {
+    pub fn into_run(self) -> Run {
+        self.0
+    }
+}
+
+impl Transition {
+    pub fn end(ending: Ending) -> Self {
+        Self::End {
+            ending,
+            results: None,
+        }
+    }
+
+    fn is_allowed(&self, run: &Run) -> bool {
+        let rests = run.wake_at().is_some();
+        match (self, &run.state) {
+            (Self::Queue { .. } | Self::Start { .. }, state) => {
+                matches!(state, RunState::Queued { .. })
+            }
+            (Self::Take(_), _) => rests,
+            (Self::Retry { .. }, RunState::Ended { ending, .. }) => {
+                let is_over = matches!(
+                    ending,
+                    Ending::Ok | Ending::Skipped { .. } | Ending::Missed { .. }
+                );
+                !is_over && ending.doubt().is_none()
+            }
+            (Self::Retry { .. }, RunState::AwaitingApproval { .. }) => false,
+            (Self::Retry { .. }, _) => rests,
+            (Self::Resolve(_), _) => run.doubt().is_some(),
+            (Self::Decide, state) => matches!(state, RunState::AwaitingApproval { .. }),
+            (
+                Self::Delay { .. }
+                | Self::AwaitApproval { .. }
+                | Self::RequestCancel
+                | Self::Interrupt { .. },
+                state,
+            ) => {
+                matches!(state, RunState::Running { .. })
+            }
+            // A person may close a doubt without answering it. No other ending is replaced.
+            (Self::End { ending: new, .. }, RunState::Ended { ending: old, .. }) => {
+                matches!(
+                    (old, new),
+                    (
+                        Ending::Unknown { .. },
+                        Ending::Cancelled { doubt: Some(_), .. }
+                    )
+                )
+            }
+            // Only a runner sees work, so only a running run can end well.
+            (
+                Self::End {
+                    ending: Ending::Ok, ..
+                },
+                state,
+            ) => matches!(state, RunState::Running { .. }),
+            (Self::End { .. }, _) => true,
+        }
+    }
+}
+
+pub fn transition(
+    mut run: Run,
+    transition: Transition,
+    now: Timestamp,
+) -> Result<Transitioned, Refusal> {
+    let has_ended = run.ending().is_some();
+    let running = |lease| RunState::Running {
+        lease,
+        cancel_requested: false,
+    };
+    if !transition.is_allowed(&run) {
+        return Err(Refusal::WrongState {
+            run: run.id,
+            status: run.status(),
+        });
+    }
+    run.state = match transition {
+        Transition::Queue { due, reason } => RunState::Queued { due, reason },
+        Transition::Start { lease, definition } => {
+            run.definition = Some(definition);
+            running(lease)
+        }
+        Transition::Take(lease) => running(lease),
+        Transition::Retry { lease, definition } => {
+            // A run that merely rests has no failure to try again.
+            run.manual_retries += u32::from(has_ended);
+            run.crashes = 0;
+            run.definition = definition.or(run.definition);
+            running(lease)
+        }
+        Transition::Resolve(lease) => {
+            run.crashes = 0;
+            running(lease)
+        }
+        Transition::Delay { until, reason } => RunState::Delayed { until, reason },
+        Transition::AwaitApproval {
+            expires,
+            failed_notice,
+            results,
+        } => {
+            run.results = results;
+            RunState::AwaitingApproval {
+                expires,
+                failed_notice,
+            }
+        }
+        Transition::Decide => RunState::Decided { at: now },
+        Transition::RequestCancel => match run.state {
+            RunState::Running { lease, .. } => RunState::Running {
+                lease,
+                cancel_requested: true,
+            },
+            other => other,
+        },
+        Transition::Interrupt { crashed, in_effect } => {
+            run.crashes += u32::from(crashed);
+            match in_effect {
+                Some((doubt, cause)) => RunState::InterruptedInEffect {
+                    at: now,
+                    cause,
+                    doubt,
+                },
+                None => RunState::Interrupted { at: now },
+            }
+        }
+        Transition::End { ending, results } => {
+            run.results = results.unwrap_or(run.results);
+            RunState::Ended { at: now, ending }
+        }
+    };
+    if run.lease().is_some() {
+        run.started_at.get_or_insert(now);
+    }
+    Ok(Transitioned(run))
+}

@@ -1,0 +1,101 @@
+//! A step that the planner wants done, and the intent that is written for it.
+
+use super::{Effect, Intent, Role, Summary};
+use crate::routine::{Command, Handler, ModelSpec, Routine};
+use crate::text::mask::Mask;
+use jiff::{SignedDuration, Timestamp};
+
+#[derive(Debug)]
+pub struct Work<'a> {
+    pub id: String,
+    /// Where the step stands in the run. This is apart from its task, so that any task can fill
+    /// any role that makes sense for it.
+    pub role: Role,
+    pub task: Task<'a>,
+    pub so_far: Summary,
+}
+
+/// What is to be done. Each has an executor in `steps/`.
+#[derive(Clone, Copy, Debug)]
+pub enum Task<'a> {
+    /// `line` is the command's `run` or its `confirm`.
+    Shell {
+        command: &'a Command,
+        line: &'a str,
+    },
+    /// Fill a template.
+    Text(&'a str),
+    Model(&'a ModelSpec),
+    /// Fill a template, and send it.
+    Send {
+        text: &'a str,
+        channel: Option<&'a str>,
+        chat: Option<&'a str>,
+    },
+    /// Check the draft against `output_schema`.
+    Schema(&'a ModelSpec),
+    /// Send the draft with Approve and Reject buttons.
+    ApprovalCard,
+}
+
+impl<'a> Task<'a> {
+    pub fn of_command(command: &'a Command) -> Self {
+        Self::Shell {
+            command,
+            line: &command.run,
+        }
+    }
+
+    pub fn of_handler(handler: &'a Handler) -> Self {
+        match handler {
+            Handler::Heartbeat { message } => Self::Text(message),
+            Handler::Shell(command) => Self::of_command(command),
+            Handler::Model(spec) => Self::Model(spec),
+            Handler::Telegram {
+                text,
+                channel,
+                chat_id,
+            } => Self::Send {
+                text,
+                channel: channel.as_deref(),
+                chat: chat_id.as_deref(),
+            },
+        }
+    }
+}
+
+impl Work<'_> {
+    pub fn timeout(&self, routine: &Routine) -> SignedDuration {
+        match self.task {
+            Task::Shell { command, .. } => command.timeout.unwrap_or(routine.timeout),
+            _ => routine.timeout,
+        }
+    }
+
+    pub fn effect(&self) -> Effect {
+        match (self.role, self.task) {
+            (Role::Post(_) | Role::Notify { .. } | Role::Alert { .. }, _)
+            | (_, Task::Send { .. }) => Effect::Delivery,
+            (Role::Handler, Task::Shell { .. }) => Effect::Work,
+            // apx sees each tool of its own loop before it runs, but not those of a coding agent.
+            (_, Task::Model(spec)) if spec.runtime().is_some() => Effect::Work,
+            _ => Effect::None,
+        }
+    }
+
+    pub fn intent(&self, routine: &Routine, mask: &Mask, now: Timestamp) -> Intent {
+        let (command, only_sends) = match self.task {
+            Task::Shell { command, line } => (Some(mask.text(line)), command.is_bare_send),
+            Task::Send { .. } | Task::ApprovalCard => (None, true),
+            Task::Text(_) | Task::Model(_) | Task::Schema(_) => (None, false),
+        };
+        Intent {
+            id: self.id.clone(),
+            role: self.role,
+            command,
+            effect: self.effect(),
+            only_sends,
+            deadline: now + self.timeout(routine),
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! Waits until nothing is running that a step could collide with.
+
+use super::setup::Setup;
+use crate::error::{At, Result};
+use crate::pipeline::{Change, Effect, Halt, Record, Role, Run, Seen, Work};
+use crate::store::Db;
+use crate::sys::process::Trace;
+use crate::sys::{clock, files};
+use crate::text::time::MILLISECOND;
+use std::fs::File;
+
+#[derive(Default)]
+pub struct Clearance {
+    /// The project's one place for a writing agent, once this run has it.
+    agent_turn: Option<File>,
+}
+
+#[derive(Default)]
+pub struct Cleared {
+    /// To be written with the step's intent.
+    pub changes: Vec<Change>,
+    /// Why the step must not start after all.
+    pub refusal: Option<Seen>,
+}
+
+impl Clearance {
+    /// The inner error is a cancel that was asked for before.
+    pub async fn obtain(
+        &mut self,
+        setup: &Setup<'_>,
+        record: &Record,
+        work: &Work<'_>,
+    ) -> Result<Result<Cleared, Halt>> {
+        if record.run.is_cancel_requested() {
+            return Ok(Err(Halt::Cancel));
+        }
+        // An alert must go out even while an earlier step's process lives.
+        let cleared = match work.role {
+            Role::Alert { .. } => Cleared::default(),
+            _ => outlast_orphans(setup, record).await,
+        };
+        let writes = setup.routine.agent().is_some_and(|agent| agent.may_write());
+        if writes && setup.watches_files(work) && self.agent_turn.is_none() {
+            self.agent_turn = Some(take_agent_turn(setup, &record.run).await?);
+        }
+        Ok(Ok(cleared))
+    }
+}
+
+async fn outlast_orphans(setup: &Setup<'_>, record: &Record) -> Cleared {
+    let Record { run, journal, .. } = record;
+    let Some(attempt) = run.orphaned_step.and_then(|seq| journal.attempt(seq)) else {
+        return Cleared::default();
+    };
+    let intent = &attempt.data.intent;
+    let trace = Trace::new(&setup.folder, attempt.seq);
+    let has_effects = journal.effect_of(attempt) != Effect::None;
+    // A step with effects gets the rest of its time, since it may be about to finish them.
+    let may_go_on = || has_effects && clock::now() < intent.deadline && trace.is_alive();
+    if may_go_on() {
+        let why = format!("a process of {} is still running", intent.id);
+        setup.runner.host.waiting(run, &why);
+    }
+    while may_go_on() {
+        clock::sleep(MILLISECOND * 50).await;
+    }
+    if !trace.end().await && has_effects {
+        let why = "was not started, because a process of an earlier try is still running and \
+                   cannot be ended";
+        return Cleared {
+            changes: Vec::new(),
+            refusal: Some(Seen::AnswerLost(why.into())),
+        };
+    }
+    trace.remove();
+    Cleared {
+        changes: vec![Change::SetOrphanedStep(None)],
+        refusal: None,
+    }
+}
+
+async fn take_agent_turn(setup: &Setup<'_>, run: &Run) -> Result<File> {
+    let runner = setup.runner;
+    let folder = runner.home.state.join("locks");
+    files::private_dir(&folder)?;
+    let path = folder.join(format!("{}.agent", run.project));
+    let file = File::create(&path).at("create", &path)?;
+    let mut has_said = false;
+    while has_orphaned_agent(runner.store.read(), &run.project)? || file.try_lock().is_err() {
+        if !has_said {
+            runner
+                .host
+                .waiting(run, "another agent is writing in this project");
+            has_said = true;
+        }
+        clock::sleep(MILLISECOND * 100).await;
+    }
+    Ok(file)
+}
+
+fn has_orphaned_agent(db: &Db, project: &str) -> Result<bool> {
+    for run in db
+        .with_orphans()?
+        .iter()
+        .filter(|run| run.project == project)
+    {
+        let journal = db.journal(run.id)?;
+        let Some(attempt) = run.orphaned_step.and_then(|seq| journal.attempt(seq)) else {
+            continue;
+        };
+        let intent = &attempt.data.intent;
+        let is_agent = intent.role == Role::Handler && intent.command.is_none();
+        if is_agent && Trace::new(&db.run_dir(run.id), attempt.seq).is_alive() {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}

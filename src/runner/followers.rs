@@ -1,0 +1,97 @@
+//! The routines that run `after` another. None is passed over because its file cannot be read.
+
+use super::intake::{self, Event};
+use super::{FileState, RoutineSnapshot, Target};
+use crate::error::Result;
+use crate::pipeline::{Run, Trigger};
+use crate::settings::Settings;
+use crate::settings::project::Project;
+use crate::settings::routine_files::{self, Loaded};
+use crate::store::{Db, StoredOutput};
+use std::sync::Arc;
+
+/// A routine whose run is about to end `ok`.
+pub struct Leader<'a> {
+    pub project: &'a Project,
+    pub name: &'a str,
+    /// The routines that followed it when their files were last valid.
+    pub known_followers: Vec<String>,
+    pub settings: &'a Settings,
+}
+
+impl Leader<'_> {
+    /// Reads every file of the project.
+    pub fn followers_in_files(&self) -> Vec<Target> {
+        let project = Arc::new(self.project.clone());
+        let folder = project.routines();
+        let Leader {
+            name: leader,
+            known_followers,
+            ..
+        } = self;
+        let mask = &self.settings.mask;
+        let target = |name: &str, file| Target {
+            project: project.clone(),
+            name: name.into(),
+            file,
+        };
+        let follower = |name: &str, loaded: Result<Loaded>| {
+            let Ok(loaded) = loaded else {
+                let in_text = routine_files::leaders_in_text(&folder, name);
+                let follows = known_followers.iter().any(|known| known == name)
+                    || in_text.iter().any(|named| named == leader);
+                return follows.then(|| target(name, FileState::Invalid));
+            };
+            let follows = loaded
+                .routine
+                .triggers
+                .iter()
+                .any(|trigger| trigger.leader() == Some(leader));
+            follows.then(|| {
+                target(
+                    name,
+                    FileState::Valid(RoutineSnapshot::new(project.clone(), &loaded, mask).into()),
+                )
+            })
+        };
+        let read = routine_files::load_all(&folder, follower).unwrap_or_default();
+        let missing = known_followers
+            .iter()
+            .filter(|name| !routine_files::exists(&folder, name));
+        read.into_iter()
+            .flatten()
+            .chain(missing.map(|name| target(name, FileState::Missing)))
+            .collect()
+    }
+}
+
+/// Belongs in the transaction that ends the leader's run, so that a crash can neither lose a
+/// follower's run nor start it twice.
+pub(super) fn enqueue(db: &Db, leader: &Run, followers: &[Target]) -> Result<()> {
+    if followers.is_empty() {
+        return Ok(());
+    }
+    let payload = db
+        .draft(leader)?
+        .unwrap_or_else(|| StoredOutput::inline(""));
+    let event = Event {
+        trigger: Trigger::After,
+        payload,
+        key: None,
+    };
+    // A missing file may have been renamed, which the valid file's event brings to light.
+    let (missing, present): (Vec<_>, Vec<_>) = followers
+        .iter()
+        .partition(|target| matches!(target.file, FileState::Missing));
+    for follower in present {
+        intake::enqueue(db, follower, event.clone())?;
+    }
+    let still_known = db.known_followers(&leader.project, &leader.routine)?;
+    for follower in missing
+        .into_iter()
+        .filter(|target| still_known.contains(&target.name))
+    {
+        intake::enqueue(db, follower, event.clone())?;
+    }
+    Ok(())
+}

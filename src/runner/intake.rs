@@ -1,0 +1,273 @@
+//! How runs come to exist and to have a runner. `pipeline::admit` decides; this reads and writes.
+//! Each function is part of the caller's transaction.
+
+use super::snapshot::new_run;
+use super::{FileState, RoutineSnapshot, Target, commit, rename};
+use crate::error::Result;
+use crate::pipeline::admit::{self, Hindrance, Tick};
+use crate::pipeline::{self, Change, Ending, Lease, Run, RunId, Status, Transition, Trigger};
+use crate::settings::project::Project;
+use crate::store::{Db, Filter, StoredOutput};
+use crate::sys::clock;
+use jiff::tz::TimeZone;
+use jiff::{SignedDuration, Timestamp};
+use std::collections::hash_map::{Entry, HashMap};
+
+#[derive(Debug, Default)]
+pub struct Claimed {
+    /// The runs that were made or ended.
+    pub runs: Vec<Run>,
+    pub set_back: Option<SignedDuration>,
+    pub next: Option<Timestamp>,
+}
+
+#[derive(Clone)]
+pub struct Event {
+    pub trigger: Trigger,
+    pub payload: StoredOutput,
+    /// An event with a key that was seen before starts nothing.
+    pub key: Option<String>,
+}
+
+pub enum Enqueued {
+    Started(Run),
+    Repeated(RunId),
+    /// The routine is disabled, paused or for another host.
+    Inactive,
+    /// It cannot be run, and is kept as this failed run.
+    Kept(Run),
+    /// It cannot be run, and its sender is to be told.
+    Refused(Hindrance),
+}
+
+/// Moves a routine's cursor to now, and writes a run for every slot that it passes. `back_at` is
+/// when the daemon last started or woke.
+pub fn claim(
+    db: &Db,
+    routine: &RoutineSnapshot,
+    default_zone: &TimeZone,
+    back_at: Timestamp,
+) -> Result<Claimed> {
+    let project = &routine.project.name;
+    let name = &routine.name;
+    if !routine.is_active(&rename::recognise(db, routine)?) {
+        db.update_routine(project, name, |state| state.cursor.rest())?;
+        commit::cancel_unbegun(db, project, name, "disabled")?;
+        return Ok(Claimed::default());
+    }
+    let tick = Tick {
+        project,
+        routine: name,
+        timing: &routine.timing,
+        zone: routine.timing.zone(default_zone),
+        unfinished: &db.unfinished(project, name)?,
+        back_at,
+        now: clock::now(),
+    };
+    let (admission, next) = db.update_routine(project, name, |state| {
+        (tick.admit(&mut state.cursor), state.cursor.next)
+    })?;
+    let mut runs = Vec::new();
+    for (id, ending) in admission.overdue {
+        runs.push(commit::apply(
+            db,
+            id,
+            [Change::Transition(Transition::end(ending))],
+        )?);
+    }
+    if let Some((first, ending)) = admission.missed {
+        runs.push(add_slot(db, routine, first, Transition::end(ending))?);
+    }
+    if let Some((slot, first)) = admission.slot
+        && !db.has_slot(project, name, slot)?
+    {
+        runs.push(add_slot(db, routine, slot, first)?);
+    }
+    Ok(Claimed {
+        runs,
+        set_back: admission.set_back,
+        next,
+    })
+}
+
+fn add_slot(db: &Db, routine: &RoutineSnapshot, slot: Timestamp, first: Transition) -> Result<Run> {
+    let mut run = new_run(&routine.project, &routine.name, Trigger::Schedule)?;
+    run.scheduled_for = Some(slot);
+    if matches!(first, Transition::Queue { .. }) {
+        run.definition = Some(db.save_definition(&routine.sealed_source)?);
+    }
+    commit::create(db, run, first)
+}
+
+pub fn enqueue(db: &Db, target: &Target, event: Event) -> Result<Enqueued> {
+    let Target {
+        project,
+        name,
+        file,
+    } = target;
+    let is_active = is_listening(db, target)?;
+    if let Some(key) = &event.key
+        && let Some(id) = db.run_of_event(&project.name, name, key)?
+    {
+        return Ok(Enqueued::Repeated(id));
+    }
+    if !is_active {
+        return Ok(Enqueued::Inactive);
+    }
+    let hindrance = if !admit::has_room_for_an_event(&db.unfinished(&project.name, name)?) {
+        Some(Hindrance::QueueIsFull)
+    } else if matches!(file, FileState::Invalid) {
+        Some(Hindrance::InvalidFile)
+    } else {
+        event.payload.is_gone().then_some(Hindrance::PayloadIsGone)
+    };
+    let mut run = new_run(project, name, event.trigger)?;
+    let first = match hindrance {
+        Some(hindrance) if event.trigger == Trigger::Webhook => {
+            return Ok(Enqueued::Refused(hindrance));
+        }
+        Some(hindrance) => Transition::end(hindrance.ending()),
+        None => Transition::Queue {
+            due: run.created_at,
+            reason: None,
+        },
+    };
+    if let FileState::Valid(routine) = file
+        && !event.payload.is_gone()
+    {
+        run.definition = Some(db.save_definition(&routine.sealed_source)?);
+    }
+    let run = commit::create(db, run, first)?;
+    if !event.payload.is_gone() {
+        add_payload(db, &run, &event.payload)?;
+    }
+    if let Some(key) = &event.key {
+        db.save_event(key, &run)?;
+    }
+    Ok(match hindrance {
+        Some(_) => Enqueued::Kept(run),
+        None => Enqueued::Started(run),
+    })
+}
+
+/// A file that cannot be read counts as it last was. One that never was valid counts as enabled.
+fn is_listening(db: &Db, target: &Target) -> Result<bool> {
+    if let FileState::Valid(routine) = &target.file {
+        return Ok(routine.is_active(&rename::recognise(db, routine)?));
+    }
+    let state = db.routine(&target.project.name, &target.name)?;
+    Ok(state.is_active(state.file.enabled || state.file.digest.is_none()))
+}
+
+fn add_payload(db: &Db, run: &Run, payload: &StoredOutput) -> Result<()> {
+    db.append(
+        run,
+        pipeline::Event::Payload(payload.blob.clone()),
+        run.created_at,
+    )?;
+    db.link_output(payload, run.id, db.last_seq(run.id)?)
+}
+
+/// Leaves a row for an event that was judged to start nothing.
+pub fn skip(
+    db: &Db,
+    project: &Project,
+    routine: &str,
+    trigger: Trigger,
+    reason: String,
+) -> Result<Run> {
+    commit::create(
+        db,
+        new_run(project, routine, trigger)?,
+        Transition::end(Ending::Skipped { reason }),
+    )
+}
+
+/// Starts a manual run, unless its routine is at work.
+pub fn start(
+    db: &Db,
+    routine: &RoutineSnapshot,
+    payload: Option<&StoredOutput>,
+    lease: Lease,
+) -> Result<Run> {
+    rename::recognise(db, routine)?;
+    let mut others = db.unfinished(&routine.project.name, &routine.name)?;
+    admit::manual(&others)?;
+    let run = new_run(&routine.project, &routine.name, Trigger::Manual)?;
+    let queued = Transition::Queue {
+        due: run.created_at,
+        reason: None,
+    };
+    let run = commit::create(db, run, queued)?;
+    if let Some(payload) = payload {
+        add_payload(db, &run, payload)?;
+    }
+    let in_doubt = Filter::routine(&run.project, &run.routine).with_status(Status::Unknown);
+    others.extend(db.runs(in_doubt, usize::MAX)?);
+    let new = db.record(run.id)?;
+    for other in others
+        .iter()
+        .filter(|other| other.has_begun() && other.wake_at().is_some())
+    {
+        commit::apply(db, other.id, admit::replace(&db.record(other.id)?, &new))?;
+    }
+    begin(db, run, routine, lease)
+}
+
+/// Gives a run that has not begun to a runner, with the routine's file as it is now.
+pub fn begin(db: &Db, run: Run, routine: &RoutineSnapshot, lease: Lease) -> Result<Run> {
+    let definition = db.save_definition(&routine.sealed_source)?;
+    commit::apply_to(
+        db,
+        run,
+        [Change::Transition(Transition::Start { lease, definition })],
+    )
+}
+
+/// Gives a resting run to a runner.
+pub fn take(db: &Db, run: Run, lease: Lease) -> Result<Run> {
+    commit::apply_to(db, run, [Change::Transition(Transition::Take(lease))])
+}
+
+/// As `take`, if the run is queued and nothing is in its way.
+pub fn take_if_free(db: &Db, id: RunId, lease: Lease) -> Result<Run> {
+    let run = db.run(id)?;
+    if run.status() == Status::Queued && is_free(db, &run)? {
+        take(db, run, lease)
+    } else {
+        Ok(run)
+    }
+}
+
+fn is_free(db: &Db, run: &Run) -> Result<bool> {
+    Ok(admit::obstacle(run, &db.unfinished(&run.project, &run.routine)?).is_none())
+}
+
+/// Up to `limit` resting runs whose time has come and that nothing holds up, oldest first.
+pub fn due(
+    db: &Db,
+    limit: usize,
+    mut wanted: impl FnMut(&Run) -> Result<bool>,
+) -> Result<Vec<Run>> {
+    let mut due: Vec<Run> = Vec::new();
+    if limit == 0 {
+        return Ok(due);
+    }
+    // Each routine's unfinished runs, or `None` once one of its runs is chosen.
+    let mut routines: HashMap<(String, String), Option<Vec<Run>>> = HashMap::new();
+    db.each_due(clock::now(), |run| {
+        let unfinished = match routines.entry((run.project.clone(), run.routine.clone())) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => new.insert(Some(db.unfinished(&run.project, &run.routine)?)),
+        };
+        let is_free = unfinished
+            .as_ref()
+            .is_some_and(|others| admit::obstacle(&run, others).is_none());
+        if is_free && wanted(&run)? {
+            *unfinished = None;
+            due.push(run);
+        }
+        Ok(due.len() < limit)
+    })?;
+    Ok(due)
+}

@@ -1,0 +1,54 @@
+//! A routine is named by its file, and keeps its state when that file gets another name.
+
+use super::RoutineSnapshot;
+use crate::error::{At, Result};
+use crate::pipeline::{KnownFile, RoutineState};
+use crate::settings::project::Project;
+use crate::settings::{home, routine_files};
+use crate::store::Db;
+
+/// Takes note of a routine's file as it is now, and gives the routine's state.
+pub fn recognise(db: &Db, routine: &RoutineSnapshot) -> Result<RoutineState> {
+    let RoutineSnapshot { project, name, .. } = routine;
+    let state = db.routine(&project.name, name)?;
+    let file = routine.known_file();
+    if state.file == file {
+        return Ok(state);
+    }
+    if !state.file.is_same_file_as(&file)
+        && let Some(former) = former_name(db, project, &file)?
+    {
+        move_state(db, &project.name, &former, name)?;
+    }
+    db.update_routine(&project.name, name, |state| {
+        state.file = file;
+        state.clone()
+    })
+}
+
+/// The name that a file had before: that of a routine whose file is gone, and was either this very
+/// file or the only one with its content.
+pub fn former_name(db: &Db, project: &Project, file: &KnownFile) -> Result<Option<String>> {
+    let mut candidates = Vec::new();
+    if let Some(identity) = &file.identity {
+        candidates = db.routines_with_identity(&project.name, identity)?;
+    }
+    if let Some(digest) = &file.digest
+        && let [only] = &db.routines_with_digest(&project.name, digest, 2)?[..]
+    {
+        candidates.push(only.clone());
+    }
+    Ok(candidates
+        .into_iter()
+        .find(|name| !routine_files::exists(&project.routines(), name)))
+}
+
+/// Moves a routine's history, cursor, switches and notes to its new name.
+pub fn move_state(db: &Db, project: &str, from: &str, to: &str) -> Result<()> {
+    db.rename_routine(project, from, to)?;
+    let [notes, moved] = [from, to].map(|name| home::memory_file(db.folder(), project, name));
+    if notes.exists() && !moved.exists() {
+        std::fs::rename(&notes, moved).at("move", &notes)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,353 @@
+//! From the step that the planner wants to the request that its executor takes.
+
+use super::environment::Trust;
+use super::setup::Setup;
+use crate::agent::audit::Watch;
+use crate::error::Result;
+use crate::model::meter::{Account, Meter};
+use crate::pipeline::{
+    Cause, CauseKind, Inputs, Lease, Output, Role, Run, Seen, Seq, Situation, Task, Work,
+};
+use crate::routine::{Command, ModelSpec};
+use crate::settings::sources;
+use crate::steps::command::could_not_start;
+use crate::steps::outputs::{Joined, OutputVariables, StepOutput};
+use crate::steps::placeholders::{Placeholders, Template};
+use crate::steps::{self, Context, Executor, card, command, model, schema, send};
+use crate::store::{Db, Filter, StoredOutput, Stream};
+use crate::sys::process::{AGENT_MARK, Launch};
+use crate::text::{shell, time};
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+/// All that one request is made from.
+struct Builder<'a> {
+    setup: &'a Setup<'a>,
+    situation: Situation<'a>,
+    work: &'a Work<'a>,
+    run: &'a Run,
+    attempt: Seq,
+    inputs: Inputs,
+}
+
+impl Setup<'_> {
+    pub fn request(
+        &self,
+        situation: Situation,
+        work: &Work,
+        run: &Run,
+        lease: &Lease,
+    ) -> steps::Request {
+        let attempt = situation.journal.last_seq() + 1;
+        let inputs = situation.inputs(work, run.id);
+        let builder = Builder {
+            setup: self,
+            situation,
+            work,
+            run,
+            attempt,
+            inputs,
+        };
+        let context = Context {
+            store: self.store.clone(),
+            run: run.id,
+            attempt,
+            lease: lease.clone(),
+            folder: self.folder.clone(),
+            settings: self.settings.clone(),
+            mask: self.mask.clone(),
+            timeout: work.timeout(&self.routine),
+            watch: self.watches_files(work).then(|| builder.watch()),
+            dry: self.dry.map(|dry| dry.rehearsal(situation, work)),
+        };
+        let executor = builder
+            .executor()
+            .unwrap_or_else(|cause| Executor::Refused(Seen::Failed(cause)));
+        steps::Request { context, executor }
+    }
+
+    /// Whether the project's files are compared before and after this step.
+    pub fn watches_files(&self, work: &Work) -> bool {
+        let can_change_files = self
+            .routine
+            .agent()
+            .is_some_and(|agent| agent.may_write() || !agent.own.is_empty());
+        let is_steered = matches!(
+            (work.role, work.task),
+            (Role::Handler, _) | (Role::Check { .. }, Task::Shell { .. })
+        );
+        can_change_files && is_steered
+    }
+}
+
+impl Builder<'_> {
+    fn executor(&self) -> Result<Executor, Cause> {
+        if let Some(output) = self
+            .setup
+            .dry
+            .and_then(|dry| dry.stand_in(&self.setup.routine, self.work))
+        {
+            return Ok(Executor::StandIn(output));
+        }
+        Ok(match self.work.task {
+            Task::Shell { command, line } => {
+                Executor::Command(self.command(command, line).map_err(could_not_start)?)
+            }
+            Task::Text(text) => Executor::Text(self.template(text)?),
+            Task::Model(spec) => Executor::Model(Box::new(self.model(spec)?)),
+            Task::Send {
+                text,
+                channel,
+                chat,
+            } => Executor::Send(send::Request {
+                text: self.template(text)?,
+                channel: channel.map(Into::into),
+                chat: chat.map(Into::into),
+            }),
+            Task::Schema(spec) => Executor::Schema(schema::Request {
+                schema: sources::schema(&self.setup.project, spec)?.unwrap_or(true.into()),
+                draft: self.draft().unwrap_or_else(|| StoredOutput::inline("")),
+            }),
+            Task::ApprovalCard => Executor::Card(self.card()?),
+        })
+    }
+
+    fn db(&self) -> &Db {
+        self.setup.store.read()
+    }
+
+    /// The store that has the routine's other runs, even in a dry run.
+    fn history(&self) -> &Db {
+        self.setup.runner.store.read()
+    }
+
+    fn draft(&self) -> Option<StoredOutput> {
+        Some(
+            self.db()
+                .stored_output(self.run.id, self.inputs.draft.as_ref()?),
+        )
+    }
+
+    fn joined(&self, outputs: impl IntoIterator<Item = Output>) -> Joined {
+        let stored = |output: Output| StepOutput {
+            stored: self.db().stored_output(self.run.id, &output),
+            step: output.step,
+            seq: output.seq,
+        };
+        Joined(outputs.into_iter().map(stored).collect())
+    }
+
+    fn launch(&self, trust: Trust) -> Launch {
+        let mut launch = self.setup.launch(self.run, self.work, self.attempt, trust);
+        for (name, value) in &self.inputs.values {
+            launch.set(*name, value);
+        }
+        launch
+    }
+
+    fn output_variables(&self) -> OutputVariables {
+        let variables = self
+            .inputs
+            .outputs
+            .iter()
+            .map(|(name, outputs)| (name.clone(), self.joined(outputs.clone())));
+        OutputVariables {
+            files: self.setup.output_files.clone(),
+            variables: variables.collect(),
+        }
+    }
+
+    fn watch(&self) -> Watch {
+        let definition = self.run.definition.as_deref().unwrap_or_default();
+        Watch {
+            guard: self.setup.guard(),
+            baseline: self.setup.folder.join(format!("protected.{definition}")),
+            is_check: self.work.role != Role::Handler,
+            has_runtime: matches!(self.work.task, Task::Model(spec) if spec.runtime().is_some()),
+        }
+    }
+
+    fn command(&self, command: &Command, line: &str) -> Result<command::Request, String> {
+        let role = self.work.role;
+        if let Some(script) = self.script_changed_by_agent(line) {
+            return Err(format!("the agent has changed {script}"));
+        }
+        let mut launch = self.launch(self.setup.trust(role));
+        self.setup.add_secrets(&mut launch, command, role)?;
+        Ok(command::Request {
+            step: self.work.id.clone(),
+            line: line.into(),
+            launch,
+            outputs: self.output_variables(),
+            stdin: self.draft(),
+            awaits_children: matches!(role, Role::Post(_)) && command.confirm.is_some(),
+        })
+    }
+
+    /// A check may run such a script, since it has no secrets and is compared like the agent.
+    fn script_changed_by_agent(&self, line: &str) -> Option<&String> {
+        let is_check = matches!(self.work.role, Role::Check { .. });
+        let outcome = self
+            .situation
+            .journal
+            .protected_change()
+            .filter(|_| !is_check)?;
+        let real = |path: PathBuf| path.canonicalize().unwrap_or(path);
+        let cwd = self.setup.cwd();
+        let scripts: Vec<_> = shell::scripts(line)
+            .iter()
+            .map(|script| real(cwd.join(script)))
+            .collect();
+        let root = &self.setup.project.root;
+        outcome
+            .changed
+            .iter()
+            .find(|path| scripts.contains(&real(root.join(path))))
+    }
+
+    fn template(&self, text: &str) -> Result<Template> {
+        Ok(Template {
+            text: text.into(),
+            placeholders: self.placeholders()?,
+        })
+    }
+
+    fn placeholders(&self) -> Result<Arc<Placeholders>> {
+        let Self {
+            setup,
+            situation,
+            run,
+            ..
+        } = self;
+        let mut outputs = HashMap::from([
+            ("pre_output".into(), self.joined(situation.pre_outputs())),
+            (
+                "trigger.payload".into(),
+                self.joined(situation.journal.payload()),
+            ),
+            ("previous_output".into(), self.previous_output()?),
+        ]);
+        for command in setup.routine.commands().filter(|command| command.named) {
+            outputs.insert(
+                format!("steps.{}", command.id),
+                self.joined(situation.output_of(&command.id)),
+            );
+        }
+        // The outbox knows a message by its text, so a later try must write the same time in it.
+        let first_try = situation.journal.attempts_of(&self.work.id).next();
+        let first_try = first_try.filter(|_| matches!(self.work.task, Task::Send { .. }));
+        Ok(Arc::new(Placeholders {
+            routine: run.routine.clone(),
+            now: first_try.map_or(situation.now, |attempt| attempt.at),
+            zone: setup.zone(),
+            memory_file: setup.runner.home.memory_file(&run.project, &run.routine),
+            outputs,
+        }))
+    }
+
+    fn previous_output(&self) -> Result<Joined> {
+        let Some(run) = self
+            .history()
+            .last_ok(&self.run.project, &self.run.routine)?
+        else {
+            return Ok(Joined::default());
+        };
+        let output = |stored| StepOutput {
+            step: format!("run {}", run.id),
+            seq: 0,
+            stored,
+        };
+        Ok(Joined(Vec::from_iter(
+            self.history().draft(&run)?.map(output),
+        )))
+    }
+
+    fn model(&self, spec: &ModelSpec) -> Result<model::Request> {
+        let Self { setup, run, .. } = self;
+        // A model behind a command is the user's own program, but it may be an agent with a shell.
+        let mut launch = self.launch(Trust::User);
+        launch.set(AGENT_MARK, "1");
+        let stored_id = setup.dry.is_none().then_some(run.id);
+        let earlier = Filter {
+            before: stored_id,
+            ..Filter::routine(&run.project, &run.routine)
+        };
+        let account = Account {
+            project: run.project.clone(),
+            routine: run.routine.clone(),
+            run: stored_id,
+            own: setup.routine.budget,
+            machine: setup.settings.config.budget,
+        };
+        Ok(model::Request {
+            spec: spec.clone(),
+            routine: setup.routine.clone(),
+            project: setup.project.clone(),
+            placeholders: self.placeholders()?,
+            last_started_at: self
+                .history()
+                .runs(earlier, 100)?
+                .iter()
+                .find_map(|run| run.started_at),
+            failed_draft: self.failed_draft(),
+            meter: Meter::new(
+                setup.runner.store.clone(),
+                account,
+                setup.settings.zone(),
+                setup.usage.clone(),
+            ),
+            launch,
+            workplace: spec.tools.as_ref().map(|_| model::Workplace {
+                guard: setup.guard(),
+                launch: self.launch(Trust::Model),
+                outputs: self.output_variables(),
+                apx: setup.runner.binary.folder.join("apx"),
+            }),
+            stand_in: setup.dry.and_then(|dry| dry.reply.clone()),
+        })
+    }
+
+    fn failed_draft(&self) -> Option<model::FailedDraft> {
+        let (draft, check) = self.situation.failed_draft()?;
+        let outcome = check.data.outcome.as_ref()?;
+        let streams = [
+            (Stream::Output, &outcome.output),
+            (Stream::Log, &outcome.log),
+        ];
+        let stored = |(stream, blob): (Stream, &Option<_>)| {
+            Some(
+                self.db()
+                    .stored(self.run.id, check.seq, stream, blob.as_ref()?),
+            )
+        };
+        Some(model::FailedDraft {
+            draft: self.db().stored_output(self.run.id, &draft),
+            cause: check.data.failure().text,
+            said: streams.into_iter().filter_map(stored).collect(),
+        })
+    }
+
+    fn card(&self) -> Result<card::Request, Cause> {
+        let no_question = || Cause::new(CauseKind::Blocked, "has no approval to ask for");
+        let asked = self
+            .situation
+            .journal
+            .last_question()
+            .ok_or_else(no_question)?;
+        let Run {
+            project,
+            routine,
+            id,
+            ..
+        } = self.run;
+        let expires = time::local(asked.data.expires, &self.setup.zone());
+        Ok(card::Request {
+            approval: asked.seq,
+            draft: self.joined(self.inputs.draft.clone()),
+            question: format!(
+                "— {project}/{routine}, run {id}. Deliver this? The question expires {expires}."
+            ),
+        })
+    }
+}

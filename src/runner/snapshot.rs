@@ -1,0 +1,90 @@
+//! A routine's file as it was at one moment: as much of it as it takes to start a run.
+
+use crate::error::Result;
+use crate::pipeline::{self, KnownFile, Origin, RoutineState, Run};
+use crate::routine::{Timing, Trigger};
+use crate::settings::project::{Project, host_name};
+use crate::settings::routine_files::Loaded;
+use crate::sys::{clock, files, random};
+use crate::text;
+use crate::text::mask::Mask;
+use std::sync::Arc;
+
+#[derive(Debug)]
+pub struct RoutineSnapshot {
+    pub project: Arc<Project>,
+    pub name: String,
+    pub timing: Timing,
+    pub triggers: Vec<Trigger>,
+    /// Whether `hosts` allows this machine.
+    pub here: bool,
+    pub sealed_source: String,
+    identity: Option<String>,
+}
+
+/// A routine that is to get an event.
+#[derive(Clone)]
+pub struct Target {
+    pub project: Arc<Project>,
+    pub name: String,
+    pub file: FileState,
+}
+
+#[derive(Clone)]
+pub enum FileState {
+    Valid(Arc<RoutineSnapshot>),
+    Invalid,
+    /// It may be in the middle of a save or a checkout.
+    Missing,
+}
+
+impl Target {
+    /// Whether it still has such a trigger. A file that cannot be read gets the benefit of the doubt.
+    pub fn listens(&self, wanted: impl Fn(&Trigger) -> bool) -> bool {
+        match &self.file {
+            FileState::Valid(routine) => routine.triggers.iter().any(wanted),
+            FileState::Invalid | FileState::Missing => true,
+        }
+    }
+}
+
+impl RoutineSnapshot {
+    pub fn new(project: Arc<Project>, loaded: &Loaded, mask: &Mask) -> Self {
+        let timing = loaded.routine.timing.clone();
+        Self {
+            project,
+            name: loaded.name.clone(),
+            here: timing.hosts.is_empty() || timing.runs_on(&host_name()),
+            timing,
+            triggers: loaded.routine.triggers.clone(),
+            sealed_source: mask.seal(&loaded.source),
+            identity: files::identity(&loaded.path),
+        }
+    }
+
+    pub fn is_active(&self, state: &RoutineState) -> bool {
+        self.here && state.is_active(self.timing.enabled)
+    }
+
+    pub fn known_file(&self) -> KnownFile {
+        let leaders = self.triggers.iter().filter_map(Trigger::leader);
+        KnownFile {
+            digest: Some(text::sha256(&self.sealed_source)),
+            identity: self.identity.clone(),
+            follows: leaders.filter(|_| self.here).map(Into::into).collect(),
+            enabled: self.timing.enabled,
+        }
+    }
+}
+
+/// A run that is not stored yet.
+pub(super) fn new_run(project: &Project, routine: &str, trigger: pipeline::Trigger) -> Result<Run> {
+    let origin = Origin {
+        project: project.name.clone(),
+        root: (!project.is_personal()).then(|| project.root.clone()),
+        routine: routine.into(),
+        trigger,
+        nonce: random::token()?,
+    };
+    Ok(Run::new(origin, clock::now()))
+}

@@ -1,0 +1,33 @@
+//! The message that shows a draft with Approve and Reject buttons.
+
+use super::outputs::Joined;
+use super::{Step, send};
+use crate::delivery::telegram::card;
+use crate::pipeline::{Cause, Seen, Seq};
+use crate::sys::task;
+
+pub struct Request {
+    pub approval: Seq,
+    pub draft: Joined,
+    /// Stands under the draft.
+    pub question: String,
+}
+
+impl Request {
+    pub(super) async fn perform(&self, step: &Step) -> Result<Seen, Cause> {
+        let context = &step.context;
+        let draft = self.draft.clone();
+        let read = move || draft.require_intact().and_then(|()| draft.value());
+        let draft = task::off_thread_if_large(self.draft.size(), read).await?;
+        let text = format!("{}\n\n{}", String::from_utf8_lossy(&draft), self.question);
+        let shown = card::show(
+            &context.store,
+            &context.settings,
+            send::ledger(step),
+            self.approval,
+            &text,
+        )
+        .await;
+        Ok(shown.map_or_else(|error| send::failure(&error, "failed: "), |()| Seen::Done))
+    }
+}

@@ -1,0 +1,102 @@
+//! A line of shell.
+
+use super::dry::{self, Preview};
+use super::outputs::OutputVariables;
+use super::{Findings, Step};
+use crate::error::{At, Result};
+use crate::pipeline::{Cause, CauseKind, Seen};
+use crate::store::StoredOutput;
+use crate::sys::process::{Exit, Launch};
+use crate::sys::task;
+use std::fs::File;
+use std::io::Seek;
+
+/// How much of its standard input a dry run shows.
+const MAX_PREVIEW: u64 = 1 << 20;
+
+pub struct Request {
+    pub step: String,
+    pub line: String,
+    pub launch: Launch,
+    pub outputs: OutputVariables,
+    pub stdin: Option<StoredOutput>,
+    /// A `confirm` follows, which must not look while a background child may still deliver.
+    pub awaits_children: bool,
+}
+
+pub fn could_not_start(why: impl std::fmt::Display) -> Cause {
+    Cause::new(CauseKind::Blocked, format!("could not start: {why}"))
+}
+
+impl Request {
+    pub(super) async fn perform(
+        &self,
+        step: &Step,
+        findings: &mut Findings,
+    ) -> Result<Seen, Cause> {
+        let mut launch = self.launch.clone();
+        let withheld = self.outputs.add_to(&mut launch, &[&self.line]).await;
+        findings.notes.extend(withheld.map_err(could_not_start)?);
+        if step.is_held() {
+            step.preview(self.preview(step, &launch)?);
+            return Ok(Seen::Held);
+        }
+        let held_calls = step
+            .context
+            .dry
+            .as_ref()
+            .map(|_| dry::HeldCalls::collect(step, &mut launch));
+        let stdin = self.write_stdin(step.scope.main_input()?).await?;
+        let command = launch.shell(&self.line).map_err(could_not_start)?;
+        let child = step.scope.spawn(command, stdin.into(), &step.scope.log);
+        let exit = child
+            .map_err(could_not_start)?
+            .wait(&step.scope.output)
+            .await;
+        let said = step.scope.log.last_line();
+        let seen = match exit {
+            Exit::Code(code) => Seen::Exited { code, said },
+            Exit::Signal(signal) => Seen::Killed { signal, said },
+            Exit::Flooded(fault) => Seen::OutputLost(fault),
+        };
+        Ok(match held_calls {
+            Some(calls) => calls.account_for(seen, findings),
+            None => seen,
+        })
+    }
+
+    async fn write_stdin(&self, mut file: File) -> Result<File> {
+        let Some(draft) = self.stdin.clone() else {
+            return Ok(file);
+        };
+        task::off_thread_if_large(draft.blob.len, move || {
+            let copied = std::io::copy(&mut draft.open()?, &mut file);
+            copied
+                .and_then(|_| file.rewind())
+                .at("write", "its standard input")?;
+            Ok(file)
+        })
+        .await
+    }
+
+    fn preview(&self, step: &Step, launch: &Launch) -> Result<Preview> {
+        let mask = &step.context.mask;
+        let is_shown = |name: &str| {
+            let is_plumbing = name.starts_with("APX_INTERNAL") || name.ends_with("_FILE");
+            name.starts_with("APX_") && !is_plumbing && name != "APX_HOME"
+        };
+        let shown = launch.env.iter().filter(|(name, _)| is_shown(name));
+        Ok(Preview::Command {
+            step: self.step.clone(),
+            command: mask.text(&self.line),
+            stdin: self
+                .stdin
+                .as_ref()
+                .map(|draft| draft.text(MAX_PREVIEW))
+                .transpose()?,
+            env: shown
+                .map(|(name, value)| (name.clone(), mask.text(&value.to_string_lossy())))
+                .collect(),
+        })
+    }
+}

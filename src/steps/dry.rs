@@ -1,0 +1,92 @@
+//! What a step shows in a dry run, in place of doing it.
+
+use super::{Findings, Step};
+use crate::pipeline::Seen;
+use crate::sys::process::Launch;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+use std::io::Write;
+use std::path::PathBuf;
+use std::sync::mpsc::Sender;
+
+/// Names the file in which an `apx` inside a step says that it did nothing.
+const HELD_CALLS: &str = "APX_INTERNAL_HELD";
+
+pub struct Rehearsal {
+    /// The step is only to be described.
+    pub holds: bool,
+    pub previews: Sender<Preview>,
+}
+
+#[derive(Serialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Preview {
+    Prompt {
+        system: String,
+        prompt: String,
+    },
+    Command {
+        step: String,
+        command: String,
+        stdin: Option<String>,
+        env: BTreeMap<String, String>,
+    },
+    Message {
+        text: String,
+    },
+}
+
+/// An `apx` command that a step of a dry run called, and that was not carried out.
+#[derive(Serialize, Deserialize)]
+pub struct HeldCall {
+    /// Such as `apx routine run`.
+    pub command: String,
+    /// It would have printed a run's output, which the step now lacks.
+    pub gives_output: bool,
+}
+
+impl HeldCall {
+    /// Tells the step that this process runs in.
+    pub fn report(&self) {
+        let open = |path| {
+            std::fs::File::options()
+                .append(true)
+                .create(true)
+                .open(path)
+        };
+        if let Some(Ok(mut file)) = std::env::var_os(HELD_CALLS).map(open) {
+            let _ = file.write_all(format!("{}\n", serde_json::json!(self)).as_bytes());
+        }
+    }
+}
+
+pub(super) struct HeldCalls(PathBuf);
+
+impl HeldCalls {
+    pub(super) fn collect(step: &Step, launch: &mut Launch) -> Self {
+        let path = step
+            .context
+            .folder
+            .join(format!("{}.held", step.context.attempt));
+        launch.set(HELD_CALLS, &path);
+        Self(path)
+    }
+
+    /// A step that got nothing from the run that it asked for has not been tried.
+    pub(super) fn account_for(self, seen: Seen, findings: &mut Findings) -> Seen {
+        let lines = std::fs::read_to_string(&self.0).unwrap_or_default();
+        let calls: Vec<HeldCall> = lines
+            .lines()
+            .filter_map(|line| serde_json::from_str(line).ok())
+            .collect();
+        let note =
+            |call: &HeldCall| format!("`{}` was held back, as this is a dry run", call.command);
+        findings.notes.extend(calls.iter().map(note));
+        findings.notes.dedup();
+        let lacks_output = calls.iter().any(|call| call.gives_output);
+        match seen {
+            Seen::Exited { code: 0, .. } if lacks_output => Seen::Held,
+            seen => seen,
+        }
+    }
+}

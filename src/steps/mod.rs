@@ -1,0 +1,206 @@
+//! One executor for each kind of step. It is given an owned request, and says what it saw.
+//!
+//! No executor knows the run's state or judges its own result: `pipeline::classify` does that.
+
+pub mod card;
+pub mod command;
+pub mod dry;
+pub mod model;
+pub mod outputs;
+pub mod placeholders;
+mod prompt;
+pub mod schema;
+pub mod send;
+
+use crate::agent::audit::{Snapshot, Watch};
+use crate::pipeline::{Cause, Halt, Lease, Observation, RunId, Seen, Seq};
+use crate::settings::Settings;
+use crate::store::Store;
+use crate::sys::process::{GRACE, Scope};
+use crate::sys::{clock, files};
+use crate::text::mask::Mask;
+use crate::text::time::{MILLISECOND, SECOND};
+use jiff::SignedDuration;
+use placeholders::Template;
+use std::path::PathBuf;
+use std::rc::Rc;
+use tokio::time::Instant;
+
+/// How long a step that may already have ended gets to say so, once its time is up.
+const OVERTIME: SignedDuration = SignedDuration::from_secs(2);
+
+pub struct Request {
+    pub context: Context,
+    pub executor: Executor,
+}
+
+/// What every kind of step is told.
+pub struct Context {
+    /// Where its tool calls and messages are written.
+    pub store: Rc<Store>,
+    pub run: RunId,
+    pub attempt: Seq,
+    pub lease: Lease,
+    /// The run's own folder.
+    pub folder: PathBuf,
+    pub settings: Rc<Settings>,
+    pub mask: Rc<Mask>,
+    pub timeout: SignedDuration,
+    /// The files to compare before and after.
+    pub watch: Option<Watch>,
+    pub dry: Option<dry::Rehearsal>,
+}
+
+pub enum Executor {
+    Command(command::Request),
+    Text(Template),
+    Model(Box<model::Request>),
+    Send(send::Request),
+    Schema(schema::Request),
+    Card(card::Request),
+    /// `--pre-output` gives this in place of a pre command.
+    StandIn(String),
+    /// The runner already knows that the step cannot start.
+    Refused(Seen),
+}
+
+/// A step in progress, as its executor sees it.
+struct Step {
+    context: Context,
+    scope: Scope,
+    deadline: Instant,
+}
+
+/// What an executor learns on the way. It is kept apart so that it outlasts a time-out.
+#[derive(Default)]
+struct Findings {
+    model: Option<String>,
+    notes: Vec<String>,
+}
+
+/// Does the step, unless its time runs out or `halted` resolves first.
+pub async fn execute(request: Request, halted: impl Future<Output = Halt>) -> Observation {
+    let Request {
+        mut context,
+        mut executor,
+    } = request;
+    let mut before = None;
+    if let Some(watch) = context.watch.take() {
+        match Snapshot::take(watch).await {
+            Ok(snapshot) => before = Some(snapshot),
+            Err(error) => executor = Executor::Refused(Seen::Failed(error.into())),
+        }
+    }
+    let step = Step {
+        scope: Scope::new(
+            context.folder.clone(),
+            context.attempt,
+            context.mask.clone(),
+        ),
+        deadline: Instant::now() + clock::std(context.timeout),
+        context,
+    };
+    let mut findings = Findings::default();
+    let seen = tokio::select! {
+        biased;
+        result = executor.perform(&step, &mut findings) => result.unwrap_or_else(Seen::Failed),
+        halt = halted => Seen::Halted(halt),
+        () = step.time_is_up() => Seen::TimedOut { limit: step.context.timeout },
+    };
+    let left_processes = !executor.end_processes(&step.scope, &seen).await;
+    let mut observed = step.observe(seen, findings).await;
+    observed.left_processes = left_processes;
+    if let Some(before) = before {
+        let changes = before.compare().await;
+        observed.changed = changes.paths;
+        observed.notes.extend(changes.notes);
+        observed.protected_change = changes.offence;
+    }
+    observed
+}
+
+impl Executor {
+    async fn perform(&self, step: &Step, findings: &mut Findings) -> Result<Seen, Cause> {
+        files::private_dir(&step.context.folder.join("work"))?;
+        match self {
+            Self::Command(request) => request.perform(step, findings).await,
+            Self::Text(template) => {
+                step.scope.output.write(template.fill().await?.as_bytes());
+                Ok(Seen::Done)
+            }
+            // These futures are large, and a shell step should not carry them.
+            Self::Model(request) => Box::pin(request.perform(step, findings)).await,
+            Self::Send(request) => Box::pin(request.perform(step)).await,
+            Self::Card(request) => Box::pin(request.perform(step)).await,
+            Self::Schema(request) => request.perform(step).await,
+            Self::StandIn(output) => {
+                step.scope.output.write(output.as_bytes());
+                findings.notes.push("--pre-output stood in for it".into());
+                Ok(Seen::Held)
+            }
+            Self::Refused(seen) => Ok(seen.clone()),
+        }
+    }
+
+    /// Says whether the run may go on as if none of the step's processes were left.
+    async fn end_processes(&self, scope: &Scope, seen: &Seen) -> bool {
+        match self {
+            _ if seen.is_cut_short() => scope.end(GRACE).await,
+            // A command that ended by itself may leave a background child.
+            Self::Command(request) => !request.awaits_children || scope.is_over(),
+            // Nothing that a model started may stay.
+            _ => scope.end(SECOND * 2).await,
+        }
+    }
+}
+
+impl Step {
+    /// The time-out says nothing about a step that ended while this process was stopped or busy,
+    /// so a step that may have ended gets a moment to be heard.
+    async fn time_is_up(&self) {
+        tokio::time::sleep_until(self.deadline).await;
+        let woke_late = clock::signed(self.deadline.elapsed()) > MILLISECOND * 50;
+        if woke_late || self.scope.has_exited() {
+            clock::sleep(OVERTIME).await;
+        }
+    }
+
+    fn is_held(&self) -> bool {
+        self.context.dry.as_ref().is_some_and(|dry| dry.holds)
+    }
+
+    fn preview(&self, preview: dry::Preview) {
+        if let Some(dry) = &self.context.dry {
+            let _ = dry.previews.send(preview);
+        }
+    }
+
+    /// `what` is "the text" or the like.
+    fn refuse_secrets(&self, text: &str, what: &str) -> Result<(), Cause> {
+        match self.context.mask.found_in(text) {
+            Some(name) => Err(crate::text::mask::not_delivered(what, name).into()),
+            None => Ok(()),
+        }
+    }
+
+    async fn observe(self, mut seen: Seen, findings: Findings) -> Observation {
+        let Scope { output, log, .. } = &self.scope;
+        let printed = output.close().await;
+        let logged = log.close().await;
+        let went_well = matches!(seen, Seen::Done | Seen::Held | Seen::Exited { code: 0, .. });
+        if went_well && let Some(fault) = output.fault().or(log.fault()) {
+            seen = Seen::OutputLost(fault);
+        }
+        if let Seen::Failed(Cause { text, .. }) | Seen::AnswerLost(text) = &mut seen {
+            *text = self.context.mask.text(text);
+        }
+        Observation {
+            output: Some(printed),
+            log: Some(logged),
+            model: findings.model,
+            notes: findings.notes,
+            asks_to_skip: output.signal(),
+            ..Observation::new(seen)
+        }
+    }
+}

@@ -1,0 +1,169 @@
+//! A model's answer: from one call, from apx's tool loop, or from a coding agent.
+
+use super::dry::Preview;
+use super::outputs::OutputVariables;
+use super::placeholders::Placeholders;
+use super::{Findings, Step, prompt};
+use crate::agent::{self, AgentContext, Guard};
+use crate::model::meter::Meter;
+use crate::model::{self, Answer, Caller, Turn};
+use crate::pipeline::{Cause, Seen};
+use crate::routine::{AgentSpec, ModelSpec, Routine};
+use crate::settings::project::Project;
+use crate::settings::sources::Sources;
+use crate::store::StoredOutput;
+use crate::sys::process::Launch;
+use jiff::Timestamp;
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::sync::Arc;
+
+pub struct Request {
+    pub spec: ModelSpec,
+    pub routine: Rc<Routine>,
+    pub project: Project,
+    pub placeholders: Arc<Placeholders>,
+    /// Of the routine's run before this one.
+    pub last_started_at: Option<Timestamp>,
+    pub failed_draft: Option<FailedDraft>,
+    pub meter: Meter,
+    /// For a model that is a command.
+    pub launch: Launch,
+    pub workplace: Option<Workplace>,
+    /// `--reply` gives this in place of the model.
+    pub stand_in: Option<String>,
+}
+
+/// The last draft that failed a check, for the model to correct.
+#[derive(Clone)]
+pub struct FailedDraft {
+    pub draft: StoredOutput,
+    pub cause: String,
+    /// The check's stdout and stderr.
+    pub said: Vec<StoredOutput>,
+}
+
+/// What an agent's tools work with.
+pub struct Workplace {
+    pub guard: Guard,
+    /// With a minimal environment.
+    pub launch: Launch,
+    pub outputs: OutputVariables,
+    pub apx: PathBuf,
+}
+
+impl Request {
+    pub(super) async fn perform(
+        &self,
+        step: &Step,
+        findings: &mut Findings,
+    ) -> Result<Seen, Cause> {
+        let sources = Sources::load(&self.project, &self.routine, &self.spec)?;
+        let question = prompt::compose(self, &sources, &step.context.mask).await?;
+        if let (Some(_), Some(Turn::User(prompt))) = (&step.context.dry, question.turns.last()) {
+            step.preview(Preview::Prompt {
+                system: question.system.clone(),
+                prompt: prompt.clone(),
+            });
+        }
+        if step.is_held() {
+            return Ok(Seen::Held);
+        }
+        let reply = match &self.stand_in {
+            Some(reply) => reply.clone(),
+            None => {
+                let answer = self.ask(step, &sources, question, findings).await?;
+                findings.model = Some(answer.model);
+                answer.text
+            }
+        };
+        let reply = model::without_thinking(&reply)?;
+        let reply = match sources.schema {
+            Some(_) => model::without_fence(&reply),
+            None => &reply,
+        };
+        step.refuse_secrets(reply, "the reply")?;
+        if model::is_skip(reply) {
+            findings
+                .notes
+                .insert(0, format!("the model replied {reply}"));
+            return Ok(Seen::NothingToDeliver);
+        }
+        step.scope.output.write(reply.as_bytes());
+        Ok(Seen::Done)
+    }
+
+    async fn ask(
+        &self,
+        step: &Step,
+        sources: &Sources,
+        mut question: model::Request,
+        findings: &mut Findings,
+    ) -> Result<Answer, Cause> {
+        let Some((spec, workplace)) = self.spec.tools.as_ref().zip(self.workplace.as_ref()) else {
+            let mut caller = self.caller(step, sources)?;
+            let reply = caller.ask(&mut question).await?;
+            if !reply.calls.is_empty() {
+                return Err("the model asked for a tool, and an exec_agent has none".into());
+            }
+            return Ok(caller.answer(reply.text));
+        };
+        let context = self.agent_context(step, spec, workplace, findings).await?;
+        if let Some(runtime) = &spec.runtime {
+            let model = self.spec.model.as_deref();
+            let secrets = &self.routine.secrets;
+            return agent::runtime::run(&context, &self.meter, runtime, model, secrets, &question)
+                .await;
+        }
+        let mut caller = self.caller(step, sources)?;
+        let text = agent::work(&context, &mut caller, question).await?;
+        Ok(caller.answer(text))
+    }
+
+    fn caller<'a>(&'a self, step: &'a Step, sources: &Sources) -> Result<Caller<'a>, Cause> {
+        let settings = &*step.context.settings;
+        let mut launch = self.launch.clone();
+        for name in &self.routine.secrets {
+            launch.set(name, settings.secrets.require(name)?);
+        }
+        Ok(Caller {
+            settings,
+            meter: &self.meter,
+            scope: &step.scope,
+            launch,
+            deadline: step.deadline,
+            models: model::choose(&self.spec, sources.agent.model.clone(), settings)?,
+        })
+    }
+
+    async fn agent_context<'a>(
+        &self,
+        step: &'a Step,
+        spec: &'a AgentSpec,
+        workplace: &Workplace,
+        findings: &mut Findings,
+    ) -> Result<AgentContext<'a>, Cause> {
+        let mut launch = workplace.launch.clone();
+        let lines = spec.shell_lines();
+        let withheld = workplace.outputs.add_to(&mut launch, &lines).await?;
+        if !lines.is_empty() {
+            findings.notes.extend(withheld);
+        }
+        let context = &step.context;
+        Ok(AgentContext {
+            spec,
+            guard: workplace.guard.clone(),
+            launch,
+            scope: &step.scope,
+            settings: &context.settings,
+            mask: &context.mask,
+            store: &context.store,
+            run: context.run,
+            attempt: context.attempt,
+            lease: &context.lease,
+            memory: self.placeholders.memory_file.clone(),
+            apx: workplace.apx.clone(),
+            dry: context.dry.is_some(),
+        })
+    }
+}

@@ -1,0 +1,209 @@
+//! Earlier outputs, as a later step gets them: in a variable, and in the file that its `_FILE` names.
+
+use crate::error::{At, Result, failed};
+use crate::pipeline::Seq;
+use crate::store::StoredOutput;
+use crate::sys::files::Stamp;
+use crate::sys::process::Launch;
+use crate::sys::task;
+use crate::text;
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{Read, Write};
+use std::os::unix::ffi::OsStringExt;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+/// Linux takes 128 KiB for one variable with its name.
+const MAX_VARIABLE: u64 = (128 << 10) - 128;
+/// macOS takes 1 MiB for all variables with the arguments.
+const MAX_VARIABLES: u64 = 512 << 10;
+
+#[derive(Clone)]
+pub struct StepOutput {
+    pub step: String,
+    pub seq: Seq,
+    pub stored: StoredOutput,
+}
+
+/// Outputs in order, with a line break between two where the first lacks one.
+#[derive(Clone, Default)]
+pub struct Joined(pub Vec<StepOutput>);
+
+impl Joined {
+    /// At most this many bytes.
+    pub fn size(&self) -> u64 {
+        self.0.iter().map(|output| output.stored.blob.len + 1).sum()
+    }
+
+    fn visit(&self, mut visit: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+        let mut buffer = [0; 16 << 10];
+        let mut last = b'\n';
+        for StepOutput { stored, .. } in self.0.iter().filter(|output| output.stored.blob.len > 0) {
+            if last != b'\n' {
+                visit(b"\n")?;
+            }
+            let mut reader = stored.open()?;
+            while let length @ 1.. = reader.read(&mut buffer).at("read", &stored.path)? {
+                visit(&buffer[..length])?;
+                last = buffer[length - 1];
+            }
+        }
+        Ok(())
+    }
+
+    /// As a variable or a placeholder holds it: without NULs and trailing line breaks.
+    pub fn value(&self) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        self.visit(|chunk| {
+            bytes.extend(chunk.iter().filter(|byte| **byte != 0));
+            Ok(())
+        })?;
+        let last = bytes.iter().rposition(|byte| *byte != b'\n');
+        bytes.truncate(last.map_or(0, |last| last + 1));
+        Ok(bytes)
+    }
+
+    /// What was checked and approved is what is delivered.
+    pub fn require_intact(&self) -> Result<()> {
+        match self.0.iter().find(|output| !output.stored.is_intact()) {
+            Some(StepOutput { step, .. }) => Err(failed!(
+                "the output of {step} is no longer what was recorded; start a new run"
+            )),
+            None => Ok(()),
+        }
+    }
+
+    fn file_name(&self) -> String {
+        let numbers: String = self
+            .0
+            .iter()
+            .map(|output| format!("{}.", output.seq))
+            .collect();
+        match numbers.len() {
+            0 => "empty.txt".into(),
+            1..100 => numbers + "txt",
+            _ => format!("{}.txt", &text::sha256(numbers)[..16]),
+        }
+    }
+}
+
+/// The files behind `_FILE` variables. They are copies, so a command may move or change one, and
+/// the record and the next command still have the original.
+#[derive(Clone)]
+pub struct OutputFiles {
+    folder: PathBuf,
+    /// Each file as it was written. One that a command has changed is written again.
+    written: Arc<Mutex<HashMap<PathBuf, Stamp>>>,
+}
+
+impl OutputFiles {
+    pub fn new(folder: PathBuf) -> Self {
+        Self {
+            folder,
+            written: Arc::default(),
+        }
+    }
+
+    fn written(&self) -> MutexGuard<'_, HashMap<PathBuf, Stamp>> {
+        self.written
+            .lock()
+            .unwrap_or_else(|poisoned| poisoned.into_inner())
+    }
+
+    fn output_file(&self, outputs: &Joined) -> Result<PathBuf> {
+        let path = self.folder.join(outputs.file_name());
+        if let Some(stamp) = Stamp::of(&path) {
+            if self.written().get(&path) == Some(&stamp) {
+                return Ok(path);
+            }
+            std::fs::remove_file(&path).at("replace", &path)?;
+        }
+        outputs.require_intact()?;
+        let mut file = File::create(&path).at("write", &path)?;
+        outputs.visit(|chunk| file.write_all(chunk).at("write", &path))?;
+        let stamp = Stamp::from(&file.metadata().at("read", &path)?);
+        self.written().insert(path.clone(), stamp);
+        Ok(path)
+    }
+
+    /// Large copies are not worth their room once the run rests.
+    pub async fn remove_large(&self) {
+        let written = std::mem::take(&mut *self.written());
+        for (path, stamp) in written.into_iter().filter(|(_, stamp)| stamp.len > 1 << 20) {
+            let remove = move || std::fs::remove_file(&path).at("remove", &path);
+            let _ = task::off_thread_if_large(stamp.len, remove).await;
+        }
+    }
+}
+
+#[derive(Clone)]
+pub struct OutputVariables {
+    pub files: OutputFiles,
+    pub variables: Vec<(String, Joined)>,
+}
+
+impl OutputVariables {
+    /// Sets each variable that fits in the environment, and every `_FILE`. Gives a note for each
+    /// that does not fit, or an error if one of these `lines` of shell seems to read it.
+    pub async fn add_to(&self, launch: &mut Launch, lines: &[&str]) -> Result<Vec<String>> {
+        let size = self.size();
+        let variables = self.clone();
+        let lines: Vec<String> = lines.iter().map(|line| (*line).into()).collect();
+        let mut extended = launch.clone();
+        let set = move || {
+            variables
+                .set(&mut extended, &lines)
+                .map(|notes| (extended, notes))
+        };
+        let (extended, notes) = task::off_thread_if_large(size, set).await?;
+        *launch = extended;
+        Ok(notes)
+    }
+
+    fn size(&self) -> u64 {
+        self.variables
+            .iter()
+            .map(|(_, outputs)| outputs.size())
+            .sum()
+    }
+
+    fn set(mut self, launch: &mut Launch, lines: &[String]) -> Result<Vec<String>> {
+        let all_fit = self.size() <= MAX_VARIABLE;
+        let code = if all_fit {
+            Default::default()
+        } else {
+            launch.code_of(lines)
+        };
+        // Those that the command is known to read get the room first.
+        self.variables
+            .sort_by_cached_key(|(name, _)| code.place_of(name).is_none());
+        let mut room = MAX_VARIABLES;
+        let mut notes = Vec::new();
+        for (name, outputs) in self.variables {
+            let file = self.files.output_file(&outputs)?;
+            let size = outputs.size();
+            let too_big = || {
+                format!(
+                    "${name} is {}, too big for the environment",
+                    text::size(size)
+                )
+            };
+            if size <= MAX_VARIABLE.min(room) {
+                room -= size;
+                launch.set(&name, OsString::from_vec(outputs.value()?));
+            } else if let Some(place) = code.place_of(&name) {
+                let file = file.display();
+                return Err(failed!(
+                    "{}, and {place} uses it; read the file ${name}_FILE instead ({file})",
+                    too_big()
+                ));
+            } else {
+                notes.push(format!("{}, so it ran with only ${name}_FILE", too_big()));
+            }
+            launch.set(format!("{name}_FILE"), file);
+        }
+        Ok(notes)
+    }
+}

@@ -1,0 +1,75 @@
+//! What `{{name}}` stands for in a prompt or a text.
+
+use super::outputs::Joined;
+use crate::error::{Result, failed};
+use crate::routine::template;
+use crate::settings::memory;
+use crate::sys::task;
+use crate::text::{self, time};
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+/// The most that one placeholder may hold.
+pub const MAX_INSERT: u64 = 16 << 20;
+
+pub struct Placeholders {
+    pub routine: String,
+    pub now: Timestamp,
+    pub zone: TimeZone,
+    pub memory_file: PathBuf,
+    /// By name, such as `pre_output` or `steps.fetch`.
+    pub outputs: HashMap<String, Joined>,
+}
+
+pub struct Template {
+    pub text: String,
+    pub placeholders: Arc<Placeholders>,
+}
+
+impl Template {
+    pub(super) async fn fill(&self) -> Result<String> {
+        self.placeholders.fill(&self.text).await
+    }
+}
+
+impl Placeholders {
+    pub(super) async fn fill(self: &Arc<Self>, text: &str) -> Result<String> {
+        let named = template::names(text).filter_map(|name| self.outputs.get(name));
+        let size = named.map(Joined::size).sum();
+        let placeholders = self.clone();
+        let text = text.to_owned();
+        task::off_thread_if_large(size, move || {
+            template::fill(&text, |name| placeholders.value(name))
+        })
+        .await
+    }
+
+    fn value(&self, name: &str) -> Result<String> {
+        match name {
+            "routine" => Ok(self.routine.clone()),
+            "date" => Ok(time::day(self.now, &self.zone)),
+            "now" => Ok(time::zoned(self.now, &self.zone)
+                .strftime("%Y-%m-%dT%H:%M:%S%:z")
+                .to_string()),
+            "memory" => Ok(memory::for_prompt(&memory::read(&self.memory_file)?)),
+            _ => self.output(name),
+        }
+    }
+
+    fn output(&self, name: &str) -> Result<String> {
+        let Some(outputs) = self.outputs.get(name) else {
+            return Ok(String::new());
+        };
+        if outputs.size() > MAX_INSERT + outputs.0.len() as u64 {
+            return Err(failed!(
+                "{{{{{name}}}}} is {}, and the limit is {}; shorten it in a pre command",
+                text::size(outputs.size()),
+                text::size(MAX_INSERT)
+            ));
+        }
+        Ok(String::from_utf8_lossy(&outputs.value()?).into_owned())
+    }
+}

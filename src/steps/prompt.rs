@@ -1,0 +1,103 @@
+//! Puts together what a model is asked.
+
+use super::model::{FailedDraft, Request};
+use super::placeholders::MAX_INSERT;
+use crate::error::{Result, failed};
+use crate::model::{self, Reply, Turn};
+use crate::routine::template;
+use crate::settings::sources::Sources;
+use crate::sys::{clock, task};
+use crate::text::mask::Mask;
+use crate::text::time;
+
+/// How much of a failed check's words goes back to the model.
+const MAX_FEEDBACK: usize = 8 << 10;
+
+pub async fn compose(request: &Request, sources: &Sources, mask: &Mask) -> Result<model::Request> {
+    let prompt = mask.text(&request.placeholders.fill(&sources.prompt).await?);
+    if prompt.trim().is_empty() {
+        return Err(failed!(
+            "the prompt is empty once its placeholders are filled; print APX_SKIP when there is \
+             nothing to do"
+        ));
+    }
+    let mut turns = vec![Turn::User(prompt)];
+    if let Some(failed) = request.failed_draft.clone() {
+        let size = failed
+            .said
+            .iter()
+            .chain([&failed.draft])
+            .map(|output| output.blob.len)
+            .sum();
+        turns.extend(task::off_thread_if_large(size, move || feedback(&failed)).await?);
+    }
+    Ok(model::Request {
+        system: mask.text(&system(request, sources).await?),
+        turns,
+        tools: Vec::new(),
+        schema: sources.schema.clone(),
+        max_tokens: request.spec.max_tokens,
+        temperature: request.spec.temperature,
+    })
+}
+
+async fn system(request: &Request, sources: &Sources) -> Result<String> {
+    let placeholders = &request.placeholders;
+    let own = request.spec.system.as_deref().unwrap_or_default();
+    let mut parts = vec![
+        opening(request),
+        sources.agent.system.clone(),
+        placeholders.fill(own).await?,
+    ];
+    let mut names = template::names(&sources.prompt).chain(template::names(own));
+    let remembers = request
+        .spec
+        .tools
+        .as_ref()
+        .is_some_and(|agent| agent.allows("remember_routine"));
+    if remembers && !names.any(|name| name == "memory") {
+        let notes = placeholders.fill("{{memory}}").await?;
+        if !notes.is_empty() {
+            parts.push(format!("Your notes from earlier runs:\n{notes}"));
+        }
+    }
+    if let Some(schema) = &sources.schema {
+        parts.push(format!(
+            "Reply with only JSON that matches this JSON Schema:\n{schema}"
+        ));
+    }
+    parts.retain(|part| !part.is_empty());
+    Ok(parts.join("\n\n"))
+}
+
+fn opening(request: &Request) -> String {
+    let zone = &request.placeholders.zone;
+    let history = match request.last_started_at {
+        Some(at) => format!("Its last run was {}.", time::local(at, zone)),
+        None => "This is its first run.".into(),
+    };
+    format!(
+        "You are running the routine \"{}\". The local time is {} ({}). {history}",
+        request.placeholders.routine,
+        time::local(clock::now(), zone),
+        time::zone_name(zone),
+    )
+}
+
+fn feedback(failed: &FailedDraft) -> Result<[Turn; 2]> {
+    let mut words = format!("That failed a check: {}", failed.cause);
+    for output in &failed.said {
+        let said = output.text(MAX_INSERT)?.replace('\0', "");
+        // Test runners put their verdict last.
+        let tail = said[said.floor_char_boundary(said.len().saturating_sub(MAX_FEEDBACK))..].trim();
+        if !words.contains(tail) {
+            words += &format!("\n\n{tail}");
+        }
+    }
+    let draft = Reply {
+        text: failed.draft.text(MAX_INSERT)?,
+        ..Reply::default()
+    };
+    words += "\n\nCorrect it, and give the whole reply again.";
+    Ok([Turn::Assistant(draft), Turn::User(words)])
+}

@@ -1,0 +1,208 @@
+//! One connection, and the ways in which the other files here query it.
+
+use crate::error::{Error, Result, StoreError, failed};
+use crate::pipeline::RunId;
+use crate::text::time;
+use jiff::Timestamp;
+use rusqlite::types::{FromSql, FromSqlError, FromSqlResult, ToSqlOutput, ValueRef};
+use rusqlite::{Connection, ErrorCode, OptionalExtension, Params, Row, ToSql};
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+pub struct Db {
+    pub(super) connection: Connection,
+    pub(super) folder: PathBuf,
+    /// Of the file that the connection has open.
+    pub(super) inode: u64,
+}
+
+impl Db {
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    pub fn path(&self) -> PathBuf {
+        self.folder.join("apx.db")
+    }
+
+    pub fn run_dir(&self, run: RunId) -> PathBuf {
+        self.folder.join("runs").join(run.to_string())
+    }
+
+    /// Makes several reads see one moment.
+    pub fn snapshot<T>(&self, read: impl FnOnce() -> Result<T>) -> Result<T> {
+        if !self.connection.is_autocommit() {
+            return read();
+        }
+        self.execute("BEGIN", [])?;
+        let result = read();
+        self.execute("ROLLBACK", []).and(result)
+    }
+
+    pub fn meta(&self, key: &str) -> Result<Option<String>> {
+        self.one("SELECT value FROM meta WHERE key = ?", [key], only_column)
+    }
+
+    pub fn set_meta(&self, key: &str, value: &str) -> Result<()> {
+        self.execute("INSERT OR REPLACE INTO meta VALUES (?, ?)", [key, value])
+            .map(drop)
+    }
+
+    /// Changes whenever a command has changed what the daemon should schedule.
+    pub fn generation(&self) -> Result<Option<String>> {
+        self.meta("generation")
+    }
+
+    pub fn new_generation(&self) -> Result<()> {
+        self.set_meta("generation", &crate::sys::random::token()?)
+    }
+
+    pub(super) fn execute(&self, sql: &str, params: impl Params) -> Result<usize> {
+        self.connection
+            .prepare_cached(sql)
+            .and_then(|mut query| query.execute(params))
+            .map_err(|error| self.fault(&error))
+    }
+
+    pub(super) fn one<T>(
+        &self,
+        sql: &str,
+        params: impl Params,
+        read: impl FnOnce(&Row) -> rusqlite::Result<T>,
+    ) -> Result<Option<T>> {
+        let found = self
+            .connection
+            .prepare_cached(sql)
+            .and_then(|mut query| query.query_row(params, read).optional());
+        found.map_err(|error| self.fault(&error))
+    }
+
+    pub(super) fn all<T>(
+        &self,
+        sql: &str,
+        params: impl Params,
+        read: impl FnMut(&Row) -> rusqlite::Result<T>,
+    ) -> Result<Vec<T>> {
+        let found = self
+            .connection
+            .prepare_cached(sql)
+            .and_then(|mut query| query.query_map(params, read)?.collect());
+        found.map_err(|error| self.fault(&error))
+    }
+
+    /// Visits rows one at a time, until `visit` returns false.
+    pub(super) fn each<T>(
+        &self,
+        sql: &str,
+        params: impl Params,
+        read: impl FnMut(&Row) -> rusqlite::Result<T>,
+        mut visit: impl FnMut(T) -> Result<bool>,
+    ) -> Result<()> {
+        let mut query = self
+            .connection
+            .prepare_cached(sql)
+            .map_err(|error| self.fault(&error))?;
+        for row in query
+            .query_map(params, read)
+            .map_err(|error| self.fault(&error))?
+        {
+            if !visit(row.map_err(|error| self.fault(&error))?)? {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn fault(&self, error: &rusqlite::Error) -> Error {
+        fault(&self.path(), error).into()
+    }
+}
+
+pub(super) fn fault(path: &Path, error: &rusqlite::Error) -> StoreError {
+    let path = path.to_owned();
+    let cause = error.to_string();
+    match error.sqlite_error_code() {
+        Some(ErrorCode::NotADatabase | ErrorCode::DatabaseCorrupt) => {
+            StoreError::Damaged { path, how: cause }
+        }
+        Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure) => {
+            StoreError::NoRoom { path, cause }
+        }
+        Some(ErrorCode::DatabaseBusy) => StoreError::Locked { path, cause },
+        Some(ErrorCode::ReadOnly | ErrorCode::CannotOpen | ErrorCode::PermissionDenied) => {
+            StoreError::Forbidden { path, cause }
+        }
+        _ => StoreError::Other { path, cause },
+    }
+}
+
+/// An instant, which a column holds as milliseconds since the Unix epoch.
+pub(super) struct Time(pub Timestamp);
+
+impl ToSql for Time {
+    fn to_sql(&self) -> rusqlite::Result<ToSqlOutput<'_>> {
+        Ok(self.0.as_millisecond().into())
+    }
+}
+
+impl FromSql for Time {
+    fn column_result(value: ValueRef) -> FromSqlResult<Self> {
+        value.as_i64().map(time::from_millis).map(Self)
+    }
+}
+
+struct Word<T>(T);
+
+impl<T: FromStr<Err = String>> FromSql for Word<T> {
+    fn column_result(value: ValueRef) -> FromSqlResult<Self> {
+        let word = value.as_str()?.parse::<T>();
+        word.map(Self)
+            .map_err(|problem| FromSqlError::Other(problem.into()))
+    }
+}
+
+struct Json<T>(T);
+
+impl<T: serde::de::DeserializeOwned> FromSql for Json<T> {
+    /// NULL reads as JSON's `null`.
+    fn column_result(value: ValueRef) -> FromSqlResult<Self> {
+        let json = serde_json::from_str(value.as_str_or_null()?.unwrap_or("null"));
+        json.map(Self)
+            .map_err(|problem| FromSqlError::Other(problem.into()))
+    }
+}
+
+/// Reads a row's columns as apx's own types.
+pub(super) trait Columns {
+    fn time(&self, column: &str) -> rusqlite::Result<Timestamp>;
+    fn optional_time(&self, column: &str) -> rusqlite::Result<Option<Timestamp>>;
+    fn word<T: FromStr<Err = String>>(&self, column: &str) -> rusqlite::Result<T>;
+    fn json<T: serde::de::DeserializeOwned>(&self, column: &str) -> rusqlite::Result<T>;
+}
+
+impl Columns for Row<'_> {
+    fn time(&self, column: &str) -> rusqlite::Result<Timestamp> {
+        self.get(column).map(|Time(at)| at)
+    }
+
+    fn optional_time(&self, column: &str) -> rusqlite::Result<Option<Timestamp>> {
+        Ok(self.get::<_, Option<Time>>(column)?.map(|Time(at)| at))
+    }
+
+    fn word<T: FromStr<Err = String>>(&self, column: &str) -> rusqlite::Result<T> {
+        self.get(column).map(|Word(word)| word)
+    }
+
+    fn json<T: serde::de::DeserializeOwned>(&self, column: &str) -> rusqlite::Result<T> {
+        self.get(column).map(|Json(value)| value)
+    }
+}
+
+/// Reads a row that has one column.
+pub(super) fn only_column<T: FromSql>(row: &Row) -> rusqlite::Result<T> {
+    row.get(0)
+}
+
+pub(super) fn to_json(value: &impl serde::Serialize) -> Result<String> {
+    serde_json::to_string(value).map_err(|error| failed!("cannot encode a record: {error}"))
+}

@@ -1,0 +1,28 @@
+//! The idempotency keys of events, which outlive their runs.
+
+use super::Db;
+use super::db::{Time, only_column};
+use crate::error::Result;
+use crate::pipeline::{Run, RunId};
+
+impl Db {
+    pub fn run_of_event(&self, project: &str, routine: &str, key: &str) -> Result<Option<RunId>> {
+        let sql = "SELECT run FROM events WHERE project = ? AND routine = ? AND key = ?";
+        self.one(sql, [project, routine, key], only_column)
+    }
+
+    pub fn save_event(&self, key: &str, run: &Run) -> Result<()> {
+        let sql = "INSERT INTO events (project, routine, key, run, at) VALUES (?, ?, ?, ?, ?)";
+        self.execute(
+            sql,
+            (
+                &run.project,
+                &run.routine,
+                key,
+                run.id,
+                Time(run.created_at),
+            ),
+        )
+        .map(drop)
+    }
+}

@@ -1,0 +1,151 @@
+//! Journals. An entry is added, and an attempt is given its outcome once. No other write exists.
+
+use super::Db;
+use super::audit::Kind;
+use super::db::{Time, only_column, to_json};
+use super::entry_row::EntryRow;
+use crate::error::{Result, failed};
+use crate::pipeline::{Entry, Event, Journal, Outcome, Record, Run, RunId, Seq};
+use jiff::Timestamp;
+use rusqlite::named_params;
+
+impl Db {
+    pub fn record(&self, id: RunId) -> Result<Record> {
+        self.snapshot(|| {
+            Ok(Record {
+                run: self.run(id)?,
+                journal: self.journal(id)?,
+                parts: self.parts(id)?,
+            })
+        })
+    }
+
+    /// With only the end of its journal, from the attempt that is running. That is all that an
+    /// outcome depends on.
+    pub fn record_of_running_attempt(&self, run: Run) -> Result<Record> {
+        let sql = "SELECT * FROM steps WHERE run = ?1 AND seq >= (
+                       SELECT seq FROM steps WHERE run = ?1 AND status = 'running'
+                       ORDER BY seq DESC LIMIT 1)
+                   ORDER BY seq";
+        let mut journal = Journal::default();
+        for entry in self
+            .all(sql, [run.id], EntryRow::read)?
+            .into_iter()
+            .flat_map(EntryRow::into_entries)
+        {
+            journal.push(entry);
+        }
+        Ok(Record {
+            journal,
+            parts: self.parts(run.id)?,
+            run,
+        })
+    }
+
+    pub fn journal(&self, run: RunId) -> Result<Journal> {
+        let mut journal = Journal::default();
+        self.catch_up(run, &mut journal)?;
+        Ok(journal)
+    }
+
+    /// Adds to `journal` what has been written since it was read.
+    pub fn catch_up(&self, run: RunId, journal: &mut Journal) -> Result<()> {
+        let known = journal.last_seq();
+        let from = journal.running().map_or(known + 1, |attempt| attempt.seq);
+        let sql = "SELECT * FROM steps WHERE run = ? AND seq >= ? ORDER BY seq";
+        let rows = self.all(sql, (run, from), EntryRow::read)?;
+        for entry in rows.into_iter().flat_map(EntryRow::into_entries) {
+            if entry.seq > known {
+                journal.push(entry);
+            } else if let Event::Attempt(attempt) = entry.data
+                && let Some(outcome) = attempt.outcome
+            {
+                journal.complete(entry.seq, outcome);
+            }
+        }
+        Ok(())
+    }
+
+    /// 0 for an empty journal.
+    pub fn last_seq(&self, run: RunId) -> Result<Seq> {
+        let sql = "SELECT seq FROM steps WHERE run = ? ORDER BY seq DESC LIMIT 1";
+        Ok(self.one(sql, [run], only_column)?.unwrap_or(0))
+    }
+
+    pub(super) fn entry_row(&self, run: RunId, seq: Seq) -> Result<Option<EntryRow>> {
+        self.one(
+            "SELECT * FROM steps WHERE run = ? AND seq = ?",
+            (run, seq),
+            EntryRow::read,
+        )
+    }
+
+    pub fn append(&self, run: &Run, event: Event, now: Timestamp) -> Result<()> {
+        let seq = self.last_seq(run.id)? + 1;
+        let entry = Entry {
+            seq,
+            at: now,
+            manual_retries: run.manual_retries,
+            data: event,
+        };
+        self.write_entry(run.id, entry)
+    }
+
+    pub fn complete(&self, run: RunId, seq: Seq, outcome: Outcome) -> Result<()> {
+        let mut entry = self
+            .entry_row(run, seq)?
+            .and_then(|row| row.into_entries().next());
+        match entry.as_mut().map(|entry| &mut entry.data) {
+            Some(Event::Attempt(attempt)) if attempt.outcome.is_none() => {
+                attempt.outcome = Some(outcome)
+            }
+            _ => {
+                return Err(failed!(
+                    "entry {seq} of run {run} is not a step that is running"
+                ));
+            }
+        }
+        entry.map_or(Ok(()), |entry| self.write_entry(run, entry))
+    }
+
+    fn write_entry(&self, run: RunId, entry: Entry) -> Result<()> {
+        let row = EntryRow::of(entry);
+        let output = row.output.as_ref();
+        let log = row.log.as_ref();
+        self.execute(
+            "INSERT OR REPLACE INTO steps
+                 (run, seq, id, phase, status, manual_retries, about, effects, started_at,
+                 finished_at, exit_code, error, detail, output_len, output_sha256, output,
+                 log_len, log_sha256, log)
+             VALUES (:run, :seq, :id, :phase, :status, :manual_retries, :about, :effects,
+                 :started_at, :finished_at, :exit_code, :error, :detail, :output_len,
+                 :output_sha256, :output, :log_len, :log_sha256, :log)",
+            named_params! {
+                ":run": run,
+                ":seq": row.seq,
+                ":id": row.id,
+                ":phase": row.phase.as_str(),
+                ":status": row.status.as_str(),
+                ":manual_retries": row.manual_retries,
+                ":about": row.about,
+                ":effects": row.effects,
+                ":started_at": Time(row.started_at),
+                ":finished_at": row.finished_at.map(Time),
+                ":exit_code": row.exit_code,
+                ":error": row.error,
+                ":detail": to_json(&row.detail)?,
+                ":output_len": output.map(|blob| blob.len as i64),
+                ":output_sha256": output.map(|blob| &blob.sha256),
+                ":output": output.and_then(|blob| blob.inline.as_deref()),
+                ":log_len": log.map(|blob| blob.len as i64),
+                ":log_sha256": log.map(|blob| &blob.sha256),
+                ":log": log.and_then(|blob| blob.inline.as_deref()),
+            },
+        )?;
+        let mut summary = format!("{} {}", row.id, row.status);
+        if let Some(who) = &row.detail.decided {
+            summary += &format!(" by {} via {}", who.by, who.via);
+        }
+        self.chain(Kind::Step, run, row.seq.into(), &summary)
+    }
+}

@@ -1,0 +1,102 @@
+//! Bringing a database up to this release's format, all at once or not at all.
+
+use super::Db;
+use super::db::fault;
+use super::writer::crash_point;
+use crate::error::{At, Error, Result, StoreError};
+use rusqlite::Connection;
+use rusqlite_migration::{M, Migrations};
+use std::fs::{self, File};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::time::Duration;
+
+/// A released script never changes: add another.
+const SCRIPTS: [&str; 2] = [
+    include_str!("migrations/1.sql"),
+    include_str!("migrations/2.sql"),
+];
+pub const FORMAT: usize = SCRIPTS.len();
+/// Long enough for a command that only looks to finish.
+const WAIT_FOR_OTHERS: Duration = Duration::from_secs(2);
+
+/// Makes the tables of a new database.
+pub fn build(connection: &mut Connection, path: &Path) -> Result<()> {
+    apply(SCRIPTS.map(M::up), connection, path)
+}
+
+pub fn upgrade(folder: &Path) -> Result<()> {
+    // Processes of this release take turns, so that none takes another for an older one.
+    let turn = File::open(folder).at("open", folder)?;
+    turn.lock().at("lock", folder)?;
+    let mut db = Db::open_as_it_is(folder)?;
+    let format = db.format()?;
+    if format == FORMAT {
+        return Ok(());
+    }
+    shut_others_out(&db)?;
+    keep_copy(&db, &folder.join(format!("apx.db.format-{format}")))?;
+    let with_crash_point = |script| {
+        M::up_with_hook(script, |_: &rusqlite::Transaction| {
+            crash_point();
+            Ok(())
+        })
+    };
+    let path = db.path();
+    apply(SCRIPTS.map(with_crash_point), &mut db.connection, &path)?;
+    crash_point();
+    Ok(())
+}
+
+/// Every open connection holds a shared lock on the file, so an exclusive one proves that no older
+/// apx would go on with tables that it does not know. It lasts until the connection closes.
+fn shut_others_out(db: &Db) -> Result<()> {
+    let lock = "PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; COMMIT";
+    let locked = db
+        .connection
+        .busy_timeout(WAIT_FOR_OTHERS)
+        .and_then(|()| db.connection.execute_batch(lock));
+    locked.map_err(|error| match fault(&db.path(), &error) {
+        StoreError::Locked { path, .. } => StoreError::OlderInUse { path }.into(),
+        other => Error::Store(other),
+    })
+}
+
+fn keep_copy(db: &Db, copy: &Path) -> Result<()> {
+    let draft = db.folder().join("apx.db.copying");
+    let mut options = File::options();
+    options.write(true).create(true).truncate(true).mode(0o600);
+    let file = options.open(&draft).at("create", &draft)?;
+    // What a killed upgrade left would be rolled back into the new copy.
+    let _ = fs::remove_file(db.folder().join("apx.db.copying-journal"));
+    crash_point();
+    let copied = db
+        .connection
+        .execute("VACUUM INTO ?", [draft.to_string_lossy()])
+        .and_then(|_| Connection::open(&draft)?.pragma_update(None, "journal_mode", "WAL"));
+    if let Err(error) = copied {
+        let _ = fs::remove_file(&draft);
+        return Err(db.fault(&error));
+    }
+    crash_point();
+    file.sync_all().at("write", &draft)?;
+    fs::rename(&draft, copy)
+        .and_then(|()| File::open(db.folder())?.sync_all())
+        .at("create", copy)?;
+    crash_point();
+    Ok(())
+}
+
+/// Runs the scripts that the database has not had, in one transaction.
+fn apply(scripts: [M; FORMAT], connection: &mut Connection, path: &Path) -> Result<()> {
+    Migrations::from_slice(&scripts)
+        .to_latest(connection)
+        .map_err(|error| match error {
+            rusqlite_migration::Error::RusqliteError { err, .. } => fault(path, &err).into(),
+            other => StoreError::Other {
+                path: path.into(),
+                cause: other.to_string(),
+            }
+            .into(),
+        })
+}

@@ -1,0 +1,101 @@
+//! The bytes that a journal names.
+
+use super::Db;
+use crate::error::{At, Result};
+use crate::pipeline::{Output, Phase, Run, RunId, Seq};
+use crate::sys::files;
+use crate::text::blob::Blob;
+use crate::text::words;
+use std::io::Read;
+use std::path::PathBuf;
+
+words!(Stream { Output = "out", Log = "err" });
+
+/// A step's stdout or stderr. It needs no connection, so any thread can read it.
+#[derive(Clone, Debug)]
+pub struct StoredOutput {
+    pub blob: Blob,
+    /// Holds the bytes unless they are inline.
+    pub path: PathBuf,
+}
+
+impl StoredOutput {
+    pub fn inline(bytes: impl AsRef<[u8]>) -> Self {
+        Self {
+            blob: Blob::inline(bytes),
+            path: PathBuf::new(),
+        }
+    }
+
+    pub fn open(&self) -> Result<Box<dyn Read + '_>> {
+        Ok(match &self.blob.inline {
+            Some(bytes) => Box::new(&bytes[..]),
+            None => Box::new(std::fs::File::open(&self.path).at("read", &self.path)?),
+        })
+    }
+
+    /// Up to `limit` bytes from the start, as text.
+    pub fn text(&self, limit: u64) -> Result<String> {
+        let mut bytes = Vec::new();
+        self.open()?
+            .take(limit)
+            .read_to_end(&mut bytes)
+            .at("read", &self.path)?;
+        Ok(String::from_utf8(bytes)
+            .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned()))
+    }
+
+    /// Whether the bytes are still those that the record names.
+    pub fn is_intact(&self) -> bool {
+        let digest = self
+            .open()
+            .ok()
+            .and_then(|reader| files::digest(reader).ok());
+        digest.as_ref() == Some(&self.blob.sha256)
+    }
+
+    pub fn is_gone(&self) -> bool {
+        self.blob.inline.is_none() && !self.path.exists()
+    }
+}
+
+impl Db {
+    pub fn blob_path(&self, run: RunId, seq: Seq, stream: Stream) -> PathBuf {
+        self.run_dir(run).join(format!("{seq}.{stream}"))
+    }
+
+    pub fn stored(&self, run: RunId, seq: Seq, stream: Stream, blob: &Blob) -> StoredOutput {
+        StoredOutput {
+            blob: blob.clone(),
+            path: self.blob_path(run, seq, stream),
+        }
+    }
+
+    pub fn stored_output(&self, run: RunId, output: &Output) -> StoredOutput {
+        self.stored(run, output.seq, Stream::Output, &output.blob)
+    }
+
+    /// The run's output, without reading its whole journal.
+    pub fn draft(&self, run: &Run) -> Result<Option<StoredOutput>> {
+        let mut row = self.entry_row(run.id, run.results.draft.unwrap_or(0))?;
+        if let Some(resolved) =
+            row.take_if(|row| row.phase == Phase::Resolve && row.output.is_none())
+        {
+            row = self.entry_row(run.id, resolved.about)?;
+        }
+        Ok(row.and_then(|row| Some(self.stored(run.id, row.seq, Stream::Output, &row.output?))))
+    }
+
+    /// Gives another run a name of its own for a large output, which then outlives this run.
+    pub fn link_output(&self, output: &StoredOutput, run: RunId, seq: Seq) -> Result<()> {
+        if output.blob.inline.is_some() {
+            return Ok(());
+        }
+        let folder = self.run_dir(run);
+        let link = self.blob_path(run, seq, Stream::Output);
+        files::private_dir(&folder)?;
+        std::fs::hard_link(&output.path, &link)
+            .and_then(|()| std::fs::File::open(&folder)?.sync_all())
+            .at("link", &link)
+    }
+}

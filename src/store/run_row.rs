@@ -1,0 +1,185 @@
+//! A run as a row. Its state is spread over columns, so that queries and the audit chain see it.
+
+use super::db::Columns;
+use super::format_1;
+use crate::pipeline::{
+    Cause, CauseKind, Doubt, Ending, Given, Lease, Results, Run, RunState, Status,
+};
+use crate::text::words;
+use jiff::Timestamp;
+use rusqlite::Row;
+use serde::{Deserialize, Serialize};
+
+words!(
+    /// Why a run that has begun is `queued`.
+    Rest { Delayed = "delayed", Decided = "decided", Interrupted = "interrupted" }
+);
+
+/// The `state_detail` column.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct StateDetail {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rest: Option<Rest>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cause: Option<CauseKind>,
+    /// Of its doubt.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub given: Option<Given>,
+}
+
+impl StateDetail {
+    pub fn of(run: &Run) -> Self {
+        let rest = match run.state {
+            RunState::Delayed { .. } => Some(Rest::Delayed),
+            RunState::Decided { .. } => Some(Rest::Decided),
+            RunState::Interrupted { .. } => Some(Rest::Interrupted),
+            _ => None,
+        };
+        Self {
+            rest,
+            cause: run.cause_kind(),
+            given: run.doubt().and_then(|doubt| doubt.given),
+        }
+    }
+}
+
+/// The `owner` column.
+pub fn owner(lease: &Lease) -> String {
+    format!("{}.{}", lease.runner, lease.number)
+}
+
+fn lease(owner: &str) -> Lease {
+    let (runner, number) = owner.split_once('.').unwrap_or((owner, "0"));
+    Lease {
+        runner: runner.into(),
+        number: number.parse().unwrap_or(0),
+    }
+}
+
+/// The columns that make up a state.
+pub struct StateColumns {
+    pub status: Status,
+    pub has_begun: bool,
+    pub finished_at: Option<Timestamp>,
+    pub wake_at: Option<Timestamp>,
+    pub error: String,
+    pub reason: Option<String>,
+    pub detail: StateDetail,
+}
+
+pub fn read(row: &Row) -> rusqlite::Result<Run> {
+    let id = row.get("id")?;
+    let started_at = row.optional_time("started_at")?;
+    let mut columns = StateColumns {
+        status: row.word("status")?,
+        has_begun: started_at.is_some(),
+        finished_at: row.optional_time("finished_at")?,
+        wake_at: row.optional_time("wake_at")?,
+        error: row.get::<_, Option<String>>("error")?.unwrap_or_default(),
+        reason: row.get("reason")?,
+        detail: StateDetail::default(),
+    };
+    match row.json("state_detail")? {
+        Some(detail) => columns.detail = detail,
+        None => format_1::complete_state(id, &mut columns),
+    }
+    let ended_after_work = columns.has_begun && columns.finished_at.is_some();
+    Ok(Run {
+        id,
+        project: row.get("project")?,
+        root: row.get::<_, Option<String>>("root")?.map(Into::into),
+        routine: row.get("routine")?,
+        trigger: row.word("trigger")?,
+        nonce: row.get("nonce")?,
+        scheduled_for: row.optional_time("scheduled_for")?,
+        created_at: row.time("created_at")?,
+        definition: row.get("definition")?,
+        started_at,
+        manual_retries: row.get("manual_retries")?,
+        crashes: row.get("crashes")?,
+        orphaned_step: row.get("orphaned_step")?,
+        results: Results {
+            draft: row.get("draft")?,
+            verified: row.get("verified")?,
+            skip_reason: columns.reason.clone().filter(|_| ended_after_work),
+            pre_digest: row.get("pre_digest")?,
+        },
+        usage: row.json("usage")?,
+        state: state(row, columns)?,
+    })
+}
+
+fn state(row: &Row, columns: StateColumns) -> rusqlite::Result<RunState> {
+    let StateColumns {
+        status,
+        finished_at,
+        wake_at,
+        error: cause,
+        reason,
+        detail,
+        ..
+    } = columns;
+    let at = wake_at.or(finished_at).unwrap_or_default();
+    let doubt = || {
+        let attempt = row.get::<_, Option<_>>("unsettled");
+        attempt.map(|attempt| {
+            attempt.map(|attempt| Doubt {
+                attempt,
+                given: detail.given,
+            })
+        })
+    };
+    let ending = match status {
+        Status::Running => {
+            let owner: Option<String> = row.get("owner")?;
+            return Ok(RunState::Running {
+                lease: lease(&owner.unwrap_or_default()),
+                cancel_requested: row.get("cancel")?,
+            });
+        }
+        Status::Queued => {
+            return Ok(match detail.rest {
+                None => RunState::Queued { due: at, reason },
+                Some(Rest::Delayed) => RunState::Delayed {
+                    until: at,
+                    reason: reason.unwrap_or_default(),
+                },
+                Some(Rest::Decided) => RunState::Decided { at },
+                Some(Rest::Interrupted) => RunState::Interrupted { at },
+            });
+        }
+        Status::Waiting => {
+            return Ok(RunState::AwaitingApproval {
+                expires: at,
+                failed_notice: reason,
+            });
+        }
+        Status::Unknown => {
+            let doubt = doubt()?.unwrap_or(Doubt {
+                attempt: 0,
+                given: None,
+            });
+            if wake_at.is_some() {
+                return Ok(RunState::InterruptedInEffect { at, cause, doubt });
+            }
+            Ending::Unknown { cause, doubt }
+        }
+        Status::Ok => Ending::Ok,
+        Status::Skipped => Ending::Skipped {
+            reason: reason.unwrap_or_default(),
+        },
+        Status::Error => Ending::Failed(Cause::new(detail.cause.unwrap_or(CauseKind::Step), cause)),
+        Status::Rejected => Ending::Rejected { cause },
+        Status::Expired => Ending::Expired { cause },
+        Status::Cancelled => Ending::Cancelled {
+            cause,
+            doubt: doubt()?,
+        },
+        Status::Missed => Ending::Missed {
+            slots: row.get::<_, Option<i64>>("missed")?.unwrap_or(1) as u64,
+            reason: reason.unwrap_or_default(),
+        },
+    };
+    Ok(RunState::Ended { at, ending })
+}

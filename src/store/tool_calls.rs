@@ -1,0 +1,102 @@
+//! The tool calls within an agent's attempts.
+
+use super::Db;
+use super::audit::Kind;
+use super::db::{Columns, Time};
+use crate::error::Result;
+use crate::pipeline::{RunId, Seq};
+use crate::text::words;
+use jiff::Timestamp;
+use rusqlite::{Row, named_params};
+
+words!(CallStatus {
+    Running = "running",
+    Ok = "ok",
+    Error = "error",
+    Refused = "refused",
+    /// Answered with an earlier call's result.
+    Cached = "cached",
+    /// Not run, because the run is dry.
+    Held = "held",
+    /// Its step ended before its result was seen.
+    Unknown = "unknown",
+});
+
+#[derive(Clone, Debug)]
+pub struct ToolCall {
+    /// 0 until it is stored.
+    pub id: i64,
+    pub step: Seq,
+    pub name: String,
+    pub arguments: String,
+    pub status: CallStatus,
+    pub result: String,
+    pub started_at: Timestamp,
+    pub finished_at: Option<Timestamp>,
+}
+
+fn read(row: &Row) -> rusqlite::Result<ToolCall> {
+    Ok(ToolCall {
+        id: row.get("id")?,
+        step: row.get("step")?,
+        name: row.get("name")?,
+        arguments: row.get("arguments")?,
+        status: row.word("status")?,
+        result: row.get("result")?,
+        started_at: row.time("started_at")?,
+        finished_at: row.optional_time("finished_at")?,
+    })
+}
+
+impl Db {
+    pub fn tool_calls(&self, run: RunId) -> Result<Vec<ToolCall>> {
+        self.all(
+            "SELECT * FROM tool_calls WHERE run = ? ORDER BY id",
+            [run],
+            read,
+        )
+    }
+
+    pub fn save_tool_call(&self, run: RunId, call: &ToolCall) -> Result<i64> {
+        self.execute(
+            "INSERT OR REPLACE INTO tool_calls
+                 (id, run, step, name, arguments, status, result, started_at, finished_at)
+             VALUES (nullif(:id, 0), :run, :step, :name, :arguments, :status, :result,
+                 :started_at, :finished_at)",
+            named_params! {
+                ":id": call.id,
+                ":run": run,
+                ":step": call.step,
+                ":name": call.name,
+                ":arguments": call.arguments,
+                ":status": call.status.as_str(),
+                ":result": call.result,
+                ":started_at": Time(call.started_at),
+                ":finished_at": call.finished_at.map(Time),
+            },
+        )?;
+        let id = self.connection.last_insert_rowid();
+        self.chain(
+            Kind::Tool,
+            run,
+            id,
+            &format!("{} {}", call.name, call.status),
+        )?;
+        Ok(id)
+    }
+
+    /// Marks the calls whose results were never seen.
+    pub fn close_tool_calls(&self, run: RunId) -> Result<()> {
+        let sql = "SELECT * FROM tool_calls WHERE run = ? AND status = 'running' ORDER BY id";
+        for call in self.all(sql, [run], read)? {
+            self.save_tool_call(
+                run,
+                &ToolCall {
+                    status: CallStatus::Unknown,
+                    ..call
+                },
+            )?;
+        }
+        Ok(())
+    }
+}
