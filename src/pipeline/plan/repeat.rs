@@ -197,7 +197,9 @@ impl<'a> Turn<'a, '_> {
         if !acted_on(then, now, verdict).is_outdated_by(now) {
             return Continue(CommandState::Done);
         }
-        if self.command.is_bare_send || self.command.retries > 0 {
+        // With a `confirm`, `retries` allows a repeat only of what did not happen.
+        let is_repeatable = self.command.retries > 0 && self.command.confirm.is_none();
+        if self.command.is_bare_send || is_repeatable {
             return self.start();
         }
         // Passing over it would report a delivery that never was; running it might deliver twice.

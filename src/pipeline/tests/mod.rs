@@ -1,1 +1,7 @@
+//! The pipeline's decisions, played with no store, process or clock.
 
+mod guarantees;
+mod play;
+mod run_simulation;
+mod slot_simulation;
+mod states;

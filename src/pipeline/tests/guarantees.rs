@@ -1,0 +1,404 @@
+//! docs/guarantees.md, as tables of "this history gives that".
+//!
+//! A history lists what happened. `post-1 fails` says that the planner asked for `post-1`, and what
+//! came of it; a single word is a person's command. What it gives is the next step, the run's
+//! status, or `refused`.
+
+use super::play::{Play, exited, routine};
+use crate::pipeline::approval::Decision;
+use crate::pipeline::recover::Departure;
+use crate::pipeline::{Cause, CauseKind, Change, Event, Halt, Refusal, Seen};
+use crate::text::blob::Blob;
+use crate::text::time::SECOND;
+
+fn check(source: &str, table: &[(&str, &str)]) {
+    check_with_edit(source, source, table);
+}
+
+/// `edited` is the file that `retry --current` finds.
+fn check_with_edit(source: &str, edited: &str, table: &[(&str, &str)]) {
+    for (history, expected) in table {
+        let mut play = Play::new(routine(source));
+        let played = history
+            .split_terminator(", ")
+            .try_for_each(|item| play_item(&mut play, item, edited));
+        let found = match played.map(|()| play.next_step()) {
+            Err(_) => "refused".into(),
+            Ok(Some(step)) => step.intent.id,
+            Ok(None) => play.status().to_string(),
+        };
+        assert_eq!(found, *expected, "after: {history}");
+    }
+}
+
+fn play_item(play: &mut Play, item: &str, edited: &str) -> Result<(), Refusal> {
+    if let Some((id, result)) = item.split_once(' ') {
+        play_step(play, id, result);
+        return Ok(());
+    }
+    if item == "crash" {
+        play.crash(Departure::CrashThenResumed);
+        play.wake();
+        return Ok(());
+    }
+    assert!(
+        play.next_step().is_none(),
+        "{item} came before the run had stopped"
+    );
+    match item {
+        "retry" => play.retry(None),
+        "retry--current" => play.retry(Some(routine(edited))),
+        "done" => play.resolve(true),
+        "not-done" => play.resolve(false),
+        "cancel" => play.cancel(),
+        "approve" => play.decide(Decision::Approve),
+        "reject" => play.decide(Decision::Reject(None)),
+        "edit" => play.decide(Decision::Edit(Blob::inline("edited"))),
+        "wait" => {
+            play.wake();
+            Ok(())
+        }
+        _ => panic!("no such command: {item}"),
+    }
+}
+
+fn play_step(play: &mut Play, id: &str, result: &str) {
+    let step = play
+        .next_step()
+        .unwrap_or_else(|| panic!("the run stopped before {id}"));
+    assert_eq!(step.intent.id, id);
+    if result.starts_with("writes") {
+        play.apply([Change::Append(Event::ToolWrites { attempt: step.seq })]);
+    }
+    let seen = match result.trim_start_matches("writes and ") {
+        "ok" | "yes" => exited(0),
+        "no" => exited(1),
+        "fails" => exited(7),
+        "exits 137" => exited(137),
+        "dies" => Seen::Killed {
+            signal: 9,
+            said: None,
+        },
+        "times out" => Seen::TimedOut { limit: SECOND },
+        "cannot start" => Seen::Failed(Cause::new(CauseKind::Blocked, "could not start")),
+        "is cancelled" => Seen::Halted(Halt::Cancel),
+        "is cut off" => {
+            play.crash(Departure::CrashThenResumed);
+            return play.wake();
+        }
+        "is cut off for good" => return play.crash(Departure::Crash),
+        _ => panic!("no such result: {result}"),
+    };
+    play.observe(&step, seen);
+}
+
+const MODEL: &str =
+    "kind: exec_agent\nspec: {prompt: x}\npre_commands: x\nverify: x\npost_commands: x";
+const SHELL: &str = "kind: shell\nspec: {command: x}\npost_commands: {run: x, when: ok}";
+
+#[test]
+fn a_run_cut_off_where_nothing_had_an_effect_is_resumed_once() {
+    check(
+        MODEL,
+        &[
+            ("", "pre-1"),
+            ("pre-1 ok, crash", "handler"),
+            ("pre-1 is cut off", "pre-1"),
+            ("pre-1 ok, handler is cut off", "handler"),
+            ("pre-1 ok, handler ok, verify-1 is cut off", "verify-1"),
+            ("pre-1 ok, handler ok, verify-1 ok, crash", "post-1"),
+            ("pre-1 is cut off, pre-1 is cut off", "error"),
+            ("pre-1 is cut off, pre-1 is cut off, retry", "pre-1"),
+        ],
+    );
+}
+
+#[test]
+fn a_step_cut_off_in_an_effect_is_unknown() {
+    check(
+        SHELL,
+        &[
+            ("handler is cut off", "unknown"),
+            ("handler is cut off for good", "unknown"),
+            ("handler is cut off, retry", "refused"),
+            ("handler is cut off, done", "post-1"),
+            ("handler is cut off, not-done", "handler"),
+            ("handler ok, post-1 is cut off", "unknown"),
+            ("handler ok, post-1 is cut off, done", "ok"),
+            ("handler ok, post-1 is cut off, not-done", "post-1"),
+            ("handler ok, post-1 ok, done", "refused"),
+        ],
+    );
+}
+
+#[test]
+fn a_telegram_handler_is_a_delivery() {
+    check(
+        "kind: telegram\nspec: {text: x}",
+        &[
+            ("handler is cut off", "unknown"),
+            ("handler times out", "unknown"),
+            ("handler fails", "error"),
+            ("handler is cancelled", "unknown"),
+        ],
+    );
+}
+
+#[test]
+fn an_agent_has_effects_once_it_uses_a_tool_that_writes() {
+    check(
+        "kind: super_agent\nspec: {prompt: x}",
+        &[
+            ("handler is cut off", "handler"),
+            ("handler writes and is cut off", "unknown"),
+            ("handler writes and times out", "error"),
+            ("handler writes and is cancelled", "cancelled"),
+            ("handler writes and is cancelled, retry", "refused"),
+        ],
+    );
+}
+
+#[test]
+fn a_post_command_that_is_cut_short_is_unknown_and_a_handler_has_failed() {
+    check(
+        SHELL,
+        &[
+            ("handler ok, post-1 times out", "unknown"),
+            ("handler ok, post-1 dies", "unknown"),
+            ("handler ok, post-1 exits 137", "unknown"),
+            ("handler ok, post-1 fails", "error"),
+            ("handler ok, post-1 cannot start", "error"),
+            ("handler times out", "error"),
+            ("handler dies", "error"),
+            ("handler exits 137", "error"),
+        ],
+    );
+}
+
+#[test]
+fn a_cancelled_step_is_resolved_before_a_retry() {
+    check(
+        SHELL,
+        &[
+            ("handler is cancelled", "cancelled"),
+            ("handler is cancelled, retry", "refused"),
+            ("handler is cancelled, not-done", "handler"),
+            ("handler ok, post-1 is cancelled", "unknown"),
+            ("handler ok, post-1 dies, cancel", "cancelled"),
+            ("handler ok, post-1 dies, cancel, retry", "refused"),
+            ("handler ok, post-1 ok, cancel", "refused"),
+        ],
+    );
+}
+
+#[test]
+fn confirm_reads_the_world_back() {
+    check(
+        "post_commands: [{id: p, run: x, confirm: x}, x]",
+        &[
+            ("handler ok, p is cut off", "p.confirm"),
+            ("handler ok, p is cut off, p.confirm yes", "post-2"),
+            ("handler ok, p is cut off, p.confirm no", "p"),
+            ("handler ok, p is cut off, p.confirm fails", "unknown"),
+            ("handler ok, p is cut off for good, retry", "p.confirm"),
+            ("handler ok, p times out, p.confirm yes", "post-2"),
+            ("handler ok, p times out, p.confirm no", "error"),
+            ("handler ok, p dies, p.confirm no", "error"),
+            ("handler ok, p ok, p.confirm yes", "post-2"),
+            ("handler ok, p ok, p.confirm no", "error"),
+            ("handler ok, p ok, p.confirm times out", "unknown"),
+            ("handler ok, p fails", "error"),
+            ("handler ok, p fails, retry, p.confirm yes", "post-2"),
+            ("handler ok, p fails, retry, p.confirm no", "p"),
+        ],
+    );
+}
+
+#[test]
+fn retries_allow_a_repeat_after_a_backoff() {
+    check(
+        "post_commands: {id: p, run: x, retries: 1}",
+        &[
+            ("handler ok, p is cut off, p ok", "ok"),
+            ("handler ok, p times out, p times out", "unknown"),
+            ("handler ok, p fails, p fails", "error"),
+            ("handler ok, p fails, p fails, retry", "p"),
+        ],
+    );
+}
+
+#[test]
+fn a_delay_rests_the_run() {
+    check(
+        "post_commands: {run: x, delay: 1h}",
+        &[
+            ("handler ok", "queued"),
+            ("handler ok, wait", "post-1"),
+            ("handler ok, retry", "queued"),
+            ("handler ok, cancel", "cancelled"),
+        ],
+    );
+}
+
+#[test]
+fn a_retry_repeats_nothing_that_succeeded() {
+    check(
+        MODEL,
+        &[
+            ("pre-1 fails, retry", "pre-1"),
+            ("pre-1 ok, handler fails, retry", "handler"),
+            ("pre-1 ok, handler ok, verify-1 fails, retry", "verify-1"),
+            (
+                "pre-1 ok, handler ok, verify-1 ok, post-1 fails, retry",
+                "post-1",
+            ),
+            ("pre-1 ok, handler ok, verify-1 ok, post-1 ok, retry", "ok"),
+        ],
+    );
+}
+
+#[test]
+fn current_runs_what_has_changed_and_refuses_a_moved_delivery() {
+    check_with_edit(
+        "pre_commands: [a, b]\nverify: a\npost_commands: [a, b]",
+        "pre_commands: [new, b]\nverify: new\npost_commands: [b, a]",
+        &[
+            ("pre-1 ok, pre-2 fails, retry--current", "pre-1"),
+            (
+                "pre-1 ok, pre-2 ok, handler ok, verify-1 ok, post-1 fails, retry--current",
+                "verify-1",
+            ),
+            (
+                "pre-1 ok, pre-2 ok, handler ok, verify-1 ok, post-1 ok, post-2 fails, retry--current",
+                "refused",
+            ),
+        ],
+    );
+}
+
+#[test]
+fn no_new_draft_is_made_once_a_post_command_has_had_one() {
+    check_with_edit(
+        "kind: exec_agent\nspec: {prompt: x, attempts: 2}\nverify: a\npost_commands: [a, b]",
+        "kind: exec_agent\nspec: {prompt: x, attempts: 2}\nverify: new\npost_commands: [a, b]",
+        &[
+            ("handler ok, verify-1 fails", "handler"),
+            (
+                "handler ok, verify-1 ok, post-1 ok, post-2 fails, retry--current, verify-1 fails",
+                "error",
+            ),
+        ],
+    );
+}
+
+#[test]
+fn a_post_command_that_ran_for_a_failure_needs_a_person() {
+    check(
+        "post_commands: [a, {run: b, when: always}]",
+        &[
+            (
+                "handler ok, post-1 fails, post-2 ok, retry, post-1 ok",
+                "unknown",
+            ),
+            (
+                "handler ok, post-1 fails, post-2 ok, retry, post-1 ok, done",
+                "ok",
+            ),
+            (
+                "handler ok, post-1 fails, post-2 ok, retry, post-1 ok, not-done",
+                "post-2",
+            ),
+            (
+                "handler ok, post-1 fails, post-2 ok, retry, post-1 fails",
+                "error",
+            ),
+            (
+                "handler fails, post-1 ok, post-2 ok, retry, handler ok",
+                "unknown",
+            ),
+        ],
+    );
+}
+
+#[test]
+fn only_a_bare_send_goes_on_by_itself() {
+    check(
+        "post_commands: [apx telegram send -, cat | apx telegram send -]",
+        &[
+            (
+                "handler fails, post-1 ok, post-2 ok, retry, handler ok",
+                "post-1",
+            ),
+            (
+                "handler fails, post-1 ok, post-2 ok, retry, handler ok, post-1 ok",
+                "unknown",
+            ),
+        ],
+    );
+}
+
+#[test]
+fn nothing_is_delivered_until_a_person_approves() {
+    check(
+        "verify: x\napproval: true\npost_commands: x",
+        &[
+            ("handler ok, verify-1 ok", "waiting"),
+            ("handler ok, verify-1 ok, retry", "refused"),
+            ("handler ok, verify-1 ok, approve", "post-1"),
+            ("handler ok, verify-1 ok, reject", "rejected"),
+            ("handler ok, verify-1 ok, reject, approve", "refused"),
+            ("handler ok, verify-1 ok, reject, retry", "waiting"),
+            ("handler ok, verify-1 ok, wait", "expired"),
+            ("handler ok, verify-1 ok, cancel", "cancelled"),
+            ("handler ok, verify-1 ok, edit, verify-1 ok", "post-1"),
+            ("handler ok, verify-1 ok, edit, verify-1 fails", "waiting"),
+            (
+                "handler ok, verify-1 ok, approve, post-1 fails, retry",
+                "post-1",
+            ),
+        ],
+    );
+}
+
+#[test]
+fn each_failed_ending_alerts_once() {
+    check(
+        "on_failure: [a, b]",
+        &[
+            ("handler ok", "ok"),
+            ("handler fails, on_failure-1 fails", "on_failure-2"),
+            (
+                "handler fails, on_failure-1 is cut off, on_failure-2 ok",
+                "error",
+            ),
+            (
+                "handler fails, on_failure-1 ok, on_failure-2 ok, retry, handler fails",
+                "on_failure-1",
+            ),
+        ],
+    );
+}
+
+#[test]
+fn later_steps_get_what_a_resolved_or_confirmed_step_printed() {
+    let source = "post_commands: [{id: p, run: x}, {id: q, run: x, confirm: x}, x]";
+    let mut play = Play::new(routine(source));
+    for item in [
+        "handler ok",
+        "p times out",
+        "done",
+        "q dies",
+        "q.confirm yes",
+    ] {
+        play_item(&mut play, item, source).unwrap();
+    }
+    let inputs = play.next_step().unwrap().inputs;
+    for (variable, printed) in [("APX_STEP_P", "p 2"), ("APX_STEP_Q", "q.confirm 5")] {
+        let (_, outputs) = inputs
+            .outputs
+            .iter()
+            .find(|(name, _)| name == variable)
+            .unwrap();
+        assert_eq!(outputs[0].blob, Blob::inline(printed));
+    }
+}

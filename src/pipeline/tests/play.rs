@@ -1,0 +1,261 @@
+//! A run in memory. It stands in for the runner and the store, and decides nothing itself.
+
+use crate::pipeline::approval::{self, Decision};
+use crate::pipeline::recover::{self, Departure, Remains};
+use crate::pipeline::steer::{self, Resolve, Retry};
+use crate::pipeline::*;
+use crate::routine::Routine;
+use crate::text::blob::Blob;
+use crate::text::mask::Mask;
+use crate::text::time::SECOND;
+use jiff::Timestamp;
+
+pub struct Play {
+    pub routine: Routine,
+    pub record: Record,
+    pub now: Timestamp,
+}
+
+/// A step whose intent is written.
+#[derive(Debug)]
+pub struct Started {
+    pub seq: Seq,
+    pub intent: Intent,
+    pub inputs: Inputs,
+}
+
+pub fn routine(source: &str) -> Routine {
+    let kind = if source.contains("kind:") {
+        ""
+    } else {
+        "kind: heartbeat\n"
+    };
+    let schedule = if source.contains("schedule:") {
+        ""
+    } else {
+        "schedule: manual\n"
+    };
+    let parsed = Routine::parse(&format!("{kind}{schedule}{source}"));
+    parsed.unwrap_or_else(|problem| panic!("{}", problem.message))
+}
+
+pub fn lease() -> Lease {
+    Lease {
+        runner: "test".into(),
+        number: 1,
+    }
+}
+
+pub fn new_run(trigger: Trigger, now: Timestamp) -> Run {
+    let origin = Origin {
+        project: "project".into(),
+        root: None,
+        routine: "job".into(),
+        trigger,
+        nonce: "nonce".into(),
+    };
+    Run::new(origin, now)
+}
+
+pub fn exited(code: i32) -> Seen {
+    Seen::Exited { code, said: None }
+}
+
+impl Play {
+    pub fn new(routine: Routine) -> Self {
+        let now = Timestamp::UNIX_EPOCH;
+        let record = Record {
+            run: new_run(Trigger::Manual, now),
+            journal: Journal::default(),
+            parts: Vec::new(),
+        };
+        let mut play = Self {
+            routine,
+            record,
+            now,
+        };
+        play.go(Transition::Start {
+            lease: lease(),
+            definition: "digest".into(),
+        });
+        play
+    }
+
+    pub fn status(&self) -> Status {
+        self.record.run.status()
+    }
+
+    pub fn go(&mut self, transition: Transition) {
+        self.apply([Change::Transition(transition)]);
+    }
+
+    pub fn apply(&mut self, changes: impl IntoIterator<Item = Change>) {
+        let Record {
+            run,
+            journal,
+            parts,
+        } = &mut self.record;
+        for change in changes {
+            match change {
+                Change::Append(data) => journal.push(Entry {
+                    seq: journal.last_seq() + 1,
+                    at: self.now,
+                    manual_retries: run.manual_retries,
+                    data,
+                }),
+                Change::Complete { attempt, outcome } => journal.complete(attempt, outcome),
+                Change::SettleParts { attempt, arrived } => {
+                    let lost = |part: &&mut Part| {
+                        part.attempt == attempt && part.status == PartStatus::Unknown
+                    };
+                    for part in parts.iter_mut().filter(lost) {
+                        part.status = if arrived {
+                            PartStatus::Sent
+                        } else {
+                            PartStatus::NotSent
+                        };
+                    }
+                }
+                Change::SetOrphanedStep(attempt) => run.orphaned_step = attempt,
+                Change::Transition(next) => {
+                    *run = transition(run.clone(), next, self.now).unwrap().into_run()
+                }
+            }
+        }
+    }
+
+    /// Plans until a step starts. `None` once the run has ended or rests.
+    pub fn next_step(&mut self) -> Option<Started> {
+        while self.status() == Status::Running {
+            self.now += SECOND;
+            let Record { run, journal, .. } = &self.record;
+            let situation = Situation {
+                routine: &self.routine,
+                journal,
+                now: self.now,
+                manual_retries: run.manual_retries,
+                crashes: run.crashes,
+                dry: false,
+                previous_pre: None,
+                on_failure: self.routine.on_failure.as_deref().unwrap_or_default(),
+                may_alert: true,
+            };
+            let changes = match next(situation) {
+                Action::Run(work) => {
+                    let intent = work.intent(&self.routine, &Mask::default(), self.now);
+                    let started = Started {
+                        seq: journal.last_seq() + 1,
+                        intent: intent.clone(),
+                        inputs: situation.inputs(&work, run.id),
+                    };
+                    self.apply([Change::Append(Event::Attempt(Box::new(Attempt {
+                        intent,
+                        outcome: None,
+                    })))]);
+                    return Some(started);
+                }
+                Action::Append(event) => vec![Change::Append(event)],
+                Action::Ask(question) => approval::ask(journal, question),
+                Action::Await {
+                    expires,
+                    failed_notice,
+                    results,
+                } => vec![Change::Transition(Transition::AwaitApproval {
+                    expires,
+                    failed_notice,
+                    results,
+                })],
+                Action::Sleep(until) => vec![Change::Transition(Transition::Delay {
+                    until,
+                    reason: String::new(),
+                })],
+                Action::Finish(ending, results) => journal.end_run(ending, Some(results)),
+            };
+            self.apply(changes);
+        }
+        None
+    }
+
+    /// The step that is running ends. It has printed its id and its number.
+    pub fn observe(&mut self, step: &Started, seen: Seen) {
+        let is_model = step.intent.role == Role::Handler && self.routine.model().is_some();
+        let observed = Observation {
+            output: Some(Blob::inline(format!("{} {}", step.intent.id, step.seq))),
+            model: is_model.then(|| "model".into()),
+            ..Observation::new(seen.clone())
+        };
+        self.apply(classify(&self.record, observed, self.now));
+        if seen == Seen::Halted(Halt::Cancel) {
+            self.apply(steer::cancelled(
+                &self.record.journal,
+                Some(&step.intent.id),
+                None,
+            ));
+        }
+    }
+
+    pub fn crash(&mut self, departure: Departure) {
+        self.apply(recover::abandon(
+            &self.record,
+            departure,
+            Remains::default(),
+            self.now,
+        ));
+    }
+
+    /// A daemon takes the run up when its time comes.
+    pub fn wake(&mut self) {
+        self.now = self.now.max(self.record.run.wake_at().unwrap());
+        self.go(Transition::Take(lease()));
+    }
+
+    /// With `--current` if a routine is given.
+    pub fn retry(&mut self, current: Option<Routine>) -> Result<(), Refusal> {
+        let request = Retry {
+            stored: Some(&self.routine),
+            current: current
+                .as_ref()
+                .map(|routine| (routine, "another digest".into())),
+            mask: &Mask::default(),
+            lease: lease(),
+        };
+        self.apply(steer::retry(&self.record, &[], request)?);
+        if let Some(routine) = current {
+            self.routine = routine;
+        }
+        Ok(())
+    }
+
+    pub fn resolve(&mut self, done: bool) -> Result<(), Refusal> {
+        let request = Resolve {
+            done,
+            output: None,
+            decider: Decider::default(),
+            lease: lease(),
+        };
+        self.apply(steer::resolve(&self.record, &[], request)?);
+        Ok(())
+    }
+
+    pub fn cancel(&mut self) -> Result<(), Refusal> {
+        self.apply(steer::cancel(&self.record)?);
+        Ok(())
+    }
+
+    pub fn decide(&mut self, decision: Decision) -> Result<(), Refusal> {
+        let asked = self
+            .record
+            .journal
+            .last_question()
+            .map_or(0, |asked| asked.seq);
+        self.apply(approval::decide(
+            &self.record,
+            asked,
+            decision,
+            Decider::default(),
+            self.now,
+        )?);
+        self.wake();
+        Ok(())
+    }
+}

@@ -1,0 +1,293 @@
+//! Seeded runs in a world where steps fail, hang and lose answers, runners die, and a person
+//! retries, resolves, cancels, edits and changes the file. The person always tells the truth.
+
+use super::play::{Play, Started, exited, routine};
+use crate::pipeline::approval::Decision;
+use crate::pipeline::recover::Departure;
+use crate::pipeline::*;
+use crate::routine::{Command, Routine};
+use crate::text::blob::Blob;
+use crate::text::time::SECOND;
+use fastrand::Rng;
+use std::collections::HashSet;
+
+/// A post command `careful` acts only if `APX_STATUS` is `ok`; the others act on any draft.
+/// `CHECK` is what `retry --current` finds changed.
+const ROUTINES: &[&str] = &[
+    "kind: shell\nspec: {command: x}\npre_commands: [CHECK, x]\n\
+     post_commands: [x, {run: x, confirm: x}, {run: x, delay: 1m}]",
+    "kind: exec_agent\nspec: {prompt: x, attempts: 2}\nverify: CHECK\n\
+     post_commands: [{run: x, confirm: x, retries: 2}, x, apx telegram send -]",
+    "kind: exec_agent\nspec: {prompt: x}\non_failure: x\n\
+     post_commands: [{run: x, when: ok}, {run: careful, when: always}, {run: x, when: always}]",
+    "kind: exec_agent\nspec: {prompt: x, attempts: 3}\nverify: CHECK\n\
+     post_commands: [x, {run: x, when: always, confirm: x, retries: 1}]",
+    "verify: CHECK\napproval: {notify: x}\n\
+     post_commands: [x, {run: apx telegram send -, when: always}, {run: careful, when: always}]",
+    "kind: telegram\nspec: {text: x}\npost_commands: [careful, apx telegram send -]",
+];
+/// Of each message.
+const PARTS: u32 = 3;
+
+struct World {
+    random: Rng,
+    play: Play,
+    /// The steps that have had their effect, and the parts that have arrived.
+    happened: HashSet<String>,
+    /// The attempts that had an effect.
+    acted: HashSet<Seq>,
+    /// The digest of each draft that went anywhere.
+    delivered: HashSet<String>,
+    /// The person lies: a step in doubt is always said not to have happened.
+    is_careless: bool,
+}
+
+type Checked = Result<(), String>;
+
+fn require(holds: bool, otherwise: &str) -> Checked {
+    if holds { Ok(()) } else { Err(otherwise.into()) }
+}
+
+impl World {
+    fn post(&self, id: &str) -> Option<&Command> {
+        self.play
+            .routine
+            .post_commands
+            .iter()
+            .find(|post| post.id == id)
+    }
+
+    /// Whether the step would deliver something, given what it was given.
+    fn would_act(&self, step: &Started) -> bool {
+        match step.intent.role {
+            Role::Handler => step.intent.effect != Effect::None,
+            Role::Post(given) => {
+                let holds_back =
+                    given.run_failed && step.intent.command.as_deref() == Some("careful");
+                given.draft.is_some() && !holds_back
+            }
+            _ => false,
+        }
+    }
+
+    fn happen(&mut self, step: &Started, effect: String) -> Checked {
+        self.acted.insert(step.seq);
+        if let Some(draft) = &step.inputs.draft {
+            let journal = &self.play.record.journal;
+            let answer = journal
+                .last_question()
+                .and_then(|asked| journal.answer(asked.seq));
+            let is_approved = matches!(answer, Some(Answer::Approved { .. }));
+            require(
+                self.play.routine.approval.is_none() || is_approved,
+                "delivered unapproved",
+            )?;
+            self.delivered.insert(draft.blob.sha256.clone());
+            require(self.delivered.len() == 1, "two drafts were delivered")?;
+        }
+        require(self.happened.insert(effect), "an effect was repeated")
+    }
+
+    /// `None` is the runner's death.
+    fn run_command(&mut self, step: &Started) -> Result<Option<Seen>, String> {
+        let has_confirm = self
+            .post(&step.intent.id)
+            .is_some_and(|post| post.confirm.is_some());
+        let is_delivery = step.intent.effect == Effect::Delivery;
+        let maybe = self.random.bool();
+        let (seen, acts) = match self.random.u8(..16) {
+            0 => (None, maybe),
+            1 => (Some(Seen::Halted(Halt::Cancel)), maybe),
+            2 => (Some(Seen::TimedOut { limit: SECOND }), maybe && is_delivery),
+            // Only a command with a `confirm` may exit with the wrong code.
+            3 | 4 => (Some(exited(7)), maybe && has_confirm),
+            5 => (Some(exited(0)), !has_confirm),
+            _ => (Some(exited(0)), true),
+        };
+        if acts && self.would_act(step) {
+            self.happen(step, step.intent.id.clone())?;
+        }
+        Ok(seen)
+    }
+
+    fn run_confirm(&mut self, step: &Started) -> Option<Seen> {
+        let has_happened = self
+            .happened
+            .contains(step.intent.id.trim_end_matches(".confirm"));
+        match self.random.u8(..10) {
+            0 => None,
+            1 => Some(exited(2)),
+            _ => Some(exited(if has_happened { 0 } else { 1 })),
+        }
+    }
+
+    fn send(&mut self, step: &Started) -> Result<Option<Seen>, String> {
+        for number in 1..=PARTS {
+            let mut part = Part {
+                message: step.intent.id.clone(),
+                number,
+                total: PARTS,
+                attempt: step.seq,
+                destination: String::new(),
+                status: PartStatus::Unknown,
+                receipt: None,
+            };
+            let maybe = self.random.bool();
+            let (stop, arrives) = match (
+                plan_part(&self.play.record.parts, &part),
+                self.random.u8(..16),
+            ) {
+                (PartPlan::AlreadySent { .. }, _) => continue,
+                (PartPlan::InDoubt, _) => (Some(Some(exited(3))), false),
+                (PartPlan::Send, 0) => return Ok(None),
+                (PartPlan::Send, 1) => (Some(None), maybe),
+                // As with `|| true`.
+                (PartPlan::Send, 2) => (Some(Some(exited(0))), maybe),
+                (PartPlan::Send, 3) => {
+                    part.status = PartStatus::NotSent;
+                    (Some(Some(exited(1))), false)
+                }
+                (PartPlan::Send, _) => {
+                    part.status = PartStatus::Sent;
+                    (None, true)
+                }
+            };
+            if arrives {
+                self.happen(step, name_of(&part))?;
+            }
+            let parts = &mut self.play.record.parts;
+            parts.retain(|old| name_of(old) != name_of(&part));
+            parts.push(part);
+            if let Some(seen) = stop {
+                return Ok(seen);
+            }
+        }
+        Ok(Some(exited(0)))
+    }
+
+    fn run_step(&mut self, step: &Started) -> Checked {
+        let seen = match step.intent.role {
+            Role::Confirm { .. } => self.run_confirm(step),
+            _ if step.intent.only_sends && self.would_act(step) => self.send(step)?,
+            _ => self.run_command(step)?,
+        };
+        match seen {
+            Some(seen) => self.play.observe(step, seen),
+            None => {
+                let departures = [
+                    Departure::Crash,
+                    Departure::CrashThenResumed,
+                    Departure::Shutdown,
+                ];
+                self.play.crash(self.random.choice(departures).unwrap());
+            }
+        }
+        Ok(())
+    }
+
+    /// What a person finds who goes and looks.
+    fn is_done(&self, doubt: Doubt) -> bool {
+        let Record { journal, parts, .. } = &self.play.record;
+        let intent = &journal.attempt(doubt.attempt).unwrap().data.intent;
+        let lost =
+            |part: &&Part| part.attempt == doubt.attempt && part.status == PartStatus::Unknown;
+        match parts.iter().find(lost) {
+            Some(part) => self.happened.contains(&name_of(part)),
+            None => self.has_delivered(&intent.id),
+        }
+    }
+
+    fn has_delivered(&self, id: &str) -> bool {
+        let has_arrived = |number| self.happened.contains(&format!("{id}/{number}"));
+        self.happened.contains(id) || (1..=PARTS).all(has_arrived)
+    }
+
+    /// A refusal changes nothing, and the person then tries something else.
+    fn steer(&mut self, versions: &[Routine; 2]) {
+        let run = &self.play.record.run;
+        let rests = run.wake_at().is_some();
+        let _ = match (run.doubt(), run.status(), self.random.u8(..10)) {
+            (_, _, 0) => self.play.cancel(),
+            (_, _, 1) => self.play.retry(self.random.choice(versions).cloned()),
+            (_, _, 2) => self.play.retry(None),
+            (_, Status::Waiting, 3) => self.play.decide(Decision::Reject(None)),
+            (_, Status::Waiting, 4 | 5) => self.play.decide(Decision::Edit(Blob::inline(
+                self.random.u64(..).to_string(),
+            ))),
+            (_, Status::Waiting, 6..9) => self.play.decide(Decision::Approve),
+            (Some(doubt), _, 3..7) => self.play.resolve(!self.is_careless && self.is_done(doubt)),
+            _ if rests => {
+                self.play.wake();
+                Ok(())
+            }
+            _ => self.play.retry(None),
+        };
+    }
+
+    fn play_to_the_end(&mut self, versions: &[Routine; 2]) -> Checked {
+        for _ in 0..3000 {
+            match self.play.next_step() {
+                Some(step) => self.run_step(&step)?,
+                None if self.play.status() == Status::Ok => {
+                    let mut posts = self.play.routine.post_commands.iter();
+                    return require(
+                        posts.all(|post| self.has_delivered(&post.id)),
+                        "ok with work not done",
+                    );
+                }
+                None => self.steer(versions),
+            }
+        }
+        Err("the run never ended".into())
+    }
+}
+
+fn name_of(part: &Part) -> String {
+    format!("{}/{}", part.message, part.number)
+}
+
+fn faults(seeds: u64, is_careless: bool) -> impl Iterator<Item = String> {
+    let both = |source: &&str| ["x", "y"].map(|check| routine(&source.replace("CHECK", check)));
+    let routines: Vec<[Routine; 2]> = ROUTINES.iter().map(both).collect();
+    (0..seeds).filter_map(move |seed| {
+        let versions = &routines[seed as usize % routines.len()];
+        let mut world = World {
+            random: Rng::with_seed(seed),
+            play: Play::new(versions[0].clone()),
+            happened: HashSet::new(),
+            acted: HashSet::new(),
+            delivered: HashSet::new(),
+            is_careless,
+        };
+        let fault = world.play_to_the_end(versions).err()?;
+        let word = |entry: &Entry| {
+            let Heading { id, status, .. } = entry.data.heading();
+            let mark = if world.acted.contains(&entry.seq) {
+                "!"
+            } else {
+                ""
+            };
+            format!("{id}:{status}{mark}")
+        };
+        let history: Vec<String> = world
+            .play
+            .record
+            .journal
+            .entries()
+            .iter()
+            .map(word)
+            .take(60)
+            .collect();
+        Some(format!("seed {seed}: {fault}: {}", history.join(" ")))
+    })
+}
+
+#[test]
+fn no_effect_happens_twice_and_no_run_is_ok_with_work_not_done() {
+    assert_eq!(faults(6000, false).next(), None);
+}
+
+#[test]
+fn the_simulation_notices_a_repeat() {
+    assert!(faults(100, true).any(|fault| fault.contains("an effect was repeated")));
+}
