@@ -257,3 +257,85 @@ fn what_waited_for_a_daemon_is_finished_once() {
     assert_eq!(telegram.texts(), [""; 0]);
     assert_chain_holds(&world);
 }
+
+fn format_of(database: &std::path::Path) -> i64 {
+    let database = rusqlite::Connection::open(database).unwrap();
+    database
+        .pragma_query_value(None, "user_version", |row| row.get(0))
+        .unwrap()
+}
+
+#[test]
+#[cfg(debug_assertions)]
+fn an_upgrade_killed_at_any_point_loses_nothing() {
+    let mut formats = Vec::new();
+    for point in 1.. {
+        let mut world = home_in_flight(&Server::telegram());
+        let code = world.set("APX_TEST_CRASH_AT", point).apx("audit head").code;
+        world.env.pop();
+        if code == 0 {
+            break;
+        }
+        formats.push(format_of(&world.home.join("state/apx.db")));
+        assert_whole(&world);
+        let copy = world.home.join("state/apx.db.format-1");
+        assert_eq!(
+            (format_of(&copy), copy.metadata().unwrap().mode() & 0o777),
+            (1, 0o600)
+        );
+        // The copy is a whole store too.
+        world
+            .sh("cd $APX_HOME/state && rm -f apx.db-* && mv apx.db.format-1 apx.db")
+            .code(0);
+        assert_chain_holds(&world);
+    }
+    assert_eq!(formats, [1, 1, 1, 1, 2]);
+}
+
+#[test]
+fn a_store_that_another_process_has_open_is_not_upgraded() {
+    let world = home_in_flight(&Server::telegram());
+    let older = world.database();
+    older
+        .query_row("SELECT count(*) FROM runs", [], |_| Ok(()))
+        .unwrap();
+    world
+        .apx("run list")
+        .code(1)
+        .says("an older apx still has it open");
+    world.apx("daemon stop").code(0);
+    assert_eq!(
+        older.pragma_query_value(None, "user_version", |row| row.get(0)),
+        Ok(1)
+    );
+    drop(older);
+    assert_whole(&world);
+}
+
+#[test]
+#[ignore = "needs the binary of 0.1.0 in TEST_RELEASED_APX"]
+fn the_released_daemon_is_left_alone_until_it_is_restarted() {
+    let mut world =
+        World::with("schedule: every:1s\npost_commands: echo $APX_SCHEDULED_FOR >> log");
+    world.binary = released_binary();
+    world.apx("project add").code(0);
+    let mut older = world.daemon();
+    world.await_file("log");
+    world.binary = APX.into();
+    world.apx("status").code(1).says("apx daemon restart");
+    assert_eq!(world.json("daemon status")["pid"], older.0.id());
+    let before = world.read("log").lines().count();
+    eventually("the older daemon to go on", || {
+        world.read("log").lines().count() > before
+    });
+    world.apx("daemon restart").code(0);
+    assert_eq!(older.wait(), Some(0));
+    world.await_runs("job", "ok", before + 3);
+    world.apx("daemon stop").code(0);
+    let log = world.read("log");
+    assert_eq!(
+        log.lines().collect::<std::collections::HashSet<_>>().len(),
+        log.lines().count()
+    );
+    world.apx("audit verify").code(0);
+}
