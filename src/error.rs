@@ -1,4 +1,5 @@
-//! The errors that end a command. A step that fails is no error in this sense: it is an outcome in the record.
+//! The errors that end a command. A step that fails is no error in this sense: it is an outcome in
+//! the record.
 
 use std::io;
 use std::path::{Path, PathBuf};

@@ -1,5 +1,5 @@
-//! The same work on apx, on the Node.js APX if `NODE_APX` names its package, and on bare `sh -c`. Linux only.
-//! Arguments choose parts by name. docs/performance.md has the method and the figures.
+//! The same work on apx, on the Node.js APX if `NODE_APX` names its package, and on bare `sh -c`.
+//! Linux only. Arguments choose parts by name. docs/performance.md has the method and the figures.
 
 mod scheduler;
 
@@ -17,8 +17,8 @@ type Part = fn(&[Product]);
 
 fn main() {
     let node = std::env::var_os("NODE_APX");
-    // The Node.js APX looks for updates, so everything runs where only loopback exists. It also starts helpers,
-    // which end with the process namespace.
+    // The Node.js APX looks for updates, so everything runs where only loopback exists. It also
+    // starts helpers, which end with the process namespace.
     if node.is_some() && std::env::var_os("BENCH_ISOLATED").is_none() {
         let inside = [
             "-rnpf",
@@ -268,10 +268,17 @@ fn slow_model() -> (String, Arc<Mutex<Vec<f64>>>) {
             log.lock().unwrap().push(now());
             pause(1.0);
         }
-        let body = json!({ "choices": [{ "message": { "role": "assistant", "content": "A reply." }, "finish_reason": "stop" }] }).to_string();
+        let body = json!({
+            "choices": [{
+                "message": { "role": "assistant", "content": "A reply." },
+                "finish_reason": "stop",
+            }],
+        })
+        .to_string();
         let _ = write!(
             stream,
-            "HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-type: application/json\r\ncontent-length: {}\r\n\r\n{body}",
+            "HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-type: \
+             application/json\r\ncontent-length: {}\r\n\r\n{body}",
             body.len()
         );
     };
@@ -288,7 +295,14 @@ fn models(products: &[Product]) {
     let measure = |product: &Product| {
         let ((url, requests), due) = (slow_model(), (now() + 6.0).floor());
         let spec = json!({ "agent": "writer", "prompt": "Say something.", "no_tools": true });
-        let routine = |index| json!({ "kind": "exec_agent", "schedule": once(due), "spec": spec, "post_commands": [format!("echo \"$APX_LLM_OUTPUT\" > done/{index}")] });
+        let routine = |index| {
+            json!({
+                "kind": "exec_agent",
+                "schedule": once(due),
+                "spec": spec,
+                "post_commands": [format!("echo \"$APX_LLM_OUTPUT\" > done/{index}")],
+            })
+        };
         let scheduler =
             Scheduler::start(product, &(0..16).map(routine).collect::<Vec<_>>(), &url, "");
         let files = scheduler.done(16);
@@ -324,7 +338,8 @@ fn output(_: &[Product]) {
         "62914560"
     );
     println!(
-        "a step prints 60 MiB and the next reads it: peak memory {before:.1} MiB before, {:.1} MiB after",
+        "a step prints 60 MiB and the next reads it: peak memory {before:.1} MiB before, {:.1} \
+         MiB after",
         scheduler.memory("VmHWM")
     );
 }
@@ -369,7 +384,8 @@ fn flat(_: &[Product]) {
             scheduler.state().join("runs").read_dir().unwrap().count(),
         );
         println!(
-            "after {runs} runs: memory {memory:.1} MiB, {files} open files, database {:.1} MiB, {folders} run folders",
+            "after {runs} runs: memory {memory:.1} MiB, {files} open files, database {:.1} MiB, \
+             {folders} run folders",
             database as f64 / 1048576.0
         );
     }

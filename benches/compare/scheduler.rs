@@ -116,15 +116,32 @@ impl Scheduler {
                 };
                 write(
                     home.join(".apx/projects/bench/routines.json"),
-                    json!({ "routines": routines.iter().enumerate().map(stored).collect::<Vec<_>>() }),
+                    json!({
+                        "routines": routines.iter().enumerate().map(stored).collect::<Vec<_>>(),
+                    }),
                 );
                 write(
                     project.join(".apc/project.json"),
-                    json!({ "name": "project", "version": "0.1.0", "apf": "0.1.0", "apx_id": "bench" }),
+                    json!({
+                        "name": "project",
+                        "version": "0.1.0",
+                        "apf": "0.1.0",
+                        "apx_id": "bench",
+                    }),
                 );
                 let engines = json!({ "openai": { "api_key": "made-up", "base_url": model_url } });
-                let agent = json!({ "enabled": true, "model": "openai:mock", "model_fallback": { "enabled": false, "models": [] } });
-                let config = json!({ "port": port, "host": "127.0.0.1", "projects": [{ "path": project }], "engines": engines, "super_agent": agent });
+                let agent = json!({
+                    "enabled": true,
+                    "model": "openai:mock",
+                    "model_fallback": { "enabled": false, "models": [] },
+                });
+                let config = json!({
+                    "port": port,
+                    "host": "127.0.0.1",
+                    "projects": [{ "path": project }],
+                    "engines": engines,
+                    "super_agent": agent,
+                });
                 write(home.join(".apx/config.json"), config);
                 let mut node = this.program("node");
                 node.arg(package.join("src/host/daemon/index.js"));

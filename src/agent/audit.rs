@@ -13,7 +13,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 const MAX_FILES: usize = 200_000;
-/// Files are compared by content up to these sizes, and by size and change time beyond. Protected ones always are.
+/// Files are compared by content up to these sizes, and by size and change time beyond. Protected
+/// ones always are.
 const MAX_HASHED_FILE: u64 = 1 << 20;
 const MAX_HASHED: u64 = 128 << 20;
 const MAX_LISTED: usize = 200;
@@ -40,7 +41,8 @@ pub struct Changes {
 
 pub struct Snapshot {
     watch: Watch,
-    /// As they were before the run's first agent step, so that a retry does not accept what the first try changed.
+    /// As they were before the run's first agent step, so that a retry does not accept what the
+    /// first try changed.
     protected: BTreeMap<String, String>,
     others: BTreeMap<PathBuf, (Stamp, Option<String>)>,
 }
@@ -191,7 +193,10 @@ impl Snapshot {
             .map(|path| path.display().to_string())
             .collect();
         if after.len().max(self.others.len()) >= MAX_FILES {
-            notes.push(format!("the project has over {MAX_FILES} files, so the list of changed ones is not complete"));
+            notes.push(format!(
+                "the project has over {MAX_FILES} files, so the list of changed ones is not \
+                 complete"
+            ));
         }
         // git is asked only while its own settings are as they were.
         let ignored = if touched.is_empty() {

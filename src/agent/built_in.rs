@@ -1,12 +1,12 @@
-//! The built-in tools. Files are opened through a handle on the project, which no `..` or link can leave.
+//! The built-in tools. Files are opened through a handle on the project, which no `..` or link can
+//! leave.
 
 use super::{AgentContext, Guard, MAX_RESULT, ToolError, ToolOutput};
 use crate::model::ToolOffer;
 use crate::routine::AgentSpec;
 use crate::settings::memory;
 use crate::sys::{clock, tree};
-use crate::text;
-use crate::text::time;
+use crate::text::{self, time};
 use cap_std::fs::Dir;
 use serde_json::{Value, json};
 use std::io::{self, Read, Write};
@@ -65,7 +65,8 @@ pub fn offer(name: &str, spec: &AgentSpec) -> Option<(ToolOffer, bool)> {
         ),
         "run_shell" if spec.sandbox => (
             format!(
-                "Run a shell command in the project. It has no network, and writes only to $TMPDIR and: {writable}."
+                "Run a shell command in the project. It has no network, and writes only to \
+                 $TMPDIR and: {writable}."
             ),
             &["command"],
             json!({}),
@@ -84,7 +85,12 @@ pub fn offer(name: &str, spec: &AgentSpec) -> Option<(ToolOffer, bool)> {
         .map(|name| ((*name).into(), string.clone()))
         .collect();
     properties.extend(optional.as_object().cloned().unwrap_or_default());
-    let parameters = json!({ "type": "object", "properties": properties, "required": required, "additionalProperties": false });
+    let parameters = json!({
+        "type": "object",
+        "properties": properties,
+        "required": required,
+        "additionalProperties": false,
+    });
     Some((
         ToolOffer {
             name: name.into(),
@@ -160,12 +166,10 @@ pub async fn run(context: &AgentContext<'_>, name: &str, arguments: &Value) -> T
                 matches!(name, "write_file" | "edit_file"),
             )
             .map_err(ToolError::Refused)?;
-            let (guard, mask, name, arguments) = (
-                context.guard.clone(),
-                context.mask.clone(),
-                name.to_owned(),
-                arguments.clone(),
-            );
+            let guard = context.guard.clone();
+            let mask = context.mask.clone();
+            let name = name.to_owned();
+            let arguments = arguments.clone();
             let on_files = move || {
                 let field = |name: &str| arguments[name].as_str().unwrap_or_default();
                 match name.as_str() {
@@ -251,7 +255,9 @@ fn search(
     query: &str,
     mask: &crate::text::mask::Mask,
 ) -> String {
-    let (query, mut lines, mut visited) = (query.to_lowercase(), Vec::new(), 0);
+    let query = query.to_lowercase();
+    let mut lines = Vec::new();
+    let mut visited = 0;
     let look = |path: &Path, lines: &mut Vec<String>| {
         let content = mask.text(&read(dir, path).unwrap_or_default());
         let hits = content

@@ -17,7 +17,8 @@ pub const ALWAYS_PROTECTED: &[&str] = &[
     ".cursor/mcp.json",
     ".vscode/mcp.json",
 ];
-/// Names that hold credentials, wherever they stand. The personal project's root is the user's home.
+/// Names that hold credentials, wherever they stand. The personal project's root is the user's
+/// home.
 const PRIVATE: &[&str] = &[
     ".envrc",
     ".mcp.json",
@@ -52,7 +53,8 @@ impl Guard {
         home: &Home,
     ) -> Self {
         let real = |path: &Path| path.canonicalize().unwrap_or_else(|_| path.to_owned());
-        let (root, cwd) = (real(root), real(cwd));
+        let root = real(root);
+        let cwd = real(cwd);
         let lines = routine
             .shell_lines()
             .into_iter()

@@ -3,8 +3,7 @@
 use super::{AgentContext, ToolError, ToolOutput};
 use crate::model::ToolOffer;
 use crate::routine::AgentSpec;
-use crate::settings::secrets;
-use crate::settings::secrets::Secrets;
+use crate::settings::secrets::{self, Secrets};
 use crate::sys::{clock, files, http};
 use crate::text;
 use crate::text::time::MINUTE;

@@ -1,4 +1,5 @@
-//! `super_agent`: a bounded tool loop, or a coding agent in its place. Every limit here stands in code.
+//! `super_agent`: a bounded tool loop, or a coding agent in its place. Every limit here stands in
+//! code.
 
 pub mod audit;
 mod built_in;
@@ -121,7 +122,8 @@ pub async fn work(
     let mut toolbox = Toolbox::open(context).await?;
     request.tools = toolbox.offers();
     let late = caller.deadline - caller.deadline.saturating_duration_since(Instant::now()) / 5;
-    let (max_steps, mut idle) = (context.spec.max_steps, 0);
+    let max_steps = context.spec.max_steps;
+    let mut idle = 0;
     for step in 1..=max_steps {
         let reply = caller.ask(&mut request).await?;
         if reply.calls.is_empty() {
@@ -129,19 +131,24 @@ pub async fn work(
         }
         if reply.calls.len() > MAX_CALLS_IN_A_REPLY {
             return Err(format!(
-                "the model asked for {} tool calls at once, and the limit is {MAX_CALLS_IN_A_REPLY}",
+                "the model asked for {} tool calls at once, and the limit is \
+                 {MAX_CALLS_IN_A_REPLY}",
                 reply.calls.len()
-            ).into());
+            )
+            .into());
         }
-        let (mut results, known) = (Vec::new(), toolbox.known());
+        let mut results = Vec::new();
+        let known = toolbox.known();
         for call in &reply.calls {
             results.push(toolbox.call(call, step == max_steps).await?);
         }
         idle = if toolbox.known() > known { 0 } else { idle + 1 };
         if idle == MAX_IDLE_STEPS && step < max_steps {
             return Err(format!(
-                "the agent was going in circles: {MAX_IDLE_STEPS} steps in a row only repeated calls or were refused"
-            ).into());
+                "the agent was going in circles: {MAX_IDLE_STEPS} steps in a row only repeated \
+                 calls or were refused"
+            )
+            .into());
         }
         let warnings = [
             (step + 1 == max_steps, "Your next reply is the last"),

@@ -1,4 +1,5 @@
-//! A coding agent in place of the built-in loop. Its result, usage and activity are read from its event stream.
+//! A coding agent in place of the built-in loop. Its result, usage and activity are read from its
+//! event stream.
 
 use super::AgentContext;
 use crate::model::meter::{DEFAULT_OUTPUT, Left, Meter, Spent};
@@ -8,6 +9,7 @@ use crate::routine::Runtime;
 use crate::settings::config::Price;
 use crate::settings::{Settings, config};
 use crate::store::{CallStatus, ToolCall};
+use crate::sys::clock;
 use crate::text::time::SECOND;
 use crate::{model, text};
 use serde_json::Value;
@@ -48,7 +50,8 @@ fn label(runtime: &Runtime, model: Option<&str>) -> String {
     model.map_or(name.into(), |model| format!("{name}:{model}"))
 }
 
-/// Claude Code reports its cost. The others need a price under their label if there is a dollar budget.
+/// Claude Code reports its cost. The others need a price under their label if there is a dollar
+/// budget.
 pub fn price(
     runtime: &Runtime,
     model: Option<&str>,
@@ -72,7 +75,8 @@ pub async fn run(
     secrets: &[String],
     request: &Request,
 ) -> Result<Answer, Cause> {
-    let (label, prompt) = (label(runtime, model), model::as_one_text(request));
+    let label = label(runtime, model);
+    let prompt = model::as_one_text(request);
     let price = price(
         runtime,
         model,
@@ -108,7 +112,8 @@ pub async fn run(
             return Err(format!("{label} could not start: {cause}").into());
         }
     };
-    let (mut events, output) = (Events::default(), context.scope.scratch_sink());
+    let mut events = Events::default();
+    let output = context.scope.scratch_sink();
     let stream = child.stdout.take_if(|_| runtime.program().is_some());
     let mut exited = std::pin::pin!(child.wait(&output));
     let (exit, read) = {
@@ -116,7 +121,9 @@ pub async fn run(
         tokio::select! {
             read = &mut reading => (if read.is_ok() { Some(exited.await) } else { None }, read),
             // Something that it left in the background may hold the stream open.
-            exit = &mut exited => (Some(exit), tokio::time::timeout(crate::sys::clock::std(SECOND * 2), reading).await.unwrap_or(Ok(()))),
+            exit = &mut exited => {
+                (Some(exit), clock::timeout(SECOND * 2, reading).await.unwrap_or(Ok(())))
+            }
         }
     };
     let (printed, length) = output.take(MAX_RESPONSE);
@@ -252,7 +259,8 @@ impl Events {
         price: Option<Price>,
     ) -> Result<(), Cause> {
         let Some(stream) = stream else { return Ok(()) };
-        let (mut stream, mut line) = (BufReader::new(stream), Vec::new());
+        let mut stream = BufReader::new(stream);
+        let mut line = Vec::new();
         while (&mut stream)
             .take(MAX_RESPONSE as u64)
             .read_until(b'\n', &mut line)
@@ -291,10 +299,8 @@ impl Events {
         let message = &event["message"];
         if event["type"] == "result" {
             self.reply = event["result"].as_str().map(Into::into);
-            (self.total, self.dollars) = (
-                model::anthropic_tokens(&event["usage"]),
-                event["total_cost_usd"].as_f64().filter(|cost| *cost >= 0.0),
-            );
+            self.total = model::anthropic_tokens(&event["usage"]);
+            self.dollars = event["total_cost_usd"].as_f64().filter(|cost| *cost >= 0.0);
             let failed = event["is_error"] == true
                 || event["subtype"]
                     .as_str()
@@ -341,10 +347,8 @@ impl Events {
             item["type"].as_str().unwrap_or_default(),
         ) {
             ("turn.completed", _) => {
-                (self.total, self.ended) = (
-                    Tokens::read(&event["usage"], &["input_tokens"], &["output_tokens"]),
-                    Some(Ok(())),
-                )
+                self.total = Tokens::read(&event["usage"], &["input_tokens"], &["output_tokens"]);
+                self.ended = Some(Ok(()));
             }
             ("turn.failed", _) => {
                 self.ended = Some(Err(event["error"]["message"]

@@ -18,7 +18,8 @@ pub struct Toolbox<'a> {
     context: &'a AgentContext<'a>,
     entries: Vec<Entry<'a>>,
     servers: Vec<mcp::Connection>,
-    /// Calls that ran, by tool. Counted over the run's attempts, so that a new draft brings no new allowance.
+    /// Calls that ran, by tool. Counted over the run's attempts, so that a new draft brings no new
+    /// allowance.
     counts: HashMap<String, u32>,
     /// Results of reads since the last write.
     remembered: HashMap<String, String>,
@@ -176,7 +177,8 @@ impl<'a> Toolbox<'a> {
     }
 
     fn admit(&self, call: &ToolUse, is_last_step: bool) -> Result<&Entry<'a>, String> {
-        let (spec, name) = (self.context.spec, &call.name);
+        let spec = self.context.spec;
+        let name = &call.name;
         let Some(entry) = self.entries.iter().find(|entry| entry.offer.name == *name) else {
             let offered: Vec<&str> = self
                 .entries
@@ -306,7 +308,8 @@ async fn run_process(
     stdin: &[u8],
     with_stderr: bool,
 ) -> ToolOutput {
-    let (output, log) = (context.scope.scratch_sink(), context.scope.scratch_sink());
+    let output = context.scope.scratch_sink();
+    let log = context.scope.scratch_sink();
     let start = || {
         context.scope.spawn(
             command?,

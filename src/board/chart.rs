@@ -16,11 +16,15 @@ fn bars(title: &str, values: &[Option<f64>], slots: usize, word: impl Fn(f64) ->
     html! {
         figure.chart {
             figcaption { span { (title) } span { (caption) } }
-            svg viewBox={ "0 0 " (slots * 10) " " (HEIGHT) } preserveAspectRatio="none" role="img" aria-label={ (title) " of recent runs, " (caption) } {
+            svg viewBox={ "0 0 " (slots * 10) " " (HEIGHT) } preserveAspectRatio="none" role="img"
+            aria-label={ (title) " of recent runs, " (caption) } {
                 @for (index, value) in values.iter().rev().enumerate() {
                     @if let Some(value) = value {
-                        @let height = if peak > 0.0 { (value / peak * HEIGHT).max(1.0).round() } else { 1.0 };
-                        rect x=(index * 10 + 1) y=(HEIGHT - height) width="8" height=(height) { title { (word(*value)) } }
+                        @let height = if peak > 0.0 { (value / peak * HEIGHT).max(1.0).round() }
+                        else { 1.0 };
+                        rect x=(index * 10 + 1) y=(HEIGHT - height) width="8" height=(height) {
+                            title { (word(*value)) }
+                        }
                     }
                 }
             }
@@ -40,7 +44,11 @@ pub fn charts(runs: &[Run], slots: usize) -> Markup {
     html! {
         div.charts {
             (bars("Duration", &series(|run| run.duration().map(|took| took.as_millis_f64())), slots, |took| time::span(SignedDuration::from_millis(took as i64))))
-            @if dollars.iter().any(Option::is_some) { (bars("Cost", &dollars, slots, report::dollars)) } @else { (bars("Tokens", &tokens, slots, |count| count.to_string())) }
+            @if dollars.iter().any(Option::is_some) {
+                (bars("Cost", &dollars, slots, report::dollars))
+            } @else {
+                (bars("Tokens", &tokens, slots, |count| count.to_string()))
+            }
         }
     }
 }

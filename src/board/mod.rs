@@ -10,16 +10,16 @@ use crate::error::{Error, Result, failed};
 use crate::settings::Settings;
 use crate::settings::home::Home;
 use crate::store::Store;
-use crate::sys::serve;
-use crate::sys::serve::{Request, Response};
+use crate::sys::serve::{self, Request, Response};
 use crate::text;
 use page::Page;
 use std::rc::Rc;
 use tokio::net::TcpListener;
 
 /// Nothing inline, and nothing from anywhere else.
-const POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; connect-src 'self'; img-src 'self'; \
-                      base-uri 'none'; form-action 'none'; frame-ancestors 'none'";
+const POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; connect-src \
+                      'self'; img-src 'self'; base-uri 'none'; form-action 'none'; \
+                      frame-ancestors 'none'";
 
 pub struct Board {
     home: Home,
@@ -46,7 +46,8 @@ impl Board {
         ))
     }
 
-    /// The token is part of the path and not a cookie, which every other server on this host would get too.
+    /// The token is part of the path and not a cookie, which every other server on this host would
+    /// get too.
     pub fn url(&self) -> String {
         format!("http://127.0.0.1:{}/{}/", self.port, self.token)
     }
@@ -71,7 +72,8 @@ impl Board {
     fn answer(&self, request: &Request) -> Response {
         let refuse =
             |status, why: &'static str| serve::respond(status, "text/plain; charset=utf-8", why);
-        // A page elsewhere can point its own name at 127.0.0.1, but cannot change the Host that its browser sends.
+        // A page elsewhere can point its own name at 127.0.0.1, but cannot change the Host that its
+        // browser sends.
         let host = serve::header(request.headers(), "host").unwrap_or_default();
         if !["127.0.0.1", "localhost", "[::1]"].contains(
             &host
@@ -122,7 +124,8 @@ impl Board {
     }
 
     fn render(&self, base: &str, route: &[&str], query: &str) -> Result<maud::Markup> {
-        let (db, settings) = (self.store.read(), Settings::load(&self.home)?);
+        let db = self.store.read();
+        let settings = Settings::load(&self.home)?;
         let number = |name: &str| {
             query.split('&').find_map(|pair| {
                 pair.strip_prefix(name)?

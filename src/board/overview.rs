@@ -42,16 +42,31 @@ pub fn render(page: &Page, number: i64) -> Result<Markup> {
             (figure("Cost today", &report::cost(&overview.usage)))
         }
         @if needs > skipped {
-            section #needs aria-label="Needs you" { ul.panel.rows { @for one in overview.needs.iter().skip(skipped).take(PER_PAGE) { (need(page, one)) } } }
+            section #needs aria-label="Needs you" {
+                ul.panel.rows {
+                    @for one in overview.needs.iter().skip(skipped).take(PER_PAGE) {
+                        (need(page, one))
+                    }
+                }
+            }
         }
         @if !overview.running.is_empty() {
             section #running {
-                h2 { "Running" @if overview.queued > 0 { span.dim { " and " (overview.queued) " queued" } } }
+                h2 {
+                    "Running" @if overview.queued > 0 {
+                        span.dim { " and " (overview.queued) " queued" }
+                    }
+                }
                 ul.panel.rows {
                     @for detail in overview.running.iter().take(PER_PAGE) {
                         li #{ "running-" (detail.run.id) } {
                             (badge("running"))
-                            div { a href=(page.run_url(detail.run.id)) { (detail.run.project) "/" (detail.run.routine) } p.dim { (detail.progress(page.now).unwrap_or_default()) } }
+                            div {
+                                a href=(page.run_url(detail.run.id)) {
+                                    (detail.run.project) "/" (detail.run.routine)
+                                }
+                                p.dim { (detail.progress(page.now).unwrap_or_default()) }
+                            }
                         }
                     }
                 }
@@ -59,12 +74,20 @@ pub fn render(page: &Page, number: i64) -> Result<Markup> {
         }
         @if overview.routines.is_empty() {
             section #empty .panel.empty {
-                p { "A routine is one small file that gathers, works and delivers on a schedule. These commands write three to try, and start them:" }
+                p {
+                    "A routine is one small file that gathers, works and delivers on a schedule. These commands write three to try, and start them:"
+                }
                 pre { "apx init\napx daemon start" }
-                p { "Or bring your own with " code { "apx import crontab" } " or " code { "apx import apx" } ". They appear here as they run." }
+                p {
+                    "Or bring your own with " code { "apx import crontab" }
+                    " or " code { "apx import apx" } ". They appear here as they run."
+                }
             }
         } @else {
-            section #routines { h2 { "Routines" span.dim { " " (overview.routines.len()) } } div.cards { @for card in cards { (card) } } }
+            section #routines {
+                h2 { "Routines" span.dim { " " (overview.routines.len()) } }
+                div.cards { @for card in cards { (card) } }
+            }
         }
         @if pages > 1 {
             nav #pages .pager aria-label="Pages" {
@@ -86,7 +109,9 @@ fn need(page: &Page, need: &Need) -> Markup {
         li #{ "need-" (text::sha256(need.commands.concat())[..12]) } {
             (badge(need.kind.as_str()))
             div {
-                @if let (Some(url), Some(subject)) = (url, need.subject()) { a href=(url) { (subject) } }
+                @if let (Some(url), Some(subject)) = (url, need.subject()) {
+                    a href=(url) { (subject) }
+                }
                 p { (text::excerpt(&need.message, 400)) }
                 p.commands { @for command in &need.commands { code { (command) } } }
             }
@@ -104,12 +129,21 @@ fn card(page: &Page, row: &RoutineRow) -> Result<Markup> {
         RECENT,
     )?;
     Ok(html! {
-        article.panel.card #{ "routine-" (text::sha256(format!("{}/{}", row.project, row.name))[..12]) } {
+        article.panel.card
+        #{ "routine-" (text::sha256(format!("{}/{}", row.project, row.name))[..12]) } {
             header {
                 h3 { a href=(page.routine_url(&row.project, &row.name)) { (row.name) } }
-                @if row.activity != Activity::Active { (badge(row.activity.as_str())) } @else if let Some(run) = &row.last { (badge(super::page::look(run))) }
+                @if row.activity != Activity::Active {
+                    (badge(row.activity.as_str()))
+                } @else if let Some(run) = &row.last {
+                    (badge(super::page::look(run)))
+                }
             }
-            p.dim.about { (row.project) @if let Some(summary) = &row.summary { " · " (summary.kind) " · " (summary.schedule) } }
+            p.dim.about {
+                (row.project) @if let Some(summary) = &row.summary {
+                    " · " (summary.kind) " · " (summary.schedule)
+                }
+            }
             @if let Some(words) = row.error.as_ref().or(row.summary.as_ref().and_then(|summary| summary.description.as_ref())) { p { (text::excerpt(words, 160)) } }
             div.recent {
                 (page.strip(&runs))

@@ -34,7 +34,9 @@ pub fn frame(base: &str, title: &str, content: Markup) -> Markup {
             body {
                 header.top {
                     a.brand href={ (base) "/" } { "apx" span { "board" } }
-                    p #offline role="status" hidden { "Not updating: is " code { "apx board" } " still running?" }
+                    p #offline role="status" hidden {
+                        "Not updating: is " code { "apx board" } " still running?"
+                    }
                 }
                 main { (content) }
             }
@@ -46,7 +48,12 @@ pub fn failure(base: &str, message: &str) -> Markup {
     frame(
         base,
         "Not available",
-        html! { section.panel.empty { h1 { "This cannot be shown" } p { (message) } p { a href={ (base) "/" } { "Back to the board" } } } },
+        html! {
+            section.panel.empty {
+                h1 { "This cannot be shown" }
+                p { (message) } p { a href={ (base) "/" } { "Back to the board" } }
+            }
+        },
     )
 }
 
@@ -67,7 +74,11 @@ pub fn sign(status: &str) -> &'static str {
 }
 
 pub fn badge(status: &str) -> Markup {
-    html! { span class={ "badge " (status) } { span aria-hidden="true" { (sign(status)) } " " (status.replace('_', " ")) } }
+    html! {
+        span class={ "badge " (status) } {
+            span aria-hidden="true" { (sign(status)) } " " (status.replace('_', " "))
+        }
+    }
 }
 
 pub fn look(run: &Run) -> &'static str {
@@ -112,7 +123,10 @@ impl Page<'_> {
             div.strip {
                 @for run in runs.iter().rev() {
                     @let label = format!("run {}: {}, {}", run.id, look(run), self.when(run));
-                    a #{ "mark-" (run.id) } class={ "mark " (look(run)) } href=(self.run_url(run.id)) title=(label) aria-label=(label) tabindex="-1" { (sign(look(run))) }
+                    a #{ "mark-" (run.id) } class={ "mark " (look(run)) }
+                    href=(self.run_url(run.id)) title=(label) aria-label=(label) tabindex="-1" {
+                        (sign(look(run)))
+                    }
                 }
                 @if runs.is_empty() { span.dim { "No runs yet" } }
             }

@@ -29,11 +29,15 @@ pub fn render(page: &Page, project: &str, name: &str, before: Option<i64>) -> Re
     }
     let row = report::row_of(page.db, &project, page.settings, name)?;
     let content = html! {
-        nav #trail .trail aria-label="Breadcrumb" { a href={ (page.base) "/" } { "Board" } " / " (project.name) }
+        nav #trail .trail aria-label="Breadcrumb" {
+            a href={ (page.base) "/" } { "Board" } " / " (project.name)
+        }
         h1 #headline { (name) }
         @if let Some(error) = &row.error { p #error .notice { (error) } }
         @if let Some(summary) = &row.summary {
-            @if let Some(description) = &summary.description { p #description .lead { (description) } }
+            @if let Some(description) = &summary.description {
+                p #description .lead { (description) }
+            }
             dl #facts .figures {
                 (figure("Kind", summary.kind.as_str()))
                 (figure("Schedule", &summary.schedule))
@@ -42,7 +46,10 @@ pub fn render(page: &Page, project: &str, name: &str, before: Option<i64>) -> Re
             }
         }
         @if runs.is_empty() {
-            section #empty .panel.empty { p { "No runs yet. Try it, with nothing delivered:" } pre { "apx routine run " (crate::text::shell_quote(name)) " --dry-run" } }
+            section #empty .panel.empty {
+                p { "No runs yet. Try it, with nothing delivered:" }
+                pre { "apx routine run " (crate::text::shell_quote(name)) " --dry-run" }
+            }
         } @else {
             section #charts .panel.wide { (charts(&runs, runs.len().max(14))) }
             section #runs {
@@ -56,7 +63,10 @@ pub fn render(page: &Page, project: &str, name: &str, before: Option<i64>) -> Re
                                 span.dim {
                                     " " (page.when(run)) " · " (run.trigger)
                                     @if let Some(took) = run.duration() { " · " (time::span(took)) }
-                                    @if run.usage.calls > 0 { " · tokens " (report::tokens(&run.usage)) " · cost " (report::cost(&run.usage)) }
+                                    @if run.usage.calls > 0 {
+                                        " · tokens " (report::tokens(&run.usage)) " · cost "
+                                        (report::cost(&run.usage))
+                                    }
                                 }
                                 p { (report::headline(page.db, run)) }
                             }
@@ -67,7 +77,9 @@ pub fn render(page: &Page, project: &str, name: &str, before: Option<i64>) -> Re
         }
         nav #pages .pager aria-label="Pages" {
             @if before.is_some() { a #previous href="?" { "← Newest" } }
-            @if let Some(last) = runs.last().filter(|_| has_older) { a #next href={ "?before=" (last.id) } { "Older →" } }
+            @if let Some(last) = runs.last().filter(|_| has_older) {
+                a #next href={ "?before=" (last.id) } { "Older →" }
+            }
         }
     };
     Ok(frame(page.base, name, content))

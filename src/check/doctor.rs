@@ -1,4 +1,5 @@
-//! Why did nothing happen? Routines are checked as the service sees the machine, not as this shell does.
+//! Why did nothing happen? Routines are checked as the service sees the machine, not as this shell
+//! does.
 
 use crate::check::preflight;
 use crate::error::Result;
@@ -273,11 +274,15 @@ fn examine_project(
             Level::Problem,
             &project.name,
             format!(
-                "{} is missing; if it has moved, run `apx project add DIR --name {1}`, and if not, `apx project remove {1}`", project.root.display(), project.name
+                "{} is missing; if it has moved, run `apx project add DIR --name {1}`, and if \
+                 not, `apx project remove {1}`",
+                project.root.display(),
+                project.name
             ),
         );
     }
-    let (rows, before) = (report::rows(db, project, settings)?, found.0.len());
+    let rows = report::rows(db, project, settings)?;
+    let before = found.0.len();
     routine_files::passed_over(&project.routines())
         .iter()
         .for_each(|warning| found.add(Level::Warning, &project.name, warning));
@@ -324,7 +329,8 @@ fn examine_project(
                 found.add(
                     Level::Problem,
                     &subject,
-                    "it is overdue though the daemon runs; see `apx log`, then run `apx daemon restart`",
+                    "it is overdue though the daemon runs; see `apx log`, then run `apx daemon \
+                     restart`",
                 );
             }
             Activity::Active | Activity::Done => {}

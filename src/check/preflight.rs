@@ -1,4 +1,5 @@
-//! What a run needs beside its routine's file. `routine check`, `doctor` and the runner ask the same questions.
+//! What a run needs beside its routine's file. `routine check`, `doctor` and the runner ask the
+//! same questions.
 
 use crate::delivery::telegram::{Target, card};
 use crate::model::Model;
@@ -17,7 +18,8 @@ use std::ffi::OsString;
 pub struct Findings {
     /// A run would fail.
     pub errors: Vec<String>,
-    /// Programs, a model or a chat that are not there now. A script may yet supply them, or never need them.
+    /// Programs, a model or a chat that are not there now. A script may yet supply them, or never
+    /// need them.
     pub missing: Vec<String>,
     /// A run might surprise.
     pub warnings: Vec<String>,
@@ -31,7 +33,8 @@ pub fn check(
     path: Option<OsString>,
 ) -> Findings {
     let mut found = Findings::default();
-    let (cwd, path) = (cwd(project, routine), path_of(routine, path));
+    let cwd = cwd(project, routine);
+    let path = path_of(routine, path);
     found.errors.extend(
         routine
             .secret_names()
@@ -69,7 +72,10 @@ pub fn check(
         .flat_map(|agent| &agent.protect)
         .filter(|pattern| !crate::sys::tree::matches_any(&project.root, pattern))
     {
-        found.warnings.push(format!("`protect: {pattern}` matches no file now; a glob starts at the project's root, so write `**/*.py` for any depth"));
+        found.warnings.push(format!(
+            "`protect: {pattern}` matches no file now; a glob starts at the project's root, so \
+             write `**/*.py` for any depth"
+        ));
     }
     if let Some(spec) = routine.model() {
         check_model(project, routine, spec, settings, &mut found);
@@ -85,11 +91,19 @@ pub fn check(
         .iter()
         .filter(|name| which(name, &path, &cwd).is_none())
     {
-        found.missing.push(match cwd.join(name).is_file() && name.contains('/') {
-            true => format!("`{name}` is not executable; run `chmod +x {name}`"),
-            false if name.contains('/') => format!("`{name}` does not exist in {}; create it, or correct the path", cwd.display()),
-            false => format!("`{name}` is not on PATH; install it, give its full path, or install the service again from a shell that finds it"),
-        });
+        found
+            .missing
+            .push(match cwd.join(name).is_file() && name.contains('/') {
+                true => format!("`{name}` is not executable; run `chmod +x {name}`"),
+                false if name.contains('/') => format!(
+                    "`{name}` does not exist in {}; create it, or correct the path",
+                    cwd.display()
+                ),
+                false => format!(
+                    "`{name}` is not on PATH; install it, give its full path, or install the \
+                     service again from a shell that finds it"
+                ),
+            });
     }
     let gets_failed_draft = |post: &&Command| {
         post.when == Some(When::Always)
@@ -97,12 +111,19 @@ pub fn check(
             && !post.run.contains("APX_STATUS")
     };
     if routine.has_checks() && routine.approval.is_none() {
-        found.warnings.extend(routine.post_commands.iter().filter(gets_failed_draft).map(|post| {
-            format!(
-                "line {}: `when: always` also gets a draft that failed its checks; remove it if this delivers",
-                post.line
-            )
-        }));
+        found.warnings.extend(
+            routine
+                .post_commands
+                .iter()
+                .filter(gets_failed_draft)
+                .map(|post| {
+                    format!(
+                        "line {}: `when: always` also gets a draft that failed its checks; remove \
+                         it if this delivers",
+                        post.line
+                    )
+                }),
+        );
     }
     check_telegram(routine, settings, &mut found);
     check_timing(project, routine, settings, &mut found);
@@ -163,7 +184,8 @@ fn check_model(
     };
     for post in routine.post_commands.iter().filter(is_blind) {
         found.warnings.push(format!(
-            "line {}: `{}` also runs after a failed model call, with an empty output; add `when: ok` if it delivers",
+            "line {}: `{}` also runs after a failed model call, with an empty output; add `when: \
+             ok` if it delivers",
             post.line,
             crate::text::excerpt(&settings.mask.text(&post.run), 50)
         ));

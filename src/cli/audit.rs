@@ -21,7 +21,11 @@ pub fn run(context: &Context, command: Command) -> Result<Code> {
     let head = db.audit_head()?;
     let hash = head.as_ref().map(|entry| hex::encode(&entry.hash));
     let Command::Verify { head: kept } = command else {
-        let value = json!({ "hash": hash, "entry": head.as_ref().map(|entry| entry.seq), "at": crate::report::json_time(head.map(|entry| entry.at)) });
+        let value = json!({
+            "hash": hash,
+            "entry": head.as_ref().map(|entry| entry.seq),
+            "at": crate::report::json_time(head.map(|entry| entry.at)),
+        });
         return context.report(value, || {
             say!("{}", hash.as_deref().unwrap_or("the record is empty"))
         });
@@ -43,15 +47,27 @@ pub fn run(context: &Context, command: Command) -> Result<Code> {
     });
     if kept.map(|hash| db.audit_holds(&hash)).transpose()? == Some(false) {
         problem.get_or_insert(
-            "the head that you kept is not in the chain: the record was cut or rewritten, or that entry was pruned"
+            "the head that you kept is not in the chain: the record was cut or rewritten, or that \
+             entry was pruned"
                 .into(),
         );
     }
     let (entry, run) = fault.map_or((None, None), |fault| {
         (fault.entry, fault.run.map(|id| id.to_string()))
     });
-    context.report(json!({ "ok": problem.is_none(), "entries": entries, "head": hash, "entry": entry, "run": run, "problem": problem }), || match &problem {
-        Some(problem) => say!("the record was altered, first at {}", text::printable(problem)),
+    let value = json!({
+        "ok": problem.is_none(),
+        "entries": entries,
+        "head": hash,
+        "entry": entry,
+        "run": run,
+        "problem": problem,
+    });
+    context.report(value, || match &problem {
+        Some(problem) => say!(
+            "the record was altered, first at {}",
+            text::printable(problem)
+        ),
         None => say!("ok: the chain of {entries} entries is whole, and every run matches it"),
     })?;
     Ok(problem.is_some().into())

@@ -52,15 +52,16 @@ pub enum Command {
 pub fn absence(db: &Db, project: &Project) -> Result<Option<String>> {
     Ok(match Presence::find(db)? {
         Some(daemon) if daemon.serves(project) => None,
-        _ if !project.registered => {
-            Some("this project is not registered, so no daemon serves it; run `apx project add`".into())
-        }
+        _ if !project.registered => Some(
+            "this project is not registered, so no daemon serves it; run `apx project add`".into(),
+        ),
         Some(daemon) => Some(format!(
             "the daemon serves only `{}`; start it again without --project",
             daemon.only.unwrap_or_default()
         )),
         None => Some(
-            "no daemon is running; start one with `apx daemon start`, or for good with `apx daemon install-service`"
+            "no daemon is running; start one with `apx daemon start`, or for good with `apx \
+             daemon install-service`"
                 .into(),
         ),
     })
@@ -139,16 +140,31 @@ pub async fn run(context: &Context, command: Command) -> Result<Code> {
         }
         Command::ServiceStatus => {
             let service = Service::new(Manager::native())?;
-            let (installed, active, linger) = (
-                service.file.exists(),
-                service.is_active(),
-                service.lingers(),
-            );
-            context.report(json!({ "manager": service.manager, "file": service.file, "installed": installed, "active": active, "linger": linger }), || {
+            let installed = service.file.exists();
+            let active = service.is_active();
+            let linger = service.lingers();
+            let value = json!({
+                "manager": service.manager,
+                "file": service.file,
+                "installed": installed,
+                "active": active,
+                "linger": linger,
+            });
+            context.report(value, || {
                 match (installed, active) {
-                    (false, _) => say!("the service is not installed; install it with `apx daemon install-service`"),
-                    (true, true) => say!("{} is running the service ({})", service.manager, service.file.display()),
-                    (true, false) => say!("the service is installed but not running; see `apx log`, and start it with `apx daemon start`"),
+                    (false, _) => say!(
+                        "the service is not installed; install it with `apx daemon \
+                         install-service`"
+                    ),
+                    (true, true) => say!(
+                        "{} is running the service ({})",
+                        service.manager,
+                        service.file.display()
+                    ),
+                    (true, false) => say!(
+                        "the service is installed but not running; see `apx log`, and start it \
+                         with `apx daemon start`"
+                    ),
                 }
                 if installed && linger == Some(false) {
                     say!("{}", service::NO_LINGER);
@@ -188,20 +204,21 @@ fn status(context: &Context) -> Result<Code> {
                     "only `{only}`"
                 ))
         );
-        daemon
-            .listen
-            .as_ref()
-            .inspect(|address| say!("webhooks: http://{address}/hooks/PROJECT/ROUTINE"));
+        if let Some(address) = &daemon.listen {
+            say!("webhooks: http://{address}/hooks/PROJECT/ROUTINE");
+        }
     })
 }
 
 async fn install(context: &Context, print: bool, manager: Option<Manager>) -> Result<Code> {
     if context.choice.is_some() {
         return Err(invalid!(
-            "the service serves every registered project; leave out --project, and use `apx project add`"
+            "the service serves every registered project; leave out --project, and use `apx \
+             project add`"
         ));
     }
-    let (home, settings) = (&context.home, context.settings()?);
+    let home = &context.home;
+    let settings = context.settings()?;
     let service = Service::new(manager.unwrap_or(Manager::native()))?;
     let unit = service.unit(home, &settings)?;
     if !print {

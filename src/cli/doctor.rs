@@ -1,6 +1,5 @@
 use super::{Code, Context};
-use crate::check::doctor;
-use crate::check::doctor::Level;
+use crate::check::doctor::{self, Level};
 use crate::error::Result;
 use crate::service::Service;
 use crate::sys::term::{Tint, say};

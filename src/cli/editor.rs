@@ -5,7 +5,8 @@ use crate::settings::home::Home;
 use crate::sys::files;
 use std::path::PathBuf;
 
-/// The edited text, and the file that holds it. The caller removes the file once the text is safe elsewhere.
+/// The edited text, and the file that holds it. The caller removes the file once the text is safe
+/// elsewhere.
 pub fn edit(home: &Home, file_name: &str, text: &[u8]) -> Result<(String, PathBuf)> {
     let path = home.state.join("edits").join(format!(
         "{}-{file_name}",

@@ -9,8 +9,7 @@ use crate::runner::followers::Leader;
 use crate::runner::{Host, Later, Runner, Target};
 use crate::sys::term::hint;
 use crate::sys::{clock, term};
-use crate::text::time;
-use crate::text::time::{MILLISECOND, SECOND};
+use crate::text::time::{self, MILLISECOND, SECOND};
 use crate::{report, text};
 use indicatif::{ProgressBar, ProgressStyle};
 use std::cell::RefCell;
@@ -203,9 +202,13 @@ pub fn print_output(detail: &RunDetail) -> Result<()> {
     Ok(())
 }
 
-/// Copies a stream to stdout, ending its last line. A terminal gets no escapes from it. Gives its length.
+/// Copies a stream to stdout, ending its last line. A terminal gets no escapes from it. Gives its
+/// length.
 pub fn print_stream(mut reader: impl Read) -> u64 {
-    let (mut buffer, mut pending, mut last, mut total) = (vec![0; 64 << 10], Vec::new(), b'\n', 0);
+    let mut buffer = vec![0; 64 << 10];
+    let mut pending = Vec::new();
+    let mut last = b'\n';
+    let mut total = 0;
     let is_terminal = std::io::stdout().is_terminal();
     while let Ok(length @ 1..) = reader.read(&mut buffer) {
         last = buffer[length - 1];

@@ -20,7 +20,8 @@ const STARTERS: &[(&str, &str)] = &[
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// It is created if need be. One that already has routines gets no starters [default: this folder]
+    /// It is created if need be. One that already has routines gets no starters [default: this
+    /// folder]
     dir: Option<PathBuf>,
 }
 

@@ -39,9 +39,11 @@ fn lines_from(path: &Path, offset: &mut u64) -> Vec<String> {
 }
 
 pub async fn run(context: &Context, args: Args) -> Result<Code> {
-    let (path, zone) = (context.home.log_file(), clock::system_zone());
+    let path = context.home.log_file();
+    let zone = clock::system_zone();
     let inode = || Stamp::of(&path).map(|stamp| stamp.inode);
-    let (mut offset, mut known) = (0, inode());
+    let mut offset = 0;
+    let mut known = inode();
     let mut lines = lines_from(&path, &mut offset);
     if lines.len() < args.lines {
         lines.splice(0..0, lines_from(&log::older(&path), &mut 0));

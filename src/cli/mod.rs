@@ -26,8 +26,7 @@ use crate::settings::Settings;
 use crate::settings::home::Home;
 use crate::settings::project::Project;
 use crate::store::Store;
-use crate::sys::term;
-use crate::sys::term::{Tint, hint};
+use crate::sys::term::{self, Tint, hint};
 use access::Access;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use std::cell::OnceCell;
@@ -43,11 +42,13 @@ Examples:
 
 Exit codes: 0 done, 1 failed, 2 bad usage or an invalid file, 3 a person is needed.";
 
-/// Runs scheduled routines as small pipelines. It never sends twice, and never reports work that it did not see.
+/// Runs scheduled routines as small pipelines. It never sends twice, and never reports work that it
+/// did not see.
 #[derive(Parser)]
 #[command(name = "apx", version, after_help = EXAMPLES, max_term_width = 110)]
 struct Cli {
-    /// The project's folder or name [default: the nearest folder upward with routines/, else the personal project]
+    /// The project's folder or name [default: the nearest folder upward with routines/, else the
+    /// personal project]
     #[arg(long, global = true, value_name = "PATH|NAME", display_order = 900)]
     project: Option<String>,
     /// Print only JSON on stdout

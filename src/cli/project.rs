@@ -3,8 +3,7 @@ use crate::error::Result;
 use crate::ops::projects;
 use crate::settings::project::Project;
 use crate::settings::routine_files;
-use crate::sys::term;
-use crate::sys::term::say;
+use crate::sys::term::{self, say};
 use crate::text;
 use serde_json::{Value, json};
 use std::path::PathBuf;
@@ -35,11 +34,17 @@ fn count(project: &Project) -> usize {
 }
 
 fn json(project: &Project) -> Value {
-    json!({ "name": project.name, "path": project.base, "routines": count(project), "registered": project.registered })
+    json!({
+        "name": project.name,
+        "path": project.base,
+        "routines": count(project),
+        "registered": project.registered,
+    })
 }
 
 pub async fn run(context: &Context, command: Command) -> Result<Code> {
-    let (home, store) = (&context.home, context.store()?);
+    let home = &context.home;
+    let store = context.store()?;
     match command {
         Command::Add { dir, name } => {
             let dir = dir

@@ -1,7 +1,6 @@
 use super::{Code, Context};
 use crate::error::{At, Result, invalid};
-use crate::settings::secrets;
-use crate::settings::secrets::Secrets;
+use crate::settings::secrets::{self, Secrets};
 use crate::sys::term::{hint, say};
 use crate::text::mask::MIN_MASKED;
 use rustix::termios::{LocalModes, OptionalActions, tcgetattr, tcsetattr};
@@ -12,7 +11,8 @@ use std::io::Read;
 pub enum Command {
     /// Store a value
     #[command(
-        after_help = "Examples:\n  apx secret set OPENAI_API_KEY\n  pass show blog | apx secret set BLOG_TOKEN"
+        after_help = "Examples:\n  apx secret set OPENAI_API_KEY\n  pass show blog | apx secret \
+                      set BLOG_TOKEN"
     )]
     Set {
         name: String,
@@ -30,7 +30,8 @@ pub enum Command {
 
 /// From a pipe, or from the terminal without showing it.
 pub fn read_value(prompt: &str) -> Result<String> {
-    let (stdin, mut value) = (std::io::stdin(), String::new());
+    let stdin = std::io::stdin();
+    let mut value = String::new();
     let read = match tcgetattr(&stdin) {
         Ok(before) => {
             let mut silent = before.clone();

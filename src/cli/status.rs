@@ -1,8 +1,7 @@
 use super::{Code, Context};
 use crate::error::Result;
 use crate::report::Overview;
-use crate::sys::term;
-use crate::sys::term::{Tint, say};
+use crate::sys::term::{self, Tint, say};
 use crate::{report, text};
 
 /// So that it all fits one screen. `--json` has every one.
@@ -31,7 +30,8 @@ fn more(total: usize) {
 }
 
 fn print(overview: &Overview) {
-    let (now, needs) = (overview.now, &overview.needs);
+    let now = overview.now;
+    let needs = &overview.needs;
     say!(
         "{}",
         if needs.is_empty() {

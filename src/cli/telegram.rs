@@ -1,6 +1,5 @@
 use super::{Code, Context};
-use crate::delivery::telegram;
-use crate::delivery::telegram::{Bot, Format, Message, TOKEN, Target};
+use crate::delivery::telegram::{self, Bot, Format, Message, TOKEN, Target};
 use crate::error::{At, Error, Result, failed, invalid};
 use crate::settings::secrets;
 use crate::sys::clock;
@@ -15,7 +14,8 @@ use std::io::{IsTerminal, Read};
 pub enum Command {
     /// Send a text. Within a run and its retries, the same text goes to the same chat once
     #[command(
-        after_help = "Examples:\n  apx telegram send \"$APX_LLM_OUTPUT\"\n  apx telegram send --channel ops --format markdown - < report.md"
+        after_help = "Examples:\n  apx telegram send \"$APX_LLM_OUTPUT\"\n  apx telegram send \
+                      --channel ops --format markdown - < report.md"
     )]
     Send(Send),
     /// Check the bot's token, find the chat id, and keep both in secrets.env
@@ -96,7 +96,8 @@ async fn send(context: &Context, args: Send) -> Result<Code> {
     }
     let text = String::from_utf8_lossy(&bytes).replace('\0', "");
     let is = |name: &str, value: &str| std::env::var(name).is_ok_and(|found| found == value);
-    let (store, settings) = (context.store()?, context.settings()?);
+    let store = context.store()?;
+    let settings = context.settings()?;
     let ledger = crate::runner::ledger_of_this_step(store.read())?;
     let held = |why: &str| {
         context.report(json!({ "sent": false, "reason": why }), || {
@@ -138,7 +139,12 @@ async fn send(context: &Context, args: Send) -> Result<Code> {
         .flatten()
         .map(i64::to_string)
         .collect();
-    let value = json!({ "sent": true, "chat": sent.chat, "message_ids": sent.message_ids, "already_sent": sent.repeated });
+    let value = json!({
+        "sent": true,
+        "chat": sent.chat,
+        "message_ids": sent.message_ids,
+        "already_sent": sent.repeated,
+    });
     let verb = if sent.repeated == sent.message_ids.len() {
         "already sent in this run"
     } else {
@@ -150,7 +156,8 @@ async fn send(context: &Context, args: Send) -> Result<Code> {
 }
 
 async fn setup(context: &Context, chat: Option<String>) -> Result<Code> {
-    let (settings, path) = (context.settings()?, context.home.secrets_file());
+    let settings = context.settings()?;
+    let path = context.home.secrets_file();
     let token = match settings.secrets.get(TOKEN) {
         Some(token) => token,
         None => super::secret::read_value(
@@ -188,7 +195,10 @@ async fn find_chat(bot: &Bot, name: &str) -> Result<String> {
             MINUTE / 6
         };
     while clock::now() < until {
-        let ask = json!({ "timeout": 5, "allowed_updates": ["message", "channel_post", "callback_query"] });
+        let ask = json!({
+            "timeout": 5,
+            "allowed_updates": ["message", "channel_post", "callback_query"],
+        });
         let updates = bot
             .call("getUpdates", &ask)
             .await
@@ -225,7 +235,8 @@ async fn find_chat(bot: &Bot, name: &str) -> Result<String> {
             // Anyone can write to a bot, so the latest is not taken to be the user's.
             (Some(_), _) => {
                 return Err(failed!(
-                    "several chats have written to the bot: {}; choose with `apx telegram setup --chat ID`",
+                    "several chats have written to the bot: {}; choose with `apx telegram setup \
+                     --chat ID`",
                     listed.join(", ")
                 ));
             }

@@ -4,8 +4,7 @@ use crate::pipeline::Usage;
 use crate::report;
 use crate::sys::term::{Cell, say};
 use crate::sys::{clock, term};
-use crate::text::time;
-use crate::text::time::DAY;
+use crate::text::time::{self, DAY};
 use serde_json::json;
 
 #[derive(clap::Args)]
@@ -16,7 +15,8 @@ pub struct Args {
 }
 
 pub async fn run(context: &Context, args: Args) -> Result<Code> {
-    let (zone, now) = (context.settings()?.zone(), clock::now());
+    let zone = context.settings()?.zone();
+    let now = clock::now();
     let first = time::day(
         time::start_of_day(now, &zone) + DAY / 2 - DAY * (args.days - 1),
         &zone,
@@ -28,7 +28,14 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
     if let Some(project) = context.narrowed()? {
         rows.retain(|row| row.project == project.name);
     }
-    let value = rows.iter().map(|row| json!({ "day": row.day, "project": row.project, "routine": row.routine, "usage": report::usage_json(&row.usage) }));
+    let value = rows.iter().map(|row| {
+        json!({
+            "day": row.day,
+            "project": row.project,
+            "routine": row.routine,
+            "usage": report::usage_json(&row.usage),
+        })
+    });
     context.report(value.collect(), || {
         if rows.is_empty() {
             return say!("no model was called since {first}");

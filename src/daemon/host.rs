@@ -28,7 +28,8 @@ impl Foothold {
         };
         let folder = db.folder().display();
         Err(failed!(
-            "the daemon's {gone} in {folder} was removed or replaced, so it has stopped; start it again"
+            "the daemon's {gone} in {folder} was removed or replaced, so it has stopped; start it \
+             again"
         ))
     }
 }

@@ -47,12 +47,11 @@ impl Housekeeping {
 }
 
 async fn prune(daemon: &Daemon) -> Result<usize> {
-    let (store, mut count) = (&daemon.runner.store, 0);
+    let store = &daemon.runner.store;
+    let mut count = 0;
     loop {
-        let (state, retention) = (
-            daemon.runner.home.state.clone(),
-            daemon.runner.settings().config.retention,
-        );
+        let state = daemon.runner.home.state.clone();
+        let retention = daemon.runner.settings().config.retention;
         let Some(plan) =
             task::off_thread(move || Db::open(&state)?.plan_pruning(retention, clock::now()))
                 .await?

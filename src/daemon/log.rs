@@ -1,12 +1,12 @@
-//! The daemon's log: JSON lines in a bounded file, and the same on the terminal, as text unless JSON is asked for.
+//! The daemon's log: JSON lines in a bounded file, and the same on the terminal, as text unless
+//! JSON is asked for.
 
 use crate::pipeline::{Advice, Run, Status};
 use crate::settings::home::Home;
 use crate::sys::term::Tint;
 use crate::sys::{clock, term};
-use crate::text;
 use crate::text::mask::Mask;
-use crate::text::time;
+use crate::text::{self, time};
 use serde_json::Value;
 use std::fs::File;
 use std::io::{self, Write};

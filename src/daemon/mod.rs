@@ -20,8 +20,7 @@ use crate::store::{Store, presence};
 use crate::sys::clock;
 use crate::sys::process::GRACE;
 use crate::sys::process::lock::DaemonLock;
-use crate::text::time;
-use crate::text::time::{MILLISECOND, SECOND};
+use crate::text::time::{self, MILLISECOND, SECOND};
 use catalog::Catalog;
 use host::{DaemonHost, Foothold};
 use jiff::SignedDuration;
@@ -52,7 +51,8 @@ struct Signals {
 
 impl Signals {
     fn listen() -> std::io::Result<Self> {
-        // Past a file size limit, writes should fail as on a full disk rather than kill the process.
+        // Past a file size limit, writes should fail as on a full disk rather than kill the
+        // process.
         let _ = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?;
         Ok(Self {
             terminate: signal(SignalKind::terminate())?,
@@ -176,7 +176,10 @@ async fn drain(daemon: &Daemon, signals: &mut Signals) {
             "stopping: waiting up to {} for {runs}; signal again to cut that short",
             time::span(limit)
         );
-        tokio::select! { () = idle(limit) => {}, () = stop_requested(&mut signals.terminate, &mut signals.interrupt) => {} }
+        tokio::select! {
+            () = idle(limit) => {}
+            () = stop_requested(&mut signals.terminate, &mut signals.interrupt) => {}
+        }
     }
     daemon.runner.halt(Halt::Shutdown);
     idle(GRACE + SECOND * 5).await;

@@ -15,7 +15,8 @@ pub fn plan(crontab: &str, project: &Project, enable: bool) -> Plan {
         ..Plan::default()
     };
     plan.projects.retain(|_| project.name != PERSONAL);
-    let (mut variables, mut comment) = (Map::<String, Value>::new(), Vec::new());
+    let mut variables = Map::<String, Value>::new();
+    let mut comment = Vec::new();
     for (line, number) in crontab.lines().map(str::trim).zip(1..) {
         if let Some(words) = line
             .strip_prefix('#')
@@ -36,7 +37,8 @@ pub fn plan(crontab: &str, project: &Project, enable: bool) -> Plan {
         if let Some((name, value)) = assignment(line) {
             if name == "MAILTO" && !value.is_empty() {
                 plan.notes.push(
-                    "MAILTO has no equivalent: output goes to the history, and `on_failure` can tell you of failures"
+                    "MAILTO has no equivalent: output goes to the history, and `on_failure` can \
+                     tell you of failures"
                         .into(),
                 );
             }
@@ -44,15 +46,16 @@ pub fn plan(crontab: &str, project: &Project, enable: bool) -> Plan {
                 .iter()
                 .any(|word| name.contains(word))
             {
-                plan.notes.push(format!("{name} stands under `env`, where it is not masked; move it with `apx secret set {name}`, and list it under `secrets`"));
+                plan.notes.push(format!(
+                    "{name} stands under `env`, where it is not masked; move it with `apx secret \
+                     set {name}`, and list it under `secrets`"
+                ));
             }
             variables.insert(name.into(), value.into());
         } else if let Some((schedule, command)) = split_schedule(line) {
             let mut env = variables.clone();
-            let (zone, shell) = (
-                env.shift_remove("CRON_TZ").filter(|zone| zone != ""),
-                env.shift_remove("SHELL"),
-            );
+            let zone = env.shift_remove("CRON_TZ").filter(|zone| zone != "");
+            let shell = env.shift_remove("SHELL");
             env.retain(|name, _| !["MAILTO", "MAILFROM"].contains(&name.as_str()));
             let cwd = env
                 .get("HOME")
@@ -79,7 +82,9 @@ pub fn plan(crontab: &str, project: &Project, enable: bool) -> Plan {
                 item.name = format!("line {number} ({})", text::excerpt(line, 60));
             }
             item.notes.extend(command.starts_with("root ").then(|| {
-                "its command starts with `root`, as in a system crontab; if that is a user's name, remove it".into()
+                "its command starts with `root`, as in a system crontab; if that is a user's name, \
+                 remove it"
+                    .into()
             }));
             plan.items.push(item);
         } else if !line.is_empty() {
@@ -112,7 +117,8 @@ fn assignment(line: &str) -> Option<(&str, &str)> {
 }
 
 fn split_schedule(line: &str) -> Option<(String, &str)> {
-    let (mut fields, mut rest) = (Vec::new(), line);
+    let mut fields = Vec::new();
+    let mut rest = line;
     for _ in 0..if line.starts_with('@') { 1 } else { 5 } {
         let (field, after) = rest.split_once([' ', '\t'])?;
         fields.push(field);
@@ -122,9 +128,11 @@ fn split_schedule(line: &str) -> Option<(String, &str)> {
         .then(|| (fields.join(" "), rest))
 }
 
-/// After the first `%` comes the command's standard input, in which each `%` is a line break. `\%` is a `%`.
+/// After the first `%` comes the command's standard input, in which each `%` is a line break. `\%`
+/// is a `%`.
 fn with_input(command: &str) -> String {
-    let (mut parts, mut chars) = (vec![String::new()], command.chars());
+    let mut parts = vec![String::new()];
+    let mut chars = command.chars();
     while let Some(c) = chars.next() {
         let Some(part) = parts.last_mut() else { break };
         match (c, if c == '\\' { chars.next() } else { None }) {
@@ -133,7 +141,8 @@ fn with_input(command: &str) -> String {
             (_, escaped) => part.extend([c].into_iter().chain(escaped)),
         }
     }
-    let (command, input) = (parts.remove(0), parts.join("\n"));
+    let command = parts.remove(0);
+    let input = parts.join("\n");
     match input.strip_suffix('\n').unwrap_or(&input) {
         _ if input.is_empty() => command,
         input => format!(
@@ -172,7 +181,8 @@ fn stem(command: &str) -> String {
         .into()
 }
 
-/// Takes the next free name. A job that an earlier import wrote keeps its name, so it never comes in twice.
+/// Takes the next free name. A job that an earlier import wrote keeps its name, so it never comes
+/// in twice.
 fn free_name(plan: &Plan, project: &Project, stem: &str, routine: &Value) -> Item {
     let folder = project.routines();
     let is_this_job = |name: &str| {

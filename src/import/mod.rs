@@ -140,7 +140,14 @@ impl Plan {
             let source = (item.is_routine && reason.is_none())
                 .then(|| mask.text(&String::from_utf8_lossy(&item.bytes)));
             let path = item.path.to_str().filter(|path| !path.is_empty());
-            json!({ "name": item.name, "status": status, "path": path, "reason": reason, "notes": masked(&item.notes), "source": source })
+            json!({
+                "name": item.name,
+                "status": status,
+                "path": path,
+                "reason": reason,
+                "notes": masked(&item.notes),
+                "source": source,
+            })
         };
         let of_kind = |is_routine| {
             self.items
@@ -150,6 +157,12 @@ impl Plan {
                 .collect::<Vec<_>>()
         };
         let secrets: Vec<_> = self.secrets.iter().map(|(name, _)| name).collect();
-        json!({ "routines": of_kind(true), "files": of_kind(false), "secrets": secrets, "projects": self.projects, "notes": masked(&self.notes) })
+        json!({
+            "routines": of_kind(true),
+            "files": of_kind(false),
+            "secrets": secrets,
+            "projects": self.projects,
+            "notes": masked(&self.notes),
+        })
     }
 }

@@ -56,11 +56,13 @@ pub fn plan(dir: &Path, home: &Home, enable: bool) -> Result<Plan> {
             .starts_with(dir)
     }) {
         return Err(invalid!(
-            "APX_HOME is inside {}, which an import must not change; unset it, or choose another folder",
+            "APX_HOME is inside {}, which an import must not change; unset it, or choose another \
+             folder",
             dir.display()
         ));
     }
-    let (old, mut plan) = (read_json(&dir.join("config.json"))?, Plan::default());
+    let old = read_json(&dir.join("config.json"))?;
+    let mut plan = Plan::default();
     let agents = &old["super_agent"];
     let fallback = if agents["model_fallback"]["enabled"] == false {
         Vec::new()
@@ -70,7 +72,8 @@ pub fn plan(dir: &Path, home: &Home, enable: bool) -> Result<Plan> {
             .filter_map(word)
             .collect()
     };
-    // The Node.js APX passes over a fallback that has no key. Here it would be a fault in every routine.
+    // The Node.js APX passes over a fallback that has no key. Here it would be a fault in every
+    // routine.
     let has_key = |model: &String| {
         model.split(':').next().is_some_and(|engine| {
             engine == "ollama" || word(&old["engines"][engine]["api_key"]).is_some()
@@ -91,12 +94,20 @@ pub fn plan(dir: &Path, home: &Home, enable: bool) -> Result<Plan> {
         .filter_map(|project| word(&project["path"]))
     {
         let root: PathBuf = dir.join(path);
-        match read_json(&root.join(".apc/project.json")).ok().and_then(|project| word(&project["apx_id"])).filter(|id| routine::check_name(id).is_ok()) {
+        match read_json(&root.join(".apc/project.json"))
+            .ok()
+            .and_then(|project| word(&project["apx_id"]))
+            .filter(|id| routine::check_name(id).is_ok())
+        {
             Some(id) => {
                 plan.projects.push(root.clone());
                 stores.push((dir.join("projects").join(id), root, false));
             }
-            None => plan.notes.push(format!("the project {} was not imported: it has no .apc/project.json with an apx_id; correct its path in config.json", root.display())),
+            None => plan.notes.push(format!(
+                "the project {} was not imported: it has no .apc/project.json with an apx_id; \
+                 correct its path in config.json",
+                root.display()
+            )),
         }
     }
     let all: std::collections::BTreeSet<PathBuf> = std::fs::read_dir(dir.join("projects"))
@@ -151,11 +162,9 @@ fn settings(old: &Value, home: &Home, plan: &mut Plan) {
     };
     let mut providers = Map::new();
     for (name, engine) in old["engines"].as_object().into_iter().flatten() {
-        let (key, url) = (
-            word(&engine["api_key"]),
-            word(&engine["base_url"])
-                .filter(|url| !USUAL_URLS.contains(&url.trim_end_matches('/'))),
-        );
+        let key = word(&engine["api_key"]);
+        let url = word(&engine["base_url"])
+            .filter(|url| !USUAL_URLS.contains(&url.trim_end_matches('/')));
         let is_built_in = crate::model::is_built_in(name);
         match url {
             Some(url) if is_built_in || key.is_none() => {
@@ -173,13 +182,17 @@ fn settings(old: &Value, home: &Home, plan: &mut Plan) {
         plan.secrets
             .extend(key.map(|key| (variable(name, "API_KEY"), key)));
     }
-    let (mut telegram, mut channels, mut first_token) = (Map::new(), Map::new(), None);
-    let legacy = json!({ "name": "default", "bot_token": old["telegram"]["bot_token"], "chat_id": old["telegram"]["chat_id"] });
+    let mut telegram = Map::new();
+    let mut channels = Map::new();
+    let mut first_token = None;
+    let legacy = json!({
+        "name": "default",
+        "bot_token": old["telegram"]["bot_token"],
+        "chat_id": old["telegram"]["chat_id"],
+    });
     for channel in list(&old["telegram"]["channels"]).iter().chain([&legacy]) {
-        let (name, token) = (
-            word(&channel["name"]).unwrap_or("default".into()),
-            word(&channel["bot_token"]),
-        );
+        let name = word(&channel["name"]).unwrap_or("default".into());
+        let token = word(&channel["bot_token"]);
         let own = token
             .clone()
             .filter(|token| first_token.get_or_insert(token.clone()) != token)
@@ -201,7 +214,12 @@ fn settings(old: &Value, home: &Home, plan: &mut Plan) {
     plan.secrets
         .extend(first_token.map(|token| (crate::delivery::telegram::TOKEN.into(), token)));
     telegram.extend((!channels.is_empty()).then(|| ("channels".into(), channels.into())));
-    let mut new = json!({ "timezone": word(&old["user"]["timezone"]), "model": word(&old["super_agent"]["model"]), "providers": providers, "telegram": telegram });
+    let mut new = json!({
+        "timezone": word(&old["user"]["timezone"]),
+        "model": word(&old["super_agent"]["model"]),
+        "providers": providers,
+        "telegram": telegram,
+    });
     for key in ["timezone", "model", "providers", "telegram"] {
         if let Err(problem) =
             config::Config::parse(&routine::write::to_source(json!({ key: new[key] })))
@@ -216,7 +234,8 @@ fn settings(old: &Value, home: &Home, plan: &mut Plan) {
         .filter(|zone| *zone != time::zone_name(&crate::sys::clock::system_zone()))
     {
         plan.notes.push(format!(
-            "schedules are now read in {zone}, the zone in its settings; the Node.js APX read them in the system's zone"
+            "schedules are now read in {zone}, the zone in its settings; the Node.js APX read \
+             them in the system's zone"
         ));
     }
     let source = routine::write::to_source(new);

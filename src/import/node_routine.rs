@@ -36,12 +36,14 @@ pub fn convert(old: &Value, origin: &Origin, plan: &mut Plan) {
         return plan.items.push(Item::left(
             &name,
             format!(
-                "the kind {} has no equivalent; an exec_agent with `skip_prompt_on: unchanged` may serve",
+                "the kind {} has no equivalent; an exec_agent with `skip_prompt_on: unchanged` \
+                 may serve",
                 old["kind"]
             ),
         ));
     };
-    let (mut notes, mut scripts) = (Vec::new(), Vec::new());
+    let mut notes = Vec::new();
+    let mut scripts = Vec::new();
     let mut spec: Map<String, Value> = old["spec"].as_object().cloned().unwrap_or_default();
     let had_tools = kind == Kind::ExecAgent && spec.shift_remove("no_tools") != Some(true.into());
     let tables = routine::keys::of_spec(kind).iter().copied();
@@ -106,7 +108,8 @@ pub fn convert(old: &Value, origin: &Origin, plan: &mut Plan) {
             .for_each(|line| *line = command(line).into());
     }
 
-    let (mut tools, mut channels) = (words(&old["allowed_tools"]), words(&old["deliver_to"]));
+    let mut tools = words(&old["allowed_tools"]);
+    let mut channels = words(&old["deliver_to"]);
     let delivers = tools.iter().any(|tool| tool == "send_telegram")
         || channels
             .iter()
@@ -155,7 +158,11 @@ pub fn convert(old: &Value, origin: &Origin, plan: &mut Plan) {
             .iter()
             .any(|line| !line.contains("apx telegram send") && !line.contains("APX_STATUS"))
     {
-        notes.push("its post commands also run after a failed model call; add `when: ok` to those that deliver".into());
+        notes.push(
+            "its post commands also run after a failed model call; add `when: ok` to those that \
+             deliver"
+                .into(),
+        );
     }
     let routine = json!({
         "kind": kind,

@@ -13,19 +13,30 @@ impl Protocol for Anthropic {
         let message = |turn: &Turn| match turn {
             Turn::User(content) => json!({ "role": "user", "content": content }),
             Turn::Assistant(reply) => {
-                json!({ "role": "assistant", "content": reply.raw.clone().unwrap_or_else(|| blocks(reply)) })
+                json!({
+                    "role": "assistant",
+                    "content": reply.raw.clone().unwrap_or_else(|| blocks(reply)),
+                })
             }
             Turn::Results(results) => {
                 let blocks = results.iter().map(|result| {
-                    json!({ "type": "tool_result", "tool_use_id": result.id, "content": result.text, "is_error": result.is_error })
+                    json!({
+                        "type": "tool_result",
+                        "tool_use_id": result.id,
+                        "content": result.text,
+                        "is_error": result.is_error,
+                    })
                 });
                 json!({ "role": "user", "content": blocks.collect::<Vec<_>>() })
             }
         };
-        let tools = request
-            .tools
-            .iter()
-            .map(|tool| json!({ "name": tool.name, "description": tool.description, "input_schema": tool.parameters }));
+        let tools = request.tools.iter().map(|tool| {
+            json!({
+                "name": tool.name,
+                "description": tool.description,
+                "input_schema": tool.parameters,
+            })
+        });
         let body = json!({
             "model": model,
             "max_tokens": request.max_tokens.unwrap_or(super::meter::DEFAULT_OUTPUT as u64),
@@ -33,7 +44,9 @@ impl Protocol for Anthropic {
             "messages": request.turns.iter().map(message).collect::<Vec<_>>(),
             "temperature": request.temperature,
             "tools": tools.collect::<Vec<_>>(),
-            "output_config": request.schema.as_ref().map(|schema| json!({ "format": { "type": "json_schema", "schema": schema } })),
+            "output_config": request.schema.as_ref().map(|schema| json!({
+                "format": { "type": "json_schema", "schema": schema },
+            })),
         });
         ("/v1/messages".into(), compact(body))
     }
@@ -86,9 +99,13 @@ pub fn anthropic_tokens(usage: &Value) -> Option<Tokens> {
 
 fn blocks(reply: &Reply) -> Value {
     let text = (!reply.text.is_empty()).then(|| json!({ "type": "text", "text": reply.text }));
-    let calls = reply
-        .calls
-        .iter()
-        .map(|call| json!({ "type": "tool_use", "id": call.id, "name": call.name, "input": object(&call.arguments) }));
+    let calls = reply.calls.iter().map(|call| {
+        json!({
+            "type": "tool_use",
+            "id": call.id,
+            "name": call.name,
+            "input": object(&call.arguments),
+        })
+    });
     text.into_iter().chain(calls).collect()
 }

@@ -7,8 +7,7 @@ use crate::pipeline::Cause;
 use crate::settings::Settings;
 use crate::sys::process::{Launch, Scope};
 use crate::sys::{clock, http};
-use crate::text::time;
-use crate::text::time::MINUTE;
+use crate::text::time::{self, MINUTE};
 use jiff::SignedDuration;
 use tokio::time::Instant;
 
@@ -105,12 +104,14 @@ impl Caller<'_> {
             return Err(Stop::Model(super::no_price(&model.label)));
         }
         let official = matches!(&model.route, Route::Http(endpoint) if endpoint.base_url.starts_with("https://api.openai.com"));
-        // Most servers cannot hold a reply to a schema and let it call tools too. The system prompt has the schema.
+        // Most servers cannot hold a reply to a schema and let it call tools too. The system prompt
+        // has the schema.
         let mut quirks = Quirks {
             max_completion_tokens: official,
             no_native_schema: !request.tools.is_empty(),
         };
-        let (mut failures, mut renamed) = (0, false);
+        let mut failures = 0;
+        let mut renamed = false;
         loop {
             let failure = match self.try_once(model, request, quirks).await? {
                 Ok(reply) => return judge(reply).map_err(Stop::Model),
@@ -126,7 +127,8 @@ impl Caller<'_> {
                 (FailureKind::BadRequest, _)
                     if !renamed && mentions(&["max_completion_tokens"]) =>
                 {
-                    (quirks.max_completion_tokens, renamed) = (!quirks.max_completion_tokens, true);
+                    quirks.max_completion_tokens = !quirks.max_completion_tokens;
+                    renamed = true;
                     Some(SignedDuration::ZERO)
                 }
                 // Providers take only part of JSON Schema. The draft is validated here in any case.

@@ -16,18 +16,29 @@ impl Protocol for Gemini {
         let content = |turn: &Turn| match turn {
             Turn::User(content) => json!({ "role": "user", "parts": [{ "text": content }] }),
             Turn::Assistant(reply) => {
-                json!({ "role": "model", "parts": reply.raw.clone().unwrap_or_else(|| parts(reply)) })
+                json!({
+                    "role": "model",
+                    "parts": reply.raw.clone().unwrap_or_else(|| parts(reply)),
+                })
             }
             Turn::Results(results) => {
                 json!({ "role": "user", "parts": results.iter().map(response).collect::<Vec<_>>() })
             }
         };
         let tools = request.tools.iter();
-        let tools = tools.map(|tool| json!({ "name": tool.name, "description": tool.description, "parametersJsonSchema": tool.parameters }));
+        let tools = tools.map(|tool| {
+            json!({
+                "name": tool.name,
+                "description": tool.description,
+                "parametersJsonSchema": tool.parameters,
+            })
+        });
         let body = json!({
             "systemInstruction": { "parts": [{ "text": request.system }] },
             "contents": request.turns.iter().map(content).collect::<Vec<_>>(),
-            "tools": (!request.tools.is_empty()).then(|| json!([{ "functionDeclarations": tools.collect::<Vec<_>>() }])),
+            "tools": (!request.tools.is_empty()).then(|| json!([{
+                "functionDeclarations": tools.collect::<Vec<_>>(),
+            }])),
             "generationConfig": compact(json!({
                 "maxOutputTokens": request.max_tokens,
                 "temperature": request.temperature,
@@ -102,7 +113,12 @@ impl Protocol for Gemini {
 fn parts(reply: &Reply) -> Value {
     let text = (!reply.text.is_empty()).then(|| json!({ "text": reply.text }));
     // Google documents this signature for calls that another model made.
-    let call = |call: &ToolUse| json!({ "functionCall": { "name": call.name, "args": object(&call.arguments) }, "thoughtSignature": "skip_thought_signature_validator" });
+    let call = |call: &ToolUse| {
+        json!({
+            "functionCall": { "name": call.name, "args": object(&call.arguments) },
+            "thoughtSignature": "skip_thought_signature_validator",
+        })
+    };
     text.into_iter()
         .chain(reply.calls.iter().map(call))
         .collect()
@@ -111,5 +127,11 @@ fn parts(reply: &Reply) -> Value {
 fn response(result: &ToolResult) -> Value {
     let id = (!result.id.starts_with(OUR_ID)).then_some(&result.id);
     let key = if result.is_error { "error" } else { "output" };
-    json!({ "functionResponse": compact(json!({ "id": id, "name": result.name, "response": { key: result.text } })) })
+    json!({
+        "functionResponse": compact(json!({
+            "id": id,
+            "name": result.name,
+            "response": { key: result.text },
+        })),
+    })
 }

@@ -1,5 +1,5 @@
-//! Budgets. A call's worst case is charged before it is made and corrected after, so a crash or a second run can
-//! only find less room, never more.
+//! Budgets. A call's worst case is charged before it is made and corrected after, so a crash or a
+//! second run can only find less room, never more.
 
 use super::{Request, Tokens, Turn};
 use crate::error::Result;
@@ -8,8 +8,7 @@ use crate::routine::Budget;
 use crate::settings::config::Price;
 use crate::store::{Db, Room, Store};
 use crate::sys::clock;
-use crate::text::time;
-use crate::text::time::MILLISECOND;
+use crate::text::time::{self, MILLISECOND};
 use jiff::tz::TimeZone;
 use std::cell::Cell;
 use std::rc::Rc;
@@ -180,7 +179,9 @@ impl Account {
                 (rest / each) as i64
             }
         };
-        let (mut now, mut later, mut least) = (wanted.output, wanted.output, Left::default());
+        let mut now = wanted.output;
+        let mut later = wanted.output;
+        let mut least = Left::default();
         for (whose, tokens, dollars, room) in limits {
             let by_tokens = tokens.map(|limit| {
                 let left = limit as i64 - room.spent.charged_tokens - wanted.input;
@@ -190,7 +191,8 @@ impl Account {
                     left,
                     left + room.held_tokens,
                     format!(
-                        "{whose}tokens is {limit}, {used} are used, and this call needs about {} more",
+                        "{whose}tokens is {limit}, {used} are used, and this call needs about {} \
+                         more",
                         wanted.input + LEAST_OUTPUT
                     ),
                 )
@@ -202,14 +204,18 @@ impl Account {
                 (
                     affordable(left),
                     affordable(left + room.held_usd),
-                    format!("{whose}usd is {limit}, ${used:.4} is used, and this call does not fit in the rest"),
+                    format!(
+                        "{whose}usd is {limit}, ${used:.4} is used, and this call does not fit in \
+                         the rest"
+                    ),
                 )
             });
             for (room_now, room_later, why) in by_tokens.into_iter().chain(by_dollars) {
                 if room_later < LEAST_OUTPUT.min(wanted.output).max(1) {
                     return Allowance::Refused(budget_spent(&why));
                 }
-                (now, later) = (now.min(room_now), later.min(room_later));
+                now = now.min(room_now);
+                later = later.min(room_later);
             }
         }
         if now < later {
@@ -247,13 +253,12 @@ impl Meter {
 
     pub async fn reserve(&self, wanted: Tokens, price: Option<Price>) -> Result<Hold, Cause> {
         loop {
-            let (account, used, day) = (
-                self.account.clone(),
-                self.used.get(),
-                time::day(clock::now(), &self.zone),
-            );
+            let account = self.account.clone();
+            let used = self.used.get();
+            let day = time::day(clock::now(), &self.zone);
             let attempt = self.store.write(move |db| {
-                // A call of this run that was given up for a fallback will not give its estimate back.
+                // A call of this run that was given up for a fallback will not give its estimate
+                // back.
                 account.run.map_or(Ok(()), |run| db.set_hold(run, None))?;
                 let routine = db.spend_of(&day, &account.project, &account.routine)?;
                 Ok(
@@ -315,8 +320,10 @@ impl Meter {
                     .dollars
                     .is_some_and(|left| left < 4.0 * actual.charged_usd),
         );
-        let (account, change) = (self.account.clone(), actual.plus(hold.estimate, -1));
-        // If this cannot be written the estimate stays charged, which is no reason to lose a reply that was paid for.
+        let account = self.account.clone();
+        let change = actual.plus(hold.estimate, -1);
+        // If this cannot be written the estimate stays charged, which is no reason to lose a reply
+        // that was paid for.
         if self
             .store
             .write(move |db| account.charge(db, &hold.day, change, None))

@@ -1,4 +1,5 @@
-//! Model calls: one interface over each provider's protocol, with retries, fallbacks and budgets around it.
+//! Model calls: one interface over each provider's protocol, with retries, fallbacks and budgets
+//! around it.
 
 mod anthropic;
 mod call;
@@ -74,7 +75,8 @@ pub struct Tokens {
 }
 
 impl Tokens {
-    /// Sums the counts that a provider gives. The first of each kind must be there; the others may be absent.
+    /// Sums the counts that a provider gives. The first of each kind must be there; the others may
+    /// be absent.
     pub fn read(usage: &Value, input: &[&str], output: &[&str]) -> Option<Self> {
         let count = |key: &&str| usage[key].as_u64().map(|count| count.min(1 << 40) as i64);
         count(input.first()?).or(count(output.first()?))?;

@@ -15,22 +15,28 @@ impl Protocol for Ollama {
             match turn {
                 Turn::User(content) => messages.push(json!({ "role": "user", "content": content })),
                 Turn::Assistant(reply) => {
-                    let calls = reply
-                        .calls
-                        .iter()
-                        .map(|call| json!({ "function": { "name": call.name, "arguments": object(&call.arguments) } }));
-                    messages.push(compact(
-                        json!({ "role": "assistant", "content": reply.text, "tool_calls": calls.collect::<Vec<_>>() }),
-                    ));
+                    let calls = reply.calls.iter().map(|call| {
+                        json!({
+                            "function": { "name": call.name, "arguments": object(&call.arguments) },
+                        })
+                    });
+                    messages.push(compact(json!({
+                        "role": "assistant",
+                        "content": reply.text,
+                        "tool_calls": calls.collect::<Vec<_>>(),
+                    })));
                 }
-                Turn::Results(results) => messages.extend(
-                    results
-                        .iter()
-                        .map(|result| json!({ "role": "tool", "tool_name": result.name, "content": result.text })),
-                ),
+                Turn::Results(results) => messages.extend(results.iter().map(|result| {
+                    json!({
+                        "role": "tool",
+                        "tool_name": result.name,
+                        "content": result.text,
+                    })
+                })),
             }
         }
-        // Digits and code can take a token for every byte or two. Powers of two spare Ollama most reloads.
+        // Digits and code can take a token for every byte or two. Powers of two spare Ollama most
+        // reloads.
         let needed = meter::request_bytes(request) as u64 + request.max_tokens.unwrap_or(2048);
         let body = json!({
             "model": model,

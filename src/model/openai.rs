@@ -14,15 +14,24 @@ impl Protocol for OpenAi {
         for turn in &request.turns {
             match turn {
                 Turn::User(content) => messages.push(json!({ "role": "user", "content": content })),
-                Turn::Assistant(reply) => messages.push(reply.raw.clone().unwrap_or_else(|| assistant(reply))),
-                Turn::Results(results) => messages.extend(
-                    results
-                        .iter()
-                        .map(|result| json!({ "role": "tool", "tool_call_id": result.id, "content": result.text })),
-                ),
+                Turn::Assistant(reply) => {
+                    messages.push(reply.raw.clone().unwrap_or_else(|| assistant(reply)))
+                }
+                Turn::Results(results) => messages.extend(results.iter().map(|result| {
+                    json!({
+                        "role": "tool",
+                        "tool_call_id": result.id,
+                        "content": result.text,
+                    })
+                })),
             }
         }
-        let format = |schema| json!({ "type": "json_schema", "json_schema": { "name": "output", "schema": schema } });
+        let format = |schema| {
+            json!({
+                "type": "json_schema",
+                "json_schema": { "name": "output", "schema": schema },
+            })
+        };
         let mut body = json!({
             "model": model,
             "messages": messages,
@@ -68,7 +77,8 @@ impl Protocol for OpenAi {
             tokens: Tokens::read(&body["usage"], &["prompt_tokens"], &["completion_tokens"]),
             flaw,
         };
-        // Reasoning models behind compatible servers want their reasoning and signatures back with a tool call.
+        // Reasoning models behind compatible servers want their reasoning and signatures back with
+        // a tool call.
         let mut raw = assistant(&reply);
         for key in ["reasoning_content", "reasoning_details"]
             .into_iter()
@@ -94,13 +104,22 @@ fn assistant(reply: &Reply) -> Value {
             json!({ "name": call.name, "arguments": super::object(&call.arguments).to_string() });
         json!({ "id": call.id, "type": "function", "function": function })
     };
-    compact(
-        json!({ "role": "assistant", "content": reply.text, "tool_calls": reply.calls.iter().map(call).collect::<Vec<_>>() }),
-    )
+    compact(json!({
+        "role": "assistant",
+        "content": reply.text,
+        "tool_calls": reply.calls.iter().map(call).collect::<Vec<_>>(),
+    }))
 }
 
 pub fn function(tool: &ToolOffer) -> Value {
-    json!({ "type": "function", "function": { "name": tool.name, "description": tool.description, "parameters": tool.parameters } })
+    json!({
+        "type": "function",
+        "function": {
+            "name": tool.name,
+            "description": tool.description,
+            "parameters": tool.parameters,
+        },
+    })
 }
 
 pub fn tool_uses(message: &Value) -> Vec<ToolUse> {

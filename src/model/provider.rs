@@ -9,10 +9,11 @@ use crate::routine::ModelSpec;
 use crate::settings::config::{Api, Price};
 use crate::settings::{Settings, config};
 
-pub const NO_MODEL: &str = "no model is set; put `model: provider:name` (such as ollama:llama3.2) in config.yaml \
-                            or in the routine's spec, or set APX_MODEL";
+pub const NO_MODEL: &str = "no model is set; put `model: provider:name` (such as ollama:llama3.2) \
+                            in config.yaml or in the routine's spec, or set APX_MODEL";
 
-/// Name, protocol, address, and the variable that overrides the address. The key is in `NAME_API_KEY`.
+/// Name, protocol, address, and the variable that overrides the address. The key is in
+/// `NAME_API_KEY`.
 const BUILT_IN: &[(&str, Api, &str, &str)] = &[
     (
         "openai",
@@ -111,7 +112,8 @@ pub fn is_built_in(provider: &str) -> bool {
 
 pub fn no_price(label: &str) -> String {
     format!(
-        "a dollar budget needs a price; add `prices: {{\"{label}\": {{input: 0.4, output: 1.6}}}}` to config.yaml, in USD for a million tokens"
+        "a dollar budget needs a price; add `prices: {{\"{label}\": {{input: 0.4, output: \
+         1.6}}}}` to config.yaml, in USD for a million tokens"
     )
 }
 

@@ -79,7 +79,8 @@ pub async fn over_http(
         .send()
         .await
         .map_err(|error| unanswered(endpoint, error))?;
-    let (status, retry_after) = (response.status().as_u16(), retry_after(response.headers()));
+    let status = response.status().as_u16();
+    let retry_after = retry_after(response.headers());
     let (bytes, whole) = http::body(response, MAX_RESPONSE).await.map_err(lost)?;
     if !whole {
         return Err(too_large());

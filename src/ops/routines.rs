@@ -105,7 +105,10 @@ impl Routines<'_> {
             .join(&self.project.name)
             .join(format!("{name}.yaml"));
         let bytes = files::read_whole(&path).map_err(|error| {
-            failed!("{error}; no copy can be kept, so nothing was removed. Mend that, or delete the file yourself")
+            failed!(
+                "{error}; no copy can be kept, so nothing was removed. Mend that, or delete the \
+                 file yourself"
+            )
         })?;
         files::write_atomic(&copy, &bytes, 0o600)?;
         std::fs::remove_file(&path).at("remove", &path)?;

@@ -42,7 +42,8 @@ impl std::fmt::Display for Obstacle {
     }
 }
 
-/// The run that must end before this one may go on. One that rests in a delay holds up only new runs.
+/// The run that must end before this one may go on. One that rests in a delay holds up only new
+/// runs.
 pub fn obstacle(run: &Run, unfinished: &[Run]) -> Option<Obstacle> {
     let blocks = |other: &&Run| {
         let is_at_work = other.lease().is_some() || other.orphaned_step.is_some();
@@ -107,7 +108,8 @@ impl Tick<'_> {
         }
     }
 
-    /// A slot that was claimed, and had not begun when the daemon went away, follows `catch_up` too.
+    /// A slot that was claimed, and had not begun when the daemon went away, follows `catch_up`
+    /// too.
     fn is_overdue(&self, run: &Run, has_later_slot: bool) -> bool {
         let (RunState::Queued { due, .. }, Trigger::Schedule) = (&run.state, run.trigger) else {
             return false;
@@ -124,7 +126,9 @@ impl Tick<'_> {
                 .catch_up
                 .allows(self.now.duration_since(missed.first))
         {
-            "its time had passed before apx first saw it; use `apx routine run` if it is still wanted".into()
+            "its time had passed before apx first saw it; use `apx routine run` if it is still \
+             wanted"
+                .into()
         } else {
             let at_least = if missed.at_least { "at least " } else { "" };
             let slots = text::count(missed.count, "slot");

@@ -62,7 +62,8 @@ impl Advice {
     pub fn warning(&self) -> Option<String> {
         let later = self.later_success?;
         Some(format!(
-            "a later run, {later}, has succeeded, so going on with run {} may deliver the same thing again",
+            "a later run, {later}, has succeeded, so going on with run {} may deliver the same \
+             thing again",
             self.run
         ))
     }

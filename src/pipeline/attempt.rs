@@ -141,7 +141,8 @@ impl Cause {
         Self::new(self.kind, format!("{words}{}", self.text))
     }
 
-    /// Whether the step gave an answer of its own, which another draft or `skip_prompt_on` may act on.
+    /// Whether the step gave an answer of its own, which another draft or `skip_prompt_on` may act
+    /// on.
     pub fn is_the_steps_own(&self) -> bool {
         !matches!(self.kind, CauseKind::Blocked | CauseKind::ProtectedChange)
     }

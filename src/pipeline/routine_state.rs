@@ -65,7 +65,8 @@ impl RoutineState {
         self.failures = 0;
     }
 
-    /// Takes note of a run that has ended. One that never began says nothing of how the routine works.
+    /// Takes note of a run that has ended. One that never began says nothing of how the routine
+    /// works.
     pub fn count_ending(&mut self, run: &Run, pause_after: Option<u32>) {
         let status = run.status();
         if status.is_failure() {

@@ -205,8 +205,9 @@ fn rule_on_done(record: &Record, attempt: Entry<&Attempt>) -> (Ruling, String) {
         ),
         Some(parts) => {
             let question = format!(
-                "{} sent only {parts} of a Telegram message; running it again would repeat whatever \
-                 else it does, and send the rest, or all of the message if its text has changed",
+                "{} sent only {parts} of a Telegram message; running it again would repeat \
+                 whatever else it does, and send the rest, or all of the message if its text has \
+                 changed",
                 intent.id
             );
             (Ruling::AskAgain, question)

@@ -1,4 +1,5 @@
-//! What the record says, in the forms that the CLI, its JSON and the board share. Nothing here writes.
+//! What the record says, in the forms that the CLI, its JSON and the board share. Nothing here
+//! writes.
 
 mod routine;
 mod run;

@@ -146,7 +146,8 @@ fn build(
             };
         }
     };
-    let (timing, has_triggers) = (&routine.timing, !routine.triggers.is_empty());
+    let timing = &routine.timing;
+    let has_triggers = !routine.triggers.is_empty();
     let next = state
         .cursor
         .peek(&timing.schedule, timing.zone(zone), clock::now());

@@ -3,8 +3,7 @@
 use super::{Activity, RoutineRow, RunDetail, brief, json_time, rows, usage_json};
 use crate::error::Result;
 use crate::pipeline::{Advice, CauseKind, Run, Usage};
-use crate::text::time;
-use crate::text::time::{DAY, HOUR};
+use crate::text::time::{self, DAY, HOUR};
 use jiff::Timestamp;
 
 use super::advice;
@@ -17,8 +16,7 @@ use crate::settings::project::Project;
 use crate::store::presence::Presence;
 use crate::store::{Db, Filter, presence};
 use crate::sys::clock;
-use crate::text;
-use crate::text::words;
+use crate::text::{self, words};
 use jiff::tz::TimeZone;
 use serde_json::{Value, json};
 
@@ -117,7 +115,8 @@ impl Need {
 
 impl Overview {
     pub fn gather(home: &Home, db: &Db, settings: &Settings) -> Result<Self> {
-        let (now, zone) = (clock::now(), settings.zone());
+        let now = clock::now();
+        let zone = settings.zone();
         let midnight = time::start_of_day(now, &zone);
         db.snapshot(|| {
             let mut overview = Self {
@@ -321,7 +320,8 @@ impl Overview {
         Ok(())
     }
 
-    /// Keeps one project's routines and runs. The daemon, the budget and today's sums stay the machine's.
+    /// Keeps one project's routines and runs. The daemon, the budget and today's sums stay the
+    /// machine's.
     pub fn narrow(&mut self, project: &str) {
         self.needs.retain(|need| {
             need.routine
@@ -368,17 +368,33 @@ impl Overview {
     pub fn json(&self) -> Value {
         let need = |need: &Need| {
             let (project, routine) = need.routine.clone().unzip();
-            json!({ "kind": need.kind, "project": project, "routine": routine, "run": need.run.map(|id| id.to_string()), "message": need.message, "commands": need.commands })
+            json!({
+                "kind": need.kind,
+                "project": project,
+                "routine": routine,
+                "run": need.run.map(|id| id.to_string()),
+                "message": need.message,
+                "commands": need.commands,
+            })
         };
         let running = |detail: &RunDetail| {
             let mut run = brief(&detail.run);
             run["progress"] = detail.progress(self.now).into();
             run
         };
-        let next = |row: &RoutineRow| json!({ "project": row.project, "routine": row.name, "at": json_time(row.next) });
+        let next = |row: &RoutineRow| {
+            json!({
+                "project": row.project,
+                "routine": row.name,
+                "at": json_time(row.next),
+            })
+        };
         json!({
             "needs_you": self.needs.iter().map(need).collect::<Vec<_>>(),
-            "daemon": { "running": self.daemon.is_some(), "pid": self.daemon.as_ref().and_then(|daemon| daemon.pid) },
+            "daemon": {
+                "running": self.daemon.is_some(),
+                "pid": self.daemon.as_ref().and_then(|daemon| daemon.pid),
+            },
             "running": self.running.iter().map(running).collect::<Vec<_>>(),
             "queued": self.queued,
             "next": self.upcoming(10).into_iter().map(next).collect::<Vec<_>>(),

@@ -43,7 +43,8 @@ pub fn list(fields: &Fields, key: &str, phase: &str) -> Parsed<Vec<Command>> {
     })
 }
 
-/// `on_failure` in a routine or in config.yaml. An empty list is a way to say "none", so it differs from no key.
+/// `on_failure` in a routine or in config.yaml. An empty list is a way to say "none", so it differs
+/// from no key.
 pub fn on_failure(fields: &Fields) -> Parsed<Option<Vec<Command>>> {
     fields
         .node("on_failure")
@@ -98,7 +99,8 @@ fn parse(node: &Node, phase: &str, position: usize) -> Parsed<Command> {
 fn step_id(id: &str) -> Result<String, String> {
     if id.len() > 64 || !crate::text::is_variable_name(&id.replace('-', "_")) {
         Err(format!(
-            "`{id}` cannot be an id; start with a letter, and use up to 64 letters, digits, `-` and `_`"
+            "`{id}` cannot be an id; start with a letter, and use up to 64 letters, digits, `-` \
+             and `_`"
         ))
     } else if ["handler", "schema", "approval", "payload"].contains(&id) {
         Err(format!(
@@ -120,7 +122,8 @@ pub fn shell(node: &Node) -> Parsed<String> {
             let instead = template::variable_for(name)
                 .map_or("a variable".into(), |name| format!("\"${name}\""));
             Err(node.problem(format!(
-                "{{{{{name}}}}} is not filled in commands, where text would run as code; use {instead}"
+                "{{{{{name}}}}} is not filled in commands, where text would run as code; use \
+                 {instead}"
             )))
         }
     }

@@ -180,7 +180,8 @@ impl Routine {
             .chain(self.on_failure.iter().flatten())
     }
 
-    /// Every line of shell that the routine runs: its commands, their `confirm`s, its tools and its runtime.
+    /// Every line of shell that the routine runs: its commands, their `confirm`s, its tools and its
+    /// runtime.
     pub fn shell_lines(&self) -> Vec<&str> {
         let mut lines: Vec<&str> = self
             .commands()

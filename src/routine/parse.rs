@@ -81,8 +81,8 @@ impl Routine {
             };
             return refuse(
                 key,
-                "a telegram routine sends before any gate; use `kind: heartbeat` with the text as its message, \
-                 and the post command `apx telegram send -`",
+                "a telegram routine sends before any gate; use `kind: heartbeat` with the text as \
+                 its message, and the post command `apx telegram send -`",
             );
         }
         if self.kind == Kind::Telegram
@@ -93,7 +93,8 @@ impl Routine {
         {
             return refuse(
                 "env",
-                "`env` reaches only commands; choose the chat with `chat_id` or `channel` under `spec`",
+                "`env` reaches only commands; choose the chat with `chat_id` or `channel` under \
+                 `spec`",
             );
         }
         if self.model().is_none() && fields.node("budget").is_some() {
@@ -195,7 +196,8 @@ pub fn budget(node: &Node, tables: &'static [&'static [Key]]) -> Parsed<Budget> 
 fn trigger(node: &Node) -> Parsed<Trigger> {
     let usage = || {
         node.problem(
-            "write one of `- webhook: {secret: NAME}`, `- file: GLOB`, `- after: ROUTINE`, `- telegram: /command`",
+            "write one of `- webhook: {secret: NAME}`, `- file: GLOB`, `- after: ROUTINE`, `- \
+             telegram: /command`",
         )
     };
     let Ok([entry]) = node.entries() else {
@@ -207,16 +209,21 @@ fn trigger(node: &Node) -> Parsed<Trigger> {
         "webhook" => Fields::new(value, &[keys::WEBHOOK])
             .and_then(|fields| fields.need("secret", Node::variable))
             .map(|secret| Trigger::Webhook { secret }),
-        "file" => {
-            value.text().and_then(|_| value.with(|glob| crate::text::glob::compile(glob).map(|_| Trigger::File(glob.into()))))
-        }
-        "after" => value.with(|name| super::check_name(name).map(|()| Trigger::After(name.into()))),
-        _ => value.with(|command| match command.strip_prefix('/').unwrap_or(command) {
-            name if name.len() <= 32 && crate::text::is_variable_name(name) => {
-                Ok(Trigger::Telegram(name.to_lowercase()))
-            }
-            _ => Err(format!("`{command}` is not a bot command; write `/` and up to 32 letters, digits and `_`")),
+        "file" => value.text().and_then(|_| {
+            value.with(|glob| crate::text::glob::compile(glob).map(|_| Trigger::File(glob.into())))
         }),
+        "after" => value.with(|name| super::check_name(name).map(|()| Trigger::After(name.into()))),
+        _ => value.with(
+            |command| match command.strip_prefix('/').unwrap_or(command) {
+                name if name.len() <= 32 && crate::text::is_variable_name(name) => {
+                    Ok(Trigger::Telegram(name.to_lowercase()))
+                }
+                _ => Err(format!(
+                    "`{command}` is not a bot command; write `/` and up to 32 letters, digits and \
+                     `_`"
+                )),
+            },
+        ),
     };
     parsed.map_err(|problem| problem.under(&entry.key))
 }

@@ -1,9 +1,8 @@
 //! `spec`: what each kind of handler takes.
 
 use super::{Command, Kind, command, keys, template};
-use crate::text;
-use crate::text::words;
 use crate::text::yaml::{Fields, Node, Parsed, Value};
+use crate::text::{self, words};
 use jiff::SignedDuration;
 
 /// The first four are the default; `permission_mode: total` adds the next three.
@@ -148,7 +147,10 @@ pub fn handler(kind: Kind, top: &Fields, pre_commands: &[Command]) -> Parsed<Han
         if adds_tools && kind != Kind::SuperAgent {
             return Err(top.problem(
                 key,
-                format!("a routine of kind {kind} has no tools; remove `{key}`, or use `kind: super_agent`"),
+                format!(
+                    "a routine of kind {kind} has no tools; remove `{key}`, or use `kind: \
+                     super_agent`"
+                ),
             ));
         }
     }
@@ -365,8 +367,8 @@ fn host(text: &str) -> Result<String, String> {
 fn tool_name(node: &Node) -> Parsed<String> {
     node.with(|name| match name {
         "send_telegram" => Err(
-            "no model can send; remove `send_telegram` and deliver with \
-                                `post_commands: ['apx telegram send \"$APX_LLM_OUTPUT\"']`"
+            "no model can send; remove `send_telegram` and deliver with `post_commands: ['apx \
+             telegram send \"$APX_LLM_OUTPUT\"']`"
                 .into(),
         ),
         _ => Ok(name.to_owned()),
@@ -399,7 +401,8 @@ fn tool(node: &Node) -> Parsed<Tool> {
             .all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
     if !sound || name.contains("__") || BUILT_IN_TOOLS.contains(&name.as_str()) {
         let message = format!(
-            "`{name}` cannot name a tool; use up to 64 letters, digits, `-` and single `_`, and no built-in name"
+            "`{name}` cannot name a tool; use up to 64 letters, digits, `-` and single `_`, and \
+             no built-in name"
         );
         return Err(fields.problem("name", message));
     }

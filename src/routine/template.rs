@@ -77,7 +77,8 @@ pub fn fill<E>(text: &str, mut value: impl FnMut(&str) -> Result<String, E>) -> 
     pieces(text).into_iter().map(piece).collect()
 }
 
-/// A placeholder of ours in a command. Other names there belong to the command, as Go's `{{end}}` does.
+/// A placeholder of ours in a command. Other names there belong to the command, as Go's `{{end}}`
+/// does.
 pub fn first_known(text: &str) -> Option<&str> {
     names(text)
         .find(|name| NAMES.contains(name) || name.starts_with("steps.") || *name == "llm_output")

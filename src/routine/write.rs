@@ -1,12 +1,12 @@
 //! Routine files that apx writes, marked so that a later edit by hand can be told.
 
-use crate::text;
-use crate::text::yaml;
+use crate::text::{self, yaml};
 use serde_json::Value;
 
 const MARK: &str = "# Written by `apx routine add`, checksum ";
 
-/// The one post command that delivers an output to Telegram. Through stdin, an output of any size fits.
+/// The one post command that delivers an output to Telegram. Through stdin, an output of any size
+/// fits.
 pub const SEND_OUTPUT: &str = "apx telegram send -";
 
 /// Leaves out nulls and empty lists, but for `allowed_tools`, where empty means no tools.

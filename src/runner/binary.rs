@@ -39,7 +39,8 @@ impl Binary {
         let lock = File::open(&folder)
             .and_then(|file| file.lock_shared().map(|()| file))
             .at("lock", &folder)?;
-        let (draft, link) = (folder.join("apx.new"), folder.join("apx"));
+        let draft = folder.join("apx.new");
+        let link = folder.join("apx");
         if !link.exists() && fs::hard_link(&exe, &link).is_err() {
             let copied = fs::copy(&exe, &draft).and_then(|_| File::open(&draft)?.sync_all());
             copied

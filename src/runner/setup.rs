@@ -37,7 +37,8 @@ pub fn definition(db: &Db, run: &Run, mask: &Mask) -> Result<Routine> {
     let id = run.id;
     let unreadable = |cause: String| {
         failed!(
-            "the definition of run {id} cannot be read: {cause}; use `apx run retry {id} --current`"
+            "the definition of run {id} cannot be read: {cause}; use `apx run retry {id} \
+             --current`"
         )
     };
     let never_began = || Refusal::NeverBegan {

@@ -39,7 +39,8 @@ pub enum FileState {
 }
 
 impl Target {
-    /// Whether it still has such a trigger. A file that cannot be read gets the benefit of the doubt.
+    /// Whether it still has such a trigger. A file that cannot be read gets the benefit of the
+    /// doubt.
     pub fn listens(&self, wanted: impl Fn(&Trigger) -> bool) -> bool {
         match &self.file {
             FileState::Valid(routine) => routine.triggers.iter().any(wanted),

@@ -16,7 +16,8 @@ pub struct Cron {
 }
 
 thread_local! {
-    /// Thousands of routines tend to share a few expressions, which are slow to check and large to keep.
+    /// Thousands of routines tend to share a few expressions, which are slow to check and large to
+    /// keep.
     static KNOWN: RefCell<HashMap<String, Arc<Cron>>> = RefCell::default();
 }
 
@@ -55,8 +56,8 @@ impl Cron {
         let ([minute, hour, day, _, weekday] | [_, minute, hour, day, _, weekday]) = fields[..]
         else {
             return Err(format!(
-                "`{text}` is not a schedule; write every:5m, once:2027-01-31T09:00, manual, @daily, \
-                 or five cron fields such as \"0 9 * * 1-5\""
+                "`{text}` is not a schedule; write every:5m, once:2027-01-31T09:00, manual, \
+                 @daily, or five cron fields such as \"0 9 * * 1-5\""
             ));
         };
         let open = |field: &str| field.starts_with(['*', '?']);
@@ -70,13 +71,19 @@ impl Cron {
             .year(Year::Disallowed)
             .sloppy_ranges(true);
         let fields = fields.join(" ");
-        let pattern = parser.dom_and_dow(!either_day).fixed_time_rule(rule).build().parse(&fields).map_err(|error| {
-            let cause = error.to_string().to_lowercase();
-            format!(
-                "`{text}` is not valid cron ({}); the fields are minute 0-59, hour 0-23, day 1-31, month 1-12, weekday 0-7",
-                cause.trim_end_matches('.')
-            )
-        })?;
+        let pattern = parser
+            .dom_and_dow(!either_day)
+            .fixed_time_rule(rule)
+            .build()
+            .parse(&fields)
+            .map_err(|error| {
+                let cause = error.to_string().to_lowercase();
+                format!(
+                    "`{text}` is not valid cron ({}); the fields are minute 0-59, hour 0-23, day \
+                     1-31, month 1-12, weekday 0-7",
+                    cause.trim_end_matches('.')
+                )
+            })?;
         let cron = Self {
             fields,
             either_day,

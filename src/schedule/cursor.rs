@@ -1,8 +1,7 @@
 //! What is due, given how far a routine has come. One policy for start, wake and tick.
 
 use super::{Rule, Schedule};
-use crate::text::time;
-use crate::text::time::{HOUR, MILLISECOND, MINUTE, SECOND};
+use crate::text::time::{self, HOUR, MILLISECOND, MINUTE, SECOND};
 use jiff::fmt::serde::timestamp::millisecond;
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
@@ -44,8 +43,9 @@ pub struct Cursor {
     at: Timestamp,
     #[serde(with = "millisecond::optional")]
     pub next: Option<Timestamp>,
-    /// Spans of time in which slots were claimed. They outlive edits and pruning, and they let the cursor follow a
-    /// clock that comes back from the far future without opening a claimed slot again.
+    /// Spans of time in which slots were claimed. They outlive edits and pruning, and they let the
+    /// cursor follow a clock that comes back from the far future without opening a claimed slot
+    /// again.
     spent: Vec<Spent>,
 }
 
@@ -101,7 +101,8 @@ impl Cursor {
         self.next = None;
     }
 
-    /// Takes up a schedule that is new to it. It passes no slot: that is left to a claim, which writes the rows.
+    /// Takes up a schedule that is new to it. It passes no slot: that is left to a claim, which
+    /// writes the rows.
     pub fn start(&mut self, schedule: &Schedule, zone: &TimeZone, now: Timestamp) {
         let mut moved = self.clone();
         if self.schedule != Some(schedule.identity())
@@ -126,7 +127,8 @@ impl Cursor {
             .or(moved.next)
     }
 
-    /// Accounts for every slot up to `now`. The caller stores the cursor and the decision in one transaction.
+    /// Accounts for every slot up to `now`. The caller stores the cursor and the decision in one
+    /// transaction.
     pub fn advance(
         &mut self,
         schedule: &Schedule,

@@ -3,8 +3,7 @@
 mod cron;
 mod cursor;
 
-use crate::text::time;
-use crate::text::time::{Moment, SECOND};
+use crate::text::time::{self, Moment, SECOND};
 pub use cursor::{CatchUp, Cursor, Decision, MISSED_AFTER, Missed};
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};

@@ -136,7 +136,8 @@ impl Service {
         };
         asked.map(drop).map_err(|error| {
             failed!(
-                "{} does not answer for this user ({error}); run the daemon without it, with `apx daemon start`",
+                "{} does not answer for this user ({error}); run the daemon without it, with `apx \
+                 daemon start`",
                 self.manager
             )
         })

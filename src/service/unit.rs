@@ -7,7 +7,8 @@ use jiff::SignedDuration;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-/// What the service keeps of the installing shell. None of it is secret, unless a proxy's address holds a password.
+/// What the service keeps of the installing shell. None of it is secret, unless a proxy's address
+/// holds a password.
 const KEPT: &[&str] = &[
     "PATH",
     "TZ",
@@ -101,7 +102,8 @@ pub fn render(
         .iter()
         .map(|(name, value)| format!("Environment=\"{name}={}\"\n", systemd(value)))
         .collect();
-    // `$` needs no escape here: systemd expands variables neither in a program's path nor in Environment.
+    // `$` needs no escape here: systemd expands variables neither in a program's path nor in
+    // Environment.
     format!(
         "[Unit]
 Description=apx routines

@@ -1,9 +1,8 @@
 //! `config.yaml`.
 
 use crate::error::Result;
-use crate::routine;
 use crate::routine::keys::{DAILY_BUDGET, ON_FAILURE};
-use crate::routine::{Budget, Command};
+use crate::routine::{self, Budget, Command};
 use crate::text::yaml::Shape::*;
 use crate::text::yaml::{Fields, Key, Node, Parsed};
 use crate::text::{time, words, yaml};

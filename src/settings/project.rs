@@ -1,8 +1,7 @@
 //! Projects: finding the one that a command means, and naming it in the store.
 
 use crate::error::Result;
-use crate::settings::home;
-use crate::settings::home::Home;
+use crate::settings::home::{self, Home};
 use std::path::{Path, PathBuf};
 
 pub const PERSONAL: &str = "personal";

@@ -46,14 +46,13 @@ fn listing(folder: &Path) -> Result<BTreeMap<String, Option<PathBuf>>> {
     Ok(found)
 }
 
-/// A warning for each thing in the folder that may have been meant as a routine and is not read as one.
+/// A warning for each thing in the folder that may have been meant as a routine and is not read as
+/// one.
 pub fn passed_over(folder: &Path) -> Vec<String> {
     let mut warnings = Vec::new();
     crate::sys::tree::walk(folder, Path::new(""), &mut |path, _| {
-        let (name, lower) = (
-            path.to_string_lossy(),
-            path.to_string_lossy().to_lowercase(),
-        );
+        let name = path.to_string_lossy();
+        let lower = path.to_string_lossy().to_lowercase();
         if name_of(lower.trim_end_matches(".txt")).is_some()
             && (name_of(&name).is_none() || name.contains('/'))
         {
@@ -77,7 +76,8 @@ pub fn exists(folder: &Path, name: &str) -> bool {
         .any(|path| path.symlink_metadata().is_ok())
 }
 
-/// The routines that an invalid file seems to run `after`, so that it is not passed over in silence.
+/// The routines that an invalid file seems to run `after`, so that it is not passed over in
+/// silence.
 pub fn leaders_in_text(folder: &Path, name: &str) -> Vec<String> {
     let leader = |rest: &str| {
         let rest = rest.trim_start_matches([' ', '"', '\'']);
@@ -165,8 +165,8 @@ pub fn from_source(name: String, path: &Path, source: String) -> Result<Loaded> 
     })
 }
 
-/// Loads every routine, in name order, and keeps only what `digest` makes of each, so that a large project is never in
-/// memory at once. A large one is read on several threads.
+/// Loads every routine, in name order, and keeps only what `digest` makes of each, so that a large
+/// project is never in memory at once. A large one is read on several threads.
 pub fn load_all<T: Send>(
     folder: &Path,
     digest: impl Fn(&str, Result<Loaded>) -> T + Sync,

@@ -58,7 +58,8 @@ impl Secrets {
             .ok_or_else(|| format!("{name} is not set; store it with `apx secret set {name}`"))
     }
 
-    /// Fills `${env:NAME}`, `${NAME}` and `${NAME:-default}` in a header or in an MCP server's settings.
+    /// Fills `${env:NAME}`, `${NAME}` and `${NAME:-default}` in a header or in an MCP server's
+    /// settings.
     pub fn expand(&self, mut text: &str) -> Result<String, String> {
         let mut out = String::new();
         while let Some((before, (inner, after))) = text
@@ -103,7 +104,8 @@ pub fn mentioned(text: &str) -> impl Iterator<Item = &str> {
     names.filter(|name| !["HOME", "PWD", "USER", "PATH", "TMPDIR"].contains(name))
 }
 
-/// Settings that may stand in the file and are not secret. Masking a chat id would garble every message about it.
+/// Settings that may stand in the file and are not secret. Masking a chat id would garble every
+/// message about it.
 pub fn is_setting(name: &str) -> bool {
     name.ends_with("_BASE_URL") || matches!(name, "TELEGRAM_CHAT_ID" | "OLLAMA_HOST" | "APX_MODEL")
 }

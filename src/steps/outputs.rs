@@ -1,4 +1,5 @@
-//! Earlier outputs, as a later step gets them: in a variable, and in the file that its `_FILE` names.
+//! Earlier outputs, as a later step gets them: in a variable, and in the file that its `_FILE`
+//! names.
 
 use crate::error::{At, Result, failed};
 use crate::pipeline::Seq;

@@ -1,4 +1,5 @@
-//! The hash chain. Each change to a row adds an entry, in the same transaction, with a digest of the row as it now is.
+//! The hash chain. Each change to a row adds an entry, in the same transaction, with a digest of
+//! the row as it now is.
 
 use super::Db;
 use super::db::{Columns, Time};

@@ -13,8 +13,8 @@ const BUDGET_SPENT: &str = "the budget is spent";
 /// Fills in what format 2 keeps in `state_detail`.
 pub fn complete_state(run: RunId, columns: &mut StateColumns) {
     let advice = format!(
-        ". If its work is done, run `apx run resolve {run} --done`; if not, \
-         `apx run resolve {run} --not-done`"
+        ". If its work is done, run `apx run resolve {run} --done`; if not, `apx run resolve \
+         {run} --not-done`"
     );
     if let Some(cause) = columns.error.strip_suffix(&advice) {
         columns.error = cause.into();

@@ -54,7 +54,8 @@ impl Store {
         &self.db
     }
 
-    /// Runs `change` in a transaction, and returns once that is on disk. If it fails, nothing of it is kept.
+    /// Runs `change` in a transaction, and returns once that is on disk. If it fails, nothing of it
+    /// is kept.
     pub async fn write<T: Send + 'static>(
         &self,
         change: impl FnOnce(&Db) -> Result<T> + Send + 'static,

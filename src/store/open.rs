@@ -127,7 +127,8 @@ fn create(folder: &Path, path: &Path) -> Result<()> {
     let failed = |error| fault(path, &error);
     let mut connection = Connection::open(&draft).map_err(failed)?;
     let unsynced = format!(
-        "PRAGMA synchronous = OFF; PRAGMA journal_mode = MEMORY; PRAGMA application_id = {APPLICATION_ID}"
+        "PRAGMA synchronous = OFF; PRAGMA journal_mode = MEMORY; PRAGMA application_id = \
+         {APPLICATION_ID}"
     );
     connection.execute_batch(&unsynced).map_err(failed)?;
     migrate::build(&mut connection, path)?;

@@ -7,8 +7,7 @@ use crate::error::Result;
 use crate::pipeline::RunId;
 use crate::settings::config::Retention;
 use crate::sys::clock;
-use crate::text::time;
-use crate::text::time::DAY;
+use crate::text::time::{self, DAY};
 use jiff::{SignedDuration, Timestamp};
 use sha2::{Digest, Sha256};
 use std::collections::BTreeSet;
@@ -122,7 +121,8 @@ impl Db {
         })
     }
 
-    /// Says whether it pruned. It does not if one of the runs has changed since the plan, as by a retry.
+    /// Says whether it pruned. It does not if one of the runs has changed since the plan, as by a
+    /// retry.
     pub fn prune(&self, plan: &Pruning) -> Result<bool> {
         let through = plan.checkpoint.through;
         let touched: Vec<RunId> = self.all(

@@ -18,7 +18,8 @@ pub struct Fault {
     pub problem: String,
 }
 
-/// Pruning leaves holes in the chain. A checkpoint vouches for the entries that were left, up to `through`.
+/// Pruning leaves holes in the chain. A checkpoint vouches for the entries that were left, up to
+/// `through`.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Checkpoint {
     pub through: i64,

@@ -33,7 +33,8 @@ pub async fn timeout<T>(limit: SignedDuration, work: impl Future<Output = T>) ->
     tokio::time::timeout(std(limit), work).await.ok()
 }
 
-/// The system's zone, read afresh: jiff caches it for minutes, and a laptop changes zones while the daemon runs.
+/// The system's zone, read afresh: jiff caches it for minutes, and a laptop changes zones while the
+/// daemon runs.
 pub fn system_zone() -> TimeZone {
     let linked = || {
         let target = std::fs::read_link("/etc/localtime").ok()?;

@@ -55,7 +55,8 @@ pub fn read_optional(path: &Path) -> Result<Option<String>> {
     }
 }
 
-/// UTF-8 or UTF-16, with or without a byte order mark, with any line ends. The error starts with a line number.
+/// UTF-8 or UTF-16, with or without a byte order mark, with any line ends. The error starts with a
+/// line number.
 pub fn decode(bytes: Vec<u8>) -> Result<String, String> {
     let utf16 = |unit: fn([u8; 2]) -> u16| {
         let (pairs, rest) = bytes.as_chunks();
@@ -127,7 +128,8 @@ pub fn private_dir(path: &Path) -> Result<()> {
 pub struct Stamp {
     pub inode: u64,
     pub len: u64,
-    /// The inode's change time in nanoseconds, which a program cannot set back as it can the modification time.
+    /// The inode's change time in nanoseconds, which a program cannot set back as it can the
+    /// modification time.
     pub changed: i64,
 }
 
@@ -168,7 +170,8 @@ impl From<&fs::Metadata> for Stamp {
 /// SHA-256 of a stream of any length.
 pub fn digest(mut reader: impl Read) -> std::io::Result<String> {
     use sha2::Digest;
-    let (mut hasher, mut buffer) = (sha2::Sha256::new(), [0; 16 << 10]);
+    let mut hasher = sha2::Sha256::new();
+    let mut buffer = [0; 16 << 10];
     loop {
         match reader.read(&mut buffer)? {
             0 => return Ok(hex::encode(hasher.finalize())),

@@ -5,10 +5,11 @@ use crate::text::time::SECOND;
 use reqwest::{Certificate, Client, Response};
 use std::sync::OnceLock;
 
-/// Built on first use, since loading the system's certificates costs time and memory that most runs do not need.
+/// Built on first use, since loading the system's certificates costs time and memory that most runs
+/// do not need.
 ///
-/// It follows no redirect, repeats no request and keeps no connection: a request on a connection that had gone stale
-/// would fail in a way that cannot be told from a lost answer.
+/// It follows no redirect, repeats no request and keeps no connection: a request on a connection
+/// that had gone stale would fail in a way that cannot be told from a lost answer.
 pub fn client() -> Result<Client, String> {
     static CLIENT: OnceLock<Client> = OnceLock::new();
     if let Some(client) = CLIENT.get() {
@@ -101,8 +102,8 @@ pub async fn body(mut response: Response, limit: usize) -> Result<(Vec<u8>, bool
     Ok((bytes, true))
 }
 
-/// How often to try a server that cannot be reached. The network is often still down just after waking, which
-/// explains nothing about a server on this machine.
+/// How often to try a server that cannot be reached. The network is often still down just after
+/// waking, which explains nothing about a server on this machine.
 pub fn connect_tries(url: &str) -> u32 {
     let host = reqwest::Url::parse(url)
         .ok()

@@ -56,8 +56,10 @@ pub async fn serve<F: Future<Output = Response> + 'static>(
         };
         connections.retain(|connection| !connection.is_finished());
         // The oldest gives way, so that idle connections cannot lock out a real one.
-        if connections.len() >= MAX_CONNECTIONS {
-            connections.pop_front().inspect(|oldest| oldest.abort());
+        if connections.len() >= MAX_CONNECTIONS
+            && let Some(oldest) = connections.pop_front()
+        {
+            oldest.abort();
         }
         connections.push_back(tokio::task::spawn_local(converse(stream, handle.clone())));
         tokio::task::yield_now().await;
@@ -78,15 +80,15 @@ async fn converse<F: Future<Output = Response> + 'static>(
         .header_read_timeout(clock::std(SECOND * 5))
         .keep_alive(false)
         .max_buf_size(64 << 10);
-    let _ = tokio::time::timeout(
-        clock::std(SECOND * 60),
+    let _ = clock::timeout(
+        SECOND * 60,
         builder.serve_connection(TokioIo::new(&mut stream), service),
     )
     .await;
     // Closing with a body unread would reset the connection before the client had seen its refusal.
     let _ = stream.shutdown().await;
-    let _ = tokio::time::timeout(
-        clock::std(SECOND),
+    let _ = clock::timeout(
+        SECOND,
         tokio::io::copy(
             &mut tokio::io::AsyncReadExt::take(stream, 8 << 20),
             &mut tokio::io::sink(),

@@ -49,7 +49,8 @@ impl Tint {
     }
 }
 
-/// Says whether anyone is still reading. A closed pipe must not stop a run halfway, so it is not fatal.
+/// Says whether anyone is still reading. A closed pipe must not stop a run halfway, so it is not
+/// fatal.
 pub fn write(bytes: &[u8]) -> bool {
     let mut stdout = std::io::stdout().lock();
     if let Err(error) = stdout.write_all(bytes).and_then(|()| stdout.flush()) {
@@ -103,7 +104,8 @@ impl<T: Into<String>> From<T> for Cell {
     }
 }
 
-/// Aligned columns, with no escape or line break from any cell. On a terminal the last column is cut to fit.
+/// Aligned columns, with no escape or line break from any cell. On a terminal the last column is
+/// cut to fit.
 pub fn table<const N: usize>(header: Option<[&str; N]>, rows: impl IntoIterator<Item = [Cell; N]>) {
     let clean = |row: [Cell; N]| {
         row.map(|Cell(text, tint)| {
@@ -136,7 +138,8 @@ pub fn table<const N: usize>(header: Option<[&str; N]>, rows: impl IntoIterator<
             .saturating_sub(widths[..N - 1].iter().map(|width| width + 2).sum())
             .max(20)
     });
-    let (colour, mut out) = (colour_on_stdout(), String::new());
+    let colour = colour_on_stdout();
+    let mut out = String::new();
     for row in rows {
         for (column, Cell(text, tint)) in row.iter().enumerate() {
             match room.filter(|room| column == N - 1 && text.width() > *room) {

@@ -4,8 +4,8 @@ use crate::text::glob::{Paths, fixed_part};
 use std::fs::Metadata;
 use std::path::Path;
 
-/// Visits everything under `root/from` in name order, with paths relative to `root`. Links are not followed.
-/// `visit` says whether to enter a folder.
+/// Visits everything under `root/from` in name order, with paths relative to `root`. Links are not
+/// followed. `visit` says whether to enter a folder.
 pub fn walk(root: &Path, from: &Path, visit: &mut impl FnMut(&Path, &Metadata) -> bool) {
     let Ok(entries) = std::fs::read_dir(root.join(from)) else {
         return;
@@ -24,8 +24,10 @@ pub fn walk(root: &Path, from: &Path, visit: &mut impl FnMut(&Path, &Metadata) -
 }
 
 pub fn matches_any(root: &Path, pattern: &str) -> bool {
-    let (paths, start) = (Paths::new([pattern]), fixed_part(pattern));
-    let (mut found, mut visited) = (paths.covers(&start) && root.join(&start).exists(), 0);
+    let paths = Paths::new([pattern]);
+    let start = fixed_part(pattern);
+    let mut found = paths.covers(&start) && root.join(&start).exists();
+    let mut visited = 0;
     walk(root, &start, &mut |path, _| {
         visited += 1;
         // In a tree too large to search, there may well be one.

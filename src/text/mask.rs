@@ -51,7 +51,8 @@ impl Mask {
         self.replace(bytes, bytes.len()).0
     }
 
-    /// Masks a routine's source for the record, so that `unseal` gives it back whole. A routine holds no NUL.
+    /// Masks a routine's source for the record, so that `unseal` gives it back whole. A routine
+    /// holds no NUL.
     pub fn seal(&self, source: &str) -> String {
         let originals = self
             .secrets
@@ -99,7 +100,8 @@ impl Mask {
 
     /// Masks the matches that start before `end`, and says how much of `bytes` that covered.
     fn replace(&self, bytes: &[u8], end: usize) -> (Vec<u8>, usize) {
-        let (mut out, mut done) = (Vec::with_capacity(bytes.len()), 0);
+        let mut out = Vec::with_capacity(bytes.len());
+        let mut done = 0;
         for found in self
             .finder
             .iter()
@@ -167,7 +169,8 @@ mod tests {
 
     #[test]
     fn a_stream_is_masked_like_the_whole_text_wherever_it_is_split() {
-        let (mask, text) = (mask(), b"ababcabc abcabcXY abcab abcabcX");
+        let mask = mask();
+        let text = b"ababcabc abcabcXY abcab abcabcX";
         for size in 1..text.len() {
             let mut stream = MaskStream::default();
             let mut out: Vec<u8> = text

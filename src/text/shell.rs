@@ -1,15 +1,19 @@
-//! A rough reading of shell lines, to find the programs and scripts that they name. It never decides what runs.
+//! A rough reading of shell lines, to find the programs and scripts that they name. It never
+//! decides what runs.
 
 use std::path::{Path, PathBuf};
 
-const INTERPRETERS: &str = ". source sh bash dash zsh ksh fish python node deno bun tsx ruby perl php lua Rscript pwsh awk tclsh osascript";
+const INTERPRETERS: &str = ". source sh bash dash zsh ksh fish python node deno bun tsx ruby perl \
+                            php lua Rscript pwsh awk tclsh osascript";
 /// Words that stand before the program.
-const PREFIXES: &str = "if then else elif while until do ! { time exec env nice ionice nohup sudo timeout xargs setsid flock chronic stdbuf";
+const PREFIXES: &str = "if then else elif while until do ! { time exec env nice ionice nohup sudo \
+                        timeout xargs setsid flock chronic stdbuf";
 /// Options of those words and of interpreters that take the next word as their value.
 const WITH_VALUE: &str = "-s -k -n -u -g -w -C -E -I -P";
 const INTERPRETERS_WITH_VALUE: &str = "-W -X -r --require --import";
-const BUILT_INS: &str = "fi done for case esac } [ [[ : . source cd echo printf test true false exit export set unset read shift trap wait kill \
-                         eval return break continue local umask ulimit pwd command type function declare apx";
+const BUILT_INS: &str = "fi done for case esac } [ [[ : . source cd echo printf test true false \
+                         exit export set unset read shift trap wait kill eval return break \
+                         continue local umask ulimit pwd command type function declare apx";
 
 fn is_in(list: &str, word: &str) -> bool {
     list.split(' ').any(|known| known == word)
@@ -42,8 +46,12 @@ fn without_here_documents(line: &str) -> String {
 /// The simple commands of a line, as words without their quotes, each starting at its program.
 fn commands(line: &str, depth: usize) -> Vec<Vec<String>> {
     let code = without_here_documents(line);
-    let (mut all, mut words, mut word) = (Vec::new(), Vec::new(), String::new());
-    let (mut chars, mut quote, mut redirect) = (code.chars().peekable(), None, false);
+    let mut all = Vec::new();
+    let mut words = Vec::new();
+    let mut word = String::new();
+    let mut chars = code.chars().peekable();
+    let mut quote = None;
+    let mut redirect = false;
     while let Some(c) = chars.next() {
         match (quote, c) {
             (Some(open), _) if c == open => quote = None,
@@ -90,7 +98,8 @@ pub fn simple_commands(line: &str) -> Vec<Vec<String>> {
 }
 
 fn from_program(words: Vec<String>) -> Vec<String> {
-    let (mut is_value, mut has_lock_file) = (false, false);
+    let mut is_value = false;
+    let mut has_lock_file = false;
     let is_prefix = |word: &String| {
         let is_number = word.starts_with(|c: char| c.is_ascii_digit())
             && word
@@ -106,7 +115,8 @@ fn from_program(words: Vec<String>) -> Vec<String> {
     words.into_iter().skip_while(is_prefix).collect()
 }
 
-/// The programs that a line needs: a bare name is looked up on PATH, any other in the working folder.
+/// The programs that a line needs: a bare name is looked up on PATH, any other in the working
+/// folder.
 pub fn programs(line: &str) -> Vec<String> {
     // Patterns of a `case` and calls of a function look like programs.
     if line.contains("case ") || line.contains("()") {
@@ -125,7 +135,8 @@ pub fn programs(line: &str) -> Vec<String> {
     needed.collect()
 }
 
-/// The files that a line may run, as the program or as an interpreter's script, relative to its working folder.
+/// The files that a line may run, as the program or as an interpreter's script, relative to its
+/// working folder.
 pub fn scripts(line: &str) -> Vec<PathBuf> {
     scripts_within(line, 0)
 }
@@ -149,8 +160,10 @@ fn scripts_within(line: &str, depth: usize) -> Vec<PathBuf> {
                 name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.'),
             )
     };
-    // A `cd` may be undone by the end of a subshell, so each folder that the line has been in counts.
-    let (mut found, mut folders) = (Vec::new(), vec![PathBuf::new()]);
+    // A `cd` may be undone by the end of a subshell, so each folder that the line has been in
+    // counts.
+    let mut found = Vec::new();
+    let mut folders = vec![PathBuf::new()];
     for words in commands(line, depth) {
         let program = &words[0];
         let name = Path::new(program)
@@ -193,7 +206,8 @@ fn scripts_within(line: &str, depth: usize) -> Vec<PathBuf> {
 
 /// Whether a line ends inside quotes.
 pub fn has_open_quote(line: &str) -> bool {
-    let (mut quote, mut chars) = (None, line.chars());
+    let mut quote = None;
+    let mut chars = line.chars();
     while let Some(c) = chars.next() {
         match (quote, c) {
             (None | Some('"'), '\\') => drop(chars.next()),

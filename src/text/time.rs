@@ -100,9 +100,14 @@ impl Moment {
     pub fn parse(text: &str) -> Result<Self, String> {
         let text = text.trim();
         let exact = text.parse().map(Self::Exact);
-        exact.or_else(|_| text.parse().map(Self::Civil)).map_err(|_| {
-            format!("`{text}` is not a time; write it as 2027-01-31T09:00, with Z or +01:00 if you wish")
-        })
+        exact
+            .or_else(|_| text.parse().map(Self::Civil))
+            .map_err(|_| {
+                format!(
+                    "`{text}` is not a time; write it as 2027-01-31T09:00, with Z or +01:00 if \
+                     you wish"
+                )
+            })
     }
 
     pub fn in_zone(self, zone: &TimeZone) -> Option<Timestamp> {

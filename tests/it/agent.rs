@@ -39,8 +39,9 @@ fn read(path: &str) -> (&'static str, Value) {
     ("read_file", json!({ "path": path }))
 }
 
-const SEARCH: &str = "tools:\n- name: search\n  parameters: { type: object, properties: { query: { type: string } }, required: [query] }\n  \
-                      run: 'echo \"$APX_ARG_QUERY\" | tee -a searched; cat'\n  writes: false";
+const SEARCH: &str = "tools:\n- name: search\n  parameters: { type: object, properties: { query: \
+                      { type: string } }, required: [query] }\n  run: 'echo \"$APX_ARG_QUERY\" | \
+                      tee -a searched; cat'\n  writes: false";
 
 #[test]
 fn by_default_it_can_look_and_remember_and_nothing_else() {
@@ -122,7 +123,8 @@ fn no_file_tool_leaves_the_project_or_touches_what_is_protected() {
     let model = caller(&list);
     let world = agent(
         &model,
-        "allowed_tools: [read_file, write_file]\nverify: python3 check.py\npost_commands: ./deliver.sh",
+        "allowed_tools: [read_file, write_file]\nverify: python3 check.py\npost_commands: \
+         ./deliver.sh",
         "write_paths: .\nprotect: tests",
     );
     world
@@ -131,7 +133,10 @@ fn no_file_tool_leaves_the_project_or_touches_what_is_protected() {
         .file("check.py", "")
         .file("deliver.sh", "#!/bin/sh\n");
     world
-        .sh("ln -s ../apx-home out; ln -s routines in; ln -s .env alias; ln -s ../nowhere dangling; ln deliver.sh hard")
+        .sh(
+            "ln -s ../apx-home out; ln -s routines in; ln -s .env alias; ln -s ../nowhere \
+             dangling; ln deliver.sh hard",
+        )
         .code(0);
     let run = world.run("ok");
     assert_eq!(
@@ -265,7 +270,8 @@ fn a_repeated_read_is_answered_from_memory_until_something_writes() {
 fn tools_and_checks_get_no_secret_and_cannot_send_approve_or_change_routines() {
     let telegram = Server::telegram();
     let model = caller(&[("try", json!({}))]);
-    let script = "env > env; for c in \"telegram send hi\" \"run approve 1\" \"routine disable job\" \"routine rm job\" \"secret set A b\"; do apx $c 2>> said; done; true";
+    let script = "env > env; for c in \"telegram send hi\" \"run approve 1\" \"routine disable \
+                  job\" \"routine rm job\" \"secret set A b\"; do apx $c 2>> said; done; true";
     let world = agent(
         &model,
         "secrets: KEY\nverify: env > check-env",

@@ -36,7 +36,10 @@ fn an_mcp_server_offers_only_listed_tools_and_ends_with_the_step() {
         reply("done"),
     ]);
     let world = agent(&model, "allowed_tools: [s__env, s__fail]", "");
-    let servers = json!({ "s": { "command": "python3", "args": ["server.py"], "env": { "GIVEN": "${env:KEY}" } }, "unused": { "command": "false" } });
+    let servers = json!({
+        "s": { "command": "python3", "args": ["server.py"], "env": { "GIVEN": "${env:KEY}" } },
+        "unused": { "command": "false" },
+    });
     world
         .file("server.py", MCP_SERVER)
         .file(".mcp.json", json!({ "mcpServers": servers }).to_string());
@@ -58,10 +61,20 @@ fn an_mcp_server_is_reached_over_http_with_its_headers() {
     let server = Server::new(|seen, _| {
         let result = match seen.body["method"].as_str() {
             Some("initialize") => {
-                json!({ "protocolVersion": seen.body["params"]["protocolVersion"], "capabilities": {}, "serverInfo": { "name": "s", "version": "1" } })
+                json!({
+                    "protocolVersion": seen.body["params"]["protocolVersion"],
+                    "capabilities": {},
+                    "serverInfo": { "name": "s", "version": "1" },
+                })
             }
             Some("tools/list") => {
-                json!({ "tools": [{ "name": "look.up", "inputSchema": { "type": "object" }, "annotations": { "readOnlyHint": true } }] })
+                json!({
+                    "tools": [{
+                        "name": "look.up",
+                        "inputSchema": { "type": "object" },
+                        "annotations": { "readOnlyHint": true },
+                    }],
+                })
             }
             Some("tools/call") => json!({ "content": [{ "type": "text", "text": "found" }] }),
             _ if seen.body["id"].is_null() => {
@@ -70,7 +83,11 @@ fn an_mcp_server_is_reached_over_http_with_its_headers() {
             _ => {
                 return answer(
                     200,
-                    json!({ "jsonrpc": "2.0", "id": seen.body["id"], "error": { "code": -32601, "message": "no such method" } }),
+                    json!({
+                        "jsonrpc": "2.0",
+                        "id": seen.body["id"],
+                        "error": { "code": -32601, "message": "no such method" },
+                    }),
                 );
             }
         };
@@ -84,7 +101,11 @@ fn an_mcp_server_is_reached_over_http_with_its_headers() {
         reply("done"),
     ]);
     let world = agent(&model, "allowed_tools: 'web__*'", "");
-    let settings = json!({ "mcpServers": { "web": { "url": server.url, "headers": { "Authorization": "Bearer ${env:KEY}" } } } });
+    let settings = json!({
+        "mcpServers": {
+            "web": { "url": server.url, "headers": { "Authorization": "Bearer ${env:KEY}" } },
+        },
+    });
     assert_eq!(
         statuses(
             &world
@@ -108,7 +129,10 @@ pub fn stand_in(world: &mut World, program: &str, script: &str, events: &[Value]
     let lines: String = events.iter().map(|event| format!("{event}\n")).collect();
     world.file(
         folder.join(program),
-        format!("#!/bin/sh\necho \"$*\" > ../arguments; cat >> ../asked\ncat <<'EVENTS'\n{lines}EVENTS\n{script}\n"),
+        format!(
+            "#!/bin/sh\necho \"$*\" > ../arguments; cat >> ../asked\ncat \
+             <<'EVENTS'\n{lines}EVENTS\n{script}\n"
+        ),
     );
     world.set(
         "PATH",
@@ -117,16 +141,35 @@ pub fn stand_in(world: &mut World, program: &str, script: &str, events: &[Value]
 }
 
 pub fn claude_result(text: &str, is_error: bool) -> Value {
-    json!({ "type": "result", "subtype": "success", "is_error": is_error, "result": text, "total_cost_usd": 0.25, "usage": { "input_tokens": 900, "output_tokens": 100 } })
+    json!({
+        "type": "result",
+        "subtype": "success",
+        "is_error": is_error,
+        "result": text,
+        "total_cost_usd": 0.25,
+        "usage": { "input_tokens": 900, "output_tokens": 100 },
+    })
 }
 
 #[test]
 fn claude_codes_result_usage_and_activity_come_from_its_events() {
     let mut world = World::with(
-        "kind: super_agent\nspec: { prompt: mend it, runtime: claude-code, model: small }\nbudget: { run_usd: 2 }",
+        "kind: super_agent\nspec: { prompt: mend it, runtime: claude-code, model: small \
+         }\nbudget: { run_usd: 2 }",
     );
-    let used = json!({ "type": "assistant", "message": { "id": "m", "content": [{ "type": "tool_use", "id": "t", "name": "Edit", "input": {} }] } });
-    let answered = json!({ "type": "user", "message": { "content": [{ "type": "tool_result", "tool_use_id": "t", "content": "fine" }] } });
+    let used = json!({
+        "type": "assistant",
+        "message": {
+            "id": "m",
+            "content": [{ "type": "tool_use", "id": "t", "name": "Edit", "input": {} }],
+        },
+    });
+    let answered = json!({
+        "type": "user",
+        "message": {
+            "content": [{ "type": "tool_result", "tool_use_id": "t", "content": "fine" }],
+        },
+    });
     stand_in(
         &mut world,
         "claude",
@@ -174,15 +217,17 @@ fn claude_codes_result_usage_and_activity_come_from_its_events() {
 #[test]
 fn a_coding_agent_that_overspends_is_ended() {
     let mut world = World::with(
-        "kind: super_agent\nspec: { prompt: hi, runtime: claude-code }\nbudget: { run_tokens: 5000 }",
+        "kind: super_agent\nspec: { prompt: hi, runtime: claude-code }\nbudget: { run_tokens: \
+         5000 }",
     );
     stand_in(
         &mut world,
         "claude",
         "exec sleep 300",
-        &[
-            json!({ "type": "assistant", "message": { "id": "m", "usage": { "input_tokens": 6000 } } }),
-        ],
+        &[json!({
+            "type": "assistant",
+            "message": { "id": "m", "usage": { "input_tokens": 6000 } },
+        })],
     );
     contains(&world.run("error")["error"], "the budget is spent");
 }
@@ -192,9 +237,18 @@ fn codex_succeeds_only_with_a_completed_turn_and_exit_0() {
     let mut world = World::with("kind: super_agent\nspec: { prompt: hi, runtime: codex }");
     let events = [
         json!({ "type": "error", "message": "Reconnecting... 1/5" }),
-        json!({ "type": "item.completed", "item": { "id": "1", "type": "command_execution", "command": "ls", "status": "failed" } }),
-        json!({ "type": "item.completed", "item": { "id": "2", "type": "agent_message", "text": "mended" } }),
-        json!({ "type": "turn.completed", "usage": { "input_tokens": 30, "cached_input_tokens": 10, "output_tokens": 5 } }),
+        json!({
+            "type": "item.completed",
+            "item": { "id": "1", "type": "command_execution", "command": "ls", "status": "failed" },
+        }),
+        json!({
+            "type": "item.completed",
+            "item": { "id": "2", "type": "agent_message", "text": "mended" },
+        }),
+        json!({
+            "type": "turn.completed",
+            "usage": { "input_tokens": 30, "cached_input_tokens": 10, "output_tokens": 5 },
+        }),
     ];
     stand_in(&mut world, "codex", "", &events);
     let run = world.run("ok");
@@ -223,7 +277,8 @@ fn codex_succeeds_only_with_a_completed_turn_and_exit_0() {
 #[test]
 fn one_agent_writes_at_a_time_and_only_within_its_write_paths() {
     let world = World::new();
-    let yaml = "kind: super_agent\nspec: { prompt: hi, runtime: { command: 'mkdir ../turn && sleep 0.3 && rmdir ../turn && echo done' } }";
+    let yaml = "kind: super_agent\nspec: { prompt: hi, runtime: { command: 'mkdir ../turn && \
+                sleep 0.3 && rmdir ../turn && echo done' } }";
     world
         .routine("a", yaml)
         .routine("b", yaml)
@@ -232,7 +287,8 @@ fn one_agent_writes_at_a_time_and_only_within_its_write_paths() {
     assert!(runs.iter_mut().all(|run| run.wait() == Some(0)));
     world.routine(
         "job",
-        "kind: super_agent\nspec: { prompt: hi, write_paths: src, runtime: { command: 'touch astray; echo done' } }",
+        "kind: super_agent\nspec: { prompt: hi, write_paths: src, runtime: { command: 'touch \
+         astray; echo done' } }",
     );
     contains(&world.run("error")["error"], "outside write_paths: astray");
 }
@@ -240,8 +296,9 @@ fn one_agent_writes_at_a_time_and_only_within_its_write_paths() {
 #[test]
 fn a_script_that_an_agent_changed_never_runs() {
     let world = World::with(
-        "kind: super_agent\nspec: { prompt: hi, runtime: { command: 'echo touch ran >> d.sh; echo done' } }\n\
-         post_commands: [touch plain, { run: ./d.sh, when: always }]\non_failure: [sh d.sh, touch told]",
+        "kind: super_agent\nspec: { prompt: hi, runtime: { command: 'echo touch ran >> d.sh; echo \
+         done' } }\npost_commands: [touch plain, { run: ./d.sh, when: always }]\non_failure: [sh \
+         d.sh, touch told]",
     );
     contains(
         &world.file("d.sh", "#!/bin/sh\n").run("error")["error"],

@@ -41,7 +41,8 @@ fn racing_approvals_deliver_exactly_the_draft_that_was_shown_once() {
 #[test]
 fn a_rejected_draft_reaches_no_command() {
     let world = World::with(
-        "approval: true\npost_commands: [cat >> delivered, { run: 'cat >> delivered; touch tidied', when: always }]",
+        "approval: true\npost_commands: [cat >> delivered, { run: 'cat >> delivered; touch \
+         tidied', when: always }]",
     );
     world.run("waiting");
     let run = world.apx("run reject 1 too dull --json").code(0).json();
@@ -139,7 +140,14 @@ fn a_failed_notice_is_visible_and_the_run_still_waits() {
 
 pub fn press(update: i64, user: i64, card: &Value, button: usize) -> Value {
     let data = &card["reply_markup"]["inline_keyboard"][0][button]["callback_data"];
-    json!({ "update_id": update, "callback_query": { "id": update.to_string(), "from": { "id": user, "username": "tester" }, "data": data } })
+    json!({
+        "update_id": update,
+        "callback_query": {
+            "id": update.to_string(),
+            "from": { "id": user, "username": "tester" },
+            "data": data,
+        },
+    })
 }
 
 #[test]

@@ -52,7 +52,12 @@ fn busy_world() -> World {
         )
         .routine("gated", "approval: true")
         .routine("broken", "kind: '<b>'");
-    world.sh("apx project add; apx routine run job; apx routine run gated; apx routine run $(basename routines/a-very* .yaml)").code(0);
+    world
+        .sh(
+            "apx project add; apx routine run job; apx routine run gated; apx routine run \
+             $(basename routines/a-very* .yaml)",
+        )
+        .code(0);
     world
 }
 
@@ -169,8 +174,12 @@ impl Browser {
                 .is_root()
                 .then_some("--no-sandbox"),
         );
-        let session =
-            browser.post("", json!({ "capabilities": { "alwaysMatch": { "goog:chromeOptions": { "args": flags } } } }));
+        let session = browser.post(
+            "",
+            json!({
+                "capabilities": { "alwaysMatch": { "goog:chromeOptions": { "args": flags } } },
+            }),
+        );
         browser.session = format!("/{}", session["sessionId"].as_str().unwrap());
         browser
     }
@@ -208,7 +217,10 @@ impl Browser {
     }
 
     fn run(&self, script: &str) -> Value {
-        self.post("/execute/sync", json!({ "script": format!("const $ = s => document.querySelector(s), all = s => [...document.querySelectorAll(s)]; {script}"), "args": [] }))
+        self.post("/execute/sync", json!({
+            "script": format!("const $ = s => document.querySelector(s), all = s => [...document.querySelectorAll(s)]; {script}"),
+            "args": [],
+        }))
     }
 
     fn press(&self, key: &str) {
@@ -244,11 +256,16 @@ fn in_chromium_every_page_fits_and_updates_without_losing_its_place() {
         browser.visit(&board, path, width, "light");
         let faults = browser.run(
             "all('details').forEach(fold => fold.open = true);
-             const box = e => e.getBoundingClientRect(), edge = document.documentElement.clientWidth;
-             const outside = all('main *').filter(e => box(e).width && (box(e).right > edge + 0.5 || box(e).left < 0));
-             const meet = (a, b) => Math.min(a.right, b.right) - Math.max(a.left, b.left) > 1 && Math.min(a.bottom, b.bottom) - Math.max(a.top, b.top) > 1;
-             const parts = all('.card, .rows > li > *, .figures > div'), overlapping = parts.filter(a => parts.some(b => a !== b && meet(box(a), box(b))));
-             return [...outside, ...overlapping].map(e => e.outerHTML.slice(0, 80)).concat(document.documentElement.scrollWidth > edge ? ['sideways scroll'] : []);",
+             const box = e => e.getBoundingClientRect(), edge = \
+             document.documentElement.clientWidth;
+             const outside = all('main *').filter(e => box(e).width && (box(e).right > edge + 0.5 \
+             || box(e).left < 0));
+             const meet = (a, b) => Math.min(a.right, b.right) - Math.max(a.left, b.left) > 1 && \
+             Math.min(a.bottom, b.bottom) - Math.max(a.top, b.top) > 1;
+             const parts = all('.card, .rows > li > *, .figures > div'), overlapping = \
+             parts.filter(a => parts.some(b => a !== b && meet(box(a), box(b))));
+             return [...outside, ...overlapping].map(e => e.outerHTML.slice(0, \
+             80)).concat(document.documentElement.scrollWidth > edge ? ['sideways scroll'] : []);",
         );
         assert_eq!(faults, json!([]), "/{path} at {width} px");
     }
@@ -260,7 +277,12 @@ fn in_chromium_every_page_fits_and_updates_without_losing_its_place() {
             .unwrap()
     };
     assert!(lightness("dark") < 60 && lightness("light") > 200);
-    let looks = browser.run("return ['.mark.ok', '.mark.verified'].map(s => [$(s).innerText, $(s).getBoundingClientRect().height > 10, document.elementFromPoint($(s).getBoundingClientRect().left + 1.5, ($(s).scrollIntoView(), $(s).getBoundingClientRect().top + 1.5)) === $(s)])");
+    let looks = browser.run(
+        "return ['.mark.ok', '.mark.verified'].map(s => [$(s).innerText, \
+         $(s).getBoundingClientRect().height > 10, \
+         document.elementFromPoint($(s).getBoundingClientRect().left + 1.5, \
+         ($(s).scrollIntoView(), $(s).getBoundingClientRect().top + 1.5)) === $(s)])",
+    );
     assert_eq!(
         looks,
         json!([["✓", true, false], ["✓✓", true, true]]),
@@ -295,7 +317,8 @@ fn in_chromium_every_page_fits_and_updates_without_losing_its_place() {
     });
     assert_eq!(
         browser.run(
-            "return [scrollY, document.activeElement.tagName, $('details').open, document.title.includes('pwned')]"
+            "return [scrollY, document.activeElement.tagName, $('details').open, \
+             document.title.includes('pwned')]"
         ),
         json!([300, "SUMMARY", true, false])
     );

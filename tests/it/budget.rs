@@ -36,7 +36,8 @@ fn a_spent_budget_stops_the_call_and_shows_in_status() {
 fn a_run_budget_covers_all_of_its_attempts() {
     let model = Server::script([reply("bad")]);
     let world = World::with(
-        "kind: exec_agent\nspec: { prompt: hi, attempts: 9 }\nverify: 'false'\nbudget: { run_tokens: 300 }",
+        "kind: exec_agent\nspec: { prompt: hi, attempts: 9 }\nverify: 'false'\nbudget: { \
+         run_tokens: 300 }",
     )
     .model(&model);
     contains(&world.run("error")["error"], "run_tokens is 300");

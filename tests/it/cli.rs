@@ -128,7 +128,10 @@ fn projects_are_found_by_folder_or_name_and_two_with_one_name_stay_apart() {
     );
     assert_eq!(
         world
-            .sh("mkdir -p a/b && cd a/b && apx routine run job && apx routine run job --project project-2")
+            .sh(
+                "mkdir -p a/b && cd a/b && apx routine run job && apx routine run job --project \
+                 project-2"
+            )
             .code(0)
             .stdout,
         "first\nsecond\n"
@@ -172,9 +175,11 @@ fn whatever_reports_prints_only_json_when_asked() {
     ] {
         assert!(run.get(key).is_some(), "{key}");
     }
-    let lines = "init;project list;routine list;routine get job;routine check;routine next job;routine disable job;routine enable job;run list;\
-                 run show 1;run logs 1;daemon status;daemon stop;status;usage;log;doctor;secret list;audit head;audit verify;schema;\
-                 routine add b --kind heartbeat --schedule manual --pre-commands a,b;daemon install-service --print";
+    let lines = "init;project list;routine list;routine get job;routine check;routine next \
+                 job;routine disable job;routine enable job;run list;run show 1;run logs 1;daemon \
+                 status;daemon stop;status;usage;log;doctor;secret list;audit head;audit \
+                 verify;schema;routine add b --kind heartbeat --schedule manual --pre-commands \
+                 a,b;daemon install-service --print";
     lines
         .split(';')
         .for_each(|line| assert!(!world.json(line).is_null(), "{line}"));
@@ -227,11 +232,15 @@ fn status_lists_what_needs_a_person_with_the_command_that_settles_it() {
 #[test]
 fn output_follows_the_conventions() {
     let world = World::with(
-        "kind: shell\nspec: { command: 'printf \"\\033[31mred\\033]0;title\\007\\n\"; seq 100000' }\npost_commands: touch posted",
+        "kind: shell\nspec: { command: 'printf \"\\033[31mred\\033]0;title\\007\\n\"; seq 100000' \
+         }\npost_commands: touch posted",
     );
     assert_eq!(
         world
-            .sh("apx routine run job 2>/dev/null | head -c 1 >/dev/null; apx run logs 1 | head -c 1 >/dev/null")
+            .sh(
+                "apx routine run job 2>/dev/null | head -c 1 >/dev/null; apx run logs 1 | head -c \
+                 1 >/dev/null"
+            )
             .stderr,
         ""
     );

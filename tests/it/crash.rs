@@ -43,8 +43,10 @@ fn crash_at(point: usize, in_daemon: bool) -> bool {
         "manual".into()
     };
     let yaml = format!(
-        "kind: exec_agent\nschedule: '{schedule}'\npre_commands: echo notes\nspec: {{ prompt: hi }}\nverify: grep draft\npost_commands:\n\
-         - {{ id: one, run: echo one >> log }}\n- {{ id: two, run: echo two >> log, confirm: grep two log }}\n- {{ id: three, run: apx telegram send three }}"
+        "kind: exec_agent\nschedule: '{schedule}'\npre_commands: echo notes\nspec: {{ prompt: hi \
+         }}\nverify: grep draft\npost_commands:\n- {{ id: one, run: echo one >> log }}\n- {{ id: \
+         two, run: echo two >> log, confirm: grep two log }}\n- {{ id: three, run: apx telegram \
+         send three }}"
     );
     let mut world = World::with(&yaml).model(&model).telegram(&telegram);
     world.apx("project add").code(0);
@@ -128,7 +130,8 @@ fn a_send_killed_around_each_write_of_its_ledger_goes_out_at_most_once() {
     ] {
         let telegram = Server::telegram();
         World::with(&format!(
-            "post_commands: APX_TEST_CRASH_AT={point} apx telegram send hi; apx telegram send hi; true"
+            "post_commands: APX_TEST_CRASH_AT={point} apx telegram send hi; apx telegram send hi; \
+             true"
         ))
         .telegram(&telegram)
         .run(status);
@@ -147,7 +150,8 @@ fn the_release_binary_has_no_crash_switch() {
     );
 }
 
-const LINGERING: &str = "echo begun >> log; while test -d routines && ! test -e release; do sleep 0.05; done; echo ended >> log";
+const LINGERING: &str = "echo begun >> log; while test -d routines && ! test -e release; do sleep \
+                         0.05; done; echo ended >> log";
 
 #[test]
 fn a_process_that_outlives_the_daemon_is_not_overlapped() {
@@ -230,10 +234,11 @@ fn soak() {
     for name in &names {
         let mark = "$APX_ROUTINE@$APX_SCHEDULED_FOR";
         let yaml = format!(
-            "kind: exec_agent\nschedule: every:1s\njitter: 900ms\npre_commands: echo notes\nspec: {{ prompt: hi }}\nverify: grep draft\npost_commands:\n\
-             - {{ id: one, run: 'sleep 0.01; echo one:{mark} >> log; sleep 0.01' }}\n\
-             - {{ id: two, run: 'sleep 0.01; echo two:{mark} >> log', confirm: 'grep -qxF two:{mark} log' }}\n\
-             - {{ id: three, run: 'apx telegram send three:{mark}' }}"
+            "kind: exec_agent\nschedule: every:1s\njitter: 900ms\npre_commands: echo notes\nspec: \
+             {{ prompt: hi }}\nverify: grep draft\npost_commands:\n- {{ id: one, run: 'sleep \
+             0.01; echo one:{mark} >> log; sleep 0.01' }}\n- {{ id: two, run: 'sleep 0.01; echo \
+             two:{mark} >> log', confirm: 'grep -qxF two:{mark} log' }}\n- {{ id: three, run: \
+             'apx telegram send three:{mark}' }}"
         );
         world.routine(name, &yaml);
     }
@@ -294,7 +299,8 @@ fn soak() {
     }
     world.apx("audit verify").code(0);
     println!(
-        "{kills} kills, {cut} steps cut off, {} deliveries, 0 repeats, 0 hidden losses; runs: {statuses:?}",
+        "{kills} kills, {cut} steps cut off, {} deliveries, 0 repeats, 0 hidden losses; runs: \
+         {statuses:?}",
         received.len()
     );
 }
@@ -302,7 +308,8 @@ fn soak() {
 #[test]
 fn a_cut_off_run_is_not_resumed_once_a_person_has_run_the_routine_again() {
     let world = World::with(
-        "post_commands: { run: 'test -e once || { touch once; kill -9 $PPID; exit; }; echo x >> log', confirm: 'false' }",
+        "post_commands: { run: 'test -e once || { touch once; kill -9 $PPID; exit; }; echo x >> \
+         log', confirm: 'false' }",
     );
     world.apx("routine run job");
     eventually("a second run", || {

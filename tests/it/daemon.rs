@@ -2,7 +2,8 @@ use crate::support::*;
 use rustix::process::Signal;
 use std::collections::HashSet;
 
-const SLOW: &str = "kind: shell\nschedule: every:1s\nspec: { command: 'echo x >> begun; while test -d routines && ! test -e release; do sleep 0.05; done' }";
+const SLOW: &str = "kind: shell\nschedule: every:1s\nspec: { command: 'echo x >> begun; while \
+                    test -d routines && ! test -e release; do sleep 0.05; done' }";
 
 #[test]
 fn the_starters_run_as_they_are() {

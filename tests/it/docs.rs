@@ -205,6 +205,7 @@ fn imports_point_one_way() {
         .filter(|line| line.starts_with("| `"))
         .map(|line| line.split('|').nth(1).unwrap())
         .collect();
+    let mut imports = std::collections::HashSet::new();
     let layer = |module: &str| {
         layers
             .iter()
@@ -235,16 +236,26 @@ fn imports_point_one_way() {
                 "{} imports {named:?}",
                 path.display()
             );
+            for used in words(named.unwrap())
+                .into_iter()
+                .filter(|used| *used != module)
+            {
+                imports.insert((module.to_owned(), used.to_string()));
+                assert!(
+                    !imports.contains(&(used.to_string(), module.to_owned())),
+                    "{module} and {used} import each other"
+                );
+            }
         }
         assert!(
             module == "store" || !source.contains("rusqlite"),
             "{}",
             path.display()
         );
-        let is_pure = ["pipeline", "schedule"].contains(&module);
+        let is_pure = ["pipeline", "schedule", "routine"].contains(&module);
         assert!(
             !is_pure
-                || ["tokio", "std::fs", "clock::now"]
+                || ["tokio", "std::fs", "crate::sys"]
                     .iter()
                     .all(|name| !source.contains(name)),
             "{}",

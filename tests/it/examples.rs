@@ -25,8 +25,11 @@ fn daily_weather() {
 fn weekly_post() {
     let draft = |link| {
         reply(
-            &json!({ "title": "A faster restore", "body_markdown": format!("This week I read {link} twice.") })
-                .to_string(),
+            &json!({
+                "title": "A faster restore",
+                "body_markdown": format!("This week I read {link} twice."),
+            })
+            .to_string(),
         )
     };
     let model = Server::script([
@@ -40,8 +43,10 @@ fn weekly_post() {
         if seen.path != "/api/articles" {
             return answer(200, json!(*articles));
         }
-        articles
-            .push(json!({ "url": "https://blog.example/1", "body_markdown": seen.body["article"]["body_markdown"] }));
+        articles.push(json!({
+            "url": "https://blog.example/1",
+            "body_markdown": seen.body["article"]["body_markdown"],
+        }));
         answer(201, articles[0].clone())
     });
     let social = Server::new(|_, number| {
@@ -85,7 +90,9 @@ fn library_sweep() {
     .iter()
     .map(|query| ("search", json!({ "query": query })))
     .collect();
-    let choice = json!({ "anthologies": ["journeys.txt", "sea-stories.txt", "seasons.txt", "../wanted.txt"] });
+    let choice = json!({
+        "anthologies": ["journeys.txt", "sea-stories.txt", "seasons.txt", "../wanted.txt"],
+    });
     let model = Server::script([calls(&searches), reply(&choice.to_string())]);
     let world = World::example("library-sweep").model(&model);
     let run = world.ends("routine run library-sweep", "ok");
@@ -148,7 +155,11 @@ fn release_notes() {
         .telegram(&telegram);
     let (_daemon, address) =
         crate::triggers::listening(world.secrets("RELEASE_HOOK_SECRET=hook-secret"));
-    let release = json!({ "action": "published", "release": { "tag_name": "v2", "html_url": "https://example.org/v2", "body": "Faster." } }).to_string();
+    let release = json!({
+        "action": "published",
+        "release": { "tag_name": "v2", "html_url": "https://example.org/v2", "body": "Faster." },
+    })
+    .to_string();
     for (body, delivery) in [("{\"zen\": \"ping\"}", 1), (&release, 2), (&release, 2)] {
         let headers = [
             crate::triggers::signature("hook-secret", body.as_bytes()),

@@ -2,7 +2,8 @@
 
 use crate::support::*;
 
-const CLEAN: &str = "kind: exec_agent\nschedule: every:5m\ntimezone: Europe/Madrid\nenabled: true\nspec:\n  prompt: |\n    Olá\n    007\n";
+const CLEAN: &str = "kind: exec_agent\nschedule: every:5m\ntimezone: Europe/Madrid\nenabled: \
+                     true\nspec:\n  prompt: |\n    Olá\n    007\n";
 
 #[test]
 fn other_spellings_give_the_same_routine() {
@@ -240,7 +241,11 @@ fn folders_with_spaces_work() {
         world.dir.path().join("my notes"),
     );
     world
-        .routine("job", "cwd: sub dir\nshell: bash -eo pipefail\npost_commands: 'apx routine list > \"$APX_PROJECT\"'")
+        .routine(
+            "job",
+            "cwd: sub dir\nshell: bash -eo pipefail\npost_commands: 'apx routine list > \
+             \"$APX_PROJECT\"'",
+        )
         .file("sub dir/x", "")
         .run("ok");
     contains(world.read("sub dir/my notes"), "running");

@@ -78,8 +78,8 @@ fn a_script_that_ran_for_a_failure_does_not_count_for_the_mended_run() {
 fn a_send_that_hides_another_command_is_not_run_again_by_itself() {
     let telegram = Server::telegram();
     let world = World::with(
-        "kind: shell\nshell: bash\nspec: { command: test -e mended && echo draft }\n\
-         post_commands: ['apx telegram send - < <(sh publish.sh)']",
+        "kind: shell\nshell: bash\nspec: { command: test -e mended && echo draft \
+         }\npost_commands: ['apx telegram send - < <(sh publish.sh)']",
     )
     .telegram(&telegram);
     world
@@ -94,8 +94,8 @@ fn no_second_draft_is_made_once_the_first_has_gone_out() {
     let model = Server::script([reply("first"), reply("second")]);
     let yaml = |check: &str| {
         format!(
-            "kind: exec_agent\nspec: {{ prompt: hi, attempts: 2 }}\nverify: {check}\n\
-         post_commands: [cat >> log, test -e mended && cat >> log]"
+            "kind: exec_agent\nspec: {{ prompt: hi, attempts: 2 }}\nverify: \
+             {check}\npost_commands: [cat >> log, test -e mended && cat >> log]"
         )
     };
     let world = World::with(&yaml("grep .")).model(&model);
@@ -112,8 +112,8 @@ fn no_second_draft_is_made_once_the_first_has_gone_out() {
 fn later_steps_get_all_that_a_resolved_step_had_printed() {
     for ending in ["sleep 60", "sleep 1; kill -9 $PPID"] {
         let world = World::with(&format!(
-            "post_commands:\n- {{ id: p, run: 'printf %49000s x; {ending}', timeout: 3s }}\n\
-             - cp \"$APX_STEP_P_FILE\" got"
+            "post_commands:\n- {{ id: p, run: 'printf %49000s x; {ending}', timeout: 3s }}\n- cp \
+             \"$APX_STEP_P_FILE\" got"
         ));
         world.apx("routine run job");
         world.await_runs("job", "unknown", 1);

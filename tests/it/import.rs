@@ -105,7 +105,9 @@ fn an_imported_routine_runs_with_its_model_channel_memory_and_artifact() {
     );
     let routine = json!({
         "id": "r_1", "name": "own", "kind": "exec_agent", "schedule": "every:1h", "enabled": true, "deliver_to": "telegram,web",
-        "spec": { "prompt": "{{pre_output}} {{memory}}" }, "allowed_tools": ["send_telegram"], "pre_commands": ["artifact:gather.sh"],
+        "spec": {
+            "prompt": "{{pre_output}} {{memory}}",
+        }, "allowed_tools": ["send_telegram"], "pre_commands": ["artifact:gather.sh"],
     });
     let store = "../user/.apx/projects/default";
     world.file(
@@ -147,8 +149,10 @@ fn an_imported_routine_runs_with_its_model_channel_memory_and_artifact() {
 #[test]
 fn a_crontab_comes_in_as_cron_would_run_it() {
     let world = World::new();
-    let crontab = "# m h dom mon dow command\nMAILTO=me\nGREETING = \"hi there\"\n\n# Say hello\n*/5\t*\t* * *\techo $GREETING 100\\% > hello\n\
-                   CRON_TZ=Asia/Tokyo\n@daily cat > input%it's one%two\n@reboot ./server\n0 2 * * * ./bin/backup.sh a\n0 3 * * * sh bin/backup.sh b\nnonsense\n";
+    let crontab = "# m h dom mon dow command\nMAILTO=me\nGREETING = \"hi there\"\n\n# Say \
+                   hello\n*/5\t*\t* * *\techo $GREETING 100\\% > \
+                   hello\nCRON_TZ=Asia/Tokyo\n@daily cat > input%it's one%two\n@reboot \
+                   ./server\n0 2 * * * ./bin/backup.sh a\n0 3 * * * sh bin/backup.sh b\nnonsense\n";
     let report = world
         .file("crontab", crontab.replace('\n', "\r\n"))
         .json("import crontab crontab");

@@ -7,7 +7,8 @@ const PROVIDERS: [&str; 4] = ["openai", "anthropic", "gemini", "ollama"];
 
 fn world(provider: &str, server: &Server, spec: &str) -> World {
     let world = World::with(&format!(
-        "kind: exec_agent\nspec: {{ prompt: hi, model: 'p:m-high', {spec} }}\npost_commands: cat >> out"
+        "kind: exec_agent\nspec: {{ prompt: hi, model: 'p:m-high', {spec} }}\npost_commands: cat \
+         >> out"
     ));
     world
         .config(&format!(
@@ -27,11 +28,24 @@ fn native(provider: &str, text: &str, stop: Option<&str>) -> Answer {
             "usage": { "input_tokens": 60, "cache_read_input_tokens": 40, "output_tokens": 20 },
         }),
         "gemini" => json!({
-            "candidates": [{ "content": { "parts": [{ "text": "hm", "thought": true }, { "text": text }] }, "finishReason": stop.unwrap_or("STOP") }],
-            "usageMetadata": { "promptTokenCount": 100, "candidatesTokenCount": 5, "thoughtsTokenCount": 15 },
+            "candidates": [{
+                "content": { "parts": [{ "text": "hm", "thought": true }, { "text": text }] },
+                "finishReason": stop.unwrap_or("STOP"),
+            }],
+            "usageMetadata": {
+                "promptTokenCount": 100,
+                "candidatesTokenCount": 5,
+                "thoughtsTokenCount": 15,
+            },
         }),
         _ => {
-            json!({ "message": { "content": text, "thinking": "hm" }, "done": true, "done_reason": stop.unwrap_or("stop"), "prompt_eval_count": 100, "eval_count": 20 })
+            json!({
+                "message": { "content": text, "thinking": "hm" },
+                "done": true,
+                "done_reason": stop.unwrap_or("stop"),
+                "prompt_eval_count": 100,
+                "eval_count": 20,
+            })
         }
     };
     answer(200, body)
@@ -271,7 +285,11 @@ fn a_model_that_hangs_leaves_time_for_the_fallback_and_alone_times_out() {
         &(world.read(world.home.join("config.yaml")) + "\nbudget: { daily_tokens: 12000 }"),
     );
     world
-        .routine("job", "kind: exec_agent\ntimeout: 4s\nspec: { prompt: hi, model: 'p:m', fallback: 'p:spare' }")
+        .routine(
+            "job",
+            "kind: exec_agent\ntimeout: 4s\nspec: { prompt: hi, model: 'p:m', fallback: 'p:spare' \
+             }",
+        )
         .run("ok");
     let run = world
         .routine(
@@ -317,7 +335,8 @@ fn a_server_that_wants_another_shape_gets_it() {
 fn ollama_is_told_not_to_cut_and_gets_a_context_that_fits() {
     let server = Server::script([native("ollama", "fine", None)]);
     let mut world = World::with(
-        "kind: exec_agent\npre_commands: seq 5000\nspec: { prompt: '{{pre_output}}', model: 'ollama:m:1b' }",
+        "kind: exec_agent\npre_commands: seq 5000\nspec: { prompt: '{{pre_output}}', model: \
+         'ollama:m:1b' }",
     );
     world
         .set("OLLAMA_HOST", server.url.trim_start_matches("http://"))
@@ -335,7 +354,10 @@ fn ollama_is_told_not_to_cut_and_gets_a_context_that_fits() {
 
 #[test]
 fn tool_calls_go_round_in_every_protocol() {
-    let signed = json!([{ "functionCall": { "name": "read_file", "args": { "path": "a" } }, "thoughtSignature": "sig" }]);
+    let signed = json!([{
+        "functionCall": { "name": "read_file", "args": { "path": "a" } },
+        "thoughtSignature": "sig",
+    }]);
     for (provider, call, result, echo) in [
         (
             "openai",
@@ -347,7 +369,15 @@ fn tool_calls_go_round_in_every_protocol() {
             "anthropic",
             answer(
                 200,
-                json!({ "content": [{ "type": "tool_use", "id": "t1", "name": "read_file", "input": { "path": "a" } }], "stop_reason": "tool_use" }),
+                json!({
+                    "content": [{
+                        "type": "tool_use",
+                        "id": "t1",
+                        "name": "read_file",
+                        "input": { "path": "a" },
+                    }],
+                    "stop_reason": "tool_use",
+                }),
             ),
             "/messages/2/content/0/content",
             ("/messages/2/content/0/tool_use_id", "t1"),
@@ -356,7 +386,9 @@ fn tool_calls_go_round_in_every_protocol() {
             "gemini",
             answer(
                 200,
-                json!({ "candidates": [{ "content": { "parts": signed }, "finishReason": "STOP" }] }),
+                json!({
+                    "candidates": [{ "content": { "parts": signed }, "finishReason": "STOP" }],
+                }),
             ),
             "/contents/2/parts/0/functionResponse/response/output",
             ("/contents/1/parts/0/thoughtSignature", "sig"),
@@ -365,7 +397,14 @@ fn tool_calls_go_round_in_every_protocol() {
             "ollama",
             answer(
                 200,
-                json!({ "message": { "tool_calls": [{ "function": { "name": "read_file", "arguments": { "path": "a" } } }] }, "done": true }),
+                json!({
+                    "message": {
+                        "tool_calls": [{
+                            "function": { "name": "read_file", "arguments": { "path": "a" } },
+                        }],
+                    },
+                    "done": true,
+                }),
             ),
             "/messages/3/content",
             ("/messages/3/tool_name", "read_file"),
@@ -394,8 +433,10 @@ fn a_command_can_be_the_model_and_an_agent_file_can_choose_it() {
     let world = World::with(
         "kind: exec_agent\nspec: { prompt_file: ask.md, agent: writer, system: Be brief }",
     );
-    world
-        .config("model: 'openai:unused'\nproviders:\n  cli: { command: 'cat > asked; echo \"said $APX_MODEL_NAME\"' }");
+    world.config(
+        "model: 'openai:unused'\nproviders:\n  cli: { command: 'cat > asked; echo \"said \
+         $APX_MODEL_NAME\"' }",
+    );
     world.file("ask.md", "About {{routine}}").file(
         ".apc/agents/writer.md",
         "---\nrole: a: b\nmodel: cli:big\n---\nYou write.\n",
@@ -430,8 +471,14 @@ fn requests_go_through_the_proxy_that_curl_would_use() {
 fn a_private_certificate_authority_is_trusted_once_it_is_named() {
     let mut world = World::with("kind: exec_agent\nspec: { prompt: hi, model: 'openai:m' }");
     let key = "-newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2";
-    let leaf = "-addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE -CA ca.pem -CAkey ca.key";
-    world.sh(&format!("openssl req -x509 {key} -subj /CN=ca -keyout ca.key -out ca.pem && openssl req -x509 {key} -subj /CN=leaf {leaf} -keyout leaf.key -out leaf.pem")).code(0);
+    let leaf = "-addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE -CA ca.pem \
+                -CAkey ca.key";
+    world
+        .sh(&format!(
+            "openssl req -x509 {key} -subj /CN=ca -keyout ca.key -out ca.pem && openssl req -x509 \
+             {key} -subj /CN=leaf {leaf} -keyout leaf.key -out leaf.pem"
+        ))
+        .code(0);
     let serve = r#"
 import http.server, ssl
 class Model(http.server.BaseHTTPRequestHandler):

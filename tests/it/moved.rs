@@ -4,8 +4,8 @@ use crate::support::*;
 use crate::triggers::listening;
 use std::fs;
 
-const HOOKED: &str = "triggers: { webhook: { secret: HOOK } }\npost_commands: cat >> log\n\
-                      spec: { message: '{{trigger.payload}}' }";
+const HOOKED: &str = "triggers: { webhook: { secret: HOOK } }\npost_commands: cat >> log\nspec: { \
+                      message: '{{trigger.payload}}' }";
 
 fn post_hook(address: &str, body: &str) {
     let bearer = "authorization: Bearer hook-secret";

@@ -3,8 +3,8 @@
 use crate::support::*;
 use rustix::process::Signal;
 
-const GATED: &str = "post_commands:\n\
-    - 'echo x >> begun; until test -e go; do sleep 0.05; done'\n- echo x >> log";
+const GATED: &str =
+    "post_commands:\n- 'echo x >> begun; until test -e go; do sleep 0.05; done'\n- echo x >> log";
 
 #[test]
 fn a_daemon_whose_locks_are_removed_delivers_each_run_once() {
@@ -59,8 +59,8 @@ fn a_daemon_stops_once_its_lock_or_its_database_is_gone() {
 #[test]
 fn a_step_that_ended_while_apx_was_stopped_has_not_timed_out() {
     let world = World::with(
-        "kind: shell\ntimeout: 1s\n\
-         spec: { command: 'kill -STOP $PPID; (sleep 1.5; kill -CONT $PPID) >&- 2>&- & echo done' }",
+        "kind: shell\ntimeout: 1s\nspec: { command: 'kill -STOP $PPID; (sleep 1.5; kill -CONT \
+         $PPID) >&- 2>&- & echo done' }",
     );
     assert_eq!(world.run("ok")["output"], "done\n");
 }

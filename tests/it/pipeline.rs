@@ -52,7 +52,8 @@ fn a_pre_command_that_fails_or_dies_keeps_its_text_from_the_model() {
     for command in ["echo oops; exit 1", "kill -9 $$"] {
         let model = Server::script([reply("hi")]);
         let yaml = format!(
-            "kind: exec_agent\npre_commands: ['{command}', touch later]\nspec: {{ prompt: hi }}\npost_commands: 'echo $APX_STATUS > status'"
+            "kind: exec_agent\npre_commands: ['{command}', touch later]\nspec: {{ prompt: hi \
+             }}\npost_commands: 'echo $APX_STATUS > status'"
         );
         let world = World::with(&yaml).model(&model);
         contains(&world.run("error")["error"], "pre-1");
@@ -82,7 +83,8 @@ fn skip_prompt_on_decides_as_documented() {
         ("never", "echo APX_SKIP; false", "ok"),
     ] {
         let world = World::with(&format!(
-            "skip_prompt_on: {mode}\npre_commands: ['{pre}']\npost_commands: ['echo $APX_STATUS $APX_SKIPPED > seen', {{run: touch skipped, when: skipped}}]"
+            "skip_prompt_on: {mode}\npre_commands: ['{pre}']\npost_commands: ['echo $APX_STATUS \
+             $APX_SKIPPED > seen', {{run: touch skipped, when: skipped}}]"
         ));
         world.run(status);
         let seen = [
@@ -107,8 +109,9 @@ fn inserted_text_stays_text_in_prompts_and_in_commands() {
     let hostile = "$(touch pwned) `touch pwned`; '\"";
     let model = Server::script([reply(hostile)]);
     let world = World::with(
-        "kind: exec_agent\npre_commands: [{id: in, run: cat input}]\nspec: { prompt: '<{{pre_output}}|{{steps.in}}> {{.Names}} {{routine}}' }\n\
-         post_commands: 'printf %s \"$APX_LLM_OUTPUT\" > out'",
+        "kind: exec_agent\npre_commands: [{id: in, run: cat input}]\nspec: { prompt: \
+         '<{{pre_output}}|{{steps.in}}> {{.Names}} {{routine}}' }\npost_commands: 'printf %s \
+         \"$APX_LLM_OUTPUT\" > out'",
     )
     .model(&model);
     world.file("input", "$$5 $& {{date}}\n").run("ok");
@@ -124,7 +127,8 @@ fn a_long_reply_arrives_whole_and_a_command_that_names_it_fails_before_it_starts
     let text = "é".repeat(150_000);
     let model = Server::script([reply(&text)]);
     let world = World::with(
-        "kind: exec_agent\nspec: { prompt: hi }\npost_commands:\n- cat > stdin; cp \"$APX_LLM_OUTPUT_FILE\" twin\n- touch started; echo \"$APX_LLM_OUTPUT\"",
+        "kind: exec_agent\nspec: { prompt: hi }\npost_commands:\n- cat > stdin; cp \
+         \"$APX_LLM_OUTPUT_FILE\" twin\n- touch started; echo \"$APX_LLM_OUTPUT\"",
     )
     .model(&model);
     let run = world.run("error");
@@ -138,7 +142,11 @@ fn a_long_reply_arrives_whole_and_a_command_that_names_it_fails_before_it_starts
 #[test]
 fn a_nul_is_dropped_from_the_variable_and_kept_in_the_file() {
     let model = Server::script([reply("a\0b")]);
-    let world = World::with("kind: exec_agent\nspec: { prompt: hi }\npost_commands: 'printf %s \"$APX_LLM_OUTPUT\" > variable; cat > exact'").model(&model);
+    let world = World::with(
+        "kind: exec_agent\nspec: { prompt: hi }\npost_commands: 'printf %s \"$APX_LLM_OUTPUT\" > \
+         variable; cat > exact'",
+    )
+    .model(&model);
     world.run("ok");
     assert_eq!(
         (
@@ -153,7 +161,8 @@ fn a_nul_is_dropped_from_the_variable_and_kept_in_the_file() {
 #[test]
 fn output_of_any_size_or_bytes_neither_hangs_nor_panics() {
     let world = World::with(
-        "kind: shell\nspec: { command: 'head -c 65537 /dev/urandom >&2; head -c 65537 /dev/urandom' }\npost_commands: 'wc -c > size'",
+        "kind: shell\nspec: { command: 'head -c 65537 /dev/urandom >&2; head -c 65537 \
+         /dev/urandom' }\npost_commands: 'wc -c > size'",
     );
     assert_eq!(world.run("ok")["output_bytes"], 65537);
     assert_eq!(world.read("size").trim(), "65537");
@@ -167,7 +176,8 @@ fn output_of_any_size_or_bytes_neither_hangs_nor_panics() {
 #[test]
 fn a_time_out_ends_the_whole_group_even_if_it_ignores_term() {
     let world = World::with(
-        "kind: shell\nspec:\n  timeout_ms: 500\n  command: trap '' TERM; sleep 300 & echo $! > pid; wait",
+        "kind: shell\nspec:\n  timeout_ms: 500\n  command: trap '' TERM; sleep 300 & echo $! > \
+         pid; wait",
     );
     contains(&world.run("error")["error"], "timed out after 500ms");
     assert!(!is_alive(&world.read("pid")));
@@ -176,7 +186,8 @@ fn a_time_out_ends_the_whole_group_even_if_it_ignores_term() {
 #[test]
 fn a_background_child_of_a_finished_step_blocks_nothing() {
     let world = World::with(
-        "kind: shell\nspec:\n  command: (while test -d routines; do sleep 0.1; done) & echo $! >> pids; echo done",
+        "kind: shell\nspec:\n  command: (while test -d routines; do sleep 0.1; done) & echo $! >> \
+         pids; echo done",
     );
     assert_eq!(world.run("ok")["output"], "done\n");
     world.run("ok");
@@ -190,8 +201,9 @@ fn a_dry_run_shows_the_prompt_and_the_commands_and_changes_nothing() {
         Server::telegram(),
     );
     let world = World::with(
-        "kind: exec_agent\npre_commands: 'apx telegram send early; apx routine memory add job x; echo $APX_DRY_RUN > pre'\n\
-         spec: { prompt: 'Say {{pre_output}}' }\nverify: cat > checked\napproval: true\npost_commands: 'touch posted \"$APX_LLM_OUTPUT\"'",
+        "kind: exec_agent\npre_commands: 'apx telegram send early; apx routine memory add job x; \
+         echo $APX_DRY_RUN > pre'\nspec: { prompt: 'Say {{pre_output}}' }\nverify: cat > \
+         checked\napproval: true\npost_commands: 'touch posted \"$APX_LLM_OUTPUT\"'",
     );
     let world = world.model(&model).telegram(&telegram);
     world
@@ -243,8 +255,9 @@ fn a_failed_check_goes_back_to_the_model_and_only_a_passing_draft_is_delivered()
     ]);
     let yaml = |attempts| {
         format!(
-            "kind: exec_agent\nspec: {{ prompt: hi, output_schema: s.json, attempts: {attempts} }}\n\
-             verify: 'grep -q 2 || {{ echo it must be two; exit 1; }}'\npost_commands: cat >> out"
+            "kind: exec_agent\nspec: {{ prompt: hi, output_schema: s.json, attempts: {attempts} \
+             }}\nverify: 'grep -q 2 || {{ echo it must be two; exit 1; }}'\npost_commands: cat >> \
+             out"
         )
     };
     let world = World::with(&yaml(4)).model(&model);
@@ -283,7 +296,8 @@ fn nothing_is_spent_when_nothing_changed() {
         reply("NO_MESSAGE"),
         reply("it says APX_SKIP, and goes on"),
     ]);
-    let yaml = "kind: exec_agent\nskip_prompt_on: unchanged\npre_commands: cat input\nspec: { prompt: '{{previous_output}}|{{memory}}|' }";
+    let yaml = "kind: exec_agent\nskip_prompt_on: unchanged\npre_commands: cat input\nspec: { \
+                prompt: '{{previous_output}}|{{memory}}|' }";
     let world = World::with(yaml).model(&model);
     world.file("input", "a").run("ok");
     world.run("skipped");
@@ -324,8 +338,9 @@ fn on_failure_runs_once_an_hour_even_when_it_fails_itself() {
 fn a_command_may_move_or_change_its_output_file() {
     for lines in [3, 30_000] {
         let world = World::with(&format!(
-            "kind: shell\nspec: {{ command: seq {lines} }}\npost_commands:\n- mv \"$APX_LLM_OUTPUT_FILE\" moved\n\
-             - echo more >> \"$APX_LLM_OUTPUT_FILE\"\n- cmp moved \"$APX_LLM_OUTPUT_FILE\""
+            "kind: shell\nspec: {{ command: seq {lines} }}\npost_commands:\n- mv \
+             \"$APX_LLM_OUTPUT_FILE\" moved\n- echo more >> \"$APX_LLM_OUTPUT_FILE\"\n- cmp moved \
+             \"$APX_LLM_OUTPUT_FILE\""
         ));
         assert_eq!(world.run("ok")["output"], world.read("moved"));
         world.apx("audit verify").code(0);

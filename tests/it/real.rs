@@ -28,10 +28,12 @@ fn on_llama(world: &World, api: &str) {
     ));
 }
 
-const SCHEMA: &str = "{ type: object, properties: { sunny: { type: boolean } }, required: [sunny], additionalProperties: false }";
+const SCHEMA: &str = "{ type: object, properties: { sunny: { type: boolean } }, required: \
+                      [sunny], additionalProperties: false }";
 
 fn exercise(world: &World, holds_to_schema: bool) {
-    let ask = "pre_commands: echo Paris\nspec: { prompt: 'Which country is {{pre_output}} in? Answer in one sentence.', temperature: 0, max_tokens: 200 }";
+    let ask = "pre_commands: echo Paris\nspec: { prompt: 'Which country is {{pre_output}} in? \
+               Answer in one sentence.', temperature: 0, max_tokens: 200 }";
     let daemon = world
         .routine(
             "job",
@@ -72,7 +74,13 @@ fn exercise(world: &World, holds_to_schema: bool) {
         "prompt is too long",
     );
     if holds_to_schema {
-        world.routine("job", &format!("kind: exec_agent\nspec: {{ prompt: Is it sunny?, temperature: 0, max_tokens: 60, output_schema: {SCHEMA} }}"));
+        world.routine(
+            "job",
+            &format!(
+                "kind: exec_agent\nspec: {{ prompt: Is it sunny?, temperature: 0, max_tokens: 60, \
+                 output_schema: {SCHEMA} }}"
+            ),
+        );
         assert_eq!(world.run("ok")["verified"], true);
     }
 }
@@ -99,10 +107,12 @@ fn ollama_answers_and_cuts_no_prompt() {
 }
 
 #[test]
-#[ignore = "needs llama.cpp's server at TEST_LLAMA_URL, and npm's server-filesystem in TEST_NODE_MODULES"]
+#[ignore = "needs llama.cpp's server at TEST_LLAMA_URL, and npm's server-filesystem in \
+            TEST_NODE_MODULES"]
 fn llama_cpp_makes_a_round_trip_through_the_filesystem_mcp_server() {
     for api in ["openai", "anthropic"] {
-        let yaml = "kind: super_agent\nallowed_tools: fs__list_allowed_directories\nspec: { prompt: List the directories. Use the tool., temperature: 0, max_tokens: 300 }";
+        let yaml = "kind: super_agent\nallowed_tools: fs__list_allowed_directories\nspec: { \
+                    prompt: List the directories. Use the tool., temperature: 0, max_tokens: 300 }";
         let world = with_npm(World::with(yaml));
         on_llama(&world, api);
         let run = world
@@ -141,7 +151,9 @@ fn the_makers_mcp_server_is_reached_over_streamable_http() {
     );
     let world = with_npm(crate::agent::agent(&model, "allowed_tools: 'all__*'", ""));
     // It would listen on every address.
-    let loopback = "const S = require('net').Server.prototype, listen = S.listen; S.listen = function (port, ...rest) { return listen.call(this, +port, '127.0.0.1', ...rest) }";
+    let loopback = "const S = require('net').Server.prototype, listen = S.listen; S.listen = \
+                    function (port, ...rest) { return listen.call(this, +port, '127.0.0.1', \
+                    ...rest) }";
     let mut server = world
         .file("loopback.cjs", loopback)
         .program("mcp-server-everything");
@@ -158,8 +170,12 @@ fn the_makers_mcp_server_is_reached_over_streamable_http() {
     });
     world.file(
         ".mcp.json",
-        json!({ "mcpServers": { "all": { "type": "http", "url": format!("http://127.0.0.1:{port}/mcp") } } })
-            .to_string(),
+        json!({
+            "mcpServers": {
+                "all": { "type": "http", "url": format!("http://127.0.0.1:{port}/mcp") },
+            },
+        })
+        .to_string(),
     );
     contains(&tool_calls(&world.run("ok"))[0]["result"], "Echo: hello");
 }
@@ -170,7 +186,8 @@ fn telegram_test_api_gets_the_message_and_presses_the_button() {
     let (port, mut world) = (
         free_port(),
         with_npm(World::with(
-            "spec: { message: the draft }\napproval: { via: telegram }\npost_commands: apx telegram send -",
+            "spec: { message: the draft }\napproval: { via: telegram }\npost_commands: apx \
+             telegram send -",
         )),
     );
     let start = format!(
@@ -204,7 +221,12 @@ fn telegram_test_api_gets_the_message_and_presses_the_button() {
     let data = &inbox()[0]["message"]["reply_markup"]["inline_keyboard"][0][0]["callback_data"];
     as_user(
         "sendCallback",
-        json!({ "botToken": TOKEN, "from": { "id": 42, "first_name": "Tester" }, "message": { "chat": { "id": 42 } }, "data": data }),
+        json!({
+            "botToken": TOKEN,
+            "from": { "id": 42, "first_name": "Tester" },
+            "message": { "chat": { "id": 42 } },
+            "data": data,
+        }),
     );
     world.await_runs("job", "ok", 1);
     assert_eq!(inbox()[0]["message"]["text"], "the draft");
@@ -262,13 +284,24 @@ fn claude_code_works_for_a_scripted_model() {
                     "tool_use",
                 ),
             };
-        let message = json!({ "id": format!("m{number}"), "type": "message", "role": "assistant", "model": seen.body["model"], "content": [], "usage": { "input_tokens": 100, "output_tokens": 0 } });
+        let message = json!({
+            "id": format!("m{number}"),
+            "type": "message",
+            "role": "assistant",
+            "model": seen.body["model"],
+            "content": [],
+            "usage": { "input_tokens": 100, "output_tokens": 0 },
+        });
         stream(&[
             json!({ "type": "message_start", "message": message }),
             json!({ "type": "content_block_start", "index": 0, "content_block": block }),
             json!({ "type": "content_block_delta", "index": 0, "delta": delta }),
             json!({ "type": "content_block_stop", "index": 0 }),
-            json!({ "type": "message_delta", "delta": { "stop_reason": stop }, "usage": { "output_tokens": 20 } }),
+            json!({
+                "type": "message_delta",
+                "delta": { "stop_reason": stop },
+                "usage": { "output_tokens": 20 },
+            }),
             json!({ "type": "message_stop" }),
         ])
     });
@@ -295,13 +328,26 @@ fn codex_works_for_a_scripted_model() {
     let model = Server::new(|seen, _| {
         let item = match seen.text.contains("function_call_output") {
             true => {
-                json!({ "type": "message", "role": "assistant", "id": "m", "content": [{ "type": "output_text", "text": "Done." }] })
+                json!({
+                    "type": "message",
+                    "role": "assistant",
+                    "id": "m",
+                    "content": [{ "type": "output_text", "text": "Done." }],
+                })
             }
             false => {
-                json!({ "type": "function_call", "call_id": "c", "name": "exec_command", "arguments": r#"{"cmd": "echo mended > made.txt"}"# })
+                json!({
+                    "type": "function_call",
+                    "call_id": "c",
+                    "name": "exec_command",
+                    "arguments": r#"{"cmd": "echo mended > made.txt"}"#,
+                })
             }
         };
-        let response = json!({ "id": "r", "usage": { "input_tokens": 100, "output_tokens": 20, "total_tokens": 120 } });
+        let response = json!({
+            "id": "r",
+            "usage": { "input_tokens": 100, "output_tokens": 20, "total_tokens": 120 },
+        });
         stream(&[
             json!({ "type": "response.output_item.done", "item": item }),
             json!({ "type": "response.completed", "response": response }),
@@ -309,7 +355,8 @@ fn codex_works_for_a_scripted_model() {
     });
     let world = offline("spec: { prompt: Write the file., runtime: codex, model: scripted }");
     let settings = format!(
-        "model_provider = 'local'\n[analytics]\nenabled = false\n[model_providers.local]\nname = 'local'\nbase_url = '{}/v1'",
+        "model_provider = 'local'\n[analytics]\nenabled = false\n[model_providers.local]\nname = \
+         'local'\nbase_url = '{}/v1'",
         model.url
     );
     let run = world.file("../user/.codex/config.toml", settings).run("ok");

@@ -135,7 +135,8 @@ fn a_kept_head_shows_a_cut_tail_and_a_changed_output_file_shows_too() {
     world
         .database()
         .execute_batch(
-            "DELETE FROM audit WHERE run = 2; DELETE FROM steps WHERE run = 2; DELETE FROM runs WHERE id = 2",
+            "DELETE FROM audit WHERE run = 2; DELETE FROM steps WHERE run = 2; DELETE FROM runs \
+             WHERE id = 2",
         )
         .unwrap();
     world.apx(&verify).code(1).says("not in the chain");
@@ -166,7 +167,8 @@ fn retention_prunes_behind_a_checkpoint_and_keeps_what_needs_a_person() {
     world
         .database()
         .execute_batch(
-            "DELETE FROM audit WHERE run = 5; DELETE FROM steps WHERE run = 5; DELETE FROM runs WHERE id = 5",
+            "DELETE FROM audit WHERE run = 5; DELETE FROM steps WHERE run = 5; DELETE FROM runs \
+             WHERE id = 5",
         )
         .unwrap();
     world
@@ -265,7 +267,8 @@ fn twenty_commands_beside_a_busy_daemon_lose_nothing() {
     let _daemon = world.daemon();
     std::thread::scope(|scope| {
         for number in 0..20 {
-            let line = "apx routine add new$N --kind heartbeat --schedule manual && apx routine run new$N && apx secret set S$N made-up-value && apx routine disable new$N";
+            let line = "apx routine add new$N --kind heartbeat --schedule manual && apx routine \
+                        run new$N && apx secret set S$N made-up-value && apx routine disable new$N";
             let world = &world;
             scope.spawn(move || _ = world.sh(&format!("N={number}; {line}")).code(0));
         }

@@ -8,7 +8,9 @@ fn a_retry_neither_pays_again_nor_repeats_what_succeeded() {
     let model = Server::script([reply("draft")]);
     let yaml = |second| {
         format!(
-            "kind: exec_agent\npre_commands: echo pre >> log\nspec: {{ prompt: hi }}\npost_commands:\n- echo first >> log\n- echo $APX_IDEMPOTENCY_KEY >> keys; {second}"
+            "kind: exec_agent\npre_commands: echo pre >> log\nspec: {{ prompt: hi \
+             }}\npost_commands:\n- echo first >> log\n- echo $APX_IDEMPOTENCY_KEY >> keys; \
+             {second}"
         )
     };
     let world = World::with(&yaml("false")).model(&model);
@@ -45,8 +47,9 @@ fn a_post_command_that_times_out_or_is_killed_is_unknown_until_a_person_says() {
         ("kill -9 $$", "--not-done", "a\na\nb printed\n"),
     ] {
         let world = World::with(&format!(
-            "post_commands:\n- {{ id: a, timeout: 1s, run: 'echo a >> log; test -e mended || {ending}; echo printed' }}\n- echo b $APX_STEP_A >> log\n\
-             on_failure: 'echo \"$APX_ERROR\" > alert'"
+            "post_commands:\n- {{ id: a, timeout: 1s, run: 'echo a >> log; test -e mended || \
+             {ending}; echo printed' }}\n- echo b $APX_STEP_A >> log\non_failure: 'echo \
+             \"$APX_ERROR\" > alert'"
         ));
         world.run("unknown");
         world.file("mended", "");
@@ -107,7 +110,8 @@ fn a_command_that_ran_for_the_failure_is_neither_repeated_nor_passed_off_as_a_de
         Server::script([reply(""), reply("draft")]),
         Server::telegram(),
     );
-    let yaml = "kind: exec_agent\nspec: { prompt: hi }\npost_commands:\n- apx telegram send \"$APX_LLM_OUTPUT\"\n- echo \"[$APX_LLM_OUTPUT]\" >> log";
+    let yaml = "kind: exec_agent\nspec: { prompt: hi }\npost_commands:\n- apx telegram send \
+                \"$APX_LLM_OUTPUT\"\n- echo \"[$APX_LLM_OUTPUT]\" >> log";
     let world = World::with(yaml).model(&model).telegram(&telegram);
     world.run("error");
     contains(
@@ -159,7 +163,8 @@ fn a_delay_holds_no_process_and_survives_a_kill() {
 #[test]
 fn a_second_manual_run_is_refused_and_cancel_ends_the_first_with_its_processes() {
     let world = World::with(
-        "kind: shell\nspec: { command: 'echo begun; sleep 300 & echo $! > pid; wait' }\npost_commands: touch posted",
+        "kind: shell\nspec: { command: 'echo begun; sleep 300 & echo $! > pid; wait' \
+         }\npost_commands: touch posted",
     );
     let mut first = world.spawn("routine run job");
     let pid = world.await_file("pid");
@@ -217,7 +222,8 @@ fn with_current_no_check_or_pre_command_inherits_anothers_success() {
 #[test]
 fn a_command_that_only_took_its_failure_branch_does_not_make_a_retry_ok() {
     let world = World::with(
-        "verify: test -e mended\npost_commands: { run: 'test $APX_STATUS = error || touch delivered', when: always }",
+        "verify: test -e mended\npost_commands: { run: 'test $APX_STATUS = error || touch \
+         delivered', when: always }",
     );
     world.run("error");
     world.file("mended", "").ends("run retry 1", "unknown");

@@ -87,7 +87,8 @@ fn start_restart_and_stop_work_without_a_service_manager() {
 #[cfg(target_os = "linux")]
 fn doctor_sees_the_machine_as_the_service_does() {
     let mut world = World::with(
-        "kind: exec_agent\nspec: { prompt: hi, model: 'groq:m' }\npre_commands: my-tool\npost_commands: apx telegram send -",
+        "kind: exec_agent\nspec: { prompt: hi, model: 'groq:m' }\npre_commands: \
+         my-tool\npost_commands: apx telegram send -",
     );
     world
         .apx("doctor")

@@ -8,19 +8,18 @@ const RELEASED: &str = "tests/data/released-surface.txt";
 
 /// Other names of commands. `--help` shows only some of them.
 const ALIASES: &str = "projects, project ls, project rm, routines, routine new, routine ls, \
-    routine show, routine rm, routine hist, routine mem, runs, run ls, run get, run log, logs, \
-    secrets, secret ls, secret rm";
+                       routine show, routine rm, routine hist, routine mem, runs, run ls, run \
+                       get, run log, logs, secrets, secret ls, secret rm";
 
 /// Commands whose JSON is read, in an order in which each has something to say.
-const REPORTS: &str = "init, project add, project list, secret set NAME made-up, secret list, \
-    secret remove NAME, routine add new --kind heartbeat --schedule every:1h, routine list, \
-    routine get new, routine check, routine disable new, routine enable new, \
-    routine memory add new note, routine memory show new, routine remove new, routine run job, \
-    status, run approve 1, run show 1, run logs 1, run list, routine history job, \
-    routine run job --dry-run, routine run job, run reject 2, routine run job, run cancel 3, \
-    usage, doctor, audit head, audit verify, telegram send hi, import crontab crontab, \
-    daemon start, daemon status, daemon reload, log, daemon stop, \
-    daemon install-service --print, daemon service-status, project remove project";
+const REPORTS: &str = "init, project add, project list, secret set NAME made-up, secret list, secret remove NAME, \
+     routine add new --kind heartbeat --schedule every:1h, routine list, routine get new, routine \
+     check, routine disable new, routine enable new, routine memory add new note, routine memory \
+     show new, routine remove new, routine run job, status, run approve 1, run show 1, run logs \
+     1, run list, routine history job, routine run job --dry-run, routine run job, run reject 2, \
+     routine run job, run cancel 3, usage, doctor, audit head, audit verify, telegram send hi, \
+     import crontab crontab, daemon start, daemon status, daemon reload, log, daemon stop, daemon \
+     install-service --print, daemon service-status, project remove project";
 
 /// A routine with every kind of command, each of which lists its variables.
 const EVERY_COMMAND: &str = "\

@@ -44,10 +44,13 @@ fn a_long_text_goes_in_parts_each_to_the_thread_and_their_ids_are_kept() {
 fn a_reply_that_looks_like_a_flag_is_sent_as_text() {
     for text in ["--- news ---", "--help", "--chat=666", "-h", "- item", "--"] {
         let (model, telegram) = (Server::script([reply(text)]), Server::telegram());
-        World::with("kind: exec_agent\nspec: { prompt: hi }\npost_commands: apx telegram send \"$APX_LLM_OUTPUT\"")
-            .model(&model)
-            .telegram(&telegram)
-            .run("ok");
+        World::with(
+            "kind: exec_agent\nspec: { prompt: hi }\npost_commands: apx telegram send \
+             \"$APX_LLM_OUTPUT\"",
+        )
+        .model(&model)
+        .telegram(&telegram)
+        .run("ok");
         assert_eq!(
             telegram.bodies("sendMessage"),
             [json!({ "chat_id": "42", "text": text })]
@@ -151,7 +154,13 @@ fn empty_text_is_an_error_unless_the_handler_failed_or_was_skipped() {
         ("'false'", "true", "error", "ok"),
         ("'true'", "echo APX_SKIP", "skipped", "ok"),
     ] {
-        world.routine("job", &format!("kind: shell\npre_commands: '{pre}'\nspec: {{ command: {command} }}\npost_commands: apx telegram send \"$APX_LLM_OUTPUT\""));
+        world.routine(
+            "job",
+            &format!(
+                "kind: shell\npre_commands: '{pre}'\nspec: {{ command: {command} \
+                 }}\npost_commands: apx telegram send \"$APX_LLM_OUTPUT\""
+            ),
+        );
         assert_eq!(world.run(status)["steps"][2]["status"], post);
     }
     world.apx("run logs 3").says("nothing was sent");
@@ -168,7 +177,13 @@ fn setup_checks_the_token_and_finds_the_chat() {
             ),
             Some(_) => answer(
                 200,
-                json!({ "ok": true, "result": [{ "update_id": 1, "message": { "chat": { "id": 77, "first_name": "Me" } } }] }),
+                json!({
+                    "ok": true,
+                    "result": [{
+                        "update_id": 1,
+                        "message": { "chat": { "id": 77, "first_name": "Me" } },
+                    }],
+                }),
             ),
             None => refused(401, "Unauthorized", json!({})),
         },

@@ -32,7 +32,8 @@ pub fn signature(secret: &str, body: &[u8]) -> String {
 #[test]
 fn a_webhook_needs_its_secret_and_its_payload_stays_data() {
     let world = World::with(&format!(
-        "{HOOKED}\nspec: {{ message: '{{{{trigger.payload}}}}' }}\npost_commands: 'echo \"$APX_TRIGGER $APX_TRIGGER_PAYLOAD\" >> log'"
+        "{HOOKED}\nspec: {{ message: '{{{{trigger.payload}}}}' }}\npost_commands: 'echo \
+         \"$APX_TRIGGER $APX_TRIGGER_PAYLOAD\" >> log'"
     ));
     let (_daemon, address) = listening(world.secrets("HOOK=hook-secret").routine("plain", ""));
     let (body, large) = (b"$(touch pwned) {{date}}", vec![b'x'; (1 << 20) + 1]);
@@ -93,7 +94,8 @@ fn an_accepted_event_survives_a_kill_and_its_key_starts_nothing_new() {
 
 #[test]
 fn events_queue_in_order_within_a_bound_and_slow_clients_delay_nothing() {
-    let wait = "while test -d routines && ! test -e release; do sleep 0.05; done; echo $APX_TRIGGER_PAYLOAD >> log";
+    let wait = "while test -d routines && ! test -e release; do sleep 0.05; done; echo \
+                $APX_TRIGGER_PAYLOAD >> log";
     let world = World::with(&format!("{HOOKED}\npost_commands: '{wait}'"));
     let (_daemon, address) = listening(
         world
@@ -152,7 +154,12 @@ fn changed_files_are_debounced_and_count_across_a_restart() {
     let world =
         World::with("triggers: { file: 'inbox/*.md' }\nspec: { message: '{{trigger.payload}}' }");
     let daemon = watching(world.file("inbox/old.md", "x"));
-    world.sh("for i in 1 2 3; do echo $i >> inbox/a.md; done; touch inbox/b.md inbox/c.txt inbox/.a.md").code(0);
+    world
+        .sh(
+            "for i in 1 2 3; do echo $i >> inbox/a.md; done; touch inbox/b.md inbox/c.txt \
+             inbox/.a.md",
+        )
+        .code(0);
     assert_eq!(
         world.await_runs("job", "ok", 1)[0]["output"],
         "inbox/a.md\ninbox/b.md"
@@ -203,9 +210,11 @@ fn a_routines_own_writes_never_loop_it() {
 
 #[test]
 fn a_file_that_arrives_during_a_run_gets_the_next() {
-    let wait = "echo x > begun$APX_RUN_ID; while test -d routines && ! test -e release$APX_RUN_ID; do sleep 0.05; done";
+    let wait = "echo x > begun$APX_RUN_ID; while test -d routines && ! test -e \
+                release$APX_RUN_ID; do sleep 0.05; done";
     let world = World::with(&format!(
-        "triggers: {{ file: inbox }}\nspec: {{ message: '{{{{trigger.payload}}}}' }}\npost_commands: '{wait}'"
+        "triggers: {{ file: inbox }}\nspec: {{ message: '{{{{trigger.payload}}}}' \
+         }}\npost_commands: '{wait}'"
     ));
     let _daemon = watching(&world);
     world.file("inbox/a.md", "x").await_file("begun1");
@@ -228,7 +237,11 @@ fn a_file_that_arrives_during_a_run_gets_the_next() {
 fn after_follows_an_ok_run_once_with_its_output_and_cycles_are_refused() {
     let world = World::with("kind: shell\nspec: { command: 'test -e mended && seq 20000' }");
     world
-        .routine("next", "triggers: { after: job }\npost_commands: 'wc -l < \"$APX_TRIGGER_PAYLOAD_FILE\" >> log'")
+        .routine(
+            "next",
+            "triggers: { after: job }\npost_commands: 'wc -l < \"$APX_TRIGGER_PAYLOAD_FILE\" >> \
+             log'",
+        )
         .routine("last", "triggers: { after: next }");
     world.run("error");
     world.file("mended", "").ends("run retry 1", "ok");
@@ -279,7 +292,12 @@ fn a_telegram_command_counts_once_and_only_from_the_configured_chat() {
     let world =
         World::with("triggers: { telegram: /digest }\nspec: { message: '[{{trigger.payload}}]' }")
             .telegram(&telegram);
-    let message = |update: i64, chat: i64, text: &str| json!({ "update_id": update, "message": { "chat": { "id": chat }, "text": text } });
+    let message = |update: i64, chat: i64, text: &str| {
+        json!({
+            "update_id": update,
+            "message": { "chat": { "id": chat }, "text": text },
+        })
+    };
     let list = [
         message(1, 666, "/digest x"),
         message(2, 42, "/digests"),

@@ -12,23 +12,23 @@ const HOME: &str = "tests/data/home-v1-in-flight";
 const ROUTINES: &[(&str, &str)] = &[
     (
         "waiting",
-        "spec: { message: the draft }\napproval: { expires: 30000d }\n\
-         post_commands: cat >> waiting.log",
+        "spec: { message: the draft }\napproval: { expires: 30000d }\npost_commands: cat >> \
+         waiting.log",
     ),
     (
         "card",
-        "spec: { message: on a card }\napproval: { expires: 30000d, via: telegram }\n\
-         post_commands: cat >> card.log",
+        "spec: { message: on a card }\napproval: { expires: 30000d, via: telegram \
+         }\npost_commands: cat >> card.log",
     ),
     (
         "edited",
-        "spec: { message: first draft }\nverify: grep draft\napproval: { expires: 30000d }\n\
-         post_commands: [test -e mended, cat >> edited.log]",
+        "spec: { message: first draft }\nverify: grep draft\napproval: { expires: 30000d \
+         }\npost_commands: [test -e mended, cat >> edited.log]",
     ),
     (
         "half-sent",
-        "kind: shell\nspec: { command: 'printf %4096s | tr \" \" a; printf b' }\n\
-         post_commands: apx telegram send -",
+        "kind: shell\nspec: { command: 'printf %4096s | tr \" \" a; printf b' }\npost_commands: \
+         apx telegram send -",
     ),
     (
         "unknown",
@@ -36,14 +36,13 @@ const ROUTINES: &[(&str, &str)] = &[
     ),
     (
         "delayed",
-        "post_commands:\n- echo first >> delayed.log\n\
-         - { run: echo second >> delayed.log, delay: 5s }",
+        "post_commands:\n- echo first >> delayed.log\n- { run: echo second >> delayed.log, delay: \
+         5s }",
     ),
     (
         "killed",
-        "post_commands:\n\
-         - { run: 'echo first >> killed.log; kill -9 $PPID', confirm: 'true' }\n\
-         - echo second >> killed.log",
+        "post_commands:\n- { run: 'echo first >> killed.log; kill -9 $PPID', confirm: 'true' }\n- \
+         echo second >> killed.log",
     ),
     (
         "rechecked",

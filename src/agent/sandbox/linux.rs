@@ -1,4 +1,5 @@
-//! Landlock for files and signals; seccomp for what Landlock leaves open, such as UDP and Unix sockets.
+//! Landlock for files and signals; seccomp for what Landlock leaves open, such as UDP and Unix
+//! sockets.
 
 use super::Policy;
 use landlock::{
@@ -23,7 +24,11 @@ fn ruleset() -> Result<RulesetCreated, RulesetError> {
 }
 
 pub fn available() -> Result<(), String> {
-    ruleset().map(drop).map_err(|_| "run_shell cannot be confined here, which takes Linux 6.2 with Landlock; remove it, or accept that with `sandbox: off`".into())
+    ruleset().map(drop).map_err(|_| {
+        "run_shell cannot be confined here, which takes Linux 6.2 with Landlock; remove it, or \
+         accept that with `sandbox: off`"
+            .into()
+    })
 }
 
 pub fn exec(policy: &Policy, program: &str, arguments: &[String]) -> Box<dyn Error> {
@@ -64,7 +69,8 @@ fn restrict_files(policy: &Policy) -> Result<(), Box<dyn Error>> {
     }
 }
 
-/// Root's powers would get round some of the rules. Landlock has set no_new_privs, so an exec does not bring them back.
+/// Root's powers would get round some of the rules. Landlock has set no_new_privs, so an exec does
+/// not bring them back.
 fn drop_capabilities() -> Result<(), Box<dyn Error>> {
     use rustix::thread::{CapabilitySet, CapabilitySets, set_capabilities};
     let none = CapabilitySet::empty();
@@ -79,10 +85,11 @@ fn drop_capabilities() -> Result<(), Box<dyn Error>> {
 }
 
 fn forbid_calls() -> Result<(), Box<dyn Error>> {
-    // io_uring can open sockets too. Leaving the process group would let a process outlive its step.
+    // io_uring can open sockets too. Leaving the process group would let a process outlive its
+    // step.
     let mut calls = vec![libc::SYS_socket, libc::SYS_io_uring_setup, libc::SYS_setsid];
-    // Landlock lets the mode, owner and attributes of any path be changed. The last three are fchmodat2, setxattrat
-    // and removexattrat, which have these numbers on every architecture.
+    // Landlock lets the mode, owner and attributes of any path be changed. The last three are
+    // fchmodat2, setxattrat and removexattrat, which have these numbers on every architecture.
     calls.extend([
         libc::SYS_fchmodat,
         libc::SYS_fchownat,

@@ -10,9 +10,11 @@ const SANDBOX_EXEC: &str = "/usr/bin/sandbox-exec";
 pub fn available() -> Result<(), String> {
     match Path::new(SANDBOX_EXEC).exists() {
         true => Ok(()),
-        false => {
-            Err("run_shell cannot be confined on this system; remove it, or accept that with `sandbox: off`".into())
-        }
+        false => Err(
+            "run_shell cannot be confined on this system; remove it, or accept that with \
+             `sandbox: off`"
+                .into(),
+        ),
     }
 }
 
@@ -36,8 +38,9 @@ pub fn exec(policy: &Policy, program: &str, arguments: &[String]) -> Box<dyn Err
     ]
     .map(PathBuf::from);
     let profile = format!(
-        "(version 1)(deny default)(allow process-fork process-exec sysctl-read file-read-metadata)(allow signal (target same-sandbox))\
-         (allow file-read-data (literal \"/\") (vnode-type DIRECTORY))(allow file-read*{}{})(allow file-read* file-write*{})",
+        "(version 1)(deny default)(allow process-fork process-exec sysctl-read \
+         file-read-metadata)(allow signal (target same-sandbox))(allow file-read-data (literal \
+         \"/\") (vnode-type DIRECTORY))(allow file-read*{}{})(allow file-read* file-write*{})",
         under(&system),
         under(&policy.read),
         under(&policy.write),

@@ -1,4 +1,5 @@
-//! Confines `run_shell`: no network, reads in the project and the system's folders, writes in `write_paths`.
+//! Confines `run_shell`: no network, reads in the project and the system's folders, writes in
+//! `write_paths`.
 
 #[cfg(target_os = "linux")]
 #[path = "linux.rs"]
@@ -95,11 +96,9 @@ pub async fn command(
         .rfind(|(name, _)| name == "PATH")
         .map(|(_, path)| path.clone())
         .unwrap_or_default();
-    let (guard, temp, apx) = (
-        context.guard.clone(),
-        scratch.0.clone(),
-        context.apx.clone(),
-    );
+    let guard = context.guard.clone();
+    let temp = scratch.0.clone();
+    let apx = context.apx.clone();
     let plan = move || {
         let mut policy = policy(
             &guard,
@@ -115,7 +114,8 @@ pub async fn command(
         .map_err(std::io::Error::other)
         .flatten()
         .map_err(|error| error.to_string())?;
-    // apx confines itself and then becomes the shell, which needs no unsafe code between fork and exec.
+    // apx confines itself and then becomes the shell, which needs no unsafe code between fork and
+    // exec.
     let inner = launch.shell(line)?;
     let mut command = launch.program(&context.apx.to_string_lossy())?;
     command
@@ -145,7 +145,9 @@ pub fn confine(policy_file: &Path, argv: &[String]) -> Error {
 
 fn policy(guard: &Guard, search_path: impl Iterator<Item = PathBuf>) -> Policy {
     let mut policy = Policy::default();
-    let (mut private, mut protected, mut writable) = (guard.own.clone(), Vec::new(), Vec::new());
+    let mut private = guard.own.clone();
+    let mut protected = Vec::new();
+    let mut writable = Vec::new();
     for pattern in &guard.write_paths {
         let fixed = crate::text::glob::fixed_part(pattern);
         // `drafts` is taken for a folder, and `report.md` or `CHANGELOG` for a file.
@@ -216,7 +218,8 @@ fn policy(guard: &Guard, search_path: impl Iterator<Item = PathBuf>) -> Policy {
     policy
 }
 
-/// Landlock only grants. To leave something out of a folder, its other entries are granted one by one.
+/// Landlock only grants. To leave something out of a folder, its other entries are granted one by
+/// one.
 fn grant_around(path: &Path, left_out: &[PathBuf], grants: &mut Vec<PathBuf>) {
     if left_out.iter().any(|excluded| path.starts_with(excluded)) {
         return;

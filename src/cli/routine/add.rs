@@ -82,7 +82,9 @@ pub struct Args {
 
 /// Splits at commas outside quotes and brackets.
 fn split(list: &str) -> Vec<String> {
-    let (mut quote, mut depth, mut escaped) = (None, 0, false);
+    let mut quote = None;
+    let mut depth = 0;
+    let mut escaped = false;
     let is_separator = |c: char| {
         match (std::mem::take(&mut escaped), quote, c) {
             (true, ..) => {}
@@ -165,7 +167,9 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
             "a routine's name has no ending; use `apx routine add {stem}`"
         ));
     }
-    let (settings, body, now) = (context.settings()?, args.source()?, clock::now());
+    let settings = context.settings()?;
+    let body = args.source()?;
+    let now = clock::now();
     let timing = Routine::parse(&body)
         .map_err(|problem| invalid!("{}", problem.message))?
         .timing;
@@ -177,13 +181,15 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
             time::local(now, &zone)
         ));
     }
-    let (store, project) = (context.store()?, context.project()?);
+    let store = context.store()?;
+    let project = context.project()?;
     let existing = routine_files::find(&project.routines(), &args.name)?;
     if let Some(path) = existing.as_ref().filter(|_| !args.force)
         && !crate::sys::files::read_text(path).is_ok_and(|source| write::is_untouched(&source))
     {
         return Err(invalid!(
-            "{} was written or edited by hand; change it with `apx routine edit {}`, or replace it with --force",
+            "{} was written or edited by hand; change it with `apx routine edit {}`, or replace \
+             it with --force",
             path.display(),
             args.name
         ));

@@ -13,7 +13,8 @@ use serde_json::json;
 use std::os::unix::fs::PermissionsExt;
 
 pub async fn edit(context: &Context, name: &str) -> Result<Code> {
-    let (project, settings) = (context.project()?, context.settings()?);
+    let project = context.project()?;
+    let settings = context.settings()?;
     let path = routine_files::require(&project.routines(), name)?;
     let before = std::fs::read(&path).at("read", &path)?;
     let (source, copy) = editor::edit(&context.home, &format!("{name}.yaml"), &before)?;

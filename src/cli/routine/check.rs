@@ -1,5 +1,4 @@
-use crate::check::preflight;
-use crate::check::preflight::Findings;
+use crate::check::preflight::{self, Findings};
 use crate::cli::{Code, Context};
 use crate::error::Result;
 use crate::settings::project::Project;
@@ -30,7 +29,8 @@ fn around(file: &Path, current: &Project) -> Project {
 }
 
 pub async fn run(context: &Context, names: Vec<String>) -> Result<Code> {
-    let (project, settings) = (context.project()?, context.settings()?);
+    let project = context.project()?;
+    let settings = context.settings()?;
     let check = |name: &str, project: &Project, loaded: Result<routine_files::Loaded>| {
         let mut found = match loaded {
             Ok(loaded) => preflight::check(
@@ -71,7 +71,14 @@ pub async fn run(context: &Context, names: Vec<String>) -> Result<Code> {
         })?,
         false => names.iter().map(check_named).collect(),
     };
-    let value = results.iter().map(|(name, found)| json!({ "name": name, "ok": found.errors.is_empty(), "errors": found.errors, "warnings": found.warnings }));
+    let value = results.iter().map(|(name, found)| {
+        json!({
+            "name": name,
+            "ok": found.errors.is_empty(),
+            "errors": found.errors,
+            "warnings": found.warnings,
+        })
+    });
     context.report(value.collect(), || {
         for (name, found) in &results {
             say!(

@@ -26,11 +26,9 @@ fn last_run(row: &RoutineRow, now: Timestamp) -> Cell {
 }
 
 pub async fn list(context: &Context) -> Result<Code> {
-    let (db, project, settings) = (
-        context.swept_store().await?.read(),
-        context.project()?,
-        context.settings()?,
-    );
+    let db = context.swept_store().await?.read();
+    let project = context.project()?;
+    let settings = context.settings()?;
     let rows = report::rows(db, &project, &settings)?;
     if context.json {
         term::json(&rows.iter().map(RoutineRow::json).collect::<Vec<_>>());
@@ -43,7 +41,8 @@ pub async fn list(context: &Context) -> Result<Code> {
         );
         return Ok(0);
     }
-    let (now, zone) = (clock::now(), settings.zone());
+    let now = clock::now();
+    let zone = settings.zone();
     let cells = |row: &RoutineRow| {
         let (kind, schedule) = row.summary.as_ref().map_or(("-", "-"), |summary| {
             (summary.kind.as_str(), &summary.schedule)
@@ -68,20 +67,21 @@ pub async fn list(context: &Context) -> Result<Code> {
     rows.iter()
         .filter_map(|row| row.error.as_ref())
         .for_each(|error| say!("\ninvalid: {}", text::printable(error)));
-    crate::cli::daemon::absence(db, &project)?
-        .filter(|_| rows.iter().any(|row| row.next.is_some()))
-        .inspect(|note| hint!("\n{note}"));
+    if rows.iter().any(|row| row.next.is_some())
+        && let Some(note) = crate::cli::daemon::absence(db, &project)?
+    {
+        hint!("\n{note}");
+    }
     Ok(0)
 }
 
 pub async fn get(context: &Context, name: &str) -> Result<Code> {
-    let (db, project, settings) = (
-        context.swept_store().await?.read(),
-        context.project()?,
-        context.settings()?,
-    );
+    let db = context.swept_store().await?.read();
+    let project = context.project()?;
+    let settings = context.settings()?;
     let path = routine_files::require(&project.routines(), name)?;
-    let (row, now) = (report::row_of(db, &project, &settings, name)?, clock::now());
+    let row = report::row_of(db, &project, &settings, name)?;
+    let now = clock::now();
     let source = crate::sys::files::read_text(&path)?;
     let mut value = row.json();
     value["definition"] = yaml::parse(&crate::text::mask::Mask::veil(&settings.mask.seal(&source)))

@@ -3,8 +3,7 @@ use crate::error::Result;
 use crate::settings::{memory, routine_files};
 use crate::sys::clock;
 use crate::sys::term::{hint, say};
-use crate::text;
-use crate::text::time;
+use crate::text::{self, time};
 use serde_json::json;
 
 #[derive(clap::Subcommand)]

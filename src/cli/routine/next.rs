@@ -5,8 +5,7 @@ use crate::schedule::Schedule;
 use crate::settings::routine_files;
 use crate::sys::term::say;
 use crate::sys::{clock, term};
-use crate::text::time;
-use crate::text::time::Moment;
+use crate::text::time::{self, Moment};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
@@ -32,7 +31,8 @@ pub struct Args {
 }
 
 pub async fn run(context: &Context, args: Args) -> Result<Code> {
-    let (default_zone, now) = (context.settings()?.zone(), clock::now());
+    let default_zone = context.settings()?.zone();
+    let now = clock::now();
     let (schedule, zone, anchor) = match &args.name {
         None => (
             Schedule::parse(args.schedule.as_deref().unwrap_or_default())
@@ -45,16 +45,14 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
             let timing = routine_files::load(&project.routines(), name)?
                 .routine
                 .timing;
-            let (mut cursor, zone) = (
-                report::state_of(
-                    context.store()?.read(),
-                    &project,
-                    &context.settings()?,
-                    name,
-                )?
-                .cursor,
-                timing.zone(&default_zone).clone(),
-            );
+            let mut cursor = report::state_of(
+                context.store()?.read(),
+                &project,
+                &context.settings()?,
+                name,
+            )?
+            .cursor;
+            let zone = timing.zone(&default_zone).clone();
             cursor.start(&timing.schedule, &zone, now);
             (timing.schedule, zone, Some(cursor.anchor))
         }

@@ -6,15 +6,15 @@ use crate::runner::{Dry, RoutineSnapshot};
 use crate::settings::routine_files;
 use crate::steps::dry::Preview;
 use crate::store::StoredOutput;
-use crate::sys::term;
-use crate::sys::term::{Tint, say};
+use crate::sys::term::{self, Tint, say};
 use crate::text;
 use serde_json::json;
 
 const EXAMPLES: &str = "\
 Examples:
   apx routine run weekly-post
-  apx routine run weekly-post --dry-run --reply 'A made-up draft'    try it with no model and no delivery
+  apx routine run weekly-post --dry-run --reply 'A made-up draft'    try it with no model and no \
+                        delivery
 
 The output goes to stdout and the steps to stderr.
 Exit codes: 0 ok or skipped, 1 failed, 2 invalid, 3 waiting for an approval or unknown.";
@@ -137,15 +137,10 @@ fn show(preview: &Preview) {
                     Tint::Dim.on(&format!("{name}={}", text::excerpt(value, 400)))
                 );
             }
-            stdin
-                .as_ref()
-                .filter(|input| !input.is_empty())
-                .inspect(|input| {
-                    say!(
-                        "    {}",
-                        Tint::Dim.on(&format!("stdin: {}", text::excerpt(input, 400)))
-                    )
-                });
+            if let Some(input) = stdin.as_ref().filter(|input| !input.is_empty()) {
+                let line = format!("stdin: {}", text::excerpt(input, 400));
+                say!("    {}", Tint::Dim.on(&line));
+            }
         }
     }
 }

@@ -3,8 +3,7 @@
 use crate::cli::{Code, Context, tint};
 use crate::error::Result;
 use crate::pipeline::{Run, Status};
-use crate::report;
-use crate::report::RunDetail;
+use crate::report::{self, RunDetail};
 use crate::settings::project::PERSONAL;
 use crate::settings::routine_files;
 use crate::store::{Db, Filter};
@@ -32,7 +31,8 @@ pub struct Args {
 }
 
 pub async fn list(context: &Context, args: Args) -> Result<Code> {
-    let (db, project) = (context.swept_store().await?.read(), context.project()?);
+    let db = context.swept_store().await?.read();
+    let project = context.project()?;
     let everywhere = args.all || (context.choice.is_none() && project.name == PERSONAL);
     let filter = Filter {
         project: (!everywhere).then_some(&project.name),
@@ -44,7 +44,8 @@ pub async fn list(context: &Context, args: Args) -> Result<Code> {
 }
 
 pub async fn history(context: &Context, name: &str, limit: usize) -> Result<Code> {
-    let (db, project) = (context.swept_store().await?.read(), context.project()?);
+    let db = context.swept_store().await?.read();
+    let project = context.project()?;
     let runs = db.runs(
         Filter {
             project: Some(&project.name),
@@ -69,7 +70,8 @@ fn print(context: &Context, db: &Db, runs: Vec<Run>, with_project: bool) -> Resu
         say!("no runs yet");
         return Ok(0);
     }
-    let (now, zone) = (clock::now(), context.settings()?.zone());
+    let now = clock::now();
+    let zone = context.settings()?.zone();
     let cells = |run: &Run| {
         [
             run.id.to_string().into(),

@@ -15,7 +15,8 @@ pub async fn run(context: &Context, id: RunId) -> Result<Code> {
         term::json(&detail.json());
         return Ok(0);
     }
-    let (run, zone) = (&detail.run, context.settings()?.zone());
+    let run = &detail.run;
+    let zone = context.settings()?.zone();
     say!(
         "run {id} of {}/{}: {}",
         run.project,

@@ -182,7 +182,10 @@ impl Folder {
         if !matches!(self.listing, Listing::Done(Some(_))) {
             return Vec::new();
         }
-        let is_gone = |_: &String, entry: &mut Entry| matches!(entry.state, State::Missing { since } if clock::since(since) > GONE_AFTER);
+        let is_gone = |_: &String, entry: &mut Entry| match entry.state {
+            State::Missing { since } => clock::since(since) > GONE_AFTER,
+            _ => false,
+        };
         self.entries
             .extract_if(.., is_gone)
             .map(|(name, _)| name)

@@ -1,5 +1,5 @@
-//! Which files in the routine folders have changed, so that an idle daemon need not look at thousands.
-//! Only Linux says; elsewhere each poll looks at every file.
+//! Which files in the routine folders have changed, so that an idle daemon need not look at
+//! thousands. Only Linux says; elsewhere each poll looks at every file.
 
 pub use platform::Watcher;
 
@@ -29,11 +29,9 @@ mod platform {
         /// Watches and file names since the last call; `None` if events or watches were lost.
         pub fn changes(&self) -> Option<Vec<(i32, String)>> {
             let mut buffer = [MaybeUninit::uninit(); 4096];
-            let (mut reader, mut changes, mut whole) = (
-                inotify::Reader::new(self.0.as_ref()?, &mut buffer),
-                Vec::new(),
-                true,
-            );
+            let mut reader = inotify::Reader::new(self.0.as_ref()?, &mut buffer);
+            let mut changes = Vec::new();
+            let mut whole = true;
             while let Ok(event) = reader.next() {
                 whole &= !event
                     .events()

@@ -1,7 +1,8 @@
-//! `file` triggers. What was last seen is in the store, so a change made while the daemon was down still counts.
+//! `file` triggers. What was last seen is in the store, so a change made while the daemon was down
+//! still counts.
 //!
-//! The system does not say who wrote a file, so a change made during one of the routine's own runs is judged by
-//! `Seen::sort`.
+//! The system does not say who wrote a file, so a change made during one of the routine's own runs
+//! is judged by `Seen::sort`.
 
 use crate::daemon::catalog::Listener;
 use crate::daemon::{Daemon, log};
@@ -36,7 +37,8 @@ struct Seen {
     files: Files,
     /// The last run's paths.
     payload: BTreeSet<String>,
-    /// Taken for the routine's own writes. They ride along with the next event, in case they were not.
+    /// Taken for the routine's own writes. They ride along with the next event, in case they were
+    /// not.
     held: BTreeSet<String>,
     /// How many runs in a row were started only by changes made during the run before.
     chain: u32,
@@ -60,8 +62,8 @@ impl Seen {
             .collect()
     }
 
-    /// Splits changed paths into those that start a run and those that are held. Each comes with whether it
-    /// changed during one of the routine's runs.
+    /// Splits changed paths into those that start a run and those that are held. Each comes with
+    /// whether it changed during one of the routine's runs.
     fn sort(
         &mut self,
         changed: Vec<(String, bool)>,
@@ -80,7 +82,8 @@ impl Seen {
                     given.rsplit_once('.').map_or(&**given, |(stem, _)| stem)
                 ))
             });
-            // Its trigger names the folder once. A routine that never names it again hardly writes there.
+            // Its trigger names the folder once. A routine that never names it again hardly writes
+            // there.
             let is_suspect = !self.quiet && source.matches(folder).count() > 1;
             let is_known =
                 source.contains(name) || self.payload.contains(path) || self.held.contains(path);
@@ -292,7 +295,8 @@ fn with_scripts(sealed: &str, root: &Path) -> String {
 }
 
 fn scan(root: &Path, globs: &[String]) -> Result<Files> {
-    let (mut files, mut visited) = (Files::new(), 0);
+    let mut files = Files::new();
+    let mut visited = 0;
     for pattern in globs {
         let pattern = match (
             pattern.strip_prefix("~/"),
@@ -301,10 +305,8 @@ fn scan(root: &Path, globs: &[String]) -> Result<Files> {
             (Some(rest), Ok(home)) => format!("{}/{rest}", home.display()),
             _ => pattern.clone(),
         };
-        let (glob, start) = (
-            crate::text::glob::compile(&pattern).map_err(|problem| failed!("{problem}"))?,
-            crate::text::glob::fixed_part(&pattern),
-        );
+        let glob = crate::text::glob::compile(&pattern).map_err(|problem| failed!("{problem}"))?;
+        let start = crate::text::glob::fixed_part(&pattern);
         // With no wildcard it is one file, or a folder and all in it.
         let is_plain = glob.is_match(&start) && !pattern.contains('*');
         let depth = if is_plain || pattern.contains("**") {

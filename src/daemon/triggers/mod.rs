@@ -1,4 +1,5 @@
-//! Events that start runs. Each source runs only while some routine needs it. `after` is part of a run's ending.
+//! Events that start runs. Each source runs only while some routine needs it. `after` is part of a
+//! run's ending.
 
 mod file;
 mod telegram;

@@ -1,4 +1,5 @@
-//! Reads the bot's updates, for approval buttons and for commands, and only while one of them is expected.
+//! Reads the bot's updates, for approval buttons and for commands, and only while one of them is
+//! expected.
 
 use crate::daemon::Daemon;
 use crate::daemon::catalog::Listener;
@@ -10,8 +11,7 @@ use crate::pipeline::{self, Answer, Decider};
 use crate::routine::Trigger;
 use crate::runner::FileState;
 use crate::sys::clock;
-use crate::text::time;
-use crate::text::time::{DAY, MINUTE, SECOND};
+use crate::text::time::{self, DAY, MINUTE, SECOND};
 use serde_json::{Value, json};
 use std::rc::Rc;
 use tracing::{info, warn};
@@ -41,7 +41,8 @@ pub fn is_needed(daemon: &Daemon) -> Result<bool> {
 }
 
 pub async fn poll(daemon: Rc<Daemon>) {
-    let (mut failures, mut said) = (0, None);
+    let mut failures = 0;
+    let mut said = None;
     loop {
         let began = tokio::time::Instant::now();
         match round(&daemon).await {
@@ -65,7 +66,8 @@ pub async fn poll(daemon: Rc<Daemon>) {
 
 /// Says whether there is a reason to go on.
 async fn round(daemon: &Daemon) -> Result<bool> {
-    let (store, settings) = (&daemon.runner.store, daemon.runner.settings());
+    let store = &daemon.runner.store;
+    let settings = daemon.runner.settings();
     card::close_decided(store, &settings).await?;
     if !is_needed(daemon)? {
         return Ok(false);
@@ -76,11 +78,16 @@ async fn round(daemon: &Daemon) -> Result<bool> {
         .read()
         .meta(&key)?
         .and_then(|json| serde_json::from_str::<(i64, i64)>(&json).ok());
-    // Telegram keeps an update for a day, and after a quiet week starts its ids anew, possibly lower.
+    // Telegram keeps an update for a day, and after a quiet week starts its ids anew, possibly
+    // lower.
     let offset = stored
         .filter(|(_, at)| clock::since(time::from_millis(*at)) < DAY * 2)
         .map(|(offset, _)| offset);
-    let ask = json!({ "offset": offset.unwrap_or(0), "timeout": 20, "allowed_updates": ["message", "callback_query"] });
+    let ask = json!({
+        "offset": offset.unwrap_or(0),
+        "timeout": 20,
+        "allowed_updates": ["message", "callback_query"],
+    });
     let updates = target
         .bot
         .call("getUpdates", &ask)
@@ -103,10 +110,8 @@ async fn round(daemon: &Daemon) -> Result<bool> {
         } else {
             command(daemon, &target, id, &update["message"], stored.is_none()).await?;
         }
-        let (key, value) = (
-            key.clone(),
-            json!([id.saturating_add(1), clock::now().as_millisecond()]).to_string(),
-        );
+        let key = key.clone();
+        let value = json!([id.saturating_add(1), clock::now().as_millisecond()]).to_string();
         store.write(move |db| db.set_meta(&key, &value)).await?;
     }
     Ok(true)
@@ -114,7 +119,8 @@ async fn round(daemon: &Daemon) -> Result<bool> {
 
 /// Gives the words for the one who pressed.
 async fn press(daemon: &Daemon, target: &Target, query: &Value) -> Result<&'static str> {
-    let (store, from) = (&daemon.runner.store, &query["from"]);
+    let store = &daemon.runner.store;
+    let from = &query["from"];
     let button = query["data"].as_str().and_then(card::read_button);
     let card = store
         .read()

@@ -40,7 +40,8 @@ impl std::fmt::Display for Fault {
                 let advice = match code {
                     401 | 404 => "; check the bot's token with `apx telegram setup`",
                     409 => {
-                        "; another program is reading this bot's updates, or the bot has a webhook: stop that, or give apx a bot of its own"
+                        "; another program is reading this bot's updates, or the bot has a \
+                         webhook: stop that, or give apx a bot of its own"
                     }
                     403 => "; add the bot to the chat, or unblock it",
                     _ if description.contains("chat not found") => {

@@ -11,7 +11,11 @@ use serde_json::json;
 pub fn approvers(settings: &Settings, chat: &str) -> Result<Vec<i64>, String> {
     match (&settings.config.telegram.approvers[..], chat.parse::<i64>()) {
         ([], Ok(person @ 1..)) => Ok(vec![person]),
-        ([], _) => Err("the Telegram chat is a group, so apx cannot tell who may approve; list their user ids under telegram.approvers in config.yaml".into()),
+        ([], _) => Err(
+            "the Telegram chat is a group, so apx cannot tell who may approve; list their user \
+             ids under telegram.approvers in config.yaml"
+                .into(),
+        ),
         (listed, _) => Ok(listed.to_vec()),
     }
 }
@@ -33,7 +37,12 @@ pub async fn show(
     let target = Target::resolve(settings, None, None, None).map_err(Error::Failed)?;
     approvers(settings, &target.chat).map_err(Error::Failed)?;
     let key = crate::sys::random::token()?;
-    let button = |label: &str| json!({ "text": label, "callback_data": format!("{}:{key}", label.to_lowercase()) });
+    let button = |label: &str| {
+        json!({
+            "text": label,
+            "callback_data": format!("{}:{key}", label.to_lowercase()),
+        })
+    };
     let buttons = Some(json!({ "inline_keyboard": [[button("Approve"), button("Reject")]] }));
     let last_part = format::parts(text, Format::Plain)
         .pop()

@@ -46,7 +46,8 @@ pub fn parts(text: &str, format: Format) -> Vec<Part> {
     }
 }
 
-/// Cuts after a paragraph, a line, a sentence or a word, whichever is the best that leaves a part half full.
+/// Cuts after a paragraph, a line, a sentence or a word, whichever is the best that leaves a part
+/// half full.
 fn split(text: &str) -> impl Iterator<Item = Range<usize>> {
     let mut start = 0;
     let next = move || {
@@ -208,7 +209,8 @@ fn markdown(source: &str) -> Styled {
     out
 }
 
-/// Reads the tags that Telegram knows, so that they can be closed and opened again at a cut. The rest is text.
+/// Reads the tags that Telegram knows, so that they can be closed and opened again at a cut. The
+/// rest is text.
 fn html(mut source: &str) -> Styled {
     const KNOWN: &[&str] = &[
         "b",
@@ -287,7 +289,8 @@ mod tests {
 
     #[test]
     fn markdown_becomes_safe_html() {
-        let text = "# Hi\n\n**a *b*** <script> a_b_c `x<y` [ok](https://a.example/?a&b) [no](javascript:x)\n\n1. one\n2. two\n   - deep";
+        let text = "# Hi\n\n**a *b*** <script> a_b_c `x<y` [ok](https://a.example/?a&b) \
+                    [no](javascript:x)\n\n1. one\n2. two\n   - deep";
         let html = "<b>Hi</b>\n\n<b>a <i>b</i></b> &lt;script&gt; a_b_c <code>x&lt;y</code> \
                     <a href=\"https://a.example/?a&amp;b\">ok</a> no\n\n1. one\n2. two\n  • deep";
         assert_eq!(rendered(text, Format::Markdown), [html]);

@@ -7,8 +7,7 @@ use crate::pipeline::{self, PartPlan, PartStatus, RunId};
 use crate::settings::{Settings, config};
 use crate::store::Store;
 use crate::sys::clock;
-use crate::text;
-use crate::text::time;
+use crate::text::{self, time};
 use jiff::SignedDuration;
 use serde_json::{Value, json};
 
@@ -54,7 +53,8 @@ impl Target {
                 .filter(|_| channel.is_none())
         });
         if chat.is_some() && chat != place.chat_id {
-            (place.chat_id, place.thread_id) = (chat, None);
+            place.chat_id = chat;
+            place.thread_id = None;
         }
         Ok(Self {
             bot: Bot::new(&settings.secrets, place.token_env.as_deref())?,

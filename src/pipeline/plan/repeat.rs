@@ -1,4 +1,5 @@
-//! Where one command stands, and whether it may run again. Every repeat of a command is decided here.
+//! Where one command stands, and whether it may run again. Every repeat of a command is decided
+//! here.
 
 use super::{Action, Flow, Situation, Summary};
 use crate::pipeline::journal::Verdict;

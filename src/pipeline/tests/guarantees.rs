@@ -269,7 +269,8 @@ fn current_runs_what_has_changed_and_refuses_a_moved_delivery() {
                 "verify-1",
             ),
             (
-                "pre-1 ok, pre-2 ok, handler ok, verify-1 ok, post-1 ok, post-2 fails, retry--current",
+                "pre-1 ok, pre-2 ok, handler ok, verify-1 ok, post-1 ok, post-2 fails, \
+                 retry--current",
                 "refused",
             ),
         ],
@@ -393,12 +394,7 @@ fn later_steps_get_what_a_resolved_or_confirmed_step_printed() {
         play_item(&mut play, item, source).unwrap();
     }
     let inputs = play.next_step().unwrap().inputs;
-    for (variable, printed) in [("APX_STEP_P", "p 2"), ("APX_STEP_Q", "q.confirm 5")] {
-        let (_, outputs) = inputs
-            .outputs
-            .iter()
-            .find(|(name, _)| name == variable)
-            .unwrap();
-        assert_eq!(outputs[0].blob, Blob::inline(printed));
-    }
+    let named = &inputs.outputs[inputs.outputs.len() - 2..];
+    let given: Vec<&Blob> = named.iter().map(|(_, outputs)| &outputs[0].blob).collect();
+    assert_eq!(given, [&Blob::inline("p 2"), &Blob::inline("q.confirm 5")]);
 }

@@ -14,16 +14,16 @@ use std::collections::HashSet;
 /// A post command `careful` acts only if `APX_STATUS` is `ok`; the others act on any draft.
 /// `CHECK` is what `retry --current` finds changed.
 const ROUTINES: &[&str] = &[
-    "kind: shell\nspec: {command: x}\npre_commands: [CHECK, x]\n\
-     post_commands: [x, {run: x, confirm: x}, {run: x, delay: 1m}]",
-    "kind: exec_agent\nspec: {prompt: x, attempts: 2}\nverify: CHECK\n\
-     post_commands: [{run: x, confirm: x, retries: 2}, x, apx telegram send -]",
-    "kind: exec_agent\nspec: {prompt: x}\non_failure: x\n\
-     post_commands: [{run: x, when: ok}, {run: careful, when: always}, {run: x, when: always}]",
-    "kind: exec_agent\nspec: {prompt: x, attempts: 3}\nverify: CHECK\n\
-     post_commands: [x, {run: x, when: always, confirm: x, retries: 1}]",
-    "verify: CHECK\napproval: {notify: x}\n\
-     post_commands: [x, {run: apx telegram send -, when: always}, {run: careful, when: always}]",
+    "kind: shell\nspec: {command: x}\npre_commands: [CHECK, x]\npost_commands: [x, {run: x, \
+     confirm: x}, {run: x, delay: 1m}]",
+    "kind: exec_agent\nspec: {prompt: x, attempts: 2}\nverify: CHECK\npost_commands: [{run: x, \
+     confirm: x, retries: 2}, x, apx telegram send -]",
+    "kind: exec_agent\nspec: {prompt: x}\non_failure: x\npost_commands: [{run: x, when: ok}, \
+     {run: careful, when: always}, {run: x, when: always}]",
+    "kind: exec_agent\nspec: {prompt: x, attempts: 3}\nverify: CHECK\npost_commands: [x, {run: x, \
+     when: always, confirm: x, retries: 1}]",
+    "verify: CHECK\napproval: {notify: x}\npost_commands: [x, {run: apx telegram send -, when: \
+     always}, {run: careful, when: always}]",
     "kind: telegram\nspec: {text: x}\npost_commands: [careful, apx telegram send -]",
 ];
 /// Of each message.

@@ -1,4 +1,5 @@
-//! Keeps a stream: masked, hashed, and on disk once it is large or slow, so that memory stays small.
+//! Keeps a stream: masked, hashed, and on disk once it is large or slow, so that memory stays
+//! small.
 
 use crate::text::blob::Blob;
 use crate::text::mask::{Mask, MaskStream};
@@ -152,7 +153,8 @@ impl Sink {
             .rfind(|line| !line.is_empty())
     }
 
-    /// Reads to the end, which a background child may put off for ever. What comes after `close` is dropped.
+    /// Reads to the end, which a background child may put off for ever. What comes after `close` is
+    /// dropped.
     pub async fn pump(self: Rc<Self>, mut pipe: impl AsyncRead + Unpin) {
         let mut buffer = Vec::with_capacity(4 << 10);
         let mut show_at = None;
@@ -233,7 +235,8 @@ impl Sink {
         blob
     }
 
-    /// Ends a stream that is not for the record, and gives up to `limit` bytes of it with its full length.
+    /// Ends a stream that is not for the record, and gives up to `limit` bytes of it with its full
+    /// length.
     pub fn take(&self, limit: usize) -> (String, u64) {
         let (blob, file) = self.end();
         let mut bytes = blob.inline.as_deref().unwrap_or_default().to_vec();

@@ -12,7 +12,8 @@ pub const GRACE: SignedDuration = SignedDuration::from_secs(5);
 pub struct Trace {
     /// Every process of the step inherits a lock on this file.
     pub(super) lock: PathBuf,
-    /// Its process groups, one a line. They are signalled only while the lock is held, since ids are reused.
+    /// Its process groups, one a line. They are signalled only while the lock is held, since ids
+    /// are reused.
     pub(super) groups: PathBuf,
 }
 
@@ -41,7 +42,8 @@ impl Trace {
         }
     }
 
-    /// Ends processes that outlived their runner. Says whether they are gone; one that left its group is not.
+    /// Ends processes that outlived their runner. Says whether they are gone; one that left its
+    /// group is not.
     pub async fn end(&self) -> bool {
         !self.is_alive() || self.end_groups(&self.stored_groups(), GRACE).await
     }
@@ -61,7 +63,7 @@ impl Trace {
                 clock::sleep(MILLISECOND * 10).await;
             }
         };
-        tokio::time::timeout(clock::std(limit), gone).await.is_ok()
+        clock::timeout(limit, gone).await.is_some()
     }
 
     pub fn remove(&self) {
@@ -70,7 +72,8 @@ impl Trace {
     }
 }
 
-/// A group that is already gone gives an error (on macOS, EPERM for zombies), which is no failure here.
+/// A group that is already gone gives an error (on macOS, EPERM for zombies), which is no failure
+/// here.
 pub(super) fn send(groups: &[Pid], signal: Signal) {
     for group in groups {
         let _ = kill_process_group(*group, signal);

@@ -10,7 +10,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 
-/// Whether some process holds the lock on this file. In doubt it does, since the dead get their work taken over.
+/// Whether some process holds the lock on this file. In doubt it does, since the dead get their
+/// work taken over.
 pub fn is_held(path: &Path) -> bool {
     match File::open(path) {
         Ok(file) => matches!(

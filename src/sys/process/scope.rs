@@ -9,7 +9,7 @@ use jiff::SignedDuration;
 use rustix::process::{Pid, Signal};
 use std::cell::{Cell, RefCell};
 use std::fs::File;
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
@@ -17,7 +17,8 @@ use std::rc::Rc;
 use tokio::process::{ChildStdin, ChildStdout};
 use tokio::task::{JoinHandle, spawn_local};
 
-/// How long to wait for a pipe to close after its process has exited. A background child may hold it open.
+/// How long to wait for a pipe to close after its process has exited. A background child may hold
+/// it open.
 const LINGER: SignedDuration = SignedDuration::from_millis(200);
 
 pub struct Scope {
@@ -56,7 +57,8 @@ impl Exit {
     }
 }
 
-/// Every spawn beside a step's goes through here, so that no other process inherits the step's lock.
+/// Every spawn beside a step's goes through here, so that no other process inherits the step's
+/// lock.
 pub fn exclusively<T>(spawn: impl FnOnce() -> T) -> T {
     static TURN: std::sync::Mutex<()> = std::sync::Mutex::new(());
     let _turn = TURN.lock();
@@ -119,7 +121,8 @@ impl Scope {
         !self.groups.borrow().is_empty() && self.running.get() == 0
     }
 
-    /// Standard input for one of several processes. A file, so that a process that never reads it blocks nobody.
+    /// Standard input for one of several processes. A file, so that a process that never reads it
+    /// blocks nobody.
     pub fn input(&self, bytes: &[u8]) -> Result<Stdio> {
         let path = self.scratch_path();
         let opened = std::fs::write(&path, bytes).and_then(|()| File::open(&path));
@@ -164,7 +167,8 @@ impl Scope {
         let (mut child, mut groups) = exclusively(spawn).map_err(|error| error.to_string())?;
         let group = child.id().and_then(|id| Pid::from_raw(id as i32));
         self.groups.borrow_mut().extend(group);
-        // Without this line, a process that outlives a crash is still waited for; it just cannot be ended.
+        // Without this line, a process that outlives a crash is still waited for; it just cannot be
+        // ended.
         let _ = groups.write_all(format!("{}\n", child.id().unwrap_or(0)).as_bytes());
         let running = self.running.clone();
         running.update(|count| count + 1);
@@ -225,7 +229,7 @@ impl Child {
                 let _ = pump.await;
             }
         };
-        let _ = tokio::time::timeout(clock::std(LINGER), drained).await;
+        let _ = clock::timeout(LINGER, drained).await;
         // If this thread was busy, the timer may have fired before the pumps had their turn.
         tokio::task::yield_now().await;
         match (

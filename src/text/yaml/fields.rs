@@ -2,8 +2,7 @@
 
 use super::keys::{IfAbsent, Key, Shape};
 use super::{Entry, Node, Parsed, Problem, Value};
-use crate::text;
-use crate::text::time;
+use crate::text::{self, time};
 use jiff::SignedDuration;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
@@ -190,7 +189,8 @@ impl Node {
         }
     }
 
-    /// Like `text`, but refused if `looks_cut`, given the text and a comment's first character, says so.
+    /// Like `text`, but refused if `looks_cut`, given the text and a comment's first character,
+    /// says so.
     pub fn whole_text(&self, looks_cut: impl Fn(&str, char) -> bool) -> Parsed<String> {
         match &self.value {
             Value::Scalar {

@@ -1,4 +1,5 @@
-//! YAML as a tree that remembers lines and keeps scalars as typed, so that `007` and `no` can be text.
+//! YAML as a tree that remembers lines and keeps scalars as typed, so that `007` and `no` can be
+//! text.
 
 mod fields;
 mod keys;
@@ -23,7 +24,8 @@ pub enum Value {
     Scalar {
         text: String,
         plain: bool,
-        /// The first character of a comment that ends an unquoted value, which the writer may have meant as text.
+        /// The first character of a comment that ends an unquoted value, which the writer may have
+        /// meant as text.
         comment: Option<char>,
     },
     List(Vec<Node>),

@@ -159,7 +159,9 @@ impl<'a> Reader<'a> {
     }
 
     fn entries(&mut self, depth: usize) -> Parsed<Vec<Entry>> {
-        let (mut entries, mut merged, mut seen) = (Vec::<Entry>::new(), Vec::new(), HashSet::new());
+        let mut entries = Vec::<Entry>::new();
+        let mut merged = Vec::new();
+        let mut seen = HashSet::new();
         loop {
             let key = match self.next()? {
                 (Event::MappingEnd { .. }, _) => break,
@@ -213,7 +215,8 @@ fn explain(error: &ScanError, source: &str) -> Problem {
         .filter(|(key, _)| crate::text::is_variable_name(key));
     let value = keyed.map_or(item, |(_, value)| value).trim();
     let quote = "put the whole value in quotes";
-    // A key that a no-break space follows is no key, which the parser notices only on the next line.
+    // A key that a no-break space follows is no key, which the parser notices only on the next
+    // line.
     if let Some(index) = source
         .lines()
         .take(number)
@@ -240,17 +243,27 @@ fn explain(error: &ScanError, source: &str) -> Problem {
         );
     }
     let message = match value.chars().next() {
-        _ if line.starts_with("```") => "this is a Markdown fence; remove it, and the one that closes it".into(),
-        _ if line.contains('\u{a0}') => "this line holds a no-break space; type ordinary spaces".into(),
+        _ if line.starts_with("```") => {
+            "this is a Markdown fence; remove it, and the one that closes it".into()
+        }
+        _ if line.contains('\u{a0}') => {
+            "this line holds a no-break space; type ordinary spaces".into()
+        }
         _ if value.starts_with("{{") => format!("YAML reads a leading `{{{{` as a map; {quote}"),
         Some(first @ ('*' | '@' | '`' | '%' | '!' | '&')) => {
-            format!("an unquoted value cannot start with `{first}`; {quote}: \"{}\"", crate::text::excerpt(value, 60))
+            format!(
+                "an unquoted value cannot start with `{first}`; {quote}: \"{}\"",
+                crate::text::excerpt(value, 60)
+            )
         }
-        Some('"' | '\'' | '[' | '{') => {
-            "a quote or bracket is not closed, or text follows it; mend that, or write `|` and put the value on the next line, indented".into()
-        }
+        Some('"' | '\'' | '[' | '{') => "a quote or bracket is not closed, or text follows it; \
+                                         mend that, or write `|` and put the value on the next \
+                                         line, indented"
+            .into(),
         _ if value.contains(": ") => format!("YAML reads the `: ` in this value as a key; {quote}"),
-        _ => "this is not valid YAML; check the indentation, the quotes and the `key: value` form here and above".into(),
+        _ => "this is not valid YAML; check the indentation, the quotes and the `key: value` form \
+              here and above"
+            .into(),
     };
     Problem::new(number, message)
 }

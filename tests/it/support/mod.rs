@@ -178,7 +178,8 @@ impl World {
     pub fn file(&self, path: impl AsRef<Path>, content: impl AsRef<[u8]>) -> &Self {
         let (path, draft) = (self.project.join(path), self.dir.path().join("draft"));
         fs::create_dir_all(path.parent().unwrap()).unwrap();
-        // Written by another process: a handle open here could be inherited by another test's child, and make the file busy.
+        // Written by another process: a handle open here could be inherited by another test's
+        // child, and make the file busy.
         let mut writer = Command::new("sh")
             .args(["-c", "cat > \"$0\""])
             .arg(&draft)

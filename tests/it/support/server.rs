@@ -41,7 +41,10 @@ pub fn completion(message: Value, finish_reason: &str) -> Answer {
     let usage = json!({ "prompt_tokens": 100, "completion_tokens": 20 });
     answer(
         200,
-        json!({ "choices": [{ "message": message, "finish_reason": finish_reason }], "usage": usage }),
+        json!({
+            "choices": [{ "message": message, "finish_reason": finish_reason }],
+            "usage": usage,
+        }),
     )
 }
 
@@ -50,9 +53,19 @@ pub fn reply(text: &str) -> Answer {
 }
 
 pub fn calls(calls: &[(&str, Value)]) -> Answer {
-    let call = |(index, (name, arguments)): (usize, &(&str, Value))| json!({ "id": format!("c{index}"), "type": "function", "function": { "name": name, "arguments": arguments.to_string() } });
+    let call = |(index, (name, arguments)): (usize, &(&str, Value))| {
+        json!({
+            "id": format!("c{index}"),
+            "type": "function",
+            "function": { "name": name, "arguments": arguments.to_string() },
+        })
+    };
     completion(
-        json!({ "role": "assistant", "content": null, "tool_calls": calls.iter().enumerate().map(call).collect::<Vec<_>>() }),
+        json!({
+            "role": "assistant",
+            "content": null,
+            "tool_calls": calls.iter().enumerate().map(call).collect::<Vec<_>>(),
+        }),
         "tool_calls",
     )
 }
@@ -67,7 +80,12 @@ pub fn sent(number: usize) -> Answer {
 pub fn refused(code: u16, description: &str, parameters: Value) -> Answer {
     answer(
         code,
-        json!({ "ok": false, "error_code": code, "description": description, "parameters": parameters }),
+        json!({
+            "ok": false,
+            "error_code": code,
+            "description": description,
+            "parameters": parameters,
+        }),
     )
 }
 
@@ -106,7 +124,8 @@ impl Server {
         Self::new(|_, number| sent(number))
     }
 
-    /// A Telegram that also serves the updates that are pushed to it, from the offset that is asked for.
+    /// A Telegram that also serves the updates that are pushed to it, from the offset that is asked
+    /// for.
     pub fn bot() -> (Self, Arc<Mutex<Vec<Value>>>) {
         let updates = Arc::new(Mutex::new(Vec::<Value>::new()));
         let queue = updates.clone();
@@ -193,7 +212,8 @@ fn write(mut stream: TcpStream, answer: Answer) -> std::io::Result<()> {
     match answer {
         Answer::Raw(status, headers, body) => stream.write_all(
             format!(
-                "HTTP/1.1 {status} X\r\n{headers}connection: close\r\ncontent-length: {}\r\n\r\n{body}",
+                "HTTP/1.1 {status} X\r\n{headers}connection: close\r\ncontent-length: \
+                 {}\r\n\r\n{body}",
                 body.len()
             )
             .as_bytes(),
