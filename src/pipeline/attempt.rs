@@ -24,6 +24,8 @@ pub struct Intent {
     pub effect: Effect,
     /// Its only effects are messages in the outbox, which makes it safe to run again.
     pub only_sends: bool,
+    /// Its exit code is not the last word on whether it had its effect.
+    pub has_confirm: bool,
     /// When it times out.
     pub deadline: Timestamp,
 }

@@ -51,6 +51,16 @@ pub fn retry(record: &Record, unfinished: &[Run], request: Retry) -> Result<Vec<
     require_idle(run, unfinished)?;
     let mut changes = Vec::new();
     if let Some((today, _)) = &request.current {
+        let has_draft = journal
+            .attempts_of("handler")
+            .any(|attempt| attempt.data.end() == Some(&End::Ok));
+        if has_draft
+            && request
+                .stored
+                .is_some_and(|stored| stored.kind != today.kind)
+        {
+            return Err(Refusal::KindChanged { run: run.id });
+        }
         require_posts_in_place(journal, today, request.mask)?;
         changes = set_aside_changed(journal, request.stored, today, request.mask);
     }
@@ -91,8 +101,11 @@ fn require_posts_in_place(journal: &Journal, today: &Routine, mask: &Mask) -> Re
         .filter(|attempt| matches!(attempt.data.intent.role, Role::Post(_)))
     {
         let intent = &attempt.data.intent;
-        let may_have_acted = !matches!(attempt.data.end(), Some(End::Failed(_)))
-            || journal.verdict(attempt.seq).and_then(Verdict::happened) == Some(true);
+        let has_failed = matches!(attempt.data.end(), Some(End::Failed(_)));
+        let may_have_acted = match journal.verdict(attempt.seq).and_then(Verdict::happened) {
+            Some(happened) if has_failed => happened,
+            _ => !has_failed || intent.has_confirm,
+        };
         let in_its_place = today.post_commands.iter().find(|post| post.id == intent.id);
         let is_same = in_its_place
             .is_some_and(|post| post.named || intent.command == Some(mask.text(&post.run)));

@@ -68,19 +68,34 @@ impl Work<'_> {
     pub fn timeout(&self, routine: &Routine) -> SignedDuration {
         match self.task {
             Task::Shell { command, .. } => command.timeout.unwrap_or(routine.timeout),
-            _ => routine.timeout,
+            Task::Text(_)
+            | Task::Model(_)
+            | Task::Send { .. }
+            | Task::Schema(_)
+            | Task::ApprovalCard => routine.timeout,
         }
     }
 
     pub fn effect(&self) -> Effect {
-        match (self.role, self.task) {
-            (Role::Post(_) | Role::Notify { .. } | Role::Alert { .. }, _)
-            | (_, Task::Send { .. }) => Effect::Delivery,
-            (Role::Handler, Task::Shell { .. }) => Effect::Work,
-            // apx sees each tool of its own loop before it runs, but not those of a coding agent.
-            (_, Task::Model(spec)) if spec.runtime().is_some() => Effect::Work,
-            _ => Effect::None,
+        if matches!(
+            self.role,
+            Role::Post(_) | Role::Notify { .. } | Role::Alert { .. }
+        ) {
+            return Effect::Delivery;
         }
+        // No arm is a catch-all, so that a new task cannot count as harmless by default.
+        match self.task {
+            Task::Send { .. } | Task::ApprovalCard => Effect::Delivery,
+            Task::Shell { .. } if self.role == Role::Handler => Effect::Work,
+            // apx sees each tool of its own loop before it runs, but not those of a coding agent.
+            Task::Model(spec) if spec.runtime().is_some() => Effect::Work,
+            Task::Shell { .. } | Task::Model(_) | Task::Text(_) | Task::Schema(_) => Effect::None,
+        }
+    }
+
+    fn has_confirm(&self) -> bool {
+        let is_post = matches!(self.role, Role::Post(_));
+        is_post && matches!(self.task, Task::Shell { command, .. } if command.confirm.is_some())
     }
 
     pub fn intent(&self, routine: &Routine, mask: &Mask, now: Timestamp) -> Intent {
@@ -95,6 +110,7 @@ impl Work<'_> {
             command,
             effect: self.effect(),
             only_sends,
+            has_confirm: self.has_confirm(),
             deadline: now + self.timeout(routine),
         }
     }

@@ -49,6 +49,8 @@ pub struct Detail {
     pub delivers: bool,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub only_sends: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_confirm: bool,
     /// A line of its output starts with `APX_SKIP`.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub signal: bool,
@@ -184,6 +186,7 @@ impl EntryRow {
             deadline: Some(intent.deadline.as_millisecond()),
             delivers: intent.effect == Effect::Delivery,
             only_sends: intent.only_sends,
+            has_confirm: intent.has_confirm,
             after_failure: matches!(intent.role, Role::Post(given) if given.run_failed),
             ..Detail::default()
         };
@@ -325,6 +328,7 @@ impl EntryRow {
             command: detail.command,
             effect,
             only_sends: detail.only_sends,
+            has_confirm: detail.has_confirm,
             deadline,
         };
         let cause = Cause::new(

@@ -252,3 +252,18 @@ fn a_follower_is_remembered_when_its_text_no_longer_shows_it() {
         .run("ok");
     assert_eq!(world.history("follower")[0]["status"], "error");
 }
+
+#[test]
+fn a_renamed_routine_gets_the_files_that_came_meanwhile() {
+    let world =
+        World::with("triggers: { file: in }\npost_commands: echo $APX_TRIGGER_PAYLOAD >> log");
+    let daemon = world.daemon();
+    let sql = "SELECT 1 FROM meta WHERE key LIKE 'files.%'";
+    eventually("a first look", || {
+        world.database().query_row(sql, [], |_| Ok(())).is_ok()
+    });
+    daemon.stop();
+    rename_file(world.file("in/a", "x"), "job", "task");
+    let _daemon = world.daemon();
+    assert_eq!(world.await_file("log"), "in/a\n");
+}

@@ -222,9 +222,12 @@ async fn take_baseline(daemon: &Daemon, listener: &Listener, baseline: Seen) -> 
             let FileState::Valid(routine) = &target.file else {
                 return Ok(());
             };
-            let before = db.meta(&key)?;
+
             rename::recognise(db, routine)?;
-            if db.meta(&key)? != before {
+            let stored = db
+                .meta(&key)?
+                .and_then(|json| serde_json::from_str::<Seen>(&json).ok());
+            if stored.is_some_and(|seen| seen.globs == baseline.globs) {
                 return Ok(());
             }
             db.set_meta(&key, &serde_json::json!(baseline).to_string())

@@ -116,6 +116,7 @@ impl<'a> Turn<'a, '_> {
         self.start_after(self.backoff().unwrap_or_default())
     }
 
+    /// Goes by the strongest word on the last attempt: a person's, then its `confirm`'s, then its own.
     fn after(&self, last: Entry<&'a Attempt>) -> Flow<'a, CommandState> {
         let in_doubt = |cause| Continue(CommandState::InDoubt(Doubt::about(last), cause));
         let verdict = self.situation.journal.verdict(last.seq);
@@ -140,6 +141,12 @@ impl<'a> Turn<'a, '_> {
             (Some(End::Failed(cause)), _) if cause.kind == CauseKind::Blocked => self.start_again(),
             // Even a command that failed may have had its effect, so the world is read back first.
             (_, Some(line)) => self.confirm(last, line, verdict),
+            // `retry --current` has taken its `confirm` away, which does not answer the question.
+            (_, None) if verdict.and_then(Verdict::happened) == Some(false) => self.start_again(),
+            (_, None) if last.data.intent.has_confirm || verdict.is_some() => in_doubt(format!(
+                "{} lost its confirm before that could tell",
+                self.command.id
+            )),
             (Some(End::Ok | End::Skipped), None) => self.done(last, verdict),
             (Some(End::Failed(_)), None) => self.start_again(),
             (Some(End::Unknown(_)) | None, None) if has_retries => self.start_again(),
@@ -198,9 +205,7 @@ impl<'a> Turn<'a, '_> {
         if !acted_on(then, now, verdict).is_outdated_by(now) {
             return Continue(CommandState::Done);
         }
-        // With a `confirm`, `retries` allows a repeat only of what did not happen.
-        let is_repeatable = self.command.retries > 0 && self.command.confirm.is_none();
-        if self.command.is_bare_send || is_repeatable {
+        if self.may_repeat_for(then, now) {
             return self.start();
         }
         // Passing over it would report a delivery that never was; running it might deliver twice.
@@ -215,6 +220,21 @@ impl<'a> Turn<'a, '_> {
             },
             cause,
         ))
+    }
+
+    /// Whether running it again for the mended run cannot deliver the draft a second time.
+    fn may_repeat_for(&self, then: Given, now: Given) -> bool {
+        let command = self.command;
+        let had_the_draft = then.draft.is_some() && then.draft == now.draft;
+        if command.is_bare_send {
+            // The outbox knows a message only while its text stays the same.
+            let varies = ["APX_STATUS", "APX_ERROR", "APX_STEP_"]
+                .iter()
+                .any(|name| command.run.contains(name));
+            return !(had_the_draft && varies);
+        }
+        // With a `confirm`, `retries` allows a repeat only of what did not happen.
+        !had_the_draft && command.retries > 0 && command.confirm.is_none()
     }
 }
 

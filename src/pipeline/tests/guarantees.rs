@@ -398,3 +398,54 @@ fn later_steps_get_what_a_resolved_or_confirmed_step_printed() {
     let given: Vec<&Blob> = named.iter().map(|(_, outputs)| &outputs[0].blob).collect();
     assert_eq!(given, [&Blob::inline("p 2"), &Blob::inline("q.confirm 5")]);
 }
+
+#[test]
+fn a_confirm_that_is_taken_away_has_not_said_yes() {
+    check_with_edit(
+        "post_commands: {id: p, run: a, confirm: x}",
+        "post_commands: {id: p, run: b}",
+        &[
+            ("handler ok, p ok, p.confirm no, retry--current", "p"),
+            ("handler ok, p fails, retry--current", "unknown"),
+        ],
+    );
+}
+
+#[test]
+fn a_failed_command_with_a_confirm_may_have_acted_and_cannot_be_moved() {
+    check_with_edit(
+        "post_commands: {run: a, confirm: x}",
+        "post_commands: {id: p, run: a, confirm: x}",
+        &[("handler ok, post-1 fails, retry--current", "refused")],
+    );
+}
+
+#[test]
+fn a_handler_of_another_kind_does_not_inherit_a_draft() {
+    check_with_edit(
+        "post_commands: x",
+        "kind: telegram\nspec: {text: x}",
+        &[
+            ("handler ok, post-1 fails, retry--current", "refused"),
+            ("handler fails, post-1 fails, retry--current", "handler"),
+        ],
+    );
+}
+
+#[test]
+fn a_command_that_has_had_the_draft_is_not_repeated_with_another_text() {
+    let history = "handler ok, post-1 fails, post-2 ok, retry, post-1 ok";
+    for (command, expected) in [
+        ("run: apx telegram send -", "post-2"),
+        (
+            "run: apx telegram send $APX_LLM_OUTPUT$APX_ERROR",
+            "unknown",
+        ),
+        ("run: x, retries: 1", "unknown"),
+    ] {
+        check(
+            &format!("post_commands: [a, {{{command}, when: always}}]"),
+            &[(history, expected)],
+        );
+    }
+}
