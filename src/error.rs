@@ -14,6 +14,9 @@ pub enum Error {
     /// A sound request that could not be carried out.
     #[error("{0}")]
     Failed(String),
+    /// A routine is at work, so the same request may succeed later.
+    #[error("{0}")]
+    Busy(String),
     /// An effect may or may not have happened, and only a person can say which.
     #[error("{0}")]
     Unsettled(String),
@@ -72,13 +75,35 @@ pub enum StoreError {
 }
 
 impl Error {
+    /// Whether the machine lacks room, descriptors or processes, which may pass by itself.
+    pub fn is_shortage(&self) -> bool {
+        match self {
+            Self::Io { source, .. } => is_shortage(source),
+            Self::Store(error) => matches!(error, StoreError::NoRoom { .. }),
+            _ => false,
+        }
+    }
+
     pub fn exit_code(&self) -> u8 {
         match self {
             Self::Invalid(_) | Self::Cycle { .. } => 2,
             Self::Unsettled(_) => 3,
-            Self::Failed(_) | Self::Io { .. } | Self::Store(_) => 1,
+            Self::Failed(_) | Self::Busy(_) | Self::Io { .. } | Self::Store(_) => 1,
         }
     }
+}
+
+pub fn is_shortage(error: &io::Error) -> bool {
+    use rustix::io::Errno;
+    let shortages = [
+        Errno::NOSPC,
+        Errno::DQUOT,
+        Errno::MFILE,
+        Errno::NFILE,
+        Errno::AGAIN,
+        Errno::NOMEM,
+    ];
+    Errno::from_io_error(error).is_some_and(|errno| shortages.contains(&errno))
 }
 
 /// Names the action and the path in an I/O error.

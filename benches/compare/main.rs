@@ -1,6 +1,7 @@
 //! The same work on apx, on the Node.js APX if `NODE_APX` names its package, and on bare `sh -c`.
 //! Linux only. Arguments choose parts by name. docs/performance.md has the method and the figures.
 
+mod pressure;
 mod scheduler;
 
 use scheduler::{Product, Scheduler, median, now, pause, seconds, time, until};
@@ -45,7 +46,7 @@ fn main() {
         .skip(1)
         .filter(|argument| !argument.starts_with('-'))
         .collect();
-    let parts: [(&str, Part); 7] = [
+    let parts: [(&str, Part); 9] = [
         ("start", start),
         ("idle", idle),
         ("burst", burst),
@@ -53,6 +54,8 @@ fn main() {
         ("output", output),
         ("flat", flat),
         ("views", views),
+        ("scaling", pressure::scaling),
+        ("stalls", pressure::stalls),
     ];
     for (_, part) in parts
         .iter()
@@ -238,7 +241,7 @@ fn burst(products: &[Product]) {
 }
 
 /// A model that takes a second. Gives its address, and when each request came.
-fn slow_model() -> (String, Arc<Mutex<Vec<f64>>>) {
+fn slow_model(reply: String) -> (String, Arc<Mutex<Vec<f64>>>) {
     let (listener, times) = (
         TcpListener::bind("127.0.0.1:0").unwrap(),
         Arc::new(Mutex::new(Vec::new())),
@@ -270,7 +273,7 @@ fn slow_model() -> (String, Arc<Mutex<Vec<f64>>>) {
         }
         let body = json!({
             "choices": [{
-                "message": { "role": "assistant", "content": "A reply." },
+                "message": { "role": "assistant", "content": reply },
                 "finish_reason": "stop",
             }],
         })
@@ -285,6 +288,7 @@ fn slow_model() -> (String, Arc<Mutex<Vec<f64>>>) {
     std::thread::spawn(move || {
         for stream in listener.incoming().flatten() {
             let log = log.clone();
+            let answer = answer.clone();
             std::thread::spawn(move || answer(stream, log));
         }
     });
@@ -293,7 +297,7 @@ fn slow_model() -> (String, Arc<Mutex<Vec<f64>>>) {
 
 fn models(products: &[Product]) {
     let measure = |product: &Product| {
-        let ((url, requests), due) = (slow_model(), (now() + 6.0).floor());
+        let ((url, requests), due) = (slow_model("A reply.".into()), (now() + 6.0).floor());
         let spec = json!({ "agent": "writer", "prompt": "Say something.", "no_tools": true });
         let routine = |index| {
             json!({

@@ -1,6 +1,7 @@
 //! Which of a project's files an agent may read and write.
 
-use crate::routine::{Command, Prompt, Routine};
+use crate::routine::{Prompt, Routine};
+use crate::settings::config::Config;
 use crate::settings::home::Home;
 use crate::text::glob::Paths;
 use std::path::{Path, PathBuf};
@@ -45,20 +46,14 @@ pub struct Guard {
 }
 
 impl Guard {
-    pub fn new(
-        root: &Path,
-        cwd: &Path,
-        routine: &Routine,
-        on_failure: &[Command],
-        home: &Home,
-    ) -> Self {
+    pub fn new(root: &Path, cwd: &Path, routine: &Routine, config: &Config, home: &Home) -> Self {
         let real = |path: &Path| path.canonicalize().unwrap_or_else(|_| path.to_owned());
         let root = real(root);
         let cwd = real(cwd);
         let lines = routine
             .shell_lines()
             .into_iter()
-            .chain(on_failure.iter().map(|command| command.run.as_str()));
+            .chain(config.notice_commands().map(|command| command.run.as_str()));
         let mut named: Vec<PathBuf> = lines
             .flat_map(crate::text::shell::scripts)
             .map(|script| cwd.join(script))

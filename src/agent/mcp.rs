@@ -169,7 +169,7 @@ pub async fn connect(
         context
             .scope
             .log
-            .last_line()
+            .last_lines()
             .map_or(String::new(), |line| format!(" ({line})"))
     };
     let (service, tools) = outcome.map_err(|cause| {

@@ -78,7 +78,7 @@ impl AgentContext<'_> {
         let id = self.run;
         let lease = self.lease.clone();
         let row = call.clone();
-        let written = self.store.write(move |db| {
+        let written = self.store.write_patiently(move |db| {
             let run = db.run(id)?;
             if run.lease() != Some(&lease) {
                 return Err(Refusal::LeaseLost { run: id }.into());

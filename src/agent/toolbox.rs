@@ -6,6 +6,7 @@ use crate::pipeline::Cause;
 use crate::routine::Tool;
 use crate::store::CallStatus;
 use crate::sys::process::Exit;
+use crate::sys::process::validate::{self, Json};
 use crate::text;
 use crate::text::json_schema::Validator;
 use serde_json::Value;
@@ -29,7 +30,7 @@ pub struct Toolbox<'a> {
 
 struct Entry<'a> {
     offer: ToolOffer,
-    validator: Validator,
+
     writes: bool,
     source: Source<'a>,
 }
@@ -75,11 +76,10 @@ impl<'a> Toolbox<'a> {
             servers.push(connection);
         }
         let entry = |(offer, writes, source): (ToolOffer, _, _)| {
-            let validator = Validator::new(&offer.parameters)
+            Validator::new(&offer.parameters)
                 .map_err(|problem| format!("the tool {}: {problem}", offer.name))?;
             Ok(Entry {
                 offer,
-                validator,
                 writes,
                 source,
             })
@@ -123,7 +123,10 @@ impl<'a> Toolbox<'a> {
         let mut arguments = call.arguments.clone();
         arguments.sort_all_objects();
         let key = format!("{} {arguments}", call.name);
-        let (status, said) = match (self.remembered.get(&key), self.admit(call, is_last_step)) {
+        let (status, said) = match (
+            self.remembered.get(&key),
+            self.admit(call, is_last_step).await,
+        ) {
             (Some(result), _) if !is_last_step => (CallStatus::Cached, result.clone()),
             (_, Err(why)) => (CallStatus::Refused, why),
             (_, Ok(entry)) if entry.writes && context.dry => (
@@ -176,7 +179,7 @@ impl<'a> Toolbox<'a> {
         })
     }
 
-    fn admit(&self, call: &ToolUse, is_last_step: bool) -> Result<&Entry<'a>, String> {
+    async fn admit(&self, call: &ToolUse, is_last_step: bool) -> Result<&Entry<'a>, String> {
         let spec = self.context.spec;
         let name = &call.name;
         let Some(entry) = self.entries.iter().find(|entry| entry.offer.name == *name) else {
@@ -217,9 +220,15 @@ impl<'a> Toolbox<'a> {
                 "the arguments hold the value of the secret {secret}"
             ))
         } else {
-            entry.validator.check(&call.arguments).map_err(|problems| {
-                format!("the arguments do not match the tool's schema: {problems}")
-            })?;
+            let AgentContext { apx, scope, .. } = self.context;
+            let json = call.arguments.to_string();
+            let found =
+                validate::mismatch(&entry.offer.parameters, Json::Text(&json), apx, scope).await;
+            if let Some(problems) = found.map_err(|error| error.to_string())? {
+                return Err(format!(
+                    "the arguments do not match the tool's schema: {problems}"
+                ));
+            }
             if matches!(entry.source, Source::BuiltIn) {
                 built_in::admit(&self.context.guard, name, &call.arguments)?;
             }

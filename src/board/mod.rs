@@ -9,6 +9,7 @@ mod run;
 use crate::error::{Error, Result, failed};
 use crate::settings::Settings;
 use crate::settings::home::Home;
+use crate::settings::project::Project;
 use crate::store::Store;
 use crate::sys::serve::{self, Request, Response};
 use crate::text;
@@ -23,13 +24,19 @@ const POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; c
 
 pub struct Board {
     home: Home,
+    current: Project,
     store: Rc<Store>,
     port: u16,
     token: String,
 }
 
 impl Board {
-    pub async fn bind(home: Home, store: Rc<Store>, port: u16) -> Result<(Self, TcpListener)> {
+    pub async fn bind(
+        home: Home,
+        current: Project,
+        store: Rc<Store>,
+        port: u16,
+    ) -> Result<(Self, TcpListener)> {
         let unusable =
             |error| failed!("cannot listen on 127.0.0.1:{port}: {error}; choose another --port");
         let listener = TcpListener::bind(("127.0.0.1", port))
@@ -38,6 +45,7 @@ impl Board {
         Ok((
             Self {
                 home,
+                current,
                 store,
                 port: listener.local_addr().map_err(unusable)?.port(),
                 token: crate::sys::random::token()?,
@@ -137,6 +145,7 @@ impl Board {
         let page = Page {
             base,
             home: &self.home,
+            current: Some(&self.current),
             db,
             now: crate::sys::clock::now(),
             zone: settings.zone(),

@@ -12,7 +12,7 @@ const PER_PAGE: usize = 24;
 const RECENT: usize = 14;
 
 pub fn render(page: &Page, number: i64) -> Result<Markup> {
-    let overview = Overview::gather(page.home, page.db, page.settings)?;
+    let overview = Overview::gather(page.home, page.db, page.settings, page.current)?;
     let pages = [overview.routines.len(), overview.needs.len()]
         .map(|count| count.div_ceil(PER_PAGE))
         .into_iter()

@@ -3,6 +3,7 @@
 use crate::pipeline::{Run, Status};
 use crate::settings::Settings;
 use crate::settings::home::Home;
+use crate::settings::project::Project;
 use crate::store::Db;
 use crate::text::time;
 use jiff::Timestamp;
@@ -13,6 +14,8 @@ pub struct Page<'a> {
     /// The start of every path, with the token.
     pub base: &'a str,
     pub home: &'a Home,
+    /// The project in which the board was started.
+    pub current: Option<&'a Project>,
     pub db: &'a Db,
     pub settings: &'a Settings,
     pub now: Timestamp,
@@ -67,7 +70,8 @@ pub fn sign(status: &str) -> &'static str {
         "waiting" | "paused" => "II",
         "running" => "▸",
         "queued" => "…",
-        "missed" | "daemon" | "budget" => "!",
+        "missed" | "daemon" | "budget" | "store" | "stuck" | "overdue" | "unserved" => "!",
+        "trigger" | "alert" | "ping" => "!",
         "refused" | "rejected" => "⊘",
         _ => "–",
     }

@@ -299,12 +299,17 @@ fn examine_project(
                 &subject,
                 row.error.as_deref().unwrap_or_default(),
             ),
+            Activity::Paused if !row.state.paused => found.add(
+                Level::Warning,
+                &subject,
+                "it is paused; `apx resume` ends that",
+            ),
             Activity::Paused => found.add(
                 Level::Problem,
                 &subject,
                 format!(
                     "it is paused after {}; mend the cause, then {enable}",
-                    text::count(row.failures, "failure")
+                    text::count(row.state.failures, "failure")
                 ),
             ),
             Activity::Disabled => found.add(

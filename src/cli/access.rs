@@ -11,6 +11,7 @@ use serde_json::json;
 const ONLY_LOOK: &[&str] = &[
     "audit head",
     "audit verify",
+    "check-schema",
     "completions",
     "confine",
     "daemon logs",

@@ -24,6 +24,7 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
     context.settings()?;
     let (board, listener) = Board::bind(
         context.home.clone(),
+        context.project()?,
         context.store()?.clone(),
         args.port.unwrap_or(0),
     )

@@ -33,3 +33,10 @@ pub fn schema() -> Result<Code> {
     term::json(&crate::routine::schema());
     Ok(0)
 }
+
+/// What apx calls to check a value where that can be ended. Exits 1 with what is wrong.
+pub fn check_schema(file: Option<&Path>) -> Result<Code> {
+    let mismatch = crate::sys::process::validate::check_in_this_process(file)?;
+    term::write(mismatch.as_deref().unwrap_or_default().as_bytes());
+    Ok(mismatch.is_some().into())
+}

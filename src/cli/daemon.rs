@@ -1,13 +1,15 @@
 use super::{Code, Context};
 use crate::daemon::log::Style;
 use crate::error::{Result, failed, invalid};
+use crate::pipeline::{Run, RunState};
 use crate::service::{Manager, Service, control};
+use crate::settings::home::Home;
 use crate::settings::project::Project;
 use crate::store::presence::Presence;
 use crate::store::{Db, presence};
 use crate::sys::term::{hint, say};
 use crate::sys::{clock, term};
-use crate::text::time;
+use crate::text::time::{self, MILLISECOND};
 use crate::{report, service, text};
 use serde_json::json;
 
@@ -24,9 +26,9 @@ pub enum Command {
     /// Start in the background, through the service manager if the service is installed
     Start,
     /// Let running work finish, then stop
-    Stop,
+    Stop(Stopping),
     /// Stop, then start
-    Restart,
+    Restart(Stopping),
     /// Read the settings and the routines again now
     Reload,
     /// Say whether it is running; exits 3 if not
@@ -46,6 +48,51 @@ pub enum Command {
     UninstallService,
     /// Say what the service manager knows; exits 3 unless the service is running
     ServiceStatus,
+}
+
+#[derive(clap::Args)]
+pub struct Stopping {
+    /// First wait, however long, for a moment in which it has no run at work
+    #[arg(long)]
+    when_idle: bool,
+}
+
+/// Says whether it was running, and gives the runs that it cut off.
+async fn stop(home: &Home, how: &Stopping) -> Result<(bool, Vec<Run>)> {
+    let mut at_work = Presence::running(home).unwrap_or_default();
+    if how.when_idle && !at_work.is_empty() {
+        hint!("waiting until no run is at work");
+    }
+    while how.when_idle && !at_work.is_empty() {
+        clock::sleep(MILLISECOND * 100).await;
+        at_work = Presence::running(home)?;
+    }
+    let asked = clock::now();
+    let was_running = control::stop(home).await?;
+    let cut = match was_running {
+        true => Db::open(&home.state)
+            .and_then(|db| db.unended_runs())
+            .unwrap_or_default(),
+        false => Vec::new(),
+    };
+    let was_cut = |run: &Run| matches!(run.state, RunState::Interrupted { at } | RunState::InterruptedInEffect { at, .. } if at >= asked);
+    let cut: Vec<Run> = cut.into_iter().filter(was_cut).collect();
+    for run in &cut {
+        let fate = run
+            .error()
+            .unwrap_or_else(|| "the next daemon resumes it".into());
+        hint!(
+            "cut off run {} of {}/{}: {}",
+            run.id,
+            run.project,
+            run.routine,
+            text::printable(&fate)
+        );
+    }
+    if !cut.is_empty() {
+        hint!("--when-idle waits for work to end; `drain_timeout` in config.yaml gives it longer");
+    }
+    Ok((was_running, cut))
 }
 
 /// Why a project's routines will not run by themselves, if they will not.
@@ -85,20 +132,21 @@ pub async fn run(context: &Context, command: Command) -> Result<Code> {
                 .await
                 .map(|()| 0)
         }
-        Command::Start | Command::Restart => {
+        Command::Start | Command::Restart(_) => {
             context.settings()?;
             let mut only = context.choice.clone();
-            if matches!(command, Command::Restart) {
+            if let Command::Restart(how) = &command {
                 only = only.or(Presence::of_home(home)?.and_then(|daemon| daemon.only));
-                control::stop(home).await?;
+                stop(home, how).await?;
             }
             control::start(home, only.as_deref()).await?;
             status(context)
         }
-        Command::Stop => {
-            let was_running = control::stop(home).await?;
+        Command::Stop(how) => {
+            let (was_running, cut) = stop(home, &how).await?;
+            let cut: Vec<_> = cut.iter().map(report::brief).collect();
             context.report(
-                json!({ "running": false, "was_running": was_running }),
+                json!({ "running": false, "was_running": was_running, "cut_off": cut }),
                 || {
                     say!(
                         "the daemon {}",
@@ -248,4 +296,19 @@ async fn install(context: &Context, print: bool, manager: Option<Manager>) -> Re
         .iter()
         .for_each(|warning| hint!("warning: {}", text::printable(warning)));
     Ok(0)
+}
+
+/// Warns that a routine which looks scheduled is not, since no daemon would serve its project.
+pub fn warn_if_unregistered(
+    context: &Context,
+    project: &Project,
+    runs_by_itself: bool,
+) -> Result<()> {
+    if runs_by_itself
+        && !project.registered
+        && let Some(note) = absence(context.store()?.read(), project)?
+    {
+        hint!("warning: {note}");
+    }
+    Ok(())
 }

@@ -129,6 +129,7 @@ pub fn who() -> Decider {
 /// Carries a run as far as it goes, and reports it.
 pub async fn carry(context: &Context, runner: &Runner, run: Run) -> Result<Code> {
     let run = runner.see_through(run).await?;
+    runner.tell_about(&run).await?;
     let db = runner.store.read();
     crate::store::presence::nudge(&context.home);
     if db.cards()?.iter().any(|card| card.run == run.id) {
@@ -156,6 +157,7 @@ pub async fn carry(context: &Context, runner: &Runner, run: Run) -> Result<Code>
             }
         }
     }
+    runner.pings.finish(SECOND * 2).await;
     Ok(detail.run.status().exit_code())
 }
 

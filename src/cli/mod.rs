@@ -2,6 +2,7 @@
 
 mod access;
 mod audit;
+mod backup;
 mod board;
 mod conventions;
 mod daemon;
@@ -11,6 +12,7 @@ mod foreground;
 mod import;
 mod init;
 mod log;
+mod pause;
 mod project;
 mod routine;
 mod run;
@@ -75,7 +77,24 @@ enum Command {
     #[command(subcommand)]
     Daemon(daemon::Command),
     /// What needs you, what is running, what is next
-    Status,
+    Status(status::Args),
+    /// Start nothing for a while. No slot of that time is caught up
+    Pause(pause::Args),
+    /// End a pause
+    Resume {
+        /// [default: every routine]
+        #[arg(value_name = "NAME")]
+        names: Vec<String>,
+    },
+    /// Write the history, the settings and the personal routines to one file
+    Backup {
+        file: std::path::PathBuf,
+        /// Put secrets.env in it too
+        #[arg(long)]
+        secrets: bool,
+    },
+    /// Make this home from a backup
+    Restore { file: std::path::PathBuf },
     /// Serve a read-only web page of routines and runs
     Board(board::Args),
     /// Tokens and cost, by routine and day
@@ -103,6 +122,8 @@ enum Command {
     Man { dir: Option<std::path::PathBuf> },
     /// Print the JSON Schema of routine files, for editors
     Schema,
+    #[command(hide = true)]
+    CheckSchema { file: Option<std::path::PathBuf> },
     #[command(hide = true)]
     Confine {
         policy: std::path::PathBuf,
@@ -181,7 +202,12 @@ impl Command {
             Self::Routine(command) => command.run(context).await,
             Self::Run(command) => command.run(context).await,
             Self::Daemon(command) => daemon::run(context, command).await,
-            Self::Status => status::run(context).await,
+            Self::Status(args) => status::run(context, args).await,
+            Self::Pause(args) => pause::pause(context, args).await,
+            Self::Resume { names } => pause::resume(context, &names).await,
+            Self::Backup { file, secrets } => backup::backup(context, &file, secrets),
+            Self::Restore { file } => backup::restore(context, &file).await,
+            Self::CheckSchema { file } => conventions::check_schema(file.as_deref()),
             Self::Board(args) => board::run(context, args).await,
             Self::Usage(args) => usage::run(context, args).await,
             Self::Log(args) => log::run(context, args).await,

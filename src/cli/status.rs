@@ -1,22 +1,35 @@
 use super::{Code, Context};
 use crate::error::Result;
-use crate::report::Overview;
+use crate::report::{Activity, Overview, RoutineRow};
 use crate::sys::term::{self, Tint, say};
 use crate::{report, text};
 
 /// So that it all fits one screen. `--json` has every one.
 const MAX_SHOWN: usize = 6;
 
-pub async fn run(context: &Context) -> Result<Code> {
-    let mut overview = Overview::gather(
-        &context.home,
-        context.swept_store().await?.read(),
-        &context.settings()?,
-    )?;
+#[derive(clap::Args)]
+pub struct Args {
+    /// Print metrics in Prometheus's text format, and exit 0 whatever they say
+    #[arg(long, conflicts_with = "json")]
+    prometheus: bool,
+}
+
+pub async fn run(context: &Context, args: Args) -> Result<Code> {
+    let db = context.swept_store().await?.read();
+    let current = context.project().ok();
+    let mut overview = Overview::gather(&context.home, db, &context.settings()?, current.as_ref())?;
     if let Some(project) = context.narrowed()? {
         overview.narrow(&project.name);
     }
-    context.report(overview.json(), || print(&overview))?;
+    if args.prometheus {
+        term::write(report::prometheus(&overview, db)?.as_bytes());
+        return Ok(0);
+    }
+    if context.json {
+        term::json(&overview.json())
+    } else {
+        print(&overview)
+    }
     Ok(if overview.needs.is_empty() { 0 } else { 3 })
 }
 
@@ -84,6 +97,7 @@ fn print(overview: &Overview) {
             }),
         );
     }
+    print_paused(overview);
     let usage = &overview.usage;
     let spent = if usage.calls > 0 {
         format!(
@@ -108,4 +122,21 @@ fn print(overview: &Overview) {
     if overview.routines.is_empty() {
         say!("\nStart with `apx init`, which writes three routines to try.");
     }
+}
+
+fn print_paused(overview: &Overview) {
+    let is_paused = |row: &&RoutineRow| row.activity == Activity::Paused && !row.state.paused;
+    let paused: Vec<&RoutineRow> = overview.routines.iter().filter(is_paused).collect();
+    if paused.is_empty() {
+        return;
+    }
+    say!("\n{}", Tint::Bold.on(&format!("Paused ({})", paused.len())));
+    let cells = |row: &&RoutineRow| {
+        [
+            format!("  {}/{}", row.project, row.name).into(),
+            row.next_in_words(overview.now, &overview.zone).into(),
+        ]
+    };
+    term::table(None, paused.iter().take(MAX_SHOWN).map(cells));
+    more(paused.len());
 }

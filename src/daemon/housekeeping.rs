@@ -2,11 +2,13 @@
 
 use super::Daemon;
 use crate::error::Result;
+use crate::settings::config::Retention;
 use crate::store::Db;
 use crate::sys::{clock, task};
-use crate::text::time::HOUR;
+use crate::text;
+use std::path::PathBuf;
 use std::rc::Rc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 use tokio::task::JoinHandle;
 use tracing::{info, warn};
 
@@ -15,8 +17,11 @@ const RUNS_BETWEEN: usize = 1000;
 
 #[derive(Default)]
 pub struct Housekeeping {
-    last: Option<Instant>,
+    /// When it last began, and by which rules.
+    last: Option<(Instant, Retention)>,
     runs_since: usize,
+    /// Of the kept outputs, when it last began.
+    size: u64,
     task: Option<JoinHandle<()>>,
 }
 
@@ -25,59 +30,79 @@ impl Housekeeping {
         self.runs_since += runs;
     }
 
-    pub fn consider(&mut self, daemon: &Rc<Daemon>) {
-        let enough = RUNS_BETWEEN.min(daemon.runner.settings().config.retention.runs as usize);
+    /// `is_in_trouble` says that the store could not be written.
+    pub fn consider(&mut self, daemon: &Rc<Daemon>, is_in_trouble: bool) {
+        let retention = daemon.runner.settings().config.retention;
+        let interval = Duration::from_secs(if is_in_trouble { 30 } else { 3600 });
         let is_time = self
             .last
-            .is_none_or(|at| clock::signed(at.elapsed()) >= HOUR)
-            || self.runs_since >= enough;
-        if is_time && self.task.as_ref().is_none_or(JoinHandle::is_finished) {
-            self.last = Some(Instant::now());
+            .is_none_or(|(at, rules)| rules != retention || at.elapsed() >= interval);
+        let has_many_runs = self.runs_since >= RUNS_BETWEEN.min(retention.runs as usize);
+        let size = retention
+            .size
+            .and_then(|_| daemon.runner.store.read().size_of_outputs().ok());
+        let has_outgrown = size > retention.size && size != Some(self.size);
+        if (is_time || has_many_runs || has_outgrown)
+            && self.task.as_ref().is_none_or(JoinHandle::is_finished)
+        {
+            self.last = Some((Instant::now(), retention));
             self.runs_since = 0;
-            let daemon = daemon.clone();
-            self.task = Some(tokio::task::spawn_local(async move {
-                match prune(&daemon).await {
-                    Ok(0) => {}
-                    Ok(count) => info!("pruned {}", crate::text::count(count, "old run")),
-                    Err(error) => warn!("cannot prune old runs: {error}"),
-                }
-            }));
+            self.size = size.unwrap_or(0);
+            self.task = Some(tokio::task::spawn_local(prune_and_log(
+                daemon.clone(),
+                retention,
+            )));
         }
     }
 }
 
-async fn prune(daemon: &Daemon) -> Result<usize> {
+async fn prune_and_log(daemon: Rc<Daemon>, retention: Retention) {
+    match prune(&daemon, retention).await {
+        Ok(0) => {}
+        Ok(count) => info!("pruned {}", text::count(count, "old run")),
+        Err(error) => warn!("cannot prune old runs: {error}"),
+    }
+}
+
+async fn prune(daemon: &Daemon, retention: Retention) -> Result<usize> {
     let store = &daemon.runner.store;
     let mut count = 0;
     loop {
         let state = daemon.runner.home.state.clone();
-        let retention = daemon.runner.settings().config.retention;
-        let Some(plan) =
-            task::off_thread(move || Db::open(&state)?.plan_pruning(retention, clock::now()))
-                .await?
-        else {
+        let plan = move || Db::open(&state)?.plan_pruning(retention, clock::now());
+        let Some(plan) = task::off_thread(plan).await? else {
             return Ok(count);
         };
-        let (folders, more): (Vec<_>, _) = (
-            plan.runs
-                .iter()
-                .map(|run| store.read().run_dir(*run))
-                .collect(),
-            plan.is_partial(),
-        );
-        if !store.write(move |db| db.prune(&plan)).await? {
+        let folders: Vec<_> = plan
+            .runs
+            .iter()
+            .map(|run| store.read().run_dir(*run))
+            .collect();
+        let is_partial = plan.is_partial();
+        let delete = move |db: &Db| db.prune(&plan);
+        let mut pruned = store.write(delete.clone()).await;
+        // Deleting rows takes room too, so on a full disk the files must go first.
+        if pruned.as_ref().is_err_and(|error| error.is_shortage()) {
+            remove(folders.clone()).await?;
+            pruned = store.write(delete).await;
+        }
+        if !pruned? {
             return Ok(count);
         }
         count += folders.len();
-        task::off_thread(move || {
-            for folder in folders {
-                let _ = std::fs::remove_dir_all(folder);
-            }
-            Ok(())
-        })
-        .await?;
-        if !more {
+        remove(folders).await?;
+        if !is_partial {
             return Ok(count);
         }
     }
+}
+
+async fn remove(folders: Vec<PathBuf>) -> Result<()> {
+    task::off_thread(move || {
+        for folder in folders {
+            let _ = std::fs::remove_dir_all(folder);
+        }
+        Ok(())
+    })
+    .await
 }

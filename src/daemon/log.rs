@@ -1,6 +1,7 @@
 //! The daemon's log: JSON lines in a bounded file, and the same on the terminal, as text unless
 //! JSON is asked for.
 
+use super::echo::Echo;
 use crate::pipeline::{Advice, Run, Status};
 use crate::settings::home::Home;
 use crate::sys::term::Tint;
@@ -31,6 +32,7 @@ struct Log {
     path: PathBuf,
     file: Option<File>,
     style: Style,
+    echo: Echo,
     mask: Mask,
     zone: jiff::tz::TimeZone,
 }
@@ -49,6 +51,7 @@ pub fn start(home: &Home, style: Style) {
             path: home.log_file(),
             file: None,
             style,
+            echo: Echo::new(style == Style::Json),
             mask: Mask::default(),
             zone: clock::system_zone(),
         });
@@ -74,6 +77,11 @@ pub fn set_mask(mask: Mask) {
 pub fn last_words(error: &str) {
     with_log(|log| log.style = Style::FileOnly);
     tracing::error!("cannot run: {error}");
+}
+
+/// Gives the terminal a moment to take the last lines.
+pub fn finish() {
+    with_log(|log| log.echo.finish());
 }
 
 pub fn older(path: &Path) -> PathBuf {
@@ -104,18 +112,18 @@ impl Write for Line {
                     .ok()
             });
             let _ = log.file.as_mut().map(|file| file.write_all(&line));
-            let _ = match log.style {
-                Style::Json => io::stdout().write_all(&line),
-                Style::Text => io::stderr().write_all(
-                    (render(
+            match log.style {
+                Style::Json => log.echo.send(line),
+                Style::Text => {
+                    let text = render(
                         &String::from_utf8_lossy(&line),
                         &log.zone,
                         term::colour_on_stderr(),
-                    ) + "\n")
-                        .as_bytes(),
-                ),
-                Style::FileOnly => Ok(()),
-            };
+                    );
+                    log.echo.send((text + "\n").into());
+                }
+                Style::FileOnly => {}
+            }
         });
         Ok(event.len())
     }

@@ -1,9 +1,11 @@
 //! The daemon: tick, claim, recover, triggers.
 
 mod catalog;
+mod echo;
 mod host;
 mod housekeeping;
 pub mod log;
+mod ping;
 mod start;
 mod tick;
 mod triggers;
@@ -23,7 +25,7 @@ use crate::sys::process::lock::DaemonLock;
 use crate::text::time::{self, MILLISECOND, SECOND};
 use catalog::Catalog;
 use host::{DaemonHost, Foothold};
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 use sd_notify::NotifyState;
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
@@ -38,6 +40,7 @@ pub struct Daemon {
     /// The one project that it serves, if it was started with `--project`.
     only: Option<Project>,
     running: Cell<usize>,
+    started_at: Timestamp,
     /// There may be a run to take up.
     wake: Notify,
 }
@@ -73,9 +76,12 @@ pub async fn run(home: Home, project: Option<&str>, style: log::Style) -> Result
         Signals::listen().map_err(|error| failed!("cannot listen for signals: {error}"))?;
     let lock = DaemonLock::acquire(&home.state)?;
     log::start(&home, style);
-    serve(home, project, lock, signals)
-        .await
-        .inspect_err(|error| log::last_words(&error.to_string()))
+    let served = serve(home, project, lock, signals).await;
+    if let Err(error) = &served {
+        log::last_words(&error.to_string());
+    }
+    log::finish();
+    served
 }
 
 async fn serve(
@@ -110,15 +116,21 @@ async fn serve(
         catalog,
         only,
         running: Cell::new(0),
+        started_at: clock::now(),
         wake: Notify::new(),
     });
     let mut ticker = tick::Ticker::new(daemon.clone());
     ticker.triggers.listen().await?;
     ticker.tick().await;
-    announce(&daemon, ticker.triggers.address()).await;
+    let mut address = ticker.triggers.address();
+    announce(&daemon, address.clone()).await;
 
     while foothold.check().is_ok() {
         let rest = ticker.tick().await;
+        if address != ticker.triggers.address() {
+            address = ticker.triggers.address();
+            publish(&daemon, address.clone()).await;
+        }
         let _ = sd_notify::notify(&[NotifyState::Watchdog]);
         tokio::select! {
             biased;
@@ -135,10 +147,10 @@ async fn serve(
     verdict
 }
 
-async fn announce(daemon: &Daemon, listen: Option<String>) {
+async fn publish(daemon: &Daemon, listen: Option<String>) {
     let presence = Presence {
         pid: Some(std::process::id() as i32),
-        started_at: Some(clock::now()),
+        started_at: Some(daemon.started_at),
         runner: Some(daemon.runner.owner.token.clone()),
         version: env!("CARGO_PKG_VERSION").into(),
         only: daemon.only.as_ref().map(|project| project.name.clone()),
@@ -151,6 +163,10 @@ async fn announce(daemon: &Daemon, listen: Option<String>) {
         .store
         .write(move |db| db.set_meta(presence::KEY, &serde_json::json!(presence).to_string()))
         .await;
+}
+
+async fn announce(daemon: &Daemon, listen: Option<String>) {
+    publish(daemon, listen).await;
     let _ = sd_notify::notify(&[NotifyState::Ready]);
     info!(
         pid = std::process::id(),
@@ -183,6 +199,7 @@ async fn drain(daemon: &Daemon, signals: &mut Signals) {
     }
     daemon.runner.halt(Halt::Shutdown);
     idle(GRACE + SECOND * 5).await;
+    daemon.runner.pings.finish(SECOND * 2).await;
     info!("stopped");
 }
 

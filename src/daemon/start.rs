@@ -25,9 +25,9 @@ impl DaemonScope {
     pub fn covers(&self, run: &Run) -> bool {
         if self.projects.contains(&run.project) {
             // A folder that is away may be a disk that is not mounted yet. `status` names it.
-            return run.root.as_ref().is_none_or(|root| root.is_dir());
+            return run.is_notice() || run.root.as_ref().is_none_or(|root| root.is_dir());
         }
-        self.finishes_any && run.has_begun()
+        self.finishes_any && (run.has_begun() || run.is_notice())
     }
 }
 
@@ -54,13 +54,16 @@ impl Taker {
     }
 
     fn wants(&self, db: &Db, run: &Run) -> Result<bool> {
-        let may_begin = || match self.file_of(run) {
-            Some(file) => db
-                .routine(&run.project, &run.routine)
-                .map(|state| file.is_active(&state)),
-            None => Ok(false),
+        if run.has_begun() || run.is_notice() {
+            return Ok(self.scope.covers(run));
+        }
+        let Some(file) = self.file_of(run).filter(|_| self.scope.covers(run)) else {
+            return Ok(false);
         };
-        Ok(self.scope.covers(run) && (run.has_begun() || may_begin()?))
+        let is_paused = db
+            .pause_of(&run.project, &run.routine, clock::now())?
+            .is_active();
+        Ok(!is_paused && file.is_active(&db.routine(&run.project, &run.routine)?))
     }
 
     pub fn take(&self, db: &Db) -> Result<Vec<Run>> {

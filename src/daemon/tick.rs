@@ -1,12 +1,14 @@
 //! One round of the daemon: look for changes, claim what is due, start what can start.
 
+use super::catalog::Unusable;
 use super::housekeeping::Housekeeping;
+use super::ping::DaemonPing;
 use super::triggers::Triggers;
 use super::{Daemon, log};
 use crate::error::Result;
 use crate::pipeline::{Run, RunId, RunState};
 use crate::runner::intake::{self, Claimed};
-use crate::runner::{RoutineSnapshot, commit, recover};
+use crate::runner::{RoutineSnapshot, commit, notices, recover};
 use crate::settings::Settings;
 use crate::store::Db;
 use crate::sys::clock;
@@ -28,6 +30,7 @@ pub struct Ticker {
     daemon: Rc<Daemon>,
     pub triggers: Triggers,
     housekeeping: Housekeeping,
+    ping: DaemonPing,
     zone: TimeZone,
     polled: Option<Instant>,
     last_time: Timestamp,
@@ -51,6 +54,7 @@ impl Ticker {
         Self {
             triggers: Triggers::new(daemon.clone()),
             housekeeping: Housekeeping::default(),
+            ping: DaemonPing::default(),
             zone: daemon.runner.settings().zone(),
             polled: None,
             last_time: clock::now(),
@@ -83,6 +87,9 @@ impl Ticker {
             _ => {}
         }
         self.is_in_trouble = round.is_err();
+        if self.is_in_trouble {
+            self.ping.consider(&self.daemon);
+        }
         round.unwrap_or(SECOND)
     }
 
@@ -103,8 +110,16 @@ impl Ticker {
         if next_due.is_some_and(|at| at <= clock::now()) {
             self.claim().await?;
         }
+        let runner = &daemon.runner;
+        let is_wanted =
+            |project: &str, _: &str| daemon.only.as_ref().is_none_or(|only| only.name == project);
+        notices::queue_owed(&runner.home, &runner.store, &runner.settings(), is_wanted).await?;
         self.launch(daemon.take_due().await?);
         let next_due = daemon.catalog.borrow().next_due();
+        // Only once every slot is claimed, so that a machine that has just woken is not found overdue.
+        if next_due.is_none_or(|at| clock::since(at) < MINUTE) {
+            self.ping.consider(&daemon);
+        }
         let next_wake = daemon.runner.store.read().next_wake(self.last_time)?;
         let waits = next_due
             .into_iter()
@@ -134,7 +149,7 @@ impl Ticker {
 
     async fn poll(&mut self) -> Result<()> {
         let daemon = self.daemon.clone();
-        daemon.runner.owner.restore();
+        daemon.runner.owner.keep_alive();
         self.refresh_settings();
         self.refresh_zone();
         self.refresh_projects()?;
@@ -150,9 +165,11 @@ impl Ticker {
                 .write(move |db| retire(db, &project, &name))
                 .await?;
         }
+        // First, since it may be what makes room for the rest.
+        self.housekeeping.consider(&daemon, self.is_in_trouble);
+        self.report_unusable().await?;
         self.recover().await?;
         self.triggers.adjust().await?;
-        self.housekeeping.consider(&daemon);
         Ok(())
     }
 
@@ -172,9 +189,32 @@ impl Ticker {
         }
     }
 
+    async fn report_unusable(&self) -> Result<()> {
+        let Daemon {
+            runner, catalog, ..
+        } = &*self.daemon;
+        let unusable = catalog.borrow().unusable();
+        for routine in unusable {
+            let Unusable {
+                project,
+                name,
+                cause,
+            } = routine.clone();
+            let cause = runner.settings().mask.text(&cause);
+            runner
+                .store
+                .write(move |db| {
+                    db.update_routine(&project, &name, |state| state.note_unusable(&cause))
+                })
+                .await?;
+            catalog.borrow_mut().reported(&routine);
+        }
+        Ok(())
+    }
+
     fn refresh_zone(&mut self) {
         let zone = self.daemon.runner.settings().zone();
-        if time::zone_name(&zone) != time::zone_name(&self.zone) {
+        if time::zone_identity(&zone) != time::zone_identity(&self.zone) {
             info!("the time zone is now {}", time::zone_name(&zone));
             self.daemon.catalog.borrow_mut().reconsider_all();
         }
@@ -291,6 +331,9 @@ impl Ticker {
 /// A routine whose file is gone for good is owed no more slots or events. The file is still
 /// recognised if it comes back under another name.
 fn retire(db: &Db, project: &str, name: &str) -> Result<()> {
-    db.update_routine(project, name, |state| state.file.follows.clear())?;
+    db.update_routine(project, name, |state| {
+        state.file.follows.clear();
+        state.file.runs_by_itself = false;
+    })?;
     commit::stand_down(db, project, name, "removed")
 }

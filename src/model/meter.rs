@@ -256,7 +256,7 @@ impl Meter {
             let account = self.account.clone();
             let used = self.used.get();
             let day = time::day(clock::now(), &self.zone);
-            let attempt = self.store.write(move |db| {
+            let attempt = self.store.write_patiently(move |db| {
                 // A call of this run that was given up for a fallback will not give its estimate
                 // back.
                 account.run.map_or(Ok(()), |run| db.set_hold(run, None))?;

@@ -4,7 +4,7 @@ use super::provider::Endpoint;
 use super::{Failure, FailureKind, Quirks, Reply, Request, TOO_LONG, Turn};
 use crate::sys::http::Stage;
 use crate::sys::process::{Launch, Scope};
-use crate::sys::{clock, http};
+use crate::sys::{clock, http, task};
 use crate::text::excerpt;
 use crate::text::mask::Mask;
 use jiff::SignedDuration;
@@ -85,7 +85,15 @@ pub async fn over_http(
     if !whole {
         return Err(too_large());
     }
-    let body: Value = serde_json::from_slice(&bytes).unwrap_or_default();
+    let size = bytes.len() as u64;
+    let parse = move || {
+        Ok((
+            serde_json::from_slice::<Value>(&bytes).unwrap_or_default(),
+            bytes,
+        ))
+    };
+    let parsed = task::off_thread_if_large(size, parse).await;
+    let (body, bytes) = parsed.map_err(|error| fatal(error.to_string(), true))?;
     // Gateways put an error in a 200, beside the choices or inside one.
     let error = [
         &body["error"],

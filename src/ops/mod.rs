@@ -1,7 +1,10 @@
 //! What a person can ask for: one function for each verb, whichever front end takes the request.
 
 pub mod approval;
+pub mod backup;
 pub mod import;
+pub mod pause;
 pub mod projects;
+pub mod restore;
 pub mod routines;
 pub mod runs;

@@ -67,7 +67,7 @@ impl Routines<'_> {
         self.write(move |db| {
             rename::recognise(db, &routine)?;
             db.update_routine(&routine.project.name, &routine.name, |state| {
-                state.switch(Some(true))
+                state.switch(Some(true), clock::now())
             })?;
             start_cursor(db, &routine, &zone).map(drop)
         })
@@ -88,7 +88,7 @@ impl Routines<'_> {
             }
             db.update_routine(&project, &name, |state| {
                 state.file.identity = files::identity(&path);
-                state.switch(Some(false));
+                state.switch(Some(false), clock::now());
             })?;
             commit::stand_down(db, &project, &name, "disabled")
         })
@@ -116,7 +116,7 @@ impl Routines<'_> {
         let name = name.to_owned();
         self.write(move |db| {
             db.update_routine(&project, &name, |state| {
-                state.switch(None);
+                state.switch(None, clock::now());
                 state.file = KnownFile::default();
             })?;
             commit::stand_down(db, &project, &name, "removed")

@@ -1,15 +1,20 @@
 //! Starting a run by hand, and going on with one. Each gives the run, taken by the runner where
 //! there is work to do.
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::pipeline::steer::{self, Resolve, Retry};
-use crate::pipeline::{Decider, Run, RunId};
-use crate::runner::{RoutineSnapshot, Runner, commit, intake, setup};
+use crate::pipeline::{Decider, Run, RunId, Status};
+use crate::runner::{RoutineSnapshot, Runner, commit, intake, recover, setup};
 use crate::settings::routine_files;
-use crate::store::StoredOutput;
+use crate::store::{Db, Filter, Store, StoredOutput};
+use crate::sys::clock;
+use crate::sys::process::lock::Owner;
 use crate::text::blob::Blob;
+use crate::text::time::MILLISECOND;
+use std::time::{Duration, Instant};
 
-pub use crate::runner::recover::cancel;
+/// A runner that is at work gives a sign of life several times as often as this.
+const MAX_SILENCE: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Definition {
@@ -19,6 +24,7 @@ pub enum Definition {
     Current,
 }
 
+#[derive(Clone)]
 pub enum Verdict {
     /// With what later steps get in place of the step's output.
     Done {
@@ -103,4 +109,73 @@ pub async fn resolve(
             commit::apply(db, id, steer::resolve(&record, &unfinished, request)?)
         })
         .await
+}
+
+/// Stops a run, or closes one that waits. A run that has ended only loses its place in `status`
+/// for an alert that failed. It still runs if its runner has not stopped it within 20 seconds.
+pub async fn cancel(store: &Store, id: RunId) -> Result<Run> {
+    let run = store.read().run(id)?;
+    if run.ending().is_some()
+        && dismiss_notice(store, &run).await?
+        && run.status() != Status::Unknown
+    {
+        return Ok(run);
+    }
+    let mut run = recover::cancel(store, id).await?;
+    let asked = Instant::now();
+    while let Some(lease) = run
+        .lease()
+        .filter(|_| asked.elapsed() < Duration::from_secs(20))
+    {
+        if Owner::silence(store.read().folder(), &lease.runner).min(asked.elapsed()) > MAX_SILENCE {
+            return recover::cancel_by_force(store, &run).await;
+        }
+        clock::sleep(MILLISECOND * 50).await;
+        recover::sweep(store).await?;
+        run = store.read().run(id)?;
+    }
+    Ok(run)
+}
+
+async fn dismiss_notice(store: &Store, run: &Run) -> Result<bool> {
+    let run = run.clone();
+    store
+        .write(move |db| {
+            db.update_routine(&run.project, run.subject(), |state| {
+                state
+                    .health
+                    .failed_notice
+                    .take_if(|failed| failed.run == run.id)
+                    .is_some()
+            })
+        })
+        .await
+}
+
+/// A routine's runs that are `unknown`, oldest first.
+pub fn in_doubt(db: &Db, project: &str, routine: &str) -> Result<Vec<RunId>> {
+    let runs = db.runs(
+        Filter::routine(project, routine).with_status(Status::Unknown),
+        usize::MAX,
+    )?;
+    Ok(runs.iter().rev().map(|run| run.id).collect())
+}
+
+/// As `resolve`, for one of many: a routine that keeps running is waited for, up to a minute.
+pub async fn resolve_in_turn(
+    runner: &Runner,
+    id: RunId,
+    verdict: &Verdict,
+    decider: Decider,
+) -> Result<Run> {
+    let began = Instant::now();
+    loop {
+        let result = resolve(runner, id, verdict.clone(), decider.clone()).await;
+        let is_busy = matches!(result, Err(Error::Busy(_)));
+        if !is_busy || runner.is_halted() || began.elapsed() > Duration::from_secs(60) {
+            return result;
+        }
+        clock::sleep(MILLISECOND * 50).await;
+        recover::sweep(&runner.store).await?;
+    }
 }

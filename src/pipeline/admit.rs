@@ -3,7 +3,10 @@
 //! `unfinished` is always one routine's runs that are running or queued, or that have left
 //! processes behind.
 
-use super::{Change, Ending, Record, Refusal, Run, RunId, RunState, Status, Transition, Trigger};
+use super::{
+    Change, Ending, NoticeKind, Pause, Record, Refusal, RoutineState, Run, RunId, RunState, Status,
+    Transition, Trigger,
+};
 use crate::routine::{Overlap, Timing};
 use crate::schedule::{self, Cursor, Decision, Missed};
 use crate::text::{self, time};
@@ -47,7 +50,8 @@ impl std::fmt::Display for Obstacle {
 pub fn obstacle(run: &Run, unfinished: &[Run]) -> Option<Obstacle> {
     let blocks = |other: &&Run| {
         let is_at_work = other.lease().is_some() || other.orphaned_step.is_some();
-        other.id != run.id && (is_at_work || (other.has_begun() && !run.has_begun()))
+        other.id != run.id
+            && (is_at_work || (other.has_begun() && !run.has_begun() && !run.is_notice()))
     };
     unfinished.iter().find(blocks).map(Obstacle::of)
 }
@@ -61,13 +65,14 @@ pub struct Tick<'a> {
     pub unfinished: &'a [Run],
     /// When the daemon last started or woke.
     pub back_at: Timestamp,
+    pub pause: Pause,
     pub now: Timestamp,
 }
 
 /// What is stored, together with the cursor, in one transaction.
 #[derive(Debug, Default)]
 pub struct Admission {
-    /// Runs that were queued, and have now missed their time.
+    /// Runs that were queued, and are not to be run after all.
     pub overdue: Vec<(RunId, Ending)>,
     /// The slots that are not run, as one row under the first of them.
     pub missed: Option<(Timestamp, Ending)>,
@@ -75,11 +80,90 @@ pub struct Admission {
     pub slot: Option<(Timestamp, Transition)>,
     /// How far the clock is behind the cursor.
     pub set_back: Option<jiff::SignedDuration>,
+    /// When to look again.
+    pub next: Option<Timestamp>,
 }
 
 impl Tick<'_> {
-    /// Moves an active routine's cursor to now, and accounts for every slot that it passes.
-    pub fn admit(&self, cursor: &mut Cursor) -> Admission {
+    /// Moves an active routine's cursor to now, accounts for every slot that it passes, and takes
+    /// note of what has not been done.
+    pub fn admit(&self, state: &mut RoutineState) -> Admission {
+        let passed = pass_pause(
+            self.pause,
+            self.timing,
+            self.zone,
+            &mut state.cursor,
+            self.now,
+        );
+        let mut admission = match self.pause {
+            Pause::Active { until, .. } => self.while_paused(&state.cursor, until),
+            Pause::Never | Pause::Over { .. } => self.advance(&mut state.cursor),
+        };
+        if let Some(slot) = passed {
+            let reason = "a pause or a restore catches nothing up; use `apx routine run` if it is \
+                          still wanted";
+            admission.missed = Some((
+                slot,
+                Ending::Missed {
+                    slots: 1,
+                    reason: reason.into(),
+                },
+            ));
+        }
+        let was_dropped = |(_, ending): &(RunId, Ending)| ending.status() == Status::Missed;
+        let has_missed = admission.missed.is_some() || admission.overdue.iter().any(was_dropped);
+        if has_missed && admission.slot.is_none() {
+            state.health.missed_at = Some(self.now);
+        }
+        let recheck = self.check_deadline(state, &admission);
+        admission.next = admission.next.into_iter().chain(recheck).min();
+        admission
+    }
+
+    fn while_paused(&self, cursor: &Cursor, until: Option<Timestamp>) -> Admission {
+        let has_slot = |run: &&Run| run.trigger == Trigger::Schedule && !run.has_begun();
+        let skipped = |run: &Run| {
+            (
+                run.id,
+                Ending::Skipped {
+                    reason: "the routine was paused before this run began".into(),
+                },
+            )
+        };
+        let once = cursor
+            .next
+            .filter(|_| self.timing.schedule.once(self.zone).is_some());
+        Admission {
+            overdue: self
+                .unfinished
+                .iter()
+                .filter(has_slot)
+                .map(skipped)
+                .collect(),
+            next: until.into_iter().chain(once).min(),
+            ..Admission::default()
+        }
+    }
+
+    /// Raises the alert of `expect_ok_within`, and says when to look at it again.
+    fn check_deadline(&self, state: &mut RoutineState, admission: &Admission) -> Option<Timestamp> {
+        let health = &mut state.health;
+        let limit = self.timing.expect_ok_within?;
+        let deadline = health.deadline(self.timing, self.pause)?;
+        if self.now < deadline {
+            health.mended(NoticeKind::Overdue);
+            return Some(deadline);
+        }
+        let catches_up = matches!(admission.slot, Some((_, Transition::Queue { .. })));
+        if catches_up || !health.is_overdue(deadline, self.unfinished, self.now) {
+            return Some(self.now + time::SECOND * 5);
+        }
+        health.raise(NoticeKind::Overdue, health.overdue_words(limit));
+        // A success in the meantime sets a deadline that is later than this.
+        Some(self.now + limit)
+    }
+
+    fn advance(&self, cursor: &mut Cursor) -> Admission {
         let timing = self.timing;
         let decision = if timing.schedule.is_manual() {
             cursor.rest();
@@ -105,6 +189,7 @@ impl Tick<'_> {
                 .run
                 .map(|slot| (slot, self.queue_or_skip(slot, &others))),
             set_back: decision.set_back,
+            next: cursor.next,
         }
     }
 
@@ -173,6 +258,27 @@ impl Tick<'_> {
         let is_ready = run.crashes > 0 || run.wake_at().is_some_and(|at| at <= self.now);
         is_ready && run.has_begun() && run.orphaned_step.is_none()
     }
+}
+
+/// Slots within a pause get no row. Gives the first passed slot that does get one: one that was
+/// already due when the pause began, or a `once:`.
+pub fn pass_pause(
+    pause: Pause,
+    timing: &Timing,
+    zone: &TimeZone,
+    cursor: &mut Cursor,
+    now: Timestamp,
+) -> Option<Timestamp> {
+    let schedule = &timing.schedule;
+    let end = match pause {
+        Pause::Active { .. } if !schedule.is_manual() => now,
+        Pause::Over { at, .. } if cursor.is_before(schedule, at) => at,
+        _ => return None,
+    };
+    let is_once = schedule.once(zone).is_some();
+    cursor
+        .pass(schedule, zone, end)
+        .filter(|first| is_once || pause.start().is_some_and(|start| *first < start))
 }
 
 /// Why an event cannot be run.

@@ -41,6 +41,7 @@ impl Advice {
             _ if run.doubt().is_some() => &[ResolveDone, ResolveNotDone],
             (RunState::AwaitingApproval { .. }, _) => &[Approve, Reject],
             (RunState::Interrupted { .. }, _) | (_, Some(Ending::Expired { .. })) => &[Retry],
+            (_, Some(Ending::Failed(_))) if run.is_notice() => &[Retry],
             (_, Some(Ending::Failed(_))) if run.definition.is_none() => &[RetryCurrent],
             (_, Some(Ending::Failed(_))) => &[Retry, RetryCurrent],
             _ => &[],

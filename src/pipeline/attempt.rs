@@ -47,7 +47,7 @@ pub enum Role {
     Confirm {
         attempt: Seq,
     },
-    /// An `on_failure` command, for the ending that followed the entry `after`.
+    /// An `on_failure` or `on_recovery` command, for the ending that followed the entry `after`.
     Alert {
         after: Seq,
     },
@@ -123,6 +123,8 @@ words!(CauseKind {
     Step = "step",
     /// apx could not start the step or keep its output, which says nothing about its subject.
     Blocked = "blocked",
+    /// The machine lacked room, descriptors or processes, so nothing was started.
+    Shortage = "shortage",
     /// The runner crashed or shut down under the step.
     CutOff = "cut_off",
     Budget = "budget",
@@ -146,7 +148,10 @@ impl Cause {
     /// Whether the step gave an answer of its own, which another draft or `skip_prompt_on` may act
     /// on.
     pub fn is_the_steps_own(&self) -> bool {
-        !matches!(self.kind, CauseKind::Blocked | CauseKind::ProtectedChange)
+        !matches!(
+            self.kind,
+            CauseKind::Blocked | CauseKind::Shortage | CauseKind::ProtectedChange
+        )
     }
 }
 

@@ -53,6 +53,8 @@ pub enum Seen {
     AnswerLost(String),
     Failed(Cause),
     Halted(Halt),
+    /// It was still waiting for room, descriptors or processes.
+    HaltedBeforeStart(Halt),
 }
 
 /// Why a runner stops a step from outside.
@@ -67,7 +69,11 @@ impl Seen {
     pub fn is_cut_short(&self) -> bool {
         match self {
             Self::Exited { code, .. } => reports_a_signal(*code),
-            Self::Done | Self::NothingToDeliver | Self::Held | Self::Failed(_) => false,
+            Self::Done
+            | Self::NothingToDeliver
+            | Self::Held
+            | Self::Failed(_)
+            | Self::HaltedBeforeStart(_) => false,
             Self::Killed { .. }
             | Self::TimedOut { .. }
             | Self::OutputLost(_)
@@ -171,6 +177,7 @@ fn end_of(journal: &Journal, attempt: Entry<&Attempt>, seen: &Seen) -> End {
         Seen::Done | Seen::Exited { code: 0, .. } => return End::Ok,
         Seen::NothingToDeliver => return End::Skipped,
         Seen::Held => return End::Held,
+        Seen::HaltedBeforeStart(_) => return End::Interrupted("had not started yet".into()),
         Seen::Halted(Halt::Shutdown) => return cut_off(effect),
         Seen::Halted(Halt::Cancel) => return stopped(effect, "was cancelled".into()),
         Seen::Exited { code, said } => quoting(format!("exited with {code}"), said),

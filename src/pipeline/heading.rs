@@ -14,6 +14,7 @@ words!(Phase {
     Confirm = "confirm",
     Resolve = "resolve",
     OnFailure = "on_failure",
+    OnRecovery = "on_recovery",
     /// An entry that amends an earlier one, and is shown as part of it.
     Amendment = "amendment",
 });
@@ -84,7 +85,9 @@ impl Event {
             status,
         };
         match self {
-            Self::Payload(_) => heading("payload", Phase::Trigger, StepStatus::Ok),
+            Self::Notice(notice) => heading(notice.kind.as_str(), Phase::Trigger, StepStatus::Ok),
+            Self::Restored => heading("restore", Phase::Trigger, StepStatus::Unknown),
+            Self::Payload { .. } => heading("payload", Phase::Trigger, StepStatus::Ok),
             Self::Began => heading("start", Phase::Trigger, StepStatus::Ok),
             Self::Attempt(attempt) => {
                 let status = attempt.end().map_or(StepStatus::Running, End::status);

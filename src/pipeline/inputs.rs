@@ -60,6 +60,8 @@ impl<'a> Situation<'a> {
         }
         let payload = self.journal.payload();
         if payload.is_some() || !self.routine.triggers.is_empty() {
+            let event = self.journal.event_name().unwrap_or_default();
+            inputs.values.push(("APX_TRIGGER_EVENT", event.into()));
             inputs
                 .outputs
                 .push(("APX_TRIGGER_PAYLOAD".into(), Vec::from_iter(payload)));

@@ -1,7 +1,7 @@
 //! What has happened in a run, in order. Entries are added and never changed: a decision about an
 //! earlier entry is a later entry that names it.
 
-use super::{Attempt, CauseKind, Effect, End, Given, Outcome, Role};
+use super::{Attempt, CauseKind, Effect, End, Given, Notice, Outcome, Role};
 use crate::text::blob::Blob;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -22,8 +22,15 @@ pub struct Entry<T = Event> {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Event {
-    /// The body of the event that started the run.
-    Payload(Blob),
+    /// The event that started the run. `name` is what its sender calls it, such as `release`.
+    Payload {
+        body: Blob,
+        name: Option<String>,
+    },
+    /// The first entry of a run that only tells a person something.
+    Notice(Notice),
+    /// The run was not finished when a backup was taken, and may have gone on since.
+    Restored,
     /// A delay counts from the entry before it, so a first command with a delay needs this one.
     Began,
     Attempt(Box<Attempt>),
@@ -182,7 +189,7 @@ impl Event {
             Self::Attempt(attempt) => Some(&attempt.intent.id),
             Self::HandlerSkipped { .. } | Self::DraftEdited(_) => Some("handler"),
             Self::ApprovalAsked(_) | Self::ApprovalHeld => Some("approval"),
-            Self::Payload(_) => Some("payload"),
+            Self::Payload { .. } => Some("payload"),
             _ => None,
         }
     }
@@ -398,6 +405,20 @@ impl Journal {
         self.output(self.of_step("payload").next()?.seq)
     }
 
+    pub fn event_name(&self) -> Option<&str> {
+        match &self.entries.first()?.data {
+            Event::Payload { name, .. } => name.as_deref(),
+            _ => None,
+        }
+    }
+
+    pub fn notice(&self) -> Option<&Notice> {
+        match &self.entries.first()?.data {
+            Event::Notice(notice) => Some(notice),
+            _ => None,
+        }
+    }
+
     /// The digest of a payload that is not empty. Runs that differ in it do different work.
     pub fn payload_digest(&self) -> Option<String> {
         let payload = self.payload().filter(|payload| payload.blob.len > 0)?;
@@ -407,7 +428,7 @@ impl Journal {
     /// What an entry gives to later steps.
     pub fn output(&self, seq: Seq) -> Option<Output> {
         let (step, blob) = match &self.entry(seq)?.data {
-            Event::Payload(blob) => ("payload", blob),
+            Event::Payload { body, .. } => ("payload", body),
             Event::DraftEdited(edit) => ("handler", &edit.text),
             Event::Attempt(attempt) => (
                 &*attempt.intent.id,

@@ -10,9 +10,12 @@ mod attempt;
 mod change;
 mod classify;
 mod heading;
+pub mod health;
 mod inputs;
 mod journal;
+mod notice;
 mod outbox;
+mod pause;
 mod plan;
 pub mod recover;
 mod refusal;
@@ -34,10 +37,12 @@ pub use inputs::Inputs;
 pub use journal::{
     Answer, Decider, Edit, Entry, Event, Journal, Output, Question, Resolution, Ruling, Seq,
 };
+pub use notice::{Notice, NoticeKind, Told, notices_of};
 pub use outbox::{Part, PartPlan, PartStatus, plan_part};
+pub use pause::{Pause, PauseOrder};
 pub use plan::{Action, Situation, Summary, next};
 pub use refusal::Refusal;
-pub use routine_state::{KnownFile, RoutineState};
+pub use routine_state::{Ended, KnownFile, RoutineState};
 pub use run::{Doubt, Ending, Lease, Origin, Results, Run, RunId, RunState, Status, Trigger};
 pub use transition::{Transition, Transitioned, transition};
 pub use usage::Usage;

@@ -2,7 +2,7 @@
 
 use super::classify::cut_off;
 use super::steer::cancel_resting;
-use super::{Cause, Change, Doubt, Ending, Journal, Outcome, Record, Transition};
+use super::{Cause, Change, Doubt, Ending, Event, Journal, Outcome, Record, Transition};
 use crate::text::blob::Blob;
 use jiff::Timestamp;
 
@@ -87,4 +87,35 @@ pub fn cannot_go_on(journal: &Journal, cause: Cause) -> Vec<Change> {
         None => Ending::Failed(cause),
     };
     journal.end_run(ending, None)
+}
+
+/// What becomes of a run that a backup holds as unfinished. The home that it came from may have
+/// carried it on.
+pub fn restored(record: &Record, now: Timestamp) -> Vec<Change> {
+    let Record { run, journal, .. } = record;
+    let mut changes = vec![Change::SetOrphanedStep(None)];
+    if let Some(attempt) = journal.running() {
+        let outcome = Outcome::new(cut_off(journal.effect_of(attempt)), now);
+        changes.push(Change::Complete {
+            attempt: attempt.seq,
+            outcome,
+        });
+    }
+    let cause = String::from(
+        "it was not finished when the backup was taken, and may have been finished since",
+    );
+    let ending = match run.is_notice() {
+        true => Ending::Cancelled { cause, doubt: None },
+        false => Ending::Unknown {
+            cause,
+            doubt: Doubt {
+                attempt: journal.last_seq() + 1,
+                given: None,
+            },
+        },
+    };
+    changes.push(Change::Append(Event::Restored));
+    changes.extend(journal.withdraw_question("was open when the backup was taken"));
+    changes.push(Change::Transition(Transition::end(ending)));
+    changes
 }

@@ -1,11 +1,10 @@
 //! What this machine knows about a routine beside its file.
 
-use super::{Run, RunId, Status};
+use super::health::Health;
+use super::{Notice, NoticeKind, Run, RunId, Status, Told};
 use crate::schedule::Cursor;
-use crate::text::time::HOUR;
-use jiff::{SignedDuration, Timestamp};
-
-const ALERT_COOLDOWN: SignedDuration = HOUR;
+use crate::text;
+use jiff::Timestamp;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct RoutineState {
@@ -18,9 +17,11 @@ pub struct RoutineState {
     pub failures: u32,
     /// The last run that was counted in `failures`, so that its retries are not.
     pub failed_run: Option<RunId>,
+    /// When the quiet after an alert began.
     pub alerted_at: Option<Timestamp>,
     pub last_run: Option<RunId>,
     pub file: KnownFile,
+    pub health: Health,
 }
 
 /// A routine's file as it last was valid.
@@ -34,6 +35,18 @@ pub struct KnownFile {
     pub follows: Vec<String>,
     /// Its `enabled` key.
     pub enabled: bool,
+    /// It has a schedule or a trigger.
+    pub runs_by_itself: bool,
+}
+
+/// A run that has just ended.
+pub struct Ended<'a> {
+    pub run: &'a Run,
+    pub pause_after: Option<u32>,
+    /// Its own `on_failure` commands.
+    pub told: Vec<Told>,
+    /// The planner ended it, so it has had its turn to alert.
+    pub was_planned: bool,
 }
 
 impl KnownFile {
@@ -53,35 +66,80 @@ impl RoutineState {
         self.is_enabled(enabled_in_file) && !self.paused
     }
 
-    pub fn may_alert(&self, now: Timestamp) -> bool {
-        self.alerted_at
-            .is_none_or(|at| now.duration_since(at).abs() >= ALERT_COOLDOWN)
-    }
-
     /// A person's `enable` or `disable`, or with `None` a removal. Each ends a pause.
-    pub fn switch(&mut self, enabled: Option<bool>) {
+    pub fn switch(&mut self, enabled: Option<bool>, now: Timestamp) {
+        self.health.note_activity(enabled == Some(true), now);
         self.enabled = enabled;
         self.paused = false;
         self.failures = 0;
     }
 
+    /// A routine that ran by itself has a file that cannot be used.
+    pub fn note_unusable(&mut self, cause: &str) {
+        let was_scheduled = self.cursor.is_running() || self.file.runs_by_itself;
+        let was_enabled = self.file.enabled || self.cursor.is_running();
+        if was_scheduled && self.is_active(was_enabled) {
+            self.health.raise(
+                NoticeKind::Invalid,
+                format!("it is not run until this is mended: {cause}"),
+            );
+        }
+    }
+
     /// Takes note of a run that has ended. One that never began says nothing of how the routine
-    /// works.
-    pub fn count_ending(&mut self, run: &Run, pause_after: Option<u32>) {
+    /// works, so it neither counts towards `pause_after` nor ends a row of failures.
+    pub fn count_ending(&mut self, ended: &Ended, now: Timestamp) {
+        let run = ended.run;
         let status = run.status();
-        if status.is_failure() {
-            self.last_run = self.last_run.max(Some(run.id));
-        }
-        if !run.has_begun() {
-            return;
-        }
-        if matches!(status, Status::Ok | Status::Skipped) {
+        if run.has_begun() && matches!(status, Status::Ok | Status::Skipped) {
             self.failures = 0;
             self.alerted_at = None;
-        } else if status.is_failure() && self.failed_run != Some(run.id) {
+            self.health.note_success(run, now);
+        }
+        if !status.is_failure() {
+            return;
+        }
+        self.last_run = self.last_run.max(Some(run.id));
+        let cause = run.error().unwrap_or_default();
+        self.note_alerts(ended, &cause, now);
+        if run.has_begun() && self.failed_run.replace(run.id) != Some(run.id) {
             self.failures += 1;
-            self.failed_run = Some(run.id);
-            self.paused |= pause_after.is_some_and(|limit| self.failures >= limit);
+            if !self.paused
+                && ended
+                    .pause_after
+                    .is_some_and(|limit| self.failures >= limit)
+            {
+                self.paused = true;
+                self.health.note_activity(false, now);
+                let failures = text::count(self.failures, "failure");
+                let cause = format!(
+                    "paused after {failures} in a row, until `apx routine enable {}`: {cause}",
+                    run.routine
+                );
+                self.health
+                    .owe(Notice::new(NoticeKind::Paused, cause, Some(run.id)));
+            }
+        }
+    }
+
+    fn note_alerts(&mut self, ended: &Ended, cause: &str, now: Timestamp) {
+        let id = ended.run.id;
+        let notice = Notice::new(NoticeKind::Failure, cause, Some(id));
+        if ended.told.is_empty() {
+            if !ended.was_planned {
+                self.owe_alert(notice, now);
+            }
+            return;
+        }
+        self.health.has_alerted = true;
+        self.note_told(id, NoticeKind::Failure, &ended.told, now);
+        let unsent = ended.told.iter().filter(|told| told.can_be_resent);
+        let unsent: Vec<String> = unsent.map(|told| told.command.clone()).collect();
+        if !unsent.is_empty() {
+            self.health.owe(Notice {
+                only: Some(unsent),
+                ..notice
+            });
         }
     }
 }

@@ -14,6 +14,8 @@ words!(Trigger {
     File = "file",
     After = "after",
     Telegram = "telegram",
+    /// It only tells a person about its routine.
+    Notice = "notice",
 });
 
 #[derive(Clone, Debug, PartialEq)]

@@ -173,8 +173,14 @@ pub fn resolve(
         status: run.status(),
     };
     let doubt = run.doubt().ok_or_else(nothing)?;
-    let attempt = journal.attempt(doubt.attempt).ok_or_else(nothing)?;
     require_idle(run, unfinished)?;
+    if journal
+        .entry(doubt.attempt)
+        .is_some_and(|entry| entry.data == Event::Restored)
+    {
+        return Ok(resolve_restored(doubt, request));
+    }
+    let attempt = journal.attempt(doubt.attempt).ok_or_else(nothing)?;
     let (ruling, note) = match request.done {
         true => rule_on_done(record, attempt),
         false => (Ruling::RunAgain, "it had not happened".into()),
@@ -196,6 +202,33 @@ pub fn resolve(
         },
         Change::Transition(Transition::Resolve(request.lease)),
     ])
+}
+
+/// The doubt is about all that the run had still to do when the backup was taken.
+fn resolve_restored(doubt: Doubt, request: Resolve) -> Vec<Change> {
+    let (ruling, note) = match request.done {
+        true => (Ruling::Done, "the run had been finished after the backup"),
+        false => (Ruling::RunAgain, "the run had not gone on after the backup"),
+    };
+    let resolution = Resolution {
+        attempt: doubt.attempt,
+        step: "restore".into(),
+        ruling,
+        note: note.into(),
+        output: None,
+        given: None,
+        decider: request.decider,
+    };
+    let mut changes = vec![
+        Change::Append(Event::Resolved(resolution)),
+        Change::Transition(Transition::Resolve(request.lease)),
+    ];
+    changes.extend(
+        request
+            .done
+            .then(|| Change::Transition(Transition::end(Ending::Ok))),
+    );
+    changes
 }
 
 /// If the attempt stopped in the middle of a message, `--done` says only that the part whose answer

@@ -1,6 +1,8 @@
 //! What the record says, in the forms that the CLI, its JSON and the board share. Nothing here
 //! writes.
 
+mod metrics;
+mod needs;
 mod routine;
 mod run;
 mod status;
@@ -8,10 +10,12 @@ mod step;
 
 use crate::pipeline::Usage;
 use jiff::Timestamp;
+pub use metrics::prometheus;
+pub use needs::{Need, NeedKind};
 pub use routine::{Activity, RoutineRow, row_of, rows, state_of};
 pub use run::{RunDetail, advice, brief, headline, label};
 use serde_json::{Value, json};
-pub use status::{Need, Overview};
+pub use status::Overview;
 pub use step::Step;
 
 pub fn json_time(at: Option<Timestamp>) -> Value {

@@ -2,8 +2,8 @@
 
 use super::{brief, json_time};
 use crate::error::Result;
-use crate::pipeline::{KnownFile, RoutineState, Run};
-use crate::routine::{Budget, Kind};
+use crate::pipeline::{KnownFile, Pause, PauseOrder, RoutineState, Run, admit};
+use crate::routine::{Budget, Kind, Timing, Trigger};
 use crate::runner::{RoutineSnapshot, rename};
 use crate::settings::project::Project;
 use crate::settings::routine_files::Loaded;
@@ -34,7 +34,8 @@ pub struct RoutineRow {
     pub summary: Option<Summary>,
     pub error: Option<String>,
     pub next: Option<Timestamp>,
-    pub failures: u32,
+    pub state: RoutineState,
+    pub pause: Pause,
     pub last: Option<Box<Run>>,
 }
 
@@ -43,8 +44,9 @@ pub struct Summary {
     pub kind: Kind,
     pub description: Option<String>,
     pub schedule: String,
+    pub timing: Timing,
     pub zone: TimeZone,
-    pub has_triggers: bool,
+    pub triggers: Vec<Trigger>,
     pub budget: Budget,
 }
 
@@ -53,12 +55,20 @@ pub fn rows(db: &Db, project: &Project, settings: &Settings) -> Result<Vec<Routi
     let zone = settings.zone();
     let unseen = RoutineState::default();
     let state_of = |name: &str| states.get(name).unwrap_or(&unseen);
-    let row = |name: &str, loaded| build(project, settings, &zone, state_of(name), name, loaded);
+    let orders = db.pause_orders()?;
+    let row = |name: &str, loaded| {
+        build(
+            project,
+            settings,
+            &zone,
+            &orders,
+            state_of(name).clone(),
+            name,
+            loaded,
+        )
+    };
     let mut rows = routine_files::load_all(&project.routines(), row)?;
-    db.snapshot(|| {
-        rows.iter_mut()
-            .try_for_each(|row| row.add_last_run(db, state_of(&row.name)))
-    })?;
+    db.snapshot(|| rows.iter_mut().try_for_each(|row| row.add_last_run(db)))?;
     Ok(rows)
 }
 
@@ -112,21 +122,24 @@ pub fn row_of(db: &Db, project: &Project, settings: &Settings, name: &str) -> Re
         project,
         settings,
         &settings.zone(),
-        &state,
+        &db.pause_orders()?,
+        state,
         name,
         routine_files::load(&project.routines(), name),
     );
-    row.add_last_run(db, &state).map(|()| row)
+    row.add_last_run(db).map(|()| row)
 }
 
 fn build(
     project: &Project,
     settings: &Settings,
     zone: &TimeZone,
-    state: &RoutineState,
+    orders: &[PauseOrder],
+    state: RoutineState,
     name: &str,
     loaded: Result<Loaded>,
 ) -> RoutineRow {
+    let now = clock::now();
     let mut row = RoutineRow {
         project: project.name.clone(),
         name: name.into(),
@@ -134,7 +147,8 @@ fn build(
         summary: None,
         error: None,
         next: None,
-        failures: state.failures,
+        pause: Pause::of(orders, &project.name, name, now),
+        state,
         last: None,
     };
     let Loaded { path, routine, .. } = match loaded {
@@ -148,9 +162,10 @@ fn build(
     };
     let timing = &routine.timing;
     let has_triggers = !routine.triggers.is_empty();
-    let next = state
-        .cursor
-        .peek(&timing.schedule, timing.zone(zone), clock::now());
+    let state = &row.state;
+    let mut cursor = state.cursor.clone();
+    admit::pass_pause(row.pause, timing, timing.zone(zone), &mut cursor, now);
+    let next = cursor.peek(&timing.schedule, timing.zone(zone), now);
     row.activity = match next {
         _ if !state.is_enabled(timing.enabled) => Activity::Disabled,
         _ if state.paused => Activity::Paused,
@@ -158,6 +173,7 @@ fn build(
             Activity::OtherHost
         }
         None if !timing.schedule.is_manual() && !has_triggers => Activity::Done,
+        _ if row.pause.is_active() => Activity::Paused,
         _ => Activity::Active,
     };
     row.next = next.filter(|_| row.activity == Activity::Active);
@@ -170,21 +186,32 @@ fn build(
             .map(|text| settings.mask.text(text)),
         schedule: timing.schedule.text.clone(),
         zone: timing.zone(zone).clone(),
-        has_triggers,
+        timing: timing.clone(),
+        triggers: routine.triggers,
         budget: routine.budget,
     });
     row
 }
 
 impl RoutineRow {
-    fn add_last_run(&mut self, db: &Db, state: &RoutineState) -> Result<()> {
-        self.last = state
+    fn add_last_run(&mut self, db: &Db) -> Result<()> {
+        self.last = self
+            .state
             .last_run
             .map(|id| db.find_run(id))
             .transpose()?
             .flatten()
             .map(Box::new);
         Ok(())
+    }
+
+    /// Whether a daemon has anything to do for it.
+    pub fn runs_by_itself(&self) -> bool {
+        let has_triggers = self
+            .summary
+            .as_ref()
+            .is_some_and(|summary| !summary.triggers.is_empty());
+        self.activity == Activity::Active && (self.next.is_some() || has_triggers)
     }
 
     /// Its next run in words, or why there is none.
@@ -200,30 +227,46 @@ impl RoutineRow {
                 if self
                     .summary
                     .as_ref()
-                    .is_some_and(|summary| summary.has_triggers) =>
+                    .is_some_and(|summary| !summary.triggers.is_empty()) =>
             {
                 "on a trigger".into()
             }
             (Activity::Active, None) => "by hand".into(),
+            (Activity::Paused, _) if !self.state.paused => match self.pause {
+                Pause::Active {
+                    until: Some(until), ..
+                } => {
+                    format!("paused until {}", time::short(until, now, zone))
+                }
+                _ => "paused until `apx resume`".into(),
+            },
             (activity, _) => activity.as_str().replace('_', " "),
         }
     }
 
     pub fn json(&self) -> Value {
         let summary = self.summary.as_ref();
+        let is_enabled =
+            !self.state.paused && !matches!(self.activity, Activity::Disabled | Activity::Invalid);
+        let pause = match self.pause {
+            Pause::Active { until, .. } => json!({ "until": json_time(until) }),
+            _ => Value::Null,
+        };
         json!({
             "name": self.name,
             "project": self.project,
             "path": summary.map(|summary| summary.path.to_string_lossy()),
             "state": self.activity,
             "valid": summary.is_some(),
-            "enabled": !matches!(self.activity, Activity::Disabled | Activity::Paused | Activity::Invalid),
+            "enabled": is_enabled,
             "error": self.error,
             "kind": summary.map(|summary| summary.kind),
             "description": summary.map(|summary| &summary.description),
             "schedule": summary.map(|summary| &summary.schedule),
             "timezone": summary.map(|summary| time::zone_name(&summary.zone)),
             "next_run": json_time(self.next),
+            "pause": pause,
+            "last_ok_at": json_time(self.state.health.last_ok_at),
             "last_run": self.last.as_deref().map(brief),
         })
     }

@@ -59,7 +59,7 @@ pub fn headline(db: &Db, run: &Run) -> String {
 }
 
 pub fn advice(db: &Db, run: &Run) -> Result<Advice> {
-    let has_choices = !Advice::new(run, None).choices.is_empty();
+    let has_choices = !run.is_notice() && !Advice::new(run, None).choices.is_empty();
     Ok(Advice::new(
         run,
         if has_choices {
@@ -117,6 +117,7 @@ impl RunDetail {
         let posts = self
             .routine
             .iter()
+            .filter(|_| !self.run.is_notice())
             .flat_map(|routine| &routine.post_commands);
         posts
             .filter(|post| self.steps.iter().all(|step| step.id != post.id))
@@ -138,6 +139,9 @@ impl RunDetail {
                 None => "no tool yet".into(),
             };
             return Some(format!("agent at work for {elapsed}, {tool}"));
+        }
+        if self.run.is_notice() {
+            return Some(format!("{}, for {elapsed}", step.id));
         }
         let planned = planned_steps(routine);
         let begun = planned

@@ -1,6 +1,8 @@
 //! A journal's entry as users know it: a step, with any later amendment folded in.
 
-use crate::pipeline::{Attempt, Decider, Entry, Event, Heading, Journal, Phase, Seq, StepStatus};
+use crate::pipeline::{
+    Attempt, Decider, Entry, Event, Heading, Journal, NoticeKind, Phase, Seq, StepStatus,
+};
 use crate::store::Stream;
 use crate::text::blob::Blob;
 use jiff::{SignedDuration, Timestamp};
@@ -66,6 +68,12 @@ impl Step {
             changed: Vec::new(),
         };
         step.describe(&entry.data);
+        let is_recovery = journal
+            .notice()
+            .is_some_and(|notice| notice.kind == NoticeKind::Recovery);
+        if is_recovery && phase == Phase::OnFailure {
+            step.phase = Phase::OnRecovery;
+        }
         for later in journal.about(entry.seq) {
             step.amend(later);
         }
@@ -74,7 +82,10 @@ impl Step {
 
     fn describe(&mut self, event: &Event) {
         match event {
-            Event::Payload(payload) => self.output = Some(payload.clone()),
+            Event::Payload { body, .. } => self.output = Some(body.clone()),
+            Event::Notice(notice) if !notice.cause.is_empty() => {
+                self.notes.push(notice.cause.clone())
+            }
             Event::Attempt(attempt) => self.describe_attempt(attempt),
             Event::Resolved(resolution) => {
                 self.output.clone_from(&resolution.output);

@@ -43,13 +43,10 @@ pub fn list(fields: &Fields, key: &str, phase: &str) -> Parsed<Vec<Command>> {
     })
 }
 
-/// `on_failure` in a routine or in config.yaml. An empty list is a way to say "none", so it differs
-/// from no key.
-pub fn on_failure(fields: &Fields) -> Parsed<Option<Vec<Command>>> {
-    fields
-        .node("on_failure")
-        .map(|_| list(fields, "on_failure", "on_failure"))
-        .transpose()
+/// `on_failure` or `on_recovery`, in a routine or in config.yaml. An empty list is a way to say
+/// "none", so it differs from no key.
+pub fn notices(fields: &Fields, key: &str) -> Parsed<Option<Vec<Command>>> {
+    fields.node(key).map(|_| list(fields, key, key)).transpose()
 }
 
 fn parse(node: &Node, phase: &str, position: usize) -> Parsed<Command> {

@@ -44,11 +44,17 @@ pub const ROUTINE: &[Key] = &[
     Key::new("approval", MapOrShort(APPROVAL, "boolean")),
     Key::new("post_commands", COMMANDS).about("Deliver"),
     ON_FAILURE,
+    ON_RECOVERY,
+    Key::new("expect_ok_within", Duration).about("Alerts when no run has gone well for this long"),
+    PING,
     Key::new("pause_after", Whole(1, 1_000_000)),
 ];
 
-/// config.yaml has it too.
+// config.yaml has these three too.
 pub const ON_FAILURE: Key = Key::new("on_failure", COMMANDS);
+pub const ON_RECOVERY: Key = Key::new("on_recovery", COMMANDS);
+pub const PING: Key =
+    Key::new("ping", Text).about("A monitor's address, or the secret that holds it");
 
 pub const COMMAND: &[Key] = &[
     Key::new("run", Text).required("./script.sh"),

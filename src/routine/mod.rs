@@ -5,6 +5,7 @@ mod command;
 pub mod keys;
 mod name;
 mod parse;
+pub mod ping;
 mod spec;
 pub mod template;
 pub mod write;
@@ -12,7 +13,7 @@ pub mod write;
 use crate::schedule::{CatchUp, Schedule};
 use crate::text::words;
 pub use bare_send::is_bare_send;
-pub use command::{Command, When, on_failure};
+pub use command::{Command, When, notices};
 use jiff::SignedDuration;
 use jiff::tz::TimeZone;
 pub use name::check_name;
@@ -67,6 +68,8 @@ pub struct Routine {
     pub post_commands: Vec<Command>,
     /// `None` leaves it to config.yaml.
     pub on_failure: Option<Vec<Command>>,
+    pub on_recovery: Option<Vec<Command>>,
+    pub ping: Option<ping::Ping>,
     pub pause_after: Option<u32>,
     pub budget: Budget,
 }
@@ -81,6 +84,7 @@ pub struct Timing {
     pub catch_up: CatchUp,
     pub overlap: Overlap,
     pub jitter: SignedDuration,
+    pub expect_ok_within: Option<SignedDuration>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -149,6 +153,10 @@ impl Routine {
         self.model()?.tools.as_ref()
     }
 
+    pub fn runs_by_itself(&self) -> bool {
+        !self.timing.schedule.is_manual() || !self.triggers.is_empty()
+    }
+
     pub fn has_schema(&self) -> bool {
         self.model()
             .is_some_and(|spec| spec.output_schema.is_some())
@@ -178,6 +186,7 @@ impl Routine {
         before
             .chain(&self.post_commands)
             .chain(self.on_failure.iter().flatten())
+            .chain(self.on_recovery.iter().flatten())
     }
 
     /// Every line of shell that the routine runs: its commands, their `confirm`s, its tools and its
@@ -202,7 +211,11 @@ impl Routine {
             .flat_map(|agent| &agent.own)
             .flat_map(|tool| &tool.secrets);
         let hooks = self.triggers.iter().filter_map(Trigger::webhook_secret);
-        listed.chain(tools).map(String::as_str).chain(hooks)
+        listed
+            .chain(tools)
+            .map(String::as_str)
+            .chain(hooks)
+            .chain(self.ping.as_ref().and_then(ping::Ping::secret))
     }
 }
 

@@ -1,11 +1,13 @@
 //! A routine's top-level keys.
 
+use super::ping::Ping;
 use super::{
     Approval, Budget, Command, Kind, Routine, SkipOn, Timing, Trigger, command, keys, spec,
 };
 use crate::schedule::{CatchUp, Schedule};
 use crate::text::yaml::{Fields, Key, Node, Parsed, Problem, Value};
 use crate::text::{time, yaml};
+use std::collections::HashMap;
 
 impl Routine {
     pub fn parse(source: &str) -> Parsed<Self> {
@@ -58,7 +60,9 @@ impl Routine {
             verify: command::list(&fields, "verify", "verify")?,
             approval: fields.get("approval", approval)?.flatten(),
             post_commands: command::list(&fields, "post_commands", "post")?,
-            on_failure: command::on_failure(&fields)?,
+            on_failure: command::notices(&fields, "on_failure")?,
+            on_recovery: command::notices(&fields, "on_recovery")?,
+            ping: fields.get("ping", |node| node.with(Ping::parse))?,
             pause_after: fields.get_whole("pause_after")?,
             budget: fields
                 .get("budget", |node| {
@@ -111,14 +115,23 @@ impl Routine {
                 "with no pre commands this would skip every run; add pre_commands",
             );
         }
-        let named: Vec<&Command> = self.commands().filter(|command| command.named).collect();
-        for command in &named {
-            let mine = command.variable();
-            let clashes = |other: &&Command| {
-                !std::ptr::eq(*other, *command)
-                    && [other.variable(), other.variable() + "_FILE"].contains(&mine)
-            };
-            if let Some(other) = self.commands().find(clashes) {
+        self.check_ids()
+    }
+
+    /// No two steps may give the same variable.
+    fn check_ids(&self) -> Parsed<()> {
+        if !self.commands().any(|command| command.named) {
+            return Ok(());
+        }
+        let mut givers: HashMap<String, Vec<&Command>> = HashMap::new();
+        for command in self.commands() {
+            for variable in [command.variable(), command.variable() + "_FILE"] {
+                givers.entry(variable).or_default().push(command);
+            }
+        }
+        for command in self.commands().filter(|command| command.named) {
+            let mut same = givers[&command.variable()].iter();
+            if let Some(other) = same.find(|other| !std::ptr::eq(**other, command)) {
                 let message = format!(
                     "the id `{}` clashes with the step on line {}; rename one",
                     command.id, other.line
@@ -155,6 +168,7 @@ fn timing(fields: &Fields) -> Parsed<Timing> {
         catch_up: fields.need("catch_up", |node| node.with(catch_up))?,
         overlap: fields.need("overlap", Node::word)?,
         jitter: fields.need("jitter", Node::duration)?,
+        expect_ok_within: fields.get("expect_ok_within", Node::positive_duration)?,
     })
 }
 

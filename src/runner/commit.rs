@@ -1,16 +1,19 @@
 //! Writes what the pipeline has decided. Every change of a run's state passes through here, and so
 //! does all that follows from one. Each function is part of the caller's transaction.
 
+use super::notices;
 use super::setup::veiled_definition;
 use crate::error::Result;
-use crate::pipeline::{Change, Ending, Run, RunId, Status, Transition, transition};
+use crate::pipeline::{
+    Change, Ended, Ending, NoticeKind, Run, RunId, Status, Transition, transition,
+};
 use crate::store::{Db, Filter};
 use crate::sys::clock;
 
 /// Stores a new run.
 pub fn create(db: &Db, run: Run, first: Transition) -> Result<Run> {
     let run = db.insert_run(transition(run, first, clock::now())?)?;
-    follow_up(db, &run).map(|()| run)
+    follow_up(db, &run, false).map(|()| run)
 }
 
 pub fn apply(db: &Db, id: RunId, changes: impl IntoIterator<Item = Change>) -> Result<Run> {
@@ -19,34 +22,57 @@ pub fn apply(db: &Db, id: RunId, changes: impl IntoIterator<Item = Change>) -> R
 
 /// `run` must have been read in this transaction.
 pub fn apply_to(db: &Db, mut run: Run, changes: impl IntoIterator<Item = Change>) -> Result<Run> {
-    let id = run.id;
     for change in changes {
-        match change {
-            Change::Append(event) => db.append(&run, event, clock::now())?,
-            Change::Complete { attempt, outcome } => {
-                db.complete(id, attempt, outcome)?;
-                db.close_tool_calls(id)?;
-                db.set_hold(id, None)?;
-            }
-            Change::SettleParts { attempt, arrived } => db.settle_parts(id, attempt, arrived)?,
-            Change::SetOrphanedStep(attempt) => {
-                db.set_orphaned_step(id, attempt)?;
-                run.orphaned_step = attempt;
-            }
-            Change::Transition(next) => {
-                run = db.save_run(transition(run, next, clock::now())?)?;
-                follow_up(db, &run)?;
-            }
+        let was_planned = matches!(
+            change,
+            Change::Transition(Transition::End {
+                results: Some(_),
+                ..
+            })
+        );
+        let is_transition = matches!(change, Change::Transition(_));
+        run = write(db, run, change)?;
+        if is_transition {
+            follow_up(db, &run, was_planned)?;
         }
     }
     Ok(run)
 }
 
+/// For a restore, whose endings say nothing of how a routine works and must alert nobody.
+pub fn apply_without_consequences(db: &Db, run: Run, changes: Vec<Change>) -> Result<Run> {
+    changes
+        .into_iter()
+        .try_fold(run, |run, change| write(db, run, change))
+}
+
+fn write(db: &Db, mut run: Run, change: Change) -> Result<Run> {
+    let id = run.id;
+    match change {
+        Change::Append(event) => db.append(&run, event, clock::now())?,
+        Change::Complete { attempt, outcome } => {
+            db.complete(id, attempt, outcome)?;
+            db.close_tool_calls(id)?;
+            db.set_hold(id, None)?;
+        }
+        Change::SettleParts { attempt, arrived } => db.settle_parts(id, attempt, arrived)?,
+        Change::SetOrphanedStep(attempt) => {
+            db.set_orphaned_step(id, attempt)?;
+            run.orphaned_step = attempt;
+        }
+        Change::Transition(next) => run = db.save_run(transition(run, next, clock::now())?)?,
+    }
+    Ok(run)
+}
+
 /// What a run's new state means for its routine.
-fn follow_up(db: &Db, run: &Run) -> Result<()> {
+fn follow_up(db: &Db, run: &Run, was_planned: bool) -> Result<()> {
     let Run {
         project, routine, ..
     } = run;
+    if run.is_notice() {
+        return notices::follow_up(db, run);
+    }
     if run.lease().is_some() {
         return db.update_routine(project, routine, |state| {
             state.last_run = state.last_run.max(Some(run.id))
@@ -55,16 +81,24 @@ fn follow_up(db: &Db, run: &Run) -> Result<()> {
     if run.ending().is_none() {
         return Ok(());
     }
-    let has_failed = run.status().is_failure();
-    let definition = if has_failed {
-        veiled_definition(db, run)?
-    } else {
-        None
+    let mut ended = Ended {
+        run,
+        pause_after: None,
+        told: Vec::new(),
+        was_planned,
     };
+    let has_failed = run.status().is_failure();
+    if has_failed {
+        ended.pause_after = veiled_definition(db, run)?.and_then(|routine| routine.pause_after);
+        ended.told = db.journal(run.id)?.told(run.manual_retries);
+    }
     let is_paused = db.update_routine(project, routine, |state| {
-        state.count_ending(run, definition.and_then(|routine| routine.pause_after));
+        state.count_ending(&ended, clock::now());
         state.paused
     })?;
+    if !ended.told.is_empty() && ended.told.iter().all(|told| told.failure.is_none()) {
+        notices::drop_outdated(db, run, &[NoticeKind::Failure])?;
+    }
     if has_failed && is_paused {
         stand_down(db, project, routine, "paused")?;
     }

@@ -57,19 +57,21 @@ impl Setup<'_> {
         // A `confirm` looks for what its step did, so it gets that step's key.
         let step = work.id.strip_suffix(".confirm").unwrap_or(&work.id);
         let key = text::sha256(format!("{}/{step}", run.nonce));
+        let reference = format!("{}:{attempt}:{}", run.id, run.nonce);
+        let run = self.about.as_ref().map_or(run, |about| &about.run);
         let slot = run.scheduled_for.map(|slot| slot.to_string());
-        launch.set("APX_ROUTINE", &run.routine);
+        launch.set("APX_ROUTINE", run.subject());
         launch.set("APX_RUN_ID", run.id.to_string());
         launch.set("APX_PROJECT", &run.project);
         launch.set("APX_TRIGGER", run.trigger.as_str());
         launch.set("APX_SCHEDULED_FOR", slot.unwrap_or_default());
         launch.set("APX_DRY_RUN", if self.dry.is_some() { "1" } else { "0" });
         launch.set("APX_IDEMPOTENCY_KEY", &key[..32]);
-        launch.set("APX_RUN_DIR", self.folder.join("work"));
         launch.set(
-            STEP_REFERENCE,
-            format!("{}:{attempt}:{}", run.id, run.nonce),
+            "APX_RUN_DIR",
+            self.store.read().run_dir(run.id).join("work"),
         );
+        launch.set(STEP_REFERENCE, reference);
         if trust == Trust::Model {
             launch.set(AGENT_MARK, "1");
         }

@@ -78,6 +78,7 @@ pub(super) fn enqueue(db: &Db, leader: &Run, followers: &[Target]) -> Result<()>
         trigger: Trigger::After,
         payload,
         key: None,
+        name: None,
     };
     // A missing file may have been renamed, which the valid file's event brings to light.
     let (missing, present): (Vec<_>, Vec<_>) = followers

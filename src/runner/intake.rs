@@ -5,7 +5,9 @@ use super::snapshot::new_run;
 use super::{FileState, RoutineSnapshot, Target, commit, rename};
 use crate::error::Result;
 use crate::pipeline::admit::{self, Hindrance, Tick};
-use crate::pipeline::{self, Change, Ending, Lease, Run, RunId, Status, Transition, Trigger};
+use crate::pipeline::{
+    self, Change, Ending, Lease, Notice, NoticeKind, Run, RunId, Status, Transition, Trigger,
+};
 use crate::settings::project::Project;
 use crate::store::{Db, Filter, StoredOutput};
 use crate::sys::clock;
@@ -27,6 +29,8 @@ pub struct Event {
     pub payload: StoredOutput,
     /// An event with a key that was seen before starts nothing.
     pub key: Option<String>,
+    /// What its sender calls it, such as `release`.
+    pub name: Option<String>,
 }
 
 pub enum Enqueued {
@@ -50,8 +54,16 @@ pub fn claim(
 ) -> Result<Claimed> {
     let project = &routine.project.name;
     let name = &routine.name;
-    if !routine.is_active(&rename::recognise(db, routine)?) {
-        db.update_routine(project, name, |state| state.cursor.rest())?;
+    let is_active = routine.is_active(&rename::recognise(db, routine)?);
+    let now = clock::now();
+    db.update_routine(project, name, |state| {
+        state.health.mended(NoticeKind::Invalid);
+        state.health.note_activity(is_active, now);
+        if !is_active {
+            state.cursor.rest();
+        }
+    })?;
+    if !is_active {
         commit::cancel_unbegun(db, project, name, "disabled")?;
         return Ok(Claimed::default());
     }
@@ -62,11 +74,10 @@ pub fn claim(
         zone: routine.timing.zone(default_zone),
         unfinished: &db.unfinished(project, name)?,
         back_at,
-        now: clock::now(),
+        pause: db.pause_of(project, name, now)?,
+        now,
     };
-    let (admission, next) = db.update_routine(project, name, |state| {
-        (tick.admit(&mut state.cursor), state.cursor.next)
-    })?;
+    let admission = db.update_routine(project, name, |state| tick.admit(state))?;
     let mut runs = Vec::new();
     for (id, ending) in admission.overdue {
         runs.push(commit::apply(
@@ -86,7 +97,7 @@ pub fn claim(
     Ok(Claimed {
         runs,
         set_back: admission.set_back,
-        next,
+        next: admission.next,
     })
 }
 
@@ -111,7 +122,9 @@ pub fn enqueue(db: &Db, target: &Target, event: Event) -> Result<Enqueued> {
     {
         return Ok(Enqueued::Repeated(id));
     }
-    if !is_active {
+    // During a pause, an event whose sender cannot be told waits in the queue.
+    let has_a_sender = matches!(event.trigger, Trigger::Webhook | Trigger::Telegram);
+    if !is_active || (has_a_sender && db.pause_of(&project.name, name, clock::now())?.is_active()) {
         return Ok(Enqueued::Inactive);
     }
     let hindrance = if !admit::has_room_for_an_event(&db.unfinished(&project.name, name)?) {
@@ -124,6 +137,11 @@ pub fn enqueue(db: &Db, target: &Target, event: Event) -> Result<Enqueued> {
     let mut run = new_run(project, name, event.trigger)?;
     let first = match hindrance {
         Some(hindrance) if event.trigger == Trigger::Webhook => {
+            let cause = format!("a webhook was refused, because {hindrance}");
+            let notice = Notice::new(NoticeKind::Refused, cause, None);
+            db.update_routine(&project.name, name, |state| {
+                state.owe_alert(notice, clock::now())
+            })?;
             return Ok(Enqueued::Refused(hindrance));
         }
         Some(hindrance) => Transition::end(hindrance.ending()),
@@ -139,7 +157,7 @@ pub fn enqueue(db: &Db, target: &Target, event: Event) -> Result<Enqueued> {
     }
     let run = commit::create(db, run, first)?;
     if !event.payload.is_gone() {
-        add_payload(db, &run, &event.payload)?;
+        add_payload(db, &run, &event.payload, event.name)?;
     }
     if let Some(key) = &event.key {
         db.save_event(key, &run)?;
@@ -159,10 +177,13 @@ fn is_listening(db: &Db, target: &Target) -> Result<bool> {
     Ok(state.is_active(state.file.enabled || state.file.digest.is_none()))
 }
 
-fn add_payload(db: &Db, run: &Run, payload: &StoredOutput) -> Result<()> {
+fn add_payload(db: &Db, run: &Run, payload: &StoredOutput, name: Option<String>) -> Result<()> {
     db.append(
         run,
-        pipeline::Event::Payload(payload.blob.clone()),
+        pipeline::Event::Payload {
+            body: payload.blob.clone(),
+            name,
+        },
         run.created_at,
     )?;
     db.link_output(payload, run.id, db.last_seq(run.id)?)
@@ -200,7 +221,7 @@ pub fn start(
     };
     let run = commit::create(db, run, queued)?;
     if let Some(payload) = payload {
-        add_payload(db, &run, payload)?;
+        add_payload(db, &run, payload, None)?;
     }
     let in_doubt = Filter::routine(&run.project, &run.routine).with_status(Status::Unknown);
     others.extend(db.runs(in_doubt, usize::MAX)?);

@@ -2,13 +2,14 @@
 
 use super::clearance::Clearance;
 use super::followers::{self, Leader};
+use super::ping::Signal;
 use super::setup::Setup;
 use super::{Dry, HEAD_START, Runner, commit, recover};
 use crate::error::Result;
 use crate::pipeline::recover::{Departure, Remains};
 use crate::pipeline::{
     self, Action, Attempt, Change, Effect, Ending, Event, Halt, Intent, Lease, Question, Record,
-    Refusal, Results, Role, Run, RunId, Seen, Situation, Status, Transition, approval, steer,
+    Refusal, Results, Run, RunId, Seen, Situation, Status, Transition, approval, steer,
 };
 use crate::steps::{self, Executor};
 use crate::store::{Db, Filter};
@@ -40,19 +41,23 @@ pub async fn drive(runner: &Runner, run: Run, dry: Option<&Dry>) -> Result<Run> 
     let store = dry.map_or(&runner.store, |dry| &dry.store);
     let id = run.id;
     let lease = run.lease().cloned().ok_or(Refusal::LeaseLost { run: id })?;
-    let setup = match Setup::new(runner, store, &run, dry) {
-        Ok(setup) => setup,
-        Err(error) => {
-            let changes = pipeline::recover::cannot_go_on(&store.read().journal(id)?, error.into());
-            let end = move |db: &Db| commit::apply_to(db, held(db, id, &lease)?, changes.clone());
-            return runner.write_surely(store, &run, end).await;
-        }
-    };
     let record = Record {
         journal: store.read().journal(id)?,
         parts: Vec::new(),
         run,
     };
+    let setup = match Setup::new(runner, store, &record, dry) {
+        Ok(setup) => setup,
+        Err(error) => {
+            let changes = pipeline::recover::cannot_go_on(&record.journal, error.into());
+            let end = move |db: &Db| commit::apply_to(db, held(db, id, &lease)?, changes.clone());
+            return runner.write_surely(store, &record.run, end).await;
+        }
+    };
+
+    if record.journal.attempts().next().is_none() {
+        setup.ping(&record.run, Signal::Start);
+    }
     let mut job = Job {
         setup: &setup,
         lease,
@@ -67,6 +72,11 @@ pub async fn drive(runner: &Runner, run: Run, dry: Option<&Dry>) -> Result<Run> 
             return Err(error);
         }
         runner.host.waiting(&job.record.run, &error.to_string());
+    }
+    match job.record.run.ending() {
+        Some(Ending::Ok | Ending::Skipped { .. }) => setup.ping(&job.record.run, Signal::Success),
+        Some(_) => setup.ping(&job.record.run, Signal::Failure),
+        None => {}
     }
     Ok(Run {
         usage: setup.usage.get(),
@@ -89,7 +99,7 @@ async fn interruption(setup: &Setup<'_>, id: RunId) -> Halt {
     let cancelled = async {
         loop {
             clock::sleep(CANCEL_POLL).await;
-            setup.runner.owner.restore();
+            setup.runner.owner.keep_alive();
             if setup
                 .store
                 .read()
@@ -121,7 +131,7 @@ impl Job<'_> {
     async fn advance(&mut self) -> Result<()> {
         let setup = self.setup;
         let run = &self.record.run;
-        let situation = setup.situation(&self.record)?;
+        let situation = setup.situation(&self.record);
         match pipeline::next(situation) {
             Action::Finish(ending, results) => self.finish(ending, results).await,
             Action::Run(work) => {
@@ -200,7 +210,9 @@ impl Job<'_> {
             trace.remove();
         }
         match seen {
-            Seen::Halted(halt) => self.stop(halt, Some(step), Some(results)).await,
+            Seen::Halted(halt) | Seen::HaltedBeforeStart(halt) => {
+                self.stop(halt, Some(step), Some(results)).await
+            }
             _ => Ok(()),
         }
     }
@@ -208,12 +220,6 @@ impl Job<'_> {
     /// Says whether it was written.
     async fn write_intent(&mut self, start: Start) -> Result<bool> {
         self.write_if_current(move |db, run| {
-            // With the intent, so that an alert that fails or crashes is held to the cooldown too.
-            if matches!(start.intent.role, Role::Alert { .. }) {
-                db.update_routine(&run.project, &run.routine, |state| {
-                    state.alerted_at = Some(start.at)
-                })?;
-            }
             let attempt = Attempt {
                 intent: start.intent.clone(),
                 outcome: None,
@@ -267,7 +273,7 @@ impl Job<'_> {
     async fn finish(&mut self, ending: Ending, results: Results) -> Result<()> {
         let setup = self.setup;
         let mut targets = Vec::new();
-        if ending == Ending::Ok && setup.dry.is_none() {
+        if ending == Ending::Ok && setup.dry.is_none() && !self.record.run.is_notice() {
             let Run {
                 project, routine, ..
             } = &self.record.run;

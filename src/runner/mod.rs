@@ -8,6 +8,8 @@ mod environment;
 pub mod followers;
 pub mod intake;
 mod job;
+pub mod notices;
+pub mod ping;
 pub mod recover;
 pub mod rename;
 mod request;
@@ -60,7 +62,8 @@ pub struct Runner {
     pub owner: Owner,
     pub leases: Leases,
     pub settings: RefCell<Rc<Settings>>,
-    host: Box<dyn Host>,
+    pub pings: ping::Pings,
+    host: Rc<dyn Host>,
     binary: binary::Binary,
     halt: watch::Sender<Option<Halt>>,
 }
@@ -100,7 +103,8 @@ impl Runner {
             halt: watch::Sender::new(None),
             home,
             store,
-            host,
+            pings: ping::Pings::default(),
+            host: host.into(),
         })
     }
 
@@ -111,6 +115,10 @@ impl Runner {
     /// Cuts short every step that is running, now or later.
     pub fn halt(&self, how: Halt) {
         self.halt.send_replace(Some(how));
+    }
+
+    pub fn is_halted(&self) -> bool {
+        self.halt.borrow().is_some()
     }
 
     async fn halted(&self) -> Halt {
@@ -137,6 +145,25 @@ impl Runner {
             };
         }
         Ok(run)
+    }
+
+    /// Tries once each notice that a run has left its routine owing. A daemon does any later tries.
+    pub async fn tell_about(&self, run: &Run) -> Result<()> {
+        let is_own =
+            |project: &str, routine: &str| project == run.project && routine == run.subject();
+        for notice in notices::queue_owed(&self.home, &self.store, &self.settings(), is_own).await?
+        {
+            let lease = self.leases.issue();
+            let take = move |db: &Db| intake::take_if_free(db, notice.id, lease);
+            let taken = self.store.write(take).await?;
+            if taken
+                .lease()
+                .is_some_and(|lease| lease.runner == self.owner.token)
+            {
+                self.drive(taken).await?;
+            }
+        }
+        Ok(())
     }
 
     /// Takes up a resting run if it can go on, and else waits a moment.
@@ -194,7 +221,11 @@ impl Runner {
             let result = store.write(move |db| change(db)).await;
             let is_patient = self.host.is_daemon() || failures < WRITE_TRIES;
             match result {
-                Err(Error::Store(cause)) if is_patient && self.halt.borrow().is_none() => {
+                Err(cause)
+                    if (matches!(cause, Error::Store(_)) || cause.is_shortage())
+                        && is_patient
+                        && self.halt.borrow().is_none() =>
+                {
                     if failures == 0 {
                         self.host.waiting(run, &cause.to_string());
                     }

@@ -140,3 +140,13 @@ pub fn tidy(state: &std::path::Path) {
     }
     Owner::remove_dead(state);
 }
+
+/// Takes a run from a runner that holds it and does not answer, as one stopped by Ctrl-Z. Its lease
+/// is then void, so it can start nothing if it ever goes on.
+pub async fn cancel_by_force(store: &Store, run: &Run) -> Result<Run> {
+    let released = release(store, run, Departure::Crash).await?;
+    match released.filter(|run| run.orphaned_step.is_some()) {
+        Some(_) => cancel(store, run.id).await,
+        None => store.read().run(run.id),
+    }
+}

@@ -20,7 +20,13 @@ pub fn recognise(db: &Db, routine: &RoutineSnapshot) -> Result<RoutineState> {
     {
         move_state(db, &project.name, &former, name)?;
     }
+    if routine.shapes_notices {
+        db.save_definition(&routine.sealed_source)?;
+    }
     db.update_routine(&project.name, name, |state| {
+        // The new file may have no ping or trigger at all.
+        state.health.ping = Default::default();
+        state.health.watch_problem = None;
         state.file = file;
         state.clone()
     })

@@ -3,10 +3,11 @@
 use super::environment::Trust;
 use super::setup::Setup;
 use crate::agent::audit::Watch;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::model::meter::{Account, Meter};
 use crate::pipeline::{
-    Cause, CauseKind, Inputs, Lease, Output, Role, Run, Seen, Seq, Situation, Task, Work,
+    Cause, CauseKind, Inputs, Lease, NoticeKind, Output, Role, Run, Seen, Seq, Situation, Task,
+    Work,
 };
 use crate::routine::{Command, ModelSpec};
 use crate::settings::sources;
@@ -27,6 +28,8 @@ struct Builder<'a> {
     situation: Situation<'a>,
     work: &'a Work<'a>,
     run: &'a Run,
+    /// The run whose outputs the step gets: its own, or the one that a notice is about.
+    source: &'a Run,
     attempt: Seq,
     inputs: Inputs,
 }
@@ -40,12 +43,29 @@ impl Setup<'_> {
         lease: &Lease,
     ) -> steps::Request {
         let attempt = situation.journal.last_seq() + 1;
-        let inputs = situation.inputs(work, run.id);
+        let source = self.about.as_ref();
+        let journal = source.map_or(situation.journal, |about| &about.journal);
+        let source = source.map_or(run, |about| &about.run);
+        let mut inputs = Situation {
+            journal,
+            ..situation
+        }
+        .inputs(work, source.id);
+        if matches!(work.role, Role::Alert { .. }) {
+            let kind = situation
+                .journal
+                .notice()
+                .map_or(NoticeKind::Failure, |notice| notice.kind);
+            inputs.values.push(("APX_NOTICE", kind.to_string()));
+        }
+        let host = self.runner.host.clone();
+        let waiting = run.clone();
         let builder = Builder {
             setup: self,
             situation,
             work,
             run,
+            source,
             attempt,
             inputs,
         };
@@ -60,6 +80,8 @@ impl Setup<'_> {
             timeout: work.timeout(&self.routine),
             watch: self.watches_files(work).then(|| builder.watch()),
             dry: self.dry.map(|dry| dry.rehearsal(situation, work)),
+            apx: self.runner.binary.folder.join("apx"),
+            say_waiting: Box::new(move |why| host.waiting(&waiting, why)),
         };
         let executor = builder
             .executor()
@@ -91,9 +113,11 @@ impl Builder<'_> {
             return Ok(Executor::StandIn(output));
         }
         Ok(match self.work.task {
-            Task::Shell { command, line } => {
-                Executor::Command(self.command(command, line).map_err(could_not_start)?)
-            }
+            Task::Shell { command, line } => Executor::Command(
+                self.command(command, line)
+                    .map_err(Error::Failed)
+                    .map_err(could_not_start)?,
+            ),
             Task::Text(text) => Executor::Text(self.template(text)?),
             Task::Model(spec) => Executor::Model(Box::new(self.model(spec)?)),
             Task::Send {
@@ -131,7 +155,7 @@ impl Builder<'_> {
 
     fn joined(&self, outputs: impl IntoIterator<Item = Output>) -> Joined {
         let stored = |output: Output| StepOutput {
-            stored: self.db().stored_output(self.run.id, &output),
+            stored: self.db().stored_output(self.source.id, &output),
             step: output.step,
             seq: output.seq,
         };
@@ -189,8 +213,10 @@ impl Builder<'_> {
     fn script_changed_by_agent(&self, line: &str) -> Option<&String> {
         let is_check = matches!(self.work.role, Role::Check { .. });
         let outcome = self
-            .situation
-            .journal
+            .setup
+            .about
+            .as_ref()
+            .map_or(self.situation.journal, |about| &about.journal)
             .protected_change()
             .filter(|_| !is_check)?;
         let real = |path: PathBuf| path.canonicalize().unwrap_or(path);
@@ -302,7 +328,6 @@ impl Builder<'_> {
                 guard: setup.guard(),
                 launch: self.launch(Trust::Model),
                 outputs: self.output_variables(),
-                apx: setup.runner.binary.folder.join("apx"),
             }),
             stand_in: setup.dry.and_then(|dry| dry.reply.clone()),
         })

@@ -1,12 +1,13 @@
 //! What stays the same for as long as one runner has a run.
 
-use super::{Dry, Runner};
+use super::ping::{self, Signal};
+use super::{Dry, Runner, notices};
 use crate::agent::{self, Guard};
 use crate::error::{Result, failed};
-use crate::pipeline::{Record, Refusal, Run, Situation, Usage};
-use crate::routine::{Command, Routine, SkipOn};
+use crate::pipeline::{NoticeKind, Record, Refusal, RoutineState, Run, Situation, Usage};
+use crate::routine::{Routine, SkipOn};
 use crate::settings::project::Project;
-use crate::settings::{Settings, sources};
+use crate::settings::{Settings, home, sources};
 use crate::steps::outputs::OutputFiles;
 use crate::store::{Db, Store};
 use crate::sys::clock;
@@ -29,7 +30,11 @@ pub(super) struct Setup<'a> {
     pub output_files: OutputFiles,
     /// What the run has spent. A dry run has no row in the store that counts it.
     pub usage: Rc<Cell<Usage>>,
+    /// The run that a notice is about, whose variables its commands get.
+    pub about: Option<Record>,
     previous_pre: Option<String>,
+    /// The routine's state when the run was taken.
+    state: RoutineState,
 }
 
 /// The definition that a run keeps to.
@@ -61,16 +66,22 @@ impl<'a> Setup<'a> {
     pub fn new(
         runner: &'a Runner,
         store: &'a Rc<Store>,
-        run: &Run,
+        record: &Record,
         dry: Option<&'a Dry>,
     ) -> Result<Self> {
+        let run = &record.run;
         let settings = runner.settings();
         let routine = definition(store.read(), run, &settings.mask)?;
         // The run's own folder, whatever has since become of its project's name.
-        let project = match &run.root {
+        let mut project = match &run.root {
             Some(root) => Project::in_folder(run.project.clone(), root.clone()),
             None => runner.store.read().project(&runner.home, &run.project)?,
         };
+        // An alert must go out even when a missing folder is what it tells of.
+        if run.is_notice() && !project.root.is_dir() {
+            project.root = home::user_home()?;
+        }
+        let about = record.journal.notice().and_then(|notice| notice.about);
         let last_ok = match routine.skip_prompt_on {
             SkipOn::Unchanged => runner.store.read().last_ok(&run.project, &run.routine)?,
             _ => None,
@@ -87,16 +98,20 @@ impl<'a> Setup<'a> {
             output_files: OutputFiles::new(folder.clone()),
             folder,
             usage: Rc::new(Cell::new(run.usage)),
+            about: about.and_then(|id| store.read().record(id).ok()),
+            state: runner.store.read().routine(&run.project, run.subject())?,
             previous_pre: last_ok.and_then(|run| run.results.pre_digest),
         })
     }
 
-    pub fn situation<'s>(&'s self, record: &'s Record) -> Result<Situation<'s>> {
+    pub fn situation<'s>(&'s self, record: &'s Record) -> Situation<'s> {
         let run = &record.run;
         let now = clock::now();
-        let on_failure = self.on_failure();
-        let state = || self.runner.store.read().routine(&run.project, &run.routine);
-        Ok(Situation {
+        let kind = record
+            .journal
+            .notice()
+            .map_or(NoticeKind::Failure, |notice| notice.kind);
+        Situation {
             routine: &self.routine,
             journal: &record.journal,
             now,
@@ -104,16 +119,21 @@ impl<'a> Setup<'a> {
             crashes: run.crashes,
             dry: self.dry.is_some(),
             previous_pre: self.previous_pre.as_deref(),
-            on_failure,
-            may_alert: !on_failure.is_empty() && state()?.may_alert(now),
-        })
+            notice_commands: notices::commands(&self.routine, &self.settings.config, kind),
+            alerts_due: self.state.alerts_due(now),
+        }
     }
 
-    fn on_failure(&self) -> &[Command] {
-        self.routine
-            .on_failure
+    pub fn ping(&self, run: &Run, signal: Signal) {
+        if let Some(ping) = self
+            .routine
+            .ping
             .as_ref()
-            .unwrap_or(&self.settings.config.on_failure)
+            .filter(|_| self.dry.is_none() && !run.is_notice())
+        {
+            let address = ping::address(ping, signal, &self.settings.secrets);
+            self.runner.pings.add(self.store, run, address);
+        }
     }
 
     pub fn cwd(&self) -> PathBuf {
@@ -129,12 +149,11 @@ impl<'a> Setup<'a> {
     }
 
     pub fn guard(&self) -> Guard {
-        let on_failure = &self.settings.config.on_failure;
         Guard::new(
             &self.project.root,
             &self.cwd(),
             &self.routine,
-            on_failure,
+            &self.settings.config,
             &self.runner.home,
         )
     }
@@ -146,10 +165,5 @@ fn mask_for(routine: &Routine, project: &Project, settings: &Settings) -> Mask {
         .agent()
         .map(|spec| agent::mcp::secret_names(&project.root, spec));
     let of_servers = of_servers.iter().flatten().map(String::as_str);
-    let listed: Vec<&str> = routine.secret_names().chain(of_servers).collect();
-    if listed.is_empty() {
-        settings.mask.clone()
-    } else {
-        settings.mask_with(listed)
-    }
+    settings.mask_with(routine.secret_names().chain(of_servers))
 }

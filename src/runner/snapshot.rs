@@ -20,6 +20,8 @@ pub struct RoutineSnapshot {
     pub here: bool,
     pub sealed_source: String,
     identity: Option<String>,
+    /// Its notices need more than config.yaml, so its file must be kept for when it is invalid.
+    pub(super) shapes_notices: bool,
 }
 
 /// A routine that is to get an event.
@@ -51,7 +53,9 @@ impl Target {
 
 impl RoutineSnapshot {
     pub fn new(project: Arc<Project>, loaded: &Loaded, mask: &Mask) -> Self {
-        let timing = loaded.routine.timing.clone();
+        let routine = &loaded.routine;
+        let timing = routine.timing.clone();
+        let has_own_commands = routine.on_failure.is_some() || routine.on_recovery.is_some();
         Self {
             project,
             name: loaded.name.clone(),
@@ -60,6 +64,10 @@ impl RoutineSnapshot {
             triggers: loaded.routine.triggers.clone(),
             sealed_source: mask.seal(&loaded.source),
             identity: files::identity(&loaded.path),
+            shapes_notices: has_own_commands
+                || !routine.env.is_empty()
+                || !routine.secrets.is_empty()
+                || routine.cwd.is_some(),
         }
     }
 
@@ -74,6 +82,8 @@ impl RoutineSnapshot {
             identity: self.identity.clone(),
             follows: leaders.filter(|_| self.here).map(Into::into).collect(),
             enabled: self.timing.enabled,
+            runs_by_itself: self.here
+                && !(self.timing.schedule.is_manual() && self.triggers.is_empty()),
         }
     }
 }

@@ -101,6 +101,26 @@ impl Cursor {
         self.next = None;
     }
 
+    pub fn is_running(&self) -> bool {
+        self.schedule.is_some()
+    }
+
+    /// Passes the slots up to `until` as if the schedule had none. Gives the first of them.
+    pub fn pass(
+        &mut self,
+        schedule: &Schedule,
+        zone: &TimeZone,
+        until: Timestamp,
+    ) -> Option<Timestamp> {
+        let decision = self.advance(schedule, zone, CatchUp::Never, until);
+        decision.missed.map(|missed| missed.first).or(decision.run)
+    }
+
+    /// Whether it follows this schedule, and has not yet come to `time`.
+    pub fn is_before(&self, schedule: &Schedule, time: Timestamp) -> bool {
+        self.schedule == Some(schedule.identity()) && self.at < time
+    }
+
     /// Takes up a schedule that is new to it. It passes no slot: that is left to a claim, which
     /// writes the rows.
     pub fn start(&mut self, schedule: &Schedule, zone: &TimeZone, now: Timestamp) {
@@ -115,7 +135,7 @@ impl Cursor {
     /// The next slot, without moving. It lies in the past when one is due.
     pub fn peek(&self, schedule: &Schedule, zone: &TimeZone, now: Timestamp) -> Option<Timestamp> {
         if self.schedule == Some(schedule.identity())
-            && self.zone == time::zone_name(zone)
+            && self.zone == time::zone_identity(zone)
             && self.at <= now
         {
             return self.next;
@@ -152,7 +172,8 @@ impl Cursor {
             // A `once:` that was over before anyone saw it may well have run on another machine.
             owed = schedule.once(zone);
             catch_up = CatchUp::Never;
-        } else if self.zone != time::zone_name(zone) && !matches!(schedule.rule, Rule::Every(_)) {
+        } else if self.zone != time::zone_identity(zone) && !matches!(schedule.rule, Rule::Every(_))
+        {
             // The past keeps the old zone's slots: reading it in the new zone would invent some.
             owed = self
                 .next
@@ -163,7 +184,7 @@ impl Cursor {
             decision.set_back = Some(self.at.duration_since(now));
             self.at = now;
         }
-        time::zone_name(zone).clone_into(&mut self.zone);
+        self.zone = time::zone_identity(zone);
 
         let due = match owed.filter(|slot| *slot <= now && !self.is_spent(*slot)) {
             Some(slot) => Some(Due {

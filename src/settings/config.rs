@@ -1,7 +1,8 @@
 //! `config.yaml`.
 
 use crate::error::Result;
-use crate::routine::keys::{DAILY_BUDGET, ON_FAILURE};
+use crate::routine::keys::{DAILY_BUDGET, ON_FAILURE, ON_RECOVERY, PING};
+use crate::routine::ping::Ping;
 use crate::routine::{self, Budget, Command};
 use crate::text::yaml::Shape::*;
 use crate::text::yaml::{Fields, Key, Node, Parsed};
@@ -18,6 +19,8 @@ const CONFIG: &[Key] = &[
     Key::new("budget", Map(&[DAILY_BUDGET])),
     Key::new("telegram", Map(&[TELEGRAM])),
     ON_FAILURE,
+    ON_RECOVERY,
+    PING,
     Key::new("retention", Map(&[RETENTION])),
     Key::new("listen", Text),
     Key::new("max_concurrent_runs", Whole(1, 4096)).default("32"),
@@ -55,6 +58,7 @@ const CHANNEL: &[Key] = &[
 const RETENTION: &[Key] = &[
     Key::new("runs", Whole(1, 100_000_000)).default("1000"),
     Key::new("days", Whole(1, 36_500)).default("90"),
+    Key::new("size", Text),
 ];
 
 /// Variables that hold a secret even when `secrets.env` does not name them.
@@ -82,6 +86,8 @@ pub struct Config {
     pub budget: Budget,
     pub telegram: Telegram,
     pub on_failure: Vec<Command>,
+    pub on_recovery: Vec<Command>,
+    pub ping: Option<Ping>,
     pub retention: Retention,
     pub listen: Option<SocketAddr>,
     pub max_concurrent_runs: usize,
@@ -119,10 +125,12 @@ pub struct Channel {
     pub token_env: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Retention {
     pub runs: u32,
     pub days: u32,
+    /// In bytes, of the outputs that are kept as files.
+    pub size: Option<u64>,
 }
 
 pub fn named<'a, T>(list: &'a [(String, T)], name: &str) -> Option<&'a T> {
@@ -132,6 +140,10 @@ pub fn named<'a, T>(list: &'a [(String, T)], name: &str) -> Option<&'a T> {
 }
 
 impl Config {
+    pub fn notice_commands(&self) -> impl Iterator<Item = &Command> {
+        self.on_failure.iter().chain(&self.on_recovery)
+    }
+
     pub fn parse(source: &str) -> Parsed<Self> {
         let root = yaml::parse(source)?;
         let fields = Fields::new(&root, &[CONFIG])?;
@@ -158,7 +170,9 @@ impl Config {
                 .get("budget", |node| routine::budget(node, &[DAILY_BUDGET]))?
                 .unwrap_or_default(),
             telegram: fields.get("telegram", telegram)?.unwrap_or_default(),
-            on_failure: routine::on_failure(&fields)?.unwrap_or_default(),
+            on_failure: routine::notices(&fields, "on_failure")?.unwrap_or_default(),
+            on_recovery: routine::notices(&fields, "on_recovery")?.unwrap_or_default(),
+            ping: fields.get("ping", |node| node.with(Ping::parse))?,
             retention: retention(fields.node("retention").unwrap_or(&nothing))
                 .map_err(|problem| problem.under("retention"))?,
             listen: fields.get("listen", |node| node.with(address))?,
@@ -173,6 +187,7 @@ fn retention(node: &Node) -> Parsed<Retention> {
     Ok(Retention {
         runs: fields.need_whole("runs")?,
         days: fields.need_whole("days")?,
+        size: fields.get("size", |node| node.with(crate::text::parse_size))?,
     })
 }
 

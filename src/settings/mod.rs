@@ -1,6 +1,7 @@
 //! What the user has set up: the home, its settings and secrets, projects and their files.
 
 pub mod agent_file;
+pub mod chains;
 pub mod config;
 pub mod home;
 pub mod memory;
@@ -10,6 +11,7 @@ pub mod secrets;
 pub mod sources;
 
 use crate::error::Result;
+use crate::routine::ping::Ping;
 use crate::sys::{clock, files};
 use crate::text::mask::Mask;
 use config::{Config, WELL_KNOWN};
@@ -33,12 +35,24 @@ impl Settings {
             secrets: Secrets::load(&home.secrets_file())?,
             mask: Mask::default(),
         };
-        settings.mask = settings.mask_with([]);
+        settings.mask = settings.build_mask([]);
         Ok(settings)
     }
 
     /// The mask, also covering the environment's values of the secrets that a routine lists.
     pub fn mask_with<'a>(&'a self, listed: impl IntoIterator<Item = &'a str>) -> Mask {
+        let inherited: Vec<&str> = listed
+            .into_iter()
+            .filter(|name| std::env::var_os(name).is_some())
+            .collect();
+        if inherited.is_empty() {
+            self.mask.clone()
+        } else {
+            self.build_mask(inherited)
+        }
+    }
+
+    fn build_mask<'a>(&'a self, listed: impl IntoIterator<Item = &'a str>) -> Mask {
         let keys = self
             .config
             .providers
@@ -52,8 +66,7 @@ impl Settings {
             .filter_map(|(_, channel)| channel.token_env.as_deref());
         let alerts = self
             .config
-            .on_failure
-            .iter()
+            .notice_commands()
             .flat_map(|command| &command.secrets)
             .map(String::as_str);
         let headers = self
@@ -70,6 +83,7 @@ impl Settings {
                 .chain(keys)
                 .chain(tokens)
                 .chain(alerts)
+                .chain(self.config.ping.as_ref().and_then(Ping::secret))
                 .chain(listed),
         )
     }

@@ -1,7 +1,8 @@
 //! The files in a `routines/` folder.
 
+use super::chains::Chains;
 use crate::error::{At, Error, Result, invalid};
-use crate::routine::{Routine, Trigger, check_name};
+use crate::routine::{Routine, check_name};
 use crate::sys::files;
 use crate::text;
 use std::collections::{BTreeMap, BTreeSet};
@@ -128,24 +129,28 @@ pub fn load(folder: &Path, name: &str) -> Result<Loaded> {
 }
 
 pub fn load_file(path: &Path) -> Result<Loaded> {
+    load_among(path, &Chains::default())
+}
+
+/// For one of many files of a folder.
+pub fn load_among(path: &Path, chains: &Chains) -> Result<Loaded> {
     let name = path
         .file_stem()
         .unwrap_or_default()
         .to_string_lossy()
         .into_owned();
     check_name(&name).map_err(|problem| invalid!("{}: {problem}", path.display()))?;
-    from_source(name, path, files::read_text(path)?)
+    parse(name, path, files::read_text(path)?, chains)
 }
 
 pub fn from_source(name: String, path: &Path, source: String) -> Result<Loaded> {
+    parse(name, path, source, &Chains::default())
+}
+
+fn parse(name: String, path: &Path, source: String, chains: &Chains) -> Result<Loaded> {
     let routine = Routine::parse(&source).map_err(|problem| problem.in_file(path))?;
     let folder = path.parent().unwrap_or(Path::new("."));
-    if let Some(cycle) = cycle(
-        folder,
-        &routine,
-        &mut vec![name.clone()],
-        &mut BTreeSet::new(),
-    ) {
+    if let Some(cycle) = chains.cycle(folder, &name, &routine) {
         let line = source
             .lines()
             .position(|line| line.contains("after:"))
@@ -172,12 +177,13 @@ pub fn load_all<T: Send>(
     digest: impl Fn(&str, Result<Loaded>) -> T + Sync,
 ) -> Result<Vec<T>> {
     let listed = Vec::from_iter(listing(folder)?);
+    let chains = Chains::default();
     let work = |share: &[(String, Option<PathBuf>)]| {
         let one = |(name, path): &(String, Option<PathBuf>)| {
             digest(
                 name,
                 path.as_deref()
-                    .map_or_else(|| load(folder, name), load_file),
+                    .map_or_else(|| load(folder, name), |path| load_among(path, &chains)),
             )
         };
         share.iter().map(one).collect::<Vec<T>>()
@@ -202,33 +208,4 @@ pub fn load_all<T: Send>(
             .flatten()
             .collect())
     })
-}
-
-/// Follows `after` triggers from the last name on `trail`, looking for its first.
-fn cycle(
-    folder: &Path,
-    routine: &Routine,
-    trail: &mut Vec<String>,
-    seen: &mut BTreeSet<String>,
-) -> Option<String> {
-    for trigger in &routine.triggers {
-        let Trigger::After(leader) = trigger else {
-            continue;
-        };
-        trail.push(leader.clone());
-        if *leader == trail[0] || trail.len() > 100 {
-            return Some(text::excerpt(&trail.join(" after "), 200));
-        }
-        let read = || Routine::parse(&files::read_text(&find(folder, leader).ok()??).ok()?).ok();
-        if let Some(found) = seen
-            .insert(leader.clone())
-            .then(read)
-            .flatten()
-            .and_then(|next| cycle(folder, &next, trail, seen))
-        {
-            return Some(found);
-        }
-        trail.pop();
-    }
-    None
 }

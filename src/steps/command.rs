@@ -3,7 +3,7 @@
 use super::dry::{self, Preview};
 use super::outputs::OutputVariables;
 use super::{Findings, Step};
-use crate::error::{At, Result};
+use crate::error::{At, Error, Result};
 use crate::pipeline::{Cause, CauseKind, Seen};
 use crate::store::StoredOutput;
 use crate::sys::process::{Exit, Launch};
@@ -24,8 +24,13 @@ pub struct Request {
     pub awaits_children: bool,
 }
 
-pub fn could_not_start(why: impl std::fmt::Display) -> Cause {
-    Cause::new(CauseKind::Blocked, format!("could not start: {why}"))
+pub fn could_not_start(why: Error) -> Cause {
+    let kind = if why.is_shortage() {
+        CauseKind::Shortage
+    } else {
+        CauseKind::Blocked
+    };
+    Cause::new(kind, format!("could not start: {why}"))
 }
 
 impl Request {
@@ -46,14 +51,21 @@ impl Request {
             .dry
             .as_ref()
             .map(|_| dry::HeldCalls::collect(step, &mut launch));
-        let stdin = self.write_stdin(step.scope.main_input()?).await?;
-        let command = launch.shell(&self.line).map_err(could_not_start)?;
-        let child = step.scope.spawn(command, stdin.into(), &step.scope.log);
+        let stdin = step.scope.main_input().map_err(could_not_start)?;
+        let stdin = self.write_stdin(stdin).await.map_err(could_not_start)?;
+        let command = launch
+            .shell(&self.line)
+            .map_err(Error::Failed)
+            .map_err(could_not_start)?;
+        let child = step
+            .scope
+            .try_spawn(command, stdin.into(), &step.scope.log)
+            .at("run", &launch.shell);
         let exit = child
             .map_err(could_not_start)?
             .wait(&step.scope.output)
             .await;
-        let said = step.scope.log.last_line();
+        let said = step.scope.log.last_lines();
         let seen = match exit {
             Exit::Code(code) => Seen::Exited { code, said },
             Exit::Signal(signal) => Seen::Killed { signal, said },
@@ -70,7 +82,11 @@ impl Request {
             return Ok(file);
         };
         task::off_thread_if_large(draft.blob.len, move || {
-            let copied = std::io::copy(&mut draft.open()?, &mut file);
+            // An earlier try may have run out of room halfway.
+            let mut bytes = draft.open()?;
+            let copied = file
+                .rewind()
+                .and_then(|()| std::io::copy(&mut bytes, &mut file));
             copied
                 .and_then(|_| file.rewind())
                 .at("write", "its standard input")?;

@@ -13,7 +13,7 @@ pub mod schema;
 pub mod send;
 
 use crate::agent::audit::{Snapshot, Watch};
-use crate::pipeline::{Cause, Halt, Lease, Observation, RunId, Seen, Seq};
+use crate::pipeline::{Cause, CauseKind, Halt, Lease, Observation, RunId, Seen, Seq};
 use crate::settings::Settings;
 use crate::store::Store;
 use crate::sys::process::{GRACE, Scope};
@@ -49,6 +49,10 @@ pub struct Context {
     /// The files to compare before and after.
     pub watch: Option<Watch>,
     pub dry: Option<dry::Rehearsal>,
+    /// The running binary.
+    pub apx: PathBuf,
+    /// Tells the host why the step has not started.
+    pub say_waiting: Box<dyn Fn(&str)>,
 }
 
 pub enum Executor {
@@ -91,22 +95,16 @@ pub async fn execute(request: Request, halted: impl Future<Output = Halt>) -> Ob
             Err(error) => executor = Executor::Refused(Seen::Failed(error.into())),
         }
     }
-    let step = Step {
+    let mut step = Step {
         scope: Scope::new(
             context.folder.clone(),
             context.attempt,
             context.mask.clone(),
         ),
-        deadline: Instant::now() + clock::std(context.timeout),
+        deadline: Instant::now(),
         context,
     };
-    let mut findings = Findings::default();
-    let seen = tokio::select! {
-        biased;
-        result = executor.perform(&step, &mut findings) => result.unwrap_or_else(Seen::Failed),
-        halt = halted => Seen::Halted(halt),
-        () = step.time_is_up() => Seen::TimedOut { limit: step.context.timeout },
-    };
+    let (seen, findings) = step.attend(&executor, halted).await;
     let left_processes = !executor.end_processes(&step.scope, &seen).await;
     let mut observed = step.observe(seen, findings).await;
     observed.left_processes = left_processes;
@@ -121,7 +119,7 @@ pub async fn execute(request: Request, halted: impl Future<Output = Halt>) -> Ob
 
 impl Executor {
     async fn perform(&self, step: &Step, findings: &mut Findings) -> Result<Seen, Cause> {
-        files::private_dir(&step.context.folder.join("work"))?;
+        files::private_dir(&step.context.folder.join("work")).map_err(command::could_not_start)?;
         match self {
             Self::Command(request) => request.perform(step, findings).await,
             Self::Text(template) => {
@@ -155,6 +153,50 @@ impl Executor {
 }
 
 impl Step {
+    /// A step that cannot start for want of room, descriptors or processes waits, and its time does
+    /// not run meanwhile.
+    async fn attend(
+        &mut self,
+        executor: &Executor,
+        halted: impl Future<Output = Halt>,
+    ) -> (Seen, Findings) {
+        let mut halted = std::pin::pin!(halted);
+        let mut has_said = false;
+        loop {
+            self.deadline = Instant::now() + clock::std(self.context.timeout);
+            let mut findings = Findings::default();
+            let seen = tokio::select! {
+                biased;
+                result = executor.perform(self, &mut findings) => {
+                    result.unwrap_or_else(Seen::Failed)
+                }
+                halt = &mut halted => return (Seen::Halted(halt), findings),
+                () = self.time_is_up() => Seen::TimedOut { limit: self.context.timeout },
+            };
+            let Seen::Failed(Cause {
+                kind: CauseKind::Shortage,
+                text,
+            }) = &seen
+            else {
+                // What it made, and perhaps paid for, is not lost to a full disk.
+                if seen == Seen::Done {
+                    tokio::select! {
+                        () = self.scope.output.await_room() => {}
+                        _ = &mut halted => {}
+                    }
+                }
+                return (seen, findings);
+            };
+            if !std::mem::replace(&mut has_said, true) {
+                (self.context.say_waiting)(text);
+            }
+            tokio::select! {
+                () = clock::sleep(SECOND) => {}
+                halt = &mut halted => return (Seen::HaltedBeforeStart(halt), findings),
+            }
+        }
+    }
+
     /// The time-out says nothing about a step that ended while this process was stopped or busy,
     /// so a step that may have ended gets a moment to be heard.
     async fn time_is_up(&self) {

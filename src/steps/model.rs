@@ -14,7 +14,6 @@ use crate::settings::sources::Sources;
 use crate::store::StoredOutput;
 use crate::sys::process::Launch;
 use jiff::Timestamp;
-use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -49,7 +48,6 @@ pub struct Workplace {
     /// With a minimal environment.
     pub launch: Launch,
     pub outputs: OutputVariables,
-    pub apx: PathBuf,
 }
 
 impl Request {
@@ -162,7 +160,7 @@ impl Request {
             attempt: context.attempt,
             lease: &context.lease,
             memory: self.placeholders.memory_file.clone(),
-            apx: workplace.apx.clone(),
+            apx: context.apx.clone(),
             dry: context.dry.is_some(),
         })
     }

@@ -68,12 +68,14 @@ impl Joined {
 
     /// What was checked and approved is what is delivered.
     pub fn require_intact(&self) -> Result<()> {
-        match self.0.iter().find(|output| !output.stored.is_intact()) {
-            Some(StepOutput { step, .. }) => Err(failed!(
-                "the output of {step} is no longer what was recorded; start a new run"
-            )),
-            None => Ok(()),
+        for StepOutput { step, stored, .. } in &self.0 {
+            if !stored.is_intact()? {
+                return Err(failed!(
+                    "the output of {step} is no longer what was recorded; start a new run"
+                ));
+            }
         }
+        Ok(())
     }
 
     fn file_name(&self) -> String {

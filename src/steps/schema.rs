@@ -1,11 +1,10 @@
 //! The check of a draft against `output_schema`.
 
 use super::Step;
-use crate::error::Error;
+use super::command::could_not_start;
 use crate::pipeline::{Cause, Seen};
 use crate::store::StoredOutput;
-use crate::sys::task;
-use crate::text::json_schema::Validator;
+use crate::sys::process::validate::{self, Json};
 use serde_json::Value;
 
 pub struct Request {
@@ -13,37 +12,26 @@ pub struct Request {
     pub draft: StoredOutput,
 }
 
-enum Mismatch {
-    NotJson(serde_json::Error),
-    Problems(String),
-}
-
 impl Request {
     pub(super) async fn perform(&self, step: &Step) -> Result<Seen, Cause> {
         if step.is_held() {
             return Ok(Seen::Held);
         }
-        let schema = self.schema.clone();
-        let draft = self.draft.clone();
-        let check = move || mismatch(&schema, &draft);
-        match task::off_thread_if_large(self.draft.blob.len, check).await? {
-            None => Ok(Seen::Done),
-            Some(Mismatch::NotJson(error)) => {
-                Err(format!("found that the draft is not JSON: {error}").into())
-            }
-            Some(Mismatch::Problems(problems)) => {
-                step.scope.log.write(format!("{problems}\n").as_bytes());
-                let first = problems.lines().next().unwrap_or_default();
-                Err(format!("does not match the draft: {first}").into())
-            }
-        }
+        let inline = self
+            .draft
+            .blob
+            .inline
+            .as_deref()
+            .map(String::from_utf8_lossy);
+        let json = inline
+            .as_deref()
+            .map_or(Json::File(&self.draft.path), Json::Text);
+        let found = validate::mismatch(&self.schema, json, &step.context.apx, &step.scope).await;
+        let Some(problems) = found.map_err(could_not_start)? else {
+            return Ok(Seen::Done);
+        };
+        step.scope.log.write(format!("{problems}\n").as_bytes());
+        let first = problems.lines().next().unwrap_or_default();
+        Err(format!("does not match the draft: {first}").into())
     }
-}
-
-fn mismatch(schema: &Value, draft: &StoredOutput) -> Result<Option<Mismatch>, Error> {
-    let validator = Validator::new(schema).map_err(Error::Invalid)?;
-    Ok(match serde_json::from_str(&draft.text(u64::MAX)?) {
-        Ok(value) => validator.check(&value).err().map(Mismatch::Problems),
-        Err(error) => Some(Mismatch::NotJson(error)),
-    })
 }

@@ -4,7 +4,7 @@ use super::db::Columns;
 use super::format_1;
 use crate::pipeline::{
     Answer, Attempt, Cause, CauseKind, Decider, Edit, Effect, End, Entry, Event, Given, Heading,
-    Intent, Outcome, Phase, Question, Resolution, Role, Ruling, Seq, StepStatus,
+    Intent, Notice, Outcome, Phase, Question, Resolution, Role, Ruling, Seq, StepStatus,
 };
 use crate::text::blob::Blob;
 use crate::text::time;
@@ -57,6 +57,10 @@ pub struct Detail {
     /// It was given `APX_STATUS=error`.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub after_failure: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub event: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub notice: Option<Notice>,
     /// What a resolution vouches for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub given: Option<Given>,
@@ -137,10 +141,15 @@ impl EntryRow {
         let detail = &mut self.detail;
         match event {
             Event::Began
+            | Event::Restored
             | Event::ApprovalHeld
             | Event::ToolWrites { .. }
             | Event::SetAside { .. } => {}
-            Event::Payload(payload) => self.output = Some(payload),
+            Event::Payload { body, name } => {
+                self.output = Some(body);
+                detail.event = name;
+            }
+            Event::Notice(notice) => detail.notice = Some(notice),
             Event::Attempt(attempt) => self.set_attempt(*attempt),
             Event::Resolved(resolution) => {
                 self.output = resolution.output;
@@ -221,8 +230,14 @@ impl EntryRow {
         // Every attempt has a deadline, and no other entry of the handler has.
         let is_attempt = self.detail.deadline.is_some();
         let role = match (self.phase, &*self.id) {
-            (Phase::Trigger, "payload") => return Event::Payload(output()),
-            (Phase::Trigger, _) => return Event::Began,
+            (Phase::Trigger, "payload") => {
+                return Event::Payload {
+                    body: output(),
+                    name: self.detail.event,
+                };
+            }
+            (Phase::Trigger, "restore") => return Event::Restored,
+            (Phase::Trigger, _) => return self.detail.notice.map_or(Event::Began, Event::Notice),
             (Phase::Handler, _) if is_attempt => Role::Handler,
             (Phase::Handler, _) if self.status == StepStatus::Skipped => {
                 return Event::HandlerSkipped {
@@ -266,7 +281,7 @@ impl EntryRow {
                 run_failed: self.detail.after_failure,
             }),
             (Phase::Confirm, _) => Role::Confirm { attempt: about },
-            (Phase::OnFailure, _) => Role::Alert { after: about },
+            (Phase::OnFailure | Phase::OnRecovery, _) => Role::Alert { after: about },
         };
         Event::Attempt(Box::new(self.into_attempt(role)))
     }

@@ -70,13 +70,9 @@ fn keep_copy(db: &Db, copy: &Path) -> Result<()> {
     // What a killed upgrade left would be rolled back into the new copy.
     let _ = fs::remove_file(db.folder().join("apx.db.copying-journal"));
     crash_point();
-    let copied = db
-        .connection
-        .execute("VACUUM INTO ?", [draft.to_string_lossy()])
-        .and_then(|_| Connection::open(&draft)?.pragma_update(None, "journal_mode", "WAL"));
-    if let Err(error) = copied {
+    if let Err(error) = db.copy_to(&draft) {
         let _ = fs::remove_file(&draft);
-        return Err(db.fault(&error));
+        return Err(error);
     }
     crash_point();
     file.sync_all().at("write", &draft)?;

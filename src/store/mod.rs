@@ -14,21 +14,25 @@ mod migrate;
 mod open;
 mod outbox;
 mod outputs;
+mod pauses;
 pub mod presence;
 mod projects;
 mod retention;
 mod routines;
 mod run_row;
 mod runs;
+mod snapshot;
 mod spend;
 mod tool_calls;
 mod verify;
 mod writer;
 
 use crate::error::Result;
+use crate::text::time::SECOND;
 pub use cards::Card;
 pub use db::Db;
 pub use outputs::{StoredOutput, Stream};
+pub use pauses::PauseScope;
 pub use routines::seen_files_key;
 pub use runs::Filter;
 pub use spend::Room;
@@ -52,6 +56,19 @@ impl Store {
 
     pub fn read(&self) -> &Db {
         &self.db
+    }
+
+    /// As `write`, within a step: on a full disk it waits for room, until the step's time is up.
+    pub async fn write_patiently<T: Send + 'static>(
+        &self,
+        change: impl FnOnce(&Db) -> Result<T> + Clone + Send + 'static,
+    ) -> Result<T> {
+        loop {
+            match self.write(change.clone()).await {
+                Err(error) if error.is_shortage() => crate::sys::clock::sleep(SECOND).await,
+                result => return result,
+            }
+        }
     }
 
     /// Runs `change` in a transaction, and returns once that is on disk. If it fails, nothing of it

@@ -29,7 +29,7 @@ impl Db {
         Self::open_as_it_is(folder)
     }
 
-    /// Upgrades nothing, so only the `meta` table may be read. Every format has that.
+    /// Upgrades nothing, so only what every format has may be read.
     pub(super) fn open_as_it_is(folder: &Path) -> Result<Self> {
         let path = folder.join("apx.db");
         if !path.try_exists().at("find", &path)? {

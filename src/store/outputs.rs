@@ -46,12 +46,11 @@ impl StoredOutput {
     }
 
     /// Whether the bytes are still those that the record names.
-    pub fn is_intact(&self) -> bool {
-        let digest = self
-            .open()
-            .ok()
-            .and_then(|reader| files::digest(reader).ok());
-        digest.as_ref() == Some(&self.blob.sha256)
+    pub fn is_intact(&self) -> Result<bool> {
+        if self.is_gone() {
+            return Ok(false);
+        }
+        Ok(files::digest(self.open()?).at("read", &self.path)? == self.blob.sha256)
     }
 
     pub fn is_gone(&self) -> bool {

@@ -1,10 +1,11 @@
 //! Whether a daemon is running, what it serves, and how to signal it.
 
+use super::db::only_column;
 use crate::error::{Result, failed};
-use crate::pipeline::Lease;
+use crate::pipeline::{Lease, RunId};
 use crate::settings::home::Home;
 use crate::settings::project::Project;
-use crate::store::Db;
+use crate::store::{Db, Store};
 use crate::sys::process::lock::{DaemonLock, Owner};
 use jiff::Timestamp;
 use rustix::process::{Signal, kill_process};
@@ -55,6 +56,15 @@ impl Presence {
         ))
     }
 
+    /// The runs that the daemon is carrying, in a store of any format.
+    pub fn running(home: &Home) -> Result<Vec<RunId>> {
+        let Some(daemon) = Self::of_home(home)? else {
+            return Ok(Vec::new());
+        };
+        let sql = "SELECT id FROM runs WHERE status = 'running' AND owner LIKE ? || '%'";
+        Db::open_as_it_is(&home.state)?.all(sql, [daemon.runner.unwrap_or_default()], only_column)
+    }
+
     pub fn serves(&self, project: &Project) -> bool {
         self.only
             .as_ref()
@@ -88,4 +98,36 @@ pub fn is_alive(db: &Db, lease: &Lease) -> bool {
         daemon.and_then(|daemon| daemon.runner).as_ref() == Some(&lease.runner)
     };
     Owner::is_alive(db.folder(), &lease.runner) || is_the_daemon()
+}
+
+/// Something of the daemon's own that has stopped working.
+#[derive(Clone, Copy)]
+pub enum Trouble {
+    Ping,
+    TelegramUpdates,
+}
+
+impl Trouble {
+    fn key(self) -> &'static str {
+        match self {
+            Self::Ping => "trouble.ping",
+            Self::TelegramUpdates => "trouble.telegram",
+        }
+    }
+
+    pub fn cause(self, db: &Db) -> Result<Option<String>> {
+        db.meta(self.key())
+    }
+
+    /// `None` says that it works again. A store that cannot be written is listed by itself.
+    pub async fn report(self, store: &Store, cause: Option<String>) {
+        if self.cause(store.read()).is_ok_and(|known| known == cause) {
+            return;
+        }
+        let write = move |db: &Db| match cause {
+            Some(cause) => db.set_meta(self.key(), &cause),
+            None => db.remove_meta(self.key()),
+        };
+        let _ = store.write(write).await;
+    }
 }

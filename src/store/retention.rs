@@ -4,7 +4,7 @@ use super::Db;
 use super::db::{Time, only_column, to_json};
 use super::verify::Checkpoint;
 use crate::error::Result;
-use crate::pipeline::RunId;
+use crate::pipeline::{RunId, Status};
 use crate::settings::config::Retention;
 use crate::sys::clock;
 use crate::text::time::{self, DAY};
@@ -17,6 +17,7 @@ const BATCH: usize = 2000;
 /// How long an event's idempotency key is remembered.
 const KEYS_LAST: SignedDuration = SignedDuration::from_hours(30 * 24);
 
+#[derive(Clone)]
 pub struct Pruning {
     pub runs: BTreeSet<RunId>,
     before: Timestamp,
@@ -53,7 +54,10 @@ impl Db {
         let kept_for = SignedDuration::from_hours(i64::from(retention.days) * 24);
         let before = now.checked_sub(kept_for).unwrap_or(Timestamp::MIN);
         self.snapshot(|| {
-            let runs = self.prunable(retention.runs, before)?;
+            let mut runs = self.prunable(retention.runs, before)?;
+            if let Some(size) = retention.size {
+                self.add_largest(size, &mut runs)?;
+            }
             if runs.is_empty() {
                 return Ok(None);
             }
@@ -81,6 +85,58 @@ impl Db {
         Ok(runs)
     }
 
+    /// The bytes of all outputs that are kept as files.
+    pub fn size_of_outputs(&self) -> Result<u64> {
+        Ok(self
+            .sizes_of_outputs()?
+            .iter()
+            .map(|(_, bytes)| bytes)
+            .sum())
+    }
+
+    /// By run, oldest first.
+    fn sizes_of_outputs(&self) -> Result<Vec<(RunId, u64)>> {
+        let sql = "SELECT run, total(output_len) + total(log_len) AS bytes
+                   FROM steps INDEXED BY steps_large WHERE output_len > 16384 OR log_len > 16384
+                   GROUP BY run ORDER BY run";
+        self.all(sql, [], |row| {
+            Ok((row.get("run")?, row.get::<_, f64>("bytes")? as u64))
+        })
+    }
+
+    /// Adds the oldest settled runs that have output files, until the rest fit in `limit` bytes.
+    fn add_largest(&self, limit: u64, runs: &mut BTreeSet<RunId>) -> Result<()> {
+        let mut sizes = self.sizes_of_outputs()?;
+        sizes.retain(|(run, _)| !runs.contains(run));
+        let mut total: u64 = sizes.iter().map(|(_, bytes)| bytes).sum();
+        for (id, bytes) in sizes {
+            if total <= limit || runs.len() >= BATCH {
+                break;
+            }
+            let run = self.run(id)?;
+            let is_settled = run.ending().is_some()
+                && run.status() != Status::Unknown
+                && run.orphaned_step.is_none();
+            if is_settled && !self.spared(&run.project, &run.routine)?.contains(&Some(id)) {
+                runs.insert(id);
+                total -= bytes;
+            }
+        }
+        Ok(())
+    }
+
+    /// The last run says whether the routine is failing, `unchanged` needs the last ok one, and
+    /// `status` points to a notice that failed.
+    fn spared(&self, project: &str, routine: &str) -> Result<[Option<RunId>; 3]> {
+        let state = self.routine(project, routine)?;
+        let last_ok = self.last_ok(project, routine)?.map(|run| run.id);
+        Ok([
+            state.last_run,
+            last_ok,
+            state.health.failed_notice.map(|failed| failed.run),
+        ])
+    }
+
     fn prunable_of(&self, history: &History, most: u32, before: Timestamp) -> Result<Vec<RunId>> {
         let History {
             project, routine, ..
@@ -92,11 +148,7 @@ impl Db {
                    AND orphaned_step IS NULL ORDER BY id";
         let mut old: Vec<RunId> =
             self.all(sql, (project, routine, most, Time(before)), only_column)?;
-        // The last run says whether the routine is failing, and `unchanged` needs the last ok one.
-        let spared = [
-            self.routine(project, routine)?.last_run,
-            self.last_ok(project, routine)?.map(|run| run.id),
-        ];
+        let spared = self.spared(project, routine)?;
         old.retain(|id| !spared.contains(&Some(*id)));
         Ok(old)
     }
@@ -158,7 +210,8 @@ impl Db {
         )?;
         self.execute(
             "DELETE FROM definitions
-             WHERE digest NOT IN (SELECT definition FROM runs WHERE definition IS NOT NULL)",
+             WHERE digest NOT IN (SELECT definition FROM runs WHERE definition IS NOT NULL)
+             AND digest NOT IN (SELECT file_digest FROM routines WHERE file_digest IS NOT NULL)",
             [],
         )?;
         self.execute(

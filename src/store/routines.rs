@@ -21,7 +21,9 @@ fn read(row: &Row) -> rusqlite::Result<RoutineState> {
             identity: row.get("file_identity")?,
             follows: row.json::<Option<_>>("file_follows")?.unwrap_or_default(),
             enabled: row.get("file_enabled")?,
+            runs_by_itself: row.get("file_runs_by_itself")?,
         },
+        health: row.json("health")?,
     })
 }
 
@@ -46,7 +48,8 @@ impl Db {
     pub fn expected_routines(&self, project: &str) -> Result<Vec<String>> {
         let sql = "SELECT name FROM routines WHERE project = ?1
                    AND (cursor ->> 'schedule' IS NOT NULL OR file_follows IS NOT NULL)
-                   UNION SELECT routine FROM runs WHERE status = 'queued' AND project = ?1";
+                   UNION SELECT routine FROM runs
+                   WHERE status = 'queued' AND project = ?1 AND trigger != 'notice'";
         self.all(sql, [project], only_column)
     }
 
@@ -56,6 +59,12 @@ impl Db {
                    WHERE project = ? AND file_follows IS NOT NULL
                    AND ? IN (SELECT value FROM json_each(file_follows))";
         self.all(sql, [project, leader], only_column)
+    }
+
+    /// The projects and names of the routines whose notices are yet to become runs.
+    pub fn owing_notices(&self) -> Result<Vec<(String, String)>> {
+        let sql = "SELECT project, name FROM routines INDEXED BY routines_owing WHERE owes_notices";
+        self.all(sql, [], |row| Ok((row.get("project")?, row.get("name")?)))
     }
 
     pub fn routines_with_identity(&self, project: &str, identity: &str) -> Result<Vec<String>> {
@@ -102,9 +111,11 @@ impl Db {
         let follows = Some(&state.file.follows).filter(|follows| !follows.is_empty());
         let sql = "INSERT OR REPLACE INTO routines
                        (project, name, enabled, paused, cursor, failures, failed_run, alerted_at,
-                       last_run, file_digest, file_identity, file_enabled, file_follows)
+                       last_run, file_digest, file_identity, file_enabled, file_follows,
+                       file_runs_by_itself, health, owes_notices)
                    VALUES (:project, :name, :enabled, :paused, :cursor, :failures, :failed_run,
-                       :alerted_at, :last_run, :digest, :identity, :file_enabled, :follows)";
+                       :alerted_at, :last_run, :digest, :identity, :file_enabled, :follows,
+                       :runs_by_itself, :health, :owes_notices)";
         let values = named_params! {
             ":project": project,
             ":name": name,
@@ -118,6 +129,9 @@ impl Db {
             ":digest": state.file.digest,
             ":identity": state.file.identity,
             ":file_enabled": state.file.enabled,
+            ":runs_by_itself": state.file.runs_by_itself,
+            ":health": to_json(&state.health)?,
+            ":owes_notices": !state.health.owed.is_empty(),
             ":follows": follows.map(to_json).transpose()?,
         };
         self.execute(sql, values).map(drop)
@@ -130,6 +144,10 @@ impl Db {
             // A run stays where it is if both names have had its slot.
             "UPDATE OR IGNORE runs SET routine = ?3, original_name = coalesce(original_name, ?2)
              WHERE project = ?1 AND routine = ?2",
+            "UPDATE runs SET routine = ?3 || '/notice',
+             original_name = coalesce(original_name, routine)
+             WHERE project = ?1 AND routine = ?2 || '/notice'",
+            "UPDATE OR REPLACE pauses SET routine = ?3 WHERE project = ?1 AND routine = ?2",
             "UPDATE OR REPLACE events SET routine = ?3 WHERE project = ?1 AND routine = ?2",
         ] {
             self.execute(sql, [project, from, to])?;

@@ -146,6 +146,15 @@ impl Db {
         Ok(self.one(sql, [status.as_str()], only_column)?.unwrap_or(0))
     }
 
+    /// Each routine that has runs with this status: how many, and the newest.
+    pub fn count_by_routine(&self, status: Status) -> Result<Vec<(i64, RunId)>> {
+        let sql = "SELECT count(*) AS runs, max(id) AS newest FROM runs WHERE status = ?
+                   GROUP BY project, routine ORDER BY newest DESC";
+        self.all(sql, [status.as_str()], |row| {
+            Ok((row.get("runs")?, row.get("newest")?))
+        })
+    }
+
     /// How many runs with each status were created in this span.
     pub fn count_between(&self, from: Timestamp, until: Timestamp) -> Result<Vec<(Status, i64)>> {
         let mut counts: Vec<(Status, i64)> = Vec::new();
@@ -277,8 +286,12 @@ impl Db {
 
     /// The sealed source that a run keeps to. A slot that was never run has none.
     pub fn definition(&self, run: &Run) -> Result<Option<String>> {
+        self.definition_by_digest(run.definition.as_deref())
+    }
+
+    pub fn definition_by_digest(&self, digest: Option<&str>) -> Result<Option<String>> {
         let sql = "SELECT source FROM definitions WHERE digest = ?";
-        let source = self.one(sql, [&run.definition], only_column::<Vec<u8>>)?;
+        let source = self.one(sql, [digest], only_column::<Vec<u8>>)?;
         Ok(source.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
     }
 }

@@ -166,7 +166,11 @@ impl Db {
                     return Ok(false);
                 };
                 let is_intact = |(stream, blob): (Stream, Option<Blob>)| {
-                    blob.is_none_or(|blob| self.stored(run, row.seq, stream, &blob).is_intact())
+                    blob.is_none_or(|blob| {
+                        self.stored(run, row.seq, stream, &blob)
+                            .is_intact()
+                            .unwrap_or(false)
+                    })
                 };
                 [(Stream::Output, row.output), (Stream::Log, row.log)]
                     .into_iter()

@@ -3,6 +3,7 @@
 use crate::text::time;
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
+use std::path::Path;
 use std::time::Duration;
 
 /// In whole milliseconds, so that a time is the same after the record has kept it.
@@ -36,13 +37,13 @@ pub async fn timeout<T>(limit: SignedDuration, work: impl Future<Output = T>) ->
 /// The system's zone, read afresh: jiff caches it for minutes, and a laptop changes zones while the
 /// daemon runs.
 pub fn system_zone() -> TimeZone {
-    let linked = || {
-        let target = std::fs::read_link("/etc/localtime").ok()?;
+    let named = std::env::var("TZ").unwrap_or_else(|_| "/etc/localtime".into());
+    let file = Path::new(named.trim_start_matches(':'));
+    let by_name = || {
+        let target = std::fs::read_link(file).unwrap_or_else(|_| file.into());
         TimeZone::get(target.to_str()?.split_once("zoneinfo/")?.1).ok()
     };
-    std::env::var_os("TZ")
-        .is_none()
-        .then(linked)
-        .flatten()
-        .unwrap_or_else(TimeZone::system)
+    let by_content = || TimeZone::tzif(time::UNNAMED_ZONE, &std::fs::read(file).ok()?).ok();
+    let of_file = file.is_absolute().then(|| by_name().or_else(by_content));
+    of_file.flatten().unwrap_or_else(TimeZone::system)
 }

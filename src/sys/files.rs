@@ -4,7 +4,7 @@ use crate::error::{At, Error, Result, invalid};
 use std::fs::{self, File, OpenOptions};
 use std::io::{ErrorKind, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 /// The limit for routines, settings, prompts and schemas.
 pub const MAX_TEXT: u64 = 1 << 20;
@@ -190,4 +190,33 @@ pub fn identity(path: &Path) -> Option<String> {
         .duration_since(std::time::UNIX_EPOCH)
         .ok()?;
     Some(format!("{}-{}", metadata.ino(), made.as_nanos()))
+}
+
+/// A private folder that goes when this does.
+pub struct ScratchFolder(PathBuf);
+
+impl ScratchFolder {
+    /// `parent` must exist.
+    pub fn within(parent: &Path) -> Result<Self> {
+        let path = parent.join(format!(".apx-{}", crate::sys::random::token()?));
+        fs::DirBuilder::new()
+            .mode(0o700)
+            .create(&path)
+            .at("write in", parent)?;
+        Ok(Self(path))
+    }
+}
+
+impl std::ops::Deref for ScratchFolder {
+    type Target = Path;
+
+    fn deref(&self) -> &Path {
+        &self.0
+    }
+}
+
+impl Drop for ScratchFolder {
+    fn drop(&mut self) {
+        let _ = fs::remove_dir_all(&self.0);
+    }
 }

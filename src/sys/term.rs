@@ -110,7 +110,7 @@ pub fn table<const N: usize>(header: Option<[&str; N]>, rows: impl IntoIterator<
     let clean = |row: [Cell; N]| {
         row.map(|Cell(text, tint)| {
             Cell(
-                if text.contains(char::is_control) {
+                if text.contains(char::is_control) || text.contains(crate::text::reorders_text) {
                     crate::text::excerpt(&text, 400)
                 } else {
                     text

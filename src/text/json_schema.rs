@@ -2,7 +2,38 @@
 
 use serde_json::Value;
 
-pub struct Validator(jsonschema::Validator);
+/// Up to this many bytes of JSON, all of a value's mismatches are looked for.
+pub const SMALL: usize = 64 << 10;
+/// Under a schema with references, each level may double the work of explaining a mismatch.
+const MAX_EXPLAINED_DEPTH: usize = 8;
+
+pub struct Validator {
+    compiled: jsonschema::Validator,
+    has_references: bool,
+    has_alternatives: bool,
+}
+
+fn has_key(value: &Value, keys: &[&str]) -> bool {
+    match value {
+        Value::Object(map) => map
+            .iter()
+            .any(|(key, inner)| keys.contains(&&**key) || has_key(inner, keys)),
+        Value::Array(items) => items.iter().any(|item| has_key(item, keys)),
+        _ => false,
+    }
+}
+
+pub fn has_references(schema: &Value) -> bool {
+    has_key(schema, &["$ref", "$dynamicRef", "$recursiveRef"])
+}
+
+fn depth(value: &Value) -> usize {
+    match value {
+        Value::Object(map) => 1 + map.values().map(depth).max().unwrap_or(0),
+        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+        _ => 0,
+    }
+}
 
 impl Validator {
     /// A `$ref` to another document is an error: nothing is fetched.
@@ -11,23 +42,29 @@ impl Validator {
             .should_validate_formats(true)
             .build(schema);
         built
-            .map(Self)
+            .map(|compiled| Self {
+                compiled,
+                has_references: has_references(schema),
+                has_alternatives: has_key(schema, &["anyOf", "oneOf"]),
+            })
             .map_err(|error| format!("this is not a usable JSON Schema: {}", describe(&error)))
     }
 
-    /// The first few mismatches, a line each.
-    pub fn check(&self, value: &Value) -> Result<(), String> {
-        let problems: Vec<String> = self
-            .0
-            .iter_errors(value)
-            .take(10)
-            .map(|error| describe(&error))
-            .collect();
-        if problems.is_empty() {
-            Ok(())
-        } else {
-            Err(problems.join("\n"))
+    /// The first few mismatches, a line each. `bytes` is the length of the value's text.
+    pub fn mismatch(&self, value: &Value, bytes: usize) -> Option<String> {
+        if self.compiled.is_valid(value) {
+            return None;
         }
+        // The error of an `anyOf` holds every error of each of its alternatives.
+        let is_deep = self.has_references && depth(value) > MAX_EXPLAINED_DEPTH;
+        if self.has_alternatives && (is_deep || bytes > SMALL) {
+            return Some("it is too large or too deeply nested to say where it is wrong".into());
+        }
+        let errors: Vec<_> = match bytes {
+            ..=SMALL => self.compiled.iter_errors(value).take(10).collect(),
+            _ => self.compiled.validate(value).err().into_iter().collect(),
+        };
+        Some(errors.iter().map(describe).collect::<Vec<_>>().join("\n"))
     }
 }
 

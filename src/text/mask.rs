@@ -1,6 +1,7 @@
 //! Replaces known secret values with `[secret:NAME]`, in whole texts and in streams.
 
 use aho_corasick::{AhoCorasick, MatchKind};
+use std::sync::Arc;
 
 /// Shorter values would match ordinary text, so they are not masked.
 pub const MIN_MASKED: usize = 6;
@@ -12,7 +13,10 @@ pub fn not_delivered(what: &str, name: &str) -> String {
 #[derive(Clone, Default)]
 pub struct Mask {
     /// Name and value.
-    secrets: Vec<(String, String)>,
+    secrets: Arc<[(String, String)]>,
+    /// Places in `secrets`, in the order of their values.
+    sorted: Arc<[usize]>,
+    longest: usize,
     finder: Option<AhoCorasick>,
 }
 
@@ -32,9 +36,13 @@ impl Mask {
                 .build(values)
                 .ok()
         };
+        let mut sorted: Vec<usize> = (0..all.len()).collect();
+        sorted.sort_by_key(|place| &all[*place].1);
         Self {
             finder: (!all.is_empty()).then(build).flatten(),
-            secrets: all,
+            longest: all.iter().map(|(_, value)| value.len()).max().unwrap_or(0),
+            sorted: sorted.into(),
+            secrets: all.into(),
         }
     }
 
@@ -54,18 +62,20 @@ impl Mask {
     /// Masks a routine's source for the record, so that `unseal` gives it back whole. A routine
     /// holds no NUL.
     pub fn seal(&self, source: &str) -> String {
-        let originals = self
-            .secrets
+        let mut sealed = String::with_capacity(source.len());
+        let mut done = 0;
+        for found in self
+            .finder
             .iter()
-            .filter(|(name, value)| self.value(name) == Some(value));
-        originals.fold(source.to_owned(), |source, (name, value)| {
-            let parts = source.split('\0').enumerate();
-            let seal = |(index, part): (usize, &str)| match index % 2 {
-                0 => part.replace(value, &format!("\0{name}\0")),
-                _ => part.to_owned(),
-            };
-            parts.map(seal).collect::<Vec<_>>().join("\0")
-        })
+            .flat_map(|finder| finder.find_iter(source))
+        {
+            let (name, value) = &self.secrets[found.pattern()];
+            if self.value(name) == Some(value) {
+                sealed += &format!("{}\0{name}\0", &source[done..found.start()]);
+                done = found.end();
+            }
+        }
+        sealed + &source[done..]
     }
 
     /// A sealed source for showing: each secret stands as its name.
@@ -96,6 +106,22 @@ impl Mask {
             .iter()
             .find(|(known, _)| known == name)
             .map(|(_, value)| value)
+    }
+
+    /// How many bytes at the end of `bytes` could be the start of a secret.
+    fn open_end(&self, bytes: &[u8]) -> usize {
+        let value = |place: &usize| self.secrets[*place].1.as_bytes();
+        let begins_one = |length: &usize| {
+            let end = &bytes[bytes.len() - length..];
+            let next = self.sorted.partition_point(|place| value(place) <= end);
+            self.sorted
+                .get(next)
+                .is_some_and(|place| value(place).starts_with(end))
+        };
+        (1..self.longest.min(bytes.len() + 1))
+            .rev()
+            .find(begins_one)
+            .unwrap_or(0)
     }
 
     /// Masks the matches that start before `end`, and says how much of `bytes` that covered.
@@ -134,17 +160,7 @@ impl MaskStream {
             .found
             .take()
             .or_else(|| mask.found_in(&self.held).map(Into::into));
-        let open = |value: &[u8]| {
-            (1..value.len())
-                .rev()
-                .find(|length| self.held.ends_with(&value[..*length]))
-        };
-        let held = mask
-            .secrets
-            .iter()
-            .filter_map(|(_, value)| open(value.as_bytes()))
-            .max()
-            .unwrap_or(0);
+        let held = mask.open_end(&self.held);
         let (out, done) = mask.replace(&self.held, self.held.len() - held);
         self.held.drain(..done);
         out

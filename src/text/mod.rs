@@ -44,7 +44,13 @@ pub fn suggest(word: &str, known: &[&str]) -> String {
     }
 }
 
-/// Drops terminal escapes and control characters, keeping line breaks and tabs.
+/// Whether a character can make the text after it read in another order than it has.
+pub fn reorders_text(c: char) -> bool {
+    matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// Drops terminal escapes and control characters, keeping line breaks and tabs. A character that
+/// reorders text is shown by its number.
 pub fn printable(text: &str) -> String {
     let mut out = String::with_capacity(text.len());
     let mut chars = text.chars();
@@ -57,6 +63,7 @@ pub fn printable(text: &str) -> String {
             },
             '\n' | '\t' => out.push(c),
             _ if c.is_control() => {}
+            _ if reorders_text(c) => out += &format!("<U+{:04X}>", c as u32),
             _ => out.push(c),
         }
     }
@@ -97,6 +104,28 @@ pub fn size(bytes: u64) -> String {
         1024..0x10_0000 => format!("{} KiB", bytes >> 10),
         _ => format!("{} MiB", bytes >> 20),
     }
+}
+
+/// Reads `500MB`, `2 GiB` or `1.5g`. A bare number is refused, since tools disagree on its unit.
+pub fn parse_size(text: &str) -> Result<u64, String> {
+    let wrong =
+        || format!("`{text}` is not a size; write a number and a unit, as in 500MB or 2GiB");
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).ok_or_else(wrong)?);
+    let unit = unit.trim().to_lowercase();
+    let power = "kmgt"
+        .find(|letter| unit.starts_with(letter))
+        .ok_or_else(wrong)?;
+    let base: f64 = match &unit[1..] {
+        "b" => 1000.0,
+        "" | "ib" => 1024.0,
+        _ => return Err(wrong()),
+    };
+    let number = number
+        .trim()
+        .parse::<f64>()
+        .ok()
+        .filter(|number| *number > 0.0);
+    Ok((number.ok_or_else(wrong)? * base.powi(power as i32 + 1)) as u64)
 }
 
 pub fn is_variable_name(name: &str) -> bool {

@@ -9,6 +9,8 @@ pub const MINUTE: SignedDuration = SignedDuration::from_mins(1);
 pub const HOUR: SignedDuration = SignedDuration::from_hours(1);
 pub const DAY: SignedDuration = SignedDuration::from_hours(24);
 
+pub const UNNAMED_ZONE: &str = "local";
+
 /// The wait after the given number of failures: 1 s, 2 s, 4 s and so on, up to about a minute.
 pub fn backoff(failures: u32) -> SignedDuration {
     SignedDuration::from_secs(1 << failures.saturating_sub(1).min(6))
@@ -63,7 +65,17 @@ pub fn start_of_day(at: Timestamp, zone: &TimeZone) -> Timestamp {
 }
 
 pub fn zone_name(zone: &TimeZone) -> &str {
-    zone.iana_name().unwrap_or("local")
+    zone.iana_name().unwrap_or(UNNAMED_ZONE)
+}
+
+/// Differs between two zones even if neither has a name, as when /etc/localtime is a copy.
+pub fn zone_identity(zone: &TimeZone) -> String {
+    // In January and in July of 2027.
+    let offsets = [1_800_000_000_000, 1_815_000_000_000].map(|at| zone.to_offset(from_millis(at)));
+    match zone_name(zone) {
+        UNNAMED_ZONE => format!("{UNNAMED_ZONE} {} {}", offsets[0], offsets[1]),
+        name => name.into(),
+    }
 }
 
 pub fn parse_zone(name: &str) -> Result<TimeZone, String> {

@@ -190,3 +190,35 @@ fn release_notes() {
         (1, &["<b>v2</b> is out".to_owned()][..])
     );
 }
+
+#[test]
+fn nightly_backup() {
+    let monitor = Server::script([answer(200, json!({}))]);
+    let telegram = Server::telegram();
+    let world = World::example("nightly-backup").telegram(&telegram);
+    world.secrets(&format!("BACKUP_PING_URL={}/abc", monitor.url));
+    world.sh("mv data away").code(0);
+    world.ends("routine run nightly-backup", "error");
+    world.sh("mv away data").code(0);
+    world.ends("routine run nightly-backup", "ok");
+    world.sh("tar -tf backups/2*.tar.gz").says("data/notes.txt");
+    let told = telegram.texts();
+    contains(&told[0], "No such file");
+    assert_eq!(told[1..], ["The nightly backup works again."]);
+    let pings: Vec<String> = monitor.seen().into_iter().map(|seen| seen.path).collect();
+    assert_eq!(pings, ["/abc/start", "/abc/fail", "/abc/start", "/abc"]);
+}
+
+#[test]
+fn release_notes_reads_a_form_too() {
+    let release =
+        r#"{"action":"published","release":{"tag_name":"v2","html_url":"u","body":"A & B"}}"#;
+    let encoded =
+        percent_encoding::utf8_percent_encode(release, percent_encoding::NON_ALPHANUMERIC);
+    let world = World::example("release-notes");
+    world.file("body", format!("payload={encoded}"));
+    world
+        .sh("APX_TRIGGER_PAYLOAD_FILE=body scripts/release.py")
+        .code(0)
+        .says("v2\nu\n\nA & B");
+}

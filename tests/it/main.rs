@@ -2,7 +2,9 @@
 
 mod agent;
 mod agent_outside;
+mod alerts;
 mod approval;
+mod backup;
 mod board;
 mod budget;
 mod cli;
@@ -14,9 +16,12 @@ mod files;
 mod given;
 mod import;
 mod model;
+mod monitoring;
 mod moved;
 mod owner;
+mod pause;
 mod pipeline;
+mod pressure;
 mod real;
 mod record;
 mod retry;
@@ -27,3 +32,4 @@ mod telegram;
 mod time;
 mod triggers;
 mod upgrade;
+mod watching;

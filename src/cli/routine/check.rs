@@ -7,6 +7,7 @@ use crate::sys::term::{Tint, say};
 use crate::text;
 use serde_json::json;
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 /// The project that a file would belong to, without making it known.
 fn around(file: &Path, current: &Project) -> Project {
@@ -31,7 +32,12 @@ fn around(file: &Path, current: &Project) -> Project {
 pub async fn run(context: &Context, names: Vec<String>) -> Result<Code> {
     let project = context.project()?;
     let settings = context.settings()?;
+    let runs_by_itself = AtomicBool::new(false);
     let check = |name: &str, project: &Project, loaded: Result<routine_files::Loaded>| {
+        let is_scheduled = loaded
+            .as_ref()
+            .is_ok_and(|loaded| loaded.routine.runs_by_itself());
+        runs_by_itself.fetch_or(is_scheduled, Ordering::Relaxed);
         let mut found = match loaded {
             Ok(loaded) => preflight::check(
                 project,
@@ -103,6 +109,7 @@ pub async fn run(context: &Context, names: Vec<String>) -> Result<Code> {
             say!("no routines in {}", project.routines().display());
         }
     })?;
+    crate::cli::daemon::warn_if_unregistered(context, &project, runs_by_itself.into_inner())?;
     routine_files::passed_over(&project.routines())
         .iter()
         .filter(|_| names.is_empty())

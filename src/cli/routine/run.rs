@@ -66,6 +66,7 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
             args.name
         ));
     }
+    crate::cli::daemon::warn_if_unregistered(context, &project, loaded.routine.runs_by_itself())?;
     let runner = foreground::runner(context).await?;
     let settings = runner.settings();
     let routine = RoutineSnapshot::new(project.into(), &loaded, &settings.mask);

@@ -34,7 +34,8 @@ pub enum Command {
     /// Say whether the step in doubt had its effect, and go on
     #[command(group = clap::ArgGroup::new("verdict").required(true))]
     Resolve {
-        id: RunId,
+        #[command(flatten)]
+        which: Which,
         /// It did: go on after it
         #[arg(long, group = "verdict")]
         done: bool,
@@ -42,11 +43,11 @@ pub enum Command {
         #[arg(long, group = "verdict")]
         not_done: bool,
         /// With --done: what it would have printed, for the commands after it
-        #[arg(long, value_name = "TEXT", conflicts_with = "not_done")]
+        #[arg(long, value_name = "TEXT", conflicts_with_all = ["not_done", "routine"])]
         output: Option<String>,
     },
     /// Stop a run and its processes, or close one that waits for you
-    Cancel { id: RunId },
+    Cancel(Which),
     /// Deliver a waiting run's draft
     Approve {
         id: RunId,
@@ -66,6 +67,15 @@ pub enum Command {
     },
 }
 
+#[derive(clap::Args)]
+#[group(required = true, multiple = false)]
+pub struct Which {
+    id: Option<RunId>,
+    /// In place of an id: each of this routine's runs that is `unknown`, oldest first
+    #[arg(long, value_name = "NAME")]
+    routine: Option<String>,
+}
+
 impl Command {
     pub(super) async fn run(self, context: &Context) -> Result<Code> {
         match self {
@@ -81,16 +91,32 @@ impl Command {
                 settle::retry(context, id, definition).await
             }
             Self::Resolve {
-                id, done, output, ..
+                which,
+                done,
+                output,
+                ..
             } => {
                 let verdict = if done {
                     Verdict::Done { output }
                 } else {
                     Verdict::NotDone
                 };
-                settle::resolve(context, id, verdict).await
+                match which.id {
+                    Some(id) => settle::resolve(context, id, verdict).await,
+                    None => {
+                        settle::settle_all(
+                            context,
+                            &which.routine.unwrap_or_default(),
+                            Some(verdict),
+                        )
+                        .await
+                    }
+                }
             }
-            Self::Cancel { id } => settle::cancel(context, id).await,
+            Self::Cancel(Which { id: Some(id), .. }) => settle::cancel(context, id).await,
+            Self::Cancel(which) => {
+                settle::settle_all(context, &which.routine.unwrap_or_default(), None).await
+            }
             Self::Approve { id, edit } => settle::approve(context, id, edit).await,
             Self::Reject { id, words, reason } => {
                 settle::reject(

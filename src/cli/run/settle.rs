@@ -7,13 +7,13 @@ use crate::ops::{approval, runs};
 use crate::pipeline::approval::Decision;
 use crate::pipeline::{Event, Journal, RunId, Seq, Status};
 use crate::report::{self, RunDetail};
+use crate::settings::routine_files;
 use crate::store::presence;
-use crate::sys::term::hint;
-use crate::sys::{clock, term};
+use crate::sys::term::{self, hint};
+use crate::text;
 use crate::text::blob::Blob;
-use crate::text::time::{MILLISECOND, SECOND};
+use crate::text::time::SECOND;
 use std::io::IsTerminal;
-use tokio::time::Instant;
 
 /// Warns that a later run has done the same work. A person at a terminal is asked first.
 async fn warn_of_later_success(context: &Context, id: RunId) -> Result<()> {
@@ -55,12 +55,7 @@ pub async fn resolve(context: &Context, id: RunId, verdict: Verdict) -> Result<C
 
 pub async fn cancel(context: &Context, id: RunId) -> Result<Code> {
     let store = context.swept_store().await?;
-    let mut run = runs::cancel(store, id).await?;
-    let until = Instant::now() + clock::std(SECOND * 20);
-    while run.status() == Status::Running && Instant::now() < until {
-        clock::sleep(MILLISECOND * 50).await;
-        run = context.swept_store().await?.read().run(id)?;
-    }
+    let run = runs::cancel(store, id).await?;
     presence::nudge(&context.home);
     if context.json {
         term::json(&RunDetail::load(store.read(), run.clone())?.json());
@@ -74,6 +69,52 @@ pub async fn cancel(context: &Context, id: RunId) -> Result<Code> {
         Status::Unknown => Ok(3),
         _ => Ok(0),
     }
+}
+
+/// Resolves each of a routine's runs in doubt, or with no verdict cancels it.
+pub async fn settle_all(
+    context: &Context,
+    routine: &str,
+    verdict: Option<Verdict>,
+) -> Result<Code> {
+    let project = context.project()?;
+    let runner = foreground::runner(context).await?;
+    let ids = runs::in_doubt(runner.store.read(), &project.name, routine)?;
+    if ids.is_empty() {
+        routine_files::require(&project.routines(), routine)?;
+    }
+    if verdict.is_some()
+        && let Some(first) = ids.first()
+    {
+        warn_of_later_success(context, *first).await?;
+    }
+    let mut settled = Vec::new();
+    for id in ids.into_iter().take_while(|_| !runner.is_halted()) {
+        let run = match &verdict {
+            Some(verdict) => {
+                runner
+                    .see_through(
+                        runs::resolve_in_turn(&runner, id, verdict, foreground::who()).await?,
+                    )
+                    .await?
+            }
+            None => runs::cancel(&runner.store, id).await?,
+        };
+        if !context.json {
+            foreground::conclude(&run, &format!("run {id}"));
+        }
+        settled.push(run);
+    }
+    presence::nudge(&context.home);
+    runner.pings.finish(SECOND * 2).await;
+    context.report(settled.iter().map(report::brief).collect(), || {
+        hint!(
+            "{} of {routine} had been unknown",
+            text::count(settled.len(), "run")
+        )
+    })?;
+    let codes = settled.iter().map(|run| run.status().exit_code());
+    Ok(codes.filter(|_| verdict.is_some()).max().unwrap_or(0))
 }
 
 pub async fn approve(context: &Context, id: RunId, edit: bool) -> Result<Code> {

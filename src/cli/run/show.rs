@@ -98,6 +98,13 @@ pub async fn run(context: &Context, id: RunId) -> Result<Code> {
             )
         });
     }
+    if detail
+        .steps
+        .iter()
+        .any(|step| step.error.is_some() && step.log.is_some())
+    {
+        say!("\n`apx run logs {id}` has all that each step printed");
+    }
     if !detail.advice.choices.is_empty() {
         say!("\n{}", Tint::Bold.on("what you can do"));
         for line in foreground::advice_lines(&detail.advice) {

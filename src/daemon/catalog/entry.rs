@@ -6,10 +6,12 @@ use crate::model::NO_MODEL;
 use crate::routine::Trigger;
 use crate::runner::{FileState, RoutineSnapshot};
 use crate::settings::Settings;
+use crate::settings::chains::Chains;
 use crate::settings::project::Project;
 use crate::settings::routine_files::{self, Loaded};
 use crate::sys::clock;
 use crate::sys::files::Stamp;
+use crate::text::time::SECOND;
 use jiff::{SignedDuration, Timestamp};
 use std::sync::{Arc, Once};
 use tracing::{error, info, warn};
@@ -23,6 +25,8 @@ pub struct Entry {
     pub state: State,
     /// When to look at it next: its next slot, or at once if that must be worked out again.
     pub due: Option<Timestamp>,
+    /// The store has been told that its file cannot be used.
+    pub is_reported: bool,
 }
 
 /// `triggers` are those that it last had, and any `after` that its text shows.
@@ -31,6 +35,7 @@ pub enum State {
     Invalid {
         error: String,
         in_cycle: bool,
+        since: Timestamp,
         triggers: Vec<Trigger>,
     },
     Settling {
@@ -45,6 +50,7 @@ pub enum State {
 pub struct Place<'a> {
     pub project: &'a Arc<Project>,
     pub name: &'a str,
+    pub chains: &'a Chains,
     /// This is the daemon's first look at the folder, so no file is news or is being saved.
     pub is_first_look: bool,
 }
@@ -57,6 +63,7 @@ impl Entry {
                 since: clock::now(),
             },
             due: None,
+            is_reported: false,
         }
     }
 
@@ -133,13 +140,21 @@ impl Entry {
         let folder = place.project.routines();
         let loaded = match self.stamps {
             // The stamps already say which of the two files it is.
-            Some([Some(_), None]) => {
-                routine_files::load_file(&routine_files::candidates(&folder, place.name)[0])
-            }
+            Some([Some(_), None]) => routine_files::load_among(
+                &routine_files::candidates(&folder, place.name)[0],
+                place.chains,
+            ),
             _ => routine_files::load(&folder, place.name),
         };
         match loaded {
             Ok(loaded) => self.accept(place, &loaded, settings),
+            // That says nothing about the file, so it is read again.
+            Err(error) if error.is_shortage() => {
+                self.state = State::Settling {
+                    triggers: self.triggers().to_vec(),
+                };
+                self.due = Some(clock::now() + SECOND);
+            }
             Err(error) => self.refuse(place, &error),
         }
     }
@@ -159,6 +174,7 @@ impl Entry {
         self.state = State::Invalid {
             error,
             in_cycle,
+            since: clock::now(),
             triggers,
         };
         self.due = None;
@@ -189,6 +205,7 @@ impl Entry {
             SAID_NO_MODEL.call_once(|| warn!(project, routine, "{NO_MODEL}"));
         }
         self.state = State::Valid(Arc::new(snapshot));
+        self.is_reported = false;
         self.due = Some(Timestamp::UNIX_EPOCH);
     }
 }

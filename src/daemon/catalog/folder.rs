@@ -5,6 +5,7 @@ use super::entry::{Entry, Place, State};
 use super::watch::Watcher;
 use crate::routine::{Trigger, check_name};
 use crate::runner::FileState;
+use crate::settings::chains::Chains;
 use crate::settings::project::Project;
 use crate::settings::{Settings, routine_files};
 use crate::sys::clock;
@@ -19,6 +20,7 @@ use tracing::error;
 /// A file missing for less than this may be in the middle of a save or a checkout, and keeps its
 /// slots and its events.
 const GONE_AFTER: SignedDuration = MINUTE;
+const INVALID_AFTER: SignedDuration = SignedDuration::from_millis(1500);
 /// Where the kernel reports changes, each look still checks this many files, for the changes that
 /// it cannot see.
 const SPOT_CHECKS: usize = 25;
@@ -99,9 +101,10 @@ impl Folder {
                 .filter_map(routine_files::name_of)
                 .map(Into::into),
         );
+        let chains = Chains::default();
         let mut has_changed = false;
         for name in &names {
-            has_changed |= self.check(name, settings);
+            has_changed |= self.check(name, &chains, settings);
         }
         if has_changed {
             self.reload_cycles(settings);
@@ -133,12 +136,14 @@ impl Folder {
     /// An edit to one file can end a cycle that made another invalid.
     fn reload_cycles(&mut self, settings: &Settings) {
         let is_first_look = self.listing == Listing::Never;
+        let chains = &Chains::default();
         for (name, entry) in &mut self.entries {
             if matches!(entry.state, State::Invalid { in_cycle: true, .. }) {
                 entry.load(
                     &Place {
                         project: &self.project,
                         name,
+                        chains,
                         is_first_look,
                     },
                     settings,
@@ -147,10 +152,11 @@ impl Folder {
         }
     }
 
-    fn check(&mut self, name: &str, settings: &Settings) -> bool {
+    fn check(&mut self, name: &str, chains: &Chains, settings: &Settings) -> bool {
         let place = Place {
             project: &self.project,
             name,
+            chains,
             is_first_look: self.listing == Listing::Never,
         };
         let entry = self
@@ -173,8 +179,27 @@ impl Folder {
         if !self.entries.contains_key(name) && !has_file() {
             return Some(FileState::Missing);
         }
-        self.check(name, settings);
+        self.check(name, &Chains::default(), settings);
         self.entries.get(name)?.file()
+    }
+
+    /// The routines that have been unusable for longer than a save or a checkout takes, each with
+    /// the cause. `reported` keeps one from being given again.
+    pub fn unusable(&self) -> Vec<(String, String)> {
+        let is_away = self.listing == Listing::Done(None);
+        let cause = |entry: &Entry| match &entry.state {
+            State::Invalid { error, since, .. } if clock::since(*since) > INVALID_AFTER => {
+                Some(error.clone())
+            }
+            State::Missing { since } if is_away && clock::since(*since) > GONE_AFTER => {
+                Some(format!("{} is missing", self.project.routines().display()))
+            }
+            _ => None,
+        };
+        let unreported = self.entries.iter().filter(|(_, entry)| !entry.is_reported);
+        unreported
+            .filter_map(|(name, entry)| Some((name.clone(), cause(entry)?)))
+            .collect()
     }
 
     pub fn take_gone(&mut self) -> Vec<String> {

@@ -34,10 +34,18 @@ pub struct Catalog {
 }
 
 /// A routine with some of its triggers.
+#[derive(PartialEq)]
 pub struct Listener {
     pub project: Arc<Project>,
     pub name: String,
     pub triggers: Vec<Trigger>,
+}
+
+#[derive(Clone)]
+pub struct Unusable {
+    pub project: String,
+    pub name: String,
+    pub cause: String,
 }
 
 impl Catalog {
@@ -135,6 +143,26 @@ impl Catalog {
                 .map(move |name| (project.clone(), name))
         };
         self.folders.iter_mut().flat_map(of_folder).collect()
+    }
+
+    pub fn unusable(&self) -> Vec<Unusable> {
+        let mut found = Vec::new();
+        for (project, folder) in &self.folders {
+            let unusable = |(name, cause)| Unusable {
+                project: project.clone(),
+                name,
+                cause,
+            };
+            found.extend(folder.unusable().into_iter().map(unusable));
+        }
+        found
+    }
+
+    pub fn reported(&mut self, routine: &Unusable) {
+        let folder = self.folders.get_mut(&routine.project);
+        if let Some(entry) = folder.and_then(|folder| folder.entries.get_mut(&routine.name)) {
+            entry.is_reported = !entry.may_be_valid();
+        }
     }
 
     pub fn next_due(&self) -> Option<Timestamp> {

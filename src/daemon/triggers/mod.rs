@@ -5,6 +5,7 @@ mod file;
 mod telegram;
 mod webhook;
 
+use super::catalog::Listener;
 use super::{Daemon, catalog, log};
 use crate::error::{Result, failed};
 use crate::pipeline::Trigger;
@@ -23,7 +24,8 @@ pub struct Triggers {
     /// What it came to, with its port.
     bound: Option<SocketAddr>,
     webhooks: Task,
-    files: Task,
+    /// Each routine's watch, with the triggers that it was started for.
+    files: Vec<(Rc<Listener>, Task)>,
     telegram: Task,
 }
 
@@ -52,7 +54,7 @@ impl Triggers {
             wanted: None,
             bound: None,
             webhooks: Task::default(),
-            files: Task::default(),
+            files: Vec::new(),
             telegram: Task::default(),
         }
     }
@@ -86,13 +88,28 @@ impl Triggers {
         Ok(())
     }
 
+    fn adjust_files(&mut self) {
+        let listeners = self
+            .daemon
+            .catalog
+            .borrow()
+            .listeners(|trigger| trigger.glob().is_some());
+        self.files
+            .retain(|(listener, task)| !task.is_idle() && listeners.contains(listener));
+        for listener in listeners {
+            if self.files.iter().all(|(watched, _)| **watched != listener) {
+                let listener = Rc::new(listener);
+                let task = spawn_local(file::watch(self.daemon.clone(), listener.clone()));
+                self.files.push((listener, Task(Some(task))));
+            }
+        }
+    }
+
     pub async fn adjust(&mut self) -> Result<()> {
         if let Err(error) = self.listen().await {
             error!("{error}");
         }
-        if self.files.is_idle() && !file::listeners(&self.daemon).is_empty() {
-            self.files = Task(Some(spawn_local(file::watch(self.daemon.clone()))));
-        }
+        self.adjust_files();
         if self.telegram.is_idle() && telegram::is_needed(&self.daemon)? {
             self.telegram = Task(Some(spawn_local(telegram::poll(self.daemon.clone()))));
         }
@@ -114,6 +131,7 @@ impl Daemon {
             trigger,
             payload: StoredOutput::inline(mask.bytes(payload)),
             key,
+            name: None,
         }
     }
 

@@ -10,6 +10,7 @@ use crate::pipeline::approval::Decision;
 use crate::pipeline::{self, Answer, Decider};
 use crate::routine::Trigger;
 use crate::runner::FileState;
+use crate::store::presence::Trouble;
 use crate::sys::clock;
 use crate::text::time::{self, DAY, MINUTE, SECOND};
 use serde_json::{Value, json};
@@ -46,16 +47,29 @@ pub async fn poll(daemon: Rc<Daemon>) {
     loop {
         let began = tokio::time::Instant::now();
         match round(&daemon).await {
-            Ok(false) => return,
+            Ok(false) => {
+                return Trouble::TelegramUpdates
+                    .report(&daemon.runner.store, None)
+                    .await;
+            }
             Ok(true) => {
                 failures = 0;
                 said = None;
+                Trouble::TelegramUpdates
+                    .report(&daemon.runner.store, None)
+                    .await;
             }
             Err(error) => {
                 if said.replace(error.to_string()) != Some(error.to_string()) {
                     warn!("cannot read Telegram's updates: {error}");
                 }
                 failures += 1;
+                // A network that is down for a moment, as after waking, needs nobody.
+                if failures >= 6 {
+                    Trouble::TelegramUpdates
+                        .report(&daemon.runner.store, said.clone())
+                        .await;
+                }
                 clock::sleep(time::backoff(failures)).await;
             }
         }
@@ -240,6 +254,15 @@ async fn command(
             );
             continue;
         }
+        if was_not_listening(daemon, &project.name, &name, message)? {
+            let why = "it was sent while the routine was disabled or paused";
+            info!(
+                project = project.name,
+                routine = name,
+                "/{word} starts nothing: {why}"
+            );
+            continue;
+        }
         let key = format!("telegram:{}:{update}", target.bot.id());
         let event = daemon.event(
             pipeline::Trigger::Telegram,
@@ -255,4 +278,24 @@ async fn command(
         }
     }
     Ok(())
+}
+
+/// Telegram keeps a message for a day, and gives it to a bot that only then starts to ask.
+fn was_not_listening(
+    daemon: &Daemon,
+    project: &str,
+    routine: &str,
+    message: &Value,
+) -> Result<bool> {
+    let db = daemon.runner.store.read();
+    let pause_end = db.pause_of(project, routine, clock::now())?.end();
+    let since = db
+        .routine(project, routine)?
+        .health
+        .switched_on_at
+        .max(pause_end);
+    let sent = message["date"].as_i64();
+    Ok(sent
+        .zip(since)
+        .is_some_and(|(sent, since)| sent < since.as_second()))
 }

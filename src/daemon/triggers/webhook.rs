@@ -106,10 +106,10 @@ async fn accept(daemon: &Daemon, request: Request) -> Result<Response, (u16, Str
                 .to_owned(),
         )
     };
-    let by_bearer = secrets
+    let by_token = secrets
         .iter()
-        .any(|secret| has_bearer(&head.headers, secret));
-    if !by_bearer && !head.headers.contains_key("x-hub-signature-256") {
+        .any(|secret| has_token(&head.headers, secret));
+    if !by_token && !head.headers.contains_key("x-hub-signature-256") {
         return Err(unauthorised());
     }
     let body = match tokio::time::timeout(
@@ -123,25 +123,30 @@ async fn accept(daemon: &Daemon, request: Request) -> Result<Response, (u16, Str
         Ok(Err(_)) => return Err((400, "the body broke off".into())),
         Err(_) => return Err((408, "the body took too long".into())),
     };
-    if !by_bearer
+    if !by_token
         && !secrets
             .iter()
             .any(|secret| is_signed(&head.headers, secret, &body))
     {
         return Err(unauthorised());
     }
-    let key = ["idempotency-key", "x-github-delivery"]
+    let key = ["idempotency-key", "x-github-delivery", "webhook-id"]
         .iter()
         .find_map(|name| head.headers.get(*name))
         .filter(|key| !key.is_empty())
         .map(text::sha256);
-    let (id, repeated) = match daemon
-        .enqueue(
-            &target,
-            daemon.event(pipeline::Trigger::Webhook, &body, key, &names),
-        )
-        .await
-    {
+    let event_name = |name| header(&head.headers, name).map(|event| text::excerpt(event, 200));
+    // GitHub sends this when a hook is set up, to see that it answers.
+    if event_name("x-github-event").is_some_and(|event| event == "ping") {
+        return Ok(serve::respond(
+            200,
+            "application/json",
+            json!({ "ping": true }).to_string(),
+        ));
+    }
+    let mut event = daemon.event(pipeline::Trigger::Webhook, &body, key, &names);
+    event.name = event_name("x-github-event").or(event_name("x-gitlab-event"));
+    let (id, repeated) = match daemon.enqueue(&target, event).await {
         Ok(Enqueued::Started(run)) => (run.id, false),
         Ok(Enqueued::Repeated(id)) => (id, true),
         Ok(Enqueued::Inactive) => return Err((409, "the routine is disabled or paused".into())),
@@ -160,12 +165,15 @@ async fn accept(daemon: &Daemon, request: Request) -> Result<Response, (u16, Str
     ))
 }
 
-fn has_bearer(headers: &HeaderMap, secret: &str) -> bool {
-    let given = header(headers, "authorization").and_then(|value| value.split_once(' '));
-    given.is_some_and(|(scheme, token)| {
-        scheme.eq_ignore_ascii_case("bearer")
-            && text::same_secret(token.trim().as_bytes(), secret.as_bytes())
-    })
+/// As a bearer token, or in GitLab's header.
+fn has_token(headers: &HeaderMap, secret: &str) -> bool {
+    let authorization = header(headers, "authorization").and_then(|value| value.split_once(' '));
+    let bearer = authorization.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
+    let mut given = bearer
+        .map(|(_, token)| token)
+        .into_iter()
+        .chain(header(headers, "x-gitlab-token"));
+    given.any(|token| text::same_secret(token.trim().as_bytes(), secret.as_bytes()))
 }
 
 fn is_signed(headers: &HeaderMap, secret: &str, body: &[u8]) -> bool {

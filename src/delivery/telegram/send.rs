@@ -189,7 +189,7 @@ pub async fn send(
             row.destination.clone_from(chat);
         }
         if ledger.is_some() || moved.is_some() {
-            let record = store.write(move |db| {
+            let record = store.write_patiently(move |db| {
                 moved.map_or(Ok(()), |(key, chat)| db.set_meta(&key, &chat))?;
                 ledger.map_or(Ok(()), |ledger| db.save_part(ledger.run, &row))
             });
@@ -212,7 +212,7 @@ async fn begin(store: &Store, ledger: Option<Ledger>, part: pipeline::Part) -> R
         return Ok(PartPlan::Send);
     };
     store
-        .write(move |db| {
+        .write_patiently(move |db| {
             let plan = pipeline::plan_part(&db.parts(run)?, &part);
             if !matches!(plan, PartPlan::AlreadySent { .. }) {
                 db.save_part(run, &part)?;

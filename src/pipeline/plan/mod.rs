@@ -5,6 +5,7 @@
 //! approving are all "add an entry, and ask again".
 
 mod gates;
+mod notices;
 mod repeat;
 
 use super::journal::Verdict;
@@ -28,9 +29,10 @@ pub struct Situation<'a> {
     pub dry: bool,
     /// `pre_digest` of the last `ok` run.
     pub previous_pre: Option<&'a str>,
-    pub on_failure: &'a [Command],
-    /// False during the cooldown of `on_failure`.
-    pub may_alert: bool,
+    /// `on_failure`, or `on_recovery` in the notice of a recovery.
+    pub notice_commands: &'a [Command],
+    /// During the quiet after an alert, the ids of the only commands that run.
+    pub alerts_due: Option<&'a [String]>,
 }
 
 #[derive(Debug)]
@@ -64,6 +66,9 @@ pub struct Summary {
 type Flow<'a, T = ()> = ControlFlow<Action<'a>, T>;
 
 pub fn next(situation: Situation<'_>) -> Action<'_> {
+    if let Some(notice) = situation.journal.notice() {
+        return situation.tell(notice);
+    }
     let results = Results {
         verified: situation.routine.has_checks().then_some(false),
         ..Results::default()
@@ -304,34 +309,6 @@ impl<'a> Situation<'a> {
                 CommandState::InDoubt(doubt, cause) => summary.doubt(doubt, cause),
             }
             plain_ones_run = false;
-        }
-        Continue(())
-    }
-
-    /// Runs each `on_failure` command once for this ending, whatever becomes of the others.
-    fn alert(self, summary: &Summary) -> Flow<'a> {
-        if !summary.ending.status().is_failure() || self.dry {
-            return Continue(());
-        }
-        let is_alert = |entry: &&Entry| {
-            entry
-                .attempt()
-                .is_some_and(|attempt| matches!(attempt.data.intent.role, Role::Alert { .. }))
-        };
-        let entries = self.journal.entries();
-        let after = entries
-            .iter()
-            .rfind(|entry| !is_alert(entry))
-            .map_or(0, |entry| entry.seq);
-        // The first command starts the cooldown, which must not hold back the others.
-        let has_begun = entries
-            .last()
-            .filter(is_alert)
-            .is_some_and(|alert| alert.manual_retries == self.manual_retries);
-        if has_begun || self.may_alert {
-            for command in self.on_failure {
-                self.command(command, Role::Alert { after }, summary)?;
-            }
         }
         Continue(())
     }

@@ -11,6 +11,9 @@ use crate::text::time::{self, MINUTE};
 use jiff::SignedDuration;
 use std::ops::ControlFlow::{Break, Continue};
 
+/// The waits double up to 17 minutes, so a notice that is a bare send is tried for about a day.
+const MAX_RESENDS: u32 = 95;
+
 /// A command for which there is nothing more to do.
 pub(super) enum CommandState {
     Done,
@@ -70,9 +73,15 @@ impl<'a> Turn<'a, '_> {
             // A post command is the same step whatever it is given.
             (Role::Post(_), Role::Post(_)) => true,
             // A retry that fails again is a new ending, with alerts of its own.
-            (role, Role::Alert { .. }) => role == self.role && self.is_since_last_retry(*attempt),
+            (role, Role::Alert { .. }) => {
+                role == self.role && (self.is_in_a_notice() || self.is_since_last_retry(*attempt))
+            }
             (role, _) => role == self.role,
         })
+    }
+
+    fn is_in_a_notice(&self) -> bool {
+        self.situation.journal.notice().is_some()
     }
 
     fn is_since_last_retry(&self, attempt: Entry<&Attempt>) -> bool {
@@ -85,6 +94,14 @@ impl<'a> Turn<'a, '_> {
             self.is_since_last_retry(*attempt) && !attempt.data.is_interrupted()
         };
         let tries = self.attempts().filter(counts).count() as u32;
+        let was_not_sent = |last: Entry<&Attempt>| matches!(last.data.end(), Some(End::Failed(_)));
+        let is_resent = self.is_in_a_notice()
+            && self.command.is_bare_send
+            && self.attempts().next_back().is_some_and(was_not_sent);
+        if is_resent {
+            let wait = SignedDuration::from_secs(1 << tries.min(10));
+            return (1..=MAX_RESENDS).contains(&tries).then_some(wait);
+        }
         (1..=self.command.retries)
             .contains(&tries)
             .then(|| time::backoff(tries).min(MINUTE))
@@ -116,7 +133,8 @@ impl<'a> Turn<'a, '_> {
         self.start_after(self.backoff().unwrap_or_default())
     }
 
-    /// Goes by the strongest word on the last attempt: a person's, then its `confirm`'s, then its own.
+    /// Goes by the strongest word on the last attempt: a person's, then its `confirm`'s, then its
+    /// own.
     fn after(&self, last: Entry<&'a Attempt>) -> Flow<'a, CommandState> {
         let in_doubt = |cause| Continue(CommandState::InDoubt(Doubt::about(last), cause));
         let verdict = self.situation.journal.verdict(last.seq);

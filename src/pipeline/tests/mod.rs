@@ -3,5 +3,6 @@
 mod guarantees;
 mod play;
 mod run_simulation;
+mod silence_simulation;
 mod slot_simulation;
 mod states;

@@ -137,8 +137,8 @@ impl Play {
                 crashes: run.crashes,
                 dry: false,
                 previous_pre: None,
-                on_failure: self.routine.on_failure.as_deref().unwrap_or_default(),
-                may_alert: true,
+                notice_commands: self.routine.on_failure.as_deref().unwrap_or_default(),
+                alerts_due: None,
             };
             let changes = match next(situation) {
                 Action::Run(work) => {

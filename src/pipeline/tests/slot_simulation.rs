@@ -2,7 +2,7 @@
 
 use super::play::{lease, new_run, routine};
 use crate::pipeline::admit::{self, Tick};
-use crate::pipeline::{Ending, Run, Status, Transition, Trigger, transition};
+use crate::pipeline::{Ending, Pause, RoutineState, Run, Status, Transition, Trigger, transition};
 use crate::routine::Timing;
 use crate::schedule::Cursor;
 use crate::text::time::{self, DAY, MINUTE, SECOND};
@@ -82,7 +82,7 @@ fn play(random: &mut Rng, timings: &[Timing], keeps_cursor: bool) -> Result<(), 
             4..8 => now = cursor.next.unwrap_or(now).max(now) + up_to(random, SECOND * 90),
             _ => now += SECOND * 5,
         }
-        let mut stored: Cursor = serde_json::from_value(serde_json::json!(cursor)).unwrap();
+        let stored: Cursor = serde_json::from_value(serde_json::json!(cursor)).unwrap();
         let tick = Tick {
             project: "project",
             routine: "job",
@@ -90,9 +90,15 @@ fn play(random: &mut Rng, timings: &[Timing], keeps_cursor: bool) -> Result<(), 
             zone: &zone,
             unfinished: &unfinished,
             back_at: now,
+            pause: Pause::Never,
             now,
         };
-        let admission = tick.admit(&mut stored);
+        let mut state = RoutineState {
+            cursor: stored,
+            ..RoutineState::default()
+        };
+        let admission = tick.admit(&mut state);
+        let stored = state.cursor;
         unfinished.retain(|run| admission.overdue.iter().all(|(id, _)| *id != run.id));
         let mut accounted = match admission.missed {
             Some((_, Ending::Missed { slots, .. })) => slots,

@@ -2,7 +2,9 @@
 
 use super::play::{lease, new_run, routine};
 use crate::pipeline::admit::{self, Tick};
-use crate::pipeline::{Doubt, Ending, Results, Run, RunState, Transition, Trigger, transition};
+use crate::pipeline::{
+    Doubt, Ending, Pause, Results, RoutineState, Run, RunState, Transition, Trigger, transition,
+};
 use crate::schedule::Cursor;
 use crate::text::time::{HOUR, MINUTE};
 use jiff::Timestamp;
@@ -137,9 +139,16 @@ fn a_slot_beside_another_run_follows_overlap() {
             zone: &TimeZone::UTC,
             unfinished: &[run_that_is(other)],
             back_at: AT,
+            pause: Pause::Never,
             now: AT + MINUTE,
         };
-        let (_, first) = tick.admit(&mut cursor).slot.unwrap();
+        let (_, first) = tick
+            .admit(&mut RoutineState {
+                cursor,
+                ..RoutineState::default()
+            })
+            .slot
+            .unwrap();
         let run = transition(new_run(Trigger::Schedule, AT), first, AT)
             .unwrap()
             .into_run();

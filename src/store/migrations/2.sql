@@ -24,3 +24,30 @@ ALTER TABLE routines ADD COLUMN file_follows TEXT; -- JSON, or NULL for none
 CREATE INDEX routines_digest ON routines (project, file_digest);
 CREATE INDEX routines_identity ON routines (project, file_identity);
 CREATE INDEX routines_following ON routines (project) WHERE file_follows IS NOT NULL;
+ALTER TABLE routines ADD COLUMN file_runs_by_itself INTEGER NOT NULL DEFAULT 0;
+
+-- JSON: what it has and has not done, and who has been told.
+ALTER TABLE routines ADD COLUMN health TEXT NOT NULL DEFAULT '{}';
+UPDATE routines SET health = json_object(
+    'has_alerted', json(iif(alerted_at IS NULL, 'false', 'true')),
+    'last_ok_at', (
+        SELECT max(finished_at) FROM runs
+        WHERE project = routines.project AND routine = routines.name
+        AND status IN ('ok', 'skipped') AND started_at IS NOT NULL
+    )
+);
+ALTER TABLE routines ADD COLUMN owes_notices INTEGER NOT NULL DEFAULT 0;
+CREATE INDEX routines_owing ON routines (project) WHERE owes_notices;
+
+-- An empty name stands for all.
+CREATE TABLE pauses (
+    project TEXT NOT NULL,
+    routine TEXT NOT NULL,
+    paused_at INTEGER,
+    until INTEGER,
+    resumed_at INTEGER,
+    PRIMARY KEY (project, routine)
+) STRICT, WITHOUT ROWID;
+
+-- The entries whose outputs are files.
+CREATE INDEX steps_large ON steps (run, output_len, log_len) WHERE output_len > 16384 OR log_len > 16384;

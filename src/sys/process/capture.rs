@@ -1,6 +1,7 @@
 //! Keeps a stream: masked, hashed, and on disk once it is large or slow, so that memory stays
 //! small.
 
+use crate::error::is_shortage;
 use crate::text::blob::Blob;
 use crate::text::mask::{Mask, MaskStream};
 use sha2::{Digest, Sha256};
@@ -34,9 +35,29 @@ struct State {
     head: Vec<u8>,
     tail: Vec<u8>,
     file: Option<File>,
+    /// What has not reached the file.
+    unwritten: Vec<u8>,
     signal: bool,
     fault: Option<String>,
     closed: bool,
+}
+
+impl State {
+    fn write_to(&mut self, path: &Path) -> io::Result<()> {
+        let file = match &mut self.file {
+            Some(file) => file,
+            none => {
+                // The name may be a link to another run's output, which must stay as it is.
+                let _ = std::fs::remove_file(path);
+                none.insert(File::create(path)?)
+            }
+        };
+        while !self.unwritten.is_empty() {
+            let written = file.write(&self.unwritten)?;
+            self.unwritten.drain(..written);
+        }
+        Ok(())
+    }
 }
 
 impl Sink {
@@ -68,16 +89,11 @@ impl Sink {
                 format!("printed more than the limit of {} MiB", MAX_OUTPUT >> 20),
             );
         }
-        if state.len as usize + bytes.len() > INLINE {
-            self.spill(state);
-        }
-        if let Some(Err(error)) = state.file.as_mut().map(|file| file.write_all(bytes)) {
-            self.fail(state, self.unwritable(&error));
-        }
-        if state.fault.is_some() {
-            return;
-        }
         state.len += bytes.len() as u64;
+        state.unwritten.extend_from_slice(bytes);
+        if state.len as usize > INLINE || state.file.is_some() {
+            self.write_out(state);
+        }
         state.hasher.update(bytes);
         if state.len as usize <= INLINE {
             state.head.extend_from_slice(bytes);
@@ -91,16 +107,32 @@ impl Sink {
         state.tail.drain(..state.tail.len().saturating_sub(TAIL));
     }
 
-    fn spill(&self, state: &mut State) {
-        if state.file.is_none() && !state.closed {
-            // The name may be a link to another run's output, which must stay as it is.
-            let _ = std::fs::remove_file(&self.path);
-            match File::create(&self.path)
-                .and_then(|mut file| file.write_all(&state.head).map(|()| file))
-            {
-                Ok(file) => state.file = Some(file),
-                Err(error) => self.fail(state, self.unwritable(&error)),
-            }
+    /// A small stream needs no file, and a large one waits for room.
+    fn write_out(&self, state: &mut State) {
+        if state.closed {
+            return;
+        }
+        if let Err(error) = state.write_to(&self.path)
+            && state.len as usize > INLINE
+            && !is_shortage(&error)
+        {
+            self.fail(state, self.unwritable(&error));
+        }
+    }
+
+    /// Whether it has bytes that wait for room on the disk.
+    pub fn is_held_up(&self) -> bool {
+        let state = self.state.borrow();
+        state.len as usize > INLINE
+            && !state.unwritten.is_empty()
+            && state.fault.is_none()
+            && !state.closed
+    }
+
+    pub async fn await_room(&self) {
+        while self.is_held_up() {
+            tokio::time::sleep(Duration::from_millis(250)).await;
+            self.write_out(&mut self.state.borrow_mut());
         }
     }
 
@@ -145,12 +177,20 @@ impl Sink {
             .map(|name| crate::text::mask::not_delivered("the reply", name))
     }
 
-    pub fn last_line(&self) -> Option<String> {
+    /// Its last few lines, as one. The cause of a failure often stands before a farewell.
+    pub fn last_lines(&self) -> Option<String> {
         let state = self.state.borrow();
         let text = String::from_utf8_lossy(&state.tail);
-        text.lines()
-            .map(|line| crate::text::excerpt(line.trim_start_matches("error: "), 300))
-            .rfind(|line| !line.is_empty())
+        let shorten = |line: &str| crate::text::excerpt(line.trim_start_matches("error: "), 300);
+        let mut lines: Vec<String> = text
+            .lines()
+            .rev()
+            .map(shorten)
+            .filter(|line| !line.is_empty())
+            .take(3)
+            .collect();
+        lines.reverse();
+        (!lines.is_empty()).then(|| lines.join(" / "))
     }
 
     /// Reads to the end, which a background child may put off for ever. What comes after `close` is
@@ -168,6 +208,12 @@ impl Sink {
                 Ok(Ok(0) | Err(_)) => return,
                 Ok(Ok(length)) => {
                     self.write(&buffer);
+                    // The process waits on its pipe meanwhile.
+                    self.await_room().await;
+                    if length > 16 << 10 {
+                        // A fast printer must not keep the thread from other work.
+                        tokio::task::yield_now().await;
+                    }
                     if length == buffer.capacity() && length < 64 << 10 {
                         buffer = Vec::with_capacity(64 << 10);
                     }
@@ -179,7 +225,7 @@ impl Sink {
                 }
                 // The step is a slow one, so `apx run logs -f` should see what it has printed.
                 Err(_) => {
-                    self.spill(&mut self.state.borrow_mut());
+                    self.write_out(&mut self.state.borrow_mut());
                     show_at = None;
                 }
             }
@@ -191,6 +237,11 @@ impl Sink {
         self.keep(&rest);
         let state = &mut *self.state.borrow_mut();
         state.closed = true;
+        if state.len as usize > INLINE && !state.unwritten.is_empty() {
+            // The record must not name a file that lacks bytes, so it keeps only the start.
+            self.fail(state, self.unwritable(&io::ErrorKind::StorageFull.into()));
+            return (Blob::inline(&state.head), state.file.take());
+        }
         let inline = (state.len as usize <= INLINE).then(|| std::mem::take(&mut state.head).into());
         (
             Blob {

@@ -86,6 +86,7 @@ fn is_ours(name: &str) -> bool {
             "APX_STATUS",
             "APX_SKIPPED",
             "APX_ERROR",
+            "APX_NOTICE",
             "NOTIFY_SOCKET",
             "WATCHDOG_USEC",
             "WATCHDOG_PID",

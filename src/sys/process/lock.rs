@@ -4,11 +4,12 @@ use crate::error::{At, Result, failed};
 use crate::sys::files::Stamp;
 use rustix::fs::{FlockOperation, fcntl_lock};
 use rustix::process::{Flock, FlockType, Pid, fcntl_getlk};
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::fs::{self, File, TryLockError};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant, SystemTime};
 
 /// Whether some process holds the lock on this file. In doubt it does, since the dead get their
 /// work taken over.
@@ -27,6 +28,7 @@ pub struct Owner {
     pub token: String,
     path: PathBuf,
     file: RefCell<File>,
+    touched: Cell<Instant>,
 }
 
 /// Locks the file before it has its name, so that nobody takes it for a dead runner's.
@@ -47,12 +49,32 @@ impl Owner {
         Ok(Self {
             token,
             file: RefCell::new(lock_new(&path)?),
+            touched: Cell::new(Instant::now()),
             path,
         })
     }
 
-    /// Puts the lock back if someone has removed it, so that this runner is not taken for dead.
-    pub fn restore(&self) {
+    /// How long ago a runner last gave a sign of life. One that is stopped, as by Ctrl-Z, holds its
+    /// lock and gives none.
+    pub fn silence(state: &Path, token: &str) -> Duration {
+        let touched = state
+            .join("locks")
+            .join(format!("{token}.owner"))
+            .metadata()
+            .and_then(|file| file.modified());
+        touched
+            .ok()
+            .and_then(|at| at.elapsed().ok())
+            .unwrap_or_default()
+    }
+
+    /// Gives a sign of life, and puts the lock back if someone has removed it.
+    pub fn keep_alive(&self) {
+        if self.touched.get().elapsed() < Duration::from_millis(350) {
+            return;
+        }
+        self.touched.set(Instant::now());
+        let _ = self.file.borrow().set_modified(SystemTime::now());
         let state_is_there = self.path.ancestors().nth(2).is_some_and(Path::exists);
         if !self.path.exists()
             && state_is_there

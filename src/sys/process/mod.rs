@@ -6,6 +6,7 @@ mod group;
 mod launch;
 pub mod lock;
 mod scope;
+pub mod validate;
 
 pub use capture::{MAX_OUTPUT, Sink, salvage};
 pub use group::{GRACE, Trace};

@@ -46,7 +46,7 @@ impl Exit {
     /// What went wrong, worded to follow the name of the step.
     pub fn failure(&self, log: &Sink) -> Option<String> {
         let said = log
-            .last_line()
+            .last_lines()
             .map_or(String::new(), |line| format!(": {line}"));
         match self {
             Self::Code(0) => None,
@@ -143,12 +143,18 @@ impl Scope {
     }
 
     /// Starts a process in a group of its own. Its stderr goes to `log`.
-    pub fn spawn(
+    pub fn spawn(&self, command: Command, stdin: Stdio, log: &Rc<Sink>) -> Result<Child, String> {
+        self.try_spawn(command, stdin, log)
+            .map_err(|error| error.to_string())
+    }
+
+    /// As `spawn`, for a caller that asks why it failed.
+    pub fn try_spawn(
         &self,
         mut command: Command,
         stdin: Stdio,
         log: &Rc<Sink>,
-    ) -> Result<Child, String> {
+    ) -> io::Result<Child> {
         command
             .stdin(stdin)
             .stdout(Stdio::piped())
@@ -164,7 +170,7 @@ impl Scope {
                 .open(&self.trace.groups)?;
             Ok::<_, io::Error>((tokio::process::Command::from(command).spawn()?, groups))
         };
-        let (mut child, mut groups) = exclusively(spawn).map_err(|error| error.to_string())?;
+        let (mut child, mut groups) = exclusively(spawn)?;
         let group = child.id().and_then(|id| Pid::from_raw(id as i32));
         self.groups.borrow_mut().extend(group);
         // Without this line, a process that outlives a crash is still waited for; it just cannot be
@@ -224,12 +230,20 @@ impl Child {
                 return Exit::Flooded(fault);
             }
         };
-        let drained = async {
-            for pump in &mut self.pumps {
-                let _ = pump.await;
+        let log = self.log.clone();
+        let is_held_up = || output.is_held_up() || log.is_held_up();
+        loop {
+            let was_held_up = is_held_up();
+            let drained = async {
+                while let Some(pump) = self.pumps.last_mut() {
+                    let _ = pump.await;
+                    self.pumps.pop();
+                }
+            };
+            if clock::timeout(LINGER, drained).await.is_some() || !(was_held_up || is_held_up()) {
+                break;
             }
-        };
-        let _ = clock::timeout(LINGER, drained).await;
+        }
         // If this thread was busy, the timer may have fired before the pumps had their turn.
         tokio::task::yield_now().await;
         match (

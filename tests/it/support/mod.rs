@@ -354,6 +354,15 @@ impl World {
         daemon
     }
 
+    /// The kinds of what needs a person.
+    pub fn needs(&self) -> Vec<String> {
+        let kind = |need: &Value| need["kind"].as_str().unwrap().to_owned();
+        array(&self.json("status")["needs_you"])
+            .iter()
+            .map(kind)
+            .collect()
+    }
+
     pub fn log(&self) -> String {
         self.read(self.home.join("state/daemon.log"))
     }

@@ -1,0 +1,56 @@
+//! The log's copy on stdout or stderr. A reader that has stalled loses lines, and holds up nothing.
+
+use std::io::Write;
+use std::os::fd::AsFd;
+use std::sync::mpsc::{self, Receiver, SyncSender};
+use std::time::Duration;
+
+const MAX_WAITING: usize = 1000;
+
+pub struct Echo {
+    on_stdout: bool,
+    /// The lines for the thread, and a channel that closes when that has ended.
+    thread: Option<(SyncSender<Vec<u8>>, Receiver<()>)>,
+}
+
+impl Echo {
+    pub fn new(on_stdout: bool) -> Self {
+        Self {
+            on_stdout,
+            thread: None,
+        }
+    }
+
+    pub fn send(&mut self, line: Vec<u8>) {
+        let (lines, _) = self.thread.get_or_insert_with(|| start(self.on_stdout));
+        let _ = lines.try_send(line);
+    }
+
+    pub fn finish(&mut self) {
+        if let Some((lines, ended)) = self.thread.take() {
+            drop(lines);
+            let _ = ended.recv_timeout(Duration::from_secs(1));
+        }
+    }
+}
+
+fn start(on_stdout: bool) -> (SyncSender<Vec<u8>>, Receiver<()>) {
+    let (sender, lines) = mpsc::sync_channel::<Vec<u8>>(MAX_WAITING);
+    let (alive, ended) = mpsc::channel();
+    let copy = move || {
+        let _alive = alive;
+        // A handle of its own, so that a stalled write holds no lock that the process needs to end.
+        let handle = match on_stdout {
+            true => std::io::stdout().as_fd().try_clone_to_owned(),
+            false => std::io::stderr().as_fd().try_clone_to_owned(),
+        };
+        let Ok(mut stream) = handle.map(std::fs::File::from) else {
+            return;
+        };
+        for line in lines {
+            let _ = stream.write_all(&line);
+        }
+    };
+    let _ = std::thread::Builder::new().name("log".into()).spawn(copy);
+    (sender, ended)
+}

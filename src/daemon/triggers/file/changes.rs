@@ -1,0 +1,78 @@
+//! When to look again. A small folder is simply looked at twice a second, which works on any disk.
+//! For a large one the system reports changes, with a slow poll behind it for those that it misses.
+
+use super::scan::Pattern;
+use crate::sys::clock;
+use crate::sys::files::Stamp;
+use crate::text::time::MINUTE;
+use jiff::SignedDuration;
+use notify::{RecommendedWatcher, RecursiveMode, Watcher};
+use std::path::Path;
+use std::sync::Arc;
+use tokio::sync::Notify;
+
+/// In files and folders.
+const SMALL: usize = 200;
+
+#[derive(Default)]
+pub struct Changes {
+    is_large: bool,
+    /// With the inodes of the folders that it follows.
+    watcher: Option<(RecommendedWatcher, Vec<Option<u64>>)>,
+    reported: Arc<Notify>,
+}
+
+impl Changes {
+    pub fn note_size(&mut self, visited: usize) {
+        self.is_large = visited > SMALL;
+    }
+
+    /// Call this before a look, so that no change falls between the two.
+    pub fn follow(&mut self, root: &Path, globs: &[String]) {
+        let patterns: Vec<Pattern> = globs
+            .iter()
+            .filter_map(|glob| Pattern::new(glob).ok())
+            .collect();
+        let inodes: Vec<_> = patterns
+            .iter()
+            .map(|pattern| Some(Stamp::of(&root.join(&pattern.start))?.inode))
+            .collect();
+        self.watcher
+            .take_if(|(_, followed)| !self.is_large || *followed != inodes);
+        if self.is_large && self.watcher.is_none() {
+            self.watcher = self
+                .start(root, &patterns)
+                .ok()
+                .map(|watcher| (watcher, inodes));
+        }
+    }
+
+    fn start(&self, root: &Path, patterns: &[Pattern]) -> notify::Result<RecommendedWatcher> {
+        let reported = self.reported.clone();
+        let mut watcher =
+            notify::recommended_watcher(move |event: notify::Result<notify::Event>| {
+                // A look opens folders, and must not call for the next.
+                if !event.is_ok_and(|event| event.kind.is_access()) {
+                    reported.notify_one();
+                }
+            })?;
+        for pattern in patterns {
+            let mode = if pattern.goes_deep() {
+                RecursiveMode::Recursive
+            } else {
+                RecursiveMode::NonRecursive
+            };
+            watcher.watch(&root.join(&pattern.start), mode)?;
+        }
+        Ok(watcher)
+    }
+
+    /// `took` is how long the last look did, of which the waits are a multiple.
+    pub async fn wait(&self, took: SignedDuration) {
+        if self.watcher.is_some() {
+            clock::timeout((took * 500).min(MINUTE * 5), self.reported.notified()).await;
+        } else if self.is_large {
+            clock::sleep(took * 10).await;
+        }
+    }
+}

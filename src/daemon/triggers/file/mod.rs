@@ -1,0 +1,269 @@
+//! `file` triggers. What was last seen is in the store, so a change made while the daemon was down
+//! still counts. All work that grows with the number of files is done off the daemon's thread.
+
+mod changes;
+mod memory;
+mod scan;
+
+use crate::daemon::catalog::Listener;
+use crate::daemon::{Daemon, log};
+use crate::error::{Result, failed};
+use crate::pipeline::{self, Attempt, Entry};
+use crate::routine::Trigger;
+use crate::runner::{FileState, Target, intake, rename};
+use crate::store::{Db, Filter, seen_files_key};
+use crate::sys::{clock, task};
+use crate::text::time::MILLISECOND;
+use changes::Changes;
+use jiff::{SignedDuration, Timestamp};
+use memory::{Memory, Sorted};
+use scan::{Files, Scan};
+use std::ops::RangeInclusive;
+use std::path::Path;
+use std::rc::Rc;
+use std::time::Instant;
+use tracing::warn;
+
+/// A change counts once two looks this far apart agree.
+const DEBOUNCE: SignedDuration = SignedDuration::from_millis(500);
+
+struct Watch {
+    daemon: Rc<Daemon>,
+    listener: Rc<Listener>,
+    /// The files that differed from the memory at the last look.
+    unsettled: Files,
+    changes: Changes,
+}
+
+/// One look at the files, held against the memory.
+struct Survey {
+    memory: Memory,
+    /// The memory differs from the stored one, though there may be no event.
+    is_dirty: bool,
+    settled: Files,
+    unsettled: Files,
+    problem: Option<String>,
+}
+
+pub async fn watch(daemon: Rc<Daemon>, listener: Rc<Listener>) {
+    let mut watch = Watch {
+        daemon,
+        listener,
+        unsettled: Files::new(),
+        changes: Changes::default(),
+    };
+    loop {
+        let began = Instant::now();
+        let problem = watch
+            .look()
+            .await
+            .unwrap_or_else(|error| Some(error.to_string()));
+        watch.report(problem).await;
+        let took = clock::signed(began.elapsed());
+        clock::sleep(DEBOUNCE.max(took * 4)).await;
+        if watch.unsettled.is_empty() {
+            watch.changes.wait(took).await;
+        }
+    }
+}
+
+impl Watch {
+    fn db(&self) -> &Db {
+        self.daemon.runner.store.read()
+    }
+
+    /// Gives what keeps it from seeing all that it should.
+    async fn look(&mut self) -> Result<Option<String>> {
+        let listener = self.listener.clone();
+        let Listener {
+            project,
+            name,
+            triggers,
+        } = &*listener;
+        // What changes during a run can be judged only once that is over.
+        while !self.db().unfinished(&project.name, name)?.is_empty() {
+            clock::sleep(DEBOUNCE).await;
+        }
+        let Some(target) = self.daemon.target(&project.name, name).await else {
+            return Ok(None);
+        };
+        let source = match &target.file {
+            FileState::Valid(routine)
+                if triggers.iter().all(|own| routine.triggers.contains(own)) =>
+            {
+                routine.sealed_source.clone()
+            }
+            FileState::Invalid => String::new(),
+            // Another watch is about to take this one's place.
+            FileState::Valid(_) | FileState::Missing => return Ok(None),
+        };
+        let stored = self.stored_memory(&target).await?;
+        let globs: Vec<String> = triggers
+            .iter()
+            .filter_map(Trigger::glob)
+            .map(Into::into)
+            .collect();
+        let root = project.root.clone();
+        let earlier = std::mem::take(&mut self.unsettled);
+        let mut changes = std::mem::take(&mut self.changes);
+        let look = move || {
+            changes.follow(&root, &globs);
+            let scan = scan::scan(&root, &globs);
+            changes.note_size(scan.as_ref().map_or(usize::MAX, |scan| scan.visited));
+            Ok((
+                scan.and_then(|scan| survey(stored, globs, scan, &earlier)),
+                changes,
+            ))
+        };
+        let (survey, changes) = task::off_thread(look).await?;
+        self.changes = changes;
+        let mut survey = survey?;
+        self.unsettled = std::mem::take(&mut survey.unsettled);
+        let problem = survey.problem.take();
+        let is_idle = self.db().unfinished(&project.name, name)?.is_empty();
+        if !is_idle {
+            self.unsettled.append(&mut survey.settled);
+        } else if survey.is_dirty || !survey.settled.is_empty() {
+            self.record(target, source, survey).await?;
+            return Ok(problem);
+        }
+        // Even letting go of many thousands of paths takes time.
+        let size = survey.memory.len() as u64 * 100;
+        task::off_thread_if_large(size, move || Ok(drop(survey))).await?;
+        Ok(problem)
+    }
+
+    /// A renamed routine brings its memory along.
+    async fn stored_memory(&self, target: &Target) -> Result<Option<String>> {
+        let key = seen_files_key(&target.project.name, &target.name);
+        match (self.db().meta(&key)?, target.file.clone()) {
+            (None, FileState::Valid(routine)) => {
+                let recognise =
+                    move |db: &Db| rename::recognise(db, &routine).and_then(|_| db.meta(&key));
+                self.daemon.runner.store.write(recognise).await
+            }
+            (stored, _) => Ok(stored),
+        }
+    }
+
+    /// Stores the memory, and in the same transaction the run for what has changed.
+    async fn record(&self, target: Target, source: String, survey: Survey) -> Result<()> {
+        let daemon = &self.daemon;
+        let working = working_times(self.db(), &target)?;
+        let root = target.project.root.clone();
+        let sort = move || {
+            let Survey {
+                mut memory,
+                settled,
+                ..
+            } = survey;
+            let sorted = memory.take_in(settled, &working, &with_scripts(&source, &root));
+            let json = serde_json::to_string(&memory).map_err(|error| failed!("{error}"))?;
+            Ok((sorted, json))
+        };
+        let (Sorted { payload, own }, json) = task::off_thread(sort).await?;
+        let key = seen_files_key(&target.project.name, &target.name);
+        let remember = move |db: &Db| db.set_meta(&key, &json);
+        let store = &daemon.runner.store;
+        let trigger = pipeline::Trigger::File;
+        let routine = target.clone();
+        if !payload.is_empty() {
+            let event = daemon.event(trigger, payload.as_bytes(), None, &[]);
+            let enqueue =
+                move |db: &Db| remember(db).and_then(|()| intake::enqueue(db, &routine, event));
+            daemon.announce(&target, trigger, &store.write(enqueue).await?);
+        } else if !own.is_empty() {
+            let reason = format!(
+                "taken for its own writes, as they changed during its run; they go with the next \
+                 event: {own}"
+            );
+            let skip = move |db: &Db| {
+                remember(db)?;
+                intake::skip(db, &routine.project, &routine.name, trigger, reason)
+            };
+            log::run(&store.write(skip).await?, None);
+        } else {
+            store.write(remember).await?;
+        }
+        Ok(())
+    }
+
+    async fn report(&self, problem: Option<String>) {
+        let project = self.listener.project.name.clone();
+        let routine = self.listener.name.clone();
+        if self
+            .db()
+            .routine(&project, &routine)
+            .is_ok_and(|state| state.health.watch_problem == problem)
+        {
+            return;
+        }
+        if let Some(problem) = &problem {
+            warn!(project, routine, "cannot watch its files: {problem}");
+        }
+        let save = move |db: &Db| {
+            db.update_routine(&project, &routine, |state| {
+                state.health.watch_problem = problem
+            })
+        };
+        let _ = self.daemon.runner.store.write(save).await;
+    }
+}
+
+fn survey(
+    stored: Option<String>,
+    globs: Vec<String>,
+    scan: Scan,
+    earlier: &Files,
+) -> Result<Survey> {
+    let mut memory: Memory = stored
+        .and_then(|json| serde_json::from_str(&json).ok())
+        .unwrap_or_default();
+    let mut is_dirty = memory.adopt_globs(globs, &scan)?;
+    let problem = scan
+        .problem
+        .clone()
+        .or_else(|| memory.missing_folder(&scan));
+    is_dirty |= memory.forget_what_went(&scan);
+    let unsettled = memory.changes_in(scan.files);
+    let is_still = unsettled == *earlier;
+    // A file that never stops changing must not hold up the others for ever.
+    let has_settled = |(path, mark): &(String, scan::Mark)| {
+        earlier.get(path) == Some(mark)
+            && (is_still || clock::since(mark.changed_at()) > DEBOUNCE * 20)
+    };
+    let (settled, unsettled) = unsettled.into_iter().partition(has_settled);
+    Ok(Survey {
+        memory,
+        is_dirty,
+        settled,
+        unsettled,
+        problem,
+    })
+}
+
+/// When the routine's recent steps ran. A run that waits for an approval writes nothing.
+fn working_times(db: &Db, target: &Target) -> Result<Vec<RangeInclusive<Timestamp>>> {
+    let mut spans = Vec::new();
+    for run in db.runs(Filter::routine(&target.project.name, &target.name), 10)? {
+        // A file's time may lag by a few milliseconds.
+        let span = |attempt: Entry<&Attempt>| {
+            Some(attempt.at - MILLISECOND * 10..=attempt.data.outcome.as_ref()?.finished_at)
+        };
+        spans.extend(db.journal(run.id)?.attempts().filter_map(span));
+    }
+    Ok(spans)
+}
+
+/// A routine's source, and that of the scripts that it runs.
+fn with_scripts(sealed: &str, root: &Path) -> String {
+    let source = crate::text::mask::Mask::veil(sealed);
+    let routine = crate::routine::Routine::parse(&source).ok();
+    let scripts = routine
+        .iter()
+        .flat_map(|routine| routine.shell_lines())
+        .flat_map(crate::text::shell::scripts);
+    scripts
+        .filter_map(|script| crate::sys::files::read_text(&root.join(script)).ok())
+        .fold(source, |all, script| all + &script)
+}

@@ -1,0 +1,168 @@
+//! A home as one tar file: the database at one moment, the files that it names, and the settings.
+//!
+//! Its first entry says that it is apx's, and its last holds a digest of all before it.
+
+use crate::error::{At, Error, Result, failed, invalid};
+use crate::settings::home::Home;
+use crate::store::Db;
+use crate::sys::files::ScratchFolder;
+use crate::sys::{clock, tree};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+use std::fs::File;
+use std::io::{self, ErrorKind, Read};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+pub(super) const MANIFEST: &str = "apx-backup.json";
+pub(super) const DIGEST: &str = "sha256";
+/// Retention may remove a run between the database's copy and that of its files.
+const TRIES: u32 = 3;
+
+#[derive(Serialize, Deserialize)]
+pub struct Manifest {
+    pub taken_at: Timestamp,
+    pub version: String,
+    pub has_secrets: bool,
+}
+
+/// Hashes what is read through it.
+pub(super) struct Hashing<'a, R>(pub R, pub &'a mut Sha256);
+
+impl<R: Read> Read for Hashing<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.0.read(buffer)?;
+        self.1.update(&buffer[..length]);
+        Ok(length)
+    }
+}
+
+struct Archive {
+    tar: tar::Builder<io::BufWriter<File>>,
+    digest: Sha256,
+}
+
+impl Archive {
+    fn add(&mut self, name: &Path, size: u64, mode: u32, bytes: impl Read) -> io::Result<()> {
+        let mut header = tar::Header::new_gnu();
+        header.set_size(size);
+        header.set_mode(mode & 0o777);
+        header.set_mtime(clock::now().as_second() as u64);
+        self.digest.update(name.as_os_str().as_encoded_bytes());
+        // A run that is at work may change a file of its own while it is read.
+        let exact = bytes.chain(io::repeat(0)).take(size);
+        self.tar
+            .append_data(&mut header, name, Hashing(exact, &mut self.digest))
+    }
+
+    fn add_text(&mut self, name: &str, text: &str) -> io::Result<()> {
+        self.add(Path::new(name), text.len() as u64, 0o600, text.as_bytes())
+    }
+
+    fn add_file(&mut self, name: &Path, path: &Path) -> Result<()> {
+        let file = File::open(path).at("read", path)?;
+        let metadata = file.metadata().at("read", path)?;
+        self.add(name, metadata.len(), metadata.mode(), file)
+            .at("back up", path)
+    }
+
+    /// The regular files at or under `path`, if there are any, named from `part`.
+    fn add_tree(&mut self, part: &str, root: &Path, path: &Path) -> Result<()> {
+        let mut found = vec![path.to_owned()];
+        tree::walk(root, path, &mut |inner, _| {
+            found.push(inner.to_owned());
+            true
+        });
+        for file in found.iter().filter(|file| root.join(file).is_file()) {
+            match self.add_file(&Path::new(part).join(file), &root.join(file)) {
+                Err(error) if is_missing(&error) => {}
+                result => result?,
+            }
+        }
+        Ok(())
+    }
+}
+
+fn is_missing(error: &Error) -> bool {
+    matches!(error, Error::Io { source, .. } if source.kind() == ErrorKind::NotFound)
+}
+
+/// Replaces `path` only with a whole backup, and only if what is there is a backup too.
+pub fn take(home: &Home, db: &Db, path: &Path, with_secrets: bool) -> Result<Manifest> {
+    if path.symlink_metadata().is_ok() && super::restore::manifest(path).is_err() {
+        return Err(invalid!(
+            "{} exists and is no backup of apx; choose another name",
+            path.display()
+        ));
+    }
+    let path = std::path::absolute(path).at("find", path)?;
+    let folder = path.parent().unwrap_or(&path);
+    let mut tries = 1;
+    loop {
+        let scratch = ScratchFolder::within(folder)?;
+        let manifest = Manifest {
+            taken_at: clock::now(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            has_secrets: with_secrets,
+        };
+        match write(home, db, &manifest, &scratch) {
+            Err(error) if is_missing(&error) && tries < TRIES => tries += 1,
+            Err(error) if is_missing(&error) => {
+                return Err(failed!(
+                    "{error}; the record names that file, so see `apx audit verify`"
+                ));
+            }
+            written => {
+                std::fs::rename(written?, &path)
+                    .and_then(|()| File::open(folder)?.sync_all())
+                    .at("write", &path)?;
+                return Ok(manifest);
+            }
+        }
+    }
+}
+
+fn write(home: &Home, db: &Db, manifest: &Manifest, scratch: &Path) -> Result<PathBuf> {
+    let database = scratch.join("apx.db");
+    db.copy_to(&database)?;
+    let copy = Db::open(scratch)?;
+    let outputs = copy.output_files()?;
+    let resumable = copy.resumable_runs()?;
+    drop(copy);
+
+    let path = scratch.join("backup.tar");
+    let file = File::options()
+        .write(true)
+        .create_new(true)
+        .mode(0o600)
+        .open(&path)
+        .at("create", &path)?;
+    let mut archive = Archive {
+        tar: tar::Builder::new(io::BufWriter::new(file)),
+        digest: Sha256::new(),
+    };
+    archive
+        .add_text(MANIFEST, &serde_json::json!(manifest).to_string())
+        .at("write", &path)?;
+    archive.add_file(Path::new("state/apx.db"), &database)?;
+    for output in outputs {
+        archive.add_file(&Path::new("state").join(&output), &home.state.join(&output))?;
+    }
+    for run in resumable {
+        archive.add_tree("state", &home.state, Path::new(&format!("runs/{run}/work")))?;
+    }
+    archive.add_tree("state", &home.state, Path::new("memory"))?;
+    let secrets = manifest.has_secrets.then_some("secrets.env");
+    for name in ["config.yaml", "routines"].into_iter().chain(secrets) {
+        archive.add_tree("config", &home.config, Path::new(name))?;
+    }
+    let digest = hex::encode(archive.digest.clone().finalize());
+    archive.add_text(DIGEST, &digest).at("write", &path)?;
+    let file = archive
+        .tar
+        .into_inner()
+        .and_then(|writer| Ok(writer.into_inner()?));
+    file.and_then(|file| file.sync_all()).at("write", &path)?;
+    Ok(path)
+}

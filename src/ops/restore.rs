@@ -1,0 +1,233 @@
+//! Makes a home from a backup. All is unpacked and checked before the home is touched.
+//!
+//! The home that the backup came from may have gone on working, so nothing that the backup had not
+//! finished is taken up by itself.
+
+use super::backup::{DIGEST, Hashing, MANIFEST, Manifest};
+use crate::error::{At, Error, Result, StoreError, failed, invalid};
+use crate::pipeline::{Pause, RunId, recover};
+use crate::runner::commit;
+use crate::settings::home::Home;
+use crate::store::{Db, Filter, PauseScope, Store};
+use crate::sys::files::{self, ScratchFolder};
+use crate::sys::process::lock::DaemonLock;
+use crate::sys::{clock, tree};
+use sha2::{Digest, Sha256};
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Component, Path, PathBuf};
+
+pub struct Restored {
+    pub manifest: Manifest,
+    /// The runs that are now `unknown`.
+    pub in_doubt: Vec<RunId>,
+    /// The folder that has what stood in the way.
+    pub replaced: Option<PathBuf>,
+}
+
+pub(super) fn manifest(backup: &Path) -> Result<Manifest> {
+    let file = File::open(backup).at("read", backup)?;
+    let mut archive = tar::Archive::new(file);
+    let first = archive
+        .entries()
+        .ok()
+        .and_then(|mut entries| entries.next()?.ok());
+    let first = first.filter(|entry| *entry.path_bytes() == *MANIFEST.as_bytes());
+    let manifest = first.and_then(|entry| serde_json::from_reader(entry.take(64 << 10)).ok());
+    manifest.ok_or_else(|| {
+        invalid!(
+            "{} is not a backup of apx; nothing was changed",
+            backup.display()
+        )
+    })
+}
+
+pub async fn restore(home: &Home, backup: &Path) -> Result<Restored> {
+    let manifest = manifest(backup)?;
+    require_unused(home)?;
+    // On the home's own disk, and with no folder made that a refusal would leave behind.
+    let nearest = home.state.ancestors().find(|folder| folder.is_dir());
+    let scratch = ScratchFolder::within(nearest.unwrap_or(Path::new("/")))?;
+    let spoilt = |why: String| {
+        invalid!(
+            "{} is cut off or damaged ({why}); nothing was changed",
+            backup.display()
+        )
+    };
+    unpack(backup, &scratch).map_err(|error| match crate::error::is_shortage(&error) {
+        true => failed!(
+            "cannot unpack {}: {error}; nothing was changed",
+            backup.display()
+        ),
+        false => spoilt(error.to_string()),
+    })?;
+    let in_doubt = settle(&scratch.join("state"), &manifest).await?;
+    let _no_daemon = DaemonLock::acquire(&home.state)?;
+    require_no_history(home)?;
+    let replaced = move_in(home, &scratch)?;
+    Ok(Restored {
+        manifest,
+        in_doubt,
+        replaced,
+    })
+}
+
+fn require_unused(home: &Home) -> Result<()> {
+    if DaemonLock::holder(&home.state).is_some() {
+        return Err(failed!(
+            "this home is in use: its daemon is running; stop it with `apx daemon stop`"
+        ));
+    }
+    require_no_history(home)
+}
+
+/// A history is never replaced, since it knows what was delivered after the backup.
+fn require_no_history(home: &Home) -> Result<()> {
+    let path = home.state.join("apx.db");
+    let has_runs = || {
+        let db = Db::open(&home.state)?;
+        db.check_integrity()?;
+        db.runs(Filter::default(), 1).map(|runs| !runs.is_empty())
+    };
+    match path.exists().then(has_runs) {
+        None | Some(Ok(false) | Err(Error::Store(StoreError::Damaged { .. }))) => Ok(()),
+        Some(Ok(true)) => Err(failed!(
+            "this home is in use: it has runs of its own; restore into another APX_HOME, or first \
+             move {} away",
+            path.display()
+        )),
+        Some(Err(error)) => Err(error),
+    }
+}
+
+fn unpack(backup: &Path, into: &Path) -> io::Result<()> {
+    let mut archive = tar::Archive::new(io::BufReader::new(File::open(backup)?));
+    let mut digest = Sha256::new();
+    for entry in archive.entries()? {
+        let mut entry = entry?;
+        let name = entry.path()?.into_owned();
+        if name == Path::new(DIGEST) {
+            let mut stated = String::new();
+            entry.by_ref().take(100).read_to_string(&mut stated)?;
+            let is_whole =
+                stated == hex::encode(digest.finalize()) && into.join("state/apx.db").exists();
+            return if is_whole {
+                Ok(())
+            } else {
+                Err(io::Error::other("its digest is wrong"))
+            };
+        }
+        if !is_expected(&name) || !entry.header().entry_type().is_file() {
+            return Err(io::Error::other(
+                "it holds something that apx does not put there",
+            ));
+        }
+        let path = into.join(&name);
+        fs::create_dir_all(path.parent().unwrap_or(into))?;
+        let mode = entry.header().mode()? & 0o700 | 0o600;
+        let mut file = File::options()
+            .write(true)
+            .create_new(true)
+            .mode(mode)
+            .open(path)?;
+        digest.update(name.as_os_str().as_encoded_bytes());
+        io::copy(&mut Hashing(entry, &mut digest), &mut file)?;
+        file.sync_all()?;
+    }
+    Err(io::Error::other("its end is missing"))
+}
+
+fn is_expected(name: &Path) -> bool {
+    let places = [
+        MANIFEST,
+        "state/apx.db",
+        "state/runs",
+        "state/memory",
+        "config/config.yaml",
+        "config/secrets.env",
+        "config/routines",
+    ];
+    let stays_inside = name
+        .components()
+        .all(|part| matches!(part, Component::Normal(_)));
+    stays_inside && places.iter().any(|place| name.starts_with(place))
+}
+
+async fn settle(state: &Path, manifest: &Manifest) -> Result<Vec<RunId>> {
+    let store = Store::open(state)?;
+    store.read().check_integrity()?;
+    let taken_at = manifest.taken_at.to_string();
+    store
+        .write(move |db| {
+            let now = clock::now();
+            let mut in_doubt = Vec::new();
+            for run in db.unended_runs()? {
+                let changes = recover::restored(&db.record(run.id)?, now);
+                let run = commit::apply_without_consequences(db, run, changes)?;
+                in_doubt.extend(run.doubt().map(|_| run.id));
+            }
+            for (project, routine) in db.owing_notices()? {
+                db.update_routine(&project, &routine, |state| state.health.owed.clear())?;
+            }
+            // A pause that ends now passes every earlier slot, and starts each deadline anew.
+            if !Pause::of(&db.pause_orders()?, "", "", now).is_active() {
+                db.save_pause(&PauseScope::default(), now, Some(now))?;
+            }
+            db.forget_machine(&taken_at).map(|()| in_doubt)
+        })
+        .await
+}
+
+/// The database goes out first and comes in last, so a home that a kill leaves between the two has
+/// no history, and can be restored again.
+fn move_in(home: &Home, unpacked: &Path) -> Result<Option<PathBuf>> {
+    let aside = home
+        .state
+        .join(format!("before-restore-{}", clock::now().as_millisecond()));
+    let set_aside = |root: &Path, name: &Path| {
+        let path = root.join(name);
+        if path.symlink_metadata().is_ok() {
+            relocate(&path, &aside.join(name))
+        } else {
+            Ok(())
+        }
+    };
+    for name in ["apx.db", "apx.db-wal", "apx.db-shm", "runs", "memory"] {
+        set_aside(&home.state, Path::new(name))?;
+    }
+    let config = unpacked.join("config");
+    let mut settings = Vec::new();
+    tree::walk(&config, Path::new(""), &mut |name, metadata| {
+        settings.extend(metadata.is_file().then(|| name.to_owned()));
+        true
+    });
+    for name in settings {
+        if fs::read(home.config.join(&name)).ok() != fs::read(config.join(&name)).ok() {
+            set_aside(&home.config, &name)?;
+            relocate(&config.join(&name), &home.config.join(&name))?;
+        }
+    }
+    for name in ["runs", "memory", "apx.db"] {
+        let path = unpacked.join("state").join(name);
+        if path.exists() {
+            relocate(&path, &home.state.join(name))?;
+        }
+    }
+    File::open(&home.state)
+        .and_then(|folder| folder.sync_all())
+        .at("write", &home.state)?;
+    Ok(aside.exists().then_some(aside))
+}
+
+/// The settings may be on another disk than the state.
+fn relocate(from: &Path, to: &Path) -> Result<()> {
+    files::private_dir(to.parent().unwrap_or(to))?;
+    match fs::rename(from, to) {
+        Err(error) if error.kind() == io::ErrorKind::CrossesDevices => {
+            fs::copy(from, to).and_then(|_| fs::remove_file(from))
+        }
+        moved => moved,
+    }
+    .at("move", from)
+}

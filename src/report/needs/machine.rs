@@ -1,0 +1,101 @@
+//! What the machine as a whole needs: room, budget and a daemon.
+
+use super::{NeedKind, Survey, is_spent};
+use crate::error::Result;
+use crate::pipeline::Usage;
+use crate::report::RoutineRow;
+use crate::schedule::MISSED_AFTER;
+use crate::store::presence::Trouble;
+use crate::text::{self, time};
+use rustix::fs::{Access, access, statvfs};
+
+/// With less than this, the next run is likely to be held.
+const LEAST_BYTES: u64 = 256 << 10;
+const LEAST_FILES: u64 = 8;
+
+impl Survey<'_> {
+    /// `served` are the routines of the projects that a daemon serves, or would.
+    pub fn machine(&mut self, served: &[&RoutineRow], queued: i64) -> Result<()> {
+        if let Some(why) = self.why_unwritable() {
+            let folder = self.home.state.display();
+            self.add(
+                NeedKind::Store,
+                format!("{folder} {why}, and nothing runs that cannot be recorded"),
+                "apx doctor",
+            );
+        }
+        self.budget()?;
+        self.daemon(served, queued);
+        let pings = self.daemon.is_some() && self.settings.config.ping.is_some();
+        if pings && let Some(cause) = Trouble::Ping.cause(self.db)? {
+            self.add(
+                NeedKind::Ping,
+                format!("the daemon's ping keeps failing: {cause}"),
+                "apx log",
+            );
+        }
+        Ok(())
+    }
+
+    fn why_unwritable(&self) -> Option<&'static str> {
+        if [self.db.path(), self.home.state.clone()]
+            .iter()
+            .any(|path| access(path, Access::WRITE_OK).is_err())
+        {
+            return Some("cannot be written");
+        }
+        let disk = statvfs(&self.home.state).ok()?;
+        // Some file systems count neither.
+        if disk.f_blocks > 0 && disk.f_bavail.saturating_mul(disk.f_frsize) < LEAST_BYTES {
+            return Some("is on a disk that is full");
+        }
+        (disk.f_files > 0 && disk.f_favail < LEAST_FILES)
+            .then_some("is on a disk that has no inodes left")
+    }
+
+    fn budget(&mut self) -> Result<()> {
+        let room = self.db.room(&time::day(self.now, self.zone))?;
+        let settled = Usage {
+            charged_tokens: room.spent.charged_tokens - room.held_tokens,
+            charged_usd: room.spent.charged_usd - room.held_usd,
+            ..room.spent
+        };
+        if is_spent(self.settings.config.budget, settled) {
+            let file = self.home.config_file();
+            let message = format!(
+                "today's budget is spent; it renews at midnight, or raise `budget` in {}",
+                file.display()
+            );
+            self.add(NeedKind::Budget, message, "apx usage");
+        }
+        Ok(())
+    }
+
+    fn daemon(&mut self, served: &[&RoutineRow], queued: i64) {
+        let Some(daemon) = self.daemon else {
+            let what = match served.iter().filter(|row| row.runs_by_itself()).count() {
+                0 if queued == 0 => return,
+                0 => text::count(queued, "queued run"),
+                routines => text::count(routines, "routine"),
+            };
+            let message = format!("the daemon is not running, so {what} will not run");
+            return self.add(NeedKind::Daemon, message, "apx daemon start");
+        };
+        let is_late = |at: &_| self.now.duration_since(*at) > MISSED_AFTER;
+        if let Some((row, due)) = served
+            .iter()
+            .find_map(|row| Some((row, row.next.filter(is_late)?)))
+        {
+            let only = daemon
+                .only
+                .as_ref()
+                .map_or(String::new(), |only| format!(" (it serves only {only})"));
+            let due = time::relative(due, self.now);
+            let message = format!(
+                "the daemon is overdue{only}: {}/{} was due {due}",
+                row.project, row.name
+            );
+            self.add(NeedKind::Daemon, message, "apx daemon restart");
+        }
+    }
+}

@@ -1,0 +1,237 @@
+//! What a project and its routines need. `pipeline::health` decides; this puts it into words.
+
+use super::{Need, NeedKind, Survey, is_spent, naming};
+use crate::error::Result;
+use crate::pipeline::health::{Concern, Facts};
+use crate::pipeline::{Advice, CauseKind, Run};
+use crate::report::{Activity, RoutineRow};
+use crate::routine::Trigger;
+use crate::settings::project::Project;
+use crate::store::presence::Trouble;
+use crate::text::{self, shell_quote, time};
+
+impl Survey<'_> {
+    /// Gives the project's rows back.
+    pub fn project(
+        &mut self,
+        project: &Project,
+        rows: Result<Vec<RoutineRow>>,
+        is_served: bool,
+        is_current: bool,
+    ) -> Result<Vec<RoutineRow>> {
+        let Project { name, root, .. } = project;
+        let problem = match &rows {
+            _ if !root.is_dir() => Some(format!(
+                "its folder {} is missing; if it has moved, run `apx project add DIR --name \
+                 {name}`",
+                root.display()
+            )),
+            Err(error) => Some(error.to_string()),
+            Ok(_) => None,
+        };
+        if let Some(problem) = problem.filter(|_| is_served) {
+            self.add(
+                NeedKind::Invalid,
+                format!("project {name}: {problem}"),
+                format!("apx project remove {name}"),
+            );
+        }
+        let rows = rows.unwrap_or_default();
+        let idle = rows.iter().filter(|row| row.runs_by_itself()).count();
+        if is_current && !is_served && idle > 0 {
+            let message = format!(
+                "project {name} is not registered, so {} will not run",
+                text::count(idle, "routine")
+            );
+            self.add(
+                NeedKind::Unserved,
+                message,
+                format!("apx project add {}", shell_quote(&root.to_string_lossy())),
+            );
+        }
+        for row in &rows {
+            self.routine(row, is_served)?;
+        }
+        Ok(rows)
+    }
+
+    fn routine(&mut self, row: &RoutineRow, is_served: bool) -> Result<()> {
+        let timing = row.summary.as_ref().map(|summary| &summary.timing);
+        let unfinished = match timing.and_then(|timing| timing.expect_ok_within) {
+            Some(_) => self.db.unfinished(&row.project, &row.name)?,
+            None => Vec::new(),
+        };
+        let facts = Facts {
+            timing,
+            here: row.activity != Activity::OtherHost,
+            state: &row.state,
+            pause: row.pause,
+            last_run: row.last.as_deref(),
+            unfinished: &unfinished,
+            now: self.now,
+        };
+        let mut concerns = facts.concerns();
+        // A project that was removed owes no slots.
+        concerns.retain(|concern| {
+            is_served
+                || !matches!(
+                    concern,
+                    Concern::Missed { .. } | Concern::Overdue { .. } | Concern::CannotWatch(_)
+                )
+        });
+        let mut needs: Vec<Need> = concerns
+            .iter()
+            .map(|concern| self.put_into_words(row, concern))
+            .collect();
+        if matches!(row.activity, Activity::Active | Activity::Done)
+            && needs.is_empty()
+            && self.has_spent_its_budget(row)?
+        {
+            needs.push(need(
+                row,
+                NeedKind::Budget,
+                "its budget for today is spent; it renews at midnight",
+                "edit",
+            ));
+        }
+        if is_served
+            && row.activity == Activity::Active
+            && let Some(why) = self.deaf_trigger(row)?
+        {
+            needs.push(Need {
+                commands: vec!["apx log".into()],
+                ..need(row, NeedKind::Trigger, why, "check")
+            });
+        }
+        self.needs.extend(needs);
+        Ok(())
+    }
+
+    fn put_into_words(&self, row: &RoutineRow, concern: &Concern) -> Need {
+        match concern {
+            Concern::Invalid => need(
+                row,
+                NeedKind::Invalid,
+                row.error.clone().unwrap_or_default(),
+                "edit",
+            ),
+            Concern::Stopped => {
+                let failures = text::count(row.state.failures, "failure");
+                let failed = row.last.as_deref().filter(|run| run.status().is_failure());
+                let cause = failed.and_then(Run::error).unwrap_or_default();
+                let message = format!("paused after {failures} in a row. {cause}");
+                Need {
+                    run: failed.map(|run| run.id),
+                    ..need(row, NeedKind::Paused, message.trim_end(), "enable")
+                }
+            }
+            Concern::Failed(run) => {
+                let cause = run.error().unwrap_or_default();
+                let about = match run.cause_kind() {
+                    Some(CauseKind::Budget) => need(row, NeedKind::Budget, cause, "run"),
+                    _ => need(
+                        row,
+                        NeedKind::Failed,
+                        format!("its last run failed: {cause}"),
+                        "run",
+                    ),
+                };
+                Need {
+                    run: Some(run.id),
+                    commands: Advice::new(run, None).lines(),
+                    ..about
+                }
+            }
+            Concern::Missed { at } => {
+                let found = time::short(*at, self.now, self.zone);
+                need(
+                    row,
+                    NeedKind::Missed,
+                    format!("its latest slot was missed and not caught up (found at {found})"),
+                    "run",
+                )
+            }
+            Concern::Overdue { limit } => need(
+                row,
+                NeedKind::Overdue,
+                row.state.health.overdue_words(*limit),
+                "run",
+            ),
+            Concern::NoticeFailed(failed) => {
+                let message = format!("an alert did not go out: {}", failed.cause);
+                let commands =
+                    ["logs", "cancel"].map(|verb| format!("apx run {verb} {}", failed.run));
+                Need {
+                    run: Some(failed.run),
+                    commands: commands.into(),
+                    ..need(row, NeedKind::Alert, message, "edit")
+                }
+            }
+            Concern::PingFails(cause) => need(
+                row,
+                NeedKind::Ping,
+                format!("its ping keeps failing: {cause}"),
+                "edit",
+            ),
+            Concern::CannotWatch(cause) => need(
+                row,
+                NeedKind::Trigger,
+                format!("its file trigger cannot watch: {cause}"),
+                "edit",
+            ),
+        }
+    }
+
+    fn has_spent_its_budget(&self, row: &RoutineRow) -> Result<bool> {
+        let budget = row
+            .summary
+            .as_ref()
+            .map(|summary| summary.budget)
+            .unwrap_or_default();
+        if budget.daily_tokens.is_none() && budget.daily_usd.is_none() {
+            return Ok(false);
+        }
+        let today = time::day(self.now, self.zone);
+        Ok(is_spent(
+            budget,
+            self.db.spend_of(&today, &row.project, &row.name)?,
+        ))
+    }
+
+    /// Why a running daemon cannot hear one of the routine's webhooks or commands.
+    fn deaf_trigger(&self, row: &RoutineRow) -> Result<Option<String>> {
+        let Some(daemon) = self.daemon.filter(|daemon| daemon.started_at.is_some()) else {
+            return Ok(None);
+        };
+        for trigger in row.summary.iter().flat_map(|summary| &summary.triggers) {
+            let why = match trigger {
+                Trigger::Webhook { .. } if daemon.listen.is_none() => Some(
+                    "no webhook can reach it; set `listen` in config.yaml to a free address".into(),
+                ),
+                Trigger::Telegram(_) => {
+                    let cause = Trouble::TelegramUpdates.cause(self.db)?;
+                    cause.map(|cause| format!("its Telegram command cannot be read: {cause}"))
+                }
+                _ => None,
+            };
+            if why.is_some() {
+                return Ok(why);
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// `verb` is that of the `apx routine` command that settles it.
+fn need(row: &RoutineRow, kind: NeedKind, message: impl Into<String>, verb: &str) -> Need {
+    Need {
+        kind,
+        routine: Some((row.project.clone(), row.name.clone())),
+        run: None,
+        message: message.into(),
+        commands: vec![format!(
+            "apx routine {verb} {}",
+            naming(&row.project, &row.name)
+        )],
+    }
+}

@@ -1,0 +1,68 @@
+//! The database as a backup takes it, and as a restore leaves it.
+
+use super::db::only_column;
+use super::{Db, Stream, run_row};
+use crate::error::Result;
+use crate::pipeline::{Run, RunId};
+use rusqlite::Connection;
+use std::path::{Path, PathBuf};
+
+impl Db {
+    /// Writes the database as it is at one moment into an empty or missing file. Writers go on.
+    pub fn copy_to(&self, path: &Path) -> Result<()> {
+        let copied = self
+            .connection
+            .execute("VACUUM INTO ?", [path.to_string_lossy()]);
+        let in_wal_mode = |_| Connection::open(path)?.pragma_update(None, "journal_mode", "WAL");
+        copied
+            .and_then(in_wal_mode)
+            .map_err(|error| self.fault(&error))
+    }
+
+    /// The files that the journals name, from the state folder.
+    pub fn output_files(&self) -> Result<Vec<PathBuf>> {
+        let mut files = Vec::new();
+        for (stream, column) in [(Stream::Output, "output"), (Stream::Log, "log")] {
+            let sql =
+                format!("SELECT run, seq FROM steps WHERE {column}_len > 0 AND {column} IS NULL");
+            files.extend(self.all(&sql, [], |row| {
+                let run: RunId = row.get("run")?;
+                Ok(PathBuf::from(format!(
+                    "runs/{run}/{}.{stream}",
+                    row.get::<_, u32>("seq")?
+                )))
+            })?);
+        }
+        Ok(files)
+    }
+
+    /// The runs that a person may yet go on with.
+    pub fn resumable_runs(&self) -> Result<Vec<RunId>> {
+        self.all(
+            "SELECT id FROM runs WHERE status NOT IN ('ok', 'skipped', 'missed')",
+            [],
+            only_column,
+        )
+    }
+
+    pub fn unended_runs(&self) -> Result<Vec<Run>> {
+        let sql = "SELECT * FROM runs WHERE status = 'running' OR wake_at IS NOT NULL ORDER BY id";
+        self.all(sql, [], run_row::read)
+    }
+
+    /// Drops what was true only of the processes and files of the home that the backup came from.
+    pub fn forget_machine(&self, backup_of: &str) -> Result<()> {
+        for sql in [
+            "DELETE FROM meta WHERE key = 'daemon' OR key LIKE 'files.%' OR key LIKE 'trouble.%'",
+            "DELETE FROM holds",
+            "UPDATE runs SET orphaned_step = NULL WHERE orphaned_step IS NOT NULL",
+        ] {
+            self.execute(sql, [])?;
+        }
+        self.note(
+            "restore",
+            0,
+            &format!("restored from a backup of {backup_of}"),
+        )
+    }
+}
