@@ -90,7 +90,7 @@ await() {
     tries=0
     until eval "$1"; do
         tries=$((tries + 1))
-        test $tries -lt 600 || { echo "gave up on: $1"; apx run list; exit 1; }
+        test $tries -lt 600 || { echo "gave up on: $1"; apx status; tail daemon.err; exit 1; }
         sleep 0.1
     done
 }
@@ -109,7 +109,7 @@ touch full
 await 'grep -qi "no space\|is full\|no room" daemon.err'
 apx status > status.txt 2>&1
 rm -r "$APX_HOME/filler"
-await 'test "$(apx run list --routine job --status ok | grep -c " ok ")" -ge 3'
+await 'test "$(apx run list --routine job --status ok | grep -c verified)" -ge 3'
 apx routine disable job
 apx routine history job -n 1000 --json > history.json
 apx audit verify

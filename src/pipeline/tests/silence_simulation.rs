@@ -25,6 +25,9 @@ struct World<'a> {
     last_run: Option<Run>,
     /// The latest slot outside a pause had no good run, and no run has gone well since.
     owes_work: bool,
+    /// Only the latest pause is known, so slots of an earlier one that the daemon never got to see
+    /// may be listed as missed.
+    has_unseen_pause: bool,
 }
 
 impl<'a> World<'a> {
@@ -37,6 +40,7 @@ impl<'a> World<'a> {
             is_invalid: false,
             last_run: None,
             owes_work: false,
+            has_unseen_pause: false,
         };
         world.state.health.note_activity(true, world.now);
         world.look(true);
@@ -105,6 +109,7 @@ impl<'a> World<'a> {
 
     fn toggle_pause(&mut self) {
         self.now += MILLISECOND;
+        self.has_unseen_pause |= self.is_invalid && self.pause.is_active();
         self.pause = match self.pause {
             Pause::Active { since, .. } => Pause::Over {
                 since,
@@ -158,7 +163,7 @@ fn play(random: &mut Rng, timing: &Timing, forgets_misses: bool) -> Result<(), S
         }
         let is_false =
             |concern: &Concern| matches!(concern, Concern::Missed { .. } | Concern::Failed(_));
-        if !world.owes_work && concerns.iter().any(is_false) {
+        if !world.owes_work && !world.has_unseen_pause && concerns.iter().any(is_false) {
             return Err(format!("all is done, and yet: {concerns:?}"));
         }
     }
