@@ -100,6 +100,9 @@ impl RoutineState {
             return;
         }
         self.last_run = self.last_run.max(Some(run.id));
+        self.health
+            .owed
+            .retain(|notice| notice.kind != NoticeKind::Recovery);
         let cause = run.error().unwrap_or_default();
         self.note_alerts(ended, &cause, now);
         if run.has_begun() && self.failed_run.replace(run.id) != Some(run.id) {

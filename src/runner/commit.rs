@@ -4,9 +4,7 @@
 use super::notices;
 use super::setup::veiled_definition;
 use crate::error::Result;
-use crate::pipeline::{
-    Change, Ended, Ending, NoticeKind, Run, RunId, Status, Transition, transition,
-};
+use crate::pipeline::{Change, Ended, Ending, Run, RunId, Status, Transition, transition};
 use crate::store::{Db, Filter};
 use crate::sys::clock;
 
@@ -96,8 +94,8 @@ fn follow_up(db: &Db, run: &Run, was_planned: bool) -> Result<()> {
         state.count_ending(&ended, clock::now());
         state.paused
     })?;
-    if !ended.told.is_empty() && ended.told.iter().all(|told| told.failure.is_none()) {
-        notices::drop_outdated(db, run, &[NoticeKind::Failure])?;
+    if has_failed {
+        notices::drop_outdated_by_failure(db, run, &ended.told)?;
     }
     if has_failed && is_paused {
         stand_down(db, project, routine, "paused")?;

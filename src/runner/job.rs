@@ -4,12 +4,12 @@ use super::clearance::Clearance;
 use super::followers::{self, Leader};
 use super::ping::Signal;
 use super::setup::Setup;
-use super::{Dry, HEAD_START, Runner, commit, recover};
+use super::{Dry, HEAD_START, Runner, commit, notices, recover};
 use crate::error::Result;
 use crate::pipeline::recover::{Departure, Remains};
 use crate::pipeline::{
     self, Action, Attempt, Change, Effect, Ending, Event, Halt, Intent, Lease, Question, Record,
-    Refusal, Results, Run, RunId, Seen, Situation, Status, Transition, approval, steer,
+    Refusal, Results, Role, Run, RunId, Seen, Situation, Status, Transition, approval, steer,
 };
 use crate::steps::{self, Executor};
 use crate::store::{Db, Filter};
@@ -26,6 +26,8 @@ struct Job<'a> {
     lease: Lease,
     record: Record,
     clearance: Clearance,
+    /// Read when the run comes to its alerts, since another may have gone out since it began.
+    alerts_due: Option<Vec<String>>,
 }
 
 /// What is written before a step starts.
@@ -63,6 +65,7 @@ pub async fn drive(runner: &Runner, run: Run, dry: Option<&Dry>) -> Result<Run> 
         lease,
         record,
         clearance: Clearance::default(),
+        alerts_due: None,
     };
     let carried = job.carry().await;
     setup.output_files.remove_large().await;
@@ -131,9 +134,27 @@ impl Job<'_> {
     async fn advance(&mut self) -> Result<()> {
         let setup = self.setup;
         let run = &self.record.run;
-        let situation = setup.situation(&self.record);
+        let situation = Situation {
+            alerts_due: self.alerts_due.as_deref(),
+            ..setup.situation(&self.record)
+        };
         match pipeline::next(situation) {
             Action::Finish(ending, results) => self.finish(ending, results).await,
+            Action::Run(work)
+                if matches!(work.role, Role::Alert { .. })
+                    && !run.is_notice()
+                    && self.alerts_due.is_none() =>
+            {
+                let is_daemon = setup.runner.host.is_daemon();
+                let due = notices::alerts_due(
+                    setup.store.read(),
+                    run,
+                    situation.notice_commands,
+                    is_daemon,
+                )?;
+                self.alerts_due = Some(due);
+                Ok(())
+            }
             Action::Run(work) => {
                 let results = work.so_far.results.clone();
                 let cleared = tokio::select! {

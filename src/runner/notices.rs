@@ -4,7 +4,8 @@ use super::commit;
 use super::snapshot::new_run;
 use crate::error::Result;
 use crate::pipeline::{
-    self, Change, Ending, Event, Notice, NoticeKind, Part, Run, Transition, Trigger, notices_of,
+    self, Change, Ending, Event, Notice, NoticeKind, Part, Run, Told, Transition, Trigger,
+    notices_of,
 };
 use crate::routine::{Command, Routine};
 use crate::settings::Settings;
@@ -91,24 +92,18 @@ fn last_definition(db: &Db, project: &str, routine: &str, mask: &Mask) -> Result
 fn queue(db: &Db, mut run: Run, notice: Notice, source: &str) -> Result<Option<Run>> {
     if notice.kind == NoticeKind::Recovery {
         // An alert that came after the news of the recovery would be false.
-        drop_outdated(
-            db,
-            &run,
-            &[
-                NoticeKind::Failure,
-                NoticeKind::Invalid,
-                NoticeKind::Paused,
-                NoticeKind::Overdue,
-            ],
-        )?;
+        drop_outdated(db, &run, |other| {
+            !matches!(other.kind, NoticeKind::Refused | NoticeKind::Recovery)
+        })?;
     } else {
+        drop_outdated(db, &run, |other| other.kind == NoticeKind::Recovery)?;
         db.update_routine(&run.project, run.subject(), |state| {
             state.health.has_alerted = true
         })?;
     }
     if unfinished(db, &run)?
         .iter()
-        .any(|(_, kind)| *kind == notice.kind)
+        .any(|(_, other)| other.kind == notice.kind)
     {
         return Ok(None);
     }
@@ -134,22 +129,60 @@ fn queue(db: &Db, mut run: Run, notice: Notice, source: &str) -> Result<Option<R
 }
 
 /// The notices that are under way for the routine of `run`.
-fn unfinished(db: &Db, run: &Run) -> Result<Vec<(Run, NoticeKind)>> {
+fn unfinished(db: &Db, run: &Run) -> Result<Vec<(Run, Notice)>> {
     let mut notices = Vec::new();
     for other in db.unfinished(&run.project, &notices_of(run.subject()))? {
-        let kind = db.journal(other.id)?.notice().map(|notice| notice.kind);
+        let notice = db.journal(other.id)?.notice().cloned();
         notices.extend(
-            kind.filter(|_| other.ending().is_none())
-                .map(|kind| (other, kind)),
+            notice
+                .filter(|_| other.ending().is_none())
+                .map(|notice| (other, notice)),
         );
     }
     Ok(notices)
 }
 
-/// Gives up the resting notices of these kinds, since later news has taken their place.
-pub(super) fn drop_outdated(db: &Db, later: &Run, kinds: &[NoticeKind]) -> Result<()> {
-    for (run, kind) in unfinished(db, later)? {
-        if run.lease().is_none() && kinds.contains(&kind) {
+/// The ids of the alert commands that a failed run is to run now. One that an earlier alert is still
+/// being resent with is left to that, if anything will take it up.
+pub(super) fn alerts_due(
+    db: &Db,
+    run: &Run,
+    commands: &[Command],
+    is_daemon: bool,
+) -> Result<Vec<String>> {
+    let state = db.routine(&run.project, &run.routine)?;
+    let mut due: Vec<String> = match state.alerts_due(clock::now()) {
+        Some(due) => due.to_vec(),
+        None => commands.iter().map(|command| command.id.clone()).collect(),
+    };
+    for (other, notice) in unfinished(db, run)? {
+        if notice.kind == NoticeKind::Failure && (is_daemon || other.lease().is_some()) {
+            due.retain(|command| !notice.includes(command));
+        }
+    }
+    Ok(due)
+}
+
+/// A failure ends any news of a recovery, and its alerts stand in for an earlier one that waits to
+/// be resent with the same commands.
+pub(super) fn drop_outdated_by_failure(db: &Db, failed: &Run, told: &[Told]) -> Result<()> {
+    let has_gone_out = |command: &String| {
+        told.iter()
+            .any(|told| told.command == *command && told.failure.is_none())
+    };
+    let is_all_told = !told.is_empty() && told.iter().all(|told| told.failure.is_none());
+    drop_outdated(db, failed, |notice| match (notice.kind, &notice.only) {
+        (NoticeKind::Recovery, _) => true,
+        (NoticeKind::Failure, Some(commands)) => commands.iter().all(has_gone_out),
+        (NoticeKind::Failure, None) => is_all_told,
+        _ => false,
+    })
+}
+
+/// Gives up resting notices, since later news has taken their place.
+fn drop_outdated(db: &Db, later: &Run, is_outdated: impl Fn(&Notice) -> bool) -> Result<()> {
+    for (run, notice) in unfinished(db, later)? {
+        if run.lease().is_none() && is_outdated(&notice) {
             let ending = Ending::Cancelled {
                 cause: "later news took its place".into(),
                 doubt: None,

@@ -4,7 +4,7 @@ use super::ping::{self, Signal};
 use super::{Dry, Runner, notices};
 use crate::agent::{self, Guard};
 use crate::error::{Result, failed};
-use crate::pipeline::{NoticeKind, Record, Refusal, RoutineState, Run, Situation, Usage};
+use crate::pipeline::{NoticeKind, Record, Refusal, Run, Situation, Usage};
 use crate::routine::{Routine, SkipOn};
 use crate::settings::project::Project;
 use crate::settings::{Settings, home, sources};
@@ -33,8 +33,6 @@ pub(super) struct Setup<'a> {
     /// The run that a notice is about, whose variables its commands get.
     pub about: Option<Record>,
     previous_pre: Option<String>,
-    /// The routine's state when the run was taken.
-    state: RoutineState,
 }
 
 /// The definition that a run keeps to.
@@ -99,7 +97,7 @@ impl<'a> Setup<'a> {
             folder,
             usage: Rc::new(Cell::new(run.usage)),
             about: about.and_then(|id| store.read().record(id).ok()),
-            state: runner.store.read().routine(&run.project, run.subject())?,
+
             previous_pre: last_ok.and_then(|run| run.results.pre_digest),
         })
     }
@@ -120,7 +118,7 @@ impl<'a> Setup<'a> {
             dry: self.dry.is_some(),
             previous_pre: self.previous_pre.as_deref(),
             notice_commands: notices::commands(&self.routine, &self.settings.config, kind),
-            alerts_due: self.state.alerts_due(now),
+            alerts_due: None,
         }
     }
 

@@ -157,3 +157,41 @@ fn an_error_holds_the_last_lines_of_stderr() {
     contains(&world.run("error")["error"], "no space left");
     world.apx("run show 1").says("apx run logs 1");
 }
+
+#[test]
+fn no_second_alert_races_one_that_is_being_resent() {
+    let down = refused(400, "chat not found", serde_json::json!({}));
+    let telegram = Server::script([down, Answer::Hang]);
+    let world = World::with(
+        "schedule: every:1s\npre_commands: 'false'\non_failure: apx telegram send broken",
+    )
+    .telegram(&telegram);
+    world.config("drain_timeout: 1s");
+    let daemon = world.daemon();
+    eventually("the second try", || telegram.count() >= 2);
+    world.await_runs("job", "error", 4);
+    assert_eq!(telegram.count(), 2);
+    daemon.stop();
+}
+
+#[test]
+fn news_of_a_recovery_is_dropped_when_the_routine_fails_again() {
+    let telegram = Server::script([refused(400, "chat not found", serde_json::json!({}))]);
+    let world = World::with(
+        "pre_commands: test -e mended\non_failure: 'true'\non_recovery: apx telegram send fine",
+    )
+    .telegram(&telegram);
+    world.run("error");
+    world.file("mended", "").run("ok");
+    let statuses = || -> Vec<String> {
+        let runs = world.json("run list");
+        let notices = array(&runs).iter().filter(|run| run["trigger"] == "notice");
+        notices
+            .map(|run| run["status"].as_str().unwrap().to_owned())
+            .collect()
+    };
+    assert_eq!(statuses(), ["queued"]);
+    world.sh("rm mended").code(0);
+    world.run("error");
+    assert_eq!(statuses(), ["cancelled"]);
+}

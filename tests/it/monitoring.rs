@@ -173,3 +173,14 @@ fn a_draft_cannot_turn_the_terminals_text_round() {
     let shown = world.sh("script -qec 'apx run show 1' /dev/null");
     assert!(!shown.says("<U+202E>ecila").stdout.contains('\u{202E}'));
 }
+
+#[test]
+fn a_missing_leader_or_folder_of_routines_is_listed() {
+    let world = World::with("schedule: every:1s\ntriggers: [{ after: gone }]");
+    world.apx("project add").code(0);
+    let _daemon = world.daemon();
+    world.await_runs("job", "ok", 1);
+    world.apx("status").code(3).says("runs after `gone`");
+    world.sh("mv routines away").code(0);
+    world.apx("status").code(3).says("routines is missing");
+}

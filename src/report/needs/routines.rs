@@ -7,6 +7,7 @@ use crate::pipeline::{Advice, CauseKind, Run};
 use crate::report::{Activity, RoutineRow};
 use crate::routine::Trigger;
 use crate::settings::project::Project;
+use crate::settings::routine_files;
 use crate::store::presence::Trouble;
 use crate::text::{self, shell_quote, time};
 
@@ -27,6 +28,11 @@ impl Survey<'_> {
                 root.display()
             )),
             Err(error) => Some(error.to_string()),
+            Ok(_)
+                if !project.routines().exists() && !self.db.expected_routines(name)?.is_empty() =>
+            {
+                Some(format!("{} is missing", project.routines().display()))
+            }
             Ok(_) => None,
         };
         if let Some(problem) = problem.filter(|_| is_served) {
@@ -50,12 +56,12 @@ impl Survey<'_> {
             );
         }
         for row in &rows {
-            self.routine(row, is_served)?;
+            self.routine(project, row, is_served)?;
         }
         Ok(rows)
     }
 
-    fn routine(&mut self, row: &RoutineRow, is_served: bool) -> Result<()> {
+    fn routine(&mut self, project: &Project, row: &RoutineRow, is_served: bool) -> Result<()> {
         let timing = row.summary.as_ref().map(|summary| &summary.timing);
         let unfinished = match timing.and_then(|timing| timing.expect_ok_within) {
             Some(_) => self.db.unfinished(&row.project, &row.name)?,
@@ -102,6 +108,16 @@ impl Survey<'_> {
                 commands: vec!["apx log".into()],
                 ..need(row, NeedKind::Trigger, why, "check")
             });
+        }
+        if row.activity == Activity::Active
+            && let Some(leader) = missing_leader(project, row)
+        {
+            needs.push(need(
+                row,
+                NeedKind::Trigger,
+                format!("it runs after `{leader}`, and there is no such routine"),
+                "edit",
+            ));
         }
         self.needs.extend(needs);
         Ok(())
@@ -158,7 +174,7 @@ impl Survey<'_> {
                 "run",
             ),
             Concern::NoticeFailed(failed) => {
-                let message = format!("an alert did not go out: {}", failed.cause);
+                let message = format!("an alert failed: {}", failed.cause);
                 let commands =
                     ["logs", "cancel"].map(|verb| format!("apx run {verb} {}", failed.run));
                 Need {
@@ -220,6 +236,19 @@ impl Survey<'_> {
         }
         Ok(None)
     }
+}
+
+fn missing_leader<'a>(project: &Project, row: &'a RoutineRow) -> Option<&'a str> {
+    row.summary
+        .as_ref()?
+        .triggers
+        .iter()
+        .find_map(|trigger| match trigger {
+            Trigger::After(leader) if !routine_files::exists(&project.routines(), leader) => {
+                Some(&**leader)
+            }
+            _ => None,
+        })
 }
 
 /// `verb` is that of the `apx routine` command that settles it.

@@ -53,6 +53,7 @@ pub async fn watch(daemon: Rc<Daemon>, listener: Rc<Listener>) {
         changes: Changes::default(),
     };
     loop {
+        watch.outlast_runs().await;
         let began = Instant::now();
         let problem = watch
             .look()
@@ -72,6 +73,18 @@ impl Watch {
         self.daemon.runner.store.read()
     }
 
+    /// What changes during a run can be judged only once that is over.
+    async fn outlast_runs(&self) {
+        let Listener { project, name, .. } = &*self.listener;
+        while self
+            .db()
+            .unfinished(&project.name, name)
+            .is_ok_and(|runs| !runs.is_empty())
+        {
+            clock::sleep(DEBOUNCE).await;
+        }
+    }
+
     /// Gives what keeps it from seeing all that it should.
     async fn look(&mut self) -> Result<Option<String>> {
         let listener = self.listener.clone();
@@ -80,10 +93,7 @@ impl Watch {
             name,
             triggers,
         } = &*listener;
-        // What changes during a run can be judged only once that is over.
-        while !self.db().unfinished(&project.name, name)?.is_empty() {
-            clock::sleep(DEBOUNCE).await;
-        }
+
         let Some(target) = self.daemon.target(&project.name, name).await else {
             return Ok(None);
         };
