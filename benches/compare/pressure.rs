@@ -157,6 +157,13 @@ fn heartbeat_beside(what: &str, routine: Value, model: &str, work: impl FnOnce(&
     until("the run's end", || {
         number("SELECT count(finished_at) FROM runs WHERE routine = 'r0'") > 0
     });
+    let is_meant = "status = 'ok' OR error LIKE '%does not match the draft%'";
+    assert_eq!(
+        number(&format!(
+            "SELECT count(*) FROM runs WHERE routine = 'r0' AND ({is_meant})"
+        )),
+        1
+    );
     pause(1.5);
     let late = number("SELECT max(started_at - scheduled_for) FROM runs WHERE routine = 'r1'");
     println!(
