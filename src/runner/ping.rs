@@ -70,10 +70,12 @@ pub async fn send(url: &Url) -> Result<(), String> {
 
 /// A project and a routine.
 type Key = (String, String);
+/// The addresses that are yet to be called, or for each why there is none.
+type Queue = VecDeque<Result<Url, String>>;
 
 /// Each routine's pings go out in order, so that no start arrives after its end.
 #[derive(Clone, Default)]
-pub struct Pings(Rc<RefCell<HashMap<Key, VecDeque<Result<Url, String>>>>>);
+pub struct Pings(Rc<RefCell<HashMap<Key, Queue>>>);
 
 impl Pings {
     pub(super) fn add(&self, store: &Rc<Store>, run: &Run, address: Result<Url, String>) {

@@ -4,7 +4,7 @@ use super::db::{fault, only_column};
 use super::{Db, migrate};
 use crate::error::{At, Result, StoreError};
 use crate::sys::files::Stamp;
-use rusqlite::config::DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE;
+use rusqlite::config::DbConfig::{SQLITE_DBCONFIG_ENABLE_QPSG, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE};
 use rusqlite::{Connection, OpenFlags};
 use std::fs;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
@@ -54,7 +54,11 @@ impl Db {
         db.recognise()?;
         db.connection.execute_batch(PRAGMAS).map_err(failed)?;
         leave_untouched(false).map_err(failed)?;
-        db.connection.set_prepared_statement_cache_capacity(64);
+        db.connection.set_prepared_statement_cache_capacity(128);
+        // Otherwise SQLite compiles many a cached statement anew for each value that is bound to it.
+        db.connection
+            .set_db_config(SQLITE_DBCONFIG_ENABLE_QPSG, true)
+            .map_err(failed)?;
         Ok(db)
     }
 

@@ -139,7 +139,11 @@ impl Watch {
         }
         // Even letting go of many thousands of paths takes time.
         let size = survey.memory.len() as u64 * 100;
-        task::off_thread_if_large(size, move || Ok(drop(survey))).await?;
+        task::off_thread_if_large(size, move || {
+            drop(survey);
+            Ok(())
+        })
+        .await?;
         Ok(problem)
     }
 
