@@ -75,7 +75,10 @@ async fn stop(home: &Home, how: &Stopping) -> Result<(bool, Vec<Run>)> {
             .unwrap_or_default(),
         false => Vec::new(),
     };
-    let was_cut = |run: &Run| matches!(run.state, RunState::Interrupted { at } | RunState::InterruptedInEffect { at, .. } if at >= asked);
+    let was_cut = |run: &Run| match run.state {
+        RunState::Interrupted { at } | RunState::InterruptedInEffect { at, .. } => at >= asked,
+        _ => false,
+    };
     let cut: Vec<Run> = cut.into_iter().filter(was_cut).collect();
     for run in &cut {
         let fate = run
