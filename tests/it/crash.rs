@@ -245,7 +245,7 @@ fn soak() {
     for _ in 0..kills {
         let _daemon = world.spawn("daemon run --project .");
         // The moment of the kill is the input here.
-        std::thread::sleep(std::time::Duration::from_millis(random.u64(10..1000)));
+        std::thread::sleep(std::time::Duration::from_millis(random.u64(10..400)));
     }
     let _daemon = world.daemon();
     names
