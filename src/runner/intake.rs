@@ -6,7 +6,8 @@ use super::{FileState, RoutineSnapshot, Target, commit, rename};
 use crate::error::Result;
 use crate::pipeline::admit::{self, Hindrance, Tick};
 use crate::pipeline::{
-    self, Change, Ending, Lease, Notice, NoticeKind, Run, RunId, Status, Transition, Trigger,
+    self, Change, Ending, Lease, Notice, NoticeKind, RoutineState, Run, RunId, Status, Transition,
+    Trigger,
 };
 use crate::settings::project::Project;
 use crate::store::{Db, Filter, StoredOutput};
@@ -56,14 +57,15 @@ pub fn claim(
     let name = &routine.name;
     let is_active = routine.is_active(&rename::recognise(db, routine)?);
     let now = clock::now();
-    db.update_routine(project, name, |state| {
+    let note_activity = |state: &mut RoutineState| {
         state.health.mended(NoticeKind::Invalid);
         state.health.note_activity(is_active, now);
-        if !is_active {
-            state.cursor.rest();
-        }
-    })?;
+    };
     if !is_active {
+        db.update_routine(project, name, |state| {
+            note_activity(state);
+            state.cursor.rest();
+        })?;
         commit::cancel_unbegun(db, project, name, "disabled")?;
         return Ok(Claimed::default());
     }
@@ -77,7 +79,10 @@ pub fn claim(
         pause: db.pause_of(project, name, now)?,
         now,
     };
-    let admission = db.update_routine(project, name, |state| tick.admit(state))?;
+    let admission = db.update_routine(project, name, |state| {
+        note_activity(state);
+        tick.admit(state)
+    })?;
     let mut runs = Vec::new();
     for (id, ending) in admission.overdue {
         runs.push(commit::apply(

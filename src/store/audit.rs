@@ -2,14 +2,14 @@
 //! the row as it now is.
 
 use super::Db;
-use super::db::{Columns, Time};
+use super::row::{Row, Time};
 use crate::error::Result;
 use crate::pipeline::RunId;
 use crate::sys::clock;
 use crate::text::words;
 use jiff::Timestamp;
+use rusqlite::params;
 use rusqlite::types::ValueRef;
-use rusqlite::{Row, params};
 use sha2::{Digest, Sha256};
 
 words!(Kind { Run = "run", Step = "step", Tool = "tool", Send = "send" });
@@ -142,9 +142,7 @@ impl Db {
 
     pub(super) fn row_digest(&self, kind: Kind, run: RunId, item: i64) -> Result<Option<Vec<u8>>> {
         self.one(kind.row(), [run, item], |row| {
-            let values = (0..)
-                .map_while(|column| row.get_ref(column).ok())
-                .enumerate();
+            let values = row.values().enumerate();
             let counts = |(column, value): &(usize, ValueRef)| {
                 *column < kind.columns_in_format_1() || *value != ValueRef::Null
             };

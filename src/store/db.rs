@@ -1,11 +1,12 @@
 //! One connection, and the ways in which the other files here query it.
 
+use super::row::{Row, only_column};
 use crate::error::{Error, Result, StoreError, failed};
 use crate::pipeline::RunId;
 use crate::text::time;
 use jiff::Timestamp;
 use rusqlite::types::{FromSql, FromSqlError, FromSqlResult, ToSqlOutput, ValueRef};
-use rusqlite::{Connection, ErrorCode, OptionalExtension, Params, Row, ToSql};
+use rusqlite::{Connection, ErrorCode, OptionalExtension, Params, ToSql};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
@@ -75,10 +76,11 @@ impl Db {
         params: impl Params,
         read: impl FnOnce(&Row) -> rusqlite::Result<T>,
     ) -> Result<Option<T>> {
-        let found = self
-            .connection
-            .prepare_cached(sql)
-            .and_then(|mut query| query.query_row(params, read).optional());
+        let found = self.connection.prepare_cached(sql).and_then(|mut query| {
+            query
+                .query_row(params, |row| read(&Row::new(row)))
+                .optional()
+        });
         found.map_err(|error| self.fault(&error))
     }
 
@@ -86,12 +88,13 @@ impl Db {
         &self,
         sql: &str,
         params: impl Params,
-        read: impl FnMut(&Row) -> rusqlite::Result<T>,
+        mut read: impl FnMut(&Row) -> rusqlite::Result<T>,
     ) -> Result<Vec<T>> {
-        let found = self
-            .connection
-            .prepare_cached(sql)
-            .and_then(|mut query| query.query_map(params, read)?.collect());
+        let found = self.connection.prepare_cached(sql).and_then(|mut query| {
+            query
+                .query_map(params, |row| read(&Row::new(row)))?
+                .collect()
+        });
         found.map_err(|error| self.fault(&error))
     }
 
@@ -100,7 +103,7 @@ impl Db {
         &self,
         sql: &str,
         params: impl Params,
-        read: impl FnMut(&Row) -> rusqlite::Result<T>,
+        mut read: impl FnMut(&Row) -> rusqlite::Result<T>,
         mut visit: impl FnMut(T) -> Result<bool>,
     ) -> Result<()> {
         let mut query = self
@@ -108,7 +111,7 @@ impl Db {
             .prepare_cached(sql)
             .map_err(|error| self.fault(&error))?;
         for row in query
-            .query_map(params, read)
+            .query_map(params, |row| read(&Row::new(row)))
             .map_err(|error| self.fault(&error))?
         {
             if !visit(row.map_err(|error| self.fault(&error))?)? {
@@ -139,73 +142,6 @@ pub(super) fn fault(path: &Path, error: &rusqlite::Error) -> StoreError {
         }
         _ => StoreError::Other { path, cause },
     }
-}
-
-/// An instant, which a column holds as milliseconds since the Unix epoch.
-pub(super) struct Time(pub Timestamp);
-
-impl ToSql for Time {
-    fn to_sql(&self) -> rusqlite::Result<ToSqlOutput<'_>> {
-        Ok(self.0.as_millisecond().into())
-    }
-}
-
-impl FromSql for Time {
-    fn column_result(value: ValueRef) -> FromSqlResult<Self> {
-        value.as_i64().map(time::from_millis).map(Self)
-    }
-}
-
-struct Word<T>(T);
-
-impl<T: FromStr<Err = String>> FromSql for Word<T> {
-    fn column_result(value: ValueRef) -> FromSqlResult<Self> {
-        let word = value.as_str()?.parse::<T>();
-        word.map(Self)
-            .map_err(|problem| FromSqlError::Other(problem.into()))
-    }
-}
-
-struct Json<T>(T);
-
-impl<T: serde::de::DeserializeOwned> FromSql for Json<T> {
-    /// NULL reads as JSON's `null`.
-    fn column_result(value: ValueRef) -> FromSqlResult<Self> {
-        let json = serde_json::from_str(value.as_str_or_null()?.unwrap_or("null"));
-        json.map(Self)
-            .map_err(|problem| FromSqlError::Other(problem.into()))
-    }
-}
-
-/// Reads a row's columns as apx's own types.
-pub(super) trait Columns {
-    fn time(&self, column: &str) -> rusqlite::Result<Timestamp>;
-    fn optional_time(&self, column: &str) -> rusqlite::Result<Option<Timestamp>>;
-    fn word<T: FromStr<Err = String>>(&self, column: &str) -> rusqlite::Result<T>;
-    fn json<T: serde::de::DeserializeOwned>(&self, column: &str) -> rusqlite::Result<T>;
-}
-
-impl Columns for Row<'_> {
-    fn time(&self, column: &str) -> rusqlite::Result<Timestamp> {
-        self.get(column).map(|Time(at)| at)
-    }
-
-    fn optional_time(&self, column: &str) -> rusqlite::Result<Option<Timestamp>> {
-        Ok(self.get::<_, Option<Time>>(column)?.map(|Time(at)| at))
-    }
-
-    fn word<T: FromStr<Err = String>>(&self, column: &str) -> rusqlite::Result<T> {
-        self.get(column).map(|Word(word)| word)
-    }
-
-    fn json<T: serde::de::DeserializeOwned>(&self, column: &str) -> rusqlite::Result<T> {
-        self.get(column).map(|Json(value)| value)
-    }
-}
-
-/// Reads a row that has one column.
-pub(super) fn only_column<T: FromSql>(row: &Row) -> rusqlite::Result<T> {
-    row.get(0)
 }
 
 pub(super) fn to_json(value: &impl serde::Serialize) -> Result<String> {

@@ -1,7 +1,7 @@
 //! An entry of a journal as a row of the `steps` table.
 
-use super::db::Columns;
 use super::format_1;
+use super::row::Row;
 use crate::pipeline::{
     Answer, Attempt, Cause, CauseKind, Decider, Edit, Effect, End, Entry, Event, Given, Heading,
     Intent, Notice, Outcome, Phase, Question, Resolution, Role, Ruling, Seq, StepStatus,
@@ -9,7 +9,6 @@ use crate::pipeline::{
 use crate::text::blob::Blob;
 use crate::text::time;
 use jiff::Timestamp;
-use rusqlite::Row;
 use serde::{Deserialize, Serialize};
 
 pub struct EntryRow {
@@ -84,7 +83,7 @@ pub struct Detail {
 }
 
 fn blob(row: &Row, [len, sha256, bytes]: [&str; 3]) -> rusqlite::Result<Option<Blob>> {
-    let Some(len) = row.get::<_, Option<i64>>(len)? else {
+    let Some(len) = row.get::<Option<i64>>(len)? else {
         return Ok(None);
     };
     let inline = row.get_ref(bytes)?.as_blob_or_null()?.map(Into::into);

@@ -1,7 +1,7 @@
 //! The idempotency keys of events, which outlive their runs.
 
 use super::Db;
-use super::db::{Time, only_column};
+use super::row::{Time, only_column};
 use crate::error::Result;
 use crate::pipeline::{Run, RunId};
 

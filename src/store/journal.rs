@@ -2,8 +2,9 @@
 
 use super::Db;
 use super::audit::Kind;
-use super::db::{Time, only_column, to_json};
+use super::db::to_json;
 use super::entry_row::EntryRow;
+use super::row::{Time, only_column};
 use crate::error::{Result, failed};
 use crate::pipeline::{Entry, Event, Journal, Outcome, Record, Run, RunId, Seq};
 use jiff::Timestamp;

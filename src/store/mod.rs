@@ -19,6 +19,7 @@ pub mod presence;
 mod projects;
 mod retention;
 mod routines;
+mod row;
 mod run_row;
 mod runs;
 mod snapshot;

@@ -1,6 +1,7 @@
 //! Creating and recognising the database. One that is damaged or newer is never written to.
 
-use super::db::{fault, only_column};
+use super::db::fault;
+use super::row::only_column;
 use super::{Db, migrate};
 use crate::error::{At, Result, StoreError};
 use crate::sys::files::Stamp;

@@ -2,10 +2,10 @@
 
 use super::Db;
 use super::audit::Kind;
-use super::db::{Columns, only_column};
+use super::row::{Row, only_column};
 use crate::error::Result;
 use crate::pipeline::{Part, PartStatus, RunId, Seq};
-use rusqlite::{Row, named_params};
+use rusqlite::named_params;
 
 fn read(row: &Row) -> rusqlite::Result<Part> {
     Ok(Part {

@@ -1,11 +1,10 @@
 //! What `apx pause` and `apx resume` have said.
 
 use super::Db;
-use super::db::{Columns, Time};
+use super::row::{Row, Time};
 use crate::error::Result;
 use crate::pipeline::{Pause, PauseOrder};
 use jiff::Timestamp;
-use rusqlite::Row;
 
 /// One routine, one project, or with neither the whole machine.
 #[derive(Clone, Default)]

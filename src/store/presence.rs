@@ -1,6 +1,6 @@
 //! Whether a daemon is running, what it serves, and how to signal it.
 
-use super::db::only_column;
+use super::row::only_column;
 use crate::error::{Result, failed};
 use crate::pipeline::{Lease, RunId};
 use crate::settings::home::Home;

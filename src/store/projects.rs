@@ -1,14 +1,14 @@
 //! The folders that apx knows by name. One that only had manual runs is known but not registered.
 
 use super::Db;
+use super::row::Row;
 use crate::error::{Result, invalid};
 use crate::settings::home::Home;
 use crate::settings::project::Project;
-use rusqlite::Row;
 use std::path::PathBuf;
 
 fn read(row: &Row) -> rusqlite::Result<Project> {
-    let root = PathBuf::from(row.get::<_, String>("path")?);
+    let root = PathBuf::from(row.get::<String>("path")?);
     Ok(Project {
         name: row.get("name")?,
         base: root.clone(),

@@ -1,7 +1,8 @@
 //! Pruning old runs. The slow reading is done apart from the writer, which then only deletes.
 
 use super::Db;
-use super::db::{Time, only_column, to_json};
+use super::db::to_json;
+use super::row::{Row, Time, only_column};
 use super::verify::Checkpoint;
 use crate::error::Result;
 use crate::pipeline::{RunId, Status};
@@ -33,7 +34,7 @@ struct History {
 }
 
 impl History {
-    fn read(row: &rusqlite::Row) -> rusqlite::Result<Self> {
+    fn read(row: &Row) -> rusqlite::Result<Self> {
         Ok(Self {
             project: row.get("project")?,
             routine: row.get("routine")?,
@@ -100,7 +101,7 @@ impl Db {
                    FROM steps INDEXED BY steps_large WHERE output_len > 16384 OR log_len > 16384
                    GROUP BY run ORDER BY run";
         self.all(sql, [], |row| {
-            Ok((row.get("run")?, row.get::<_, f64>("bytes")? as u64))
+            Ok((row.get("run")?, row.get::<f64>("bytes")? as u64))
         })
     }
 

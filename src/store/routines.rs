@@ -1,10 +1,11 @@
 //! What this machine knows about a routine beside its file.
 
 use super::Db;
-use super::db::{Columns, Time, only_column, to_json};
+use super::db::to_json;
+use super::row::{Row, Time, only_column};
 use crate::error::Result;
 use crate::pipeline::{KnownFile, RoutineState};
-use rusqlite::{Row, named_params};
+use rusqlite::named_params;
 use std::collections::HashMap;
 
 fn read(row: &Row) -> rusqlite::Result<RoutineState> {

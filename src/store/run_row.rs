@@ -1,13 +1,12 @@
 //! A run as a row. Its state is spread over columns, so that queries and the audit chain see it.
 
-use super::db::Columns;
 use super::format_1;
+use super::row::Row;
 use crate::pipeline::{
     Cause, CauseKind, Doubt, Ending, Given, Lease, Results, Run, RunState, Status,
 };
 use crate::text::words;
 use jiff::Timestamp;
-use rusqlite::Row;
 use serde::{Deserialize, Serialize};
 
 words!(
@@ -76,7 +75,7 @@ pub fn read(row: &Row) -> rusqlite::Result<Run> {
         has_begun: started_at.is_some(),
         finished_at: row.optional_time("finished_at")?,
         wake_at: row.optional_time("wake_at")?,
-        error: row.get::<_, Option<String>>("error")?.unwrap_or_default(),
+        error: row.get::<Option<String>>("error")?.unwrap_or_default(),
         reason: row.get("reason")?,
         detail: StateDetail::default(),
     };
@@ -88,7 +87,7 @@ pub fn read(row: &Row) -> rusqlite::Result<Run> {
     Ok(Run {
         id,
         project: row.get("project")?,
-        root: row.get::<_, Option<String>>("root")?.map(Into::into),
+        root: row.get::<Option<String>>("root")?.map(Into::into),
         routine: row.get("routine")?,
         trigger: row.word("trigger")?,
         nonce: row.get("nonce")?,
@@ -122,7 +121,7 @@ fn state(row: &Row, columns: StateColumns) -> rusqlite::Result<RunState> {
     } = columns;
     let at = wake_at.or(finished_at).unwrap_or_default();
     let doubt = || {
-        let attempt = row.get::<_, Option<_>>("unsettled");
+        let attempt = row.get::<Option<_>>("unsettled");
         attempt.map(|attempt| {
             attempt.map(|attempt| Doubt {
                 attempt,
@@ -177,7 +176,7 @@ fn state(row: &Row, columns: StateColumns) -> rusqlite::Result<RunState> {
             doubt: doubt()?,
         },
         Status::Missed => Ending::Missed {
-            slots: row.get::<_, Option<i64>>("missed")?.unwrap_or(1) as u64,
+            slots: row.get::<Option<i64>>("missed")?.unwrap_or(1) as u64,
             reason: reason.unwrap_or_default(),
         },
     };

@@ -2,7 +2,8 @@
 
 use super::Db;
 use super::audit::Kind;
-use super::db::{Columns, Time, only_column, to_json};
+use super::db::to_json;
+use super::row::{Time, only_column, only_word};
 use super::run_row::{self, StateDetail, read};
 use crate::error::{At, Result, invalid};
 use crate::pipeline::{Run, RunId, Seq, Status, Transitioned, Usage};
@@ -168,12 +169,7 @@ impl Db {
             }
             Ok(true)
         };
-        self.each(
-            sql,
-            [Time(from), Time(until)],
-            |row| row.word("status"),
-            count,
-        )?;
+        self.each(sql, [Time(from), Time(until)], only_word, count)?;
         counts.sort_by_key(|(status, _)| *status as u8);
         Ok(counts)
     }

@@ -1,6 +1,6 @@
 //! The database as a backup takes it, and as a restore leaves it.
 
-use super::db::only_column;
+use super::row::only_column;
 use super::{Db, Stream, run_row};
 use crate::error::Result;
 use crate::pipeline::{Run, RunId};
@@ -29,7 +29,7 @@ impl Db {
                 let run: RunId = row.get("run")?;
                 Ok(PathBuf::from(format!(
                     "runs/{run}/{}.{stream}",
-                    row.get::<_, u32>("seq")?
+                    row.get::<u32>("seq")?
                 )))
             })?);
         }

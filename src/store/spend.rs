@@ -1,9 +1,10 @@
 //! Tokens and dollars, by routine and day.
 
 use super::Db;
+use super::row::Row;
 use crate::error::Result;
 use crate::pipeline::{RunId, Usage};
-use rusqlite::{Row, params};
+use rusqlite::params;
 
 /// What counts against one daily budget.
 #[derive(Clone, Copy, Debug, Default)]

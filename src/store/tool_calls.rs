@@ -2,12 +2,12 @@
 
 use super::Db;
 use super::audit::Kind;
-use super::db::{Columns, Time};
+use super::row::{Row, Time};
 use crate::error::Result;
 use crate::pipeline::{RunId, Seq};
 use crate::text::words;
 use jiff::Timestamp;
-use rusqlite::{Row, named_params};
+use rusqlite::named_params;
 
 words!(CallStatus {
     Running = "running",

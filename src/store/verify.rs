@@ -1,7 +1,7 @@
 //! Checks the chain, and the rows and output files against it.
 
 use super::audit::{Entry, Kind};
-use super::db::only_column;
+use super::row::only_column;
 use super::{Db, Stream};
 use crate::error::Result;
 use crate::pipeline::RunId;

@@ -1,0 +1,107 @@
+//! A row's columns, read by name and as apx's own types.
+
+use crate::text::time;
+use jiff::Timestamp;
+use rusqlite::ToSql;
+use rusqlite::types::{FromSql, FromSqlError, FromSqlResult, ToSqlOutput, ValueRef};
+use std::cell::OnceCell;
+use std::str::FromStr;
+
+/// Asks SQLite for the columns' names once. rusqlite's own row asks again for each value, which
+/// costs more than the query.
+pub struct Row<'a> {
+    values: &'a rusqlite::Row<'a>,
+    names: OnceCell<Vec<&'a str>>,
+}
+
+impl<'a> Row<'a> {
+    pub fn new(values: &'a rusqlite::Row<'a>) -> Self {
+        Self {
+            values,
+            names: OnceCell::new(),
+        }
+    }
+
+    fn index(&self, column: &str) -> rusqlite::Result<usize> {
+        let names = self
+            .names
+            .get_or_init(|| self.values.as_ref().column_names().collect());
+        let index = names.iter().position(|name| *name == column);
+        index.ok_or_else(|| rusqlite::Error::InvalidColumnName(column.into()))
+    }
+
+    pub fn get<T: FromSql>(&self, column: &str) -> rusqlite::Result<T> {
+        self.values.get(self.index(column)?)
+    }
+
+    pub fn get_ref(&self, column: &str) -> rusqlite::Result<ValueRef<'a>> {
+        self.values.get_ref(self.index(column)?)
+    }
+
+    /// Every value, in the order of the query.
+    pub fn values(&self) -> impl Iterator<Item = ValueRef<'a>> {
+        (0..).map_while(|index| self.values.get_ref(index).ok())
+    }
+
+    pub fn time(&self, column: &str) -> rusqlite::Result<Timestamp> {
+        self.get(column).map(|Time(at)| at)
+    }
+
+    pub fn optional_time(&self, column: &str) -> rusqlite::Result<Option<Timestamp>> {
+        Ok(self.get::<Option<Time>>(column)?.map(|Time(at)| at))
+    }
+
+    pub fn word<T: FromStr<Err = String>>(&self, column: &str) -> rusqlite::Result<T> {
+        self.get(column).map(|Word(word)| word)
+    }
+
+    pub fn json<T: serde::de::DeserializeOwned>(&self, column: &str) -> rusqlite::Result<T> {
+        self.get(column).map(|Json(value)| value)
+    }
+}
+
+/// Reads a row that has one column.
+pub fn only_column<T: FromSql>(row: &Row) -> rusqlite::Result<T> {
+    row.values.get(0)
+}
+
+/// As `only_column`, for a word such as a status.
+pub fn only_word<T: FromStr<Err = String>>(row: &Row) -> rusqlite::Result<T> {
+    only_column(row).map(|Word(word)| word)
+}
+
+/// An instant, which a column holds as milliseconds since the Unix epoch.
+pub struct Time(pub Timestamp);
+
+impl ToSql for Time {
+    fn to_sql(&self) -> rusqlite::Result<ToSqlOutput<'_>> {
+        Ok(self.0.as_millisecond().into())
+    }
+}
+
+impl FromSql for Time {
+    fn column_result(value: ValueRef) -> FromSqlResult<Self> {
+        value.as_i64().map(time::from_millis).map(Self)
+    }
+}
+
+struct Word<T>(T);
+
+impl<T: FromStr<Err = String>> FromSql for Word<T> {
+    fn column_result(value: ValueRef) -> FromSqlResult<Self> {
+        let word = value.as_str()?.parse::<T>();
+        word.map(Self)
+            .map_err(|problem| FromSqlError::Other(problem.into()))
+    }
+}
+
+struct Json<T>(T);
+
+impl<T: serde::de::DeserializeOwned> FromSql for Json<T> {
+    /// NULL reads as JSON's `null`.
+    fn column_result(value: ValueRef) -> FromSqlResult<Self> {
+        let json = serde_json::from_str(value.as_str_or_null()?.unwrap_or("null"));
+        json.map(Self)
+            .map_err(|problem| FromSqlError::Other(problem.into()))
+    }
+}
