@@ -111,14 +111,11 @@ pub async fn resolve(
         .await
 }
 
-/// Stops a run, or closes one that waits. A run that has ended only loses its place in `status`
-/// for an alert that failed. It still runs if its runner has not stopped it within 20 seconds.
+/// Stops a run, or closes one that waits. A run that has ended only loses its place in `status`,
+/// for an alert or an event that failed. It still runs if its runner has not stopped it within 20 seconds.
 pub async fn cancel(store: &Store, id: RunId) -> Result<Run> {
     let run = store.read().run(id)?;
-    if run.ending().is_some()
-        && dismiss_notice(store, &run).await?
-        && run.status() != Status::Unknown
-    {
+    if run.ending().is_some() && dismiss(store, &run).await? && run.status() != Status::Unknown {
         return Ok(run);
     }
     let mut run = recover::cancel(store, id).await?;
@@ -137,16 +134,12 @@ pub async fn cancel(store: &Store, id: RunId) -> Result<Run> {
     Ok(run)
 }
 
-async fn dismiss_notice(store: &Store, run: &Run) -> Result<bool> {
+async fn dismiss(store: &Store, run: &Run) -> Result<bool> {
     let run = run.clone();
     store
         .write(move |db| {
             db.update_routine(&run.project, run.subject(), |state| {
-                state
-                    .health
-                    .failed_notice
-                    .take_if(|failed| failed.run == run.id)
-                    .is_some()
+                state.health.dismiss(run.id)
             })
         })
         .await

@@ -1,6 +1,6 @@
 //! Whether a routine has done what its file says, and who has been told that it has not.
 
-use super::{Notice, NoticeKind, Pause, RoutineState, Run, RunId, Status, Told};
+use super::{Notice, NoticeKind, Pause, RoutineState, Run, RunId, Status, Told, Trigger};
 use crate::routine::Timing;
 use crate::text::time::{self, HOUR};
 use jiff::fmt::serde::timestamp::millisecond;
@@ -11,6 +11,8 @@ use serde::{Deserialize, Serialize};
 const QUIET: SignedDuration = HOUR;
 /// One ping that is lost says nothing.
 pub const FAILED_PINGS: u32 = 2;
+/// For one routine. Past this the oldest leaves the list.
+const MAX_FAILED_EVENTS: usize = 100;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -35,6 +37,8 @@ pub struct Health {
     pub ping: PingRecord,
     /// Why its file trigger cannot watch.
     pub watch_problem: Option<String>,
+    /// Runs that failed with a webhook's or a file's event. A later event does not do their work.
+    pub failed_events: Vec<RunId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -99,6 +103,27 @@ impl Health {
             self.mended(NoticeKind::Overdue);
         }
         self.is_off = !is_active;
+    }
+
+    pub(super) fn note_event_ending(&mut self, run: &Run) {
+        self.failed_events.retain(|id| *id != run.id);
+        let has_own_work = matches!(run.trigger, Trigger::Webhook | Trigger::File);
+        if has_own_work && matches!(run.status(), Status::Error | Status::Expired) {
+            self.failed_events.push(run.id);
+        }
+        if self.failed_events.len() > MAX_FAILED_EVENTS {
+            self.failed_events.remove(0);
+        }
+    }
+
+    /// Takes a run that has ended off the list of what needs a person. Says whether it was there.
+    pub fn dismiss(&mut self, run: RunId) -> bool {
+        let was_an_event = self.failed_events.contains(&run);
+        self.failed_events.retain(|id| *id != run);
+        self.failed_notice
+            .take_if(|failed| failed.run == run)
+            .is_some()
+            || was_an_event
     }
 
     pub(super) fn note_success(&mut self, run: &Run, now: Timestamp) {

@@ -91,6 +91,7 @@ impl RoutineState {
     pub fn count_ending(&mut self, ended: &Ended, now: Timestamp) {
         let run = ended.run;
         let status = run.status();
+        self.health.note_event_ending(run);
         if run.has_begun() && matches!(status, Status::Ok | Status::Skipped) {
             self.failures = 0;
             self.alerted_at = None;

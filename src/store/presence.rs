@@ -105,6 +105,8 @@ pub fn is_alive(db: &Db, lease: &Lease) -> bool {
 pub enum Trouble {
     Ping,
     TelegramUpdates,
+    /// Its cause is the names of those that the daemon lacks, with spaces between.
+    WebhookSecrets,
 }
 
 impl Trouble {
@@ -112,6 +114,7 @@ impl Trouble {
         match self {
             Self::Ping => "trouble.ping",
             Self::TelegramUpdates => "trouble.telegram",
+            Self::WebhookSecrets => "trouble.webhook_secrets",
         }
     }
 

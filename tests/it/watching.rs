@@ -115,3 +115,62 @@ fn a_command_sent_while_its_routine_was_disabled_never_runs() {
     command(2, "/deploy fresh", -1);
     assert_eq!(world.await_file("log"), "fresh\n");
 }
+
+#[test]
+fn a_trigger_that_can_never_fire_is_listed() {
+    let world = World::with("triggers: [{ webhook: { secret: HOOK } }]");
+    world.routine("files", "triggers: [{ file: 'inbx/*.md' }]");
+    let (_daemon, _) = listening(&world);
+    eventually("both", || world.needs() == ["trigger", "trigger"]);
+    world
+        .apx("status")
+        .says("apx secret set HOOK")
+        .says("the folder of `inbx/*.md` is not there");
+    world.secrets("HOOK=hook-secret").file("inbx/a.md", "1");
+    world.await_runs("files", "ok", 1);
+    eventually("neither", || world.needs().is_empty());
+}
+
+#[test]
+fn an_event_that_failed_stays_listed_though_a_later_one_goes_well() {
+    let world = World::with(
+        "triggers: [{ webhook: { secret: HOOK } }]\npost_commands: 'test $APX_TRIGGER_PAYLOAD = \
+         good || test -e mended'",
+    );
+    let (_daemon, address) = listening(world.secrets("HOOK=hook-secret"));
+    for body in ["first", "second", "good"] {
+        let bearer = ["authorization: Bearer hook-secret"];
+        request(
+            &address,
+            "POST /hooks/project/job",
+            &bearer,
+            body.as_bytes(),
+        );
+    }
+    world.await_runs("job", "ok", 1);
+    world
+        .apx("status")
+        .says("2 earlier events were not handled");
+    world.apx("run cancel 2");
+    world.apx("status").says("apx run retry 1");
+    world.file("mended", "").ends("run retry 1", "ok");
+    assert!(world.needs().is_empty());
+}
+
+#[test]
+fn files_that_arrive_while_failures_have_stopped_the_routine_wait_for_it() {
+    let world = World::with(&format!(
+        "{WATCHES}\npause_after: 1\npre_commands: test -e mended\nskip_prompt_on: signal\nverify: \
+         'true'"
+    ));
+    world
+        .routine("beat", "schedule: every:1s")
+        .file("inbox/old", "1");
+    let _daemon = world.daemon();
+    await_beats(&world);
+    world.file("inbox/first", "1").await_runs("job", "error", 1);
+    world.file("inbox/second", "1").file("mended", "");
+    await_beats(&world);
+    world.apx("routine enable job").code(0);
+    assert_eq!(paths_until(&world, "second"), ["inbox/second"]);
+}

@@ -119,8 +119,40 @@ impl Survey<'_> {
                 "edit",
             ));
         }
+        if row.activity != Activity::Disabled {
+            needs.extend(self.failed_events(row)?);
+        }
         self.needs.extend(needs);
         Ok(())
+    }
+
+    /// The events that failed before the routine's last run, and that no run has handled since.
+    fn failed_events(&self, row: &RoutineRow) -> Result<Option<Need>> {
+        let mut undone = Vec::new();
+        for id in &row.state.health.failed_events {
+            if let Some(run) = self.db.find_run(*id)?
+                && Some(run.id) != row.state.last_run
+                && run.status().is_failure()
+                && self.db.later_success(&run)?.is_none()
+            {
+                undone.push(run);
+            }
+        }
+        let Some(run) = undone.last() else {
+            return Ok(None);
+        };
+        let which = match undone.len() {
+            1 => "an earlier event was not handled".into(),
+            count => format!("{count} earlier events were not handled; the latest"),
+        };
+        let message = format!("{which}: {}", run.cause().unwrap_or_default());
+        let mut commands = Advice::new(run, None).lines();
+        commands.push(format!("apx run cancel {}", run.id));
+        Ok(Some(Need {
+            run: Some(run.id),
+            commands,
+            ..need(row, NeedKind::Failed, message, "run")
+        }))
     }
 
     fn put_into_words(&self, row: &RoutineRow, concern: &Concern) -> Need {
@@ -224,6 +256,13 @@ impl Survey<'_> {
                 Trigger::Webhook { .. } if daemon.listen.is_none() => Some(
                     "no webhook can reach it; set `listen` in config.yaml to a free address".into(),
                 ),
+                Trigger::Webhook { .. } => {
+                    let unset = Trouble::WebhookSecrets.cause(self.db)?.unwrap_or_default();
+                    let is_unset = |name: &&str| unset.split(' ').any(|unset| unset == *name);
+                    trigger.webhook_secret().filter(is_unset).map(|name| {
+                        format!("its webhook turns every sender away; run `apx secret set {name}`")
+                    })
+                }
                 Trigger::Telegram(_) => {
                     let cause = Trouble::TelegramUpdates.cause(self.db)?;
                     cause.map(|cause| format!("its Telegram command cannot be read: {cause}"))

@@ -53,7 +53,9 @@ pub async fn watch(daemon: Rc<Daemon>, listener: Rc<Listener>) {
         changes: Changes::default(),
     };
     loop {
-        watch.outlast_runs().await;
+        while watch.must_wait().unwrap_or(false) {
+            clock::sleep(DEBOUNCE).await;
+        }
         let began = Instant::now();
         let problem = watch
             .look()
@@ -73,16 +75,12 @@ impl Watch {
         self.daemon.runner.store.read()
     }
 
-    /// What changes during a run can be judged only once that is over.
-    async fn outlast_runs(&self) {
+    /// What changes during a run can be judged only once that is over. What changes while
+    /// `pause_after` has stopped the routine waits too.
+    fn must_wait(&self) -> Result<bool> {
         let Listener { project, name, .. } = &*self.listener;
-        while self
-            .db()
-            .unfinished(&project.name, name)
-            .is_ok_and(|runs| !runs.is_empty())
-        {
-            clock::sleep(DEBOUNCE).await;
-        }
+        let is_at_work = !self.db().unfinished(&project.name, name)?.is_empty();
+        Ok(is_at_work || self.db().routine(&project.name, name)?.paused)
     }
 
     /// Gives what keeps it from seeing all that it should.
@@ -130,8 +128,7 @@ impl Watch {
         let mut survey = survey?;
         self.unsettled = std::mem::take(&mut survey.unsettled);
         let problem = survey.problem.take();
-        let is_idle = self.db().unfinished(&project.name, name)?.is_empty();
-        if !is_idle {
+        if self.must_wait()? {
             self.unsettled.append(&mut survey.settled);
         } else if survey.is_dirty || !survey.settled.is_empty() {
             self.record(target, source, survey).await?;

@@ -149,6 +149,9 @@ pub fn scan(root: &Path, globs: &[String]) -> Result<Scan> {
         );
         match start {
             Ok(metadata) if !metadata.is_dir() => scan.add(&pattern, &pattern.start, &metadata),
+            Err(error) if error.kind() == ErrorKind::NotFound && !pattern.is_plain => {
+                scan.problem = Some(format!("the folder of `{text}` is not there"));
+            }
             _ => scan.walk(root, &pattern)?,
         }
     }
