@@ -29,6 +29,7 @@ pub struct Server {
     name: String,
     command: Option<String>,
     args: Vec<String>,
+    cwd: Option<String>,
     env: BTreeMap<String, String>,
     url: Option<String>,
     headers: BTreeMap<String, String>,
@@ -70,8 +71,13 @@ fn read(root: &Path, spec: &AgentSpec) -> Result<Vec<Server>, String> {
                 error.line()
             )
         })?;
+        // VS Code says `servers`, and a plugin's file has no key around them.
+        let servers = json
+            .get("mcpServers")
+            .or(json.get("servers"))
+            .unwrap_or(&json);
         known.extend(
-            json["mcpServers"]
+            servers
                 .as_object()
                 .into_iter()
                 .flatten()
@@ -82,7 +88,7 @@ fn read(root: &Path, spec: &AgentSpec) -> Result<Vec<Server>, String> {
         let names: Vec<&str> = known.keys().map(String::as_str).collect();
         let (path, settings) = known.get(name).ok_or_else(|| {
             format!(
-                "no MCP server `{name}` under mcpServers in {}; {}",
+                "no MCP server `{name}` in {}; {}",
                 FILES.join(" or "),
                 text::suggest(name, &names)
             )
@@ -123,6 +129,7 @@ impl Server {
         self.command
             .iter_mut()
             .chain(&mut self.args)
+            .chain(&mut self.cwd)
             .chain(self.env.values_mut())
             .chain(&mut self.url)
             .chain(self.headers.values_mut())
@@ -132,6 +139,9 @@ impl Server {
 pub fn servers(root: &Path, spec: &AgentSpec, secrets: &Secrets) -> Result<Vec<Server>, String> {
     let mut servers = read(root, spec)?;
     for text in servers.iter_mut().flat_map(Server::texts) {
+        for name in ["${workspaceFolder}", "${CLAUDE_PROJECT_DIR}"] {
+            *text = text.replace(name, &root.to_string_lossy());
+        }
         *text = secrets.expand(text)?;
     }
     Ok(servers)
@@ -143,10 +153,7 @@ pub fn secret_names(root: &Path, spec: &AgentSpec) -> Vec<String> {
     let values = servers
         .iter()
         .flat_map(|server| server.env.values().chain(server.headers.values()));
-    values
-        .flat_map(|value| secrets::mentioned(value))
-        .map(Into::into)
-        .collect()
+    values.flat_map(|value| secrets::mentioned(value)).collect()
 }
 
 pub async fn connect(
@@ -257,7 +264,10 @@ async fn start(
             .map_err(|error| error.to_string());
     };
     let mut launch = context.launch.clone();
-    launch.cwd.clone_from(&context.guard.root);
+    launch.cwd = context
+        .guard
+        .root
+        .join(server.cwd.as_deref().unwrap_or_default());
     for (name, value) in &server.env {
         launch.set(name, value);
     }

@@ -6,6 +6,7 @@ mod built_in;
 mod fetch;
 mod guard;
 pub mod mcp;
+mod offered_schema;
 pub mod runtime;
 pub mod sandbox;
 mod toolbox;

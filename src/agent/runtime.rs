@@ -3,11 +3,10 @@
 
 use super::AgentContext;
 use crate::model::meter::{DEFAULT_OUTPUT, Left, Meter, Spent};
-use crate::model::{Answer, MAX_RESPONSE, Request, Tokens, meter};
+use crate::model::{Answer, MAX_RESPONSE, Price, Request, Tokens, meter};
 use crate::pipeline::Cause;
 use crate::routine::Runtime;
-use crate::settings::config::Price;
-use crate::settings::{Settings, config};
+use crate::settings::Settings;
 use crate::store::{CallStatus, ToolCall};
 use crate::sys::clock;
 use crate::text::time::SECOND;
@@ -59,11 +58,11 @@ pub fn price(
     in_dollars: bool,
 ) -> Result<Option<Price>, String> {
     let label = label(runtime, model);
-    match config::named(&settings.config.prices, &label) {
+    match Price::of(&label, &settings.config) {
         None if in_dollars && !matches!(runtime, Runtime::ClaudeCode) => {
             Err(model::no_price(&label))
         }
-        price => Ok(price.copied()),
+        price => Ok(price),
     }
 }
 
@@ -85,13 +84,7 @@ pub async fn run(
     )?;
     let input = meter::estimate(prompt.len());
     let hold = meter
-        .reserve(
-            Tokens {
-                input,
-                output: DEFAULT_OUTPUT,
-            },
-            price,
-        )
+        .reserve(Tokens::new(input, DEFAULT_OUTPUT), price)
         .await?;
     let left = hold.left;
     let start = || {
@@ -130,10 +123,9 @@ pub async fn run(
     let spent = match (events.total, events.so_far()) {
         (Some(tokens), _) => Spent::Seen(tokens, events.dollars),
         (None, Some(tokens)) => Spent::Guessed(tokens),
-        (None, None) if runtime.program().is_none() => Spent::Guessed(Tokens {
-            input,
-            output: meter::estimate(printed.len()),
-        }),
+        (None, None) if runtime.program().is_none() => {
+            Spent::Guessed(Tokens::new(input, meter::estimate(printed.len())))
+        }
         (None, None) => Spent::Unknown,
     };
     meter.settle(hold, spent).await;
@@ -243,10 +235,7 @@ fn command(
 impl Events {
     fn so_far(&self) -> Option<Tokens> {
         self.total
-            .or(self.running.values().copied().reduce(|a, b| Tokens {
-                input: a.input + b.input,
-                output: a.output + b.output,
-            }))
+            .or(self.running.values().copied().reduce(Tokens::plus))
     }
 
     /// Stops, and so ends the agent, once it has spent what the budgets had left.

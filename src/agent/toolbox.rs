@@ -1,5 +1,6 @@
 //! The tools on offer, and the one gate that every call passes.
 
+use super::offered_schema::offered_schema;
 use super::{AgentContext, MAX_RESULT, ToolError, ToolOutput, built_in, mcp, sandbox};
 use crate::model::{ToolOffer, ToolResult, ToolUse};
 use crate::pipeline::Cause;
@@ -14,6 +15,8 @@ use std::collections::{HashMap, HashSet};
 use std::process::Command;
 
 const MAX_ARGUMENT_VARIABLE: usize = 64 << 10;
+/// Repeated reads do not count as calls, so this is what bounds their share of the prompt.
+const MAX_REPEATED: usize = 64 << 10;
 
 pub struct Toolbox<'a> {
     context: &'a AgentContext<'a>,
@@ -24,12 +27,15 @@ pub struct Toolbox<'a> {
     counts: HashMap<String, u32>,
     /// Results of reads since the last write.
     remembered: HashMap<String, String>,
+    repeated_bytes: usize,
     /// Digests of every call with its result.
     seen: HashSet<String>,
 }
 
 struct Entry<'a> {
     offer: ToolOffer,
+    /// What its arguments must match.
+    schema: Value,
 
     writes: bool,
     source: Source<'a>,
@@ -75,19 +81,29 @@ impl<'a> Toolbox<'a> {
             }));
             servers.push(connection);
         }
-        let entry = |(offer, writes, source): (ToolOffer, _, _)| {
-            Validator::new(&offer.parameters)
-                .map_err(|problem| format!("the tool {}: {problem}", offer.name))?;
-            Ok(Entry {
+        let mut entries: Vec<Entry> = Vec::new();
+        for (mut offer, writes, source) in tools {
+            let mut schema = offer.parameters.clone();
+            if let Err(problem) = Validator::new(&schema) {
+                let note = format!(
+                    "the arguments of {} are left to its server to check: {problem}\n",
+                    offer.name
+                );
+                context.scope.log.write(note.as_bytes());
+                schema = true.into();
+            }
+            // Two names may have become one when they were cut to what providers take.
+            if entries.iter().any(|entry| entry.offer.name == offer.name) {
+                offer.name = format!("{:.58}_{}", offer.name, entries.len());
+            }
+            offer.parameters = offered_schema(&offer.parameters);
+            entries.push(Entry {
                 offer,
+                schema,
                 writes,
                 source,
-            })
-        };
-        let entries = tools
-            .into_iter()
-            .map(entry)
-            .collect::<Result<_, String>>()?;
+            });
+        }
 
         let counts = earlier_calls(context)?;
         Ok(Self {
@@ -96,6 +112,7 @@ impl<'a> Toolbox<'a> {
             servers,
             counts,
             remembered: HashMap::new(),
+            repeated_bytes: 0,
             seen: HashSet::new(),
         })
     }
@@ -127,7 +144,15 @@ impl<'a> Toolbox<'a> {
             self.remembered.get(&key),
             self.admit(call, is_last_step).await,
         ) {
-            (Some(result), _) if !is_last_step => (CallStatus::Cached, result.clone()),
+            (Some(result), _)
+                if !is_last_step && self.repeated_bytes + result.len() <= MAX_REPEATED =>
+            {
+                (CallStatus::Cached, result.clone())
+            }
+            (Some(_), _) if !is_last_step => (
+                CallStatus::Refused,
+                "this call was made before, and its result stands above".into(),
+            ),
             (_, Err(why)) => (CallStatus::Refused, why),
             (_, Ok(entry)) if entry.writes && context.dry => (
                 CallStatus::Held,
@@ -157,6 +182,9 @@ impl<'a> Toolbox<'a> {
                 (status, said)
             }
         };
+        if status == CallStatus::Cached {
+            self.repeated_bytes += said.len();
+        }
         if matches!(
             status,
             CallStatus::Ok | CallStatus::Error | CallStatus::Held
@@ -222,8 +250,7 @@ impl<'a> Toolbox<'a> {
         } else {
             let AgentContext { apx, scope, .. } = self.context;
             let json = call.arguments.to_string();
-            let found =
-                validate::mismatch(&entry.offer.parameters, Json::Text(&json), apx, scope).await;
+            let found = validate::mismatch(&entry.schema, Json::Text(&json), apx, scope).await;
             if let Some(problems) = found.map_err(|error| error.to_string())? {
                 return Err(format!(
                     "the arguments do not match the tool's schema: {problems}"

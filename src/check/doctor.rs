@@ -104,6 +104,7 @@ pub struct ServiceFacts {
     /// `None` if the service is not installed.
     pub file: Option<PathBuf>,
     pub is_active: bool,
+    pub is_launchd: bool,
     /// Why it does not outlast the user's login.
     pub linger_warning: Option<&'static str>,
     /// What it runs with, or would.
@@ -222,7 +223,17 @@ fn examine_rest(
     if let Some(warning) = service.linger_warning {
         found.add(Level::Warning, "linger", warning);
     }
-    for warning in only_in_this_shell(home, db, &settings)? {
+    if service.is_launchd {
+        for warning in super::launchd::warnings(home, db, &settings)? {
+            found.add(Level::Warning, "macOS", warning);
+        }
+    }
+    for warning in [
+        settings.secrets.warnings(),
+        only_in_this_shell(home, db, &settings)?,
+    ]
+    .concat()
+    {
         found.add(Level::Warning, "keys", warning);
     }
     let environment = service.environment;

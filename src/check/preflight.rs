@@ -125,6 +125,14 @@ pub fn check(
                 }),
         );
     }
+    let is_mangled = |line: &&str| line.contains(['\x07', '\x08', '\x0b', '\x0c']);
+    if routine.shell_lines().iter().any(is_mangled) {
+        found.warnings.push(
+            "a command holds a control character, since YAML reads `\\b` in double quotes as one; \
+             use single quotes"
+                .into(),
+        );
+    }
     check_telegram(routine, settings, &mut found);
     check_timing(project, routine, settings, &mut found);
     for list in [&mut found.errors, &mut found.missing, &mut found.warnings] {
@@ -142,7 +150,10 @@ fn check_model(
     found: &mut Findings,
 ) {
     let of_agent = match Sources::load(project, routine, spec) {
-        Ok(sources) => sources.agent.model,
+        Ok(sources) => {
+            found.warnings.extend(sources.agent.warning(spec));
+            sources.agent.model
+        }
         Err(error) => return found.errors.push(error.to_string()),
     };
     let in_dollars = routine.budget.has_dollars() || settings.config.budget.has_dollars();
@@ -176,20 +187,9 @@ fn check_model(
                 .into(),
         );
     }
-    let is_blind = |post: &&Command| {
-        let minds_status = ["APX_STATUS", "APX_ERROR", "apx telegram send"]
-            .iter()
-            .any(|word| post.run.contains(word));
-        post.when.is_none() && !routine.has_gates() && !minds_status
-    };
-    for post in routine.post_commands.iter().filter(is_blind) {
-        found.warnings.push(format!(
-            "line {}: `{}` also runs after a failed model call, with an empty output; add `when: \
-             ok` if it delivers",
-            post.line,
-            crate::text::excerpt(&settings.mask.text(&post.run), 50)
-        ));
-    }
+    found
+        .warnings
+        .extend(super::delivery::warnings(project, routine, &settings.mask));
 }
 
 fn check_telegram(routine: &Routine, settings: &Settings, found: &mut Findings) {
@@ -253,12 +253,7 @@ fn check_telegram(routine: &Routine, settings: &Settings, found: &mut Findings) 
 
 fn check_timing(project: &Project, routine: &Routine, settings: &Settings, found: &mut Findings) {
     let schedule = &routine.timing.schedule;
-    if schedule.fires_on_either_day() {
-        found.warnings.push(format!(
-            "`{}` sets both day fields, so it fires on either; for a first Monday, write `* * 1#1`",
-            schedule.text
-        ));
-    }
+    found.warnings.extend(schedule.surprises());
     if schedule.is_manual()
         && (routine.timing.jitter.is_positive() || routine.timing.catch_up != Default::default())
     {

@@ -279,6 +279,13 @@ async fn install(context: &Context, print: bool, manager: Option<Manager>) -> Re
     }
     let mut warnings =
         crate::check::doctor::only_in_this_shell(home, context.store()?.read(), &settings)?;
+    if service.manager == Manager::Launchd {
+        warnings.extend(crate::check::launchd::warnings(
+            home,
+            context.store()?.read(),
+            &settings,
+        )?);
+    }
     if !print {
         service.install(&unit).await?;
         control::await_ready(home, || Ok(())).await?;

@@ -19,12 +19,17 @@ use tokio::signal::unix::{SignalKind, signal};
 
 struct Terminal {
     quiet: bool,
+    shows_output: bool,
     spinner: RefCell<Option<ProgressBar>>,
 }
 
 impl Host for Terminal {
     fn is_daemon(&self) -> bool {
         false
+    }
+
+    fn shows_output(&self) -> bool {
+        self.shows_output
     }
 
     fn permit<'a>(&'a self, _: &'a Run) -> Later<'a, Result<(), Halt>> {
@@ -45,6 +50,8 @@ impl Host for Terminal {
         }
         if step.status != StepStatus::Running {
             print_step(&step);
+        } else if self.shows_output {
+            hint!("  {:7} {:12} {}", step.status, step.id, command_of(&step));
         } else if std::io::stderr().is_terminal() {
             self.spinner.replace(Some(spinner(&step)));
         }
@@ -85,8 +92,13 @@ fn spinner(step: &Step) -> ProgressBar {
 }
 
 pub async fn runner(context: &Context) -> Result<Rc<Runner>> {
+    runner_that_shows(context, false).await
+}
+
+pub async fn runner_that_shows(context: &Context, shows_output: bool) -> Result<Rc<Runner>> {
     let host = Terminal {
         quiet: context.json,
+        shows_output,
         spinner: RefCell::default(),
     };
     let runner = Rc::new(Runner::new(

@@ -1,5 +1,6 @@
 use super::{Code, Context};
 use crate::error::{At, Error, Result, invalid};
+use crate::import::crontab::{Import, UserField};
 use crate::import::{Fate, Plan};
 use crate::sys::files;
 use crate::sys::term::{Tint, say};
@@ -16,11 +17,15 @@ pub enum Command {
         #[command(flatten)]
         options: Options,
     },
-    /// From a user's crontab, into the personal project unless --project names another
+    /// From a crontab, into the personal project unless --project names another
     #[command(after_help = "Example:\n  apx import crontab --dry-run")]
     Crontab {
         /// A file, or - for stdin [default: what `crontab -l` prints]
         file: Option<PathBuf>,
+        /// Whether each job names a user, as in /etc/crontab [default: by the file's place and its
+        /// lines]
+        #[arg(long, value_name = "yes|no")]
+        user_field: Option<UserField>,
         #[command(flatten)]
         options: Options,
     },
@@ -34,6 +39,14 @@ pub struct Options {
     /// Bring routines in enabled. Stop the old scheduler first, or both will fire them
     #[arg(long)]
     enable: bool,
+}
+
+fn user_field_by_place(file: Option<&std::path::Path>) -> Option<UserField> {
+    let Some(file) = file else {
+        return Some(UserField::No);
+    };
+    let file = file.canonicalize().ok()?;
+    (file.ends_with("etc/crontab") || file.parent()?.ends_with("cron.d")).then_some(UserField::Yes)
 }
 
 fn read_crontab(file: Option<PathBuf>) -> Result<String> {
@@ -84,16 +97,23 @@ pub async fn run(context: &Context, command: Command) -> Result<Code> {
             )?;
             (import::node::plan(&dir, home, options.enable)?, options)
         }
-        Command::Crontab { file, options } => {
+        Command::Crontab {
+            file,
+            user_field,
+            options,
+        } => {
             let project = if context.choice.is_some() {
                 context.project()?
             } else {
                 crate::settings::project::Project::personal(home)?
             };
-            (
-                import::crontab::plan(&read_crontab(file)?, &project, options.enable),
-                options,
-            )
+            let import = Import {
+                project: &project,
+                secrets: &crate::settings::secrets::Secrets::load(&home.secrets_file())?,
+                enable: options.enable,
+                user_field: user_field.or(user_field_by_place(file.as_deref())),
+            };
+            (import.plan(&read_crontab(file)?), options)
         }
     };
     plan.survey(home)?;
@@ -196,7 +216,8 @@ pub async fn run(context: &Context, command: Command) -> Result<Code> {
             }
             for project in projects {
                 say!(
-                    "  apx routine list --project {0}, then apx routine enable NAME --project {0}",
+                    "  apx routine list --project {0}, then apx routine enable NAME --project \
+                     {0}, or --all for NAME",
                     text::shell_quote(&project.name)
                 );
             }

@@ -8,6 +8,7 @@ mod conventions;
 mod daemon;
 mod doctor;
 mod editor;
+mod first_tries;
 mod foreground;
 mod import;
 mod init;
@@ -226,7 +227,16 @@ impl Command {
 
 pub fn main() -> ExitCode {
     let arguments = telegram::keep_text_as_text(std::env::args_os().collect());
-    let mut matches = Cli::command().get_matches_from(arguments);
+    let mut matches = match Cli::command().try_get_matches_from(&arguments) {
+        Ok(matches) => matches,
+        Err(error) => {
+            let _ = error.print();
+            if let Some(tip) = first_tries::tip(&error, &arguments) {
+                hint!("\ntip: {tip}");
+            }
+            return ExitCode::from(error.exit_code() as u8);
+        }
+    };
     let name = access::name_of(&matches);
     let Cli {
         project,

@@ -61,13 +61,22 @@ pub fn run(context: &Context, command: Command) -> Result<Code> {
             if value.len() < MIN_MASKED && !secrets::is_setting(&name) {
                 hint!("warning: a value under {MIN_MASKED} characters is not masked in outputs");
             }
+            let lacks_provider = (name == "APX_MODEL" && !value.contains(':'))
+                .then(|| crate::model::lacks_provider(&value));
+            if let Some(warning) = lacks_provider.or(secrets::ordinary_value(&name, &value)) {
+                hint!("warning: {warning}");
+            }
             crate::store::presence::nudge(&context.home);
             context.report(json!({ "name": name, "path": path }), || {
                 say!("kept {name} in {}", path.display())
             })
         }
         Command::List => {
-            let names: Vec<String> = Secrets::load(&path)?.stored().keys().cloned().collect();
+            let secrets = Secrets::load(&path)?;
+            for warning in secrets.warnings() {
+                hint!("warning: {warning}");
+            }
+            let names: Vec<String> = secrets.stored().keys().cloned().collect();
             context.report(names.clone().into(), || match names.is_empty() {
                 true => hint!("no secrets yet; add one with `apx secret set NAME`"),
                 false => say!("{}", names.join("\n")),

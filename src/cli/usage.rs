@@ -1,5 +1,6 @@
 use super::{Code, Context};
 use crate::error::Result;
+use crate::model::prices;
 use crate::pipeline::Usage;
 use crate::report;
 use crate::sys::term::{Cell, say};
@@ -63,5 +64,18 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
             Some(["DAY", "ROUTINE", "CALLS", "TOKENS", "COST"]),
             lines.chain([cells("total", String::new(), &total)]),
         );
+        if total.estimated > 0 {
+            say!(
+                "\n~ marks an estimate from the makers' list prices of {}",
+                prices::LISTED_ON
+            );
+        }
+        if total.unpriced > total.unmetered {
+            say!(
+                "\na model has no price; {}",
+                prices::how_to_price("PROVIDER:NAME")
+            );
+            say!("`apx run show ID` names a run's model. A new price counts from the next call");
+        }
     })
 }

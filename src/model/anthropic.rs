@@ -1,15 +1,16 @@
 //! Anthropic's Messages API.
 
+use super::form::Form;
 use super::{
-    CUT_OFF, Protocol, Quirks, Reply, Request, TOO_LONG, Tokens, ToolUse, Turn, compact, object,
-    refusal, text,
+    Flaw, Protocol, Reply, Request, TOO_LONG, Tokens, ToolUse, Turn, compact, object, refusal, text,
 };
+use crate::routine::Effort;
 use serde_json::{Value, json};
 
 pub struct Anthropic;
 
 impl Protocol for Anthropic {
-    fn request(&self, model: &str, request: &Request, _: Quirks) -> (String, Value) {
+    fn request(&self, model: &str, request: &Request, _: &Form) -> (String, Value) {
         let message = |turn: &Turn| match turn {
             Turn::User(content) => json!({ "role": "user", "content": content }),
             Turn::Assistant(reply) => {
@@ -37,16 +38,28 @@ impl Protocol for Anthropic {
                 "input_schema": tool.parameters,
             })
         });
+        let format = |schema| json!({ "type": "json_schema", "schema": schema });
+        let output = compact(json!({
+            "format": request.schema.as_ref().map(format),
+            "effort": request.effort.filter(|effort| *effort != Effort::None),
+        }));
+        let thinking = |effort| {
+            if effort == Effort::None {
+                "disabled"
+            } else {
+                "adaptive"
+            }
+        };
         let body = json!({
             "model": model,
-            "max_tokens": request.max_tokens.unwrap_or(super::meter::DEFAULT_OUTPUT as u64),
-            "system": request.system,
+            "max_tokens": request.max_tokens,
+            "system": request.system(),
             "messages": request.turns.iter().map(message).collect::<Vec<_>>(),
+            "stream": false,
             "temperature": request.temperature,
+            "thinking": request.effort.map(|effort| json!({ "type": thinking(effort) })),
             "tools": tools.collect::<Vec<_>>(),
-            "output_config": request.schema.as_ref().map(|schema| json!({
-                "format": { "type": "json_schema", "schema": schema },
-            })),
+            "output_config": (output != json!({})).then_some(output),
         });
         ("/v1/messages".into(), compact(body))
     }
@@ -72,14 +85,16 @@ impl Protocol for Anthropic {
             calls: of_type("tool_use").map(call).collect(),
             raw: Some(body["content"].clone()),
             tokens: anthropic_tokens(&body["usage"]),
+            dollars: None,
             flaw: match text(&body["stop_reason"]) {
+                "tool_use" if of_type("tool_use").next().is_none() => Some(Flaw::MissingCall),
                 "end_turn" | "stop_sequence" | "tool_use" | "" => None,
-                "max_tokens" => Some(CUT_OFF.into()),
+                "max_tokens" => Some(Flaw::CutOff),
                 "refusal" => Some(refusal("it stopped with `refusal`")),
                 "model_context_window_exceeded" => {
-                    Some(format!("the reply was cut off: {TOO_LONG}"))
+                    Some(Flaw::Final(format!("the reply was cut off: {TOO_LONG}")))
                 }
-                other => Some(format!("the reply is not finished ({other})")),
+                other => Some(Flaw::Final(format!("the reply is not finished ({other})"))),
             },
         })
     }
@@ -95,6 +110,12 @@ pub fn anthropic_tokens(usage: &Value) -> Option<Tokens> {
         ],
         &["output_tokens"],
     )
+    .map(|tokens| {
+        tokens.with_cache(
+            &usage["cache_read_input_tokens"],
+            &usage["cache_creation_input_tokens"],
+        )
+    })
 }
 
 fn blocks(reply: &Reply) -> Value {

@@ -1,8 +1,10 @@
 //! Asks a list of models in turn, each with bounded retries and within the budget.
 
-use super::meter::{self, DEFAULT_OUTPUT, Meter, Spent};
-use super::provider::Route;
-use super::{Failure, FailureKind, Model, Quirks, Reply, Request, Tokens, Turn, transport};
+use super::answer::{self, NoAnswer};
+use super::form::Form;
+use super::meter::{self, Meter, Spent};
+use super::provider::{Model, Route};
+use super::{CUT_OFF, Failure, FailureKind, Flaw, Reply, Request, Tokens, Turn, transport};
 use crate::pipeline::Cause;
 use crate::settings::Settings;
 use crate::sys::process::{Launch, Scope};
@@ -12,8 +14,13 @@ use jiff::SignedDuration;
 use tokio::time::Instant;
 
 const TRIES: u32 = 3;
-/// A server that asks for a longer wait than this is given up for the next model.
+/// With waits that grow to a minute, this is about a quarter of an hour.
+const TRIES_IN_OVERLOAD: u32 = 20;
+/// A server that asks for a longer wait than this is given up, if a person or a fallback waits.
 const MAX_RETRY_AFTER: SignedDuration = MINUTE;
+const CORRECTION: &str = "That reply was a tool call written as text, or announced one and had \
+                          none. Nothing was run. Make the call properly if you have such a tool, \
+                          or else give your final answer.";
 
 pub struct Caller<'a> {
     pub settings: &'a Settings,
@@ -22,8 +29,14 @@ pub struct Caller<'a> {
     /// For models that are commands.
     pub launch: Launch,
     pub deadline: Instant,
+    /// No person waits at a terminal.
+    pub is_unattended: bool,
     /// The first is the one in use. One that has failed is not asked again in this step.
     pub models: Vec<String>,
+    /// What the model in use has turned out to take.
+    pub form: Option<Form>,
+    /// For the record: what was changed for a server that refused it.
+    pub notes: &'a mut Vec<String>,
 }
 
 enum Stop {
@@ -37,46 +50,28 @@ pub struct Answer {
     pub model: String,
 }
 
+/// One request as it went out, and what came of it.
+struct Exchange {
+    sent: Request,
+    result: Result<Reply, Failure>,
+}
+
 impl Caller<'_> {
-    /// A whole reply: some text, or tool calls.
+    /// A whole reply: an answer, or tool calls.
     pub async fn ask(&mut self, request: &mut Request) -> Result<Reply, Cause> {
-        let mut failures = Vec::new();
-        while let Some(label) = self.models.first() {
-            let attempt = async {
-                let model = Model::resolve(label, self.settings).map_err(Stop::Model)?;
-                if self.models.len() == 1 {
-                    return self.ask_one(&model, request).await;
-                }
-                // A model that hangs must leave time for those after it.
-                let share = self.deadline.saturating_duration_since(Instant::now())
-                    / self.models.len() as u32;
-                let late = |_| {
-                    Stop::Model(format!(
-                        "no answer within {}",
-                        time::span(clock::signed(share))
-                    ))
-                };
-                tokio::time::timeout(share, self.ask_one(&model, request))
-                    .await
-                    .map_err(late)?
-            };
-            match attempt.await {
+        let mut failures = String::new();
+        while let Some(label) = self.models.first().cloned() {
+            let failure = match self.ask_within_share(&label, request).await {
                 Ok(reply) => return Ok(reply),
-                Err(Stop::Model(cause)) => failures.push(format!("{label}: {cause}")),
-                Err(Stop::Meter(cause)) => {
-                    let earlier: String = failures
-                        .iter()
-                        .map(|failure| format!("{failure}; then "))
-                        .collect();
-                    return Err(cause.after(&earlier));
-                }
-            }
+                Err(Stop::Model(cause)) => format!("{label}: {cause}"),
+                Err(Stop::Meter(cause)) => return Err(cause.after(&failures)),
+            };
             self.models.remove(0);
+            self.form = None;
+            failures += &failure;
             if let Some(next) = self.models.first() {
-                self.log(&format!(
-                    "{}; falling back to {next}",
-                    failures[failures.len() - 1]
-                ));
+                self.log(&format!("{failure}; falling back to {next}"));
+                failures += "; then ";
             }
             for turn in &mut request.turns {
                 if let Turn::Assistant(reply) = turn {
@@ -84,7 +79,7 @@ impl Caller<'_> {
                 }
             }
         }
-        Err(failures.join("; then ").into())
+        Err(failures.into())
     }
 
     /// A text, as given by the model that is in use.
@@ -99,65 +94,83 @@ impl Caller<'_> {
         self.scope.log.write(format!("{line}\n").as_bytes());
     }
 
-    async fn ask_one(&self, model: &Model, request: &Request) -> Result<Reply, Stop> {
+    /// A model that hangs must leave time for those after it.
+    async fn ask_within_share(
+        &mut self,
+        label: &str,
+        request: &mut Request,
+    ) -> Result<Reply, Stop> {
+        let model = Model::resolve(label, self.settings).map_err(Stop::Model)?;
         if model.price.is_none() && self.meter.account.has_dollars() {
-            return Err(Stop::Model(super::no_price(&model.label)));
+            return Err(Stop::Model(super::no_price(label)));
         }
-        let official = matches!(&model.route, Route::Http(endpoint) if endpoint.base_url.starts_with("https://api.openai.com"));
-        // Most servers cannot hold a reply to a schema and let it call tools too. The system prompt
-        // has the schema.
-        let mut quirks = Quirks {
-            max_completion_tokens: official,
-            no_native_schema: !request.tools.is_empty(),
-        };
+        if self.models.len() == 1 {
+            return self.ask_and_correct(&model, request).await;
+        }
+        let left = self.deadline.saturating_duration_since(Instant::now());
+        let share = clock::signed(left / self.models.len() as u32);
+        let asked = clock::timeout(share, self.ask_and_correct(&model, request)).await;
+        asked.unwrap_or_else(|| {
+            Err(Stop::Model(format!(
+                "no answer within {}",
+                time::span(share)
+            )))
+        })
+    }
+
+    /// A model that writes its tool call as text is told so, once.
+    async fn ask_and_correct(
+        &mut self,
+        model: &Model,
+        request: &mut Request,
+    ) -> Result<Reply, Stop> {
+        let mut reply = self.ask_with_retries(model, request).await?;
+        if why_no_answer(&reply, request) == Some(NoAnswer::CallAsText) {
+            self.notes.push(format!(
+                "{} wrote a tool call as text, and was asked again",
+                model.label
+            ));
+            let text = if reply.text.trim().is_empty() {
+                "(no text)".into()
+            } else {
+                reply.text
+            };
+            request.turns.push(Turn::Assistant(Reply {
+                text,
+                ..Reply::default()
+            }));
+            request.turns.push(Turn::User(CORRECTION.into()));
+            reply = self.ask_with_retries(model, request).await?;
+        }
+        match why_no_answer(&reply, request) {
+            Some(why) => Err(Stop::Model(why.to_string())),
+            None => Ok(reply),
+        }
+    }
+
+    async fn ask_with_retries(&mut self, model: &Model, request: &Request) -> Result<Reply, Stop> {
+        let mut form = self
+            .form
+            .take()
+            .unwrap_or_else(|| Form::first(model, request));
         let mut failures = 0;
-        let mut renamed = false;
         loop {
-            let failure = match self.try_once(model, request, quirks).await? {
-                Ok(reply) => return judge(reply).map_err(Stop::Model),
+            let Exchange { sent, result } = self.try_once(model, request, &form).await?;
+            let failure = match result.and_then(require_whole) {
+                Ok(reply) => {
+                    self.form = Some(form);
+                    return Ok(reply);
+                }
                 Err(failure) => failure,
             };
+            let label = &model.label;
+            if let Some(change) = form.adapt(&failure, request, &sent) {
+                self.log(&format!("{label}: {}", failure.message));
+                self.notes.push(format!("{label} was asked again {change}"));
+                continue;
+            }
             failures += 1;
-            let mentions = |words: &[&str]| {
-                words
-                    .iter()
-                    .any(|word| failure.message.to_lowercase().contains(word))
-            };
-            let wait = match (&failure.kind, &model.route) {
-                (FailureKind::BadRequest, _)
-                    if !renamed && mentions(&["max_completion_tokens"]) =>
-                {
-                    quirks.max_completion_tokens = !quirks.max_completion_tokens;
-                    renamed = true;
-                    Some(SignedDuration::ZERO)
-                }
-                // Providers take only part of JSON Schema. The draft is validated here in any case.
-                (FailureKind::BadRequest, _)
-                    if request.schema.is_some()
-                        && !quirks.no_native_schema
-                        && mentions(&["schema", "format", "grammar"]) =>
-                {
-                    quirks.no_native_schema = true;
-                    Some(SignedDuration::ZERO)
-                }
-                (FailureKind::Unreachable, Route::Http(endpoint))
-                    if failures < http::connect_tries(&endpoint.base_url) =>
-                {
-                    Some(time::backoff(failures))
-                }
-                (
-                    FailureKind::Passing {
-                        retry_after: Some(wait),
-                    },
-                    _,
-                ) if failures < TRIES => Some(*wait).filter(|wait| *wait <= MAX_RETRY_AFTER),
-                (FailureKind::Passing { .. } | FailureKind::Lost, _) if failures < TRIES => {
-                    Some(time::backoff(failures))
-                }
-                _ => None,
-            };
-            let Some(wait) = wait.filter(|wait| Instant::now() + clock::std(*wait) < self.deadline)
-            else {
+            let Some(wait) = self.wait_after(&failure, failures, model) else {
                 let tries = if failures > 1 {
                     format!(" (tried {failures} times)")
                 } else {
@@ -166,8 +179,7 @@ impl Caller<'_> {
                 return Err(Stop::Model(failure.message + &tries));
             };
             self.log(&format!(
-                "{}: {}; asking again in {}",
-                model.label,
+                "{label}: {}; asking again in {}",
                 failure.message,
                 time::span(wait)
             ));
@@ -175,99 +187,94 @@ impl Caller<'_> {
         }
     }
 
+    /// `None` gives the model up.
+    fn wait_after(
+        &self,
+        failure: &Failure,
+        failures: u32,
+        model: &Model,
+    ) -> Option<SignedDuration> {
+        let is_patient = self.is_unattended && self.models.len() == 1;
+        let (tries, told) = match (&failure.kind, &model.route) {
+            (FailureKind::Unreachable, Route::Http(endpoint)) => {
+                (http::connect_tries(&endpoint.base_url), None)
+            }
+            (FailureKind::Overloaded { retry_after }, _) if is_patient => {
+                (TRIES_IN_OVERLOAD, *retry_after)
+            }
+            (FailureKind::Overloaded { retry_after } | FailureKind::Passing { retry_after }, _) => {
+                (TRIES, *retry_after)
+            }
+            (FailureKind::Lost, _) => (TRIES, None),
+            _ => return None,
+        };
+        // A server that keeps saying "at once" must not use up the tries in a moment.
+        let least = time::backoff(failures);
+        let wait = told.map_or(least, |told| {
+            if failures < TRIES {
+                told
+            } else {
+                told.max(least)
+            }
+        });
+        let is_too_long = told.is_some_and(|told| told > MAX_RETRY_AFTER) && !is_patient;
+        let left = clock::signed(self.deadline.saturating_duration_since(Instant::now()));
+        (failures < tries && !is_too_long && wait < left).then_some(wait)
+    }
+
     async fn try_once(
         &self,
         model: &Model,
         request: &Request,
-        quirks: Quirks,
-    ) -> Result<Result<Reply, Failure>, Stop> {
+        form: &Form,
+    ) -> Result<Exchange, Stop> {
         let input = meter::estimate(meter::request_bytes(request));
-        let wanted = Tokens {
-            input,
-            output: request
-                .max_tokens
-                .map_or(DEFAULT_OUTPUT, |most| most as i64),
-        };
+        let wanted = Tokens::new(input, request.max_tokens.unwrap_or(form.own_limit) as i64);
         let hold = self
             .meter
             .reserve(wanted, model.price)
             .await
             .map_err(Stop::Meter)?;
-        let schema = request.schema.clone().filter(|_| !quirks.no_native_schema);
-        let request = Request {
-            max_tokens: hold.cap.or(request.max_tokens),
-            schema,
-            ..request.clone()
-        };
+        let sent = form.apply(request, hold.cap);
         let result = match &model.route {
             Route::Http(endpoint) => {
-                transport::over_http(endpoint, &model.name, &request, quirks, self.scope.mask())
-                    .await
+                transport::over_http(endpoint, &model.name, &sent, form, self.scope.mask()).await
             }
             Route::Command(line) => {
-                transport::over_command(line, &model.name, &request, self.scope, &self.launch).await
+                transport::over_command(line, &model.name, &sent, self.scope, &self.launch).await
             }
         };
         let spent = match &result {
             Ok(Reply {
                 tokens: Some(tokens),
+                dollars,
                 ..
-            }) => Spent::Seen(*tokens, None),
-            Ok(reply) => Spent::Guessed(Tokens {
-                input,
-                output: meter::estimate(reply.text.len()),
-            }),
-            Err(Failure {
-                kind: FailureKind::Lost | FailureKind::Final { maybe_paid: true },
-                ..
-            }) => Spent::Unknown,
-            Err(_) => Spent::Nothing,
+            }) => Spent::Seen(*tokens, *dollars),
+            Ok(reply) => Spent::Guessed(Tokens::new(input, meter::estimate(reply.text.len()))),
+            Err(failure) => match failure.kind {
+                FailureKind::Lost | FailureKind::Final { maybe_paid: true } => Spent::Unknown,
+                _ => Spent::Nothing,
+            },
         };
         self.meter.settle(hold, spent).await;
-        Ok(result)
+        Ok(Exchange { sent, result })
     }
 }
 
-fn judge(reply: Reply) -> Result<Reply, String> {
+fn require_whole(reply: Reply) -> Result<Reply, Failure> {
+    let (message, kind) = match reply.flaw {
+        None | Some(Flaw::MissingCall) => return Ok(reply),
+        Some(Flaw::CutOff) => (CUT_OFF.into(), FailureKind::CutOff),
+        Some(Flaw::Passing(message)) => (message, FailureKind::Passing { retry_after: None }),
+        Some(Flaw::Final(message)) => (message, FailureKind::Final { maybe_paid: true }),
+    };
+    Err(Failure { message, kind })
+}
+
+fn why_no_answer(reply: &Reply, request: &Request) -> Option<NoAnswer> {
     match reply.flaw {
-        Some(flaw) => Err(flaw),
-        None if reply.calls.is_empty() => Ok(Reply {
-            text: without_thinking(&reply.text)?,
-            ..reply
-        }),
-        None => Ok(reply),
+        Some(Flaw::MissingCall) => Some(NoAnswer::CallAsText),
+        _ if reply.calls.is_empty() => answer::read(&reply.text, &request.tools).err(),
+        _ => None,
     }
-}
-
-/// The answer in a model's text. No answer is an error.
-pub fn without_thinking(text: &str) -> Result<String, String> {
-    let mut text = text.trim();
-    if text.starts_with("<think>") {
-        text = text
-            .split_once("</think>")
-            .ok_or("the reply was cut off inside its <think> block")?
-            .1
-            .trim();
-    }
-    if text.chars().all(|c| c == '\0' || c.is_whitespace()) {
-        Err("the reply is empty".into())
-    } else {
-        Ok(text.into())
-    }
-}
-
-pub fn is_skip(reply: &str) -> bool {
-    matches!(reply, "APX_SKIP" | "NO_MESSAGE")
-}
-
-/// What is inside a code fence that wraps the whole text.
-pub fn without_fence(text: &str) -> &str {
-    let inner = text
-        .strip_prefix("```")
-        .and_then(|rest| rest.strip_suffix("```"));
-    inner.map_or(text, |inner| {
-        inner
-            .trim_start_matches(|c: char| c.is_ascii_alphabetic())
-            .trim()
-    })
 }

@@ -1,9 +1,11 @@
 //! Gemini's generateContent.
 
+use super::form::Form;
 use super::{
-    CUT_OFF, Protocol, Quirks, Reply, Request, Tokens, ToolResult, ToolUse, Turn, compact, list,
-    object, refusal, text,
+    Flaw, Protocol, Reply, Request, Tokens, ToolResult, ToolUse, Turn, compact, list, object,
+    refusal, text,
 };
+use crate::routine::Effort;
 use serde_json::{Value, json};
 
 pub struct Gemini;
@@ -12,7 +14,7 @@ pub struct Gemini;
 const OUR_ID: &str = "apx_call_";
 
 impl Protocol for Gemini {
-    fn request(&self, model: &str, request: &Request, _: Quirks) -> (String, Value) {
+    fn request(&self, model: &str, request: &Request, form: &Form) -> (String, Value) {
         let content = |turn: &Turn| match turn {
             Turn::User(content) => json!({ "role": "user", "parts": [{ "text": content }] }),
             Turn::Assistant(reply) => {
@@ -34,7 +36,9 @@ impl Protocol for Gemini {
             })
         });
         let body = json!({
-            "systemInstruction": { "parts": [{ "text": request.system }] },
+            "systemInstruction": request.system().map(|text| json!({
+                "parts": [{ "text": text }],
+            })),
             "contents": request.turns.iter().map(content).collect::<Vec<_>>(),
             "tools": (!request.tools.is_empty()).then(|| json!([{
                 "functionDeclarations": tools.collect::<Vec<_>>(),
@@ -44,6 +48,7 @@ impl Protocol for Gemini {
                 "temperature": request.temperature,
                 "responseMimeType": request.schema.as_ref().map(|_| "application/json"),
                 "responseJsonSchema": request.schema,
+                "thinkingConfig": request.effort.map(|effort| thinking(effort, form)),
             })),
         });
         (
@@ -67,6 +72,8 @@ impl Protocol for Gemini {
             &["promptTokenCount"],
             &["candidatesTokenCount", "thoughtsTokenCount"],
         );
+        let cached = &body["usageMetadata"]["cachedContentTokenCount"];
+        let tokens = tokens.map(|tokens| tokens.with_cache(cached, &Value::Null));
         let Some(candidate) = body["candidates"].get(0) else {
             let reason = body["promptFeedback"]["blockReason"].as_str()?;
             return Some(Reply {
@@ -97,14 +104,20 @@ impl Protocol for Gemini {
                 .collect(),
             raw: Some(parts.into()),
             tokens,
+            dollars: None,
             flaw: match text(&candidate["finishReason"]) {
+                reason @ ("MALFORMED_FUNCTION_CALL"
+                | "MALFORMED_RESPONSE"
+                | "UNEXPECTED_TOOL_CALL") => {
+                    Some(Flaw::Passing(format!("the reply is malformed ({reason})")))
+                }
                 "STOP" | "" => None,
-                "MAX_TOKENS" => Some(CUT_OFF.into()),
+                "MAX_TOKENS" => Some(Flaw::CutOff),
                 reason
                 @ ("SAFETY" | "RECITATION" | "BLOCKLIST" | "PROHIBITED_CONTENT" | "SPII") => {
                     Some(refusal(reason))
                 }
-                other => Some(format!("the reply is not finished ({other})")),
+                other => Some(Flaw::Final(format!("the reply is not finished ({other})"))),
             },
         })
     }
@@ -134,4 +147,17 @@ fn response(result: &ToolResult) -> Value {
             "response": { key: result.text },
         })),
     })
+}
+
+fn thinking(effort: Effort, form: &Form) -> Value {
+    let (level, tokens) = match effort {
+        Effort::None => ("MINIMAL", 0),
+        Effort::Low => ("LOW", 1024),
+        Effort::Medium => ("MEDIUM", 8192),
+        Effort::High => ("HIGH", 24_576),
+    };
+    match form.effort_as_tokens {
+        true => json!({ "thinkingBudget": tokens }),
+        false => json!({ "thinkingLevel": level }),
+    }
 }

@@ -1,11 +1,10 @@
 //! Budgets. A call's worst case is charged before it is made and corrected after, so a crash or a
 //! second run can only find less room, never more.
 
-use super::{Request, Tokens, Turn};
+use super::{Price, Request, Tokens, Turn};
 use crate::error::Result;
 use crate::pipeline::{Cause, CauseKind, RunId, Usage};
 use crate::routine::Budget;
-use crate::settings::config::Price;
 use crate::store::{Db, Room, Store};
 use crate::sys::clock;
 use crate::text::time::{self, MILLISECOND};
@@ -106,9 +105,7 @@ pub fn estimate(bytes: usize) -> i64 {
 }
 
 pub fn cost(tokens: Tokens, price: Option<Price>) -> Option<f64> {
-    price.map(|price| {
-        (tokens.input as f64 * price.input + tokens.output as f64 * price.output) / 1e6
-    })
+    price.map(|price| price.cost(tokens))
 }
 
 fn guess(tokens: Tokens, price: Option<Price>) -> Usage {
@@ -160,17 +157,10 @@ impl Account {
                 day,
             ),
         ];
+        let cost_with = |output| cost(Tokens { output, ..wanted }, price).unwrap_or(0.0);
         let affordable = |dollars: f64| {
-            let rest = dollars
-                - cost(
-                    Tokens {
-                        output: 0,
-                        ..wanted
-                    },
-                    price,
-                )
-                .unwrap_or(0.0);
-            let each = price.map_or(0.0, |price| price.output / 1e6);
+            let rest = dollars - cost_with(0);
+            let each = (cost_with(1_000_000) - cost_with(0)) / 1e6;
             if rest < 0.0 || (price.is_none() && rest == 0.0) {
                 0
             } else if each == 0.0 {
@@ -304,6 +294,9 @@ impl Meter {
                     usd: usd.unwrap_or(0.0),
                     unmetered: 0,
                     unpriced: usd.is_none().into(),
+                    estimated: (reported.is_none()
+                        && hold.price.is_some_and(|price| price.is_listed))
+                    .into(),
                     charged_usd: usd.unwrap_or(0.0),
                     ..guess(tokens, None)
                 }

@@ -1,19 +1,25 @@
 //! Model calls: one interface over each provider's protocol, with retries, fallbacks and budgets
 //! around it.
 
+pub mod answer;
 mod anthropic;
 mod call;
+mod form;
 mod gemini;
 pub mod meter;
 mod ollama;
 mod openai;
+pub mod prices;
 mod provider;
+mod responses;
 mod transport;
 
+use crate::routine::Effort;
 pub use anthropic::anthropic_tokens;
-pub use call::{Answer, Caller, is_skip, without_fence, without_thinking};
+pub use call::{Answer, Caller};
 use jiff::SignedDuration;
-pub use provider::{Model, NO_MODEL, choose, is_built_in, no_price};
+pub use prices::{Price, no_price};
+pub use provider::{Model, NO_MODEL, choose, is_built_in, lacks_provider};
 use serde_json::Value;
 pub use transport::{MAX_RESPONSE, as_one_text};
 
@@ -25,6 +31,14 @@ pub struct Request {
     pub schema: Option<Value>,
     pub max_tokens: Option<u64>,
     pub temperature: Option<f64>,
+    pub effort: Option<Effort>,
+}
+
+impl Request {
+    /// `None` once it has gone into the first message.
+    fn system(&self) -> Option<&str> {
+        Some(&*self.system).filter(|system| !system.is_empty())
+    }
 }
 
 #[derive(Clone)]
@@ -64,26 +78,68 @@ pub struct Reply {
     /// The turn as the provider gave it. Some must get it back unchanged, signatures and all.
     pub raw: Option<Value>,
     pub tokens: Option<Tokens>,
-    /// Why this is no whole answer. Its tokens were spent all the same.
-    pub flaw: Option<String>,
+    /// The provider's own figure.
+    pub dollars: Option<f64>,
+    pub flaw: Option<Flaw>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// Why a reply is no whole answer. Its tokens were spent all the same.
+#[derive(Clone)]
+pub enum Flaw {
+    CutOff,
+    /// It announces a tool call, and has none.
+    MissingCall,
+    /// The same request may well go better.
+    Passing(String),
+    Final(String),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Tokens {
     pub input: i64,
     pub output: i64,
+    /// The parts of `input` that were read from the provider's cache, and written to it.
+    pub cached: i64,
+    pub cache_written: i64,
 }
 
 impl Tokens {
+    pub fn new(input: i64, output: i64) -> Self {
+        Self {
+            input,
+            output,
+            ..Self::default()
+        }
+    }
+
+    pub fn plus(self, other: Self) -> Self {
+        Self {
+            input: self.input + other.input,
+            output: self.output + other.output,
+            cached: self.cached + other.cached,
+            cache_written: self.cache_written + other.cache_written,
+        }
+    }
+
+    pub fn with_cache(self, read: &Value, written: &Value) -> Self {
+        let part = |count: &Value, most: i64| count.as_i64().unwrap_or(0).clamp(0, most);
+        let cached = part(read, self.input);
+        Self {
+            cached,
+            cache_written: part(written, self.input - cached),
+            ..self
+        }
+    }
+
     /// Sums the counts that a provider gives. The first of each kind must be there; the others may
     /// be absent.
     pub fn read(usage: &Value, input: &[&str], output: &[&str]) -> Option<Self> {
         let count = |key: &&str| usage[key].as_u64().map(|count| count.min(1 << 40) as i64);
         count(input.first()?).or(count(output.first()?))?;
-        Some(Self {
-            input: input.iter().filter_map(count).sum(),
-            output: output.iter().filter_map(count).sum(),
-        })
+        Some(Self::new(
+            input.iter().filter_map(count).sum(),
+            output.iter().filter_map(count).sum(),
+        ))
     }
 }
 
@@ -99,6 +155,13 @@ enum FailureKind {
     Passing {
         retry_after: Option<SignedDuration>,
     },
+    /// The same, because it has too much to do, which can last for minutes.
+    Overloaded {
+        retry_after: Option<SignedDuration>,
+    },
+    /// The prompt and the reply's limit do not fit.
+    TooLarge,
+    CutOff,
     /// The answer broke off; it may have been paid for.
     Lost,
     /// The server said no to the request's shape.
@@ -108,13 +171,20 @@ enum FailureKind {
     },
 }
 
-const CUT_OFF: &str =
-    "the reply was cut off at its token limit; raise `max_tokens` or the budget, or ask for less";
+const CUT_OFF: &str = "the reply was cut off at its token limit; raise `max_tokens` or the \
+                       budget, lower `effort`, or ask for less";
 const TOO_LONG: &str =
     "the prompt is too long for this model; shorten the pre output, or use a larger model";
 
-fn refusal(detail: &str) -> String {
-    format!("the model refused: {}", crate::text::bounded(detail, 2000))
+fn refusal(detail: &str) -> Flaw {
+    Flaw::Final(format!(
+        "the model refused: {}",
+        crate::text::bounded(detail, 2000)
+    ))
+}
+
+fn dollars(figure: &Value) -> Option<f64> {
+    figure.as_f64().filter(|dollars| *dollars >= 0.0)
 }
 
 fn text(value: &Value) -> &str {
@@ -147,17 +217,10 @@ fn compact(mut body: Value) -> Value {
 /// One provider's way to ask and to answer.
 trait Protocol {
     /// The path after the base address, and the body.
-    fn request(&self, model: &str, request: &Request, quirks: Quirks) -> (String, Value);
+    fn request(&self, model: &str, request: &Request, form: &form::Form) -> (String, Value);
     fn headers(&self, key: Option<&str>) -> Vec<(&'static str, String)>;
     /// `None` if the body is not an answer in this protocol.
     fn reply(&self, body: &Value) -> Option<Reply>;
-}
-
-/// What one server has turned out to want.
-#[derive(Clone, Copy, Default, PartialEq)]
-struct Quirks {
-    max_completion_tokens: bool,
-    no_native_schema: bool,
 }
 
 fn bearer(key: Option<&str>) -> Vec<(&'static str, String)> {

@@ -1,16 +1,16 @@
 //! Ollama's own chat API. Its OpenAI-compatible one has no way to size the context.
 
-use super::{
-    CUT_OFF, Protocol, Quirks, Reply, Request, Tokens, Turn, bearer, compact, meter, object,
-    openai, text,
-};
+use super::form::Form;
+use super::{Flaw, Protocol, Reply, Request, Tokens, Turn, bearer, compact, object, openai, text};
+use crate::routine::Effort;
 use serde_json::{Value, json};
 
 pub struct Ollama;
 
 impl Protocol for Ollama {
-    fn request(&self, model: &str, request: &Request, _: Quirks) -> (String, Value) {
-        let mut messages = vec![json!({ "role": "system", "content": request.system })];
+    fn request(&self, model: &str, request: &Request, form: &Form) -> (String, Value) {
+        let system = |content| json!({ "role": "system", "content": content });
+        let mut messages = Vec::from_iter(request.system().map(system));
         for turn in &request.turns {
             match turn {
                 Turn::User(content) => messages.push(json!({ "role": "user", "content": content })),
@@ -23,6 +23,7 @@ impl Protocol for Ollama {
                     messages.push(compact(json!({
                         "role": "assistant",
                         "content": reply.text,
+                        "thinking": reply.raw,
                         "tool_calls": calls.collect::<Vec<_>>(),
                     })));
                 }
@@ -35,9 +36,10 @@ impl Protocol for Ollama {
                 })),
             }
         }
-        // Digits and code can take a token for every byte or two. Powers of two spare Ollama most
-        // reloads.
-        let needed = meter::request_bytes(request) as u64 + request.max_tokens.unwrap_or(2048);
+        let think = |effort| match effort {
+            Effort::None => json!(false),
+            level => json!(level),
+        };
         let body = json!({
             "model": model,
             "messages": messages,
@@ -47,8 +49,9 @@ impl Protocol for Ollama {
             "shift": false,
             "tools": request.tools.iter().map(openai::function).collect::<Vec<_>>(),
             "format": request.schema,
+            "think": request.effort.map(think),
             "options": compact(json!({
-                "num_ctx": needed.next_power_of_two().max(4096),
+                "num_ctx": form.context(request),
                 "num_predict": request.max_tokens,
                 "temperature": request.temperature,
             })),
@@ -65,11 +68,14 @@ impl Protocol for Ollama {
         Some(Reply {
             text: text(&message["content"]).into(),
             calls: openai::tool_uses(message),
-            raw: None,
+            raw: message.get("thinking").cloned(),
+            dollars: None,
             tokens: Tokens::read(body, &["prompt_eval_count"], &["eval_count"]),
             flaw: match text(&body["done_reason"]) {
-                "length" => Some(CUT_OFF.into()),
-                _ if body["done"] == false => Some("the reply broke off before it was done".into()),
+                "length" => Some(Flaw::CutOff),
+                _ if body["done"] == false => {
+                    Some(Flaw::Final("the reply broke off before it was done".into()))
+                }
                 _ => None,
             },
         })

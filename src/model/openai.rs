@@ -1,16 +1,18 @@
 //! OpenAI's chat completions, and the many servers that speak them.
 
+use super::form::Form;
 use super::{
-    CUT_OFF, Protocol, Quirks, Reply, Request, Tokens, ToolOffer, ToolUse, Turn, bearer, compact,
-    list, refusal, text,
+    Flaw, Protocol, Reply, Request, Tokens, ToolOffer, ToolUse, Turn, bearer, compact, list,
+    refusal, text,
 };
 use serde_json::{Value, json};
 
 pub struct OpenAi;
 
 impl Protocol for OpenAi {
-    fn request(&self, model: &str, request: &Request, quirks: Quirks) -> (String, Value) {
-        let mut messages = vec![json!({ "role": "system", "content": request.system })];
+    fn request(&self, model: &str, request: &Request, form: &Form) -> (String, Value) {
+        let system = |content| json!({ "role": "system", "content": content });
+        let mut messages = Vec::from_iter(request.system().map(system));
         for turn in &request.turns {
             match turn {
                 Turn::User(content) => messages.push(json!({ "role": "user", "content": content })),
@@ -35,11 +37,13 @@ impl Protocol for OpenAi {
         let mut body = json!({
             "model": model,
             "messages": messages,
+            "stream": false,
             "temperature": request.temperature,
+            "reasoning_effort": request.effort,
             "tools": request.tools.iter().map(function).collect::<Vec<_>>(),
             "response_format": request.schema.as_ref().map(format),
         });
-        body[if quirks.max_completion_tokens {
+        body[if form.says_max_completion_tokens {
             "max_completion_tokens"
         } else {
             "max_tokens"
@@ -52,16 +56,32 @@ impl Protocol for OpenAi {
     }
 
     fn reply(&self, body: &Value) -> Option<Reply> {
-        let choice = body["choices"].get(0)?;
+        let usage = &body["usage"];
+        let cache = &usage["prompt_tokens_details"];
+        let tokens = Tokens::read(usage, &["prompt_tokens"], &["completion_tokens"]);
+        let spent = Reply {
+            tokens: tokens.map(|tokens| {
+                tokens.with_cache(&cache["cached_tokens"], &cache["cache_write_tokens"])
+            }),
+            dollars: super::dollars(&usage["cost"]),
+            ..Reply::default()
+        };
+        let Some(choice) = body["choices"].as_array()?.first() else {
+            return Some(Reply {
+                flaw: Some(Flaw::Passing("the response has no choices".into())),
+                ..spent
+            });
+        };
         let message = choice
             .get("message")
             .filter(|message| message.is_object())?;
         let flaw = match text(&choice["finish_reason"]) {
             _ if !text(&message["refusal"]).is_empty() => Some(refusal(text(&message["refusal"]))),
-            "length" | "model_length" => Some(CUT_OFF.into()),
+            "tool_calls" if list(&message["tool_calls"]).is_empty() => Some(Flaw::MissingCall),
+            "length" | "model_length" => Some(Flaw::CutOff),
             "content_filter" => Some(refusal("its content filter stopped the reply")),
             reason @ ("error" | "abort" | "insufficient_system_resource") => {
-                Some(format!("the reply broke off ({reason})"))
+                Some(Flaw::Final(format!("the reply broke off ({reason})")))
             }
             _ => None,
         };
@@ -73,9 +93,8 @@ impl Protocol for OpenAi {
                 .chain(parts)
                 .collect(),
             calls: tool_uses(message),
-            raw: None,
-            tokens: Tokens::read(&body["usage"], &["prompt_tokens"], &["completion_tokens"]),
             flaw,
+            ..spent
         };
         // Reasoning models behind compatible servers want their reasoning and signatures back with
         // a tool call.
@@ -129,18 +148,21 @@ pub fn tool_uses(message: &Value) -> Vec<ToolUse> {
             .filter(|id| !id.is_empty())
             .map_or_else(|| format!("call_{index}"), Into::into),
         name: text(&call["function"]["name"]).into(),
-        arguments: match &call["function"]["arguments"] {
-            Value::Null => json!({}),
-            Value::String(json) if json.trim().is_empty() => json!({}),
-            Value::String(json) => {
-                serde_json::from_str(json).unwrap_or_else(|_| json.as_str().into())
-            }
-            other => other.clone(),
-        },
+        arguments: arguments(&call["function"]["arguments"]),
     };
     list(&message["tool_calls"])
         .iter()
         .enumerate()
         .map(read)
         .collect()
+}
+
+/// A call's arguments, which most servers give as JSON in a string.
+pub fn arguments(given: &Value) -> Value {
+    match given {
+        Value::Null => json!({}),
+        Value::String(json) if json.trim().is_empty() => json!({}),
+        Value::String(json) => serde_json::from_str(json).unwrap_or_else(|_| given.clone()),
+        other => other.clone(),
+    }
 }

@@ -1,12 +1,13 @@
 //! From `provider:name` to an address, a key and a price.
 
-use super::Protocol;
 use super::anthropic::Anthropic;
 use super::gemini::Gemini;
 use super::ollama::Ollama;
 use super::openai::OpenAi;
+use super::responses::Responses;
+use super::{Price, Protocol};
 use crate::routine::ModelSpec;
-use crate::settings::config::{Api, Price};
+use crate::settings::config::Api;
 use crate::settings::{Settings, config};
 
 pub const NO_MODEL: &str = "no model is set; put `model: provider:name` (such as ollama:llama3.2) \
@@ -69,17 +70,33 @@ pub(super) enum Route {
 pub(super) struct Endpoint {
     pub api: Api,
     pub base_url: String,
+    /// What followed the address from its `?` on, as Azure's `api-version` does.
+    pub query: String,
     pub headers: Vec<(String, String)>,
+    /// The provider's `body`.
+    pub extra_fields: Option<serde_json::Value>,
 }
 
 impl Endpoint {
-    pub fn protocol(&self) -> &'static dyn Protocol {
-        match self.api {
-            Api::OpenAi => &OpenAi,
-            Api::Anthropic => &Anthropic,
-            Api::Gemini => &Gemini,
-            Api::Ollama => &Ollama,
-        }
+    pub fn is_openai(&self) -> bool {
+        is_openai(&self.base_url)
+    }
+}
+
+fn is_openai(url: &str) -> bool {
+    reqwest::Url::parse(url).is_ok_and(|url| {
+        url.host_str()
+            .is_some_and(|host| host == "api.openai.com" || host.ends_with(".api.openai.com"))
+    })
+}
+
+pub(super) fn protocol(api: Api) -> &'static dyn Protocol {
+    match api {
+        Api::OpenAi => &OpenAi,
+        Api::Responses => &Responses,
+        Api::Anthropic => &Anthropic,
+        Api::Gemini => &Gemini,
+        Api::Ollama => &Ollama,
     }
 }
 
@@ -89,18 +106,14 @@ pub fn choose(
     of_agent: Option<String>,
     settings: &Settings,
 ) -> Result<Vec<String>, String> {
-    let default = || {
-        settings
+    let first = match spec.model.clone().or(of_agent) {
+        Some(label) => label,
+        None => settings
             .secrets
-            .get("APX_MODEL")
-            .or_else(|| settings.config.model.clone())
+            .optional("APX_MODEL")?
+            .or(settings.config.model.clone())
+            .ok_or(NO_MODEL)?,
     };
-    let first = spec
-        .model
-        .clone()
-        .or(of_agent)
-        .or_else(default)
-        .ok_or(NO_MODEL)?;
     Ok(std::iter::once(first)
         .chain(spec.fallback.iter().cloned())
         .collect())
@@ -110,23 +123,12 @@ pub fn is_built_in(provider: &str) -> bool {
     BUILT_IN.iter().any(|(name, ..)| *name == provider)
 }
 
-pub fn no_price(label: &str) -> String {
-    format!(
-        "a dollar budget needs a price; add `prices: {{\"{label}\": {{input: 0.4, output: \
-         1.6}}}}` to config.yaml, in USD for a million tokens"
-    )
-}
-
 impl Model {
     pub fn resolve(label: &str, settings: &Settings) -> Result<Self, String> {
         let Settings {
             config, secrets, ..
         } = settings;
-        let (provider, name) = label.split_once(':').ok_or_else(|| {
-            format!(
-                "`{label}` is not a model; write provider:name, in APX_MODEL or the agent's file"
-            )
-        })?;
+        let (provider, name) = label.split_once(':').ok_or_else(|| lacks_provider(label))?;
         let own = config::named(&config.providers, provider);
         let built_in = BUILT_IN.iter().find(|(name, ..)| *name == provider);
         if own.is_none() && built_in.is_none() {
@@ -143,7 +145,7 @@ impl Model {
         let own = own.cloned().unwrap_or_default();
         let model = |route| Self {
             label: label.into(),
-            price: config::named(&config.prices, label).copied(),
+            price: Price::of(label, config),
             name: name.into(),
             route,
         };
@@ -154,12 +156,15 @@ impl Model {
             .api
             .or(built_in.map(|(_, api, ..)| *api))
             .unwrap_or(Api::OpenAi);
-        let moved = own.base_url.or_else(|| secrets.get(built_in?.3));
+        let moved = match (own.base_url, built_in) {
+            (None, Some((.., variable))) => secrets.optional(variable)?,
+            (url, _) => url,
+        };
         let key = match (own.api_key_env, built_in) {
             (Some(variable), _) => Some(secrets.require(&variable)?),
             // Ollama wants no key, and a server that stands in for a provider may not.
             (None, Some(_)) if api == Api::Ollama || moved.is_some() => {
-                secrets.get(&key_variable(provider))
+                secrets.optional(&key_variable(provider))?
             }
             (None, Some(_)) => Some(secrets.require(&key_variable(provider))?),
             (None, None) => None,
@@ -168,13 +173,20 @@ impl Model {
         let url = url.ok_or_else(|| {
             format!("the provider `{provider}` has no address; give it a `base_url` in config.yaml")
         })?;
+        let (url, query) = url.split_at(url.find('?').unwrap_or(url.len()));
+        let api = if own.api.is_none() && is_openai(url) {
+            Api::Responses
+        } else {
+            api
+        };
         let mut endpoint = Endpoint {
             api,
-            base_url: base_url(api, &url),
+            base_url: base_url(api, url),
+            query: query.into(),
             headers: Vec::new(),
+            extra_fields: own.body,
         };
-        endpoint.headers = endpoint
-            .protocol()
+        endpoint.headers = protocol(api)
             .headers(key.as_deref())
             .into_iter()
             .map(|(name, value)| (name.into(), value))
@@ -201,7 +213,7 @@ fn key_variable(provider: &str) -> String {
 fn base_url(api: Api, url: &str) -> String {
     let url = url.trim().trim_end_matches('/');
     match api {
-        Api::OpenAi => url.into(),
+        Api::OpenAi | Api::Responses => url.into(),
         Api::Anthropic => url.trim_end_matches("/v1").into(),
         Api::Gemini => url.trim_end_matches("/v1beta").into(),
         Api::Ollama if url.contains("://") => url.trim_end_matches("/v1").into(),
@@ -209,4 +221,19 @@ fn base_url(api: Api, url: &str) -> String {
         Api::Ollama if url.contains(':') && !url.ends_with(']') => format!("http://{url}"),
         Api::Ollama => format!("http://{url}:11434"),
     }
+}
+
+/// The error for a model's name that has no provider before it.
+pub fn lacks_provider(name: &str) -> String {
+    let makers = [
+        ("gpt", "openai"),
+        ("claude", "anthropic"),
+        ("gemini", "gemini"),
+    ];
+    let maker = makers.iter().find(|(start, _)| name.starts_with(start));
+    let provider = maker.map_or("ollama", |(_, provider)| provider);
+    let label = crate::text::shell_quote(&format!("{provider}:{name}"));
+    format!(
+        "`{name}` is not a model; write provider:name, as in `apx secret set APX_MODEL {label}`"
+    )
 }

@@ -1,7 +1,8 @@
 //! One request to one model, and what its failure means.
 
+use super::form::Form;
 use super::provider::Endpoint;
-use super::{Failure, FailureKind, Quirks, Reply, Request, TOO_LONG, Turn};
+use super::{Failure, FailureKind, Flaw, Reply, Request, TOO_LONG, Turn};
 use crate::sys::http::Stage;
 use crate::sys::process::{Launch, Scope};
 use crate::sys::{clock, http, task};
@@ -62,14 +63,17 @@ pub async fn over_http(
     endpoint: &Endpoint,
     model: &str,
     request: &Request,
-    quirks: Quirks,
+    form: &Form,
     mask: &Mask,
 ) -> Result<Reply, Failure> {
-    let protocol = endpoint.protocol();
-    let (path, body) = protocol.request(model, request, quirks);
+    let protocol = super::provider::protocol(form.api);
+    let (path, mut body) = protocol.request(model, request, form);
+    if let Some(extra) = &endpoint.extra_fields {
+        merge(&mut body, extra);
+    }
     let mut post = http::client()
         .map_err(|message| fatal(message, false))?
-        .post(format!("{}{path}", endpoint.base_url))
+        .post(format!("{}{path}{}", endpoint.base_url, endpoint.query))
         .json(&body);
     for (name, value) in &endpoint.headers {
         post = post.header(name, value);
@@ -107,13 +111,21 @@ pub async fn over_http(
             fatal(
                 format!(
                     "the response is not an {} reply: {}",
-                    endpoint.api,
+                    form.api,
                     excerpt(&mask.text(&String::from_utf8_lossy(&bytes)), 120)
                 ),
                 true,
             )
         };
-        return protocol.reply(&body).ok_or_else(unreadable);
+        let mut reply = protocol.reply(&body).ok_or_else(unreadable)?;
+        // llama.cpp calls a response `completed` even when it has run into the limit.
+        let limits = reply.tokens.zip(request.max_tokens);
+        if form.api == crate::settings::config::Api::Responses
+            && limits.is_some_and(|(used, limit)| used.output as u64 >= limit)
+        {
+            reply.flaw.get_or_insert(Flaw::CutOff);
+        }
+        return Ok(reply);
     }
     Err(refused(
         status,
@@ -132,11 +144,18 @@ fn refused(
     mask: &Mask,
 ) -> Failure {
     let raw = String::from_utf8_lossy(&bytes[..bytes.len().min(8192)]);
+    let said = error["message"].as_str().or(error.as_str()).unwrap_or(&raw);
+    // OpenRouter's own message says only that its provider failed.
+    let said = match error["metadata"]["raw"].as_str() {
+        Some(cause) => format!("{said}: {cause}"),
+        None => said.into(),
+    };
     // Masked before it is shortened: half a key is no longer recognised.
-    let said = excerpt(
-        &mask.text(error["message"].as_str().or(error.as_str()).unwrap_or(&raw)),
-        300,
-    );
+    let mut said = excerpt(&mask.text(&said), 400);
+    if let Some(parameter) = error["param"].as_str().filter(|name| !said.contains(name)) {
+        said += &format!(" (about `{}`)", excerpt(&mask.text(parameter), 60));
+    }
+    let retry_after = retry_after.or_else(|| retry_delay(error));
     let status = error["code"]
         .as_u64()
         .filter(|code| status / 100 == 2 && (400..600).contains(code))
@@ -152,9 +171,22 @@ fn refused(
     ];
     let message = format!("HTTP {status}: {said}");
     match status {
-        _ if status == 413 || (status != 429 && mentions(&too_long)) => {
-            fatal(format!("{TOO_LONG} ({message})"), false)
-        }
+        413 | 429 if mentions(&["request too large"]) => Failure {
+            message: format!(
+                "the request is larger than the account's limit for a minute; lower `max_tokens`, \
+                 or shorten the prompt ({message})"
+            ),
+            kind: FailureKind::TooLarge,
+        },
+        _ if status == 413 || (status != 429 && mentions(&too_long)) => Failure {
+            message: format!("{TOO_LONG} ({message})"),
+            kind: FailureKind::TooLarge,
+        },
+        // Groq's word for a tool call that its model wrote badly.
+        400 if error["code"] == "tool_use_failed" => Failure {
+            message,
+            kind: FailureKind::Passing { retry_after },
+        },
         _ if status == 402 || mentions(&["insufficient_quota", "credit balance"]) => {
             fatal(format!("the quota is spent ({message})"), false)
         }
@@ -163,12 +195,37 @@ fn refused(
             message,
             kind: FailureKind::BadRequest,
         },
-        408 | 409 | 429 | 500.. => Failure {
+        429 | 503 | 529 => Failure {
+            message,
+            kind: FailureKind::Overloaded { retry_after },
+        },
+        408 | 409 | 500.. => Failure {
             message,
             kind: FailureKind::Passing { retry_after },
         },
         _ => fatal(message, false),
     }
+}
+
+/// Adds a provider's `body` to ours, map by map. A null takes a field out.
+fn merge(body: &mut Value, extra: &Value) {
+    match (body, extra) {
+        (Value::Object(own), Value::Object(extra)) => {
+            for (key, value) in extra {
+                merge(own.entry(key).or_insert(Value::Null), value);
+            }
+            own.retain(|_, value| !value.is_null());
+        }
+        (own, extra) => *own = extra.clone(),
+    }
+}
+
+/// Gemini gives its wait in the error, as in `"retryDelay": "12s"`.
+fn retry_delay(error: &Value) -> Option<SignedDuration> {
+    let delay = super::list(&error["details"])
+        .iter()
+        .find_map(|detail| detail["retryDelay"].as_str())?;
+    crate::text::time::parse_duration(delay).ok()
 }
 
 fn retry_after(headers: &HeaderMap) -> Option<SignedDuration> {
@@ -216,7 +273,7 @@ pub async fn over_command(
         ((_, length), None) if length > MAX_RESPONSE as u64 => Err(too_large()),
         ((text, _), None) => Ok(Reply {
             text,
-            flaw: output.taint(),
+            flaw: output.taint().map(Flaw::Final),
             ..Reply::default()
         }),
     }

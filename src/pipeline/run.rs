@@ -35,6 +35,10 @@ pub struct Run {
     pub definition: Option<String>,
     pub state: RunState,
     pub started_at: Option<Timestamp>,
+    /// How long it has waited for a person, not counting a wait that goes on.
+    pub waited: SignedDuration,
+    /// When the approval that it waits for was asked.
+    pub waiting_since: Option<Timestamp>,
     /// How often a person has retried it.
     pub manual_retries: u32,
     /// How often its runner has died since a person last touched it.
@@ -254,6 +258,8 @@ impl Run {
                 reason: None,
             },
             started_at: None,
+            waited: SignedDuration::ZERO,
+            waiting_since: None,
             manual_retries: 0,
             crashes: 0,
             orphaned_step: None,
@@ -323,8 +329,9 @@ impl Run {
         }
     }
 
+    /// Its working time.
     pub fn duration(&self) -> Option<SignedDuration> {
-        let took = self.finished_at()?.duration_since(self.started_at?);
+        let took = self.finished_at()?.duration_since(self.started_at?) - self.waited;
         Some(took.max(SignedDuration::ZERO))
     }
 

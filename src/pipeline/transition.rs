@@ -130,6 +130,14 @@ pub fn transition(
             status: run.status(),
         });
     }
+    if let Some(since) = run
+        .waiting_since
+        .take()
+        .or(run.finished_at())
+        .filter(|_| run.has_begun())
+    {
+        run.waited += now.duration_since(since).max(jiff::SignedDuration::ZERO);
+    }
     run.state = match transition {
         Transition::Queue { due, reason } => RunState::Queued { due, reason },
         Transition::Start { lease, definition } => {
@@ -155,6 +163,7 @@ pub fn transition(
             results,
         } => {
             run.results = results;
+            run.waiting_since = Some(now);
             RunState::AwaitingApproval {
                 expires,
                 failed_notice,

@@ -19,6 +19,8 @@ pub struct Usage {
     #[serde(skip_serializing_if = "is_zero")]
     pub unpriced: i64,
     #[serde(skip_serializing_if = "is_zero")]
+    pub estimated: i64,
+    #[serde(skip_serializing_if = "is_zero")]
     pub charged_tokens: i64,
     #[serde(skip_serializing_if = "is_zero")]
     pub charged_usd: f64,
@@ -40,6 +42,7 @@ impl Usage {
             usd: dollars(self.usd, other.usd),
             unmetered: self.unmetered + other.unmetered * sign,
             unpriced: self.unpriced + other.unpriced * sign,
+            estimated: self.estimated + other.estimated * sign,
             charged_tokens: self.charged_tokens + other.charged_tokens * sign,
             charged_usd: dollars(self.charged_usd, other.charged_usd),
         }

@@ -31,6 +31,7 @@ pub fn usage_json(usage: &Usage) -> Value {
         "output_tokens": tokens(usage.output_tokens),
         "total_tokens": tokens(usage.input_tokens + usage.output_tokens),
         "cost_usd": (usage.unpriced == 0).then_some(usage.usd),
+        "cost_is_estimate": usage.estimated > 0,
         "known_tokens": usage.input_tokens + usage.output_tokens,
         "known_cost_usd": (usage.unpriced < usage.calls || usage.calls == 0).then_some(usage.usd),
     })
@@ -54,7 +55,12 @@ pub fn tokens(usage: &Usage) -> String {
 }
 
 pub fn cost(usage: &Usage) -> String {
-    partly_known(dollars(usage.usd), usage.unpriced, usage.calls)
+    let about = if usage.estimated > 0 { "~" } else { "" };
+    partly_known(
+        format!("{about}{}", dollars(usage.usd)),
+        usage.unpriced,
+        usage.calls,
+    )
 }
 
 pub fn dollars(usd: f64) -> String {

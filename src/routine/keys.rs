@@ -1,7 +1,7 @@
 //! Every key of a routine file. The parser, the schema and the suggestions all read these tables.
 
 use super::spec::PermissionMode;
-use super::{Kind, Overlap, SkipOn, When};
+use super::{Effort, Kind, Overlap, SkipOn, When};
 use crate::text::yaml::Key;
 use crate::text::yaml::Shape::{self, *};
 
@@ -134,6 +134,7 @@ pub const MODEL: &[Key] = &[
     Key::new("fallback", TEXTS),
     Key::new("max_tokens", Whole(1, 100_000_000)),
     Key::new("temperature", Amount),
+    Key::new("effort", Word(Effort::WORDS)).about("How much the model thinks"),
     Key::new("output_schema", AnyOf(&[Text, MapOf(&Anything)]))
         .about("A JSON Schema, or the file that holds one"),
     Key::new("attempts", Whole(1, 20)).default("1"),

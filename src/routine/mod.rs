@@ -18,7 +18,9 @@ use jiff::SignedDuration;
 use jiff::tz::TimeZone;
 pub use name::check_name;
 pub use parse::budget;
-pub use spec::{AgentSpec, BUILT_IN_TOOLS, Handler, ModelSpec, Prompt, Runtime, Tool, model_name};
+pub use spec::{
+    AgentSpec, BUILT_IN_TOOLS, Effort, Handler, ModelSpec, Prompt, Runtime, Tool, model_name,
+};
 
 /// The JSON Schema of routine files, for editors.
 pub fn schema() -> serde_json::Value {

@@ -51,7 +51,7 @@ impl Routine {
                 _ => entry.node.str().map(str::to_owned),
             })?,
             secrets: fields.list("secrets", Node::variable)?,
-            cwd: fields.get("cwd", Node::text)?,
+            cwd: fields.path("cwd")?,
             shell: fields.need("shell", Node::text)?,
             timeout: fields.need("timeout", Node::positive_duration)?,
             skip_prompt_on: fields.need("skip_prompt_on", Node::word)?,

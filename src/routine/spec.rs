@@ -19,6 +19,8 @@ pub const BUILT_IN_TOOLS: &[&str] = &[
 
 words!(PermissionMode { Total = "total", Automatico = "automatico", Permiso = "permiso" });
 
+words!(Effort { None = "none", Low = "low", Medium = "medium", High = "high" });
+
 #[derive(Clone, Debug)]
 pub enum Handler {
     Heartbeat {
@@ -48,6 +50,7 @@ pub struct ModelSpec {
     pub fallback: Vec<String>,
     pub max_tokens: Option<u64>,
     pub temperature: Option<f64>,
+    pub effort: Option<Effort>,
     /// A file's name as a string, or the schema itself.
     pub output_schema: Option<serde_json::Value>,
     pub attempts: u32,
@@ -262,6 +265,7 @@ fn model(spec: &Fields, template: impl Fn(&Node) -> Parsed<String>) -> Parsed<Mo
         fallback: spec.list("fallback", model_name)?,
         max_tokens: spec.get_whole("max_tokens")?,
         temperature: spec.get("temperature", Node::amount)?,
+        effort: spec.get("effort", Node::word)?,
         output_schema: spec.get("output_schema", schema)?,
         attempts: spec.need_whole("attempts")?,
         tools: None,
@@ -275,6 +279,7 @@ fn agent(spec: &Fields, listed: Option<Vec<String>>, total: bool) -> Parsed<Agen
             "fallback",
             "max_tokens",
             "temperature",
+            "effort",
         ]);
         let listed = listed.as_ref().map(|_| "allowed_tools");
         if let Some(key) = loop_keys.find(|key| spec.node(key).is_some()).or(listed) {

@@ -12,6 +12,9 @@ const NAMES: &[&str] = &[
     "now",
 ];
 
+/// `{{literal.title}}` stands for the text `{{title}}`.
+const LITERAL: &str = "literal.";
+
 enum Piece<'a> {
     Text(&'a str),
     Name(&'a str),
@@ -57,12 +60,13 @@ pub fn check(text: &str, steps: &[&str]) -> Result<(), String> {
         .copied()
         .chain(steps.iter().map(String::as_str))
         .collect();
-    match names(text).find(|name| !known.contains(name)) {
+    match names(text).find(|name| !known.contains(name) && !name.starts_with(LITERAL)) {
         Some(name) if name.starts_with("steps.") && steps.is_empty() => Err(format!(
             "{{{{{name}}}}} names no pre command; give one that `id`"
         )),
         Some(name) => Err(format!(
-            "unknown placeholder {{{{{name}}}}}; {}",
+            "unknown placeholder {{{{{name}}}}} (to keep it as text, write \
+             {{{{{LITERAL}{name}}}}}); {}",
             text::suggest(name, &known)
         )),
         None => Ok(()),
@@ -72,7 +76,10 @@ pub fn check(text: &str, steps: &[&str]) -> Result<(), String> {
 pub fn fill<E>(text: &str, mut value: impl FnMut(&str) -> Result<String, E>) -> Result<String, E> {
     let piece = |piece| match piece {
         Piece::Text(text) => Ok(text.to_owned()),
-        Piece::Name(name) => value(name),
+        Piece::Name(name) => match name.strip_prefix(LITERAL) {
+            Some(text) => Ok(format!("{{{{{text}}}}}")),
+            None => value(name),
+        },
     };
     pieces(text).into_iter().map(piece).collect()
 }

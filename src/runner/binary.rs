@@ -14,6 +14,8 @@ pub struct Binary {
 impl Binary {
     pub fn pin(state: &Path) -> Result<Self> {
         let named = std::env::current_exe().at("find", "the apx binary")?;
+        // macOS gives the path that was typed, and Homebrew's is a link that an upgrade moves.
+        let named = named.canonicalize().unwrap_or(named);
         let exe = Some(PathBuf::from("/proc/self/exe"))
             .filter(|link| !named.exists() && link.exists())
             .unwrap_or(named);

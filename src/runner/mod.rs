@@ -46,6 +46,11 @@ pub type Later<'a, T> = Pin<Box<dyn Future<Output = T> + 'a>>;
 /// What differs between the daemon and a command in a terminal.
 pub trait Host {
     fn is_daemon(&self) -> bool;
+    /// Whether what steps print also goes to stderr.
+    fn shows_output(&self) -> bool {
+        false
+    }
+
     /// Asked before each step that has effects. A refusal stops the run before that step's intent.
     fn permit<'a>(&'a self, run: &'a Run) -> Later<'a, Result<(), Halt>>;
     /// The routines that are to get an event for a run that ends `ok`.

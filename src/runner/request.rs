@@ -81,6 +81,7 @@ impl Setup<'_> {
             watch: self.watches_files(work).then(|| builder.watch()),
             dry: self.dry.map(|dry| dry.rehearsal(situation, work)),
             apx: self.runner.binary.folder.join("apx"),
+            shows_output: self.runner.host.shows_output(),
             say_waiting: Box::new(move |why| host.waiting(&waiting, why)),
         };
         let executor = builder
@@ -317,6 +318,7 @@ impl Builder<'_> {
                 .iter()
                 .find_map(|run| run.started_at),
             failed_draft: self.failed_draft(),
+            is_unattended: setup.runner.host.is_daemon(),
             meter: Meter::new(
                 setup.runner.store.clone(),
                 account,

@@ -11,9 +11,32 @@ use std::sync::Arc;
 #[derive(Debug)]
 pub struct Cron {
     pub fields: String,
-    pub either_day: bool,
+    either_day: bool,
     pattern: croner::Cron,
 }
+
+/// Each field's unit and bounds. The last comes first, since a line may have no seconds.
+const FIELDS_FROM_LAST: [(&str, u32, u32); 6] = [
+    ("weekday", 0, 6),
+    ("month", 1, 12),
+    ("day", 1, 31),
+    ("hour", 0, 23),
+    ("minute", 0, 59),
+    ("second", 0, 59),
+];
+const MONTHS: [&str; 11] = [
+    "january",
+    "february",
+    "march",
+    "april",
+    "june",
+    "july",
+    "august",
+    "september",
+    "october",
+    "november",
+    "december",
+];
 
 thread_local! {
     /// Thousands of routines tend to share a few expressions, which are slow to check and large to
@@ -70,7 +93,13 @@ impl Cron {
         let parser = CronParser::builder()
             .year(Year::Disallowed)
             .sloppy_ranges(true);
-        let fields = fields.join(" ");
+        if text.contains('~') {
+            return Err(format!(
+                "`{text}` asks for a random time with `~`; write a fixed one, and add `jitter: \
+                 30m`"
+            ));
+        }
+        let fields = in_usual_form(&fields);
         let pattern = parser
             .dom_and_dow(!either_day)
             .fixed_time_rule(rule)
@@ -97,9 +126,67 @@ impl Cron {
         }
     }
 
+    pub fn surprises(&self) -> Vec<String> {
+        let text = &self.fields;
+        let mut surprises = Vec::new();
+        if self.either_day {
+            surprises.push(format!(
+                "`{text}` sets both day fields, so it fires on either; for a first Monday, write \
+                 `* * 1#1`"
+            ));
+        }
+        for (field, (unit, least, most)) in text.split(' ').rev().zip(FIELDS_FROM_LAST) {
+            let step = field
+                .rsplit_once('/')
+                .and_then(|(_, step)| step.parse::<u32>().ok());
+            if let Some(step) = step.filter(|step| *step > most - least + 1) {
+                surprises.push(format!(
+                    "a step starts anew after {unit} {most}, so `{field}` is not every {step} \
+                     {unit}s; for an interval, write it as every:90m"
+                ));
+            }
+        }
+        surprises
+    }
+
     pub fn next(&self, after: Timestamp, zone: &TimeZone) -> Option<Timestamp> {
         let start = time::zoned(Timestamp::from_second(after.as_second()).ok()?, zone);
         let found = self.pattern.find_next_occurrence(&start, false).ok()?;
         Some(found.timestamp()).filter(|at| *at > after)
     }
+}
+
+/// Shortens `Sunday` to `SUN`, and writes a range that wraps, such as `22-2`, as two.
+fn in_usual_form(fields: &[&str]) -> String {
+    let mut usual = Vec::new();
+    for (field, (_, least, most)) in fields.iter().rev().zip(FIELDS_FROM_LAST) {
+        let mut field = (*field).to_owned();
+        for name in super::words::DAYS
+            .iter()
+            .chain(&MONTHS)
+            .map(|name| name.to_uppercase())
+        {
+            field = field.replace(&name, &name[..3]);
+        }
+        let unwrap = |item: &str| {
+            let ends = item
+                .split_once('-')
+                .and_then(|(from, to)| Some((from.parse::<u32>().ok()?, to.parse::<u32>().ok()?)));
+            match ends {
+                Some((from, to)) if to < from && from <= most && to > least => {
+                    format!("{from}-{most},{least}-{to}")
+                }
+                // A weekday range that ends on 0 is croner's own, and stored cursors know it so.
+                Some((from, to)) if to < from && from <= most && to == least && most != 6 => {
+                    format!("{from}-{most},{least}")
+                }
+                _ => item.into(),
+            }
+        };
+        usual.insert(
+            0,
+            field.split(',').map(unwrap).collect::<Vec<_>>().join(","),
+        );
+    }
+    usual.join(" ")
 }

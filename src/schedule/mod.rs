@@ -2,6 +2,7 @@
 
 mod cron;
 mod cursor;
+pub mod words;
 
 use crate::text::time::{self, Moment, SECOND};
 pub use cursor::{CatchUp, Cursor, Decision, MISSED_AFTER, Missed};
@@ -25,7 +26,25 @@ enum Rule {
 
 impl Schedule {
     pub fn parse(text: &str) -> Result<Self, String> {
-        let text = text.trim();
+        let has_words = |word: &str| text.to_lowercase().contains(word);
+        Self::parse_rule(text.trim()).map_err(|problem| match words::to_cron(text) {
+            Some(cron) => format!("a file takes no plain words; for `{text}`, write \"{cron}\""),
+            None if ["day ", " at ", "morning", "night", "evening", "daily"]
+                .into_iter()
+                .any(has_words)
+                && !text.contains('*') =>
+            {
+                format!(
+                    "`{text}` is not a schedule that is beyond doubt; write five cron fields such \
+                     as \"30 8 * * 1-5\", which `apx routine next --schedule 'weekdays at 8:30'` \
+                     finds for you"
+                )
+            }
+            None => problem,
+        })
+    }
+
+    fn parse_rule(text: &str) -> Result<Self, String> {
         let after = |word: &str| {
             let rest = text
                 .get(word.len()..)
@@ -85,9 +104,12 @@ impl Schedule {
         }
     }
 
-    /// Whether either day field is enough to fire, which surprises people.
-    pub fn fires_on_either_day(&self) -> bool {
-        matches!(&self.rule, Rule::Cron(cron) if cron.either_day)
+    /// What it does that its author may not expect.
+    pub fn surprises(&self) -> Vec<String> {
+        match &self.rule {
+            Rule::Cron(cron) => cron.surprises(),
+            _ => Vec::new(),
+        }
     }
 
     /// The same for two spellings of one schedule, so that respelling it moves no slot.

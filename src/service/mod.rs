@@ -99,6 +99,7 @@ impl Service {
         });
         let environment = installed.and_then(Self::environment);
         ServiceFacts {
+            is_launchd: Manager::native() == Manager::Launchd,
             is_active: installed.is_some_and(Self::is_active),
             linger_warning: stops_at_logout.then_some(NO_LINGER),
             environment: environment.unwrap_or_else(|| Self::planned_environment(home, settings)),

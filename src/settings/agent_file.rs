@@ -1,12 +1,28 @@
 //! `.apc/agents/NAME.md`: a model in the front matter, a system prompt in the body.
 
 use crate::error::{Result, invalid};
+use crate::routine::ModelSpec;
 use std::path::Path;
 
 #[derive(Debug, Default, PartialEq)]
 pub struct AgentFile {
     pub model: Option<String>,
+    /// Its `model`, if that is another tool's name for one, such as `sonnet`.
+    pub alias: Option<String>,
     pub system: String,
+}
+
+impl AgentFile {
+    pub fn warning(&self, spec: &ModelSpec) -> Option<String> {
+        let alias = self
+            .alias
+            .as_ref()
+            .filter(|_| spec.model.is_none() && spec.runtime().is_none())?;
+        Some(format!(
+            "the agent's `model: {alias}` names no provider, so the default model is used; write \
+             provider:name to choose one"
+        ))
+    }
 }
 
 pub fn load(root: &Path, name: &str) -> Result<AgentFile> {
@@ -33,6 +49,7 @@ fn parse(text: &str) -> Option<AgentFile> {
     if !lines.first().is_some_and(is_fence) {
         return Some(AgentFile {
             model: None,
+            alias: None,
             system: text.trim().to_owned(),
         });
     }
@@ -52,7 +69,8 @@ fn parse(text: &str) -> Option<AgentFile> {
     });
     let model = model.filter(|model| !model.is_empty() && model != "inherit");
     Some(AgentFile {
-        model,
+        alias: model.clone().filter(|model| !model.contains(':')),
+        model: model.filter(|model| model.contains(':')),
         system: lines[end + 1..].join("\n").trim().to_owned(),
     })
 }

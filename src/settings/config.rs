@@ -4,7 +4,7 @@ use crate::error::Result;
 use crate::routine::keys::{DAILY_BUDGET, ON_FAILURE, ON_RECOVERY, PING};
 use crate::routine::ping::Ping;
 use crate::routine::{self, Budget, Command};
-use crate::text::yaml::Shape::*;
+use crate::text::yaml::Shape::{Anything, *};
 use crate::text::yaml::{Fields, Key, Node, Parsed};
 use crate::text::{time, words, yaml};
 use jiff::SignedDuration;
@@ -32,12 +32,14 @@ const PROVIDER: &[Key] = &[
     Key::new("base_url", Text),
     Key::new("api_key_env", Text),
     Key::new("headers", MapOf(&Scalar)),
+    Key::new("body", MapOf(&Anything)),
     Key::new("command", Text),
 ];
 
 const PRICE: &[Key] = &[
     Key::new("input", Amount).required("0.4"),
     Key::new("output", Amount).required("1.6"),
+    Key::new("cached_input", Amount),
 ];
 
 const MAX_TELEGRAM_ID: u64 = i64::MAX as u64;
@@ -75,7 +77,13 @@ pub const WELL_KNOWN: &[&str] = &[
     "TELEGRAM_BOT_TOKEN",
 ];
 
-words!(Api { OpenAi = "openai", Anthropic = "anthropic", Gemini = "gemini", Ollama = "ollama" });
+words!(Api {
+    OpenAi = "openai",
+    Responses = "responses",
+    Anthropic = "anthropic",
+    Gemini = "gemini",
+    Ollama = "ollama",
+});
 
 #[derive(Debug)]
 pub struct Config {
@@ -101,6 +109,7 @@ pub struct Provider {
     pub base_url: Option<String>,
     pub api_key_env: Option<String>,
     pub headers: Vec<(String, String)>,
+    pub body: Option<serde_json::Value>,
     pub command: Option<String>,
 }
 
@@ -109,6 +118,7 @@ pub struct Provider {
 pub struct Price {
     pub input: f64,
     pub output: f64,
+    pub cached_input: Option<f64>,
 }
 
 #[derive(Debug, Default)]
@@ -164,6 +174,7 @@ impl Config {
                 Ok(Price {
                     input: price.need("input", Node::amount)?,
                     output: price.need("output", Node::amount)?,
+                    cached_input: price.get("cached_input", Node::amount)?,
                 })
             })?,
             budget: fields
@@ -208,8 +219,30 @@ fn provider(node: &Node) -> Parsed<Provider> {
         base_url: fields.get("base_url", |node| node.with(url))?,
         api_key_env: fields.get("api_key_env", Node::variable)?,
         headers: fields.map("headers", |entry| entry.node.text())?,
+        body: fields.get("body", body)?,
         command: fields.get("command", Node::text)?,
     })
+}
+
+/// A provider's further fields. They may not change what is asked, or the limit that budgets set.
+fn body(node: &Node) -> Parsed<serde_json::Value> {
+    let body = node.entries().map(|_| node.to_json())?;
+    let own = "model messages input contents tools stream background n";
+    let limits = "max_tokens max_completion_tokens max_output_tokens n_predict \
+                  options/num_predict generationConfig/maxOutputTokens";
+    let has = |path: &&str| body.pointer(&format!("/{path}")).is_some();
+    let is_no_map = |key: &&str| body.get(key).is_some_and(|value| !value.is_object());
+    if let Some(key) = own.split(' ').find(has) {
+        Err(node.problem(format!("apx sets `{key}` itself; remove it")))
+    } else if let Some(key) = limits.split(' ').find(has) {
+        Err(node.problem(format!(
+            "`{key}` would undo budgets; set `max_tokens` in the routine's spec"
+        )))
+    } else if let Some(key) = ["options", "generationConfig"].into_iter().find(is_no_map) {
+        Err(node.problem(format!("`{key}` takes `key: value` lines")))
+    } else {
+        Ok(body)
+    }
 }
 
 fn telegram(node: &Node) -> Parsed<Telegram> {

@@ -35,7 +35,7 @@ impl Settings {
             secrets: Secrets::load(&home.secrets_file())?,
             mask: Mask::default(),
         };
-        settings.mask = settings.build_mask([]);
+        settings.mask = settings.build_mask(&[]);
         Ok(settings)
     }
 
@@ -48,11 +48,11 @@ impl Settings {
         if inherited.is_empty() {
             self.mask.clone()
         } else {
-            self.build_mask(inherited)
+            self.build_mask(&inherited)
         }
     }
 
-    fn build_mask<'a>(&'a self, listed: impl IntoIterator<Item = &'a str>) -> Mask {
+    fn build_mask(&self, listed: &[&str]) -> Mask {
         let keys = self
             .config
             .providers
@@ -74,8 +74,10 @@ impl Settings {
             .providers
             .iter()
             .flat_map(|(_, provider)| &provider.headers);
-        let keys =
-            keys.chain(headers.flat_map(|(_, value)| crate::settings::secrets::mentioned(value)));
+        let in_headers: Vec<String> = headers
+            .flat_map(|(_, value)| secrets::mentioned(value))
+            .collect();
+        let keys = keys.chain(in_headers.iter().map(String::as_str));
         self.secrets.mask(
             WELL_KNOWN
                 .iter()
@@ -84,7 +86,7 @@ impl Settings {
                 .chain(tokens)
                 .chain(alerts)
                 .chain(self.config.ping.as_ref().and_then(Ping::secret))
-                .chain(listed),
+                .chain(listed.iter().copied()),
         )
     }
 

@@ -3,7 +3,8 @@
 use crate::error::{At, Result, invalid};
 use crate::sys::files;
 use crate::text;
-use crate::text::mask::Mask;
+use crate::text::dotenv::{self, Entry};
+use crate::text::mask::{MIN_MASKED, Mask};
 use std::collections::BTreeMap;
 use std::path::Path;
 
@@ -11,33 +12,82 @@ use std::path::Path;
 #[derive(Default)]
 pub struct Secrets {
     stored: BTreeMap<String, String>,
+    /// A bad line fails only what needs its name.
+    bad_lines: Vec<BadLine>,
     /// Stands in for this process's environment, to see what a service would see.
     pub environment: Option<BTreeMap<String, String>>,
 }
 
+struct BadLine {
+    name: String,
+    /// It may be a secret, so it is masked.
+    value: String,
+    /// With the file and the line.
+    problem: String,
+}
+
+impl BadLine {
+    /// Under a name of its own, since its first word may be a secret that was pasted alone.
+    fn masked(&self) -> (String, String) {
+        let name = if is_setting(&self.name) {
+            &self.name
+        } else {
+            "BAD_LINE"
+        };
+        (name.into(), self.value.clone())
+    }
+}
+
 impl Secrets {
     pub fn load(path: &Path) -> Result<Self> {
-        let mut values = BTreeMap::new();
-        for (index, line) in files::read_optional(path)?
-            .unwrap_or_default()
-            .lines()
-            .enumerate()
-        {
-            let wrong = |problem: &str| invalid!("{}:{}: {problem}", path.display(), index + 1);
-            if let Some((name, value)) = parse_line(line).map_err(wrong)?
-                && values
-                    .insert(name.to_owned(), value.to_owned())
-                    .is_some_and(|earlier| earlier != value)
-            {
-                return Err(wrong(&format!(
-                    "{name} is set twice, to different values; keep one"
-                )));
+        let mut secrets = Self::default();
+        let source = files::read_optional(path)?.unwrap_or_default();
+        for entry in dotenv::entries(&source) {
+            let Entry { name, value, .. } = entry;
+            let is_set_twice = secrets
+                .stored
+                .get(name)
+                .is_some_and(|earlier| earlier != value);
+            let twice =
+                is_set_twice.then(|| format!("{name} is set twice, to different values; keep one"));
+            if let Some(problem) = entry.problem.map(Into::into).or(twice) {
+                let problem = format!("{}:{}: {problem}", path.display(), entry.line);
+                secrets.bad_lines.push(BadLine {
+                    name: name.into(),
+                    value: value.into(),
+                    problem,
+                });
+            } else if !name.is_empty() {
+                secrets.stored.insert(name.into(), value.into());
             }
         }
-        Ok(Self {
-            stored: values,
-            environment: None,
-        })
+        Ok(secrets)
+    }
+
+    fn problem_of(&self, name: &str) -> Option<&String> {
+        self.bad_lines
+            .iter()
+            .find(|line| line.name == name)
+            .map(|line| &line.problem)
+    }
+
+    /// For a setting that has a default, which a bad line must not fall back to.
+    pub fn optional(&self, name: &str) -> Result<Option<String>, String> {
+        match (self.get(name), self.problem_of(name)) {
+            (None, Some(problem)) => Err(format!("{name} cannot be read: {problem}")),
+            (value, _) => Ok(value),
+        }
+    }
+
+    /// Bad lines, and values whose masking would garble ordinary text.
+    pub fn warnings(&self) -> Vec<String> {
+        let bad = self.bad_lines.iter().map(|line| line.problem.clone());
+        bad.chain(
+            self.stored
+                .iter()
+                .filter_map(|(name, value)| ordinary_value(name, value)),
+        )
+        .collect()
     }
 
     /// The process's own variable, else the file's.
@@ -50,11 +100,16 @@ impl Secrets {
                 |given| given.get(name).cloned(),
             )
             .filter(set)
-            .or_else(|| self.stored.get(name).cloned().filter(set))
+            .or_else(|| {
+                self.stored
+                    .get(name)
+                    .cloned()
+                    .filter(|value| set(value) && self.problem_of(name).is_none())
+            })
     }
 
     pub fn require(&self, name: &str) -> Result<String, String> {
-        self.get(name)
+        self.optional(name)?
             .ok_or_else(|| format!("{name} is not set; store it with `apx secret set {name}`"))
     }
 
@@ -66,11 +121,12 @@ impl Secrets {
             .split_once("${")
             .and_then(|(before, rest)| Some((before, rest.split_once('}')?)))
         {
-            let inner = inner.trim_start_matches("env:");
             out += before;
             out += &match inner.split_once(":-") {
-                Some((name, default)) => self.get(name).unwrap_or_else(|| default.into()),
-                None => self.require(inner)?,
+                Some((name, default)) => self
+                    .optional(&variable(name))?
+                    .unwrap_or_else(|| default.into()),
+                None => self.require(&variable(inner))?,
             };
             text = after;
         }
@@ -90,62 +146,60 @@ impl Secrets {
                 .clone()
                 .into_iter()
                 .chain(inherited)
+                .chain(self.bad_lines.iter().map(BadLine::masked))
                 .filter(|(name, _)| !is_setting(name)),
         )
     }
 }
 
+/// The variable behind `${…}`. VS Code's `input:notes-key` is the secret `NOTES_KEY`.
+fn variable(reference: &str) -> String {
+    match reference.strip_prefix("input:") {
+        Some(input) => input
+            .to_uppercase()
+            .replace(|c: char| !c.is_ascii_alphanumeric(), "_"),
+        None => reference.trim_start_matches("env:").into(),
+    }
+}
+
 /// The names that `expand` would look up.
-pub fn mentioned(text: &str) -> impl Iterator<Item = &str> {
-    let names = text
+pub fn mentioned(text: &str) -> impl Iterator<Item = String> {
+    let references = text
         .split("${")
         .skip(1)
-        .filter_map(|rest| rest.trim_start_matches("env:").split([':', '}']).next());
-    names.filter(|name| !["HOME", "PWD", "USER", "PATH", "TMPDIR"].contains(name))
+        .filter_map(|rest| rest.split('}').next()?.split(":-").next());
+    references
+        .map(variable)
+        .filter(|name| !["HOME", "PWD", "USER", "PATH", "TMPDIR"].contains(&&**name))
+}
+
+pub fn is_named_like_a_secret(name: &str) -> bool {
+    let name = name.to_uppercase();
+    ["TOKEN", "KEY", "SECRET", "PASS", "_PWD", "CREDENTIAL"]
+        .iter()
+        .any(|word| name.contains(word))
+}
+
+/// A warning, if the value is likely to stand in ordinary text too.
+pub fn ordinary_value(name: &str, value: &str) -> Option<String> {
+    let is_word = value.len() <= 14
+        && value.chars().skip(1).all(|c| c.is_ascii_lowercase())
+        && value.starts_with(char::is_alphabetic);
+    let is_place = value.starts_with('/') || value.parse::<std::net::IpAddr>().is_ok();
+    let is_ordinary = is_word || (is_place && !is_named_like_a_secret(name));
+    (is_ordinary && value.len() >= MIN_MASKED && !is_setting(name)).then(|| {
+        format!(
+            "{name} in secrets.env looks like ordinary text, which is then masked in every output \
+             and blocks any reply that holds it; if it is no secret, move it to the routine's \
+             `env`"
+        )
+    })
 }
 
 /// Settings that may stand in the file and are not secret. Masking a chat id would garble every
 /// message about it.
 pub fn is_setting(name: &str) -> bool {
     name.ends_with("_BASE_URL") || matches!(name, "TELEGRAM_CHAT_ID" | "OLLAMA_HOST" | "APX_MODEL")
-}
-
-/// Its errors never quote the line.
-fn parse_line(line: &str) -> Result<Option<(&str, &str)>, &'static str> {
-    let line = line.trim();
-    if line.is_empty() || line.starts_with('#') {
-        return Ok(None);
-    }
-    let line = line
-        .strip_prefix("export")
-        .filter(|rest| rest.starts_with([' ', '\t']))
-        .unwrap_or(line);
-    let (name, value) = line
-        .split_once('=')
-        .ok_or("this line has no `=`; write NAME=value")?;
-    if !text::is_variable_name(name.trim()) {
-        return Err("a name is letters, digits and `_`; write NAME=value");
-    }
-    let value = match value.trim_start().chars().next() {
-        Some(quote @ ('"' | '\'')) => {
-            let inner = &value.trim_start()[1..];
-            let commented = || {
-                inner
-                    .split_once(quote)
-                    .filter(|(_, rest)| rest.trim_start().starts_with('#'))
-            };
-            let whole = inner
-                .strip_suffix(quote)
-                .or_else(|| commented().map(|(value, _)| value));
-            whole.ok_or("the quote is not closed; a value stands on one line")?
-        }
-        _ => value
-            .find(" #")
-            .or_else(|| value.find("\t#"))
-            .map_or(value, |comment| &value[..comment])
-            .trim(),
-    };
-    Ok(Some((name.trim(), value)))
 }
 
 /// Sets a name, or removes it, keeping every other line. Says whether the name was there.
@@ -155,29 +209,27 @@ pub fn store(path: &Path, name: &str, value: Option<&str>) -> Result<bool> {
             "a secret's name is letters, digits and `_`, as in `apx secret set BLOG_TOKEN`"
         ));
     }
-    if value.is_some_and(|value| value.is_empty() || value.contains(['\n', '\r', '\0'])) {
-        return Err(invalid!(
-            "a secret is one line of text and not empty; encode a longer one, with base64 for one"
-        ));
-    }
+    let lines_for = |value: &str| {
+        let lines = dotenv::assignment(name, value)
+            .filter(|_| !value.is_empty() && !value.contains(['\r', '\0']));
+        lines.ok_or_else(|| {
+            invalid!("this value cannot stand in secrets.env; encode it, with base64 for one")
+        })
+    };
+    let assignment = value.map(lines_for).transpose()?;
     let folder = path.parent().unwrap_or(Path::new("."));
     files::private_dir(folder)?;
     let lock = std::fs::File::open(folder).at("open", folder)?;
     lock.lock().at("lock", folder)?;
     let old = files::read_optional(path)?.unwrap_or_default();
-    let is_other = |line: &&str| !matches!(parse_line(line), Ok(Some((found, _))) if found == name);
-    let mut lines: Vec<String> = old
-        .lines()
-        .filter(is_other)
-        .map(|line| format!("{line}\n"))
+    let (replaced, kept): (Vec<_>, Vec<_>) = dotenv::entries(&old)
+        .into_iter()
+        .partition(|entry| entry.name == name);
+    let mut new: String = kept
+        .iter()
+        .map(|entry| format!("{}\n", entry.source.trim_end_matches('\n')))
         .collect();
-    let was_there = lines.len() < old.lines().count();
-    lines.extend(value.map(|value| {
-        match value.contains(|c: char| c.is_whitespace() || "\"'#$".contains(c)) {
-            true => format!("{name}='{value}'\n"),
-            false => format!("{name}={value}\n"),
-        }
-    }));
-    files::write_atomic(path, lines.concat().as_bytes(), 0o600)?;
-    Ok(was_there)
+    new.extend(assignment);
+    files::write_atomic(path, new.as_bytes(), 0o600)?;
+    Ok(!replaced.is_empty())
 }

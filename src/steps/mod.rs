@@ -51,6 +51,7 @@ pub struct Context {
     pub dry: Option<dry::Rehearsal>,
     /// The running binary.
     pub apx: PathBuf,
+    pub shows_output: bool,
     /// Tells the host why the step has not started.
     pub say_waiting: Box<dyn Fn(&str)>,
 }
@@ -104,6 +105,10 @@ pub async fn execute(request: Request, halted: impl Future<Output = Halt>) -> Ob
         deadline: Instant::now(),
         context,
     };
+    if step.context.shows_output {
+        step.scope.output.echo();
+        step.scope.log.echo();
+    }
     let (seen, findings) = step.attend(&executor, halted).await;
     let left_processes = !executor.end_processes(&step.scope, &seen).await;
     let mut observed = step.observe(seen, findings).await;
@@ -225,10 +230,14 @@ impl Step {
         }
     }
 
-    async fn observe(self, mut seen: Seen, findings: Findings) -> Observation {
+    async fn observe(self, mut seen: Seen, mut findings: Findings) -> Observation {
         let Scope { output, log, .. } = &self.scope;
         let printed = output.close().await;
         let logged = log.close().await;
+        let masked = |name| {
+            format!("its output held the value of {name}, so later steps get [secret:{name}]")
+        };
+        findings.notes.extend(output.masked_secret().map(masked));
         let went_well = matches!(seen, Seen::Done | Seen::Held | Seen::Exited { code: 0, .. });
         if went_well && let Some(fault) = output.fault().or(log.fault()) {
             seen = Seen::OutputLost(fault);

@@ -5,6 +5,7 @@ use super::outputs::OutputVariables;
 use super::placeholders::Placeholders;
 use super::{Findings, Step, prompt};
 use crate::agent::{self, AgentContext, Guard};
+use crate::model::answer::{self, Reading};
 use crate::model::meter::Meter;
 use crate::model::{self, Answer, Caller, Turn};
 use crate::pipeline::{Cause, Seen};
@@ -26,6 +27,8 @@ pub struct Request {
     pub last_started_at: Option<Timestamp>,
     pub failed_draft: Option<FailedDraft>,
     pub meter: Meter,
+    /// No person waits at a terminal.
+    pub is_unattended: bool,
     /// For a model that is a command.
     pub launch: Launch,
     pub workplace: Option<Workplace>,
@@ -75,19 +78,22 @@ impl Request {
                 answer.text
             }
         };
-        let reply = model::without_thinking(&reply)?;
-        let reply = match sources.schema {
-            Some(_) => model::without_fence(&reply),
-            None => &reply,
-        };
-        step.refuse_secrets(reply, "the reply")?;
-        if model::is_skip(reply) {
-            findings
-                .notes
-                .insert(0, format!("the model replied {reply}"));
+        let reading = answer::read(&reply, &[]).map_err(|why| why.to_string())?;
+        let (Reading::Answer(text) | Reading::Skip(text)) = reading;
+        step.refuse_secrets(text, "the reply")?;
+        if let Reading::Skip(words) = reading {
+            findings.notes.insert(
+                0,
+                format!("the model replied {}", crate::text::excerpt(words, 300)),
+            );
             return Ok(Seen::NothingToDeliver);
         }
-        step.scope.output.write(reply.as_bytes());
+        let text = if sources.schema.is_some() {
+            answer::without_fence(text)
+        } else {
+            text
+        };
+        step.scope.output.write(text.as_bytes());
         Ok(Seen::Done)
     }
 
@@ -99,7 +105,7 @@ impl Request {
         findings: &mut Findings,
     ) -> Result<Answer, Cause> {
         let Some((spec, workplace)) = self.spec.tools.as_ref().zip(self.workplace.as_ref()) else {
-            let mut caller = self.caller(step, sources)?;
+            let mut caller = self.caller(step, sources, findings)?;
             let reply = caller.ask(&mut question).await?;
             if !reply.calls.is_empty() {
                 return Err("the model asked for a tool, and an exec_agent has none".into());
@@ -113,12 +119,18 @@ impl Request {
             return agent::runtime::run(&context, &self.meter, runtime, model, secrets, &question)
                 .await;
         }
-        let mut caller = self.caller(step, sources)?;
+        let mut caller = self.caller(step, sources, findings)?;
         let text = agent::work(&context, &mut caller, question).await?;
         Ok(caller.answer(text))
     }
 
-    fn caller<'a>(&'a self, step: &'a Step, sources: &Sources) -> Result<Caller<'a>, Cause> {
+    fn caller<'a>(
+        &'a self,
+        step: &'a Step,
+        sources: &Sources,
+        findings: &'a mut Findings,
+    ) -> Result<Caller<'a>, Cause> {
+        findings.notes.extend(sources.agent.warning(&self.spec));
         let settings = &*step.context.settings;
         let mut launch = self.launch.clone();
         for name in &self.routine.secrets {
@@ -130,6 +142,9 @@ impl Request {
             scope: &step.scope,
             launch,
             deadline: step.deadline,
+            is_unattended: self.is_unattended,
+            form: None,
+            notes: &mut findings.notes,
             models: model::choose(&self.spec, sources.agent.model.clone(), settings)?,
         })
     }

@@ -38,6 +38,7 @@ pub async fn compose(request: &Request, sources: &Sources, mask: &Mask) -> Resul
         schema: sources.schema.clone(),
         max_tokens: request.spec.max_tokens,
         temperature: request.spec.temperature,
+        effort: request.spec.effort,
     })
 }
 

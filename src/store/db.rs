@@ -3,12 +3,8 @@
 use super::row::{Row, only_column};
 use crate::error::{Error, Result, StoreError, failed};
 use crate::pipeline::RunId;
-use crate::text::time;
-use jiff::Timestamp;
-use rusqlite::types::{FromSql, FromSqlError, FromSqlResult, ToSqlOutput, ValueRef};
-use rusqlite::{Connection, ErrorCode, OptionalExtension, Params, ToSql};
+use rusqlite::{Connection, ErrorCode, OptionalExtension, Params};
 use std::path::{Path, PathBuf};
-use std::str::FromStr;
 
 pub struct Db {
     pub(super) connection: Connection,

@@ -25,6 +25,10 @@ pub struct StateDetail {
     /// Of its doubt.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub given: Option<Given>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub waited_ms: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub waiting_since: Option<i64>,
 }
 
 impl StateDetail {
@@ -39,6 +43,8 @@ impl StateDetail {
             rest,
             cause: run.cause_kind(),
             given: run.doubt().and_then(|doubt| doubt.given),
+            waited_ms: Some(crate::text::time::millis(run.waited)).filter(|waited| *waited > 0),
+            waiting_since: run.waiting_since.map(Timestamp::as_millisecond),
         }
     }
 }
@@ -95,6 +101,11 @@ pub fn read(row: &Row) -> rusqlite::Result<Run> {
         created_at: row.time("created_at")?,
         definition: row.get("definition")?,
         started_at,
+        waited: jiff::SignedDuration::from_millis(columns.detail.waited_ms.unwrap_or(0)),
+        waiting_since: columns
+            .detail
+            .waiting_since
+            .map(crate::text::time::from_millis),
         manual_retries: row.get("manual_retries")?,
         crashes: row.get("crashes")?,
         orphaned_step: row.get("orphaned_step")?,

@@ -30,6 +30,7 @@ fn spend(row: &Row) -> rusqlite::Result<Spend> {
         usd: row.get("usd")?,
         unmetered: row.get("unmetered")?,
         unpriced: row.get("unpriced")?,
+        estimated: row.get("estimated")?,
         charged_tokens: row.get("charged_tokens")?,
         charged_usd: row.get("charged_usd")?,
     };
@@ -78,8 +79,8 @@ impl Db {
         let sum = self.spend_of(day, project, routine)?.plus(change, 1);
         let sql = "INSERT OR REPLACE INTO spend
                        (day, project, routine, calls, input_tokens, output_tokens, usd, unmetered,
-                       unpriced, charged_tokens, charged_usd)
-                   VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
+                       unpriced, estimated, charged_tokens, charged_usd)
+                   VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
         let values = params![
             day,
             project,
@@ -90,6 +91,7 @@ impl Db {
             sum.usd,
             sum.unmetered,
             sum.unpriced,
+            sum.estimated,
             sum.charged_tokens,
             sum.charged_usd
         ];

@@ -55,42 +55,27 @@ pub fn read_optional(path: &Path) -> Result<Option<String>> {
     }
 }
 
-/// UTF-8 or UTF-16, with or without a byte order mark, with any line ends. The error starts with a
-/// line number.
+/// UTF-8, or UTF-16 with a byte order mark, with any line ends. The error starts with a line
+/// number.
 pub fn decode(bytes: Vec<u8>) -> Result<String, String> {
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        let (pairs, rest) = bytes.as_chunks();
-        let text =
-            char::decode_utf16(pairs.iter().copied().map(unit)).collect::<Result<String, _>>();
-        text.ok()
-            .filter(|_| rest.is_empty())
-            .ok_or("1: this is damaged UTF-16; save the file as UTF-8")
-    };
-    let mut text = match bytes[..] {
-        [0xff, 0xfe, ..] | [1..=255, 0, ..] => utf16(u16::from_le_bytes)?,
-        [0xfe, 0xff, ..] | [0, 1..=255, ..] => utf16(u16::from_be_bytes)?,
-        _ => String::from_utf8(bytes).map_err(|error| {
-            let before = &error.as_bytes()[..error.utf8_error().valid_up_to()];
-            format!(
-                "{}: this is not UTF-8; save the file as UTF-8",
-                before.split(|byte| *byte == b'\n').count()
-            )
-        })?,
-    };
-    if let Some(at) = text.find('\0') {
+    let (text, encoding, is_damaged) = encoding_rs::UTF_8.decode(&bytes);
+    let line_of = |c: char| text.find(c).map(|at| text[..at].split('\n').count());
+    if is_damaged {
+        let line = line_of(char::REPLACEMENT_CHARACTER).unwrap_or(1);
         return Err(format!(
-            "{}: a NUL byte stands here; remove it",
-            text[..at].split('\n').count()
+            "{line}: this is not {}; save the file as UTF-8",
+            encoding.name()
         ));
     }
-    if text.starts_with('\u{feff}') {
-        text = text.trim_start_matches('\u{feff}').to_owned();
+    if let Some(line) = line_of('\0') {
+        return Err(format!(
+            "{line}: a NUL byte stands here; remove it, or save the file as UTF-8"
+        ));
     }
-    Ok(if text.contains('\r') {
-        text.replace("\r\n", "\n").replace('\r', "\n")
-    } else {
-        text
-    })
+    Ok(text
+        .trim_start_matches('\u{feff}')
+        .replace("\r\n", "\n")
+        .replace('\r', "\n"))
 }
 
 pub fn write_atomic(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {

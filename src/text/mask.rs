@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 /// Shorter values would match ordinary text, so they are not masked.
 pub const MIN_MASKED: usize = 6;
+/// The same, for one line of a value that has several.
+const MIN_MASKED_LINE: usize = 20;
 
 pub fn not_delivered(what: &str, name: &str) -> String {
     format!("{what} holds the value of the secret {name}, so it was not delivered")
@@ -26,7 +28,13 @@ impl Mask {
         for (name, value) in secrets.filter(|(_, value)| value.len() >= MIN_MASKED) {
             let json = serde_json::Value::from(value.as_str()).to_string();
             let escaped = json[1..json.len() - 1].to_owned();
+            // A shell may print a value's lines joined or apart.
+            let lines = value
+                .lines()
+                .filter(|line| line.len() >= MIN_MASKED_LINE && *line != value);
+            let lines: Vec<_> = lines.map(|line| (name.clone(), line.to_owned())).collect();
             all.extend([(name.clone(), value), (name, escaped)]);
+            all.extend(lines);
         }
         all.dedup();
         let values = all.iter().map(|(_, value)| value);

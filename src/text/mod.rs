@@ -1,6 +1,7 @@
 //! Plain helpers with no I/O: text for people, YAML, globs, shell lines, masks and hashes.
 
 pub mod blob;
+pub mod dotenv;
 pub mod glob;
 pub mod json_schema;
 pub mod mask;

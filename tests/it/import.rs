@@ -163,7 +163,7 @@ fn a_crontab_comes_in_as_cron_would_run_it() {
     assert_eq!(
         fates,
         [
-            "imported job",
+            "imported say-hello",
             "imported cat",
             "left line 9 (@reboot ./server)",
             "imported backup",
@@ -174,15 +174,18 @@ fn a_crontab_comes_in_as_cron_would_run_it() {
     let list = world.json("routine list --project personal");
     assert_eq!(
         [
-            &named(&list, "job")["description"],
-            &named(&list, "job")["timezone"],
+            &named(&list, "say-hello")["description"],
+            &named(&list, "say-hello")["timezone"],
             &named(&list, "cat")["timezone"]
         ],
         ["Say hello", "UTC", "Asia/Tokyo"]
     );
     assert!(array(&list).iter().all(|row| row["state"] == "disabled"));
     world
-        .sh("apx routine run job --project personal && apx routine run cat --project personal")
+        .sh(
+            "apx routine run say-hello --project personal && apx routine run cat --project \
+             personal",
+        )
         .code(0);
     assert_eq!(
         (&*world.read("../user/hello"), &*world.read("../user/input")),

@@ -348,7 +348,7 @@ fn ollama_is_told_not_to_cut_and_gets_a_context_that_fits() {
             &body["truncate"],
             &body["options"]["num_ctx"]
         ),
-        (&json!("m:1b"), &json!(false), &json!(32768))
+        (&json!("m:1b"), &json!(false), &json!(16384))
     );
 }
 

@@ -21,7 +21,7 @@ fn on_llama(world: &World, api: &str) {
     let url = format!(
         "{}{}",
         given("TEST_LLAMA_URL"),
-        if api == "openai" { "/v1" } else { "" }
+        if api == "anthropic" { "" } else { "/v1" }
     );
     world.config(&format!(
         "model: 'local:smol'\nproviders: {{ local: {{ api: {api}, base_url: '{url}' }} }}"
@@ -87,8 +87,8 @@ fn exercise(world: &World, holds_to_schema: bool) {
 
 #[test]
 #[ignore = "needs llama.cpp's server at TEST_LLAMA_URL"]
-fn llama_cpp_answers_a_scheduled_routine_in_both_protocols() {
-    for api in ["openai", "anthropic"] {
+fn llama_cpp_answers_a_scheduled_routine_in_each_protocol() {
+    for api in ["openai", "responses", "anthropic"] {
         let world = World::new();
         on_llama(&world, api);
         exercise(&world, api == "openai");
@@ -107,10 +107,28 @@ fn ollama_answers_and_cuts_no_prompt() {
 }
 
 #[test]
+#[ignore = "needs Ollama at TEST_OLLAMA_HOST, with a model named smol"]
+fn ollama_answers_in_the_other_makers_protocols() {
+    for api in ["openai", "responses", "anthropic"] {
+        let world = World::with(
+            "kind: exec_agent\nspec: { prompt: 'Which country is Paris in? Be brief.', model: \
+             'p:smol', temperature: 0, max_tokens: 200 }",
+        );
+        let url = format!("http://{}/v1", given("TEST_OLLAMA_HOST"));
+        let run = world
+            .config(&format!(
+                "providers: {{ p: {{ api: {api}, base_url: '{url}' }} }}"
+            ))
+            .run("ok");
+        assert!(run["usage"]["total_tokens"].as_u64() > Some(20), "{api}");
+    }
+}
+
+#[test]
 #[ignore = "needs llama.cpp's server at TEST_LLAMA_URL, and npm's server-filesystem in \
             TEST_NODE_MODULES"]
 fn llama_cpp_makes_a_round_trip_through_the_filesystem_mcp_server() {
-    for api in ["openai", "anthropic"] {
+    for api in ["openai", "responses", "anthropic"] {
         let yaml = "kind: super_agent\nallowed_tools: fs__list_allowed_directories\nspec: { \
                     prompt: List the directories. Use the tool., temperature: 0, max_tokens: 300 }";
         let world = with_npm(World::with(yaml));

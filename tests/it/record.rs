@@ -75,10 +75,9 @@ fn secrets_are_kept_private_and_as_typed() {
             & 0o777
     };
     assert_eq!((mode("secrets.env"), mode("state")), (0o600, 0o700));
+    let checked = world.secrets("A=1\nhunter2-value").apx("routine check");
     assert!(
-        !world
-            .secrets("A=1\nhunter2-value")
-            .apx("routine run job")
+        !checked
             .code(2)
             .says("secrets.env:2")
             .stderr
@@ -294,11 +293,7 @@ fn a_home_written_in_format_1_opens_whole() {
     let found = world.json("run list --all -n 100");
     assert_eq!(array(&found).len(), array(&expected).len());
     for (found, expected) in array(&found).iter().zip(array(&expected)) {
-        expected
-            .as_object()
-            .unwrap()
-            .iter()
-            .for_each(|(key, value)| assert_eq!(&found[key], value, "{key} of run {}", id(found)));
+        assert_eq!(&with_keys_of(found, expected), expected);
     }
     world.apx("audit verify").code(0);
     world.apx("routine check --project personal").code(0);

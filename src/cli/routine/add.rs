@@ -10,21 +10,32 @@ use crate::sys::term::{hint, say};
 use crate::text::time;
 use serde_json::{Map, Value, json};
 
-const EXAMPLES: &str = r#"Examples:
+const EXAMPLES: &str = r#"Kinds:
+  shell         runs --command
+  exec_agent    asks a model once, with --prompt
+  super_agent   asks a model that may use tools, such as reading the project's files
+  telegram      sends --text
+  heartbeat     only records --message
+
+Examples:
   apx routine add backup --kind shell --schedule '0 2 * * *' --command 'tar czf backup.tgz notes'
   apx routine add weather --kind exec_agent --schedule every:24h --pre ./weather.sh \
-    --prompt 'The weather is {{pre_output}}. One friendly line.' --post 'apx telegram send "$APX_LLM_OUTPUT"'"#;
+    --prompt 'The weather is {{pre_output}}. One friendly line.' --deliver-to telegram"#;
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
     name: String,
-    /// heartbeat, shell, exec_agent, super_agent or telegram
+    /// What does the work; the kinds are below [default: by --command, --prompt, --text or
+    /// --message]
     #[arg(long)]
-    kind: Kind,
-    /// every:5m, once:2027-01-31T09:00, manual, or cron
+    kind: Option<Kind>,
+    /// every:5m, once:2027-01-31T09:00, manual, cron, or words such as 'weekdays at 9am'
     #[arg(long)]
     schedule: String,
+    /// For each step, such as 2h [default: 10m]
+    #[arg(long, value_name = "DURATION")]
+    timeout: Option<String>,
     /// An IANA name, such as Europe/Madrid
     #[arg(long)]
     timezone: Option<String>,
@@ -106,6 +117,28 @@ fn split(list: &str) -> Vec<String> {
 }
 
 impl Args {
+    fn kind(&self, spec: &Map<String, Value>) -> Result<Kind> {
+        let has_tools = self.allowed_tools.is_some() || self.permission_mode.is_some();
+        let model = if has_tools {
+            Kind::SuperAgent
+        } else {
+            Kind::ExecAgent
+        };
+        let by_key = [
+            ("prompt", model),
+            ("command", Kind::Shell),
+            ("text", Kind::Telegram),
+            ("message", Kind::Heartbeat),
+        ];
+        let implied = by_key.into_iter().find(|(key, _)| spec.contains_key(*key));
+        self.kind.or(implied.map(|(_, kind)| kind)).ok_or_else(|| {
+            invalid!(
+                "say what it does, with --command CMD or --prompt TEXT; `apx routine add --help` \
+                 has the other kinds"
+            )
+        })
+    }
+
     fn source(&self) -> Result<String> {
         let wrong = |error| {
             invalid!("--spec is not a JSON object ({error}); write it as '{{\"prompt\": \"…\"}}'")
@@ -136,7 +169,8 @@ impl Args {
         };
         let pre = commands("pre command", &self.pre_commands, &self.pre);
         let mut post = commands("post command", &self.post_commands, &self.post);
-        let sends = self.kind == Kind::Telegram
+        let kind = self.kind(&spec)?;
+        let sends = kind == Kind::Telegram
             || post
                 .iter()
                 .any(|command| command.contains("apx telegram send"));
@@ -147,8 +181,9 @@ impl Args {
         }
         Ok(write::to_source(json!({
             "description": self.description,
-            "kind": self.kind,
-            "schedule": self.schedule,
+            "kind": kind,
+            "schedule": super::schedule_line(&self.schedule),
+            "timeout": self.timeout,
             "timezone": self.timezone,
             "pre_commands": pre,
             "skip_prompt_on": self.skip_prompt_on,

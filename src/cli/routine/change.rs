@@ -98,31 +98,58 @@ pub async fn remove(context: &Context, name: &str) -> Result<Code> {
     })
 }
 
-pub async fn switch(context: &Context, name: &str, on: bool) -> Result<Code> {
-    let store = context.store()?;
+#[derive(clap::Args)]
+#[group(required = true, multiple = false)]
+pub struct Which {
+    #[arg(value_name = "NAME")]
+    names: Vec<String>,
+    /// Every routine of the project
+    #[arg(long)]
+    all: bool,
+}
+
+pub async fn switch(context: &Context, which: Which, on: bool) -> Result<Code> {
+    let db = context.store()?.read();
     let project = context.project_to_change().await?;
     let settings = context.settings()?;
-    match on {
-        true => routines(context, &project)?.enable(name, &settings).await?,
-        false => {
-            routines(context, &project)?
-                .disable(name, &settings)
-                .await?
+    let names = match which.all {
+        true => Vec::from_iter(routine_files::names(&project.routines())?),
+        false => which.names,
+    };
+    // A misspelt name or an invalid file leaves them all as they were.
+    for name in names.iter().filter(|_| names.len() > 1) {
+        match on {
+            true => drop(routine_files::load(&project.routines(), name)?),
+            false => drop(routine_files::require(&project.routines(), name)?),
         }
     }
-    let row = report::row_of(store.read(), &project, &settings, name)?;
-    let daemon = crate::cli::daemon::absence(store.read(), &project)?;
-    context.report(row.json(), || {
-        if on {
-            say!(
-                "{name} is enabled on this machine; next: {}",
-                row.next_in_words(clock::now(), &settings.zone())
-            );
-            if let Some(note) = daemon {
-                say!("{note}");
+    let routines = routines(context, &project)?;
+    let mut rows = Vec::new();
+    for name in &names {
+        match on {
+            true => routines.enable(name, &settings).await?,
+            false => routines.disable(name, &settings).await?,
+        }
+        rows.push(report::row_of(db, &project, &settings, name)?);
+    }
+    let daemon = crate::cli::daemon::absence(db, &project)?;
+    let value = match &rows[..] {
+        [only] if !which.all => only.json(),
+        all => all.iter().map(report::RoutineRow::json).collect(),
+    };
+    context.report(value, || {
+        for row in &rows {
+            let next = row.next_in_words(clock::now(), &settings.zone());
+            match on {
+                true => say!("{} is enabled on this machine; next: {next}", row.name),
+                false => say!("{} is disabled on this machine", row.name),
             }
-        } else {
-            say!("{name} is disabled on this machine");
+        }
+        if rows.is_empty() {
+            say!("no routines in {}", project.routines().display());
+        }
+        if let Some(note) = daemon.filter(|_| on) {
+            say!("{note}");
         }
     })
 }

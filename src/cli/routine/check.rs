@@ -110,6 +110,9 @@ pub async fn run(context: &Context, names: Vec<String>) -> Result<Code> {
         }
     })?;
     crate::cli::daemon::warn_if_unregistered(context, &project, runs_by_itself.into_inner())?;
+    for warning in settings.secrets.warnings() {
+        crate::sys::term::hint!("warning: {warning}");
+    }
     routine_files::passed_over(&project.routines())
         .iter()
         .filter(|_| names.is_empty())

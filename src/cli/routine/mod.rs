@@ -29,9 +29,9 @@ pub enum Command {
     #[command(visible_alias = "rm")]
     Remove { name: String },
     /// Schedule a routine on this machine, whatever its file says, and end a pause
-    Enable { name: String },
+    Enable(change::Which),
     /// Stop scheduling a routine on this machine, whatever its file says
-    Disable { name: String },
+    Disable(change::Which),
     /// Run a routine now, in this terminal
     Run(run::Args),
     /// List a routine's runs, newest first
@@ -64,8 +64,8 @@ impl Command {
             Self::Edit { name } => change::edit(context, &name).await,
             Self::Rename { name, new_name } => change::rename(context, &name, &new_name).await,
             Self::Remove { name } => change::remove(context, &name).await,
-            Self::Enable { name } => change::switch(context, &name, true).await,
-            Self::Disable { name } => change::switch(context, &name, false).await,
+            Self::Enable(which) => change::switch(context, which, true).await,
+            Self::Disable(which) => change::switch(context, which, false).await,
             Self::Run(args) => run::run(context, args).await,
             Self::History { name, limit } => super::run::list::history(context, &name, limit).await,
             Self::Check { routines } => check::run(context, routines).await,
@@ -73,4 +73,13 @@ impl Command {
             Self::Memory(command) => memory::run(context, command).await,
         }
     }
+}
+
+/// A typed schedule as a file holds it. Plain words become a cron line, which the person is shown.
+fn schedule_line(typed: &str) -> String {
+    let Some(cron) = crate::schedule::words::to_cron(typed) else {
+        return typed.into();
+    };
+    crate::sys::term::hint!("`{typed}` is the cron line `{cron}`");
+    cron
 }

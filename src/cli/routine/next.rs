@@ -35,8 +35,10 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
     let now = clock::now();
     let (schedule, zone, anchor) = match &args.name {
         None => (
-            Schedule::parse(args.schedule.as_deref().unwrap_or_default())
-                .map_err(Error::Invalid)?,
+            Schedule::parse(&super::schedule_line(
+                args.schedule.as_deref().unwrap_or_default(),
+            ))
+            .map_err(Error::Invalid)?,
             default_zone,
             None,
         ),

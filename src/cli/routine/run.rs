@@ -45,6 +45,9 @@ pub struct Args {
     /// Stand in for a trigger's event
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     payload: Option<String>,
+    /// Show on stderr what each step prints, as it does
+    #[arg(short, long)]
+    verbose: bool,
 }
 
 pub async fn run(context: &Context, args: Args) -> Result<Code> {
@@ -67,8 +70,11 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
         ));
     }
     crate::cli::daemon::warn_if_unregistered(context, &project, loaded.routine.runs_by_itself())?;
-    let runner = foreground::runner(context).await?;
+    let runner = foreground::runner_that_shows(context, args.verbose).await?;
     let settings = runner.settings();
+    for warning in crate::check::delivery::warnings(&project, &loaded.routine, &settings.mask) {
+        crate::sys::term::hint!("warning: {warning}");
+    }
     let routine = RoutineSnapshot::new(project.into(), &loaded, &settings.mask);
     let mask = settings.mask_with(loaded.routine.secret_names());
     let payload = args

@@ -15,11 +15,15 @@ pub enum Command {
     List(list::Args),
     /// Show a run: its steps, tool calls, cost and output
     #[command(alias = "get")]
-    Show { id: RunId },
+    Show {
+        /// A run's id, or a routine's name for its last run
+        id: String,
+    },
     /// Print what each step of a run printed
     #[command(alias = "log")]
     Logs {
-        id: RunId,
+        /// A run's id, or a routine's name for its last run
+        id: String,
         /// Go on until the run ends
         #[arg(short, long)]
         follow: bool,
@@ -80,8 +84,8 @@ impl Command {
     pub(super) async fn run(self, context: &Context) -> Result<Code> {
         match self {
             Self::List(args) => list::list(context, args).await,
-            Self::Show { id } => show::run(context, id).await,
-            Self::Logs { id, follow } => logs::run(context, id, follow).await,
+            Self::Show { id } => show::run(context, find(context, &id)?).await,
+            Self::Logs { id, follow } => logs::run(context, find(context, &id)?, follow).await,
             Self::Retry { id, current } => {
                 let definition = if current {
                     Definition::Current
@@ -126,6 +130,28 @@ impl Command {
                 )
                 .await
             }
+        }
+    }
+}
+
+fn find(context: &Context, id_or_name: &str) -> Result<RunId> {
+    if let Ok(id) = id_or_name.parse() {
+        return Ok(id);
+    }
+    let project = context.project()?;
+    match context
+        .store()?
+        .read()
+        .routine(&project.name, id_or_name)?
+        .last_run
+    {
+        Some(id) => Ok(id),
+        None => {
+            crate::settings::routine_files::require(&project.routines(), id_or_name)?;
+            let name = crate::text::shell_quote(id_or_name);
+            Err(crate::error::invalid!(
+                "{name} has not run yet; start it with `apx routine run {name}`"
+            ))
         }
     }
 }

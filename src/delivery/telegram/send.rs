@@ -46,12 +46,10 @@ impl Target {
                 .ok_or_else(unknown)?
                 .clone();
         }
-        let chat = chat.map(str::to_owned).or_else(|| {
-            settings
-                .secrets
-                .get("TELEGRAM_CHAT_ID")
-                .filter(|_| channel.is_none())
-        });
+        let chat = match (chat, channel) {
+            (None, None) => settings.secrets.optional("TELEGRAM_CHAT_ID")?,
+            _ => chat.map(str::to_owned),
+        };
         if chat.is_some() && chat != place.chat_id {
             place.chat_id = chat;
             place.thread_id = None;

@@ -51,3 +51,6 @@ CREATE TABLE pauses (
 
 -- The entries whose outputs are files.
 CREATE INDEX steps_large ON steps (run, output_len, log_len) WHERE output_len > 16384 OR log_len > 16384;
+
+-- Calls whose cost comes from the built-in list of prices.
+ALTER TABLE spend ADD COLUMN estimated INTEGER NOT NULL DEFAULT 0;

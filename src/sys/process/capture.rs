@@ -40,6 +40,7 @@ struct State {
     signal: bool,
     fault: Option<String>,
     closed: bool,
+    echoes: bool,
 }
 
 impl State {
@@ -93,6 +94,10 @@ impl Sink {
         state.unwritten.extend_from_slice(bytes);
         if state.len as usize > INLINE || state.file.is_some() {
             self.write_out(state);
+        }
+        if state.echoes {
+            let _ = io::stderr()
+                .write_all(crate::text::printable(&String::from_utf8_lossy(bytes)).as_bytes());
         }
         state.hasher.update(bytes);
         if state.len as usize <= INLINE {
@@ -148,6 +153,16 @@ impl Sink {
         self.broke.notify_one();
     }
 
+    /// Copies it to stderr from here on.
+    pub fn echo(&self) {
+        self.state.borrow_mut().echoes = true;
+    }
+
+    /// The name of the first secret that it held.
+    pub fn masked_secret(&self) -> Option<String> {
+        self.state.borrow().masking.found.clone()
+    }
+
     pub fn fault(&self) -> Option<String> {
         self.state.borrow().fault.clone()
     }
@@ -169,12 +184,8 @@ impl Sink {
 
     /// Why it must not be delivered, if it held a secret.
     pub fn taint(&self) -> Option<String> {
-        self.state
-            .borrow()
-            .masking
-            .found
-            .as_deref()
-            .map(|name| crate::text::mask::not_delivered("the reply", name))
+        self.masked_secret()
+            .map(|name| crate::text::mask::not_delivered("the reply", &name))
     }
 
     /// Its last few lines, as one. The cause of a failure often stands before a farewell.

@@ -48,7 +48,16 @@ impl<'a> Fields<'a> {
 
     pub fn node(&self, key: &str) -> Option<&'a Node> {
         let entry = self.entries.iter().find(|entry| entry.key == key)?;
-        (!matches!(entry.node.value, Value::Null)).then_some(&entry.node)
+        (!entry.node.is_null()).then_some(&entry.node)
+    }
+
+    /// A file or a folder, for which `~` is the home folder.
+    pub fn path(&self, key: &str) -> Parsed<Option<String>> {
+        let is_home = |entry: &Entry| entry.key == key && matches!(entry.node.value, Value::Tilde);
+        match self.entries.iter().any(is_home) {
+            true => Ok(Some("~".into())),
+            false => self.get(key, Node::text),
+        }
     }
 
     pub fn get<T>(&self, key: &str, read: impl FnOnce(&'a Node) -> Parsed<T>) -> Parsed<Option<T>> {
@@ -146,6 +155,10 @@ impl Node {
         Problem::new(self.line, message)
     }
 
+    fn is_null(&self) -> bool {
+        matches!(self.value, Value::Null | Value::Tilde)
+    }
+
     pub fn is_map(&self) -> bool {
         matches!(self.value, Value::Map(_))
     }
@@ -153,7 +166,7 @@ impl Node {
     pub fn entries(&self) -> Parsed<&[Entry]> {
         match &self.value {
             Value::Map(entries) => Ok(entries),
-            Value::Null => Ok(&[]),
+            Value::Null | Value::Tilde => Ok(&[]),
             _ => {
                 Err(self.problem("expected `key: value` lines here, with a space after each colon"))
             }
@@ -167,9 +180,7 @@ impl Node {
         } else {
             std::slice::from_ref(self)
         };
-        items
-            .iter()
-            .filter(|item| !matches!(item.value, Value::Null))
+        items.iter().filter(|item| !item.is_null())
     }
 
     pub fn str(&self) -> Parsed<&str> {
@@ -179,6 +190,10 @@ impl Node {
             }
             Value::Scalar { text, .. } => Ok(text),
             Value::Null => Ok(""),
+            Value::Tilde => Err(self.problem(
+                "YAML reads a lone `~` as nothing; write the folder out, or \"\" for an empty \
+                 value",
+            )),
             Value::List(_) => {
                 Err(self.problem("expected text, found a list; quote a value that starts with `[`"))
             }
@@ -279,9 +294,9 @@ impl Node {
 
     pub fn to_json(&self) -> serde_json::Value {
         match &self.value {
-            Value::Null => serde_json::Value::Null,
+            Value::Null | Value::Tilde => serde_json::Value::Null,
             Value::Scalar { text, plain, .. } => {
-                match serde_json::from_str::<serde_json::Value>(text) {
+                match serde_json::from_str::<serde_json::Value>(&text.to_lowercase()) {
                     Ok(value) if *plain && (value.is_number() || value.is_boolean()) => value,
                     _ => text.as_str().into(),
                 }

@@ -21,6 +21,8 @@ pub struct Node {
 #[derive(Clone, Debug)]
 pub enum Value {
     Null,
+    /// A lone `~`, which is null to YAML and the home folder to most people.
+    Tilde,
     Scalar {
         text: String,
         plain: bool,

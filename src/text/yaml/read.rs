@@ -30,7 +30,8 @@ pub fn parse(source: &str) -> Parsed<Node> {
             ) => {}
             (event, span) => match reader.node(event, span, 0)? {
                 Node {
-                    value: Value::Null, ..
+                    value: Value::Null | Value::Tilde,
+                    ..
                 } => {}
                 node if root.is_none() => root = Some(node),
                 node => {
@@ -79,13 +80,10 @@ impl<'a> Reader<'a> {
                 tag,
                 ..
             } => {
-                let text_of_line = || {
-                    self.source
-                        .lines()
-                        .nth(line.saturating_sub(1))
-                        .unwrap_or("")
-                };
-                if tag.is_some() && !text_of_line().contains("!!str ") {
+                if tag
+                    .as_ref()
+                    .is_some_and(|tag| !tag.is_yaml_core_schema_tag("str"))
+                {
                     return Err(Problem::new(
                         line,
                         "YAML drops a leading `!` as a tag; put the whole value in quotes",
@@ -103,19 +101,16 @@ impl<'a> Reader<'a> {
                     .trim_start_matches([' ', '\t'])
                     .strip_prefix('#')
                     .map(|rest| rest.chars().next().unwrap_or(' '));
-                let null = plain && matches!(&*value, "" | "~" | "null" | "Null" | "NULL");
-                (
-                    if null {
-                        Value::Null
-                    } else {
-                        Value::Scalar {
-                            text: value.into_owned(),
-                            plain,
-                            comment,
-                        }
+                let value = match &*value {
+                    "" | "null" | "Null" | "NULL" if plain => Value::Null,
+                    "~" if plain => Value::Tilde,
+                    _ => Value::Scalar {
+                        text: value.into_owned(),
+                        plain,
+                        comment,
                     },
-                    anchor_id,
-                )
+                };
+                (value, anchor_id)
             }
             Event::SequenceStart { tag: Some(_), .. }
             | Event::MappingStart { tag: Some(_), .. } => {
@@ -185,18 +180,26 @@ impl<'a> Reader<'a> {
                 ));
             }
             let (event, span) = self.next()?;
-            match self.node(event, span, depth + 1)? {
-                Node {
-                    value: Value::Map(base),
-                    ..
-                } if key == "<<" => merged = base,
-                node => entries.push(Entry { key, line, node }),
+            let node = self.node(event, span, depth + 1)?;
+            if key != "<<" {
+                entries.push(Entry { key, line, node });
+                continue;
+            }
+            for base in node.items() {
+                let refused = |_| {
+                    Problem::new(
+                        line,
+                        "`<<` merges maps; write `<<: *name` or `<<: [*one, *two]`",
+                    )
+                };
+                merged.extend_from_slice(base.entries().map_err(refused)?);
             }
         }
+        // A map's own keys win, and then the first map that was merged.
         entries.extend(
             merged
                 .into_iter()
-                .filter(|entry| !seen.contains(&entry.key)),
+                .filter(|entry| seen.insert(entry.key.clone())),
         );
         Ok(entries)
     }
@@ -256,6 +259,10 @@ fn explain(error: &ScanError, source: &str) -> Problem {
                 crate::text::excerpt(value, 60)
             )
         }
+        _ if line.contains('"') && has_unknown_escape(line) => {
+            "YAML reads a `\\` in double quotes as an escape; use single quotes, or write `\\\\`"
+                .into()
+        }
         Some('"' | '\'' | '[' | '{') => "a quote or bracket is not closed, or text follows it; \
                                          mend that, or write `|` and put the value on the next \
                                          line, indented"
@@ -266,4 +273,18 @@ fn explain(error: &ScanError, source: &str) -> Problem {
             .into(),
     };
     Problem::new(number, message)
+}
+
+fn has_unknown_escape(line: &str) -> bool {
+    let is_hex = |rest: &str, digits| {
+        rest.get(1..=digits)
+            .is_some_and(|code| code.chars().all(|c| c.is_ascii_hexdigit()))
+    };
+    let is_known = |rest: &str| match rest.chars().next() {
+        Some('x') => is_hex(rest, 2),
+        Some('u') => is_hex(rest, 4),
+        Some('U') => is_hex(rest, 8),
+        letter => letter.is_none_or(|letter| "0abtnvfre \"/N_LP".contains(letter)),
+    };
+    !line.replace("\\\\", "").split('\\').skip(1).all(is_known)
 }

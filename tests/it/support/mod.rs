@@ -459,3 +459,19 @@ impl Drop for Process {
         let _ = self.0.wait();
     }
 }
+
+/// `value` without the keys that `older` lacks, since later versions may add keys.
+pub fn with_keys_of(value: &Value, older: &Value) -> Value {
+    match (value, older) {
+        (Value::Object(_), Value::Object(old)) => old
+            .iter()
+            .map(|(key, old)| (key, with_keys_of(&value[key], old)))
+            .collect(),
+        (Value::Array(new), Value::Array(old)) if new.len() == old.len() => new
+            .iter()
+            .zip(old)
+            .map(|(new, old)| with_keys_of(new, old))
+            .collect(),
+        _ => value.clone(),
+    }
+}

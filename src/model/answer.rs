@@ -1,0 +1,252 @@
+//! Decides whether a model's text is an answer. Every reply passes here, whoever made it.
+//!
+//! A marker counts only where a model would put it to mean it. A report that quotes one is whole.
+
+use super::ToolOffer;
+use serde_json::Value;
+
+const SKIP_MARKERS: [&str; 2] = ["APX_SKIP", "NO_MESSAGE"];
+/// A longer text beside a skip marker is a report, and not the reason for the skip.
+const MAX_SKIP_REASON: usize = 200;
+const REASONING_TAGS: &[(&str, &str)] = &[
+    ("<think>", "</think>"),
+    ("<thinking>", "</thinking>"),
+    ("<thought>", "</thought>"),
+    ("<reasoning>", "</reasoning>"),
+    ("[THINK]", "[/THINK]"),
+    ("<|channel>thought", "<channel|>"),
+];
+/// How chat templates begin a tool call, which a server that does not know them passes on as text.
+const CALL_OPENERS: &[&str] = &[
+    "<tool_call>",
+    "<function=",
+    "<function_calls>",
+    "<invoke name=",
+    "[TOOL_CALLS]",
+    "<|python_tag|>",
+    "<|tool_call",
+    "<｜tool▁calls▁begin｜>",
+];
+
+#[derive(Debug, PartialEq)]
+pub enum Reading<'a> {
+    Answer(&'a str),
+    /// The model says, in these words, that there is nothing to deliver.
+    Skip(&'a str),
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum NoAnswer {
+    #[error("the reply is empty")]
+    Empty,
+    #[error("the reply was cut off inside its reasoning")]
+    OnlyReasoning,
+    #[error("the reply is a tool call written as text, and no answer; try another model")]
+    CallAsText,
+}
+
+/// `tools` are those that the model was offered.
+pub fn read<'a>(text: &'a str, tools: &[ToolOffer]) -> Result<Reading<'a>, NoAnswer> {
+    let text = without_reasoning(text.trim())?;
+    if text.chars().all(|c| c == '\0' || c.is_whitespace()) {
+        Err(NoAnswer::Empty)
+    } else if has_call_markup(text) || is_call_in_json(text, tools) {
+        Err(NoAnswer::CallAsText)
+    } else if is_skip(text) {
+        Ok(Reading::Skip(text))
+    } else {
+        Ok(Reading::Answer(text))
+    }
+}
+
+fn without_reasoning(mut text: &str) -> Result<&str, NoAnswer> {
+    if text.starts_with("<|channel|>") || text.starts_with("<|start|>") {
+        return final_channel(text);
+    }
+    let whole = text.len();
+    while let Some((_, close)) = REASONING_TAGS
+        .iter()
+        .find(|(open, _)| text.starts_with(open))
+    {
+        let (_, rest) = text.split_once(close).ok_or(NoAnswer::OnlyReasoning)?;
+        text = rest.trim_start();
+    }
+    Ok(if text.len() == whole {
+        after_unopened_reasoning(text).unwrap_or(text)
+    } else {
+        text
+    })
+}
+
+/// OpenAI's open models write in channels, of which only `final` is for the reader.
+fn final_channel(text: &str) -> Result<&str, NoAnswer> {
+    match text.split_once("<|channel|>final<|message|>") {
+        Some((_, rest)) => Ok(rest
+            .trim_end_matches("<|return|>")
+            .trim_end_matches("<|end|>")
+            .trim()),
+        None if text.contains("to=functions.") => Err(NoAnswer::CallAsText),
+        None => Err(NoAnswer::OnlyReasoning),
+    }
+}
+
+/// Some templates put `<think>` in the prompt, so the reply has only its end. That ends a line,
+/// and follows a word or a line break directly.
+fn after_unopened_reasoning(text: &str) -> Option<&str> {
+    let (before, after) = text.split_once("</think>")?;
+    let is_quoted = before.contains("<think>")
+        || before.ends_with([' ', '\t', '`'])
+        || before.trim_end().ends_with(':')
+        || before.matches("```").count() % 2 == 1;
+    let ends_its_line = after.is_empty() || after.starts_with(['\n', '\r']);
+    (ends_its_line && !is_quoted).then(|| after.trim_start())
+}
+
+fn has_call_markup(text: &str) -> bool {
+    let opens_a_call = |line: &str| {
+        let rest = CALL_OPENERS
+            .iter()
+            .find_map(|opener| line.strip_prefix(opener));
+        rest.is_some_and(|rest| !rest.starts_with(' ') || rest.trim_start().starts_with(['{', '[']))
+    };
+    let mut previous = "";
+    for line in text
+        .split("```")
+        .step_by(2)
+        .flat_map(str::lines)
+        .filter(|line| !line.is_empty())
+    {
+        // Text that goes on after the markup is about it.
+        if opens_a_call(line) && (previous.is_empty() || text.ends_with(['>', '}', ']'])) {
+            return true;
+        }
+        previous = line;
+    }
+    text.ends_with("}</tool_call>") && !text.contains(['`', '“'])
+}
+
+fn is_call_in_json(text: &str, tools: &[ToolOffer]) -> bool {
+    if tools.is_empty() {
+        return false;
+    }
+    let json: Value = serde_json::from_str(without_fence(text)).unwrap_or_default();
+    let call = json.get(0).unwrap_or(&json);
+    let has_arguments = call.get("arguments").or(call.get("parameters")).is_some();
+    has_arguments && tools.iter().any(|tool| call["name"] == *tool.name)
+}
+
+fn is_skip(text: &str) -> bool {
+    let is_marker = |line: &str| {
+        let bare = line.trim_matches(|c: char| !c.is_alphanumeric());
+        SKIP_MARKERS.contains(&&*bare.replace("\\_", "_"))
+    };
+    let is_reason = |line: &str| line.len() <= MAX_SKIP_REASON && !line.trim_end().ends_with(':');
+    let lines = without_fence(text)
+        .lines()
+        .filter(|line| !line.trim().is_empty());
+    match lines.take(3).collect::<Vec<_>>()[..] {
+        [only] => is_marker(only) || is_marker(text),
+        [first, last] => {
+            (is_reason(first) && is_marker(last)) || (is_marker(first) && is_reason(last))
+        }
+        _ => is_marker(text),
+    }
+}
+
+/// What is inside a code fence that wraps the whole text.
+pub fn without_fence(text: &str) -> &str {
+    let inner = text
+        .strip_prefix("```")
+        .and_then(|rest| rest.strip_suffix("```"));
+    inner.map_or(text, |inner| {
+        inner
+            .trim_start_matches(|c: char| c.is_ascii_alphabetic())
+            .trim()
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn tools() -> [ToolOffer; 1] {
+        [ToolOffer {
+            name: "read_file".into(),
+            description: String::new(),
+            parameters: Value::Null,
+        }]
+    }
+
+    #[test]
+    fn reasoning_is_no_part_of_the_answer() {
+        for text in [
+            "<think>a</think>\nHi",
+            "Let me plan.</think>\nHi",
+            "Plan.\n</think>\n\nHi",
+            "<thought>a</thought>Hi",
+            "<thinking>a</thinking> <think>b</think> Hi",
+            "<|channel|>analysis<|message|>a<|end|><|start|>assistant<|channel|>final<|message|>Hi<|return|>",
+        ] {
+            assert_eq!(read(text, &[]), Ok(Reading::Answer("Hi")), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_decorated_marker_skips() {
+        for text in [
+            "NO_MESSAGE.",
+            "**NO\\_MESSAGE**",
+            "`APX_SKIP`",
+            "```\nAPX_SKIP\n```",
+            "Nothing new today.\n\nNO_MESSAGE",
+        ] {
+            assert_eq!(read(text, &[]), Ok(Reading::Skip(text)));
+        }
+    }
+
+    #[test]
+    fn what_is_no_answer_says_why() {
+        for (text, why) in [
+            (" \0", NoAnswer::Empty),
+            ("Only a plan.</think>", NoAnswer::Empty),
+            ("<thinking>a", NoAnswer::OnlyReasoning),
+            ("<|channel|>analysis<|message|>a", NoAnswer::OnlyReasoning),
+            (
+                "<tool_call>{\"name\":\"x\"}</tool_call>",
+                NoAnswer::CallAsText,
+            ),
+            (
+                "I will look.\n<tool_call>\n{}\n</tool_call>",
+                NoAnswer::CallAsText,
+            ),
+            (
+                "I will look. <tool_call>{}</tool_call>",
+                NoAnswer::CallAsText,
+            ),
+            ("<function=read_file>{\"path\": \"a", NoAnswer::CallAsText),
+            (
+                "```json\n{\"name\":\"read_file\",\"arguments\":{}}\n```",
+                NoAnswer::CallAsText,
+            ),
+        ] {
+            assert_eq!(read(text, &tools()), Err(why), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_report_that_quotes_a_marker_is_whole() {
+        for text in [
+            "The job printed NO_MESSAGE twice.",
+            "To skip, reply:\nNO_MESSAGE",
+            "Two jobs ran.\nOne failed.\nAPX_SKIP",
+            "Qwen ends its reasoning with </think>\nand then answers.",
+            "It wrote <think>a</think>\nand stopped.",
+            "The log had\n```\nplan</think>\n<tool_call>{}</tool_call>\n```",
+            "<tool_call> is the tag that Hermes uses.",
+            "The log had\n<tool_call>{}</tool_call>\nwhich is a bug.",
+            "{\"name\": \"Ada\", \"arguments\": []}",
+        ] {
+            assert_eq!(read(text, &tools()), Ok(Reading::Answer(text)));
+        }
+    }
+}

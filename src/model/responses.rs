@@ -1,0 +1,133 @@
+//! OpenAI's Responses protocol. Nothing is stored there, so each request carries the reasoning
+//! back.
+
+use super::form::Form;
+use super::{
+    Flaw, Protocol, Reply, Request, Tokens, ToolUse, Turn, bearer, compact, list, object, openai,
+    refusal, text,
+};
+use serde_json::{Value, json};
+
+pub struct Responses;
+
+impl Protocol for Responses {
+    fn request(&self, model: &str, request: &Request, form: &Form) -> (String, Value) {
+        // Its default is the strict mode, which refuses most schemas as people write them.
+        let tools = request.tools.iter().map(|tool| {
+            json!({
+                "type": "function",
+                "name": tool.name,
+                "description": tool.description,
+                "parameters": tool.parameters,
+                "strict": false,
+            })
+        });
+        let format = |schema| {
+            json!({
+                "format": {
+                    "type": "json_schema",
+                    "name": "output",
+                    "schema": schema,
+                    "strict": false,
+                },
+            })
+        };
+        let replays = form.asks_for_reasoning && !request.tools.is_empty();
+        let body = json!({
+            "model": model,
+            "instructions": request.system(),
+            "input": request.turns.iter().flat_map(items).collect::<Value>(),
+            "store": false,
+            "stream": false,
+            "include": replays.then_some(["reasoning.encrypted_content"]),
+            "max_output_tokens": request.max_tokens,
+            "temperature": request.temperature,
+            "reasoning": request.effort.map(|effort| json!({ "effort": effort })),
+            "tools": tools.collect::<Value>(),
+            "text": request.schema.as_ref().map(format),
+        });
+        ("/responses".into(), compact(body))
+    }
+
+    fn headers(&self, key: Option<&str>) -> Vec<(&'static str, String)> {
+        bearer(key)
+    }
+
+    fn reply(&self, body: &Value) -> Option<Reply> {
+        let output = body["output"].as_array()?;
+        let of_type = |kind: &'static str| output.iter().filter(move |item| item["type"] == kind);
+        let messages = of_type("message").filter(|message| message["phase"] != "commentary");
+        let parts: Vec<&Value> = messages
+            .flat_map(|message| list(&message["content"]))
+            .collect();
+        let call = |item: &Value| ToolUse {
+            id: text(&item["call_id"]).into(),
+            name: text(&item["name"]).into(),
+            arguments: openai::arguments(&item["arguments"]),
+        };
+        let usage = &body["usage"];
+        let tokens = Tokens::read(usage, &["input_tokens"], &["output_tokens"]);
+        let cache = &usage["input_tokens_details"];
+        let refused = parts.iter().find_map(|part| part["refusal"].as_str());
+        Some(Reply {
+            text: parts.iter().map(|part| text(&part["text"])).collect(),
+            calls: of_type("function_call").map(call).collect(),
+            raw: Some(body["output"].clone()),
+            tokens: tokens.map(|tokens| {
+                tokens.with_cache(&cache["cached_tokens"], &cache["cache_write_tokens"])
+            }),
+            dollars: super::dollars(&usage["cost"]),
+            flaw: refused.map(refusal).or_else(|| unfinished(body)),
+        })
+    }
+}
+
+fn unfinished(body: &Value) -> Option<Flaw> {
+    Some(
+        match (
+            text(&body["status"]),
+            text(&body["incomplete_details"]["reason"]),
+        ) {
+            ("completed" | "", "") => return None,
+            (_, "max_output_tokens") => Flaw::CutOff,
+            (_, "content_filter") => refusal("its content filter stopped the reply"),
+            (why, "") | (_, why) => Flaw::Final(format!("the reply is not finished ({why})")),
+        },
+    )
+}
+
+fn items(turn: &Turn) -> Vec<Value> {
+    match turn {
+        Turn::User(content) => vec![json!({ "role": "user", "content": content })],
+        Turn::Assistant(Reply {
+            raw: Some(Value::Array(output)),
+            ..
+        }) => output.clone(),
+        Turn::Assistant(reply) => {
+            let message = json!({ "role": "assistant", "content": reply.text });
+            let calls = reply.calls.iter().map(|call| {
+                json!({
+                    "type": "function_call",
+                    "call_id": call.id,
+                    "name": call.name,
+                    "arguments": object(&call.arguments).to_string(),
+                })
+            });
+            (!reply.text.is_empty())
+                .then_some(message)
+                .into_iter()
+                .chain(calls)
+                .collect()
+        }
+        Turn::Results(results) => {
+            let outputs = results.iter().map(|result| {
+                json!({
+                    "type": "function_call_output",
+                    "call_id": result.id,
+                    "output": result.text,
+                })
+            });
+            outputs.collect()
+        }
+    }
+}
