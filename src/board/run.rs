@@ -120,8 +120,7 @@ fn step(page: &Page, detail: &RunDetail, step: &Step) -> Markup {
                 }
                 @for part in detail.parts_of(step) {
                     p.dim {
-                        "Telegram, part " (part.number) " to chat " (part.destination) ": "
-                        (part.status) @if let Some(id) = part.receipt { ", message " (id) }
+                        (part.detail.channel) ": " (part.status) ", " (crate::report::part_in_words(part))
                     }
                 }
                 @if calls.len() > MAX_CALLS {

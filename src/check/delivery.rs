@@ -13,10 +13,10 @@ const PLACES: [&str; 7] = [
 ];
 
 pub fn warnings(project: &Project, routine: &Routine, mask: &Mask) -> Vec<String> {
+    let mut warnings = routine.surprises.clone();
     let Some(spec) = routine.model() else {
-        return Vec::new();
+        return warnings;
     };
-    let mut warnings = Vec::new();
     let has_own_tools = routine.agent().is_some_and(|agent| !agent.own.is_empty());
     if routine.post_commands.is_empty()
         && !has_own_tools
@@ -24,12 +24,12 @@ pub fn warnings(project: &Project, routine: &Routine, mask: &Mask) -> Vec<String
     {
         warnings.push(
             "its prompt asks the model to send, but no model can, and nothing delivers; add \
-             `post_commands: [apx telegram send -]`"
+             `post_commands: [apx send]`"
                 .into(),
         );
     }
     let is_blind = |post: &&Command| {
-        let minds_status = ["APX_STATUS", "APX_ERROR", "apx telegram send"]
+        let minds_status = ["APX_STATUS", "APX_ERROR", "apx send", "apx telegram send"]
             .iter()
             .any(|word| post.run.contains(word));
         post.when.is_none() && !routine.has_gates() && !minds_status

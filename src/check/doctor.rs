@@ -68,6 +68,7 @@ pub fn only_in_this_shell(home: &Home, db: &Db, settings: &Settings) -> Result<V
         );
     }
     let mut names = listed.clone();
+    names.extend(settings.config.channel_secrets());
     names.extend(WELL_KNOWN.iter().map(|name| (*name).to_owned()));
     names.extend(
         settings
@@ -243,6 +244,35 @@ fn examine_rest(
         .filter(|_| service.file.is_none())
         .or(environment.get("PATH").cloned());
     settings.secrets.environment = Some(environment);
+    for target in crate::delivery::Target::all(&settings)
+        .iter()
+        .filter(|target| !target.is_telegrams())
+    {
+        let subject = format!("channel {}", target.name);
+        match target.open(&settings) {
+            Ok(opened) => found.add(
+                Level::Ok,
+                &subject,
+                format!("{}, to {}", opened.kind, opened.channel.place()),
+            ),
+            Err(problem) => found.add(Level::Problem, &subject, settings.mask.text(&problem)),
+        }
+    }
+    for command in settings.config.notice_commands() {
+        for target in super::channels::targets(&command.run, &settings) {
+            let is_named = |target: &crate::delivery::Target| !target.name.contains('$');
+            if target.as_ref().map_or(true, is_named)
+                && let Err(problem) = target.and_then(|target| target.open(&settings))
+            {
+                found.add(
+                    Level::Problem,
+                    &format!("config.yaml's {}", command.id),
+                    settings.mask.text(&problem),
+                );
+            }
+        }
+    }
+
     let mut projects = db.registered_projects(home)?;
     let here = std::env::current_dir().unwrap_or_default();
     if let Some(folder) = Project::around(&here).filter(|folder| {

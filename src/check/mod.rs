@@ -1,5 +1,6 @@
 //! Finds what would fail, before it does.
 
+mod channels;
 pub mod delivery;
 pub mod doctor;
 pub mod launchd;

@@ -1,9 +1,8 @@
 //! What a run needs beside its routine's file. `routine check`, `doctor` and the runner ask the
 //! same questions.
 
-use crate::delivery::telegram::{Target, card};
 use crate::model::Model;
-use crate::routine::{Command, Handler, ModelSpec, Routine, Runtime, Trigger, When};
+use crate::routine::{Command, ModelSpec, Routine, Runtime, Trigger, When};
 use crate::settings::project::Project;
 use crate::settings::sources::{Sources, cwd, path_of};
 use crate::settings::{Settings, agent_file};
@@ -133,7 +132,10 @@ pub fn check(
                 .into(),
         );
     }
-    check_telegram(routine, settings, &mut found);
+    found
+        .warnings
+        .extend(super::delivery::warnings(project, routine, &settings.mask));
+    super::channels::check(routine, settings, &mut found);
     check_timing(project, routine, settings, &mut found);
     for list in [&mut found.errors, &mut found.missing, &mut found.warnings] {
         let mut seen = std::collections::HashSet::new();
@@ -186,68 +188,6 @@ fn check_model(
             "`attempts` only repeats a draft that failed a check; add `output_schema` or `verify`"
                 .into(),
         );
-    }
-    found
-        .warnings
-        .extend(super::delivery::warnings(project, routine, &settings.mask));
-}
-
-fn check_telegram(routine: &Routine, settings: &Settings, found: &mut Findings) {
-    if let Handler::Telegram {
-        channel, chat_id, ..
-    } = &routine.handler
-    {
-        found
-            .errors
-            .extend(Target::resolve(settings, channel.as_deref(), chat_id.as_deref(), None).err());
-    }
-    let has_buttons = routine
-        .approval
-        .as_ref()
-        .is_some_and(|approval| approval.via_telegram);
-    if has_buttons
-        || routine
-            .triggers
-            .iter()
-            .any(|trigger| matches!(trigger, Trigger::Telegram(_)))
-    {
-        let target = Target::resolve(settings, None, None, None);
-        found.errors.extend(
-            target
-                .and_then(|target| {
-                    if has_buttons {
-                        card::approvers(settings, &target.chat).map(drop)
-                    } else {
-                        Ok(())
-                    }
-                })
-                .err(),
-        );
-    }
-    for (_, arguments) in routine
-        .shell_lines()
-        .into_iter()
-        .filter_map(|line| line.split_once("apx telegram send"))
-    {
-        let words: Vec<&str> = arguments
-            .split([' ', '=', '"', '\''])
-            .filter(|word| !word.is_empty())
-            .collect();
-        let flag = |name: &str| {
-            words
-                .windows(2)
-                .find(|pair| pair[0] == name)
-                .map(|pair| pair[1])
-        };
-        let set_by_routine = routine
-            .env
-            .iter()
-            .any(|(name, _)| name.starts_with("TELEGRAM_"));
-        if !set_by_routine && !flag("--channel").is_some_and(|name| name.contains('$')) {
-            found
-                .missing
-                .extend(Target::resolve(settings, flag("--channel"), flag("--chat"), None).err());
-        }
     }
 }
 

@@ -11,6 +11,7 @@ use serde_json::json;
 const ONLY_LOOK: &[&str] = &[
     "audit head",
     "audit verify",
+    "channel list",
     "check-schema",
     "completions",
     "confine",
@@ -36,7 +37,7 @@ const ONLY_LOOK: &[&str] = &[
     "usage",
 ];
 /// These check their text first, and then hold it back by themselves.
-const KNOW_DRY_RUNS: &[&str] = &["telegram send"];
+const KNOW_DRY_RUNS: &[&str] = &["send", "telegram send"];
 /// These print a run's output, which the step that called them may need.
 const GIVE_OUTPUT: &[&str] = &["routine run", "run approve", "run resolve", "run retry"];
 
@@ -76,6 +77,7 @@ pub fn hold(context: &Context, command: &str) -> Result<Code> {
     HeldCall {
         command: format!("apx {command}"),
         gives_output: GIVE_OUTPUT.contains(&command),
+        ..HeldCall::default()
     }
     .report();
     let why = "this is a dry run";

@@ -63,7 +63,9 @@ fn read_crontab(file: Option<PathBuf>) -> Result<String> {
             let listed = std::process::Command::new("crontab")
                 .arg("-l")
                 .output()
-                .at("run", "crontab -l")?;
+                .map_err(|error| {
+                    crate::error::failed!("cannot run `crontab -l` ({error}); name a file instead")
+                })?;
             if !listed.status.success() {
                 return Err(invalid!(
                     "`crontab -l` failed ({}); name a file instead",

@@ -4,6 +4,7 @@ mod access;
 mod audit;
 mod backup;
 mod board;
+mod channel;
 mod conventions;
 mod daemon;
 mod doctor;
@@ -18,6 +19,7 @@ mod project;
 mod routine;
 mod run;
 mod secret;
+mod send;
 mod status;
 mod telegram;
 mod tint;
@@ -105,7 +107,12 @@ enum Command {
     Log(log::Args),
     /// Find out why nothing happened
     Doctor,
-    /// Send a message, or set up the bot
+    /// Send a message. Within a run and its retries, it goes to each channel once
+    Send(send::Args),
+    /// List and try the channels that `apx send` reaches
+    #[command(subcommand, alias = "channels")]
+    Channel(channel::Command),
+    /// Set up a Telegram bot, or send with Telegram's own options
     #[command(subcommand)]
     Telegram(telegram::Command),
     /// Keep keys and tokens in secrets.env
@@ -123,6 +130,8 @@ enum Command {
     Man { dir: Option<std::path::PathBuf> },
     /// Print the JSON Schema of routine files, for editors
     Schema,
+    #[command(hide = true)]
+    SendOutbox,
     #[command(hide = true)]
     CheckSchema { file: Option<std::path::PathBuf> },
     #[command(hide = true)]
@@ -213,6 +222,9 @@ impl Command {
             Self::Usage(args) => usage::run(context, args).await,
             Self::Log(args) => log::run(context, args).await,
             Self::Doctor => doctor::run(context),
+            Self::Send(args) => send::run(context, args).await,
+            Self::SendOutbox => send::resend(context).await,
+            Self::Channel(command) => channel::run(context, command).await,
             Self::Telegram(command) => telegram::run(context, command).await,
             Self::Secret(command) => secret::run(context, command),
             Self::Audit(command) => audit::run(context, command),
@@ -226,7 +238,7 @@ impl Command {
 }
 
 pub fn main() -> ExitCode {
-    let arguments = telegram::keep_text_as_text(std::env::args_os().collect());
+    let arguments = send::keep_text_as_text(std::env::args_os().collect());
     let mut matches = match Cli::command().try_get_matches_from(&arguments) {
         Ok(matches) => matches,
         Err(error) => {

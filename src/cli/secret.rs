@@ -47,7 +47,7 @@ pub fn read_value(prompt: &str) -> Result<String> {
     read.at("read", "stdin")?;
     Some(value.trim().to_owned())
         .filter(|value| !value.is_empty())
-        .ok_or_else(|| invalid!("no value was given; type it, or pipe it in"))
+        .ok_or_else(|| invalid!("no value was given; type it, or pipe it in ({prompt})"))
 }
 
 pub fn run(context: &Context, command: Command) -> Result<Code> {

@@ -1,6 +1,8 @@
 use super::{Code, Context};
-use crate::delivery::telegram::{self, Bot, Format, Message, TOKEN, Target};
-use crate::error::{At, Error, Result, failed, invalid};
+use crate::delivery::telegram::{Bot, TOKEN};
+use crate::delivery::{Format, Message, Target};
+use crate::error::{Error, Result, failed};
+use crate::ops::send::Request;
 use crate::settings::secrets;
 use crate::sys::clock;
 use crate::sys::term::{hint, say};
@@ -8,7 +10,7 @@ use crate::text;
 use crate::text::time::{MILLISECOND, MINUTE};
 use serde_json::{Value, json};
 use std::ffi::OsString;
-use std::io::{IsTerminal, Read};
+use std::io::IsTerminal;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -46,36 +48,9 @@ pub struct Send {
     /// Deliver without a sound
     #[arg(long)]
     silent: bool,
-}
-
-/// An output such as `--help` or `--chat=1` must be sent as text, and not obeyed as a flag.
-pub fn keep_text_as_text(mut arguments: Vec<OsString>) -> Vec<OsString> {
-    let sends = arguments
-        .windows(2)
-        .any(|pair| pair == ["telegram", "send"])
-        && !arguments.iter().any(|argument| argument == "--");
-    let is_output = |name: &str| {
-        name.starts_with("APX_STEP_")
-            || ["APX_LLM_OUTPUT", "APX_PRE_OUTPUT", "APX_TRIGGER_PAYLOAD"].contains(&name)
-    };
-    let outputs: Vec<OsString> = std::env::vars_os()
-        .filter(|(name, _)| sends && is_output(&name.to_string_lossy()))
-        .map(|(_, value)| value)
-        .collect();
-    let is_flag_like =
-        |argument: &OsString| argument.as_encoded_bytes().starts_with(b"--") || argument == "-h";
-    if let Some(at) = arguments
-        .iter()
-        .rposition(|argument| is_flag_like(argument) && outputs.contains(argument))
-    {
-        let text = arguments.remove(at);
-        arguments.extend(["--".into(), text]);
-    } else if arguments.last().is_some_and(|last| last == "--")
-        && std::env::var_os("APX_LLM_OUTPUT").is_some_and(|output| output == "--")
-    {
-        arguments.push("--".into());
-    }
-    arguments
+    /// Do not fail the run if it is refused
+    #[arg(long)]
+    optional: bool,
 }
 
 pub async fn run(context: &Context, command: Command) -> Result<Code> {
@@ -86,72 +61,46 @@ pub async fn run(context: &Context, command: Command) -> Result<Code> {
 }
 
 async fn send(context: &Context, args: Send) -> Result<Code> {
-    let mut bytes = args.text.into_encoded_bytes();
-    if bytes == b"-" {
-        bytes.clear();
-        std::io::stdin()
-            .take(crate::sys::process::MAX_OUTPUT)
-            .read_to_end(&mut bytes)
-            .at("read", "stdin")?;
-    }
-    let text = String::from_utf8_lossy(&bytes).replace('\0', "");
-    let is = |name: &str, value: &str| std::env::var(name).is_ok_and(|found| found == value);
-    let store = context.store()?;
-    let settings = context.settings()?;
-    let ledger = crate::runner::ledger_of_this_step(store.read())?;
-    let held = |why: &str| {
-        context.report(json!({ "sent": false, "reason": why }), || {
-            hint!("nothing was sent: {why}")
-        })
-    };
-    if text.trim().is_empty() {
-        return match (is("APX_SKIPPED", "1"), is("APX_STATUS", "error")) {
-            (true, _) => held("the text is empty, since the handler was skipped"),
-            (_, true) => held("the text is empty, since the run has failed"),
-            _ => Err(invalid!("the text is empty, so there is nothing to send")),
-        };
-    }
-    if let Some(name) = settings.mask.found_in(&text) {
-        return Err(Error::Failed(crate::text::mask::not_delivered(
-            "the text", name,
-        )));
-    }
-    if super::access::in_dry_run() {
-        return held("this is a dry run");
-    }
-    let target = Target::resolve(
-        &settings,
-        args.channel.as_deref(),
-        args.chat.as_deref(),
-        args.thread,
-    )
-    .map_err(Error::Failed)?;
+    let target = Target::telegram(args.channel.as_deref(), args.chat.as_deref(), args.thread);
     let message = Message {
-        text: text.trim_end_matches('\n'),
         format: args.format,
-        silent: args.silent,
-        buttons: None,
+        is_silent: args.silent,
+        is_optional: args.optional,
+        ..Message::default()
     };
-    let sent = telegram::send(store, &target, ledger, &message).await?;
-    let ids: Vec<String> = sent
-        .message_ids
+    let request = Request {
+        command: "apx telegram send",
+        targets: vec![target],
+        text: super::send::read_text(args.text)?,
+        files: Vec::new(),
+        message,
+        is_dry: super::access::in_dry_run(),
+    };
+    let Some(mut sent) = super::send::carry_out(context, request).await?.pop() else {
+        return Ok(0);
+    };
+    if let Some(error) = sent.failure.take() {
+        return Err(error);
+    }
+    let ids: Vec<Option<i64>> = sent
+        .parts
         .iter()
-        .flatten()
-        .map(i64::to_string)
+        .map(|part| part.detail.receipt.as_ref()?.parse().ok())
         .collect();
     let value = json!({
         "sent": true,
-        "chat": sent.chat,
-        "message_ids": sent.message_ids,
-        "already_sent": sent.repeated,
+        "chat": sent.place,
+        "message_ids": ids,
+        "already_sent": sent.already_sent,
     });
-    let verb = if sent.repeated == sent.message_ids.len() {
+    let verb = if sent.already_sent == ids.len() {
         "already sent in this run"
     } else {
         "sent"
     };
+    let ids: Vec<String> = ids.iter().flatten().map(i64::to_string).collect();
     context.report(value, || {
-        say!("{verb}: message {} in chat {}", ids.join(", "), sent.chat)
+        say!("{verb}: message {} in chat {}", ids.join(", "), sent.place)
     })
 }
 
@@ -164,7 +113,7 @@ async fn setup(context: &Context, chat: Option<String>) -> Result<Code> {
             "Make a bot with @BotFather in Telegram, and paste its token",
         )?,
     };
-    let bot = Bot::with_token(&settings.secrets, token.clone());
+    let bot = Bot::with_token(&settings.secrets, token.clone()).map_err(Error::Failed)?;
     let me = bot
         .call("getMe", &json!({}))
         .await

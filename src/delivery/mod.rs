@@ -1,3 +1,34 @@
-//! The channels through which apx itself sends.
+//! The channels through which apx itself sends, and the one loop that sends through them all.
 
+mod channel;
+mod discord;
+mod email;
+mod http;
+mod markdown;
+mod markup;
+mod matrix;
+mod message;
+mod ntfy;
+mod outbox;
+mod send;
+mod slack;
+mod styled;
+mod target;
 pub mod telegram;
+mod web;
+
+pub use message::{Attachment, Format, MAX_TEXT, Message};
+pub use outbox::{Outbox, StepRef};
+pub use send::{Report, preview, resend, send, send_one};
+pub use target::Target;
+
+/// What `type` may be in config.yaml's `channels`.
+const TYPES: &[channel::Type] = &[
+    discord::TYPE,
+    email::TYPE,
+    http::TYPE,
+    matrix::TYPE,
+    ntfy::TYPE,
+    slack::TYPE,
+    telegram::TYPE,
+];

@@ -50,7 +50,7 @@ pub fn read<'a>(text: &'a str, tools: &[ToolOffer]) -> Result<Reading<'a>, NoAns
     let text = without_reasoning(text.trim())?;
     if text.chars().all(|c| c == '\0' || c.is_whitespace()) {
         Err(NoAnswer::Empty)
-    } else if has_call_markup(text) || is_call_in_json(text, tools) {
+    } else if has_call_markup(text) || is_bare_call(text, tools) {
         Err(NoAnswer::CallAsText)
     } else if is_skip(text) {
         Ok(Reading::Skip(text))
@@ -68,8 +68,16 @@ fn without_reasoning(mut text: &str) -> Result<&str, NoAnswer> {
         .iter()
         .find(|(open, _)| text.starts_with(open))
     {
-        let (_, rest) = text.split_once(close).ok_or(NoAnswer::OnlyReasoning)?;
-        text = rest.trim_start();
+        // Reasoning may speak of its own closing tag, which then stands between spaces.
+        let is_spoken_of = |at: &usize| {
+            text[..*at].ends_with([' ', '`']) && text[at + close.len()..].starts_with([' ', '`'])
+        };
+        let ends = || text.match_indices(close).map(|(at, _)| at);
+        let end = ends()
+            .find(|at| !is_spoken_of(at))
+            .or(ends().next())
+            .ok_or(NoAnswer::OnlyReasoning)?;
+        text = text[end + close.len()..].trim_start();
     }
     Ok(if text.len() == whole {
         after_unopened_reasoning(text).unwrap_or(text)
@@ -99,7 +107,8 @@ fn after_unopened_reasoning(text: &str) -> Option<&str> {
         || before.trim_end().ends_with(':')
         || before.matches("```").count() % 2 == 1;
     let ends_its_line = after.is_empty() || after.starts_with(['\n', '\r']);
-    (ends_its_line && !is_quoted).then(|| after.trim_start())
+    ((ends_its_line || (before.ends_with('\n') && !after.starts_with(' '))) && !is_quoted)
+        .then(|| after.trim_start())
 }
 
 fn has_call_markup(text: &str) -> bool {
@@ -122,17 +131,39 @@ fn has_call_markup(text: &str) -> bool {
         }
         previous = line;
     }
-    text.ends_with("}</tool_call>") && !text.contains(['`', '“'])
+    text.strip_suffix("</tool_call>")
+        .is_some_and(|call| call.trim_end().ends_with('}'))
+        && !text.contains(['`', '“'])
 }
 
-fn is_call_in_json(text: &str, tools: &[ToolOffer]) -> bool {
+/// A call of an offered tool in JSON or in Python, alone or in a fence after one line.
+fn is_bare_call(text: &str, tools: &[ToolOffer]) -> bool {
     if tools.is_empty() {
         return false;
     }
-    let json: Value = serde_json::from_str(without_fence(text)).unwrap_or_default();
+    let fenced = text
+        .split_once('\n')
+        .map(|(_, rest)| rest.trim())
+        .filter(|rest| rest.starts_with("```") && !text.starts_with("```"));
+    let code = without_fence(fenced.unwrap_or(text))
+        .trim_start_matches("_code")
+        .trim();
+    let json: Value = serde_json::Deserializer::from_str(code)
+        .into_iter()
+        .next()
+        .and_then(Result::ok)
+        .unwrap_or_default();
     let call = json.get(0).unwrap_or(&json);
+    let call = call.get("function").unwrap_or(call);
     let has_arguments = call.get("arguments").or(call.get("parameters")).is_some();
-    has_arguments && tools.iter().any(|tool| call["name"] == *tool.name)
+    let python = code
+        .trim_start_matches('[')
+        .trim_start_matches("print(")
+        .trim_start_matches("default_api.");
+    let is_called = |name: &str| {
+        (has_arguments && call["name"] == name) || python.starts_with(&format!("{name}("))
+    };
+    code.ends_with(['}', ']', ')']) && tools.iter().any(|tool| is_called(&tool.name))
 }
 
 fn is_skip(text: &str) -> bool {
@@ -140,12 +171,28 @@ fn is_skip(text: &str) -> bool {
         let bare = line.trim_matches(|c: char| !c.is_alphanumeric());
         SKIP_MARKERS.contains(&&*bare.replace("\\_", "_"))
     };
-    let is_reason = |line: &str| line.len() <= MAX_SKIP_REASON && !line.trim_end().ends_with(':');
+    let is_reason =
+        |line: &str| line.chars().count() <= MAX_SKIP_REASON && !line.trim_end().ends_with(':');
     let lines = without_fence(text)
         .lines()
         .filter(|line| !line.trim().is_empty());
     match lines.take(3).collect::<Vec<_>>()[..] {
-        [only] => is_marker(only) || is_marker(text),
+        [only] => {
+            let mut split = [": ", " - ", " — "]
+                .iter()
+                .filter_map(|dash| only.split_once(dash));
+            is_marker(only)
+                || is_marker(text)
+                || split.any(|(start, rest)| is_marker(start) && is_reason(rest))
+        }
+        // A heading or a list's item is part of a report.
+        [first, last]
+            if [first, last]
+                .iter()
+                .any(|line| line.starts_with('#') || line.starts_with("- ")) =>
+        {
+            false
+        }
         [first, last] => {
             (is_reason(first) && is_marker(last)) || (is_marker(first) && is_reason(last))
         }
@@ -184,6 +231,8 @@ mod tests {
             "Let me plan.</think>\nHi",
             "Plan.\n</think>\n\nHi",
             "<thought>a</thought>Hi",
+            "<think>On the </think> tag.\n</think>\nHi",
+            "Plan.\n</think>Hi",
             "<thinking>a</thinking> <think>b</think> Hi",
             "<|channel|>analysis<|message|>a<|end|><|start|>assistant<|channel|>final<|message|>Hi<|return|>",
         ] {
@@ -195,6 +244,7 @@ mod tests {
     fn a_decorated_marker_skips() {
         for text in [
             "NO_MESSAGE.",
+            "APX_SKIP: no new commits",
             "**NO\\_MESSAGE**",
             "`APX_SKIP`",
             "```\nAPX_SKIP\n```",
@@ -208,6 +258,11 @@ mod tests {
     fn what_is_no_answer_says_why() {
         for (text, why) in [
             (" \0", NoAnswer::Empty),
+            ("[read_file(path='a')]", NoAnswer::CallAsText),
+            (
+                "I will look.\n```json\n{\"function\":{\"name\":\"read_file\",\"arguments\":{}}}\n```",
+                NoAnswer::CallAsText,
+            ),
             ("Only a plan.</think>", NoAnswer::Empty),
             ("<thinking>a", NoAnswer::OnlyReasoning),
             ("<|channel|>analysis<|message|>a", NoAnswer::OnlyReasoning),
@@ -237,6 +292,8 @@ mod tests {
     fn a_report_that_quotes_a_marker_is_whole() {
         for text in [
             "The job printed NO_MESSAGE twice.",
+            "- Backup failed\n- APX_SKIP",
+            "read_file(path) is what I used.",
             "To skip, reply:\nNO_MESSAGE",
             "Two jobs ran.\nOne failed.\nAPX_SKIP",
             "Qwen ends its reasoning with </think>\nand then answers.",

@@ -136,10 +136,12 @@ impl Tokens {
     pub fn read(usage: &Value, input: &[&str], output: &[&str]) -> Option<Self> {
         let count = |key: &&str| usage[key].as_u64().map(|count| count.min(1 << 40) as i64);
         count(input.first()?).or(count(output.first()?))?;
-        Some(Self::new(
+        let tokens = Self::new(
             input.iter().filter_map(count).sum(),
             output.iter().filter_map(count).sum(),
-        ))
+        );
+        // No call takes no tokens: such a server does not count.
+        Some(tokens).filter(|tokens| *tokens != Self::default())
     }
 }
 
@@ -183,8 +185,15 @@ fn refusal(detail: &str) -> Flaw {
     ))
 }
 
-fn dollars(figure: &Value) -> Option<f64> {
-    figure.as_f64().filter(|dollars| *dollars >= 0.0)
+/// With the user's own key behind it, OpenRouter's `cost` is only its fee.
+fn dollars(usage: &Value) -> Option<f64> {
+    let figure = |figure: &Value| figure.as_f64().filter(|dollars| *dollars >= 0.0);
+    let upstream = if usage["is_byok"] == true {
+        figure(&usage["cost_details"]["upstream_inference_cost"])?
+    } else {
+        0.0
+    };
+    Some(figure(&usage["cost"])? + upstream)
 }
 
 fn text(value: &Value) -> &str {

@@ -58,12 +58,21 @@ impl Protocol for OpenAi {
     fn reply(&self, body: &Value) -> Option<Reply> {
         let usage = &body["usage"];
         let cache = &usage["prompt_tokens_details"];
-        let tokens = Tokens::read(usage, &["prompt_tokens"], &["completion_tokens"]);
+        // Some servers count thinking only in the total.
+        let total = usage["total_tokens"]
+            .as_i64()
+            .unwrap_or(0)
+            .clamp(0, 1 << 40);
+        let tokens =
+            Tokens::read(usage, &["prompt_tokens"], &["completion_tokens"]).map(|tokens| Tokens {
+                output: tokens.output.max(total - tokens.input),
+                ..tokens
+            });
         let spent = Reply {
             tokens: tokens.map(|tokens| {
                 tokens.with_cache(&cache["cached_tokens"], &cache["cache_write_tokens"])
             }),
-            dollars: super::dollars(&usage["cost"]),
+            dollars: super::dollars(usage),
             ..Reply::default()
         };
         let Some(choice) = body["choices"].as_array()?.first() else {
@@ -75,19 +84,19 @@ impl Protocol for OpenAi {
         let message = choice
             .get("message")
             .filter(|message| message.is_object())?;
-        let flaw = match text(&choice["finish_reason"]) {
+        let flaw = match &*text(&choice["finish_reason"]).to_lowercase() {
             _ if !text(&message["refusal"]).is_empty() => Some(refusal(text(&message["refusal"]))),
             "tool_calls" if list(&message["tool_calls"]).is_empty() => Some(Flaw::MissingCall),
-            "length" | "model_length" => Some(Flaw::CutOff),
-            "content_filter" => Some(refusal("its content filter stopped the reply")),
-            reason @ ("error" | "abort" | "insufficient_system_resource") => {
+            "length" | "model_length" | "max_tokens" => Some(Flaw::CutOff),
+            "content_filter" | "sensitive" | "safety" => {
+                Some(refusal("its content filter stopped the reply"))
+            }
+            reason @ ("error" | "network_error" | "abort" | "insufficient_system_resource") => {
                 Some(Flaw::Final(format!("the reply broke off ({reason})")))
             }
             _ => None,
         };
-        let parts = list(&message["content"])
-            .iter()
-            .map(|part| text(&part["text"]));
+        let parts = list(&message["content"]).iter().map(answer_in);
         let mut reply = Reply {
             text: std::iter::once(text(&message["content"]))
                 .chain(parts)
@@ -164,5 +173,17 @@ pub fn arguments(given: &Value) -> Value {
         Value::String(json) if json.trim().is_empty() => json!({}),
         Value::String(json) => serde_json::from_str(json).unwrap_or_else(|_| given.clone()),
         other => other.clone(),
+    }
+}
+
+/// The text of one part of a message, unless that is reasoning.
+pub fn answer_in(part: &Value) -> &str {
+    let is_reasoning = ["reasoning", "thinking"]
+        .iter()
+        .any(|word| text(&part["type"]).starts_with(word));
+    if is_reasoning {
+        ""
+    } else {
+        text(&part["text"])
     }
 }

@@ -70,14 +70,18 @@ impl Protocol for Responses {
         let cache = &usage["input_tokens_details"];
         let refused = parts.iter().find_map(|part| part["refusal"].as_str());
         Some(Reply {
-            text: parts.iter().map(|part| text(&part["text"])).collect(),
+            text: parts.iter().copied().map(openai::answer_in).collect(),
             calls: of_type("function_call").map(call).collect(),
             raw: Some(body["output"].clone()),
             tokens: tokens.map(|tokens| {
                 tokens.with_cache(&cache["cached_tokens"], &cache["cache_write_tokens"])
             }),
-            dollars: super::dollars(&usage["cost"]),
-            flaw: refused.map(refusal).or_else(|| unfinished(body)),
+            dollars: super::dollars(usage),
+            flaw: refused.map(refusal).or_else(|| {
+                std::iter::once(body)
+                    .chain(of_type("message"))
+                    .find_map(unfinished)
+            }),
         })
     }
 }

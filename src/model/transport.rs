@@ -5,11 +5,10 @@ use super::provider::Endpoint;
 use super::{Failure, FailureKind, Flaw, Reply, Request, TOO_LONG, Turn};
 use crate::sys::http::Stage;
 use crate::sys::process::{Launch, Scope};
-use crate::sys::{clock, http, task};
+use crate::sys::{http, task};
 use crate::text::excerpt;
 use crate::text::mask::Mask;
 use jiff::SignedDuration;
-use reqwest::header::HeaderMap;
 use serde_json::Value;
 
 pub const MAX_RESPONSE: usize = 16 << 20;
@@ -84,7 +83,7 @@ pub async fn over_http(
         .await
         .map_err(|error| unanswered(endpoint, error))?;
     let status = response.status().as_u16();
-    let retry_after = retry_after(response.headers());
+    let retry_after = http::retry_after(response.headers());
     let (bytes, whole) = http::body(response, MAX_RESPONSE).await.map_err(lost)?;
     if !whole {
         return Err(too_large());
@@ -190,7 +189,10 @@ fn refused(
         _ if status == 402 || mentions(&["insufficient_quota", "credit balance"]) => {
             fatal(format!("the quota is spent ({message})"), false)
         }
-        401 | 403 => fatal(format!("the key was refused ({message})"), false),
+        401 | 403 => fatal(
+            format!("the key was refused ({message}); store another with `apx secret set`"),
+            false,
+        ),
         400 | 422 => Failure {
             message,
             kind: FailureKind::BadRequest,
@@ -226,16 +228,6 @@ fn retry_delay(error: &Value) -> Option<SignedDuration> {
         .iter()
         .find_map(|detail| detail["retryDelay"].as_str())?;
     crate::text::time::parse_duration(delay).ok()
-}
-
-fn retry_after(headers: &HeaderMap) -> Option<SignedDuration> {
-    let value = headers.get("retry-after")?.to_str().ok()?.trim();
-    match value.parse::<f64>() {
-        Ok(seconds) => Some(SignedDuration::from_millis((seconds * 1000.0) as i64)),
-        Err(_) => Some(-clock::since(
-            jiff::fmt::rfc2822::parse(value).ok()?.timestamp(),
-        )),
-    }
 }
 
 /// A model behind a command: the whole conversation on stdin, the reply on stdout.

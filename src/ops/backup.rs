@@ -150,7 +150,13 @@ fn write(home: &Home, db: &Db, manifest: &Manifest, scratch: &Path) -> Result<Pa
         archive.add_file(&Path::new("state").join(&output), &home.state.join(&output))?;
     }
     for run in resumable {
-        archive.add_tree("state", &home.state, Path::new(&format!("runs/{run}/work")))?;
+        for folder in ["work", "outbox"] {
+            archive.add_tree(
+                "state",
+                &home.state,
+                Path::new(&format!("runs/{run}/{folder}")),
+            )?;
+        }
     }
     archive.add_tree("state", &home.state, Path::new("memory"))?;
     let secrets = manifest.has_secrets.then_some("secrets.env");

@@ -8,3 +8,4 @@ pub mod projects;
 pub mod restore;
 pub mod routines;
 pub mod runs;
+pub mod send;

@@ -51,7 +51,11 @@ pub fn obstacle(run: &Run, unfinished: &[Run]) -> Option<Obstacle> {
     let blocks = |other: &&Run| {
         let is_at_work = other.lease().is_some() || other.orphaned_step.is_some();
         other.id != run.id
-            && (is_at_work || (other.has_begun() && !run.has_begun() && !run.is_notice()))
+            && (is_at_work
+                || (other.has_begun()
+                    && !other.awaits_window()
+                    && !run.has_begun()
+                    && !run.is_notice()))
     };
     unfinished.iter().find(blocks).map(Obstacle::of)
 }
@@ -175,6 +179,7 @@ impl Tick<'_> {
         let (overdue, others): (Vec<&Run>, Vec<&Run>) = self
             .unfinished
             .iter()
+            .filter(|run| !run.awaits_window())
             .partition(|run| self.is_overdue(run, has_slot));
         let still_queued = || Ending::Missed {
             slots: 1,
@@ -313,7 +318,7 @@ pub fn manual(unfinished: &[Run]) -> Result<(), Refusal> {
     };
     match unfinished
         .iter()
-        .find(|run| run.has_begun() && !awaits_daemon(run))
+        .find(|run| run.has_begun() && !run.awaits_window() && !awaits_daemon(run))
     {
         Some(other) => Err(Refusal::Busy {
             routine: other.routine.clone(),

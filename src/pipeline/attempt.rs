@@ -24,6 +24,8 @@ pub struct Intent {
     pub effect: Effect,
     /// Its only effects are messages in the outbox, which makes it safe to run again.
     pub only_sends: bool,
+    /// In place of its command, it sends what that left in the outbox.
+    pub is_resend: bool,
     /// Its exit code is not the last word on whether it had its effect.
     pub has_confirm: bool,
     /// When it times out.
@@ -92,6 +94,8 @@ pub struct Outcome {
     pub model: Option<String>,
     /// A line of its output starts with `APX_SKIP`.
     pub asks_to_skip: bool,
+    /// It put a message in the outbox that has not gone.
+    pub left_messages: bool,
     /// Files that differed after the step.
     pub changed: Vec<String>,
     pub notes: Vec<String>,
@@ -128,6 +132,8 @@ words!(CauseKind {
     /// The runner crashed or shut down under the step.
     CutOff = "cut_off",
     Budget = "budget",
+/// The command ended well, and a message that it sent was refused.
+Unsent = "unsent",
     /// An agent, or a check that it could steer, changed a file out of its bounds.
     ProtectedChange = "protected_change",
 });
@@ -150,7 +156,10 @@ impl Cause {
     pub fn is_the_steps_own(&self) -> bool {
         !matches!(
             self.kind,
-            CauseKind::Blocked | CauseKind::Shortage | CauseKind::ProtectedChange
+            CauseKind::Blocked
+                | CauseKind::Shortage
+                | CauseKind::ProtectedChange
+                | CauseKind::Unsent
         )
     }
 }
@@ -193,13 +202,26 @@ impl Outcome {
             log: None,
             model: None,
             asks_to_skip: false,
+            left_messages: false,
             changed: Vec::new(),
             notes: Vec::new(),
         }
     }
 }
 
+impl Intent {
+    /// Store format 1 marked every built-in handler as one that only sends, agents too.
+    pub fn is_bare_send(&self) -> bool {
+        self.only_sends && (self.effect == Effect::Delivery || self.command.is_some())
+    }
+}
+
 impl Attempt {
+    /// Whether it is a send that its runner's end cut off. The outbox lets it go on by itself.
+    pub fn is_cut_off_send(&self) -> bool {
+        self.intent.is_bare_send() && self.cause_kind() == Some(CauseKind::CutOff)
+    }
+
     pub fn end(&self) -> Option<&End> {
         self.outcome.as_ref().map(|outcome| &outcome.end)
     }

@@ -18,10 +18,16 @@ pub enum Change {
         attempt: Seq,
         outcome: Outcome,
     },
-    /// Says what became of the parts of messages whose answers this attempt lost.
+    /// Says what became of the parts whose answers this attempt lost: of one message, or of all.
     SettleParts {
         attempt: Seq,
+        message: Option<String>,
         arrived: bool,
+    },
+    /// The parts that one attempt has not seen arrive become another's.
+    PassParts {
+        from: Seq,
+        to: Seq,
     },
     SetOrphanedStep(Option<Seq>),
     Transition(Transition),

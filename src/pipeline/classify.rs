@@ -1,8 +1,8 @@
 //! From what an executor saw to how the attempt ended: failed, or in doubt.
 
-use super::outbox::lost_part;
+use super::outbox::{lost_parts, only_optional_failed, unsent_part};
 use super::{
-    Attempt, Cause, CauseKind, Change, Effect, End, Entry, Journal, Outcome, Part, Record, Role,
+    Attempt, Cause, CauseKind, Change, Effect, End, Entry, Journal, Outcome, Record, Role,
 };
 use crate::text::blob::Blob;
 use crate::text::time;
@@ -108,12 +108,39 @@ pub fn classify(record: &Record, observed: Observation, now: Timestamp) -> Vec<C
     let attempt = running.seq;
     let intent = &running.data.intent;
     let mut end = end_of(&record.journal, running, &observed.seen);
+    let mut notes = observed.notes;
+    let is_accounted_for = intent.is_bare_send() && !observed.left_processes;
+    let unsent = unsent_part(&record.parts, attempt).filter(|_| !intent.only_sends);
     // The outbox knows better than an exit code, which `|| true` can hide.
-    if let Some(part) = lost_part(&record.parts, attempt)
-        && !matches!(end, End::Unknown(_))
-    {
-        end = End::Unknown(lost_answer(part));
-    }
+    end = match (lost_parts(&record.parts, attempt).next(), unsent, end) {
+        (Some(_), _, End::Unknown(cause)) if cause.kind == CauseKind::CutOff => End::Unknown(cause),
+        (Some(part), ..) => {
+            End::Unknown(format!("sent {}, and the answer was lost", part.in_words()).into())
+        }
+        (None, Some(part), End::Ok) => {
+            let cause = part
+                .detail
+                .error
+                .as_deref()
+                .unwrap_or("it was still to go when the step ended");
+            End::Failed(Cause::new(
+                CauseKind::Unsent,
+                format!("did not send {}: {cause}", part.in_words()),
+            ))
+        }
+        (None, _, End::Unknown(cause)) if is_accounted_for => match observed.seen {
+            Seen::Halted(_) => End::Interrupted(cause),
+            _ => End::Failed(cause),
+        },
+        (None, _, End::Failed(cause))
+            if is_accounted_for && only_optional_failed(&record.parts, attempt) =>
+        {
+            notes.push(format!("it was optional, and {}", cause.text));
+            End::Ok
+        }
+        (None, _, end) => end,
+    };
+
     if let Some(offence) = observed.protected_change {
         let subject = if intent.role == Role::Handler {
             "the agent "
@@ -131,6 +158,7 @@ pub fn classify(record: &Record, observed: Observation, now: Timestamp) -> Vec<C
     if let (Role::Confirm { attempt }, End::Ok | End::Failed(_)) = (intent.role, &end) {
         changes.push(Change::SettleParts {
             attempt,
+            message: None,
             arrived: end == End::Ok,
         });
     }
@@ -148,8 +176,9 @@ pub fn classify(record: &Record, observed: Observation, now: Timestamp) -> Vec<C
         log: observed.log.filter(|log| log.len > 0),
         model: observed.model,
         asks_to_skip: intent.role == Role::Pre && observed.asks_to_skip,
+        left_messages: unsent.is_some(),
         changed: observed.changed,
-        notes: observed.notes,
+        notes,
     };
     changes.insert(0, Change::Complete { attempt, outcome });
     changes
@@ -217,12 +246,4 @@ fn quoting(what: String, said: &Option<String>) -> Cause {
         Some(said) => format!("{what}: {said}").into(),
         None => what.into(),
     }
-}
-
-fn lost_answer(part: &Part) -> Cause {
-    let which = match part.total {
-        1 => String::new(),
-        total => format!("part {} of {total} of ", part.number),
-    };
-    format!("sent {which}a Telegram message, and the answer was lost").into()
 }

@@ -94,7 +94,7 @@ impl<'a> Situation<'a> {
 
     /// A named step's output. Where the step did not end well, its `confirm` or a person gives one.
     pub fn output_of(self, id: &str) -> Option<Output> {
-        let attempt = self.journal.attempts_of(id).next_back()?;
+        let attempt = self.journal.last_own_attempt(id)?;
         let stand_in = self.journal.verdict(attempt.seq).filter(|verdict| {
             verdict.happened() == Some(true) && attempt.data.end() != Some(&End::Ok)
         });

@@ -38,7 +38,9 @@ pub use journal::{
     Answer, Decider, Edit, Entry, Event, Journal, Output, Question, Resolution, Ruling, Seq,
 };
 pub use notice::{Notice, NoticeKind, Told, notices_of};
-pub use outbox::{Part, PartPlan, PartStatus, plan_part};
+pub use outbox::{
+    Part, PartDetail, PartPlan, PartStatus, Progress, Remedy, Try, inherit_parts, take_up,
+};
 pub use pause::{Pause, PauseOrder};
 pub use plan::{Action, Situation, Summary, next};
 pub use refusal::Refusal;

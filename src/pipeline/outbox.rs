@@ -1,13 +1,15 @@
-//! What is known of each part of each message that a run sends.
+//! What is known of each part of each message that a run sends, and what may be done with it.
 
-use super::Seq;
+use super::{Change, End, Intent, Journal, Seq};
 use crate::text::words;
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
 
 words!(PartStatus {
     /// The request may be on its way. If it stays so, nobody knows whether it arrived.
     Unknown = "unknown",
     Sent = "sent",
-    /// It provably did not arrive, so it may be sent again.
+    /// It has not been tried, or provably did not arrive, so it may be sent.
     NotSent = "not_sent",
 });
 
@@ -19,54 +21,302 @@ pub struct Part {
     pub number: u32,
     /// How many parts the message has.
     pub total: u32,
-    /// The attempt that last tried to send it.
+    /// The attempt that sent it, or that is to.
     pub attempt: Seq,
+    /// The chat, room or address, for people.
     pub destination: String,
     pub status: PartStatus,
+    pub detail: PartDetail,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PartDetail {
+    /// The channel's name.
+    pub channel: String,
+    /// The name of the file that it is.
+    pub file: Option<String>,
+    /// A digest of the part as it was rendered. Store format 1 kept none.
+    pub content: Option<String>,
+    /// Its refusal does not fail the run.
+    pub is_optional: bool,
+    /// The first of the tries whose answers were lost.
+    pub first_try: Option<Try>,
     /// The service's id for what arrived.
-    pub receipt: Option<i64>,
+    pub receipt: Option<String>,
+    pub error: Option<String>,
+    pub note: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Try {
+    pub at: Timestamp,
+    /// See `Remedy::SameKey`.
+    pub login: Option<String>,
+}
+
+/// How a service lets a lost answer be settled.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Remedy {
+    None,
+    /// It takes a request with the same key only once, within this time and for one login. `login`
+    /// is a digest.
+    SameKey {
+        within: SignedDuration,
+        login: String,
+    },
+    /// What has arrived can be looked up. Not finding it proves nothing.
+    ReadBack,
 }
 
 /// What a sender does with a part.
 #[derive(Debug, PartialEq)]
 pub enum PartPlan {
     Send,
-    AlreadySent {
-        receipt: Option<i64>,
-    },
-    /// An earlier try lost its answer. The doubt passes to this attempt, and nothing is sent.
+    ReadBack,
+    AlreadySent,
+    /// Only a person can say whether it arrived.
     InDoubt,
 }
 
-pub fn plan_part(earlier: &[Part], part: &Part) -> PartPlan {
-    let same = earlier
-        .iter()
-        .find(|old| old.message == part.message && old.number == part.number);
-    match same.map(|old| (old.status, old.receipt)) {
-        None | Some((PartStatus::NotSent, _)) => PartPlan::Send,
-        Some((PartStatus::Sent, receipt)) => PartPlan::AlreadySent { receipt },
-        Some((PartStatus::Unknown, _)) => PartPlan::InDoubt,
+/// What a sender has done with a part.
+#[derive(Clone, Debug)]
+pub enum Progress {
+    /// Its request is about to go out, on a plan that was made when it had the status `from`.
+    Begins { from: PartStatus, first_try: Try },
+    Arrived {
+        receipt: Option<String>,
+        destination: String,
+        note: Option<String>,
+    },
+    /// No request that has ever gone out for it was accepted.
+    DidNotArrive(String),
+    /// A try failed in a way that leaves its status as it is.
+    Failed(String),
+}
+
+impl Remedy {
+    pub fn login(&self) -> Option<String> {
+        match self {
+            Self::SameKey { login, .. } => Some(login.clone()),
+            Self::None | Self::ReadBack => None,
+        }
     }
 }
 
-/// The part whose answer this attempt lost.
-pub(super) fn lost_part(parts: &[Part], attempt: Seq) -> Option<&Part> {
-    parts
-        .iter()
-        .find(|part| part.attempt == attempt && part.status == PartStatus::Unknown)
+impl Part {
+    pub fn plan(&self, remedy: &Remedy, now: Timestamp) -> PartPlan {
+        match (self.status, remedy, &self.detail.first_try) {
+            (PartStatus::NotSent, ..) => PartPlan::Send,
+            (PartStatus::Sent, ..) => PartPlan::AlreadySent,
+            (PartStatus::Unknown, Remedy::ReadBack, _) => PartPlan::ReadBack,
+            (PartStatus::Unknown, Remedy::SameKey { within, .. }, Some(first))
+                if first.login == remedy.login()
+                    && (SignedDuration::ZERO..*within).contains(&now.duration_since(first.at)) =>
+            {
+                PartPlan::Send
+            }
+            (PartStatus::Unknown, ..) => PartPlan::InDoubt,
+        }
+    }
+
+    /// Changes nothing and says false if another sender has got there first.
+    pub fn advance(&mut self, progress: Progress) -> bool {
+        match progress {
+            _ if self.status == PartStatus::Sent => return false,
+            Progress::Begins { from, .. } if from != self.status => return false,
+            Progress::Begins { from, first_try } => {
+                self.status = PartStatus::Unknown;
+                if from == PartStatus::NotSent {
+                    self.detail.first_try = Some(first_try);
+                }
+            }
+            Progress::Arrived {
+                receipt,
+                destination,
+                note,
+            } => {
+                self.status = PartStatus::Sent;
+                self.destination = destination;
+                self.detail.receipt = receipt;
+                self.detail.note = note;
+                self.detail.error = None;
+            }
+            Progress::DidNotArrive(cause) => {
+                self.status = PartStatus::NotSent;
+                self.detail.error = Some(cause);
+            }
+            Progress::Failed(cause) => self.detail.error = Some(cause),
+        }
+        true
+    }
+
+    pub fn may_have_arrived(&self) -> bool {
+        self.status != PartStatus::NotSent
+    }
+
+    /// As in "part 2 of 3 of a message to team".
+    pub fn in_words(&self) -> String {
+        let channel = &self.detail.channel;
+        match (&self.detail.file, self.total) {
+            (Some(file), _) => format!("the file {file} to {channel}"),
+            (None, 1) => format!("a message to {channel}"),
+            (None, total) => format!("part {} of {total} of a message to {channel}", self.number),
+        }
+    }
 }
 
-/// How much of a message has or may have gone, if this attempt began one and did not reach its end.
-pub(super) fn half_sent(parts: &[Part], attempt: Seq) -> Option<String> {
+/// A message's parts, given the run's `earlier` ones. `None` if some have gone and were cut or
+/// rendered in another way, so that the rest would not fit them.
+pub fn take_up(earlier: &[Part], fresh: Vec<Part>) -> Option<Vec<Part>> {
+    let is_of_it = |old: &&Part| fresh.first().is_some_and(|new| new.message == old.message);
+    let gone: Vec<&Part> = earlier
+        .iter()
+        .filter(is_of_it)
+        .filter(|old| old.may_have_arrived())
+        .collect();
+    if gone
+        .iter()
+        .all(|old| old.status == PartStatus::Sent && old.total as usize == gone.len())
+        && !gone.is_empty()
+    {
+        return Some(gone.into_iter().cloned().collect());
+    }
+    let fits = |old: &&Part| {
+        fresh.get(old.number as usize - 1).is_some_and(|new| {
+            new.total == old.total
+                && (old.detail.content.is_none() || old.detail.content == new.detail.content)
+        })
+    };
+    let merge = |new: &Part| match gone.iter().find(|old| old.number == new.number) {
+        Some(old) if old.status == PartStatus::Sent => (*old).clone(),
+        Some(old) => Part {
+            attempt: new.attempt,
+            ..(*old).clone()
+        },
+        None => new.clone(),
+    };
+    gone.iter()
+        .all(fits)
+        .then(|| fresh.iter().map(merge).collect())
+}
+
+/// A bare send that goes on after a crash answers for what its last attempt left, even if it never
+/// gets as far as the outbox.
+pub fn inherit_parts(journal: &Journal, intent: &Intent) -> Option<Change> {
+    let last = journal
+        .attempts_of(&intent.id)
+        .next_back()
+        .filter(|_| intent.is_bare_send())?;
+    let was_cut_short = matches!(last.data.end(), Some(End::Unknown(_) | End::Interrupted(_)));
+    (was_cut_short && last.data.intent.role == intent.role).then(|| Change::PassParts {
+        from: last.seq,
+        to: journal.last_seq() + 1,
+    })
+}
+
+/// The parts whose answers this attempt lost.
+pub(super) fn lost_parts(parts: &[Part], attempt: Seq) -> impl Iterator<Item = &Part> {
     parts
         .iter()
-        .filter(|part| part.attempt == attempt)
-        .find_map(|begun| {
-            let has_gone =
-                |part: &&Part| part.message == begun.message && part.status != PartStatus::NotSent;
-            let gone = parts.iter().filter(has_gone).count() as u32;
-            (1..begun.total)
-                .contains(&gone)
-                .then(|| format!("{gone} of the {} parts", begun.total))
-        })
+        .filter(move |part| part.attempt == attempt && part.status == PartStatus::Unknown)
+}
+
+/// A part that this attempt was to send, and has not.
+pub(super) fn unsent_part(parts: &[Part], attempt: Seq) -> Option<&Part> {
+    parts.iter().find(|part| {
+        part.attempt == attempt && !part.may_have_arrived() && !part.detail.is_optional
+    })
+}
+
+/// Whether all that this attempt failed to send was optional.
+pub(super) fn only_optional_failed(parts: &[Part], attempt: Seq) -> bool {
+    let mut failed = parts
+        .iter()
+        .filter(|part| part.attempt == attempt && !part.may_have_arrived())
+        .peekable();
+    failed.peek().is_some() && failed.all(|part| part.detail.is_optional)
+}
+
+/// How much of this attempt's messages has or may have gone, if that is not all.
+pub(super) fn half_sent(parts: &[Part], attempt: Seq) -> Option<String> {
+    let own = parts
+        .iter()
+        .filter(|part| part.attempt == attempt && !part.detail.is_optional);
+    let totals: std::collections::HashMap<&str, u32> =
+        own.map(|part| (&*part.message, part.total)).collect();
+    let total: u32 = totals.values().sum();
+    let gone = parts
+        .iter()
+        .filter(|part| part.may_have_arrived() && totals.contains_key(&*part.message))
+        .count();
+    (gone < total as usize).then(|| format!("{gone} of the {total} parts"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::text::time::{HOUR, MINUTE};
+
+    fn part(number: u32, total: u32, status: PartStatus) -> Part {
+        Part {
+            message: "m".into(),
+            number,
+            total,
+            attempt: 1,
+            destination: String::new(),
+            status,
+            detail: PartDetail::default(),
+        }
+    }
+
+    #[test]
+    fn a_part_in_doubt_goes_again_only_where_its_key_still_holds() {
+        let start = Timestamp::UNIX_EPOCH + HOUR;
+        let same_key = |login: &str| Remedy::SameKey {
+            within: HOUR,
+            login: login.into(),
+        };
+        let mut lost = part(1, 1, PartStatus::NotSent);
+        for (from, at) in [
+            (PartStatus::NotSent, start),
+            (PartStatus::Unknown, start + MINUTE * 30),
+        ] {
+            assert!(lost.advance(Progress::Begins {
+                from,
+                first_try: Try {
+                    at,
+                    login: Some("a".into())
+                }
+            }));
+        }
+        for (remedy, after, plan) in [
+            (same_key("a"), MINUTE * 59, PartPlan::Send),
+            (same_key("a"), HOUR, PartPlan::InDoubt),
+            (same_key("a"), -MINUTE, PartPlan::InDoubt),
+            (same_key("another login"), MINUTE, PartPlan::InDoubt),
+            (Remedy::ReadBack, HOUR * 99, PartPlan::ReadBack),
+            (Remedy::None, MINUTE, PartPlan::InDoubt),
+        ] {
+            assert_eq!(
+                lost.plan(&remedy, start + after),
+                plan,
+                "{remedy:?} {after}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_message_that_is_now_cut_in_another_way_goes_on_only_if_none_or_all_of_it_has_gone() {
+        use PartStatus::{NotSent, Sent};
+        let fresh = || {
+            (1..=3)
+                .map(|number| part(number, 3, NotSent))
+                .collect::<Vec<_>>()
+        };
+        let whole = vec![part(1, 2, Sent), part(2, 2, Sent)];
+        assert_eq!(take_up(&[part(1, 2, NotSent)], fresh()), Some(fresh()));
+        assert_eq!(take_up(&whole, fresh()), Some(whole.clone()));
+        assert_eq!(take_up(&whole[..1], fresh()), None);
+    }
 }

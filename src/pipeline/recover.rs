@@ -1,13 +1,14 @@
 //! What becomes of a run whose runner has gone away.
 
 use super::classify::cut_off;
+use super::outbox::{lost_parts, unsent_part};
 use super::steer::cancel_resting;
-use super::{Cause, Change, Doubt, Ending, Event, Journal, Outcome, Record, Transition};
+use super::{Cause, Change, Doubt, Effect, Ending, Event, Journal, Outcome, Record, Transition};
 use crate::text::blob::Blob;
 use jiff::Timestamp;
 
 /// After this many, even ending the run has failed again and again.
-const MAX_CRASHES: u32 = 5;
+const MAX_CRASHES: u32 = 10;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Departure {
@@ -38,10 +39,20 @@ pub fn abandon(
     let mut journal = record.journal.clone();
     let mut changes = Vec::new();
     if let Some(attempt) = record.journal.running() {
-        let end = cut_off(record.journal.effect_of(attempt));
+        // The outbox shows whether a bare send had a request under way.
+        let is_accounted_for = attempt.data.intent.is_bare_send()
+            && !remains.has_processes
+            && lost_parts(&record.parts, attempt.seq).next().is_none();
+        let effect = if is_accounted_for {
+            Effect::None
+        } else {
+            record.journal.effect_of(attempt)
+        };
         let outcome = Outcome {
             output: remains.output,
-            ..Outcome::new(end, now)
+            left_messages: !attempt.data.intent.only_sends
+                && unsent_part(&record.parts, attempt.seq).is_some(),
+            ..Outcome::new(cut_off(effect), now)
         };
         journal.complete(attempt.seq, outcome.clone());
         changes.push(Change::Complete {
@@ -52,7 +63,12 @@ pub fn abandon(
             changes.push(Change::SetOrphanedStep(Some(attempt.seq)));
         }
     }
-    let crashed = departure != Departure::Shutdown;
+    // A send goes on however often it is cut off, so only its first crash is counted.
+    let is_in_a_send = record
+        .journal
+        .running()
+        .is_some_and(|attempt| attempt.data.intent.is_bare_send());
+    let crashed = departure != Departure::Shutdown && !(is_in_a_send && run.crashes > 0);
     let in_effect = journal
         .in_doubt()
         .map(|attempt| (Doubt::about(attempt), attempt.data.failure().text));

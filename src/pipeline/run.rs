@@ -74,6 +74,11 @@ pub enum RunState {
         until: Timestamp,
         reason: String,
     },
+    /// A post command waits for its time of day. Other runs of the routine go on meanwhile.
+    AwaitingWindow {
+        until: Timestamp,
+        reason: String,
+    },
     AwaitingApproval {
         expires: Timestamp,
         failed_notice: Option<String>,
@@ -272,6 +277,7 @@ impl Run {
         match &self.state {
             RunState::Queued { .. }
             | RunState::Delayed { .. }
+            | RunState::AwaitingWindow { .. }
             | RunState::Decided { .. }
             | RunState::Interrupted { .. } => Status::Queued,
             RunState::Running { .. } => Status::Running,
@@ -283,6 +289,10 @@ impl Run {
 
     pub fn has_begun(&self) -> bool {
         self.started_at.is_some()
+    }
+
+    pub fn awaits_window(&self) -> bool {
+        matches!(self.state, RunState::AwaitingWindow { .. })
     }
 
     pub fn lease(&self) -> Option<&Lease> {
@@ -314,6 +324,7 @@ impl Run {
         match self.state {
             RunState::Queued { due: at, .. }
             | RunState::Delayed { until: at, .. }
+            | RunState::AwaitingWindow { until: at, .. }
             | RunState::AwaitingApproval { expires: at, .. }
             | RunState::Decided { at }
             | RunState::Interrupted { at }
@@ -366,7 +377,9 @@ impl Run {
     pub fn reason(&self) -> Option<&str> {
         match &self.state {
             RunState::Queued { reason, .. } => reason.as_deref(),
-            RunState::Delayed { reason, .. } => Some(reason),
+            RunState::Delayed { reason, .. } | RunState::AwaitingWindow { reason, .. } => {
+                Some(reason)
+            }
             RunState::AwaitingApproval { failed_notice, .. } => failed_notice.as_deref(),
             RunState::Interrupted { .. } => {
                 Some("apx stopped during this run; a daemon will resume it")

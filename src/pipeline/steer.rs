@@ -2,10 +2,10 @@
 
 use super::admit::{self, Obstacle};
 use super::journal::Verdict;
-use super::outbox::half_sent;
+use super::outbox::{half_sent, lost_parts};
 use super::{
-    Attempt, Change, Decider, Doubt, Effect, End, Ending, Entry, Event, Journal, Lease, Record,
-    Refusal, Resolution, Results, Role, Ruling, Run, RunState, Transition, Trigger,
+    Attempt, CauseKind, Change, Decider, Doubt, Effect, End, Ending, Entry, Event, Journal, Lease,
+    Record, Refusal, Resolution, Results, Role, Ruling, Run, RunState, Transition, Trigger,
 };
 use crate::routine::Routine;
 use crate::text::blob::Blob;
@@ -42,9 +42,9 @@ pub fn retry(record: &Record, unfinished: &[Run], request: Retry) -> Result<Vec<
             ..
         } => return Ok(Vec::new()),
         RunState::AwaitingApproval { .. } => return Err(Refusal::AwaitsApproval { run: run.id }),
-        // Cut off with no daemon at hand, the step has not yet had its `confirm` asked.
+        // Cut off with no daemon at hand, the step has not yet had its chance to settle itself.
         RunState::InterruptedInEffect { doubt, .. }
-            if has_confirm(journal, *doubt, request.stored) => {}
+            if may_settle_itself(journal, *doubt, request.stored) => {}
         _ if run.doubt().is_some() => return Err(Refusal::InDoubt { run: run.id }),
         _ => {}
     }
@@ -72,14 +72,15 @@ pub fn retry(record: &Record, unfinished: &[Run], request: Retry) -> Result<Vec<
     Ok(changes)
 }
 
-fn has_confirm(journal: &Journal, doubt: Doubt, routine: Option<&Routine>) -> bool {
+fn may_settle_itself(journal: &Journal, doubt: Doubt, routine: Option<&Routine>) -> bool {
     let (Some(attempt), Some(routine)) = (journal.attempt(doubt.attempt), routine) else {
         return false;
     };
-    routine
-        .post_commands
-        .iter()
-        .any(|post| post.id == attempt.data.intent.id && post.confirm.is_some())
+    attempt.data.is_cut_off_send()
+        || routine
+            .post_commands
+            .iter()
+            .any(|post| post.id == attempt.data.intent.id && post.confirm.is_some())
 }
 
 fn require_idle(run: &Run, unfinished: &[Run]) -> Result<(), Refusal> {
@@ -104,7 +105,11 @@ fn require_posts_in_place(journal: &Journal, today: &Routine, mask: &Mask) -> Re
         let has_failed = matches!(attempt.data.end(), Some(End::Failed(_)));
         let may_have_acted = match journal.verdict(attempt.seq).and_then(Verdict::happened) {
             Some(happened) if has_failed => happened,
-            _ => !has_failed || intent.has_confirm,
+            _ => {
+                !has_failed
+                    || intent.has_confirm
+                    || attempt.data.cause_kind() == Some(CauseKind::Unsent)
+            }
         };
         let in_its_place = today.post_commands.iter().find(|post| post.id == intent.id);
         let is_same = in_its_place
@@ -196,8 +201,13 @@ pub fn resolve(
     };
     Ok(vec![
         Change::Append(Event::Resolved(resolution)),
+        // The person was asked about one message. Another that is in doubt gets a question of its
+        // own.
         Change::SettleParts {
             attempt: attempt.seq,
+            message: lost_parts(&record.parts, attempt.seq)
+                .next()
+                .map(|part| part.message.clone()),
             arrived: request.done,
         },
         Change::Transition(Transition::Resolve(request.lease)),
@@ -235,10 +245,31 @@ fn resolve_restored(doubt: Doubt, request: Resolve) -> Vec<Change> {
 /// was lost did arrive. The later parts are still to be sent.
 fn rule_on_done(record: &Record, attempt: Entry<&Attempt>) -> (Ruling, String) {
     let intent = &attempt.data.intent;
-    let was_asked_about_the_rest = matches!(
-        record.journal.verdict(attempt.seq),
-        Some(Verdict::Person(_))
-    );
+    let mut lost = lost_parts(&record.parts, attempt.seq);
+    let answered = lost.next();
+    if let Some(other) =
+        lost.find(|part| answered.is_some_and(|answered| answered.message != part.message))
+    {
+        return match intent.only_sends {
+            true => (
+                Ruling::RunAgain,
+                "one message had arrived, and another is still in doubt".into(),
+            ),
+            false => (
+                Ruling::AskAgain,
+                format!(
+                    "{} also sent {}, and that answer was lost too",
+                    intent.id,
+                    other.in_words()
+                ),
+            ),
+        };
+    }
+    let was_asked_about_the_rest = answered.is_none()
+        && matches!(
+            record.journal.verdict(attempt.seq),
+            Some(Verdict::Person(_))
+        );
     match half_sent(&record.parts, attempt.seq) {
         None => (Ruling::Done, "it had happened".into()),
         Some(parts) if intent.only_sends => (
@@ -251,9 +282,8 @@ fn rule_on_done(record: &Record, attempt: Entry<&Attempt>) -> (Ruling, String) {
         ),
         Some(parts) => {
             let question = format!(
-                "{} sent only {parts} of a Telegram message; running it again would repeat \
-                 whatever else it does, and send the rest, or all of the message if its text has \
-                 changed",
+                "{} sent only {parts} of its messages; running it again would repeat whatever \
+                 else it does, and send the rest, or all of the message if its text has changed",
                 intent.id
             );
             (Ruling::AskAgain, question)

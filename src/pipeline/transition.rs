@@ -28,6 +28,11 @@ pub enum Transition {
         until: Timestamp,
         reason: String,
     },
+    AwaitWindow {
+        until: Timestamp,
+        reason: String,
+        results: Results,
+    },
     AwaitApproval {
         expires: Timestamp,
         failed_notice: Option<String>,
@@ -85,6 +90,7 @@ impl Transition {
             (Self::Decide, state) => matches!(state, RunState::AwaitingApproval { .. }),
             (
                 Self::Delay { .. }
+                | Self::AwaitWindow { .. }
                 | Self::AwaitApproval { .. }
                 | Self::RequestCancel
                 | Self::Interrupt { .. },
@@ -157,6 +163,14 @@ pub fn transition(
             running(lease)
         }
         Transition::Delay { until, reason } => RunState::Delayed { until, reason },
+        Transition::AwaitWindow {
+            until,
+            reason,
+            results,
+        } => {
+            run.results = results;
+            RunState::AwaitingWindow { until, reason }
+        }
         Transition::AwaitApproval {
             expires,
             failed_notice,

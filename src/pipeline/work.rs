@@ -23,6 +23,8 @@ pub enum Task<'a> {
         command: &'a Command,
         line: &'a str,
     },
+    /// Send what this command, which has done its own work, left in the outbox.
+    Resend(&'a Command),
     /// Fill a template.
     Text(&'a str),
     Model(&'a ModelSpec),
@@ -67,7 +69,9 @@ impl<'a> Task<'a> {
 impl Work<'_> {
     pub fn timeout(&self, routine: &Routine) -> SignedDuration {
         match self.task {
-            Task::Shell { command, .. } => command.timeout.unwrap_or(routine.timeout),
+            Task::Shell { command, .. } | Task::Resend(command) => {
+                command.timeout.unwrap_or(routine.timeout)
+            }
             Task::Text(_)
             | Task::Model(_)
             | Task::Send { .. }
@@ -85,7 +89,7 @@ impl Work<'_> {
         }
         // No arm is a catch-all, so that a new task cannot count as harmless by default.
         match self.task {
-            Task::Send { .. } | Task::ApprovalCard => Effect::Delivery,
+            Task::Send { .. } | Task::Resend(_) | Task::ApprovalCard => Effect::Delivery,
             Task::Shell { .. } if self.role == Role::Handler => Effect::Work,
             // apx sees each tool of its own loop before it runs, but not those of a coding agent.
             Task::Model(spec) if spec.runtime().is_some() => Effect::Work,
@@ -93,23 +97,41 @@ impl Work<'_> {
         }
     }
 
+    pub fn only_sends(&self) -> bool {
+        match self.task {
+            Task::Shell { command, line } => command.is_bare_send && line == command.run,
+            Task::Send { .. } | Task::Resend(_) | Task::ApprovalCard => true,
+            Task::Text(_) | Task::Model(_) | Task::Schema(_) => false,
+        }
+    }
+
     fn has_confirm(&self) -> bool {
         let is_post = matches!(self.role, Role::Post(_));
-        is_post && matches!(self.task, Task::Shell { command, .. } if command.confirm.is_some())
+        match self.task {
+            Task::Shell { command, .. } | Task::Resend(command) => {
+                is_post && command.confirm.is_some()
+            }
+            _ => false,
+        }
     }
 
     pub fn intent(&self, routine: &Routine, mask: &Mask, now: Timestamp) -> Intent {
-        let (command, only_sends) = match self.task {
-            Task::Shell { command, line } => (Some(mask.text(line)), command.is_bare_send),
-            Task::Send { .. } | Task::ApprovalCard => (None, true),
-            Task::Text(_) | Task::Model(_) | Task::Schema(_) => (None, false),
+        let command = match self.task {
+            Task::Shell { line, .. } => Some(mask.text(line)),
+            Task::Resend(command) => Some(mask.text(&command.run)),
+            Task::Send { .. }
+            | Task::ApprovalCard
+            | Task::Text(_)
+            | Task::Model(_)
+            | Task::Schema(_) => None,
         };
         Intent {
             id: self.id.clone(),
             role: self.role,
             command,
             effect: self.effect(),
-            only_sends,
+            only_sends: self.only_sends(),
+            is_resend: matches!(self.task, Task::Resend(_)),
             has_confirm: self.has_confirm(),
             deadline: now + self.timeout(routine),
         }

@@ -13,7 +13,7 @@ use jiff::Timestamp;
 pub use metrics::prometheus;
 pub use needs::{Need, NeedKind};
 pub use routine::{Activity, RoutineRow, row_of, rows, state_of};
-pub use run::{RunDetail, advice, brief, headline, label};
+pub use run::{RunDetail, advice, brief, headline, label, part_in_words};
 use serde_json::{Value, json};
 pub use status::Overview;
 pub use step::Step;

@@ -233,11 +233,33 @@ fn call_json(call: &ToolCall) -> Value {
 }
 
 fn part_json(part: &Part) -> Value {
+    let detail = &part.detail;
     json!({
+        "channel": detail.channel,
         "chat": part.destination,
         "part": part.number,
         "parts": part.total,
+        "file": detail.file,
         "status": part.status,
-        "message_id": part.receipt,
+        "message_id": detail.receipt.as_ref().and_then(|id| id.parse::<i64>().ok()),
+        "receipt": detail.receipt,
+        "error": detail.error,
+        "note": detail.note,
     })
+}
+
+/// Which part it is, where it went, and its receipt or its error.
+pub fn part_in_words(part: &Part) -> String {
+    let detail = &part.detail;
+    let file = detail
+        .file
+        .as_ref()
+        .map_or(String::new(), |file| format!(" ({file})"));
+    let mut words = vec![format!(
+        "part {} of {}{file} to {}",
+        part.number, part.total, part.destination
+    )];
+    words.extend(detail.receipt.as_ref().map(|id| format!("message {id}")));
+    words.extend(detail.error.iter().chain(&detail.note).cloned());
+    words.join(", ")
 }

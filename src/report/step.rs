@@ -119,6 +119,10 @@ impl Step {
         self.log = outcome.log;
         self.model = outcome.model;
         self.notes = outcome.notes;
+        if attempt.intent.is_resend {
+            self.notes
+                .push("the command was not run again: only its messages were taken up".into());
+        }
         self.changed = outcome.changed;
     }
 

@@ -4,7 +4,7 @@
 //! recognised by a list of what it may hold: anything that is not on the list makes it an ordinary
 //! command, about which a person decides.
 
-const SENDERS: &[&[&str]] = &[&["apx", "telegram", "send"]];
+const SENDERS: &[&[&str]] = &[&["apx", "send"], &["apx", "telegram", "send"]];
 /// Beside letters and digits, these mean nothing special outside quotes in any shell.
 const PLAIN: &str = "-_./:,@+=";
 

@@ -1,6 +1,7 @@
 //! A command: a string, or a map around one.
 
 use super::{is_bare_send, keys, template};
+use crate::schedule::window::Window;
 use crate::text::words;
 use crate::text::yaml::{Fields, Node, Parsed};
 use jiff::SignedDuration;
@@ -19,6 +20,7 @@ pub struct Command {
     pub when: Option<When>,
     pub timeout: Option<SignedDuration>,
     pub delay: SignedDuration,
+    pub between: Option<Window>,
     pub retries: u32,
     pub secrets: Vec<String>,
     pub confirm: Option<String>,
@@ -69,7 +71,7 @@ fn parse(node: &Node, phase: &str, position: usize) -> Parsed<Command> {
         ));
     }
     let fields = Fields::new(node, &[keys::COMMAND])?;
-    for key in ["when", "confirm"] {
+    for key in ["when", "confirm", "between"] {
         if phase != "post" && fields.node(key).is_some() {
             return Err(fields.problem(
                 key,
@@ -86,6 +88,7 @@ fn parse(node: &Node, phase: &str, position: usize) -> Parsed<Command> {
         when: fields.get("when", Node::word)?,
         timeout: fields.get("timeout", Node::positive_duration)?,
         delay: fields.need("delay", Node::duration)?,
+        between: fields.get("between", |node| node.with(Window::parse))?,
         retries: fields.need_whole("retries")?,
         secrets: fields.list("secrets", Node::variable)?,
         confirm: fields.get("confirm", shell)?,

@@ -62,6 +62,8 @@ pub const COMMAND: &[Key] = &[
     Key::new("when", Word(When::WORDS)),
     Key::new("timeout", Duration),
     Key::new("delay", Duration).default("0s"),
+    Key::new("between", Text)
+        .about("Holds a post command until this time of day, such as 08:00-22:00"),
     Key::new("retries", Whole(0, 100))
         .default("0")
         .about("Your word that repeating it is safe"),

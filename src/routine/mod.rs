@@ -74,6 +74,8 @@ pub struct Routine {
     pub ping: Option<ping::Ping>,
     pub pause_after: Option<u32>,
     pub budget: Budget,
+    /// What YAML reads in a way that its author may not have meant.
+    pub surprises: Vec<String>,
 }
 
 /// The part of a routine that the scheduler needs.

@@ -39,6 +39,7 @@ impl Routine {
             })?,
             kind,
             timing,
+            surprises: surprises(&fields),
             triggers: fields.list("triggers", trigger)?,
             env: fields.map("env", |entry| match entry.key.as_str() {
                 name if !crate::text::is_variable_name(name) => {
@@ -240,4 +241,37 @@ fn trigger(node: &Node) -> Parsed<Trigger> {
         ),
     };
     parsed.map_err(|problem| problem.under(&entry.key))
+}
+
+fn surprises(fields: &Fields) -> Vec<String> {
+    let spec = fields
+        .node("spec")
+        .and_then(|spec| spec.entries().ok())
+        .unwrap_or_default();
+    let handler = spec
+        .iter()
+        .filter(|entry| ["command", "cmd"].contains(&&*entry.key))
+        .map(|entry| &entry.node);
+    let lists = [
+        "pre_commands",
+        "verify",
+        "post_commands",
+        "on_failure",
+        "on_recovery",
+    ];
+    let commands = lists
+        .iter()
+        .filter_map(|key| fields.node(key))
+        .chain(handler);
+    let joined = commands.flat_map(Node::folded_lines).map(|line| {
+        format!(
+            "line {line}: YAML joins these lines into one command; for several, write `|` before \
+             them, or a `- ` before each"
+        )
+    });
+    let no_gate = fields.is_empty("approval").then(|| {
+        "`approval` is empty, so nothing waits for a person; write `approval: true`, or remove it"
+            .into()
+    });
+    joined.chain(no_gate).collect()
 }

@@ -53,7 +53,12 @@ fn write(db: &Db, mut run: Run, change: Change) -> Result<Run> {
             db.close_tool_calls(id)?;
             db.set_hold(id, None)?;
         }
-        Change::SettleParts { attempt, arrived } => db.settle_parts(id, attempt, arrived)?,
+        Change::SettleParts {
+            attempt,
+            message,
+            arrived,
+        } => db.settle_parts(id, attempt, message.as_deref(), arrived)?,
+        Change::PassParts { from, to } => db.pass_parts(id, from, to)?,
         Change::SetOrphanedStep(attempt) => {
             db.set_orphaned_step(id, attempt)?;
             run.orphaned_step = attempt;

@@ -1,7 +1,7 @@
 //! The environment that a step's processes start with.
 
 use super::setup::Setup;
-use crate::delivery::telegram::Ledger;
+use crate::delivery::StepRef;
 use crate::error::Result;
 use crate::pipeline::{Role, Run, Seq, Work};
 use crate::routine::Command;
@@ -22,7 +22,7 @@ pub enum Trust {
 }
 
 /// The step that this process runs in, if it runs in one of this store's.
-pub fn ledger_of_this_step(db: &Db) -> Result<Option<Ledger>> {
+pub fn this_step(db: &Db) -> Result<Option<StepRef>> {
     let reference = std::env::var(STEP_REFERENCE).unwrap_or_default();
     let [run, step, nonce] = reference.split(':').collect::<Vec<_>>()[..] else {
         return Ok(None);
@@ -33,7 +33,7 @@ pub fn ledger_of_this_step(db: &Db) -> Result<Option<Ledger>> {
     Ok(db
         .find_run(run)?
         .filter(|found| found.nonce == nonce)
-        .map(|_| Ledger { run, step }))
+        .map(|_| StepRef { run, attempt: step }))
 }
 
 impl Setup<'_> {

@@ -34,7 +34,7 @@ struct Job<'a> {
 struct Start {
     intent: Intent,
     at: Timestamp,
-    /// What its clearance has changed.
+    /// Written with the intent.
     changes: Vec<Change>,
 }
 
@@ -69,6 +69,9 @@ pub async fn drive(runner: &Runner, run: Run, dry: Option<&Dry>) -> Result<Run> 
     };
     let carried = job.carry().await;
     setup.output_files.remove_large().await;
+    if job.record.run.ending() == Some(&Ending::Ok) {
+        let _ = std::fs::remove_dir_all(store.read().outbox_dir(id));
+    }
     if let Err(error) = carried {
         job.record.run = store.read().run(id)?;
         if job.has_the_run() {
@@ -174,10 +177,12 @@ impl Job<'_> {
                 if let Some(refusal) = cleared.refusal {
                     request.executor = Executor::Refused(refusal);
                 }
+                let mut changes = cleared.changes;
+                changes.extend(pipeline::inherit_parts(&self.record.journal, &intent));
                 let start = Start {
                     intent,
                     at: now,
-                    changes: cleared.changes,
+                    changes,
                 };
                 self.run_step(start, request, results).await
             }
@@ -196,7 +201,23 @@ impl Job<'_> {
                 };
                 self.write_plan(vec![Change::Transition(waits)]).await
             }
-            Action::Sleep(until) => self.sleep(until).await,
+            Action::Sleep(until) => {
+                let (until, reason) = self.rest_until(until);
+                self.write_plan(vec![Change::Transition(Transition::Delay {
+                    until,
+                    reason,
+                })])
+                .await
+            }
+            Action::AwaitWindow { until, results } => {
+                let (until, reason) = self.rest_until(until);
+                self.write_plan(vec![Change::Transition(Transition::AwaitWindow {
+                    until,
+                    reason,
+                    results,
+                })])
+                .await
+            }
         }
     }
 
@@ -273,22 +294,21 @@ impl Job<'_> {
         .await
     }
 
-    async fn sleep(&mut self, until: Timestamp) -> Result<()> {
+    /// When a daemon may take the run up, and the reason to show meanwhile.
+    fn rest_until(&self, due: Timestamp) -> (Timestamp, String) {
         let setup = self.setup;
         let reason = format!(
             "its next step is due at {}",
-            time::local(until, &setup.settings.zone())
+            time::local(due, &setup.settings.zone())
         );
-        let until = if setup.runner.host.is_daemon() {
-            until
-        } else {
-            until + HEAD_START
-        };
-        self.write_plan(vec![Change::Transition(Transition::Delay {
-            until,
+        (
+            if setup.runner.host.is_daemon() {
+                due
+            } else {
+                due + HEAD_START
+            },
             reason,
-        })])
-        .await
+        )
     }
 
     async fn finish(&mut self, ending: Ending, results: Results) -> Result<()> {

@@ -25,12 +25,11 @@ use crate::sys::clock;
 use crate::sys::process::lock::Owner;
 use crate::text::time::{MILLISECOND, SECOND};
 pub use dry::Dry;
-pub use environment::ledger_of_this_step;
+pub use environment::this_step;
 use followers::Leader;
 use jiff::SignedDuration;
 pub use snapshot::{FileState, RoutineSnapshot, Target};
 use std::cell::RefCell;
-use std::pin::Pin;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -41,7 +40,7 @@ const HEAD_START: SignedDuration = SignedDuration::from_secs(2);
 /// How often a terminal tries a write that the store cannot take. A daemon goes on trying.
 const WRITE_TRIES: u32 = 5;
 
-pub type Later<'a, T> = Pin<Box<dyn Future<Output = T> + 'a>>;
+pub use crate::sys::task::Later;
 
 /// What differs between the daemon and a command in a terminal.
 pub trait Host {

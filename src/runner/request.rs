@@ -119,6 +119,11 @@ impl Builder<'_> {
                     .map_err(Error::Failed)
                     .map_err(could_not_start)?,
             ),
+            Task::Resend(command) => Executor::Command(
+                self.resend(command)
+                    .map_err(Error::Failed)
+                    .map_err(could_not_start)?,
+            ),
             Task::Text(text) => Executor::Text(self.template(text)?),
             Task::Model(spec) => Executor::Model(Box::new(self.model(spec)?)),
             Task::Send {
@@ -127,8 +132,7 @@ impl Builder<'_> {
                 chat,
             } => Executor::Send(send::Request {
                 text: self.template(text)?,
-                channel: channel.map(Into::into),
-                chat: chat.map(Into::into),
+                target: crate::delivery::Target::telegram(channel, chat, None),
             }),
             Task::Schema(spec) => Executor::Schema(schema::Request {
                 schema: sources::schema(&self.setup.project, spec)?.unwrap_or(true.into()),
@@ -206,8 +210,16 @@ impl Builder<'_> {
             launch,
             outputs: self.output_variables(),
             stdin: self.draft(),
+            is_bare_send: self.work.only_sends(),
             awaits_children: matches!(role, Role::Post(_)) && command.confirm.is_some(),
         })
+    }
+
+    /// It gets the command's own variables and secrets, which its channels may need.
+    fn resend(&self, command: &Command) -> Result<command::Request, String> {
+        let mut request = self.command(command, "apx send-outbox")?;
+        request.launch.shell = "sh".into();
+        Ok(request)
     }
 
     /// A check may run such a script, since it has no secrets and is compared like the agent.

@@ -33,6 +33,8 @@ pub(super) struct Setup<'a> {
     /// The run that a notice is about, whose variables its commands get.
     pub about: Option<Record>,
     previous_pre: Option<String>,
+    /// Read only for a routine with a `between`.
+    window_zone: TimeZone,
 }
 
 /// The definition that a run keeps to.
@@ -81,8 +83,17 @@ impl<'a> Setup<'a> {
         }
         let about = record.journal.notice().and_then(|notice| notice.about);
         let last_ok = match routine.skip_prompt_on {
-            SkipOn::Unchanged => runner.store.read().last_ok(&run.project, &run.routine)?,
+            SkipOn::Unchanged => run_to_compare(runner.store.read(), run)?,
             _ => None,
+        };
+        let has_window = routine
+            .post_commands
+            .iter()
+            .any(|post| post.between.is_some());
+        let window_zone = if has_window {
+            routine.timing.zone(&settings.zone()).clone()
+        } else {
+            TimeZone::UTC
         };
         let folder = store.read().run_dir(run.id);
         Ok(Self {
@@ -99,6 +110,7 @@ impl<'a> Setup<'a> {
             about: about.and_then(|id| store.read().record(id).ok()),
 
             previous_pre: last_ok.and_then(|run| run.results.pre_digest),
+            window_zone,
         })
     }
 
@@ -113,6 +125,7 @@ impl<'a> Setup<'a> {
             routine: &self.routine,
             journal: &record.journal,
             now,
+            zone: &self.window_zone,
             manual_retries: run.manual_retries,
             crashes: run.crashes,
             dry: self.dry.is_some(),
@@ -164,4 +177,16 @@ fn mask_for(routine: &Routine, project: &Project, settings: &Settings) -> Mask {
         .map(|spec| agent::mcp::secret_names(&project.root, spec));
     let of_servers = of_servers.iter().flatten().map(String::as_str);
     settings.mask_with(routine.secret_names().chain(of_servers))
+}
+
+/// The run whose pre output `unchanged` goes by. One that only waits for its time of day counts, or
+/// each run of the night would deliver the same news in the morning.
+fn run_to_compare(db: &Db, run: &Run) -> Result<Option<Run>> {
+    let waiting = db
+        .unfinished(&run.project, &run.routine)?
+        .into_iter()
+        .filter(|other| other.awaits_window() && other.results.draft.is_some());
+    Ok(waiting
+        .chain(db.last_ok(&run.project, &run.routine)?)
+        .max_by_key(|other| other.id))
 }

@@ -156,7 +156,7 @@ impl Cron {
     }
 }
 
-/// Shortens `Sunday` to `SUN`, and writes a range that wraps, such as `22-2`, as two.
+/// Shortens `Sunday` to `SUN`, and writes a range that wraps, such as `22-2`, as a list.
 fn in_usual_form(fields: &[&str]) -> String {
     let mut usual = Vec::new();
     for (field, (_, least, most)) in fields.iter().rev().zip(FIELDS_FROM_LAST) {
@@ -168,25 +168,40 @@ fn in_usual_form(fields: &[&str]) -> String {
         {
             field = field.replace(&name, &name[..3]);
         }
-        let unwrap = |item: &str| {
-            let ends = item
-                .split_once('-')
-                .and_then(|(from, to)| Some((from.parse::<u32>().ok()?, to.parse::<u32>().ok()?)));
-            match ends {
-                Some((from, to)) if to < from && from <= most && to > least => {
-                    format!("{from}-{most},{least}-{to}")
-                }
-                // A weekday range that ends on 0 is croner's own, and stored cursors know it so.
-                Some((from, to)) if to < from && from <= most && to == least && most != 6 => {
-                    format!("{from}-{most},{least}")
-                }
-                _ => item.into(),
-            }
-        };
+        let unwrap = |item: &str| unwrapped(item, least, most).unwrap_or(item.into());
         usual.insert(
             0,
             field.split(',').map(unwrap).collect::<Vec<_>>().join(","),
         );
     }
     usual.join(" ")
+}
+
+/// A range that passes its field's end, as the list of its values. `None` for anything else.
+fn unwrapped(item: &str, least: u32, most: u32) -> Option<String> {
+    let is_weekday = most == 6;
+    let names = if is_weekday {
+        "SUN MON TUE WED THU FRI SAT"
+    } else {
+        "JAN FEB MAR APR MAY JUN JUL AUG SEP OCT NOV DEC"
+    };
+    let named = |text: &str| {
+        names
+            .split(' ')
+            .zip(least..)
+            .find(|(name, _)| *name == text && most <= 12)
+            .map(|(_, number)| number)
+    };
+    let number = |text: &str| text.parse().ok().or(named(text));
+    let (range, step) = item.split_once('/').unwrap_or((item, "1"));
+    let (from, to) = range.split_once('-')?;
+    let (from, to) = (number(from)?, number(to)?);
+    // A weekday range that ends on Sunday is croner's own, and stored cursors know it so.
+    if from <= to || from > most + u32::from(is_weekday) || to < least || (is_weekday && to == 0) {
+        return None;
+    }
+    let values = (from..=most)
+        .chain(least..=to)
+        .step_by(step.parse().ok().filter(|step| *step > 0)?);
+    Some(Vec::from_iter(values.map(|value| value.to_string())).join(","))
 }

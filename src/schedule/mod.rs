@@ -2,6 +2,7 @@
 
 mod cron;
 mod cursor;
+pub mod window;
 pub mod words;
 
 use crate::text::time::{self, Moment, SECOND};
@@ -29,7 +30,7 @@ impl Schedule {
         let has_words = |word: &str| text.to_lowercase().contains(word);
         Self::parse_rule(text.trim()).map_err(|problem| match words::to_cron(text) {
             Some(cron) => format!("a file takes no plain words; for `{text}`, write \"{cron}\""),
-            None if ["day ", " at ", "morning", "night", "evening", "daily"]
+            None if ["day", " at ", "morning", "night", "evening", "daily"]
                 .into_iter()
                 .any(has_words)
                 && !text.contains('*') =>
@@ -108,6 +109,9 @@ impl Schedule {
     pub fn surprises(&self) -> Vec<String> {
         match &self.rule {
             Rule::Cron(cron) => cron.surprises(),
+            Rule::Every(_) if self.text.ends_with('M') => {
+                vec!["`M` is minutes; for a month, write `@monthly`".into()]
+            }
             _ => Vec::new(),
         }
     }

@@ -18,6 +18,7 @@ const CONFIG: &[Key] = &[
     Key::new("prices", MapOf(&Map(&[PRICE]))),
     Key::new("budget", Map(&[DAILY_BUDGET])),
     Key::new("telegram", Map(&[TELEGRAM])),
+    Key::new("channels", MapOf(&MapOf(&Anything))),
     ON_FAILURE,
     ON_RECOVERY,
     PING,
@@ -93,6 +94,8 @@ pub struct Config {
     pub prices: Vec<(String, Price)>,
     pub budget: Budget,
     pub telegram: Telegram,
+    /// Each as it was written: its type, in `delivery`, knows its keys.
+    pub channels: Vec<(String, Node)>,
     pub on_failure: Vec<Command>,
     pub on_recovery: Vec<Command>,
     pub ping: Option<Ping>,
@@ -123,13 +126,13 @@ pub struct Price {
 
 #[derive(Debug, Default)]
 pub struct Telegram {
-    pub default: Channel,
-    pub channels: Vec<(String, Channel)>,
+    pub default: TelegramChat,
+    pub channels: Vec<(String, TelegramChat)>,
     pub approvers: Vec<i64>,
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Channel {
+pub struct TelegramChat {
     pub chat_id: Option<String>,
     pub thread_id: Option<i64>,
     pub token_env: Option<String>,
@@ -150,6 +153,36 @@ pub fn named<'a, T>(list: &'a [(String, T)], name: &str) -> Option<&'a T> {
 }
 
 impl Config {
+    /// The names of the secrets that channels take.
+    pub fn channel_secrets(&self) -> Vec<String> {
+        let mut names = Vec::new();
+        for entry in self
+            .channels
+            .iter()
+            .flat_map(|(_, node)| node.entries().unwrap_or_default())
+        {
+            match entry.key.ends_with("_env") {
+                true => names.extend(entry.node.variable()),
+                false => names.extend(super::secrets::mentioned(&entry.node.to_json().to_string())),
+            }
+        }
+        names
+    }
+
+    /// An address that needs no token is itself the secret. Each comes with a name for its mask.
+    pub fn webhook_addresses(&self) -> Vec<(String, String)> {
+        let address = |(name, node): &(String, Node)| {
+            let keys = node.to_json();
+            let url = keys["url"]
+                .as_str()
+                .filter(|_| keys["token_env"].is_null())?;
+            let parsed = reqwest::Url::parse(url).ok()?;
+            (parsed.path().len() > 1 || parsed.password().is_some())
+                .then(|| (format!("channels.{name}.url"), url.into()))
+        };
+        self.channels.iter().filter_map(address).collect()
+    }
+
     pub fn notice_commands(&self) -> impl Iterator<Item = &Command> {
         self.on_failure.iter().chain(&self.on_recovery)
     }
@@ -181,6 +214,7 @@ impl Config {
                 .get("budget", |node| routine::budget(node, &[DAILY_BUDGET]))?
                 .unwrap_or_default(),
             telegram: fields.get("telegram", telegram)?.unwrap_or_default(),
+            channels: fields.map("channels", channel)?,
             on_failure: routine::notices(&fields, "on_failure")?.unwrap_or_default(),
             on_recovery: routine::notices(&fields, "on_recovery")?.unwrap_or_default(),
             ping: fields.get("ping", |node| node.with(Ping::parse))?,
@@ -227,9 +261,11 @@ fn provider(node: &Node) -> Parsed<Provider> {
 /// A provider's further fields. They may not change what is asked, or the limit that budgets set.
 fn body(node: &Node) -> Parsed<serde_json::Value> {
     let body = node.entries().map(|_| node.to_json())?;
-    let own = "model messages input contents tools stream background n";
+    let own =
+        "model messages input contents tools stream background n generationConfig/candidateCount";
     let limits = "max_tokens max_completion_tokens max_output_tokens n_predict \
-                  options/num_predict generationConfig/maxOutputTokens";
+                  options/num_predict generationConfig/maxOutputTokens \
+                  generationConfig/max_output_tokens";
     let has = |path: &&str| body.pointer(&format!("/{path}")).is_some();
     let is_no_map = |key: &&str| body.get(key).is_some_and(|value| !value.is_object());
     if let Some(key) = own.split(' ').find(has) {
@@ -247,7 +283,7 @@ fn body(node: &Node) -> Parsed<serde_json::Value> {
 
 fn telegram(node: &Node) -> Parsed<Telegram> {
     let channel = |fields: &Fields| {
-        Ok(Channel {
+        Ok(TelegramChat {
             chat_id: fields.get("chat_id", Node::text)?,
             thread_id: fields.get_whole("thread_id")?,
             token_env: fields.get("token_env", Node::variable)?,
@@ -264,4 +300,23 @@ fn telegram(node: &Node) -> Parsed<Telegram> {
         })?,
         approvers: fields.list("approvers", |node| node.whole(1..=MAX_TELEGRAM_ID))?,
     })
+}
+
+fn channel(entry: &yaml::Entry) -> Parsed<Node> {
+    let is_plain = entry.key.starts_with(char::is_alphanumeric)
+        && entry
+            .key
+            .chars()
+            .all(|c| c.is_alphanumeric() || "-_.".contains(c));
+    if entry.key == "telegram" {
+        Err(entry
+            .node
+            .problem("that name stands for the settings under `telegram`; choose another"))
+    } else if !is_plain {
+        Err(entry
+            .node
+            .problem("a channel's name is letters, digits, `-` and `_`"))
+    } else {
+        entry.node.entries().map(|_| entry.node.clone())
+    }
 }

@@ -74,10 +74,11 @@ impl Settings {
             .providers
             .iter()
             .flat_map(|(_, provider)| &provider.headers);
-        let in_headers: Vec<String> = headers
+        let mut mentioned: Vec<String> = headers
             .flat_map(|(_, value)| secrets::mentioned(value))
             .collect();
-        let keys = keys.chain(in_headers.iter().map(String::as_str));
+        mentioned.extend(self.config.channel_secrets());
+        let keys = keys.chain(mentioned.iter().map(String::as_str));
         self.secrets.mask(
             WELL_KNOWN
                 .iter()
@@ -87,6 +88,7 @@ impl Settings {
                 .chain(alerts)
                 .chain(self.config.ping.as_ref().and_then(Ping::secret))
                 .chain(listed.iter().copied()),
+            self.config.webhook_addresses(),
         )
     }
 

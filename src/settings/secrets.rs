@@ -137,8 +137,13 @@ impl Secrets {
         &self.stored
     }
 
-    /// Masks the file's values, and the process's values of those names and of `also`.
-    pub fn mask<'a>(&'a self, also: impl IntoIterator<Item = &'a str>) -> Mask {
+    /// Masks the file's values, and the process's values of those names and of `also`, and further
+    /// named `values`.
+    pub fn mask<'a>(
+        &'a self,
+        also: impl IntoIterator<Item = &'a str>,
+        values: Vec<(String, String)>,
+    ) -> Mask {
         let names = self.stored.keys().map(String::as_str).chain(also);
         let inherited = names.filter_map(|name| Some((name.to_owned(), std::env::var(name).ok()?)));
         Mask::new(
@@ -146,6 +151,7 @@ impl Secrets {
                 .clone()
                 .into_iter()
                 .chain(inherited)
+                .chain(values)
                 .chain(self.bad_lines.iter().map(BadLine::masked))
                 .filter(|(name, _)| !is_setting(name)),
         )

@@ -21,9 +21,9 @@ impl Request {
         let draft = task::off_thread_if_large(self.draft.size(), read).await?;
         let text = format!("{}\n\n{}", String::from_utf8_lossy(&draft), self.question);
         let shown = card::show(
-            &context.store,
+            &send::outbox(step)?,
             &context.settings,
-            send::ledger(step),
+            context.run,
             self.approval,
             &text,
         )

@@ -20,6 +20,8 @@ pub struct Request {
     pub launch: Launch,
     pub outputs: OutputVariables,
     pub stdin: Option<StoredOutput>,
+    /// In a dry run it is started all the same, since it then only shows its parts.
+    pub is_bare_send: bool,
     /// A `confirm` follows, which must not look while a background child may still deliver.
     pub awaits_children: bool,
 }
@@ -44,7 +46,9 @@ impl Request {
         findings.notes.extend(withheld.map_err(could_not_start)?);
         if step.is_held() {
             step.preview(self.preview(step, &launch)?);
-            return Ok(Seen::Held);
+            if !self.is_bare_send {
+                return Ok(Seen::Held);
+            }
         }
         let held_calls = step
             .context
@@ -72,7 +76,7 @@ impl Request {
             Exit::Flooded(fault) => Seen::OutputLost(fault),
         };
         Ok(match held_calls {
-            Some(calls) => calls.account_for(seen, findings),
+            Some(calls) => calls.account_for(step, seen, findings),
             None => seen,
         })
     }

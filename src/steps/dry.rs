@@ -18,7 +18,7 @@ pub struct Rehearsal {
     pub previews: Sender<Preview>,
 }
 
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Preview {
     Prompt {
@@ -34,15 +34,23 @@ pub enum Preview {
     Message {
         text: String,
     },
+    /// A message, as one channel would get it.
+    Parts {
+        channel: String,
+        parts: Vec<String>,
+    },
 }
 
 /// An `apx` command that a step of a dry run called, and that was not carried out.
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct HeldCall {
     /// Such as `apx routine run`.
     pub command: String,
     /// It would have printed a run's output, which the step now lacks.
     pub gives_output: bool,
+    pub previews: Vec<Preview>,
+    /// Why it would have failed.
+    pub problem: Option<String>,
 }
 
 impl HeldCall {
@@ -73,19 +81,36 @@ impl HeldCalls {
     }
 
     /// A step that got nothing from the run that it asked for has not been tried.
-    pub(super) fn account_for(self, seen: Seen, findings: &mut Findings) -> Seen {
+    pub(super) fn account_for(self, step: &Step, seen: Seen, findings: &mut Findings) -> Seen {
         let lines = std::fs::read_to_string(&self.0).unwrap_or_default();
-        let calls: Vec<HeldCall> = lines
+        let mut lacks_output = false;
+        for call in lines
             .lines()
-            .filter_map(|line| serde_json::from_str(line).ok())
-            .collect();
-        let note =
-            |call: &HeldCall| format!("`{}` was held back, as this is a dry run", call.command);
-        findings.notes.extend(calls.iter().map(note));
+            .filter_map(|line| serde_json::from_str::<HeldCall>(line).ok())
+        {
+            lacks_output |= call.gives_output;
+            findings.notes.extend(
+                call.problem
+                    .map(|problem| format!("`{}` would fail: {problem}", call.command)),
+            );
+            if !step.is_held() {
+                findings.notes.push(format!(
+                    "`{}` was held back, as this is a dry run",
+                    call.command
+                ));
+            }
+            for preview in call.previews {
+                step.preview(preview);
+            }
+        }
         findings.notes.dedup();
-        let lacks_output = calls.iter().any(|call| call.gives_output);
         match seen {
-            Seen::Exited { code: 0, .. } if lacks_output => Seen::Held,
+            // What a bare send needs may be missing only because an earlier step was held.
+            Seen::Exited { code: 1.., said } if step.is_held() => {
+                findings.notes.extend(said);
+                Seen::Held
+            }
+            Seen::Exited { code: 0, .. } if lacks_output || step.is_held() => Seen::Held,
             seen => seen,
         }
     }

@@ -81,6 +81,16 @@ impl Request {
         let reading = answer::read(&reply, &[]).map_err(|why| why.to_string())?;
         let (Reading::Answer(text) | Reading::Skip(text)) = reading;
         step.refuse_secrets(text, "the reply")?;
+        if let Some(reasoning) = reply
+            .rfind(text)
+            .map(|at| reply[..at].trim())
+            .filter(|before| !before.is_empty())
+        {
+            step.scope.log.write(format!("{reasoning}\n").as_bytes());
+            findings.notes.push(
+                "the reply began with reasoning, which was left out; `apx run logs` has it".into(),
+            );
+        }
         if let Reading::Skip(words) = reading {
             findings.notes.insert(
                 0,

@@ -3,14 +3,13 @@
 use super::Step;
 use super::dry::Preview;
 use super::placeholders::Template;
-use crate::delivery::telegram::{self, Format, Ledger, Message, Target};
+use crate::delivery::{self, Message, Outbox, StepRef, Target};
 use crate::error::Error;
 use crate::pipeline::{Cause, CauseKind, Seen};
 
 pub struct Request {
     pub text: Template,
-    pub channel: Option<String>,
-    pub chat: Option<String>,
+    pub target: Target,
 }
 
 impl Request {
@@ -19,40 +18,44 @@ impl Request {
         let text = self.text.fill().await?;
         if step.is_held() {
             step.scope.output.write(text.as_bytes());
-            step.preview(Preview::Message {
-                text: context.mask.text(&text),
-            });
+            let text = context.mask.text(&text);
+            let parts = delivery::preview(&context.settings, &self.target, &Message::plain(&text));
+            step.preview(Preview::Message { text });
+            if let Ok(parts @ [_, _, ..]) = parts.as_deref() {
+                step.preview(Preview::Parts {
+                    channel: self.target.name.clone(),
+                    parts: parts.into(),
+                });
+            }
             return Ok(Seen::Held);
         }
         step.refuse_secrets(&text, "the text")?;
-        let target = Target::resolve(
-            &context.settings,
-            self.channel.as_deref(),
-            self.chat.as_deref(),
-            None,
-        )
-        .map_err(|why| Cause::new(CauseKind::Blocked, why))?;
-        let message = Message {
-            text: &text,
-            format: Format::Plain,
-            silent: false,
-            buttons: None,
-        };
+        self.target
+            .open(&context.settings)
+            .map_err(|why| Cause::new(CauseKind::Blocked, why))?;
+        let outbox = outbox(step)?;
+        let message = outbox
+            .begun_message()?
+            .unwrap_or_else(|| Message::plain(&text));
         if let Err(error) =
-            telegram::send(&context.store, &target, Some(ledger(step)), &message).await
+            delivery::send_one(&outbox, &context.settings, &self.target, &message).await
         {
             return Ok(failure(&error, ""));
         }
-        step.scope.output.write(text.as_bytes());
+        step.scope.output.write(message.text.as_bytes());
         Ok(Seen::Done)
     }
 }
 
-pub(super) fn ledger(step: &Step) -> Ledger {
-    Ledger {
-        run: step.context.run,
-        step: step.context.attempt,
-    }
+pub(super) fn outbox(step: &Step) -> crate::error::Result<Outbox<'_>> {
+    let context = &step.context;
+    Outbox::new(
+        &context.store,
+        Some(StepRef {
+            run: context.run,
+            attempt: context.attempt,
+        }),
+    )
 }
 
 pub(super) fn failure(error: &Error, prefix: &str) -> Seen {

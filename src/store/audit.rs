@@ -36,8 +36,8 @@ impl Kind {
                  FROM tool_calls WHERE run = ? AND id = ?"
             }
             Self::Send => {
-                "SELECT message, part, parts, step, chat, status, message_id
-                 FROM sends WHERE run = ? AND id = ?"
+                "SELECT message, part, parts, step, chat, status, message_id, detail FROM sends \
+                 WHERE run = ? AND id = ?"
             }
         }
     }

@@ -49,6 +49,10 @@ pub struct Detail {
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub only_sends: bool,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_resend: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub left_messages: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub has_confirm: bool,
     /// A line of its output starts with `APX_SKIP`.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -194,6 +198,7 @@ impl EntryRow {
             deadline: Some(intent.deadline.as_millisecond()),
             delivers: intent.effect == Effect::Delivery,
             only_sends: intent.only_sends,
+            is_resend: intent.is_resend,
             has_confirm: intent.has_confirm,
             after_failure: matches!(intent.role, Role::Post(given) if given.run_failed),
             ..Detail::default()
@@ -207,6 +212,7 @@ impl EntryRow {
         self.detail.cause = outcome.end.cause().map(|cause| cause.kind);
         self.detail.model = outcome.model;
         self.detail.signal = outcome.asks_to_skip;
+        self.detail.left_messages = outcome.left_messages;
         self.detail.changed = outcome.changed;
         self.detail.notes = outcome.notes;
     }
@@ -342,6 +348,7 @@ impl EntryRow {
             command: detail.command,
             effect,
             only_sends: detail.only_sends,
+            is_resend: detail.is_resend,
             has_confirm: detail.has_confirm,
             deadline,
         };
@@ -371,6 +378,7 @@ impl EntryRow {
             log: self.log,
             model: detail.model,
             asks_to_skip: detail.signal,
+            left_messages: detail.left_messages,
             changed: detail.changed,
             notes: detail.notes,
         };

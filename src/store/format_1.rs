@@ -6,7 +6,7 @@
 
 use super::entry_row::EntryRow;
 use super::run_row::{Rest, StateColumns};
-use crate::pipeline::{CauseKind, Entry, Event, Phase, RunId, Status, StepStatus};
+use crate::pipeline::{CauseKind, Entry, Event, PartDetail, Phase, RunId, Status, StepStatus};
 
 const BUDGET_SPENT: &str = "the budget is spent";
 
@@ -74,4 +74,13 @@ pub fn amendment(row: &mut EntryRow) -> Option<Entry> {
         manual_retries: row.manual_retries,
         data,
     })
+}
+
+/// Format 1 sent only to Telegram.
+pub fn part_detail(message_id: Option<i64>) -> PartDetail {
+    PartDetail {
+        channel: "telegram".into(),
+        receipt: message_id.map(|id| id.to_string()),
+        ..PartDetail::default()
+    }
 }

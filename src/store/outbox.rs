@@ -1,11 +1,13 @@
-//! Each part of each message that a run has sent or tried to.
+//! The messages that a run sends, and each of their parts.
 
-use super::Db;
 use super::audit::Kind;
+use super::db::{Db, to_json};
+use super::format_1;
 use super::row::{Row, only_column};
 use crate::error::Result;
 use crate::pipeline::{Part, PartStatus, RunId, Seq};
 use rusqlite::named_params;
+use std::path::PathBuf;
 
 fn read(row: &Row) -> rusqlite::Result<Part> {
     Ok(Part {
@@ -15,21 +17,50 @@ fn read(row: &Row) -> rusqlite::Result<Part> {
         attempt: row.get("step")?,
         destination: row.get("chat")?,
         status: row.word("status")?,
-        receipt: row.get("message_id")?,
+        detail: match row.json("detail")? {
+            Some(detail) => detail,
+            None => format_1::part_detail(row.get("message_id")?),
+        },
     })
 }
 
 impl Db {
+    /// Holds the files of a run's messages, each under its digest.
+    pub fn outbox_dir(&self, run: RunId) -> PathBuf {
+        self.run_dir(run).join("outbox")
+    }
+
+    pub fn message(&self, run: RunId, digest: &str) -> Result<Option<String>> {
+        self.one(
+            "SELECT content FROM messages WHERE run = ? AND digest = ?",
+            (run, digest),
+            only_column,
+        )
+    }
+
+    pub fn save_message(&self, run: RunId, digest: &str, content: &str) -> Result<()> {
+        let sql = "INSERT OR REPLACE INTO messages (run, digest, content) VALUES (?, ?, ?)";
+        self.execute(sql, (run, digest, content)).map(drop)
+    }
+
     pub fn parts(&self, run: RunId) -> Result<Vec<Part>> {
         self.all("SELECT * FROM sends WHERE run = ? ORDER BY id", [run], read)
     }
 
+    pub fn parts_of(&self, run: RunId, message: &str) -> Result<Vec<Part>> {
+        self.all(
+            "SELECT * FROM sends WHERE run = ? AND message = ? ORDER BY part",
+            (run, message),
+            read,
+        )
+    }
+
     pub fn save_part(&self, run: RunId, part: &Part) -> Result<()> {
-        let sql = "INSERT INTO sends (run, message, part, parts, step, chat, status, message_id)
-                   VALUES (:run, :message, :part, :parts, :step, :chat, :status, :message_id)
-                   ON CONFLICT DO UPDATE
-                   SET step = :step, chat = :chat, status = :status, message_id = :message_id
-                   RETURNING id";
+        let sql = "INSERT INTO sends (run, message, part, parts, step, chat, status, detail)
+            VALUES (:run, :message, :part, :parts, :step, :chat, :status, :detail)
+            ON CONFLICT DO UPDATE
+            SET parts = :parts, step = :step, chat = :chat, status = :status, detail = :detail
+            RETURNING id";
         let values = named_params! {
             ":run": run,
             ":message": part.message,
@@ -38,7 +69,7 @@ impl Db {
             ":step": part.attempt,
             ":chat": part.destination,
             ":status": part.status.as_str(),
-            ":message_id": part.receipt,
+            ":detail": to_json(&part.detail)?,
         };
         let id = self.one(sql, values, only_column)?.unwrap_or(0);
         let summary = format!(
@@ -48,17 +79,37 @@ impl Db {
         self.chain(Kind::Send, run, id, &summary)
     }
 
-    /// Says what became of the parts whose answers an attempt lost.
-    pub fn settle_parts(&self, run: RunId, attempt: Seq, arrived: bool) -> Result<()> {
+    /// Says what became of the parts whose answers an attempt lost: of one message, or of all.
+    pub fn settle_parts(
+        &self,
+        run: RunId,
+        attempt: Seq,
+        message: Option<&str>,
+        arrived: bool,
+    ) -> Result<()> {
         let status = if arrived {
             PartStatus::Sent
         } else {
             PartStatus::NotSent
         };
-        let sql =
-            "SELECT * FROM sends WHERE run = ? AND step = ? AND status = 'unknown' ORDER BY id";
-        for part in self.all(sql, (run, attempt), read)? {
+        let sql = "SELECT * FROM sends WHERE run = ? AND step = ? AND status = 'unknown'
+            AND message = coalesce(?, message) ORDER BY id";
+        for part in self.all(sql, (run, attempt, message), read)? {
             self.save_part(run, &Part { status, ..part })?;
+        }
+        Ok(())
+    }
+
+    pub fn pass_parts(&self, run: RunId, from: Seq, to: Seq) -> Result<()> {
+        let sql = "SELECT * FROM sends WHERE run = ? AND step = ? AND status != 'sent' ORDER BY id";
+        for part in self.all(sql, (run, from), read)? {
+            self.save_part(
+                run,
+                &Part {
+                    attempt: to,
+                    ..part
+                },
+            )?;
         }
         Ok(())
     }

@@ -197,6 +197,7 @@ impl Db {
             ("steps", "run"),
             ("tool_calls", "run"),
             ("sends", "run"),
+            ("messages", "run"),
             ("cards", "run"),
             ("audit", "run"),
         ] {

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 words!(
     /// Why a run that has begun is `queued`.
-    Rest { Delayed = "delayed", Decided = "decided", Interrupted = "interrupted" }
+    Rest { Delayed = "delayed", Window = "window", Decided = "decided", Interrupted = "interrupted" }
 );
 
 /// The `state_detail` column.
@@ -36,6 +36,7 @@ impl StateDetail {
         let rest = match run.state {
             RunState::Delayed { .. } => Some(Rest::Delayed),
             RunState::Decided { .. } => Some(Rest::Decided),
+            RunState::AwaitingWindow { .. } => Some(Rest::Window),
             RunState::Interrupted { .. } => Some(Rest::Interrupted),
             _ => None,
         };
@@ -152,6 +153,10 @@ fn state(row: &Row, columns: StateColumns) -> rusqlite::Result<RunState> {
             return Ok(match detail.rest {
                 None => RunState::Queued { due: at, reason },
                 Some(Rest::Delayed) => RunState::Delayed {
+                    until: at,
+                    reason: reason.unwrap_or_default(),
+                },
+                Some(Rest::Window) => RunState::AwaitingWindow {
                     until: at,
                     reason: reason.unwrap_or_default(),
                 },

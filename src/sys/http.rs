@@ -2,6 +2,8 @@
 
 use crate::sys::clock;
 use crate::text::time::SECOND;
+use jiff::SignedDuration;
+use reqwest::header::HeaderMap;
 use reqwest::{Certificate, Client, Response};
 use std::sync::OnceLock;
 
@@ -105,13 +107,28 @@ pub async fn body(mut response: Response, limit: usize) -> Result<(Vec<u8>, bool
 /// How often to try a server that cannot be reached. The network is often still down just after
 /// waking, which explains nothing about a server on this machine.
 pub fn connect_tries(url: &str) -> u32 {
-    let host = reqwest::Url::parse(url)
-        .ok()
-        .and_then(|url| url.host_str().map(str::to_owned))
+    if is_loopback(url) { 3 } else { 6 }
+}
+
+pub fn is_loopback(url: &str) -> bool {
+    let url = reqwest::Url::parse(url).ok();
+    let host = url
+        .as_ref()
+        .and_then(reqwest::Url::host_str)
         .unwrap_or_default();
-    if host == "localhost" || host == "[::1]" || host.starts_with("127.") {
-        3
-    } else {
-        6
+    host == "localhost"
+        || host
+            .trim_matches(['[', ']'])
+            .parse::<std::net::IpAddr>()
+            .is_ok_and(|ip| ip.is_loopback())
+}
+
+pub fn retry_after(headers: &HeaderMap) -> Option<SignedDuration> {
+    let value = headers.get("retry-after")?.to_str().ok()?.trim();
+    match value.parse::<f64>() {
+        Ok(seconds) => Some(SignedDuration::from_millis((seconds * 1000.0) as i64)),
+        Err(_) => Some(-clock::since(
+            jiff::fmt::rfc2822::parse(value).ok()?.timestamp(),
+        )),
     }
 }

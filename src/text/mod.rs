@@ -50,22 +50,34 @@ pub fn reorders_text(c: char) -> bool {
     matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// Drops terminal escapes and control characters, keeping line breaks and tabs. A character that
-/// reorders text is shown by its number.
-pub fn printable(text: &str) -> String {
+/// Drops terminal escapes and control characters, keeping line breaks and tabs.
+pub fn without_escapes(text: &str) -> String {
     let mut out = String::with_capacity(text.len());
-    let mut chars = text.chars();
+    let mut chars = text.chars().peekable();
     while let Some(c) = chars.next() {
         match c {
             '\x1b' => match chars.next() {
                 Some('[') => drop(chars.find(|c| ('@'..='~').contains(c))),
                 Some(']') => drop(chars.find(|c| matches!(c, '\x07' | '\\' | '\n'))),
+                // `tput sgr0` also chooses a character set.
+                Some('(' | ')') => drop(chars.next_if(char::is_ascii_alphanumeric)),
                 _ => {}
             },
             '\n' | '\t' => out.push(c),
             _ if c.is_control() => {}
-            _ if reorders_text(c) => out += &format!("<U+{:04X}>", c as u32),
             _ => out.push(c),
+        }
+    }
+    out
+}
+
+/// As `without_escapes`, and a character that reorders text is shown by its number.
+pub fn printable(text: &str) -> String {
+    let mut out = String::with_capacity(text.len());
+    for c in without_escapes(text).chars() {
+        match reorders_text(c) {
+            true => out += &format!("<U+{:04X}>", c as u32),
+            false => out.push(c),
         }
     }
     out

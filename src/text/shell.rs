@@ -218,6 +218,15 @@ pub fn has_open_quote(line: &str) -> bool {
     quote.is_some()
 }
 
+/// The arguments of each call of a program in the line.
+pub fn calls_of(program: &str, line: &str) -> Vec<Vec<String>> {
+    let arguments = |mut words: Vec<String>| (words[0] == program).then(|| words.split_off(1));
+    commands(line, 0)
+        .into_iter()
+        .filter_map(arguments)
+        .collect()
+}
+
 #[cfg(test)]
 mod tests {
     use std::path::PathBuf;

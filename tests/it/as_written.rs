@@ -36,6 +36,7 @@ fn a_crontabs_user_field_is_never_taken_for_its_command() {
 
     for (line, cause) in [
         ("0 3 * * * alice /srv/tick.sh", "--user-field"),
+        ("0 3 * * * john.doe ~/tick.sh", "--user-field"),
         ("0 0 3 * * * /srv/tick.sh", "further time field"),
         ("0 0 3 * * ? 2027 /srv/tick.sh", "further time field"),
     ] {
@@ -90,6 +91,10 @@ fn ranges_that_wrap_whole_names_and_random_minutes_are_read() {
         ])
     );
     assert_eq!(next("0 9 * * Sunday").json()[0], "2027-01-03T09:00:00Z");
+    assert_eq!(
+        next("0 9 * nov-feb sat-mon").json()[2],
+        "2027-01-04T09:00:00Z"
+    );
     next("15~45 * * * *").code(2).says("jitter");
     let (world, _) = import("15~45 * * * * /srv/poll.sh", "");
     let schedule = definition(&world, "poll")["schedule"]
@@ -331,4 +336,23 @@ fn a_manual_run_can_show_its_output_and_a_wait_for_a_person_is_no_working_time()
         line.rsplit(' ').next().unwrap().parse::<f64>().unwrap() < 1800.0,
         "{line}"
     );
+}
+
+#[test]
+fn an_empty_value_is_no_tilde_and_what_yaml_joins_or_leaves_empty_is_warned_of() {
+    let world = World::with(
+        "kind: shell\nspec: { command: pwd }\ncwd:\nenv:\n  A:\napproval:\nverify:\n  echo \
+         checking\n  false",
+    );
+    assert!(
+        world.run("ok")["output"]
+            .as_str()
+            .unwrap()
+            .trim()
+            .ends_with("/project")
+    );
+    world
+        .apx("routine run job")
+        .says("line 8: YAML joins these lines")
+        .says("`approval` is empty");
 }

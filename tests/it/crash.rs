@@ -19,18 +19,16 @@ fn check(world: &World, run: &Value, received: impl Fn(&str) -> usize) {
     }
 }
 
+pub fn await_rest(world: &World) {
+    let resting = "SELECT count(*) FROM runs WHERE status = 'running' OR wake_at IS NOT NULL";
+    eventually("every run to settle", || {
+        world.database().query_row(resting, [], |row| row.get(0)) == Ok(0)
+    });
+}
+
 fn settled(world: &World) -> Vec<Value> {
-    until("every run to settle", || {
-        let resting: i64 = world
-            .database()
-            .query_row(
-                "SELECT count(*) FROM runs WHERE status = 'running' OR wake_at IS NOT NULL",
-                [],
-                |row| row.get(0),
-            )
-            .unwrap();
-        (resting == 0).then(|| world.history("job"))
-    })
+    await_rest(world);
+    world.history("job")
 }
 
 /// Gives false once the run has no such point to die at.
@@ -124,9 +122,11 @@ fn a_daemon_killed_before_and_after_every_write_repeats_and_hides_nothing() {
 fn a_send_killed_around_each_write_of_its_ledger_goes_out_at_most_once() {
     for (point, status, arrived) in [
         (1, "ok", 1),
-        (2, "unknown", 0),
-        (3, "unknown", 1),
-        (4, "ok", 1),
+        (2, "ok", 1),
+        (3, "ok", 1),
+        (4, "unknown", 0),
+        (5, "unknown", 1),
+        (6, "ok", 1),
     ] {
         let telegram = Server::telegram();
         World::with(&format!(

@@ -40,8 +40,15 @@ fn weekly_post() {
     let articles = Mutex::new(Vec::new());
     let blog = Server::new(move |seen, _| {
         let mut articles = articles.lock().unwrap();
-        if seen.path != "/api/articles" {
-            return answer(200, json!(*articles));
+        if let Some((_, page)) = seen.path.split_once("&page=") {
+            return answer(
+                200,
+                match page {
+                    "1" => json!([{ "url": "older", "body_markdown": "" }]),
+                    "2" => json!(*articles),
+                    _ => json!([]),
+                },
+            );
         }
         articles.push(json!({
             "url": "https://blog.example/1",
@@ -78,6 +85,15 @@ fn weekly_post() {
     assert_eq!(
         social.seen()[3].body["record"]["text"],
         "A faster restore https://blog.example/1"
+    );
+    let puts = social.bodies("putRecord");
+    assert_eq!(
+        (&puts[0], puts[0]["rkey"].as_str().unwrap().len()),
+        (&puts[1], 13)
+    );
+    assert_eq!(
+        puts[0]["record"]["facets"][0]["index"],
+        json!({ "byteStart": 17, "byteEnd": 39 })
     );
     world.ends("routine run weekly-post", "skipped");
 }

@@ -405,3 +405,24 @@ fn repeated_reads_do_not_swell_the_prompt() {
         .run("ok");
     assert!(server.seen()[2].text.len() < 300_000);
 }
+
+#[test]
+fn thinking_that_is_only_in_the_total_and_the_cost_behind_an_own_key_are_counted() {
+    let mut usage = json!({
+        "prompt_tokens": 10,
+        "completion_tokens": 5,
+        "total_tokens": 815,
+        "cost": 0,
+        "is_byok": true,
+    });
+    usage["cost_details"] = json!({ "upstream_inference_cost": 0.4 });
+    let server = Server::script([answer(
+        200,
+        json!({ "choices": [{ "message": { "content": "hi" } }], "usage": usage }),
+    )]);
+    let usage = &asking(&server, "", "").run("ok")["usage"];
+    assert_eq!(
+        (&usage["total_tokens"], &usage["cost_usd"]),
+        (&json!(815), &json!(0.4))
+    );
+}

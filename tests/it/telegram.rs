@@ -146,11 +146,11 @@ fn an_unreachable_telegram_is_a_plain_error_without_the_token() {
 }
 
 #[test]
-fn empty_text_is_an_error_unless_the_handler_failed_or_was_skipped() {
+fn nothing_is_sent_for_a_handler_that_failed_was_skipped_or_printed_nothing() {
     let telegram = Server::telegram();
     let world = World::new().telegram(&telegram);
     for (command, pre, status, post) in [
-        ("'true'", "true", "error", "error"),
+        ("'true'", "true", "ok", "ok"),
         ("'false'", "true", "error", "ok"),
         ("'true'", "echo APX_SKIP", "skipped", "ok"),
     ] {

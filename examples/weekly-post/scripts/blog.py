@@ -4,10 +4,12 @@
 Both print the article's address.
 """
 
+import itertools
 import json
 import os
 import sys
 import urllib.request
+from collections.abc import Iterator
 from typing import Any
 
 # The same for this step in every retry, and for its confirm.
@@ -31,13 +33,22 @@ def publish() -> int:
     return 0
 
 
+def articles() -> Iterator[Any]:
+    """Every published article. Only a page that is empty shows that there are no more."""
+    for number in itertools.count(1):
+        page = call(f"/api/articles/me/published?per_page=100&page={number}")
+        if not page:
+            return
+        yield from page
+
+
 def find() -> int:
     try:
-        found = [article["url"] for article in call("/api/articles/me/all") if MARK in article["body_markdown"]]
+        found = next((article["url"] for article in articles() if MARK in article["body_markdown"]), "")
     except Exception as error:  # Left alone, Python would exit with 1, which means "it is not there".
         print(error, file=sys.stderr)
         return 2
-    print(*found[:1])
+    print(found)
     return 0 if found else 1
 
 

@@ -74,8 +74,8 @@ pub struct Args {
     /// Post commands, split at commas outside quotes
     #[arg(long, value_name = "A,B", conflicts_with = "post")]
     post_commands: Option<String>,
-    /// Add a post command that sends the output
-    #[arg(long, value_parser = ["telegram"], value_name = "CHANNEL")]
+    /// Add a post command that sends the output to these channels
+    #[arg(long, value_name = "A,B")]
     deliver_to: Option<String>,
     /// signal, unchanged, pre_failure, pre_success, always or never
     #[arg(long, value_name = "MODE")]
@@ -175,8 +175,14 @@ impl Args {
                 .iter()
                 .any(|command| command.contains("apx telegram send"));
         match (&self.deliver_to, sends) {
-            (Some(_), true) => hint!("--deliver-to adds nothing, since the routine already sends"),
-            (Some(_), false) => post.push(write::SEND_OUTPUT.into()),
+            (Some(to), true) if to == "telegram" => {
+                hint!("--deliver-to adds nothing, since the routine already sends")
+            }
+            (Some(to), false) if to == "telegram" => post.push(write::SEND_OUTPUT.into()),
+            (Some(to), _) => post.push(format!(
+                "apx send --to {}",
+                crate::text::shell_quote(&split(to).join(","))
+            )),
             (None, _) => {}
         }
         Ok(write::to_source(json!({
@@ -203,6 +209,18 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
         ));
     }
     let settings = context.settings()?;
+    for target in args
+        .deliver_to
+        .iter()
+        .flat_map(|names| split(names))
+        .map(|name| crate::delivery::Target::named(&name))
+    {
+        if target.name != "telegram" && !crate::delivery::Target::all(&settings).contains(&target) {
+            target
+                .open(&settings)
+                .map_err(crate::error::Error::Invalid)?;
+        }
+    }
     let body = args.source()?;
     let now = clock::now();
     let timing = Routine::parse(&body)

@@ -36,7 +36,8 @@ pub async fn list(context: &Context) -> Result<Code> {
     }
     if rows.is_empty() {
         say!(
-            "no routines in {}; add one with `apx routine add`, or get starters with `apx init`",
+            "no routines in {}; add one with `apx routine add`, or get starters with `apx init`. \
+             `apx project list` shows other projects",
             project.routines().display()
         );
         return Ok(0);

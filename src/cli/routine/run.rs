@@ -127,6 +127,14 @@ fn show(preview: &Preview) {
             block("prompt", prompt);
         }
         Preview::Message { text } => block("would send to Telegram", text),
+        Preview::Parts { channel, parts } => {
+            for (part, number) in parts.iter().zip(1..) {
+                block(
+                    &format!("to {channel}, part {number} of {}", parts.len()),
+                    part,
+                );
+            }
+        }
         Preview::Command {
             step,
             command,

@@ -213,7 +213,7 @@ async fn decide(context: &Context, id: RunId, approval: Seq, decision: Decision)
     };
     let run = approval::decide(&runner.store, request).await?;
     // A `notify` command that decides its own run must not wait for that run.
-    if crate::runner::ledger_of_this_step(runner.store.read())?.is_some_and(|step| step.run == id) {
+    if crate::runner::this_step(runner.store.read())?.is_some_and(|step| step.run == id) {
         return Ok(0);
     }
     foreground::carry(context, &runner, run).await

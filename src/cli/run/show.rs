@@ -161,17 +161,11 @@ fn rows(detail: &RunDetail, step: &Step) -> Vec<[Cell; 5]> {
         ));
     }
     for part in detail.parts_of(step) {
-        let id = part
-            .receipt
-            .map_or(String::new(), |id| format!(", message {id}"));
         rows.push(under(
-            "telegram",
+            &part.detail.channel,
             part.status.as_str(),
             String::new(),
-            format!(
-                "part {} of {} to chat {}{id}",
-                part.number, part.total, part.destination
-            ),
+            report::part_in_words(part),
         ));
     }
     let remarks = step

@@ -3,7 +3,7 @@
 
 use crate::daemon::Daemon;
 use crate::daemon::catalog::Listener;
-use crate::delivery::telegram::{Target, card};
+use crate::delivery::telegram::{Chat, card};
 use crate::error::{Error, Result};
 use crate::ops::approval;
 use crate::pipeline::approval::Decision;
@@ -86,7 +86,7 @@ async fn round(daemon: &Daemon) -> Result<bool> {
     if !is_needed(daemon)? {
         return Ok(false);
     }
-    let target = Target::resolve(&settings, None, None, None).map_err(Error::Failed)?;
+    let target = Chat::resolve(&settings, None, None, None).map_err(Error::Failed)?;
     let key = format!("telegram.offset.{}", target.bot.id());
     let stored = store
         .read()
@@ -132,7 +132,7 @@ async fn round(daemon: &Daemon) -> Result<bool> {
 }
 
 /// Gives the words for the one who pressed.
-async fn press(daemon: &Daemon, target: &Target, query: &Value) -> Result<&'static str> {
+async fn press(daemon: &Daemon, target: &Chat, query: &Value) -> Result<&'static str> {
     let store = &daemon.runner.store;
     let from = &query["from"];
     let button = query["data"].as_str().and_then(card::read_button);
@@ -144,7 +144,7 @@ async fn press(daemon: &Daemon, target: &Target, query: &Value) -> Result<&'stat
     let (Some(card), Some((_, approves))) = (card, button) else {
         return Ok("This is no longer open.");
     };
-    let approvers = card::approvers(&daemon.runner.settings(), &target.chat).unwrap_or_default();
+    let approvers = card::approvers(&daemon.runner.settings(), &target.id).unwrap_or_default();
     let Some(person) = from["id"].as_i64().filter(|id| approvers.contains(id)) else {
         warn!(
             run = card.run,
@@ -190,7 +190,7 @@ async fn press(daemon: &Daemon, target: &Target, query: &Value) -> Result<&'stat
 
 async fn command(
     daemon: &Daemon,
-    target: &Target,
+    target: &Chat,
     update: i64,
     message: &Value,
     is_first_poll: bool,
@@ -229,7 +229,7 @@ async fn command(
         .runner
         .store
         .read()
-        .meta(&format!("telegram.moved.{}", target.chat))?;
+        .meta(&format!("telegram.moved.{}", target.id))?;
     // What was typed at the bot before apx ever listened was not meant for it.
     let is_old = is_first_poll
         && message["date"].as_i64().is_some_and(|at| {
@@ -241,7 +241,7 @@ async fn command(
         triggers,
     } in listeners
     {
-        if is_old || (chat != target.chat && Some(&chat) != moved.as_ref()) {
+        if is_old || (chat != target.id && Some(&chat) != moved.as_ref()) {
             let why = if is_old {
                 "is from before apx listened"
             } else {

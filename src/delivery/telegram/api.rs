@@ -57,19 +57,25 @@ impl std::fmt::Display for Fault {
 
 impl Bot {
     pub fn new(secrets: &Secrets, token_variable: Option<&str>) -> Result<Self, String> {
-        Ok(Self::with_token(
-            secrets,
-            secrets.require(token_variable.unwrap_or(TOKEN))?,
-        ))
+        Self::with_token(secrets, secrets.require(token_variable.unwrap_or(TOKEN))?)
     }
 
-    pub fn with_token(secrets: &Secrets, token: String) -> Self {
+    pub fn with_token(secrets: &Secrets, token: String) -> Result<Self, String> {
         let base_url = secrets
-            .get("TELEGRAM_BASE_URL")
+            .optional("TELEGRAM_BASE_URL")?
             .unwrap_or_else(|| "https://api.telegram.org".into());
+        Ok(Self {
+            base_url: String::new(),
+            token,
+        }
+        .at(&base_url))
+    }
+
+    /// The same bot on another Bot API server.
+    pub fn at(self, base_url: &str) -> Self {
         Self {
             base_url: base_url.trim_end_matches('/').into(),
-            token,
+            ..self
         }
     }
 
@@ -78,18 +84,24 @@ impl Bot {
         self.token.split_once(':').map_or("", |(id, _)| id)
     }
 
-    pub fn connect_tries(&self) -> u32 {
-        http::connect_tries(&self.base_url)
+    pub fn server(&self) -> &str {
+        &self.base_url
     }
 
     pub async fn call(&self, method: &str, body: &Value) -> Result<Value, Fault> {
+        self.post(method, |request| request.json(body)).await
+    }
+
+    pub async fn post(
+        &self,
+        method: &str,
+        with_body: impl FnOnce(reqwest::RequestBuilder) -> reqwest::RequestBuilder,
+    ) -> Result<Value, Fault> {
         let clean = |text: &str| crate::text::excerpt(&text.replace(&self.token, "[token]"), 300);
         let post = http::client()
             .map_err(Fault::Unreachable)?
             .post(format!("{}/bot{}/{method}", self.base_url, self.token));
-        let response = post
-            .json(body)
-            .timeout(clock::std(TIMEOUT))
+        let response = with_body(post.timeout(clock::std(TIMEOUT)))
             .send()
             .await
             .map_err(|error| {

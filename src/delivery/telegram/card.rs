@@ -1,6 +1,7 @@
 //! The message that asks for an approval, with its two buttons.
 
-use super::{Bot, Fault, Format, Ledger, Message, Target, format, send};
+use super::{Bot, Chat, Fault, chat};
+use crate::delivery::{self, Message, Outbox, Target};
 use crate::error::{Error, Result};
 use crate::pipeline::Answer;
 use crate::settings::Settings;
@@ -28,14 +29,17 @@ pub fn read_button(data: &str) -> Option<(&str, bool)> {
 }
 
 pub async fn show(
-    store: &Store,
+    outbox: &Outbox<'_>,
     settings: &Settings,
-    ledger: Ledger,
+    run: crate::pipeline::RunId,
     approval: u32,
     text: &str,
 ) -> Result<()> {
-    let target = Target::resolve(settings, None, None, None).map_err(Error::Failed)?;
-    approvers(settings, &target.chat).map_err(Error::Failed)?;
+    let store = outbox.store;
+    let chat = Chat::resolve(settings, None, None, None)
+        .map_err(Error::Failed)?
+        .id;
+    approvers(settings, &chat).map_err(Error::Failed)?;
     let key = crate::sys::random::token()?;
     let button = |label: &str| {
         json!({
@@ -44,37 +48,29 @@ pub async fn show(
         })
     };
     let buttons = Some(json!({ "inline_keyboard": [[button("Approve"), button("Reject")]] }));
-    let last_part = format::parts(text, Format::Plain)
-        .pop()
-        .map(|part| part.plain)
-        .unwrap_or_default();
+    let message = Message {
+        buttons,
+        ..Message::plain(text)
+    };
+    let last_part = chat::split(&message).pop().unwrap_or_default().body;
     let mut card = Card {
         key,
-        run: ledger.run,
+        run,
         approval,
-        chat: target.chat.clone(),
+        chat,
         message_id: None,
         text: last_part,
     };
     // Stored first, so that the buttons work even if the answer is lost.
     let early = card.clone();
     store.write(move |db| db.save_card(&early)).await?;
-    match send(
-        store,
-        &target,
-        Some(ledger),
-        &Message {
-            text,
-            format: Format::Plain,
-            silent: false,
-            buttons,
-        },
-    )
-    .await
-    {
+    match delivery::send_one(outbox, settings, &Target::named("telegram"), &message).await {
         Ok(sent) => {
-            card.message_id = sent.message_ids.last().copied().flatten();
-            card.chat = sent.chat;
+            card.message_id = sent
+                .parts
+                .last()
+                .and_then(|part| part.detail.receipt.as_ref()?.parse().ok());
+            card.chat = sent.place;
             store.write(move |db| db.save_card(&card)).await
         }
         Err(lost @ Error::Unsettled(_)) => Err(lost),

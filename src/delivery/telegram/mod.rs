@@ -1,10 +1,10 @@
-//! Telegram: the one path by which apx itself sends.
+//! Telegram: a type of channel, and the buttons and commands that only it has.
 
 mod api;
 pub mod card;
-mod format;
-mod send;
+mod chat;
+pub(super) mod html;
 
 pub use api::{Bot, Fault, TOKEN};
-pub use format::Format;
-pub use send::{Ledger, Message, Target, send};
+pub use chat::Chat;
+pub(super) use chat::TYPE;

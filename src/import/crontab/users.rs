@@ -64,15 +64,16 @@ impl Users {
         };
         let is_name = word
             .chars()
-            .all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
+            .all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c));
         let next = command.split_whitespace().next().unwrap_or_default();
-        let is_command = next.starts_with(['/', '(', '['])
+        let is_command = next.starts_with(['/', '(', '[', '~', '$'])
             || next.starts_with("./")
             || (next.starts_with(char::is_alphabetic) && runs(next));
         match (
             self.known.iter().any(|user| user == word),
             !is_name || runs(word),
         ) {
+            _ if next.starts_with(['-', '<', '>', '|']) => FirstWord::Program,
             (true, false) => FirstWord::User,
             (true, true) if next.starts_with('/') => FirstWord::Doubtful,
             (false, false) if is_command => FirstWord::Doubtful,

@@ -10,11 +10,12 @@ mod repeat;
 
 use super::journal::Verdict;
 use super::{
-    Attempt, Cause, Doubt, End, Ending, Entry, Event, Given, Journal, Question, Results, Role,
-    Ruling, Seq, Status, Task, Work,
+    Attempt, Cause, CauseKind, Doubt, End, Ending, Entry, Event, Given, Journal, Question, Results,
+    Role, Ruling, Seq, Status, Task, Work,
 };
-use crate::routine::{Command, Routine, SkipOn, When};
+use crate::routine::{Command, Handler, Routine, SkipOn, When};
 use jiff::Timestamp;
+use jiff::tz::TimeZone;
 use repeat::CommandState;
 use std::ops::ControlFlow::{self, Break, Continue};
 
@@ -24,6 +25,8 @@ pub struct Situation<'a> {
     pub routine: &'a Routine,
     pub journal: &'a Journal,
     pub now: Timestamp,
+    /// For `between`.
+    pub zone: &'a TimeZone,
     pub manual_retries: u32,
     pub crashes: u32,
     pub dry: bool,
@@ -50,6 +53,11 @@ pub enum Action<'a> {
     },
     /// Rest until a delay or a backoff is over.
     Sleep(Timestamp),
+    /// Rest until the time of day that a post command's `between` names.
+    AwaitWindow {
+        until: Timestamp,
+        results: Results,
+    },
     Finish(Ending, Results),
 }
 
@@ -79,17 +87,22 @@ pub fn next(situation: Situation<'_>) -> Action<'_> {
         released: None,
     };
     match situation.walk(&mut summary) {
-        Break(Action::Run(work)) if situation.crashes > 1 => situation.give_up(&work, &mut summary),
+        Break(Action::Run(work)) if situation.keeps_crashing(&work) => {
+            situation.give_up(&work, &mut summary)
+        }
+        Break(Action::AwaitWindow { until, results }) => {
+            return Action::AwaitWindow {
+                until,
+                results: situation.with_pre_digest(results),
+            };
+        }
         Break(action) => return action,
         Continue(()) => {}
     }
     if let Break(action) = situation.alert(&summary) {
         return action;
     }
-    if !situation.routine.pre_commands.is_empty() {
-        summary.results.pre_digest = Some(situation.pre_digest());
-    }
-    Action::Finish(summary.ending, summary.results)
+    Action::Finish(summary.ending, situation.with_pre_digest(summary.results))
 }
 
 impl Summary {
@@ -150,7 +163,26 @@ impl<'a> Situation<'a> {
         self.post(summary)
     }
 
-    /// A step may be what kills the runner, so a run is resumed only once.
+    fn with_pre_digest(self, results: Results) -> Results {
+        Results {
+            pre_digest: (!self.routine.pre_commands.is_empty()).then(|| self.pre_digest()),
+            ..results
+        }
+    }
+
+    /// A step may be what kills the runner, so each is resumed only once. A send or a plain text is
+    /// not suspected.
+    fn keeps_crashing(self, work: &Work) -> bool {
+        let cut_offs = self
+            .journal
+            .attempts_of(&work.id)
+            .filter(|attempt| attempt.data.cause_kind() == Some(CauseKind::CutOff));
+        self.crashes > 1
+            && !work.only_sends()
+            && !matches!(work.task, Task::Text(_))
+            && cut_offs.count() > 1
+    }
+
     fn give_up(self, work: &Work, summary: &mut Summary) {
         let confirmed = match work.role {
             Role::Confirm { attempt } => self.journal.attempt(attempt),
@@ -259,29 +291,39 @@ impl<'a> Situation<'a> {
         let Some(outcome) = &last.data.outcome else {
             return self.run_handler(summary);
         };
+        let own = self
+            .journal
+            .last_own_attempt("handler")
+            .map_or(last.seq, |own| own.seq);
         match (&outcome.end, self.journal.verdict(last.seq)) {
-            (End::Ok | End::Held, _) => return self.gates(last.seq, summary),
+            (End::Ok | End::Held, _) => return self.gates(own, summary),
             (End::Skipped, _) => summary.skip(outcome.notes.join("; ")),
             (End::Failed(_), _) if last.manual_retries == self.manual_retries => {
                 summary.fail(last.data.failure())
             }
             (End::Failed(_) | End::Interrupted(_), _) => return self.run_handler(summary),
             (End::Unknown(_), Some(Verdict::Person(resolved))) => match resolved.data.ruling {
+                Ruling::Done if own != last.seq => return self.gates(own, summary),
                 Ruling::Done => return self.gates(resolved.seq, summary),
                 Ruling::RunAgain => return self.run_handler(summary),
                 Ruling::AskAgain => summary.doubt(Doubt::about(last), resolved.data.note.clone()),
             },
+            (End::Unknown(_), _) if last.data.is_cut_off_send() => {
+                return self.run_handler(summary);
+            }
             (End::Unknown(_), _) => summary.doubt(Doubt::about(last), last.data.failure().text),
         }
         Continue(())
     }
 
     fn run_handler(self, summary: &Summary) -> Flow<'a> {
-        summary.run(
-            "handler",
-            Role::Handler,
-            Task::of_handler(&self.routine.handler),
-        )
+        let task = match &self.routine.handler {
+            Handler::Shell(command) if self.journal.owes_messages("handler").is_some() => {
+                Task::Resend(command)
+            }
+            handler => Task::of_handler(handler),
+        };
+        summary.run("handler", Role::Handler, task)
     }
 
     fn post(self, summary: &mut Summary) -> Flow<'a> {

@@ -108,8 +108,36 @@ impl<'a> Turn<'a, '_> {
     }
 
     fn start(&self) -> Flow<'a, CommandState> {
-        self.summary
-            .run(&self.command.id, self.role, Task::of_command(self.command))
+        let Situation { now, zone, dry, .. } = self.situation;
+        if let Some(until) = self
+            .command
+            .between
+            .filter(|_| !dry)
+            .and_then(|window| window.opens_after(now, zone))
+        {
+            return Break(Action::AwaitWindow {
+                until,
+                results: self.summary.results.clone(),
+            });
+        }
+        match self.owes_messages() {
+            Some(worked) => self.summary.run(
+                &self.command.id,
+                worked.data.intent.role,
+                Task::Resend(self.command),
+            ),
+            None => self
+                .summary
+                .run(&self.command.id, self.role, Task::of_command(self.command)),
+        }
+    }
+
+    /// Only a post command is worth sparing: the others here are safe to repeat.
+    fn owes_messages(&self) -> Option<Entry<&'a Attempt>> {
+        self.situation
+            .journal
+            .owes_messages(&self.command.id)
+            .filter(|_| matches!(self.role, Role::Post(_)))
     }
 
     fn start_after(&self, wait: SignedDuration) -> Flow<'a, CommandState> {
@@ -145,8 +173,13 @@ impl<'a> Turn<'a, '_> {
                 Ruling::AskAgain => in_doubt(resolved.data.note.clone()),
             };
         }
+        let owes_messages = self.owes_messages().is_some();
         if verdict.and_then(Verdict::happened) == Some(true) {
-            return self.done(last, verdict);
+            return if owes_messages {
+                self.start()
+            } else {
+                self.done(last, verdict)
+            };
         }
         let has_retries = self.backoff().is_some();
         let may_repeat = has_retries || !self.is_since_last_retry(last);
@@ -156,7 +189,11 @@ impl<'a> Turn<'a, '_> {
             (Some(End::Failed(_)), _) if !may_repeat => {
                 Continue(CommandState::Failed(last.data.failure()))
             }
-            (Some(End::Failed(cause)), _) if cause.kind == CauseKind::Blocked => self.start_again(),
+            (Some(End::Failed(cause)), _) if cause.kind == CauseKind::Blocked || owes_messages => {
+                self.start_again()
+            }
+            _ if last.data.is_cut_off_send() && verdict.is_none() => self.start(),
+            _ if owes_messages => in_doubt(last.data.failure().text),
             // Even a command that failed may have had its effect, so the world is read back first.
             (_, Some(line)) => self.confirm(last, line, verdict),
             // `retry --current` has taken its `confirm` away, which does not answer the question.

@@ -132,14 +132,18 @@ fn a_step_cut_off_in_an_effect_is_unknown() {
 }
 
 #[test]
-fn a_telegram_handler_is_a_delivery() {
+fn a_send_with_no_request_under_way_leaves_no_doubt() {
     check(
         "kind: telegram\nspec: {text: x}",
         &[
-            ("handler is cut off", "unknown"),
-            ("handler times out", "unknown"),
+            ("handler is cut off", "handler"),
+            (
+                "handler is cut off, handler is cut off, handler is cut off",
+                "handler",
+            ),
+            ("handler times out", "error"),
             ("handler fails", "error"),
-            ("handler is cancelled", "unknown"),
+            ("handler is cancelled", "cancelled"),
         ],
     );
 }

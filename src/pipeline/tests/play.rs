@@ -104,9 +104,23 @@ impl Play {
                     data,
                 }),
                 Change::Complete { attempt, outcome } => journal.complete(attempt, outcome),
-                Change::SettleParts { attempt, arrived } => {
+                Change::PassParts { from, to } => {
+                    for part in parts
+                        .iter_mut()
+                        .filter(|part| part.attempt == from && part.status != PartStatus::Sent)
+                    {
+                        part.attempt = to;
+                    }
+                }
+                Change::SettleParts {
+                    attempt,
+                    message,
+                    arrived,
+                } => {
                     let lost = |part: &&mut Part| {
-                        part.attempt == attempt && part.status == PartStatus::Unknown
+                        part.attempt == attempt
+                            && part.status == PartStatus::Unknown
+                            && message.as_ref().is_none_or(|only| *only == part.message)
                     };
                     for part in parts.iter_mut().filter(lost) {
                         part.status = if arrived {
@@ -133,6 +147,7 @@ impl Play {
                 routine: &self.routine,
                 journal,
                 now: self.now,
+                zone: &jiff::tz::TimeZone::UTC,
                 manual_retries: run.manual_retries,
                 crashes: run.crashes,
                 dry: false,
@@ -148,6 +163,8 @@ impl Play {
                         intent: intent.clone(),
                         inputs: situation.inputs(&work, run.id),
                     };
+                    let inherited = inherit_parts(journal, &intent);
+                    self.apply(inherited);
                     self.apply([Change::Append(Event::Attempt(Box::new(Attempt {
                         intent,
                         outcome: None,
@@ -169,6 +186,13 @@ impl Play {
                     until,
                     reason: String::new(),
                 })],
+                Action::AwaitWindow { until, results } => {
+                    vec![Change::Transition(Transition::AwaitWindow {
+                        until,
+                        reason: String::new(),
+                        results,
+                    })]
+                }
                 Action::Finish(ending, results) => journal.end_run(ending, Some(results)),
             };
             self.apply(changes);

@@ -32,6 +32,7 @@ const PARTS: u32 = 3;
 struct World {
     random: Rng,
     play: Play,
+    remedy: Remedy,
     /// The steps that have had their effect, and the parts that have arrived.
     happened: HashSet<String>,
     /// The attempts that had an effect.
@@ -121,48 +122,79 @@ impl World {
         }
     }
 
+    /// Every other run's service takes a key only once.
     fn send(&mut self, step: &Started) -> Result<Option<Seen>, String> {
-        for number in 1..=PARTS {
-            let mut part = Part {
-                message: step.intent.id.clone(),
-                number,
-                total: PARTS,
-                attempt: step.seq,
-                destination: String::new(),
-                status: PartStatus::Unknown,
-                receipt: None,
-            };
-            let maybe = self.random.bool();
-            let (stop, arrives) = match (
-                plan_part(&self.play.record.parts, &part),
-                self.random.u8(..16),
-            ) {
-                (PartPlan::AlreadySent { .. }, _) => continue,
-                (PartPlan::InDoubt, _) => (Some(Some(exited(3))), false),
-                (PartPlan::Send, 0) => return Ok(None),
-                (PartPlan::Send, 1) => (Some(None), maybe),
-                // As with `|| true`.
-                (PartPlan::Send, 2) => (Some(Some(exited(0))), maybe),
-                (PartPlan::Send, 3) => {
-                    part.status = PartStatus::NotSent;
-                    (Some(Some(exited(1))), false)
-                }
-                (PartPlan::Send, _) => {
-                    part.status = PartStatus::Sent;
-                    (None, true)
-                }
-            };
-            if arrives {
-                self.happen(step, name_of(&part))?;
-            }
-            let parts = &mut self.play.record.parts;
-            parts.retain(|old| name_of(old) != name_of(&part));
-            parts.push(part);
-            if let Some(seen) = stop {
-                return Ok(seen);
+        let fresh = |number| Part {
+            message: step.intent.id.clone(),
+            number,
+            total: PARTS,
+            attempt: step.seq,
+            destination: String::new(),
+            status: PartStatus::NotSent,
+            detail: PartDetail::default(),
+        };
+        if self.random.u8(..16) == 0 {
+            return Ok(None);
+        }
+        let mut parts = take_up(&self.play.record.parts, (1..=PARTS).map(fresh).collect()).unwrap();
+        let mut seen = Some(exited(0));
+        for part in &mut parts {
+            if let Some(stop) = self.send_part(step, part)? {
+                seen = stop;
+                break;
             }
         }
-        Ok(Some(exited(0)))
+        self.play
+            .record
+            .parts
+            .retain(|old| old.message != step.intent.id);
+        self.play.record.parts.extend(parts);
+        Ok(seen)
+    }
+
+    /// Gives how the step ends, if it ends here.
+    fn send_part(
+        &mut self,
+        step: &Started,
+        part: &mut Part,
+    ) -> Result<Option<Option<Seen>>, String> {
+        let from = part.status;
+        match part.plan(&self.remedy, self.play.now) {
+            PartPlan::AlreadySent => return Ok(None),
+            PartPlan::InDoubt | PartPlan::ReadBack => return Ok(Some(Some(exited(3)))),
+            PartPlan::Send if self.random.u8(..16) == 0 => return Ok(Some(None)),
+            PartPlan::Send => part.advance(Progress::Begins {
+                from,
+                first_try: Try {
+                    at: self.play.now,
+                    login: self.remedy.login(),
+                },
+            }),
+        };
+        let (stop, arrives) = match self.random.u8(..16) {
+            1 => (Some(None), self.random.bool()),
+            // As with `|| true`.
+            2 => (Some(Some(exited(0))), self.random.bool()),
+            3 if from == PartStatus::NotSent => {
+                part.advance(Progress::DidNotArrive("refused".into()));
+                (Some(Some(exited(1))), false)
+            }
+            _ => {
+                part.advance(Progress::Arrived {
+                    receipt: None,
+                    destination: String::new(),
+                    note: None,
+                });
+                (None, true)
+            }
+        };
+        let is_known_by_its_key = self.remedy != Remedy::None
+            && from == PartStatus::Unknown
+            && self.happened.contains(&name_of(part));
+        if arrives && !is_known_by_its_key {
+            self.happen(step, name_of(part))?;
+        }
+        Ok(stop)
     }
 
     fn run_step(&mut self, step: &Started) -> Checked {
@@ -254,6 +286,13 @@ fn faults(seeds: u64, is_careless: bool) -> impl Iterator<Item = String> {
         let mut world = World {
             random: Rng::with_seed(seed),
             play: Play::new(versions[0].clone()),
+            remedy: match seed as usize / routines.len() % 2 {
+                0 => Remedy::None,
+                _ => Remedy::SameKey {
+                    within: SECOND * 5,
+                    login: String::new(),
+                },
+            },
             happened: HashSet::new(),
             acted: HashSet::new(),
             delivered: HashSet::new(),

@@ -54,3 +54,14 @@ CREATE INDEX steps_large ON steps (run, output_len, log_len) WHERE output_len > 
 
 -- Calls whose cost comes from the built-in list of prices.
 ALTER TABLE spend ADD COLUMN estimated INTEGER NOT NULL DEFAULT 0;
+
+-- JSON: its channel, its receipt and its tries. NULL in a row that format 1 wrote, for Telegram.
+ALTER TABLE sends ADD COLUMN detail TEXT;
+
+-- Each message whole, as JSON. Its files are in runs/RUN/outbox.
+CREATE TABLE messages (
+    run INTEGER NOT NULL,
+    digest TEXT NOT NULL,
+    content TEXT NOT NULL,
+    PRIMARY KEY (run, digest)
+) STRICT;

@@ -8,7 +8,7 @@ pub mod lock;
 mod scope;
 pub mod validate;
 
-pub use capture::{MAX_OUTPUT, Sink, salvage};
+pub use capture::{Sink, salvage};
 pub use group::{GRACE, Trace};
 pub use launch::{AGENT_MARK, Launch, which};
 pub use scope::{Exit, Scope, exclusively};

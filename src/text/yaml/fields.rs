@@ -51,6 +51,13 @@ impl<'a> Fields<'a> {
         (!entry.node.is_null()).then_some(&entry.node)
     }
 
+    /// Whether the key stands there with no value.
+    pub fn is_empty(&self, key: &str) -> bool {
+        self.entries
+            .iter()
+            .any(|entry| entry.key == key && entry.node.is_null())
+    }
+
     /// A file or a folder, for which `~` is the home folder.
     pub fn path(&self, key: &str) -> Parsed<Option<String>> {
         let is_home = |entry: &Entry| entry.key == key && matches!(entry.node.value, Value::Tilde);
@@ -78,6 +85,7 @@ impl<'a> Fields<'a> {
                     text: (*text).into(),
                     plain: true,
                     comment: None,
+                    is_folded: false,
                 };
                 read(&Node {
                     line: self.line,
@@ -157,6 +165,21 @@ impl Node {
 
     fn is_null(&self) -> bool {
         matches!(self.value, Value::Null | Value::Tilde)
+    }
+
+    /// The lines of the texts at or under this node that YAML has joined from several.
+    pub fn folded_lines(&self) -> Vec<usize> {
+        match &self.value {
+            Value::Scalar {
+                is_folded: true, ..
+            } => vec![self.line],
+            Value::List(items) => items.iter().flat_map(Self::folded_lines).collect(),
+            Value::Map(entries) => entries
+                .iter()
+                .flat_map(|entry| entry.node.folded_lines())
+                .collect(),
+            _ => Vec::new(),
+        }
     }
 
     pub fn is_map(&self) -> bool {

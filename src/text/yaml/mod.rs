@@ -29,6 +29,8 @@ pub enum Value {
         /// The first character of a comment that ends an unquoted value, which the writer may have
         /// meant as text.
         comment: Option<char>,
+        /// It stood on several lines with no quotes, which YAML has joined.
+        is_folded: bool,
     },
     List(Vec<Node>),
     Map(Vec<Entry>),

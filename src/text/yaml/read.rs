@@ -101,13 +101,21 @@ impl<'a> Reader<'a> {
                     .trim_start_matches([' ', '\t'])
                     .strip_prefix('#')
                     .map(|rest| rest.chars().next().unwrap_or(' '));
+                let written = span
+                    .start
+                    .byte_offset()
+                    .zip(span.end.byte_offset())
+                    .and_then(|(start, end)| self.source.get(start..end))
+                    .unwrap_or_default();
                 let value = match &*value {
-                    "" | "null" | "Null" | "NULL" if plain => Value::Null,
-                    "~" if plain => Value::Tilde,
+                    // The parser also gives `~` where nothing was written.
+                    "~" if plain && written == "~" => Value::Tilde,
+                    "" | "~" | "null" | "Null" | "NULL" if plain => Value::Null,
                     _ => Value::Scalar {
                         text: value.into_owned(),
                         plain,
                         comment,
+                        is_folded: plain && written.trim().contains('\n'),
                     },
                 };
                 (value, anchor_id)

@@ -447,6 +447,22 @@ impl Process {
         until("a process to end", || self.0.try_wait().unwrap()).code()
     }
 
+    /// As a power cut or systemd does. Each step leads a process group.
+    pub fn kill_with_its_steps(self) {
+        self.signal(Signal::STOP);
+        let children = Command::new("pgrep")
+            .args(["-P", &self.0.id().to_string()])
+            .output()
+            .unwrap()
+            .stdout;
+        for child in String::from_utf8_lossy(&children).lines() {
+            let _ = rustix::process::kill_process_group(
+                Pid::from_raw(child.parse().unwrap()).unwrap(),
+                Signal::KILL,
+            );
+        }
+    }
+
     pub fn stop(mut self) {
         self.signal(Signal::TERM);
         assert_eq!(self.wait(), Some(0));

@@ -1,0 +1,87 @@
+//! Whether the channels that a routine sends to are set up.
+
+use super::preflight::Findings;
+use crate::delivery::Target;
+use crate::delivery::telegram::{Chat, card};
+use crate::routine::{Handler, Routine, Trigger};
+use crate::settings::Settings;
+use crate::text::shell;
+
+pub fn check(routine: &Routine, settings: &Settings, found: &mut Findings) {
+    if let Handler::Telegram {
+        channel, chat_id, ..
+    } = &routine.handler
+    {
+        found
+            .errors
+            .extend(Chat::resolve(settings, channel.as_deref(), chat_id.as_deref(), None).err());
+    }
+    let has_buttons = routine
+        .approval
+        .as_ref()
+        .is_some_and(|approval| approval.via_telegram);
+    if has_buttons
+        || routine
+            .triggers
+            .iter()
+            .any(|trigger| matches!(trigger, Trigger::Telegram(_)))
+    {
+        match Chat::resolve(settings, None, None, None) {
+            Ok(chat) if has_buttons => found
+                .errors
+                .extend(card::approvers(settings, &chat.id).err()),
+            chat => found.errors.extend(chat.err()),
+        }
+    }
+    let chooses_its_chat = routine
+        .env
+        .iter()
+        .any(|(name, _)| name.starts_with("TELEGRAM_"));
+    for target in routine
+        .shell_lines()
+        .into_iter()
+        .flat_map(|line| targets(line, settings))
+    {
+        match target {
+            Ok(target)
+                if target.name.contains('$') || (target.is_telegrams() && chooses_its_chat) => {}
+            Ok(target) if target.is_telegrams() => {
+                found.missing.extend(target.open(settings).err())
+            }
+            Ok(target) => found.errors.extend(target.open(settings).err()),
+            Err(why) => found.missing.push(why),
+        }
+    }
+}
+
+/// Where a line of shell seems to send.
+pub fn targets(line: &str, settings: &Settings) -> Vec<Result<Target, String>> {
+    let mut targets = Vec::new();
+    for words in shell::calls_of("apx", line) {
+        let words: Vec<&str> = words
+            .iter()
+            .flat_map(|word| word.splitn(if word.starts_with("--") { 2 } else { 1 }, '='))
+            .collect();
+        let values = |flag: &'static str| {
+            words
+                .windows(2)
+                .filter(move |pair| pair[0] == flag)
+                .map(|pair| pair[1])
+        };
+        match words[..] {
+            ["telegram", "send", ..] => targets.push(Ok(Target::telegram(
+                values("--channel").next(),
+                values("--chat").next(),
+                None,
+            ))),
+            ["send", ..] if values("--to").next().is_none() => targets.push(Target::only(settings)),
+            ["send", ..] => targets.extend(
+                values("--to")
+                    .flat_map(|names| names.split(','))
+                    .map(|name| Ok(Target::named(name))),
+            ),
+            _ => {}
+        }
+    }
+    targets
+}

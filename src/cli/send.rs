@@ -1,0 +1,243 @@
+//! `apx send`, and what it shares with `apx telegram send`.
+
+use super::{Code, Context};
+use crate::delivery::{self, Format, MAX_TEXT, Message, Outbox, Report, Target};
+use crate::error::{At, Error, Result, invalid};
+use crate::ops::send::{self, Outcome, Request};
+use crate::sys::term::{hint, say};
+use serde_json::{Value, json};
+use std::ffi::OsString;
+use std::io::{IsTerminal, Read};
+use std::path::PathBuf;
+
+const EXAMPLES: &str = "Examples:
+  apx send --to team,mail      as a post command, sends the run's output
+  apx send 'The backup is done' --to phone --file backup.log";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// The text [default: stdin]
+    #[arg(allow_hyphen_values = true)]
+    text: Option<OsString>,
+    /// Channels, as `apx channel list` names them [default: the only one]
+    #[arg(long, value_name = "A,B", value_delimiter = ',')]
+    to: Vec<String>,
+    /// A heading, or a mail's subject
+    #[arg(long, allow_hyphen_values = true)]
+    title: Option<String>,
+    /// plain or markdown
+    #[arg(long, default_value = "plain")]
+    format: Format,
+    /// A file to send after the text; give it again for more
+    #[arg(long, value_name = "PATH")]
+    file: Vec<PathBuf>,
+    /// Do not fail the run if it is refused
+    #[arg(long)]
+    optional: bool,
+}
+
+pub async fn run(context: &Context, args: Args) -> Result<Code> {
+    if args.format == Format::Html {
+        return Err(invalid!(
+            "--format takes plain or markdown; only `apx telegram send` takes html"
+        ));
+    }
+    let text = match args.text {
+        Some(text) if is_misspelt_flag(&text) => {
+            return Err(invalid!(
+                "`{}` is no flag of `apx send`; to send it as text, put `--` before it",
+                text.display()
+            ));
+        }
+        Some(text) => read_text(text)?,
+        None if !std::io::stdin().is_terminal() => read_text("-".into())?,
+        None if args.file.is_empty() => {
+            return Err(invalid!(
+                "give the text, or pipe it in; see `apx send --help`"
+            ));
+        }
+        None => Vec::new(),
+    };
+    let message = Message {
+        title: args.title,
+        format: args.format,
+        is_optional: args.optional,
+        routine: std::env::var("APX_ROUTINE").ok(),
+        run: std::env::var("APX_RUN_ID").ok(),
+        ..Message::default()
+    };
+    let targets = args.to.iter().map(|name| Target::named(name)).collect();
+    let request = Request {
+        command: "apx send",
+        targets,
+        text,
+        files: args.file,
+        message,
+        is_dry: super::access::in_dry_run(),
+    };
+    conclude(context, carry_out(context, request).await?)
+}
+
+/// A step that only sends what its command left in the outbox.
+pub async fn resend(context: &Context) -> Result<Code> {
+    conclude(
+        context,
+        delivery::resend(&outbox(context)?, &context.settings()?).await?,
+    )
+}
+
+fn outbox(context: &Context) -> Result<Outbox<'_>> {
+    let store = context.store()?;
+    Outbox::new(store, crate::runner::this_step(store.read())?)
+}
+
+fn is_misspelt_flag(text: &OsString) -> bool {
+    let name = text
+        .to_str()
+        .and_then(|text| text.strip_prefix("--")?.split('=').next());
+    let is_word = name.is_some_and(|name| {
+        name.starts_with(char::is_alphabetic) && !name.contains(char::is_whitespace)
+    });
+    is_word && !keep_text_as_text(std::env::args_os().collect()).contains(&"--".into())
+}
+
+pub fn read_text(argument: OsString) -> Result<Vec<u8>> {
+    let mut bytes = argument.into_encoded_bytes();
+    if bytes == b"-" {
+        bytes.clear();
+        // Enough to tell that a text is too long, in any encoding.
+        std::io::stdin()
+            .take(MAX_TEXT as u64 * 4)
+            .read_to_end(&mut bytes)
+            .at("read", "stdin")?;
+    }
+    Ok(bytes)
+}
+
+/// With nothing to send, it says why and gives no report.
+pub async fn carry_out(context: &Context, request: Request) -> Result<Vec<Report>> {
+    match send::send(&outbox(context)?, &context.settings()?, request).await? {
+        Outcome::Held(why) => context
+            .report(json!({ "sent": false, "reason": why }), || {
+                hint!("nothing was sent: {why}")
+            })
+            .map(|_| Vec::new()),
+        Outcome::Tried(reports) => {
+            let new_parts = reports
+                .iter()
+                .flat_map(|report| report.parts.iter().skip(report.already_sent));
+            for note in new_parts.filter_map(|part| part.detail.note.as_ref()) {
+                hint!("note: {note}");
+            }
+            Ok(reports)
+        }
+    }
+}
+
+/// Prints each target's receipt, and fails if any target did.
+pub fn conclude(context: &Context, reports: Vec<Report>) -> Result<Code> {
+    let failures: Vec<&Error> = reports
+        .iter()
+        .filter_map(|report| report.failure.as_ref())
+        .collect();
+    if !reports.is_empty() {
+        let value = json!({
+            "sent": failures.is_empty(),
+            "targets": reports.iter().map(report_json).collect::<Value>(),
+        });
+        context.report(value, || {
+            reports
+                .iter()
+                .filter(|report| report.failure.is_none())
+                .for_each(print)
+        })?;
+    }
+    let words = Vec::from_iter(failures.iter().map(ToString::to_string)).join("; ");
+    match failures
+        .iter()
+        .any(|error| matches!(error, Error::Unsettled(_)))
+    {
+        _ if failures.is_empty() => Ok(0),
+        true => Err(Error::Unsettled(words)),
+        false => Err(Error::Failed(words)),
+    }
+}
+
+fn receipts(report: &Report) -> Vec<&str> {
+    let mut receipts: Vec<&str> = report
+        .parts
+        .iter()
+        .filter_map(|part| part.detail.receipt.as_deref())
+        .collect();
+    receipts.dedup();
+    receipts
+}
+
+fn print(report: &Report) {
+    let verb = if report.already_sent == report.parts.len() {
+        "already sent in this run"
+    } else {
+        "sent"
+    };
+    let line = format!(
+        "{verb} to {} ({}) {}",
+        report.channel,
+        report.place,
+        receipts(report).join(", ")
+    );
+    say!("{}", line.trim_end());
+}
+
+fn report_json(report: &Report) -> Value {
+    let status = match report.failure {
+        None => "sent",
+        Some(Error::Unsettled(_)) => "unknown",
+        Some(_) => "not_sent",
+    };
+    json!({
+        "channel": report.channel,
+        "status": status,
+        "parts": report.parts.len(),
+        "already_sent": report.already_sent,
+        "receipts": receipts(report),
+        "error": report.failure.as_ref().map(ToString::to_string),
+    })
+}
+
+/// An output such as `--help` or `--to=boss` must be sent as text, and not obeyed as a flag.
+pub fn keep_text_as_text(mut arguments: Vec<OsString>) -> Vec<OsString> {
+    if !arguments.iter().any(|argument| argument == "send") {
+        return arguments;
+    }
+    let is_output = |name: &str| {
+        [
+            "APX_STEP_",
+            "APX_LLM_OUTPUT",
+            "APX_PRE_OUTPUT",
+            "APX_TRIGGER_PAYLOAD",
+        ]
+        .iter()
+        .any(|start| name.starts_with(start))
+    };
+    let outputs: Vec<OsString> = std::env::vars_os()
+        .filter(|(name, _)| is_output(&name.to_string_lossy()))
+        .map(|(_, value)| value)
+        .collect();
+    let is_text = |pair: &[OsString]| {
+        let is_flag_like = pair[1].as_encoded_bytes().starts_with(b"--") || pair[1] == "-h";
+        is_flag_like && outputs.contains(&pair[1]) && pair[0] != "--title"
+    };
+    let has_separator = arguments
+        .iter()
+        .any(|argument| argument == "--" && !outputs.contains(argument));
+    if let Some(before) = arguments
+        .windows(2)
+        .rposition(is_text)
+        .filter(|_| !has_separator)
+    {
+        let text = arguments.remove(before + 1);
+        arguments.extend(["--".into(), text]);
+    }
+    arguments
+}

@@ -1,0 +1,100 @@
+//! Any server that takes JSON.
+
+use super::channel::{
+    COMMON, Channel, ChannelConfig, Failure, Outgoing, Piece, Receipt, Sending, Text, Type, at_once,
+};
+use super::message::Message;
+use super::web;
+use crate::pipeline::Remedy;
+use crate::sys::task::Later;
+use crate::text::time::HOUR;
+use crate::text::yaml::{Key, Node, Parsed, Shape};
+use crate::text::{self};
+use reqwest::{Method, Url};
+use serde_json::json;
+
+pub const TYPE: Type = Type {
+    name: "http",
+    keys: &[COMMON, KEYS],
+    open,
+};
+const KEYS: &[Key] = &[
+    Key::new("headers", Shape::MapOf(&Shape::Scalar)),
+    Key::new("idempotent", Shape::Flag).default("false"),
+];
+
+struct Http {
+    url: Url,
+    headers: Vec<(String, String)>,
+    /// The user's word that the server takes each `Idempotency-Key` once.
+    is_idempotent: bool,
+}
+
+fn open(config: &ChannelConfig) -> Parsed<Box<dyn Channel>> {
+    let header = |entry: &text::yaml::Entry| match entry.key.eq_ignore_ascii_case("idempotency-key")
+    {
+        true => Err(entry.node.problem("apx sets this header; remove it")),
+        false => entry.node.with(|value| config.secrets.expand(value)),
+    };
+    Ok(Box::new(Http {
+        url: config.url("https://example.org/in")?,
+        headers: config.fields.map("headers", header)?,
+        is_idempotent: config.fields.need("idempotent", Node::flag)?,
+    }))
+}
+
+impl Http {
+    async fn post(&self, part: &Outgoing<'_>) -> Result<Receipt, Failure> {
+        let message = part.message;
+        let body = json!({
+            "text": text::without_escapes(&message.text),
+            "title": message.title(),
+            "routine": message.routine,
+            "run": message.run,
+        });
+        // The header's value is a structured string, which has quotes.
+        let mut request = web::request(Method::POST, self.url.clone())?
+            .header("idempotency-key", format!("\"{}\"", part.key));
+        for (name, value) in &self.headers {
+            request = request.header(name, value);
+        }
+        match web::exchange(request.json(&body)).await? {
+            answer if answer.status == 409 && self.is_idempotent => Err(Failure::Lost(
+                "HTTP 409: a request with this key is still at work".into(),
+            )),
+            answer => Ok(Receipt::of(format!("HTTP {}", answer.accepted()?.status))),
+        }
+    }
+}
+
+impl Channel for Http {
+    fn server(&self) -> &str {
+        self.url.as_str()
+    }
+
+    fn place(&self) -> String {
+        web::host(&self.url)
+    }
+
+    fn file_limit(&self) -> Option<u64> {
+        None
+    }
+
+    fn split(&self, message: &Message) -> Result<Vec<Text>, String> {
+        Ok(vec![text::without_escapes(&message.text).into()])
+    }
+
+    fn prepare<'a>(&'a self, part: &'a Outgoing<'a>) -> Later<'a, Result<Sending<'a>, Failure>> {
+        at_once(self.post(part))
+    }
+
+    fn remedy(&self, _: &Piece) -> Remedy {
+        match self.is_idempotent {
+            true => Remedy::SameKey {
+                within: HOUR * 24,
+                login: text::sha256(self.url.as_str()),
+            },
+            false => Remedy::None,
+        }
+    }
+}

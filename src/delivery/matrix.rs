@@ -1,0 +1,156 @@
+//! Matrix. A transaction id is taken once, so a part whose answer was lost can be sent again.
+
+use super::channel::{
+    COMMON, Channel, ChannelConfig, Failure, Outgoing, Piece, Receipt, Sending, TOKEN, Text, Type,
+};
+use super::markup::{Html, Plain};
+use super::message::{Attachment, Message};
+use super::web;
+use crate::pipeline::Remedy;
+use crate::sys::task::Later;
+use crate::text::time::HOUR;
+use crate::text::yaml::{Key, Parsed, Shape};
+use crate::text::{self};
+use reqwest::{Method, Url};
+use serde_json::{Value, json};
+
+pub const TYPE: Type = Type {
+    name: "matrix",
+    keys: &[COMMON, KEYS],
+    open,
+};
+const KEYS: &[Key] = &[
+    Key::new("room", Shape::Text).required("\"!abc:example.org\""),
+    TOKEN,
+];
+/// An event has 65,536 bytes, of which the server needs some for itself.
+const MAX_BYTES: usize = 60_000;
+
+struct Matrix {
+    server: Url,
+    room: String,
+    token: String,
+}
+
+fn open(config: &ChannelConfig) -> Parsed<Box<dyn Channel>> {
+    let room = config.text("room")?;
+    if !room.starts_with('!') {
+        return Err(config.fields.problem(
+            "room",
+            "write the room's id, which starts with `!`, and not its alias",
+        ));
+    }
+    let no_token = || {
+        config
+            .fields
+            .problem("token_env", "add `token_env: MATRIX_TOKEN`")
+    };
+    Ok(Box::new(Matrix {
+        server: config.url("https://matrix.example.org")?,
+        room,
+        token: config.secret("token_env")?.ok_or_else(no_token)?,
+    }))
+}
+
+fn content(text: &Text) -> Value {
+    let mut content = json!({ "msgtype": "m.text", "body": text.body });
+    if let Some(html) = &text.html {
+        content["format"] = "org.matrix.custom.html".into();
+        content["formatted_body"] = html.as_str().into();
+    }
+    content
+}
+
+impl Matrix {
+    async fn upload(&self, file: &Attachment) -> Result<Value, Failure> {
+        let request = web::request(
+            Method::POST,
+            web::join(&self.server, &["_matrix", "media", "v3", "upload"]),
+        )?;
+        let request = request
+            .bearer_auth(&self.token)
+            .header("content-type", file.media_type())
+            .timeout(web::UPLOAD_TIMEOUT);
+        let uploaded = web::exchange(request.body(web::bytes_of(file)?))
+            .await?
+            .receipt("content_uri")?;
+        let kind = if file.media_type().starts_with("image/") {
+            "m.image"
+        } else {
+            "m.file"
+        };
+        Ok(json!({
+            "msgtype": kind,
+            "body": file.name,
+            "url": uploaded.id,
+            "info": { "mimetype": file.media_type(), "size": file.size },
+        }))
+    }
+
+    async fn put(&self, mut content: Value, key: &str) -> Result<Receipt, Failure> {
+        // Without this, a client looks for `@room` and names in the text.
+        content["m.mentions"] = json!({});
+        let path = [
+            "_matrix",
+            "client",
+            "v3",
+            "rooms",
+            &self.room,
+            "send",
+            "m.room.message",
+            key,
+        ];
+        let request = web::request(Method::PUT, web::join(&self.server, &path))?;
+        let mut answer = web::exchange(request.bearer_auth(&self.token).json(&content)).await?;
+        let in_body = answer.json["retry_after_ms"]
+            .as_i64()
+            .map(jiff::SignedDuration::from_millis);
+        answer.retry_after = answer.retry_after.or(in_body);
+        answer.receipt("event_id")
+    }
+}
+
+impl Channel for Matrix {
+    fn server(&self) -> &str {
+        self.server.as_str()
+    }
+
+    fn place(&self) -> String {
+        self.room.clone()
+    }
+
+    fn file_limit(&self) -> Option<u64> {
+        Some(50 << 20)
+    }
+
+    fn split(&self, message: &Message) -> Result<Vec<Text>, String> {
+        let styled = message.titled_body();
+        let has_marks = styled.has_marks();
+        let render = |part: &std::ops::Range<usize>| Text {
+            body: styled.render(part, &Plain),
+            html: has_marks.then(|| styled.render(part, &Html)),
+        };
+        let parts = styled.split(MAX_BYTES, |part| {
+            content(&render(part)).to_string().len() <= MAX_BYTES
+        });
+        Ok(parts.iter().map(render).collect())
+    }
+
+    fn prepare<'a>(&'a self, part: &'a Outgoing<'a>) -> Later<'a, Result<Sending<'a>, Failure>> {
+        Box::pin(async move {
+            let content = match part.piece {
+                Piece::Text(text) => content(text),
+                Piece::File(file) => self.upload(file).await?,
+            };
+            Ok(Box::pin(self.put(content, &part.key)) as Sending)
+        })
+    }
+
+    /// Synapse forgets an id after 24 hours, and knows it only for the device that sent it.
+    fn remedy(&self, _: &Piece) -> Remedy {
+        Remedy::SameKey {
+            within: HOUR * 23,
+            login: text::sha256(format!("{} {} {}", self.server, self.room, self.token)),
+        }
+    }
+}

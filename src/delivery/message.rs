@@ -1,0 +1,159 @@
+//! A message as its sender gave it, before any channel has rendered it.
+
+use super::styled::Styled;
+use super::{markdown, telegram};
+use crate::error::{At, Result, failed};
+use crate::sys::files;
+use crate::text::{self, words};
+use serde::{Deserialize, Serialize};
+use std::path::{Path, PathBuf};
+
+pub const MAX_TEXT: usize = 4 << 20;
+/// No type of channel takes more.
+const MAX_FILE: u64 = 50 << 20;
+const MAX_TITLE: usize = 200;
+
+words!(#[derive(Default)] Format {
+    #[default]
+    Plain = "plain",
+    Markdown = "markdown",
+    /// Telegram's own.
+    Html = "html",
+});
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Message {
+    pub text: String,
+    pub title: Option<String>,
+    pub format: Format,
+    pub files: Vec<Attachment>,
+    /// Its refusal does not fail the run.
+    pub is_optional: bool,
+    /// Of the run that sends it.
+    pub routine: Option<String>,
+    pub run: Option<String>,
+    /// For Telegram: no sound, and a keyboard under the last part.
+    pub is_silent: bool,
+    pub buttons: Option<serde_json::Value>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Attachment {
+    pub name: String,
+    pub size: u64,
+    pub sha256: String,
+    /// Within a run, the outbox's copy.
+    #[serde(skip)]
+    pub path: PathBuf,
+}
+
+impl Message {
+    pub fn plain(text: &str) -> Self {
+        Self {
+            text: text.replace('\0', ""),
+            ..Self::default()
+        }
+    }
+
+    /// On one line, so that it can start no header.
+    pub fn title(&self) -> Option<String> {
+        let title = self.title.as_ref()?.replace('\r', " ");
+        Some(text::excerpt(&title, MAX_TITLE)).filter(|title| !title.is_empty())
+    }
+
+    /// The text alone, for a service that has a place for the title.
+    pub(super) fn body(&self) -> Styled {
+        self.styled_after(Styled::default())
+    }
+
+    pub(super) fn titled_body(&self) -> Styled {
+        self.styled_after(
+            self.title()
+                .map(|title| Styled::heading(&title))
+                .unwrap_or_default(),
+        )
+    }
+
+    fn styled_after(&self, mut styled: Styled) -> Styled {
+        let source = text::without_escapes(&self.text);
+        let start = styled.text.len();
+        match self.format {
+            Format::Plain => {}
+            Format::Markdown => markdown::read(&source, &mut styled),
+            Format::Html => telegram::html::read(&source, &mut styled),
+        }
+        // Markup that shows nothing is more likely text that was not meant as markup.
+        match styled.text[start..].trim().is_empty() {
+            true => styled.push_unmarked(&source),
+            false => styled.text.truncate(styled.text.trim_end().len()),
+        }
+        styled
+    }
+
+    /// What the outbox knows it by, at one destination.
+    pub(super) fn digest(&self, destination: &str) -> String {
+        let files: Vec<_> = self
+            .files
+            .iter()
+            .map(|file| [&file.name, &file.sha256])
+            .collect();
+        text::sha256(
+            serde_json::json!([
+                destination,
+                self.text.trim_end(),
+                self.title,
+                files,
+                self.buttons
+            ])
+            .to_string(),
+        )
+    }
+}
+
+impl Attachment {
+    /// Gives its bytes too, for the caller to look at.
+    pub fn of(path: &Path) -> Result<(Self, Vec<u8>)> {
+        let size = path.metadata().at("read", path)?.len();
+        if size > MAX_FILE {
+            return Err(failed!(
+                "{} is {}, and no channel takes more than {}",
+                path.display(),
+                text::size(size),
+                text::size(MAX_FILE)
+            ));
+        }
+        let bytes = files::read_whole(path)?;
+        if bytes.is_empty() {
+            return Err(failed!("{} is empty", path.display()));
+        }
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let name = text::excerpt(&name, 200).replace(['"', '\\'], "_");
+        Ok((
+            Self {
+                name,
+                size: bytes.len() as u64,
+                sha256: text::sha256(&bytes),
+                path: path.into(),
+            },
+            bytes,
+        ))
+    }
+
+    pub(super) fn read(&self) -> Result<Vec<u8>> {
+        let bytes = files::read_whole(&self.path)?;
+        match text::sha256(&bytes) == self.sha256 {
+            true => Ok(bytes),
+            false => Err(failed!(
+                "{} has changed since it was given",
+                self.path.display()
+            )),
+        }
+    }
+
+    pub(super) fn media_type(&self) -> &'static str {
+        mime_guess::from_path(&self.name)
+            .first_raw()
+            .unwrap_or("application/octet-stream")
+    }
+}

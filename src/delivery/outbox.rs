@@ -1,0 +1,250 @@
+//! One step's view of its run's outbox. Outside a run there is none, and nothing is remembered.
+
+use super::message::Message;
+use super::target::Target;
+use crate::error::{Result, failed};
+use crate::pipeline::{self, Attempt, Entry, Part, PartDetail, PartStatus, Progress, RunId, Seq};
+use crate::store::{Db, Store};
+use crate::sys::{files, random};
+use crate::text;
+use serde::{Deserialize, Serialize};
+
+/// The attempt whose sends are remembered.
+#[derive(Clone, Copy)]
+pub struct StepRef {
+    pub run: RunId,
+    pub attempt: Seq,
+}
+
+pub struct Outbox<'a> {
+    pub store: &'a Store,
+    pub step: Option<StepRef>,
+    /// Makes this run's keys differ from every other's.
+    nonce: String,
+}
+
+/// A message for one target, as the outbox keeps it.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Stored {
+    pub target: Target,
+    /// What the target stood for. `None` if it could not be opened.
+    pub identity: Option<String>,
+    pub message: Message,
+}
+
+impl<'a> Outbox<'a> {
+    pub fn new(store: &'a Store, step: Option<StepRef>) -> Result<Self> {
+        let nonce = match step {
+            Some(step) => store.read().run(step.run)?.nonce,
+            None => random::token()?,
+        };
+        Ok(Self { store, step, nonce })
+    }
+
+    /// The key by which a service knows the part.
+    pub(super) fn key(&self, part: &Part) -> String {
+        let content = part.detail.content.as_deref().unwrap_or_default();
+        text::sha256(format!(
+            "{} {} {} {content}",
+            self.nonce, part.message, part.number
+        ))[..32]
+            .into()
+    }
+
+    pub(super) fn new_part(&self, message: &str, detail: PartDetail) -> Part {
+        let attempt = self.step.map_or(0, |step| step.attempt);
+        Part {
+            message: message.into(),
+            number: 1,
+            total: 1,
+            attempt,
+            destination: detail.channel.clone(),
+            status: PartStatus::NotSent,
+            detail,
+        }
+    }
+
+    pub(super) fn knows(&self, digest: &str) -> Result<bool> {
+        self.step.map_or(Ok(false), |step| {
+            Ok(!self.store.read().parts_of(step.run, digest)?.is_empty())
+        })
+    }
+
+    /// The message with copies of its files, which nothing that the routine does later can change.
+    pub(super) fn keep_files(&self, message: &Message) -> Result<Message> {
+        let mut kept = message.clone();
+        let Some(step) = self.step else {
+            return Ok(kept);
+        };
+        for file in &mut kept.files {
+            let copy = self.store.read().outbox_dir(step.run).join(&file.sha256);
+            if file.path != copy {
+                files::write_atomic(&copy, &file.read()?, 0o600)?;
+                file.path = copy;
+            }
+        }
+        Ok(kept)
+    }
+
+    /// Writes messages with their parts, in one transaction. Gives each one's parts as they now
+    /// stand, with whatever an earlier try has done.
+    pub(super) async fn add(
+        &self,
+        messages: Vec<(Option<Stored>, Vec<Part>)>,
+    ) -> Result<Vec<Vec<Part>>> {
+        let Some(StepRef { run, .. }) = self.step else {
+            return Ok(messages.into_iter().map(|(_, parts)| parts).collect());
+        };
+        let as_json = |(stored, parts): (Option<Stored>, _)| {
+            (
+                stored.map(|stored| serde_json::json!(stored).to_string()),
+                parts,
+            )
+        };
+        let messages: Vec<_> = messages.into_iter().map(as_json).collect();
+        let add_all = move |db: &Db| {
+            messages
+                .into_iter()
+                .map(|(content, parts)| add(db, run, content, parts))
+                .collect()
+        };
+        self.store.write_patiently(add_all).await
+    }
+
+    /// Records progress on the parts that one request carries, and brings them up to date. Says
+    /// false if another sender has got there first.
+    pub(super) async fn advance(&self, parts: &mut [Part], progress: Progress) -> Result<bool> {
+        let Some(StepRef { run, .. }) = self.step else {
+            return Ok(parts.iter_mut().all(|part| part.advance(progress.clone())));
+        };
+        let mut current = parts.to_vec();
+        let write = move |db: &Db| {
+            let mut is_ours = true;
+            for part in &mut current {
+                let stored = db
+                    .parts_of(run, &part.message)?
+                    .into_iter()
+                    .find(|stored| stored.number == part.number);
+                *part = stored.ok_or_else(|| failed!("run {run} is no longer in the record"))?;
+                match part.advance(progress.clone()) {
+                    true => db.save_part(run, part)?,
+                    false => is_ours = false,
+                }
+            }
+            Ok((is_ours, current))
+        };
+        let (is_ours, current) = self.store.write_patiently(write).await?;
+        parts.clone_from_slice(&current);
+        Ok(is_ours)
+    }
+
+    /// For a bare send: the message that an earlier try of it has begun to send. That one is
+    /// finished, whatever has since become of the files that it was made from.
+    pub fn begun_message(&self) -> Result<Option<Message>> {
+        let Some(step) = self.step else {
+            return Ok(None);
+        };
+        let db = self.store.read();
+        let journal = db.journal(step.run)?;
+        let Some(own) = journal
+            .attempt(step.attempt)
+            .map(|own| &own.data.intent)
+            .filter(|own| own.is_bare_send())
+        else {
+            return Ok(None);
+        };
+        let is_same_work = |other: Entry<&Attempt>| {
+            let other = &other.data.intent;
+            other.id == own.id && other.role == own.role && other.command == own.command
+        };
+        let is_begun = |part: &Part| {
+            part.may_have_arrived() && journal.attempt(part.attempt).is_some_and(is_same_work)
+        };
+        match db.parts(step.run)?.into_iter().rfind(is_begun) {
+            Some(part) => Ok(self.stored(step.run, &part)?.map(|stored| stored.message)),
+            None => Ok(None),
+        }
+    }
+
+    /// The messages that this step's command left, oldest first.
+    pub(super) fn left_by_command(&self) -> Result<Vec<Stored>> {
+        let step = self
+            .step
+            .ok_or_else(|| failed!("only a run has an outbox"))?;
+        let journal = self.store.read().journal(step.run)?;
+        let id = journal
+            .attempt(step.attempt)
+            .map_or("", |own| &own.data.intent.id);
+        let since = journal.last_own_attempt(id).map_or(0, |own| own.seq);
+        let is_ours = |seq| {
+            seq >= since
+                && journal
+                    .attempt(seq)
+                    .is_some_and(|attempt| attempt.data.intent.id == id)
+        };
+        let mut parts = self.store.read().parts(step.run)?;
+        let mut seen = std::collections::HashSet::new();
+        parts.retain(|part| {
+            is_ours(part.attempt)
+                && part.status != PartStatus::Sent
+                && !part.detail.is_optional
+                && seen.insert(part.message.clone())
+        });
+        let stored = |part: &Part| {
+            self.stored(step.run, part)?.ok_or_else(|| {
+                let cause = part.detail.error.as_deref().unwrap_or_default();
+                failed!(
+                    "{} was never kept ({cause}); mend that, and start a new run",
+                    part.in_words()
+                )
+            })
+        };
+        parts.iter().map(stored).collect()
+    }
+
+    fn stored(&self, run: RunId, part: &Part) -> Result<Option<Stored>> {
+        let db = self.store.read();
+        let Some(json) = db.message(run, &part.message)? else {
+            return Ok(None);
+        };
+        let mut stored: Stored = serde_json::from_str(&json)
+            .map_err(|error| failed!("a message of run {run} cannot be read: {error}"))?;
+        for file in &mut stored.message.files {
+            file.path = db.outbox_dir(run).join(&file.sha256);
+        }
+        Ok(Some(stored))
+    }
+
+    /// Records a message that cannot even be kept, so that a script which goes on does not hide it.
+    pub async fn note_refusal(&self, channel: &str, cause: &str, is_optional: bool) -> Result<()> {
+        let detail = PartDetail {
+            channel: channel.into(),
+            is_optional,
+            error: Some(cause.into()),
+            ..PartDetail::default()
+        };
+        let part = self.new_part(&text::sha256(format!("refused {channel} {cause}")), detail);
+        self.add(vec![(None, vec![part])]).await.map(drop)
+    }
+}
+
+fn add(db: &Db, run: RunId, content: Option<String>, fresh: Vec<Part>) -> Result<Vec<Part>> {
+    let Some(first) = fresh.first().cloned() else {
+        return Ok(fresh);
+    };
+    let earlier = db.parts_of(run, &first.message)?;
+    let parts = pipeline::take_up(&earlier, fresh).ok_or_else(|| {
+        failed!(
+            "a message to {} was begun in another form, so its rest cannot be sent; start a new \
+             run",
+            first.detail.channel
+        )
+    })?;
+    if let Some(content) = content {
+        db.save_message(run, &first.message, &content)?;
+    }
+    for part in parts.iter().filter(|part| !earlier.contains(part)) {
+        db.save_part(run, part)?;
+    }
+    Ok(parts)
+}

@@ -1,0 +1,473 @@
+//! The one loop that sends: each target beside the others, and each one's parts in order.
+//!
+//! A request is repeated only if it provably was not accepted, or if its key makes that harmless.
+
+use super::channel::{Channel, Failure, Outgoing, Piece, Receipt};
+use super::message::{MAX_TEXT, Message};
+use super::outbox::{Outbox, Stored};
+use super::styled::MAX_PARTS;
+use super::target::{Opened, Target};
+use crate::error::{Error, Result, failed, invalid};
+use crate::pipeline::{Part, PartDetail, PartPlan, PartStatus, Progress, Try};
+use crate::settings::Settings;
+use crate::sys::{clock, http};
+use crate::text::{self, time};
+use jiff::SignedDuration;
+
+const TRIES_WHEN_BUSY: u32 = 6;
+const MAX_RETRY_AFTER: SignedDuration = SignedDuration::from_mins(5);
+
+/// What became of a message at one target.
+pub struct Report {
+    pub channel: String,
+    /// Its chat, room or address.
+    pub place: String,
+    pub parts: Vec<Part>,
+    /// How many of the parts had gone out earlier in this run.
+    pub already_sent: usize,
+    /// A lost answer is `Error::Unsettled`. Any other error means that its part did not arrive.
+    pub failure: Option<Error>,
+}
+
+/// A message as one channel takes it.
+struct Rendered<'a> {
+    target: &'a Target,
+    opened: Opened,
+    pieces: Vec<Piece>,
+}
+
+/// A part, and what it takes to send it.
+struct Sender<'a> {
+    outbox: &'a Outbox<'a>,
+    settings: &'a Settings,
+    channel: &'a dyn Channel,
+    outgoing: Outgoing<'a>,
+    /// The rows of what its request carries. The first stands for all.
+    parts: &'a mut [Part],
+    /// Where the store remembers that the place has moved.
+    moved_key: &'a str,
+}
+
+/// The parts that a target would get, for people.
+pub fn preview(
+    settings: &Settings,
+    target: &Target,
+    message: &Message,
+) -> Result<Vec<String>, String> {
+    let shown = |piece: Piece| match piece {
+        Piece::Text(text) if message.format == super::Format::Plain => text.body,
+        Piece::Text(text) => text.html.unwrap_or(text.body),
+        Piece::File(file) => format!("the file {} ({})", file.name, text::size(file.size)),
+    };
+    Ok(Rendered::new(settings, target, message)?
+        .pieces
+        .into_iter()
+        .map(shown)
+        .collect())
+}
+
+/// Sends nothing unless every target can take the message. After that, one that fails stops no
+/// other.
+pub async fn send(
+    outbox: &Outbox<'_>,
+    settings: &Settings,
+    targets: &[Target],
+    message: &Message,
+) -> Result<Vec<Report>> {
+    if text::without_escapes(&message.text).trim().is_empty() && message.files.is_empty() {
+        return Err(invalid!("the text is empty, so there is nothing to send"));
+    }
+    let message = &outbox.keep_files(message)?;
+    let mut all = Vec::new();
+    for target in targets {
+        match Rendered::new(settings, target, message) {
+            Ok(rendered)
+                if all
+                    .iter()
+                    .any(|other: &Rendered| other.identity() == rendered.identity()) => {}
+            Ok(rendered) => all.push(rendered),
+            Err(cause) => return Err(refuse(outbox, targets, message, cause).await),
+        }
+    }
+    let entries = all
+        .iter()
+        .map(|rendered| rendered.entry(outbox, message))
+        .collect::<Result<_>>()?;
+    let with_parts = all.iter().zip(outbox.add(entries).await?);
+    Ok(futures_util::future::join_all(
+        with_parts.map(|(rendered, parts)| rendered.deliver(outbox, settings, message, parts)),
+    )
+    .await)
+}
+
+pub async fn send_one(
+    outbox: &Outbox<'_>,
+    settings: &Settings,
+    target: &Target,
+    message: &Message,
+) -> Result<Report> {
+    let reports = send(outbox, settings, std::slice::from_ref(target), message).await?;
+    let mut report = reports
+        .into_iter()
+        .next()
+        .ok_or_else(|| failed!("nothing was sent"))?;
+    report.failure.take().map_or(Ok(report), Err)
+}
+
+/// Sends what a command that has done its own work left in the outbox.
+pub async fn resend(outbox: &Outbox<'_>, settings: &Settings) -> Result<Vec<Report>> {
+    let mut reports = Vec::new();
+    for Stored {
+        target,
+        identity,
+        message,
+    } in outbox.left_by_command()?
+    {
+        // The script may have chosen its chat or its bot by a variable of its own.
+        let now = Rendered::new(settings, &target, &message)
+            .map_err(Error::Failed)?
+            .identity();
+        if let Some(then) = identity.filter(|then| *then != now) {
+            return Err(failed!(
+                "a message was for {then}, and `{}` now means {now}; start a new run",
+                target.name
+            ));
+        }
+        reports.extend(send(outbox, settings, &[target], &message).await?);
+    }
+    Ok(reports)
+}
+
+/// Keeps a message that was not tried, so that a retry can send it once its cause is mended.
+async fn refuse(
+    outbox: &Outbox<'_>,
+    targets: &[Target],
+    message: &Message,
+    cause: String,
+) -> Error {
+    let entry = |target: &Target| {
+        let detail = PartDetail {
+            channel: target.name.clone(),
+            is_optional: message.is_optional,
+            error: Some(cause.clone()),
+            ..PartDetail::default()
+        };
+        let digest = message.digest(&format!("refused for {}", serde_json::json!(target)));
+        let stored = (message.text.len() <= MAX_TEXT).then(|| Stored {
+            target: target.clone(),
+            identity: None,
+            message: message.clone(),
+        });
+        (stored, vec![outbox.new_part(&digest, detail)])
+    };
+    let kept = outbox.add(targets.iter().map(entry).collect()).await;
+    kept.err().unwrap_or(Error::Failed(cause))
+}
+
+impl<'a> Rendered<'a> {
+    fn new(settings: &Settings, target: &'a Target, message: &Message) -> Result<Self, String> {
+        let opened = target.open(settings)?;
+        let refusal = |why: String| format!("{why}; nothing was sent");
+        let name = &target.name;
+        if message.text.len() > MAX_TEXT {
+            return Err(refusal(format!(
+                "the text is over the limit of {}; send it with --file",
+                text::size(MAX_TEXT as u64)
+            )));
+        }
+        let mut pieces: Vec<Piece> = opened
+            .channel
+            .split(message)
+            .map_err(refusal)?
+            .into_iter()
+            .map(Piece::Text)
+            .collect();
+        for file in &message.files {
+            match opened.channel.file_limit() {
+                None => return Err(refusal(format!("the channel {name} cannot carry files"))),
+                Some(limit) if file.size > limit => {
+                    return Err(refusal(format!(
+                        "{} is {}, and {name} takes at most {}",
+                        file.name,
+                        text::size(file.size),
+                        text::size(limit)
+                    )));
+                }
+                Some(_) => pieces.push(Piece::File(file.clone())),
+            }
+        }
+        if pieces.len() > MAX_PARTS {
+            return Err(refusal(format!(
+                "the text would take too many messages on {name}, and the limit is {MAX_PARTS}"
+            )));
+        }
+        Ok(Self {
+            target,
+            opened,
+            pieces,
+        })
+    }
+
+    fn identity(&self) -> String {
+        self.opened
+            .channel
+            .identity()
+            .unwrap_or_else(|| self.target.name.clone())
+    }
+
+    /// What goes into the outbox before the first part is sent.
+    fn entry(&self, outbox: &Outbox, message: &Message) -> Result<(Option<Stored>, Vec<Part>)> {
+        let digest = match self.opened.channel.former_digest(message) {
+            Some(former) if outbox.knows(&former)? => former,
+            _ => message.digest(&self.identity()),
+        };
+        let part = |(piece, number): (&Piece, u32)| {
+            let (file, content) = match piece {
+                Piece::Text(piece) => (None, text::sha256(&piece.body)),
+                Piece::File(file) => (Some(file.name.clone()), file.sha256.clone()),
+            };
+            let detail = PartDetail {
+                channel: self.target.name.clone(),
+                file,
+                content: Some(content),
+                is_optional: message.is_optional,
+                ..PartDetail::default()
+            };
+            Part {
+                number,
+                total: self.pieces.len() as u32,
+                destination: self.opened.channel.place(),
+                ..outbox.new_part(&digest, detail)
+            }
+        };
+        let stored = Stored {
+            target: self.target.clone(),
+            identity: Some(self.identity()),
+            message: message.clone(),
+        };
+        Ok((
+            Some(stored),
+            self.pieces.iter().zip(1..).map(part).collect(),
+        ))
+    }
+
+    async fn deliver(
+        &self,
+        outbox: &Outbox<'_>,
+        settings: &Settings,
+        message: &Message,
+        mut parts: Vec<Part>,
+    ) -> Report {
+        let channel = &*self.opened.channel;
+        let moved_key = format!("{}.moved.{}", self.opened.kind, channel.place());
+        let place = || {
+            outbox
+                .store
+                .read()
+                .meta(&moved_key)
+                .ok()
+                .flatten()
+                .unwrap_or_else(|| channel.place())
+        };
+        let already_sent = parts
+            .iter()
+            .filter(|part| part.status == PartStatus::Sent)
+            .count();
+        let at_a_time = if channel.sends_parts_together() {
+            parts.len().max(1)
+        } else {
+            1
+        };
+        let mut failure = None;
+        for (parts, piece) in parts.chunks_mut(at_a_time).zip(&self.pieces) {
+            let outgoing = Outgoing {
+                message,
+                piece,
+                is_last: parts[0].number == parts[0].total,
+                key: outbox.key(&parts[0]),
+                place: place(),
+            };
+            failure = Sender {
+                outbox,
+                settings,
+                channel,
+                outgoing,
+                parts,
+                moved_key: &moved_key,
+            }
+            .settle()
+            .await
+            .err();
+            if failure.is_some() {
+                break;
+            }
+        }
+        Report {
+            channel: self.target.name.clone(),
+            place: place(),
+            parts,
+            already_sent,
+            failure,
+        }
+    }
+}
+
+impl Sender<'_> {
+    /// Goes on until the part has arrived, or nothing more can be done for it.
+    async fn settle(mut self) -> Result<()> {
+        let mut failures = 0;
+        loop {
+            let result = match self.plan() {
+                PartPlan::AlreadySent => return Ok(()),
+                PartPlan::InDoubt => return Err(self.error()),
+                PartPlan::ReadBack => self.read_back().await?,
+                PartPlan::Send => self.try_once().await?,
+            };
+            let Err(failure) = result else { continue };
+            failures += 1;
+            match self
+                .wait_after(&failure, failures)
+                .filter(|_| self.plan() != PartPlan::InDoubt)
+            {
+                Some(wait) => clock::sleep(wait).await,
+                None => return Err(self.error()),
+            }
+        }
+    }
+
+    fn plan(&self) -> PartPlan {
+        self.parts[0].plan(&self.channel.remedy(self.outgoing.piece), clock::now())
+    }
+
+    /// `None` gives up.
+    fn wait_after(&self, failure: &Failure, failures: u32) -> Option<SignedDuration> {
+        let tries = http::connect_tries(self.channel.server());
+        match failure {
+            Failure::Unreachable(_) if failures < tries => Some(time::backoff(failures)),
+            // The first look after a lost answer comes soon, since most are lost by one connection.
+            Failure::Lost(_) if failures == 1 => Some(time::SECOND / 4),
+            Failure::Lost(_) if failures <= tries => Some(time::backoff(failures - 1)),
+            Failure::Busy(_, told) if failures < TRIES_WHEN_BUSY => {
+                Some(told.unwrap_or(time::backoff(failures)))
+                    .filter(|wait| *wait <= MAX_RETRY_AFTER)
+            }
+            _ => None,
+        }
+    }
+
+    /// The outer error is the outbox's own.
+    async fn try_once(&mut self) -> Result<Result<(), Failure>> {
+        let from = self.parts[0].status;
+        let sending = match self.channel.prepare(&self.outgoing).await {
+            Ok(sending) => sending,
+            Err(failure) => {
+                let progress = Progress::Failed(self.cause(&failure));
+                self.outbox.advance(self.parts, progress).await?;
+                return Ok(Err(failure));
+            }
+        };
+        let first_try = Try {
+            at: clock::now(),
+            login: self.channel.remedy(self.outgoing.piece).login(),
+        };
+        // Preparing may have taken longer than the key holds.
+        if self.plan() != PartPlan::Send
+            || !self
+                .outbox
+                .advance(self.parts, Progress::Begins { from, first_try })
+                .await?
+        {
+            return Ok(Ok(()));
+        }
+        let failure = match sending.await {
+            Ok(receipt) => return self.arrived(receipt).await.map(Ok),
+            Err(failure) => failure,
+        };
+        // The refusal of a second request says nothing of the first.
+        let progress = match from == PartStatus::Unknown || matches!(failure, Failure::Lost(_)) {
+            true => Progress::Failed(self.cause(&failure)),
+            false => Progress::DidNotArrive(self.cause(&failure)),
+        };
+        self.record(progress).await.map(|()| Err(failure))
+    }
+
+    async fn read_back(&mut self) -> Result<Result<(), Failure>> {
+        match self.channel.read_back(&self.outgoing.key).await {
+            Some(receipt) => self
+                .arrived(Receipt {
+                    note: Some("its answer was lost, and it was found by reading back".into()),
+                    ..receipt
+                })
+                .await
+                .map(Ok),
+            None => Ok(Err(Failure::Lost("it was not found".into()))),
+        }
+    }
+
+    async fn arrived(&mut self, receipt: Receipt) -> Result<()> {
+        let Receipt {
+            id,
+            moved_to,
+            mut note,
+        } = receipt;
+        let mut destination = self.outgoing.place.clone();
+        if let Some(place) = moved_to {
+            note = Some(format!(
+                "{destination} has moved to {place}; apx follows it, and your settings should \
+                 name the new one"
+            ));
+            destination.clone_from(&place);
+            let key = self.moved_key.to_owned();
+            // If this is not kept, the next message is told of the move again.
+            let _ = self
+                .outbox
+                .store
+                .write(move |db| db.set_meta(&key, &place))
+                .await;
+        }
+        let receipt = id.map(|id| text::excerpt(&self.settings.mask.text(&id), 200));
+        self.record(Progress::Arrived {
+            receipt,
+            destination,
+            note,
+        })
+        .await
+    }
+
+    async fn record(&mut self, progress: Progress) -> Result<()> {
+        let recorded = self.outbox.advance(self.parts, progress).await;
+        recorded.map(drop).map_err(|error| {
+            Error::Unsettled(format!(
+                "what became of {} could not be recorded ({error})",
+                self.parts[0].in_words()
+            ))
+        })
+    }
+
+    fn cause(&self, failure: &Failure) -> String {
+        text::excerpt(&self.settings.mask.text(failure.cause()), 400)
+    }
+
+    fn error(&self) -> Error {
+        let Part {
+            number,
+            total,
+            status,
+            detail,
+            ..
+        } = &self.parts[0];
+        let which = match total {
+            2.. if !self.channel.sends_parts_together() => format!("part {number} of {total}"),
+            _ => "the message".into(),
+        };
+        let channel = &detail.channel;
+        let cause = detail.error.as_deref().unwrap_or("its sender was cut off");
+        match status {
+            PartStatus::NotSent => failed!("{which} was not sent to {channel}: {cause}"),
+            _ => Error::Unsettled(format!(
+                "the answer of {channel} was lost ({cause}), so {which} may or may not have \
+                 arrived"
+            )),
+        }
+    }
+}

@@ -1,0 +1,366 @@
+//! A Telegram chat as a channel.
+
+use super::api::{Bot, Fault};
+use crate::delivery::channel::{
+    COMMON, Channel, ChannelConfig, Failure, Outgoing, Piece, Receipt, Sending, TOKEN, Text, Type,
+    at_once,
+};
+use crate::delivery::markup::{Plain, Tags};
+use crate::delivery::message::{Format, Message};
+use crate::delivery::styled::utf16_length;
+use crate::delivery::web;
+use crate::settings::{Settings, config};
+use crate::sys::task::Later;
+use crate::text;
+use crate::text::yaml::{Key, Parsed, Shape};
+use jiff::SignedDuration;
+use serde_json::{Value, json};
+use std::time::{Duration, Instant};
+
+pub const TYPE: Type = Type {
+    name: "telegram",
+    keys: &[COMMON, KEYS],
+    open,
+};
+const KEYS: &[Key] = &[
+    Key::new("chat_id", Shape::Scalar).required("\"-100123\""),
+    Key::new("thread_id", Shape::Whole(1, i64::MAX as u64)),
+    TOKEN,
+];
+/// In UTF-16 units. Counting the addresses of links keeps a part within Telegram's limit on
+/// entities too, and lets it go as plain text if its tags are refused.
+const MAX_LENGTH: usize = 4096;
+/// Telegram ignores any further ones.
+const MAX_TAGS: usize = 100;
+const MAX_HTML_BYTES: usize = 32_768;
+/// Telegram's server turns repeated time-outs of its own into a 429, which takes this long to come.
+const SLOW_REFUSAL: Duration = Duration::from_secs(7);
+
+pub struct Chat {
+    pub bot: Bot,
+    pub id: String,
+    thread: Option<i64>,
+}
+
+fn open(config: &ChannelConfig) -> Parsed<Box<dyn Channel>> {
+    let bot = match config.secret("token_env")? {
+        Some(token) => Bot::with_token(config.secrets, token),
+        None => Bot::new(config.secrets, None),
+    };
+    let mut bot = bot.map_err(|why| config.fields.problem("token_env", why))?;
+    if config.has_url() {
+        bot = bot.at(config.url("https://api.telegram.org")?.as_str());
+    }
+    Ok(Box::new(Chat::new(
+        bot,
+        config.text("chat_id")?,
+        config.fields.get_whole("thread_id")?,
+    )))
+}
+
+impl Chat {
+    fn new(bot: Bot, id: String, thread: Option<i64>) -> Self {
+        // The General topic has the id 1, and Telegram refuses a message that names it.
+        Self {
+            bot,
+            id,
+            thread: thread.filter(|thread| *thread != 1),
+        }
+    }
+
+    /// A chat by its id, else one under `telegram.channels`, else `TELEGRAM_CHAT_ID`, else
+    /// config.yaml's.
+    pub fn resolve(
+        settings: &Settings,
+        channel: Option<&str>,
+        chat: Option<&str>,
+        thread: Option<i64>,
+    ) -> Result<Self, String> {
+        let telegram = &settings.config.telegram;
+        let mut place = telegram.default.clone();
+        if let Some(name) = channel {
+            let known: Vec<&str> = telegram
+                .channels
+                .iter()
+                .map(|(name, _)| name.as_str())
+                .collect();
+            let unknown = || {
+                format!(
+                    "no channel `{name}` under telegram.channels in config.yaml; {}",
+                    text::suggest(name, &known)
+                )
+            };
+            place = config::named(&telegram.channels, name)
+                .ok_or_else(unknown)?
+                .clone();
+        }
+        let chat = match (chat, channel) {
+            (None, None) => settings.secrets.optional("TELEGRAM_CHAT_ID")?,
+            _ => chat.map(str::to_owned),
+        };
+        if chat.is_some() && chat != place.chat_id {
+            place.chat_id = chat;
+            place.thread_id = None;
+        }
+        let bot = Bot::new(&settings.secrets, place.token_env.as_deref())?;
+        let id = place
+            .chat_id
+            .ok_or("no Telegram chat is set; run `apx telegram setup`, or set TELEGRAM_CHAT_ID")?;
+        Ok(Self::new(bot, id, thread.or(place.thread_id)))
+    }
+
+    fn fields(&self, part: &Outgoing) -> Value {
+        let mut fields = json!({ "chat_id": part.place });
+        let options = [
+            ("message_thread_id", self.thread.map(Value::from)),
+            (
+                "disable_notification",
+                part.message.is_silent.then_some(true.into()),
+            ),
+            (
+                "reply_markup",
+                part.message.buttons.clone().filter(|_| part.is_last),
+            ),
+        ];
+        for (key, value) in options
+            .into_iter()
+            .filter_map(|(key, value)| Some((key, value?)))
+        {
+            fields[key] = value;
+        }
+        fields
+    }
+
+    async fn request(
+        &self,
+        mut fields: Value,
+        piece: &Piece,
+        has_tags: bool,
+    ) -> Result<Result<Value, Fault>, Failure> {
+        match piece {
+            Piece::Text(text) => {
+                let html = text.html.as_ref().filter(|_| has_tags);
+                fields["text"] = html.unwrap_or(&text.body).as_str().into();
+                if html.is_some() {
+                    fields["parse_mode"] = "HTML".into();
+                }
+                Ok(self.bot.call("sendMessage", &fields).await)
+            }
+            Piece::File(file) => {
+                let mut form =
+                    reqwest::multipart::Form::new().part("document", web::form_part(file)?);
+                for (key, value) in fields.as_object().into_iter().flatten() {
+                    form = form.text(
+                        key.clone(),
+                        value.as_str().map_or_else(|| value.to_string(), Into::into),
+                    );
+                }
+                Ok(self
+                    .bot
+                    .post("sendDocument", |request| {
+                        request.multipart(form).timeout(web::UPLOAD_TIMEOUT)
+                    })
+                    .await)
+            }
+        }
+    }
+
+    /// A refusal that names its own cure gets another request: to where the chat has moved, or
+    /// without tags.
+    async fn post(&self, part: &Outgoing<'_>) -> Result<Receipt, Failure> {
+        let mut fields = self.fields(part);
+        let mut has_tags = matches!(part.piece, Piece::Text(Text { html: Some(_), .. }));
+        let mut receipt = Receipt::default();
+        loop {
+            let began = Instant::now();
+            match self.request(fields.clone(), part.piece, has_tags).await? {
+                Ok(message) => {
+                    return Ok(Receipt {
+                        id: message["message_id"].as_i64().map(|id| id.to_string()),
+                        ..receipt
+                    });
+                }
+                Err(Fault::Refused { parameters, .. })
+                    if parameters["migrate_to_chat_id"].is_i64() && receipt.moved_to.is_none() =>
+                {
+                    fields["chat_id"] = parameters["migrate_to_chat_id"].clone();
+                    receipt.moved_to = Some(fields["chat_id"].to_string());
+                }
+                Err(Fault::Refused {
+                    code: 400,
+                    description,
+                    ..
+                }) if has_tags && description.to_lowercase().contains("entit") => {
+                    has_tags = false;
+                    receipt.note =
+                        Some("Telegram refused its formatting, so it went as plain text".into());
+                }
+                Err(fault) => return Err(failure(&fault, began.elapsed())),
+            }
+        }
+    }
+}
+
+fn failure(fault: &Fault, took: Duration) -> Failure {
+    let cause = fault.to_string();
+    match fault {
+        Fault::Unreachable(_) => Failure::Unreachable(cause),
+        Fault::Lost(cause) => Failure::Lost(cause.clone()),
+        Fault::Refused { code: 429, .. } if took >= SLOW_REFUSAL => Failure::Lost(cause),
+        Fault::Refused {
+            code: 429,
+            parameters,
+            ..
+        } => Failure::Busy(
+            cause,
+            parameters["retry_after"]
+                .as_i64()
+                .map(SignedDuration::from_secs),
+        ),
+        Fault::Refused { .. } => Failure::Refused(cause),
+    }
+}
+
+pub(super) fn split(message: &Message) -> Vec<Text> {
+    let styled = message.titled_body();
+    let has_tags = message.format != Format::Plain || styled.has_marks();
+    let render = |part: &std::ops::Range<usize>| Text {
+        body: styled.render(part, &Plain),
+        html: has_tags.then(|| styled.render(part, &Tags)),
+    };
+    let fits = |text: Text| {
+        let html = text.html.unwrap_or_default();
+        utf16_length(&text.body) <= MAX_LENGTH
+            && html.len() <= MAX_HTML_BYTES
+            && html.matches("</").count() <= MAX_TAGS
+    };
+    styled
+        .split(MAX_LENGTH, |part| fits(render(part)))
+        .iter()
+        .map(render)
+        .collect()
+}
+
+impl Channel for Chat {
+    fn server(&self) -> &str {
+        self.bot.server()
+    }
+
+    fn place(&self) -> String {
+        self.id.clone()
+    }
+
+    /// Two names for one chat are one destination, and two bots are two.
+    fn identity(&self) -> Option<String> {
+        let topic = self
+            .thread
+            .map_or(String::new(), |thread| format!(", topic {thread}"));
+        Some(format!("bot {}, chat {}{topic}", self.bot.id(), self.id))
+    }
+
+    fn former_digest(&self, message: &Message) -> Option<String> {
+        let known_by = json!([
+            self.id,
+            self.thread,
+            message.text.trim_end(),
+            message.buttons
+        ]);
+        (message.files.is_empty() && message.title.is_none())
+            .then(|| text::sha256(known_by.to_string()))
+    }
+
+    fn file_limit(&self) -> Option<u64> {
+        Some(50_000_000)
+    }
+
+    fn split(&self, message: &Message) -> Result<Vec<Text>, String> {
+        Ok(split(message))
+    }
+
+    fn prepare<'a>(&'a self, part: &'a Outgoing<'a>) -> Later<'a, Result<Sending<'a>, Failure>> {
+        at_once(self.post(part))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parts(text: &str, format: Format) -> Vec<Text> {
+        split(&Message {
+            format,
+            ..Message::plain(text)
+        })
+    }
+
+    fn rendered(text: &str, format: Format) -> Vec<String> {
+        parts(text, format)
+            .into_iter()
+            .filter_map(|part| part.html)
+            .collect()
+    }
+
+    #[test]
+    fn markdown_becomes_safe_html() {
+        let text = "# Hi\n\n**a *b*** <script> a_b_c `x<y` [ok](https://a.example/?a&b) \
+                    [no](javascript:x)\n\n1. one\n2. two\n   - deep";
+        let html = "<b>Hi</b>\n\n<b>a <i>b</i></b> &lt;script&gt; a_b_c <code>x&lt;y</code> \
+                    <a href=\"https://a.example/?a&amp;b\">ok</a> no\n\n1. one\n2. two\n  • deep";
+        assert_eq!(rendered(text, Format::Markdown), [html]);
+    }
+
+    #[test]
+    fn tags_are_closed_and_opened_again_at_a_cut() {
+        for (text, format) in [
+            (format!("**{}x**", "word ".repeat(1000)), Format::Markdown),
+            (format!("<b>{}</b>", "a&amp;b ".repeat(1300)), Format::Html),
+        ] {
+            let parts = rendered(&text, format);
+            assert_eq!(parts.len(), 2);
+            assert!(
+                parts
+                    .iter()
+                    .all(|part| part.starts_with("<b>") && part.ends_with("</b>"))
+            );
+        }
+    }
+
+    #[test]
+    fn parts_fit_and_lose_nothing() {
+        let pieces = [
+            "word ",
+            "😀",
+            "\n",
+            "\n\n",
+            "é",
+            ". ",
+            "xxxxxxxxxxxxxxxxxxxx",
+            "*",
+            "<b>",
+            "&",
+            "`",
+        ];
+        let mut random = fastrand::Rng::with_seed(7);
+        for _ in 0..40 {
+            let choices = random.usize(2..=pieces.len());
+            let text: String = (0..random.usize(1..6000))
+                .map(|_| pieces[random.usize(..choices)])
+                .chain(["end"])
+                .collect();
+            assert_eq!(
+                parts(&text, Format::Plain)
+                    .iter()
+                    .map(|part| &*part.body)
+                    .collect::<String>(),
+                text
+            );
+            for format in [Format::Plain, Format::Markdown, Format::Html] {
+                assert!(
+                    parts(&text, format)
+                        .iter()
+                        .all(|part| part.body.encode_utf16().count() <= MAX_LENGTH)
+                );
+            }
+        }
+    }
+}

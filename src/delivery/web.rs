@@ -1,0 +1,119 @@
+//! One HTTP request of a channel, and what its status proves.
+
+use super::channel::{Failure, Receipt};
+use super::message::Attachment;
+use crate::sys::clock;
+use crate::sys::http::{self, Stage};
+use crate::text::time::MINUTE;
+use crate::text::{self};
+use jiff::SignedDuration;
+use reqwest::{Method, RequestBuilder, Url, multipart};
+use serde_json::Value;
+
+const MAX_ANSWER: usize = 8 << 20;
+pub const UPLOAD_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(300);
+
+pub struct Answer {
+    pub status: u16,
+    /// Null unless the body is JSON.
+    pub json: Value,
+    /// The start of the body.
+    pub text: String,
+    pub retry_after: Option<SignedDuration>,
+}
+
+pub fn request(method: Method, url: Url) -> Result<RequestBuilder, Failure> {
+    Ok(http::client()
+        .map_err(Failure::Refused)?
+        .request(method, url)
+        .timeout(clock::std(MINUTE)))
+}
+
+/// `base` with more segments, each of which is encoded.
+pub fn join(base: &Url, segments: &[&str]) -> Url {
+    let mut url = base.clone();
+    if let Ok(mut path) = url.path_segments_mut() {
+        path.pop_if_empty().extend(segments);
+    }
+    url
+}
+
+pub fn host(url: &Url) -> String {
+    url.host_str().unwrap_or_default().into()
+}
+
+pub fn bytes_of(file: &Attachment) -> Result<Vec<u8>, Failure> {
+    file.read()
+        .map_err(|error| Failure::Refused(error.to_string()))
+}
+
+pub fn form_part(file: &Attachment) -> Result<multipart::Part, Failure> {
+    let part = multipart::Part::bytes(bytes_of(file)?).file_name(file.name.clone());
+    part.mime_str(file.media_type())
+        .map_err(|error| Failure::Refused(http::describe(error)))
+}
+
+/// No failure names the address, which may be a secret.
+pub async fn exchange(request: RequestBuilder) -> Result<Answer, Failure> {
+    let response = request.send().await.map_err(|error| {
+        let stage = http::failed_stage(&error);
+        let cause = http::describe(error);
+        match stage {
+            Stage::Building => Failure::Refused(format!(
+                "its request cannot be made: {cause}; check its token and headers"
+            )),
+            Stage::Trusting => Failure::Refused(format!(
+                "its server is not trusted: {cause}; name its authority's certificate in \
+                 SSL_CERT_FILE"
+            )),
+            Stage::Connecting => {
+                Failure::Unreachable(format!("its server cannot be reached: {cause}"))
+            }
+            Stage::Exchanging => Failure::Lost(cause),
+        }
+    })?;
+    let status = response.status().as_u16();
+    let retry_after = http::retry_after(response.headers());
+    // The status stands even if the body breaks off.
+    let (bytes, _) = http::body(response, MAX_ANSWER).await.unwrap_or_default();
+    Ok(Answer {
+        status,
+        json: serde_json::from_slice(&bytes).unwrap_or_default(),
+        text: text::bounded(&String::from_utf8_lossy(&bytes), 4000),
+        retry_after,
+    })
+}
+
+impl Answer {
+    pub fn accepted(self) -> Result<Self, Failure> {
+        let said = ["error", "message"]
+            .iter()
+            .find_map(|key| self.json[key].as_str())
+            .unwrap_or(&self.text);
+        let cause = format!("HTTP {} {said}", self.status);
+        match self.status {
+            200..=299 => Ok(self),
+            429 => Err(Failure::Busy(cause, self.retry_after)),
+            301 | 307 | 308 | 400..500 => Err(Failure::Refused(cause)),
+            // A gateway can fail after the service has taken the message, and a form redirects once
+            // it has.
+            _ => Err(Failure::Lost(cause)),
+        }
+    }
+
+    /// An answer without the id may be a proxy's, and proves nothing.
+    pub fn receipt(self, id_key: &str) -> Result<Receipt, Failure> {
+        let answer = self.accepted()?;
+        answer.json[id_key]
+            .as_str()
+            .map(Receipt::of)
+            .ok_or_else(|| answer.is_strange())
+    }
+
+    pub fn is_strange(&self) -> Failure {
+        Failure::Lost(format!(
+            "HTTP {} with an answer that is not this service's",
+            self.status
+        ))
+    }
+}

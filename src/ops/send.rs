@@ -1,0 +1,169 @@
+//! What `apx send` and `apx telegram send` do with what they were given.
+
+use crate::delivery::{self, Attachment, Message, Outbox, Report, Target};
+use crate::error::{Error, Result, failed, invalid};
+use crate::pipeline::{Given, Role};
+use crate::settings::Settings;
+use crate::steps::dry::{HeldCall, Preview};
+use crate::text::{self, mask};
+use std::path::PathBuf;
+
+const SKIP_MARKER: &str = "APX_SKIP";
+
+pub struct Request {
+    /// Such as `apx send`.
+    pub command: &'static str,
+    /// With none, the only channel.
+    pub targets: Vec<Target>,
+    /// As it was given.
+    pub text: Vec<u8>,
+    pub files: Vec<PathBuf>,
+    /// All but its text and its files.
+    pub message: Message,
+    pub is_dry: bool,
+}
+
+pub enum Outcome {
+    /// Nothing was sent, for this reason, and that is no failure.
+    Held(&'static str),
+    Tried(Vec<Report>),
+}
+
+pub async fn send(outbox: &Outbox<'_>, settings: &Settings, request: Request) -> Result<Outcome> {
+    let message = match outbox.begun_message()? {
+        Some(begun) => begun,
+        None => {
+            let text = decode(&request.text);
+            if let Some(why) = why_quiet(outbox, text.as_deref().unwrap_or("?"), &request)? {
+                return Ok(Outcome::Held(why));
+            }
+            match text.and_then(|text| request.compose(&text, settings)) {
+                Ok(message) => message,
+                Err(error) => return Err(request.refuse(outbox, settings, error).await),
+            }
+        }
+    };
+    let targets = match request.targets.is_empty() {
+        true => Target::only(settings).map(|only| vec![only]),
+        false => Ok(request.targets.clone()),
+    };
+    if request.is_dry {
+        rehearse(request.command, settings, targets, &message).report();
+        return Ok(Outcome::Held("this is a dry run"));
+    }
+    match targets {
+        Ok(targets) => delivery::send(outbox, settings, &targets, &message)
+            .await
+            .map(Outcome::Tried),
+        Err(why) => Err(request.refuse(outbox, settings, Error::Failed(why)).await),
+    }
+}
+
+/// A few bytes of another encoding do not stop a log from being sent.
+fn decode(bytes: &[u8]) -> Result<String> {
+    let (text, _, is_damaged) = encoding_rs::UTF_8.decode(bytes);
+    let damage = text.matches(char::REPLACEMENT_CHARACTER).count();
+    match is_damaged && (text.contains('\0') || damage * 3 > bytes.len()) {
+        true => Err(invalid!(
+            "this is not text; send a file with `apx send --file PATH`"
+        )),
+        false => Ok(text.replace('\0', "").trim_end_matches('\n').into()),
+    }
+}
+
+/// Why it is right to send nothing.
+fn why_quiet(outbox: &Outbox, text: &str, request: &Request) -> Result<Option<&'static str>> {
+    let is = |name: &str, value: &str| std::env::var(name).is_ok_and(|found| found == value);
+    let text = text.trim();
+    Ok(match text {
+        "" if is("APX_SKIPPED", "1") => Some("the text is empty, since the handler was skipped"),
+        "" if is("APX_STATUS", "error") => Some("the text is empty, since the run has failed"),
+        "" if !request.files.is_empty() => None,
+        "" | SKIP_MARKER if is_the_output(outbox, text)? => Some("the handler had nothing to say"),
+        "" if request.is_dry => Some("the text is empty in this dry run"),
+        "" => return Err(invalid!("the text is empty, so there is nothing to send")),
+        _ => None,
+    })
+}
+
+/// Whether this is a post command, and `text` is all that its run's handler printed.
+fn is_the_output(outbox: &Outbox, text: &str) -> Result<bool> {
+    let Some(step) = outbox.step else {
+        return Ok(false);
+    };
+    let journal = outbox.store.read().journal(step.run)?;
+    let Some(Role::Post(Given {
+        draft: Some(draft), ..
+    })) = journal
+        .attempt(step.attempt)
+        .map(|own| own.data.intent.role)
+    else {
+        return Ok(false);
+    };
+    let bytes = journal.output(draft).and_then(|output| output.blob.inline);
+    Ok(bytes.is_some_and(|bytes| bytes.trim_ascii() == text.as_bytes()))
+}
+
+impl Request {
+    fn compose(&self, text: &str, settings: &Settings) -> Result<Message> {
+        let refuse_secrets = |what: &str, text: &str| match settings.mask.found_in(text) {
+            Some(name) => Err(Error::Failed(mask::not_delivered(what, name))),
+            None => Ok(()),
+        };
+        refuse_secrets("the text", &text::without_escapes(text))?;
+        refuse_secrets("the text", text)?;
+        refuse_secrets(
+            "the title",
+            self.message.title.as_deref().unwrap_or_default(),
+        )?;
+        let mut message = Message {
+            text: text.into(),
+            ..self.message.clone()
+        };
+        for path in &self.files {
+            let (file, bytes) =
+                Attachment::of(path).map_err(|error| failed!("{error}; nothing was sent"))?;
+            refuse_secrets(&file.name, &String::from_utf8_lossy(&bytes))?;
+            message.files.push(file);
+        }
+        Ok(message)
+    }
+
+    async fn refuse(&self, outbox: &Outbox<'_>, settings: &Settings, error: Error) -> Error {
+        let names: Vec<&str> = self.targets.iter().map(|target| &*target.name).collect();
+        let channels = if names.is_empty() {
+            "its channel".into()
+        } else {
+            names.join(", ")
+        };
+        let cause = settings.mask.text(&error.to_string());
+        outbox
+            .note_refusal(&channels, &cause, self.message.is_optional)
+            .await
+            .err()
+            .unwrap_or(error)
+    }
+}
+
+fn rehearse(
+    command: &str,
+    settings: &Settings,
+    targets: Result<Vec<Target>, String>,
+    message: &Message,
+) -> HeldCall {
+    let mut call = HeldCall {
+        command: command.into(),
+        problem: targets.as_ref().err().cloned(),
+        ..HeldCall::default()
+    };
+    for target in targets.unwrap_or_default() {
+        match delivery::preview(settings, &target, message) {
+            Ok(parts) => call.previews.push(Preview::Parts {
+                channel: target.name,
+                parts,
+            }),
+            Err(problem) => call.problem = Some(problem),
+        }
+    }
+    call
+}

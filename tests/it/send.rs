@@ -1,0 +1,300 @@
+//! The outbox: targets, refusals, retries and times of day.
+
+use crate::channels::{DISCORD, HTTP, IDEMPOTENT, MATRIX, TELEGRAM, accepted, channel};
+use crate::support::*;
+use serde_json::json;
+
+/// With the channels `a` and `b`, on one server each.
+fn world(yaml: &str, keys: &str, servers: [&Server; 2]) -> World {
+    let world = World::with(yaml);
+    let channels = channel("a", keys, &servers[0].url) + &channel("b", keys, &servers[1].url);
+    world
+        .config(&format!("channels:\n{channels}"))
+        .secrets("TOKEN=9:made-up-token");
+    world
+}
+
+fn refusing_once() -> Server {
+    Server::script([refused(403, "Forbidden", json!({})), accepted()])
+}
+
+#[test]
+fn one_target_that_fails_stops_no_other_and_a_retry_sends_what_is_left_as_it_was() {
+    let (a, b) = (refusing_once(), Server::script([accepted()]));
+    let world = world(
+        "post_commands: apx send --to a,b --file report",
+        DISCORD,
+        [&a, &b],
+    );
+    contains(
+        &world.file("report", "the first").run("error")["error"],
+        "not sent to a",
+    );
+    assert_eq!((a.count(), b.count()), (1, 2));
+    world.sh("rm report");
+    world.ends("run retry 1", "ok");
+    assert_eq!((a.count(), b.count()), (3, 2));
+    contains(&a.seen()[2].text, "the first");
+    world.apx("run show 1").says("part 2 of 2 (report)");
+    world.apx("audit verify").code(0);
+}
+
+#[test]
+fn bad_input_is_refused_before_any_target_gets_anything() {
+    let server = Server::script([accepted()]);
+    let world = World::new();
+    let channels = channel("a", DISCORD, &server.url)
+        + &channel("b", HTTP, &server.url)
+        + &channel("c", &MATRIX.replace("TOKEN", "UNSET"), &server.url);
+    world
+        .config(&format!("channels:\n{channels}"))
+        .secrets("TOKEN=9:made-up-token");
+    world
+        .file("small", "x")
+        .file("large", vec![b'x'; 11 << 20])
+        .file("long", "word ".repeat(50_000))
+        .file("png", b"\x89PNG\r\n\x1a\n\0\0")
+        .file("key", "9:made-up-token");
+    for (arguments, cause) in [
+        ("hi --to a,nope", "no channel `nope`"),
+        ("hi --to a,c", "apx secret set UNSET"),
+        ("hi --to a --file absent", "absent"),
+        ("hi --to a,b --file small", "b cannot carry files"),
+        ("hi --to a --file large", "at most 10 MiB"),
+        ("hi --to a --file key", "TOKEN"),
+        ("--to b,a < long", "the limit is 100"),
+        ("--to a < png", "--file"),
+        ("hi", "name one"),
+    ] {
+        assert_ne!(
+            world.sh(&format!("apx send {arguments}")).says(cause).code,
+            0
+        );
+    }
+    assert_eq!(server.count(), 0);
+}
+
+#[test]
+fn a_script_that_hides_a_refusal_fails_and_its_retry_only_sends() {
+    let script = "echo x >> log; apx send --to a \"at $$\"; echo printed";
+    for yaml in [
+        format!("post_commands:\n- {{ id: it, run: '{script}' }}\n- echo $APX_STEP_IT > later"),
+        format!(
+            "post_commands:\n- {{ id: it, run: '{script}', confirm: test -s log }}\n- echo \
+             $APX_STEP_IT > later"
+        ),
+        format!(
+            "kind: shell\nspec: {{ command: '{script}' }}\npost_commands: {{ run: cat > later, \
+             when: ok }}"
+        ),
+    ] {
+        let server = refusing_once();
+        let world = world(&yaml, HTTP, [&server, &server]);
+        contains(&world.run("error")["error"], "did not send a message to a");
+        assert_eq!(world.needs(), ["failed"]);
+        world.ends("run retry 1", "ok");
+        assert_eq!(
+            (&*world.read("log"), &*world.read("later"), server.count()),
+            ("x\n", "printed\n", 2),
+            "{yaml}"
+        );
+        assert_eq!(server.seen()[0].text, server.seen()[1].text);
+    }
+}
+
+#[test]
+fn a_confirm_does_not_vouch_for_a_message_that_was_refused() {
+    let server = refusing_once();
+    let world = world(
+        "post_commands: { run: 'echo x >> log; apx send --to a', confirm: test -s log }",
+        HTTP,
+        [&server, &server],
+    );
+    world.run("error");
+    world.ends("run retry 1", "ok");
+    assert_eq!((&*world.read("log"), server.count()), ("x\n", 2));
+}
+
+#[test]
+fn only_an_optional_send_or_a_notice_may_be_refused_in_silence() {
+    let no = Server::script([refused(403, "Forbidden", json!({}))]);
+    for (yaml, status) in [
+        ("post_commands: apx send --to a --optional", "ok"),
+        ("post_commands: apx send --to a --optional || true", "ok"),
+        (
+            "post_commands: apx telegram send hi --optional || true",
+            "ok",
+        ),
+        ("post_commands: apx telegram send hi || true", "error"),
+        ("post_commands: apx send --to nope || true", "error"),
+        (
+            "post_commands: apx send --to a --file absent || true",
+            "error",
+        ),
+        ("approval: { notify: apx send --to a || true }", "waiting"),
+    ] {
+        world(yaml, HTTP, [&no, &no]).telegram(&no).run(status);
+    }
+}
+
+#[test]
+fn each_target_in_doubt_gets_a_question_of_its_own() {
+    let [a, b] = [0, 1].map(|_| Server::script([Answer::Drop, accepted()]));
+    let world = world("post_commands: apx send --to a,b", HTTP, [&a, &b]);
+    contains(&world.run("unknown")["error"], "a message to a");
+    contains(
+        &world.ends("run resolve 1 --done", "unknown")["error"],
+        "a message to b",
+    );
+    world.ends("run resolve 1 --not-done", "ok");
+    assert_eq!((a.count(), b.count()), (1, 2));
+}
+
+#[test]
+fn a_send_that_is_killed_again_and_again_goes_on_and_settles_itself() {
+    let server = Server::new(|_, number| if number < 3 { Answer::Hang } else { accepted() });
+    let world = world(
+        &format!(
+            "schedule: once:{}\npost_commands: apx send --to a",
+            jiff::Timestamp::now()
+        ),
+        IDEMPOTENT,
+        [&server, &server],
+    );
+    for requests in 1..=3 {
+        let daemon = world.daemon();
+        eventually("the request", || server.count() == requests);
+        daemon.kill_with_its_steps();
+    }
+    let _daemon = world.daemon();
+    world.await_runs("job", "ok", 1);
+    let seen = server.seen();
+    assert!(seen.len() == 4 && seen.iter().all(|again| again.head == seen[0].head));
+}
+
+#[test]
+fn two_bots_are_two_destinations_and_two_names_for_one_chat_are_one() {
+    let server = Server::telegram();
+    let world = World::with(
+        "post_commands: apx send --to telegram,telegram:same,other && apx telegram send alive",
+    )
+    .telegram(&server);
+    let other = channel(
+        "other",
+        &TELEGRAM.replace("chat_id: 5", "chat_id: 42"),
+        &server.url,
+    );
+    world
+        .config(&format!(
+            "telegram: {{ channels: {{ same: {{ chat_id: 42 }} }} }}\nchannels:\n{other}"
+        ))
+        .secrets("TOKEN=9:other-token")
+        .run("ok");
+    assert_eq!(server.texts(), ["alive", "alive"]);
+}
+
+#[test]
+fn a_digest_of_links_keeps_every_address_even_as_plain_text() {
+    let digest: String = (0..300)
+        .map(|number| {
+            format!(
+                "- [story](https://example.org/{number}/{})\n",
+                "x".repeat(number * 2)
+            )
+        })
+        .collect();
+    let server = Server::new(|seen, number| match number {
+        0 => refused(400, "Bad Request: ENTITIES_TOO_LONG", json!({})),
+        _ if seen.body["text"].as_str().unwrap().matches("<a ").count() > 100 => {
+            refused(400, "too many", json!({}))
+        }
+        _ => sent(number),
+    });
+    World::with("post_commands: apx telegram send --format markdown - < digest")
+        .telegram(&server)
+        .file("digest", digest)
+        .run("ok");
+    assert_eq!(
+        server.texts()[1..]
+            .concat()
+            .matches("https://example.org/")
+            .count(),
+        300
+    );
+}
+
+#[test]
+fn a_watchdog_with_nothing_to_say_sends_nothing_and_colours_are_left_out() {
+    let server = Server::telegram();
+    let world =
+        World::with("kind: shell\nspec: { command: cat problems }\npost_commands: apx send")
+            .telegram(&server);
+    for problems in ["", "APX_SKIP\n", "\x1b[31mFAIL\x1b(B\x1b[0m disk\n"] {
+        world.file("problems", problems).run("ok");
+    }
+    assert_eq!(server.texts(), ["FAIL disk"]);
+    world
+        .routine("job", "post_commands: apx send \"$MISSPELT\"")
+        .run("error");
+}
+
+#[test]
+fn a_chat_that_has_moved_gets_one_note() {
+    let server = Server::script([
+        refused(400, "upgraded", json!({ "migrate_to_chat_id": -10099 })),
+        sent(1),
+    ]);
+    let world = World::with("post_commands: apx send").telegram(&server);
+    contains(world.run("ok"), "42 has moved to -10099");
+    assert!(!world.run("ok").to_string().contains("moved"));
+}
+
+#[test]
+fn a_dry_run_shows_the_parts_as_they_would_go() {
+    let server = Server::script([accepted()]);
+    let world = world(
+        "post_commands: apx send --to a --title News - < text",
+        DISCORD,
+        [&server, &server],
+    );
+    let run = world
+        .file("text", "word ".repeat(500))
+        .ends("routine run job --dry-run", "ok");
+    let parts = array(&run["previews"][1]["parts"]);
+    assert!(parts.len() == 2 && parts[0].as_str().unwrap().starts_with("**News**\n\nword"));
+    assert_eq!(
+        (&*steps(&run), server.count()),
+        ("handler:ok post-1:held", 0)
+    );
+}
+
+#[test]
+fn between_holds_a_delivery_and_not_the_next_slot() {
+    let at = |hours| {
+        (jiff::Timestamp::now() + jiff::SignedDuration::from_hours(hours))
+            .strftime("%H:%M")
+            .to_string()
+    };
+    let yaml = |window: String| {
+        format!(
+            "schedule: every:1s\npost_commands:\n- {{ run: echo x >> log, between: '{window}' \
+             }}\n- echo y >> log"
+        )
+    };
+    let world = World::with(&yaml(format!("{}-{}", at(2), at(3))));
+    let daemon = world.daemon();
+    let held = || {
+        world
+            .history("job")
+            .iter()
+            .filter(|run| run["reason"].to_string().contains("next step is due"))
+            .count()
+    };
+    eventually("two runs that rest", || held() >= 2);
+    daemon.stop();
+    assert_eq!(world.read("log"), "");
+    world
+        .routine("job", &yaml(format!("{}-{}", at(-1), at(1))))
+        .ends("run retry 1 --current", "ok");
+    assert_eq!(world.read("log"), "x\ny\n");
+}
