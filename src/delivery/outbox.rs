@@ -3,7 +3,9 @@
 use super::message::Message;
 use super::target::Target;
 use crate::error::{Result, failed};
-use crate::pipeline::{self, Attempt, Entry, Part, PartDetail, PartStatus, Progress, RunId, Seq};
+use crate::pipeline::{
+    self, Attempt, Entry, Part, PartDetail, PartStatus, Progress, Role, RunId, Seq,
+};
 use crate::store::{Db, Store};
 use crate::sys::{files, random};
 use crate::text;
@@ -51,8 +53,11 @@ impl<'a> Outbox<'a> {
             .into()
     }
 
-    pub(super) fn new_part(&self, message: &str, detail: PartDetail) -> Part {
+    pub(super) fn new_part(&self, message: &str, mut detail: PartDetail) -> Part {
         let attempt = self.step.map_or(0, |step| step.attempt);
+        detail
+            .needed_by
+            .extend((!detail.is_optional).then_some(attempt));
         Part {
             message: message.into(),
             number: 1,
@@ -154,8 +159,23 @@ impl<'a> Outbox<'a> {
             return Ok(None);
         };
         let is_same_work = |other: Entry<&Attempt>| {
-            let other = &other.data.intent;
-            other.id == own.id && other.role == own.role && other.command == own.command
+            let intent = &other.data.intent;
+            // A person who has a finished send run again wants the message as it would be now.
+            let is_to_be_redone = other.data.end() == Some(&pipeline::End::Ok)
+                && journal
+                    .verdict(other.seq)
+                    .and_then(|verdict| verdict.happened())
+                    == Some(false);
+            let has_the_same_subject = match (intent.role, own.role) {
+                (Role::Post(then), Role::Post(now)) if then.draft.is_some() => {
+                    then.draft == now.draft
+                }
+                (then, now) => then == now,
+            };
+            intent.id == own.id
+                && intent.command == own.command
+                && has_the_same_subject
+                && !is_to_be_redone
         };
         let is_begun = |part: &Part| {
             part.may_have_arrived() && journal.attempt(part.attempt).is_some_and(is_same_work)
@@ -185,9 +205,8 @@ impl<'a> Outbox<'a> {
         let mut parts = self.store.read().parts(step.run)?;
         let mut seen = std::collections::HashSet::new();
         parts.retain(|part| {
-            is_ours(part.attempt)
+            part.detail.needed_by.iter().copied().any(is_ours)
                 && part.status != PartStatus::Sent
-                && !part.detail.is_optional
                 && seen.insert(part.message.clone())
         });
         let stored = |part: &Part| {

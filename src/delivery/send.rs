@@ -133,6 +133,10 @@ pub async fn resend(outbox: &Outbox<'_>, settings: &Settings) -> Result<Vec<Repo
                 target.name
             ));
         }
+        let message = Message {
+            is_optional: false,
+            ..message
+        };
         reports.extend(send(outbox, settings, &[target], &message).await?);
     }
     Ok(reports)
@@ -148,7 +152,9 @@ async fn refuse(
     let entry = |target: &Target| {
         let detail = PartDetail {
             channel: target.name.clone(),
-            is_optional: message.is_optional,
+
+            // One target's fault has kept it from the others too, which is more than was optional.
+            is_optional: message.is_optional && targets.len() == 1,
             error: Some(cause.clone()),
             ..PartDetail::default()
         };
@@ -444,8 +450,23 @@ impl Sender<'_> {
         })
     }
 
+    /// A server may quote the path that it was asked for, which in a webhook is the secret.
     fn cause(&self, failure: &Failure) -> String {
-        text::excerpt(&self.settings.mask.text(failure.cause()), 400)
+        let segments = self
+            .channel
+            .server()
+            .split(['/', '?', '&', '='])
+            .skip(3)
+            .filter(|segment| segment.len() >= crate::text::mask::MIN_MASKED);
+        let cause = segments.fold(
+            self.settings.mask.text(failure.cause()),
+            |cause, segment| {
+                cause
+                    .replace(&format!("/{segment}"), "/…")
+                    .replace(&format!("={segment}"), "=…")
+            },
+        );
+        text::excerpt(&cause, 400)
     }
 
     fn error(&self) -> Error {

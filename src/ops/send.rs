@@ -76,6 +76,7 @@ fn why_quiet(outbox: &Outbox, text: &str, request: &Request) -> Result<Option<&'
     let is = |name: &str, value: &str| std::env::var(name).is_ok_and(|found| found == value);
     let text = text.trim();
     Ok(match text {
+        "" if !request.files.is_empty() && std::env::var_os("APX_NOTICE").is_some() => None,
         "" if is("APX_SKIPPED", "1") => Some("the text is empty, since the handler was skipped"),
         "" if is("APX_STATUS", "error") => Some("the text is empty, since the run has failed"),
         "" if !request.files.is_empty() => None,

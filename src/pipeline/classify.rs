@@ -110,7 +110,9 @@ pub fn classify(record: &Record, observed: Observation, now: Timestamp) -> Vec<C
     let mut end = end_of(&record.journal, running, &observed.seen);
     let mut notes = observed.notes;
     let is_accounted_for = intent.is_bare_send() && !observed.left_processes;
-    let unsent = unsent_part(&record.parts, attempt).filter(|_| !intent.only_sends);
+    // A send's own exit code is true. Only a script can end well with a message unsent.
+    let unsent =
+        unsent_part(&record.parts, attempt).filter(|_| !intent.only_sends || end != End::Ok);
     // The outbox knows better than an exit code, which `|| true` can hide.
     end = match (lost_parts(&record.parts, attempt).next(), unsent, end) {
         (Some(_), _, End::Unknown(cause)) if cause.kind == CauseKind::CutOff => End::Unknown(cause),

@@ -40,6 +40,8 @@ pub struct PartDetail {
     pub content: Option<String>,
     /// Its refusal does not fail the run.
     pub is_optional: bool,
+    /// The attempts that need it to arrive.
+    pub needed_by: Vec<Seq>,
     /// The first of the tries whose answers were lost.
     pub first_try: Option<Try>,
     /// The service's id for what arrived.
@@ -188,13 +190,25 @@ pub fn take_up(earlier: &[Part], fresh: Vec<Part>) -> Option<Vec<Part>> {
                 && (old.detail.content.is_none() || old.detail.content == new.detail.content)
         })
     };
-    let merge = |new: &Part| match gone.iter().find(|old| old.number == new.number) {
-        Some(old) if old.status == PartStatus::Sent => (*old).clone(),
-        Some(old) => Part {
-            attempt: new.attempt,
-            ..(*old).clone()
-        },
-        None => new.clone(),
+    let merge = |new: &Part| {
+        let Some(old) = earlier
+            .iter()
+            .filter(is_of_it)
+            .find(|old| old.number == new.number)
+        else {
+            return new.clone();
+        };
+        let mut part = match old.status {
+            PartStatus::Sent => return old.clone(),
+            PartStatus::Unknown => Part {
+                attempt: new.attempt,
+                ..old.clone()
+            },
+            PartStatus::NotSent => new.clone(),
+        };
+        part.detail.needed_by = [&old.detail.needed_by[..], &new.detail.needed_by].concat();
+        part.detail.needed_by.dedup();
+        part
     };
     gone.iter()
         .all(fits)
@@ -240,9 +254,9 @@ pub(super) fn only_optional_failed(parts: &[Part], attempt: Seq) -> bool {
 
 /// How much of this attempt's messages has or may have gone, if that is not all.
 pub(super) fn half_sent(parts: &[Part], attempt: Seq) -> Option<String> {
-    let own = parts
-        .iter()
-        .filter(|part| part.attempt == attempt && !part.detail.is_optional);
+    let own = parts.iter().filter(|part| {
+        part.attempt == attempt && (!part.detail.is_optional || part.may_have_arrived())
+    });
     let totals: std::collections::HashMap<&str, u32> =
         own.map(|part| (&*part.message, part.total)).collect();
     let total: u32 = totals.values().sum();

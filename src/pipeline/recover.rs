@@ -50,8 +50,7 @@ pub fn abandon(
         };
         let outcome = Outcome {
             output: remains.output,
-            left_messages: !attempt.data.intent.only_sends
-                && unsent_part(&record.parts, attempt.seq).is_some(),
+            left_messages: unsent_part(&record.parts, attempt.seq).is_some(),
             ..Outcome::new(cut_off(effect), now)
         };
         journal.complete(attempt.seq, outcome.clone());

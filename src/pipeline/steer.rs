@@ -270,7 +270,22 @@ fn rule_on_done(record: &Record, attempt: Entry<&Attempt>) -> (Ruling, String) {
             record.journal.verdict(attempt.seq),
             Some(Verdict::Person(_))
         );
+    let exit_code = attempt
+        .data
+        .outcome
+        .as_ref()
+        .and_then(|outcome| outcome.exit_code)
+        .unwrap_or(0);
     match half_sent(&record.parts, attempt.seq) {
+        None if answered.is_some() && exit_code != 0 && !intent.only_sends => (
+            Ruling::AskAgain,
+            format!(
+                "{} exited with {exit_code} after that message, so the rest of it may not have \
+                 run; running it again would repeat all but the message, unless its text has \
+                 changed",
+                intent.id
+            ),
+        ),
         None => (Ruling::Done, "it had happened".into()),
         Some(parts) if intent.only_sends => (
             Ruling::RunAgain,

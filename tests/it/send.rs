@@ -298,3 +298,67 @@ fn between_holds_a_delivery_and_not_the_next_slot() {
         .ends("run retry 1 --current", "ok");
     assert_eq!(world.read("log"), "x\ny\n");
 }
+
+#[test]
+fn no_word_on_one_part_stands_for_the_rest() {
+    let long = "word ".repeat(500);
+    for (post, answers) in [
+        ("{ run: apx send --to a < text, confirm: 'true' }", 0),
+        ("apx send --to a --optional < text", 1),
+        ("apx send --to a one && apx send --to a two", 2),
+    ] {
+        let server = Server::script([Answer::Drop, accepted()]);
+        let world = world(
+            &format!("post_commands: {post}"),
+            DISCORD,
+            [&server, &server],
+        );
+        world.file("text", &long).apx("routine run job");
+        for verdict in ["--done", "--not-done"].into_iter().take(answers) {
+            world.apx(&format!("run resolve 1 {verdict}"));
+        }
+        assert_eq!(
+            (&world.history("job")[0]["status"], server.count()),
+            (&json!("ok"), 2),
+            "{post}"
+        );
+    }
+}
+
+#[test]
+fn an_optional_send_does_not_excuse_the_same_message_where_it_is_needed() {
+    let no = Server::script([Answer::Raw(
+        404,
+        String::new(),
+        "Cannot POST /webhooks/1/made-up".into(),
+    )]);
+    let world = world(
+        "post_commands:\n- apx send --to a; true\n- { run: apx send --to a --optional, when: \
+         always }",
+        DISCORD,
+        [&no, &no],
+    );
+    world.run("error");
+    assert!(
+        !world
+            .ends("run retry 1", "error")
+            .to_string()
+            .contains("made-up")
+    );
+}
+
+#[test]
+fn a_send_that_ran_for_a_failure_does_not_send_the_draft_again_once_that_is_mended() {
+    let server = Server::script([accepted()]);
+    let world = world(
+        "post_commands:\n- test -e mended\n- { run: apx send --to a --file log, when: always }",
+        DISCORD,
+        [&server, &server],
+    );
+    world.file("log", "one").run("error");
+    world
+        .file("log", "two")
+        .file("mended", "")
+        .ends("run retry 1", "ok");
+    assert_eq!(server.count(), 2);
+}
