@@ -9,6 +9,7 @@ mod cli;
 mod daemon;
 mod delivery;
 mod error;
+mod feed;
 mod import;
 mod model;
 mod ops;

@@ -46,7 +46,7 @@ fn main() {
         .skip(1)
         .filter(|argument| !argument.starts_with('-'))
         .collect();
-    let parts: [(&str, Part); 9] = [
+    let parts: [(&str, Part); 10] = [
         ("start", start),
         ("idle", idle),
         ("burst", burst),
@@ -56,6 +56,7 @@ fn main() {
         ("views", views),
         ("scaling", pressure::scaling),
         ("stalls", pressure::stalls),
+        ("items", pressure::items),
     ];
     for (_, part) in parts
         .iter()

@@ -173,7 +173,13 @@ fn heartbeat_beside(what: &str, routine: Value, model: &str, work: impl FnOnce(&
 }
 
 pub fn stalls(_: &[Product]) {
-    let branch = |key: &str| json!({ "type": "object", "required": [key], "properties": { "next": { "$ref": "#" } } });
+    let branch = |key: &str| {
+        json!({
+            "type": "object",
+            "required": [key],
+            "properties": { "next": { "$ref": "#" } },
+        })
+    };
     let nested = format!("{}1{}", "{\"next\":".repeat(20), "}".repeat(20));
     let many = format!("[{}1]", "1,".repeat(999_999));
     let replies = [
@@ -201,4 +207,38 @@ pub fn stalls(_: &[Product]) {
     heartbeat_beside("15,000 files arriving", watching(), NO_MODEL, |scheduler| {
         _ = arrive(scheduler, 15_000)
     });
+}
+
+/// The worst listing: the first of a day, which marks each listed key and looks for old ones.
+pub fn items(_: &[Product]) {
+    let mut routine = following("r0", "touch done/0");
+    routine["items"] = json!({ "from": "cat list" });
+    let scheduler = start(&[manual(), routine]);
+    let list: String = (0..10_000)
+        .map(|number| format!("https://example.org/{}\n", number * 101))
+        .collect();
+    fs::write(scheduler.project().join("list"), list).unwrap();
+    let today = now() as i64 / 86_400;
+    let remember = format!(
+        "INSERT INTO item_sources (project, routine, positions, listed_on) SELECT name, 'r1', 1000000, 0 FROM projects;
+        WITH RECURSIVE n(i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM n WHERE i < 999999)
+        INSERT INTO items SELECT 1, 'https://example.org/' || i, i, 'done', 0, NULL, {today} - 1, NULL FROM n;
+        PRAGMA wal_checkpoint(TRUNCATE)"
+    );
+    rusqlite::Connection::open(scheduler.state().join("apx.db"))
+        .unwrap()
+        .execute_batch(&remember)
+        .unwrap();
+    let began = now();
+    scheduler.run(&["routine", "run", "r0"]);
+    until("the listing", || {
+        scheduler.project().join("done/0").exists()
+    });
+    let took = now() - began;
+    let peak = scheduler.memory("VmHWM");
+    println!(
+        "10,000 items against 1,000,000 keys: {:.0} ms and {peak:.1} MiB, target 1,000 and 50 {}",
+        took * 1000.0,
+        verdict(took <= 1.0 && peak <= 50.0)
+    );
 }

@@ -15,6 +15,7 @@ pub fn render(page: &Page, project: &str, name: &str, before: Option<i64>) -> Re
     let project = page.db.project(page.home, project)?;
     let mut runs = page.db.runs(
         Filter {
+            item: None,
             project: Some(&project.name),
             routine: Some(name),
             status: None,

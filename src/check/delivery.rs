@@ -32,7 +32,7 @@ pub fn warnings(project: &Project, routine: &Routine, mask: &Mask) -> Vec<String
         let minds_status = ["APX_STATUS", "APX_ERROR", "apx send", "apx telegram send"]
             .iter()
             .any(|word| post.run.contains(word));
-        post.when.is_none() && !routine.has_gates() && !minds_status
+        post.when.is_none() && !routine.has_gates() && routine.items.is_none() && !minds_status
     };
     for post in routine.post_commands.iter().filter(is_blind) {
         warnings.push(format!(

@@ -5,3 +5,5 @@ pub mod delivery;
 pub mod doctor;
 pub mod launchd;
 pub mod preflight;
+
+pub mod repository;

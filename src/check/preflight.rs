@@ -76,6 +76,20 @@ pub fn check(
              write `**/*.py` for any depth"
         ));
     }
+    // A step with no model of its own takes the handler's, if that is not a coding agent.
+    let has_own_model = |spec: &&ModelSpec| {
+        spec.model.is_some()
+            || routine
+                .model()
+                .is_none_or(|handler| handler.runtime().is_some())
+    };
+    for spec in routine
+        .models()
+        .skip(routine.model().iter().len())
+        .filter(has_own_model)
+    {
+        check_model(project, routine, spec, settings, &mut found);
+    }
     if let Some(spec) = routine.model() {
         check_model(project, routine, spec, settings, &mut found);
         programs.extend(
@@ -159,7 +173,7 @@ fn check_model(
         Err(error) => return found.errors.push(error.to_string()),
     };
     let in_dollars = routine.budget.has_dollars() || settings.config.budget.has_dollars();
-    if let Some(runtime) = routine.agent().and_then(|agent| agent.runtime.as_ref()) {
+    if let Some(runtime) = spec.runtime() {
         found.errors.extend(
             agent::runtime::price(runtime, spec.model.as_deref(), settings, in_dollars).err(),
         );

@@ -19,6 +19,7 @@ const ONLY_LOOK: &[&str] = &[
     "daemon service-status",
     "daemon status",
     "doctor",
+    "feed",
     "log",
     "man",
     "project list",

@@ -46,14 +46,22 @@ pub async fn restore(context: &Context, file: &Path) -> Result<Code> {
     refuse_project(context)?;
     let Restored {
         manifest,
-        in_doubt,
+        settled: restore::Settled { in_doubt, paused },
         replaced,
     } = restore::restore(&context.home, file).await?;
     let ids: Vec<String> = in_doubt.iter().map(ToString::to_string).collect();
-    let value = json!({
-        "taken_at": manifest.taken_at,
-        "secrets": manifest.has_secrets,
-        "unknown": ids,
+    let paused: Vec<String> = paused
+        .iter()
+        .map(|(project, routine)| format!("{project}/{routine}"))
+        .collect();
+    if !paused.is_empty() {
+        crate::sys::term::hint!(
+            "paused until `apx resume`, since the old home may have delivered their items: {}",
+            paused.join(", ")
+        );
+    }
+    let value = json!({ "taken_at": manifest.taken_at, "secrets": manifest.has_secrets, "unknown": ids,
+        "paused": paused,
         "replaced": replaced,
     });
     context.report(value, || {

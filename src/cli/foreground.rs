@@ -140,6 +140,44 @@ pub fn who() -> Decider {
 
 /// Carries a run as far as it goes, and reports it.
 pub async fn carry(context: &Context, runner: &Runner, run: Run) -> Result<Code> {
+    let detail = see_through(context, runner, run).await?;
+    if context.json {
+        term::json(&detail.json());
+    }
+    runner.pings.finish(SECOND * 2).await;
+    Ok(detail.run.status().exit_code())
+}
+
+/// The same for a run that gives each item a run of its own. In JSON it is the worst of them, with
+/// all under `runs`.
+pub async fn carry_each(context: &Context, runner: &Runner, first: Run) -> Result<Code> {
+    let db = runner.store.read();
+    let id = first.id;
+    let mut all = vec![see_through(context, runner, first).await?];
+    for other in crate::ops::runs::of_further_items(db, &db.run(id)?)? {
+        all.push(see_through(context, runner, db.run(other)?).await?);
+    }
+    let badness = |detail: &&RunDetail| {
+        let status = detail.run.status();
+        (
+            status == Status::Unknown,
+            status.exit_code() == 1,
+            status.exit_code(),
+            status == Status::Ok,
+        )
+    };
+    let worst = all.iter().max_by_key(badness).unwrap_or(&all[0]);
+    if context.json {
+        let mut value = worst.json();
+        value["runs"] = all.iter().map(RunDetail::json).collect();
+        term::json(&value);
+    }
+    runner.pings.finish(SECOND * 2).await;
+    Ok(worst.run.status().exit_code())
+}
+
+/// Prints the result, unless that is to be JSON.
+async fn see_through(context: &Context, runner: &Runner, run: Run) -> Result<RunDetail> {
     let run = runner.see_through(run).await?;
     runner.tell_about(&run).await?;
     let db = runner.store.read();
@@ -157,9 +195,7 @@ pub async fn carry(context: &Context, runner: &Runner, run: Run) -> Result<Code>
         }
     }
     let detail = RunDetail::load(db, run)?;
-    if context.json {
-        term::json(&detail.json());
-    } else {
+    if !context.json {
         print_output(&detail)?;
         conclude(&detail.run, &format!("run {}", detail.run.id));
         // A doubt's error already names its two commands.
@@ -169,8 +205,7 @@ pub async fn carry(context: &Context, runner: &Runner, run: Run) -> Result<Code>
             }
         }
     }
-    runner.pings.finish(SECOND * 2).await;
-    Ok(detail.run.status().exit_code())
+    Ok(detail)
 }
 
 /// The suggested commands, each with a comment where its flag is not plain.
@@ -206,7 +241,13 @@ pub fn conclude(run: &Run, name: &str) {
     };
     let why = run.error().or(run.reason().map(Into::into));
     let why = why.map_or(String::new(), |why| format!(": {}", text::printable(&why)));
-    hint!("{name} of {}: {status}{took}{spent}{why}", run.routine);
+    let item = run.item.as_ref().map_or(String::new(), |key| {
+        format!(" [{}]", text::excerpt(key, 60))
+    });
+    hint!(
+        "{name} of {}{item}: {status}{took}{spent}{why}",
+        run.routine
+    );
 }
 
 pub fn print_output(detail: &RunDetail) -> Result<()> {

@@ -9,6 +9,7 @@ mod conventions;
 mod daemon;
 mod doctor;
 mod editor;
+mod feed;
 mod first_tries;
 mod foreground;
 mod import;
@@ -107,6 +108,11 @@ enum Command {
     Log(log::Args),
     /// Find out why nothing happened
     Doctor,
+    /// Print the entries of RSS, Atom and JSON feeds as lines of JSON, oldest first
+    Feed {
+        #[arg(value_name = "URL|FILE", required = true)]
+        sources: Vec<String>,
+    },
     /// Send a message. Within a run and its retries, it goes to each channel once
     Send(send::Args),
     /// List and try the channels that `apx send` reaches
@@ -222,6 +228,7 @@ impl Command {
             Self::Usage(args) => usage::run(context, args).await,
             Self::Log(args) => log::run(context, args).await,
             Self::Doctor => doctor::run(context),
+            Self::Feed { sources } => feed::run(context, &sources).await,
             Self::Send(args) => send::run(context, args).await,
             Self::SendOutbox => send::resend(context).await,
             Self::Channel(command) => channel::run(context, command).await,

@@ -216,6 +216,7 @@ pub fn keep_text_as_text(mut arguments: Vec<OsString>) -> Vec<OsString> {
             "APX_LLM_OUTPUT",
             "APX_PRE_OUTPUT",
             "APX_TRIGGER_PAYLOAD",
+            "APX_ITEM",
         ]
         .iter()
         .any(|start| name.starts_with(start))

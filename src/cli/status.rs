@@ -98,6 +98,9 @@ fn print(overview: &Overview) {
         );
     }
     print_paused(overview);
+    for remark in overview.remarks() {
+        say!("\n{remark}");
+    }
     let usage = &overview.usage;
     let spent = if usage.calls > 0 {
         format!(

@@ -3,6 +3,7 @@
 pub mod approval;
 pub mod backup;
 pub mod import;
+pub mod items;
 pub mod pause;
 pub mod projects;
 pub mod restore;

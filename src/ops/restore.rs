@@ -20,10 +20,16 @@ use std::path::{Component, Path, PathBuf};
 
 pub struct Restored {
     pub manifest: Manifest,
-    /// The runs that are now `unknown`.
-    pub in_doubt: Vec<RunId>,
+    pub settled: Settled,
     /// The folder that has what stood in the way.
     pub replaced: Option<PathBuf>,
+}
+
+pub struct Settled {
+    /// The runs that are now `unknown`.
+    pub in_doubt: Vec<RunId>,
+    /// Each project and routine with `items`.
+    pub paused: Vec<(String, String)>,
 }
 
 pub(super) fn manifest(backup: &Path) -> Result<Manifest> {
@@ -62,13 +68,13 @@ pub async fn restore(home: &Home, backup: &Path) -> Result<Restored> {
         ),
         false => spoilt(error.to_string()),
     })?;
-    let in_doubt = settle(&scratch.join("state"), &manifest).await?;
+    let settled = settle(home, &scratch, &manifest).await?;
     let _no_daemon = DaemonLock::acquire(&home.state)?;
     require_no_history(home)?;
     let replaced = move_in(home, &scratch)?;
     Ok(Restored {
         manifest,
-        in_doubt,
+        settled,
         replaced,
     })
 }
@@ -154,10 +160,39 @@ fn is_expected(name: &Path) -> bool {
     stays_inside && places.iter().any(|place| name.starts_with(place))
 }
 
-async fn settle(state: &Path, manifest: &Manifest) -> Result<Vec<RunId>> {
-    let store = Store::open(state)?;
+/// Those that have listed items, and those whose files now have `items`.
+fn routines_with_items(home: &Home, unpacked: &Path, db: &Db) -> Result<Vec<(String, String)>> {
+    let mut routines = db.item_sources()?;
+    for project in db.projects(home)? {
+        let folder = if project.is_personal() {
+            unpacked.join("config/routines")
+        } else {
+            project.routines()
+        };
+        let with_items = |name: &str, loaded: Result<crate::settings::routine_files::Loaded>| {
+            loaded
+                .ok()?
+                .routine
+                .source()
+                .map(|_| (project.name.clone(), name.to_owned()))
+        };
+        routines.extend(
+            crate::settings::routine_files::load_all(&folder, with_items)
+                .into_iter()
+                .flatten()
+                .flatten(),
+        );
+    }
+    routines.sort();
+    routines.dedup();
+    Ok(routines)
+}
+
+async fn settle(home: &Home, unpacked: &Path, manifest: &Manifest) -> Result<Settled> {
+    let store = Store::open(&unpacked.join("state"))?;
     store.read().check_integrity()?;
     let taken_at = manifest.taken_at.to_string();
+    let paused = routines_with_items(home, unpacked, store.read())?;
     store
         .write(move |db| {
             let now = clock::now();
@@ -174,7 +209,19 @@ async fn settle(state: &Path, manifest: &Manifest) -> Result<Vec<RunId>> {
             if !Pause::of(&db.pause_orders()?, "", "", now).is_active() {
                 db.save_pause(&PauseScope::default(), now, Some(now))?;
             }
-            db.forget_machine(&taken_at).map(|()| in_doubt)
+            // The old home may have delivered items that this one takes for new.
+            for (project, routine) in paused.clone() {
+                db.save_pause(
+                    &PauseScope {
+                        project: Some(project),
+                        routine: Some(routine),
+                    },
+                    now,
+                    None,
+                )?;
+            }
+            db.forget_machine(&taken_at)
+                .map(|()| Settled { in_doubt, paused })
         })
         .await
 }

@@ -6,7 +6,7 @@ use crate::pipeline::steer::{self, Resolve, Retry};
 use crate::pipeline::{Decider, Run, RunId, Status};
 use crate::runner::{RoutineSnapshot, Runner, commit, intake, recover, setup};
 use crate::settings::routine_files;
-use crate::store::{Db, Filter, Store, StoredOutput};
+use crate::store::{Db, Filter, Store};
 use crate::sys::clock;
 use crate::sys::process::lock::Owner;
 use crate::text::blob::Blob;
@@ -36,12 +36,12 @@ pub enum Verdict {
 pub async fn start(
     runner: &Runner,
     routine: RoutineSnapshot,
-    payload: Option<StoredOutput>,
+    manual: intake::Manual,
 ) -> Result<Run> {
     let lease = runner.leases.issue();
     runner
         .store
-        .write(move |db| intake::start(db, &routine, payload.as_ref(), lease))
+        .write(move |db| intake::start(db, &routine, &manual, lease))
         .await
 }
 
@@ -112,7 +112,8 @@ pub async fn resolve(
 }
 
 /// Stops a run, or closes one that waits. A run that has ended only loses its place in `status`,
-/// for an alert or an event that failed. It still runs if its runner has not stopped it within 20 seconds.
+/// for an alert or an event that failed, and its items are done. It still runs if its runner has
+/// not stopped it within 20 seconds.
 pub async fn cancel(store: &Store, id: RunId) -> Result<Run> {
     let run = store.read().run(id)?;
     if run.ending().is_some() && dismiss(store, &run).await? && run.status() != Status::Unknown {
@@ -135,14 +136,36 @@ pub async fn cancel(store: &Store, id: RunId) -> Result<Run> {
 }
 
 async fn dismiss(store: &Store, run: &Run) -> Result<bool> {
-    let run = run.clone();
+    let id = run.id;
     store
         .write(move |db| {
-            db.update_routine(&run.project, run.subject(), |state| {
-                state.health.dismiss(run.id)
-            })
+            let run = db.run(id)?;
+            let has_failed = matches!(run.status(), Status::Error | Status::Expired);
+            let held_items = has_failed && crate::runner::items::give_up(db, id)?;
+            Ok(db.update_routine(&run.project, run.subject(), |state| {
+                state.health.dismiss(id)
+            })? || held_items)
         })
         .await
+}
+
+/// The runs for the items that `first` has listed, and any that an earlier listing left waiting.
+/// A daemon may have taken some up already.
+pub fn of_further_items(db: &Db, first: &Run) -> Result<Vec<RunId>> {
+    let is_for_an_item = |run: &Run| run.trigger == crate::pipeline::Trigger::Item;
+    let waiting = db
+        .unfinished(&first.project, &first.routine)?
+        .into_iter()
+        .filter(|run| is_for_an_item(run) && !run.has_begun());
+    let mut ids: std::collections::BTreeSet<RunId> = waiting.map(|run| run.id).collect();
+    // One listing starts at most a thousand.
+    let later = db
+        .runs(Filter::routine(&first.project, &first.routine), 1100)?
+        .into_iter()
+        .rev()
+        .filter(|run| run.id > first.id && is_for_an_item(run));
+    ids.extend(later.map(|run| run.id));
+    Ok(ids.into_iter().collect())
 }
 
 /// A routine's runs that are `unknown`, oldest first.

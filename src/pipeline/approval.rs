@@ -13,6 +13,8 @@ pub enum Decision {
     /// Approves this text instead, if it passes the checks.
     Edit(Blob),
     Reject(Option<String>),
+    /// Asks the model for another draft, with this wish.
+    Redraft(String),
 }
 
 pub fn ask(journal: &Journal, question: Question) -> Vec<Change> {
@@ -24,9 +26,12 @@ pub fn ask(journal: &Journal, question: Question) -> Vec<Change> {
 }
 
 /// What becomes of an older run that still waits, once the run `newer` asks about its own draft.
-/// A run with a payload answers an event of its own, so it neither replaces nor is replaced.
+/// A run with a payload or items has work of its own, so it neither replaces nor is replaced.
 pub fn supersede(older: &Journal, newer: &Journal, newer_id: RunId) -> Vec<Change> {
-    if older.payload_digest().is_some() || newer.payload_digest().is_some() {
+    if [older, newer]
+        .iter()
+        .any(|journal| journal.payload_digest().is_some() || journal.claim().is_some())
+    {
         return Vec::new();
     }
     let why = format!("was superseded by run {newer_id}");
@@ -55,7 +60,12 @@ pub fn decide(
         .filter(|asked| asked.seq == approval)
         .ok_or_else(|| not_waiting(run))?;
     let rests = matches!(run.state, RunState::AwaitingApproval { .. });
-    let is_edit = matches!(decision, Decision::Edit(_));
+    let is_edit = matches!(decision, Decision::Edit(_) | Decision::Redraft(_));
+    let draft = asked.data.draft;
+    let is_a_models = journal
+        .attempt(draft)
+        .and_then(|attempt| attempt.data.outcome.as_ref())
+        .is_some_and(|outcome| outcome.model.is_some());
     // An edit whose checks are running would otherwise take this answer for its own.
     let has_pending_edit = journal.of_step("handler").any(|draft| draft.seq > approval);
     if has_pending_edit || (is_edit && !rests) {
@@ -65,8 +75,15 @@ pub fn decide(
         return Err(Refusal::DraftAlreadyReleased { run: run.id });
     }
     let close = |answer| Event::ApprovalClosed { approval, answer };
+    let mut changes = Vec::new();
     let event = match decision {
         _ if now >= asked.data.expires => close(Answer::Expired),
+        Decision::Redraft(_) if !is_a_models => return Err(Refusal::NoWriter { run: run.id }),
+        Decision::Redraft(wish) => {
+            let cause = format!("was sent back by {}: {wish}", decider.by);
+            changes.push(Change::Append(Event::SentBack { draft, wish }));
+            close(Answer::Rejected { decider, cause })
+        }
         Decision::Edit(text) => Event::DraftEdited(Edit { text, decider }),
         Decision::Approve => close(Answer::Approved {
             decider,
@@ -78,7 +95,7 @@ pub fn decide(
             close(Answer::Rejected { decider, cause })
         }
     };
-    let mut changes = vec![Change::Append(event)];
+    changes.push(Change::Append(event));
     // A run that is still sending its notices finds the answer in its journal.
     changes.extend(rests.then_some(Change::Transition(Transition::Decide)));
     Ok(changes)

@@ -35,9 +35,15 @@ pub struct Intent {
 /// A step's place in the run, with the entry of the journal that the step is about.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Role {
+    /// Lists the items.
+    Items,
     Pre,
     Handler,
     Check {
+        draft: Seq,
+    },
+    /// Turns the draft into what a person is asked about.
+    Show {
         draft: Seq,
     },
     /// Tells a person that an approval waits.

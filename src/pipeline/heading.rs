@@ -5,9 +5,9 @@ use crate::text::words;
 
 words!(Phase {
     Trigger = "trigger",
-    Pre = "pre",
+    Items = "items", Pre = "pre",
     Handler = "handler",
-    Verify = "verify",
+    Verify = "verify", Show = "show",
     Approval = "approval",
     Notify = "notify",
     Post = "post",
@@ -42,6 +42,8 @@ pub struct Heading {
 impl Role {
     pub fn phase(self) -> Phase {
         match self {
+            Self::Items => Phase::Items,
+            Self::Show { .. } => Phase::Show,
             Self::Pre => Phase::Pre,
             Self::Handler => Phase::Handler,
             Self::Check { .. } => Phase::Verify,
@@ -88,6 +90,8 @@ impl Event {
             Self::Notice(notice) => heading(notice.kind.as_str(), Phase::Trigger, StepStatus::Ok),
             Self::Restored => heading("restore", Phase::Trigger, StepStatus::Unknown),
             Self::Payload { .. } => heading("payload", Phase::Trigger, StepStatus::Ok),
+            Self::Claimed(_) => heading("claim", Phase::Trigger, StepStatus::Ok),
+            Self::SentBack { .. } => heading("redraft", Phase::Amendment, StepStatus::Ok),
             Self::Began => heading("start", Phase::Trigger, StepStatus::Ok),
             Self::Attempt(attempt) => {
                 let status = attempt.end().map_or(StepStatus::Running, End::status);

@@ -37,7 +37,12 @@ pub struct Health {
     pub ping: PingRecord,
     /// Why its file trigger cannot watch.
     pub watch_problem: Option<String>,
-    /// Runs that failed with a webhook's or a file's event. A later event does not do their work.
+    /// Changes that its file trigger took for the routine's own writes.
+    pub held_back: Option<String>,
+    /// It was stopped because its own runs kept firing its file trigger.
+    pub kept_starting_itself: bool,
+    /// Runs that failed with a webhook's or a file's event, or with an item. Another one does not
+    /// do their work.
     pub failed_events: Vec<RunId>,
 }
 
@@ -107,7 +112,8 @@ impl Health {
 
     pub(super) fn note_event_ending(&mut self, run: &Run) {
         self.failed_events.retain(|id| *id != run.id);
-        let has_own_work = matches!(run.trigger, Trigger::Webhook | Trigger::File);
+        let has_own_work =
+            matches!(run.trigger, Trigger::Webhook | Trigger::File) || run.item.is_some();
         if has_own_work && matches!(run.status(), Status::Error | Status::Expired) {
             self.failed_events.push(run.id);
         }

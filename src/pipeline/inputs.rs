@@ -1,7 +1,7 @@
 //! What a step is given: the draft, earlier outputs, and the run's status so far.
 
 use super::advice::explain;
-use super::{Attempt, End, Entry, Output, Role, RunId, Situation, Work};
+use super::{Attempt, End, Entry, Event, Output, Role, RunId, Situation, Work};
 use crate::text;
 
 /// The limit of `APX_ERROR`, in bytes.
@@ -22,9 +22,11 @@ impl<'a> Situation<'a> {
         let so_far = &work.so_far;
         let mut inputs = Inputs::default();
         let draft = match work.role {
-            Role::Check { .. } | Role::Notify { .. } => Some(so_far.results.draft),
+            Role::Check { .. } | Role::Show { .. } | Role::Notify { .. } => {
+                Some(so_far.results.draft)
+            }
             Role::Post(_) | Role::Confirm { .. } => Some(so_far.released),
-            Role::Pre | Role::Handler | Role::Alert { .. } => None,
+            Role::Items | Role::Pre | Role::Handler | Role::Alert { .. } => None,
         };
         if let Some(draft) = draft {
             inputs.draft = draft.and_then(|seq| self.journal.output(seq));
@@ -50,7 +52,18 @@ impl<'a> Situation<'a> {
                 ("APX_ERROR", text::bounded(&error, MAX_ERROR)),
             ]);
         }
-        if work.role != Role::Pre {
+        if let (Role::Notify { .. }, Some(draft)) = (work.role, so_far.results.draft) {
+            inputs.draft = self.journal.shown(draft).or(inputs.draft);
+        }
+        if let Some(claim) = self.journal.claim() {
+            let lines = Vec::from_iter(self.journal.items());
+            if let Some(key) = &claim.data.detail.key {
+                inputs.values.push(("APX_ITEM_KEY", key.clone()));
+                inputs.outputs.push(("APX_ITEM".into(), lines.clone()));
+            }
+            inputs.outputs.push(("APX_ITEMS".into(), lines));
+        }
+        if !matches!(work.role, Role::Items | Role::Pre) {
             inputs
                 .values
                 .push(("APX_PRE_EXIT", self.pre_exit().to_string()));
@@ -77,9 +90,15 @@ impl<'a> Situation<'a> {
         inputs
     }
 
+    /// A model step's reply is no part of them.
     pub fn pre_outputs(self) -> Vec<Output> {
-        self.pre_attempts()
-            .filter_map(|attempt| self.journal.output(attempt.seq))
+        let commands = self
+            .routine
+            .pre_commands
+            .iter()
+            .filter(|command| command.model.is_none());
+        commands
+            .filter_map(|command| self.journal.output(self.last_pre_attempt(&command.id)?.seq))
             .collect()
     }
 
@@ -102,12 +121,16 @@ impl<'a> Situation<'a> {
             .output(stand_in.map_or(attempt.seq, |verdict| verdict.seq()))
     }
 
-    /// The last draft that failed a check, with that check, for the model to correct.
-    pub fn failed_draft(self) -> Option<(Output, Entry<&'a Attempt>)> {
-        self.journal.attempts().rev().find_map(|check| {
+    /// The last draft that failed a check, with that check, or that a person sent back.
+    pub fn failed_draft(self) -> Option<(Output, Option<Entry<&'a Attempt>>)> {
+        self.journal.entries().iter().rev().find_map(|entry| {
+            if let Event::SentBack { draft, .. } = entry.data {
+                return Some((self.journal.output(draft)?, None));
+            }
+            let check = entry.attempt()?;
             match (check.data.intent.role, check.data.end()) {
                 (Role::Check { draft }, Some(End::Failed(_))) => {
-                    Some((self.journal.output(draft)?, check))
+                    Some((self.journal.output(draft)?, Some(check)))
                 }
                 _ => None,
             }

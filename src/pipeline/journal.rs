@@ -1,6 +1,7 @@
 //! What has happened in a run, in order. Entries are added and never changed: a decision about an
 //! earlier entry is a later entry that names it.
 
+use super::items::Claim;
 use super::{Attempt, CauseKind, Effect, End, Given, Notice, Outcome, Role};
 use crate::text::blob::Blob;
 use jiff::Timestamp;
@@ -27,6 +28,8 @@ pub enum Event {
         body: Blob,
         name: Option<String>,
     },
+    /// The items that the run works on, which may be none.
+    Claimed(Claim),
     /// The first entry of a run that only tells a person something.
     Notice(Notice),
     /// The run was not finished when a backup was taken, and may have gone on since.
@@ -53,6 +56,11 @@ pub enum Event {
     EditWithdrawn {
         edit: Seq,
         cause: String,
+    },
+    /// A person wants another draft in place of this one.
+    SentBack {
+        draft: Seq,
+        wish: String,
     },
     ApprovalAsked(Question),
     /// A dry run asks nobody.
@@ -189,6 +197,8 @@ impl Event {
             Self::Attempt(attempt) => Some(&attempt.intent.id),
             Self::HandlerSkipped { .. } | Self::DraftEdited(_) => Some("handler"),
             Self::ApprovalAsked(_) | Self::ApprovalHeld => Some("approval"),
+            // No id that a user can give has a dot.
+            Self::Claimed(_) => Some("items.claim"),
             Self::Payload { .. } => Some("payload"),
             _ => None,
         }
@@ -203,6 +213,7 @@ impl Event {
             },
             Self::ToolWrites { attempt } | Self::SetAside { attempt } => Some(*attempt),
             Self::Resolved(resolution) => Some(resolution.attempt),
+            Self::SentBack { draft, .. } => Some(*draft),
             Self::EditWithdrawn { edit, .. } => Some(*edit),
             Self::ApprovalClosed { approval, .. } => Some(*approval),
             _ => None,
@@ -430,6 +441,35 @@ impl Journal {
         self.output(self.of_step("payload").next()?.seq)
     }
 
+    pub fn claim(&self) -> Option<Entry<&Claim>> {
+        let entry = self.of_step("items.claim").next()?;
+        match &entry.data {
+            Event::Claimed(claim) => Some(entry.view(claim)),
+            _ => None,
+        }
+    }
+
+    /// The run's items, one a line.
+    pub fn items(&self) -> Option<Output> {
+        self.output(self.claim()?.seq)
+    }
+
+    /// Each draft that a person sent back, with their wish.
+    pub fn sent_back(&self) -> impl DoubleEndedIterator<Item = (Seq, &str)> {
+        self.entries.iter().filter_map(|entry| match &entry.data {
+            Event::SentBack { draft, wish } => Some((*draft, &**wish)),
+            _ => None,
+        })
+    }
+
+    /// What `approval.show` made of this draft, unless that was nothing.
+    pub fn shown(&self, draft: Seq) -> Option<Output> {
+        let shown = self.attempts().rfind(|attempt| {
+            attempt.data.intent.role == Role::Show { draft } && attempt.data.end() == Some(&End::Ok)
+        })?;
+        self.output(shown.seq).filter(|output| output.blob.len > 0)
+    }
+
     pub fn event_name(&self) -> Option<&str> {
         match &self.entries.first()?.data {
             Event::Payload { name, .. } => name.as_deref(),
@@ -454,6 +494,7 @@ impl Journal {
     pub fn output(&self, seq: Seq) -> Option<Output> {
         let (step, blob) = match &self.entry(seq)?.data {
             Event::Payload { body, .. } => ("payload", body),
+            Event::Claimed(claim) => ("items", &claim.lines),
             Event::DraftEdited(edit) => ("handler", &edit.text),
             Event::Attempt(attempt) => (
                 &*attempt.intent.id,

@@ -12,7 +12,9 @@ mod classify;
 mod heading;
 pub mod health;
 mod inputs;
+pub mod items;
 mod journal;
+pub mod listing;
 mod notice;
 mod outbox;
 mod pause;
@@ -44,7 +46,7 @@ pub use outbox::{
 pub use pause::{Pause, PauseOrder};
 pub use plan::{Action, Situation, Summary, next};
 pub use refusal::Refusal;
-pub use routine_state::{Ended, KnownFile, RoutineState};
+pub use routine_state::{Ended, KnownFile, RoutineState, STARTS_ITSELF};
 pub use run::{Doubt, Ending, Lease, Origin, Results, Run, RunId, RunState, Status, Trigger};
 pub use transition::{Transition, Transitioned, transition};
 pub use usage::Usage;

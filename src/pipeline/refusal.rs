@@ -46,6 +46,13 @@ pub enum Refusal {
     DraftAlreadyReleased { run: RunId },
     #[error("run {run} is {status} now, which does not allow that; see `apx run show {run}`")]
     WrongState { run: RunId, status: Status },
+    #[error(
+        "the items of run {run} have since gone to a later run or been forgotten, so it cannot go \
+         on"
+    )]
+    ItemsTaken { run: RunId },
+    #[error("no model wrote the draft of run {run}; change it with `apx run approve {run} --edit`")]
+    NoWriter { run: RunId },
     #[error("another runner has taken over run {run}")]
     LeaseLost { run: RunId },
 }

@@ -71,7 +71,16 @@ impl RoutineState {
         self.health.note_activity(enabled == Some(true), now);
         self.enabled = enabled;
         self.paused = false;
+        self.health.kept_starting_itself = false;
         self.failures = 0;
+    }
+
+    pub fn stop_for_starting_itself(&mut self, now: Timestamp) {
+        self.paused = true;
+        self.health.kept_starting_itself = true;
+        self.health.note_activity(false, now);
+        self.health
+            .owe(Notice::new(NoticeKind::Paused, STARTS_ITSELF, None));
     }
 
     /// A routine that ran by itself has a file that cannot be used.
@@ -147,3 +156,6 @@ impl RoutineState {
         }
     }
 }
+
+pub const STARTS_ITSELF: &str = "stopped, since its files changed during run after run; list its \
+                                 own writes under `ignore`, and enable it again";

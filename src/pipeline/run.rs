@@ -14,6 +14,8 @@ words!(Trigger {
     File = "file",
     After = "after",
     Telegram = "telegram",
+/// Another run has listed its item.
+Item = "item",
     /// It only tells a person about its routine.
     Notice = "notice",
 });
@@ -30,6 +32,10 @@ pub struct Run {
     /// Random, so that no two homes give a step the same idempotency key.
     pub nonce: String,
     pub scheduled_for: Option<Timestamp>,
+    /// The time that its texts take for now, from `--at`.
+    pub as_of: Option<Timestamp>,
+    /// The key of the one item that it is for.
+    pub item: Option<String>,
     pub created_at: Timestamp,
     /// The digest of the routine's source that it keeps to. A slot that was never run has none.
     pub definition: Option<String>,
@@ -256,6 +262,8 @@ impl Run {
             trigger: origin.trigger,
             nonce: origin.nonce,
             scheduled_for: None,
+            as_of: None,
+            item: None,
             created_at: now,
             definition: None,
             state: RunState::Queued {

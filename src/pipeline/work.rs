@@ -28,6 +28,11 @@ pub enum Task<'a> {
     /// Fill a template.
     Text(&'a str),
     Model(&'a ModelSpec),
+    /// One call with no tools. As a check, it is a review.
+    ModelStep {
+        command: &'a Command,
+        spec: &'a ModelSpec,
+    },
     /// Fill a template, and send it.
     Send {
         text: &'a str,
@@ -42,9 +47,12 @@ pub enum Task<'a> {
 
 impl<'a> Task<'a> {
     pub fn of_command(command: &'a Command) -> Self {
-        Self::Shell {
-            command,
-            line: &command.run,
+        match &command.model {
+            Some(spec) => Self::ModelStep { command, spec },
+            None => Self::Shell {
+                command,
+                line: &command.run,
+            },
         }
     }
 
@@ -69,9 +77,9 @@ impl<'a> Task<'a> {
 impl Work<'_> {
     pub fn timeout(&self, routine: &Routine) -> SignedDuration {
         match self.task {
-            Task::Shell { command, .. } | Task::Resend(command) => {
-                command.timeout.unwrap_or(routine.timeout)
-            }
+            Task::Shell { command, .. }
+            | Task::ModelStep { command, .. }
+            | Task::Resend(command) => command.timeout.unwrap_or(routine.timeout),
             Task::Text(_)
             | Task::Model(_)
             | Task::Send { .. }
@@ -93,7 +101,11 @@ impl Work<'_> {
             Task::Shell { .. } if self.role == Role::Handler => Effect::Work,
             // apx sees each tool of its own loop before it runs, but not those of a coding agent.
             Task::Model(spec) if spec.runtime().is_some() => Effect::Work,
-            Task::Shell { .. } | Task::Model(_) | Task::Text(_) | Task::Schema(_) => Effect::None,
+            Task::Shell { .. }
+            | Task::Model(_)
+            | Task::ModelStep { .. }
+            | Task::Text(_)
+            | Task::Schema(_) => Effect::None,
         }
     }
 
@@ -101,7 +113,7 @@ impl Work<'_> {
         match self.task {
             Task::Shell { command, line } => command.is_bare_send && line == command.run,
             Task::Send { .. } | Task::Resend(_) | Task::ApprovalCard => true,
-            Task::Text(_) | Task::Model(_) | Task::Schema(_) => false,
+            Task::Text(_) | Task::Model(_) | Task::ModelStep { .. } | Task::Schema(_) => false,
         }
     }
 
@@ -118,7 +130,9 @@ impl Work<'_> {
     pub fn intent(&self, routine: &Routine, mask: &Mask, now: Timestamp) -> Intent {
         let command = match self.task {
             Task::Shell { line, .. } => Some(mask.text(line)),
-            Task::Resend(command) => Some(mask.text(&command.run)),
+            Task::ModelStep { command, .. } | Task::Resend(command) => {
+                Some(mask.text(&command.run))
+            }
             Task::Send { .. }
             | Task::ApprovalCard
             | Task::Text(_)

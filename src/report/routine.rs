@@ -47,6 +47,7 @@ pub struct Summary {
     pub timing: Timing,
     pub zone: TimeZone,
     pub triggers: Vec<Trigger>,
+    pub has_items: bool,
     pub budget: Budget,
 }
 
@@ -187,6 +188,7 @@ fn build(
         schedule: timing.schedule.text.clone(),
         zone: timing.zone(zone).clone(),
         timing: timing.clone(),
+        has_items: routine.source().is_some(),
         triggers: routine.triggers,
         budget: routine.budget,
     });

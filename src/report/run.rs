@@ -22,6 +22,8 @@ pub struct RunDetail {
     pub routine: Option<Routine>,
     /// `None` too if a dry run held the handler back.
     pub draft: Option<StoredOutput>,
+    /// What `approval.show` made of the draft.
+    pub shown: Option<StoredOutput>,
     pub advice: Advice,
 }
 
@@ -34,6 +36,7 @@ pub fn brief(run: &Run) -> Value {
         "status": run.status(),
         "verified": run.results.verified,
         "trigger": run.trigger,
+        "item": run.item,
         "scheduled_for": json_time(run.scheduled_for),
         "started_at": json_time(run.started_at),
         "finished_at": json_time(run.finished_at()),
@@ -55,7 +58,10 @@ pub fn label(run: &Run) -> String {
 pub fn headline(db: &Db, run: &Run) -> String {
     let output = || db.draft(run).ok()??.text(1024).ok();
     let said = run.error().or(run.reason().map(Into::into)).or_else(output);
-    text::excerpt(&said.unwrap_or_default(), 240)
+    let item = run.item.as_ref().map_or(String::new(), |key| {
+        format!("[{}] ", text::excerpt(key, 40))
+    });
+    item + &text::excerpt(&said.unwrap_or_default(), 240)
 }
 
 pub fn advice(db: &Db, run: &Run) -> Result<Advice> {
@@ -82,6 +88,11 @@ impl RunDetail {
         let draft = run.results.draft.and_then(|seq| journal.output(seq));
         let draft = draft.filter(|draft| draft.blob.len > 0 || !is_held(draft.seq));
         Ok(Self {
+            shown: run
+                .results
+                .draft
+                .and_then(|draft| journal.shown(draft))
+                .map(|shown| db.stored_output(run.id, &shown)),
             draft: draft.map(|draft| db.stored_output(run.id, &draft)),
             steps,
             calls: db.tool_calls(run.id)?,
@@ -170,7 +181,13 @@ impl RunDetail {
             .steps
             .iter()
             .rev()
+            .filter(|step| step.phase == Phase::Handler)
             .find_map(|step| step.model.clone())
+            .into();
+        value["shown"] = self
+            .shown
+            .as_ref()
+            .and_then(|shown| shown.text(MAX_IN_JSON).ok())
             .into();
         value["usage"] = usage_json(&self.run.usage);
         value["steps"] = self.steps.iter().map(|step| self.step_json(step)).collect();
@@ -211,6 +228,7 @@ fn planned_steps(routine: &Routine) -> Vec<&str> {
         .pre_commands
         .iter()
         .chain(&routine.verify)
+        .chain(routine.approval.iter().flat_map(|approval| &approval.show))
         .chain(posts);
     let mut ids: Vec<&str> = commands.map(|command| &*command.id).collect();
     ids.push("handler");

@@ -108,6 +108,19 @@ impl Overview {
         self.routines.retain(|row| row.project == project);
     }
 
+    /// What needs nobody, and a person may want to know.
+    pub fn remarks(&self) -> Vec<String> {
+        let remark = |row: &RoutineRow| {
+            let paths = row.state.health.held_back.as_ref()?;
+            Some(format!(
+                "{}/{} took these for its own writes, and holds them for its next event: {paths}. \
+                 The long form, `file: {{ glob: …, ignore: […] }}`, guesses nothing",
+                row.project, row.name
+            ))
+        };
+        self.routines.iter().filter_map(remark).collect()
+    }
+
     pub fn today_in_words(&self) -> String {
         let parts: Vec<String> = self
             .today
@@ -182,7 +195,7 @@ fn routine_json(row: &RoutineRow) -> Value {
     json!({
         "project": row.project,
         "routine": row.name,
-        "state": row.activity,
+        "state": row.activity, "held_back": row.state.health.held_back,
         "last_ok_at": json_time(row.state.health.last_ok_at),
     })
 }

@@ -38,7 +38,9 @@ impl Step {
     /// The step that a new entry begins or ends, if it does either.
     pub fn touched_by(journal: &Journal, entry: &Entry) -> Option<Self> {
         let subject = match entry.data {
-            Event::ToolWrites { .. } | Event::SetAside { .. } => return None,
+            Event::ToolWrites { .. } | Event::SetAside { .. } | Event::SentBack { .. } => {
+                return None;
+            }
             Event::ApprovalClosed { approval: seq, .. }
             | Event::EditWithdrawn { edit: seq, .. } => journal.entry(seq)?,
             _ => entry,
@@ -83,6 +85,16 @@ impl Step {
     fn describe(&mut self, event: &Event) {
         match event {
             Event::Payload { body, .. } => self.output = Some(body.clone()),
+            Event::Claimed(claim) => {
+                self.output = Some(claim.lines.clone());
+                self.notes.push(
+                    claim
+                        .detail
+                        .key
+                        .clone()
+                        .unwrap_or_else(|| crate::text::count(claim.detail.count, "item")),
+                );
+            }
             Event::Notice(notice) if !notice.cause.is_empty() => {
                 self.notes.push(notice.cause.clone())
             }

@@ -1,6 +1,6 @@
 //! A command: a string, or a map around one.
 
-use super::{is_bare_send, keys, template};
+use super::{ModelSpec, is_bare_send, keys, template};
 use crate::schedule::window::Window;
 use crate::text::words;
 use crate::text::yaml::{Fields, Node, Parsed};
@@ -14,7 +14,10 @@ pub struct Command {
     pub id: String,
     pub named: bool,
     pub line: usize,
+
+    /// Its line of shell, or a model step's prompt.
     pub run: String,
+    pub model: Option<Box<ModelSpec>>,
     /// Its line is nothing but a send, so it is safe to run again.
     pub is_bare_send: bool,
     pub when: Option<When>,
@@ -34,14 +37,53 @@ impl Command {
 }
 
 pub fn list(fields: &Fields, key: &str, phase: &str) -> Parsed<Vec<Command>> {
-    let mut position = 0;
-    fields.list(key, |node| {
-        position += 1;
-        let command = parse(node, phase, position)?;
-        Ok(Command {
-            is_bare_send: is_bare_send(&command.run),
+    list_with_model_steps(fields, key, phase, |_| None)
+}
+
+/// `scope` gives the placeholders of a model step that follows these commands.
+pub fn list_with_model_steps(
+    fields: &Fields,
+    key: &str,
+    phase: &str,
+    scope: impl Fn(&[Command]) -> Option<template::Scope>,
+) -> Parsed<Vec<Command>> {
+    let mut commands = Vec::new();
+    for node in fields.node(key).into_iter().flat_map(Node::items) {
+        let id = format!("{phase}-{}", commands.len() + 1);
+        let has_prompt = node.is_map() && node.entries()?.iter().any(|entry| entry.key == "prompt");
+        let command = if has_prompt {
+            model_step(node, id, scope(&commands))
+        } else {
+            parse(node, phase, id)
+        };
+        let command = command.map_err(|problem| problem.under(key))?;
+        commands.push(Command {
+            is_bare_send: command.model.is_none() && is_bare_send(&command.run),
             ..command
-        })
+        });
+    }
+    Ok(commands)
+}
+
+/// A key that holds one command, such as `from`.
+pub fn single(node: &Node, id: &str) -> Parsed<Command> {
+    parse(node, id, id.into())
+}
+
+fn model_step(node: &Node, id: String, scope: Option<template::Scope>) -> Parsed<Command> {
+    let scope = scope.ok_or_else(|| {
+        node.problem("a step with `prompt` works only in pre_commands and verify")
+    })?;
+    let fields = Fields::new(node, &[keys::MODEL_STEP])?;
+    let own_id = fields.get("id", |node| node.with(step_id))?;
+    Ok(Command {
+        named: own_id.is_some(),
+        id: own_id.unwrap_or(id),
+        line: node.line,
+        model: Some(Box::new(super::spec::model_step(&fields, &scope)?)),
+        run: fields.need("prompt", Node::text)?,
+        timeout: fields.get("timeout", Node::positive_duration)?,
+        ..Command::default()
     })
 }
 
@@ -51,9 +93,9 @@ pub fn notices(fields: &Fields, key: &str) -> Parsed<Option<Vec<Command>>> {
     fields.node(key).map(|_| list(fields, key, key)).transpose()
 }
 
-fn parse(node: &Node, phase: &str, position: usize) -> Parsed<Command> {
+fn parse(node: &Node, phase: &str, id: String) -> Parsed<Command> {
     let base = Command {
-        id: format!("{phase}-{position}"),
+        id,
         line: node.line,
         ..Command::default()
     };
@@ -93,6 +135,7 @@ fn parse(node: &Node, phase: &str, position: usize) -> Parsed<Command> {
         secrets: fields.list("secrets", Node::variable)?,
         confirm: fields.get("confirm", shell)?,
         is_bare_send: false,
+        model: None,
     })
 }
 

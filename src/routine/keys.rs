@@ -7,7 +7,13 @@ use crate::text::yaml::Shape::{self, *};
 
 const TRILLION: u64 = 1_000_000_000_000;
 const TEXTS: Shape = List(&Text);
-const COMMANDS: Shape = List(&Named("command", &MapOrShort(COMMAND, "string")));
+const COMMAND_SHAPE: Shape = Named("command", &MapOrShort(COMMAND, "string"));
+const COMMANDS: Shape = List(&COMMAND_SHAPE);
+
+const STEPS: Shape = List(&AnyOf(&[
+    COMMAND_SHAPE,
+    Named("model_step", &Map(&[MODEL_STEP])),
+]));
 
 pub const ROUTINE: &[Key] = &[
     Key::new("description", Text),
@@ -29,7 +35,10 @@ pub const ROUTINE: &[Key] = &[
     Key::new("timeout", Duration)
         .default("10m")
         .about("For each step"),
-    Key::new("pre_commands", COMMANDS).about("Gather. They must be safe to repeat."),
+    Key::new("items", Map(&[ITEMS])).about("Works only on what is new, each item once"),
+    Key::new("for_each", List(&AnyOf(&[Scalar, MapOf(&Anything)])))
+        .about("A run for each of these values"),
+    Key::new("pre_commands", STEPS).about("Gather. They must be safe to repeat."),
     Key::new("skip_prompt_on", Word(SkipOn::WORDS)).default("signal"),
     Key::new(
         "spec",
@@ -40,7 +49,7 @@ pub const ROUTINE: &[Key] = &[
     Key::new("allowed_tools", TEXTS),
     Key::new("permission_mode", Word(PermissionMode::WORDS)),
     Key::new("budget", Map(&[DAILY_BUDGET, RUN_BUDGET])),
-    Key::new("verify", COMMANDS).about("Check the draft"),
+    Key::new("verify", STEPS).about("Check the draft"),
     Key::new("approval", MapOrShort(APPROVAL, "boolean")),
     Key::new("post_commands", COMMANDS).about("Deliver"),
     ON_FAILURE,
@@ -71,9 +80,35 @@ pub const COMMAND: &[Key] = &[
     Key::new("confirm", Text).about("Exits 0 if the effect happened, 1 if it did not"),
 ];
 
+pub const MODEL_STEP: &[Key] = &[
+    Key::new("prompt", Text).required("Is this true?"),
+    Key::new("id", Text),
+    Key::new("model", Text).about("provider:name"),
+    Key::new("system", Text),
+    Key::new("timeout", Duration),
+];
+
+pub const ITEMS: &[Key] = &[
+    Key::new("from", COMMAND_SHAPE)
+        .required("apx feed https://example.org/feed.xml")
+        .about("Prints one item a line"),
+    Key::new("key", Text).about("A field of each JSON item"),
+    Key::new("run", Word(super::items::Sharing::WORDS)).default("together"),
+    Key::new("limit", Whole(1, 100_000)).about("The rest wait for the next run"),
+    Key::new("first_run", Word(super::items::FirstRun::WORDS)).default("run"),
+];
+
+pub const FILE: &[Key] = &[
+    Key::new("glob", Text).required("\"inbox/*.md\""),
+    Key::new("ignore", TEXTS),
+    Key::new("each", Flag).default("false"),
+    Key::new("settle", Duration).default("0s"),
+];
+
 pub const APPROVAL: &[Key] = &[
     Key::new("expires", Duration).default("24h"),
     Key::new("via", Word(&["telegram"])),
+    Key::new("show", COMMAND_SHAPE).about("Turns the draft into what the person reads"),
     Key::new("notify", COMMANDS),
 ];
 
@@ -89,7 +124,7 @@ pub const RUN_BUDGET: &[Key] = &[
 
 pub const TRIGGER: &[Key] = &[
     Key::new("webhook", Map(&[WEBHOOK])),
-    Key::new("file", Text),
+    Key::new("file", MapOrShort(FILE, "string")),
     Key::new("after", Text),
     Key::new("telegram", Text),
 ];

@@ -2,6 +2,7 @@
 
 mod bare_send;
 mod command;
+pub mod items;
 pub mod keys;
 mod name;
 mod parse;
@@ -62,6 +63,7 @@ pub struct Routine {
     pub cwd: Option<String>,
     pub shell: String,
     pub timeout: SignedDuration,
+    pub items: Option<items::Items>,
     pub pre_commands: Vec<Command>,
     pub skip_prompt_on: SkipOn,
     pub handler: Handler,
@@ -94,7 +96,7 @@ pub struct Timing {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Trigger {
     Webhook { secret: String },
-    File(String),
+    File(FileTrigger),
     After(String),
     Telegram(String),
 }
@@ -103,6 +105,8 @@ pub enum Trigger {
 pub struct Approval {
     pub expires: SignedDuration,
     pub via_telegram: bool,
+    /// Turns the draft into what the person reads.
+    pub show: Option<Command>,
     pub notify: Vec<Command>,
 }
 
@@ -114,6 +118,18 @@ pub struct Budget {
     pub daily_usd: Option<f64>,
 }
 
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct FileTrigger {
+    pub glob: String,
+    /// The short form guesses which changes are the routine's own. The rest is the long form's.
+    pub guesses: bool,
+    pub ignore: Vec<String>,
+    /// Every file gets a run of its own.
+    pub each: bool,
+    /// How long a file must have been still.
+    pub settle: SignedDuration,
+}
+
 impl Trigger {
     pub fn webhook_secret(&self) -> Option<&str> {
         match self {
@@ -122,9 +138,9 @@ impl Trigger {
         }
     }
 
-    pub fn glob(&self) -> Option<&str> {
+    pub fn file(&self) -> Option<&FileTrigger> {
         match self {
-            Self::File(glob) => Some(glob),
+            Self::File(file) => Some(file),
             _ => None,
         }
     }
@@ -170,6 +186,25 @@ impl Routine {
         self.has_schema() || !self.verify.is_empty()
     }
 
+    /// A review can only hold a draft back, so it verifies nothing.
+    pub fn can_be_verified(&self) -> bool {
+        self.has_schema() || self.verify.iter().any(|check| check.model.is_none())
+    }
+
+    pub fn source(&self) -> Option<&items::Source> {
+        self.items.as_ref()?.source()
+    }
+
+    /// The handler's, and those of model steps.
+    pub fn models(&self) -> impl Iterator<Item = &ModelSpec> {
+        self.model().into_iter().chain(
+            self.pre_commands
+                .iter()
+                .chain(&self.verify)
+                .filter_map(|step| step.model.as_deref()),
+        )
+    }
+
     pub fn has_gates(&self) -> bool {
         self.has_checks() || self.approval.is_some()
     }
@@ -181,11 +216,13 @@ impl Routine {
             None
         };
         let notify = self.approval.iter().flat_map(|approval| &approval.notify);
-        let before = self
-            .pre_commands
-            .iter()
+        let show = self.approval.iter().flat_map(|approval| &approval.show);
+        let from = self.source().map(|source| &source.from).into_iter();
+        let before = from
+            .chain(&self.pre_commands)
             .chain(handler)
             .chain(&self.verify)
+            .chain(show)
             .chain(notify);
         before
             .chain(&self.post_commands)
@@ -198,6 +235,7 @@ impl Routine {
     pub fn shell_lines(&self) -> Vec<&str> {
         let mut lines: Vec<&str> = self
             .commands()
+            .filter(|command| command.model.is_none())
             .flat_map(|command| std::iter::once(&*command.run).chain(command.confirm.as_deref()))
             .collect();
         lines.extend(self.agent().into_iter().flat_map(AgentSpec::shell_lines));

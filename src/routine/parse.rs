@@ -2,7 +2,8 @@
 
 use super::ping::Ping;
 use super::{
-    Approval, Budget, Command, Kind, Routine, SkipOn, Timing, Trigger, command, keys, spec,
+    Approval, Budget, Command, FileTrigger, Kind, Routine, SkipOn, Timing, Trigger, command, keys,
+    spec,
 };
 use crate::schedule::{CatchUp, Schedule};
 use crate::text::yaml::{Fields, Key, Node, Parsed, Problem, Value};
@@ -32,7 +33,14 @@ impl Routine {
         let fields = Fields::new(&root, &[keys::ROUTINE])?;
         let kind = fields.need("kind", Node::word)?;
         let timing = timing(&fields)?;
-        let pre_commands = command::list(&fields, "pre_commands", "pre")?;
+        let items = super::items::Items::parse(&fields)?;
+        let scope_after =
+            |steps: &[super::Command]| super::template::Scope::after(items.as_ref(), steps);
+        let pre_commands =
+            command::list_with_model_steps(&fields, "pre_commands", "pre", |earlier| {
+                Some(scope_after(earlier))
+            })?;
+        let scope = scope_after(&pre_commands);
         let routine = Self {
             description: fields.get("description", |node| {
                 node.str().map(|text| text.trim().to_owned())
@@ -56,9 +64,12 @@ impl Routine {
             shell: fields.need("shell", Node::text)?,
             timeout: fields.need("timeout", Node::positive_duration)?,
             skip_prompt_on: fields.need("skip_prompt_on", Node::word)?,
-            handler: spec::handler(kind, &fields, &pre_commands)?,
+            handler: spec::handler(kind, &fields, &scope)?,
+            items,
             pre_commands,
-            verify: command::list(&fields, "verify", "verify")?,
+            verify: command::list_with_model_steps(&fields, "verify", "verify", |_| {
+                Some(scope.clone().with("output"))
+            })?,
             approval: fields.get("approval", approval)?.flatten(),
             post_commands: command::list(&fields, "post_commands", "post")?,
             on_failure: command::notices(&fields, "on_failure")?,
@@ -102,19 +113,27 @@ impl Routine {
                  `spec`",
             );
         }
-        if self.model().is_none() && fields.node("budget").is_some() {
-            return refuse(
-                "budget",
-                "only exec_agent and super_agent routines spend; remove `budget`",
-            );
+        if self.models().next().is_none() && fields.node("budget").is_some() {
+            return refuse("budget", "this routine asks no model; remove `budget`");
         }
         if matches!(self.skip_prompt_on, SkipOn::Unchanged | SkipOn::PreSuccess)
-            && self.pre_commands.is_empty()
+            && self.pre_commands.iter().all(|step| step.model.is_some())
         {
             return refuse(
                 "skip_prompt_on",
                 "with no pre commands this would skip every run; add pre_commands",
             );
+        }
+        if let Some(step) = self
+            .pre_commands
+            .iter()
+            .find(|step| step.model.is_some() && !step.named)
+        {
+            return Err(Problem::new(
+                step.line,
+                "a model step's reply is no part of the pre output; give it an `id`, and use it \
+                 as {{steps.ID}}",
+            ));
         }
         self.check_ids()
     }
@@ -193,6 +212,7 @@ fn approval(node: &Node) -> Parsed<Option<Approval>> {
     Ok(Some(Approval {
         expires: fields.need("expires", Node::positive_duration)?,
         via_telegram: fields.get("via", |node| node.with(via))?.is_some(),
+        show: fields.get("show", |node| command::single(node, "show"))?,
         notify: command::list(&fields, "notify", "notify")?,
     }))
 }
@@ -224,9 +244,7 @@ fn trigger(node: &Node) -> Parsed<Trigger> {
         "webhook" => Fields::new(value, &[keys::WEBHOOK])
             .and_then(|fields| fields.need("secret", Node::variable))
             .map(|secret| Trigger::Webhook { secret }),
-        "file" => value.text().and_then(|_| {
-            value.with(|glob| crate::text::glob::compile(glob).map(|_| Trigger::File(glob.into())))
-        }),
+        "file" => file_trigger(value).map(Trigger::File),
         "after" => value.with(|name| super::check_name(name).map(|()| Trigger::After(name.into()))),
         _ => value.with(
             |command| match command.strip_prefix('/').unwrap_or(command) {
@@ -274,4 +292,26 @@ fn surprises(fields: &Fields) -> Vec<String> {
             .into()
     });
     joined.chain(no_gate).collect()
+}
+
+fn file_trigger(node: &Node) -> Parsed<FileTrigger> {
+    let glob = |node: &Node| {
+        node.with(crate::text::glob::compile)
+            .and_then(|_| node.text())
+    };
+    if !node.is_map() {
+        return Ok(FileTrigger {
+            glob: glob(node)?,
+            guesses: true,
+            ..FileTrigger::default()
+        });
+    }
+    let fields = Fields::new(node, &[keys::FILE])?;
+    Ok(FileTrigger {
+        glob: fields.need("glob", glob)?,
+        guesses: false,
+        ignore: fields.list("ignore", glob)?,
+        each: fields.need("each", Node::flag)?,
+        settle: fields.need("settle", Node::duration)?,
+    })
 }

@@ -135,7 +135,7 @@ pub fn is_spec_only(key: &str) -> bool {
         || ["command", "cmd", "message", "text"].contains(&key)
 }
 
-pub fn handler(kind: Kind, top: &Fields, pre_commands: &[Command]) -> Parsed<Handler> {
+pub fn handler(kind: Kind, top: &Fields, scope: &template::Scope) -> Parsed<Handler> {
     let allowed = top.get("allowed_tools", |node| {
         node.items().map(tool_name).collect::<Parsed<Vec<_>>>()
     })?;
@@ -161,15 +161,7 @@ pub fn handler(kind: Kind, top: &Fields, pre_commands: &[Command]) -> Parsed<Han
         line: top.problem("kind", "").line,
         value: Value::Null,
     };
-    let steps: Vec<&str> = pre_commands
-        .iter()
-        .filter(|step| step.named)
-        .map(|step| step.id.as_str())
-        .collect();
-    let template = |node: &Node| {
-        node.with(|text| template::check(text, &steps))
-            .and_then(|()| node.whole_text(|_, first| first.is_alphanumeric()))
-    };
+    let template = |node: &Node| template_in(scope, node);
     let read = || {
         let spec = Fields::new(top.node("spec").unwrap_or(&absent), keys::of_spec(kind))?;
         Ok(match kind {
@@ -429,5 +421,27 @@ fn tool(node: &Node) -> Parsed<Tool> {
         max_calls: fields.get_whole("max_calls")?,
         writes: fields.need("writes", Node::flag)?,
         secrets: fields.list("secrets", Node::variable)?,
+    })
+}
+
+fn template_in(scope: &template::Scope, node: &Node) -> Parsed<String> {
+    node.with(|text| scope.check(text))?;
+    node.whole_text(|_, first| first.is_alphanumeric())
+}
+
+/// A step that has `prompt` in place of `run`: one call, with no tools.
+pub fn model_step(fields: &Fields, scope: &template::Scope) -> Parsed<ModelSpec> {
+    Ok(ModelSpec {
+        prompt: Prompt::Text(fields.need("prompt", |node| template_in(scope, node))?),
+        system: fields.get("system", |node| template_in(scope, node))?,
+        model: fields.get("model", model_name)?,
+        agent: None,
+        fallback: Vec::new(),
+        max_tokens: None,
+        temperature: None,
+        effort: None,
+        output_schema: None,
+        attempts: 1,
+        tools: None,
     })
 }

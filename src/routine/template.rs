@@ -52,24 +52,63 @@ pub fn names(text: &str) -> impl Iterator<Item = &str> {
     })
 }
 
-/// Refuses a name that `fill` would not know. `steps` are the ids of the steps that run earlier.
-pub fn check(text: &str, steps: &[&str]) -> Result<(), String> {
-    let steps: Vec<String> = steps.iter().map(|id| format!("steps.{id}")).collect();
-    let known: Vec<&str> = NAMES
-        .iter()
-        .copied()
-        .chain(steps.iter().map(String::as_str))
-        .collect();
-    match names(text).find(|name| !known.contains(name) && !name.starts_with(LITERAL)) {
-        Some(name) if name.starts_with("steps.") && steps.is_empty() => Err(format!(
-            "{{{{{name}}}}} names no pre command; give one that `id`"
-        )),
-        Some(name) => Err(format!(
-            "unknown placeholder {{{{{name}}}}} (to keep it as text, write \
-             {{{{{LITERAL}{name}}}}}); {}",
-            text::suggest(name, &known)
-        )),
-        None => Ok(()),
+/// The placeholders that a text may use, beside those that any may.
+#[derive(Clone, Default)]
+pub struct Scope(Vec<String>);
+
+impl Scope {
+    /// After these pre commands have run.
+    pub fn after(items: Option<&super::items::Items>, pre_commands: &[super::Command]) -> Self {
+        let of_items: &[&str] = match items.map(|items| items.sharing()) {
+            None => &[],
+            Some(super::items::Sharing::Together) => &["items"],
+            Some(super::items::Sharing::Each) => &["items", "item"],
+        };
+        let steps = pre_commands
+            .iter()
+            .filter(|step| step.named)
+            .map(|step| format!("steps.{}", step.id));
+        Self(
+            of_items
+                .iter()
+                .map(|name| (*name).into())
+                .chain(steps)
+                .collect(),
+        )
+    }
+
+    pub fn with(mut self, name: &str) -> Self {
+        self.0.push(name.into());
+        self
+    }
+
+    /// Refuses a name that `fill` would not know.
+    pub fn check(&self, text: &str) -> Result<(), String> {
+        let known: Vec<&str> = NAMES
+            .iter()
+            .copied()
+            .chain(self.0.iter().map(String::as_str))
+            .collect();
+        let is_known = |name: &str| {
+            known.contains(&name)
+                || name.starts_with(LITERAL)
+                || (name.starts_with("item.") && known.contains(&"item"))
+        };
+        let Some(name) = names(text).find(|name| !is_known(name)) else {
+            return Ok(());
+        };
+        let placeholder = format!("{{{{{name}}}}}");
+        Err(match name.split('.').next() {
+            Some("steps") if !known.iter().any(|known| known.starts_with("steps.")) => format!(
+                "{placeholder} names no pre command that runs before it; give one that `id`"
+            ),
+            Some("item") => format!("{placeholder} needs `for_each`, or `run: each` under `items`"),
+            _ => format!(
+                "unknown placeholder {placeholder} (to keep it as text, write \
+                 {{{{{LITERAL}{name}}}}}); {}",
+                text::suggest(name, &known)
+            ),
+        })
     }
 }
 

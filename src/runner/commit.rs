@@ -29,6 +29,12 @@ pub fn apply_to(db: &Db, mut run: Run, changes: impl IntoIterator<Item = Change>
             })
         );
         let is_transition = matches!(change, Change::Transition(_));
+        if matches!(
+            change,
+            Change::Transition(Transition::Retry { .. } | Transition::Resolve(_))
+        ) {
+            super::items::take_back(db, run.id)?;
+        }
         run = write(db, run, change)?;
         if is_transition {
             follow_up(db, &run, was_planned)?;
@@ -84,6 +90,7 @@ fn follow_up(db: &Db, run: &Run, was_planned: bool) -> Result<()> {
     if run.ending().is_none() {
         return Ok(());
     }
+    super::items::note_ending(db, run.id)?;
     let mut ended = Ended {
         run,
         pause_after: None,

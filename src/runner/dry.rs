@@ -5,16 +5,26 @@ use crate::error::Result;
 use crate::pipeline::{Attempt, Effect, End, Entry, Role, Run, Situation, Task, Work};
 use crate::routine::Routine;
 use crate::steps::dry::{Preview, Rehearsal};
-use crate::store::{Store, StoredOutput};
+use crate::store::Store;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::mpsc;
 
+/// What a dry run takes in place of the real thing.
+#[derive(Default)]
+pub struct StandIns {
+    /// For the handler's model.
+    pub reply: Option<String>,
+    /// In place of the routine's own model.
+    pub model: Option<String>,
+    /// For all the pre commands together.
+    pub pre_output: Option<String>,
+    /// For each pre command by its id, from an earlier run.
+    pub replayed: Option<std::collections::HashMap<String, String>>,
+}
+
 pub struct Dry {
-    /// Stands in for the model.
-    pub(super) reply: Option<String>,
-    /// Stands in for the pre commands.
-    pre_output: Option<String>,
+    pub(super) stand_ins: StandIns,
     previews: (mpsc::Sender<Preview>, mpsc::Receiver<Preview>),
     pub store: Rc<Store>,
     /// Stands after `store`, so that the database is closed before its folder is removed.
@@ -30,11 +40,10 @@ impl Drop for Scratch {
 }
 
 impl Dry {
-    pub fn new(runner: &Runner, reply: Option<String>, pre_output: Option<String>) -> Result<Self> {
+    pub fn new(runner: &Runner, stand_ins: StandIns) -> Result<Self> {
         let folder = Scratch(runner.home.state.join("dry").join(&runner.owner.token));
         Ok(Self {
-            reply,
-            pre_output,
+            stand_ins,
             previews: mpsc::channel(),
             store: Rc::new(Store::open(&folder.0)?),
             _folder: folder,
@@ -45,12 +54,12 @@ impl Dry {
         &self,
         runner: &Runner,
         routine: RoutineSnapshot,
-        payload: Option<StoredOutput>,
+        manual: intake::Manual,
     ) -> Result<Run> {
         let lease = runner.leases.issue();
         let begun = self
             .store
-            .write(move |db| intake::start(db, &routine, payload.as_ref(), lease));
+            .write(move |db| intake::start(db, &routine, &manual, lease));
         job::drive(runner, begun.await?, Some(self)).await
     }
 
@@ -59,33 +68,44 @@ impl Dry {
     }
 
     /// What `--pre-output` gives for a pre command: all of it for the last, and nothing for others.
-    pub(super) fn stand_in(&self, routine: &Routine, work: &Work) -> Option<String> {
-        let output = self
-            .pre_output
-            .as_ref()
-            .filter(|_| work.role == Role::Pre)?;
-        let is_last = routine
+    pub(super) fn is_replay(&self) -> bool {
+        self.stand_ins.replayed.is_some()
+    }
+
+    /// What stands in for a pre command. `--pre-output` is all for the last, and nothing for
+    /// others.
+    pub(super) fn stand_in(&self, routine: &Routine, id: &str) -> Option<String> {
+        let mut commands = routine
             .pre_commands
-            .last()
-            .is_some_and(|last| last.id == work.id);
-        Some(if is_last {
-            output.clone()
-        } else {
-            String::new()
-        })
+            .iter()
+            .filter(|command| command.model.is_none());
+        commands.find(|command| command.id == id)?;
+        match &self.stand_ins.pre_output {
+            Some(output) => Some(if commands.next().is_none() {
+                output.clone()
+            } else {
+                String::new()
+            }),
+            None => self.stand_ins.replayed.as_ref()?.get(id).cloned(),
+        }
     }
 
     pub(super) fn rehearsal(&self, situation: Situation, work: &Work) -> Rehearsal {
         let was_held = |attempt: &Entry<&Attempt>| attempt.data.end() == Some(&End::Held);
         let holds = match (work.role, work.task) {
-            (_, Task::Model(_)) if self.reply.is_some() => false,
+            (_, Task::Model(_)) if self.stand_ins.reply.is_some() => false,
             _ if work.effect() != Effect::None => true,
             // A model is not paid for a prompt that lacks what a held pre command would have given.
-            (_, Task::Model(_)) => {
-                self.pre_output.is_none()
-                    && situation.pre_attempts().any(|attempt| was_held(&attempt))
+            (_, Task::Model(_)) | (Role::Pre, Task::ModelStep { .. }) => {
+                let lacks_output = |attempt: Entry<&Attempt>| {
+                    was_held(&attempt)
+                        && self
+                            .stand_in(situation.routine, &attempt.data.intent.id)
+                            .is_none()
+                };
+                situation.pre_attempts().any(lacks_output)
             }
-            (Role::Check { draft }, _) => situation
+            (Role::Check { draft } | Role::Show { draft }, _) => situation
                 .journal
                 .attempt(draft)
                 .is_some_and(|draft| was_held(&draft)),

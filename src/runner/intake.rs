@@ -34,6 +34,15 @@ pub struct Event {
     pub name: Option<String>,
 }
 
+/// What a person gives a run that they start.
+#[derive(Default)]
+pub struct Manual {
+    pub payload: Option<StoredOutput>,
+    /// Its items, in place of a listing.
+    pub claim: Option<pipeline::items::Claim>,
+    pub at: Option<Timestamp>,
+}
+
 pub enum Enqueued {
     Started(Run),
     Repeated(RunId),
@@ -182,7 +191,12 @@ fn is_listening(db: &Db, target: &Target) -> Result<bool> {
     Ok(state.is_active(state.file.enabled || state.file.digest.is_none()))
 }
 
-fn add_payload(db: &Db, run: &Run, payload: &StoredOutput, name: Option<String>) -> Result<()> {
+pub(super) fn add_payload(
+    db: &Db,
+    run: &Run,
+    payload: &StoredOutput,
+    name: Option<String>,
+) -> Result<()> {
     db.append(
         run,
         pipeline::Event::Payload {
@@ -210,23 +224,25 @@ pub fn skip(
 }
 
 /// Starts a manual run, unless its routine is at work.
-pub fn start(
-    db: &Db,
-    routine: &RoutineSnapshot,
-    payload: Option<&StoredOutput>,
-    lease: Lease,
-) -> Result<Run> {
+pub fn start(db: &Db, routine: &RoutineSnapshot, manual: &Manual, lease: Lease) -> Result<Run> {
     rename::recognise(db, routine)?;
     let mut others = db.unfinished(&routine.project.name, &routine.name)?;
     admit::manual(&others)?;
-    let run = new_run(&routine.project, &routine.name, Trigger::Manual)?;
+    let run = Run {
+        scheduled_for: manual.at,
+        as_of: manual.at,
+        ..new_run(&routine.project, &routine.name, Trigger::Manual)?
+    };
     let queued = Transition::Queue {
         due: run.created_at,
         reason: None,
     };
     let run = commit::create(db, run, queued)?;
-    if let Some(payload) = payload {
+    if let Some(payload) = &manual.payload {
         add_payload(db, &run, payload, None)?;
+    }
+    if let Some(claim) = &manual.claim {
+        super::items::give(db, &run, claim.clone())?;
     }
     let in_doubt = Filter::routine(&run.project, &run.routine).with_status(Status::Unknown);
     others.extend(db.runs(in_doubt, usize::MAX)?);
@@ -237,7 +253,7 @@ pub fn start(
     {
         commit::apply(db, other.id, admit::replace(&db.record(other.id)?, &new))?;
     }
-    begin(db, run, routine, lease)
+    begin(db, new.run, routine, lease)
 }
 
 /// Gives a run that has not begun to a runner, with the routine's file as it is now.

@@ -2,6 +2,7 @@
 
 use super::clearance::Clearance;
 use super::followers::{self, Leader};
+use super::items::{self, Listing};
 use super::ping::Signal;
 use super::setup::Setup;
 use super::{Dry, HEAD_START, Runner, commit, notices, recover};
@@ -26,6 +27,8 @@ struct Job<'a> {
     lease: Lease,
     record: Record,
     clearance: Clearance,
+    /// For `unchanged`.
+    previous_pre: Option<String>,
     /// Read when the run comes to its alerts, since another may have gone out since it began.
     alerts_due: Option<Vec<String>>,
 }
@@ -63,6 +66,7 @@ pub async fn drive(runner: &Runner, run: Run, dry: Option<&Dry>) -> Result<Run> 
     let mut job = Job {
         setup: &setup,
         lease,
+        previous_pre: setup.previous_pre(&record.run)?,
         record,
         clearance: Clearance::default(),
         alerts_due: None,
@@ -139,6 +143,7 @@ impl Job<'_> {
         let run = &self.record.run;
         let situation = Situation {
             alerts_due: self.alerts_due.as_deref(),
+            previous_pre: self.previous_pre.as_deref(),
             ..setup.situation(&self.record)
         };
         match pipeline::next(situation) {
@@ -188,6 +193,13 @@ impl Job<'_> {
             }
             _ if run.is_cancel_requested() => self.stop(Halt::Cancel, None, None).await,
             Action::Append(event) => self.write_plan(vec![Change::Append(event)]).await,
+            Action::ShareOut(values) => {
+                let values = values
+                    .iter()
+                    .map(|value| pipeline::listing::Item::plain(value))
+                    .collect();
+                self.share_out(values).await
+            }
             Action::Ask(question) => self.ask(question).await,
             Action::Await {
                 expires,
@@ -230,6 +242,7 @@ impl Job<'_> {
     ) -> Result<()> {
         let setup = self.setup;
         let step = start.intent.id.clone();
+        let role = start.intent.role;
         if start.intent.effect != Effect::None
             && let Err(halt) = setup.runner.host.permit(&self.record.run).await
         {
@@ -238,14 +251,24 @@ impl Job<'_> {
         if !self.write_intent(start).await? {
             return Ok(());
         }
-        let trace = Trace::new(&setup.folder, request.context.attempt);
-        let observed = steps::execute(request, interruption(setup, self.record.run.id)).await;
+        let attempt = request.context.attempt;
+        let trace = Trace::new(&setup.folder, attempt);
+        let mut observed = steps::execute(request, interruption(setup, self.record.run.id)).await;
+        let listing = if role == Role::Items {
+            self.read_listing(&mut observed, attempt).await?
+        } else {
+            None
+        };
         let seen = observed.seen.clone();
         let left_processes = observed.left_processes;
         self.write(move |db, run| {
             let record = db.record_of_running_attempt(run)?;
             let changes = pipeline::classify(&record, observed.clone(), clock::now());
-            commit::apply_to(db, record.run, changes)
+            let run = commit::apply_to(db, record.run, changes)?;
+            match &listing {
+                Some(listing) => listing.claim(db, &run),
+                None => Ok(run),
+            }
         })
         .await?;
         if !left_processes {
@@ -257,6 +280,35 @@ impl Job<'_> {
             }
             _ => Ok(()),
         }
+    }
+
+    async fn read_listing(
+        &self,
+        observed: &mut pipeline::Observation,
+        attempt: pipeline::Seq,
+    ) -> Result<Option<Listing>> {
+        let setup = self.setup;
+        let (Some(source), Some(blob)) = (setup.routine.source(), &observed.output) else {
+            return Ok(None);
+        };
+        let printed = setup.store.read().stored(
+            self.record.run.id,
+            attempt,
+            crate::store::Stream::Output,
+            blob,
+        );
+        match items::read(observed, printed, source).await {
+            Some(listed) => Listing::new(setup, &self.record.run, listed).map(Some),
+            None => Ok(None),
+        }
+    }
+
+    async fn share_out(&mut self, values: Vec<pipeline::listing::Item>) -> Result<()> {
+        let listing = Listing::new(self.setup, &self.record.run, values)?;
+        self.write_if_current(move |db, run| listing.claim(db, &run))
+            .await?;
+        self.previous_pre = self.setup.previous_pre(&self.record.run)?;
+        Ok(())
     }
 
     /// Says whether it was written.

@@ -7,6 +7,7 @@ mod dry;
 mod environment;
 pub mod followers;
 pub mod intake;
+pub mod items;
 mod job;
 pub mod notices;
 pub mod ping;
@@ -24,7 +25,7 @@ use crate::store::{Db, Store};
 use crate::sys::clock;
 use crate::sys::process::lock::Owner;
 use crate::text::time::{MILLISECOND, SECOND};
-pub use dry::Dry;
+pub use dry::{Dry, StandIns};
 pub use environment::this_step;
 use followers::Leader;
 use jiff::SignedDuration;
@@ -177,6 +178,9 @@ impl Runner {
             return Err(failed!(
                 "stopped by a signal; a daemon will resume run {id}, or use `apx run retry {id}`"
             ));
+        }
+        if *self.halt.borrow() == Some(Halt::Cancel) && !run.has_begun() {
+            return recover::cancel(&self.store, id).await;
         }
         let obstacle = admit::obstacle(
             run,

@@ -14,7 +14,7 @@ use crate::settings::sources;
 use crate::steps::command::could_not_start;
 use crate::steps::outputs::{Joined, OutputVariables, StepOutput};
 use crate::steps::placeholders::{Placeholders, Template};
-use crate::steps::{self, Context, Executor, card, command, model, schema, send};
+use crate::steps::{self, Context, Executor, card, command, model, model_step, schema, send};
 use crate::store::{Db, Filter, StoredOutput, Stream};
 use crate::sys::process::{AGENT_MARK, Launch};
 use crate::text::{shell, time};
@@ -109,7 +109,7 @@ impl Builder<'_> {
         if let Some(output) = self
             .setup
             .dry
-            .and_then(|dry| dry.stand_in(&self.setup.routine, self.work))
+            .and_then(|dry| dry.stand_in(&self.setup.routine, &self.work.id))
         {
             return Ok(Executor::StandIn(output));
         }
@@ -125,7 +125,8 @@ impl Builder<'_> {
                     .map_err(could_not_start)?,
             ),
             Task::Text(text) => Executor::Text(self.template(text)?),
-            Task::Model(spec) => Executor::Model(Box::new(self.model(spec)?)),
+            Task::Model(spec) => Executor::Model(Box::new(self.handler(spec)?)),
+            Task::ModelStep { spec, .. } => Executor::ModelStep(Box::new(self.model_step(spec)?)),
             Task::Send {
                 text,
                 channel,
@@ -267,6 +268,10 @@ impl Builder<'_> {
             ),
             ("previous_output".into(), self.previous_output()?),
         ]);
+        for name in ["items", "item"] {
+            outputs.insert(name.into(), self.joined(situation.journal.items()));
+        }
+        outputs.insert("output".into(), self.joined(self.inputs.draft.clone()));
         for command in setup.routine.commands().filter(|command| command.named) {
             outputs.insert(
                 format!("steps.{}", command.id),
@@ -278,7 +283,10 @@ impl Builder<'_> {
         let first_try = first_try.filter(|_| matches!(self.work.task, Task::Send { .. }));
         Ok(Arc::new(Placeholders {
             routine: run.routine.clone(),
-            now: first_try.map_or(situation.now, |attempt| attempt.at),
+            now: run
+                .as_of
+                .or(first_try.map(|attempt| attempt.at))
+                .unwrap_or(situation.now),
             zone: setup.zone(),
             memory_file: setup.runner.home.memory_file(&run.project, &run.routine),
             outputs,
@@ -286,10 +294,7 @@ impl Builder<'_> {
     }
 
     fn previous_output(&self) -> Result<Joined> {
-        let Some(run) = self
-            .history()
-            .last_ok(&self.run.project, &self.run.routine)?
-        else {
+        let Some(run) = self.setup.last_ok(self.run)? else {
             return Ok(Joined::default());
         };
         let output = |stored| StepOutput {
@@ -302,6 +307,53 @@ impl Builder<'_> {
         )))
     }
 
+    fn handler(&self, spec: &ModelSpec) -> Result<model::Request> {
+        let stand_in = self.setup.dry.and_then(|dry| dry.stand_ins.reply.clone());
+        Ok(model::Request {
+            failed_draft: self.failed_draft(),
+            stand_in,
+            ..self.model(&self.with_trial_model(spec.clone()))?
+        })
+    }
+
+    /// A step that names no model takes the handler's.
+    fn model_step(&self, spec: &ModelSpec) -> Result<model_step::Request> {
+        let mut spec = spec.clone();
+        if spec.model.is_none() {
+            if let Some(handler) = self
+                .setup
+                .routine
+                .model()
+                .filter(|handler| handler.runtime().is_none())
+            {
+                let of_agent =
+                    sources::Sources::load(&self.setup.project, &self.setup.routine, handler)?
+                        .agent
+                        .model;
+                spec.model = handler.model.clone().or(of_agent);
+                spec.fallback.clone_from(&handler.fallback);
+            }
+            spec = self.with_trial_model(spec);
+        }
+        let request = self.model(&spec)?;
+        Ok(if self.work.role == Role::Pre {
+            model_step::Request::Reply(request)
+        } else {
+            model_step::Request::review(request)
+        })
+    }
+
+    fn with_trial_model(&self, spec: ModelSpec) -> ModelSpec {
+        match self.setup.dry.and_then(|dry| dry.stand_ins.model.clone()) {
+            Some(model) => ModelSpec {
+                model: Some(model),
+                fallback: Vec::new(),
+                ..spec
+            },
+            None => spec,
+        }
+    }
+
     fn model(&self, spec: &ModelSpec) -> Result<model::Request> {
         let Self { setup, run, .. } = self;
         // A model behind a command is the user's own program, but it may be an agent with a shell.
@@ -310,7 +362,7 @@ impl Builder<'_> {
         let stored_id = setup.dry.is_none().then_some(run.id);
         let earlier = Filter {
             before: stored_id,
-            ..Filter::routine(&run.project, &run.routine)
+            ..setup.earlier_runs(run)
         };
         let account = Account {
             project: run.project.clone(),
@@ -329,7 +381,7 @@ impl Builder<'_> {
                 .runs(earlier, 100)?
                 .iter()
                 .find_map(|run| run.started_at),
-            failed_draft: self.failed_draft(),
+            failed_draft: None,
             is_unattended: setup.runner.host.is_daemon(),
             meter: Meter::new(
                 setup.runner.store.clone(),
@@ -343,27 +395,41 @@ impl Builder<'_> {
                 launch: self.launch(Trust::Model),
                 outputs: self.output_variables(),
             }),
-            stand_in: setup.dry.and_then(|dry| dry.reply.clone()),
+            stand_in: None,
         })
     }
 
     fn failed_draft(&self) -> Option<model::FailedDraft> {
         let (draft, check) = self.situation.failed_draft()?;
-        let outcome = check.data.outcome.as_ref()?;
-        let streams = [
-            (Stream::Output, &outcome.output),
-            (Stream::Log, &outcome.log),
-        ];
-        let stored = |(stream, blob): (Stream, &Option<_>)| {
-            Some(
-                self.db()
-                    .stored(self.run.id, check.seq, stream, blob.as_ref()?),
-            )
-        };
+        let wishes = self
+            .situation
+            .journal
+            .sent_back()
+            .map(|(_, wish)| format!("A person read a draft, and asks: {wish}"));
+        let mut complaints: Vec<String> = wishes.collect();
+        let mut said = Vec::new();
+        if let Some(check) = check {
+            complaints.push(format!(
+                "That failed a check: {}",
+                check.data.failure().text
+            ));
+            let outcome = check.data.outcome.as_ref()?;
+            // A review's reason is in its failure.
+            for (stream, blob) in [
+                (Stream::Output, &outcome.output),
+                (Stream::Log, &outcome.log),
+            ] {
+                said.extend(
+                    blob.as_ref()
+                        .filter(|_| outcome.model.is_none())
+                        .map(|blob| self.db().stored(self.run.id, check.seq, stream, blob)),
+                );
+            }
+        }
         Some(model::FailedDraft {
             draft: self.db().stored_output(self.run.id, &draft),
-            cause: check.data.failure().text,
-            said: streams.into_iter().filter_map(stored).collect(),
+            complaint: complaints.join("\n\n"),
+            said,
         })
     }
 

@@ -32,7 +32,7 @@ pub(super) struct Setup<'a> {
     pub usage: Rc<Cell<Usage>>,
     /// The run that a notice is about, whose variables its commands get.
     pub about: Option<Record>,
-    previous_pre: Option<String>,
+
     /// Read only for a routine with a `between`.
     window_zone: TimeZone,
 }
@@ -82,10 +82,7 @@ impl<'a> Setup<'a> {
             project.root = home::user_home()?;
         }
         let about = record.journal.notice().and_then(|notice| notice.about);
-        let last_ok = match routine.skip_prompt_on {
-            SkipOn::Unchanged => run_to_compare(runner.store.read(), run)?,
-            _ => None,
-        };
+
         let has_window = routine
             .post_commands
             .iter()
@@ -109,7 +106,6 @@ impl<'a> Setup<'a> {
             usage: Rc::new(Cell::new(run.usage)),
             about: about.and_then(|id| store.read().record(id).ok()),
 
-            previous_pre: last_ok.and_then(|run| run.results.pre_digest),
             window_zone,
         })
     }
@@ -129,10 +125,55 @@ impl<'a> Setup<'a> {
             manual_retries: run.manual_retries,
             crashes: run.crashes,
             dry: self.dry.is_some(),
-            previous_pre: self.previous_pre.as_deref(),
+            previous_pre: None,
             notice_commands: notices::commands(&self.routine, &self.settings.config, kind),
             alerts_due: None,
         }
+    }
+
+    /// The routine's runs that this one follows: with `for_each`, those of the same value.
+    pub fn earlier_runs<'r>(&self, run: &'r Run) -> crate::store::Filter<'r> {
+        let item = run
+            .item
+            .as_deref()
+            .filter(|_| self.routine.source().is_none());
+        crate::store::Filter {
+            item,
+            ..crate::store::Filter::routine(&run.project, &run.routine)
+        }
+    }
+
+    pub fn last_ok(&self, run: &Run) -> Result<Option<Run>> {
+        Ok(self
+            .runner
+            .store
+            .read()
+            .runs(
+                self.earlier_runs(run)
+                    .with_status(crate::pipeline::Status::Ok),
+                1,
+            )?
+            .pop())
+    }
+
+    /// The digest that `unchanged` goes by. A run that only waits for its time of day counts, or
+    /// each run of the night would deliver the same news in the morning.
+    pub fn previous_pre(&self, run: &Run) -> Result<Option<String>> {
+        if self.routine.skip_prompt_on != SkipOn::Unchanged || self.dry.is_some_and(Dry::is_replay)
+        {
+            return Ok(None);
+        }
+        let mut earlier = self.runner.store.read().runs(
+            self.earlier_runs(run)
+                .with_status(crate::pipeline::Status::Queued),
+            usize::MAX,
+        )?;
+        earlier.retain(|other| other.awaits_window() && other.results.draft.is_some());
+        earlier.extend(self.last_ok(run)?);
+        Ok(earlier
+            .into_iter()
+            .max_by_key(|other| other.id)
+            .and_then(|other| other.results.pre_digest))
     }
 
     pub fn ping(&self, run: &Run, signal: Signal) {
@@ -177,16 +218,4 @@ fn mask_for(routine: &Routine, project: &Project, settings: &Settings) -> Mask {
         .map(|spec| agent::mcp::secret_names(&project.root, spec));
     let of_servers = of_servers.iter().flatten().map(String::as_str);
     settings.mask_with(routine.secret_names().chain(of_servers))
-}
-
-/// The run whose pre output `unchanged` goes by. One that only waits for its time of day counts, or
-/// each run of the night would deliver the same news in the morning.
-fn run_to_compare(db: &Db, run: &Run) -> Result<Option<Run>> {
-    let waiting = db
-        .unfinished(&run.project, &run.routine)?
-        .into_iter()
-        .filter(|other| other.awaits_window() && other.results.draft.is_some());
-    Ok(waiting
-        .chain(db.last_ok(&run.project, &run.routine)?)
-        .max_by_key(|other| other.id))
 }

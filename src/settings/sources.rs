@@ -24,14 +24,9 @@ impl Sources {
             Prompt::File(name) => {
                 let path = locate(project, name);
                 let text = files::read_text(&path)?;
-                let steps: Vec<&str> = routine
-                    .pre_commands
-                    .iter()
-                    .filter(|step| step.named)
-                    .map(|step| &*step.id)
-                    .collect();
+                let scope = template::Scope::after(routine.items.as_ref(), &routine.pre_commands);
                 for (index, line) in text.lines().enumerate() {
-                    template::check(line, &steps).map_err(|problem| {
+                    scope.check(line).map_err(|problem| {
                         invalid!("{}:{}: {problem}", path.display(), index + 1)
                     })?;
                 }

@@ -6,6 +6,7 @@ pub mod card;
 pub mod command;
 pub mod dry;
 pub mod model;
+pub mod model_step;
 pub mod outputs;
 pub mod placeholders;
 mod prompt;
@@ -60,10 +61,11 @@ pub enum Executor {
     Command(command::Request),
     Text(Template),
     Model(Box<model::Request>),
+    ModelStep(Box<model_step::Request>),
     Send(send::Request),
     Schema(schema::Request),
     Card(card::Request),
-    /// `--pre-output` gives this in place of a pre command.
+    /// A dry run gives this in place of a pre command.
     StandIn(String),
     /// The runner already knows that the step cannot start.
     Refused(Seen),
@@ -133,12 +135,13 @@ impl Executor {
             }
             // These futures are large, and a shell step should not carry them.
             Self::Model(request) => Box::pin(request.perform(step, findings)).await,
+            Self::ModelStep(request) => Box::pin(request.perform(step, findings)).await,
             Self::Send(request) => Box::pin(request.perform(step)).await,
             Self::Card(request) => Box::pin(request.perform(step)).await,
             Self::Schema(request) => request.perform(step).await,
             Self::StandIn(output) => {
                 step.scope.output.write(output.as_bytes());
-                findings.notes.push("--pre-output stood in for it".into());
+                findings.notes.push("a given output stood in for it".into());
                 Ok(Seen::Held)
             }
             Self::Refused(seen) => Ok(seen.clone()),

@@ -36,11 +36,11 @@ pub struct Request {
     pub stand_in: Option<String>,
 }
 
-/// The last draft that failed a check, for the model to correct.
+/// The last draft that failed a check or was sent back, for the model to correct.
 #[derive(Clone)]
 pub struct FailedDraft {
     pub draft: StoredOutput,
-    pub cause: String,
+    pub complaint: String,
     /// The check's stdout and stderr.
     pub said: Vec<StoredOutput>,
 }
@@ -59,6 +59,15 @@ impl Request {
         step: &Step,
         findings: &mut Findings,
     ) -> Result<Seen, Cause> {
+        Ok(self.answer(step, findings).await?.0)
+    }
+
+    /// With the text that it wrote to the step's output.
+    pub(super) async fn answer(
+        &self,
+        step: &Step,
+        findings: &mut Findings,
+    ) -> Result<(Seen, String), Cause> {
         let sources = Sources::load(&self.project, &self.routine, &self.spec)?;
         let question = prompt::compose(self, &sources, &step.context.mask).await?;
         if let (Some(_), Some(Turn::User(prompt))) = (&step.context.dry, question.turns.last()) {
@@ -68,7 +77,7 @@ impl Request {
             });
         }
         if step.is_held() {
-            return Ok(Seen::Held);
+            return Ok((Seen::Held, String::new()));
         }
         let reply = match &self.stand_in {
             Some(reply) => reply.clone(),
@@ -96,7 +105,7 @@ impl Request {
                 0,
                 format!("the model replied {}", crate::text::excerpt(words, 300)),
             );
-            return Ok(Seen::NothingToDeliver);
+            return Ok((Seen::NothingToDeliver, String::new()));
         }
         let text = if sources.schema.is_some() {
             answer::without_fence(text)
@@ -104,7 +113,7 @@ impl Request {
             text
         };
         step.scope.output.write(text.as_bytes());
-        Ok(Seen::Done)
+        Ok((Seen::Done, text.into()))
     }
 
     async fn ask(

@@ -37,7 +37,13 @@ impl Template {
 
 impl Placeholders {
     pub(super) async fn fill(self: &Arc<Self>, text: &str) -> Result<String> {
-        let named = template::names(text).filter_map(|name| self.outputs.get(name));
+        let named = template::names(text).filter_map(|name| {
+            self.outputs.get(if name.starts_with("item.") {
+                "item"
+            } else {
+                name
+            })
+        });
         let size = named.map(Joined::size).sum();
         let placeholders = self.clone();
         let text = text.to_owned();
@@ -55,7 +61,21 @@ impl Placeholders {
                 .strftime("%Y-%m-%dT%H:%M:%S%:z")
                 .to_string()),
             "memory" => Ok(memory::for_prompt(&memory::read(&self.memory_file)?)),
-            _ => self.output(name),
+            _ => match name.strip_prefix("item.") {
+                Some(field) => self.field_of_item(field),
+                None => self.output(name),
+            },
+        }
+    }
+
+    fn field_of_item(&self, name: &str) -> Result<String> {
+        let item: serde_json::Value =
+            serde_json::from_str(&self.output("item")?).unwrap_or_default();
+        match crate::pipeline::listing::field(&item, name) {
+            None => Err(failed!("the item has no field `{name}`")),
+            Some(serde_json::Value::Null) => Ok(String::new()),
+            Some(serde_json::Value::String(text)) => Ok(text.clone()),
+            Some(other) => Ok(other.to_string()),
         }
     }
 

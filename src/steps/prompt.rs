@@ -6,7 +6,7 @@ use crate::error::{Result, failed};
 use crate::model::{self, Reply, Turn};
 use crate::routine::template;
 use crate::settings::sources::Sources;
-use crate::sys::{clock, task};
+use crate::sys::task;
 use crate::text::mask::Mask;
 use crate::text::time;
 
@@ -80,13 +80,13 @@ fn opening(request: &Request) -> String {
     format!(
         "You are running the routine \"{}\". The local time is {} ({}). {history}",
         request.placeholders.routine,
-        time::local(clock::now(), zone),
+        time::local(request.placeholders.now, zone),
         time::zone_name(zone),
     )
 }
 
 fn feedback(failed: &FailedDraft) -> Result<[Turn; 2]> {
-    let mut words = format!("That failed a check: {}", failed.cause);
+    let mut words = failed.complaint.clone();
     for output in &failed.said {
         let said = output.text(MAX_INSERT)?.replace('\0', "");
         // Test runners put their verdict last.

@@ -64,6 +64,8 @@ pub struct Detail {
     pub event: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub notice: Option<Notice>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub claim: Option<crate::pipeline::items::ClaimDetail>,
     /// What a resolution vouches for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub given: Option<Given>,
@@ -152,6 +154,11 @@ impl EntryRow {
                 self.output = Some(body);
                 detail.event = name;
             }
+            Event::Claimed(claim) => {
+                self.output = Some(claim.lines);
+                detail.claim = Some(claim.detail);
+            }
+            Event::SentBack { wish, .. } => detail.notes.push(wish),
             Event::Notice(notice) => detail.notice = Some(notice),
             Event::Attempt(attempt) => self.set_attempt(*attempt),
             Event::Resolved(resolution) => {
@@ -183,9 +190,10 @@ impl EntryRow {
 
     fn set_attempt(&mut self, Attempt { intent, outcome }: Attempt) {
         self.about = match intent.role {
-            Role::Pre | Role::Handler => 0,
+            Role::Items | Role::Pre | Role::Handler => 0,
             Role::Post(given) => given.draft.unwrap_or(0),
             Role::Check { draft: seq }
+            | Role::Show { draft: seq }
             | Role::Notify { approval: seq }
             | Role::Confirm { attempt: seq }
             | Role::Alert { after: seq } => seq,
@@ -241,6 +249,12 @@ impl EntryRow {
                     name: self.detail.event,
                 };
             }
+            (Phase::Trigger, "claim") => {
+                return Event::Claimed(crate::pipeline::items::Claim {
+                    lines: output(),
+                    detail: self.detail.claim.unwrap_or_default(),
+                });
+            }
             (Phase::Trigger, "restore") => return Event::Restored,
             (Phase::Trigger, _) => return self.detail.notice.map_or(Event::Began, Event::Notice),
             (Phase::Handler, _) if is_attempt => Role::Handler,
@@ -276,8 +290,16 @@ impl EntryRow {
                     cause: self.error.unwrap_or_default(),
                 };
             }
+            (Phase::Amendment, "redraft") => {
+                return Event::SentBack {
+                    draft: about,
+                    wish: self.detail.notes.concat(),
+                };
+            }
             (Phase::Amendment, "set_aside") => return Event::SetAside { attempt: about },
             (Phase::Amendment, _) => return Event::ToolWrites { attempt: about },
+            (Phase::Items, _) => Role::Items,
+            (Phase::Show, _) => Role::Show { draft: about },
             (Phase::Pre, _) => Role::Pre,
             (Phase::Verify, _) => Role::Check { draft: about },
             (Phase::Notify, _) => Role::Notify { approval: about },

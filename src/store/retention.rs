@@ -118,7 +118,7 @@ impl Db {
             let is_settled = run.ending().is_some()
                 && run.status() != Status::Unknown
                 && run.orphaned_step.is_none();
-            if is_settled && !self.spared(&run.project, &run.routine)?.contains(&Some(id)) {
+            if is_settled && !self.spared(&run.project, &run.routine)?.contains(&id) {
                 runs.insert(id);
                 total -= bytes;
             }
@@ -127,15 +127,22 @@ impl Db {
     }
 
     /// The last run says whether the routine is failing, `unchanged` needs the last ok one, and
-    /// `status` points to a notice that failed.
-    fn spared(&self, project: &str, routine: &str) -> Result<[Option<RunId>; 3]> {
+    /// `status` points to what failed or holds items.
+    fn spared(&self, project: &str, routine: &str) -> Result<Vec<RunId>> {
         let state = self.routine(project, routine)?;
         let last_ok = self.last_ok(project, routine)?.map(|run| run.id);
-        Ok([
-            state.last_run,
-            last_ok,
-            state.health.failed_notice.map(|failed| failed.run),
-        ])
+        let mut spared = state.health.failed_events;
+        spared.extend(
+            [
+                state.last_run,
+                last_ok,
+                state.health.failed_notice.map(|failed| failed.run),
+            ]
+            .into_iter()
+            .flatten(),
+        );
+        spared.extend(self.runs_holding_items(project, routine)?);
+        Ok(spared)
     }
 
     fn prunable_of(&self, history: &History, most: u32, before: Timestamp) -> Result<Vec<RunId>> {
@@ -150,7 +157,7 @@ impl Db {
         let mut old: Vec<RunId> =
             self.all(sql, (project, routine, most, Time(before)), only_column)?;
         let spared = self.spared(project, routine)?;
-        old.retain(|id| !spared.contains(&Some(*id)));
+        old.retain(|id| !spared.contains(id));
         Ok(old)
     }
 

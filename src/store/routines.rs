@@ -148,6 +148,7 @@ impl Db {
             "UPDATE runs SET routine = ?3 || '/notice',
              original_name = coalesce(original_name, routine)
              WHERE project = ?1 AND routine = ?2 || '/notice'",
+            "UPDATE OR REPLACE item_sources SET routine = ?3 WHERE project = ?1 AND routine = ?2",
             "UPDATE OR REPLACE pauses SET routine = ?3 WHERE project = ?1 AND routine = ?2",
             "UPDATE OR REPLACE events SET routine = ?3 WHERE project = ?1 AND routine = ?2",
         ] {

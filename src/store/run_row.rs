@@ -29,6 +29,8 @@ pub struct StateDetail {
     pub waited_ms: Option<i64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub waiting_since: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub as_of: Option<Timestamp>,
 }
 
 impl StateDetail {
@@ -45,6 +47,7 @@ impl StateDetail {
             cause: run.cause_kind(),
             given: run.doubt().and_then(|doubt| doubt.given),
             waited_ms: Some(crate::text::time::millis(run.waited)).filter(|waited| *waited > 0),
+            as_of: run.as_of,
             waiting_since: run.waiting_since.map(Timestamp::as_millisecond),
         }
     }
@@ -99,6 +102,8 @@ pub fn read(row: &Row) -> rusqlite::Result<Run> {
         trigger: row.word("trigger")?,
         nonce: row.get("nonce")?,
         scheduled_for: row.optional_time("scheduled_for")?,
+        as_of: columns.detail.as_of,
+        item: row.get("item")?,
         created_at: row.time("created_at")?,
         definition: row.get("definition")?,
         started_at,

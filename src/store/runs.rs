@@ -17,6 +17,7 @@ pub struct Filter<'a> {
     pub project: Option<&'a str>,
     pub routine: Option<&'a str>,
     pub status: Option<Status>,
+    pub item: Option<&'a str>,
     /// Only runs older than this one.
     pub before: Option<RunId>,
 }
@@ -60,6 +61,7 @@ impl Db {
             ("project", &filter.project),
             ("routine", &filter.routine),
             ("status", &status),
+            ("item", &filter.item),
         ] {
             if value.is_some() {
                 conditions += &format!("{column} = ? AND ");
@@ -81,20 +83,26 @@ impl Db {
             .pop())
     }
 
-    /// The first later run of the routine that ended `ok` with the same payload, or also with none.
+    pub fn set_item(&self, id: RunId, key: Option<&str>) -> Result<()> {
+        self.execute("UPDATE runs SET item = ? WHERE id = ?", (key, id))
+            .map(drop)
+    }
+
+    /// The first later run of the routine that ended `ok` with the same payload and items, or also
+    /// with none.
     pub fn later_success(&self, run: &Run) -> Result<Option<RunId>> {
-        let payload = |run: &str| {
+        let given = |run: &str| {
             format!(
-                "(SELECT output_sha256 FROM steps
-              WHERE run = {run} AND seq = 1 AND id = 'payload' AND output_len > 0)"
+                "(SELECT group_concat(output_sha256) FROM steps WHERE run = {run} AND phase = \
+                 'trigger' AND output_len > 0)"
             )
         };
         let sql = format!(
             "SELECT id FROM runs INDEXED BY runs_status
-             WHERE status = 'ok' AND project = ?1 AND routine = ?2 AND id > ?3 AND {} IS {}
-             ORDER BY id LIMIT 1",
-            payload("runs.id"),
-            payload("?3")
+            WHERE status = 'ok' AND project = ?1 AND routine = ?2 AND id > ?3 AND {} IS {}
+            ORDER BY id LIMIT 1",
+            given("runs.id"),
+            given("?3")
         );
         self.one(&sql, (&run.project, &run.routine, run.id), only_column)
     }

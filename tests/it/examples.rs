@@ -36,6 +36,7 @@ fn weekly_post() {
         reply("{\"title\": \"No body\"}"),
         draft("https://invented.example"),
         draft("https://sqlite.org/wal.html"),
+        reply(r#"{"pass": true, "reason": "It is in the notes."}"#),
     ]);
     let articles = Mutex::new(Vec::new());
     let blog = Server::new(move |seen, _| {
@@ -74,14 +75,19 @@ fn weekly_post() {
         &world.ends("routine run weekly-post", "error")["error"],
         "not in the notes",
     );
-    world.ends("routine run weekly-post", "waiting");
+    let shown = &world.ends("routine run weekly-post", "waiting")["shown"];
+    assert_eq!(
+        shown,
+        "A faster restore\n\nThis week I read https://sqlite.org/wal.html twice.\n"
+    );
+    contains(model.prompt(3), "Moved the nightly backup");
     assert_eq!(blog.count() + social.count(), 0);
     contains(
         &world.ends("run approve 2", "error")["error"],
         "announce exited",
     );
     assert_eq!(world.ends("run retry 2", "ok")["verified"], true);
-    assert_eq!((model.count(), blog.bodies("/api/articles").len()), (3, 1));
+    assert_eq!((model.count(), blog.bodies("/api/articles").len()), (4, 1));
     assert_eq!(
         social.seen()[3].body["record"]["text"],
         "A faster restore https://blog.example/1"
@@ -237,4 +243,110 @@ fn release_notes_reads_a_form_too() {
         .sh("APX_TRIGGER_PAYLOAD_FILE=body scripts/release.py")
         .code(0)
         .says("v2\nu\n\nA & B");
+}
+
+#[test]
+fn feed_digest() {
+    let feeds = Server::new(|seen, number| {
+        let story =
+            |id: &str| json!({ "id": id, "content_text": format!("story {id} of {}", seen.path) });
+        let items = if number < 6 {
+            vec![story("1")]
+        } else {
+            vec![story("2"), story("1")]
+        };
+        answer(
+            200,
+            json!({
+                "version": "https://jsonfeed.org/version/1.1",
+                "title": "News",
+                "items": items,
+            }),
+        )
+    });
+    let model = Server::new(|_, number| reply(&format!("digest {number}")));
+    let slack = Server::script([
+        Answer::Raw(404, String::new(), "no_service".into()),
+        Answer::Raw(200, String::new(), "ok".into()),
+    ]);
+    let (smtp, mails) = mail_server();
+    let world = World::example("feed-digest").model(&model);
+    let file = "routines/feed-digest.yaml";
+    assert!(world.read(file).lines().count() <= 12);
+    world.file(
+        file,
+        world
+            .read(file)
+            .replace("https://", &format!("{}/", feeds.url)),
+    );
+    world.config(&format!(
+        "channels:\n  team: {{ type: slack, url: '{}/hook' }}\n  mail: {{ type: email, url: \
+         'smtp://{smtp}', from: a@example.org, to: b@example.org }}",
+        slack.url
+    ));
+
+    world.ends("routine run feed-digest", "error");
+    world.ends("routine run feed-digest", "skipped");
+    assert_eq!(
+        (model.count(), world.needs().contains(&"failed".into())),
+        (1, true)
+    );
+    world.ends("routine run feed-digest", "ok");
+    world.ends("run retry 1", "ok");
+    for (number, story) in ["story 1", "story 2"].iter().enumerate() {
+        assert_eq!(
+            (
+                model.prompt(number).matches(story).count(),
+                model.prompt(number).matches("story ").count()
+            ),
+            (3, 3)
+        );
+        let digest = format!("digest {number}");
+        assert_eq!(
+            slack.seen()[1..]
+                .iter()
+                .filter(|seen| seen.text.contains(&digest))
+                .count(),
+            1
+        );
+        assert_eq!(
+            mails
+                .lock()
+                .unwrap()
+                .iter()
+                .filter(|mail| mail.contains(&digest))
+                .count(),
+            1
+        );
+    }
+}
+
+#[test]
+fn inbox_triage() {
+    let model = Server::new(|_, number| {
+        if number == 2 {
+            answer(401, json!({}))
+        } else {
+            reply(&format!("reply {number}"))
+        }
+    });
+    let world = World::example("inbox-triage").model(&model);
+    let _daemon = world.daemon();
+    world.await_watch();
+    world.sh("for n in 1 2 3 4 5; do echo message $n > inbox/$n.md; done");
+    world.await_runs("inbox-triage", "waiting", 4);
+    world.apx("status").says("apx run retry 3");
+    world.ends("run retry 3", "waiting");
+    contains(model.prompt(5), "message 3");
+    for run in 1..=5 {
+        world.ends(&format!("run approve {run}"), "ok");
+    }
+    assert_eq!(
+        world.sh("cat inbox/*.reply.md").stdout,
+        "reply 0reply 1reply 5reply 3reply 4"
+    );
+    world
+        .file("inbox/6.md", "message 6")
+        .await_runs("inbox-triage", "waiting", 1);
+    assert_eq!(world.history("inbox-triage").len(), 6);
 }

@@ -15,8 +15,17 @@ budget:
   run_tokens: 40000
 verify:
   - ./scripts/check_links.py
+  - id: review
+    prompt: |
+      Pass this article only if the notes support all that it says.
+
+      Notes: {{pre_output}}
+
+      Article: {{output}}
 approval:
   expires: 48h
+  show: |
+    python3 -c 'import json, sys; print("{title}\n\n{body_markdown}".format(**json.load(sys.stdin)))'
 post_commands:
   - id: publish
     run: ./scripts/blog.py publish

@@ -29,7 +29,7 @@ fn around(file: &Path, current: &Project) -> Project {
     }
 }
 
-pub async fn run(context: &Context, names: Vec<String>) -> Result<Code> {
+pub async fn run(context: &Context, names: Vec<String>, ci: bool) -> Result<Code> {
     let project = context.project()?;
     let settings = context.settings()?;
     let runs_by_itself = AtomicBool::new(false);
@@ -39,6 +39,9 @@ pub async fn run(context: &Context, names: Vec<String>) -> Result<Code> {
             .is_ok_and(|loaded| loaded.routine.runs_by_itself());
         runs_by_itself.fetch_or(is_scheduled, Ordering::Relaxed);
         let mut found = match loaded {
+            Ok(loaded) if ci => {
+                crate::check::repository::check(project, &loaded.routine, &settings.mask)
+            }
             Ok(loaded) => preflight::check(
                 project,
                 &loaded.routine,
@@ -109,8 +112,12 @@ pub async fn run(context: &Context, names: Vec<String>) -> Result<Code> {
             say!("no routines in {}", project.routines().display());
         }
     })?;
-    crate::cli::daemon::warn_if_unregistered(context, &project, runs_by_itself.into_inner())?;
-    for warning in settings.secrets.warnings() {
+    crate::cli::daemon::warn_if_unregistered(
+        context,
+        &project,
+        runs_by_itself.into_inner() && !ci,
+    )?;
+    for warning in settings.secrets.warnings().iter().filter(|_| !ci) {
         crate::sys::term::hint!("warning: {warning}");
     }
     routine_files::passed_over(&project.routines())

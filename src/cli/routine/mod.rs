@@ -1,10 +1,12 @@
 mod add;
 mod change;
 mod check;
+mod items;
 mod list;
 mod memory;
 mod next;
 mod run;
+mod trial;
 
 use super::{Code, Context};
 use crate::error::Result;
@@ -42,11 +44,17 @@ pub enum Command {
         #[arg(short = 'n', long, default_value_t = 20)]
         limit: usize,
     },
+    /// List the keys that a routine with `items` remembers, or free some
+    Items(items::Args),
     /// Find what would fail, before it does
     Check {
         /// [default: every routine of the project]
         #[arg(value_name = "NAME|FILE")]
         routines: Vec<String>,
+        /// Ignore this machine's secrets, models and channels, and fail on the repository's own
+        /// faults
+        #[arg(long)]
+        ci: bool,
     },
     /// Show when a routine or a schedule fires next
     Next(next::Args),
@@ -68,7 +76,8 @@ impl Command {
             Self::Disable(which) => change::switch(context, which, false).await,
             Self::Run(args) => run::run(context, args).await,
             Self::History { name, limit } => super::run::list::history(context, &name, limit).await,
-            Self::Check { routines } => check::run(context, routines).await,
+            Self::Items(args) => items::run(context, args).await,
+            Self::Check { routines, ci } => check::run(context, routines, ci).await,
             Self::Next(args) => next::run(context, args).await,
             Self::Memory(command) => memory::run(context, command).await,
         }

@@ -38,6 +38,7 @@ pub async fn list(context: &Context, args: Args) -> Result<Code> {
         project: (!everywhere).then_some(&project.name),
         routine: args.routine.as_deref(),
         status: args.status,
+        item: None,
         before: args.before,
     };
     print(context, db, db.runs(filter, args.limit)?, everywhere)

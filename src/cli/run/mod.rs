@@ -68,6 +68,9 @@ pub enum Command {
         /// The same, as a flag
         #[arg(long)]
         reason: Option<String>,
+        /// Ask the model for another draft, with this wish
+        #[arg(long, value_name = "WISH", conflicts_with_all = ["words", "reason"])]
+        redraft: Option<String>,
     },
 }
 
@@ -122,7 +125,14 @@ impl Command {
                 settle::settle_all(context, &which.routine.unwrap_or_default(), None).await
             }
             Self::Approve { id, edit } => settle::approve(context, id, edit).await,
-            Self::Reject { id, words, reason } => {
+            Self::Reject {
+                id,
+                redraft: Some(wish),
+                ..
+            } => settle::redraft(context, id, &wish).await,
+            Self::Reject {
+                id, words, reason, ..
+            } => {
                 settle::reject(
                     context,
                     id,

@@ -202,6 +202,22 @@ pub async fn reject(context: &Context, id: RunId, reason: Option<String>) -> Res
     })
 }
 
+pub async fn redraft(context: &Context, id: RunId, wish: &str) -> Result<Code> {
+    if wish.trim().is_empty() {
+        return Err(invalid!(
+            "say what the next draft should do better, as in --redraft shorter"
+        ));
+    }
+    let pending = approval::pending(context.swept_store().await?.read(), id)?;
+    decide(
+        context,
+        id,
+        pending.approval,
+        Decision::Redraft(context.settings()?.mask.text(wish)),
+    )
+    .await
+}
+
 async fn decide(context: &Context, id: RunId, approval: Seq, decision: Decision) -> Result<Code> {
     let runner = foreground::runner(context).await?;
     let request = approval::Request {

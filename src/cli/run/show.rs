@@ -30,6 +30,7 @@ pub async fn run(context: &Context, id: RunId) -> Result<Code> {
         ("reason", run.reason().map(str::to_owned)),
         ("now", detail.progress(clock::now())),
         ("trigger", Some(run.trigger.to_string())),
+        ("item", run.item.clone()),
         ("slot", when(run.scheduled_for)),
         ("started", when(run.started_at)),
         ("took", run.duration().map(time::span)),
@@ -67,7 +68,14 @@ pub async fn run(context: &Context, id: RunId) -> Result<Code> {
             detail.steps.iter().flat_map(|step| rows(&detail, step)),
         );
     }
-    if detail
+    if let Some(shown) = detail
+        .shown
+        .as_ref()
+        .filter(|_| run.status() == Status::Waiting)
+    {
+        say!("\n{}", Tint::Bold.on("draft, as `approval.show` gives it"));
+        foreground::print_stream(shown.open()?);
+    } else if detail
         .draft
         .as_ref()
         .is_some_and(|draft| draft.blob.len > 0)

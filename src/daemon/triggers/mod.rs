@@ -95,7 +95,7 @@ impl Triggers {
             .daemon
             .catalog
             .borrow()
-            .listeners(|trigger| trigger.glob().is_some());
+            .listeners(|trigger| trigger.file().is_some());
         self.files
             .retain(|(listener, task)| !task.is_idle() && listeners.contains(listener));
         for listener in listeners {

@@ -9,12 +9,19 @@ use std::ops::ControlFlow::{Break, Continue};
 
 impl<'a> Situation<'a> {
     pub(super) fn gates(self, draft: Seq, summary: &mut Summary) -> Flow<'a> {
+        if self
+            .journal
+            .sent_back()
+            .any(|(refused, _)| refused == draft)
+        {
+            return self.run_handler(summary);
+        }
         summary.results.draft = Some(draft);
         summary.released = (self.routine.approval.is_none() || self.dry).then_some(draft);
         if let Some(cause) = self.failed_check(draft, summary)? {
             return self.after_failed_check(draft, cause, summary);
         }
-        summary.results.verified = self.routine.has_checks().then(|| !self.is_held(draft));
+        summary.results.verified = self.routine.can_be_verified().then(|| !self.is_held(draft));
         match &self.routine.approval {
             Some(approval) => self.approval(approval, draft, summary),
             None => Continue(()),
@@ -83,10 +90,16 @@ impl<'a> Situation<'a> {
                 cause: cause.text,
             }));
         }
+        // A draft that a person asked for has its own `attempts`.
+        let since = self
+            .journal
+            .sent_back()
+            .next_back()
+            .map_or(0, |(draft, _)| draft);
         let drafts = self
             .journal
             .attempts_of("handler")
-            .filter(|attempt| attempt.data.end() == Some(&End::Ok));
+            .filter(|attempt| attempt.seq > since && attempt.data.end() == Some(&End::Ok));
         let allowed = self.routine.model().map_or(1, |spec| spec.attempts) as usize;
         let outcome = self
             .journal
@@ -104,6 +117,15 @@ impl<'a> Situation<'a> {
     }
 
     fn approval(self, approval: &'a Approval, draft: Seq, summary: &mut Summary) -> Flow<'a> {
+        if let Some(show) = approval
+            .show
+            .as_ref()
+            .filter(|_| self.edit(draft).is_none())
+            && let Some(cause) = self.command(show, Role::Show { draft }, summary)?.failure()
+        {
+            summary.fail(cause);
+            return Continue(());
+        }
         if self.dry {
             return match self.journal.of_step("approval").next() {
                 Some(_) => Continue(()),
@@ -121,7 +143,12 @@ impl<'a> Situation<'a> {
         let Some(asked) = self.journal.last_question() else {
             return ask(digest);
         };
-        let is_current = asked.data.digest == digest && asked.manual_retries == self.manual_retries;
+        let is_current = asked.data.digest == digest
+            && asked.manual_retries == self.manual_retries
+            && !self
+                .journal
+                .sent_back()
+                .any(|(refused, _)| refused == asked.data.draft);
         let close = |answer| {
             Break(Action::Append(Event::ApprovalClosed {
                 approval: asked.seq,

@@ -13,6 +13,7 @@ use super::{
     Attempt, Cause, CauseKind, Doubt, End, Ending, Entry, Event, Given, Journal, Question, Results,
     Role, Ruling, Seq, Status, Task, Work,
 };
+use crate::routine::items::Items;
 use crate::routine::{Command, Handler, Routine, SkipOn, When};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
@@ -43,6 +44,8 @@ pub enum Action<'a> {
     Run(Work<'a>),
     /// Add this to the journal, and ask again.
     Append(Event),
+    /// Give each value of `for_each` its run.
+    ShareOut(&'a [String]),
     /// Open an approval.
     Ask(Question),
     /// Rest until a person answers.
@@ -156,7 +159,8 @@ impl Summary {
 
 impl<'a> Situation<'a> {
     fn walk(self, summary: &mut Summary) -> Flow<'a> {
-        let pre_failed = self.pre(summary)?;
+        self.items(summary)?;
+        let pre_failed = summary.is_ok() && self.pre(summary)?;
         if summary.is_ok() {
             self.handler(pre_failed, summary)?;
         }
@@ -206,6 +210,26 @@ impl<'a> Situation<'a> {
         }
     }
 
+    /// The listing is over once the run has its claim, which is written with the listing's outcome.
+    fn items(self, summary: &mut Summary) -> Flow<'a> {
+        match (self.journal.claim(), &self.routine.items) {
+            (Some(claim), _) if claim.data.detail.count == 0 => {
+                summary.skip("no item is new".into())
+            }
+            (Some(_), _) | (None, None) => {}
+            // `retry --current` has brought items to a run that has done its work without.
+            _ if self.journal.of_step("handler").next().is_some() => {}
+            (None, Some(Items::Fixed(values))) => return Break(Action::ShareOut(values)),
+            (None, Some(Items::Listed(source))) => {
+                let failure = self.command(&source.from, Role::Items, summary)?.failure();
+                summary.fail(
+                    failure.unwrap_or_else(|| "the items were listed, and not claimed".into()),
+                );
+            }
+        }
+        Continue(())
+    }
+
     /// Says whether a pre command failed in a way that `skip_prompt_on` allows.
     fn pre(self, summary: &mut Summary) -> Flow<'a, bool> {
         // The pre output stands once the handler has used it.
@@ -218,7 +242,19 @@ impl<'a> Situation<'a> {
             SkipOn::PreFailure | SkipOn::PreSuccess | SkipOn::Never
         );
         let mut failed = false;
-        for command in &self.routine.pre_commands {
+        let last_shell = self
+            .routine
+            .pre_commands
+            .iter()
+            .rposition(|command| command.model.is_none());
+        for (place, command) in self.routine.pre_commands.iter().enumerate() {
+            // No model is paid for a run that is sure to be skipped.
+            if command.model.is_some()
+                && (self.is_told_to_skip()
+                    || (Some(place) > last_shell && self.skip_reason(failed).is_some()))
+            {
+                continue;
+            }
             let Some(cause) = self.command(command, Role::Pre, summary)?.failure() else {
                 continue;
             };
@@ -235,29 +271,40 @@ impl<'a> Situation<'a> {
 
     /// The latest attempt of each pre command, in order.
     pub fn pre_attempts(self) -> impl Iterator<Item = Entry<&'a Attempt>> {
-        self.routine.pre_commands.iter().filter_map(move |command| {
-            self.journal
-                .attempts_of(&command.id)
-                .rfind(|attempt| attempt.data.intent.role == Role::Pre)
-        })
+        self.routine
+            .pre_commands
+            .iter()
+            .filter_map(move |command| self.last_pre_attempt(&command.id))
+    }
+
+    pub(super) fn last_pre_attempt(self, id: &str) -> Option<Entry<&'a Attempt>> {
+        self.journal
+            .attempts_of(id)
+            .rfind(|attempt| attempt.data.intent.role == Role::Pre)
+    }
+
+    fn is_told_to_skip(self) -> bool {
+        let mut outcomes = self
+            .pre_attempts()
+            .filter_map(|attempt| attempt.data.outcome.as_ref());
+        matches!(
+            self.routine.skip_prompt_on,
+            SkipOn::Signal | SkipOn::Unchanged
+        ) && outcomes.any(|outcome| outcome.asks_to_skip || outcome.end == End::Skipped)
     }
 
     fn pre_digest(self) -> String {
         let printed = self
             .pre_outputs()
             .into_iter()
+            .chain(self.journal.items())
             .filter(|output| output.blob.len > 0);
         crate::text::sha256(printed.map(|output| output.blob.sha256).collect::<String>())
     }
 
     fn skip_reason(self, pre_failed: bool) -> Option<&'static str> {
-        let mut outcomes = self
-            .pre_attempts()
-            .filter_map(|attempt| attempt.data.outcome.as_ref());
         match self.routine.skip_prompt_on {
-            SkipOn::Signal | SkipOn::Unchanged if outcomes.any(|outcome| outcome.asks_to_skip) => {
-                Some("a pre command printed APX_SKIP")
-            }
+            _ if self.is_told_to_skip() => Some("a pre command printed APX_SKIP"),
             SkipOn::Unchanged if self.previous_pre == Some(&self.pre_digest()) => {
                 Some("the pre output is unchanged")
             }
@@ -327,7 +374,9 @@ impl<'a> Situation<'a> {
     }
 
     fn post(self, summary: &mut Summary) -> Flow<'a> {
-        let is_guarded = self.routine.has_gates() || self.journal.protected_change().is_some();
+        let is_guarded = self.routine.has_gates()
+            || self.routine.items.is_some()
+            || self.journal.protected_change().is_some();
         let mut plain_ones_run = summary.is_ok() || !is_guarded;
         for command in &self.routine.post_commands {
             let is_wanted = match (command.when, summary.ending.status()) {

@@ -1,6 +1,7 @@
 //! The pipeline's decisions, played with no store, process or clock.
 
 mod guarantees;
+mod items_simulation;
 mod play;
 mod run_simulation;
 mod silence_simulation;

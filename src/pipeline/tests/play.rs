@@ -193,6 +193,7 @@ impl Play {
                         results,
                     })]
                 }
+                Action::ShareOut(_) => unreachable!("a played run is given its claim"),
                 Action::Finish(ending, results) => journal.end_run(ending, Some(results)),
             };
             self.apply(changes);

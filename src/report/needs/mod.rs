@@ -28,7 +28,7 @@ words!(
     Stuck = "stuck",
     Budget = "budget",
     Paused = "paused",
-    Failed = "failed",
+    Failed = "failed", Items = "items",
     Invalid = "invalid",
     Overdue = "overdue",
     Missed = "missed",

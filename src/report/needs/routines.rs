@@ -3,7 +3,8 @@
 use super::{Need, NeedKind, Survey, is_spent, naming};
 use crate::error::Result;
 use crate::pipeline::health::{Concern, Facts};
-use crate::pipeline::{Advice, CauseKind, Run};
+use crate::pipeline::items::{ItemStatus, MAX_FAILURES};
+use crate::pipeline::{Advice, CauseKind, Run, Status};
 use crate::report::{Activity, RoutineRow};
 use crate::routine::Trigger;
 use crate::settings::project::Project;
@@ -122,6 +123,9 @@ impl Survey<'_> {
         if row.activity != Activity::Disabled {
             needs.extend(self.failed_events(row)?);
         }
+        if row.summary.as_ref().is_none_or(|summary| summary.has_items) {
+            self.items(row, &mut needs)?;
+        }
         self.needs.extend(needs);
         Ok(())
     }
@@ -134,6 +138,7 @@ impl Survey<'_> {
                 && Some(run.id) != row.state.last_run
                 && run.status().is_failure()
                 && self.db.later_success(&run)?.is_none()
+                && !self.is_left_to_its_item(&run)?
             {
                 undone.push(run);
             }
@@ -142,6 +147,11 @@ impl Survey<'_> {
             return Ok(None);
         };
         let which = match undone.len() {
+            1 if run.item.is_some() => format!(
+                "the item {} failed",
+                text::excerpt(run.item.as_deref().unwrap_or_default(), 60)
+            ),
+            count if run.item.is_some() => format!("{count} items failed; the latest"),
             1 => "an earlier event was not handled".into(),
             count => format!("{count} earlier events were not handled; the latest"),
         };
@@ -155,6 +165,64 @@ impl Survey<'_> {
         }))
     }
 
+    /// A later run has had the same item, or its key has a line of its own.
+    fn is_left_to_its_item(&self, run: &Run) -> Result<bool> {
+        let Some(item) = run.item.as_deref() else {
+            return Ok(false);
+        };
+        let same = crate::store::Filter {
+            item: Some(item),
+            ..crate::store::Filter::routine(&run.project, &run.routine)
+        };
+        let has_a_later_run = self
+            .db
+            .runs(same, 1)?
+            .iter()
+            .any(|latest| latest.id > run.id);
+        Ok(has_a_later_run
+            || self
+                .db
+                .items_of_run(run.id)?
+                .iter()
+                .any(|item| item.state.status != ItemStatus::New))
+    }
+
+    /// Failed runs that hold items, and items that were set aside.
+    fn items(&self, row: &RoutineRow, needs: &mut Vec<Need>) -> Result<()> {
+        let Some(source) = self.db.item_source(&row.project, &row.name)? else {
+            return Ok(());
+        };
+        for id in self.db.runs_holding_items(&row.project, &row.name)? {
+            let run = self.db.run(id)?;
+            if matches!(run.status(), Status::Error | Status::Expired) {
+                needs.retain(|need| need.kind != NeedKind::Failed || need.run != Some(id));
+                let message = format!(
+                    "it failed after it may have had an effect, so no other run gets its items; \
+                     cancelling counts them as done: {}",
+                    run.cause().unwrap_or_default()
+                );
+                let mut commands = Advice::new(&run, None).lines();
+                commands.push(format!("apx run cancel {id}"));
+                needs.push(Need {
+                    run: Some(id),
+                    commands,
+                    ..need(row, NeedKind::Failed, message, "run")
+                });
+            }
+        }
+        if let set_aside @ [first, ..] = &self.db.open_items(source.id, ItemStatus::SetAside)?[..] {
+            let message = format!(
+                "{} set aside after {MAX_FAILURES} failures, such as {}",
+                text::count(set_aside.len(), "item"),
+                text::excerpt(&first.key, 60)
+            );
+            let mut need = need(row, NeedKind::Items, message, "items");
+            need.commands.push(format!("{} --retry", need.commands[0]));
+            needs.push(need);
+        }
+        Ok(())
+    }
+
     fn put_into_words(&self, row: &RoutineRow, concern: &Concern) -> Need {
         match concern {
             Concern::Invalid => need(
@@ -162,6 +230,12 @@ impl Survey<'_> {
                 NeedKind::Invalid,
                 row.error.clone().unwrap_or_default(),
                 "edit",
+            ),
+            Concern::Stopped if row.state.health.kept_starting_itself => need(
+                row,
+                NeedKind::Paused,
+                crate::pipeline::STARTS_ITSELF,
+                "enable",
             ),
             Concern::Stopped => {
                 let failures = text::count(row.state.failures, "failure");

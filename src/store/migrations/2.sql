@@ -65,3 +65,31 @@ CREATE TABLE messages (
     content TEXT NOT NULL,
     PRIMARY KEY (run, digest)
 ) STRICT;
+
+-- The key of the one item that it is for.
+ALTER TABLE runs ADD COLUMN item TEXT;
+CREATE INDEX runs_item ON runs (project, routine, item, id) WHERE item IS NOT NULL;
+
+-- The routines whose `items` have been listed.
+CREATE TABLE item_sources (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    project TEXT NOT NULL,
+    routine TEXT NOT NULL,
+    positions INTEGER NOT NULL, -- how many have been given out
+    listed_on INTEGER NOT NULL, -- in days since the Unix epoch
+    UNIQUE (project, routine)
+) STRICT;
+
+CREATE TABLE items (
+    source INTEGER NOT NULL,
+    key TEXT NOT NULL,
+    position INTEGER NOT NULL, -- in the order in which they were first listed
+    status TEXT NOT NULL,
+    failures INTEGER NOT NULL,
+    run INTEGER, -- the last that took it
+    listed_on INTEGER NOT NULL,
+    body TEXT, -- NULL once it is done
+    PRIMARY KEY (source, key)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX items_open ON items (source, status, position) WHERE status != 'done';
+CREATE INDEX items_run ON items (run) WHERE run IS NOT NULL;

@@ -79,6 +79,7 @@ fn is_ours(name: &str) -> bool {
         "APX_TRIGGER",
         "APX_INTERNAL_",
         "APX_ARG_",
+        "APX_ITEM",
         "APX_TEST_CRASH",
     ];
     of_a_run.iter().any(|prefix| name.starts_with(prefix))

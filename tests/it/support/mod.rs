@@ -374,6 +374,14 @@ impl World {
         });
     }
 
+    /// Until a file trigger has taken what is there for seen.
+    pub fn await_watch(&self) {
+        let watches = "SELECT count(*) FROM meta WHERE key LIKE 'files.%'";
+        eventually("the file trigger", || {
+            self.database().query_row(watches, [], |row| row.get(0)) == Ok(1)
+        });
+    }
+
     pub fn database(&self) -> rusqlite::Connection {
         rusqlite::Connection::open(self.home.join("state/apx.db")).unwrap()
     }

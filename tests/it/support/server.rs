@@ -275,3 +275,29 @@ pub fn free_port() -> u16 {
         .unwrap()
         .port()
 }
+
+/// An SMTP server that takes every mail. Gives its address, and the mails.
+pub fn mail_server() -> (String, Arc<Mutex<Vec<String>>>) {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap().to_string();
+    let mails = Arc::new(Mutex::new(Vec::new()));
+    let taken = mails.clone();
+    std::thread::spawn(move || {
+        for stream in listener.incoming().flatten() {
+            let say = |line: &str| drop((&stream).write_all(format!("{line}\r\n").as_bytes()));
+            let mut lines = BufReader::new(&stream).lines().map_while(Result::ok);
+            say("220 ready");
+            while let Some(line) = lines.next() {
+                if line == "DATA" {
+                    say("354 go on");
+                    taken
+                        .lock()
+                        .unwrap()
+                        .push(lines.by_ref().take_while(|line| line != ".").collect());
+                }
+                say("250 ok");
+            }
+        }
+    });
+    (address, mails)
+}

@@ -14,6 +14,8 @@ use std::path::Path;
 
 /// No more runs than this in a row are started only by changes made during the run before.
 const MAX_CHAIN: u32 = 5;
+/// With the long form, which guesses nothing, the routine is stopped after this many.
+const MAX_LONG_CHAIN: u32 = 10;
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -34,9 +36,14 @@ pub struct Memory {
 }
 
 /// What has come of some changes.
+#[derive(Default)]
 pub struct Sorted {
-    /// The paths that start a run, one a line.
-    pub payload: String,
+    /// For each run that is to start, its paths, one a line.
+    pub payloads: Vec<String>,
+    /// Some of all that wait for the next event.
+    pub held_back: Option<String>,
+    /// Nothing was taken in, and the routine is to be stopped.
+    pub keeps_starting_itself: bool,
     /// Some of those that were taken for the routine's own writes.
     pub own: String,
 }
@@ -97,6 +104,10 @@ impl Memory {
         has_moved || self.files.len() < before
     }
 
+    pub fn remember(&mut self, files: Files) {
+        self.files.extend(files);
+    }
+
     pub fn changes_in(&self, mut files: Files) -> Files {
         files.retain(|path, now| {
             !self
@@ -111,6 +122,7 @@ impl Memory {
     pub fn take_in(
         &mut self,
         changed: Files,
+        rules: &super::rules::Rules,
         working: &[RangeInclusive<Timestamp>],
         source: &str,
     ) -> Sorted {
@@ -122,6 +134,16 @@ impl Memory {
                 .any(|span| span.contains(&changed[path].changed_at()))
         };
         let inside = changed.keys().filter(|path| during_a_run(path)).count();
+        if inside == changed.len()
+            && self.chain >= MAX_LONG_CHAIN
+            && changed.keys().any(|path| !rules.guesses_for(path))
+        {
+            self.chain = 0;
+            return Sorted {
+                keeps_starting_itself: true,
+                ..Sorted::default()
+            };
+        }
         self.quiet |= !self.payload.is_empty() && inside == 0;
         let stems = self
             .payload
@@ -129,7 +151,10 @@ impl Memory {
             .map(|path| path.rsplit_once('.').map_or(&**path, |(stem, _)| stem))
             .collect();
         for path in changed.keys() {
-            match during_a_run(path) && self.seems_its_own(path, &stems, source) {
+            match during_a_run(path)
+                && rules.guesses_for(path)
+                && self.seems_its_own(path, &stems, source)
+            {
                 true => own.insert(path.clone()),
                 false => new.insert(path.clone()),
             };
@@ -147,9 +172,26 @@ impl Memory {
             new.append(&mut self.held);
             self.payload.clone_from(&new);
         }
+        let (alone, together): (Vec<_>, Vec<_>) =
+            new.iter().partition(|path| rules.runs_alone(path));
+        let lines = |paths: &[&String]| {
+            paths
+                .iter()
+                .map(|path| format!("{path}\n"))
+                .collect::<String>()
+        };
+        let payloads = std::iter::once(lines(&together)).chain(alone.chunks(1).map(lines));
+        let some_of = |paths: &BTreeSet<String>| {
+            text::excerpt(
+                &Vec::from_iter(paths.iter().take(50).cloned()).join(", "),
+                200,
+            )
+        };
         Sorted {
-            payload: new.iter().map(|path| format!("{path}\n")).collect(),
-            own: text::excerpt(&Vec::from_iter(own).join(", "), 200),
+            payloads: payloads.filter(|payload| !payload.is_empty()).collect(),
+            own: some_of(&own),
+            held_back: (!self.held.is_empty()).then(|| some_of(&self.held)),
+            keeps_starting_itself: false,
         }
     }
 

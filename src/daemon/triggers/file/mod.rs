@@ -3,11 +3,13 @@
 
 mod changes;
 mod memory;
+mod rules;
 mod scan;
 
 use crate::daemon::catalog::Listener;
 use crate::daemon::{Daemon, log};
 use crate::error::{Result, failed};
+use crate::pipeline::admit::MAX_QUEUED;
 use crate::pipeline::{self, Attempt, Entry};
 use crate::routine::Trigger;
 use crate::runner::{FileState, Target, intake, rename};
@@ -17,6 +19,7 @@ use crate::text::time::MILLISECOND;
 use changes::Changes;
 use jiff::{SignedDuration, Timestamp};
 use memory::{Memory, Sorted};
+use rules::Rules;
 use scan::{Files, Scan};
 use std::ops::RangeInclusive;
 use std::path::Path;
@@ -79,7 +82,11 @@ impl Watch {
     /// `pause_after` has stopped the routine waits too.
     fn must_wait(&self) -> Result<bool> {
         let Listener { project, name, .. } = &*self.listener;
-        let is_at_work = !self.db().unfinished(&project.name, name)?.is_empty();
+        let is_at_work = self
+            .db()
+            .unfinished(&project.name, name)?
+            .iter()
+            .any(|run| !run.awaits_window());
         Ok(is_at_work || self.db().routine(&project.name, name)?.paused)
     }
 
@@ -106,11 +113,9 @@ impl Watch {
             FileState::Valid(_) | FileState::Missing => return Ok(None),
         };
         let stored = self.stored_memory(&target).await?;
-        let globs: Vec<String> = triggers
-            .iter()
-            .filter_map(Trigger::glob)
-            .map(Into::into)
-            .collect();
+        let rules = std::sync::Arc::new(Rules::new(triggers.iter().filter_map(Trigger::file))?);
+        let globs = rules.globs();
+        let for_survey = rules.clone();
         let root = project.root.clone();
         let earlier = std::mem::take(&mut self.unsettled);
         let mut changes = std::mem::take(&mut self.changes);
@@ -119,7 +124,7 @@ impl Watch {
             let scan = scan::scan(&root, &globs);
             changes.note_size(scan.as_ref().map_or(usize::MAX, |scan| scan.visited));
             Ok((
-                scan.and_then(|scan| survey(stored, globs, scan, &earlier)),
+                scan.and_then(|scan| survey(stored, &for_survey, scan, &earlier)),
                 changes,
             ))
         };
@@ -131,7 +136,7 @@ impl Watch {
         if self.must_wait()? {
             self.unsettled.append(&mut survey.settled);
         } else if survey.is_dirty || !survey.settled.is_empty() {
-            self.record(target, source, survey).await?;
+            self.record(target, source, rules, survey).await?;
             return Ok(problem);
         }
         // Even letting go of many thousands of paths takes time.
@@ -158,9 +163,25 @@ impl Watch {
     }
 
     /// Stores the memory, and in the same transaction the run for what has changed.
-    async fn record(&self, target: Target, source: String, survey: Survey) -> Result<()> {
+    async fn record(
+        &self,
+        target: Target,
+        source: String,
+        rules: std::sync::Arc<Rules>,
+        survey: Survey,
+    ) -> Result<()> {
         let daemon = &self.daemon;
-        let working = working_times(self.db(), &target)?;
+        let runs = if survey
+            .settled
+            .keys()
+            .take(MAX_QUEUED)
+            .any(|path| rules.runs_alone(path))
+        {
+            MAX_QUEUED
+        } else {
+            10
+        };
+        let working = working_times(self.db(), &target, runs)?;
         let root = target.project.root.clone();
         let sort = move || {
             let Survey {
@@ -168,33 +189,51 @@ impl Watch {
                 settled,
                 ..
             } = survey;
-            let sorted = memory.take_in(settled, &working, &with_scripts(&source, &root));
+            let sorted = memory.take_in(settled, &rules, &working, &with_scripts(&source, &root));
             let json = serde_json::to_string(&memory).map_err(|error| failed!("{error}"))?;
             Ok((sorted, json))
         };
-        let (Sorted { payload, own }, json) = task::off_thread(sort).await?;
-        let key = seen_files_key(&target.project.name, &target.name);
-        let remember = move |db: &Db| db.set_meta(&key, &json);
-        let store = &daemon.runner.store;
+        let (
+            Sorted {
+                payloads,
+                own,
+                held_back,
+                keeps_starting_itself,
+            },
+            json,
+        ) = task::off_thread(sort).await?;
         let trigger = pipeline::Trigger::File;
+        let events: Vec<_> = payloads
+            .iter()
+            .map(|payload| daemon.event(trigger, payload.as_bytes(), None, &[]))
+            .collect();
         let routine = target.clone();
-        if !payload.is_empty() {
-            let event = daemon.event(trigger, payload.as_bytes(), None, &[]);
-            let enqueue =
-                move |db: &Db| remember(db).and_then(|()| intake::enqueue(db, &routine, event));
-            daemon.announce(&target, trigger, &store.write(enqueue).await?);
-        } else if !own.is_empty() {
+        let write = move |db: &Db| {
+            let Target { project, name, .. } = &routine;
+            db.set_meta(&seen_files_key(&project.name, name), &json)?;
+            db.update_routine(&project.name, name, |state| {
+                state.health.held_back = held_back;
+                if keeps_starting_itself {
+                    state.stop_for_starting_itself(clock::now());
+                }
+            })?;
             let reason = format!(
                 "taken for its own writes, as they changed during its run; they go with the next \
                  event: {own}"
             );
-            let skip = move |db: &Db| {
-                remember(db)?;
-                intake::skip(db, &routine.project, &routine.name, trigger, reason)
-            };
-            log::run(&store.write(skip).await?, None);
-        } else {
-            store.write(remember).await?;
+            let skipped = (events.is_empty() && !own.is_empty())
+                .then(|| intake::skip(db, project, name, trigger, reason));
+            let enqueued = events
+                .into_iter()
+                .map(|event| intake::enqueue(db, &routine, event));
+            Ok((skipped.transpose()?, enqueued.collect::<Result<Vec<_>>>()?))
+        };
+        let (skipped, enqueued) = daemon.runner.store.write(write).await?;
+        if let Some(run) = skipped {
+            log::run(&run, None);
+        }
+        for event in &enqueued {
+            daemon.announce(&target, trigger, event);
         }
         Ok(())
     }
@@ -221,29 +260,40 @@ impl Watch {
     }
 }
 
-fn survey(
-    stored: Option<String>,
-    globs: Vec<String>,
-    scan: Scan,
-    earlier: &Files,
-) -> Result<Survey> {
+fn survey(stored: Option<String>, rules: &Rules, scan: Scan, earlier: &Files) -> Result<Survey> {
     let mut memory: Memory = stored
         .and_then(|json| serde_json::from_str(&json).ok())
         .unwrap_or_default();
-    let mut is_dirty = memory.adopt_globs(globs, &scan)?;
+    let mut is_dirty = memory.adopt_globs(rules.globs(), &scan)?;
     let problem = scan
         .problem
         .clone()
         .or_else(|| memory.missing_folder(&scan));
     is_dirty |= memory.forget_what_went(&scan);
-    let unsettled = memory.changes_in(scan.files);
+    let mut unsettled = memory.changes_in(scan.files);
+    // An ignored file is remembered, so that it does not fire once it is no longer ignored.
+    let ignored: Files = unsettled
+        .extract_if(.., |path, _| rules.of(path).is_none())
+        .collect();
+    is_dirty |= !ignored.is_empty();
+    memory.remember(ignored);
     let is_still = unsettled == *earlier;
     // A file that never stops changing must not hold up the others for ever.
-    let has_settled = |(path, mark): &(String, scan::Mark)| {
-        earlier.get(path) == Some(mark)
-            && (is_still || clock::since(mark.changed_at()) > DEBOUNCE * 20)
+    let mut room = MAX_QUEUED - 1;
+    let mut has_settled = |(path, mark): &(String, scan::Mark)| {
+        let age = clock::since(mark.changed_at());
+        let is_ripe = earlier.get(path) == Some(mark)
+            && (is_still || age > DEBOUNCE * 20)
+            && rules
+                .of(path)
+                .is_some_and(|trigger| age.abs() >= trigger.settle);
+        if !is_ripe || !rules.runs_alone(path) {
+            return is_ripe;
+        }
+        // Files for which the queue has no room wait for the next look.
+        room.checked_sub(1).map(|left| room = left).is_some()
     };
-    let (settled, unsettled) = unsettled.into_iter().partition(has_settled);
+    let (settled, unsettled) = unsettled.into_iter().partition(&mut has_settled);
     Ok(Survey {
         memory,
         is_dirty,
@@ -254,9 +304,9 @@ fn survey(
 }
 
 /// When the routine's recent steps ran. A run that waits for an approval writes nothing.
-fn working_times(db: &Db, target: &Target) -> Result<Vec<RangeInclusive<Timestamp>>> {
+fn working_times(db: &Db, target: &Target, runs: usize) -> Result<Vec<RangeInclusive<Timestamp>>> {
     let mut spans = Vec::new();
-    for run in db.runs(Filter::routine(&target.project.name, &target.name), 10)? {
+    for run in db.runs(Filter::routine(&target.project.name, &target.name), runs)? {
         // A file's time may lag by a few milliseconds.
         let span = |attempt: Entry<&Attempt>| {
             Some(attempt.at - MILLISECOND * 10..=attempt.data.outcome.as_ref()?.finished_at)

@@ -1,0 +1,153 @@
+//! The faults that a routine has on any machine, for `routine check --ci`.
+
+use super::preflight::Findings;
+use crate::routine::items::Sharing;
+use crate::routine::{Routine, Trigger};
+use crate::settings::project::Project;
+use crate::settings::routine_files;
+use crate::settings::sources::{self, Sources};
+use crate::text::mask::Mask;
+use crate::text::{self, shell};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+const VALUES: &str = "ROUTINE PROJECT RUN_ID TRIGGER SCHEDULED_FOR DRY_RUN RUN_DIR \
+                      IDEMPOTENCY_KEY PRE_EXIT STATUS SKIPPED ERROR TRIGGER_EVENT NOTICE HOME \
+                      MODEL AGENT";
+/// Each also has a `_FILE`.
+const OUTPUTS: &str = "PRE_OUTPUT LLM_OUTPUT TRIGGER_PAYLOAD";
+
+pub fn check(project: &Project, routine: &Routine, mask: &Mask) -> Findings {
+    let mut errors = Vec::new();
+    errors.extend(
+        routine
+            .model()
+            .and_then(|spec| Sources::load(project, routine, spec).err())
+            .map(|error| error.to_string()),
+    );
+    for leader in routine.triggers.iter().filter_map(Trigger::leader) {
+        errors.extend(
+            routine_files::require(&project.routines(), leader)
+                .err()
+                .map(|error| format!("after: {error}")),
+        );
+    }
+    let cwd = sources::cwd(project, routine);
+    let is_inside = cwd.starts_with(&project.root);
+    if is_inside && !cwd.is_dir() {
+        errors.push(format!("its folder {} does not exist", cwd.display()));
+    }
+    let variables = variables(routine);
+    for line in routine.shell_lines() {
+        errors.extend(syntax_error(&routine.shell, line));
+        errors.extend(unknown_variables(line, &variables));
+        errors.extend(
+            missing_scripts(line, &cwd)
+                .into_iter()
+                .filter(|_| is_inside),
+        );
+    }
+    errors.dedup();
+    let warnings = [
+        super::delivery::warnings(project, routine, mask),
+        routine.timing.schedule.surprises(),
+    ]
+    .concat();
+    Findings {
+        errors,
+        warnings,
+        ..Findings::default()
+    }
+}
+
+fn variables(routine: &Routine) -> Vec<String> {
+    let (item_outputs, item_values) = match routine.items.as_ref().map(|items| items.sharing()) {
+        None => ("", ""),
+        Some(Sharing::Together) => ("ITEMS", ""),
+        Some(Sharing::Each) => ("ITEMS ITEM", "ITEM_KEY"),
+    };
+    let named = |names: [&'static str; 2]| {
+        names
+            .into_iter()
+            .flat_map(str::split_whitespace)
+            .map(|name| format!("APX_{name}"))
+    };
+    let steps = routine
+        .commands()
+        .filter(|command| command.named)
+        .map(|command| command.variable());
+    let outputs = named([OUTPUTS, item_outputs])
+        .chain(steps)
+        .flat_map(|name| [format!("{name}_FILE"), name]);
+    outputs
+        .chain(named([VALUES, item_values]))
+        .chain(routine.secret_names().map(Into::into))
+        .collect()
+}
+
+fn unknown_variables(line: &str, known: &[String]) -> Vec<String> {
+    let known: Vec<&str> = known.iter().map(String::as_str).collect();
+    let names = line.split('$').skip(1).filter_map(|rest| {
+        rest.trim_start_matches('{')
+            .split(|c: char| !c.is_ascii_alphanumeric() && c != '_')
+            .next()
+    });
+    let is_unknown = |name: &&str| {
+        name.starts_with("APX_")
+            && !name.starts_with("APX_ARG_")
+            && !known.contains(name)
+            && !line.contains(&format!("{name}="))
+    };
+    names
+        .filter(is_unknown)
+        .map(|name| {
+            format!(
+                "apx gives this routine no ${name}; {}",
+                text::suggest(name, &known)
+            )
+        })
+        .collect()
+}
+
+fn missing_scripts(line: &str, cwd: &Path) -> Vec<String> {
+    let programs = shell::programs(line);
+    let problem = |script: std::path::PathBuf| {
+        let name = script
+            .to_str()
+            .filter(|name| script.is_relative() && !name.contains(['$', '*', '~']))
+            // `python3 -m NAME` may mean a file here, but need not.
+            .filter(|name| line.contains(name))?;
+        let is_program = programs.iter().any(|program| Path::new(program) == script);
+        match cwd.join(&script).metadata() {
+            // After a `cd`, a path may start anywhere.
+            Err(_) if !line.contains("cd ") => {
+                Some(format!("`{name}` does not exist in {}", cwd.display()))
+            }
+            Ok(file) if is_program && file.permissions().mode() & 0o100 == 0 => {
+                Some(format!("`{name}` is not executable; run `chmod +x {name}`"))
+            }
+            _ => None,
+        }
+    };
+    shell::scripts(line)
+        .into_iter()
+        .filter_map(problem)
+        .collect()
+}
+
+/// Only for shells whose `-n` is known to read a line and run none of it.
+fn syntax_error(shell: &str, line: &str) -> Option<String> {
+    let program = shell.split_whitespace().next()?.rsplit('/').next()?;
+    if !["sh", "dash", "bash", "zsh", "ksh"].contains(&program) {
+        return None;
+    }
+    let read = Command::new(program)
+        .args(["-n", "-c", line])
+        .stdin(Stdio::null())
+        .output()
+        .ok()?;
+    let said = text::excerpt(&String::from_utf8_lossy(&read.stderr), 200);
+    (!read.status.success())
+        .then(|| format!("`{}` is not valid shell: {said}", text::excerpt(line, 60)))
+}

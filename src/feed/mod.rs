@@ -1,0 +1,25 @@
+//! RSS, Atom and JSON Feed, as the items that `apx feed` prints.
+
+mod entries;
+mod fetch;
+
+pub use entries::Entry;
+
+/// One feed's entries, oldest first. `source` is an address or a file.
+pub async fn read(source: &str) -> Result<Vec<Entry>, String> {
+    entries::parse(source, &fetch::fetch(source).await?)
+}
+
+/// Several feeds' entries, oldest first. One with no date stays behind the entry before it.
+pub fn merge(feeds: Vec<Vec<Entry>>) -> Vec<Entry> {
+    let mut dated = Vec::new();
+    for feed in feeds {
+        let mut date = None;
+        for entry in feed {
+            date = entry.published.or(date);
+            dated.push((date, entry));
+        }
+    }
+    dated.sort_by_key(|(date, _)| *date);
+    dated.into_iter().map(|(_, entry)| entry).collect()
+}

@@ -1,0 +1,187 @@
+//! Which items a run takes, and what becomes of their keys.
+
+use super::listing::Item;
+use super::{Attempt, CauseKind, Effect, End, Ending, Entry, Event, Record, Refusal, Role, RunId};
+use crate::routine::items::{Items, Sharing};
+use crate::text::blob::Blob;
+use crate::text::words;
+use serde::{Deserialize, Serialize};
+
+/// A key that has failed this often is set aside.
+pub const MAX_FAILURES: u32 = 3;
+/// The items that one listing hands out hold about this many bytes at most. The rest wait.
+pub const MAX_SHARE: usize = 8 << 20;
+
+words!(ItemStatus {
+    /// The next run takes it.
+    New = "new",
+    Held = "held",
+    Done = "done",
+    SetAside = "set_aside",
+});
+
+/// What a run works on.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Claim {
+    /// One item a line.
+    pub lines: Blob,
+    pub detail: ClaimDetail,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ClaimDetail {
+    pub count: usize,
+    /// The key of a run that is for one item.
+    pub key: Option<String>,
+    /// False for a value of `for_each`.
+    pub is_remembered: bool,
+}
+
+/// What a run's state means for its keys.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fate {
+    Held,
+    Done,
+    Free,
+    /// Free, and it counts as a failure of theirs.
+    Failed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct KeyState {
+    pub status: ItemStatus,
+    pub failures: u32,
+    /// The last run that took it.
+    pub run: Option<RunId>,
+}
+
+impl Claim {
+    pub fn of(items: &[Item], kind: &Items) -> Self {
+        let lines: String = items
+            .iter()
+            .map(|item| format!("{}\n", item.body))
+            .collect();
+        let key = items
+            .first()
+            .filter(|_| kind.sharing() == Sharing::Each)
+            .map(|item| item.key.clone());
+        Self {
+            lines: Blob::inline(lines),
+            detail: ClaimDetail {
+                count: items.len(),
+                key,
+                is_remembered: kind.source().is_some(),
+            },
+        }
+    }
+
+    /// A run may go on only with all of its keys. `still_its` is how many no later run has taken.
+    pub fn require_whole(&self, run: RunId, still_its: usize) -> Result<(), Refusal> {
+        match self.detail.is_remembered && still_its < self.detail.count {
+            true => Err(Refusal::ItemsTaken { run }),
+            false => Ok(()),
+        }
+    }
+}
+
+/// The items of each run. There is always a first share, which is the listing run's own.
+pub fn shares(items: &[Item], sharing: Sharing) -> Vec<&[Item]> {
+    match sharing {
+        Sharing::Each if !items.is_empty() => items.chunks(1).collect(),
+        Sharing::Each | Sharing::Together => vec![items],
+    }
+}
+
+impl KeyState {
+    pub const NEW: Self = Self {
+        status: ItemStatus::New,
+        failures: 0,
+        run: None,
+    };
+
+    pub fn after(self, fate: Fate) -> Self {
+        let failures =
+            self.failures + u32::from(fate == Fate::Failed && self.status == ItemStatus::Held);
+        let status = match fate {
+            _ if self.status == ItemStatus::Done => ItemStatus::Done,
+            Fate::Done => ItemStatus::Done,
+            Fate::Held => ItemStatus::Held,
+            Fate::Free | Fate::Failed if failures >= MAX_FAILURES => ItemStatus::SetAside,
+            Fate::Free | Fate::Failed => ItemStatus::New,
+        };
+        Self {
+            status,
+            failures,
+            ..self
+        }
+    }
+}
+
+pub fn fate(record: &Record) -> Fate {
+    match record.run.ending() {
+        None | Some(Ending::Unknown { .. }) => Fate::Held,
+        Some(Ending::Skipped { .. }) if was_skipped_for_a_failure(record) => Fate::Failed,
+        Some(Ending::Skipped { .. } | Ending::Missed { .. }) if !record.run.has_begun() => {
+            Fate::Free
+        }
+        Some(Ending::Ok | Ending::Skipped { .. } | Ending::Rejected { .. }) => Fate::Done,
+        Some(Ending::Failed(_) | Ending::Expired { .. }) if may_have_had_an_effect(record) => {
+            Fate::Held
+        }
+        Some(Ending::Failed(_) | Ending::Expired { .. }) => Fate::Failed,
+        Some(Ending::Cancelled { .. }) if may_have_had_an_effect(record) => Fate::Done,
+        Some(Ending::Cancelled { .. } | Ending::Missed { .. }) => Fate::Free,
+    }
+}
+
+fn was_skipped_for_a_failure(record: &Record) -> bool {
+    let journal = &record.journal;
+    let last_pre = journal
+        .attempts()
+        .rfind(|attempt| attempt.data.intent.role == Role::Pre);
+    last_pre.is_some_and(|pre| matches!(pre.data.end(), Some(End::Failed(_))))
+        && journal
+            .of_step("handler")
+            .any(|entry| matches!(entry.data, Event::HandlerSkipped { .. }))
+}
+
+/// Telling a person that the run waits, or has failed, does nothing with its items.
+fn may_have_had_an_effect(record: &Record) -> bool {
+    let Record { journal, parts, .. } = record;
+    let is_work = |attempt: &Entry<&Attempt>| {
+        !matches!(
+            attempt.data.intent.role,
+            Role::Notify { .. } | Role::Alert { .. }
+        )
+    };
+    let may_have_acted = |attempt: Entry<&Attempt>| match journal
+        .verdict(attempt.seq)
+        .and_then(|verdict| verdict.happened())
+    {
+        Some(happened) => happened,
+        None if attempt.data.intent.is_bare_send() => {
+            matches!(attempt.data.end(), Some(End::Unknown(_))) && record.run.doubt().is_some()
+        }
+        None => {
+            journal.effect_of(attempt) != Effect::None
+                && !attempt.data.is_interrupted()
+                && !never_started(attempt.data)
+        }
+    };
+    let mut sent = parts
+        .iter()
+        .filter(|part| part.may_have_arrived())
+        .filter_map(|part| journal.attempt(part.attempt));
+    // A restored run may have gone on in the home that the backup came from.
+    let was_restored = journal
+        .entries()
+        .iter()
+        .any(|entry| entry.data == Event::Restored);
+    was_restored
+        || journal.attempts().filter(is_work).any(may_have_acted)
+        || sent.any(|attempt| is_work(&attempt))
+}
+
+fn never_started(attempt: &Attempt) -> bool {
+    attempt.cause_kind() == Some(CauseKind::Blocked) && attempt.intent.effect == Effect::Delivery
+}

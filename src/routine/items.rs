@@ -1,0 +1,109 @@
+//! `items` and `for_each`: what a routine's runs work on.
+
+use super::command::{self, Command};
+use super::keys;
+use crate::text::words;
+use crate::text::yaml::{Fields, Node, Parsed};
+
+/// One listing starts no more runs than this, unless `limit` says so.
+const RUNS_AT_ONCE: usize = 100;
+const MAX_RUNS: usize = 1000;
+
+words!(Sharing { Together = "together", Each = "each" });
+words!(FirstRun { Run = "run", Skip = "skip" });
+
+#[derive(Clone, Debug)]
+pub enum Items {
+    /// `items`: each key is remembered, and worked on once.
+    Listed(Box<Source>),
+    /// `for_each`: every slot runs every value.
+    Fixed(Vec<String>),
+}
+
+#[derive(Clone, Debug)]
+pub struct Source {
+    pub from: Command,
+    /// A field of each JSON item. Without one, the whole line is the key.
+    pub key: Option<String>,
+    pub sharing: Sharing,
+    pub limit: usize,
+    pub first_run: FirstRun,
+}
+
+impl Items {
+    pub fn source(&self) -> Option<&Source> {
+        match self {
+            Self::Listed(source) => Some(source),
+            Self::Fixed(_) => None,
+        }
+    }
+
+    pub fn sharing(&self) -> Sharing {
+        self.source().map_or(Sharing::Each, |source| source.sharing)
+    }
+
+    pub(super) fn parse(fields: &Fields) -> Parsed<Option<Self>> {
+        if let Some(key) = ["items", "for_each"]
+            .into_iter()
+            .find(|key| fields.is_empty(key))
+        {
+            return Err(fields.problem(key, format!("`{key}` is empty; fill it in, or remove it")));
+        }
+        match (
+            fields.get("items", source)?,
+            fields.get("for_each", values)?,
+        ) {
+            (Some(_), Some(_)) => {
+                Err(fields.problem("for_each", "keep one of `items` and `for_each`"))
+            }
+            (Some(source), None) => Ok(Some(Self::Listed(Box::new(source)))),
+            (None, values) => Ok(values.map(Self::Fixed)),
+        }
+    }
+}
+
+fn source(node: &Node) -> Parsed<Source> {
+    let fields = Fields::new(node, &[keys::ITEMS])?;
+    let sharing = fields.need("run", Node::word)?;
+    let limit = match (fields.get_whole("limit")?, sharing) {
+        (Some(limit), Sharing::Each) if limit > MAX_RUNS => {
+            return Err(fields.problem(
+                "limit",
+                format!("with `run: each`, `limit` is at most {MAX_RUNS}"),
+            ));
+        }
+        (Some(limit), _) => limit,
+        (None, Sharing::Each) => RUNS_AT_ONCE,
+        (None, Sharing::Together) => usize::MAX,
+    };
+    Ok(Source {
+        from: fields.need("from", |node| command::single(node, "items"))?,
+        key: fields.get("key", Node::text)?,
+        sharing,
+        limit,
+        first_run: fields.need("first_run", Node::word)?,
+    })
+}
+
+/// A map stands as a line of JSON, so that `{{item.FIELD}}` reads it.
+fn values(node: &Node) -> Parsed<Vec<String>> {
+    let mut values = Vec::new();
+    for item in node.items() {
+        let value = if item.is_map() {
+            item.to_json().to_string()
+        } else {
+            item.text()?
+        };
+        if value.contains('\n') || values.contains(&value) || values.len() == MAX_RUNS {
+            return Err(item.problem(format!(
+                "write up to {MAX_RUNS} different values, each on one line"
+            )));
+        }
+        values.push(value);
+    }
+    if values.is_empty() {
+        Err(node.problem("list the values, as in [acme, globex]"))
+    } else {
+        Ok(values)
+    }
+}

@@ -1,0 +1,253 @@
+//! Stores a listing, hands its items to runs, and keeps their keys in step with those runs.
+//! `pipeline::items` decides. Each function that takes a `Db` is part of the caller's transaction.
+
+use super::{commit, intake};
+use crate::error::Result;
+use crate::pipeline::items::{self, Claim, Fate, ItemStatus, KeyState, MAX_SHARE};
+use crate::pipeline::listing::{self, Item};
+use crate::pipeline::{Event, Observation, Origin, Run, RunId, Seen, Transition, Trigger};
+use crate::routine::items::{FirstRun, Items, Source};
+use crate::store::{Db, ItemSource, StoredOutput};
+use crate::sys::{clock, random, task};
+use crate::text::time::DAY;
+
+/// A done key is remembered for this long after its source last listed it.
+const DAYS_REMEMBERED: i64 = 90;
+
+/// Items that are yet to be claimed.
+pub(super) struct Listing {
+    kind: Items,
+    items: Vec<Item>,
+    is_dry: bool,
+}
+
+impl Listing {
+    pub fn new(setup: &super::setup::Setup, run: &Run, mut items: Vec<Item>) -> Result<Self> {
+        let kind = setup
+            .routine
+            .items
+            .clone()
+            .unwrap_or(Items::Fixed(Vec::new()));
+        let is_dry = setup.dry.is_some();
+        if let Some(source) = kind.source().filter(|_| is_dry) {
+            items = foresee(setup.runner.store.read(), run, source, &items)?;
+        }
+        Ok(Self {
+            kind,
+            items,
+            is_dry,
+        })
+    }
+
+    /// A dry run tries only the first share.
+    pub fn claim(&self, db: &Db, run: &Run) -> Result<Run> {
+        match self.kind.source() {
+            _ if self.is_dry => share_out(
+                db,
+                run,
+                &self.kind,
+                items::shares(&self.items, self.kind.sharing())[0],
+            ),
+            Some(source) => share_out(db, run, &self.kind, &sift(db, run, source, &self.items)?),
+            None => share_out(db, run, &self.kind, &self.items),
+        }
+    }
+}
+
+/// The items that a step printed, if it ended well. One that printed a bad line has failed.
+pub(super) async fn read(
+    observed: &mut Observation,
+    printed: StoredOutput,
+    source: &Source,
+) -> Option<Vec<Item>> {
+    if !matches!(observed.seen, Seen::Exited { code: 0, .. }) {
+        return None;
+    }
+    let key = source.key.clone();
+    let parse = task::off_thread_if_large(printed.blob.len, move || {
+        Ok(listing::read(&printed.text(u64::MAX)?, key.as_deref()))
+    });
+    observed.seen = match parse.await {
+        Ok(Ok(items)) => return Some(items),
+        Ok(Err(problem)) => Seen::Failed(format!("printed no usable list: {problem}").into()),
+        Err(error) => Seen::Failed(error.into()),
+    };
+    None
+}
+
+/// Stores what is new in a listing, and gives the items that are next to be worked on.
+fn sift(db: &Db, run: &Run, source: &Source, listed: &[Item]) -> Result<Vec<Item>> {
+    let known = db.item_source(&run.project, &run.routine)?;
+    let status = if is_baseline(known, source) {
+        ItemStatus::Done
+    } else {
+        ItemStatus::New
+    };
+    let before = known.map_or_else(|| db.add_item_source(&run.project, &run.routine), Ok)?;
+    let mut stored = ItemSource {
+        listed_on: clock::now().as_second() / DAY.as_secs(),
+        ..before
+    };
+    for item in listed {
+        match db.item(stored.id, &item.key)? {
+            Some(old) if old.listed_on >= stored.listed_on => {}
+            Some(_) => db.note_listed(stored, &item.key)?,
+            None => {
+                stored.positions += 1;
+                db.add_item(stored, item, status)?;
+            }
+        }
+    }
+    // Only here, just after a listing, is it known what the source still lists.
+    if stored.listed_on != before.listed_on {
+        db.forget_done_items(stored.id, stored.listed_on - DAYS_REMEMBERED)?;
+    }
+    db.save_item_source(stored)?;
+    next_items(db, Some(stored), source, &[])
+}
+
+/// What `sift` would give. Nothing is written.
+fn foresee(db: &Db, run: &Run, source: &Source, listed: &[Item]) -> Result<Vec<Item>> {
+    let known = db.item_source(&run.project, &run.routine)?;
+    let mut unseen = Vec::new();
+    for item in listed.iter().filter(|_| !is_baseline(known, source)) {
+        if known
+            .map(|known| db.item(known.id, &item.key))
+            .transpose()?
+            .flatten()
+            .is_none()
+        {
+            unseen.push(item.clone());
+        }
+    }
+    next_items(db, known, source, &unseen)
+}
+
+fn is_baseline(known: Option<ItemSource>, source: &Source) -> bool {
+    known.is_none() && source.first_run == FirstRun::Skip
+}
+
+/// The stored ones that are new, and then these, as far as the limits go.
+fn next_items(
+    db: &Db,
+    stored: Option<ItemSource>,
+    source: &Source,
+    unstored: &[Item],
+) -> Result<Vec<Item>> {
+    let mut items = Vec::new();
+    let mut bytes = 0;
+    let mut take = |item: Item| {
+        let has_room = items.len() < source.limit && bytes < MAX_SHARE;
+        if has_room {
+            bytes += item.body.len();
+            items.push(item);
+        }
+        has_room
+    };
+    if let Some(stored) = stored {
+        db.each_new_item(stored.id, |item| Ok(take(item)))?;
+    }
+    let _ = unstored.iter().cloned().all(take);
+    Ok(items)
+}
+
+/// The run takes the first share. Each other share gets a run of its own, which waits its turn.
+fn share_out(db: &Db, run: &Run, kind: &Items, all: &[Item]) -> Result<Run> {
+    let source = db
+        .item_source(&run.project, &run.routine)?
+        .filter(|_| kind.source().is_some());
+    let payload = db
+        .journal(run.id)?
+        .payload()
+        .map(|payload| db.stored_output(run.id, &payload));
+    for (place, share) in items::shares(all, kind.sharing()).into_iter().enumerate() {
+        let taker = if place == 0 {
+            run.clone()
+        } else {
+            add_sibling(db, run, payload.as_ref())?
+        };
+        give(db, &taker, Claim::of(share, kind))?;
+        for (source, item) in source.iter().cycle().zip(share) {
+            let state = db
+                .item(source.id, &item.key)?
+                .map_or(KeyState::NEW, |stored| stored.state);
+            db.save_key_state(
+                source.id,
+                &item.key,
+                KeyState {
+                    run: Some(taker.id),
+                    ..state.after(Fate::Held)
+                },
+            )?;
+        }
+    }
+    db.run(run.id)
+}
+
+pub(super) fn give(db: &Db, run: &Run, claim: Claim) -> Result<()> {
+    db.set_item(run.id, claim.detail.key.as_deref())?;
+    db.append(run, Event::Claimed(claim), clock::now())
+}
+
+fn add_sibling(db: &Db, first: &Run, payload: Option<&StoredOutput>) -> Result<Run> {
+    let origin = Origin {
+        project: first.project.clone(),
+        root: first.root.clone(),
+        routine: first.routine.clone(),
+        trigger: Trigger::Item,
+        nonce: random::token()?,
+    };
+    let run = Run {
+        scheduled_for: first.scheduled_for,
+        as_of: first.as_of,
+        definition: first.definition.clone(),
+        ..Run::new(origin, clock::now())
+    };
+    let queued = Transition::Queue {
+        due: run.created_at,
+        reason: None,
+    };
+    let run = commit::create(db, run, queued)?;
+    if let Some(payload) = payload {
+        intake::add_payload(db, &run, payload, None)?;
+    }
+    Ok(run)
+}
+
+/// Before a person goes on with a run that had ended.
+pub(super) fn take_back(db: &Db, run: RunId) -> Result<()> {
+    let journal = db.journal(run)?;
+    let Some(claim) = journal.claim() else {
+        return Ok(());
+    };
+    claim.data.require_whole(run, db.items_of_run(run)?.len())?;
+    settle(db, run, |_| Ok(Fate::Held))
+}
+
+pub(super) fn note_ending(db: &Db, run: RunId) -> Result<()> {
+    settle(db, run, |db| Ok(items::fate(&db.record(run)?)))
+}
+
+/// A person gives up a failed run that holds items. Says whether it held any.
+pub fn give_up(db: &Db, run: RunId) -> Result<bool> {
+    let holds = db
+        .items_of_run(run)?
+        .iter()
+        .any(|item| item.state.status == ItemStatus::Held);
+    if holds {
+        settle(db, run, |_| Ok(Fate::Done))?;
+    }
+    Ok(holds)
+}
+
+/// `fate` is asked only if the run has keys.
+fn settle(db: &Db, run: RunId, fate: impl FnOnce(&Db) -> Result<Fate>) -> Result<()> {
+    let items = db.items_of_run(run)?;
+    if items.is_empty() {
+        return Ok(());
+    }
+    let fate = fate(db)?;
+    items
+        .iter()
+        .try_for_each(|item| db.save_key_state(item.source, &item.key, item.state.after(fate)))
+}

@@ -1,0 +1,82 @@
+//! A step that has `prompt` in place of `run`.
+
+use super::{Findings, Step, model};
+use crate::pipeline::{Cause, CauseKind, Seen};
+use crate::routine::{Prompt, template};
+use crate::text;
+use serde_json::json;
+
+pub enum Request {
+    /// Before the handler.
+    Reply(model::Request),
+    /// Among the checks.
+    Review(model::Request),
+}
+
+#[derive(serde::Deserialize)]
+struct Verdict {
+    pass: bool,
+    reason: String,
+}
+
+impl Request {
+    /// A reviewer sees the draft even if its prompt does not name it.
+    pub fn review(mut request: model::Request) -> Self {
+        let spec = &mut request.spec;
+        let shows_draft = |text: &str| template::names(text).any(|name| name == "output");
+        if let Prompt::Text(prompt) = &mut spec.prompt
+            && !shows_draft(prompt)
+            && !spec.system.as_deref().is_some_and(shows_draft)
+        {
+            *prompt += "\n\nThe draft:\n{{output}}";
+        }
+        let properties = json!({ "reason": { "type": "string" }, "pass": { "type": "boolean" } });
+        spec.output_schema = Some(json!({
+            "type": "object",
+            "properties": properties,
+            "required": ["reason", "pass"],
+            "additionalProperties": false,
+        }));
+        Self::Review(request)
+    }
+
+    pub(super) async fn perform(
+        &self,
+        step: &Step,
+        findings: &mut Findings,
+    ) -> Result<Seen, Cause> {
+        let (Self::Reply(request) | Self::Review(request)) = self;
+        // A model that could not be asked says nothing about the draft or the day.
+        let blocked = |cause: Cause| {
+            match cause.kind {
+                CauseKind::Step => Cause::new(CauseKind::Blocked, cause.text),
+                _ => cause,
+            }
+            .after("failed: ")
+        };
+        let (seen, reply) = request.answer(step, findings).await.map_err(blocked)?;
+        if matches!(self, Self::Reply(_)) || seen == Seen::Held {
+            return Ok(seen);
+        }
+        match serde_json::from_str(&reply)
+            .ok()
+            .filter(|_| reply.starts_with('{'))
+        {
+            Some(Verdict { pass: true, reason }) => {
+                findings.notes.push(text::excerpt(&reason, 500));
+                Ok(Seen::Done)
+            }
+            Some(Verdict {
+                pass: false,
+                reason,
+            }) => Err(format!("did not pass the draft: {}", text::excerpt(&reason, 2000)).into()),
+            None => Err(blocked(
+                format!(
+                    "its reply has no `pass` and `reason`: {}",
+                    text::excerpt(&reply, 200)
+                )
+                .into(),
+            )),
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! Model steps before the handler and among the checks, and drafts that a person sends back.
+
+use crate::support::*;
+use serde_json::{Value, json};
+
+fn verdict(pass: bool, reason: &str) -> Answer {
+    reply(&json!({ "pass": pass, "reason": reason }).to_string())
+}
+
+const PIPELINE: &str = "kind: exec_agent
+pre_commands: [echo notes, { id: outline, prompt: 'Outline {{pre_output}}', model: 'openai:small' \
+                        }]
+spec: { prompt: 'Write {{pre_output}} by {{steps.outline}}', attempts: 2 }
+verify: [{ prompt: Is it kind? }]
+post_commands: test -e mended && cat > out";
+
+#[test]
+fn outline_draft_review_and_revision_are_one_run_and_none_is_paid_for_twice() {
+    let model = Server::script([
+        reply("the outline"),
+        reply("first"),
+        verdict(false, "too harsh"),
+        reply("second"),
+        verdict(true, "kind"),
+    ]);
+    let world = World::with(PIPELINE).model(&model);
+    world.run("error");
+    let run = world.file("mended", "").ends("run retry 1", "ok");
+    assert_eq!(
+        (&*model.prompt(1), &model.seen()[0].body["model"]),
+        ("Write notes by the outline", &json!("small"))
+    );
+    contains(model.prompt(2), "first");
+    contains(model.prompt(3), "too harsh");
+    assert_eq!(
+        (
+            &*world.read("out"),
+            &run["verified"],
+            &run["usage"]["calls"]
+        ),
+        ("second", &Value::Null, &json!(5))
+    );
+}
+
+#[test]
+fn a_review_that_gives_no_verdict_holds_the_draft_back() {
+    for odd in [
+        "Looks good!",
+        "{\"pass\": \"true\", \"reason\": \"\"}",
+        "{\"pass\": true}",
+        "APX_SKIP",
+    ] {
+        let model = Server::script([reply("outline"), reply("draft"), reply(odd)]);
+        let world = World::with(PIPELINE).model(&model);
+        assert_eq!(world.file("mended", "").run("error")["verified"], false);
+        assert_eq!((model.count(), world.has("out")), (3, false));
+    }
+}
+
+#[test]
+fn model_steps_run_in_a_dry_run_count_against_the_budget_and_are_spared_by_a_skip() {
+    let model = Server::script([reply("outline"), reply("draft"), verdict(true, "kind")]);
+    let world = World::with(PIPELINE).model(&model);
+    assert_eq!(
+        steps(&world.ends("routine run job --dry-run", "ok")),
+        "pre-1:ok outline:ok handler:ok verify-1:ok post-1:held"
+    );
+    world
+        .routine("job", &PIPELINE.replace("echo notes", "echo APX_SKIP"))
+        .run("skipped");
+    let run = world
+        .routine(
+            "job",
+            "pre_commands: [{ id: a, prompt: hi }]\nbudget: { run_tokens: 5 }",
+        )
+        .run("error");
+    contains(&run["error"], "the budget is spent");
+    assert_eq!(model.count(), 3);
+    for (yaml, cause) in [
+        (
+            "post_commands: [{ prompt: hi }]",
+            "only in pre_commands and verify",
+        ),
+        (
+            "pre_commands: [{ id: a, prompt: '{{steps.b}}' }, { id: b, run: date }]",
+            "runs before it",
+        ),
+        ("pre_commands: [{ prompt: hi }]", "give it an `id`"),
+    ] {
+        world
+            .routine("job", yaml)
+            .apx("routine check")
+            .code(2)
+            .says(cause);
+    }
+}
+
+#[test]
+fn a_person_reads_what_show_gives_and_can_ask_for_another_draft() {
+    let (model, telegram) = (
+        Server::script([reply("long"), reply("long"), reply("short")]),
+        Server::telegram(),
+    );
+    let world = World::with(
+        "kind: exec_agent\nspec: { prompt: hi }\napproval: { show: tr a-z A-Z, via: telegram, \
+         notify: cat >> told }\npost_commands: cat >> out",
+    )
+    .model(&model)
+    .telegram(&telegram);
+    world.run("waiting");
+    world.apx("run show 1").says("\nLONG\n");
+    world.ends("run reject 1 --redraft shorter", "waiting");
+    world.ends("run reject 1 --redraft really", "waiting");
+    assert!(
+        model.prompt(2).contains("shorter")
+            && model.prompt(2).contains("really")
+            && telegram.texts()[2].starts_with("SHORT")
+    );
+    world.ends("run approve 1", "ok");
+    assert_eq!(
+        (&*world.read("told"), &*world.read("out")),
+        ("LONGLONGSHORT", "short")
+    );
+    world.routine("job", "approval: true").run("waiting");
+    world
+        .apx("run reject 2 --redraft shorter")
+        .code(1)
+        .says("no model wrote");
+}
