@@ -1,6 +1,7 @@
 //! The same work on apx, on the Node.js APX if `NODE_APX` names its package, and on bare `sh -c`.
 //! Linux only. Arguments choose parts by name. docs/performance.md has the method and the figures.
 
+mod agents;
 mod pressure;
 mod scheduler;
 
@@ -46,7 +47,7 @@ fn main() {
         .skip(1)
         .filter(|argument| !argument.starts_with('-'))
         .collect();
-    let parts: [(&str, Part); 10] = [
+    let parts: [(&str, Part); 11] = [
         ("start", start),
         ("idle", idle),
         ("burst", burst),
@@ -57,6 +58,7 @@ fn main() {
         ("scaling", pressure::scaling),
         ("stalls", pressure::stalls),
         ("items", pressure::items),
+        ("workspace", agents::workspace),
     ];
     for (_, part) in parts
         .iter()

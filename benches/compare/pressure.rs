@@ -10,7 +10,7 @@ fn start(routines: &[Value]) -> Scheduler {
     Scheduler::start(&Product::Apx, routines, NO_MODEL, "")
 }
 
-fn verdict(is_met: bool) -> &'static str {
+pub fn verdict(is_met: bool) -> &'static str {
     if is_met { "met" } else { "MISSED" }
 }
 

@@ -1,12 +1,19 @@
 //! What changed is observed, not reported: the project's files before and after a step.
 
 use super::Guard;
+use super::bounds::{self, Bounds};
+use super::hold::Hold;
 use crate::error::Result;
+use crate::error::failed;
+use crate::pipeline::RunId;
+use crate::settings::project::Project;
+use crate::settings::sources;
+use crate::sys::git::{self, Git};
 use crate::sys::task;
+use crate::text::glob;
 
 use crate::sys::files::Stamp;
 use crate::sys::{files, tree};
-use crate::text;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
@@ -26,9 +33,15 @@ pub struct Watch {
     pub baseline: PathBuf,
     /// A check may leave new files, as a build does.
     pub is_check: bool,
+    /// Where the routine's hold is kept. A workspace or a dry run has none.
+    pub hold: Option<PathBuf>,
+    pub run: RunId,
+    pub project: Project,
+    pub routine: String,
     /// A coding agent is held to `write_paths` only here. The built-in tools keep to them by
     /// themselves, and the user's own tools are not bound by them.
     pub has_runtime: bool,
+    pub has_shell: bool,
 }
 
 #[derive(Default)]
@@ -45,9 +58,12 @@ pub struct Snapshot {
     /// first try changed.
     protected: BTreeMap<String, String>,
     others: BTreeMap<PathBuf, (Stamp, Option<String>)>,
+    /// What git ignored before the step, outside `write_paths`. It is not compared.
+    passed_over: BTreeSet<PathBuf>,
+    notes: Vec<String>,
 }
 
-fn fingerprint(path: &Path, metadata: &Metadata) -> String {
+pub(super) fn fingerprint(path: &Path, metadata: &Metadata) -> String {
     let content = match std::fs::read_link(path) {
         Ok(target) => target.display().to_string(),
         Err(_) if metadata.is_file() => std::fs::File::open(path)
@@ -71,6 +87,10 @@ fn is_byproduct(path: &Path) -> bool {
 fn protected_files(guard: &Guard) -> BTreeMap<String, String> {
     let mut found = BTreeMap::new();
     let mut visit = |path: &Path, metadata: &Metadata| {
+        // A workspace's own .git is the agent's to use, and is put back afterwards.
+        if guard.checkout.is_some() && path.starts_with(".git") {
+            return false;
+        }
         if !metadata.is_dir() && guard.is_protected(path) && !is_byproduct(path) {
             found.insert(
                 path.display().to_string(),
@@ -97,10 +117,13 @@ fn protected_files(guard: &Guard) -> BTreeMap<String, String> {
     found
 }
 
-fn other_files(guard: &Guard) -> BTreeMap<PathBuf, Metadata> {
+/// In a workspace there are none, since git compares those.
+fn other_files(guard: &Guard, passed_over: &BTreeSet<PathBuf>) -> BTreeMap<PathBuf, Metadata> {
     let mut found = BTreeMap::new();
     tree::walk(&guard.root, Path::new(""), &mut |path, metadata| {
-        let wanted = found.len() < MAX_FILES
+        let wanted = guard.checkout.is_none()
+            && found.len() < MAX_FILES
+            && !passed_over.contains(path)
             && !guard.is_own(path)
             && !guard.is_protected(path)
             && !is_byproduct(path);
@@ -112,73 +135,181 @@ fn other_files(guard: &Guard) -> BTreeMap<PathBuf, Metadata> {
     found
 }
 
+/// The folders that git ignores, such as `node_modules`, unless `write_paths` names a place in one.
+fn ignored_folders(guard: &Guard) -> BTreeSet<PathBuf> {
+    if guard.checkout.is_some() || git::top_of(&guard.root).is_none() {
+        return BTreeSet::new();
+    }
+    let named: Vec<PathBuf> = guard
+        .write_paths
+        .iter()
+        .map(|pattern| glob::fixed_part(pattern))
+        .collect();
+    let is_passed_over = |path: &PathBuf| {
+        guard.root.join(path).is_dir() && !named.iter().any(|named| named.starts_with(path))
+    };
+    let ignored = Git::within(&guard.root).ignored().unwrap_or_default();
+    // git also lists a folder that merely holds nothing but ignored files.
+    let folders: Vec<PathBuf> = ignored.into_iter().filter(is_passed_over).collect();
+    self::ignored(&guard.root, &folders)
+}
+
+/// A warning of uncommitted work that an agent could overwrite.
+pub fn uncommitted_work(guard: &Guard) -> Option<String> {
+    git::top_of(&guard.root).filter(|_| guard.checkout.is_none() && !guard.reads_only)?;
+    let git = Git::within(&guard.root);
+    let mut paths = git.paths(&["ls-files", "-z", "--modified"]).ok()?;
+    paths.extend(
+        git.paths(&[
+            "diff-index",
+            "-z",
+            "--cached",
+            "--name-only",
+            "--relative",
+            "HEAD",
+        ])
+        .unwrap_or_default(),
+    );
+    paths.retain(|path| {
+        !guard.is_protected(path)
+            && (Bounds::of(guard) == Bounds::Project || guard.is_in_write_paths(path))
+    });
+    paths.sort();
+    paths.dedup();
+    (!paths.is_empty()).then(|| {
+        format!(
+            "its agent can overwrite uncommitted work in {}; commit it, or set `workspace: true`",
+            bounds::some_of(&paths)
+        )
+    })
+}
+
+impl Watch {
+    fn bounds(&self) -> Bounds {
+        if self.has_runtime {
+            Bounds::of(&self.guard)
+        } else {
+            Bounds::Project
+        }
+    }
+
+    /// Whether a limit rests on seeing every file. If not, a list that is cut short only says so.
+    fn needs_every_file(&self) -> bool {
+        self.bounds() == Bounds::WritePaths || self.has_shell
+    }
+
+    fn write_hold(&self, files: BTreeMap<String, Option<String>>) -> Result<()> {
+        let hold = Hold {
+            run: self.run,
+            baseline: self.baseline.clone(),
+            root: self.guard.root.clone(),
+            files,
+        };
+        self.hold.as_ref().map_or(Ok(()), |path| hold.write(path))
+    }
+}
+
+/// Commits come and go, so of `.git` only what runs programs can hold a routine.
+fn can_hold(path: &str) -> bool {
+    !path.starts_with(".git/") || path == ".git/config" || path.starts_with(".git/hooks/")
+}
+
+fn too_many_files() -> String {
+    format!("the project has over {MAX_FILES} files that git does not ignore")
+}
+
 impl Snapshot {
     pub async fn take(watch: Watch) -> Result<Self> {
-        task::off_thread(move || {
-            let Watch {
-                guard, baseline, ..
-            } = &watch;
-            let kept = std::fs::read(baseline)
-                .ok()
-                .and_then(|bytes| serde_json::from_slice(&bytes).ok());
-            let is_first = kept.is_none();
-            let protected: BTreeMap<String, String> =
-                kept.unwrap_or_else(|| protected_files(guard));
-            if is_first {
-                files::write_atomic(
-                    baseline,
-                    serde_json::json!(protected).to_string().as_bytes(),
-                    0o600,
-                )?;
-            }
-            let mut hashed = 0;
-            let entry = |(path, metadata): (PathBuf, Metadata)| {
-                let by_content = metadata.len() <= MAX_HASHED_FILE && hashed < MAX_HASHED;
-                hashed += if by_content {
-                    metadata.len().max(4096)
-                } else {
-                    0
-                };
-                let print = by_content.then(|| fingerprint(&guard.root.join(&path), &metadata));
-                (path, (Stamp::from(&metadata), print))
+        task::off_thread(move || Self::of(watch)).await
+    }
+
+    fn of(watch: Watch) -> Result<Self> {
+        let Watch {
+            guard, baseline, ..
+        } = &watch;
+        let kept = std::fs::read(baseline)
+            .ok()
+            .and_then(|bytes| serde_json::from_slice(&bytes).ok());
+        let is_first = kept.is_none();
+        let protected: BTreeMap<String, String> = kept.unwrap_or_else(|| protected_files(guard));
+        let mut notes = Vec::new();
+        if is_first {
+            files::write_atomic(
+                baseline,
+                serde_json::json!(protected).to_string().as_bytes(),
+                0o600,
+            )?;
+            notes.extend(uncommitted_work(guard).map(|words| format!("warning: {words}")));
+        }
+        let passed_over = ignored_folders(guard);
+        let others = other_files(guard, &passed_over);
+        if others.len() >= MAX_FILES && watch.needs_every_file() {
+            return Err(failed!(
+                "{}, so a change out of bounds could be missed; use .gitignore, or a smaller \
+                 folder",
+                too_many_files()
+            ));
+        }
+        let mut hashed = 0;
+        let entry = |(path, metadata): (PathBuf, Metadata)| {
+            let by_content = metadata.len() <= MAX_HASHED_FILE && hashed < MAX_HASHED;
+            hashed += if by_content {
+                metadata.len().max(4096)
+            } else {
+                0
             };
-            let others = other_files(guard).into_iter().map(entry).collect();
-            Ok(Self {
-                watch,
-                protected,
-                others,
-            })
+            let print = by_content.then(|| fingerprint(&guard.root.join(&path), &metadata));
+            (path, (Stamp::from(&metadata), print))
+        };
+        let others = others.into_iter().map(entry).collect();
+        let held = protected.iter().filter(|(path, _)| can_hold(path));
+        watch.write_hold(
+            held.map(|(path, print)| (path.clone(), Some(print.clone())))
+                .collect(),
+        )?;
+        Ok(Self {
+            watch,
+            protected,
+            others,
+            passed_over,
+            notes,
         })
-        .await
     }
 
     pub async fn compare(self) -> Changes {
-        let compared = task::off_thread(move || Ok(self.changes())).await;
+        let compared = task::off_thread(move || self.changes()).await;
         compared.unwrap_or_else(|error| Changes {
             offence: Some(format!("left files that cannot be compared: {error}")),
             ..Changes::default()
         })
     }
 
-    fn changes(&self) -> Changes {
-        let Watch {
-            guard,
-            is_check,
-            has_runtime,
-            ..
-        } = &self.watch;
-        let is_check = *is_check;
-        let bounded = *has_runtime && !guard.write_paths.is_empty();
-        let mut notes = Vec::new();
-        let now = protected_files(guard);
-        let names: BTreeSet<&String> = now.keys().chain(self.protected.keys()).collect();
-        let touched: Vec<String> = names
-            .into_iter()
-            .filter(|name| now.get(*name) != self.protected.get(*name))
-            .cloned()
-            .collect();
+    fn changed_protected_files(&self) -> Result<Vec<PathBuf>> {
+        let now = protected_files(&self.watch.guard);
+        let mut names: BTreeSet<&String> = now.keys().chain(self.protected.keys()).collect();
+        names.retain(|name| now.get(*name) != self.protected.get(*name));
+        let held = names.iter().filter(|name| can_hold(name));
+        self.watch.write_hold(
+            held.map(|name| ((*name).clone(), self.protected.get(*name).cloned()))
+                .collect(),
+        )?;
+        Ok(names.into_iter().map(Into::into).collect())
+    }
 
-        let after = other_files(guard);
+    fn changed_other_files(&self, notes: &mut Vec<String>) -> Result<Vec<PathBuf>> {
+        let Watch {
+            guard, is_check, ..
+        } = &self.watch;
+        let after = other_files(guard, &self.passed_over);
+        if after.len().max(self.others.len()) >= MAX_FILES {
+            if self.watch.needs_every_file() {
+                return Err(failed!("{}", too_many_files()));
+            }
+            notes.push(format!(
+                "{}, so the list of changed ones is not complete",
+                too_many_files()
+            ));
+        }
         let differs = |path: &&PathBuf| match (self.others.get(*path), after.get(*path)) {
             (Some((_, Some(print))), Some(metadata)) => {
                 *print != fingerprint(&guard.root.join(path), metadata)
@@ -187,17 +318,20 @@ impl Snapshot {
             (before, _) => before.is_some() || !is_check,
         };
         let paths: BTreeSet<&PathBuf> = after.keys().chain(self.others.keys()).collect();
-        let mut changed: Vec<String> = paths
-            .into_iter()
-            .filter(differs)
-            .map(|path| path.display().to_string())
-            .collect();
-        if after.len().max(self.others.len()) >= MAX_FILES {
-            notes.push(format!(
-                "the project has over {MAX_FILES} files, so the list of changed ones is not \
-                 complete"
-            ));
-        }
+        Ok(paths.into_iter().filter(differs).cloned().collect())
+    }
+
+    fn changes(&self) -> Result<Changes> {
+        let Watch {
+            guard,
+            is_check,
+            project,
+            routine,
+            ..
+        } = &self.watch;
+        let mut notes = self.notes.clone();
+        let touched = self.changed_protected_files()?;
+        let mut changed = self.changed_other_files(&mut notes)?;
         // git is asked only while its own settings are as they were.
         let ignored = if touched.is_empty() {
             ignored(&guard.root, &changed)
@@ -206,72 +340,66 @@ impl Snapshot {
         };
         changed.sort_by_key(|path| ignored.contains(path));
         changed.retain(|path| !is_check || !ignored.contains(path));
-
-        let some = |paths: &[String]| text::excerpt(&paths.join(", "), 300);
-        let is_astray = |path: &&String| {
-            bounded && !ignored.contains(*path) && !guard.is_in_write_paths(Path::new(path))
-        };
-        let astray: Vec<String> = changed.iter().filter(is_astray).cloned().collect();
-        let offence = match (touched.is_empty(), astray.is_empty()) {
-            (false, _) => Some(format!("changed protected files: {}", some(&touched))),
-            (_, false) => Some(format!(
-                "changed files outside write_paths: {}",
-                some(&astray)
-            )),
-            _ => None,
-        };
-        if is_check && !changed.is_empty() {
+        if *is_check && !changed.is_empty() {
             notes.push(format!(
                 "warning: this check changed tracked files: {}",
-                some(&changed)
+                bounds::some_of(&changed)
             ));
         }
+        if !changed.is_empty() && guard.root == files::real(&project.root) {
+            notes.extend(bounds::shared_scripts(
+                &changed,
+                &sources::scripts_of_others(project, routine),
+            ));
+        }
+
         let mut all = [touched, changed].concat();
+        // A build's ignored files are free to be anywhere, and to be links. A draft is not.
+        let is_named = |path: &Path| {
+            guard.is_in_write_paths(path)
+                && guard
+                    .write_paths
+                    .iter()
+                    .map(|pattern| glob::fixed_part(pattern))
+                    .any(|named| named != Path::new("") && path.starts_with(named))
+        };
+        let judged: Vec<PathBuf> = all
+            .iter()
+            .filter(|path| !ignored.contains(*path) || is_named(path))
+            .cloned()
+            .collect();
+        let fate = if guard.checkout.is_some() {
+            ""
+        } else {
+            "; apx has not undone it"
+        };
+        let offence = guard
+            .offence(&judged, self.watch.bounds())
+            .map(|offence| offence + fate);
         if all.len() > MAX_LISTED {
             notes.push(format!(
                 "{} more files changed",
                 all.split_off(MAX_LISTED).len()
             ));
         }
-        Changes {
-            paths: all,
+        Ok(Changes {
+            paths: all.iter().map(|path| path.display().to_string()).collect(),
             notes,
             offence,
-        }
+        })
     }
 }
 
 /// The paths that git ignores. Outside a repository there are none.
-fn ignored(root: &Path, paths: &[String]) -> BTreeSet<String> {
-    if paths.is_empty() || !root.ancestors().any(|folder| folder.join(".git").exists()) {
+fn ignored(root: &Path, paths: &[PathBuf]) -> BTreeSet<PathBuf> {
+    if paths.is_empty() || git::top_of(root).is_none() {
         return BTreeSet::new();
     }
-    let ask = |paths: &[String]| {
-        let mut git = std::process::Command::new("git");
-        git.current_dir(root)
-            .args([
-                "-c",
-                "core.fsmonitor=false",
-                "-c",
-                "core.quotePath=false",
-                "check-ignore",
-                "--",
-            ])
-            .args(paths);
-        let output = crate::sys::process::exclusively(|| {
-            git.stdin(std::process::Stdio::null())
-                .stdout(std::process::Stdio::piped())
-                .stderr(std::process::Stdio::null())
-                .spawn()
-        });
-        let listed = output
-            .and_then(std::process::Child::wait_with_output)
-            .map(|output| output.stdout)
-            .unwrap_or_default();
-        String::from_utf8_lossy(&listed)
-            .lines()
-            .map(str::to_owned)
-            .collect::<Vec<_>>()
-    };
-    paths.chunks(500).flat_map(ask).collect()
+    // It fails if it ignores none.
+    let listed = Git::within(root)
+        .feed(&["check-ignore", "-z", "--stdin"], &git::path_list(paths))
+        .unwrap_or_default();
+    git::fields(&listed)
+        .map(|path| String::from_utf8_lossy(path).into_owned().into())
+        .collect()
 }

@@ -1,5 +1,6 @@
 //! Which of a project's files an agent may read and write.
 
+use crate::routine::AgentSpec;
 use crate::routine::{Prompt, Routine};
 use crate::settings::config::Config;
 use crate::settings::home::Home;
@@ -41,13 +42,24 @@ pub struct Guard {
     pub named: Vec<PathBuf>,
     pub protect: Vec<String>,
     pub write_paths: Vec<String>,
+    pub reads_only: bool,
+    /// The top of the workspace that the root lies in.
+    pub checkout: Option<PathBuf>,
     protect_globs: Paths,
     write_globs: Paths,
 }
 
 impl Guard {
-    pub fn new(root: &Path, cwd: &Path, routine: &Routine, config: &Config, home: &Home) -> Self {
-        let real = |path: &Path| path.canonicalize().unwrap_or_else(|_| path.to_owned());
+    /// `agent` is the routine's, as the stage in question has it.
+    pub fn new(
+        root: &Path,
+        cwd: &Path,
+        routine: &Routine,
+        agent: Option<&AgentSpec>,
+        config: &Config,
+        home: &Home,
+    ) -> Self {
+        let real = crate::sys::files::real;
         let root = real(root);
         let cwd = real(cwd);
         let lines = routine
@@ -58,7 +70,7 @@ impl Guard {
             .flat_map(crate::text::shell::scripts)
             .map(|script| cwd.join(script))
             .collect();
-        if let Some(spec) = routine.model() {
+        for spec in routine.handler_models() {
             let prompt = if let Prompt::File(name) = &spec.prompt {
                 Some(name.as_str())
             } else {
@@ -84,8 +96,7 @@ impl Guard {
             .collect();
         named.sort();
         named.dedup();
-        let (protect, write_paths) = routine
-            .agent()
+        let (protect, write_paths) = agent
             .map(|agent| (agent.protect.clone(), agent.write_paths.clone()))
             .unwrap_or_default();
         let config = real(&home.config);
@@ -97,6 +108,8 @@ impl Guard {
         };
         Self {
             own: own.into_iter().chain([real(&home.state)]).collect(),
+            reads_only: agent.is_some_and(|agent| agent.reads_only),
+            checkout: None,
             protect_globs: Paths::new(protect.iter().map(String::as_str)),
             write_globs: Paths::new(write_paths.iter().map(String::as_str)),
             root,
@@ -108,7 +121,8 @@ impl Guard {
 
     pub fn is_own(&self, path: &Path) -> bool {
         let full = self.root.join(path);
-        self.own.iter().any(|own| full.starts_with(own))
+        // A workspace lies in apx's state folder, and none of it is apx's own.
+        self.checkout.is_none() && self.own.iter().any(|own| full.starts_with(own))
     }
 
     pub fn is_private(&self, path: &Path) -> bool {

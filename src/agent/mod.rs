@@ -2,14 +2,17 @@
 //! code.
 
 pub mod audit;
+pub mod bounds;
 mod built_in;
 mod fetch;
 mod guard;
+pub mod hold;
 pub mod mcp;
 mod offered_schema;
 pub mod runtime;
 pub mod sandbox;
 mod toolbox;
+pub mod workspace;
 
 use crate::model::{Caller, Request, Turn};
 use crate::pipeline::{Cause, Event, Lease, Refusal, RunId, Seq};

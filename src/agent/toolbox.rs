@@ -291,15 +291,19 @@ impl<'a> Toolbox<'a> {
     }
 }
 
-/// The calls that ran since a person last retried the run, by tool.
+/// The calls of this stage that ran since a person last retried the run, by tool.
 fn earlier_calls(context: &AgentContext) -> crate::error::Result<HashMap<String, u32>> {
     let db = context.store.read();
     let journal = db.journal(context.run)?;
-    let retries_at = |seq| journal.entry(seq).map(|entry| entry.manual_retries);
+    let turn_of = |seq| {
+        journal
+            .attempt(seq)
+            .map(|attempt| (attempt.manual_retries, &attempt.data.intent.id))
+    };
     let mut counts = HashMap::new();
     for call in db.tool_calls(context.run)? {
         let ran = !matches!(call.status, CallStatus::Refused | CallStatus::Cached);
-        if ran && retries_at(call.step) == retries_at(context.attempt) {
+        if ran && turn_of(call.step) == turn_of(context.attempt) {
             *counts.entry(call.name).or_default() += 1;
         }
     }

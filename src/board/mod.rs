@@ -1,6 +1,7 @@
 //! A read-only web page of the record, for this machine's user alone.
 
 mod chart;
+mod diff;
 mod overview;
 mod page;
 mod routine;

@@ -41,6 +41,7 @@ pub fn render(page: &Page, id: RunId) -> Result<Markup> {
             (figure("Tokens", &report::tokens(&run.usage)))
             (figure("Cost", &report::cost(&run.usage)))
         }
+        @if let Some(diff) = &detail.diff { (super::diff::section(id, diff)) }
         @if !detail.steps.is_empty() {
             section #steps {
                 h2 { "Steps" }

@@ -17,7 +17,7 @@ pub fn warnings(project: &Project, routine: &Routine, mask: &Mask) -> Vec<String
     let Some(spec) = routine.model() else {
         return warnings;
     };
-    let has_own_tools = routine.agent().is_some_and(|agent| !agent.own.is_empty());
+    let has_own_tools = routine.agents().any(|agent| !agent.own.is_empty());
     if routine.post_commands.is_empty()
         && !has_own_tools
         && Sources::load(project, routine, spec).is_ok_and(|sources| asks_to_send(&sources.prompt))

@@ -296,7 +296,15 @@ fn examine_rest(
         let is_watched = daemon
             .as_ref()
             .is_some_and(|daemon| daemon.serves(&project));
-        let examined = examine_project(found, db, &project, &settings, path.as_deref(), is_watched);
+        let examined = examine_project(
+            found,
+            home,
+            db,
+            &project,
+            &settings,
+            path.as_deref(),
+            is_watched,
+        );
         found.unless_failed(&project.name, examined);
     }
     Ok(())
@@ -304,6 +312,7 @@ fn examine_rest(
 
 fn examine_project(
     found: &mut Findings,
+    home: &Home,
     db: &Db,
     project: &Project,
     settings: &Settings,
@@ -386,8 +395,9 @@ fn examine_project(
             routine_files::load(&project.routines(), &row.name),
         ) {
             let checked = preflight::check(
+                home,
                 project,
-                &loaded.routine,
+                &loaded,
                 settings,
                 Some(path.unwrap_or("/usr/bin:/bin").into()),
             );

@@ -1,5 +1,6 @@
 //! Finds what would fail, before it does.
 
+mod agents;
 mod channels;
 pub mod delivery;
 pub mod doctor;

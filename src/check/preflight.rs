@@ -3,7 +3,9 @@
 
 use crate::model::Model;
 use crate::routine::{Command, ModelSpec, Routine, Runtime, Trigger, When};
+use crate::settings::home::Home;
 use crate::settings::project::Project;
+use crate::settings::routine_files::Loaded;
 use crate::settings::sources::{Sources, cwd, path_of};
 use crate::settings::{Settings, agent_file};
 use crate::sys::clock;
@@ -26,11 +28,13 @@ pub struct Findings {
 
 /// `path` is the PATH of whoever will run the routine.
 pub fn check(
+    home: &Home,
     project: &Project,
-    routine: &Routine,
+    loaded: &Loaded,
     settings: &Settings,
     path: Option<OsString>,
 ) -> Findings {
+    let routine = &loaded.routine;
     let mut found = Findings::default();
     let cwd = cwd(project, routine);
     let path = path_of(routine, path);
@@ -66,10 +70,15 @@ pub fn check(
             .push("`env` expands nothing, so `$PATH` stays as typed; write the folders out".into());
     }
     for pattern in routine
-        .agent()
-        .iter()
+        .agents()
+        .take(1)
         .flat_map(|agent| &agent.protect)
-        .filter(|pattern| !crate::sys::tree::matches_any(&project.root, pattern))
+        .filter(|pattern| {
+            !crate::sys::tree::matches_any(
+                &crate::settings::sources::agent_root(project, routine),
+                pattern,
+            )
+        })
     {
         found.warnings.push(format!(
             "`protect: {pattern}` matches no file now; a glob starts at the project's root, so \
@@ -83,22 +92,13 @@ pub fn check(
                 .model()
                 .is_none_or(|handler| handler.runtime().is_some())
     };
-    for spec in routine
-        .models()
-        .skip(routine.model().iter().len())
-        .filter(has_own_model)
-    {
+    for spec in routine.model_steps().filter(has_own_model) {
         check_model(project, routine, spec, settings, &mut found);
     }
-    if let Some(spec) = routine.model() {
+    programs.extend(routine.workspace.as_ref().map(|_| "git".into()));
+    for spec in routine.handler_models() {
         check_model(project, routine, spec, settings, &mut found);
-        programs.extend(
-            routine
-                .agent()
-                .and_then(|agent| agent.runtime.as_ref())
-                .and_then(Runtime::program)
-                .map(Into::into),
-        );
+        programs.extend(spec.runtime().and_then(Runtime::program).map(Into::into));
     }
     for name in programs
         .iter()
@@ -149,6 +149,9 @@ pub fn check(
     found
         .warnings
         .extend(super::delivery::warnings(project, routine, &settings.mask));
+    found
+        .warnings
+        .extend(super::agents::warnings(home, project, loaded, settings));
     super::channels::check(routine, settings, &mut found);
     check_timing(project, routine, settings, &mut found);
     for list in [&mut found.errors, &mut found.missing, &mut found.warnings] {
@@ -192,8 +195,8 @@ fn check_model(
             });
         }
         found.errors.extend(
-            routine
-                .agent()
+            spec.tools
+                .as_ref()
                 .and_then(|agent| agent::check(&project.root, agent, settings).err()),
         );
     }
@@ -263,8 +266,7 @@ pub fn lacks_model(project: &Project, routine: &Routine, settings: &Settings) ->
             .ok()?
             .model
     };
-    let needs_one = routine.agent().is_none_or(|agent| agent.runtime.is_none());
-    routine
-        .model()
-        .is_some_and(|spec| needs_one && model::choose(spec, of_agent(spec), settings).is_err())
+    routine.handler_models().any(|spec| {
+        spec.runtime().is_none() && model::choose(spec, of_agent(spec), settings).is_err()
+    })
 }

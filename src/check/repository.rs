@@ -22,8 +22,8 @@ pub fn check(project: &Project, routine: &Routine, mask: &Mask) -> Findings {
     let mut errors = Vec::new();
     errors.extend(
         routine
-            .model()
-            .and_then(|spec| Sources::load(project, routine, spec).err())
+            .handler_models()
+            .filter_map(|spec| Sources::load(project, routine, spec).err())
             .map(|error| error.to_string()),
     );
     for leader in routine.triggers.iter().filter_map(Trigger::leader) {
@@ -76,8 +76,14 @@ fn variables(routine: &Routine) -> Vec<String> {
     let steps = routine
         .commands()
         .filter(|command| command.named)
-        .map(|command| command.variable());
+        .map(|command| command.variable())
+        .chain(routine.stages.iter().map(|stage| stage.variable()));
+    let of_workspace = routine
+        .workspace
+        .as_ref()
+        .map_or("", |_| "DIFF CHANGED_FILES");
     let outputs = named([OUTPUTS, item_outputs])
+        .chain(named([of_workspace, ""]))
         .chain(steps)
         .flat_map(|name| [format!("{name}_FILE"), name]);
     outputs

@@ -30,6 +30,7 @@ const ONLY_LOOK: &[&str] = &[
     "routine memory path",
     "routine memory show",
     "routine next",
+    "run diff",
     "run list",
     "run logs",
     "run show",

@@ -98,8 +98,8 @@ fn print(overview: &Overview) {
         );
     }
     print_paused(overview);
-    for remark in overview.remarks() {
-        say!("\n{remark}");
+    for (_, remark) in &overview.remarks {
+        say!("\n{}", text::printable(remark));
     }
     let usage = &overview.usage;
     let spent = if usage.calls > 0 {

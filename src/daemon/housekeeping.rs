@@ -57,6 +57,9 @@ impl Housekeeping {
 }
 
 async fn prune_and_log(daemon: Rc<Daemon>, retention: Retention) {
+    if let Err(error) = crate::runner::workspace::sweep(daemon.runner.store.read()).await {
+        warn!("cannot remove old workspaces: {error}");
+    }
     match prune(&daemon, retention).await {
         Ok(0) => {}
         Ok(count) => info!("pruned {}", text::count(count, "old run")),

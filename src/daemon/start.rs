@@ -166,13 +166,14 @@ fn log_result(db: &Db, run: &Run) {
     let Run {
         project, routine, ..
     } = run;
-    log::run(
-        run,
-        db.draft(run)
-            .ok()
-            .flatten()
-            .and_then(|draft| draft.text(1024).ok()),
-    );
+    let denied = db.denied_tools(run.id).unwrap_or_default();
+    let denied = (!denied.is_empty()).then(|| format!("[denied: {}] ", denied.join(", ")));
+    let output = db
+        .draft(run)
+        .ok()
+        .flatten()
+        .and_then(|draft| draft.text(1024).ok());
+    log::run(run, Some(denied.into_iter().chain(output).collect()));
     if run.status().is_failure() && db.routine(project, routine).is_ok_and(|state| state.paused) {
         warn!(
             project,

@@ -150,7 +150,7 @@ fn write(home: &Home, db: &Db, manifest: &Manifest, scratch: &Path) -> Result<Pa
         archive.add_file(&Path::new("state").join(&output), &home.state.join(&output))?;
     }
     for run in resumable {
-        for folder in ["work", "outbox"] {
+        for folder in ["work", "outbox", crate::agent::workspace::COPY] {
             archive.add_tree(
                 "state",
                 &home.state,

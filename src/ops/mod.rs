@@ -1,5 +1,6 @@
 //! What a person can ask for: one function for each verb, whichever front end takes the request.
 
+pub mod apply;
 pub mod approval;
 pub mod backup;
 pub mod import;

@@ -59,6 +59,7 @@ impl Routines<'_> {
     }
 
     pub async fn enable(&self, name: &str, settings: &Settings) -> Result<()> {
+        crate::agent::hold::lift(&self.home.hold_file(&self.project.name, name))?;
         let routine = self.snapshot(
             &routine_files::load(&self.project.routines(), name)?,
             settings,

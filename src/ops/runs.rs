@@ -115,6 +115,12 @@ pub async fn resolve(
 /// for an alert or an event that failed, and its items are done. It still runs if its runner has
 /// not stopped it within 20 seconds.
 pub async fn cancel(store: &Store, id: RunId) -> Result<Run> {
+    let run = stop(store, id).await?;
+    crate::runner::workspace::sweep(store.read()).await?;
+    Ok(run)
+}
+
+async fn stop(store: &Store, id: RunId) -> Result<Run> {
     let run = store.read().run(id)?;
     if run.ending().is_some() && dismiss(store, &run).await? && run.status() != Status::Unknown {
         return Ok(run);

@@ -37,8 +37,15 @@ pub struct Intent {
 pub enum Role {
     /// Lists the items.
     Items,
+    /// Makes the workspace, or prepares it.
+    Workspace,
     Pre,
+    /// The handler, or one of its stages.
     Handler,
+    /// Records what the workspace holds after the agent's work.
+    Diff {
+        draft: Seq,
+    },
     Check {
         draft: Seq,
     },
@@ -104,6 +111,8 @@ pub struct Outcome {
     pub left_messages: bool,
     /// Files that differed after the step.
     pub changed: Vec<String>,
+    /// The commit that its output, a diff, starts from.
+    pub commit: Option<String>,
     pub notes: Vec<String>,
 }
 
@@ -210,6 +219,7 @@ impl Outcome {
             asks_to_skip: false,
             left_messages: false,
             changed: Vec::new(),
+            commit: None,
             notes: Vec::new(),
         }
     }
@@ -250,7 +260,10 @@ impl Attempt {
         };
         // The errors of a handler that apx runs itself are whole sentences already.
         if *role == Role::Handler && command.is_none() && cause.kind != CauseKind::CutOff {
-            return cause.clone();
+            return match &**id {
+                "handler" => cause.clone(),
+                stage => cause.clone().after(&format!("stage {stage}: ")),
+            };
         }
         Cause::new(cause.kind, format!("{id} {}", cause.text))
     }

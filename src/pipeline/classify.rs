@@ -19,6 +19,7 @@ pub struct Observation {
     pub asks_to_skip: bool,
 
     pub changed: Vec<String>,
+    pub commit: Option<String>,
     /// What it changed that it was not allowed to.
     pub protected_change: Option<String>,
     pub notes: Vec<String>,
@@ -93,6 +94,7 @@ impl Observation {
             asks_to_skip: false,
 
             changed: Vec::new(),
+            commit: None,
             protected_change: None,
             notes: Vec::new(),
             left_processes: false,
@@ -149,7 +151,7 @@ pub fn classify(record: &Record, observed: Observation, now: Timestamp) -> Vec<C
         } else {
             ""
         };
-        let text = format!("{subject}{offence}; apx has not undone it");
+        let text = format!("{subject}{offence}");
         let cause = Cause::new(CauseKind::ProtectedChange, text);
         end = match end {
             End::Unknown(_) => End::Unknown(cause),
@@ -180,6 +182,7 @@ pub fn classify(record: &Record, observed: Observation, now: Timestamp) -> Vec<C
         asks_to_skip: intent.role == Role::Pre && observed.asks_to_skip,
         left_messages: unsent.is_some(),
         changed: observed.changed,
+        commit: observed.commit,
         notes,
     };
     changes.insert(0, Change::Complete { attempt, outcome });

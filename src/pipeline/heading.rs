@@ -5,8 +5,10 @@ use crate::text::words;
 
 words!(Phase {
     Trigger = "trigger",
-    Items = "items", Pre = "pre",
+    Items = "items", Workspace = "workspace",
+    Pre = "pre",
     Handler = "handler",
+    Diff = "diff",
     Verify = "verify", Show = "show",
     Approval = "approval",
     Notify = "notify",
@@ -44,6 +46,8 @@ impl Role {
         match self {
             Self::Items => Phase::Items,
             Self::Show { .. } => Phase::Show,
+            Self::Workspace => Phase::Workspace,
+            Self::Diff { .. } => Phase::Diff,
             Self::Pre => Phase::Pre,
             Self::Handler => Phase::Handler,
             Self::Check { .. } => Phase::Verify,

@@ -26,7 +26,12 @@ impl<'a> Situation<'a> {
                 Some(so_far.results.draft)
             }
             Role::Post(_) | Role::Confirm { .. } => Some(so_far.released),
-            Role::Items | Role::Pre | Role::Handler | Role::Alert { .. } => None,
+            Role::Items
+            | Role::Workspace
+            | Role::Pre
+            | Role::Handler
+            | Role::Diff { .. }
+            | Role::Alert { .. } => None,
         };
         if let Some(draft) = draft {
             inputs.draft = draft.and_then(|seq| self.journal.output(seq));
@@ -63,7 +68,7 @@ impl<'a> Situation<'a> {
             }
             inputs.outputs.push(("APX_ITEMS".into(), lines));
         }
-        if !matches!(work.role, Role::Items | Role::Pre) {
+        if !matches!(work.role, Role::Items | Role::Workspace | Role::Pre) {
             inputs
                 .values
                 .push(("APX_PRE_EXIT", self.pre_exit().to_string()));
@@ -87,7 +92,39 @@ impl<'a> Situation<'a> {
                 ));
             }
         }
+        for stage in &self.routine.stages {
+            if let Some(reply) = self.output_of(&stage.id) {
+                inputs.outputs.push((stage.variable(), vec![reply]));
+            }
+        }
+        if self.routine.workspace.is_some() {
+            let diff = so_far.diff.and_then(|seq| self.journal.output(seq));
+            inputs.outputs.push((
+                "APX_CHANGED_FILES".into(),
+                Vec::from_iter(diff.as_ref().map(|diff| self.files_in(diff))),
+            ));
+            inputs
+                .outputs
+                .push(("APX_DIFF".into(), Vec::from_iter(diff)));
+        }
         inputs
+    }
+
+    /// One path a line.
+    fn files_in(self, diff: &Output) -> Output {
+        let outcome = self
+            .journal
+            .attempt(diff.seq)
+            .and_then(|attempt| attempt.data.outcome.as_ref());
+        let lines: String = outcome
+            .iter()
+            .flat_map(|outcome| &outcome.changed)
+            .map(|path| format!("{path}\n"))
+            .collect();
+        Output {
+            blob: text::blob::Blob::inline(lines),
+            ..diff.clone()
+        }
     }
 
     /// A model step's reply is no part of them.
@@ -122,7 +159,15 @@ impl<'a> Situation<'a> {
     }
 
     /// The last draft that failed a check, with that check, or that a person sent back.
-    pub fn failed_draft(self) -> Option<(Output, Option<Entry<&'a Attempt>>)> {
+    /// A stage hears only of its own, and starts afresh in a retry.
+    pub fn failed_draft(self, work: &Work) -> Option<(Output, Option<Entry<&'a Attempt>>)> {
+        let (draft, check) = self.last_refused_draft()?;
+        let is_its_own = draft.step == work.id
+            && check.is_none_or(|check| check.manual_retries == self.manual_retries);
+        (is_its_own || self.routine.stages.is_empty()).then_some((draft, check))
+    }
+
+    fn last_refused_draft(self) -> Option<(Output, Option<Entry<&'a Attempt>>)> {
         self.journal.entries().iter().rev().find_map(|entry| {
             if let Event::SentBack { draft, .. } = entry.data {
                 return Some((self.journal.output(draft)?, None));

@@ -260,6 +260,16 @@ impl Journal {
         if let Some(id) = entry.data.step_id() {
             self.by_step.entry(id.into()).or_default().push(place);
         }
+        // A stage is a step of its own, and a part of the handler too.
+        let is_stage = |attempt: Entry<&Attempt>| {
+            attempt.data.intent.role == Role::Handler && attempt.data.intent.id != "handler"
+        };
+        if entry.attempt().is_some_and(is_stage) {
+            self.by_step
+                .entry("handler".into())
+                .or_default()
+                .push(place);
+        }
         if let Some(seq) = entry.data.about() {
             self.by_subject.entry(seq).or_default().push(place);
         }
@@ -298,6 +308,15 @@ impl Journal {
 
     pub fn attempts(&self) -> impl DoubleEndedIterator<Item = Entry<&Attempt>> {
         self.entries.iter().filter_map(Entry::attempt)
+    }
+
+    /// The last entry from before the retry with this number, or 0.
+    pub fn last_before_retry(&self, retry: u32) -> Seq {
+        let earlier = self
+            .entries
+            .iter()
+            .rfind(|entry| entry.manual_retries < retry);
+        earlier.map_or(0, |entry| entry.seq)
     }
 
     pub fn running(&self) -> Option<Entry<&Attempt>> {

@@ -29,6 +29,7 @@ mod tests;
 mod transition;
 mod usage;
 mod work;
+pub mod workspace;
 
 pub use advice::{Advice, NextCommand};
 pub use attempt::{Attempt, Cause, CauseKind, Effect, End, Given, Intent, Outcome, Role};

@@ -22,7 +22,10 @@ pub enum Refusal {
          twice; put it back, or retry without --current"
     )]
     PostCommandMoved { step: String },
-    #[error("the handler of run {run} has run, and today's file has another kind; start a new run")]
+    #[error(
+        "the handler of run {run} has run, and today's file has another kind, workspace or \
+         stages; start a new run"
+    )]
     KindChanged { run: RunId },
     #[error("run {run} is {status}, with no step in doubt, so there is nothing to resolve")]
     NothingToResolve { run: RunId, status: Status },

@@ -57,7 +57,7 @@ pub fn retry(record: &Record, unfinished: &[Run], request: Retry) -> Result<Vec<
         if has_draft
             && request
                 .stored
-                .is_some_and(|stored| stored.kind != today.kind)
+                .is_some_and(|stored| !works_alike(stored, today))
         {
             return Err(Refusal::KindChanged { run: run.id });
         }
@@ -70,6 +70,20 @@ pub fn retry(record: &Record, unfinished: &[Run], request: Retry) -> Result<Vec<
         definition,
     }));
     Ok(changes)
+}
+
+/// Whether a draft of the one definition can stand for the other's.
+fn works_alike(stored: &Routine, today: &Routine) -> bool {
+    let stages = |routine: &Routine| {
+        routine
+            .stages
+            .iter()
+            .map(|stage| stage.id.clone())
+            .collect::<Vec<_>>()
+    };
+    stored.kind == today.kind
+        && stored.workspace.is_some() == today.workspace.is_some()
+        && stages(stored) == stages(today)
 }
 
 fn may_settle_itself(journal: &Journal, doubt: Doubt, routine: Option<&Routine>) -> bool {
@@ -137,7 +151,7 @@ fn set_aside_changed(
         .pre_commands
         .iter()
         .filter(|_| !is_handled)
-        .chain(&today.verify)
+        .chain(today.checks())
     {
         let line = Some(mask.text(&command.run));
         let gathers_or_checks =
@@ -147,9 +161,19 @@ fn set_aside_changed(
             .filter(|attempt| gathers_or_checks(attempt.data));
         outdated.extend(tries.filter(|attempt| attempt.data.intent.command != line));
     }
-    let schema_of = |routine: &Routine| routine.model().and_then(|spec| spec.output_schema.clone());
-    if stored.and_then(schema_of) != schema_of(today) {
-        outdated.extend(journal.attempts_of("schema"));
+    let stages = today
+        .stages
+        .iter()
+        .map(|stage| (&*stage.id, format!("{}.schema", stage.id)));
+    for (step, check) in stages.chain([("handler", "schema".into())]) {
+        let schema_of = |routine: &Routine| {
+            routine
+                .model_of(step)
+                .and_then(|spec| spec.output_schema.clone())
+        };
+        if stored.and_then(schema_of) != schema_of(today) {
+            outdated.extend(journal.attempts_of(&check));
+        }
     }
     let set_aside = |attempt: Entry<&Attempt>| {
         Change::Append(Event::SetAside {

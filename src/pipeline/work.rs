@@ -41,6 +41,12 @@ pub enum Task<'a> {
     },
     /// Check the draft against `output_schema`.
     Schema(&'a ModelSpec),
+    /// Make the workspace anew.
+    Checkout,
+    /// Keep the prepared workspace's git settings, and record its files as where the agent begins.
+    Baseline,
+    /// Record the workspace's files, and hold this agent to its bounds.
+    Diff(&'a ModelSpec),
     /// Send the draft with Approve and Reject buttons.
     ApprovalCard,
 }
@@ -83,6 +89,9 @@ impl Work<'_> {
             Task::Text(_)
             | Task::Model(_)
             | Task::Send { .. }
+            | Task::Checkout
+            | Task::Baseline
+            | Task::Diff(_)
             | Task::Schema(_)
             | Task::ApprovalCard => routine.timeout,
         }
@@ -105,6 +114,9 @@ impl Work<'_> {
             | Task::Model(_)
             | Task::ModelStep { .. }
             | Task::Text(_)
+            | Task::Checkout
+            | Task::Baseline
+            | Task::Diff(_)
             | Task::Schema(_) => Effect::None,
         }
     }
@@ -113,7 +125,13 @@ impl Work<'_> {
         match self.task {
             Task::Shell { command, line } => command.is_bare_send && line == command.run,
             Task::Send { .. } | Task::Resend(_) | Task::ApprovalCard => true,
-            Task::Text(_) | Task::Model(_) | Task::ModelStep { .. } | Task::Schema(_) => false,
+            Task::Text(_)
+            | Task::Model(_)
+            | Task::ModelStep { .. }
+            | Task::Checkout
+            | Task::Baseline
+            | Task::Diff(_)
+            | Task::Schema(_) => false,
         }
     }
 
@@ -137,6 +155,9 @@ impl Work<'_> {
             | Task::ApprovalCard
             | Task::Text(_)
             | Task::Model(_)
+            | Task::Checkout
+            | Task::Baseline
+            | Task::Diff(_)
             | Task::Schema(_) => None,
         };
         Intent {

@@ -1,6 +1,7 @@
 //! What the record says, in the forms that the CLI, its JSON and the board share. Nothing here
 //! writes.
 
+mod diff;
 mod metrics;
 mod needs;
 mod routine;
@@ -9,6 +10,7 @@ mod status;
 mod step;
 
 use crate::pipeline::Usage;
+pub use diff::RunDiff;
 use jiff::Timestamp;
 pub use metrics::prometheus;
 pub use needs::{Need, NeedKind};

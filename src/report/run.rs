@@ -24,6 +24,7 @@ pub struct RunDetail {
     pub draft: Option<StoredOutput>,
     /// What `approval.show` made of the draft.
     pub shown: Option<StoredOutput>,
+    pub diff: Option<super::RunDiff>,
     pub advice: Advice,
 }
 
@@ -95,6 +96,7 @@ impl RunDetail {
                 .map(|shown| db.stored_output(run.id, &shown)),
             draft: draft.map(|draft| db.stored_output(run.id, &draft)),
             steps,
+            diff: super::RunDiff::of(db, run.id, &journal),
             calls: db.tool_calls(run.id)?,
             parts: db.parts(run.id)?,
             routine: veiled_definition(db, &run)?,
@@ -144,12 +146,17 @@ impl RunDetail {
             .last()
             .filter(|_| self.run.status() == Status::Running)?;
         let elapsed = time::rough_span(now.duration_since(step.started_at));
-        if step.phase == Phase::Handler && routine.agent().is_some() {
+        let stage = self.stage_in_progress(step);
+        if let Some(stage) = stage.as_ref().filter(|_| step.phase != Phase::Handler) {
+            return Some(format!("{stage}: {}, for {elapsed}", step.id));
+        }
+        if step.phase == Phase::Handler && routine.kind == crate::routine::Kind::SuperAgent {
             let tool = match self.calls_of(step).next_back() {
                 Some(call) => format!("last tool {}", call.name),
                 None => "no tool yet".into(),
             };
-            return Some(format!("agent at work for {elapsed}, {tool}"));
+            let stage = stage.map_or(String::new(), |stage| stage + ": ");
+            return Some(format!("{stage}agent at work for {elapsed}, {tool}"));
         }
         if self.run.is_notice() {
             return Some(format!("{}, for {elapsed}", step.id));
@@ -164,6 +171,27 @@ impl RunDetail {
             begun.max(1),
             planned.len(),
             step.id
+        ))
+    }
+
+    /// Such as "stage 2 of 4 (implement)", if the step is a stage or one of its checks.
+    fn stage_in_progress(&self, step: &Step) -> Option<String> {
+        let stages = &self.routine.as_ref()?.stages;
+        let is_in_a_stage = matches!(step.phase, Phase::Handler | Phase::Diff | Phase::Verify);
+        let agent = self
+            .steps
+            .iter()
+            .rfind(|step| step.phase == Phase::Handler)
+            .filter(|_| is_in_a_stage)?;
+        let owner = stages
+            .iter()
+            .position(|stage| stage.verify.iter().any(|check| check.id == step.id));
+        let place = owner.or_else(|| stages.iter().position(|stage| stage.id == agent.id))?;
+        Some(format!(
+            "stage {} of {} ({})",
+            place + 1,
+            stages.len(),
+            stages[place].id
         ))
     }
 
@@ -189,6 +217,7 @@ impl RunDetail {
             .as_ref()
             .and_then(|shown| shown.text(MAX_IN_JSON).ok())
             .into();
+        value["diff"] = self.diff.as_ref().map(super::RunDiff::json).into();
         value["usage"] = usage_json(&self.run.usage);
         value["steps"] = self.steps.iter().map(|step| self.step_json(step)).collect();
         value["not_run"] = self.not_run().into_iter().map(not_run).collect();
@@ -227,12 +256,13 @@ fn planned_steps(routine: &Routine) -> Vec<&str> {
     let commands = routine
         .pre_commands
         .iter()
-        .chain(&routine.verify)
+        .chain(routine.checks())
         .chain(routine.approval.iter().flat_map(|approval| &approval.show))
         .chain(posts);
     let mut ids: Vec<&str> = commands.map(|command| &*command.id).collect();
-    ids.push("handler");
-    ids.extend(routine.has_schema().then_some("schema"));
+    ids.extend(routine.stages.iter().map(|stage| &*stage.id));
+    ids.extend(routine.stages.is_empty().then_some("handler"));
+    ids.extend((routine.has_schema() && routine.stages.is_empty()).then_some("schema"));
     ids.extend(routine.approval.as_ref().map(|_| "approval"));
     ids
 }

@@ -27,6 +27,8 @@ pub struct Overview {
     served: Vec<String>,
     pub today: Vec<(Status, i64)>,
     pub usage: Usage,
+    /// What needs nobody, and a person may want to know, each with its project.
+    pub remarks: Vec<(String, String)>,
 }
 
 impl Overview {
@@ -83,6 +85,7 @@ impl Overview {
             survey.machine(&scheduled, queued)?;
             Ok(Self {
                 now,
+                remarks: remarks(db, &routines)?,
                 needs: survey.into_needs(),
                 running,
                 queued,
@@ -106,19 +109,7 @@ impl Overview {
         });
         self.running.retain(|detail| detail.run.project == project);
         self.routines.retain(|row| row.project == project);
-    }
-
-    /// What needs nobody, and a person may want to know.
-    pub fn remarks(&self) -> Vec<String> {
-        let remark = |row: &RoutineRow| {
-            let paths = row.state.health.held_back.as_ref()?;
-            Some(format!(
-                "{}/{} took these for its own writes, and holds them for its next event: {paths}. \
-                 The long form, `file: {{ glob: …, ignore: […] }}`, guesses nothing",
-                row.project, row.name
-            ))
-        };
-        self.routines.iter().filter_map(remark).collect()
+        self.remarks.retain(|(owner, _)| owner == project);
     }
 
     pub fn today_in_words(&self) -> String {
@@ -179,6 +170,7 @@ impl Overview {
             },
             "running": self.running.iter().map(running).collect::<Value>(),
             "queued": self.queued,
+            "remarks": self.remarks.iter().map(|(_, remark)| &**remark).collect::<Value>(),
             "next": self.upcoming(10).into_iter().map(next).collect::<Value>(),
             "routines": self.routines.len(),
             "by_routine": self.routines.iter().map(routine_json).collect::<Value>(),
@@ -206,4 +198,29 @@ fn has_runs(db: &Db, project: &Project) -> Result<bool> {
         ..Filter::default()
     };
     Ok(!db.runs(filter, 1)?.is_empty())
+}
+
+fn remarks(db: &Db, rows: &[RoutineRow]) -> Result<Vec<(String, String)>> {
+    let mut remarks = Vec::new();
+    for row in rows {
+        let RoutineRow { project, name, .. } = row;
+        let mut add =
+            |words: String| remarks.push((project.clone(), format!("{project}/{name}{words}")));
+        if let Some(paths) = &row.state.health.held_back {
+            add(format!(
+                " took these for its own writes, and holds them for its next event: {paths}. The \
+                 long form, `file: {{ glob: …, ignore: […] }}`, guesses nothing"
+            ));
+        }
+        if let Some(run) = row.last.as_deref().filter(|run| run.usage.calls > 0)
+            && let denied @ [_, ..] = &db.denied_tools(run.id)?[..]
+        {
+            add(format!(
+                ", run {}: {}",
+                run.id,
+                crate::agent::runtime::denied_in_words(denied.iter())
+            ));
+        }
+    }
+    Ok(remarks)
 }

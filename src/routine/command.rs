@@ -32,8 +32,12 @@ pub struct Command {
 impl Command {
     /// The variable that carries this step's output to later commands.
     pub fn variable(&self) -> String {
-        format!("APX_STEP_{}", self.id.to_uppercase().replace('-', "_"))
+        variable(&self.id)
     }
+}
+
+pub(super) fn variable(id: &str) -> String {
+    format!("APX_STEP_{}", id.to_uppercase().replace('-', "_"))
 }
 
 pub fn list(fields: &Fields, key: &str, phase: &str) -> Parsed<Vec<Command>> {
@@ -139,7 +143,7 @@ fn parse(node: &Node, phase: &str, id: String) -> Parsed<Command> {
     })
 }
 
-fn step_id(id: &str) -> Result<String, String> {
+pub(super) fn step_id(id: &str) -> Result<String, String> {
     if id.len() > 64 || !crate::text::is_variable_name(&id.replace('-', "_")) {
         Err(format!(
             "`{id}` cannot be an id; start with a letter, and use up to 64 letters, digits, `-` \

@@ -188,13 +188,29 @@ pub const AGENT_LOOP: &[Key] = &[
     Key::new("sandbox", AnyOf(&[Word(&["on", "off"]), Flag])).default("on"),
 ];
 
+pub const WORKSPACE: &[Key] =
+    &[Key::new("setup", COMMAND_SHAPE).about("Prepares each new checkout")];
+
+const RUNTIME_SHAPE: Shape = AnyOf(&[Word(&["claude-code", "codex"]), Map(&[RUNTIME])]);
+
+pub const STAGE: &[Key] = &[
+    Key::new("id", Text).required("plan"),
+    Key::new("prompt", Text).required("Plan the fix in PLAN.md."),
+    Key::new("write_paths", TEXTS).about("[] reads only"),
+    Key::new("model", Text),
+    Key::new("runtime", RUNTIME_SHAPE),
+    Key::new("output_schema", AnyOf(&[Text, MapOf(&Anything)])),
+    Key::new("attempts", Whole(1, 20)),
+    Key::new("verify", STEPS).about("Must pass before the next stage begins"),
+];
+
 const AGENT: &[Key] = &[
+    Key::new("workspace", MapOrShort(WORKSPACE, "boolean"))
+        .about("Gives each run a checkout of its own"),
+    Key::new("stages", List(&Named("stage", &Map(&[STAGE])))).about("In place of prompt"),
     Key::new("write_paths", TEXTS),
     Key::new("protect", TEXTS),
-    Key::new(
-        "runtime",
-        AnyOf(&[Word(&["claude-code", "codex"]), Map(&[RUNTIME])]),
-    ),
+    Key::new("runtime", RUNTIME_SHAPE),
 ];
 
 pub const RUNTIME: &[Key] = &[Key::new("command", Text).required("./agent.sh")];

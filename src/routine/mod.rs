@@ -8,6 +8,7 @@ mod name;
 mod parse;
 pub mod ping;
 mod spec;
+mod stages;
 pub mod template;
 pub mod write;
 
@@ -22,6 +23,7 @@ pub use parse::budget;
 pub use spec::{
     AgentSpec, BUILT_IN_TOOLS, Effort, Handler, ModelSpec, Prompt, Runtime, Tool, model_name,
 };
+pub use stages::{Stage, Workspace};
 
 /// The JSON Schema of routine files, for editors.
 pub fn schema() -> serde_json::Value {
@@ -66,7 +68,10 @@ pub struct Routine {
     pub items: Option<items::Items>,
     pub pre_commands: Vec<Command>,
     pub skip_prompt_on: SkipOn,
+    /// With stages, the last of them.
     pub handler: Handler,
+    pub stages: Vec<Stage>,
+    pub workspace: Option<Workspace>,
     pub verify: Vec<Command>,
     pub approval: Option<Approval>,
     pub post_commands: Vec<Command>,
@@ -169,8 +174,43 @@ impl Routine {
         }
     }
 
-    pub fn agent(&self) -> Option<&AgentSpec> {
-        self.model()?.tools.as_ref()
+    /// The handler's model, or that of each stage.
+    pub fn handler_models(&self) -> impl Iterator<Item = &ModelSpec> {
+        let whole = self.model().filter(|_| self.stages.is_empty());
+        self.stages.iter().map(|stage| &stage.spec).chain(whole)
+    }
+
+    /// The agent, as each stage has it.
+    pub fn agents(&self) -> impl Iterator<Item = &AgentSpec> {
+        self.handler_models().filter_map(|spec| spec.tools.as_ref())
+    }
+
+    pub fn has_writing_agent(&self) -> bool {
+        self.agents().any(AgentSpec::may_write)
+    }
+
+    pub fn stage(&self, id: &str) -> Option<&Stage> {
+        self.stages.iter().find(|stage| stage.id == id)
+    }
+
+    /// The model of the handler or the stage with this id.
+    pub fn model_of(&self, id: &str) -> Option<&ModelSpec> {
+        self.stage(id).map(|stage| &stage.spec).or(self.model())
+    }
+
+    /// The checks of the stages, and the routine's own.
+    pub fn checks(&self) -> impl Iterator<Item = &Command> {
+        self.stages
+            .iter()
+            .flat_map(|stage| &stage.verify)
+            .chain(&self.verify)
+    }
+
+    pub fn model_steps(&self) -> impl Iterator<Item = &ModelSpec> {
+        self.pre_commands
+            .iter()
+            .chain(self.checks())
+            .filter_map(|step| step.model.as_deref())
     }
 
     pub fn runs_by_itself(&self) -> bool {
@@ -183,12 +223,22 @@ impl Routine {
     }
 
     pub fn has_checks(&self) -> bool {
-        self.has_schema() || !self.verify.is_empty()
+        self.handler_models()
+            .any(|spec| spec.output_schema.is_some())
+            || self.checks().next().is_some()
     }
 
-    /// A review can only hold a draft back, so it verifies nothing.
+    /// A review can only hold a draft back, so it verifies nothing. Nor does the check of a stage
+    /// whose work a later one may have changed.
     pub fn can_be_verified(&self) -> bool {
-        self.has_schema() || self.verify.iter().any(|check| check.model.is_none())
+        let last_writer = self.stages.iter().rposition(|stage| !stage.reads_only());
+        let of_stages = self.stages[last_writer.unwrap_or(0)..]
+            .iter()
+            .flat_map(|stage| &stage.verify);
+        self.has_schema()
+            || of_stages
+                .chain(&self.verify)
+                .any(|check| check.model.is_none())
     }
 
     pub fn source(&self) -> Option<&items::Source> {
@@ -197,12 +247,7 @@ impl Routine {
 
     /// The handler's, and those of model steps.
     pub fn models(&self) -> impl Iterator<Item = &ModelSpec> {
-        self.model().into_iter().chain(
-            self.pre_commands
-                .iter()
-                .chain(&self.verify)
-                .filter_map(|step| step.model.as_deref()),
-        )
+        self.handler_models().chain(self.model_steps())
     }
 
     pub fn has_gates(&self) -> bool {
@@ -218,10 +263,12 @@ impl Routine {
         let notify = self.approval.iter().flat_map(|approval| &approval.notify);
         let show = self.approval.iter().flat_map(|approval| &approval.show);
         let from = self.source().map(|source| &source.from).into_iter();
+        let setup = self.workspace.iter().flat_map(|workspace| &workspace.setup);
         let before = from
+            .chain(setup)
             .chain(&self.pre_commands)
             .chain(handler)
-            .chain(&self.verify)
+            .chain(self.checks())
             .chain(show)
             .chain(notify);
         before
@@ -238,7 +285,7 @@ impl Routine {
             .filter(|command| command.model.is_none())
             .flat_map(|command| std::iter::once(&*command.run).chain(command.confirm.as_deref()))
             .collect();
-        lines.extend(self.agent().into_iter().flat_map(AgentSpec::shell_lines));
+        lines.extend(self.agents().flat_map(AgentSpec::shell_lines));
         lines
     }
 
@@ -248,8 +295,7 @@ impl Routine {
             .iter()
             .chain(self.commands().flat_map(|command| &command.secrets));
         let tools = self
-            .agent()
-            .into_iter()
+            .agents()
             .flat_map(|agent| &agent.own)
             .flat_map(|tool| &tool.secrets);
         let hooks = self.triggers.iter().filter_map(Trigger::webhook_secret);

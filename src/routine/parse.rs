@@ -40,7 +40,8 @@ impl Routine {
             command::list_with_model_steps(&fields, "pre_commands", "pre", |earlier| {
                 Some(scope_after(earlier))
             })?;
-        let scope = scope_after(&pre_commands);
+        let mut scope = scope_after(&pre_commands);
+        let spec = spec::parse(kind, &fields, &mut scope)?;
         let routine = Self {
             description: fields.get("description", |node| {
                 node.str().map(|text| text.trim().to_owned())
@@ -64,7 +65,9 @@ impl Routine {
             shell: fields.need("shell", Node::text)?,
             timeout: fields.need("timeout", Node::positive_duration)?,
             skip_prompt_on: fields.need("skip_prompt_on", Node::word)?,
-            handler: spec::handler(kind, &fields, &scope)?,
+            handler: spec.handler,
+            stages: spec.stages,
+            workspace: spec.workspace,
             items,
             pre_commands,
             verify: command::list_with_model_steps(&fields, "verify", "verify", |_| {
@@ -140,6 +143,22 @@ impl Routine {
 
     /// No two steps may give the same variable.
     fn check_ids(&self) -> Parsed<()> {
+        for (place, stage) in self.stages.iter().enumerate() {
+            let earlier = self.stages[..place]
+                .iter()
+                .map(|other| (other.variable(), other.line));
+            let commands = self.commands().map(|other| (other.variable(), other.line));
+            if let Some((_, line)) = earlier
+                .chain(commands)
+                .find(|(variable, _)| *variable == stage.variable())
+            {
+                let message = format!(
+                    "the id `{}` clashes with the step on line {line}; rename one",
+                    stage.id
+                );
+                return Err(Problem::new(stage.line, message));
+            }
+        }
         if !self.commands().any(|command| command.named) {
             return Ok(());
         }

@@ -1,5 +1,6 @@
 //! `spec`: what each kind of handler takes.
 
+use super::stages::{self, Stage, Workspace};
 use super::{Command, Kind, command, keys, template};
 use crate::text::yaml::{Fields, Node, Parsed, Value};
 use crate::text::{self, words};
@@ -66,6 +67,8 @@ pub struct AgentSpec {
     pub max_steps: u32,
     pub max_tool_calls: u32,
     pub write_paths: Vec<String>,
+    /// A stage with `write_paths: []`. Without it, no `write_paths` sets a coding agent no bounds.
+    pub reads_only: bool,
     pub protect: Vec<String>,
     pub hosts: Vec<String>,
     pub sandbox: bool,
@@ -135,7 +138,26 @@ pub fn is_spec_only(key: &str) -> bool {
         || ["command", "cmd", "message", "text"].contains(&key)
 }
 
-pub fn handler(kind: Kind, top: &Fields, scope: &template::Scope) -> Parsed<Handler> {
+/// All that stands under `spec`.
+pub struct Spec {
+    /// With stages, the last of them.
+    pub handler: Handler,
+    pub stages: Vec<Stage>,
+    pub workspace: Option<Workspace>,
+}
+
+/// What an agent may use, as far as keys outside its own say.
+#[derive(Clone)]
+pub struct GivenTools {
+    /// `allowed_tools`.
+    pub listed: Option<Vec<String>>,
+    /// `permission_mode: total`.
+    pub is_total: bool,
+    pub reads_only: bool,
+}
+
+/// Adds to `scope` what the handler gives to the steps after it.
+pub fn parse(kind: Kind, top: &Fields, scope: &mut template::Scope) -> Parsed<Spec> {
     let allowed = top.get("allowed_tools", |node| {
         node.items().map(tool_name).collect::<Parsed<Vec<_>>>()
     })?;
@@ -161,30 +183,69 @@ pub fn handler(kind: Kind, top: &Fields, scope: &template::Scope) -> Parsed<Hand
         line: top.problem("kind", "").line,
         value: Value::Null,
     };
-    let template = |node: &Node| template_in(scope, node);
-    let read = || {
-        let spec = Fields::new(top.node("spec").unwrap_or(&absent), keys::of_spec(kind))?;
-        Ok(match kind {
-            Kind::Heartbeat => Handler::Heartbeat {
-                message: spec.need("message", template)?,
-            },
-            Kind::Shell => Handler::Shell(shell(&spec)?),
-            Kind::Telegram => Handler::Telegram {
-                text: spec.need("text", template)?,
-                channel: spec.get("channel", Node::text)?,
-                chat_id: spec.get("chat_id", Node::text)?,
-            },
-            Kind::ExecAgent => Handler::Model(Box::new(model(&spec, template)?)),
-            Kind::SuperAgent => {
-                let tools = Some(agent(&spec, allowed, mode == Some(PermissionMode::Total))?);
-                Handler::Model(Box::new(ModelSpec {
-                    tools,
-                    ..model(&spec, template)?
-                }))
-            }
-        })
+    let tools = GivenTools {
+        listed: allowed,
+        is_total: mode == Some(PermissionMode::Total),
+        reads_only: false,
     };
-    read().map_err(|problem: crate::text::yaml::Problem| problem.under("spec"))
+    read(kind, top.node("spec").unwrap_or(&absent), tools, scope)
+        .map_err(|problem| problem.under("spec"))
+}
+
+fn read(kind: Kind, node: &Node, tools: GivenTools, scope: &mut template::Scope) -> Parsed<Spec> {
+    let spec = Fields::new(node, keys::of_spec(kind))?;
+    let mut workspace = None;
+    let mut stages = Vec::new();
+    if kind == Kind::SuperAgent {
+        workspace = spec.get("workspace", stages::workspace)?.flatten();
+        if workspace.is_some() {
+            *scope = scope.clone().with("diff");
+        }
+        if let Some(list) = spec.node("stages") {
+            stages = stages::stages(node, list, &tools, scope)
+                .map_err(|problem| problem.under("stages"))?;
+        }
+    }
+    let template = |node: &Node| template_in(scope, node);
+    let handler = match kind {
+        Kind::Heartbeat => Handler::Heartbeat {
+            message: spec.need("message", template)?,
+        },
+        Kind::Shell => Handler::Shell(shell(&spec)?),
+        Kind::Telegram => Handler::Telegram {
+            text: spec.need("text", template)?,
+            channel: spec.get("channel", Node::text)?,
+            chat_id: spec.get("chat_id", Node::text)?,
+        },
+        Kind::ExecAgent => Handler::Model(Box::new(model(&spec, template)?)),
+        Kind::SuperAgent => Handler::Model(Box::new(match stages.last() {
+            Some(last) => last.spec.clone(),
+            None => super_agent(&spec, tools, scope)?,
+        })),
+    };
+    Ok(Spec {
+        handler,
+        stages,
+        workspace,
+    })
+}
+
+pub fn super_agent(spec: &Fields, tools: GivenTools, scope: &template::Scope) -> Parsed<ModelSpec> {
+    let tools = Some(agent(spec, tools)?);
+    Ok(ModelSpec {
+        tools,
+        ..model(spec, |node| template_in(scope, node))?
+    })
+}
+
+/// The keys of `spec` that mean nothing to a `runtime`.
+pub fn keys_of_the_loop() -> impl Iterator<Item = &'static str> {
+    keys::AGENT_LOOP.iter().map(|key| key.name).chain([
+        "fallback",
+        "max_tokens",
+        "temperature",
+        "effort",
+    ])
 }
 
 fn shell(spec: &Fields) -> Parsed<Command> {
@@ -264,17 +325,19 @@ fn model(spec: &Fields, template: impl Fn(&Node) -> Parsed<String>) -> Parsed<Mo
     })
 }
 
-fn agent(spec: &Fields, listed: Option<Vec<String>>, total: bool) -> Parsed<AgentSpec> {
+fn agent(spec: &Fields, tools: GivenTools) -> Parsed<AgentSpec> {
+    let GivenTools {
+        listed,
+        is_total: total,
+        reads_only,
+    } = tools;
     let runtime = spec.get("runtime", runtime)?;
     if runtime.is_some() {
-        let mut loop_keys = keys::AGENT_LOOP.iter().map(|key| key.name).chain([
-            "fallback",
-            "max_tokens",
-            "temperature",
-            "effort",
-        ]);
         let listed = listed.as_ref().map(|_| "allowed_tools");
-        if let Some(key) = loop_keys.find(|key| spec.node(key).is_some()).or(listed) {
+        if let Some(key) = keys_of_the_loop()
+            .find(|key| spec.node(key).is_some())
+            .or(listed)
+        {
             return Err(spec.problem(
                 key,
                 format!("`{key}` sets the built-in loop, which `runtime` replaces; remove one"),
@@ -302,6 +365,7 @@ fn agent(spec: &Fields, listed: Option<Vec<String>>, total: bool) -> Parsed<Agen
     );
     let own = spec.list("tools", tool)?;
     allowed.retain(|name| own.iter().all(|tool| tool.name != *name));
+    allowed.retain(|name| !(reads_only && ["write_file", "edit_file"].contains(&&**name)));
     allowed.sort();
     allowed.dedup();
     let inside = |node: &Node| node.with(crate::text::glob::inside_glob);
@@ -311,12 +375,13 @@ fn agent(spec: &Fields, listed: Option<Vec<String>>, total: bool) -> Parsed<Agen
         max_steps: spec.need_whole("max_steps")?,
         max_tool_calls: spec.need_whole("max_tool_calls")?,
         write_paths: spec.list("write_paths", inside)?,
+        reads_only,
         protect: spec.list("protect", inside)?,
         hosts: spec.list("hosts", |node| node.with(host))?,
         sandbox: spec.need("sandbox", Node::flag)?,
         runtime,
     };
-    if total && agent.write_paths.is_empty() && agent.runtime.is_none() {
+    if total && !reads_only && agent.write_paths.is_empty() && agent.runtime.is_none() {
         agent.write_paths.push(".".into());
     }
     check_agent(&agent, spec).map(|()| agent)
@@ -337,6 +402,7 @@ fn check_agent(agent: &AgentSpec, spec: &Fields) -> Parsed<()> {
         format!("two tools are named `{name}`; rename one")
     } else if (agent.allows("write_file") || agent.allows("edit_file"))
         && agent.write_paths.is_empty()
+        && agent.runtime.is_none()
     {
         "the agent may write but has nowhere to; add `write_paths: [drafts]`".into()
     } else if agent.allows("http_get") && agent.hosts.is_empty() {

@@ -99,8 +99,13 @@ impl Scope {
         };
         let placeholder = format!("{{{{{name}}}}}");
         Err(match name.split('.').next() {
+            Some("diff") => format!(
+                "{placeholder} needs `workspace: true`; to keep it as text, write \
+                 {{{{{LITERAL}{name}}}}}"
+            ),
             Some("steps") if !known.iter().any(|known| known.starts_with("steps.")) => format!(
-                "{placeholder} names no pre command that runs before it; give one that `id`"
+                "{placeholder} names no pre command or stage that runs before it; give one that \
+                 `id`"
             ),
             Some("item") => format!("{placeholder} needs `for_each`, or `run: each` under `items`"),
             _ => format!(

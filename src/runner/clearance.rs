@@ -1,11 +1,17 @@
 //! Waits until nothing is running that a step could collide with.
 
 use super::setup::Setup;
+use crate::agent::hold::{self, Hold};
 use crate::error::{At, Result};
+use crate::pipeline::Cause;
+use crate::pipeline::CauseKind;
+use crate::pipeline::Task;
 use crate::pipeline::{Change, Effect, Halt, Record, Role, Run, Seen, Work};
 use crate::store::Db;
 use crate::sys::process::Trace;
+use crate::sys::task;
 use crate::sys::{clock, files};
+use crate::text::shell;
 use crate::text::time::MILLISECOND;
 use std::fs::File;
 
@@ -35,13 +41,16 @@ impl Clearance {
             return Ok(Err(Halt::Cancel));
         }
         // An alert must go out even while an earlier step's process lives.
-        let cleared = match work.role {
+        let mut cleared = match work.role {
             Role::Alert { .. } => Cleared::default(),
             _ => outlast_orphans(setup, record).await,
         };
-        let writes = setup.routine.agent().is_some_and(|agent| agent.may_write());
+        let writes = setup.routine.has_writing_agent() && setup.workspace.is_none();
         if writes && setup.watches_files(work) && self.agent_turn.is_none() {
             self.agent_turn = Some(take_agent_turn(setup, &record.run).await?);
+        }
+        if cleared.refusal.is_none() {
+            cleared.refusal = held_back(setup, &record.run, work).await?;
         }
         Ok(Ok(cleared))
     }
@@ -115,4 +124,41 @@ fn has_orphaned_agent(db: &Db, project: &str) -> Result<bool> {
         }
     }
     Ok(false)
+}
+
+/// Refuses a step while a protected file is as an earlier agent left it. An alert goes out all the
+/// same, unless it would run such a file.
+async fn held_back(setup: &Setup<'_>, run: &Run, work: &Work<'_>) -> Result<Option<Seen>> {
+    if setup.routine.agents().next().is_none() {
+        return Ok(None);
+    }
+    let path = setup.runner.home.hold_file(&run.project, run.subject());
+    let Some(hold) =
+        Hold::read(&path).filter(|hold| hold.baseline != setup.protected_baseline(run))
+    else {
+        return Ok(None);
+    };
+    let (mut changed, hold) = task::off_thread(move || Ok((hold.still_changed(), hold))).await?;
+    if changed.is_empty()
+        && setup
+            .store
+            .read()
+            .find_run(hold.run)?
+            .is_none_or(|run| run.ending().is_some())
+        && setup.dry.is_none()
+    {
+        hold::lift(&path)?;
+    }
+    if let (Role::Alert { .. }, Task::Shell { line, .. }) = (work.role, work.task) {
+        let scripts: Vec<_> = shell::scripts(line)
+            .iter()
+            .map(|script| files::real(&setup.cwd(work.role).join(script)))
+            .collect();
+        changed.retain(|file| scripts.contains(&hold.root.join(file)));
+    }
+    let mut words = hold.in_words(&changed, run.subject());
+    if work.role == Role::Handler {
+        words.insert_str(0, "the agent ");
+    }
+    Ok((!changed.is_empty()).then(|| Seen::Failed(Cause::new(CauseKind::Blocked, words))))
 }

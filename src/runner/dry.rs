@@ -105,7 +105,7 @@ impl Dry {
                 };
                 situation.pre_attempts().any(lacks_output)
             }
-            (Role::Check { draft } | Role::Show { draft }, _) => situation
+            (Role::Diff { draft } | Role::Check { draft } | Role::Show { draft }, _) => situation
                 .journal
                 .attempt(draft)
                 .is_some_and(|draft| was_held(&draft)),

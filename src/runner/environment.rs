@@ -41,12 +41,16 @@ impl Setup<'_> {
     pub fn launch(&self, run: &Run, work: &Work, attempt: Seq, trust: Trust) -> Launch {
         let mut launch = Launch {
             shell: self.routine.shell.clone(),
-            cwd: self.cwd(),
+            cwd: self.cwd(work.role),
             inherit: trust == Trust::User,
             env: Vec::new(),
         };
         for (name, value) in &self.routine.env {
             launch.set(name, value);
+        }
+        if let Some(workspace) = self.workspace_of(work.role) {
+            // If a step removes the checkout's .git, git must not find the user's further up.
+            launch.set("GIT_CEILING_DIRECTORIES", workspace.folder());
         }
         let mut path = OsString::from(&self.runner.binary.folder);
         path.push(":");
@@ -80,7 +84,7 @@ impl Setup<'_> {
 
     /// A check may run what an agent wrote.
     pub fn trust(&self, role: Role) -> Trust {
-        let agent_writes = self.routine.agent().is_some_and(|agent| agent.may_write());
+        let agent_writes = self.routine.has_writing_agent();
         if agent_writes && matches!(role, Role::Check { .. }) {
             Trust::Model
         } else {

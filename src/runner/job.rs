@@ -76,6 +76,10 @@ pub async fn drive(runner: &Runner, run: Run, dry: Option<&Dry>) -> Result<Run> 
     if job.record.run.ending() == Some(&Ending::Ok) {
         let _ = std::fs::remove_dir_all(store.read().outbox_dir(id));
     }
+    if setup.workspace.is_some() {
+        // Whatever this leaves, the daemon's housekeeping finds.
+        let _ = super::workspace::sweep(store.read()).await;
+    }
     if let Err(error) = carried {
         job.record.run = store.read().run(id)?;
         if job.has_the_run() {

@@ -16,6 +16,7 @@ pub mod rename;
 mod request;
 pub mod setup;
 mod snapshot;
+pub mod workspace;
 
 use crate::error::{Error, Result, failed};
 use crate::pipeline::{Entry, Halt, Lease, Record, Run, admit};

@@ -22,6 +22,9 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+/// In bytes. A longer diff would fill a chat.
+const MAX_DIFF_ON_CARD: u64 = 6000;
+
 /// All that one request is made from.
 struct Builder<'a> {
     setup: &'a Setup<'a>,
@@ -79,6 +82,7 @@ impl Setup<'_> {
             mask: self.mask.clone(),
             timeout: work.timeout(&self.routine),
             watch: self.watches_files(work).then(|| builder.watch()),
+            workspace: self.preparation(situation.journal, work, run),
             dry: self.dry.map(|dry| dry.rehearsal(situation, work)),
             apx: self.runner.binary.folder.join("apx"),
             shows_output: self.runner.host.shows_output(),
@@ -94,8 +98,8 @@ impl Setup<'_> {
     pub fn watches_files(&self, work: &Work) -> bool {
         let can_change_files = self
             .routine
-            .agent()
-            .is_some_and(|agent| agent.may_write() || !agent.own.is_empty());
+            .agents()
+            .any(|agent| agent.may_write() || !agent.own.is_empty());
         let is_steered = matches!(
             (work.role, work.task),
             (Role::Handler, _) | (Role::Check { .. }, Task::Shell { .. })
@@ -140,6 +144,12 @@ impl Builder<'_> {
                 draft: self.draft().unwrap_or_else(|| StoredOutput::inline("")),
             }),
             Task::ApprovalCard => Executor::Card(self.card()?),
+            Task::Checkout | Task::Baseline | Task::Diff(_) => {
+                let request =
+                    self.setup
+                        .workspace_request(self.situation.journal, self.work, self.run);
+                Executor::Workspace(Box::new(request.ok_or("has no workspace")?))
+            }
         })
     }
 
@@ -157,6 +167,10 @@ impl Builder<'_> {
             self.db()
                 .stored_output(self.run.id, self.inputs.draft.as_ref()?),
         )
+    }
+
+    fn diff(&self) -> Option<Output> {
+        self.situation.journal.output(self.work.so_far.diff?)
     }
 
     fn joined(&self, outputs: impl IntoIterator<Item = Output>) -> Joined {
@@ -189,12 +203,26 @@ impl Builder<'_> {
     }
 
     fn watch(&self) -> Watch {
-        let definition = self.run.definition.as_deref().unwrap_or_default();
+        let Self {
+            setup, work, run, ..
+        } = self;
+        let agent = setup
+            .routine
+            .model_of(&work.id)
+            .and_then(|spec| spec.tools.as_ref());
+        let is_check = work.role != Role::Handler;
+        let can_be_held = setup.workspace.is_none() && setup.dry.is_none();
         Watch {
-            guard: self.setup.guard(),
-            baseline: self.setup.folder.join(format!("protected.{definition}")),
-            is_check: self.work.role != Role::Handler,
-            has_runtime: matches!(self.work.task, Task::Model(spec) if spec.runtime().is_some()),
+            guard: setup.guard(work.role, agent),
+            baseline: setup.protected_baseline(run),
+            is_check,
+            hold: can_be_held.then(|| setup.runner.home.hold_file(&run.project, &run.routine)),
+            run: run.id,
+            project: setup.project.clone(),
+            routine: run.routine.clone(),
+            has_runtime: !is_check
+                && agent.is_some_and(|agent| agent.runtime.is_some() || agent.reads_only),
+            has_shell: !is_check && agent.is_some_and(|agent| agent.allows("run_shell")),
         }
     }
 
@@ -232,14 +260,14 @@ impl Builder<'_> {
             .as_ref()
             .map_or(self.situation.journal, |about| &about.journal)
             .protected_change()
-            .filter(|_| !is_check)?;
+            .filter(|_| !is_check && self.setup.workspace.is_none())?;
         let real = |path: PathBuf| path.canonicalize().unwrap_or(path);
-        let cwd = self.setup.cwd();
+        let cwd = self.setup.cwd(self.work.role);
         let scripts: Vec<_> = shell::scripts(line)
             .iter()
             .map(|script| real(cwd.join(script)))
             .collect();
-        let root = &self.setup.project.root;
+        let root = sources::agent_root(&self.setup.project, &self.setup.routine);
         outcome
             .changed
             .iter()
@@ -278,6 +306,13 @@ impl Builder<'_> {
                 self.joined(situation.output_of(&command.id)),
             );
         }
+        for stage in &setup.routine.stages {
+            outputs.insert(
+                format!("steps.{}", stage.id),
+                self.joined(situation.output_of(&stage.id)),
+            );
+        }
+        outputs.insert("diff".into(), self.joined(self.diff()));
         // The outbox knows a message by its text, so a later try must write the same time in it.
         let first_try = situation.journal.attempts_of(&self.work.id).next();
         let first_try = first_try.filter(|_| matches!(self.work.task, Task::Send { .. }));
@@ -390,8 +425,8 @@ impl Builder<'_> {
                 setup.usage.clone(),
             ),
             launch,
-            workplace: spec.tools.as_ref().map(|_| model::Workplace {
-                guard: setup.guard(),
+            workplace: spec.tools.as_ref().map(|agent| model::Workplace {
+                guard: setup.guard(self.work.role, Some(agent)),
                 launch: self.launch(Trust::Model),
                 outputs: self.output_variables(),
             }),
@@ -400,7 +435,7 @@ impl Builder<'_> {
     }
 
     fn failed_draft(&self) -> Option<model::FailedDraft> {
-        let (draft, check) = self.situation.failed_draft()?;
+        let (draft, check) = self.situation.failed_draft(self.work)?;
         let wishes = self
             .situation
             .journal
@@ -447,11 +482,20 @@ impl Builder<'_> {
             ..
         } = self.run;
         let expires = time::local(asked.data.expires, &self.setup.zone());
+        let short_diff = self.diff().filter(|diff| diff.blob.len <= MAX_DIFF_ON_CARD);
+        let change = match self.diff().filter(|_| short_diff.is_none()) {
+            Some(diff) => format!(
+                " Its diff is {}; read it with `apx run diff {id}`.",
+                crate::text::size(diff.blob.len)
+            ),
+            None => String::new(),
+        };
         Ok(card::Request {
             approval: asked.seq,
-            draft: self.joined(self.inputs.draft.clone()),
+            draft: self.joined(self.inputs.draft.clone().into_iter().chain(short_diff)),
             question: format!(
-                "— {project}/{routine}, run {id}. Deliver this? The question expires {expires}."
+                "— {project}/{routine}, run {id}.{change} Deliver this? The question expires \
+                 {expires}."
             ),
         })
     }

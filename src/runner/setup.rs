@@ -2,15 +2,19 @@
 
 use super::ping::{self, Signal};
 use super::{Dry, Runner, notices};
+use crate::agent::workspace::Workspace;
 use crate::agent::{self, Guard};
 use crate::error::{Result, failed};
+use crate::pipeline::Role;
 use crate::pipeline::{NoticeKind, Record, Refusal, Run, Situation, Usage};
+use crate::routine::AgentSpec;
 use crate::routine::{Routine, SkipOn};
 use crate::settings::project::Project;
 use crate::settings::{Settings, home, sources};
 use crate::steps::outputs::OutputFiles;
 use crate::store::{Db, Store};
 use crate::sys::clock;
+use crate::sys::files;
 use crate::text::mask::Mask;
 use jiff::tz::TimeZone;
 use std::cell::Cell;
@@ -27,6 +31,8 @@ pub(super) struct Setup<'a> {
     pub settings: Rc<Settings>,
     pub mask: Rc<Mask>,
     pub folder: PathBuf,
+    /// It may not be made yet.
+    pub workspace: Option<Workspace>,
     pub output_files: OutputFiles,
     /// What the run has spent. A dry run has no row in the store that counts it.
     pub usage: Rc<Cell<Usage>>,
@@ -93,6 +99,12 @@ impl<'a> Setup<'a> {
             TimeZone::UTC
         };
         let folder = store.read().run_dir(run.id);
+        let workspace = routine.workspace.as_ref().map(|_| {
+            Workspace::new(
+                super::workspace::folder(store.read(), run.id),
+                &sources::agent_root(&project, &routine),
+            )
+        });
         Ok(Self {
             runner,
             dry,
@@ -103,6 +115,7 @@ impl<'a> Setup<'a> {
             settings,
             output_files: OutputFiles::new(folder.clone()),
             folder,
+            workspace,
             usage: Rc::new(Cell::new(run.usage)),
             about: about.and_then(|id| store.read().record(id).ok()),
 
@@ -188,8 +201,18 @@ impl<'a> Setup<'a> {
         }
     }
 
-    pub fn cwd(&self) -> PathBuf {
-        sources::cwd(&self.project, &self.routine)
+    pub fn cwd(&self, role: Role) -> PathBuf {
+        let cwd = sources::cwd(&self.project, &self.routine);
+        match self.workspace_of(role) {
+            Some(workspace) => workspace.counterpart(&files::real(&cwd)),
+            None => cwd,
+        }
+    }
+
+    pub fn workspace_of(&self, role: Role) -> Option<&Workspace> {
+        self.workspace
+            .as_ref()
+            .filter(|_| role.works_in_workspace())
     }
 
     pub fn zone(&self) -> TimeZone {
@@ -200,22 +223,42 @@ impl<'a> Setup<'a> {
             .unwrap_or_else(|| self.settings.zone())
     }
 
-    pub fn guard(&self) -> Guard {
-        Guard::new(
-            &self.project.root,
-            &self.cwd(),
+    /// For a step of this role, by the limits of this agent.
+    pub fn guard(&self, role: Role, agent: Option<&AgentSpec>) -> Guard {
+        let root = sources::agent_root(&self.project, &self.routine);
+        let workspace = self.workspace_of(role);
+        let root = workspace.map_or(root.clone(), |workspace| workspace.counterpart(&root));
+        let mut guard = Guard::new(
+            &root,
+            &self.cwd(role),
             &self.routine,
+            agent,
             &self.settings.config,
             &self.runner.home,
-        )
+        );
+        guard.checkout = workspace.map(Workspace::checkout);
+        guard
+    }
+
+    /// Where the run keeps its first view of the protected files.
+    pub fn protected_baseline(&self, run: &Run) -> PathBuf {
+        let folder = self
+            .workspace
+            .as_ref()
+            .map_or(&*self.folder, Workspace::folder);
+        folder.join(format!(
+            "protected.{}",
+            run.definition.as_deref().unwrap_or_default()
+        ))
     }
 }
 
 /// Also covers the secrets that the routine or its servers take from the environment.
 fn mask_for(routine: &Routine, project: &Project, settings: &Settings) -> Mask {
-    let of_servers = routine
-        .agent()
-        .map(|spec| agent::mcp::secret_names(&project.root, spec));
+    let of_servers: Vec<_> = routine
+        .agents()
+        .map(|spec| agent::mcp::secret_names(&project.root, spec))
+        .collect();
     let of_servers = of_servers.iter().flatten().map(String::as_str);
     settings.mask_with(routine.secret_names().chain(of_servers))
 }

@@ -69,6 +69,13 @@ impl Home {
         self.state.join("daemon.log")
     }
 
+    pub fn hold_file(&self, project: &str, routine: &str) -> PathBuf {
+        self.state
+            .join("holds")
+            .join(project)
+            .join(format!("{routine}.json"))
+    }
+
     pub fn memory_file(&self, project: &str, routine: &str) -> PathBuf {
         memory_file(&self.state, project, routine)
     }

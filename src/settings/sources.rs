@@ -4,9 +4,13 @@ use super::agent_file::{self, AgentFile};
 use super::project::Project;
 use crate::error::{Result, invalid};
 use crate::routine::{ModelSpec, Prompt, Routine, template};
+use crate::settings::routine_files;
+use crate::settings::routine_files::Loaded;
 use crate::sys::files;
 use crate::text::json_schema::Validator;
+use crate::text::{glob, shell};
 use serde_json::Value;
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::PathBuf;
 
@@ -24,7 +28,11 @@ impl Sources {
             Prompt::File(name) => {
                 let path = locate(project, name);
                 let text = files::read_text(&path)?;
-                let scope = template::Scope::after(routine.items.as_ref(), &routine.pre_commands);
+                let mut scope =
+                    template::Scope::after(routine.items.as_ref(), &routine.pre_commands);
+                if routine.workspace.is_some() {
+                    scope = scope.with("diff");
+                }
                 for (index, line) in text.lines().enumerate() {
                     scope.check(line).map_err(|problem| {
                         invalid!("{}:{}: {problem}", path.display(), index + 1)
@@ -101,4 +109,37 @@ pub fn path_of(routine: &Routine, inherited: Option<OsString>) -> OsString {
     let own = crate::settings::config::named(&routine.env, "PATH").map(Into::into);
     own.or(inherited)
         .unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into())
+}
+
+/// The scripts that the project's other routines run, from the project's root, each with the name
+/// of such a routine.
+pub fn scripts_of_others(project: &Project, own_name: &str) -> BTreeMap<PathBuf, String> {
+    let scripts = |name: &str, loaded: Result<Loaded>| {
+        let routine = loaded.ok().filter(|_| name != own_name)?.routine;
+        let cwd = cwd(project, &routine);
+        let named = routine.shell_lines().into_iter().flat_map(shell::scripts);
+        let inside = named
+            .filter_map(|script| glob::normal(cwd.join(script).strip_prefix(&project.root).ok()?));
+        Some(
+            inside
+                .map(|path| (path, name.to_owned()))
+                .collect::<Vec<_>>(),
+        )
+    };
+    let all = routine_files::load_all(&project.routines(), scripts).unwrap_or_default();
+    all.into_iter().flatten().flatten().collect()
+}
+
+/// The folder from which an agent's `write_paths` and `protect` start: the project's root, unless
+/// it works elsewhere.
+pub fn agent_root(project: &Project, routine: &Routine) -> PathBuf {
+    let root = files::real(&project.root);
+    let cwd = files::real(&cwd(project, routine));
+    // The personal project's root is the user's home, which is no thing to check out.
+    let is_a_checkout = project.is_personal() && routine.workspace.is_some();
+    if cwd.starts_with(&root) && !is_a_checkout {
+        root
+    } else {
+        cwd
+    }
 }

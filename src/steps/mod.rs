@@ -12,6 +12,7 @@ pub mod placeholders;
 mod prompt;
 pub mod schema;
 pub mod send;
+pub mod workspace;
 
 use crate::agent::audit::{Snapshot, Watch};
 use crate::pipeline::{Cause, CauseKind, Halt, Lease, Observation, RunId, Seen, Seq};
@@ -49,6 +50,7 @@ pub struct Context {
     pub timeout: SignedDuration,
     /// The files to compare before and after.
     pub watch: Option<Watch>,
+    pub workspace: Option<workspace::Preparation>,
     pub dry: Option<dry::Rehearsal>,
     /// The running binary.
     pub apx: PathBuf,
@@ -65,6 +67,7 @@ pub enum Executor {
     Send(send::Request),
     Schema(schema::Request),
     Card(card::Request),
+    Workspace(Box<workspace::Request>),
     /// A dry run gives this in place of a pre command.
     StandIn(String),
     /// The runner already knows that the step cannot start.
@@ -82,6 +85,9 @@ struct Step {
 #[derive(Default)]
 struct Findings {
     model: Option<String>,
+    /// The files in a diff, and the commit that it starts from.
+    changed: Vec<String>,
+    commit: Option<String>,
     notes: Vec<String>,
 }
 
@@ -91,8 +97,22 @@ pub async fn execute(request: Request, halted: impl Future<Output = Halt>) -> Ob
         mut context,
         mut executor,
     } = request;
+    let mut notes = Vec::new();
+    if let Some(preparation) = context.workspace.take() {
+        match crate::sys::task::off_thread(move || preparation.carry_out()).await {
+            Ok(note) => notes.extend(note),
+            Err(error) => {
+                executor =
+                    Executor::Refused(Seen::Failed(Cause::from(error).after("could not start: ")))
+            }
+        }
+    }
     let mut before = None;
-    if let Some(watch) = context.watch.take() {
+    if let Some(watch) = context
+        .watch
+        .take()
+        .filter(|_| !matches!(executor, Executor::Refused(_)))
+    {
         match Snapshot::take(watch).await {
             Ok(snapshot) => before = Some(snapshot),
             Err(error) => executor = Executor::Refused(Seen::Failed(error.into())),
@@ -115,6 +135,7 @@ pub async fn execute(request: Request, halted: impl Future<Output = Halt>) -> Ob
     let left_processes = !executor.end_processes(&step.scope, &seen).await;
     let mut observed = step.observe(seen, findings).await;
     observed.left_processes = left_processes;
+    observed.notes.extend(notes);
     if let Some(before) = before {
         let changes = before.compare().await;
         observed.changed = changes.paths;
@@ -138,6 +159,7 @@ impl Executor {
             Self::ModelStep(request) => Box::pin(request.perform(step, findings)).await,
             Self::Send(request) => Box::pin(request.perform(step)).await,
             Self::Card(request) => Box::pin(request.perform(step)).await,
+            Self::Workspace(request) => Box::pin(request.perform(step, findings)).await,
             Self::Schema(request) => request.perform(step).await,
             Self::StandIn(output) => {
                 step.scope.output.write(output.as_bytes());
@@ -252,6 +274,8 @@ impl Step {
             output: Some(printed),
             log: Some(logged),
             model: findings.model,
+            changed: findings.changed,
+            commit: findings.commit,
             notes: findings.notes,
             asks_to_skip: output.signal(),
             ..Observation::new(seen)

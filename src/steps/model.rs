@@ -134,9 +134,16 @@ impl Request {
         let context = self.agent_context(step, spec, workplace, findings).await?;
         if let Some(runtime) = &spec.runtime {
             let model = self.spec.model.as_deref();
-            let secrets = &self.routine.secrets;
-            return agent::runtime::run(&context, &self.meter, runtime, model, secrets, &question)
-                .await;
+            return agent::runtime::run(
+                &context,
+                &self.meter,
+                runtime,
+                model,
+                &self.routine,
+                &question,
+                &mut findings.notes,
+            )
+            .await;
         }
         let mut caller = self.caller(step, sources, findings)?;
         let text = agent::work(&context, &mut caller, question).await?;

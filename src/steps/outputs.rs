@@ -82,7 +82,7 @@ impl Joined {
         let numbers: String = self
             .0
             .iter()
-            .map(|output| format!("{}.", output.seq))
+            .map(|output| format!("{}-{:.8}.", output.seq, output.stored.blob.sha256))
             .collect();
         match numbers.len() {
             0 => "empty.txt".into(),

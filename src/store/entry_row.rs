@@ -78,6 +78,8 @@ pub struct Detail {
     pub decided: Option<Decider>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub changed: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub commit: Option<String>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub notes: Vec<String>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -190,9 +192,10 @@ impl EntryRow {
 
     fn set_attempt(&mut self, Attempt { intent, outcome }: Attempt) {
         self.about = match intent.role {
-            Role::Items | Role::Pre | Role::Handler => 0,
+            Role::Items | Role::Workspace | Role::Pre | Role::Handler => 0,
             Role::Post(given) => given.draft.unwrap_or(0),
-            Role::Check { draft: seq }
+            Role::Diff { draft: seq }
+            | Role::Check { draft: seq }
             | Role::Show { draft: seq }
             | Role::Notify { approval: seq }
             | Role::Confirm { attempt: seq }
@@ -222,6 +225,7 @@ impl EntryRow {
         self.detail.signal = outcome.asks_to_skip;
         self.detail.left_messages = outcome.left_messages;
         self.detail.changed = outcome.changed;
+        self.detail.commit = outcome.commit;
         self.detail.notes = outcome.notes;
     }
 
@@ -300,6 +304,8 @@ impl EntryRow {
             (Phase::Amendment, _) => return Event::ToolWrites { attempt: about },
             (Phase::Items, _) => Role::Items,
             (Phase::Show, _) => Role::Show { draft: about },
+            (Phase::Workspace, _) => Role::Workspace,
+            (Phase::Diff, _) => Role::Diff { draft: about },
             (Phase::Pre, _) => Role::Pre,
             (Phase::Verify, _) => Role::Check { draft: about },
             (Phase::Notify, _) => Role::Notify { approval: about },
@@ -402,6 +408,7 @@ impl EntryRow {
             asks_to_skip: detail.signal,
             left_messages: detail.left_messages,
             changed: detail.changed,
+            commit: detail.commit,
             notes: detail.notes,
         };
         Attempt {

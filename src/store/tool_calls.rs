@@ -14,6 +14,8 @@ words!(CallStatus {
     Ok = "ok",
     Error = "error",
     Refused = "refused",
+    /// By a coding agent's own permissions.
+    Denied = "denied",
     /// Answered with an earlier call's result.
     Cached = "cached",
     /// Not run, because the run is dry.
@@ -55,6 +57,12 @@ impl Db {
             [run],
             read,
         )
+    }
+
+    pub fn denied_tools(&self, run: RunId) -> Result<Vec<String>> {
+        let sql = "SELECT DISTINCT name FROM tool_calls WHERE run = ? AND status = 'denied' ORDER \
+                   BY name";
+        self.all(sql, [run], |row| row.get("name"))
     }
 
     pub fn save_tool_call(&self, run: RunId, call: &ToolCall) -> Result<i64> {

@@ -205,3 +205,8 @@ impl Drop for ScratchFolder {
         let _ = fs::remove_dir_all(&self.0);
     }
 }
+
+/// The path with its links resolved, or as it is if it does not exist.
+pub fn real(path: &Path) -> PathBuf {
+    path.canonicalize().unwrap_or_else(|_| path.to_owned())
+}

@@ -2,6 +2,7 @@
 
 pub mod clock;
 pub mod files;
+pub mod git;
 pub mod http;
 pub mod process;
 pub mod random;

@@ -36,3 +36,38 @@ pub fn matches_any(root: &Path, pattern: &str) -> bool {
     });
     found
 }
+
+/// Copies a folder with its links and its files' times. `to` must not exist.
+pub fn copy(from: &Path, to: &Path) -> std::io::Result<()> {
+    std::fs::create_dir(to)?;
+    for entry in std::fs::read_dir(from)? {
+        let entry = entry?;
+        let metadata = entry.metadata()?;
+        let target = to.join(entry.file_name());
+        if metadata.is_dir() {
+            copy(&entry.path(), &target)?;
+        } else if metadata.is_symlink() {
+            std::os::unix::fs::symlink(std::fs::read_link(entry.path())?, target)?;
+        } else if metadata.is_file() {
+            std::fs::copy(entry.path(), &target)?;
+            std::fs::File::open(target)?.set_modified(metadata.modified()?)?;
+        }
+    }
+    Ok(())
+}
+
+/// Removes whatever is at `path`, if anything is, and follows no link.
+pub fn remove(path: &Path) -> std::io::Result<()> {
+    match path.symlink_metadata() {
+        Err(_) => Ok(()),
+        Ok(metadata) if !metadata.is_dir() => std::fs::remove_file(path),
+        Ok(_) => std::fs::remove_dir_all(path).or_else(|_| {
+            // Some tools, such as Go's, leave folders that cannot be written.
+            walk(path, Path::new(""), &mut |inner, metadata| {
+                let open = std::os::unix::fs::PermissionsExt::from_mode(0o700);
+                metadata.is_dir() && std::fs::set_permissions(path.join(inner), open).is_ok()
+            });
+            std::fs::remove_dir_all(path)
+        }),
+    }
+}

@@ -1,5 +1,4 @@
 use crate::agent::statuses;
-use crate::agent_outside::{claude_result, stand_in};
 use crate::support::*;
 use serde_json::json;
 use std::sync::Mutex;
@@ -126,47 +125,6 @@ fn library_sweep() {
     );
     world.ends("routine run library-sweep", "skipped");
     assert_eq!(model.count(), 2);
-}
-
-#[test]
-fn fix_the_tests() {
-    let replace =
-        |file, from, to| format!("sed 's/{from}/{to}/' {file} > ../new && cat ../new > {file}");
-    for (script, status, words) in [
-        (String::new(), "error", "verify-1 exited with 1"),
-        (
-            replace("tests/test_prices.py", "900", "100"),
-            "error",
-            "changed protected files: tests/test_prices.py",
-        ),
-        (
-            replace(
-                "src/prices.py",
-                "\\* discount_percent",
-                "* (100 - discount_percent)",
-            ),
-            "ok",
-            "null",
-        ),
-    ] {
-        let mut world = World::example("fix-the-tests");
-        stand_in(
-            &mut world,
-            "claude",
-            &script,
-            &[claude_result("All tests pass.", false)],
-        );
-        let run = world.ends("routine run fix-the-tests", status);
-        contains(&run["error"], words);
-        assert_eq!(
-            (run["verified"] == true, world.has("FIXED.txt")),
-            (status == "ok", status == "ok")
-        );
-        assert_eq!(
-            world.read("../asked").contains("That failed a check"),
-            script.is_empty()
-        );
-    }
 }
 
 #[test]

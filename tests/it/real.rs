@@ -281,34 +281,35 @@ fn offline(yaml: &str) -> World {
     world
 }
 
-#[test]
-#[ignore = "needs npm's @anthropic-ai/claude-code in TEST_NODE_MODULES"]
-fn claude_code_works_for_a_scripted_model() {
-    let mut world =
-        offline("spec: { prompt: Write the file., runtime: claude-code }\nbudget: { run_usd: 1 }");
-    let input =
-        json!({ "file_path": world.project.join("made.txt"), "content": "mended" }).to_string();
-    let model = Server::new(move |seen, number| {
-        let (block, delta, stop) =
-            match seen.text.contains("\"tool_result\"") || seen.body["tools"].get(0).is_none() {
-                true => (
-                    json!({ "type": "text", "text": "" }),
-                    json!({ "type": "text_delta", "text": "Done." }),
-                    "end_turn",
-                ),
-                false => (
-                    json!({ "type": "tool_use", "id": "t1", "name": "Write", "input": {} }),
-                    json!({ "type": "input_json_delta", "partial_json": input }),
-                    "tool_use",
-                ),
-            };
+/// What a scripted model says next: a tool with its input, or else "Done.".
+type Move = Option<(&'static str, Value)>;
+
+/// Speaks Anthropic's protocol. Each reply is for 100 tokens, and has `output` more.
+fn scripted_anthropic(
+    output: u64,
+    choose: impl Fn(&Seen) -> Move + Send + Sync + 'static,
+) -> Server {
+    Server::new(move |seen, number| {
+        if !seen.path.contains("/messages") || seen.path.contains("count_tokens") {
+            return answer(404, json!({}));
+        }
+        let (block, delta, stop) = match choose(seen)
+            .filter(|_| seen.body["tools"].get(0).is_some())
+        {
+            None => (
+                json!({ "type": "text", "text": "" }),
+                json!({ "type": "text_delta", "text": "Done." }),
+                "end_turn",
+            ),
+            Some((name, input)) => (
+                json!({ "type": "tool_use", "id": format!("t{number}"), "name": name, "input": {} }),
+                json!({ "type": "input_json_delta", "partial_json": input.to_string() }),
+                "tool_use",
+            ),
+        };
         let message = json!({
-            "id": format!("m{number}"),
-            "type": "message",
-            "role": "assistant",
-            "model": seen.body["model"],
-            "content": [],
-            "usage": { "input_tokens": 100, "output_tokens": 0 },
+            "id": format!("m{number}"), "type": "message", "role": "assistant", "content": [],
+            "model": seen.body["model"], "usage": { "input_tokens": 100, "output_tokens": 1 },
         });
         stream(&[
             json!({ "type": "message_start", "message": message }),
@@ -316,28 +317,76 @@ fn claude_code_works_for_a_scripted_model() {
             json!({ "type": "content_block_delta", "index": 0, "delta": delta }),
             json!({ "type": "content_block_stop", "index": 0 }),
             json!({
-                "type": "message_delta",
-                "delta": { "stop_reason": stop },
-                "usage": { "output_tokens": 20 },
+                "type": "message_delta", "delta": { "stop_reason": stop },
+                "usage": { "output_tokens": output },
             }),
             json!({ "type": "message_stop" }),
         ])
-    });
-    let run = world
+    })
+}
+
+fn replies(model: &Server) -> usize {
+    let is_reply = |seen: &&Seen| seen.path.contains("/messages") && !seen.path.contains("count_");
+    model.seen().iter().filter(is_reply).count()
+}
+
+fn on_anthropic(mut world: World, model: &Server) -> World {
+    world
         .set("ANTHROPIC_BASE_URL", &model.url)
         .set("ANTHROPIC_API_KEY", "made-up-key")
-        .set("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", 1)
-        .run("ok");
-    assert_eq!(
-        (
-            &run["output"],
-            &run["usage"]["total_tokens"],
-            &tool_calls(&run)[0]["name"],
-            &*statuses(&run)
-        ),
-        (&json!("Done."), &json!(240), &json!("Write"), "ok")
+        .set("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", 1);
+    world
+}
+
+/// The lead hands the work to a sub-agent, whose moves `of_sub_agent` gives.
+fn delegating(seen: &Seen, of_sub_agent: Move) -> Move {
+    if seen.body["messages"][0].to_string().contains("Sub-task") {
+        return of_sub_agent;
+    }
+    let task = json!({
+        "description": "Help", "prompt": "Sub-task", "subagent_type": "general-purpose",
+        "run_in_background": false,
+    });
+    (!has_a_result(seen)).then_some(("Agent", task))
+}
+
+fn has_a_result(seen: &Seen) -> bool {
+    seen.text.contains("\"tool_result\"")
+}
+
+fn mending(seen: &Seen) -> Move {
+    let write = (
+        "Write",
+        json!({ "file_path": "made.txt", "content": "mended" }),
     );
+    delegating(seen, (!has_a_result(seen)).then_some(write))
+}
+
+#[test]
+#[ignore = "needs npm's @anthropic-ai/claude-code in TEST_NODE_MODULES"]
+fn claude_code_and_its_sub_agent_work_in_a_workspace_for_a_scripted_model() {
+    let model = scripted_anthropic(20, mending);
+    let yaml =
+        "spec: { prompt: Go., runtime: claude-code, workspace: true }\nbudget: { run_usd: 1 }";
+    let world = on_anthropic(offline(yaml), &model);
+    let run = world.run("ok");
+    assert_eq!(run["usage"]["total_tokens"], 120 * replies(&model));
+    assert_eq!(run["diff"]["files"], json!(["made.txt"]));
+    assert!(replies(&model) >= 4 && !world.has("made.txt"));
     assert!(run["usage"]["cost_usd"].as_f64() > Some(0.0) && run["verified"] == true);
+}
+
+#[test]
+#[ignore = "needs npm's @anthropic-ai/claude-code in TEST_NODE_MODULES"]
+fn claude_code_is_ended_when_its_sub_agent_passes_the_budget() {
+    let model = scripted_anthropic(4000, |seen| {
+        delegating(seen, Some(("Bash", json!({ "command": "sleep 1" }))))
+    });
+    let yaml = "spec: { prompt: Go., runtime: claude-code }\npermission_mode: total\nbudget: { \
+                run_tokens: 15000 }";
+    let run = on_anthropic(offline(yaml), &model).run("error");
+    contains(&run["error"], "the budget is spent");
+    assert!((4..=5).contains(&replies(&model)), "{}", replies(&model));
 }
 
 #[test]
@@ -371,7 +420,9 @@ fn codex_works_for_a_scripted_model() {
             json!({ "type": "response.completed", "response": response }),
         ])
     });
-    let world = offline("spec: { prompt: Write the file., runtime: codex, model: scripted }");
+    let world = offline(
+        "spec: { prompt: Write the file., runtime: codex, model: scripted, workspace: true }",
+    );
     let settings = format!(
         "model_provider = 'local'\n[analytics]\nenabled = false\n[model_providers.local]\nname = \
          'local'\nbase_url = '{}/v1'",
@@ -386,5 +437,5 @@ fn codex_works_for_a_scripted_model() {
         ),
         (&json!("Done."), &json!(240), "ok")
     );
-    assert_eq!(run["steps"][0]["changed_files"], json!(["made.txt"]));
+    assert_eq!(run["diff"]["files"], json!(["made.txt"]));
 }

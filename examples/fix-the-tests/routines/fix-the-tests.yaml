@@ -1,4 +1,4 @@
-description: Have a coding agent mend failing tests, and believe only the tests
+description: Have a coding agent mend failing tests in a checkout of its own, and push a branch
 kind: super_agent
 schedule: manual
 timeout: 20m
@@ -9,14 +9,34 @@ pre_commands:
 skip_prompt_on: pre_success
 spec:
   runtime: claude-code
-  prompt: |
-    These tests fail. Mend the code in src/, and say in one line what was wrong.
+  workspace: true
+  protect: [tests/test_prices.py, tests/__init__.py]
+  stages:
+    - id: plan
+      prompt: |
+        Plan the smallest fix for these failing tests. Change no file.
 
-    {{pre_output}}
-  write_paths: [src]
-  protect: [tests]
-  attempts: 2
-verify:
-  - python3 -m unittest discover -s tests -t .
+        {{pre_output}}
+      write_paths: []
+    - id: implement
+      prompt: "Carry out this plan: {{steps.plan}}"
+      write_paths: [src]
+      attempts: 2
+      verify: python3 -m unittest discover -s tests -t .
+    - id: test
+      prompt: "Write tests/test_regressions.py, with a test that fails without this fix: {{diff}}"
+      write_paths: [tests/test_regressions.py]
+      verify:
+        - test -s tests/test_regressions.py
+        - python3 -m unittest discover -s tests -t .
+    - id: review
+      prompt: |
+        Review this change. Reply SOUND: and a commit subject, or else what is wrong with it.
+
+        {{diff}}
+      write_paths: []
+      verify: grep -q '^SOUND:'
 post_commands:
-  - cat >> FIXED.txt
+  - |
+    git switch -qc "apx/$APX_RUN_ID" && git add -A &&
+      git commit -qm "${APX_STEP_REVIEW#SOUND: }" && git push -q origin HEAD

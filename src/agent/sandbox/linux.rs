@@ -87,7 +87,12 @@ fn drop_capabilities() -> Result<(), Box<dyn Error>> {
 fn forbid_calls() -> Result<(), Box<dyn Error>> {
     // io_uring can open sockets too. Leaving the process group would let a process outlive its
     // step.
-    let mut calls = vec![libc::SYS_socket, libc::SYS_io_uring_setup, libc::SYS_setsid];
+    let mut calls = vec![
+        libc::SYS_socket,
+        libc::SYS_io_uring_setup,
+        libc::SYS_setsid,
+        libc::SYS_setpgid,
+    ];
     // Landlock lets the mode, owner and attributes of any path be changed. The last three are
     // fchmodat2, setxattrat and removexattrat, which have these numbers on every architecture.
     calls.extend([

@@ -37,10 +37,17 @@ pub fn exec(policy: &Policy, program: &str, arguments: &[String]) -> Box<dyn Err
         "/dev",
     ]
     .map(PathBuf::from);
+    // What shells and interpreters need of the system: the user's name, their own descriptors and
+    // processes, and the semaphores of Python's multiprocessing.
+    let basics = "(allow mach-lookup (global-name \
+                  \"com.apple.system.opendirectoryd.libinfo\"))(allow file-read* file-write-data \
+                  (subpath \"/dev/fd\"))(allow ipc-posix-sem)(allow process-info* (target \
+                  same-sandbox))";
     let profile = format!(
         "(version 1)(deny default)(allow process-fork process-exec sysctl-read \
          file-read-metadata)(allow signal (target same-sandbox))(allow file-read-data (literal \
-         \"/\") (vnode-type DIRECTORY))(allow file-read*{}{})(allow file-read* file-write*{})",
+         \"/\") (vnode-type DIRECTORY))(allow file-read*{}{})(allow file-read* \
+         file-write*{}){basics}",
         under(&system),
         under(&policy.read),
         under(&policy.write),

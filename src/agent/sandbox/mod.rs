@@ -146,6 +146,41 @@ pub fn confine(policy_file: &Path, argv: &[String]) -> Error {
 fn policy(guard: &Guard, search_path: impl Iterator<Item = PathBuf>) -> Policy {
     let mut policy = Policy::default();
     let mut private = guard.own.clone();
+    match &guard.checkout {
+        Some(checkout) => grant_workspace(guard, checkout, &mut policy),
+        None => grant_project(guard, &mut private, &mut policy),
+    }
+    let toolchains = TOOLCHAINS
+        .iter()
+        .filter_map(|name| Some(crate::settings::home::user_home().ok()?.join(name)));
+    let outside = SYSTEM
+        .iter()
+        .map(PathBuf::from)
+        .chain(toolchains)
+        .chain(search_path);
+    for path in outside.filter_map(|path| path.canonicalize().ok()) {
+        grant_around(&path, &private, &mut policy.read);
+    }
+    policy
+}
+
+/// All of it may be written, since the kernel cannot allow a file that does not exist yet. The diff
+/// holds the agent to `write_paths`.
+fn grant_workspace(guard: &Guard, checkout: &Path, policy: &mut Policy) {
+    // The agent can rewrite the checkout's own list of the objects that it borrows.
+    let borrowed =
+        std::fs::read_to_string(checkout.with_file_name("baseline.git/objects/info/alternates"));
+    policy
+        .read
+        .extend(borrowed.unwrap_or_default().lines().map(PathBuf::from));
+    policy.read.push(checkout.into());
+    if !guard.write_paths.is_empty() {
+        policy.write.push(checkout.into());
+    }
+}
+
+/// Adds the private files that it finds to `private`.
+fn grant_project(guard: &Guard, private: &mut Vec<PathBuf>, policy: &mut Policy) {
     let mut protected = Vec::new();
     let mut writable = Vec::new();
     for pattern in &guard.write_paths {
@@ -197,25 +232,11 @@ fn policy(guard: &Guard, search_path: impl Iterator<Item = PathBuf>) -> Policy {
             .chain(private.iter().cloned()),
     );
 
-    let toolchains = TOOLCHAINS
-        .iter()
-        .filter_map(|name| Some(crate::settings::home::user_home().ok()?.join(name)));
-    let outside = SYSTEM
-        .iter()
-        .map(PathBuf::from)
-        .chain(toolchains)
-        .chain(search_path);
-    for path in outside
-        .filter_map(|path| path.canonicalize().ok())
-        .chain([guard.root.clone()])
-    {
-        grant_around(&path, &private, &mut policy.read);
-    }
+    grant_around(&guard.root, private, &mut policy.read);
     grant_around(&guard.root, &guard.own, &mut policy.list);
     for path in writable {
         grant_around(&path, &protected, &mut policy.write);
     }
-    policy
 }
 
 /// Landlock only grants. To leave something out of a folder, its other entries are granted one by

@@ -264,8 +264,9 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
     .take(3)
     .collect();
     let found = preflight::check(
+        &context.home,
         &project,
-        &loaded.routine,
+        &loaded,
         &settings,
         std::env::var_os("PATH"),
     );

@@ -32,6 +32,7 @@ fn around(file: &Path, current: &Project) -> Project {
 pub async fn run(context: &Context, names: Vec<String>, ci: bool) -> Result<Code> {
     let project = context.project()?;
     let settings = context.settings()?;
+    let home = &context.home;
     let runs_by_itself = AtomicBool::new(false);
     let check = |name: &str, project: &Project, loaded: Result<routine_files::Loaded>| {
         let is_scheduled = loaded
@@ -42,12 +43,9 @@ pub async fn run(context: &Context, names: Vec<String>, ci: bool) -> Result<Code
             Ok(loaded) if ci => {
                 crate::check::repository::check(project, &loaded.routine, &settings.mask)
             }
-            Ok(loaded) => preflight::check(
-                project,
-                &loaded.routine,
-                &settings,
-                std::env::var_os("PATH"),
-            ),
+            Ok(loaded) => {
+                preflight::check(home, project, &loaded, &settings, std::env::var_os("PATH"))
+            }
             Err(error) => Findings {
                 errors: vec![error.to_string()],
                 ..Findings::default()

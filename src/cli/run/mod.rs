@@ -1,3 +1,4 @@
+mod change;
 pub mod list;
 mod logs;
 mod settle;
@@ -28,6 +29,13 @@ pub enum Command {
         #[arg(short, long)]
         follow: bool,
     },
+    /// Print the change that a run's agent made in its workspace
+    Diff {
+        /// A run's id, or a routine's name for its last run
+        id: String,
+    },
+    /// Put a run's checked change into the project: all of it, or on a conflict none
+    Apply { id: RunId },
     /// Go on from the first step that did not succeed, with the saved outputs
     Retry {
         id: RunId,
@@ -89,6 +97,8 @@ impl Command {
             Self::List(args) => list::list(context, args).await,
             Self::Show { id } => show::run(context, find(context, &id)?).await,
             Self::Logs { id, follow } => logs::run(context, find(context, &id)?, follow).await,
+            Self::Diff { id } => change::diff(context, find(context, &id)?),
+            Self::Apply { id } => change::apply(context, id),
             Self::Retry { id, current } => {
                 let definition = if current {
                     Definition::Current

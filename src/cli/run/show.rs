@@ -8,6 +8,8 @@ use crate::text::time;
 use crate::{report, text};
 use jiff::Timestamp;
 
+const MAX_DIFF_SHOWN: u64 = 64 << 10;
+
 pub async fn run(context: &Context, id: RunId) -> Result<Code> {
     let db = context.swept_store().await?.read();
     let detail = db.snapshot(|| RunDetail::load(db, db.run(id)?))?;
@@ -89,6 +91,19 @@ pub async fn run(context: &Context, id: RunId) -> Result<Code> {
             })
         );
         foreground::print_output(&detail)?;
+    }
+    if let Some(diff) = detail.diff.as_ref().filter(|diff| !diff.files.is_empty()) {
+        let files = text::count(diff.files.len(), "file");
+        say!(
+            "\n{} {files}, on commit {:.12}",
+            Tint::Bold.on("change"),
+            diff.commit
+        );
+        if run.status() == Status::Waiting && diff.patch.blob.len <= MAX_DIFF_SHOWN {
+            foreground::print_stream(diff.patch.open()?);
+        } else {
+            say!("  `apx run diff {id}` prints it");
+        }
     }
     if let not_run @ [_, ..] = &detail.not_run()[..] {
         say!(

@@ -1,5 +1,7 @@
 //! What stands between a draft and its delivery: the schema, the `verify` commands and a person.
 
+use super::OwnStep;
+use super::handler::HandlerStep;
 use super::{Action, Flow, Situation, Summary};
 use crate::pipeline::{
     Answer, Attempt, Cause, Edit, End, Ending, Entry, Event, Question, Role, Seq, Task,
@@ -8,19 +10,43 @@ use crate::routine::Approval;
 use std::ops::ControlFlow::{Break, Continue};
 
 impl<'a> Situation<'a> {
-    pub(super) fn gates(self, draft: Seq, summary: &mut Summary) -> Flow<'a> {
+    /// If a check refuses the draft, the handler is asked again or the run fails.
+    pub(super) fn check(
+        self,
+        step: HandlerStep<'a>,
+        draft: Seq,
+        summary: &mut Summary,
+    ) -> Flow<'a> {
         if self
             .journal
             .sent_back()
             .any(|(refused, _)| refused == draft)
         {
-            return self.run_handler(summary);
+            summary.diff = self.journal.diff_of(draft).or(summary.diff);
+            return self.run_handler(step, summary);
+        }
+        if self.was_refused_before_retry(step, draft) || self.has_lost_its_files(draft) {
+            return self.run_handler(step, summary);
         }
         summary.results.draft = Some(draft);
-        summary.released = (self.routine.approval.is_none() || self.dry).then_some(draft);
-        if let Some(cause) = self.failed_check(draft, summary)? {
-            return self.after_failed_check(draft, cause, summary);
+        if step.is_last {
+            summary.released = (self.routine.approval.is_none() || self.dry).then_some(draft);
         }
+        if self.edit(draft).is_some() {
+            summary.diff = self.journal.diff_of(draft);
+        } else if let Some(cause) = self.record_diff(step, draft, summary)? {
+            summary.released = None;
+            summary.fail(cause);
+            return Continue(());
+        }
+        match self.failed_check(step, draft, summary)? {
+            Some(cause) => self.after_failed_check(step, draft, cause, summary),
+            None => Continue(()),
+        }
+    }
+
+    /// For the run's draft, once it has passed its checks.
+    pub(super) fn release(self, draft: Seq, summary: &mut Summary) -> Flow<'a> {
         summary.results.verified = self.routine.can_be_verified().then(|| !self.is_held(draft));
         match &self.routine.approval {
             Some(approval) => self.approval(approval, draft, summary),
@@ -48,28 +74,29 @@ impl<'a> Situation<'a> {
                 .any(|attempt| attempt.data.end() == Some(&End::Held))
     }
 
-    fn failed_check(self, draft: Seq, summary: &Summary) -> Flow<'a, Option<Cause>> {
+    fn failed_check(
+        self,
+        step: HandlerStep<'a>,
+        draft: Seq,
+        summary: &Summary,
+    ) -> Flow<'a, Option<Cause>> {
         let role = Role::Check { draft };
-        if let Some(spec) = self
-            .routine
-            .model()
-            .filter(|spec| spec.output_schema.is_some())
-        {
-            let last = self
-                .journal
-                .attempts_of("schema")
-                .rfind(|check| check.data.intent.role == role);
-            match last.map(|check| (check, check.data.end())) {
-                Some((_, Some(End::Ok | End::Held))) => {}
-                Some((check, Some(End::Failed(_))))
-                    if check.manual_retries == self.manual_retries =>
-                {
-                    return Continue(Some(check.data.failure()));
-                }
-                _ => return summary.run("schema", role, Task::Schema(spec)),
+        if let Some(spec) = step.model.filter(|spec| spec.output_schema.is_some()) {
+            let id = step
+                .stage
+                .map_or("schema".into(), |stage| format!("{}.schema", stage.id));
+            let schema = OwnStep {
+                id: &id,
+                role,
+                task: Task::Schema(spec),
+                since: 0,
+            };
+            if let Err(cause) = self.own_step(schema, summary)? {
+                return Continue(Some(cause));
             }
         }
-        for command in &self.routine.verify {
+        let of_stage = step.stage.iter().flat_map(|stage| &stage.verify);
+        for command in of_stage.chain(self.routine.verify.iter().filter(|_| step.is_last)) {
             if let Some(cause) = self.command(command, role, summary)?.failure() {
                 return Continue(Some(cause));
             }
@@ -77,7 +104,13 @@ impl<'a> Situation<'a> {
         Continue(None)
     }
 
-    fn after_failed_check(self, draft: Seq, mut cause: Cause, summary: &mut Summary) -> Flow<'a> {
+    fn after_failed_check(
+        self,
+        step: HandlerStep<'a>,
+        draft: Seq,
+        mut cause: Cause,
+        summary: &mut Summary,
+    ) -> Flow<'a> {
         // Once an edit is approved it is the run's draft, and fails like any other.
         if self.edit(draft).is_some()
             && self
@@ -90,17 +123,22 @@ impl<'a> Situation<'a> {
                 cause: cause.text,
             }));
         }
-        // A draft that a person asked for has its own `attempts`.
-        let since = self
+        // A draft that a person asked for has its own `attempts`, and so has a stage that is
+        // retried.
+        let sent_back = self
             .journal
             .sent_back()
             .next_back()
             .map_or(0, |(draft, _)| draft);
+        let retried = step
+            .stage
+            .map_or(0, |_| self.journal.last_before_retry(self.manual_retries));
+        let since = sent_back.max(retried).max(step.since());
         let drafts = self
             .journal
-            .attempts_of("handler")
+            .attempts_of(step.id)
             .filter(|attempt| attempt.seq > since && attempt.data.end() == Some(&End::Ok));
-        let allowed = self.routine.model().map_or(1, |spec| spec.attempts) as usize;
+        let allowed = step.model.map_or(1, |spec| spec.attempts) as usize;
         let outcome = self
             .journal
             .attempt(draft)
@@ -108,7 +146,7 @@ impl<'a> Situation<'a> {
         let is_a_models = outcome.is_some_and(|outcome| outcome.model.is_some());
         if is_a_models && cause.is_the_steps_own() && drafts.count() < allowed {
             if !self.journal.has_released_a_draft() {
-                return self.run_handler(summary);
+                return self.run_handler(step, summary);
             }
             cause.text += "; no new draft was made, since a post command has already had this one";
         }
@@ -132,7 +170,7 @@ impl<'a> Situation<'a> {
                 None => Break(Action::Append(Event::ApprovalHeld)),
             };
         }
-        let digest = self.approval_digest(draft);
+        let digest = self.approval_digest(draft, summary.diff);
         let ask = |digest| {
             Break(Action::Ask(Question {
                 draft,
@@ -219,9 +257,9 @@ impl<'a> Situation<'a> {
         })
     }
 
-    /// Binds an approval to the draft and to everything in the definition that shapes its delivery.
-    /// Stored approvals hold this digest, so its form never changes.
-    fn approval_digest(self, draft: Seq) -> String {
+    /// Binds an approval to the draft, the diff, and all in the definition that shapes the
+    /// delivery. Stored approvals hold this digest, so its form never changes.
+    fn approval_digest(self, draft: Seq, diff: Option<Seq>) -> String {
         let routine = self.routine;
         let posts: Vec<_> = routine
             .post_commands
@@ -230,6 +268,9 @@ impl<'a> Situation<'a> {
             .collect();
         let draft = self.journal.output(draft).map(|output| output.blob.sha256);
         let bound = serde_json::json!([draft, posts, routine.env, routine.cwd, routine.shell]);
-        crate::text::sha256(bound.to_string())
+        let diff = diff
+            .and_then(|diff| self.journal.output(diff))
+            .map(|diff| diff.blob.sha256);
+        crate::text::sha256(bound.to_string() + &diff.unwrap_or_default())
     }
 }

@@ -5,16 +5,17 @@
 //! approving are all "add an entry, and ask again".
 
 mod gates;
+mod handler;
 mod notices;
 mod repeat;
+mod workspace;
 
-use super::journal::Verdict;
 use super::{
     Attempt, Cause, CauseKind, Doubt, End, Ending, Entry, Event, Given, Journal, Question, Results,
-    Role, Ruling, Seq, Status, Task, Work,
+    Role, Seq, Status, Task, Work,
 };
 use crate::routine::items::Items;
-use crate::routine::{Command, Handler, Routine, SkipOn, When};
+use crate::routine::{Command, Routine, SkipOn, When};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use repeat::CommandState;
@@ -71,24 +72,25 @@ pub struct Summary {
     pub results: Results,
     /// The draft that post commands get. An approval holds it back until it is given.
     pub released: Option<Seq>,
+    /// The diff that gives the workspace's files at this point.
+    pub diff: Option<Seq>,
 }
 
 /// `Break` carries the next action; `Continue` means that this part of the run is over.
 type Flow<'a, T = ()> = ControlFlow<Action<'a>, T>;
 
+struct OwnStep<'a, 'i> {
+    id: &'i str,
+    role: Role,
+    task: Task<'a>,
+    since: Seq,
+}
+
 pub fn next(situation: Situation<'_>) -> Action<'_> {
     if let Some(notice) = situation.journal.notice() {
         return situation.tell(notice);
     }
-    let results = Results {
-        verified: situation.routine.has_checks().then_some(false),
-        ..Results::default()
-    };
-    let mut summary = Summary {
-        ending: Ending::Ok,
-        results,
-        released: None,
-    };
+    let mut summary = situation.first_summary();
     match situation.walk(&mut summary) {
         Break(Action::Run(work)) if situation.keeps_crashing(&work) => {
             situation.give_up(&work, &mut summary)
@@ -160,11 +162,55 @@ impl Summary {
 impl<'a> Situation<'a> {
     fn walk(self, summary: &mut Summary) -> Flow<'a> {
         self.items(summary)?;
+        if summary.is_ok() {
+            self.workspace(summary)?;
+        }
         let pre_failed = summary.is_ok() && self.pre(summary)?;
         if summary.is_ok() {
             self.handler(pre_failed, summary)?;
         }
         self.post(summary)
+    }
+
+    fn first_summary(self) -> Summary {
+        let results = Results {
+            verified: self.routine.has_checks().then_some(false),
+            ..Results::default()
+        };
+        Summary {
+            ending: Ending::Ok,
+            results,
+            released: None,
+            diff: None,
+        }
+    }
+
+    /// A step that apx does itself and that is safe to repeat. Only its tries after the entry
+    /// `since` count. Gives the one that passed.
+    fn own_step(
+        self,
+        step: OwnStep<'a, '_>,
+        summary: &Summary,
+    ) -> Flow<'a, Result<Entry<&'a Attempt>, Cause>> {
+        let OwnStep {
+            id,
+            role,
+            task,
+            since,
+        } = step;
+        let last = self
+            .journal
+            .attempts_of(id)
+            .rfind(|attempt| attempt.data.intent.role == role && attempt.seq > since);
+        match last.map(|attempt| (attempt, attempt.data.end())) {
+            Some((attempt, Some(End::Ok | End::Held))) => Continue(Ok(attempt)),
+            Some((attempt, Some(End::Failed(_))))
+                if attempt.manual_retries == self.manual_retries =>
+            {
+                Continue(Err(attempt.data.failure()))
+            }
+            _ => summary.run(id, role, task),
+        }
     }
 
     fn with_pre_digest(self, results: Results) -> Results {
@@ -315,67 +361,11 @@ impl<'a> Situation<'a> {
         }
     }
 
-    fn handler(self, pre_failed: bool, summary: &mut Summary) -> Flow<'a> {
-        let Some(last) = self.journal.of_step("handler").next_back() else {
-            return match self.skip_reason(pre_failed) {
-                Some(reason) => Break(Action::Append(Event::HandlerSkipped {
-                    reason: reason.into(),
-                })),
-                None => self.run_handler(summary),
-            };
-        };
-        match (&last.data, last.attempt()) {
-            (_, Some(attempt)) => self.after_handler(attempt, summary),
-            (Event::HandlerSkipped { reason }, _) => {
-                summary.skip(reason.clone());
-                Continue(())
-            }
-            _ => self.gates(last.seq, summary),
-        }
-    }
-
-    fn after_handler(self, last: Entry<&'a Attempt>, summary: &mut Summary) -> Flow<'a> {
-        let Some(outcome) = &last.data.outcome else {
-            return self.run_handler(summary);
-        };
-        let own = self
-            .journal
-            .last_own_attempt("handler")
-            .map_or(last.seq, |own| own.seq);
-        match (&outcome.end, self.journal.verdict(last.seq)) {
-            (End::Ok | End::Held, _) => return self.gates(own, summary),
-            (End::Skipped, _) => summary.skip(outcome.notes.join("; ")),
-            (End::Failed(_), _) if last.manual_retries == self.manual_retries => {
-                summary.fail(last.data.failure())
-            }
-            (End::Failed(_) | End::Interrupted(_), _) => return self.run_handler(summary),
-            (End::Unknown(_), Some(Verdict::Person(resolved))) => match resolved.data.ruling {
-                Ruling::Done if own != last.seq => return self.gates(own, summary),
-                Ruling::Done => return self.gates(resolved.seq, summary),
-                Ruling::RunAgain => return self.run_handler(summary),
-                Ruling::AskAgain => summary.doubt(Doubt::about(last), resolved.data.note.clone()),
-            },
-            (End::Unknown(_), _) if last.data.is_cut_off_send() => {
-                return self.run_handler(summary);
-            }
-            (End::Unknown(_), _) => summary.doubt(Doubt::about(last), last.data.failure().text),
-        }
-        Continue(())
-    }
-
-    fn run_handler(self, summary: &Summary) -> Flow<'a> {
-        let task = match &self.routine.handler {
-            Handler::Shell(command) if self.journal.owes_messages("handler").is_some() => {
-                Task::Resend(command)
-            }
-            handler => Task::of_handler(handler),
-        };
-        summary.run("handler", Role::Handler, task)
-    }
-
     fn post(self, summary: &mut Summary) -> Flow<'a> {
         let is_guarded = self.routine.has_gates()
             || self.routine.items.is_some()
+            || self.routine.workspace.is_some()
+            || !self.routine.stages.is_empty()
             || self.journal.protected_change().is_some();
         let mut plain_ones_run = summary.is_ok() || !is_guarded;
         for command in &self.routine.post_commands {

@@ -43,6 +43,7 @@ impl<'a> Situation<'a> {
             ending,
             results: Results::default(),
             released: None,
+            diff: None,
         };
         let mut ending = Ending::Ok;
         let mut wakes = Vec::new();

@@ -76,6 +76,10 @@ impl<'a> Turn<'a, '_> {
             (role, Role::Alert { .. }) => {
                 role == self.role && (self.is_in_a_notice() || self.is_since_last_retry(*attempt))
             }
+            // What they did in an earlier workspace went with it.
+            (role @ (Role::Workspace | Role::Pre), _) => {
+                role == self.role && attempt.seq > self.situation.journal.last_checkout()
+            }
             (role, _) => role == self.role,
         })
     }

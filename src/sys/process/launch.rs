@@ -57,9 +57,14 @@ impl Launch {
         })?);
         std::os::unix::process::CommandExt::arg0(&mut command, name);
         command.current_dir(&self.cwd).env_clear();
+        // Where git is kept within a folder, nothing inherited may point it at another repository.
+        let is_fenced = self
+            .env
+            .iter()
+            .any(|(name, _)| name == "GIT_CEILING_DIRECTORIES");
         let kept = |name: &str| {
             if self.inherit {
-                !is_ours(name)
+                !(is_ours(name) || (is_fenced && crate::sys::git::names_a_repository(name)))
             } else {
                 HARMLESS.contains(&name)
             }
@@ -80,6 +85,8 @@ fn is_ours(name: &str) -> bool {
         "APX_INTERNAL_",
         "APX_ARG_",
         "APX_ITEM",
+        "APX_DIFF",
+        "APX_CHANGED_FILES",
         "APX_TEST_CRASH",
     ];
     of_a_run.iter().any(|prefix| name.starts_with(prefix))

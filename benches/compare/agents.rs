@@ -1,0 +1,83 @@
+//! What apx itself costs around a coding agent.
+
+use crate::NO_MODEL;
+use crate::pressure::verdict;
+use crate::scheduler::{Product, Scheduler, now};
+use serde_json::json;
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+fn fill(folder: &Path, files: usize) {
+    for number in 0..files {
+        let path = folder.join(format!("{}/{number}", number / 100));
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, format!("line {number}\n").repeat(100)).unwrap();
+    }
+}
+
+/// The seconds that a command takes, and the most MiB that it or any one child of it held.
+pub fn measured(command: &Command) -> (f64, f64) {
+    let mut timed = Command::new("time");
+    timed
+        .args(["-f", "%M"])
+        .arg(command.get_program())
+        .args(command.get_args());
+    timed.env_clear().envs(
+        command
+            .get_envs()
+            .filter_map(|(name, value)| Some((name, value?))),
+    );
+    let began = now();
+    let output = timed
+        .current_dir(command.get_current_dir().unwrap())
+        .output()
+        .expect("GNU time");
+    let said = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success(), "{said}");
+    (
+        now() - began,
+        said.lines().last().unwrap().parse::<f64>().unwrap() / 1024.0,
+    )
+}
+
+pub fn workspace(_: &[Product]) {
+    let routine = |workspace: bool| {
+        let spec = json!({
+            "prompt": "Go.", "workspace": workspace, "write_paths": ["src"],
+            "runtime": { "command": "echo more >> src/0/0; echo done" },
+        });
+        json!({
+            "kind": "super_agent", "schedule": "manual", "spec": spec,
+            "verify": "true", "post_commands": "true",
+        })
+    };
+    let scheduler = Scheduler::start(
+        &Product::Apx,
+        &[routine(true), routine(false)],
+        NO_MODEL,
+        "",
+    );
+    let project = scheduler.project();
+    fill(&project.join("src"), 5000);
+    fill(&project.join("node_modules"), 200_000);
+    let commit = "echo node_modules > .gitignore; git init -q; git add -A; \
+                  git -c user.name=a -c user.email=a@b commit -qm first; git gc -q; sync";
+    let mut shell = Command::new("sh");
+    assert!(
+        shell
+            .args(["-ec", commit])
+            .current_dir(&project)
+            .status()
+            .unwrap()
+            .success()
+    );
+    for (name, place) in [("r0", "in a workspace"), ("r1", "in the project")] {
+        let command = scheduler.command(&["routine", "run", name]);
+        let mut runs = [(); 3].map(|()| measured(&command));
+        runs.sort_by(|a, b| a.0.total_cmp(&b.0));
+        let (took, peak) = runs[1];
+        let verdict = verdict(took <= 2.0 && peak <= 50.0);
+        println!("an agent {place}: {took:.2} s and {peak:.1} MiB, target 2 and 50 {verdict}");
+    }
+}

@@ -1,0 +1,96 @@
+//! Whether the files that an agent changed were its to change.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use super::Guard;
+use crate::text::{self, glob};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Bounds {
+    WritePaths,
+    /// Anything in the project that is not protected.
+    Project,
+}
+
+impl Bounds {
+    pub fn of(guard: &Guard) -> Self {
+        if guard.reads_only || !guard.write_paths.is_empty() {
+            Self::WritePaths
+        } else {
+            Self::Project
+        }
+    }
+}
+
+pub fn some_of(paths: &[impl AsRef<Path>]) -> String {
+    let names: Vec<_> = paths
+        .iter()
+        .take(100)
+        .map(|path| path.as_ref().to_string_lossy())
+        .collect();
+    text::excerpt(&names.join(", "), 300)
+}
+
+/// A note for each changed file that another routine runs.
+pub fn shared_scripts(changed: &[PathBuf], scripts: &BTreeMap<PathBuf, String>) -> Vec<String> {
+    let note = |path: &PathBuf| {
+        Some(format!(
+            "warning: it changed {}, which the routine {} runs",
+            path.display(),
+            scripts.get(path)?
+        ))
+    };
+    changed.iter().filter_map(note).collect()
+}
+
+impl Guard {
+    /// What is wrong with a change to these paths, which start at the root.
+    pub fn offence(&self, changed: &[PathBuf], bounds: Bounds) -> Option<String> {
+        let named = |words: &str, offends: &dyn Fn(&Path) -> bool| {
+            let paths: Vec<&PathBuf> = changed.iter().filter(|path| offends(path)).collect();
+            (!paths.is_empty()).then(|| format!("{words}: {}", some_of(&paths)))
+        };
+        named("changed protected files", &|path| self.is_protected(path))
+            .or_else(|| {
+                named("changed files outside the project", &|path| {
+                    path.starts_with("..")
+                })
+            })
+            .or_else(|| {
+                named("changed files outside write_paths", &|path| {
+                    bounds == Bounds::WritePaths && !self.is_in_write_paths(path)
+                })
+            })
+            .or_else(|| {
+                named("made a link that leads out of write_paths", &|path| {
+                    self.is_link_out(path)
+                })
+            })
+    }
+
+    /// A later command would follow it, and read or write what the agent could not.
+    pub(super) fn is_link_out(&self, path: &Path) -> bool {
+        let link = self.root.join(path);
+        let Ok(target) = std::fs::read_link(&link) else {
+            return false;
+        };
+        let target = link.parent().unwrap_or(&self.root).join(target);
+        // A link to nothing is judged by where a file would be made through it.
+        let real = target.ancestors().find_map(|known| {
+            Some(
+                known
+                    .canonicalize()
+                    .ok()?
+                    .join(target.strip_prefix(known).ok()?),
+            )
+        });
+        let inner = real.and_then(|real| glob::normal(real.strip_prefix(&self.root).ok()?));
+        inner.is_none_or(|inner| {
+            inner == Path::new("")
+                || self.is_private(&inner)
+                || self.is_protected(&inner)
+                || (Bounds::of(self) == Bounds::WritePaths && !self.is_in_write_paths(&inner))
+        })
+    }
+}

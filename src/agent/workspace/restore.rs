@@ -1,0 +1,48 @@
+//! Bringing a workspace to the files that the record names.
+
+use std::path::PathBuf;
+
+use super::{PLAIN_CONFIG, Workspace};
+use crate::error::{At, Result};
+use crate::sys::tree;
+
+#[derive(Clone, Copy)]
+pub struct Restore {
+    pub keeps_new_files: bool,
+    /// For a confined shell, which may read all of the checkout and must find no credentials
+    /// there.
+    pub without_remotes: bool,
+}
+
+impl Workspace {
+    /// Leaves the patch uncommitted on the starting commit. Files that git ignores stay as they
+    /// are. Gives the files that had been changed since apx last looked.
+    pub fn restore(&self, patch: &[u8], how: Restore) -> Result<Vec<PathBuf>> {
+        let git = self.own_git()?;
+        let changed = git.paths(&["ls-files", "-z", "--modified"])?;
+        git.run(&["read-tree", "--reset", "-u", &self.tree_of(patch)?])?;
+        if !how.keeps_new_files {
+            git.run(&["clean", "-ffdq"])?;
+        }
+        self.clear_tracked_folders(&git)?;
+        let repository = self.checkout().join(".git");
+        let put_back = || {
+            tree::remove(&repository)?;
+            tree::copy(&self.folder.join("baseline.git"), &repository)?;
+            if how.without_remotes {
+                std::fs::rename(repository.join(PLAIN_CONFIG), repository.join("config"))?;
+            }
+            // git knows no empty folder, but its own view of a submodule needs one, and so does a
+            // step.
+            let submodules = super::submodules(&git, "HEAD")
+                .unwrap_or_default()
+                .into_iter()
+                .map(|(path, _)| path);
+            submodules
+                .chain([self.prefix.clone()])
+                .try_for_each(|folder| std::fs::create_dir_all(self.checkout().join(folder)))
+        };
+        put_back().at("restore", &repository)?;
+        Ok(changed)
+    }
+}

@@ -1,0 +1,109 @@
+//! Putting a run's change into its project.
+
+use jiff::tz::TimeZone;
+
+use crate::agent::workspace;
+use crate::error::{Result, failed, invalid};
+use crate::pipeline::{RunId, Situation};
+use crate::runner::setup;
+use crate::settings::home::Home;
+use crate::settings::project::Project;
+use crate::settings::{Settings, sources};
+use crate::steps::workspace::read_patch;
+use crate::store::Db;
+use crate::sys::clock;
+use crate::sys::git::Git;
+
+pub struct Applied {
+    pub files: Vec<String>,
+    /// The project already had all of it.
+    pub was_there: bool,
+}
+
+/// Changes the project's files, and neither its index nor a branch. git applies all or nothing.
+pub fn apply(home: &Home, db: &Db, settings: &Settings, id: RunId) -> Result<Applied> {
+    let record = db.record(id)?;
+    let run = &record.run;
+    let routine = setup::definition(db, run, &settings.mask)?;
+    if routine.workspace.is_none() {
+        return Err(invalid!(
+            "run {id} had no workspace, so it has no change to apply"
+        ));
+    }
+    let situation = Situation {
+        routine: &routine,
+        journal: &record.journal,
+        now: clock::now(),
+        zone: &TimeZone::UTC,
+        manual_retries: run.manual_retries,
+        crashes: run.crashes,
+        dry: false,
+        previous_pre: None,
+        notice_commands: &[],
+        alerts_due: None,
+    };
+    let diff = situation
+        .checked_diff()
+        .and_then(|seq| record.journal.output(seq));
+    let diff = diff.ok_or_else(|| {
+        failed!("run {id} has no change that passed its checks; see `apx run show {id}`")
+    })?;
+    let outcome = record
+        .journal
+        .attempt(diff.seq)
+        .and_then(|attempt| attempt.data.outcome.as_ref());
+    let files = outcome
+        .map(|outcome| outcome.changed.clone())
+        .unwrap_or_default();
+    let patch = read_patch(&db.stored_output(id, &diff))?;
+
+    let project = match &run.root {
+        Some(root) => Project::in_folder(run.project.clone(), root.clone()),
+        None => db.project(home, &run.project)?,
+    };
+    let root = sources::agent_root(&project, &routine);
+    let git = Git::within(workspace::top_of(&root));
+    let apply = |flags: &[&str]| {
+        git.feed(
+            &[
+                &["apply", "--whitespace=nowarn", "--no-ignore-whitespace"],
+                flags,
+            ]
+            .concat(),
+            &patch,
+        )
+    };
+    let was_there = patch.is_empty()
+        || (apply(&["--reverse", "--check"]).is_ok() && !is_untouched(&git, &patch));
+    if !was_there {
+        apply(&[]).map_err(|error| {
+            failed!(
+                "nothing was changed, since the project's files have changed in the same places: \
+                 {error}"
+            )
+        })?;
+    }
+    Ok(Applied { files, was_there })
+}
+
+/// Whether a file is still exactly what the patch starts from. Among repeated lines, or with only a
+/// mode to change, a patch can be taken back that was never applied.
+fn is_untouched(git: &Git, patch: &[u8]) -> bool {
+    let text = String::from_utf8_lossy(patch);
+    let mut path = "";
+    text.lines().any(|line| {
+        if let Some(paths) = line.strip_prefix("diff --git a/") {
+            path = paths
+                .get(..paths.len().saturating_sub(" b/".len()) / 2)
+                .unwrap_or_default();
+        }
+        let before = line
+            .strip_prefix("index ")
+            .and_then(|ids| ids.split_once(".."));
+        line.starts_with("new mode ")
+            || before.is_some_and(|(id, _)| {
+                git.line(&["hash-object", "--", path])
+                    .is_ok_and(|now| now == id)
+            })
+    })
+}

@@ -1,0 +1,201 @@
+//! The handler, or its stages one after another, up to a draft that has passed its checks.
+
+use std::ops::ControlFlow::{Break, Continue};
+
+use super::{Action, Flow, Situation, Summary};
+use crate::pipeline::journal::Verdict;
+use crate::pipeline::{Attempt, CauseKind, Doubt, End, Entry, Event, Role, Ruling, Seq, Task};
+use crate::routine::{Handler, ModelSpec, Stage};
+
+/// The handler, or one of its stages, at its turn in the walk.
+#[derive(Clone, Copy)]
+pub(super) struct HandlerStep<'a> {
+    pub id: &'a str,
+    pub model: Option<&'a ModelSpec>,
+    pub stage: Option<&'a Stage>,
+    /// The stage before it, with the draft of it that passed.
+    pub previous: Option<(&'a Stage, Seq)>,
+    /// Its draft is the run's.
+    pub is_last: bool,
+}
+
+impl HandlerStep<'_> {
+    /// What it did before this entry was built on an earlier stage's outdated work.
+    pub fn since(&self) -> Seq {
+        self.previous.map_or(0, |(_, draft)| draft)
+    }
+}
+
+impl<'a> Situation<'a> {
+    pub(super) fn handler(self, pre_failed: bool, summary: &mut Summary) -> Flow<'a> {
+        match self
+            .journal
+            .of_step("handler")
+            .next_back()
+            .map(|last| &last.data)
+        {
+            None => {
+                if let Some(reason) = self.skip_reason(pre_failed) {
+                    return Break(Action::Append(Event::HandlerSkipped {
+                        reason: reason.into(),
+                    }));
+                }
+            }
+            Some(Event::HandlerSkipped { reason }) => {
+                summary.skip(reason.clone());
+                return Continue(());
+            }
+            Some(_) => {}
+        }
+        match self.checked_draft(summary)? {
+            Some(draft) => self.release(draft, summary),
+            None => Continue(()),
+        }
+    }
+
+    /// `None` if the run has come to an end without one.
+    pub(super) fn checked_draft(self, summary: &mut Summary) -> Flow<'a, Option<Seq>> {
+        self.baseline(summary)?;
+        let stages = &self.routine.stages;
+        let mut previous = None;
+        let mut passed = None;
+        for place in 0..stages.len().max(1) {
+            if !summary.is_ok() {
+                return Continue(None);
+            }
+            let stage = stages.get(place);
+            let id = stage.map_or("handler", |stage| &stage.id);
+            let step = HandlerStep {
+                id,
+                model: self.routine.model_of(id),
+                stage,
+                previous,
+                is_last: place + 1 >= stages.len(),
+            };
+            passed = self.draft_of(step, summary)?;
+            if let Some(draft) = passed {
+                self.check(step, draft, summary)?;
+            }
+            previous = stage.zip(passed);
+        }
+        Continue(passed.filter(|_| summary.is_ok()))
+    }
+
+    fn draft_of(self, step: HandlerStep<'a>, summary: &mut Summary) -> Flow<'a, Option<Seq>> {
+        let is_its_own = |entry: &&Entry| match entry.attempt() {
+            Some(attempt) => attempt.data.intent.id == step.id,
+            None => step.is_last,
+        };
+        let last = self
+            .journal
+            .of_step("handler")
+            .rfind(is_its_own)
+            .filter(|last| last.seq > step.since());
+        match last.map(|last| (last, last.attempt())) {
+            None => self.run_handler(step, summary),
+            Some((_, Some(attempt))) => self.after_attempt(step, attempt, summary),
+            Some((edit, None)) => Continue(Some(edit.seq)),
+        }
+    }
+
+    fn after_attempt(
+        self,
+        step: HandlerStep<'a>,
+        last: Entry<&'a Attempt>,
+        summary: &mut Summary,
+    ) -> Flow<'a, Option<Seq>> {
+        let Some(outcome) = &last.data.outcome else {
+            return self.run_handler(step, summary);
+        };
+        let own = self
+            .journal
+            .last_own_attempt(step.id)
+            .map_or(last.seq, |own| own.seq);
+        match (&outcome.end, self.journal.verdict(last.seq)) {
+            (End::Ok | End::Held, _) => return Continue(Some(own)),
+            (End::Skipped, _) => summary.skip(outcome.notes.join("; ")),
+            (End::Failed(_), _) if last.manual_retries == self.manual_retries => {
+                // What a failed agent left is kept as evidence, and goes no further.
+                self.record_diff(step, last.seq, &mut summary.clone())?;
+                summary.fail(last.data.failure());
+            }
+            (End::Failed(_) | End::Interrupted(_), _) => return self.run_handler(step, summary),
+            (End::Unknown(_), Some(Verdict::Person(resolved))) => match resolved.data.ruling {
+                Ruling::Done if own != last.seq => return Continue(Some(own)),
+                Ruling::Done => return Continue(Some(resolved.seq)),
+                Ruling::RunAgain => return self.run_handler(step, summary),
+                Ruling::AskAgain => summary.doubt(Doubt::about(last), resolved.data.note.clone()),
+            },
+            (End::Unknown(_), _) if last.data.is_cut_off_send() => {
+                return self.run_handler(step, summary);
+            }
+            (End::Unknown(_), _) => summary.doubt(Doubt::about(last), last.data.failure().text),
+        }
+        Continue(None)
+    }
+
+    pub(super) fn run_handler<T>(self, step: HandlerStep<'a>, summary: &Summary) -> Flow<'a, T> {
+        self.check_previous_again(step, summary)?;
+        let task = match (step.stage, &self.routine.handler) {
+            (Some(stage), _) => Task::Model(&stage.spec),
+            (None, Handler::Shell(command)) if self.journal.owes_messages("handler").is_some() => {
+                Task::Resend(command)
+            }
+            (None, handler) => Task::of_handler(handler),
+        };
+        summary.run(step.id, Role::Handler, task)
+    }
+
+    /// Without a workspace a retry restores no file, so what the stage before left may be gone.
+    fn check_previous_again(self, step: HandlerStep<'a>, summary: &Summary) -> Flow<'a> {
+        let Some((stage, draft)) = step.previous.filter(|_| self.routine.workspace.is_none())
+        else {
+            return Continue(());
+        };
+        let has_run_since_retry = |id: &str| {
+            self.journal
+                .attempts_of(id)
+                .any(|attempt| attempt.manual_retries == self.manual_retries)
+        };
+        if has_run_since_retry("handler") {
+            return Continue(());
+        }
+        let mut as_then = summary.clone();
+        as_then.results.draft = Some(draft);
+        match stage
+            .verify
+            .iter()
+            .find(|check| !has_run_since_retry(&check.id))
+        {
+            Some(check) => as_then.run(&check.id, Role::Check { draft }, Task::of_command(check)),
+            None => Continue(()),
+        }
+    }
+
+    /// Whether a retry has found this stage's draft refused by a check, so that the stage starts
+    /// over.
+    pub(super) fn was_refused_before_retry(self, step: HandlerStep<'a>, draft: Seq) -> bool {
+        let is_its_check = |attempt: &Entry<&Attempt>| {
+            [Role::Check { draft }, Role::Diff { draft }].contains(&attempt.data.intent.role)
+        };
+        let is_refusal = |check: Entry<&Attempt>| {
+            check.manual_retries < self.manual_retries
+                && matches!(check.data.end(), Some(End::Failed(_)))
+                && matches!(
+                    check.data.cause_kind(),
+                    Some(CauseKind::Step | CauseKind::ProtectedChange)
+                )
+                && !self
+                    .journal
+                    .about(check.seq)
+                    .any(|later| matches!(later.data, Event::SetAside { .. }))
+        };
+        step.stage.is_some()
+            && !self.journal.has_released_a_draft()
+            && self
+                .journal
+                .attempts()
+                .rfind(is_its_check)
+                .is_some_and(is_refusal)
+    }
+}

@@ -1,0 +1,124 @@
+//! `stages` and `workspace`: an agent's work in parts, and in a checkout of its own.
+
+use super::spec::{self, GivenTools};
+use super::template::Scope;
+use super::{Command, ModelSpec, command, keys};
+use crate::text::yaml::{Entry, Fields, Node, Parsed, Value};
+
+const MAX_STAGES: usize = 50;
+
+#[derive(Clone, Debug)]
+pub struct Stage {
+    pub id: String,
+    pub line: usize,
+    /// The routine's `spec`, with the stage's own keys in place of the routine's.
+    pub spec: ModelSpec,
+    pub verify: Vec<Command>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Workspace {
+    pub setup: Option<Command>,
+}
+
+impl Stage {
+    /// The variable that carries its reply to later commands.
+    pub fn variable(&self) -> String {
+        command::variable(&self.id)
+    }
+
+    pub fn reads_only(&self) -> bool {
+        self.spec
+            .tools
+            .as_ref()
+            .is_some_and(|agent| agent.reads_only)
+    }
+}
+
+pub fn workspace(node: &Node) -> Parsed<Option<Workspace>> {
+    if !node.is_map() {
+        return Ok(node.flag()?.then_some(Workspace { setup: None }));
+    }
+    let fields = Fields::new(node, &[keys::WORKSPACE])?;
+    let setup = fields.get("setup", |node| command::single(node, "workspace.setup"))?;
+    Ok(Some(Workspace { setup }))
+}
+
+/// `shared` is the routine's `spec`. Each stage's id is added to `scope`, for what follows it.
+pub fn stages(
+    shared: &Node,
+    list: &Node,
+    tools: &GivenTools,
+    scope: &mut Scope,
+) -> Parsed<Vec<Stage>> {
+    let is_prompt = |entry: &&Entry| ["prompt", "prompt_file"].contains(&&*entry.key);
+    if let Some(entry) = shared.entries()?.iter().find(is_prompt) {
+        let message = format!(
+            "`stages` replaces `{}`; give each stage its prompt",
+            entry.key
+        );
+        return Err(entry.node.problem(message));
+    }
+    let count = list.items().count();
+    if !(1..=MAX_STAGES).contains(&count) {
+        return Err(list.problem(format!("write 1 to {MAX_STAGES} stages")));
+    }
+    let mut stages = Vec::new();
+    for (place, node) in list.items().enumerate() {
+        let own = Fields::new(node, &[keys::STAGE])?;
+        let id = own.need("id", |node| node.with(command::step_id))?;
+        own.need("prompt", Node::text)?;
+        let merged = merge(shared, node, place + 1 == count)?;
+        let merged = Fields::new(&merged, keys::of_spec(super::Kind::SuperAgent))?;
+        let mut tools = tools.clone();
+        tools.reads_only = merged
+            .node("write_paths")
+            .is_some_and(|paths| paths.items().next().is_none());
+        tools
+            .listed
+            .take_if(|_| own.node("runtime").is_some() && !has_key(shared, "runtime"));
+        let spec = spec::super_agent(&merged, tools, scope)?;
+        let verify =
+            command::list_with_model_steps(&own, "verify", &format!("{id}.verify"), |_| {
+                Some(scope.clone().with("output"))
+            })?;
+        *scope = scope.clone().with(&format!("steps.{id}"));
+        stages.push(Stage {
+            id,
+            line: node.line,
+            spec,
+            verify,
+        });
+    }
+    Ok(stages)
+}
+
+fn has_key(map: &Node, key: &str) -> bool {
+    map.entries().is_ok_and(|entries| {
+        entries
+            .iter()
+            .any(|entry| entry.key == key && !matches!(entry.node.value, Value::Null))
+    })
+}
+
+/// The `spec` that a routine would have if it were this stage alone.
+fn merge(shared: &Node, stage: &Node, is_last: bool) -> Parsed<Node> {
+    let leaves_the_loop = has_key(stage, "runtime") && !has_key(shared, "runtime");
+    let is_inherited = |entry: &&Entry| match &*entry.key {
+        "stages" | "workspace" => false,
+        key if has_key(stage, key) => false,
+        // It describes the run's output, which is the last stage's.
+        "output_schema" => is_last,
+        // Each runtime names its models in its own way.
+        "model" => !has_key(stage, "runtime"),
+        key => !(leaves_the_loop && spec::keys_of_the_loop().any(|name| name == key)),
+    };
+    let is_own =
+        |entry: &&Entry| !["id", "verify"].contains(&&*entry.key) && has_key(stage, &entry.key);
+    let inherited = shared.entries()?.iter().filter(is_inherited);
+    let entries = inherited.chain(stage.entries()?.iter().filter(is_own));
+    Ok(Node {
+        line: stage.line,
+        value: Value::Map(entries.cloned().collect()),
+    })
+}

@@ -1,0 +1,152 @@
+//! The steps that make a workspace and record its diffs, and what is done to it before any other.
+
+use std::io::Read;
+use std::path::PathBuf;
+
+use super::{Findings, Step};
+use crate::agent::workspace::{Diff, Restore, Workspace};
+use crate::agent::{Guard, bounds};
+use crate::error::{At, Result, failed};
+use crate::pipeline::{Cause, Seen};
+use crate::settings::project::Project;
+use crate::settings::sources;
+use crate::store::StoredOutput;
+use crate::sys::task;
+
+#[derive(Clone)]
+pub enum Request {
+    Checkout {
+        workspace: Workspace,
+        /// The commit on which the run's agent has already worked.
+        pinned: Option<String>,
+        /// Where a project that git does not hold is kept for the run.
+        copy: PathBuf,
+        /// Of the user's own folder.
+        guard: Guard,
+    },
+    Baseline(Workspace),
+    Diff {
+        workspace: Workspace,
+        /// The diff on which the stage began.
+        before: StoredOutput,
+        guard: Guard,
+        project: Project,
+        routine: String,
+    },
+}
+
+/// What a step that works in a workspace needs done first.
+pub struct Preparation {
+    pub workspace: Workspace,
+    pub restore: Option<(StoredOutput, Restore)>,
+    /// The step before was a check, whose changes are worth a word.
+    pub follows_a_check: bool,
+}
+
+/// What is delivered or applied is what was checked, to the byte.
+pub fn read_patch(diff: &StoredOutput) -> Result<Vec<u8>> {
+    if !diff.is_intact()? {
+        return Err(failed!(
+            "the diff is no longer what was recorded; start a new run"
+        ));
+    }
+    let mut patch = Vec::new();
+    diff.open()?
+        .read_to_end(&mut patch)
+        .at("read", &diff.path)?;
+    Ok(patch)
+}
+
+impl Preparation {
+    /// Gives a note for the step's record.
+    pub(super) fn carry_out(self) -> Result<Option<String>> {
+        self.workspace.require_present()?;
+        let Some((diff, how)) = &self.restore else {
+            return Ok(None);
+        };
+        let changed = self.workspace.restore(&read_patch(diff)?, *how)?;
+        let is_notable = self.follows_a_check && !changed.is_empty();
+        Ok(is_notable.then(|| {
+            format!(
+                "warning: a check had changed files, which were put back: {}",
+                bounds::some_of(&changed)
+            )
+        }))
+    }
+}
+
+impl Request {
+    pub(super) async fn perform(
+        &self,
+        step: &Step,
+        findings: &mut Findings,
+    ) -> Result<Seen, Cause> {
+        if step.is_held() {
+            return Ok(Seen::Held);
+        }
+        let request = self.clone();
+        let done = task::off_thread(move || request.carry_out()).await;
+        let diff = done.map_err(|error| Cause::from(error).after("failed: "))?;
+        let mask = &step.context.mask;
+        step.scope.output.write(&diff.patch);
+        findings.changed = diff
+            .paths
+            .iter()
+            .map(|path| mask.text(&path.to_string_lossy()))
+            .collect();
+        findings.notes.extend(diff.notes);
+        findings.commit = Some(diff.commit);
+        // The record masks it, so the record would no longer be the change.
+        let secret = mask
+            .found_in(String::from_utf8_lossy(&diff.patch).as_ref())
+            .map(|name| {
+                format!("holds the value of the secret {name}, so the change goes no further")
+            });
+        match diff
+            .offence
+            .map(|offence| format!("shows that the agent {offence}"))
+            .or(secret)
+        {
+            Some(offence) => Err(Cause::new(
+                crate::pipeline::CauseKind::ProtectedChange,
+                offence,
+            )),
+            None => Ok(Seen::Done),
+        }
+    }
+
+    fn carry_out(self) -> Result<Diff> {
+        match self {
+            Self::Checkout {
+                workspace,
+                pinned,
+                copy,
+                guard,
+            } => {
+                let commit = workspace.make(pinned.as_deref(), &copy, &guard)?;
+                Ok(Diff {
+                    notes: vec![format!("on commit {commit:.12}")],
+                    commit,
+                    patch: Vec::new(),
+                    paths: Vec::new(),
+                    offence: None,
+                })
+            }
+            Self::Baseline(workspace) => workspace.take_baseline(),
+            Self::Diff {
+                workspace,
+                before,
+                guard,
+                project,
+                routine,
+            } => {
+                let mut diff = workspace.take_diff(&read_patch(&before)?, &guard)?;
+                diff.notes.extend(bounds::shared_scripts(
+                    &diff.paths,
+                    &sources::scripts_of_others(&project, &routine),
+                ));
+                Ok(diff)
+            }
+        }
+    }
+}

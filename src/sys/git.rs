@@ -1,0 +1,183 @@
+//! Running git. Every call blocks, so the daemon makes them off its thread.
+
+use std::ffi::{OsStr, OsString};
+use std::io::{Read, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use crate::error::{Result, failed};
+use crate::sys::process;
+use crate::text;
+
+/// The most that one call may print, and so the largest diff.
+pub const MAX_PRINTED: u64 = 32 << 20;
+
+/// No program that a repository names is run, nothing is written beside the index that is asked
+/// for, and no file is taken on trust.
+const SETTINGS: &[&str] = &[
+    "core.hooksPath=/dev/null",
+    "core.fsmonitor=false",
+    "core.splitIndex=false",
+    "core.untrackedCache=false",
+    "core.sparseCheckout=false",
+    "core.ignoreStat=false",
+    "core.trustctime=true",
+    "core.checkStat=default",
+    "core.safecrlf=false",
+    "core.quotePath=false",
+    "submodule.recurse=false",
+    "init.defaultRefFormat=files",
+];
+
+#[derive(Clone)]
+pub struct Git {
+    folder: PathBuf,
+    env: Vec<(&'static str, OsString)>,
+}
+
+/// The nearest folder, at or above this one, that has a `.git`.
+pub fn top_of(folder: &Path) -> Option<&Path> {
+    folder
+        .ancestors()
+        .find(|folder| folder.join(".git").exists())
+}
+
+/// The fields of what a command printed with `-z`.
+pub fn fields(printed: &[u8]) -> impl Iterator<Item = &[u8]> {
+    printed
+        .split(|byte| *byte == 0)
+        .filter(|field| !field.is_empty())
+}
+
+/// Paths as `-z --stdin` takes them.
+pub fn path_list<'a>(paths: impl IntoIterator<Item = &'a PathBuf>) -> Vec<u8> {
+    paths
+        .into_iter()
+        .flat_map(|path| [path.as_os_str().as_bytes(), b"\0"])
+        .flatten()
+        .copied()
+        .collect()
+}
+
+impl Git {
+    pub fn within(folder: &Path) -> Self {
+        Self {
+            folder: folder.into(),
+            env: Vec::new(),
+        }
+    }
+
+    /// A repository whose files are kept apart from it.
+    pub fn apart(repository: &Path, files: &Path) -> Self {
+        Self::within(files)
+            .with("GIT_DIR", repository)
+            .with("GIT_WORK_TREE", files)
+    }
+
+    pub fn with(&self, variable: &'static str, value: impl Into<OsString>) -> Self {
+        let mut git = self.clone();
+        git.env.push((variable, value.into()));
+        git
+    }
+
+    pub fn run(&self, arguments: &[&str]) -> Result<Vec<u8>> {
+        self.feed(arguments, b"")
+    }
+
+    /// For a command that prints one line.
+    pub fn line(&self, arguments: &[&str]) -> Result<String> {
+        Ok(String::from_utf8_lossy(&self.run(arguments)?)
+            .trim_end_matches('\n')
+            .into())
+    }
+
+    /// For a command that prints paths with `-z`.
+    pub fn paths(&self, arguments: &[&str]) -> Result<Vec<PathBuf>> {
+        Ok(fields(&self.run(arguments)?)
+            .map(|path| OsStr::from_bytes(path).into())
+            .collect())
+    }
+
+    /// The files that git ignores. A folder that it ignores whole stands for all in it.
+    pub fn ignored(&self) -> Result<Vec<PathBuf>> {
+        self.paths(&[
+            "ls-files",
+            "-z",
+            "--others",
+            "--ignored",
+            "--exclude-standard",
+            "--directory",
+        ])
+    }
+
+    pub fn feed(&self, arguments: &[&str], input: &[u8]) -> Result<Vec<u8>> {
+        let verb = arguments.first().unwrap_or(&"");
+        let mut command = self.command(arguments);
+        let mut child = process::exclusively(|| command.spawn())
+            .map_err(|error| failed!("cannot run git: {error}; is it installed?"))?;
+        let (Some(mut stdin), Some(stdout), Some(stderr)) =
+            (child.stdin.take(), child.stdout.take(), child.stderr.take())
+        else {
+            return Err(failed!("cannot talk to git"));
+        };
+        let mut printed = Vec::new();
+        let mut said = Vec::new();
+        let read = std::thread::scope(|threads| {
+            // git's exit code tells whether it had all that it needed.
+            threads.spawn(move || stdin.write_all(input));
+            threads.spawn(|| stderr.take(MAX_PRINTED).read_to_end(&mut said));
+            stdout.take(MAX_PRINTED + 1).read_to_end(&mut printed)
+        });
+        let status = child
+            .wait()
+            .and_then(|status| read.map(|_| status))
+            .map_err(|error| failed!("git {verb}: {error}"))?;
+        if printed.len() as u64 > MAX_PRINTED {
+            return Err(failed!(
+                "git {verb} gives more than the limit of {}",
+                text::size(MAX_PRINTED)
+            ));
+        }
+        if !status.success() {
+            return Err(failed!(
+                "git {verb} failed: {}",
+                text::excerpt(&String::from_utf8_lossy(&said), 600)
+            ));
+        }
+        Ok(printed)
+    }
+
+    fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new("git");
+        // Inside a hook, these would point every call at the hook's own repository.
+        for (name, _) in
+            std::env::vars_os().filter(|(name, _)| names_a_repository(&name.to_string_lossy()))
+        {
+            command.env_remove(name);
+        }
+        command
+            .args(SETTINGS.iter().flat_map(|setting| ["-c", setting]))
+            .args(arguments)
+            .current_dir(&self.folder)
+            .env("GIT_OPTIONAL_LOCKS", "0")
+            .env("GIT_TERMINAL_PROMPT", "0")
+            .envs(self.env.iter().map(|(name, value)| (name, value)))
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
+        command
+    }
+}
+
+pub fn names_a_repository(variable: &str) -> bool {
+    [
+        "GIT_DIR",
+        "GIT_WORK_TREE",
+        "GIT_INDEX_FILE",
+        "GIT_COMMON_DIR",
+        "GIT_OBJECT_DIRECTORY",
+        "GIT_PREFIX",
+    ]
+    .contains(&variable)
+}
