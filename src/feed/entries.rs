@@ -5,6 +5,7 @@ use crate::text;
 use feed_rs::model;
 use jiff::Timestamp;
 use std::collections::HashMap;
+use std::collections::HashSet;
 
 /// In characters.
 const MAX_SUMMARY: usize = 2000;
@@ -29,7 +30,7 @@ pub fn parse(source: &str, fetched: &Fetched) -> Result<Vec<Entry>, String> {
         .id_generator(|_, _, _| String::new())
         .build();
     let feed = parser
-        .parse(in_utf_8(fetched).as_bytes())
+        .parse(super::mend::mended(&in_utf_8(fetched)).as_bytes())
         .map_err(|error| format!("it is not RSS, Atom or JSON Feed ({error})"))?;
     let name = feed
         .title
@@ -159,32 +160,38 @@ fn as_text(html: &str) -> String {
     )
 }
 
-/// Some feeds give every entry the same id. The oldest keeps it, and another story gets more.
+/// Some feeds give several stories one id. Each then gets a mark that depends on no other story.
+/// Where dates tell which came first, that one keeps the plain id, under which it may be known.
 fn with_distinct_ids(entries: Vec<Entry>) -> Vec<Entry> {
-    let mut first_with: HashMap<String, usize> = HashMap::new();
-    let mut distinct: Vec<Entry> = Vec::new();
-    for mut entry in entries {
-        if let Some(first) = first_with.get(&entry.id).map(|place| &distinct[*place]) {
-            if first.link == entry.link && first.title == entry.title {
-                continue;
-            }
-            let mark = entry
-                .link
-                .clone()
-                .filter(|_| first.link != entry.link)
-                .or(entry
-                    .published
-                    .filter(|_| first.published != entry.published)
-                    .map(|at| at.to_string()));
-            entry.id += &format!(
-                "#{}",
-                short_digest(&mark.unwrap_or_else(|| format!("{} {}", entry.title, entry.summary)))
-            );
-        }
-        if !first_with.contains_key(&entry.id) {
-            first_with.insert(entry.id.clone(), distinct.len());
-            distinct.push(entry);
+    let mut stories = HashSet::new();
+    let is_new = |entry: &Entry| {
+        stories.insert((
+            entry.id.clone(),
+            entry.link.clone(),
+            entry.title.clone(),
+            entry.summary.clone(),
+        ))
+    };
+    let mut entries: Vec<Entry> = entries.into_iter().filter(is_new).collect();
+    let is_ordered = entries.iter().all(|entry| entry.published.is_some());
+    let link_and_date =
+        |entry: &Entry| short_digest(&format!("{:?} {:?}", entry.link, entry.published));
+    mark_repeated_ids(&mut entries, is_ordered, link_and_date);
+    mark_repeated_ids(&mut entries, false, |entry| {
+        short_digest(&format!("{} {}", entry.title, entry.summary))
+    });
+    entries
+}
+
+fn mark_repeated_ids(entries: &mut [Entry], spares_first: bool, mark: impl Fn(&Entry) -> String) {
+    let mut places: HashMap<String, Vec<usize>> = HashMap::new();
+    for (place, entry) in entries.iter().enumerate() {
+        places.entry(entry.id.clone()).or_default().push(place);
+    }
+    for shared in places.values().filter(|places| places.len() > 1) {
+        for place in &shared[usize::from(spares_first)..] {
+            let entry = &mut entries[*place];
+            entry.id = format!("{}#{}", entry.id, mark(entry));
         }
     }
-    distinct
 }

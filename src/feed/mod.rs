@@ -2,6 +2,7 @@
 
 mod entries;
 mod fetch;
+mod mend;
 
 pub use entries::Entry;
 

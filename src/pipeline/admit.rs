@@ -335,6 +335,9 @@ pub fn replace(old: &Record, new: &Record) -> Vec<Change> {
         && old.journal.payload_digest() != new.journal.payload_digest();
     let ending = match &old.run.state {
         _ if answers_another_event => return Vec::new(),
+        RunState::Queued { .. } if is_value_of(old, new) => Ending::Skipped {
+            reason: format!("run {} was started in its place", new.run.id),
+        },
         RunState::InterruptedInEffect { cause, doubt, .. } => Ending::Unknown {
             cause: cause.clone(),
             doubt: *doubt,
@@ -355,4 +358,14 @@ pub fn replace(old: &Record, new: &Record) -> Vec<Change> {
         _ => return Vec::new(),
     };
     old.journal.end_run(ending, None)
+}
+
+/// Whether `old` is for a value of `for_each` that `new` is to run too.
+fn is_value_of(old: &Record, new: &Record) -> bool {
+    let is_a_value = old
+        .journal
+        .claim()
+        .is_some_and(|claim| !claim.data.detail.is_remembered);
+    let is_covered = new.run.item.is_none() || new.run.item == old.run.item;
+    is_a_value && is_covered && old.run.as_of == new.run.as_of
 }

@@ -93,14 +93,19 @@ fn item(line: &str, key: Option<&str>) -> Result<Item, String> {
         Some(name) => {
             let json = serde_json::from_str(line)
                 .map_err(|_| format!("is not JSON, so it has no `{name}`"))?;
-            field(&json, name)
-                .filter(|key| key.is_string() || key.is_number())
-                .map(as_line)
-                .unwrap_or_default()
+            let key = field(&json, name).filter(|key| key.is_string() || key.is_number());
+            if key.is_some_and(is_rounded) {
+                return Err("has a key that is too long for a number; give it as text".into());
+            }
+            key.map(as_line).unwrap_or_default()
         }
     };
     let key = match key.len() {
         _ if key.trim().is_empty() => return Err("has no key; give it a text or a number".into()),
+        // Two names that differ only in such bytes would pass for one item.
+        _ if key.contains(char::REPLACEMENT_CHARACTER) => {
+            return Err("has a key that is not UTF-8; convert it with iconv".into());
+        }
         ..=MAX_KEY => key,
         _ => format!(
             "{}…{:.32}",
@@ -112,6 +117,11 @@ fn item(line: &str, key: Option<&str>) -> Result<Item, String> {
         key,
         body: line.into(),
     })
+}
+
+/// A float is exact to 15 digits, so two longer numbers may have become one.
+fn is_rounded(key: &Value) -> bool {
+    key.is_f64() && key.as_f64().is_some_and(|number| number.abs() >= 1e15)
 }
 
 /// `name` may be a path, as in `author.name`.
@@ -129,6 +139,16 @@ mod tests {
         for (printed, key, expected) in [
             ("a\r\n\nb\na\n", None, "a b"),
             ("[INFO] up\n[1]", None, "[INFO] up [1]"),
+            (
+                "{\"id\": 123456789012345678901}",
+                Some("id"),
+                "line 1 has a key that is too long for a number; give it as text",
+            ),
+            (
+                "caf\u{fffd}",
+                None,
+                "line 1 has a key that is not UTF-8; convert it with iconv",
+            ),
             ("[\"a\", 7]", None, "a 7"),
             ("[\n{\"id\": 1},\n{\"id\": \"1\"}]", Some("id"), "1"),
             ("\u{feff}{\"a\": {\"b\": \"x\"}}", Some("a.b"), "x"),

@@ -7,6 +7,7 @@ use super::{
     Attempt, CauseKind, Change, Decider, Doubt, Effect, End, Ending, Entry, Event, Journal, Lease,
     Record, Refusal, Resolution, Results, Role, Ruling, Run, RunState, Transition, Trigger,
 };
+use crate::routine::Command;
 use crate::routine::Routine;
 use crate::text::blob::Blob;
 use crate::text::mask::Mask;
@@ -159,7 +160,12 @@ fn set_aside_changed(
         let tries = journal
             .attempts_of(&command.id)
             .filter(|attempt| gathers_or_checks(attempt.data));
-        outdated.extend(tries.filter(|attempt| attempt.data.intent.command != line));
+        let mut earlier = stored
+            .iter()
+            .flat_map(|stored| stored.pre_commands.iter().chain(stored.checks()));
+        let asks_another = earlier.any(|old| old.id == command.id && asked(old) != asked(command));
+        outdated
+            .extend(tries.filter(|attempt| asks_another || attempt.data.intent.command != line));
     }
     let stages = today
         .stages
@@ -181,6 +187,14 @@ fn set_aside_changed(
         })
     };
     outdated.into_iter().map(set_aside).collect()
+}
+
+/// A model step's `model` and `system`.
+fn asked(command: &Command) -> Option<[&Option<String>; 2]> {
+    command
+        .model
+        .as_ref()
+        .map(|spec| [&spec.model, &spec.system])
 }
 
 pub struct Resolve {

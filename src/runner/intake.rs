@@ -247,10 +247,9 @@ pub fn start(db: &Db, routine: &RoutineSnapshot, manual: &Manual, lease: Lease) 
     let in_doubt = Filter::routine(&run.project, &run.routine).with_status(Status::Unknown);
     others.extend(db.runs(in_doubt, usize::MAX)?);
     let new = db.record(run.id)?;
-    for other in others
-        .iter()
-        .filter(|other| other.has_begun() && other.wake_at().is_some())
-    {
+    for other in others.iter().filter(|other| {
+        (other.has_begun() || other.trigger == Trigger::Item) && other.wake_at().is_some()
+    }) {
         commit::apply(db, other.id, admit::replace(&db.record(other.id)?, &new))?;
     }
     begin(db, new.run, routine, lease)

@@ -107,7 +107,7 @@ fn run_shell_can_neither_link_out_of_write_paths_nor_leave_its_step() {
             reply("Done."),
         ]);
         let world = world.model(&model);
-        contains(&world.run(status), words);
+        contains(world.run(status), words);
         assert_eq!(world.has("../sent"), status == "ok");
     }
 }
@@ -191,7 +191,7 @@ fn a_stored_key_does_not_replace_a_login() {
             &[said.clone(), finished.clone()],
         );
         if listed.is_empty() {
-            contains(&world.json("routine check"), "has no login and no key");
+            contains(world.json("routine check"), "has no login and no key");
         }
         if !login.is_empty() {
             world.file(format!("../user/{login}"), "{}");

@@ -138,3 +138,38 @@ fn one_dead_feed_is_a_warning_and_all_dead_a_failure() {
         .apx("feed http://127.0.0.1:1/rss")
         .code(0);
 }
+
+#[test]
+fn a_bare_ampersand_or_a_number_for_an_id_loses_no_entry() {
+    let world = World::new();
+    world.file(
+        "rss",
+        rss(&[
+            "<title>R&D &amp; more</title><link>https://a.example/?a=1&b=2</link>",
+            "<title><![CDATA[Q&A]]></title>",
+        ]),
+    );
+    let items = [json!({ "id": 7, "title": "Seven" })];
+    let json = json!({ "version": "https://jsonfeed.org/version/1", "title": "J", "items": items });
+    let all = entries(world.file("json", json.to_string()), "rss json");
+    assert_eq!(column(&all, "title"), ["Q&A", "R&D & more", "Seven"]);
+    assert_eq!(all[1]["link"], "https://a.example/?a=1&b=2");
+}
+
+#[test]
+fn a_story_that_shares_its_id_keeps_its_own_as_its_neighbours_come_and_go() {
+    let world = World::new();
+    let ids = |links: [u8; 3]| {
+        let items = links.map(|n| format!("<guid>same</guid><link>https://a.example/{n}</link>"));
+        column(
+            &entries(
+                world.file("rss", rss(&items.each_ref().map(String::as_str))),
+                "rss",
+            ),
+            "id",
+        )
+    };
+    let (before, after) = (ids([1, 2, 3]), ids([2, 3, 4]));
+    assert_eq!(before[..2], after[1..]);
+    assert!(!before.contains(&after[0]));
+}

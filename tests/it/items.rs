@@ -271,3 +271,18 @@ fn a_routine_that_keeps_starting_itself_is_stopped_and_the_short_form_says_what_
         assert!(world.history("job").len() <= 12);
     }
 }
+
+#[test]
+fn values_that_a_killed_run_left_waiting_are_not_run_beside_the_next_ones() {
+    let world = World::with(
+        "for_each: [a, b, c]\npost_commands: echo $APX_ITEM >> log\npre_commands: 'test -e go || \
+         { echo > began; sleep 60; }'",
+    );
+    let runner = world.spawn("routine run job");
+    world.await_file("began");
+    runner.kill_with_its_steps();
+    world.file("go", "").ends("routine run job --item b", "ok");
+    assert_eq!(world.read("log"), "b\n");
+    world.run("ok");
+    assert_eq!(world.read("log"), "b\na\nb\nc\n");
+}

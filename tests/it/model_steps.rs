@@ -127,3 +127,16 @@ fn a_person_reads_what_show_gives_and_can_ask_for_another_draft() {
         .code(1)
         .says("no model wrote");
 }
+
+#[test]
+fn retry_current_asks_a_review_again_whose_model_has_changed() {
+    let model = Server::script([reply(r#"{"pass": true, "reason": "fine"}"#)]);
+    let yaml = "verify: [{ prompt: 'Fine? {{output}}', model: 'openai:first' }, test -e pass]";
+    let world = World::with(yaml).model(&model);
+    world.run("error");
+    world
+        .file("pass", "")
+        .routine("job", &yaml.replace("first", "second"));
+    world.ends("run retry 1 --current", "ok");
+    assert_eq!(model.seen()[1].body["model"], "second");
+}

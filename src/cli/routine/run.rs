@@ -47,6 +47,7 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
     };
     let loaded = routine_files::load(&project.routines(), &args.name)?;
     args.trial.check(&loaded.routine)?;
+    let is_for_one_value = args.item.is_some();
     let claim = args
         .item
         .map(|value| one_value(&loaded.routine, &value))
@@ -74,7 +75,7 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
     }
     let run = runs::start(&runner, routine, manual).await?;
     match &loaded.routine.items {
-        Some(items) if items.sharing() == Sharing::Each => {
+        Some(items) if items.sharing() == Sharing::Each && !is_for_one_value => {
             foreground::carry_each(context, &runner, run).await
         }
         _ => foreground::carry(context, &runner, run).await,
