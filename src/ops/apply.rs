@@ -12,7 +12,6 @@ use crate::settings::{Settings, sources};
 use crate::steps::workspace::read_patch;
 use crate::store::Db;
 use crate::sys::clock;
-use crate::sys::git::Git;
 
 pub struct Applied {
     pub files: Vec<String>,
@@ -20,7 +19,7 @@ pub struct Applied {
     pub was_there: bool,
 }
 
-/// Changes the project's files, and neither its index nor a branch. git applies all or nothing.
+/// Changes the project's files, and neither its index nor a branch.
 pub fn apply(home: &Home, db: &Db, settings: &Settings, id: RunId) -> Result<Applied> {
     let record = db.record(id)?;
     let run = &record.run;
@@ -62,48 +61,10 @@ pub fn apply(home: &Home, db: &Db, settings: &Settings, id: RunId) -> Result<App
         None => db.project(home, &run.project)?,
     };
     let root = sources::agent_root(&project, &routine);
-    let git = Git::within(workspace::top_of(&root));
-    let apply = |flags: &[&str]| {
-        git.feed(
-            &[
-                &["apply", "--whitespace=nowarn", "--no-ignore-whitespace"],
-                flags,
-            ]
-            .concat(),
-            &patch,
-        )
-    };
-    let was_there = patch.is_empty()
-        || (apply(&["--reverse", "--check"]).is_ok() && !is_untouched(&git, &patch));
-    if !was_there {
-        apply(&[]).map_err(|error| {
-            failed!(
-                "nothing was changed, since the project's files have changed in the same places: \
-                 {error}"
-            )
-        })?;
-    }
+    let commit = outcome
+        .and_then(|outcome| outcome.commit.as_deref())
+        .unwrap_or_default();
+    let was_there =
+        patch.is_empty() || !workspace::apply::apply(workspace::top_of(&root), commit, &patch)?;
     Ok(Applied { files, was_there })
-}
-
-/// Whether a file is still exactly what the patch starts from. Among repeated lines, or with only a
-/// mode to change, a patch can be taken back that was never applied.
-fn is_untouched(git: &Git, patch: &[u8]) -> bool {
-    let text = String::from_utf8_lossy(patch);
-    let mut path = "";
-    text.lines().any(|line| {
-        if let Some(paths) = line.strip_prefix("diff --git a/") {
-            path = paths
-                .get(..paths.len().saturating_sub(" b/".len()) / 2)
-                .unwrap_or_default();
-        }
-        let before = line
-            .strip_prefix("index ")
-            .and_then(|ids| ids.split_once(".."));
-        line.starts_with("new mode ")
-            || before.is_some_and(|(id, _)| {
-                git.line(&["hash-object", "--", path])
-                    .is_ok_and(|now| now == id)
-            })
-    })
 }

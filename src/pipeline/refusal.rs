@@ -27,6 +27,10 @@ pub enum Refusal {
          stages; start a new run"
     )]
     KindChanged { run: RunId },
+    #[error(
+        "the change of run {run} was judged by another `protect` or `write_paths`; start a new run"
+    )]
+    LimitsChanged { run: RunId },
     #[error("run {run} is {status}, with no step in doubt, so there is nothing to resolve")]
     NothingToResolve { run: RunId, status: Status },
     #[error("run {run} has already ended as {status}")]

@@ -62,6 +62,12 @@ pub fn retry(record: &Record, unfinished: &[Run], request: Retry) -> Result<Vec<
         {
             return Err(Refusal::KindChanged { run: run.id });
         }
+        if request
+            .stored
+            .is_some_and(|stored| was_judged_by_other_limits(journal, stored, today))
+        {
+            return Err(Refusal::LimitsChanged { run: run.id });
+        }
         require_posts_in_place(journal, today, request.mask)?;
         changes = set_aside_changed(journal, request.stored, today, request.mask);
     }
@@ -85,6 +91,22 @@ fn works_alike(stored: &Routine, today: &Routine) -> bool {
     stored.kind == today.kind
         && stored.workspace.is_some() == today.workspace.is_some()
         && stages(stored) == stages(today)
+}
+
+/// Whether an agent's change was accepted under a `protect` or `write_paths` that is no longer.
+fn was_judged_by_other_limits(journal: &Journal, stored: &Routine, today: &Routine) -> bool {
+    let limits = |routine: &Routine, step: &str| {
+        let agent = routine.model_of(step)?.tools.as_ref()?;
+        Some((
+            agent.protect.clone(),
+            agent.write_paths.clone(),
+            agent.reads_only,
+        ))
+    };
+    let mut accepted = journal
+        .attempts_of("handler")
+        .filter(|work| journal.diff_of(work.seq).is_some());
+    accepted.any(|work| limits(stored, &work.data.intent.id) != limits(today, &work.data.intent.id))
 }
 
 fn may_settle_itself(journal: &Journal, doubt: Doubt, routine: Option<&Routine>) -> bool {

@@ -31,8 +31,10 @@ impl Role {
 impl Journal {
     /// The entry of the latest workspace, or 0.
     pub(super) fn last_checkout(&self) -> Seq {
+        let was_made =
+            |checkout: &Entry<&Attempt>| matches!(checkout.data.end(), Some(End::Ok | End::Held));
         self.attempts_of(CHECKOUT)
-            .next_back()
+            .rfind(was_made)
             .map_or(0, |checkout| checkout.seq)
     }
 
@@ -68,9 +70,10 @@ impl Journal {
     }
 
     /// Whether a post command may have left something in the workspace, such as a commit, that the
-    /// next one needs. One that failed is tried again from where it began.
+    /// next one or its own `confirm` needs. One that failed is tried again from where it began.
     fn may_have_left_work(&self, post: Entry<&Attempt>) -> bool {
         let by_itself = matches!(post.data.end(), None | Some(End::Ok | End::Unknown(_)))
+            || post.data.intent.has_confirm
             || post
                 .data
                 .outcome
@@ -84,11 +87,18 @@ impl Journal {
                 .unwrap_or(by_itself)
     }
 
-    pub(super) fn delivery_builds_on_workspace(&self) -> bool {
-        self.attempts().any(|post| {
-            matches!(post.data.intent.role, Role::Post(given) if !given.run_failed)
-                && self.may_have_left_work(post)
-        })
+    fn deliveries(&self) -> impl Iterator<Item = Entry<&Attempt>> {
+        self.attempts()
+            .filter(|post| matches!(post.data.intent.role, Role::Post(given) if !given.run_failed))
+    }
+
+    /// From then on, no other workspace can stand in for the one that was checked.
+    pub(super) fn has_begun_delivery(&self) -> bool {
+        self.deliveries().next().is_some()
+    }
+
+    fn delivery_builds_on_workspace(&self) -> bool {
+        self.deliveries().any(|post| self.may_have_left_work(post))
     }
 
     pub fn files_for(&self, work: &Work) -> Files {
@@ -112,7 +122,7 @@ impl Journal {
             (Role::Workspace | Role::Pre | Role::Diff { .. } | Role::Confirm { .. }, _)
             | (_, None) => Files::AsTheyAre,
             _ if !reads_files || self.delivery_builds_on_workspace() => Files::AsTheyAre,
-            (Role::Post(_), _) if follows_a_post => Files::AsTheyAre,
+            (Role::Post(given), _) if given.run_failed && follows_a_post => Files::AsTheyAre,
             (role, Some(diff)) => Files::Restored {
                 diff,
                 keeps_new_files: matches!(role, Role::Check { .. }) && follows_its_like,
@@ -121,13 +131,14 @@ impl Journal {
     }
 }
 
-/// Whether a run still needs its workspace. `is_latest` says that its routine has had no run since.
+/// Whether a run still needs its workspace. `is_latest` says that no run has since had the same
+/// work.
 pub fn is_needed(record: &Record, is_latest: bool) -> bool {
     let Record { run, journal, .. } = record;
     match run.status() {
         _ if run.orphaned_step.is_some() => true,
         Status::Queued | Status::Running | Status::Waiting | Status::Unknown => true,
-        Status::Error => is_latest && journal.delivery_builds_on_workspace(),
+        Status::Error => is_latest && journal.has_begun_delivery(),
         Status::Ok
         | Status::Skipped
         | Status::Rejected

@@ -98,7 +98,9 @@ impl Request {
         findings.commit = Some(diff.commit);
         // The record masks it, so the record would no longer be the change.
         let secret = mask
-            .found_in(String::from_utf8_lossy(&diff.patch).as_ref())
+            .found_in(
+                String::from_utf8_lossy(diff.unencoded.as_ref().unwrap_or(&diff.patch)).as_ref(),
+            )
             .map(|name| {
                 format!("holds the value of the secret {name}, so the change goes no further")
             });
@@ -128,6 +130,7 @@ impl Request {
                     notes: vec![format!("on commit {commit:.12}")],
                     commit,
                     patch: Vec::new(),
+                    unencoded: None,
                     paths: Vec::new(),
                     offence: None,
                 })

@@ -427,3 +427,94 @@ fn run_shell_can_make_a_file_at_the_root_and_commit_and_finds_no_remote() {
     contains(&run["steps"], "committed\\n");
     assert!(!world.has("escaped"));
 }
+
+#[test]
+fn apply_merges_with_the_users_edits_and_undoes_itself_when_one_is_in_the_way() {
+    let block = "a\nb\nc\non\nd\ne\nf\n";
+    for is_in_git in [true, false] {
+        let script =
+            "sed '4s/on/off/' src/conf > new; mv new src/conf; rm src/a.txt; echo n > src/n";
+        let world = agent(script, PLAIN, "");
+        world.file("src/conf", block.repeat(2));
+        if is_in_git {
+            commit_all(&world);
+        }
+        world.run("ok");
+        let before = every_byte(world.file("src/n/mine", "mine"));
+        world.apx("run apply 1").code(1).says("nothing was changed");
+        assert_eq!(every_byte(&world), before);
+        shell(&world, "rm -r src/n");
+        let mine = block.replace('a', "mine") + block;
+        world
+            .file("src/conf", &mine)
+            .apx("run apply 1")
+            .code(if is_in_git { 0 } else { 1 });
+        assert_eq!(
+            world.read("src/conf"),
+            mine.replacen("on", "off", is_in_git.into())
+        );
+        assert_eq!(shell(&world, "ls -l src/conf | cut -c1-10"), "-rw-------");
+    }
+}
+
+#[test]
+fn a_confirm_looks_at_the_workspace_in_which_its_command_ran() {
+    let posts = "for_each: [a, b]\npost_commands:\n- run: git commit -qam $APX_ITEM && test -e \
+                 $OUT/up && echo $APX_ITEM >> $OUT/sent\n  confirm: git log -1 --format=%s >> \
+                 $OUT/seen; test -e $OUT/sent\n- { run: 'true', when: error }";
+    let world = agent("echo two > src/a.txt", PLAIN, posts);
+    commit_all(&world);
+    world.run("error");
+    world.file("../up", "").ends("run retry 1", "ok");
+    assert_eq!(
+        (&*world.read("../seen"), &*world.read("../sent")),
+        ("a\na\n", "a\n")
+    );
+}
+
+#[test]
+fn what_a_check_built_is_what_a_retry_delivers() {
+    let rest = "verify: cp src/a.txt built\napproval: true\npost_commands: test -e $OUT/up && cp \
+                built $OUT/got";
+    let world = agent(
+        "echo two > src/a.txt",
+        "prompt: Go., workspace: { setup: cp src/a.txt built }",
+        rest,
+    );
+    commit_all(&world);
+    world.run("waiting");
+    world.apx("run cancel 1");
+    world.ends("run retry 1", "waiting");
+    world.ends("run approve 1", "error");
+    world.file("../up", "").ends("run retry 1", "ok");
+    assert_eq!(world.read("../got"), "two\n");
+}
+
+#[test]
+fn a_change_is_not_delivered_under_limits_that_did_not_judge_it() {
+    let world = agent(
+        "echo x > tests/t.txt",
+        "prompt: Go., workspace: true",
+        "verify: 'false'",
+    );
+    commit_all(&world);
+    world.run("error");
+    let stricter = world
+        .read("routines/job.yaml")
+        .replace("Go.", "Go., protect: [tests]");
+    world
+        .file("routines/job.yaml", stricter)
+        .apx("run retry 1 --current")
+        .says("another `protect`");
+}
+
+#[test]
+fn a_secret_in_a_binary_file_and_a_link_back_to_the_project_fail_the_run() {
+    let world = agent("printf '\\0hunter2-hunter2' > src/db", PLAIN, "");
+    contains(
+        &world.secrets("KEY=hunter2-hunter2").run("error")["error"],
+        "the secret KEY",
+    );
+    shell(&world, "ln -s $PWD/src current");
+    contains(&world.run("error")["error"], "current leads back");
+}

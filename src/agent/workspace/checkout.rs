@@ -64,9 +64,7 @@ impl Workspace {
                 "--verify",
                 &format!("{}^{{commit}}", pinned.unwrap_or("HEAD")),
             ])
-            .map_err(|_| {
-                failed!("the commit that this run began on is not in the project; start a new run")
-            })?;
+            .map_err(|_| failed!("{}", super::COMMIT_IS_GONE))?;
         let format = origin.line(&["rev-parse", "--show-object-format"])?;
         own.run(&[
             "init",
@@ -87,6 +85,7 @@ impl Workspace {
         if is_committed {
             self.fill_submodules(Path::new(""), &commit)?;
         }
+        self.refuse_links_back(&own)?;
         files::private_dir(&checkout.join(&self.prefix))?;
         Ok(commit)
     }
@@ -107,6 +106,27 @@ impl Workspace {
                 &format!("HEAD:{}", self.prefix.display()),
             ])
             .is_ok())
+    }
+
+    /// An agent that wrote through such a link would change the user's own files, unseen.
+    fn refuse_links_back(&self, own: &Git) -> Result<()> {
+        let checkout = self.checkout();
+        let leads_back = |path: &&PathBuf| {
+            let is_absolute = checkout
+                .join(path)
+                .read_link()
+                .is_ok_and(|target| target.is_absolute());
+            is_absolute
+                && files::real(&checkout.join(path)).starts_with(&self.source)
+                && !files::real(&checkout.join(path)).starts_with(&checkout)
+        };
+        match own.paths(&["ls-files", "-z"])?.iter().find(leads_back) {
+            Some(link) => Err(failed!(
+                "the link {} leads back into your own checkout; make it a relative one",
+                link.display()
+            )),
+            None => Ok(()),
+        }
     }
 
     fn borrow_history(&self, origin: &Git) -> Result<()> {

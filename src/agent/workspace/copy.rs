@@ -21,16 +21,7 @@ pub fn commit(guard: &Guard, prefix: &Path, repository: &Path) -> Result<()> {
             "it would be a copy of your home folder; name a project's folder with `cwd`"
         ));
     }
-    tree::remove(repository).at("remove", repository)?;
-    files::private_dir(repository)?;
-    Git::within(repository).run(&[
-        "init",
-        "--quiet",
-        "--bare",
-        "--template=",
-        "--initial-branch=main",
-    ])?;
-    let git = Git::apart(repository, root);
+    let git = plain_repository(repository, root)?;
     let mut paths = git.paths(&["ls-files", "-z", "--others", "--exclude-standard"])?;
     // A folder in that list is a repository of its own.
     paths.retain(|path| {
@@ -72,6 +63,26 @@ pub fn commit(guard: &Guard, prefix: &Path, repository: &Path) -> Result<()> {
         &tree,
     ])?;
     git.run(&["update-ref", "HEAD", &commit]).map(drop)
+}
+
+/// A new repository for `files`, which takes and gives them byte for byte.
+pub fn plain_repository(repository: &Path, files: &Path) -> Result<Git> {
+    tree::remove(repository).at("remove", repository)?;
+    files::private_dir(&repository.join("info"))?;
+    Git::within(repository).run(&[
+        "init",
+        "--quiet",
+        "--bare",
+        "--template=",
+        "--initial-branch=main",
+    ])?;
+    let attributes = repository.join("info/attributes");
+    std::fs::write(
+        &attributes,
+        "* -text -filter -ident -working-tree-encoding\n",
+    )
+    .at("write", &attributes)?;
+    Ok(Git::apart(repository, files))
 }
 
 /// Refuses before git has read any of them.

@@ -18,6 +18,8 @@ const IGNORED_BEFORE: &str = "ignored";
 pub struct Diff {
     pub commit: String,
     pub patch: Vec<u8>,
+    /// If the patch has a binary file, which it encodes: the same with every byte as it is.
+    pub unencoded: Option<Vec<u8>>,
     /// From the project's root.
     pub paths: Vec<PathBuf>,
     /// What the agent changed that it was not allowed to.
@@ -173,17 +175,25 @@ impl Workspace {
 
     fn diff_to(&self, git: &Git, tree: &str) -> Result<Diff> {
         let paths = git.paths(&["diff-tree", "-r", "-z", "--name-only", BASE, tree])?;
-        Ok(Diff {
-            commit: git.line(&["rev-parse", "HEAD"])?,
-            patch: git.run(&[
+        let patch_as = |form| {
+            git.run(&[
                 "diff-tree",
                 "-r",
                 "--patch",
-                "--binary",
+                form,
                 "--full-index",
                 BASE,
                 tree,
-            ])?,
+            ])
+        };
+        let patch = patch_as("--binary")?;
+        let is_encoded = patch
+            .split(|byte| *byte == b'\n')
+            .any(|line| line == b"GIT binary patch");
+        Ok(Diff {
+            commit: git.line(&["rev-parse", "HEAD"])?,
+            patch,
+            unencoded: is_encoded.then(|| patch_as("--text")).transpose()?,
             paths: paths
                 .iter()
                 .map(|path| self.seen_from_project(path))

@@ -5,6 +5,7 @@
 //! - `apx.git`, through which apx reads and writes the checkout's files. So apx never runs git on
 //!   settings that an agent could have written.
 
+pub mod apply;
 mod checkout;
 mod copy;
 mod diff;
@@ -25,6 +26,9 @@ const BASE: &str = "refs/apx/base";
 const PLAIN_CONFIG: &str = "config.plain";
 /// In a run's folder: the repository that stands for a project outside git.
 pub const COPY: &str = "project.git";
+
+const COMMIT_IS_GONE: &str =
+    "the commit that this run began on is not in the project; start a new run";
 
 #[derive(Clone)]
 pub struct Workspace {

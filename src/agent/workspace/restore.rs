@@ -1,5 +1,6 @@
 //! Bringing a workspace to the files that the record names.
 
+use crate::error::failed;
 use std::path::PathBuf;
 
 use super::{PLAIN_CONFIG, Workspace};
@@ -19,6 +20,8 @@ impl Workspace {
     /// are. Gives the files that had been changed since apx last looked.
     pub fn restore(&self, patch: &[u8], how: Restore) -> Result<Vec<PathBuf>> {
         let git = self.own_git()?;
+        git.run(&["cat-file", "-e", "HEAD^{commit}"])
+            .map_err(|_| failed!("{}", super::COMMIT_IS_GONE))?;
         let changed = git.paths(&["ls-files", "-z", "--modified"])?;
         git.run(&["read-tree", "--reset", "-u", &self.tree_of(patch)?])?;
         if !how.keeps_new_files {

@@ -80,6 +80,9 @@ impl<'a> Turn<'a, '_> {
             (role @ (Role::Workspace | Role::Pre), _) => {
                 role == self.role && attempt.seq > self.situation.journal.last_checkout()
             }
+            (role @ Role::Check { .. }, _) => {
+                role == self.role && attempt.seq > self.situation.checks_count_since(self.command)
+            }
             (role, _) => role == self.role,
         })
     }

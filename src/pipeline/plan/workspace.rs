@@ -1,5 +1,7 @@
 //! The steps that make a run's workspace and record what it holds.
 
+use crate::pipeline::Event;
+use crate::routine::Command;
 use std::ops::ControlFlow::Continue;
 
 use super::handler::HandlerStep;
@@ -8,12 +10,12 @@ use crate::pipeline::workspace::{BASELINE, CHECKOUT};
 use crate::pipeline::{Cause, End, Role, Seq, Task};
 
 impl<'a> Situation<'a> {
-    /// Each retry gets a new workspace, unless post commands have begun to build on the old one.
+    /// Each retry gets a new workspace, unless a post command has begun in the old one.
     pub(super) fn workspace(self, summary: &mut Summary) -> Flow<'a> {
         let Some(workspace) = &self.routine.workspace else {
             return Continue(());
         };
-        if self.journal.delivery_builds_on_workspace() {
+        if self.journal.has_begun_delivery() {
             return Continue(());
         }
         let since = self.journal.last_before_retry(self.manual_retries);
@@ -81,6 +83,27 @@ impl<'a> Situation<'a> {
     /// Whether the draft's files went with an earlier workspace before they were accepted.
     pub(super) fn has_lost_its_files(self, draft: Seq) -> bool {
         draft < self.journal.last_checkout() && self.journal.diff_of(draft).is_none()
+    }
+
+    /// Only a check's tries after this entry count. What it built went with an earlier workspace,
+    /// and may be what is delivered. An earlier stage's check stands while work is left to do.
+    pub(super) fn checks_count_since(self, check: &Command) -> Seq {
+        let checkout = self.journal.last_checkout();
+        let mut of_earlier_stages = self
+            .routine
+            .stages
+            .iter()
+            .rev()
+            .skip(1)
+            .flat_map(|stage| &stage.verify);
+        let had_passed_all = self
+            .journal
+            .entries()
+            .iter()
+            .any(|entry| entry.seq < checkout && matches!(entry.data, Event::ApprovalAsked(_)));
+        let stands = check.model.is_some()
+            || (!had_passed_all && of_earlier_stages.any(|earlier| earlier.id == check.id));
+        if stands { 0 } else { checkout }
     }
 
     /// The diff of the run's change, if that has passed every check.
