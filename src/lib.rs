@@ -19,6 +19,7 @@ mod routine;
 mod runner;
 mod schedule;
 mod service;
+mod sessions;
 mod settings;
 mod steps;
 mod store;

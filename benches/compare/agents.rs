@@ -1,8 +1,9 @@
-//! What apx itself costs around a coding agent.
+//! What apx itself costs around a coding agent, and in reading its logs.
 
 use crate::NO_MODEL;
 use crate::pressure::verdict;
 use crate::scheduler::{Product, Scheduler, now};
+use serde_json::Value;
 use serde_json::json;
 use std::fs;
 use std::path::Path;
@@ -80,4 +81,50 @@ pub fn workspace(_: &[Product]) {
         let verdict = verdict(took <= 2.0 && peak <= 50.0);
         println!("an agent {place}: {took:.2} s and {peak:.1} MiB, target 2 and 50 {verdict}");
     }
+}
+
+/// 1 GiB of Claude Code's logs, in 100 files: a reply in two lines, and then its tool's result.
+pub fn sessions(_: &[Product]) {
+    let scheduler = Scheduler::start(&Product::Apx, &[], NO_MODEL, "");
+    let folder = scheduler.dir.path().join(".claude/projects/p");
+    fs::create_dir_all(&folder).unwrap();
+    let text = "    let \"a line\" of code = here;\n".repeat(40);
+    let at = jiff::Timestamp::now().to_string();
+    let line = |kind: &str, block: Value| {
+        let usage = json!({ "input_tokens": 100, "output_tokens": 20 });
+        let message = json!({
+            "id": "m@", "model": "claude-sonnet-5", "stop_reason": "tool_use", "usage": usage,
+            "content": [block],
+        });
+        format!(
+            "{}\n",
+            json!({ "type": kind, "timestamp": at, "cwd": "/a", "message": message })
+        )
+    };
+    let step = line("assistant", json!({ "type": "text", "text": text }))
+        + &line(
+            "assistant",
+            json!({ "type": "tool_use", "id": "t@", "name": "Edit", "input": text }),
+        )
+        + &line(
+            "user",
+            json!({ "tool_use_id": "t@", "content": text.repeat(3) }),
+        );
+    let steps = (1 << 30) / 100 / step.len();
+    for file in 0..100 {
+        let log: String = (0..steps)
+            .map(|n| step.replace('@', &format!("{file}-{n}")))
+            .collect();
+        fs::write(folder.join(format!("{file}.jsonl")), log).unwrap();
+    }
+    assert!(
+        scheduler
+            .run(&["sessions"])
+            .contains(&format!("tokens {}", steps * 100 * 120))
+    );
+    let (took, peak) = measured(&scheduler.command(&["sessions", "--json"]));
+    let verdict = verdict(took <= 5.0 && peak <= 50.0);
+    println!(
+        "1 GiB of logs, {steps}00 replies: {took:.2} s and {peak:.1} MiB, target 5 and 50 {verdict}"
+    );
 }

@@ -47,7 +47,7 @@ fn main() {
         .skip(1)
         .filter(|argument| !argument.starts_with('-'))
         .collect();
-    let parts: [(&str, Part); 11] = [
+    let parts: [(&str, Part); 12] = [
         ("start", start),
         ("idle", idle),
         ("burst", burst),
@@ -59,6 +59,7 @@ fn main() {
         ("stalls", pressure::stalls),
         ("items", pressure::items),
         ("workspace", agents::workspace),
+        ("sessions", agents::sessions),
     ];
     for (_, part) in parts
         .iter()

@@ -35,6 +35,7 @@ const ONLY_LOOK: &[&str] = &[
     "run logs",
     "run show",
     "schema",
+    "sessions",
     "status",
     "usage",
 ];

@@ -21,6 +21,7 @@ mod routine;
 mod run;
 mod secret;
 mod send;
+mod sessions;
 mod status;
 mod telegram;
 mod tint;
@@ -103,6 +104,8 @@ enum Command {
     Board(board::Args),
     /// Tokens and cost, by routine and day
     Usage(usage::Args),
+    /// See Claude Code's and Codex's sessions, from their own logs
+    Sessions(sessions::Args),
     /// Show the daemon's log
     #[command(visible_alias = "logs")]
     Log(log::Args),
@@ -226,6 +229,7 @@ impl Command {
             Self::CheckSchema { file } => conventions::check_schema(file.as_deref()),
             Self::Board(args) => board::run(context, args).await,
             Self::Usage(args) => usage::run(context, args).await,
+            Self::Sessions(args) => sessions::run(context, args),
             Self::Log(args) => log::run(context, args).await,
             Self::Doctor => doctor::run(context),
             Self::Feed { sources } => feed::run(context, &sources).await,

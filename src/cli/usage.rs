@@ -5,7 +5,7 @@ use crate::pipeline::Usage;
 use crate::report;
 use crate::sys::term::{Cell, say};
 use crate::sys::{clock, term};
-use crate::text::time::{self, DAY};
+use crate::text::time::{self};
 use serde_json::json;
 
 #[derive(clap::Args)]
@@ -18,10 +18,7 @@ pub struct Args {
 pub async fn run(context: &Context, args: Args) -> Result<Code> {
     let zone = context.settings()?.zone();
     let now = clock::now();
-    let first = time::day(
-        time::start_of_day(now, &zone) + DAY / 2 - DAY * (args.days - 1),
-        &zone,
-    );
+    let first = report::first_of_days(args.days, now, &zone);
     let mut rows = context
         .store()?
         .read()

@@ -6,6 +6,8 @@ mod metrics;
 mod needs;
 mod routine;
 mod run;
+pub mod sessions;
+mod spending;
 mod status;
 mod step;
 
@@ -17,6 +19,7 @@ pub use needs::{Need, NeedKind};
 pub use routine::{Activity, RoutineRow, row_of, rows, state_of};
 pub use run::{RunDetail, advice, brief, headline, label, part_in_words};
 use serde_json::{Value, json};
+pub use spending::first_of_days;
 pub use status::Overview;
 pub use step::Step;
 

@@ -35,6 +35,7 @@ mod record;
 mod retry;
 mod send;
 mod service;
+mod sessions;
 mod stages;
 mod support;
 mod surface;

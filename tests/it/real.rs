@@ -389,46 +389,49 @@ fn claude_code_is_ended_when_its_sub_agent_passes_the_budget() {
     assert!((4..=5).contains(&replies(&model)), "{}", replies(&model));
 }
 
-#[test]
-#[ignore = "needs npm's @openai/codex in TEST_NODE_MODULES"]
-fn codex_works_for_a_scripted_model() {
-    let model = Server::new(|seen, _| {
-        let item = match seen.text.contains("function_call_output") {
-            true => {
-                json!({
-                    "type": "message",
-                    "role": "assistant",
-                    "id": "m",
-                    "content": [{ "type": "output_text", "text": "Done." }],
-                })
-            }
-            false => {
-                json!({
-                    "type": "function_call",
-                    "call_id": "c",
-                    "name": "exec_command",
-                    "arguments": r#"{"cmd": "echo mended > made.txt"}"#,
-                })
-            }
+/// Speaks OpenAI's Responses protocol. Each reply takes 120 tokens.
+fn scripted_responses(choose: impl Fn(&Seen) -> Move + Send + Sync + 'static) -> Server {
+    Server::new(move |seen, number| {
+        let item = match choose(seen) {
+            None => json!({
+                "type": "message", "role": "assistant", "id": "m",
+                "content": [{ "type": "output_text", "text": "Done." }],
+            }),
+            Some((name, arguments)) => json!({
+                "type": "function_call", "call_id": format!("c{number}"), "name": name,
+                "namespace": (name == "spawn_agent").then_some("multi_agent_v1"),
+                "arguments": arguments.to_string(),
+            }),
         };
-        let response = json!({
-            "id": "r",
-            "usage": { "input_tokens": 100, "output_tokens": 20, "total_tokens": 120 },
-        });
+        let usage = json!({ "input_tokens": 100, "output_tokens": 20, "total_tokens": 120 });
+        let response = json!({ "id": format!("r{number}"), "usage": usage });
         stream(&[
             json!({ "type": "response.output_item.done", "item": item }),
             json!({ "type": "response.completed", "response": response }),
         ])
-    });
-    let world = offline(
-        "spec: { prompt: Write the file., runtime: codex, model: scripted, workspace: true }",
-    );
+    })
+}
+
+fn on_responses(world: World, model: &Server) -> World {
     let settings = format!(
         "model_provider = 'local'\n[analytics]\nenabled = false\n[model_providers.local]\nname = \
          'local'\nbase_url = '{}/v1'",
         model.url
     );
-    let run = world.file("../user/.codex/config.toml", settings).run("ok");
+    world.file("../user/.codex/config.toml", settings);
+    world
+}
+
+#[test]
+#[ignore = "needs npm's @openai/codex in TEST_NODE_MODULES"]
+fn codex_works_for_a_scripted_model() {
+    let model = scripted_responses(|seen| {
+        let write = ("exec_command", json!({ "cmd": "echo mended > made.txt" }));
+        (!seen.text.contains("function_call_output")).then_some(write)
+    });
+    let yaml =
+        "spec: { prompt: Write the file., runtime: codex, model: scripted, workspace: true }";
+    let run = on_responses(offline(yaml), &model).run("ok");
     assert_eq!(
         (
             &run["output"],
@@ -438,4 +441,84 @@ fn codex_works_for_a_scripted_model() {
         (&json!("Done."), &json!(240), "ok")
     );
     assert_eq!(run["diff"]["files"], json!(["made.txt"]));
+}
+
+fn start_by_hand(world: &World, line: &str) {
+    world
+        .sh(&format!("timeout 50 {line}"))
+        .code(0)
+        .says("Done.");
+}
+
+/// The tokens and the tool calls of these sessions and all their sub-agents.
+fn used(sessions: &Value) -> (u64, u64) {
+    array(sessions)
+        .iter()
+        .fold((0, 0), |(tokens, tools), agent| {
+            let below = used(&agent["agents"]);
+            let own: u64 = agent["tools"]
+                .as_object()
+                .unwrap()
+                .values()
+                .flat_map(Value::as_u64)
+                .sum();
+            (
+                tokens + below.0 + agent["usage"]["total_tokens"].as_u64().unwrap(),
+                tools + below.1 + own,
+            )
+        })
+}
+
+/// A session with a sub-agent and a resume, and then its fork, for which the model served one
+/// reply.
+fn assert_seen_as_served(world: &World, replies: usize) {
+    let sessions = world.json("sessions");
+    assert_eq!(used(&sessions), (120 * replies as u64, 2), "{sessions:#}");
+    let [fork, lead] = array(&sessions) else {
+        panic!("{sessions:#}")
+    };
+    assert_eq!(
+        (&fork["usage"]["calls"], &lead["requests_finished"]),
+        (&json!(1), &json!(2))
+    );
+    assert_eq!(lead["agents"][0]["state"], "finished");
+    assert_eq!(world.apx("sessions").stderr, "", "every line is understood");
+}
+
+#[test]
+#[ignore = "needs npm's @anthropic-ai/claude-code in TEST_NODE_MODULES"]
+fn claude_codes_logs_give_what_the_model_served() {
+    let model = scripted_anthropic(20, mending);
+    let world = on_anthropic(offline("spec: { prompt: Go. }"), &model);
+    for flags in ["", "--continue", "--continue --fork-session"] {
+        start_by_hand(
+            &world,
+            &format!("claude -p Go --permission-mode acceptEdits {flags}"),
+        );
+    }
+    assert_seen_as_served(&world, replies(&model));
+}
+
+#[test]
+#[ignore = "needs npm's @openai/codex in TEST_NODE_MODULES"]
+fn codexs_logs_give_what_the_model_served() {
+    let model = scripted_responses(|seen| {
+        let is_child =
+            |item: &Value| item["role"] == "user" && item.to_string().contains("Sub-task");
+        let task = json!({ "message": "Sub-task", "fork_context": true });
+        match seen.text.matches("\"function_call_output\"").count() {
+            _ if array(&seen.body["input"]).iter().any(is_child) => None,
+            0 => Some(("spawn_agent", task)),
+            1 => Some(("exec_command", json!({ "cmd": "sleep 2" }))),
+            _ => None,
+        }
+    });
+    let world = on_responses(offline("spec: { prompt: Go. }"), &model);
+    let codex = "codex exec --skip-git-repo-check -m scripted";
+    start_by_hand(&world, &format!("{codex} Go"));
+    let lead = world.json("sessions")[0].take();
+    for verb in ["resume", "fork"] {
+        start_by_hand(&world, &format!("{codex} {verb} {} Again", id(&lead)));
+    }
+    assert_seen_as_served(&world, model.count());
 }

@@ -1,0 +1,58 @@
+//! What routines have used today and this week, from the rows that `apx usage` lists.
+
+use crate::error::Result;
+use crate::pipeline::Usage;
+use crate::store::Db;
+use crate::text::time;
+use crate::text::time::DAY;
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use std::collections::HashMap;
+
+#[derive(Clone, Copy, Default)]
+pub struct Spent {
+    pub today: Usage,
+    /// In seven days, counting today.
+    pub week: Usage,
+}
+
+#[derive(Default)]
+pub struct Spending {
+    pub total: Spent,
+    by_routine: HashMap<(String, String), Spent>,
+}
+
+/// The first of so many days, of which the last is today.
+pub fn first_of_days(days: i32, now: Timestamp, zone: &TimeZone) -> String {
+    time::day(
+        time::start_of_day(now, zone) + DAY / 2 - DAY * (days - 1),
+        zone,
+    )
+}
+
+impl Spending {
+    pub fn gather(db: &Db, now: Timestamp, zone: &TimeZone) -> Result<Self> {
+        let today = time::day(now, zone);
+        let mut spending = Self::default();
+        for row in db.spend_between(&first_of_days(7, now, zone), &today)? {
+            let own = spending
+                .by_routine
+                .entry((row.project, row.routine))
+                .or_default();
+            for spent in [own, &mut spending.total] {
+                spent.week = spent.week.plus(row.usage, 1);
+                if row.day == today {
+                    spent.today = spent.today.plus(row.usage, 1);
+                }
+            }
+        }
+        Ok(spending)
+    }
+
+    /// `None` if it has called no model this week.
+    pub fn of(&self, project: &str, routine: &str) -> Option<Spent> {
+        self.by_routine
+            .get(&(project.into(), routine.into()))
+            .copied()
+    }
+}

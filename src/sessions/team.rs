@@ -1,0 +1,170 @@
+//! Sub-agents under their parents, and the state of each.
+
+use super::Client;
+use super::log::{Name, Turn};
+use super::tally::{Agent, Counts};
+use crate::pipeline::Usage;
+use crate::text::words;
+use jiff::SignedDuration;
+use jiff::Timestamp;
+use std::cmp::Reverse;
+use std::collections::HashMap;
+
+const QUIET_AFTER: SignedDuration = SignedDuration::from_mins(10);
+/// An agent deeper than this, or in a circle of parents, stands by itself.
+const MAX_DEPTH: usize = 32;
+
+words!(
+    /// The most pressing comes first. A log cannot tell that work has succeeded.
+    State { Waiting = "waiting", Working = "working", Quiet = "quiet", Finished = "finished" }
+);
+
+pub struct Session {
+    pub id: String,
+    pub client: Client,
+    pub version: Option<String>,
+    pub folder: Option<String>,
+    pub model: Option<Name>,
+    pub state: State,
+    pub started_at: Timestamp,
+    pub last_at: Timestamp,
+    pub last_tool: Option<Name>,
+    pub counts: Counts,
+    /// Oldest first.
+    pub agents: Vec<Session>,
+}
+
+impl Session {
+    /// Itself and then all below it, each with its depth.
+    pub fn team(&self) -> Vec<(usize, &Self)> {
+        let below = self
+            .agents
+            .iter()
+            .flat_map(Self::team)
+            .map(|(depth, agent)| (depth + 1, agent));
+        [(0, self)].into_iter().chain(below).collect()
+    }
+
+    pub fn team_last_at(&self) -> Timestamp {
+        self.agents
+            .iter()
+            .map(Self::team_last_at)
+            .fold(self.last_at, Timestamp::max)
+    }
+
+    pub fn team_state(&self) -> State {
+        let states = self
+            .agents
+            .iter()
+            .map(Self::team_state)
+            .filter(|state| *state != State::Quiet);
+        states
+            .chain([self.state])
+            .min_by_key(|state| *state as u8)
+            .unwrap_or(self.state)
+    }
+
+    /// What cannot be told counts as one call of unknown size.
+    pub fn usage(&self) -> Usage {
+        let unknown = Usage {
+            calls: 1,
+            unmetered: 1,
+            unpriced: 1,
+            ..Usage::default()
+        };
+        self.counts
+            .usage
+            .plus(unknown, self.counts.is_unsure.into())
+    }
+}
+
+/// The leads, newest first.
+pub fn arrange(agents: Vec<Agent>, now: Timestamp) -> Vec<Session> {
+    let places: HashMap<&str, usize> = agents
+        .iter()
+        .enumerate()
+        .map(|(place, agent)| (&*agent.first().id, place))
+        .collect();
+    let parent_of = |place: &usize| {
+        let parent = agents[*place].first().parent.as_deref()?;
+        // A sub-agent's id starts with its lead's, which stands in for a parent with no log.
+        places
+            .get(parent)
+            .or_else(|| places.get(parent.split_once('/')?.0))
+            .copied()
+    };
+    let depth_of = |place| {
+        std::iter::successors(parent_of(&place), parent_of)
+            .take(MAX_DEPTH)
+            .count()
+            % MAX_DEPTH
+    };
+    let mut order: Vec<(usize, usize, Option<usize>)> = (0..agents.len())
+        .map(|place| (depth_of(place), place, parent_of(&place)))
+        .collect();
+    order.sort_by_key(|(depth, place, _)| (Reverse(*depth), *place));
+    let are_over: Vec<bool> = (0..agents.len())
+        .map(|place| {
+            is_over(
+                &agents[place],
+                parent_of(&place).map(|parent| &agents[parent]),
+            )
+        })
+        .collect();
+    let mut sessions: Vec<Option<Session>> = agents
+        .into_iter()
+        .zip(are_over)
+        .map(|(agent, is_over)| Some(session(agent, is_over)))
+        .collect();
+    let mut leads = Vec::new();
+    for (depth, place, parent) in order {
+        let Some(mut session) = sessions[place].take() else {
+            continue;
+        };
+        if session.state == State::Working
+            && now.duration_since(session.team_last_at()) >= QUIET_AFTER
+        {
+            session.state = State::Quiet;
+        }
+        match parent
+            .filter(|_| depth > 0)
+            .and_then(|parent| sessions[parent].as_mut())
+        {
+            Some(parent) => parent.agents.push(session),
+            None => leads.push(session),
+        }
+    }
+    leads.sort_by_cached_key(|lead| Reverse(lead.team_last_at()));
+    leads
+}
+
+/// A sub-agent's last reply often lacks its ending. Its parent has then had the result, which for
+/// one in the background comes before its work and says nothing.
+fn is_over(agent: &Agent, parent: Option<&Agent>) -> bool {
+    let log = agent.latest();
+    let answered = parent
+        .zip(log.started_by)
+        .and_then(|(parent, call)| *parent.latest().delegations.get(&call)?);
+    log.turn == Turn::Over || log.is_finished || (answered >= log.last_at && !log.calls.is_empty())
+}
+
+fn session(agent: Agent, is_over: bool) -> Session {
+    let log = agent.latest();
+    Session {
+        id: log.id.clone(),
+        client: log.client,
+        version: log.version.clone(),
+        folder: log.folder.clone(),
+        model: log.model.clone(),
+        state: match log.turn {
+            _ if is_over => State::Finished,
+            Turn::Asking(_) => State::Waiting,
+            _ => State::Working,
+        },
+        started_at: agent.first().started_at.unwrap_or_default(),
+        last_at: log.last_at.unwrap_or_default(),
+        last_tool: log.tools.last().map(|(_, name)| name.clone()),
+        counts: agent.counts,
+        agents: Vec::new(),
+    }
+}
