@@ -1,30 +1,61 @@
-//! Small bar charts of recent runs. A value that is not known is a gap in the bars, never a zero.
+//! Small bar charts of recent runs. A value that is not known is an outline, and never a zero.
 
 use crate::pipeline::Run;
 use crate::report;
 use crate::text::time;
 use jiff::SignedDuration;
-use maud::{Markup, html};
+use maud::Markup;
+use maud::html;
 
 const HEIGHT: f64 = 32.0;
 
-fn bars(title: &str, values: &[Option<f64>], slots: usize, word: impl Fn(f64) -> String) -> Markup {
-    let Some(peak) = values.iter().flatten().copied().reduce(f64::max) else {
-        return html! {};
+#[derive(Clone, Copy, PartialEq)]
+enum Bar {
+    /// The run has no such value, as one that called no model has no cost.
+    Absent,
+    Unknown,
+    Known(f64),
+}
+
+impl Bar {
+    fn of_calls(run: &Run, unknown_calls: i64, sum: f64) -> Self {
+        match (run.usage.calls, unknown_calls) {
+            (0, _) => Self::Absent,
+            (_, 0) => Self::Known(sum),
+            _ => Self::Unknown,
+        }
+    }
+
+    fn value(&self) -> Option<f64> {
+        match self {
+            Self::Known(value) => Some(*value),
+            _ => None,
+        }
+    }
+}
+
+fn chart(title: &str, bars: &[Bar], slots: usize, word: impl Fn(f64) -> String) -> Markup {
+    let peak = bars.iter().filter_map(Bar::value).reduce(f64::max);
+    let unknown = bars.iter().filter(|bar| **bar == Bar::Unknown).count();
+    let caption = match (peak.map(&word), unknown) {
+        (None, 0) => return html! {},
+        (None, _) => "unknown".into(),
+        (Some(peak), 0) => format!("up to {peak}"),
+        (Some(peak), _) => format!("up to {peak}, {unknown} unknown"),
     };
-    let caption = format!("up to {}", word(peak));
+    let height = |value: f64| (value / peak.unwrap_or(1.0) * HEIGHT).max(1.0).round();
     html! {
         figure.chart {
             figcaption { span { (title) } span { (caption) } }
-            svg viewBox={ "0 0 " (slots * 10) " " (HEIGHT) } preserveAspectRatio="none" role="img"
-            aria-label={ (title) " of recent runs, " (caption) } {
-                @for (index, value) in values.iter().rev().enumerate() {
-                    @if let Some(value) = value {
-                        @let height = if peak > 0.0 { (value / peak * HEIGHT).max(1.0).round() }
-                        else { 1.0 };
-                        rect x=(index * 10 + 1) y=(HEIGHT - height) width="8" height=(height) {
-                            title { (word(*value)) }
+            svg viewBox={ "0 0 " (slots * 10) " " (HEIGHT) } preserveAspectRatio="none"
+                role="img" aria-label={ (title) ", " (caption) } {
+                @for (bar, x) in bars.iter().rev().zip((1..).step_by(10)) {
+                    @if let Some(value) = bar.value() {
+                        rect x=(x) y=(HEIGHT - height(value)) width="8" height=(height(value)) {
+                            title { (word(value)) }
                         }
+                    } @else if *bar == Bar::Unknown {
+                        rect.outline x=(x) y="1" width="8" height=(HEIGHT) { title { "unknown" } }
                     }
                 }
             }
@@ -34,20 +65,27 @@ fn bars(title: &str, values: &[Option<f64>], slots: usize, word: impl Fn(f64) ->
 
 /// `runs` is newest first.
 pub fn charts(runs: &[Run], slots: usize) -> Markup {
-    let series = |value: fn(&Run) -> Option<f64>| runs.iter().map(value).collect::<Vec<_>>();
-    let dollars =
-        series(|run| (run.usage.calls > 0 && run.usage.unpriced == 0).then_some(run.usage.usd));
-    let tokens = series(|run| {
-        (run.usage.calls > 0 && run.usage.unmetered == 0)
-            .then_some((run.usage.input_tokens + run.usage.output_tokens) as f64)
+    let series = |bar: fn(&Run) -> Bar| runs.iter().map(bar).collect::<Vec<_>>();
+    let durations = series(|run| {
+        run.duration()
+            .map_or(Bar::Absent, |took| Bar::Known(took.as_millis_f64()))
     });
+    let dollars = series(|run| Bar::of_calls(run, run.usage.unpriced, run.usage.usd));
+    let tokens = series(|run| {
+        Bar::of_calls(
+            run,
+            run.usage.unmetered,
+            (run.usage.input_tokens + run.usage.output_tokens) as f64,
+        )
+    });
+    let span = |millis| time::span(SignedDuration::from_millis(millis as i64));
     html! {
         div.charts {
-            (bars("Duration", &series(|run| run.duration().map(|took| took.as_millis_f64())), slots, |took| time::span(SignedDuration::from_millis(took as i64))))
-            @if dollars.iter().any(Option::is_some) {
-                (bars("Cost", &dollars, slots, report::dollars))
+            (chart("Time a run", &durations, slots, span))
+            @if dollars.iter().any(|bar| bar.value().is_some()) {
+                (chart("Cost a run", &dollars, slots, report::dollars))
             } @else {
-                (bars("Tokens", &tokens, slots, |count| count.to_string()))
+                (chart("Tokens a run", &tokens, slots, |count| count.to_string()))
             }
         }
     }

@@ -1,5 +1,6 @@
 //! A workspace's diff, file by file.
 
+use super::page::command;
 use crate::pipeline::RunId;
 use crate::report::RunDiff;
 use crate::text;
@@ -26,7 +27,7 @@ pub fn section(run: RunId, diff: &RunDiff) -> Markup {
             h2 { "The change " span.dim { (about) } }
             @for one in &files { (file(one, files.len() <= MAX_OPEN)) }
             @if diff.patch.blob.len > MAX_SHOWN {
-                p.notice { "This is the start; " code { "apx run diff " (run) } " has it all." }
+                p.commands { "All of it is in " (command(&format!("apx run diff {run}"))) }
             }
         }
     }

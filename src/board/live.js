@@ -41,22 +41,77 @@ function patch(old, fresh) {
   }
 }
 
+const PAUSE_MS = 2000;
+const PATIENCE_MS = 6000;
+const GONE = "Is `apx board` still running? If it was started again, open the address that it printed.";
+const RESTARTED = "The board was started again. Open the new address that `apx board` printed.";
+
+let title = document.title;
+let updatedAt = new Date();
+
+/** @type {(id: string, words: string) => void} */
+function announce(id, words) {
+  const notice = document.getElementById(id);
+  if (!notice) return;
+  notice.hidden = words === "";
+  if (notice.textContent !== words) notice.textContent = words;
+}
+
+/**
+ * Gives what keeps the page from being current, or nothing.
+ * @type {() => Promise<string>}
+ */
+async function update() {
+  const answer = await fetch(location.href, { signal: AbortSignal.timeout(PATIENCE_MS) });
+  if (answer.status === 403) return RESTARTED;
+  const page = new DOMParser().parseFromString(await answer.text(), "text/html");
+  const [old, fresh] = [document.querySelector("main"), page.querySelector("main")];
+  if (!old || !fresh) return GONE;
+  patch(old, fresh);
+  title = page.title;
+  updatedAt = new Date();
+  return "";
+}
+
 /** @type {() => Promise<void>} */
 async function refresh() {
-  const notice = document.getElementById("offline");
-  try {
-    if (document.hidden) return;
-    const page = new DOMParser().parseFromString(await (await fetch(location.href)).text(), "text/html");
-    const [old, fresh] = [document.querySelector("main"), page.querySelector("main")];
-    if (!old || !fresh) throw new Error("not a page of the board");
-    patch(old, fresh);
-    document.title = page.title;
-    if (notice) notice.hidden = true;
-  } catch {
-    if (notice) notice.hidden = false;
-  } finally {
-    setTimeout(refresh, 2000);
+  const problem = await update().catch(() => GONE);
+  announce("offline", problem && `Not updated since ${updatedAt.toLocaleTimeString()}. ${problem}`);
+  document.title = problem ? `Not updating · ${title}` : title;
+  // A tab in the background shows only its title.
+  const timer = setTimeout(wake, document.hidden ? PAUSE_MS * 15 : PAUSE_MS);
+  document.addEventListener("visibilitychange", wake);
+  /** @type {() => void} */
+  function wake() {
+    clearTimeout(timer);
+    document.removeEventListener("visibilitychange", wake);
+    void refresh();
   }
 }
 
-setTimeout(refresh, 2000);
+/** @type {(button: Element) => Promise<void>} */
+async function copy(button) {
+  try {
+    await navigator.clipboard.writeText(button.textContent ?? "");
+    announce("copied", "Copied");
+  } catch {
+    getSelection()?.selectAllChildren(button);
+    announce("copied", "The browser would not copy it, so it is selected");
+  }
+  setTimeout(() => announce("copied", ""), PAUSE_MS);
+}
+
+document.addEventListener("click", ({ target }) => {
+  const button = target instanceof Element && target.closest("button.copy");
+  if (button) void copy(button);
+});
+
+document.addEventListener("keydown", (event) => {
+  const search = document.querySelector("#search input");
+  if (event.key !== "/" || !(search instanceof HTMLInputElement) || event.target === search) return;
+  event.preventDefault();
+  search.select();
+  search.focus();
+});
+
+setTimeout(refresh, PAUSE_MS);

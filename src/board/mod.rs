@@ -1,26 +1,34 @@
 //! A read-only web page of the record, for this machine's user alone.
 
+mod card;
 mod chart;
 mod diff;
+mod filter;
 mod overview;
 mod page;
 mod routine;
 mod run;
+mod step;
+mod teams;
 
 use crate::error::{Error, Result, failed};
+use crate::sessions;
 use crate::settings::Settings;
 use crate::settings::home::Home;
 use crate::settings::project::Project;
 use crate::store::Store;
+use crate::store::presence::Presence;
 use crate::sys::serve::{self, Request, Response};
 use crate::text;
+use crate::text::time::DAY;
 use page::Page;
+use std::cell::RefCell;
 use std::rc::Rc;
 use tokio::net::TcpListener;
 
 /// Nothing inline, and nothing from anywhere else.
 const POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; connect-src \
-                      'self'; img-src 'self'; base-uri 'none'; form-action 'none'; \
+                      'self'; img-src 'self'; base-uri 'none'; form-action 'self'; \
                       frame-ancestors 'none'";
 
 pub struct Board {
@@ -29,6 +37,8 @@ pub struct Board {
     store: Rc<Store>,
     port: u16,
     token: String,
+    /// With `--sessions`.
+    sessions: Option<RefCell<sessions::Reader>>,
 }
 
 impl Board {
@@ -50,9 +60,14 @@ impl Board {
                 store,
                 port: listener.local_addr().map_err(unusable)?.port(),
                 token: crate::sys::random::token()?,
+                sessions: None,
             },
             listener,
         ))
+    }
+
+    pub fn show_sessions(&mut self) {
+        self.sessions = Some(RefCell::default());
     }
 
     /// The token is part of the path and not a cookie, which every other server on this host would
@@ -135,27 +150,27 @@ impl Board {
     fn render(&self, base: &str, route: &[&str], query: &str) -> Result<maud::Markup> {
         let db = self.store.read();
         let settings = Settings::load(&self.home)?;
-        let number = |name: &str| {
-            query.split('&').find_map(|pair| {
-                pair.strip_prefix(name)?
-                    .strip_prefix('=')?
-                    .parse::<i64>()
-                    .ok()
-            })
-        };
+        let query = filter::Query::parse(query);
+        let now = crate::sys::clock::now();
         let page = Page {
             base,
             home: &self.home,
             current: Some(&self.current),
             db,
-            now: crate::sys::clock::now(),
+            now,
+            daemon: Presence::find(db)?,
             zone: settings.zone(),
             settings: &settings,
         };
         let unknown = || Error::Invalid("there is no such page".into());
+        let reader = self.sessions.as_ref().filter(|_| route.is_empty());
+        let teams =
+            reader.map(|reader| reader.borrow_mut().look(now - DAY, None, &settings.config));
         db.snapshot(|| match route {
-            [] => overview::render(&page, number("page").unwrap_or(1)),
-            ["routines", project, name] => routine::render(&page, project, name, number("before")),
+            [] => overview::render(&page, &query, teams),
+            ["routines", project, name] => {
+                routine::render(&page, project, name, query.number("before"))
+            }
             ["runs", id] => run::render(&page, id.parse().map_err(|_| unknown())?),
             _ => Err(unknown()),
         })

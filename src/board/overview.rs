@@ -1,70 +1,126 @@
-//! The first page: what needs you, what is running, and every routine.
+//! The first page: what needs you, what is happening, and what it cost.
 
-use super::chart::charts;
-use super::page::{Page, badge, figure, frame};
+use super::filter::Query;
+use super::page::{Page, badge, command, commands, cost_figures, figure, frame};
+use super::{card, teams};
 use crate::error::Result;
-use crate::report::{Activity, Need, Overview, RoutineRow};
-use crate::store::Filter;
-use crate::{report, text};
-use maud::{Markup, html};
+use crate::report::sessions::Used;
+use crate::report::{self, Need, Overview, RoutineRow, Spending};
+use crate::sessions::Survey;
+use crate::text;
+use crate::text::time;
+use maud::Markup;
+use maud::html;
 
 const PER_PAGE: usize = 24;
-const RECENT: usize = 14;
 
-pub fn render(page: &Page, number: i64) -> Result<Markup> {
+pub fn render(page: &Page, query: &Query, survey: Option<Survey>) -> Result<Markup> {
     let overview = Overview::gather(page.home, page.db, page.settings, page.current)?;
-    let pages = [overview.routines.len(), overview.needs.len()]
-        .map(|count| count.div_ceil(PER_PAGE))
-        .into_iter()
-        .fold(1, usize::max);
-    let number = number.clamp(1, pages as i64) as usize;
-    let skipped = (number - 1) * PER_PAGE;
-    let cards = overview
+    let spending = Spending::gather(page.db, page.now, &page.zone)?;
+    let rows: Vec<&RoutineRow> = overview
         .routines
+        .iter()
+        .filter(|row| query.matches(page, row))
+        .collect();
+    // A search shows only what it found, so that nothing stands between it and the keyboard.
+    let is_whole = !query.is_a_search();
+    let needs = if is_whole { &overview.needs[..] } else { &[] };
+    let pages = rows.len().max(needs.len()).div_ceil(PER_PAGE).max(1);
+    let number = query.number("page").unwrap_or(1).clamp(1, pages as i64) as usize;
+    let skipped = (number - 1) * PER_PAGE;
+    let card = |row: &&RoutineRow| card::render(page, row, spending.of(&row.project, &row.name));
+    let cards = rows
         .iter()
         .skip(skipped)
         .take(PER_PAGE)
-        .map(|row| card(page, row))
+        .map(card)
         .collect::<Result<Vec<_>>>()?;
-    let needs = overview.needs.len();
-    let headline = match needs {
-        0 if overview.routines.is_empty() => "No routines yet".into(),
+    let leads = survey.as_ref().map_or(&[][..], |survey| &survey.sessions);
+    let asking = teams::waiting(leads);
+    let headline = match overview.needs.len() + asking.len() {
+        0 if overview.routines.is_empty() && leads.is_empty() => "No routines yet".into(),
         0 => "Nothing needs you".into(),
         1 => "1 thing needs you".into(),
-        _ => format!("{needs} things need you"),
+        count => format!("{count} things need you"),
+    };
+    let asking = if is_whole && number == 1 {
+        asking
+    } else {
+        Vec::new()
     };
     let content = html! {
         h1 #headline { (headline) }
-        dl #today .figures {
+        dl #today.figures {
             (figure("Daemon", &overview.daemon_in_words()))
             (figure("Runs today", &overview.today_in_words()))
             (figure("Tokens today", &report::tokens(&overview.usage)))
-            (figure("Cost today", &report::cost(&overview.usage)))
+            (cost_figures(spending.total))
+            @if survey.is_some() { (figure("Cost of sessions", &Used::by_teams(leads).cost())) }
         }
-        @if needs > skipped {
+        @if needs.len() > skipped || !asking.is_empty() {
             section #needs aria-label="Needs you" {
                 ul.panel.rows {
-                    @for one in overview.needs.iter().skip(skipped).take(PER_PAGE) {
-                        (need(page, one))
-                    }
+                    @for lead in asking { (teams::need(page, lead)) }
+                    @for one in needs.iter().skip(skipped).take(PER_PAGE) { (need(page, one)) }
                 }
             }
         }
+        @if is_whole {
+            (running(page, &overview))
+            @if let Some(survey) = &survey { (teams::section(page, survey)) }
+        }
+        @if overview.routines.is_empty() { (first_steps()) } @else {
+            section #routines {
+                h2 {
+                    "Routines "
+                    span.dim { @if !is_whole { (rows.len()) " of " } (overview.routines.len()) }
+                    @if !is_whole { " " a #all href="?" { "Show all" } }
+                }
+                (query.form(page, &overview.routines))
+                div.cards { @for card in cards { (card) } }
+            }
+        }
+        (pager(query, number, pages))
+        p #zone.dim { "Times are in the zone " (time::zone_name(&page.zone)) "." }
+    };
+    Ok(frame(page.base, &headline, content))
+}
+
+fn need(page: &Page, need: &Need) -> Markup {
+    let of_routine = need
+        .routine
+        .as_ref()
+        .map(|(project, name)| page.routine_url(project, name));
+    let url = need.run.map(|id| page.run_url(id)).or(of_routine);
+    html! {
+        li #{ "need-" (text::sha256(need.commands.concat())[..12]) } {
+            (badge(need.kind.as_str()))
+            div {
+                @if let Some((url, subject)) = url.zip(need.subject()) {
+                    a href=(url) { (subject) }
+                }
+                p { (text::excerpt(&need.message, 400)) }
+                (commands(&need.commands))
+            }
+        }
+    }
+}
+
+fn running(page: &Page, overview: &Overview) -> Markup {
+    html! {
         @if !overview.running.is_empty() {
             section #running {
                 h2 {
-                    "Running" @if overview.queued > 0 {
-                        span.dim { " and " (overview.queued) " queued" }
-                    }
+                    "Running"
+                    @if overview.queued > 0 { span.dim { " and " (overview.queued) " queued" } }
                 }
                 ul.panel.rows {
                     @for detail in overview.running.iter().take(PER_PAGE) {
-                        li #{ "running-" (detail.run.id) } {
+                        @let run = &detail.run;
+                        li #{ "running-" (run.id) } {
                             (badge("running"))
                             div {
-                                a href=(page.run_url(detail.run.id)) {
-                                    (detail.run.project) "/" (detail.run.routine)
-                                }
+                                a href=(page.run_url(run.id)) { (run.project) "/" (run.routine) }
                                 p.dim { (detail.progress(page.now).unwrap_or_default()) }
                             }
                         }
@@ -72,84 +128,31 @@ pub fn render(page: &Page, number: i64) -> Result<Markup> {
                 }
             }
         }
-        @if overview.routines.is_empty() {
-            section #empty .panel.empty {
-                p {
-                    "A routine is one small file that gathers, works and delivers on a schedule. These commands write three to try, and start them:"
-                }
-                pre { "apx init\napx daemon start" }
-                p {
-                    "Or bring your own with " code { "apx import crontab" }
-                    " or " code { "apx import apx" } ". They appear here as they run."
-                }
-            }
-        } @else {
-            section #routines {
-                h2 { "Routines" span.dim { " " (overview.routines.len()) } }
-                div.cards { @for card in cards { (card) } }
-            }
-        }
-        @if pages > 1 {
-            nav #pages .pager aria-label="Pages" {
-                @if number > 1 { a #previous href={ "?page=" (number - 1) } { "← Previous" } }
-                span.dim { "Page " (number) " of " (pages) }
-                @if number < pages { a #next href={ "?page=" (number + 1) } { "Next →" } }
-            }
-        }
-    };
-    Ok(frame(page.base, &headline, content))
+    }
 }
 
-fn need(page: &Page, need: &Need) -> Markup {
-    let url = need.run.map(|id| page.run_url(id)).or(need
-        .routine
-        .as_ref()
-        .map(|(project, name)| page.routine_url(project, name)));
+fn first_steps() -> Markup {
     html! {
-        li #{ "need-" (text::sha256(need.commands.concat())[..12]) } {
-            (badge(need.kind.as_str()))
-            div {
-                @if let (Some(url), Some(subject)) = (url, need.subject()) {
-                    a href=(url) { (subject) }
-                }
-                p { (text::excerpt(&need.message, 400)) }
-                p.commands { @for command in &need.commands { code { (command) } } }
+        section #empty.panel.empty {
+            p {
+                "A routine is one small file that gathers, works and delivers on a schedule. "
+                "These commands write three to try, and start them:"
             }
+            p.commands { (command("apx init")) (command("apx daemon start")) }
+            p { "Or bring your own:" }
+            p.commands { (command("apx import crontab")) (command("apx import apx")) }
         }
     }
 }
 
-fn card(page: &Page, row: &RoutineRow) -> Result<Markup> {
-    let runs = page.db.runs(
-        Filter {
-            project: Some(&row.project),
-            routine: Some(&row.name),
-            ..Filter::default()
-        },
-        RECENT,
-    )?;
-    Ok(html! {
-        article.panel.card
-        #{ "routine-" (text::sha256(format!("{}/{}", row.project, row.name))[..12]) } {
-            header {
-                h3 { a href=(page.routine_url(&row.project, &row.name)) { (row.name) } }
-                @if row.activity != Activity::Active {
-                    (badge(row.activity.as_str()))
-                } @else if let Some(run) = &row.last {
-                    (badge(super::page::look(run)))
-                }
-            }
-            p.dim.about {
-                (row.project) @if let Some(summary) = &row.summary {
-                    " · " (summary.kind) " · " (summary.schedule)
-                }
-            }
-            @if let Some(words) = row.error.as_ref().or(row.summary.as_ref().and_then(|summary| summary.description.as_ref())) { p { (text::excerpt(words, 160)) } }
-            div.recent {
-                (page.strip(&runs))
-                (charts(&runs, RECENT))
-                p.next { span.dim { "Next: " } (row.next_in_words(page.now, &page.zone)) }
+fn pager(query: &Query, number: usize, pages: usize) -> Markup {
+    html! {
+        @if pages > 1 {
+            nav #pages.pager aria-label="Pages" {
+                @if number > 1 { a #previous href=(query.on_page(number - 1)) { "← Previous" } }
+                span.dim { "Page " (number) " of " (pages) }
+                @if number < pages { a #next href=(query.on_page(number + 1)) { "Next →" } }
             }
         }
-    })
+    }
 }

@@ -1,10 +1,12 @@
 //! The frame of every page, and the pieces that pages share. maud escapes whatever is put in them.
 
 use crate::pipeline::{Run, Status};
+use crate::report::{self, Activity, RoutineRow, Spent};
 use crate::settings::Settings;
 use crate::settings::home::Home;
 use crate::settings::project::Project;
 use crate::store::Db;
+use crate::store::presence::{self, Presence};
 use crate::text::time;
 use jiff::Timestamp;
 use maud::{DOCTYPE, Markup, html};
@@ -20,6 +22,7 @@ pub struct Page<'a> {
     pub settings: &'a Settings,
     pub now: Timestamp,
     pub zone: jiff::tz::TimeZone,
+    pub daemon: Option<Presence>,
 }
 
 pub fn frame(base: &str, title: &str, content: Markup) -> Markup {
@@ -35,12 +38,9 @@ pub fn frame(base: &str, title: &str, content: Markup) -> Markup {
                 script type="module" src={ (base) "/live.js" } {}
             }
             body {
-                header.top {
-                    a.brand href={ (base) "/" } { "apx" span { "board" } }
-                    p #offline role="status" hidden {
-                        "Not updating: is " code { "apx board" } " still running?"
-                    }
-                }
+                p #offline role="alert" hidden {}
+                p #copied role="status" hidden {}
+                header.top { a.brand href={ (base) "/" } { "apx" span { "board" } } }
                 main { (content) }
             }
         }
@@ -66,12 +66,12 @@ pub fn sign(status: &str) -> &'static str {
         "ok" | "sent" => "✓",
         "verified" => "✓✓",
         "error" | "expired" | "invalid" | "failed" | "not_sent" => "✕",
-        "unknown" | "interrupted" => "?",
+        "unknown" | "interrupted" | "cut_off" | "quiet" => "?",
         "waiting" | "paused" => "II",
-        "running" => "▸",
+        "running" | "working" => "▸",
         "queued" => "…",
         "missed" | "daemon" | "budget" | "store" | "stuck" | "overdue" | "unserved" => "!",
-        "trigger" | "alert" | "ping" => "!",
+        "trigger" | "alert" | "ping" | "items" | "set_aside" => "!",
         "refused" | "rejected" => "⊘",
         _ => "–",
     }
@@ -85,19 +85,77 @@ pub fn badge(status: &str) -> Markup {
     }
 }
 
-pub fn look(run: &Run) -> &'static str {
-    if run.status() == Status::Ok && run.results.verified == Some(true) {
-        "verified"
-    } else {
-        run.status().as_str()
-    }
-}
-
 pub fn figure(label: &str, value: &str) -> Markup {
     html! { div { dt { (label) } dd { (value) } } }
 }
 
+/// One click copies it.
+pub fn command(line: &str) -> Markup {
+    html! { button.copy type="button" title="Copy" { code { (line) } } }
+}
+
+pub fn commands(lines: &[String]) -> Markup {
+    html! { p.commands { @for line in lines { (command(line)) } } }
+}
+
+pub fn cost_figures(spent: Spent) -> Markup {
+    html! {
+        (figure("Cost today", &report::cost(&spent.today)))
+        (figure("Cost, 7 days", &report::cost(&spent.week)))
+    }
+}
+
 impl Page<'_> {
+    /// The board writes nothing, so the record may still call a dead run running.
+    pub fn is_cut_off(&self, run: &Run) -> bool {
+        run.lease()
+            .is_some_and(|lease| !presence::is_alive(self.db, lease))
+    }
+
+    pub fn look(&self, run: &Run) -> &'static str {
+        match (run.status(), run.results.verified) {
+            _ if self.is_cut_off(run) => "cut_off",
+            _ if run.has_expired_draft(self.now) => "expired",
+            (Status::Ok, Some(true)) => "verified",
+            (status, _) => status.as_str(),
+        }
+    }
+
+    /// Promises no run that nothing would start.
+    pub fn next_in_words(&self, row: &RoutineRow) -> String {
+        let serves = |daemon: &Presence| {
+            self.db
+                .project(self.home, &row.project)
+                .is_ok_and(|project| daemon.serves(&project))
+        };
+        match &self.daemon {
+            None if row.runs_by_itself() => "will not run: no daemon is running".into(),
+            Some(daemon) if row.runs_by_itself() && !serves(daemon) => {
+                "will not run: the daemon does not serve its project".into()
+            }
+            _ => row.next_in_words(self.now, &self.zone),
+        }
+    }
+
+    /// When `expect_ok_within` runs out.
+    pub fn deadline(&self, row: &RoutineRow) -> Option<String> {
+        let timing = &row
+            .summary
+            .as_ref()
+            .filter(|_| row.activity == Activity::Active)?
+            .timing;
+        let at = row.state.health.deadline(timing, row.pause)?;
+        Some(format!(
+            "{} ({})",
+            self.time(at),
+            time::relative(at, self.now)
+        ))
+    }
+
+    pub fn time(&self, at: Timestamp) -> String {
+        time::short_with_zone(at, self.now, &self.zone)
+    }
+
     pub fn run_url(&self, id: i64) -> String {
         format!("{}/runs/{id}", self.base)
     }
@@ -112,12 +170,10 @@ impl Page<'_> {
     }
 
     pub fn when(&self, run: &Run) -> String {
-        time::short(
+        self.time(
             run.started_at
                 .or(run.scheduled_for)
                 .unwrap_or(run.created_at),
-            self.now,
-            &self.zone,
         )
     }
 
@@ -126,10 +182,10 @@ impl Page<'_> {
         html! {
             div.strip {
                 @for run in runs.iter().rev() {
-                    @let label = format!("run {}: {}, {}", run.id, look(run), self.when(run));
-                    a #{ "mark-" (run.id) } class={ "mark " (look(run)) }
+                    @let label = format!("run {}: {}, {}", run.id, self.look(run), self.when(run));
+                    a #{ "mark-" (run.id) } class={ "mark " (self.look(run)) }
                     href=(self.run_url(run.id)) title=(label) aria-label=(label) tabindex="-1" {
-                        (sign(look(run)))
+                        (sign(self.look(run)))
                     }
                 }
                 @if runs.is_empty() { span.dim { "No runs yet" } }

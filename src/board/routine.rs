@@ -1,25 +1,28 @@
-//! One routine and its runs.
+//! One routine, its items and its runs.
 
 use super::chart::charts;
-use super::page::{Page, badge, figure, frame, look};
+use super::page::{Page, badge, command, cost_figures, figure, frame};
 use crate::error::Result;
-use crate::report;
+use crate::pipeline::Run;
+use crate::pipeline::items::ItemStatus;
+use crate::report::{self, RoutineRow, Spending, naming};
 use crate::settings::routine_files;
 use crate::store::Filter;
+use crate::store::StoredItem;
+use crate::text;
 use crate::text::time;
-use maud::{Markup, html};
+use maud::Markup;
+use maud::html;
 
 const PER_PAGE: usize = 40;
+const MAX_ITEMS: usize = 20;
 
 pub fn render(page: &Page, project: &str, name: &str, before: Option<i64>) -> Result<Markup> {
     let project = page.db.project(page.home, project)?;
     let mut runs = page.db.runs(
         Filter {
-            item: None,
-            project: Some(&project.name),
-            routine: Some(name),
-            status: None,
             before,
+            ..Filter::routine(&project.name, name)
         },
         PER_PAGE + 1,
     )?;
@@ -29,54 +32,31 @@ pub fn render(page: &Page, project: &str, name: &str, before: Option<i64>) -> Re
         routine_files::require(&project.routines(), name)?;
     }
     let row = report::row_of(page.db, &project, page.settings, name)?;
+    let named = naming(&project.name, name);
     let content = html! {
-        nav #trail .trail aria-label="Breadcrumb" {
+        nav #trail.trail aria-label="Breadcrumb" {
             a href={ (page.base) "/" } { "Board" } " / " (project.name)
         }
         h1 #headline { (name) }
-        @if let Some(error) = &row.error { p #error .notice { (error) } }
-        @if let Some(summary) = &row.summary {
-            @if let Some(description) = &summary.description {
-                p #description .lead { (description) }
-            }
-            dl #facts .figures {
-                (figure("Kind", summary.kind.as_str()))
-                (figure("Schedule", &summary.schedule))
-                (figure("Time zone", time::zone_name(&summary.zone)))
-                (figure("Next", &row.next_in_words(page.now, &page.zone)))
-            }
+        @if let Some(error) = &row.error { p #error.notice { (error) } }
+        (facts(page, &row)?)
+        @if row.pause.is_active() {
+            p #resume.commands { (command(&format!("apx resume {named}"))) }
         }
         @if runs.is_empty() {
-            section #empty .panel.empty {
+            section #empty.panel.empty {
                 p { "No runs yet. Try it, with nothing delivered:" }
-                pre { "apx routine run " (crate::text::shell_quote(name)) " --dry-run" }
+                p.commands { (command(&format!("apx routine run {named} --dry-run"))) }
             }
         } @else {
-            section #charts .panel.wide { (charts(&runs, runs.len().max(14))) }
+            section #charts.panel.wide { (charts(&runs, runs.len().max(14))) }
+            (items(page, &row)?)
             section #runs {
                 h2 { "Runs" }
-                ul.panel.rows {
-                    @for run in &runs {
-                        li #{ "run-" (run.id) } {
-                            (badge(look(run)))
-                            div {
-                                a href=(page.run_url(run.id)) { "Run " (run.id) }
-                                span.dim {
-                                    " " (page.when(run)) " · " (run.trigger)
-                                    @if let Some(took) = run.duration() { " · " (time::span(took)) }
-                                    @if run.usage.calls > 0 {
-                                        " · tokens " (report::tokens(&run.usage)) " · cost "
-                                        (report::cost(&run.usage))
-                                    }
-                                }
-                                p { (report::headline(page.db, run)) }
-                            }
-                        }
-                    }
-                }
+                ul.panel.rows { @for one in &runs { (run(page, one)) } }
             }
         }
-        nav #pages .pager aria-label="Pages" {
+        nav #pages.pager aria-label="Pages" {
             @if before.is_some() { a #previous href="?" { "← Newest" } }
             @if let Some(last) = runs.last().filter(|_| has_older) {
                 a #next href={ "?before=" (last.id) } { "Older →" }
@@ -84,4 +64,78 @@ pub fn render(page: &Page, project: &str, name: &str, before: Option<i64>) -> Re
         }
     };
     Ok(frame(page.base, name, content))
+}
+
+fn facts(page: &Page, row: &RoutineRow) -> Result<Markup> {
+    let spent = Spending::gather(page.db, page.now, &page.zone)?.of(&row.project, &row.name);
+    let summary = row.summary.as_ref();
+    Ok(html! {
+        @if let Some(description) = summary.and_then(|summary| summary.description.as_ref()) {
+            p #description.lead { (description) }
+        }
+        dl #facts.figures {
+            @if let Some(summary) = summary {
+                (figure("Kind", summary.kind.as_str()))
+                (figure("Schedule", &summary.schedule))
+                (figure("Time zone", time::zone_name(&summary.zone)))
+                (figure("Next", &page.next_in_words(row)))
+            }
+            @if let Some(deadline) = page.deadline(row) { (figure("Must succeed by", &deadline)) }
+            @if let Some(spent) = spent { (cost_figures(spent)) }
+        }
+    })
+}
+
+fn items(page: &Page, row: &RoutineRow) -> Result<Markup> {
+    let Some(source) = page.db.item_source(&row.project, &row.name)? else {
+        return Ok(html! {});
+    };
+    let mut open = Vec::new();
+    for status in [ItemStatus::SetAside, ItemStatus::Held, ItemStatus::New] {
+        open.extend(page.db.open_items(source.id, status)?);
+    }
+    let list = format!("apx routine items {}", naming(&row.project, &row.name));
+    Ok(html! {
+        section #items {
+            h2 { "Items " span.dim { (open.len()) " not done, of " (source.positions) " seen" } }
+            @if !open.is_empty() {
+                ul.panel.rows { @for one in open.iter().take(MAX_ITEMS) { (item(page, one)) } }
+            }
+            p.commands { (command(&list)) }
+        }
+    })
+}
+
+fn item(page: &Page, item: &StoredItem) -> Markup {
+    html! {
+        li {
+            (badge(item.state.status.as_str()))
+            div {
+                (text::printable(&item.key))
+                @if let Some(id) = item.state.run {
+                    " · " a href=(page.run_url(id)) { "run " (id) }
+                }
+            }
+        }
+    }
+}
+
+fn run(page: &Page, run: &Run) -> Markup {
+    html! {
+        li #{ "run-" (run.id) } {
+            (badge(page.look(run)))
+            div {
+                a href=(page.run_url(run.id)) { "Run " (run.id) }
+                span.dim {
+                    " " (page.when(run)) " · " (run.trigger)
+                    @if let Some(took) = run.duration() { " · " (time::span(took)) }
+                    @if run.usage.calls > 0 {
+                        " · tokens " (report::tokens(&run.usage))
+                        " · cost " (report::cost(&run.usage))
+                    }
+                }
+                p { (report::headline(page.db, run)) }
+            }
+        }
+    }
 }

@@ -1,69 +1,56 @@
-//! One run, as a timeline of its steps and tool calls.
+//! One run: what it asks of a person, its draft and its change, and then its steps.
 
-use super::page::{Page, badge, figure, frame, look};
+use super::page::{Page, badge, command, commands, figure, frame};
+use super::{diff, step};
 use crate::error::Result;
-use crate::pipeline::{RunId, Status};
-use crate::report::{RunDetail, Step};
-use crate::store::{Stream, ToolCall};
-use crate::text::time::{self, MILLISECOND};
-use crate::{report, text};
-use jiff::Timestamp;
-use maud::{Markup, html};
+use crate::pipeline::RunId;
+use crate::pipeline::{Phase, Status, StepStatus};
+use crate::report::{self, RunDetail};
+use crate::routine::Stage;
+use crate::store::StoredOutput;
+use crate::text;
+use crate::text::time;
+use maud::Markup;
+use maud::html;
 
-/// Of each output. `apx run logs` has the rest.
-const MAX_SHOWN: u64 = 32 << 10;
-const MAX_CALLS: usize = 200;
+/// A draft that waits is shown whole up to here, which is more than a person can read.
+const MAX_DRAFT: u64 = 4 << 20;
+
+const CUT_OFF: &str = "It was cut off: its runner is gone. A daemon takes it up, or this command \
+                       says what you can do.";
 
 pub fn render(page: &Page, id: RunId) -> Result<Markup> {
     let detail = RunDetail::load(page.db, page.db.run(id)?)?;
     let run = &detail.run;
-    let advice = detail.advice.lines();
-    let is_waiting = run.status() == Status::Waiting;
+    let (state, advice) = match page.is_cut_off(run) {
+        true => (Some(CUT_OFF.into()), vec![format!("apx run show {id}")]),
+        false => (
+            run.error()
+                .or(run.reason().map(Into::into))
+                .or(detail.progress(page.now)),
+            detail.advice.lines(),
+        ),
+    };
     let content = html! {
-        nav #trail .trail aria-label="Breadcrumb" {
-            a href={ (page.base) "/" } { "Board" }
-            " / " (run.project) " / " a href=(page.routine_url(&run.project, &run.routine)) {
-                (run.routine)
-            }
+        nav #trail.trail aria-label="Breadcrumb" {
+            a href={ (page.base) "/" } { "Board" } " / " (run.project) " / "
+            a href=(page.routine_url(&run.project, run.subject())) { (run.routine) }
         }
-        h1 #headline { "Run " (id) " " (badge(look(run))) }
-        @if let Some(words) = run.error().or(run.reason().map(str::to_owned)).or(detail.progress(page.now)) { p #why .notice { (text::printable(&words)) } }
+        h1 #headline { "Run " (id) " " (badge(page.look(run))) }
+        @if let Some(words) = state { p #why.notice { (text::printable(&words)) } }
         @if let Some(warning) = detail.advice.warning() {
-            p #later .notice { "Take care: " (warning) "." }
+            p #later.notice { "Take care: " (warning) "." }
         }
-        @if !advice.is_empty() {
-            p #advice .commands { @for command in advice { code { (command) } } }
-        }
-        dl #facts .figures {
-            (figure("Started", &format!("{} ({})", page.when(run), run.trigger)))
-            (figure("Took", &run.duration().map_or("-".into(), time::span)))
-            (figure("Checks", match run.results.verified { Some(true) => "passed", Some(false) => "not passed", None if run.status().is_active() => "-", None => "none" }))
-            (figure("Tokens", &report::tokens(&run.usage)))
-            (figure("Cost", &report::cost(&run.usage)))
-        }
-        @if let Some(diff) = &detail.diff { (super::diff::section(id, diff)) }
+        @if !advice.is_empty() { div #advice { (commands(&advice)) } }
+        (facts(page, &detail))
+        (stages(page, &detail))
+        @if run.status() == Status::Waiting { (draft(page, &detail)) }
+        @if let Some(change) = &detail.diff { (diff::section(id, change)) }
+        (still_to_run(page, &detail))
         @if !detail.steps.is_empty() {
             section #steps {
                 h2 { "Steps" }
-                ol.panel.rows { @for one in &detail.steps { (step(page, &detail, one)) } }
-            }
-        }
-        @if let not_run @ [_, ..] = &detail.not_run()[..] {
-            section #held {
-                h2 {
-                    @if is_waiting {
-                        "An approval would run"
-                    } @else if run.status().is_active() {
-                        "Still to come"
-                    } @else {
-                        "Not run"
-                    }
-                }
-                ul.panel.rows {
-                    @for (id, command) in not_run {
-                        li { strong { (id) } div { code { (command) } } }
-                    }
-                }
+                ol.panel.rows { @for one in &detail.steps { (step::render(page, &detail, one)) } }
             }
         }
     };
@@ -74,108 +61,116 @@ pub fn render(page: &Page, id: RunId) -> Result<Markup> {
     ))
 }
 
-/// Where a stretch of time lies within the run.
-fn track(page: &Page, detail: &RunDetail, start: Timestamp, end: Option<Timestamp>) -> Markup {
-    let first = detail.steps.first().map_or(start, |step| step.started_at);
-    let last = detail
-        .steps
-        .iter()
-        .map(|step| step.finished_at.unwrap_or(page.now))
-        .fold(first + MILLISECOND, Timestamp::max);
-    let place = |at: Timestamp| {
-        (at.duration_since(first).as_millis() * 1000 / last.duration_since(first).as_millis())
-            .clamp(0, 1000)
+fn facts(page: &Page, detail: &RunDetail) -> Markup {
+    let run = &detail.run;
+    let checks = match run.results.verified {
+        Some(true) => "passed",
+        Some(false) => "not passed",
+        None if run.status().is_active() => "-",
+        None => "none",
     };
-    let x = place(start).min(994);
     html! {
-        svg.track viewBox="0 0 1000 6" preserveAspectRatio="none" aria-hidden="true" {
-            rect x=(x) width=((place(end.unwrap_or(page.now)) - x).max(6)) height="6" {}
+        dl #facts.figures {
+            @if let Some(item) = &run.item { (figure("Item", &text::excerpt(item, 80))) }
+            (figure("Started", &format!("{} ({})", page.when(run), run.trigger)))
+            (figure("Took", &run.duration().map_or("-".into(), time::span)))
+            (figure("Checks", checks))
+            (figure("Tokens", &report::tokens(&run.usage)))
+            (figure("Cost", &report::cost(&run.usage)))
         }
     }
 }
 
-fn step(page: &Page, detail: &RunDetail, step: &Step) -> Markup {
-    let calls: Vec<&ToolCall> = detail.calls_of(step).collect();
+fn stages(page: &Page, detail: &RunDetail) -> Markup {
+    let stages = detail
+        .routine
+        .as_ref()
+        .map_or(&[][..], |routine| &routine.stages);
     html! {
-        li #{ "step-" (step.seq) } {
-            (badge(step.status.as_str()))
-            div {
-                strong { (step.id) }
-                span.dim {
-                    " "
-                    (time::span(step.finished_at.unwrap_or(page.now).duration_since(step.started_at)))
-                    @if let Some(code) = step.exit_code.filter(|code| *code != 0) {
-                        " · exit " (code)
-                    }
-                    @if let Some(model) = &step.model { " · " (model) }
-                    @if let Some(who) = &step.decided {
-                        " · decided by " (who.by) " via " (who.via)
-                    }
-                }
-                (track(page, detail, step.started_at, step.finished_at))
-                @if let Some(command) = &step.command {
-                    p { code { (text::excerpt(command, 600)) } }
-                }
-                @for words in step.error.iter().chain(&step.notes) {
-                    p { (text::printable(words)) }
-                }
-                @for part in detail.parts_of(step) {
-                    p.dim {
-                        (part.detail.channel) ": " (part.status) ", " (crate::report::part_in_words(part))
-                    }
-                }
-                @if calls.len() > MAX_CALLS {
-                    p.dim {
-                        "The last " (MAX_CALLS) " of " (calls.len()) " tool calls; " code {
-                            "apx run show " (detail.run.id)
-                        }
-                        " has them all."
-                    }
-                }
-                @for call in &calls[calls.len().saturating_sub(MAX_CALLS)..] {
-                    details.call #{ "call-" (call.id) } {
-                        summary {
-                            (badge(call.status.as_str())) " " (call.name) " "
-                            span.dim {
-                                (text::excerpt(&call.arguments, 70)) @if let
-                                Some(end) = call.finished_at {
-                                    " · " (time::span(end.duration_since(call.started_at)))
-                                }
-                            }
-                        }
-                        pre { (text::printable(&call.arguments)) }
-                        pre { (text::printable(&call.result)) }
-                    }
-                }
-                (output(page, detail, step, Stream::Output, "Output"))
-                (output(page, detail, step, Stream::Log, "Log"))
-                @if !step.changed.is_empty() {
-                    details #{ "changed-" (step.seq) } {
-                        summary { "Changed files " span.dim { (step.changed.len()) } }
-                        pre { (text::printable(&step.changed.join("\n"))) }
-                    }
+        @if !stages.is_empty() {
+            ol #stages aria-label="Stages" {
+                @for stage in stages {
+                    li { strong { (stage.id) } " " (badge(stage_look(page, detail, stage))) }
                 }
             }
         }
     }
 }
 
-fn output(page: &Page, detail: &RunDetail, step: &Step, stream: Stream, title: &str) -> Markup {
-    let stored = detail.stream(page.db, step, stream);
-    let Some(stored) = stored.filter(|stored| stored.blob.len > 0) else {
-        return html! {};
+/// That of its last step, which is its last check once it has passed them all.
+fn stage_look(page: &Page, detail: &RunDetail, stage: &Stage) -> &'static str {
+    let last = detail.steps.iter().rfind(|step| {
+        step.id.split('.').next() == Some(&stage.id)
+            || stage.verify.iter().any(|check| check.id == step.id)
+    });
+    let has_failed =
+        |step: &&report::Step| step.phase == Phase::Handler && step.status != StepStatus::Ok;
+    let agent = detail
+        .steps
+        .iter()
+        .rfind(|step| step.id == stage.id)
+        .filter(has_failed);
+    agent
+        .or(last)
+        .map_or("not_run", |step| step::look(page, detail, step))
+}
+
+fn draft(page: &Page, detail: &RunDetail) -> Markup {
+    let whole = |stored: &StoredOutput| {
+        html! {
+            pre.whole { (step::text_of(stored, MAX_DRAFT)) }
+            @if stored.blob.len > MAX_DRAFT {
+                p.commands {
+                    "Its middle is left out. All of it is in "
+                    (command(&format!("apx run logs {}", detail.run.id)))
+                }
+            }
+        }
     };
-    let shown = stored
-        .text(MAX_SHOWN)
-        .unwrap_or_else(|error| error.to_string());
-    let blob = &stored.blob;
-    let run = detail.run.id;
+    let expiry = detail.expires_at().map(|at| {
+        let verb = if at > page.now { "expires" } else { "expired" };
+        format!(
+            "{verb} {} ({})",
+            page.time(at),
+            time::relative(at, page.now)
+        )
+    });
     html! {
-        details #{ (stream) "-" (step.seq) } {
-            summary { (title) " " span.dim { (text::size(blob.len)) } }
-            pre { (text::printable(&shown)) }
-            @if blob.len > MAX_SHOWN {
-                p.dim { "This is the start; " code { "apx run logs " (run) } " has it all." }
+        section #draft {
+            h2 { "The draft " span.dim { (expiry.unwrap_or_default()) } }
+            @if let Some(shown) = &detail.shown {
+                (whole(shown))
+                p.dim { "That is what approval.show made of it. The post commands get this:" }
+            }
+            @if let Some(draft) = &detail.draft { (whole(draft)) }
+        }
+    }
+}
+
+fn still_to_run(page: &Page, detail: &RunDetail) -> Markup {
+    let posts = detail.still_to_run();
+    let heading = match page.look(&detail.run) {
+        "waiting" => "An approval would run",
+        "running" | "queued" => "Still to come",
+        _ => "Not run",
+    };
+    html! {
+        @if !posts.is_empty() {
+            section #held {
+                h2 { (heading) }
+                ul.panel.rows {
+                    @for post in posts {
+                        li {
+                            strong { (post.id) }
+                            div {
+                                (command(&text::printable(post.run.trim_end())))
+                                @for condition in report::conditions(post) {
+                                    p.dim.exact { (text::printable(&condition)) }
+                                }
+                            }
+                        }
+                    }
+                }
             }
         }
     }

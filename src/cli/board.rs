@@ -13,6 +13,9 @@ pub struct Args {
     /// On 127.0.0.1 [default: any free one]
     #[arg(long)]
     port: Option<u16>,
+    /// Also show the last day's Claude Code and Codex sessions, from their own logs
+    #[arg(long)]
+    sessions: bool,
 }
 
 pub async fn run(context: &Context, args: Args) -> Result<Code> {
@@ -22,13 +25,16 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
         ));
     }
     context.settings()?;
-    let (board, listener) = Board::bind(
+    let (mut board, listener) = Board::bind(
         context.home.clone(),
         context.project()?,
         context.store()?.clone(),
         args.port.unwrap_or(0),
     )
     .await?;
+    if args.sessions {
+        board.show_sessions();
+    }
     let url = board.url();
     say!(
         "{}",

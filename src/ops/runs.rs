@@ -46,6 +46,7 @@ pub async fn start(
 }
 
 pub async fn retry(runner: &Runner, id: RunId, definition: Definition) -> Result<Run> {
+    close_if_expired(runner, id).await?;
     let db = runner.store.read();
     let mut today = None;
     if definition == Definition::Current {
@@ -82,6 +83,21 @@ pub async fn retry(runner: &Runner, id: RunId, definition: Definition) -> Result
             commit::apply(db, id, steer::retry(&record, &unfinished, request)?)
         })
         .await
+}
+
+/// Does what a daemon would have done, so that the run can be retried.
+async fn close_if_expired(runner: &Runner, id: RunId) -> Result<()> {
+    let lease = runner.leases.issue();
+    let take = move |db: &Db| {
+        let run = db.run(id)?;
+        run.has_expired_draft(clock::now())
+            .then(|| intake::take(db, run, lease))
+            .transpose()
+    };
+    if let Some(run) = runner.store.write(take).await? {
+        runner.drive(run).await?;
+    }
+    Ok(())
 }
 
 pub async fn resolve(

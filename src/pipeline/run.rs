@@ -299,6 +299,11 @@ impl Run {
         self.started_at.is_some()
     }
 
+    /// With no daemon, nothing ends such a run.
+    pub fn has_expired_draft(&self, now: Timestamp) -> bool {
+        matches!(self.state, RunState::AwaitingApproval { expires, .. } if expires <= now)
+    }
+
     pub fn awaits_window(&self) -> bool {
         matches!(self.state, RunState::AwaitingWindow { .. })
     }

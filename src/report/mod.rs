@@ -15,11 +15,11 @@ use crate::pipeline::Usage;
 pub use diff::RunDiff;
 use jiff::Timestamp;
 pub use metrics::prometheus;
-pub use needs::{Need, NeedKind};
+pub use needs::{Need, NeedKind, naming};
 pub use routine::{Activity, RoutineRow, row_of, rows, state_of};
-pub use run::{RunDetail, advice, brief, headline, label, part_in_words};
+pub use run::{RunDetail, advice, brief, conditions, headline, label, part_in_words};
 use serde_json::{Value, json};
-pub use spending::first_of_days;
+pub use spending::{Spending, Spent, first_of_days};
 pub use status::Overview;
 pub use step::Step;
 

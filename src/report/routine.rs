@@ -216,13 +216,27 @@ impl RoutineRow {
         self.activity == Activity::Active && (self.next.is_some() || has_triggers)
     }
 
+    /// The schedule's zone, if its clocks differ from those of `zone`.
+    pub fn other_zone(&self, at: Timestamp, zone: &TimeZone) -> Option<&TimeZone> {
+        let own = &self.summary.as_ref()?.zone;
+        (own.to_offset(at) != zone.to_offset(at)).then_some(own)
+    }
+
+    /// Beside a schedule in another zone, a bare time would seem to contradict it.
+    fn time_in_words(&self, at: Timestamp, now: Timestamp, zone: &TimeZone) -> String {
+        match self.other_zone(at, zone) {
+            Some(_) => time::short_with_zone(at, now, zone),
+            None => time::short(at, now, zone),
+        }
+    }
+
     /// Its next run in words, or why there is none.
     pub fn next_in_words(&self, now: Timestamp, zone: &TimeZone) -> String {
         match (self.activity, self.next) {
             (Activity::Active, Some(at)) if at <= now => "due now".into(),
             (Activity::Active, Some(at)) => format!(
                 "{} ({})",
-                time::short(at, now, zone),
+                self.time_in_words(at, now, zone),
                 time::relative(at, now)
             ),
             (Activity::Active, None)

@@ -2,10 +2,13 @@
 
 use super::{Step, json_time, usage_json};
 use crate::error::Result;
+use crate::pipeline::NextCommand;
 use crate::pipeline::{Advice, Part, Phase, Run, Status, StepStatus};
+use crate::routine::Command;
 use crate::routine::{Routine, When};
 use crate::runner::setup::veiled_definition;
 use crate::store::{Db, StoredOutput, Stream, ToolCall};
+use crate::sys::clock;
 use crate::text::{self, time};
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -67,14 +70,18 @@ pub fn headline(db: &Db, run: &Run) -> String {
 
 pub fn advice(db: &Db, run: &Run) -> Result<Advice> {
     let has_choices = !run.is_notice() && !Advice::new(run, None).choices.is_empty();
-    Ok(Advice::new(
+    let mut advice = Advice::new(
         run,
         if has_choices {
             db.later_success(run)?
         } else {
             None
         },
-    ))
+    );
+    if run.has_expired_draft(clock::now()) {
+        advice.choices = &[NextCommand::Retry];
+    }
+    Ok(advice)
 }
 
 impl RunDetail {
@@ -125,8 +132,8 @@ impl RunDetail {
             .expires_at
     }
 
-    /// The post commands that have not been started, by id.
-    pub fn not_run(&self) -> Vec<(&str, &str)> {
+    /// The post commands that have not been started.
+    pub fn not_run(&self) -> Vec<&Command> {
         let posts = self
             .routine
             .iter()
@@ -134,7 +141,15 @@ impl RunDetail {
             .flat_map(|routine| &routine.post_commands);
         posts
             .filter(|post| self.steps.iter().all(|step| step.id != post.id))
-            .map(|post| (&*post.id, &*post.run))
+            .collect()
+    }
+
+    /// For a run that can still end well, only those that it would then run.
+    pub fn still_to_run(&self) -> Vec<&Command> {
+        let has_ended = self.run.ending().is_some();
+        self.not_run()
+            .into_iter()
+            .filter(|post| has_ended || runs_if_all_goes_well(post))
             .collect()
     }
 
@@ -199,7 +214,10 @@ impl RunDetail {
         let draft = self.draft.as_ref();
         let fits = draft.filter(|draft| draft.blob.len <= MAX_IN_JSON);
         let in_file = draft.filter(|draft| draft.blob.inline.is_none());
-        let not_run = |(id, command)| json!({ "id": id, "command": command });
+        let not_run = |post: &Command| {
+            let conditions = conditions(post);
+            json!({ "id": post.id, "command": post.run, "conditions": conditions })
+        };
         let mut value = brief(&self.run);
         value["output"] = fits.and_then(|draft| draft.text(MAX_IN_JSON).ok()).into();
         value["output_bytes"] = draft.map(|draft| draft.blob.len).into();
@@ -249,10 +267,30 @@ impl RunDetail {
     }
 }
 
+fn runs_if_all_goes_well(post: &Command) -> bool {
+    !matches!(post.when, Some(When::Error | When::Skipped))
+}
+
+/// All beside its line that decides when a post command runs.
+pub fn conditions(post: &Command) -> Vec<String> {
+    let conditions = [
+        post.when.map(|when| format!("when: {when}")),
+        post.delay
+            .is_positive()
+            .then(|| format!("delay: {}", time::span(post.delay))),
+        post.between.map(|window| format!("between: {window}")),
+        (post.retries > 0).then(|| format!("retries: {}", post.retries)),
+        post.confirm
+            .as_ref()
+            .map(|line| format!("confirm: {}", line.trim_end())),
+    ];
+    conditions.into_iter().flatten().collect()
+}
+
 /// The ids of the steps that a run has if all goes well.
 fn planned_steps(routine: &Routine) -> Vec<&str> {
     let posts = routine.post_commands.iter();
-    let posts = posts.filter(|post| !matches!(post.when, Some(When::Error | When::Skipped)));
+    let posts = posts.filter(|post| runs_if_all_goes_well(post));
     let commands = routine
         .pre_commands
         .iter()

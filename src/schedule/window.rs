@@ -51,6 +51,17 @@ impl Window {
     }
 }
 
+impl std::fmt::Display for Window {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(
+            f,
+            "{}-{}",
+            self.opens.strftime("%H:%M"),
+            self.closes.strftime("%H:%M")
+        )
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

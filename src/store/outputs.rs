@@ -7,6 +7,7 @@ use crate::sys::files;
 use crate::text::blob::Blob;
 use crate::text::words;
 use std::io::Read;
+use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
 words!(Stream { Output = "out", Log = "err" });
@@ -45,6 +46,28 @@ impl StoredOutput {
             .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned()))
     }
 
+    /// As text. Past `limit` bytes the middle is left out, with a mark, and no character is cut.
+    pub fn both_ends(&self, limit: u64) -> Result<String> {
+        if self.blob.len <= limit {
+            return self.text(limit);
+        }
+        let skipped = self.blob.len - limit / 2;
+        let mut tail = vec![0; (limit / 2) as usize];
+        match &self.blob.inline {
+            Some(bytes) => tail = bytes.get(skipped as usize..).unwrap_or_default().into(),
+            None => std::fs::File::open(&self.path)
+                .and_then(|file| file.read_exact_at(&mut tail, skipped))
+                .at("read", &self.path)?,
+        }
+        let head = self.text(limit / 2)?;
+        Ok(format!(
+            "{}\n[… {} left out …]\n{}",
+            head.trim_end_matches(char::REPLACEMENT_CHARACTER),
+            crate::text::size(self.blob.len - limit),
+            String::from_utf8_lossy(&tail).trim_start_matches(char::REPLACEMENT_CHARACTER)
+        ))
+    }
+
     /// Whether the bytes are still those that the record names.
     pub fn is_intact(&self) -> Result<bool> {
         if self.is_gone() {
@@ -68,6 +91,17 @@ impl Db {
             blob: blob.clone(),
             path: self.blob_path(run, seq, stream),
         }
+    }
+
+    /// What a step that has no outcome has printed. It has no digest yet.
+    pub fn so_far(&self, run: RunId, seq: Seq, stream: Stream) -> Option<StoredOutput> {
+        let path = self.blob_path(run, seq, stream);
+        let blob = Blob {
+            len: path.metadata().ok()?.len(),
+            sha256: String::new(),
+            inline: None,
+        };
+        Some(StoredOutput { blob, path })
     }
 
     pub fn stored_output(&self, run: RunId, output: &Output) -> StoredOutput {

@@ -54,6 +54,14 @@ pub fn short(at: Timestamp, now: Timestamp, zone: &TimeZone) -> String {
     then.strftime(format).to_string()
 }
 
+pub fn short_with_zone(at: Timestamp, now: Timestamp, zone: &TimeZone) -> String {
+    format!(
+        "{} {}",
+        short(at, now, zone),
+        zoned(at, zone).strftime("%Z")
+    )
+}
+
 pub fn day(at: Timestamp, zone: &TimeZone) -> String {
     zoned(at, zone).date().to_string()
 }

@@ -1,43 +1,7 @@
 use crate::support::*;
-use serde_json::{Value, json};
-use std::io::{BufRead, BufReader};
-use std::process::Stdio;
+use serde_json::json;
 
 const HOSTILE: &str = "<script>document.title='pwned'</script><img src=x>";
-
-struct Board {
-    address: String,
-    base: String,
-    _process: Process,
-}
-
-impl Board {
-    fn of(world: &World) -> Self {
-        let mut process = Process(
-            world
-                .program(APX)
-                .args(["board", "--no-open"])
-                .stdout(Stdio::piped())
-                .spawn()
-                .unwrap(),
-        );
-        let url = BufReader::new(process.0.stdout.take().unwrap())
-            .lines()
-            .next()
-            .unwrap()
-            .unwrap();
-        let (address, token) = url.trim_start_matches("http://").split_once('/').unwrap();
-        Self {
-            address: address.into(),
-            base: format!("/{token}"),
-            _process: process,
-        }
-    }
-
-    fn get(&self, path: &str) -> (u16, String, String) {
-        request(&self.address, &format!("GET {}{path}", self.base), &[], b"")
-    }
-}
 
 fn busy_world() -> World {
     let world = World::with(&format!(
@@ -130,120 +94,6 @@ fn it_helps_when_empty_and_pages_long_lists() {
     );
 }
 
-/// Chromium, through chromedriver's WebDriver protocol.
-struct Browser {
-    address: String,
-    session: String,
-    _driver: Process,
-}
-
-impl Browser {
-    fn open(world: &World) -> Self {
-        let port = free_port();
-        let driver = Process(
-            world
-                .program("chromedriver")
-                .arg(format!("--port={port}"))
-                .stdout(Stdio::null())
-                .spawn()
-                .unwrap(),
-        );
-        let mut browser = Self {
-            address: format!("127.0.0.1:{port}"),
-            session: String::new(),
-            _driver: driver,
-        };
-        eventually("chromedriver", || {
-            std::net::TcpStream::connect(&browser.address).is_ok()
-        });
-        let mut flags = vec![
-            "--headless",
-            "--disable-gpu",
-            "--disable-quic",
-            "--no-first-run",
-            "--disable-background-networking",
-            "--disable-component-update",
-            "--disable-sync",
-        ];
-        flags.extend([
-            "--disable-dev-shm-usage",
-            "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-        ]);
-        flags.extend(
-            rustix::process::geteuid()
-                .is_root()
-                .then_some("--no-sandbox"),
-        );
-        let session = browser.post(
-            "",
-            json!({
-                "capabilities": { "alwaysMatch": { "goog:chromeOptions": { "args": flags } } },
-            }),
-        );
-        browser.session = format!("/{}", session["sessionId"].as_str().unwrap());
-        browser
-    }
-
-    fn post(&self, path: &str, body: Value) -> Value {
-        let (status, _, answer) = request(
-            &self.address,
-            &format!("POST /session{}{path}", self.session),
-            &[],
-            body.to_string().as_bytes(),
-        );
-        assert_eq!(status, 200, "{answer}");
-        serde_json::from_str::<Value>(&answer).unwrap()["value"].take()
-    }
-
-    fn visit(&self, board: &Board, path: &str, width: u32, scheme: &str) {
-        let devtools = |command: &str, params: Value| {
-            self.post(
-                "/goog/cdp/execute",
-                json!({ "cmd": command, "params": params }),
-            )
-        };
-        devtools(
-            "Emulation.setDeviceMetricsOverride",
-            json!({ "width": width, "height": 700, "deviceScaleFactor": 1, "mobile": false }),
-        );
-        devtools(
-            "Emulation.setEmulatedMedia",
-            json!({ "features": [{ "name": "prefers-color-scheme", "value": scheme }] }),
-        );
-        self.post(
-            "/url",
-            json!({ "url": format!("http://{}{}{path}", board.address, board.base) }),
-        );
-    }
-
-    fn run(&self, script: &str) -> Value {
-        self.post("/execute/sync", json!({
-            "script": format!("const $ = s => document.querySelector(s), all = s => [...document.querySelectorAll(s)]; {script}"),
-            "args": [],
-        }))
-    }
-
-    fn press(&self, key: &str) {
-        let actions =
-            json!([{ "type": "keyDown", "value": key }, { "type": "keyUp", "value": key }]);
-        self.post(
-            "/actions",
-            json!({ "actions": [{ "type": "key", "id": "keys", "actions": actions }] }),
-        );
-    }
-}
-
-impl Drop for Browser {
-    fn drop(&mut self) {
-        request(
-            &self.address,
-            &format!("DELETE /session{}", self.session),
-            &[],
-            b"",
-        );
-    }
-}
-
 #[test]
 #[ignore = "needs Debian's chromium and chromium-driver"]
 fn in_chromium_every_page_fits_and_updates_without_losing_its_place() {
@@ -294,7 +144,7 @@ fn in_chromium_every_page_fits_and_updates_without_losing_its_place() {
         .run("return $('details').getBoundingClientRect().height")
         .as_f64()
         .unwrap();
-    assert!((0..8).any(|_| {
+    assert!((0..12).any(|_| {
         (
             browser.press("\u{e004}"),
             browser.run("return document.activeElement.tagName"),

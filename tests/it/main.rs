@@ -7,6 +7,7 @@ mod approval;
 mod as_written;
 mod backup;
 mod board;
+mod board_truth;
 mod bounds;
 mod budget;
 mod channel_servers;

@@ -105,7 +105,7 @@ pub async fn run(context: &Context, id: RunId) -> Result<Code> {
             say!("  `apx run diff {id}` prints it");
         }
     }
-    if let not_run @ [_, ..] = &detail.not_run()[..] {
+    if let not_run @ [_, ..] = &detail.still_to_run()[..] {
         say!(
             "\n{}",
             Tint::Bold.on(if run.status() == Status::Waiting {
@@ -114,12 +114,15 @@ pub async fn run(context: &Context, id: RunId) -> Result<Code> {
                 "not run"
             })
         );
-        not_run.iter().for_each(|(id, command)| {
-            say!(
-                "  {id}: {}",
-                text::printable(command.trim_end()).replace('\n', "\n    ")
-            )
-        });
+        for post in not_run {
+            let lines = [post.run.trim_end().into()].into_iter().chain(
+                report::conditions(post)
+                    .into_iter()
+                    .map(|condition| format!("({condition})")),
+            );
+            let lines = text::printable(&lines.collect::<Vec<String>>().join("\n"));
+            say!("  {}: {}", post.id, lines.replace('\n', "\n    "));
+        }
     }
     if detail
         .steps

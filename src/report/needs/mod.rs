@@ -108,7 +108,7 @@ impl Survey<'_> {
 }
 
 /// The words that name a routine in a command, wherever that is typed.
-fn naming(project: &str, routine: &str) -> String {
+pub fn naming(project: &str, routine: &str) -> String {
     format!(
         "{} --project {}",
         shell_quote(routine),

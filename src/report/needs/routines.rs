@@ -242,10 +242,14 @@ impl Survey<'_> {
                 let failed = row.last.as_deref().filter(|run| run.status().is_failure());
                 let cause = failed.and_then(Run::error).unwrap_or_default();
                 let message = format!("paused after {failures} in a row. {cause}");
-                Need {
-                    run: failed.map(|run| run.id),
-                    ..need(row, NeedKind::Paused, message.trim_end(), "enable")
-                }
+                let mut need = need(row, NeedKind::Paused, message.trim_end(), "enable");
+                need.run = failed.map(|run| run.id);
+                // Enabling alone leaves that run failed.
+                let and_retry = need
+                    .run
+                    .map(|id| format!("{} && apx run retry {id} --current", need.commands[0]));
+                need.commands.extend(and_retry);
+                need
             }
             Concern::Failed(run) => {
                 let cause = run.error().unwrap_or_default();

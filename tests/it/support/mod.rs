@@ -1,5 +1,7 @@
+mod browser;
 mod server;
 
+pub use browser::*;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 pub use server::*;

@@ -1,0 +1,67 @@
+//! One routine, among all on the first page.
+
+use super::chart::charts;
+use super::filter::status_of;
+use super::page::{Page, badge};
+use crate::error::Result;
+use crate::report::{self, RoutineRow, Spent};
+use crate::store::Filter;
+use crate::text;
+use crate::text::time;
+use maud::Markup;
+use maud::html;
+
+const RECENT: usize = 14;
+
+pub fn render(page: &Page, row: &RoutineRow, spent: Option<Spent>) -> Result<Markup> {
+    let runs = page
+        .db
+        .runs(Filter::routine(&row.project, &row.name), RECENT)?;
+    let id = text::sha256(format!("{}/{}", row.project, row.name));
+    let description = row
+        .summary
+        .as_ref()
+        .and_then(|summary| summary.description.as_ref());
+    let status = badge(status_of(page, row));
+    Ok(html! {
+        article.panel.card #{ "routine-" (id[..12]) } {
+            header {
+                h3 { a href=(page.routine_url(&row.project, &row.name)) { (row.name) } }
+                @match &row.last {
+                    Some(run) => a.last href=(page.run_url(run.id)) title="Its last run" {
+                        (status)
+                    },
+                    None => (status),
+                }
+            }
+            p.dim.about {
+                (row.project)
+                @if let Some(summary) = &row.summary {
+                    " · " (summary.kind) " · " (summary.schedule)
+                }
+                @if let Some(zone) = row.other_zone(page.now, &page.zone) {
+                    " in " (time::zone_name(zone))
+                }
+            }
+            @if let Some(words) = row.error.as_ref().or(description) {
+                p { (text::excerpt(words, 160)) }
+            }
+            div.recent {
+                (page.strip(&runs))
+                (charts(&runs, RECENT))
+                div.next {
+                    @if let Some(spent) = spent {
+                        p {
+                            span.dim { "Cost today: " } (report::cost(&spent.today))
+                            span.dim { " · 7 days: " } (report::cost(&spent.week))
+                        }
+                    }
+                    @if let Some(deadline) = page.deadline(row) {
+                        p { span.dim { "Must succeed by: " } (deadline) }
+                    }
+                    p { span.dim { "Next: " } (page.next_in_words(row)) }
+                }
+            }
+        }
+    })
+}

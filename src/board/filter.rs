@@ -1,0 +1,104 @@
+//! A page's query, and the search over routines that it may ask for.
+
+use super::page::Page;
+use crate::report::{Activity, RoutineRow};
+use maud::Markup;
+use maud::html;
+use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use std::collections::BTreeSet;
+use std::collections::HashMap;
+
+const FILTERS: [&str; 3] = ["q", "project", "status"];
+
+pub struct Query(HashMap<String, String>);
+
+/// What a routine's badge says.
+pub fn status_of(page: &Page, row: &RoutineRow) -> &'static str {
+    match (row.activity, &row.last) {
+        (Activity::Active, Some(run)) => page.look(run),
+        (Activity::Active, None) => "not_run",
+        (activity, _) => activity.as_str(),
+    }
+}
+
+impl Query {
+    pub fn parse(query: &str) -> Self {
+        let decode = |text: &str| {
+            percent_decode_str(&text.replace('+', " "))
+                .decode_utf8_lossy()
+                .into_owned()
+        };
+        let pairs = query.split('&').filter_map(|pair| pair.split_once('='));
+        Self(
+            pairs
+                .map(|(name, value)| (decode(name), decode(value)))
+                .collect(),
+        )
+    }
+
+    fn text(&self, name: &str) -> &str {
+        self.0.get(name).map_or("", |value| value.trim())
+    }
+
+    pub fn number(&self, name: &str) -> Option<i64> {
+        self.text(name).parse().ok()
+    }
+
+    pub fn is_a_search(&self) -> bool {
+        FILTERS.iter().any(|name| !self.text(name).is_empty())
+    }
+
+    pub fn matches(&self, page: &Page, row: &RoutineRow) -> bool {
+        let about = row
+            .summary
+            .as_ref()
+            .and_then(|summary| summary.description.as_deref());
+        let all =
+            format!("{}/{} {}", row.project, row.name, about.unwrap_or_default()).to_lowercase();
+        self.text("q")
+            .to_lowercase()
+            .split_whitespace()
+            .all(|word| all.contains(word))
+            && ["", &row.project].contains(&self.text("project"))
+            && ["", status_of(page, row)].contains(&self.text("status"))
+    }
+
+    /// The same search, on another page.
+    pub fn on_page(&self, number: usize) -> String {
+        let kept = FILTERS.iter().filter(|name| !self.text(name).is_empty());
+        let pair = |name: &&str| {
+            format!(
+                "&{name}={}",
+                utf8_percent_encode(self.text(name), NON_ALPHANUMERIC)
+            )
+        };
+        format!("?page={number}{}", kept.map(pair).collect::<String>())
+    }
+
+    pub fn form(&self, page: &Page, rows: &[RoutineRow]) -> Markup {
+        let projects = rows.iter().map(|row| &*row.project).collect();
+        let statuses = rows.iter().map(|row| status_of(page, row)).collect();
+        html! {
+            form #search role="search" {
+                input type="search" name="q" value=(self.text("q"))
+                    placeholder="Find a routine ( / )" aria-label="Find a routine";
+                (self.choice("project", projects))
+                (self.choice("status", statuses))
+                button { "Find" }
+            }
+        }
+    }
+
+    fn choice<'a>(&'a self, name: &str, mut values: BTreeSet<&'a str>) -> Markup {
+        let chosen = self.text(name);
+        values.extend(Some(chosen).filter(|chosen| !chosen.is_empty()));
+        html! {
+            select name=(name) aria-label=(name) {
+                option value="" { "Any " (name) }
+                @for value in values {
+                    option #{ (name) "-" (value) } selected[value == chosen] { (value) }
+                }
+            }
+        }
+    }
+}
