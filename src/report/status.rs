@@ -113,11 +113,19 @@ impl Overview {
     }
 
     pub fn today_in_words(&self) -> String {
-        let parts: Vec<String> = self
-            .today
-            .iter()
-            .map(|(status, count)| format!("{count} {status}"))
-            .collect();
+        let midnight = time::start_of_day(self.now, &self.zone);
+        let began_today = |detail: &&RunDetail| detail.run.created_at >= midnight;
+        let alive = self.running.iter().filter(began_today).count() as i64;
+        let mut parts = Vec::new();
+        for &(status, count) in &self.today {
+            // The record says `running` also of a run whose runner is gone.
+            let cut_off = match status {
+                Status::Running => count - alive,
+                _ => 0,
+            };
+            parts.extend((count > cut_off).then(|| format!("{} {status}", count - cut_off)));
+            parts.extend((cut_off > 0).then(|| format!("{cut_off} cut off")));
+        }
         if parts.is_empty() {
             "no runs".into()
         } else {

@@ -72,6 +72,7 @@ fn a_running_step_shows_its_output_and_a_killed_one_is_cut_off() {
         page.contains("Run 1 ? cut off") && !page.contains("running"),
         "{page}"
     );
+    contains(words(&board, ""), "Runs today1 cut off");
     contains(
         words(&board, ""),
         "Next: will not run: no daemon is running",
