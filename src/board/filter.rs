@@ -1,6 +1,7 @@
 //! A page's query, and the search over routines that it may ask for.
 
 use super::page::Page;
+use crate::pipeline::Status;
 use crate::report::{Activity, RoutineRow};
 use maud::Markup;
 use maud::html;
@@ -16,6 +17,16 @@ pub struct Query(HashMap<String, String>);
 pub fn status_of(page: &Page, row: &RoutineRow) -> &'static str {
     match (row.activity, &row.last) {
         (Activity::Active, Some(run)) => page.look(run),
+        // A pause does not hide that the last run needs a person.
+        (Activity::Paused, Some(run))
+            if !row.state.paused
+                && matches!(
+                    run.status(),
+                    Status::Error | Status::Unknown | Status::Waiting
+                ) =>
+        {
+            page.look(run)
+        }
         (Activity::Active, None) => "not_run",
         (activity, _) => activity.as_str(),
     }

@@ -31,6 +31,7 @@ pub fn render(page: &Page, id: RunId) -> Result<Markup> {
             detail.advice.lines(),
         ),
     };
+    let needs_a_daemon = page.daemon.is_none() && run.status() == Status::Queued;
     let content = html! {
         nav #trail.trail aria-label="Breadcrumb" {
             a href={ (page.base) "/" } { "Board" } " / " (run.project) " / "
@@ -38,6 +39,12 @@ pub fn render(page: &Page, id: RunId) -> Result<Markup> {
         }
         h1 #headline { "Run " (id) " " (badge(page.look(run))) }
         @if let Some(words) = state { p #why.notice { (text::printable(&words)) } }
+        @if needs_a_daemon {
+            p #stalled.notice {
+                "No daemon is running, so it goes on only if a terminal still waits for it. "
+                (command("apx daemon start"))
+            }
+        }
         @if let Some(warning) = detail.advice.warning() {
             p #later.notice { "Take care: " (warning) "." }
         }

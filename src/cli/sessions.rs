@@ -56,6 +56,9 @@ pub fn run(context: &Context, args: Args) -> Result<Code> {
         ),
         leads => print(leads, now),
     }
+    if survey.sessions.iter().any(|lead| lead.started_at < since) {
+        hint!("sub-agents that ended before --since are left out");
+    }
     Ok(0)
 }
 

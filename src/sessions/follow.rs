@@ -128,6 +128,7 @@ impl Followed {
         self.passed_over.unreadable_files = self.read_file(&found.path).is_err().into();
         let PassedOver {
             damaged,
+            too_long,
             unreadable_files,
             ..
         } = self.passed_over;
@@ -135,7 +136,7 @@ impl Followed {
             Parser::Claude(parser) => &mut parser.log,
             Parser::Codex(parser) => &mut parser.log,
         };
-        log.has_gaps = damaged + unreadable_files > 0;
+        log.has_gaps = damaged + too_long + unreadable_files > 0;
         self
     }
 

@@ -80,6 +80,20 @@ fn a_running_step_shows_its_output_and_a_killed_one_is_cut_off() {
 }
 
 #[test]
+fn a_pause_hides_no_failure_and_a_delay_promises_nothing_without_a_daemon() {
+    let world = World::with("pre_commands: exit 1");
+    world.run("error");
+    world.routine("slow", "post_commands: [{ run: 'true', delay: 20m }]");
+    let _terminal = world.spawn("routine run slow");
+    let board = Board::of(&world);
+    eventually("the warning", || {
+        words(&board, "runs/2").contains("No daemon is running")
+    });
+    world.apx("pause --for 1h").code(0);
+    contains(words(&board, ""), "job✕ error");
+}
+
+#[test]
 fn a_long_log_shows_both_its_ends() {
     let world = World::with("pre_commands: seq 100000 >&2; exit 1");
     world.run("error");

@@ -408,6 +408,25 @@ fn what_cannot_be_read_stops_nothing_and_is_counted() {
 }
 
 #[test]
+fn half_an_emoji_changes_no_count_and_a_line_too_long_makes_it_a_lower_bound() {
+    let world = World::new();
+    let log = claude(&world, "s", 1, &[prompt(), done("m1")]);
+    let text = world.read(&log);
+    world.file(&log, text.replace(&format!("{CANARY}\""), "\\ud83d\""));
+    assert_eq!(seen(&world), "s finished 110 1 {}");
+    world.file(&log, text + &" ".repeat(9 << 20) + "\n");
+    assert_eq!(seen(&world), "s finished ≥110 1 {}");
+}
+
+#[test]
+fn a_session_older_than_the_window_says_what_is_left_out() {
+    let world = World::new();
+    let log = claude(&world, "s", 3000, &[prompt()]);
+    world.file(&log, world.read(&log) + &stamped(&[done("m1")], 1));
+    world.apx("sessions").says("before --since are left out");
+}
+
+#[test]
 fn the_logs_are_found_as_the_clients_find_them_and_old_ones_are_not_opened() {
     let mut world = World::new();
     claude(&world, "new", 1, &[prompt()]);

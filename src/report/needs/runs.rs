@@ -100,10 +100,10 @@ impl Survey<'_> {
             .runs(Filter::default().with_status(Status::Waiting), MAX_WAITING)?
         {
             let until = run.wake_at().unwrap_or_default();
-            let verb = if until > self.now {
-                "expires"
+            let words = if until > self.now {
+                "a draft waits for approval (expires"
             } else {
-                "expired"
+                "a draft was not answered in time (expired"
             };
             let expiry = time::relative(until, self.now);
             let notice = run
@@ -112,7 +112,7 @@ impl Survey<'_> {
             self.add_advised(
                 NeedKind::Waiting,
                 &run,
-                format!("a draft waits for approval ({verb} {expiry}){notice}"),
+                format!("{words} {expiry}){notice}"),
             )?;
         }
         if let more @ 1.. = self.db.count_with_status(Status::Waiting)? - MAX_WAITING as i64 {

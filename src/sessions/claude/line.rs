@@ -86,16 +86,19 @@ impl Usage {
 }
 
 impl TextKind {
-    fn of(text: &str) -> Self {
+    fn of(text: &[u8]) -> Self {
         let markup = [
             "<command-",
             "<local-command",
             "<bash-",
             "<task-notification",
         ];
-        if text.starts_with("[Request interrupted by user") {
+        if text.starts_with(b"[Request interrupted by user") {
             Self::Interrupt
-        } else if markup.iter().any(|start| text.starts_with(start)) {
+        } else if markup
+            .iter()
+            .any(|start| text.starts_with(start.as_bytes()))
+        {
             Self::Markup
         } else {
             Self::Words
@@ -103,6 +106,7 @@ impl TextKind {
     }
 }
 
+/// Takes a text as bytes, since JavaScript writes half of a cut emoji as JSON that is no Unicode.
 struct BlocksVisitor;
 
 impl<'de> Visitor<'de> for BlocksVisitor {
@@ -112,7 +116,7 @@ impl<'de> Visitor<'de> for BlocksVisitor {
         f.write_str("a text or blocks")
     }
 
-    fn visit_str<E>(self, text: &str) -> Result<Blocks, E> {
+    fn visit_bytes<E>(self, text: &[u8]) -> Result<Blocks, E> {
         Ok(Blocks(vec![Block {
             text: Some(TextKind::of(text)),
             ..Block::default()
@@ -126,13 +130,13 @@ impl<'de> Visitor<'de> for BlocksVisitor {
 
 impl<'de> Deserialize<'de> for Blocks {
     fn deserialize<D: Deserializer<'de>>(source: D) -> Result<Self, D::Error> {
-        source.deserialize_any(BlocksVisitor)
+        source.deserialize_bytes(BlocksVisitor)
     }
 }
 
 impl<'de> Deserialize<'de> for TextKind {
     fn deserialize<D: Deserializer<'de>>(source: D) -> Result<Self, D::Error> {
-        let Blocks(blocks) = source.deserialize_str(BlocksVisitor)?;
+        let Blocks(blocks) = source.deserialize_bytes(BlocksVisitor)?;
         Ok(blocks
             .first()
             .and_then(|block| block.text)
