@@ -10,8 +10,16 @@ use tokio::sync::oneshot;
 const MAX_GROUP: usize = 256;
 
 /// Makes its change, and gives back what answers the caller once the commit's fate is known.
-type Job = Box<dyn FnOnce(Result<&Db, StoreError>) -> Reply + Send>;
+type Job = Box<dyn FnOnce(Result<&Db, StoreError>, Undo) -> Reply + Send>;
 type Reply = Box<dyn FnOnce(Result<(), StoreError>)>;
+
+/// How a change that fails is taken back.
+#[derive(Clone, Copy)]
+enum Undo {
+    /// For the first of a group. A savepoint would keep each page that it changes in memory.
+    Transaction,
+    Savepoint,
+}
 
 pub struct Writer {
     jobs: Option<mpsc::Sender<Job>>,
@@ -46,10 +54,10 @@ impl Writer {
         change: impl FnOnce(&Db) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (sender, answer) = oneshot::channel();
-        let job: Job = Box::new(|db| {
+        let job: Job = Box::new(|db, undo| {
             let result = db
                 .map_err(Into::into)
-                .and_then(|db| all_or_nothing(db, change));
+                .and_then(|db| all_or_nothing(db, undo, change));
             Box::new(|committed| {
                 let _ = sender.send(result.and_then(|value| Ok(committed.map(|()| value)?)));
             })
@@ -68,7 +76,10 @@ impl Drop for Writer {
     }
 }
 
-fn all_or_nothing<T>(db: &Db, change: impl FnOnce(&Db) -> Result<T>) -> Result<T> {
+fn all_or_nothing<T>(db: &Db, undo: Undo, change: impl FnOnce(&Db) -> Result<T>) -> Result<T> {
+    if let Undo::Transaction = undo {
+        return change(db).inspect_err(|_| drop(db.execute("ROLLBACK", [])));
+    }
     db.execute("SAVEPOINT job", [])?;
     let result = change(db);
     if result.is_err() && db.execute("ROLLBACK TO job", []).is_err() {
@@ -88,13 +99,20 @@ fn commit(db: &Db, jobs: impl Iterator<Item = Job>) {
     let mut state = run("BEGIN IMMEDIATE");
     let mut replies = Vec::new();
     for job in jobs {
-        replies.push(job(state.clone().map(|()| db)));
-        // A full disk can roll the whole transaction back. Later jobs must not run outside one.
+        let undo = if replies.is_empty() {
+            Undo::Transaction
+        } else {
+            Undo::Savepoint
+        };
+        replies.push(job(state.clone().map(|()| db), undo));
+        // A failed first job, or a full disk, rolls the whole transaction back. Later jobs stay
+        // in the queue for the next one.
         if state.is_ok() && db.connection.is_autocommit() {
             state = Err(StoreError::NoRoom {
                 path: db.path(),
                 cause: "a write was undone".into(),
             });
+            break;
         }
     }
     crash_point();
@@ -121,6 +139,38 @@ pub(super) fn crash_point() {
                 rustix::process::getpid(),
                 rustix::process::Signal::KILL,
             );
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_failed_change_leaves_nothing_and_spoils_no_other_of_its_group() {
+        for failing in ["a", "b", "c"] {
+            let folder = tempfile::tempdir().unwrap();
+            let writer = Writer::start(Db::open(folder.path()).unwrap()).unwrap();
+            // The write lock, held here, lets all three queue before the first begins.
+            let other = Db::open(folder.path()).unwrap();
+            other.execute("BEGIN IMMEDIATE", []).unwrap();
+            let add = |name: &'static str| {
+                writer.write(move |db| {
+                    db.add_item_source("project", name)?;
+                    if name == failing {
+                        return Err(failed!("planned"));
+                    }
+                    Ok(())
+                })
+            };
+            let unlock = async { other.execute("COMMIT", []).unwrap() };
+            let (a, b, c, _) = tokio::join!(add("a"), add("b"), add("c"), unlock);
+            for (name, result) in [("a", a), ("b", b), ("c", c)] {
+                let is_stored = other.item_source("project", name).unwrap().is_some();
+                assert_eq!(is_stored, name != failing, "{name}, as {failing} fails");
+                assert_eq!(result.is_ok(), is_stored, "{name}, as {failing} fails");
+            }
         }
     }
 }
