@@ -90,6 +90,12 @@ fn a_schedule_that_cannot_fire_is_refused() {
     assert!(!world.has("routines/job.yaml"));
 }
 
+/// faketime's offset, in whole seconds. It is rounded up, so the clock is never short of `time`.
+fn offset_to(time: &str) -> String {
+    let offset = time.parse::<jiff::Timestamp>().unwrap() - jiff::Timestamp::now();
+    format!("{:+}", offset.as_secs() + 1)
+}
+
 /// A world whose processes all read the time from one file.
 struct Clocked(World);
 
@@ -115,9 +121,11 @@ impl Clocked {
         clocked
     }
 
+    /// The file is replaced whole, as a process that read it half written would see the real time.
     fn set(&self, time: &str) {
-        let offset = time.parse::<jiff::Timestamp>().unwrap() - jiff::Timestamp::now();
-        self.0.file("clock", format!("{:+}\n", offset.as_secs()));
+        self.0.file("clock.new", offset_to(time));
+        let project = &self.0.project;
+        std::fs::rename(project.join("clock.new"), project.join("clock")).unwrap();
     }
 
     fn jump(&self, daemon: &Process, time: &str) {
@@ -263,8 +271,7 @@ fn with_faketime_status_names_a_daemon_that_is_overdue() {
     let _daemon = clock.0.daemon();
     clock.0.apx("status").code(0);
     // Only later commands see this clock, so to them the daemon has slept through the slot.
-    let ahead = "2027-01-01T09:05:00Z".parse::<jiff::Timestamp>().unwrap() - jiff::Timestamp::now();
-    clock.0.set("FAKETIME", format!("{:+}", ahead.as_secs()));
+    clock.0.set("FAKETIME", offset_to("2027-01-01T09:05:00Z"));
     clock
         .0
         .apx("status")
