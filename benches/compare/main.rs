@@ -1,16 +1,17 @@
-//! The same work on apx, on the Node.js APX if `NODE_APX` names its package, and on bare `sh -c`.
+//! The same work on apx, on bare `sh -c`, on Debian's cron if `CRON` names its program, and on the
+//! Node.js APX if `NODE_APX` names its package.
 //! Linux only. Arguments choose parts by name. docs/performance.md has the method and the figures.
 
 mod agents;
+mod peers;
 mod pressure;
 mod scheduler;
 
-use scheduler::{Product, Scheduler, median, now, pause, seconds, time, until};
+use scheduler::{Product, Scheduler, now, pause, time, until};
 use serde_json::{Value, json};
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::sync::{Arc, Mutex};
 
@@ -23,7 +24,12 @@ fn main() {
     // starts helpers, which end with the process namespace.
     if node.is_some() && std::env::var_os("BENCH_ISOLATED").is_none() {
         let inside = [
-            "-rnpf",
+            // Cron changes its groups, which a user namespace forbids.
+            if rustix::process::geteuid().is_root() {
+                "-npf"
+            } else {
+                "-rnpf"
+            },
             "--mount-proc",
             "sh",
             "-c",
@@ -41,6 +47,7 @@ fn main() {
     }
     let products: Vec<Product> = [Product::Apx]
         .into_iter()
+        .chain(std::env::var_os("CRON").map(|program| Product::Cron(program.into())))
         .chain(node.map(|package| Product::Node(package.into())))
         .collect();
     let chosen: Vec<String> = std::env::args()
@@ -48,10 +55,10 @@ fn main() {
         .filter(|argument| !argument.starts_with('-'))
         .collect();
     let parts: [(&str, Part); 12] = [
-        ("start", start),
-        ("idle", idle),
-        ("burst", burst),
-        ("models", models),
+        ("start", peers::start),
+        ("idle", peers::idle),
+        ("burst", peers::burst),
+        ("models", peers::models),
         ("output", output),
         ("flat", flat),
         ("views", views),
@@ -69,179 +76,12 @@ fn main() {
     }
 }
 
-/// `values` has ours first. `target` is how many times less ours should be.
-fn row(work: &str, unit: &str, values: &[f64], target: f64) {
-    let versus = values.get(1).map_or(String::new(), |node| {
-        let ratio = node / values[0];
-        format!(
-            "; Node.js APX {node:.1} {unit}: {ratio:.1} times less, target {target} {}",
-            if ratio >= target { "met" } else { "MISSED" }
-        )
-    });
-    println!("{work}: {:.1} {unit}{versus}", values[0]);
-}
-
 fn once(at: f64) -> String {
     format!("once:{}", jiff::Timestamp::from_second(at as i64).unwrap())
 }
 
 fn shell(schedule: String, command: String) -> Value {
     json!({ "kind": "shell", "schedule": schedule, "spec": { "command": command } })
-}
-
-fn modified(files: &[PathBuf]) -> impl Iterator<Item = f64> {
-    files
-        .iter()
-        .map(|file| seconds(file.metadata().unwrap().modified().unwrap()))
-}
-
-fn start(products: &[Product]) {
-    let measure = |product| {
-        let due = (0..20).map(|index| (now() + 8.0).floor() + f64::from(index));
-        let routines: Vec<_> = due
-            .map(|at| shell(once(at), format!("date +%s.%N > done/{at}")))
-            .collect();
-        let late = |file: &PathBuf| {
-            std::fs::read_to_string(file)
-                .unwrap()
-                .trim()
-                .parse::<f64>()
-                .unwrap()
-                - file
-                    .file_name()
-                    .unwrap()
-                    .to_str()
-                    .unwrap()
-                    .parse::<f64>()
-                    .unwrap()
-        };
-        let scheduler = Scheduler::start(product, &routines, NO_MODEL, "");
-        scheduler
-            .done(20)
-            .iter()
-            .map(|file| late(file) * 1e3)
-            .collect::<Vec<_>>()
-    };
-    let delays: Vec<_> = products.iter().map(measure).collect();
-    row(
-        "start after the due time, median of 20",
-        "ms",
-        &delays.iter().cloned().map(median).collect::<Vec<_>>(),
-        100.0,
-    );
-    row(
-        "start after the due time, worst of 20",
-        "ms",
-        &delays
-            .iter()
-            .map(|all| all.iter().copied().fold(0.0, f64::max))
-            .collect::<Vec<_>>(),
-        40.0,
-    );
-}
-
-fn idle(products: &[Product]) {
-    for (count, [memory, cpu, list]) in [(100, [5.0, 4.0, 25.0]), (10_000, [3.0, 20.0, 2.0])] {
-        let routines: Vec<_> = (0..count)
-            .map(|index| {
-                shell(
-                    format!("{} {} 29 2 *", index % 60, index % 24),
-                    format!("echo {index}"),
-                )
-            })
-            .collect();
-        let schedulers: Vec<_> = products
-            .iter()
-            .map(|product| Scheduler::start(product, &routines, NO_MODEL, ""))
-            .collect();
-        let each = |measure: &dyn Fn(&Scheduler) -> f64| {
-            schedulers.iter().map(measure).collect::<Vec<_>>()
-        };
-        pause(30.0);
-        let before = each(&Scheduler::cpu);
-        pause(60.0);
-        let used: Vec<_> = each(&Scheduler::cpu)
-            .iter()
-            .zip(before)
-            .map(|(after, before)| after - before)
-            .collect();
-        row(
-            &format!("idle memory, {count} routines"),
-            "MiB",
-            &each(&|scheduler| scheduler.memory("VmRSS")),
-            memory,
-        );
-        row(
-            &format!("idle CPU a minute, {count} routines"),
-            "ms",
-            &used,
-            cpu,
-        );
-        let listed = each(&|scheduler| {
-            time(|| assert!(scheduler.run(&["routine", "list"]).contains("r99")))
-        });
-        row(
-            &format!("routine list, {count} routines"),
-            "ms",
-            &listed,
-            list,
-        );
-    }
-}
-
-fn burst(products: &[Product]) {
-    let command = |index| format!("echo {index} > done/{index}");
-    let measure = |product: &Product| {
-        let due = (now() + 6.0).floor();
-        let scheduler = Scheduler::start(
-            product,
-            &(0..500)
-                .map(|index| shell(once(due), command(index)))
-                .collect::<Vec<_>>(),
-            NO_MODEL,
-            "",
-        );
-        let files = scheduler.done(500);
-        // The wait for its tick is not held against the Node.js APX.
-        let from = if matches!(product, Product::Apx) {
-            due
-        } else {
-            modified(&files).fold(f64::MAX, f64::min)
-        };
-        (modified(&files).fold(0.0, f64::max) - from) * 1e3
-    };
-    let floor = |_| {
-        let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
-        std::fs::create_dir(folder.path().join("done")).unwrap();
-        let start = now();
-        (0..500).for_each(|index| {
-            assert!(
-                Command::new("/bin/sh")
-                    .args(["-c", &command(index)])
-                    .env_clear()
-                    .current_dir(&folder)
-                    .status()
-                    .unwrap()
-                    .success()
-            )
-        });
-        (now() - start) * 1e3
-    };
-    let took: Vec<_> = products
-        .iter()
-        .map(|product| median((0..3).map(|_| measure(product)).collect()))
-        .collect();
-    row("500 shell routines due at once", "ms", &took, 4.0);
-    let floor = median((0..3).map(floor).collect());
-    println!(
-        "  bare `sh -c`, one after another: {floor:.1} ms: {:.2} times that, target 2.5 {}",
-        took[0] / floor,
-        if took[0] <= 2.5 * floor {
-            "met"
-        } else {
-            "MISSED"
-        }
-    );
 }
 
 /// A model that takes a second. Gives its address, and when each request came.
@@ -297,41 +137,6 @@ fn slow_model(reply: String) -> (String, Arc<Mutex<Vec<f64>>>) {
         }
     });
     (url, times)
-}
-
-fn models(products: &[Product]) {
-    let measure = |product: &Product| {
-        let ((url, requests), due) = (slow_model("A reply.".into()), (now() + 6.0).floor());
-        let spec = json!({ "agent": "writer", "prompt": "Say something.", "no_tools": true });
-        let routine = |index| {
-            json!({
-                "kind": "exec_agent",
-                "schedule": once(due),
-                "spec": spec,
-                "post_commands": [format!("echo \"$APX_LLM_OUTPUT\" > done/{index}")],
-            })
-        };
-        let scheduler =
-            Scheduler::start(product, &(0..16).map(routine).collect::<Vec<_>>(), &url, "");
-        let files = scheduler.done(16);
-        assert!(
-            files
-                .iter()
-                .all(|file| std::fs::read_to_string(file).unwrap().contains("A reply."))
-        );
-        let from = if matches!(product, Product::Apx) {
-            due
-        } else {
-            requests.lock().unwrap()[0]
-        };
-        (modified(&files).fold(0.0, f64::max) - from) * 1e3
-    };
-    row(
-        "16 routines due at once, with a model that takes 1 s",
-        "ms",
-        &products.iter().map(measure).collect::<Vec<_>>(),
-        12.0,
-    );
 }
 
 fn output(_: &[Product]) {

@@ -1,4 +1,4 @@
-//! Sets up and watches one scheduler, ours or the Node.js APX, in a scratch home.
+//! Sets up and watches one scheduler, ours or a peer, in a scratch home.
 
 use serde_json::{Value, json};
 use std::fs;
@@ -9,8 +9,21 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 #[derive(Clone)]
 pub enum Product {
     Apx,
+    /// Debian's, by its program. It needs root.
+    Cron(PathBuf),
     /// The folder of its npm package.
     Node(PathBuf),
+}
+
+impl Product {
+    pub fn is_cron(&self) -> bool {
+        matches!(self, Self::Cron(_))
+    }
+}
+
+/// `APX` names another build to measure, such as that of an earlier release.
+pub fn apx_binary() -> PathBuf {
+    std::env::var_os("APX").map_or(env!("CARGO_BIN_EXE_apx").into(), PathBuf::from)
 }
 
 pub struct Scheduler {
@@ -64,8 +77,29 @@ fn write(path: PathBuf, content: impl ToString) {
     fs::write(path, content.to_string()).unwrap();
 }
 
+/// A shell routine as a line of a system crontab, in UTC.
+fn cron_line(routine: &Value, project: &Path) -> String {
+    let schedule = routine["schedule"].as_str().unwrap();
+    let fields = schedule
+        .strip_prefix("once:")
+        .map_or(schedule.into(), |at| {
+            let at: jiff::Timestamp = at.parse().unwrap();
+            at.strftime("%M %H %d %m *").to_string()
+        });
+    let command = routine["spec"]["command"].as_str().unwrap();
+    let folder = format!("{}/done/", project.display());
+    format!(
+        "{fields} root {}\n",
+        command.replace('%', "\\%").replace("done/", &folder)
+    )
+}
+
+/// Cron sees only the benchmark's jobs, and none of the machine's.
+const CRON_IN_PRIVATE: &str = "mount --bind cron.d /etc/cron.d && mount --bind crontab /etc/crontab \
+    && mount -t tmpfs none /run && mount -t tmpfs none /var/spool/cron/crontabs && exec \"$0\" -f";
+
 impl Scheduler {
-    /// Routines are JSON in the keys that both products share.
+    /// Routines are JSON in the keys that apx and the Node.js APX share.
     pub fn start(product: &Product, routines: &[Value], model_url: &str, config: &str) -> Self {
         let dir = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
         let port = std::net::TcpListener::bind("127.0.0.1:0")
@@ -99,6 +133,21 @@ impl Scheduler {
                 );
                 this.run(&["project", "add"]);
                 this.command(&["daemon", "run", "--quiet"])
+            }
+            Product::Cron(program) => {
+                for (file, share) in routines.chunks(1000).enumerate() {
+                    let lines = share.iter().map(|routine| cron_line(routine, &project));
+                    write(
+                        project.join(format!("cron.d/jobs{file}")),
+                        lines.collect::<String>(),
+                    );
+                }
+                write(project.join("crontab"), "");
+                let mut cron = this.program("unshare");
+                cron.args(["-m", "sh", "-c", CRON_IN_PRIVATE])
+                    .arg(program)
+                    .env("TZ", "UTC");
+                cron
             }
             Product::Node(package) => {
                 let stored = |(index, routine): (usize, &Value)| {
@@ -158,6 +207,7 @@ impl Scheduler {
         until("the daemon", || match product {
             Product::Apx => fs::read_to_string(home.join("home/state/daemon.log"))
                 .is_ok_and(|log| log.contains("is ready")),
+            Product::Cron(_) => this.proc("root/run/crond.pid").exists(),
             Product::Node(_) => std::net::TcpStream::connect(("127.0.0.1", port)).is_ok(),
         });
         this
@@ -190,8 +240,12 @@ impl Scheduler {
 
     pub fn command(&self, arguments: &[&str]) -> Command {
         let (program, script) = match &self.product {
-            Product::Apx => (env!("CARGO_BIN_EXE_apx"), None),
-            Product::Node(package) => ("node", Some(package.join("src/interfaces/cli/index.js"))),
+            Product::Apx => (apx_binary(), None),
+            Product::Cron(_) => unreachable!("cron has no commands"),
+            Product::Node(package) => (
+                "node".into(),
+                Some(package.join("src/interfaces/cli/index.js")),
+            ),
         };
         let mut command = self.program(program);
         command.args(script).args(arguments);
@@ -225,7 +279,7 @@ impl Scheduler {
         format!("/proc/{}/{entry}", self.daemon.as_ref().unwrap().id()).into()
     }
 
-    /// `VmRSS` or `VmHWM`, in MiB.
+    /// `VmRSS`, `RssAnon` or `VmHWM`, in MiB.
     pub fn memory(&self, key: &str) -> f64 {
         let status = fs::read_to_string(self.proc("status")).unwrap();
         status
