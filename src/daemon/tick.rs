@@ -293,7 +293,7 @@ impl Ticker {
         let started = taken.iter().map(|run| run.id).collect();
         self.launch(taken);
         for (routine, claimed) in due.iter().zip(claims) {
-            daemon.catalog.borrow_mut().set_next(routine, claimed.next);
+            daemon.catalog.borrow_mut().note_claim(routine, &claimed);
             self.log_claim(routine, claimed, &started);
         }
         Ok(())

@@ -19,7 +19,7 @@ pub struct RoutineSnapshot {
     /// Whether `hosts` allows this machine.
     pub here: bool,
     pub sealed_source: String,
-    identity: Option<String>,
+    pub identity: Option<String>,
     /// Its notices need more than config.yaml, so its file must be kept for when it is invalid.
     pub(super) shapes_notices: bool,
 }

@@ -25,26 +25,37 @@ pub fn name_of(file: &str) -> Option<&str> {
 }
 
 pub fn names(folder: &Path) -> Result<BTreeSet<String>> {
-    Ok(listing(folder)?.into_keys().collect())
+    let mut names = BTreeSet::new();
+    each_file(folder, |name, _| {
+        names.insert(name.to_owned());
+    })?;
+    Ok(names)
 }
 
 /// Each name with its file, or with `None` where two files claim it.
 fn listing(folder: &Path) -> Result<BTreeMap<String, Option<PathBuf>>> {
     let mut found = BTreeMap::new();
+    each_file(folder, |name, file| {
+        found
+            .entry(name.to_owned())
+            .and_modify(|path| *path = None)
+            .or_insert_with(|| Some(file.path()));
+    })?;
+    Ok(found)
+}
+
+fn each_file(folder: &Path, mut visit: impl FnMut(&str, &std::fs::DirEntry)) -> Result<()> {
     let entries = match std::fs::read_dir(folder) {
-        Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(found),
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(()),
         entries => entries.at("list", folder)?,
     };
     for entry in entries {
         let entry = entry.at("list", folder)?;
         if let Some(name) = name_of(&entry.file_name().to_string_lossy()) {
-            found
-                .entry(name.to_owned())
-                .and_modify(|path| *path = None)
-                .or_insert_with(|| Some(entry.path()));
+            visit(name, &entry);
         }
     }
-    Ok(found)
+    Ok(())
 }
 
 /// A warning for each thing in the folder that may have been meant as a routine and is not read as
@@ -126,6 +137,18 @@ pub fn require(folder: &Path, name: &str) -> Result<PathBuf> {
 
 pub fn load(folder: &Path, name: &str) -> Result<Loaded> {
     load_file(&require(folder, name)?)
+}
+
+/// For a file that was already found valid, so its `after` chain is not followed again.
+pub fn load_again(folder: &Path, name: &str) -> Result<Loaded> {
+    let path = require(folder, name)?;
+    let source = files::read_text(&path)?;
+    Ok(Loaded {
+        name: name.into(),
+        routine: Routine::parse(&source).map_err(|problem| problem.in_file(&path))?,
+        path,
+        source,
+    })
 }
 
 pub fn load_file(path: &Path) -> Result<Loaded> {

@@ -109,7 +109,7 @@ pub fn private_dir(path: &Path) -> Result<()> {
 }
 
 /// Enough of a file's metadata to notice that it changed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
 pub struct Stamp {
     pub inode: u64,
     pub len: u64,

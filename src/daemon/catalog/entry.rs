@@ -1,10 +1,11 @@
-//! What the daemon knows of one routine's file.
+//! What the daemon knows of one routine's file. There may be thousands, so that is only enough to
+//! tell when the file must be read again.
 
 use crate::check::preflight;
 use crate::error::Error;
 use crate::model::NO_MODEL;
 use crate::routine::Trigger;
-use crate::runner::{FileState, RoutineSnapshot};
+use crate::runner::RoutineSnapshot;
 use crate::settings::Settings;
 use crate::settings::chains::Chains;
 use crate::settings::project::Project;
@@ -13,6 +14,7 @@ use crate::sys::clock;
 use crate::sys::files::Stamp;
 use crate::text::time::SECOND;
 use jiff::{SignedDuration, Timestamp};
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::{Arc, Once};
 use tracing::{error, info, warn};
 
@@ -20,8 +22,8 @@ use tracing::{error, info, warn};
 pub const SETTLE: SignedDuration = SignedDuration::from_millis(150);
 
 pub struct Entry {
-    /// Of NAME.yaml and NAME.yml. `None` has the files read again.
-    pub stamps: Option<[Option<Stamp>; 2]>,
+    /// `None` has the files read again.
+    pub stamps: Option<Fingerprint>,
     pub state: State,
     /// When to look at it next: its next slot, or at once if that must be worked out again.
     pub due: Option<Timestamp>,
@@ -29,21 +31,47 @@ pub struct Entry {
     pub is_reported: bool,
 }
 
-/// `triggers` are those that it last had, and any `after` that its text shows.
+/// Of NAME.yaml and NAME.yml.
+type Stamps = [Option<Stamp>; 2];
+const NO_FILES: Stamps = [None; 2];
+
+/// Stands for a larger value that is only ever compared with a later one.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Fingerprint(u64);
+
+impl Fingerprint {
+    fn of(value: impl Hash) -> Self {
+        let mut hasher = DefaultHasher::new();
+        value.hash(&mut hasher);
+        Self(hasher.finish())
+    }
+
+    fn of_routine(routine: &RoutineSnapshot) -> Self {
+        Self::of((&routine.sealed_source, &routine.identity))
+    }
+}
+
+/// A file that cannot be read keeps the `triggers` that it last had, and any `after` that its text
+/// shows.
 pub enum State {
-    Valid(Arc<RoutineSnapshot>),
-    Invalid {
-        error: String,
-        in_cycle: bool,
-        since: Timestamp,
-        triggers: Vec<Trigger>,
+    Valid {
+        routine: Fingerprint,
+        triggers: Box<[Trigger]>,
     },
+    Invalid(Box<Invalid>),
     Settling {
-        triggers: Vec<Trigger>,
+        triggers: Box<[Trigger]>,
     },
     Missing {
         since: Timestamp,
     },
+}
+
+pub struct Invalid {
+    pub error: String,
+    pub in_cycle: bool,
+    pub since: Timestamp,
+    triggers: Box<[Trigger]>,
 }
 
 /// Which file an entry is about.
@@ -58,7 +86,7 @@ pub struct Place<'a> {
 impl Entry {
     pub fn missing() -> Self {
         Self {
-            stamps: Some([None; 2]),
+            stamps: Some(Fingerprint::of(NO_FILES)),
             state: State::Missing {
                 since: clock::now(),
             },
@@ -68,48 +96,54 @@ impl Entry {
     }
 
     pub fn may_be_valid(&self) -> bool {
-        matches!(self.state, State::Valid(_) | State::Settling { .. })
+        matches!(self.state, State::Valid { .. } | State::Settling { .. })
     }
 
-    pub fn holds(&self, routine: &Arc<RoutineSnapshot>) -> bool {
-        matches!(&self.state, State::Valid(own) if Arc::ptr_eq(own, routine))
+    pub fn holds(&self, snapshot: &RoutineSnapshot) -> bool {
+        matches!(self.state, State::Valid { routine, .. } if routine == Fingerprint::of_routine(snapshot))
     }
 
     pub fn triggers(&self) -> &[Trigger] {
         match &self.state {
-            State::Valid(routine) => &routine.triggers,
-            State::Invalid { triggers, .. } | State::Settling { triggers } => triggers,
+            State::Valid { triggers, .. } | State::Settling { triggers } => triggers,
+            State::Invalid(invalid) => &invalid.triggers,
             State::Missing { .. } => &[],
         }
     }
 
-    pub fn file(&self) -> Option<FileState> {
-        match &self.state {
-            State::Valid(routine) => Some(FileState::Valid(routine.clone())),
-            State::Invalid { .. } => Some(FileState::Invalid),
-            State::Missing { .. } => Some(FileState::Missing),
-            State::Settling { .. } => None,
+    /// Reads a valid file once more. If it is no longer what `check` saw, it is being saved.
+    pub fn snapshot(&mut self, place: &Place, settings: &Settings) -> Option<RoutineSnapshot> {
+        let loaded = routine_files::load_again(&place.project.routines(), place.name).ok();
+        let snapshot = loaded
+            .map(|loaded| RoutineSnapshot::new(place.project.clone(), &loaded, &settings.mask))
+            .filter(|snapshot| self.holds(snapshot));
+        if snapshot.is_none() {
+            self.settle(self.triggers().into(), SETTLE);
         }
+        snapshot
+    }
+
+    fn settle(&mut self, triggers: Box<[Trigger]>, wait: SignedDuration) {
+        self.state = State::Settling { triggers };
+        self.due = Some(clock::now() + wait);
     }
 
     /// Reads the file again if it has changed, and says whether it had.
     pub fn check(&mut self, place: &Place, settings: &Settings) -> bool {
         let paths = routine_files::candidates(&place.project.routines(), place.name);
         let stamps = paths.map(|path| Stamp::of(&path));
-        if self.stamps == Some(stamps) && !matches!(self.state, State::Settling { .. }) {
+        let fingerprint = Some(Fingerprint::of(stamps));
+        if self.stamps == fingerprint && !matches!(self.state, State::Settling { .. }) {
             return false;
         }
-        self.stamps = Some(stamps);
+        self.stamps = fingerprint;
         let is_young = |stamp: &Stamp| clock::since(stamp.changed_at()).abs() < SETTLE;
-        if stamps == [None; 2] {
+        if stamps == NO_FILES {
             self.lose(place);
         } else if !place.is_first_look && stamps.iter().flatten().any(is_young) {
-            self.state = State::Settling {
-                triggers: self.triggers_while_unreadable(place),
-            };
-            self.due = Some(clock::now() + SETTLE);
+            self.settle(self.triggers_while_unreadable(place), SETTLE);
         } else {
-            self.load(place, settings);
+            self.load(place, stamps, settings);
         }
         true
     }
@@ -125,7 +159,7 @@ impl Entry {
         }
     }
 
-    fn triggers_while_unreadable(&self, place: &Place) -> Vec<Trigger> {
+    fn triggers_while_unreadable(&self, place: &Place) -> Box<[Trigger]> {
         let mut triggers = self.triggers().to_vec();
         for leader in routine_files::leaders_in_text(&place.project.routines(), place.name) {
             let trigger = Trigger::After(leader);
@@ -133,14 +167,14 @@ impl Entry {
                 triggers.push(trigger);
             }
         }
-        triggers
+        triggers.into()
     }
 
-    pub fn load(&mut self, place: &Place, settings: &Settings) {
+    fn load(&mut self, place: &Place, stamps: Stamps, settings: &Settings) {
         let folder = place.project.routines();
-        let loaded = match self.stamps {
+        let loaded = match stamps {
             // The stamps already say which of the two files it is.
-            Some([Some(_), None]) => routine_files::load_among(
+            [Some(_), None] => routine_files::load_among(
                 &routine_files::candidates(&folder, place.name)[0],
                 place.chains,
             ),
@@ -149,12 +183,7 @@ impl Entry {
         match loaded {
             Ok(loaded) => self.accept(place, &loaded, settings),
             // That says nothing about the file, so it is read again.
-            Err(error) if error.is_shortage() => {
-                self.state = State::Settling {
-                    triggers: self.triggers().to_vec(),
-                };
-                self.due = Some(clock::now() + SECOND);
-            }
+            Err(error) if error.is_shortage() => self.settle(self.triggers().into(), SECOND),
             Err(error) => self.refuse(place, &error),
         }
     }
@@ -162,7 +191,7 @@ impl Entry {
     fn refuse(&mut self, place: &Place, error: &Error) {
         let in_cycle = matches!(error, Error::Cycle { .. });
         let error = error.to_string();
-        if !matches!(&self.state, State::Invalid { error: earlier, .. } if *earlier == error) {
+        if !matches!(&self.state, State::Invalid(earlier) if earlier.error == error) {
             let project = &place.project.name;
             error!(
                 project,
@@ -171,12 +200,12 @@ impl Entry {
             );
         }
         let triggers = self.triggers_while_unreadable(place);
-        self.state = State::Invalid {
+        self.state = State::Invalid(Box::new(Invalid {
             error,
             in_cycle,
             since: clock::now(),
             triggers,
-        };
+        }));
         self.due = None;
     }
 
@@ -185,9 +214,7 @@ impl Entry {
         let snapshot = RoutineSnapshot::new(place.project.clone(), loaded, &settings.mask);
         let project = &place.project.name;
         let routine = place.name;
-        let is_same =
-            matches!(&self.state, State::Valid(old) if old.sealed_source == snapshot.sealed_source);
-        if !place.is_first_look && !is_same {
+        if !place.is_first_look && !self.holds(&snapshot) {
             info!(
                 project,
                 routine, "loaded: {}", snapshot.timing.schedule.text
@@ -204,7 +231,10 @@ impl Entry {
         {
             SAID_NO_MODEL.call_once(|| warn!(project, routine, "{NO_MODEL}"));
         }
-        self.state = State::Valid(Arc::new(snapshot));
+        self.state = State::Valid {
+            routine: Fingerprint::of_routine(&snapshot),
+            triggers: snapshot.triggers.into(),
+        };
         self.is_reported = false;
         self.due = Some(Timestamp::UNIX_EPOCH);
     }

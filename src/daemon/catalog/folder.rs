@@ -4,15 +4,16 @@ use super::Listener;
 use super::entry::{Entry, Place, State};
 use super::watch::Watcher;
 use crate::routine::{Trigger, check_name};
-use crate::runner::FileState;
+use crate::runner::{FileState, RoutineSnapshot};
 use crate::settings::chains::Chains;
 use crate::settings::project::Project;
 use crate::settings::{Settings, routine_files};
 use crate::sys::clock;
 use crate::sys::files::Stamp;
 use crate::text::time::MINUTE;
-use jiff::SignedDuration;
-use std::collections::{BTreeMap, BTreeSet};
+use jiff::{SignedDuration, Timestamp};
+use std::cell::OnceCell;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::Arc;
 use tracing::error;
@@ -24,15 +25,26 @@ const INVALID_AFTER: SignedDuration = SignedDuration::from_millis(1500);
 /// Where the kernel reports changes, each look still checks this many files, for the changes that
 /// it cannot see.
 const SPOT_CHECKS: usize = 25;
+/// How many snapshots are kept, so that a routine that runs often is not read for each run.
+const KEPT_SNAPSHOTS: usize = 1024;
 
 pub struct Folder {
     pub project: Arc<Project>,
-    pub entries: BTreeMap<String, Entry>,
+    entries: BTreeMap<Box<str>, Entry>,
+    /// Emptied whenever an entry changes.
+    digest: OnceCell<Digest>,
+    snapshots: HashMap<String, Arc<RoutineSnapshot>>,
     listing: Listing,
     watch: Option<i32>,
     /// The names that have triggers, so that an event does not search them all.
     listening: BTreeSet<String>,
     last_spot_checked: String,
+}
+
+/// What each round asks of all entries, so that an idle one need not visit them.
+struct Digest {
+    next_due: Option<Timestamp>,
+    are_all_usable: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -51,12 +63,69 @@ impl Folder {
             project: Arc::new(project),
             entries: expected
                 .into_iter()
-                .map(|name| (name, Entry::missing()))
+                .map(|name| (name.into(), Entry::missing()))
                 .collect(),
+            digest: OnceCell::new(),
+            snapshots: HashMap::new(),
             listing: Listing::Never,
             watch: None,
             listening: BTreeSet::new(),
             last_spot_checked: String::new(),
+        }
+    }
+
+    fn digest(&self) -> &Digest {
+        self.digest.get_or_init(|| Digest {
+            next_due: self.entries.values().filter_map(|entry| entry.due).min(),
+            are_all_usable: self.entries.values().all(Entry::may_be_valid),
+        })
+    }
+
+    pub fn count_valid(&self) -> usize {
+        self.entries
+            .values()
+            .filter(|entry| entry.may_be_valid())
+            .count()
+    }
+
+    pub fn next_due(&self) -> Option<Timestamp> {
+        self.digest().next_due
+    }
+
+    pub fn due_names(&self, now: Timestamp) -> impl Iterator<Item = String> {
+        let entries = self.entries.iter();
+        let due = entries.filter(move |(_, entry)| entry.due.is_some_and(|at| at <= now));
+        due.map(|(name, _)| name.to_string())
+    }
+
+    /// Does nothing if the file has changed since `routine` was read from it.
+    pub fn set_next(&mut self, routine: &RoutineSnapshot, next: Option<Timestamp>) {
+        let entry = self.entries.get_mut(&*routine.name);
+        if let Some(entry) = entry.filter(|entry| entry.holds(routine)) {
+            entry.due = next;
+            self.digest.take();
+        }
+    }
+
+    /// Lets go of a routine's snapshot, which will not be needed for a while.
+    pub fn put_away(&mut self, name: &str) {
+        self.snapshots.remove(name);
+    }
+
+    pub fn reconsider_all(&mut self) {
+        for entry in self
+            .entries
+            .values_mut()
+            .filter(|entry| entry.may_be_valid())
+        {
+            entry.due = Some(Timestamp::UNIX_EPOCH);
+        }
+        self.digest.take();
+    }
+
+    pub fn mark_reported(&mut self, name: &str) {
+        if let Some(entry) = self.entries.get_mut(name) {
+            entry.is_reported = !entry.may_be_valid();
         }
     }
 
@@ -117,38 +186,34 @@ impl Folder {
             error!(project = self.project.name, "{error}");
             BTreeSet::new()
         });
-        names.extend(self.entries.keys().cloned());
+        names.extend(self.entries.keys().map(|name| name.to_string()));
         names
     }
 
     fn spot_checks(&mut self) -> BTreeSet<String> {
         let after = self
             .entries
-            .range::<String, _>((Excluded(&self.last_spot_checked), Unbounded));
+            .range::<str, _>((Excluded(&*self.last_spot_checked), Unbounded));
         let next = after
             .chain(&self.entries)
             .take(SPOT_CHECKS.min(self.entries.len()));
-        let names: Vec<String> = next.map(|(name, _)| name.clone()).collect();
+        let names: Vec<String> = next.map(|(name, _)| name.to_string()).collect();
         self.last_spot_checked = names.last().cloned().unwrap_or_default();
         BTreeSet::from_iter(names)
     }
 
     /// An edit to one file can end a cycle that made another invalid.
     fn reload_cycles(&mut self, settings: &Settings) {
-        let is_first_look = self.listing == Listing::Never;
-        let chains = &Chains::default();
+        let mut names = Vec::new();
         for (name, entry) in &mut self.entries {
-            if matches!(entry.state, State::Invalid { in_cycle: true, .. }) {
-                entry.load(
-                    &Place {
-                        project: &self.project,
-                        name,
-                        chains,
-                        is_first_look,
-                    },
-                    settings,
-                );
+            if matches!(&entry.state, State::Invalid(invalid) if invalid.in_cycle) {
+                entry.stamps = None;
+                names.push(name.clone());
             }
+        }
+        let chains = Chains::default();
+        for name in names {
+            self.check(&name, &chains, settings);
         }
     }
 
@@ -159,11 +224,15 @@ impl Folder {
             chains,
             is_first_look: self.listing == Listing::Never,
         };
-        let entry = self
-            .entries
-            .entry(name.into())
-            .or_insert_with(Entry::missing);
+        let entry = self.entries.entry(name.into()).or_insert_with(|| {
+            self.digest.take();
+            Entry::missing()
+        });
         let has_changed = entry.check(&place, settings);
+        if has_changed {
+            self.digest.take();
+            self.snapshots.remove(name);
+        }
         if entry.triggers().is_empty() {
             self.listening.remove(name);
         } else if has_changed {
@@ -180,16 +249,46 @@ impl Folder {
             return Some(FileState::Missing);
         }
         self.check(name, &Chains::default(), settings);
-        self.entries.get(name)?.file()
+        match self.entries.get(name)?.state {
+            State::Valid { .. } => self.snapshot(name, settings).map(FileState::Valid),
+            State::Invalid(_) => Some(FileState::Invalid),
+            State::Missing { .. } => Some(FileState::Missing),
+            State::Settling { .. } => None,
+        }
+    }
+
+    fn snapshot(&mut self, name: &str, settings: &Settings) -> Option<Arc<RoutineSnapshot>> {
+        if let Some(kept) = self.snapshots.get(name) {
+            return Some(kept.clone());
+        }
+        let place = Place {
+            project: &self.project,
+            name,
+            chains: &Chains::default(),
+            is_first_look: false,
+        };
+        let Some(snapshot) = self.entries.get_mut(name)?.snapshot(&place, settings) else {
+            self.digest.take();
+            return None;
+        };
+        if self.snapshots.len() >= KEPT_SNAPSHOTS {
+            self.snapshots.clear();
+        }
+        let snapshot = Arc::new(snapshot);
+        self.snapshots.insert(name.into(), snapshot.clone());
+        Some(snapshot)
     }
 
     /// The routines that have been unusable for longer than a save or a checkout takes, each with
     /// the cause. `reported` keeps one from being given again.
     pub fn unusable(&self) -> Vec<(String, String)> {
+        if self.digest().are_all_usable {
+            return Vec::new();
+        }
         let is_away = self.listing == Listing::Done(None);
         let cause = |entry: &Entry| match &entry.state {
-            State::Invalid { error, since, .. } if clock::since(*since) > INVALID_AFTER => {
-                Some(error.clone())
+            State::Invalid(invalid) if clock::since(invalid.since) > INVALID_AFTER => {
+                Some(invalid.error.clone())
             }
             State::Missing { since } if is_away && clock::since(*since) > GONE_AFTER => {
                 Some(format!("{} is missing", self.project.routines().display()))
@@ -198,28 +297,29 @@ impl Folder {
         };
         let unreported = self.entries.iter().filter(|(_, entry)| !entry.is_reported);
         unreported
-            .filter_map(|(name, entry)| Some((name.clone(), cause(entry)?)))
+            .filter_map(|(name, entry)| Some((name.to_string(), cause(entry)?)))
             .collect()
     }
 
     pub fn take_gone(&mut self) -> Vec<String> {
         // A missing folder may be a disk that is not mounted yet, so its routines are still owed.
-        if !matches!(self.listing, Listing::Done(Some(_))) {
+        if !matches!(self.listing, Listing::Done(Some(_))) || self.digest().are_all_usable {
             return Vec::new();
         }
-        let is_gone = |_: &String, entry: &mut Entry| match entry.state {
+        self.digest.take();
+        let is_gone = |_: &Box<str>, entry: &mut Entry| match entry.state {
             State::Missing { since } => clock::since(since) > GONE_AFTER,
             _ => false,
         };
         self.entries
             .extract_if(.., is_gone)
-            .map(|(name, _)| name)
+            .map(|(name, _)| name.into())
             .collect()
     }
 
     pub fn listeners(&self, wanted: &impl Fn(&Trigger) -> bool) -> impl Iterator<Item = Listener> {
         self.listening.iter().filter_map(move |name| {
-            let triggers = self.entries.get(name)?.triggers().iter();
+            let triggers = self.entries.get(&**name)?.triggers().iter();
             let triggers: Vec<Trigger> = triggers
                 .filter(|trigger| wanted(trigger))
                 .cloned()

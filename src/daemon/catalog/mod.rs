@@ -8,13 +8,14 @@ mod watch;
 use crate::error::Result;
 use crate::routine::Trigger;
 use crate::runner::followers::Leader;
+use crate::runner::intake::Claimed;
 use crate::runner::{FileState, RoutineSnapshot, Target};
 use crate::settings::Settings;
 use crate::settings::project::Project;
 use crate::store::Db;
 use crate::sys::clock;
-use crate::text;
-use entry::{Entry, SETTLE};
+use crate::text::{self, time::MINUTE};
+use entry::SETTLE;
 use folder::Folder;
 use jiff::Timestamp;
 use std::cell::RefCell;
@@ -68,7 +69,11 @@ impl Catalog {
     }
 
     pub fn summary(&self) -> String {
-        let routines = self.entries().filter(|entry| entry.may_be_valid()).count();
+        let routines = self
+            .folders
+            .values()
+            .map(Folder::count_valid)
+            .sum::<usize>();
         let names: Vec<&str> = self.folders.keys().map(String::as_str).collect();
         format!(
             "{} in {}",
@@ -91,21 +96,9 @@ impl Catalog {
         Ok(())
     }
 
-    fn entries(&self) -> impl Iterator<Item = &Entry> {
-        self.folders
-            .values()
-            .flat_map(|folder| folder.entries.values())
-    }
-
     /// Has every routine's next slot worked out again.
     pub fn reconsider_all(&mut self) {
-        let entries = self
-            .folders
-            .values_mut()
-            .flat_map(|folder| folder.entries.values_mut());
-        for entry in entries.filter(|entry| entry.may_be_valid()) {
-            entry.due = Some(Timestamp::UNIX_EPOCH);
-        }
+        self.folders.values_mut().for_each(Folder::reconsider_all);
     }
 
     /// Has every file read again.
@@ -159,14 +152,13 @@ impl Catalog {
     }
 
     pub fn reported(&mut self, routine: &Unusable) {
-        let folder = self.folders.get_mut(&routine.project);
-        if let Some(entry) = folder.and_then(|folder| folder.entries.get_mut(&routine.name)) {
-            entry.is_reported = !entry.may_be_valid();
+        if let Some(folder) = self.folders.get_mut(&routine.project) {
+            folder.mark_reported(&routine.name);
         }
     }
 
     pub fn next_due(&self) -> Option<Timestamp> {
-        self.entries().filter_map(|entry| entry.due).min()
+        self.folders.values().filter_map(Folder::next_due).min()
     }
 
     /// The routines to claim for. Each is checked against its file first, so an edit counts from
@@ -175,14 +167,7 @@ impl Catalog {
         let now = clock::now();
         let mut routines = Vec::new();
         for folder in self.folders.values_mut() {
-            let due = folder
-                .entries
-                .iter()
-                .filter(|(_, entry)| entry.due.is_some_and(|at| at <= now));
-            let names: Vec<String> = due
-                .map(|(name, _)| name.clone())
-                .take(limit - routines.len())
-                .collect();
+            let names: Vec<String> = folder.due_names(now).take(limit - routines.len()).collect();
             for name in names {
                 if let Some(FileState::Valid(routine)) = folder.current(&name, settings) {
                     routines.push(routine);
@@ -192,12 +177,13 @@ impl Catalog {
         routines
     }
 
-    /// Does nothing if the file has changed since `routine` was read from it.
-    pub fn set_next(&mut self, routine: &Arc<RoutineSnapshot>, next: Option<Timestamp>) {
-        let folder = self.folders.get_mut(&routine.project.name);
-        let entry = folder.and_then(|folder| folder.entries.get_mut(&routine.name));
-        if let Some(entry) = entry.filter(|entry| entry.holds(routine)) {
-            entry.due = next;
+    pub fn note_claim(&mut self, routine: &RoutineSnapshot, claimed: &Claimed) {
+        let Some(folder) = self.folders.get_mut(&routine.project.name) else {
+            return;
+        };
+        folder.set_next(routine, claimed.next);
+        if claimed.runs.is_empty() && claimed.next.is_none_or(|at| -clock::since(at) > MINUTE) {
+            folder.put_away(&routine.name);
         }
     }
 
