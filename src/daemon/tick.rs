@@ -102,30 +102,45 @@ impl Ticker {
     async fn round(&mut self) -> Result<SignedDuration> {
         let daemon = self.daemon.clone();
         self.notice_clock_jump();
-        if !self.until_poll().is_positive() {
+        let is_a_poll = !self.until_poll().is_positive();
+        if is_a_poll {
             self.poll().await?;
-            self.polled = Some(Instant::now());
         }
         let next_due = daemon.catalog.borrow().next_due();
         if next_due.is_some_and(|at| at <= clock::now()) {
             self.claim().await?;
         }
-        let runner = &daemon.runner;
-        let is_wanted =
-            |project: &str, _: &str| daemon.only.as_ref().is_none_or(|only| only.name == project);
-        notices::queue_owed(&runner.home, &runner.store, &runner.settings(), is_wanted).await?;
-        self.launch(daemon.take_due().await?);
+        let mut next_wake = None;
+        if !daemon.runner.store.read().is_at_rest()? {
+            if is_a_poll {
+                self.recover().await?;
+            }
+            next_wake = self.take_up_runs().await?;
+        }
+        if is_a_poll {
+            self.polled = Some(Instant::now());
+        }
         let next_due = daemon.catalog.borrow().next_due();
         // Only once every slot is claimed, so that a machine that has just woken is not found overdue.
         if next_due.is_none_or(|at| clock::since(at) < MINUTE) {
             self.ping.consider(&daemon);
         }
-        let next_wake = daemon.runner.store.read().next_wake(self.last_time)?;
         let waits = next_due
             .into_iter()
             .chain(next_wake)
             .map(|at| -clock::since(at));
         Ok(waits.fold(self.until_poll(), SignedDuration::min))
+    }
+
+    /// Gives the time at which the next resting run is due.
+    async fn take_up_runs(&mut self) -> Result<Option<Timestamp>> {
+        let daemon = self.daemon.clone();
+        let runner = &daemon.runner;
+        let is_wanted =
+            |project: &str, _: &str| daemon.only.as_ref().is_none_or(|only| only.name == project);
+        notices::queue_owed(&runner.home, &runner.store, &runner.settings(), is_wanted).await?;
+        self.launch(daemon.take_due().await?);
+        runner.store.read().next_wake(self.last_time)
     }
 
     fn notice_clock_jump(&mut self) {
@@ -168,7 +183,6 @@ impl Ticker {
         // First, since it may be what makes room for the rest.
         self.housekeeping.consider(&daemon, self.is_in_trouble);
         self.report_unusable().await?;
-        self.recover().await?;
         self.triggers.adjust().await?;
         Ok(())
     }

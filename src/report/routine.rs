@@ -14,7 +14,7 @@ use crate::text::{time, words};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde_json::{Value, json};
-use std::collections::hash_map::{Entry, HashMap};
+use std::sync::Mutex;
 
 words!(Activity {
     Active = "active",
@@ -31,10 +31,10 @@ pub struct RoutineRow {
     pub name: String,
     pub activity: Activity,
     /// `None` for an invalid file.
-    pub summary: Option<Summary>,
+    pub summary: Option<Box<Summary>>,
     pub error: Option<String>,
     pub next: Option<Timestamp>,
-    pub state: RoutineState,
+    pub state: Box<RoutineState>,
     pub pause: Pause,
     pub last: Option<Box<Run>>,
 }
@@ -52,51 +52,39 @@ pub struct Summary {
 }
 
 pub fn rows(db: &Db, project: &Project, settings: &Settings) -> Result<Vec<RoutineRow>> {
-    let states = states(db, project, settings)?;
+    let states = Mutex::new(db.routines(&project.name)?);
     let zone = settings.zone();
-    let unseen = RoutineState::default();
-    let state_of = |name: &str| states.get(name).unwrap_or(&unseen);
     let orders = db.pause_orders()?;
+    let build =
+        |name: &str, state, loaded| build(project, settings, &zone, &orders, state, name, loaded);
     let row = |name: &str, loaded| {
-        build(
-            project,
-            settings,
-            &zone,
-            &orders,
-            state_of(name).clone(),
-            name,
-            loaded,
-        )
+        let state = states
+            .lock()
+            .ok()
+            .and_then(|mut states| states.remove(name));
+        build(name, state.unwrap_or_default(), loaded)
     };
     let mut rows = routine_files::load_all(&project.routines(), row)?;
-    db.snapshot(|| rows.iter_mut().try_for_each(|row| row.add_last_run(db)))?;
-    Ok(rows)
-}
-
-/// By today's names: a file that was renamed has its state even before a runner has seen that.
-fn states(
-    db: &Db,
-    project: &Project,
-    settings: &Settings,
-) -> Result<HashMap<String, RoutineState>> {
-    let mut states = db.routines(&project.name)?;
-    let has_a_file = |state: &RoutineState| state.file != KnownFile::default();
-    if !states.values().any(has_a_file) {
-        return Ok(states);
-    }
-    let names = routine_files::names(&project.routines())?;
-    if states
-        .iter()
-        .any(|(name, state)| has_a_file(state) && !names.contains(name))
+    // A file that was renamed has its state even before a runner has seen that.
+    let without_a_file = states.into_inner().unwrap_or_default();
+    if without_a_file
+        .values()
+        .any(|state| state.file != KnownFile::default())
     {
-        for name in names {
-            if let Entry::Vacant(place) = states.entry(name) {
-                let state = state_of(db, project, settings, place.key())?;
-                place.insert(state);
-            }
+        for row in rows
+            .iter_mut()
+            .filter(|row| *row.state == RoutineState::default())
+        {
+            let state = state_of(db, project, settings, &row.name)?;
+            *row = build(
+                &row.name,
+                state.into(),
+                routine_files::load(&project.routines(), &row.name),
+            );
         }
     }
-    Ok(states)
+    db.snapshot(|| rows.iter_mut().try_for_each(|row| row.add_last_run(db)))?;
+    Ok(rows)
 }
 
 pub fn state_of(
@@ -118,7 +106,7 @@ pub fn state_of(
 }
 
 pub fn row_of(db: &Db, project: &Project, settings: &Settings, name: &str) -> Result<RoutineRow> {
-    let state = state_of(db, project, settings, name)?;
+    let state = state_of(db, project, settings, name)?.into();
     let mut row = build(
         project,
         settings,
@@ -136,7 +124,7 @@ fn build(
     settings: &Settings,
     zone: &TimeZone,
     orders: &[PauseOrder],
-    state: RoutineState,
+    state: Box<RoutineState>,
     name: &str,
     loaded: Result<Loaded>,
 ) -> RoutineRow {
@@ -178,7 +166,7 @@ fn build(
         _ => Activity::Active,
     };
     row.next = next.filter(|_| row.activity == Activity::Active);
-    row.summary = Some(Summary {
+    row.summary = Some(Box::new(Summary {
         path,
         kind: routine.kind,
         description: routine
@@ -191,7 +179,7 @@ fn build(
         has_items: routine.source().is_some(),
         triggers: routine.triggers,
         budget: routine.budget,
-    });
+    }));
     row
 }
 

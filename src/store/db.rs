@@ -1,16 +1,21 @@
 //! One connection, and the ways in which the other files here query it.
 
-use super::row::{Row, only_column};
+use super::row::{Columns, Row, only_column};
 use crate::error::{Error, Result, StoreError, failed};
 use crate::pipeline::RunId;
 use rusqlite::{Connection, ErrorCode, OptionalExtension, Params};
+use std::cell::RefCell;
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 pub struct Db {
     pub(super) connection: Connection,
     pub(super) folder: PathBuf,
     /// Of the file that the connection has open.
     pub(super) inode: u64,
+    /// By query. The code has a fixed set of them.
+    pub(super) columns: RefCell<BTreeMap<String, Arc<Columns>>>,
 }
 
 impl Db {
@@ -59,6 +64,17 @@ impl Db {
         self.set_meta("generation", &crate::sys::random::token()?)
     }
 
+    fn columns(&self, sql: &str) -> Arc<Columns> {
+        let known = self.columns.borrow().get(sql).cloned();
+        known.unwrap_or_else(|| {
+            self.columns
+                .borrow_mut()
+                .entry(sql.into())
+                .or_default()
+                .clone()
+        })
+    }
+
     pub(super) fn execute(&self, sql: &str, params: impl Params) -> Result<usize> {
         self.connection
             .prepare_cached(sql)
@@ -72,9 +88,10 @@ impl Db {
         params: impl Params,
         read: impl FnOnce(&Row) -> rusqlite::Result<T>,
     ) -> Result<Option<T>> {
+        let columns = self.columns(sql);
         let found = self.connection.prepare_cached(sql).and_then(|mut query| {
             query
-                .query_row(params, |row| read(&Row::new(row)))
+                .query_row(params, |row| read(&Row::new(row, &columns)))
                 .optional()
         });
         found.map_err(|error| self.fault(&error))
@@ -86,9 +103,10 @@ impl Db {
         params: impl Params,
         mut read: impl FnMut(&Row) -> rusqlite::Result<T>,
     ) -> Result<Vec<T>> {
+        let columns = self.columns(sql);
         let found = self.connection.prepare_cached(sql).and_then(|mut query| {
             query
-                .query_map(params, |row| read(&Row::new(row)))?
+                .query_map(params, |row| read(&Row::new(row, &columns)))?
                 .collect()
         });
         found.map_err(|error| self.fault(&error))
@@ -102,12 +120,13 @@ impl Db {
         mut read: impl FnMut(&Row) -> rusqlite::Result<T>,
         mut visit: impl FnMut(T) -> Result<bool>,
     ) -> Result<()> {
+        let columns = self.columns(sql);
         let mut query = self
             .connection
             .prepare_cached(sql)
             .map_err(|error| self.fault(&error))?;
         for row in query
-            .query_map(params, |row| read(&Row::new(row)))
+            .query_map(params, |row| read(&Row::new(row, &columns)))
             .map_err(|error| self.fault(&error))?
         {
             if !visit(row.map_err(|error| self.fault(&error))?)? {

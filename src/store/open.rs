@@ -14,9 +14,10 @@ use std::time::Duration;
 
 /// "apx!"
 const APPLICATION_ID: i64 = 0x6170_7821;
+/// The system caches the file, so SQLite's own cache is small.
 /// FULL, because an intent must survive a power cut. On macOS only `fullfsync` reaches the disk.
 const PRAGMAS: &str = "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
-    PRAGMA journal_size_limit = 4194304; PRAGMA cache_size = -1000; PRAGMA temp_store = MEMORY";
+    PRAGMA journal_size_limit = 4194304; PRAGMA cache_size = -300; PRAGMA temp_store = MEMORY";
 
 impl Db {
     /// Opens `apx.db` in `folder`, and creates or upgrades it as needed.
@@ -42,6 +43,7 @@ impl Db {
             inode: path.metadata().at("find", &path)?.ino(),
             connection: Connection::open_with_flags(&path, flags).map_err(failed)?,
             folder: folder.to_owned(),
+            columns: Default::default(),
         };
         // Closing a connection writes to the file, which must first be known to be ours.
         let leave_untouched = |on| {

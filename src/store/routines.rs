@@ -39,10 +39,15 @@ impl Db {
         Ok(self.one(sql, [project, name], read)?.unwrap_or_default())
     }
 
-    pub fn routines(&self, project: &str) -> Result<HashMap<String, RoutineState>> {
+    pub fn routines(&self, project: &str) -> Result<HashMap<String, Box<RoutineState>>> {
         let sql = "SELECT * FROM routines WHERE project = ?";
-        let rows = self.all(sql, [project], |row| Ok((row.get("name")?, read(row)?)))?;
-        Ok(rows.into_iter().collect())
+        let mut states = HashMap::new();
+        let read = |row: &Row| Ok((row.get("name")?, Box::new(read(row)?)));
+        self.each(sql, [project], read, |(name, state)| {
+            states.insert(name, state);
+            Ok(true)
+        })?;
+        Ok(states)
     }
 
     /// The routines that are owed slots or events, whether or not their files still exist.
@@ -93,7 +98,10 @@ impl Db {
         let mut state = before.clone();
         let result = change(&mut state);
         if state != before {
-            self.save_routine(project, name, &state)?;
+            self.save_progress(project, name, &state)?;
+        }
+        if state.file != before.file {
+            self.save_file(project, name, &state.file)?;
         }
         if (state.enabled, state.paused) != (before.enabled, before.paused) {
             let now = match state.enabled {
@@ -108,15 +116,16 @@ impl Db {
         Ok(result)
     }
 
-    fn save_routine(&self, project: &str, name: &str, state: &RoutineState) -> Result<()> {
-        let follows = Some(&state.file.follows).filter(|follows| !follows.is_empty());
-        let sql = "INSERT OR REPLACE INTO routines
+    /// Apart from the file's columns, whose indexes each run would otherwise rewrite.
+    fn save_progress(&self, project: &str, name: &str, state: &RoutineState) -> Result<()> {
+        let sql = "INSERT INTO routines
                        (project, name, enabled, paused, cursor, failures, failed_run, alerted_at,
-                       last_run, file_digest, file_identity, file_enabled, file_follows,
-                       file_runs_by_itself, health, owes_notices)
+                       last_run, health, owes_notices)
                    VALUES (:project, :name, :enabled, :paused, :cursor, :failures, :failed_run,
-                       :alerted_at, :last_run, :digest, :identity, :file_enabled, :follows,
-                       :runs_by_itself, :health, :owes_notices)";
+                       :alerted_at, :last_run, :health, :owes_notices)
+                   ON CONFLICT DO UPDATE SET enabled = :enabled, paused = :paused, cursor = :cursor,
+                       failures = :failures, failed_run = :failed_run, alerted_at = :alerted_at,
+                       last_run = :last_run, health = :health, owes_notices = :owes_notices";
         let values = named_params! {
             ":project": project,
             ":name": name,
@@ -127,12 +136,26 @@ impl Db {
             ":failed_run": state.failed_run,
             ":alerted_at": state.alerted_at.map(Time),
             ":last_run": state.last_run,
-            ":digest": state.file.digest,
-            ":identity": state.file.identity,
-            ":file_enabled": state.file.enabled,
-            ":runs_by_itself": state.file.runs_by_itself,
             ":health": to_json(&state.health)?,
             ":owes_notices": !state.health.owed.is_empty(),
+        };
+        self.execute(sql, values).map(drop)
+    }
+
+    /// The routine must have a row.
+    fn save_file(&self, project: &str, name: &str, file: &KnownFile) -> Result<()> {
+        let follows = Some(&file.follows).filter(|follows| !follows.is_empty());
+        let sql = "UPDATE routines SET file_digest = :digest, file_identity = :identity,
+                       file_enabled = :enabled, file_follows = :follows,
+                       file_runs_by_itself = :runs_by_itself
+                   WHERE project = :project AND name = :name";
+        let values = named_params! {
+            ":project": project,
+            ":name": name,
+            ":digest": file.digest,
+            ":identity": file.identity,
+            ":enabled": file.enabled,
+            ":runs_by_itself": file.runs_by_itself,
             ":follows": follows.map(to_json).transpose()?,
         };
         self.execute(sql, values).map(drop)

@@ -4,29 +4,37 @@ use crate::text::time;
 use jiff::Timestamp;
 use rusqlite::ToSql;
 use rusqlite::types::{FromSql, FromSqlError, FromSqlResult, ToSqlOutput, ValueRef};
-use std::cell::OnceCell;
 use std::str::FromStr;
+use std::sync::OnceLock;
 
-/// Asks SQLite for the columns' names once. rusqlite's own row asks again for each value, which
-/// costs more than the query.
+/// rusqlite's own row asks SQLite for the columns' names for each value, which costs more than the
+/// query.
 pub struct Row<'a> {
     values: &'a rusqlite::Row<'a>,
-    names: OnceCell<Vec<&'a str>>,
+    columns: &'a Columns,
 }
 
+/// The names of one query's columns, read from its first row.
+pub type Columns = OnceLock<Vec<String>>;
+
 impl<'a> Row<'a> {
-    pub fn new(values: &'a rusqlite::Row<'a>) -> Self {
-        Self {
-            values,
-            names: OnceCell::new(),
-        }
+    pub fn new(values: &'a rusqlite::Row<'a>, columns: &'a Columns) -> Self {
+        Self { values, columns }
     }
 
     fn index(&self, column: &str) -> rusqlite::Result<usize> {
-        let names = self
-            .names
-            .get_or_init(|| self.values.as_ref().column_names().collect());
-        let index = names.iter().position(|name| *name == column);
+        let names = || {
+            self.values
+                .as_ref()
+                .column_names()
+                .map(Into::into)
+                .collect()
+        };
+        let index = self
+            .columns
+            .get_or_init(names)
+            .iter()
+            .position(|name| name == column);
         index.ok_or_else(|| rusqlite::Error::InvalidColumnName(column.into()))
     }
 

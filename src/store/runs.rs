@@ -145,6 +145,16 @@ impl Db {
         self.each(sql, [Time(now), Time(now + time::MINUTE)], read, visit)
     }
 
+    /// No run is at work or rests, none has left a process, and no notice is owed. One query
+    /// spares an idle daemon five.
+    pub fn is_at_rest(&self) -> Result<bool> {
+        let sql = "SELECT 1 FROM runs INDEXED BY runs_status WHERE status = 'running'
+                   UNION ALL SELECT 1 FROM runs INDEXED BY runs_wake WHERE wake_at IS NOT NULL
+                   UNION ALL SELECT 1 FROM runs INDEXED BY runs_orphaned WHERE orphaned_step IS NOT NULL
+                   UNION ALL SELECT 1 FROM routines INDEXED BY routines_owing WHERE owes_notices";
+        Ok(self.one(sql, [], |_| Ok(()))?.is_none())
+    }
+
     pub fn next_wake(&self, after: Timestamp) -> Result<Option<Timestamp>> {
         let sql = "SELECT wake_at FROM runs WHERE wake_at > ? ORDER BY wake_at LIMIT 1";
         self.one(sql, [Time(after)], |row| row.time("wake_at"))

@@ -15,6 +15,7 @@ use crate::sys::files::Stamp;
 use crate::text::time::SECOND;
 use jiff::{SignedDuration, Timestamp};
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::Path;
 use std::sync::{Arc, Once};
 use tracing::{error, info, warn};
 
@@ -126,6 +127,12 @@ impl Entry {
     fn settle(&mut self, triggers: Box<[Trigger]>, wait: SignedDuration) {
         self.state = State::Settling { triggers };
         self.due = Some(clock::now() + wait);
+    }
+
+    /// Half the work of `check`, for a folder in which no file has come or gone.
+    pub fn is_valid_and_unchanged(&self, folder: &Path, name: &str) -> bool {
+        let stamps: Stamps = [Stamp::of(&folder.join([name, ".yaml"].concat())), None];
+        matches!(self.state, State::Valid { .. }) && self.stamps == Some(Fingerprint::of(stamps))
     }
 
     /// Reads the file again if it has changed, and says whether it had.

@@ -15,6 +15,7 @@ use jiff::{SignedDuration, Timestamp};
 use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Bound::{Excluded, Unbounded};
+use std::path::Path;
 use std::sync::Arc;
 use tracing::error;
 
@@ -162,7 +163,7 @@ impl Folder {
         let has_unreported_change = reported.is_empty() && self.listing != Listing::Done(stamp);
         let mut names = match changes.is_none() || has_unreported_change {
             true => self.all_names(),
-            false => self.spot_checks(),
+            false => self.spot_checks(&path),
         };
         names.extend(
             reported
@@ -170,6 +171,9 @@ impl Folder {
                 .filter_map(routine_files::name_of)
                 .map(Into::into),
         );
+        if self.listing == Listing::Never {
+            self.add_entries(&names);
+        }
         let chains = Chains::default();
         let mut has_changed = false;
         for name in &names {
@@ -190,16 +194,34 @@ impl Folder {
         names
     }
 
-    fn spot_checks(&mut self) -> BTreeSet<String> {
+    /// Those of the next few files that may have changed.
+    fn spot_checks(&mut self, path: &Path) -> BTreeSet<String> {
         let after = self
             .entries
             .range::<str, _>((Excluded(&*self.last_spot_checked), Unbounded));
         let next = after
             .chain(&self.entries)
             .take(SPOT_CHECKS.min(self.entries.len()));
-        let names: Vec<String> = next.map(|(name, _)| name.to_string()).collect();
-        self.last_spot_checked = names.last().cloned().unwrap_or_default();
-        BTreeSet::from_iter(names)
+        let mut suspects = BTreeSet::new();
+        for (name, entry) in next {
+            if !entry.is_valid_and_unchanged(path, name) {
+                suspects.insert(name.to_string());
+            }
+            self.last_spot_checked.replace_range(.., name);
+        }
+        suspects
+    }
+
+    /// Adding entries one by one would leave the map's nodes half empty.
+    fn add_entries(&mut self, names: &BTreeSet<String>) {
+        let new = names
+            .iter()
+            .filter(|name| !self.entries.contains_key(&***name));
+        let mut new: BTreeMap<_, _> = new
+            .map(|name| (name.as_str().into(), Entry::missing()))
+            .collect();
+        self.entries.append(&mut new);
+        self.digest.take();
     }
 
     /// An edit to one file can end a cycle that made another invalid.
