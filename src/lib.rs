@@ -6,6 +6,7 @@ mod agent;
 mod board;
 mod check;
 mod cli;
+mod cluster;
 mod daemon;
 mod delivery;
 mod error;

@@ -49,10 +49,14 @@ pub struct AgentContext<'a> {
     pub run: RunId,
     pub attempt: Seq,
     pub lease: &'a Lease,
+    pub before_effect: Option<&'a BeforeEffect>,
     pub memory: PathBuf,
     pub apx: PathBuf,
     pub dry: bool,
 }
+
+/// Asks a shared run's book for leave.
+pub type BeforeEffect = Box<dyn Fn() -> crate::sys::task::Later<'static, crate::error::Result<()>>>;
 
 /// Why a tool gave no result. Either way the model is told, and goes on.
 enum ToolError {
@@ -79,6 +83,9 @@ impl AgentContext<'_> {
 
     /// With `writes`, the journal says so in the same transaction, before the tool runs.
     async fn begin(&self, call: &mut ToolCall, writes: bool) -> Result<(), Cause> {
+        if let Some(ask_leave) = self.before_effect.filter(|_| writes) {
+            ask_leave().await?;
+        }
         let id = self.run;
         let lease = self.lease.clone();
         let row = call.clone();

@@ -15,6 +15,12 @@ pub struct Query(HashMap<String, String>);
 
 /// What a routine's badge says.
 pub fn status_of(page: &Page, row: &RoutineRow) -> &'static str {
+    if let Some(found) = row
+        .last_elsewhere()
+        .filter(|_| row.activity == Activity::Active)
+    {
+        return found.run.status().as_str();
+    }
     match (row.activity, &row.last) {
         (Activity::Active, Some(run)) => page.look(run),
         // A pause does not hide that the last run needs a person.

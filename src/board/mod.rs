@@ -8,10 +8,13 @@ mod overview;
 mod page;
 mod routine;
 mod run;
+mod shared;
 mod step;
 mod teams;
 
+use crate::cluster::{self, Link};
 use crate::error::{Error, Result, failed};
+use crate::report::shared::SharedView;
 use crate::sessions;
 use crate::settings::Settings;
 use crate::settings::home::Home;
@@ -35,6 +38,7 @@ pub struct Board {
     home: Home,
     current: Project,
     store: Rc<Store>,
+    link: Link,
     port: u16,
     token: String,
     /// With `--sessions`.
@@ -55,6 +59,7 @@ impl Board {
             .map_err(unusable)?;
         Ok((
             Self {
+                link: Link::new(&home, &Settings::load(&home)?),
                 home,
                 current,
                 store,
@@ -79,21 +84,24 @@ impl Board {
     pub async fn serve(self, listener: TcpListener) {
         let board = Rc::new(self);
         serve::serve(listener, move |request| {
-            let mut response = board.answer(&request);
-            for (name, value) in [
-                ("content-security-policy", POLICY),
-                ("x-content-type-options", "nosniff"),
-                ("referrer-policy", "no-referrer"),
-                ("cache-control", "no-store"),
-            ] {
-                serve::set_header(&mut response, name, value);
+            let board = board.clone();
+            async move {
+                let mut response = board.answer(&request).await;
+                for (name, value) in [
+                    ("content-security-policy", POLICY),
+                    ("x-content-type-options", "nosniff"),
+                    ("referrer-policy", "no-referrer"),
+                    ("cache-control", "no-store"),
+                ] {
+                    serve::set_header(&mut response, name, value);
+                }
+                response
             }
-            std::future::ready(response)
         })
         .await;
     }
 
-    fn answer(&self, request: &Request) -> Response {
+    async fn answer(&self, request: &Request) -> Response {
         let refuse =
             |status, why: &'static str| serve::respond(status, "text/plain; charset=utf-8", why);
         // A page elsewhere can point its own name at 127.0.0.1, but cannot change the Host that its
@@ -130,27 +138,34 @@ impl Board {
             ["icon.svg"] => serve::respond(200, "image/svg+xml", include_str!("icon.svg")),
             _ => {
                 let base = format!("/{}", self.token);
-                let (status, html) =
-                    match self.render(&base, route, request.uri().query().unwrap_or_default()) {
-                        Ok(html) => (200, html),
-                        Err(error) => (
-                            if matches!(error, Error::Invalid(_)) {
-                                404
-                            } else {
-                                500
-                            },
-                            page::failure(&base, &error.to_string()),
-                        ),
-                    };
+                let (status, html) = match self
+                    .render(&base, route, request.uri().query().unwrap_or_default())
+                    .await
+                {
+                    Ok(html) => (200, html),
+                    Err(error) => (
+                        if matches!(error, Error::Invalid(_)) {
+                            404
+                        } else {
+                            500
+                        },
+                        page::failure(&base, &error.to_string()),
+                    ),
+                };
                 serve::respond(status, "text/html; charset=utf-8", html.into_string())
             }
         }
     }
 
-    fn render(&self, base: &str, route: &[&str], query: &str) -> Result<maud::Markup> {
+    async fn render(&self, base: &str, route: &[&str], query: &str) -> Result<maud::Markup> {
         let db = self.store.read();
         let settings = Settings::load(&self.home)?;
         let query = filter::Query::parse(query);
+        let mut shared = SharedView::Alone;
+        if settings.cluster().is_ok() && !matches!(route, ["runs", _]) {
+            self.link.follow(&self.home, &settings);
+            shared = cluster::survey(&self.link, &settings, &db.projects(&self.home)?).await;
+        }
         let now = crate::sys::clock::now();
         let page = Page {
             base,
@@ -161,6 +176,7 @@ impl Board {
             daemon: Presence::find(db)?,
             zone: settings.zone(),
             settings: &settings,
+            shared: &shared,
         };
         let unknown = || Error::Invalid("there is no such page".into());
         let reader = self.sessions.as_ref().filter(|_| route.is_empty());

@@ -2,7 +2,7 @@
 
 use super::filter::Query;
 use super::page::{Page, badge, command, commands, cost_figures, figure, frame};
-use super::{card, teams};
+use super::{card, shared, teams};
 use crate::error::Result;
 use crate::report::sessions::Used;
 use crate::report::{self, Need, Overview, RoutineRow, Spending};
@@ -13,9 +13,11 @@ use maud::Markup;
 use maud::html;
 
 const PER_PAGE: usize = 24;
+/// How many of other machines' runs are shown. A routine's page has more of its own.
+const ELSEWHERE: usize = 6;
 
 pub fn render(page: &Page, query: &Query, survey: Option<Survey>) -> Result<Markup> {
-    let overview = Overview::gather(page.home, page.db, page.settings, page.current)?;
+    let overview = Overview::gather(page.home, page.db, page.settings, page.current, page.shared)?;
     let spending = Spending::gather(page.db, page.now, &page.zone)?;
     let rows: Vec<&RoutineRow> = overview
         .routines
@@ -67,6 +69,7 @@ pub fn render(page: &Page, query: &Query, survey: Option<Survey>) -> Result<Mark
         }
         @if is_whole {
             (running(page, &overview))
+            (shared::section(page, &overview.elsewhere[..overview.elsewhere.len().min(ELSEWHERE)]))
             @if let Some(survey) = &survey { (teams::section(page, survey)) }
         }
         @if overview.routines.is_empty() { (first_steps()) } @else {

@@ -1,6 +1,7 @@
 //! The frame of every page, and the pieces that pages share. maud escapes whatever is put in them.
 
 use crate::pipeline::{Run, Status};
+use crate::report::shared::SharedView;
 use crate::report::{self, Activity, RoutineRow, Spent};
 use crate::settings::Settings;
 use crate::settings::home::Home;
@@ -20,6 +21,7 @@ pub struct Page<'a> {
     pub current: Option<&'a Project>,
     pub db: &'a Db,
     pub settings: &'a Settings,
+    pub shared: &'a SharedView,
     pub now: Timestamp,
     pub zone: jiff::tz::TimeZone,
     pub daemon: Option<Presence>,
@@ -71,7 +73,7 @@ pub fn sign(status: &str) -> &'static str {
         "running" | "working" => "▸",
         "queued" => "…",
         "missed" | "daemon" | "budget" | "store" | "stuck" | "overdue" | "unserved" => "!",
-        "trigger" | "alert" | "ping" | "items" | "set_aside" => "!",
+        "cluster" | "trigger" | "alert" | "ping" | "items" | "set_aside" => "!",
         "refused" | "rejected" => "⊘",
         _ => "–",
     }
@@ -129,6 +131,9 @@ impl Page<'_> {
                 .is_ok_and(|project| daemon.serves(&project))
         };
         match &self.daemon {
+            _ if row.is_served_elsewhere(self.shared, self.now) => {
+                row.next_in_words(self.now, &self.zone)
+            }
             None if row.runs_by_itself() => "will not run: no daemon is running".into(),
             Some(daemon) if row.runs_by_itself() && !serves(daemon) => {
                 "will not run: the daemon does not serve its project".into()
@@ -144,7 +149,10 @@ impl Page<'_> {
             .as_ref()
             .filter(|_| row.activity == Activity::Active)?
             .timing;
-        let at = row.state.health.deadline(timing, row.pause)?;
+        let at = match &row.book {
+            Some(book) => book.deadline(self.now)?,
+            None => row.state.health.deadline(timing, row.pause)?,
+        };
         Some(format!(
             "{} ({})",
             self.time(at),
@@ -182,7 +190,7 @@ impl Page<'_> {
         html! {
             div.strip {
                 @for run in runs.iter().rev() {
-                    @let label = format!("run {}: {}, {}", run.id, self.look(run), self.when(run));
+                    @let label = format!("run {}: {}, {}", run.name(), self.look(run), self.when(run));
                     a #{ "mark-" (run.id) } class={ "mark " (self.look(run)) }
                     href=(self.run_url(run.id)) title=(label) aria-label=(label) tabindex="-1" {
                         (sign(self.look(run)))

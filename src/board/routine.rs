@@ -31,7 +31,9 @@ pub fn render(page: &Page, project: &str, name: &str, before: Option<i64>) -> Re
     if runs.is_empty() {
         routine_files::require(&project.routines(), name)?;
     }
-    let row = report::row_of(page.db, &project, page.settings, name)?;
+    let row = report::row_of(page.db, &project, page.settings, name, page.shared)?;
+    let mut elsewhere = page.shared.runs_elsewhere();
+    elsewhere.retain(|found| found.name == row.book_name() && before.is_none());
     let named = naming(&project.name, name);
     let content = html! {
         nav #trail.trail aria-label="Breadcrumb" {
@@ -43,12 +45,13 @@ pub fn render(page: &Page, project: &str, name: &str, before: Option<i64>) -> Re
         @if row.pause.is_active() {
             p #resume.commands { (command(&format!("apx resume {named}"))) }
         }
-        @if runs.is_empty() {
+        (super::shared::section(page, &elsewhere))
+        @if runs.is_empty() && elsewhere.is_empty() {
             section #empty.panel.empty {
                 p { "No runs yet. Try it, with nothing delivered:" }
                 p.commands { (command(&format!("apx routine run {named} --dry-run"))) }
             }
-        } @else {
+        } @else if !runs.is_empty() {
             section #charts.panel.wide { (charts(&runs, runs.len().max(14))) }
             (items(page, &row)?)
             section #runs {
@@ -125,7 +128,7 @@ fn run(page: &Page, run: &Run) -> Markup {
         li #{ "run-" (run.id) } {
             (badge(page.look(run)))
             div {
-                a href=(page.run_url(run.id)) { "Run " (run.id) }
+                a href=(page.run_url(run.id)) { "Run " (run.name()) }
                 span.dim {
                     " " (page.when(run)) " · " (run.trigger)
                     @if let Some(took) = run.duration() { " · " (time::span(took)) }

@@ -37,7 +37,7 @@ pub fn render(page: &Page, id: RunId) -> Result<Markup> {
             a href={ (page.base) "/" } { "Board" } " / " (run.project) " / "
             a href=(page.routine_url(&run.project, run.subject())) { (run.routine) }
         }
-        h1 #headline { "Run " (id) " " (badge(page.look(run))) }
+        h1 #headline { "Run " (run.name()) " " (badge(page.look(run))) }
         @if let Some(words) = state { p #why.notice { (text::printable(&words)) } }
         @if needs_a_daemon {
             p #stalled.notice {

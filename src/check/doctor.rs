@@ -4,6 +4,8 @@
 use crate::check::preflight;
 use crate::error::Result;
 use crate::report::Activity;
+use crate::report::shared::SharedView;
+use crate::settings::cluster::NOT_BUILT;
 use crate::text::time;
 use std::path::PathBuf;
 
@@ -115,6 +117,7 @@ pub struct ServiceFacts {
 pub fn examine(
     home: &Home,
     only: Option<Project>,
+    shared: &SharedView,
     service: impl FnOnce(&Settings) -> ServiceFacts,
 ) -> Vec<Finding> {
     let mut found = Findings::default();
@@ -152,7 +155,7 @@ pub fn examine(
     }
     if let (Some(settings), Some(db)) = (settings, db) {
         let service = service(&settings);
-        let checked = examine_rest(&mut found, home, &db, settings, service, only);
+        let checked = examine_rest(&mut found, home, &db, settings, service, only, shared);
         found.unless_failed("store", checked);
     }
     found.0
@@ -165,6 +168,7 @@ fn examine_rest(
     mut settings: Settings,
     service: ServiceFacts,
     only: Option<Project>,
+    shared: &SharedView,
 ) -> Result<()> {
     let zone = settings.zone();
     match zone.is_unknown() {
@@ -208,6 +212,7 @@ fn examine_rest(
         }
         Some(_) => found.add(Level::Ok, "daemon", "it is running"),
     }
+    examine_cluster(found, &settings, shared);
     match &service.file {
         None => found.add(
             Level::Warning,
@@ -302,12 +307,46 @@ fn examine_rest(
             db,
             &project,
             &settings,
-            path.as_deref(),
-            is_watched,
+            Runs {
+                path: path.as_deref(),
+                is_watched,
+                shared,
+            },
         );
         found.unless_failed(&project.name, examined);
     }
     Ok(())
+}
+
+fn examine_cluster(found: &mut Findings, settings: &Settings, shared: &SharedView) {
+    let Some(config) = &settings.config.cluster else {
+        return;
+    };
+    match shared {
+        SharedView::Seen(cluster) => {
+            let up = cluster
+                .nodes
+                .keys()
+                .filter(|node| cluster.is_up(node, clock::now()));
+            let up = text::count(up.count(), "machine");
+            found.add(
+                Level::Ok,
+                "cluster",
+                format!("{} answers, with {up} up", config.temporal),
+            );
+        }
+        SharedView::OutOfReach(cause) => found.add(Level::Problem, "cluster", cause),
+        SharedView::Alone => found.add(Level::Problem, "cluster", NOT_BUILT),
+    }
+}
+
+/// How a project's routines come to run.
+struct Runs<'a> {
+    /// The PATH of whoever runs them.
+    path: Option<&'a str>,
+    /// A daemon serves the project now.
+    is_watched: bool,
+    shared: &'a SharedView,
 }
 
 fn examine_project(
@@ -316,9 +355,13 @@ fn examine_project(
     db: &Db,
     project: &Project,
     settings: &Settings,
-    path: Option<&str>,
-    is_watched: bool,
+    runs: Runs,
 ) -> Result<()> {
+    let Runs {
+        path,
+        is_watched,
+        shared,
+    } = runs;
     if !Path::new(&project.root).is_dir() {
         found.add(
             Level::Problem,
@@ -331,7 +374,7 @@ fn examine_project(
             ),
         );
     }
-    let rows = report::rows(db, project, settings)?;
+    let rows = report::rows(db, project, settings, shared)?;
     let before = found.0.len();
     routine_files::passed_over(&project.routines())
         .iter()
@@ -388,9 +431,14 @@ fn examine_project(
                      restart`",
                 );
             }
-            Activity::Active | Activity::Done => {}
+            Activity::Active | Activity::Done | Activity::Refused => {}
         }
-        if let (Activity::Active, Ok(loaded)) = (
+        if let Some(cluster) = shared.cluster() {
+            for need in report::disagreements(cluster, row, clock::now()) {
+                found.add(Level::Problem, &subject, need.message);
+            }
+        }
+        if let (Activity::Active | Activity::Refused, Ok(loaded)) = (
             row.activity,
             routine_files::load(&project.routines(), &row.name),
         ) {

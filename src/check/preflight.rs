@@ -43,6 +43,11 @@ pub fn check(
             .secret_names()
             .filter_map(|name| settings.secrets.require(name).err()),
     );
+    if let (Some(_), Err(why)) = (&routine.timing.runs_on, settings.cluster()) {
+        found
+            .errors
+            .push(format!("it has `runs_on` and is not run: {why}"));
+    }
     if !cwd.is_dir() {
         found.errors.push(format!(
             "its folder {} does not exist; create it, or change `cwd`",

@@ -13,6 +13,7 @@ const ONLY_LOOK: &[&str] = &[
     "audit verify",
     "channel list",
     "check-schema",
+    "cluster status",
     "completions",
     "confine",
     "daemon logs",
@@ -42,7 +43,13 @@ const ONLY_LOOK: &[&str] = &[
 /// These check their text first, and then hold it back by themselves.
 const KNOW_DRY_RUNS: &[&str] = &["send", "telegram send"];
 /// These print a run's output, which the step that called them may need.
-const GIVE_OUTPUT: &[&str] = &["routine run", "run approve", "run resolve", "run retry"];
+const GIVE_OUTPUT: &[&str] = &[
+    "routine run",
+    "run approve",
+    "run release",
+    "run resolve",
+    "run retry",
+];
 
 #[derive(PartialEq)]
 pub enum Access {

@@ -1,7 +1,7 @@
 //! `apx channel`.
 
 use super::{Code, Context};
-use crate::delivery::{self, Message, Outbox, Target};
+use crate::delivery::{self, Message, Target};
 use crate::error::{Error, Result};
 use crate::settings::project::host_name;
 use crate::sys::term::{self, say};
@@ -81,8 +81,7 @@ async fn test(context: &Context, names: &[String]) -> Result<Code> {
         names => names.iter().map(|name| Target::named(name)).collect(),
     };
     let message = Message::plain(&format!("A test from apx on {}.", host_name()));
-    let store = context.store()?;
-    let outbox = Outbox::new(store, crate::runner::this_step(store.read())?)?;
+    let outbox = super::send::outbox(context).await?;
     super::send::conclude(
         context,
         delivery::send(&outbox, &settings, &targets, &message).await?,

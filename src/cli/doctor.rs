@@ -5,9 +5,11 @@ use crate::service::Service;
 use crate::sys::term::{Tint, say};
 use crate::text;
 
-pub fn run(context: &Context) -> Result<Code> {
+pub async fn run(context: &Context) -> Result<Code> {
     let home = &context.home;
-    let findings = doctor::examine(home, context.narrowed()?, |settings| {
+    // Settings or a store that cannot be read are findings of their own.
+    let shared = context.shared_view().await.unwrap_or_default();
+    let findings = doctor::examine(home, context.narrowed()?, &shared, |settings| {
         Service::facts(home, settings)
     });
     context.report(serde_json::json!(findings), || {

@@ -58,7 +58,7 @@ impl Host for Terminal {
     }
 
     fn waiting(&self, run: &Run, why: &str) {
-        hint!("  run {} waits: {why}", run.id);
+        hint!("  run {} waits: {why}", run.name());
     }
 }
 
@@ -106,6 +106,7 @@ pub async fn runner_that_shows(context: &Context, shows_output: bool) -> Result<
         context.swept_store().await?.clone(),
         context.settings()?,
         Box::new(host),
+        context.link()?.clone(),
     )?);
     // Ctrl-C is a person's decision. The others come from a logout or a shutdown, and leave the run
     // to be resumed.
@@ -196,16 +197,21 @@ async fn see_through(context: &Context, runner: &Runner, run: Run) -> Result<Run
     }
     let detail = RunDetail::load(db, run)?;
     if !context.json {
-        print_output(&detail)?;
-        conclude(&detail.run, &format!("run {}", detail.run.id));
-        // A doubt's error already names its two commands.
-        if detail.run.doubt().is_none() {
-            for line in advice_lines(&detail.advice) {
-                hint!("  {line}");
-            }
-        }
+        print_result(&detail)?;
     }
     Ok(detail)
+}
+
+pub fn print_result(detail: &RunDetail) -> Result<()> {
+    print_output(detail)?;
+    conclude(&detail.run, &format!("run {}", detail.run.name()));
+    // A doubt's error already names its two commands.
+    if detail.run.doubt().is_none() {
+        for line in advice_lines(&detail.advice) {
+            hint!("  {line}");
+        }
+    }
+    Ok(())
 }
 
 /// The suggested commands, each with a comment where its flag is not plain.

@@ -5,6 +5,7 @@ mod audit;
 mod backup;
 mod board;
 mod channel;
+mod cluster;
 mod conventions;
 mod daemon;
 mod doctor;
@@ -27,8 +28,10 @@ mod telegram;
 mod tint;
 mod usage;
 
+use crate::cluster::Link;
 use crate::error::{Result, failed};
 use crate::ops::projects;
+use crate::report::shared::SharedView;
 use crate::settings::Settings;
 use crate::settings::home::Home;
 use crate::settings::project::Project;
@@ -81,6 +84,9 @@ enum Command {
     /// Run the scheduler, in this terminal or as a service
     #[command(subcommand)]
     Daemon(daemon::Command),
+    /// Look at the machines that share routines
+    #[command(subcommand)]
+    Cluster(cluster::Command),
     /// What needs you, what is running, what is next
     Status(status::Args),
     /// Start nothing for a while. No slot of that time is caught up
@@ -156,6 +162,7 @@ struct Context {
     json: bool,
     choice: Option<String>,
     store: OnceCell<Rc<Store>>,
+    link: OnceCell<Rc<Link>>,
 }
 
 /// A command's exit code.
@@ -185,6 +192,39 @@ impl Context {
 
     fn settings(&self) -> Result<Settings> {
         Settings::load(&self.home)
+    }
+
+    /// It connects only when a shared routine needs it.
+    fn link(&self) -> Result<&Rc<Link>> {
+        if let Some(link) = self.link.get() {
+            return Ok(link);
+        }
+        let link = Rc::new(Link::new(&self.home, &self.settings()?));
+        Ok(self.link.get_or_init(|| link))
+    }
+
+    /// What Temporal knows of shared routines, if this machine is in a cluster.
+    async fn shared_view(&self) -> Result<SharedView> {
+        let settings = self.settings()?;
+        if settings.cluster().is_err() {
+            return Ok(SharedView::Alone);
+        }
+        let mut projects = self.store()?.read().projects(&self.home)?;
+        projects.extend(
+            self.project()
+                .ok()
+                .filter(|current| !projects.contains(current)),
+        );
+        Ok(crate::cluster::survey(self.link()?, &settings, &projects).await)
+    }
+
+    /// The same for a list, which goes on with this machine's part if Temporal is out of reach.
+    async fn shared_view_or_warn(&self) -> Result<SharedView> {
+        let view = self.shared_view().await?;
+        if let SharedView::OutOfReach(cause) = &view {
+            hint!("warning: only this machine's part of shared routines is shown: {cause}");
+        }
+        Ok(view)
     }
 
     /// The project that the command means. Nothing is written.
@@ -221,6 +261,7 @@ impl Command {
             Self::Routine(command) => command.run(context).await,
             Self::Run(command) => command.run(context).await,
             Self::Daemon(command) => daemon::run(context, command).await,
+            Self::Cluster(command) => cluster::run(context, command).await,
             Self::Status(args) => status::run(context, args).await,
             Self::Pause(args) => pause::pause(context, args).await,
             Self::Resume { names } => pause::resume(context, &names).await,
@@ -231,7 +272,7 @@ impl Command {
             Self::Usage(args) => usage::run(context, args).await,
             Self::Sessions(args) => sessions::run(context, args),
             Self::Log(args) => log::run(context, args).await,
-            Self::Doctor => doctor::run(context),
+            Self::Doctor => doctor::run(context).await,
             Self::Feed { sources } => feed::run(context, &sources).await,
             Self::Send(args) => send::run(context, args).await,
             Self::SendOutbox => send::resend(context).await,
@@ -272,6 +313,7 @@ pub fn main() -> ExitCode {
             json,
             choice: project,
             store: OnceCell::new(),
+            link: OnceCell::new(),
         };
         if access::decide(&name)? == Access::Held {
             return access::hold(&context, &name);

@@ -1,12 +1,14 @@
 //! `pause` and `resume`.
 
 use super::{Code, Context};
-use crate::error::{Result, invalid};
-use crate::ops::pause;
+use crate::error::{Result, failed, invalid};
+use crate::ops::{pause, shared};
+use crate::pipeline::shared::{BookName, Order};
 use crate::report::json_time;
 use crate::store::PauseScope;
 use crate::sys::clock;
 use crate::sys::term::say;
+use crate::text;
 use crate::text::time::{self, Moment};
 use jiff::SignedDuration;
 use serde_json::json;
@@ -35,6 +37,25 @@ async fn scopes(context: &Context, names: &[String]) -> Result<Vec<PauseScope>> 
     pause::scopes(Some(&context.project_to_change().await?), names)
 }
 
+/// Gives the shared routines for which it changed something.
+async fn order_shared(
+    context: &Context,
+    scopes: &[PauseScope],
+    order: Order,
+) -> Result<Vec<BookName>> {
+    if context.settings()?.cluster().is_err() {
+        return Ok(Vec::new());
+    }
+    let projects = context.store()?.read().projects(&context.home)?;
+    let ordered = shared::order_each(
+        &**context.link()?,
+        shared::covered_by(scopes, &projects),
+        order,
+    )
+    .await;
+    ordered.map_err(|error| failed!("this was done for local routines, but {error}"))
+}
+
 fn in_words(scopes: &[PauseScope]) -> Vec<String> {
     scopes.iter().map(ToString::to_string).collect()
 }
@@ -51,7 +72,8 @@ pub async fn pause(context: &Context, args: Args) -> Result<Code> {
     };
     let scopes = scopes(context, &args.names).await?;
     let paused = in_words(&scopes);
-    pause::pause(&context.home, context.store()?, scopes, until).await?;
+    pause::pause(&context.home, context.store()?, scopes.clone(), until).await?;
+    let shared = order_shared(context, &scopes, Order::Pause { until }).await?;
     let end = until.map_or("`apx resume`".into(), |at| time::local(at, &zone));
     context.report(
         json!({ "paused": paused, "until": json_time(until) }),
@@ -59,14 +81,26 @@ pub async fn pause(context: &Context, args: Args) -> Result<Code> {
             say!(
                 "paused {} until {end}; runs that have begun go on",
                 paused.join(", ")
-            )
+            );
+            if !shared.is_empty() {
+                say!(
+                    "that holds on every machine for {}",
+                    text::count(shared.len(), "shared routine")
+                );
+            }
         },
     )
 }
 
 pub async fn resume(context: &Context, names: &[String]) -> Result<Code> {
     let scopes = scopes(context, names).await?;
-    let resumed = in_words(&pause::resume(&context.home, context.store()?, scopes).await?);
+    let mut resumed =
+        in_words(&pause::resume(&context.home, context.store()?, scopes.clone()).await?);
+    for name in order_shared(context, &scopes, Order::Resume).await? {
+        if !resumed.contains(&name.to_string()) {
+            resumed.push(name.to_string());
+        }
+    }
     context.report(json!({ "resumed": resumed }), || match resumed.is_empty() {
         true => {
             say!("nothing was paused by `apx pause`; after `pause_after`, use `apx routine enable`")

@@ -4,6 +4,7 @@ use super::{Code, Context};
 use crate::delivery::{self, Format, MAX_TEXT, Message, Outbox, Report, Target};
 use crate::error::{At, Error, Result, invalid};
 use crate::ops::send::{self, Outcome, Request};
+use crate::runner::gate;
 use crate::sys::term::{hint, say};
 use serde_json::{Value, json};
 use std::ffi::OsString;
@@ -83,13 +84,24 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
 pub async fn resend(context: &Context) -> Result<Code> {
     conclude(
         context,
-        delivery::resend(&outbox(context)?, &context.settings()?).await?,
+        delivery::resend(&outbox(context).await?, &context.settings()?).await?,
     )
 }
 
-fn outbox(context: &Context) -> Result<Outbox<'_>> {
+pub async fn outbox(context: &Context) -> Result<Outbox<'_>> {
     let store = context.store()?;
-    Outbox::new(store, crate::runner::this_step(store.read())?)
+    let step = crate::runner::this_step(store.read())?;
+    if let Some(step) = step {
+        let say_waiting = Box::new(|why: &str| hint!("the message waits: {why}"));
+        gate::before_send(
+            store.clone(),
+            || Ok(context.link()?.clone()),
+            step,
+            say_waiting,
+        )
+        .await?;
+    }
+    Outbox::new(store, step)
 }
 
 fn is_misspelt_flag(text: &OsString) -> bool {
@@ -117,7 +129,7 @@ pub fn read_text(argument: OsString) -> Result<Vec<u8>> {
 
 /// With nothing to send, it says why and gives no report.
 pub async fn carry_out(context: &Context, request: Request) -> Result<Vec<Report>> {
-    match send::send(&outbox(context)?, &context.settings()?, request).await? {
+    match send::send(&outbox(context).await?, &context.settings()?, request).await? {
         Outcome::Held(why) => context
             .report(json!({ "sent": false, "reason": why }), || {
                 hint!("nothing was sent: {why}")

@@ -1,5 +1,6 @@
 use super::{Code, Context};
 use crate::error::Result;
+use crate::report::shared::BookRun;
 use crate::report::{Activity, Overview, RoutineRow};
 use crate::sys::term::{self, Tint, say};
 use crate::{report, text};
@@ -17,7 +18,14 @@ pub struct Args {
 pub async fn run(context: &Context, args: Args) -> Result<Code> {
     let db = context.swept_store().await?.read();
     let current = context.project().ok();
-    let mut overview = Overview::gather(&context.home, db, &context.settings()?, current.as_ref())?;
+    let shared = context.shared_view().await?;
+    let mut overview = Overview::gather(
+        &context.home,
+        db,
+        &context.settings()?,
+        current.as_ref(),
+        &shared,
+    )?;
     if let Some(project) = context.narrowed()? {
         overview.narrow(&project.name);
     }
@@ -78,13 +86,14 @@ fn print(overview: &Overview) {
             let run = &detail.run;
             [
                 format!("  {}/{}", run.project, run.routine).into(),
-                format!("run {}", run.id).into(),
+                format!("run {}", run.name()).into(),
                 detail.progress(now).unwrap_or_default().into(),
             ]
         });
         term::table(None, rows);
         more(overview.running.len());
     }
+    print_elsewhere(overview);
     if let upcoming @ [_, ..] = &overview.upcoming(5)[..] {
         say!("\n{}", Tint::Bold.on("Next"));
         term::table(
@@ -113,7 +122,11 @@ fn print(overview: &Overview) {
     };
     say!(
         "\n{} {}{spent}",
-        Tint::Bold.on("Today:"),
+        Tint::Bold.on(if overview.routines.iter().any(RoutineRow::is_shared) {
+            "Today, on this machine:"
+        } else {
+            "Today:"
+        }),
         overview.today_in_words()
     );
     say!(
@@ -125,6 +138,26 @@ fn print(overview: &Overview) {
     if overview.routines.is_empty() {
         say!("\nStart with `apx init`, which writes three routines to try.");
     }
+}
+
+fn print_elsewhere(overview: &Overview) {
+    let count = overview.active_elsewhere().count();
+    if count == 0 {
+        return;
+    }
+    say!(
+        "\n{}",
+        Tint::Bold.on(&format!("On other machines ({count})"))
+    );
+    let cells = |found: &BookRun| {
+        [
+            format!("  {}", found.name).into(),
+            found.run.status().as_str().into(),
+            found.headline().into(),
+        ]
+    };
+    term::table(None, overview.active_elsewhere().take(MAX_SHOWN).map(cells));
+    more(count);
 }
 
 fn print_paused(overview: &Overview) {

@@ -5,11 +5,13 @@ mod echo;
 mod host;
 mod housekeeping;
 pub mod log;
+mod machine;
 mod ping;
 mod start;
 mod tick;
 mod triggers;
 
+use crate::cluster::{self, Link, Node};
 use crate::error::{Result, failed};
 use crate::ops::projects;
 use crate::pipeline::Halt;
@@ -40,6 +42,11 @@ pub struct Daemon {
     /// The one project that it serves, if it was started with `--project`.
     only: Option<Project>,
     running: Cell<usize>,
+    /// A transaction may be filling the room that `running` shows as free.
+    is_taking: Cell<bool>,
+    link: Rc<Link>,
+    /// Its part in a cluster, if it has one.
+    node: RefCell<Option<Rc<Node>>>,
     started_at: Timestamp,
     /// There may be a run to take up.
     wake: Notify,
@@ -110,15 +117,20 @@ async fn serve(
         catalog: catalog.clone(),
         foothold: foothold.clone(),
     };
-    let runner = Runner::new(home, store, settings, Box::new(host))?;
+    let link = Rc::new(Link::new(&home, &settings));
+    let runner = Runner::new(home, store, settings, Box::new(host), link.clone())?;
     let daemon = Rc::new(Daemon {
         runner,
         catalog,
         only,
         running: Cell::new(0),
+        is_taking: Cell::new(false),
+        link,
+        node: RefCell::default(),
         started_at: clock::now(),
         wake: Notify::new(),
     });
+    daemon.adjust_node();
     let mut ticker = tick::Ticker::new(daemon.clone());
     ticker.triggers.listen().await?;
     ticker.tick().await;
@@ -178,6 +190,9 @@ async fn announce(daemon: &Daemon, listen: Option<String>) {
 
 async fn drain(daemon: &Daemon, signals: &mut Signals) {
     let _ = sd_notify::notify(&[NotifyState::Stopping]);
+    if let Some(node) = daemon.node() {
+        node.drain();
+    }
     let idle = async |limit: SignedDuration| {
         let until = tokio::time::Instant::now() + clock::std(limit);
         while daemon.running.get() > 0 && tokio::time::Instant::now() < until {
@@ -199,6 +214,11 @@ async fn drain(daemon: &Daemon, signals: &mut Signals) {
     }
     daemon.runner.halt(Halt::Shutdown);
     idle(GRACE + SECOND * 5).await;
+    if daemon.node().is_some() {
+        // A run that was cut off before any effect can then move at once.
+        let report = cluster::report_all(&daemon.runner.store, &*daemon.link);
+        clock::timeout(SECOND * 4, report).await;
+    }
     daemon.runner.pings.finish(SECOND * 2).await;
     info!("stopped");
 }

@@ -3,6 +3,7 @@
 use super::Daemon;
 use crate::error::Result;
 use crate::pipeline::health::PingRecord;
+use crate::report::shared::SharedView;
 use crate::report::{NeedKind, Overview};
 use crate::runner::ping::{self, Signal};
 use crate::settings::Settings;
@@ -34,8 +35,14 @@ impl DaemonPing {
 }
 
 /// That this very ping has been failing is no news to a monitor that it reaches.
-fn is_all_well(home: &Home) -> Result<bool> {
-    let overview = Overview::gather(home, &Db::open(&home.state)?, &Settings::load(home)?, None)?;
+fn is_all_well(home: &Home, shared: &SharedView) -> Result<bool> {
+    let overview = Overview::gather(
+        home,
+        &Db::open(&home.state)?,
+        &Settings::load(home)?,
+        None,
+        shared,
+    )?;
     Ok(overview
         .needs
         .iter()
@@ -48,7 +55,14 @@ async fn send(daemon: Rc<Daemon>, record: Rc<RefCell<PingRecord>>) {
         return;
     };
     let home = daemon.runner.home.clone();
-    let signal = match task::off_thread(move || is_all_well(&home)).await {
+    let projects = daemon
+        .runner
+        .store
+        .read()
+        .projects(&home)
+        .unwrap_or_default();
+    let shared = crate::cluster::survey(&daemon.link, &settings, &projects).await;
+    let signal = match task::off_thread(move || is_all_well(&home, &shared)).await {
         Ok(true) => Signal::Success,
         Ok(false) | Err(_) => Signal::Failure,
     };

@@ -19,10 +19,15 @@ pub struct DaemonScope {
     /// Without `--project`, it also finishes a run that a person began in a project that it does
     /// not serve.
     finishes_any: bool,
+    /// It can ask leave for a shared run.
+    is_in_a_cluster: bool,
 }
 
 impl DaemonScope {
     pub fn covers(&self, run: &Run) -> bool {
+        if run.ticket.is_some() && !self.is_in_a_cluster {
+            return false;
+        }
         if self.projects.contains(&run.project) {
             // A folder that is away may be a disk that is not mounted yet. `status` names it.
             return run.is_notice() || run.root.as_ref().is_none_or(|root| root.is_dir());
@@ -63,7 +68,8 @@ impl Taker {
         let is_paused = db
             .pause_of(&run.project, &run.routine, clock::now())?
             .is_active();
-        Ok(!is_paused && file.is_active(&db.routine(&run.project, &run.routine)?))
+        let is_local = file.timing.runs_on.is_none();
+        Ok(is_local && !is_paused && file.is_active(&db.routine(&run.project, &run.routine)?))
     }
 
     pub fn take(&self, db: &Db) -> Result<Vec<Run>> {
@@ -82,6 +88,7 @@ impl Daemon {
     pub(super) fn scope(&self) -> DaemonScope {
         DaemonScope {
             projects: self.catalog.borrow().projects(),
+            is_in_a_cluster: self.node().is_some(),
             finishes_any: self.only.is_none(),
         }
     }
@@ -90,7 +97,7 @@ impl Daemon {
         let most = self.runner.settings().config.max_concurrent_runs;
         Taker {
             scope: self.scope(),
-            room: most.saturating_sub(self.running.get()),
+            room: (most + self.runner.awaiting_leave.get()).saturating_sub(self.running.get()),
             leases: self.runner.leases.clone(),
             files: HashMap::new(),
         }
@@ -117,7 +124,18 @@ impl Daemon {
         if due.is_empty() {
             return Ok(due);
         }
-        self.runner.store.write(move |db| taker.take(db)).await
+        self.take_in(move |db| taker.take(db)).await
+    }
+
+    /// Writes a change that takes up runs, which the caller launches before it next waits.
+    pub(super) async fn take_in<T: Send + 'static>(
+        &self,
+        change: impl FnOnce(&Db) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.is_taking.set(true);
+        let taken = self.runner.store.write(change).await;
+        self.is_taking.set(false);
+        taken
     }
 
     pub(super) fn launch(self: &Rc<Self>, run: Run) {
@@ -138,6 +156,9 @@ async fn carry(daemon: Rc<Daemon>, run: Run) {
     }
     daemon.running.update(|running| running - 1);
     daemon.wake.notify_one();
+    if let Some(node) = daemon.node() {
+        node.note_run_ended();
+    }
 }
 
 fn log_lateness(run: &Run) {

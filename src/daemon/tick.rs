@@ -6,6 +6,7 @@ use super::ping::DaemonPing;
 use super::triggers::Triggers;
 use super::{Daemon, log};
 use crate::error::Result;
+use crate::pipeline::shared::BookName;
 use crate::pipeline::{Run, RunId, RunState};
 use crate::runner::intake::{self, Claimed};
 use crate::runner::{RoutineSnapshot, commit, notices, recover};
@@ -174,6 +175,9 @@ impl Ticker {
             .refresh(&daemon.runner.settings());
         let gone = daemon.catalog.borrow_mut().take_gone();
         for (project, name) in gone {
+            if let Some(node) = daemon.node() {
+                node.withdraw(BookName::new(&project, &name));
+            }
             daemon
                 .runner
                 .store
@@ -196,6 +200,7 @@ impl Ticker {
             Ok(settings) => {
                 log::set_mask(settings.mask.clone());
                 self.daemon.runner.settings.replace(Rc::new(settings));
+                self.daemon.adjust_node();
                 // A new secret must be masked in the definitions too.
                 self.daemon.catalog.borrow_mut().forget_files();
             }
@@ -303,11 +308,12 @@ impl Ticker {
                 .map(|routine| intake::claim(db, routine, &zone, back_at));
             Ok((claims.collect::<Result<Vec<_>>>()?, taker.take(db)?))
         };
-        let (claims, taken) = daemon.runner.store.write(claim_and_take).await?;
+        let (claims, taken) = daemon.take_in(claim_and_take).await?;
         let started = taken.iter().map(|run| run.id).collect();
         self.launch(taken);
         for (routine, claimed) in due.iter().zip(claims) {
             daemon.catalog.borrow_mut().note_claim(routine, &claimed);
+            daemon.tell_node(routine);
             self.log_claim(routine, claimed, &started);
         }
         Ok(())

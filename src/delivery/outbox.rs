@@ -37,7 +37,7 @@ pub(super) struct Stored {
 impl<'a> Outbox<'a> {
     pub fn new(store: &'a Store, step: Option<StepRef>) -> Result<Self> {
         let nonce = match step {
-            Some(step) => store.read().run(step.run)?.nonce,
+            Some(step) => store.read().run(step.run)?.key_seed().into(),
             None => random::token()?,
         };
         Ok(Self { store, step, nonce })

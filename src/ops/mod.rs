@@ -11,3 +11,4 @@ pub mod restore;
 pub mod routines;
 pub mod runs;
 pub mod send;
+pub mod shared;

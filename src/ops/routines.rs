@@ -2,7 +2,9 @@
 
 use crate::error::{At, Result, failed, invalid};
 use crate::pipeline::KnownFile;
+use crate::pipeline::shared::{BookName, Order};
 use crate::routine::check_name;
+use crate::runner::gate::Books;
 use crate::runner::{RoutineSnapshot, commit, rename};
 use crate::schedule::Cursor;
 use crate::settings::Settings;
@@ -46,6 +48,11 @@ impl Routines<'_> {
         Ok(written)
     }
 
+    async fn order(&self, books: &dyn Books, name: &str, order: Order) -> Result<()> {
+        let name = BookName::new(&self.project.name, name);
+        super::shared::order(books, &name, order).await.map(drop)
+    }
+
     /// Starts a new schedule's grid now, so that the times that are printed hold whenever a daemon
     /// starts.
     pub async fn start_schedule(&self, loaded: &Loaded, settings: &Settings) -> Result<Cursor> {
@@ -58,12 +65,15 @@ impl Routines<'_> {
         .await
     }
 
-    pub async fn enable(&self, name: &str, settings: &Settings) -> Result<()> {
+    pub async fn enable(&self, name: &str, settings: &Settings, books: &dyn Books) -> Result<()> {
         crate::agent::hold::lift(&self.home.hold_file(&self.project.name, name))?;
         let routine = self.snapshot(
             &routine_files::load(&self.project.routines(), name)?,
             settings,
         );
+        if routine.timing.runs_on.is_some() {
+            return self.order(books, name, Order::Enable).await;
+        }
         let zone = settings.zone();
         self.write(move |db| {
             rename::recognise(db, &routine)?;
@@ -76,11 +86,25 @@ impl Routines<'_> {
     }
 
     /// Works on an invalid file too.
-    pub async fn disable(&self, name: &str, settings: &Settings) -> Result<()> {
+    pub async fn disable(&self, name: &str, settings: &Settings, books: &dyn Books) -> Result<()> {
         let path = routine_files::require(&self.project.routines(), name)?;
         let routine = routine_files::load_file(&path)
             .ok()
             .map(|loaded| self.snapshot(&loaded, settings));
+        let is_shared = match &routine {
+            Some(routine) => routine.timing.runs_on.is_some(),
+            // The other machines may have a valid file.
+            None => {
+                books.refusal().is_none()
+                    && books
+                        .read(&BookName::new(&self.project.name, name))
+                        .await?
+                        .is_some_and(|book| !book.members.is_empty())
+            }
+        };
+        if is_shared {
+            return self.order(books, name, Order::Disable).await;
+        }
         let project = self.project.name.clone();
         let name = name.to_owned();
         self.write(move |db| {

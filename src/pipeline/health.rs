@@ -8,7 +8,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 /// After an alert, further failures raise none for this long.
-const QUIET: SignedDuration = HOUR;
+pub(super) const QUIET: SignedDuration = HOUR;
 /// One ping that is lost says nothing.
 pub const FAILED_PINGS: u32 = 2;
 /// For one routine. Past this the oldest leaves the list.

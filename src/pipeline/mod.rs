@@ -23,6 +23,7 @@ pub mod recover;
 mod refusal;
 mod routine_state;
 mod run;
+pub mod shared;
 pub mod steer;
 #[cfg(test)]
 mod tests;

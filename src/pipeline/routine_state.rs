@@ -100,6 +100,9 @@ impl RoutineState {
     pub fn count_ending(&mut self, ended: &Ended, now: Timestamp) {
         let run = ended.run;
         let status = run.status();
+        if run.ticket.is_some() {
+            return self.count_shared_ending(ended, now);
+        }
         self.health.note_event_ending(run);
         if run.has_begun() && matches!(status, Status::Ok | Status::Skipped) {
             self.failures = 0;
@@ -132,6 +135,17 @@ impl RoutineState {
                 self.health
                     .owe(Notice::new(NoticeKind::Paused, cause, Some(run.id)));
             }
+        }
+    }
+
+    /// A shared routine's book counts its failures and its successes. Only the run's own alert is
+    /// this machine's to see through.
+    fn count_shared_ending(&mut self, ended: &Ended, now: Timestamp) {
+        let run = ended.run;
+        if run.status().is_failure() && !run.lacks_leave() {
+            self.note_alerts(ended, &run.error().unwrap_or_default(), now);
+        } else if matches!(run.status(), Status::Ok | Status::Skipped) {
+            self.alerted_at = None;
         }
     }
 

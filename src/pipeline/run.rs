@@ -1,5 +1,6 @@
 //! A run, and the states that it can be in. Only `transition` moves it from one to another.
 
+use super::shared::Ticket;
 use super::{Attempt, Cause, CauseKind, Entry, Given, Role, Seq, Usage};
 use crate::text::words;
 use jiff::{SignedDuration, Timestamp};
@@ -53,6 +54,8 @@ pub struct Run {
     pub orphaned_step: Option<Seq>,
     pub results: Results,
     pub usage: Usage,
+    /// It is this machine's copy of a run that several machines share.
+    pub ticket: Option<Box<Ticket>>,
 }
 
 /// Where a new run comes from.
@@ -278,7 +281,28 @@ impl Run {
             orphaned_step: None,
             results: Results::default(),
             usage: Usage::default(),
+            ticket: None,
         }
+    }
+
+    /// Its id as people see it: `12`, or for a shared run `laptop-12`.
+    pub fn name(&self) -> String {
+        match &self.ticket {
+            Some(ticket) => format!("{}-{}", ticket.node, self.id),
+            None => self.id.to_string(),
+        }
+    }
+
+    /// What its idempotency keys are made from.
+    pub fn key_seed(&self) -> &str {
+        self.ticket
+            .as_ref()
+            .map_or(&self.nonce, |ticket| &ticket.origin)
+    }
+
+    /// It is a copy that another machine may yet take the place of.
+    pub fn lacks_leave(&self) -> bool {
+        self.ticket.as_ref().is_some_and(|ticket| !ticket.is_holder)
     }
 
     pub fn status(&self) -> Status {

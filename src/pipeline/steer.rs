@@ -393,6 +393,15 @@ pub(super) fn cancel_resting(
     journal.end_run(Ending::Cancelled { cause, doubt }, None)
 }
 
+/// How a copy of a shared run ends that its book has refused leave.
+pub fn refused_leave(journal: &Journal, denial: super::shared::Denial) -> Vec<Change> {
+    let ending = Ending::Cancelled {
+        cause: denial.to_string(),
+        doubt: None,
+    };
+    journal.end_run(ending, None)
+}
+
 /// How a run ends whose runner has stopped it at a person's wish, in the step `during` if any.
 pub fn cancelled(journal: &Journal, during: Option<&str>, results: Option<Results>) -> Vec<Change> {
     let in_doubt = journal.in_doubt();

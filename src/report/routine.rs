@@ -1,16 +1,19 @@
 //! One routine: its file, and this machine's state for it.
 
+use super::shared::{BookRun, SharedView};
 use super::{brief, json_time};
 use crate::error::Result;
+use crate::pipeline::shared::{Book, BookName, Phase, Terms};
 use crate::pipeline::{KnownFile, Pause, PauseOrder, RoutineState, Run, admit};
 use crate::routine::{Budget, Kind, Timing, Trigger};
 use crate::runner::{RoutineSnapshot, rename};
+use crate::schedule::Cursor;
 use crate::settings::project::Project;
 use crate::settings::routine_files::Loaded;
 use crate::settings::{Settings, project, routine_files};
 use crate::store::Db;
 use crate::sys::clock;
-use crate::text::{time, words};
+use crate::text::{self, time, words};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde_json::{Value, json};
@@ -24,6 +27,8 @@ words!(Activity {
     /// A `once:` that is over.
     Done = "done",
     Invalid = "invalid",
+    /// It has `runs_on`, and this machine is in no cluster.
+    Refused = "refused",
 });
 
 pub struct RoutineRow {
@@ -36,7 +41,10 @@ pub struct RoutineRow {
     pub next: Option<Timestamp>,
     pub state: Box<RoutineState>,
     pub pause: Pause,
+    /// For a shared routine, only if that is its last run on any machine.
     pub last: Option<Box<Run>>,
+    /// A shared routine's, if Temporal was asked and has one.
+    pub book: Option<Box<Book>>,
 }
 
 pub struct Summary {
@@ -49,9 +57,16 @@ pub struct Summary {
     pub triggers: Vec<Trigger>,
     pub has_items: bool,
     pub budget: Budget,
+    /// What this machine offers for a shared routine.
+    pub terms: Option<Box<Terms>>,
 }
 
-pub fn rows(db: &Db, project: &Project, settings: &Settings) -> Result<Vec<RoutineRow>> {
+pub fn rows(
+    db: &Db,
+    project: &Project,
+    settings: &Settings,
+    shared: &SharedView,
+) -> Result<Vec<RoutineRow>> {
     let states = Mutex::new(db.routines(&project.name)?);
     let zone = settings.zone();
     let orders = db.pause_orders()?;
@@ -83,7 +98,7 @@ pub fn rows(db: &Db, project: &Project, settings: &Settings) -> Result<Vec<Routi
             );
         }
     }
-    db.snapshot(|| rows.iter_mut().try_for_each(|row| row.add_last_run(db)))?;
+    db.snapshot(|| rows.iter_mut().try_for_each(|row| row.complete(db, shared)))?;
     Ok(rows)
 }
 
@@ -105,7 +120,13 @@ pub fn state_of(
     }
 }
 
-pub fn row_of(db: &Db, project: &Project, settings: &Settings, name: &str) -> Result<RoutineRow> {
+pub fn row_of(
+    db: &Db,
+    project: &Project,
+    settings: &Settings,
+    name: &str,
+    shared: &SharedView,
+) -> Result<RoutineRow> {
     let state = state_of(db, project, settings, name)?.into();
     let mut row = build(
         project,
@@ -116,7 +137,7 @@ pub fn row_of(db: &Db, project: &Project, settings: &Settings, name: &str) -> Re
         name,
         routine_files::load(&project.routines(), name),
     );
-    row.add_last_run(db).map(|()| row)
+    row.complete(db, shared).map(|()| row)
 }
 
 fn build(
@@ -139,8 +160,14 @@ fn build(
         pause: Pause::of(orders, &project.name, name, now),
         state,
         last: None,
+        book: None,
     };
-    let Loaded { path, routine, .. } = match loaded {
+    let Loaded {
+        path,
+        routine,
+        source,
+        ..
+    } = match loaded {
         Ok(loaded) => loaded,
         Err(error) => {
             return RoutineRow {
@@ -150,22 +177,16 @@ fn build(
         }
     };
     let timing = &routine.timing;
-    let has_triggers = !routine.triggers.is_empty();
-    let state = &row.state;
-    let mut cursor = state.cursor.clone();
-    admit::pass_pause(row.pause, timing, timing.zone(zone), &mut cursor, now);
-    let next = cursor.peek(&timing.schedule, timing.zone(zone), now);
-    row.activity = match next {
-        _ if !state.is_enabled(timing.enabled) => Activity::Disabled,
-        _ if state.paused => Activity::Paused,
-        _ if !timing.hosts.is_empty() && !timing.runs_on(&project::host_name()) => {
-            Activity::OtherHost
-        }
-        None if !timing.schedule.is_manual() && !has_triggers => Activity::Done,
-        _ if row.pause.is_active() => Activity::Paused,
-        _ => Activity::Active,
-    };
-    row.next = next.filter(|_| row.activity == Activity::Active);
+    let cluster = settings.cluster().ok().filter(|_| timing.runs_on.is_some());
+    let terms = cluster.map(|cluster| {
+        let digest = text::sha256(settings.mask.seal(&source));
+        Box::new(Terms::new(
+            timing,
+            digest,
+            routine.pause_after,
+            cluster.lost_after,
+        ))
+    });
     row.summary = Some(Box::new(Summary {
         path,
         kind: routine.kind,
@@ -179,11 +200,120 @@ fn build(
         has_items: routine.source().is_some(),
         triggers: routine.triggers,
         budget: routine.budget,
+        terms,
     }));
+    row.look_ahead(now);
     row
 }
 
 impl RoutineRow {
+    /// Works out its activity and its next slot from its state.
+    fn look_ahead(&mut self, now: Timestamp) {
+        let Some(Summary {
+            timing,
+            zone,
+            triggers,
+            terms,
+            ..
+        }) = self.summary.as_deref()
+        else {
+            return;
+        };
+        let state = &self.state;
+        let mut cursor = state.cursor.clone();
+        admit::pass_pause(self.pause, timing, zone, &mut cursor, now);
+        let next = cursor.peek(&timing.schedule, zone, now);
+        self.activity = match next {
+            _ if timing.runs_on.is_some() && terms.is_none() => Activity::Refused,
+            _ if !state.is_enabled(timing.enabled) => Activity::Disabled,
+            _ if state.paused => Activity::Paused,
+            _ if !timing.hosts.is_empty() && !timing.allows_host(&project::host_name()) => {
+                Activity::OtherHost
+            }
+            None if !timing.schedule.is_manual() && triggers.is_empty() => Activity::Done,
+            _ if self.pause.is_active() => Activity::Paused,
+            _ => Activity::Active,
+        };
+        self.next = next.filter(|_| self.activity == Activity::Active);
+    }
+
+    fn complete(&mut self, db: &Db, shared: &SharedView) -> Result<()> {
+        if self.is_shared() {
+            self.follow_book(shared);
+        }
+        self.add_last_run(db)
+    }
+
+    /// What this machine keeps about a routine says nothing once it is shared.
+    fn follow_book(&mut self, shared: &SharedView) {
+        let Some(Summary {
+            timing,
+            zone,
+            terms,
+            ..
+        }) = self.summary.as_deref()
+        else {
+            return;
+        };
+        let now = clock::now();
+        self.book = shared
+            .book(&self.project, &self.name)
+            .cloned()
+            .map(Box::new);
+        let unknown = Book::default();
+        let book = self.book.as_deref().unwrap_or(&unknown);
+        let is_in_force = terms
+            .as_ref()
+            .zip(book.terms.as_ref())
+            .is_some_and(|(own, shared)| own.calendar == shared.calendar);
+        let mark = if is_in_force { book.mark.min(now) } else { now };
+        self.state.cursor = Cursor::shared(&timing.schedule, zone, mark);
+        self.state.enabled = book.enabled;
+        self.state.paused = book.health.is_stopped;
+        self.state.failures = book.health.failures;
+        self.state.health.last_ok_at = book.health.last_ok_at;
+        self.pause = book.pause(now);
+        if let Some(cluster) = shared.cluster() {
+            let own = book
+                .last_run()
+                .filter(|run| cluster.is_here(run) && !matches!(run.phase, Phase::Closed(_)));
+            self.state.last_run = own.and_then(|run| run.carrier.as_ref()?.run);
+        }
+        self.look_ahead(now);
+    }
+
+    pub fn is_shared(&self) -> bool {
+        self.summary
+            .as_ref()
+            .is_some_and(|summary| summary.timing.runs_on.is_some())
+    }
+
+    /// Whether another machine that can run it is up.
+    pub fn is_served_elsewhere(&self, shared: &SharedView, now: Timestamp) -> bool {
+        let Some((cluster, book)) = shared.cluster().zip(self.book.as_ref()) else {
+            return false;
+        };
+        let mut others = book
+            .members
+            .iter()
+            .filter(|(node, _)| **node != cluster.node);
+        others.any(|(node, member)| member.has_label && cluster.is_up(node, now))
+    }
+
+    pub fn book_name(&self) -> BookName {
+        BookName::new(&self.project, &self.name)
+    }
+
+    /// A shared routine's last run, unless `last` has it.
+    pub fn last_elsewhere(&self) -> Option<BookRun> {
+        let run = self
+            .book
+            .as_ref()?
+            .last_run()
+            .filter(|_| self.last.is_none())?;
+        Some(BookRun::new(&self.book_name(), run))
+    }
+
     fn add_last_run(&mut self, db: &Db) -> Result<()> {
         self.last = self
             .state
@@ -250,12 +380,17 @@ impl RoutineRow {
 
     pub fn json(&self) -> Value {
         let summary = self.summary.as_ref();
-        let is_enabled =
-            !self.state.paused && !matches!(self.activity, Activity::Disabled | Activity::Invalid);
+        let is_enabled = !self.state.paused
+            && !matches!(
+                self.activity,
+                Activity::Disabled | Activity::Invalid | Activity::Refused
+            );
         let pause = match self.pause {
             Pause::Active { until, .. } => json!({ "until": json_time(until) }),
             _ => Value::Null,
         };
+        let last_run = self.last.as_deref().map(brief);
+        let last_run = last_run.or_else(|| Some(self.last_elsewhere()?.json()));
         json!({
             "name": self.name,
             "project": self.project,
@@ -271,7 +406,8 @@ impl RoutineRow {
             "next_run": json_time(self.next),
             "pause": pause,
             "last_ok_at": json_time(self.state.health.last_ok_at),
-            "last_run": self.last.as_deref().map(brief),
+            "runs_on": summary.map(|summary| &summary.timing.runs_on),
+            "last_run": last_run,
         })
     }
 }

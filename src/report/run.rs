@@ -34,10 +34,11 @@ pub struct RunDetail {
 /// A run without its steps, for lists of other things.
 pub fn brief(run: &Run) -> Value {
     json!({
-        "id": run.id.to_string(),
+        "id": run.name(),
         "project": run.project,
         "routine": run.routine,
         "status": run.status(),
+        "node": run.ticket.as_ref().map(|ticket| &ticket.node),
         "verified": run.results.verified,
         "trigger": run.trigger,
         "item": run.item,

@@ -1,6 +1,7 @@
 //! The whole machine at a glance, with what needs a person first.
 
 use super::needs::{Need, Survey};
+use super::shared::{BookRun, SharedView};
 use super::{RoutineRow, RunDetail, brief, json_time, rows, usage_json};
 use crate::error::Result;
 use crate::pipeline::{Status, Usage};
@@ -21,6 +22,8 @@ pub struct Overview {
     pub daemon: Option<Presence>,
     pub needs: Vec<Need>,
     pub running: Vec<RunDetail>,
+    /// The recent shared runs that this machine has no record of, newest first.
+    pub elsewhere: Vec<BookRun>,
     pub queued: i64,
     pub routines: Vec<RoutineRow>,
     /// The projects whose schedules count: those that the daemon serves, or would.
@@ -38,6 +41,7 @@ impl Overview {
         db: &Db,
         settings: &Settings,
         current: Option<&Project>,
+        shared: &SharedView,
     ) -> Result<Self> {
         let now = clock::now();
         let zone = settings.zone();
@@ -49,6 +53,7 @@ impl Overview {
                 db,
                 settings,
                 daemon: daemon.as_ref(),
+                shared,
                 now,
                 zone: &zone,
                 needs: Vec::new(),
@@ -66,7 +71,7 @@ impl Overview {
                 let is_served = project.registered
                     || daemon.as_ref().is_some_and(|daemon| daemon.serves(project));
                 if is_served || is_current(project) || has_runs(db, project)? {
-                    let listed = rows(db, project, settings);
+                    let listed = rows(db, project, settings, shared);
                     routines.extend(survey.project(
                         project,
                         listed,
@@ -88,6 +93,7 @@ impl Overview {
                 remarks: remarks(db, &routines)?,
                 needs: survey.into_needs(),
                 running,
+                elsewhere: shared.runs_elsewhere(),
                 queued,
                 routines,
                 served,
@@ -108,8 +114,16 @@ impl Overview {
                 .is_none_or(|(owner, _)| owner == project)
         });
         self.running.retain(|detail| detail.run.project == project);
+        self.elsewhere.retain(|found| found.name.project == project);
         self.routines.retain(|row| row.project == project);
         self.remarks.retain(|(owner, _)| owner == project);
+    }
+
+    /// Those of `elsewhere` that are queued or at work.
+    pub fn active_elsewhere(&self) -> impl Iterator<Item = &BookRun> {
+        self.elsewhere
+            .iter()
+            .filter(|found| found.run.status().is_active())
     }
 
     pub fn today_in_words(&self) -> String {
@@ -177,6 +191,7 @@ impl Overview {
                 "pid": self.daemon.as_ref().and_then(|daemon| daemon.pid),
             },
             "running": self.running.iter().map(running).collect::<Value>(),
+            "elsewhere": self.active_elsewhere().map(BookRun::json).collect::<Value>(),
             "queued": self.queued,
             "remarks": self.remarks.iter().map(|(_, remark)| &**remark).collect::<Value>(),
             "next": self.upcoming(10).into_iter().map(next).collect::<Value>(),

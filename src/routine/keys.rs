@@ -24,6 +24,7 @@ pub const ROUTINE: &[Key] = &[
     Key::new("timezone", Text).about("An IANA name, such as Europe/Madrid"),
     Key::new("enabled", Flag).default("true"),
     Key::new("hosts", TEXTS).about("The machines that may schedule it"),
+    Key::new("runs_on", Text).about("any, or a label: one machine of a cluster runs each slot"),
     Key::new("catch_up", AnyOf(&[Word(&["always", "never"]), Duration])).default("always"),
     Key::new("overlap", Word(Overlap::WORDS)).default("skip"),
     Key::new("jitter", Duration).default("0s"),

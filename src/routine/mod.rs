@@ -7,6 +7,7 @@ pub mod keys;
 mod name;
 mod parse;
 pub mod ping;
+mod sharing;
 mod spec;
 mod stages;
 pub mod template;
@@ -20,6 +21,7 @@ use jiff::SignedDuration;
 use jiff::tz::TimeZone;
 pub use name::check_name;
 pub use parse::budget;
+pub use sharing::label;
 pub use spec::{
     AgentSpec, BUILT_IN_TOOLS, Effort, Handler, ModelSpec, Prompt, Runtime, Tool, model_name,
 };
@@ -92,6 +94,8 @@ pub struct Timing {
     pub zone: Option<TimeZone>,
     pub enabled: bool,
     pub hosts: Vec<String>,
+    /// The label of the machines that share it.
+    pub runs_on: Option<String>,
     pub catch_up: CatchUp,
     pub overlap: Overlap,
     pub jitter: SignedDuration,
@@ -313,7 +317,7 @@ impl Timing {
     }
 
     /// `build.example.org` answers to `build` too.
-    pub fn runs_on(&self, host: &str) -> bool {
+    pub fn allows_host(&self, host: &str) -> bool {
         let short = host.split('.').next().unwrap_or(host);
         self.hosts.is_empty()
             || self.hosts.iter().any(|listed| {

@@ -34,8 +34,9 @@ impl Routine {
         let kind = fields.need("kind", Node::word)?;
         let timing = timing(&fields)?;
         let items = super::items::Items::parse(&fields)?;
-        let scope_after =
-            |steps: &[super::Command]| super::template::Scope::after(items.as_ref(), steps);
+        let scope_after = |steps: &[super::Command]| {
+            super::template::Scope::after(&timing, items.as_ref(), steps)
+        };
         let pre_commands =
             command::list_with_model_steps(&fields, "pre_commands", "pre", |earlier| {
                 Some(scope_after(earlier))
@@ -86,6 +87,7 @@ impl Routine {
                 .unwrap_or_default(),
         };
         routine.check_whole(&fields)?;
+        routine.check_sharing(&fields)?;
         Ok(routine)
     }
 
@@ -204,6 +206,7 @@ fn timing(fields: &Fields) -> Parsed<Timing> {
         zone: fields.get("timezone", |node| node.with(time::parse_zone))?,
         enabled: fields.need("enabled", Node::flag)?,
         hosts: fields.list("hosts", Node::text)?,
+        runs_on: fields.get("runs_on", |node| node.with(super::label))?,
         catch_up: fields.need("catch_up", |node| node.with(catch_up))?,
         overlap: fields.need("overlap", Node::word)?,
         jitter: fields.need("jitter", Node::duration)?,

@@ -154,6 +154,8 @@ pub struct GivenTools {
     /// `permission_mode: total`.
     pub is_total: bool,
     pub reads_only: bool,
+    /// A shared routine gets no tool for notes, which would stay on one machine.
+    pub is_shared: bool,
 }
 
 /// Adds to `scope` what the handler gives to the steps after it.
@@ -187,6 +189,7 @@ pub fn parse(kind: Kind, top: &Fields, scope: &mut template::Scope) -> Parsed<Sp
         listed: allowed,
         is_total: mode == Some(PermissionMode::Total),
         reads_only: false,
+        is_shared: top.node("runs_on").is_some(),
     };
     read(kind, top.node("spec").unwrap_or(&absent), tools, scope)
         .map_err(|problem| problem.under("spec"))
@@ -330,6 +333,7 @@ fn agent(spec: &Fields, tools: GivenTools) -> Parsed<AgentSpec> {
         listed,
         is_total: total,
         reads_only,
+        is_shared,
     } = tools;
     let runtime = spec.get("runtime", runtime)?;
     if runtime.is_some() {
@@ -353,6 +357,7 @@ fn agent(spec: &Fields, tools: GivenTools) -> Parsed<AgentSpec> {
     let mut allowed = listed.unwrap_or_else(|| {
         BUILT_IN_TOOLS[..4]
             .iter()
+            .filter(|name| !is_shared || **name != "remember_routine")
             .map(|name| (*name).into())
             .collect()
     });

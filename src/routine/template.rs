@@ -1,5 +1,6 @@
 //! `{{placeholders}}`, filled in one pass so that inserted text stays text.
 
+use super::sharing::{LOCAL_PLACEHOLDERS, not_shared};
 use crate::text;
 
 const NAMES: &[&str] = &[
@@ -54,11 +55,18 @@ pub fn names(text: &str) -> impl Iterator<Item = &str> {
 
 /// The placeholders that a text may use, beside those that any may.
 #[derive(Clone, Default)]
-pub struct Scope(Vec<String>);
+pub struct Scope {
+    names: Vec<String>,
+    is_shared: bool,
+}
 
 impl Scope {
     /// After these pre commands have run.
-    pub fn after(items: Option<&super::items::Items>, pre_commands: &[super::Command]) -> Self {
+    pub fn after(
+        timing: &super::Timing,
+        items: Option<&super::items::Items>,
+        pre_commands: &[super::Command],
+    ) -> Self {
         let of_items: &[&str] = match items.map(|items| items.sharing()) {
             None => &[],
             Some(super::items::Sharing::Together) => &["items"],
@@ -68,26 +76,32 @@ impl Scope {
             .iter()
             .filter(|step| step.named)
             .map(|step| format!("steps.{}", step.id));
-        Self(
-            of_items
+        Self {
+            names: of_items
                 .iter()
                 .map(|name| (*name).into())
                 .chain(steps)
                 .collect(),
-        )
+            is_shared: timing.runs_on.is_some(),
+        }
     }
 
     pub fn with(mut self, name: &str) -> Self {
-        self.0.push(name.into());
+        self.names.push(name.into());
         self
     }
 
     /// Refuses a name that `fill` would not know.
     pub fn check(&self, text: &str) -> Result<(), String> {
+        if self.is_shared
+            && let Some(name) = names(text).find(|name| LOCAL_PLACEHOLDERS.contains(name))
+        {
+            return Err(not_shared(&format!("{{{{{name}}}}}")));
+        }
         let known: Vec<&str> = NAMES
             .iter()
             .copied()
-            .chain(self.0.iter().map(String::as_str))
+            .chain(self.names.iter().map(String::as_str))
             .collect();
         let is_known = |name: &str| {
             known.contains(&name)

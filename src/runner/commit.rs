@@ -109,7 +109,7 @@ fn follow_up(db: &Db, run: &Run, was_planned: bool) -> Result<()> {
     if has_failed {
         notices::drop_outdated_by_failure(db, run, &ended.told)?;
     }
-    if has_failed && is_paused {
+    if has_failed && is_paused && run.ticket.is_none() {
         stand_down(db, project, routine, "paused")?;
     }
     Ok(())

@@ -60,12 +60,12 @@ impl Setup<'_> {
         launch.set(name, home);
         // A `confirm` looks for what its step did, so it gets that step's key.
         let step = work.id.strip_suffix(".confirm").unwrap_or(&work.id);
-        let key = text::sha256(format!("{}/{step}", run.nonce));
+        let key = text::sha256(format!("{}/{step}", run.key_seed()));
         let reference = format!("{}:{attempt}:{}", run.id, run.nonce);
         let run = self.about.as_ref().map_or(run, |about| &about.run);
         let slot = run.scheduled_for.map(|slot| slot.to_string());
         launch.set("APX_ROUTINE", run.subject());
-        launch.set("APX_RUN_ID", run.id.to_string());
+        launch.set("APX_RUN_ID", run.name());
         launch.set("APX_PROJECT", &run.project);
         launch.set("APX_TRIGGER", run.trigger.as_str());
         launch.set("APX_SCHEDULED_FOR", slot.unwrap_or_default());

@@ -5,10 +5,12 @@ use super::snapshot::new_run;
 use super::{FileState, RoutineSnapshot, Target, commit, rename};
 use crate::error::Result;
 use crate::pipeline::admit::{self, Hindrance, Tick};
+use crate::pipeline::shared::{Go, Ticket};
 use crate::pipeline::{
     self, Change, Ending, Lease, Notice, NoticeKind, RoutineState, Run, RunId, Status, Transition,
     Trigger,
 };
+use crate::schedule::Cursor;
 use crate::settings::project::Project;
 use crate::store::{Db, Filter, StoredOutput};
 use crate::sys::clock;
@@ -62,6 +64,9 @@ pub fn claim(
     default_zone: &TimeZone,
     back_at: Timestamp,
 ) -> Result<Claimed> {
+    if routine.timing.runs_on.is_some() {
+        return leave_to_its_book(db, routine);
+    }
     let project = &routine.project.name;
     let name = &routine.name;
     let is_active = routine.is_active(&rename::recognise(db, routine)?);
@@ -113,6 +118,54 @@ pub fn claim(
         set_back: admission.set_back,
         next: admission.next,
     })
+}
+
+/// A shared routine's slots are offered to its book, and never claimed here.
+fn leave_to_its_book(db: &Db, routine: &RoutineSnapshot) -> Result<Claimed> {
+    let RoutineSnapshot {
+        project,
+        name,
+        timing,
+        ..
+    } = routine;
+    let now = clock::now();
+    rename::recognise(db, routine)?;
+    db.update_routine(&project.name, name, |state| {
+        state.health.mended(NoticeKind::Invalid);
+        state.health.note_activity(false, now);
+        state.cursor.rest();
+    })?;
+    commit::cancel_unbegun(db, &project.name, name, "shared")?;
+    Ok(Claimed {
+        next: Cursor::shared(&timing.schedule, timing.zone(&TimeZone::UTC), now).next,
+        ..Claimed::default()
+    })
+}
+
+/// Starts this machine's copy of a shared run.
+pub fn start_shared(
+    db: &Db,
+    routine: &RoutineSnapshot,
+    go: &Go,
+    ticket: Ticket,
+    nonce: String,
+    lease: Lease,
+) -> Result<Run> {
+    rename::recognise(db, routine)?;
+    db.update_routine(&routine.project.name, &routine.name, |state| {
+        state.alerted_at = go.standing.alerted_at
+    })?;
+    let run = Run {
+        nonce,
+        scheduled_for: go.slot,
+        ticket: Some(Box::new(ticket)),
+        ..new_run(&routine.project, &routine.name, go.trigger)?
+    };
+    let queued = Transition::Queue {
+        due: run.created_at,
+        reason: None,
+    };
+    begin(db, commit::create(db, run, queued)?, routine, lease)
 }
 
 fn add_slot(db: &Db, routine: &RoutineSnapshot, slot: Timestamp, first: Transition) -> Result<Run> {

@@ -8,6 +8,7 @@ use super::setup::Setup;
 use super::{Dry, HEAD_START, Runner, commit, notices, recover};
 use crate::error::Result;
 use crate::pipeline::recover::{Departure, Remains};
+use crate::pipeline::shared::Occasion;
 use crate::pipeline::{
     self, Action, Attempt, Change, Effect, Ending, Event, Halt, Intent, Lease, Question, Record,
     Refusal, Results, Role, Run, RunId, Seen, Situation, Status, Transition, approval, steer,
@@ -60,7 +61,8 @@ pub async fn drive(runner: &Runner, run: Run, dry: Option<&Dry>) -> Result<Run> 
         }
     };
 
-    if record.journal.attempts().next().is_none() {
+    let is_new = record.journal.attempts().next().is_none();
+    if is_new {
         setup.ping(&record.run, Signal::Start);
     }
     let mut job = Job {
@@ -71,7 +73,7 @@ pub async fn drive(runner: &Runner, run: Run, dry: Option<&Dry>) -> Result<Run> 
         clearance: Clearance::default(),
         alerts_due: None,
     };
-    let carried = job.carry().await;
+    let carried = job.carry(is_new).await;
     setup.output_files.remove_large().await;
     if job.record.run.ending() == Some(&Ending::Ok) {
         let _ = std::fs::remove_dir_all(store.read().outbox_dir(id));
@@ -135,11 +137,47 @@ impl Job<'_> {
         self.record.run.lease() == Some(&self.lease)
     }
 
-    async fn carry(&mut self) -> Result<()> {
+    async fn carry(&mut self, is_new: bool) -> Result<()> {
+        let run = &self.record.run;
+        if !is_new || run.crashes > 0 || run.manual_retries > 0 {
+            self.has_leave(Occasion::Resume).await?;
+        }
         while self.has_the_run() {
             self.advance().await?;
         }
         Ok(())
+    }
+
+    /// Asks a shared run's book whether this copy may go on. If not, the copy has been stopped.
+    async fn has_leave(&mut self, occasion: Occasion) -> Result<bool> {
+        let run = &self.record.run;
+        let Some(gate) = self.setup.runner.gate(run) else {
+            return Ok(true);
+        };
+        let answer = tokio::select! {
+            biased;
+            halt = interruption(self.setup, run.id) => Err(halt),
+            answer = gate.ask(occasion) => Ok(answer?),
+        };
+        match answer {
+            Ok(Ok(())) => return Ok(true),
+            Ok(Err(denial)) => {
+                self.end_orphans().await;
+                self.write(move |db, run| {
+                    let changes = steer::refused_leave(&db.journal(run.id)?, denial);
+                    commit::apply_to(db, run, changes)
+                })
+                .await?
+            }
+            Err(halt) => self.stop(halt, None, None).await?,
+        }
+        Ok(false)
+    }
+
+    async fn end_orphans(&self) {
+        if let Some(attempt) = self.record.run.orphaned_step {
+            Trace::new(&self.setup.folder, attempt).end().await;
+        }
     }
 
     async fn advance(&mut self) -> Result<()> {
@@ -215,23 +253,19 @@ impl Job<'_> {
                     failed_notice,
                     results,
                 };
-                self.write_plan(vec![Change::Transition(waits)]).await
+                self.rest(waits).await
             }
             Action::Sleep(until) => {
                 let (until, reason) = self.rest_until(until);
-                self.write_plan(vec![Change::Transition(Transition::Delay {
-                    until,
-                    reason,
-                })])
-                .await
+                self.rest(Transition::Delay { until, reason }).await
             }
             Action::AwaitWindow { until, results } => {
                 let (until, reason) = self.rest_until(until);
-                self.write_plan(vec![Change::Transition(Transition::AwaitWindow {
+                self.rest(Transition::AwaitWindow {
                     until,
                     reason,
                     results,
-                })])
+                })
                 .await
             }
         }
@@ -240,17 +274,22 @@ impl Job<'_> {
     /// Intent, execution, outcome.
     async fn run_step(
         &mut self,
-        start: Start,
+        mut start: Start,
         request: steps::Request,
         results: Results,
     ) -> Result<()> {
         let setup = self.setup;
         let step = start.intent.id.clone();
         let role = start.intent.role;
-        if start.intent.effect != Effect::None
-            && let Err(halt) = setup.runner.host.permit(&self.record.run).await
-        {
-            return self.stop(halt, None, Some(results)).await;
+        if start.intent.effect != Effect::None {
+            if !self.has_leave(Occasion::Effect(step.clone())).await? {
+                return Ok(());
+            }
+            if let Err(halt) = setup.runner.host.permit(&self.record.run).await {
+                return self.stop(halt, None, Some(results)).await;
+            }
+            // The step's time does not run while it waits for leave.
+            start.intent.deadline += clock::since(start.at).max(SignedDuration::ZERO);
         }
         if !self.write_intent(start).await? {
             return Ok(());
@@ -331,6 +370,9 @@ impl Job<'_> {
 
     /// Opens an approval. Its draft supersedes those of older runs that still wait.
     async fn ask(&mut self, question: Question) -> Result<()> {
+        if !self.has_leave(Occasion::Settle).await? {
+            return Ok(());
+        }
         let changes = approval::ask(&self.record.journal, question);
         self.write_if_current(move |db, run| {
             let waiting = Filter::routine(&run.project, &run.routine).with_status(Status::Waiting);
@@ -368,6 +410,9 @@ impl Job<'_> {
     }
 
     async fn finish(&mut self, ending: Ending, results: Results) -> Result<()> {
+        if !self.has_leave(Occasion::Settle).await? {
+            return Ok(());
+        }
         let setup = self.setup;
         let mut targets = Vec::new();
         if ending == Ending::Ok && setup.dry.is_none() && !self.record.run.is_notice() {
@@ -404,15 +449,20 @@ impl Job<'_> {
                 })
                 .await;
         }
-        if let Some(attempt) = self.record.run.orphaned_step {
-            Trace::new(&self.setup.folder, attempt).end().await;
-        }
+        self.end_orphans().await;
         self.write(move |db, run| {
             let changes =
                 steer::cancelled(&db.journal(run.id)?, during.as_deref(), results.clone());
             commit::apply_to(db, run, changes)
         })
         .await
+    }
+
+    async fn rest(&mut self, rest: Transition) -> Result<()> {
+        if self.has_leave(Occasion::Settle).await? {
+            self.write_plan(vec![Change::Transition(rest)]).await?;
+        }
+        Ok(())
     }
 
     async fn write_plan(&mut self, changes: Vec<Change>) -> Result<()> {

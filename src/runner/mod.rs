@@ -6,6 +6,7 @@ pub mod commit;
 mod dry;
 mod environment;
 pub mod followers;
+pub mod gate;
 pub mod intake;
 pub mod items;
 mod job;
@@ -31,7 +32,7 @@ pub use environment::this_step;
 use followers::Leader;
 use jiff::SignedDuration;
 pub use snapshot::{FileState, RoutineSnapshot, Target};
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -69,6 +70,9 @@ pub struct Runner {
     pub leases: Leases,
     pub settings: RefCell<Rc<Settings>>,
     pub pings: ping::Pings,
+    pub books: Rc<dyn gate::Books>,
+    /// How many of its runs wait for an answer from their books.
+    pub awaiting_leave: Rc<Cell<usize>>,
     host: Rc<dyn Host>,
     binary: binary::Binary,
     halt: watch::Sender<Option<Halt>>,
@@ -96,6 +100,7 @@ impl Runner {
         store: Rc<Store>,
         settings: Settings,
         host: Box<dyn Host>,
+        books: Rc<dyn gate::Books>,
     ) -> Result<Self> {
         let owner = Owner::acquire(&home.state)?;
         Ok(Self {
@@ -110,12 +115,28 @@ impl Runner {
             home,
             store,
             pings: ping::Pings::default(),
+            books,
+            awaiting_leave: Rc::default(),
             host: host.into(),
         })
     }
 
     pub fn settings(&self) -> Rc<Settings> {
         self.settings.borrow().clone()
+    }
+
+    /// `None` for a local run, which needs no leave.
+    fn gate(&self, run: &Run) -> Option<gate::Gate> {
+        run.ticket.as_ref()?;
+        let host = self.host.clone();
+        let waiting = run.clone();
+        Some(gate::Gate {
+            store: self.store.clone(),
+            books: self.books.clone(),
+            run: run.id,
+            awaiting: self.awaiting_leave.clone(),
+            say_waiting: Box::new(move |why| host.waiting(&waiting, why)),
+        })
     }
 
     /// Cuts short every step that is running, now or later.

@@ -2,6 +2,7 @@
 
 use super::environment::Trust;
 use super::setup::Setup;
+use crate::agent::BeforeEffect;
 use crate::agent::audit::Watch;
 use crate::error::{Error, Result};
 use crate::model::meter::{Account, Meter};
@@ -20,6 +21,7 @@ use crate::sys::process::{AGENT_MARK, Launch};
 use crate::text::{shell, time};
 use std::collections::HashMap;
 use std::path::PathBuf;
+use std::rc::Rc;
 use std::sync::Arc;
 
 /// In bytes. A longer diff would fill a chat.
@@ -86,12 +88,22 @@ impl Setup<'_> {
             dry: self.dry.map(|dry| dry.rehearsal(situation, work)),
             apx: self.runner.binary.folder.join("apx"),
             shows_output: self.runner.host.shows_output(),
+            before_effect: self.before_effect(run, work),
             say_waiting: Box::new(move |why| host.waiting(&waiting, why)),
         };
         let executor = builder
             .executor()
             .unwrap_or_else(|cause| Executor::Refused(Seen::Failed(cause)));
         steps::Request { context, executor }
+    }
+
+    fn before_effect(&self, run: &Run, work: &Work) -> Option<BeforeEffect> {
+        let gate = Rc::new(self.runner.gate(run)?);
+        let step = work.id.clone();
+        Some(Box::new(move || {
+            let (gate, step) = (gate.clone(), step.clone());
+            Box::pin(async move { gate.pass(&step).await })
+        }))
     }
 
     /// Whether the project's files are compared before and after this step.

@@ -176,6 +176,9 @@ impl<'a> Setup<'a> {
         {
             return Ok(None);
         }
+        if let Some(ticket) = &run.ticket {
+            return Ok(ticket.previous_pre.clone());
+        }
         let mut earlier = self.runner.store.read().runs(
             self.earlier_runs(run)
                 .with_status(crate::pipeline::Status::Queued),
@@ -195,6 +198,8 @@ impl<'a> Setup<'a> {
             .ping
             .as_ref()
             .filter(|_| self.dry.is_none() && !run.is_notice())
+            // A copy that another machine has replaced says nothing of how the run went.
+            .filter(|_| matches!(signal, Signal::Start) || !run.lacks_leave())
         {
             let address = ping::address(ping, signal, &self.settings.secrets);
             self.runner.pings.add(self.store, run, address);

@@ -1,8 +1,10 @@
 //! A routine's file as it was at one moment: as much of it as it takes to start a run.
 
 use crate::error::Result;
+use crate::pipeline::shared::Terms;
 use crate::pipeline::{self, KnownFile, Origin, RoutineState, Run};
 use crate::routine::{Timing, Trigger};
+use crate::settings::cluster::ClusterConfig;
 use crate::settings::project::{Project, host_name};
 use crate::settings::routine_files::Loaded;
 use crate::sys::{clock, files, random};
@@ -18,6 +20,7 @@ pub struct RoutineSnapshot {
     pub triggers: Vec<Trigger>,
     /// Whether `hosts` allows this machine.
     pub here: bool,
+    pub pause_after: Option<u32>,
     pub sealed_source: String,
     pub identity: Option<String>,
     /// Its notices need more than config.yaml, so its file must be kept for when it is invalid.
@@ -59,9 +62,10 @@ impl RoutineSnapshot {
         Self {
             project,
             name: loaded.name.clone(),
-            here: timing.hosts.is_empty() || timing.runs_on(&host_name()),
+            here: timing.hosts.is_empty() || timing.allows_host(&host_name()),
             timing,
             triggers: loaded.routine.triggers.clone(),
+            pause_after: routine.pause_after,
             sealed_source: mask.seal(&loaded.source),
             identity: files::identity(&loaded.path),
             shapes_notices: has_own_commands
@@ -75,10 +79,24 @@ impl RoutineSnapshot {
         self.here && state.is_active(self.timing.enabled)
     }
 
+    pub fn digest(&self) -> String {
+        text::sha256(&self.sealed_source)
+    }
+
+    /// For a routine with `runs_on`.
+    pub fn terms(&self, cluster: &ClusterConfig) -> Terms {
+        Terms::new(
+            &self.timing,
+            self.digest(),
+            self.pause_after,
+            cluster.lost_after,
+        )
+    }
+
     pub fn known_file(&self) -> KnownFile {
         let leaders = self.triggers.iter().filter_map(Trigger::leader);
         KnownFile {
-            digest: Some(text::sha256(&self.sealed_source)),
+            digest: Some(self.digest()),
             identity: self.identity.clone(),
             follows: leaders.filter(|_| self.here).map(Into::into).collect(),
             enabled: self.timing.enabled,

@@ -96,6 +96,19 @@ pub struct Missed {
 }
 
 impl Cursor {
+    /// One that has come to `mark`, and is the same on every machine: an `every:` grid passes
+    /// through the Unix epoch.
+    pub fn shared(schedule: &Schedule, zone: &TimeZone, mark: Timestamp) -> Self {
+        Self {
+            schedule: Some(schedule.identity()),
+            zone: time::zone_identity(zone),
+            anchor: Timestamp::UNIX_EPOCH,
+            at: mark,
+            next: schedule.next(mark, Timestamp::UNIX_EPOCH, zone),
+            spent: Vec::new(),
+        }
+    }
+
     pub fn rest(&mut self) {
         self.schedule = None;
         self.next = None;

@@ -117,7 +117,7 @@ impl Schedule {
     }
 
     /// The same for two spellings of one schedule, so that respelling it moves no slot.
-    fn identity(&self) -> String {
+    pub fn identity(&self) -> String {
         match &self.rule {
             Rule::Every(interval) => format!("every:{}", interval.as_millis()),
             Rule::Once(Moment::Exact(at)) => format!("once:{}", at.as_millisecond()),

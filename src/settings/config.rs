@@ -1,5 +1,6 @@
 //! `config.yaml`.
 
+use super::cluster::{CLUSTER, ClusterConfig};
 use crate::error::Result;
 use crate::routine::keys::{DAILY_BUDGET, ON_FAILURE, ON_RECOVERY, PING};
 use crate::routine::ping::Ping;
@@ -23,6 +24,7 @@ const CONFIG: &[Key] = &[
     ON_RECOVERY,
     PING,
     Key::new("retention", Map(&[RETENTION])),
+    Key::new("cluster", Map(&[CLUSTER])),
     Key::new("listen", Text),
     Key::new("max_concurrent_runs", Whole(1, 4096)).default("32"),
     Key::new("drain_timeout", Duration).default("30s"),
@@ -76,6 +78,7 @@ pub const WELL_KNOWN: &[&str] = &[
     "CLAUDE_CODE_OAUTH_TOKEN",
     "ANTHROPIC_AUTH_TOKEN",
     "TELEGRAM_BOT_TOKEN",
+    super::cluster::API_KEY,
 ];
 
 words!(Api {
@@ -100,6 +103,7 @@ pub struct Config {
     pub on_recovery: Vec<Command>,
     pub ping: Option<Ping>,
     pub retention: Retention,
+    pub cluster: Option<ClusterConfig>,
     pub listen: Option<SocketAddr>,
     pub max_concurrent_runs: usize,
     pub drain_timeout: SignedDuration,
@@ -220,6 +224,7 @@ impl Config {
             ping: fields.get("ping", |node| node.with(Ping::parse))?,
             retention: retention(fields.node("retention").unwrap_or(&nothing))
                 .map_err(|problem| problem.under("retention"))?,
+            cluster: fields.get("cluster", ClusterConfig::parse)?,
             listen: fields.get("listen", |node| node.with(address))?,
             max_concurrent_runs: fields.need_whole("max_concurrent_runs")?,
             drain_timeout: fields.need("drain_timeout", Node::duration)?,

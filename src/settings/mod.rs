@@ -2,6 +2,7 @@
 
 pub mod agent_file;
 pub mod chains;
+pub mod cluster;
 pub mod config;
 pub mod home;
 pub mod memory;
@@ -90,6 +91,15 @@ impl Settings {
                 .chain(listed.iter().copied()),
             self.config.webhook_addresses(),
         )
+    }
+
+    /// The error says why this machine cannot share a routine.
+    pub fn cluster(&self) -> Result<&cluster::ClusterConfig, &'static str> {
+        match &self.config.cluster {
+            _ if !cfg!(feature = "cluster") => Err(cluster::NOT_BUILT),
+            Some(config) => Ok(config),
+            None => Err(cluster::NOT_SET_UP),
+        }
     }
 
     pub fn zone(&self) -> TimeZone {

@@ -28,8 +28,11 @@ impl Sources {
             Prompt::File(name) => {
                 let path = locate(project, name);
                 let text = files::read_text(&path)?;
-                let mut scope =
-                    template::Scope::after(routine.items.as_ref(), &routine.pre_commands);
+                let mut scope = template::Scope::after(
+                    &routine.timing,
+                    routine.items.as_ref(),
+                    &routine.pre_commands,
+                );
                 if routine.workspace.is_some() {
                     scope = scope.with("diff");
                 }

@@ -14,6 +14,7 @@ pub mod schema;
 pub mod send;
 pub mod workspace;
 
+use crate::agent::BeforeEffect;
 use crate::agent::audit::{Snapshot, Watch};
 use crate::pipeline::{Cause, CauseKind, Halt, Lease, Observation, RunId, Seen, Seq};
 use crate::settings::Settings;
@@ -55,6 +56,7 @@ pub struct Context {
     /// The running binary.
     pub apx: PathBuf,
     pub shows_output: bool,
+    pub before_effect: Option<BeforeEffect>,
     /// Tells the host why the step has not started.
     pub say_waiting: Box<dyn Fn(&str)>,
 }

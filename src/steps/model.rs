@@ -200,6 +200,7 @@ impl Request {
             run: context.run,
             attempt: context.attempt,
             lease: &context.lease,
+            before_effect: context.before_effect.as_ref(),
             memory: self.placeholders.memory_file.clone(),
             apx: context.apx.clone(),
             dry: context.dry.is_some(),

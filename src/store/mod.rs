@@ -23,6 +23,7 @@ mod routines;
 mod row;
 mod run_row;
 mod runs;
+mod shared;
 mod snapshot;
 mod spend;
 mod tool_calls;
@@ -42,6 +43,7 @@ pub use spend::Room;
 use std::cell::OnceCell;
 use std::path::Path;
 pub use tool_calls::{CallStatus, ToolCall};
+pub use writer::crash_point;
 
 pub struct Store {
     db: Db,

@@ -122,6 +122,7 @@ pub fn read(row: &Row) -> rusqlite::Result<Run> {
             pre_digest: row.get("pre_digest")?,
         },
         usage: row.json("usage")?,
+        ticket: row.json("ticket")?,
         state: state(row, columns)?,
     })
 }

@@ -109,7 +109,7 @@ impl Db {
 
     pub fn has_slot(&self, project: &str, routine: &str, slot: Timestamp) -> Result<bool> {
         let sql = "SELECT 1 FROM runs WHERE project = ? AND routine = ? AND scheduled_for = ?
-                   AND trigger = 'schedule' AND status != 'missed'";
+                   AND trigger = 'schedule' AND status != 'missed' AND NOT lacks_leave";
         Ok(self
             .one(sql, (project, routine, Time(slot)), |_| Ok(()))?
             .is_some())
@@ -197,9 +197,9 @@ impl Db {
         let mut run = run.into_run();
         self.execute(
             "INSERT INTO runs (project, root, routine, trigger, nonce, scheduled_for, created_at,
-                 status, usage, manual_retries, crashes, cancel)
+                 status, usage, manual_retries, crashes, cancel, ticket, lacks_leave)
              VALUES (:project, :root, :routine, :trigger, :nonce, :scheduled_for, :created_at,
-                 :status, '{}', 0, 0, 0)",
+                 :status, '{}', 0, 0, 0, :ticket, :lacks_leave)",
             named_params! {
                 ":project": run.project,
                 ":root": run.root.as_deref().map(Path::to_string_lossy),
@@ -209,6 +209,8 @@ impl Db {
                 ":scheduled_for": run.scheduled_for.map(Time),
                 ":created_at": Time(run.created_at),
                 ":status": run.status().as_str(),
+                ":ticket": run.ticket.as_ref().map(to_json).transpose()?,
+                ":lacks_leave": run.lacks_leave(),
             },
         )?;
         run.id = self.connection.last_insert_rowid();
@@ -239,7 +241,8 @@ impl Db {
                  cancel = :cancel, wake_at = :wake_at, started_at = :started_at,
                  finished_at = :finished_at, definition = :definition, draft = :draft,
                  verified = :verified, pre_digest = :pre_digest,
-                 manual_retries = :manual_retries, crashes = :crashes
+                 manual_retries = :manual_retries, crashes = :crashes,
+                 is_unreported = ticket IS NOT NULL
              WHERE id = :id",
             named_params! {
                 ":id": run.id,

@@ -127,8 +127,8 @@ fn commit(db: &Db, jobs: impl Iterator<Item = Job>) {
 }
 
 /// In a debug build, `APX_TEST_CRASH_AT=N` kills the process at its Nth point. There is
-/// one before each commit and one after, and several in an upgrade.
-pub(super) fn crash_point() {
+/// one before and one after each commit and each gate, and several in an upgrade.
+pub fn crash_point() {
     #[cfg(debug_assertions)]
     {
         use std::sync::atomic::{AtomicU32, Ordering};

@@ -34,6 +34,7 @@ mod providers;
 mod real;
 mod record;
 mod retry;
+mod runs_on;
 mod send;
 mod service;
 mod sessions;

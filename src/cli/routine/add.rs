@@ -3,6 +3,7 @@ use crate::cli::{Code, Context};
 use crate::error::{Result, invalid};
 use crate::ops::projects;
 use crate::report;
+use crate::report::shared::SharedView;
 use crate::routine::{Kind, Routine, write};
 use crate::settings::routine_files;
 use crate::sys::clock;
@@ -257,7 +258,13 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
         .start_schedule(&loaded, &settings)
         .await?;
 
-    let row = report::row_of(store.read(), &project, &settings, &args.name)?;
+    let row = report::row_of(
+        store.read(),
+        &project,
+        &settings,
+        &args.name,
+        &SharedView::Alone,
+    )?;
     let next: Vec<_> = std::iter::successors(row.next, |at| {
         timing.schedule.next(*at, cursor.anchor, &zone)
     })

@@ -42,7 +42,13 @@ pub async fn edit(context: &Context, name: &str) -> Result<Code> {
     }
     let _ = std::fs::remove_file(copy);
     presence::nudge(&context.home);
-    let row = report::row_of(context.store()?.read(), &project, &settings, name)?;
+    let row = report::row_of(
+        context.store()?.read(),
+        &project,
+        &settings,
+        name,
+        &context.shared_view_or_warn().await?,
+    )?;
     let next = row.next_in_words(clock::now(), &settings.zone());
     context.report(row.json(), || {
         say!(
@@ -124,14 +130,16 @@ pub async fn switch(context: &Context, which: Which, on: bool) -> Result<Code> {
         }
     }
     let routines = routines(context, &project)?;
-    let mut rows = Vec::new();
+    let books = &**context.link()?;
     for name in &names {
         match on {
-            true => routines.enable(name, &settings).await?,
-            false => routines.disable(name, &settings).await?,
+            true => routines.enable(name, &settings, books).await?,
+            false => routines.disable(name, &settings, books).await?,
         }
-        rows.push(report::row_of(db, &project, &settings, name)?);
     }
+    let shared = context.shared_view().await?;
+    let row = |name: &String| report::row_of(db, &project, &settings, name, &shared);
+    let rows = names.iter().map(row).collect::<Result<Vec<_>>>()?;
     let daemon = crate::cli::daemon::absence(db, &project)?;
     let value = match &rows[..] {
         [only] if !which.all => only.json(),
@@ -140,9 +148,14 @@ pub async fn switch(context: &Context, which: Which, on: bool) -> Result<Code> {
     context.report(value, || {
         for row in &rows {
             let next = row.next_in_words(clock::now(), &settings.zone());
+            let place = if row.is_shared() {
+                "every machine"
+            } else {
+                "this machine"
+            };
             match on {
-                true => say!("{} is enabled on this machine; next: {next}", row.name),
-                false => say!("{} is disabled on this machine", row.name),
+                true => say!("{} is enabled on {place}; next: {next}", row.name),
+                false => say!("{} is disabled on {place}", row.name),
             }
         }
         if rows.is_empty() {

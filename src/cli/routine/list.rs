@@ -11,6 +11,14 @@ use crate::{report, text};
 use jiff::Timestamp;
 
 fn last_run(row: &RoutineRow, now: Timestamp) -> Cell {
+    if let Some(found) = row.last_elsewhere() {
+        let status = found.run.status();
+        let at = found.finished_at().unwrap_or(found.when()).min(now);
+        return Cell(
+            format!("{status}, {}", time::relative(at, now)),
+            tint::of_run(status),
+        );
+    }
     let Some(run) = &row.last else {
         return "-".into();
     };
@@ -29,7 +37,12 @@ pub async fn list(context: &Context) -> Result<Code> {
     let db = context.swept_store().await?.read();
     let project = context.project()?;
     let settings = context.settings()?;
-    let rows = report::rows(db, &project, &settings)?;
+    let rows = report::rows(
+        db,
+        &project,
+        &settings,
+        &context.shared_view_or_warn().await?,
+    )?;
     if context.json {
         term::json(&rows.iter().map(RoutineRow::json).collect::<Vec<_>>());
         return Ok(0);
@@ -50,7 +63,7 @@ pub async fn list(context: &Context) -> Result<Code> {
         });
         let tint = match row.activity {
             Activity::Active => Tint::Plain,
-            Activity::Invalid | Activity::Paused => Tint::Bad,
+            Activity::Invalid | Activity::Paused | Activity::Refused => Tint::Bad,
             _ => Tint::Dim,
         };
         [
@@ -81,7 +94,13 @@ pub async fn get(context: &Context, name: &str) -> Result<Code> {
     let project = context.project()?;
     let settings = context.settings()?;
     let path = routine_files::require(&project.routines(), name)?;
-    let row = report::row_of(db, &project, &settings, name)?;
+    let row = report::row_of(
+        db,
+        &project,
+        &settings,
+        name,
+        &context.shared_view_or_warn().await?,
+    )?;
     let now = clock::now();
     let source = crate::sys::files::read_text(&path)?;
     let mut value = row.json();

@@ -56,6 +56,9 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
             .cursor;
             let zone = timing.zone(&default_zone).clone();
             cursor.start(&timing.schedule, &zone, now);
+            if timing.runs_on.is_some() {
+                cursor = crate::schedule::Cursor::shared(&timing.schedule, &zone, now);
+            }
             (timing.schedule, zone, Some(cursor.anchor))
         }
     };

@@ -1,6 +1,7 @@
 use crate::cli::{Code, Context, foreground};
 use crate::error::{Result, invalid};
 use crate::ops::runs;
+use crate::pipeline::shared::BookName;
 use crate::routine::items::{Items, Sharing};
 use crate::runner::RoutineSnapshot;
 use crate::settings::routine_files;
@@ -53,8 +54,7 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
         .map(|value| one_value(&loaded.routine, &value))
         .transpose()?;
     crate::cli::daemon::warn_if_unregistered(context, &project, loaded.routine.runs_by_itself())?;
-    let runner = foreground::runner_that_shows(context, args.verbose).await?;
-    let settings = runner.settings();
+    let settings = context.settings()?;
     for warning in crate::check::delivery::warnings(&project, &loaded.routine, &settings.mask) {
         crate::sys::term::hint!("warning: {warning}");
     }
@@ -71,8 +71,20 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
     let at = at.and_then(|moment| moment.in_zone(routine.timing.zone(&settings.zone())));
     let manual = crate::runner::intake::Manual { payload, claim, at };
     if args.dry_run {
+        let runner = foreground::runner_that_shows(context, args.verbose).await?;
         return super::trial::run(context, &runner, routine, manual, args.trial).await;
     }
+    if routine.timing.runs_on.is_some() {
+        if manual.payload.is_some() || manual.at.is_some() || args.verbose {
+            return Err(invalid!(
+                "{} is shared, and another machine may run it; --payload, --at and --verbose work only with --dry-run",
+                args.name
+            ));
+        }
+        let name = BookName::new(&routine.project.name, &routine.name);
+        return crate::cli::run::shared::start(context, &name, routine.digest()).await;
+    }
+    let runner = foreground::runner_that_shows(context, args.verbose).await?;
     let run = runs::start(&runner, routine, manual).await?;
     match &loaded.routine.items {
         Some(items) if items.sharing() == Sharing::Each && !is_for_one_value => {

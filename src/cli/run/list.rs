@@ -3,6 +3,7 @@
 use crate::cli::{Code, Context, tint};
 use crate::error::Result;
 use crate::pipeline::{Run, Status};
+use crate::report::shared::{BookRun, SharedView};
 use crate::report::{self, RunDetail};
 use crate::settings::project::PERSONAL;
 use crate::settings::routine_files;
@@ -41,29 +42,71 @@ pub async fn list(context: &Context, args: Args) -> Result<Code> {
         item: None,
         before: args.before,
     };
-    print(context, db, db.runs(filter, args.limit)?, everywhere)
+    print(
+        context,
+        db,
+        gather(context, filter, args.limit).await?,
+        everywhere,
+    )
 }
 
 pub async fn history(context: &Context, name: &str, limit: usize) -> Result<Code> {
     let db = context.swept_store().await?.read();
     let project = context.project()?;
-    let runs = db.runs(
-        Filter {
-            project: Some(&project.name),
-            routine: Some(name),
-            ..Filter::default()
-        },
-        limit,
-    )?;
+    let runs = gather(context, Filter::routine(&project.name, name), limit).await?;
     if runs.is_empty() {
         routine_files::require(&project.routines(), name)?;
     }
     print(context, db, runs, false)
 }
 
-fn print(context: &Context, db: &Db, runs: Vec<Run>, with_project: bool) -> Result<Code> {
+enum Listed {
+    Here(Box<Run>),
+    Elsewhere(Box<BookRun>),
+}
+
+/// Newest first. Other machines' runs are only the recent ones, so an older page has none.
+async fn gather(context: &Context, filter: Filter<'_>, limit: usize) -> Result<Vec<Listed>> {
+    let is_wanted = |found: &BookRun| {
+        filter
+            .project
+            .is_none_or(|project| project == found.name.project)
+            && filter
+                .routine
+                .is_none_or(|routine| routine == found.name.routine)
+            && filter
+                .status
+                .is_none_or(|status| status == found.run.status())
+    };
+    let view = match filter.before {
+        Some(_) => SharedView::Alone,
+        None => context.shared_view_or_warn().await?,
+    };
+    let mut elsewhere = view
+        .runs_elsewhere()
+        .into_iter()
+        .filter(is_wanted)
+        .peekable();
+    let mut listed = Vec::new();
+    for run in context.store()?.read().runs(filter, limit)? {
+        while let Some(later) = elsewhere.next_if(|found| found.run.created_at > run.created_at) {
+            listed.push(Listed::Elsewhere(later.into()));
+        }
+        listed.push(Listed::Here(run.into()));
+    }
+    listed.extend(elsewhere.map(|found| Listed::Elsewhere(found.into())));
+    listed.truncate(limit);
+    Ok(listed)
+}
+
+fn print(context: &Context, db: &Db, runs: Vec<Listed>, with_project: bool) -> Result<Code> {
     if context.json {
-        let json = |run: Run| Ok(RunDetail::load(db, db.find_run(run.id)?.unwrap_or(run))?.json());
+        let json = |listed| match listed {
+            Listed::Here(run) => {
+                Ok(RunDetail::load(db, db.find_run(run.id)?.unwrap_or(*run))?.json())
+            }
+            Listed::Elsewhere(found) => Ok(found.json()),
+        };
         term::json(&db.snapshot(|| runs.into_iter().map(json).collect::<Result<Vec<_>>>())?);
         return Ok(0);
     }
@@ -73,35 +116,44 @@ fn print(context: &Context, db: &Db, runs: Vec<Run>, with_project: bool) -> Resu
     }
     let now = clock::now();
     let zone = context.settings()?.zone();
-    let cells = |run: &Run| {
-        [
-            run.id.to_string().into(),
-            if with_project {
-                format!("{}/{}", run.project, run.routine)
-            } else {
-                run.routine.clone()
-            }
-            .into(),
-            Cell(report::label(run), tint::of_run(run.status())),
-            time::short(
-                run.started_at
-                    .or(run.scheduled_for)
-                    .unwrap_or(run.created_at),
-                now,
-                &zone,
-            )
-            .into(),
-            run.duration().map_or("-".into(), time::span).into(),
-            report::tokens(&run.usage).into(),
-            report::cost(&run.usage).into(),
-            report::headline(db, run).into(),
-        ]
+    let name = |project: &str, routine: &str| match with_project {
+        true => format!("{project}/{routine}"),
+        false => routine.into(),
     };
-    term::table(
-        Some([
-            "ID", "ROUTINE", "STATUS", "WHEN", "TOOK", "TOKENS", "COST", "RESULT",
-        ]),
-        runs.iter().map(cells),
-    );
+    let cells = |listed: &Listed| match listed {
+        Listed::Here(run) => {
+            let when = run
+                .started_at
+                .or(run.scheduled_for)
+                .unwrap_or(run.created_at);
+            [
+                run.name().into(),
+                name(&run.project, &run.routine).into(),
+                Cell(report::label(run), tint::of_run(run.status())),
+                time::short(when, now, &zone).into(),
+                run.duration().map_or("-".into(), time::span).into(),
+                report::tokens(&run.usage).into(),
+                report::cost(&run.usage).into(),
+                report::headline(db, run).into(),
+            ]
+        }
+        Listed::Elsewhere(found) => [
+            found.run.id().unwrap_or("-".into()).into(),
+            name(&found.name.project, &found.name.routine).into(),
+            Cell(
+                found.run.status().to_string(),
+                tint::of_run(found.run.status()),
+            ),
+            time::short(found.when(), now, &zone).into(),
+            found.duration().map_or("-".into(), time::span).into(),
+            "".into(),
+            "".into(),
+            found.headline().into(),
+        ],
+    };
+    let titles = [
+        "ID", "ROUTINE", "STATUS", "WHEN", "TOOK", "TOKENS", "COST", "RESULT",
+    ];
+    term::table(Some(titles), runs.iter().map(cells));
     Ok(0)
 }

@@ -2,12 +2,18 @@ mod change;
 pub mod list;
 mod logs;
 mod settle;
+pub mod shared;
 mod show;
 
 use super::{Code, Context};
-use crate::error::Result;
+use crate::error::{Result, invalid};
 use crate::ops::runs::{Definition, Verdict};
 use crate::pipeline::RunId;
+use crate::report;
+use crate::settings::routine_files;
+use crate::store::presence::Presence;
+use crate::sys::term::hint;
+use shared::Whereabouts;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -35,10 +41,10 @@ pub enum Command {
         id: String,
     },
     /// Put a run's checked change into the project: all of it, or on a conflict none
-    Apply { id: RunId },
+    Apply { id: String },
     /// Go on from the first step that did not succeed, with the saved outputs
     Retry {
-        id: RunId,
+        id: String,
         /// Take the commands from today's file
         #[arg(long)]
         current: bool,
@@ -62,14 +68,14 @@ pub enum Command {
     Cancel(Which),
     /// Deliver a waiting run's draft
     Approve {
-        id: RunId,
+        id: String,
         /// Change the draft in $EDITOR first; the checks then run again
         #[arg(long)]
         edit: bool,
     },
     /// Refuse a waiting run's draft
     Reject {
-        id: RunId,
+        id: String,
         /// Why, for the record
         #[arg(value_name = "REASON", conflicts_with = "reason")]
         words: Vec<String>,
@@ -80,12 +86,20 @@ pub enum Command {
         #[arg(long, value_name = "WISH", conflicts_with_all = ["words", "reason"])]
         redraft: Option<String>,
     },
+    /// Give up on the machine that holds a shared run
+    Release {
+        /// As NODE-N
+        id: String,
+        /// Start the run afresh on another machine, though its steps may have had their effect
+        #[arg(long)]
+        rerun: bool,
+    },
 }
 
 #[derive(clap::Args)]
 #[group(required = true, multiple = false)]
 pub struct Which {
-    id: Option<RunId>,
+    id: Option<String>,
     /// In place of an id: each of this routine's runs that is `unknown`, oldest first
     #[arg(long, value_name = "NAME")]
     routine: Option<String>,
@@ -93,19 +107,37 @@ pub struct Which {
 
 impl Command {
     pub(super) async fn run(self, context: &Context) -> Result<Code> {
+        let may_change_a_run = !matches!(
+            self,
+            Self::List(_) | Self::Show { .. } | Self::Logs { .. } | Self::Diff { .. }
+        );
+        let result = self.dispatch(context).await;
+        if may_change_a_run && result.is_ok() {
+            report_to_books(context).await?;
+        }
+        result
+    }
+
+    async fn dispatch(self, context: &Context) -> Result<Code> {
         match self {
             Self::List(args) => list::list(context, args).await,
-            Self::Show { id } => show::run(context, find(context, &id)?).await,
-            Self::Logs { id, follow } => logs::run(context, find(context, &id)?, follow).await,
-            Self::Diff { id } => change::diff(context, find(context, &id)?),
-            Self::Apply { id } => change::apply(context, id),
+            Self::Show { id } => match find(context, &id).await? {
+                Whereabouts::Here(id) => show::run(context, id).await,
+                Whereabouts::Elsewhere(found) => shared::show(context, &found),
+            },
+            Self::Release { id, rerun } => shared::release(context, &id, rerun).await,
+            Self::Logs { id, follow } => {
+                logs::run(context, find(context, &id).await?.here()?, follow).await
+            }
+            Self::Diff { id } => change::diff(context, find(context, &id).await?.here()?),
+            Self::Apply { id } => change::apply(context, own(context, &id).await?),
             Self::Retry { id, current } => {
                 let definition = if current {
                     Definition::Current
                 } else {
                     Definition::Stored
                 };
-                settle::retry(context, id, definition).await
+                settle::retry(context, own(context, &id).await?, definition).await
             }
             Self::Resolve {
                 which,
@@ -119,7 +151,7 @@ impl Command {
                     Verdict::NotDone
                 };
                 match which.id {
-                    Some(id) => settle::resolve(context, id, verdict).await,
+                    Some(id) => settle::resolve(context, own(context, &id).await?, verdict).await,
                     None => {
                         settle::settle_all(
                             context,
@@ -130,22 +162,26 @@ impl Command {
                     }
                 }
             }
-            Self::Cancel(Which { id: Some(id), .. }) => settle::cancel(context, id).await,
+            Self::Cancel(Which { id: Some(id), .. }) => {
+                settle::cancel(context, own(context, &id).await?).await
+            }
             Self::Cancel(which) => {
                 settle::settle_all(context, &which.routine.unwrap_or_default(), None).await
             }
-            Self::Approve { id, edit } => settle::approve(context, id, edit).await,
+            Self::Approve { id, edit } => {
+                settle::approve(context, own(context, &id).await?, edit).await
+            }
             Self::Reject {
                 id,
                 redraft: Some(wish),
                 ..
-            } => settle::redraft(context, id, &wish).await,
+            } => settle::redraft(context, own(context, &id).await?, &wish).await,
             Self::Reject {
                 id, words, reason, ..
             } => {
                 settle::reject(
                     context,
-                    id,
+                    own(context, &id).await?,
                     reason.or((!words.is_empty()).then(|| words.join(" "))),
                 )
                 .await
@@ -154,24 +190,58 @@ impl Command {
     }
 }
 
-fn find(context: &Context, id_or_name: &str) -> Result<RunId> {
-    if let Ok(id) = id_or_name.parse() {
-        return Ok(id);
-    }
-    let project = context.project()?;
-    match context
+/// A run that this machine can steer.
+async fn own(context: &Context, id: &str) -> Result<RunId> {
+    let id = shared::locate(context, id).await?.here()?;
+    let is_shared = context
         .store()?
         .read()
-        .routine(&project.name, id_or_name)?
-        .last_run
-    {
-        Some(id) => Ok(id),
-        None => {
-            crate::settings::routine_files::require(&project.routines(), id_or_name)?;
-            let name = crate::text::shell_quote(id_or_name);
-            Err(crate::error::invalid!(
-                "{name} has not run yet; start it with `apx routine run {name}`"
-            ))
-        }
+        .find_run(id)?
+        .is_some_and(|run| run.ticket.is_some());
+    if is_shared && let Err(why) = context.settings()?.cluster() {
+        return Err(invalid!("run {id} is shared, and {why}"));
     }
+    Ok(id)
+}
+
+/// A daemon does this within a second. Without one, the other machines would take the run for lost.
+async fn report_to_books(context: &Context) -> Result<()> {
+    let store = context.store()?;
+    if store.read().unreported()?.is_empty() || Presence::find(store.read())?.is_some() {
+        return Ok(());
+    }
+    if let Err(error) = crate::cluster::report_all(store, &**context.link()?).await {
+        hint!("warning: the other machines hear of this once a daemon runs here: {error}");
+    }
+    Ok(())
+}
+
+/// A routine's name stands for its last run, even if it looks like a shared run's id.
+async fn find(context: &Context, id_or_name: &str) -> Result<Whereabouts> {
+    if let Ok(id) = id_or_name.parse() {
+        return Ok(Whereabouts::Here(id));
+    }
+    let project = context.project()?;
+    let db = context.store()?.read();
+    let last_run = db.routine(&project.name, id_or_name)?.last_run;
+    let is_a_routine = last_run.is_some() || routine_files::exists(&project.routines(), id_or_name);
+    let ends_in_a_number = id_or_name
+        .rsplit_once('-')
+        .is_some_and(|(_, end)| end.parse::<RunId>().is_ok());
+    if !is_a_routine && ends_in_a_number {
+        return shared::locate(context, id_or_name).await;
+    }
+    let view = context.shared_view_or_warn().await?;
+    let row = report::row_of(db, &project, &context.settings()?, id_or_name, &view)?;
+    if let Some(found) = row.last_elsewhere() {
+        return Ok(Whereabouts::Elsewhere(Box::new(found)));
+    }
+    if let Some(id) = row.state.last_run {
+        return Ok(Whereabouts::Here(id));
+    }
+    routine_files::require(&project.routines(), id_or_name)?;
+    let name = crate::text::shell_quote(id_or_name);
+    Err(invalid!(
+        "{name} has not run yet; start it with `apx routine run {name}`"
+    ))
 }

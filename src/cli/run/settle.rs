@@ -22,6 +22,11 @@ async fn warn_of_later_success(context: &Context, id: RunId) -> Result<()> {
         return Ok(());
     };
     hint!("warning: {warning}");
+    ask_to_go_on(context, &id.to_string())
+}
+
+/// Only a person at a terminal is asked.
+pub(super) fn ask_to_go_on(context: &Context, id: &str) -> Result<()> {
     if context.json || !std::io::stdin().is_terminal() || !std::io::stderr().is_terminal() {
         return Ok(());
     }

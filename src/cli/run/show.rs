@@ -20,7 +20,8 @@ pub async fn run(context: &Context, id: RunId) -> Result<Code> {
     let run = &detail.run;
     let zone = context.settings()?.zone();
     say!(
-        "run {id} of {}/{}: {}",
+        "run {} of {}/{}: {}",
+        run.name(),
         run.project,
         run.routine,
         tint::of_run(run.status()).on(&report::label(run))

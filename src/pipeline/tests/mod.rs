@@ -4,6 +4,8 @@ mod guarantees;
 mod items_simulation;
 mod play;
 mod run_simulation;
+mod shared_simulation;
+mod shared_tables;
 mod silence_simulation;
 mod slot_simulation;
 mod states;

@@ -26,6 +26,7 @@ impl Survey<'_> {
         }
         self.budget()?;
         self.daemon(served, queued);
+        self.cluster();
         let pings = self.daemon.is_some() && self.settings.config.ping.is_some();
         if pings && let Some(cause) = Trouble::Ping.cause(self.db)? {
             self.add(
@@ -73,7 +74,10 @@ impl Survey<'_> {
 
     fn daemon(&mut self, served: &[&RoutineRow], queued: i64) {
         let Some(daemon) = self.daemon else {
-            let what = match served.iter().filter(|row| row.runs_by_itself()).count() {
+            let needs_this_daemon = |row: &&&RoutineRow| {
+                row.runs_by_itself() && !row.is_served_elsewhere(self.shared, self.now)
+            };
+            let what = match served.iter().filter(needs_this_daemon).count() {
                 0 if queued == 0 => return,
                 0 => text::count(queued, "queued run"),
                 routines => text::count(routines, "routine"),

@@ -6,7 +6,9 @@
 mod machine;
 mod routines;
 mod runs;
+mod shared;
 
+use super::shared::SharedView;
 use crate::pipeline::{Run, RunId, Usage};
 use crate::routine::Budget;
 use crate::settings::Settings;
@@ -17,6 +19,7 @@ use crate::text::{shell_quote, words};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde_json::{Value, json};
+pub use shared::disagreements;
 
 words!(
     /// The most pressing comes first.
@@ -25,6 +28,7 @@ words!(
     Unknown = "unknown",
     Waiting = "waiting",
     Daemon = "daemon",
+    Cluster = "cluster",
     Stuck = "stuck",
     Budget = "budget",
     Paused = "paused",
@@ -43,15 +47,25 @@ pub struct Need {
     /// The project and the name.
     pub routine: Option<(String, String)>,
     pub run: Option<RunId>,
+    /// That run's `NODE-N`. One that another machine holds has only this.
+    pub shared_run: Option<String>,
     pub message: String,
     /// Any one of them settles it.
     pub commands: Vec<String>,
 }
 
 impl Need {
+    fn run_name(&self) -> Option<String> {
+        self.shared_run
+            .clone()
+            .or(self.run.map(|id| id.to_string()))
+    }
+
     pub fn subject(&self) -> Option<String> {
         let (project, routine) = self.routine.as_ref()?;
-        let run = self.run.map_or(String::new(), |id| format!(", run {id}"));
+        let run = self
+            .run_name()
+            .map_or(String::new(), |id| format!(", run {id}"));
         Some(format!("{project}/{routine}{run}"))
     }
 
@@ -61,7 +75,7 @@ impl Need {
             "kind": self.kind,
             "project": project,
             "routine": routine,
-            "run": self.run.map(|id| id.to_string()),
+            "run": self.run_name(),
             "message": self.message,
             "commands": self.commands,
         })
@@ -74,6 +88,7 @@ pub(super) struct Survey<'a> {
     pub db: &'a Db,
     pub settings: &'a Settings,
     pub daemon: Option<&'a Presence>,
+    pub shared: &'a SharedView,
     pub now: Timestamp,
     pub zone: &'a TimeZone,
     pub needs: Vec<Need>,
@@ -90,6 +105,7 @@ impl Survey<'_> {
             kind,
             routine: None,
             run: None,
+            shared_run: None,
             message,
             commands: vec![command.into()],
         });
@@ -101,6 +117,7 @@ impl Survey<'_> {
             kind,
             routine,
             run: Some(run.id),
+            shared_run: run.ticket.as_ref().map(|_| run.name()),
             message,
             commands,
         });

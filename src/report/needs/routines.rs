@@ -86,10 +86,21 @@ impl Survey<'_> {
                     Concern::Missed { .. } | Concern::Overdue { .. } | Concern::CannotWatch(_)
                 )
         });
+        // A shared routine's book says the rest.
+        concerns.retain(|concern| {
+            !row.is_shared()
+                || matches!(
+                    concern,
+                    Concern::Failed(_) | Concern::NoticeFailed(_) | Concern::PingFails(_)
+                )
+        });
         let mut needs: Vec<Need> = concerns
             .iter()
             .map(|concern| self.put_into_words(row, concern))
             .collect();
+        if row.is_shared() && is_served {
+            needs.extend(self.shared_routine(row));
+        }
         if matches!(row.activity, Activity::Active | Activity::Done)
             && needs.is_empty()
             && self.has_spent_its_budget(row)?
@@ -264,6 +275,7 @@ impl Survey<'_> {
                 };
                 Need {
                     run: Some(run.id),
+                    shared_run: run.ticket.as_ref().map(|_| run.name()),
                     commands: Advice::new(run, None).lines(),
                     ..about
                 }
@@ -369,11 +381,17 @@ fn missing_leader<'a>(project: &Project, row: &'a RoutineRow) -> Option<&'a str>
 }
 
 /// `verb` is that of the `apx routine` command that settles it.
-fn need(row: &RoutineRow, kind: NeedKind, message: impl Into<String>, verb: &str) -> Need {
+pub(super) fn need(
+    row: &RoutineRow,
+    kind: NeedKind,
+    message: impl Into<String>,
+    verb: &str,
+) -> Need {
     Need {
         kind,
         routine: Some((row.project.clone(), row.name.clone())),
         run: None,
+        shared_run: None,
         message: message.into(),
         commands: vec![format!(
             "apx routine {verb} {}",

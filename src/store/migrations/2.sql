@@ -93,3 +93,14 @@ CREATE TABLE items (
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX items_open ON items (source, status, position) WHERE status != 'done';
 CREATE INDEX items_run ON items (run) WHERE run IS NOT NULL;
+
+-- JSON: what makes it a copy of a run that several machines share.
+ALTER TABLE runs ADD COLUMN ticket TEXT;
+-- A copy that has never had leave for an effect does not use up its slot.
+ALTER TABLE runs ADD COLUMN lacks_leave INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE runs ADD COLUMN is_unreported INTEGER NOT NULL DEFAULT 0;
+DROP INDEX runs_slot;
+CREATE UNIQUE INDEX runs_slot ON runs (project, routine, scheduled_for)
+    WHERE trigger = 'schedule' AND status != 'missed' AND NOT lacks_leave;
+CREATE INDEX runs_shared ON runs (nonce) WHERE ticket IS NOT NULL;
+CREATE INDEX runs_unreported ON runs (id) WHERE is_unreported;

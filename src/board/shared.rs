@@ -1,0 +1,36 @@
+//! Shared runs that this machine has no record of.
+
+use super::page::{Page, badge};
+use crate::report::shared::BookRun;
+use crate::text::time;
+use maud::{Markup, html};
+
+/// `runs` are newest first.
+pub fn section(page: &Page, runs: &[BookRun]) -> Markup {
+    html! {
+        @if !runs.is_empty() {
+            section #elsewhere {
+                h2 { "On other machines" }
+                ul.panel.rows { @for found in runs { (row(page, found)) } }
+            }
+        }
+    }
+}
+
+fn row(page: &Page, found: &BookRun) -> Markup {
+    let name = &found.name;
+    html! {
+        li {
+            (badge(found.run.status().as_str()))
+            div {
+                a href=(page.routine_url(&name.project, &name.routine)) { (name) }
+                span.dim {
+                    @if let Some(id) = found.run.id() { " · run " (id) }
+                    " · " (page.time(found.when())) " · " (found.run.trigger)
+                    @if let Some(took) = found.duration() { " · " (time::span(took)) }
+                }
+                p { (found.headline()) }
+            }
+        }
+    }
+}

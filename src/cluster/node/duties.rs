@@ -1,0 +1,168 @@
+//! The tasks that Temporal gives this machine.
+
+use super::{Node, Reservation, Stage};
+use crate::error::Result;
+use crate::pipeline::shared::{
+    Answer, BookName, Denial, Duty, Message, Task, TaskEnd, TaskId, Ticket, origin,
+};
+use crate::pipeline::{Notice, Run, RunId};
+use crate::report::shared::alert_in_words;
+use crate::runner::gate::Books;
+use crate::runner::{FileState, RoutineSnapshot, intake};
+use crate::store::Db;
+use crate::sys::{clock, random};
+use crate::text::time::{MILLISECOND, SECOND};
+use jiff::{SignedDuration, Timestamp};
+use std::sync::Arc;
+use tracing::warn;
+
+/// How long a task waits here for room, before another machine may have it.
+const WAIT_FOR_ROOM: SignedDuration = SignedDuration::from_secs(3);
+
+impl Node {
+    pub(super) async fn do_task(&self, name: &BookName, task: Task) -> TaskEnd {
+        let done = match task.duty {
+            Duty::Carry { slot, ready_at } => self.carry(name, task.id, slot, ready_at).await,
+            Duty::Watch { nonce } => self.watch(&nonce).await,
+            Duty::Alert => self.alert(name, task.id).await,
+        };
+        done.unwrap_or_else(|error| {
+            warn!(
+                project = name.project,
+                routine = name.routine,
+                "a task is handed back: {error}"
+            );
+            TaskEnd::HandedBack
+        })
+    }
+
+    fn db(&self) -> &Db {
+        self.machine.runner().store.read()
+    }
+
+    fn runnable(&self, name: &BookName) -> Option<Arc<RoutineSnapshot>> {
+        let FileState::Valid(routine) = self.machine.routine(name)? else {
+            return None;
+        };
+        let label = routine.timing.runs_on.as_ref()?;
+        self.config().has_label(label).then_some(routine)
+    }
+
+    async fn carry(
+        &self,
+        name: &BookName,
+        task: TaskId,
+        slot: Option<Timestamp>,
+        ready_at: Option<Timestamp>,
+    ) -> Result<TaskEnd> {
+        let Some(place) = self.await_room(name).await? else {
+            return Ok(TaskEnd::HandedBack);
+        };
+        let Some(routine) = self.runnable(name) else {
+            return Ok(TaskEnd::HandedBack);
+        };
+        // The book knows better, unless Temporal has lost what it once wrote.
+        if let Some(slot) = slot
+            && self.db().has_slot(&name.project, &name.routine, slot)?
+        {
+            return Ok(TaskEnd::AlreadyRun);
+        }
+        if ready_at.is_some_and(|at| !routine.timing.catch_up.allows(clock::since(at))) {
+            return Ok(TaskEnd::TooLate);
+        }
+        let node = self.config().node.clone();
+        let nonce = random::token()?;
+        let begin = Message::Begin {
+            task,
+            node: node.clone(),
+            nonce: nonce.clone(),
+            digest: routine.digest(),
+        };
+        let go = match self.link.tell(name, &begin).await? {
+            Answer::Go(go) => go,
+            Answer::Denied(Denial::Moved) => return Ok(TaskEnd::Done),
+            _ => return Ok(TaskEnd::HandedBack),
+        };
+        let ticket = Ticket {
+            book: name.clone(),
+            key: go.key.clone(),
+            origin: origin(&self.config().shared_name(name), &go.key),
+            node,
+            is_holder: false,
+            previous_pre: go.previous_pre.clone(),
+        };
+        let runner = self.machine.runner();
+        let lease = runner.leases.issue();
+        let start = move |db: &Db| intake::start_shared(db, &routine, &go, ticket, nonce, lease);
+        let run = runner.store.write(start).await?;
+        let id = run.id;
+        place.launch(run);
+        self.attend(id).await
+    }
+
+    /// An earlier copy that is still at work here ends by itself when it is refused leave.
+    async fn await_room(&self, name: &BookName) -> Result<Option<Box<dyn Reservation>>> {
+        let is_at_work = |run: &Run| run.lease().is_some() || run.orphaned_step.is_some();
+        let until = tokio::time::Instant::now() + clock::std(WAIT_FOR_ROOM);
+        while tokio::time::Instant::now() < until && *self.stage.borrow() == Stage::Serving {
+            if !self
+                .db()
+                .unfinished(&name.project, &name.routine)?
+                .iter()
+                .any(is_at_work)
+                && let Some(place) = self.machine.clone().reserve()
+            {
+                return Ok(Some(place));
+            }
+            clock::timeout(MILLISECOND * 50, self.changed.notified()).await;
+        }
+        Ok(None)
+    }
+
+    async fn watch(&self, nonce: &str) -> Result<TaskEnd> {
+        match self.db().shared_run_with_nonce(nonce)? {
+            Some(id) => self.attend(id).await,
+            None => Ok(TaskEnd::Lost),
+        }
+    }
+
+    /// Lasts for as long as the copy is at work or about to be, and then reports it.
+    async fn attend(&self, id: RunId) -> Result<TaskEnd> {
+        let is_at_work = |run: &Run| {
+            let is_due = run.wake_at().is_some_and(|at| at <= clock::now());
+            run.lease().is_some() || (is_due && !run.lacks_leave())
+        };
+        while is_at_work(&self.db().run(id)?) {
+            clock::timeout(SECOND, self.changed.notified()).await;
+        }
+        self.report(id).await;
+        Ok(TaskEnd::Done)
+    }
+
+    async fn alert(&self, name: &BookName, task: TaskId) -> Result<TaskEnd> {
+        if !matches!(self.machine.routine(name), Some(FileState::Valid(_))) {
+            return Ok(TaskEnd::HandedBack);
+        }
+        let take = Message::TakeAlert {
+            task,
+            token: random::token()?,
+        };
+        let Answer::Alert(alert) = self
+            .insist(async || self.link.tell(name, &take).await)
+            .await
+        else {
+            return Ok(TaskEnd::Done);
+        };
+        let own_run = alert
+            .run
+            .as_deref()
+            .and_then(|id| self.config().own_run(id));
+        let notice = Notice::new(alert.cause.kind(), alert_in_words(name, &alert), own_run);
+        let BookName { project, routine } = name.clone();
+        let owe =
+            move |db: &Db| db.update_routine(&project, &routine, |state| state.health.owe(notice));
+        self.machine.runner().store.write_patiently(owe).await?;
+        self.machine.wake();
+        Ok(TaskEnd::Done)
+    }
+}

@@ -1,0 +1,201 @@
+//! A daemon's part in a cluster: it offers slots, does tasks, and reports its copies of runs.
+
+mod duties;
+mod offers;
+mod reports;
+
+use super::link::Target;
+use super::{Assignment, Link, Work, queue_name};
+use crate::error::Error;
+use crate::pipeline::shared::{BookName, Queue, TaskEnd};
+use crate::pipeline::{Run, RunId};
+use crate::runner::{FileState, Runner};
+use crate::settings::cluster::ClusterConfig;
+use crate::sys::clock;
+use crate::text::time::SECOND;
+pub use reports::report_all;
+use std::cell::{Cell, RefCell};
+use std::collections::HashSet;
+use std::rc::Rc;
+use tokio::sync::{Notify, mpsc, watch};
+use tokio::task::spawn_local;
+use tracing::{info, warn};
+
+/// Watching a run takes no place among `max_concurrent_runs`: the run has its own.
+const MAX_WATCHES: usize = 4096;
+
+/// The daemon, as its node sees it.
+pub trait Machine {
+    fn runner(&self) -> &Runner;
+    /// `None` while the file is being saved.
+    fn routine(&self, name: &BookName) -> Option<FileState>;
+    /// Keeps a place among `max_concurrent_runs`, if one is free.
+    fn reserve(self: Rc<Self>) -> Option<Box<dyn Reservation>>;
+    /// There may be a run or a notice to take up.
+    fn wake(&self);
+}
+
+/// A place for one run. Dropping it gives the place back.
+pub trait Reservation {
+    fn launch(self: Box<Self>, run: Run);
+}
+
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Stage {
+    Serving,
+    /// It begins no more runs, and still serves those that it has.
+    Draining,
+    Stopped,
+}
+
+pub struct Node {
+    machine: Rc<dyn Machine>,
+    link: Rc<Link>,
+    target: Target,
+    /// The daemon's `max_concurrent_runs` when the node was made.
+    capacity: usize,
+    stage: watch::Sender<Stage>,
+    inbox: mpsc::UnboundedSender<Assignment>,
+    queues: RefCell<HashSet<String>>,
+    offers: offers::Offers,
+    /// The runs whose reports are on their way.
+    reporting: RefCell<HashSet<RunId>>,
+    /// A run has ended or come to rest.
+    changed: Notify,
+    is_cut_off: Cell<bool>,
+}
+
+impl Node {
+    /// `None` on a machine that shares nothing.
+    pub fn start(machine: Rc<dyn Machine>, link: Rc<Link>) -> Option<Rc<Self>> {
+        let settings = machine.runner().settings();
+        let (inbox, assignments) = mpsc::unbounded_channel();
+        let node = Rc::new(Self {
+            target: Target::of(&machine.runner().home, &settings).ok()?,
+            capacity: settings.config.max_concurrent_runs,
+            machine,
+            link,
+            stage: watch::Sender::new(Stage::Serving),
+            inbox,
+            queues: RefCell::default(),
+            offers: offers::Offers::default(),
+            reporting: RefCell::default(),
+            changed: Notify::new(),
+            is_cut_off: Cell::new(false),
+        });
+        let ClusterConfig {
+            node: name,
+            temporal,
+            ..
+        } = node.config();
+        info!("sharing routines as {name}, through Temporal at {temporal}");
+        spawn_local(node.clone().keep_working(Work::Books, Stage::Stopped));
+        node.serve("", &Queue::Node(name.clone()));
+        node.spawn(node.clone().do_tasks(assignments));
+        node.spawn(node.clone().keep_reporting());
+        node.spawn(node.clone().withdraw_from_strangers());
+        Some(node)
+    }
+
+    /// Whether the settings still ask for this very node.
+    pub fn is_current(&self) -> bool {
+        let runner = self.machine.runner();
+        let settings = runner.settings();
+        Target::of(&runner.home, &settings).as_ref() == Ok(&self.target)
+            && settings.config.max_concurrent_runs == self.capacity
+    }
+
+    pub fn note_run_ended(&self) {
+        self.changed.notify_waiters();
+    }
+
+    pub fn drain(&self) {
+        self.stage.send_replace(Stage::Draining);
+    }
+
+    pub fn stop(&self) {
+        self.stage.send_replace(Stage::Stopped);
+    }
+
+    fn config(&self) -> &ClusterConfig {
+        &self.target.config
+    }
+
+    async fn reaches(&self, stage: Stage) {
+        let _ = self.stage.subscribe().wait_for(|now| *now >= stage).await;
+    }
+
+    /// Runs `work` until it ends or the node stops.
+    fn spawn(self: &Rc<Self>, work: impl Future<Output = ()> + 'static) {
+        let node = self.clone();
+        spawn_local(async move {
+            tokio::select! { () = work => {}, () = node.reaches(Stage::Stopped) => {} }
+        });
+    }
+
+    /// Asks for the tasks of a queue from now on.
+    fn serve(self: &Rc<Self>, project: &str, queue: &Queue) {
+        let name = queue_name(self.config().shared_project(project), queue);
+        if !self.queues.borrow_mut().insert(name.clone()) {
+            return;
+        }
+        let (at_once, until) = match queue {
+            Queue::Label(_) => (self.capacity, Stage::Draining),
+            Queue::Node(_) => (MAX_WATCHES, Stage::Stopped),
+        };
+        let work = Work::Tasks {
+            queue: name,
+            at_once,
+            inbox: self.inbox.clone(),
+        };
+        spawn_local(self.clone().keep_working(work, until));
+    }
+
+    async fn keep_working(self: Rc<Self>, work: Work, until: Stage) {
+        while *self.stage.borrow() < until {
+            let worked = match self.link.engine().await {
+                Ok(engine) => engine.work(work.clone(), self.reaches(until)).await,
+                Err(error) => Err(error),
+            };
+            if let Err(error) = worked {
+                self.note_failure(&error);
+                clock::sleep(SECOND).await;
+            }
+        }
+    }
+
+    async fn do_tasks(self: Rc<Self>, mut assignments: mpsc::UnboundedReceiver<Assignment>) {
+        while let Some(Assignment { book, task, done }) = assignments.recv().await {
+            let node = self.clone();
+            // Not ended with the node: Temporal would take the run's machine for lost.
+            spawn_local(async move {
+                done.send(match node.config().own_name(&book) {
+                    Some(name) => node.do_task(&name, task).await,
+                    None => TaskEnd::HandedBack,
+                })
+            });
+        }
+    }
+
+    /// Asks until an answer comes.
+    async fn insist<T>(&self, mut ask: impl AsyncFnMut() -> Result<T, Error>) -> T {
+        loop {
+            match ask().await {
+                Ok(answer) => {
+                    if self.is_cut_off.replace(false) {
+                        info!("Temporal answers again");
+                    }
+                    return answer;
+                }
+                Err(error) => self.note_failure(&error),
+            }
+            clock::sleep(SECOND).await;
+        }
+    }
+
+    fn note_failure(&self, error: &Error) {
+        if !self.is_cut_off.replace(true) {
+            warn!("shared routines wait, and local ones go on: {error}");
+        }
+    }
+}

@@ -1,0 +1,53 @@
+//! Tells the books what has become of this machine's copies. A change is marked in the transaction
+//! that makes it, so a machine that returns corrects what the others took for unknown.
+
+use super::Node;
+use crate::error::Result;
+use crate::pipeline::{Run, RunId};
+use crate::runner::gate::{self, Books};
+use crate::store::Store;
+use crate::sys::clock;
+use crate::text::time::SECOND;
+use std::rc::Rc;
+
+/// For a process that is about to end.
+pub async fn report_all(store: &Store, books: &dyn Books) -> Result<()> {
+    for run in store
+        .read()
+        .unreported()?
+        .iter()
+        .filter(|run| run.lease().is_none())
+    {
+        gate::report(store, books, run.id).await?;
+    }
+    Ok(())
+}
+
+/// A running copy's gates speak for it. One that is slow to come to a gate says its id before.
+fn has_news(run: &Run) -> bool {
+    let is_slow = run.started_at.is_some_and(|at| clock::since(at) > SECOND);
+    run.lease().is_none() || (run.lacks_leave() && is_slow)
+}
+
+impl Node {
+    pub(super) async fn keep_reporting(self: Rc<Self>) {
+        loop {
+            let unreported = self.machine.runner().store.read().unreported();
+            for run in unreported.iter().flatten().filter(|run| has_news(run)) {
+                if !self.reporting.borrow().contains(&run.id) {
+                    let (node, id) = (self.clone(), run.id);
+                    self.spawn(async move { node.report(id).await });
+                }
+            }
+            clock::sleep(SECOND).await;
+        }
+    }
+
+    pub(super) async fn report(&self, id: RunId) {
+        let store = &self.machine.runner().store;
+        self.reporting.borrow_mut().insert(id);
+        self.insist(async || gate::report(store, &*self.link, id).await)
+            .await;
+        self.reporting.borrow_mut().remove(&id);
+    }
+}

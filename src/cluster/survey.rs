@@ -1,0 +1,60 @@
+//! What Temporal knows, for the views. It is read from memos, which need no machine to be up.
+
+use super::Link;
+use super::temporal::Engine;
+use crate::error::Result;
+use crate::ops::shared::routines_of;
+use crate::pipeline::shared::BookName;
+use crate::report::shared::{Cluster, SharedView};
+use crate::settings::Settings;
+use crate::settings::project::Project;
+use crate::sys::task;
+use futures_util::stream::{self, StreamExt};
+use jiff::SignedDuration;
+
+const PATIENCE: SignedDuration = SignedDuration::from_secs(5);
+/// Temporal's list lags by a moment, so up to this many books are each read afresh.
+const MAX_READ_AFRESH: usize = 100;
+const AT_ONCE: usize = 16;
+
+/// With no `cluster` in the settings, this costs nothing.
+pub async fn survey(link: &Link, settings: &Settings, projects: &[Project]) -> SharedView {
+    let Ok(config) = settings.cluster() else {
+        return SharedView::Alone;
+    };
+    let projects = projects.to_vec();
+    let own = task::off_thread(move || Ok(Vec::from_iter(projects.iter().flat_map(routines_of))));
+    let own = own.await.unwrap_or_default();
+    let node = config.node.clone();
+    match link
+        .request(PATIENCE, async |engine| look(&engine, node, own).await)
+        .await
+    {
+        Ok(cluster) => SharedView::Seen(cluster),
+        Err(error) => SharedView::OutOfReach(error.to_string()),
+    }
+}
+
+async fn look(engine: &Engine, node: String, own: Vec<BookName>) -> Result<Cluster> {
+    let (mut books, nodes) = tokio::try_join!(engine.books(), engine.nodes())?;
+    let is_few = own.len() <= MAX_READ_AFRESH;
+    let wanted: Vec<&BookName> = own
+        .iter()
+        .filter(|name| is_few || !books.contains_key(name))
+        .collect();
+    let read = |name| async move { (name, engine.book(name).await) };
+    let mut fresh = stream::iter(wanted).map(read).buffer_unordered(AT_ONCE);
+    while let Some((name, book)) = fresh.next().await {
+        match book? {
+            Some(book) => books.insert(name.clone(), book),
+            None => books.remove(name),
+        };
+    }
+    drop(fresh);
+    Ok(Cluster {
+        node,
+        own: own.into_iter().collect(),
+        books,
+        nodes,
+    })
+}

@@ -1,0 +1,90 @@
+//! Asks Temporal for work, and gives signs of life while the daemon does it.
+
+use super::workflow::{BOOK_QUEUE, SharedRoutine};
+use super::{Engine, in_words};
+use crate::cluster::{Assignment, Work};
+use crate::error::Result;
+use crate::pipeline::shared::{BookName, Task, TaskEnd};
+use std::sync::Arc;
+use std::time::Duration;
+use temporalio_common::worker::WorkerDeploymentOptions;
+use temporalio_macros::activities;
+use temporalio_sdk::activities::{ActivityContext, ActivityError};
+use temporalio_sdk::runtime::PollerBehavior;
+use temporalio_sdk::runtime::worker_tuner::{FixedSizeSlotSupplier, TunerHolder};
+use temporalio_sdk::{Worker, WorkerOptions};
+use tokio::sync::{mpsc, oneshot};
+
+const SIGN_OF_LIFE: Duration = Duration::from_millis(250);
+/// A frozen machine holds up each book that it has taken, until its task times out.
+const BOOKS_AT_ONCE: usize = 8;
+
+/// Activities must be `Send` and the runner is not, so each task passes through a channel.
+pub struct Inbox(mpsc::UnboundedSender<Assignment>);
+
+#[activities]
+impl Inbox {
+    #[activity(name = "apx.task")]
+    pub async fn task(
+        self: Arc<Self>,
+        context: ActivityContext,
+        given: (BookName, Task),
+    ) -> Result<TaskEnd, ActivityError> {
+        let (book, task) = given;
+        let (done, mut end) = oneshot::channel();
+        let _ = self.0.send(Assignment { book, task, done });
+        loop {
+            context.record_heartbeat(()).await?;
+            if let Ok(end) = tokio::time::timeout(SIGN_OF_LIFE, &mut end).await {
+                return Ok(end.unwrap_or(TaskEnd::HandedBack));
+            }
+        }
+    }
+}
+
+impl Engine {
+    /// Works until `stop` resolves and what was begun has ended.
+    pub(in crate::cluster) async fn work(
+        &self,
+        work: Work,
+        stop: impl Future<Output = ()>,
+    ) -> Result<()> {
+        let (queue, at_once) = match &work {
+            Work::Books => (BOOK_QUEUE, BOOKS_AT_ONCE),
+            Work::Tasks { queue, at_once, .. } => (&**queue, *at_once),
+        };
+        let slots = FixedSizeSlotSupplier::new(at_once);
+        let tuner = TunerHolder::builder()
+            .workflow_task_slot_supplier(slots)
+            .activity_task_slot_supplier(slots)
+            .local_activity_task_slot_supplier(slots)
+            .nexus_task_slot_supplier(slots);
+        // Each open request of a frozen machine swallows a task, and a cached workflow would wait
+        // for the machine that has it.
+        let mut options = WorkerOptions::new(queue)
+            .workflow_task_poller_behavior(PollerBehavior::SimpleMaximum(1))
+            .activity_task_poller_behavior(PollerBehavior::SimpleMaximum(1))
+            .max_cached_workflows(0)
+            .max_heartbeat_throttle_interval(crate::sys::clock::std(self.config.lost_after / 5))
+            .deployment_options(WorkerDeploymentOptions::from_build_id(
+                env!("CARGO_PKG_VERSION").into(),
+            ))
+            .tuner(tuner.build())
+            .build();
+        match work {
+            Work::Books => options
+                .register_workflow::<SharedRoutine>()
+                .map_err(in_words)?,
+            Work::Tasks { inbox, .. } => options.register_activities(Inbox(inbox)),
+        };
+        let mut worker =
+            Worker::new(&self.runtime, self.client.clone(), options).map_err(in_words)?;
+        let shut_down = worker.shutdown_handle();
+        let mut working = std::pin::pin!(worker.run());
+        tokio::select! {
+            ended = &mut working => return ended.map_err(in_words),
+            () = stop => shut_down(),
+        }
+        working.await.map_err(in_words)
+    }
+}

@@ -1,0 +1,225 @@
+//! One lasting workflow for each shared routine. It keeps the routine's book, and makes an activity
+//! of each task that the book wants.
+//!
+//! Temporal replays this against stored histories, so a released order of commands must not change.
+
+use super::worker::Inbox;
+use crate::cluster::queue_name;
+use crate::pipeline::shared::{Answer, Book, BookName, Message, Queue, Task, TaskEnd, TaskId};
+use crate::sys::clock;
+use futures_util::FutureExt;
+use futures_util::future::{LocalBoxFuture, poll_fn};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use std::task::Poll;
+use std::time::{Duration, SystemTime};
+use temporalio_common::{MemoValues, RetryPolicy};
+use temporalio_macros::{workflow, workflow_methods};
+use temporalio_sdk::{
+    ActivityOptions, ContinueAsNewOptions, MemoValue, SyncWorkflowContext, WorkflowContext,
+    WorkflowContextView, WorkflowResult,
+};
+
+pub const BOOK_QUEUE: &str = "apx";
+pub const MEMO: &str = "book";
+/// What a message costs when a frozen machine has taken it.
+pub const TASK_TIMEOUT: Duration = Duration::from_secs(3);
+/// Each message replays the whole history, so it is begun anew at this many events.
+const SHORT_HISTORY: u32 = 80;
+/// The same with tasks out, which are then given out again.
+const LONG_HISTORY: u32 = 400;
+/// A run's own time-outs bound it. Temporal only wants some limit.
+const NO_LIMIT: Duration = Duration::from_secs(10 * 365 * 86_400);
+
+#[derive(Serialize, Deserialize)]
+pub struct Start {
+    pub name: BookName,
+    /// `None` at first, and then what the execution before has left.
+    pub book: Option<Book>,
+}
+
+#[workflow]
+pub struct SharedRoutine {
+    name: BookName,
+    book: Book,
+    /// How many messages this execution has applied.
+    messages: u64,
+}
+
+enum Wake {
+    TaskEnded(TaskId, TaskEnd),
+    Timer,
+    Message,
+}
+
+/// What the workflow waits for beside messages.
+#[derive(Default)]
+struct Pending {
+    tasks: Vec<(TaskId, LocalBoxFuture<'static, TaskEnd>)>,
+    timer: Option<(Timestamp, LocalBoxFuture<'static, ()>)>,
+}
+
+fn timestamp(time: Option<SystemTime>) -> Timestamp {
+    time.and_then(|time| time.try_into().ok())
+        .unwrap_or_default()
+}
+
+/// A refused update leaves no trace in the history, so an idle offer is answered that way.
+pub fn answer_in_refusal(refusal: &str) -> Option<Answer> {
+    serde_json::from_str(refusal).ok()
+}
+
+#[workflow_methods]
+impl SharedRoutine {
+    #[init]
+    fn new(context: &WorkflowContextView, start: Start) -> Self {
+        Self {
+            name: start.name,
+            book: start
+                .book
+                .unwrap_or_else(|| Book::new(timestamp(context.start_time()))),
+            messages: 0,
+        }
+    }
+
+    #[run(name = "apx.routine")]
+    pub async fn run(context: &mut WorkflowContext<Self>) -> WorkflowResult<()> {
+        let mut pending = Pending::default();
+        let mut published = None;
+        loop {
+            let now = timestamp(context.workflow_time());
+            context.state_mut(|own| own.book.pass_time(now));
+            let (book, seen) = context.state(|own| (own.book.clone(), own.messages));
+            let tasks = book.tasks(now);
+            pending
+                .tasks
+                .retain(|(id, _)| tasks.iter().any(|task| task.id == *id));
+            let most = if pending.tasks.is_empty() {
+                SHORT_HISTORY
+            } else {
+                LONG_HISTORY
+            };
+            if context.history_length() > most {
+                return continue_as_new(context, book);
+            }
+            pending.start(context, &book, tasks, now);
+            if published.as_ref() != Some(&book) {
+                context.upsert_memo([(MEMO, Some(MemoValue::new(book.clone())))])?;
+                published = Some(book);
+            }
+            let message = context.wait_condition(move |own| own.messages != seen);
+            if let Wake::TaskEnded(id, end) = pending.next(message).await? {
+                let now = timestamp(context.workflow_time());
+                context.state_mut(|own| own.book.task_ended(id, end, now));
+            }
+        }
+    }
+
+    #[update_validator(tell)]
+    fn refuse_idle_offer(
+        &self,
+        _: &WorkflowContextView,
+        message: &Message,
+    ) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
+        let Message::Offer(offer) = message else {
+            return Ok(());
+        };
+        match self.book.answer_if_idle(offer) {
+            Some(answer) => Err(serde_json::to_string(&answer)?.into()),
+            None => Ok(()),
+        }
+    }
+
+    #[update]
+    pub fn tell(&mut self, context: &mut SyncWorkflowContext<Self>, message: Message) -> Answer {
+        self.messages += 1;
+        self.book.apply(message, timestamp(context.workflow_time()))
+    }
+}
+
+/// The new execution gets the memo at once, since it may wait long for a machine to start it.
+fn continue_as_new(context: &WorkflowContext<SharedRoutine>, book: Book) -> WorkflowResult<()> {
+    let mut memo = MemoValues::new();
+    memo.insert(MEMO, book.clone());
+    let options = ContinueAsNewOptions::builder()
+        .memo(memo)
+        .task_timeout(TASK_TIMEOUT);
+    let start = Start {
+        name: context.state(|own| own.name.clone()),
+        book: Some(book),
+    };
+    context.continue_as_new(start, options.build())?;
+    Ok(())
+}
+
+fn activity(
+    context: &WorkflowContext<SharedRoutine>,
+    task: Task,
+    lost_after: Duration,
+) -> LocalBoxFuture<'static, TaskEnd> {
+    let name = context.state(|own| own.name.clone());
+    // A task for a label waits for any machine, and one for a machine shows that it is gone.
+    let patience = matches!(task.queue, Queue::Node(_)).then_some(lost_after);
+    let options = ActivityOptions::with_start_to_close_timeout(NO_LIMIT)
+        .task_queue(queue_name(&name.project, &task.queue))
+        .heartbeat_timeout(lost_after)
+        .maybe_schedule_to_start_timeout(patience)
+        .retry_policy(RetryPolicy::builder().maximum_attempts(1).build())
+        .do_not_eagerly_execute(true)
+        .build();
+    let context = context.clone();
+    Box::pin(async move {
+        let ended = context.execute_activity(Inbox::task, (name, task), options);
+        ended.await.unwrap_or(TaskEnd::Lost)
+    })
+}
+
+impl Pending {
+    fn start(
+        &mut self,
+        context: &WorkflowContext<SharedRoutine>,
+        book: &Book,
+        tasks: Vec<Task>,
+        now: Timestamp,
+    ) {
+        let lost_after = clock::std(book.lost_after());
+        for task in tasks {
+            if self.tasks.iter().all(|(id, _)| *id != task.id) {
+                self.tasks
+                    .push((task.id, activity(context, task, lost_after)));
+            }
+        }
+        // A timer that is too early only has the book looked at once more.
+        if let Some(at) = book.wake_at(now)
+            && self.timer.as_ref().is_none_or(|(set, _)| at < *set)
+        {
+            let wait = clock::std(at.duration_since(now)).max(Duration::from_millis(1));
+            let context = context.clone();
+            self.timer = Some((
+                at,
+                Box::pin(async move { context.timer(wait).map(drop).await }),
+            ));
+        }
+    }
+
+    /// Looks at each in a fixed order, so that a replay sees the same.
+    async fn next<E>(&mut self, message: impl Future<Output = Result<(), E>>) -> Result<Wake, E> {
+        let mut message = std::pin::pin!(message);
+        poll_fn(|waker| {
+            for index in 0..self.tasks.len() {
+                if let Poll::Ready(end) = self.tasks[index].1.poll_unpin(waker) {
+                    return Poll::Ready(Ok(Wake::TaskEnded(self.tasks.remove(index).0, end)));
+                }
+            }
+            if self
+                .timer
+                .take_if(|(_, timer)| timer.poll_unpin(waker).is_ready())
+                .is_some()
+            {
+                return Poll::Ready(Ok(Wake::Timer));
+            }
+            message.poll_unpin(waker).map_ok(|()| Wake::Message)
+        })
+        .await
+    }
+}

@@ -1,0 +1,90 @@
+//! What a person can order for a routine that several machines share. Each goes to its book.
+
+use crate::error::{Error, Result, failed, invalid};
+use crate::pipeline::shared::{Answer, BookName, Denial, Message, Order};
+use crate::runner::gate::Books;
+use crate::settings::project::Project;
+use crate::settings::routine_files::{self, Loaded};
+use crate::store::PauseScope;
+use crate::sys::{clock, random};
+use crate::text::time::MINUTE;
+
+/// The project's routines that have `runs_on`.
+pub fn routines_of(project: &Project) -> Vec<BookName> {
+    let shared = |name: &str, loaded: Result<Loaded>| {
+        loaded.ok()?.routine.timing.runs_on?;
+        Some(BookName::new(&project.name, name))
+    };
+    let all = routine_files::load_all(&project.routines(), shared);
+    all.into_iter().flatten().flatten().collect()
+}
+
+/// The shared routines that a pause or a resume names.
+pub fn covered_by(scopes: &[PauseScope], projects: &[Project]) -> Vec<BookName> {
+    let covers = |scope: &PauseScope, name: &BookName| {
+        scope
+            .project
+            .as_ref()
+            .is_none_or(|project| *project == name.project)
+            && scope
+                .routine
+                .as_ref()
+                .is_none_or(|routine| *routine == name.routine)
+    };
+    let all = projects.iter().flat_map(routines_of);
+    all.filter(|name| scopes.iter().any(|scope| covers(scope, name)))
+        .collect()
+}
+
+/// The inner error is the book's refusal.
+pub async fn give(
+    books: &dyn Books,
+    name: &BookName,
+    order: Order,
+) -> Result<Result<Answer, Denial>> {
+    if let Some(why) = books.refusal() {
+        return Err(invalid!("{name} has `runs_on`, and {why}"));
+    }
+    let message = Message::Order {
+        order,
+        token: random::token()?,
+        expires: clock::now() + MINUTE,
+    };
+    match books.tell(name, &message).await {
+        Ok(Answer::Denied(why)) => Ok(Err(why)),
+        Ok(answer) => Ok(Ok(answer)),
+        Err(error) => Err(failed!(
+            "{name} is shared, and {error}. The command may still take effect within a minute; see `apx status`"
+        )),
+    }
+}
+
+/// As `give`, for an order whose refusal is an error. Gives the key of the run that it has made.
+pub async fn order(books: &dyn Books, name: &BookName, order: Order) -> Result<Option<String>> {
+    match give(books, name, order).await? {
+        Ok(Answer::Started(key)) => Ok(Some(key)),
+        Ok(_) => Ok(None),
+        Err(Denial::Busy) => Err(Error::Busy(format!(
+            "{name} is busy: a run of it is queued or at work; see `apx run list`"
+        ))),
+        Err(why @ Denial::NotShared) => Err(failed!("{name}: {why}; see `apx doctor`")),
+        Err(why) => Err(failed!("{name}: {why}")),
+    }
+}
+
+/// Gives the routines for which it changed something.
+pub async fn order_each(
+    books: &dyn Books,
+    names: Vec<BookName>,
+    order: Order,
+) -> Result<Vec<BookName>> {
+    let mut changed = Vec::new();
+    for name in names {
+        match give(books, &name, order.clone()).await? {
+            Ok(_) => changed.push(name),
+            Err(Denial::NothingToDo) => {}
+            Err(why) => return Err(failed!("{name}: {why}")),
+        }
+    }
+    Ok(changed)
+}

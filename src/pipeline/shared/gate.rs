@@ -1,0 +1,207 @@
+//! Which copy of a run may have effects. The first to get leave is its holder, for good.
+
+use super::book::keep_last;
+use super::{
+    AlertCause, Answer, Book, Carrier, Claim, Closure, Denial, Go, Occasion, Phase, Progress,
+    Report, TaskId,
+};
+use crate::pipeline::Status;
+use jiff::Timestamp;
+
+const KEPT_STEPS: usize = 10;
+
+impl Book {
+    pub(super) fn begin(
+        &mut self,
+        task: TaskId,
+        node: String,
+        nonce: String,
+        digest: &str,
+        now: Timestamp,
+    ) -> Result<Answer, Denial> {
+        let is_repeated = |carrier: &Carrier| carrier.nonce == nonce && !carrier.is_holder;
+        let index = self.runs.iter().position(|run| match run.phase {
+            Phase::Queued => run.task == task,
+            Phase::Working => run.carrier.as_ref().is_some_and(is_repeated),
+            _ => false,
+        });
+        let index = index.ok_or(Denial::Moved)?;
+        if self.is_held_up(index) {
+            return Err(Denial::Busy);
+        }
+        let run = &mut self.runs[index];
+        if run.digest != digest {
+            return Err(Denial::OtherFile);
+        }
+        run.phase = Phase::Working;
+        run.reissue_at = None;
+        run.carrier = Some(Carrier {
+            node,
+            nonce,
+            run: None,
+            is_holder: false,
+            version: 0,
+            started_at: now,
+            steps: Vec::new(),
+        });
+        Ok(Answer::Go(Go {
+            key: run.key.clone(),
+            previous_pre: self.health.pre_digest.clone(),
+            trigger: run.trigger,
+            slot: run.slot,
+            standing: self.health.standing(),
+        }))
+    }
+
+    pub(super) fn is_held_up(&self, index: usize) -> bool {
+        let mut runs = self.runs.iter().enumerate();
+        runs.any(|(other, run)| other != index && run.holds_up())
+    }
+
+    /// The run that a copy stands for, unless the run has gone on without it.
+    fn find_copy(&mut self, claim: &Claim, now: Timestamp) -> Result<usize, Denial> {
+        if self.shut.contains(&claim.key) {
+            return Err(Denial::Shut);
+        }
+        let Some(index) = self.index_of(&claim.key) else {
+            let is_news = self.forgotten.get(&claim.node) < Some(&claim.version);
+            return (claim.is_holder && is_news)
+                .then(|| self.recall(claim, now))
+                .ok_or(Denial::Moved);
+        };
+        let carrier = self.runs[index].carrier.as_ref();
+        let is_carrier = carrier.is_some_and(|carrier| carrier.nonce == claim.nonce);
+        is_carrier.then_some(index).ok_or(Denial::Moved)
+    }
+
+    /// Writes down again a run that has left the book, as when a person retries an old one.
+    fn recall(&mut self, claim: &Claim, now: Timestamp) -> usize {
+        let run = self.add_run(claim.key.clone(), claim.slot, now);
+        run.trigger = claim.trigger;
+        run.phase = Phase::Lost;
+        run.carrier = Some(Carrier {
+            node: claim.node.clone(),
+            nonce: claim.nonce.clone(),
+            run: Some(claim.run),
+            is_holder: true,
+            version: 0,
+            started_at: now,
+            steps: Vec::new(),
+        });
+        self.runs.len() - 1
+    }
+
+    pub(super) fn gate(
+        &mut self,
+        claim: Claim,
+        occasion: Occasion,
+        now: Timestamp,
+    ) -> Result<Answer, Denial> {
+        let index = self.find_copy(&claim, now)?;
+        if occasion == Occasion::Resume {
+            let mut runs = self.runs.iter().enumerate();
+            if !self.runs[index].has_holder() {
+                // It was cut off before any effect, and any machine may start it anew.
+                self.lose(index, now);
+                return Err(Denial::Moved);
+            } else if runs.any(|(other, run)| other != index && run.phase == Phase::Working) {
+                return Err(Denial::Busy);
+            }
+        }
+        let is_watched = self.runs[index].phase == Phase::Working;
+        let is_latest = self.note_claim(index, &claim);
+        if let Some(carrier) = &mut self.runs[index].carrier {
+            carrier.is_holder = true;
+            if let Occasion::Effect(step) = occasion {
+                carrier.steps.retain(|other| *other != step);
+                carrier.steps.push(step);
+                keep_last(&mut carrier.steps, KEPT_STEPS);
+            }
+        }
+        if is_latest && !is_watched {
+            self.watch(index, Phase::Working, now);
+        }
+        Ok(Answer::Leave(self.health.standing()))
+    }
+
+    /// Says whether the book has heard nothing later from that copy.
+    fn note_claim(&mut self, index: usize, claim: &Claim) -> bool {
+        let Some(carrier) = &mut self.runs[index].carrier else {
+            return false;
+        };
+        carrier.run = Some(claim.run);
+        carrier.version = carrier.version.max(claim.version);
+        carrier.version == claim.version
+    }
+
+    /// Gives the run a new task, which looks for signs of life on its machine from `due` on.
+    pub(super) fn watch(&mut self, index: usize, phase: Phase, due: Timestamp) {
+        let task = self.new_task();
+        let run = &mut self.runs[index];
+        run.phase = phase;
+        run.task = task;
+        run.due = due;
+        run.returns = 0;
+    }
+
+    pub(super) fn report(&mut self, report: Report, now: Timestamp) {
+        let Ok(index) = self.find_copy(&report.claim, now) else {
+            return;
+        };
+        if !self.note_claim(index, &report.claim) {
+            return;
+        }
+        let run = &self.runs[index];
+        let has_holder = run.has_holder();
+        match report.progress {
+            Progress::Running if run.phase == Phase::Lost => self.watch(index, Phase::Working, now),
+            Progress::Running => {}
+            // Only a cut-off run rests without leave.
+            Progress::Resting { .. } if !has_holder => self.lose(index, now),
+            Progress::Resting {
+                status,
+                until,
+                holds_up,
+            } => {
+                self.watch(index, Phase::Resting { status, holds_up }, until);
+                if status == Status::Waiting {
+                    self.supersede_drafts_before(index);
+                }
+            }
+            Progress::Ended(status) => {
+                if !matches!(run.phase, Phase::Ended { status: known, .. } if known == status) {
+                    self.end(index, status, report.alerted_at, now);
+                }
+            }
+        }
+        if report.pre_digest.is_some()
+            && self
+                .last_run()
+                .is_some_and(|last| last.key == report.claim.key)
+        {
+            self.health.pre_digest = report.pre_digest;
+        }
+    }
+
+    fn end(&mut self, index: usize, status: Status, alerted_at: Option<Timestamp>, now: Timestamp) {
+        let run = &mut self.runs[index];
+        run.phase = Phase::Ended { status, at: now };
+        // Without leave it has sent no alert of its own.
+        if status.is_failure() && !run.has_holder() {
+            self.owe(AlertCause::FailedWithoutLeave, Some(index), now);
+        }
+        // A copy that a person cancelled before any leave may be retried there, and nowhere else.
+        if let Some(carrier) = &mut self.runs[index].carrier {
+            carrier.is_holder = true;
+        }
+        self.count_ending(index, alerted_at, now);
+    }
+
+    fn supersede_drafts_before(&mut self, index: usize) {
+        for older in 0..index {
+            if self.runs[older].status() == Status::Waiting {
+                self.shut(older, Closure::Superseded);
+            }
+        }
+    }
+}

@@ -1,0 +1,252 @@
+//! How a shared routine has fared, and the alerts that no run of its own sends.
+
+use super::tasks::backoff;
+use super::{ANY, Answer, Book, Closure, Denial, Duty, Queue, Standing, Task, TaskId};
+use crate::pipeline::health::QUIET;
+use crate::pipeline::{NoticeKind, Status};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+/// An alert that no machine has taken after this many tries is for a routine that none has.
+const MAX_RETURNS: u32 = 100;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct SharedHealth {
+    /// In a row.
+    pub failures: u32,
+    /// By `pause_after`.
+    pub is_stopped: bool,
+    pub last_ok_at: Option<Timestamp>,
+    /// Its latest slot was not run, and no run has gone well since.
+    pub missed_at: Option<Timestamp>,
+    pub(super) pre_digest: Option<String>,
+    /// When `expect_ok_within` last began to count anew.
+    active_since: Timestamp,
+    alerted_at: Option<Timestamp>,
+    /// It has alerted, and has not ended `ok` since.
+    has_alerted: bool,
+    has_alerted_overdue: bool,
+    /// One for each cause at most.
+    alerts: Vec<OwedAlert>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Alert {
+    pub cause: AlertCause,
+    /// The run that it is about, as `laptop-12`.
+    pub run: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum AlertCause {
+    HolderLost,
+    KeptDying,
+    FailedWithoutLeave,
+    Stopped,
+    Overdue,
+    /// Every machine has another calendar than the one in force.
+    NobodyFollows,
+    Recovered,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct OwedAlert {
+    alert: Alert,
+    task: TaskId,
+    due: Timestamp,
+    returns: u32,
+    /// The token of the machine that sends it. No other ever does.
+    taken_by: Option<String>,
+}
+
+impl AlertCause {
+    pub fn kind(self) -> NoticeKind {
+        match self {
+            Self::HolderLost | Self::KeptDying | Self::FailedWithoutLeave => NoticeKind::Failure,
+            Self::Stopped => NoticeKind::Paused,
+            Self::Overdue => NoticeKind::Overdue,
+            Self::NobodyFollows => NoticeKind::Invalid,
+            Self::Recovered => NoticeKind::Recovery,
+        }
+    }
+}
+
+impl SharedHealth {
+    pub(super) fn new(now: Timestamp) -> Self {
+        Self {
+            active_since: now,
+            ..Self::default()
+        }
+    }
+
+    pub(super) fn standing(&self) -> Standing {
+        Standing {
+            alerted_at: self.alerted_at,
+        }
+    }
+
+    pub(super) fn count_from(&mut self, now: Timestamp) {
+        self.active_since = now;
+        self.has_alerted_overdue = false;
+    }
+
+    pub(super) fn switch_on(&mut self, was_active: bool, now: Timestamp) {
+        self.is_stopped = false;
+        self.failures = 0;
+        if !was_active {
+            self.count_from(now);
+        }
+    }
+
+    pub(super) fn switch_off(&mut self) {
+        self.is_stopped = false;
+        self.failures = 0;
+        self.missed_at = None;
+    }
+
+    fn untaken(&self) -> impl Iterator<Item = &OwedAlert> {
+        self.alerts.iter().filter(|owed| owed.taken_by.is_none())
+    }
+
+    pub(super) fn alert_tasks(&self, now: Timestamp) -> impl Iterator<Item = Task> {
+        self.untaken()
+            .filter(move |owed| owed.due <= now)
+            .map(|owed| Task {
+                id: owed.task,
+                duty: Duty::Alert,
+                queue: Queue::Label(ANY.into()),
+            })
+    }
+
+    pub(super) fn next_alert_after(&self, now: Timestamp) -> Option<Timestamp> {
+        self.untaken()
+            .map(|owed| owed.due)
+            .filter(|due| *due > now)
+            .min()
+    }
+
+    pub(super) fn take_alert(&mut self, task: TaskId, token: String) -> Result<Answer, Denial> {
+        let owed = self.alerts.iter_mut().find(|owed| owed.task == task);
+        let owed = owed.ok_or(Denial::Moved)?;
+        if *owed.taken_by.get_or_insert(token.clone()) == token {
+            Ok(Answer::Alert(owed.alert.clone()))
+        } else {
+            Err(Denial::Moved)
+        }
+    }
+
+    /// Gives an alert that came back the task `next`, and says whether there was one.
+    pub(super) fn retry_alert(&mut self, task: TaskId, next: TaskId, now: Timestamp) -> bool {
+        self.alerts
+            .retain(|owed| owed.task != task || owed.returns < MAX_RETURNS);
+        let is_it = |owed: &&mut OwedAlert| owed.task == task && owed.taken_by.is_none();
+        let Some(owed) = self.alerts.iter_mut().find(is_it) else {
+            return false;
+        };
+        owed.task = next;
+        owed.due = now + backoff(owed.returns);
+        owed.returns += 1;
+        true
+    }
+}
+
+impl Book {
+    /// When `expect_ok_within` runs out.
+    pub fn deadline(&self, now: Timestamp) -> Option<Timestamp> {
+        let pause = self.pause(now);
+        if !self.is_active() || pause.is_active() || self.members.is_empty() {
+            return None;
+        }
+        let starts = [
+            self.health.last_ok_at,
+            Some(self.health.active_since),
+            pause.end(),
+        ];
+        let start = starts.into_iter().flatten().max()?;
+        start
+            .checked_add(self.terms.as_ref()?.expect_ok_within?)
+            .ok()
+    }
+
+    pub(super) fn check_deadline(&mut self, now: Timestamp) {
+        let is_overdue = self.deadline(now).is_some_and(|deadline| deadline <= now);
+        if is_overdue && !self.health.has_alerted_overdue {
+            self.owe(AlertCause::Overdue, None, now);
+        }
+        self.health.has_alerted_overdue = is_overdue;
+    }
+
+    /// `about` is the index of a run.
+    pub(super) fn owe(&mut self, cause: AlertCause, about: Option<usize>, now: Timestamp) {
+        let is_recovery = cause == AlertCause::Recovered;
+        if cause.kind() == NoticeKind::Failure {
+            if self
+                .health
+                .alerted_at
+                .is_some_and(|at| now.duration_since(at).abs() < QUIET)
+            {
+                return;
+            }
+            self.health.alerted_at = Some(now);
+        }
+        let owed = OwedAlert {
+            alert: Alert {
+                cause,
+                run: about.and_then(|index| self.runs[index].id()),
+            },
+            task: self.new_task(),
+            due: now,
+            returns: 0,
+            taken_by: None,
+        };
+        let health = &mut self.health;
+        // Bad news and good news each make the other false.
+        health.alerts.retain(|other| {
+            let other = other.alert.cause;
+            other != cause && !is_recovery && other != AlertCause::Recovered
+        });
+        health.has_alerted = !is_recovery;
+        health.alerts.push(owed);
+    }
+
+    /// `alerted_at` is when the run's machine last sent an alert for the routine.
+    pub(super) fn count_ending(
+        &mut self,
+        index: usize,
+        alerted_at: Option<Timestamp>,
+        now: Timestamp,
+    ) {
+        let status = self.runs[index].status();
+        let health = &mut self.health;
+        if matches!(status, Status::Ok | Status::Skipped) {
+            health.failures = 0;
+            health.alerted_at = None;
+            health.last_ok_at = Some(now);
+            health.missed_at = None;
+            if status == Status::Ok && health.has_alerted {
+                self.owe(AlertCause::Recovered, Some(index), now);
+            }
+            return;
+        }
+        if !status.is_failure() {
+            return;
+        }
+        health
+            .alerts
+            .retain(|owed| owed.alert.cause != AlertCause::Recovered);
+        health.alerted_at = health.alerted_at.max(alerted_at);
+        health.has_alerted |= alerted_at.is_some();
+        if std::mem::replace(&mut self.runs[index].has_failed, true) {
+            return;
+        }
+        health.failures += 1;
+        let limit = self.terms.as_ref().and_then(|terms| terms.pause_after);
+        if !health.is_stopped && limit.is_some_and(|limit| health.failures >= limit) {
+            health.is_stopped = true;
+            self.close_queued(Closure::Paused);
+            self.owe(AlertCause::Stopped, Some(index), now);
+        }
+    }
+}

@@ -1,0 +1,30 @@
+//! Every decision about a routine that several machines share.
+//!
+//! One [`Book`] for each routine says which slots are taken and which machine carries each run.
+//! Machines change it with [`Message`]s, and it gives them [`Task`]s. The rule that it keeps is that
+//! a run may move to another machine until its first effect, and never after.
+//!
+//! Temporal stores these types and replays these decisions, so a released field keeps its meaning.
+//! None of them may hold a secret, an output or the text of an error.
+
+// Without the feature only the simulation decides anything.
+#![cfg_attr(not(feature = "cluster"), allow(dead_code))]
+
+mod book;
+mod gate;
+mod health;
+mod message;
+mod offer;
+mod tasks;
+
+pub use book::{Book, BookName, Carrier, Closure, Fit, Member, Phase, SharedRun};
+pub use health::{Alert, AlertCause};
+pub use message::{
+    Answer, Claim, Denial, Due, Go, Message, Occasion, Offer, Order, Passed, Progress, Report,
+    Standing, Terms, Ticket, origin,
+};
+pub use offer::{due_since, find_twin};
+pub use tasks::{Duty, Queue, Task, TaskEnd, TaskId};
+
+/// The label that every machine has.
+pub const ANY: &str = "any";

@@ -1,0 +1,257 @@
+//! Slots. Every machine works them out and offers them, and the book takes each once.
+
+use super::{
+    AlertCause, Answer, Book, BookName, Closure, Denial, Due, Fit, Member, Offer, Passed, Phase,
+    Terms,
+};
+use crate::pipeline::{Pause, Trigger};
+use crate::routine::{Overlap, Timing};
+use crate::schedule::{self, Cursor, MISSED_AFTER};
+use crate::text::time::MINUTE;
+use jiff::tz::TimeZone;
+use jiff::{SignedDuration, Timestamp};
+use std::collections::BTreeMap;
+
+/// A slot further ahead than this is refused, or one wrong clock would close all slots up to it.
+const MAX_AHEAD: SignedDuration = MINUTE;
+const MAX_MEMBERS: usize = 64;
+
+/// What a machine offers, given the book's mark. `None` if no slot has passed.
+pub fn due_since(name: &BookName, timing: &Timing, mark: Timestamp, now: Timestamp) -> Option<Due> {
+    if now <= mark {
+        return None;
+    }
+    let zone = timing.zone(&TimeZone::UTC).clone();
+    let mut cursor = Cursor::shared(&timing.schedule, &zone, mark);
+    let decision = cursor.advance(&timing.schedule, &zone, timing.catch_up, now);
+    let passed = decision.missed.map(|missed| Passed {
+        first: missed.first,
+        count: missed.count,
+    });
+    let jitter = |slot| schedule::jitter(&name.project, &name.routine, slot, timing.jitter);
+    (decision.run.is_some() || passed.is_some()).then(|| Due {
+        after: mark,
+        until: decision.run.unwrap_or(now),
+        passed,
+        slot: decision.run,
+        jitter: decision.run.map(jitter).unwrap_or_default(),
+    })
+}
+
+/// Another name under which another machine shares this very file, as when two checkouts' folders
+/// have different names. Both would run every slot. `is_here` says whether this machine has that
+/// routine as well, which makes it one of its own.
+pub fn find_twin<'a>(
+    books: &'a BTreeMap<BookName, Book>,
+    name: &BookName,
+    node: &str,
+    digest: &str,
+    is_here: impl Fn(&BookName) -> bool,
+) -> Option<&'a BookName> {
+    let has_the_file = |book: &Book| {
+        let mut members = book.members.iter();
+        members.any(|(other, member)| other != node && member.digest == digest)
+    };
+    let is_alike =
+        |other: &BookName| (other.project == name.project) != (other.routine == name.routine);
+    let mut twins = books
+        .iter()
+        .filter(|(other, book)| is_alike(other) && has_the_file(book));
+    twins
+        .find(|(other, _)| !is_here(other))
+        .map(|(other, _)| other)
+}
+
+impl Book {
+    /// The answer to an offer that would change nothing. All machines but the first get this for
+    /// each slot, and it is not written down.
+    pub fn answer_if_idle(&self, offer: &Offer) -> Option<Answer> {
+        let member = self.members.get(&offer.node)?;
+        if member.digest != offer.terms.digest || member.has_label != offer.has_label {
+            return None;
+        }
+        let is_news = offer.due.as_ref().is_some_and(|due| due.after == self.mark);
+        match (member.fit, self.follows(&offer.terms)) {
+            (Fit::OtherCalendar, false) => Some(Answer::Denied(Denial::OtherCalendar)),
+            (Fit::Good, true) if !is_news => Some(Answer::Mark(self.mark)),
+            _ => None,
+        }
+    }
+
+    fn follows(&self, terms: &Terms) -> bool {
+        self.terms
+            .as_ref()
+            .is_none_or(|own| own.calendar == terms.calendar)
+    }
+
+    pub(super) fn offer(&mut self, offer: Offer, now: Timestamp) -> Result<Answer, Denial> {
+        let Offer {
+            node,
+            has_label,
+            terms,
+            due,
+        } = offer;
+        let fit = match &due {
+            // Two calendars would fire the slots of both.
+            _ if !self.follows(&terms) => Fit::OtherCalendar,
+            Some(due) if due.until > now + MAX_AHEAD => Fit::ClockAhead,
+            _ => Fit::Good,
+        };
+        let member = Member {
+            digest: terms.digest.clone(),
+            has_label,
+            fit,
+        };
+        let has_new_file = self.enrol(node, member, now);
+        match fit {
+            Fit::OtherCalendar => return Err(Denial::OtherCalendar),
+            Fit::ClockAhead => return Err(Denial::ClockAhead),
+            Fit::Good => {}
+        }
+        let due = due.filter(|due| due.after == self.mark && due.until > self.mark);
+        // The file of a machine that cannot run the routine must not keep out those that can.
+        let has_a_say = has_label || self.members.values().all(|member| !member.has_label);
+        if has_a_say && (has_new_file || due.is_some()) {
+            self.set_terms(terms, now);
+        }
+        if let Some(due) = due {
+            self.take(&due, now);
+        }
+        Ok(Answer::Mark(self.mark))
+    }
+
+    /// Says whether the machine's file is news.
+    fn enrol(&mut self, node: String, member: Member, now: Timestamp) -> bool {
+        let is_followed = |book: &Self| {
+            book.members
+                .values()
+                .any(|member| member.fit != Fit::OtherCalendar)
+        };
+        let was_followed = is_followed(self);
+        if self.members.len() >= MAX_MEMBERS && !self.members.contains_key(&node) {
+            self.members.pop_first();
+        }
+        if self.members.is_empty() {
+            self.health.count_from(now);
+        }
+        let digest = member.digest.clone();
+        let before = self.members.insert(node, member);
+        if was_followed && !is_followed(self) {
+            self.owe(AlertCause::NobodyFollows, None, now);
+        }
+        before.is_none_or(|before| before.digest != digest || before.fit == Fit::OtherCalendar)
+    }
+
+    /// A run that waits for a machine goes by the newest file, as one that has not begun does on a
+    /// single machine.
+    fn set_terms(&mut self, terms: Terms, now: Timestamp) {
+        let was_active = self.is_active();
+        let before = self.terms.replace(terms.clone());
+        let is_new_calendar = before
+            .as_ref()
+            .is_none_or(|before| before.calendar != terms.calendar);
+        // A `once:` that was over before anyone shared it may well have run on some machine.
+        if let Some(first) = terms
+            .once
+            .filter(|slot| is_new_calendar && *slot <= self.mark)
+        {
+            self.add_passed(Passed { first, count: 1 }, now);
+            self.health.missed_at = Some(now);
+        }
+        let has_moved = before.is_some_and(|before| before.label != terms.label);
+        for index in 0..self.runs.len() {
+            if self.runs[index].phase == Phase::Queued {
+                self.runs[index].digest.clone_from(&terms.digest);
+                if has_moved {
+                    self.runs[index].task = self.new_task();
+                }
+            }
+        }
+        if was_active && !self.is_active() {
+            self.close_queued(Closure::Disabled);
+        }
+        if !was_active {
+            self.health.count_from(now);
+        }
+    }
+
+    /// The past keeps the old calendar's slots: reading it by the new one would invent some.
+    pub(super) fn adopt(&mut self, terms: Terms, now: Timestamp) {
+        if !self.follows(&terms) {
+            self.mark = self.mark.max(now);
+            for member in self.members.values_mut() {
+                let has_it = member.digest == terms.digest;
+                member.fit = if has_it {
+                    Fit::Good
+                } else {
+                    Fit::OtherCalendar
+                };
+            }
+        }
+        self.set_terms(terms, now);
+    }
+
+    /// Slots within a pause, or while the routine is off, are not caught up and get no row.
+    pub(super) fn pass_idle_slots(&mut self, now: Timestamp) {
+        let until = match self.pause(now) {
+            _ if !self.is_active() => now,
+            Pause::Active { .. } => now,
+            Pause::Over { at, .. } => at,
+            Pause::Never => return,
+        };
+        self.mark = self.mark.max(until);
+    }
+
+    fn take(&mut self, due: &Due, now: Timestamp) {
+        self.mark = due.until;
+        if !self.is_active() || self.pause(now).is_active() {
+            return;
+        }
+        if let Some(passed) = due.passed {
+            self.add_passed(passed, now);
+        }
+        let Some(slot) = due.slot else {
+            self.health.missed_at = Some(now);
+            return;
+        };
+        self.drop_untaken(now);
+        let queues = self
+            .terms
+            .as_ref()
+            .is_some_and(|terms| terms.overlap == Overlap::Queue);
+        let is_skipped = self
+            .runs
+            .iter()
+            .any(|run| run.phase == Phase::Queued || (run.holds_up() && !queues));
+        let run = self.add_run(slot_key(slot), Some(slot), now);
+        run.due = slot + due.jitter;
+        run.ready_at = run.due.max(now);
+        if is_skipped {
+            run.phase = Phase::Closed(Closure::Overlap);
+        }
+    }
+
+    fn add_passed(&mut self, passed: Passed, now: Timestamp) {
+        let key = format!("passed-{}", slot_key(passed.first));
+        let run = self.add_run(key, Some(passed.first), now);
+        run.phase = Phase::Closed(Closure::Passed {
+            slots: passed.count,
+        });
+    }
+
+    /// A slot that no machine has taken gives way to the next, as after a sleep only the latest
+    /// is run.
+    fn drop_untaken(&mut self, now: Timestamp) {
+        for run in &mut self.runs {
+            let is_slot = run.phase == Phase::Queued && run.trigger == Trigger::Schedule;
+            if is_slot && now.duration_since(run.ready_at) >= MISSED_AFTER {
+                run.phase = Phase::Closed(Closure::NotTaken);
+                self.health.missed_at = Some(now);
+            }
+        }
+    }
+}
+
+fn slot_key(slot: Timestamp) -> String {
+    slot.as_millisecond().to_string()
+}

@@ -1,0 +1,201 @@
+//! The tasks that a book wants machines to do, and what it makes of their ends.
+
+use super::{AlertCause, Book, Closure, Phase, SharedRun};
+use crate::text::time::SECOND;
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+
+pub type TaskId = u64;
+
+/// After this many machines were lost in a run, the run itself is the likely cause.
+const MAX_LOSSES: u32 = 5;
+/// A frozen machine's open request swallows one more task, which would cost a second `lost_after`.
+const REISSUE_AFTER: SignedDuration = SignedDuration::from_secs(2);
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Task {
+    pub id: TaskId,
+    pub duty: Duty,
+    pub queue: Queue,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Duty {
+    /// Begin the run, and give signs of life until it ends or rests.
+    Carry {
+        slot: Option<Timestamp>,
+        /// For `catch_up`, which a run that a person asked for does not follow.
+        ready_at: Option<Timestamp>,
+    },
+    /// Give signs of life while this copy is at work.
+    Watch {
+        nonce: String,
+    },
+    Alert,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Queue {
+    Label(String),
+    Node(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TaskEnd {
+    Done,
+    /// The machine has no room for it, or not its file.
+    HandedBack,
+    /// By `catch_up`.
+    TooLate,
+    AlreadyRun,
+    /// The machine fell silent, or has no such copy.
+    Lost,
+}
+
+/// How long a task rests that has come back this often.
+pub(super) fn backoff(returns: u32) -> SignedDuration {
+    SECOND / 4 * (1 << returns.min(7))
+}
+
+impl Book {
+    /// The tasks that should be out now. One that is out already keeps its id.
+    pub fn tasks(&self, now: Timestamp) -> Vec<Task> {
+        let is_due = |(_, run): &(usize, &SharedRun)| run.due <= now;
+        let of_runs = self.runs.iter().enumerate().filter(is_due);
+        of_runs
+            .filter_map(|(index, _)| self.task_of(index))
+            .chain(self.health.alert_tasks(now))
+            .collect()
+    }
+
+    fn task_of(&self, index: usize) -> Option<Task> {
+        let run = &self.runs[index];
+        let (duty, queue) = match run.phase {
+            Phase::Queued if !self.is_held_up(index) && self.is_first_queued(index) => {
+                let is_slot = run.trigger == crate::pipeline::Trigger::Schedule;
+                let slot = run.slot.filter(|_| is_slot);
+                let ready_at = slot.map(|_| run.ready_at);
+                (
+                    Duty::Carry { slot, ready_at },
+                    Queue::Label(self.terms.as_ref()?.label.clone()),
+                )
+            }
+            Phase::Working | Phase::Resting { .. } => {
+                let carrier = run.carrier.as_ref()?;
+                let nonce = carrier.nonce.clone();
+                (Duty::Watch { nonce }, Queue::Node(carrier.node.clone()))
+            }
+            Phase::Queued | Phase::Lost | Phase::Ended { .. } | Phase::Closed(_) => return None,
+        };
+        Some(Task {
+            id: run.task,
+            duty,
+            queue,
+        })
+    }
+
+    fn is_first_queued(&self, index: usize) -> bool {
+        self.runs[..index]
+            .iter()
+            .all(|run| run.phase != Phase::Queued)
+    }
+
+    /// When time alone next changes something.
+    pub fn wake_at(&self, now: Timestamp) -> Option<Timestamp> {
+        let has_task = |run: &&SharedRun| {
+            matches!(
+                run.phase,
+                Phase::Queued | Phase::Working | Phase::Resting { .. }
+            )
+        };
+        let of_runs = self.runs.iter().filter(has_task);
+        of_runs
+            .flat_map(|run| [Some(run.due), run.reissue_at])
+            .chain([self.deadline(now), self.health.next_alert_after(now)])
+            .chain([self.paused_until])
+            .flatten()
+            .filter(|at| *at > now)
+            .min()
+    }
+
+    pub fn pass_time(&mut self, now: Timestamp) {
+        self.pass_idle_slots(now);
+        self.check_deadline(now);
+        for index in 0..self.runs.len() {
+            let is_queued = self.runs[index].phase == Phase::Queued;
+            if is_queued && self.is_held_up(index) {
+                self.runs[index].ready_at = self.runs[index].ready_at.max(now);
+            }
+            if self.runs[index]
+                .reissue_at
+                .take_if(|at| *at <= now)
+                .is_some()
+                && is_queued
+            {
+                self.runs[index].task = self.new_task();
+            }
+        }
+    }
+
+    /// A task that is no longer wanted may still end, and that changes nothing.
+    pub fn task_ended(&mut self, task: TaskId, end: TaskEnd, now: Timestamp) {
+        self.pass_time(now);
+        let next_task = self.last_task + 1;
+        if self.health.retry_alert(task, next_task, now) {
+            self.last_task = next_task;
+        }
+        let Some(index) = self.runs.iter().position(|run| run.task == task) else {
+            return;
+        };
+        match (self.runs[index].phase, end) {
+            (Phase::Lost | Phase::Ended { .. } | Phase::Closed(_), _) => {}
+            (Phase::Queued, TaskEnd::TooLate) => {
+                self.runs[index].phase = Phase::Closed(Closure::NotTaken);
+                self.health.missed_at = Some(now);
+            }
+            (Phase::Queued, TaskEnd::AlreadyRun) => {
+                self.runs[index].phase = Phase::Closed(Closure::AlreadyRun);
+            }
+            (Phase::Queued, TaskEnd::Lost) => self.watch(index, Phase::Queued, now),
+            (_, TaskEnd::Lost) => self.lose(index, now),
+            (Phase::Working, TaskEnd::HandedBack) if !self.runs[index].has_holder() => {
+                self.runs[index].carrier = None;
+                self.try_later(index, Phase::Queued, now);
+            }
+            (phase, _) => self.try_later(index, phase, now),
+        }
+        self.prune();
+    }
+
+    fn try_later(&mut self, index: usize, phase: Phase, now: Timestamp) {
+        let returns = self.runs[index].returns;
+        self.watch(index, phase, now + backoff(returns));
+        self.runs[index].returns = returns.saturating_add(1);
+    }
+
+    /// The run's machine is gone. With a holder the run is in doubt, and without one it moves.
+    pub(super) fn lose(&mut self, index: usize, now: Timestamp) {
+        let run = &mut self.runs[index];
+        let cause = if run.has_holder() {
+            run.phase = Phase::Lost;
+            AlertCause::HolderLost
+        } else {
+            run.carrier = None;
+            run.losses += 1;
+            if run.losses < MAX_LOSSES {
+                run.ready_at = now;
+                run.reissue_at = Some(now + REISSUE_AFTER);
+                return self.watch(index, Phase::Queued, now);
+            }
+            run.phase = Phase::Closed(Closure::KeptDying);
+            AlertCause::KeptDying
+        };
+        if !run.has_failed {
+            self.owe(cause, Some(index), now);
+        }
+        self.count_ending(index, None, now);
+    }
+}

@@ -1,0 +1,38 @@
+//! This machine's copies of shared runs.
+
+use super::Db;
+use super::db::to_json;
+use super::row::only_column;
+use super::run_row::read;
+use crate::error::Result;
+use crate::pipeline::shared::Ticket;
+use crate::pipeline::{Run, RunId};
+
+impl Db {
+    pub fn make_holder(&self, run: &Run) -> Result<()> {
+        let holder = |ticket: &Ticket| Ticket {
+            is_holder: true,
+            ..ticket.clone()
+        };
+        let ticket = run.ticket.as_deref().map(holder);
+        let sql = "UPDATE runs SET ticket = ?, lacks_leave = 0 WHERE id = ? AND ticket IS NOT NULL";
+        self.execute(sql, (to_json(&ticket)?, run.id)).map(drop)
+    }
+
+    /// The copies whose books have not heard of their present state.
+    pub fn unreported(&self) -> Result<Vec<Run>> {
+        let sql = "SELECT * FROM runs INDEXED BY runs_unreported WHERE is_unreported ORDER BY id";
+        self.all(sql, [], read)
+    }
+
+    pub fn mark_reported(&self, id: RunId) -> Result<()> {
+        self.execute("UPDATE runs SET is_unreported = 0 WHERE id = ?", [id])
+            .map(drop)
+    }
+
+    pub fn shared_run_with_nonce(&self, nonce: &str) -> Result<Option<RunId>> {
+        let sql =
+            "SELECT id FROM runs INDEXED BY runs_shared WHERE ticket IS NOT NULL AND nonce = ?";
+        self.one(sql, [nonce], only_column)
+    }
+}
