@@ -3,6 +3,8 @@
 //! Linux only. Arguments choose parts by name. docs/performance.md has the method and the figures.
 
 mod agents;
+#[cfg(feature = "cluster")]
+mod cluster;
 mod peers;
 mod pressure;
 mod scheduler;
@@ -54,7 +56,7 @@ fn main() {
         .skip(1)
         .filter(|argument| !argument.starts_with('-'))
         .collect();
-    let parts: [(&str, Part); 12] = [
+    let parts: &[(&str, Part)] = &[
         ("start", peers::start),
         ("idle", peers::idle),
         ("burst", peers::burst),
@@ -67,6 +69,8 @@ fn main() {
         ("items", pressure::items),
         ("workspace", agents::workspace),
         ("sessions", agents::sessions),
+        #[cfg(feature = "cluster")]
+        ("cluster", cluster::cluster),
     ];
     for (_, part) in parts
         .iter()

@@ -1,5 +1,6 @@
 //! Sets up and watches one scheduler, ours or a peer, in a scratch home.
 
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -317,12 +318,15 @@ impl Scheduler {
         fs::read_dir(self.proc("fd")).unwrap().count()
     }
 
+    pub fn signal(&self, signal: Signal) {
+        if let Some(daemon) = &self.daemon {
+            let _ = kill_process(Pid::from_child(daemon), signal);
+        }
+    }
+
     pub fn stop(&mut self) {
+        self.signal(Signal::TERM);
         if let Some(mut daemon) = self.daemon.take() {
-            let _ = rustix::process::kill_process(
-                rustix::process::Pid::from_child(&daemon),
-                rustix::process::Signal::TERM,
-            );
             let _ = daemon.wait();
         }
     }

@@ -13,6 +13,8 @@ mod budget;
 mod channel_servers;
 mod channels;
 mod cli;
+#[cfg(feature = "cluster")]
+mod cluster;
 mod crash;
 mod daemon;
 mod docs;

@@ -1,0 +1,8 @@
+//! Several machines on a real Temporal server. Each test counts what the far end received.
+
+mod faults;
+mod rig;
+mod sharing;
+mod soak;
+mod temporal;
+mod wire;
