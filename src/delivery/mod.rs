@@ -11,6 +11,7 @@ mod message;
 mod ntfy;
 mod outbox;
 mod send;
+mod sender;
 mod slack;
 mod styled;
 mod target;

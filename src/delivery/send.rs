@@ -1,21 +1,15 @@
 //! The one loop that sends: each target beside the others, and each one's parts in order.
-//!
-//! A request is repeated only if it provably was not accepted, or if its key makes that harmless.
 
-use super::channel::{Channel, Failure, Outgoing, Piece, Receipt};
+use super::channel::{Outgoing, Piece};
 use super::message::{MAX_TEXT, Message};
 use super::outbox::{Outbox, Stored};
+use super::sender::Sender;
 use super::styled::MAX_PARTS;
 use super::target::{Opened, Target};
 use crate::error::{Error, Result, failed, invalid};
-use crate::pipeline::{Part, PartDetail, PartPlan, PartStatus, Progress, Try};
+use crate::pipeline::{Part, PartDetail, PartStatus};
 use crate::settings::Settings;
-use crate::sys::{clock, http};
-use crate::text::{self, time};
-use jiff::SignedDuration;
-
-const TRIES_WHEN_BUSY: u32 = 6;
-const MAX_RETRY_AFTER: SignedDuration = SignedDuration::from_mins(5);
+use crate::text::{self};
 
 /// What became of a message at one target.
 pub struct Report {
@@ -34,18 +28,6 @@ struct Rendered<'a> {
     target: &'a Target,
     opened: Opened,
     pieces: Vec<Piece>,
-}
-
-/// A part, and what it takes to send it.
-struct Sender<'a> {
-    outbox: &'a Outbox<'a>,
-    settings: &'a Settings,
-    channel: &'a dyn Channel,
-    outgoing: Outgoing<'a>,
-    /// The rows of what its request carries. The first stands for all.
-    parts: &'a mut [Part],
-    /// Where the store remembers that the place has moved.
-    moved_key: &'a str,
 }
 
 /// The parts that a target would get, for people.
@@ -314,181 +296,6 @@ impl<'a> Rendered<'a> {
             parts,
             already_sent,
             failure,
-        }
-    }
-}
-
-impl Sender<'_> {
-    /// Goes on until the part has arrived, or nothing more can be done for it.
-    async fn settle(mut self) -> Result<()> {
-        let mut failures = 0;
-        loop {
-            let result = match self.plan() {
-                PartPlan::AlreadySent => return Ok(()),
-                PartPlan::InDoubt => return Err(self.error()),
-                PartPlan::ReadBack => self.read_back().await?,
-                PartPlan::Send => self.try_once().await?,
-            };
-            let Err(failure) = result else { continue };
-            failures += 1;
-            match self
-                .wait_after(&failure, failures)
-                .filter(|_| self.plan() != PartPlan::InDoubt)
-            {
-                Some(wait) => clock::sleep(wait).await,
-                None => return Err(self.error()),
-            }
-        }
-    }
-
-    fn plan(&self) -> PartPlan {
-        self.parts[0].plan(&self.channel.remedy(self.outgoing.piece), clock::now())
-    }
-
-    /// `None` gives up.
-    fn wait_after(&self, failure: &Failure, failures: u32) -> Option<SignedDuration> {
-        let tries = http::connect_tries(self.channel.server());
-        match failure {
-            Failure::Unreachable(_) if failures < tries => Some(time::backoff(failures)),
-            // The first look after a lost answer comes soon, since most are lost by one connection.
-            Failure::Lost(_) if failures == 1 => Some(time::SECOND / 4),
-            Failure::Lost(_) if failures <= tries => Some(time::backoff(failures - 1)),
-            Failure::Busy(_, told) if failures < TRIES_WHEN_BUSY => {
-                Some(told.unwrap_or(time::backoff(failures)))
-                    .filter(|wait| *wait <= MAX_RETRY_AFTER)
-            }
-            _ => None,
-        }
-    }
-
-    /// The outer error is the outbox's own.
-    async fn try_once(&mut self) -> Result<Result<(), Failure>> {
-        let from = self.parts[0].status;
-        let sending = match self.channel.prepare(&self.outgoing).await {
-            Ok(sending) => sending,
-            Err(failure) => {
-                let progress = Progress::Failed(self.cause(&failure));
-                self.outbox.advance(self.parts, progress).await?;
-                return Ok(Err(failure));
-            }
-        };
-        let first_try = Try {
-            at: clock::now(),
-            login: self.channel.remedy(self.outgoing.piece).login(),
-        };
-        // Preparing may have taken longer than the key holds.
-        if self.plan() != PartPlan::Send
-            || !self
-                .outbox
-                .advance(self.parts, Progress::Begins { from, first_try })
-                .await?
-        {
-            return Ok(Ok(()));
-        }
-        let failure = match sending.await {
-            Ok(receipt) => return self.arrived(receipt).await.map(Ok),
-            Err(failure) => failure,
-        };
-        // The refusal of a second request says nothing of the first.
-        let progress = match from == PartStatus::Unknown || matches!(failure, Failure::Lost(_)) {
-            true => Progress::Failed(self.cause(&failure)),
-            false => Progress::DidNotArrive(self.cause(&failure)),
-        };
-        self.record(progress).await.map(|()| Err(failure))
-    }
-
-    async fn read_back(&mut self) -> Result<Result<(), Failure>> {
-        match self.channel.read_back(&self.outgoing.key).await {
-            Some(receipt) => self
-                .arrived(Receipt {
-                    note: Some("its answer was lost, and it was found by reading back".into()),
-                    ..receipt
-                })
-                .await
-                .map(Ok),
-            None => Ok(Err(Failure::Lost("it was not found".into()))),
-        }
-    }
-
-    async fn arrived(&mut self, receipt: Receipt) -> Result<()> {
-        let Receipt {
-            id,
-            moved_to,
-            mut note,
-        } = receipt;
-        let mut destination = self.outgoing.place.clone();
-        if let Some(place) = moved_to {
-            note = Some(format!(
-                "{destination} has moved to {place}; apx follows it, and your settings should \
-                 name the new one"
-            ));
-            destination.clone_from(&place);
-            let key = self.moved_key.to_owned();
-            // If this is not kept, the next message is told of the move again.
-            let _ = self
-                .outbox
-                .store
-                .write(move |db| db.set_meta(&key, &place))
-                .await;
-        }
-        let receipt = id.map(|id| text::excerpt(&self.settings.mask.text(&id), 200));
-        self.record(Progress::Arrived {
-            receipt,
-            destination,
-            note,
-        })
-        .await
-    }
-
-    async fn record(&mut self, progress: Progress) -> Result<()> {
-        let recorded = self.outbox.advance(self.parts, progress).await;
-        recorded.map(drop).map_err(|error| {
-            Error::Unsettled(format!(
-                "what became of {} could not be recorded ({error})",
-                self.parts[0].in_words()
-            ))
-        })
-    }
-
-    /// A server may quote the path that it was asked for, which in a webhook is the secret.
-    fn cause(&self, failure: &Failure) -> String {
-        let segments = self
-            .channel
-            .server()
-            .split(['/', '?', '&', '='])
-            .skip(3)
-            .filter(|segment| segment.len() >= crate::text::mask::MIN_MASKED);
-        let cause = segments.fold(
-            self.settings.mask.text(failure.cause()),
-            |cause, segment| {
-                cause
-                    .replace(&format!("/{segment}"), "/…")
-                    .replace(&format!("={segment}"), "=…")
-            },
-        );
-        text::excerpt(&cause, 400)
-    }
-
-    fn error(&self) -> Error {
-        let Part {
-            number,
-            total,
-            status,
-            detail,
-            ..
-        } = &self.parts[0];
-        let which = match total {
-            2.. if !self.channel.sends_parts_together() => format!("part {number} of {total}"),
-            _ => "the message".into(),
-        };
-        let channel = &detail.channel;
-        let cause = detail.error.as_deref().unwrap_or("its sender was cut off");
-        match status {
-            PartStatus::NotSent => failed!("{which} was not sent to {channel}: {cause}"),
-            _ => Error::Unsettled(format!(
-                "the answer of {channel} was lost ({cause}), so {which} may or may not have \
-                 arrived"
-            )),
         }
     }
 }

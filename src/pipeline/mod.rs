@@ -9,6 +9,7 @@ pub mod approval;
 mod attempt;
 mod change;
 mod classify;
+mod entry;
 mod heading;
 pub mod health;
 mod inputs;
@@ -36,11 +37,10 @@ pub use advice::{Advice, NextCommand};
 pub use attempt::{Attempt, Cause, CauseKind, Effect, End, Given, Intent, Outcome, Role};
 pub use change::{Change, Record};
 pub use classify::{Halt, Observation, Seen, classify};
+pub use entry::{Answer, Decider, Edit, Entry, Event, Output, Question, Resolution, Ruling, Seq};
 pub use heading::{Heading, Phase, StepStatus};
 pub use inputs::Inputs;
-pub use journal::{
-    Answer, Decider, Edit, Entry, Event, Journal, Output, Question, Resolution, Ruling, Seq,
-};
+pub use journal::Journal;
 pub use notice::{Notice, NoticeKind, Told, notices_of};
 pub use outbox::{
     Part, PartDetail, PartPlan, PartStatus, Progress, Remedy, Try, inherit_parts, take_up,

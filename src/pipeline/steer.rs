@@ -1,7 +1,7 @@
 //! What `retry`, `resolve` and `cancel` mean for a run.
 
 use super::admit::{self, Obstacle};
-use super::journal::Verdict;
+use super::entry::Verdict;
 use super::outbox::{half_sent, lost_parts};
 use super::{
     Attempt, CauseKind, Change, Decider, Doubt, Effect, End, Ending, Entry, Event, Journal, Lease,

@@ -1,7 +1,7 @@
 //! What a journal says about its run's workspace: which files a step must find there, and how long
 //! it is kept. The journal's diffs are the truth, and the workspace is only a copy of them.
 
-use super::journal::Verdict;
+use super::entry::Verdict;
 use super::{Attempt, End, Entry, Journal, Record, Role, Seq, Status, Task, Work};
 
 // No id that a user can give has a dot.

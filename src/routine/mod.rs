@@ -1,5 +1,6 @@
 //! Routine files, and the validated definitions that they become.
 
+mod agent;
 mod bare_send;
 mod command;
 pub mod items;
@@ -15,6 +16,7 @@ pub mod write;
 
 use crate::schedule::{CatchUp, Schedule};
 use crate::text::words;
+pub use agent::{AgentSpec, BUILT_IN_TOOLS, Runtime, Tool};
 pub use bare_send::is_bare_send;
 pub use command::{Command, When, notices};
 use jiff::SignedDuration;
@@ -22,9 +24,7 @@ use jiff::tz::TimeZone;
 pub use name::check_name;
 pub use parse::budget;
 pub use sharing::label;
-pub use spec::{
-    AgentSpec, BUILT_IN_TOOLS, Effort, Handler, ModelSpec, Prompt, Runtime, Tool, model_name,
-};
+pub use spec::{Effort, Handler, ModelSpec, Prompt, model_name};
 pub use stages::{Stage, Workspace};
 
 /// The JSON Schema of routine files, for editors.

@@ -1,6 +1,7 @@
 //! `stages` and `workspace`: an agent's work in parts, and in a checkout of its own.
 
-use super::spec::{self, GivenTools};
+use super::agent::GivenTools;
+use super::spec::{self};
 use super::template::Scope;
 use super::{Command, ModelSpec, command, keys};
 use crate::text::yaml::{Entry, Fields, Node, Parsed, Value};
@@ -111,7 +112,7 @@ fn merge(shared: &Node, stage: &Node, is_last: bool) -> Parsed<Node> {
         "output_schema" => is_last,
         // Each runtime names its models in its own way.
         "model" => !has_key(stage, "runtime"),
-        key => !(leaves_the_loop && spec::keys_of_the_loop().any(|name| name == key)),
+        key => !(leaves_the_loop && super::agent::keys_of_the_loop().any(|name| name == key)),
     };
     let is_own =
         |entry: &&Entry| !["id", "verify"].contains(&&*entry.key) && has_key(stage, &entry.key);

@@ -3,7 +3,7 @@
 use std::ops::ControlFlow::{Break, Continue};
 
 use super::{Action, Flow, Situation, Summary};
-use crate::pipeline::journal::Verdict;
+use crate::pipeline::entry::Verdict;
 use crate::pipeline::{Attempt, CauseKind, Doubt, End, Entry, Event, Role, Ruling, Seq, Task};
 use crate::routine::{Handler, ModelSpec, Stage};
 

@@ -2,7 +2,7 @@
 //! here.
 
 use super::{Action, Flow, Situation, Summary};
-use crate::pipeline::journal::Verdict;
+use crate::pipeline::entry::Verdict;
 use crate::pipeline::{
     Attempt, Cause, CauseKind, Doubt, End, Entry, Event, Given, Role, Ruling, Task,
 };

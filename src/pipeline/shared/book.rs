@@ -1,9 +1,8 @@
-//! A routine's shared record, and what people can order it to do.
+//! A routine's shared record.
 
 use super::health::SharedHealth;
-use super::message::first_key;
-use super::{Answer, Denial, Message, Order, TaskId, Terms};
-use crate::pipeline::{Pause, PauseOrder, RunId, Status, Trigger};
+use super::{Answer, Closure, Message, Phase, SharedRun, TaskId, Terms};
+use crate::pipeline::{Pause, PauseOrder, Trigger};
 use crate::text::time::MINUTE;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -59,7 +58,7 @@ pub struct Book {
     pub(super) forgotten: BTreeMap<String, i64>,
     pub(super) last_task: TaskId,
     /// The latest orders' tokens, with their answers.
-    orders: Vec<(String, Answer)>,
+    pub(super) orders: Vec<(String, Answer)>,
 }
 
 /// A machine that has the routine's file.
@@ -76,135 +75,6 @@ pub enum Fit {
     Good,
     OtherCalendar,
     ClockAhead,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct SharedRun {
-    pub key: String,
-    pub trigger: Trigger,
-    pub slot: Option<Timestamp>,
-    pub created_at: Timestamp,
-    /// Of the file that a machine must have to begin it.
-    pub digest: String,
-    pub phase: Phase,
-    pub carrier: Option<Carrier>,
-    /// The one task that stands for it now.
-    pub task: TaskId,
-    /// Its task is not given out before this.
-    pub due: Timestamp,
-    /// Since when it has waited for nothing but a machine.
-    pub ready_at: Timestamp,
-    /// How often a machine began it and was lost.
-    pub losses: u32,
-    /// How often in a row its task came back with nothing done.
-    pub returns: u32,
-    /// When to give its task out once more, if no machine has begun it.
-    pub reissue_at: Option<Timestamp>,
-    /// It has been counted as a failure.
-    pub has_failed: bool,
-}
-
-/// The machine that has a copy of a run.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Carrier {
-    pub node: String,
-    pub nonce: String,
-    /// Its id there.
-    pub run: Option<RunId>,
-    pub is_holder: bool,
-    pub version: i64,
-    pub started_at: Timestamp,
-    /// The latest steps that were given leave for an effect.
-    pub steps: Vec<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Phase {
-    /// It waits for a machine.
-    Queued,
-    Working,
-    Resting {
-        status: Status,
-        holds_up: bool,
-    },
-    /// Its holder has fallen silent.
-    Lost,
-    /// As its machine has reported.
-    Ended {
-        status: Status,
-        at: Timestamp,
-    },
-    /// By the book.
-    Closed(Closure),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Closure {
-    Overlap,
-    Passed {
-        slots: u64,
-    },
-    /// No machine took it before the next slot, or within `catch_up`.
-    NotTaken,
-    /// A machine's own record has a run for the slot.
-    AlreadyRun,
-    Disabled,
-    Paused,
-    /// Each machine that began it was lost.
-    KeptDying,
-    Released,
-    Superseded,
-}
-
-impl SharedRun {
-    pub fn status(&self) -> Status {
-        match self.phase {
-            Phase::Queued => Status::Queued,
-            Phase::Working => Status::Running,
-            Phase::Resting { status, .. } | Phase::Ended { status, .. } => status,
-            Phase::Lost => Status::Unknown,
-            Phase::Closed(Closure::Overlap | Closure::Paused | Closure::AlreadyRun) => {
-                Status::Skipped
-            }
-            Phase::Closed(Closure::Passed { .. } | Closure::NotTaken) => Status::Missed,
-            Phase::Closed(Closure::KeptDying) => Status::Error,
-            Phase::Closed(Closure::Disabled | Closure::Released | Closure::Superseded) => {
-                Status::Cancelled
-            }
-        }
-    }
-
-    /// As `laptop-12`, once its machine has named it.
-    pub fn id(&self) -> Option<String> {
-        let carrier = self.carrier.as_ref()?;
-        Some(format!("{}-{}", carrier.node, carrier.run?))
-    }
-
-    pub fn has_holder(&self) -> bool {
-        self.carrier
-            .as_ref()
-            .is_some_and(|carrier| carrier.is_holder)
-    }
-
-    /// Whether a machine or a person has yet to do something about it.
-    pub fn is_open(&self) -> bool {
-        use Status::{Queued, Running, Unknown, Waiting};
-        matches!(self.status(), Queued | Running | Waiting | Unknown)
-    }
-
-    /// Whether a run that has not begun must wait for it.
-    pub(super) fn holds_up(&self) -> bool {
-        matches!(
-            self.phase,
-            Phase::Working | Phase::Resting { holds_up: true, .. }
-        )
-    }
-
-    fn was_tried(&self) -> bool {
-        self.carrier.is_some() || self.has_failed
-    }
 }
 
 impl Book {
@@ -327,99 +197,6 @@ impl Book {
     pub(super) fn shut(&mut self, index: usize, closure: Closure) {
         self.runs[index].phase = Phase::Closed(closure);
         self.shut.push(self.runs[index].key.clone());
-    }
-
-    fn order_once(
-        &mut self,
-        order: Order,
-        token: String,
-        expires: Timestamp,
-        now: Timestamp,
-    ) -> Answer {
-        if let Some((_, answer)) = self.orders.iter().find(|(known, _)| *known == token) {
-            return answer.clone();
-        }
-        if now > expires {
-            return Answer::Denied(Denial::Expired);
-        }
-        let answer = self
-            .order(order, &token, now)
-            .unwrap_or_else(Answer::Denied);
-        self.orders.push((token, answer.clone()));
-        answer
-    }
-
-    fn order(&mut self, order: Order, token: &str, now: Timestamp) -> Result<Answer, Denial> {
-        match order {
-            Order::Run { digest } => return self.start_by_hand(token.into(), digest, now),
-            Order::Release { key, rerun } => {
-                return self.release(&key, rerun.then_some(token), now);
-            }
-            Order::Enable => {
-                let was_active = self.is_active();
-                self.enabled = Some(true);
-                self.health.switch_on(was_active, now);
-            }
-            Order::Disable => {
-                self.enabled = Some(false);
-                self.health.switch_off();
-                self.close_queued(Closure::Disabled);
-            }
-            Order::Pause { until } => {
-                self.paused_at = Some(now);
-                self.paused_until = until;
-                self.close_queued(Closure::Paused);
-            }
-            Order::Resume if self.pause(now).is_active() => self.paused_until = Some(now),
-            Order::Resume => return Err(Denial::NothingToDo),
-            Order::Adopt(terms) => self.adopt(terms, now),
-        }
-        Ok(Answer::Done)
-    }
-
-    fn start_by_hand(
-        &mut self,
-        key: String,
-        digest: String,
-        now: Timestamp,
-    ) -> Result<Answer, Denial> {
-        if self.terms.is_none() {
-            return Err(Denial::NotShared);
-        }
-        if self
-            .runs
-            .iter()
-            .any(|run| run.holds_up() || run.phase == Phase::Queued)
-        {
-            return Err(Denial::Busy);
-        }
-        self.add_run(key.clone(), None, now).digest = digest;
-        Ok(Answer::Started(key))
-    }
-
-    /// `rerun` is what tells the new run's key from the old one.
-    fn release(
-        &mut self,
-        key: &str,
-        rerun: Option<&str>,
-        now: Timestamp,
-    ) -> Result<Answer, Denial> {
-        let index = self.index_of(key).ok_or(Denial::NothingToDo)?;
-        let run = &self.runs[index];
-        if run.phase == Phase::Working {
-            return Err(Denial::Busy);
-        }
-        if !run.is_open() || !run.has_holder() {
-            return Err(Denial::NothingToDo);
-        }
-        let slot = run.slot;
-        self.shut(index, Closure::Released);
-        let Some(token) = rerun else {
-            return Ok(Answer::Done);
-        };
-        let key = format!("{}+{token}", first_key(key));
-        self.add_run(key.clone(), slot, now).trigger = Trigger::Manual;
-        Ok(Answer::Started(key))
     }
 
     pub(super) fn prune(&mut self) {

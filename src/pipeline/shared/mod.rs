@@ -15,15 +15,18 @@ mod gate;
 mod health;
 mod message;
 mod offer;
+mod orders;
+mod run;
 mod tasks;
 
-pub use book::{Book, BookName, Carrier, Closure, Fit, Member, Phase, SharedRun};
+pub use book::{Book, BookName, Fit, Member};
 pub use health::{Alert, AlertCause};
 pub use message::{
     Answer, Claim, Denial, Due, Go, Message, Occasion, Offer, Order, Passed, Progress, Report,
     Standing, Terms, Ticket, origin,
 };
 pub use offer::{due_since, find_twin};
+pub use run::{Carrier, Closure, Phase, SharedRun};
 pub use tasks::{Duty, Queue, Task, TaskEnd, TaskId};
 
 /// The label that every machine has.

@@ -1,26 +1,27 @@
 //! Why did nothing happen? Routines are checked as the service sees the machine, not as this shell
 //! does.
 
-use crate::check::preflight;
+mod project;
+mod shell;
+
 use crate::error::Result;
-use crate::report::Activity;
 use crate::report::shared::SharedView;
 use crate::settings::cluster::NOT_BUILT;
 use crate::text::time;
+use project::{Runs, examine_project};
+pub use shell::only_in_this_shell;
 use std::path::PathBuf;
 
-use crate::settings::config::WELL_KNOWN;
+use crate::settings::Settings;
 use crate::settings::home::Home;
 use crate::settings::project::Project;
-use crate::settings::{Settings, routine_files};
 use crate::store::Db;
 use crate::store::presence::Presence;
 use crate::sys::clock;
+use crate::text;
 use crate::text::words;
-use crate::{report, schedule, text};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
 
 words!(Level { Ok = "ok", Warning = "warning", Problem = "problem" });
 
@@ -49,57 +50,6 @@ impl Findings {
             .inspect_err(|error| self.add(Level::Problem, subject, error))
             .ok()
     }
-}
-
-/// A warning, with its fix, for each key or setting that this shell has and a service would not.
-pub fn only_in_this_shell(home: &Home, db: &Db, settings: &Settings) -> Result<Vec<String>> {
-    let mut listed = BTreeSet::new();
-    for project in db.registered_projects(home)? {
-        let secrets = |_: &str, loaded: Result<routine_files::Loaded>| {
-            loaded
-                .iter()
-                .flat_map(|loaded| loaded.routine.secret_names())
-                .map(str::to_owned)
-                .collect::<Vec<_>>()
-        };
-        listed.extend(
-            routine_files::load_all(&project.routines(), secrets)
-                .into_iter()
-                .flatten()
-                .flatten(),
-        );
-    }
-    let mut names = listed.clone();
-    names.extend(settings.config.channel_secrets());
-    names.extend(WELL_KNOWN.iter().map(|name| (*name).to_owned()));
-    names.extend(
-        settings
-            .config
-            .providers
-            .iter()
-            .filter_map(|(_, provider)| provider.api_key_env.clone()),
-    );
-    names.extend(
-        std::env::vars_os()
-            .filter_map(|(name, _)| name.into_string().ok())
-            .filter(|name| crate::settings::secrets::is_setting(name)),
-    );
-    names.retain(|name| {
-        settings.secrets.get(name).is_some() && !settings.secrets.stored().contains_key(name)
-    });
-    let warn = |name: &String| {
-        // secrets.env reaches apx itself, but a command only if its routine lists the name.
-        let is_foreign =
-            |owner: &str| owner != "TELEGRAM" && !crate::model::is_built_in(&owner.to_lowercase());
-        let fix = match name.strip_suffix("_BASE_URL").is_some_and(is_foreign)
-            && !listed.contains(name)
-        {
-            true => "if a routine's commands read it, put it under that routine's `env`".into(),
-            false => format!("store it with `apx secret set {name}`"),
-        };
-        format!("{name} is set only in this shell, which a service does not see; {fix}")
-    };
-    Ok(names.iter().map(warn).collect())
 }
 
 /// What the service manager knows.
@@ -338,136 +288,4 @@ fn examine_cluster(found: &mut Findings, settings: &Settings, shared: &SharedVie
         SharedView::OutOfReach(cause) => found.add(Level::Problem, "cluster", cause),
         SharedView::Alone => found.add(Level::Problem, "cluster", NOT_BUILT),
     }
-}
-
-/// How a project's routines come to run.
-struct Runs<'a> {
-    /// The PATH of whoever runs them.
-    path: Option<&'a str>,
-    /// A daemon serves the project now.
-    is_watched: bool,
-    shared: &'a SharedView,
-}
-
-fn examine_project(
-    found: &mut Findings,
-    home: &Home,
-    db: &Db,
-    project: &Project,
-    settings: &Settings,
-    runs: Runs,
-) -> Result<()> {
-    let Runs {
-        path,
-        is_watched,
-        shared,
-    } = runs;
-    if !Path::new(&project.root).is_dir() {
-        found.add(
-            Level::Problem,
-            &project.name,
-            format!(
-                "{} is missing; if it has moved, run `apx project add DIR --name {1}`, and if \
-                 not, `apx project remove {1}`",
-                project.root.display(),
-                project.name
-            ),
-        );
-    }
-    let rows = report::rows(db, project, settings, shared)?;
-    let before = found.0.len();
-    routine_files::passed_over(&project.routines())
-        .iter()
-        .for_each(|warning| found.add(Level::Warning, &project.name, warning));
-    for row in &rows {
-        let subject = format!("{}/{}", row.project, row.name);
-        let enable = format!(
-            "run `apx routine enable {} --project {}`",
-            text::shell_quote(&row.name),
-            text::shell_quote(&row.project)
-        );
-        match row.activity {
-            Activity::Invalid => found.add(
-                Level::Problem,
-                &subject,
-                row.error.as_deref().unwrap_or_default(),
-            ),
-            Activity::Paused if !row.state.paused => found.add(
-                Level::Warning,
-                &subject,
-                "it is paused; `apx resume` ends that",
-            ),
-            Activity::Paused => found.add(
-                Level::Problem,
-                &subject,
-                format!(
-                    "it is paused after {}; mend the cause, then {enable}",
-                    text::count(row.state.failures, "failure")
-                ),
-            ),
-            Activity::Disabled => found.add(
-                Level::Warning,
-                &subject,
-                format!("it is disabled; to schedule it, {enable}"),
-            ),
-            Activity::OtherHost => found.add(
-                Level::Warning,
-                &subject,
-                format!(
-                    "its `hosts` does not name this machine; add {} to run it here",
-                    crate::settings::project::host_name()
-                ),
-            ),
-            Activity::Active
-                if is_watched
-                    && row
-                        .next
-                        .is_some_and(|at| clock::since(at) > schedule::MISSED_AFTER) =>
-            {
-                found.add(
-                    Level::Problem,
-                    &subject,
-                    "it is overdue though the daemon runs; see `apx log`, then run `apx daemon \
-                     restart`",
-                );
-            }
-            Activity::Active | Activity::Done | Activity::Refused => {}
-        }
-        if let Some(cluster) = shared.cluster() {
-            for need in report::disagreements(cluster, row, clock::now()) {
-                found.add(Level::Problem, &subject, need.message);
-            }
-        }
-        if let (Activity::Active | Activity::Refused, Ok(loaded)) = (
-            row.activity,
-            routine_files::load(&project.routines(), &row.name),
-        ) {
-            let checked = preflight::check(
-                home,
-                project,
-                &loaded,
-                settings,
-                Some(path.unwrap_or("/usr/bin:/bin").into()),
-            );
-            checked
-                .errors
-                .iter()
-                .chain(&checked.missing)
-                .for_each(|error| found.add(Level::Problem, &subject, settings.mask.text(error)));
-            checked.warnings.iter().for_each(|warning| {
-                found.add(Level::Warning, &subject, settings.mask.text(warning))
-            });
-        }
-    }
-    if found.0.len() == before && !rows.is_empty() {
-        found.add(
-            Level::Ok,
-            &project.name,
-            format!(
-                "{}, with all that they need",
-                text::count(rows.len(), "routine")
-            ),
-        );
-    }
-    Ok(())
 }

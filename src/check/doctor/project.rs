@@ -1,0 +1,146 @@
+//! What keeps one project's routines from running.
+
+use super::{Findings, Level};
+use crate::check::preflight;
+use crate::error::Result;
+use crate::report::Activity;
+use crate::report::shared::SharedView;
+use crate::settings::home::Home;
+use crate::settings::project::Project;
+use crate::settings::{Settings, routine_files};
+use crate::store::Db;
+use crate::sys::clock;
+use crate::{report, schedule, text};
+use std::path::Path;
+
+/// How a project's routines come to run.
+pub(super) struct Runs<'a> {
+    /// The PATH of whoever runs them.
+    pub path: Option<&'a str>,
+    /// A daemon serves the project now.
+    pub is_watched: bool,
+    pub shared: &'a SharedView,
+}
+
+pub(super) fn examine_project(
+    found: &mut Findings,
+    home: &Home,
+    db: &Db,
+    project: &Project,
+    settings: &Settings,
+    runs: Runs,
+) -> Result<()> {
+    let Runs {
+        path,
+        is_watched,
+        shared,
+    } = runs;
+    if !Path::new(&project.root).is_dir() {
+        found.add(
+            Level::Problem,
+            &project.name,
+            format!(
+                "{} is missing; if it has moved, run `apx project add DIR --name {1}`, and if \
+                 not, `apx project remove {1}`",
+                project.root.display(),
+                project.name
+            ),
+        );
+    }
+    let rows = report::rows(db, project, settings, shared)?;
+    let before = found.0.len();
+    routine_files::passed_over(&project.routines())
+        .iter()
+        .for_each(|warning| found.add(Level::Warning, &project.name, warning));
+    for row in &rows {
+        let subject = format!("{}/{}", row.project, row.name);
+        let enable = format!(
+            "run `apx routine enable {} --project {}`",
+            text::shell_quote(&row.name),
+            text::shell_quote(&row.project)
+        );
+        match row.activity {
+            Activity::Invalid => found.add(
+                Level::Problem,
+                &subject,
+                row.error.as_deref().unwrap_or_default(),
+            ),
+            Activity::Paused if !row.state.paused => found.add(
+                Level::Warning,
+                &subject,
+                "it is paused; `apx resume` ends that",
+            ),
+            Activity::Paused => found.add(
+                Level::Problem,
+                &subject,
+                format!(
+                    "it is paused after {}; mend the cause, then {enable}",
+                    text::count(row.state.failures, "failure")
+                ),
+            ),
+            Activity::Disabled => found.add(
+                Level::Warning,
+                &subject,
+                format!("it is disabled; to schedule it, {enable}"),
+            ),
+            Activity::OtherHost => found.add(
+                Level::Warning,
+                &subject,
+                format!(
+                    "its `hosts` does not name this machine; add {} to run it here",
+                    crate::settings::project::host_name()
+                ),
+            ),
+            Activity::Active
+                if is_watched
+                    && row
+                        .next
+                        .is_some_and(|at| clock::since(at) > schedule::MISSED_AFTER) =>
+            {
+                found.add(
+                    Level::Problem,
+                    &subject,
+                    "it is overdue though the daemon runs; see `apx log`, then run `apx daemon \
+                     restart`",
+                );
+            }
+            Activity::Active | Activity::Done | Activity::Refused => {}
+        }
+        if let Some(cluster) = shared.cluster() {
+            for need in report::disagreements(cluster, row, clock::now()) {
+                found.add(Level::Problem, &subject, need.message);
+            }
+        }
+        if let (Activity::Active | Activity::Refused, Ok(loaded)) = (
+            row.activity,
+            routine_files::load(&project.routines(), &row.name),
+        ) {
+            let checked = preflight::check(
+                home,
+                project,
+                &loaded,
+                settings,
+                Some(path.unwrap_or("/usr/bin:/bin").into()),
+            );
+            checked
+                .errors
+                .iter()
+                .chain(&checked.missing)
+                .for_each(|error| found.add(Level::Problem, &subject, settings.mask.text(error)));
+            checked.warnings.iter().for_each(|warning| {
+                found.add(Level::Warning, &subject, settings.mask.text(warning))
+            });
+        }
+    }
+    if found.0.len() == before && !rows.is_empty() {
+        found.add(
+            Level::Ok,
+            &project.name,
+            format!(
+                "{}, with all that they need",
+                text::count(rows.len(), "routine")
+            ),
+        );
+    }
+    Ok(())
+}

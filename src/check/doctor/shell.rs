@@ -1,0 +1,59 @@
+//! What this shell has and a service would not.
+
+use crate::error::Result;
+use crate::settings::config::WELL_KNOWN;
+use crate::settings::home::Home;
+use crate::settings::{Settings, routine_files};
+use crate::store::Db;
+use std::collections::BTreeSet;
+
+/// A warning, with its fix, for each key or setting that this shell has and a service would not.
+pub fn only_in_this_shell(home: &Home, db: &Db, settings: &Settings) -> Result<Vec<String>> {
+    let mut listed = BTreeSet::new();
+    for project in db.registered_projects(home)? {
+        let secrets = |_: &str, loaded: Result<routine_files::Loaded>| {
+            loaded
+                .iter()
+                .flat_map(|loaded| loaded.routine.secret_names())
+                .map(str::to_owned)
+                .collect::<Vec<_>>()
+        };
+        listed.extend(
+            routine_files::load_all(&project.routines(), secrets)
+                .into_iter()
+                .flatten()
+                .flatten(),
+        );
+    }
+    let mut names = listed.clone();
+    names.extend(settings.config.channel_secrets());
+    names.extend(WELL_KNOWN.iter().map(|name| (*name).to_owned()));
+    names.extend(
+        settings
+            .config
+            .providers
+            .iter()
+            .filter_map(|(_, provider)| provider.api_key_env.clone()),
+    );
+    names.extend(
+        std::env::vars_os()
+            .filter_map(|(name, _)| name.into_string().ok())
+            .filter(|name| crate::settings::secrets::is_setting(name)),
+    );
+    names.retain(|name| {
+        settings.secrets.get(name).is_some() && !settings.secrets.stored().contains_key(name)
+    });
+    let warn = |name: &String| {
+        // secrets.env reaches apx itself, but a command only if its routine lists the name.
+        let is_foreign =
+            |owner: &str| owner != "TELEGRAM" && !crate::model::is_built_in(&owner.to_lowercase());
+        let fix = match name.strip_suffix("_BASE_URL").is_some_and(is_foreign)
+            && !listed.contains(name)
+        {
+            true => "if a routine's commands read it, put it under that routine's `env`".into(),
+            false => format!("store it with `apx secret set {name}`"),
+        };
+        format!("{name} is set only in this shell, which a service does not see; {fix}")
+    };
+    Ok(names.iter().map(warn).collect())
+}

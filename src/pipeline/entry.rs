@@ -1,0 +1,245 @@
+//! The kinds of entry that a run's journal holds.
+
+use super::items::Claim;
+use super::{Attempt, End, Given, Notice, Role};
+use crate::text::blob::Blob;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+/// An entry's number within its run, from 1.
+pub type Seq = u32;
+
+/// `Entry<&Attempt>` and the like are views of an entry whose kind is known.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Entry<T = Event> {
+    pub seq: Seq,
+    pub at: Timestamp,
+    /// How often a person had retried the run by then.
+    pub manual_retries: u32,
+    pub data: T,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Event {
+    /// The event that started the run. `name` is what its sender calls it, such as `release`.
+    Payload {
+        body: Blob,
+        name: Option<String>,
+    },
+    /// The items that the run works on, which may be none.
+    Claimed(Claim),
+    /// The first entry of a run that only tells a person something.
+    Notice(Notice),
+    /// The run was not finished when a backup was taken, and may have gone on since.
+    Restored,
+    /// A delay counts from the entry before it, so a first command with a delay needs this one.
+    Began,
+    Attempt(Box<Attempt>),
+    /// An agent is about to use a tool that writes, so its attempt has effects from here on.
+    ToolWrites {
+        attempt: Seq,
+    },
+    /// `retry --current` changed this check or pre command, so the attempt no longer counts.
+    SetAside {
+        attempt: Seq,
+    },
+    /// A person said whether an attempt had its effect.
+    Resolved(Resolution),
+    HandlerSkipped {
+        reason: String,
+    },
+    /// A person's text, in place of the handler's.
+    DraftEdited(Edit),
+    /// The edit failed a check, so the draft before it stands again.
+    EditWithdrawn {
+        edit: Seq,
+        cause: String,
+    },
+    /// A person wants another draft in place of this one.
+    SentBack {
+        draft: Seq,
+        wish: String,
+    },
+    ApprovalAsked(Question),
+    /// A dry run asks nobody.
+    ApprovalHeld,
+    ApprovalClosed {
+        approval: Seq,
+        answer: Answer,
+    },
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Decider {
+    pub by: String,
+    pub via: String,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Edit {
+    pub text: Blob,
+    pub decider: Decider,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Question {
+    pub draft: Seq,
+    /// Of the draft and of all that shapes its delivery.
+    pub digest: String,
+    pub expires: Timestamp,
+}
+
+/// Each `cause` follows the word "approval", as in "approval was refused by ada".
+#[derive(Clone, Debug, PartialEq)]
+pub enum Answer {
+    /// `digest` differs from the question's if the person approved an edit.
+    Approved {
+        decider: Decider,
+        digest: String,
+    },
+    Rejected {
+        decider: Decider,
+        cause: String,
+    },
+    Expired,
+    Withdrawn {
+        cause: String,
+    },
+}
+
+impl Answer {
+    pub fn decider(&self) -> Option<&Decider> {
+        match self {
+            Self::Approved { decider, .. } | Self::Rejected { decider, .. } => Some(decider),
+            Self::Expired | Self::Withdrawn { .. } => None,
+        }
+    }
+
+    /// Why it is no approval.
+    pub fn cause(&self) -> Option<&str> {
+        match self {
+            Self::Approved { .. } => None,
+            Self::Rejected { cause, .. } | Self::Withdrawn { cause } => Some(cause),
+            Self::Expired => Some("expired before anyone decided"),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Resolution {
+    pub attempt: Seq,
+    /// The id of that attempt's step.
+    pub step: String,
+    pub ruling: Ruling,
+    pub note: String,
+    /// From `--output`. Without it, later steps get what the attempt printed.
+    pub output: Option<Blob>,
+    /// The post command counts as having been given this. Store format 1 did not keep it.
+    pub given: Option<Given>,
+    pub decider: Decider,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Ruling {
+    Done,
+    RunAgain,
+    /// The answer settled one part of a message, and the person is now asked about the rest.
+    AskAgain,
+}
+
+/// The latest word on whether an attempt had its effect.
+#[derive(Clone, Copy)]
+pub enum Verdict<'a> {
+    Person(Entry<&'a Resolution>),
+    Confirm(Entry<&'a Attempt>),
+}
+
+impl Verdict<'_> {
+    pub fn seq(self) -> Seq {
+        match self {
+            Self::Person(entry) => entry.seq,
+            Self::Confirm(entry) => entry.seq,
+        }
+    }
+
+    /// `None` if it leaves the question open.
+    pub fn happened(self) -> Option<bool> {
+        match self {
+            Self::Person(resolved) => match resolved.data.ruling {
+                Ruling::Done => Some(true),
+                Ruling::RunAgain => Some(false),
+                Ruling::AskAgain => None,
+            },
+            Self::Confirm(confirm) => match confirm.data.end() {
+                Some(End::Ok) => Some(true),
+                Some(End::Failed(_)) => Some(false),
+                _ => None,
+            },
+        }
+    }
+}
+
+/// Bytes that the journal names. Large ones are in a file that is named after `seq`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Output {
+    /// The id of the step that printed them.
+    pub step: String,
+    pub seq: Seq,
+    pub blob: Blob,
+}
+
+impl Event {
+    /// The id of the step that this entry is a try of.
+    pub(super) fn step_id(&self) -> Option<&str> {
+        match self {
+            Self::Attempt(attempt) => Some(&attempt.intent.id),
+            Self::HandlerSkipped { .. } | Self::DraftEdited(_) => Some("handler"),
+            Self::ApprovalAsked(_) | Self::ApprovalHeld => Some("approval"),
+            // No id that a user can give has a dot.
+            Self::Claimed(_) => Some("items.claim"),
+            Self::Payload { .. } => Some("payload"),
+            _ => None,
+        }
+    }
+
+    /// The earlier entry that this one says something about.
+    pub fn about(&self) -> Option<Seq> {
+        match self {
+            Self::Attempt(attempt) => match attempt.intent.role {
+                Role::Confirm { attempt } => Some(attempt),
+                _ => None,
+            },
+            Self::ToolWrites { attempt } | Self::SetAside { attempt } => Some(*attempt),
+            Self::Resolved(resolution) => Some(resolution.attempt),
+            Self::SentBack { draft, .. } => Some(*draft),
+            Self::EditWithdrawn { edit, .. } => Some(*edit),
+            Self::ApprovalClosed { approval, .. } => Some(*approval),
+            _ => None,
+        }
+    }
+}
+
+impl Entry {
+    pub(super) fn view<T>(&self, data: T) -> Entry<T> {
+        Entry {
+            seq: self.seq,
+            at: self.at,
+            manual_retries: self.manual_retries,
+            data,
+        }
+    }
+
+    pub fn attempt(&self) -> Option<Entry<&Attempt>> {
+        match &self.data {
+            Event::Attempt(attempt) => Some(self.view(&**attempt)),
+            _ => None,
+        }
+    }
+
+    pub(super) fn question(&self) -> Option<Entry<&Question>> {
+        match &self.data {
+            Event::ApprovalAsked(question) => Some(self.view(question)),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,274 @@
+//! What a `super_agent` may use: its tools and their limits, or a coding agent.
+
+use super::{command, keys};
+use crate::text::yaml::{Fields, Node, Parsed};
+use crate::text::{self};
+
+/// The first four are the default; `permission_mode: total` adds the next three.
+pub const BUILT_IN_TOOLS: &[&str] = &[
+    "read_file",
+    "list_files",
+    "search_files",
+    "remember_routine",
+    "write_file",
+    "edit_file",
+    "run_shell",
+    "http_get",
+];
+
+#[derive(Clone, Debug)]
+pub struct AgentSpec {
+    /// Built-in and MCP tools.
+    pub allowed: Vec<String>,
+    pub own: Vec<Tool>,
+    pub max_steps: u32,
+    pub max_tool_calls: u32,
+    pub write_paths: Vec<String>,
+    /// A stage with `write_paths: []`. Without it, no `write_paths` sets a coding agent no bounds.
+    pub reads_only: bool,
+    pub protect: Vec<String>,
+    pub hosts: Vec<String>,
+    pub sandbox: bool,
+    pub runtime: Option<Runtime>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Tool {
+    pub name: String,
+    pub description: String,
+    pub parameters: serde_json::Value,
+    pub run: String,
+    pub max_calls: Option<u32>,
+    pub writes: bool,
+    pub secrets: Vec<String>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Runtime {
+    ClaudeCode,
+    Codex,
+    Command(String),
+}
+
+impl Runtime {
+    pub fn program(&self) -> Option<&'static str> {
+        match self {
+            Self::ClaudeCode => Some("claude"),
+            Self::Codex => Some("codex"),
+            Self::Command(_) => None,
+        }
+    }
+}
+
+impl AgentSpec {
+    /// Those of its own tools and of its runtime.
+    pub fn shell_lines(&self) -> Vec<&str> {
+        let mut lines: Vec<&str> = self.own.iter().map(|tool| &*tool.run).collect();
+        if let Some(Runtime::Command(line)) = &self.runtime {
+            lines.push(line);
+        }
+        lines
+    }
+
+    pub fn allows(&self, tool: &str) -> bool {
+        self.allowed.iter().any(|allowed| allowed == tool)
+    }
+
+    /// Whether anything that it is given could change the project's files.
+    pub fn may_write(&self) -> bool {
+        let writer =
+            |name: &String| name.contains("__") || BUILT_IN_TOOLS[4..7].contains(&name.as_str());
+        self.runtime.is_some()
+            || self.own.iter().any(|tool| tool.writes)
+            || self.allowed.iter().any(writer)
+    }
+}
+
+/// What an agent may use, as far as keys outside its own say.
+#[derive(Clone)]
+pub struct GivenTools {
+    /// `allowed_tools`.
+    pub listed: Option<Vec<String>>,
+    /// `permission_mode: total`.
+    pub is_total: bool,
+    pub reads_only: bool,
+    /// A shared routine gets no tool for notes, which would stay on one machine.
+    pub is_shared: bool,
+}
+
+/// The keys of `spec` that mean nothing to a `runtime`.
+pub fn keys_of_the_loop() -> impl Iterator<Item = &'static str> {
+    keys::AGENT_LOOP.iter().map(|key| key.name).chain([
+        "fallback",
+        "max_tokens",
+        "temperature",
+        "effort",
+    ])
+}
+
+pub(super) fn agent(spec: &Fields, tools: GivenTools) -> Parsed<AgentSpec> {
+    let GivenTools {
+        listed,
+        is_total: total,
+        reads_only,
+        is_shared,
+    } = tools;
+    let runtime = spec.get("runtime", runtime)?;
+    if runtime.is_some() {
+        let listed = listed.as_ref().map(|_| "allowed_tools");
+        if let Some(key) = keys_of_the_loop()
+            .find(|key| spec.node(key).is_some())
+            .or(listed)
+        {
+            return Err(spec.problem(
+                key,
+                format!("`{key}` sets the built-in loop, which `runtime` replaces; remove one"),
+            ));
+        }
+    }
+    if matches!(runtime, Some(Runtime::Command(_))) && spec.node("model").is_some() {
+        return Err(spec.problem(
+            "model",
+            "a runtime's command chooses its own model; remove `model`",
+        ));
+    }
+    let mut allowed = listed.unwrap_or_else(|| {
+        BUILT_IN_TOOLS[..4]
+            .iter()
+            .filter(|name| !is_shared || **name != "remember_routine")
+            .map(|name| (*name).into())
+            .collect()
+    });
+    allowed.extend(
+        BUILT_IN_TOOLS[..3]
+            .iter()
+            .chain(&BUILT_IN_TOOLS[4..7])
+            .filter(|_| total)
+            .map(|name| (*name).into()),
+    );
+    let own = spec.list("tools", tool)?;
+    allowed.retain(|name| own.iter().all(|tool| tool.name != *name));
+    allowed.retain(|name| !(reads_only && ["write_file", "edit_file"].contains(&&**name)));
+    allowed.sort();
+    allowed.dedup();
+    let inside = |node: &Node| node.with(crate::text::glob::inside_glob);
+    let mut agent = AgentSpec {
+        allowed,
+        own,
+        max_steps: spec.need_whole("max_steps")?,
+        max_tool_calls: spec.need_whole("max_tool_calls")?,
+        write_paths: spec.list("write_paths", inside)?,
+        reads_only,
+        protect: spec.list("protect", inside)?,
+        hosts: spec.list("hosts", |node| node.with(host))?,
+        sandbox: spec.need("sandbox", Node::flag)?,
+        runtime,
+    };
+    if total && !reads_only && agent.write_paths.is_empty() && agent.runtime.is_none() {
+        agent.write_paths.push(".".into());
+    }
+    check_agent(&agent, spec).map(|()| agent)
+}
+
+fn check_agent(agent: &AgentSpec, spec: &Fields) -> Parsed<()> {
+    let is_known = |name: &&String| name.contains("__") || BUILT_IN_TOOLS.contains(&name.as_str());
+    let own: Vec<&str> = agent.own.iter().map(|tool| tool.name.as_str()).collect();
+    let problem = if let Some(name) = agent.allowed.iter().find(|name| !is_known(name)) {
+        format!(
+            "allowed_tools names the unknown tool `{name}`; {}",
+            text::suggest(name, &[BUILT_IN_TOOLS, &own].concat())
+        )
+    } else if let Some(name) = own
+        .iter()
+        .find(|name| own.iter().filter(|other| other == name).count() > 1)
+    {
+        format!("two tools are named `{name}`; rename one")
+    } else if (agent.allows("write_file") || agent.allows("edit_file"))
+        && agent.write_paths.is_empty()
+        && agent.runtime.is_none()
+    {
+        "the agent may write but has nowhere to; add `write_paths: [drafts]`".into()
+    } else if agent.allows("http_get") && agent.hosts.is_empty() {
+        "http_get may reach no host; add `hosts: [example.org]` under `spec`".into()
+    } else if !agent.allows("http_get") && !agent.hosts.is_empty() {
+        "`hosts` limits http_get, which is not in allowed_tools; add it there".into()
+    } else {
+        return Ok(());
+    };
+    Err(spec.problem("tools", problem))
+}
+
+fn host(text: &str) -> Result<String, String> {
+    if text.is_empty()
+        || text.contains(['/', ' ', '@'])
+        || text.trim_start_matches("*.").contains('*')
+    {
+        return Err(format!(
+            "`{text}` is not a host; write example.org, *.example.org or example.org:8443"
+        ));
+    }
+    Ok(text.to_lowercase())
+}
+
+pub(super) fn tool_name(node: &Node) -> Parsed<String> {
+    node.with(|name| match name {
+        "send_telegram" => Err(
+            "no model can send; remove `send_telegram` and deliver with `post_commands: ['apx \
+             telegram send \"$APX_LLM_OUTPUT\"']`"
+                .into(),
+        ),
+        _ => Ok(name.to_owned()),
+    })
+}
+
+fn runtime(node: &Node) -> Parsed<Runtime> {
+    if node.is_map() {
+        return Fields::new(node, &[keys::RUNTIME])?
+            .need("command", command::shell)
+            .map(Runtime::Command);
+    }
+    node.with(
+        |name| match name.to_lowercase().replace('_', "-").as_str() {
+            "claude-code" => Ok(Runtime::ClaudeCode),
+            "codex" => Ok(Runtime::Codex),
+            _ => Err(format!(
+                "`{name}` is not known; write claude-code, codex or {{command: ./agent.sh}}"
+            )),
+        },
+    )
+}
+
+fn tool(node: &Node) -> Parsed<Tool> {
+    let fields = Fields::new(node, &[keys::TOOL])?;
+    let name = fields.need("name", tool_name)?;
+    let sound = (1..=64).contains(&name.len())
+        && name
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
+    if !sound || name.contains("__") || BUILT_IN_TOOLS.contains(&name.as_str()) {
+        let message = format!(
+            "`{name}` cannot name a tool; use up to 64 letters, digits, `-` and single `_`, and \
+             no built-in name"
+        );
+        return Err(fields.problem("name", message));
+    }
+    let schema = |node: &Node| {
+        let schema = node.entries().map(|_| node.to_json())?;
+        crate::text::json_schema::Validator::new(&schema)
+            .map(|_| schema)
+            .map_err(|message| node.problem(message))
+    };
+    Ok(Tool {
+        description: fields
+            .get("description", Node::text)?
+            .unwrap_or_else(|| name.clone()),
+        name,
+        parameters: fields
+            .get("parameters", schema)?
+            .unwrap_or(serde_json::json!({"type": "object", "properties": {}})),
+        run: fields.need("run", command::shell)?,
+        max_calls: fields.get_whole("max_calls")?,
+        writes: fields.need("writes", Node::flag)?,
+        secrets: fields.list("secrets", Node::variable)?,
+    })
+}

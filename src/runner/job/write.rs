@@ -1,0 +1,66 @@
+//! How a job writes: only under its lease, and a plan only while it is current.
+
+use super::Job;
+use crate::error::Result;
+use crate::pipeline::{Change, Lease, Refusal, Run, RunId};
+use crate::runner::commit;
+use crate::runner::setup::Setup;
+use crate::store::Db;
+
+/// The run, if this lease still holds it. Whatever a runner writes, it first reads this.
+pub(super) fn held(db: &Db, id: RunId, lease: &Lease) -> Result<Run> {
+    let run = db.run(id)?;
+    if run.lease() == Some(lease) {
+        Ok(run)
+    } else {
+        Err(Refusal::LeaseLost { run: id }.into())
+    }
+}
+
+impl Job<'_> {
+    pub(super) async fn write_plan(&mut self, changes: Vec<Change>) -> Result<()> {
+        self.write_if_current(move |db, run| commit::apply_to(db, run, changes.clone()))
+            .await
+    }
+
+    /// Writes nothing if a person has cancelled or decided something since the plan was made. The
+    /// planner is then asked again.
+    pub(super) async fn write_if_current(
+        &mut self,
+        change: impl Fn(&Db, Run) -> Result<Run> + Send + Sync + 'static,
+    ) -> Result<()> {
+        let planned_on = (
+            self.record.journal.last_seq(),
+            self.record.run.is_cancel_requested(),
+        );
+        self.write(move |db, run| {
+            let is_current = (db.last_seq(run.id)?, run.is_cancel_requested()) == planned_on;
+            if is_current { change(db, run) } else { Ok(run) }
+        })
+        .await
+    }
+
+    /// Writes under the lease, and reads back what is new in the journal.
+    pub(super) async fn write(
+        &mut self,
+        change: impl Fn(&Db, Run) -> Result<Run> + Send + Sync + 'static,
+    ) -> Result<()> {
+        let Setup { runner, store, .. } = self.setup;
+        let id = self.record.run.id;
+        let lease = self.lease.clone();
+        let under_lease = move |db: &Db| change(db, held(db, id, &lease)?);
+        self.record.run = runner
+            .write_surely(store, &self.record.run, under_lease)
+            .await?;
+        let journal = &mut self.record.journal;
+        let known = journal.entries().len();
+        let was_running = journal.running().map(|attempt| attempt.seq);
+        store.read().catch_up(id, journal)?;
+        let journal = &self.record.journal;
+        let ended = was_running.and_then(|seq| journal.entry(seq));
+        for entry in ended.into_iter().chain(&journal.entries()[known..]) {
+            runner.host.progress(&self.record, entry);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,140 @@
+//! The requests of the steps that ask a model.
+
+use super::Builder;
+use crate::error::Result;
+use crate::model::meter::{Account, Meter};
+use crate::pipeline::Role;
+use crate::routine::ModelSpec;
+use crate::runner::environment::Trust;
+use crate::settings::sources;
+use crate::steps::{model, model_step};
+use crate::store::{Filter, Stream};
+use crate::sys::process::AGENT_MARK;
+
+impl Builder<'_> {
+    pub(super) fn handler(&self, spec: &ModelSpec) -> Result<model::Request> {
+        let stand_in = self.setup.dry.and_then(|dry| dry.stand_ins.reply.clone());
+        Ok(model::Request {
+            failed_draft: self.failed_draft(),
+            stand_in,
+            ..self.model(&self.with_trial_model(spec.clone()))?
+        })
+    }
+
+    /// A step that names no model takes the handler's.
+    pub(super) fn model_step(&self, spec: &ModelSpec) -> Result<model_step::Request> {
+        let mut spec = spec.clone();
+        if spec.model.is_none() {
+            if let Some(handler) = self
+                .setup
+                .routine
+                .model()
+                .filter(|handler| handler.runtime().is_none())
+            {
+                let of_agent =
+                    sources::Sources::load(&self.setup.project, &self.setup.routine, handler)?
+                        .agent
+                        .model;
+                spec.model = handler.model.clone().or(of_agent);
+                spec.fallback.clone_from(&handler.fallback);
+            }
+            spec = self.with_trial_model(spec);
+        }
+        let request = self.model(&spec)?;
+        Ok(if self.work.role == Role::Pre {
+            model_step::Request::Reply(request)
+        } else {
+            model_step::Request::review(request)
+        })
+    }
+
+    fn with_trial_model(&self, spec: ModelSpec) -> ModelSpec {
+        match self.setup.dry.and_then(|dry| dry.stand_ins.model.clone()) {
+            Some(model) => ModelSpec {
+                model: Some(model),
+                fallback: Vec::new(),
+                ..spec
+            },
+            None => spec,
+        }
+    }
+
+    fn model(&self, spec: &ModelSpec) -> Result<model::Request> {
+        let Self { setup, run, .. } = self;
+        // A model behind a command is the user's own program, but it may be an agent with a shell.
+        let mut launch = self.launch(Trust::User);
+        launch.set(AGENT_MARK, "1");
+        let stored_id = setup.dry.is_none().then_some(run.id);
+        let earlier = Filter {
+            before: stored_id,
+            ..setup.earlier_runs(run)
+        };
+        let account = Account {
+            project: run.project.clone(),
+            routine: run.routine.clone(),
+            run: stored_id,
+            own: setup.routine.budget,
+            machine: setup.settings.config.budget,
+        };
+        Ok(model::Request {
+            spec: spec.clone(),
+            routine: setup.routine.clone(),
+            project: setup.project.clone(),
+            placeholders: self.placeholders()?,
+            last_started_at: self
+                .history()
+                .runs(earlier, 100)?
+                .iter()
+                .find_map(|run| run.started_at),
+            failed_draft: None,
+            is_unattended: setup.runner.host.is_daemon(),
+            meter: Meter::new(
+                setup.runner.store.clone(),
+                account,
+                setup.settings.zone(),
+                setup.usage.clone(),
+            ),
+            launch,
+            workplace: spec.tools.as_ref().map(|agent| model::Workplace {
+                guard: setup.guard(self.work.role, Some(agent)),
+                launch: self.launch(Trust::Model),
+                outputs: self.output_variables(),
+            }),
+            stand_in: None,
+        })
+    }
+
+    fn failed_draft(&self) -> Option<model::FailedDraft> {
+        let (draft, check) = self.situation.failed_draft(self.work)?;
+        let wishes = self
+            .situation
+            .journal
+            .sent_back()
+            .map(|(_, wish)| format!("A person read a draft, and asks: {wish}"));
+        let mut complaints: Vec<String> = wishes.collect();
+        let mut said = Vec::new();
+        if let Some(check) = check {
+            complaints.push(format!(
+                "That failed a check: {}",
+                check.data.failure().text
+            ));
+            let outcome = check.data.outcome.as_ref()?;
+            // A review's reason is in its failure.
+            for (stream, blob) in [
+                (Stream::Output, &outcome.output),
+                (Stream::Log, &outcome.log),
+            ] {
+                said.extend(
+                    blob.as_ref()
+                        .filter(|_| outcome.model.is_none())
+                        .map(|blob| self.db().stored(self.run.id, check.seq, stream, blob)),
+                );
+            }
+        }
+        Some(model::FailedDraft {
+            draft: self.db().stored_output(self.run.id, &draft),
+            complaint: complaints.join("\n\n"),
+            said,
+        })
+    }
+}
