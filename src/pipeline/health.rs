@@ -18,31 +18,44 @@ const MAX_FAILED_EVENTS: usize = 100;
 #[serde(default)]
 pub struct Health {
     /// When a run last ended `ok`, or found nothing to do.
-    #[serde(with = "millisecond::optional")]
+    #[serde(with = "millisecond::optional", skip_serializing_if = "is_default")]
     pub last_ok_at: Option<Timestamp>,
     /// When it was first seen to be active.
+    #[serde(skip_serializing_if = "is_default")]
     first_seen: Option<Timestamp>,
+    #[serde(skip_serializing_if = "is_default")]
     is_off: bool,
     /// When it last went from disabled to enabled.
+    #[serde(skip_serializing_if = "is_default")]
     pub switched_on_at: Option<Timestamp>,
     /// Its latest slot was not run, and no run has gone well since.
+    #[serde(skip_serializing_if = "is_default")]
     pub missed_at: Option<Timestamp>,
     /// The lasting causes that have had their one alert.
+    #[serde(skip_serializing_if = "is_default")]
     raised: Vec<NoticeKind>,
     /// Notices that are yet to become runs, one of each kind at most.
+    #[serde(skip_serializing_if = "is_default")]
     pub owed: Vec<Notice>,
     /// It has alerted, and has not ended `ok` since.
+    #[serde(skip_serializing_if = "is_default")]
     pub has_alerted: bool,
+    #[serde(skip_serializing_if = "is_default")]
     pub failed_notice: Option<FailedNotice>,
+    #[serde(skip_serializing_if = "is_default")]
     pub ping: PingRecord,
     /// Why its file trigger cannot watch.
+    #[serde(skip_serializing_if = "is_default")]
     pub watch_problem: Option<String>,
     /// Changes that its file trigger took for the routine's own writes.
+    #[serde(skip_serializing_if = "is_default")]
     pub held_back: Option<String>,
     /// It was stopped because its own runs kept firing its file trigger.
+    #[serde(skip_serializing_if = "is_default")]
     pub kept_starting_itself: bool,
     /// Runs that failed with a webhook's or a file's event, or with an item. Another one does not
     /// do their work.
+    #[serde(skip_serializing_if = "is_default")]
     pub failed_events: Vec<RunId>,
 }
 
@@ -59,6 +72,11 @@ pub struct PingRecord {
     /// In a row, counted no further than it matters.
     failures: u32,
     cause: String,
+}
+
+/// Most of a routine's health is at its default, and it is read and written for every run.
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 impl PingRecord {

@@ -47,6 +47,7 @@ mod telegram;
 mod time;
 mod triggers;
 mod trying;
+mod tutorial;
 mod upgrade;
 mod watching;
 mod workspace;
