@@ -164,7 +164,7 @@ impl Board {
         let mut shared = SharedView::Alone;
         if settings.cluster().is_ok() && !matches!(route, ["runs", _]) {
             self.link.follow(&self.home, &settings);
-            shared = cluster::survey(&self.link, &settings, &db.projects(&self.home)?).await;
+            shared = cluster::survey(&self.link, db, &settings, &db.projects(&self.home)?).await;
         }
         let now = crate::sys::clock::now();
         let page = Page {

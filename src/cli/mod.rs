@@ -215,7 +215,7 @@ impl Context {
                 .ok()
                 .filter(|current| !projects.contains(current)),
         );
-        Ok(crate::cluster::survey(self.link()?, &settings, &projects).await)
+        Ok(crate::cluster::survey(self.link()?, self.store()?.read(), &settings, &projects).await)
     }
 
     /// The same for a list, which goes on with this machine's part if Temporal is out of reach.

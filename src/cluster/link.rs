@@ -59,6 +59,13 @@ impl Link {
         *self.mask.borrow_mut() = settings.mask.clone();
     }
 
+    /// Later requests get a new connection.
+    pub fn disconnect(&self) {
+        if let Ok(mut kept) = self.engine.try_lock() {
+            *kept = None;
+        }
+    }
+
     async fn connect(&self, target: &Target) -> Result<Engine> {
         let kept = &mut *self.engine.lock().await;
         if let Some((_, engine)) = kept.as_ref().filter(|(known, _)| known == target) {

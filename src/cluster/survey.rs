@@ -8,9 +8,11 @@ use crate::pipeline::shared::BookName;
 use crate::report::shared::{Cluster, SharedView};
 use crate::settings::Settings;
 use crate::settings::project::Project;
+use crate::store::Db;
 use crate::sys::task;
 use futures_util::stream::{self, StreamExt};
 use jiff::SignedDuration;
+use std::collections::BTreeSet;
 
 const PATIENCE: SignedDuration = SignedDuration::from_secs(5);
 /// Temporal's list lags by a moment, so up to this many books are each read afresh.
@@ -18,7 +20,7 @@ const MAX_READ_AFRESH: usize = 100;
 const AT_ONCE: usize = 16;
 
 /// With no `cluster` in the settings, this costs nothing.
-pub async fn survey(link: &Link, settings: &Settings, projects: &[Project]) -> SharedView {
+pub async fn survey(link: &Link, db: &Db, settings: &Settings, projects: &[Project]) -> SharedView {
     let Ok(config) = settings.cluster() else {
         return SharedView::Alone;
     };
@@ -30,9 +32,20 @@ pub async fn survey(link: &Link, settings: &Settings, projects: &[Project]) -> S
         .request(PATIENCE, async |engine| look(&engine, node, own).await)
         .await
     {
-        Ok(cluster) => SharedView::Seen(cluster),
+        Ok(cluster) => SharedView::Seen(Cluster {
+            own_copies: own_copies(db, &cluster),
+            ..cluster
+        }),
         Err(error) => SharedView::OutOfReach(error.to_string()),
     }
+}
+
+/// A machine's name would not do, since it outlasts the store.
+fn own_copies(db: &Db, cluster: &Cluster) -> BTreeSet<String> {
+    let runs = cluster.books.values().flat_map(|book| &book.runs);
+    let nonces = runs.filter_map(|run| Some(&run.carrier.as_ref()?.nonce));
+    let is_stored = |nonce: &&String| db.shared_run_with_nonce(nonce).is_ok_and(|id| id.is_some());
+    nonces.filter(is_stored).cloned().collect()
 }
 
 async fn look(engine: &Engine, node: String, own: Vec<BookName>) -> Result<Cluster> {
@@ -56,5 +69,6 @@ async fn look(engine: &Engine, node: String, own: Vec<BookName>) -> Result<Clust
         own: own.into_iter().collect(),
         books,
         nodes,
+        own_copies: BTreeSet::new(),
     })
 }

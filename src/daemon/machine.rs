@@ -18,7 +18,9 @@ impl Machine for Daemon {
         if !catalog.projects().contains(&name.project) {
             return Some(FileState::Missing);
         }
-        catalog.current(&name.project, &name.routine, &self.runner.settings())
+        // A folder that is away may be a disk that is not mounted yet.
+        let file = catalog.current(&name.project, &name.routine, &self.runner.settings())?;
+        (!catalog.is_away(&name.project)).then_some(file)
     }
 
     fn reserve(self: Rc<Self>) -> Option<Box<dyn Reservation>> {
@@ -61,6 +63,8 @@ impl Daemon {
             return;
         }
         self.link.follow(&self.runner.home, &self.runner.settings());
+        // Temporal allows a connection only one worker for each queue.
+        self.link.disconnect();
         let new = Node::start(self.clone(), self.link.clone());
         if let Some(old) = self.node.replace(new) {
             old.stop();

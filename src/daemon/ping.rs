@@ -61,7 +61,13 @@ async fn send(daemon: Rc<Daemon>, record: Rc<RefCell<PingRecord>>) {
         .read()
         .projects(&home)
         .unwrap_or_default();
-    let shared = crate::cluster::survey(&daemon.link, &settings, &projects).await;
+    let shared = crate::cluster::survey(
+        &daemon.link,
+        daemon.runner.store.read(),
+        &settings,
+        &projects,
+    )
+    .await;
     let signal = match task::off_thread(move || is_all_well(&home, &shared)).await {
         Ok(true) => Signal::Success,
         Ok(false) | Err(_) => Signal::Failure,

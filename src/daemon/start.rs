@@ -19,15 +19,10 @@ pub struct DaemonScope {
     /// Without `--project`, it also finishes a run that a person began in a project that it does
     /// not serve.
     finishes_any: bool,
-    /// It can ask leave for a shared run.
-    is_in_a_cluster: bool,
 }
 
 impl DaemonScope {
     pub fn covers(&self, run: &Run) -> bool {
-        if run.ticket.is_some() && !self.is_in_a_cluster {
-            return false;
-        }
         if self.projects.contains(&run.project) {
             // A folder that is away may be a disk that is not mounted yet. `status` names it.
             return run.is_notice() || run.root.as_ref().is_none_or(|root| root.is_dir());
@@ -88,7 +83,6 @@ impl Daemon {
     pub(super) fn scope(&self) -> DaemonScope {
         DaemonScope {
             projects: self.catalog.borrow().projects(),
-            is_in_a_cluster: self.node().is_some(),
             finishes_any: self.only.is_none(),
         }
     }

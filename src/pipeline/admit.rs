@@ -92,6 +92,11 @@ impl Tick<'_> {
     /// Moves an active routine's cursor to now, accounts for every slot that it passes, and takes
     /// note of what has not been done.
     pub fn admit(&self, state: &mut RoutineState) -> Admission {
+        if std::mem::take(&mut state.health.was_shared) && !self.timing.schedule.is_manual() {
+            state
+                .cursor
+                .pass(&self.timing.schedule, self.zone, self.now);
+        }
         let passed = pass_pause(
             self.pause,
             self.timing,

@@ -53,6 +53,9 @@ pub struct Health {
     /// It was stopped because its own runs kept firing its file trigger.
     #[serde(skip_serializing_if = "is_default")]
     pub kept_starting_itself: bool,
+    /// Its file last had `runs_on`, so another machine may have run any slot up to now.
+    #[serde(skip_serializing_if = "is_default")]
+    pub was_shared: bool,
     /// Runs that failed with a webhook's or a file's event, or with an item. Another one does not
     /// do their work.
     #[serde(skip_serializing_if = "is_default")]

@@ -3,6 +3,7 @@
 use super::admit::{self, Obstacle};
 use super::entry::Verdict;
 use super::outbox::{half_sent, lost_parts};
+use super::shared::Denial;
 use super::{
     Attempt, CauseKind, Change, Decider, Doubt, Effect, End, Ending, Entry, Event, Journal, Lease,
     Record, Refusal, Resolution, Results, Role, Ruling, Run, RunState, Transition, Trigger,
@@ -394,10 +395,14 @@ pub(super) fn cancel_resting(
 }
 
 /// How a copy of a shared run ends that its book has refused leave.
-pub fn refused_leave(journal: &Journal, denial: super::shared::Denial) -> Vec<Change> {
+pub fn refused_leave(journal: &Journal, denial: Denial) -> Vec<Change> {
+    // No other machine has taken its place, so its work is not done.
+    if denial == Denial::NoCluster {
+        return super::recover::cannot_go_on(journal, denial.to_string().into());
+    }
     let ending = Ending::Cancelled {
         cause: denial.to_string(),
-        doubt: None,
+        doubt: journal.in_doubt().map(Doubt::about),
     };
     journal.end_run(ending, None)
 }

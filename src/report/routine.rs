@@ -268,7 +268,7 @@ impl RoutineRow {
             .is_some_and(|(own, shared)| own.calendar == shared.calendar);
         let mark = if is_in_force { book.mark.min(now) } else { now };
         self.state.cursor = Cursor::shared(&timing.schedule, zone, mark);
-        self.state.enabled = book.enabled;
+        self.state.enabled = book.switch();
         self.state.paused = book.health.is_stopped;
         self.state.failures = book.health.failures;
         self.state.health.last_ok_at = book.health.last_ok_at;
@@ -293,11 +293,8 @@ impl RoutineRow {
         let Some((cluster, book)) = shared.cluster().zip(self.book.as_ref()) else {
             return false;
         };
-        let mut others = book
-            .members
-            .iter()
-            .filter(|(node, _)| **node != cluster.node);
-        others.any(|(node, member)| member.has_label && cluster.is_up(node, now))
+        let mut members = book.members.iter();
+        members.any(|(node, member)| member.has_label && cluster.is_another_that_is_up(node, now))
     }
 
     pub fn book_name(&self) -> BookName {

@@ -21,11 +21,14 @@ pub enum SharedView {
     Seen(Cluster),
 }
 
+#[derive(Default)]
 pub struct Cluster {
     /// This machine.
     pub node: String,
     /// The shared routines of its checkouts.
     pub own: BTreeSet<BookName>,
+    /// The nonces of the books' runs that its store has.
+    pub own_copies: BTreeSet<String>,
     pub books: BTreeMap<BookName, Book>,
     /// When each machine last asked for work.
     pub nodes: BTreeMap<String, Timestamp>,
@@ -69,10 +72,14 @@ impl Cluster {
             .is_some_and(|at| now.duration_since(*at) < UP_WITHIN)
     }
 
+    pub fn is_another_that_is_up(&self, node: &str, now: Timestamp) -> bool {
+        node != self.node && self.is_up(node, now)
+    }
+
     pub fn is_here(&self, run: &SharedRun) -> bool {
         run.carrier
             .as_ref()
-            .is_some_and(|carrier| carrier.node == self.node)
+            .is_some_and(|carrier| self.own_copies.contains(&carrier.nonce))
     }
 
     fn runs(&self) -> impl Iterator<Item = BookRun> {
@@ -83,15 +90,16 @@ impl Cluster {
         own.flat_map(|(name, book)| book.runs.iter().map(|run| BookRun::new(name, run)))
     }
 
-    /// By its `NODE-N`, whichever project it is of.
+    /// By its `NODE-N`, whichever project it is of. A machine with a new store uses its ids again,
+    /// so a run that needs a person comes first.
     pub fn find_run(&self, id: &str) -> Option<BookRun> {
-        self.books.iter().find_map(|(name, book)| {
-            let run = book
-                .runs
-                .iter()
-                .rfind(|run| run.id().as_deref() == Some(id))?;
-            Some(BookRun::new(name, run))
-        })
+        let all = self
+            .books
+            .iter()
+            .flat_map(|(name, book)| book.runs.iter().map(move |run| (name, run)));
+        all.filter(|(_, run)| run.id().as_deref() == Some(id))
+            .max_by_key(|(_, run)| (run.is_open(), run.created_at))
+            .map(|(name, run)| BookRun::new(name, run))
     }
 }
 
@@ -182,6 +190,7 @@ fn closure_in_words(closure: Closure, node: &str) -> String {
         Closure::NotTaken => "no machine with its label and its file took it in time".into(),
         Closure::AlreadyRun => "a machine's own record shows that this slot has run".into(),
         Closure::Disabled => "the routine was disabled before this run began".into(),
+        Closure::Removed => "the routine was removed before this run began".into(),
         Closure::Paused => "the routine was paused before this run began".into(),
         Closure::KeptDying => KEPT_DYING.into(),
         Closure::Released => format!("a person released it from {node}"),
@@ -210,8 +219,8 @@ pub fn alert_in_words(name: &BookName, alert: &Alert) -> String {
             format!("paused by pause_after when {run} failed, until `apx routine enable {routine}`")
         }
         AlertCause::Overdue => "no run has gone well on any machine within expect_ok_within".into(),
-        AlertCause::NobodyFollows => format!(
-            "its schedule or zone has changed, and it is not run until `apx cluster adopt {routine}`"
+        AlertCause::NewCalendar => format!(
+            "a machine has a new schedule or zone for it, and offers no slot until `apx cluster adopt {routine}` is run there"
         ),
         AlertCause::Recovered => String::new(),
     }
@@ -219,7 +228,7 @@ pub fn alert_in_words(name: &BookName, alert: &Alert) -> String {
 
 pub fn twin_in_words(name: &BookName, twin: &BookName) -> String {
     let fix = match name.project == twin.project {
-        true => "rename it on every machine".into(),
+        true => "rename it there too, or stop that machine's daemon".into(),
         false => format!(
             "add `projects: {{ {}: {} }}` under `cluster` in config.yaml",
             name.project, twin.project

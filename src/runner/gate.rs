@@ -87,6 +87,9 @@ impl Gate {
         let mut said = None;
         let mut held_up = None;
         loop {
+            if self.books.refusal().is_some() {
+                return Ok(Err(Denial::NoCluster));
+            }
             let LocalCopy { run, ticket, claim } = copy(self.store.read(), self.run)?;
             let message = Message::Gate {
                 claim,

@@ -133,6 +133,7 @@ fn leave_to_its_book(db: &Db, routine: &RoutineSnapshot) -> Result<Claimed> {
     db.update_routine(&project.name, name, |state| {
         state.health.mended(NoticeKind::Invalid);
         state.health.note_activity(false, now);
+        state.health.was_shared = true;
         state.cursor.rest();
     })?;
     commit::cancel_unbegun(db, &project.name, name, "shared")?;

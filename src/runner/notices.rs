@@ -18,11 +18,7 @@ use crate::text::mask::Mask;
 /// Stands in for a routine of which no valid file is kept. It has config.yaml's commands.
 const NO_DEFINITION: &str = "kind: heartbeat\nschedule: manual\n";
 
-pub(super) fn commands<'a>(
-    routine: &'a Routine,
-    config: &'a Config,
-    kind: NoticeKind,
-) -> &'a [Command] {
+pub fn commands<'a>(routine: &'a Routine, config: &'a Config, kind: NoticeKind) -> &'a [Command] {
     match kind {
         NoticeKind::Recovery => routine.on_recovery.as_ref().unwrap_or(&config.on_recovery),
         _ => routine.on_failure.as_ref().unwrap_or(&config.on_failure),

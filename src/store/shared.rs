@@ -2,11 +2,12 @@
 
 use super::Db;
 use super::db::to_json;
-use super::row::only_column;
+use super::row::{Time, only_column};
 use super::run_row::read;
 use crate::error::Result;
 use crate::pipeline::shared::Ticket;
 use crate::pipeline::{Run, RunId};
+use jiff::Timestamp;
 
 impl Db {
     pub fn make_holder(&self, run: &Run) -> Result<()> {
@@ -28,6 +29,22 @@ impl Db {
     pub fn mark_reported(&self, id: RunId) -> Result<()> {
         self.execute("UPDATE runs SET is_unreported = 0 WHERE id = ?", [id])
             .map(drop)
+    }
+
+    /// The latest slot up to `now` that this machine claimed for itself.
+    pub fn last_local_slot(
+        &self,
+        project: &str,
+        routine: &str,
+        now: Timestamp,
+    ) -> Result<Option<Timestamp>> {
+        let sql = "SELECT scheduled_for FROM runs INDEXED BY runs_slot
+                   WHERE project = ? AND routine = ? AND scheduled_for <= ? AND ticket IS NULL
+                   AND trigger = 'schedule' AND status != 'missed' AND NOT lacks_leave
+                   ORDER BY scheduled_for DESC LIMIT 1";
+        self.one(sql, (project, routine, Time(now)), |row| {
+            row.time("scheduled_for")
+        })
     }
 
     pub fn shared_run_with_nonce(&self, nonce: &str) -> Result<Option<RunId>> {

@@ -35,9 +35,7 @@ fn every_command_prints_what_the_page_shows() {
     let world = &mut reader.0;
     world.project = world.project.with_file_name("user");
     // A zone in which it is early morning, so that neither midnight nor the slot falls in the test.
-    let hour = jiff::Timestamp::now()
-        .to_zoned(jiff::tz::TimeZone::UTC)
-        .hour();
+    let hour = jiff::Timestamp::now().as_second() / 3600 % 24;
     world.set("TZ", format!("Etc/GMT{:+}", (hour + 8) % 24 - 12));
     let mut typed = 0;
     for block in page.split("```").skip(1).step_by(2) {

@@ -1,4 +1,4 @@
-//! A home that 0.1.0 left with work in flight: this version finishes each piece, once.
+//! Homes that each release left with work in flight: this version finishes each piece, once.
 
 use crate::approval::press;
 use crate::support::*;
@@ -6,9 +6,10 @@ use rustix::process::Signal;
 use serde_json::{Value, json};
 use std::os::unix::fs::MetadataExt;
 
-const HOME: &str = "tests/data/home-v1-in-flight";
+const FORMAT_1: &str = "tests/data/home-v1-in-flight";
+const FORMAT_2: &str = "tests/data/home-v2-in-flight";
 
-/// Each routine of that home. They are personal ones, so the home holds no path of a machine.
+/// Each routine of those homes. They are personal ones, so the home holds no path of a machine.
 const ROUTINES: &[(&str, &str)] = &[
     (
         "waiting",
@@ -91,7 +92,7 @@ fn last_id(world: &World, routine: &str) -> String {
 }
 
 #[test]
-#[ignore = "writes the fixture with the binary of 0.1.0; tests/data/README.md has its command"]
+#[ignore = "writes a fixture with a released binary; tests/data/README.md has its command"]
 fn write_the_home_in_flight() {
     let telegram = Server::new(|request, number| match request.text.contains("aaaa") {
         true => Answer::Drop,
@@ -99,6 +100,7 @@ fn write_the_home_in_flight() {
     });
     let mut world = personal(&telegram);
     world.binary = released_binary();
+    let is_format_1 = world.apx("--version").stdout.contains("0.1.0");
     world.config("retention: { days: 36500 }\n");
     for (name, yaml) in ROUTINES {
         add_routine(&world, name, yaml);
@@ -118,6 +120,15 @@ fn write_the_home_in_flight() {
     world.ends("routine run half-sent", "unknown");
     world.ends("routine run unknown", "unknown");
     world.ends("routine run leader", "ok");
+    if !is_format_1 {
+        add_routine(
+            &world,
+            "listed",
+            "items: { from: cat list }\npost_commands: echo $APX_ITEMS >> listed.log",
+        );
+        world.file("list", "old\n").ends("routine run listed", "ok");
+        world.apx("pause listed").code(0);
+    }
 
     let run = world.ends("routine run edited", "waiting");
     let approve = format!("run approve {} --edit", id(&run));
@@ -148,12 +159,15 @@ fn write_the_home_in_flight() {
     world
         .sh("cd $APX_HOME/state && rm -rf bin edits daemon.log apx.db-shm")
         .code(0);
-    copy_tree(&world.home, &repository(HOME));
+    copy_tree(
+        &world.home,
+        &repository(if is_format_1 { FORMAT_1 } else { FORMAT_2 }),
+    );
 }
 
-fn home_in_flight(telegram: &Server) -> World {
+fn home_in_flight(home: &str, telegram: &Server) -> World {
     let world = personal(telegram);
-    copy_tree(&repository(HOME), &world.home);
+    copy_tree(&repository(home), &world.home);
     world
 }
 
@@ -193,13 +207,29 @@ fn assert_chain_holds(world: &World) {
 
 #[test]
 fn every_run_reads_as_the_release_showed_it() {
-    assert_whole(&home_in_flight(&Server::telegram()));
+    for home in [FORMAT_1, FORMAT_2] {
+        assert_whole(&home_in_flight(home, &Server::telegram()));
+    }
+}
+
+#[test]
+fn items_and_pauses_are_remembered() {
+    let world = home_in_flight(FORMAT_2, &Server::telegram());
+    assert_eq!(world.json("routine get listed")["state"], "paused");
+    world
+        .file("list", "old\nnew\n")
+        .ends("routine run listed", "ok");
+    assert_eq!(world.read("listed.log"), "old\nnew\n");
 }
 
 #[test]
 fn what_waited_for_a_person_is_finished_once() {
+    [FORMAT_1, FORMAT_2].into_iter().for_each(finish_by_hand);
+}
+
+fn finish_by_hand(home: &str) {
     let telegram = Server::telegram();
-    let world = home_in_flight(&telegram);
+    let world = home_in_flight(home, &telegram);
     world.file("mended", "");
     for (routine, verb, log) in [
         ("waiting", "approve", "the draft"),
@@ -229,8 +259,12 @@ fn restore_seen_file(world: &World) {
 
 #[test]
 fn what_waited_for_a_daemon_is_finished_once() {
+    [FORMAT_1, FORMAT_2].into_iter().for_each(finish_by_daemon);
+}
+
+fn finish_by_daemon(home: &str) {
     let (telegram, updates) = Server::bot();
-    let world = home_in_flight(&telegram);
+    let world = home_in_flight(home, &telegram);
     restore_seen_file(&world);
     world.file("inbox/new.md", "x");
     updates
@@ -269,7 +303,7 @@ fn format_of(database: &std::path::Path) -> i64 {
 fn an_upgrade_killed_at_any_point_loses_nothing() {
     let mut formats = Vec::new();
     for point in 1.. {
-        let mut world = home_in_flight(&Server::telegram());
+        let mut world = home_in_flight(FORMAT_1, &Server::telegram());
         let code = world.set("APX_TEST_CRASH_AT", point).apx("audit head").code;
         world.env.pop();
         if code == 0 {
@@ -293,7 +327,7 @@ fn an_upgrade_killed_at_any_point_loses_nothing() {
 
 #[test]
 fn a_store_that_another_process_has_open_is_not_upgraded() {
-    let world = home_in_flight(&Server::telegram());
+    let world = home_in_flight(FORMAT_1, &Server::telegram());
     let older = world.database();
     older
         .query_row("SELECT count(*) FROM runs", [], |_| Ok(()))

@@ -163,7 +163,7 @@ impl Command {
                 }
             }
             Self::Cancel(Which { id: Some(id), .. }) => {
-                settle::cancel(context, own(context, &id).await?).await
+                settle::cancel(context, shared::locate(context, &id).await?.here()?).await
             }
             Self::Cancel(which) => {
                 settle::settle_all(context, &which.routine.unwrap_or_default(), None).await
@@ -190,7 +190,7 @@ impl Command {
     }
 }
 
-/// A run that this machine can steer.
+/// A run that this machine can go on with.
 async fn own(context: &Context, id: &str) -> Result<RunId> {
     let id = shared::locate(context, id).await?.here()?;
     let is_shared = context
@@ -207,7 +207,10 @@ async fn own(context: &Context, id: &str) -> Result<RunId> {
 /// A daemon does this within a second. Without one, the other machines would take the run for lost.
 async fn report_to_books(context: &Context) -> Result<()> {
     let store = context.store()?;
-    if store.read().unreported()?.is_empty() || Presence::find(store.read())?.is_some() {
+    if store.read().unreported()?.is_empty()
+        || context.settings()?.cluster().is_err()
+        || Presence::find(store.read())?.is_some()
+    {
         return Ok(());
     }
     if let Err(error) = crate::cluster::report_all(store, &**context.link()?).await {

@@ -5,10 +5,11 @@ use crate::error::Result;
 use crate::pipeline::shared::{
     Answer, BookName, Denial, Duty, Message, Task, TaskEnd, TaskId, Ticket, origin,
 };
-use crate::pipeline::{Notice, Run, RunId};
+use crate::pipeline::{Notice, NoticeKind, Run, RunId};
 use crate::report::shared::alert_in_words;
 use crate::runner::gate::Books;
-use crate::runner::{FileState, RoutineSnapshot, intake};
+use crate::runner::{FileState, RoutineSnapshot, intake, notices};
+use crate::settings::routine_files;
 use crate::store::Db;
 use crate::sys::{clock, random};
 use crate::text::time::{MILLISECOND, SECOND};
@@ -24,7 +25,7 @@ impl Node {
         let done = match task.duty {
             Duty::Carry { slot, ready_at } => self.carry(name, task.id, slot, ready_at).await,
             Duty::Watch { nonce } => self.watch(&nonce).await,
-            Duty::Alert => self.alert(name, task.id).await,
+            Duty::Alert(kind) => self.alert(name, task.id, kind).await,
         };
         done.unwrap_or_else(|error| {
             warn!(
@@ -34,10 +35,6 @@ impl Node {
             );
             TaskEnd::HandedBack
         })
-    }
-
-    fn db(&self) -> &Db {
-        self.machine.runner().store.read()
     }
 
     fn runnable(&self, name: &BookName) -> Option<Arc<RoutineSnapshot>> {
@@ -139,8 +136,19 @@ impl Node {
         Ok(TaskEnd::Done)
     }
 
-    async fn alert(&self, name: &BookName, task: TaskId) -> Result<TaskEnd> {
-        if !matches!(self.machine.routine(name), Some(FileState::Valid(_))) {
+    /// A machine's config.yaml may have the only commands, so another must not take the alert.
+    fn can_tell(&self, name: &BookName, kind: NoticeKind) -> bool {
+        let Some(FileState::Valid(file)) = self.machine.routine(name) else {
+            return false;
+        };
+        let settings = self.machine.runner().settings();
+        routine_files::load_again(&file.project.routines(), &file.name).is_ok_and(|loaded| {
+            !notices::commands(&loaded.routine, &settings.config, kind).is_empty()
+        })
+    }
+
+    async fn alert(&self, name: &BookName, task: TaskId, kind: NoticeKind) -> Result<TaskEnd> {
+        if !self.can_tell(name, kind) {
             return Ok(TaskEnd::HandedBack);
         }
         let take = Message::TakeAlert {
@@ -157,7 +165,7 @@ impl Node {
             .run
             .as_deref()
             .and_then(|id| self.config().own_run(id));
-        let notice = Notice::new(alert.cause.kind(), alert_in_words(name, &alert), own_run);
+        let notice = Notice::new(kind, alert_in_words(name, &alert), own_run);
         let BookName { project, routine } = name.clone();
         let owe =
             move |db: &Db| db.update_routine(&project, &routine, |state| state.health.owe(notice));

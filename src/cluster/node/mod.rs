@@ -3,6 +3,7 @@
 mod duties;
 mod offers;
 mod reports;
+mod twins;
 
 use super::link::Target;
 use super::{Assignment, Link, Work, queue_name};
@@ -11,8 +12,10 @@ use crate::pipeline::shared::{BookName, Queue, TaskEnd};
 use crate::pipeline::{Run, RunId};
 use crate::runner::{FileState, Runner};
 use crate::settings::cluster::ClusterConfig;
+use crate::store::Db;
 use crate::sys::clock;
-use crate::text::time::SECOND;
+use crate::text::time::{MINUTE, SECOND};
+use jiff::Timestamp;
 pub use reports::report_all;
 use std::cell::{Cell, RefCell};
 use std::collections::HashSet;
@@ -27,7 +30,7 @@ const MAX_WATCHES: usize = 4096;
 /// The daemon, as its node sees it.
 pub trait Machine {
     fn runner(&self) -> &Runner;
-    /// `None` while the file is being saved.
+    /// `None` while the file is being saved, or its folder is away.
     fn routine(&self, name: &BookName) -> Option<FileState>;
     /// Keeps a place among `max_concurrent_runs`, if one is free.
     fn reserve(self: Rc<Self>) -> Option<Box<dyn Reservation>>;
@@ -58,6 +61,10 @@ pub struct Node {
     inbox: mpsc::UnboundedSender<Assignment>,
     queues: RefCell<HashSet<String>>,
     offers: offers::Offers,
+    list: twins::BookList,
+    /// When it last saw itself awake, and when it last came back from a sleep or a cut link.
+    awake_at: Cell<Timestamp>,
+    back_at: Cell<Timestamp>,
     /// The runs whose reports are on their way.
     reporting: RefCell<HashSet<RunId>>,
     /// A run has ended or come to rest.
@@ -79,6 +86,9 @@ impl Node {
             inbox,
             queues: RefCell::default(),
             offers: offers::Offers::default(),
+            list: twins::BookList::default(),
+            awake_at: Cell::new(clock::now()),
+            back_at: Cell::new(clock::now()),
             reporting: RefCell::default(),
             changed: Notify::new(),
             is_cut_off: Cell::new(false),
@@ -119,6 +129,18 @@ impl Node {
 
     fn config(&self) -> &ClusterConfig {
         &self.target.config
+    }
+
+    fn db(&self) -> &Db {
+        self.machine.runner().store.read()
+    }
+
+    /// What it knew of the other machines before this may no longer hold.
+    fn back_at(&self) -> Timestamp {
+        if clock::since(self.awake_at.replace(clock::now())) > MINUTE {
+            self.back_at.set(clock::now());
+        }
+        self.back_at.get()
     }
 
     async fn reaches(&self, stage: Stage) {
@@ -194,6 +216,7 @@ impl Node {
     }
 
     fn note_failure(&self, error: &Error) {
+        self.back_at.set(clock::now());
         if !self.is_cut_off.replace(true) {
             warn!("shared routines wait, and local ones go on: {error}");
         }

@@ -1,39 +1,38 @@
 //! Offers each shared routine's slots to its book.
 
-use super::Node;
+use super::{Node, twins};
 use crate::error::Result;
+use crate::pipeline::Pause;
 use crate::pipeline::shared::{
-    ANY, Answer, Book, BookName, Denial, Message, Offer, Queue, due_since, find_twin,
+    ANY, Answer, BookName, Denial, LocalPast, Message, Offer, Queue, due_since,
 };
 use crate::report::shared::twin_in_words;
 use crate::runner::gate::Books;
-use crate::runner::{FileState, RoutineSnapshot};
+use crate::runner::{FileState, RoutineSnapshot, commit};
+use crate::store::Db;
 use crate::sys::clock;
-use crate::text::time::{MINUTE, SECOND};
+use crate::text::time::SECOND;
 use jiff::{SignedDuration, Timestamp};
 use std::cell::RefCell;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::rc::Rc;
-use std::time::{Duration, Instant};
-use tokio::sync::{Mutex, Semaphore};
+use tokio::sync::Semaphore;
 use tracing::warn;
 
 /// So that a thousand slots at once leave room for the gates of the runs that are at work.
 const AT_ONCE: usize = 8;
-const LIST_LASTS: Duration = Duration::from_secs(10);
-
-type BookList = Rc<BTreeMap<BookName, Book>>;
 
 pub(super) struct Offers {
     routines: RefCell<HashMap<BookName, Offered>>,
     turns: Semaphore,
-    list: Mutex<Option<(Instant, BookList)>>,
 }
 
 #[derive(Default)]
 struct Offered {
     /// As the book last said it.
     mark: Option<Timestamp>,
+    /// When it was last found to have no twin.
+    cleared_at: Option<Timestamp>,
     is_wanted: bool,
     is_under_way: bool,
     /// Why its last offer was refused, so that this is logged once.
@@ -54,7 +53,6 @@ impl Default for Offers {
         Self {
             routines: RefCell::default(),
             turns: Semaphore::new(AT_ONCE),
-            list: Mutex::default(),
         }
     }
 }
@@ -82,38 +80,6 @@ impl Node {
         if self.offers.routines.borrow().contains_key(&name) {
             self.offer(name);
         }
-    }
-
-    /// The same for the routines that went while no daemon ran.
-    pub(super) async fn withdraw_from_strangers(self: Rc<Self>) {
-        let books = self.insist(async || self.list().await).await;
-        for (name, book) in books.iter() {
-            if book.members.contains_key(&self.config().node) && !self.shares(name) {
-                self.offer(name.clone());
-            }
-        }
-    }
-
-    fn shares(&self, name: &BookName) -> bool {
-        match self.machine.routine(name) {
-            Some(FileState::Valid(routine)) => routine.timing.runs_on.is_some(),
-            Some(FileState::Missing) => false,
-            Some(FileState::Invalid) | None => true,
-        }
-    }
-
-    async fn list(&self) -> Result<BookList> {
-        let mut kept = self.offers.list.lock().await;
-        if let Some((_, books)) = kept.as_ref().filter(|(at, _)| at.elapsed() < LIST_LASTS) {
-            return Ok(books.clone());
-        }
-        let books = Rc::new(
-            self.link
-                .request(MINUTE, async |engine| engine.books().await)
-                .await?,
-        );
-        *kept = Some((Instant::now(), books.clone()));
-        Ok(books)
     }
 
     async fn keep_offering(self: Rc<Self>, name: BookName) {
@@ -155,9 +121,9 @@ impl Node {
             // The daemon offers it again once it is valid.
             Some(FileState::Invalid) | None => Ok(Outcome::UpToDate),
             Some(FileState::Valid(_) | FileState::Missing) => {
-                let node = self.config().node.clone();
-                self.link.tell(name, &Message::Withdraw { node }).await?;
-                self.offers.with(name, |offered| offered.mark = None);
+                if self.leave(name).await? == (Answer::Left { was_active: false }) {
+                    self.keep_off(name).await?;
+                }
                 Ok(Outcome::UpToDate)
             }
         }
@@ -170,12 +136,19 @@ impl Node {
     ) -> Result<Outcome> {
         let config = self.config();
         let terms = routine.terms(config);
-        let known = self.offers.with(name, |offered| offered.mark);
-        if known.is_none()
-            && let Some(twin) = self.twin(name, &terms.digest).await?
-        {
-            return Ok(Outcome::Postponed(twin_in_words(name, &twin), SECOND * 10));
+        let cleared_at = self.offers.with(name, |offered| offered.cleared_at);
+        if cleared_at.is_none_or(|at| at < self.back_at()) {
+            if let Some(twin) = self.twin(name, &terms.digest).await? {
+                self.withdraw(twin.clone());
+                self.leave(name).await?;
+                let wait = twins::wait_before_looking_again(&config.node);
+                return Ok(Outcome::Postponed(twin_in_words(name, &twin), wait));
+            }
+            let now = self.back_at().max(clock::now());
+            self.offers
+                .with(name, |offered| offered.cleared_at = Some(now));
         }
+        let known = self.offers.with(name, |offered| offered.mark);
         let has_label = config.has_label(&terms.label);
         self.serve(&name.project, &Queue::Label(ANY.into()));
         if has_label {
@@ -186,6 +159,7 @@ impl Node {
             node: config.node.clone(),
             has_label,
             terms,
+            past: local_past(self.db(), name)?,
             due: known.and_then(due_after),
         };
         Ok(match self.link.tell(name, &Message::Offer(offer)).await? {
@@ -206,19 +180,45 @@ impl Node {
         })
     }
 
-    /// A machine that joins others under this name has no twin to fear.
-    async fn twin(&self, name: &BookName, digest: &str) -> Result<Option<BookName>> {
-        let books = self.list().await?;
-        if books.get(name).is_some_and(|book| !book.members.is_empty()) {
-            return Ok(None);
-        }
-        let is_here = |other: &BookName| {
-            let routines = self.offers.routines.borrow();
-            routines
-                .get(other)
-                .is_some_and(|offered| offered.mark.is_some())
-                || self.shares(other)
-        };
-        Ok(find_twin(&books, name, &self.config().node, digest, is_here).cloned())
+    async fn leave(&self, name: &BookName) -> Result<Answer> {
+        let node = self.config().node.clone();
+        let answer = self.link.tell(name, &Message::Withdraw { node }).await?;
+        self.offers.with(name, |offered| {
+            offered.mark = None;
+            offered.cleared_at = None;
+        });
+        Ok(answer)
     }
+
+    /// A routine that was off on every machine stays off when it becomes this one's own.
+    async fn keep_off(&self, name: &BookName) -> Result<()> {
+        if !matches!(self.machine.routine(name), Some(FileState::Valid(_))) {
+            return Ok(());
+        }
+        let BookName { project, routine } = name.clone();
+        let disable = move |db: &Db| {
+            db.update_routine(&project, &routine, |state| {
+                state.switch(Some(false), clock::now())
+            })?;
+            commit::stand_down(db, &project, &routine, "disabled")
+        };
+        self.machine.runner().store.write_patiently(disable).await
+    }
+}
+
+fn local_past(db: &Db, name: &BookName) -> Result<LocalPast> {
+    let BookName { project, routine } = name;
+    let now = clock::now();
+    let state = db.routine(project, routine)?;
+    Ok(LocalPast {
+        switch: if state.paused {
+            Some(false)
+        } else {
+            state.enabled
+        },
+        paused_until: Some(db.pause_of(project, routine, now)?)
+            .filter(|pause| pause.is_active())
+            .and_then(Pause::end),
+        last_slot: db.last_local_slot(project, routine, now)?,
+    })
 }

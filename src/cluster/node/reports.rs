@@ -32,7 +32,8 @@ fn has_news(run: &Run) -> bool {
 impl Node {
     pub(super) async fn keep_reporting(self: Rc<Self>) {
         loop {
-            let unreported = self.machine.runner().store.read().unreported();
+            self.back_at();
+            let unreported = self.db().unreported();
             for run in unreported.iter().flatten().filter(|run| has_news(run)) {
                 if !self.reporting.borrow().contains(&run.id) {
                     let (node, id) = (self.clone(), run.id);

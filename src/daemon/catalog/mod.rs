@@ -68,6 +68,12 @@ impl Catalog {
             .is_some_and(|folder| folder.project.root == project.root)
     }
 
+    pub fn is_away(&self, project: &str) -> bool {
+        self.folders
+            .get(project)
+            .is_some_and(|folder| !folder.project.routines().is_dir())
+    }
+
     pub fn summary(&self) -> String {
         let routines = self
             .folders

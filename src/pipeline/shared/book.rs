@@ -67,6 +67,8 @@ pub struct Member {
     pub digest: String,
     pub has_label: bool,
     pub fit: Fit,
+    /// How a person had switched it there before it was shared.
+    pub switch: Option<bool>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -91,10 +93,7 @@ impl Book {
         self.pass_time(now);
         let answer = match message {
             Message::Offer(offer) => self.offer(offer, now),
-            Message::Withdraw { node } => {
-                self.members.remove(&node);
-                Ok(Answer::Done)
-            }
+            Message::Withdraw { node } => Ok(self.withdraw(&node)),
             Message::Begin {
                 task,
                 node,
@@ -106,7 +105,7 @@ impl Book {
                 self.report(report, now);
                 Ok(Answer::Done)
             }
-            Message::TakeAlert { task, token } => self.health.take_alert(task, token),
+            Message::TakeAlert { task, token } => self.health.take_alert(task, token, now),
             Message::Order {
                 order,
                 token,
@@ -123,7 +122,22 @@ impl Book {
 
     pub fn is_enabled(&self) -> bool {
         let in_file = self.terms.as_ref().is_none_or(|terms| terms.enabled);
-        self.enabled.unwrap_or(in_file)
+        self.switch().unwrap_or(in_file)
+    }
+
+    /// Until a person switches it for all, it is on if it was on for any machine.
+    pub fn switch(&self) -> Option<bool> {
+        let own = || self.members.values().map(|member| member.switch);
+        let by_members = match own().max() {
+            Some(Some(false)) if own().any(|switch| switch.is_none()) => None,
+            most => most.flatten(),
+        };
+        self.enabled.or(by_members)
+    }
+
+    /// Whether the run gets no leave again.
+    pub fn is_shut(&self, key: &str) -> bool {
+        self.shut.iter().any(|shut| shut == key)
     }
 
     pub fn is_active(&self) -> bool {

@@ -60,7 +60,7 @@ impl Book {
 
     /// The run that a copy stands for, unless the run has gone on without it.
     fn find_copy(&mut self, claim: &Claim, now: Timestamp) -> Result<usize, Denial> {
-        if self.shut.contains(&claim.key) {
+        if self.is_shut(&claim.key) {
             return Err(Denial::Shut);
         }
         let Some(index) = self.index_of(&claim.key) else {

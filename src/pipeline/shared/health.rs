@@ -7,7 +7,7 @@ use crate::pipeline::{NoticeKind, Status};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-/// An alert that no machine has taken after this many tries is for a routine that none has.
+/// An alert that no machine has commands for is offered for about a day.
 const MAX_RETURNS: u32 = 100;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -46,8 +46,8 @@ pub enum AlertCause {
     FailedWithoutLeave,
     Stopped,
     Overdue,
-    /// Every machine has another calendar than the one in force.
-    NobodyFollows,
+    /// A machine has a schedule or a zone that nobody has adopted.
+    NewCalendar,
     Recovered,
 }
 
@@ -67,7 +67,7 @@ impl AlertCause {
             Self::HolderLost | Self::KeptDying | Self::FailedWithoutLeave => NoticeKind::Failure,
             Self::Stopped => NoticeKind::Paused,
             Self::Overdue => NoticeKind::Overdue,
-            Self::NobodyFollows => NoticeKind::Invalid,
+            Self::NewCalendar => NoticeKind::Invalid,
             Self::Recovered => NoticeKind::Recovery,
         }
     }
@@ -115,7 +115,7 @@ impl SharedHealth {
             .filter(move |owed| owed.due <= now)
             .map(|owed| Task {
                 id: owed.task,
-                duty: Duty::Alert,
+                duty: Duty::Alert(owed.alert.cause.kind()),
                 queue: Queue::Label(ANY.into()),
             })
     }
@@ -127,14 +127,23 @@ impl SharedHealth {
             .min()
     }
 
-    pub(super) fn take_alert(&mut self, task: TaskId, token: String) -> Result<Answer, Denial> {
+    pub(super) fn take_alert(
+        &mut self,
+        task: TaskId,
+        token: String,
+        now: Timestamp,
+    ) -> Result<Answer, Denial> {
         let owed = self.alerts.iter_mut().find(|owed| owed.task == task);
         let owed = owed.ok_or(Denial::Moved)?;
-        if *owed.taken_by.get_or_insert(token.clone()) == token {
-            Ok(Answer::Alert(owed.alert.clone()))
-        } else {
-            Err(Denial::Moved)
+        if *owed.taken_by.get_or_insert(token.clone()) != token {
+            return Err(Denial::Moved);
         }
+        let kind = owed.alert.cause.kind();
+        self.has_alerted = kind != NoticeKind::Recovery;
+        if kind == NoticeKind::Failure {
+            self.alerted_at = Some(now);
+        }
+        Ok(Answer::Alert(owed.alert.clone()))
     }
 
     /// Gives an alert that came back the task `next`, and says whether there was one.
@@ -146,7 +155,7 @@ impl SharedHealth {
             return false;
         };
         owed.task = next;
-        owed.due = now + backoff(owed.returns);
+        owed.due = now + backoff(owed.returns.min(12));
         owed.returns += 1;
         true
     }
@@ -181,15 +190,12 @@ impl Book {
     /// `about` is the index of a run.
     pub(super) fn owe(&mut self, cause: AlertCause, about: Option<usize>, now: Timestamp) {
         let is_recovery = cause == AlertCause::Recovered;
-        if cause.kind() == NoticeKind::Failure {
-            if self
-                .health
-                .alerted_at
-                .is_some_and(|at| now.duration_since(at).abs() < QUIET)
-            {
-                return;
-            }
-            self.health.alerted_at = Some(now);
+        let is_quiet = self
+            .health
+            .alerted_at
+            .is_some_and(|at| now.duration_since(at).abs() < QUIET);
+        if cause.kind() == NoticeKind::Failure && is_quiet {
+            return;
         }
         let owed = OwedAlert {
             alert: Alert {
@@ -207,7 +213,7 @@ impl Book {
             let other = other.alert.cause;
             other != cause && !is_recovery && other != AlertCause::Recovered
         });
-        health.has_alerted = !is_recovery;
+        health.has_alerted &= !is_recovery;
         health.alerts.push(owed);
     }
 
@@ -225,6 +231,13 @@ impl Book {
             health.alerted_at = None;
             health.last_ok_at = Some(now);
             health.missed_at = None;
+            // An alert that has not gone out would now be false.
+            health.alerts.retain(|owed| {
+                !matches!(
+                    owed.alert.cause.kind(),
+                    NoticeKind::Failure | NoticeKind::Overdue
+                )
+            });
             if status == Status::Ok && health.has_alerted {
                 self.owe(AlertCause::Recovered, Some(index), now);
             }
@@ -237,7 +250,12 @@ impl Book {
             .alerts
             .retain(|owed| owed.alert.cause != AlertCause::Recovered);
         health.alerted_at = health.alerted_at.max(alerted_at);
-        health.has_alerted |= alerted_at.is_some();
+        if alerted_at.is_some() {
+            health.has_alerted = true;
+            health
+                .alerts
+                .retain(|owed| owed.alert.cause != AlertCause::HolderLost);
+        }
         if std::mem::replace(&mut self.runs[index].has_failed, true) {
             return;
         }

@@ -50,7 +50,18 @@ pub struct Offer {
     pub node: String,
     pub has_label: bool,
     pub terms: Terms,
+    pub past: LocalPast,
     pub due: Option<Due>,
+}
+
+/// What a machine did with a routine by itself, which still counts once it shares it.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct LocalPast {
+    /// `None` leaves it to the file.
+    pub switch: Option<bool>,
+    /// The end of a pause that goes on. One with no end has the latest time there is.
+    pub paused_until: Option<Timestamp>,
+    pub last_slot: Option<Timestamp>,
 }
 
 /// What a book needs of a routine's file.
@@ -185,6 +196,10 @@ pub enum Answer {
     Done,
     /// To an offer: every slot up to here is accounted for.
     Mark(Timestamp),
+    /// To a machine that withdraws.
+    Left {
+        was_active: bool,
+    },
     Go(Go),
     Leave(Standing),
     Alert(Alert),
@@ -217,6 +232,8 @@ pub enum Denial {
     Moved,
     #[error("a person released it from this machine, or a newer draft took its place")]
     Shut,
+    #[error("this machine is no longer in a cluster; add `cluster` to config.yaml to retry it")]
+    NoCluster,
     #[error("another run of the routine is at work")]
     Busy,
     #[error("this machine's file differs from the one that the other machines go by")]

@@ -44,13 +44,13 @@ pub fn due_since(name: &BookName, timing: &Timing, mark: Timestamp, now: Timesta
 pub fn find_twin<'a>(
     books: &'a BTreeMap<BookName, Book>,
     name: &BookName,
-    node: &str,
     digest: &str,
+    is_another_that_is_up: impl Fn(&str) -> bool,
     is_here: impl Fn(&BookName) -> bool,
 ) -> Option<&'a BookName> {
     let has_the_file = |book: &Book| {
         let mut members = book.members.iter();
-        members.any(|(other, member)| other != node && member.digest == digest)
+        members.any(|(node, member)| member.digest == digest && is_another_that_is_up(node))
     };
     let is_alike =
         |other: &BookName| (other.project == name.project) != (other.routine == name.routine);
@@ -70,7 +70,8 @@ impl Book {
         if member.digest != offer.terms.digest || member.has_label != offer.has_label {
             return None;
         }
-        let is_news = offer.due.as_ref().is_some_and(|due| due.after == self.mark);
+        let is_news = offer.due.as_ref().is_some_and(|due| due.after == self.mark)
+            || offer.past.last_slot > Some(self.mark);
         match (member.fit, self.follows(&offer.terms)) {
             (Fit::OtherCalendar, false) => Some(Answer::Denied(Denial::OtherCalendar)),
             (Fit::Good, true) if !is_news => Some(Answer::Mark(self.mark)),
@@ -89,8 +90,20 @@ impl Book {
             node,
             has_label,
             terms,
+            past,
             due,
         } = offer;
+        // A routine that no machine had owes nothing for that time, and is bound by nothing.
+        if self.members.is_empty() {
+            self.mark = self.mark.max(now);
+            self.adopt(terms.clone(), now);
+            self.health.count_from(now);
+        }
+        self.mark = self.mark.max(past.last_slot.unwrap_or_default().min(now));
+        if !self.members.contains_key(&node) && past.paused_until > self.pause(now).end() {
+            self.paused_at = Some(now);
+            self.paused_until = past.paused_until.filter(|until| *until < Timestamp::MAX);
+        }
         let fit = match &due {
             // Two calendars would fire the slots of both.
             _ if !self.follows(&terms) => Fit::OtherCalendar,
@@ -101,6 +114,7 @@ impl Book {
             digest: terms.digest.clone(),
             has_label,
             fit,
+            switch: past.switch,
         };
         let has_new_file = self.enrol(node, member, now);
         match fit {
@@ -122,24 +136,28 @@ impl Book {
 
     /// Says whether the machine's file is news.
     fn enrol(&mut self, node: String, member: Member, now: Timestamp) -> bool {
-        let is_followed = |book: &Self| {
-            book.members
-                .values()
-                .any(|member| member.fit != Fit::OtherCalendar)
-        };
-        let was_followed = is_followed(self);
         if self.members.len() >= MAX_MEMBERS && !self.members.contains_key(&node) {
             self.members.pop_first();
         }
-        if self.members.is_empty() {
-            self.health.count_from(now);
+        let is_known = self
+            .members
+            .values()
+            .any(|other| other.digest == member.digest);
+        if member.fit == Fit::OtherCalendar && !is_known {
+            self.owe(AlertCause::NewCalendar, None, now);
         }
         let digest = member.digest.clone();
         let before = self.members.insert(node, member);
-        if was_followed && !is_followed(self) {
-            self.owe(AlertCause::NobodyFollows, None, now);
-        }
         before.is_none_or(|before| before.digest != digest || before.fit == Fit::OtherCalendar)
+    }
+
+    pub(super) fn withdraw(&mut self, node: &str) -> Answer {
+        let was_active = self.is_active();
+        self.members.remove(node);
+        if self.members.is_empty() {
+            self.close_queued(Closure::Removed);
+        }
+        Answer::Left { was_active }
     }
 
     /// A run that waits for a machine goes by the newest file, as one that has not begun does on a

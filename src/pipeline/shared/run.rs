@@ -78,6 +78,8 @@ pub enum Closure {
     /// A machine's own record has a run for the slot.
     AlreadyRun,
     Disabled,
+    /// No machine has the routine any more.
+    Removed,
     Paused,
     /// Each machine that began it was lost.
     KeptDying,
@@ -97,9 +99,9 @@ impl SharedRun {
             }
             Phase::Closed(Closure::Passed { .. } | Closure::NotTaken) => Status::Missed,
             Phase::Closed(Closure::KeptDying) => Status::Error,
-            Phase::Closed(Closure::Disabled | Closure::Released | Closure::Superseded) => {
-                Status::Cancelled
-            }
+            Phase::Closed(
+                Closure::Disabled | Closure::Removed | Closure::Released | Closure::Superseded,
+            ) => Status::Cancelled,
         }
     }
 

@@ -1,6 +1,7 @@
 //! The tasks that a book wants machines to do, and what it makes of their ends.
 
 use super::{AlertCause, Book, Closure, Phase, SharedRun};
+use crate::pipeline::NoticeKind;
 use crate::text::time::SECOND;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -32,7 +33,7 @@ pub enum Duty {
     Watch {
         nonce: String,
     },
-    Alert,
+    Alert(NoticeKind),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -55,9 +56,9 @@ pub enum TaskEnd {
     Lost,
 }
 
-/// How long a task rests that has come back this often.
+/// How long a task rests that has come back this often. The caller bounds that.
 pub(super) fn backoff(returns: u32) -> SignedDuration {
-    SECOND / 4 * (1 << returns.min(7))
+    SECOND / 4 * (1 << returns)
 }
 
 impl Book {
@@ -172,7 +173,7 @@ impl Book {
 
     fn try_later(&mut self, index: usize, phase: Phase, now: Timestamp) {
         let returns = self.runs[index].returns;
-        self.watch(index, phase, now + backoff(returns));
+        self.watch(index, phase, now + backoff(returns.min(7)));
         self.runs[index].returns = returns.saturating_add(1);
     }
 

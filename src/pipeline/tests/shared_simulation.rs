@@ -61,6 +61,7 @@ impl World {
         let offer = Offer {
             node: NODES[node].into(),
             has_label: true,
+            past: LocalPast::default(),
             terms: terms(&self.desk.routine),
             due: due_since(&name(), timing, self.marks[node], self.desk.now),
         };

@@ -11,6 +11,7 @@ pub struct Desk {
     pub book: Book,
     pub now: Timestamp,
     pub routine: Routine,
+    digest: &'static str,
     count: i64,
 }
 
@@ -34,6 +35,7 @@ impl Desk {
             book: Book::new(now),
             now,
             routine: routine(&format!("runs_on: any\ntimezone: Europe/Madrid\n{yaml}")),
+            digest: "digest",
             count: 0,
         };
         desk.offer();
@@ -53,7 +55,11 @@ impl Desk {
         self.tell(Message::Offer(Offer {
             node: "a".into(),
             has_label: true,
-            terms: terms(&self.routine),
+            past: LocalPast::default(),
+            terms: Terms {
+                digest: self.digest.into(),
+                ..terms(&self.routine)
+            },
             due: due_since(&name(), &self.routine.timing, self.book.mark, clock),
         }))
     }
@@ -104,7 +110,7 @@ impl Desk {
         let tasks = self.book.tasks(self.now);
         tasks
             .iter()
-            .rfind(|task| task.duty != Duty::Alert)
+            .rfind(|task| !matches!(task.duty, Duty::Alert(_)))
             .unwrap()
             .id
     }
@@ -293,11 +299,12 @@ fn a_clock_that_is_ahead_or_another_calendar_moves_no_mark() {
         Answer::Denied(Denial::ClockAhead)
     );
     desk.routine = routine("runs_on: any\ntimezone: UTC\nschedule: every:1m");
+    desk.digest = "edited";
     desk.now += MINUTE * 5;
     assert_eq!(desk.offer(), Answer::Denied(Denial::OtherCalendar));
     assert_eq!(
         (desk.book.mark, desk.alerts()),
-        (mark, vec![AlertCause::NobodyFollows])
+        (mark, vec![AlertCause::NewCalendar])
     );
     desk.order(Order::Adopt(terms(&desk.routine)));
     desk.offer_after(MINUTE);
@@ -412,4 +419,58 @@ fn an_order_that_is_repeated_or_late_starts_nothing() {
         Answer::Denied(Denial::Expired)
     );
     assert_eq!(desk.statuses(), "ok");
+}
+
+#[test]
+fn a_routine_that_no_machine_had_owes_nothing_and_runs_nothing_old() {
+    let mut desk = Desk::new("schedule: every:1h");
+    desk.order(Order::Run {
+        digest: "digest".into(),
+    });
+    desk.tell(Message::Withdraw { node: "a".into() });
+    desk.routine = routine("runs_on: any\ntimezone: UTC\nschedule: every:2h");
+    desk.offer_after(HOUR * 5);
+    assert_eq!(desk.statuses(), "cancelled");
+    desk.offer_after(HOUR);
+    assert_eq!(desk.statuses(), "cancelled queued");
+}
+
+#[test]
+fn what_machines_did_by_themselves_still_counts() {
+    let off = LocalPast {
+        switch: Some(false),
+        ..LocalPast::default()
+    };
+    let paused = LocalPast {
+        paused_until: Some(Timestamp::MAX),
+        ..LocalPast::default()
+    };
+    let has_run = LocalPast {
+        last_slot: "2027-01-01T01:00Z".parse().ok(),
+        ..LocalPast::default()
+    };
+    for (pasts, statuses) in [
+        ([off, off], ""),
+        ([off, LocalPast::default()], "queued"),
+        ([LocalPast::default(), paused], ""),
+        ([has_run, LocalPast::default()], ""),
+    ] {
+        let mut desk = Desk::new("schedule: every:1h");
+        desk.book = Book::new(desk.now);
+        for gap in [SECOND, HOUR] {
+            desk.now += gap;
+            for (node, past) in ["a", "b"].into_iter().zip(pasts) {
+                let due = due_since(&name(), &desk.routine.timing, desk.book.mark, desk.now);
+                let terms = terms(&desk.routine);
+                desk.tell(Message::Offer(Offer {
+                    node: node.into(),
+                    has_label: true,
+                    terms,
+                    past,
+                    due,
+                }));
+            }
+        }
+        assert_eq!(desk.statuses(), statuses, "{pasts:?}");
+    }
 }

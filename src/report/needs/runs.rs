@@ -94,11 +94,21 @@ impl Survey<'_> {
         Ok(())
     }
 
+    /// Its book will refuse it, as when another machine has a newer draft.
+    fn is_shut(&self, run: &Run) -> bool {
+        let book = self.shared.book(&run.project, &run.routine);
+        book.zip(run.ticket.as_ref())
+            .is_some_and(|(book, ticket)| book.is_shut(&ticket.key))
+    }
+
     fn waiting(&mut self) -> Result<()> {
         for run in self
             .db
             .runs(Filter::default().with_status(Status::Waiting), MAX_WAITING)?
         {
+            if self.is_shut(&run) {
+                continue;
+            }
             let until = run.wake_at().unwrap_or_default();
             let words = if until > self.now {
                 "a draft waits for approval (expires"

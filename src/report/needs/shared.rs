@@ -101,6 +101,10 @@ fn open_runs(cluster: &Cluster, row: &RoutineRow, book: &Book) -> Vec<Need> {
         let found = BookRun::new(&row.book_name(), run);
         let node = found.node().unwrap_or_default();
         needs.push(match run.status() {
+            Status::Unknown | Status::Waiting if node == cluster.node => {
+                let message = format!("it is {}, and this machine no longer has its record", run.status());
+                about(row, NeedKind::Unknown, &found, message, "release")
+            }
             Status::Unknown if run.phase == Phase::Lost => {
                 let message = format!(
                     "may or may not have had its effect: {}. It is settled when {node} returns; release it only if that will not happen",
@@ -136,8 +140,9 @@ pub fn disagreements(cluster: &Cluster, row: &RoutineRow, now: Timestamp) -> Vec
         ..need(row, NeedKind::Cluster, message, "check")
     };
     let name = row.book_name();
+    let is_another = |node: &str| cluster.is_another_that_is_up(node, now);
     let is_here = |other: &BookName| cluster.own.contains(other);
-    if let Some(twin) = find_twin(&cluster.books, &name, &cluster.node, &own.digest, is_here) {
+    if let Some(twin) = find_twin(&cluster.books, &name, &own.digest, is_another, is_here) {
         return vec![problem(twin_in_words(&name, twin))];
     }
     let Some((book, terms)) = row

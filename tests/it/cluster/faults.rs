@@ -19,7 +19,9 @@ fn each_slot_runs_once_on_three_machines_and_on_any_that_is_left() {
             .flat_map(|name| rig.received(name))
             .collect::<Vec<_>>()
     };
-    eventually("70 slots", || all(&rig).len() >= 70);
+    for count in [20, 40, 70] {
+        eventually("more slots", || all(&rig).len() >= count);
+    }
     for node in &rig.nodes {
         assert!(
             all(&rig)

@@ -1,0 +1,84 @@
+//! Keeps this machine from sharing a routine that another already shares under another name.
+
+use super::Node;
+use crate::error::Result;
+use crate::pipeline::shared::{BookName, find_twin};
+use crate::report::shared::Cluster;
+use crate::runner::FileState;
+use crate::sys::clock;
+use crate::text::time::{MINUTE, SECOND};
+use jiff::{SignedDuration, Timestamp};
+use std::rc::Rc;
+use tokio::sync::Mutex;
+
+const LIST_LASTS: SignedDuration = SignedDuration::from_secs(5);
+
+/// Every book, and when they were listed. One listing serves a thousand routines at a start.
+#[derive(Default)]
+pub(super) struct BookList(Mutex<Option<(Timestamp, Rc<Cluster>)>>);
+
+impl Node {
+    async fn list(&self) -> Result<Rc<Cluster>> {
+        let mut kept = self.list.0.lock().await;
+        let is_fresh =
+            |at: &Timestamp| (SignedDuration::ZERO..LIST_LASTS).contains(&clock::since(*at));
+        if let Some((_, cluster)) = kept.as_ref().filter(|(at, _)| is_fresh(at)) {
+            return Ok(cluster.clone());
+        }
+        let listed = self.link.request(MINUTE, async |engine| {
+            tokio::try_join!(engine.books(), engine.nodes())
+        });
+        let (books, nodes) = listed.await?;
+        let cluster = Rc::new(Cluster {
+            node: self.config().node.clone(),
+            books,
+            nodes,
+            ..Cluster::default()
+        });
+        *kept = Some((clock::now(), cluster.clone()));
+        Ok(cluster)
+    }
+
+    fn shares(&self, name: &BookName) -> bool {
+        match self.machine.routine(name) {
+            Some(FileState::Valid(routine)) => routine.timing.runs_on.is_some(),
+            Some(FileState::Missing) => false,
+            Some(FileState::Invalid) | None => true,
+        }
+    }
+
+    /// Tells the books of the routines that went while no daemon ran.
+    pub(super) async fn withdraw_from_strangers(self: Rc<Self>) {
+        let cluster = self.insist(async || self.list().await).await;
+        for (name, book) in &cluster.books {
+            if book.members.contains_key(&cluster.node) && !self.shares(name) {
+                self.offer(name.clone());
+            }
+        }
+    }
+
+    /// A machine that joins others under this name has no twin to fear.
+    pub(super) async fn twin(&self, name: &BookName, digest: &str) -> Result<Option<BookName>> {
+        let cluster = self.list().await?;
+        let is_another = |node: &str| cluster.is_another_that_is_up(node, clock::now());
+        let mut members = cluster
+            .books
+            .get(name)
+            .into_iter()
+            .flat_map(|book| book.members.keys());
+        if members.any(|node| is_another(node)) {
+            return Ok(None);
+        }
+        Ok(
+            find_twin(&cluster.books, name, digest, is_another, |other| {
+                self.shares(other)
+            })
+            .cloned(),
+        )
+    }
+}
+
+/// Two machines that each hold back for the other must not look again at the same moment.
+pub(super) fn wait_before_looking_again(node: &str) -> SignedDuration {
+    LIST_LASTS + crate::schedule::jitter(node, "", clock::now(), SECOND * 10)
+}

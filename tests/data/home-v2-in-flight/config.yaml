@@ -1,0 +1,1 @@
+retention: { days: 36500 }
