@@ -39,4 +39,6 @@ cc "${first[@]}" "${flags[@]}" -o "$scratch/apx"
   functions_run "0 0 29 2 *" ready
   functions_run every:2s ok
 } | awk '!seen[$0]++' >"$scratch/order"
-cc "$@" "${flags[@]}" "-Wl,--symbol-ordering-file=$scratch/order" -Wl,--no-warn-symbol-ordering
+# The profile aborts on a panic and strips its symbols, so nothing would read the tables for unwinding.
+echo 'SECTIONS { /DISCARD/ : { *(.eh_frame .gcc_except_table*) } } INSERT AFTER .text;' >"$scratch/script"
+cc "$@" "${flags[@]}" "-Wl,-T,$scratch/script" "-Wl,--symbol-ordering-file=$scratch/order" -Wl,--no-warn-symbol-ordering

@@ -9,7 +9,10 @@ const SENDERS: &[&[&str]] = &[&["apx", "send"], &["apx", "telegram", "send"]];
 const PLAIN: &str = "-_./:,@+=";
 
 pub fn is_bare_send(line: &str) -> bool {
-    let Some(words) = words(line.trim()) else {
+    let Some(words) = Some(line.trim())
+        .filter(|line| line.starts_with("apx"))
+        .and_then(words)
+    else {
         return false;
     };
     let Some(sender) = SENDERS.iter().find(|sender| words.starts_with(sender)) else {

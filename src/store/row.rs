@@ -4,6 +4,7 @@ use crate::text::time;
 use jiff::Timestamp;
 use rusqlite::ToSql;
 use rusqlite::types::{FromSql, FromSqlError, FromSqlResult, ToSqlOutput, ValueRef};
+use std::cell::Cell;
 use std::str::FromStr;
 use std::sync::OnceLock;
 
@@ -12,6 +13,8 @@ use std::sync::OnceLock;
 pub struct Row<'a> {
     values: &'a rusqlite::Row<'a>,
     columns: &'a Columns,
+    /// The column after the one that was last read.
+    next: Cell<usize>,
 }
 
 /// The names of one query's columns, read from its first row.
@@ -19,7 +22,11 @@ pub type Columns = OnceLock<Vec<String>>;
 
 impl<'a> Row<'a> {
     pub fn new(values: &'a rusqlite::Row<'a>, columns: &'a Columns) -> Self {
-        Self { values, columns }
+        Self {
+            values,
+            columns,
+            next: Cell::new(0),
+        }
     }
 
     fn index(&self, column: &str) -> rusqlite::Result<usize> {
@@ -30,12 +37,15 @@ impl<'a> Row<'a> {
                 .map(Into::into)
                 .collect()
         };
-        let index = self
-            .columns
-            .get_or_init(names)
-            .iter()
-            .position(|name| name == column);
-        index.ok_or_else(|| rusqlite::Error::InvalidColumnName(column.into()))
+        let names = self.columns.get_or_init(names);
+        // Columns are mostly read in their order.
+        let from = self.next.get();
+        let index = (from..names.len())
+            .chain(0..from)
+            .find(|index| names[*index] == column);
+        let index = index.ok_or_else(|| rusqlite::Error::InvalidColumnName(column.into()))?;
+        self.next.set(index + 1);
+        Ok(index)
     }
 
     pub fn get<T: FromSql>(&self, column: &str) -> rusqlite::Result<T> {

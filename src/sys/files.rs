@@ -72,10 +72,11 @@ pub fn decode(bytes: Vec<u8>) -> Result<String, String> {
             "{line}: a NUL byte stands here; remove it, or save the file as UTF-8"
         ));
     }
-    Ok(text
-        .trim_start_matches('\u{feff}')
-        .replace("\r\n", "\n")
-        .replace('\r', "\n"))
+    let text = text.trim_start_matches('\u{feff}');
+    Ok(match text.contains('\r') {
+        true => text.replace("\r\n", "\n").replace('\r', "\n"),
+        false => text.into(),
+    })
 }
 
 pub fn write_atomic(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {

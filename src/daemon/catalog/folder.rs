@@ -329,12 +329,12 @@ impl Folder {
             return Vec::new();
         }
         self.digest.take();
-        let is_gone = |_: &Box<str>, entry: &mut Entry| match entry.state {
+        let is_gone = |entry: &Entry| match entry.state {
             State::Missing { since } => clock::since(since) > GONE_AFTER,
             _ => false,
         };
         self.entries
-            .extract_if(.., is_gone)
+            .extract_if(.., |_, entry| is_gone(entry))
             .map(|(name, _)| name.into())
             .collect()
     }

@@ -248,7 +248,7 @@ fn a_project_with_another_name_on_another_machine_is_not_run_beside_it() {
     rig.nodes[1].configure("projects: { clone: project }", "");
     rig.nodes[1].world.apx("daemon reload").code(0);
     rig.nodes[1].await_status("job", "ok");
-    contains(&rig.nodes[1].world.json("run list"), r#""node":"a""#);
+    contains(rig.nodes[1].world.json("run list"), r#""node":"a""#);
     assert_eq!(
         (rig.repeats("job"), rig.nodes[1].world.needs()),
         (vec![], vec![])
