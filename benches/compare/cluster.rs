@@ -21,7 +21,8 @@ fn start_nodes(
 ) -> Vec<Scheduler> {
     let start = |index| {
         let config = format!(
-            "cluster: {{ temporal: 'http://{}', node: n{index}, lost_after: {LOST_AFTER}s }}\nmax_concurrent_runs: {limit}",
+            "cluster: {{ temporal: 'http://{}', node: n{index}, lost_after: {LOST_AFTER}s \
+             }}\nmax_concurrent_runs: {limit}",
             server.address
         );
         Scheduler::start(&Product::Apx, routines, NO_MODEL, &config)
@@ -60,10 +61,14 @@ fn await_files(folder: &Path, count: usize) -> f64 {
 fn failover(signal: Signal) -> f64 {
     let server = Temporal::start();
     let [first, done] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    let hold_the_first = format!(
+        "if mkdir {}/x; then touch held; sleep 5; fi",
+        first.path().display()
+    );
     let routine = shared(json!({
         "kind": "heartbeat",
         "schedule": once(now() + 10.0),
-        "pre_commands": format!("if mkdir {}/x; then touch held; sleep 5; fi", first.path().display()),
+        "pre_commands": hold_the_first,
         "post_commands": format!("touch {}/x", done.path().display()),
     }));
     let nodes = start_nodes(&server, 2, &[routine], 32);
@@ -120,13 +125,15 @@ pub fn cluster(_: &[Product]) {
     for (word, signal) in [("killed", Signal::KILL), ("frozen", Signal::STOP)] {
         let took = failover(signal);
         println!(
-            "from a machine that is {word} to the delivery on another: {took:.1} s; target twice lost_after of {LOST_AFTER} s {}",
+            "from a machine that is {word} to the delivery on another: {took:.1} s; target twice \
+             lost_after of {LOST_AFTER} s {}",
             verdict(took <= 2.0 * LOST_AFTER)
         );
     }
     let [one, three] = [1, 3].map(|machines| batch(300, "sleep 1", machines, 3).ran_in);
     println!(
-        "300 one-second runs, 3 at once on each machine: {one:.1} s on one, {three:.1} s on three: {:.2} times as fast, target 2.5 {}",
+        "300 one-second runs, 3 at once on each machine: {one:.1} s on one, {three:.1} s on \
+         three: {:.2} times as fast, target 2.5 {}",
         one / three,
         verdict(one >= 2.5 * three)
     );

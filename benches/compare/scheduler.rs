@@ -96,8 +96,9 @@ fn cron_line(routine: &Value, project: &Path) -> String {
 }
 
 /// Cron sees only the benchmark's jobs, and none of the machine's.
-const CRON_IN_PRIVATE: &str = "mount --bind cron.d /etc/cron.d && mount --bind crontab /etc/crontab \
-    && mount -t tmpfs none /run && mount -t tmpfs none /var/spool/cron/crontabs && exec \"$0\" -f";
+const CRON_IN_PRIVATE: &str = "mount --bind cron.d /etc/cron.d && mount --bind crontab \
+                               /etc/crontab && mount -t tmpfs none /run && mount -t tmpfs none \
+                               /var/spool/cron/crontabs && exec \"$0\" -f";
 
 impl Scheduler {
     /// Routines are JSON in the keys that apx and the Node.js APX share.

@@ -51,8 +51,12 @@ async fn adopt(context: &Context, name: &str) -> Result<Code> {
     let schedule = &routine.timing.schedule.text;
     let zone = settings.zone();
     let zone = time::zone_name(routine.timing.zone(&zone));
-    let value =
-        json!({ "project": book.project, "routine": name, "schedule": schedule, "timezone": zone });
+    let value = json!({
+        "project": book.project,
+        "routine": name,
+        "schedule": schedule,
+        "timezone": zone,
+    });
     context.report(value, || {
         say!("{book} now follows `{schedule}` in {zone}, on every machine that has that")
     })
@@ -92,7 +96,13 @@ async fn status(context: &Context) -> Result<Code> {
         .filter(|need| need.kind == NeedKind::Cluster)
         .collect();
     let now = overview.now;
-    let node = |(name, at): (&String, &Timestamp)| json!({ "name": name, "up": cluster.is_up(name, now), "last_seen": json_time(Some(*at)) });
+    let node = |(name, at): (&String, &Timestamp)| {
+        json!({
+            "name": name,
+            "up": cluster.is_up(name, now),
+            "last_seen": json_time(Some(*at)),
+        })
+    };
     let value = json!({
         "temporal": config.temporal,
         "namespace": config.namespace,

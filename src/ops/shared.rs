@@ -54,7 +54,8 @@ pub async fn give(
         Ok(Answer::Denied(why)) => Ok(Err(why)),
         Ok(answer) => Ok(Ok(answer)),
         Err(error) => Err(failed!(
-            "{name} is shared, and {error}. The command may still take effect within a minute; see `apx status`"
+            "{name} is shared, and {error}. The command may still take effect within a minute; \
+             see `apx status`"
         )),
     }
 }

@@ -209,7 +209,8 @@ pub fn alert_in_words(name: &BookName, alert: &Alert) -> String {
     let routine = shell_quote(&name.routine);
     match alert.cause {
         AlertCause::HolderLost => format!(
-            "the machine that holds {run} has fallen silent, so it may or may not have had its effect; see `apx status`"
+            "the machine that holds {run} has fallen silent, so it may or may not have had its \
+             effect; see `apx status`"
         ),
         AlertCause::KeptDying => KEPT_DYING.into(),
         AlertCause::FailedWithoutLeave => {
@@ -220,7 +221,8 @@ pub fn alert_in_words(name: &BookName, alert: &Alert) -> String {
         }
         AlertCause::Overdue => "no run has gone well on any machine within expect_ok_within".into(),
         AlertCause::NewCalendar => format!(
-            "a machine has a new schedule or zone for it, and offers no slot until `apx cluster adopt {routine}` is run there"
+            "a machine has a new schedule or zone for it, and offers no slot until `apx cluster \
+             adopt {routine}` is run there"
         ),
         AlertCause::Recovered => String::new(),
     }

@@ -125,9 +125,12 @@ fn address(text: &str) -> Result<String, String> {
         matches!(url.scheme(), "http" | "https") && url.path() == "/" && url.username().is_empty()
     };
     let url = reqwest::Url::parse(text).ok().filter(is_plain);
-    url.map(|url| url.origin().ascii_serialization()).ok_or_else(|| {
-        "write the address as https://temporal.example.org:7233, or with http:// for a server without TLS".into()
-    })
+    url.map(|url| url.origin().ascii_serialization())
+        .ok_or_else(|| {
+            "write the address as https://temporal.example.org:7233, or with http:// for a server \
+             without TLS"
+                .into()
+        })
 }
 
 fn tls(node: &Node) -> Parsed<Tls> {

@@ -150,7 +150,8 @@ impl Db {
     pub fn is_at_rest(&self) -> Result<bool> {
         let sql = "SELECT 1 FROM runs INDEXED BY runs_status WHERE status = 'running'
                    UNION ALL SELECT 1 FROM runs INDEXED BY runs_wake WHERE wake_at IS NOT NULL
-                   UNION ALL SELECT 1 FROM runs INDEXED BY runs_orphaned WHERE orphaned_step IS NOT NULL
+                   UNION ALL SELECT 1 FROM runs INDEXED BY runs_orphaned WHERE orphaned_step IS \
+                   NOT NULL
                    UNION ALL SELECT 1 FROM routines INDEXED BY routines_owing WHERE owes_notices";
         Ok(self.one(sql, [], |_| Ok(()))?.is_none())
     }

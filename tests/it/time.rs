@@ -102,20 +102,11 @@ struct Clocked(World);
 impl Clocked {
     fn new(start: &str) -> Self {
         let mut world = World::new();
-        let library = world
-            .sh("ls /usr/lib/*/faketime/libfaketimeMT.so.1")
-            .code(0)
-            .stdout
-            .trim()
-            .to_owned();
         let file = world.project.join("clock");
         world
-            .set("LD_PRELOAD", library)
+            .faketime()
             .set("FAKETIME_TIMESTAMP_FILE", file.display());
-        world
-            .set("FAKETIME_DONT_FAKE_MONOTONIC", 1)
-            .set("FAKETIME_NO_CACHE", 1)
-            .set("NO_FAKE_STAT", 1);
+        world.set("FAKETIME_NO_CACHE", 1).set("NO_FAKE_STAT", 1);
         let clocked = Self(world);
         clocked.set(start);
         clocked

@@ -77,7 +77,8 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
     if routine.timing.runs_on.is_some() {
         if manual.payload.is_some() || manual.at.is_some() || args.verbose {
             return Err(invalid!(
-                "{} is shared, and another machine may run it; --payload, --at and --verbose work only with --dry-run",
+                "{} is shared, and another machine may run it; --payload, --at and --verbose work \
+                 only with --dry-run",
                 args.name
             ));
         }

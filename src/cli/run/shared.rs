@@ -55,7 +55,8 @@ impl Whereabouts {
             Self::Elsewhere(found) => {
                 Err(Error::Unsettled(match found.run.id().zip(found.node()) {
                     Some((id, node)) => format!(
-                        "run {id} is held by {node}, which has its steps and its output; give this command there"
+                        "run {id} is held by {node}, which has its steps and its output; give \
+                         this command there"
                     ),
                     None => format!("no machine has a record of this run: {}", found.headline()),
                 }))
@@ -123,7 +124,8 @@ pub async fn release(context: &Context, id: &str, rerun: bool) -> Result<Code> {
         .unwrap_or_default();
     if rerun && !steps.is_empty() {
         hint!(
-            "warning: these steps had leave on {node}, may have had their effect, and will run again: {steps}"
+            "warning: these steps had leave on {node}, may have had their effect, and will run \
+             again: {steps}"
         );
         super::settle::ask_to_go_on(context, &name)?;
     }

@@ -101,7 +101,8 @@ impl Entry {
     }
 
     pub fn holds(&self, snapshot: &RoutineSnapshot) -> bool {
-        matches!(self.state, State::Valid { routine, .. } if routine == Fingerprint::of_routine(snapshot))
+        let wanted = Fingerprint::of_routine(snapshot);
+        matches!(self.state, State::Valid { routine, .. } if routine == wanted)
     }
 
     pub fn triggers(&self) -> &[Trigger] {

@@ -102,12 +102,16 @@ fn open_runs(cluster: &Cluster, row: &RoutineRow, book: &Book) -> Vec<Need> {
         let node = found.node().unwrap_or_default();
         needs.push(match run.status() {
             Status::Unknown | Status::Waiting if node == cluster.node => {
-                let message = format!("it is {}, and this machine no longer has its record", run.status());
+                let message = format!(
+                    "it is {}, and this machine no longer has its record",
+                    run.status()
+                );
                 about(row, NeedKind::Unknown, &found, message, "release")
             }
             Status::Unknown if run.phase == Phase::Lost => {
                 let message = format!(
-                    "may or may not have had its effect: {}. It is settled when {node} returns; release it only if that will not happen",
+                    "may or may not have had its effect: {}. It is settled when {node} returns; \
+                     release it only if that will not happen",
                     found.headline()
                 );
                 about(row, NeedKind::Unknown, &found, message, "release")
@@ -167,7 +171,8 @@ pub fn disagreements(cluster: &Cluster, row: &RoutineRow, now: Timestamp) -> Vec
     let mut needs = Vec::new();
     if own.calendar != terms.calendar {
         let message = format!(
-            "this machine's schedule or zone is not the one in force, so it offers no slot. Adopt it, or update the checkout on {}",
+            "this machine's schedule or zone is not the one in force, so it offers no slot. Adopt \
+             it, or update the checkout on {}",
             cluster.node
         );
         needs.push(Need {
@@ -178,7 +183,10 @@ pub fn disagreements(cluster: &Cluster, row: &RoutineRow, now: Timestamp) -> Vec
             ..problem(message)
         });
     } else if let Some(nodes) = those(&|fit, _| fit == Fit::OtherCalendar) {
-        needs.push(problem(format!("the schedule or zone on {nodes} is not the one in force; update that checkout, or adopt it there")));
+        needs.push(problem(format!(
+            "the schedule or zone on {nodes} is not the one in force; update that checkout, or \
+             adopt it there"
+        )));
     } else if let Some(nodes) = those(&|_, digest| digest != own.digest) {
         needs.push(problem(format!(
             "its file on {nodes} differs from this machine's; bring the checkouts in step"

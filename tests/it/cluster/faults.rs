@@ -90,7 +90,8 @@ fn a_holder_that_freezes_in_a_delivery_keeps_its_run() {
     let mut rig = Rig::new(2);
     rig.routine(
         "job",
-        "post_commands:\n- run: HOLD; DELIVER\n  retries: 2\n  confirm: echo $NODE >> $FAR/confirm; test -s $FAR/job\non_failure:\n- ALERT",
+        "post_commands:\n- run: HOLD; DELIVER\n  retries: 2\n  confirm: echo $NODE >> \
+         $FAR/confirm; test -s $FAR/job\non_failure:\n- ALERT",
     );
     rig.start();
     let _waiting = rig.begin("job");
@@ -269,7 +270,8 @@ fn a_stale_copy_has_no_effect_of_any_kind() {
     let cases = [
         (
             "tool",
-            "kind: super_agent\nspec: { prompt: hi, write_paths: [written] }\nallowed_tools: [write_file]",
+            "kind: super_agent\nspec: { prompt: hi, write_paths: [written] }\nallowed_tools: \
+             [write_file]",
             "ok",
         ),
         ("send", "- apx send early", "ok"),
@@ -319,7 +321,8 @@ fn a_stale_copy_has_no_effect_of_any_kind() {
 #[ignore = "needs Temporal's command line, a debug build, and some minutes"]
 fn slow_a_crash_at_any_commit_or_gate_repeats_nothing() {
     let mut rig = Rig::new(2);
-    let posts = "post_commands:\n- echo one >> $FAR/$APX_ROUTINE\n- run: echo two >> $FAR/$APX_ROUTINE\n  confirm: grep two $FAR/$APX_ROUTINE";
+    let posts = "post_commands:\n- echo one >> $FAR/$APX_ROUTINE\n- run: echo two >> \
+                 $FAR/$APX_ROUTINE\n  confirm: grep two $FAR/$APX_ROUTINE";
     rig.routine("job", &format!("pre_commands: echo notes\n{posts}"));
     rig.nodes[1].world.apx("routine list").code(0);
     for point in 1.. {

@@ -73,7 +73,8 @@ impl Node {
     pub fn configure(&self, keys: &str, rest: &str) {
         let Self { name, address, .. } = self;
         self.world.config(&format!(
-            "cluster: {{ temporal: 'http://{address}', node: {name}, lost_after: 4s, {keys} }}\n{rest}"
+            "cluster: {{ temporal: 'http://{address}', node: {name}, lost_after: 4s, {keys} \
+             }}\n{rest}"
         ));
     }
 

@@ -19,7 +19,13 @@ fn run_on(rig: &mut Rig, node: usize, routine: &str, status: &str) -> Value {
 fn overlap_disable_and_pause_hold_across_machines() {
     let mut rig = Rig::new(2);
     for policy in ["skip", "queue"] {
-        rig.routine(policy, &format!("schedule: every:1s\noverlap: {policy}\npre_commands:\n- HOLD\npost_commands:\n- DELIVER"));
+        rig.routine(
+            policy,
+            &format!(
+                "schedule: every:1s\noverlap: {policy}\npre_commands:\n- HOLD\npost_commands:\n- \
+                 DELIVER"
+            ),
+        );
     }
     rig.start();
     let [a, b] = [0, 1].map(|index| &rig.nodes[index].world);
@@ -206,16 +212,7 @@ fn a_checkout_or_a_clock_that_differs_adds_no_slot_and_is_named() {
 
     rig.nodes[0].stop();
     let world = &mut rig.nodes[0].world;
-    let library = world
-        .sh("ls /usr/lib/*/faketime/libfaketimeMT.so.1")
-        .code(0)
-        .stdout
-        .trim()
-        .to_owned();
-    world
-        .set("LD_PRELOAD", library)
-        .set("FAKETIME", "+1d")
-        .set("FAKETIME_DONT_FAKE_MONOTONIC", 1);
+    world.faketime().set("FAKETIME", "+1d");
     world.routine("job", &Rig::source(&yaml("every:3s")));
     rig.nodes[0].start();
     rig.nodes[1].await_need("the clock on a is ahead");

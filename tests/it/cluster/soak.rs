@@ -18,7 +18,11 @@ fn soak(faults: usize, has_gate: bool) -> usize {
             .config(&config.replace("lost_after: 4s", "lost_after: 2s"));
     }
     for name in ROUTINES {
-        rig.routine(name, "schedule: every:1s\npre_commands: sleep 0.4\npost_commands:\n- sleep 0.1; DELIVER; sleep 0.1");
+        rig.routine(
+            name,
+            "schedule: every:1s\npre_commands: sleep 0.4\npost_commands:\n- sleep 0.1; DELIVER; \
+             sleep 0.1",
+        );
     }
     rig.start();
     let mut random = fastrand::Rng::with_seed(1);

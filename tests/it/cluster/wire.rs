@@ -21,7 +21,10 @@ fn no_secret_output_or_error_is_in_a_history() {
     );
     rig.routine(
         "large",
-        &format!("pre_commands: {says}\nkind: shell\nspec: {{ command: yes | head -c 10485760 }}\npost_commands: wc -c > $FAR/size"),
+        &format!(
+            "pre_commands: {says}\nkind: shell\nspec: {{ command: yes | head -c 10485760 \
+             }}\npost_commands: wc -c > $FAR/size"
+        ),
     );
     rig.start();
     contains(
@@ -60,11 +63,15 @@ fn tls_a_client_certificate_and_an_api_key_reach_a_server_that_asks_for_them() {
     let world = &rig.nodes[0].world;
     let new_key =
         "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2";
-    let signed = "-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1";
-    world.sh(&format!(
-        "cd $APX_HOME && {new_key} -subj /CN=ca -keyout ca.key -out ca.pem && for who in server me; do \
-         {new_key} -subj /CN=$who -keyout $who.key -out $who.pem {signed} || exit; done"
-    )).code(0);
+    let signed = "-CA ca.pem -CAkey ca.key -addext basicConstraints=CA:FALSE -addext \
+                  subjectAltName=IP:127.0.0.1";
+    world
+        .sh(&format!(
+            "cd $APX_HOME && {new_key} -subj /CN=ca -keyout ca.key -out ca.pem && for who in \
+             server me; do {new_key} -subj /CN=$who -keyout $who.key -out $who.pem {signed} || \
+             exit; done"
+        ))
+        .code(0);
     let port = free_port();
     let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
         .map(|kind| format!("{kind}_temp_path .;"))
@@ -72,8 +79,10 @@ fn tls_a_client_certificate_and_an_api_key_reach_a_server_that_asks_for_them() {
     world.file(
         world.home.join("nginx.conf"),
         format!(
-            "daemon off; master_process off; pid nginx.pid; events {{}} http {{ access_log off; {temporary} server {{
-               listen 127.0.0.1:{port} ssl http2; ssl_certificate server.pem; ssl_certificate_key server.key;
+            "daemon off; master_process off; pid nginx.pid; events {{}} http {{ access_log off; \
+             {temporary} server {{
+               listen 127.0.0.1:{port} ssl http2; ssl_certificate server.pem; ssl_certificate_key \
+             server.key;
                ssl_client_certificate ca.pem; ssl_verify_client on; grpc_read_timeout 2m;
                if ($http_authorization != 'Bearer made-up-key') {{ return 401; }}
                location / {{ grpc_pass {}; }} }} }}",

@@ -162,6 +162,13 @@ impl World {
         self
     }
 
+    /// Its processes get Debian's faketime, which further variables then steer.
+    pub fn faketime(&mut self) -> &mut Self {
+        let found = self.sh("ls /usr/lib/*/faketime/libfaketimeMT.so.1");
+        self.set("LD_PRELOAD", found.code(0).stdout.trim())
+            .set("FAKETIME_DONT_FAKE_MONOTONIC", 1)
+    }
+
     pub fn model(mut self, server: &Server) -> Self {
         self.set("APX_MODEL", "openai:mock")
             .set("OPENAI_BASE_URL", format!("{}/v1", server.url))
