@@ -98,7 +98,7 @@ fn batch(routines: usize, command: &str, machines: usize, limit: usize) -> Batch
     let server = Temporal::start();
     let done = tempfile::tempdir().unwrap();
     let began = now();
-    let due = (began + 10.0 + routines as f64 / 10.0).floor();
+    let due = (began + 10.0 + routines as f64 / 6.0).floor();
     let routine = |index| {
         shared(shell(
             once(due),

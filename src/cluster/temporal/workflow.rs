@@ -5,7 +5,9 @@
 
 use super::worker::Inbox;
 use crate::cluster::queue_name;
-use crate::pipeline::shared::{Answer, Book, BookName, Message, Queue, Task, TaskEnd, TaskId};
+use crate::pipeline::shared::{
+    Answer, Book, BookName, Message, Queue, REISSUE_AFTER, Task, TaskEnd, TaskId,
+};
 use crate::sys::clock;
 use futures_util::FutureExt;
 use futures_util::future::{LocalBoxFuture, poll_fn};
@@ -24,6 +26,7 @@ pub const BOOK_QUEUE: &str = "apx";
 pub const MEMO: &str = "book";
 /// What a message costs when a frozen machine has taken it.
 pub const TASK_TIMEOUT: Duration = Duration::from_secs(3);
+const _: () = assert!(TASK_TIMEOUT.as_secs() < REISSUE_AFTER.as_secs().unsigned_abs());
 /// Each message replays the whole history, so it is begun anew at this many events.
 const SHORT_HISTORY: u32 = 80;
 /// The same with tasks out, which are then given out again.

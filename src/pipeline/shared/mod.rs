@@ -27,6 +27,8 @@ pub use message::{
 };
 pub use offer::{due_since, find_twin};
 pub use run::{Carrier, Closure, Phase, SharedRun};
+#[cfg(feature = "cluster")]
+pub use tasks::REISSUE_AFTER;
 pub use tasks::{Duty, Queue, Task, TaskEnd, TaskId};
 
 /// The label that every machine has.

@@ -11,7 +11,9 @@ pub type TaskId = u64;
 /// After this many machines were lost in a run, the run itself is the likely cause.
 const MAX_LOSSES: u32 = 5;
 /// A frozen machine's open request swallows one more task, which would cost a second `lost_after`.
-const REISSUE_AFTER: SignedDuration = SignedDuration::from_secs(2);
+/// That machine may swallow a message instead, so this is longer than such a message is delayed:
+/// a machine that is alive must be able to begin before its task is replaced.
+pub const REISSUE_AFTER: SignedDuration = SignedDuration::from_secs(4);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Task {

@@ -54,7 +54,10 @@ fn soak(faults: usize, has_gate: bool) -> usize {
             done += 1;
         }
     }
-    rig.nodes[0].world.apx("routine disable --all").code(0);
+    // Just after a fault Temporal may refuse a command, which then says so.
+    eventually("the routines to be disabled", || {
+        rig.nodes[0].world.apx("routine disable --all").code == 0
+    });
     rig.nodes
         .iter()
         .for_each(|node| crate::crash::await_rest(&node.world));
