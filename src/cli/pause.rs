@@ -63,11 +63,7 @@ fn in_words(scopes: &[PauseScope]) -> Vec<String> {
 pub async fn pause(context: &Context, args: Args) -> Result<Code> {
     let zone = context.settings()?.zone();
     let until = match args.until {
-        Some(moment) => Some(
-            moment
-                .in_zone(&zone)
-                .ok_or_else(|| invalid!("that time is out of range"))?,
-        ),
+        Some(moment) => Some(moment.in_zone(&zone).map_err(|why| invalid!("{why}"))?),
         None => args.length.map(|length| clock::now() + length),
     };
     let scopes = scopes(context, &args.names).await?;

@@ -36,8 +36,8 @@ pub fn run(context: &Context, args: Args) -> Result<Code> {
     let settings = context.settings()?;
     let now = clock::now();
     let moment = Moment::parse(&args.since)
-        .ok()
-        .and_then(|moment| moment.in_zone(&settings.zone()));
+        .and_then(|moment| moment.in_zone(&settings.zone()))
+        .ok();
     let since = match moment {
         Some(since) => since,
         None => {

@@ -78,8 +78,8 @@ pub struct Tick<'a> {
 pub struct Admission {
     /// Runs that were queued, and are not to be run after all.
     pub overdue: Vec<(RunId, Ending)>,
-    /// The slots that are not run, as one row under the first of them.
-    pub missed: Option<(Timestamp, Ending)>,
+    /// The slots that are not run. Each stretch of them is one row, under its first slot.
+    pub missed: Vec<(Timestamp, Ending)>,
     /// The slot that is due, with what queues or skips its run.
     pub slot: Option<(Timestamp, Transition)>,
     /// How far the clock is behind the cursor.
@@ -111,16 +111,14 @@ impl Tick<'_> {
         if let Some(slot) = passed {
             let reason = "a pause or a restore catches nothing up; use `apx routine run` if it is \
                           still wanted";
-            admission.missed = Some((
-                slot,
-                Ending::Missed {
-                    slots: 1,
-                    reason: reason.into(),
-                },
-            ));
+            let ending = Ending::Missed {
+                slots: 1,
+                reason: reason.into(),
+            };
+            admission.missed.insert(0, (slot, ending));
         }
         let was_dropped = |(_, ending): &(RunId, Ending)| ending.status() == Status::Missed;
-        let has_missed = admission.missed.is_some() || admission.overdue.iter().any(was_dropped);
+        let has_missed = !admission.missed.is_empty() || admission.overdue.iter().any(was_dropped);
         if has_missed && admission.slot.is_none() {
             state.health.missed_at = Some(self.now);
         }
@@ -192,9 +190,11 @@ impl Tick<'_> {
         };
         Admission {
             overdue: overdue.iter().map(|run| (run.id, still_queued())).collect(),
-            missed: decision
-                .missed
-                .map(|missed| (missed.first, self.missed(&missed, has_slot))),
+            missed: Vec::from_iter(
+                decision
+                    .missed
+                    .map(|missed| (missed.first, self.missed(&missed, has_slot))),
+            ),
             slot: decision
                 .run
                 .map(|slot| (slot, self.queue_or_skip(slot, &others))),
@@ -367,10 +367,6 @@ pub fn replace(old: &Record, new: &Record) -> Vec<Change> {
 
 /// Whether `old` is for a value of `for_each` that `new` is to run too.
 fn is_value_of(old: &Record, new: &Record) -> bool {
-    let is_a_value = old
-        .journal
-        .claim()
-        .is_some_and(|claim| !claim.data.detail.is_remembered);
     let is_covered = new.run.item.is_none() || new.run.item == old.run.item;
-    is_a_value && is_covered && old.run.as_of == new.run.as_of
+    old.journal.is_for_a_value() && is_covered && old.run.as_of == new.run.as_of
 }

@@ -229,6 +229,12 @@ impl Journal {
         }
     }
 
+    /// Whether the run is for one value of `for_each`.
+    pub fn is_for_a_value(&self) -> bool {
+        self.claim()
+            .is_some_and(|claim| !claim.data.detail.is_remembered)
+    }
+
     /// The run's items, one a line.
     pub fn items(&self) -> Option<Output> {
         self.output(self.claim()?.seq)

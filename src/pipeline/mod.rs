@@ -22,6 +22,7 @@ mod pause;
 mod plan;
 pub mod recover;
 mod refusal;
+pub mod retention;
 mod routine_state;
 mod run;
 pub mod shared;

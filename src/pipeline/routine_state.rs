@@ -66,6 +66,11 @@ impl RoutineState {
         self.is_enabled(enabled_in_file) && !self.paused
     }
 
+    /// A file that cannot be read counts as it last was. One that never was valid counts as enabled.
+    pub fn is_active_while_unreadable(&self) -> bool {
+        self.is_active(self.file.enabled || self.file.digest.is_none())
+    }
+
     /// A person's `enable` or `disable`, or with `None` a removal. Each ends a pause.
     pub fn switch(&mut self, enabled: Option<bool>, now: Timestamp) {
         self.health.note_activity(enabled == Some(true), now);

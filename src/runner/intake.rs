@@ -105,7 +105,7 @@ pub fn claim(
             [Change::Transition(Transition::end(ending))],
         )?);
     }
-    if let Some((first, ending)) = admission.missed {
+    for (first, ending) in admission.missed {
         runs.push(add_slot(db, routine, first, Transition::end(ending))?);
     }
     if let Some((slot, first)) = admission.slot
@@ -236,13 +236,12 @@ pub fn enqueue(db: &Db, target: &Target, event: Event) -> Result<Enqueued> {
     })
 }
 
-/// A file that cannot be read counts as it last was. One that never was valid counts as enabled.
 fn is_listening(db: &Db, target: &Target) -> Result<bool> {
     if let FileState::Valid(routine) = &target.file {
         return Ok(routine.is_active(&rename::recognise(db, routine)?));
     }
     let state = db.routine(&target.project.name, &target.name)?;
-    Ok(state.is_active(state.file.enabled || state.file.digest.is_none()))
+    Ok(state.is_active_while_unreadable())
 }
 
 pub(super) fn add_payload(

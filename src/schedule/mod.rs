@@ -87,7 +87,7 @@ impl Schedule {
                     .checked_add(SignedDuration::from_millis((passed + 1) * interval))
                     .ok()
             }
-            Rule::Once(moment) => moment.in_zone(zone).filter(|at| *at > after),
+            Rule::Once(moment) => moment.in_zone(zone).ok().filter(|at| *at > after),
             Rule::Cron(cron) => cron.next(after, zone),
             Rule::Manual => None,
         }
@@ -99,7 +99,7 @@ impl Schedule {
 
     pub fn once(&self, zone: &TimeZone) -> Option<Timestamp> {
         if let Rule::Once(moment) = self.rule {
-            moment.in_zone(zone)
+            moment.in_zone(zone).ok()
         } else {
             None
         }

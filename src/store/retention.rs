@@ -3,9 +3,11 @@
 use super::Db;
 use super::db::to_json;
 use super::row::{Row, Time, only_column};
+use super::run_row;
 use super::verify::Checkpoint;
 use crate::error::Result;
-use crate::pipeline::{RunId, Status};
+use crate::pipeline::RunId;
+use crate::pipeline::retention::{InUse, is_settled};
 use crate::settings::config::Retention;
 use crate::sys::clock;
 use crate::text::time::{self, DAY};
@@ -78,8 +80,7 @@ impl Db {
                          FROM runs INDEXED BY runs_routine GROUP BY project, routine";
         self.each(histories, [], History::read, |history| {
             if history.runs > most || self.run(history.oldest)?.created_at < before {
-                let old = self.prunable_of(&history, most, before)?;
-                runs.extend(old.into_iter().take(BATCH - runs.len()));
+                self.add_old(&history, most, before, &mut runs)?;
             }
             Ok(runs.len() < BATCH)
         })?;
@@ -115,10 +116,7 @@ impl Db {
                 break;
             }
             let run = self.run(id)?;
-            let is_settled = run.ending().is_some()
-                && run.status() != Status::Unknown
-                && run.orphaned_step.is_none();
-            if is_settled && !self.spared(&run.project, &run.routine)?.contains(&id) {
+            if is_settled(&run) && !self.in_use(&run.project, &run.routine)?.includes(id) {
                 runs.insert(id);
                 total -= bytes;
             }
@@ -126,39 +124,54 @@ impl Db {
         Ok(())
     }
 
-    /// The last run says whether the routine is failing, `unchanged` needs the last ok one, and
-    /// `status` points to what failed or holds items.
-    fn spared(&self, project: &str, routine: &str) -> Result<Vec<RunId>> {
-        let state = self.routine(project, routine)?;
-        let last_ok = self.last_ok(project, routine)?.map(|run| run.id);
-        let mut spared = state.health.failed_events;
-        spared.extend(
-            [
-                state.last_run,
-                last_ok,
-                state.health.failed_notice.map(|failed| failed.run),
-            ]
-            .into_iter()
-            .flatten(),
-        );
-        spared.extend(self.runs_holding_items(project, routine)?);
-        Ok(spared)
+    fn in_use(&self, project: &str, routine: &str) -> Result<InUse> {
+        Ok(InUse {
+            last_ok: self.last_ok(project, routine)?.map(|run| run.id),
+            last_ok_of_values: self.last_ok_of_values(project, routine)?,
+            holding_items: self.runs_holding_items(project, routine)?,
+            state: self.routine(project, routine)?,
+        })
     }
 
-    fn prunable_of(&self, history: &History, most: u32, before: Timestamp) -> Result<Vec<RunId>> {
+    /// A run of `items` names its item too, and is left out: each item has only one such run.
+    fn last_ok_of_values(&self, project: &str, routine: &str) -> Result<Vec<RunId>> {
+        let sql = "SELECT max(id) FROM runs INDEXED BY runs_item
+                   WHERE project = ? AND routine = ? AND item IS NOT NULL AND status = 'ok'
+                   GROUP BY item";
+        let mut runs = Vec::new();
+        self.each(sql, (project, routine), only_column, |id| {
+            if self.journal(id)?.is_for_a_value() {
+                runs.push(id);
+            }
+            Ok(true)
+        })?;
+        Ok(runs)
+    }
+
+    fn add_old(
+        &self,
+        history: &History,
+        most: u32,
+        before: Timestamp,
+        runs: &mut BTreeSet<RunId>,
+    ) -> Result<()> {
         let History {
             project, routine, ..
         } = history;
-        let sql = "SELECT id FROM (SELECT *, row_number() OVER (ORDER BY id DESC) AS rank
-                       FROM runs WHERE project = ? AND routine = ?)
-                   WHERE (rank > ? OR created_at < ?) AND finished_at IS NOT NULL
-                   AND status NOT IN ('unknown', 'waiting') AND wake_at IS NULL
-                   AND orphaned_step IS NULL ORDER BY id";
-        let mut old: Vec<RunId> =
-            self.all(sql, (project, routine, most, Time(before)), only_column)?;
-        let spared = self.spared(project, routine)?;
-        old.retain(|id| !spared.contains(id));
-        Ok(old)
+        let in_use = self.in_use(project, routine)?;
+        let sql = "SELECT * FROM runs WHERE id IN (
+                       SELECT id FROM (
+                           SELECT id, created_at, row_number() OVER (ORDER BY id DESC) AS rank
+                           FROM runs WHERE project = ? AND routine = ?)
+                       WHERE rank > ? OR created_at < ?)
+                   ORDER BY id";
+        let old = (project, routine, most, Time(before));
+        self.each(sql, old, run_row::read, |run| {
+            if is_settled(&run) && !in_use.includes(run.id) {
+                runs.insert(run.id);
+            }
+            Ok(runs.len() < BATCH)
+        })
     }
 
     fn checkpoint_without(&self, runs: &BTreeSet<RunId>, before: Timestamp) -> Result<Checkpoint> {

@@ -130,12 +130,14 @@ impl Moment {
             })
     }
 
-    pub fn in_zone(self, zone: &TimeZone) -> Option<Timestamp> {
+    pub fn in_zone(self, zone: &TimeZone) -> Result<Timestamp, String> {
         let at = match self {
             Self::Exact(at) => at,
-            Self::Civil(time) => zone.to_timestamp(time).ok()?,
+            Self::Civil(time) => zone
+                .to_timestamp(time)
+                .map_err(|_| format!("`{time}` is out of range"))?,
         };
-        Some(from_millis(at.as_millisecond()))
+        Ok(from_millis(at.as_millisecond()))
     }
 }
 

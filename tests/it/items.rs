@@ -239,6 +239,25 @@ fn for_each_runs_every_value_and_compares_each_with_its_own_past() {
 }
 
 #[test]
+fn retention_keeps_what_each_value_is_compared_with() {
+    let world = World::with(
+        "for_each: [acme, globex]\npre_commands: cat $APX_ITEM\nskip_prompt_on: \
+         unchanged\npost_commands: echo $APX_ITEM >> log",
+    );
+    world.file("acme", "1").file("globex", "1").run("ok");
+    world.file("globex", "2").run("ok");
+    let daemon = world.config("retention: { runs: 1 }").daemon();
+    world.await_log("pruned");
+    daemon.stop();
+    world.run("skipped");
+    assert_eq!(world.read("log"), "acme\nglobex\nglobex\n");
+    assert_eq!(
+        world.history("job").iter().map(id).collect::<Vec<_>>(),
+        ["1", "4", "5", "6"]
+    );
+}
+
+#[test]
 fn the_long_form_takes_a_change_during_a_run_for_an_event() {
     let world = World::with(
         "triggers: [{ file: { glob: 'inbox/*', ignore: '*.out' } }]\npost_commands: 'echo \

@@ -90,6 +90,20 @@ fn a_schedule_that_cannot_fire_is_refused() {
     assert!(!world.has("routines/job.yaml"));
 }
 
+#[test]
+fn a_time_out_of_range_is_refused_and_never_taken_for_now() {
+    let world = World::with("schedule: 0 9 * * *");
+    for command in [
+        "routine run job --at",
+        "routine next job --after",
+        "pause --until",
+    ] {
+        let line = format!("{command} 9999-12-31T23:00");
+        world.apx(&line).code(2).says("out of range");
+    }
+    assert!(world.history("job").is_empty());
+}
+
 /// faketime's offset, in whole seconds. It is rounded up, so the clock is never short of `time`.
 fn offset_to(time: &str) -> String {
     let offset = time.parse::<jiff::Timestamp>().unwrap() - jiff::Timestamp::now();
@@ -215,6 +229,28 @@ fn with_faketime_a_changed_zone_moves_the_next_slot_and_invents_none() {
     clock.jump(&daemon, "2027-01-02T00:00:05Z");
     clock.0.await_runs("job", "ok", 1);
     assert_eq!(clock.rows("job"), ["ok 2027-01-02T00:00:00Z"]);
+}
+
+#[test]
+#[ignore = "needs Debian's faketime"]
+fn with_faketime_slots_missed_before_and_after_a_pause_each_get_a_row() {
+    let clock = Clocked::new("2027-01-01T08:00:00Z");
+    let world = clock
+        .0
+        .routine("job", "schedule: 0 9 * * *\ncatch_up: never");
+    world.daemon().stop();
+    clock.set("2027-01-01T12:00:00Z");
+    world.apx("pause --for 2d").code(0);
+    clock.set("2027-01-06T12:00:00Z");
+    let _daemon = world.daemon();
+    world.await_runs("job", "missed", 1);
+    assert_eq!(
+        clock.rows("job"),
+        [
+            "missed 2027-01-01T09:00:00Z 1",
+            "missed 2027-01-04T09:00:00Z 3"
+        ]
+    );
 }
 
 #[test]

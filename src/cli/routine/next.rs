@@ -65,8 +65,8 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
     let zone = args.timezone.unwrap_or(zone);
     let after = args
         .after
-        .and_then(|moment| moment.in_zone(&zone))
-        .unwrap_or(now);
+        .map_or(Ok(now), |moment| moment.in_zone(&zone))
+        .map_err(crate::error::Error::Invalid)?;
     let next = |at: &Timestamp| schedule.next(*at, anchor.unwrap_or(after), &zone);
     let times: Vec<_> = std::iter::successors(next(&after), next)
         .take(args.limit as usize)

@@ -63,12 +63,12 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
     let payload = args
         .payload
         .map(|text| StoredOutput::inline(mask.bytes(text.as_bytes())));
+    let zone = routine.timing.zone(&settings.zone()).clone();
     let at = args
         .at
-        .map(|text| text::time::Moment::parse(&text))
+        .map(|text| text::time::Moment::parse(&text)?.in_zone(&zone))
         .transpose()
         .map_err(crate::error::Error::Invalid)?;
-    let at = at.and_then(|moment| moment.in_zone(routine.timing.zone(&settings.zone())));
     let manual = crate::runner::intake::Manual { payload, claim, at };
     if args.dry_run {
         let runner = foreground::runner_that_shows(context, args.verbose).await?;

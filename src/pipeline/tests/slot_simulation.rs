@@ -100,10 +100,11 @@ fn play(random: &mut Rng, timings: &[Timing], keeps_cursor: bool) -> Result<(), 
         let admission = tick.admit(&mut state);
         let stored = state.cursor;
         unfinished.retain(|run| admission.overdue.iter().all(|(id, _)| *id != run.id));
-        let mut accounted = match admission.missed {
-            Some((_, Ending::Missed { slots, .. })) => slots,
+        let slots_of = |(_, ending): &(_, Ending)| match ending {
+            Ending::Missed { slots, .. } => *slots,
             _ => 0,
         };
+        let mut accounted: u64 = admission.missed.iter().map(slots_of).sum();
         if let Some((slot, first)) = admission.slot {
             if slot > now || !claimed.insert(slot) {
                 return Err("a slot ran twice, or early".into());
