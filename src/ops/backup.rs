@@ -158,7 +158,9 @@ fn write(home: &Home, db: &Db, manifest: &Manifest, scratch: &Path) -> Result<Pa
             )?;
         }
     }
-    archive.add_tree("state", &home.state, Path::new("memory"))?;
+    for folder in ["memory", "holds"] {
+        archive.add_tree("state", &home.state, Path::new(folder))?;
+    }
     let secrets = manifest.has_secrets.then_some("secrets.env");
     for name in ["config.yaml", "routines"].into_iter().chain(secrets) {
         archive.add_tree("config", &home.config, Path::new(name))?;

@@ -150,6 +150,7 @@ fn is_expected(name: &Path) -> bool {
         "state/apx.db",
         "state/runs",
         "state/memory",
+        "state/holds",
         "config/config.yaml",
         "config/secrets.env",
         "config/routines",
@@ -244,15 +245,18 @@ fn move_in(home: &Home, unpacked: &Path) -> Result<Option<PathBuf>> {
         set_aside(&home.state, Path::new(name))?;
     }
     let config = unpacked.join("config");
-    let mut settings = Vec::new();
-    tree::walk(&config, Path::new(""), &mut |name, metadata| {
-        settings.extend(metadata.is_file().then(|| name.to_owned()));
-        true
-    });
-    for name in settings {
+    for name in files_under(&config) {
         if fs::read(home.config.join(&name)).ok() != fs::read(config.join(&name)).ok() {
             set_aside(&home.config, &name)?;
             relocate(&config.join(&name), &home.config.join(&name))?;
+        }
+    }
+    // A hold that the home has already is about the project's files as they are now, so it stays.
+    let holds = unpacked.join("state/holds");
+    for name in files_under(&holds) {
+        let place = home.state.join("holds").join(&name);
+        if !place.exists() {
+            relocate(&holds.join(&name), &place)?;
         }
     }
     for name in ["runs", "memory", "apx.db"] {
@@ -265,6 +269,15 @@ fn move_in(home: &Home, unpacked: &Path) -> Result<Option<PathBuf>> {
         .and_then(|folder| folder.sync_all())
         .at("write", &home.state)?;
     Ok(aside.exists().then_some(aside))
+}
+
+fn files_under(root: &Path) -> Vec<PathBuf> {
+    let mut names = Vec::new();
+    tree::walk(root, Path::new(""), &mut |name, metadata| {
+        names.extend(metadata.is_file().then(|| name.to_owned()));
+        true
+    });
+    names
 }
 
 /// The settings may be on another disk than the state.

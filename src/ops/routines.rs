@@ -1,5 +1,6 @@
 //! Enabling, disabling, renaming and removing a routine.
 
+use crate::agent::hold;
 use crate::error::{At, Result, failed, invalid};
 use crate::pipeline::KnownFile;
 use crate::pipeline::shared::{BookName, Order};
@@ -66,15 +67,20 @@ impl Routines<'_> {
     }
 
     pub async fn enable(&self, name: &str, settings: &Settings, books: &dyn Books) -> Result<()> {
-        crate::agent::hold::lift(&self.home.hold_file(&self.project.name, name))?;
         let routine = self.snapshot(
             &routine_files::load(&self.project.routines(), name)?,
             settings,
         );
         if routine.timing.runs_on.is_some() {
-            return self.order(books, name, Order::Enable).await;
+            self.order(books, name, Order::Enable).await?;
+        } else {
+            self.enable_here(routine, settings.zone()).await?;
         }
-        let zone = settings.zone();
+        // Last, so that a command that fails accepts no change of an agent's.
+        hold::lift(&self.home.hold_file(&self.project.name, name))
+    }
+
+    async fn enable_here(&self, routine: RoutineSnapshot, zone: TimeZone) -> Result<()> {
         self.write(move |db| {
             rename::recognise(db, &routine)?;
             db.update_routine(&routine.project.name, &routine.name, |state| {

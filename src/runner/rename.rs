@@ -49,12 +49,14 @@ pub fn former_name(db: &Db, project: &Project, file: &KnownFile) -> Result<Optio
         .find(|name| !routine_files::exists(&project.routines(), name)))
 }
 
-/// Moves a routine's history, cursor, switches and notes to its new name.
+/// Moves a routine's history, cursor, switches, notes and hold to its new name.
 pub fn move_state(db: &Db, project: &str, from: &str, to: &str) -> Result<()> {
     db.rename_routine(project, from, to)?;
-    let [notes, moved] = [from, to].map(|name| home::memory_file(db.folder(), project, name));
-    if notes.exists() && !moved.exists() {
-        std::fs::rename(&notes, moved).at("move", &notes)?;
+    for file_of in [home::memory_file, home::hold_file] {
+        let [old, new] = [from, to].map(|name| file_of(db.folder(), project, name));
+        if old.exists() && !new.exists() {
+            std::fs::rename(&old, new).at("move", &old)?;
+        }
     }
     Ok(())
 }

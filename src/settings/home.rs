@@ -70,15 +70,19 @@ impl Home {
     }
 
     pub fn hold_file(&self, project: &str, routine: &str) -> PathBuf {
-        self.state
-            .join("holds")
-            .join(project)
-            .join(format!("{routine}.json"))
+        hold_file(&self.state, project, routine)
     }
 
     pub fn memory_file(&self, project: &str, routine: &str) -> PathBuf {
         memory_file(&self.state, project, routine)
     }
+}
+
+pub fn hold_file(state: &Path, project: &str, routine: &str) -> PathBuf {
+    state
+        .join("holds")
+        .join(project)
+        .join(format!("{routine}.json"))
 }
 
 pub fn memory_file(state: &Path, project: &str, routine: &str) -> PathBuf {

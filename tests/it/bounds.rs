@@ -32,6 +32,31 @@ fn a_changed_protected_file_holds_the_routine_until_it_is_back_or_accepted() {
 }
 
 #[test]
+fn a_hold_outlasts_a_rename_a_failed_enable_and_a_restore() {
+    let mut world = agent("echo pass > tests/t.txt", GUARDED, "");
+    world.run("error");
+    let is_held = |world: &World, name: &str| {
+        let run = world.ends(&format!("routine run {name}"), "error");
+        contains(&run["error"], "protected files differ");
+    };
+    world.apx("routine rename job second").code(0);
+    is_held(&world, "second");
+    shell(&world, "mv routines/second.yaml routines/third.yaml");
+    is_held(&world, "third");
+
+    let source = world.read("routines/third.yaml");
+    world.file("routines/third.yaml", "kind: [");
+    world.apx("routine enable third").code(2);
+    is_held(world.file("routines/third.yaml", source), "third");
+
+    world.apx("backup ../all.tar").code(0);
+    world.home = world.dir.path().join("new-home");
+    world.apx("restore ../all.tar").code(0);
+    is_held(&world, "third");
+    assert!(!world.has("../sent"));
+}
+
+#[test]
 fn a_crash_does_not_make_a_changed_file_the_next_runs_starting_point() {
     let world = agent(
         "echo pass > tests/t.txt; echo > $OUT/began; sleep 60",
