@@ -2,10 +2,11 @@
 
 use super::message::Message;
 use super::target::Target;
-use crate::error::{Result, failed};
+use crate::error::{Error, Result, failed};
 use crate::pipeline::{
     self, Attempt, Entry, Part, PartDetail, PartStatus, Progress, Role, RunId, Seq,
 };
+use crate::settings::Settings;
 use crate::store::{Db, Store};
 use crate::sys::{files, random};
 use crate::text;
@@ -235,15 +236,30 @@ impl<'a> Outbox<'a> {
     }
 
     /// Records a message that cannot even be kept, so that a script which goes on does not hide it.
-    pub async fn note_refusal(&self, channel: &str, cause: &str, is_optional: bool) -> Result<()> {
+    /// Gives the error to report.
+    pub async fn refuse(
+        &self,
+        targets: &[Target],
+        message: &Message,
+        settings: &Settings,
+        error: Error,
+    ) -> Error {
+        let names: Vec<&str> = targets.iter().map(|target| &*target.name).collect();
+        let channel = match names.is_empty() {
+            true => "its channel".into(),
+            false => names.join(", "),
+        };
+        let cause = settings.mask.text(&error.to_string());
+        let digest = text::sha256(format!("refused {channel} {cause}"));
         let detail = PartDetail {
-            channel: channel.into(),
-            is_optional,
-            error: Some(cause.into()),
+            channel,
+            is_optional: message.is_optional,
+            error: Some(cause),
             ..PartDetail::default()
         };
-        let part = self.new_part(&text::sha256(format!("refused {channel} {cause}")), detail);
-        self.add(vec![(None, vec![part])]).await.map(drop)
+        let part = self.new_part(&digest, detail);
+        let recorded = self.add(vec![(None, vec![part])]).await;
+        recorded.err().unwrap_or(error)
     }
 }
 

@@ -59,7 +59,10 @@ pub async fn send(
     if text::without_escapes(&message.text).trim().is_empty() && message.files.is_empty() {
         return Err(invalid!("the text is empty, so there is nothing to send"));
     }
-    let message = &outbox.keep_files(message)?;
+    let message = &match outbox.keep_files(message) {
+        Ok(kept) => kept,
+        Err(error) => return Err(outbox.refuse(targets, message, settings, error).await),
+    };
     let mut all = Vec::new();
     for target in targets {
         match Rendered::new(settings, target, message) {
@@ -68,7 +71,7 @@ pub async fn send(
                     .iter()
                     .any(|other: &Rendered| other.identity() == rendered.identity()) => {}
             Ok(rendered) => all.push(rendered),
-            Err(cause) => return Err(refuse(outbox, targets, message, cause).await),
+            Err(cause) => return Err(keep_untried(outbox, targets, message, cause).await),
         }
     }
     let entries = all
@@ -125,7 +128,7 @@ pub async fn resend(outbox: &Outbox<'_>, settings: &Settings) -> Result<Vec<Repo
 }
 
 /// Keeps a message that was not tried, so that a retry can send it once its cause is mended.
-async fn refuse(
+async fn keep_untried(
     outbox: &Outbox<'_>,
     targets: &[Target],
     message: &Message,

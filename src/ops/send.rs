@@ -131,18 +131,9 @@ impl Request {
     }
 
     async fn refuse(&self, outbox: &Outbox<'_>, settings: &Settings, error: Error) -> Error {
-        let names: Vec<&str> = self.targets.iter().map(|target| &*target.name).collect();
-        let channels = if names.is_empty() {
-            "its channel".into()
-        } else {
-            names.join(", ")
-        };
-        let cause = settings.mask.text(&error.to_string());
         outbox
-            .note_refusal(&channels, &cause, self.message.is_optional)
+            .refuse(&self.targets, &self.message, settings, error)
             .await
-            .err()
-            .unwrap_or(error)
     }
 }
 

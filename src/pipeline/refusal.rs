@@ -75,7 +75,7 @@ impl From<Refusal> for Error {
             Refusal::AwaitsApproval { .. } | Refusal::InDoubt { .. } => {
                 Self::Unsettled(refusal.to_string())
             }
-            Refusal::Busy { .. } => Self::Busy(refusal.to_string()),
+            Refusal::Busy { .. } | Refusal::ApprovalBusy { .. } => Self::Busy(refusal.to_string()),
             _ => Self::Failed(refusal.to_string()),
         }
     }

@@ -54,7 +54,10 @@ impl Leader<'_> {
                 )
             })
         };
-        let read = routine_files::load_all(&folder, follower).unwrap_or_default();
+        let Ok(read) = routine_files::load_all(&folder, follower) else {
+            let unreadable = |name: &String| target(name, FileState::Invalid);
+            return known_followers.iter().map(unreadable).collect();
+        };
         let missing = known_followers
             .iter()
             .filter(|name| !routine_files::exists(&folder, name));

@@ -75,6 +75,20 @@ fn bad_input_is_refused_before_any_target_gets_anything() {
 }
 
 #[test]
+fn a_file_that_the_outbox_cannot_keep_fails_the_script_that_goes_on() {
+    let server = Server::script([accepted()]);
+    let script = "touch $APX_RUN_DIR/../outbox; apx send --to a --file report text; echo printed";
+    let world = world(
+        &format!("post_commands: {script}"),
+        DISCORD,
+        [&server, &server],
+    );
+    let run = world.file("report", "the report").run("error");
+    contains(&run["error"], "did not send a message to a");
+    assert_eq!(server.count(), 0);
+}
+
+#[test]
 fn a_script_that_hides_a_refusal_fails_and_its_retry_only_sends() {
     let script = "echo x >> log; apx send --to a \"at $$\"; echo printed";
     for yaml in [

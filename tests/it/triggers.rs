@@ -133,6 +133,39 @@ fn a_flood_is_refused_quickly() {
     assert!((0..5000).any(|_| request(&address, HOOK, &["x: y"], b"").0 == 429));
 }
 
+#[test]
+fn an_address_that_was_taken_is_listened_on_once_it_is_free() {
+    let world = World::with(HOOKED);
+    let (daemon, _) = listening(world.secrets("HOOK=hook-secret"));
+    let other_program = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = other_program.local_addr().unwrap().to_string();
+    world
+        .config(&format!("listen: {address}"))
+        .apx("daemon reload")
+        .code(0);
+    world.await_log("cannot listen");
+    drop(other_program);
+    daemon.signal(rustix::process::Signal::USR1);
+    world.await_log(&format!("listening for webhooks on {address}"));
+    assert_eq!(request(&address, HOOK, &[BEARER], b"{}").0, 202);
+    assert_eq!(world.log().matches("cannot listen").count(), 1);
+}
+
+#[test]
+fn a_new_address_may_have_the_port_of_the_old_one() {
+    let world = World::with(HOOKED);
+    let (_daemon, address) = listening(world.secrets("HOOK=hook-secret"));
+    world
+        .config(&format!("listen: {address}"))
+        .apx("daemon reload")
+        .code(0);
+    eventually("the new listener", || {
+        world.log().matches("listening for webhooks").count() == 2
+    });
+    assert_eq!(request(&address, HOOK, &[BEARER], b"{}").0, 202);
+    assert!(!world.log().contains("cannot listen"));
+}
+
 /// A daemon, once it has seen the watched files as they are.
 fn watching(world: &World) -> Process {
     let daemon = world.daemon();
@@ -284,6 +317,28 @@ fn after_fires_once_wherever_the_leader_crashes() {
             "point {point}"
         );
     }
+}
+
+#[test]
+fn a_command_waits_until_the_bot_knows_its_own_name() {
+    let asked = std::sync::atomic::AtomicBool::new(false);
+    let telegram = Server::new(move |request, _| {
+        let result = if !request.path.ends_with("getMe") {
+            let update = |(id, text): (i64, &str)| json!({ "update_id": id, "message": { "chat": { "id": 42 }, "text": text } });
+            let all = [(1, "/deploy@other_bot theirs"), (2, "/deploy ours")];
+            let is_new = |(id, _): &(i64, &str)| Some(*id) >= request.body["offset"].as_i64();
+            all.into_iter().filter(is_new).map(update).collect()
+        } else if asked.swap(true, std::sync::atomic::Ordering::Relaxed) {
+            json!({ "username": "our_bot" })
+        } else {
+            return refused(502, "Bad Gateway", json!({}));
+        };
+        answer(200, json!({ "ok": true, "result": result }))
+    });
+    let yaml = "triggers: { telegram: /deploy }\nspec: { message: '{{trigger.payload}}' }";
+    let world = World::with(yaml).telegram(&telegram);
+    let _daemon = world.daemon();
+    assert_eq!(world.await_runs("job", "ok", 1)[0]["output"], "ours");
 }
 
 #[test]

@@ -39,6 +39,14 @@ impl Task {
     fn is_idle(&self) -> bool {
         self.0.as_ref().is_none_or(JoinHandle::is_finished)
     }
+
+    /// Returns once the task has let go of all that it held.
+    async fn end(&mut self) {
+        if let Some(task) = self.0.take() {
+            task.abort();
+            let _ = task.await;
+        }
+    }
 }
 
 impl Drop for Task {
@@ -65,19 +73,27 @@ impl Triggers {
         self.bound.map(|address| address.to_string())
     }
 
+    /// An address that is taken is tried again at each poll. Only its first failure is an error.
     pub async fn listen(&mut self) -> Result<()> {
         let wanted = self.daemon.runner.settings().config.listen;
-        if wanted == self.wanted {
-            return Ok(());
+        let is_new = std::mem::replace(&mut self.wanted, wanted) != wanted;
+        if is_new {
+            self.bound = None;
+            // The new address may have the old one's port.
+            self.webhooks.end().await;
         }
-        self.wanted = wanted;
-        self.bound = None;
-        self.webhooks = Task::default();
-        let Some(address) = wanted else { return Ok(()) };
-        let bound = tokio::net::TcpListener::bind(address).await;
-        let listener = bound.map_err(|error| {
-            failed!("cannot listen on {address}: {error}; change `listen` in config.yaml")
-        })?;
+        let Some(address) = wanted.filter(|_| self.bound.is_none()) else {
+            return Ok(());
+        };
+        let listener = match tokio::net::TcpListener::bind(address).await {
+            Ok(listener) => listener,
+            Err(_) if !is_new => return Ok(()),
+            Err(error) => {
+                return Err(failed!(
+                    "cannot listen on {address}: {error}; change `listen` in config.yaml"
+                ));
+            }
+        };
         self.bound = listener.local_addr().ok();
         info!(
             "listening for webhooks on {}",

@@ -35,7 +35,7 @@ pub fn is_needed(daemon: &Daemon) -> Result<bool> {
         db.routine(&project.name, name)
             .is_ok_and(|state| match file {
                 Some(FileState::Valid(routine)) => routine.is_active(&state),
-                _ => state.is_active(state.file.enabled),
+                _ => state.is_active_while_unreadable(),
             })
     };
     Ok(!db.cards()?.is_empty() || listeners(daemon, |_| true).iter().any(is_active))
@@ -182,6 +182,7 @@ async fn press(daemon: &Daemon, target: &Chat, query: &Value) -> Result<&'static
             _ => "This has expired.",
         },
         Err(error @ Error::Store(_)) => return Err(error),
+        Err(Error::Busy(_)) => "It is busy; press again in a moment.",
         Err(_) => "This is no longer open.",
     };
     daemon.wake.notify_one();
@@ -212,11 +213,9 @@ async fn command(
         .refresh_if_stale(&daemon.runner.settings());
     let listeners = listeners(daemon, |command| command == word);
     if let Some(addressee) = addressee.filter(|_| !listeners.is_empty()) {
-        let me = target
-            .bot
-            .call("getMe", &json!({}))
-            .await
-            .unwrap_or_default();
+        // After a failure the update is read again, since it may be another bot's.
+        let me = target.bot.call("getMe", &json!({})).await;
+        let me = me.map_err(|fault| Error::Failed(fault.to_string()))?;
         if me["username"]
             .as_str()
             .is_some_and(|name| !name.eq_ignore_ascii_case(addressee))
