@@ -6,7 +6,7 @@ use crate::error::{Result, failed};
 use crate::pipeline::{Advice, Decider, Entry, Halt, NextCommand, Record, Run, Status, StepStatus};
 use crate::report::{RunDetail, Step};
 use crate::runner::followers::Leader;
-use crate::runner::{Host, Later, Runner, Target};
+use crate::runner::{EventTarget, Host, Later, Runner};
 use crate::sys::term::hint;
 use crate::sys::{clock, term};
 use crate::text::time::{self, MILLISECOND, SECOND};
@@ -37,7 +37,7 @@ impl Host for Terminal {
         Box::pin(async { Ok(()) })
     }
 
-    fn followers<'a>(&'a self, leader: Leader<'a>) -> Later<'a, Vec<Target>> {
+    fn followers<'a>(&'a self, leader: Leader<'a>) -> Later<'a, Vec<EventTarget>> {
         Box::pin(async move { leader.followers_in_files() })
     }
 

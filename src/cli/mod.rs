@@ -22,6 +22,7 @@ mod routine;
 mod run;
 mod secret;
 mod send;
+mod service;
 mod sessions;
 mod status;
 mod telegram;

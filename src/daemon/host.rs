@@ -4,7 +4,7 @@ use super::catalog::{self, Catalog};
 use crate::error::{Result, failed};
 use crate::pipeline::{End, Entry, Halt, Record, Role, Run};
 use crate::runner::followers::Leader;
-use crate::runner::{Host, Later, Target};
+use crate::runner::{EventTarget, Host, Later};
 use crate::store::Store;
 use crate::sys::process::lock::DaemonLock;
 use std::cell::RefCell;
@@ -48,7 +48,7 @@ impl Host for DaemonHost {
         Box::pin(async { self.foothold.check().map_err(|_| Halt::Shutdown) })
     }
 
-    fn followers<'a>(&'a self, leader: Leader<'a>) -> Later<'a, Vec<Target>> {
+    fn followers<'a>(&'a self, leader: Leader<'a>) -> Later<'a, Vec<EventTarget>> {
         let is_served = self.catalog.borrow().serves(leader.project);
         Box::pin(async move {
             match is_served {

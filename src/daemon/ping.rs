@@ -9,7 +9,7 @@ use crate::runner::ping::{self, Signal};
 use crate::settings::Settings;
 use crate::settings::home::Home;
 use crate::store::Db;
-use crate::store::presence::Trouble;
+use crate::store::Trouble;
 use crate::sys::task;
 use std::cell::RefCell;
 use std::rc::Rc;

@@ -1,5 +1,5 @@
 //! What a type of channel must say: how a text is cut, how one part is sent, and what a failure
-//! proves. The outbox, the order, waiting and settling are in `send`.
+//! proves. `send` keeps the order, and `sender` does the waiting and settling.
 
 use super::message::{Attachment, Message};
 use crate::pipeline::Remedy;

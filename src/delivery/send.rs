@@ -9,7 +9,7 @@ use super::target::{Opened, Target};
 use crate::error::{Error, Result, failed, invalid};
 use crate::pipeline::{Part, PartDetail, PartStatus};
 use crate::settings::Settings;
-use crate::text::{self};
+use crate::text;
 
 /// What became of a message at one target.
 pub struct Report {
@@ -28,6 +28,11 @@ struct Rendered<'a> {
     target: &'a Target,
     opened: Opened,
     pieces: Vec<Piece>,
+}
+
+/// Under which key the store remembers where a chat of this type has moved to.
+pub fn moved_key(kind: &str, place: &str) -> String {
+    format!("{kind}.moved.{place}")
 }
 
 /// The parts that a target would get, for people.
@@ -250,7 +255,7 @@ impl<'a> Rendered<'a> {
         mut parts: Vec<Part>,
     ) -> Report {
         let channel = &*self.opened.channel;
-        let moved_key = format!("{}.moved.{}", self.opened.kind, channel.place());
+        let moved_key = moved_key(self.opened.kind, &channel.place());
         let place = || {
             outbox
                 .store

@@ -120,7 +120,7 @@ impl Webhook {
             answer if answer.text.trim() == "ok" || answer.json["ok"] == true => {
                 Ok(Receipt::default())
             }
-            answer => Err(answer.is_strange()),
+            answer => Err(answer.not_this_service()),
         }
     }
 }
@@ -160,7 +160,7 @@ async fn call(request: RequestBuilder) -> Result<Value, Failure> {
             answer.retry_after,
         )),
         Some(error) => Err(Failure::Refused(format!("Slack said {error}"))),
-        None => Err(answer.is_strange()),
+        None => Err(answer.not_this_service()),
     }
 }
 

@@ -3,8 +3,8 @@
 use super::channel::{Channel, ChannelConfig};
 use super::{TYPES, telegram};
 use crate::settings::{Settings, config};
+use crate::text;
 use crate::text::yaml::{Fields, Node, Parsed};
-use crate::text::{self};
 use serde::{Deserialize, Serialize};
 
 /// A channel as a sender names it.

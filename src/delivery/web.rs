@@ -107,10 +107,10 @@ impl Answer {
         answer.json[id_key]
             .as_str()
             .map(Receipt::of)
-            .ok_or_else(|| answer.is_strange())
+            .ok_or_else(|| answer.not_this_service())
     }
 
-    pub fn is_strange(&self) -> Failure {
+    pub fn not_this_service(&self) -> Failure {
         Failure::Lost(format!(
             "HTTP {} with an answer that is not this service's",
             self.status

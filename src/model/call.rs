@@ -230,12 +230,12 @@ impl Caller<'_> {
     ) -> Result<Exchange, Stop> {
         let input = meter::estimate(meter::request_bytes(request));
         let wanted = Tokens::new(input, request.max_tokens.unwrap_or(form.own_limit) as i64);
-        let hold = self
+        let reservation = self
             .meter
             .reserve(wanted, model.price)
             .await
             .map_err(Stop::Meter)?;
-        let sent = form.apply(request, hold.cap);
+        let sent = form.apply(request, reservation.cap);
         let result = match &model.route {
             Route::Http(endpoint) => {
                 transport::over_http(endpoint, &model.name, &sent, form, self.scope.mask()).await
@@ -256,7 +256,7 @@ impl Caller<'_> {
                 _ => Spent::Nothing,
             },
         };
-        self.meter.settle(hold, spent).await;
+        self.meter.settle(reservation, spent).await;
         Ok(Exchange { sent, result })
     }
 }

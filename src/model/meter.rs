@@ -38,7 +38,7 @@ pub struct Account {
 }
 
 /// A call that is charged and not yet settled.
-pub struct Hold {
+pub struct Reservation {
     day: String,
     estimate: Usage,
     price: Option<Price>,
@@ -218,11 +218,11 @@ impl Account {
         }
     }
 
-    fn charge(&self, db: &Db, day: &str, change: Usage, hold: Option<Usage>) -> Result<()> {
+    fn charge(&self, db: &Db, day: &str, change: Usage, reservation: Option<Usage>) -> Result<()> {
         db.add_spend(day, &self.project, &self.routine, change)?;
         let Some(run) = self.run else { return Ok(()) };
         db.add_usage(run, change)?;
-        db.set_hold(run, hold)
+        db.set_hold(run, reservation)
     }
 }
 
@@ -241,7 +241,11 @@ impl Meter {
         }
     }
 
-    pub async fn reserve(&self, wanted: Tokens, price: Option<Price>) -> Result<Hold, Cause> {
+    pub async fn reserve(
+        &self,
+        wanted: Tokens,
+        price: Option<Price>,
+    ) -> Result<Reservation, Cause> {
         loop {
             let account = self.account.clone();
             let used = self.used.get();
@@ -257,7 +261,7 @@ impl Meter {
                             let limited = left.tokens.is_some() || left.dollars.is_some();
                             let estimate = guess(Tokens { output, ..wanted }, price);
                             account.charge(db, &day, estimate, Some(estimate))?;
-                            Some(Ok(Hold {
+                            Some(Ok(Reservation {
                                 day,
                                 estimate,
                                 price,
@@ -271,23 +275,23 @@ impl Meter {
                 )
             });
             match attempt.await? {
-                Some(hold) => {
-                    let hold = hold?;
-                    self.used.set(used.plus(hold.estimate, 1));
-                    return Ok(hold);
+                Some(reservation) => {
+                    let reservation = reservation?;
+                    self.used.set(used.plus(reservation.estimate, 1));
+                    return Ok(reservation);
                 }
                 None => clock::sleep(MILLISECOND * 200).await,
             }
         }
     }
 
-    pub async fn settle(&self, hold: Hold, spent: Spent) {
+    pub async fn settle(&self, reservation: Reservation, spent: Spent) {
         let actual = match spent {
             Spent::Nothing => Usage::default(),
-            Spent::Unknown => hold.estimate,
-            Spent::Guessed(tokens) => guess(tokens, hold.price),
+            Spent::Unknown => reservation.estimate,
+            Spent::Guessed(tokens) => guess(tokens, reservation.price),
             Spent::Seen(tokens, reported) => {
-                let usd = reported.or(cost(tokens, hold.price));
+                let usd = reported.or(cost(tokens, reservation.price));
                 Usage {
                     input_tokens: tokens.input,
                     output_tokens: tokens.output,
@@ -295,31 +299,31 @@ impl Meter {
                     unmetered: 0,
                     unpriced: usd.is_none().into(),
                     estimated: (reported.is_none()
-                        && hold.price.is_some_and(|price| price.is_listed))
+                        && reservation.price.is_some_and(|price| price.is_listed))
                     .into(),
                     charged_usd: usd.unwrap_or(0.0),
                     ..guess(tokens, None)
                 }
             }
         };
-        let short_of_tokens = hold
+        let short_of_tokens = reservation
             .left
             .tokens
             .is_some_and(|left| left < 4 * actual.charged_tokens);
         self.nearly_spent.set(
             short_of_tokens
-                || hold
+                || reservation
                     .left
                     .dollars
                     .is_some_and(|left| left < 4.0 * actual.charged_usd),
         );
         let account = self.account.clone();
-        let change = actual.plus(hold.estimate, -1);
+        let change = actual.plus(reservation.estimate, -1);
         // If this cannot be written the estimate stays charged, which is no reason to lose a reply
         // that was paid for.
         if self
             .store
-            .write(move |db| account.charge(db, &hold.day, change, None))
+            .write(move |db| account.charge(db, &reservation.day, change, None))
             .await
             .is_ok()
         {

@@ -162,7 +162,7 @@ async fn dismiss(store: &Store, run: &Run) -> Result<bool> {
     store
         .write(move |db| {
             let run = db.run(id)?;
-            let has_failed = matches!(run.status(), Status::Error | Status::Expired);
+            let has_failed = run.status().is_known_failure();
             let held_items = has_failed && crate::runner::items::give_up(db, id)?;
             Ok(db.update_routine(&run.project, run.subject(), |state| {
                 state.health.dismiss(id)

@@ -226,6 +226,11 @@ impl Outcome {
 }
 
 impl Intent {
+    /// Whether it is a handler that apx runs itself, and not a line of shell.
+    pub fn is_built_in_handler(&self) -> bool {
+        self.role == Role::Handler && self.command.is_none()
+    }
+
     /// Store format 1 marked every built-in handler as one that only sends, agents too.
     pub fn is_bare_send(&self) -> bool {
         self.only_sends && (self.effect == Effect::Delivery || self.command.is_some())
@@ -252,14 +257,12 @@ impl Attempt {
 
     /// What went wrong, as a sentence about the step: "post-1 exited with 7".
     pub fn failure(&self) -> Cause {
-        let Intent {
-            id, role, command, ..
-        } = &self.intent;
+        let id = &self.intent.id;
         let Some(cause) = self.end().and_then(End::cause) else {
             return format!("{id} failed").into();
         };
         // The errors of a handler that apx runs itself are whole sentences already.
-        if *role == Role::Handler && command.is_none() && cause.kind != CauseKind::CutOff {
+        if self.intent.is_built_in_handler() && cause.kind != CauseKind::CutOff {
             return match &**id {
                 "handler" => cause.clone(),
                 stage => cause.clone().after(&format!("stage {stage}: ")),

@@ -217,8 +217,11 @@ fn end_of(journal: &Journal, attempt: Entry<&Attempt>, seen: &Seen) -> End {
         Seen::Exited { code, said } => quoting(format!("exited with {code}"), said),
         Seen::Killed { signal, said } => quoting(format!("was killed by signal {signal}"), said),
         Seen::TimedOut { limit } => {
-            let is_built_in = intent.role == Role::Handler && intent.command.is_none();
-            let subject = if is_built_in { "the handler " } else { "" };
+            let subject = if intent.is_built_in_handler() {
+                "the handler "
+            } else {
+                ""
+            };
             format!("{subject}timed out after {}", time::span(*limit)).into()
         }
         Seen::OutputLost(fault) if effect != Effect::Delivery => {

@@ -135,7 +135,7 @@ impl Health {
         self.failed_events.retain(|id| *id != run.id);
         let has_own_work =
             matches!(run.trigger, Trigger::Webhook | Trigger::File) || run.item.is_some();
-        if has_own_work && matches!(run.status(), Status::Error | Status::Expired) {
+        if has_own_work && run.status().is_known_failure() {
             self.failed_events.push(run.id);
         }
         if self.failed_events.len() > MAX_FAILED_EVENTS {
@@ -294,7 +294,7 @@ impl<'a> Facts<'a> {
 
     fn add_work_not_done(&self, timing: &Timing, concerns: &mut Vec<Concern<'a>>) {
         let health = &self.state.health;
-        let has_failed = |run: &&Run| matches!(run.status(), Status::Error | Status::Expired);
+        let has_failed = |run: &&Run| run.status().is_known_failure();
         concerns.extend(self.last_run.filter(has_failed).map(Concern::Failed));
         concerns.extend(health.missed_at.map(|at| Concern::Missed { at }));
         if let Some((deadline, limit)) = health

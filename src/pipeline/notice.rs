@@ -48,6 +48,32 @@ impl Notice {
             .as_ref()
             .is_none_or(|only| only.iter().any(|id| id == command))
     }
+
+    /// Whether a later notice of this kind would make it false.
+    pub fn is_outdated_by(&self, later: NoticeKind) -> bool {
+        match later {
+            NoticeKind::Recovery => {
+                !matches!(self.kind, NoticeKind::Refused | NoticeKind::Recovery)
+            }
+            _ => self.kind == NoticeKind::Recovery,
+        }
+    }
+
+    /// A failure ends any news of a recovery, and its alerts stand in for an earlier one that waits
+    /// to be resent with the same commands.
+    pub fn is_outdated_by_failure(&self, told: &[Told]) -> bool {
+        let went_out = |told: &Told| told.failure.is_none();
+        let was_told = |command: &String| {
+            told.iter()
+                .any(|told| told.command == *command && went_out(told))
+        };
+        match (self.kind, &self.only) {
+            (NoticeKind::Recovery, _) => true,
+            (NoticeKind::Failure, Some(commands)) => commands.iter().all(was_told),
+            (NoticeKind::Failure, None) => !told.is_empty() && told.iter().all(went_out),
+            _ => false,
+        }
+    }
 }
 
 /// The name under which a routine's notices are kept.

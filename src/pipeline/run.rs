@@ -207,6 +207,11 @@ impl Status {
         matches!(self, Self::Error | Self::Unknown | Self::Expired)
     }
 
+    /// Whether it is a failure with no effect in doubt, which a retry can take up.
+    pub fn is_known_failure(self) -> bool {
+        matches!(self, Self::Error | Self::Expired)
+    }
+
     pub fn is_active(self) -> bool {
         matches!(self, Self::Queued | Self::Running)
     }
@@ -354,6 +359,12 @@ impl Run {
             RunState::Ended { ending, .. } => Some(ending),
             _ => None,
         }
+    }
+
+    /// Whether `unchanged` compares later runs with it. One that only waits for its time of day
+    /// counts, or each run of the night would deliver the same news in the morning.
+    pub fn counts_for_unchanged(&self) -> bool {
+        self.status() == Status::Ok || (self.awaits_window() && self.results.draft.is_some())
     }
 
     /// When a daemon should take it up. `None` unless it rests.

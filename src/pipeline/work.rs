@@ -78,23 +78,45 @@ impl<'a> Task<'a> {
             },
         }
     }
+
+    /// Whether it runs a command or a model that may read or change the project's files.
+    pub fn uses_files(&self) -> bool {
+        match self {
+            Self::Shell { .. } | Self::Model(_) => true,
+            Self::Resend(_)
+            | Self::Text(_)
+            | Self::ModelStep { .. }
+            | Self::Send { .. }
+            | Self::Schema(_)
+            | Self::Checkout
+            | Self::Baseline
+            | Self::Diff(_)
+            | Self::ApprovalCard => false,
+        }
+    }
+
+    /// The entry of a list of commands that it carries out.
+    fn command(&self) -> Option<&'a Command> {
+        match *self {
+            Self::Shell { command, .. }
+            | Self::ModelStep { command, .. }
+            | Self::Resend(command) => Some(command),
+            Self::Text(_)
+            | Self::Model(_)
+            | Self::Send { .. }
+            | Self::Checkout
+            | Self::Baseline
+            | Self::Diff(_)
+            | Self::Schema(_)
+            | Self::ApprovalCard => None,
+        }
+    }
 }
 
 impl Work<'_> {
     pub fn timeout(&self, routine: &Routine) -> SignedDuration {
-        match self.task {
-            Task::Shell { command, .. }
-            | Task::ModelStep { command, .. }
-            | Task::Resend(command) => command.timeout.unwrap_or(routine.timeout),
-            Task::Text(_)
-            | Task::Model(_)
-            | Task::Send { .. }
-            | Task::Checkout
-            | Task::Baseline
-            | Task::Diff(_)
-            | Task::Schema(_)
-            | Task::ApprovalCard => routine.timeout,
-        }
+        let own = self.task.command().and_then(|command| command.timeout);
+        own.unwrap_or(routine.timeout)
     }
 
     pub fn effect(&self) -> Effect {
@@ -136,29 +158,14 @@ impl Work<'_> {
     }
 
     fn has_confirm(&self) -> bool {
-        let is_post = matches!(self.role, Role::Post(_));
-        match self.task {
-            Task::Shell { command, .. } | Task::Resend(command) => {
-                is_post && command.confirm.is_some()
-            }
-            _ => false,
-        }
+        let confirms = |command: &Command| command.confirm.is_some();
+        matches!(self.role, Role::Post(_)) && self.task.command().is_some_and(confirms)
     }
 
     pub fn intent(&self, routine: &Routine, mask: &Mask, now: Timestamp) -> Intent {
         let command = match self.task {
             Task::Shell { line, .. } => Some(mask.text(line)),
-            Task::ModelStep { command, .. } | Task::Resend(command) => {
-                Some(mask.text(&command.run))
-            }
-            Task::Send { .. }
-            | Task::ApprovalCard
-            | Task::Text(_)
-            | Task::Model(_)
-            | Task::Checkout
-            | Task::Baseline
-            | Task::Diff(_)
-            | Task::Schema(_) => None,
+            other => other.command().map(|command| mask.text(&command.run)),
         };
         Intent {
             id: self.id.clone(),

@@ -2,7 +2,7 @@
 //! it is kept. The journal's diffs are the truth, and the workspace is only a copy of them.
 
 use super::entry::Verdict;
-use super::{Attempt, End, Entry, Journal, Record, Role, Seq, Status, Task, Work};
+use super::{Attempt, End, Entry, Journal, Record, Role, Seq, Status, Work};
 
 // No id that a user can give has a dot.
 pub const CHECKOUT: &str = "workspace.checkout";
@@ -113,7 +113,6 @@ impl Journal {
             .rev()
             .take_while(is_delivery)
             .any(|post| self.may_have_left_work(post));
-        let reads_files = matches!(work.task, Task::Shell { .. } | Task::Model(_));
         let follows_its_like = self
             .attempts()
             .next_back()
@@ -121,7 +120,7 @@ impl Journal {
         match (work.role, work.so_far.diff) {
             (Role::Workspace | Role::Pre | Role::Diff { .. } | Role::Confirm { .. }, _)
             | (_, None) => Files::AsTheyAre,
-            _ if !reads_files || self.delivery_builds_on_workspace() => Files::AsTheyAre,
+            _ if !work.task.uses_files() || self.delivery_builds_on_workspace() => Files::AsTheyAre,
             (Role::Post(given), _) if given.run_failed && follows_a_post => Files::AsTheyAre,
             (role, Some(diff)) => Files::Restored {
                 diff,

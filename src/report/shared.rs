@@ -228,13 +228,15 @@ pub fn alert_in_words(name: &BookName, alert: &Alert) -> String {
     }
 }
 
-pub fn twin_in_words(name: &BookName, twin: &BookName) -> String {
-    let fix = match name.project == twin.project {
+pub fn duplicate_in_words(name: &BookName, duplicate: &BookName) -> String {
+    let fix = match name.project == duplicate.project {
         true => "rename it there too, or stop that machine's daemon".into(),
         false => format!(
             "add `projects: {{ {}: {} }}` under `cluster` in config.yaml",
-            name.project, twin.project
+            name.project, duplicate.project
         ),
     };
-    format!("another machine shares the same file as {twin}, and both would run every slot; {fix}")
+    format!(
+        "another machine shares the same file as {duplicate}, and both would run every slot; {fix}"
+    )
 }

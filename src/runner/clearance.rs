@@ -11,7 +11,6 @@ use crate::store::Db;
 use crate::sys::process::Trace;
 use crate::sys::task;
 use crate::sys::{clock, files};
-use crate::text::shell;
 use crate::text::time::MILLISECOND;
 use std::fs::File;
 
@@ -117,8 +116,7 @@ fn has_orphaned_agent(db: &Db, project: &str) -> Result<bool> {
         let Some(attempt) = run.orphaned_step.and_then(|seq| journal.attempt(seq)) else {
             continue;
         };
-        let intent = &attempt.data.intent;
-        let is_agent = intent.role == Role::Handler && intent.command.is_none();
+        let is_agent = attempt.data.intent.is_built_in_handler();
         if is_agent && Trace::new(&db.run_dir(run.id), attempt.seq).is_alive() {
             return Ok(true);
         }
@@ -150,11 +148,8 @@ async fn held_back(setup: &Setup<'_>, run: &Run, work: &Work<'_>) -> Result<Opti
         hold::lift(&path)?;
     }
     if let (Role::Alert { .. }, Task::Shell { line, .. }) = (work.role, work.task) {
-        let scripts: Vec<_> = shell::scripts(line)
-            .iter()
-            .map(|script| files::real(&setup.cwd(work.role).join(script)))
-            .collect();
-        changed.retain(|file| scripts.contains(&hold.root.join(file)));
+        let scripts = setup.scripts_of(line, work.role);
+        changed.retain(|file| scripts.contains(&files::real(&hold.root.join(file))));
     }
     let mut words = hold.in_words(&changed, run.subject());
     if work.role == Role::Handler {

@@ -67,7 +67,7 @@ impl Dry {
         self.previews.1.try_iter().collect()
     }
 
-    /// What `--pre-output` gives for a pre command: all of it for the last, and nothing for others.
+    /// Whether it works on an earlier run's inputs, as with `--from`.
     pub(super) fn is_replay(&self) -> bool {
         self.stand_ins.replayed.is_some()
     }

@@ -1,7 +1,7 @@
 //! The routines that run `after` another. None is passed over because its file cannot be read.
 
-use super::intake::{self, Event};
-use super::{FileState, RoutineSnapshot, Target};
+use super::intake::{self, TriggerEvent};
+use super::{EventTarget, FileState, RoutineSnapshot};
 use crate::error::Result;
 use crate::pipeline::{Run, Trigger};
 use crate::settings::Settings;
@@ -21,7 +21,7 @@ pub struct Leader<'a> {
 
 impl Leader<'_> {
     /// Reads every file of the project.
-    pub fn followers_in_files(&self) -> Vec<Target> {
+    pub fn followers_in_files(&self) -> Vec<EventTarget> {
         let project = Arc::new(self.project.clone());
         let folder = project.routines();
         let Leader {
@@ -30,7 +30,7 @@ impl Leader<'_> {
             ..
         } = self;
         let mask = &self.settings.mask;
-        let target = |name: &str, file| Target {
+        let target = |name: &str, file| EventTarget {
             project: project.clone(),
             name: name.into(),
             file,
@@ -70,14 +70,14 @@ impl Leader<'_> {
 
 /// Belongs in the transaction that ends the leader's run, so that a crash can neither lose a
 /// follower's run nor start it twice.
-pub(super) fn enqueue(db: &Db, leader: &Run, followers: &[Target]) -> Result<()> {
+pub(super) fn enqueue(db: &Db, leader: &Run, followers: &[EventTarget]) -> Result<()> {
     if followers.is_empty() {
         return Ok(());
     }
     let payload = db
         .draft(leader)?
         .unwrap_or_else(|| StoredOutput::inline(""));
-    let event = Event {
+    let event = TriggerEvent {
         trigger: Trigger::After,
         payload,
         key: None,

@@ -5,9 +5,9 @@
 use crate::delivery::StepRef;
 use crate::error::{Result, failed};
 use crate::pipeline::shared::{
-    Answer, Book, BookName, Claim, Denial, Message, Occasion, Progress, Report, Standing, Ticket,
+    Answer, Book, BookName, Claim, Denial, LastAlert, Message, Occasion, Progress, Report, Ticket,
 };
-use crate::pipeline::{Effect, Run, RunId, Status};
+use crate::pipeline::{Effect, Run, RunId};
 use crate::store::{Db, Store, crash_point};
 use crate::sys::clock;
 use crate::sys::task::Later;
@@ -99,8 +99,8 @@ impl Gate {
             let answer = self.books.tell(&ticket.book, &message).await;
             crash_point();
             let why = match answer {
-                Ok(Answer::Leave(standing)) => {
-                    return note_leave(&self.store, run, standing).await.map(Ok);
+                Ok(Answer::Leave(last_alert)) => {
+                    return note_leave(&self.store, run, last_alert).await.map(Ok);
                 }
                 Ok(Answer::Denied(why @ Denial::Busy)) => why.to_string(),
                 Ok(Answer::Denied(denial)) => return Ok(Err(denial)),
@@ -152,16 +152,16 @@ pub async fn before_send(
         .await
 }
 
-async fn note_leave(store: &Store, run: Run, standing: Standing) -> Result<()> {
+async fn note_leave(store: &Store, run: Run, last_alert: LastAlert) -> Result<()> {
     let alerted_at = store.read().routine(&run.project, &run.routine)?.alerted_at;
-    if !run.lacks_leave() && alerted_at >= standing.alerted_at {
+    if !run.lacks_leave() && alerted_at >= last_alert.alerted_at {
         return Ok(());
     }
     store
         .write_patiently(move |db| {
             db.make_holder(&run)?;
             db.update_routine(&run.project, &run.routine, |state| {
-                state.alerted_at = state.alerted_at.max(standing.alerted_at)
+                state.alerted_at = state.alerted_at.max(last_alert.alerted_at)
             })
         })
         .await
@@ -171,8 +171,6 @@ async fn note_leave(store: &Store, run: Run, standing: Standing) -> Result<()> {
 pub async fn report(store: &Store, books: &dyn Books, id: RunId) -> Result<()> {
     let db = store.read();
     let LocalCopy { run, ticket, claim } = copy(db, id)?;
-    let has_news_to_deliver = run.awaits_window() && run.results.draft.is_some();
-    let is_the_latest_news = run.status() == Status::Ok || has_news_to_deliver;
     let report = Report {
         claim,
         progress: Progress::of(&run),
@@ -180,7 +178,7 @@ pub async fn report(store: &Store, books: &dyn Books, id: RunId) -> Result<()> {
             .results
             .pre_digest
             .clone()
-            .filter(|_| is_the_latest_news),
+            .filter(|_| run.counts_for_unchanged()),
         alerted_at: db.routine(&run.project, &run.routine)?.alerted_at,
     };
     books.tell(&ticket.book, &Message::Report(report)).await?;

@@ -2,7 +2,7 @@
 //! Each function is part of the caller's transaction.
 
 use super::snapshot::new_run;
-use super::{FileState, RoutineSnapshot, Target, commit, rename};
+use super::{EventTarget, FileState, RoutineSnapshot, commit, rename};
 use crate::error::Result;
 use crate::pipeline::admit::{self, Hindrance, Tick};
 use crate::pipeline::shared::{Go, Ticket};
@@ -27,7 +27,7 @@ pub struct Claimed {
 }
 
 #[derive(Clone)]
-pub struct Event {
+pub struct TriggerEvent {
     pub trigger: Trigger,
     pub payload: StoredOutput,
     /// An event with a key that was seen before starts nothing.
@@ -154,7 +154,7 @@ pub fn start_shared(
 ) -> Result<Run> {
     rename::recognise(db, routine)?;
     db.update_routine(&routine.project.name, &routine.name, |state| {
-        state.alerted_at = go.standing.alerted_at
+        state.alerted_at = go.last_alert.alerted_at
     })?;
     let run = Run {
         nonce,
@@ -178,8 +178,8 @@ fn add_slot(db: &Db, routine: &RoutineSnapshot, slot: Timestamp, first: Transiti
     commit::create(db, run, first)
 }
 
-pub fn enqueue(db: &Db, target: &Target, event: Event) -> Result<Enqueued> {
-    let Target {
+pub fn enqueue(db: &Db, target: &EventTarget, event: TriggerEvent) -> Result<Enqueued> {
+    let EventTarget {
         project,
         name,
         file,
@@ -236,7 +236,7 @@ pub fn enqueue(db: &Db, target: &Target, event: Event) -> Result<Enqueued> {
     })
 }
 
-fn is_listening(db: &Db, target: &Target) -> Result<bool> {
+fn is_listening(db: &Db, target: &EventTarget) -> Result<bool> {
     if let FileState::Valid(routine) = &target.file {
         return Ok(routine.is_active(&rename::recognise(db, routine)?));
     }

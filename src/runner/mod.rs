@@ -31,7 +31,7 @@ pub use dry::{Dry, StandIns};
 pub use environment::this_step;
 use followers::Leader;
 use jiff::SignedDuration;
-pub use snapshot::{FileState, RoutineSnapshot, Target};
+pub use snapshot::{EventTarget, FileState, RoutineSnapshot};
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -56,7 +56,7 @@ pub trait Host {
     /// Asked before each step that has effects. A refusal stops the run before that step's intent.
     fn permit<'a>(&'a self, run: &'a Run) -> Later<'a, Result<(), Halt>>;
     /// The routines that are to get an event for a run that ends `ok`.
-    fn followers<'a>(&'a self, leader: Leader<'a>) -> Later<'a, Vec<Target>>;
+    fn followers<'a>(&'a self, leader: Leader<'a>) -> Later<'a, Vec<EventTarget>>;
     /// An entry was added to the run's journal, or an attempt has ended.
     fn progress(&self, record: &Record, entry: &Entry);
     /// The run is held up, and why.

@@ -86,13 +86,8 @@ fn last_definition(db: &Db, project: &str, routine: &str, mask: &Mask) -> Result
 
 /// Queues nothing while a notice of the same kind is still being tried.
 fn queue(db: &Db, mut run: Run, notice: Notice, source: &str) -> Result<Option<Run>> {
-    if notice.kind == NoticeKind::Recovery {
-        // An alert that came after the news of the recovery would be false.
-        drop_outdated(db, &run, |other| {
-            !matches!(other.kind, NoticeKind::Refused | NoticeKind::Recovery)
-        })?;
-    } else {
-        drop_outdated(db, &run, |other| other.kind == NoticeKind::Recovery)?;
+    drop_outdated(db, &run, |other| other.is_outdated_by(notice.kind))?;
+    if notice.kind != NoticeKind::Recovery {
         db.update_routine(&run.project, run.subject(), |state| {
             state.health.has_alerted = true
         })?;
@@ -159,20 +154,8 @@ pub(super) fn alerts_due(
     Ok(due)
 }
 
-/// A failure ends any news of a recovery, and its alerts stand in for an earlier one that waits to
-/// be resent with the same commands.
 pub(super) fn drop_outdated_by_failure(db: &Db, failed: &Run, told: &[Told]) -> Result<()> {
-    let has_gone_out = |command: &String| {
-        told.iter()
-            .any(|told| told.command == *command && told.failure.is_none())
-    };
-    let is_all_told = !told.is_empty() && told.iter().all(|told| told.failure.is_none());
-    drop_outdated(db, failed, |notice| match (notice.kind, &notice.only) {
-        (NoticeKind::Recovery, _) => true,
-        (NoticeKind::Failure, Some(commands)) => commands.iter().all(has_gone_out),
-        (NoticeKind::Failure, None) => is_all_told,
-        _ => false,
-    })
+    drop_outdated(db, failed, |notice| notice.is_outdated_by_failure(told))
 }
 
 /// Gives up resting notices, since later news has taken their place.

@@ -169,8 +169,7 @@ impl<'a> Setup<'a> {
             .pop())
     }
 
-    /// The digest that `unchanged` goes by. A run that only waits for its time of day counts, or
-    /// each run of the night would deliver the same news in the morning.
+    /// The digest that `unchanged` goes by.
     pub fn previous_pre(&self, run: &Run) -> Result<Option<String>> {
         if self.routine.skip_prompt_on != SkipOn::Unchanged || self.dry.is_some_and(Dry::is_replay)
         {
@@ -184,7 +183,7 @@ impl<'a> Setup<'a> {
                 .with_status(crate::pipeline::Status::Queued),
             usize::MAX,
         )?;
-        earlier.retain(|other| other.awaits_window() && other.results.draft.is_some());
+        earlier.retain(Run::counts_for_unchanged);
         earlier.extend(self.last_ok(run)?);
         Ok(earlier
             .into_iter()

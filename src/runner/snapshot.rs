@@ -29,7 +29,7 @@ pub struct RoutineSnapshot {
 
 /// A routine that is to get an event.
 #[derive(Clone)]
-pub struct Target {
+pub struct EventTarget {
     pub project: Arc<Project>,
     pub name: String,
     pub file: FileState,
@@ -43,7 +43,7 @@ pub enum FileState {
     Missing,
 }
 
-impl Target {
+impl EventTarget {
     /// Whether it still has such a trigger. A file that cannot be read gets the benefit of the
     /// doubt.
     pub fn listens(&self, wanted: impl Fn(&Trigger) -> bool) -> bool {

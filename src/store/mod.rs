@@ -27,6 +27,7 @@ mod shared;
 mod snapshot;
 mod spend;
 mod tool_calls;
+mod trouble;
 mod verify;
 mod writer;
 
@@ -43,6 +44,7 @@ pub use spend::Room;
 use std::cell::OnceCell;
 use std::path::Path;
 pub use tool_calls::{CallStatus, ToolCall};
+pub use trouble::Trouble;
 pub use writer::crash_point;
 
 pub struct Store {

@@ -241,10 +241,6 @@ fn imports_point_one_way() {
                 .filter(|used| *used != module)
             {
                 imports.insert((module.to_owned(), used.to_string()));
-                assert!(
-                    !imports.contains(&(used.to_string(), module.to_owned())),
-                    "{module} and {used} import each other"
-                );
             }
         }
         assert!(
@@ -261,5 +257,11 @@ fn imports_point_one_way() {
             "{}",
             path.display()
         );
+    }
+    // Modules that import nothing are taken away in turn, and only a circle leaves any.
+    while !imports.is_empty() {
+        let before = imports.clone();
+        imports.retain(|(_, used)| before.iter().any(|(importer, _)| importer == used));
+        assert_ne!(imports, before, "these imports hold a circle");
     }
 }

@@ -1,9 +1,9 @@
 //! A daemon's part in a cluster: it offers slots, does tasks, and reports its copies of runs.
 
+mod duplicates;
 mod duties;
 mod offers;
 mod reports;
-mod twins;
 
 use super::link::Target;
 use super::{Assignment, Link, Work, queue_name};
@@ -61,7 +61,7 @@ pub struct Node {
     inbox: mpsc::UnboundedSender<Assignment>,
     queues: RefCell<HashSet<String>>,
     offers: offers::Offers,
-    list: twins::BookList,
+    list: duplicates::BookList,
     /// When it last saw itself awake, and when it last came back from a sleep or a cut link.
     awake_at: Cell<Timestamp>,
     back_at: Cell<Timestamp>,
@@ -86,7 +86,7 @@ impl Node {
             inbox,
             queues: RefCell::default(),
             offers: offers::Offers::default(),
-            list: twins::BookList::default(),
+            list: duplicates::BookList::default(),
             awake_at: Cell::new(clock::now()),
             back_at: Cell::new(clock::now()),
             reporting: RefCell::default(),

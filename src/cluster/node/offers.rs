@@ -1,12 +1,12 @@
 //! Offers each shared routine's slots to its book.
 
-use super::{Node, twins};
+use super::{Node, duplicates};
 use crate::error::Result;
 use crate::pipeline::Pause;
 use crate::pipeline::shared::{
     ANY, Answer, BookName, Denial, LocalPast, Message, Offer, Queue, due_since,
 };
-use crate::report::shared::twin_in_words;
+use crate::report::shared::duplicate_in_words;
 use crate::runner::gate::Books;
 use crate::runner::{FileState, RoutineSnapshot, commit};
 use crate::store::Db;
@@ -31,7 +31,7 @@ pub(super) struct Offers {
 struct Offered {
     /// As the book last said it.
     mark: Option<Timestamp>,
-    /// When it was last found to have no twin.
+    /// When it was last found to have no duplicate.
     cleared_at: Option<Timestamp>,
     is_wanted: bool,
     is_under_way: bool,
@@ -138,11 +138,14 @@ impl Node {
         let terms = routine.terms(config);
         let cleared_at = self.offers.with(name, |offered| offered.cleared_at);
         if cleared_at.is_none_or(|at| at < self.back_at()) {
-            if let Some(twin) = self.twin(name, &terms.digest).await? {
-                self.withdraw(twin.clone());
+            if let Some(duplicate) = self.duplicate(name, &terms.digest).await? {
+                self.withdraw(duplicate.clone());
                 self.leave(name).await?;
-                let wait = twins::wait_before_looking_again(&config.node);
-                return Ok(Outcome::Postponed(twin_in_words(name, &twin), wait));
+                let wait = duplicates::wait_before_looking_again(&config.node);
+                return Ok(Outcome::Postponed(
+                    duplicate_in_words(name, &duplicate),
+                    wait,
+                ));
             }
             let now = self.back_at().max(clock::now());
             self.offers

@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::routine::Trigger;
 use crate::runner::followers::Leader;
 use crate::runner::intake::Claimed;
-use crate::runner::{FileState, RoutineSnapshot, Target};
+use crate::runner::{EventTarget, FileState, RoutineSnapshot};
 use crate::settings::Settings;
 use crate::settings::project::Project;
 use crate::store::Db;
@@ -215,12 +215,12 @@ pub async fn target(
     project: &str,
     name: &str,
     settings: &Settings,
-) -> Option<Target> {
+) -> Option<EventTarget> {
     let project = catalog.borrow().folders.get(project)?.project.clone();
     for _ in 0..SETTLE_TRIES {
         let current = catalog.borrow_mut().current(&project.name, name, settings);
         if let Some(file) = current {
-            return Some(Target {
+            return Some(EventTarget {
                 project,
                 name: name.into(),
                 file,
@@ -228,7 +228,7 @@ pub async fn target(
         }
         clock::sleep(SETTLE).await;
     }
-    Some(Target {
+    Some(EventTarget {
         project,
         name: name.into(),
         file: FileState::Invalid,
@@ -236,7 +236,7 @@ pub async fn target(
 }
 
 /// The routines that run `after` the leader, as their files are now.
-pub async fn followers(catalog: &RefCell<Catalog>, leader: &Leader<'_>) -> Vec<Target> {
+pub async fn followers(catalog: &RefCell<Catalog>, leader: &Leader<'_>) -> Vec<EventTarget> {
     let project = &leader.project.name;
     let follows = |trigger: &Trigger| trigger.leader() == Some(leader.name);
     let mut names = BTreeSet::from_iter(leader.known_followers.iter().cloned());

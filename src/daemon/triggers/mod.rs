@@ -9,10 +9,10 @@ use super::catalog::Listener;
 use super::{Daemon, catalog, log};
 use crate::error::{Result, failed};
 use crate::pipeline::Trigger;
-use crate::runner::Target;
-use crate::runner::intake::{self, Enqueued, Event};
+use crate::runner::EventTarget;
+use crate::runner::intake::{self, Enqueued, TriggerEvent};
 use crate::store::StoredOutput;
-use crate::store::presence::Trouble;
+use crate::store::Trouble;
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::rc::Rc;
@@ -163,9 +163,9 @@ impl Daemon {
         payload: &[u8],
         key: Option<String>,
         secrets: &[&str],
-    ) -> Event {
+    ) -> TriggerEvent {
         let mask = self.runner.settings().mask_with(secrets.iter().copied());
-        Event {
+        TriggerEvent {
             trigger,
             payload: StoredOutput::inline(mask.bytes(payload)),
             key,
@@ -174,11 +174,11 @@ impl Daemon {
     }
 
     /// The routine that an event is for, as its file is now.
-    async fn target(&self, project: &str, name: &str) -> Option<Target> {
+    async fn target(&self, project: &str, name: &str) -> Option<EventTarget> {
         catalog::target(&self.catalog, project, name, &self.runner.settings()).await
     }
 
-    async fn enqueue(&self, target: &Target, event: Event) -> Result<Enqueued> {
+    async fn enqueue(&self, target: &EventTarget, event: TriggerEvent) -> Result<Enqueued> {
         let trigger = event.trigger;
         let own = target.clone();
         let enqueued = self
@@ -190,7 +190,7 @@ impl Daemon {
         Ok(enqueued)
     }
 
-    fn announce(&self, target: &Target, trigger: Trigger, enqueued: &Enqueued) {
+    fn announce(&self, target: &EventTarget, trigger: Trigger, enqueued: &Enqueued) {
         let project = &target.project.name;
         let routine = &target.name;
         match enqueued {

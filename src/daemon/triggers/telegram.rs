@@ -3,14 +3,15 @@
 
 use crate::daemon::Daemon;
 use crate::daemon::catalog::Listener;
-use crate::delivery::telegram::{Chat, card};
+use crate::delivery::moved_key;
+use crate::delivery::telegram::{self, Chat, card};
 use crate::error::{Error, Result};
 use crate::ops::approval;
 use crate::pipeline::approval::Decision;
 use crate::pipeline::{self, Answer, Decider};
 use crate::routine::Trigger;
 use crate::runner::FileState;
-use crate::store::presence::Trouble;
+use crate::store::Trouble;
 use crate::sys::clock;
 use crate::text::time::{self, DAY, MINUTE, SECOND};
 use serde_json::{Value, json};
@@ -228,7 +229,7 @@ async fn command(
         .runner
         .store
         .read()
-        .meta(&format!("telegram.moved.{}", target.id))?;
+        .meta(&moved_key(telegram::TYPE.name, &target.id))?;
     // What was typed at the bot before apx ever listened was not meant for it.
     let is_old = is_first_poll
         && message["date"].as_i64().is_some_and(|at| {

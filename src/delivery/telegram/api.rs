@@ -1,6 +1,7 @@
 //! Calls to the Bot API, with failures sorted by what they prove.
 
 use crate::settings::secrets::Secrets;
+use crate::sys::http::Stage;
 use crate::sys::{clock, http};
 use jiff::SignedDuration;
 use serde_json::Value;
@@ -105,10 +106,9 @@ impl Bot {
             .send()
             .await
             .map_err(|error| {
-                let fault = if error.is_connect() || error.is_builder() {
-                    Fault::Unreachable
-                } else {
-                    Fault::Lost
+                let fault = match http::failed_stage(&error) {
+                    Stage::Building | Stage::Connecting | Stage::Trusting => Fault::Unreachable,
+                    Stage::Exchanging => Fault::Lost,
                 };
                 fault(clean(&http::describe(error)))
             })?;

@@ -7,4 +7,4 @@ pub(super) mod html;
 
 pub use api::{Bot, Fault, TOKEN};
 pub use chat::Chat;
-pub(super) use chat::TYPE;
+pub use chat::TYPE;

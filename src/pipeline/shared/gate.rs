@@ -49,7 +49,7 @@ impl Book {
             previous_pre: self.health.pre_digest.clone(),
             trigger: run.trigger,
             slot: run.slot,
-            standing: self.health.standing(),
+            last_alert: self.health.last_alert(),
         }))
     }
 
@@ -121,7 +121,7 @@ impl Book {
         if is_latest && !is_watched {
             self.watch(index, Phase::Working, now);
         }
-        Ok(Answer::Leave(self.health.standing()))
+        Ok(Answer::Leave(self.health.last_alert()))
     }
 
     /// Says whether the book has heard nothing later from that copy.

@@ -1,7 +1,7 @@
 //! How a shared routine has fared, and the alerts that no run of its own sends.
 
 use super::tasks::backoff;
-use super::{ANY, Answer, Book, Closure, Denial, Duty, Queue, Standing, Task, TaskId};
+use super::{ANY, Answer, Book, Closure, Denial, Duty, LastAlert, Queue, Task, TaskId};
 use crate::pipeline::health::QUIET;
 use crate::pipeline::{NoticeKind, Status};
 use jiff::Timestamp;
@@ -81,8 +81,8 @@ impl SharedHealth {
         }
     }
 
-    pub(super) fn standing(&self) -> Standing {
-        Standing {
+    pub(super) fn last_alert(&self) -> LastAlert {
+        LastAlert {
             alerted_at: self.alerted_at,
         }
     }

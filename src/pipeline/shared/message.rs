@@ -201,7 +201,7 @@ pub enum Answer {
         was_active: bool,
     },
     Go(Go),
-    Leave(Standing),
+    Leave(LastAlert),
     Alert(Alert),
     /// To an order that made a run: its key.
     Started(String),
@@ -215,12 +215,12 @@ pub struct Go {
     pub trigger: Trigger,
     pub slot: Option<Timestamp>,
     pub previous_pre: Option<String>,
-    pub standing: Standing,
+    pub last_alert: LastAlert,
 }
 
-/// What a run on any machine must know of the runs before it.
+/// The last alert of any machine, which keeps the others quiet too.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Standing {
+pub struct LastAlert {
     /// When the quiet after an alert began.
     pub alerted_at: Option<Timestamp>,
 }

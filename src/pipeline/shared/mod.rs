@@ -22,10 +22,10 @@ mod tasks;
 pub use book::{Book, BookName, Fit, Member};
 pub use health::{Alert, AlertCause};
 pub use message::{
-    Answer, Claim, Denial, Due, Go, LocalPast, Message, Occasion, Offer, Order, Passed, Progress,
-    Report, Standing, Terms, Ticket, origin,
+    Answer, Claim, Denial, Due, Go, LastAlert, LocalPast, Message, Occasion, Offer, Order, Passed,
+    Progress, Report, Terms, Ticket, origin,
 };
-pub use offer::{due_since, find_twin};
+pub use offer::{due_since, find_duplicate};
 pub use run::{Carrier, Closure, Phase, SharedRun};
 #[cfg(feature = "cluster")]
 pub use tasks::REISSUE_AFTER;

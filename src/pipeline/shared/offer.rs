@@ -41,7 +41,7 @@ pub fn due_since(name: &BookName, timing: &Timing, mark: Timestamp, now: Timesta
 /// Another name under which another machine shares this very file, as when two checkouts' folders
 /// have different names. Both would run every slot. `is_here` says whether this machine has that
 /// routine as well, which makes it one of its own.
-pub fn find_twin<'a>(
+pub fn find_duplicate<'a>(
     books: &'a BTreeMap<BookName, Book>,
     name: &BookName,
     digest: &str,
@@ -54,10 +54,10 @@ pub fn find_twin<'a>(
     };
     let is_alike =
         |other: &BookName| (other.project == name.project) != (other.routine == name.routine);
-    let mut twins = books
+    let mut duplicates = books
         .iter()
         .filter(|(other, book)| is_alike(other) && has_the_file(book));
-    twins
+    duplicates
         .find(|(other, _)| !is_here(other))
         .map(|(other, _)| other)
 }

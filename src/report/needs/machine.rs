@@ -5,7 +5,7 @@ use crate::error::Result;
 use crate::pipeline::Usage;
 use crate::report::RoutineRow;
 use crate::schedule::MISSED_AFTER;
-use crate::store::presence::Trouble;
+use crate::store::Trouble;
 use crate::text::{self, time};
 use rustix::fs::{Access, access, statvfs};
 

@@ -4,12 +4,12 @@ use super::{Need, NeedKind, Survey, is_spent, naming};
 use crate::error::Result;
 use crate::pipeline::health::{Concern, Facts};
 use crate::pipeline::items::{ItemStatus, MAX_FAILURES};
-use crate::pipeline::{Advice, CauseKind, Run, Status};
+use crate::pipeline::{Advice, CauseKind, Run};
 use crate::report::{Activity, RoutineRow};
 use crate::routine::Trigger;
 use crate::settings::project::Project;
 use crate::settings::routine_files;
-use crate::store::presence::Trouble;
+use crate::store::Trouble;
 use crate::text::{self, shell_quote, time};
 
 impl Survey<'_> {
@@ -205,7 +205,7 @@ impl Survey<'_> {
         };
         for id in self.db.runs_holding_items(&row.project, &row.name)? {
             let run = self.db.run(id)?;
-            if matches!(run.status(), Status::Error | Status::Expired) {
+            if run.status().is_known_failure() {
                 needs.retain(|need| need.kind != NeedKind::Failed || need.run != Some(id));
                 let message = format!(
                     "it failed after it may have had an effect, so no other run gets its items; \

@@ -3,8 +3,8 @@
 use super::routines::need;
 use super::{Need, NeedKind, Survey};
 use crate::pipeline::Status;
-use crate::pipeline::shared::{Book, BookName, Fit, Phase, find_twin};
-use crate::report::shared::{BookRun, Cluster, SharedView, twin_in_words};
+use crate::pipeline::shared::{Book, BookName, Fit, Phase, find_duplicate};
+use crate::report::shared::{BookRun, Cluster, SharedView, duplicate_in_words};
 use crate::report::{Activity, RoutineRow};
 use crate::settings::cluster::NOT_BUILT;
 use crate::text::{self, time};
@@ -60,9 +60,7 @@ impl Survey<'_> {
         }
         // A failure of this machine's own is told in full, from its record.
         let last = book.last_run().filter(|run| !cluster.is_here(run));
-        if let Some(run) =
-            last.filter(|run| matches!(run.status(), Status::Error | Status::Expired))
-        {
+        if let Some(run) = last.filter(|run| run.status().is_known_failure()) {
             let found = BookRun::new(&row.book_name(), run);
             let message = format!("its last run failed: {}", found.headline());
             needs.push(about(row, NeedKind::Failed, &found, message, "show"));
@@ -146,8 +144,9 @@ pub fn disagreements(cluster: &Cluster, row: &RoutineRow, now: Timestamp) -> Vec
     let name = row.book_name();
     let is_another = |node: &str| cluster.is_another_that_is_up(node, now);
     let is_here = |other: &BookName| cluster.own.contains(other);
-    if let Some(twin) = find_twin(&cluster.books, &name, &own.digest, is_another, is_here) {
-        return vec![problem(twin_in_words(&name, twin))];
+    if let Some(duplicate) = find_duplicate(&cluster.books, &name, &own.digest, is_another, is_here)
+    {
+        return vec![problem(duplicate_in_words(&name, duplicate))];
     }
     let Some((book, terms)) = row
         .book

@@ -21,7 +21,7 @@ use crate::sys::clock;
 use crate::sys::process::Trace;
 use crate::text::time;
 use jiff::{SignedDuration, Timestamp};
-use write::held;
+use write::run_under_lease;
 
 /// How often a running step looks for a cancel from another process.
 const CANCEL_POLL: SignedDuration = SignedDuration::from_millis(400);
@@ -59,7 +59,9 @@ pub async fn drive(runner: &Runner, run: Run, dry: Option<&Dry>) -> Result<Run> 
         Ok(setup) => setup,
         Err(error) => {
             let changes = pipeline::recover::cannot_go_on(&record.journal, error.into());
-            let end = move |db: &Db| commit::apply_to(db, held(db, id, &lease)?, changes.clone());
+            let end = move |db: &Db| {
+                commit::apply_to(db, run_under_lease(db, id, &lease)?, changes.clone())
+            };
             return runner.write_surely(store, &record.run, end).await;
         }
     };

@@ -8,7 +8,7 @@ use crate::runner::setup::Setup;
 use crate::store::Db;
 
 /// The run, if this lease still holds it. Whatever a runner writes, it first reads this.
-pub(super) fn held(db: &Db, id: RunId, lease: &Lease) -> Result<Run> {
+pub(super) fn run_under_lease(db: &Db, id: RunId, lease: &Lease) -> Result<Run> {
     let run = db.run(id)?;
     if run.lease() == Some(lease) {
         Ok(run)
@@ -48,7 +48,7 @@ impl Job<'_> {
         let Setup { runner, store, .. } = self.setup;
         let id = self.record.run.id;
         let lease = self.lease.clone();
-        let under_lease = move |db: &Db| change(db, held(db, id, &lease)?);
+        let under_lease = move |db: &Db| change(db, run_under_lease(db, id, &lease)?);
         self.record.run = runner
             .write_surely(store, &self.record.run, under_lease)
             .await?;

@@ -18,6 +18,7 @@ use crate::steps::outputs::{Joined, OutputVariables, StepOutput};
 use crate::steps::placeholders::{Placeholders, Template};
 use crate::steps::{self, Context, Executor, card, command, schema, send};
 use crate::store::{Db, StoredOutput};
+use crate::sys::files;
 use crate::sys::process::Launch;
 use crate::text::{shell, time};
 use std::collections::HashMap;
@@ -107,16 +108,21 @@ impl Setup<'_> {
         }))
     }
 
+    /// The files that a line of shell names as its program or its script, with links resolved.
+    pub(super) fn scripts_of(&self, line: &str, role: Role) -> Vec<PathBuf> {
+        let cwd = self.cwd(role);
+        let real = |script| files::real(&cwd.join(script));
+        shell::scripts(line).iter().map(real).collect()
+    }
+
     /// Whether the project's files are compared before and after this step.
     pub fn watches_files(&self, work: &Work) -> bool {
         let can_change_files = self
             .routine
             .agents()
             .any(|agent| agent.may_write() || !agent.own.is_empty());
-        let is_steered = matches!(
-            (work.role, work.task),
-            (Role::Handler, _) | (Role::Check { .. }, Task::Shell { .. })
-        );
+        let is_check = matches!(work.role, Role::Check { .. });
+        let is_steered = work.role == Role::Handler || (is_check && work.task.uses_files());
         can_change_files && is_steered
     }
 }
@@ -274,17 +280,12 @@ impl Builder<'_> {
             .map_or(self.situation.journal, |about| &about.journal)
             .protected_change()
             .filter(|_| !is_check && self.setup.workspace.is_none())?;
-        let real = |path: PathBuf| path.canonicalize().unwrap_or(path);
-        let cwd = self.setup.cwd(self.work.role);
-        let scripts: Vec<_> = shell::scripts(line)
-            .iter()
-            .map(|script| real(cwd.join(script)))
-            .collect();
+        let scripts = self.setup.scripts_of(line, self.work.role);
         let root = sources::agent_root(&self.setup.project, &self.setup.routine);
         outcome
             .changed
             .iter()
-            .find(|path| scripts.contains(&real(root.join(path))))
+            .find(|path| scripts.contains(&files::real(&root.join(path))))
     }
 
     fn template(&self, text: &str) -> Result<Template> {

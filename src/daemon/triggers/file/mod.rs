@@ -12,7 +12,7 @@ use crate::error::{Result, failed};
 use crate::pipeline::admit::MAX_QUEUED;
 use crate::pipeline::{self, Attempt, Entry};
 use crate::routine::Trigger;
-use crate::runner::{FileState, Target, intake, rename};
+use crate::runner::{EventTarget, FileState, intake, rename};
 use crate::store::{Db, Filter, seen_files_key};
 use crate::sys::{clock, task};
 use crate::text::time::MILLISECOND;
@@ -150,7 +150,7 @@ impl Watch {
     }
 
     /// A renamed routine brings its memory along.
-    async fn stored_memory(&self, target: &Target) -> Result<Option<String>> {
+    async fn stored_memory(&self, target: &EventTarget) -> Result<Option<String>> {
         let key = seen_files_key(&target.project.name, &target.name);
         match (self.db().meta(&key)?, target.file.clone()) {
             (None, FileState::Valid(routine)) => {
@@ -165,7 +165,7 @@ impl Watch {
     /// Stores the memory, and in the same transaction the run for what has changed.
     async fn record(
         &self,
-        target: Target,
+        target: EventTarget,
         source: String,
         rules: std::sync::Arc<Rules>,
         survey: Survey,
@@ -209,7 +209,7 @@ impl Watch {
             .collect();
         let routine = target.clone();
         let write = move |db: &Db| {
-            let Target { project, name, .. } = &routine;
+            let EventTarget { project, name, .. } = &routine;
             db.set_meta(&seen_files_key(&project.name, name), &json)?;
             db.update_routine(&project.name, name, |state| {
                 state.health.held_back = held_back;
@@ -304,7 +304,11 @@ fn survey(stored: Option<String>, rules: &Rules, scan: Scan, earlier: &Files) ->
 }
 
 /// When the routine's recent steps ran. A run that waits for an approval writes nothing.
-fn working_times(db: &Db, target: &Target, runs: usize) -> Result<Vec<RangeInclusive<Timestamp>>> {
+fn working_times(
+    db: &Db,
+    target: &EventTarget,
+    runs: usize,
+) -> Result<Vec<RangeInclusive<Timestamp>>> {
     let mut spans = Vec::new();
     for run in db.runs(Filter::routine(&target.project.name, &target.name), runs)? {
         // A file's time may lag by a few milliseconds.

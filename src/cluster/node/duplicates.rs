@@ -2,7 +2,7 @@
 
 use super::Node;
 use crate::error::Result;
-use crate::pipeline::shared::{BookName, find_twin};
+use crate::pipeline::shared::{BookName, find_duplicate};
 use crate::report::shared::Cluster;
 use crate::runner::FileState;
 use crate::sys::clock;
@@ -57,8 +57,12 @@ impl Node {
         }
     }
 
-    /// A machine that joins others under this name has no twin to fear.
-    pub(super) async fn twin(&self, name: &BookName, digest: &str) -> Result<Option<BookName>> {
+    /// A machine that joins others under this name has no duplicate to fear.
+    pub(super) async fn duplicate(
+        &self,
+        name: &BookName,
+        digest: &str,
+    ) -> Result<Option<BookName>> {
         let cluster = self.list().await?;
         let is_another = |node: &str| cluster.is_another_that_is_up(node, clock::now());
         let mut members = cluster
@@ -70,7 +74,7 @@ impl Node {
             return Ok(None);
         }
         Ok(
-            find_twin(&cluster.books, name, digest, is_another, |other| {
+            find_duplicate(&cluster.books, name, digest, is_another, |other| {
                 self.shares(other)
             })
             .cloned(),
