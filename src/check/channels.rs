@@ -33,6 +33,7 @@ pub fn check(routine: &Routine, settings: &Settings, found: &mut Findings) {
             chat => found.errors.extend(chat.err()),
         }
     }
+    found.errors.extend(split_at_a_comma(routine, settings));
     let chooses_its_chat = routine
         .env
         .iter()
@@ -52,6 +53,24 @@ pub fn check(routine: &Routine, settings: &Settings, found: &mut Findings) {
             Err(why) => found.missing.push(why),
         }
     }
+}
+
+/// In `[apx send --to team,mail]`, YAML makes `mail` a command of its own.
+fn split_at_a_comma(routine: &Routine, settings: &Settings) -> Option<String> {
+    let channels = Target::all(settings);
+    routine.post_commands.windows(2).find_map(|pair| {
+        let [send, next] = pair else { return None };
+        let word = next.run.split(' ').next()?;
+        let ends_with_channel = send.run.rsplit(' ').nth(1) == Some("--to");
+        let is_channel = channels.iter().any(|channel| channel.name == word);
+        (send.line == next.line && ends_with_channel && is_channel).then(|| {
+            format!(
+                "line {}: within `[…]` the comma ends the command, so `{word}` would run as a \
+                 program; put the whole command in quotes",
+                send.line
+            )
+        })
+    })
 }
 
 /// Where a line of shell seems to send.

@@ -1,7 +1,7 @@
 //! Warnings that a routine will not deliver as its author thinks. `add`, `check` and `run` give
 //! them.
 
-use crate::routine::{Command, Routine};
+use crate::routine::{Command, Handler, Routine, has_words_of_its_own};
 use crate::settings::project::Project;
 use crate::settings::sources::Sources;
 use crate::text;
@@ -14,6 +14,7 @@ const PLACES: [&str; 7] = [
 
 pub fn warnings(project: &Project, routine: &Routine, mask: &Mask) -> Vec<String> {
     let mut warnings = routine.surprises.clone();
+    warnings.extend(sends_after_a_failure(routine, mask));
     let Some(spec) = routine.model() else {
         return warnings;
     };
@@ -28,13 +29,7 @@ pub fn warnings(project: &Project, routine: &Routine, mask: &Mask) -> Vec<String
                 .into(),
         );
     }
-    let is_blind = |post: &&Command| {
-        let minds_status = ["APX_STATUS", "APX_ERROR", "apx send", "apx telegram send"]
-            .iter()
-            .any(|word| post.run.contains(word));
-        post.when.is_none() && !routine.has_gates() && routine.items.is_none() && !minds_status
-    };
-    for post in routine.post_commands.iter().filter(is_blind) {
+    for post in blind_posts(routine).filter(|post| !is_a_send(post)) {
         warnings.push(format!(
             "line {}: `{}` also runs after a failed model call, with an empty output; add `when: \
              ok` if it delivers",
@@ -43,6 +38,38 @@ pub fn warnings(project: &Project, routine: &Routine, mask: &Mask) -> Vec<String
         ));
     }
     warnings
+}
+
+/// The post commands that run after a failure too, with no sign that their author knows it.
+fn blind_posts(routine: &Routine) -> impl Iterator<Item = &Command> {
+    let waits_for_success = routine.has_gates() || routine.items.is_some();
+    routine.post_commands.iter().filter(move |post| {
+        let minds_status = post.run.contains("APX_STATUS") || post.run.contains("APX_ERROR");
+        post.when.is_none() && !waits_for_success && !minds_status
+    })
+}
+
+fn is_a_send(post: &Command) -> bool {
+    post.run.contains("apx send") || post.run.contains("apx telegram send")
+}
+
+/// A send of the output is quiet after a failure, but one that says "Backup finished" is not.
+fn sends_after_a_failure(routine: &Routine, mask: &Mask) -> Vec<String> {
+    if matches!(routine.handler, Handler::Heartbeat { .. }) && routine.pre_commands.is_empty() {
+        return Vec::new();
+    }
+    let warning = |post: &Command| {
+        format!(
+            "line {}: `{}` also goes out when the run has failed or was skipped; add `when: ok`, \
+             or `when: always` if that is meant",
+            post.line,
+            text::excerpt(&mask.text(&post.run), 50)
+        )
+    };
+    blind_posts(routine)
+        .filter(|post| has_words_of_its_own(&post.run))
+        .map(warning)
+        .collect()
 }
 
 fn asks_to_send(prompt: &str) -> bool {

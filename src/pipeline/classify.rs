@@ -239,6 +239,8 @@ fn end_of(journal: &Journal, attempt: Entry<&Attempt>, seen: &Seen) -> End {
     if journal.used_writing_tool(attempt.seq) {
         cause.text +=
             "; the agent had already used a tool that writes, and a retry may use it again";
+    } else if effect == Effect::Work && seen.is_cut_short() {
+        cause.text += "; it may have done part of its work, and a retry starts it again";
     }
     End::Failed(cause)
 }

@@ -258,6 +258,10 @@ fn add_check_and_run_all_warn_of_a_routine_that_will_not_deliver_as_meant() {
             "nothing delivers",
         ),
         ("--prompt hi --post 'cat > out'", "add `when: ok`"),
+        (
+            "--command false --post 'apx send \"Backup finished\"'",
+            "also goes out when the run has failed",
+        ),
     ] {
         let world = World::new().model(&model);
         world

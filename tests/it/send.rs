@@ -75,6 +75,22 @@ fn bad_input_is_refused_before_any_target_gets_anything() {
 }
 
 #[test]
+fn check_names_a_list_of_channels_that_yaml_has_split() {
+    let server = Server::script([accepted()]);
+    let world = world(
+        "post_commands: [apx send --to a,b]",
+        HTTP,
+        [&server, &server],
+    );
+    world
+        .apx("routine check")
+        .code(2)
+        .says("the comma ends the command");
+    world.routine("job", "post_commands: ['apx send --to a,b']");
+    world.apx("routine check").code(0);
+}
+
+#[test]
 fn a_file_that_the_outbox_cannot_keep_fails_the_script_that_goes_on() {
     let server = Server::script([accepted()]);
     let script = "touch $APX_RUN_DIR/../outbox; apx send --to a --file report text; echo printed";
