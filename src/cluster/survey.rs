@@ -40,7 +40,8 @@ pub async fn survey(link: &Link, db: &Db, settings: &Settings, projects: &[Proje
     }
 }
 
-/// A machine's name would not do, since it outlasts the store.
+/// The runs that this machine's store has. They are known by nonce, since the machine's name stays
+/// the same when its store is replaced.
 fn own_copies(db: &Db, cluster: &Cluster) -> BTreeSet<String> {
     let runs = cluster.books.values().flat_map(|book| &book.runs);
     let nonces = runs.filter_map(|run| Some(&run.carrier.as_ref()?.nonce));

@@ -48,7 +48,7 @@ impl Node {
     }
 
     /// Tells the books of the routines that went while no daemon ran.
-    pub(super) async fn withdraw_from_strangers(self: Rc<Self>) {
+    pub(super) async fn withdraw_removed(self: Rc<Self>) {
         let cluster = self.insist(async || self.list().await).await;
         for (name, book) in &cluster.books {
             if book.members.contains_key(&cluster.node) && !self.shares(name) {

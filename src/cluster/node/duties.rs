@@ -58,7 +58,7 @@ impl Node {
         let Some(routine) = self.runnable(name) else {
             return Ok(TaskEnd::HandedBack);
         };
-        // The book knows better, unless Temporal has lost what it once wrote.
+        // The book gives out a slot once, so this matters only if Temporal has lost its data.
         if let Some(slot) = slot
             && self.db().has_slot(&name.project, &name.routine, slot)?
         {

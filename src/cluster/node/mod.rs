@@ -103,7 +103,7 @@ impl Node {
         node.serve("", &Queue::Node(name.clone()));
         node.spawn(node.clone().do_tasks(assignments));
         node.spawn(node.clone().keep_reporting());
-        node.spawn(node.clone().withdraw_from_strangers());
+        node.spawn(node.clone().withdraw_removed());
         Some(node)
     }
 

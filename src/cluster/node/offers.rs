@@ -9,6 +9,7 @@ use crate::pipeline::shared::{
 use crate::report::shared::duplicate_in_words;
 use crate::runner::gate::Books;
 use crate::runner::{FileState, RoutineSnapshot, commit};
+use crate::schedule::jitter;
 use crate::store::Db;
 use crate::sys::clock;
 use crate::text::time::SECOND;
@@ -20,7 +21,10 @@ use tokio::sync::Semaphore;
 use tracing::warn;
 
 /// So that a thousand slots at once leave room for the gates of the runs that are at work.
-const AT_ONCE: usize = 8;
+const AT_ONCE: usize = 4;
+/// Each machine waits a different part of this before an offer. When many slots are due at once,
+/// they then work through them in different orders, and most find that another has been first.
+const STAGGER: SignedDuration = SignedDuration::from_millis(100);
 
 pub(super) struct Offers {
     routines: RefCell<HashMap<BookName, Offered>>,
@@ -113,6 +117,8 @@ impl Node {
     }
 
     async fn offer_once(self: &Rc<Self>, name: &BookName) -> Result<Outcome> {
+        let node = &self.config().node;
+        clock::sleep(jitter(node, &name.routine, clock::now(), STAGGER)).await;
         let _turn = self.offers.turns.acquire().await;
         match self.machine.routine(name) {
             Some(FileState::Valid(routine)) if routine.timing.runs_on.is_some() => {
@@ -121,7 +127,7 @@ impl Node {
             // The daemon offers it again once it is valid.
             Some(FileState::Invalid) | None => Ok(Outcome::UpToDate),
             Some(FileState::Valid(_) | FileState::Missing) => {
-                if self.leave(name).await? == (Answer::Left { was_active: false }) {
+                if self.tell_withdrawal(name).await? == (Answer::Withdrawn { was_active: false }) {
                     self.keep_off(name).await?;
                 }
                 Ok(Outcome::UpToDate)
@@ -140,7 +146,7 @@ impl Node {
         if cleared_at.is_none_or(|at| at < self.back_at()) {
             if let Some(duplicate) = self.duplicate(name, &terms.digest).await? {
                 self.withdraw(duplicate.clone());
-                self.leave(name).await?;
+                self.tell_withdrawal(name).await?;
                 let wait = duplicates::wait_before_looking_again(&config.node);
                 return Ok(Outcome::Postponed(
                     duplicate_in_words(name, &duplicate),
@@ -165,7 +171,7 @@ impl Node {
             past: local_past(self.db(), name)?,
             due: known.and_then(due_after),
         };
-        Ok(match self.link.tell(name, &Message::Offer(offer)).await? {
+        Ok(match self.make_offer(name, offer).await? {
             Answer::Mark(mark) => {
                 self.offers.with(name, |offered| offered.mark = Some(mark));
                 due_after(mark).map_or(Outcome::UpToDate, |_| Outcome::Again)
@@ -183,7 +189,17 @@ impl Node {
         })
     }
 
-    async fn leave(&self, name: &BookName) -> Result<Answer> {
+    /// Reading a book costs Temporal far less than a message, and often shows that the offer would
+    /// change nothing.
+    async fn make_offer(&self, name: &BookName, offer: Offer) -> Result<Answer> {
+        let book = self.link.read(name).await?;
+        match book.and_then(|book| book.answer_if_idle(&offer)) {
+            Some(answer) => Ok(answer),
+            None => self.link.tell(name, &Message::Offer(offer)).await,
+        }
+    }
+
+    async fn tell_withdrawal(&self, name: &BookName) -> Result<Answer> {
         let node = self.config().node.clone();
         let answer = self.link.tell(name, &Message::Withdraw { node }).await?;
         self.offers.with(name, |offered| {

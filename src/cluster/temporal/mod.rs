@@ -162,7 +162,8 @@ impl Engine {
         while let Some(found) = listed.next().await {
             let found = found.map_err(in_words)?;
             let name = book_name(found.id()).and_then(|name| self.config.own_name(&name));
-            books.extend(name.zip(book_in(&found.memo())?));
+            // One that a newer apx wrote must not hide the others. Reading it alone says so.
+            books.extend(name.zip(book_in(&found.memo()).ok().flatten()));
         }
         Ok(books)
     }

@@ -139,7 +139,10 @@ impl SharedHealth {
             return Err(Denial::Moved);
         }
         let kind = owed.alert.cause.kind();
-        self.has_alerted = kind != NoticeKind::Recovery;
+        // A run on the old calendar that goes well is no recovery from that alert.
+        if owed.alert.cause != AlertCause::NewCalendar {
+            self.has_alerted = kind != NoticeKind::Recovery;
+        }
         if kind == NoticeKind::Failure {
             self.alerted_at = Some(now);
         }

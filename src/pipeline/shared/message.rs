@@ -197,7 +197,7 @@ pub enum Answer {
     /// To an offer: every slot up to here is accounted for.
     Mark(Timestamp),
     /// To a machine that withdraws.
-    Left {
+    Withdrawn {
         was_active: bool,
     },
     Go(Go),

@@ -157,7 +157,7 @@ impl Book {
         if self.members.is_empty() {
             self.close_queued(Closure::Removed);
         }
-        Answer::Left { was_active }
+        Answer::Withdrawn { was_active }
     }
 
     /// A run that waits for a machine goes by the newest file, as one that has not begun does on a
