@@ -171,6 +171,7 @@ impl Cursor {
     ) -> Decision {
         let mut decision = Decision::default();
         let mut owed = None;
+        let mut in_old_zone = None;
         // A `once:` fires once, whatever becomes of the clock or the zone.
         if self.schedule == Some(schedule.identity())
             && matches!(schedule.rule, Rule::Once(_))
@@ -192,6 +193,9 @@ impl Cursor {
                 .next
                 .filter(|slot| *slot <= now)
                 .or_else(|| schedule.once(zone));
+            if let (Rule::Cron(_), Ok(old)) = (&schedule.rule, TimeZone::get(&self.zone)) {
+                in_old_zone = self.due(schedule, &old, now);
+            }
             self.at = now;
         } else if self.at.duration_since(now) > MISSED_AFTER {
             decision.set_back = Some(self.at.duration_since(now));
@@ -200,6 +204,7 @@ impl Cursor {
         self.zone = time::zone_identity(zone);
 
         let due = match owed.filter(|slot| *slot <= now && !self.is_spent(*slot)) {
+            Some(_) if in_old_zone.is_some() => in_old_zone,
             Some(slot) => Some(Due {
                 first: slot,
                 count: 1,

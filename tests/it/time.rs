@@ -254,6 +254,21 @@ fn with_faketime_slots_missed_before_and_after_a_pause_each_get_a_row() {
 }
 
 #[test]
+#[ignore = "needs Debian's faketime"]
+fn with_faketime_slots_missed_before_a_change_of_zone_are_counted_and_the_latest_runs() {
+    let clock = Clocked::new("2027-01-01T08:00:00Z");
+    let world = clock.0.routine("job", "schedule: 0 9 * * *");
+    world.daemon().stop();
+    clock.set("2027-01-04T12:00:00Z");
+    let _daemon = world.config("timezone: Asia/Tokyo").daemon();
+    world.await_runs("job", "ok", 1);
+    assert_eq!(
+        clock.rows("job"),
+        ["missed 2027-01-01T09:00:00Z 3", "ok 2027-01-04T09:00:00Z"]
+    );
+}
+
+#[test]
 fn jitter_delays_a_claimed_slot_and_survives_a_restart() {
     let world = World::with("schedule: every:1s\njitter: 3650d");
     let daemon = world.daemon();
