@@ -15,7 +15,7 @@ pub fn section(run: RunId, diff: &RunDiff) -> Markup {
         .patch
         .text(MAX_SHOWN)
         .unwrap_or_else(|error| error.to_string());
-    let patch = format!("\n{}", text::printable(&patch));
+    let patch = format!("\n{}", text::with_nothing_hidden(&patch));
     let files: Vec<&str> = patch.split("\ndiff --git ").skip(1).collect();
     let about = format!(
         "{} on commit {:.12}",

@@ -104,7 +104,7 @@ fn stages(page: &Page, detail: &RunDetail) -> Markup {
     }
 }
 
-/// That of its last step, which is its last check once it has passed them all.
+/// That of its last step. While a check is still to come, it is that of the run.
 fn stage_look(page: &Page, detail: &RunDetail, stage: &Stage) -> &'static str {
     let last = detail.steps.iter().rfind(|step| {
         step.id.split('.').next() == Some(&stage.id)
@@ -117,15 +117,20 @@ fn stage_look(page: &Page, detail: &RunDetail, stage: &Stage) -> &'static str {
         .iter()
         .rfind(|step| step.id == stage.id)
         .filter(has_failed);
-    agent
-        .or(last)
-        .map_or("not_run", |step| step::look(page, detail, step))
+    let is_checked =
+        |step: &report::Step| stage.verify.last().is_none_or(|check| check.id == step.id);
+    match agent.or(last) {
+        None => "not_run",
+        Some(step) if step.status == StepStatus::Ok && !is_checked(step) => page.look(&detail.run),
+        Some(step) => step::look(page, detail, step),
+    }
 }
 
 fn draft(page: &Page, detail: &RunDetail) -> Markup {
     let whole = |stored: &StoredOutput| {
+        let text = stored.both_ends(MAX_DRAFT);
         html! {
-            pre.whole { (step::text_of(stored, MAX_DRAFT)) }
+            pre.whole { (text::with_nothing_hidden(&text.unwrap_or_else(|error| error.to_string()))) }
             @if stored.blob.len > MAX_DRAFT {
                 p.commands {
                     "Its middle is left out. All of it is in "

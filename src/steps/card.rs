@@ -19,7 +19,8 @@ impl Request {
         let draft = self.draft.clone();
         let read = move || draft.require_intact().and_then(|()| draft.value());
         let draft = task::off_thread_if_large(self.draft.size(), read).await?;
-        let text = format!("{}\n\n{}", String::from_utf8_lossy(&draft), self.question);
+        let draft = crate::text::with_nothing_hidden(&String::from_utf8_lossy(&draft));
+        let text = format!("{draft}\n\n{}", self.question);
         let shown = card::show(
             &send::outbox(step)?,
             &context.settings,

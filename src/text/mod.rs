@@ -73,9 +73,15 @@ pub fn without_escapes(text: &str) -> String {
 
 /// As `without_escapes`, and a character that reorders text is shown by its number.
 pub fn printable(text: &str) -> String {
+    with_nothing_hidden(&without_escapes(text))
+}
+
+/// For what a person approves, of which no escape may hide a part. A character that steers a
+/// terminal or reorders text is shown by its number.
+pub fn with_nothing_hidden(text: &str) -> String {
     let mut out = String::with_capacity(text.len());
-    for c in without_escapes(text).chars() {
-        match reorders_text(c) {
+    for c in text.replace("\r\n", "\n").chars() {
+        match reorders_text(c) || (c.is_control() && !matches!(c, '\n' | '\t')) {
             true => out += &format!("<U+{:04X}>", c as u32),
             false => out.push(c),
         }

@@ -59,6 +59,38 @@ fn a_waiting_run_shows_its_whole_draft_and_exactly_what_would_run() {
 }
 
 #[test]
+fn no_escape_hides_a_part_of_a_draft() {
+    let world = World::with("kind: shell\nspec: { command: cat draft }\napproval: true");
+    world
+        .file("draft", "Pay 10 \x1b]to another account\x07 EUR")
+        .run("waiting");
+    for said in [
+        Board::of(&world).get("runs/1").2,
+        world.apx("run show 1").stdout,
+    ] {
+        contains(
+            said.replace("&lt;", "<").replace("&gt;", ">"),
+            "Pay 10 <U+001B>]to another account<U+0007> EUR",
+        );
+    }
+}
+
+#[test]
+fn a_stage_is_not_ok_before_its_check_has_run() {
+    let spec = "stages: [{ id: one, prompt: a, verify: { run: 'false', delay: 1h } }]";
+    let world = crate::workspace::agent("", spec, "schedule: every:1s");
+    let _daemon = world.daemon();
+    eventually("the delay", || {
+        world.apx("run show 1").stdout.contains("next step is due")
+    });
+    let page = words(&Board::of(&world), "runs/1");
+    assert!(
+        page.contains("queued") && !page.contains("one ✓ ok"),
+        "{page}"
+    );
+}
+
+#[test]
 fn a_running_step_shows_its_output_and_a_killed_one_is_cut_off() {
     let world = World::with("schedule: every:1h\npre_commands: echo so $((1 + 1)) far; sleep 60");
     let runner = world.spawn("routine run job");

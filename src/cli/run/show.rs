@@ -77,21 +77,15 @@ pub async fn run(context: &Context, id: RunId) -> Result<Code> {
         .filter(|_| run.status() == Status::Waiting)
     {
         say!("\n{}", Tint::Bold.on("draft, as `approval.show` gives it"));
-        foreground::print_stream(shown.open()?);
-    } else if detail
-        .draft
-        .as_ref()
-        .is_some_and(|draft| draft.blob.len > 0)
-    {
-        say!(
-            "\n{}",
-            Tint::Bold.on(if run.status() == Status::Waiting {
-                "draft"
-            } else {
-                "output"
-            })
-        );
-        foreground::print_output(&detail)?;
+        print_for_approval(shown)?;
+    } else if let Some(draft) = detail.draft.as_ref().filter(|draft| draft.blob.len > 0) {
+        if run.status() == Status::Waiting {
+            say!("\n{}", Tint::Bold.on("draft"));
+            print_for_approval(draft)?;
+        } else {
+            say!("\n{}", Tint::Bold.on("output"));
+            foreground::print_output(&detail)?;
+        }
     }
     if let Some(diff) = detail.diff.as_ref().filter(|diff| !diff.files.is_empty()) {
         let files = text::count(diff.files.len(), "file");
@@ -101,7 +95,7 @@ pub async fn run(context: &Context, id: RunId) -> Result<Code> {
             diff.commit
         );
         if run.status() == Status::Waiting && diff.patch.blob.len <= MAX_DIFF_SHOWN {
-            foreground::print_stream(diff.patch.open()?);
+            print_for_approval(&diff.patch)?;
         } else {
             say!("  `apx run diff {id}` prints it");
         }
@@ -206,4 +200,10 @@ fn rows(detail: &RunDetail, step: &Step) -> Vec<[Cell; 5]> {
             .map(|(name, said)| under(name, "", String::new(), said.clone())),
     );
     rows
+}
+
+fn print_for_approval(stored: &crate::store::StoredOutput) -> Result<()> {
+    let text = text::with_nothing_hidden(&stored.text(u64::MAX)?);
+    say!("{}", text.trim_end_matches('\n'));
+    Ok(())
 }
