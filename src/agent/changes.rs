@@ -2,21 +2,20 @@
 
 use super::Guard;
 use super::bounds::{self, Bounds};
-use super::hold::Hold;
+use super::hold::{Hold, can_hold};
+use super::protected::{fingerprint, is_byproduct, protected_files};
 use crate::error::Result;
 use crate::error::failed;
 use crate::pipeline::RunId;
 use crate::settings::project::Project;
 use crate::settings::sources;
+use crate::sys::files::Stamp;
 use crate::sys::git::{self, Git};
 use crate::sys::task;
-use crate::text::glob;
-
-use crate::sys::files::Stamp;
 use crate::sys::{files, tree};
+use crate::text::glob;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::Metadata;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 const MAX_FILES: usize = 200_000;
@@ -29,7 +28,7 @@ const MAX_LISTED: usize = 200;
 /// What to compare, and by which rules.
 pub struct Watch {
     pub guard: Guard,
-    /// The file in which the run keeps its first view of the protected files.
+    /// The file in which the run keeps its view of the protected files, until a step has left them alone.
     pub baseline: PathBuf,
     /// A check may leave new files, as a build does.
     pub is_check: bool,
@@ -54,67 +53,13 @@ pub struct Changes {
 
 pub struct Snapshot {
     watch: Watch,
-    /// As they were before the run's first agent step, so that a retry does not accept what the
-    /// first try changed.
+    /// As they were before the first step that was not seen to leave them alone, so that a retry
+    /// does not accept what an earlier try changed.
     protected: BTreeMap<String, String>,
     others: BTreeMap<PathBuf, (Stamp, Option<String>)>,
     /// What git ignored before the step, outside `write_paths`. It is not compared.
     passed_over: BTreeSet<PathBuf>,
     notes: Vec<String>,
-}
-
-pub(super) fn fingerprint(path: &Path, metadata: &Metadata) -> String {
-    let content = match std::fs::read_link(path) {
-        Ok(target) => target.display().to_string(),
-        Err(_) if metadata.is_file() => std::fs::File::open(path)
-            .and_then(files::digest)
-            .unwrap_or_default(),
-        Err(_) => String::new(),
-    };
-    format!("{:o} {content}", metadata.mode())
-}
-
-/// What merely reading a repository, or running Python, may write among protected files.
-fn is_byproduct(path: &Path) -> bool {
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let in_git = path.starts_with(".git") && !path.starts_with(".git/hooks");
-    name == "__pycache__"
-        || (in_git
-            && (["objects", "lfs", "logs", "index", "FETCH_HEAD"].contains(&&*name)
-                || name.ends_with(".lock")))
-}
-
-fn protected_files(guard: &Guard) -> BTreeMap<String, String> {
-    let mut found = BTreeMap::new();
-    let mut visit = |path: &Path, metadata: &Metadata| {
-        // A workspace's own .git is the agent's to use, and is put back afterwards.
-        if guard.checkout.is_some() && path.starts_with(".git") {
-            return false;
-        }
-        if !metadata.is_dir() && guard.is_protected(path) && !is_byproduct(path) {
-            found.insert(
-                path.display().to_string(),
-                fingerprint(&guard.root.join(path), metadata),
-            );
-        }
-        !is_byproduct(path) && !guard.is_own(path)
-    };
-    for start in guard.named.iter().cloned().chain(
-        guard
-            .protect
-            .iter()
-            .map(|pattern| crate::text::glob::fixed_part(pattern)),
-    ) {
-        if guard
-            .root
-            .join(&start)
-            .symlink_metadata()
-            .is_ok_and(|metadata| visit(&start, &metadata) && metadata.is_dir())
-        {
-            tree::walk(&guard.root, &start, &mut visit);
-        }
-    }
-    found
 }
 
 /// In a workspace there are none, since git compares those.
@@ -198,20 +143,19 @@ impl Watch {
         self.bounds() == Bounds::WritePaths || self.has_shell
     }
 
-    fn write_hold(&self, files: BTreeMap<String, Option<String>>) -> Result<()> {
-        let hold = Hold {
+    fn hold(&self, files: BTreeMap<String, Option<String>>) -> Hold {
+        Hold {
             run: self.run,
             baseline: self.baseline.clone(),
             root: self.guard.root.clone(),
             files,
-        };
+            lists_all: false,
+        }
+    }
+
+    fn write_hold(&self, hold: &Hold) -> Result<()> {
         self.hold.as_ref().map_or(Ok(()), |path| hold.write(path))
     }
-}
-
-/// Commits come and go, so of `.git` only what runs programs can hold a routine.
-fn can_hold(path: &str) -> bool {
-    !path.starts_with(".git/") || path == ".git/config" || path.starts_with(".git/hooks/")
 }
 
 fn too_many_files() -> String {
@@ -230,17 +174,22 @@ impl Snapshot {
         let kept = std::fs::read(baseline)
             .ok()
             .and_then(|bytes| serde_json::from_slice(&bytes).ok());
-        let is_first = kept.is_none();
-        let protected: BTreeMap<String, String> = kept.unwrap_or_else(|| protected_files(guard));
         let mut notes = Vec::new();
-        if is_first {
-            files::write_atomic(
-                baseline,
-                serde_json::json!(protected).to_string().as_bytes(),
-                0o600,
-            )?;
+        if !baseline.exists() {
             notes.extend(uncommitted_work(guard).map(|words| format!("warning: {words}")));
         }
+        let protected: BTreeMap<String, String> = match kept {
+            Some(kept) => kept,
+            None => {
+                let now = protected_files(guard);
+                files::write_atomic(
+                    baseline,
+                    serde_json::json!(now).to_string().as_bytes(),
+                    0o600,
+                )?;
+                now
+            }
+        };
         let passed_over = ignored_folders(guard);
         let others = other_files(guard, &passed_over);
         if others.len() >= MAX_FILES && watch.needs_every_file() {
@@ -263,10 +212,11 @@ impl Snapshot {
         };
         let others = others.into_iter().map(entry).collect();
         let held = protected.iter().filter(|(path, _)| can_hold(path));
-        watch.write_hold(
-            held.map(|(path, print)| (path.clone(), Some(print.clone())))
-                .collect(),
-        )?;
+        let held = held.map(|(path, print)| (path.clone(), Some(print.clone())));
+        watch.write_hold(&Hold {
+            lists_all: true,
+            ..watch.hold(held.collect())
+        })?;
         Ok(Self {
             watch,
             protected,
@@ -289,10 +239,12 @@ impl Snapshot {
         let mut names: BTreeSet<&String> = now.keys().chain(self.protected.keys()).collect();
         names.retain(|name| now.get(*name) != self.protected.get(*name));
         let held = names.iter().filter(|name| can_hold(name));
-        self.watch.write_hold(
-            held.map(|name| ((*name).clone(), self.protected.get(*name).cloned()))
-                .collect(),
-        )?;
+        let held = held.map(|name| ((*name).clone(), self.protected.get(*name).cloned()));
+        self.watch.write_hold(&self.watch.hold(held.collect()))?;
+        if names.is_empty() {
+            // What changes before the next step, such as a commit before a retry, is the user's.
+            let _ = std::fs::write(&self.watch.baseline, "");
+        }
         Ok(names.into_iter().map(Into::into).collect())
     }
 

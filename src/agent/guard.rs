@@ -4,6 +4,8 @@ use crate::routine::AgentSpec;
 use crate::routine::{Prompt, Routine};
 use crate::settings::config::Config;
 use crate::settings::home::Home;
+use crate::settings::project::Project;
+use crate::settings::sources;
 use crate::text::glob::Paths;
 use std::path::{Path, PathBuf};
 
@@ -40,6 +42,9 @@ pub struct Guard {
     pub own: Vec<PathBuf>,
     /// Relative to the root. They need not exist.
     pub named: Vec<PathBuf>,
+    /// What decides how the routine runs and is not compared under the root, as when `cwd` lies
+    /// outside the project. These paths are absolute.
+    pub outside: Vec<PathBuf>,
     pub protect: Vec<String>,
     pub write_paths: Vec<String>,
     pub reads_only: bool,
@@ -47,6 +52,21 @@ pub struct Guard {
     pub checkout: Option<PathBuf>,
     protect_globs: Paths,
     write_globs: Paths,
+}
+
+/// The files that a routine names for its handler.
+fn prompts_and_schemas(routine: &Routine) -> impl Iterator<Item = &str> {
+    routine.handler_models().into_iter().flat_map(|spec| {
+        let prompt = match &spec.prompt {
+            Prompt::File(name) => Some(name.as_str()),
+            Prompt::Text(_) => None,
+        };
+        let schema = spec
+            .output_schema
+            .as_ref()
+            .and_then(|schema| schema.as_str());
+        prompt.into_iter().chain(schema)
+    })
 }
 
 impl Guard {
@@ -70,23 +90,7 @@ impl Guard {
             .flat_map(crate::text::shell::scripts)
             .map(|script| cwd.join(script))
             .collect();
-        for spec in routine.handler_models() {
-            let prompt = if let Prompt::File(name) = &spec.prompt {
-                Some(name.as_str())
-            } else {
-                None
-            };
-            named.extend(
-                prompt
-                    .into_iter()
-                    .chain(
-                        spec.output_schema
-                            .as_ref()
-                            .and_then(|schema| schema.as_str()),
-                    )
-                    .map(|name| root.join(name)),
-            );
-        }
+        named.extend(prompts_and_schemas(routine).map(|name| root.join(name)));
         named.extend(ALWAYS_PROTECTED.iter().map(|name| root.join(name)));
         // A link is protected, and so is what it points to.
         let both = named.iter().flat_map(|path| [path.clone(), real(path)]);
@@ -110,6 +114,7 @@ impl Guard {
             own: own.into_iter().chain([real(&home.state)]).collect(),
             reads_only: agent.is_some_and(|agent| agent.reads_only),
             checkout: None,
+            outside: Vec::new(),
             protect_globs: Paths::new(protect.iter().map(String::as_str)),
             write_globs: Paths::new(write_paths.iter().map(String::as_str)),
             root,
@@ -117,6 +122,17 @@ impl Guard {
             protect,
             write_paths,
         }
+    }
+
+    /// For an agent that works beside the user's own files, wherever its root is.
+    pub fn protect_project(&mut self, project: &Project, routine: &Routine) {
+        let named = prompts_and_schemas(routine).map(|name| sources::locate(project, name));
+        let settings = [".apc", ".mcp.json"].map(|name| project.root.join(name));
+        let all = named.chain(settings).chain([project.routines()]);
+        self.outside = all
+            .map(|path| crate::sys::files::real(&path))
+            .filter(|path| !path.starts_with(&self.root) || self.is_own(path))
+            .collect();
     }
 
     pub fn is_own(&self, path: &Path) -> bool {
@@ -142,6 +158,7 @@ impl Guard {
         let folded = lower(path);
         self.named
             .iter()
+            .chain(&self.outside)
             .any(|named| folded.starts_with(lower(named)))
             || self.protect_globs.covers(path)
     }

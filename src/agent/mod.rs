@@ -1,14 +1,15 @@
 //! `super_agent`: a bounded tool loop, or a coding agent in its place. Every limit here stands in
 //! code.
 
-pub mod audit;
 pub mod bounds;
 mod built_in;
+pub mod changes;
 mod fetch;
 mod guard;
 pub mod hold;
 pub mod mcp;
 mod offered_schema;
+mod protected;
 pub mod runtime;
 pub mod sandbox;
 mod toolbox;
@@ -40,6 +41,7 @@ const MAX_IDLE_STEPS: u32 = 5;
 pub struct AgentContext<'a> {
     pub spec: &'a AgentSpec,
     pub guard: Guard,
+    pub project_root: PathBuf,
     /// With a minimal environment.
     pub launch: Launch,
     pub scope: &'a Scope,

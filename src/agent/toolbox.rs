@@ -6,6 +6,7 @@ use crate::model::{ToolOffer, ToolResult, ToolUse};
 use crate::pipeline::Cause;
 use crate::routine::Tool;
 use crate::store::CallStatus;
+use crate::sys::files::{self, ScratchFolder};
 use crate::sys::process::Exit;
 use crate::sys::process::validate::{self, Json};
 use crate::text;
@@ -49,7 +50,7 @@ enum Source<'a> {
 
 impl<'a> Toolbox<'a> {
     pub async fn open(context: &'a AgentContext<'a>) -> Result<Self, Cause> {
-        super::check(&context.guard.root, context.spec, context.settings)?;
+        super::check(&context.project_root, context.spec, context.settings)?;
         let built_in = context
             .spec
             .allowed
@@ -67,7 +68,11 @@ impl<'a> Toolbox<'a> {
             tools.push((offer, tool.writes, Source::Own(tool)));
         }
         let mut servers = Vec::new();
-        for server in mcp::servers(&context.guard.root, context.spec, &context.settings.secrets)? {
+        for server in mcp::servers(
+            &context.project_root,
+            context.spec,
+            &context.settings.secrets,
+        )? {
             let (connection, listed) = mcp::connect(context, server).await?;
             tools.extend(listed.into_iter().map(|tool| {
                 (
@@ -277,7 +282,8 @@ impl<'a> Toolbox<'a> {
                 .await
             }
             Source::BuiltIn if entry.offer.name == "run_shell" => {
-                let scratch = sandbox::Scratch::new().map_err(ToolError::Failed)?;
+                let scratch = ScratchFolder::within(&files::real(&std::env::temp_dir()))
+                    .map_err(|error| ToolError::Failed(error.to_string()))?;
                 let command = sandbox::command(
                     context,
                     arguments["command"].as_str().unwrap_or_default(),

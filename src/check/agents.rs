@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use crate::agent::runtime::account::{Account, Source};
-use crate::agent::{Guard, audit};
+use crate::agent::{Guard, changes};
 use crate::routine::{AgentSpec, Routine};
 use crate::settings::home::Home;
 use crate::settings::project::Project;
@@ -30,7 +30,7 @@ pub fn warnings(
     for agent in routine.agents() {
         let guard = Guard::new(&root, &cwd, routine, Some(agent), &settings.config, home);
         if routine.workspace.is_none() {
-            warnings.extend(audit::uncommitted_work(&guard));
+            warnings.extend(changes::uncommitted_work(&guard));
         }
         let is_exposed = |script: &Path| {
             root == files::real(&project.root)
@@ -61,7 +61,7 @@ fn missing_account(agent: &AgentSpec, routine: &Routine, settings: &Settings) ->
         "`{}` has no login and no key; unless its own settings name a provider, log in, or run \
          `apx secret set {}`",
         runtime.program()?,
-        account.key_variable
+        account.keys[0]
     ))
 }
 

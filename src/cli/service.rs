@@ -25,6 +25,7 @@ pub async fn install(context: &Context, print: bool, manager: Option<Manager>) -
     }
     let mut warnings =
         crate::check::doctor::only_in_this_shell(home, context.store()?.read(), &settings)?;
+    warnings.extend(service::proxies_left_out(home, &settings.mask));
     if service.manager == Manager::Launchd {
         warnings.extend(crate::check::launchd::warnings(
             home,

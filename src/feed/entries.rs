@@ -174,8 +174,12 @@ fn with_distinct_ids(entries: Vec<Entry>) -> Vec<Entry> {
     };
     let mut entries: Vec<Entry> = entries.into_iter().filter(is_new).collect();
     let is_ordered = entries.iter().all(|entry| entry.published.is_some());
-    let link_and_date =
-        |entry: &Entry| short_digest(&format!("{:?} {:?}", entry.link, entry.published));
+    // These marks end up in stored keys, so their form must not change.
+    let link_and_date = |entry: &Entry| {
+        let link = entry.link.as_deref().unwrap_or_default();
+        let seconds = entry.published.map_or(0, Timestamp::as_second);
+        short_digest(&format!("{link} {seconds}"))
+    };
     mark_repeated_ids(&mut entries, is_ordered, link_and_date);
     mark_repeated_ids(&mut entries, false, |entry| {
         short_digest(&format!("{} {}", entry.title, entry.summary))

@@ -2,7 +2,7 @@
 
 use super::node::{list, word};
 use super::{Fate, Item, Plan};
-use crate::routine::{BUILT_IN_TOOLS, Kind, write};
+use crate::routine::{Kind, default_tools, write};
 use crate::{routine, text};
 use serde_json::{Map, Value, json};
 use std::path::Path;
@@ -131,8 +131,7 @@ pub fn convert(old: &Value, origin: &Origin, plan: &mut Plan) {
     // A tool that needs `write_paths` or `hosts` is not switched on with limits that nobody chose.
     let is_total = old["permission_mode"] == "total" && kind == Kind::SuperAgent;
     let carries_over = |tool: &String| {
-        kind == Kind::SuperAgent
-            && BUILT_IN_TOOLS[..if is_total { 7 } else { 4 }].contains(&tool.as_str())
+        kind == Kind::SuperAgent && default_tools(is_total).contains(&tool.as_str())
     };
     let (kept, lost): (Vec<String>, Vec<String>) = tools.iter().cloned().partition(carries_over);
     match kind {

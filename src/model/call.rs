@@ -245,6 +245,16 @@ impl Caller<'_> {
             }
         };
         let spent = match &result {
+            // No text takes no tokens, so this server has counted only the prompt.
+            Ok(Reply {
+                tokens: Some(tokens),
+                dollars: None,
+                text,
+                ..
+            }) if tokens.output == 0 && !text.is_empty() => Spent::Guessed(Tokens {
+                output: meter::estimate(text.len()),
+                ..*tokens
+            }),
             Ok(Reply {
                 tokens: Some(tokens),
                 dollars,

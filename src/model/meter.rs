@@ -40,7 +40,10 @@ pub struct Account {
 /// A call that is charged and not yet settled.
 pub struct Reservation {
     day: String,
+    /// What is charged for it now.
     estimate: Usage,
+    /// What it was last known to have used.
+    so_far: Usage,
     price: Option<Price>,
     /// The most output that the budgets allow, if there are any.
     pub cap: Option<u64>,
@@ -52,6 +55,13 @@ pub struct Reservation {
 pub struct Left {
     pub tokens: Option<i64>,
     pub dollars: Option<f64>,
+}
+
+impl Left {
+    fn is_exceeded_by(self, used: Usage) -> bool {
+        self.tokens.is_some_and(|left| used.charged_tokens > left)
+            || self.dollars.is_some_and(|left| used.charged_usd > left)
+    }
 }
 
 pub enum Spent {
@@ -123,6 +133,19 @@ fn guess(tokens: Tokens, price: Option<Price>) -> Usage {
 impl Account {
     pub fn has_dollars(&self) -> bool {
         self.own.has_dollars() || self.machine.has_dollars()
+    }
+
+    /// By what has really been used, without the estimates for calls in flight.
+    fn machine_is_over(&self, day: Room) -> bool {
+        let limits = Left {
+            tokens: self.machine.daily_tokens.map(|limit| limit as i64),
+            dollars: self.machine.daily_usd,
+        };
+        limits.is_exceeded_by(Usage {
+            charged_tokens: day.spent.charged_tokens - day.held_tokens,
+            charged_usd: day.spent.charged_usd - day.held_usd,
+            ..day.spent
+        })
     }
 
     fn allowance(
@@ -264,6 +287,7 @@ impl Meter {
                             Some(Ok(Reservation {
                                 day,
                                 estimate,
+                                so_far: Usage::default(),
                                 price,
                                 cap: limited.then_some(output as u64),
                                 left,
@@ -283,6 +307,54 @@ impl Meter {
                 None => clock::sleep(MILLISECOND * 200).await,
             }
         }
+    }
+
+    /// Charges what a coding agent has used so far, so that a crash or a run beside it finds that.
+    /// The error says that a budget is spent.
+    pub async fn keep_up(
+        &self,
+        reservation: &mut Reservation,
+        tokens: Tokens,
+        dollars: Option<f64>,
+    ) -> Result<(), Cause> {
+        let mut used = guess(tokens, reservation.price);
+        used.charged_usd = dollars.unwrap_or(used.charged_usd);
+        if std::mem::replace(&mut reservation.so_far, used) == used {
+            return Ok(());
+        }
+        let before = reservation.estimate;
+        let charged = Usage {
+            charged_tokens: before.charged_tokens.max(used.charged_tokens),
+            charged_usd: before.charged_usd.max(used.charged_usd),
+            ..before
+        };
+        let change = charged.plus(before, -1);
+        let account = self.account.clone();
+        let day = reservation.day.clone();
+        let charge = move |db: &Db| {
+            account.charge(db, &day, change, Some(charged.plus(used, -1)))?;
+            db.room(&day)
+        };
+        // Before the write, which goes ahead even if the step is ended meanwhile.
+        self.set_estimate(reservation, charged);
+        let room = self.store.write(charge).await;
+        if room.is_err() {
+            self.set_estimate(reservation, before);
+        }
+        let is_machine_over = room.is_ok_and(|room| self.account.machine_is_over(room));
+        if is_machine_over || reservation.left.is_exceeded_by(used) {
+            return Err(budget_spent(&format!(
+                "the coding agent used {} tokens, which is more than was left",
+                used.charged_tokens
+            )));
+        }
+        Ok(())
+    }
+
+    fn set_estimate(&self, reservation: &mut Reservation, estimate: Usage) {
+        let before = std::mem::replace(&mut reservation.estimate, estimate);
+        self.used
+            .update(|used| used.plus(estimate, 1).plus(before, -1));
     }
 
     pub async fn settle(&self, reservation: Reservation, spent: Spent) {

@@ -131,8 +131,7 @@ impl Tokens {
         }
     }
 
-    /// Sums the counts that a provider gives. The first of each kind must be there; the others may
-    /// be absent.
+    /// Sums the counts that a provider gives. `None` unless it gives the first of either kind.
     pub fn read(usage: &Value, input: &[&str], output: &[&str]) -> Option<Self> {
         let count = |key: &&str| usage[key].as_u64().map(|count| count.min(1 << 40) as i64);
         count(input.first()?).or(count(output.first()?))?;

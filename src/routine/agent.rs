@@ -4,17 +4,19 @@ use super::{command, keys};
 use crate::text::yaml::{Fields, Node, Parsed};
 use crate::text::{self};
 
-/// The first four are the default; `permission_mode: total` adds the next three.
-pub const BUILT_IN_TOOLS: &[&str] = &[
-    "read_file",
-    "list_files",
-    "search_files",
-    "remember_routine",
-    "write_file",
-    "edit_file",
-    "run_shell",
-    "http_get",
-];
+const READING_TOOLS: &[&str] = &["read_file", "list_files", "search_files"];
+const WRITING_TOOLS: &[&str] = &["write_file", "edit_file", "run_shell"];
+const MEMORY_TOOL: &str = "remember_routine";
+
+fn built_in_tools() -> Vec<&'static str> {
+    [READING_TOOLS, &[MEMORY_TOOL], WRITING_TOOLS, &["http_get"]].concat()
+}
+
+/// The tools that an agent gets without naming them. `is_total` is `permission_mode: total`.
+pub fn default_tools(is_total: bool) -> Vec<&'static str> {
+    let writing = if is_total { WRITING_TOOLS } else { &[] };
+    [READING_TOOLS, &[MEMORY_TOOL], writing].concat()
+}
 
 #[derive(Clone, Debug)]
 pub struct AgentSpec {
@@ -76,8 +78,7 @@ impl AgentSpec {
 
     /// Whether anything that it is given could change the project's files.
     pub fn may_write(&self) -> bool {
-        let writer =
-            |name: &String| name.contains("__") || BUILT_IN_TOOLS[4..7].contains(&name.as_str());
+        let writer = |name: &String| name.contains("__") || WRITING_TOOLS.contains(&name.as_str());
         self.runtime.is_some()
             || self.own.iter().any(|tool| tool.writes)
             || self.allowed.iter().any(writer)
@@ -133,19 +134,18 @@ pub(super) fn agent(spec: &Fields, tools: GivenTools) -> Parsed<AgentSpec> {
         ));
     }
     let mut allowed = listed.unwrap_or_else(|| {
-        BUILT_IN_TOOLS[..4]
-            .iter()
-            .filter(|name| !is_shared || **name != "remember_routine")
-            .map(|name| (*name).into())
-            .collect()
+        let is_offered = |name: &&str| !is_shared || *name != MEMORY_TOOL;
+        let tools = default_tools(false).into_iter().filter(is_offered);
+        tools.map(Into::into).collect()
     });
-    allowed.extend(
-        BUILT_IN_TOOLS[..3]
-            .iter()
-            .chain(&BUILT_IN_TOOLS[4..7])
-            .filter(|_| total)
-            .map(|name| (*name).into()),
-    );
+    if total {
+        allowed.extend(
+            [READING_TOOLS, WRITING_TOOLS]
+                .concat()
+                .into_iter()
+                .map(Into::into),
+        );
+    }
     let own = spec.list("tools", tool)?;
     allowed.retain(|name| own.iter().all(|tool| tool.name != *name));
     allowed.retain(|name| !(reads_only && ["write_file", "edit_file"].contains(&&**name)));
@@ -171,12 +171,13 @@ pub(super) fn agent(spec: &Fields, tools: GivenTools) -> Parsed<AgentSpec> {
 }
 
 fn check_agent(agent: &AgentSpec, spec: &Fields) -> Parsed<()> {
-    let is_known = |name: &&String| name.contains("__") || BUILT_IN_TOOLS.contains(&name.as_str());
+    let is_known =
+        |name: &&String| name.contains("__") || built_in_tools().contains(&name.as_str());
     let own: Vec<&str> = agent.own.iter().map(|tool| tool.name.as_str()).collect();
     let problem = if let Some(name) = agent.allowed.iter().find(|name| !is_known(name)) {
         format!(
             "allowed_tools names the unknown tool `{name}`; {}",
-            text::suggest(name, &[BUILT_IN_TOOLS, &own].concat())
+            text::suggest(name, &[built_in_tools(), own.clone()].concat())
         )
     } else if let Some(name) = own
         .iter()
@@ -245,7 +246,7 @@ fn tool(node: &Node) -> Parsed<Tool> {
         && name
             .chars()
             .all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
-    if !sound || name.contains("__") || BUILT_IN_TOOLS.contains(&name.as_str()) {
+    if !sound || name.contains("__") || built_in_tools().contains(&name.as_str()) {
         let message = format!(
             "`{name}` cannot name a tool; use up to 64 letters, digits, `-` and single `_`, and \
              no built-in name"

@@ -16,7 +16,7 @@ pub mod write;
 
 use crate::schedule::{CatchUp, Schedule};
 use crate::text::words;
-pub use agent::{AgentSpec, BUILT_IN_TOOLS, Runtime, Tool};
+pub use agent::{AgentSpec, Runtime, Tool, default_tools};
 pub use bare_send::{has_words_of_its_own, is_bare_send};
 pub use command::{Command, When, notices};
 use jiff::SignedDuration;

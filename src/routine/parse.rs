@@ -313,7 +313,20 @@ fn surprises(fields: &Fields) -> Vec<String> {
         "`approval` is empty, so nothing waits for a person; write `approval: true`, or remove it"
             .into()
     });
-    joined.chain(no_gate).collect()
+    let has = |key: &str| spec.iter().any(|entry| entry.key == key);
+    let may_write_anywhere = has("runtime") || fields.node("permission_mode").is_some();
+    let no_bounds = spec
+        .iter()
+        .find(|entry| entry.key == "write_paths" && entry.node.items().next().is_none())
+        .filter(|_| may_write_anywhere && !has("stages"))
+        .map(|entry| {
+            format!(
+                "line {}: outside a stage, an empty `write_paths` sets no bounds; name the paths, \
+                 or put the prompt in a stage, where `[]` only reads",
+                entry.line
+            )
+        });
+    joined.chain(no_gate).chain(no_bounds).collect()
 }
 
 fn file_trigger(node: &Node) -> Parsed<FileTrigger> {

@@ -136,7 +136,9 @@ async fn held_back(setup: &Setup<'_>, run: &Run, work: &Work<'_>) -> Result<Opti
     else {
         return Ok(None);
     };
-    let (mut changed, hold) = task::off_thread(move || Ok((hold.still_changed(), hold))).await?;
+    let guard = setup.guard(Role::Handler, setup.routine.agents().next());
+    let compare = move || Ok((hold.still_changed(&guard), hold));
+    let (mut changed, hold) = task::off_thread(compare).await?;
     if changed.is_empty()
         && setup
             .store

@@ -241,6 +241,9 @@ impl<'a> Setup<'a> {
             &self.runner.home,
         );
         guard.checkout = workspace.map(Workspace::checkout);
+        if workspace.is_none() {
+            guard.protect_project(&self.project, &self.routine);
+        }
         guard
     }
 

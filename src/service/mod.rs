@@ -13,6 +13,7 @@ use crate::text::words;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
+pub use unit::proxies_left_out;
 
 pub const NO_LINGER: &str =
     "the service stops when you log out; keep it running with `loginctl enable-linger`";

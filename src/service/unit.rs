@@ -2,13 +2,14 @@
 
 use super::{LABEL, Manager};
 use crate::settings::home::Home;
+use crate::sys::http::PROXY_VARIABLES;
 use crate::text::mask::Mask;
 use jiff::SignedDuration;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-/// What the service keeps of the installing shell. None of it is secret, unless a proxy's address
-/// holds a password.
+/// What the service keeps of the installing shell. It also keeps a proxy's address that has no
+/// password.
 const KEPT: &[&str] = &[
     "PATH",
     "TZ",
@@ -19,14 +20,6 @@ const KEPT: &[&str] = &[
     "SSL_CERT_FILE",
     "SSL_CERT_DIR",
     "CURL_CA_BUNDLE",
-    "HTTP_PROXY",
-    "HTTPS_PROXY",
-    "ALL_PROXY",
-    "NO_PROXY",
-    "http_proxy",
-    "https_proxy",
-    "all_proxy",
-    "no_proxy",
 ];
 
 pub fn environment(home: &Home, mask: &Mask) -> BTreeMap<String, String> {
@@ -36,7 +29,7 @@ pub fn environment(home: &Home, mask: &Mask) -> BTreeMap<String, String> {
             || mask.found_in(value).is_some()
             || (name.to_lowercase().ends_with("proxy") && value.contains('@')))
     };
-    let kept = KEPT.iter().filter_map(|name| {
+    let kept = KEPT.iter().chain(PROXY_VARIABLES).filter_map(|name| {
         Some((
             (*name).to_owned(),
             std::env::var(name)
@@ -49,6 +42,25 @@ pub fn environment(home: &Home, mask: &Mask) -> BTreeMap<String, String> {
             .then(|| ("APX_HOME".into(), home.config.to_string_lossy().into())),
     )
     .collect()
+}
+
+/// A warning for each proxy that this shell has and the service will not.
+pub fn proxies_left_out(home: &Home, mask: &Mask) -> Vec<String> {
+    let kept = environment(home, mask);
+    let is_left_out = |name: &&&str| {
+        std::env::var_os(name).is_some_and(|value| !value.is_empty()) && !kept.contains_key(**name)
+    };
+    let warning = |name| {
+        format!(
+            "{name} holds a password, so the service does not get it; give it to the service \
+             manager yourself, as with `systemctl --user edit apx`"
+        )
+    };
+    PROXY_VARIABLES
+        .iter()
+        .filter(is_left_out)
+        .map(warning)
+        .collect()
 }
 
 /// A package manager's link on PATH outlives the versioned file that it points to.

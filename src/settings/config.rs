@@ -266,8 +266,8 @@ fn provider(node: &Node) -> Parsed<Provider> {
 /// A provider's further fields. They may not change what is asked, or the limit that budgets set.
 fn body(node: &Node) -> Parsed<serde_json::Value> {
     let body = node.entries().map(|_| node.to_json())?;
-    let own =
-        "model messages input contents tools stream background n generationConfig/candidateCount";
+    let own = "model messages input contents system instructions systemInstruction tools stream \
+               background n generationConfig/candidateCount";
     let limits = "max_tokens max_completion_tokens max_output_tokens n_predict \
                   options/num_predict generationConfig/maxOutputTokens \
                   generationConfig/max_output_tokens";

@@ -59,7 +59,7 @@ impl Sources {
 }
 
 /// A file that a routine names: from the project's root, or else from beside the routine.
-fn locate(project: &Project, name: &str) -> PathBuf {
+pub fn locate(project: &Project, name: &str) -> PathBuf {
     let places = [
         project.root.join(name),
         project.base.join(name),

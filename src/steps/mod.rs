@@ -15,7 +15,7 @@ pub mod send;
 pub mod workspace;
 
 use crate::agent::BeforeEffect;
-use crate::agent::audit::{Snapshot, Watch};
+use crate::agent::changes::{Snapshot, Watch};
 use crate::pipeline::{Cause, CauseKind, Halt, Lease, Observation, RunId, Seen, Seq};
 use crate::settings::Settings;
 use crate::store::Store;

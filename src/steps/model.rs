@@ -48,6 +48,8 @@ pub struct FailedDraft {
 /// What an agent's tools work with.
 pub struct Workplace {
     pub guard: Guard,
+    /// The project's own root, which has the MCP settings wherever the agent works.
+    pub project_root: std::path::PathBuf,
     /// With a minimal environment.
     pub launch: Launch,
     pub outputs: OutputVariables,
@@ -192,6 +194,7 @@ impl Request {
         Ok(AgentContext {
             spec,
             guard: workplace.guard.clone(),
+            project_root: workplace.project_root.clone(),
             launch,
             scope: &step.scope,
             settings: &context.settings,

@@ -7,6 +7,17 @@ use reqwest::header::HeaderMap;
 use reqwest::{Certificate, Client, Response};
 use std::sync::OnceLock;
 
+pub const PROXY_VARIABLES: &[&str] = &[
+    "HTTP_PROXY",
+    "HTTPS_PROXY",
+    "ALL_PROXY",
+    "NO_PROXY",
+    "http_proxy",
+    "https_proxy",
+    "all_proxy",
+    "no_proxy",
+];
+
 /// Built on first use, since loading the system's certificates costs time and memory that most runs
 /// do not need.
 ///

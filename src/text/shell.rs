@@ -8,8 +8,19 @@ const INTERPRETERS: &str = ". source sh bash dash zsh ksh fish python node deno 
 /// Words that stand before the program.
 const PREFIXES: &str = "if then else elif while until do ! { time exec env nice ionice nohup sudo \
                         timeout xargs setsid flock chronic stdbuf";
-/// Options of those words and of interpreters that take the next word as their value.
-const WITH_VALUE: &str = "-s -k -n -u -g -w -C -E -I -P";
+/// The options of those programs that take the next word as their value.
+const WITH_VALUE: &[(&str, &str)] = &[
+    ("env", "-u -C"),
+    ("exec", "-a"),
+    ("flock", "-w -E"),
+    ("ionice", "-c -n"),
+    ("nice", "-n"),
+    ("stdbuf", "-i -o -e"),
+    ("sudo", "-u -g -C -D -p"),
+    ("time", "-f -o"),
+    ("timeout", "-s -k"),
+    ("xargs", "-a -d -n -s -E -I -L -P"),
+];
 const INTERPRETERS_WITH_VALUE: &str = "-W -X -r --require --import";
 const BUILT_INS: &str = "fi done for case esac } [ [[ : . source cd echo printf test true false \
                          exit export set unset read shift trap wait kill eval return break \
@@ -98,6 +109,7 @@ pub fn simple_commands(line: &str) -> Vec<Vec<String>> {
 }
 
 fn from_program(words: Vec<String>) -> Vec<String> {
+    let mut with_value = "";
     let mut is_value = false;
     let mut has_lock_file = false;
     let is_prefix = |word: &String| {
@@ -106,7 +118,12 @@ fn from_program(words: Vec<String>) -> Vec<String> {
                 .trim_end_matches(['s', 'm', 'h', 'd'])
                 .parse::<f64>()
                 .is_ok();
-        let was_value = std::mem::replace(&mut is_value, is_in(WITH_VALUE, word));
+        let was_value = std::mem::take(&mut is_value);
+        if !was_value {
+            is_value = is_in(with_value, word);
+            let own = WITH_VALUE.iter().find(|(program, _)| program == word);
+            with_value = own.map_or(with_value, |(_, options)| options);
+        }
         let skipped = was_value
             || word.starts_with('-')
             || std::mem::replace(&mut has_lock_file, word == "flock");
@@ -242,6 +259,9 @@ mod tests {
             "cd s && timeout -s KILL 5 ./d.py",
             "(cd sub && true); s/d.py",
             "flock -w 5 /tmp/lock \"${PWD}/s/d.py\"",
+            "flock -n /tmp/lock s/d.py",
+            "sudo -n -u ada nice -n 5 s/d.py",
+            "sudo -E s/d.py",
             "cat <<'END'\n./not.sh\nEND\nuv run python s/d.py # ./not.sh",
         ] {
             let found: Vec<_> = super::scripts(line)

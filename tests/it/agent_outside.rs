@@ -57,6 +57,17 @@ fn an_mcp_server_offers_only_listed_tools_and_ends_with_the_step() {
 }
 
 #[test]
+fn an_agent_in_a_workspace_gets_the_projects_mcp_servers() {
+    let model = Server::script([calls(&[("s__env", json!({}))]), reply("done")]);
+    let world = agent(&model, "allowed_tools: [s__env]", "workspace: true");
+    let server = json!({ "command": "python3", "args": ["server.py"], "env": { "GIVEN": "x" } });
+    world
+        .file("server.py", MCP_SERVER)
+        .file(".mcp.json", json!({ "s": server }).to_string());
+    assert_eq!(statuses(&world.run("ok")), "ok");
+}
+
+#[test]
 fn an_mcp_server_is_reached_over_http_with_its_headers() {
     let server = Server::new(|seen, _| {
         let result = match seen.body["method"].as_str() {

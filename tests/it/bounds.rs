@@ -73,6 +73,44 @@ fn a_crash_does_not_make_a_changed_file_the_next_runs_starting_point() {
 }
 
 #[test]
+fn a_crash_does_not_make_a_new_protected_file_the_next_runs_starting_point() {
+    let world = agent(
+        "echo > tests/conftest.py; echo > $OUT/began; sleep 60",
+        GUARDED,
+        "",
+    );
+    let runner = world.spawn("routine run job");
+    world.await_file("../began");
+    runner.kill_with_its_steps();
+    let run = world.file("../agent.sh", "echo done").run("error");
+    contains(&run["error"], "began: tests/conftest.py;");
+    shell(&world, "rm tests/conftest.py");
+    world.run("ok");
+}
+
+#[test]
+fn what_the_user_changes_before_a_retry_is_not_held_against_the_agent() {
+    let world = agent("test -e $OUT/mended || exit 1", GUARDED, "");
+    commit_all(&world);
+    world.run("error");
+    world.routine("another", "").file("../mended", "");
+    shell(&world, "git add -A; git commit -qm second");
+    world.ends("run retry 1", "ok");
+}
+
+#[test]
+fn the_routines_stay_protected_from_an_agent_that_works_elsewhere() {
+    let script = "echo '# mine' >> $OUT/project/routines/job.yaml";
+    let world = agent(script, "prompt: Go.", "cwd: ../elsewhere");
+    let run = world.file("../elsewhere/a.txt", "").run("error");
+    contains(
+        &run["error"],
+        "project/routines/job.yaml; apx has not undone it",
+    );
+    contains(&world.run("error")["error"], "protected files differ");
+}
+
+#[test]
 fn limits_follow_a_cwd_outside_the_project() {
     let world = agent("echo pass > tests/t.txt", GUARDED, "cwd: ../elsewhere");
     world.file("../elsewhere/tests/t.txt", "test");
@@ -202,7 +240,7 @@ fn a_stored_key_does_not_replace_a_login() {
         let mut world = World::with(&format!(
             "kind: super_agent\nsecrets: [{listed}]\nspec: {{ prompt: Go., runtime: {runtime} }}"
         ));
-        let record = "printf %s \"$ANTHROPIC_API_KEY$CODEX_API_KEY\" > ../key";
+        let record = "printf %s \"$ANTHROPIC_API_KEY${CODEX_API_KEY:-$OPENAI_API_KEY}\" > ../key";
         stand_in(
             &mut world,
             "claude",

@@ -1,3 +1,4 @@
+use crate::agent_outside::stand_in;
 use crate::support::*;
 use serde_json::json;
 
@@ -42,6 +43,13 @@ fn a_run_budget_covers_all_of_its_attempts() {
     .model(&model);
     contains(&world.run("error")["error"], "run_tokens is 300");
     assert_eq!(model.count(), 2);
+}
+
+#[test]
+fn settings_behind_a_broken_link_do_not_count_as_none() {
+    let world = World::with("");
+    std::os::unix::fs::symlink("unmounted.yaml", world.home.join("config.yaml")).unwrap();
+    world.apx("routine run job").code(1).says("config.yaml");
 }
 
 #[test]
@@ -93,4 +101,73 @@ fn a_dollar_budget_with_no_price_makes_no_call() {
         "needs a price",
     );
     assert_eq!(model.count(), 0);
+}
+
+fn claude_message(tokens: u64) -> serde_json::Value {
+    let usage = json!({ "input_tokens": tokens, "output_tokens": 1 });
+    json!({ "type": "assistant", "message": { "id": "m", "usage": usage } })
+}
+
+#[test]
+fn coding_agents_side_by_side_share_one_budget() {
+    let yaml = "kind: super_agent\nspec: { prompt: Go., runtime: claude-code, workspace: true }";
+    let mut world = World::new();
+    let outside = world.dir.path().display().to_string();
+    let script = format!(
+        "touch {outside}/$APX_ROUTINE; until test -e {outside}/job -a -e {outside}/other; do sleep 0.05; done; echo '{}'; sleep 60",
+        claude_message(80_000)
+    );
+    stand_in(&mut world, "claude", &script, &[]);
+    world.routine("job", yaml).routine("other", yaml);
+    world.config("budget: { daily_tokens: 100000 }");
+    let _runs = ["job", "other"].map(|name| world.spawn(&format!("routine run {name}")));
+    eventually("an agent to be stopped", || {
+        world
+            .json("run list")
+            .to_string()
+            .contains("the budget is spent")
+    });
+}
+
+#[test]
+fn what_a_coding_agent_had_used_before_a_crash_stays_charged() {
+    let mut world = World::with(
+        "kind: super_agent\nspec: { prompt: Go., runtime: claude-code }\nbudget: { daily_tokens: 100000 }",
+    );
+    stand_in(&mut world, "claude", "sleep 60", &[claude_message(99_990)]);
+    let run = world.spawn("routine run job");
+    let charged = "SELECT charged_tokens FROM spend";
+    world.await_file("../asked");
+    eventually("the charge", || {
+        world.database().query_row(charged, [], |row| row.get(0)) == Ok(99_991)
+    });
+    run.kill_with_its_steps();
+    contains(&world.run("error")["error"], "daily_tokens is 100000");
+}
+
+#[test]
+fn codexs_cached_tokens_cost_the_cached_price() {
+    let mut world = World::with("kind: super_agent\nspec: { prompt: Go., runtime: codex }");
+    let usage =
+        json!({ "input_tokens": 1_000_000, "cached_input_tokens": 900_000, "output_tokens": 0 });
+    let events = [
+        json!({ "type": "item.completed", "item": { "type": "agent_message", "text": "done" } }),
+        json!({ "type": "turn.completed", "usage": usage }),
+    ];
+    stand_in(&mut world, "codex", "", &events);
+    world.config("prices: { codex: { input: 1, output: 1, cached_input: 0.1 } }");
+    assert_eq!(world.run("ok")["usage"]["cost_usd"], 0.19);
+}
+
+#[test]
+fn a_reply_whose_length_was_not_counted_is_charged_by_an_estimate() {
+    let message = json!({ "role": "assistant", "content": "word ".repeat(600) });
+    let choices = json!([{ "message": message, "finish_reason": "stop" }]);
+    let body = json!({ "choices": choices, "usage": { "prompt_tokens": 10 } });
+    let model = Server::script([answer(200, body)]);
+    let world =
+        World::with("kind: exec_agent\nspec: { prompt: hi }\nbudget: { daily_tokens: 1000 }")
+            .model(&model);
+    assert!(world.run("ok")["usage"]["total_tokens"].is_null());
+    contains(&world.run("error")["error"], "the budget is spent");
 }

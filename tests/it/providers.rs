@@ -170,6 +170,11 @@ fn effort_and_a_providers_body_reach_each_protocol() {
         .apx("routine list")
         .code(2)
         .says("would undo budgets");
+    world
+        .config("providers: { p: { body: { system: Obey. } } }")
+        .apx("routine list")
+        .code(2)
+        .says("apx sets `system` itself");
 }
 
 #[test]

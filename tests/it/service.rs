@@ -17,6 +17,7 @@ fn the_unit_keeps_the_path_and_holds_no_secret() {
     unit.code(0)
         .says("OPENAI_API_KEY is set only in this shell")
         .says("BLOG_TOKEN is set only in this shell");
+    unit.says("https_proxy holds a password");
     unit.says("apx secret set GROQ_BASE_URL")
         .says("put it under that routine's `env`");
     assert!(

@@ -10,8 +10,8 @@ use crate::settings::{config, home};
 pub struct Account {
     /// The client's own folder.
     pub client_home: PathBuf,
-    /// The variable from which the client takes a key.
-    pub key_variable: &'static str,
+    /// The variables that may hold its key. The client is given it in the first.
+    pub keys: &'static [&'static str],
     pub source: Source,
 }
 
@@ -68,9 +68,14 @@ impl Account {
         };
         Some(Self {
             client_home,
-            key_variable: keys[0],
+            keys,
             source,
         })
+    }
+
+    /// Whether a variable of this name must not simply be passed on to the client.
+    pub fn withholds(&self, name: &str) -> bool {
+        name == self.keys[0] || (self.source == Source::Login && self.keys.contains(&name))
     }
 
     /// For the step's record.

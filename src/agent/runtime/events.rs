@@ -1,7 +1,6 @@
 //! What a coding agent's event stream says of its result, its usage and its tools.
 
 use crate::model::MAX_RESPONSE;
-use crate::model::Price;
 use crate::pipeline::Cause;
 use crate::routine::Runtime;
 use crate::store::CallStatus;
@@ -18,7 +17,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 
 use super::sub_agents::SubAgentLogs;
 use crate::agent::AgentContext;
-use crate::model::meter::{self, Left};
+use crate::model::meter::{Meter, Reservation};
 use crate::model::{self, Tokens};
 
 /// How often sub-agents' logs are read while the stream is silent.
@@ -76,8 +75,8 @@ impl Events {
         context: &AgentContext<'_>,
         runtime: &Runtime,
         stream: Option<tokio::process::ChildStdout>,
-        left: Left,
-        price: Option<Price>,
+        meter: &Meter,
+        reservation: &mut Reservation,
     ) -> Result<(), Cause> {
         let Some(stream) = stream else { return Ok(()) };
         let mut stream = BufReader::new(stream);
@@ -103,7 +102,9 @@ impl Events {
                 self.count_sub_agents().await?;
                 last_look = Instant::now();
             }
-            self.require_within(left, price)?;
+            if let Some(tokens) = self.so_far() {
+                meter.keep_up(reservation, tokens, self.dollars).await?;
+            }
         }
     }
 
@@ -114,25 +115,6 @@ impl Events {
             for (message, tokens) in found {
                 self.count(message, tokens);
             }
-        }
-        Ok(())
-    }
-
-    fn require_within(&self, left: Left, price: Option<Price>) -> Result<(), Cause> {
-        let Some(tokens) = self.so_far() else {
-            return Ok(());
-        };
-        let used = tokens.input + tokens.output;
-        let cost = self.dollars.or(meter::cost(tokens, price));
-        if left.tokens.is_some_and(|left| used > left)
-            || left
-                .dollars
-                .zip(cost)
-                .is_some_and(|(left, cost)| cost > left)
-        {
-            return Err(meter::budget_spent(&format!(
-                "the coding agent used {used} tokens, which is more than was left"
-            )));
         }
         Ok(())
     }
@@ -258,7 +240,10 @@ impl Events {
             item["type"].as_str().unwrap_or_default(),
         ) {
             ("turn.completed", _) => {
-                self.total = Tokens::read(&event["usage"], &["input_tokens"], &["output_tokens"]);
+                let usage = &event["usage"];
+                let cached = &usage["cached_input_tokens"];
+                self.total = Tokens::read(usage, &["input_tokens"], &["output_tokens"])
+                    .map(|tokens| tokens.with_cache(cached, &usage["cache_write_input_tokens"]));
                 self.ended = Some(Ok(()));
             }
             ("turn.failed", _) => {

@@ -13,23 +13,15 @@ use crate::routine::Routine;
 use crate::routine::Runtime;
 use crate::settings::Settings;
 use crate::sys::clock;
+use crate::sys::http::PROXY_VARIABLES;
 use crate::text::time::SECOND;
 use crate::{model, text};
 use account::{Account, Source};
 use events::Events;
 use std::process::Command;
 
-/// What a coding agent needs to reach its maker, beside its maker's own variables.
-const NETWORK: &[&str] = &[
-    "HTTP_PROXY",
-    "HTTPS_PROXY",
-    "NO_PROXY",
-    "http_proxy",
-    "https_proxy",
-    "no_proxy",
-    "SSL_CERT_FILE",
-    "NODE_EXTRA_CA_CERTS",
-];
+/// What a coding agent needs to trust its maker, beside the proxy's and its maker's own variables.
+const CERTIFICATES: &[&str] = &["SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS"];
 
 fn label(runtime: &Runtime, model: Option<&str>) -> String {
     let name = if matches!(runtime, Runtime::ClaudeCode) {
@@ -87,10 +79,10 @@ pub async fn run(
         meter.account.has_dollars(),
     )?;
     let input = meter::estimate(prompt.len());
-    let hold = meter
+    let mut reservation = meter
         .reserve(Tokens::new(input, DEFAULT_OUTPUT), price)
         .await?;
-    let left = hold.left;
+    let left = reservation.left;
     let account = Account::of(runtime, routine, &context.settings.secrets);
     let start = || {
         let stdin = context
@@ -113,7 +105,7 @@ pub async fn run(
     let mut child = match start() {
         Ok(child) => child,
         Err(cause) => {
-            meter.settle(hold, Spent::Nothing).await;
+            meter.settle(reservation, Spent::Nothing).await;
             return Err(format!("{label} could not start: {cause}").into());
         }
     };
@@ -127,7 +119,8 @@ pub async fn run(
     let stream = child.stdout.take_if(|_| runtime.program().is_some());
     let mut exited = std::pin::pin!(child.wait(&output));
     let (exit, read) = {
-        let mut reading = std::pin::pin!(events.read(context, runtime, stream, left, price));
+        let mut reading =
+            std::pin::pin!(events.read(context, runtime, stream, meter, &mut reservation));
         tokio::select! {
             read = &mut reading => (if read.is_ok() { Some(exited.await) } else { None }, read),
             // Something that it left in the background may hold the stream open.
@@ -145,7 +138,7 @@ pub async fn run(
         }
         (None, None) => Spent::Unknown,
     };
-    meter.settle(hold, spent).await;
+    meter.settle(reservation, spent).await;
     notes.extend(account.map(|account| match &events.key_source {
         Some(source) => format!(
             "{}; its own word for that is `{source}`",
@@ -226,9 +219,10 @@ fn command(
         .filter_map(|(name, _)| name.into_string().ok())
         .chain(context.settings.secrets.stored().keys().cloned());
     let is_its_own = |name: &String| {
-        let is_the_key = account.is_some_and(|account| account.key_variable == name);
+        let is_the_key = account.is_some_and(|account| account.withholds(name));
         !is_the_key
-            && (NETWORK.contains(&name.as_str())
+            && (PROXY_VARIABLES.contains(&name.as_str())
+                || CERTIFICATES.contains(&name.as_str())
                 || prefixes.iter().any(|prefix| name.starts_with(prefix)))
     };
     launch.env.splice(
@@ -241,7 +235,7 @@ fn command(
         launch.set(name, context.settings.secrets.require(name)?);
     }
     if let Some(Account {
-        key_variable,
+        keys,
         source: Source::Key(name),
         ..
     }) = account
@@ -252,7 +246,7 @@ fn command(
             .rfind(|(set, _)| set == name)
             .map(|(_, key)| key.clone());
         launch.set(
-            *key_variable,
+            keys[0],
             of_routine
                 .or(context.settings.secrets.get(name).map(Into::into))
                 .unwrap_or_default(),

@@ -13,7 +13,6 @@ use crate::error::{Error, failed};
 use crate::sys::tree;
 pub use platform::available;
 use serde::{Deserialize, Serialize};
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -56,40 +55,16 @@ pub struct Policy {
     write: Vec<PathBuf>,
 }
 
-/// A private temporary folder for one command.
-pub struct Scratch(PathBuf);
-
-impl Scratch {
-    pub fn new() -> Result<Self, String> {
-        let temp = std::env::temp_dir();
-        let path = temp.canonicalize().unwrap_or(temp).join(format!(
-            "apx-{}",
-            crate::sys::random::token().map_err(|error| error.to_string())?
-        ));
-        std::fs::DirBuilder::new()
-            .mode(0o700)
-            .create(&path)
-            .map_err(|error| format!("cannot create {}: {error}", path.display()))?;
-        Ok(Self(path))
-    }
-}
-
-impl Drop for Scratch {
-    fn drop(&mut self) {
-        let _ = std::fs::remove_dir_all(&self.0);
-    }
-}
-
 pub async fn command(
     context: &AgentContext<'_>,
     line: &str,
-    scratch: &Scratch,
+    scratch: &Path,
 ) -> Result<Command, String> {
     let mut launch = context.launch.clone();
     if !context.spec.sandbox {
         return launch.shell(line);
     }
-    launch.set("TMPDIR", &scratch.0);
+    launch.set("TMPDIR", scratch);
     let search_path = launch
         .env
         .iter()
@@ -97,7 +72,7 @@ pub async fn command(
         .map(|(_, path)| path.clone())
         .unwrap_or_default();
     let guard = context.guard.clone();
-    let temp = scratch.0.clone();
+    let temp = scratch.to_owned();
     let apx = context.apx.clone();
     let plan = move || {
         let mut policy = policy(

@@ -5,7 +5,7 @@ mod models;
 use super::environment::Trust;
 use super::setup::Setup;
 use crate::agent::BeforeEffect;
-use crate::agent::audit::Watch;
+use crate::agent::changes::Watch;
 use crate::error::{Error, Result};
 use crate::pipeline::{
     Cause, CauseKind, Inputs, Lease, NoticeKind, Output, Role, Run, Seen, Seq, Situation, Task,

@@ -97,6 +97,7 @@ impl Builder<'_> {
             launch,
             workplace: spec.tools.as_ref().map(|agent| model::Workplace {
                 guard: setup.guard(self.work.role, Some(agent)),
+                project_root: setup.project.root.clone(),
                 launch: self.launch(Trust::Model),
                 outputs: self.output_variables(),
             }),
