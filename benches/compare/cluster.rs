@@ -12,6 +12,8 @@ use std::path::Path;
 use temporal::Temporal;
 
 const LOST_AFTER: f64 = 10.0;
+/// The development server's SQLite is what limits a batch, so its journal mode matters.
+const WITH_LOG: &[&str] = &["--sqlite-pragma", "journal_mode=WAL"];
 
 fn start_nodes(
     server: &Temporal,
@@ -94,8 +96,7 @@ struct Batch {
 }
 
 /// Runs that many routines, all due at once, which each run `command`.
-fn batch(routines: usize, command: &str, machines: usize, limit: usize) -> Batch {
-    let server = Temporal::start();
+fn batch(server: Temporal, routines: usize, command: &str, machines: usize, limit: usize) -> Batch {
     let done = tempfile::tempdir().unwrap();
     let began = now();
     let due = (began + 10.0 + routines as f64 / 6.0).floor();
@@ -130,14 +131,18 @@ pub fn cluster(_: &[Product]) {
             verdict(took <= 2.0 * LOST_AFTER)
         );
     }
-    let [one, three] = [1, 3].map(|machines| batch(300, "sleep 1", machines, 3).ran_in);
-    println!(
-        "300 one-second runs, 3 at once on each machine: {one:.1} s on one, {three:.1} s on \
-         three: {:.2} times as fast, target 2.5 {}",
-        one / three,
-        verdict(one >= 2.5 * three)
-    );
-    let many = batch(1000, "true", 3, 32);
+    for (mode, flags) in [("its default journal", &[][..]), ("WAL", WITH_LOG)] {
+        let took =
+            |machines| batch(Temporal::with_flags(flags), 300, "sleep 1", machines, 3).ran_in;
+        let [one, three] = [1, 3].map(took);
+        println!(
+            "300 one-second runs, 3 at once on each machine, Temporal's SQLite with {mode}: \
+             {one:.1} s on one, {three:.1} s on three: {:.2} times as fast, target 2.5 {}",
+            one / three,
+            verdict(one >= 2.5 * three)
+        );
+    }
+    let many = batch(Temporal::with_flags(WITH_LOG), 1000, "true", 3, 32);
     println!(
         "1,000 routines on three machines: shared in {:.1} s; all due at once, run in {:.1} s",
         many.shared_in, many.ran_in

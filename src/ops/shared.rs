@@ -8,6 +8,9 @@ use crate::settings::routine_files::{self, Loaded};
 use crate::store::PauseScope;
 use crate::sys::{clock, random};
 use crate::text::time::MINUTE;
+use jiff::SignedDuration;
+
+const RETRY_FOR: SignedDuration = SignedDuration::from_secs(1);
 
 /// The project's routines that have `runs_on`.
 pub fn routines_of(project: &Project) -> Vec<BookName> {
@@ -50,7 +53,14 @@ pub async fn give(
         token: random::token()?,
         expires: clock::now() + MINUTE,
     };
-    match books.tell(name, &message).await {
+    let began = clock::now();
+    let mut answer = books.tell(name, &message).await;
+    // Temporal now and then refuses a message for a moment. The token makes a repeat harmless.
+    while answer.is_err() && clock::since(began).abs() < RETRY_FOR {
+        clock::sleep(RETRY_FOR / 4).await;
+        answer = books.tell(name, &message).await;
+    }
+    match answer {
         Ok(Answer::Denied(why)) => Ok(Err(why)),
         Ok(answer) => Ok(Ok(answer)),
         Err(error) => Err(failed!(

@@ -15,12 +15,16 @@ use temporalio_sdk::runtime::worker_tuner::{FixedSizeSlotSupplier, TunerHolder};
 use temporalio_sdk::{Worker, WorkerOptions};
 use tokio::sync::{mpsc, oneshot};
 
-const SIGN_OF_LIFE: Duration = Duration::from_millis(250);
+/// Within `lost_after`. Each costs Temporal a write, so a short run gives none.
+const SIGNS_OF_LIFE: i32 = 5;
 /// A frozen machine holds up each book that it has taken, until its task times out.
 const BOOKS_AT_ONCE: usize = 8;
 
 /// Activities must be `Send` and the runner is not, so each task passes through a channel.
-pub struct Inbox(mpsc::UnboundedSender<Assignment>);
+pub struct Inbox {
+    assignments: mpsc::UnboundedSender<Assignment>,
+    between_signs: Duration,
+}
 
 #[activities]
 impl Inbox {
@@ -32,12 +36,12 @@ impl Inbox {
     ) -> Result<TaskEnd, ActivityError> {
         let (book, task) = given;
         let (done, mut end) = oneshot::channel();
-        let _ = self.0.send(Assignment { book, task, done });
+        let _ = self.assignments.send(Assignment { book, task, done });
         loop {
-            context.record_heartbeat(()).await?;
-            if let Ok(end) = tokio::time::timeout(SIGN_OF_LIFE, &mut end).await {
+            if let Ok(end) = tokio::time::timeout(self.between_signs, &mut end).await {
                 return Ok(end.unwrap_or(TaskEnd::HandedBack));
             }
+            context.record_heartbeat(()).await?;
         }
     }
 }
@@ -53,6 +57,7 @@ impl Engine {
             Work::Books => (BOOK_QUEUE, BOOKS_AT_ONCE),
             Work::Tasks { queue, at_once, .. } => (&**queue, *at_once),
         };
+        let between_signs = crate::sys::clock::std(self.config.lost_after / SIGNS_OF_LIFE);
         let slots = FixedSizeSlotSupplier::new(at_once);
         let tuner = TunerHolder::builder()
             .workflow_task_slot_supplier(slots)
@@ -65,7 +70,7 @@ impl Engine {
             .workflow_task_poller_behavior(PollerBehavior::SimpleMaximum(1))
             .activity_task_poller_behavior(PollerBehavior::SimpleMaximum(1))
             .max_cached_workflows(0)
-            .max_heartbeat_throttle_interval(crate::sys::clock::std(self.config.lost_after / 5))
+            .max_heartbeat_throttle_interval(between_signs / 2)
             .deployment_options(WorkerDeploymentOptions::from_build_id(
                 env!("CARGO_PKG_VERSION").into(),
             ))
@@ -75,7 +80,10 @@ impl Engine {
             Work::Books => options
                 .register_workflow::<SharedRoutine>()
                 .map_err(in_words)?,
-            Work::Tasks { inbox, .. } => options.register_activities(Inbox(inbox)),
+            Work::Tasks { inbox, .. } => options.register_activities(Inbox {
+                assignments: inbox,
+                between_signs,
+            }),
         };
         let mut worker =
             Worker::new(&self.runtime, self.client.clone(), options).map_err(in_words)?;

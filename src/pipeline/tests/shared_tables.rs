@@ -312,6 +312,39 @@ fn a_clock_that_is_ahead_or_another_calendar_moves_no_mark() {
 }
 
 #[test]
+fn a_run_on_the_old_calendar_is_no_recovery_from_a_new_one() {
+    let mut desk = Desk::new("schedule: every:1h");
+    desk.offer_after(HOUR);
+    let mut claim = desk.take();
+    desk.routine = routine("runs_on: any\ntimezone: UTC\nschedule: every:1m");
+    desk.digest = "edited";
+    desk.offer();
+    assert_eq!(desk.alerts(), [AlertCause::NewCalendar]);
+    desk.gate(&mut claim, Occasion::Settle).unwrap();
+    desk.report(&mut claim, Progress::Ended(Status::Ok));
+    assert!(!desk.alerts().contains(&AlertCause::Recovered));
+}
+
+#[test]
+fn the_task_after_a_loss_is_replaced_once_if_no_machine_begins_it() {
+    let mut desk = Desk::new("schedule: every:1h");
+    desk.offer_after(HOUR);
+    desk.take();
+    desk.lose();
+    let mut tasks = vec![desk.run_task()];
+    for wait in [REISSUE_AFTER - SECOND, SECOND, REISSUE_AFTER] {
+        desk.now += wait;
+        desk.book.pass_time(desk.now);
+        tasks.push(desk.run_task());
+    }
+    assert!(
+        tasks[0] == tasks[1] && tasks[1] != tasks[2] && tasks[2] == tasks[3],
+        "{tasks:?}"
+    );
+    assert!(desk.begin(tasks[0], "frozen").is_none() && desk.begin(tasks[2], "b").is_some());
+}
+
+#[test]
 fn a_lost_holder_is_unknown_until_it_reports_or_is_released() {
     for is_released in [false, true] {
         let mut desk = Desk::new("schedule: every:1h");

@@ -8,15 +8,21 @@ use std::time::{Duration, Instant};
 pub struct Temporal {
     pub address: String,
     folder: tempfile::TempDir,
+    flags: &'static [&'static str],
     process: Option<Child>,
 }
 
 impl Temporal {
     pub fn start() -> Self {
+        Self::with_flags(&[])
+    }
+
+    pub fn with_flags(flags: &'static [&'static str]) -> Self {
         let free = TcpListener::bind("127.0.0.1:0").unwrap().local_addr();
         let mut server = Self {
             address: free.unwrap().to_string(),
             folder: tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap(),
+            flags,
             process: None,
         };
         server.boot();
@@ -46,7 +52,7 @@ impl Temporal {
             "--db-filename",
             "temporal.db",
         ]);
-        command.args(["--ip", ip, "--port", port]);
+        command.args(["--ip", ip, "--port", port]).args(self.flags);
         for setting in [
             // It would ask its makers for a newer version.
             "frontend.enableServerVersionCheck=false",
