@@ -28,7 +28,7 @@ const MAX_LISTED: usize = 200;
 /// What to compare, and by which rules.
 pub struct Watch {
     pub guard: Guard,
-    /// The file in which the run keeps its view of the protected files, until a step has left them alone.
+    /// Where the run keeps its view of the protected files, until a step has left them alone.
     pub baseline: PathBuf,
     /// A check may leave new files, as a build does.
     pub is_check: bool,

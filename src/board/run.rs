@@ -129,8 +129,9 @@ fn stage_look(page: &Page, detail: &RunDetail, stage: &Stage) -> &'static str {
 fn draft(page: &Page, detail: &RunDetail) -> Markup {
     let whole = |stored: &StoredOutput| {
         let text = stored.both_ends(MAX_DRAFT);
+        let text = text.unwrap_or_else(|error| error.to_string());
         html! {
-            pre.whole { (text::with_nothing_hidden(&text.unwrap_or_else(|error| error.to_string()))) }
+            pre.whole { (text::with_nothing_hidden(&text)) }
             @if stored.blob.len > MAX_DRAFT {
                 p.commands {
                     "Its middle is left out. All of it is in "

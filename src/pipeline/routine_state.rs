@@ -66,7 +66,7 @@ impl RoutineState {
         self.is_enabled(enabled_in_file) && !self.paused
     }
 
-    /// A file that cannot be read counts as it last was. One that never was valid counts as enabled.
+    /// A file that cannot be read counts as it last was, or as enabled if it never was valid.
     pub fn is_active_while_unreadable(&self) -> bool {
         self.is_active(self.file.enabled || self.file.digest.is_none())
     }

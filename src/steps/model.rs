@@ -15,6 +15,7 @@ use crate::settings::sources::Sources;
 use crate::store::StoredOutput;
 use crate::sys::process::Launch;
 use jiff::Timestamp;
+use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -49,7 +50,7 @@ pub struct FailedDraft {
 pub struct Workplace {
     pub guard: Guard,
     /// The project's own root, which has the MCP settings wherever the agent works.
-    pub project_root: std::path::PathBuf,
+    pub project_root: PathBuf,
     /// With a minimal environment.
     pub launch: Launch,
     pub outputs: OutputVariables,

@@ -88,7 +88,10 @@ impl Db {
 
     /// Reads every page, which is too slow to do for each command.
     pub fn check_integrity(&self) -> Result<()> {
-        match self.one("PRAGMA quick_check(1)", [], only_column::<String>)? {
+        let answer = self.one("PRAGMA quick_check(1)", [], only_column::<String>)?;
+        // The compiled check is large, and is not needed again.
+        self.connection.flush_prepared_statement_cache();
+        match answer {
             Some(answer) if answer != "ok" => Err(self.damaged(crate::text::excerpt(&answer, 100))),
             _ => Ok(()),
         }

@@ -259,7 +259,10 @@ fn add_check_and_run_all_warn_of_a_routine_that_will_not_deliver_as_meant() {
         ),
         ("--prompt hi --post 'cat > out'", "add `when: ok`"),
         (
-            r#"--kind super_agent --prompt hi --spec '{"runtime": {"command": "cat"}, "write_paths": []}'"#,
+            concat!(
+                "--kind super_agent --prompt hi --spec ",
+                r#"'{"runtime": {"command": "cat"}, "write_paths": []}'"#
+            ),
             "an empty `write_paths` sets no bounds",
         ),
         (

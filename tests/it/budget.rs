@@ -114,7 +114,8 @@ fn coding_agents_side_by_side_share_one_budget() {
     let mut world = World::new();
     let outside = world.dir.path().display().to_string();
     let script = format!(
-        "touch {outside}/$APX_ROUTINE; until test -e {outside}/job -a -e {outside}/other; do sleep 0.05; done; echo '{}'; sleep 60",
+        "touch {outside}/$APX_ROUTINE; until test -e {outside}/job -a -e {outside}/other; do \
+         sleep 0.05; done; echo '{}'; sleep 60",
         claude_message(80_000)
     );
     stand_in(&mut world, "claude", &script, &[]);
@@ -132,7 +133,8 @@ fn coding_agents_side_by_side_share_one_budget() {
 #[test]
 fn what_a_coding_agent_had_used_before_a_crash_stays_charged() {
     let mut world = World::with(
-        "kind: super_agent\nspec: { prompt: Go., runtime: claude-code }\nbudget: { daily_tokens: 100000 }",
+        "kind: super_agent\nspec: { prompt: Go., runtime: claude-code }\nbudget: { daily_tokens: \
+         100000 }",
     );
     stand_in(&mut world, "claude", "sleep 60", &[claude_message(99_990)]);
     let run = world.spawn("routine run job");

@@ -324,7 +324,10 @@ fn a_command_waits_until_the_bot_knows_its_own_name() {
     let asked = std::sync::atomic::AtomicBool::new(false);
     let telegram = Server::new(move |request, _| {
         let result = if !request.path.ends_with("getMe") {
-            let update = |(id, text): (i64, &str)| json!({ "update_id": id, "message": { "chat": { "id": 42 }, "text": text } });
+            let update = |(id, text): (i64, &str)| {
+                let message = json!({ "chat": { "id": 42 }, "text": text });
+                json!({ "update_id": id, "message": message })
+            };
             let all = [(1, "/deploy@other_bot theirs"), (2, "/deploy ours")];
             let is_new = |(id, _): &(i64, &str)| Some(*id) >= request.body["offset"].as_i64();
             all.into_iter().filter(is_new).map(update).collect()

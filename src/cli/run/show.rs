@@ -2,6 +2,7 @@ use crate::cli::{Code, Context, foreground, tint};
 use crate::error::Result;
 use crate::pipeline::{RunId, Status};
 use crate::report::{RunDetail, Step};
+use crate::store::StoredOutput;
 use crate::sys::term::{Cell, Tint, say};
 use crate::sys::{clock, term};
 use crate::text::time;
@@ -202,7 +203,7 @@ fn rows(detail: &RunDetail, step: &Step) -> Vec<[Cell; 5]> {
     rows
 }
 
-fn print_for_approval(stored: &crate::store::StoredOutput) -> Result<()> {
+fn print_for_approval(stored: &StoredOutput) -> Result<()> {
     let text = text::with_nothing_hidden(&stored.text(u64::MAX)?);
     say!("{}", text.trim_end_matches('\n'));
     Ok(())

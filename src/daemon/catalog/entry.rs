@@ -15,6 +15,7 @@ use crate::sys::files::Stamp;
 use crate::text::time::SECOND;
 use jiff::{SignedDuration, Timestamp};
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::num::NonZeroU64;
 use std::path::Path;
 use std::sync::{Arc, Once};
 use tracing::{error, info, warn};
@@ -36,15 +37,16 @@ pub struct Entry {
 type Stamps = [Option<Stamp>; 2];
 const NO_FILES: Stamps = [None; 2];
 
-/// Stands for a larger value that is only ever compared with a later one.
+/// Stands for a larger value that is only ever compared with a later one. It is never zero, so
+/// that an optional one takes no more room.
 #[derive(Clone, Copy, PartialEq)]
-pub struct Fingerprint(u64);
+pub struct Fingerprint(NonZeroU64);
 
 impl Fingerprint {
     fn of(value: impl Hash) -> Self {
         let mut hasher = DefaultHasher::new();
         value.hash(&mut hasher);
-        Self(hasher.finish())
+        Self(NonZeroU64::new(hasher.finish()).unwrap_or(NonZeroU64::MAX))
     }
 
     fn of_routine(routine: &RoutineSnapshot) -> Self {

@@ -8,7 +8,8 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
-/// How many runs a book keeps that need nothing more, and how many that do. The machine that ran one keeps its whole record.
+/// How many runs a book keeps that need nothing more, and how many that do. The machine that ran
+/// one keeps its whole record.
 const KEPT_RUNS: usize = 20;
 const KEPT_OPEN_RUNS: usize = 50;
 const KEPT_SHUT_KEYS: usize = 500;
