@@ -242,7 +242,7 @@ impl Snapshot {
         let held = held.map(|name| ((*name).clone(), self.protected.get(*name).cloned()));
         self.watch.write_hold(&self.watch.hold(held.collect()))?;
         if names.is_empty() {
-            // What changes before the next step, such as a commit before a retry, is the user's.
+            // What changes before the next step, such as a commit before a retry, is not this agent's.
             let _ = std::fs::write(&self.watch.baseline, "");
         }
         Ok(names.into_iter().map(Into::into).collect())

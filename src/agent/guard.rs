@@ -6,7 +6,9 @@ use crate::settings::config::Config;
 use crate::settings::home::Home;
 use crate::settings::project::Project;
 use crate::settings::sources;
+use crate::sys::files::real;
 use crate::text::glob::Paths;
+use crate::text::shell;
 use std::path::{Path, PathBuf};
 
 /// What decides how apx, git and coding agents behave in a project.
@@ -79,7 +81,6 @@ impl Guard {
         config: &Config,
         home: &Home,
     ) -> Self {
-        let real = crate::sys::files::real;
         let root = real(root);
         let cwd = real(cwd);
         let lines = routine
@@ -87,7 +88,7 @@ impl Guard {
             .into_iter()
             .chain(config.notice_commands().map(|command| command.run.as_str()));
         let mut named: Vec<PathBuf> = lines
-            .flat_map(crate::text::shell::scripts)
+            .flat_map(shell::scripts)
             .map(|script| cwd.join(script))
             .collect();
         named.extend(prompts_and_schemas(routine).map(|name| root.join(name)));
@@ -125,12 +126,24 @@ impl Guard {
     }
 
     /// For an agent that works beside the user's own files, wherever its root is.
-    pub fn protect_project(&mut self, project: &Project, routine: &Routine) {
+    pub fn protect_project(&mut self, project: &Project, routine: &Routine, cwd: &Path) {
         let named = prompts_and_schemas(routine).map(|name| sources::locate(project, name));
         let settings = [".apc", ".mcp.json"].map(|name| project.root.join(name));
-        let all = named.chain(settings).chain([project.routines()]);
+        let project_root = real(&project.root);
+        let lines = routine.shell_lines();
+        let scripts = lines
+            .into_iter()
+            .flat_map(shell::scripts)
+            .map(|script| real(&cwd.join(script)))
+            .filter(|path| {
+                path.is_file() && (path.starts_with(&project_root) || self.is_own(path))
+            });
+        let all = named
+            .chain(settings)
+            .chain([project.routines()])
+            .chain(scripts);
         self.outside = all
-            .map(|path| crate::sys::files::real(&path))
+            .map(|path| real(&path))
             .filter(|path| !path.starts_with(&self.root) || self.is_own(path))
             .collect();
     }

@@ -64,6 +64,25 @@ impl Left {
     }
 }
 
+/// A budget that has run out while a coding agent works.
+pub enum Overrun {
+    /// It has used more than was left when it began.
+    Own { tokens: i64 },
+    /// It and the runs beside it have used the machine's day.
+    Machine,
+}
+
+impl Overrun {
+    pub fn cause(&self) -> Cause {
+        budget_spent(&match self {
+            Self::Own { tokens } => {
+                format!("the coding agent used {tokens} tokens, which is more than was left")
+            }
+            Self::Machine => "today's runs together have passed config.yaml's daily limit".into(),
+        })
+    }
+}
+
 pub enum Spent {
     Nothing,
     /// The estimate stays charged.
@@ -310,17 +329,16 @@ impl Meter {
     }
 
     /// Charges what a coding agent has used so far, so that a crash or a run beside it finds that.
-    /// The error says that a budget is spent.
     pub async fn keep_up(
         &self,
         reservation: &mut Reservation,
         tokens: Tokens,
         dollars: Option<f64>,
-    ) -> Result<(), Cause> {
+    ) -> Option<Overrun> {
         let mut used = guess(tokens, reservation.price);
         used.charged_usd = dollars.unwrap_or(used.charged_usd);
         if std::mem::replace(&mut reservation.so_far, used) == used {
-            return Ok(());
+            return None;
         }
         let before = reservation.estimate;
         let charged = Usage {
@@ -341,14 +359,13 @@ impl Meter {
         if room.is_err() {
             self.set_estimate(reservation, before);
         }
-        let is_machine_over = room.is_ok_and(|room| self.account.machine_is_over(room));
-        if is_machine_over || reservation.left.is_exceeded_by(used) {
-            return Err(budget_spent(&format!(
-                "the coding agent used {} tokens, which is more than was left",
-                used.charged_tokens
-            )));
+        if reservation.left.is_exceeded_by(used) {
+            return Some(Overrun::Own {
+                tokens: used.charged_tokens,
+            });
         }
-        Ok(())
+        let is_over = room.is_ok_and(|room| self.account.machine_is_over(room));
+        is_over.then_some(Overrun::Machine)
     }
 
     fn set_estimate(&self, reservation: &mut Reservation, estimate: Usage) {

@@ -131,22 +131,21 @@ async fn held_back(setup: &Setup<'_>, run: &Run, work: &Work<'_>) -> Result<Opti
         return Ok(None);
     }
     let path = setup.runner.home.hold_file(&run.project, run.subject());
-    let Some(hold) =
-        Hold::read(&path).filter(|hold| hold.baseline != setup.protected_baseline(run))
-    else {
+    let Some(hold) = Hold::read(&path) else {
         return Ok(None);
     };
+    // A run's own comparison guards it, unless a crash came first and this step makes none.
+    let is_own = hold.baseline == setup.protected_baseline(run);
+    if is_own && (!hold.lists_all || setup.watches_files(work)) {
+        return Ok(None);
+    }
     let guard = setup.guard(Role::Handler, setup.routine.agents().next());
     let compare = move || Ok((hold.still_changed(&guard), hold));
     let (mut changed, hold) = task::off_thread(compare).await?;
-    if changed.is_empty()
-        && setup
-            .store
-            .read()
-            .find_run(hold.run)?
-            .is_none_or(|run| run.ending().is_some())
-        && setup.dry.is_none()
-    {
+    let agents_run = setup.store.read().find_run(hold.run)?;
+    let agent_is_gone = agents_run.is_none_or(|run| run.ending().is_some())
+        || (is_own && !matches!(work.role, Role::Alert { .. }));
+    if changed.is_empty() && agent_is_gone && setup.dry.is_none() {
         hold::lift(&path)?;
     }
     if let (Role::Alert { .. }, Task::Shell { line, .. }) = (work.role, work.task) {

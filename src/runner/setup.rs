@@ -242,7 +242,7 @@ impl<'a> Setup<'a> {
         );
         guard.checkout = workspace.map(Workspace::checkout);
         if workspace.is_none() {
-            guard.protect_project(&self.project, &self.routine);
+            guard.protect_project(&self.project, &self.routine, &self.cwd(role));
         }
         guard
     }

@@ -89,6 +89,38 @@ fn a_crash_does_not_make_a_new_protected_file_the_next_runs_starting_point() {
 }
 
 #[test]
+fn after_a_crash_and_a_resolve_no_script_runs_that_the_agent_changed() {
+    for (change, status) in [
+        ("echo 'touch ../changed' > post.sh", "error"),
+        ("true", "ok"),
+    ] {
+        let script = format!("{change}; echo > $OUT/began; sleep 60");
+        let world = agent(&script, GUARDED, "post_commands: sh post.sh");
+        let runner = world.file("post.sh", "true").spawn("routine run job");
+        world.await_file("../began");
+        runner.kill_with_its_steps();
+        world.ends("run resolve 1 --done", status);
+        assert!(!world.has("../changed"));
+        world
+            .routine("added-later", "")
+            .file("../agent.sh", "echo done");
+        world.run(status);
+    }
+}
+
+#[test]
+fn a_script_of_the_project_stays_protected_from_an_agent_that_works_elsewhere() {
+    let world = agent(
+        "echo 'touch $OUT/changed' > ../project/post.sh",
+        "prompt: Go.",
+        "cwd: ../elsewhere\npost_commands: sh ../project/post.sh",
+    );
+    world.file("../elsewhere/a.txt", "").file("post.sh", "true");
+    contains(&world.run("error")["error"], "project/post.sh");
+    assert!(!world.has("../changed"));
+}
+
+#[test]
 fn what_the_user_changes_before_a_retry_is_not_held_against_the_agent() {
     let world = agent("test -e $OUT/mended || exit 1", GUARDED, "");
     commit_all(&world);

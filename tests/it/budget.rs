@@ -1,4 +1,4 @@
-use crate::agent_outside::stand_in;
+use crate::agent_outside::{claude_result, stand_in};
 use crate::support::*;
 use serde_json::json;
 
@@ -128,6 +128,26 @@ fn coding_agents_side_by_side_share_one_budget() {
             .to_string()
             .contains("the budget is spent")
     });
+}
+
+#[test]
+fn a_coding_agent_that_has_finished_is_not_failed_for_what_another_run_spent() {
+    let mut world = World::with("kind: super_agent\nspec: { prompt: Go., runtime: claude-code }");
+    let result = claude_result("done", false);
+    let script = format!("until test -e ../go; do sleep 0.05; done; echo '{result}'");
+    stand_in(&mut world, "claude", &script, &[]);
+    let choice = json!({ "message": { "content": "hi" }, "finish_reason": "stop" });
+    let usage = json!({ "prompt_tokens": 60_000, "completion_tokens": 1 });
+    let model = Server::script([answer(200, json!({ "choices": [choice], "usage": usage }))]);
+    let world = world.model(&model);
+    world
+        .routine("other", "kind: exec_agent\nspec: { prompt: hi }")
+        .config("budget: { daily_tokens: 50000 }");
+    let mut run = world.spawn("routine run job");
+    world.await_file("../asked");
+    world.ends("routine run other", "ok");
+    world.file("../go", "");
+    assert_eq!(run.wait(), Some(0));
 }
 
 #[test]

@@ -17,7 +17,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 
 use super::sub_agents::SubAgentLogs;
 use crate::agent::AgentContext;
-use crate::model::meter::{Meter, Reservation};
+use crate::model::meter::{Meter, Overrun, Reservation};
 use crate::model::{self, Tokens};
 
 /// How often sub-agents' logs are read while the stream is silent.
@@ -102,8 +102,14 @@ impl Events {
                 self.count_sub_agents().await?;
                 last_look = Instant::now();
             }
-            if let Some(tokens) = self.so_far() {
-                meter.keep_up(reservation, tokens, self.dollars).await?;
+            let Some(tokens) = self.so_far() else {
+                continue;
+            };
+            match meter.keep_up(reservation, tokens, self.dollars).await {
+                // Failing finished work for what others have spent would save nothing.
+                Some(Overrun::Machine) if self.ended.is_some() => {}
+                Some(overrun) => return Err(overrun.cause()),
+                None => {}
             }
         }
     }
