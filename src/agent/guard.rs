@@ -58,7 +58,7 @@ pub struct Guard {
 
 /// The files that a routine names for its handler.
 fn prompts_and_schemas(routine: &Routine) -> impl Iterator<Item = &str> {
-    routine.handler_models().into_iter().flat_map(|spec| {
+    routine.handler_models().flat_map(|spec| {
         let prompt = match &spec.prompt {
             Prompt::File(name) => Some(name.as_str()),
             Prompt::Text(_) => None,

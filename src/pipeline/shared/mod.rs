@@ -27,7 +27,7 @@ pub use message::{
 };
 pub use offer::{due_since, find_duplicate};
 pub use run::{Carrier, Closure, Phase, SharedRun};
-#[cfg(feature = "cluster")]
+#[cfg(any(test, feature = "cluster"))]
 pub use tasks::REISSUE_AFTER;
 pub use tasks::{Duty, Queue, Task, TaskEnd, TaskId};
 
