@@ -38,10 +38,10 @@ pub fn repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
 }
 
-/// The binary of 0.1.0, for the ignored tests that need it.
+/// The binary of an earlier release, for the ignored tests that need it.
 pub fn released_binary() -> PathBuf {
     std::env::var_os("TEST_RELEASED_APX")
-        .expect("TEST_RELEASED_APX names the binary of 0.1.0")
+        .expect("TEST_RELEASED_APX names the binary of an earlier release")
         .into()
 }
 

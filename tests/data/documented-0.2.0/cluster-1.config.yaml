@@ -1,0 +1,5 @@
+# config.yaml
+cluster:
+  temporal: https://temporal.example.org:7233
+  node: laptop
+  labels: [gpu]

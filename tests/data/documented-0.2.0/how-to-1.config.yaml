@@ -1,0 +1,3 @@
+# config.yaml
+channels:
+  team: { type: slack, url_env: SLACK_WEBHOOK_URL }
