@@ -26,7 +26,7 @@ tree=$scratch/$name
 share=$tree/share
 mkdir -p "$tree/bin" "$share"/{doc/apx,bash-completion/completions,zsh/site-functions,fish/vendor_completions.d}
 cp "$apx" "$tree/bin/"
-cp -R README.md LICENSE docs examples "$share/doc/apx/"
+cp -R README.md CHANGELOG.md LICENSE docs examples "$share/doc/apx/"
 "$apx" man "$share/man/man1"
 gzip -9n "$share"/man/man1/*.1
 "$apx" completions bash >"$share/bash-completion/completions/apx"

@@ -7,6 +7,5 @@ spec:
   command: |
     echo "$APX_PRE_OUTPUT" | awk '{ printf "%s of the disk is used, and %.1f GiB are free\n", $(NF-1), $(NF-2) / 1048576 }'
 post_commands:
-  # To get it on your phone, run `apx telegram setup` and make this: apx telegram send "$APX_LLM_OUTPUT"
-  - run: cat > "$APX_RUN_DIR/report.txt"
-    when: ok
+  # To get it on your phone, run `apx telegram setup` and make this: apx send
+  - cat > "$APX_RUN_DIR/report.txt"

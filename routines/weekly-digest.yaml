@@ -3,7 +3,9 @@ kind: exec_agent
 schedule: "0 9 * * mon"
 pre_commands:
   # With no commits this week, or no repository, the model is not called.
-  - git log --since='7 days ago' --no-merges --format='%h %s' -n 200 2>/dev/null | grep . || echo APX_SKIP
+  - |
+    git rev-parse --verify -q HEAD > /dev/null || { echo APX_SKIP; exit; }
+    git log --since='7 days ago' --no-merges --format='%h %s' -n 200 | grep . || echo APX_SKIP
 spec:
   max_tokens: 2000
   prompt: |

@@ -98,6 +98,13 @@ fn commands(count: usize) -> f64 {
     cpu_of(&scheduler, || set_off(&scheduler))
 }
 
+fn runs_for_items(count: usize) -> f64 {
+    let mut routine = following("r0", &format!("[ $APX_ITEM != {count} ] || touch done/0"));
+    routine["items"] = json!({ "from": format!("seq {count}"), "run": "each", "limit": count });
+    let scheduler = start(&[manual(), routine]);
+    cpu_of(&scheduler, || set_off(&scheduler))
+}
+
 /// Moves that many files into the watched folder at once, and waits for their run.
 fn arrive(scheduler: &Scheduler, files: usize) -> f64 {
     let project = scheduler.project();
@@ -139,6 +146,7 @@ pub fn scaling(_: &[Product]) {
     compare("secrets", 10_000, secrets);
     compare("routines in an `after` chain", 200, chain);
     compare("commands in a routine", 1000, commands);
+    compare("items with a run each", 2000, runs_for_items);
     compare("files arriving at once", 15_000, arriving_files);
     compare("files at rest, for 5 s", 49_000, resting_files);
 }

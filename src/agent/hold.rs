@@ -28,8 +28,8 @@ pub struct Hold {
 }
 
 impl Hold {
-    pub fn read(path: &Path) -> Option<Self> {
-        serde_json::from_slice(&std::fs::read(path).ok()?).ok()
+    pub fn read(path: &Path) -> Result<Option<Self>> {
+        files::read_json(path)
     }
 
     pub fn write(&self, path: &Path) -> Result<()> {

@@ -60,6 +60,15 @@ pub struct AgentContext<'a> {
 /// Asks a shared run's book for leave.
 pub type BeforeEffect = Box<dyn Fn() -> crate::sys::task::Later<'static, crate::error::Result<()>>>;
 
+/// What a tool call may change.
+#[derive(Clone, Copy, PartialEq)]
+enum Writes {
+    Nothing,
+    /// Only the files of the folder that the agent works in.
+    Files,
+    Anything,
+}
+
 /// Why a tool gave no result. Either way the model is told, and goes on.
 enum ToolError {
     /// A limit stood in the way.
@@ -83,9 +92,14 @@ impl AgentContext<'_> {
         }
     }
 
-    /// With `writes`, the journal says so in the same transaction, before the tool runs.
-    async fn begin(&self, call: &mut ToolCall, writes: bool) -> Result<(), Cause> {
-        if let Some(ask_leave) = self.before_effect.filter(|_| writes) {
+    /// If the tool writes, the journal says so in the same transaction, before the tool runs.
+    async fn begin(&self, call: &mut ToolCall, writes: Writes) -> Result<(), Cause> {
+        let in_workspace = writes == Writes::Files && self.guard.checkout.is_some();
+        // A coding agent has had its leave before it started.
+        if writes != Writes::Nothing
+            && self.spec.runtime.is_none()
+            && let Some(ask_leave) = self.before_effect
+        {
             ask_leave().await?;
         }
         let id = self.run;
@@ -96,13 +110,15 @@ impl AgentContext<'_> {
             if run.lease() != Some(&lease) {
                 return Err(Refusal::LeaseLost { run: id }.into());
             }
-            if writes
-                && !db
-                    .record_of_running_attempt(run.clone())?
-                    .journal
-                    .used_writing_tool(row.step)
-            {
-                db.append(&run, Event::ToolWrites { attempt: row.step }, clock::now())?;
+            if writes != Writes::Nothing {
+                let event = Event::ToolWrites {
+                    attempt: row.step,
+                    in_workspace,
+                };
+                let journal = db.record_of_running_attempt(run.clone())?.journal;
+                if journal.about(row.step).all(|entry| entry.data != event) {
+                    db.append(&run, event, clock::now())?;
+                }
             }
             db.save_tool_call(id, &row)
         });
@@ -114,7 +130,7 @@ impl AgentContext<'_> {
         call.status = status;
         call.finished_at = Some(clock::now());
         call.result = text::bounded(&self.mask.text(result), MAX_RECORDED);
-        self.begin(&mut call, false).await
+        self.begin(&mut call, Writes::Nothing).await
     }
 }
 

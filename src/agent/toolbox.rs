@@ -1,7 +1,7 @@
 //! The tools on offer, and the one gate that every call passes.
 
 use super::offered_schema::offered_schema;
-use super::{AgentContext, MAX_RESULT, ToolError, ToolOutput, built_in, mcp, sandbox};
+use super::{AgentContext, MAX_RESULT, ToolError, ToolOutput, Writes, built_in, mcp, sandbox};
 use crate::model::{ToolOffer, ToolResult, ToolUse};
 use crate::pipeline::Cause;
 use crate::routine::Tool;
@@ -40,6 +40,23 @@ struct Entry<'a> {
 
     writes: bool,
     source: Source<'a>,
+}
+
+impl Entry<'_> {
+    fn reach(&self, context: &AgentContext) -> Writes {
+        let changes_only_files = match &*self.offer.name {
+            "write_file" | "edit_file" => true,
+            "run_shell" => context.spec.sandbox,
+            _ => false,
+        };
+        if !self.writes {
+            Writes::Nothing
+        } else if changes_only_files {
+            Writes::Files
+        } else {
+            Writes::Anything
+        }
+    }
 }
 
 enum Source<'a> {
@@ -165,7 +182,7 @@ impl<'a> Toolbox<'a> {
                     .into(),
             ),
             (_, Ok(entry)) => {
-                context.begin(&mut row, entry.writes).await?;
+                context.begin(&mut row, entry.reach(context)).await?;
                 let writes = entry.writes;
                 let (status, said) = match self.run(entry, &call.arguments).await {
                     Ok(said) => (CallStatus::Ok, said),
@@ -383,6 +400,12 @@ async fn run_process(
     }
     context.scope.log.write(stderr.as_bytes());
     said += shown;
+    if let Some(explanation) = log.explanation() {
+        context
+            .scope
+            .log
+            .write(format!("{explanation}\n").as_bytes());
+    }
     match (exit, failure) {
         (Exit::Code(code @ 1..), _) => Err(ToolError::Failed(format!(
             "the tool exited with {code}\n{said}"

@@ -1,8 +1,8 @@
 //! Whether the channels that a routine sends to are set up.
 
 use super::preflight::Findings;
-use crate::delivery::Target;
 use crate::delivery::telegram::{Chat, card};
+use crate::delivery::{Target, send_options};
 use crate::routine::{Handler, Routine, Trigger};
 use crate::settings::Settings;
 use crate::text::shell;
@@ -12,9 +12,11 @@ pub fn check(routine: &Routine, settings: &Settings, found: &mut Findings) {
         channel, chat_id, ..
     } = &routine.handler
     {
-        found
-            .errors
-            .extend(Chat::resolve(settings, channel.as_deref(), chat_id.as_deref(), None).err());
+        found.errors.extend(
+            Target::telegram(channel.as_deref(), chat_id.as_deref(), None)
+                .open(settings)
+                .err(),
+        );
     }
     let has_buttons = routine
         .approval
@@ -26,7 +28,7 @@ pub fn check(routine: &Routine, settings: &Settings, found: &mut Findings) {
             .iter()
             .any(|trigger| matches!(trigger, Trigger::Telegram(_)))
     {
-        match Chat::resolve(settings, None, None, None) {
+        match Chat::default_one(settings, None, None) {
             Ok(chat) if has_buttons => found
                 .errors
                 .extend(card::approvers(settings, &chat.id).err()),
@@ -34,6 +36,9 @@ pub fn check(routine: &Routine, settings: &Settings, found: &mut Findings) {
         }
     }
     found.errors.extend(split_at_a_comma(routine, settings));
+    found
+        .errors
+        .extend(routine.shell_lines().into_iter().flat_map(refused_options));
     let chooses_its_chat = routine
         .env
         .iter()
@@ -45,8 +50,8 @@ pub fn check(routine: &Routine, settings: &Settings, found: &mut Findings) {
     {
         match target {
             Ok(target)
-                if target.name.contains('$') || (target.is_telegrams() && chooses_its_chat) => {}
-            Ok(target) if target.is_telegrams() => {
+                if target.name.contains('$') || (target.is_default_chat() && chooses_its_chat) => {}
+            Ok(target) if target.is_default_chat() => {
                 found.missing.extend(target.open(settings).err())
             }
             Ok(target) => found.errors.extend(target.open(settings).err()),
@@ -73,14 +78,20 @@ fn split_at_a_comma(routine: &Routine, settings: &Settings) -> Option<String> {
     })
 }
 
+/// What `apx send` will refuse in this line, when a run comes to it.
+pub fn refused_options(line: &str) -> Vec<String> {
+    let calls = shell::calls_of("apx", line);
+    calls
+        .iter()
+        .filter_map(|words| send_options::refusal(words))
+        .collect()
+}
+
 /// Where a line of shell seems to send.
 pub fn targets(line: &str, settings: &Settings) -> Vec<Result<Target, String>> {
     let mut targets = Vec::new();
     for words in shell::calls_of("apx", line) {
-        let words: Vec<&str> = words
-            .iter()
-            .flat_map(|word| word.splitn(if word.starts_with("--") { 2 } else { 1 }, '='))
-            .collect();
+        let words: Vec<&str> = words.iter().map(String::as_str).collect();
         let values = |flag: &'static str| {
             words
                 .windows(2)

@@ -2,18 +2,19 @@
 //! same questions.
 
 use crate::model::Model;
-use crate::routine::{Command, ModelSpec, Routine, Runtime, Trigger, When};
+use crate::routine::{ModelSpec, Routine, Runtime, Trigger};
 use crate::settings::home::Home;
 use crate::settings::project::Project;
 use crate::settings::routine_files::Loaded;
 use crate::settings::sources::{Sources, cwd, path_of};
 use crate::settings::{Settings, agent_file};
 use crate::sys::clock;
-use crate::sys::process::which;
+use crate::sys::process::{default_shell, which};
 use crate::text::shell;
 use crate::{agent, model};
 use jiff::Timestamp;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
+use std::path::Path;
 
 #[derive(Default)]
 pub struct Findings {
@@ -59,16 +60,7 @@ pub fn check(
         .into_iter()
         .flat_map(shell::programs)
         .collect();
-    let shell = routine
-        .shell
-        .split_whitespace()
-        .next()
-        .filter(|shell| *shell != "sh" && which(shell, &path, &cwd).is_none());
-    found.errors.extend(
-        shell.map(|shell| {
-            format!("its shell `{shell}` was not found; install it, or change `shell`")
-        }),
-    );
+    found.errors.extend(missing_shell(routine, &path, &cwd));
     if path.to_string_lossy().contains("$PATH") {
         found
             .warnings
@@ -123,26 +115,6 @@ pub fn check(
                 ),
             });
     }
-    let gets_failed_draft = |post: &&Command| {
-        post.when == Some(When::Always)
-            && post.run.contains("APX_LLM_OUTPUT")
-            && !post.run.contains("APX_STATUS")
-    };
-    if routine.has_checks() && routine.approval.is_none() {
-        found.warnings.extend(
-            routine
-                .post_commands
-                .iter()
-                .filter(gets_failed_draft)
-                .map(|post| {
-                    format!(
-                        "line {}: `when: always` also gets a draft that failed its checks; remove \
-                         it if this delivers",
-                        post.line
-                    )
-                }),
-        );
-    }
     let is_mangled = |line: &&str| line.contains(['\x07', '\x08', '\x0b', '\x0c']);
     if routine.shell_lines().iter().any(is_mangled) {
         found.warnings.push(
@@ -153,7 +125,7 @@ pub fn check(
     }
     found
         .warnings
-        .extend(super::delivery::warnings(project, routine, &settings.mask));
+        .extend(super::delivery::warning(project, routine));
     found
         .warnings
         .extend(super::agents::warnings(home, project, loaded, settings));
@@ -164,6 +136,16 @@ pub fn check(
         list.retain(|finding| seen.insert(finding.clone()));
     }
     found
+}
+
+fn missing_shell(routine: &Routine, path: &OsStr, cwd: &Path) -> Option<String> {
+    let Some(shell) = &routine.shell else {
+        routine.shell_lines().first()?;
+        return default_shell(path, cwd).err();
+    };
+    let program = shell.split_whitespace().next()?;
+    (program != "sh" && which(program, path, cwd).is_none())
+        .then(|| format!("its shell `{program}` was not found; install it, or change `shell`"))
 }
 
 fn check_model(
@@ -180,7 +162,11 @@ fn check_model(
         }
         Err(error) => return found.errors.push(error.to_string()),
     };
-    let in_dollars = routine.budget.has_dollars() || settings.config.budget.has_dollars();
+    let in_dollars = routine.budget.has_dollars()
+        || settings
+            .config
+            .budget
+            .is_some_and(|budget| budget.has_dollars());
     if let Some(runtime) = spec.runtime() {
         found.errors.extend(
             agent::runtime::price(runtime, spec.model.as_deref(), settings, in_dollars).err(),

@@ -6,7 +6,6 @@ use crate::routine::{Routine, Trigger};
 use crate::settings::project::Project;
 use crate::settings::routine_files;
 use crate::settings::sources::{self, Sources};
-use crate::text::mask::Mask;
 use crate::text::{self, shell};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
@@ -18,7 +17,7 @@ const VALUES: &str = "ROUTINE PROJECT RUN_ID TRIGGER SCHEDULED_FOR DRY_RUN RUN_D
 /// Each also has a `_FILE`.
 const OUTPUTS: &str = "PRE_OUTPUT LLM_OUTPUT TRIGGER_PAYLOAD";
 
-pub fn check(project: &Project, routine: &Routine, mask: &Mask) -> Findings {
+pub fn check(project: &Project, routine: &Routine) -> Findings {
     let mut errors = Vec::new();
     errors.extend(
         routine
@@ -40,8 +39,12 @@ pub fn check(project: &Project, routine: &Routine, mask: &Mask) -> Findings {
     }
     let variables = variables(routine);
     for line in routine.shell_lines() {
-        errors.extend(syntax_error(&routine.shell, line));
+        errors.extend(syntax_error(
+            routine.shell.as_deref().unwrap_or("bash"),
+            line,
+        ));
         errors.extend(unknown_variables(line, &variables));
+        errors.extend(super::channels::refused_options(line));
         errors.extend(
             missing_scripts(line, &cwd)
                 .into_iter()
@@ -50,7 +53,7 @@ pub fn check(project: &Project, routine: &Routine, mask: &Mask) -> Findings {
     }
     errors.dedup();
     let warnings = [
-        super::delivery::warnings(project, routine, mask),
+        Vec::from_iter(super::delivery::warning(project, routine)),
         routine.timing.schedule.surprises(),
     ]
     .concat();

@@ -291,7 +291,7 @@ impl Command {
 }
 
 pub fn main() -> ExitCode {
-    let arguments = send::keep_text_as_text(std::env::args_os().collect());
+    let arguments = send::guard(std::env::args_os().collect());
     let mut matches = match Cli::command().try_get_matches_from(&arguments) {
         Ok(matches) => matches,
         Err(error) => {
@@ -302,12 +302,16 @@ pub fn main() -> ExitCode {
             return ExitCode::from(error.exit_code() as u8);
         }
     };
-    let name = access::name_of(&matches);
+    let mut name = access::name_of(&matches);
     let Cli {
         project,
         json,
         command,
     } = Cli::from_arg_matches_mut(&mut matches).unwrap_or_else(|error| error.exit());
+    // It is then no command that only looks.
+    if matches!(command, Command::Man { dir: Some(_) }) {
+        name += " DIR";
+    }
     let run = || {
         let context = Context {
             home: Home::from_env()?,

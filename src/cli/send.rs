@@ -1,9 +1,10 @@
 //! `apx send`, and what it shares with `apx telegram send`.
 
 use super::{Code, Context};
-use crate::delivery::{self, Format, MAX_TEXT, Message, Outbox, Report, Target};
+use crate::delivery::{self, Format, MAX_TEXT, Message, Outbox, Report, Target, send_options};
 use crate::error::{At, Error, Result, invalid};
 use crate::ops::send::{self, Outcome, Request};
+use crate::runner;
 use crate::runner::gate;
 use crate::sys::term::{hint, say};
 use serde_json::{Value, json};
@@ -36,9 +37,16 @@ pub struct Args {
     /// Do not fail the run if it is refused
     #[arg(long)]
     optional: bool,
+    /// Only fail, with this cause. `guard` gives it.
+    #[arg(long, hide = true)]
+    refuse: Option<String>,
 }
 
 pub async fn run(context: &Context, args: Args) -> Result<Code> {
+    if let Some(why) = args.refuse {
+        let is_dry = super::access::in_dry_run();
+        return Err(send::refuse(&outbox(context).await?, &context.settings()?, why, is_dry).await);
+    }
     if args.format == Format::Html {
         return Err(invalid!(
             "--format takes plain or markdown; only `apx telegram send` takes html"
@@ -68,7 +76,10 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
         run: std::env::var("APX_RUN_ID").ok(),
         ..Message::default()
     };
-    let targets = args.to.iter().map(|name| Target::named(name)).collect();
+    let mut targets: Vec<Target> = args.to.iter().map(|name| Target::named(name)).collect();
+    if runner::is_within_a_format_2_run() {
+        targets = targets.into_iter().map(Target::since_format_2).collect();
+    }
     let request = Request {
         command: "apx send",
         targets,
@@ -105,13 +116,8 @@ pub async fn outbox(context: &Context) -> Result<Outbox<'_>> {
 }
 
 fn is_misspelt_flag(text: &OsString) -> bool {
-    let name = text
-        .to_str()
-        .and_then(|text| text.strip_prefix("--")?.split('=').next());
-    let is_word = name.is_some_and(|name| {
-        name.starts_with(char::is_alphabetic) && !name.contains(char::is_whitespace)
-    });
-    is_word && !keep_text_as_text(std::env::args_os().collect()).contains(&"--".into())
+    let name = text.to_str().and_then(|text| text.split('=').next());
+    name.is_some_and(send_options::is_option) && std::env::args_os().all(|word| word != "--")
 }
 
 pub fn read_text(argument: OsString) -> Result<Vec<u8>> {
@@ -217,40 +223,16 @@ fn report_json(report: &Report) -> Value {
     })
 }
 
-/// An output such as `--help` or `--to=boss` must be sent as text, and not obeyed as a flag.
-pub fn keep_text_as_text(mut arguments: Vec<OsString>) -> Vec<OsString> {
-    if !arguments.iter().any(|argument| argument == "send") {
+/// Within a run, turns a send that `send_options` refuses into one that only fails. The parser
+/// would else obey it first.
+pub fn guard(arguments: Vec<OsString>) -> Vec<OsString> {
+    if !runner::is_within_a_step() || runner::is_within_a_format_2_run() {
         return arguments;
     }
-    let is_output = |name: &str| {
-        [
-            "APX_STEP_",
-            "APX_LLM_OUTPUT",
-            "APX_PRE_OUTPUT",
-            "APX_TRIGGER_PAYLOAD",
-            "APX_ITEM",
-        ]
-        .iter()
-        .any(|start| name.starts_with(start))
-    };
-    let outputs: Vec<OsString> = std::env::vars_os()
-        .filter(|(name, _)| is_output(&name.to_string_lossy()))
-        .map(|(_, value)| value)
-        .collect();
-    let is_text = |pair: &[OsString]| {
-        let is_flag_like = pair[1].as_encoded_bytes().starts_with(b"--") || pair[1] == "-h";
-        is_flag_like && outputs.contains(&pair[1]) && pair[0] != "--title"
-    };
-    let has_separator = arguments
-        .iter()
-        .any(|argument| argument == "--" && !outputs.contains(argument));
-    if let Some(before) = arguments
-        .windows(2)
-        .rposition(is_text)
-        .filter(|_| !has_separator)
-    {
-        let text = arguments.remove(before + 1);
-        arguments.extend(["--".into(), text]);
+    let words = arguments.iter().skip(1);
+    let words: Vec<String> = words.map(|word| word.to_string_lossy().into()).collect();
+    match send_options::refusal(&words) {
+        Some(why) => ["apx", "send", "--refuse", &why].map(Into::into).into(),
+        None => arguments,
     }
-    arguments
 }

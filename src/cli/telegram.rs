@@ -16,7 +16,7 @@ use std::io::IsTerminal;
 pub enum Command {
     /// Send a text. Within a run and its retries, the same text goes to the same chat once
     #[command(
-        after_help = "Examples:\n  apx telegram send \"$APX_LLM_OUTPUT\"\n  apx telegram send \
+        after_help = "Examples:\n  apx telegram send hello\n  apx telegram send \
                       --channel ops --format markdown - < report.md"
     )]
     Send(Send),
@@ -36,7 +36,7 @@ pub struct Send {
     /// A chat's id [default: TELEGRAM_CHAT_ID, else config.yaml's]
     #[arg(long, value_name = "ID", allow_negative_numbers = true)]
     chat: Option<String>,
-    /// A channel named in config.yaml
+    /// One under `channels` in config.yaml
     #[arg(long, value_name = "NAME")]
     channel: Option<String>,
     /// A forum topic's id

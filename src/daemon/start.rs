@@ -209,6 +209,7 @@ async fn give_up(daemon: &Daemon, run: &Run, cause: &str) {
     while recover::release(&daemon.runner.store, run, Departure::Crash)
         .await
         .is_err()
+        && daemon.runner.store.can_write()
     {
         clock::sleep(SECOND).await;
     }

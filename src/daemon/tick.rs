@@ -102,7 +102,7 @@ impl Ticker {
 
     async fn round(&mut self) -> Result<SignedDuration> {
         let daemon = self.daemon.clone();
-        self.notice_clock_jump();
+        self.notice_clock_jump().await?;
         let is_a_poll = !self.until_poll().is_positive();
         if is_a_poll {
             self.poll().await?;
@@ -144,23 +144,25 @@ impl Ticker {
         runner.store.read().next_wake(self.last_time)
     }
 
-    fn notice_clock_jump(&mut self) {
+    async fn notice_clock_jump(&mut self) -> Result<()> {
         let now = clock::now();
-        let passed = now.duration_since(self.last_time);
-        self.last_time = now;
-        if passed < -MINUTE {
-            let distance = time::span(-passed);
-            warn!("the clock was set back by {distance}; no slot that has run will run again");
-        } else if passed > MINUTE + POLL {
+        let before = std::mem::replace(&mut self.last_time, now);
+        let passed = now.duration_since(before);
+        if passed > MINUTE + POLL {
             info!(
                 "{} passed in sleep, or the clock was set ahead",
                 time::span(passed)
             );
             self.back_at = now;
-        } else {
-            return;
+            self.daemon.catalog.borrow_mut().reconsider_all();
+        } else if passed < -MINUTE {
+            let distance = time::span(-passed);
+            warn!("the clock was set back by {distance}; no slot that has run will run again");
+            self.daemon.catalog.borrow_mut().reconsider_all();
+            let follow = move |db: &Db| recover::follow_the_clock_back(db, before, now);
+            self.daemon.runner.store.write(follow).await?;
         }
-        self.daemon.catalog.borrow_mut().reconsider_all();
+        Ok(())
     }
 
     async fn poll(&mut self) -> Result<()> {

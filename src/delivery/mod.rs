@@ -11,6 +11,7 @@ mod message;
 mod ntfy;
 mod outbox;
 mod send;
+pub mod send_options;
 mod sender;
 mod slack;
 mod styled;

@@ -3,9 +3,7 @@
 use super::message::Message;
 use super::target::Target;
 use crate::error::{Error, Result, failed};
-use crate::pipeline::{
-    self, Attempt, Entry, Part, PartDetail, PartStatus, Progress, Role, RunId, Seq,
-};
+use crate::pipeline::{self, Attempt, Entry, Part, PartDetail, PartStatus, Progress, RunId, Seq};
 use crate::settings::Settings;
 use crate::store::{Db, Store};
 use crate::sys::{files, random};
@@ -74,6 +72,34 @@ impl<'a> Outbox<'a> {
         self.step.map_or(Ok(false), |step| {
             Ok(!self.store.read().parts_of(step.run, digest)?.is_empty())
         })
+    }
+
+    /// Whether this step has already sent another form of the message to the destination, which is
+    /// known by its identity, or in store format 1 by its place.
+    pub(super) fn has_sent_another_form(
+        &self,
+        digest: &str,
+        identity: &str,
+        place: &str,
+    ) -> Result<bool> {
+        let Some(StepRef { run, attempt }) = self.step else {
+            return Ok(false);
+        };
+        let db = self.store.read();
+        let parts = db.parts(run)?;
+        if parts.is_empty() {
+            return Ok(false);
+        }
+        for part in pipeline::other_forms(&db.journal(run)?, &parts, attempt, digest) {
+            let is_there = match self.stored(run, part)? {
+                Some(stored) => stored.identity.as_deref() == Some(identity),
+                None => part.destination == place,
+            };
+            if is_there {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// The message with copies of its files, which nothing that the routine does later can change.
@@ -161,22 +187,10 @@ impl<'a> Outbox<'a> {
         };
         let is_same_work = |other: Entry<&Attempt>| {
             let intent = &other.data.intent;
-            // A person who has a finished send run again wants the message as it would be now.
-            let is_to_be_redone = other.data.end() == Some(&pipeline::End::Ok)
-                && journal
-                    .verdict(other.seq)
-                    .and_then(|verdict| verdict.happened())
-                    == Some(false);
-            let has_the_same_subject = match (intent.role, own.role) {
-                (Role::Post(then), Role::Post(now)) if then.draft.is_some() => {
-                    then.draft == now.draft
-                }
-                (then, now) => then == now,
-            };
             intent.id == own.id
                 && intent.command == own.command
-                && has_the_same_subject
-                && !is_to_be_redone
+                && intent.role == own.role
+                && !journal.is_to_be_redone(other)
         };
         let is_begun = |part: &Part| {
             part.may_have_arrived() && journal.attempt(part.attempt).is_some_and(is_same_work)
@@ -229,6 +243,7 @@ impl<'a> Outbox<'a> {
         };
         let mut stored: Stored = serde_json::from_str(&json)
             .map_err(|error| failed!("a message of run {run} cannot be read: {error}"))?;
+        stored.target = stored.target.since_format_2();
         for file in &mut stored.message.files {
             file.path = db.outbox_dir(run).join(&file.sha256);
         }

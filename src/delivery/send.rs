@@ -241,10 +241,11 @@ impl<'a> Rendered<'a> {
             identity: Some(self.identity()),
             message: message.clone(),
         };
-        Ok((
-            Some(stored),
-            self.pieces.iter().zip(1..).map(part).collect(),
-        ))
+        let mut parts: Vec<Part> = self.pieces.iter().zip(1..).map(part).collect();
+        if outbox.has_sent_another_form(&digest, &self.identity(), &self.opened.channel.place())? {
+            parts.iter_mut().for_each(Part::hold_for_a_person);
+        }
+        Ok((Some(stored), parts))
     }
 
     async fn deliver(

@@ -177,6 +177,9 @@ impl Sender<'_> {
     }
 
     fn error(&self) -> Error {
+        if self.parts[0].awaits_a_persons_word() {
+            return Error::Unsettled(format!("this step {}", self.parts[0].why_it_waits()));
+        }
         let Part {
             number,
             total,

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 /// A channel as a sender names it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Target {
-    /// One under `channels` in config.yaml, `telegram`, or `telegram:NAME`.
+    /// One under `channels` in config.yaml, or `telegram` for the default chat.
     pub name: String,
     /// These two are the flags of `apx telegram send`.
     chat: Option<String>,
@@ -32,29 +32,30 @@ impl Target {
         }
     }
 
-    /// `channel` is one under `telegram.channels`.
+    /// As `apx telegram send` and `kind: telegram` name it.
     pub fn telegram(channel: Option<&str>, chat: Option<&str>, thread: Option<i64>) -> Self {
-        let name = channel.map_or("telegram".into(), |channel| format!("telegram:{channel}"));
         Self {
-            name,
+            name: channel.unwrap_or("telegram").into(),
             chat: chat.map(Into::into),
             thread,
         }
     }
 
+    /// Store format 2 knew a named Telegram chat as `telegram:NAME`. It is now the channel `NAME`.
+    pub fn since_format_2(mut self) -> Self {
+        if let Some(name) = self.name.strip_prefix("telegram:") {
+            self.name = name.into();
+        }
+        self
+    }
+
     /// Every channel that is set up.
     pub fn all(settings: &Settings) -> Vec<Self> {
         let config = &settings.config;
-        let has_chat = config.telegram.default.chat_id.is_some()
+        let has_chat = config.telegram.chat_id.is_some()
             || settings.secrets.optional("TELEGRAM_CHAT_ID") != Ok(None);
         let own = config.channels.iter().map(|(name, _)| Self::named(name));
-        let of_telegram = config
-            .telegram
-            .channels
-            .iter()
-            .map(|(name, _)| Self::telegram(Some(name), None, None));
         own.chain(has_chat.then(|| Self::named("telegram")))
-            .chain(of_telegram)
             .collect()
     }
 
@@ -81,23 +82,24 @@ impl Target {
         )
     }
 
-    pub fn is_telegrams(&self) -> bool {
-        self.name == "telegram" || self.name.starts_with("telegram:")
+    pub fn is_default_chat(&self) -> bool {
+        self.name == "telegram"
     }
 
     pub fn open(&self, settings: &Settings) -> Result<Opened, String> {
         let name = &self.name;
-        if self.is_telegrams() {
-            let chat = telegram::Chat::resolve(
-                settings,
-                name.strip_prefix("telegram:"),
-                self.chat.as_deref(),
-                self.thread,
-            )?;
+        if self.is_default_chat() {
+            let chat = telegram::Chat::default_one(settings, self.chat.as_deref(), self.thread)?;
             return Ok(Opened {
                 kind: telegram::TYPE.name,
                 channel: Box::new(chat),
             });
+        }
+        if let Some(own) = name.strip_prefix("telegram:") {
+            return Err(format!(
+                "`{name}` is now a channel like any other; write `--to {own}`, and in config.yaml \
+                 `channels: {{ {own}: {{ type: telegram, chat_id: \"…\" }} }}`"
+            ));
         }
         let node = config::named(&settings.config.channels, name).ok_or_else(|| {
             format!(
@@ -106,39 +108,49 @@ impl Target {
                 Self::suggest(name, &Self::all(settings))
             )
         })?;
-        open(node, settings).map_err(|problem| {
+        self.open_node(node, settings).map_err(|problem| {
             format!(
                 "config.yaml:{}: channels: {name}: {}",
                 problem.line, problem.message
             )
         })
     }
-}
 
-fn open(node: &Node, settings: &Settings) -> Parsed<Opened> {
-    let written = node
-        .entries()?
-        .iter()
-        .find(|entry| entry.key == "type")
-        .map(|entry| entry.node.text());
-    let written = written
-        .transpose()?
-        .unwrap_or_default()
-        .to_lowercase()
-        .replace('-', "");
-    let Some(kind) = TYPES.iter().find(|kind| kind.name == written) else {
-        let known: Vec<&str> = TYPES.iter().map(|kind| kind.name).collect();
-        return Err(node.problem(format!(
-            "its `type` is missing or not known; {}",
-            text::suggest(&written, &known)
-        )));
-    };
-    let config = ChannelConfig {
-        fields: Fields::new(node, kind.keys)?,
-        secrets: &settings.secrets,
-    };
-    Ok(Opened {
-        kind: kind.name,
-        channel: (kind.open)(&config)?,
-    })
+    fn open_node(&self, node: &Node, settings: &Settings) -> Parsed<Opened> {
+        let written = node
+            .entries()?
+            .iter()
+            .find(|entry| entry.key == "type")
+            .map(|entry| entry.node.text());
+        let written = written
+            .transpose()?
+            .unwrap_or_default()
+            .to_lowercase()
+            .replace('-', "");
+        let Some(kind) = TYPES.iter().find(|kind| kind.name == written) else {
+            let known: Vec<&str> = TYPES.iter().map(|kind| kind.name).collect();
+            return Err(node.problem(format!(
+                "its `type` is missing or not known; {}",
+                text::suggest(&written, &known)
+            )));
+        };
+        let config = ChannelConfig {
+            fields: Fields::new(node, kind.keys)?,
+            secrets: &settings.secrets,
+        };
+        if self.chat.is_none() && self.thread.is_none() {
+            return Ok(Opened {
+                kind: kind.name,
+                channel: (kind.open)(&config)?,
+            });
+        }
+        if kind.name != telegram::TYPE.name {
+            return Err(node.problem("it is no Telegram channel, so it takes no chat or thread"));
+        }
+        let chat = telegram::Chat::of_channel(&config)?.moved_to(self.chat.as_deref(), self.thread);
+        Ok(Opened {
+            kind: kind.name,
+            channel: Box::new(chat),
+        })
+    }
 }

@@ -4,9 +4,9 @@ use super::fetch::Fetched;
 use crate::text;
 use feed_rs::model;
 use jiff::Timestamp;
-use std::collections::HashMap;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
+const MAX_ENTRIES: usize = 100_000;
 /// In characters.
 const MAX_SUMMARY: usize = 2000;
 /// No more HTML than this is read for one summary.
@@ -24,13 +24,15 @@ pub struct Entry {
 }
 
 pub fn parse(source: &str, fetched: &Fetched) -> Result<Vec<Entry>, String> {
+    let source_text = in_utf_8(fetched);
+    refuse_too_many_parts(&source_text)?;
     // The crate's own ids hold the title, or are random.
     let parser = feed_rs::parser::Builder::new()
         .base_uri(fetched.url.as_ref())
         .id_generator(|_, _, _| String::new())
         .build();
     let feed = parser
-        .parse(super::mend::mended(&in_utf_8(fetched)).as_bytes())
+        .parse(super::mend::mended(&source_text).as_bytes())
         .map_err(|error| format!("it is not RSS, Atom or JSON Feed ({error})"))?;
     let name = feed
         .title
@@ -48,6 +50,23 @@ pub fn parse(source: &str, fetched: &Fetched) -> Result<Vec<Entry>, String> {
         entries.sort_by_key(|entry| entry.published);
     }
     Ok(with_distinct_ids(entries))
+}
+
+/// The parser keeps a kilobyte for an entry, however short that is, so they are counted first.
+fn refuse_too_many_parts(feed: &str) -> Result<(), String> {
+    let openers: &[&str] = if feed.starts_with('{') {
+        &["{"]
+    } else {
+        &["<item", "<entry", ":item", ":entry"]
+    };
+    let count: usize = openers
+        .iter()
+        .map(|opener| feed.matches(opener).count())
+        .sum();
+    if count > MAX_ENTRIES {
+        return Err(format!("it has more than {MAX_ENTRIES} entries"));
+    }
+    Ok(())
 }
 
 /// By its byte order mark, else its XML declaration, else its server's word. The declaration is

@@ -204,8 +204,8 @@ fn settings(old: &Value, home: &Home, plan: &mut Plan) {
             channels.insert(
                 name,
                 own.as_ref().map_or(
-                    json!({ "chat_id": chat }),
-                    |(name, _)| json!({ "chat_id": chat, "token_env": name }),
+                    json!({ "type": "telegram", "chat_id": chat }),
+                    |(name, _)| json!({ "type": "telegram", "chat_id": chat, "token_env": name }),
                 ),
             );
         }
@@ -213,14 +213,16 @@ fn settings(old: &Value, home: &Home, plan: &mut Plan) {
     }
     plan.secrets
         .extend(first_token.map(|token| (crate::delivery::telegram::TOKEN.into(), token)));
-    telegram.extend((!channels.is_empty()).then(|| ("channels".into(), channels.into())));
+    // In apx that name stands for the default chat.
+    channels.remove("telegram");
     let mut new = json!({
         "timezone": word(&old["user"]["timezone"]),
         "model": word(&old["super_agent"]["model"]),
         "providers": providers,
         "telegram": telegram,
+        "channels": channels,
     });
-    for key in ["timezone", "model", "providers", "telegram"] {
+    for key in ["timezone", "model", "providers", "telegram", "channels"] {
         if let Err(problem) =
             config::Config::parse(&routine::write::to_source(json!({ key: new[key] })))
         {

@@ -2,7 +2,7 @@
 
 use super::node::{list, word};
 use super::{Fate, Item, Plan};
-use crate::routine::{Kind, default_tools, write};
+use crate::routine::{Kind, default_tools};
 use crate::{routine, text};
 use serde_json::{Map, Value, json};
 use std::path::Path;
@@ -118,7 +118,7 @@ pub fn convert(old: &Value, origin: &Origin, plan: &mut Plan) {
         && kind != Kind::Telegram
         && !post.iter().any(|line| line.contains("apx telegram send"))
     {
-        post.push(write::SEND_OUTPUT.into());
+        post.push("apx send --to telegram".into());
     }
     channels.retain(|channel| !["telegram", "none"].contains(&channel.to_lowercase().as_str()));
     notes.extend((!channels.is_empty()).then(|| {
@@ -151,21 +151,11 @@ pub fn convert(old: &Value, origin: &Origin, plan: &mut Plan) {
         }
         _ => {}
     }
-    let is_model = matches!(kind, Kind::ExecAgent | Kind::SuperAgent);
-    if is_model
-        && post
-            .iter()
-            .any(|line| !line.contains("apx telegram send") && !line.contains("APX_STATUS"))
-    {
-        notes.push(
-            "its post commands also run after a failed model call; add `when: ok` to those that \
-             deliver"
-                .into(),
-        );
-    }
     let routine = json!({
         "kind": kind,
         "schedule": old["schedule"],
+        // The Node.js APX runs commands in it.
+        "shell": "sh",
         "enabled": (!origin.enable || old["enabled"] == false).then_some(false),
         "pre_commands": pre,
         "skip_prompt_on": word(&old["skip_prompt_on"]).filter(|mode| mode != "signal"),

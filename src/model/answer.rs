@@ -1,13 +1,12 @@
 //! Decides whether a model's text is an answer. Every reply passes here, whoever made it.
 //!
-//! A marker counts only where a model would put it to mean it. A report that quotes one is whole.
+//! A marker counts only as the whole reply. Any word beside it may be a finding, and is delivered.
 
 use super::ToolOffer;
 use serde_json::Value;
 
-const SKIP_MARKERS: [&str; 2] = ["APX_SKIP", "NO_MESSAGE"];
-/// A longer text beside a skip marker is a report, and not the reason for the skip.
-const MAX_SKIP_REASON: usize = 200;
+pub const SKIP_MARKERS: [&str; 2] = ["APX_SKIP", "NO_MESSAGE"];
+
 const REASONING_TAGS: &[(&str, &str)] = &[
     ("<think>", "</think>"),
     ("<thinking>", "</thinking>"),
@@ -166,38 +165,13 @@ fn is_bare_call(text: &str, tools: &[ToolOffer]) -> bool {
     code.ends_with(['}', ']', ')']) && tools.iter().any(|tool| is_called(&tool.name))
 }
 
+/// Punctuation, emphasis and a code fence around the marker are decoration.
 fn is_skip(text: &str) -> bool {
-    let is_marker = |line: &str| {
-        let bare = line.trim_matches(|c: char| !c.is_alphanumeric());
+    let is_marker = |text: &str| {
+        let bare = text.trim_matches(|c: char| !c.is_alphanumeric());
         SKIP_MARKERS.contains(&&*bare.replace("\\_", "_"))
     };
-    let is_reason =
-        |line: &str| line.chars().count() <= MAX_SKIP_REASON && !line.trim_end().ends_with(':');
-    let lines = without_fence(text)
-        .lines()
-        .filter(|line| !line.trim().is_empty());
-    match lines.take(3).collect::<Vec<_>>()[..] {
-        [only] => {
-            let mut split = [": ", " - ", " — "]
-                .iter()
-                .filter_map(|dash| only.split_once(dash));
-            is_marker(only)
-                || is_marker(text)
-                || split.any(|(start, rest)| is_marker(start) && is_reason(rest))
-        }
-        // A heading or a list's item is part of a report.
-        [first, last]
-            if [first, last]
-                .iter()
-                .any(|line| line.starts_with('#') || line.starts_with("- ")) =>
-        {
-            false
-        }
-        [first, last] => {
-            (is_reason(first) && is_marker(last)) || (is_marker(first) && is_reason(last))
-        }
-        _ => is_marker(text),
-    }
+    is_marker(text) || is_marker(without_fence(text))
 }
 
 /// What is inside a code fence that wraps the whole text.
@@ -244,11 +218,10 @@ mod tests {
     fn a_decorated_marker_skips() {
         for text in [
             "NO_MESSAGE.",
-            "APX_SKIP: no new commits",
             "**NO\\_MESSAGE**",
             "`APX_SKIP`",
             "```\nAPX_SKIP\n```",
-            "Nothing new today.\n\nNO_MESSAGE",
+            "```text\nNO_MESSAGE\n```",
         ] {
             assert_eq!(read(text, &[]), Ok(Reading::Skip(text)));
         }
@@ -292,6 +265,8 @@ mod tests {
     fn a_report_that_quotes_a_marker_is_whole() {
         for text in [
             "The job printed NO_MESSAGE twice.",
+            "NO_MESSAGE: 312 customers got no confirmation",
+            "db1: the disk is full\nNO_MESSAGE",
             "- Backup failed\n- APX_SKIP",
             "read_file(path) is what I used.",
             "To skip, reply:\nNO_MESSAGE",

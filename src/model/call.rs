@@ -1,6 +1,7 @@
 //! Asks a list of models in turn, each with bounded retries and within the budget.
 
 use super::answer::{self, NoAnswer};
+use super::budget::Billing;
 use super::form::Form;
 use super::meter::{self, Meter, Spent};
 use super::provider::{Model, Route};
@@ -232,7 +233,7 @@ impl Caller<'_> {
         let wanted = Tokens::new(input, request.max_tokens.unwrap_or(form.own_limit) as i64);
         let reservation = self
             .meter
-            .reserve(wanted, model.price)
+            .reserve(wanted, model.price, Billing::ByPrice)
             .await
             .map_err(Stop::Meter)?;
         let sent = form.apply(request, reservation.cap);

@@ -1,11 +1,11 @@
-//! Budgets. A call's worst case is charged before it is made and corrected after, so a crash or a
-//! second run can only find less room, never more.
+//! Charges calls against their budgets. A call's worst case is charged before it is made and
+//! corrected after, so a crash or a second run can only find less room, never more.
 
+use super::budget::{Account, Allowance, Billing, Left, budget_spent, cost};
 use super::{Price, Request, Tokens, Turn};
 use crate::error::Result;
-use crate::pipeline::{Cause, CauseKind, RunId, Usage};
-use crate::routine::Budget;
-use crate::store::{Db, Room, Store};
+use crate::pipeline::{Cause, Usage};
+use crate::store::{Db, Store};
 use crate::sys::clock;
 use crate::text::time::{self, MILLISECOND};
 use jiff::tz::TimeZone;
@@ -14,9 +14,6 @@ use std::rc::Rc;
 
 /// The reply length that is set aside when a routine has no `max_tokens`.
 pub const DEFAULT_OUTPUT: i64 = 8192;
-/// A reply with less room than this would only be cut off.
-const LEAST_OUTPUT: i64 = 16;
-
 pub struct Meter {
     store: Rc<Store>,
     pub account: Account,
@@ -27,16 +24,6 @@ pub struct Meter {
     pub nearly_spent: Cell<bool>,
 }
 
-#[derive(Clone)]
-pub struct Account {
-    pub project: String,
-    pub routine: String,
-    /// `None` in a dry run, which counts against the day but has no row.
-    pub run: Option<RunId>,
-    pub own: Budget,
-    pub machine: Budget,
-}
-
 /// A call that is charged and not yet settled.
 pub struct Reservation {
     day: String,
@@ -45,23 +32,10 @@ pub struct Reservation {
     /// What it was last known to have used.
     so_far: Usage,
     price: Option<Price>,
+    billing: Billing,
     /// The most output that the budgets allow, if there are any.
     pub cap: Option<u64>,
     pub left: Left,
-}
-
-/// What the tightest budgets had left before a call.
-#[derive(Clone, Copy, Default)]
-pub struct Left {
-    pub tokens: Option<i64>,
-    pub dollars: Option<f64>,
-}
-
-impl Left {
-    fn is_exceeded_by(self, used: Usage) -> bool {
-        self.tokens.is_some_and(|left| used.charged_tokens > left)
-            || self.dollars.is_some_and(|left| used.charged_usd > left)
-    }
 }
 
 /// A budget that has run out while a coding agent works.
@@ -90,16 +64,6 @@ pub enum Spent {
     /// The reply's size is known, but the provider gave no counts.
     Guessed(Tokens),
     Seen(Tokens, Option<f64>),
-}
-
-enum Allowance {
-    Granted {
-        output: i64,
-        left: Left,
-    },
-    /// Calls in flight hold the room, and may give it back.
-    Wait,
-    Refused(Cause),
 }
 
 pub fn request_bytes(request: &Request) -> usize {
@@ -133,10 +97,6 @@ pub fn estimate(bytes: usize) -> i64 {
     bytes.div_ceil(3) as i64
 }
 
-pub fn cost(tokens: Tokens, price: Option<Price>) -> Option<f64> {
-    price.map(|price| price.cost(tokens))
-}
-
 fn guess(tokens: Tokens, price: Option<Price>) -> Usage {
     let charged_usd = cost(tokens, price).unwrap_or(0.0);
     Usage {
@@ -147,129 +107,6 @@ fn guess(tokens: Tokens, price: Option<Price>) -> Usage {
         charged_usd,
         ..Usage::default()
     }
-}
-
-impl Account {
-    pub fn has_dollars(&self) -> bool {
-        self.own.has_dollars() || self.machine.has_dollars()
-    }
-
-    /// By what has really been used, without the estimates for calls in flight.
-    fn machine_is_over(&self, day: Room) -> bool {
-        let limits = Left {
-            tokens: self.machine.daily_tokens.map(|limit| limit as i64),
-            dollars: self.machine.daily_usd,
-        };
-        limits.is_exceeded_by(Usage {
-            charged_tokens: day.spent.charged_tokens - day.held_tokens,
-            charged_usd: day.spent.charged_usd - day.held_usd,
-            ..day.spent
-        })
-    }
-
-    fn allowance(
-        &self,
-        run: Usage,
-        routine: Usage,
-        day: Room,
-        wanted: Tokens,
-        price: Option<Price>,
-    ) -> Allowance {
-        let alone = |spent| Room {
-            spent,
-            ..Room::default()
-        };
-        let limits = [
-            (
-                "the routine's run_",
-                self.own.run_tokens,
-                self.own.run_usd,
-                alone(run),
-            ),
-            (
-                "the routine's daily_",
-                self.own.daily_tokens,
-                self.own.daily_usd,
-                alone(routine),
-            ),
-            (
-                "config.yaml's daily_",
-                self.machine.daily_tokens,
-                self.machine.daily_usd,
-                day,
-            ),
-        ];
-        let cost_with = |output| cost(Tokens { output, ..wanted }, price).unwrap_or(0.0);
-        let affordable = |dollars: f64| {
-            let rest = dollars - cost_with(0);
-            let each = (cost_with(1_000_000) - cost_with(0)) / 1e6;
-            if rest < 0.0 || (price.is_none() && rest == 0.0) {
-                0
-            } else if each == 0.0 {
-                i64::MAX
-            } else {
-                (rest / each) as i64
-            }
-        };
-        let mut now = wanted.output;
-        let mut later = wanted.output;
-        let mut least = Left::default();
-        for (whose, tokens, dollars, room) in limits {
-            let by_tokens = tokens.map(|limit| {
-                let left = limit as i64 - room.spent.charged_tokens - wanted.input;
-                let used = room.spent.charged_tokens - room.held_tokens;
-                least.tokens = Some(least.tokens.unwrap_or(i64::MAX).min(left + wanted.input));
-                (
-                    left,
-                    left + room.held_tokens,
-                    format!(
-                        "{whose}tokens is {limit}, {used} are used, and this call needs about {} \
-                         more",
-                        wanted.input + LEAST_OUTPUT
-                    ),
-                )
-            });
-            let by_dollars = dollars.map(|limit| {
-                let left = limit - room.spent.charged_usd;
-                least.dollars = Some(least.dollars.unwrap_or(f64::MAX).min(left));
-                let used = room.spent.charged_usd - room.held_usd;
-                (
-                    affordable(left),
-                    affordable(left + room.held_usd),
-                    format!(
-                        "{whose}usd is {limit}, ${used:.4} is used, and this call does not fit in \
-                         the rest"
-                    ),
-                )
-            });
-            for (room_now, room_later, why) in by_tokens.into_iter().chain(by_dollars) {
-                if room_later < LEAST_OUTPUT.min(wanted.output).max(1) {
-                    return Allowance::Refused(budget_spent(&why));
-                }
-                now = now.min(room_now);
-                later = later.min(room_later);
-            }
-        }
-        if now < later {
-            Allowance::Wait
-        } else {
-            Allowance::Granted {
-                output: now,
-                left: least,
-            }
-        }
-    }
-
-    fn charge(&self, db: &Db, day: &str, change: Usage, reservation: Option<Usage>) -> Result<()> {
-        db.add_spend(day, &self.project, &self.routine, change)?;
-        let Some(run) = self.run else { return Ok(()) };
-        db.add_usage(run, change)?;
-        db.set_hold(run, reservation)
-    }
-}
-
-pub fn budget_spent(why: &str) -> Cause {
-    Cause::new(CauseKind::Budget, format!("the budget is spent: {why}"))
 }
 
 impl Meter {
@@ -287,6 +124,7 @@ impl Meter {
         &self,
         wanted: Tokens,
         price: Option<Price>,
+        billing: Billing,
     ) -> Result<Reservation, Cause> {
         loop {
             let account = self.account.clone();
@@ -297,25 +135,28 @@ impl Meter {
                 // back.
                 account.run.map_or(Ok(()), |run| db.set_hold(run, None))?;
                 let routine = db.spend_of(&day, &account.project, &account.routine)?;
-                Ok(
-                    match account.allowance(used, routine, db.room(&day)?, wanted, price) {
-                        Allowance::Granted { output, left } => {
-                            let limited = left.tokens.is_some() || left.dollars.is_some();
-                            let estimate = guess(Tokens { output, ..wanted }, price);
-                            account.charge(db, &day, estimate, Some(estimate))?;
-                            Some(Ok(Reservation {
-                                day,
-                                estimate,
-                                so_far: Usage::default(),
-                                price,
-                                cap: limited.then_some(output as u64),
-                                left,
-                            }))
-                        }
-                        Allowance::Wait => None,
-                        Allowance::Refused(why) => Some(Err(why)),
-                    },
-                )
+                let room = db.room(&day)?;
+                let allowance = account
+                    .stopped_by_ceiling(routine, room, price, billing)
+                    .unwrap_or_else(|| account.allowance(used, routine, room, wanted, price));
+                Ok(match allowance {
+                    Allowance::Granted { output, left } => {
+                        let limited = left.tokens.is_some() || left.dollars.is_some();
+                        let estimate = guess(Tokens { output, ..wanted }, price);
+                        account.charge(db, &day, billing, estimate, Some(estimate))?;
+                        Some(Ok(Reservation {
+                            day,
+                            estimate,
+                            so_far: Usage::default(),
+                            price,
+                            billing,
+                            cap: limited.then_some(output as u64),
+                            left,
+                        }))
+                    }
+                    Allowance::Wait => None,
+                    Allowance::Refused(why) => Some(Err(why)),
+                })
             });
             match attempt.await? {
                 Some(reservation) => {
@@ -349,8 +190,9 @@ impl Meter {
         let change = charged.plus(before, -1);
         let account = self.account.clone();
         let day = reservation.day.clone();
+        let billing = reservation.billing;
         let charge = move |db: &Db| {
-            account.charge(db, &day, change, Some(charged.plus(used, -1)))?;
+            account.charge(db, &day, billing, change, Some(charged.plus(used, -1)))?;
             db.room(&day)
         };
         // Before the write, which goes ahead even if the step is ended meanwhile.
@@ -412,7 +254,9 @@ impl Meter {
         // that was paid for.
         if self
             .store
-            .write(move |db| account.charge(db, &reservation.day, change, None))
+            .write(move |db| {
+                account.charge(db, &reservation.day, reservation.billing, change, None)
+            })
             .await
             .is_ok()
         {

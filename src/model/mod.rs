@@ -3,6 +3,7 @@
 
 pub mod answer;
 mod anthropic;
+pub mod budget;
 mod call;
 mod form;
 mod gemini;

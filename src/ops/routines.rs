@@ -15,7 +15,7 @@ use crate::settings::routine_files::{self, Loaded};
 use crate::store::{Db, Store, presence};
 use crate::sys::{clock, files};
 use jiff::tz::TimeZone;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 /// The project whose routines are to be changed.
 pub struct Routines<'a> {
@@ -126,22 +126,28 @@ impl Routines<'_> {
         .await
     }
 
+    /// Keeps a routine's file before it is removed or replaced. No copy takes another's place.
+    pub fn keep_copy(&self, name: &str, path: &Path) -> Result<PathBuf> {
+        let bytes = files::read_whole(path).map_err(|error| {
+            failed!(
+                "{error}; no copy can be kept, so nothing was changed. Mend that, or delete the \
+             file yourself"
+            )
+        })?;
+        let folder = self.home.state.join("removed").join(&self.project.name);
+        let mut copy = folder.join(format!("{name}.yaml"));
+        let mut number = 1;
+        while copy.exists() && !files::read_whole(&copy).is_ok_and(|kept| kept == bytes) {
+            number += 1;
+            copy = folder.join(format!("{name}.{number}.yaml"));
+        }
+        files::write_atomic(&copy, &bytes, 0o600).map(|()| copy)
+    }
+
     /// A file that cannot be copied is not removed.
     pub async fn remove(&self, name: &str) -> Result<Removed> {
         let path = routine_files::require(&self.project.routines(), name)?;
-        let copy = self
-            .home
-            .state
-            .join("removed")
-            .join(&self.project.name)
-            .join(format!("{name}.yaml"));
-        let bytes = files::read_whole(&path).map_err(|error| {
-            failed!(
-                "{error}; no copy can be kept, so nothing was removed. Mend that, or delete the \
-                 file yourself"
-            )
-        })?;
-        files::write_atomic(&copy, &bytes, 0o600)?;
+        let copy = self.keep_copy(name, &path)?;
         std::fs::remove_file(&path).at("remove", &path)?;
         let project = self.project.name.clone();
         let name = name.to_owned();
@@ -150,6 +156,7 @@ impl Routines<'_> {
                 state.switch(None, clock::now());
                 state.file = KnownFile::default();
             })?;
+            db.forget_pause_and_files(&project, &name)?;
             commit::stand_down(db, &project, &name, "removed")
         })
         .await?;

@@ -2,14 +2,14 @@
 //! there is work to do.
 
 use crate::error::{Error, Result};
-use crate::pipeline::steer::{self, Resolve, Retry};
+use crate::pipeline::resolve::{self, Resolve};
+use crate::pipeline::steer::{self, Retry};
 use crate::pipeline::{Decider, Run, RunId, Status};
 use crate::runner::{RoutineSnapshot, Runner, commit, intake, recover, setup};
 use crate::settings::routine_files;
 use crate::store::{Db, Filter, Store};
 use crate::sys::clock;
 use crate::sys::process::lock::Owner;
-use crate::text::blob::Blob;
 use crate::text::time::MILLISECOND;
 use std::time::{Duration, Instant};
 
@@ -45,7 +45,8 @@ pub async fn start(
         .await
 }
 
-pub async fn retry(runner: &Runner, id: RunId, definition: Definition) -> Result<Run> {
+/// With `force`, it goes on even if a later run has done the same work.
+pub async fn retry(runner: &Runner, id: RunId, definition: Definition, force: bool) -> Result<Run> {
     close_if_expired(runner, id).await?;
     let db = runner.store.read();
     let mut today = None;
@@ -73,13 +74,19 @@ pub async fn retry(runner: &Runner, id: RunId, definition: Definition) -> Result
                 ));
                 db.set_root(&project.name, Some(id), &project.root)?;
             }
+            let later_success = if force || run.is_notice() {
+                None
+            } else {
+                db.later_success(run)?
+            };
             let request = Retry {
+                later_success,
                 stored: stored.as_ref(),
                 current,
                 mask: &mask,
                 lease,
             };
-            let unfinished = db.unfinished(&run.project, &run.routine)?;
+            let unfinished = db.begun(&run.project, &run.routine)?;
             commit::apply(db, id, steer::retry(&record, &unfinished, request)?)
         })
         .await
@@ -106,7 +113,7 @@ pub async fn resolve(
     verdict: Verdict,
     decider: Decider,
 ) -> Result<Run> {
-    let masked = |text: String| Blob::inline(runner.settings().mask.bytes(text.as_bytes()));
+    let masked = |text: String| runner.settings().mask.blob(text.as_bytes());
     let (done, output) = match verdict {
         Verdict::Done { output } => (true, output.map(masked)),
         Verdict::NotDone => (false, None),
@@ -121,8 +128,8 @@ pub async fn resolve(
         .store
         .write(move |db| {
             let record = db.record(id)?;
-            let unfinished = db.unfinished(&record.run.project, &record.run.routine)?;
-            commit::apply(db, id, steer::resolve(&record, &unfinished, request)?)
+            let unfinished = db.begun(&record.run.project, &record.run.routine)?;
+            commit::apply(db, id, resolve::resolve(&record, &unfinished, request)?)
         })
         .await
 }

@@ -5,6 +5,7 @@ use crate::error::{Error, Result, failed, invalid};
 use crate::pipeline::{Given, Role};
 use crate::settings::Settings;
 use crate::steps::dry::{HeldCall, Preview};
+use crate::text::mask::Mask;
 use crate::text::{self, mask};
 use std::path::PathBuf;
 
@@ -29,7 +30,27 @@ pub enum Outcome {
     Tried(Vec<Report>),
 }
 
+/// Fails a send before it has a message, so that its step fails even if a script goes on.
+pub async fn refuse(outbox: &Outbox<'_>, settings: &Settings, why: String, is_dry: bool) -> Error {
+    if is_dry {
+        let call = HeldCall {
+            command: "apx send".into(),
+            problem: Some(why.clone()),
+            ..HeldCall::default()
+        };
+        call.report();
+    }
+    outbox
+        .refuse(&[], &Message::default(), settings, Error::Invalid(why))
+        .await
+}
+
 pub async fn send(outbox: &Outbox<'_>, settings: &Settings, request: Request) -> Result<Outcome> {
+    let targets = if request.targets.is_empty() {
+        Target::only(settings).map(|only| vec![only])
+    } else {
+        Ok(request.targets.clone())
+    };
     let message = match outbox.begun_message()? {
         Some(begun) => begun,
         None => {
@@ -37,16 +58,14 @@ pub async fn send(outbox: &Outbox<'_>, settings: &Settings, request: Request) ->
             if let Some(why) = why_quiet(outbox, text.as_deref().unwrap_or("?"), &request)? {
                 return Ok(Outcome::Held(why));
             }
-            match text.and_then(|text| request.compose(&text, settings)) {
+            let mask = known_secrets(outbox, settings)?;
+            match text.and_then(|text| request.compose(&text, &mask)) {
                 Ok(message) => message,
                 Err(error) => return Err(request.refuse(outbox, settings, error).await),
             }
         }
     };
-    let targets = match request.targets.is_empty() {
-        true => Target::only(settings).map(|only| vec![only]),
-        false => Ok(request.targets.clone()),
-    };
+
     if request.is_dry {
         rehearse(request.command, settings, targets, &message).report();
         return Ok(Outcome::Held("this is a dry run"));
@@ -57,6 +76,15 @@ pub async fn send(outbox: &Outbox<'_>, settings: &Settings, request: Request) ->
             .map(Outcome::Tried),
         Err(why) => Err(request.refuse(outbox, settings, Error::Failed(why)).await),
     }
+}
+
+/// Also those that only this step's routine lists, which its outputs may hold.
+fn known_secrets(outbox: &Outbox, settings: &Settings) -> Result<Mask> {
+    let Some(step) = outbox.step else {
+        return Ok(settings.mask.clone());
+    };
+    let journal = outbox.store.read().journal(step.run)?;
+    Ok(settings.mask_with(journal.masked_secrets()))
 }
 
 /// A few bytes of another encoding do not stop a log from being sent.
@@ -81,7 +109,8 @@ fn why_quiet(outbox: &Outbox, text: &str, request: &Request) -> Result<Option<&'
         "" if is("APX_STATUS", "error") => Some("the text is empty, since the run has failed"),
         "" if !request.files.is_empty() => None,
         "" | SKIP_MARKER if is_the_output(outbox, text)? => Some("the handler had nothing to say"),
-        "" if request.is_dry => Some("the text is empty in this dry run"),
+        // A step that was held back may have printed it. Its channels are tried all the same.
+        "" if request.is_dry => None,
         "" => return Err(invalid!("the text is empty, so there is nothing to send")),
         _ => None,
     })
@@ -106,8 +135,8 @@ fn is_the_output(outbox: &Outbox, text: &str) -> Result<bool> {
 }
 
 impl Request {
-    fn compose(&self, text: &str, settings: &Settings) -> Result<Message> {
-        let refuse_secrets = |what: &str, text: &str| match settings.mask.found_in(text) {
+    fn compose(&self, text: &str, mask: &Mask) -> Result<Message> {
+        let refuse_secrets = |what: &str, text: &str| match mask.found_in(text) {
             Some(name) => Err(Error::Failed(mask::not_delivered(what, name))),
             None => Ok(()),
         };
@@ -150,6 +179,7 @@ fn rehearse(
     };
     for target in targets.unwrap_or_default() {
         match delivery::preview(settings, &target, message) {
+            Ok(_) if message.text.is_empty() && message.files.is_empty() => {}
             Ok(parts) => call.previews.push(Preview::Parts {
                 channel: target.name,
                 parts,

@@ -16,6 +16,9 @@ use jiff::tz::TimeZone;
 /// How many events may wait for one routine.
 pub const MAX_QUEUED: usize = 100;
 
+pub const NEXT_IS_NEAR: &str =
+    "it was missed, and the next slot is near; `catch_up: always` runs such a slot";
+
 /// A run that keeps another of its routine from starting.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Obstacle {
@@ -184,16 +187,25 @@ impl Tick<'_> {
             .iter()
             .filter(|run| !run.awaits_window())
             .partition(|run| self.is_overdue(run, has_slot));
-        let still_queued = || Ending::Missed {
-            slots: 1,
-            reason: "it was still queued when apx stopped or slept".into(),
+        let still_queued = |run: &Run| match run.scheduled_for {
+            Some(slot) if !has_slot && self.gives_way(slot) => Ending::Skipped {
+                reason: NEXT_IS_NEAR.into(),
+            },
+            _ => Ending::Missed {
+                slots: 1,
+                reason: "it was still queued when apx stopped or slept".into(),
+            },
         };
+        let latest_runs = decision.run.is_some_and(|slot| !self.gives_way(slot));
         Admission {
-            overdue: overdue.iter().map(|run| (run.id, still_queued())).collect(),
+            overdue: overdue
+                .iter()
+                .map(|run| (run.id, still_queued(run)))
+                .collect(),
             missed: Vec::from_iter(
                 decision
                     .missed
-                    .map(|missed| (missed.first, self.missed(&missed, has_slot))),
+                    .map(|missed| (missed.first, self.missed(&missed, latest_runs))),
             ),
             slot: decision
                 .run
@@ -210,7 +222,16 @@ impl Tick<'_> {
             return false;
         };
         let age = self.back_at.duration_since(*due);
-        age >= schedule::MISSED_AFTER && (has_later_slot || !self.timing.catch_up.allows(age))
+        let gives_way = run.scheduled_for.is_some_and(|slot| self.gives_way(slot));
+        age >= schedule::MISSED_AFTER
+            && (has_later_slot || gives_way || !self.timing.catch_up.allows(age))
+    }
+
+    fn gives_way(&self, slot: Timestamp) -> bool {
+        let Timing {
+            schedule, catch_up, ..
+        } = self.timing;
+        catch_up.gives_way(schedule, self.zone, slot, self.now)
     }
 
     fn missed(&self, missed: &Missed, latest_runs: bool) -> Ending {
@@ -243,6 +264,11 @@ impl Tick<'_> {
     }
 
     fn queue_or_skip(&self, slot: Timestamp, others: &[&Run]) -> Transition {
+        if self.gives_way(slot) {
+            return Transition::end(Ending::Skipped {
+                reason: NEXT_IS_NEAR.into(),
+            });
+        }
         let overlap = |other: &&Run| format!("overlap: {}", Obstacle::of(other));
         let takes_the_slot = |other: &&&Run| match self.timing.overlap {
             Overlap::Skip => !self.is_about_to_go_on(other),

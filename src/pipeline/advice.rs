@@ -54,10 +54,16 @@ impl Advice {
     }
 
     pub fn lines(&self) -> Vec<String> {
-        self.choices
-            .iter()
-            .map(|choice| choice.line(self.run))
-            .collect()
+        let line = |choice: &NextCommand| {
+            let is_retry = matches!(choice, NextCommand::Retry | NextCommand::RetryCurrent);
+            let force = if is_retry && self.later_success.is_some() {
+                " --force"
+            } else {
+                ""
+            };
+            choice.line(self.run) + force
+        };
+        self.choices.iter().map(line).collect()
     }
 
     pub fn warning(&self) -> Option<String> {

@@ -25,13 +25,14 @@ pub fn ask(journal: &Journal, question: Question) -> Vec<Change> {
         .collect()
 }
 
+pub fn has_work_of_its_own(journal: &Journal) -> bool {
+    journal.payload_digest().is_some() || journal.claim().is_some()
+}
+
 /// What becomes of an older run that still waits, once the run `newer` asks about its own draft.
 /// A run with a payload or items has work of its own, so it neither replaces nor is replaced.
 pub fn supersede(older: &Journal, newer: &Journal, newer_id: RunId) -> Vec<Change> {
-    if [older, newer]
-        .iter()
-        .any(|journal| journal.payload_digest().is_some() || journal.claim().is_some())
-    {
+    if has_work_of_its_own(older) || has_work_of_its_own(newer) {
         return Vec::new();
     }
     let why = format!("was superseded by run {newer_id}");

@@ -105,7 +105,7 @@ pub struct Outcome {
     pub log: Option<Blob>,
     /// The model that answered.
     pub model: Option<String>,
-    /// A line of its output starts with `APX_SKIP`.
+    /// All that it printed is a skip marker.
     pub asks_to_skip: bool,
     /// It put a message in the outbox that has not gone.
     pub left_messages: bool,
@@ -245,6 +245,10 @@ impl Attempt {
 
     pub fn end(&self) -> Option<&End> {
         self.outcome.as_ref().map(|outcome| &outcome.end)
+    }
+
+    pub fn exit_code(&self) -> Option<i32> {
+        self.outcome.as_ref()?.exit_code
     }
 
     pub fn cause_kind(&self) -> Option<CauseKind> {

@@ -1,5 +1,6 @@
 //! From what an executor saw to how the attempt ended: failed, or in doubt.
 
+use super::entry::NOT_THERE;
 use super::outbox::{lost_parts, only_optional_failed, unsent_part};
 use super::{
     Attempt, Cause, CauseKind, Change, Effect, End, Entry, Journal, Outcome, Record, Role,
@@ -15,7 +16,7 @@ pub struct Observation {
     pub output: Option<Blob>,
     pub log: Option<Blob>,
     pub model: Option<String>,
-    /// A line of its output starts with `APX_SKIP`.
+    /// All that it printed is a skip marker.
     pub asks_to_skip: bool,
 
     pub changed: Vec<String>,
@@ -118,6 +119,9 @@ pub fn classify(record: &Record, observed: Observation, now: Timestamp) -> Vec<C
     // The outbox knows better than an exit code, which `|| true` can hide.
     end = match (lost_parts(&record.parts, attempt).next(), unsent, end) {
         (Some(_), _, End::Unknown(cause)) if cause.kind == CauseKind::CutOff => End::Unknown(cause),
+        (Some(part), ..) if part.awaits_a_persons_word() => {
+            End::Unknown(part.why_it_waits().into())
+        }
         (Some(part), ..) => {
             End::Unknown(format!("sent {}, and the answer was lost", part.in_words()).into())
         }
@@ -159,7 +163,9 @@ pub fn classify(record: &Record, observed: Observation, now: Timestamp) -> Vec<C
         };
     }
     let mut changes = Vec::new();
-    if let (Role::Confirm { attempt }, End::Ok | End::Failed(_)) = (intent.role, &end) {
+    if let Role::Confirm { attempt } = intent.role
+        && (end == End::Ok || says_not_there(&observed.seen))
+    {
         changes.push(Change::SettleParts {
             attempt,
             message: None,
@@ -204,6 +210,11 @@ fn stopped(effect: Effect, cause: Cause) -> End {
     }
 }
 
+/// This is a `confirm`'s only "no". Any other failure of it tells nothing.
+fn says_not_there(seen: &Seen) -> bool {
+    matches!(seen, Seen::Exited { code, .. } if *code == NOT_THERE)
+}
+
 fn end_of(journal: &Journal, attempt: Entry<&Attempt>, seen: &Seen) -> End {
     let intent = &attempt.data.intent;
     let effect = journal.effect_of(attempt);
@@ -230,15 +241,12 @@ fn end_of(journal: &Journal, attempt: Entry<&Attempt>, seen: &Seen) -> End {
         Seen::OutputLost(text) | Seen::AnswerLost(text) => text.clone().into(),
         Seen::Failed(cause) => cause.clone(),
     };
-    // Only exit code 1 is a `confirm`'s "no". Any other failure of it tells nothing.
-    let is_confirm = matches!(intent.role, Role::Confirm { .. });
-    let cannot_tell = is_confirm && !matches!(seen, Seen::Exited { code: 1, .. });
+    let cannot_tell = matches!(intent.role, Role::Confirm { .. }) && !says_not_there(seen);
     if cannot_tell || (effect == Effect::Delivery && seen.is_cut_short()) {
         return End::Unknown(cause);
     }
-    if journal.used_writing_tool(attempt.seq) {
-        cause.text +=
-            "; the agent had already used a tool that writes, and a retry may use it again";
+    if journal.wrote_outside_a_workspace(attempt.seq) {
+        cause.text += "; the agent had already used a tool that writes";
     } else if effect == Effect::Work && seen.is_cut_short() {
         cause.text += "; it may have done part of its work, and a retry starts it again";
     }

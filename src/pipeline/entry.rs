@@ -6,6 +6,10 @@ use crate::text::blob::Blob;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+/// The exit code by which a `confirm` says that the effect did not happen. Programs exit with 1 for
+/// all kinds of failure, and a look-up that failed must not allow a repeat.
+pub(super) const NOT_THERE: i32 = 100;
+
 /// An entry's number within its run, from 1.
 pub type Seq = u32;
 
@@ -38,7 +42,11 @@ pub enum Event {
     /// An agent is about to use a tool that writes, so its attempt has effects from here on.
     ToolWrites {
         attempt: Seq,
+        /// The tool can change only the run's workspace, which a retry makes anew.
+        in_workspace: bool,
     },
+    /// The clock was set back during a delay, which now ends at this time.
+    RestsUntil(Timestamp),
     /// `retry --current` changed this check or pre command, so the attempt no longer counts.
     SetAside {
         attempt: Seq,
@@ -172,7 +180,7 @@ impl Verdict<'_> {
             },
             Self::Confirm(confirm) => match confirm.data.end() {
                 Some(End::Ok) => Some(true),
-                Some(End::Failed(_)) => Some(false),
+                Some(End::Failed(_)) if confirm.data.exit_code() == Some(NOT_THERE) => Some(false),
                 _ => None,
             },
         }
@@ -209,7 +217,7 @@ impl Event {
                 Role::Confirm { attempt } => Some(attempt),
                 _ => None,
             },
-            Self::ToolWrites { attempt } | Self::SetAside { attempt } => Some(*attempt),
+            Self::ToolWrites { attempt, .. } | Self::SetAside { attempt } => Some(*attempt),
             Self::Resolved(resolution) => Some(resolution.attempt),
             Self::SentBack { draft, .. } => Some(*draft),
             Self::EditWithdrawn { edit, .. } => Some(*edit),

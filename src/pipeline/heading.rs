@@ -121,6 +121,7 @@ impl Event {
                 heading("approval", Phase::Amendment, answer.status())
             }
             Self::ToolWrites { .. } => heading("tool_writes", Phase::Amendment, StepStatus::Ok),
+            Self::RestsUntil(_) => heading("rest", Phase::Amendment, StepStatus::Ok),
             Self::SetAside { .. } => heading("set_aside", Phase::Amendment, StepStatus::Ok),
             Self::EditWithdrawn { .. } => heading("edit", Phase::Amendment, StepStatus::Rejected),
         }

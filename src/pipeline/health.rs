@@ -47,15 +47,15 @@ pub struct Health {
     /// Why its file trigger cannot watch.
     #[serde(skip_serializing_if = "is_default")]
     pub watch_problem: Option<String>,
-    /// Changes that its file trigger took for the routine's own writes.
-    #[serde(skip_serializing_if = "is_default")]
-    pub held_back: Option<String>,
     /// It was stopped because its own runs kept firing its file trigger.
     #[serde(skip_serializing_if = "is_default")]
     pub kept_starting_itself: bool,
     /// Its file last had `runs_on`, so another machine may have run any slot up to now.
     #[serde(skip_serializing_if = "is_default")]
     pub was_shared: bool,
+    /// Its name before a rename, while its switch and its pause are still in that name's book.
+    #[serde(skip_serializing_if = "is_default")]
+    pub former_book: Option<String>,
     /// Runs that failed with a webhook's or a file's event, or with an item. Another one does not
     /// do their work.
     #[serde(skip_serializing_if = "is_default")]

@@ -84,17 +84,27 @@ impl<'a> Situation<'a> {
                 .outputs
                 .push(("APX_TRIGGER_PAYLOAD".into(), Vec::from_iter(payload)));
         }
+        // A stage's reply, and what `show` made of the draft, are held back with the draft.
+        let is_held_back =
+            matches!(work.role, Role::Post(_) | Role::Confirm { .. }) && so_far.released.is_none();
         for command in self.routine.commands().filter(|command| command.named) {
-            if self.journal.attempts_of(&command.id).next().is_some() {
-                inputs.outputs.push((
-                    command.variable(),
-                    Vec::from_iter(self.output_of(&command.id)),
-                ));
+            let Some(attempt) = self.journal.attempts_of(&command.id).next() else {
+                continue;
+            };
+            let mut output = Vec::from_iter(self.output_of(&command.id));
+            if is_held_back && matches!(attempt.data.intent.role, Role::Show { .. }) {
+                output.clear();
             }
+            inputs.outputs.push((command.variable(), output));
         }
         for stage in &self.routine.stages {
             if let Some(reply) = self.output_of(&stage.id) {
-                inputs.outputs.push((stage.variable(), vec![reply]));
+                let output = if is_held_back {
+                    Vec::new()
+                } else {
+                    vec![reply]
+                };
+                inputs.outputs.push((stage.variable(), output));
             }
         }
         if self.routine.workspace.is_some() {
@@ -127,16 +137,8 @@ impl<'a> Situation<'a> {
         }
     }
 
-    /// A model step's reply is no part of them.
     pub fn pre_outputs(self) -> Vec<Output> {
-        let commands = self
-            .routine
-            .pre_commands
-            .iter()
-            .filter(|command| command.model.is_none());
-        commands
-            .filter_map(|command| self.journal.output(self.last_pre_attempt(&command.id)?.seq))
-            .collect()
+        self.journal.pre_outputs(self.routine)
     }
 
     /// The first exit code of a pre command that was not 0.

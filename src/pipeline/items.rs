@@ -4,6 +4,7 @@ use super::listing::Item;
 use super::{Attempt, CauseKind, Effect, End, Ending, Entry, Event, Record, Refusal, Role, RunId};
 use crate::routine::items::{Items, Sharing};
 use crate::text::blob::Blob;
+use crate::text::mask::Mask;
 use crate::text::words;
 use serde::{Deserialize, Serialize};
 
@@ -56,7 +57,7 @@ pub struct KeyState {
 }
 
 impl Claim {
-    pub fn of(items: &[Item], kind: &Items) -> Self {
+    pub fn of(items: &[Item], kind: &Items, mask: &Mask) -> Self {
         let lines: String = items
             .iter()
             .map(|item| format!("{}\n", item.body))
@@ -66,7 +67,7 @@ impl Claim {
             .filter(|_| kind.sharing() == Sharing::Each)
             .map(|item| item.key.clone());
         Self {
-            lines: Blob::inline(lines),
+            lines: mask.blob(lines.as_bytes()),
             detail: ClaimDetail {
                 count: items.len(),
                 key,
@@ -125,11 +126,15 @@ pub fn fate(record: &Record) -> Fate {
             Fate::Free
         }
         Some(Ending::Ok | Ending::Skipped { .. } | Ending::Rejected { .. }) => Fate::Done,
-        Some(Ending::Failed(_) | Ending::Expired { .. }) if may_have_had_an_effect(record) => {
+        Some(Ending::Failed(_) | Ending::Expired { .. })
+            if may_have_had_an_effect(record, works_on_items) =>
+        {
             Fate::Held
         }
         Some(Ending::Failed(_) | Ending::Expired { .. }) => Fate::Failed,
-        Some(Ending::Cancelled { .. }) if may_have_had_an_effect(record) => Fate::Done,
+        Some(Ending::Cancelled { .. }) if may_have_had_an_effect(record, works_on_items) => {
+            Fate::Done
+        }
         Some(Ending::Cancelled { .. } | Ending::Missed { .. }) => Fate::Free,
     }
 }
@@ -146,14 +151,14 @@ fn was_skipped_for_a_failure(record: &Record) -> bool {
 }
 
 /// Telling a person that the run waits, or has failed, does nothing with its items.
-fn may_have_had_an_effect(record: &Record) -> bool {
+fn works_on_items(role: Role) -> bool {
+    !matches!(role, Role::Notify { .. } | Role::Alert { .. })
+}
+
+/// Whether any step whose role `counts` may have had an effect.
+pub(super) fn may_have_had_an_effect(record: &Record, counts: impl Fn(Role) -> bool) -> bool {
     let Record { journal, parts, .. } = record;
-    let is_work = |attempt: &Entry<&Attempt>| {
-        !matches!(
-            attempt.data.intent.role,
-            Role::Notify { .. } | Role::Alert { .. }
-        )
-    };
+    let is_work = |attempt: &Entry<&Attempt>| counts(attempt.data.intent.role);
     let may_have_acted = |attempt: Entry<&Attempt>| match journal
         .verdict(attempt.seq)
         .and_then(|verdict| verdict.happened())

@@ -4,8 +4,9 @@
 use super::entry::{Answer, Entry, Event, Output, Question, Resolution, Seq, Verdict};
 use super::items::Claim;
 use super::{Attempt, CauseKind, Effect, End, Given, Notice, Outcome, Role};
+use crate::routine::Routine;
 use jiff::Timestamp;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 #[derive(Clone, Debug, Default)]
 pub struct Journal {
@@ -120,6 +121,22 @@ impl Journal {
         self.of_step(id).filter_map(Entry::attempt)
     }
 
+    pub fn last_pre_attempt(&self, id: &str) -> Option<Entry<&Attempt>> {
+        self.attempts_of(id)
+            .rfind(|attempt| attempt.data.intent.role == Role::Pre)
+    }
+
+    /// A model step's reply is no part of them.
+    pub fn pre_outputs(&self, routine: &Routine) -> Vec<Output> {
+        let commands = routine
+            .pre_commands
+            .iter()
+            .filter(|command| command.model.is_none());
+        commands
+            .filter_map(|command| self.output(self.last_pre_attempt(&command.id)?.seq))
+            .collect()
+    }
+
     /// A step's last attempt at its own work, which any later ones only send the messages of.
     pub fn last_own_attempt(&self, id: &str) -> Option<Entry<&Attempt>> {
         self.attempts_of(id)
@@ -156,6 +173,57 @@ impl Journal {
     pub fn used_writing_tool(&self, attempt: Seq) -> bool {
         self.about(attempt)
             .any(|entry| matches!(entry.data, Event::ToolWrites { .. }))
+    }
+
+    /// Whether a person or a `confirm` has said that an attempt which went well must run again.
+    pub fn is_to_be_redone(&self, attempt: Entry<&Attempt>) -> bool {
+        attempt.data.end() == Some(&End::Ok)
+            && self.verdict(attempt.seq).and_then(Verdict::happened) == Some(false)
+    }
+
+    pub fn wrote_outside_a_workspace(&self, attempt: Seq) -> bool {
+        self.about(attempt).any(|entry| {
+            matches!(
+                entry.data,
+                Event::ToolWrites {
+                    in_workspace: false,
+                    ..
+                }
+            )
+        })
+    }
+
+    /// In a failed run: the agent that a retry would start again, though it has used a tool that
+    /// writes. Only a person may have that repeated.
+    pub fn agent_to_resolve(&self) -> Option<Entry<&Attempt>> {
+        let agent = self
+            .attempts()
+            .rfind(|attempt| attempt.data.intent.role == Role::Handler)?;
+        if !self.wrote_outside_a_workspace(agent.seq) || self.verdict(agent.seq).is_some() {
+            return None;
+        }
+        let has_failed = matches!(agent.data.end(), Some(End::Failed(_)));
+        let is_refused_stage =
+            agent.data.intent.id != "handler" && self.refusal_of(agent.seq).is_some();
+        let has_lost_its_files = self.last_checkout() > 0 && self.diff_of(agent.seq).is_none();
+        (has_failed || is_refused_stage || has_lost_its_files).then_some(agent)
+    }
+
+    /// The last check of a draft, if that refused it and still counts.
+    pub(super) fn refusal_of(&self, draft: Seq) -> Option<Entry<&Attempt>> {
+        let roles = [Role::Check { draft }, Role::Diff { draft }];
+        let check = self
+            .attempts()
+            .rfind(|attempt| roles.contains(&attempt.data.intent.role))?;
+        let is_refusal = matches!(check.data.end(), Some(End::Failed(_)))
+            && matches!(
+                check.data.cause_kind(),
+                Some(CauseKind::Step | CauseKind::ProtectedChange)
+            );
+        let is_set_aside = self
+            .about(check.seq)
+            .any(|later| matches!(later.data, Event::SetAside { .. }));
+        (is_refusal && !is_set_aside).then_some(check)
     }
 
     pub fn verdict(&self, attempt: Seq) -> Option<Verdict<'_>> {
@@ -276,6 +344,21 @@ impl Journal {
         Some(payload.blob.sha256)
     }
 
+    /// The names of the secrets that were masked in any output.
+    pub fn masked_secrets(&self) -> BTreeSet<&str> {
+        let blobs = self.entries.iter().filter_map(|entry| match &entry.data {
+            Event::Payload { body, .. } => Some(body),
+            Event::Claimed(claim) => Some(&claim.lines),
+            Event::Attempt(attempt) => attempt.outcome.as_ref()?.output.as_ref(),
+            Event::Resolved(resolution) => resolution.output.as_ref(),
+            _ => None,
+        });
+        let markers = blobs
+            .filter_map(|blob| blob.masking.as_deref())
+            .flat_map(|masking| &masking.markers);
+        markers.map(|marker| &*marker.name).collect()
+    }
+
     /// What an entry gives to later steps.
     pub fn output(&self, seq: Seq) -> Option<Output> {
         let (step, blob) = match &self.entry(seq)?.data {
@@ -307,9 +390,17 @@ impl Journal {
     pub fn last_activity(&self) -> Option<Timestamp> {
         let finished_at = |entry: &Entry| match &entry.data {
             Event::Attempt(attempt) => Some(attempt.outcome.as_ref()?.finished_at),
-            Event::SetAside { .. } => None,
+            Event::SetAside { .. } | Event::ToolWrites { .. } => None,
             _ => Some(entry.at),
         };
-        self.entries.iter().filter_map(finished_at).max()
+        self.entries.iter().rev().find_map(finished_at)
+    }
+
+    /// The end of the delay that the run is in, if the clock was set back during it.
+    pub fn rests_until(&self) -> Option<Timestamp> {
+        match self.entries.last()?.data {
+            Event::RestsUntil(until) => Some(until),
+            _ => None,
+        }
     }
 }

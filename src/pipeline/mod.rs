@@ -22,6 +22,7 @@ mod pause;
 mod plan;
 pub mod recover;
 mod refusal;
+pub mod resolve;
 pub mod retention;
 mod routine_state;
 mod run;
@@ -30,6 +31,7 @@ pub mod steer;
 #[cfg(test)]
 mod tests;
 mod transition;
+pub mod unchanged;
 mod usage;
 mod work;
 pub mod workspace;
@@ -44,7 +46,8 @@ pub use inputs::Inputs;
 pub use journal::Journal;
 pub use notice::{Notice, NoticeKind, Told, notices_of};
 pub use outbox::{
-    Part, PartDetail, PartPlan, PartStatus, Progress, Remedy, Try, inherit_parts, take_up,
+    Part, PartDetail, PartPlan, PartStatus, Progress, Remedy, Try, inherit_parts, other_forms,
+    take_up,
 };
 pub use pause::{Pause, PauseOrder};
 pub use plan::{Action, Situation, Summary, next};

@@ -3,7 +3,7 @@
 //! A notice is a run, so it has a journal and an outbox. It is kept under a name of its own, so
 //! that it is no part of its routine's history and never holds up a slot.
 
-use super::{Attempt, End, Entry, Journal, Role, Run, RunId, Trigger};
+use super::{Attempt, End, Entry, Event, Journal, Role, Run, RunId, Trigger};
 use crate::text::words;
 use serde::{Deserialize, Serialize};
 
@@ -114,6 +114,7 @@ impl Journal {
             .entries()
             .iter()
             .rev()
+            .filter(|entry| !matches!(entry.data, Event::RestsUntil(_)))
             .map_while(Entry::attempt)
             .take_while(is_current)
         {

@@ -1,6 +1,6 @@
 //! What is known of each part of each message that a run sends, and what may be done with it.
 
-use super::{Change, End, Intent, Journal, Seq};
+use super::{Change, End, Intent, Journal, Role, Seq};
 use crate::text::words;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -42,6 +42,10 @@ pub struct PartDetail {
     pub is_optional: bool,
     /// The attempts that need it to arrive.
     pub needed_by: Vec<Seq>,
+    /// Its step had already sent another form of the message there. It goes only on a person's
+    /// word.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub follows_another_form: bool,
     /// The first of the tries whose answers were lost.
     pub first_try: Option<Try>,
     /// The service's id for what arrived.
@@ -111,6 +115,7 @@ impl Part {
         match (self.status, remedy, &self.detail.first_try) {
             (PartStatus::NotSent, ..) => PartPlan::Send,
             (PartStatus::Sent, ..) => PartPlan::AlreadySent,
+            _ if self.awaits_a_persons_word() => PartPlan::InDoubt,
             (PartStatus::Unknown, Remedy::ReadBack, _) => PartPlan::ReadBack,
             (PartStatus::Unknown, Remedy::SameKey { within, .. }, Some(first))
                 if first.login == remedy.login()
@@ -151,6 +156,41 @@ impl Part {
             Progress::Failed(cause) => self.detail.error = Some(cause),
         }
         true
+    }
+
+    /// Holds back a part whose destination has another form of its message. Whether that form
+    /// counts as this one is a person's to say, as whether a part whose answer was lost has
+    /// arrived.
+    pub fn hold_for_a_person(&mut self) {
+        self.status = PartStatus::Unknown;
+        self.detail.follows_another_form = true;
+    }
+
+    pub fn awaits_a_persons_word(&self) -> bool {
+        self.status == PartStatus::Unknown
+            && self.detail.follows_another_form
+            && self.detail.first_try.is_none()
+    }
+
+    /// Follows the id of its step.
+    pub fn why_it_waits(&self) -> String {
+        format!(
+            "has a changed message for {}, which already got an earlier form of it, so that was \
+             not sent",
+            self.detail.channel
+        )
+    }
+
+    /// Takes the word of a person or a `confirm`.
+    pub fn settle(&mut self, arrived: bool) {
+        if arrived && self.awaits_a_persons_word() {
+            self.detail.note = Some("this form was not sent; the earlier one counts for it".into());
+        }
+        self.status = if arrived {
+            PartStatus::Sent
+        } else {
+            PartStatus::NotSent
+        };
     }
 
     pub fn may_have_arrived(&self) -> bool {
@@ -208,11 +248,41 @@ pub fn take_up(earlier: &[Part], fresh: Vec<Part>) -> Option<Vec<Part>> {
         };
         part.detail.needed_by = [&old.detail.needed_by[..], &new.detail.needed_by].concat();
         part.detail.needed_by.dedup();
+        part.detail.follows_another_form |= old.detail.follows_another_form;
         part
     };
     gone.iter()
         .all(fits)
         .then(|| fresh.iter().map(merge).collect())
+}
+
+/// The parts by which the bare send that is now `attempt` has already sent another message than
+/// `digest`. A script may send several messages, so nothing can be said of its.
+pub fn other_forms<'a>(
+    journal: &Journal,
+    parts: &'a [Part],
+    attempt: Seq,
+    digest: &str,
+) -> Vec<&'a Part> {
+    let Some(own) = journal.attempt(attempt).map(|own| &own.data.intent) else {
+        return Vec::new();
+    };
+    let delivers = matches!(own.role, Role::Post(_) | Role::Handler) && !own.is_resend;
+    let is_under_way = |part: &Part| {
+        part.message == digest && (part.may_have_arrived() || part.detail.follows_another_form)
+    };
+    if !own.is_bare_send() || !delivers || parts.iter().any(is_under_way) {
+        return Vec::new();
+    }
+    let is_from_this_step = |part: &Part| {
+        journal.attempt(part.attempt).is_some_and(|earlier| {
+            earlier.data.intent.id == own.id && !journal.is_to_be_redone(earlier)
+        })
+    };
+    parts
+        .iter()
+        .filter(|part| part.may_have_arrived() && is_from_this_step(part))
+        .collect()
 }
 
 /// A bare send that goes on after a crash answers for what its last attempt left, even if it never

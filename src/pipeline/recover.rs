@@ -3,9 +3,12 @@
 use super::classify::cut_off;
 use super::outbox::{lost_parts, unsent_part};
 use super::steer::cancel_resting;
-use super::{Cause, Change, Doubt, Effect, Ending, Event, Journal, Outcome, Record, Transition};
+use super::{
+    Cause, Change, Doubt, Effect, Ending, Event, Journal, Outcome, Record, RunState, Transition,
+};
 use crate::text::blob::Blob;
-use jiff::Timestamp;
+use crate::text::time::MINUTE;
+use jiff::{SignedDuration, Timestamp};
 
 /// After this many, even ending the run has failed again and again.
 const MAX_CRASHES: u32 = 10;
@@ -133,4 +136,22 @@ pub fn restored(record: &Record, now: Timestamp) -> Vec<Change> {
     changes.extend(journal.withdraw_question("was open when the backup was taken"));
     changes.push(Change::Transition(Transition::end(ending)));
     changes
+}
+
+/// Moves the end of a delay back with the clock, which has just gone from `before` to `now`.
+pub fn follow_the_clock_back(record: &Record, before: Timestamp, now: Timestamp) -> Vec<Change> {
+    let RunState::Delayed { until, .. } = &record.run.state else {
+        return Vec::new();
+    };
+    // A delay that began since the jump counts by the new clock already.
+    let began = record.journal.last_activity().unwrap_or(before);
+    if now.duration_since(began).abs() < MINUTE / 4 {
+        return Vec::new();
+    }
+    let until = now + until.duration_since(before).max(SignedDuration::ZERO);
+    let reason = "the clock was set back, so it rests for what was left of its delay".into();
+    vec![
+        Change::Append(Event::RestsUntil(until)),
+        Change::Transition(Transition::Delay { until, reason }),
+    ]
 }

@@ -15,6 +15,19 @@ pub enum Refusal {
     AwaitsApproval { run: RunId },
     #[error("run {run} has a step that may or may not have had its effect. {}", how_to_resolve(*run))]
     InDoubt { run: RunId },
+    #[error("the agent of run {run} has used a tool that writes, and a retry could repeat that; \
+         `apx run show {run}` lists its calls. {}", how_to_resolve(*run))]
+    AgentHasWritten { run: RunId },
+    #[error(
+        "the workspace of run {run} is gone, so its agent's work cannot count as done; use `apx \
+         run resolve {run} --not-done`, or start a new run"
+    )]
+    WorkspaceIsGone { run: RunId },
+    #[error(
+        "run {later} has since done the same work, so going on with run {run} could deliver it \
+         again; if that is wanted, use `apx run retry {run} --force`"
+    )]
+    WorkIsDone { run: RunId, later: RunId },
     #[error("{routine} is busy: {obstacle}; wait for it, or end it with `apx run cancel {}`", obstacle.run)]
     Busy { routine: String, obstacle: Obstacle },
     #[error(
@@ -72,9 +85,9 @@ fn in_brackets(text: &Option<String>) -> String {
 impl From<Refusal> for Error {
     fn from(refusal: Refusal) -> Self {
         match refusal {
-            Refusal::AwaitsApproval { .. } | Refusal::InDoubt { .. } => {
-                Self::Unsettled(refusal.to_string())
-            }
+            Refusal::AwaitsApproval { .. }
+            | Refusal::InDoubt { .. }
+            | Refusal::AgentHasWritten { .. } => Self::Unsettled(refusal.to_string()),
             Refusal::Busy { .. } | Refusal::ApprovalBusy { .. } => Self::Busy(refusal.to_string()),
             _ => Self::Failed(refusal.to_string()),
         }

@@ -13,6 +13,8 @@ pub struct InUse {
     pub last_ok: Option<RunId>,
     /// The same for each value of `for_each`, which is compared with its own past.
     pub last_ok_of_values: Vec<RunId>,
+    /// What `unchanged` compares with, where that did not end `ok`: one run, or one for each value.
+    pub dealt_with_input: Vec<RunId>,
     pub holding_items: Vec<RunId>,
     /// It names the last run, and the events and the alert that failed.
     pub state: RoutineState,
@@ -24,6 +26,7 @@ impl InUse {
         let failed_notice = health.failed_notice.as_ref().map(|failed| failed.run);
         [self.last_ok, self.state.last_run, failed_notice].contains(&Some(run))
             || self.last_ok_of_values.contains(&run)
+            || self.dealt_with_input.contains(&run)
             || self.holding_items.contains(&run)
             || health.failed_events.contains(&run)
     }

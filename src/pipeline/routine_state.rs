@@ -100,6 +100,20 @@ impl RoutineState {
         }
     }
 
+    /// A run has been skipped, and `earlier` is the last that dealt with its input. If that failed,
+    /// its work is still not done, so the skip must not take it off the list of what needs a
+    /// person.
+    pub fn keep_listed(&mut self, earlier: &Run) {
+        let is_new = !self.health.failed_events.contains(&earlier.id);
+        if self.failures > 0
+            && earlier.status().is_known_failure()
+            && is_new
+            && earlier.item.is_none()
+        {
+            self.health.failed_events.push(earlier.id);
+        }
+    }
+
     /// Takes note of a run that has ended. One that never began says nothing of how the routine
     /// works, so it neither counts towards `pause_after` nor ends a row of failures.
     pub fn count_ending(&mut self, ended: &Ended, now: Timestamp) {

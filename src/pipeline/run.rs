@@ -2,6 +2,7 @@
 
 use super::shared::Ticket;
 use super::{Attempt, Cause, CauseKind, Entry, Given, Role, Seq, Usage};
+use crate::routine::Defaults;
 use crate::text::words;
 use jiff::{SignedDuration, Timestamp};
 use std::path::PathBuf;
@@ -40,6 +41,8 @@ pub struct Run {
     pub created_at: Timestamp,
     /// The digest of the routine's source that it keeps to. A slot that was never run has none.
     pub definition: Option<String>,
+    /// Those under which that source is read.
+    pub defaults: Defaults,
     pub state: RunState,
     pub started_at: Option<Timestamp>,
     /// How long it has waited for a person, not counting a wait that goes on.
@@ -274,6 +277,7 @@ impl Run {
             item: None,
             created_at: now,
             definition: None,
+            defaults: Defaults::Current,
             state: RunState::Queued {
                 due: now,
                 reason: None,
@@ -359,12 +363,6 @@ impl Run {
             RunState::Ended { ending, .. } => Some(ending),
             _ => None,
         }
-    }
-
-    /// Whether `unchanged` compares later runs with it. One that only waits for its time of day
-    /// counts, or each run of the night would deliver the same news in the morning.
-    pub fn counts_for_unchanged(&self) -> bool {
-        self.status() == Status::Ok || (self.awaits_window() && self.results.draft.is_some())
     }
 
     /// When a daemon should take it up. `None` unless it rests.

@@ -1,16 +1,14 @@
-//! What `retry`, `resolve` and `cancel` mean for a run.
+//! What `retry` and `cancel` mean for a run.
 
 use super::admit::{self, Obstacle};
 use super::entry::Verdict;
-use super::outbox::{half_sent, lost_parts};
+use super::resolve::agent_to_resolve;
 use super::shared::Denial;
 use super::{
-    Attempt, CauseKind, Change, Decider, Doubt, Effect, End, Ending, Entry, Event, Journal, Lease,
-    Record, Refusal, Resolution, Results, Role, Ruling, Run, RunState, Transition, Trigger,
+    Attempt, CauseKind, Change, Doubt, Effect, End, Ending, Entry, Event, Journal, Lease, Record,
+    Refusal, Results, Role, Run, RunId, RunState, Transition, Trigger,
 };
-use crate::routine::Command;
-use crate::routine::Routine;
-use crate::text::blob::Blob;
+use crate::routine::{Command, Routine};
 use crate::text::mask::Mask;
 
 pub struct Retry<'a> {
@@ -20,6 +18,8 @@ pub struct Retry<'a> {
     pub current: Option<(&'a Routine, String)>,
     /// The journal holds commands with their secrets masked.
     pub mask: &'a Mask,
+    /// A later run that did the same work and ended `ok`, unless `--force` sets that aside.
+    pub later_success: Option<RunId>,
     pub lease: Lease,
 }
 
@@ -48,7 +48,13 @@ pub fn retry(record: &Record, unfinished: &[Run], request: Retry) -> Result<Vec<
         RunState::InterruptedInEffect { doubt, .. }
             if may_settle_itself(journal, *doubt, request.stored) => {}
         _ if run.doubt().is_some() => return Err(Refusal::InDoubt { run: run.id }),
+        _ if agent_to_resolve(record).is_some() => {
+            return Err(Refusal::AgentHasWritten { run: run.id });
+        }
         _ => {}
+    }
+    if let Some(later) = request.later_success {
+        return Err(Refusal::WorkIsDone { run: run.id, later });
     }
     require_idle(run, unfinished)?;
     let mut changes = Vec::new();
@@ -69,7 +75,7 @@ pub fn retry(record: &Record, unfinished: &[Run], request: Retry) -> Result<Vec<
         {
             return Err(Refusal::LimitsChanged { run: run.id });
         }
-        require_posts_in_place(journal, today, request.mask)?;
+        require_posts_in_place(record, today, request.mask)?;
         changes = set_aside_changed(journal, request.stored, today, request.mask);
     }
     let definition = request.current.map(|(_, digest)| digest);
@@ -121,7 +127,7 @@ fn may_settle_itself(journal: &Journal, doubt: Doubt, routine: Option<&Routine>)
             .any(|post| post.id == attempt.data.intent.id && post.confirm.is_some())
 }
 
-fn require_idle(run: &Run, unfinished: &[Run]) -> Result<(), Refusal> {
+pub(super) fn require_idle(run: &Run, unfinished: &[Run]) -> Result<(), Refusal> {
     let is_busy = run.lease().is_some() || run.orphaned_step.is_some();
     match admit::obstacle(run, unfinished).or(is_busy.then(|| Obstacle::of(run))) {
         Some(obstacle) => Err(Refusal::Busy {
@@ -134,7 +140,8 @@ fn require_idle(run: &Run, unfinished: &[Run]) -> Result<(), Refusal> {
 
 /// A post command is known by its id, or else by its place. If one that ran has moved, it could
 /// run again under another id.
-fn require_posts_in_place(journal: &Journal, today: &Routine, mask: &Mask) -> Result<(), Refusal> {
+fn require_posts_in_place(record: &Record, today: &Routine, mask: &Mask) -> Result<(), Refusal> {
+    let journal = &record.journal;
     for attempt in journal
         .attempts()
         .filter(|attempt| matches!(attempt.data.intent.role, Role::Post(_)))
@@ -152,7 +159,14 @@ fn require_posts_in_place(journal: &Journal, today: &Routine, mask: &Mask) -> Re
         let in_its_place = today.post_commands.iter().find(|post| post.id == intent.id);
         let is_same = in_its_place
             .is_some_and(|post| post.named || intent.command == Some(mask.text(&post.run)));
-        if may_have_acted && !is_same {
+        // The outbox knows another form of a message only if it comes from the same step.
+        let has_sent_some = intent.is_bare_send()
+            && record
+                .parts
+                .iter()
+                .any(|part| part.attempt == attempt.seq && part.may_have_arrived());
+        let is_still_a_send = in_its_place.is_some_and(|post| post.is_bare_send);
+        if (may_have_acted && !is_same) || (has_sent_some && !is_still_a_send) {
             return Err(Refusal::PostCommandMoved {
                 step: intent.id.clone(),
             });
@@ -218,153 +232,6 @@ fn asked(command: &Command) -> Option<[&Option<String>; 2]> {
         .model
         .as_ref()
         .map(|spec| [&spec.model, &spec.system])
-}
-
-pub struct Resolve {
-    pub done: bool,
-    pub output: Option<Blob>,
-    pub decider: Decider,
-    pub lease: Lease,
-}
-
-/// Takes a person's word on the step in doubt, and goes on.
-pub fn resolve(
-    record: &Record,
-    unfinished: &[Run],
-    request: Resolve,
-) -> Result<Vec<Change>, Refusal> {
-    let Record { run, journal, .. } = record;
-    let nothing = || Refusal::NothingToResolve {
-        run: run.id,
-        status: run.status(),
-    };
-    let doubt = run.doubt().ok_or_else(nothing)?;
-    require_idle(run, unfinished)?;
-    if journal
-        .entry(doubt.attempt)
-        .is_some_and(|entry| entry.data == Event::Restored)
-    {
-        return Ok(resolve_restored(doubt, request));
-    }
-    let attempt = journal.attempt(doubt.attempt).ok_or_else(nothing)?;
-    let (ruling, note) = match request.done {
-        true => rule_on_done(record, attempt),
-        false => (Ruling::RunAgain, "it had not happened".into()),
-    };
-    let resolution = Resolution {
-        attempt: attempt.seq,
-        step: attempt.data.intent.id.clone(),
-        ruling,
-        note,
-        output: request.output,
-        given: doubt.given,
-        decider: request.decider,
-    };
-    Ok(vec![
-        Change::Append(Event::Resolved(resolution)),
-        // The person was asked about one message. Another that is in doubt gets a question of its
-        // own.
-        Change::SettleParts {
-            attempt: attempt.seq,
-            message: lost_parts(&record.parts, attempt.seq)
-                .next()
-                .map(|part| part.message.clone()),
-            arrived: request.done,
-        },
-        Change::Transition(Transition::Resolve(request.lease)),
-    ])
-}
-
-/// The doubt is about all that the run had still to do when the backup was taken.
-fn resolve_restored(doubt: Doubt, request: Resolve) -> Vec<Change> {
-    let (ruling, note) = match request.done {
-        true => (Ruling::Done, "the run had been finished after the backup"),
-        false => (Ruling::RunAgain, "the run had not gone on after the backup"),
-    };
-    let resolution = Resolution {
-        attempt: doubt.attempt,
-        step: "restore".into(),
-        ruling,
-        note: note.into(),
-        output: None,
-        given: None,
-        decider: request.decider,
-    };
-    let mut changes = vec![
-        Change::Append(Event::Resolved(resolution)),
-        Change::Transition(Transition::Resolve(request.lease)),
-    ];
-    changes.extend(
-        request
-            .done
-            .then(|| Change::Transition(Transition::end(Ending::Ok))),
-    );
-    changes
-}
-
-/// If the attempt stopped in the middle of a message, `--done` says only that the part whose answer
-/// was lost did arrive. The later parts are still to be sent.
-fn rule_on_done(record: &Record, attempt: Entry<&Attempt>) -> (Ruling, String) {
-    let intent = &attempt.data.intent;
-    let mut lost = lost_parts(&record.parts, attempt.seq);
-    let answered = lost.next();
-    if let Some(other) =
-        lost.find(|part| answered.is_some_and(|answered| answered.message != part.message))
-    {
-        return match intent.only_sends {
-            true => (
-                Ruling::RunAgain,
-                "one message had arrived, and another is still in doubt".into(),
-            ),
-            false => (
-                Ruling::AskAgain,
-                format!(
-                    "{} also sent {}, and that answer was lost too",
-                    intent.id,
-                    other.in_words()
-                ),
-            ),
-        };
-    }
-    let was_asked_about_the_rest = answered.is_none()
-        && matches!(
-            record.journal.verdict(attempt.seq),
-            Some(Verdict::Person(_))
-        );
-    let exit_code = attempt
-        .data
-        .outcome
-        .as_ref()
-        .and_then(|outcome| outcome.exit_code)
-        .unwrap_or(0);
-    match half_sent(&record.parts, attempt.seq) {
-        None if answered.is_some() && exit_code != 0 && !intent.only_sends => (
-            Ruling::AskAgain,
-            format!(
-                "{} exited with {exit_code} after that message, so the rest of it may not have \
-                 run; running it again would repeat all but the message, unless its text has \
-                 changed",
-                intent.id
-            ),
-        ),
-        None => (Ruling::Done, "it had happened".into()),
-        Some(parts) if intent.only_sends => (
-            Ruling::RunAgain,
-            format!("{parts} had arrived, and the rest is still to send"),
-        ),
-        Some(parts) if was_asked_about_the_rest => (
-            Ruling::Done,
-            format!("it counts as done, with only {parts} sent"),
-        ),
-        Some(parts) => {
-            let question = format!(
-                "{} sent only {parts} of its messages; running it again would repeat whatever \
-                 else it does, and send the rest, or all of the message if its text has changed",
-                intent.id
-            );
-            (Ruling::AskAgain, question)
-        }
-    }
 }
 
 /// Asks a running run's runner to stop it, or ends a resting one.

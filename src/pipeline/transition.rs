@@ -1,6 +1,7 @@
 //! The one function that changes a run's state. docs/architecture.md draws it.
 
 use super::{Doubt, Ending, Lease, Refusal, Results, Run, RunState};
+use crate::routine::Defaults;
 use jiff::Timestamp;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -87,6 +88,7 @@ impl Transition {
             (Self::Retry { .. }, RunState::AwaitingApproval { .. }) => false,
             (Self::Retry { .. }, _) => rests,
             (Self::Resolve(_), _) => run.doubt().is_some(),
+            (Self::Delay { .. }, RunState::Delayed { .. }) => true,
             (Self::Decide, state) => matches!(state, RunState::AwaitingApproval { .. }),
             (
                 Self::Delay { .. }
@@ -148,6 +150,7 @@ pub fn transition(
         Transition::Queue { due, reason } => RunState::Queued { due, reason },
         Transition::Start { lease, definition } => {
             run.definition = Some(definition);
+            run.defaults = Defaults::Current;
             running(lease)
         }
         Transition::Take(lease) => running(lease),
@@ -155,7 +158,10 @@ pub fn transition(
             // A run that merely rests has no failure to try again.
             run.manual_retries += u32::from(has_ended);
             run.crashes = 0;
-            run.definition = definition.or(run.definition);
+            if definition.is_some() {
+                run.definition = definition;
+                run.defaults = Defaults::Current;
+            }
             running(lease)
         }
         Transition::Resolve(lease) => {

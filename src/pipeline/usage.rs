@@ -24,6 +24,8 @@ pub struct Usage {
     pub charged_tokens: i64,
     #[serde(skip_serializing_if = "is_zero")]
     pub charged_usd: f64,
+    #[serde(skip_serializing_if = "is_zero")]
+    pub subscription_usd: f64,
 }
 
 fn is_zero<T: Default + PartialEq>(value: &T) -> bool {
@@ -45,6 +47,7 @@ impl Usage {
             estimated: self.estimated + other.estimated * sign,
             charged_tokens: self.charged_tokens + other.charged_tokens * sign,
             charged_usd: dollars(self.charged_usd, other.charged_usd),
+            subscription_usd: dollars(self.subscription_usd, other.subscription_usd),
         }
     }
 }

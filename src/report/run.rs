@@ -2,10 +2,8 @@
 
 use super::{Step, json_time, usage_json};
 use crate::error::Result;
-use crate::pipeline::NextCommand;
-use crate::pipeline::{Advice, Part, Phase, Run, Status, StepStatus};
-use crate::routine::Command;
-use crate::routine::{Routine, When};
+use crate::pipeline::{Advice, NextCommand, Part, Phase, Run, Status, StepStatus};
+use crate::routine::{Command, Routine, When};
 use crate::runner::setup::veiled_definition;
 use crate::store::{Db, StoredOutput, Stream, ToolCall};
 use crate::sys::clock;
@@ -79,6 +77,9 @@ pub fn advice(db: &Db, run: &Run) -> Result<Advice> {
             None
         },
     );
+    if run.status() == Status::Error && db.journal(run.id)?.agent_to_resolve().is_some() {
+        advice.choices = &[NextCommand::ResolveDone, NextCommand::ResolveNotDone];
+    }
     if run.has_expired_draft(clock::now()) {
         advice.choices = &[NextCommand::Retry];
     }

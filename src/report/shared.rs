@@ -188,6 +188,7 @@ fn closure_in_words(closure: Closure, node: &str) -> String {
             text::count(slots, "slot")
         ),
         Closure::NotTaken => "no machine with its label and its file took it in time".into(),
+        Closure::NextIsNear => crate::pipeline::admit::NEXT_IS_NEAR.into(),
         Closure::AlreadyRun => "a machine's own record shows that this slot has run".into(),
         Closure::Disabled => "the routine was disabled before this run began".into(),
         Closure::Removed => "the routine was removed before this run began".into(),

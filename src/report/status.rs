@@ -210,7 +210,7 @@ fn routine_json(row: &RoutineRow) -> Value {
     json!({
         "project": row.project,
         "routine": row.name,
-        "state": row.activity, "held_back": row.state.health.held_back,
+        "state": row.activity,
         "last_ok_at": json_time(row.state.health.last_ok_at),
     })
 }
@@ -229,12 +229,6 @@ fn remarks(db: &Db, rows: &[RoutineRow]) -> Result<Vec<(String, String)>> {
         let RoutineRow { project, name, .. } = row;
         let mut add =
             |words: String| remarks.push((project.clone(), format!("{project}/{name}{words}")));
-        if let Some(paths) = &row.state.health.held_back {
-            add(format!(
-                " took these for its own writes, and holds them for its next event: {paths}. The \
-                 long form, `file: {{ glob: …, ignore: […] }}`, guesses nothing"
-            ));
-        }
         if let Some(run) = row.last.as_deref().filter(|run| run.usage.calls > 0)
             && let denied @ [_, ..] = &db.denied_tools(run.id)?[..]
         {

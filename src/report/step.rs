@@ -38,7 +38,10 @@ impl Step {
     /// The step that a new entry begins or ends, if it does either.
     pub fn touched_by(journal: &Journal, entry: &Entry) -> Option<Self> {
         let subject = match entry.data {
-            Event::ToolWrites { .. } | Event::SetAside { .. } | Event::SentBack { .. } => {
+            Event::ToolWrites { .. }
+            | Event::RestsUntil(_)
+            | Event::SetAside { .. }
+            | Event::SentBack { .. } => {
                 return None;
             }
             Event::ApprovalClosed { approval: seq, .. }

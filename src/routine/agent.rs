@@ -26,7 +26,7 @@ pub struct AgentSpec {
     pub max_steps: u32,
     pub max_tool_calls: u32,
     pub write_paths: Vec<String>,
-    /// A stage with `write_paths: []`. Without it, no `write_paths` sets a coding agent no bounds.
+    /// It has `write_paths: []`. Without it, no `write_paths` sets a coding agent no bounds.
     pub reads_only: bool,
     pub protect: Vec<String>,
     pub hosts: Vec<String>,
@@ -212,13 +212,14 @@ fn host(text: &str) -> Result<String, String> {
 }
 
 pub(super) fn tool_name(node: &Node) -> Parsed<String> {
-    node.with(|name| match name {
+    node.with(|name| {
+        match name {
         "send_telegram" => Err(
-            "no model can send; remove `send_telegram` and deliver with `post_commands: ['apx \
-             telegram send \"$APX_LLM_OUTPUT\"']`"
+            "no model can send; remove `send_telegram` and deliver with `post_commands: [apx send]`"
                 .into(),
         ),
         _ => Ok(name.to_owned()),
+    }
     })
 }
 

@@ -7,8 +7,6 @@
 const SENDERS: &[&[&str]] = &[&["apx", "send"], &["apx", "telegram", "send"]];
 /// Beside letters and digits, these mean nothing special outside quotes in any shell.
 const PLAIN: &str = "-_./:,@+=";
-/// The flags of a send that take no value.
-const SWITCHES: &[&str] = &["--", "--optional", "--silent", "--json"];
 
 pub fn is_bare_send(line: &str) -> bool {
     let Some(arguments) = arguments(line) else {
@@ -18,21 +16,6 @@ pub fn is_bare_send(line: &str) -> bool {
         None => true,
         Some(at) => arguments.get(at + 1).is_some() && !arguments[at + 1..].contains(&"<"),
     }
-}
-
-/// Whether it is a bare send whose text is more than its standard input or one variable.
-pub fn has_words_of_its_own(line: &str) -> bool {
-    let mut arguments = arguments(line).unwrap_or_default().into_iter();
-    while let Some(word) = arguments.next() {
-        if !word.starts_with("--") {
-            let variable = word.trim_matches('"').strip_prefix('$');
-            return word != "-" && variable.and_then(after_variable) != Some("");
-        }
-        if !SWITCHES.contains(&word) && !word.contains('=') {
-            arguments.next();
-        }
-    }
-    false
 }
 
 /// What follows `apx send` or `apx telegram send`, if the line has only what a bare send may have.
@@ -97,30 +80,14 @@ fn after_variable(text: &str) -> Option<&str> {
 
 #[cfg(test)]
 mod tests {
-    use super::{has_words_of_its_own, is_bare_send};
-
-    #[test]
-    fn a_send_of_more_than_the_output_has_words_of_its_own() {
-        for (line, has) in [
-            ("apx send", false),
-            ("apx send --to team --title Disks --optional", false),
-            ("apx telegram send --chat=1 -", false),
-            ("apx telegram send \"${APX_LLM_OUTPUT}\" --silent", false),
-            ("apx send --optional 'Backup finished'", true),
-            ("apx send --to team \"Report: $APX_LLM_OUTPUT\"", true),
-            ("apx send < report.md", true),
-            ("echo finished", false),
-        ] {
-            assert_eq!(has_words_of_its_own(line), has, "{line}");
-        }
-    }
+    use super::is_bare_send;
 
     #[test]
     fn a_line_that_only_sends_is_bare() {
         for line in [
             "apx telegram send -",
             "apx telegram send \"$APX_LLM_OUTPUT\"\n",
-            "apx  telegram send --chat=-100 \"New: ${APX_STEP_PUBLISH}; (see it) 🙂\"",
+            "apx  telegram send --chat -100 \"New: ${APX_STEP_PUBLISH}; (see it) 🙂\"",
             "apx telegram send 'it costs $(5) `or` so'",
             "apx telegram send --format markdown - < \"$APX_RUN_DIR/report.md\"",
             "apx telegram send - <report.md",

@@ -20,6 +20,8 @@ pub struct Command {
     pub model: Option<Box<ModelSpec>>,
     /// Its line is nothing but a send, so it is safe to run again.
     pub is_bare_send: bool,
+    /// Its own line names `APX_STATUS`, so it is written to run after a failure too.
+    pub reads_status: bool,
     pub when: Option<When>,
     pub timeout: Option<SignedDuration>,
     pub delay: SignedDuration,
@@ -63,6 +65,7 @@ pub fn list_with_model_steps(
         let command = command.map_err(|problem| problem.under(key))?;
         commands.push(Command {
             is_bare_send: command.model.is_none() && is_bare_send(&command.run),
+            reads_status: crate::text::shell::reads_variable(&command.run, "APX_STATUS"),
             ..command
         });
     }
@@ -91,10 +94,17 @@ fn model_step(node: &Node, id: String, scope: Option<template::Scope>) -> Parsed
     })
 }
 
-/// `on_failure` or `on_recovery`, in a routine or in config.yaml. An empty list is a way to say
-/// "none", so it differs from no key.
-pub fn notices(fields: &Fields, key: &str) -> Parsed<Option<Vec<Command>>> {
+/// `on_failure` or `on_recovery`. An empty list is a way to say "none", so it differs from no key.
+pub(super) fn optional_list(fields: &Fields, key: &str) -> Parsed<Option<Vec<Command>>> {
     fields.node(key).map(|_| list(fields, key, key)).transpose()
+}
+
+/// `on_failure` or `on_recovery` in config.yaml.
+pub fn notices(fields: &Fields, key: &str) -> Parsed<Vec<Command>> {
+    fields.get(key, |node| {
+        super::mistakes::refuse_in_commands(node, true, true)
+    })?;
+    list(fields, key, key)
 }
 
 fn parse(node: &Node, phase: &str, id: String) -> Parsed<Command> {
@@ -139,6 +149,7 @@ fn parse(node: &Node, phase: &str, id: String) -> Parsed<Command> {
         secrets: fields.list("secrets", Node::variable)?,
         confirm: fields.get("confirm", shell)?,
         is_bare_send: false,
+        reads_status: false,
         model: None,
     })
 }
@@ -158,20 +169,9 @@ pub(super) fn step_id(id: &str) -> Result<String, String> {
     }
 }
 
-/// A line of shell. A placeholder in it would turn a model's text into code, so none is allowed.
+/// A line of shell.
 pub fn shell(node: &Node) -> Parsed<String> {
-    let text = node.whole_text(|text, first| {
+    node.whole_text(|text, first| {
         first.is_ascii_digit() || crate::text::shell::has_open_quote(text)
-    })?;
-    match template::first_known(&text) {
-        None => Ok(text),
-        Some(name) => {
-            let instead = template::variable_for(name)
-                .map_or("a variable".into(), |name| format!("\"${name}\""));
-            Err(node.problem(format!(
-                "{{{{{name}}}}} is not filled in commands, where text would run as code; use \
-                 {instead}"
-            )))
-        }
-    }
+    })
 }

@@ -5,8 +5,6 @@ use super::keys;
 use crate::text::words;
 use crate::text::yaml::{Fields, Node, Parsed};
 
-/// One listing starts no more runs than this, unless `limit` says so.
-const RUNS_AT_ONCE: usize = 100;
 const MAX_RUNS: usize = 1000;
 
 words!(Sharing { Together = "together", Each = "each" });
@@ -65,17 +63,13 @@ impl Items {
 fn source(node: &Node) -> Parsed<Source> {
     let fields = Fields::new(node, &[keys::ITEMS])?;
     let sharing = fields.need("run", Node::word)?;
-    let limit = match (fields.get_whole("limit")?, sharing) {
-        (Some(limit), Sharing::Each) if limit > MAX_RUNS => {
-            return Err(fields.problem(
-                "limit",
-                format!("with `run: each`, `limit` is at most {MAX_RUNS}"),
-            ));
-        }
-        (Some(limit), _) => limit,
-        (None, Sharing::Each) => RUNS_AT_ONCE,
-        (None, Sharing::Together) => usize::MAX,
-    };
+    let limit = fields.need_whole("limit")?;
+    if sharing == Sharing::Each && limit > MAX_RUNS {
+        return Err(fields.problem(
+            "limit",
+            format!("with `run: each`, `limit` is at most {MAX_RUNS}"),
+        ));
+    }
     Ok(Source {
         from: fields.need("from", |node| command::single(node, "items"))?,
         key: fields.get("key", Node::text)?,

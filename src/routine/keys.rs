@@ -1,6 +1,5 @@
 //! Every key of a routine file. The parser, the schema and the suggestions all read these tables.
 
-use super::spec::PermissionMode;
 use super::{Effort, Kind, Overlap, SkipOn, When};
 use crate::text::yaml::Key;
 use crate::text::yaml::Shape::{self, *};
@@ -25,17 +24,18 @@ pub const ROUTINE: &[Key] = &[
     Key::new("enabled", Flag).default("true"),
     Key::new("hosts", TEXTS).about("The machines that may schedule it"),
     Key::new("runs_on", Text).about("any, or a label: one machine of a cluster runs each slot"),
-    Key::new("catch_up", AnyOf(&[Word(&["always", "never"]), Duration])).default("always"),
+    Key::new("catch_up", AnyOf(&[Word(&["always", "never"]), Duration]))
+        .about("By default as always, unless the next slot is near"),
     Key::new("overlap", Word(Overlap::WORDS)).default("skip"),
     Key::new("jitter", Duration).default("0s"),
     Key::new("triggers", List(&Named("trigger", &Choice(TRIGGER)))),
     Key::new("env", MapOf(&Scalar)),
     Key::new("secrets", TEXTS).about("Names in secrets.env"),
     Key::new("cwd", Text),
-    Key::new("shell", Text).default("sh"),
+    Key::new("shell", Text).about("By default bash, which stops at a command or a pipe that fails"),
     Key::new("timeout", Duration)
         .default("10m")
-        .about("For each step"),
+        .about("For each step; without it, a shell handler has 24h"),
     Key::new("items", Map(&[ITEMS])).about("Works only on what is new, each item once"),
     Key::new("for_each", List(&AnyOf(&[Scalar, MapOf(&Anything)])))
         .about("A run for each of these values"),
@@ -48,7 +48,7 @@ pub const ROUTINE: &[Key] = &[
         ]),
     ),
     Key::new("allowed_tools", TEXTS),
-    Key::new("permission_mode", Word(PermissionMode::WORDS)),
+    Key::new("permission_mode", Word(&["total", "automatico", "permiso"])),
     Key::new("budget", Map(&[DAILY_BUDGET, RUN_BUDGET])),
     Key::new("verify", STEPS).about("Check the draft"),
     Key::new("approval", MapOrShort(APPROVAL, "boolean")),
@@ -78,7 +78,7 @@ pub const COMMAND: &[Key] = &[
         .default("0")
         .about("Your word that repeating it is safe"),
     Key::new("secrets", TEXTS),
-    Key::new("confirm", Text).about("Exits 0 if the effect happened, 1 if it did not"),
+    Key::new("confirm", Text).about("Exits 0 if the effect happened, 100 if it did not"),
 ];
 
 pub const MODEL_STEP: &[Key] = &[
@@ -95,7 +95,9 @@ pub const ITEMS: &[Key] = &[
         .about("Prints one item a line"),
     Key::new("key", Text).about("A field of each JSON item"),
     Key::new("run", Word(super::items::Sharing::WORDS)).default("together"),
-    Key::new("limit", Whole(1, 100_000)).about("The rest wait for the next run"),
+    Key::new("limit", Whole(1, 100_000))
+        .default("100")
+        .about("The rest wait for the next run"),
     Key::new("first_run", Word(super::items::FirstRun::WORDS)).default("run"),
 ];
 

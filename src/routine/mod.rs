@@ -5,19 +5,22 @@ mod bare_send;
 mod command;
 pub mod items;
 pub mod keys;
+mod mistakes;
 mod name;
+mod node_keys;
 mod parse;
 pub mod ping;
 mod sharing;
 mod spec;
 mod stages;
+mod stored;
 pub mod template;
 pub mod write;
 
 use crate::schedule::{CatchUp, Schedule};
 use crate::text::words;
 pub use agent::{AgentSpec, Runtime, Tool, default_tools};
-pub use bare_send::{has_words_of_its_own, is_bare_send};
+pub use bare_send::is_bare_send;
 pub use command::{Command, When, notices};
 use jiff::SignedDuration;
 use jiff::tz::TimeZone;
@@ -26,6 +29,7 @@ pub use parse::budget;
 pub use sharing::label;
 pub use spec::{Effort, Handler, ModelSpec, Prompt, model_name};
 pub use stages::{Stage, Workspace};
+pub use stored::Defaults;
 
 /// The JSON Schema of routine files, for editors.
 pub fn schema() -> serde_json::Value {
@@ -65,7 +69,8 @@ pub struct Routine {
     pub env: Vec<(String, String)>,
     pub secrets: Vec<String>,
     pub cwd: Option<String>,
-    pub shell: String,
+    /// With its flags. `None` is apx's strict bash.
+    pub shell: Option<String>,
     pub timeout: SignedDuration,
     pub items: Option<items::Items>,
     pub pre_commands: Vec<Command>,
@@ -83,8 +88,6 @@ pub struct Routine {
     pub ping: Option<ping::Ping>,
     pub pause_after: Option<u32>,
     pub budget: Budget,
-    /// What YAML reads in a way that its author may not have meant.
-    pub surprises: Vec<String>,
 }
 
 /// The part of a routine that the scheduler needs.
@@ -130,8 +133,7 @@ pub struct Budget {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct FileTrigger {
     pub glob: String,
-    /// The short form guesses which changes are the routine's own. The rest is the long form's.
-    pub guesses: bool,
+
     pub ignore: Vec<String>,
     /// Every file gets a run of its own.
     pub each: bool,

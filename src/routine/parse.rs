@@ -2,17 +2,28 @@
 
 use super::ping::Ping;
 use super::{
-    Approval, Budget, Command, FileTrigger, Kind, Routine, SkipOn, Timing, Trigger, command, keys,
-    spec,
+    Approval, Budget, Command, FileTrigger, Handler, Kind, Routine, SkipOn, Timing, Trigger,
+    command, keys, mistakes, node_keys, spec,
 };
 use crate::schedule::{CatchUp, Schedule};
 use crate::text::yaml::{Fields, Key, Node, Parsed, Problem, Value};
 use crate::text::{time, yaml};
 use std::collections::HashMap;
 
+/// A backup or a build takes the time that it takes, and half of one is worse than a late one.
+const SHELL_HANDLER_TIMEOUT: jiff::SignedDuration = jiff::SignedDuration::from_hours(24);
+
 impl Routine {
+    /// Reads a routine's file.
     pub fn parse(source: &str) -> Parsed<Self> {
-        let root = yaml::parse(source)?;
+        let mut root = yaml::parse(source)?;
+        let routine = Self::read(&mut root)?;
+        mistakes::refuse_in_routine(&root, routine.shell.is_none())?;
+        Ok(routine)
+    }
+
+    pub(super) fn read(root: &mut Node) -> Parsed<Self> {
+        let handler_timeout = node_keys::translate(root)?;
         if let Some(entry) = root.entries()?.iter().find(|entry| entry.key == "name") {
             return Err(Problem::new(
                 entry.line,
@@ -30,7 +41,7 @@ impl Routine {
             );
             return Err(Problem::new(entry.line, message));
         }
-        let fields = Fields::new(&root, &[keys::ROUTINE])?;
+        let fields = Fields::new(root, &[keys::ROUTINE])?;
         let kind = fields.need("kind", Node::word)?;
         let timing = timing(&fields)?;
         let items = super::items::Items::parse(&fields)?;
@@ -42,14 +53,27 @@ impl Routine {
                 Some(scope_after(earlier))
             })?;
         let mut scope = scope_after(&pre_commands);
-        let spec = spec::parse(kind, &fields, &mut scope)?;
+        let mut spec = spec::parse(kind, &fields, &mut scope)?;
+        if let Handler::Shell(command) = &mut spec.handler {
+            command.timeout = handler_timeout;
+            if fields.node("timeout").is_none() {
+                command.timeout.get_or_insert(SHELL_HANDLER_TIMEOUT);
+            }
+        }
+        let mut approval = fields.get("approval", read_approval)?.flatten();
+        if fields.is_empty("approval") {
+            approval = Some(approval_from(&Node {
+                line: 1,
+                value: Value::Null,
+            })?);
+        }
         let routine = Self {
             description: fields.get("description", |node| {
                 node.str().map(|text| text.trim().to_owned())
             })?,
             kind,
             timing,
-            surprises: surprises(&fields),
+
             triggers: fields.list("triggers", trigger)?,
             env: fields.map("env", |entry| match entry.key.as_str() {
                 name if !crate::text::is_variable_name(name) => {
@@ -63,7 +87,7 @@ impl Routine {
             })?,
             secrets: fields.list("secrets", Node::variable)?,
             cwd: fields.path("cwd")?,
-            shell: fields.need("shell", Node::text)?,
+            shell: fields.get("shell", Node::text)?,
             timeout: fields.need("timeout", Node::positive_duration)?,
             skip_prompt_on: fields.need("skip_prompt_on", Node::word)?,
             handler: spec.handler,
@@ -74,10 +98,10 @@ impl Routine {
             verify: command::list_with_model_steps(&fields, "verify", "verify", |_| {
                 Some(scope.clone().with("output"))
             })?,
-            approval: fields.get("approval", approval)?.flatten(),
+            approval,
             post_commands: command::list(&fields, "post_commands", "post")?,
-            on_failure: command::notices(&fields, "on_failure")?,
-            on_recovery: command::notices(&fields, "on_recovery")?,
+            on_failure: command::optional_list(&fields, "on_failure")?,
+            on_recovery: command::optional_list(&fields, "on_recovery")?,
             ping: fields.get("ping", |node| node.with(Ping::parse))?,
             pause_after: fields.get_whole("pause_after")?,
             budget: fields
@@ -103,7 +127,7 @@ impl Routine {
             return refuse(
                 key,
                 "a telegram routine sends before any gate; use `kind: heartbeat` with the text as \
-                 its message, and the post command `apx telegram send -`",
+                 its message, and the post command `apx send`",
             );
         }
         if self.kind == Kind::Telegram
@@ -207,23 +231,27 @@ fn timing(fields: &Fields) -> Parsed<Timing> {
         enabled: fields.need("enabled", Node::flag)?,
         hosts: fields.list("hosts", Node::text)?,
         runs_on: fields.get("runs_on", |node| node.with(super::label))?,
-        catch_up: fields.need("catch_up", |node| node.with(catch_up))?,
+        catch_up: fields
+            .get("catch_up", |node| node.with(catch_up))?
+            .unwrap_or_default(),
         overlap: fields.need("overlap", Node::word)?,
         jitter: fields.need("jitter", Node::duration)?,
         expect_ok_within: fields.get("expect_ok_within", Node::positive_duration)?,
     })
 }
 
-fn approval(node: &Node) -> Parsed<Option<Approval>> {
+fn read_approval(node: &Node) -> Parsed<Option<Approval>> {
+    if node.is_map() {
+        return approval_from(node).map(Some);
+    }
     let defaults = Node {
         line: node.line,
         value: Value::Null,
     };
-    let settings = match node.is_map() {
-        true => node,
-        false if node.flag()? => &defaults,
-        false => return Ok(None),
-    };
+    node.flag()?.then(|| approval_from(&defaults)).transpose()
+}
+
+fn approval_from(settings: &Node) -> Parsed<Approval> {
     let fields = Fields::new(settings, &[keys::APPROVAL])?;
     let via = |text: &str| match text.eq_ignore_ascii_case("telegram") {
         true => Ok(()),
@@ -231,12 +259,12 @@ fn approval(node: &Node) -> Parsed<Option<Approval>> {
             "`{text}` is not known; write `telegram`, or tell another channel with `notify`"
         )),
     };
-    Ok(Some(Approval {
+    Ok(Approval {
         expires: fields.need("expires", Node::positive_duration)?,
         via_telegram: fields.get("via", |node| node.with(via))?.is_some(),
         show: fields.get("show", |node| command::single(node, "show"))?,
         notify: command::list(&fields, "notify", "notify")?,
-    }))
+    })
 }
 
 /// `tables` says which limits this budget may set.
@@ -283,52 +311,6 @@ fn trigger(node: &Node) -> Parsed<Trigger> {
     parsed.map_err(|problem| problem.under(&entry.key))
 }
 
-fn surprises(fields: &Fields) -> Vec<String> {
-    let spec = fields
-        .node("spec")
-        .and_then(|spec| spec.entries().ok())
-        .unwrap_or_default();
-    let handler = spec
-        .iter()
-        .filter(|entry| ["command", "cmd"].contains(&&*entry.key))
-        .map(|entry| &entry.node);
-    let lists = [
-        "pre_commands",
-        "verify",
-        "post_commands",
-        "on_failure",
-        "on_recovery",
-    ];
-    let commands = lists
-        .iter()
-        .filter_map(|key| fields.node(key))
-        .chain(handler);
-    let joined = commands.flat_map(Node::folded_lines).map(|line| {
-        format!(
-            "line {line}: YAML joins these lines into one command; for several, write `|` before \
-             them, or a `- ` before each"
-        )
-    });
-    let no_gate = fields.is_empty("approval").then(|| {
-        "`approval` is empty, so nothing waits for a person; write `approval: true`, or remove it"
-            .into()
-    });
-    let has = |key: &str| spec.iter().any(|entry| entry.key == key);
-    let may_write_anywhere = has("runtime") || fields.node("permission_mode").is_some();
-    let no_bounds = spec
-        .iter()
-        .find(|entry| entry.key == "write_paths" && entry.node.items().next().is_none())
-        .filter(|_| may_write_anywhere && !has("stages"))
-        .map(|entry| {
-            format!(
-                "line {}: outside a stage, an empty `write_paths` sets no bounds; name the paths, \
-                 or put the prompt in a stage, where `[]` only reads",
-                entry.line
-            )
-        });
-    joined.chain(no_gate).chain(no_bounds).collect()
-}
-
 fn file_trigger(node: &Node) -> Parsed<FileTrigger> {
     let glob = |node: &Node| {
         node.with(crate::text::glob::compile)
@@ -337,14 +319,14 @@ fn file_trigger(node: &Node) -> Parsed<FileTrigger> {
     if !node.is_map() {
         return Ok(FileTrigger {
             glob: glob(node)?,
-            guesses: true,
+
             ..FileTrigger::default()
         });
     }
     let fields = Fields::new(node, &[keys::FILE])?;
     Ok(FileTrigger {
         glob: fields.need("glob", glob)?,
-        guesses: false,
+
         ignore: fields.list("ignore", glob)?,
         each: fields.need("each", Node::flag)?,
         settle: fields.need("settle", Node::duration)?,

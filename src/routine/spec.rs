@@ -5,9 +5,8 @@ use super::stages::{self, Stage, Workspace};
 use super::{Command, Kind, command, keys, template};
 use crate::text::words;
 use crate::text::yaml::{Fields, Node, Parsed, Value};
-use jiff::SignedDuration;
 
-words!(PermissionMode { Total = "total", Automatico = "automatico", Permiso = "permiso" });
+words!(PermissionMode { Total = "total" });
 
 words!(Effort { None = "none", Low = "low", Medium = "medium", High = "high" });
 
@@ -132,7 +131,17 @@ fn read(kind: Kind, node: &Node, tools: GivenTools, scope: &mut template::Scope)
         Kind::ExecAgent => Handler::Model(Box::new(model(&spec, template)?)),
         Kind::SuperAgent => Handler::Model(Box::new(match stages.last() {
             Some(last) => last.spec.clone(),
-            None => super_agent(&spec, tools, scope)?,
+            None => {
+                let reads_only = has_no_write_paths(&spec);
+                super_agent(
+                    &spec,
+                    GivenTools {
+                        reads_only,
+                        ..tools
+                    },
+                    scope,
+                )?
+            }
         })),
     };
     Ok(Spec {
@@ -140,6 +149,12 @@ fn read(kind: Kind, node: &Node, tools: GivenTools, scope: &mut template::Scope)
         stages,
         workspace,
     })
+}
+
+/// An empty `write_paths` lets an agent only read.
+pub fn has_no_write_paths(spec: &Fields) -> bool {
+    let paths = spec.node("write_paths");
+    spec.is_empty("write_paths") || paths.is_some_and(|paths| paths.items().next().is_none())
 }
 
 pub fn super_agent(spec: &Fields, tools: GivenTools, scope: &template::Scope) -> Parsed<ModelSpec> {
@@ -151,23 +166,12 @@ pub fn super_agent(spec: &Fields, tools: GivenTools, scope: &template::Scope) ->
 }
 
 fn shell(spec: &Fields) -> Parsed<Command> {
-    if spec.node("command").is_some() && spec.node("cmd").is_some() {
-        return Err(spec.problem("cmd", "`cmd` is another name for `command`; keep one"));
-    }
-    let key = if spec.node("cmd").is_some() {
-        "cmd"
-    } else {
-        "command"
-    };
-    let run = spec.need(key, command::shell)?;
+    let run = spec.need("command", command::shell)?;
     Ok(Command {
         id: "handler".into(),
         is_bare_send: super::is_bare_send(&run),
-        line: spec.problem(key, "").line,
+        line: spec.problem("command", "").line,
         run,
-        timeout: spec
-            .get_whole("timeout_ms")?
-            .map(SignedDuration::from_millis),
         ..Command::default()
     })
 }
@@ -184,12 +188,6 @@ pub fn model_name(node: &Node) -> Parsed<String> {
 }
 
 fn model(spec: &Fields, template: impl Fn(&Node) -> Parsed<String>) -> Parsed<ModelSpec> {
-    if spec.get("no_tools", Node::flag)? == Some(false) {
-        return Err(spec.problem(
-            "no_tools",
-            "an exec_agent never has tools; remove `no_tools`, or use `kind: super_agent`",
-        ));
-    }
     let prompt = match spec.get("prompt_file", Node::text)? {
         Some(_) if spec.node("prompt").is_some() => {
             return Err(spec.problem("prompt", "keep one of `prompt` and `prompt_file`"));

@@ -72,9 +72,7 @@ pub fn stages(
         let merged = merge(shared, node, place + 1 == count)?;
         let merged = Fields::new(&merged, keys::of_spec(super::Kind::SuperAgent))?;
         let mut tools = tools.clone();
-        tools.reads_only = merged
-            .node("write_paths")
-            .is_some_and(|paths| paths.items().next().is_none());
+        tools.reads_only = spec::has_no_write_paths(&merged);
         tools
             .listed
             .take_if(|_| own.node("runtime").is_some() && !has_key(shared, "runtime"));

@@ -142,20 +142,24 @@ pub fn fill<E>(text: &str, mut value: impl FnMut(&str) -> Result<String, E>) -> 
     pieces(text).into_iter().map(piece).collect()
 }
 
-/// A placeholder of ours in a command. Other names there belong to the command, as Go's `{{end}}`
-/// does.
-pub fn first_known(text: &str) -> Option<&str> {
-    names(text)
-        .find(|name| NAMES.contains(name) || name.starts_with("steps.") || *name == "llm_output")
-}
-
+/// The variable that gives a command what this placeholder gives a prompt.
 pub fn variable_for(name: &str) -> Option<String> {
-    let name = name
-        .replace("steps.", "step_")
-        .replace(['.', '-'], "_")
-        .to_uppercase();
-    (!["PREVIOUS_OUTPUT", "MEMORY", "DATE", "NOW"].contains(&name.as_str()))
-        .then(|| format!("APX_{name}"))
+    let name = match name.split_once('.') {
+        Some(("steps", id)) => return Some(super::command::variable(id)),
+        Some(("item", _)) => "item",
+        _ => name,
+    };
+    let variable = match name {
+        "pre_output" => "APX_PRE_OUTPUT",
+        "output" | "llm_output" => "APX_LLM_OUTPUT",
+        "trigger.payload" => "APX_TRIGGER_PAYLOAD",
+        "routine" => "APX_ROUTINE",
+        "item" => "APX_ITEM",
+        "items" => "APX_ITEMS",
+        "diff" => "APX_DIFF",
+        _ => return None,
+    };
+    Some(variable.into())
 }
 
 #[cfg(test)]

@@ -5,10 +5,6 @@ use serde_json::Value;
 
 const MARK: &str = "# Written by `apx routine add`, checksum ";
 
-/// The one post command that delivers an output to Telegram. Through stdin, an output of any size
-/// fits.
-pub const SEND_OUTPUT: &str = "apx telegram send -";
-
 /// Leaves out nulls and empty lists, but for `allowed_tools`, where empty means no tools.
 pub fn to_source(mut routine: Value) -> String {
     if let Value::Object(keys) = &mut routine {

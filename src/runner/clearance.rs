@@ -3,14 +3,12 @@
 use super::setup::Setup;
 use crate::agent::hold::{self, Hold};
 use crate::error::{At, Result};
-use crate::pipeline::Cause;
-use crate::pipeline::CauseKind;
-use crate::pipeline::Task;
-use crate::pipeline::{Change, Effect, Halt, Record, Role, Run, Seen, Work};
+use crate::pipeline::{
+    Cause, CauseKind, Change, Effect, Halt, Record, Role, Run, Seen, Task, Work,
+};
 use crate::store::Db;
 use crate::sys::process::Trace;
-use crate::sys::task;
-use crate::sys::{clock, files};
+use crate::sys::{clock, files, task};
 use crate::text::time::MILLISECOND;
 use std::fs::File;
 
@@ -131,8 +129,18 @@ async fn held_back(setup: &Setup<'_>, run: &Run, work: &Work<'_>) -> Result<Opti
         return Ok(None);
     }
     let path = setup.runner.home.hold_file(&run.project, run.subject());
-    let Some(hold) = Hold::read(&path) else {
-        return Ok(None);
+    let hold = match Hold::read(&path) {
+        Ok(Some(hold)) => hold,
+        Ok(None) => return Ok(None),
+        Err(_) if matches!(work.role, Role::Alert { .. }) => return Ok(None),
+        Err(error) => {
+            let words = format!(
+                "was not started: {error}; check the files that its agent may not change, and \
+                 accept them with `apx routine enable {}`",
+                run.subject()
+            );
+            return Ok(Some(Seen::Failed(Cause::new(CauseKind::Blocked, words))));
+        }
     };
     // A run's own comparison guards it, unless a crash came first and this step makes none.
     let is_own = hold.baseline == setup.protected_baseline(run);

@@ -4,7 +4,9 @@
 use super::notices;
 use super::setup::veiled_definition;
 use crate::error::Result;
-use crate::pipeline::{Change, Ended, Ending, Run, RunId, Status, Transition, transition};
+use crate::pipeline::{
+    Change, Ended, Ending, Run, RunId, Status, Transition, transition, unchanged,
+};
 use crate::store::{Db, Filter};
 use crate::sys::clock;
 
@@ -69,7 +71,13 @@ fn write(db: &Db, mut run: Run, change: Change) -> Result<Run> {
             db.set_orphaned_step(id, attempt)?;
             run.orphaned_step = attempt;
         }
-        Change::Transition(next) => run = db.save_run(transition(run, next, clock::now())?)?,
+        Change::Transition(next) => {
+            run = db.save_run(transition(run, next, clock::now())?)?;
+            // A run that is `ok` is found by its status, and one at work is not compared with.
+            if run.has_begun() && !matches!(run.status(), Status::Ok | Status::Running) {
+                db.set_dealt_with_input(id, unchanged::has_dealt_with_input(&db.record(id)?))?;
+            }
+        }
     }
     Ok(run)
 }
@@ -102,7 +110,14 @@ fn follow_up(db: &Db, run: &Run, was_planned: bool) -> Result<()> {
         ended.pause_after = veiled_definition(db, run)?.and_then(|routine| routine.pause_after);
         ended.told = db.journal(run.id)?.told(run.manual_retries);
     }
+    let mut passed_over = None;
+    if run.status() == Status::Skipped && run.has_begun() {
+        passed_over = db.last_to_deal_with_input(Filter::routine(project, routine))?;
+    }
     let is_paused = db.update_routine(project, routine, |state| {
+        if let Some(earlier) = &passed_over {
+            state.keep_listed(earlier);
+        }
         state.count_ending(&ended, clock::now());
         state.paused
     })?;

@@ -13,7 +13,7 @@ use std::sync::mpsc;
 /// What a dry run takes in place of the real thing.
 #[derive(Default)]
 pub struct StandIns {
-    /// For the handler's model.
+    /// For the handler's model. No other model is asked either.
     pub reply: Option<String>,
     /// In place of the routine's own model.
     pub model: Option<String>,
@@ -94,6 +94,7 @@ impl Dry {
         let was_held = |attempt: &Entry<&Attempt>| attempt.data.end() == Some(&End::Held);
         let holds = match (work.role, work.task) {
             (_, Task::Model(_)) if self.stand_ins.reply.is_some() => false,
+            (_, Task::ModelStep { .. }) if self.stand_ins.reply.is_some() => true,
             _ if work.effect() != Effect::None => true,
             // A model is not paid for a prompt that lacks what a held pre command would have given.
             (_, Task::Model(_)) | (Role::Pre, Task::ModelStep { .. }) => {

@@ -7,7 +7,7 @@ use crate::error::{Result, failed};
 use crate::pipeline::shared::{
     Answer, Book, BookName, Claim, Denial, LastAlert, Message, Occasion, Progress, Report, Ticket,
 };
-use crate::pipeline::{Effect, Run, RunId};
+use crate::pipeline::{Effect, Run, RunId, unchanged};
 use crate::store::{Db, Store, crash_point};
 use crate::sys::clock;
 use crate::sys::task::Later;
@@ -171,14 +171,14 @@ async fn note_leave(store: &Store, run: Run, last_alert: LastAlert) -> Result<()
 pub async fn report(store: &Store, books: &dyn Books, id: RunId) -> Result<()> {
     let db = store.read();
     let LocalCopy { run, ticket, claim } = copy(db, id)?;
+    let mut pre_digest = None;
+    if run.lease().is_none() && unchanged::has_dealt_with_input(&db.record(id)?) {
+        pre_digest = super::setup::input_digest(db, &run)?;
+    }
     let report = Report {
         claim,
         progress: Progress::of(&run),
-        pre_digest: run
-            .results
-            .pre_digest
-            .clone()
-            .filter(|_| run.counts_for_unchanged()),
+        pre_digest,
         alerted_at: db.routine(&run.project, &run.routine)?.alerted_at,
     };
     books.tell(&ticket.book, &Message::Report(report)).await?;

@@ -7,16 +7,14 @@ use crate::error::Result;
 use crate::pipeline::admit::{self, Hindrance, Tick};
 use crate::pipeline::shared::{Go, Ticket};
 use crate::pipeline::{
-    self, Change, Ending, Lease, Notice, NoticeKind, RoutineState, Run, RunId, Status, Transition,
-    Trigger,
+    self, Change, Lease, Notice, NoticeKind, RoutineState, Run, RunId, Status, Transition, Trigger,
 };
 use crate::schedule::Cursor;
-use crate::settings::project::Project;
 use crate::store::{Db, Filter, StoredOutput};
 use crate::sys::clock;
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
-use std::collections::hash_map::{Entry, HashMap};
+use std::collections::HashSet;
 
 #[derive(Debug, Default)]
 pub struct Claimed {
@@ -42,6 +40,8 @@ pub struct Manual {
     pub payload: Option<StoredOutput>,
     /// Its items, in place of a listing.
     pub claim: Option<pipeline::items::Claim>,
+    pub slot: Option<Timestamp>,
+    /// The time that its texts take for now.
     pub at: Option<Timestamp>,
 }
 
@@ -190,9 +190,11 @@ pub fn enqueue(db: &Db, target: &EventTarget, event: TriggerEvent) -> Result<Enq
     {
         return Ok(Enqueued::Repeated(id));
     }
-    // During a pause, an event whose sender cannot be told waits in the queue.
-    let has_a_sender = matches!(event.trigger, Trigger::Webhook | Trigger::Telegram);
-    if !is_active || (has_a_sender && db.pause_of(&project.name, name, clock::now())?.is_active()) {
+    // During a pause an event waits in the queue. Only a person in a chat is told instead.
+    let is_from_a_person = event.trigger == Trigger::Telegram;
+    if !is_active
+        || (is_from_a_person && db.pause_of(&project.name, name, clock::now())?.is_active())
+    {
         return Ok(Enqueued::Inactive);
     }
     let hindrance = if !admit::has_room_for_an_event(&db.unfinished(&project.name, name)?) {
@@ -261,28 +263,13 @@ pub(super) fn add_payload(
     db.link_output(payload, run.id, db.last_seq(run.id)?)
 }
 
-/// Leaves a row for an event that was judged to start nothing.
-pub fn skip(
-    db: &Db,
-    project: &Project,
-    routine: &str,
-    trigger: Trigger,
-    reason: String,
-) -> Result<Run> {
-    commit::create(
-        db,
-        new_run(project, routine, trigger)?,
-        Transition::end(Ending::Skipped { reason }),
-    )
-}
-
 /// Starts a manual run, unless its routine is at work.
 pub fn start(db: &Db, routine: &RoutineSnapshot, manual: &Manual, lease: Lease) -> Result<Run> {
     rename::recognise(db, routine)?;
     let mut others = db.unfinished(&routine.project.name, &routine.name)?;
     admit::manual(&others)?;
     let run = Run {
-        scheduled_for: manual.at,
+        scheduled_for: manual.slot,
         as_of: manual.at,
         ..new_run(&routine.project, &routine.name, Trigger::Manual)?
     };
@@ -334,7 +321,7 @@ pub fn take_if_free(db: &Db, id: RunId, lease: Lease) -> Result<Run> {
 }
 
 fn is_free(db: &Db, run: &Run) -> Result<bool> {
-    Ok(admit::obstacle(run, &db.unfinished(&run.project, &run.routine)?).is_none())
+    Ok(admit::obstacle(run, &db.begun(&run.project, &run.routine)?).is_none())
 }
 
 /// Up to `limit` resting runs whose time has come and that nothing holds up, oldest first.
@@ -347,18 +334,19 @@ pub fn due(
     if limit == 0 {
         return Ok(due);
     }
-    // Each routine's unfinished runs, or `None` once one of its runs is chosen.
-    let mut routines: HashMap<(String, String), Option<Vec<Run>>> = HashMap::new();
-    db.each_due(clock::now(), |run| {
-        let unfinished = match routines.entry((run.project.clone(), run.routine.clone())) {
-            Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(new) => new.insert(Some(db.unfinished(&run.project, &run.routine)?)),
-        };
-        let is_free = unfinished
-            .as_ref()
-            .is_some_and(|others| admit::obstacle(&run, others).is_none());
-        if is_free && wanted(&run)? {
-            *unfinished = None;
+    // The routines that have a run among `due`, and those none of whose new runs can start.
+    let mut chosen = HashSet::new();
+    let mut blocked = HashSet::new();
+    db.each_due(clock::now(), |next| {
+        let routine = (next.project, next.routine);
+        if chosen.contains(&routine) || (!next.has_begun && blocked.contains(&routine)) {
+            return Ok(true);
+        }
+        let run = db.run(next.id)?;
+        if !is_free(db, &run)? {
+            blocked.insert(routine);
+        } else if wanted(&run)? {
+            chosen.insert(routine);
             due.push(run);
         }
         Ok(due.len() < limit)

@@ -9,7 +9,9 @@ use crate::pipeline::{Event, Observation, Origin, Run, RunId, Seen, Transition, 
 use crate::routine::items::{FirstRun, Items, Source};
 use crate::store::{Db, ItemSource, StoredOutput};
 use crate::sys::{clock, random, task};
+use crate::text::mask::Mask;
 use crate::text::time::DAY;
+use std::collections::HashSet;
 
 /// A done key is remembered for this long after its source last listed it.
 const DAYS_REMEMBERED: i64 = 90;
@@ -18,6 +20,7 @@ const DAYS_REMEMBERED: i64 = 90;
 pub(super) struct Listing {
     kind: Items,
     items: Vec<Item>,
+    mask: Mask,
     is_dry: bool,
 }
 
@@ -30,27 +33,24 @@ impl Listing {
             .unwrap_or(Items::Fixed(Vec::new()));
         let is_dry = setup.dry.is_some();
         if let Some(source) = kind.source().filter(|_| is_dry) {
-            items = foresee(setup.runner.store.read(), run, source, &items)?;
+            items = foresee(setup.runner.store.read(), run, source, &items, &setup.mask)?;
         }
         Ok(Self {
             kind,
             items,
+            mask: Mask::clone(&setup.mask),
             is_dry,
         })
     }
 
     /// A dry run tries only the first share.
     pub fn claim(&self, db: &Db, run: &Run) -> Result<Run> {
-        match self.kind.source() {
-            _ if self.is_dry => share_out(
-                db,
-                run,
-                &self.kind,
-                items::shares(&self.items, self.kind.sharing())[0],
-            ),
-            Some(source) => share_out(db, run, &self.kind, &sift(db, run, source, &self.items)?),
-            None => share_out(db, run, &self.kind, &self.items),
-        }
+        let items = match self.kind.source() {
+            _ if self.is_dry => items::shares(&self.items, self.kind.sharing())[0],
+            Some(source) => &sift(db, run, source, &self.items, &self.mask)?,
+            None => &self.items,
+        };
+        share_out(db, run, &self.kind, items, &self.mask)
     }
 }
 
@@ -59,13 +59,15 @@ pub(super) async fn read(
     observed: &mut Observation,
     printed: StoredOutput,
     source: &Source,
+    mask: Mask,
 ) -> Option<Vec<Item>> {
     if !matches!(observed.seen, Seen::Exited { code: 0, .. }) {
         return None;
     }
     let key = source.key.clone();
     let parse = task::off_thread_if_large(printed.blob.len, move || {
-        Ok(listing::read(&printed.text(u64::MAX)?, key.as_deref()))
+        let printed = printed.unmasked(&mask)?.text(u64::MAX)?;
+        Ok(listing::read(&printed, key.as_deref(), &mask))
     });
     observed.seen = match parse.await {
         Ok(Ok(items)) => return Some(items),
@@ -76,7 +78,7 @@ pub(super) async fn read(
 }
 
 /// Stores what is new in a listing, and gives the items that are next to be worked on.
-fn sift(db: &Db, run: &Run, source: &Source, listed: &[Item]) -> Result<Vec<Item>> {
+fn sift(db: &Db, run: &Run, source: &Source, listed: &[Item], mask: &Mask) -> Result<Vec<Item>> {
     let known = db.item_source(&run.project, &run.routine)?;
     let status = if is_baseline(known, source) {
         ItemStatus::Done
@@ -88,13 +90,29 @@ fn sift(db: &Db, run: &Run, source: &Source, listed: &[Item]) -> Result<Vec<Item
         listed_on: clock::now().as_second() / DAY.as_secs(),
         ..before
     };
+    let former_fields = note_key_field(db, stored.id, source)?;
+    // An item's own key comes first, so that no other item takes its row by a former key.
+    let mut unknown = Vec::new();
     for item in listed {
         match db.item(stored.id, &item.key)? {
+            Some(old) if old.is_masked => db.renew_item(stored, &old.key, item, mask)?,
             Some(old) if old.listed_on >= stored.listed_on => {}
             Some(_) => db.note_listed(stored, &item.key)?,
+            None => unknown.push(item),
+        }
+    }
+    let listed_keys: HashSet<&str> = listed.iter().map(|item| &*item.key).collect();
+    for item in unknown {
+        let mut keys = Vec::new();
+        if known.is_some() {
+            keys = listing::former_keys(item, source.key.as_deref(), &former_fields, mask);
+            keys.retain(|key| !listed_keys.contains(&**key));
+        }
+        match first_stored(db, stored.id, keys)? {
+            Some(key) => db.renew_item(stored, &key, item, mask)?,
             None => {
                 stored.positions += 1;
-                db.add_item(stored, item, status)?;
+                db.add_item(stored, item, status, mask)?;
             }
         }
     }
@@ -103,28 +121,77 @@ fn sift(db: &Db, run: &Run, source: &Source, listed: &[Item]) -> Result<Vec<Item
         db.forget_done_items(stored.id, stored.listed_on - DAYS_REMEMBERED)?;
     }
     db.save_item_source(stored)?;
-    next_items(db, Some(stored), source, &[])
+    let next = next_items(db, Some(stored), source, &[], mask)?;
+    for key in next.unreadable {
+        let set_aside = KeyState {
+            status: ItemStatus::SetAside,
+            ..KeyState::NEW
+        };
+        db.save_key_state(stored.id, &key, set_aside)?;
+    }
+    Ok(next.items)
+}
+
+/// Gives the `key`s that the routine had before today's. A change marks the stored keys.
+fn note_key_field(db: &Db, id: i64, source: &Source) -> Result<Vec<Option<String>>> {
+    let mut fields = db.key_fields(id)?;
+    if fields.last() != Some(&source.key) {
+        if let Some(former) = fields.last() {
+            db.mark_keys_as_former(id, &listing::former_mark(former.as_deref()))?;
+        }
+        fields.push(source.key.clone());
+        db.save_key_fields(id, &fields)?;
+    }
+    fields.pop();
+    Ok(fields)
+}
+
+fn first_stored(db: &Db, source: i64, keys: Vec<String>) -> Result<Option<String>> {
+    for key in keys {
+        if db.item(source, &key)?.is_some() {
+            return Ok(Some(key));
+        }
+    }
+    Ok(None)
 }
 
 /// What `sift` would give. Nothing is written.
-fn foresee(db: &Db, run: &Run, source: &Source, listed: &[Item]) -> Result<Vec<Item>> {
+fn foresee(db: &Db, run: &Run, source: &Source, listed: &[Item], mask: &Mask) -> Result<Vec<Item>> {
     let known = db.item_source(&run.project, &run.routine)?;
+    let Some(stored) = known else {
+        let unseen = if is_baseline(known, source) {
+            &[]
+        } else {
+            listed
+        };
+        return Ok(next_items(db, None, source, unseen, mask)?.items);
+    };
+    let mut fields = db.key_fields(stored.id)?;
+    // The stored keys are not marked yet, even if `key` has changed.
+    let stored_field = fields.pop().unwrap_or(source.key.clone());
     let mut unseen = Vec::new();
-    for item in listed.iter().filter(|_| !is_baseline(known, source)) {
-        if known
-            .map(|known| db.item(known.id, &item.key))
-            .transpose()?
-            .flatten()
-            .is_none()
-        {
+    for item in listed {
+        let mut keys = listing::former_keys(item, stored_field.as_deref(), &fields, mask);
+        if stored_field == source.key {
+            keys.push(item.key.clone());
+        } else {
+            keys.extend(listing::forms_of_key(item, stored_field.as_deref(), mask));
+        }
+        if first_stored(db, stored.id, keys)?.is_none() {
             unseen.push(item.clone());
         }
     }
-    next_items(db, known, source, &unseen)
+    Ok(next_items(db, known, source, &unseen, mask)?.items)
 }
 
 fn is_baseline(known: Option<ItemSource>, source: &Source) -> bool {
     known.is_none() && source.first_run == FirstRun::Skip
+}
+
+struct NextItems {
+    items: Vec<Item>,
+    /// The keys of those that hold a secret which has changed, and that are no longer listed.
+    unreadable: Vec<String>,
 }
 
 /// The stored ones that are new, and then these, as far as the limits go.
@@ -133,8 +200,10 @@ fn next_items(
     stored: Option<ItemSource>,
     source: &Source,
     unstored: &[Item],
-) -> Result<Vec<Item>> {
+    mask: &Mask,
+) -> Result<NextItems> {
     let mut items = Vec::new();
+    let mut unreadable = Vec::new();
     let mut bytes = 0;
     let mut take = |item: Item| {
         let has_room = items.len() < source.limit && bytes < MAX_SHARE;
@@ -145,14 +214,20 @@ fn next_items(
         has_room
     };
     if let Some(stored) = stored {
-        db.each_new_item(stored.id, |item| Ok(take(item)))?;
+        db.each_new_item(stored.id, mask, |key, body| match body {
+            Some(body) => take(Item { key, body }),
+            None => {
+                unreadable.push(key);
+                true
+            }
+        })?;
     }
     let _ = unstored.iter().cloned().all(take);
-    Ok(items)
+    Ok(NextItems { items, unreadable })
 }
 
 /// The run takes the first share. Each other share gets a run of its own, which waits its turn.
-fn share_out(db: &Db, run: &Run, kind: &Items, all: &[Item]) -> Result<Run> {
+fn share_out(db: &Db, run: &Run, kind: &Items, all: &[Item], mask: &Mask) -> Result<Run> {
     let source = db
         .item_source(&run.project, &run.routine)?
         .filter(|_| kind.source().is_some());
@@ -166,7 +241,7 @@ fn share_out(db: &Db, run: &Run, kind: &Items, all: &[Item]) -> Result<Run> {
         } else {
             add_sibling(db, run, payload.as_ref())?
         };
-        give(db, &taker, Claim::of(share, kind))?;
+        give(db, &taker, Claim::of(share, kind, mask))?;
         for (source, item) in source.iter().cycle().zip(share) {
             let state = db
                 .item(source.id, &item.key)?
@@ -201,6 +276,7 @@ fn add_sibling(db: &Db, first: &Run, payload: Option<&StoredOutput>) -> Result<R
         scheduled_for: first.scheduled_for,
         as_of: first.as_of,
         definition: first.definition.clone(),
+        defaults: first.defaults,
         ..Run::new(origin, clock::now())
     };
     let queued = Transition::Queue {

@@ -28,7 +28,7 @@ use crate::sys::clock;
 use crate::sys::process::lock::Owner;
 use crate::text::time::{MILLISECOND, SECOND};
 pub use dry::{Dry, StandIns};
-pub use environment::this_step;
+pub use environment::{is_within_a_format_2_run, is_within_a_step, this_step};
 use followers::Leader;
 use jiff::SignedDuration;
 pub use snapshot::{EventTarget, FileState, RoutineSnapshot};
@@ -204,10 +204,7 @@ impl Runner {
         if *self.halt.borrow() == Some(Halt::Cancel) && !run.has_begun() {
             return recover::cancel(&self.store, id).await;
         }
-        let obstacle = admit::obstacle(
-            run,
-            &self.store.read().unfinished(&run.project, &run.routine)?,
-        );
+        let obstacle = admit::obstacle(run, &self.store.read().begun(&run.project, &run.routine)?);
         let why = obstacle
             .map(|obstacle| obstacle.to_string())
             .or(run.reason().map(Into::into));
@@ -254,6 +251,7 @@ impl Runner {
                 Err(cause)
                     if (matches!(cause, Error::Store(_)) || cause.is_shortage())
                         && is_patient
+                        && store.can_write()
                         && self.halt.borrow().is_none() =>
                 {
                     if failures == 0 {

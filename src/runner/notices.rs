@@ -7,7 +7,7 @@ use crate::pipeline::{
     self, Change, Ending, Event, Notice, NoticeKind, Part, Run, Told, Transition, Trigger,
     notices_of,
 };
-use crate::routine::{Command, Routine};
+use crate::routine::{Command, Defaults, Routine};
 use crate::settings::Settings;
 use crate::settings::config::Config;
 use crate::settings::home::Home;
@@ -39,7 +39,7 @@ pub async fn queue_owed(
             continue;
         }
         let source = last_definition(store.read(), &project, &routine, &settings.mask)?;
-        let parsed = Routine::parse(&Mask::veil(&source)).ok();
+        let parsed = Routine::parse_stored(&Mask::veil(&source), Defaults::Current).ok();
         let can_tell = |kind| {
             parsed
                 .as_ref()

@@ -150,3 +150,13 @@ pub async fn cancel_by_force(store: &Store, run: &Run) -> Result<Run> {
         None => store.read().run(run.id),
     }
 }
+
+/// Has each delay last for what was left of it, now that the clock has gone back from `before`.
+pub fn follow_the_clock_back(db: &Db, before: jiff::Timestamp, now: jiff::Timestamp) -> Result<()> {
+    let queued = db.runs(Filter::default().with_status(Status::Queued), usize::MAX)?;
+    for run in queued.into_iter().filter(Run::has_begun) {
+        let changes = recover::follow_the_clock_back(&db.record(run.id)?, before, now);
+        commit::apply_to(db, run, changes)?;
+    }
+    Ok(())
+}

@@ -52,9 +52,16 @@ pub fn former_name(db: &Db, project: &Project, file: &KnownFile) -> Result<Optio
 /// Moves a routine's history, cursor, switches, notes and hold to its new name.
 pub fn move_state(db: &Db, project: &str, from: &str, to: &str) -> Result<()> {
     db.rename_routine(project, from, to)?;
+    db.update_routine(project, to, |state| {
+        if state.health.was_shared {
+            state.health.former_book.get_or_insert_with(|| from.into());
+        }
+    })?;
     for file_of in [home::memory_file, home::hold_file] {
         let [old, new] = [from, to].map(|name| file_of(db.folder(), project, name));
-        if old.exists() && !new.exists() {
+        if old.exists() {
+            // An earlier routine of that name may have left notes. They are kept, and not used.
+            let _ = std::fs::rename(&new, new.with_added_extension("earlier"));
             std::fs::rename(&old, new).at("move", &old)?;
         }
     }

@@ -5,16 +5,15 @@ use super::{Dry, Runner, notices};
 use crate::agent::workspace::Workspace;
 use crate::agent::{self, Guard};
 use crate::error::{Result, failed};
-use crate::pipeline::Role;
-use crate::pipeline::{NoticeKind, Record, Refusal, Run, Situation, Usage};
-use crate::routine::AgentSpec;
-use crate::routine::{Routine, SkipOn};
+use crate::pipeline::{
+    Journal, NoticeKind, Record, Refusal, Role, Run, Situation, Usage, unchanged,
+};
+use crate::routine::{AgentSpec, Routine, SkipOn};
 use crate::settings::project::Project;
 use crate::settings::{Settings, home, sources};
 use crate::steps::outputs::OutputFiles;
 use crate::store::{Db, Store};
-use crate::sys::clock;
-use crate::sys::files;
+use crate::sys::{clock, files};
 use crate::text::mask::Mask;
 use jiff::tz::TimeZone;
 use std::cell::Cell;
@@ -58,14 +57,25 @@ pub fn definition(db: &Db, run: &Run, mask: &Mask) -> Result<Routine> {
     };
     let sealed = db.definition(run)?.ok_or_else(never_began)?;
     let source = mask.unseal(&sealed).map_err(unreadable)?;
-    Routine::parse(&source).map_err(|problem| unreadable(problem.message))
+    Routine::parse_stored(&source, run.defaults).map_err(|problem| unreadable(problem.message))
 }
 
 /// The same, with each secret standing as its name.
 pub fn veiled_definition(db: &Db, run: &Run) -> Result<Option<Routine>> {
     Ok(db
         .definition(run)?
-        .and_then(|sealed| Routine::parse(&Mask::veil(&sealed)).ok()))
+        .and_then(|sealed| Routine::parse_stored(&Mask::veil(&sealed), run.defaults).ok()))
+}
+
+/// What `unchanged` knows a run's input by. One that was cut off or waits has not stored it.
+pub fn input_digest(db: &Db, run: &Run) -> Result<Option<String>> {
+    if run.results.pre_digest.is_some() {
+        return Ok(run.results.pre_digest.clone());
+    }
+    let routine = veiled_definition(db, run)?.filter(|routine| !routine.pre_commands.is_empty());
+    routine
+        .map(|routine| Ok(unchanged::input_digest(&routine, &db.journal(run.id)?)))
+        .transpose()
 }
 
 impl<'a> Setup<'a> {
@@ -109,7 +119,7 @@ impl<'a> Setup<'a> {
             runner,
             dry,
             store,
-            mask: Rc::new(mask_for(&routine, &project, &settings)),
+            mask: Rc::new(mask_for(&routine, &project, &settings, &record.journal)),
             routine: Rc::new(routine),
             project,
             settings,
@@ -178,17 +188,11 @@ impl<'a> Setup<'a> {
         if let Some(ticket) = &run.ticket {
             return Ok(ticket.previous_pre.clone());
         }
-        let mut earlier = self.runner.store.read().runs(
-            self.earlier_runs(run)
-                .with_status(crate::pipeline::Status::Queued),
-            usize::MAX,
-        )?;
-        earlier.retain(Run::counts_for_unchanged);
-        earlier.extend(self.last_ok(run)?);
-        Ok(earlier
-            .into_iter()
-            .max_by_key(|other| other.id)
-            .and_then(|other| other.results.pre_digest))
+        let db = self.runner.store.read();
+        match db.last_to_deal_with_input(self.earlier_runs(run))? {
+            Some(earlier) => input_digest(db, &earlier),
+            None => Ok(None),
+        }
     }
 
     pub fn ping(&self, run: &Run, signal: Signal) {
@@ -260,12 +264,18 @@ impl<'a> Setup<'a> {
     }
 }
 
-/// Also covers the secrets that the routine or its servers take from the environment.
-fn mask_for(routine: &Routine, project: &Project, settings: &Settings) -> Mask {
+/// Also covers the secrets that the routine or its servers take from the environment, and
+/// those in a payload that another routine printed.
+fn mask_for(routine: &Routine, project: &Project, settings: &Settings, journal: &Journal) -> Mask {
     let of_servers: Vec<_> = routine
         .agents()
         .map(|spec| agent::mcp::secret_names(&project.root, spec))
         .collect();
     let of_servers = of_servers.iter().flatten().map(String::as_str);
-    settings.mask_with(routine.secret_names().chain(of_servers))
+    settings.mask_with(
+        routine
+            .secret_names()
+            .chain(of_servers)
+            .chain(journal.masked_secrets()),
+    )
 }

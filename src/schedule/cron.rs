@@ -11,6 +11,7 @@ use std::sync::Arc;
 #[derive(Debug)]
 pub struct Cron {
     pub fields: String,
+    pub has_fixed_times: bool,
     either_day: bool,
     pattern: croner::Cron,
 }
@@ -85,10 +86,11 @@ impl Cron {
         };
         let open = |field: &str| field.starts_with(['*', '?']);
         let either_day = !open(day) && !open(weekday);
-        let rule = if open(minute) || open(hour) {
-            FixedTimeRule::SingleValue
-        } else {
+        let has_fixed_times = !open(minute) && !open(hour);
+        let rule = if has_fixed_times {
             FixedTimeRule::All
+        } else {
+            FixedTimeRule::SingleValue
         };
         let parser = CronParser::builder()
             .year(Year::Disallowed)
@@ -99,6 +101,7 @@ impl Cron {
                  30m`"
             ));
         }
+        refuse_long_steps(&fields)?;
         let fields = in_usual_form(&fields);
         let pattern = parser
             .dom_and_dow(!either_day)
@@ -115,6 +118,7 @@ impl Cron {
             })?;
         let cron = Self {
             fields,
+            has_fixed_times,
             either_day,
             pattern,
         };
@@ -126,27 +130,14 @@ impl Cron {
         }
     }
 
-    pub fn surprises(&self) -> Vec<String> {
-        let text = &self.fields;
-        let mut surprises = Vec::new();
-        if self.either_day {
-            surprises.push(format!(
-                "`{text}` sets both day fields, so it fires on either; for a first Monday, write \
-                 `* * 1#1`"
-            ));
-        }
-        for (field, (unit, least, most)) in text.split(' ').rev().zip(FIELDS_FROM_LAST) {
-            let step = field
-                .rsplit_once('/')
-                .and_then(|(_, step)| step.parse::<u32>().ok());
-            if let Some(step) = step.filter(|step| *step > most - least + 1) {
-                surprises.push(format!(
-                    "a step starts anew after {unit} {most}, so `{field}` is not every {step} \
-                     {unit}s; for an interval, write it as every:90m"
-                ));
-            }
-        }
-        surprises
+    pub fn surprise(&self) -> Option<String> {
+        self.either_day.then(|| {
+            format!(
+                "`{}` sets both day fields, so it fires on either; for a \
+             first Monday, write `* * 1#1`",
+                self.fields
+            )
+        })
     }
 
     pub fn next(&self, after: Timestamp, zone: &TimeZone) -> Option<Timestamp> {
@@ -154,6 +145,28 @@ impl Cron {
         let found = self.pattern.find_next_occurrence(&start, false).ok()?;
         Some(found.timestamp()).filter(|at| *at > after)
     }
+}
+
+/// A step starts anew at its field's end, so `*/90` in the minutes fires every hour.
+fn refuse_long_steps(fields: &[&str]) -> Result<(), String> {
+    for (field, (unit, least, most)) in fields.iter().rev().zip(FIELDS_FROM_LAST) {
+        let steps = field
+            .split(',')
+            .filter_map(|item| item.split_once('/')?.1.parse::<u32>().ok());
+        if let Some(step) = steps.max().filter(|step| *step > most - least + 1) {
+            let interval = match unit {
+                "month" => format!("{}d", u64::from(step) * 30),
+                "weekday" | "day" => format!("{step}d"),
+                _ => format!("{step}{}", &unit[..1]),
+            };
+            return Err(format!(
+                "a step starts anew after {unit} {most}, so `{field}` is not every {step} \
+                 {unit}s; write every:{interval} for that, or `{least}` in its place for what \
+                 cron does"
+            ));
+        }
+    }
+    Ok(())
 }
 
 /// Shortens `Sunday` to `SUN`, and writes a range that wraps, such as `22-2`, as a list.

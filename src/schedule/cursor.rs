@@ -2,6 +2,7 @@
 
 use super::{Rule, Schedule};
 use crate::text::time::{self, HOUR, MILLISECOND, MINUTE, SECOND};
+use jiff::civil::DateTime;
 use jiff::fmt::serde::timestamp::millisecond;
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
@@ -14,7 +15,9 @@ const MAX_SPANS: usize = 8;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum CatchUp {
+    /// As `Always`, but a slot that would land just before the next one is skipped.
     #[default]
+    UnlessNextIsNear,
     Always,
     Within(SignedDuration),
     Never,
@@ -24,10 +27,26 @@ impl CatchUp {
     /// Whether a slot of this age is still run.
     pub fn allows(self, age: SignedDuration) -> bool {
         match self {
-            Self::Always => true,
+            Self::Always | Self::UnlessNextIsNear => true,
             Self::Within(limit) => age < limit.max(MISSED_AFTER),
             Self::Never => age < MISSED_AFTER,
         }
+    }
+
+    /// Whether a slot that was missed gives way, since the next is less than a tenth of their gap
+    /// away.
+    pub fn gives_way(
+        self,
+        schedule: &Schedule,
+        zone: &TimeZone,
+        slot: Timestamp,
+        now: Timestamp,
+    ) -> bool {
+        if self != Self::UnlessNextIsNear || now.duration_since(slot) < MISSED_AFTER {
+            return false;
+        }
+        let next = schedule.next(slot, slot, zone).filter(|next| *next > now);
+        next.is_some_and(|next| next.duration_since(now) < next.duration_since(slot) / 10)
     }
 }
 
@@ -43,6 +62,13 @@ pub struct Cursor {
     at: Timestamp,
     #[serde(with = "millisecond::optional")]
     pub next: Option<Timestamp>,
+    /// The local date and time of `next`, for a schedule with fixed times of day. They say where
+    /// the routine stands when the zone changes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    next_local: Option<DateTime>,
+    /// After a move west, the slots before this have already run in the old zone.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    resumes_at: Option<Timestamp>,
     /// Spans of time in which slots were claimed. They outlive edits and pruning, and they let the
     /// cursor follow a clock that comes back from the far future without opening a claimed slot
     /// again.
@@ -105,6 +131,8 @@ impl Cursor {
             anchor: Timestamp::UNIX_EPOCH,
             at: mark,
             next: schedule.next(mark, Timestamp::UNIX_EPOCH, zone),
+            next_local: None,
+            resumes_at: None,
             spent: Vec::new(),
         }
     }
@@ -171,7 +199,9 @@ impl Cursor {
     ) -> Decision {
         let mut decision = Decision::default();
         let mut owed = None;
-        let mut in_old_zone = None;
+        // The slots that a change of zone has left over.
+        let mut left_over = None;
+        let mut is_moved = false;
         // A `once:` fires once, whatever becomes of the clock or the zone.
         if self.schedule == Some(schedule.identity())
             && matches!(schedule.rule, Rule::Once(_))
@@ -183,9 +213,21 @@ impl Cursor {
             self.schedule = Some(schedule.identity());
             self.anchor = now;
             self.at = now;
+            self.resumes_at = None;
             // A `once:` that was over before anyone saw it may well have run on another machine.
             owed = schedule.once(zone);
             catch_up = CatchUp::Never;
+        } else if let Some(next) = self.next_in_new_zone(schedule, zone) {
+            // The routine goes on from the same local time, so each day has its slots once.
+            let from_there = Self {
+                at: (next - MILLISECOND).max(self.anchor),
+                anchor: self.anchor,
+                ..Self::default()
+            };
+            left_over = from_there.due(schedule, zone, now);
+            is_moved = true;
+            self.resumes_at = Some(next);
+            self.at = now;
         } else if self.zone != time::zone_identity(zone) && !matches!(schedule.rule, Rule::Every(_))
         {
             // The past keeps the old zone's slots: reading it in the new zone would invent some.
@@ -194,17 +236,19 @@ impl Cursor {
                 .filter(|slot| *slot <= now)
                 .or_else(|| schedule.once(zone));
             if let (Rule::Cron(_), Ok(old)) = (&schedule.rule, TimeZone::get(&self.zone)) {
-                in_old_zone = self.due(schedule, &old, now);
+                left_over = self.due(schedule, &old, now);
             }
             self.at = now;
         } else if self.at.duration_since(now) > MISSED_AFTER {
             decision.set_back = Some(self.at.duration_since(now));
+            self.resumes_at = None;
             self.at = now;
         }
         self.zone = time::zone_identity(zone);
 
         let due = match owed.filter(|slot| *slot <= now && !self.is_spent(*slot)) {
-            Some(_) if in_old_zone.is_some() => in_old_zone,
+            _ if is_moved => left_over,
+            Some(_) if left_over.is_some() => left_over,
             Some(slot) => Some(Due {
                 first: slot,
                 count: 1,
@@ -234,7 +278,24 @@ impl Cursor {
         let is_over = matches!(schedule.rule, Rule::Once(_))
             && (decision.run.is_some() || decision.missed.is_some());
         self.next = self.next_open(schedule, zone, self.at).filter(|_| !is_over);
+        self.next_local = None;
+        if schedule.has_fixed_times() {
+            self.next_local = self.next.map(|next| zone.to_datetime(next));
+        }
+        self.resumes_at.take_if(|at| *at <= now);
         decision
+    }
+
+    /// The next slot's local date and time, read in `zone`. `None` unless the zone has changed
+    /// under a schedule with fixed times of day. One such as `*/5` just follows the clock.
+    fn next_in_new_zone(&self, schedule: &Schedule, zone: &TimeZone) -> Option<Timestamp> {
+        if self.zone == time::zone_identity(zone) || !schedule.has_fixed_times() {
+            return None;
+        }
+        // Store format 2 kept only the instant.
+        let from_instant = || Some(TimeZone::get(&self.zone).ok()?.to_datetime(self.next?));
+        let local = self.next_local.or_else(from_instant)?;
+        zone.to_ambiguous_timestamp(local).earlier().ok()
     }
 
     fn due(&self, schedule: &Schedule, zone: &TimeZone, now: Timestamp) -> Option<Due> {
@@ -285,6 +346,9 @@ impl Cursor {
         zone: &TimeZone,
         mut after: Timestamp,
     ) -> Option<Timestamp> {
+        if let Some(resumes_at) = self.resumes_at {
+            after = after.max(resumes_at - MILLISECOND);
+        }
         loop {
             let slot = schedule.next(after, self.anchor, zone)?;
             match self.span_of(slot) {
@@ -329,6 +393,122 @@ impl Cursor {
             && let Some(closest) = (1..self.spent.len()).min_by_key(gap_before)
         {
             self.spent[closest - 1].last = self.spent.remove(closest).last;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Ticks at each time in its zone. Gives the slots that ran, and how many were missed.
+    fn travel(schedule: &str, stops: &[(&str, &str)]) -> (Vec<String>, u64) {
+        let schedule = Schedule::parse(schedule).unwrap();
+        let mut cursor = Cursor::default();
+        let mut ran = Vec::new();
+        let mut missed = 0;
+        for (zone, time) in stops {
+            let zone = TimeZone::get(zone).unwrap();
+            let now = format!("2027-01-{time}:00Z").parse().unwrap();
+            let decision = cursor.advance(&schedule, &zone, CatchUp::Always, now);
+            ran.extend(
+                decision
+                    .run
+                    .map(|slot| slot.strftime("%dT%H:%M").to_string()),
+            );
+            missed += decision.missed.map_or(0, |missed| missed.count);
+        }
+        (ran, missed)
+    }
+
+    #[test]
+    fn a_day_has_its_slot_once_whichever_way_the_zone_moves() {
+        const EAST: &str = "Europe/Madrid";
+        const WEST: &str = "America/New_York";
+        for (schedule, stops, ran, missed) in [
+            (
+                "0 9 * * *",
+                &[
+                    (EAST, "11T07:00"),
+                    (EAST, "11T08:00"),
+                    (WEST, "11T13:00"),
+                    (WEST, "11T14:00"),
+                    (WEST, "12T14:00"),
+                ][..],
+                &["11T08:00", "12T14:00"][..],
+                0,
+            ),
+            // Asleep on the way west, through the old zone's slot.
+            (
+                "0 9 * * *",
+                &[(EAST, "11T07:00"), (WEST, "11T13:00"), (WEST, "11T14:00")],
+                &["11T14:00"],
+                0,
+            ),
+            (
+                "0 9 * * *",
+                &[(WEST, "11T02:00"), (EAST, "11T10:00"), (EAST, "12T08:00")],
+                &["11T08:00", "12T08:00"],
+                0,
+            ),
+            (
+                "0 9 * * *",
+                &[
+                    (EAST, "11T07:00"),
+                    (EAST, "11T08:00"),
+                    (WEST, "11T13:00"),
+                    (EAST, "11T20:00"),
+                    (EAST, "12T08:00"),
+                ],
+                &["11T08:00", "12T08:00"],
+                0,
+            ),
+            // Noon in the east is earlier than the slot that has just run, and runs all the same.
+            (
+                "0 9,12 * * *",
+                &[(WEST, "11T10:00"), (WEST, "11T14:00"), (EAST, "11T15:00")],
+                &["11T14:00", "11T11:00"],
+                0,
+            ),
+            // One that has no fixed time of day follows the clock.
+            (
+                "0 * * * *",
+                &[
+                    (EAST, "11T07:30"),
+                    (EAST, "11T08:00"),
+                    (WEST, "11T08:30"),
+                    (WEST, "11T09:00"),
+                ],
+                &["11T08:00", "11T09:00"],
+                0,
+            ),
+        ] {
+            let found = travel(schedule, stops);
+            assert!(
+                found.0 == ran && found.1 == missed,
+                "{schedule} {stops:?}: {found:?}"
+            );
+        }
+    }
+
+    #[test]
+    fn by_default_a_missed_slot_gives_way_in_the_last_tenth_of_its_gap() {
+        let slot = Timestamp::UNIX_EPOCH;
+        for (schedule, catch_up, minutes_late, gives_way) in [
+            ("every:100m", CatchUp::default(), 90, false),
+            ("every:100m", CatchUp::default(), 91, true),
+            ("every:100m", CatchUp::Always, 99, false),
+            ("@daily", CatchUp::default(), 23 * 60, true),
+            ("once:1970-01-01T00:00Z", CatchUp::default(), 99, false),
+        ] {
+            let schedule = Schedule::parse(schedule).unwrap();
+            let now = slot + MINUTE * minutes_late;
+            assert_eq!(
+                catch_up.gives_way(&schedule, &TimeZone::UTC, slot, now),
+                gives_way,
+                "{} {minutes_late}",
+                schedule.text
+            );
         }
     }
 }

@@ -93,6 +93,11 @@ impl Schedule {
         }
     }
 
+    /// Whether it names its hours and its minutes, as `0 9,17 * * *` does.
+    fn has_fixed_times(&self) -> bool {
+        matches!(&self.rule, Rule::Cron(cron) if cron.has_fixed_times)
+    }
+
     pub fn is_manual(&self) -> bool {
         matches!(self.rule, Rule::Manual)
     }
@@ -108,7 +113,7 @@ impl Schedule {
     /// What it does that its author may not expect.
     pub fn surprises(&self) -> Vec<String> {
         match &self.rule {
-            Rule::Cron(cron) => cron.surprises(),
+            Rule::Cron(cron) => Vec::from_iter(cron.surprise()),
             Rule::Every(_) if self.text.ends_with('M') => {
                 vec!["`M` is minutes; for a month, write `@monthly`".into()]
             }

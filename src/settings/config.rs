@@ -17,7 +17,7 @@ const CONFIG: &[Key] = &[
     Key::new("model", Text),
     Key::new("providers", MapOf(&Map(&[PROVIDER]))),
     Key::new("prices", MapOf(&Map(&[PRICE]))),
-    Key::new("budget", Map(&[DAILY_BUDGET])),
+    Key::new("budget", yaml::Shape::MapOrShort(DAILY_BUDGET, "string")),
     Key::new("telegram", Map(&[TELEGRAM])),
     Key::new("channels", MapOf(&MapOf(&Anything))),
     ON_FAILURE,
@@ -50,19 +50,12 @@ const MAX_TELEGRAM_ID: u64 = i64::MAX as u64;
 const TELEGRAM: &[Key] = &[
     Key::new("chat_id", Scalar),
     Key::new("thread_id", Whole(1, MAX_TELEGRAM_ID)),
-    Key::new("channels", MapOf(&Map(&[CHANNEL]))),
     Key::new("approvers", List(&Whole(1, MAX_TELEGRAM_ID))),
-];
-
-const CHANNEL: &[Key] = &[
-    Key::new("chat_id", Scalar).required("\"-100123\""),
-    Key::new("thread_id", Whole(1, MAX_TELEGRAM_ID)),
-    Key::new("token_env", Text),
 ];
 
 const RETENTION: &[Key] = &[
     Key::new("runs", Whole(1, 100_000_000)).default("1000"),
-    Key::new("days", Whole(1, 36_500)).default("90"),
+    Key::new("days", Whole(1, 36_500)),
     Key::new("size", Text),
 ];
 
@@ -95,7 +88,8 @@ pub struct Config {
     pub model: Option<String>,
     pub providers: Vec<(String, Provider)>,
     pub prices: Vec<(String, Price)>,
-    pub budget: Budget,
+    /// `None` has the default ceiling apply. `budget: none` is one with no limits.
+    pub budget: Option<Budget>,
     pub telegram: Telegram,
     /// Each as it was written: its type, in `delivery`, knows its keys.
     pub channels: Vec<(String, Node)>,
@@ -130,22 +124,16 @@ pub struct Price {
 
 #[derive(Debug, Default)]
 pub struct Telegram {
-    pub default: TelegramChat,
-    pub channels: Vec<(String, TelegramChat)>,
-    pub approvers: Vec<i64>,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct TelegramChat {
     pub chat_id: Option<String>,
     pub thread_id: Option<i64>,
-    pub token_env: Option<String>,
+    pub approvers: Vec<i64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Retention {
     pub runs: u32,
-    pub days: u32,
+    /// With none, the clock prunes nothing, so neither does one that is wrong.
+    pub days: Option<u32>,
     /// In bytes, of the outputs that are kept as files.
     pub size: Option<u64>,
 }
@@ -214,13 +202,11 @@ impl Config {
                     cached_input: price.get("cached_input", Node::amount)?,
                 })
             })?,
-            budget: fields
-                .get("budget", |node| routine::budget(node, &[DAILY_BUDGET]))?
-                .unwrap_or_default(),
+            budget: fields.get("budget", budget)?,
             telegram: fields.get("telegram", telegram)?.unwrap_or_default(),
             channels: fields.map("channels", channel)?,
-            on_failure: routine::notices(&fields, "on_failure")?.unwrap_or_default(),
-            on_recovery: routine::notices(&fields, "on_recovery")?.unwrap_or_default(),
+            on_failure: routine::notices(&fields, "on_failure")?,
+            on_recovery: routine::notices(&fields, "on_recovery")?,
             ping: fields.get("ping", |node| node.with(Ping::parse))?,
             retention: retention(fields.node("retention").unwrap_or(&nothing))
                 .map_err(|problem| problem.under("retention"))?,
@@ -232,11 +218,21 @@ impl Config {
     }
 }
 
+fn budget(node: &Node) -> Parsed<Budget> {
+    if node.is_map() {
+        return routine::budget(node, &[DAILY_BUDGET]);
+    }
+    if node.str()?.eq_ignore_ascii_case("none") {
+        return Ok(Budget::default());
+    }
+    Err(node.problem("write `{ daily_usd: 50 }`, or `none`"))
+}
+
 fn retention(node: &Node) -> Parsed<Retention> {
     let fields = Fields::new(node, &[RETENTION])?;
     Ok(Retention {
         runs: fields.need_whole("runs")?,
-        days: fields.need_whole("days")?,
+        days: fields.get_whole("days")?,
         size: fields.get("size", |node| node.with(crate::text::parse_size))?,
     })
 }
@@ -287,24 +283,31 @@ fn body(node: &Node) -> Parsed<serde_json::Value> {
 }
 
 fn telegram(node: &Node) -> Parsed<Telegram> {
-    let channel = |fields: &Fields| {
-        Ok(TelegramChat {
-            chat_id: fields.get("chat_id", Node::text)?,
-            thread_id: fields.get_whole("thread_id")?,
-            token_env: fields.get("token_env", Node::variable)?,
-        })
-    };
+    if let Some(entry) = node.entries()?.iter().find(|entry| entry.key == "channels") {
+        return Err(yaml::Problem::new(entry.line, how_to_move(&entry.node)));
+    }
     let fields = Fields::new(node, &[TELEGRAM])?;
     Ok(Telegram {
-        default: channel(&fields)?,
-        channels: fields.map("channels", |entry| {
-            let fields = Fields::new(&entry.node, &[CHANNEL])?;
-            fields
-                .need("chat_id", Node::text)
-                .and_then(|_| channel(&fields))
-        })?,
+        chat_id: fields.get("chat_id", Node::text)?,
+        thread_id: fields.get_whole("thread_id")?,
         approvers: fields.list("approvers", |node| node.whole(1..=MAX_TELEGRAM_ID))?,
     })
+}
+
+/// The lines that take the place of `telegram.channels`.
+fn how_to_move(channels: &Node) -> String {
+    let mut lines = String::from(
+        "`channels` no longer stands here; remove it, write `--to NAME` for `--to telegram:NAME`, \
+         and add this at the top level:\nchannels:",
+    );
+    for channel in channels.entries().unwrap_or_default() {
+        lines += &format!("\n  {}: {{ type: telegram", channel.key);
+        for entry in channel.node.entries().unwrap_or_default() {
+            lines += &format!(", {}: {}", entry.key, entry.node.to_json());
+        }
+        lines += " }";
+    }
+    lines
 }
 
 fn channel(entry: &yaml::Entry) -> Parsed<Node> {

@@ -63,12 +63,6 @@ impl Settings {
             .providers
             .iter()
             .filter_map(|(_, provider)| provider.api_key_env.as_deref());
-        let tokens = self
-            .config
-            .telegram
-            .channels
-            .iter()
-            .filter_map(|(_, channel)| channel.token_env.as_deref());
         let alerts = self
             .config
             .notice_commands()
@@ -89,7 +83,6 @@ impl Settings {
                 .iter()
                 .copied()
                 .chain(keys)
-                .chain(tokens)
                 .chain(alerts)
                 .chain(self.config.ping.as_ref().and_then(Ping::secret))
                 .chain(listed.iter().copied()),

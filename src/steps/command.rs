@@ -64,7 +64,7 @@ impl Request {
         let child = step
             .scope
             .try_spawn(command, stdin.into(), &step.scope.log)
-            .at("run", &launch.shell);
+            .at("run", launch.shell.as_deref().unwrap_or("bash"));
         let exit = child
             .map_err(could_not_start)?
             .wait(&step.scope.output)
@@ -85,7 +85,12 @@ impl Request {
         let Some(draft) = self.stdin.clone() else {
             return Ok(file);
         };
+        let unmask_with = self.outputs.unmask_with.clone();
         task::off_thread_if_large(draft.blob.len, move || {
+            let draft = match &unmask_with {
+                Some(mask) => draft.unmasked(mask)?,
+                None => draft,
+            };
             // An earlier try may have run out of room halfway.
             let mut bytes = draft.open()?;
             let copied = file

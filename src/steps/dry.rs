@@ -84,15 +84,15 @@ impl HeldCalls {
     pub(super) fn account_for(self, step: &Step, seen: Seen, findings: &mut Findings) -> Seen {
         let lines = std::fs::read_to_string(&self.0).unwrap_or_default();
         let mut lacks_output = false;
+        let mut failure = None;
         for call in lines
             .lines()
             .filter_map(|line| serde_json::from_str::<HeldCall>(line).ok())
         {
             lacks_output |= call.gives_output;
-            findings.notes.extend(
-                call.problem
-                    .map(|problem| format!("`{}` would fail: {problem}", call.command)),
-            );
+            if let Some(problem) = call.problem {
+                failure.get_or_insert(format!("would fail: {problem}"));
+            }
             if !step.is_held() {
                 findings.notes.push(format!(
                     "`{}` was held back, as this is a dry run",
@@ -104,6 +104,9 @@ impl HeldCalls {
             }
         }
         findings.notes.dedup();
+        if let Some(failure) = failure {
+            return Seen::Failed(failure.into());
+        }
         match seen {
             // What a bare send needs may be missing only because an earlier step was held.
             Seen::Exited { code: 1.., said } if step.is_held() => {

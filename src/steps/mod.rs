@@ -16,6 +16,7 @@ pub mod workspace;
 
 use crate::agent::BeforeEffect;
 use crate::agent::changes::{Snapshot, Watch};
+use crate::model::answer::SKIP_MARKERS;
 use crate::pipeline::{Cause, CauseKind, Halt, Lease, Observation, RunId, Seen, Seq};
 use crate::settings::Settings;
 use crate::store::Store;
@@ -262,7 +263,10 @@ impl Step {
         let printed = output.close().await;
         let logged = log.close().await;
         let masked = |name| {
-            format!("its output held the value of {name}, so later steps get [secret:{name}]")
+            format!(
+                "its output held the value of {name}, which the record and prompts have as \
+                 [secret:{name}]"
+            )
         };
         findings.notes.extend(output.masked_secret().map(masked));
         let went_well = matches!(seen, Seen::Done | Seen::Held | Seen::Exited { code: 0, .. });
@@ -273,14 +277,21 @@ impl Step {
             *text = self.context.mask.text(text);
         }
         Observation {
+            asks_to_skip: printed.inline.as_deref().is_some_and(is_skip_marker),
             output: Some(printed),
             log: Some(logged),
             model: findings.model,
             changed: findings.changed,
             commit: findings.commit,
             notes: findings.notes,
-            asks_to_skip: output.signal(),
+
             ..Observation::new(seen)
         }
     }
+}
+
+/// A marker counts only as all that a command printed, so no gathered line can skip a run.
+fn is_skip_marker(printed: &[u8]) -> bool {
+    let printed = String::from_utf8_lossy(printed);
+    SKIP_MARKERS.contains(&printed.trim_start_matches('\u{feff}').trim())
 }

@@ -8,6 +8,7 @@ use crate::sys::files::Stamp;
 use crate::sys::process::Launch;
 use crate::sys::task;
 use crate::text;
+use crate::text::mask::Mask;
 use std::collections::HashMap;
 use std::ffi::OsString;
 use std::fs::File;
@@ -20,6 +21,9 @@ use std::sync::{Arc, Mutex, MutexGuard};
 const MAX_VARIABLE: u64 = (128 << 10) - 128;
 /// macOS takes 1 MiB for all variables with the arguments.
 const MAX_VARIABLES: u64 = 512 << 10;
+
+/// The folder, within the run's, for copies that hold a secret.
+const UNMASKED: &str = "unmasked";
 
 #[derive(Clone)]
 pub struct StepOutput {
@@ -36,6 +40,21 @@ impl Joined {
     /// At most this many bytes.
     pub fn size(&self) -> u64 {
         self.0.iter().map(|output| output.stored.blob.len + 1).sum()
+    }
+
+    /// The same outputs with their secrets.
+    pub fn unmasked(&self, mask: &Mask) -> Result<Self> {
+        let mut outputs = self.clone();
+        for output in &mut outputs.0 {
+            output.stored = output.stored.unmasked(mask)?;
+        }
+        Ok(outputs)
+    }
+
+    fn is_masked(&self) -> bool {
+        self.0
+            .iter()
+            .any(|output| output.stored.blob.masking.is_some())
     }
 
     fn visit(&self, mut visit: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
@@ -115,8 +134,13 @@ impl OutputFiles {
             .unwrap_or_else(|poisoned| poisoned.into_inner())
     }
 
-    fn output_file(&self, outputs: &Joined) -> Result<PathBuf> {
-        let path = self.folder.join(outputs.file_name());
+    fn output_file(&self, outputs: &Joined, has_secrets: bool) -> Result<PathBuf> {
+        let mut folder = self.folder.clone();
+        if has_secrets {
+            folder.push(UNMASKED);
+            crate::sys::files::private_dir(&folder)?;
+        }
+        let path = folder.join(outputs.file_name());
         if let Some(stamp) = Stamp::of(&path) {
             if self.written().get(&path) == Some(&stamp) {
                 return Ok(path);
@@ -131,8 +155,9 @@ impl OutputFiles {
         Ok(path)
     }
 
-    /// Large copies are not worth their room once the run rests.
-    pub async fn remove_large(&self) {
+    /// Once the run rests, large copies are not worth their room, and no copy may keep a secret.
+    pub async fn tidy(&self) {
+        let _ = std::fs::remove_dir_all(self.folder.join(UNMASKED));
         let written = std::mem::take(&mut *self.written());
         for (path, stamp) in written.into_iter().filter(|(_, stamp)| stamp.len > 1 << 20) {
             let remove = move || std::fs::remove_file(&path).at("remove", &path);
@@ -145,6 +170,8 @@ impl OutputFiles {
 pub struct OutputVariables {
     pub files: OutputFiles,
     pub variables: Vec<(String, Joined)>,
+    /// Gives the outputs their secrets back. Only the user's own commands have it.
+    pub unmask_with: Option<Mask>,
 }
 
 impl OutputVariables {
@@ -184,8 +211,13 @@ impl OutputVariables {
             .sort_by_cached_key(|(name, _)| code.place_of(name).is_none());
         let mut room = MAX_VARIABLES;
         let mut notes = Vec::new();
-        for (name, outputs) in self.variables {
-            let file = self.files.output_file(&outputs)?;
+        for (name, mut outputs) in self.variables {
+            let mut has_secrets = false;
+            if let Some(mask) = &self.unmask_with {
+                has_secrets = outputs.is_masked();
+                outputs = outputs.unmasked(mask)?;
+            }
+            let file = self.files.output_file(&outputs, has_secrets)?;
             let size = outputs.size();
             let too_big = || {
                 format!(

@@ -5,6 +5,7 @@ use crate::error::{Result, failed};
 use crate::routine::template;
 use crate::settings::memory;
 use crate::sys::task;
+use crate::text::mask::Mask;
 use crate::text::{self, time};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
@@ -22,6 +23,8 @@ pub struct Placeholders {
     pub memory_file: PathBuf,
     /// By name, such as `pre_output` or `steps.fetch`.
     pub outputs: HashMap<String, Joined>,
+    /// Gives the outputs their secrets back. A prompt never has it.
+    pub unmask_with: Option<Mask>,
 }
 
 pub struct Template {
@@ -90,6 +93,10 @@ impl Placeholders {
                 text::size(MAX_INSERT)
             ));
         }
-        Ok(String::from_utf8_lossy(&outputs.value()?).into_owned())
+        let value = match &self.unmask_with {
+            Some(mask) => outputs.unmasked(mask)?.value()?,
+            None => outputs.value()?,
+        };
+        Ok(String::from_utf8_lossy(&value).into_owned())
     }
 }

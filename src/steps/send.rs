@@ -16,20 +16,21 @@ impl Request {
     pub(super) async fn perform(&self, step: &Step) -> Result<Seen, Cause> {
         let context = &step.context;
         let text = self.text.fill().await?;
+        step.refuse_secrets(&text, "the text")?;
         if step.is_held() {
             step.scope.output.write(text.as_bytes());
-            let text = context.mask.text(&text);
+
             let parts = delivery::preview(&context.settings, &self.target, &Message::plain(&text));
             step.preview(Preview::Message { text });
-            if let Ok(parts @ [_, _, ..]) = parts.as_deref() {
+            let parts = parts.map_err(|why| format!("its send would fail: {why}"))?;
+            if parts.len() > 1 {
                 step.preview(Preview::Parts {
                     channel: self.target.name.clone(),
-                    parts: parts.into(),
+                    parts,
                 });
             }
             return Ok(Seen::Held);
         }
-        step.refuse_secrets(&text, "the text")?;
         self.target
             .open(&context.settings)
             .map_err(|why| Cause::new(CauseKind::Blocked, why))?;

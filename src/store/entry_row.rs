@@ -38,7 +38,7 @@ pub struct Detail {
     pub format: Option<u8>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub command: Option<String>,
-    /// When it times out, or when an approval expires.
+    /// When it times out, when an approval expires, or when a delay ends.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub deadline: Option<i64>,
     /// Format 1 has none, and says it with the three flags at the end.
@@ -54,12 +54,17 @@ pub struct Detail {
     pub left_messages: bool,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub has_confirm: bool,
-    /// A line of its output starts with `APX_SKIP`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub in_workspace: bool,
+    /// All that it printed is a skip marker.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub signal: bool,
     /// It was given `APX_STATUS=error`.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub after_failure: bool,
+    /// The secrets that were masked in its output.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub masking: Option<crate::text::mask::Masking>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub event: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -99,11 +104,17 @@ fn blob(row: &Row, [len, sha256, bytes]: [&str; 3]) -> rusqlite::Result<Option<B
         len: len as u64,
         sha256: row.get(sha256)?,
         inline,
+        masking: None,
     }))
 }
 
 impl EntryRow {
     pub fn read(row: &Row) -> rusqlite::Result<Self> {
+        let detail: Detail = row.json("detail")?;
+        let mut output = blob(row, ["output_len", "output_sha256", "output"])?;
+        if let Some(output) = &mut output {
+            output.masking = detail.masking.clone().map(Into::into);
+        }
         Ok(Self {
             seq: row.get("seq")?,
             id: row.get("id")?,
@@ -116,9 +127,9 @@ impl EntryRow {
             finished_at: row.optional_time("finished_at")?,
             exit_code: row.get("exit_code")?,
             error: row.get("error")?,
-            output: blob(row, ["output_len", "output_sha256", "output"])?,
+            output,
             log: blob(row, ["log_len", "log_sha256", "log"])?,
-            detail: row.json("detail")?,
+            detail,
         })
     }
 
@@ -141,17 +152,19 @@ impl EntryRow {
             detail: Detail::default(),
         };
         row.set_event(entry.data);
+        row.detail.masking = row
+            .output
+            .as_ref()
+            .and_then(|output| output.masking.as_deref().cloned());
         row
     }
 
     fn set_event(&mut self, event: Event) {
         let detail = &mut self.detail;
         match event {
-            Event::Began
-            | Event::Restored
-            | Event::ApprovalHeld
-            | Event::ToolWrites { .. }
-            | Event::SetAside { .. } => {}
+            Event::Began | Event::Restored | Event::ApprovalHeld | Event::SetAside { .. } => {}
+            Event::ToolWrites { in_workspace, .. } => detail.in_workspace = in_workspace,
+            Event::RestsUntil(until) => detail.deadline = Some(until.as_millisecond()),
             Event::Payload { body, name } => {
                 self.output = Some(body);
                 detail.event = name;
@@ -301,7 +314,13 @@ impl EntryRow {
                 };
             }
             (Phase::Amendment, "set_aside") => return Event::SetAside { attempt: about },
-            (Phase::Amendment, _) => return Event::ToolWrites { attempt: about },
+            (Phase::Amendment, "rest") => return Event::RestsUntil(self.deadline()),
+            (Phase::Amendment, _) => {
+                return Event::ToolWrites {
+                    attempt: about,
+                    in_workspace: self.detail.in_workspace,
+                };
+            }
             (Phase::Items, _) => Role::Items,
             (Phase::Show, _) => Role::Show { draft: about },
             (Phase::Workspace, _) => Role::Workspace,

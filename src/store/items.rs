@@ -1,11 +1,12 @@
 //! The keys that routines with `items` have seen.
 
-use super::db::Db;
+use super::db::{Db, to_json};
 use super::row::{Row, only_column};
 use crate::error::Result;
 use crate::pipeline::RunId;
 use crate::pipeline::items::{ItemStatus, KeyState};
-use crate::pipeline::listing::Item;
+use crate::pipeline::listing::{FORMER_KEY, Item};
+use crate::text::mask::Mask;
 
 #[derive(Clone, Copy)]
 pub struct ItemSource {
@@ -21,9 +22,12 @@ pub struct StoredItem {
     pub key: String,
     pub state: KeyState,
     pub listed_on: i64,
+    /// Its body holds a secret.
+    pub is_masked: bool,
 }
 
-const COLUMNS: &str = "source, key, status, failures, run, listed_on";
+const COLUMNS: &str =
+    "source, key, status, failures, run, listed_on, masking IS NOT NULL AS is_masked";
 /// Spelt out, so that SQLite takes the index of the open ones.
 const OPEN: &str =
     "items INDEXED BY items_open WHERE status != 'done' AND source = ? AND status = ?";
@@ -39,7 +43,20 @@ fn read(row: &Row) -> rusqlite::Result<StoredItem> {
         key: row.get("key")?,
         state,
         listed_on: row.get("listed_on")?,
+        is_masked: row.get("is_masked")?,
     })
+}
+
+/// The `body` and `masking` columns.
+fn body_columns(item: &Item, mask: &Mask) -> Result<(Option<String>, Option<String>)> {
+    if mask.found_in(&item.body).is_none() {
+        return Ok((Some(item.body.clone()), None));
+    }
+    let masking = mask.blob(item.body.as_bytes()).masking;
+    Ok((
+        Some(mask.text(&item.body)),
+        masking.as_deref().map(to_json).transpose()?,
+    ))
 }
 
 impl Db {
@@ -94,22 +111,70 @@ impl Db {
     }
 
     /// Stores it as the source's last.
-    pub fn add_item(&self, source: ItemSource, item: &Item, status: ItemStatus) -> Result<()> {
-        let sql = "INSERT INTO items (source, key, position, status, failures, listed_on, body) \
-                   VALUES (?, ?, ?, ?, 0, ?, ?)";
-        let body = (status != ItemStatus::Done).then_some(&item.body);
+    pub fn add_item(
+        &self,
+        source: ItemSource,
+        item: &Item,
+        status: ItemStatus,
+        mask: &Mask,
+    ) -> Result<()> {
+        let sql =
+            "INSERT INTO items (source, key, position, status, failures, listed_on, body, masking)
+                   VALUES (?, ?, ?, ?, 0, ?, ?, ?)";
+        let (body, masking) = if status == ItemStatus::Done {
+            (None, None)
+        } else {
+            body_columns(item, mask)?
+        };
+        let values = (
+            source.id,
+            &item.key,
+            source.positions,
+            status.as_str(),
+            source.listed_on,
+            body,
+            masking,
+        );
+        self.execute(sql, values).map(drop)
+    }
+
+    /// Gives the item that is stored under `key` the key and the body that it is now listed with.
+    pub fn renew_item(
+        &self,
+        source: ItemSource,
+        key: &str,
+        item: &Item,
+        mask: &Mask,
+    ) -> Result<()> {
+        let sql =
+            "UPDATE items SET key = ?1, listed_on = ?2, body = iif(status = 'done', NULL, ?3),
+                          masking = iif(status = 'done', NULL, ?4)
+                   WHERE source = ?5 AND key = ?6";
+        let (body, masking) = body_columns(item, mask)?;
         self.execute(
             sql,
-            (
-                source.id,
-                &item.key,
-                source.positions,
-                status.as_str(),
-                source.listed_on,
-                body,
-            ),
+            (&item.key, source.listed_on, body, masking, source.id, key),
         )
         .map(drop)
+    }
+
+    /// Each `key` that a source's items have had, with the latest last. Store format 2 kept none.
+    pub fn key_fields(&self, source: i64) -> Result<Vec<Option<String>>> {
+        let sql = "SELECT key_fields FROM item_sources WHERE id = ?";
+        let fields = self.one(sql, [source], |row| row.json::<Option<_>>("key_fields"))?;
+        Ok(fields.flatten().unwrap_or_default())
+    }
+
+    pub fn save_key_fields(&self, source: i64, fields: &[Option<String>]) -> Result<()> {
+        let sql = "UPDATE item_sources SET key_fields = ? WHERE id = ?";
+        self.execute(sql, (to_json(&fields)?, source)).map(drop)
+    }
+
+    /// Ends each key that has no such mark yet with this one.
+    pub fn mark_keys_as_former(&self, source: i64, mark: &str) -> Result<()> {
+        let sql =
+            "UPDATE OR IGNORE items SET key = key || ? WHERE source = ? AND instr(key, ?) = 0";
+        self.execute(sql, (mark, source, FORMER_KEY)).map(drop)
     }
 
     pub fn note_listed(&self, source: ItemSource, key: &str) -> Result<()> {
@@ -122,7 +187,8 @@ impl Db {
 
     pub fn save_key_state(&self, source: i64, key: &str, state: KeyState) -> Result<()> {
         let sql = "UPDATE items SET status = ?1, failures = ?2, run = ?3, body = iif(?1 = 'done', \
-                   NULL, body) WHERE source = ?4 AND key = ?5";
+                   NULL, body), masking = iif(?1 = 'done', NULL, masking) \
+                   WHERE source = ?4 AND key = ?5";
         self.execute(
             sql,
             (
@@ -152,24 +218,28 @@ impl Db {
         .map(drop)
     }
 
-    /// Visits the items that no run has, oldest first, until `visit` returns false.
+    /// Visits the items that no run has, oldest first, until `visit` returns false. Each comes as
+    /// its key, and its body unless that holds a secret which has since changed.
     pub fn each_new_item(
         &self,
         source: i64,
-        visit: impl FnMut(Item) -> Result<bool>,
+        mask: &Mask,
+        mut visit: impl FnMut(String, Option<String>) -> bool,
     ) -> Result<()> {
         let item = |row: &Row| {
-            Ok(Item {
-                key: row.get("key")?,
-                body: row.get("body")?,
-            })
+            let masked: String = row.get("body")?;
+            let body = match row.json("masking")? {
+                Some(masking) => mask
+                    .unmask(masked.as_bytes(), &masking)
+                    .and_then(|body| String::from_utf8(body).ok()),
+                None => Some(masked),
+            };
+            Ok((row.get("key")?, body))
         };
-        self.each(
-            &format!("SELECT key, body FROM {OPEN} ORDER BY position"),
-            (source, "new"),
-            item,
-            visit,
-        )
+        let sql = format!("SELECT key, body, masking FROM {OPEN} ORDER BY position");
+        self.each(&sql, (source, "new"), item, |(key, body)| {
+            Ok(visit(key, body))
+        })
     }
 
     /// For any status but `done`.

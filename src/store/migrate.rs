@@ -12,9 +12,10 @@ use std::path::Path;
 use std::time::Duration;
 
 /// A released script never changes: add another.
-const SCRIPTS: [&str; 2] = [
+const SCRIPTS: [&str; 3] = [
     include_str!("migrations/1.sql"),
     include_str!("migrations/2.sql"),
+    include_str!("migrations/3.sql"),
 ];
 pub const FORMAT: usize = SCRIPTS.len();
 /// Long enough for a command that only looks to finish.

@@ -5,7 +5,7 @@ use super::db::{Db, to_json};
 use super::format_1;
 use super::row::{Row, only_column};
 use crate::error::Result;
-use crate::pipeline::{Part, PartStatus, RunId, Seq};
+use crate::pipeline::{Part, RunId, Seq};
 use rusqlite::named_params;
 use std::path::PathBuf;
 
@@ -87,15 +87,11 @@ impl Db {
         message: Option<&str>,
         arrived: bool,
     ) -> Result<()> {
-        let status = if arrived {
-            PartStatus::Sent
-        } else {
-            PartStatus::NotSent
-        };
         let sql = "SELECT * FROM sends WHERE run = ? AND step = ? AND status = 'unknown'
             AND message = coalesce(?, message) ORDER BY id";
-        for part in self.all(sql, (run, attempt, message), read)? {
-            self.save_part(run, &Part { status, ..part })?;
+        for mut part in self.all(sql, (run, attempt, message), read)? {
+            part.settle(arrived);
+            self.save_part(run, &part)?;
         }
         Ok(())
     }

@@ -1,10 +1,11 @@
 //! The bytes that a journal names.
 
 use super::Db;
-use crate::error::{At, Result};
+use crate::error::{At, Result, failed};
 use crate::pipeline::{Output, Phase, Run, RunId, Seq};
 use crate::sys::files;
 use crate::text::blob::Blob;
+use crate::text::mask::Mask;
 use crate::text::words;
 use std::io::Read;
 use std::os::unix::fs::FileExt;
@@ -26,6 +27,33 @@ impl StoredOutput {
             blob: Blob::inline(bytes),
             path: PathBuf::new(),
         }
+    }
+
+    /// For a payload, which no step has printed.
+    pub fn masked(bytes: &[u8], mask: &Mask) -> Self {
+        Self {
+            blob: mask.blob(bytes),
+            path: PathBuf::new(),
+        }
+    }
+
+    /// The bytes as they were printed, with their secrets. They are only ever in memory.
+    pub fn unmasked(&self, mask: &Mask) -> Result<Self> {
+        let Some(masking) = &self.blob.masking else {
+            return Ok(self.clone());
+        };
+        let mut masked = Vec::new();
+        self.open()?
+            .read_to_end(&mut masked)
+            .at("read", &self.path)?;
+        let exact = mask.unmask(&masked, masking).ok_or_else(|| {
+            let name = masking.markers.first().map_or("", |marker| &marker.name);
+            failed!(
+                "an earlier output held the secret {name}, and a secret in it has since changed; \
+             start a new run"
+            )
+        })?;
+        Ok(Self::inline(exact))
     }
 
     pub fn open(&self) -> Result<Box<dyn Read + '_>> {
@@ -100,6 +128,7 @@ impl Db {
             len: path.metadata().ok()?.len(),
             sha256: String::new(),
             inline: None,
+            masking: None,
         };
         Some(StoredOutput { blob, path })
     }

@@ -1,10 +1,9 @@
 //! Pruning old runs. The slow reading is done apart from the writer, which then only deletes.
 
-use super::Db;
 use super::db::to_json;
 use super::row::{Row, Time, only_column};
-use super::run_row;
 use super::verify::Checkpoint;
+use super::{Db, run_row};
 use crate::error::Result;
 use crate::pipeline::RunId;
 use crate::pipeline::retention::{InUse, is_settled};
@@ -17,7 +16,7 @@ use std::collections::BTreeSet;
 
 /// One pass deletes no more than this, so that it holds up no intent for long.
 const BATCH: usize = 2000;
-/// How long an event's idempotency key is remembered.
+/// How long an event's idempotency key is remembered, if its run goes earlier.
 const KEYS_LAST: SignedDuration = SignedDuration::from_hours(30 * 24);
 
 #[derive(Clone)]
@@ -54,8 +53,10 @@ impl Pruning {
 
 impl Db {
     pub fn plan_pruning(&self, retention: Retention, now: Timestamp) -> Result<Option<Pruning>> {
-        let kept_for = SignedDuration::from_hours(i64::from(retention.days) * 24);
-        let before = now.checked_sub(kept_for).unwrap_or(Timestamp::MIN);
+        let before = retention
+            .days
+            .and_then(|days| now.checked_sub(DAY * days as i32).ok());
+        let before = before.unwrap_or(Timestamp::MIN);
         self.snapshot(|| {
             let mut runs = self.prunable(retention.runs, before)?;
             if let Some(size) = retention.size {
@@ -128,9 +129,26 @@ impl Db {
         Ok(InUse {
             last_ok: self.last_ok(project, routine)?.map(|run| run.id),
             last_ok_of_values: self.last_ok_of_values(project, routine)?,
+            dealt_with_input: self.last_with_input_dealt_with(project, routine)?,
             holding_items: self.runs_holding_items(project, routine)?,
             state: self.routine(project, routine)?,
         })
+    }
+
+    /// For each value of `for_each`, and for the routine as a whole.
+    fn last_with_input_dealt_with(&self, project: &str, routine: &str) -> Result<Vec<RunId>> {
+        let sql = "SELECT max(id) FROM runs INDEXED BY runs_dealt_with_input
+               WHERE dealt_with_input AND project = ? AND routine = ?
+               GROUP BY item ORDER BY 1 DESC";
+        let mut runs = Vec::new();
+        self.each(sql, (project, routine), only_column, |id| {
+            let journal = self.journal(id)?;
+            if runs.is_empty() || journal.is_for_a_value() {
+                runs.push(id);
+            }
+            Ok(true)
+        })?;
+        Ok(runs)
     }
 
     /// A run of `items` names its item too, and is left out: each item has only one such run.
@@ -237,16 +255,13 @@ impl Db {
             [],
         )?;
         self.execute(
-            "DELETE FROM events WHERE at < ?",
+            "DELETE FROM events WHERE at < ? AND run NOT IN (SELECT id FROM runs)",
             [Time(clock::now() - KEYS_LAST)],
         )?;
-        self.execute(
-            "DELETE FROM spend WHERE day < ?",
-            [time::day(
-                plan.before.checked_sub(DAY).unwrap_or(plan.before),
-                &jiff::tz::TimeZone::UTC,
-            )],
-        )?;
+        if let Ok(day_before) = plan.before.checked_sub(DAY) {
+            let first_day = time::day(day_before, &jiff::tz::TimeZone::UTC);
+            self.execute("DELETE FROM spend WHERE day < ?", [first_day])?;
+        }
         Ok(true)
     }
 }

@@ -161,8 +161,30 @@ impl Db {
         self.execute(sql, values).map(drop)
     }
 
-    /// Moves all that is kept under a routine's name to its new one.
+    /// Forgets a routine's own pause, and what its file triggers have seen.
+    pub fn forget_pause_and_files(&self, project: &str, name: &str) -> Result<()> {
+        self.execute(
+            "DELETE FROM pauses WHERE project = ? AND routine = ?",
+            [project, name],
+        )?;
+        self.execute(
+            "DELETE FROM meta WHERE key = ?",
+            [seen_files_key(project, name)],
+        )
+        .map(drop)
+    }
+
+    /// Moves all that is kept under a routine's name to its new one. Of an earlier routine with
+    /// that name, only the runs stay.
     pub fn rename_routine(&self, project: &str, from: &str, to: &str) -> Result<()> {
+        self.forget_pause_and_files(project, to)?;
+        for sql in [
+            "DELETE FROM items WHERE source IN
+     (SELECT id FROM item_sources WHERE project = ? AND routine = ?)",
+            "DELETE FROM item_sources WHERE project = ? AND routine = ?",
+        ] {
+            self.execute(sql, [project, to])?;
+        }
         for sql in [
             "UPDATE OR REPLACE routines SET name = ?3 WHERE project = ?1 AND name = ?2",
             // A run stays where it is if both names have had its slot.

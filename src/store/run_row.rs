@@ -5,6 +5,7 @@ use super::row::Row;
 use crate::pipeline::{
     Cause, CauseKind, Doubt, Ending, Given, Lease, Results, Run, RunState, Status,
 };
+use crate::routine::Defaults;
 use crate::text::words;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -31,6 +32,9 @@ pub struct StateDetail {
     pub waiting_since: Option<i64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub as_of: Option<Timestamp>,
+    /// The store format under whose defaults its definition is read. Earlier ones did not say.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub defaults: Option<u8>,
 }
 
 impl StateDetail {
@@ -48,6 +52,7 @@ impl StateDetail {
             given: run.doubt().and_then(|doubt| doubt.given),
             waited_ms: Some(crate::text::time::millis(run.waited)).filter(|waited| *waited > 0),
             as_of: run.as_of,
+            defaults: (run.defaults == Defaults::Current).then_some(3),
             waiting_since: run.waiting_since.map(Timestamp::as_millisecond),
         }
     }
@@ -106,6 +111,11 @@ pub fn read(row: &Row) -> rusqlite::Result<Run> {
         item: row.get("item")?,
         created_at: row.time("created_at")?,
         definition: row.get("definition")?,
+        defaults: if columns.detail.defaults.is_some() {
+            Defaults::Current
+        } else {
+            Defaults::Format2
+        },
         started_at,
         waited: jiff::SignedDuration::from_millis(columns.detail.waited_ms.unwrap_or(0)),
         waiting_since: columns

@@ -3,7 +3,7 @@
 use super::Db;
 use super::audit::Kind;
 use super::db::to_json;
-use super::row::{Time, only_column, only_word};
+use super::row::{Row, Time, only_column, only_word};
 use super::run_row::{self, StateDetail, read};
 use crate::error::{At, Result, invalid};
 use crate::pipeline::{Run, RunId, Seq, Status, Transitioned, Usage};
@@ -20,6 +20,14 @@ pub struct Filter<'a> {
     pub item: Option<&'a str>,
     /// Only runs older than this one.
     pub before: Option<RunId>,
+}
+
+/// Enough of a due run to pass over it. A thousand may wait behind one that is at work.
+pub struct DueRun {
+    pub id: RunId,
+    pub project: String,
+    pub routine: String,
+    pub has_begun: bool,
 }
 
 impl<'a> Filter<'a> {
@@ -88,8 +96,8 @@ impl Db {
             .map(drop)
     }
 
-    /// The first later run of the routine that ended `ok` with the same payload and items, or also
-    /// with none.
+    /// The first later run of the routine that ended `ok` with the same payload, items and `--at`,
+    /// or also with none.
     pub fn later_success(&self, run: &Run) -> Result<Option<RunId>> {
         let given = |run: &str| {
             format!(
@@ -99,12 +107,35 @@ impl Db {
         };
         let sql = format!(
             "SELECT id FROM runs INDEXED BY runs_status
-            WHERE status = 'ok' AND project = ?1 AND routine = ?2 AND id > ?3 AND {} IS {}
+            WHERE status = 'ok' AND project = ?1 AND routine = ?2 AND id > ?3 AND item IS ?4
+               AND state_detail ->> 'as_of'
+                   IS (SELECT state_detail ->> 'as_of' FROM runs WHERE id = ?3)
+               AND {} IS {}
             ORDER BY id LIMIT 1",
             given("runs.id"),
             given("?3")
         );
-        self.one(&sql, (&run.project, &run.routine, run.id), only_column)
+        self.one(
+            &sql,
+            (&run.project, &run.routine, run.id, &run.item),
+            only_column,
+        )
+    }
+
+    pub fn set_dealt_with_input(&self, id: RunId, has_dealt: bool) -> Result<()> {
+        let sql = "UPDATE runs SET dealt_with_input = ?1 WHERE id = ?2 AND dealt_with_input != ?1";
+        self.execute(sql, (has_dealt, id)).map(drop)
+    }
+
+    /// The latest of these runs that ended `ok`, or that dealt with its input in another way.
+    pub fn last_to_deal_with_input(&self, filter: Filter) -> Result<Option<Run>> {
+        let sql = "SELECT * FROM runs INDEXED BY runs_dealt_with_input
+               WHERE dealt_with_input AND project = ?1 AND routine = ?2
+                 AND (?3 IS NULL OR item = ?3)
+               ORDER BY id DESC LIMIT 1";
+        let other = self.one(sql, (filter.project, filter.routine, filter.item), read)?;
+        let last_ok = self.runs(filter.with_status(Status::Ok), 1)?;
+        Ok(last_ok.into_iter().chain(other).max_by_key(|run| run.id))
     }
 
     pub fn has_slot(&self, project: &str, routine: &str, slot: Timestamp) -> Result<bool> {
@@ -128,6 +159,19 @@ impl Db {
         Ok(runs)
     }
 
+    /// Those of `unfinished` that have begun. Only they can keep another run from going on.
+    pub fn begun(&self, project: &str, routine: &str) -> Result<Vec<Run>> {
+        let sql = "SELECT * FROM runs INDEXED BY runs_begun
+               WHERE status IN ('running', 'queued') AND started_at IS NOT NULL
+                 AND project = ?1 AND routine = ?2
+               UNION ALL SELECT * FROM runs INDEXED BY runs_orphaned
+               WHERE orphaned_step IS NOT NULL AND status NOT IN ('running', 'queued')
+                 AND project = ?1 AND routine = ?2";
+        let mut runs = self.all(sql, [project, routine], read)?;
+        runs.sort_by_key(|run| (run.status() != Status::Running, run.id));
+        Ok(runs)
+    }
+
     pub fn with_orphans(&self) -> Result<Vec<Run>> {
         self.all(
             "SELECT * FROM runs INDEXED BY runs_orphaned WHERE orphaned_step IS NOT NULL",
@@ -137,11 +181,24 @@ impl Db {
     }
 
     /// Visits the resting runs whose time has come, oldest first, until `visit` returns false.
-    pub fn each_due(&self, now: Timestamp, visit: impl FnMut(Run) -> Result<bool>) -> Result<()> {
-        // A run queued by a clock that was far ahead is due now, and not in a year.
-        let sql = "SELECT * FROM runs INDEXED BY runs_wake WHERE wake_at IS NOT NULL
-                   AND (wake_at <= ? OR (status = 'queued' AND created_at > ?))
+    pub fn each_due(
+        &self,
+        now: Timestamp,
+        visit: impl FnMut(DueRun) -> Result<bool>,
+    ) -> Result<()> {
+        // A run that was put to rest by a clock that was far ahead is planned anew.
+        let sql = "SELECT id, project, routine, started_at FROM runs INDEXED BY runs_wake
+                   WHERE wake_at IS NOT NULL AND (wake_at <= ?
+                      OR (status = 'queued' AND coalesce(changed_at, created_at) > ?))
                    ORDER BY wake_at, id";
+        let read = |row: &Row| {
+            Ok(DueRun {
+                id: row.get("id")?,
+                project: row.get("project")?,
+                routine: row.get("routine")?,
+                has_begun: row.optional_time("started_at")?.is_some(),
+            })
+        };
         self.each(sql, [Time(now), Time(now + time::MINUTE)], read, visit)
     }
 
@@ -242,8 +299,8 @@ impl Db {
                  cancel = :cancel, wake_at = :wake_at, started_at = :started_at,
                  finished_at = :finished_at, definition = :definition, draft = :draft,
                  verified = :verified, pre_digest = :pre_digest,
-                 manual_retries = :manual_retries, crashes = :crashes,
-                 is_unreported = ticket IS NOT NULL
+                 manual_retries = :manual_retries, crashes = :crashes, changed_at = :changed_at,
+                    is_unreported = ticket IS NOT NULL
              WHERE id = :id",
             named_params! {
                 ":id": run.id,
@@ -263,7 +320,7 @@ impl Db {
                 ":verified": run.results.verified,
                 ":pre_digest": run.results.pre_digest,
                 ":manual_retries": run.manual_retries,
-                ":crashes": run.crashes,
+                ":crashes": run.crashes, ":changed_at": Time(crate::sys::clock::now()),
             },
         )?;
         self.chain(Kind::Run, run.id, 0, run.status().as_str())

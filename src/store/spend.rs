@@ -33,6 +33,7 @@ fn spend(row: &Row) -> rusqlite::Result<Spend> {
         estimated: row.get("estimated")?,
         charged_tokens: row.get("charged_tokens")?,
         charged_usd: row.get("charged_usd")?,
+        subscription_usd: row.get("subscription_usd")?,
     };
     Ok(Spend {
         day: row.get("day")?,
@@ -79,8 +80,8 @@ impl Db {
         let sum = self.spend_of(day, project, routine)?.plus(change, 1);
         let sql = "INSERT OR REPLACE INTO spend
                        (day, project, routine, calls, input_tokens, output_tokens, usd, unmetered,
-                       unpriced, estimated, charged_tokens, charged_usd)
-                   VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
+                       unpriced, estimated, charged_tokens, charged_usd, subscription_usd)
+                   VALUES (?, ?,  ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
         let values = params![
             day,
             project,
@@ -93,7 +94,8 @@ impl Db {
             sum.unpriced,
             sum.estimated,
             sum.charged_tokens,
-            sum.charged_usd
+            sum.charged_usd,
+            sum.subscription_usd
         ];
         self.execute(sql, values).map(drop)
     }

@@ -49,6 +49,13 @@ impl Writer {
         })
     }
 
+    /// Whether its thread has ended, as after a panic.
+    pub fn has_stopped(&self) -> bool {
+        self.thread
+            .as_ref()
+            .is_none_or(std::thread::JoinHandle::is_finished)
+    }
+
     pub async fn write<T: Send + 'static>(
         &self,
         change: impl FnOnce(&Db) -> Result<T> + Send + 'static,
@@ -96,6 +103,13 @@ fn commit(db: &Db, jobs: impl Iterator<Item = Job>) {
             .execute_batch(sql)
             .map_err(|error| fault(&db.path(), &error))
     };
+    #[cfg(debug_assertions)]
+    if let Some(file) = std::env::var_os("APX_TEST_PANIC_IF") {
+        assert!(
+            !std::path::Path::new(&file).exists(),
+            "a test asks for this panic"
+        );
+    }
     let mut state = run("BEGIN IMMEDIATE");
     let mut replies = Vec::new();
     for job in jobs {

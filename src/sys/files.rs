@@ -41,6 +41,16 @@ pub fn read_text_within(path: &Path, limit: u64) -> Result<String> {
 }
 
 /// Any regular file's bytes, whatever they are.
+/// A file of apx's own. Only one that is not there is `None`: one that cannot be read is an error.
+pub fn read_json<T: serde::de::DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+    let bytes = match std::fs::read(path) {
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(None),
+        read => read.at("read", path)?,
+    };
+    let json = serde_json::from_slice(&bytes);
+    json.map_err(|error| crate::error::failed!("{} is damaged: {error}", path.display()))
+}
+
 pub fn read_whole(path: &Path) -> Result<Vec<u8>> {
     if !fs::metadata(path).at("read", path)?.is_file() {
         return Err(invalid!("{}: this is not a regular file", path.display()));

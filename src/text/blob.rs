@@ -1,5 +1,6 @@
 //! Bytes that a step printed, known by their length and digest.
 
+use super::mask::Masking;
 use std::sync::Arc;
 
 /// A step's stdout or stderr. A small one stands in the database; a large one is a file in the
@@ -9,6 +10,8 @@ pub struct Blob {
     pub len: u64,
     pub sha256: String,
     pub inline: Option<Arc<[u8]>>,
+    /// The secrets that were masked in these bytes, if any were.
+    pub masking: Option<Arc<Masking>>,
 }
 
 impl Blob {
@@ -18,6 +21,14 @@ impl Blob {
             len: bytes.len() as u64,
             sha256: crate::text::sha256(bytes),
             inline: Some(bytes.into()),
+            masking: None,
         }
+    }
+
+    /// The digest of the bytes as they were before any masking.
+    pub fn exact_sha256(&self) -> &str {
+        self.masking
+            .as_ref()
+            .map_or(&self.sha256, |masking| &masking.sha256)
     }
 }

@@ -1,6 +1,8 @@
 //! Replaces known secret values with `[secret:NAME]`, in whole texts and in streams.
 
+use super::blob::Blob;
 use aho_corasick::{AhoCorasick, MatchKind};
+use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 
 /// Shorter values would match ordinary text, so they are not masked.
@@ -10,6 +12,37 @@ const MIN_MASKED_LINE: usize = 20;
 
 pub fn not_delivered(what: &str, name: &str) -> String {
     format!("{what} holds the value of the secret {name}, so it was not delivered")
+}
+
+/// What it takes to undo the masking of a text, given the same secrets. It holds none of them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Masking {
+    /// The digest of the text as it was.
+    pub sha256: String,
+    pub markers: Vec<Marker>,
+}
+
+/// One `[secret:NAME]` that stands in place of a secret.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Marker {
+    /// Its offset in the masked text.
+    at: usize,
+    pub name: String,
+    /// Which of the secret's forms it replaces: the value, its JSON escape, or one of its lines.
+    form: usize,
+}
+
+/// The masked form of a text, or of the next piece of a stream.
+#[derive(Default)]
+pub struct Masked {
+    pub bytes: Vec<u8>,
+    pub markers: Vec<Marker>,
+    /// The bytes that these stand for. Left empty if nothing was masked.
+    pub exact: Vec<u8>,
+}
+
+fn marker_of(name: &str) -> String {
+    format!("[secret:{name}]")
 }
 
 #[derive(Clone, Default)]
@@ -64,7 +97,34 @@ impl Mask {
     }
 
     pub fn bytes(&self, bytes: &[u8]) -> Vec<u8> {
-        self.replace(bytes, bytes.len()).0
+        self.replace(bytes, bytes.len()).0.bytes
+    }
+
+    /// Masks bytes for the record, so that `unmask` can give them back.
+    pub fn blob(&self, bytes: &[u8]) -> Blob {
+        let (masked, _) = self.replace(bytes, bytes.len());
+        let mut blob = Blob::inline(masked.bytes);
+        if !masked.markers.is_empty() {
+            blob.masking = Some(Arc::new(Masking {
+                sha256: super::sha256(bytes),
+                markers: masked.markers,
+            }));
+        }
+        blob
+    }
+
+    /// The bytes as they were. `None` if one of their secrets has since been changed or removed.
+    pub fn unmask(&self, masked: &[u8], masking: &Masking) -> Option<Vec<u8>> {
+        let mut exact = Vec::with_capacity(masked.len());
+        let mut done = 0;
+        for marker in &masking.markers {
+            let mut forms = self.secrets.iter().filter(|(name, _)| *name == marker.name);
+            exact.extend_from_slice(masked.get(done..marker.at)?);
+            exact.extend_from_slice(forms.nth(marker.form)?.1.as_bytes());
+            done = marker.at + marker_of(&marker.name).len();
+        }
+        exact.extend_from_slice(masked.get(done..)?);
+        (super::sha256(&exact) == masking.sha256).then_some(exact)
     }
 
     /// Masks a routine's source for the record, so that `unseal` gives it back whole. A routine
@@ -133,8 +193,8 @@ impl Mask {
     }
 
     /// Masks the matches that start before `end`, and says how much of `bytes` that covered.
-    fn replace(&self, bytes: &[u8], end: usize) -> (Vec<u8>, usize) {
-        let mut out = Vec::with_capacity(bytes.len());
+    fn replace(&self, bytes: &[u8], end: usize) -> (Masked, usize) {
+        let mut masked = Masked::default();
         let mut done = 0;
         for found in self
             .finder
@@ -142,14 +202,23 @@ impl Mask {
             .flat_map(|finder| finder.find_iter(bytes))
             .take_while(|m| m.start() < end)
         {
-            out.extend_from_slice(&bytes[done..found.start()]);
-            out.extend_from_slice(
-                format!("[secret:{}]", self.secrets[found.pattern()].0).as_bytes(),
-            );
+            let (name, _) = &self.secrets[found.pattern()];
+            let earlier = self.secrets[..found.pattern().as_usize()].iter();
+            masked.bytes.extend_from_slice(&bytes[done..found.start()]);
+            masked.markers.push(Marker {
+                at: masked.bytes.len(),
+                name: name.clone(),
+                form: earlier.filter(|(other, _)| other == name).count(),
+            });
+            masked.bytes.extend_from_slice(marker_of(name).as_bytes());
             done = found.end();
         }
-        out.extend_from_slice(&bytes[done..end.max(done)]);
-        (out, end.max(done))
+        let end = end.max(done);
+        masked.bytes.extend_from_slice(&bytes[done..end]);
+        if !masked.markers.is_empty() {
+            masked.exact = bytes[..end].into();
+        }
+        (masked, end)
     }
 }
 
@@ -157,25 +226,33 @@ impl Mask {
 #[derive(Default)]
 pub struct MaskStream {
     held: Vec<u8>,
+    /// How many bytes it has given out. Its markers' offsets count from the first of them.
+    given: usize,
     /// The name of the first secret that it has masked.
     pub found: Option<String>,
 }
 
 impl MaskStream {
-    pub fn push(&mut self, mask: &Mask, chunk: &[u8]) -> Vec<u8> {
+    pub fn push(&mut self, mask: &Mask, chunk: &[u8]) -> Masked {
         self.held.extend_from_slice(chunk);
-        self.found = self
-            .found
-            .take()
-            .or_else(|| mask.found_in(&self.held).map(Into::into));
-        let held = mask.open_end(&self.held);
-        let (out, done) = mask.replace(&self.held, self.held.len() - held);
-        self.held.drain(..done);
-        out
+        if self.found.is_none() {
+            self.found = mask.found_in(&self.held).map(Into::into);
+        }
+        self.give_out(mask, self.held.len() - mask.open_end(&self.held))
     }
 
-    pub fn finish(&mut self, mask: &Mask) -> Vec<u8> {
-        mask.bytes(&std::mem::take(&mut self.held))
+    pub fn finish(&mut self, mask: &Mask) -> Masked {
+        self.give_out(mask, self.held.len())
+    }
+
+    fn give_out(&mut self, mask: &Mask, end: usize) -> Masked {
+        let (mut masked, done) = mask.replace(&self.held, end);
+        self.held.drain(..done);
+        for marker in &mut masked.markers {
+            marker.at += self.given;
+        }
+        self.given += masked.bytes.len();
+        masked
     }
 }
 
@@ -197,16 +274,41 @@ mod tests {
         let text = b"ababcabc abcabcXY abcab abcabcX";
         for size in 1..text.len() {
             let mut stream = MaskStream::default();
-            let mut out: Vec<u8> = text
+            let mut pieces: Vec<Masked> = text
                 .chunks(size)
-                .flat_map(|chunk| stream.push(&mask, chunk))
+                .map(|chunk| stream.push(&mask, chunk))
                 .collect();
-            out.extend(stream.finish(&mask));
-            assert_eq!(
-                String::from_utf8(out).unwrap(),
-                "ab[secret:A] [secret:B] abcab [secret:A]X"
-            );
+            pieces.push(stream.finish(&mask));
+            let bytes: Vec<u8> = pieces
+                .iter()
+                .flat_map(|piece| piece.bytes.clone())
+                .collect();
+            assert_eq!(bytes, b"ab[secret:A] [secret:B] abcab [secret:A]X");
+            let markers: Vec<Marker> = pieces.into_iter().flat_map(|piece| piece.markers).collect();
+            assert_eq!(markers, mask.blob(text).masking.unwrap().markers);
         }
+    }
+
+    #[test]
+    fn every_form_of_a_secret_is_given_back_while_the_secret_stays_the_same() {
+        let with = |value: &str| Mask::new([("KEY".into(), value.into())].into_iter());
+        let value = "a \"quoted\" line of some length\nand a second line of some length";
+        let text = format!("[secret:KEY] {value} {value:?} and a second line of some length!");
+        let blob = with(value).blob(text.as_bytes());
+        let (masked, masking) = (blob.inline.unwrap(), blob.masking.unwrap());
+        assert_eq!(
+            &*masked,
+            b"[secret:KEY] [secret:KEY] \"[secret:KEY]\" [secret:KEY]!"
+        );
+        assert_eq!(
+            with(value).unmask(&masked, &masking),
+            Some(text.into_bytes())
+        );
+        assert_eq!(
+            with(&value.replace('a', "b")).unmask(&masked, &masking),
+            None
+        );
+        assert_eq!(Mask::default().unmask(&masked, &masking), None);
     }
 
     #[test]

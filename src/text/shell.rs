@@ -1,5 +1,5 @@
-//! A rough reading of shell lines, to find the programs and scripts that they name. It never
-//! decides what runs.
+//! A rough reading of shell lines, to find the programs and scripts that they name. Only
+//! `reads_variable` decides what runs.
 
 use std::path::{Path, PathBuf};
 
@@ -67,6 +67,9 @@ fn commands(line: &str, depth: usize) -> Vec<Vec<String>> {
         match (quote, c) {
             (Some(open), _) if c == open => quote = None,
             (Some('\''), _) => word.push(c),
+            (Some('"'), '\\') if chars.peek().is_some_and(|next| !"$`\"\\\n".contains(*next)) => {
+                word.push(c)
+            }
             (_, '\\') => word.extend(chars.next().filter(|next| *next != '\n')),
             (_, '$' | '`') if c == '`' || chars.next_if_eq(&'(').is_some() => {
                 let mut open = 1;
@@ -235,6 +238,40 @@ pub fn has_open_quote(line: &str) -> bool {
     quote.is_some()
 }
 
+/// Whether a line names a variable, outside its comments and other than to set it. A program that
+/// stands in the line, as after `python3 -c`, may read it without a `$`.
+pub fn reads_variable(line: &str, variable: &str) -> bool {
+    if !line.contains(variable) {
+        return false;
+    }
+    let code = without_comments(line);
+    let is_of_a_name = |c: char| c.is_alphanumeric() || c == '_';
+    code.match_indices(variable).any(|(at, _)| {
+        let before = &code[..at];
+        let after = &code[at + variable.len()..];
+        let is_set = after.starts_with('=') && !after.starts_with("==") && !before.ends_with('$');
+        !before.ends_with(is_of_a_name) && !after.starts_with(is_of_a_name) && !is_set
+    })
+}
+
+fn without_comments(script: &str) -> String {
+    let mut code = String::new();
+    for line in script.lines() {
+        let begins_comment = |at: &usize| {
+            let before = &line[..*at];
+            (before.is_empty() || before.ends_with(char::is_whitespace)) && !has_open_quote(before)
+        };
+        let comment = line
+            .match_indices('#')
+            .map(|(at, _)| at)
+            .take(100)
+            .find(begins_comment);
+        code += &line[..comment.unwrap_or(line.len())];
+        code.push('\n');
+    }
+    code
+}
+
 /// The arguments of each call of a program in the line.
 pub fn calls_of(program: &str, line: &str) -> Vec<Vec<String>> {
     let arguments = |mut words: Vec<String>| (words[0] == program).then(|| words.split_off(1));
@@ -247,6 +284,26 @@ pub fn calls_of(program: &str, line: &str) -> Vec<Vec<String>> {
 #[cfg(test)]
 mod tests {
     use std::path::PathBuf;
+
+    #[test]
+    fn a_variable_is_read_only_where_the_line_itself_names_it() {
+        for (line, reads) in [
+            ("apx send \"backup: $APX_STATUS\"", true),
+            ("[ \"${APX_STATUS:-ok}\" = ok ] || page", true),
+            ("echo \"# $APX_STATUS\"", true),
+            (
+                "python3 -c 'import os; print(os.environ[\"APX_STATUS\"])'",
+                true,
+            ),
+            ("./reads-it.sh", false),
+            ("rm -r data # whatever $APX_STATUS is", false),
+            ("# $APX_STATUS\nrm -r data", false),
+            ("APX_STATUS=ok ./report.sh", false),
+            ("echo $APX_STATUS_PAGE $MY_APX_STATUS", false),
+        ] {
+            assert_eq!(super::reads_variable(line, "APX_STATUS"), reads, "{line}");
+        }
+    }
 
     #[test]
     fn a_script_is_found_however_it_is_named() {

@@ -271,7 +271,7 @@ fn tools_and_checks_get_no_secret_and_cannot_send_approve_or_change_routines() {
     let telegram = Server::telegram();
     let model = caller(&[("try", json!({}))]);
     let script = "env > env; for c in \"telegram send hi\" \"run approve 1\" \"routine disable \
-                  job\" \"routine rm job\" \"secret set A b\"; do apx $c 2>> said; done; true";
+                  job\" \"routine rm job\" \"secret set A b\"; do apx $c 2>> said || true; done";
     let world = agent(
         &model,
         "secrets: KEY\nverify: env > check-env",
@@ -317,7 +317,10 @@ fn a_protected_file_changed_by_any_means_fails_the_run_before_its_gates() {
         &world.file("check.sh", "exit 1").run("error")["error"],
         "changed protected files: check.sh",
     );
-    contains(&world.ends("run retry 1", "error")["error"], "check.sh");
+    contains(
+        &world.ends("run resolve 1 --not-done", "error")["error"],
+        "check.sh",
+    );
     assert!(!world.has("checked") && !world.has("delivered"));
 }
 
@@ -447,21 +450,44 @@ fn run_shell_is_confined() {
 }
 
 #[test]
-fn an_agent_that_fails_after_it_wrote_warns_that_a_retry_may_write_again() {
-    for (first, warns) in [(write("a"), true), (read("routines/job.yaml"), false)] {
-        let model = Server::script([calls(&[first]), reply("")]);
-        let run = agent(
+fn an_agent_that_failed_after_it_used_a_writing_tool_goes_on_only_on_a_persons_word() {
+    for (verdict, tickets) in [("--done", "x\n"), ("--not-done", "x\nx\n")] {
+        let ticket = || calls(&[("ticket", json!({}))]);
+        let model = Server::script([ticket(), reply(""), ticket(), reply("filed")]);
+        let world = agent(
             &model,
-            "allowed_tools: [read_file, write_file]",
-            "write_paths: a",
-        )
-        .run("error");
-        assert_eq!(
-            run["error"]
-                .as_str()
-                .unwrap()
-                .contains("a retry may use it again"),
-            warns
+            "post_commands: echo x >> delivered",
+            "tools: { name: ticket, run: echo x >> tickets }",
         );
+        assert_eq!(
+            world.run("error")["next_commands"][0],
+            "apx run resolve 1 --done"
+        );
+        world.apx("status").says("apx run resolve 1 --not-done");
+        for retry in [
+            "run retry 1",
+            "run retry 1 --current",
+            "run retry 1 --force",
+        ] {
+            world.apx(retry).code(3).says("has used a tool that writes");
+        }
+        world.ends(&format!("run resolve 1 {verdict}"), "ok");
+        assert_eq!(
+            (&*world.read("tickets"), &*world.read("delivered")),
+            (tickets, "x\n")
+        );
+    }
+}
+
+#[test]
+fn an_agent_that_only_read_or_wrote_in_its_workspace_is_simply_retried() {
+    for (first, spec) in [
+        (read("routines/job.yaml"), "write_paths: a"),
+        (write("a"), "write_paths: a\nworkspace: true"),
+    ] {
+        let model = Server::script([calls(&[first]), reply(""), reply("done")]);
+        let world = agent(&model, "allowed_tools: [read_file, write_file]", spec);
+        world.run("error");
+        world.ends("run retry 1", "ok");
     }
 }

@@ -250,34 +250,15 @@ fn another_tools_name_for_a_model_means_the_default_model() {
 }
 
 #[test]
-fn add_check_and_run_all_warn_of_a_routine_that_will_not_deliver_as_meant() {
+fn add_check_and_run_all_warn_of_a_prompt_that_asks_the_model_to_send() {
     let model = Server::script([reply("hi")]);
-    for (flags, warning) in [
-        (
-            "--prompt 'Send me a summary via Telegram.'",
-            "nothing delivers",
-        ),
-        ("--prompt hi --post 'cat > out'", "add `when: ok`"),
-        (
-            concat!(
-                "--kind super_agent --prompt hi --spec ",
-                r#"'{"runtime": {"command": "cat"}, "write_paths": []}'"#
-            ),
-            "an empty `write_paths` sets no bounds",
-        ),
-        (
-            "--command false --post 'apx send \"Backup finished\"'",
-            "also goes out when the run has failed",
-        ),
-    ] {
-        let world = World::new().model(&model);
-        world
-            .sh(&format!("apx routine add job --schedule manual {flags}"))
-            .code(0)
-            .says(warning);
-        world.apx("routine check job").says(warning);
-        world.apx("routine run job").says(warning);
-    }
+    let world = World::new().model(&model);
+    world
+        .sh("apx routine add job --schedule manual --prompt 'Send me a summary via Telegram.'")
+        .code(0)
+        .says("nothing delivers");
+    world.apx("routine check job").says("nothing delivers");
+    world.apx("routine run job").says("nothing delivers");
 }
 
 #[test]
@@ -350,11 +331,8 @@ fn a_manual_run_can_show_its_output_and_a_wait_for_a_person_is_no_working_time()
 }
 
 #[test]
-fn an_empty_value_is_no_tilde_and_what_yaml_joins_or_leaves_empty_is_warned_of() {
-    let world = World::with(
-        "kind: shell\nspec: { command: pwd }\ncwd:\nenv:\n  A:\napproval:\nverify:\n  echo \
-         checking\n  false",
-    );
+fn an_empty_value_is_no_tilde() {
+    let world = World::with("kind: shell\nspec: { command: pwd }\ncwd:\nenv:\n  A:");
     assert!(
         world.run("ok")["output"]
             .as_str()
@@ -362,8 +340,4 @@ fn an_empty_value_is_no_tilde_and_what_yaml_joins_or_leaves_empty_is_warned_of()
             .trim()
             .ends_with("/project")
     );
-    world
-        .apx("routine run job")
-        .says("line 8: YAML joins these lines")
-        .says("`approval` is empty");
 }

@@ -193,3 +193,53 @@ fn a_reply_whose_length_was_not_counted_is_charged_by_an_estimate() {
     assert!(world.run("ok")["usage"]["total_tokens"].is_null());
     contains(&world.run("error")["error"], "the budget is spent");
 }
+
+#[test]
+fn with_no_budget_the_days_paid_calls_have_a_ceiling_that_shortens_no_reply() {
+    let model = Server::script([reply("hi")]);
+    let mut world = World::with("kind: exec_agent\nspec: { prompt: hi }").model(&model);
+    let prices = "prices: { 'openai:mock': { input: 100000, output: 100000 } }";
+    world.config(prices).routine(
+        "unpriced",
+        "kind: exec_agent\nspec: { prompt: hi, model: 'openai:other' }",
+    );
+    assert_eq!(world.run("ok")["usage"]["cost_usd"], 12.0);
+    world.run("ok");
+    contains(&world.run("error")["error"], "the default ceiling is $20");
+    assert!(model.seen().iter().all(|seen| !seen.text.contains("max_")));
+    assert_eq!(model.count(), 2);
+    world.ends("routine run unpriced", "ok");
+
+    stand_in(&mut world, "claude", "", &[claude_result("done", false)]);
+    world.routine(
+        "agent",
+        "kind: super_agent\nspec: { prompt: hi, runtime: claude-code }",
+    );
+    world
+        .set("ANTHROPIC_API_KEY", "made-up-key")
+        .ends("routine run agent", "error");
+    world
+        .set("CLAUDE_CODE_OAUTH_TOKEN", "made-up-login")
+        .ends("routine run agent", "ok");
+
+    world.config(&format!("{prices}\nbudget: none")).run("ok");
+}
+
+#[test]
+fn what_a_subscription_pays_does_not_count_towards_the_default_ceiling() {
+    let model = Server::script([reply("hi")]);
+    let mut world = World::with("kind: exec_agent\nspec: { prompt: hi }").model(&model);
+    let mut result = claude_result("done", false);
+    result["total_cost_usd"] = 50.into();
+    stand_in(&mut world, "claude", "", &[result]);
+    world
+        .set("CLAUDE_CODE_OAUTH_TOKEN", "made-up-login")
+        .config("prices: { 'openai:mock': { input: 1, output: 1 } }")
+        .routine(
+            "agent",
+            "kind: super_agent\nspec: { prompt: hi, runtime: claude-code }",
+        )
+        .ends("routine run agent", "ok");
+    world.run("ok");
+    assert_eq!(world.needs(), [""; 0]);
+}

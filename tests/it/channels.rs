@@ -88,7 +88,7 @@ fn a_title_starts_no_header_and_an_output_chooses_no_recipient() {
     let world = world(
         NTFY,
         &server,
-        r#"apx send "$APX_LLM_OUTPUT" --title "$(printf 'a\r\nX-Email:b')""#,
+        r#"apx send --title "$(printf 'a\r\nX-Email:b')""#,
     );
     world.file("text", "--to=elsewhere").run("ok");
     let seen = &server.seen()[0];

@@ -43,7 +43,7 @@ fn crash_at(point: usize, in_daemon: bool) -> bool {
     let yaml = format!(
         "kind: exec_agent\nschedule: '{schedule}'\npre_commands: echo notes\nspec: {{ prompt: hi \
          }}\nverify: grep draft\npost_commands:\n- {{ id: one, run: echo one >> log }}\n- {{ id: \
-         two, run: echo two >> log, confirm: grep two log }}\n- {{ id: three, run: apx telegram \
+         two, run: echo two >> log, confirm: grep two log || exit 100 }}\n- {{ id: three, run: apx telegram \
          send three }}"
     );
     let mut world = World::with(&yaml).model(&model).telegram(&telegram);
@@ -130,8 +130,8 @@ fn a_send_killed_around_each_write_of_its_ledger_goes_out_at_most_once() {
     ] {
         let telegram = Server::telegram();
         World::with(&format!(
-            "post_commands: APX_TEST_CRASH_AT={point} apx telegram send hi; apx telegram send hi; \
-             true"
+            "post_commands: APX_TEST_CRASH_AT={point} apx telegram send hi || true; apx telegram \
+             send hi || true"
         ))
         .telegram(&telegram)
         .run(status);
@@ -237,7 +237,7 @@ fn soak() {
             "kind: exec_agent\nschedule: every:1s\njitter: 900ms\npre_commands: echo notes\nspec: \
              {{ prompt: hi }}\nverify: grep draft\npost_commands:\n- {{ id: one, run: 'sleep \
              0.01; echo one:{mark} >> log; sleep 0.01' }}\n- {{ id: two, run: 'sleep 0.01; echo \
-             two:{mark} >> log', confirm: 'grep -qxF two:{mark} log' }}\n- {{ id: three, run: \
+             two:{mark} >> log', confirm: 'grep -qxF two:{mark} log || exit 100' }}\n- {{ id: three, run: \
              'apx telegram send three:{mark}' }}"
         );
         world.routine(name, &yaml);
@@ -309,7 +309,7 @@ fn soak() {
 fn a_cut_off_run_is_not_resumed_once_a_person_has_run_the_routine_again() {
     let world = World::with(
         "post_commands: { run: 'test -e once || { touch once; kill -9 $PPID; exit; }; echo x >> \
-         log', confirm: 'false' }",
+         log', confirm: exit 100 }",
     );
     world.apx("routine run job");
     eventually("a second run", || {
@@ -324,7 +324,8 @@ fn a_cut_off_run_is_not_resumed_once_a_person_has_run_the_routine_again() {
 
 #[test]
 fn cancel_ends_a_process_that_outlived_its_runner() {
-    let world = World::with("post_commands: { run: 'echo $$ > pid; sleep 300', confirm: 'false' }");
+    let world =
+        World::with("post_commands: { run: 'echo $$ > pid; sleep 300', confirm: exit 100 }");
     let manual = world.spawn("routine run job");
     let pid = world.await_file("pid");
     drop(manual);

@@ -22,6 +22,10 @@ fn files(folder: &Path, ending: &str) -> Vec<(PathBuf, String)> {
 }
 
 fn pages() -> Vec<(PathBuf, String)> {
+    let changelog = (
+        repository("CHANGELOG.md"),
+        fs::read_to_string(repository("CHANGELOG.md")).unwrap(),
+    );
     let readme = (
         repository("README.md"),
         fs::read_to_string(repository("README.md")).unwrap(),
@@ -29,7 +33,7 @@ fn pages() -> Vec<(PathBuf, String)> {
     [
         files(&repository("docs"), ".md"),
         files(&repository("examples"), "README.md"),
-        vec![readme],
+        vec![readme, changelog],
     ]
     .concat()
 }
@@ -130,7 +134,6 @@ fn every_command_flag_key_and_variable_is_documented() {
     for unknown in [
         "zzzz: 1",
         "telegram: {zzzz: 1}",
-        "telegram: {channels: {a: {zzzz: 1}}}",
         "providers: {a: {zzzz: 1}}",
     ] {
         let refusal = world.config(unknown).apx("routine list").stderr;

@@ -16,7 +16,11 @@ struct Break {
     step: &'static str,
 }
 
-const BREAKS: &[Break] = &[];
+const BREAKS: &[Break] = &[Break {
+    file: "settings-1.config",
+    error: "ops: { type: telegram, chat_id: \"-100123\", thread_id: 7 }",
+    step: "Move each to `channels`",
+}];
 
 /// These need Temporal or an MCP server, so they are only loaded.
 const ONLY_LOADED: &[&str] = &["agents-1", "cluster-2"];

@@ -137,7 +137,7 @@ fn a_broken_file_gets_its_name_line_and_fix() {
         ("timezone: Madrid", 1, "`Europe/Madrid`"),
         ("timeout: 30", 1, "a number and a unit"),
         ("permission_mode: totl", 1, "did you mean `total`?"),
-        ("allowed_tools: [send_telegram]", 1, "apx telegram send"),
+        ("allowed_tools: [send_telegram]", 1, "[apx send]"),
         (
             "kind: exec_agent\nallowed_tools: [read_file]\nspec: { prompt: hi }",
             2,
@@ -215,11 +215,6 @@ fn check_warns_of_what_is_valid_and_would_surprise() {
             "schedule: every:2m\njitter: 5m",
             "schedule: every:5m\njitter: 5m",
             "`jitter` is longer",
-        ),
-        (
-            "verify: 'true'\npost_commands: { run: echo $APX_LLM_OUTPUT, when: always }",
-            "verify: 'true'\npost_commands: echo $APX_LLM_OUTPUT",
-            "a draft that failed its checks",
         ),
     ] {
         World::with(yaml).apx("routine check").code(0).says(words);

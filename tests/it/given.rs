@@ -79,7 +79,7 @@ fn a_send_that_hides_another_command_is_not_run_again_by_itself() {
     let telegram = Server::telegram();
     let world = World::with(
         "kind: shell\nshell: bash\nspec: { command: test -e mended && echo draft \
-         }\npost_commands: ['apx telegram send - < <(sh publish.sh)']",
+         }\npost_commands: { run: 'apx telegram send - < <(sh publish.sh)', when: always }",
     )
     .telegram(&telegram);
     world
@@ -176,12 +176,12 @@ fn a_command_ends_the_same_way_inline_and_in_a_script() {
         "printf %170000s x",
     ];
     let before = ["", "test -e mended, "];
+    // Only with no `when` does the line itself count, if it reads the status.
     let keys = [
-        "",
         ", when: always",
         ", when: ok",
         ", when: error",
-        ", confirm: test -s log",
+        ", when: always, confirm: test -s log || exit 100",
     ];
     let bodies = [
         "echo x >> log",

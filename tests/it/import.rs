@@ -76,7 +76,7 @@ fn a_node_home_comes_in_disabled_with_what_has_no_equivalent_listed() {
         ],
         [
             &json!(["read_file"]),
-            &json!(["apx telegram send -"]),
+            &json!(["apx send --to telegram"]),
             &json!(["ollama:spare"])
         ]
     );

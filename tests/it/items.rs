@@ -275,23 +275,6 @@ fn the_long_form_takes_a_change_during_a_run_for_an_event() {
 }
 
 #[test]
-fn a_routine_that_keeps_starting_itself_is_stopped_and_the_short_form_says_what_it_holds() {
-    for (trigger, said) in [
-        ("{ glob: 'inbox/*' }", "changed during run after run"),
-        ("'inbox/*'", "guesses nothing"),
-    ] {
-        let world = World::with(&format!(
-            "triggers: [{{ file: {trigger} }}]\npost_commands: echo x >> inbox/a.md"
-        ));
-        let _daemon = world.file("inbox/old", "").daemon();
-        world.await_watch();
-        world.file("inbox/a.md", "");
-        eventually(said, || world.apx("status").stdout.contains(said));
-        assert!(world.history("job").len() <= 12);
-    }
-}
-
-#[test]
 fn values_that_a_killed_run_left_waiting_are_not_run_beside_the_next_ones() {
     let world = World::with(
         "for_each: [a, b, c]\npost_commands: echo $APX_ITEM >> log\npre_commands: 'test -e go || \

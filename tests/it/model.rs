@@ -543,12 +543,4 @@ fn check_names_what_would_fail_on_the_first_night() {
             .code(2)
             .says(words);
     }
-    world.routine(
-        "job",
-        "kind: exec_agent\nspec: { prompt: hi, model: 'ollama:m' }\npost_commands: cat > post",
-    );
-    world
-        .apx("routine check job")
-        .code(0)
-        .says("add `when: ok`");
 }

@@ -174,7 +174,7 @@ fn a_file_that_cannot_be_copied_is_not_removed() {
     world
         .apx("routine remove job")
         .code(1)
-        .says("nothing was removed");
+        .says("nothing was changed");
     assert!(world.project.join("routines/job.yaml").is_symlink());
 }
 

@@ -76,17 +76,36 @@ fn advice_and_retry_say_that_a_later_run_has_done_the_same() {
         .says("a later run, 3, has succeeded");
     assert_eq!(world.json("run show 1")["later_success"], "3");
     assert!(world.json("run show 2")["later_success"].is_null());
-    if cfg!(target_os = "linux") {
+    assert_eq!(
+        world.json("run show 1")["next_commands"][0],
+        "apx run retry 1 --force"
+    );
+    for retry in ["run retry 1", "run retry 1 --current"] {
         world
-            .sh("echo n | script -qec 'apx run retry 1' /dev/null")
+            .apx(retry)
             .code(1)
-            .says("[y/N]");
-        assert_eq!(world.read("log"), "x\n");
+            .says("run 3 has since done the same work");
     }
+    assert_eq!(world.read("log"), "x\n");
+    world.ends("run retry 2", "ok");
+    world.ends("run retry 1 --force", "ok");
+    assert_eq!(world.read("log"), "x\nx\nx\n");
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn resolve_asks_a_person_at_a_terminal_once_a_later_run_has_done_the_same() {
+    let world = World::with("post_commands: test -e mended || kill -9 $$");
+    world.run("unknown");
+    world.file("mended", "").run("ok");
     world
-        .apx("run retry 1")
+        .sh("echo n | script -qec 'apx run resolve 1 --not-done' /dev/null")
+        .code(1)
+        .says("[y/N]");
+    world
+        .apx("run resolve 1 --done")
         .code(0)
-        .says("warning: a later run, 3");
+        .says("warning: a later run, 2");
 }
 
 #[test]

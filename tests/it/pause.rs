@@ -37,7 +37,7 @@ fn a_pause_with_an_end_ends_by_itself_and_leaves_enabled_alone() {
 }
 
 #[test]
-fn during_a_pause_events_wait_and_webhooks_are_refused() {
+fn during_a_pause_events_and_webhooks_wait() {
     let world = World::with("triggers: [{ after: first }, { webhook: { secret: HOOK } }]");
     world.routine("first", "").secrets("HOOK=hook-secret");
     let (_daemon, address) = listening(&world);
@@ -45,16 +45,16 @@ fn during_a_pause_events_wait_and_webhooks_are_refused() {
     let token = ["authorization: Bearer hook-secret"];
     assert_eq!(
         request(&address, "POST /hooks/project/job", &token, b"").0,
-        409
+        202
     );
     world.ends("routine run first", "ok");
     world
         .routine("beat", "schedule: every:1s")
         .apx("daemon reload");
     world.await_runs("beat", "ok", 2);
-    assert_eq!(world.history("job")[0]["status"], "queued");
+    assert_eq!(world.await_runs("job", "queued", 2).len(), 2);
     world.apx("resume job").code(0);
-    world.await_runs("job", "ok", 1);
+    world.await_runs("job", "ok", 2);
 }
 
 #[test]

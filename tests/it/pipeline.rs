@@ -67,12 +67,15 @@ fn a_pre_command_that_fails_or_dies_keeps_its_text_from_the_model() {
 #[test]
 fn skip_prompt_on_decides_as_documented() {
     for (mode, pre, status) in [
-        ("signal", "echo a; echo APX_SKIP: nothing new", "skipped"),
+        ("signal", "echo nothing new >&2; echo APX_SKIP", "skipped"),
+        ("signal", "printf \"\\nNO_MESSAGE \\r\\n\"", "skipped"),
+        ("signal", "echo a; echo APX_SKIP", "ok"),
+        ("signal", "echo APX_SKIP: the disk is full", "ok"),
         ("signal", "echo the word APX_SKIP is only quoted", "ok"),
         (
             "signal",
             "head -c 100000 /dev/zero; printf \"\\nAPX_\"; printf SKIP",
-            "skipped",
+            "ok",
         ),
         ("pre_failure", "false", "skipped"),
         ("pre_failure", "echo APX_SKIP", "ok"),
@@ -87,15 +90,11 @@ fn skip_prompt_on_decides_as_documented() {
              $APX_SKIPPED > seen', {{run: touch skipped, when: skipped}}]"
         ));
         world.run(status);
-        let seen = [
-            ("skipped", "ok 1\n"),
-            ("ok", "ok 0\n"),
-            ("error", "error 0\n"),
-        ]
-        .iter()
-        .find(|(word, _)| *word == status)
-        .unwrap()
-        .1;
+        let seen = [("skipped", ""), ("ok", "ok 0\n"), ("error", "error 0\n")]
+            .iter()
+            .find(|(word, _)| *word == status)
+            .unwrap()
+            .1;
         assert_eq!(
             (&*world.read("seen"), world.has("skipped")),
             (seen, status == "skipped"),
@@ -311,7 +310,9 @@ fn nothing_is_spent_when_nothing_changed() {
         .collect();
     world
         .file(world.apx("routine memory path job").stdout.trim(), notes)
-        .run("ok");
+        .run("skipped");
+    assert_eq!(model.count(), 2);
+    world.file("input", "c").run("ok");
     assert!(
         model.prompt(2).starts_with("first|- note 2999\n") && !model.prompt(2).contains("note 0\n")
     );

@@ -370,7 +370,11 @@ fn only_the_answer_is_delivered() {
         "The model wrote `NO_MESSAGE`, then `</think>` and `<tool_call>`.\nAll three are quoted.";
     for (text, status, delivered) in [
         ("**NO_MESSAGE**", "skipped", ""),
-        ("Nothing new today.\n\nNO_MESSAGE", "skipped", ""),
+        (
+            "The disk is full.\n\nNO_MESSAGE",
+            "ok",
+            "The disk is full.\n\nNO_MESSAGE",
+        ),
         ("Let me plan.</think>\nHi", "ok", "Hi"),
         ("<thought>Let me plan.</thought>Hi", "ok", "Hi"),
         (

@@ -82,7 +82,15 @@ fn confirm_reads_the_world_back() {
         ("true", "exit 1", "error", 1),
         ("true", "exit 2", "unknown", 1),
         ("kill -9 $$", "exit 0", "ok", 1),
-        ("kill -9 $$", "exit 1", "error", 1),
+        ("kill -9 $$", "exit 100", "error", 1),
+        ("kill -9 $$", "exit 1", "unknown", 1),
+        (
+            "kill -9 $$",
+            "(exit 22) | grep -q article || exit 100",
+            "unknown",
+            1,
+        ),
+        ("kill -9 $$", "(exit 100) | cat", "unknown", 1),
         ("kill -9 $$", "no-such-program", "unknown", 1),
         ("exit 1", "exit 0", "error", 1),
     ] {
@@ -110,8 +118,8 @@ fn a_command_that_ran_for_the_failure_is_neither_repeated_nor_passed_off_as_a_de
         Server::script([reply(""), reply("draft")]),
         Server::telegram(),
     );
-    let yaml = "kind: exec_agent\nspec: { prompt: hi }\npost_commands:\n- apx telegram send \
-                \"$APX_LLM_OUTPUT\"\n- echo \"[$APX_LLM_OUTPUT]\" >> log";
+    let yaml = "kind: exec_agent\nspec: { prompt: hi }\npost_commands:\n- { run: apx send, when: \
+                always }\n- echo \"$APX_STATUS [$APX_LLM_OUTPUT]\" >> log";
     let world = World::with(yaml).model(&model).telegram(&telegram);
     world.run("error");
     contains(
@@ -120,12 +128,12 @@ fn a_command_that_ran_for_the_failure_is_neither_repeated_nor_passed_off_as_a_de
     );
     assert_eq!(
         (telegram.texts(), &*world.read("log")),
-        (vec!["draft".to_owned()], "[]\n")
+        (vec!["draft".to_owned()], "error []\n")
     );
     world.ends("run resolve 1 --not-done", "ok");
     assert_eq!(
         (telegram.count(), &*world.read("log")),
-        (1, "[]\n[draft]\n")
+        (1, "error []\nok [draft]\n")
     );
 }
 

@@ -93,7 +93,7 @@ fn check_names_a_list_of_channels_that_yaml_has_split() {
 #[test]
 fn a_file_that_the_outbox_cannot_keep_fails_the_script_that_goes_on() {
     let server = Server::script([accepted()]);
-    let script = "touch $APX_RUN_DIR/../outbox; apx send --to a --file report text; echo printed";
+    let script = "touch $APX_RUN_DIR/../outbox; apx send --to a --file report text || echo printed";
     let world = world(
         &format!("post_commands: {script}"),
         DISCORD,
@@ -106,7 +106,7 @@ fn a_file_that_the_outbox_cannot_keep_fails_the_script_that_goes_on() {
 
 #[test]
 fn a_script_that_hides_a_refusal_fails_and_its_retry_only_sends() {
-    let script = "echo x >> log; apx send --to a \"at $$\"; echo printed";
+    let script = "echo x >> log; apx send --to a \"at $$\" || true; echo printed";
     for yaml in [
         format!("post_commands:\n- {{ id: it, run: '{script}' }}\n- echo $APX_STEP_IT > later"),
         format!(
@@ -205,10 +205,9 @@ fn a_send_that_is_killed_again_and_again_goes_on_and_settles_itself() {
 #[test]
 fn two_bots_are_two_destinations_and_two_names_for_one_chat_are_one() {
     let server = Server::telegram();
-    let world = World::with(
-        "post_commands: apx send --to telegram,telegram:same,other && apx telegram send alive",
-    )
-    .telegram(&server);
+    let world =
+        World::with("post_commands: apx send --to telegram,same,other && apx telegram send alive")
+            .telegram(&server);
     let other = channel(
         "other",
         &TELEGRAM.replace("chat_id: 5", "chat_id: 42"),
@@ -216,7 +215,7 @@ fn two_bots_are_two_destinations_and_two_names_for_one_chat_are_one() {
     );
     world
         .config(&format!(
-            "telegram: {{ channels: {{ same: {{ chat_id: 42 }} }} }}\nchannels:\n{other}"
+            "channels:\n  same: {{ type: telegram, chat_id: 42 }}\n{other}"
         ))
         .secrets("TOKEN=9:other-token")
         .run("ok");
@@ -377,18 +376,111 @@ fn an_optional_send_does_not_excuse_the_same_message_where_it_is_needed() {
     );
 }
 
+/// The texts that a plain `http` channel has accepted.
+fn accepted_texts(server: &Server) -> Vec<String> {
+    let seen = server.seen();
+    seen.iter()
+        .map(|seen| seen.body["text"].as_str().unwrap().into())
+        .collect()
+}
+
 #[test]
-fn a_send_that_ran_for_a_failure_does_not_send_the_draft_again_once_that_is_mended() {
-    let server = Server::script([accepted()]);
+fn a_send_that_ran_for_a_failure_sends_another_form_only_on_a_persons_word() {
+    for (report, verdict, expected) in [
+        ("stale", None, &["stale"][..]),
+        ("fresh", Some("--done"), &["stale"]),
+        ("fresh", Some("--not-done"), &["stale", "fresh"]),
+    ] {
+        let server = Server::script([accepted()]);
+        let yaml =
+            "post_commands:\n- test -e mended\n- { run: apx send --to a < report, when: always }";
+        let world = world(yaml, HTTP, [&server, &server]);
+        world.file("report", "stale").run("error");
+        world.file("report", report).file("mended", "");
+        if let Some(verdict) = verdict {
+            contains(
+                &world.ends("run retry 1", "unknown")["error"],
+                "already got an earlier form",
+            );
+            assert_eq!(accepted_texts(&server), ["stale"]);
+            world.ends(&format!("run resolve 1 {verdict}"), "ok");
+        }
+        world.ends("run retry 1", "ok");
+        assert_eq!(accepted_texts(&server), expected);
+        world.apx("audit verify").code(0);
+    }
+}
+
+#[test]
+fn an_edited_send_reaches_only_the_channel_that_has_no_form_of_it() {
+    let (a, b) = (Server::script([accepted()]), refusing_once());
     let world = world(
-        "post_commands:\n- test -e mended\n- { run: apx send --to a --file log, when: always }",
-        DISCORD,
-        [&server, &server],
+        "post_commands: apx send --to a,b --title Old",
+        IDEMPOTENT,
+        [&a, &b],
     );
-    world.file("log", "one").run("error");
+    world.run("error");
+    world.routine(
+        "job",
+        "post_commands: ['true', 'apx send --to a,b --title New']",
+    );
     world
-        .file("log", "two")
-        .file("mended", "")
-        .ends("run retry 1", "ok");
-    assert_eq!(server.count(), 2);
+        .apx("run retry 1 --current")
+        .code(1)
+        .says("could run twice");
+    world.routine("job", "post_commands: apx send --to a,b --title New");
+    world.ends("run retry 1 --current", "unknown");
+    assert_eq!((a.count(), b.count()), (1, 2));
+    world.ends("run resolve 1 --done", "ok");
+    assert_eq!((a.count(), b.count()), (1, 2));
+}
+
+#[test]
+fn within_a_run_no_text_is_an_option() {
+    let server = Server::script([accepted()]);
+    for text in ["--file=key", "--to=b", "--help", "-h"] {
+        for ending in ["", " || true"] {
+            let yaml = format!(
+                "spec: {{ message: '{text}' }}\npost_commands: apx send --to a \"$(cat)\"{ending}"
+            );
+            let world = world(&yaml, DISCORD, [&server, &server]);
+            contains(
+                &world.file("key", "private").run("error")["error"],
+                "put `--` before it",
+            );
+        }
+    }
+    let world = world("post_commands: apx send --to=a", HTTP, [&server, &server]);
+    world
+        .apx("routine check")
+        .code(2)
+        .says("write `--to VALUE`");
+    assert_eq!(server.count(), 0);
+    world.apx("send --to=a typed").code(0);
+    world
+        .routine("job", "post_commands: apx send --to a -- --file=key")
+        .run("ok");
+    assert_eq!(accepted_texts(&server), ["typed", "--file=key"]);
+}
+
+#[test]
+fn telegrams_second_list_of_channels_is_refused_with_what_to_write() {
+    let world = World::with("post_commands: apx send --to telegram:ops");
+    contains(&world.run("error")["error"], "write `--to ops`");
+    let old = world.config("telegram:\n  channels:\n    ops: { chat_id: -100, token_env: BOT }");
+    let refusal = old
+        .apx("routine list")
+        .code(2)
+        .says("config.yaml:2")
+        .stderr
+        .clone();
+    let (_, lines) = refusal.split_once("top level:\n").unwrap();
+    let telegram = Server::telegram();
+    let mut world = world.telegram(&telegram);
+    world
+        .set("BOT", TOKEN)
+        .config(lines)
+        .apx("telegram send hi --channel ops")
+        .code(0);
+    assert_eq!(telegram.bodies("sendMessage")[0]["chat_id"], "-100");
 }

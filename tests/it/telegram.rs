@@ -10,7 +10,7 @@ fn a_long_text_goes_in_parts_each_to_the_thread_and_their_ids_are_kept() {
     .telegram(&telegram);
     let run = world
         .file("text", &text)
-        .config("telegram: { channels: { ops: { chat_id: -100123, thread_id: 7 } } }")
+        .config("channels: { ops: { type: telegram, chat_id: -100123, thread_id: 7 } }")
         .run("ok");
     assert_eq!(telegram.texts().concat(), text.trim_end());
     assert!(
@@ -41,20 +41,26 @@ fn a_long_text_goes_in_parts_each_to_the_thread_and_their_ids_are_kept() {
 }
 
 #[test]
-fn a_reply_that_looks_like_a_flag_is_sent_as_text() {
-    for text in ["--- news ---", "--help", "--chat=666", "-h", "- item", "--"] {
-        let (model, telegram) = (Server::script([reply(text)]), Server::telegram());
-        World::with(
-            "kind: exec_agent\nspec: { prompt: hi }\npost_commands: apx telegram send \
-             \"$APX_LLM_OUTPUT\"",
-        )
-        .model(&model)
-        .telegram(&telegram)
-        .run("ok");
-        assert_eq!(
-            telegram.bodies("sendMessage"),
-            [json!({ "chat_id": "42", "text": text })]
-        );
+fn a_reply_that_looks_like_a_flag_is_sent_as_text_or_not_at_all() {
+    for (text, as_an_argument) in [
+        ("--- news ---", "ok"),
+        ("- item", "ok"),
+        ("--help", "error"),
+        ("--chat=666", "error"),
+    ] {
+        for (argument, status) in [("-", "ok"), ("\"$APX_LLM_OUTPUT\"", as_an_argument)] {
+            let (model, telegram) = (Server::script([reply(text)]), Server::telegram());
+            let yaml = format!(
+                "kind: exec_agent\nspec: {{ prompt: hi }}\npost_commands: apx telegram send \
+                 {argument}"
+            );
+            World::with(&yaml)
+                .model(&model)
+                .telegram(&telegram)
+                .run(status);
+            let expected = (status == "ok").then(|| json!({ "chat_id": "42", "text": text }));
+            assert_eq!(telegram.bodies("sendMessage"), Vec::from_iter(expected));
+        }
     }
 }
 
@@ -158,7 +164,7 @@ fn nothing_is_sent_for_a_handler_that_failed_was_skipped_or_printed_nothing() {
             "job",
             &format!(
                 "kind: shell\npre_commands: '{pre}'\nspec: {{ command: {command} \
-                 }}\npost_commands: apx telegram send \"$APX_LLM_OUTPUT\""
+                 }}\npost_commands: {{ run: apx telegram send -, when: always }}"
             ),
         );
         assert_eq!(world.run(status)["steps"][2]["status"], post);

@@ -322,3 +322,79 @@ fn with_faketime_status_names_a_daemon_that_is_overdue() {
         .says("project/job was due")
         .says("apx daemon restart");
 }
+
+#[test]
+#[ignore = "needs Debian's faketime"]
+fn with_faketime_a_missed_slot_gives_way_when_the_next_is_near() {
+    let clock = Clocked::new("2027-01-01T08:00:00Z");
+    clock
+        .0
+        .routine("job", "schedule: 0 9 * * *")
+        .routine("always", "schedule: 0 9 * * *\ncatch_up: always");
+    let daemon = clock.0.daemon();
+    clock.jump(&daemon, "2027-01-02T08:55:00Z");
+    clock.0.await_runs("always", "ok", 1);
+    clock.0.await_runs("job", "skipped", 1);
+    clock.jump(&daemon, "2027-01-03T06:30:00Z");
+    clock.0.await_runs("job", "ok", 1);
+    assert_eq!(
+        clock.rows("job"),
+        ["skipped 2027-01-01T09:00:00Z", "ok 2027-01-02T09:00:00Z"]
+    );
+}
+
+#[test]
+#[ignore = "needs Debian's faketime"]
+fn with_faketime_a_delay_lasts_for_what_is_left_when_the_clock_is_set_back() {
+    for daemon_sees_it in [true, false] {
+        let clock = Clocked::new("2027-01-10T08:59:00Z");
+        let world = &clock.0;
+        world.routine(
+            "job",
+            "schedule: once:2027-01-10T09:00\npost_commands: { run: touch sent, delay: 8h }",
+        );
+        let mut daemon = world.daemon();
+        clock.jump(&daemon, "2027-01-10T09:00:05Z");
+        let rests_since = |time: &str| {
+            let sql = "SELECT count(*) FROM runs WHERE started_at > 0 AND status = 'queued' AND \
+                 datetime(wake_at / 1000, 'unixepoch') LIKE ?";
+            eventually(time, || {
+                world.database().query_row(sql, [time], |row| row.get(0)) == Ok(1)
+            });
+        };
+        rests_since("2027-01-10 17:0%");
+        clock.jump(&daemon, "2027-01-10T14:00:00Z");
+        world.await_log("4h59m passed in sleep");
+        if daemon_sees_it {
+            clock.jump(&daemon, "2027-01-01T00:30:00Z");
+            rests_since("2027-01-01 03:%");
+        } else {
+            daemon.stop();
+            clock.set("2027-01-01T00:30:00Z");
+            daemon = world.daemon();
+            rests_since("2027-01-01 08:%");
+        }
+        assert!(!world.has("sent"));
+        clock.jump(&daemon, "2027-01-01T08:35:00Z");
+        world.await_runs("job", "ok", 1);
+        let entries: u32 = world
+            .database()
+            .query_row("SELECT count(*) FROM audit", [], |row| row.get(0))
+            .unwrap();
+        assert!(entries < 30, "{entries} audit entries");
+    }
+}
+
+#[test]
+#[ignore = "needs Debian's faketime"]
+fn with_faketime_a_clock_that_is_ahead_prunes_only_what_the_count_allows() {
+    let clock = Clocked::new("2027-01-01T08:00:00Z");
+    let world = clock.0.routine("job", "").config("retention: { runs: 3 }");
+    for _ in 0..4 {
+        world.run("ok");
+    }
+    clock.set("2037-01-01T08:00:00Z");
+    let _daemon = world.daemon();
+    world.await_log("pruned");
+    assert_eq!(world.history("job").len(), 3);
+}

@@ -206,39 +206,90 @@ fn changed_files_are_debounced_and_count_across_a_restart() {
 }
 
 #[test]
-fn a_routines_own_writes_never_loop_it() {
-    for (command, runs) in [
-        ("echo x >> $APX_TRIGGER_PAYLOAD", 1),
-        ("echo x > inbox/$APX_RUN_ID.md", 1),
-        ("./make.sh", 2),
+fn a_routine_that_starts_itself_three_times_in_a_row_is_stopped() {
+    for (trigger, command) in [
+        ("'inbox/*.md'", "echo x >> $APX_TRIGGER_PAYLOAD"),
+        ("{ glob: 'inbox/*.md' }", "echo x > inbox/$APX_RUN_ID.md"),
     ] {
         let world = World::with(&format!(
-            "triggers: {{ file: 'inbox/*.md' }}\npost_commands: '{command}'"
+            "triggers: {{ file: {trigger} }}\npost_commands: '{command}'"
         ));
-        let _daemon = watching(world.file("make.sh", "#!/bin/sh\ncp make.sh inbox/$APX_RUN_ID.md"));
-        contains(
-            &world
-                .file("inbox/a.md", "x")
-                .await_runs("job", "skipped", 1)[0]["reason"],
-            "its own writes",
-        );
-        assert_eq!(world.await_runs("job", "ok", 1).len(), runs, "{command}");
+        let _daemon = watching(&world);
+        world.file("inbox/a.md", "x");
+        eventually("it to be stopped", || {
+            world
+                .apx("status")
+                .stdout
+                .contains("changed during run after run")
+        });
+        assert_eq!(world.history("job").len(), 4, "{command}");
     }
+}
+
+#[test]
+fn a_file_that_is_saved_again_during_its_run_is_worked_on_again() {
     let world = World::with(
-        "triggers: { file: 'inbox/*.md' }\npre_commands: echo x >> inbox/a.md\napproval: true",
+        "kind: shell\ntriggers: { file: 'inbox/*.csv' }\nspec: { command: 'cat \
+         $APX_TRIGGER_PAYLOAD >> loaded; until test -e go; do sleep 0.05; done' }",
     );
     let _daemon = watching(&world);
     world
-        .file("inbox/a.md", "x")
-        .await_runs("job", "skipped", 1);
-    assert_eq!(
-        world
-            .history("job")
-            .iter()
-            .map(|run| run["status"].clone())
-            .collect::<Vec<_>>(),
-        ["waiting", "skipped"]
+        .file("inbox/orders.csv", "first\n")
+        .await_file("loaded");
+    world
+        .file("inbox/orders.csv", "second\n")
+        .file("go", "")
+        .await_runs("job", "ok", 2);
+    assert_eq!(world.read("loaded"), "first\nsecond\n");
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_file_that_is_still_open_for_writing_has_not_settled() {
+    let world = World::with(
+        "kind: shell\ntriggers: { file: { glob: 'inbox/*', each: true } }\nspec: { command: 'cat \
+         $APX_TRIGGER_PAYLOAD >> loaded' }",
     );
+    let _daemon = watching(world.file("inbox/.keep", ""));
+    let upload =
+        "exec > inbox/upload; echo begun; until test -e go; do sleep 0.05; done; echo ended";
+    let mut upload = Process(world.program("sh").args(["-c", upload]).spawn().unwrap());
+    world.await_file("inbox/upload");
+    world
+        .file("inbox/whole", "whole\n")
+        .await_runs("job", "ok", 1);
+    world.file("go", "");
+    upload.wait();
+    world.await_runs("job", "ok", 2);
+    assert_eq!(world.read("loaded"), "whole\nbegun\nended\n");
+}
+
+#[test]
+fn a_damaged_record_of_the_files_is_not_taken_for_an_empty_one() {
+    let world = World::with("triggers: { file: 'inbox/*' }");
+    watching(world.file("inbox/.keep", "")).stop();
+    let damage = "UPDATE meta SET value = '{' WHERE key LIKE 'files.%'";
+    assert_eq!(world.database().execute(damage, []), Ok(1));
+    let _daemon = world.file("inbox/new", "x").daemon();
+    eventually("it to be listed", || {
+        world.apx("status").stdout.contains("has seen is damaged")
+    });
+}
+
+#[test]
+fn a_follower_that_is_saved_just_before_its_leader_ends_runs() {
+    let world = World::new();
+    let follower =
+        r#"{"kind": "heartbeat", "schedule": "manual", "triggers": [{"after": "first"}]}"#;
+    world.file("follower", follower);
+    world.routine(
+        "first",
+        "schedule: every:1s\npost_commands: cp follower routines/next.yaml; \
+         apx routine disable first",
+    );
+    let _daemon = world.daemon();
+    world.await_runs("first", "ok", 1);
+    world.await_runs("next", "ok", 1);
 }
 
 #[test]

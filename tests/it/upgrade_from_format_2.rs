@@ -14,13 +14,15 @@ const NEW_CONFIG: &str = "channels: { ops: { type: telegram, chat_id: '7' } }\n"
 const ROUTINES: &[(&str, &str)] = &[
     (
         "workspace",
-        "kind: super_agent\ncwd: code\napproval: { expires: 30000d }\nspec: { prompt: p, workspace: \
+        "kind: super_agent\ncwd: code\napproval: { expires: 30000d }\nspec: { prompt: p, \
+         workspace: \
          true, runtime: { command: 'echo mended > a; echo done' } }\npost_commands: cat a >> \
          $HOME/workspace.log",
     ),
     (
         "held",
-        "kind: super_agent\ncwd: guarded\nspec: { prompt: p, protect: [guarded/test], runtime: { command: \
+        "kind: super_agent\ncwd: guarded\nspec: { prompt: p, protect: [guarded/test], runtime: { \
+         command: \
          'echo spoilt > test; echo done' } }",
     ),
     (
@@ -35,7 +37,8 @@ const ROUTINES: &[(&str, &str)] = &[
     ),
     (
         "script",
-        "post_commands: echo ran >> script.log; apx telegram send --channel ops 'by a script'; true",
+        "post_commands: echo ran >> script.log; apx telegram send --channel ops 'by a script'; \
+         true",
     ),
     (
         "items",
@@ -108,8 +111,7 @@ fn upgraded(telegram: &Server) -> World {
     world.sh(&unpack).code(0);
     // Or the folder would pass for a part of whatever repository the tests are built in.
     world.sh("git init -q code").code(0);
-    world.config(OLD_CONFIG);
-    let _ = NEW_CONFIG;
+    world.config(NEW_CONFIG);
     world
 }
 
@@ -173,13 +175,23 @@ fn done_items_stay_done_and_the_one_that_waited_is_worked_on() {
 }
 
 #[test]
+fn a_page_whose_delivery_failed_is_not_sent_again_and_stays_listed() {
+    let world = upgraded(&Server::telegram());
+    world.file("mended", "").ends("routine run page", "skipped");
+    assert_eq!(world.read("page.log"), "sent\n");
+    world
+        .apx("status")
+        .says(&format!("apx run retry {}", last_id(&world, "page")));
+}
+
+#[test]
 fn a_backup_restores_whole() {
     let telegram = Server::telegram();
     let old = upgraded(&telegram);
     let new = personal(&telegram, None);
     let backup = old.project.join("backup.tar");
     new.args(&["restore", backup.to_str().unwrap()]).code(0);
-    new.config(OLD_CONFIG).secrets("ORG=acme-corp\n");
+    new.config(NEW_CONFIG).secrets("ORG=acme-corp\n");
     new.apx("audit verify").code(0);
     assert_eq!(array(&new.json("run list --all")).len(), ROUTINES.len());
     new.file("list", LIST).ends("routine run items", "ok");

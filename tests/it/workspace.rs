@@ -461,7 +461,7 @@ fn apply_merges_with_the_users_edits_and_undoes_itself_when_one_is_in_the_way() 
 fn a_confirm_looks_at_the_workspace_in_which_its_command_ran() {
     let posts = "for_each: [a, b]\npost_commands:\n- run: git commit -qam $APX_ITEM && test -e \
                  $OUT/up && echo $APX_ITEM >> $OUT/sent\n  confirm: git log -1 --format=%s >> \
-                 $OUT/seen; test -e $OUT/sent\n- { run: 'true', when: error }";
+                 $OUT/seen; test -e $OUT/sent || exit 100\n- { run: 'true', when: error }";
     let world = agent("echo two > src/a.txt", PLAIN, posts);
     commit_all(&world);
     world.run("error");

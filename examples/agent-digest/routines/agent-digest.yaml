@@ -9,8 +9,8 @@ spec:
     These are today's coding agent sessions. They hold only times, tool names and counts.
     In five lines at most, say who waits for an answer, which folders saw work, and what it cost.
     A null is not known, and "finished" does not mean that the work succeeded.
-    If there are none, reply APX_SKIP.
+    If there are none, reply only APX_SKIP.
 
     {{pre_output}}
 post_commands:
-  - apx telegram send -
+  - apx send

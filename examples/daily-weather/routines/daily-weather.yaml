@@ -8,4 +8,4 @@ pre_commands:
 spec:
   prompt: "The weather is {{pre_output}}. Write one friendly line about it."
 post_commands:
-  - apx telegram send "$APX_LLM_OUTPUT"
+  - apx send

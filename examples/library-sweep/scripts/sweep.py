@@ -46,7 +46,7 @@ def main(verb: str) -> int:
             print(shutil.copy(Path("catalogue", name), "library"))
     else:
         library, catalogue = shelf("library"), shelf("catalogue")
-        return 0 if all(library.get(name) == catalogue[name] for name in cover()) else 1
+        return 0 if all(library.get(name) == catalogue[name] for name in cover()) else 100
     return 0
 
 

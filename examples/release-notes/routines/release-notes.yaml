@@ -13,4 +13,4 @@ spec:
 approval:
   via: telegram
 post_commands:
-  - apx telegram send --format markdown -
+  - apx send --format markdown

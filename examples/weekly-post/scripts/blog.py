@@ -49,7 +49,7 @@ def find() -> int:
         print(error, file=sys.stderr)
         return 2
     print(found)
-    return 0 if found else 1
+    return 0 if found else 100
 
 
 sys.exit({"publish": publish, "find": find}[sys.argv[1]]())

@@ -1,10 +1,10 @@
 //! What a coding agent's event stream says of its result, its usage and its tools.
 
-use crate::model::MAX_RESPONSE;
+use crate::agent::{AgentContext, Writes};
+use crate::model::{self, MAX_RESPONSE, Tokens};
 use crate::pipeline::Cause;
 use crate::routine::Runtime;
-use crate::store::CallStatus;
-use crate::store::ToolCall;
+use crate::store::{CallStatus, ToolCall};
 use crate::sys::{clock, task};
 use crate::text;
 use std::collections::{BTreeSet, HashMap};
@@ -16,9 +16,7 @@ use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 
 use super::sub_agents::SubAgentLogs;
-use crate::agent::AgentContext;
 use crate::model::meter::{Meter, Overrun, Reservation};
-use crate::model::{self, Tokens};
 
 /// How often sub-agents' logs are read while the stream is silent.
 const LOG_POLL: SignedDuration = SignedDuration::from_millis(200);
@@ -305,7 +303,10 @@ impl Events {
     ) -> Result<(), Cause> {
         if let std::collections::hash_map::Entry::Vacant(place) = self.open.entry(id.to_string()) {
             context
-                .begin(place.insert(context.new_call(name, arguments)), false)
+                .begin(
+                    place.insert(context.new_call(name, arguments)),
+                    reach_of(name),
+                )
                 .await?;
         }
         Ok(())
@@ -339,5 +340,16 @@ impl Events {
                 said,
             )
             .await
+    }
+}
+
+/// By the names that Claude Code and Codex give their tools. One that apx does not know may do
+/// anything.
+fn reach_of(tool: &str) -> Writes {
+    match tool {
+        "Read" | "Grep" | "Glob" | "LS" | "WebFetch" | "WebSearch" | "TodoWrite" | "Task"
+        | "Agent" | "web_search" | "todo_list" => Writes::Nothing,
+        "Edit" | "MultiEdit" | "Write" | "NotebookEdit" | "file_change" => Writes::Files,
+        _ => Writes::Anything,
     }
 }

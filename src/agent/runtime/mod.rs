@@ -6,11 +6,11 @@ mod events;
 mod sub_agents;
 
 use super::AgentContext;
-use crate::model::meter::{DEFAULT_OUTPUT, Left, Meter, Spent};
+use crate::model::budget::{Billing, Left};
+use crate::model::meter::{DEFAULT_OUTPUT, Meter, Spent};
 use crate::model::{Answer, MAX_RESPONSE, Price, Request, Tokens, meter};
 use crate::pipeline::Cause;
-use crate::routine::Routine;
-use crate::routine::Runtime;
+use crate::routine::{Routine, Runtime};
 use crate::settings::Settings;
 use crate::sys::clock;
 use crate::sys::http::PROXY_VARIABLES;
@@ -79,11 +79,17 @@ pub async fn run(
         meter.account.has_dollars(),
     )?;
     let input = meter::estimate(prompt.len());
+    let account = Account::of(runtime, routine, &context.settings.secrets);
+    let billing = match (account.as_ref().map(|account| account.source), runtime) {
+        (Some(Source::Login), _) => Billing::Subscription,
+        (_, Runtime::ClaudeCode) => Billing::Reported,
+        _ => Billing::ByPrice,
+    };
     let mut reservation = meter
-        .reserve(Tokens::new(input, DEFAULT_OUTPUT), price)
+        .reserve(Tokens::new(input, DEFAULT_OUTPUT), price, billing)
         .await?;
     let left = reservation.left;
-    let account = Account::of(runtime, routine, &context.settings.secrets);
+
     let start = || {
         let stdin = context
             .scope

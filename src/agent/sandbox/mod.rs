@@ -61,6 +61,9 @@ pub async fn command(
     scratch: &Path,
 ) -> Result<Command, String> {
     let mut launch = context.launch.clone();
+    // The default shell is for scripts that nobody watches. A model reads each result, and writes
+    // for sh.
+    launch.shell.get_or_insert_with(|| "sh".into());
     if !context.spec.sandbox {
         return launch.shell(line);
     }

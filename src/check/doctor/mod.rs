@@ -7,7 +7,7 @@ mod shell;
 use crate::error::Result;
 use crate::report::shared::SharedView;
 use crate::settings::cluster::NOT_BUILT;
-use crate::text::time;
+use crate::text::{time, words};
 use project::{Runs, examine_project};
 pub use shell::only_in_this_shell;
 use std::path::PathBuf;
@@ -19,7 +19,6 @@ use crate::store::Db;
 use crate::store::presence::Presence;
 use crate::sys::clock;
 use crate::text;
-use crate::text::words;
 use std::collections::BTreeMap;
 use std::os::unix::fs::PermissionsExt;
 
@@ -201,7 +200,7 @@ fn examine_rest(
     settings.secrets.environment = Some(environment);
     for target in crate::delivery::Target::all(&settings)
         .iter()
-        .filter(|target| !target.is_telegrams())
+        .filter(|target| !target.is_default_chat())
     {
         let subject = format!("channel {}", target.name);
         match target.open(&settings) {
@@ -214,6 +213,13 @@ fn examine_rest(
         }
     }
     for command in settings.config.notice_commands() {
+        for problem in super::channels::refused_options(&command.run) {
+            found.add(
+                Level::Problem,
+                &format!("config.yaml's {}", command.id),
+                problem,
+            );
+        }
         for target in super::channels::targets(&command.run, &settings) {
             let is_named = |target: &crate::delivery::Target| !target.name.contains('$');
             if target.as_ref().map_or(true, is_named)

@@ -34,7 +34,7 @@ pub struct Args {
     /// every:5m, once:2027-01-31T09:00, manual, cron, or words such as 'weekdays at 9am'
     #[arg(long)]
     schedule: String,
-    /// For each step, such as 2h [default: 10m]
+    /// For each step, such as 2h [default: 10m, and 24h for --command]
     #[arg(long, value_name = "DURATION")]
     timeout: Option<String>,
     /// An IANA name, such as Europe/Madrid
@@ -171,20 +171,9 @@ impl Args {
         let pre = commands("pre command", &self.pre_commands, &self.pre);
         let mut post = commands("post command", &self.post_commands, &self.post);
         let kind = self.kind(&spec)?;
-        let sends = kind == Kind::Telegram
-            || post
-                .iter()
-                .any(|command| command.contains("apx telegram send"));
-        match (&self.deliver_to, sends) {
-            (Some(to), true) if to == "telegram" => {
-                hint!("--deliver-to adds nothing, since the routine already sends")
-            }
-            (Some(to), false) if to == "telegram" => post.push(write::SEND_OUTPUT.into()),
-            (Some(to), _) => post.push(format!(
-                "apx send --to {}",
-                crate::text::shell_quote(&split(to).join(","))
-            )),
-            (None, _) => {}
+        if let Some(to) = &self.deliver_to {
+            let to = crate::text::shell_quote(&split(to).join(","));
+            post.push(format!("apx send --to {to}"));
         }
         Ok(write::to_source(json!({
             "description": self.description,
@@ -252,6 +241,12 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
         .clone()
         .unwrap_or_else(|| routine_files::candidates(&project.routines(), &args.name)[0].clone());
     let loaded = routine_files::from_source(args.name.clone(), &path, write::marked(&body))?;
+    let mut copy = None;
+    if let Some(old) = &existing
+        && !crate::sys::files::read_text(old).is_ok_and(|old| old == loaded.source)
+    {
+        copy = Some(super::change::routines(context, &project)?.keep_copy(&args.name, old)?);
+    }
     crate::sys::files::write_atomic(&path, loaded.source.as_bytes(), 0o644)?;
     let project = projects::register(&context.home, store, project).await?;
     let cursor = super::change::routines(context, &project)?
@@ -281,6 +276,7 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
     let daemon = crate::cli::daemon::absence(store.read(), &project)?;
     let mut value = row.json();
     value["next_runs"] = next.iter().map(ToString::to_string).collect();
+    value["copy"] = json!(copy);
     value["warnings"] = warnings.clone().into();
     context.report(value, || {
         say!(
@@ -292,6 +288,9 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
             },
             path.display()
         );
+        if let Some(copy) = &copy {
+            say!("a copy of the earlier file is in {}\n", copy.display());
+        }
         settings
             .mask
             .text(&body)

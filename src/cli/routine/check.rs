@@ -40,9 +40,7 @@ pub async fn run(context: &Context, names: Vec<String>, ci: bool) -> Result<Code
             .is_ok_and(|loaded| loaded.routine.runs_by_itself());
         runs_by_itself.fetch_or(is_scheduled, Ordering::Relaxed);
         let mut found = match loaded {
-            Ok(loaded) if ci => {
-                crate::check::repository::check(project, &loaded.routine, &settings.mask)
-            }
+            Ok(loaded) if ci => crate::check::repository::check(project, &loaded.routine),
             Ok(loaded) => {
                 preflight::check(home, project, &loaded, &settings, std::env::var_os("PATH"))
             }

@@ -49,27 +49,32 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
     let loaded = routine_files::load(&project.routines(), &args.name)?;
     args.trial.check(&loaded.routine)?;
     let is_for_one_value = args.item.is_some();
+    let settings = context.settings()?;
     let claim = args
         .item
-        .map(|value| one_value(&loaded.routine, &value))
+        .map(|value| one_value(&loaded.routine, &value, &settings.mask))
         .transpose()?;
     crate::cli::daemon::warn_if_unregistered(context, &project, loaded.routine.runs_by_itself())?;
-    let settings = context.settings()?;
-    for warning in crate::check::delivery::warnings(&project, &loaded.routine, &settings.mask) {
+    if let Some(warning) = crate::check::delivery::warning(&project, &loaded.routine) {
         crate::sys::term::hint!("warning: {warning}");
     }
     let routine = RoutineSnapshot::new(project.into(), &loaded, &settings.mask);
     let mask = settings.mask_with(loaded.routine.secret_names());
     let payload = args
         .payload
-        .map(|text| StoredOutput::inline(mask.bytes(text.as_bytes())));
+        .map(|text| StoredOutput::masked(text.as_bytes(), &mask));
     let zone = routine.timing.zone(&settings.zone()).clone();
     let at = args
         .at
         .map(|text| text::time::Moment::parse(&text)?.in_zone(&zone))
         .transpose()
         .map_err(crate::error::Error::Invalid)?;
-    let manual = crate::runner::intake::Manual { payload, claim, at };
+    let manual = crate::runner::intake::Manual {
+        payload,
+        claim,
+        slot: at,
+        at,
+    };
     if args.dry_run {
         let runner = foreground::runner_that_shows(context, args.verbose).await?;
         return super::trial::run(context, &runner, routine, manual, args.trial).await;
@@ -98,6 +103,7 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
 fn one_value(
     routine: &crate::routine::Routine,
     value: &str,
+    mask: &text::mask::Mask,
 ) -> Result<crate::pipeline::items::Claim> {
     let Some(kind @ Items::Fixed(values)) = &routine.items else {
         return Err(invalid!(
@@ -109,6 +115,7 @@ fn one_value(
         true => Ok(crate::pipeline::items::Claim::of(
             &[crate::pipeline::listing::Item::plain(value)],
             kind,
+            mask,
         )),
         false => Err(invalid!(
             "`for_each` has no value `{value}`; {}",

@@ -88,6 +88,7 @@ fn replay(
     routine: &RoutineSnapshot,
     manual: &mut Manual,
     stand_ins: &mut StandIns,
+    mask: &text::mask::Mask,
 ) -> Result<RunDetail> {
     let old = RunDetail::load(db, db.run(id)?)?;
     if old.run.project != routine.project.name
@@ -100,6 +101,14 @@ fn replay(
         ));
     }
     let journal = db.journal(id)?;
+    if manual.at.is_none() {
+        let handler = journal
+            .attempts_of("handler")
+            .next()
+            .map(|handler| handler.at);
+        manual.at = old.run.as_of.or(handler).or(old.run.started_at);
+        manual.slot = old.run.scheduled_for;
+    }
     manual.payload = journal
         .payload()
         .map(|payload| db.stored_output(id, &payload));
@@ -111,7 +120,8 @@ fn replay(
         .filter(|step| step.phase == Phase::Pre && step.status == StepStatus::Ok)
     {
         if let Some(output) = old.stream(db, step, Stream::Output) {
-            outputs.insert(step.id.clone(), output.text(u64::MAX)?);
+            let exact = output.unmasked(mask).unwrap_or(output);
+            outputs.insert(step.id.clone(), exact.text(u64::MAX)?);
         }
     }
     Ok(old)
@@ -139,6 +149,7 @@ pub async fn run(
                 &routine,
                 &mut manual,
                 &mut stand_ins,
+                &runner.settings().mask,
             )
         })
         .transpose()?;

@@ -48,6 +48,9 @@ pub enum Command {
         /// Take the commands from today's file
         #[arg(long)]
         current: bool,
+        /// Go on even if a later run has done the same work
+        #[arg(long)]
+        force: bool,
     },
     /// Say whether the step in doubt had its effect, and go on
     #[command(group = clap::ArgGroup::new("verdict").required(true))]
@@ -131,13 +134,13 @@ impl Command {
             }
             Self::Diff { id } => change::diff(context, find(context, &id).await?.here()?),
             Self::Apply { id } => change::apply(context, own(context, &id).await?),
-            Self::Retry { id, current } => {
+            Self::Retry { id, current, force } => {
                 let definition = if current {
                     Definition::Current
                 } else {
                     Definition::Stored
                 };
-                settle::retry(context, own(context, &id).await?, definition).await
+                settle::retry(context, own(context, &id).await?, definition, force).await
             }
             Self::Resolve {
                 which,

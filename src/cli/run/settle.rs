@@ -41,10 +41,15 @@ pub(super) fn ask_to_go_on(context: &Context, id: &str) -> Result<()> {
     }
 }
 
-pub async fn retry(context: &Context, id: RunId, definition: Definition) -> Result<Code> {
-    warn_of_later_success(context, id).await?;
+pub async fn retry(
+    context: &Context,
+    id: RunId,
+    definition: Definition,
+    force: bool,
+) -> Result<Code> {
+    context.swept_store().await?;
     let runner = foreground::runner(context).await?;
-    let run = runs::retry(&runner, id, definition).await?;
+    let run = runs::retry(&runner, id, definition, force).await?;
     if run.status() != Status::Running {
         hint!("run {id} has already ended well, so nothing is repeated");
     }
@@ -128,6 +133,12 @@ pub async fn approve(context: &Context, id: RunId, edit: bool) -> Result<Code> {
     let Some(draft) = pending.draft.filter(|_| edit) else {
         return decide(context, id, pending.approval, Decision::Approve).await;
     };
+    if draft.blob.masking.is_some() {
+        return Err(invalid!(
+            "the draft holds a secret, which an edit would deliver as its mask; approve it as it \
+             is, or reject it"
+        ));
+    }
     let before = draft.text(u64::MAX)?;
     let (mut text, copy) = editor::edit(&context.home, &format!("run-{id}.md"), before.as_bytes())?;
     // Editors end a file with a line break, which is no change to the draft.

@@ -67,6 +67,16 @@ impl Node {
         if ready_at.is_some_and(|at| !routine.timing.catch_up.allows(clock::since(at))) {
             return Ok(TaskEnd::TooLate);
         }
+        let timing = &routine.timing;
+        let zone = timing.zone(&jiff::tz::TimeZone::UTC).clone();
+        let gives_way = |slot| {
+            timing
+                .catch_up
+                .gives_way(&timing.schedule, &zone, slot, clock::now())
+        };
+        if ready_at.is_some() && slot.is_some_and(gives_way) {
+            return Ok(TaskEnd::NextIsNear);
+        }
         let node = self.config().node.clone();
         let nonce = random::token()?;
         let begin = Message::Begin {

@@ -10,7 +10,7 @@ use crate::report::shared::duplicate_in_words;
 use crate::runner::gate::Books;
 use crate::runner::{FileState, RoutineSnapshot, commit};
 use crate::schedule::jitter;
-use crate::store::Db;
+use crate::store::{Db, PauseScope};
 use crate::sys::clock;
 use crate::text::time::SECOND;
 use jiff::{SignedDuration, Timestamp};
@@ -157,6 +157,7 @@ impl Node {
             self.offers
                 .with(name, |offered| offered.cleared_at = Some(now));
         }
+        self.take_over_from_former_book(name).await?;
         let known = self.offers.with(name, |offered| offered.mark);
         let has_label = config.has_label(&terms.label);
         self.serve(&name.project, &Queue::Label(ANY.into()));
@@ -187,6 +188,45 @@ impl Node {
             Answer::Denied(why) => Outcome::Refused(why.to_string()),
             other => Outcome::Refused(format!("Temporal answered {other:?}")),
         })
+    }
+
+    /// A renamed routine gets a new book. What a person ordered in the old one becomes this
+    /// machine's own state, which its first offer brings along.
+    async fn take_over_from_former_book(&self, name: &BookName) -> Result<()> {
+        let BookName { project, routine } = name.clone();
+        let Some(former) = self.db().routine(&project, &routine)?.health.former_book else {
+            return Ok(());
+        };
+        let now = clock::now();
+        let old = self.link.read(&BookName::new(&project, &former)).await?;
+        let switch = old.as_ref().and_then(|old| {
+            if old.health.is_stopped {
+                Some(false)
+            } else {
+                old.switch()
+            }
+        });
+        // Once another machine has brought the pause along, a person may have ended it.
+        let is_first = self
+            .link
+            .read(name)
+            .await?
+            .is_none_or(|book| book.members.is_empty());
+        let pause = old.map(|old| old.pause(now)).unwrap_or_default();
+        let take_over = move |db: &Db| {
+            if is_first && let Pause::Active { until, .. } = pause {
+                let scope = PauseScope {
+                    project: Some(project.clone()),
+                    routine: Some(routine.clone()),
+                };
+                db.save_pause(&scope, now, until)?;
+            }
+            db.update_routine(&project, &routine, |state| {
+                state.health.former_book = None;
+                state.enabled = switch.or(state.enabled);
+            })
+        };
+        self.machine.runner().store.write_patiently(take_over).await
     }
 
     /// Reading a book costs Temporal far less than a message, and often shows that the offer would

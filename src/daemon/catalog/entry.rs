@@ -102,6 +102,10 @@ impl Entry {
         matches!(self.state, State::Valid { .. } | State::Settling { .. })
     }
 
+    pub fn is_settling(&self) -> bool {
+        matches!(self.state, State::Settling { .. })
+    }
+
     pub fn holds(&self, snapshot: &RoutineSnapshot) -> bool {
         let wanted = Fingerprint::of_routine(snapshot);
         matches!(self.state, State::Valid { routine, .. } if routine == wanted)

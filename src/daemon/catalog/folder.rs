@@ -46,6 +46,7 @@ pub struct Folder {
 struct Digest {
     next_due: Option<Timestamp>,
     are_all_usable: bool,
+    is_any_settling: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -79,6 +80,7 @@ impl Folder {
         self.digest.get_or_init(|| Digest {
             next_due: self.entries.values().filter_map(|entry| entry.due).min(),
             are_all_usable: self.entries.values().all(Entry::may_be_valid),
+            is_any_settling: self.entries.values().any(Entry::is_settling),
         })
     }
 
@@ -87,6 +89,16 @@ impl Folder {
             .values()
             .filter(|entry| entry.may_be_valid())
             .count()
+    }
+
+    /// The routines whose files are too young to be read.
+    pub fn settling(&self) -> impl Iterator<Item = String> {
+        let entries = self.digest().is_any_settling.then_some(&self.entries);
+        let settling = entries
+            .into_iter()
+            .flatten()
+            .filter(|(_, entry)| entry.is_settling());
+        settling.map(|(name, _)| name.to_string())
     }
 
     pub fn next_due(&self) -> Option<Timestamp> {

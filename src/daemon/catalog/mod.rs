@@ -30,8 +30,10 @@ const SETTLE_TRIES: u32 = 10;
 pub struct Catalog {
     folders: BTreeMap<String, Folder>,
     watcher: Watcher,
-    /// Until then, another look at the folders would find little and cost much.
-    fresh_until: Instant,
+    /// When the last look at the folders began.
+    looked_at: Instant,
+    /// How long after that the next may begin, so that looking takes a small share of the time.
+    look_spacing: Duration,
 }
 
 /// A routine with some of its triggers.
@@ -54,7 +56,8 @@ impl Catalog {
         Self {
             folders: BTreeMap::new(),
             watcher: Watcher::new(),
-            fresh_until: Instant::now(),
+            looked_at: Instant::now(),
+            look_spacing: Duration::ZERO,
         }
     }
 
@@ -110,7 +113,6 @@ impl Catalog {
     /// Has every file read again.
     pub fn forget_files(&mut self) {
         self.folders.values_mut().for_each(Folder::forget_files);
-        self.fresh_until = Instant::now();
     }
 
     /// Picks up added, edited and removed files.
@@ -120,16 +122,8 @@ impl Catalog {
         for folder in self.folders.values_mut() {
             folder.refresh(&self.watcher, changes.as_deref(), settings);
         }
-        let took = began.elapsed();
-        self.fresh_until =
-            began + (took * 10).clamp(Duration::from_millis(100), Duration::from_secs(1));
-    }
-
-    /// For an event that any routine might listen to.
-    pub fn refresh_if_stale(&mut self, settings: &Settings) {
-        if Instant::now() >= self.fresh_until {
-            self.refresh(settings);
-        }
+        self.looked_at = began;
+        self.look_spacing = (began.elapsed() * 4).min(Duration::from_secs(1));
     }
 
     /// Forgets the routines that are gone for good, and gives their projects and names.
@@ -235,12 +229,33 @@ pub async fn target(
     })
 }
 
+/// Returns once the folders have been looked at since this call, and the files that were just saved
+/// have been read. It is for an event that any routine might listen to. Events that come together
+/// share one look.
+pub async fn await_look(catalog: &RefCell<Catalog>, settings: &Settings) {
+    let asked_at = Instant::now();
+    let next_look = catalog.borrow().looked_at + catalog.borrow().look_spacing;
+    if next_look > asked_at {
+        tokio::time::sleep_until(next_look.into()).await;
+    }
+    if catalog.borrow().looked_at <= asked_at {
+        catalog.borrow_mut().refresh(settings);
+    }
+    let mut settling = Vec::new();
+    for (project, folder) in &catalog.borrow().folders {
+        settling.extend(folder.settling().map(|name| (project.clone(), name)));
+    }
+    for (project, name) in settling {
+        target(catalog, &project, &name, settings).await;
+    }
+}
+
 /// The routines that run `after` the leader, as their files are now.
 pub async fn followers(catalog: &RefCell<Catalog>, leader: &Leader<'_>) -> Vec<EventTarget> {
     let project = &leader.project.name;
     let follows = |trigger: &Trigger| trigger.leader() == Some(leader.name);
     let mut names = BTreeSet::from_iter(leader.known_followers.iter().cloned());
-    catalog.borrow_mut().refresh_if_stale(leader.settings);
+    await_look(catalog, leader.settings).await;
     if let Some(folder) = catalog.borrow().folders.get(project) {
         names.extend(folder.listeners(&follows).map(|listener| listener.name));
     }

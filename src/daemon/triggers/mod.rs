@@ -11,8 +11,7 @@ use crate::error::{Result, failed};
 use crate::pipeline::Trigger;
 use crate::runner::EventTarget;
 use crate::runner::intake::{self, Enqueued, TriggerEvent};
-use crate::store::StoredOutput;
-use crate::store::Trouble;
+use crate::store::{StoredOutput, Trouble};
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::rc::Rc;
@@ -167,7 +166,7 @@ impl Daemon {
         let mask = self.runner.settings().mask_with(secrets.iter().copied());
         TriggerEvent {
             trigger,
-            payload: StoredOutput::inline(mask.bytes(payload)),
+            payload: StoredOutput::masked(payload, &mask),
             key,
             name: None,
         }

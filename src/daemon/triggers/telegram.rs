@@ -87,7 +87,7 @@ async fn round(daemon: &Daemon) -> Result<bool> {
     if !is_needed(daemon)? {
         return Ok(false);
     }
-    let target = Chat::resolve(&settings, None, None, None).map_err(Error::Failed)?;
+    let target = Chat::default_one(&settings, None, None).map_err(Error::Failed)?;
     let key = format!("telegram.offset.{}", target.bot.id());
     let stored = store
         .read()
@@ -208,10 +208,7 @@ async fn command(
     let (word, addressee) = word
         .split_once('@')
         .map_or((&*word, None), |(word, bot)| (word, Some(bot)));
-    daemon
-        .catalog
-        .borrow_mut()
-        .refresh_if_stale(&daemon.runner.settings());
+    crate::daemon::catalog::await_look(&daemon.catalog, &daemon.runner.settings()).await;
     let listeners = listeners(daemon, |command| command == word);
     if let Some(addressee) = addressee.filter(|_| !listeners.is_empty()) {
         // After a failure the update is read again, since it may be another bot's.

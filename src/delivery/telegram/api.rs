@@ -57,8 +57,8 @@ impl std::fmt::Display for Fault {
 }
 
 impl Bot {
-    pub fn new(secrets: &Secrets, token_variable: Option<&str>) -> Result<Self, String> {
-        Self::with_token(secrets, secrets.require(token_variable.unwrap_or(TOKEN))?)
+    pub fn new(secrets: &Secrets) -> Result<Self, String> {
+        Self::with_token(secrets, secrets.require(TOKEN)?)
     }
 
     pub fn with_token(secrets: &Secrets, token: String) -> Result<Self, String> {

@@ -36,7 +36,7 @@ pub async fn show(
     text: &str,
 ) -> Result<()> {
     let store = outbox.store;
-    let chat = Chat::resolve(settings, None, None, None)
+    let chat = Chat::default_one(settings, None, None)
         .map_err(Error::Failed)?
         .id;
     approvers(settings, &chat).map_err(Error::Failed)?;
@@ -94,7 +94,7 @@ pub async fn close_decided(store: &Store, settings: &Settings) -> Result<()> {
         if let (Some(message_id), Some(answer), Ok(bot)) = (
             card.message_id,
             journal.answer(card.approval),
-            Bot::new(&settings.secrets, None),
+            Bot::new(&settings.secrets),
         ) {
             let decision = crate::text::excerpt(&decision(answer), 300);
             let room = 4090 - decision.encode_utf16().count();

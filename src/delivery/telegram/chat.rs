@@ -9,7 +9,7 @@ use crate::delivery::markup::{Plain, Tags};
 use crate::delivery::message::{Format, Message};
 use crate::delivery::styled::utf16_length;
 use crate::delivery::web;
-use crate::settings::{Settings, config};
+use crate::settings::Settings;
 use crate::sys::task::Later;
 use crate::text;
 use crate::text::yaml::{Key, Parsed, Shape};
@@ -43,22 +43,26 @@ pub struct Chat {
 }
 
 fn open(config: &ChannelConfig) -> Parsed<Box<dyn Channel>> {
-    let bot = match config.secret("token_env")? {
-        Some(token) => Bot::with_token(config.secrets, token),
-        None => Bot::new(config.secrets, None),
-    };
-    let mut bot = bot.map_err(|why| config.fields.problem("token_env", why))?;
-    if config.has_url() {
-        bot = bot.at(config.url("https://api.telegram.org")?.as_str());
-    }
-    Ok(Box::new(Chat::new(
-        bot,
-        config.text("chat_id")?,
-        config.fields.get_whole("thread_id")?,
-    )))
+    Ok(Box::new(Chat::of_channel(config)?))
 }
 
 impl Chat {
+    pub(in crate::delivery) fn of_channel(config: &ChannelConfig) -> Parsed<Self> {
+        let bot = match config.secret("token_env")? {
+            Some(token) => Bot::with_token(config.secrets, token),
+            None => Bot::new(config.secrets),
+        };
+        let mut bot = bot.map_err(|why| config.fields.problem("token_env", why))?;
+        if config.has_url() {
+            bot = bot.at(config.url("https://api.telegram.org")?.as_str());
+        }
+        Ok(Self::new(
+            bot,
+            config.text("chat_id")?,
+            config.fields.get_whole("thread_id")?,
+        ))
+    }
+
     fn new(bot: Bot, id: String, thread: Option<i64>) -> Self {
         // The General topic has the id 1, and Telegram refuses a message that names it.
         Self {
@@ -68,45 +72,31 @@ impl Chat {
         }
     }
 
-    /// A chat by its id, else one under `telegram.channels`, else `TELEGRAM_CHAT_ID`, else
-    /// config.yaml's.
-    pub fn resolve(
+    /// The chat with this id, else `TELEGRAM_CHAT_ID`, else config.yaml's.
+    pub fn default_one(
         settings: &Settings,
-        channel: Option<&str>,
         chat: Option<&str>,
         thread: Option<i64>,
     ) -> Result<Self, String> {
         let telegram = &settings.config.telegram;
-        let mut place = telegram.default.clone();
-        if let Some(name) = channel {
-            let known: Vec<&str> = telegram
-                .channels
-                .iter()
-                .map(|(name, _)| name.as_str())
-                .collect();
-            let unknown = || {
-                format!(
-                    "no channel `{name}` under telegram.channels in config.yaml; {}",
-                    text::suggest(name, &known)
-                )
-            };
-            place = config::named(&telegram.channels, name)
-                .ok_or_else(unknown)?
-                .clone();
-        }
-        let chat = match (chat, channel) {
-            (None, None) => settings.secrets.optional("TELEGRAM_CHAT_ID")?,
-            _ => chat.map(str::to_owned),
+        let chosen = match chat {
+            Some(chat) => Some(chat.to_owned()),
+            None => settings.secrets.optional("TELEGRAM_CHAT_ID")?,
         };
-        if chat.is_some() && chat != place.chat_id {
-            place.chat_id = chat;
-            place.thread_id = None;
+        let bot = Bot::new(&settings.secrets)?;
+        let id = telegram.chat_id.clone().or(chosen.clone());
+        let id =
+            id.ok_or("no Telegram chat is set; run `apx telegram setup`, or set TELEGRAM_CHAT_ID")?;
+        let topic = telegram.chat_id.as_ref().and(telegram.thread_id);
+        Ok(Self::new(bot, id, topic).moved_to(chosen.as_deref(), thread))
+    }
+
+    /// The same bot in another chat or topic. A topic belongs to its own chat.
+    pub(in crate::delivery) fn moved_to(self, chat: Option<&str>, thread: Option<i64>) -> Self {
+        match chat.filter(|chat| *chat != self.id) {
+            Some(chat) => Self::new(self.bot, chat.into(), thread),
+            None => Self::new(self.bot, self.id, thread.or(self.thread)),
         }
-        let bot = Bot::new(&settings.secrets, place.token_env.as_deref())?;
-        let id = place
-            .chat_id
-            .ok_or("no Telegram chat is set; run `apx telegram setup`, or set TELEGRAM_CHAT_ID")?;
-        Ok(Self::new(bot, id, thread.or(place.thread_id)))
     }
 
     fn fields(&self, part: &Outgoing) -> Value {

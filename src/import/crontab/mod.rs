@@ -225,7 +225,7 @@ impl Reader<'_> {
             // Cron does not run what it slept through.
             "catch_up": "never",
             "timeout": TIMEOUT,
-            "shell": shell.filter(|shell| shell != "/bin/sh"),
+            "shell": shell.filter(|shell| shell != "/bin/sh").unwrap_or("sh".into()),
             "cwd": cwd,
             "env": env,
             "secrets": self.secret_names,

@@ -1,8 +1,7 @@
 //! What stands between a draft and its delivery: the schema, the `verify` commands and a person.
 
-use super::OwnStep;
 use super::handler::HandlerStep;
-use super::{Action, Flow, Situation, Summary};
+use super::{Action, Flow, OwnStep, Situation, Summary};
 use crate::pipeline::{
     Answer, Attempt, Cause, Edit, End, Ending, Entry, Event, Question, Role, Seq, Task,
 };
@@ -29,13 +28,10 @@ impl<'a> Situation<'a> {
             return self.run_handler(step, summary);
         }
         summary.results.draft = Some(draft);
-        if step.is_last {
-            summary.released = (self.routine.approval.is_none() || self.dry).then_some(draft);
-        }
+
         if self.edit(draft).is_some() {
             summary.diff = self.journal.diff_of(draft);
         } else if let Some(cause) = self.record_diff(step, draft, summary)? {
-            summary.released = None;
             summary.fail(cause);
             return Continue(());
         }
@@ -50,7 +46,10 @@ impl<'a> Situation<'a> {
         summary.results.verified = self.routine.can_be_verified().then(|| !self.is_held(draft));
         match &self.routine.approval {
             Some(approval) => self.approval(approval, draft, summary),
-            None => Continue(()),
+            None => {
+                summary.released = Some(draft);
+                Continue(())
+            }
         }
     }
 
@@ -165,6 +164,7 @@ impl<'a> Situation<'a> {
             return Continue(());
         }
         if self.dry {
+            summary.released = Some(draft);
             return match self.journal.of_step("approval").next() {
                 Some(_) => Continue(()),
                 None => Break(Action::Append(Event::ApprovalHeld)),

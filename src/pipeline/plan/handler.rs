@@ -4,7 +4,7 @@ use std::ops::ControlFlow::{Break, Continue};
 
 use super::{Action, Flow, Situation, Summary};
 use crate::pipeline::entry::Verdict;
-use crate::pipeline::{Attempt, CauseKind, Doubt, End, Entry, Event, Role, Ruling, Seq, Task};
+use crate::pipeline::{Attempt, Doubt, End, Entry, Event, Role, Ruling, Seq, Task};
 use crate::routine::{Handler, ModelSpec, Stage};
 
 /// The handler, or one of its stages, at its turn in the walk.
@@ -114,6 +114,11 @@ impl<'a> Situation<'a> {
         match (&outcome.end, self.journal.verdict(last.seq)) {
             (End::Ok | End::Held, _) => return Continue(Some(own)),
             (End::Skipped, _) => summary.skip(outcome.notes.join("; ")),
+            (End::Failed(_), Some(Verdict::Person(resolved)))
+                if resolved.data.ruling == Ruling::Done =>
+            {
+                return Continue(Some(resolved.seq));
+            }
             (End::Failed(_), _) if last.manual_retries == self.manual_retries => {
                 // What a failed agent left is kept as evidence, and goes no further.
                 self.record_diff(step, last.seq, &mut summary.clone())?;
@@ -175,27 +180,11 @@ impl<'a> Situation<'a> {
     /// Whether a retry has found this stage's draft refused by a check, so that the stage starts
     /// over.
     pub(super) fn was_refused_before_retry(self, step: HandlerStep<'a>, draft: Seq) -> bool {
-        let is_its_check = |attempt: &Entry<&Attempt>| {
-            [Role::Check { draft }, Role::Diff { draft }].contains(&attempt.data.intent.role)
-        };
-        let is_refusal = |check: Entry<&Attempt>| {
-            check.manual_retries < self.manual_retries
-                && matches!(check.data.end(), Some(End::Failed(_)))
-                && matches!(
-                    check.data.cause_kind(),
-                    Some(CauseKind::Step | CauseKind::ProtectedChange)
-                )
-                && !self
-                    .journal
-                    .about(check.seq)
-                    .any(|later| matches!(later.data, Event::SetAside { .. }))
-        };
+        let is_vouched_for = self.journal.verdict(draft).and_then(Verdict::happened) == Some(true);
+        let refusal = self.journal.refusal_of(draft);
         step.stage.is_some()
+            && !is_vouched_for
             && !self.journal.has_released_a_draft()
-            && self
-                .journal
-                .attempts()
-                .rfind(is_its_check)
-                .is_some_and(is_refusal)
+            && refusal.is_some_and(|check| check.manual_retries < self.manual_retries)
     }
 }

@@ -7,18 +7,18 @@
 mod gates;
 mod handler;
 mod notices;
+mod post;
 mod repeat;
 mod workspace;
 
 use super::{
-    Attempt, Cause, CauseKind, Doubt, End, Ending, Entry, Event, Given, Journal, Question, Results,
-    Role, Seq, Status, Task, Work,
+    Attempt, Cause, CauseKind, Doubt, End, Ending, Entry, Event, Journal, Question, Results, Role,
+    Seq, Task, Work, unchanged,
 };
 use crate::routine::items::Items;
-use crate::routine::{Command, Routine, SkipOn, When};
+use crate::routine::{Command, Routine, SkipOn};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use repeat::CommandState;
 use std::ops::ControlFlow::{self, Break, Continue};
 
 /// Everything that the next action depends on.
@@ -32,7 +32,7 @@ pub struct Situation<'a> {
     pub manual_retries: u32,
     pub crashes: u32,
     pub dry: bool,
-    /// `pre_digest` of the last `ok` run.
+    /// The input digest of the last run that dealt with its input.
     pub previous_pre: Option<&'a str>,
     /// `on_failure`, or `on_recovery` in the notice of a recovery.
     pub notice_commands: &'a [Command],
@@ -70,7 +70,7 @@ pub enum Action<'a> {
 pub struct Summary {
     pub ending: Ending,
     pub results: Results,
-    /// The draft that post commands get. An approval holds it back until it is given.
+    /// The draft that post commands get, once it has passed its checks and any approval.
     pub released: Option<Seq>,
     /// The diff that gives the workspace's files at this point.
     pub diff: Option<Seq>,
@@ -215,7 +215,8 @@ impl<'a> Situation<'a> {
 
     fn with_pre_digest(self, results: Results) -> Results {
         Results {
-            pre_digest: (!self.routine.pre_commands.is_empty()).then(|| self.pre_digest()),
+            pre_digest: (!self.routine.pre_commands.is_empty())
+                .then(|| unchanged::input_digest(self.routine, self.journal)),
             ..results
         }
     }
@@ -320,13 +321,7 @@ impl<'a> Situation<'a> {
         self.routine
             .pre_commands
             .iter()
-            .filter_map(move |command| self.last_pre_attempt(&command.id))
-    }
-
-    pub(super) fn last_pre_attempt(self, id: &str) -> Option<Entry<&'a Attempt>> {
-        self.journal
-            .attempts_of(id)
-            .rfind(|attempt| attempt.data.intent.role == Role::Pre)
+            .filter_map(move |command| self.journal.last_pre_attempt(&command.id))
     }
 
     fn is_told_to_skip(self) -> bool {
@@ -339,19 +334,14 @@ impl<'a> Situation<'a> {
         ) && outcomes.any(|outcome| outcome.asks_to_skip || outcome.end == End::Skipped)
     }
 
-    fn pre_digest(self) -> String {
-        let printed = self
-            .pre_outputs()
-            .into_iter()
-            .chain(self.journal.items())
-            .filter(|output| output.blob.len > 0);
-        crate::text::sha256(printed.map(|output| output.blob.sha256).collect::<String>())
-    }
-
     fn skip_reason(self, pre_failed: bool) -> Option<&'static str> {
         match self.routine.skip_prompt_on {
             _ if self.is_told_to_skip() => Some("a pre command printed APX_SKIP"),
-            SkipOn::Unchanged if self.previous_pre == Some(&self.pre_digest()) => {
+            SkipOn::Unchanged
+                if self.previous_pre.is_some_and(|previous| {
+                    unchanged::is_same_input(self.routine, self.journal, previous)
+                }) =>
+            {
                 Some("the pre output is unchanged")
             }
             SkipOn::PreFailure if pre_failed => Some("a pre command failed"),
@@ -359,38 +349,5 @@ impl<'a> Situation<'a> {
             SkipOn::Always => Some("skip_prompt_on is always"),
             _ => None,
         }
-    }
-
-    fn post(self, summary: &mut Summary) -> Flow<'a> {
-        let is_guarded = self.routine.has_gates()
-            || self.routine.items.is_some()
-            || self.routine.workspace.is_some()
-            || !self.routine.stages.is_empty()
-            || self.journal.protected_change().is_some();
-        let mut plain_ones_run = summary.is_ok() || !is_guarded;
-        for command in &self.routine.post_commands {
-            let is_wanted = match (command.when, summary.ending.status()) {
-                (_, Status::Unknown) => false,
-                (None, _) => plain_ones_run,
-                (Some(When::Ok), status) => status == Status::Ok,
-                (Some(When::Error), status) => status == Status::Error,
-                (Some(When::Skipped), status) => status == Status::Skipped,
-                (Some(When::Always), _) => true,
-            };
-            if !is_wanted {
-                continue;
-            }
-            let given = Given {
-                draft: summary.released,
-                run_failed: summary.has_failed(),
-            };
-            match self.command(command, Role::Post(given), summary)? {
-                CommandState::Done => continue,
-                CommandState::Failed(cause) => summary.fail(cause),
-                CommandState::InDoubt(doubt, cause) => summary.doubt(doubt, cause),
-            }
-            plain_ones_run = false;
-        }
-        Continue(())
     }
 }

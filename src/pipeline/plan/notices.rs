@@ -2,7 +2,7 @@
 //! of the others.
 
 use super::{Action, Flow, Situation, Summary};
-use crate::pipeline::{Ending, Entry, Notice, NoticeKind, Results, Role};
+use crate::pipeline::{Ending, Entry, Event, Notice, NoticeKind, Results, Role};
 use std::ops::ControlFlow::{Break, Continue};
 
 impl<'a> Situation<'a> {
@@ -20,7 +20,7 @@ impl<'a> Situation<'a> {
             .journal
             .entries()
             .iter()
-            .rfind(|entry| !is_alert(entry));
+            .rfind(|entry| !is_alert(entry) && !matches!(entry.data, Event::RestsUntil(_)));
         let role = Role::Alert {
             after: last_work.map_or(0, |entry| entry.seq),
         };

@@ -2,7 +2,7 @@
 //! here.
 
 use super::{Action, Flow, Situation, Summary};
-use crate::pipeline::entry::Verdict;
+use crate::pipeline::entry::{NOT_THERE, Verdict};
 use crate::pipeline::{
     Attempt, Cause, CauseKind, Doubt, End, Entry, Event, Given, Role, Ruling, Task,
 };
@@ -151,15 +151,19 @@ impl<'a> Turn<'a, '_> {
         let Situation {
             journal, now, dry, ..
         } = self.situation;
-        if wait.is_positive()
-            && !dry
-            && let Some(since) = journal.last_activity()
-        {
-            let left = wait - now.duration_since(since);
-            // A clock that came back from the future must not stretch the wait.
-            if left.is_positive() && left <= wait + MINUTE {
-                return Break(Action::Sleep(now + left));
-            }
+        if dry || !wait.is_positive() {
+            return self.start();
+        }
+        let Some(since) = journal.last_activity() else {
+            return self.start();
+        };
+        // The clock went back while no daemon saw it, so nobody knows how much of the wait is over.
+        if since > now + MINUTE {
+            return Break(Action::Append(Event::RestsUntil(now + wait)));
+        }
+        let until = journal.rests_until().unwrap_or(since + wait);
+        if until > now {
+            return Break(Action::Sleep(until));
         }
         self.start()
     }
@@ -241,11 +245,21 @@ impl<'a> Turn<'a, '_> {
             Some(End::Ok) => format!("{id} exited with 0"),
             _ => last.data.failure().text,
         };
-        if !matches!(confirm.end(), Some(End::Failed(_))) {
-            let why = confirm
+        if confirm.exit_code() != Some(NOT_THERE) {
+            let mut why = confirm
                 .end()
                 .and_then(End::cause)
-                .map_or("failed", |cause| &cause.text);
+                .map_or("failed", |cause| &cause.text)
+                .to_owned();
+            if confirm.exit_code() == Some(1) {
+                why += " (a confirm says \"not there\" with exit code 100)";
+                // This casts doubt on a step that seemed to go well, but it allows no
+                // repeat.
+                if last.data.end() == Some(&End::Ok) {
+                    let cause = format!("{what}, and its confirm {why}");
+                    return Continue(CommandState::Failed(cause.into()));
+                }
+            }
             let cause = format!("{what}, and its confirm cannot tell: it {why}");
             return Continue(CommandState::InDoubt(Doubt::about(last), cause));
         }
@@ -287,14 +301,11 @@ impl<'a> Turn<'a, '_> {
     /// Whether running it again for the mended run cannot deliver the draft a second time.
     fn may_repeat_for(&self, then: Given, now: Given) -> bool {
         let command = self.command;
-        let had_the_draft = then.draft.is_some() && then.draft == now.draft;
+        // The outbox lets no channel get a message again, nor another form of it.
         if command.is_bare_send {
-            // The outbox knows a message only while its text stays the same.
-            let varies = ["APX_STATUS", "APX_ERROR", "APX_STEP_"]
-                .iter()
-                .any(|name| command.run.contains(name));
-            return !(had_the_draft && varies);
+            return true;
         }
+        let had_the_draft = then.draft.is_some() && then.draft == now.draft;
         // With a `confirm`, `retries` allows a repeat only of what did not happen.
         !had_the_draft && command.retries > 0 && command.confirm.is_none()
     }

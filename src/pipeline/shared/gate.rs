@@ -174,12 +174,23 @@ impl Book {
                 }
             }
         }
+        let is_over = self
+            .runs
+            .iter()
+            .any(|run| run.key == report.claim.key && !run.is_open());
         if report.pre_digest.is_some()
             && self
                 .last_run()
                 .is_some_and(|last| last.key == report.claim.key)
         {
             self.health.pre_digest = report.pre_digest;
+            self.health.pre_digest_of = Some(report.claim.key);
+        } else if report.pre_digest.is_none()
+            && is_over
+            && self.health.pre_digest_of == Some(report.claim.key)
+        {
+            // Its draft has expired or was cancelled, so the same input is news again.
+            self.health.pre_digest = None;
         }
     }
 

@@ -21,6 +21,8 @@ pub struct SharedHealth {
     /// Its latest slot was not run, and no run has gone well since.
     pub missed_at: Option<Timestamp>,
     pub(super) pre_digest: Option<String>,
+    /// The key of the run that had that input.
+    pub(super) pre_digest_of: Option<String>,
     /// When `expect_ok_within` last began to count anew.
     active_since: Timestamp,
     alerted_at: Option<Timestamp>,

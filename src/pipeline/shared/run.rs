@@ -75,6 +75,8 @@ pub enum Closure {
     },
     /// No machine took it before the next slot, or within `catch_up`.
     NotTaken,
+    /// It was missed, and gave way to the next slot.
+    NextIsNear,
     /// A machine's own record has a run for the slot.
     AlreadyRun,
     Disabled,
@@ -94,9 +96,9 @@ impl SharedRun {
             Phase::Working => Status::Running,
             Phase::Resting { status, .. } | Phase::Ended { status, .. } => status,
             Phase::Lost => Status::Unknown,
-            Phase::Closed(Closure::Overlap | Closure::Paused | Closure::AlreadyRun) => {
-                Status::Skipped
-            }
+            Phase::Closed(
+                Closure::Overlap | Closure::Paused | Closure::AlreadyRun | Closure::NextIsNear,
+            ) => Status::Skipped,
             Phase::Closed(Closure::Passed { .. } | Closure::NotTaken) => Status::Missed,
             Phase::Closed(Closure::KeptDying) => Status::Error,
             Phase::Closed(

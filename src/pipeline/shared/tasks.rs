@@ -53,6 +53,8 @@ pub enum TaskEnd {
     HandedBack,
     /// By `catch_up`.
     TooLate,
+    /// Its slot was missed, and gives way to the next.
+    NextIsNear,
     AlreadyRun,
     /// The machine fell silent, or has no such copy.
     Lost,
@@ -158,6 +160,9 @@ impl Book {
             (Phase::Queued, TaskEnd::TooLate) => {
                 self.runs[index].phase = Phase::Closed(Closure::NotTaken);
                 self.health.missed_at = Some(now);
+            }
+            (Phase::Queued, TaskEnd::NextIsNear) => {
+                self.runs[index].phase = Phase::Closed(Closure::NextIsNear);
             }
             (Phase::Queued, TaskEnd::AlreadyRun) => {
                 self.runs[index].phase = Phase::Closed(Closure::AlreadyRun);

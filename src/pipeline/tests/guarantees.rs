@@ -68,11 +68,15 @@ fn play_step(play: &mut Play, id: &str, result: &str) {
         .unwrap_or_else(|| panic!("the run stopped before {id}"));
     assert_eq!(step.intent.id, id);
     if result.starts_with("writes") {
-        play.apply([Change::Append(Event::ToolWrites { attempt: step.seq })]);
+        play.apply([Change::Append(Event::ToolWrites {
+            attempt: step.seq,
+            in_workspace: false,
+        })]);
     }
     let seen = match result.trim_start_matches("writes and ") {
         "ok" | "yes" => exited(0),
-        "no" => exited(1),
+        "no" => exited(100),
+        "exits 1" => exited(1),
         "fails" => exited(7),
         "exits 137" => exited(137),
         "dies" => Seen::Killed {
@@ -156,6 +160,14 @@ fn an_agent_has_effects_once_it_uses_a_tool_that_writes() {
             ("handler is cut off", "handler"),
             ("handler writes and is cut off", "unknown"),
             ("handler writes and times out", "error"),
+            ("handler fails, retry", "handler"),
+            ("handler writes and fails, retry", "refused"),
+            ("handler writes and fails, not-done", "handler"),
+            ("handler writes and fails, done", "ok"),
+            (
+                "handler writes and fails, not-done, handler writes and fails, retry",
+                "refused",
+            ),
             ("handler writes and is cancelled", "cancelled"),
             ("handler writes and is cancelled, retry", "refused"),
         ],
@@ -204,6 +216,19 @@ fn confirm_reads_the_world_back() {
             ("handler ok, p is cut off, p.confirm yes", "post-2"),
             ("handler ok, p is cut off, p.confirm no", "p"),
             ("handler ok, p is cut off, p.confirm fails", "unknown"),
+            ("handler ok, p is cut off, p.confirm exits 1", "unknown"),
+            ("handler ok, p times out, p.confirm exits 1", "unknown"),
+            ("handler ok, p fails, retry, p.confirm exits 1", "unknown"),
+            ("handler ok, p ok, p.confirm exits 1", "error"),
+            (
+                "handler ok, p ok, p.confirm exits 1, retry, p.confirm exits 1",
+                "error",
+            ),
+            (
+                "handler ok, p ok, p.confirm exits 1, retry, p.confirm no",
+                "p",
+            ),
+            ("handler ok, p ok, p.confirm fails", "unknown"),
             ("handler ok, p is cut off for good, retry", "p.confirm"),
             ("handler ok, p times out, p.confirm yes", "post-2"),
             ("handler ok, p times out, p.confirm no", "error"),
@@ -227,6 +252,31 @@ fn retries_allow_a_repeat_after_a_backoff() {
             ("handler ok, p times out, p times out", "unknown"),
             ("handler ok, p fails, p fails", "error"),
             ("handler ok, p fails, p fails, retry", "p"),
+        ],
+    );
+}
+
+#[test]
+fn retries_repeat_nothing_that_a_confirm_has_not_denied() {
+    check(
+        "post_commands: {id: p, run: x, confirm: x, retries: 1}",
+        &[
+            ("handler ok, p ok, p.confirm exits 1", "error"),
+            ("handler ok, p fails, p.confirm exits 1", "unknown"),
+            ("handler ok, p ok, p.confirm no, p ok, p.confirm yes", "ok"),
+        ],
+    );
+}
+
+#[test]
+fn a_stage_that_wrote_and_failed_its_check_needs_a_person() {
+    check(
+        "kind: super_agent\nspec: {stages: [{id: s, prompt: x, verify: x}]}",
+        &[
+            ("s ok, s.verify-1 fails, retry", "s"),
+            ("s writes and ok, s.verify-1 fails, retry", "refused"),
+            ("s writes and ok, s.verify-1 fails, not-done", "s"),
+            ("s writes and ok, s.verify-1 fails, done", "s.verify-1"),
         ],
     );
 }
@@ -318,7 +368,7 @@ fn a_post_command_that_ran_for_a_failure_needs_a_person() {
                 "error",
             ),
             (
-                "handler fails, post-1 ok, post-2 ok, retry, handler ok",
+                "handler fails, post-2 ok, retry, handler ok, post-1 ok",
                 "unknown",
             ),
         ],
@@ -328,7 +378,7 @@ fn a_post_command_that_ran_for_a_failure_needs_a_person() {
 #[test]
 fn only_a_bare_send_goes_on_by_itself() {
     check(
-        "post_commands: [apx telegram send -, cat | apx telegram send -]",
+        "post_commands: [{run: apx send, when: always}, {run: cat | apx send, when: always}]",
         &[
             (
                 "handler fails, post-1 ok, post-2 ok, retry, handler ok",
@@ -431,20 +481,16 @@ fn a_handler_of_another_kind_does_not_inherit_a_draft() {
         "kind: telegram\nspec: {text: x}",
         &[
             ("handler ok, post-1 fails, retry--current", "refused"),
-            ("handler fails, post-1 fails, retry--current", "handler"),
+            ("handler fails, retry--current", "handler"),
         ],
     );
 }
 
 #[test]
-fn a_command_that_has_had_the_draft_is_not_repeated_with_another_text() {
+fn of_the_commands_that_have_had_the_draft_only_a_bare_send_runs_again() {
     let history = "handler ok, post-1 fails, post-2 ok, retry, post-1 ok";
     for (command, expected) in [
         ("run: apx telegram send -", "post-2"),
-        (
-            "run: apx telegram send $APX_LLM_OUTPUT$APX_ERROR",
-            "unknown",
-        ),
         ("run: x, retries: 1", "unknown"),
     ] {
         check(

@@ -45,7 +45,11 @@ impl World<'_> {
             .filter(|share| !share.is_empty())
         {
             let mut play = Play::new(self.routine.clone());
-            play.apply([Change::Append(Event::Claimed(Claim::of(share, kind)))]);
+            play.apply([Change::Append(Event::Claimed(Claim::of(
+                share,
+                kind,
+                &Default::default(),
+            )))]);
             let keys: Vec<usize> = share.iter().map(|item| item.key.parse().unwrap()).collect();
             for key in &keys {
                 self.keys[*key] = KeyState {
@@ -62,9 +66,14 @@ impl World<'_> {
         let (play, keys) = &mut self.runs[id];
         let (seen, acts) = match (step.intent.role, self.random.u8(..10)) {
             (_, 0) => (None, self.random.bool()),
-            (Role::Confirm { .. }, _) => {
-                (Some(exited((self.deliveries[keys[0]] == 0).into())), false)
-            }
+            (Role::Confirm { .. }, _) => (
+                Some(exited(if self.deliveries[keys[0]] == 0 {
+                    100
+                } else {
+                    0
+                })),
+                false,
+            ),
             (_, 1) => (Some(Seen::Halted(Halt::Cancel)), self.random.bool()),
             (_, 2 | 3) => (Some(exited(7)), false),
             _ => (Some(exited(0)), true),

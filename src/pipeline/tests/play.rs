@@ -2,7 +2,8 @@
 
 use crate::pipeline::approval::{self, Decision};
 use crate::pipeline::recover::{self, Departure, Remains};
-use crate::pipeline::steer::{self, Resolve, Retry};
+use crate::pipeline::resolve::{Resolve, resolve};
+use crate::pipeline::steer::{self, Retry};
 use crate::pipeline::*;
 use crate::routine::Routine;
 use crate::text::blob::Blob;
@@ -237,6 +238,7 @@ impl Play {
     /// With `--current` if a routine is given.
     pub fn retry(&mut self, current: Option<Routine>) -> Result<(), Refusal> {
         let request = Retry {
+            later_success: None,
             stored: Some(&self.routine),
             current: current
                 .as_ref()
@@ -258,7 +260,7 @@ impl Play {
             decider: Decider::default(),
             lease: lease(),
         };
-        self.apply(steer::resolve(&self.record, &[], request)?);
+        self.apply(resolve(&self.record, &[], request)?);
         Ok(())
     }
 

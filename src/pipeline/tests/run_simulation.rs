@@ -117,8 +117,9 @@ impl World {
             .contains(step.intent.id.trim_end_matches(".confirm"));
         match self.random.u8(..10) {
             0 => None,
-            1 => Some(exited(2)),
-            _ => Some(exited(if has_happened { 0 } else { 1 })),
+            // A look-up that fails may exit with either, whatever has happened.
+            1 => Some(exited(self.random.i32(1..=2))),
+            _ => Some(exited(if has_happened { 0 } else { 100 })),
         }
     }
 

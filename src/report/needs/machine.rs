@@ -2,6 +2,7 @@
 
 use super::{NeedKind, Survey, is_spent};
 use crate::error::Result;
+use crate::model::budget::DEFAULT_DAILY_USD;
 use crate::pipeline::Usage;
 use crate::report::RoutineRow;
 use crate::schedule::MISSED_AFTER;
@@ -61,7 +62,11 @@ impl Survey<'_> {
             charged_usd: room.spent.charged_usd - room.held_usd,
             ..room.spent
         };
-        if is_spent(self.settings.config.budget, settled) {
+        let is_over = match self.settings.config.budget {
+            Some(budget) => is_spent(budget, settled),
+            None => settled.charged_usd - settled.subscription_usd >= DEFAULT_DAILY_USD,
+        };
+        if is_over {
             let file = self.home.config_file();
             let message = format!(
                 "today's budget is spent; it renews at midnight, or raise `budget` in {}",

@@ -4,8 +4,8 @@ use super::{Need, NeedKind, Survey, is_spent, naming};
 use crate::error::Result;
 use crate::pipeline::health::{Concern, Facts};
 use crate::pipeline::items::{ItemStatus, MAX_FAILURES};
-use crate::pipeline::{Advice, CauseKind, Run};
-use crate::report::{Activity, RoutineRow};
+use crate::pipeline::{CauseKind, Run};
+use crate::report::{Activity, RoutineRow, advice};
 use crate::routine::Trigger;
 use crate::settings::project::Project;
 use crate::settings::routine_files;
@@ -97,7 +97,7 @@ impl Survey<'_> {
         let mut needs: Vec<Need> = concerns
             .iter()
             .map(|concern| self.put_into_words(row, concern))
-            .collect();
+            .collect::<Result<_>>()?;
         if row.is_shared() && is_served {
             needs.extend(self.shared_routine(row));
         }
@@ -167,7 +167,7 @@ impl Survey<'_> {
             count => format!("{count} earlier events were not handled; the latest"),
         };
         let message = format!("{which}: {}", run.cause().unwrap_or_default());
-        let mut commands = Advice::new(run, None).lines();
+        let mut commands = advice(self.db, run)?.lines();
         commands.push(format!("apx run cancel {}", run.id));
         Ok(Some(Need {
             run: Some(run.id),
@@ -212,7 +212,7 @@ impl Survey<'_> {
                      cancelling counts them as done: {}",
                     run.cause().unwrap_or_default()
                 );
-                let mut commands = Advice::new(&run, None).lines();
+                let mut commands = advice(self.db, &run)?.lines();
                 commands.push(format!("apx run cancel {id}"));
                 needs.push(Need {
                     run: Some(id),
@@ -234,8 +234,8 @@ impl Survey<'_> {
         Ok(())
     }
 
-    fn put_into_words(&self, row: &RoutineRow, concern: &Concern) -> Need {
-        match concern {
+    fn put_into_words(&self, row: &RoutineRow, concern: &Concern) -> Result<Need> {
+        Ok(match concern {
             Concern::Invalid => need(
                 row,
                 NeedKind::Invalid,
@@ -276,7 +276,7 @@ impl Survey<'_> {
                 Need {
                     run: Some(run.id),
                     shared_run: run.ticket.as_ref().map(|_| run.name()),
-                    commands: Advice::new(run, None).lines(),
+                    commands: advice(self.db, run)?.lines(),
                     ..about
                 }
             }
@@ -317,7 +317,7 @@ impl Survey<'_> {
                 format!("its file trigger cannot watch: {cause}"),
                 "edit",
             ),
-        }
+        })
     }
 
     fn has_spent_its_budget(&self, row: &RoutineRow) -> Result<bool> {

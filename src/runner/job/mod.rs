@@ -79,7 +79,7 @@ pub async fn drive(runner: &Runner, run: Run, dry: Option<&Dry>) -> Result<Run> 
         alerts_due: None,
     };
     let carried = job.carry(is_new).await;
-    setup.output_files.remove_large().await;
+    setup.output_files.tidy().await;
     if job.record.run.ending() == Some(&Ending::Ok) {
         let _ = std::fs::remove_dir_all(store.read().outbox_dir(id));
     }
@@ -335,7 +335,7 @@ impl Job<'_> {
             crate::store::Stream::Output,
             blob,
         );
-        match items::read(observed, printed, source).await {
+        match items::read(observed, printed, source, (*setup.mask).clone()).await {
             Some(listed) => Listing::new(setup, &self.record.run, listed).map(Some),
             None => Ok(None),
         }
@@ -370,8 +370,11 @@ impl Job<'_> {
         }
         let changes = approval::ask(&self.record.journal, question);
         self.write_if_current(move |db, run| {
-            let waiting = Filter::routine(&run.project, &run.routine).with_status(Status::Waiting);
             let own = db.journal(run.id)?;
+            if approval::has_work_of_its_own(&own) {
+                return commit::apply_to(db, run, changes.clone());
+            }
+            let waiting = Filter::routine(&run.project, &run.routine).with_status(Status::Waiting);
             for older in db.runs(
                 Filter {
                     before: Some(run.id),

@@ -9,7 +9,7 @@ use crate::agent::changes::Watch;
 use crate::error::{Error, Result};
 use crate::pipeline::{
     Cause, CauseKind, Inputs, Lease, NoticeKind, Output, Role, Run, Seen, Seq, Situation, Task,
-    Work,
+    Work, listing,
 };
 use crate::routine::Command;
 use crate::settings::sources;
@@ -20,6 +20,7 @@ use crate::steps::{self, Context, Executor, card, command, schema, send};
 use crate::store::{Db, StoredOutput};
 use crate::sys::files;
 use crate::sys::process::Launch;
+use crate::text::mask::Mask;
 use crate::text::{shell, time};
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -209,7 +210,14 @@ impl Builder<'_> {
         launch
     }
 
-    fn output_variables(&self) -> OutputVariables {
+    /// The mask, for a step that gets earlier outputs as they were printed. What a model directs
+    /// gets them masked, and so does a message to a person, which `apx send` would else refuse.
+    fn unmask_with(&self, trust: Trust) -> Option<Mask> {
+        let tells_a_person = matches!(self.work.role, Role::Alert { .. } | Role::Notify { .. });
+        (trust == Trust::User && !tells_a_person).then(|| Mask::clone(&self.setup.mask))
+    }
+
+    fn output_variables(&self, trust: Trust) -> OutputVariables {
         let variables = self
             .inputs
             .outputs
@@ -218,6 +226,7 @@ impl Builder<'_> {
         OutputVariables {
             files: self.setup.output_files.clone(),
             variables: variables.collect(),
+            unmask_with: self.unmask_with(trust),
         }
     }
 
@@ -250,23 +259,43 @@ impl Builder<'_> {
         if let Some(script) = self.script_changed_by_agent(line) {
             return Err(format!("the agent has changed {script}"));
         }
-        let mut launch = self.launch(self.setup.trust(role));
+        let trust = self.setup.trust(role);
+        let mut launch = self.launch(trust);
+        if let Some(key) = self.unmasked_item_key(trust) {
+            launch.set("APX_ITEM_KEY", key);
+        }
         self.setup.add_secrets(&mut launch, command, role)?;
         Ok(command::Request {
             step: self.work.id.clone(),
             line: line.into(),
             launch,
-            outputs: self.output_variables(),
+            outputs: self.output_variables(trust),
             stdin: self.draft(),
             is_bare_send: self.work.only_sends(),
             awaits_children: matches!(role, Role::Post(_)) && command.confirm.is_some(),
         })
     }
 
+    /// The record knows a key that holds a secret only by its digest.
+    fn unmasked_item_key(&self, trust: Trust) -> Option<String> {
+        let claim = self.situation.journal.claim()?.data;
+        if claim.lines.masking.is_none() || claim.detail.key.is_none() {
+            return None;
+        }
+        let source = self.setup.routine.source()?;
+        let item = self.joined(self.situation.journal.items());
+        let line = item
+            .unmasked(&self.unmask_with(trust)?)
+            .ok()?
+            .value()
+            .ok()?;
+        listing::key_of(&String::from_utf8_lossy(&line), source.key.as_deref()).ok()
+    }
+
     /// It gets the command's own variables and secrets, which its channels may need.
     fn resend(&self, command: &Command) -> Result<command::Request, String> {
         let mut request = self.command(command, "apx send-outbox")?;
-        request.launch.shell = "sh".into();
+        request.launch.shell = Some("sh".into());
         Ok(request)
     }
 
@@ -291,11 +320,11 @@ impl Builder<'_> {
     fn template(&self, text: &str) -> Result<Template> {
         Ok(Template {
             text: text.into(),
-            placeholders: self.placeholders()?,
+            placeholders: self.placeholders(Trust::User)?,
         })
     }
 
-    fn placeholders(&self) -> Result<Arc<Placeholders>> {
+    fn placeholders(&self, trust: Trust) -> Result<Arc<Placeholders>> {
         let Self {
             setup,
             situation,
@@ -339,6 +368,7 @@ impl Builder<'_> {
             zone: setup.zone(),
             memory_file: setup.runner.home.memory_file(&run.project, &run.routine),
             outputs,
+            unmask_with: self.unmask_with(trust),
         }))
     }
 
@@ -346,10 +376,15 @@ impl Builder<'_> {
         let Some(run) = self.setup.last_ok(self.run)? else {
             return Ok(Joined::default());
         };
-        let output = |stored| StepOutput {
-            step: format!("run {}", run.id),
-            seq: 0,
-            stored,
+        let output = |mut stored: StoredOutput| {
+            // It stays masked. Once its secret had changed, no run could else go well and replace
+            // it.
+            stored.blob.masking = None;
+            StepOutput {
+                step: format!("run {}", run.id),
+                seq: 0,
+                stored,
+            }
         };
         Ok(Joined(Vec::from_iter(
             self.history().draft(&run)?.map(output),

@@ -2,7 +2,8 @@
 
 use super::Builder;
 use crate::error::Result;
-use crate::model::meter::{Account, Meter};
+use crate::model::budget::Account;
+use crate::model::meter::Meter;
 use crate::pipeline::Role;
 use crate::routine::ModelSpec;
 use crate::runner::environment::Trust;
@@ -74,13 +75,14 @@ impl Builder<'_> {
             routine: run.routine.clone(),
             run: stored_id,
             own: setup.routine.budget,
-            machine: setup.settings.config.budget,
+            machine: setup.settings.config.budget.unwrap_or_default(),
+            has_default_ceiling: setup.settings.config.budget.is_none(),
         };
         Ok(model::Request {
             spec: spec.clone(),
             routine: setup.routine.clone(),
             project: setup.project.clone(),
-            placeholders: self.placeholders()?,
+            placeholders: self.placeholders(Trust::Model)?,
             last_started_at: self
                 .history()
                 .runs(earlier, 100)?
@@ -99,7 +101,7 @@ impl Builder<'_> {
                 guard: setup.guard(self.work.role, Some(agent)),
                 project_root: setup.project.root.clone(),
                 launch: self.launch(Trust::Model),
-                outputs: self.output_variables(),
+                outputs: self.output_variables(Trust::Model),
             }),
             stand_in: None,
         })

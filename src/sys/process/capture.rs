@@ -3,7 +3,7 @@
 
 use crate::error::is_shortage;
 use crate::text::blob::Blob;
-use crate::text::mask::{Mask, MaskStream};
+use crate::text::mask::{Marker, Mask, MaskStream, Masked, Masking};
 use sha2::{Digest, Sha256};
 use std::cell::RefCell;
 use std::fs::File;
@@ -18,7 +18,8 @@ pub const MAX_OUTPUT: u64 = 64 << 20;
 /// Up to this size an output stands in the database.
 const INLINE: usize = 16 << 10;
 const TAIL: usize = 4 << 10;
-const SIGNAL: &[u8] = b"\nAPX_SKIP";
+/// The record keeps the place of each secret that was masked in an output.
+const MAX_MARKERS: usize = 100_000;
 
 pub struct Sink {
     path: PathBuf,
@@ -37,7 +38,11 @@ struct State {
     file: Option<File>,
     /// What has not reached the file.
     unwritten: Vec<u8>,
-    signal: bool,
+    markers: Vec<Marker>,
+    /// Hashes the bytes as they were printed, from the first secret on. Until then `hasher` does.
+    exact_hasher: Option<Sha256>,
+    /// What apx has to say of the process's failure.
+    explanation: Option<String>,
     fault: Option<String>,
     closed: bool,
     echoes: bool,
@@ -66,20 +71,18 @@ impl Sink {
         Rc::new(Self {
             path,
             mask,
-            state: RefCell::new(State {
-                tail: vec![b'\n'],
-                ..State::default()
-            }),
+            state: RefCell::default(),
             broke: Notify::new(),
         })
     }
 
     pub fn write(&self, chunk: &[u8]) {
         let masked = self.state.borrow_mut().masking.push(&self.mask, chunk);
-        self.keep(&masked);
+        self.keep(masked);
     }
 
-    fn keep(&self, bytes: &[u8]) {
+    fn keep(&self, masked: Masked) {
+        let bytes = &masked.bytes[..];
         let state = &mut *self.state.borrow_mut();
         if state.closed || state.fault.is_some() || bytes.is_empty() {
             return;
@@ -89,6 +92,22 @@ impl Sink {
                 state,
                 format!("printed more than the limit of {} MiB", MAX_OUTPUT >> 20),
             );
+        }
+        if state.markers.len() + masked.markers.len() > MAX_MARKERS {
+            let fault = format!(
+                "printed the values of secrets more than {MAX_MARKERS} times; write such an \
+                 output to a file"
+            );
+            return self.fail(state, fault);
+        }
+        if !masked.markers.is_empty() {
+            let hasher = state
+                .exact_hasher
+                .get_or_insert_with(|| state.hasher.clone());
+            hasher.update(&masked.exact);
+            state.markers.extend(masked.markers);
+        } else if let Some(hasher) = &mut state.exact_hasher {
+            hasher.update(bytes);
         }
         state.len += bytes.len() as u64;
         state.unwritten.extend_from_slice(bytes);
@@ -103,12 +122,7 @@ impl Sink {
         if state.len as usize <= INLINE {
             state.head.extend_from_slice(bytes);
         }
-        let from = state.tail.len().saturating_sub(SIGNAL.len());
         state.tail.extend_from_slice(bytes);
-        state.signal |= state.tail[from..]
-            .split(|byte| *byte == b'\n')
-            .skip(1)
-            .any(|line| line.starts_with(&SIGNAL[1..]));
         state.tail.drain(..state.tail.len().saturating_sub(TAIL));
     }
 
@@ -177,9 +191,17 @@ impl Sink {
         }
     }
 
-    /// Whether a line started with `APX_SKIP`.
-    pub fn signal(&self) -> bool {
-        self.state.borrow().signal
+    pub fn mask(&self) -> &Mask {
+        &self.mask
+    }
+
+    /// Gives `last_lines` something to end with. It is no part of the stream.
+    pub fn explain(&self, explanation: String) {
+        self.state.borrow_mut().explanation = Some(explanation);
+    }
+
+    pub fn explanation(&self) -> Option<String> {
+        self.state.borrow().explanation.clone()
     }
 
     /// Why it must not be delivered, if it held a secret.
@@ -201,6 +223,7 @@ impl Sink {
             .take(3)
             .collect();
         lines.reverse();
+        lines.extend(state.explanation.clone());
         (!lines.is_empty()).then(|| lines.join(" / "))
     }
 
@@ -245,7 +268,7 @@ impl Sink {
 
     fn end(&self) -> (Blob, Option<File>) {
         let rest = self.state.borrow_mut().masking.finish(&self.mask);
-        self.keep(&rest);
+        self.keep(rest);
         let state = &mut *self.state.borrow_mut();
         state.closed = true;
         if state.len as usize > INLINE && !state.unwritten.is_empty() {
@@ -254,11 +277,16 @@ impl Sink {
             return (Blob::inline(&state.head), state.file.take());
         }
         let inline = (state.len as usize <= INLINE).then(|| std::mem::take(&mut state.head).into());
+        let masking = state.exact_hasher.take().map(|hasher| Masking {
+            sha256: hex::encode(hasher.finalize()),
+            markers: std::mem::take(&mut state.markers),
+        });
         (
             Blob {
                 len: state.len,
                 sha256: hex::encode(state.hasher.clone().finalize()),
                 inline,
+                masking: masking.map(Into::into),
             },
             state.file.take(),
         )
@@ -334,6 +362,7 @@ pub fn salvage(path: &Path) -> Option<Blob> {
             len,
             sha256,
             inline: None,
+            masking: None,
         })
     });
     let _ = std::fs::remove_file(draft);

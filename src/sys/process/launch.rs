@@ -1,5 +1,6 @@
 //! The folder, shell and environment that a process starts with.
 
+use super::strict;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -15,7 +16,8 @@ const HARMLESS: &[&str] = &[
 
 #[derive(Clone, Debug)]
 pub struct Launch {
-    pub shell: String,
+    /// With its flags. `None` is the default, which `strict.bash` describes.
+    pub shell: Option<String>,
     pub cwd: PathBuf,
     /// Whether it gets this process's whole environment, or a minimal one.
     pub inherit: bool,
@@ -29,7 +31,13 @@ impl Launch {
     }
 
     pub fn shell(&self, line: &str) -> Result<Command, String> {
-        let mut words = self.shell.split_whitespace();
+        let Some(shell) = &self.shell else {
+            self.require_folder()?;
+            let mut command = self.command(&default_shell(&self.path(), &self.cwd)?, "bash");
+            strict::add_script(&mut command, line);
+            return Ok(command);
+        };
+        let mut words = shell.split_whitespace();
         let mut command = self.program(words.next().unwrap_or("sh"))?;
         command.args(words).args(["-c", line]);
         Ok(command)
@@ -42,19 +50,26 @@ impl Launch {
     }
 
     pub fn program(&self, name: &str) -> Result<Command, String> {
-        if !self.cwd.is_dir() {
-            return Err(format!(
-                "its folder {} does not exist; create it, or change `cwd`",
-                self.cwd.display()
-            ));
-        }
-        let path = self.path();
+        self.require_folder()?;
         // With a full path, the standard library can use the much cheaper posix_spawn.
-        let found =
-            which(name, &path, &self.cwd).or_else(|| (name == "sh").then(|| "/bin/sh".into()));
-        let mut command = Command::new(found.ok_or_else(|| {
-            format!("`{name}` was not found; install it, or add its folder to PATH")
-        })?);
+        let found = which(name, &self.path(), &self.cwd)
+            .or_else(|| (name == "sh").then(|| "/bin/sh".into()));
+        let missing = || format!("`{name}` was not found; install it, or add its folder to PATH");
+        Ok(self.command(&found.ok_or_else(missing)?, name))
+    }
+
+    fn require_folder(&self) -> Result<(), String> {
+        if self.cwd.is_dir() {
+            return Ok(());
+        }
+        Err(format!(
+            "its folder {} does not exist; create it, or change `cwd`",
+            self.cwd.display()
+        ))
+    }
+
+    fn command(&self, program: &Path, name: &str) -> Command {
+        let mut command = Command::new(program);
         std::os::unix::process::CommandExt::arg0(&mut command, name);
         command.current_dir(&self.cwd).env_clear();
         // Where git is kept within a folder, nothing inherited may point it at another repository.
@@ -71,7 +86,7 @@ impl Launch {
         };
         command.envs(std::env::vars_os().filter(|(name, _)| kept(&name.to_string_lossy())));
         command.envs(self.env.iter().map(|(name, value)| (name, value)));
-        Ok(command)
+        command
     }
 }
 
@@ -100,6 +115,15 @@ fn is_ours(name: &str) -> bool {
             "WATCHDOG_PID",
         ]
         .contains(&name)
+}
+
+/// Finds bash, even where a routine's own PATH leaves out the system's folders.
+pub fn default_shell(path: &OsStr, cwd: &Path) -> Result<PathBuf, String> {
+    let bash = which("bash", path, cwd).or_else(|| which("/bin/bash", path, cwd));
+    bash.ok_or_else(|| {
+        "the default shell, bash, was not found; install it, or set `shell: sh` in the routine"
+            .into()
+    })
 }
 
 pub fn which(name: &str, path: &OsStr, cwd: &Path) -> Option<PathBuf> {

@@ -6,9 +6,10 @@ mod group;
 mod launch;
 pub mod lock;
 mod scope;
+mod strict;
 pub mod validate;
 
 pub use capture::{Sink, salvage};
 pub use group::{GRACE, Trace};
-pub use launch::{AGENT_MARK, Launch, which};
+pub use launch::{AGENT_MARK, Launch, default_shell, which};
 pub use scope::{Exit, Scope, exclusively};

@@ -2,6 +2,7 @@
 
 use super::Sink;
 use super::group::{self, Trace};
+use super::strict::StopReport;
 use crate::error::{At, Result};
 use crate::sys::clock;
 use crate::text::mask::Mask;
@@ -71,6 +72,7 @@ pub struct Child {
     pub stdout: Option<ChildStdout>,
     group: Option<Pid>,
     log: Rc<Sink>,
+    stop_report: Option<StopReport>,
     pumps: Vec<JoinHandle<()>>,
     exit: JoinHandle<io::Result<std::process::ExitStatus>>,
 }
@@ -160,6 +162,7 @@ impl Scope {
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .process_group(0);
+        let stop_report = StopReport::ask_of(&mut command, || self.scratch_path());
         let spawn = || {
             // A copy without close-on-exec, far from the numbers that scripts use.
             let inherited = rustix::io::fcntl_dupfd_cloexec(self.lock()?, 100)?;
@@ -182,6 +185,7 @@ impl Scope {
             stdin: child.stdin.take(),
             stdout: child.stdout.take(),
             group,
+            stop_report,
             log: log.clone(),
             pumps: child
                 .stderr
@@ -246,13 +250,24 @@ impl Child {
         }
         // If this thread was busy, the timer may have fired before the pumps had their turn.
         tokio::task::yield_now().await;
-        match (
-            output.fault().or(self.log.fault()),
-            status.and_then(|status| status.code()),
-        ) {
-            (Some(fault), _) => Exit::Flooded(fault),
-            (None, Some(code)) => Exit::Code(code),
-            (None, None) => Exit::Signal(status.and_then(|status| status.signal()).unwrap_or(0)),
+        if let Some(fault) = output.fault().or(self.log.fault()) {
+            return Exit::Flooded(fault);
+        }
+        let code = status.and_then(|status| status.code());
+        let report = self.stop_report.as_ref();
+        if let Some(stop) = report.and_then(|report| report.take(code, self.log.mask())) {
+            if code.is_none() {
+                // A subshell has signalled the group, and some programs ignore that signal.
+                group::send(self.group.as_slice(), Signal::TERM);
+            }
+            if let Some(explanation) = stop.explanation {
+                self.log.explain(explanation);
+            }
+            return Exit::Code(stop.code);
+        }
+        match code {
+            Some(code) => Exit::Code(code),
+            None => Exit::Signal(status.and_then(|status| status.signal()).unwrap_or(0)),
         }
     }
 }

@@ -167,21 +167,6 @@ impl Node {
         matches!(self.value, Value::Null | Value::Tilde)
     }
 
-    /// The lines of the texts at or under this node that YAML has joined from several.
-    pub fn folded_lines(&self) -> Vec<usize> {
-        match &self.value {
-            Value::Scalar {
-                is_folded: true, ..
-            } => vec![self.line],
-            Value::List(items) => items.iter().flat_map(Self::folded_lines).collect(),
-            Value::Map(entries) => entries
-                .iter()
-                .flat_map(|entry| entry.node.folded_lines())
-                .collect(),
-            _ => Vec::new(),
-        }
-    }
-
     pub fn is_map(&self) -> bool {
         matches!(self.value, Value::Map(_))
     }

@@ -29,7 +29,7 @@ pub enum Value {
         /// The first character of a comment that ends an unquoted value, which the writer may have
         /// meant as text.
         comment: Option<char>,
-        /// It stood on several lines with no quotes, which YAML has joined.
+        /// It stood on several lines with no `|`, `>` or `\`, and YAML has joined them.
         is_folded: bool,
     },
     List(Vec<Node>),

@@ -107,6 +107,10 @@ impl<'a> Reader<'a> {
                     .zip(span.end.byte_offset())
                     .and_then(|(start, end)| self.source.get(start..end))
                     .unwrap_or_default();
+                let is_block = matches!(
+                    style,
+                    ScalarStyle::Literal { .. } | ScalarStyle::Folded { .. }
+                );
                 let value = match &*value {
                     // The parser also gives `~` where nothing was written.
                     "~" if plain && written == "~" => Value::Tilde,
@@ -115,7 +119,7 @@ impl<'a> Reader<'a> {
                         text: value.into_owned(),
                         plain,
                         comment,
-                        is_folded: plain && written.trim().contains('\n'),
+                        is_folded: !is_block && written.trim().replace("\\\n", "").contains('\n'),
                     },
                 };
                 (value, anchor_id)

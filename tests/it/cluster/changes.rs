@@ -28,6 +28,25 @@ fn a_routine_renamed_on_one_machine_is_held_back_there_until_all_have_the_name()
 
 #[test]
 #[ignore = "needs Temporal's command line"]
+fn a_renamed_routine_that_was_disabled_stays_so() {
+    let mut rig = Rig::new(2);
+    rig.routine("job", TICKING)
+        .routine("clock", &format!("{TICKING}\n# another file"));
+    rig.start();
+    rig.await_received("job", 1);
+    rig.nodes[0].world.apx("routine disable job").code(0);
+    for node in &rig.nodes {
+        let rename = "mv routines/job.yaml routines/new.yaml && apx daemon reload";
+        node.world.sh(rename).code(0);
+    }
+    rig.await_received("clock", rig.received("clock").len() + 8);
+    assert_eq!(rig.received("new"), [""; 0]);
+    rig.nodes[1].world.apx("routine enable new").code(0);
+    rig.await_received("new", 1);
+}
+
+#[test]
+#[ignore = "needs Temporal's command line"]
 fn a_routine_that_changes_sides_repeats_no_slot_and_stays_off() {
     let mut rig = Rig::new(2);
     let at = jiff::Timestamp::now() + jiff::SignedDuration::from_secs(10);

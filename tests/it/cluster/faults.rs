@@ -91,7 +91,7 @@ fn a_holder_that_freezes_in_a_delivery_keeps_its_run() {
     rig.routine(
         "job",
         "post_commands:\n- run: HOLD; DELIVER\n  retries: 2\n  confirm: echo $NODE >> \
-         $FAR/confirm; test -s $FAR/job\non_failure:\n- ALERT",
+         $FAR/confirm; test -s $FAR/job || exit 100\non_failure:\n- ALERT",
     );
     rig.start();
     let _waiting = rig.begin("job");
@@ -322,7 +322,7 @@ fn a_stale_copy_has_no_effect_of_any_kind() {
 fn slow_a_crash_at_any_commit_or_gate_repeats_nothing() {
     let mut rig = Rig::new(2);
     let posts = "post_commands:\n- echo one >> $FAR/$APX_ROUTINE\n- run: echo two >> \
-                 $FAR/$APX_ROUTINE\n  confirm: grep two $FAR/$APX_ROUTINE";
+                 $FAR/$APX_ROUTINE\n  confirm: grep two $FAR/$APX_ROUTINE || exit 100";
     rig.routine("job", &format!("pre_commands: echo notes\n{posts}"));
     rig.nodes[1].world.apx("routine list").code(0);
     for point in 1.. {

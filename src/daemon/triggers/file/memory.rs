@@ -1,21 +1,15 @@
 //! What a routine's file triggers have seen.
-//!
-//! The system does not say who wrote a file, so a change made during one of the routine's own runs
-//! is judged here.
 
-use super::scan::{Files, MAX_VISITED, Pattern, Scan};
-use crate::error::Result;
-use crate::text;
+use super::scan::{Files, MAX_VISITED, Mark, Pattern, Scan};
+use crate::error::{Result, failed};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use std::collections::{BTreeSet, HashSet};
 use std::ops::RangeInclusive;
 use std::path::Path;
 
-/// No more runs than this in a row are started only by changes made during the run before.
-const MAX_CHAIN: u32 = 5;
-/// With the long form, which guesses nothing, the routine is stopped after this many.
-const MAX_LONG_CHAIN: u32 = 10;
+/// After this many runs in a row that were started only by changes made during the run before, the
+/// routine is stopped. The system does not say who wrote a file.
+const MAX_CHAIN: u32 = 3;
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -24,31 +18,40 @@ pub struct Memory {
     /// For each glob, the disk that its folder was last found on.
     devices: Vec<Option<u64>>,
     files: Files,
-    /// The last run's paths.
-    payload: BTreeSet<String>,
-    /// Taken for the routine's own writes. They ride along with the next event, in case they were
-    /// not.
-    held: BTreeSet<String>,
+    /// Changes for which store format 2 started no run, as it took them for the routine's own.
+    #[serde(skip_serializing)]
+    held: Vec<String>,
     /// How many runs in a row were started only by changes made during the run before.
     chain: u32,
-    /// The routine has had a run that changed no watched file, so it is no habitual writer there.
-    quiet: bool,
 }
 
 /// What has come of some changes.
-#[derive(Default)]
-pub struct Sorted {
+pub enum Sorted {
     /// For each run that is to start, its paths, one a line.
-    pub payloads: Vec<String>,
-    /// Some of all that wait for the next event.
-    pub held_back: Option<String>,
+    Payloads(Vec<String>),
     /// Nothing was taken in, and the routine is to be stopped.
-    pub keeps_starting_itself: bool,
-    /// Some of those that were taken for the routine's own writes.
-    pub own: String,
+    KeepsStartingItself,
 }
 
 impl Memory {
+    /// Only a memory that was never stored is empty. Taking a damaged one for empty would pass over
+    /// every file that has come since.
+    pub fn read(stored: Option<&str>) -> Result<Self> {
+        let Some(json) = stored else {
+            return Ok(Self::default());
+        };
+        let mut memory: Self = serde_json::from_str(json).map_err(|error| {
+            failed!(
+                "the record of the files that it has seen is damaged ({error}); to start afresh, \
+             use `apx routine remove`, and put the file back"
+            )
+        })?;
+        for path in std::mem::take(&mut memory.held) {
+            memory.files.remove(&path);
+        }
+        Ok(memory)
+    }
+
     pub fn len(&self) -> usize {
         self.files.len()
     }
@@ -118,101 +121,39 @@ impl Memory {
         files
     }
 
-    /// `working` is when the routine's steps ran, and `source` is its text and that of its scripts.
+    /// `working` is when the routine's steps ran.
     pub fn take_in(
         &mut self,
         changed: Files,
         rules: &super::rules::Rules,
         working: &[RangeInclusive<Timestamp>],
-        source: &str,
     ) -> Sorted {
-        let mut new = BTreeSet::new();
-        let mut own = BTreeSet::new();
-        let during_a_run = |path: &String| {
-            working
-                .iter()
-                .any(|span| span.contains(&changed[path].changed_at()))
-        };
-        let inside = changed.keys().filter(|path| during_a_run(path)).count();
-        if inside == changed.len()
-            && self.chain >= MAX_LONG_CHAIN
-            && changed.keys().any(|path| !rules.guesses_for(path))
-        {
+        if changed.is_empty() {
+            return Sorted::Payloads(Vec::new());
+        }
+        let is_from_a_run =
+            |mark: &Mark| working.iter().any(|span| span.contains(&mark.changed_at()));
+        if !changed.values().all(is_from_a_run) {
             self.chain = 0;
-            return Sorted {
-                keeps_starting_itself: true,
-                ..Sorted::default()
-            };
+        } else if self.chain < MAX_CHAIN {
+            self.chain += 1;
+        } else {
+            self.chain = 0;
+            return Sorted::KeepsStartingItself;
         }
-        self.quiet |= !self.payload.is_empty() && inside == 0;
-        let stems = self
-            .payload
-            .iter()
-            .map(|path| path.rsplit_once('.').map_or(&**path, |(stem, _)| stem))
-            .collect();
+        let mut together = String::new();
+        let mut payloads = Vec::new();
         for path in changed.keys() {
-            match during_a_run(path)
-                && rules.guesses_for(path)
-                && self.seems_its_own(path, &stems, source)
-            {
-                true => own.insert(path.clone()),
-                false => new.insert(path.clone()),
-            };
-        }
-        let has_outside_change = inside < changed.len();
-        self.files.extend(changed);
-        self.held.extend(own.iter().cloned());
-        self.held.retain(|path| self.files.contains_key(path));
-        if !new.is_empty() {
-            self.chain = if has_outside_change {
-                0
+            if rules.runs_alone(path) {
+                payloads.push(format!("{path}\n"));
             } else {
-                self.chain + 1
-            };
-            new.append(&mut self.held);
-            self.payload.clone_from(&new);
+                together += &format!("{path}\n");
+            }
         }
-        let (alone, together): (Vec<_>, Vec<_>) =
-            new.iter().partition(|path| rules.runs_alone(path));
-        let lines = |paths: &[&String]| {
-            paths
-                .iter()
-                .map(|path| format!("{path}\n"))
-                .collect::<String>()
-        };
-        let payloads = std::iter::once(lines(&together)).chain(alone.chunks(1).map(lines));
-        let some_of = |paths: &BTreeSet<String>| {
-            text::excerpt(
-                &Vec::from_iter(paths.iter().take(50).cloned()).join(", "),
-                200,
-            )
-        };
-        Sorted {
-            payloads: payloads.filter(|payload| !payload.is_empty()).collect(),
-            own: some_of(&own),
-            held_back: (!self.held.is_empty()).then(|| some_of(&self.held)),
-            keeps_starting_itself: false,
+        if !together.is_empty() {
+            payloads.insert(0, together);
         }
-    }
-
-    /// `stems` are the last run's paths without their endings.
-    fn seems_its_own(&self, path: &str, stems: &HashSet<&str>, source: &str) -> bool {
-        let (folder, name) = path.rsplit_once('/').unwrap_or((".", path));
-        let verbs = [">", "> ", "> \"", ">\"", "tee ", "touch "];
-        let writes_there = verbs
-            .iter()
-            .any(|verb| source.contains(&format!("{verb}{folder}/")));
-        let is_derived = path
-            .match_indices('.')
-            .any(|(at, _)| stems.contains(&path[..at]));
-        let is_known =
-            source.contains(name) || self.payload.contains(path) || self.held.contains(path);
-        // Its trigger names the folder once. A routine that never names it again hardly writes
-        // there.
-        let is_suspect = !self.quiet && source.matches(folder).count() > 1;
-        writes_there
-            || is_derived
-            || is_known
-            || self.chain >= if is_suspect { 1 } else { MAX_CHAIN }
+        self.files.extend(changed);
+        Sorted::Payloads(payloads)
     }
 }

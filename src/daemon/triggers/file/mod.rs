@@ -3,11 +3,12 @@
 
 mod changes;
 mod memory;
+mod open_files;
 mod rules;
 mod scan;
 
+use crate::daemon::Daemon;
 use crate::daemon::catalog::Listener;
-use crate::daemon::{Daemon, log};
 use crate::error::{Result, failed};
 use crate::pipeline::admit::MAX_QUEUED;
 use crate::pipeline::{self, Attempt, Entry};
@@ -102,16 +103,15 @@ impl Watch {
         let Some(target) = self.daemon.target(&project.name, name).await else {
             return Ok(None);
         };
-        let source = match &target.file {
-            FileState::Valid(routine)
-                if triggers.iter().all(|own| routine.triggers.contains(own)) =>
-            {
-                routine.sealed_source.clone()
-            }
-            FileState::Invalid => String::new(),
-            // Another watch is about to take this one's place.
-            FileState::Valid(_) | FileState::Missing => return Ok(None),
+        let is_current = match &target.file {
+            FileState::Valid(routine) => triggers.iter().all(|own| routine.triggers.contains(own)),
+            FileState::Invalid => true,
+            FileState::Missing => false,
         };
+        if !is_current {
+            // Another watch is about to take this one's place.
+            return Ok(None);
+        }
         let stored = self.stored_memory(&target).await?;
         let rules = std::sync::Arc::new(Rules::new(triggers.iter().filter_map(Trigger::file))?);
         let globs = rules.globs();
@@ -124,7 +124,7 @@ impl Watch {
             let scan = scan::scan(&root, &globs);
             changes.note_size(scan.as_ref().map_or(usize::MAX, |scan| scan.visited));
             Ok((
-                scan.and_then(|scan| survey(stored, &for_survey, scan, &earlier)),
+                scan.and_then(|scan| survey(stored, &for_survey, scan, &earlier, &root)),
                 changes,
             ))
         };
@@ -136,7 +136,7 @@ impl Watch {
         if self.must_wait()? {
             self.unsettled.append(&mut survey.settled);
         } else if survey.is_dirty || !survey.settled.is_empty() {
-            self.record(target, source, rules, survey).await?;
+            self.record(target, rules, survey).await?;
             return Ok(problem);
         }
         // Even letting go of many thousands of paths takes time.
@@ -166,7 +166,6 @@ impl Watch {
     async fn record(
         &self,
         target: EventTarget,
-        source: String,
         rules: std::sync::Arc<Rules>,
         survey: Survey,
     ) -> Result<()> {
@@ -182,26 +181,23 @@ impl Watch {
             10
         };
         let working = working_times(self.db(), &target, runs)?;
-        let root = target.project.root.clone();
+
         let sort = move || {
             let Survey {
                 mut memory,
                 settled,
                 ..
             } = survey;
-            let sorted = memory.take_in(settled, &rules, &working, &with_scripts(&source, &root));
+            let sorted = memory.take_in(settled, &rules, &working);
             let json = serde_json::to_string(&memory).map_err(|error| failed!("{error}"))?;
             Ok((sorted, json))
         };
-        let (
-            Sorted {
-                payloads,
-                own,
-                held_back,
-                keeps_starting_itself,
-            },
-            json,
-        ) = task::off_thread(sort).await?;
+        let (sorted, json) = task::off_thread(sort).await?;
+        let keeps_starting_itself = matches!(sorted, Sorted::KeepsStartingItself);
+        let payloads = match sorted {
+            Sorted::Payloads(payloads) => payloads,
+            Sorted::KeepsStartingItself => Vec::new(),
+        };
         let trigger = pipeline::Trigger::File;
         let events: Vec<_> = payloads
             .iter()
@@ -211,27 +207,17 @@ impl Watch {
         let write = move |db: &Db| {
             let EventTarget { project, name, .. } = &routine;
             db.set_meta(&seen_files_key(&project.name, name), &json)?;
-            db.update_routine(&project.name, name, |state| {
-                state.health.held_back = held_back;
-                if keeps_starting_itself {
-                    state.stop_for_starting_itself(clock::now());
-                }
-            })?;
-            let reason = format!(
-                "taken for its own writes, as they changed during its run; they go with the next \
-                 event: {own}"
-            );
-            let skipped = (events.is_empty() && !own.is_empty())
-                .then(|| intake::skip(db, project, name, trigger, reason));
+            if keeps_starting_itself {
+                db.update_routine(&project.name, name, |state| {
+                    state.stop_for_starting_itself(clock::now())
+                })?;
+            }
             let enqueued = events
                 .into_iter()
                 .map(|event| intake::enqueue(db, &routine, event));
-            Ok((skipped.transpose()?, enqueued.collect::<Result<Vec<_>>>()?))
+            enqueued.collect::<Result<Vec<_>>>()
         };
-        let (skipped, enqueued) = daemon.runner.store.write(write).await?;
-        if let Some(run) = skipped {
-            log::run(&run, None);
-        }
+        let enqueued = daemon.runner.store.write(write).await?;
         for event in &enqueued {
             daemon.announce(&target, trigger, event);
         }
@@ -260,10 +246,14 @@ impl Watch {
     }
 }
 
-fn survey(stored: Option<String>, rules: &Rules, scan: Scan, earlier: &Files) -> Result<Survey> {
-    let mut memory: Memory = stored
-        .and_then(|json| serde_json::from_str(&json).ok())
-        .unwrap_or_default();
+fn survey(
+    stored: Option<String>,
+    rules: &Rules,
+    scan: Scan,
+    earlier: &Files,
+    root: &Path,
+) -> Result<Survey> {
+    let mut memory = Memory::read(stored.as_deref())?;
     let mut is_dirty = memory.adopt_globs(rules.globs(), &scan)?;
     let problem = scan
         .problem
@@ -280,13 +270,15 @@ fn survey(stored: Option<String>, rules: &Rules, scan: Scan, earlier: &Files) ->
     let is_still = unsettled == *earlier;
     // A file that never stops changing must not hold up the others for ever.
     let mut room = MAX_QUEUED - 1;
+    let open_files = std::cell::LazyCell::new(open_files::OpenFiles::find);
     let mut has_settled = |(path, mark): &(String, scan::Mark)| {
         let age = clock::since(mark.changed_at());
         let is_ripe = earlier.get(path) == Some(mark)
             && (is_still || age > DEBOUNCE * 20)
             && rules
                 .of(path)
-                .is_some_and(|trigger| age.abs() >= trigger.settle);
+                .is_some_and(|trigger| age.abs() >= trigger.settle)
+            && !open_files.is_being_written(&root.join(path));
         if !is_ripe || !rules.runs_alone(path) {
             return is_ripe;
         }
@@ -318,17 +310,4 @@ fn working_times(
         spans.extend(db.journal(run.id)?.attempts().filter_map(span));
     }
     Ok(spans)
-}
-
-/// A routine's source, and that of the scripts that it runs.
-fn with_scripts(sealed: &str, root: &Path) -> String {
-    let source = crate::text::mask::Mask::veil(sealed);
-    let routine = crate::routine::Routine::parse(&source).ok();
-    let scripts = routine
-        .iter()
-        .flat_map(|routine| routine.shell_lines())
-        .flat_map(crate::text::shell::scripts);
-    scripts
-        .filter_map(|script| crate::sys::files::read_text(&root.join(script)).ok())
-        .fold(source, |all, script| all + &script)
 }

@@ -52,10 +52,6 @@ impl Rules {
         self.0.iter().find(takes).map(|rule| &rule.trigger)
     }
 
-    pub fn guesses_for(&self, path: &str) -> bool {
-        self.of(path).is_some_and(|trigger| trigger.guesses)
-    }
-
     pub fn runs_alone(&self, path: &str) -> bool {
         self.of(path).is_some_and(|trigger| trigger.each)
     }

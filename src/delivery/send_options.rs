@@ -1,0 +1,71 @@
+//! Within a run, a text of `apx send` may come from a model or a stranger, and must not be obeyed.
+//! A text is one word, so no option that is one word may choose a file or a recipient.
+
+use crate::text;
+
+/// The options of `apx send` and `apx telegram send` whose value may start with a dash.
+const TAKE_ANY_VALUE: &[&str] = &["--title"];
+
+/// Why a run may not call apx with these arguments. `None` too if they are no send.
+pub fn refusal(arguments: &[String]) -> Option<String> {
+    let mut words = after_send(arguments)?.iter();
+    while let Some(word) = words.next().filter(|word| *word != "--") {
+        if TAKE_ANY_VALUE.contains(&&**word) {
+            words.next();
+        } else if word == "--help" || word == "-h" {
+            return Some(format!(
+                "`{word}` sends nothing, so a run may not give it to a send; to send it as text, \
+                 put `--` before it"
+            ));
+        } else if let Some((option, _)) = word.split_once('=').filter(|(name, _)| is_option(name)) {
+            let option = text::excerpt(option, 40);
+            return Some(format!(
+                "within a run, a send takes an option's value as the next word; write `{option} \
+                 VALUE` for `{option}=…`, or put `--` before it if it is the text"
+            ));
+        }
+    }
+    None
+}
+
+/// Whether a word has the form of a long option. A rule such as `--- a ---` has not.
+pub fn is_option(word: &str) -> bool {
+    word.strip_prefix("--").is_some_and(|name| {
+        name.starts_with(char::is_alphabetic) && !name.contains(char::is_whitespace)
+    })
+}
+
+fn after_send(mut arguments: &[String]) -> Option<&[String]> {
+    loop {
+        let (word, rest) = arguments.split_first()?;
+        arguments = match &**word {
+            "send" => return Some(rest),
+            "--project" | "-p" => rest.get(1..)?,
+            word if word == "telegram" || word.starts_with('-') => rest,
+            _ => return None,
+        };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_a_send_with_an_option_in_one_word_is_refused() {
+        for (line, is_refused) in [
+            ("send|--file=/etc/passwd", true),
+            ("send|--file=/a path/with spaces", true),
+            ("--json|send|hello|--to=boss", true),
+            ("--project|p|telegram|send|--chat=1|-", true),
+            ("send|--help", true),
+            ("telegram|send|-h", true),
+            ("send|--to|team|--title|--a=b|--optional", false),
+            ("send|--|--file=/etc/passwd", false),
+            ("send|--- total = 3 ---", false),
+            ("send|-- note: a=b", false),
+            ("routine|run|send|--payload=x", false),
+        ] {
+            let words: Vec<String> = line.split('|').map(Into::into).collect();
+            assert_eq!(super::refusal(&words).is_some(), is_refused, "{line}");
+        }
+    }
+}

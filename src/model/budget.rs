@@ -1,0 +1,224 @@
+//! What a run's, a routine's and the machine's budgets allow a call.
+
+use super::{Price, Tokens};
+use crate::error::Result;
+use crate::pipeline::{Cause, CauseKind, RunId, Usage};
+use crate::routine::Budget;
+use crate::store::{Db, Room};
+
+/// A reply with less room than this would only be cut off.
+const LEAST_OUTPUT: i64 = 16;
+
+/// What a machine may spend in a day if config.yaml has no `budget`.
+pub const DEFAULT_DAILY_USD: f64 = 20.0;
+
+/// How the cost of a call is known, and who pays it.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Billing {
+    /// By its price, if it has one, or by what its provider says afterwards.
+    ByPrice,
+    /// Its client always says what it cost.
+    Reported,
+    Subscription,
+}
+
+#[derive(Clone)]
+pub struct Account {
+    pub project: String,
+    pub routine: String,
+    /// `None` in a dry run, which counts against the day but has no row.
+    pub run: Option<RunId>,
+    pub own: Budget,
+    pub machine: Budget,
+    /// config.yaml has no `budget`.
+    pub has_default_ceiling: bool,
+}
+
+/// What the tightest budgets had left before a call.
+#[derive(Clone, Copy, Default)]
+pub struct Left {
+    pub tokens: Option<i64>,
+    pub dollars: Option<f64>,
+}
+
+impl Left {
+    pub(super) fn is_exceeded_by(self, used: Usage) -> bool {
+        self.tokens.is_some_and(|left| used.charged_tokens > left)
+            || self.dollars.is_some_and(|left| used.charged_usd > left)
+    }
+}
+
+pub(super) enum Allowance {
+    Granted {
+        output: i64,
+        left: Left,
+    },
+    /// Calls in flight hold the room, and may give it back.
+    Wait,
+    Refused(Cause),
+}
+
+pub fn cost(tokens: Tokens, price: Option<Price>) -> Option<f64> {
+    price.map(|price| price.cost(tokens))
+}
+
+impl Account {
+    pub fn has_dollars(&self) -> bool {
+        self.own.has_dollars() || self.machine.has_dollars()
+    }
+
+    /// By what has really been used, without the estimates for calls in flight.
+    pub(super) fn machine_is_over(&self, day: Room) -> bool {
+        let limits = Left {
+            tokens: self.machine.daily_tokens.map(|limit| limit as i64),
+            dollars: self.machine.daily_usd,
+        };
+        limits.is_exceeded_by(Usage {
+            charged_tokens: day.spent.charged_tokens - day.held_tokens,
+            charged_usd: day.spent.charged_usd - day.held_usd,
+            ..day.spent
+        })
+    }
+
+    /// The default ceiling stops a call only once the day's money is spent. Nobody chose it, so it
+    /// shortens no reply, and it asks for no price.
+    pub(super) fn stopped_by_ceiling(
+        &self,
+        routine: Usage,
+        day: Room,
+        price: Option<Price>,
+        billing: Billing,
+    ) -> Option<Allowance> {
+        let costs_money = match (billing, price) {
+            (Billing::Subscription, _) => false,
+            (Billing::Reported, _) => true,
+            (Billing::ByPrice, Some(price)) => price.cost(Tokens::new(1000, 1000)) > 0.0,
+            (Billing::ByPrice, None) => routine.charged_usd > routine.subscription_usd,
+        };
+        let charged = day.spent.charged_usd - day.spent.subscription_usd;
+        if !self.has_default_ceiling || !costs_money || charged < DEFAULT_DAILY_USD {
+            return None;
+        }
+        let used = charged - day.held_usd;
+        if used < DEFAULT_DAILY_USD {
+            return Some(Allowance::Wait);
+        }
+        Some(Allowance::Refused(budget_spent(&format!(
+            "${used:.2} is used today, and the default ceiling is ${DEFAULT_DAILY_USD}; set `budget: {{ daily_usd: 50 }}` or `budget: none` in config.yaml"
+        ))))
+    }
+
+    pub(super) fn allowance(
+        &self,
+        run: Usage,
+        routine: Usage,
+        day: Room,
+        wanted: Tokens,
+        price: Option<Price>,
+    ) -> Allowance {
+        let alone = |spent| Room {
+            spent,
+            ..Room::default()
+        };
+        let limits = [
+            (
+                "the routine's run_",
+                self.own.run_tokens,
+                self.own.run_usd,
+                alone(run),
+            ),
+            (
+                "the routine's daily_",
+                self.own.daily_tokens,
+                self.own.daily_usd,
+                alone(routine),
+            ),
+            (
+                "config.yaml's daily_",
+                self.machine.daily_tokens,
+                self.machine.daily_usd,
+                day,
+            ),
+        ];
+        let cost_with = |output| cost(Tokens { output, ..wanted }, price).unwrap_or(0.0);
+        let affordable = |dollars: f64| {
+            let rest = dollars - cost_with(0);
+            let each = (cost_with(1_000_000) - cost_with(0)) / 1e6;
+            if rest < 0.0 || (price.is_none() && rest == 0.0) {
+                0
+            } else if each == 0.0 {
+                i64::MAX
+            } else {
+                (rest / each) as i64
+            }
+        };
+        let mut now = wanted.output;
+        let mut later = wanted.output;
+        let mut least = Left::default();
+        for (whose, tokens, dollars, room) in limits {
+            let by_tokens = tokens.map(|limit| {
+                let left = limit as i64 - room.spent.charged_tokens - wanted.input;
+                let used = room.spent.charged_tokens - room.held_tokens;
+                least.tokens = Some(least.tokens.unwrap_or(i64::MAX).min(left + wanted.input));
+                (
+                    left,
+                    left + room.held_tokens,
+                    format!(
+                        "{whose}tokens is {limit}, {used} are used, and this call needs about {} \
+                         more",
+                        wanted.input + LEAST_OUTPUT
+                    ),
+                )
+            });
+            let by_dollars = dollars.map(|limit| {
+                let left = limit - room.spent.charged_usd;
+                least.dollars = Some(least.dollars.unwrap_or(f64::MAX).min(left));
+                let used = room.spent.charged_usd - room.held_usd;
+                (
+                    affordable(left),
+                    affordable(left + room.held_usd),
+                    format!(
+                        "{whose}usd is {limit}, ${used:.4} is used, and this call does not fit in \
+                         the rest"
+                    ),
+                )
+            });
+            for (room_now, room_later, why) in by_tokens.into_iter().chain(by_dollars) {
+                if room_later < LEAST_OUTPUT.min(wanted.output).max(1) {
+                    return Allowance::Refused(budget_spent(&why));
+                }
+                now = now.min(room_now);
+                later = later.min(room_later);
+            }
+        }
+        if now < later {
+            Allowance::Wait
+        } else {
+            Allowance::Granted {
+                output: now,
+                left: least,
+            }
+        }
+    }
+
+    pub(super) fn charge(
+        &self,
+        db: &Db,
+        day: &str,
+        billing: Billing,
+        mut change: Usage,
+        reservation: Option<Usage>,
+    ) -> Result<()> {
+        if billing == Billing::Subscription {
+            change.subscription_usd = change.charged_usd;
+        }
+        db.add_spend(day, &self.project, &self.routine, change)?;
+        let Some(run) = self.run else { return Ok(()) };
+        db.add_usage(run, change)?;
+        db.set_hold(run, reservation)
+    }
+}
+
+pub fn budget_spent(why: &str) -> Cause {
+    Cause::new(CauseKind::Budget, format!("the budget is spent: {why}"))
+}

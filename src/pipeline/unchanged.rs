@@ -1,0 +1,48 @@
+//! What `skip_prompt_on: unchanged` compares, and with which run.
+
+use super::{End, Given, Journal, Record, Role, Status, items};
+use crate::routine::Routine;
+use crate::text::blob::Blob;
+
+/// Whether the same input again would only repeat this run's work, its question or its cost.
+pub fn has_dealt_with_input(record: &Record) -> bool {
+    let Record { run, journal, .. } = record;
+    // A command that ran only because the run had failed did nothing with the input.
+    let uses_input = |role| {
+        matches!(
+            role,
+            Role::Handler | Role::Post(Given { draft: Some(_), .. })
+        )
+    };
+    match run.status() {
+        Status::Ok | Status::Waiting | Status::Rejected => true,
+        // Only a model ends its own step as skipped.
+        Status::Skipped => journal
+            .attempts()
+            .any(|attempt| attempt.data.end() == Some(&End::Skipped)),
+        Status::Queued if run.awaits_window() && run.results.draft.is_some() => true,
+        _ => items::may_have_had_an_effect(record, uses_input),
+    }
+}
+
+/// Stands for the pre output and the items. A secret that is added or removed does not change it.
+pub fn input_digest(routine: &Routine, journal: &Journal) -> String {
+    digest_by(routine, journal, Blob::exact_sha256)
+}
+
+pub(super) fn is_same_input(routine: &Routine, journal: &Journal, earlier: &str) -> bool {
+    // Store format 2 made its digests from the masked bytes.
+    earlier == input_digest(routine, journal)
+        || earlier == digest_by(routine, journal, |blob| &blob.sha256)
+}
+
+fn digest_by(routine: &Routine, journal: &Journal, digest: impl Fn(&Blob) -> &str) -> String {
+    let mut outputs = journal.pre_outputs(routine);
+    outputs.extend(journal.items());
+    let printed = outputs.iter().filter(|output| output.blob.len > 0);
+    crate::text::sha256(
+        printed
+            .map(|output| digest(&output.blob))
+            .collect::<String>(),
+    )
+}

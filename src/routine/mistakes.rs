@@ -1,0 +1,213 @@
+//! What a file may say that apx could run, but that its author hardly means.
+//!
+//! These are refused when a file is loaded. The routine stored with a run is not asked again, so
+//! that a run in flight finishes whatever a later release refuses.
+
+use super::template;
+use crate::text::yaml::{Node, Parsed, Value};
+use crate::text::{self, shell};
+
+/// The keys whose value is a line of shell, a list of them, or a map around one.
+const COMMAND_KEYS: &[&str] = &[
+    "command",
+    "confirm",
+    "from",
+    "notify",
+    "on_failure",
+    "on_recovery",
+    "post_commands",
+    "pre_commands",
+    "run",
+    "setup",
+    "show",
+    "verify",
+];
+/// The keys under which users choose the names, so that a `run` there is no command.
+const DATA_KEYS: &[&str] = &["env", "for_each", "output_schema", "parameters"];
+
+/// The words that Go's templates put in braces, as `gh --template` and `docker --format` do.
+const GO_WORDS: &[&str] = &["end", "else", "break", "continue"];
+
+pub(super) fn refuse_in_routine(root: &Node, has_default_shell: bool) -> Parsed<()> {
+    for entry in root.entries()? {
+        if entry.key == "for_each" {
+            refuse_glob(&entry.node).map_err(|problem| problem.under("for_each"))?;
+        }
+    }
+    refuse_in_commands(root, false, has_default_shell)
+}
+
+/// `is_command` says whether a text at this node is a line of shell.
+pub(super) fn refuse_in_commands(
+    node: &Node,
+    is_command: bool,
+    has_default_shell: bool,
+) -> Parsed<()> {
+    match &node.value {
+        Value::Scalar {
+            text, is_folded, ..
+        } if is_command => match mistake_in(text, *is_folded, has_default_shell) {
+            Some(mistake) => Err(node.problem(mistake)),
+            None => Ok(()),
+        },
+        Value::List(items) => items
+            .iter()
+            .try_for_each(|item| refuse_in_commands(item, is_command, has_default_shell)),
+        Value::Map(entries) => {
+            for entry in entries
+                .iter()
+                .filter(|entry| !DATA_KEYS.contains(&&*entry.key))
+            {
+                let is_command = COMMAND_KEYS.contains(&&*entry.key);
+                refuse_in_commands(&entry.node, is_command, has_default_shell)
+                    .map_err(|problem| problem.under(&entry.key))?;
+            }
+            Ok(())
+        }
+        _ => Ok(()),
+    }
+}
+
+fn mistake_in(line: &str, is_folded: bool, has_default_shell: bool) -> Option<String> {
+    if is_folded {
+        return Some(
+            "YAML joins these lines into one command; write `|` before them if they are several, \
+             or `>` if they are one"
+                .into(),
+        );
+    }
+    if let Some(name) = template::names(line).find(|name| !GO_WORDS.contains(name)) {
+        let instead = match template::variable_for(name) {
+            Some(variable) => format!("use \"${variable}\""),
+            None => {
+                format!("use a variable, or for the braces themselves write '{{''{{{name}}}}}'")
+            }
+        };
+        return Some(format!(
+            "{{{{{name}}}}} is not filled in commands, where text would run as code; {instead}"
+        ));
+    }
+    if has_default_shell && let Some(escape) = escape_in_echo(line) {
+        return Some(format!(
+            "`echo` prints `{escape}` as it is typed in bash, the default shell, and not in every \
+             sh; write `echo -e` for what it stands for, or `echo -E` to keep it"
+        ));
+    }
+    None
+}
+
+/// An escape in the words of an `echo` that does not say what to do with it.
+fn escape_in_echo(line: &str) -> Option<&'static str> {
+    // Bash itself reads the escapes in $'…'.
+    if !line.contains('\\') || line.contains("$'") {
+        return None;
+    }
+    for words in shell::calls_of("echo", line) {
+        let is_flag =
+            |word: &&String| word.starts_with('-') && word[1..].chars().all(|c| "neE".contains(c));
+        if words
+            .iter()
+            .take_while(is_flag)
+            .any(|flag| flag.contains(['e', 'E']))
+        {
+            continue;
+        }
+        for escape in ["\\n", "\\t", "\\r", "\\c", "\\0"] {
+            if words.iter().any(|word| word.contains(escape)) {
+                return Some(escape);
+            }
+        }
+    }
+    None
+}
+
+/// A value is taken as it is written. One that a person means as it is can stand in a map.
+fn refuse_glob(values: &Node) -> Parsed<()> {
+    for node in values.items() {
+        if let Value::Scalar { text, .. } = &node.value
+            && text.contains('*')
+            && !text.contains(char::is_whitespace)
+            && !text.contains("://")
+        {
+            let glob = text::excerpt(text, 60);
+            return Err(node.problem(format!(
+                "`{glob}` would be one value, and not the files that it matches; write `items: {{ \
+                 from: \"ls -d {glob}\", run: each }}`, or for the text itself `{{ value: \
+                 \"{glob}\" }}`"
+            )));
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::routine::Routine;
+
+    fn problem(yaml: &str) -> Option<(usize, String)> {
+        let problem =
+            Routine::parse(&format!("kind: heartbeat\nschedule: manual\n{yaml}")).err()?;
+        Some((problem.line, problem.message))
+    }
+
+    #[test]
+    fn a_mistake_is_refused_with_its_line_and_what_to_write() {
+        for (yaml, line, advice) in [
+            (
+                "post_commands:\n- rm -f old.log\n  cat report",
+                4,
+                "write `|`",
+            ),
+            (
+                "post_commands:\n- 'rm -f old.log\n  cat report'",
+                4,
+                "write `|`",
+            ),
+            ("approval:\n  show: cat\n    draft", 4, "or `>`"),
+            ("items:\n  from: ls\n    inbox", 4, "write `|`"),
+            (
+                "post_commands:\n- run: x\n  confirm: a\n    b",
+                5,
+                "write `|`",
+            ),
+            (
+                "for_each: [a]\npost_commands: echo {{item}}",
+                4,
+                "\"$APX_ITEM\"",
+            ),
+            (
+                "on_failure: echo {{ pre_output }}",
+                3,
+                "\"$APX_PRE_OUTPUT\"",
+            ),
+            ("verify: echo {{output}}", 3, "\"$APX_LLM_OUTPUT\""),
+            ("post_commands: sed s/{{title}}/x/", 3, "'{''{title}}'"),
+            ("post_commands: echo \"a\\nb\"", 3, "`echo -e`"),
+            ("for_each: inbox/*.txt", 3, "ls -d inbox/*.txt"),
+            ("for_each:\n- a\n- '*.md'", 5, "run: each"),
+        ] {
+            let (at, message) = problem(yaml).unwrap_or_else(|| panic!("{yaml} is accepted"));
+            assert!(
+                at == line && message.contains(advice),
+                "{yaml}: {at}: {message}"
+            );
+        }
+    }
+
+    #[test]
+    fn what_only_looks_like_a_mistake_is_accepted() {
+        for yaml in [
+            "post_commands:\n- >\n  curl -s\n  https://example.org",
+            "post_commands:\n- |\n  rm -f old.log\n  cat report",
+            "post_commands:\n- \"curl -s \\\n  https://example.org\"",
+            "post_commands: gh pr list --template '{{range .}}{{.title}}{{end}}'",
+            "post_commands: sed 's/{''{title}}/x/'",
+            "post_commands: echo -e \"a\\nb\"; echo -nE 'c\\n'; printf 'd\\n'",
+            "shell: sh\npost_commands: echo \"a\\nb\"",
+            "description: two\n  lines\nenv: { run: '{{x}}' }",
+            "for_each: ['2 * 3', { run: '*.md' }]",
+        ] {
+            assert_eq!(problem(yaml), None, "{yaml}");
+        }
+    }
+}

@@ -1,0 +1,29 @@
+-- Format 3. The audit chain holds none of these columns.
+
+-- When its state was last written. A resting run from the future is looked at once, and no more.
+ALTER TABLE runs ADD COLUMN changed_at INTEGER;
+
+-- The runs that can stand in another's way, apart from the many that may be queued behind them.
+CREATE INDEX runs_begun ON runs (project, routine)
+WHERE status IN ('running', 'queued') AND started_at IS NOT NULL;
+
+-- It did not end `ok`, and `unchanged` compares with it all the same.
+ALTER TABLE runs ADD COLUMN dealt_with_input INTEGER NOT NULL DEFAULT 0;
+UPDATE runs SET dealt_with_input = 1
+WHERE status IN ('waiting', 'rejected')
+   OR (status = 'queued' AND state_detail ->> 'rest' = 'window' AND draft IS NOT NULL)
+   OR (status = 'skipped' AND reason LIKE 'the model replied%')
+   OR (status IN ('error', 'unknown', 'cancelled') AND EXISTS (
+        SELECT 1 FROM steps
+        WHERE run = runs.id AND effects AND (phase = 'handler' OR (phase = 'post' AND about > 0))
+          AND (NOT coalesce(detail ->> 'only_sends', 0) OR EXISTS (
+               SELECT 1 FROM sends WHERE run = runs.id AND step = steps.seq AND status != 'not_sent'))));
+CREATE INDEX runs_dealt_with_input ON runs (project, routine, id) WHERE dealt_with_input;
+
+-- JSON: each `key` that its items have had, with today's last. NULL until its next listing.
+ALTER TABLE item_sources ADD COLUMN key_fields TEXT;
+-- JSON: the secrets that were masked in its body.
+ALTER TABLE items ADD COLUMN masking TEXT;
+
+-- The part of charged_usd that a subscription pays.
+ALTER TABLE spend ADD COLUMN subscription_usd REAL NOT NULL DEFAULT 0;

@@ -1,0 +1,136 @@
+//! A secret in an output: masked wherever it is kept or shown, and exact for the user's commands.
+
+use crate::support::*;
+
+const DUMP: &str = "ALTER TABLE t OWNER TO postgres; -- not [secret:PASSWORD]";
+
+fn world(yaml: &str) -> World {
+    let world = World::with(yaml);
+    world.secrets("PASSWORD=postgres").file("source", DUMP);
+    world
+}
+
+#[track_caller]
+fn assert_not_in_the_record(world: &World) {
+    let found = world.sh("grep -rl --exclude-dir bin postgres $APX_HOME/state");
+    assert_eq!(found.stdout, "");
+}
+
+#[test]
+fn later_commands_get_the_exact_bytes_even_after_an_approval() {
+    for handler in [
+        "kind: shell\nspec: { command: 'cat $APX_PRE_OUTPUT_FILE' }",
+        "spec: { message: '{{pre_output}}' }",
+    ] {
+        for padding in [0, 100_000] {
+            let world = world(&format!(
+                "{handler}\npre_commands: cat source\napproval: true\npost_commands:\n- cat > \
+                 stdin\n- cp $APX_LLM_OUTPUT_FILE file\n- printf %s \"$APX_LLM_OUTPUT\" > variable"
+            ));
+            let dump = format!("{DUMP}{}{DUMP}", " ".repeat(padding));
+            let run = world.file("source", &dump).run("waiting");
+            contains(&run["output"], "OWNER TO [secret:PASSWORD];");
+            assert_not_in_the_record(&world);
+            world.ends("run approve 1", "ok");
+            for copy in ["stdin", "file", "variable"] {
+                assert!(world.read(copy) == dump, "{copy} of {handler}");
+            }
+            assert_not_in_the_record(&world);
+            world.apx("audit verify").code(0);
+        }
+    }
+}
+
+#[test]
+fn a_follower_gets_the_exact_bytes() {
+    let world = world("kind: shell\nspec: { command: cat source }");
+    world
+        .routine(
+            "next",
+            "triggers: { after: job }\npost_commands: cp $APX_TRIGGER_PAYLOAD_FILE got",
+        )
+        .run("ok");
+    let _daemon = world.daemon();
+    world.await_runs("next", "ok", 1);
+    assert_eq!(world.read("got"), DUMP);
+}
+
+#[test]
+fn a_secret_that_has_changed_is_not_put_in_the_place_of_the_old_one() {
+    let world = world(
+        "kind: shell\nspec: { command: cat source }\napproval: true\npost_commands: cat > got",
+    );
+    world.run("waiting");
+    let run = world
+        .secrets("PASSWORD=rotated-since")
+        .ends("run approve 1", "error");
+    contains(&run["error"], "held the secret PASSWORD");
+    assert!(!world.has("got"));
+}
+
+#[test]
+fn no_model_and_no_channel_gets_it_and_an_alert_still_goes_out() {
+    let (model, telegram) = (Server::script([reply("hi")]), Server::telegram());
+    let mut world = World::new().model(&model).telegram(&telegram);
+    // Only the routine says that this variable is a secret.
+    world.set("PASSWORD", "postgres").file("source", DUMP);
+    let gathers = "secrets: PASSWORD\npre_commands: cat source\n";
+    world
+        .routine(
+            "job",
+            &format!("{gathers}kind: exec_agent\nspec: {{ prompt: '{{{{pre_output}}}}' }}"),
+        )
+        .run("ok");
+    contains(model.prompt(0), "OWNER TO [secret:PASSWORD]");
+    for delivery in [
+        "spec: { message: '{{pre_output}}' }\npost_commands: apx send",
+        "kind: telegram\nspec: { text: '{{pre_output}}' }",
+    ] {
+        world.routine("job", &format!("{gathers}{delivery}"));
+        contains(
+            &world.run("error")["error"],
+            "holds the value of the secret PASSWORD",
+        );
+    }
+    assert_eq!(telegram.count(), 0);
+    world
+        .routine(
+            "job",
+            &format!("{gathers}post_commands: 'false'\non_failure: apx send \"$APX_PRE_OUTPUT\""),
+        )
+        .run("error");
+    contains(&telegram.texts()[0], "OWNER TO [secret:PASSWORD]");
+}
+
+#[test]
+fn a_secret_that_comes_or_goes_makes_nothing_new() {
+    for keys in [
+        "items: { from: cat source }",
+        "pre_commands: cat source\nskip_prompt_on: unchanged",
+    ] {
+        for secrets in [
+            ["", "PASSWORD=postgres", ""],
+            ["PASSWORD=postgres", "", "OTHER=postgres"],
+        ] {
+            let world = world(keys);
+            for (secrets, status) in secrets.into_iter().zip(["ok", "skipped", "skipped"]) {
+                world.secrets(secrets).run(status);
+            }
+        }
+    }
+}
+
+#[test]
+fn an_item_that_waits_keeps_its_secret_out_of_the_record() {
+    let world = world(
+        "items: { from: cat source, run: each, limit: 1 }\npost_commands: echo \"$APX_ITEM_KEY \
+         $APX_ITEM\" >> log",
+    );
+    world.file("source", "a-postgres\nb-postgres\n").run("ok");
+    assert_not_in_the_record(&world);
+    world.file("source", "").run("ok");
+    assert_eq!(
+        world.read("log"),
+        "a-postgres a-postgres\nb-postgres b-postgres\n"
+    );
+}
