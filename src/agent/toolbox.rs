@@ -404,7 +404,7 @@ async fn run_process(
         context
             .scope
             .log
-            .write(format!("{explanation}\n").as_bytes());
+            .write(format!("{}\n", explanation.text).as_bytes());
     }
     match (exit, failure) {
         (Exit::Code(code @ 1..), _) => Err(ToolError::Failed(format!(

@@ -83,7 +83,7 @@ pub fn refused_options(line: &str) -> Vec<String> {
     let calls = shell::calls_of("apx", line);
     calls
         .iter()
-        .filter_map(|words| send_options::refusal(words))
+        .filter_map(|words| send_options::refusal(words, &[]))
         .collect()
 }
 

@@ -115,14 +115,6 @@ pub fn check(
                 ),
             });
     }
-    let is_mangled = |line: &&str| line.contains(['\x07', '\x08', '\x0b', '\x0c']);
-    if routine.shell_lines().iter().any(is_mangled) {
-        found.warnings.push(
-            "a command holds a control character, since YAML reads `\\b` in double quotes as one; \
-             use single quotes"
-                .into(),
-        );
-    }
     found
         .warnings
         .extend(super::delivery::warning(project, routine));

@@ -231,7 +231,13 @@ pub fn guard(arguments: Vec<OsString>) -> Vec<OsString> {
     }
     let words = arguments.iter().skip(1);
     let words: Vec<String> = words.map(|word| word.to_string_lossy().into()).collect();
-    match send_options::refusal(&words) {
+    // Each output is in a variable that has a `_FILE` beside it.
+    let is_output = |name: &str| std::env::var_os(format!("{name}_FILE")).is_some();
+    let texts: Vec<String> = std::env::vars_os()
+        .filter(|(name, _)| name.to_str().is_some_and(is_output))
+        .filter_map(|(_, text)| text.into_string().ok())
+        .collect();
+    match send_options::refusal(&words, &texts) {
         Some(why) => ["apx", "send", "--refuse", &why].map(Into::into).into(),
         None => arguments,
     }

@@ -6,12 +6,21 @@ use crate::text;
 /// The options of `apx send` and `apx telegram send` whose value may start with a dash.
 const TAKE_ANY_VALUE: &[&str] = &["--title"];
 
-/// Why a run may not call apx with these arguments. `None` too if they are no send.
-pub fn refusal(arguments: &[String]) -> Option<String> {
+/// Why a run may not call apx with these arguments. `None` too if they are no send. `texts` are
+/// what the run has gathered or written.
+pub fn refusal(arguments: &[String], texts: &[String]) -> Option<String> {
     let mut words = after_send(arguments)?.iter();
-    while let Some(word) = words.next().filter(|word| *word != "--") {
-        if TAKE_ANY_VALUE.contains(&&**word) {
+    while let Some(word) = words.next() {
+        if word == "--" && words.len() > 0 {
+            break;
+        } else if TAKE_ANY_VALUE.contains(&&**word) {
             words.next();
+        } else if texts.contains(word) && (is_option(word) || word == "-" || word == "--") {
+            let word = text::excerpt(word, 40);
+            return Some(format!(
+                "the text `{word}` would be taken for an option; put `--` before it, or give it \
+                 on stdin"
+            ));
         } else if word == "--help" || word == "-h" {
             return Some(format!(
                 "`{word}` sends nothing, so a run may not give it to a send; to send it as text, \
@@ -65,7 +74,7 @@ mod tests {
             ("routine|run|send|--payload=x", false),
         ] {
             let words: Vec<String> = line.split('|').map(Into::into).collect();
-            assert_eq!(super::refusal(&words).is_some(), is_refused, "{line}");
+            assert_eq!(super::refusal(&words, &[]).is_some(), is_refused, "{line}");
         }
     }
 }

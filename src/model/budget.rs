@@ -104,7 +104,8 @@ impl Account {
             return Some(Allowance::Wait);
         }
         Some(Allowance::Refused(budget_spent(&format!(
-            "${used:.2} is used today, and the default ceiling is ${DEFAULT_DAILY_USD}; set `budget: {{ daily_usd: 50 }}` or `budget: none` in config.yaml"
+            "${used:.2} is used today, and the default ceiling is ${DEFAULT_DAILY_USD}; set \
+             `budget: {{ daily_usd: 50 }}` or `budget: none` in config.yaml"
         ))))
     }
 

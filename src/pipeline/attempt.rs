@@ -140,15 +140,16 @@ pub struct Cause {
 words!(CauseKind {
     /// The step itself failed.
     Step = "step",
-    /// apx could not start the step or keep its output, which says nothing about its subject.
+    /// apx could not start the step, see it through or keep its output, which says nothing about
+    /// its subject.
     Blocked = "blocked",
     /// The machine lacked room, descriptors or processes, so nothing was started.
     Shortage = "shortage",
     /// The runner crashed or shut down under the step.
     CutOff = "cut_off",
     Budget = "budget",
-/// The command ended well, and a message that it sent was refused.
-Unsent = "unsent",
+    /// The command ended well, and a message that it sent was refused.
+    Unsent = "unsent",
     /// An agent, or a check that it could steer, changed a file out of its bounds.
     ProtectedChange = "protected_change",
 });

@@ -18,6 +18,8 @@ pub struct Observation {
     pub model: Option<String>,
     /// All that it printed is a skip marker.
     pub asks_to_skip: bool,
+    /// The default shell stopped it at a failure, where a plain one would have gone on.
+    pub stopped_early: bool,
 
     pub changed: Vec<String>,
     pub commit: Option<String>,
@@ -93,6 +95,7 @@ impl Observation {
             log: None,
             model: None,
             asks_to_skip: false,
+            stopped_early: false,
 
             changed: Vec::new(),
             commit: None,
@@ -111,6 +114,13 @@ pub fn classify(record: &Record, observed: Observation, now: Timestamp) -> Vec<C
     let attempt = running.seq;
     let intent = &running.data.intent;
     let mut end = end_of(&record.journal, running, &observed.seen);
+    // Such a pre command has not given the answer that `skip_prompt_on` asks for.
+    if observed.stopped_early
+        && intent.role == Role::Pre
+        && let End::Failed(cause) = &mut end
+    {
+        cause.kind = CauseKind::Blocked;
+    }
     let mut notes = observed.notes;
     let is_accounted_for = intent.is_bare_send() && !observed.left_processes;
     // A send's own exit code is true. Only a script can end well with a message unsent.

@@ -1,5 +1,6 @@
 //! Which items a run takes, and what becomes of their keys.
 
+use super::entry::Verdict;
 use super::listing::Item;
 use super::{Attempt, CauseKind, Effect, End, Ending, Entry, Event, Record, Refusal, Role, RunId};
 use crate::routine::items::{Items, Sharing};
@@ -159,19 +160,20 @@ fn works_on_items(role: Role) -> bool {
 pub(super) fn may_have_had_an_effect(record: &Record, counts: impl Fn(Role) -> bool) -> bool {
     let Record { journal, parts, .. } = record;
     let is_work = |attempt: &Entry<&Attempt>| counts(attempt.data.intent.role);
-    let may_have_acted = |attempt: Entry<&Attempt>| match journal
-        .verdict(attempt.seq)
-        .and_then(|verdict| verdict.happened())
-    {
-        Some(happened) => happened,
-        None if attempt.data.intent.is_bare_send() => {
-            matches!(attempt.data.end(), Some(End::Unknown(_))) && record.run.doubt().is_some()
-        }
-        None => {
-            journal.effect_of(attempt) != Effect::None
-                && !attempt.data.is_interrupted()
-                && !never_started(attempt.data)
-        }
+    let may_have_acted = |attempt: Entry<&Attempt>| match journal.verdict(attempt.seq) {
+        // A service's listing may lag, so a `confirm`'s "no" does not outweigh a step's exit 0.
+        Some(Verdict::Confirm(_)) if attempt.data.end() == Some(&End::Ok) => true,
+        verdict => match verdict.and_then(Verdict::happened) {
+            Some(happened) => happened,
+            None if attempt.data.intent.is_bare_send() => {
+                matches!(attempt.data.end(), Some(End::Unknown(_))) && record.run.doubt().is_some()
+            }
+            None => {
+                journal.effect_of(attempt) != Effect::None
+                    && !attempt.data.is_interrupted()
+                    && !never_started(attempt.data)
+            }
+        },
     };
     let mut sent = parts
         .iter()

@@ -56,6 +56,11 @@ pub fn read(printed: &str, field: Option<&str>, mask: &Mask) -> Result<Vec<Item>
                 .split('\n')
                 .flat_map(|line| line.trim_end_matches('\r').split('\r'));
             for (line, number) in lines.zip(1..).filter(|(line, _)| !line.trim().is_empty()) {
+                if line == "{" || line == "[" {
+                    return Err(format!(
+                        "line {number} begins JSON after other text; print that text on stderr"
+                    ));
+                }
                 listing.add(&format!("line {number}"), line)?;
             }
         }
@@ -316,6 +321,12 @@ mod tests {
                 "{\n  \"id\": 1\n}\n{\n  oops",
                 None,
                 "line 5 is not part of the JSON that began above it",
+            ),
+            (
+                "Warning: x\n{\n  \"id\": 1\n}",
+                None,
+                "line 2 begins JSON after other \
+                             text; print that text on stderr",
             ),
             ("{braces} in a text\nb", None, "{braces} in a text b"),
             ("[\n{\"id\": 1},\n{\"id\": \"1\"}]", Some("id"), "1"),

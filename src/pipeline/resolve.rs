@@ -40,9 +40,10 @@ pub fn resolve(
         return Ok(resolve_restored(doubt, request));
     }
     let attempt = journal.attempt(doubt.attempt).ok_or_else(nothing)?;
-    let (ruling, note) = match request.done {
-        true => rule_on_done(record, attempt),
-        false => (Ruling::RunAgain, "it had not happened".into()),
+    let (ruling, note) = if request.done {
+        rule_on_done(record, attempt)
+    } else {
+        (Ruling::RunAgain, "it had not happened".into())
     };
     let resolution = Resolution {
         attempt: attempt.seq,
@@ -103,9 +104,10 @@ fn resolve_failed_agent(
 
 /// The doubt is about all that the run had still to do when the backup was taken.
 fn resolve_restored(doubt: Doubt, request: Resolve) -> Vec<Change> {
-    let (ruling, note) = match request.done {
-        true => (Ruling::Done, "the run had been finished after the backup"),
-        false => (Ruling::RunAgain, "the run had not gone on after the backup"),
+    let (ruling, note) = if request.done {
+        (Ruling::Done, "the run had been finished after the backup")
+    } else {
+        (Ruling::RunAgain, "the run had not gone on after the backup")
     };
     let resolution = Resolution {
         attempt: doubt.attempt,

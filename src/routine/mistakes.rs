@@ -76,8 +76,20 @@ fn mistake_in(line: &str, is_folded: bool, has_default_shell: bool) -> Option<St
                 .into(),
         );
     }
+    if line.contains(['\x07', '\x08', '\x0b', '\x0c']) {
+        return Some(
+            "YAML reads `\\a`, `\\b`, `\\f` and `\\v` within double quotes as control characters; \
+             put \
+             this command in single quotes"
+                .into(),
+        );
+    }
     if let Some(name) = template::names(line).find(|name| !GO_WORDS.contains(name)) {
         let instead = match template::variable_for(name) {
+            None if name == "date" || name == "now" => {
+                "use \"$(date +%F)\", or \"$APX_SCHEDULED_FOR\" for the slot's time".into()
+            }
+
             Some(variable) => format!("use \"${variable}\""),
             None => {
                 format!("use a variable, or for the braces themselves write '{{''{{{name}}}}}'")
@@ -113,12 +125,25 @@ fn escape_in_echo(line: &str) -> Option<&'static str> {
             continue;
         }
         for escape in ["\\n", "\\t", "\\r", "\\c", "\\0"] {
-            if words.iter().any(|word| word.contains(escape)) {
+            let has_it = |word: &String| word.contains(escape) || reads_one(word, escape, line);
+            if words.iter().any(has_it) {
                 return Some(escape);
             }
         }
     }
     None
+}
+
+/// Whether the word reads a variable that the script sets to a text with this escape.
+fn reads_one(word: &str, escape: &str, script: &str) -> bool {
+    script.split(['\n', ';']).any(|statement| {
+        let Some((before, value)) = statement.split_once('=') else {
+            return false;
+        };
+        let name = before.split_whitespace().next_back().unwrap_or_default();
+        let is_typed_text = value.contains(escape) && !value.contains("$(") && !value.contains('`');
+        is_typed_text && !name.is_empty() && shell::reads_variable(word, name)
+    })
 }
 
 /// A value is taken as it is written. One that a person means as it is can stand in a map.
@@ -183,6 +208,17 @@ mod tests {
             ("verify: echo {{output}}", 3, "\"$APX_LLM_OUTPUT\""),
             ("post_commands: sed s/{{title}}/x/", 3, "'{''{title}}'"),
             ("post_commands: echo \"a\\nb\"", 3, "`echo -e`"),
+            (
+                "post_commands: \"grep -v '\\bdraft' list\"",
+                3,
+                "single quotes",
+            ),
+            ("post_commands: m=\"a\\nb\"; echo \"$m\"", 3, "`echo -e`"),
+            (
+                "post_commands:\n- curl -s \\\n  https://example.org",
+                4,
+                "write `|`",
+            ),
             ("for_each: inbox/*.txt", 3, "ls -d inbox/*.txt"),
             ("for_each:\n- a\n- '*.md'", 5, "run: each"),
         ] {
@@ -203,6 +239,7 @@ mod tests {
             "post_commands: gh pr list --template '{{range .}}{{.title}}{{end}}'",
             "post_commands: sed 's/{''{title}}/x/'",
             "post_commands: echo -e \"a\\nb\"; echo -nE 'c\\n'; printf 'd\\n'",
+            "post_commands: m=$(printf 'a\\nb'); f='%s\\n'; echo \"$m\"",
             "shell: sh\npost_commands: echo \"a\\nb\"",
             "description: two\n  lines\nenv: { run: '{{x}}' }",
             "for_each: ['2 * 3', { run: '*.md' }]",

@@ -21,19 +21,23 @@ pub async fn release(store: &Store, run: &Run, departure: Departure) -> Result<O
     let db = store.read();
     let id = run.id;
     let mut remains = Remains::default();
-    if let Some(attempt) = db.journal(id)?.running() {
-        remains.has_processes = Trace::new(&db.run_dir(id), attempt.seq).is_alive();
-        let printed = db.blob_path(id, attempt.seq, Stream::Output);
+    let running = db.journal(id)?.running().map(|attempt| attempt.seq);
+    if let Some(attempt) = running {
+        remains.has_processes = Trace::new(&db.run_dir(id), attempt).is_alive();
+        let printed = db.blob_path(id, attempt, Stream::Output);
         let size = printed.metadata().map_or(0, |metadata| metadata.len());
         remains.output = task::off_thread_if_large(size, move || Ok(salvage(&printed))).await?;
     }
     let lease = run.lease().cloned();
     store
         .write(move |db| {
-            let is_unchanged = db.run(id)?.lease() == lease.as_ref();
-            is_unchanged
-                .then(|| abandon(db, id, departure, remains))
-                .transpose()
+            if db.run(id)?.lease() != lease.as_ref() {
+                return Ok(None);
+            }
+            if !remains.has_processes {
+                remove_inputs(db, id, running);
+            }
+            abandon(db, id, departure, remains).map(Some)
         })
         .await
 }
@@ -86,6 +90,15 @@ pub async fn sweep_for(
     Ok(found)
 }
 
+/// What a dead runner gave to its step may hold a secret. The step's lock file is its stdin.
+fn remove_inputs(db: &Db, run: RunId, attempt: Option<Seq>) {
+    let folder = db.run_dir(run);
+    if let Some(attempt) = attempt {
+        Trace::new(&folder, attempt).remove();
+    }
+    crate::steps::outputs::remove_unmasked(&folder);
+}
+
 /// The step's time-out still holds. What survives KILL has left its group, and blocks nothing.
 fn orphans_are_over(db: &Db, run: RunId, attempt: Seq) -> Result<bool> {
     let trace = Trace::new(&db.run_dir(run), attempt);
@@ -108,9 +121,13 @@ async fn forget_orphans(store: &Store, id: RunId, attempt: Seq) -> Result<Run> {
     store
         .write(move |db| {
             let run = db.run(id)?;
-            let change =
-                (run.orphaned_step == Some(attempt)).then_some(Change::SetOrphanedStep(None));
-            commit::apply_to(db, run, change)
+            if run.orphaned_step != Some(attempt) {
+                return Ok(run);
+            }
+            if run.lease().is_none() {
+                remove_inputs(db, id, Some(attempt));
+            }
+            commit::apply_to(db, run, [Change::SetOrphanedStep(None)])
         })
         .await
 }

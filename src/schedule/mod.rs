@@ -5,7 +5,7 @@ mod cursor;
 pub mod window;
 pub mod words;
 
-use crate::text::time::{self, Moment, SECOND};
+use crate::text::time::{self, MINUTE, Moment, SECOND};
 pub use cursor::{CatchUp, Cursor, Decision, MISSED_AFTER, Missed};
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
@@ -64,6 +64,13 @@ impl Schedule {
                         "`{text}` is too short; the shortest interval is every:1s"
                     ));
                 }
+                // Many schedulers write a month as `M`.
+                interval if text.ends_with('M') && interval <= 12 * MINUTE => {
+                    return Err(format!(
+                        "`{text}` could mean minutes or months; write `m` for minutes, or a cron \
+                         line such as `@monthly`"
+                    ));
+                }
                 interval => Rule::Every(interval),
             }
         } else if let Some(time) = after("once") {
@@ -114,9 +121,6 @@ impl Schedule {
     pub fn surprises(&self) -> Vec<String> {
         match &self.rule {
             Rule::Cron(cron) => Vec::from_iter(cron.surprise()),
-            Rule::Every(_) if self.text.ends_with('M') => {
-                vec!["`M` is minutes; for a month, write `@monthly`".into()]
-            }
             _ => Vec::new(),
         }
     }

@@ -278,6 +278,7 @@ impl Step {
         }
         Observation {
             asks_to_skip: printed.inline.as_deref().is_some_and(is_skip_marker),
+            stopped_early: log.explanation().is_some_and(|why| why.is_early),
             output: Some(printed),
             log: Some(logged),
             model: findings.model,

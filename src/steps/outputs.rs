@@ -157,13 +157,17 @@ impl OutputFiles {
 
     /// Once the run rests, large copies are not worth their room, and no copy may keep a secret.
     pub async fn tidy(&self) {
-        let _ = std::fs::remove_dir_all(self.folder.join(UNMASKED));
+        remove_unmasked(&self.folder);
         let written = std::mem::take(&mut *self.written());
         for (path, stamp) in written.into_iter().filter(|(_, stamp)| stamp.len > 1 << 20) {
             let remove = move || std::fs::remove_file(&path).at("remove", &path);
             let _ = task::off_thread_if_large(stamp.len, remove).await;
         }
     }
+}
+
+pub fn remove_unmasked(run_dir: &std::path::Path) {
+    let _ = std::fs::remove_dir_all(run_dir.join(UNMASKED));
 }
 
 #[derive(Clone)]

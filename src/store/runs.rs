@@ -154,9 +154,7 @@ impl Db {
                    UNION ALL SELECT * FROM runs INDEXED BY runs_orphaned
                    WHERE orphaned_step IS NOT NULL AND status NOT IN ('running', 'queued')
                    AND project = ?1 AND routine = ?2";
-        let mut runs = self.all(sql, [project, routine], read)?;
-        runs.sort_by_key(|run| (run.status() != Status::Running, run.id));
-        Ok(runs)
+        self.running_first(sql, project, routine)
     }
 
     /// Those of `unfinished` that have begun. Only they can keep another run from going on.
@@ -167,6 +165,10 @@ impl Db {
                UNION ALL SELECT * FROM runs INDEXED BY runs_orphaned
                WHERE orphaned_step IS NOT NULL AND status NOT IN ('running', 'queued')
                  AND project = ?1 AND routine = ?2";
+        self.running_first(sql, project, routine)
+    }
+
+    fn running_first(&self, sql: &str, project: &str, routine: &str) -> Result<Vec<Run>> {
         let mut runs = self.all(sql, [project, routine], read)?;
         runs.sort_by_key(|run| (run.status() != Status::Running, run.id));
         Ok(runs)

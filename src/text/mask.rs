@@ -28,7 +28,7 @@ pub struct Marker {
     /// Its offset in the masked text.
     at: usize,
     pub name: String,
-    /// Which of the secret's forms it replaces: the value, its JSON escape, or one of its lines.
+    /// Which of the secret's forms it replaces: the value, a JSON escape, or one of its lines.
     form: usize,
 }
 
@@ -66,7 +66,9 @@ impl Mask {
                 .lines()
                 .filter(|line| line.len() >= MIN_MASKED_LINE && *line != value);
             let lines: Vec<_> = lines.map(|line| (name.clone(), line.to_owned())).collect();
-            all.extend([(name.clone(), value), (name, escaped)]);
+            // PHP's JSON also escapes a slash.
+            let with_slashes = escaped.replace('/', "\\/");
+            all.extend([value, escaped, with_slashes].map(|form| (name.clone(), form)));
             all.extend(lines);
         }
         all.dedup();

@@ -331,3 +331,19 @@ fn a_daemon_whose_writer_has_panicked_exits() {
     assert_eq!(daemon.wait(), Some(1));
     contains(world.log(), "the thread that writes the record has ended");
 }
+
+#[test]
+fn work_that_exited_0_is_not_done_again_because_its_confirm_lags() {
+    for memory in [
+        "items: { from: echo a }",
+        "pre_commands: echo a\nskip_prompt_on: unchanged",
+    ] {
+        let post = "post_commands: { run: echo x >> log, confirm: test -e listed || exit 100 }";
+        let world = World::with(&format!("{memory}\n{post}"));
+        world.run("error");
+        world.run("skipped");
+        world.apx("status").says("apx run retry 1");
+        world.file("listed", "").ends("run retry 1", "ok");
+        assert_eq!(world.read("log"), "x\n", "{memory}");
+    }
+}

@@ -204,6 +204,15 @@ fn a_broken_file_gets_its_name_line_and_fix() {
 }
 
 #[test]
+fn an_interval_that_could_be_minutes_or_months_is_refused() {
+    let refused = World::with("schedule: every:3M");
+    refused.apx("routine check").code(2).says("`@monthly`");
+    World::with("schedule: every:30M")
+        .apx("routine check")
+        .code(0);
+}
+
+#[test]
 fn check_warns_of_what_is_valid_and_would_surprise() {
     for (yaml, sound, words) in [
         (

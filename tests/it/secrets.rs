@@ -134,3 +134,30 @@ fn an_item_that_waits_keeps_its_secret_out_of_the_record() {
         "a-postgres a-postgres\nb-postgres b-postgres\n"
     );
 }
+
+#[test]
+fn a_crash_leaves_no_copy_of_a_secret() {
+    for after_the_kill in ["true", "until test -e go; do sleep 0.05; done"] {
+        let world = world(&format!(
+            "kind: shell\nspec: {{ command: cat source }}\npost_commands: kill -9 $PPID; \
+             {after_the_kill}"
+        ));
+        world.apx("routine run job");
+        world.apx("run show 1").says("unknown");
+        world.file("go", "");
+        eventually("the copies to be removed", || {
+            world.apx("status");
+            let found = world.sh("grep -rl --exclude-dir bin postgres $APX_HOME/state");
+            found.stdout.is_empty()
+        });
+    }
+}
+
+#[test]
+fn a_secret_is_masked_where_json_has_escaped_its_slash() {
+    let world = World::with("kind: shell\nspec: { command: cat source }");
+    world
+        .secrets("KEY=made/up/key")
+        .file("source", r"made\/up\/key");
+    assert_eq!(world.run("ok")["output"], "[secret:KEY]");
+}

@@ -438,7 +438,15 @@ fn an_edited_send_reaches_only_the_channel_that_has_no_form_of_it() {
 #[test]
 fn within_a_run_no_text_is_an_option() {
     let server = Server::script([accepted()]);
-    for text in ["--file=key", "--to=b", "--help", "-h"] {
+    for text in [
+        "--file=key",
+        "--to=b",
+        "--help",
+        "-h",
+        "--optional",
+        "--json",
+        "--",
+    ] {
         for ending in ["", " || true"] {
             let yaml = format!(
                 "spec: {{ message: '{text}' }}\npost_commands: apx send --to a \"$(cat)\"{ending}"

@@ -38,6 +38,12 @@ fn a_failure_stops_the_script_wherever_it_stands_and_names_its_line() {
             1,
             PIPE,
         ),
+        (
+            "cd .\nwhile read -r x; do :; done < <(cat missing)\ntouch went-on",
+            2,
+            COMMAND,
+        ),
+        ("exit 1 | cat; touch went-on", 1, PIPE),
         ("(false; echo sent) & wait; touch went-on", 1, COMMAND),
         ("trap 'exit 0' EXIT; false; touch went-on", 1, COMMAND),
     ] {
@@ -67,6 +73,9 @@ fn what_has_not_failed_gives_what_it_gives_in_sh() {
         "echo a > seen & wait $!; false & wait; cat seen",
         "trap 'echo cleaned $?' EXIT; echo a | cat",
         "set -u; echo $# # a comment",
+        "# only a comment",
+        "GROUPS=staff; echo $GROUPS",
+        "set -C; [ -n \"$(grep x /dev/null)\" ] || echo none",
         "echo a \\\n  b",
         "env | grep -c 'APX_INTERNAL_S[C]' || true",
         "pgrep -f 'words-that-no-process-ha[s]' || echo none",
@@ -117,6 +126,63 @@ fn curl_has_not_failed_when_its_reader_has_had_enough() {
 }
 
 #[test]
+fn a_value_that_bash_cannot_work_out_stops_the_script() {
+    for script in [
+        "m=08\ntar -cf backup-$((m - 1)).tar .",
+        "load=0.52\nif [ $((load * 100)) -gt 10 ]; then echo high; fi",
+        "f() {\n  x=$((1 / 0))\n}\nf || true",
+        "for m in 07 08; do\n  echo $((m))\ndone",
+        "set +e\necho ${a b}",
+    ] {
+        let world = with_script(&format!("{script}\ntouch went-on"));
+        contains(&world.run("error")["error"], "a value on line 2, `");
+        assert!(!world.has("went-on"), "{script}");
+    }
+}
+
+#[test]
+fn a_failure_in_a_trap_is_not_blamed_on_a_line() {
+    let run = with_script("echo a\ntrap 'false; echo b' EXIT").run("error");
+    contains(&run["error"], "failed in its trap on EXIT");
+}
+
+#[test]
+fn a_pre_command_that_was_stopped_early_is_no_answer_to_skip_prompt_on() {
+    for (pre, on_failure, on_success) in [
+        ("grep x /dev/null | wc -l", "error", "error"),
+        ("false; true", "error", "error"),
+        ("false\ntrue\n", "error", "error"),
+        ("echo $(false)", "error", "error"),
+        ("echo a | grep -q x", "skipped", "ok"),
+        ("test -e nothing 2>/dev/null >&2 # not yet", "skipped", "ok"),
+        ("cd .; test -e nothing\n", "skipped", "ok"),
+        ("cd .\ntest -e nothing\n", "skipped", "ok"),
+        ("false || exit 1\ntrue", "skipped", "ok"),
+    ] {
+        for (mode, status) in [("pre_failure", on_failure), ("pre_success", on_success)] {
+            let yaml = format!("skip_prompt_on: {mode}\npre_commands: {}", json!(pre));
+            World::with(&yaml).run(status);
+        }
+    }
+}
+
+#[test]
+fn a_confirm_whose_look_up_failed_within_a_condition_allows_no_repeat() {
+    for (confirm, status) in [
+        ("[ \"$(cat missing)\" = there ] || exit 100", "unknown"),
+        ("if [ -z \"`cat missing`\" ]; then exit 100; fi", "unknown"),
+        ("[ \"$(echo other)\" = there ] || exit 100", "error"),
+        ("id=$(grep x /dev/null) || exit 100", "error"),
+    ] {
+        let yaml = format!(
+            "post_commands: {{ run: kill -9 $$, confirm: {} }}",
+            json!(confirm)
+        );
+        World::with(&yaml).run(status);
+    }
+}
+
+#[test]
 fn a_lone_command_that_fails_needs_no_advice() {
     let run = with_script("sh -c 'echo no >&2; exit 4'").run("error");
     assert_eq!(run["error"], "handler exited with 4: no");
@@ -141,4 +207,11 @@ fn a_routine_may_name_a_plain_shell() {
     let world =
         World::with("kind: shell\nshell: sh\nspec: { command: 'false | cat; false; echo on' }");
     assert_eq!(world.run("ok")["output"], "on\n");
+}
+
+#[test]
+fn the_checks_leave_a_scripts_match_alone() {
+    let run =
+        with_script("[[ abc =~ (b) ]]; echo a | cat; echo $(echo ${BASH_REMATCH[1]})").run("ok");
+    assert_eq!(run["output"], "a\nb\n");
 }

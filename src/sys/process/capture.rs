@@ -1,6 +1,7 @@
 //! Keeps a stream: masked, hashed, and on disk once it is large or slow, so that memory stays
 //! small.
 
+use super::strict::Explanation;
 use crate::error::is_shortage;
 use crate::text::blob::Blob;
 use crate::text::mask::{Marker, Mask, MaskStream, Masked, Masking};
@@ -42,7 +43,7 @@ struct State {
     /// Hashes the bytes as they were printed, from the first secret on. Until then `hasher` does.
     exact_hasher: Option<Sha256>,
     /// What apx has to say of the process's failure.
-    explanation: Option<String>,
+    explanation: Option<Explanation>,
     fault: Option<String>,
     closed: bool,
     echoes: bool,
@@ -196,11 +197,11 @@ impl Sink {
     }
 
     /// Gives `last_lines` something to end with. It is no part of the stream.
-    pub fn explain(&self, explanation: String) {
+    pub fn explain(&self, explanation: Explanation) {
         self.state.borrow_mut().explanation = Some(explanation);
     }
 
-    pub fn explanation(&self) -> Option<String> {
+    pub fn explanation(&self) -> Option<Explanation> {
         self.state.borrow().explanation.clone()
     }
 
@@ -223,7 +224,7 @@ impl Sink {
             .take(3)
             .collect();
         lines.reverse();
-        lines.extend(state.explanation.clone());
+        lines.extend(state.explanation.as_ref().map(|why| why.text.clone()));
         (!lines.is_empty()).then(|| lines.join(" / "))
     }
 

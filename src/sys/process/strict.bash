@@ -3,13 +3,16 @@
 #
 # `pipefail` is no use here. Under it, `big | grep -q x || other` takes the other branch in silence
 # when `big` fails or gets SIGPIPE. So a failure never changes an exit status that the script could
-# act on. It stops the whole script, from any depth, and leaves a report that shell.rs reads.
+# act on. It stops the whole script, from any depth, and leaves a report that strict.rs reads.
 #
-# This must keep working in bash 3.2, which macOS has.
+# This must keep working in bash 3.2, which macOS has. What runs before each command uses no `=~`,
+# which would change the script's BASH_REMATCH.
 
 _apx_script=$APX_INTERNAL_SCRIPT
 _apx_report=$APX_INTERNAL_REPORT
 unset APX_INTERNAL_SCRIPT APX_INTERNAL_REPORT APX_INTERNAL_PRELUDE
+# Bash would drop what a script assigns to this name.
+unset GROUPS
 
 # Bash's number for the script's first line, and for the line of the latest command.
 _apx_first_line=1
@@ -18,7 +21,11 @@ _apx_line=1
 _apx_recent=('' '' '' '' '' '' '' '')
 # How deep in subshells this process is. An old bash lowers BASH_SUBSHELL before a trap on EXIT.
 _apx_depth=0
-# Why the script stops: the exit status, and `command`, `last-command`, `pipe` or `reported`.
+# Set once the script's `exit` has begun. Whatever runs then is its trap on EXIT.
+_apx_is_exiting=
+# The line of the command whose `$(...)` this subshell is, if that command drops its status.
+_apx_dropping_line=
+# Why the script stops: the exit status, and a word that strict.rs knows, or `reported`.
 _apx_status=0
 _apx_cause=
 # Set while -e is off for one command that SIGPIPE ended.
@@ -41,6 +48,26 @@ _apx_writer_failed() {
   fi
 }
 
+# Runs before a subshell's first command.
+_apx_enter_subshell() {
+    _apx_dropping_line=
+  local command=${_apx_recent[0]}
+  # An assignment has the status of its `$(...)`, and so has a command that is nothing else.
+  if [[ $command == ?*\$\(* || $command == ?*\`*\`* ]] && [[ ${command%% *} != *=* ]]; then
+    _apx_dropping_line=$((_apx_line - _apx_first_line + 1))
+  fi
+# This also gives the subshell's last pipe a command to be checked before.
+  trap '{ _apx_leave_subshell "$?"; } 2>/dev/null' EXIT
+}
+
+# Within a condition, as in `[ "$(look-up)" = x ] || exit 100`, a failure stops nothing. It is noted,
+# since a `confirm` must not say "not there" because its look-up failed.
+_apx_leave_subshell() {
+  if [[ -n $_apx_dropping_line ]] && (($1 != 0 && $1 != 141)); then
+    echo "$_apx_dropping_line" >|"$_apx_report.dropped"
+  fi
+}
+
 # Runs before each command, and so after each pipe. Fails if the script must stop.
 # Its arguments are the line, the statuses of the last pipe, and $_, which is kept by coming last.
 _apx_before_command() {
@@ -52,8 +79,8 @@ _apx_before_command() {
   fi
   if ((BASH_SUBSHELL > _apx_depth)); then
     _apx_depth=$BASH_SUBSHELL
-    # This gives the subshell's last pipe a command to be checked before.
-    trap '{ :; } 2>/dev/null' EXIT
+        _apx_enter_subshell
+
   fi
   if [[ -e $_apx_report ]]; then
     _apx_cause=reported
@@ -70,8 +97,11 @@ _apx_before_command() {
     done
   fi
   # These functions, and a file that the script has sourced, count lines of their own.
-  if [[ ${FUNCNAME[1]-} != _apx_* && ! -f ${BASH_SOURCE[1]-} ]]; then
+    if [[ ${FUNCNAME[1]-} != _apx_* && $BASH_COMMAND != _apx_* && ! -f ${BASH_SOURCE[1]-} ]]; then
     _apx_line=$line
+  fi
+    if [[ $_apx_depth == 0 && ${BASH_COMMAND%% *} == exit ]]; then
+    _apx_is_exiting=yes
   fi
   _apx_recent=("$BASH_COMMAND" "${_apx_recent[@]:0:7}")
 }
@@ -86,11 +116,22 @@ _apx_after_failure() {
     _apx_restores_errexit=yes
     return 1
   fi
-  _apx_status=$1
-  _apx_cause='command'
-  if [[ $_apx_depth == 0 && $_apx_script == *"$BASH_COMMAND" ]]; then
+    _apx_status=$1
+  if ((_apx_depth > 0)); then
+    _apx_cause='subshell'
+  elif [[ ${_apx_script//[[:space:]]/} == *"${BASH_COMMAND//[[:space:]]/}" ]]; then
     _apx_cause='last-command'
+  else
+    _apx_cause='command'
   fi
+  _apx_stop
+}
+
+# After an error such as `$((08))`, bash gives up the whole command that it is in, and goes on with
+# the next, even under -e. The script is one command, and this is the next.
+_apx_after_bad_expansion() {
+  _apx_status=1
+  _apx_cause='expansion'
   _apx_stop
 }
 
@@ -101,7 +142,10 @@ _apx_stop() {
     _apx_stop_as_reported
     return
   fi
-  echo "$_apx_status $_apx_cause $((_apx_line - _apx_first_line + 1))" >"$_apx_report"
+        if [[ -n $_apx_is_exiting && $_apx_depth == 0 && $_apx_cause != pipe ]]; then
+_apx_cause='trap'
+  fi
+  echo "$_apx_status $_apx_cause $((_apx_line - _apx_first_line + 1)) ${_apx_recent[0]}" >"$_apx_report"
   # A subshell cannot stop its parents by exiting: `rm -r "$(failed)/x"` would still run. Of the
   # signals that end a shell, scripts trap this one least, and bash ends by it without a word.
   if ((_apx_depth > 0)); then
@@ -128,14 +172,17 @@ _apx_stop_as_reported() {
   exit "$_apx_status"
 }
 
-# shell.rs puts an `exit` after the script, which a here-document with no end would take for text.
-if [[ $_apx_script == *'<<'* ]] &&
-  ! (eval "set -n; _apx_parse() { $_apx_script"$'\n}') 2>/dev/null; then
-  bash -n -c "$_apx_script"
-  echo 'nothing was run: a here-document lacks its last line, or the syntax is wrong' >&2
+# Bash's own message quotes what strict.rs has put around the script, so this one follows it.
+_apx_after_bad_syntax() {
+  trap - DEBUG ERR RETURN EXIT
+  bash -n -c "$_apx_script" || true
+  echo 'nothing was run: the syntax is wrong, or a here-document lacks its last line' >&2
   exit 2
-fi
+}
 
+# The script removes this trap as it begins.
+trap _apx_after_bad_syntax EXIT
 set -eET
+
 trap '_apx_after_failure "$?" || set +e' ERR
 trap '{ :; } 2>/dev/null' RETURN

@@ -2,18 +2,22 @@
 //! report, which this module turns into an exit code and words.
 
 use crate::text::{self, mask::Mask};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 /// The script travels in a variable. As an argument, `pgrep -f` would find it in its own shell.
 const SCRIPT: &str = "APX_INTERNAL_SCRIPT";
+
+/// A `confirm`'s "not there", which a look-up that failed must never say.
+const NOT_THERE: i32 = 100;
 
 /// One line, so that bash counts the script's lines from 1. The `exit` gives the script's last
 /// pipe a command to be checked before, and keeps its status.
 const START: &str = concat!(
     r#"eval "$APX_INTERNAL_PRELUDE"; _apx_first_line=$LINENO; "#,
     r#"trap '{ _apx_before_command "$LINENO" "${PIPESTATUS[@]}" "$_"; } 2>/dev/null "#,
-    r#"|| _apx_stop' DEBUG; eval "$_apx_script"$'\n\nexit'"#,
+    r#"|| _apx_stop' DEBUG; eval "{ { trap - EXIT; $_apx_script""#,
+    r#"$'\n\n}; exit; }\n_apx_after_bad_expansion'"#,
 );
 
 /// Makes `bash` run this script.
@@ -32,7 +36,14 @@ pub(super) struct StopReport {
 pub(super) struct Stop {
     pub code: i32,
     /// `None` if the exit code says it all.
-    pub explanation: Option<String>,
+    pub explanation: Option<Explanation>,
+}
+
+#[derive(Clone)]
+pub struct Explanation {
+    pub text: String,
+    /// A plain shell would have gone on, so the exit code is not the script's own answer.
+    pub is_early: bool,
 }
 
 impl StopReport {
@@ -49,38 +60,95 @@ impl StopReport {
 
     /// `exit_code` is the shell's own, which a trap or a signal may have changed.
     pub fn take(&self, exit_code: Option<i32>, mask: &Mask) -> Option<Stop> {
-        let report = std::fs::read_to_string(&self.path).ok()?;
-        let _ = std::fs::remove_file(&self.path);
-        Some(read(&report, &mask.text(&self.script), exit_code))
+        let report = take_file(&self.path);
+        let dropped = take_file(&self.path.with_added_extension("dropped"));
+        let script = || mask.text(&self.script);
+        if let Some(report) = report {
+            return Some(read(&report, &script(), exit_code));
+        }
+        if exit_code == Some(NOT_THERE) {
+            return Some(failed_look_up(&dropped?, &script()));
+        }
+        None
+    }
+}
+
+fn take_file(path: &Path) -> Option<String> {
+    let text = std::fs::read_to_string(path).ok()?;
+    let _ = std::fs::remove_file(path);
+    Some(text)
+}
+
+struct Line<'a> {
+    number: usize,
+    text: &'a str,
+    is_last: bool,
+}
+
+impl<'a> Line<'a> {
+    /// Within a loop's redirection, bash counts to the script's end. The command's start then finds
+    /// the line.
+    fn of(script: &'a str, number: &str, command: &str) -> Self {
+        let lines: Vec<&str> = script.trim_end().lines().collect();
+        let mut number = number.trim().parse().unwrap_or(1).max(1);
+        if number > lines.len() {
+            let found = lines.iter().position(|line| line.contains(command));
+            number = found.map_or(lines.len().max(1), |place| place + 1);
+        }
+        Self {
+            number,
+            text: lines.get(number - 1).unwrap_or(&""),
+            is_last: number == lines.len(),
+        }
+    }
+
+    fn in_words(&self) -> String {
+        format!("line {}, `{}`", self.number, text::excerpt(self.text, 100))
+    }
+}
+
+fn failed_look_up(line_number: &str, script: &str) -> Stop {
+    let line = Line::of(script, line_number, "$(").in_words();
+    let text = format!(
+        "a command failed within `$(…)` on {line}, so its exit code 100 does not count; to allow \
+         that, write `$(COMMAND || true)`"
+    );
+    Stop {
+        code: 1,
+        explanation: Some(Explanation {
+            text,
+            is_early: true,
+        }),
     }
 }
 
 fn read(report: &str, script: &str, exit_code: Option<i32>) -> Stop {
     let mut words = report.split_whitespace();
-    let code = words.next().and_then(|code| code.parse().ok()).unwrap_or(1);
+    let mut code = words.next().and_then(|code| code.parse().ok()).unwrap_or(1);
     let cause = words.next().unwrap_or_default();
-    let lines: Vec<&str> = script.trim_end().lines().collect();
-    let number = words.next().and_then(|number| number.parse().ok());
-    let number: usize = number.unwrap_or(1).min(lines.len()).max(1);
-    let line = text::excerpt(lines.get(number - 1).unwrap_or(&""), 100);
-    if cause == "pipe" {
-        return Stop {
-            // 100 is a `confirm`'s "not there", which a look-up that failed must never say.
-            code: if code == 100 { 1 } else { code },
-            explanation: Some(format!(
-                "a command failed before a `|` on line {number}, `{line}`; to allow that, write \
-                 `{{ COMMAND || true; }} | …`, or set `shell: sh`"
-            )),
-        };
+    let number = words.next().unwrap_or_default();
+    let command_start = Vec::from_iter(words.take(2)).join(" ");
+    let line = Line::of(script, number, &command_start);
+    let place = line.in_words();
+    let allow = "to allow that, write `COMMAND || true`, or set `shell: sh`";
+    let text = match cause {
+        "pipe" => format!(
+            "a command failed before a `|` on {place}, and the rest of that pipe has run; to allow \
+             that, write `{{ COMMAND || true; }} | …`, or set `shell: sh`"
+        ),
+        "expansion" => format!("bash could not work out a value on {place}"),
+        "trap" => format!("a command failed in its trap on EXIT; {allow}"),
+        _ => format!("a command failed on {place}; {allow}"),
+    };
+    if cause == "pipe" && code == NOT_THERE {
+        code = 1;
     }
-    let would_fail_in_any_shell =
-        cause == "last-command" && lines.len() == 1 && exit_code == Some(code);
-    let explanation = format!(
-        "a command failed on line {number}, `{line}`; to allow that, write `COMMAND || true`, or \
-         set `shell: sh`"
-    );
+    let is_last_command = line.is_last
+        && (cause == "last-command" || (cause == "command" && !line.text.contains(';')));
+    let is_early = !is_last_command || exit_code != Some(code);
+    let needs_words = is_early || line.number > 1;
     Stop {
         code,
-        explanation: (!would_fail_in_any_shell).then_some(explanation),
+        explanation: needs_words.then_some(Explanation { text, is_early }),
     }
 }

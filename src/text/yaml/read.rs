@@ -111,6 +111,10 @@ impl<'a> Reader<'a> {
                     style,
                     ScalarStyle::Literal { .. } | ScalarStyle::Folded { .. }
                 );
+                // Only within double quotes does YAML take a `\` to mean that the line goes on.
+                let mut lines = written.trim().lines().rev().skip(1);
+                let is_folded = !is_block
+                    && lines.any(|line| !(written.starts_with('"') && line.ends_with('\\')));
                 let value = match &*value {
                     // The parser also gives `~` where nothing was written.
                     "~" if plain && written == "~" => Value::Tilde,
@@ -119,7 +123,7 @@ impl<'a> Reader<'a> {
                         text: value.into_owned(),
                         plain,
                         comment,
-                        is_folded: !is_block && written.trim().replace("\\\n", "").contains('\n'),
+                        is_folded,
                     },
                 };
                 (value, anchor_id)
