@@ -218,7 +218,8 @@ impl Cursor {
             owed = schedule.once(zone);
             catch_up = CatchUp::Never;
         } else if let Some(next) = self.next_in_new_zone(schedule, zone) {
-            // The routine goes on from the same local time, so each day has its slots once.
+            // The routine goes on from the same local time, so each day has its slots once. A slot
+            // that now lies before the routine was first seen is not owed.
             let from_there = Self {
                 at: (next - MILLISECOND).max(self.anchor),
                 anchor: self.anchor,

@@ -180,7 +180,7 @@ impl Db {
         self.forget_pause_and_files(project, to)?;
         for sql in [
             "DELETE FROM items WHERE source IN
-     (SELECT id FROM item_sources WHERE project = ? AND routine = ?)",
+                 (SELECT id FROM item_sources WHERE project = ? AND routine = ?)",
             "DELETE FROM item_sources WHERE project = ? AND routine = ?",
         ] {
             self.execute(sql, [project, to])?;

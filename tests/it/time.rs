@@ -256,7 +256,7 @@ fn with_faketime_slots_missed_before_and_after_a_pause_each_get_a_row() {
 #[test]
 #[ignore = "needs Debian's faketime"]
 fn with_faketime_slots_missed_before_a_change_of_zone_are_counted_and_the_latest_runs() {
-    let clock = Clocked::new("2027-01-01T08:00:00Z");
+    let clock = Clocked::new("2026-12-31T10:00:00Z");
     let world = clock.0.routine("job", "schedule: 0 9 * * *");
     world.daemon().stop();
     clock.set("2027-01-04T12:00:00Z");
@@ -264,7 +264,7 @@ fn with_faketime_slots_missed_before_a_change_of_zone_are_counted_and_the_latest
     world.await_runs("job", "ok", 1);
     assert_eq!(
         clock.rows("job"),
-        ["missed 2027-01-01T09:00:00Z 3", "ok 2027-01-04T09:00:00Z"]
+        ["missed 2027-01-01T00:00:00Z 3", "ok 2027-01-04T00:00:00Z"]
     );
 }
 
