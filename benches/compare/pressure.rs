@@ -146,7 +146,7 @@ pub fn scaling(_: &[Product]) {
     compare("secrets", 10_000, secrets);
     compare("routines in an `after` chain", 200, chain);
     compare("commands in a routine", 1000, commands);
-    compare("items with a run each", 2000, runs_for_items);
+    compare("items with a run each", 1000, runs_for_items);
     compare("files arriving at once", 15_000, arriving_files);
     compare("files at rest, for 5 s", 49_000, resting_files);
 }
