@@ -220,6 +220,22 @@ fn flat(_: &[Product]) {
     );
 }
 
+/// Fails ten values in each of 1,000 routines, which leaves 10,000 problems.
+fn add_problems(scheduler: &Scheduler) {
+    let mut routine = shell("every:1d".into(), "echo the disk is full >&2; false".into());
+    routine["for_each"] = Vec::from_iter((0..10).map(|value| format!("value-{value}"))).into();
+    for index in 0..1000 {
+        let name = format!("r{index}");
+        let file = scheduler.project().join(format!("routines/{name}.yaml"));
+        std::fs::write(file, routine.to_string()).unwrap();
+        let mut run = scheduler.command(&["routine", "run", &name]);
+        run.stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .status()
+            .unwrap();
+    }
+}
+
 fn views(_: &[Product]) {
     let (mut scheduler, reach) = busy("");
     reach(100_000);
@@ -228,6 +244,22 @@ fn views(_: &[Product]) {
     println!(
         "  apx status: {:.1} ms",
         time(|| assert!(scheduler.run(&["status"]).contains("1000 routines")))
+    );
+    add_problems(&scheduler);
+    let status = || {
+        scheduler
+            .command(&["status"])
+            .stdout(Stdio::piped())
+            .output()
+            .unwrap()
+            .stdout
+    };
+    let screen = String::from_utf8(status()).unwrap();
+    assert!(screen.contains("Needs you (100"), "{screen}");
+    println!(
+        "  apx status beside 10,000 open problems: {:.1} ms, in {} lines",
+        time(|| drop(status())),
+        screen.lines().count()
     );
     let mut board = scheduler
         .command(&["board", "--no-open"])

@@ -59,7 +59,7 @@ impl Board {
             .map_err(unusable)?;
         Ok((
             Self {
-                link: Link::new(&home, &Settings::load(&home)?),
+                link: Link::new(&home, &Settings::for_viewing(&home)?),
                 home,
                 current,
                 store,
@@ -159,7 +159,7 @@ impl Board {
 
     async fn render(&self, base: &str, route: &[&str], query: &str) -> Result<maud::Markup> {
         let db = self.store.read();
-        let settings = Settings::load(&self.home)?;
+        let settings = Settings::for_viewing(&self.home)?;
         let query = filter::Query::parse(query);
         let mut shared = SharedView::Alone;
         if settings.cluster().is_ok() && !matches!(route, ["runs", _]) {

@@ -5,7 +5,7 @@ use super::page::{Page, badge, command, commands, cost_figures, figure, frame};
 use super::{card, shared, teams};
 use crate::error::Result;
 use crate::report::sessions::Used;
-use crate::report::{self, Need, Overview, RoutineRow, Spending};
+use crate::report::{self, Need, Overview, RoutineRow, Spending, needs};
 use crate::sessions::Survey;
 use crate::text;
 use crate::text::time;
@@ -39,7 +39,7 @@ pub fn render(page: &Page, query: &Query, survey: Option<Survey>) -> Result<Mark
         .collect::<Result<Vec<_>>>()?;
     let leads = survey.as_ref().map_or(&[][..], |survey| &survey.sessions);
     let asking = teams::waiting(leads);
-    let headline = match overview.needs.len() + asking.len() {
+    let headline = match needs::count_problems(&overview.needs) + asking.len() {
         0 if overview.routines.is_empty() && leads.is_empty() => "No routines yet".into(),
         0 => "Nothing needs you".into(),
         1 => "1 thing needs you".into(),
@@ -50,6 +50,7 @@ pub fn render(page: &Page, query: &Query, survey: Option<Survey>) -> Result<Mark
     } else {
         Vec::new()
     };
+    let shown = needs::in_words(page.db, needs.iter().skip(skipped).take(PER_PAGE))?;
     let content = html! {
         h1 #headline { (headline) }
         dl #today.figures {
@@ -63,7 +64,7 @@ pub fn render(page: &Page, query: &Query, survey: Option<Survey>) -> Result<Mark
             section #needs aria-label="Needs you" {
                 ul.panel.rows {
                     @for lead in asking { (teams::need(page, lead)) }
-                    @for one in needs.iter().skip(skipped).take(PER_PAGE) { (need(page, one)) }
+                    @for one in &shown { (need(page, one)) }
                 }
             }
         }

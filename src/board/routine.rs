@@ -5,7 +5,7 @@ use super::page::{Page, badge, command, cost_figures, figure, frame};
 use crate::error::Result;
 use crate::pipeline::Run;
 use crate::pipeline::items::ItemStatus;
-use crate::report::{self, RoutineRow, Spending, naming};
+use crate::report::{self, RoutineRow, Spending};
 use crate::settings::routine_files;
 use crate::store::Filter;
 use crate::store::StoredItem;
@@ -34,7 +34,7 @@ pub fn render(page: &Page, project: &str, name: &str, before: Option<i64>) -> Re
     let row = report::row_of(page.db, &project, page.settings, name, page.shared)?;
     let mut elsewhere = page.shared.runs_elsewhere();
     elsewhere.retain(|found| found.name == row.book_name() && before.is_none());
-    let named = naming(&project.name, name);
+    let named = row.owner().arguments();
     let content = html! {
         nav #trail.trail aria-label="Breadcrumb" {
             a href={ (page.base) "/" } { "Board" } " / " (project.name)
@@ -97,7 +97,7 @@ fn items(page: &Page, row: &RoutineRow) -> Result<Markup> {
     for status in [ItemStatus::SetAside, ItemStatus::Held, ItemStatus::New] {
         open.extend(page.db.open_items(source.id, status)?);
     }
-    let list = format!("apx routine items {}", naming(&row.project, &row.name));
+    let list = format!("apx routine items {}", row.owner().arguments());
     Ok(html! {
         section #items {
             h2 { "Items " span.dim { (open.len()) " not done, of " (source.positions) " seen" } }

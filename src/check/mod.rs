@@ -1,6 +1,7 @@
 //! Finds what would fail, before it does.
 
 mod agents;
+pub mod alerts;
 mod channels;
 pub mod delivery;
 pub mod doctor;

@@ -36,9 +36,19 @@ const ONLY_LOOK: &[&str] = &[
     "run logs",
     "run show",
     "schema",
+    "sent",
     "sessions",
     "status",
     "usage",
+];
+/// These show the record, which a person needs most when something is wrong.
+const VIEWS: &[&str] = &[
+    "board",
+    "routine history",
+    "run list",
+    "run show",
+    "sent",
+    "status",
 ];
 /// These check their text first, and then hold it back by themselves.
 const KNOW_DRY_RUNS: &[&str] = &["send", "telegram send"];
@@ -61,6 +71,10 @@ pub enum Access {
 pub fn name_of(matches: &ArgMatches) -> String {
     let levels = std::iter::successors(matches.subcommand(), |(_, inner)| inner.subcommand());
     levels.map(|(word, _)| word).collect::<Vec<_>>().join(" ")
+}
+
+pub fn is_a_view(command: &str) -> bool {
+    VIEWS.contains(&command)
 }
 
 /// Whether a step of a dry run has started this process.

@@ -3,9 +3,10 @@
 use super::{Code, Context};
 use crate::error::{Error, Result, failed, invalid};
 use crate::ops::shared;
+use crate::pipeline::problem::ProblemKind;
 use crate::pipeline::shared::{Book, BookName, Order};
 use crate::report::shared::{Cluster, SharedView};
-use crate::report::{Need, NeedKind, Overview, RoutineRow, json_time};
+use crate::report::{Overview, RoutineRow, json_time, needs};
 use crate::runner::RoutineSnapshot;
 use crate::settings::routine_files;
 use crate::store::presence;
@@ -90,11 +91,11 @@ async fn status(context: &Context) -> Result<Code> {
         .iter()
         .filter(|row| row.is_shared())
         .collect();
-    let problems: Vec<&Need> = overview
+    let of_the_cluster = overview
         .needs
         .iter()
-        .filter(|need| need.kind == NeedKind::Cluster)
-        .collect();
+        .filter(|line| line.kind() == ProblemKind::Cluster);
+    let problems = needs::in_words(context.store()?.read(), of_the_cluster)?;
     let now = overview.now;
     let node = |(name, at): (&String, &Timestamp)| {
         json!({

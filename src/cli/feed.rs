@@ -2,6 +2,9 @@
 
 use super::{Code, Context};
 use crate::error::{Result, failed};
+use crate::runner;
+use crate::runner::problems::{self, SourceResult};
+use crate::sys::process::AGENT_MARK;
 use crate::sys::term::{self, hint, say};
 use crate::{feed, text};
 use futures_util::StreamExt;
@@ -11,6 +14,7 @@ const AT_ONCE: usize = 8;
 pub async fn run(context: &Context, sources: &[String]) -> Result<Code> {
     let reads = futures_util::stream::iter(sources).map(|source| feed::read(source));
     let results: Vec<_> = reads.buffered(AT_ONCE).collect().await;
+    tell_the_run(context, sources, &results).await?;
     let mut feeds = Vec::new();
     for (source, result) in sources.iter().zip(results) {
         match result {
@@ -33,4 +37,38 @@ pub async fn run(context: &Context, sources: &[String]) -> Result<Code> {
             .for_each(|entry| say!("{}", serde_json::json!(entry))),
     }
     Ok(0)
+}
+
+/// Within a run, a feed that keeps failing beside others becomes a problem of its routine. If all
+/// fail, so does the step.
+async fn tell_the_run(
+    context: &Context,
+    sources: &[String],
+    results: &[Result<Vec<feed::Entry>, String>],
+) -> Result<()> {
+    // An agent's sandbox has no way to the store.
+    let is_an_agents = std::env::var_os(AGENT_MARK).is_some();
+    if !runner::is_within_a_step() || is_an_agents || results.iter().all(Result::is_err) {
+        return Ok(());
+    }
+    let store = context.store()?;
+    let Some(step) = runner::this_step(store.read())? else {
+        return Ok(());
+    };
+    let run = store.read().run(step.run)?;
+    let routine = runner::setup::veiled_definition(store.read(), &run)?;
+    let mask = context
+        .settings()?
+        .mask_with(routine.iter().flat_map(|routine| routine.secret_names()));
+    let masked = |text: &str| text::excerpt(&mask.text(text), 300);
+    let result = |(source, result): (&String, &Result<_, String>)| {
+        (
+            feed::name(&masked(source)),
+            result.as_ref().err().map(|why| masked(why)),
+        )
+    };
+    let results: Vec<SourceResult> = sources.iter().zip(results).map(result).collect();
+    store
+        .write(move |db| problems::note_sources(db, step.run, &results))
+        .await
 }

@@ -109,9 +109,11 @@ pub async fn run(context: &Context, command: Command) -> Result<Code> {
             } else {
                 crate::settings::project::Project::personal(home)?
             };
+            let settings = context.settings()?;
             let import = Import {
                 project: &project,
-                secrets: &crate::settings::secrets::Secrets::load(&home.secrets_file())?,
+                secrets: &settings.secrets,
+                alerts: &settings.config.alerts,
                 enable: options.enable,
                 user_field: user_field.or(user_field_by_place(file.as_deref())),
             };

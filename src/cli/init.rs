@@ -1,6 +1,8 @@
 use super::{Code, Context};
+use crate::check::alerts::Audience;
 use crate::error::{At, Result};
 use crate::ops::projects;
+use crate::settings::Settings;
 use crate::settings::routine_files;
 use crate::sys::term::say;
 use serde_json::json;
@@ -46,19 +48,24 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
     }
     let project = projects::register(&context.home, store, project).await?;
     let daemon = super::daemon::absence(store.read(), &project)?;
-    context.report(
-        json!({ "name": project.name, "path": project.root, "written": written }),
-        || {
-            written
-                .iter()
-                .for_each(|path| say!("wrote {}", path.display()));
-            say!(
-                "the project `{}` is registered; see its routines with `apx routine list`",
-                project.name
-            );
-            if let Some(note) = daemon {
-                say!("{note}");
-            }
-        },
-    )
+    let audience = Audience::of(&Settings::for_viewing(&context.home)?, None);
+    let value = json!({
+        "name": project.name,
+        "path": project.root,
+        "written": written,
+        "alerts": audience.json(),
+    });
+    context.report(value, || {
+        written
+            .iter()
+            .for_each(|path| say!("wrote {}", path.display()));
+        say!(
+            "the project `{}` is registered; see its routines with `apx routine list`",
+            project.name
+        );
+        say!("{}", audience.words);
+        if let Some(note) = daemon {
+            say!("{note}");
+        }
+    })
 }

@@ -22,6 +22,7 @@ mod routine;
 mod run;
 mod secret;
 mod send;
+mod sent;
 mod service;
 mod sessions;
 mod status;
@@ -30,16 +31,19 @@ mod tint;
 mod usage;
 
 use crate::cluster::Link;
-use crate::error::{Result, failed};
+use crate::error::{Result, failed, invalid};
 use crate::ops::projects;
 use crate::report::shared::SharedView;
 use crate::settings::Settings;
 use crate::settings::home::Home;
 use crate::settings::project::Project;
 use crate::store::Store;
+use crate::sys::clock;
 use crate::sys::term::{self, Tint, hint};
+use crate::text::time::{self, Moment};
 use access::Access;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use jiff::Timestamp;
 use std::cell::OnceCell;
 use std::process::ExitCode;
 use std::rc::Rc;
@@ -125,6 +129,8 @@ enum Command {
     },
     /// Send a message. Within a run and its retries, it goes to each channel once
     Send(send::Args),
+    /// List the messages that routines have sent, newest first
+    Sent(sent::Args),
     /// List and try the channels that `apx send` reaches
     #[command(subcommand, alias = "channels")]
     Channel(channel::Command),
@@ -162,6 +168,8 @@ struct Context {
     home: Home,
     json: bool,
     choice: Option<String>,
+    /// The command only shows the record, so it opens even with a broken config.yaml.
+    is_a_view: bool,
     store: OnceCell<Rc<Store>>,
     link: OnceCell<Rc<Link>>,
 }
@@ -192,7 +200,24 @@ impl Context {
     }
 
     fn settings(&self) -> Result<Settings> {
-        Settings::load(&self.home)
+        if self.is_a_view {
+            Settings::for_viewing(&self.home)
+        } else if crate::runner::is_within_a_step() {
+            Settings::in_force(&self.home)
+        } else {
+            Settings::load(&self.home)
+        }
+    }
+
+    /// The time that `--since` names: a date, or how long ago.
+    fn since(&self, text: &str) -> Result<Timestamp> {
+        if let Ok(moment) = Moment::parse(text) {
+            return moment
+                .in_zone(&self.settings()?.zone())
+                .map_err(|why| invalid!("--since: {why}"));
+        }
+        let span = time::parse_duration(text).map_err(|why| invalid!("--since: {why}"))?;
+        Ok(clock::now() - span)
     }
 
     /// It connects only when a shared routine needs it.
@@ -276,6 +301,7 @@ impl Command {
             Self::Doctor => doctor::run(context).await,
             Self::Feed { sources } => feed::run(context, &sources).await,
             Self::Send(args) => send::run(context, args).await,
+            Self::Sent(args) => sent::run(context, args).await,
             Self::SendOutbox => send::resend(context).await,
             Self::Channel(command) => channel::run(context, command).await,
             Self::Telegram(command) => telegram::run(context, command).await,
@@ -317,11 +343,19 @@ pub fn main() -> ExitCode {
             home: Home::from_env()?,
             json,
             choice: project,
+            is_a_view: access::is_a_view(&name),
             store: OnceCell::new(),
             link: OnceCell::new(),
         };
         if access::decide(&name)? == Access::Held {
             return access::hold(&context, &name);
+        }
+        // `status` lists this among the problems.
+        if context.is_a_view
+            && name != "status"
+            && let Some(fault) = context.settings()?.fault
+        {
+            hint!("warning: {}", crate::text::printable(&fault));
         }
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
@@ -335,7 +369,7 @@ pub fn main() -> ExitCode {
     };
     ExitCode::from(run().unwrap_or_else(|error| {
         let mask = Home::from_env()
-            .and_then(|home| Settings::load(&home))
+            .and_then(|home| Settings::for_viewing(&home))
             .map(|settings| settings.mask)
             .unwrap_or_default();
         hint!(

@@ -1,6 +1,7 @@
 //! The commands of `apx daemon` that deal with systemd or launchd.
 
 use super::{Code, Context};
+use crate::check::alerts::Audience;
 use crate::error::{Result, invalid};
 use crate::service::{self, Manager, Service, control};
 use crate::sys::term::{self, hint, say};
@@ -15,7 +16,7 @@ pub async fn install(context: &Context, print: bool, manager: Option<Manager>) -
         ));
     }
     let home = &context.home;
-    let settings = context.settings()?;
+    let mut settings = context.settings()?;
     let service = Service::new(manager.unwrap_or(Manager::native()))?;
     let unit = service.unit(home, &settings)?;
     if !print {
@@ -36,10 +37,22 @@ pub async fn install(context: &Context, print: bool, manager: Option<Manager>) -
     if !print {
         service.install(&unit).await?;
         control::await_ready(home, || Ok(())).await?;
-        warnings.extend((service.lingers() == Some(false)).then(|| service::NO_LINGER.into()));
+        service.outlast_logout()?;
+    }
+    // The service has none of this shell's secrets.
+    settings.secrets.environment = Some(Service::planned_environment(home, &settings));
+    let audience = Audience::of(&settings, None);
+    if audience.is_a_mistake {
+        warnings.push(audience.words.clone());
     }
     context.report(
-        json!({ "file": service.file, "unit": unit, "installed": !print, "warnings": warnings }),
+        json!({
+            "file": service.file,
+            "unit": unit,
+            "installed": !print,
+            "alerts": audience.json(),
+            "warnings": warnings,
+        }),
         || match print {
             true => drop(term::write(unit.as_bytes())),
             false => say!(
@@ -49,6 +62,9 @@ pub async fn install(context: &Context, print: bool, manager: Option<Manager>) -
             ),
         },
     )?;
+    if !print && !audience.is_a_mistake && !context.json {
+        say!("{}", audience.words);
+    }
     warnings
         .iter()
         .for_each(|warning| hint!("warning: {}", text::printable(warning)));

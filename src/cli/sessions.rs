@@ -14,7 +14,7 @@ use crate::sys::term::hint;
 use crate::sys::term::say;
 use crate::text;
 use crate::text::time;
-use crate::text::time::Moment;
+
 use jiff::Timestamp;
 
 #[derive(clap::Args)]
@@ -35,15 +35,7 @@ pub fn run(context: &Context, args: Args) -> Result<Code> {
     }
     let settings = context.settings()?;
     let now = clock::now();
-    let moment = Moment::parse(&args.since)
-        .and_then(|moment| moment.in_zone(&settings.zone()))
-        .ok();
-    let since = match moment {
-        Some(since) => since,
-        None => {
-            now - time::parse_duration(&args.since).map_err(|why| invalid!("--since: {why}"))?
-        }
-    };
+    let since = context.since(&args.since)?;
     let survey = Reader::default().look(since, args.client, &settings.config);
     if let Some(words) = survey.passed_over.in_words() {
         hint!("{words}");

@@ -1,7 +1,9 @@
 use super::{Code, Context};
 use crate::error::Result;
+use crate::report::needs::{self, Line};
 use crate::report::shared::BookRun;
 use crate::report::{Activity, Overview, RoutineRow};
+use crate::store::Db;
 use crate::sys::term::{self, Tint, say};
 use crate::{report, text};
 
@@ -34,8 +36,9 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
         return Ok(0);
     }
     if context.json {
-        term::json(&overview.json())
+        term::json(&overview.json(db)?)
     } else {
+        print_needs(db, &overview.needs)?;
         print(&overview)
     }
     Ok(if overview.needs.is_empty() { 0 } else { 3 })
@@ -50,28 +53,45 @@ fn more(total: usize) {
     }
 }
 
-fn print(overview: &Overview) {
-    let now = overview.now;
-    let needs = &overview.needs;
+fn print_needs(db: &Db, lines: &[Line]) -> Result<()> {
+    if lines.is_empty() {
+        say!("{}", Tint::Good.on("Nothing needs you."));
+        return Ok(());
+    }
     say!(
         "{}",
-        if needs.is_empty() {
-            Tint::Good.on("Nothing needs you.")
-        } else {
-            Tint::Warn.on(&format!("Needs you ({})", needs.len()))
-        }
+        Tint::Warn.on(&format!("Needs you ({})", needs::count_problems(lines)))
     );
-    for need in needs.iter().take(MAX_SHOWN) {
+    let (shown, rest) = lines.split_at(lines.len().min(MAX_SHOWN));
+    for need in needs::in_words(db, shown)? {
+        let subject = need
+            .subject()
+            .map_or(String::new(), |subject| text::printable(&subject) + ": ");
         say!(
             "  {}{}",
-            Tint::Bold.on(&need
-                .subject()
-                .map_or(String::new(), |subject| text::printable(&subject) + ": ")),
+            Tint::Bold.on(&subject),
             text::excerpt(&need.message, 220)
         );
         say!("      {}", text::printable(&need.commands.join("   or   ")));
     }
-    more(needs.len());
+    if !rest.is_empty() {
+        let of_kind =
+            |lines: &[Line]| format!("{} {}", needs::count_problems(lines), lines[0].kind());
+        let kinds: Vec<String> = rest
+            .chunk_by(|a, b| a.kind() == b.kind())
+            .map(of_kind)
+            .collect();
+        say!(
+            "  … and {} more ({}); see `apx board` or `apx status --json`",
+            needs::count_problems(rest),
+            kinds.join(", ")
+        );
+    }
+    Ok(())
+}
+
+fn print(overview: &Overview) {
+    let now = overview.now;
     if !overview.running.is_empty() || overview.queued > 0 {
         say!(
             "\n{}",

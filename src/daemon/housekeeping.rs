@@ -20,8 +20,8 @@ pub struct Housekeeping {
     /// When it last began, and by which rules.
     last: Option<(Instant, Retention)>,
     runs_since: usize,
-    /// Of the kept outputs, when it last began.
-    size: u64,
+    /// The end of the audit chain when it last began, which shows whether anything has happened since.
+    seen_until: Option<i64>,
     task: Option<JoinHandle<()>>,
 }
 
@@ -38,16 +38,15 @@ impl Housekeeping {
             .last
             .is_none_or(|(at, rules)| rules != retention || at.elapsed() >= interval);
         let has_many_runs = self.runs_since >= RUNS_BETWEEN.min(retention.runs as usize);
-        let size = retention
-            .size
-            .and_then(|_| daemon.runner.store.read().size_of_outputs().ok());
-        let has_outgrown = size > retention.size && size != Some(self.size);
-        if (is_time || has_many_runs || has_outgrown)
+        let head = || Some(daemon.runner.store.read().audit_head().ok()??.seq);
+        let seen_until = retention.size.and_then(|_| head());
+        let may_have_grown = seen_until != self.seen_until;
+        if (is_time || has_many_runs || may_have_grown)
             && self.task.as_ref().is_none_or(JoinHandle::is_finished)
         {
             self.last = Some((Instant::now(), retention));
             self.runs_since = 0;
-            self.size = size.unwrap_or(0);
+            self.seen_until = seen_until;
             self.task = Some(tokio::task::spawn_local(prune_and_log(
                 daemon.clone(),
                 retention,
@@ -60,10 +59,15 @@ async fn prune_and_log(daemon: Rc<Daemon>, retention: Retention) {
     if let Err(error) = crate::runner::workspace::sweep(daemon.runner.store.read()).await {
         warn!("cannot remove old workspaces: {error}");
     }
+    let began = Instant::now();
     match prune(&daemon, retention).await {
         Ok(0) => {}
         Ok(count) => info!("pruned {}", text::count(count, "old run")),
         Err(error) => warn!("cannot prune old runs: {error}"),
+    }
+    // With `size`, each poll may ask for another pass, and those must take a small share of the time.
+    if retention.size.is_some() {
+        tokio::time::sleep(began.elapsed() * 10).await;
     }
 }
 

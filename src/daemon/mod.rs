@@ -10,6 +10,7 @@ mod ping;
 mod start;
 mod tick;
 mod triggers;
+mod watchdog;
 
 use crate::cluster::{self, Link, Node};
 use crate::error::{Result, failed};
@@ -33,7 +34,7 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::Notify;
-use tracing::info;
+use tracing::{error, info, warn};
 
 /// What the tick shares with runs and triggers.
 pub struct Daemon {
@@ -42,6 +43,10 @@ pub struct Daemon {
     /// The one project that it serves, if it was started with `--project`.
     only: Option<Project>,
     running: Cell<usize>,
+    /// Notices have places of their own, so `running` does not count them.
+    notifying: Cell<usize>,
+    /// Why Telegram's updates cannot be read.
+    telegram_fault: RefCell<Option<String>>,
     /// A transaction may be filling the room that `running` shows as free.
     is_taking: Cell<bool>,
     link: Rc<Link>,
@@ -97,8 +102,13 @@ async fn serve(
     lock: DaemonLock,
     mut signals: Signals,
 ) -> Result<()> {
-    let settings = Settings::load(&home)?;
+    // After a reboot there is nobody to read an error, so the daemon starts and alerts.
+    let settings = Settings::in_force(&home)?;
     log::set_mask(settings.mask.clone());
+    match &settings.fault {
+        Some(fault) => error!("the earlier settings stay in force: {fault}"),
+        None => keep_as_last_valid(&settings, &home),
+    }
     let store = Rc::new(Store::open(&home.state)?);
     store.read().check_integrity()?;
     let mut only = None;
@@ -124,6 +134,8 @@ async fn serve(
         catalog,
         only,
         running: Cell::new(0),
+        notifying: Cell::new(0),
+        telegram_fault: RefCell::default(),
         is_taking: Cell::new(false),
         link,
         node: RefCell::default(),
@@ -157,6 +169,12 @@ async fn serve(
     let verdict = foothold.check();
     drain(&daemon, &mut signals).await;
     verdict
+}
+
+fn keep_as_last_valid(settings: &Settings, home: &Home) {
+    if let Err(error) = settings.keep_as_last_valid(home) {
+        warn!("no copy of the settings is kept: {error}");
+    }
 }
 
 async fn publish(daemon: &Daemon, listen: Option<String>) {
@@ -195,14 +213,14 @@ async fn drain(daemon: &Daemon, signals: &mut Signals) {
     }
     let idle = async |limit: SignedDuration| {
         let until = tokio::time::Instant::now() + clock::std(limit);
-        while daemon.running.get() > 0 && tokio::time::Instant::now() < until {
+        while daemon.at_work() > 0 && tokio::time::Instant::now() < until {
             let _ = sd_notify::notify(&[NotifyState::Watchdog]);
             clock::sleep(MILLISECOND * 20).await;
         }
     };
     let limit = daemon.runner.settings().config.drain_timeout;
-    if daemon.running.get() > 0 {
-        let runs = crate::text::count(daemon.running.get(), "run");
+    if daemon.at_work() > 0 {
+        let runs = crate::text::count(daemon.at_work(), "run");
         info!(
             "stopping: waiting up to {} for {runs}; signal again to cut that short",
             time::span(limit)

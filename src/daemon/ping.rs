@@ -3,18 +3,23 @@
 use super::Daemon;
 use crate::error::Result;
 use crate::pipeline::health::PingRecord;
+use crate::pipeline::problem::ProblemKind;
 use crate::report::shared::SharedView;
-use crate::report::{NeedKind, Overview};
+use crate::report::{Need, Overview, needs};
 use crate::runner::ping::{self, Signal};
+use crate::runner::problems;
 use crate::settings::Settings;
 use crate::settings::home::Home;
 use crate::store::Db;
-use crate::store::Trouble;
+
 use crate::sys::task;
 use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 use tracing::warn;
+
+/// How many lines of `apx status` a failure's ping carries.
+const MAX_NAMED: usize = 10;
 
 #[derive(Default)]
 pub struct DaemonPing {
@@ -35,18 +40,22 @@ impl DaemonPing {
 }
 
 /// That this very ping has been failing is no news to a monitor that it reaches.
-fn is_all_well(home: &Home, shared: &SharedView) -> Result<bool> {
-    let overview = Overview::gather(
-        home,
-        &Db::open(&home.state)?,
-        &Settings::load(home)?,
-        None,
-        shared,
-    )?;
-    Ok(overview
-        .needs
-        .iter()
-        .all(|need| need.kind == NeedKind::Ping && need.routine.is_none()))
+fn signal(home: &Home, shared: &SharedView) -> Result<Signal> {
+    let db = Db::open(&home.state)?;
+    let mut lines = Overview::gather(home, &db, &Settings::for_viewing(home)?, None, shared)?.needs;
+    lines.retain(|line| line.kind() != ProblemKind::Ping || line.project().is_some());
+    if lines.is_empty() {
+        return Ok(Signal::Success);
+    }
+    let in_words = |need: Need| {
+        format!(
+            "{}: {}\n",
+            need.subject().unwrap_or("apx".into()),
+            need.message
+        )
+    };
+    let first = needs::in_words(&db, lines.iter().take(MAX_NAMED))?;
+    Ok(Signal::Failure(first.into_iter().map(in_words).collect()))
 }
 
 async fn send(daemon: Rc<Daemon>, record: Rc<RefCell<PingRecord>>) {
@@ -68,19 +77,19 @@ async fn send(daemon: Rc<Daemon>, record: Rc<RefCell<PingRecord>>) {
         &projects,
     )
     .await;
-    let signal = match task::off_thread(move || is_all_well(&home, &shared)).await {
-        Ok(true) => Signal::Success,
-        Ok(false) | Err(_) => Signal::Failure,
-    };
-    let result = match ping::address(ping, signal, &settings.secrets) {
-        Ok(url) => ping::send(&url).await,
+    let signal = task::off_thread(move || signal(&home, &shared)).await;
+    let signal =
+        signal.unwrap_or_else(|error| Signal::Failure(settings.mask.text(&error.to_string())));
+    let result = match ping::Request::new(ping, signal, &settings.secrets) {
+        Ok(request) => request.send().await,
         Err(why) => Err(why),
     };
     let now = record.borrow().after(result.clone());
     if let (true, Err(cause)) = (record.replace(now.clone()) != now, result) {
         warn!("the daemon's ping failed: {cause}");
     }
-    Trouble::Ping
-        .report(&daemon.runner.store, now.problem().map(Into::into))
-        .await;
+    if let Some(fact) = now.fact() {
+        // A store that cannot be written is listed by itself.
+        let _ = problems::note_for_the_machine(&daemon.runner.store, fact).await;
+    }
 }

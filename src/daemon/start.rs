@@ -3,15 +3,21 @@
 use super::{Daemon, log};
 use crate::error::Result;
 use crate::pipeline::Run;
+use crate::pipeline::problem::{MACHINE, Subject};
 use crate::pipeline::recover::Departure;
 use crate::runner::{FileState, Leases, RoutineSnapshot, intake, recover};
-use crate::store::Db;
+use crate::store::{Db, Lane};
 use crate::sys::clock;
 use crate::text::time::{self, MINUTE, SECOND};
+use jiff::Timestamp;
+use std::cell::Cell;
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 use std::sync::Arc;
 use tracing::{error, info, warn};
+
+/// How many notices may be at work beside `max_concurrent_runs`.
+const MAX_NOTICES: usize = 8;
 
 /// Which runs are this daemon's to carry.
 pub struct DaemonScope {
@@ -27,7 +33,7 @@ impl DaemonScope {
             // A folder that is away may be a disk that is not mounted yet. `status` names it.
             return run.is_notice() || run.root.as_ref().is_none_or(|root| root.is_dir());
         }
-        self.finishes_any && (run.has_begun() || run.is_notice())
+        run.subject() == MACHINE || (self.finishes_any && (run.has_begun() || run.is_notice()))
     }
 }
 
@@ -36,6 +42,7 @@ impl DaemonScope {
 pub struct Taker {
     scope: DaemonScope,
     room: usize,
+    room_for_notices: usize,
     leases: Leases,
     /// The files that were just read, by project and name. A run begins only with such a file.
     files: HashMap<(String, String), Arc<RoutineSnapshot>>,
@@ -72,10 +79,18 @@ impl Taker {
             Some(file) => intake::begin(db, run, file, self.leases.issue()),
             None => intake::take(db, run, self.leases.issue()),
         };
-        intake::due(db, self.room, |run| self.wants(db, run))?
-            .into_iter()
-            .map(take)
-            .collect()
+        let mut due = Vec::new();
+        for (lane, room) in self.lanes() {
+            due.extend(intake::due(db, lane, room, |run| self.wants(db, run))?);
+        }
+        due.into_iter().map(take).collect()
+    }
+
+    fn lanes(&self) -> [(Lane, usize); 2] {
+        [
+            (Lane::Runs, self.room),
+            (Lane::Notices, self.room_for_notices),
+        ]
     }
 }
 
@@ -92,33 +107,78 @@ impl Daemon {
         Taker {
             scope: self.scope(),
             room: (most + self.runner.awaiting_leave.get()).saturating_sub(self.running.get()),
+            room_for_notices: MAX_NOTICES.saturating_sub(self.notifying.get()),
             leases: self.runner.leases.clone(),
             files: HashMap::new(),
         }
     }
 
-    /// A run whose routine's file is invalid or missing waits for it.
-    pub(super) async fn take_due(&self) -> Result<Vec<Run>> {
-        let db = self.runner.store.read();
-        let settings = self.runner.settings();
-        let mut taker = self.taker();
-        let due = intake::due(db, taker.room, |run| {
-            let file = || {
-                self.catalog
-                    .borrow_mut()
-                    .current(&run.project, &run.routine, &settings)
-            };
-            if !run.has_begun()
-                && let Some(FileState::Valid(routine)) = file()
-            {
+    pub(super) fn has_room(&self) -> bool {
+        self.taker().room > 0
+    }
+
+    /// How many runs and notices it is carrying.
+    pub(super) fn at_work(&self) -> usize {
+        self.running.get() + self.notifying.get()
+    }
+
+    fn count_of(&self, run: &Run) -> &Cell<usize> {
+        if run.is_notice() {
+            &self.notifying
+        } else {
+            &self.running
+        }
+    }
+
+    /// Whether the taker would take the run. One whose routine's file is invalid or missing waits
+    /// for it.
+    fn is_ready(&self, taker: &mut Taker, run: &Run) -> Result<bool> {
+        if !run.has_begun() && !run.is_notice() {
+            let settings = self.runner.settings();
+            let file = self
+                .catalog
+                .borrow_mut()
+                .current(&run.project, &run.routine, &settings);
+            if let Some(FileState::Valid(routine)) = file {
                 taker.allow(routine);
             }
-            taker.wants(db, run)
-        })?;
+        }
+        taker.wants(self.runner.store.read(), run)
+    }
+
+    pub(super) async fn take_due(&self) -> Result<Vec<Run>> {
+        let db = self.runner.store.read();
+        let mut taker = self.taker();
+        let mut due = Vec::new();
+        for (lane, room) in taker.lanes() {
+            due.extend(intake::due(db, lane, room, |run| {
+                self.is_ready(&mut taker, run)
+            })?);
+        }
         if due.is_empty() {
             return Ok(due);
         }
         self.take_in(move |db| taker.take(db)).await
+    }
+
+    /// For each routine, the run that could have started by this time and has no problem yet.
+    pub(super) fn runs_ready_since(&self, time: Timestamp) -> Result<Vec<Run>> {
+        let db = self.runner.store.read();
+        let mut taker = self.taker();
+        let is_late = |run: &Run| {
+            let has_waited = run.wake_at().max(Some(run.created_at)) <= Some(time);
+            Ok(has_waited && self.is_ready(&mut taker, run)?)
+        };
+        let mut late = Vec::new();
+        for run in intake::due(db, Lane::Runs, usize::MAX, is_late)? {
+            if db
+                .problem(&run.project, &run.routine, &Subject::Run(run.id))?
+                .is_none()
+            {
+                late.push(run);
+            }
+        }
+        Ok(late)
     }
 
     /// Writes a change that takes up runs, which the caller launches before it next waits.
@@ -133,7 +193,7 @@ impl Daemon {
     }
 
     pub(super) fn launch(self: &Rc<Self>, run: Run) {
-        self.running.update(|running| running + 1);
+        self.count_of(&run).update(|count| count + 1);
         tokio::task::spawn_local(carry(self.clone(), run));
     }
 }
@@ -148,7 +208,7 @@ async fn carry(daemon: Rc<Daemon>, run: Run) {
         Ok(Err(error)) => give_up(&daemon, &run, &error.to_string()).await,
         Err(panic) => give_up(&daemon, &run, &panic.to_string()).await,
     }
-    daemon.running.update(|running| running - 1);
+    daemon.count_of(&run).update(|count| count - 1);
     daemon.wake.notify_one();
     if let Some(node) = daemon.node() {
         node.note_run_ended();

@@ -1,15 +1,16 @@
 //! One round of the daemon: look for changes, claim what is due, start what can start.
 
-use super::catalog::Unusable;
 use super::housekeeping::Housekeeping;
 use super::ping::DaemonPing;
 use super::triggers::Triggers;
-use super::{Daemon, log};
+use super::watchdog::{self, Watchdog};
+use super::{Daemon, keep_as_last_valid, log};
 use crate::error::Result;
+use crate::pipeline::problem::MACHINE;
 use crate::pipeline::shared::BookName;
 use crate::pipeline::{Run, RunId, RunState};
 use crate::runner::intake::{self, Claimed};
-use crate::runner::{RoutineSnapshot, commit, notices, recover};
+use crate::runner::{RoutineSnapshot, notices, recover};
 use crate::settings::Settings;
 use crate::store::Db;
 use crate::sys::clock;
@@ -32,6 +33,7 @@ pub struct Ticker {
     pub triggers: Triggers,
     housekeeping: Housekeeping,
     ping: DaemonPing,
+    watchdog: Watchdog,
     zone: TimeZone,
     polled: Option<Instant>,
     last_time: Timestamp,
@@ -52,7 +54,10 @@ fn settings_stamps(daemon: &Daemon) -> Option<[Option<Stamp>; 2]> {
 
 impl Ticker {
     pub fn new(daemon: Rc<Daemon>) -> Self {
+        let mut watchdog = Watchdog::default();
+        watchdog.note_settings(&daemon, daemon.runner.settings().fault.clone());
         Self {
+            watchdog,
             triggers: Triggers::new(daemon.clone()),
             housekeeping: Housekeeping::default(),
             ping: DaemonPing::default(),
@@ -112,11 +117,14 @@ impl Ticker {
             self.claim().await?;
         }
         let mut next_wake = None;
-        if !daemon.runner.store.read().is_at_rest()? {
+        if !daemon.runner.store.read().is_at_rest(clock::now())? {
             if is_a_poll {
                 self.recover().await?;
             }
             next_wake = self.take_up_runs().await?;
+            if is_a_poll {
+                watchdog::runs_without_a_place(&daemon, self.back_at).await?;
+            }
         }
         if is_a_poll {
             self.polled = Some(Instant::now());
@@ -137,9 +145,10 @@ impl Ticker {
     async fn take_up_runs(&mut self) -> Result<Option<Timestamp>> {
         let daemon = self.daemon.clone();
         let runner = &daemon.runner;
-        let is_wanted =
-            |project: &str, _: &str| daemon.only.as_ref().is_none_or(|only| only.name == project);
-        notices::queue_owed(&runner.home, &runner.store, &runner.settings(), is_wanted).await?;
+        let is_wanted = |project: &str, routine: &str| {
+            routine == MACHINE || daemon.only.as_ref().is_none_or(|only| only.name == project)
+        };
+        notices::queue_due(&runner.home, &runner.store, &runner.settings(), is_wanted).await?;
         self.launch(daemon.take_due().await?);
         runner.store.read().next_wake(self.last_time)
     }
@@ -183,14 +192,15 @@ impl Ticker {
             daemon
                 .runner
                 .store
-                .write(move |db| retire(db, &project, &name))
+                .write(move |db| watchdog::note_file_is_gone(db, &project, &name))
                 .await?;
         }
         // First, since it may be what makes room for the rest.
         self.housekeeping.consider(&daemon, self.is_in_trouble);
-        self.report_unusable().await?;
         self.triggers.adjust().await?;
-        Ok(())
+        self.watchdog
+            .look(&daemon, self.triggers.address().is_some())
+            .await
     }
 
     fn refresh_settings(&mut self) {
@@ -201,36 +211,19 @@ impl Ticker {
         match Settings::load(&self.daemon.runner.home) {
             Ok(settings) => {
                 log::set_mask(settings.mask.clone());
+                keep_as_last_valid(&settings, &self.daemon.runner.home);
                 self.daemon.runner.settings.replace(Rc::new(settings));
+                self.watchdog.note_settings(&self.daemon, None);
                 self.daemon.adjust_node();
                 // A new secret must be masked in the definitions too.
                 self.daemon.catalog.borrow_mut().forget_files();
             }
-            Err(error) => error!("the earlier settings stay in force: {error}"),
+            Err(error) => {
+                error!("the earlier settings stay in force: {error}");
+                self.watchdog
+                    .note_settings(&self.daemon, Some(error.to_string()));
+            }
         }
-    }
-
-    async fn report_unusable(&self) -> Result<()> {
-        let Daemon {
-            runner, catalog, ..
-        } = &*self.daemon;
-        let unusable = catalog.borrow().unusable();
-        for routine in unusable {
-            let Unusable {
-                project,
-                name,
-                cause,
-            } = routine.clone();
-            let cause = runner.settings().mask.text(&cause);
-            runner
-                .store
-                .write(move |db| {
-                    db.update_routine(&project, &name, |state| state.note_unusable(&cause))
-                })
-                .await?;
-            catalog.borrow_mut().reported(&routine);
-        }
-        Ok(())
     }
 
     fn refresh_zone(&mut self) {
@@ -348,14 +341,4 @@ impl Ticker {
             self.daemon.launch(run);
         }
     }
-}
-
-/// A routine whose file is gone for good is owed no more slots or events. The file is still
-/// recognised if it comes back under another name.
-fn retire(db: &Db, project: &str, name: &str) -> Result<()> {
-    db.update_routine(project, name, |state| {
-        state.file.follows.clear();
-        state.file.runs_by_itself = false;
-    })?;
-    commit::stand_down(db, project, name, "removed")
 }

@@ -2,7 +2,8 @@
 
 use super::channel::{Channel, ChannelConfig};
 use super::{TYPES, telegram};
-use crate::settings::{Settings, config};
+use crate::settings::Settings;
+use crate::settings::config::{self, Alerts};
 use crate::text;
 use crate::text::yaml::{Fields, Node, Parsed};
 use serde::{Deserialize, Serialize};
@@ -57,6 +58,22 @@ impl Target {
         let own = config.channels.iter().map(|(name, _)| Self::named(name));
         own.chain(has_chat.then(|| Self::named("telegram")))
             .collect()
+    }
+
+    /// The channel that `alerts` names. Without that key it is Telegram's default chat, or else the
+    /// first channel.
+    pub fn for_alerts(settings: &Settings) -> Option<Self> {
+        match &settings.config.alerts {
+            Alerts::Channel(name) => Some(Self::named(name)),
+            Alerts::Off => None,
+            Alerts::Unwritten => {
+                let all = Self::all(settings);
+                all.iter()
+                    .find(|target| target.is_default_chat())
+                    .or(all.first())
+                    .cloned()
+            }
+        }
     }
 
     /// The one channel, for a sender that names none.

@@ -11,6 +11,17 @@ pub async fn read(source: &str) -> Result<Vec<Entry>, String> {
     entries::parse(source, &fetch::fetch(source).await?)
 }
 
+/// A source as the record names it, with no password.
+pub fn name(source: &str) -> String {
+    match reqwest::Url::parse(source) {
+        Ok(mut url) if url.password().is_some() => {
+            let _ = url.set_password(None);
+            url.into()
+        }
+        _ => source.into(),
+    }
+}
+
 /// Several feeds' entries, oldest first. One with no date stays behind the entry before it.
 pub fn merge(feeds: Vec<Vec<Entry>>) -> Vec<Entry> {
     let mut dated = Vec::new();

@@ -6,7 +6,7 @@ use super::form::Form;
 use super::meter::{self, Meter, Spent};
 use super::provider::{Model, Route};
 use super::{CUT_OFF, Failure, FailureKind, Flaw, Reply, Request, Tokens, Turn, transport};
-use crate::pipeline::Cause;
+use crate::pipeline::{Cause, CauseKind};
 use crate::settings::Settings;
 use crate::sys::process::{Launch, Scope};
 use crate::sys::{clock, http};
@@ -41,7 +41,10 @@ pub struct Caller<'a> {
 }
 
 enum Stop {
+    /// Another input might have fared better.
     Model(String),
+    /// The model could not be asked, whatever the input.
+    Outage(String),
     /// No other model would fare better.
     Meter(Cause),
 }
@@ -61,10 +64,15 @@ impl Caller<'_> {
     /// A whole reply: an answer, or tool calls.
     pub async fn ask(&mut self, request: &mut Request) -> Result<Reply, Cause> {
         let mut failures = String::new();
+        let mut kind = CauseKind::Blocked;
         while let Some(label) = self.models.first().cloned() {
             let failure = match self.ask_within_share(&label, request).await {
                 Ok(reply) => return Ok(reply),
-                Err(Stop::Model(cause)) => format!("{label}: {cause}"),
+                Err(Stop::Model(cause)) => {
+                    kind = CauseKind::Step;
+                    format!("{label}: {cause}")
+                }
+                Err(Stop::Outage(cause)) => format!("{label}: {cause}"),
                 Err(Stop::Meter(cause)) => return Err(cause.after(&failures)),
             };
             self.models.remove(0);
@@ -80,7 +88,7 @@ impl Caller<'_> {
                 }
             }
         }
-        Err(failures.into())
+        Err(Cause::new(kind, failures))
     }
 
     /// A text, as given by the model that is in use.
@@ -101,9 +109,9 @@ impl Caller<'_> {
         label: &str,
         request: &mut Request,
     ) -> Result<Reply, Stop> {
-        let model = Model::resolve(label, self.settings).map_err(Stop::Model)?;
+        let model = Model::resolve(label, self.settings).map_err(Stop::Outage)?;
         if model.price.is_none() && self.meter.account.has_dollars() {
-            return Err(Stop::Model(super::no_price(label)));
+            return Err(Stop::Outage(super::no_price(label)));
         }
         if self.models.len() == 1 {
             return self.ask_and_correct(&model, request).await;
@@ -112,7 +120,7 @@ impl Caller<'_> {
         let share = clock::signed(left / self.models.len() as u32);
         let asked = clock::timeout(share, self.ask_and_correct(&model, request)).await;
         asked.unwrap_or_else(|| {
-            Err(Stop::Model(format!(
+            Err(Stop::Outage(format!(
                 "no answer within {}",
                 time::span(share)
             )))
@@ -177,7 +185,12 @@ impl Caller<'_> {
                 } else {
                     String::new()
                 };
-                return Err(Stop::Model(failure.message + &tries));
+                let message = failure.message + &tries;
+                return Err(if failure.kind.is_an_outage() {
+                    Stop::Outage(message)
+                } else {
+                    Stop::Model(message)
+                });
             };
             self.log(&format!(
                 "{label}: {}; asking again in {}",

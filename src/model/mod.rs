@@ -173,6 +173,18 @@ enum FailureKind {
     },
 }
 
+impl FailureKind {
+    /// Whether it says nothing about the request. A final failure that cannot have been paid for is
+    /// one of the address, the key or the quota.
+    fn is_an_outage(&self) -> bool {
+        match self {
+            Self::Unreachable | Self::Passing { .. } | Self::Overloaded { .. } | Self::Lost => true,
+            Self::Final { maybe_paid } => !maybe_paid,
+            Self::TooLarge | Self::CutOff | Self::BadRequest => false,
+        }
+    }
+}
+
 const CUT_OFF: &str = "the reply was cut off at its token limit; raise `max_tokens` or the \
                        budget, lower `effort`, or ask for less";
 const TOO_LONG: &str =

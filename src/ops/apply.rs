@@ -39,7 +39,6 @@ pub fn apply(home: &Home, db: &Db, settings: &Settings, id: RunId) -> Result<App
         dry: false,
         previous_pre: None,
         notice_commands: &[],
-        alerts_due: None,
     };
     let diff = situation
         .checked_diff()

@@ -12,3 +12,6 @@ pub mod routines;
 pub mod runs;
 pub mod send;
 pub mod shared;
+
+#[cfg(test)]
+mod simulation;

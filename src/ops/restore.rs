@@ -195,36 +195,39 @@ async fn settle(home: &Home, unpacked: &Path, manifest: &Manifest) -> Result<Set
     let taken_at = manifest.taken_at.to_string();
     let paused = routines_with_items(home, unpacked, store.read())?;
     store
-        .write(move |db| {
-            let now = clock::now();
-            let mut in_doubt = Vec::new();
-            for run in db.unended_runs()? {
-                let changes = recover::restored(&db.record(run.id)?, now);
-                let run = commit::apply_without_consequences(db, run, changes)?;
-                in_doubt.extend(run.doubt().map(|_| run.id));
-            }
-            for (project, routine) in db.owing_notices()? {
-                db.update_routine(&project, &routine, |state| state.health.owed.clear())?;
-            }
-            // A pause that ends now passes every earlier slot, and starts each deadline anew.
-            if !Pause::of(&db.pause_orders()?, "", "", now).is_active() {
-                db.save_pause(&PauseScope::default(), now, Some(now))?;
-            }
-            // The old home may have delivered items that this one takes for new.
-            for (project, routine) in paused.clone() {
-                db.save_pause(
-                    &PauseScope {
-                        project: Some(project),
-                        routine: Some(routine),
-                    },
-                    now,
-                    None,
-                )?;
-            }
-            db.forget_machine(&taken_at)
-                .map(|()| Settled { in_doubt, paused })
-        })
+        .write(move |db| settle_runs(db, paused, &taken_at))
         .await
+}
+
+/// `paused` are the routines with items.
+pub(super) fn settle_runs(
+    db: &Db,
+    paused: Vec<(String, String)>,
+    taken_at: &str,
+) -> Result<Settled> {
+    let now = clock::now();
+    let mut in_doubt = Vec::new();
+    for run in db.unended_runs()? {
+        let changes = recover::restored(&db.record(run.id)?, now);
+        let run = commit::apply_without_consequences(db, run, changes)?;
+        in_doubt.extend(run.doubt().map(|_| run.id));
+    }
+    // The old home may have told of them, and the person who restores is told here.
+    db.silence_problems()?;
+    // A pause that ends now passes every earlier slot, and starts each deadline anew.
+    if !Pause::of(&db.pause_orders()?, "", "", now).is_active() {
+        db.save_pause(&PauseScope::default(), now, Some(now))?;
+    }
+    // The old home may have delivered items that this one takes for new.
+    for (project, routine) in paused.clone() {
+        let scope = PauseScope {
+            project: Some(project),
+            routine: Some(routine),
+        };
+        db.save_pause(&scope, now, None)?;
+    }
+    db.forget_machine(taken_at)?;
+    Ok(Settled { in_doubt, paused })
 }
 
 /// The database goes out first and comes in last, so a home that a kill leaves between the two has

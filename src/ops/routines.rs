@@ -3,10 +3,11 @@
 use crate::agent::hold;
 use crate::error::{At, Result, failed, invalid};
 use crate::pipeline::KnownFile;
+use crate::pipeline::problem::{Dismissal, Fact, Subject};
 use crate::pipeline::shared::{BookName, Order};
 use crate::routine::check_name;
 use crate::runner::gate::Books;
-use crate::runner::{RoutineSnapshot, commit, rename};
+use crate::runner::{RoutineSnapshot, commit, problems, rename};
 use crate::schedule::Cursor;
 use crate::settings::Settings;
 use crate::settings::home::Home;
@@ -74,21 +75,12 @@ impl Routines<'_> {
         if routine.timing.runs_on.is_some() {
             self.order(books, name, Order::Enable).await?;
         } else {
-            self.enable_here(routine, settings.zone()).await?;
+            let zone = settings.zone();
+            self.write(move |db| enable_here(db, &routine, &zone))
+                .await?;
         }
         // Last, so that a command that fails accepts no change of an agent's.
         hold::lift(&self.home.hold_file(&self.project.name, name))
-    }
-
-    async fn enable_here(&self, routine: RoutineSnapshot, zone: TimeZone) -> Result<()> {
-        self.write(move |db| {
-            rename::recognise(db, &routine)?;
-            db.update_routine(&routine.project.name, &routine.name, |state| {
-                state.switch(Some(true), clock::now())
-            })?;
-            start_cursor(db, &routine, &zone).map(drop)
-        })
-        .await
     }
 
     /// Works on an invalid file too.
@@ -144,23 +136,33 @@ impl Routines<'_> {
         files::write_atomic(&copy, &bytes, 0o600).map(|()| copy)
     }
 
-    /// A file that cannot be copied is not removed.
-    pub async fn remove(&self, name: &str) -> Result<Removed> {
-        let path = routine_files::require(&self.project.routines(), name)?;
-        let copy = self.keep_copy(name, &path)?;
-        std::fs::remove_file(&path).at("remove", &path)?;
+    /// A file that cannot be copied is not removed. `None` if the file had gone already.
+    pub async fn remove(&self, name: &str) -> Result<Option<Removed>> {
+        let (db, folder) = (self.store.read(), self.project.routines());
+        let is_known = db.routine(&self.project.name, name)?.is_expected_to_run()
+            || db.has_problems(&self.project.name, name)?;
+        let mut removed = None;
+        if !is_known || routine_files::exists(&folder, name) {
+            let path = routine_files::require(&folder, name)?;
+            let copy = self.keep_copy(name, &path)?;
+            std::fs::remove_file(&path).at("remove", &path)?;
+            removed = Some(Removed { path, copy });
+        }
         let project = self.project.name.clone();
         let name = name.to_owned();
         self.write(move |db| {
             db.update_routine(&project, &name, |state| {
                 state.switch(None, clock::now());
                 state.file = KnownFile::default();
+                state.health.has_alerted = false;
+                state.health.failing_sources.clear();
             })?;
             db.forget_pause_and_files(&project, &name)?;
-            commit::stand_down(db, &project, &name, "removed")
+            commit::stand_down(db, &project, &name, "removed")?;
+            problems::note(db, &project, &name, [Fact::Dismissed(Dismissal::Routine)])
         })
         .await?;
-        Ok(Removed { path, copy })
+        Ok(removed)
     }
 
     /// Renames the file, unless that has been done, and moves the routine's state with it.
@@ -204,6 +206,16 @@ impl Routines<'_> {
         })
         .await
     }
+}
+
+pub(super) fn enable_here(db: &Db, routine: &RoutineSnapshot, zone: &TimeZone) -> Result<()> {
+    let (project, name) = (&routine.project.name, &routine.name);
+    rename::recognise(db, routine)?;
+    db.update_routine(project, name, |state| {
+        state.switch(Some(true), clock::now())
+    })?;
+    problems::note(db, project, name, [Fact::Lapsed(Subject::Stopped)])?;
+    start_cursor(db, routine, zone).map(drop)
 }
 
 fn followers_of(project: &Project, leader: &str) -> Result<Vec<String>> {

@@ -2,10 +2,12 @@
 //! there is work to do.
 
 use crate::error::{Error, Result};
+use crate::pipeline::problem::words::Owner as ProblemOwner;
+use crate::pipeline::problem::{Dismissal, Fact, Problem, Subject};
 use crate::pipeline::resolve::{self, Resolve};
 use crate::pipeline::steer::{self, Retry};
 use crate::pipeline::{Decider, Run, RunId, Status};
-use crate::runner::{RoutineSnapshot, Runner, commit, intake, recover, setup};
+use crate::runner::{RoutineSnapshot, Runner, commit, intake, problems, recover, setup};
 use crate::settings::routine_files;
 use crate::store::{Db, Filter, Store};
 use crate::sys::clock;
@@ -134,8 +136,8 @@ pub async fn resolve(
         .await
 }
 
-/// Stops a run, or closes one that waits. A run that has ended only loses its place in `status`,
-/// for an alert or an event that failed, and its items are done. It still runs if its runner has
+/// Stops a run, or closes one that waits. For a run that has failed, its problem is
+/// dismissed, and the items that it holds are done. It still runs if its runner has
 /// not stopped it within 20 seconds.
 pub async fn cancel(store: &Store, id: RunId) -> Result<Run> {
     let run = stop(store, id).await?;
@@ -164,18 +166,19 @@ async fn stop(store: &Store, id: RunId) -> Result<Run> {
     Ok(run)
 }
 
+/// Says whether the run had a problem.
 async fn dismiss(store: &Store, run: &Run) -> Result<bool> {
     let id = run.id;
-    store
-        .write(move |db| {
-            let run = db.run(id)?;
-            let has_failed = run.status().is_known_failure();
-            let held_items = has_failed && crate::runner::items::give_up(db, id)?;
-            Ok(db.update_routine(&run.project, run.subject(), |state| {
-                state.health.dismiss(id)
-            })? || held_items)
-        })
-        .await
+    store.write(move |db| give_up(db, id)).await
+}
+
+pub(super) fn give_up(db: &Db, id: RunId) -> Result<bool> {
+    let run = db.run(id)?;
+    let had_problems = !db.problems_of_run(id)?.is_empty();
+    let held_items = run.status().is_known_failure() && crate::runner::items::give_up(db, id)?;
+    let dismissed = Fact::Dismissed(Dismissal::Run(id));
+    problems::note(db, &run.project, run.subject(), [dismissed])?;
+    Ok(had_problems || held_items)
 }
 
 /// The runs for the items that `first` has listed, and any that an earlier listing left waiting.
@@ -197,25 +200,11 @@ pub fn of_further_items(db: &Db, first: &Run) -> Result<Vec<RunId>> {
     Ok(ids.into_iter().collect())
 }
 
-/// A routine's runs that are `unknown`, oldest first.
-pub fn in_doubt(db: &Db, project: &str, routine: &str) -> Result<Vec<RunId>> {
-    let runs = db.runs(
-        Filter::routine(project, routine).with_status(Status::Unknown),
-        usize::MAX,
-    )?;
-    Ok(runs.iter().rev().map(|run| run.id).collect())
-}
-
-/// As `resolve`, for one of many: a routine that keeps running is waited for, up to a minute.
-pub async fn resolve_in_turn(
-    runner: &Runner,
-    id: RunId,
-    verdict: &Verdict,
-    decider: Decider,
-) -> Result<Run> {
+/// For one of many runs: a routine that keeps running is waited for, up to a minute.
+pub async fn in_turn(runner: &Runner, go_on: impl AsyncFn() -> Result<Run>) -> Result<Run> {
     let began = Instant::now();
     loop {
-        let result = resolve(runner, id, verdict.clone(), decider.clone()).await;
+        let result = go_on().await;
         let is_busy = matches!(result, Err(Error::Busy(_)));
         if !is_busy || runner.is_halted() || began.elapsed() > Duration::from_secs(60) {
             return result;
@@ -223,4 +212,39 @@ pub async fn resolve_in_turn(
         clock::sleep(MILLISECOND * 50).await;
         recover::sweep(&runner.store).await?;
     }
+}
+
+/// The runs of those of a routine's problems that `wanted` accepts, oldest first.
+pub fn with_problems(
+    db: &Db,
+    owner: ProblemOwner,
+    wanted: impl Fn(&Problem) -> bool,
+) -> Result<Vec<RunId>> {
+    let problems = db.problems(owner.project, owner.routine)?;
+    let mut runs: Vec<RunId> = problems
+        .into_iter()
+        .filter(wanted)
+        .filter_map(|problem| problem.run)
+        .collect();
+    runs.dedup();
+    Ok(runs)
+}
+
+/// Gives up what a routine has left undone and no run stands for, such as a missed slot.
+pub async fn dismiss_the_rest(store: &Store, owner: ProblemOwner<'_>) -> Result<()> {
+    let (project, routine) = (owner.project.to_owned(), owner.routine.to_owned());
+    let dismiss = move |db: &Db| {
+        let is_overdue = db
+            .problem(&project, &routine, &Subject::Deadline)?
+            .is_some();
+        db.update_routine(&project, &routine, |state| {
+            state.health.failing_sources.clear();
+            if is_overdue {
+                state.health.first_seen = Some(clock::now());
+            }
+        })?;
+        problems::note(db, &project, &routine, [Fact::Dismissed(Dismissal::Rest)])?;
+        db.new_generation()
+    };
+    store.write(dismiss).await
 }

@@ -3,21 +3,32 @@
 //! `unfinished` is always one routine's runs that are running or queued, or that have left
 //! processes behind.
 
+use super::problem::{Fact, ProblemKind, Subject};
 use super::{
-    Change, Ending, NoticeKind, Pause, Record, Refusal, RoutineState, Run, RunId, RunState, Status,
-    Transition, Trigger,
+    Change, Ending, Pause, Record, Refusal, RoutineState, Run, RunId, RunState, Status, Transition,
+    Trigger,
 };
 use crate::routine::{Overlap, Timing};
 use crate::schedule::{self, Cursor, Decision, Missed};
 use crate::text::{self, time};
-use jiff::Timestamp;
 use jiff::tz::TimeZone;
+use jiff::{SignedDuration, Timestamp};
 
 /// How many events may wait for one routine.
 pub const MAX_QUEUED: usize = 100;
 
+/// A run is late once it has waited this long for a place among `max_concurrent_runs`.
+pub const LATE_FOR_A_PLACE: SignedDuration = SignedDuration::from_mins(5);
+/// The same for a draft that waits for its `between`.
+const LATE_FOR_A_WINDOW: SignedDuration = time::DAY;
+/// A run is late once it has made this many slots in a row skip, and has lasted this long.
+const LATE_AFTER_SLOTS: u32 = 3;
+const LATE_AFTER: SignedDuration = time::HOUR;
+
 pub const NEXT_IS_NEAR: &str =
     "it was missed, and the next slot is near; `catch_up: always` runs such a slot";
+
+pub const SLOT_WAS_MISSED: &str = "its latest slot was missed and not caught up";
 
 /// A run that keeps another of its routine from starting.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -86,9 +97,11 @@ pub struct Admission {
     /// The slot that is due, with what queues or skips its run.
     pub slot: Option<(Timestamp, Transition)>,
     /// How far the clock is behind the cursor.
-    pub set_back: Option<jiff::SignedDuration>,
+    pub set_back: Option<SignedDuration>,
     /// When to look again.
     pub next: Option<Timestamp>,
+    /// What it has found about the routine's problems.
+    pub facts: Vec<Fact>,
 }
 
 impl Tick<'_> {
@@ -109,7 +122,7 @@ impl Tick<'_> {
         );
         let mut admission = match self.pause {
             Pause::Active { until, .. } => self.while_paused(&state.cursor, until),
-            Pause::Never | Pause::Over { .. } => self.advance(&mut state.cursor),
+            Pause::Never | Pause::Over { .. } => self.advance(state),
         };
         if let Some(slot) = passed {
             let reason = "a pause or a restore catches nothing up; use `apx routine run` if it is \
@@ -123,9 +136,13 @@ impl Tick<'_> {
         let was_dropped = |(_, ending): &(RunId, Ending)| ending.status() == Status::Missed;
         let has_missed = !admission.missed.is_empty() || admission.overdue.iter().any(was_dropped);
         if has_missed && admission.slot.is_none() {
-            state.health.missed_at = Some(self.now);
+            admission.facts.push(Fact::found(
+                ProblemKind::Missed,
+                Subject::MissedSlot,
+                SLOT_WAS_MISSED,
+            ));
         }
-        let recheck = self.check_deadline(state, &admission);
+        let recheck = self.check_deadline(state, &mut admission);
         admission.next = admission.next.into_iter().chain(recheck).min();
         admission
     }
@@ -155,25 +172,27 @@ impl Tick<'_> {
         }
     }
 
-    /// Raises the alert of `expect_ok_within`, and says when to look at it again.
-    fn check_deadline(&self, state: &mut RoutineState, admission: &Admission) -> Option<Timestamp> {
-        let health = &mut state.health;
-        let limit = self.timing.expect_ok_within?;
-        let deadline = health.deadline(self.timing, self.pause)?;
-        if self.now < deadline {
-            health.mended(NoticeKind::Overdue);
-            return Some(deadline);
+    /// Finds whether `expect_ok_within` has run out, and says when to look at it again.
+    fn check_deadline(&self, state: &RoutineState, admission: &mut Admission) -> Option<Timestamp> {
+        let health = &state.health;
+        let deadline = health.deadline(self.timing, self.pause);
+        if deadline.is_none_or(|deadline| self.now < deadline) {
+            admission.facts.push(Fact::Lapsed(Subject::Deadline));
+            return deadline;
         }
         let catches_up = matches!(admission.slot, Some((_, Transition::Queue { .. })));
-        if catches_up || !health.is_overdue(deadline, self.unfinished, self.now) {
-            return Some(self.now + time::SECOND * 5);
+        match health.overdue(self.timing, self.pause, self.unfinished, self.now) {
+            Some(overdue) if !catches_up => {
+                admission.facts.push(overdue);
+                // A success in the meantime sets a deadline that is later than this.
+                Some(self.now + self.timing.expect_ok_within?)
+            }
+            _ => Some(self.now + time::SECOND * 5),
         }
-        health.raise(NoticeKind::Overdue, health.overdue_words(limit));
-        // A success in the meantime sets a deadline that is later than this.
-        Some(self.now + limit)
     }
 
-    fn advance(&self, cursor: &mut Cursor) -> Admission {
+    fn advance(&self, state: &mut RoutineState) -> Admission {
+        let cursor = &mut state.cursor;
         let timing = self.timing;
         let decision = if timing.schedule.is_manual() {
             cursor.rest();
@@ -197,6 +216,12 @@ impl Tick<'_> {
             },
         };
         let latest_runs = decision.run.is_some_and(|slot| !self.gives_way(slot));
+        let mut facts = Vec::new();
+        if has_slot {
+            // The first is the one at work, for which any other only waits.
+            let obstacle = self.takes_the_slot(&others).and(others.first().copied());
+            facts.extend(self.count_overlap(&mut state.health.skipped_slots, obstacle));
+        }
         Admission {
             overdue: overdue
                 .iter()
@@ -212,6 +237,7 @@ impl Tick<'_> {
                 .map(|slot| (slot, self.queue_or_skip(slot, &others))),
             set_back: decision.set_back,
             next: cursor.next,
+            facts,
         }
     }
 
@@ -270,13 +296,9 @@ impl Tick<'_> {
             });
         }
         let overlap = |other: &&Run| format!("overlap: {}", Obstacle::of(other));
-        let takes_the_slot = |other: &&&Run| match self.timing.overlap {
-            Overlap::Skip => !self.is_about_to_go_on(other),
-            Overlap::Queue => other.trigger == Trigger::Schedule && !other.has_begun(),
-        };
-        if let Some(other) = others.iter().find(takes_the_slot) {
+        if let Some(other) = self.takes_the_slot(others) {
             return Transition::end(Ending::Skipped {
-                reason: overlap(other),
+                reason: overlap(&other),
             });
         }
         let jitter = schedule::jitter(self.project, self.routine, slot, self.timing.jitter);
@@ -287,6 +309,50 @@ impl Tick<'_> {
             due: slot + jitter,
             reason: others.first().map(overlap).or(of_jitter),
         }
+    }
+
+    /// The run because of which a slot is skipped.
+    fn takes_the_slot<'r>(&self, others: &[&'r Run]) -> Option<&'r Run> {
+        let takes_it = |other: &&Run| {
+            let is_a_queued_slot = other.trigger == Trigger::Schedule && !other.has_begun();
+            is_a_queued_slot
+                || (self.timing.overlap == Overlap::Skip
+                    && !self.is_about_to_go_on(other)
+                    && !self.is_left_over(other))
+        };
+        others.iter().copied().find(takes_it)
+    }
+
+    /// Items and values that are unfinished only because apx was stopped or asleep. They do none of
+    /// the slot's work, so they must not cost it.
+    fn is_left_over(&self, run: &Run) -> bool {
+        let is_from_before = run.created_at + schedule::MISSED_AFTER <= self.back_at;
+        let rests = run.wake_at().is_some_and(|at| at > self.now);
+        is_from_before && run.item.is_some() && !rests && run.orphaned_step.is_none()
+    }
+
+    fn count_overlap(&self, skipped_slots: &mut u32, obstacle: Option<&Run>) -> Option<Fact> {
+        let Some(run) = obstacle else {
+            *skipped_slots = 0;
+            return Some(Fact::Lapsed(Subject::Overlap));
+        };
+        *skipped_slots += 1;
+        let lasted = self.now.duration_since(run.created_at);
+        if *skipped_slots < LATE_AFTER_SLOTS || lasted < LATE_AFTER {
+            return None;
+        }
+        let cause = format!(
+            "{} after {}, and {} in a row were skipped for it",
+            Obstacle::of(run),
+            time::rough_span(lasted),
+            text::count(*skipped_slots, "slot")
+        );
+        Some(Fact::Found {
+            kind: ProblemKind::Late,
+            subject: Subject::Overlap,
+            cause,
+            run: Some(run.id),
+        })
     }
 
     /// A run that was cut off may need only a moment to be closed, and must not cost a slot.
@@ -315,6 +381,28 @@ pub fn pass_pause(
     cursor
         .pass(schedule, zone, end)
         .filter(|first| is_once || pause.start().is_some_and(|start| *first < start))
+}
+
+/// When a run wakes whose draft has been ready `since` and whose window `opens`, and whether it is
+/// late. A machine that always sleeps through the window would else keep it for ever.
+pub fn wait_for_window(
+    run: RunId,
+    since: Timestamp,
+    opens: Timestamp,
+    now: Timestamp,
+) -> (Timestamp, Option<Fact>) {
+    let late_at = since + LATE_FOR_A_WINDOW;
+    if now < late_at {
+        return (opens.min(late_at), None);
+    }
+    let waited = time::rough_span(now.duration_since(since));
+    let late = Fact::Found {
+        kind: ProblemKind::Late,
+        subject: Subject::Run(run),
+        cause: format!("it has waited {waited} for its `between`, in which apx was not running"),
+        run: Some(run),
+    };
+    (opens, Some(late))
 }
 
 /// Why an event cannot be run.

@@ -2,7 +2,9 @@
 
 use super::entry::Verdict;
 use super::listing::Item;
-use super::{Attempt, CauseKind, Effect, End, Ending, Entry, Event, Record, Refusal, Role, RunId};
+use super::{
+    Attempt, CauseKind, Effect, End, Ending, Entry, Event, Part, Record, Refusal, Role, RunId,
+};
 use crate::routine::items::{Items, Sharing};
 use crate::text::blob::Blob;
 use crate::text::mask::Mask;
@@ -132,11 +134,43 @@ pub fn fate(record: &Record) -> Fate {
         {
             Fate::Held
         }
-        Some(Ending::Failed(_) | Ending::Expired { .. }) => Fate::Failed,
+        Some(Ending::Failed(cause)) if can_be_the_items_fault(record, cause.kind) => Fate::Failed,
+        Some(Ending::Failed(_) | Ending::Expired { .. }) => Fate::Free,
+        // Its process may still send. The keys are settled once that has ended.
+        Some(Ending::Cancelled { .. }) if record.run.orphaned_step.is_some() => Fate::Held,
         Some(Ending::Cancelled { .. }) if may_have_had_an_effect(record, works_on_items) => {
             Fate::Done
         }
         Some(Ending::Cancelled { .. } | Ending::Missed { .. }) => Fate::Free,
+    }
+}
+
+/// An outage, a spent budget or a channel that refuses would have failed any other item too.
+/// `kind` is that of the run's first failure.
+fn can_be_the_items_fault(record: &Record, kind: CauseKind) -> bool {
+    let Record {
+        run,
+        journal,
+        parts,
+    } = record;
+    let last_failure = journal.attempts().rfind(|attempt| {
+        attempt.manual_retries == run.manual_retries
+            && matches!(attempt.data.end(), Some(End::Failed(_)))
+            && attempt.data.cause_kind() == Some(kind)
+    });
+    // With no failed step, apx itself stopped again and again, which an item can bring about.
+    let Some(attempt) = last_failure else {
+        return kind == CauseKind::Step;
+    };
+    let was_refused = |part: &Part| part.attempt == attempt.seq && !part.may_have_arrived();
+    if attempt.data.intent.is_bare_send() || parts.iter().any(was_refused) {
+        return false;
+    }
+    match kind {
+        CauseKind::Step | CauseKind::ProtectedChange => true,
+        // Such a command did start, and the shell stopped it at a failure.
+        CauseKind::Blocked => attempt.data.exit_code().is_some(),
+        CauseKind::Shortage | CauseKind::CutOff | CauseKind::Budget | CauseKind::Unsent => false,
     }
 }
 
@@ -165,8 +199,9 @@ pub(super) fn may_have_had_an_effect(record: &Record, counts: impl Fn(Role) -> b
         Some(Verdict::Confirm(_)) if attempt.data.end() == Some(&End::Ok) => true,
         verdict => match verdict.and_then(Verdict::happened) {
             Some(happened) => happened,
+            // The outbox knows all that a bare send did, once its process is gone.
             None if attempt.data.intent.is_bare_send() => {
-                matches!(attempt.data.end(), Some(End::Unknown(_))) && record.run.doubt().is_some()
+                record.run.orphaned_step == Some(attempt.seq)
             }
             None => {
                 journal.effect_of(attempt) != Effect::None
@@ -181,9 +216,8 @@ pub(super) fn may_have_had_an_effect(record: &Record, counts: impl Fn(Role) -> b
         .filter_map(|part| journal.attempt(part.attempt));
     // A restored run may have gone on in the home that the backup came from.
     let was_restored = journal
-        .entries()
-        .iter()
-        .any(|entry| entry.data == Event::Restored);
+        .last_restore()
+        .is_some_and(|restore| journal.verdict(restore).and_then(Verdict::happened) != Some(false));
     was_restored
         || journal.attempts().filter(is_work).any(may_have_acted)
         || sent.any(|attempt| is_work(&attempt))

@@ -268,6 +268,15 @@ impl Journal {
         last.data.outcome.as_ref().filter(|_| offends)
     }
 
+    /// The entry that says that the run was unfinished in a backup, and was restored from that.
+    pub fn last_restore(&self) -> Option<Seq> {
+        let restored = self
+            .entries
+            .iter()
+            .rfind(|entry| entry.data == Event::Restored)?;
+        Some(restored.seq)
+    }
+
     pub fn last_question(&self) -> Option<Entry<&Question>> {
         self.of_step("approval").rev().find_map(Entry::question)
     }

@@ -20,6 +20,7 @@ mod notice;
 mod outbox;
 mod pause;
 mod plan;
+pub mod problem;
 pub mod recover;
 mod refusal;
 pub mod resolve;
@@ -44,7 +45,7 @@ pub use entry::{Answer, Decider, Edit, Entry, Event, Output, Question, Resolutio
 pub use heading::{Heading, Phase, StepStatus};
 pub use inputs::Inputs;
 pub use journal::Journal;
-pub use notice::{Notice, NoticeKind, Told, notices_of};
+pub use notice::{Notice, NoticeKind, facts_of_notice, notices_of, subject_of};
 pub use outbox::{
     Part, PartDetail, PartPlan, PartStatus, Progress, Remedy, Try, inherit_parts, other_forms,
     take_up,
@@ -52,7 +53,7 @@ pub use outbox::{
 pub use pause::{Pause, PauseOrder};
 pub use plan::{Action, Situation, Summary, next};
 pub use refusal::Refusal;
-pub use routine_state::{Ended, KnownFile, RoutineState, STARTS_ITSELF};
+pub use routine_state::{KnownFile, RoutineState, STARTS_ITSELF};
 pub use run::{Doubt, Ending, Lease, Origin, Results, Run, RunId, RunState, Status, Trigger};
 pub use transition::{Transition, Transitioned, transition};
 pub use usage::Usage;

@@ -1,9 +1,10 @@
-//! Telling a person about a routine, where no failed run of its own does that.
+//! An alert or a recovery, as a run.
 //!
 //! A notice is a run, so it has a journal and an outbox. It is kept under a name of its own, so
 //! that it is no part of its routine's history and never holds up a slot.
 
-use super::{Attempt, End, Entry, Event, Journal, Role, Run, RunId, Trigger};
+use super::problem::{Dismissal, Fact, Subject};
+use super::{End, Ending, Journal, Role, Run, RunId, Trigger};
 use crate::text::words;
 use serde::{Deserialize, Serialize};
 
@@ -19,6 +20,13 @@ words!(NoticeKind {
     Overdue = "overdue",
     /// An event was turned away.
     Refused = "refused",
+    Missed = "missed",
+    Late = "late",
+    Source = "source",
+    Trigger = "trigger",
+    Ping = "ping",
+    /// A draft waits for approval.
+    Waiting = "waiting",
     Recovery = "recovery",
 });
 
@@ -27,6 +35,9 @@ pub struct Notice {
     pub kind: NoticeKind,
     /// Its commands' `APX_ERROR`.
     pub cause: String,
+    /// Its commands' standard input. Store format 2 kept none.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub text: Option<String>,
     /// Its commands get this run's variables.
     pub about: Option<RunId>,
     /// The ids of the commands to run, if not all.
@@ -34,51 +45,25 @@ pub struct Notice {
 }
 
 impl Notice {
-    pub fn new(kind: NoticeKind, cause: impl Into<String>, about: Option<RunId>) -> Self {
-        Self {
-            kind,
-            cause: cause.into(),
-            about,
-            only: None,
-        }
-    }
-
     pub fn includes(&self, command: &str) -> bool {
         self.only
             .as_ref()
             .is_none_or(|only| only.iter().any(|id| id == command))
     }
 
-    /// Whether a later notice of this kind would make it false.
-    pub fn is_outdated_by(&self, later: NoticeKind) -> bool {
-        match later {
-            NoticeKind::Recovery => {
-                !matches!(self.kind, NoticeKind::Refused | NoticeKind::Recovery)
-            }
-            _ => self.kind == NoticeKind::Recovery,
-        }
-    }
-
-    /// A failure ends any news of a recovery, and its alerts stand in for an earlier one that waits
-    /// to be resent with the same commands.
-    pub fn is_outdated_by_failure(&self, told: &[Told]) -> bool {
-        let went_out = |told: &Told| told.failure.is_none();
-        let was_told = |command: &String| {
-            told.iter()
-                .any(|told| told.command == *command && went_out(told))
-        };
-        match (self.kind, &self.only) {
-            (NoticeKind::Recovery, _) => true,
-            (NoticeKind::Failure, Some(commands)) => commands.iter().all(was_told),
-            (NoticeKind::Failure, None) => !told.is_empty() && told.iter().all(went_out),
-            _ => false,
-        }
+    pub fn text(&self) -> &str {
+        self.text.as_deref().unwrap_or(&self.cause)
     }
 }
 
 /// The name under which a routine's notices are kept.
 pub fn notices_of(routine: &str) -> String {
     format!("{routine}{SUFFIX}")
+}
+
+/// The routine that a run with this name is of, or is a notice about.
+pub fn subject_of(name: &str) -> &str {
+    name.strip_suffix(SUFFIX).unwrap_or(name)
 }
 
 impl Run {
@@ -88,48 +73,62 @@ impl Run {
 
     /// The routine that it is a run of, or a notice about.
     pub fn subject(&self) -> &str {
-        self.routine.strip_suffix(SUFFIX).unwrap_or(&self.routine)
+        subject_of(&self.routine)
     }
 }
 
-/// How the last try of one `on_failure` or `on_recovery` command went.
-#[derive(Clone, Debug)]
-pub struct Told {
-    pub command: String,
-    pub failure: Option<String>,
-    /// It is a bare send that provably did not go out.
-    pub can_be_resent: bool,
+/// What a notice that rests or has ended says about each of its commands.
+pub fn facts_of_notice(run: &Run, journal: &Journal) -> Vec<Fact> {
+    if matches!(run.ending(), Some(Ending::Cancelled { .. })) {
+        return vec![Fact::Dismissed(Dismissal::Run(run.id))];
+    }
+    let is_an_alert = journal
+        .notice()
+        .is_some_and(|notice| notice.kind != NoticeKind::Recovery);
+    let mut commands: Vec<&str> = Vec::new();
+    let mut facts = Vec::new();
+    for attempt in journal.attempts().rev() {
+        let intent = &attempt.data.intent;
+        if commands.contains(&&*intent.id) || attempt.data.is_interrupted() {
+            continue;
+        }
+        commands.push(&intent.id);
+        let has_failed = match attempt.data.end() {
+            Some(End::Ok) => {
+                facts.push(Fact::Lapsed(Subject::AlertCommand(intent.id.clone())));
+                continue;
+            }
+            end => matches!(end, Some(End::Failed(_))),
+        };
+        facts.push(Fact::AlertFailed {
+            command: intent.id.clone(),
+            notice: run.id,
+            cause: attempt.data.failure().text,
+            // A bare send is repeated within its own notice.
+            may_run_again: is_an_alert
+                && has_failed
+                && !intent.only_sends
+                && run.ending().is_some(),
+        });
+    }
+    // It could not even be planned.
+    if let (true, Some(cause)) = (facts.is_empty(), run.cause()) {
+        facts.push(Fact::AlertFailed {
+            command: String::new(),
+            notice: run.id,
+            cause: cause.into(),
+            may_run_again: false,
+        });
+    }
+    facts
 }
 
 impl Journal {
-    /// Of the commands that ran since the run last did anything else.
-    pub fn told(&self, manual_retries: u32) -> Vec<Told> {
-        let is_notice = self.notice().is_some();
-        let is_current = |attempt: &Entry<&Attempt>| {
-            matches!(attempt.data.intent.role, Role::Alert { .. })
-                && (is_notice || attempt.manual_retries == manual_retries)
-        };
-        let mut told: Vec<Told> = Vec::new();
-        for attempt in self
-            .entries()
-            .iter()
-            .rev()
-            .filter(|entry| !matches!(entry.data, Event::RestsUntil(_)))
-            .map_while(Entry::attempt)
-            .take_while(is_current)
-        {
-            let Attempt { intent, .. } = attempt.data;
-            if told.iter().all(|later| later.command != intent.id) {
-                told.push(Told {
-                    command: intent.id.clone(),
-                    failure: (attempt.data.end() != Some(&End::Ok))
-                        .then(|| attempt.data.failure().text),
-                    can_be_resent: intent.only_sends
-                        && matches!(attempt.data.end(), Some(End::Failed(_))),
-                });
-            }
-        }
-        told.reverse();
-        told
+    /// Whether the run's last step is an alert of its own, as runs had before store format 3.
+    pub fn ends_with_an_alert(&self, manual_retries: u32) -> bool {
+        self.attempts().next_back().is_some_and(|last| {
+            matches!(last.data.intent.role, Role::Alert { .. })
+                && last.manual_retries == manual_retries
+        })
     }
 }

@@ -1,6 +1,7 @@
 //! Which runs must stay in the record, however old they are.
 
-use super::{RoutineState, Run, RunId, Status};
+use super::{Run, RunId, Status};
+use std::collections::HashSet;
 
 /// Whether nobody has anything more to do about a run.
 pub fn is_settled(run: &Run) -> bool {
@@ -16,18 +17,17 @@ pub struct InUse {
     /// What `unchanged` compares with, where that did not end `ok`: one run, or one for each value.
     pub dealt_with_input: Vec<RunId>,
     pub holding_items: Vec<RunId>,
-    /// It names the last run, and the events and the alert that failed.
-    pub state: RoutineState,
+    pub last_run: Option<RunId>,
+    /// Those that open problems name. There may be thousands.
+    pub with_problems: HashSet<RunId>,
 }
 
 impl InUse {
     pub fn includes(&self, run: RunId) -> bool {
-        let health = &self.state.health;
-        let failed_notice = health.failed_notice.as_ref().map(|failed| failed.run);
-        [self.last_ok, self.state.last_run, failed_notice].contains(&Some(run))
+        [self.last_ok, self.last_run].contains(&Some(run))
             || self.last_ok_of_values.contains(&run)
             || self.dealt_with_input.contains(&run)
             || self.holding_items.contains(&run)
-            || health.failed_events.contains(&run)
+            || self.with_problems.contains(&run)
     }
 }

@@ -1,7 +1,8 @@
 //! What this machine knows about a routine beside its file.
 
 use super::health::Health;
-use super::{Notice, NoticeKind, Run, RunId, Status, Told};
+use super::problem::{Fact, ProblemKind, Subject};
+use super::{Run, RunId, Status};
 use crate::schedule::Cursor;
 use crate::text;
 use jiff::Timestamp;
@@ -39,16 +40,6 @@ pub struct KnownFile {
     pub runs_by_itself: bool,
 }
 
-/// A run that has just ended.
-pub struct Ended<'a> {
-    pub run: &'a Run,
-    pub pause_after: Option<u32>,
-    /// Its own `on_failure` commands.
-    pub told: Vec<Told>,
-    /// The planner ended it, so it has had its turn to alert.
-    pub was_planned: bool,
-}
-
 impl KnownFile {
     /// An edit in place keeps a file's identity, and a checkout keeps its content.
     pub fn is_same_file_as(&self, other: &Self) -> bool {
@@ -67,8 +58,8 @@ impl RoutineState {
     }
 
     /// A file that cannot be read counts as it last was, or as enabled if it never was valid.
-    pub fn is_active_while_unreadable(&self) -> bool {
-        self.is_active(self.file.enabled || self.file.digest.is_none())
+    pub fn is_enabled_while_unreadable(&self) -> bool {
+        self.is_enabled(self.file.enabled || self.file.digest.is_none())
     }
 
     /// A person's `enable` or `disable`, or with `None` a removal. Each ends a pause.
@@ -76,116 +67,75 @@ impl RoutineState {
         self.health.note_activity(enabled == Some(true), now);
         self.enabled = enabled;
         self.paused = false;
-        self.health.kept_starting_itself = false;
+
         self.failures = 0;
     }
 
-    pub fn stop_for_starting_itself(&mut self, now: Timestamp) {
+    /// Whether it is owed slots or events, so that its file must not go unnoticed.
+    pub fn is_expected_to_run(&self) -> bool {
+        let file = &self.file;
+        let has_work_to_come = if self.cursor.is_running() {
+            self.cursor.next.is_some() || !file.follows.is_empty()
+        } else {
+            file.runs_by_itself
+        };
+        has_work_to_come && self.is_enabled(file.enabled || self.cursor.is_running())
+    }
+
+    /// What follows when its file is nowhere to be found.
+    pub fn without_its_file(&self) -> Option<Fact> {
+        let cause =
+            "its file is gone, so it does not run; bring the file back, or remove the routine";
+        self.is_expected_to_run()
+            .then(|| Fact::found(ProblemKind::Invalid, Subject::MissingFile, cause))
+    }
+
+    /// Stops the routine until a person enables it.
+    pub fn stop(&mut self, cause: String, now: Timestamp) -> Fact {
         self.paused = true;
-        self.health.kept_starting_itself = true;
         self.health.note_activity(false, now);
-        self.health
-            .owe(Notice::new(NoticeKind::Paused, STARTS_ITSELF, None));
+        Fact::found(ProblemKind::Paused, Subject::Stopped, cause)
     }
 
-    /// A routine that ran by itself has a file that cannot be used.
-    pub fn note_unusable(&mut self, cause: &str) {
-        let was_scheduled = self.cursor.is_running() || self.file.runs_by_itself;
-        let was_enabled = self.file.enabled || self.cursor.is_running();
-        if was_scheduled && self.is_active(was_enabled) {
-            self.health.raise(
-                NoticeKind::Invalid,
-                format!("it is not run until this is mended: {cause}"),
-            );
-        }
-    }
-
-    /// A run has been skipped, and `earlier` is the last that dealt with its input. If that failed,
-    /// its work is still not done, so the skip must not take it off the list of what needs a
-    /// person.
-    pub fn keep_listed(&mut self, earlier: &Run) {
-        let is_new = !self.health.failed_events.contains(&earlier.id);
-        if self.failures > 0
-            && earlier.status().is_known_failure()
-            && is_new
-            && earlier.item.is_none()
-        {
-            self.health.failed_events.push(earlier.id);
-        }
-    }
-
-    /// Takes note of a run that has ended. One that never began says nothing of how the routine
-    /// works, so it neither counts towards `pause_after` nor ends a row of failures.
-    pub fn count_ending(&mut self, ended: &Ended, now: Timestamp) {
-        let run = ended.run;
-        let status = run.status();
+    /// Takes note of a run that has ended, and says so if that stops the routine. One that never
+    /// began says nothing of how the routine works, so it neither counts towards `pause_after` nor
+    /// ends a row of failures. A shared routine's book does its counting.
+    pub fn count_ending(
+        &mut self,
+        run: &Run,
+        pause_after: Option<u32>,
+        now: Timestamp,
+    ) -> Option<Fact> {
         if run.ticket.is_some() {
-            return self.count_shared_ending(ended, now);
+            return None;
         }
-        self.health.note_event_ending(run);
-        if run.has_begun() && matches!(status, Status::Ok | Status::Skipped) {
+        if run.has_begun() && matches!(run.status(), Status::Ok | Status::Skipped) {
             self.failures = 0;
-            self.alerted_at = None;
-            self.health.note_success(run, now);
+            self.health.last_ok_at = Some(now);
         }
-        if !status.is_failure() {
-            return;
+        if !run.status().is_failure() {
+            return None;
         }
         self.last_run = self.last_run.max(Some(run.id));
-        self.health
-            .owed
-            .retain(|notice| notice.kind != NoticeKind::Recovery);
-        let cause = run.error().unwrap_or_default();
-        self.note_alerts(ended, &cause, now);
-        if run.has_begun() && self.failed_run.replace(run.id) != Some(run.id) {
-            self.failures += 1;
-            if !self.paused
-                && ended
-                    .pause_after
-                    .is_some_and(|limit| self.failures >= limit)
-            {
-                self.paused = true;
-                self.health.note_activity(false, now);
-                let failures = text::count(self.failures, "failure");
-                let cause = format!(
-                    "paused after {failures} in a row, until `apx routine enable {}`: {cause}",
-                    run.routine
-                );
-                self.health
-                    .owe(Notice::new(NoticeKind::Paused, cause, Some(run.id)));
-            }
+        if !run.has_begun() || self.failed_run.replace(run.id) == Some(run.id) {
+            return None;
         }
+        self.failures += 1;
+        if self.paused || pause_after.is_none_or(|limit| self.failures < limit) {
+            return None;
+        }
+        let cause = format!(
+            "{}: {}",
+            self.why_stopped(),
+            run.cause().unwrap_or_default()
+        );
+        Some(self.stop(cause, now))
     }
 
-    /// A shared routine's book counts its failures and its successes. Only the run's own alert is
-    /// this machine's to see through.
-    fn count_shared_ending(&mut self, ended: &Ended, now: Timestamp) {
-        let run = ended.run;
-        if run.status().is_failure() && !run.lacks_leave() {
-            self.note_alerts(ended, &run.error().unwrap_or_default(), now);
-        } else if matches!(run.status(), Status::Ok | Status::Skipped) {
-            self.alerted_at = None;
-        }
-    }
-
-    fn note_alerts(&mut self, ended: &Ended, cause: &str, now: Timestamp) {
-        let id = ended.run.id;
-        let notice = Notice::new(NoticeKind::Failure, cause, Some(id));
-        if ended.told.is_empty() {
-            if !ended.was_planned {
-                self.owe_alert(notice, now);
-            }
-            return;
-        }
-        self.health.has_alerted = true;
-        self.note_told(id, NoticeKind::Failure, &ended.told, now);
-        let unsent = ended.told.iter().filter(|told| told.can_be_resent);
-        let unsent: Vec<String> = unsent.map(|told| told.command.clone()).collect();
-        if !unsent.is_empty() {
-            self.health.owe(Notice {
-                only: Some(unsent),
-                ..notice
-            });
+    pub fn why_stopped(&self) -> String {
+        match self.failures {
+            0 => STARTS_ITSELF.into(),
+            failures => format!("paused after {} in a row", text::count(failures, "failure")),
         }
     }
 }

@@ -130,14 +130,13 @@ impl Journal {
     }
 }
 
-/// Whether a run still needs its workspace. `is_latest` says that no run has since had the same
-/// work.
-pub fn is_needed(record: &Record, is_latest: bool) -> bool {
+/// Whether a run still needs its workspace. `has_problem` says that a person is yet to settle it.
+pub fn is_needed(record: &Record, has_problem: bool) -> bool {
     let Record { run, journal, .. } = record;
     match run.status() {
         _ if run.orphaned_step.is_some() => true,
         Status::Queued | Status::Running | Status::Waiting | Status::Unknown => true,
-        Status::Error => is_latest && journal.has_begun_delivery(),
+        Status::Error => has_problem && journal.has_begun_delivery(),
         Status::Ok
         | Status::Skipped
         | Status::Rejected

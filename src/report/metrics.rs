@@ -86,7 +86,10 @@ pub fn prometheus(overview: &Overview, db: &Db) -> Result<String> {
     out.gauge(
         "needs_person",
         "How many things need a person.",
-        [(String::new(), overview.needs.len() as f64)],
+        [(
+            String::new(),
+            super::needs::count_problems(&overview.needs) as f64,
+        )],
     );
     out.gauge(
         "daemon_up",

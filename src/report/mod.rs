@@ -3,9 +3,10 @@
 
 mod diff;
 mod metrics;
-mod needs;
+pub mod needs;
 mod routine;
 mod run;
+mod sent;
 pub mod sessions;
 pub mod shared;
 mod spending;
@@ -16,9 +17,10 @@ use crate::pipeline::Usage;
 pub use diff::RunDiff;
 use jiff::Timestamp;
 pub use metrics::prometheus;
-pub use needs::{Need, NeedKind, disagreements, naming};
+pub use needs::{Need, disagreements};
 pub use routine::{Activity, RoutineRow, row_of, rows, state_of};
-pub use run::{RunDetail, advice, brief, conditions, headline, label, part_in_words};
+pub use run::{RunDetail, brief, conditions, headline, label, part_in_words};
+pub use sent::SentMessage;
 use serde_json::{Value, json};
 pub use spending::{Spending, Spent, first_of_days};
 pub use status::Overview;

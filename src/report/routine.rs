@@ -3,6 +3,7 @@
 use super::shared::{BookRun, SharedView};
 use super::{brief, json_time};
 use crate::error::Result;
+use crate::pipeline::problem::words::Owner;
 use crate::pipeline::shared::{Book, BookName, Phase, Terms};
 use crate::pipeline::{KnownFile, Pause, PauseOrder, RoutineState, Run, admit};
 use crate::routine::{Budget, Kind, Timing, Trigger};
@@ -55,7 +56,7 @@ pub struct Summary {
     pub timing: Timing,
     pub zone: TimeZone,
     pub triggers: Vec<Trigger>,
-    pub has_items: bool,
+
     pub budget: Budget,
     /// What this machine offers for a shared routine.
     pub terms: Option<Box<Terms>>,
@@ -197,7 +198,7 @@ fn build(
         schedule: timing.schedule.text.clone(),
         zone: timing.zone(zone).clone(),
         timing: timing.clone(),
-        has_items: routine.source().is_some(),
+
         triggers: routine.triggers,
         budget: routine.budget,
         terms,
@@ -295,6 +296,13 @@ impl RoutineRow {
         };
         let mut members = book.members.iter();
         members.any(|(node, member)| member.has_label && cluster.is_another_that_is_up(node, now))
+    }
+
+    pub fn owner(&self) -> Owner<'_> {
+        Owner {
+            project: &self.project,
+            routine: &self.name,
+        }
     }
 
     pub fn book_name(&self) -> BookName {

@@ -1,12 +1,13 @@
 //! One run, with its steps.
 
-use super::{Step, json_time, usage_json};
+use super::{SentMessage, Step, json_time, usage_json};
 use crate::error::Result;
-use crate::pipeline::{Advice, NextCommand, Part, Phase, Run, Status, StepStatus};
+use crate::pipeline::{Advice, Part, Phase, Run, Status, StepStatus};
 use crate::routine::{Command, Routine, When};
+use crate::runner::notices::DEFAULT_ALERT;
+use crate::runner::problems::advice;
 use crate::runner::setup::veiled_definition;
 use crate::store::{Db, StoredOutput, Stream, ToolCall};
-use crate::sys::clock;
 use crate::text::{self, time};
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -27,6 +28,9 @@ pub struct RunDetail {
     pub shown: Option<StoredOutput>,
     pub diff: Option<super::RunDiff>,
     pub advice: Advice,
+    pub sent: Vec<SentMessage>,
+    /// The notice that told a person of this run.
+    pub alert: Option<Box<RunDetail>>,
 }
 
 /// A run without its steps, for lists of other things.
@@ -67,25 +71,6 @@ pub fn headline(db: &Db, run: &Run) -> String {
     item + &text::excerpt(&said.unwrap_or_default(), 240)
 }
 
-pub fn advice(db: &Db, run: &Run) -> Result<Advice> {
-    let has_choices = !run.is_notice() && !Advice::new(run, None).choices.is_empty();
-    let mut advice = Advice::new(
-        run,
-        if has_choices {
-            db.later_success(run)?
-        } else {
-            None
-        },
-    );
-    if run.status() == Status::Error && db.journal(run.id)?.agent_to_resolve().is_some() {
-        advice.choices = &[NextCommand::ResolveDone, NextCommand::ResolveNotDone];
-    }
-    if run.has_expired_draft(clock::now()) {
-        advice.choices = &[NextCommand::Retry];
-    }
-    Ok(advice)
-}
-
 impl RunDetail {
     pub fn load(db: &Db, run: Run) -> Result<Self> {
         let journal = db.journal(run.id)?;
@@ -110,6 +95,15 @@ impl RunDetail {
             parts: db.parts(run.id)?,
             routine: veiled_definition(db, &run)?,
             advice: advice(db, &run)?,
+            sent: db
+                .sent_by(run.id)?
+                .into_iter()
+                .map(|sent| SentMessage::new(&run, sent))
+                .collect(),
+            alert: db
+                .alert_of(run.id)?
+                .map(|notice| Self::load(db, notice).map(Box::new))
+                .transpose()?,
             run,
         })
     }
@@ -124,6 +118,29 @@ impl RunDetail {
 
     pub fn parts_of<'a>(&'a self, step: &'a Step) -> impl Iterator<Item = &'a Part> {
         self.parts.iter().filter(|part| part.attempt == step.seq)
+    }
+
+    /// Its steps, and among them those of the `on_failure` commands that told of it, each with the run
+    /// that has it. The default alert is no step of the routine's.
+    pub fn steps_with_alert(&self) -> Vec<(&RunDetail, &Step)> {
+        let mut steps: Vec<_> = self.steps.iter().map(|step| (self, step)).collect();
+        if let Some(alert) = self.alert.as_deref() {
+            let is_own = |step: &&Step| step.command.is_some() && step.id != DEFAULT_ALERT;
+            let is_earlier = |(_, step): &(_, &Step)| step.started_at <= alert.run.created_at;
+            let place = steps
+                .iter()
+                .rposition(is_earlier)
+                .map_or(0, |last| last + 1);
+            let commands = alert.steps.iter().filter(is_own).map(|step| (alert, step));
+            steps.splice(place..place, commands);
+        }
+        steps
+    }
+
+    pub fn sent_with_alert(&self) -> impl Iterator<Item = &SentMessage> {
+        self.sent
+            .iter()
+            .chain(self.alert.iter().flat_map(|alert| &alert.sent))
     }
 
     /// Of the approval that is open.
@@ -239,10 +256,20 @@ impl RunDetail {
             .into();
         value["diff"] = self.diff.as_ref().map(super::RunDiff::json).into();
         value["usage"] = usage_json(&self.run.usage);
-        value["steps"] = self.steps.iter().map(|step| self.step_json(step)).collect();
+        let steps = self.steps_with_alert().into_iter();
+        value["steps"] = steps.map(|(owner, step)| owner.step_json(step)).collect();
+        value["alert"] = self.alert.as_ref().map(|alert| alert.run.name()).into();
+        value["sent"] = self.sent_with_alert().map(SentMessage::json).collect();
         value["not_run"] = self.not_run().into_iter().map(not_run).collect();
         value["next_commands"] = self.advice.lines().into();
         value["later_success"] = self.advice.later_success.map(|id| id.to_string()).into();
+        value
+    }
+
+    fn part_json(&self, part: &Part) -> Value {
+        let mut value = part_json(part);
+        let whole = self.sent.iter().find(|sent| sent.digest == part.message);
+        value["text"] = whole.and_then(SentMessage::text).into();
         value
     }
 
@@ -264,7 +291,7 @@ impl RunDetail {
             "notes": step.notes,
             "changed_files": step.changed,
             "tool_calls": self.calls_of(step).map(call_json).collect::<Value>(),
-            "messages": self.parts_of(step).map(part_json).collect::<Value>(),
+            "messages": self.parts_of(step).map(|part| self.part_json(part)).collect::<Value>(),
         })
     }
 }

@@ -1,6 +1,6 @@
 //! The whole machine at a glance, with what needs a person first.
 
-use super::needs::{Need, Survey};
+use super::needs::{self, Line, Need, Survey};
 use super::shared::{BookRun, SharedView};
 use super::{RoutineRow, RunDetail, brief, json_time, rows, usage_json};
 use crate::error::Result;
@@ -20,7 +20,7 @@ pub struct Overview {
     pub now: Timestamp,
     pub zone: TimeZone,
     pub daemon: Option<Presence>,
-    pub needs: Vec<Need>,
+    pub needs: Vec<Line>,
     pub running: Vec<RunDetail>,
     /// The recent shared runs that this machine has no record of, newest first.
     pub elsewhere: Vec<BookRun>,
@@ -56,6 +56,7 @@ impl Overview {
                 shared,
                 now,
                 zone: &zone,
+                problems: needs::stored_problems(db)?,
                 needs: Vec::new(),
             };
             let mut projects = db.projects(home)?;
@@ -91,7 +92,7 @@ impl Overview {
             Ok(Self {
                 now,
                 remarks: remarks(db, &routines)?,
-                needs: survey.into_needs(),
+                needs: survey.into_lines(),
                 running,
                 elsewhere: shared.runs_elsewhere(),
                 queued,
@@ -108,11 +109,8 @@ impl Overview {
     /// Keeps one project's routines and runs. The daemon, the budget and today's sums stay the
     /// machine's.
     pub fn narrow(&mut self, project: &str) {
-        self.needs.retain(|need| {
-            need.routine
-                .as_ref()
-                .is_none_or(|(owner, _)| owner == project)
-        });
+        self.needs
+            .retain(|line| line.project().is_none_or(|owner| owner == project));
         self.running.retain(|detail| detail.run.project == project);
         self.elsewhere.retain(|found| found.name.project == project);
         self.routines.retain(|row| row.project == project);
@@ -167,7 +165,7 @@ impl Overview {
         rows
     }
 
-    pub fn json(&self) -> Value {
+    pub fn json(&self, db: &Db) -> Result<Value> {
         let running = |detail: &RunDetail| {
             let mut run = brief(&detail.run);
             run["progress"] = detail.progress(self.now).into();
@@ -184,8 +182,8 @@ impl Overview {
             .today
             .iter()
             .map(|(status, count)| (status.as_str(), *count));
-        json!({
-            "needs_you": self.needs.iter().map(Need::json).collect::<Value>(),
+        Ok(json!({
+            "needs_you": needs::in_words(db, &self.needs)?.iter().map(Need::json).collect::<Value>(),
             "daemon": {
                 "running": self.daemon.is_some(),
                 "pid": self.daemon.as_ref().and_then(|daemon| daemon.pid),
@@ -202,7 +200,7 @@ impl Overview {
                 "by_status": by_status.collect::<Value>(),
                 "usage": usage_json(&self.usage),
             },
-        })
+        }))
     }
 }
 

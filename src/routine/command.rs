@@ -100,11 +100,11 @@ pub(super) fn optional_list(fields: &Fields, key: &str) -> Parsed<Option<Vec<Com
 }
 
 /// `on_failure` or `on_recovery` in config.yaml.
-pub fn notices(fields: &Fields, key: &str) -> Parsed<Vec<Command>> {
+pub fn notices(fields: &Fields, key: &str) -> Parsed<Option<Vec<Command>>> {
     fields.get(key, |node| {
         super::mistakes::refuse_in_commands(node, true, true)
     })?;
-    list(fields, key, key)
+    optional_list(fields, key)
 }
 
 fn parse(node: &Node, phase: &str, id: String) -> Parsed<Command> {

@@ -1,11 +1,12 @@
 //! Writes what the pipeline has decided. Every change of a run's state passes through here, and so
 //! does all that follows from one. Each function is part of the caller's transaction.
 
-use super::notices;
 use super::setup::veiled_definition;
+use super::{notices, problems};
 use crate::error::Result;
+use crate::pipeline::problem::{Dismissal, Fact};
 use crate::pipeline::{
-    Change, Ended, Ending, Run, RunId, Status, Transition, transition, unchanged,
+    Change, Ending, Run, RunId, RunState, Status, Transition, Trigger, transition, unchanged,
 };
 use crate::store::{Db, Filter};
 use crate::sys::clock;
@@ -13,7 +14,7 @@ use crate::sys::clock;
 /// Stores a new run.
 pub fn create(db: &Db, run: Run, first: Transition) -> Result<Run> {
     let run = db.insert_run(transition(run, first, clock::now())?)?;
-    follow_up(db, &run, false).map(|()| run)
+    follow_up(db, &run).map(|()| run)
 }
 
 pub fn apply(db: &Db, id: RunId, changes: impl IntoIterator<Item = Change>) -> Result<Run> {
@@ -23,14 +24,10 @@ pub fn apply(db: &Db, id: RunId, changes: impl IntoIterator<Item = Change>) -> R
 /// `run` must have been read in this transaction.
 pub fn apply_to(db: &Db, mut run: Run, changes: impl IntoIterator<Item = Change>) -> Result<Run> {
     for change in changes {
-        let was_planned = matches!(
-            change,
-            Change::Transition(Transition::End {
-                results: Some(_),
-                ..
-            })
-        );
         let is_transition = matches!(change, Change::Transition(_));
+        // A cancelled run keeps its items for as long as a process of it may send.
+        let frees_processes =
+            change == Change::SetOrphanedStep(None) && run.status() == Status::Cancelled;
         if matches!(
             change,
             Change::Transition(Transition::Retry { .. } | Transition::Resolve(_))
@@ -39,17 +36,25 @@ pub fn apply_to(db: &Db, mut run: Run, changes: impl IntoIterator<Item = Change>
         }
         run = write(db, run, change)?;
         if is_transition {
-            follow_up(db, &run, was_planned)?;
+            follow_up(db, &run)?;
+        } else if frees_processes {
+            super::items::note_ending(db, run.id)?;
         }
     }
     Ok(run)
 }
 
-/// For a restore, whose endings say nothing of how a routine works and must alert nobody.
+/// For a restore, whose endings say nothing of how a routine works. They only open their problems.
 pub fn apply_without_consequences(db: &Db, run: Run, changes: Vec<Change>) -> Result<Run> {
-    changes
+    let run = changes
         .into_iter()
-        .try_fold(run, |run, change| write(db, run, change))
+        .try_fold(run, |run, change| write(db, run, change))?;
+    if run.is_notice() {
+        notices::follow_up(db, &run)?;
+    } else {
+        problems::follow_run(db, &run, None)?;
+    }
+    Ok(run)
 }
 
 fn write(db: &Db, mut run: Run, change: Change) -> Result<Run> {
@@ -83,67 +88,85 @@ fn write(db: &Db, mut run: Run, change: Change) -> Result<Run> {
 }
 
 /// What a run's new state means for its routine.
-fn follow_up(db: &Db, run: &Run, was_planned: bool) -> Result<()> {
+fn follow_up(db: &Db, run: &Run) -> Result<()> {
     let Run {
         project, routine, ..
     } = run;
     if run.is_notice() {
         return notices::follow_up(db, run);
     }
-    if run.lease().is_some() {
-        return db.update_routine(project, routine, |state| {
+    match run.state {
+        RunState::Queued { .. } => return Ok(()),
+        RunState::Ended { .. } => return follow_ending(db, run),
+        RunState::Running { .. } => db.update_routine(project, routine, |state| {
             state.last_run = state.last_run.max(Some(run.id))
-        });
-    }
-    if run.ending().is_none() {
-        return Ok(());
-    }
-    super::items::note_ending(db, run.id)?;
-    let mut ended = Ended {
-        run,
-        pause_after: None,
-        told: Vec::new(),
-        was_planned,
-    };
-    let has_failed = run.status().is_failure();
-    if has_failed {
-        ended.pause_after = veiled_definition(db, run)?.and_then(|routine| routine.pause_after);
-        ended.told = db.journal(run.id)?.told(run.manual_retries);
-    }
-    let mut passed_over = None;
-    if run.status() == Status::Skipped && run.has_begun() {
-        passed_over = db.last_to_deal_with_input(Filter::routine(project, routine))?;
-    }
-    let is_paused = db.update_routine(project, routine, |state| {
-        if let Some(earlier) = &passed_over {
-            state.keep_listed(earlier);
+        })?,
+        // A person who answers is at hand, and may be told of the next draft at once.
+        RunState::Decided { .. } => {
+            db.update_routine(project, routine, |state| state.health.asked_at = None)?
         }
-        state.count_ending(&ended, clock::now());
-        state.paused
-    })?;
-    if has_failed {
-        notices::drop_outdated_by_failure(db, run, &ended.told)?;
+        _ => {}
     }
-    if has_failed && is_paused && run.ticket.is_none() {
-        stand_down(db, project, routine, "paused")?;
+    problems::follow_run(db, run, None)
+}
+
+fn follow_ending(db: &Db, run: &Run) -> Result<()> {
+    let Run {
+        project, routine, ..
+    } = run;
+    super::items::note_ending(db, run.id)?;
+    let mut definition = None;
+    if run.status().is_failure() {
+        definition = veiled_definition(db, run)?;
+    }
+    let pause_after = definition.as_ref().and_then(|own| own.pause_after);
+    let stopped = db.update_routine(project, routine, |state| {
+        state.count_ending(run, pause_after, clock::now())
+    })?;
+    problems::follow_run(db, run, definition.as_ref())?;
+    if let Some(stopped) = stopped {
+        problems::note(db, project, routine, [stopped])?;
+        stop_slots(db, project, routine)?;
+        db.new_generation()?;
     }
     Ok(())
 }
 
-/// Cancels a routine's runs that have not begun, and stops its cursor. `why` is a word such as
-/// "disabled".
+/// For a routine that apx has stopped. Its events and items wait until a person enables it.
+pub(super) fn stop_slots(db: &Db, project: &str, routine: &str) -> Result<()> {
+    let is_a_slot = |run: &Run| run.trigger == Trigger::Schedule;
+    cancel_unbegun_if(db, project, routine, "paused", is_a_slot)?;
+    db.update_routine(project, routine, |state| state.cursor.rest())
+}
+
+/// For a routine that a person has switched off: cancels its runs that have not begun, and stops its
+/// cursor. `why` is a word such as "disabled".
 pub fn stand_down(db: &Db, project: &str, routine: &str, why: &str) -> Result<()> {
     cancel_unbegun(db, project, routine, why)?;
     db.update_routine(project, routine, |state| state.cursor.rest())?;
+    problems::note(db, project, routine, [Fact::Dismissed(Dismissal::Schedule)])?;
     db.new_generation()
 }
 
 pub(super) fn cancel_unbegun(db: &Db, project: &str, routine: &str, why: &str) -> Result<()> {
+    cancel_unbegun_if(db, project, routine, why, |_| true)
+}
+
+fn cancel_unbegun_if(
+    db: &Db,
+    project: &str,
+    routine: &str,
+    why: &str,
+    wanted: impl Fn(&Run) -> bool,
+) -> Result<()> {
     let queued = db.runs(
         Filter::routine(project, routine).with_status(Status::Queued),
         usize::MAX,
     )?;
-    for run in queued.into_iter().filter(|run| !run.has_begun()) {
+    for run in queued
+        .into_iter()
+        .filter(|run| !run.has_begun() && wanted(run))
+    {
         let cause = format!("the routine was {why} before this run began");
         let cancelled = Transition::end(Ending::Cancelled { cause, doubt: None });
         apply_to(db, run, [Change::Transition(cancelled)])?;

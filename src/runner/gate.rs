@@ -179,7 +179,7 @@ pub async fn report(store: &Store, books: &dyn Books, id: RunId) -> Result<()> {
         claim,
         progress: Progress::of(&run),
         pre_digest,
-        alerted_at: db.routine(&run.project, &run.routine)?.alerted_at,
+        alerted_at: db.alert_of(id)?.map(|notice| notice.created_at),
     };
     books.tell(&ticket.book, &Message::Report(report)).await?;
     let mark = move |db: &Db| match db.find_run(id)? {

@@ -2,19 +2,21 @@
 //! Each function is part of the caller's transaction.
 
 use super::snapshot::new_run;
-use super::{EventTarget, FileState, RoutineSnapshot, commit, rename};
+use super::{EventTarget, FileState, RoutineSnapshot, commit, problems, rename};
 use crate::error::Result;
 use crate::pipeline::admit::{self, Hindrance, Tick};
+use crate::pipeline::problem::{Dismissal, Fact, ProblemKind, Subject, work_of_event};
 use crate::pipeline::shared::{Go, Ticket};
-use crate::pipeline::{
-    self, Change, Lease, Notice, NoticeKind, RoutineState, Run, RunId, Status, Transition, Trigger,
-};
+use crate::pipeline::{self, Change, Lease, Run, RunId, Status, Transition, Trigger};
 use crate::schedule::Cursor;
-use crate::store::{Db, Filter, StoredOutput};
+use crate::store::{Db, Filter, Lane, StoredOutput};
 use crate::sys::clock;
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 use std::collections::HashSet;
+
+/// The problems that a routine no longer has, once its file has been read.
+const FILE_PROBLEMS: [Subject; 2] = [Subject::File, Subject::MissingFile];
 
 #[derive(Debug, Default)]
 pub struct Claimed {
@@ -48,7 +50,7 @@ pub struct Manual {
 pub enum Enqueued {
     Started(Run),
     Repeated(RunId),
-    /// The routine is disabled, paused or for another host.
+    /// The routine is disabled or for another host, or a person in a chat asked during a pause.
     Inactive,
     /// It cannot be run, and is kept as this failed run.
     Kept(Run),
@@ -69,19 +71,9 @@ pub fn claim(
     }
     let project = &routine.project.name;
     let name = &routine.name;
-    let is_active = routine.is_active(&rename::recognise(db, routine)?);
     let now = clock::now();
-    let note_activity = |state: &mut RoutineState| {
-        state.health.mended(NoticeKind::Invalid);
-        state.health.note_activity(is_active, now);
-    };
-    if !is_active {
-        db.update_routine(project, name, |state| {
-            note_activity(state);
-            state.cursor.rest();
-        })?;
-        commit::cancel_unbegun(db, project, name, "disabled")?;
-        return Ok(Claimed::default());
+    if !routine.is_active(&rename::recognise(db, routine)?) {
+        return stay_off(db, routine).map(|()| Claimed::default());
     }
     let tick = Tick {
         project,
@@ -94,9 +86,14 @@ pub fn claim(
         now,
     };
     let admission = db.update_routine(project, name, |state| {
-        note_activity(state);
+        state.health.note_activity(true, now);
         tick.admit(state)
     })?;
+    let facts = admission
+        .facts
+        .into_iter()
+        .chain(FILE_PROBLEMS.map(Fact::Mended));
+    problems::note(db, project, name, facts)?;
     let mut runs = Vec::new();
     for (id, ending) in admission.overdue {
         runs.push(commit::apply(
@@ -120,6 +117,34 @@ pub fn claim(
     })
 }
 
+/// A routine that is disabled, stopped by apx, or for another host.
+fn stay_off(db: &Db, routine: &RoutineSnapshot) -> Result<()> {
+    let (project, name) = (&routine.project.name, &routine.name);
+    let before = db.routine(project, name)?;
+    db.update_routine(project, name, |state| {
+        state.health.note_activity(false, clock::now());
+        state.cursor.rest();
+    })?;
+    let mut facts = Vec::from(FILE_PROBLEMS.map(Fact::Lapsed));
+    facts.push(Fact::Lapsed(Subject::Deadline));
+    if routine.is_enabled(&before) {
+        commit::stop_slots(db, project, name)?;
+        // Its problem was closed if its file had disabled it for a while.
+        if db.problem(project, name, &Subject::Stopped)?.is_none() {
+            facts.push(Fact::found(
+                ProblemKind::Paused,
+                Subject::Stopped,
+                before.why_stopped(),
+            ));
+        }
+    } else {
+        commit::cancel_unbegun(db, project, name, "disabled")?;
+        facts.push(Fact::Lapsed(Subject::Stopped));
+        facts.extend((!before.health.is_off).then_some(Fact::Dismissed(Dismissal::Schedule)));
+    }
+    problems::note(db, project, name, facts)
+}
+
 /// A shared routine's slots are offered to its book, and never claimed here.
 fn leave_to_its_book(db: &Db, routine: &RoutineSnapshot) -> Result<Claimed> {
     let RoutineSnapshot {
@@ -131,12 +156,17 @@ fn leave_to_its_book(db: &Db, routine: &RoutineSnapshot) -> Result<Claimed> {
     let now = clock::now();
     rename::recognise(db, routine)?;
     db.update_routine(&project.name, name, |state| {
-        state.health.mended(NoticeKind::Invalid);
         state.health.note_activity(false, now);
         state.health.was_shared = true;
         state.cursor.rest();
     })?;
     commit::cancel_unbegun(db, &project.name, name, "shared")?;
+    let now_the_books =
+        [Subject::Stopped, Subject::MissedSlot, Subject::Deadline].map(Fact::Lapsed);
+    let facts = now_the_books
+        .into_iter()
+        .chain(FILE_PROBLEMS.map(Fact::Mended));
+    problems::note(db, &project.name, name, facts)?;
     Ok(Claimed {
         next: Cursor::shared(&timing.schedule, timing.zone(&TimeZone::UTC), now).next,
         ..Claimed::default()
@@ -154,7 +184,7 @@ pub fn start_shared(
 ) -> Result<Run> {
     rename::recognise(db, routine)?;
     db.update_routine(&routine.project.name, &routine.name, |state| {
-        state.alerted_at = go.last_alert.alerted_at
+        state.alerted_at = state.alerted_at.max(go.last_alert.alerted_at)
     })?;
     let run = Run {
         nonce,
@@ -184,17 +214,16 @@ pub fn enqueue(db: &Db, target: &EventTarget, event: TriggerEvent) -> Result<Enq
         name,
         file,
     } = target;
-    let is_active = is_listening(db, target)?;
+    let is_enabled = is_enabled(db, target)?;
     if let Some(key) = &event.key
         && let Some(id) = db.run_of_event(&project.name, name, key)?
     {
         return Ok(Enqueued::Repeated(id));
     }
-    // During a pause an event waits in the queue. Only a person in a chat is told instead.
+    // During a pause of either kind an event waits in the queue. Only a person in a chat is told
+    // instead.
     let is_from_a_person = event.trigger == Trigger::Telegram;
-    if !is_active
-        || (is_from_a_person && db.pause_of(&project.name, name, clock::now())?.is_active())
-    {
+    if !is_enabled || (is_from_a_person && is_paused(db, &project.name, name)?) {
         return Ok(Enqueued::Inactive);
     }
     let hindrance = if !admit::has_room_for_an_event(&db.unfinished(&project.name, name)?) {
@@ -204,28 +233,29 @@ pub fn enqueue(db: &Db, target: &EventTarget, event: TriggerEvent) -> Result<Enq
     } else {
         event.payload.is_gone().then_some(Hindrance::PayloadIsGone)
     };
+    let refusal = Subject::RefusedEvent(work_of_event(&event.payload.blob));
+    if let (Some(hindrance), Trigger::Webhook) = (hindrance, event.trigger) {
+        let cause = format!("its sender must send it again, because {hindrance}");
+        problems::note(
+            db,
+            &project.name,
+            name,
+            [Fact::found(ProblemKind::Trigger, refusal, cause)],
+        )?;
+        return Ok(Enqueued::Refused(hindrance));
+    }
+    problems::note(db, &project.name, name, [Fact::Lapsed(refusal)])?;
     let mut run = new_run(project, name, event.trigger)?;
-    let first = match hindrance {
-        Some(hindrance) if event.trigger == Trigger::Webhook => {
-            let cause = format!("a webhook was refused, because {hindrance}");
-            let notice = Notice::new(NoticeKind::Refused, cause, None);
-            db.update_routine(&project.name, name, |state| {
-                state.owe_alert(notice, clock::now())
-            })?;
-            return Ok(Enqueued::Refused(hindrance));
-        }
-        Some(hindrance) => Transition::end(hindrance.ending()),
-        None => Transition::Queue {
-            due: run.created_at,
-            reason: None,
-        },
+    let queued = Transition::Queue {
+        due: run.created_at,
+        reason: None,
     };
     if let FileState::Valid(routine) = file
         && !event.payload.is_gone()
     {
         run.definition = Some(db.save_definition(&routine.sealed_source)?);
     }
-    let run = commit::create(db, run, first)?;
+    let run = commit::create(db, run, queued)?;
     if !event.payload.is_gone() {
         add_payload(db, &run, &event.payload, event.name)?;
     }
@@ -233,17 +263,25 @@ pub fn enqueue(db: &Db, target: &EventTarget, event: TriggerEvent) -> Result<Enq
         db.save_event(key, &run)?;
     }
     Ok(match hindrance {
-        Some(_) => Enqueued::Kept(run),
+        // It ends only now, since its payload is what tells its work from any other's.
+        Some(hindrance) => {
+            let failed = Change::Transition(Transition::end(hindrance.ending()));
+            Enqueued::Kept(commit::apply_to(db, run, [failed])?)
+        }
         None => Enqueued::Started(run),
     })
 }
 
-fn is_listening(db: &Db, target: &EventTarget) -> Result<bool> {
+fn is_enabled(db: &Db, target: &EventTarget) -> Result<bool> {
     if let FileState::Valid(routine) = &target.file {
-        return Ok(routine.is_active(&rename::recognise(db, routine)?));
+        return Ok(routine.is_enabled(&rename::recognise(db, routine)?));
     }
     let state = db.routine(&target.project.name, &target.name)?;
-    Ok(state.is_active_while_unreadable())
+    Ok(state.is_enabled_while_unreadable())
+}
+
+fn is_paused(db: &Db, project: &str, name: &str) -> Result<bool> {
+    Ok(db.routine(project, name)?.paused || db.pause_of(project, name, clock::now())?.is_active())
 }
 
 pub(super) fn add_payload(
@@ -327,6 +365,7 @@ fn is_free(db: &Db, run: &Run) -> Result<bool> {
 /// Up to `limit` resting runs whose time has come and that nothing holds up, oldest first.
 pub fn due(
     db: &Db,
+    lane: Lane,
     limit: usize,
     mut wanted: impl FnMut(&Run) -> Result<bool>,
 ) -> Result<Vec<Run>> {
@@ -337,7 +376,7 @@ pub fn due(
     // The routines that have a run among `due`, and those none of whose new runs can start.
     let mut chosen = HashSet::new();
     let mut blocked = HashSet::new();
-    db.each_due(clock::now(), |next| {
+    db.each_due(lane, clock::now(), |next| {
         let routine = (next.project, next.routine);
         if chosen.contains(&routine) || (!next.has_begun && blocked.contains(&routine)) {
             return Ok(true);

@@ -1,14 +1,16 @@
 //! Stores a listing, hands its items to runs, and keeps their keys in step with those runs.
 //! `pipeline::items` decides. Each function that takes a `Db` is part of the caller's transaction.
 
-use super::{commit, intake};
+use super::{commit, intake, problems};
 use crate::error::Result;
 use crate::pipeline::items::{self, Claim, Fate, ItemStatus, KeyState, MAX_SHARE};
 use crate::pipeline::listing::{self, Item};
+use crate::pipeline::problem::{Fact, ProblemKind, Subject};
 use crate::pipeline::{Event, Observation, Origin, Run, RunId, Seen, Transition, Trigger};
 use crate::routine::items::{FirstRun, Items, Source};
 use crate::store::{Db, ItemSource, StoredOutput};
 use crate::sys::{clock, random, task};
+use crate::text;
 use crate::text::mask::Mask;
 use crate::text::time::DAY;
 use std::collections::HashSet;
@@ -17,15 +19,21 @@ use std::collections::HashSet;
 const DAYS_REMEMBERED: i64 = 90;
 
 /// Items that are yet to be claimed.
-pub(super) struct Listing {
-    kind: Items,
-    items: Vec<Item>,
-    mask: Mask,
-    is_dry: bool,
+pub struct Listing {
+    pub kind: Items,
+    pub items: Vec<Item>,
+    pub mask: Mask,
+    pub is_dry: bool,
+    /// A slot is to come, which takes the items that are past `limit`.
+    pub has_next_slot: bool,
 }
 
 impl Listing {
-    pub fn new(setup: &super::setup::Setup, run: &Run, mut items: Vec<Item>) -> Result<Self> {
+    pub(super) fn new(
+        setup: &super::setup::Setup,
+        run: &Run,
+        mut items: Vec<Item>,
+    ) -> Result<Self> {
         let kind = setup
             .routine
             .items
@@ -40,6 +48,7 @@ impl Listing {
             items,
             mask: Mask::clone(&setup.mask),
             is_dry,
+            has_next_slot: setup.routine.timing.schedule.repeats(),
         })
     }
 
@@ -50,8 +59,30 @@ impl Listing {
             Some(source) => &sift(db, run, source, &self.items, &self.mask)?,
             None => &self.items,
         };
-        share_out(db, run, &self.kind, items, &self.mask)
+        let run = share_out(db, run, &self.kind, items, &self.mask)?;
+        if self.kind.source().is_some() {
+            note_backlog(db, &run.project, &run.routine, self.has_next_slot)?;
+        }
+        Ok(run)
     }
+}
+
+/// Items that are free need a person, if no slot will come for them.
+pub fn note_backlog(db: &Db, project: &str, routine: &str, has_next_slot: bool) -> Result<()> {
+    let waiting = match db.item_source(project, routine)? {
+        Some(source) if !has_next_slot => db.count_new_items(source.id)?,
+        _ => 0,
+    };
+    let fact = if waiting == 0 {
+        Fact::Lapsed(Subject::Backlog)
+    } else {
+        let cause = format!(
+            "{} left over, and no slot will come",
+            text::count(waiting, "item")
+        );
+        Fact::found(ProblemKind::Items, Subject::Backlog, cause)
+    };
+    problems::note(db, project, routine, [fact])
 }
 
 /// The items that a step printed, if it ended well. One that printed a bad line has failed.
@@ -116,8 +147,13 @@ fn sift(db: &Db, run: &Run, source: &Source, listed: &[Item], mask: &Mask) -> Re
             }
         }
     }
-    // Only here, just after a listing, is it known what the source still lists.
-    if stored.listed_on != before.listed_on {
+    // Only here, just after a whole listing, is it known what the source still lists.
+    let failing = db
+        .routine(&run.project, &run.routine)?
+        .health
+        .failing_sources;
+    let is_whole = failing.iter().all(|source| source.reader.run != run.id);
+    if stored.listed_on != before.listed_on && is_whole {
         db.forget_done_items(stored.id, stored.listed_on - DAYS_REMEMBERED)?;
     }
     db.save_item_source(stored)?;
@@ -128,6 +164,13 @@ fn sift(db: &Db, run: &Run, source: &Source, listed: &[Item], mask: &Mask) -> Re
             ..KeyState::NEW
         };
         db.save_key_state(stored.id, &key, set_aside)?;
+        let item = db.item(stored.id, &key)?.map(|item| item.fact());
+        problems::note(
+            db,
+            &run.project,
+            &run.routine,
+            [Fact::Items(Vec::from_iter(item))],
+        )?;
     }
     Ok(next.items)
 }

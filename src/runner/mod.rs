@@ -12,6 +12,7 @@ pub mod items;
 mod job;
 pub mod notices;
 pub mod ping;
+pub mod problems;
 pub mod recover;
 pub mod rename;
 mod request;
@@ -159,10 +160,11 @@ impl Runner {
         job::drive(self, run, None).await
     }
 
-    /// Carries a run in the foreground: through its delays, and past whatever holds it up.
+    /// Carries a run in the foreground: through its delays, and past whatever holds it up. A run
+    /// that waits for a time of day is left to a daemon.
     pub async fn see_through(&self, mut run: Run) -> Result<Run> {
         let mut said = None;
-        while run.status().is_active() {
+        while run.status().is_active() && !run.awaits_window() {
             let is_ours = run
                 .lease()
                 .is_some_and(|lease| lease.runner == self.owner.token);
@@ -174,12 +176,16 @@ impl Runner {
         Ok(run)
     }
 
-    /// Tries once each notice that a run has left its routine owing. A daemon does any later tries.
-    pub async fn tell_about(&self, run: &Run) -> Result<()> {
+    /// Queues the notices that are due for a run's routine.
+    pub async fn queue_notices(&self, run: &Run) -> Result<Vec<Run>> {
         let is_own =
             |project: &str, routine: &str| project == run.project && routine == run.subject();
-        for notice in notices::queue_owed(&self.home, &self.store, &self.settings(), is_own).await?
-        {
+        notices::queue_due(&self.home, &self.store, &self.settings(), is_own).await
+    }
+
+    /// Tries once each notice that is due for a run's routine. A daemon does any later tries.
+    pub async fn tell_about(&self, run: &Run) -> Result<()> {
+        for notice in self.queue_notices(run).await? {
             let lease = self.leases.issue();
             let take = move |db: &Db| intake::take_if_free(db, notice.id, lease);
             let taken = self.store.write(take).await?;

@@ -1,13 +1,15 @@
 //! Tells a monitor of a routine's runs, in Healthchecks' protocol. No run ever waits for a ping.
 
+use super::problems;
 use crate::pipeline::Run;
 use crate::routine::ping::{self, Ping};
 use crate::settings::secrets::Secrets;
 use crate::store::{Db, Store};
 use crate::sys::{clock, http, task};
+use crate::text;
 use crate::text::time::{self, MILLISECOND, SECOND};
 use jiff::SignedDuration;
-use reqwest::Url;
+use reqwest::{Client, Url};
 use std::cell::RefCell;
 use std::collections::{HashMap, VecDeque};
 use std::rc::Rc;
@@ -16,82 +18,123 @@ const TRIES: u32 = 3;
 /// For one routine. Past this the oldest is dropped, since the newest says the most.
 const MAX_WAITING: usize = 4;
 
-#[derive(Clone, Copy)]
+/// Healthchecks says these with the status 200, and records nothing.
+const REFUSALS: [&str; 2] = ["OK (not found)", "OK (rate limited)"];
+/// In bytes, of a request's body and of an answer's.
+const MAX_BODY: usize = 4000;
+
 pub enum Signal {
     Start,
     Success,
-    Failure,
+    /// With what is wrong, which the monitor shows.
+    Failure(String),
 }
 
-/// The address for a signal, or why there is none.
-pub fn address(ping: &Ping, signal: Signal, secrets: &Secrets) -> Result<Url, String> {
-    let mut url = match ping {
-        Ping::Address(text) => ping::address(text)?,
-        Ping::Secret(name) => ping::address(&secrets.require(name)?)
-            .map_err(|_| format!("{name} holds no address"))?,
-    };
-    let ending = match signal {
-        Signal::Start => "start",
-        Signal::Failure => "fail",
-        Signal::Success => return Ok(url),
-    };
-    url.set_path(&format!("{}/{ending}", url.path().trim_end_matches('/')));
-    Ok(url)
+pub struct Request {
+    url: Url,
+    body: Option<String>,
 }
 
-/// Its error names only the host, since the rest of the address is a secret.
-pub async fn send(url: &Url) -> Result<(), String> {
-    // The first use of the client reads the system's certificates.
-    let client = task::off_thread(|| Ok(http::client()))
-        .await
-        .map_err(|error| error.to_string())??;
-    let mut failures = 0;
-    loop {
-        let (cause, may_pass) = match client
-            .get(url.clone())
-            .timeout(clock::std(SECOND * 10))
-            .send()
-            .await
-        {
-            Ok(answer) if answer.status().is_success() => return Ok(()),
-            Ok(answer) => (
-                format!("it answered {}", answer.status()),
-                answer.status().is_server_error(),
-            ),
-            Err(error) => (http::describe(error), true),
+impl Request {
+    /// The error says why there is no address.
+    pub fn new(ping: &Ping, signal: Signal, secrets: &Secrets) -> Result<Self, String> {
+        let mut url = match ping {
+            Ping::Address(text) => ping::address(text)?,
+            Ping::Secret(name) => ping::address(&secrets.require(name)?)
+                .map_err(|_| format!("{name} holds no address"))?,
         };
-        failures += 1;
-        if failures == TRIES || !may_pass {
-            return Err(format!("{}: {cause}", url.host_str().unwrap_or_default()));
-        }
-        clock::sleep(time::backoff(failures)).await;
+        let (ending, body) = match signal {
+            Signal::Start => ("start", None),
+            Signal::Failure(cause) => ("fail", Some(text::bounded(&cause, MAX_BODY))),
+            Signal::Success => return Ok(Self { url, body: None }),
+        };
+        url.set_path(&format!("{}/{ending}", url.path().trim_end_matches('/')));
+        Ok(Self { url, body })
     }
+
+    /// Its error names only the host, since the rest of the address is a secret.
+    pub async fn send(&self) -> Result<(), String> {
+        // The first use of the client reads the system's certificates.
+        let client = task::off_thread(|| Ok(http::client()))
+            .await
+            .map_err(|error| error.to_string())??;
+        let mut failures = 0;
+        loop {
+            let Err(Failure { cause, may_pass }) = self.try_once(&client).await else {
+                return Ok(());
+            };
+            failures += 1;
+            if failures == TRIES || !may_pass {
+                return Err(format!(
+                    "{}: {cause}",
+                    self.url.host_str().unwrap_or_default()
+                ));
+            }
+            clock::sleep(time::backoff(failures)).await;
+        }
+    }
+
+    async fn try_once(&self, client: &Client) -> Result<(), Failure> {
+        let request = match &self.body {
+            Some(body) => client.post(self.url.clone()).body(body.clone()),
+            None => client.get(self.url.clone()),
+        };
+        let answer = request.timeout(clock::std(SECOND * 10)).send().await;
+        let answer = answer.map_err(|error| Failure {
+            cause: http::describe(error),
+            may_pass: true,
+        })?;
+        let status = answer.status();
+        if !status.is_success() {
+            let cause = format!("it answered {status}");
+            return Err(Failure {
+                cause,
+                may_pass: status.is_server_error(),
+            });
+        }
+        let (body, _) = http::body(answer, MAX_BODY).await.unwrap_or_default();
+        match REFUSALS
+            .iter()
+            .find(|words| words.as_bytes() == body.trim_ascii())
+        {
+            Some(words) => Err(Failure {
+                cause: format!("it answered `{words}`"),
+                may_pass: false,
+            }),
+            None => Ok(()),
+        }
+    }
+}
+
+struct Failure {
+    cause: String,
+    may_pass: bool,
 }
 
 /// A project and a routine.
 type Key = (String, String);
-/// The addresses that are yet to be called, or for each why there is none.
-type Queue = VecDeque<Result<Url, String>>;
+/// The requests that are yet to be made, or for each why it has no address.
+type Queue = VecDeque<Result<Request, String>>;
 
 /// Each routine's pings go out in order, so that no start arrives after its end.
 #[derive(Clone, Default)]
 pub struct Pings(Rc<RefCell<HashMap<Key, Queue>>>);
 
 impl Pings {
-    pub(super) fn add(&self, store: &Rc<Store>, run: &Run, address: Result<Url, String>) {
+    pub(super) fn add(&self, store: &Rc<Store>, run: &Run, request: Result<Request, String>) {
         let key = (run.project.clone(), run.routine.clone());
         let mut queues = self.0.borrow_mut();
         if !queues.contains_key(&key) {
             tokio::task::spawn_local(self.clone().work_off(store.clone(), key.clone()));
         }
         let queue = queues.entry(key).or_default();
-        queue.push_back(address);
+        queue.push_back(request);
         if queue.len() > MAX_WAITING {
             queue.pop_front();
         }
     }
 
-    fn next(&self, key: &Key) -> Option<Result<Url, String>> {
+    fn next(&self, key: &Key) -> Option<Result<Request, String>> {
         let mut queues = self.0.borrow_mut();
         let next = queues.get_mut(key)?.pop_front();
         if next.is_none() {
@@ -101,9 +144,9 @@ impl Pings {
     }
 
     async fn work_off(self, store: Rc<Store>, key: Key) {
-        while let Some(address) = self.next(&key) {
-            let result = match address {
-                Ok(url) => send(&url).await,
+        while let Some(request) = self.next(&key) {
+            let result = match request {
+                Ok(request) => request.send().await,
                 Err(why) => Err(why),
             };
             let (project, routine) = key.clone();
@@ -112,12 +155,17 @@ impl Pings {
             };
             let record = state.health.ping.after(result.clone());
             if record == state.health.ping {
+                // A person may have dismissed a problem that goes on.
+                if let Some(fact) = record.fact() {
+                    let _ = problems::note_if_news(&store, &project, &routine, fact).await;
+                }
                 continue;
             }
             if let Err(cause) = result {
                 tracing::warn!(project, routine, "its ping failed: {cause}");
             }
             let save = move |db: &Db| {
+                problems::note(db, &project, &routine, record.fact())?;
                 db.update_routine(&project, &routine, |state| state.health.ping = record)
             };
             let _ = store.write(save).await;

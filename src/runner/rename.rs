@@ -1,7 +1,8 @@
 //! A routine is named by its file, and keeps its state when that file gets another name.
 
-use super::RoutineSnapshot;
+use super::{RoutineSnapshot, problems};
 use crate::error::{At, Result};
+use crate::pipeline::problem::{Fact, Subject};
 use crate::pipeline::{KnownFile, RoutineState};
 use crate::settings::project::Project;
 use crate::settings::{home, routine_files};
@@ -23,10 +24,20 @@ pub fn recognise(db: &Db, routine: &RoutineSnapshot) -> Result<RoutineState> {
     if routine.shapes_notices {
         db.save_definition(&routine.sealed_source)?;
     }
+    // The new file may have no ping or file trigger at all.
+    let mut lapsed = Vec::new();
+    if !routine.has_ping {
+        lapsed.push(Fact::Lapsed(Subject::Ping));
+    }
+    if routine
+        .triggers
+        .iter()
+        .all(|trigger| trigger.file().is_none())
+    {
+        lapsed.push(Fact::Lapsed(Subject::FileWatch));
+    }
+    problems::note(db, &project.name, name, lapsed)?;
     db.update_routine(&project.name, name, |state| {
-        // The new file may have no ping or trigger at all.
-        state.health.ping = Default::default();
-        state.health.watch_problem = None;
         state.file = file;
         state.clone()
     })

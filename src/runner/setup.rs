@@ -5,8 +5,9 @@ use super::{Dry, Runner, notices};
 use crate::agent::workspace::Workspace;
 use crate::agent::{self, Guard};
 use crate::error::{Result, failed};
+use crate::pipeline::problem::words::{Owner, headline};
 use crate::pipeline::{
-    Journal, NoticeKind, Record, Refusal, Role, Run, Situation, Usage, unchanged,
+    Ending, Journal, NoticeKind, Record, Refusal, Role, Run, Situation, Usage, unchanged,
 };
 use crate::routine::{AgentSpec, Routine, SkipOn};
 use crate::settings::project::Project;
@@ -150,7 +151,6 @@ impl<'a> Setup<'a> {
             dry: self.dry.is_some(),
             previous_pre: None,
             notice_commands: notices::commands(&self.routine, &self.settings.config, kind),
-            alerts_due: None,
         }
     }
 
@@ -195,6 +195,32 @@ impl<'a> Setup<'a> {
         }
     }
 
+    /// A run that went well reports a failure all the same while its routine has a fault, such as
+    /// another item that keeps failing.
+    pub fn ping_end(&self, run: &Run) {
+        let Some(ending) = run.ending().filter(|_| self.routine.ping.is_some()) else {
+            return;
+        };
+        let cause = match ending {
+            Ending::Ok | Ending::Skipped { .. } => {
+                let fault = self.store.read().a_fault(&run.project, &run.routine);
+                let owner = Owner {
+                    project: &run.project,
+                    routine: &run.routine,
+                };
+                let in_words = |fault| format!("{}: {}", headline(&fault, owner), fault.cause);
+                fault.ok().flatten().map(in_words)
+            }
+            _ => Some(run.error().unwrap_or_default()),
+        };
+        self.ping(
+            run,
+            cause.map_or(Signal::Success, |cause| {
+                Signal::Failure(self.mask.text(&cause))
+            }),
+        );
+    }
+
     pub fn ping(&self, run: &Run, signal: Signal) {
         if let Some(ping) = self
             .routine
@@ -204,8 +230,8 @@ impl<'a> Setup<'a> {
             // A copy that another machine has replaced says nothing of how the run went.
             .filter(|_| matches!(signal, Signal::Start) || !run.lacks_leave())
         {
-            let address = ping::address(ping, signal, &self.settings.secrets);
-            self.runner.pings.add(self.store, run, address);
+            let request = ping::Request::new(ping, signal, &self.settings.secrets);
+            self.runner.pings.add(self.store, run, request);
         }
     }
 

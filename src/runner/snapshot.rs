@@ -21,6 +21,7 @@ pub struct RoutineSnapshot {
     /// Whether `hosts` allows this machine.
     pub here: bool,
     pub pause_after: Option<u32>,
+    pub(super) has_ping: bool,
     pub sealed_source: String,
     pub identity: Option<String>,
     /// Its notices need more than config.yaml, so its file must be kept for when it is invalid.
@@ -66,6 +67,7 @@ impl RoutineSnapshot {
             timing,
             triggers: loaded.routine.triggers.clone(),
             pause_after: routine.pause_after,
+            has_ping: routine.ping.is_some(),
             sealed_source: mask.seal(&loaded.source),
             identity: files::identity(&loaded.path),
             shapes_notices: has_own_commands
@@ -77,6 +79,11 @@ impl RoutineSnapshot {
 
     pub fn is_active(&self, state: &RoutineState) -> bool {
         self.here && state.is_active(self.timing.enabled)
+    }
+
+    /// It may still be stopped by `pause_after`.
+    pub fn is_enabled(&self, state: &RoutineState) -> bool {
+        self.here && state.is_enabled(self.timing.enabled)
     }
 
     pub fn digest(&self) -> String {

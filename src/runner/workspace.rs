@@ -1,7 +1,5 @@
 //! Where workspaces lie, what a step is told about its own, and when they go.
 
-use crate::pipeline::items::ItemStatus;
-use crate::store::Filter;
 use std::path::PathBuf;
 
 use super::setup::Setup;
@@ -30,7 +28,7 @@ pub async fn sweep(db: &Db) -> Result<()> {
             continue;
         };
         if let Some(run) = db.find_run(id)? {
-            if is_needed(&db.record(id)?, is_latest(db, &run)?) {
+            if is_needed(&db.record(id)?, !db.problems_of_run(id)?.is_empty()) {
                 continue;
             }
             if matches!(run.status(), Status::Ok | Status::Skipped) {
@@ -51,24 +49,6 @@ pub async fn sweep(db: &Db) -> Result<()> {
         Ok(())
     })
     .await
-}
-
-/// A run that holds its items stays the latest for them.
-fn is_latest(db: &Db, run: &Run) -> Result<bool> {
-    let items = db.items_of_run(run.id)?;
-    if !items.is_empty() {
-        return Ok(items
-            .iter()
-            .any(|item| item.state.status != ItemStatus::Done));
-    }
-    let Some(value) = run.item.as_deref() else {
-        return Ok(db.routine(&run.project, &run.routine)?.last_run == Some(run.id));
-    };
-    let same = Filter {
-        item: Some(value),
-        ..Filter::routine(&run.project, &run.routine)
-    };
-    Ok(db.runs(same, 1)?.iter().all(|latest| latest.id == run.id))
 }
 
 impl Setup<'_> {

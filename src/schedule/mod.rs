@@ -105,6 +105,11 @@ impl Schedule {
         matches!(&self.rule, Rule::Cron(cron) if cron.has_fixed_times)
     }
 
+    /// Whether every slot has another after it.
+    pub fn repeats(&self) -> bool {
+        matches!(self.rule, Rule::Every(_) | Rule::Cron(_))
+    }
+
     pub fn is_manual(&self) -> bool {
         matches!(self.rule, Rule::Manual)
     }

@@ -16,6 +16,7 @@ pub async fn start(home: &Home, only: Option<&str>) -> Result<()> {
     if DaemonLock::holder(&home.state).is_some() {
         return Ok(());
     }
+
     if let Some(service) = Service::of(home) {
         if only.is_some() {
             return Err(invalid!(

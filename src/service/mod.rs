@@ -220,6 +220,25 @@ impl Service {
             }
     }
 
+    /// Has systemd keep the service running after the user logs out, and start it at boot.
+    pub fn outlast_logout(&self) -> Result<()> {
+        if self.manager != Manager::Systemd || self.lingers() == Some(true) {
+            return Ok(());
+        }
+        let enabled = run("loginctl", &["enable-linger", &uid()]);
+        if enabled.is_ok() && self.lingers() != Some(false) {
+            return Ok(());
+        }
+        let why = enabled
+            .err()
+            .map_or("lingering is still off".into(), |error| error.to_string());
+        Err(failed!(
+            "the service is installed and running, but it would stop when you log out ({why}); \
+             run `sudo loginctl enable-linger {}`",
+            uid()
+        ))
+    }
+
     /// Whether systemd keeps the user's services after logout, where that can be found out.
     pub fn lingers(&self) -> Option<bool> {
         let asked = (self.manager == Manager::Systemd).then(|| {

@@ -20,6 +20,7 @@ const CONFIG: &[Key] = &[
     Key::new("budget", yaml::Shape::MapOrShort(DAILY_BUDGET, "string")),
     Key::new("telegram", Map(&[TELEGRAM])),
     Key::new("channels", MapOf(&MapOf(&Anything))),
+    Key::new("alerts", Text),
     ON_FAILURE,
     ON_RECOVERY,
     PING,
@@ -93,14 +94,26 @@ pub struct Config {
     pub telegram: Telegram,
     /// Each as it was written: its type, in `delivery`, knows its keys.
     pub channels: Vec<(String, Node)>,
-    pub on_failure: Vec<Command>,
-    pub on_recovery: Vec<Command>,
+    pub alerts: Alerts,
+    /// An empty list says "none", so it differs from no key.
+    pub on_failure: Option<Vec<Command>>,
+    pub on_recovery: Option<Vec<Command>>,
     pub ping: Option<Ping>,
     pub retention: Retention,
     pub cluster: Option<ClusterConfig>,
     pub listen: Option<SocketAddr>,
     pub max_concurrent_runs: usize,
     pub drain_timeout: SignedDuration,
+}
+
+/// The channel that reaches a person.
+#[derive(Debug, Default, PartialEq)]
+pub enum Alerts {
+    /// apx picks one.
+    #[default]
+    Unwritten,
+    Off,
+    Channel(String),
 }
 
 /// What is not given here comes from the built-in provider of the same name, if there is one.
@@ -134,7 +147,7 @@ pub struct Retention {
     pub runs: u32,
     /// With none, the clock prunes nothing, so neither does one that is wrong.
     pub days: Option<u32>,
-    /// In bytes, of the outputs that are kept as files.
+    /// In bytes, of the runs' folders.
     pub size: Option<u64>,
 }
 
@@ -176,7 +189,7 @@ impl Config {
     }
 
     pub fn notice_commands(&self) -> impl Iterator<Item = &Command> {
-        self.on_failure.iter().chain(&self.on_recovery)
+        self.on_failure.iter().chain(&self.on_recovery).flatten()
     }
 
     pub fn parse(source: &str) -> Parsed<Self> {
@@ -190,6 +203,7 @@ impl Config {
             line: 1,
             value: yaml::Value::Null,
         };
+        let channels = fields.map("channels", channel)?;
         Ok(Self {
             timezone: fields.get("timezone", |node| node.with(time::parse_zone))?,
             model: fields.get("model", routine::model_name)?,
@@ -204,7 +218,10 @@ impl Config {
             })?,
             budget: fields.get("budget", budget)?,
             telegram: fields.get("telegram", telegram)?.unwrap_or_default(),
-            channels: fields.map("channels", channel)?,
+            alerts: fields
+                .get("alerts", |node| alerts(node, &channels))?
+                .unwrap_or_default(),
+            channels,
             on_failure: routine::notices(&fields, "on_failure")?,
             on_recovery: routine::notices(&fields, "on_recovery")?,
             ping: fields.get("ping", |node| node.with(Ping::parse))?,
@@ -216,6 +233,24 @@ impl Config {
             drain_timeout: fields.need("drain_timeout", Node::duration)?,
         })
     }
+}
+
+fn alerts(node: &Node, channels: &[(String, Node)]) -> Parsed<Alerts> {
+    let name = node.text()?;
+    let mut known: Vec<&str> = channels.iter().map(|(name, _)| name.as_str()).collect();
+    known.push("telegram");
+    if known.contains(&name.as_str()) {
+        return Ok(Alerts::Channel(name));
+    }
+    if name.eq_ignore_ascii_case("none") {
+        return Ok(Alerts::Off);
+    }
+    known.push("none");
+    Err(node.problem(format!(
+        "there is no channel `{}`; {}",
+        crate::text::excerpt(&name, 60),
+        crate::text::suggest(&name, &known)
+    )))
 }
 
 fn budget(node: &Node) -> Parsed<Budget> {

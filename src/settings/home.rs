@@ -61,6 +61,10 @@ impl Home {
         self.config.join("config.yaml")
     }
 
+    pub fn last_valid_config_file(&self) -> PathBuf {
+        self.state.join("last-valid-config.yaml")
+    }
+
     pub fn secrets_file(&self) -> PathBuf {
         self.config.join("secrets.env")
     }

@@ -11,7 +11,7 @@ pub mod routine_files;
 pub mod secrets;
 pub mod sources;
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::routine::ping::Ping;
 use crate::sys::{clock, files};
 use crate::text::mask::Mask;
@@ -24,6 +24,10 @@ pub struct Settings {
     pub config: Config,
     pub secrets: Secrets,
     pub mask: Mask,
+    /// Why the files are not the ones in force, if they are not.
+    pub fault: Option<String>,
+    /// config.yaml, as `config` was read from it.
+    source: String,
 }
 
 impl Settings {
@@ -35,13 +39,64 @@ impl Settings {
             false => files::read_optional(&path)?.unwrap_or_default(),
         };
         let config = Config::parse(&source).map_err(|problem| problem.in_file(&path))?;
+        Ok(Self::new(
+            config,
+            source,
+            Secrets::load(&home.secrets_file())?,
+        ))
+    }
+
+    fn new(config: Config, source: String, secrets: Secrets) -> Self {
         let mut settings = Self {
             config,
-            secrets: Secrets::load(&home.secrets_file())?,
+            secrets,
             mask: Mask::default(),
+            fault: None,
+            source,
         };
         settings.mask = settings.build_mask(&[]);
-        Ok(settings)
+        settings
+    }
+
+    /// As `load`, but a config.yaml that cannot be used gives way to the last one that a daemon had,
+    /// so that a typo stops no send and no alert.
+    pub fn in_force(home: &Home) -> Result<Self> {
+        let error = match Self::load(home) {
+            Ok(settings) => return Ok(settings),
+            Err(error) => error,
+        };
+        let kept = files::read_optional(&home.last_valid_config_file())
+            .ok()
+            .flatten();
+        let Some((Ok(config), source)) = kept.map(|source| (Config::parse(&source), source)) else {
+            return Err(error);
+        };
+        let settings = Self::new(config, source, Secrets::load(&home.secrets_file())?);
+        Ok(settings.in_place_of(&error))
+    }
+
+    /// For a view, which must open whatever is wrong. With no valid settings it has the defaults.
+    pub fn for_viewing(home: &Home) -> Result<Self> {
+        Self::in_force(home).or_else(|error| {
+            let config =
+                Config::parse("").map_err(|problem| problem.in_file(&home.config_file()))?;
+            let secrets = Secrets::load(&home.secrets_file()).unwrap_or_default();
+            Ok(Self::new(config, String::new(), secrets).in_place_of(&error))
+        })
+    }
+
+    fn in_place_of(mut self, error: &Error) -> Self {
+        self.fault = Some(self.mask.text(&error.to_string()));
+        self
+    }
+
+    /// Keeps the copy that `in_force` falls back to.
+    pub fn keep_as_last_valid(&self, home: &Home) -> Result<()> {
+        let path = home.last_valid_config_file();
+        if files::read_optional(&path).is_ok_and(|kept| kept.as_ref() == Some(&self.source)) {
+            return Ok(());
+        }
+        files::write_atomic(&path, self.source.as_bytes(), 0o600)
     }
 
     /// The mask, also covering the environment's values of the secrets that a routine lists.

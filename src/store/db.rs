@@ -50,11 +50,6 @@ impl Db {
             .map(drop)
     }
 
-    pub fn remove_meta(&self, key: &str) -> Result<()> {
-        self.execute("DELETE FROM meta WHERE key = ?", [key])
-            .map(drop)
-    }
-
     /// Changes whenever a command has changed what the daemon should schedule.
     pub fn generation(&self) -> Result<Option<String>> {
         self.meta("generation")

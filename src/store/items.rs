@@ -6,6 +6,7 @@ use crate::error::Result;
 use crate::pipeline::RunId;
 use crate::pipeline::items::{ItemStatus, KeyState};
 use crate::pipeline::listing::{FORMER_KEY, Item};
+use crate::pipeline::problem::ItemFact;
 use crate::text::mask::Mask;
 
 #[derive(Clone, Copy)]
@@ -20,6 +21,8 @@ pub struct ItemSource {
 pub struct StoredItem {
     pub source: i64,
     pub key: String,
+    /// It stays the same when its key changes.
+    pub position: i64,
     pub state: KeyState,
     pub listed_on: i64,
     /// Its body holds a secret.
@@ -27,7 +30,7 @@ pub struct StoredItem {
 }
 
 const COLUMNS: &str =
-    "source, key, status, failures, run, listed_on, masking IS NOT NULL AS is_masked";
+    "source, key, position, status, failures, run, listed_on, masking IS NOT NULL AS is_masked";
 /// Spelt out, so that SQLite takes the index of the open ones.
 const OPEN: &str =
     "items INDEXED BY items_open WHERE status != 'done' AND source = ? AND status = ?";
@@ -41,10 +44,21 @@ fn read(row: &Row) -> rusqlite::Result<StoredItem> {
     Ok(StoredItem {
         source: row.get("source")?,
         key: row.get("key")?,
+        position: row.get("position")?,
         state,
         listed_on: row.get("listed_on")?,
         is_masked: row.get("is_masked")?,
     })
+}
+
+impl StoredItem {
+    pub fn fact(&self) -> ItemFact {
+        ItemFact {
+            position: self.position,
+            key: self.key.clone(),
+            status: self.state.status,
+        }
+    }
 }
 
 /// The `body` and `masking` columns.
@@ -240,6 +254,11 @@ impl Db {
         self.each(&sql, (source, "new"), item, |(key, body)| {
             Ok(visit(key, body))
         })
+    }
+
+    pub fn count_new_items(&self, source: i64) -> Result<i64> {
+        let sql = format!("SELECT count(*) FROM {OPEN}");
+        Ok(self.one(&sql, (source, "new"), only_column)?.unwrap_or(0))
     }
 
     /// For any status but `done`.

@@ -5,7 +5,7 @@ use super::db::fault;
 use super::writer::crash_point;
 use crate::error::{At, Error, Result, StoreError};
 use rusqlite::Connection;
-use rusqlite_migration::{M, Migrations};
+
 use std::fs::{self, File};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
@@ -22,29 +22,41 @@ pub const FORMAT: usize = SCRIPTS.len();
 const WAIT_FOR_OTHERS: Duration = Duration::from_secs(2);
 
 /// Makes the tables of a new database.
-pub fn build(connection: &mut Connection, path: &Path) -> Result<()> {
-    apply(SCRIPTS.map(M::up), connection, path)
+pub fn build(connection: &Connection, path: &Path) -> Result<()> {
+    let all = format!(
+        "BEGIN; {} PRAGMA user_version = {FORMAT}; COMMIT",
+        SCRIPTS.concat()
+    );
+    connection
+        .execute_batch(&all)
+        .map_err(|error| fault(path, &error).into())
 }
 
 pub fn upgrade(folder: &Path) -> Result<()> {
     // Processes of this release take turns, so that none takes another for an older one.
     let turn = File::open(folder).at("open", folder)?;
     turn.lock().at("lock", folder)?;
-    let mut db = Db::open_as_it_is(folder)?;
+    let db = Db::open_as_it_is(folder)?;
     let format = db.format()?;
     if format == FORMAT {
         return Ok(());
     }
     shut_others_out(&db)?;
     keep_copy(&db, &folder.join(format!("apx.db.format-{format}")))?;
-    let with_crash_point = |script| {
-        M::up_with_hook(script, |_: &rusqlite::Transaction| {
-            crash_point();
-            Ok(())
-        })
+    // Closing the connection takes back whatever an error leaves half done.
+    let run = |sql: &str| {
+        db.connection
+            .execute_batch(sql)
+            .map_err(|error| db.fault(&error))
     };
-    let path = db.path();
-    apply(SCRIPTS.map(with_crash_point), &mut db.connection, &path)?;
+    run("BEGIN")?;
+    for script in &SCRIPTS[format..] {
+        run(script)?;
+        crash_point();
+    }
+    super::format_2::open_problems(&db)?;
+    crash_point();
+    run(&format!("PRAGMA user_version = {FORMAT}; COMMIT"))?;
     crash_point();
     Ok(())
 }
@@ -82,18 +94,4 @@ fn keep_copy(db: &Db, copy: &Path) -> Result<()> {
         .at("create", copy)?;
     crash_point();
     Ok(())
-}
-
-/// Runs the scripts that the database has not had, in one transaction.
-fn apply(scripts: [M; FORMAT], connection: &mut Connection, path: &Path) -> Result<()> {
-    Migrations::from_slice(&scripts)
-        .to_latest(connection)
-        .map_err(|error| match error {
-            rusqlite_migration::Error::RusqliteError { err, .. } => fault(path, &err).into(),
-            other => StoreError::Other {
-                path: path.into(),
-                cause: other.to_string(),
-            }
-            .into(),
-        })
 }

@@ -9,6 +9,7 @@ mod db;
 mod entry_row;
 mod events;
 mod format_1;
+mod format_2;
 mod items;
 mod journal;
 mod migrate;
@@ -17,17 +18,19 @@ mod outbox;
 mod outputs;
 mod pauses;
 pub mod presence;
+mod problems;
 mod projects;
 mod retention;
 mod routines;
 mod row;
 mod run_row;
 mod runs;
+mod sent;
 mod shared;
 mod snapshot;
 mod spend;
 mod tool_calls;
-mod trouble;
+
 mod verify;
 mod writer;
 
@@ -38,13 +41,14 @@ pub use db::Db;
 pub use items::{ItemSource, StoredItem};
 pub use outputs::{StoredOutput, Stream};
 pub use pauses::PauseScope;
+
 pub use routines::seen_files_key;
-pub use runs::Filter;
+pub use runs::{Filter, Lane};
+pub use sent::{Sent, SentFilter};
 pub use spend::Room;
 use std::cell::OnceCell;
 use std::path::Path;
 pub use tool_calls::{CallStatus, ToolCall};
-pub use trouble::Trouble;
 pub use writer::crash_point;
 
 pub struct Store {

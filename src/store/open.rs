@@ -135,13 +135,13 @@ fn create(folder: &Path, path: &Path) -> Result<()> {
         .open(&draft)
         .at("create", &draft)?;
     let failed = |error| fault(path, &error);
-    let mut connection = Connection::open(&draft).map_err(failed)?;
+    let connection = Connection::open(&draft).map_err(failed)?;
     let unsynced = format!(
         "PRAGMA synchronous = OFF; PRAGMA journal_mode = MEMORY; PRAGMA application_id = \
          {APPLICATION_ID}"
     );
     connection.execute_batch(&unsynced).map_err(failed)?;
-    migrate::build(&mut connection, path)?;
+    migrate::build(&connection, path)?;
     connection
         .pragma_update(None, "journal_mode", "WAL")
         .map_err(failed)?;

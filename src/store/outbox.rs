@@ -3,9 +3,10 @@
 use super::audit::Kind;
 use super::db::{Db, to_json};
 use super::format_1;
-use super::row::{Row, only_column};
+use super::row::{Row, Time, only_column};
 use crate::error::Result;
 use crate::pipeline::{Part, RunId, Seq};
+use crate::sys::clock;
 use rusqlite::named_params;
 use std::path::PathBuf;
 
@@ -56,10 +57,11 @@ impl Db {
     }
 
     pub fn save_part(&self, run: RunId, part: &Part) -> Result<()> {
-        let sql = "INSERT INTO sends (run, message, part, parts, step, chat, status, detail)
-            VALUES (:run, :message, :part, :parts, :step, :chat, :status, :detail)
+        let sql = "INSERT INTO sends (run, message, part, parts, step, chat, status, detail, at)
+            VALUES (:run, :message, :part, :parts, :step, :chat, :status, :detail, :now)
             ON CONFLICT DO UPDATE
-            SET parts = :parts, step = :step, chat = :chat, status = :status, detail = :detail
+            SET parts = :parts, step = :step, chat = :chat, status = :status, detail = :detail,
+                at = iif(status = :status OR (status = 'unknown' AND :status = 'sent'), at, :now)
             RETURNING id";
         let values = named_params! {
             ":run": run,
@@ -70,6 +72,7 @@ impl Db {
             ":chat": part.destination,
             ":status": part.status.as_str(),
             ":detail": to_json(&part.detail)?,
+            ":now": Time(clock::now()),
         };
         let id = self.one(sql, values, only_column)?.unwrap_or(0);
         let summary = format!(

@@ -5,17 +5,21 @@ use super::row::{Row, Time, only_column};
 use super::verify::Checkpoint;
 use super::{Db, run_row};
 use crate::error::Result;
-use crate::pipeline::RunId;
 use crate::pipeline::retention::{InUse, is_settled};
+use crate::pipeline::{RunId, subject_of};
 use crate::settings::config::Retention;
-use crate::sys::clock;
+use crate::sys::{clock, tree};
 use crate::text::time::{self, DAY};
 use jiff::{SignedDuration, Timestamp};
 use sha2::{Digest, Sha256};
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::path::Path;
 
 /// One pass deletes no more than this, so that it holds up no intent for long.
 const BATCH: usize = 2000;
+/// A run with no more than this in its folder is left to `retention.runs`, so that one large run
+/// does not cost the record of many small ones.
+const SMALL_FOLDER: u64 = 16 << 10;
 /// How long an event's idempotency key is remembered, if its run goes earlier.
 const KEYS_LAST: SignedDuration = SignedDuration::from_hours(30 * 24);
 
@@ -74,7 +78,8 @@ impl Db {
         })
     }
 
-    /// Settled runs from before `before`, or beyond their routine's newest `most`.
+    /// Settled runs from before `before`, or beyond their routine's newest `most`. Skipped runs are
+    /// counted apart, so that idle polls push out nothing else.
     fn prunable(&self, most: u32, before: Timestamp) -> Result<BTreeSet<RunId>> {
         let mut runs = BTreeSet::new();
         let histories = "SELECT project, routine, count(*) AS runs, min(id) AS oldest
@@ -88,36 +93,46 @@ impl Db {
         Ok(runs)
     }
 
-    /// The bytes of all outputs that are kept as files.
-    pub fn size_of_outputs(&self) -> Result<u64> {
-        Ok(self
-            .sizes_of_outputs()?
-            .iter()
-            .map(|(_, bytes)| bytes)
-            .sum())
+    /// The bytes in each run's folder, oldest first: large outputs, copies of the project, the files
+    /// of messages, and whatever its commands left there.
+    fn sizes_of_folders(&self) -> Vec<(RunId, u64)> {
+        let mut sizes = Vec::new();
+        let folders = std::fs::read_dir(self.folder().join("runs"));
+        for folder in folders.into_iter().flatten().flatten() {
+            let Ok(id) = folder.file_name().to_string_lossy().parse() else {
+                continue;
+            };
+            let mut bytes = 0;
+            tree::walk(&folder.path(), Path::new(""), &mut |_, metadata| {
+                if metadata.is_file() {
+                    bytes += metadata.len();
+                }
+                true
+            });
+            sizes.push((id, bytes));
+        }
+        sizes.sort_unstable();
+        sizes
     }
 
-    /// By run, oldest first.
-    fn sizes_of_outputs(&self) -> Result<Vec<(RunId, u64)>> {
-        let sql = "SELECT run, total(output_len) + total(log_len) AS bytes
-                   FROM steps INDEXED BY steps_large WHERE output_len > 16384 OR log_len > 16384
-                   GROUP BY run ORDER BY run";
-        self.all(sql, [], |row| {
-            Ok((row.get("run")?, row.get::<f64>("bytes")? as u64))
-        })
-    }
-
-    /// Adds the oldest settled runs that have output files, until the rest fit in `limit` bytes.
+    /// Adds the oldest settled runs that have large folders, until the rest fit in `limit` bytes.
     fn add_largest(&self, limit: u64, runs: &mut BTreeSet<RunId>) -> Result<()> {
-        let mut sizes = self.sizes_of_outputs()?;
-        sizes.retain(|(run, _)| !runs.contains(run));
+        let mut sizes = self.sizes_of_folders();
+        sizes.retain(|(run, bytes)| *bytes > SMALL_FOLDER && !runs.contains(run));
         let mut total: u64 = sizes.iter().map(|(_, bytes)| bytes).sum();
+        let mut in_use = HashMap::new();
         for (id, bytes) in sizes {
             if total <= limit || runs.len() >= BATCH {
                 break;
             }
-            let run = self.run(id)?;
-            if is_settled(&run) && !self.in_use(&run.project, &run.routine)?.includes(id) {
+            let Some(run) = self.find_run(id)?.filter(is_settled) else {
+                continue;
+            };
+            let routine = (run.project, run.routine);
+            if !in_use.contains_key(&routine) {
+                in_use.insert(routine.clone(), self.in_use(&routine.0, &routine.1)?);
+            }
+            if !in_use[&routine].includes(id) {
                 runs.insert(id);
                 total -= bytes;
             }
@@ -131,7 +146,10 @@ impl Db {
             last_ok_of_values: self.last_ok_of_values(project, routine)?,
             dealt_with_input: self.last_with_input_dealt_with(project, routine)?,
             holding_items: self.runs_holding_items(project, routine)?,
-            state: self.routine(project, routine)?,
+            last_run: self.routine(project, routine)?.last_run,
+            with_problems: HashSet::from_iter(
+                self.runs_with_problems(project, subject_of(routine))?,
+            ),
         })
     }
 
@@ -179,7 +197,8 @@ impl Db {
         let in_use = self.in_use(project, routine)?;
         let sql = "SELECT * FROM runs WHERE id IN (
                        SELECT id FROM (
-                           SELECT id, created_at, row_number() OVER (ORDER BY id DESC) AS rank
+                           SELECT id, created_at, row_number()
+                               OVER (PARTITION BY status = 'skipped' ORDER BY id DESC) AS rank
                            FROM runs WHERE project = ? AND routine = ?)
                        WHERE rank > ? OR created_at < ?)
                    ORDER BY id";

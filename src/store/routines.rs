@@ -53,7 +53,7 @@ impl Db {
     /// The routines that are owed slots or events, whether or not their files still exist.
     pub fn expected_routines(&self, project: &str) -> Result<Vec<String>> {
         let sql = "SELECT name FROM routines WHERE project = ?1
-                   AND (cursor ->> 'schedule' IS NOT NULL OR file_follows IS NOT NULL)
+                   AND (cursor ->> 'schedule' IS NOT NULL OR file_runs_by_itself)
                    UNION SELECT routine FROM runs
                    WHERE status = 'queued' AND project = ?1 AND trigger != 'notice'";
         self.all(sql, [project], only_column)
@@ -65,12 +65,6 @@ impl Db {
                    WHERE project = ? AND file_follows IS NOT NULL
                    AND ? IN (SELECT value FROM json_each(file_follows))";
         self.all(sql, [project, leader], only_column)
-    }
-
-    /// The projects and names of the routines whose notices are yet to become runs.
-    pub fn owing_notices(&self) -> Result<Vec<(String, String)>> {
-        let sql = "SELECT project, name FROM routines INDEXED BY routines_owing WHERE owes_notices";
-        self.all(sql, [], |row| Ok((row.get("project")?, row.get("name")?)))
     }
 
     pub fn routines_with_identity(&self, project: &str, identity: &str) -> Result<Vec<String>> {
@@ -137,7 +131,7 @@ impl Db {
             ":alerted_at": state.alerted_at.map(Time),
             ":last_run": state.last_run,
             ":health": to_json(&state.health)?,
-            ":owes_notices": !state.health.owed.is_empty(),
+            ":owes_notices": state.health.recovery.is_some(),
         };
         self.execute(sql, values).map(drop)
     }
@@ -175,13 +169,15 @@ impl Db {
     }
 
     /// Moves all that is kept under a routine's name to its new one. Of an earlier routine with
-    /// that name, only the runs stay.
+    /// that name, only the runs stay, with their problems.
     pub fn rename_routine(&self, project: &str, from: &str, to: &str) -> Result<()> {
         self.forget_pause_and_files(project, to)?;
         for sql in [
             "DELETE FROM items WHERE source IN
                  (SELECT id FROM item_sources WHERE project = ? AND routine = ?)",
             "DELETE FROM item_sources WHERE project = ? AND routine = ?",
+            "DELETE FROM problems WHERE project = ? AND routine = ?
+             AND (run IS NULL OR subject ->> 'item' IS NOT NULL)",
         ] {
             self.execute(sql, [project, to])?;
         }
@@ -194,6 +190,7 @@ impl Db {
              original_name = coalesce(original_name, routine)
              WHERE project = ?1 AND routine = ?2 || '/notice'",
             "UPDATE OR REPLACE item_sources SET routine = ?3 WHERE project = ?1 AND routine = ?2",
+            "UPDATE OR REPLACE problems SET routine = ?3 WHERE project = ?1 AND routine = ?2",
             "UPDATE OR REPLACE pauses SET routine = ?3 WHERE project = ?1 AND routine = ?2",
             "UPDATE OR REPLACE events SET routine = ?3 WHERE project = ?1 AND routine = ?2",
         ] {

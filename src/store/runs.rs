@@ -20,6 +20,15 @@ pub struct Filter<'a> {
     pub item: Option<&'a str>,
     /// Only runs older than this one.
     pub before: Option<RunId>,
+    /// Only runs that were made at this time or later.
+    pub since: Option<Timestamp>,
+}
+
+/// Notices have places of their own, so that a full daemon holds back no alert.
+#[derive(Clone, Copy)]
+pub enum Lane {
+    Runs,
+    Notices,
 }
 
 /// Enough of a due run to pass over it. A thousand may wait behind one that is at work.
@@ -75,6 +84,11 @@ impl Db {
                 conditions += &format!("{column} = ? AND ");
                 values.push(value);
             }
+        }
+        let since = filter.since.map(Time);
+        if since.is_some() {
+            conditions += "created_at >= ? AND ";
+            values.push(&since);
         }
         values.extend([&before as &dyn ToSql, &limit]);
         let ids = format!("SELECT id FROM runs WHERE {conditions}id < ? ORDER BY id DESC LIMIT ?");
@@ -185,14 +199,21 @@ impl Db {
     /// Visits the resting runs whose time has come, oldest first, until `visit` returns false.
     pub fn each_due(
         &self,
+        lane: Lane,
         now: Timestamp,
         visit: impl FnMut(DueRun) -> Result<bool>,
     ) -> Result<()> {
+        let runs = match lane {
+            Lane::Runs => "runs INDEXED BY runs_wake WHERE trigger != 'notice'",
+            Lane::Notices => "runs INDEXED BY runs_waking_notices WHERE trigger = 'notice'",
+        };
         // A run that was put to rest by a clock that was far ahead is planned anew.
-        let sql = "SELECT id, project, routine, started_at FROM runs INDEXED BY runs_wake
-                   WHERE wake_at IS NOT NULL AND (wake_at <= ?
-                      OR (status = 'queued' AND coalesce(changed_at, created_at) > ?))
-                   ORDER BY wake_at, id";
+        let sql = &format!(
+            "SELECT id, project, routine, started_at FROM {runs}
+             AND wake_at IS NOT NULL AND (wake_at <= ?
+                 OR (status = 'queued' AND coalesce(changed_at, created_at) > ?))
+             ORDER BY wake_at, id"
+        );
         let read = |row: &Row| {
             Ok(DueRun {
                 id: row.get("id")?,
@@ -204,15 +225,19 @@ impl Db {
         self.each(sql, [Time(now), Time(now + time::MINUTE)], read, visit)
     }
 
-    /// No run is at work or rests, none has left a process, and no notice is owed. One query
+    /// No run is at work or rests, none has left a process, and no notice is due. One query
     /// spares an idle daemon five.
-    pub fn is_at_rest(&self) -> Result<bool> {
+    pub fn is_at_rest(&self, now: Timestamp) -> Result<bool> {
         let sql = "SELECT 1 FROM runs INDEXED BY runs_status WHERE status = 'running'
                    UNION ALL SELECT 1 FROM runs INDEXED BY runs_wake WHERE wake_at IS NOT NULL
                    UNION ALL SELECT 1 FROM runs INDEXED BY runs_orphaned WHERE orphaned_step IS \
                    NOT NULL
-                   UNION ALL SELECT 1 FROM routines INDEXED BY routines_owing WHERE owes_notices";
-        Ok(self.one(sql, [], |_| Ok(()))?.is_none())
+                   UNION ALL SELECT 1 FROM routines INDEXED BY routines_owing WHERE owes_notices
+                   UNION ALL SELECT 1 FROM problems INDEXED BY problems_alert WHERE alert_at <= ?
+                   UNION ALL SELECT 1 FROM problems INDEXED BY problems_alert WHERE alert_at > ?";
+        Ok(self
+            .one(sql, super::problems::due_range(now), |_| Ok(()))?
+            .is_none())
     }
 
     pub fn next_wake(&self, after: Timestamp) -> Result<Option<Timestamp>> {
@@ -225,13 +250,15 @@ impl Db {
         Ok(self.one(sql, [status.as_str()], only_column)?.unwrap_or(0))
     }
 
-    /// Each routine that has runs with this status: how many, and the newest.
-    pub fn count_by_routine(&self, status: Status) -> Result<Vec<(i64, RunId)>> {
-        let sql = "SELECT count(*) AS runs, max(id) AS newest FROM runs WHERE status = ?
-                   GROUP BY project, routine ORDER BY newest DESC";
-        self.all(sql, [status.as_str()], |row| {
-            Ok((row.get("runs")?, row.get("newest")?))
-        })
+    pub fn set_alert(&self, run: RunId, notice: RunId) -> Result<()> {
+        self.execute("UPDATE runs SET alert = ? WHERE id = ?", [notice, run])
+            .map(drop)
+    }
+
+    /// The notice that told a person of this run.
+    pub fn alert_of(&self, run: RunId) -> Result<Option<Run>> {
+        let sql = "SELECT * FROM runs WHERE id = (SELECT alert FROM runs WHERE id = ?)";
+        self.one(sql, [run], read)
     }
 
     /// How many runs with each status were created in this span.

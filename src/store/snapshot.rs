@@ -53,7 +53,7 @@ impl Db {
     /// Drops what was true only of the processes and files of the home that the backup came from.
     pub fn forget_machine(&self, backup_of: &str) -> Result<()> {
         for sql in [
-            "DELETE FROM meta WHERE key = 'daemon' OR key LIKE 'files.%' OR key LIKE 'trouble.%'",
+            "DELETE FROM meta WHERE key = 'daemon' OR key LIKE 'files.%'",
             "DELETE FROM holds",
             "UPDATE runs SET orphaned_step = NULL WHERE orphaned_step IS NOT NULL",
         ] {

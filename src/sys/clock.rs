@@ -6,8 +6,18 @@ use jiff::{SignedDuration, Timestamp};
 use std::path::Path;
 use std::time::Duration;
 
+#[cfg(test)]
+thread_local! {
+    /// The time that a simulation on this thread has come to.
+    pub static SIMULATED: std::cell::Cell<Option<Timestamp>> = const { std::cell::Cell::new(None) };
+}
+
 /// In whole milliseconds, so that a time is the same after the record has kept it.
 pub fn now() -> Timestamp {
+    #[cfg(test)]
+    if let Some(simulated) = SIMULATED.get() {
+        return simulated;
+    }
     time::from_millis(Timestamp::now().as_millisecond())
 }
 

@@ -68,12 +68,16 @@ fn slots_skipped_for_overlap_meet_no_deadline() {
 }
 
 #[test]
-fn pause_after_alerts_even_within_the_quiet_hour() {
-    let world = World::with(&format!(
-        "schedule: every:1s\npause_after: 2\npre_commands: 'false'\n{TELLS}"
-    ));
+fn one_alert_covers_a_failure_and_the_pause_that_it_causes() {
+    let world = World::with(
+        "schedule: every:1s\npause_after: 1\npre_commands: 'false'\non_failure: echo $APX_NOTICE >> told; cat >> text",
+    );
     let _daemon = world.daemon();
-    await_told(&world, "failure\npaused\n");
+    await_told(&world, "paused\n");
+    eventually("its text", || {
+        world.read("text").contains("apx run retry 1")
+    });
+    contains(world.read("text"), "apx routine enable job");
 }
 
 #[test]
@@ -190,8 +194,8 @@ fn news_of_a_recovery_is_dropped_when_the_routine_fails_again() {
             .map(|run| run["status"].as_str().unwrap().to_owned())
             .collect()
     };
-    assert_eq!(statuses(), ["queued"]);
+    assert_eq!(statuses(), ["queued", "ok"]);
     world.sh("rm mended").code(0);
     world.run("error");
-    assert_eq!(statuses(), ["cancelled"]);
+    assert_eq!(statuses(), ["cancelled", "ok"]);
 }

@@ -163,7 +163,7 @@ fn each_command_works_as_shown_from_any_folder() {
         .code(0);
     let cure = commands(&board, "")
         .into_iter()
-        .find(|line| line.contains("&&"))
+        .find(|line| line.contains("retry --routine stopped"))
         .unwrap();
     world
         .file("mended", "")

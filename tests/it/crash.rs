@@ -227,7 +227,7 @@ fn soak() {
         fastrand::Rng::with_seed(1),
     );
     let world = World::new().model(&model).telegram(&telegram);
-    world.config("retention: { runs: 1000000 }");
+    world.config("retention: { runs: 1000000 }\nalerts: none");
     let names: Vec<String> = std::iter::once("job".into())
         .chain((1..20).map(|number| format!("job{number}")))
         .collect();

@@ -155,7 +155,7 @@ fn each_item_gets_a_run_whose_failure_stops_no_other_and_whose_fields_are_data()
         world.read("log"),
         "$(touch x){{date}}1 $(touch x){{date}}3 "
     );
-    world.apx("status").code(3).says("the item 2 failed");
+    world.apx("status").code(3).says("failed for 2");
     world.file("mended", "").ends("run retry 2", "ok");
     world.run("skipped");
     assert_eq!((world.needs().len(), world.has("x")), (0, false));
@@ -253,7 +253,7 @@ fn retention_keeps_what_each_value_is_compared_with() {
     assert_eq!(world.read("log"), "acme\nglobex\nglobex\n");
     assert_eq!(
         world.history("job").iter().map(id).collect::<Vec<_>>(),
-        ["1", "4", "5", "6"]
+        ["1", "3", "4", "5", "6"]
     );
 }
 

@@ -326,12 +326,15 @@ fn on_failure_runs_once_an_hour() {
     world.run("error");
     assert_eq!(world.read("alerts"), "job: handler exited with 1\n");
     world.file("mended", "").run("ok");
+    world.sh("rm mended").code(0);
+    world.run("error");
+    assert_eq!(world.read("alerts").lines().count(), 1);
     world
         .routine(
-            "job",
-            "kind: shell\nspec: { command: 'false' }\non_failure: echo own >> alerts",
+            "other",
+            "pre_commands: 'false'\non_failure: echo own >> alerts",
         )
-        .run("error");
+        .ends("routine run other", "error");
     assert_eq!(world.read("alerts").lines().last(), Some("own"));
 }
 

@@ -130,3 +130,35 @@ fn doctor_sees_the_machine_as_the_service_does() {
         out.code(1).says(fix);
     }
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn install_service_turns_lingering_on_and_fails_if_it_cannot() {
+    for (enable, code) in [
+        ("touch $HOME/lingers", 0),
+        ("echo Access denied >&2; exit 1", 1),
+    ] {
+        let mut world = World::new();
+        let systemctl = format!(
+            "#!/bin/sh\ncase $2 in start) {APX} daemon run > /dev/null 2>&1 & echo $! > $HOME/pid;; esac"
+        );
+        let loginctl = format!(
+            "#!/bin/sh\ncase $1 in enable-linger) {enable};; *) test -e $HOME/lingers && echo yes || echo no;; esac"
+        );
+        world
+            .file("../bin/systemctl", systemctl)
+            .file("../bin/loginctl", loginctl);
+        world.set(
+            "PATH",
+            format!("{}/bin:/usr/bin:/bin", world.dir.path().display()),
+        );
+        let out = world.apx("daemon install-service");
+        world.sh("kill $(cat $HOME/pid)").code(0);
+        out.code(code).says(if code == 0 {
+            "nobody will be told"
+        } else {
+            "sudo loginctl enable-linger"
+        });
+        assert_eq!(world.has("../user/lingers"), code == 0);
+    }
+}

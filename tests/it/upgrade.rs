@@ -322,7 +322,7 @@ fn an_upgrade_killed_at_any_point_loses_nothing() {
             .code(0);
         assert_chain_holds(&world);
     }
-    assert_eq!(formats, [1, 1, 1, 1, 1, 3]);
+    assert_eq!(formats, [1, 1, 1, 1, 1, 1, 3]);
 }
 
 #[test]

@@ -197,3 +197,34 @@ fn a_backup_restores_whole() {
     new.file("list", LIST).ends("routine run items", "ok");
     assert_eq!(new.read("items.log"), "{\"id\":\"waits\"}\n");
 }
+
+#[test]
+fn all_that_was_listed_is_a_problem_and_gets_no_second_alert() {
+    let telegram = Server::telegram();
+    let world = upgraded(&telegram);
+    world.file(
+        "../routines/beat.yaml",
+        "kind: heartbeat\nschedule: every:1s",
+    );
+    let _daemon = world.spawn("daemon run");
+    world.await_runs("beat", "ok", 7);
+    let status = world.json("status");
+    let line = |need: &Value| format!("{} {}", need["kind"], need["routine"]).replace('"', "");
+    assert_eq!(
+        array(&status["needs_you"])
+            .iter()
+            .map(line)
+            .collect::<Vec<_>>(),
+        [
+            "waiting workspace",
+            "failed bare-send",
+            "failed held",
+            "failed page",
+            "failed refused",
+            "failed script",
+            "invalid refused"
+        ]
+    );
+    assert_eq!(telegram.count(), 0);
+    assert_eq!(world.json("sent --to ops")[0]["text"], "by a script");
+}

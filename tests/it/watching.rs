@@ -148,9 +148,7 @@ fn an_event_that_failed_stays_listed_though_a_later_one_goes_well() {
         );
     }
     world.await_runs("job", "ok", 1);
-    world
-        .apx("status")
-        .says("2 earlier events were not handled");
+    assert_eq!(world.needs(), ["failed", "failed"]);
     world.apx("run cancel 2");
     world.apx("status").says("apx run retry 1");
     world.file("mended", "").ends("run retry 1", "ok");

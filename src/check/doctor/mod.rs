@@ -198,6 +198,13 @@ fn examine_rest(
         .filter(|_| service.file.is_none())
         .or(environment.get("PATH").cloned());
     settings.secrets.environment = Some(environment);
+    let audience = super::alerts::Audience::of(&settings, None);
+    let level = if audience.is_a_mistake {
+        Level::Warning
+    } else {
+        Level::Ok
+    };
+    found.add(level, "alerts", audience.words);
     for target in crate::delivery::Target::all(&settings)
         .iter()
         .filter(|target| !target.is_default_chat())

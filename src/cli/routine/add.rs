@@ -1,3 +1,4 @@
+use crate::check::alerts::Audience;
 use crate::check::preflight;
 use crate::cli::{Code, Context};
 use crate::error::{Result, invalid};
@@ -277,6 +278,8 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
     let mut value = row.json();
     value["next_runs"] = next.iter().map(ToString::to_string).collect();
     value["copy"] = json!(copy);
+    let audience = Audience::of(&settings, Some(&loaded.routine));
+    value["alerts"] = audience.json();
     value["warnings"] = warnings.clone().into();
     context.report(value, || {
         say!(
@@ -307,6 +310,7 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
                     .join("\n      ")
             }
         );
+        say!("{}", audience.words);
         if let Some(note) = daemon {
             say!("{note}");
         }

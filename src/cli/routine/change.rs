@@ -93,7 +93,12 @@ pub async fn rename(context: &Context, from: &str, to: &str) -> Result<Code> {
 
 pub async fn remove(context: &Context, name: &str) -> Result<Code> {
     let project = context.project_to_change().await?;
-    let Removed { path, copy } = routines(context, &project)?.remove(name).await?;
+    let Some(Removed { path, copy }) = routines(context, &project)?.remove(name).await? else {
+        let value = json!({ "name": name, "removed": null, "copy": null });
+        return context.report(value, || {
+            say!("removed {name}, whose file was gone; its history stays")
+        });
+    };
     let value = json!({ "name": name, "removed": path, "copy": copy });
     context.report(value, || {
         say!(

@@ -2,7 +2,7 @@
 
 use crate::cli::{Code, Context};
 use crate::error::{Result, invalid};
-use crate::ops::items;
+use crate::ops::items::Keys;
 use crate::settings::routine_files;
 use crate::store::StoredItem;
 use crate::sys::term::{self, say};
@@ -32,7 +32,7 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
     let project = context.project()?;
     let store = context.swept_store().await?;
     let name = &args.name;
-    let Some(source) = store.read().item_source(&project.name, name)? else {
+    let Some(keys) = Keys::of(store.read(), &project, name)? else {
         if routine_files::load(&project.routines(), name)?
             .routine
             .source()
@@ -46,7 +46,7 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
         return context.report(json!([]), || say!("{name} has listed no items yet"));
     };
     if let Some(key) = args.forget {
-        items::forget(store, source.id, key.clone()).await?;
+        keys.forget(store, key.clone()).await?;
         return context.report(json!({ "freed": 1 }), || {
             say!(
                 "{} is free for the next run that is offered it",
@@ -55,12 +55,12 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
         });
     }
     if args.retry {
-        let freed = items::retry(store, source.id).await?;
+        let freed = keys.retry(store).await?;
         return context.report(json!({ "freed": freed }), || {
             say!("freed {} for the next run", text::count(freed, "item"))
         });
     }
-    let listed = store.read().items(source.id, args.limit)?;
+    let listed = keys.list(store.read(), args.limit)?;
     let run_of = |item: &StoredItem| item.state.run.map(|id| id.to_string());
     let value = listed.iter().map(|item| {
         json!({

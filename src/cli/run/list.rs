@@ -26,9 +26,12 @@ pub struct Args {
     /// Only those older than this run, to page back
     #[arg(long, value_name = "ID")]
     before: Option<i64>,
-    /// How many
-    #[arg(short = 'n', long, default_value_t = 20)]
-    limit: usize,
+    /// Only those of this long a time, such as 2w, or since a date such as 2027-01-31
+    #[arg(long, value_name = "TIME")]
+    since: Option<String>,
+    /// How many [default: 20, or all with --since]
+    #[arg(short = 'n', long)]
+    limit: Option<usize>,
 }
 
 pub async fn list(context: &Context, args: Args) -> Result<Code> {
@@ -41,11 +44,21 @@ pub async fn list(context: &Context, args: Args) -> Result<Code> {
         status: args.status,
         item: None,
         before: args.before,
+        since: args
+            .since
+            .as_deref()
+            .map(|text| context.since(text))
+            .transpose()?,
     };
+    let limit = args.limit.unwrap_or(if filter.since.is_some() {
+        usize::MAX
+    } else {
+        20
+    });
     print(
         context,
         db,
-        gather(context, filter, args.limit).await?,
+        gather(context, filter, limit).await?,
         everywhere,
     )
 }
@@ -77,6 +90,9 @@ async fn gather(context: &Context, filter: Filter<'_>, limit: usize) -> Result<V
             && filter
                 .status
                 .is_none_or(|status| status == found.run.status())
+            && filter
+                .since
+                .is_none_or(|since| since <= found.run.created_at)
     };
     let view = match filter.before {
         Some(_) => SharedView::Alone,

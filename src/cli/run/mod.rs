@@ -1,3 +1,4 @@
+mod all;
 mod change;
 pub mod list;
 mod logs;
@@ -13,6 +14,7 @@ use crate::report;
 use crate::settings::routine_files;
 use crate::store::presence::Presence;
 use crate::sys::term::hint;
+use all::Settling;
 use shared::Whereabouts;
 
 #[derive(clap::Subcommand)]
@@ -44,7 +46,8 @@ pub enum Command {
     Apply { id: String },
     /// Go on from the first step that did not succeed, with the saved outputs
     Retry {
-        id: String,
+        #[command(flatten)]
+        which: Which,
         /// Take the commands from today's file
         #[arg(long)]
         current: bool,
@@ -67,7 +70,7 @@ pub enum Command {
         #[arg(long, value_name = "TEXT", conflicts_with_all = ["not_done", "routine"])]
         output: Option<String>,
     },
-    /// Stop a run and its processes, or close one that waits for you
+    /// Stop a run and its processes, or give up one that has failed or waits for you
     Cancel(Which),
     /// Deliver a waiting run's draft
     Approve {
@@ -103,9 +106,15 @@ pub enum Command {
 #[group(required = true, multiple = false)]
 pub struct Which {
     id: Option<String>,
-    /// In place of an id: each of this routine's runs that is `unknown`, oldest first
+    /// In place of an id: all of this routine's problems that the command can settle, oldest first
     #[arg(long, value_name = "NAME")]
     routine: Option<String>,
+}
+
+impl Which {
+    async fn settling<'a>(&'a self, context: &'a Context) -> Result<Settling<'a>> {
+        Settling::begin(context, self.routine.as_deref().unwrap_or_default()).await
+    }
 }
 
 impl Command {
@@ -134,13 +143,28 @@ impl Command {
             }
             Self::Diff { id } => change::diff(context, find(context, &id).await?.here()?),
             Self::Apply { id } => change::apply(context, own(context, &id).await?),
-            Self::Retry { id, current, force } => {
+            Self::Retry {
+                which,
+                current,
+                force,
+            } => {
                 let definition = if current {
                     Definition::Current
                 } else {
                     Definition::Stored
                 };
-                settle::retry(context, own(context, &id).await?, definition, force).await
+                match which.id {
+                    Some(id) => {
+                        settle::retry(context, own(context, &id).await?, definition, force).await
+                    }
+                    None => {
+                        which
+                            .settling(context)
+                            .await?
+                            .retry(definition, force)
+                            .await
+                    }
+                }
             }
             Self::Resolve {
                 which,
@@ -155,22 +179,13 @@ impl Command {
                 };
                 match which.id {
                     Some(id) => settle::resolve(context, own(context, &id).await?, verdict).await,
-                    None => {
-                        settle::settle_all(
-                            context,
-                            &which.routine.unwrap_or_default(),
-                            Some(verdict),
-                        )
-                        .await
-                    }
+                    None => which.settling(context).await?.resolve(verdict).await,
                 }
             }
             Self::Cancel(Which { id: Some(id), .. }) => {
                 settle::cancel(context, shared::locate(context, &id).await?.here()?).await
             }
-            Self::Cancel(which) => {
-                settle::settle_all(context, &which.routine.unwrap_or_default(), None).await
-            }
+            Self::Cancel(which) => which.settling(context).await?.cancel().await,
             Self::Approve { id, edit } => {
                 settle::approve(context, own(context, &id).await?, edit).await
             }

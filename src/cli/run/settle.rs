@@ -6,19 +6,20 @@ use crate::ops::runs::{Definition, Verdict};
 use crate::ops::{approval, runs};
 use crate::pipeline::approval::Decision;
 use crate::pipeline::{Event, Journal, RunId, Seq, Status};
-use crate::report::{self, RunDetail};
-use crate::settings::routine_files;
+use crate::report::RunDetail;
+use crate::runner::problems;
+
 use crate::store::presence;
 use crate::sys::term::{self, hint};
-use crate::text;
+
 use crate::text::blob::Blob;
-use crate::text::time::SECOND;
+
 use std::io::IsTerminal;
 
 /// Warns that a later run has done the same work. A person at a terminal is asked first.
-async fn warn_of_later_success(context: &Context, id: RunId) -> Result<()> {
+pub(super) async fn warn_of_later_success(context: &Context, id: RunId) -> Result<()> {
     let db = context.swept_store().await?.read();
-    let Some(warning) = report::advice(db, &db.run(id)?)?.warning() else {
+    let Some(warning) = problems::advice(db, &db.run(id)?)?.warning() else {
         return Ok(());
     };
     hint!("warning: {warning}");
@@ -79,52 +80,6 @@ pub async fn cancel(context: &Context, id: RunId) -> Result<Code> {
         Status::Unknown => Ok(3),
         _ => Ok(0),
     }
-}
-
-/// Resolves each of a routine's runs in doubt, or with no verdict cancels it.
-pub async fn settle_all(
-    context: &Context,
-    routine: &str,
-    verdict: Option<Verdict>,
-) -> Result<Code> {
-    let project = context.project()?;
-    let runner = foreground::runner(context).await?;
-    let ids = runs::in_doubt(runner.store.read(), &project.name, routine)?;
-    if ids.is_empty() {
-        routine_files::require(&project.routines(), routine)?;
-    }
-    if verdict.is_some()
-        && let Some(first) = ids.first()
-    {
-        warn_of_later_success(context, *first).await?;
-    }
-    let mut settled = Vec::new();
-    for id in ids.into_iter().take_while(|_| !runner.is_halted()) {
-        let run = match &verdict {
-            Some(verdict) => {
-                runner
-                    .see_through(
-                        runs::resolve_in_turn(&runner, id, verdict, foreground::who()).await?,
-                    )
-                    .await?
-            }
-            None => runs::cancel(&runner.store, id).await?,
-        };
-        if !context.json {
-            foreground::conclude(&run, &format!("run {id}"));
-        }
-        settled.push(run);
-    }
-    presence::nudge(&context.home);
-    runner.pings.finish(SECOND * 2).await;
-    context.report(settled.iter().map(report::brief).collect(), || {
-        hint!(
-            "{} of {routine} had been unknown",
-            text::count(settled.len(), "run")
-        )
-    })?;
-    let codes = settled.iter().map(|run| run.status().exit_code());
-    Ok(codes.filter(|_| verdict.is_some()).max().unwrap_or(0))
 }
 
 pub async fn approve(context: &Context, id: RunId, edit: bool) -> Result<Code> {

@@ -40,6 +40,13 @@ pub async fn run(context: &Context, id: RunId) -> Result<Code> {
         ("took", run.duration().map(time::span)),
         ("expires", when(detail.expires_at())),
         (
+            "alert",
+            detail
+                .alert
+                .as_ref()
+                .map(|alert| format!("run {}, {}", alert.run.id, alert.run.status())),
+        ),
+        (
             "tokens",
             spent.then(|| {
                 format!(
@@ -65,11 +72,14 @@ pub async fn run(context: &Context, id: RunId) -> Result<Code> {
         .into_iter()
         .filter_map(|(name, value)| Some((name, value?)))
         .for_each(|(name, value)| say!("  {name:8} {}", text::excerpt(&value, 2000)));
-    if !detail.steps.is_empty() {
+    let steps = detail.steps_with_alert();
+    if !steps.is_empty() {
         say!("");
         term::table(
             Some(["STEP", "STATUS", "EXIT", "TOOK", "WHAT"]),
-            detail.steps.iter().flat_map(|step| rows(&detail, step)),
+            steps
+                .into_iter()
+                .flat_map(|(detail, step)| rows(detail, step)),
         );
     }
     if let Some(shown) = detail
@@ -88,6 +98,7 @@ pub async fn run(context: &Context, id: RunId) -> Result<Code> {
             foreground::print_output(&detail)?;
         }
     }
+    print_messages(&detail);
     if let Some(diff) = detail.diff.as_ref().filter(|diff| !diff.files.is_empty()) {
         let files = text::count(diff.files.len(), "file");
         say!(
@@ -134,6 +145,30 @@ pub async fn run(context: &Context, id: RunId) -> Result<Code> {
         }
     }
     Ok(0)
+}
+
+/// The texts that it sent, apart from the one that has just been printed as its output.
+fn print_messages(detail: &RunDetail) {
+    let output = detail
+        .draft
+        .as_ref()
+        .and_then(|draft| draft.text(MAX_DIFF_SHOWN).ok());
+    for sent in detail.sent_with_alert() {
+        let text = sent.in_words();
+        if !text.is_empty() && output.as_deref().map(str::trim) != Some(text.trim()) {
+            let what = if sent.is_alert { "alert" } else { "message" };
+            let heading = format!(
+                "{what} to {}, {}",
+                sent.channel,
+                sent.status.replace('_', " ")
+            );
+            say!(
+                "\n{}\n{}",
+                Tint::Bold.on(&text::printable(&heading)),
+                text::printable(&text)
+            );
+        }
+    }
 }
 
 /// A step's row, and one under it for each thing that happened in it.

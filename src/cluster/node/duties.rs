@@ -2,13 +2,15 @@
 
 use super::{Node, Reservation, Stage};
 use crate::error::Result;
+use crate::pipeline::problem::alert::Route;
+use crate::pipeline::problem::{Fact, Subject};
 use crate::pipeline::shared::{
     Answer, BookName, Denial, Duty, Message, Task, TaskEnd, TaskId, Ticket, origin,
 };
-use crate::pipeline::{Notice, NoticeKind, Run, RunId};
+use crate::pipeline::{NoticeKind, Run, RunId};
 use crate::report::shared::alert_in_words;
 use crate::runner::gate::Books;
-use crate::runner::{FileState, RoutineSnapshot, intake, notices};
+use crate::runner::{FileState, RoutineSnapshot, intake, notices, problems};
 use crate::settings::routine_files;
 use crate::store::Db;
 use crate::sys::{clock, random};
@@ -96,6 +98,7 @@ impl Node {
             origin: origin(&self.config().shared_name(name), &go.key),
             node,
             is_holder: false,
+            follows_an_alert: go.last_alert.alerted_at.is_some(),
             previous_pre: go.previous_pre.clone(),
         };
         let runner = self.machine.runner();
@@ -146,19 +149,19 @@ impl Node {
         Ok(TaskEnd::Done)
     }
 
-    /// A machine's config.yaml may have the only commands, so another must not take the alert.
-    fn can_tell(&self, name: &BookName, kind: NoticeKind) -> bool {
+    /// A machine's config.yaml may have the only channel, so another must not take the alert.
+    pub(super) fn can_tell(&self, name: &BookName) -> bool {
         let Some(FileState::Valid(file)) = self.machine.routine(name) else {
             return false;
         };
         let settings = self.machine.runner().settings();
-        routine_files::load_again(&file.project.routines(), &file.name).is_ok_and(|loaded| {
-            !notices::commands(&loaded.routine, &settings.config, kind).is_empty()
-        })
+        routine_files::load_again(&file.project.routines(), &file.name)
+            .is_ok_and(|loaded| notices::route(&loaded.routine, &settings) != Route::Nobody)
     }
 
+    /// The book has picked this machine to alert for a problem that is no machine's own.
     async fn alert(&self, name: &BookName, task: TaskId, kind: NoticeKind) -> Result<TaskEnd> {
-        if !self.can_tell(name, kind) {
+        if kind != NoticeKind::Recovery && !self.can_tell(name) {
             return Ok(TaskEnd::HandedBack);
         }
         let take = Message::TakeAlert {
@@ -171,16 +174,17 @@ impl Node {
         else {
             return Ok(TaskEnd::Done);
         };
-        let own_run = alert
-            .run
-            .as_deref()
-            .and_then(|id| self.config().own_run(id));
-        let notice = Notice::new(kind, alert_in_words(name, &alert), own_run);
-        let BookName { project, routine } = name.clone();
-        let owe =
-            move |db: &Db| db.update_routine(&project, &routine, |state| state.health.owe(notice));
-        self.machine.runner().store.write_patiently(owe).await?;
-        self.machine.wake();
+        // Whichever machine has alerted tells of the recovery, when its own last problem closes.
+        if let Some(kind) = alert.cause.problem_kind() {
+            let subject = Subject::Shared(kind);
+            let found = Fact::found(kind, subject.clone(), alert_in_words(name, &alert));
+            let BookName { project, routine } = name.clone();
+            let open = move |db: &Db| {
+                problems::note(db, &project, &routine, [Fact::Lapsed(subject), found])
+            };
+            self.machine.runner().store.write_patiently(open).await?;
+            self.machine.wake();
+        }
         Ok(TaskEnd::Done)
     }
 }

@@ -3,6 +3,7 @@
 mod duplicates;
 mod duties;
 mod offers;
+mod problems;
 mod reports;
 
 use super::link::Target;
@@ -69,7 +70,8 @@ pub struct Node {
     reporting: RefCell<HashSet<RunId>>,
     /// A run has ended or come to rest.
     changed: Notify,
-    is_cut_off: Cell<bool>,
+    /// Since when Temporal has not answered, and why.
+    cut_off: RefCell<Option<(Timestamp, String)>>,
 }
 
 impl Node {
@@ -91,7 +93,7 @@ impl Node {
             back_at: Cell::new(clock::now()),
             reporting: RefCell::default(),
             changed: Notify::new(),
-            is_cut_off: Cell::new(false),
+            cut_off: RefCell::default(),
         });
         let ClusterConfig {
             node: name,
@@ -103,6 +105,7 @@ impl Node {
         node.serve("", &Queue::Node(name.clone()));
         node.spawn(node.clone().do_tasks(assignments));
         node.spawn(node.clone().keep_reporting());
+        node.spawn(node.clone().keep_following_books());
         node.spawn(node.clone().withdraw_removed());
         Some(node)
     }
@@ -204,7 +207,7 @@ impl Node {
         loop {
             match ask().await {
                 Ok(answer) => {
-                    if self.is_cut_off.replace(false) {
+                    if self.cut_off.take().is_some() {
                         info!("Temporal answers again");
                     }
                     return answer;
@@ -217,7 +220,9 @@ impl Node {
 
     fn note_failure(&self, error: &Error) {
         self.back_at.set(clock::now());
-        if !self.is_cut_off.replace(true) {
+        if self.cut_off.borrow().is_none() {
+            self.cut_off
+                .replace(Some((clock::now(), error.to_string())));
             warn!("shared routines wait, and local ones go on: {error}");
         }
     }

@@ -233,9 +233,19 @@ impl Node {
     /// change nothing.
     async fn make_offer(&self, name: &BookName, offer: Offer) -> Result<Answer> {
         let book = self.link.read(name).await?;
+        let may_have_idle_slots = book
+            .as_ref()
+            .is_some_and(|book| book.may_leave_slots_idle(&offer));
         match book.and_then(|book| book.answer_if_idle(&offer)) {
             Some(answer) => Ok(answer),
-            None => self.link.tell(name, &Message::Offer(offer)).await,
+            None => {
+                let answer = self.link.tell(name, &Message::Offer(offer)).await?;
+                // A book that had nothing open, and no slot to pass, is not worth another request.
+                if may_have_idle_slots {
+                    self.take_on_idle_slots(name).await?;
+                }
+                Ok(answer)
+            }
         }
     }
 

@@ -84,6 +84,10 @@ impl Folder {
         })
     }
 
+    pub fn knows(&self, name: &str) -> bool {
+        self.entries.contains_key(name)
+    }
+
     pub fn count_valid(&self) -> usize {
         self.entries
             .values()

@@ -46,7 +46,7 @@ pub struct Listener {
 
 #[derive(Clone)]
 pub struct Unusable {
-    pub project: String,
+    pub project: Arc<Project>,
     pub name: String,
     pub cause: String,
 }
@@ -75,6 +75,13 @@ impl Catalog {
         self.folders
             .get(project)
             .is_some_and(|folder| !folder.project.routines().is_dir())
+    }
+
+    /// Whether the routine has a file, or had one a moment ago.
+    pub fn knows(&self, project: &str, name: &str) -> bool {
+        self.folders
+            .get(project)
+            .is_some_and(|folder| folder.knows(name))
     }
 
     pub fn summary(&self) -> String {
@@ -140,9 +147,9 @@ impl Catalog {
 
     pub fn unusable(&self) -> Vec<Unusable> {
         let mut found = Vec::new();
-        for (project, folder) in &self.folders {
+        for folder in self.folders.values() {
             let unusable = |(name, cause)| Unusable {
-                project: project.clone(),
+                project: folder.project.clone(),
                 name,
                 cause,
             };
@@ -152,7 +159,7 @@ impl Catalog {
     }
 
     pub fn reported(&mut self, routine: &Unusable) {
-        if let Some(folder) = self.folders.get_mut(&routine.project) {
+        if let Some(folder) = self.folders.get_mut(&routine.project.name) {
             folder.mark_reported(&routine.name);
         }
     }

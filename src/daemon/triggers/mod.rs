@@ -11,8 +11,8 @@ use crate::error::{Result, failed};
 use crate::pipeline::Trigger;
 use crate::runner::EventTarget;
 use crate::runner::intake::{self, Enqueued, TriggerEvent};
-use crate::store::{StoredOutput, Trouble};
-use std::collections::BTreeSet;
+use crate::store::StoredOutput;
+
 use std::net::SocketAddr;
 use std::rc::Rc;
 use tokio::task::{JoinHandle, spawn_local};
@@ -122,31 +122,12 @@ impl Triggers {
         }
     }
 
-    /// Only the daemon can tell, since a secret may come from its environment.
-    async fn report_unset_secrets(&self) {
-        let runner = &self.daemon.runner;
-        let mut unset = BTreeSet::new();
-        if self.bound.is_some() {
-            let catalog = self.daemon.catalog.borrow();
-            for listener in catalog.listeners(|trigger| trigger.webhook_secret().is_some()) {
-                let names = listener
-                    .triggers
-                    .iter()
-                    .filter_map(|hook| hook.webhook_secret());
-                unset.extend(names.map(str::to_owned));
-            }
-            unset.retain(|name| runner.settings().secrets.get(name).is_none());
-        }
-        let names = (!unset.is_empty()).then(|| Vec::from_iter(unset).join(" "));
-        Trouble::WebhookSecrets.report(&runner.store, names).await;
-    }
-
     pub async fn adjust(&mut self) -> Result<()> {
         if let Err(error) = self.listen().await {
             error!("{error}");
         }
         self.adjust_files();
-        self.report_unset_secrets().await;
+
         if self.telegram.is_idle() && telegram::is_needed(&self.daemon)? {
             self.telegram = Task(Some(spawn_local(telegram::poll(self.daemon.clone()))));
         }
@@ -202,7 +183,10 @@ impl Daemon {
                 let why = "the routine is disabled, paused or for another host";
                 info!(project, routine, "a {trigger} event starts nothing: {why}");
             }
-            Enqueued::Kept(run) => log::run(run, None),
+            Enqueued::Kept(run) => {
+                log::run(run, None);
+                self.wake.notify_one();
+            }
             Enqueued::Refused(why) => {
                 info!(project, routine, "a {trigger} event was refused: {why}")
             }

@@ -11,7 +11,7 @@ use crate::pipeline::approval::Decision;
 use crate::pipeline::{self, Answer, Decider};
 use crate::routine::Trigger;
 use crate::runner::FileState;
-use crate::store::Trouble;
+
 use crate::sys::clock;
 use crate::text::time::{self, DAY, MINUTE, SECOND};
 use serde_json::{Value, json};
@@ -36,7 +36,7 @@ pub fn is_needed(daemon: &Daemon) -> Result<bool> {
         db.routine(&project.name, name)
             .is_ok_and(|state| match file {
                 Some(FileState::Valid(routine)) => routine.is_active(&state),
-                _ => state.is_active_while_unreadable(),
+                _ => state.is_enabled_while_unreadable() && !state.paused,
             })
     };
     Ok(!db.cards()?.is_empty() || listeners(daemon, |_| true).iter().any(is_active))
@@ -49,16 +49,13 @@ pub async fn poll(daemon: Rc<Daemon>) {
         let began = tokio::time::Instant::now();
         match round(&daemon).await {
             Ok(false) => {
-                return Trouble::TelegramUpdates
-                    .report(&daemon.runner.store, None)
-                    .await;
+                daemon.telegram_fault.take();
+                return;
             }
             Ok(true) => {
                 failures = 0;
                 said = None;
-                Trouble::TelegramUpdates
-                    .report(&daemon.runner.store, None)
-                    .await;
+                daemon.telegram_fault.take();
             }
             Err(error) => {
                 if said.replace(error.to_string()) != Some(error.to_string()) {
@@ -67,9 +64,7 @@ pub async fn poll(daemon: Rc<Daemon>) {
                 failures += 1;
                 // A network that is down for a moment, as after waking, needs nobody.
                 if failures >= 6 {
-                    Trouble::TelegramUpdates
-                        .report(&daemon.runner.store, said.clone())
-                        .await;
+                    daemon.telegram_fault.replace(said.clone());
                 }
                 clock::sleep(time::backoff(failures)).await;
             }

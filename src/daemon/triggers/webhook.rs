@@ -149,7 +149,7 @@ async fn accept(daemon: &Daemon, request: Request) -> Result<Response, (u16, Str
     let (id, repeated) = match daemon.enqueue(&target, event).await {
         Ok(Enqueued::Started(run)) => (run.id, false),
         Ok(Enqueued::Repeated(id)) => (id, true),
-        Ok(Enqueued::Inactive) => return Err((409, "the routine is disabled or paused".into())),
+        Ok(Enqueued::Inactive) => return Err((409, "the routine is disabled".into())),
         Ok(Enqueued::Refused(_) | Enqueued::Kept(_)) => {
             return Err((
                 429,

@@ -6,6 +6,7 @@ mod users;
 
 use super::{Fate, Item, Plan};
 use crate::schedule::Schedule;
+use crate::settings::config::Alerts;
 use crate::settings::project::{PERSONAL, Project};
 use crate::settings::routine_files;
 use crate::settings::secrets::{self, Secrets};
@@ -19,6 +20,10 @@ use users::{FirstWord, Users};
 /// Cron has no time-out, and a backup must not be cut short by the default of ten minutes.
 const TIMEOUT: &str = "24h";
 
+const NO_MAIL: &str = "cron mails what a job prints, and these jobs send it to nobody. To have it sent, \
+                       first write `alerts: CHANNEL` in config.yaml, and import them after that; \
+                       `apx routine remove` takes back one that is imported already";
+
 words!(
     /// Whether each job names a user before its command, as in /etc/crontab.
     UserField { Yes = "yes", No = "no" }
@@ -28,6 +33,8 @@ pub struct Import<'a> {
     pub project: &'a Project,
     pub secrets: &'a Secrets,
     pub enable: bool,
+    /// What a job prints goes to the channel for alerts, as cron would mail it.
+    pub alerts: &'a Alerts,
     /// `None` leaves it to the lines.
     pub user_field: Option<UserField>,
 }
@@ -126,10 +133,6 @@ impl Reader<'_> {
         self.variables.shift_remove(name);
         let note = match name {
             _ if value.is_empty() => None,
-            "MAILTO" => Some(
-                "MAILTO has no equivalent: output goes to the history, and `on_failure` can tell \
-                 you of failures",
-            ),
             "CRON_TZ" => Some(
                 "CRON_TZ became `timezone`, as cronie reads it; Debian's cron ignores it, so \
                  remove that key if the jobs ran there",
@@ -216,7 +219,7 @@ impl Reader<'_> {
             .get("HOME")
             .cloned()
             .or((project.name != PERSONAL).then(|| "~".into()));
-        let routine = json!({
+        let mut routine = json!({
             "description": (!comment.is_empty()).then_some(comment),
             "kind": "shell",
             "schedule": job.schedule.clone(),
@@ -235,6 +238,9 @@ impl Reader<'_> {
             .earlier_name(&routine)
             .unwrap_or_else(|| self.free_name(&name::stem(job.rest, comment)));
         self.taken_names.insert(name.clone());
+        if let Some(send) = self.in_place_of_mail(&name) {
+            routine["post_commands"] = json!([send]);
+        }
         let mut item = Item::routine(&name, &project.routines(), routine);
         if let Fate::Left(why) = item.fate {
             return Err(why);
@@ -254,6 +260,30 @@ impl Reader<'_> {
             )
         }));
         Ok(item)
+    }
+
+    /// The post command that sends what a job prints. An empty `MAILTO` turns cron's mail off.
+    fn in_place_of_mail(&mut self, name: &str) -> Option<String> {
+        if self
+            .variables
+            .get("MAILTO")
+            .is_some_and(|address| address == "")
+        {
+            return None;
+        }
+        match self.import.alerts {
+            Alerts::Channel(channel) => Some(format!(
+                "apx send --to {channel} --title {} < \"$APX_PRINTED_FILE\"",
+                text::shell_quote(name)
+            )),
+            Alerts::Off => None,
+            Alerts::Unwritten => {
+                if !self.plan.notes.iter().any(|note| note == NO_MAIL) {
+                    self.plan.notes.push(NO_MAIL.into());
+                }
+                None
+            }
+        }
     }
 
     /// A job that an earlier import wrote keeps its name, so it never comes in twice.

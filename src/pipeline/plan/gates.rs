@@ -183,6 +183,10 @@ impl<'a> Situation<'a> {
         };
         let is_current = asked.data.digest == digest
             && asked.manual_retries == self.manual_retries
+            && self
+                .journal
+                .last_restore()
+                .is_none_or(|restore| restore < asked.seq)
             && !self
                 .journal
                 .sent_back()

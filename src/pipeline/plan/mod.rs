@@ -34,10 +34,8 @@ pub struct Situation<'a> {
     pub dry: bool,
     /// The input digest of the last run that dealt with its input.
     pub previous_pre: Option<&'a str>,
-    /// `on_failure`, or `on_recovery` in the notice of a recovery.
+    /// For a notice: `on_failure`, or `on_recovery`.
     pub notice_commands: &'a [Command],
-    /// During the quiet after an alert, the ids of the only commands that run.
-    pub alerts_due: Option<&'a [String]>,
 }
 
 #[derive(Debug)]
@@ -59,6 +57,7 @@ pub enum Action<'a> {
     Sleep(Timestamp),
     /// Rest until the time of day that a post command's `between` names.
     AwaitWindow {
+        since: Timestamp,
         until: Timestamp,
         results: Results,
     },
@@ -95,8 +94,13 @@ pub fn next(situation: Situation<'_>) -> Action<'_> {
         Break(Action::Run(work)) if situation.keeps_crashing(&work) => {
             situation.give_up(&work, &mut summary)
         }
-        Break(Action::AwaitWindow { until, results }) => {
+        Break(Action::AwaitWindow {
+            since,
+            until,
+            results,
+        }) => {
             return Action::AwaitWindow {
+                since,
                 until,
                 results: situation.with_pre_digest(results),
             };
@@ -104,9 +108,7 @@ pub fn next(situation: Situation<'_>) -> Action<'_> {
         Break(action) => return action,
         Continue(()) => {}
     }
-    if let Break(action) = situation.alert(&summary) {
-        return action;
-    }
+
     Action::Finish(summary.ending, situation.with_pre_digest(summary.results))
 }
 

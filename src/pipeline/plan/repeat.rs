@@ -72,10 +72,6 @@ impl<'a> Turn<'a, '_> {
         all.filter(|attempt| match (attempt.data.intent.role, self.role) {
             // A post command is the same step whatever it is given.
             (Role::Post(_), Role::Post(_)) => true,
-            // A retry that fails again is a new ending, with alerts of its own.
-            (role, Role::Alert { .. }) => {
-                role == self.role && (self.is_in_a_notice() || self.is_since_last_retry(*attempt))
-            }
             // What they did in an earlier workspace went with it.
             (role @ (Role::Workspace | Role::Pre), _) => {
                 role == self.role && attempt.seq > self.situation.journal.last_checkout()
@@ -122,7 +118,9 @@ impl<'a> Turn<'a, '_> {
             .filter(|_| !dry)
             .and_then(|window| window.opens_after(now, zone))
         {
+            let ready_at = self.situation.journal.last_activity();
             return Break(Action::AwaitWindow {
+                since: ready_at.map_or(now, |at| at + self.command.delay),
                 until,
                 results: self.summary.results.clone(),
             });

@@ -1,8 +1,10 @@
-//! How a shared routine has fared, and the alerts that no run of its own sends.
+//! What a book counts for all machines, and how it picks the one machine that alerts for a problem
+//! which is no machine's own. Stored histories replay these decisions.
 
 use super::tasks::backoff;
 use super::{ANY, Answer, Book, Closure, Denial, Duty, LastAlert, Queue, Task, TaskId};
-use crate::pipeline::health::QUIET;
+use crate::pipeline::problem::ProblemKind;
+use crate::pipeline::problem::alert::QUIET;
 use crate::pipeline::{NoticeKind, Status};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -64,6 +66,18 @@ struct OwedAlert {
 }
 
 impl AlertCause {
+    /// `None` for a recovery.
+    pub fn problem_kind(self) -> Option<ProblemKind> {
+        match self {
+            Self::HolderLost => Some(ProblemKind::Unknown),
+            Self::KeptDying | Self::FailedWithoutLeave => Some(ProblemKind::Failed),
+            Self::Stopped => Some(ProblemKind::Paused),
+            Self::Overdue => Some(ProblemKind::Overdue),
+            Self::NewCalendar => Some(ProblemKind::Cluster),
+            Self::Recovered => None,
+        }
+    }
+
     pub fn kind(self) -> NoticeKind {
         match self {
             Self::HolderLost | Self::KeptDying | Self::FailedWithoutLeave => NoticeKind::Failure,
@@ -213,7 +227,7 @@ impl Book {
             taken_by: None,
         };
         let health = &mut self.health;
-        // Bad news and good news each make the other false.
+        // A recovery cancels pending failure alerts, and a failure cancels a pending recovery.
         health.alerts.retain(|other| {
             let other = other.alert.cause;
             other != cause && !is_recovery && other != AlertCause::Recovered

@@ -148,6 +148,9 @@ pub struct Ticket {
     pub origin: String,
     /// It has had leave once, so no other machine will ever get any.
     pub is_holder: bool,
+    /// Some machine had alerted when it began, and no run had gone well since.
+    #[serde(default)]
+    pub follows_an_alert: bool,
     /// The digest that `unchanged` goes by.
     pub previous_pre: Option<String>,
 }
@@ -173,7 +176,7 @@ pub struct Report {
     pub progress: Progress,
     /// Set once the run counts for `unchanged`.
     pub pre_digest: Option<String>,
-    /// When an alert for the routine last went out from that machine.
+    /// When that machine alerted for this run, if it has.
     pub alerted_at: Option<Timestamp>,
 }
 

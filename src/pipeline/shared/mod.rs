@@ -16,6 +16,7 @@ mod health;
 mod message;
 mod offer;
 mod orders;
+mod problems;
 mod run;
 mod tasks;
 
@@ -26,6 +27,7 @@ pub use message::{
     Progress, Report, Terms, Ticket, origin,
 };
 pub use offer::{due_since, find_duplicate};
+pub use problems::BookProblem;
 pub use run::{Carrier, Closure, Phase, SharedRun};
 #[cfg(any(test, feature = "cluster"))]
 pub use tasks::REISSUE_AFTER;

@@ -416,25 +416,6 @@ fn nothing_is_delivered_until_a_person_approves() {
 }
 
 #[test]
-fn each_failed_ending_alerts_once() {
-    check(
-        "on_failure: [a, b]",
-        &[
-            ("handler ok", "ok"),
-            ("handler fails, on_failure-1 fails", "on_failure-2"),
-            (
-                "handler fails, on_failure-1 is cut off, on_failure-2 ok",
-                "error",
-            ),
-            (
-                "handler fails, on_failure-1 ok, on_failure-2 ok, retry, handler fails",
-                "on_failure-1",
-            ),
-        ],
-    );
-}
-
-#[test]
 fn later_steps_get_what_a_resolved_or_confirmed_step_printed() {
     let source = "post_commands: [{id: p, run: x}, {id: q, run: x, confirm: x}, x]";
     let mut play = Play::new(routine(source));

@@ -3,9 +3,9 @@
 mod guarantees;
 mod items_simulation;
 mod play;
+mod problems;
 mod run_simulation;
 mod shared_simulation;
 mod shared_tables;
-mod silence_simulation;
 mod slot_simulation;
 mod states;

@@ -154,7 +154,6 @@ impl Play {
                 dry: false,
                 previous_pre: None,
                 notice_commands: self.routine.on_failure.as_deref().unwrap_or_default(),
-                alerts_due: None,
             };
             let changes = match next(situation) {
                 Action::Run(work) => {
@@ -187,7 +186,7 @@ impl Play {
                     until,
                     reason: String::new(),
                 })],
-                Action::AwaitWindow { until, results } => {
+                Action::AwaitWindow { until, results, .. } => {
                     vec![Change::Transition(Transition::AwaitWindow {
                         until,
                         reason: String::new(),

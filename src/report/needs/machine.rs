@@ -1,12 +1,14 @@
 //! What the machine as a whole needs: room, budget and a daemon.
 
-use super::{NeedKind, Survey, is_spent};
+use super::{Survey, is_spent};
 use crate::error::Result;
 use crate::model::budget::DEFAULT_DAILY_USD;
 use crate::pipeline::Usage;
+use crate::pipeline::problem::{Fact, MACHINE, ProblemKind, Subject};
 use crate::report::RoutineRow;
 use crate::schedule::MISSED_AFTER;
-use crate::store::Trouble;
+use crate::settings::project::PERSONAL;
+
 use crate::text::{self, time};
 use rustix::fs::{Access, access, statvfs};
 
@@ -20,7 +22,7 @@ impl Survey<'_> {
         if let Some(why) = self.why_unwritable() {
             let folder = self.home.state.display();
             self.add(
-                NeedKind::Store,
+                ProblemKind::Store,
                 format!("{folder} {why}, and nothing runs that cannot be recorded"),
                 "apx doctor",
             );
@@ -28,14 +30,16 @@ impl Survey<'_> {
         self.budget()?;
         self.daemon(served, queued);
         self.cluster();
-        let pings = self.daemon.is_some() && self.settings.config.ping.is_some();
-        if pings && let Some(cause) = Trouble::Ping.cause(self.db)? {
-            self.add(
-                NeedKind::Ping,
-                format!("the daemon's ping keeps failing: {cause}"),
-                "apx log",
-            );
-        }
+        let invalid = self.settings.fault.clone();
+        self.observe(
+            PERSONAL,
+            MACHINE,
+            [Fact::found_or_mended(
+                ProblemKind::Invalid,
+                Subject::File,
+                invalid,
+            )],
+        );
         Ok(())
     }
 
@@ -72,7 +76,7 @@ impl Survey<'_> {
                 "today's budget is spent; it renews at midnight, or raise `budget` in {}",
                 file.display()
             );
-            self.add(NeedKind::Budget, message, "apx usage");
+            self.add(ProblemKind::Budget, message, "apx usage");
         }
         Ok(())
     }
@@ -88,7 +92,7 @@ impl Survey<'_> {
                 routines => text::count(routines, "routine"),
             };
             let message = format!("the daemon is not running, so {what} will not run");
-            return self.add(NeedKind::Daemon, message, "apx daemon start");
+            return self.add(ProblemKind::Daemon, message, "apx daemon start");
         };
         let is_late = |at: &_| self.now.duration_since(*at) > MISSED_AFTER;
         if let Some((row, due)) = served
@@ -104,7 +108,7 @@ impl Survey<'_> {
                 "the daemon is overdue{only}: {}/{} was due {due}",
                 row.project, row.name
             );
-            self.add(NeedKind::Daemon, message, "apx daemon restart");
+            self.add(ProblemKind::Daemon, message, "apx daemon restart");
         }
     }
 }

@@ -1,72 +1,78 @@
 //! The one list of what needs a person. `status`, the board, the metrics and the daemon's ping all
 //! show this.
 //!
-//! Whenever an enabled routine has not done what its file says, and will not by itself, it is here.
+//! It is the stored problems, and what no transaction can record, such as a dead daemon.
 
 mod machine;
-mod routines;
+mod projects;
 mod runs;
 mod shared;
+mod stored;
 
+use super::json_time;
 use super::shared::SharedView;
+use crate::error::Result;
+use crate::pipeline::problem::words::Owner;
+use crate::pipeline::problem::{ProblemKind, Problems};
 use crate::pipeline::{Run, RunId, Usage};
 use crate::routine::Budget;
 use crate::settings::Settings;
 use crate::settings::home::Home;
 use crate::store::Db;
 use crate::store::presence::Presence;
-use crate::text::{shell_quote, words};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde_json::{Value, json};
 pub use shared::disagreements;
+use std::collections::BTreeMap;
+use stored::Group;
 
-words!(
-    /// The most pressing comes first.
-    NeedKind {
-    Store = "store",
-    Unknown = "unknown",
-    Waiting = "waiting",
-    Daemon = "daemon",
-    Cluster = "cluster",
-    Stuck = "stuck",
-    Budget = "budget",
-    Paused = "paused",
-    Failed = "failed", Items = "items",
-    Invalid = "invalid",
-    Overdue = "overdue",
-    Missed = "missed",
-    Unserved = "unserved",
-    Trigger = "trigger",
-    Alert = "alert",
-    Ping = "ping",
-});
+/// A project's name and a routine's.
+type Name = (String, String);
 
+/// One line of the list, in words.
+#[derive(Clone)]
 pub struct Need {
-    pub kind: NeedKind,
-    /// The project and the name.
-    pub routine: Option<(String, String)>,
+    pub kind: ProblemKind,
+    pub routine: Option<Name>,
+    /// The latest run that it is about, if this machine has that.
     pub run: Option<RunId>,
-    /// That run's `NODE-N`. One that another machine holds has only this.
-    pub shared_run: Option<String>,
+    /// All the runs that it is about, as people name them, oldest first.
+    pub runs: Vec<String>,
+    /// How many problems it stands for.
+    pub count: usize,
+    pub since: Option<Timestamp>,
     pub message: String,
     /// Any one of them settles it.
     pub commands: Vec<String>,
 }
 
 impl Need {
-    fn run_name(&self) -> Option<String> {
-        self.shared_run
-            .clone()
-            .or(self.run.map(|id| id.to_string()))
+    fn new(kind: ProblemKind, message: impl Into<String>, command: impl Into<String>) -> Self {
+        Self {
+            kind,
+            routine: None,
+            run: None,
+            runs: Vec::new(),
+            count: 1,
+            since: None,
+            message: message.into(),
+            commands: vec![command.into()],
+        }
+    }
+
+    fn of(mut self, owner: Owner) -> Self {
+        self.routine =
+            (!owner.is_the_machine()).then(|| (owner.project.into(), owner.routine.into()));
+        self
     }
 
     pub fn subject(&self) -> Option<String> {
         let (project, routine) = self.routine.as_ref()?;
-        let run = self
-            .run_name()
-            .map_or(String::new(), |id| format!(", run {id}"));
-        Some(format!("{project}/{routine}{run}"))
+        Some(match self.runs.last() {
+            Some(run) => format!("{project}/{routine}, run {run}"),
+            None => format!("{project}/{routine}"),
+        })
     }
 
     pub fn json(&self) -> Value {
@@ -75,11 +81,65 @@ impl Need {
             "kind": self.kind,
             "project": project,
             "routine": routine,
-            "run": self.run_name(),
+            "run": self.runs.last(),
+            "runs": self.runs,
+            "count": self.count,
+            "since": json_time(self.since),
             "message": self.message,
             "commands": self.commands,
         })
     }
+}
+
+/// One line of the list. Putting stored problems into words reads their run, so that is done only
+/// for the lines that are shown.
+pub struct Line(Content);
+
+enum Content {
+    Ready(Need),
+    Stored(Group),
+}
+
+impl Line {
+    pub fn kind(&self) -> ProblemKind {
+        match &self.0 {
+            Content::Ready(need) => need.kind,
+            Content::Stored(group) => group.latest().kind,
+        }
+    }
+
+    /// `None` for a problem of the machine's own.
+    pub fn project(&self) -> Option<&str> {
+        match &self.0 {
+            Content::Ready(need) => need.routine.as_ref().map(|(project, _)| &**project),
+            Content::Stored(group) => {
+                let owner = group.owner();
+                (!owner.is_the_machine()).then_some(owner.project)
+            }
+        }
+    }
+
+    pub fn count(&self) -> usize {
+        match &self.0 {
+            Content::Ready(need) => need.count,
+            Content::Stored(group) => group.count,
+        }
+    }
+
+    pub fn in_words(&self, db: &Db) -> Result<Need> {
+        match &self.0 {
+            Content::Ready(need) => Ok(need.clone()),
+            Content::Stored(group) => group.in_words(db),
+        }
+    }
+}
+
+pub fn count_problems(lines: &[Line]) -> usize {
+    lines.iter().map(Line::count).sum()
+}
+
+pub fn in_words<'a>(db: &Db, lines: impl IntoIterator<Item = &'a Line>) -> Result<Vec<Need>> {
+    db.snapshot(|| lines.into_iter().map(|line| line.in_words(db)).collect())
 }
 
 /// The list, while it is being made.
@@ -91,46 +151,44 @@ pub(super) struct Survey<'a> {
     pub shared: &'a SharedView,
     pub now: Timestamp,
     pub zone: &'a TimeZone,
+    pub problems: BTreeMap<Name, Problems>,
     pub needs: Vec<Need>,
 }
 
-impl Survey<'_> {
-    pub fn into_needs(mut self) -> Vec<Need> {
-        self.needs.sort_by_key(|need| need.kind as u8);
-        self.needs
+pub(super) fn stored_problems(db: &Db) -> Result<BTreeMap<Name, Problems>> {
+    let mut by_routine: BTreeMap<Name, Problems> = BTreeMap::new();
+    for stored in db.all_problems()? {
+        let problems = by_routine
+            .entry((stored.project, stored.routine))
+            .or_default();
+        problems.insert(stored.problem.subject.clone(), stored.problem);
     }
-
-    fn add(&mut self, kind: NeedKind, message: String, command: impl Into<String>) {
-        self.needs.push(Need {
-            kind,
-            routine: None,
-            run: None,
-            shared_run: None,
-            message,
-            commands: vec![command.into()],
-        });
-    }
-
-    fn add_about(&mut self, kind: NeedKind, run: &Run, message: String, commands: Vec<String>) {
-        let routine = Some((run.project.clone(), run.subject().into()));
-        self.needs.push(Need {
-            kind,
-            routine,
-            run: Some(run.id),
-            shared_run: run.ticket.as_ref().map(|_| run.name()),
-            message,
-            commands,
-        });
-    }
+    Ok(by_routine)
 }
 
-/// The words that name a routine in a command, wherever that is typed.
-pub fn naming(project: &str, routine: &str) -> String {
-    format!(
-        "{} --project {}",
-        shell_quote(routine),
-        shell_quote(project)
-    )
+impl Survey<'_> {
+    pub fn into_lines(self) -> Vec<Line> {
+        let stored = self.problems.into_iter();
+        let stored = stored.flat_map(|(name, problems)| Group::all(&name, problems));
+        let ready = self.needs.into_iter().map(Content::Ready);
+        let mut lines: Vec<Line> = ready.chain(stored.map(Content::Stored)).map(Line).collect();
+        lines.sort_by_key(Line::kind);
+        lines
+    }
+
+    fn add(&mut self, kind: ProblemKind, message: String, command: impl Into<String>) {
+        self.needs.push(Need::new(kind, message, command));
+    }
+
+    /// `verb` is that of the `apx run` command that goes with it.
+    fn add_about(&mut self, kind: ProblemKind, run: &Run, message: String, verb: &str) {
+        self.needs.push(Need {
+            routine: Some((run.project.clone(), run.subject().into())),
+            run: Some(run.id),
+            runs: vec![run.name()],
+            ..Need::new(kind, message, format!("apx run {verb} {}", run.id))
+        });
+    }
 }
 
 fn is_spent(budget: Budget, usage: Usage) -> bool {

@@ -1,131 +1,121 @@
 //! What a shared routine needs, as its book has it. Every machine shows the same.
 
-use super::routines::need;
-use super::{Need, NeedKind, Survey};
-use crate::pipeline::Status;
-use crate::pipeline::shared::{Book, BookName, Fit, Phase, find_duplicate};
+use super::{Need, Survey};
+
+use crate::pipeline::problem::{Fact, MACHINE, Problem, ProblemKind, Subject};
+use crate::pipeline::shared::{Book, BookName, BookProblem, Fit, Phase, find_duplicate};
 use crate::report::shared::{BookRun, Cluster, SharedView, duplicate_in_words};
 use crate::report::{Activity, RoutineRow};
 use crate::settings::cluster::NOT_BUILT;
-use crate::text::{self, time};
+use crate::settings::project::PERSONAL;
 use jiff::Timestamp;
 
 impl Survey<'_> {
     pub fn cluster(&mut self) {
-        if let SharedView::OutOfReach(cause) = self.shared {
-            let message = format!("no shared routine has an effect, and local ones go on: {cause}");
-            self.add(NeedKind::Cluster, message, "apx doctor");
-        } else if self.settings.config.cluster.is_some() && self.settings.cluster().is_err() {
-            self.add(
-                NeedKind::Cluster,
-                format!("config.yaml has `cluster`, and {NOT_BUILT}"),
-                "apx doctor",
-            );
-        }
+        let cause = match self.shared {
+            SharedView::OutOfReach(cause) => Some(format!(
+                "no shared routine has an effect, and local ones go on: {cause}"
+            )),
+            _ if self.settings.config.cluster.is_some() && self.settings.cluster().is_err() => {
+                Some(format!("config.yaml has `cluster`, and {NOT_BUILT}"))
+            }
+            _ => None,
+        };
+        let fact = Fact::found_or_mended(ProblemKind::Cluster, Subject::Cluster, cause);
+        self.observe(PERSONAL, MACHINE, [fact]);
     }
 
-    pub(super) fn shared_routine(&self, row: &RoutineRow) -> Vec<Need> {
+    pub(super) fn shared_routine(&mut self, row: &RoutineRow) {
         if let (Activity::Refused, Err(why)) = (row.activity, self.settings.cluster()) {
-            return vec![need(
-                row,
-                NeedKind::Cluster,
-                format!("it has `runs_on` and is not run: {why}"),
-                "check",
-            )];
+            let message = format!("it has `runs_on` and is not run: {why}");
+            return self
+                .needs
+                .push(need(row, ProblemKind::Cluster, message, "check"));
         }
         let Some(cluster) = self.shared.cluster() else {
-            return Vec::new();
+            return;
         };
-        let mut needs = Vec::new();
         if let Some(book) = &row.book {
-            needs.extend(open_runs(cluster, row, book));
-            if book.is_enabled() {
-                needs.extend(self.work_not_done(cluster, row, book));
-            }
+            self.follow_book(cluster, row, book);
         }
         if row.activity != Activity::Disabled {
-            needs.extend(disagreements(cluster, row, self.now));
+            self.needs.extend(disagreements(cluster, row, self.now));
         }
-        needs
     }
 
-    fn work_not_done(&self, cluster: &Cluster, row: &RoutineRow, book: &Book) -> Vec<Need> {
-        let mut needs = Vec::new();
-        if book.health.is_stopped {
-            let message = format!(
-                "paused after {} in a row",
-                text::count(book.health.failures, "failure")
-            );
-            return vec![need(row, NeedKind::Paused, message, "enable")];
+    /// This machine's own runs are listed from its record, which has more than the book.
+    fn follow_book(&mut self, cluster: &Cluster, row: &RoutineRow, book: &Book) {
+        let RoutineRow { project, name, .. } = row;
+        let closes = |problem: &Problem| match problem.subject {
+            Subject::Shared(_) => Some(Fact::Lapsed(problem.subject.clone())),
+            _ => book.closes(problem, self.now),
+        };
+        let stored = self.problems.get(&(project.clone(), name.clone()));
+        let stored = stored.into_iter().flat_map(|problems| problems.values());
+        let mut facts: Vec<Fact> = stored.filter_map(closes).collect();
+        for problem in book.problems(self.now) {
+            match problem.run {
+                None => facts.push(Fact::found(problem.kind, problem.subject, problem.cause)),
+                Some(run) if cluster.is_here(run) => {}
+                Some(run) => {
+                    let found = BookRun::new(&row.book_name(), run);
+                    self.needs
+                        .push(of_another_machine(cluster, row, &problem, &found));
+                }
+            }
         }
-        // A failure of this machine's own is told in full, from its record.
-        let last = book.last_run().filter(|run| !cluster.is_here(run));
-        if let Some(run) = last.filter(|run| run.status().is_known_failure()) {
-            let found = BookRun::new(&row.book_name(), run);
-            let message = format!("its last run failed: {}", found.headline());
-            needs.push(about(row, NeedKind::Failed, &found, message, "show"));
-        }
-        if let Some(at) = book.health.missed_at {
-            let found = time::short(at, self.now, self.zone);
-            let message =
-                format!("a slot was missed, and no run has gone well since (found at {found})");
-            needs.push(need(row, NeedKind::Missed, message, "run"));
-        }
-        if book
-            .deadline(self.now)
-            .is_some_and(|deadline| deadline <= self.now)
-        {
-            let message = "no run has gone well on any machine within expect_ok_within";
-            needs.push(need(row, NeedKind::Overdue, message, "run"));
-        }
-        needs
+        self.observe(project, name, facts);
     }
 }
 
-/// `verb` is that of the `apx run` command that goes with it.
-fn about(row: &RoutineRow, kind: NeedKind, found: &BookRun, message: String, verb: &str) -> Need {
+/// `verb` is that of the `apx routine` command that settles it.
+fn need(row: &RoutineRow, kind: ProblemKind, message: String, verb: &str) -> Need {
+    let owner = row.owner();
+    Need::new(kind, message, owner.command(verb)).of(owner)
+}
+
+fn of_another_machine(
+    cluster: &Cluster,
+    row: &RoutineRow,
+    problem: &BookProblem,
+    found: &BookRun,
+) -> Need {
+    let node = found.node().unwrap_or_default();
+    let mut kind = problem.kind;
+    let (message, verb) = match kind {
+        ProblemKind::Unknown | ProblemKind::Waiting if node == cluster.node => {
+            kind = ProblemKind::Unknown;
+            let status = found.run.status();
+            (
+                format!("it is {status}, and this machine no longer has its record"),
+                "release",
+            )
+        }
+        ProblemKind::Unknown if found.run.phase == Phase::Lost => (
+            format!(
+                "may or may not have had its effect: {}. It is settled when {node} returns; \
+                 release it only if that will not happen",
+                found.headline()
+            ),
+            "release",
+        ),
+        ProblemKind::Unknown => (
+            format!("may or may not have had its effect; resolve it on {node}"),
+            "resolve --done",
+        ),
+        ProblemKind::Waiting => (
+            format!("a draft waits for approval; answer it on {node}"),
+            "approve",
+        ),
+        ProblemKind::Late => (format!("a run is late: {}", problem.cause), "show"),
+        _ => (format!("failed: {}", found.headline()), "show"),
+    };
     let mut need = need(row, kind, message, "history");
     if let Some(id) = found.run.id() {
         need.commands = vec![format!("apx run {verb} {id}")];
-        need.shared_run = Some(id);
+        need.runs = vec![id];
     }
     need
-}
-
-/// This machine's own runs that are in doubt or wait are listed from its record.
-fn open_runs(cluster: &Cluster, row: &RoutineRow, book: &Book) -> Vec<Need> {
-    let mut needs = Vec::new();
-    for run in book.runs.iter().filter(|run| !cluster.is_here(run)) {
-        let found = BookRun::new(&row.book_name(), run);
-        let node = found.node().unwrap_or_default();
-        needs.push(match run.status() {
-            Status::Unknown | Status::Waiting if node == cluster.node => {
-                let message = format!(
-                    "it is {}, and this machine no longer has its record",
-                    run.status()
-                );
-                about(row, NeedKind::Unknown, &found, message, "release")
-            }
-            Status::Unknown if run.phase == Phase::Lost => {
-                let message = format!(
-                    "may or may not have had its effect: {}. It is settled when {node} returns; \
-                     release it only if that will not happen",
-                    found.headline()
-                );
-                about(row, NeedKind::Unknown, &found, message, "release")
-            }
-            Status::Unknown => {
-                let message = format!("may or may not have had its effect; resolve it on {node}");
-                about(row, NeedKind::Unknown, &found, message, "resolve --done")
-            }
-            Status::Waiting => {
-                let message = format!("a draft waits for approval; answer it on {node}");
-                about(row, NeedKind::Waiting, &found, message, "approve")
-            }
-            _ => continue,
-        });
-    }
-    needs
 }
 
 /// Why the machines do not run a shared routine as this checkout has it.
@@ -139,7 +129,7 @@ pub fn disagreements(cluster: &Cluster, row: &RoutineRow, now: Timestamp) -> Vec
     };
     let problem = |message: String| Need {
         commands: vec!["apx cluster status".into()],
-        ..need(row, NeedKind::Cluster, message, "check")
+        ..need(row, ProblemKind::Cluster, message, "check")
     };
     let name = row.book_name();
     let is_another = |node: &str| cluster.is_another_that_is_up(node, now);
@@ -175,10 +165,7 @@ pub fn disagreements(cluster: &Cluster, row: &RoutineRow, now: Timestamp) -> Vec
             cluster.node
         );
         needs.push(Need {
-            commands: vec![format!(
-                "apx cluster adopt {}",
-                super::naming(&row.project, &row.name)
-            )],
+            commands: vec![format!("apx cluster adopt {}", row.owner().arguments())],
             ..problem(message)
         });
     } else if let Some(nodes) = those(&|fit, _| fit == Fit::OtherCalendar) {

@@ -7,13 +7,14 @@ use super::followers::{self, Leader};
 use super::items::{self, Listing};
 use super::ping::Signal;
 use super::setup::Setup;
-use super::{Dry, HEAD_START, Runner, commit, notices, recover};
+use super::{Dry, HEAD_START, Runner, commit, problems, recover};
 use crate::error::Result;
 use crate::pipeline::recover::{Departure, Remains};
 use crate::pipeline::shared::Occasion;
 use crate::pipeline::{
     self, Action, Attempt, Change, Effect, Ending, Event, Halt, Intent, Lease, Question, Record,
-    Refusal, Results, Role, Run, RunId, Seen, Situation, Status, Transition, approval, steer,
+    Refusal, Results, Role, Run, RunId, Seen, Situation, Status, Transition, admit, approval,
+    steer,
 };
 use crate::steps::{self, Executor};
 use crate::store::{Db, Filter};
@@ -33,8 +34,6 @@ struct Job<'a> {
     clearance: Clearance,
     /// For `unchanged`.
     previous_pre: Option<String>,
-    /// Read when the run comes to its alerts, since another may have gone out since it began.
-    alerts_due: Option<Vec<String>>,
 }
 
 /// What is written before a step starts.
@@ -76,7 +75,6 @@ pub async fn drive(runner: &Runner, run: Run, dry: Option<&Dry>) -> Result<Run> 
         previous_pre: setup.previous_pre(&record.run)?,
         record,
         clearance: Clearance::default(),
-        alerts_due: None,
     };
     let carried = job.carry(is_new).await;
     setup.output_files.tidy().await;
@@ -94,15 +92,23 @@ pub async fn drive(runner: &Runner, run: Run, dry: Option<&Dry>) -> Result<Run> 
         }
         runner.host.waiting(&job.record.run, &error.to_string());
     }
-    match job.record.run.ending() {
-        Some(Ending::Ok | Ending::Skipped { .. }) => setup.ping(&job.record.run, Signal::Success),
-        Some(_) => setup.ping(&job.record.run, Signal::Failure),
-        None => {}
-    }
+    setup.ping_end(&job.record.run);
     Ok(Run {
         usage: setup.usage.get(),
         ..job.record.run
     })
+}
+
+/// The runs that wait with a draft which this run's may supersede.
+fn older_drafts(db: &Db, run: &Run) -> Result<Vec<Run>> {
+    if approval::has_work_of_its_own(&db.journal(run.id)?) {
+        return Ok(Vec::new());
+    }
+    let waiting = Filter {
+        before: Some(run.id),
+        ..Filter::routine(&run.project, &run.routine).with_status(Status::Waiting)
+    };
+    db.runs(waiting, usize::MAX)
 }
 
 /// Resolves when the runner is halted, or another process asks to cancel the run.
@@ -179,27 +185,11 @@ impl Job<'_> {
         let setup = self.setup;
         let run = &self.record.run;
         let situation = Situation {
-            alerts_due: self.alerts_due.as_deref(),
             previous_pre: self.previous_pre.as_deref(),
             ..setup.situation(&self.record)
         };
         match pipeline::next(situation) {
             Action::Finish(ending, results) => self.finish(ending, results).await,
-            Action::Run(work)
-                if matches!(work.role, Role::Alert { .. })
-                    && !run.is_notice()
-                    && self.alerts_due.is_none() =>
-            {
-                let is_daemon = setup.runner.host.is_daemon();
-                let due = notices::alerts_due(
-                    setup.store.read(),
-                    run,
-                    situation.notice_commands,
-                    is_daemon,
-                )?;
-                self.alerts_due = Some(due);
-                Ok(())
-            }
             Action::Run(work) => {
                 let results = work.so_far.results.clone();
                 let cleared = tokio::select! {
@@ -254,16 +244,36 @@ impl Job<'_> {
                 let (until, reason) = self.rest_until(until);
                 self.rest(Transition::Delay { until, reason }).await
             }
-            Action::AwaitWindow { until, results } => {
-                let (until, reason) = self.rest_until(until);
-                self.rest(Transition::AwaitWindow {
-                    until,
-                    reason,
-                    results,
-                })
-                .await
-            }
+            Action::AwaitWindow {
+                since,
+                until,
+                results,
+            } => self.await_window(since, until, results).await,
         }
+    }
+
+    /// A draft that has waited for a day is late. Until then, the run also wakes at that time.
+    async fn await_window(
+        &mut self,
+        since: Timestamp,
+        opens: Timestamp,
+        results: Results,
+    ) -> Result<()> {
+        if !self.has_leave(Occasion::Settle).await? {
+            return Ok(());
+        }
+        let (until, reason) = self.rest_until(opens);
+        let (until, late) = admit::wait_for_window(self.record.run.id, since, until, clock::now());
+        let rest = Change::Transition(Transition::AwaitWindow {
+            until,
+            reason,
+            results,
+        });
+        self.write_if_current(move |db, run| {
+            let run = commit::apply_to(db, run, [rest.clone()])?;
+            problems::note(db, &run.project, &run.routine, late.clone()).map(|()| run)
+        })
+        .await
     }
 
     /// Intent, execution, outcome.
@@ -369,25 +379,21 @@ impl Job<'_> {
             return Ok(());
         }
         let changes = approval::ask(&self.record.journal, question);
+        let older = older_drafts(self.setup.store.read(), &self.record.run)?;
         self.write_if_current(move |db, run| {
             let own = db.journal(run.id)?;
-            if approval::has_work_of_its_own(&own) {
-                return commit::apply_to(db, run, changes.clone());
-            }
-            let waiting = Filter::routine(&run.project, &run.routine).with_status(Status::Waiting);
-            for older in db.runs(
-                Filter {
-                    before: Some(run.id),
-                    ..waiting
-                },
-                usize::MAX,
-            )? {
+            for older in older_drafts(db, &run)? {
                 let superseded = approval::supersede(&db.journal(older.id)?, &own, run.id);
                 commit::apply_to(db, older, superseded)?;
             }
             commit::apply_to(db, run, changes.clone())
         })
-        .await
+        .await?;
+        // No runner has them, and their monitor would else hear only of their starts.
+        for run in older {
+            self.setup.ping_end(&self.setup.store.read().run(run.id)?);
+        }
+        Ok(())
     }
 
     /// When a daemon may take the run up, and the reason to show meanwhile.

@@ -2,9 +2,10 @@
 
 use super::Job;
 use crate::error::Result;
-use crate::pipeline::{Change, Lease, Refusal, Run, RunId};
-use crate::runner::commit;
+use crate::pipeline::problem::Fact;
+use crate::pipeline::{Change, Lease, Refusal, Run, RunId, Status};
 use crate::runner::setup::Setup;
+use crate::runner::{commit, problems};
 use crate::store::Db;
 
 /// The run, if this lease still holds it. Whatever a runner writes, it first reads this.
@@ -48,7 +49,14 @@ impl Job<'_> {
         let Setup { runner, store, .. } = self.setup;
         let id = self.record.run.id;
         let lease = self.lease.clone();
-        let under_lease = move |db: &Db| change(db, run_under_lease(db, id, &lease)?);
+        let is_in_a_terminal = !runner.host.is_daemon();
+        let under_lease = move |db: &Db| {
+            let run = change(db, run_under_lease(db, id, &lease)?)?;
+            if is_in_a_terminal && (run.ending().is_some() || run.status() == Status::Waiting) {
+                problems::note(db, &run.project, &run.routine, [Fact::Seen(id)])?;
+            }
+            Ok(run)
+        };
         self.record.run = runner
             .write_surely(store, &self.record.run, under_lease)
             .await?;

@@ -8,16 +8,15 @@ use crate::agent::BeforeEffect;
 use crate::agent::changes::Watch;
 use crate::error::{Error, Result};
 use crate::pipeline::{
-    Cause, CauseKind, Inputs, Lease, NoticeKind, Output, Role, Run, Seen, Seq, Situation, Task,
-    Work, listing,
+    Cause, CauseKind, Inputs, Lease, Output, Role, Run, Seen, Seq, Situation, Task, Work, listing,
 };
-use crate::routine::Command;
+use crate::routine::{Command, Handler};
 use crate::settings::sources;
 use crate::steps::command::could_not_start;
 use crate::steps::outputs::{Joined, OutputVariables, StepOutput};
 use crate::steps::placeholders::{Placeholders, Template};
 use crate::steps::{self, Context, Executor, card, command, schema, send};
-use crate::store::{Db, StoredOutput};
+use crate::store::{Db, StoredOutput, Stream};
 use crate::sys::files;
 use crate::sys::process::Launch;
 use crate::text::mask::Mask;
@@ -59,12 +58,8 @@ impl Setup<'_> {
             ..situation
         }
         .inputs(work, source.id);
-        if matches!(work.role, Role::Alert { .. }) {
-            let kind = situation
-                .journal
-                .notice()
-                .map_or(NoticeKind::Failure, |notice| notice.kind);
-            inputs.values.push(("APX_NOTICE", kind.to_string()));
+        if let Some(notice) = situation.journal.notice() {
+            inputs.values.push(("APX_NOTICE", notice.kind.to_string()));
         }
         let host = self.runner.host.clone();
         let waiting = run.clone();
@@ -182,6 +177,14 @@ impl Builder<'_> {
         self.setup.runner.store.read()
     }
 
+    /// A command's standard input.
+    fn stdin(&self) -> Option<StoredOutput> {
+        match self.situation.journal.notice() {
+            Some(notice) => Some(StoredOutput::inline(notice.text())),
+            None => self.draft(),
+        }
+    }
+
     fn draft(&self) -> Option<StoredOutput> {
         Some(
             self.db()
@@ -217,6 +220,34 @@ impl Builder<'_> {
         (trust == Trust::User && !tells_a_person).then(|| Mask::clone(&self.setup.mask))
     }
 
+    /// All that a `shell` handler printed, as cron would mail it: its stdout, and then its stderr.
+    fn printed(&self) -> Option<(String, Joined)> {
+        let is_shell = matches!(self.setup.routine.handler, Handler::Shell(_));
+        if !is_shell || !matches!(self.work.role, Role::Post(_)) {
+            return None;
+        }
+        let mut printed = self.joined(self.inputs.draft.clone());
+        let handler = self
+            .work
+            .so_far
+            .released
+            .and_then(|seq| self.situation.journal.attempt(seq));
+        if let Some(handler) = handler
+            && let Some(log) = handler
+                .data
+                .outcome
+                .as_ref()
+                .and_then(|outcome| outcome.log.as_ref())
+        {
+            printed.0.push(StepOutput {
+                step: "handler".into(),
+                seq: handler.seq,
+                stored: self.db().stored(self.run.id, handler.seq, Stream::Log, log),
+            });
+        }
+        Some(("APX_PRINTED".into(), printed))
+    }
+
     fn output_variables(&self, trust: Trust) -> OutputVariables {
         let variables = self
             .inputs
@@ -225,7 +256,7 @@ impl Builder<'_> {
             .map(|(name, outputs)| (name.clone(), self.joined(outputs.clone())));
         OutputVariables {
             files: self.setup.output_files.clone(),
-            variables: variables.collect(),
+            variables: variables.chain(self.printed()).collect(),
             unmask_with: self.unmask_with(trust),
         }
     }
@@ -270,7 +301,7 @@ impl Builder<'_> {
             line: line.into(),
             launch,
             outputs: self.output_variables(trust),
-            stdin: self.draft(),
+            stdin: self.stdin(),
             is_bare_send: self.work.only_sends(),
             awaits_children: matches!(role, Role::Post(_)) && command.confirm.is_some(),
         })

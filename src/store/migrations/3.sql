@@ -27,3 +27,37 @@ ALTER TABLE items ADD COLUMN masking TEXT;
 
 -- The part of charged_usd that a subscription pays.
 ALTER TABLE spend ADD COLUMN subscription_usd REAL NOT NULL DEFAULT 0;
+
+-- What needs a person. A problem that closes is deleted: the runs keep its history.
+CREATE TABLE problems (
+    project TEXT NOT NULL,
+    routine TEXT NOT NULL,
+    subject TEXT NOT NULL, -- JSON
+    kind TEXT NOT NULL,
+    cause TEXT NOT NULL,
+    run INTEGER,
+    node TEXT,
+    item TEXT,
+    opened_at INTEGER NOT NULL,
+    updated_at INTEGER NOT NULL,
+    awareness TEXT NOT NULL,
+    alert_at INTEGER,
+    PRIMARY KEY (project, routine, subject)
+) STRICT;
+CREATE INDEX problems_kind ON problems (project, routine, kind);
+CREATE INDEX problems_run ON problems (run) WHERE run IS NOT NULL;
+CREATE INDEX problems_alert ON problems (alert_at) WHERE alert_at IS NOT NULL;
+
+-- The notice that told a person of this run.
+ALTER TABLE runs ADD COLUMN alert INTEGER;
+CREATE INDEX runs_waking_notices ON runs (wake_at) WHERE trigger = 'notice' AND wake_at IS NOT NULL;
+
+-- When it was last tried. An earlier row has the time of its step.
+ALTER TABLE sends ADD COLUMN at INTEGER;
+UPDATE sends SET at = (
+    SELECT coalesce(finished_at, started_at) FROM steps WHERE run = sends.run AND seq = sends.step
+);
+CREATE INDEX sends_at ON sends (at) WHERE part = 1;
+
+-- `retention.size` goes by the runs' folders.
+DROP INDEX steps_large;

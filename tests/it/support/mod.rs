@@ -1,7 +1,9 @@
 mod browser;
+mod channels;
 mod server;
 
 pub use browser::*;
+pub use channels::*;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 pub use server::*;
@@ -167,6 +169,27 @@ impl World {
         let found = self.sh("ls /usr/lib/*/faketime/libfaketimeMT.so.1");
         self.set("LD_PRELOAD", found.code(0).stdout.trim())
             .set("FAKETIME_DONT_FAKE_MONOTONIC", 1)
+    }
+
+    /// Sets the clock of the processes that have `faketime`, also of those that are running. It goes on
+    /// from there.
+    pub fn clock(&mut self, time: &str) -> &mut Self {
+        let time: jiff::Timestamp = format!("{time}Z").parse().unwrap();
+        self.shift_clock(time.as_second() - jiff::Timestamp::now().as_second())
+    }
+
+    /// The same, to this many seconds from the real time.
+    pub fn shift_clock(&mut self, seconds: i64) -> &mut Self {
+        let file = self.dir.path().join("clock");
+        if !file.exists() {
+            self.file(&file, "+0\n");
+            self.faketime()
+                .set("FAKETIME_TIMESTAMP_FILE", file.display())
+                .set("FAKETIME_NO_CACHE", 1)
+                .set("NO_FAKE_STAT", 1);
+        }
+        self.file(file, format!("{seconds:+}\n"));
+        self
     }
 
     pub fn model(mut self, server: &Server) -> Self {

@@ -11,9 +11,10 @@ use crate::daemon::Daemon;
 use crate::daemon::catalog::Listener;
 use crate::error::{Result, failed};
 use crate::pipeline::admit::MAX_QUEUED;
-use crate::pipeline::{self, Attempt, Entry};
+use crate::pipeline::problem::{Fact, ProblemKind, Subject};
+use crate::pipeline::{self, Attempt, Entry, STARTS_ITSELF};
 use crate::routine::Trigger;
-use crate::runner::{EventTarget, FileState, intake, rename};
+use crate::runner::{EventTarget, FileState, intake, problems, rename};
 use crate::store::{Db, Filter, seen_files_key};
 use crate::sys::{clock, task};
 use crate::text::time::MILLISECOND;
@@ -37,6 +38,8 @@ struct Watch {
     /// The files that differed from the memory at the last look.
     unsettled: Files,
     changes: Changes,
+    /// Why it could not watch, when that was last logged.
+    logged: Option<String>,
 }
 
 /// One look at the files, held against the memory.
@@ -55,6 +58,7 @@ pub async fn watch(daemon: Rc<Daemon>, listener: Rc<Listener>) {
         listener,
         unsettled: Files::new(),
         changes: Changes::default(),
+        logged: None,
     };
     loop {
         while watch.must_wait().unwrap_or(false) {
@@ -208,9 +212,11 @@ impl Watch {
             let EventTarget { project, name, .. } = &routine;
             db.set_meta(&seen_files_key(&project.name, name), &json)?;
             if keeps_starting_itself {
-                db.update_routine(&project.name, name, |state| {
-                    state.stop_for_starting_itself(clock::now())
+                let stopped = db.update_routine(&project.name, name, |state| {
+                    state.failures = 0;
+                    state.stop(STARTS_ITSELF.into(), clock::now())
                 })?;
+                problems::note(db, &project.name, name, [stopped])?;
             }
             let enqueued = events
                 .into_iter()
@@ -224,25 +230,26 @@ impl Watch {
         Ok(())
     }
 
-    async fn report(&self, problem: Option<String>) {
-        let project = self.listener.project.name.clone();
-        let routine = self.listener.name.clone();
-        if self
-            .db()
-            .routine(&project, &routine)
-            .is_ok_and(|state| state.health.watch_problem == problem)
-        {
+    async fn report(&mut self, problem: Option<String>) {
+        let Listener { project, name, .. } = &*self.listener;
+        if let Some(problem) = problem.as_ref().filter(|_| problem != self.logged) {
+            warn!(
+                project = project.name,
+                routine = name,
+                "cannot watch its files: {problem}"
+            );
+        }
+        self.logged.clone_from(&problem);
+        let Ok(state) = self.db().routine(&project.name, name) else {
             return;
-        }
-        if let Some(problem) = &problem {
-            warn!(project, routine, "cannot watch its files: {problem}");
-        }
-        let save = move |db: &Db| {
-            db.update_routine(&project, &routine, |state| {
-                state.health.watch_problem = problem
-            })
         };
-        let _ = self.daemon.runner.store.write(save).await;
+        let fact = if state.file.runs_by_itself && state.is_enabled(state.file.enabled) {
+            let cause = problem.map(|cause| format!("its file trigger cannot watch: {cause}"));
+            Fact::found_or_mended(ProblemKind::Trigger, Subject::FileWatch, cause)
+        } else {
+            Fact::Lapsed(Subject::FileWatch)
+        };
+        let _ = problems::note_if_news(&self.daemon.runner.store, &project.name, name, fact).await;
     }
 }
 

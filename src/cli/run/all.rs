@@ -1,0 +1,245 @@
+//! `retry`, `resolve` and `cancel` with `--routine`: all of a routine's problems at once.
+
+use super::settle::warn_of_later_success;
+use crate::cli::{Code, Context, foreground};
+use crate::error::{Error, Result};
+use crate::ops::items::Keys;
+use crate::ops::routines::Routines;
+use crate::ops::runs::{self, Definition, Verdict};
+use crate::pipeline::problem::words::{self, Owner};
+use crate::pipeline::problem::{Problem, ProblemKind, Subject};
+use crate::pipeline::{Run, RunId};
+use crate::report;
+use crate::runner::{RoutineSnapshot, Runner, intake, problems};
+use crate::settings::project::Project;
+use crate::settings::routine_files;
+use crate::store::{Db, presence};
+use crate::sys::term::hint;
+use crate::text::{self, time::SECOND};
+use std::rc::Rc;
+
+/// How many of the problems that are left are named.
+const MAX_NAMED: usize = 5;
+
+pub struct Settling<'a> {
+    context: &'a Context,
+    runner: Rc<Runner>,
+    project: Project,
+    routine: &'a str,
+    /// The runs that it has gone on with, as they now are.
+    settled: Vec<Run>,
+}
+
+impl<'a> Settling<'a> {
+    pub async fn begin(context: &'a Context, routine: &'a str) -> Result<Self> {
+        let project = context.project()?;
+        let runner = foreground::runner(context).await?;
+        if !runner.store.read().has_problems(&project.name, routine)? {
+            routine_files::require(&project.routines(), routine)?;
+        }
+        Ok(Self {
+            context,
+            runner,
+            project,
+            routine,
+            settled: Vec::new(),
+        })
+    }
+
+    fn db(&self) -> &Db {
+        self.runner.store.read()
+    }
+
+    fn owner(&self) -> Owner<'_> {
+        Owner {
+            project: &self.project.name,
+            routine: self.routine,
+        }
+    }
+
+    fn has(&self, subject: &Subject) -> Result<bool> {
+        Ok(self
+            .db()
+            .problem(&self.project.name, self.routine, subject)?
+            .is_some())
+    }
+
+    fn add(&mut self, run: Run) {
+        if !self.context.json {
+            foreground::conclude(&run, &format!("run {}", run.id));
+        }
+        self.settled.push(run);
+    }
+
+    async fn see_through(&mut self, run: Run) -> Result<()> {
+        let run = self.runner.see_through(run).await?;
+        self.add(run);
+        Ok(())
+    }
+
+    /// An earlier run may have cured it, or a person may have pressed Ctrl-C.
+    fn is_still_wanted(&self, id: RunId) -> Result<bool> {
+        Ok(!self.runner.is_halted() && !self.db().problems_of_run(id)?.is_empty())
+    }
+
+    /// Gives each run in doubt the same answer.
+    pub async fn resolve(mut self, verdict: Verdict) -> Result<Code> {
+        let is_in_doubt = |problem: &Problem| problem.kind == ProblemKind::Unknown;
+        let ids = runs::with_problems(self.db(), self.owner(), is_in_doubt)?;
+        if let Some(first) = ids.first() {
+            warn_of_later_success(self.context, *first).await?;
+        }
+        for id in ids {
+            if self.is_still_wanted(id)? {
+                let runner = &self.runner;
+                let resolve =
+                    async || runs::resolve(runner, id, verdict.clone(), foreground::who()).await;
+                self.see_through(runs::in_turn(runner, resolve).await?)
+                    .await?;
+            }
+        }
+        let code = self.worst_code();
+        self.finish().await.map(|_| code)
+    }
+
+    pub async fn cancel(mut self) -> Result<Code> {
+        for id in runs::with_problems(self.db(), self.owner(), |_| true)? {
+            if self.is_still_wanted(id)? {
+                self.add(runs::cancel(&self.runner.store, id).await?);
+            }
+        }
+        runs::dismiss_the_rest(&self.runner.store, self.owner()).await?;
+        let left = self.finish().await?;
+        Ok(if left > 0 { 3 } else { 0 })
+    }
+
+    /// Does all that is undone, and that needs no answer from a person.
+    pub async fn retry(mut self, definition: Definition, force: bool) -> Result<Code> {
+        let has_failed = |problem: &Problem| problem.kind.is_a_failed_run();
+        for id in runs::with_problems(self.db(), self.owner(), has_failed)? {
+            if self.is_still_wanted(id)? {
+                self.retry_one(id, definition, force).await?;
+            }
+        }
+        if !self.runner.is_halted() {
+            self.run_what_is_undone().await?;
+        }
+        let code = self.worst_code();
+        if code == 0 && self.has(&Subject::Stopped)? {
+            let routines = Routines {
+                home: &self.context.home,
+                store: &self.runner.store,
+                project: &self.project,
+            };
+            routines
+                .enable(self.routine, &self.runner.settings(), &*self.runner.books)
+                .await?;
+            hint!("{} is enabled again", self.routine);
+        }
+        let left = self.finish().await?;
+        Ok(if code == 0 && left > 0 { 3 } else { code })
+    }
+
+    /// A run that refuses holds up no other, and is named among those that are left.
+    async fn retry_one(
+        &mut self,
+        id: RunId,
+        mut definition: Definition,
+        force: bool,
+    ) -> Result<()> {
+        if self.db().run(id)?.definition.is_none() {
+            definition = Definition::Current;
+        }
+        let runner = &self.runner;
+        match runs::in_turn(runner, async || {
+            runs::retry(runner, id, definition, force).await
+        })
+        .await
+        {
+            Ok(run) => self.see_through(run).await,
+            Err(error @ (Error::Failed(_) | Error::Unsettled(_))) => {
+                hint!(
+                    "run {id} is not retried: {}",
+                    text::printable(&error.to_string())
+                );
+                Ok(())
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// One new run, for a missed slot or for items that no failed run can take.
+    async fn run_what_is_undone(&mut self) -> Result<()> {
+        let runner = self.runner.clone();
+        let needs_a_run = |problem: &Problem| {
+            problem.kind == ProblemKind::Items
+                || matches!(problem.subject, Subject::MissedSlot | Subject::Deadline)
+        };
+        if !self
+            .db()
+            .problems(&self.project.name, self.routine)?
+            .iter()
+            .any(needs_a_run)
+        {
+            return Ok(());
+        }
+        let loaded = routine_files::load(&self.project.routines(), self.routine)?;
+        if let Some(keys) = Keys::of(self.db(), &self.project, self.routine)? {
+            keys.retry(&runner.store).await?;
+        }
+        let start = async || {
+            let routine = RoutineSnapshot::new(
+                self.project.clone().into(),
+                &loaded,
+                &runner.settings().mask,
+            );
+            runs::start(&runner, routine, intake::Manual::default()).await
+        };
+        let first = runs::in_turn(&runner, start).await?;
+        self.see_through(first.clone()).await?;
+        for id in runs::of_further_items(self.db(), &first)? {
+            self.see_through(self.db().run(id)?).await?;
+        }
+        Ok(())
+    }
+
+    fn worst_code(&self) -> Code {
+        let codes = self.settled.iter().map(|run| run.status().exit_code());
+        codes.max().unwrap_or(0)
+    }
+
+    /// Reports what was done, and gives the number of problems that are left.
+    async fn finish(self) -> Result<usize> {
+        if let Some(last) = self.settled.last() {
+            self.runner.tell_about(last).await?;
+        }
+        presence::nudge(&self.context.home);
+        self.runner.pings.finish(SECOND * 2).await;
+        let left = self.db().problems(&self.project.name, self.routine)?;
+        let mut lines = Vec::new();
+        for problem in left.iter().take(MAX_NAMED) {
+            let run = problem.run.map_or(Ok(None), |id| self.db().find_run(id))?;
+            let advice = run
+                .map(|run| problems::advice(self.db(), &run))
+                .transpose()?;
+            let commands = words::commands(problem, self.owner(), advice.as_ref());
+            lines.push(format!(
+                "  {}: {}",
+                words::headline(problem, self.owner()),
+                commands.join("   or   ")
+            ));
+        }
+        self.context
+            .report(self.settled.iter().map(report::brief).collect(), || {
+                hint!(
+                    "{} has {} left",
+                    self.routine,
+                    text::count(left.len(), "problem")
+                );
+                lines
+                    .iter()
+                    .for_each(|line| hint!("{}", text::printable(line)));
+            })?;
+        Ok(left.len())
+    }
+}

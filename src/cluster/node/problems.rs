@@ -1,0 +1,102 @@
+//! Keeps this machine's problems in step with what the other machines have done.
+
+use super::Node;
+use crate::error::Result;
+use crate::pipeline::problem::{Fact, MACHINE, ProblemKind, Subject};
+use crate::pipeline::shared::BookName;
+use crate::runner::gate::Books;
+use crate::runner::problems;
+use crate::settings::project::PERSONAL;
+use crate::store::Db;
+use crate::sys::clock;
+use jiff::SignedDuration;
+use std::rc::Rc;
+
+/// A book is read this often, and only while this machine has a problem of its routine.
+const LOOK_EVERY: SignedDuration = SignedDuration::from_secs(3);
+/// A shorter break in the link, as after waking, needs nobody.
+const CUT_OFF_FOR: SignedDuration = SignedDuration::from_mins(5);
+
+impl Node {
+    pub(super) async fn keep_following_books(self: Rc<Self>) {
+        loop {
+            clock::sleep(LOOK_EVERY).await;
+            // The next look makes up for one that fails, and the link's fault is found by the offers.
+            let _ = self.note_link().await;
+            for (project, routine) in self
+                .db()
+                .shared_routines_with_problems()
+                .unwrap_or_default()
+            {
+                let _ = self
+                    .close_what_is_cured(&BookName { project, routine })
+                    .await;
+            }
+        }
+    }
+
+    async fn note_link(&self) -> Result<()> {
+        // An idle machine asks nothing that would show it that the link is back.
+        if self.cut_off.borrow().is_some()
+            && self
+                .link
+                .read(&BookName::new(PERSONAL, MACHINE))
+                .await
+                .is_ok()
+        {
+            self.cut_off.take();
+        }
+        let cut_off = self.cut_off.borrow().clone();
+        let fact = match cut_off {
+            None => Fact::Mended(Subject::Cluster),
+            Some((since, _)) if clock::since(since) < CUT_OFF_FOR => return Ok(()),
+            Some((_, cause)) => {
+                let cause =
+                    format!("no shared routine has an effect, and local ones go on: {cause}");
+                Fact::found(ProblemKind::Cluster, Subject::Cluster, cause)
+            }
+        };
+        problems::note_for_the_machine(&self.machine.runner().store, fact).await
+    }
+
+    async fn close_what_is_cured(&self, name: &BookName) -> Result<()> {
+        // Read first, so that the book is no older than any of them.
+        let stored = self.db().problems(&name.project, &name.routine)?;
+        let Some(book) = self.link.read(name).await? else {
+            return Ok(());
+        };
+        for problem in stored {
+            let Some(fact) = book.closes(&problem, clock::now()) else {
+                continue;
+            };
+            let BookName { project, routine } = name.clone();
+            let close = move |db: &Db| {
+                let current = db.problem(&project, &routine, &problem.subject)?;
+                if current.is_some_and(|current| current.run == problem.run) {
+                    problems::note(db, &project, &routine, [fact])?;
+                }
+                Ok(())
+            };
+            self.machine.runner().store.write(close).await?;
+            self.machine.wake();
+        }
+        Ok(())
+    }
+
+    /// A book picks no machine to alert for a slot that was missed or is late. So that falls to the
+    /// machine that has just offered the next.
+    pub(super) async fn take_on_idle_slots(&self, name: &BookName) -> Result<()> {
+        let Some(book) = self.link.read(name).await? else {
+            return Ok(());
+        };
+        for found in book.problems(clock::now()) {
+            if matches!(found.kind, ProblemKind::Missed | ProblemKind::Late) && self.can_tell(name)
+            {
+                let fact = Fact::found(found.kind, Subject::Shared(found.kind), found.cause);
+                let store = &self.machine.runner().store;
+                problems::note_if_news(store, &name.project, &name.routine, fact).await?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,216 @@
+//! The problems that only a daemon can find, since no run's transaction causes them. It looks for
+//! them at each poll, and writes only what has changed.
+
+use super::Daemon;
+use super::catalog::{Listener, Unusable};
+use crate::error::Result;
+use crate::pipeline::admit::LATE_FOR_A_PLACE;
+use crate::pipeline::problem::{Fact, ProblemKind, Subject};
+use crate::routine::Trigger;
+use crate::runner::{FileState, commit, problems};
+use crate::settings::routine_files;
+use crate::store::Db;
+use crate::sys::clock;
+use crate::sys::files::Stamp;
+use jiff::Timestamp;
+use std::collections::BTreeSet;
+
+#[derive(Default)]
+pub struct Watchdog {
+    /// The routines whose triggers were last found deaf. `None` before the first look.
+    deaf: Option<BTreeSet<(String, String)>>,
+    /// What the settings were found to be, until that is stored.
+    settings_facts: Vec<Fact>,
+}
+
+impl Watchdog {
+    /// The settings have been read. `fault` is why they could not be used.
+    pub fn note_settings(&mut self, daemon: &Daemon, fault: Option<String>) {
+        let settings = daemon.runner.settings();
+        let in_words = |fault: String| {
+            format!(
+                "the last valid settings stay in force: {}",
+                settings.mask.text(&fault)
+            )
+        };
+        let of_file =
+            Fact::found_or_mended(ProblemKind::Invalid, Subject::File, fault.map(in_words));
+        self.settings_facts = vec![of_file];
+        if settings.config.ping.is_none() {
+            self.settings_facts.push(Fact::Lapsed(Subject::Ping));
+        }
+        if settings.cluster().is_err() {
+            self.settings_facts.push(Fact::Lapsed(Subject::Cluster));
+        }
+    }
+
+    /// `is_listening` says that the address for webhooks is bound.
+    pub async fn look(&mut self, daemon: &Daemon, is_listening: bool) -> Result<()> {
+        while let Some(fact) = self.settings_facts.last() {
+            problems::note_for_the_machine(&daemon.runner.store, fact.clone()).await?;
+            self.settings_facts.pop();
+        }
+        unusable_files(daemon).await?;
+        self.deaf_triggers(daemon, is_listening).await
+    }
+
+    async fn deaf_triggers(&mut self, daemon: &Daemon, is_listening: bool) -> Result<()> {
+        let store = &daemon.runner.store;
+        let before = match self.deaf.clone() {
+            Some(deaf) => deaf,
+            None => BTreeSet::from_iter(store.read().routines_with_problem(&Subject::Listener)?),
+        };
+        let mut deaf = BTreeSet::new();
+        let listeners = daemon
+            .catalog
+            .borrow()
+            .listeners(|trigger| trigger.file().is_none());
+        for listener in listeners {
+            let Listener {
+                project,
+                name,
+                triggers,
+            } = &listener;
+            let why = triggers
+                .iter()
+                .find_map(|trigger| why_deaf(daemon, &listener, trigger, is_listening));
+            let Some(why) = why else {
+                continue;
+            };
+            let key = (project.name.clone(), name.clone());
+            let file =
+                daemon
+                    .catalog
+                    .borrow_mut()
+                    .current(&project.name, name, &daemon.runner.settings());
+            let Some(FileState::Valid(routine)) = file else {
+                // Nothing new is known of a file that cannot be read.
+                deaf.extend(before.get(&key).cloned());
+                continue;
+            };
+            if routine.is_enabled(&store.read().routine(&project.name, name)?) {
+                let fact = Fact::found(ProblemKind::Trigger, Subject::Listener, why);
+                problems::note_if_news(store, &project.name, name, fact).await?;
+                deaf.insert(key);
+            }
+        }
+        for (project, name) in before.difference(&deaf) {
+            problems::note_if_news(store, project, name, Fact::Mended(Subject::Listener)).await?;
+        }
+        self.deaf = Some(deaf);
+        Ok(())
+    }
+}
+
+/// Only the daemon can tell, since a secret may come from its environment.
+fn why_deaf(
+    daemon: &Daemon,
+    listener: &Listener,
+    trigger: &Trigger,
+    is_listening: bool,
+) -> Option<String> {
+    match trigger {
+        Trigger::Webhook { .. } if !is_listening => {
+            Some("no webhook can reach it; set `listen` in config.yaml to a free address".into())
+        }
+        Trigger::Webhook { .. } => {
+            let name = trigger.webhook_secret()?;
+            let is_unset = daemon.runner.settings().secrets.get(name).is_none();
+            is_unset.then(|| {
+                format!("its webhook turns every sender away; run `apx secret set {name}`")
+            })
+        }
+        Trigger::Telegram(_) => {
+            let cause = daemon.telegram_fault.borrow().clone()?;
+            Some(format!("its Telegram command cannot be read: {cause}"))
+        }
+        Trigger::After(leader)
+            if !daemon
+                .catalog
+                .borrow()
+                .knows(&listener.project.name, leader) =>
+        {
+            Some(format!(
+                "it runs after `{leader}`, and there is no such routine"
+            ))
+        }
+        _ => None,
+    }
+}
+
+async fn unusable_files(daemon: &Daemon) -> Result<()> {
+    let Daemon {
+        runner, catalog, ..
+    } = daemon;
+    let unusable = catalog.borrow().unusable();
+    for routine in unusable {
+        if is_wanted_to_run(runner.store.read(), &routine)? {
+            let cause = runner.settings().mask.text(&routine.cause);
+            let cause = format!("it is not run until this is mended: {cause}");
+            let found = Fact::found(ProblemKind::Invalid, Subject::File, cause);
+            for fact in [found, Fact::Lapsed(Subject::MissingFile)] {
+                problems::note_if_news(&runner.store, &routine.project.name, &routine.name, fact)
+                    .await?;
+            }
+        }
+        catalog.borrow_mut().reported(&routine);
+    }
+    Ok(())
+}
+
+/// A file that never was valid may be meant to run. One that an earlier release had already listed
+/// as such is no news.
+fn is_wanted_to_run(db: &Db, routine: &Unusable) -> Result<bool> {
+    let state = db.routine(&routine.project.name, &routine.name)?;
+    if state.file.digest.is_some() || state.cursor.is_running() {
+        return Ok(state.is_expected_to_run());
+    }
+    let files = routine_files::candidates(&routine.project.routines(), &routine.name);
+    let changed_at = files
+        .iter()
+        .filter_map(|path| Stamp::of(path))
+        .map(Stamp::changed_at)
+        .max();
+    Ok(state.is_enabled_while_unreadable() && changed_at > db.upgraded_at()?)
+}
+
+/// A routine's file has been gone for longer than a save or a checkout takes. If it was to run, it
+/// keeps its slots and its events until the file is back or a person removes it.
+pub fn note_file_is_gone(db: &Db, project: &str, name: &str) -> Result<()> {
+    if let Some(missing) = db.routine(project, name)?.without_its_file() {
+        return problems::note(db, project, name, [missing, Fact::Lapsed(Subject::File)]);
+    }
+    db.update_routine(project, name, |state| {
+        state.file.follows.clear();
+        state.file.runs_by_itself = false;
+    })?;
+    commit::stand_down(db, project, name, "removed")
+}
+
+/// Finds the runs that nothing holds up but `max_concurrent_runs`. `back_at` is when the daemon last
+/// started or woke, before which it could have started none.
+pub async fn runs_without_a_place(daemon: &Daemon, back_at: Timestamp) -> Result<()> {
+    if daemon.has_room() || clock::since(back_at) < LATE_FOR_A_PLACE {
+        return Ok(());
+    }
+    let most = daemon.runner.settings().config.max_concurrent_runs;
+    for run in daemon.runs_ready_since(clock::now() - LATE_FOR_A_PLACE)? {
+        let late = Fact::Found {
+            kind: ProblemKind::Late,
+            subject: Subject::Run(run.id),
+            cause: format!(
+                "it has waited over five minutes for a place; max_concurrent_runs is {most}"
+            ),
+            run: Some(run.id),
+        };
+        // Once the run has gone on, nothing would close this problem.
+        let note = move |db: &Db| {
+            if db.run(run.id)?.state != run.state {
+                return Ok(());
+            }
+            problems::note(db, &run.project, &run.routine, [late])
+        };
+        daemon.runner.store.write(note).await?;
+    }
+    Ok(())
+}

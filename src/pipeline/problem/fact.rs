@@ -1,0 +1,285 @@
+//! What a transaction has seen or done that may open or close a problem.
+
+use super::{ProblemKind, Subject};
+use crate::pipeline::items::ItemStatus;
+use crate::pipeline::shared::Ticket;
+use crate::pipeline::{
+    CauseKind, Ending, Journal, Record, Role, Run, RunId, RunState, Trigger, unchanged,
+};
+use crate::routine::{Routine, SkipOn};
+use crate::text;
+use jiff::Timestamp;
+
+/// The work of a slot, or of any run with no event, value or `--at` of its own.
+pub(super) const PLAIN_WORK: &str = "";
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Fact {
+    /// A run has come to a new state.
+    Run(Box<RunFact>),
+    /// A listing or a person has changed these items, outside any run's ending.
+    Items(Vec<ItemFact>),
+    /// Something is wrong. Finding it again is no news.
+    Found {
+        kind: ProblemKind,
+        subject: Subject,
+        cause: String,
+        run: Option<RunId>,
+    },
+    /// It works again.
+    Mended(Subject),
+    /// It no longer applies, which does not show that anything works.
+    Lapsed(Subject),
+    /// An alert's command has failed. With `may_run_again`, a later alert repeats it.
+    AlertFailed {
+        command: String,
+        notice: RunId,
+        cause: String,
+        may_run_again: bool,
+    },
+    /// The run came to its state in a terminal, where a person saw that.
+    Seen(RunId),
+    Dismissed(Dismissal),
+}
+
+/// What a person has given up.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Dismissal {
+    Run(RunId),
+    /// What no run stands for, such as a missed slot. What is still wrong with the routine stays.
+    Rest,
+    /// The routine is disabled, so it owes no slots. Its events and items are still undone.
+    Schedule,
+    /// The routine is removed.
+    Routine,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct RunFact {
+    pub id: RunId,
+    pub node: Option<String>,
+    pub standing: Standing,
+    pub cause: String,
+    /// Its failure has had an alert by other means than this machine's problems.
+    pub is_told: bool,
+    /// Runs that do the same work have the same text here.
+    pub work: String,
+    /// The work of the slot or the event whose items it has listed, or whose values it has shared
+    /// out. That much of it is done, whatever becomes of the items.
+    pub listed_for: Option<String>,
+    /// Its one item, or its value of `for_each`.
+    pub key: Option<String>,
+    /// The listed items that it was the last to take. If it has any, they are its work.
+    pub items: Vec<ItemFact>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ItemFact {
+    pub position: i64,
+    pub key: String,
+    pub status: ItemStatus,
+}
+
+/// A run's state, as far as problems depend on it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Standing {
+    /// It is queued, running or in a delay.
+    UnderWay,
+    /// Its draft is ready, and waits for a time of day.
+    AwaitsWindow,
+    /// With `is_announced`, the routine's own `approval` has told a person.
+    AwaitsApproval {
+        is_announced: bool,
+    },
+    /// With `may_resume`, a daemon has yet to try whether the run settles itself.
+    InDoubt {
+        may_resume: bool,
+    },
+    Failed {
+        kind: ProblemKind,
+        had_draft: bool,
+    },
+    Ok,
+    /// It looked, and found nothing to do.
+    Skipped,
+    /// It was cancelled, rejected, or never run.
+    GivenUp,
+}
+
+/// The open problems that a fact can change. A routine may have thousands of others.
+#[derive(Debug, Default)]
+pub struct Scope {
+    pub all: bool,
+    pub run: Option<RunId>,
+    pub kind: Option<ProblemKind>,
+    pub subjects: Vec<Subject>,
+}
+
+impl Fact {
+    pub fn found(kind: ProblemKind, subject: Subject, cause: impl Into<String>) -> Self {
+        Self::Found {
+            kind,
+            subject,
+            cause: cause.into(),
+            run: None,
+        }
+    }
+
+    /// `cause` is what is wrong with the subject, if anything is.
+    pub fn found_or_mended(kind: ProblemKind, subject: Subject, cause: Option<String>) -> Self {
+        match cause {
+            Some(cause) => Self::found(kind, subject, cause),
+            None => Self::Mended(subject),
+        }
+    }
+
+    pub fn scope(&self) -> Scope {
+        let mut scope = Scope::default();
+        let item = |item: &ItemFact| Subject::Item(item.position);
+        match self {
+            Self::Run(run) => {
+                scope.run = Some(run.id);
+                scope.kind = Some(ProblemKind::Alert);
+                scope.subjects = vec![Subject::MissedSlot, Subject::Deadline];
+                scope.subjects.extend(run.items.iter().map(item));
+                for work in [&run.work].into_iter().chain(&run.listed_for) {
+                    scope.subjects.push(Subject::Work(work.clone()));
+                    scope.subjects.push(Subject::Draft(work.clone()));
+                }
+            }
+            Self::Items(items) => scope.subjects.extend(items.iter().map(item)),
+            Self::Found { subject, .. } | Self::Mended(subject) | Self::Lapsed(subject) => {
+                scope.subjects.push(subject.clone())
+            }
+            Self::AlertFailed { command, .. } => {
+                scope.subjects.push(Subject::AlertCommand(command.clone()))
+            }
+            Self::Seen(id) | Self::Dismissed(Dismissal::Run(id)) => scope.run = Some(*id),
+            Self::Dismissed(_) => scope.all = true,
+        }
+        scope
+    }
+}
+
+impl RunFact {
+    /// `routine` is the definition that the run keeps to. Only a failed run needs it.
+    pub fn of(record: &Record, routine: Option<&Routine>, items: Vec<ItemFact>) -> Self {
+        let Record { run, journal, .. } = record;
+        let payload = journal.payload_digest();
+        let claim = journal.claim().filter(|claim| claim.data.detail.count > 0);
+        let own_items = claim.map(|claim| claim.data.lines.sha256.clone());
+        Self {
+            id: run.id,
+            node: run.ticket.as_ref().map(|ticket| ticket.node.clone()),
+            standing: standing(record, routine),
+            cause: run.cause().or(run.reason()).unwrap_or_default().into(),
+            is_told: is_told(run, journal),
+            listed_for: has_listed(run, journal).then(|| work(&payload, &None, run.as_of)),
+            work: work(&payload, &own_items, run.as_of),
+            key: run.item.clone(),
+            items,
+        }
+    }
+
+    /// A shared run, of which only its book's summary is known. Such a run has no events or items.
+    pub fn plain(id: RunId, standing: Standing) -> Self {
+        Self {
+            id,
+            node: None,
+            standing,
+            cause: String::new(),
+            is_told: false,
+            work: PLAIN_WORK.into(),
+            listed_for: None,
+            key: None,
+            items: Vec::new(),
+        }
+    }
+}
+
+impl Standing {
+    /// Whether a run in this state can open a problem. Any other only closes some.
+    pub fn needs_a_person(run: &Run) -> bool {
+        run.status().is_failure() || matches!(run.state, RunState::AwaitingApproval { .. })
+    }
+}
+
+/// The work that an event with this payload asks for.
+pub fn work_of_event(payload: &text::blob::Blob) -> String {
+    let digest = (payload.len > 0).then(|| payload.sha256.clone());
+    work(&digest, &None, None)
+}
+
+fn work(payload: &Option<String>, items: &Option<String>, as_of: Option<Timestamp>) -> String {
+    if payload.is_none() && items.is_none() && as_of.is_none() {
+        return PLAIN_WORK.into();
+    }
+    text::sha256(serde_json::json!([payload, items, as_of]).to_string())[..32].into()
+}
+
+/// The runs for further items get theirs from the first, and `--item` from a person.
+fn has_listed(run: &Run, journal: &Journal) -> bool {
+    if run.trigger == Trigger::Item || journal.claim().is_none() {
+        return false;
+    }
+    let mut attempts = journal.attempts();
+    journal.is_for_a_value() || attempts.any(|attempt| attempt.data.intent.role == Role::Items)
+}
+
+fn standing(record: &Record, routine: Option<&Routine>) -> Standing {
+    let Record { run, journal, .. } = record;
+    let ending = match &run.state {
+        RunState::Ended { ending, .. } => ending,
+        RunState::AwaitingApproval { failed_notice, .. } => {
+            let is_announced = failed_notice.is_none() && has_notified(journal);
+            return Standing::AwaitsApproval { is_announced };
+        }
+        RunState::InterruptedInEffect { .. } => return Standing::InDoubt { may_resume: true },
+        RunState::AwaitingWindow { .. } => return Standing::AwaitsWindow,
+        RunState::Queued { .. }
+        | RunState::Running { .. }
+        | RunState::Delayed { .. }
+        | RunState::Decided { .. }
+        | RunState::Interrupted { .. } => return Standing::UnderWay,
+    };
+    match ending {
+        Ending::Ok => Standing::Ok,
+        Ending::Skipped { .. } if run.has_begun() => Standing::Skipped,
+        Ending::Unknown { .. } => Standing::InDoubt { may_resume: false },
+        Ending::Failed(_) | Ending::Expired { .. } => {
+            let kind = match run.cause_kind() {
+                Some(CauseKind::Budget) => ProblemKind::Budget,
+                _ => ProblemKind::Failed,
+            };
+            // With `unchanged`, later runs are skipped because of this very run.
+            let causes_skips = routine.is_some_and(|own| own.skip_prompt_on == SkipOn::Unchanged)
+                && unchanged::has_dealt_with_input(record);
+            let had_draft = run.results.draft.is_some() || causes_skips;
+            Standing::Failed { kind, had_draft }
+        }
+        Ending::Skipped { .. }
+        | Ending::Rejected { .. }
+        | Ending::Cancelled { .. }
+        | Ending::Missed { .. } => Standing::GivenUp,
+    }
+}
+
+/// A book alerts for a copy that failed with no leave, and any machine's alert covers the failures
+/// that follow it.
+fn is_told(run: &Run, journal: &Journal) -> bool {
+    let is_told_elsewhere = |ticket: &Ticket| !ticket.is_holder || ticket.follows_an_alert;
+    journal.ends_with_an_alert(run.manual_retries)
+        || (run.status().is_known_failure() && run.ticket.as_deref().is_some_and(is_told_elsewhere))
+}
+
+fn has_notified(journal: &Journal) -> bool {
+    let Some(asked) = journal.open_question() else {
+        return false;
+    };
+    let role = Role::Notify {
+        approval: asked.seq,
+    };
+    journal
+        .attempts()
+        .any(|attempt| attempt.data.intent.role == role)
+}

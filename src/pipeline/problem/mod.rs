@@ -1,0 +1,161 @@
+//! What needs a person.
+//!
+//! A [`Problem`] is a row in the store. Each transaction that may cause or cure one states a
+//! [`Fact`], and [`decide`] alone says which problems that opens and closes. Views, pings and alerts
+//! only read the rows.
+
+pub mod alert;
+mod decide;
+mod fact;
+pub mod words;
+
+use super::RunId;
+use crate::text::words;
+pub use decide::{Problems, decide};
+pub use fact::{Dismissal, Fact, ItemFact, RunFact, Scope, Standing, work_of_event};
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+/// The routine's name under which the machine's own problems are kept. No file can have it.
+pub const MACHINE: &str = "(apx)";
+
+words!(
+    /// The most pressing comes first.
+    #[derive(PartialOrd, Ord)]
+    ProblemKind {
+        Store = "store",
+        Unknown = "unknown",
+        Waiting = "waiting",
+        Daemon = "daemon",
+        Cluster = "cluster",
+        Stuck = "stuck",
+        Budget = "budget",
+        Paused = "paused",
+        Failed = "failed",
+        Items = "items",
+        Invalid = "invalid",
+        Overdue = "overdue",
+        Late = "late",
+        Missed = "missed",
+        Source = "source",
+        Unserved = "unserved",
+        Trigger = "trigger",
+        Alert = "alert",
+        Ping = "ping",
+    }
+);
+
+/// What a problem is about. A routine has at most one problem for each subject.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Subject {
+    /// A run that is in doubt, waits for an approval, or is late.
+    Run(RunId),
+    /// Work that failed before it had a draft: a plain slot, an event, or a value of `for_each`.
+    Work(String),
+    /// The same work, when it failed with a draft that no skipped run makes up for.
+    Draft(String),
+    /// A listed item, by its position among the routine's items.
+    Item(i64),
+    /// A webhook that was turned away, by the work that it asked for.
+    RefusedEvent(String),
+    /// One feed of several.
+    Source(String),
+    /// An `on_failure` or `on_recovery` command, by its id.
+    AlertCommand(String),
+    /// A shared routine's problems of one kind, which this machine has taken on to alert for.
+    Shared(ProblemKind),
+    /// The routine's file, or for the machine config.yaml.
+    File,
+    /// The file went without `routine remove`.
+    MissingFile,
+    /// `pause_after` or a file trigger has stopped the routine.
+    Stopped,
+    MissedSlot,
+    /// `expect_ok_within`.
+    Deadline,
+    /// A long run makes slot after slot skip.
+    Overlap,
+    /// Items past `limit`, with no slot to come.
+    Backlog,
+    Ping,
+    FileWatch,
+    /// A webhook, a Telegram command or an `after` that can never arrive.
+    Listener,
+    /// The machine's link to Temporal.
+    Cluster,
+}
+
+words!(Awareness {
+    /// Nobody knows of it yet.
+    New = "new",
+    /// It came about in a terminal, where a person saw it. Only a routine's own commands alert.
+    Seen = "seen",
+    Told = "told",
+});
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Problem {
+    pub kind: ProblemKind,
+    pub subject: Subject,
+    pub cause: String,
+    /// The run that a person goes on with, or cancels. Retention keeps it.
+    pub run: Option<RunId>,
+    /// For a shared run, the machine on which it has that id.
+    pub node: Option<String>,
+    /// The key of its item, or its value of `for_each`.
+    pub item: Option<String>,
+    pub opened_at: Timestamp,
+    /// When the same work last failed.
+    pub updated_at: Timestamp,
+    pub awareness: Awareness,
+    /// When it is next due for an alert, as news or as a reminder.
+    pub alert_at: Option<Timestamp>,
+}
+
+impl ProblemKind {
+    /// The kinds that do not say that the routine's work went wrong. They hold back no recovery,
+    /// and fail no ping.
+    pub const NO_FAULT: [Self; 3] = [Self::Waiting, Self::Alert, Self::Ping];
+
+    pub fn is_a_fault(self) -> bool {
+        !Self::NO_FAULT.contains(&self)
+    }
+
+    pub fn is_a_failed_run(self) -> bool {
+        matches!(self, Self::Failed | Self::Budget)
+    }
+}
+
+impl Problem {
+    /// One that is due for its alert whatever the clock says.
+    pub fn new(kind: ProblemKind, subject: Subject, cause: String, now: Timestamp) -> Self {
+        Self {
+            kind,
+            subject,
+            cause,
+            run: None,
+            node: None,
+            item: None,
+            opened_at: now,
+            updated_at: now,
+            awareness: Awareness::New,
+            alert_at: Some(alert::AT_ONCE),
+        }
+    }
+
+    /// A person knows of it by other means, so it gets no alert.
+    pub fn silence(&mut self) {
+        self.awareness = Awareness::Told;
+        self.alert_at = None;
+    }
+
+    /// As `12`, or for a shared run `laptop-12`.
+    pub fn run_name(&self) -> Option<String> {
+        let id = self.run?;
+        Some(match &self.node {
+            Some(node) => format!("{node}-{id}"),
+            None => id.to_string(),
+        })
+    }
+}

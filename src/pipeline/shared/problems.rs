@@ -1,0 +1,166 @@
+//! A book's contents as facts, so that a shared routine's problems are decided like any other's.
+
+use super::{Book, Fit, Offer, Phase, SharedRun};
+use crate::pipeline::admit::{LATE_FOR_A_PLACE, SLOT_WAS_MISSED};
+use crate::pipeline::problem::{
+    Fact, Problem, ProblemKind, Problems, RunFact, Standing, Subject, decide,
+};
+use crate::pipeline::{RunId, Status};
+use crate::text;
+use jiff::Timestamp;
+
+pub struct BookProblem<'a> {
+    pub kind: ProblemKind,
+    pub subject: Subject,
+    /// Empty for a run that failed or waits: a book holds no text of an error.
+    pub cause: String,
+    pub run: Option<&'a SharedRun>,
+}
+
+impl Book {
+    /// What is open, as far as the book's recent runs show it.
+    pub fn problems(&self, now: Timestamp) -> Vec<BookProblem<'_>> {
+        let mut places: Vec<usize> = (0..self.runs.len()).collect();
+        places.sort_by_key(|place| self.runs[*place].ended_at());
+        let mut open = Problems::new();
+        let of_runs = places.into_iter().map(|place| self.fact_of_run(place));
+        for fact in of_runs.chain(self.conditions(now)) {
+            decide(&mut open, &fact, now);
+        }
+        let is_listed = |problem: &Problem| {
+            self.is_enabled() || matches!(problem.kind, ProblemKind::Unknown | ProblemKind::Waiting)
+        };
+        let with_run = |problem: Problem| BookProblem {
+            run: problem.run.and_then(|place| self.runs.get(place as usize)),
+            kind: problem.kind,
+            subject: problem.subject,
+            cause: problem.cause,
+        };
+        open.into_values().filter(is_listed).map(with_run).collect()
+    }
+
+    /// Whether a slot may be missed or late once this offer has been taken.
+    pub fn may_leave_slots_idle(&self, offer: &Offer) -> bool {
+        let passes_slots = offer.due.as_ref().is_some_and(|due| due.passed.is_some());
+        let has_one_queued = self.runs.iter().any(|run| run.phase == Phase::Queued);
+        passes_slots || has_one_queued || self.health.missed_at.is_some()
+    }
+
+    /// What the book says about a problem that one machine has stored, if that closes it.
+    pub fn closes(&self, problem: &Problem, now: Timestamp) -> Option<Fact> {
+        let subject = problem.subject.clone();
+        let own_run = self.runs.iter().find(|run| {
+            let carrier = run.carrier.as_ref();
+            carrier.is_some_and(|carrier| {
+                Some(&carrier.node) == problem.node.as_ref() && carrier.run == problem.run
+            })
+        });
+        match subject {
+            Subject::Work(_) | Subject::Draft(_) | Subject::Shared(_) if !self.is_enabled() => {
+                Some(Fact::Lapsed(subject))
+            }
+            Subject::Work(_) | Subject::Draft(_) => {
+                let failed_at = match own_run {
+                    Some(run) => run.ended_at()?,
+                    None => problem.updated_at,
+                };
+                self.has_cured(problem, failed_at, now)
+                    .then_some(Fact::Mended(subject))
+            }
+            Subject::Shared(kind) if self.has_problem_of_kind(kind, now) => None,
+            Subject::Shared(ProblemKind::Paused) => Some(Fact::Lapsed(subject)),
+            Subject::Shared(_) => Some(Fact::Mended(subject)),
+            Subject::Run(_) if problem.kind == ProblemKind::Waiting => own_run
+                .is_some_and(|run| self.is_shut(&run.key))
+                .then_some(Fact::Lapsed(subject)),
+            _ => None,
+        }
+    }
+
+    fn has_problem_of_kind(&self, kind: ProblemKind, now: Timestamp) -> bool {
+        if kind == ProblemKind::Cluster {
+            let mut members = self.members.values();
+            return members.any(|member| member.fit == Fit::OtherCalendar);
+        }
+        self.problems(now).iter().any(|found| found.kind == kind)
+    }
+
+    fn has_cured(&self, problem: &Problem, failed_at: Timestamp, now: Timestamp) -> bool {
+        let alone = Problem {
+            run: None,
+            ..problem.clone()
+        };
+        let mut open = Problems::from([(problem.subject.clone(), alone)]);
+        for (place, run) in self.runs.iter().enumerate() {
+            if run.ended_at() > Some(failed_at) && !run.status().is_failure() {
+                decide(&mut open, &self.fact_of_run(place), now);
+            }
+        }
+        !open.contains_key(&problem.subject)
+    }
+
+    /// A run's place in the book stands in for its id, which only its machine gives it.
+    fn fact_of_run(&self, place: usize) -> Fact {
+        let run = &self.runs[place];
+        let steps = run.carrier.iter().flat_map(|carrier| &carrier.steps);
+        let has_begun_delivery = steps.into_iter().any(|step| step != "handler");
+        let standing = match run.status() {
+            Status::Queued | Status::Running => Standing::UnderWay,
+            Status::Waiting => Standing::AwaitsApproval { is_announced: true },
+            Status::Unknown => Standing::InDoubt { may_resume: false },
+            Status::Ok => Standing::Ok,
+            Status::Skipped if run.was_tried() => Standing::Skipped,
+            status @ (Status::Error | Status::Expired) => Standing::Failed {
+                kind: ProblemKind::Failed,
+                had_draft: has_begun_delivery || status == Status::Expired,
+            },
+            Status::Skipped | Status::Rejected | Status::Cancelled | Status::Missed => {
+                Standing::GivenUp
+            }
+        };
+        Fact::Run(RunFact::plain(place as RunId, standing).into())
+    }
+
+    fn conditions(&self, now: Timestamp) -> Vec<Fact> {
+        let mut facts = Vec::new();
+        if self.health.is_stopped {
+            let failures = text::count(self.health.failures, "failure");
+            let cause = format!("paused after {failures} in a row");
+            facts.push(Fact::found(ProblemKind::Paused, Subject::Stopped, cause));
+        }
+        if self.health.missed_at.is_some() {
+            facts.push(Fact::found(
+                ProblemKind::Missed,
+                Subject::MissedSlot,
+                SLOT_WAS_MISSED,
+            ));
+        }
+        if self.deadline(now).is_some_and(|deadline| deadline <= now) {
+            let cause = "no run has gone well on any machine within expect_ok_within";
+            facts.push(Fact::found(ProblemKind::Overdue, Subject::Deadline, cause));
+        }
+        for (place, run) in self.runs.iter().enumerate() {
+            let waited = now.duration_since(run.ready_at.max(run.created_at));
+            if run.phase == Phase::Queued && !self.is_held_up(place) && waited >= LATE_FOR_A_PLACE {
+                facts.push(Fact::Found {
+                    kind: ProblemKind::Late,
+                    subject: Subject::Run(place as RunId),
+                    cause: "no machine has taken it for five minutes".into(),
+                    run: Some(place as RunId),
+                });
+            }
+        }
+        facts
+    }
+}
+
+impl SharedRun {
+    /// The book keeps no time for a run that it has closed itself, so that counts from its start.
+    fn ended_at(&self) -> Option<Timestamp> {
+        match self.phase {
+            Phase::Ended { at, .. } => Some(at),
+            Phase::Closed(_) => Some(self.created_at),
+            Phase::Queued | Phase::Working | Phase::Resting { .. } | Phase::Lost => None,
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! One message for one channel, as `apx sent` and `apx run show` give it.
+
+use super::json_time;
+use crate::delivery::Message;
+use crate::pipeline::{PartStatus, Run};
+use crate::store::Sent;
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+pub struct SentMessage {
+    pub at: Timestamp,
+    /// What its parts know it by.
+    pub digest: String,
+    pub project: String,
+    pub routine: String,
+    pub run: String,
+    pub is_alert: bool,
+    pub channel: String,
+    /// Its chat, room or address.
+    pub place: String,
+    /// `sent`, `partly_sent`, `not_sent` or `unknown`.
+    pub status: &'static str,
+    /// Why a part of it did not go.
+    pub error: Option<String>,
+    /// `None` for one that store format 1 sent, or that was refused before it could be kept.
+    pub message: Option<Message>,
+}
+
+#[derive(Deserialize)]
+struct Content {
+    message: Message,
+}
+
+impl SentMessage {
+    pub fn new(run: &Run, sent: Sent) -> Self {
+        let has = |status| sent.parts.iter().any(|part| part.status == status);
+        let status = if has(PartStatus::Unknown) {
+            "unknown"
+        } else if !has(PartStatus::NotSent) {
+            "sent"
+        } else if has(PartStatus::Sent) {
+            "partly_sent"
+        } else {
+            "not_sent"
+        };
+        let first = sent.parts.first();
+        let unsent = sent
+            .parts
+            .iter()
+            .find(|part| part.status != PartStatus::Sent);
+        let content = sent
+            .content
+            .and_then(|json| serde_json::from_str::<Content>(&json).ok());
+        Self {
+            at: sent.at,
+            digest: first.map(|part| part.message.clone()).unwrap_or_default(),
+            project: run.project.clone(),
+            routine: run.subject().into(),
+            run: run.name(),
+            is_alert: run.is_notice(),
+            channel: first
+                .map(|part| part.detail.channel.clone())
+                .unwrap_or_default(),
+            place: first
+                .map(|part| part.destination.clone())
+                .unwrap_or_default(),
+            status,
+            error: unsent.and_then(|part| part.detail.error.clone()),
+            message: content.map(|content| content.message),
+        }
+    }
+
+    pub fn text(&self) -> Option<&str> {
+        self.message.as_ref().map(|message| &*message.text)
+    }
+
+    fn files(&self) -> Vec<&str> {
+        let files = self.message.iter().flat_map(|message| &message.files);
+        files.map(|file| &*file.name).collect()
+    }
+
+    /// Its title, its text and the names of its files.
+    pub fn in_words(&self) -> String {
+        let title = self.message.as_ref().and_then(Message::title);
+        let mut parts = Vec::from_iter(title.map(|title| format!("{title}:")));
+        parts.extend(self.text().map(str::to_owned));
+        parts.extend(self.files().iter().map(|name| format!("[{name}]")));
+        parts.join(" ")
+    }
+
+    pub fn json(&self) -> Value {
+        json!({
+            "at": json_time(Some(self.at)),
+            "project": self.project,
+            "routine": self.routine,
+            "run": self.run,
+            "is_alert": self.is_alert,
+            "channel": self.channel,
+            "chat": self.place,
+            "status": self.status,
+            "error": self.error,
+            "title": self.message.as_ref().and_then(Message::title),
+            "text": self.text(),
+            "files": self.files(),
+        })
+    }
+}

@@ -1,0 +1,178 @@
+//! Keeps the record of problems in step with what happens. `pipeline::problem` decides. Each function
+//! that takes a `Db` is part of the caller's transaction.
+
+use super::notices;
+use crate::error::Result;
+use crate::pipeline::health::{Recovery, SourceReader};
+use crate::pipeline::problem::{Fact, MACHINE, Problems, RunFact, Standing, decide};
+use crate::pipeline::{Advice, End, Journal, NextCommand, Run, RunId, Status};
+use crate::routine::Routine;
+use crate::settings::project::PERSONAL;
+use crate::store::{Db, Store, StoredItem};
+use crate::sys::clock;
+
+/// Opens and closes a routine's problems as these facts say.
+pub fn note(
+    db: &Db,
+    project: &str,
+    routine: &str,
+    facts: impl IntoIterator<Item = Fact>,
+) -> Result<()> {
+    let mut recovery = None;
+    // Most routines have none, and this spares each of their runs several queries.
+    let mut may_have_problems = db.has_problems(project, routine)?;
+    for fact in facts {
+        let mut before = Problems::new();
+        if may_have_problems {
+            before = db.problems_in(project, routine, &fact.scope())?;
+        }
+        let mut after = before.clone();
+        if decide(&mut after, &fact, clock::now()) {
+            let run = match &fact {
+                Fact::Run(run) => Some(run.id),
+                _ => None,
+            };
+            recovery = Some(Recovery { run });
+        }
+        may_have_problems |= !after.is_empty();
+        save_changes(db, project, routine, &before, &after)?;
+    }
+    if recovery.is_some() && (!may_have_problems || db.a_fault(project, routine)?.is_none()) {
+        db.update_routine(project, routine, |state| {
+            if state.health.has_alerted {
+                state.health.recovery = recovery;
+            }
+        })?;
+    }
+    Ok(())
+}
+
+fn save_changes(
+    db: &Db,
+    project: &str,
+    routine: &str,
+    before: &Problems,
+    after: &Problems,
+) -> Result<()> {
+    for subject in before.keys().filter(|subject| !after.contains_key(subject)) {
+        db.delete_problem(project, routine, subject)?;
+    }
+    let mut has_new_fault = false;
+    for (subject, problem) in after {
+        if before.get(subject) != Some(problem) {
+            db.save_problem(project, routine, problem)?;
+        }
+        has_new_fault |= problem.kind.is_a_fault() && !before.contains_key(subject);
+    }
+    if has_new_fault {
+        notices::withdraw_recovery(db, project, routine)?;
+    }
+    Ok(())
+}
+
+/// As `note`, for a fact that is stated again and again. It writes only if the fact changes
+/// something.
+pub async fn note_if_news(store: &Store, project: &str, routine: &str, fact: Fact) -> Result<()> {
+    let before = store.read().problems_in(project, routine, &fact.scope())?;
+    let mut after = before.clone();
+    decide(&mut after, &fact, clock::now());
+    if after == before {
+        return Ok(());
+    }
+    let (project, routine) = (project.to_owned(), routine.to_owned());
+    store
+        .write(move |db| note(db, &project, &routine, [fact]))
+        .await
+}
+
+/// The same for a problem of the machine's own.
+pub async fn note_for_the_machine(store: &Store, fact: Fact) -> Result<()> {
+    note_if_news(store, PERSONAL, MACHINE, fact).await
+}
+
+/// A run has come to a new state, and its items have been settled. `routine` is the definition of
+/// a run that has failed.
+pub(super) fn follow_run(db: &Db, run: &Run, routine: Option<&Routine>) -> Result<()> {
+    let is_affected = Standing::needs_a_person(run)
+        || db.has_problems(&run.project, &run.routine)?
+        || (run.ending().is_some() && may_change_more(db, run)?);
+    if !is_affected {
+        return Ok(());
+    }
+    let record = db.record(run.id)?;
+    let items = db
+        .items_of_run(run.id)?
+        .iter()
+        .map(StoredItem::fact)
+        .collect();
+    let mut facts = Vec::new();
+    if run.ending().is_some() {
+        facts = forget_dropped_sources(db, run, &record.journal)?;
+    }
+    facts.push(Fact::Run(RunFact::of(&record, routine, items).into()));
+    note(db, &run.project, &run.routine, facts)
+}
+
+/// With no problem open, a good ending may still be a recovery, or may set an item aside.
+fn may_change_more(db: &Db, run: &Run) -> Result<bool> {
+    let health = db.routine(&run.project, &run.routine)?.health;
+    Ok(health.has_alerted
+        || !health.failing_sources.is_empty()
+        || (run.results.skip_reason.is_some() && !db.items_of_run(run.id)?.is_empty()))
+}
+
+fn source_reader(run: &Run, journal: &Journal, step: &str) -> SourceReader {
+    SourceReader {
+        run: run.id,
+        step: step.into(),
+        value: run.item.clone().filter(|_| journal.is_for_a_value()),
+    }
+}
+
+fn forget_dropped_sources(db: &Db, run: &Run, journal: &Journal) -> Result<Vec<Fact>> {
+    db.update_routine(&run.project, &run.routine, |state| {
+        let mut facts = Vec::new();
+        for attempt in journal.attempts() {
+            if attempt.data.end() == Some(&End::Ok) && !state.health.failing_sources.is_empty() {
+                let reader = source_reader(run, journal, &attempt.data.intent.id);
+                facts.extend(state.health.forget_dropped_sources(&reader));
+            }
+        }
+        facts
+    })
+}
+
+/// A source's name, and why it could not be read.
+pub type SourceResult = (String, Option<String>);
+
+/// The step that is running in this run has read these sources, or has tried to.
+pub fn note_sources(db: &Db, run: RunId, results: &[SourceResult]) -> Result<()> {
+    let record = db.record(run)?;
+    let Some(attempt) = record.journal.running() else {
+        return Ok(());
+    };
+    let run = &record.run;
+    let reader = source_reader(run, &record.journal, &attempt.data.intent.id);
+    let facts: Vec<Fact> = db.update_routine(&run.project, run.subject(), |state| {
+        let note = |(name, failure): &SourceResult| {
+            state.health.note_source(name, &reader, failure.as_deref())
+        };
+        results.iter().filter_map(note).collect()
+    })?;
+    note(db, &run.project, run.subject(), facts)
+}
+
+/// What a person can do next about a run.
+pub fn advice(db: &Db, run: &Run) -> Result<Advice> {
+    let mut advice = Advice::new(run, None);
+    if !run.is_notice() && !advice.choices.is_empty() {
+        advice.later_success = db.later_success(run)?;
+    }
+    if run.status() == Status::Error && db.journal(run.id)?.agent_to_resolve().is_some() {
+        advice.choices = &[NextCommand::ResolveDone, NextCommand::ResolveNotDone];
+    }
+    if run.has_expired_draft(clock::now()) {
+        advice.choices = &[NextCommand::Retry];
+    }
+    Ok(advice)
+}

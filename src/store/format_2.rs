@@ -1,0 +1,206 @@
+//! Store formats 1 and 2 had no record of problems: what needed a person was worked out from each
+//! routine's last run and a few flags. The upgrade reads those once, here, and opens their problems.
+
+use super::row::Row;
+use super::{Db, Filter};
+use crate::error::Result;
+use crate::pipeline::admit::SLOT_WAS_MISSED;
+use crate::pipeline::health::Recovery;
+use crate::pipeline::items::ItemStatus;
+use crate::pipeline::problem::{
+    Fact, ItemFact, MACHINE, ProblemKind, Problems, RunFact, Subject, decide,
+};
+use crate::pipeline::{Notice, NoticeKind, RoutineState, RunId, Status};
+use crate::routine::Routine;
+use crate::settings::project::PERSONAL;
+use crate::sys::clock;
+use crate::text::mask::Mask;
+use serde::Deserialize;
+use std::collections::BTreeSet;
+
+/// The key in `meta` for the time of the upgrade.
+const UPGRADED_AT: &str = "upgraded_at";
+
+/// The parts of a routine's `health` that problems have replaced.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct OldHealth {
+    missed_at: Option<String>,
+    /// The lasting causes that had had their one alert.
+    raised: Vec<NoticeKind>,
+    /// The notices that were yet to become runs.
+    owed: Vec<Notice>,
+    failed_notice: Option<OldFailedNotice>,
+    watch_problem: Option<String>,
+    failed_events: Vec<RunId>,
+}
+
+#[derive(Deserialize)]
+struct OldFailedNotice {
+    run: RunId,
+    commands: Vec<String>,
+    cause: String,
+}
+
+/// Only a problem whose alert was still owed gets one.
+pub fn open_problems(db: &Db) -> Result<()> {
+    let read = |row: &Row| Ok((row.get("project")?, row.get("name")?, row.json("health")?));
+    let routines: Vec<(String, String, OldHealth)> =
+        db.all("SELECT project, name, health FROM routines", [], read)?;
+    for (project, name, old) in routines {
+        open_those_of_routine(db, &project, &name, &old)?;
+    }
+    if let Some(cause) = db.meta("trouble.ping")? {
+        let cause = format!("its ping keeps failing: {cause}");
+        let fact = Fact::found(ProblemKind::Ping, Subject::Ping, cause);
+        save(db, PERSONAL, MACHINE, &[fact], &[])?;
+    }
+    db.execute("DELETE FROM meta WHERE key LIKE 'trouble.%'", [])?;
+    db.set_meta(UPGRADED_AT, &clock::now().to_string())
+}
+
+impl Db {
+    /// `None` for a store that this release has made.
+    pub fn upgraded_at(&self) -> Result<Option<jiff::Timestamp>> {
+        Ok(self.meta(UPGRADED_AT)?.and_then(|at| at.parse().ok()))
+    }
+}
+
+fn open_those_of_routine(db: &Db, project: &str, name: &str, old: &OldHealth) -> Result<()> {
+    let state = db.routine(project, name)?;
+    let mut facts = Vec::new();
+    for id in listed_runs(db, project, name, &state, old)? {
+        facts.extend(fact_of_run(db, id)?);
+    }
+    facts.extend(conditions(&state, old));
+    save(db, project, name, &facts, &old.owed)?;
+    let has_faults = db.a_fault(project, name)?.is_some();
+    let recovery = old
+        .owed
+        .iter()
+        .find(|owed| owed.kind == NoticeKind::Recovery);
+    let sql = "UPDATE routines SET owes_notices = 0 WHERE project = ? AND name = ?";
+    db.execute(sql, [project, name])?;
+    db.update_routine(project, name, |state| {
+        let health = &mut state.health;
+        health.recovery = recovery.map(|notice| Recovery { run: notice.about });
+        // A shared routine's recoveries went by its book, and left this flag as it was.
+        health.has_alerted &= has_faults || !health.was_shared;
+        health.has_alerted |= recovery.is_some();
+    })
+}
+
+fn listed_runs(
+    db: &Db,
+    project: &str,
+    name: &str,
+    state: &RoutineState,
+    old: &OldHealth,
+) -> Result<BTreeSet<RunId>> {
+    let mut listed = BTreeSet::from_iter(db.runs_holding_items(project, name)?);
+    let all = Filter::routine(project, name);
+    for status in [Status::Unknown, Status::Waiting] {
+        let runs = db.runs(all.with_status(status), usize::MAX)?;
+        listed.extend(runs.iter().map(|run| run.id));
+    }
+    if let Some(source) = db.item_source(project, name)? {
+        let set_aside = db.open_items(source.id, ItemStatus::SetAside)?;
+        listed.extend(set_aside.iter().filter_map(|item| item.state.run));
+    }
+    // A disabled or removed routine listed no failure of its last run.
+    let is_off = !state.is_enabled_while_unreadable() || (state.health.is_off && !state.paused);
+    let last_run = state
+        .last_run
+        .filter(|_| !is_off || state.health.was_shared);
+    for id in old.failed_events.iter().copied().chain(last_run) {
+        let Some(run) = db.find_run(id)? else {
+            continue;
+        };
+        let same_item = Filter {
+            item: run.item.as_deref(),
+            ..all
+        };
+        let is_left_to_a_later_run =
+            run.item.is_some() && db.runs(same_item, 1)?.iter().any(|latest| latest.id > id);
+        if run.status().is_known_failure()
+            && !is_left_to_a_later_run
+            && db.later_success(&run)?.is_none()
+        {
+            listed.insert(id);
+        }
+    }
+    Ok(listed)
+}
+
+fn fact_of_run(db: &Db, id: RunId) -> Result<Option<Fact>> {
+    let items: Vec<ItemFact> = db
+        .items_of_run(id)?
+        .iter()
+        .map(|item| item.fact())
+        .collect();
+    let Some(run) = db.find_run(id)? else {
+        return Ok(Some(Fact::Items(items)));
+    };
+    if run.ending().is_some() && !run.status().is_failure() {
+        return Ok(Some(Fact::Items(items)));
+    }
+    let parse = |sealed: String| Routine::parse_stored(&Mask::veil(&sealed), run.defaults).ok();
+    let routine = db.definition(&run)?.and_then(parse);
+    let mut fact = RunFact::of(&db.record(id)?, routine.as_ref(), items);
+    // The runs between are left out, so this one must close nothing.
+    fact.listed_for = None;
+    Ok(Some(Fact::Run(fact.into())))
+}
+
+/// A daemon gives an invalid file or a deadline its own words when it next looks at them.
+fn conditions(state: &RoutineState, old: &OldHealth) -> Vec<Fact> {
+    let mut facts = Vec::from_iter(state.health.ping.fact());
+    let mut found = |kind, subject, cause: &str| facts.push(Fact::found(kind, subject, cause));
+    if state.paused {
+        found(ProblemKind::Paused, Subject::Stopped, &state.why_stopped());
+    }
+    if old.missed_at.is_some() {
+        found(ProblemKind::Missed, Subject::MissedSlot, SLOT_WAS_MISSED);
+    }
+    if old.raised.contains(&NoticeKind::Invalid) && state.is_expected_to_run() {
+        found(
+            ProblemKind::Invalid,
+            Subject::File,
+            "its file cannot be used",
+        );
+    }
+    if old.raised.contains(&NoticeKind::Overdue) {
+        let cause = "no run has gone well within expect_ok_within";
+        found(ProblemKind::Overdue, Subject::Deadline, cause);
+    }
+    if let Some(cause) = old.watch_problem.as_ref().filter(|_| !state.health.is_off) {
+        let cause = format!("its file trigger cannot watch: {cause}");
+        found(ProblemKind::Trigger, Subject::FileWatch, &cause);
+    }
+    if let Some(failed) = &old.failed_notice {
+        facts.extend(failed.commands.iter().map(|command| Fact::AlertFailed {
+            command: command.clone(),
+            notice: failed.run,
+            cause: failed.cause.clone(),
+            may_run_again: false,
+        }));
+    }
+    facts
+}
+
+fn save(db: &Db, project: &str, name: &str, facts: &[Fact], owed: &[Notice]) -> Result<()> {
+    let mut open = Problems::new();
+    for fact in facts {
+        decide(&mut open, fact, clock::now());
+    }
+    for problem in open.values_mut() {
+        // A notice for only some commands repeats one that had partly gone out.
+        let is_owed =
+            |notice: &Notice| notice.kind == problem.notice_kind() && notice.only.is_none();
+        if problem.kind == ProblemKind::Alert || !owed.iter().any(is_owed) {
+            problem.silence();
+        }
+        db.save_problem(project, name, problem)?;
+    }
+    Ok(())
+}
