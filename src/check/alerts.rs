@@ -38,7 +38,8 @@ impl Audience {
             ),
             (None, None) => {
                 return Self::mistake(
-                    "there is no channel; run `apx telegram setup`, or add one under `channels` in config.yaml",
+                    "there is no channel; run `apx telegram setup`, or add one under `channels` \
+                     in config.yaml",
                 );
             }
         };

@@ -60,7 +60,10 @@ pub async fn restore(context: &Context, file: &Path) -> Result<Code> {
             paused.join(", ")
         );
     }
-    let value = json!({ "taken_at": manifest.taken_at, "secrets": manifest.has_secrets, "unknown": ids,
+    let value = json!({
+        "taken_at": manifest.taken_at,
+        "secrets": manifest.has_secrets,
+        "unknown": ids,
         "paused": paused,
         "replaced": replaced,
     });
@@ -71,7 +74,7 @@ pub async fn restore(context: &Context, file: &Path) -> Result<Code> {
         );
         if !ids.is_empty() {
             say!(
-                "{} had not finished, and may have since; see `apx status`",
+                "{} had work left, which may have been done since; see `apx status`",
                 text::count(ids.len(), "run")
             );
         }

@@ -20,7 +20,8 @@ pub struct Housekeeping {
     /// When it last began, and by which rules.
     last: Option<(Instant, Retention)>,
     runs_since: usize,
-    /// The end of the audit chain when it last began, which shows whether anything has happened since.
+    /// The end of the audit chain when it last began, which shows whether anything has happened
+    /// since.
     seen_until: Option<i64>,
     task: Option<JoinHandle<()>>,
 }
@@ -65,7 +66,8 @@ async fn prune_and_log(daemon: Rc<Daemon>, retention: Retention) {
         Ok(count) => info!("pruned {}", text::count(count, "old run")),
         Err(error) => warn!("cannot prune old runs: {error}"),
     }
-    // With `size`, each poll may ask for another pass, and those must take a small share of the time.
+    // With `size`, each poll may ask for another pass, and those must take a small share of the
+    // time.
     if retention.size.is_some() {
         tokio::time::sleep(began.elapsed() * 10).await;
     }

@@ -130,7 +130,8 @@ impl Ticker {
             self.polled = Some(Instant::now());
         }
         let next_due = daemon.catalog.borrow().next_due();
-        // Only once every slot is claimed, so that a machine that has just woken is not found overdue.
+        // Only once every slot is claimed, so that a machine that has just woken is not found
+        // overdue.
         if next_due.is_none_or(|at| clock::since(at) < MINUTE) {
             self.ping.consider(&daemon);
         }

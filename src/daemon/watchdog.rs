@@ -7,7 +7,7 @@ use crate::error::Result;
 use crate::pipeline::admit::LATE_FOR_A_PLACE;
 use crate::pipeline::problem::{Fact, ProblemKind, Subject};
 use crate::routine::Trigger;
-use crate::runner::{FileState, commit, problems};
+use crate::runner::{FileState, commit, notices, problems};
 use crate::settings::routine_files;
 use crate::store::Db;
 use crate::sys::clock;
@@ -21,6 +21,8 @@ pub struct Watchdog {
     deaf: Option<BTreeSet<(String, String)>>,
     /// What the settings were found to be, until that is stored.
     settings_facts: Vec<Fact>,
+    /// They may name another channel for alerts.
+    are_settings_new: bool,
 }
 
 impl Watchdog {
@@ -36,6 +38,7 @@ impl Watchdog {
         let of_file =
             Fact::found_or_mended(ProblemKind::Invalid, Subject::File, fault.map(in_words));
         self.settings_facts = vec![of_file];
+        self.are_settings_new = true;
         if settings.config.ping.is_none() {
             self.settings_facts.push(Fact::Lapsed(Subject::Ping));
         }
@@ -49,6 +52,9 @@ impl Watchdog {
         while let Some(fact) = self.settings_facts.last() {
             problems::note_for_the_machine(&daemon.runner.store, fact.clone()).await?;
             self.settings_facts.pop();
+        }
+        if std::mem::take(&mut self.are_settings_new) {
+            notices::redirect(&daemon.runner.store, &daemon.runner.settings()).await?;
         }
         unusable_files(daemon).await?;
         self.deaf_triggers(daemon, is_listening).await
@@ -147,15 +153,36 @@ async fn unusable_files(daemon: &Daemon) -> Result<()> {
         if is_wanted_to_run(runner.store.read(), &routine)? {
             let cause = runner.settings().mask.text(&routine.cause);
             let cause = format!("it is not run until this is mended: {cause}");
-            let found = Fact::found(ProblemKind::Invalid, Subject::File, cause);
-            for fact in [found, Fact::Lapsed(Subject::MissingFile)] {
-                problems::note_if_news(&runner.store, &routine.project.name, &routine.name, fact)
-                    .await?;
-            }
+            let is_away = catalog.borrow().is_away(&routine.project.name);
+            let subject = if is_away {
+                Subject::MissingFolder
+            } else {
+                Subject::File
+            };
+            let found = Fact::found(ProblemKind::Invalid, subject, cause);
+            let (project, name) = (routine.project.name.clone(), routine.name.clone());
+            runner
+                .store
+                .write(move |db| note_file(db, &project, &name, found))
+                .await?;
         }
         catalog.borrow_mut().reported(&routine);
     }
     Ok(())
+}
+
+/// What is now wrong with a routine's file takes the place of whatever else was.
+fn note_file(db: &Db, project: &str, name: &str, found: Fact) -> Result<()> {
+    let own = found.scope().subjects;
+    let others = Subject::OF_THE_FILE
+        .into_iter()
+        .filter(|other| !own.contains(other));
+    problems::note(
+        db,
+        project,
+        name,
+        [found].into_iter().chain(others.map(Fact::Lapsed)),
+    )
 }
 
 /// A file that never was valid may be meant to run. One that an earlier release had already listed
@@ -178,7 +205,7 @@ fn is_wanted_to_run(db: &Db, routine: &Unusable) -> Result<bool> {
 /// keeps its slots and its events until the file is back or a person removes it.
 pub fn note_file_is_gone(db: &Db, project: &str, name: &str) -> Result<()> {
     if let Some(missing) = db.routine(project, name)?.without_its_file() {
-        return problems::note(db, project, name, [missing, Fact::Lapsed(Subject::File)]);
+        return note_file(db, project, name, missing);
     }
     db.update_routine(project, name, |state| {
         state.file.follows.clear();
@@ -187,8 +214,8 @@ pub fn note_file_is_gone(db: &Db, project: &str, name: &str) -> Result<()> {
     commit::stand_down(db, project, name, "removed")
 }
 
-/// Finds the runs that nothing holds up but `max_concurrent_runs`. `back_at` is when the daemon last
-/// started or woke, before which it could have started none.
+/// Finds the runs that nothing holds up but `max_concurrent_runs`. `back_at` is when the daemon
+/// last started or woke, before which it could have started none.
 pub async fn runs_without_a_place(daemon: &Daemon, back_at: Timestamp) -> Result<()> {
     if daemon.has_room() || clock::since(back_at) < LATE_FOR_A_PLACE {
         return Ok(());

@@ -6,7 +6,7 @@
 use super::backup::{DIGEST, Hashing, MANIFEST, Manifest};
 use crate::error::{At, Error, Result, StoreError, failed, invalid};
 use crate::pipeline::{Pause, RunId, recover};
-use crate::runner::commit;
+use crate::runner::{commit, items};
 use crate::settings::home::Home;
 use crate::store::{Db, Filter, PauseScope, Store};
 use crate::sys::files::{self, ScratchFolder};
@@ -211,6 +211,15 @@ pub(super) fn settle_runs(
         let changes = recover::restored(&db.record(run.id)?, now);
         let run = commit::apply_without_consequences(db, run, changes)?;
         in_doubt.extend(run.doubt().map(|_| run.id));
+    }
+    for id in db.all_runs_with_problems()? {
+        let record = db.record(id)?;
+        let changes = recover::restored_failure(&record);
+        // A run that has lost an item to a later one cannot be retried at all.
+        if !changes.is_empty() && items::take_back_if_whole(db, id)? {
+            commit::apply_without_consequences(db, record.run, changes)?;
+            in_doubt.push(id);
+        }
     }
     // The old home may have told of them, and the person who restores is told here.
     db.silence_problems()?;

@@ -3,7 +3,7 @@
 
 use crate::error::{Error, Result};
 use crate::pipeline::problem::words::Owner as ProblemOwner;
-use crate::pipeline::problem::{Dismissal, Fact, Problem, Subject};
+use crate::pipeline::problem::{Dismissal, Fact, Problem, Subject, needs_a_new_run};
 use crate::pipeline::resolve::{self, Resolve};
 use crate::pipeline::steer::{self, Retry};
 use crate::pipeline::{Decider, Run, RunId, Status};
@@ -201,7 +201,7 @@ pub fn of_further_items(db: &Db, first: &Run) -> Result<Vec<RunId>> {
 }
 
 /// For one of many runs: a routine that keeps running is waited for, up to a minute.
-pub async fn in_turn(runner: &Runner, go_on: impl AsyncFn() -> Result<Run>) -> Result<Run> {
+pub async fn in_turn<T>(runner: &Runner, go_on: impl AsyncFn() -> Result<T>) -> Result<T> {
     let began = Instant::now();
     loop {
         let result = go_on().await;
@@ -228,6 +228,22 @@ pub fn with_problems(
         .collect();
     runs.dedup();
     Ok(runs)
+}
+
+/// Starts one run for what no failed run stands for: items that wait, a missed slot or a deadline.
+/// `None` if there is no such work.
+pub async fn start_for_the_rest(runner: &Runner, routine: RoutineSnapshot) -> Result<Option<Run>> {
+    let lease = runner.leases.issue();
+    let start = move |db: &Db| {
+        let (project, name) = (&routine.project.name, &routine.name);
+        let is_under_way = !db.unfinished(project, name)?.is_empty();
+        let has_slots = !routine.timing.schedule.is_manual() || routine.triggers.is_empty();
+        if !needs_a_new_run(&db.problems(project, name)?, is_under_way, has_slots) {
+            return Ok(None);
+        }
+        intake::start(db, &routine, &intake::Manual::default(), lease).map(Some)
+    };
+    runner.store.write(start).await
 }
 
 /// Gives up what a routine has left undone and no run stands for, such as a missed slot.

@@ -136,11 +136,13 @@ impl Tick<'_> {
         let was_dropped = |(_, ending): &(RunId, Ending)| ending.status() == Status::Missed;
         let has_missed = !admission.missed.is_empty() || admission.overdue.iter().any(was_dropped);
         if has_missed && admission.slot.is_none() {
-            admission.facts.push(Fact::found(
-                ProblemKind::Missed,
-                Subject::MissedSlot,
-                SLOT_WAS_MISSED,
-            ));
+            let cause = format!(
+                "{SLOT_WAS_MISSED} (found {})",
+                time::local(self.now, self.zone)
+            );
+            admission
+                .facts
+                .push(Fact::found(ProblemKind::Missed, Subject::MissedSlot, cause));
         }
         let recheck = self.check_deadline(state, &mut admission);
         admission.next = admission.next.into_iter().chain(recheck).min();

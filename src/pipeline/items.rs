@@ -39,6 +39,9 @@ pub struct ClaimDetail {
     pub key: Option<String>,
     /// False for a value of `for_each`.
     pub is_remembered: bool,
+    /// A person named its value, so no other value was shared out.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub was_chosen: bool,
 }
 
 /// What a run's state means for its keys.
@@ -75,6 +78,7 @@ impl Claim {
                 count: items.len(),
                 key,
                 is_remembered: kind.source().is_some(),
+                was_chosen: false,
             },
         }
     }

@@ -138,6 +138,33 @@ pub fn restored(record: &Record, now: Timestamp) -> Vec<Change> {
     changes
 }
 
+/// What becomes of a run that a backup holds as failed, with its problem open. The home that it
+/// came from may have retried it, so a retry here could deliver twice.
+pub fn restored_failure(record: &Record) -> Vec<Change> {
+    let Record { run, journal, .. } = record;
+    let has_failed = matches!(
+        run.ending(),
+        Some(Ending::Failed(_) | Ending::Expired { .. })
+    );
+    // A shared run asks the cluster first, and an agent that wrote needs `resolve` already.
+    let is_guarded = run.ticket.is_some() || super::resolve::agent_to_resolve(record).is_some();
+    if !has_failed || is_guarded || run.is_notice() {
+        return Vec::new();
+    }
+    let cause = format!(
+        "it had failed when the backup was taken ({}), and may have been retried since",
+        run.cause().unwrap_or_default()
+    );
+    let doubt = Doubt {
+        attempt: journal.last_seq() + 1,
+        given: None,
+    };
+    vec![
+        Change::Append(Event::Restored),
+        Change::Transition(Transition::DoubtFailure { cause, doubt }),
+    ]
+}
+
 /// Moves the end of a delay back with the clock, which has just gone from `before` to `now`.
 pub fn follow_the_clock_back(record: &Record, before: Timestamp, now: Timestamp) -> Vec<Change> {
     let RunState::Delayed { until, .. } = &record.run.state else {

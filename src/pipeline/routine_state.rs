@@ -84,8 +84,7 @@ impl RoutineState {
 
     /// What follows when its file is nowhere to be found.
     pub fn without_its_file(&self) -> Option<Fact> {
-        let cause =
-            "its file is gone, so it does not run; bring the file back, or remove the routine";
+        let cause = "its file is gone; bring it back, or remove the routine if that was meant";
         self.is_expected_to_run()
             .then(|| Fact::found(ProblemKind::Invalid, Subject::MissingFile, cause))
     }

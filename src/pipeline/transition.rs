@@ -23,6 +23,12 @@ pub enum Transition {
         lease: Lease,
         definition: Option<String>,
     },
+    /// A run that had failed comes out of a backup, and may have been retried since. Going on with
+    /// it after that doubt is a retry.
+    DoubtFailure {
+        cause: String,
+        doubt: Doubt,
+    },
     /// A person has answered the run's doubt.
     Resolve(Lease),
     Delay {
@@ -87,6 +93,12 @@ impl Transition {
             }
             (Self::Retry { .. }, RunState::AwaitingApproval { .. }) => false,
             (Self::Retry { .. }, _) => rests,
+            (Self::DoubtFailure { .. }, _) => {
+                matches!(
+                    run.ending(),
+                    Some(Ending::Failed(_) | Ending::Expired { .. })
+                )
+            }
             (Self::Resolve(_), _) => run.doubt().is_some(),
             (Self::Delay { .. }, RunState::Delayed { .. }) => true,
             (Self::Decide, state) => matches!(state, RunState::AwaitingApproval { .. }),
@@ -163,6 +175,11 @@ pub fn transition(
                 run.defaults = Defaults::Current;
             }
             running(lease)
+        }
+        Transition::DoubtFailure { cause, doubt } => {
+            run.manual_retries += 1;
+            let ending = Ending::Unknown { cause, doubt };
+            RunState::Ended { at: now, ending }
         }
         Transition::Resolve(lease) => {
             run.crashes = 0;

@@ -120,8 +120,8 @@ impl RunDetail {
         self.parts.iter().filter(|part| part.attempt == step.seq)
     }
 
-    /// Its steps, and among them those of the `on_failure` commands that told of it, each with the run
-    /// that has it. The default alert is no step of the routine's.
+    /// Its steps, and among them those of the `on_failure` commands that told of it, each with the
+    /// run that has it. The default alert is no step of the routine's.
     pub fn steps_with_alert(&self) -> Vec<(&RunDetail, &Step)> {
         let mut steps: Vec<_> = self.steps.iter().map(|step| (self, step)).collect();
         if let Some(alert) = self.alert.as_deref() {

@@ -182,8 +182,9 @@ impl Overview {
             .today
             .iter()
             .map(|(status, count)| (status.as_str(), *count));
+        let needs = needs::in_words(db, &self.needs)?;
         Ok(json!({
-            "needs_you": needs::in_words(db, &self.needs)?.iter().map(Need::json).collect::<Value>(),
+            "needs_you": needs.iter().map(Need::json).collect::<Value>(),
             "daemon": {
                 "running": self.daemon.is_some(),
                 "pid": self.daemon.as_ref().and_then(|daemon| daemon.pid),

@@ -139,8 +139,8 @@ pub(super) fn stop_slots(db: &Db, project: &str, routine: &str) -> Result<()> {
     db.update_routine(project, routine, |state| state.cursor.rest())
 }
 
-/// For a routine that a person has switched off: cancels its runs that have not begun, and stops its
-/// cursor. `why` is a word such as "disabled".
+/// For a routine that a person has switched off: cancels its runs that have not begun, and stops
+/// its cursor. `why` is a word such as "disabled".
 pub fn stand_down(db: &Db, project: &str, routine: &str, why: &str) -> Result<()> {
     cancel_unbegun(db, project, routine, why)?;
     db.update_routine(project, routine, |state| state.cursor.rest())?;

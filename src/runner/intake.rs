@@ -15,9 +15,6 @@ use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 use std::collections::HashSet;
 
-/// The problems that a routine no longer has, once its file has been read.
-const FILE_PROBLEMS: [Subject; 2] = [Subject::File, Subject::MissingFile];
-
 #[derive(Debug, Default)]
 pub struct Claimed {
     /// The runs that were made or ended.
@@ -92,7 +89,7 @@ pub fn claim(
     let facts = admission
         .facts
         .into_iter()
-        .chain(FILE_PROBLEMS.map(Fact::Mended));
+        .chain(Subject::OF_THE_FILE.map(Fact::Mended));
     problems::note(db, project, name, facts)?;
     let mut runs = Vec::new();
     for (id, ending) in admission.overdue {
@@ -125,7 +122,7 @@ fn stay_off(db: &Db, routine: &RoutineSnapshot) -> Result<()> {
         state.health.note_activity(false, clock::now());
         state.cursor.rest();
     })?;
-    let mut facts = Vec::from(FILE_PROBLEMS.map(Fact::Lapsed));
+    let mut facts = Vec::from(Subject::OF_THE_FILE.map(Fact::Lapsed));
     facts.push(Fact::Lapsed(Subject::Deadline));
     if routine.is_enabled(&before) {
         commit::stop_slots(db, project, name)?;
@@ -165,7 +162,7 @@ fn leave_to_its_book(db: &Db, routine: &RoutineSnapshot) -> Result<Claimed> {
         [Subject::Stopped, Subject::MissedSlot, Subject::Deadline].map(Fact::Lapsed);
     let facts = now_the_books
         .into_iter()
-        .chain(FILE_PROBLEMS.map(Fact::Mended));
+        .chain(Subject::OF_THE_FILE.map(Fact::Mended));
     problems::note(db, &project.name, name, facts)?;
     Ok(Claimed {
         next: Cursor::shared(&timing.schedule, timing.zone(&TimeZone::UTC), now).next,
@@ -233,7 +230,7 @@ pub fn enqueue(db: &Db, target: &EventTarget, event: TriggerEvent) -> Result<Enq
     } else {
         event.payload.is_gone().then_some(Hindrance::PayloadIsGone)
     };
-    let refusal = Subject::RefusedEvent(work_of_event(&event.payload.blob));
+    let refusal = Subject::RefusedEvent(work_of_event(event.key.clone(), &event.payload.blob));
     if let (Some(hindrance), Trigger::Webhook) = (hindrance, event.trigger) {
         let cause = format!("its sender must send it again, because {hindrance}");
         problems::note(
@@ -319,8 +316,9 @@ pub fn start(db: &Db, routine: &RoutineSnapshot, manual: &Manual, lease: Lease) 
     if let Some(payload) = &manual.payload {
         add_payload(db, &run, payload, None)?;
     }
-    if let Some(claim) = &manual.claim {
-        super::items::give(db, &run, claim.clone())?;
+    if let Some(mut claim) = manual.claim.clone() {
+        claim.detail.was_chosen = true;
+        super::items::give(db, &run, claim)?;
     }
     let in_doubt = Filter::routine(&run.project, &run.routine).with_status(Status::Unknown);
     others.extend(db.runs(in_doubt, usize::MAX)?);

@@ -343,6 +343,19 @@ pub(super) fn take_back(db: &Db, run: RunId) -> Result<()> {
     settle(db, run, |_| Ok(Fate::Held))
 }
 
+/// Has a run hold its items again, unless a later run has taken one. Says whether it has them all.
+pub fn take_back_if_whole(db: &Db, run: RunId) -> Result<bool> {
+    let still_its = db.items_of_run(run)?.len();
+    let journal = db.journal(run)?;
+    let is_whole = journal
+        .claim()
+        .is_none_or(|claim| claim.data.require_whole(run, still_its).is_ok());
+    if is_whole {
+        take_back(db, run)?;
+    }
+    Ok(is_whole)
+}
+
 pub(super) fn note_ending(db: &Db, run: RunId) -> Result<()> {
     settle(db, run, |db| Ok(items::fate(&db.record(run)?)))
 }

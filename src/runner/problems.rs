@@ -1,10 +1,10 @@
-//! Keeps the record of problems in step with what happens. `pipeline::problem` decides. Each function
-//! that takes a `Db` is part of the caller's transaction.
+//! Keeps the record of problems in step with what happens. `pipeline::problem` decides. Each
+//! function that takes a `Db` is part of the caller's transaction.
 
 use super::notices;
 use crate::error::Result;
 use crate::pipeline::health::{Recovery, SourceReader};
-use crate::pipeline::problem::{Fact, MACHINE, Problems, RunFact, Standing, decide};
+use crate::pipeline::problem::{Fact, MACHINE, ProblemKind, Problems, RunFact, Standing, decide};
 use crate::pipeline::{Advice, End, Journal, NextCommand, Run, RunId, Status};
 use crate::routine::Routine;
 use crate::settings::project::PERSONAL;
@@ -54,8 +54,13 @@ fn save_changes(
     before: &Problems,
     after: &Problems,
 ) -> Result<()> {
-    for subject in before.keys().filter(|subject| !after.contains_key(subject)) {
+    let mut has_closed_a_draft = false;
+    for (subject, problem) in before
+        .iter()
+        .filter(|(subject, _)| !after.contains_key(subject))
+    {
         db.delete_problem(project, routine, subject)?;
+        has_closed_a_draft |= problem.kind == ProblemKind::Waiting;
     }
     let mut has_new_fault = false;
     for (subject, problem) in after {
@@ -63,6 +68,9 @@ fn save_changes(
             db.save_problem(project, routine, problem)?;
         }
         has_new_fault |= problem.kind.is_a_fault() && !before.contains_key(subject);
+    }
+    if has_closed_a_draft && !db.has_problem_of_kind(project, routine, ProblemKind::Waiting)? {
+        notices::withdraw_question(db, project, routine)?;
     }
     if has_new_fault {
         notices::withdraw_recovery(db, project, routine)?;
@@ -109,7 +117,9 @@ pub(super) fn follow_run(db: &Db, run: &Run, routine: Option<&Routine>) -> Resul
     if run.ending().is_some() {
         facts = forget_dropped_sources(db, run, &record.journal)?;
     }
-    facts.push(Fact::Run(RunFact::of(&record, routine, items).into()));
+    facts.push(Fact::Run(
+        RunFact::of(&record, routine, db.event_key(run.id)?, items).into(),
+    ));
     note(db, &run.project, &run.routine, facts)
 }
 

@@ -58,8 +58,8 @@ impl Settings {
         settings
     }
 
-    /// As `load`, but a config.yaml that cannot be used gives way to the last one that a daemon had,
-    /// so that a typo stops no send and no alert.
+    /// As `load`, but a config.yaml that cannot be used gives way to the last one that a daemon
+    /// had, so that a typo stops no send and no alert.
     pub fn in_force(home: &Home) -> Result<Self> {
         let error = match Self::load(home) {
             Ok(settings) => return Ok(settings),

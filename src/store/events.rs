@@ -11,6 +11,10 @@ impl Db {
         self.one(sql, [project, routine, key], only_column)
     }
 
+    pub fn event_key(&self, run: RunId) -> Result<Option<String>> {
+        self.one("SELECT key FROM events WHERE run = ?", [run], only_column)
+    }
+
     pub fn save_event(&self, key: &str, run: &Run) -> Result<()> {
         let sql = "INSERT INTO events (project, routine, key, run, at) VALUES (?, ?, ?, ?, ?)";
         self.execute(

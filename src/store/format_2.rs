@@ -1,5 +1,6 @@
 //! Store formats 1 and 2 had no record of problems: what needed a person was worked out from each
-//! routine's last run and a few flags. The upgrade reads those once, here, and opens their problems.
+//! routine's last run and a few flags. The upgrade reads those once, here, and opens their
+//! problems.
 
 use super::row::Row;
 use super::{Db, Filter};
@@ -146,7 +147,7 @@ fn fact_of_run(db: &Db, id: RunId) -> Result<Option<Fact>> {
     }
     let parse = |sealed: String| Routine::parse_stored(&Mask::veil(&sealed), run.defaults).ok();
     let routine = db.definition(&run)?.and_then(parse);
-    let mut fact = RunFact::of(&db.record(id)?, routine.as_ref(), items);
+    let mut fact = RunFact::of(&db.record(id)?, routine.as_ref(), db.event_key(id)?, items);
     // The runs between are left out, so this one must close nothing.
     fact.listed_for = None;
     Ok(Some(Fact::Run(fact.into())))

@@ -58,7 +58,8 @@ impl Db {
         db.connection.execute_batch(PRAGMAS).map_err(failed)?;
         leave_untouched(false).map_err(failed)?;
         db.connection.set_prepared_statement_cache_capacity(128);
-        // Otherwise SQLite compiles many a cached statement anew for each value that is bound to it.
+        // Otherwise SQLite compiles many a cached statement anew for each value that is bound to
+        // it.
         db.connection
             .set_db_config(SQLITE_DBCONFIG_ENABLE_QPSG, true)
             .map_err(failed)?;

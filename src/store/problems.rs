@@ -98,6 +98,18 @@ impl Db {
         Ok(self.one(sql, [project, routine], |_| Ok(()))?.is_some())
     }
 
+    pub fn has_problem_of_kind(
+        &self,
+        project: &str,
+        routine: &str,
+        kind: ProblemKind,
+    ) -> Result<bool> {
+        let sql = "SELECT 1 FROM problems WHERE project = ? AND routine = ? AND kind = ?";
+        Ok(self
+            .one(sql, [project, routine, kind.as_str()], |_| Ok(()))?
+            .is_some())
+    }
+
     /// One of the routine's problems that say that its work went wrong.
     pub fn a_fault(&self, project: &str, routine: &str) -> Result<Option<Problem>> {
         let next_kind = "SELECT * FROM problems INDEXED BY problems_kind
@@ -144,9 +156,9 @@ impl Db {
         routine: &str,
         now: Timestamp,
     ) -> Result<Vec<Problem>> {
-        let sql = "SELECT * FROM problems INDEXED BY problems_alert
+        let sql = "SELECT * FROM problems INDEXED BY problems_due
                    WHERE alert_at <= ?1 AND project = ?3 AND routine = ?4
-                   UNION ALL SELECT * FROM problems INDEXED BY problems_alert
+                   UNION ALL SELECT * FROM problems INDEXED BY problems_due
                    WHERE alert_at > ?2 AND project = ?3 AND routine = ?4";
         let (until, after) = due_range(now);
         self.all(sql, (until, after, project, routine), read)
@@ -182,6 +194,11 @@ impl Db {
     pub fn runs_with_problems(&self, project: &str, routine: &str) -> Result<Vec<RunId>> {
         let sql = "SELECT run FROM problems WHERE project = ? AND routine = ? AND run IS NOT NULL";
         self.all(sql, [project, routine], only_column)
+    }
+
+    pub fn all_runs_with_problems(&self) -> Result<Vec<RunId>> {
+        let sql = "SELECT DISTINCT run FROM problems WHERE run IS NOT NULL AND node IS NULL";
+        self.all(sql, [], only_column)
     }
 
     pub fn save_problem(&self, project: &str, routine: &str, problem: &Problem) -> Result<()> {

@@ -93,8 +93,8 @@ impl Db {
         Ok(runs)
     }
 
-    /// The bytes in each run's folder, oldest first: large outputs, copies of the project, the files
-    /// of messages, and whatever its commands left there.
+    /// The bytes in each run's folder, oldest first: large outputs, copies of the project, the
+    /// files of messages, and whatever its commands left there.
     fn sizes_of_folders(&self) -> Vec<(RunId, u64)> {
         let mut sizes = Vec::new();
         let folders = std::fs::read_dir(self.folder().join("runs"));

@@ -111,7 +111,7 @@ impl Db {
     }
 
     /// The first later run of the routine that ended `ok` with the same payload, items and `--at`,
-    /// or also with none.
+    /// or also with none. An event with a key of its sender's is no other run's work.
     pub fn later_success(&self, run: &Run) -> Result<Option<RunId>> {
         let given = |run: &str| {
             format!(
@@ -125,6 +125,7 @@ impl Db {
                AND state_detail ->> 'as_of'
                    IS (SELECT state_detail ->> 'as_of' FROM runs WHERE id = ?3)
                AND {} IS {}
+               AND NOT EXISTS (SELECT 1 FROM events WHERE run IN (?3, runs.id))
             ORDER BY id LIMIT 1",
             given("runs.id"),
             given("?3")
@@ -186,6 +187,12 @@ impl Db {
         let mut runs = self.all(sql, [project, routine], read)?;
         runs.sort_by_key(|run| (run.status() != Status::Running, run.id));
         Ok(runs)
+    }
+
+    pub fn resting_notices(&self) -> Result<Vec<Run>> {
+        let sql = "SELECT * FROM runs INDEXED BY runs_waking_notices
+                   WHERE trigger = 'notice' AND wake_at IS NOT NULL";
+        self.all(sql, [], read)
     }
 
     pub fn with_orphans(&self) -> Result<Vec<Run>> {

@@ -70,7 +70,8 @@ fn slots_skipped_for_overlap_meet_no_deadline() {
 #[test]
 fn one_alert_covers_a_failure_and_the_pause_that_it_causes() {
     let world = World::with(
-        "schedule: every:1s\npause_after: 1\npre_commands: 'false'\non_failure: echo $APX_NOTICE >> told; cat >> text",
+        "schedule: every:1s\npause_after: 1\npre_commands: 'false'\non_failure: echo $APX_NOTICE \
+         >> told; cat >> text",
     );
     let _daemon = world.daemon();
     await_told(&world, "paused\n");

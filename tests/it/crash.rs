@@ -328,11 +328,26 @@ fn cancel_ends_a_process_that_outlived_its_runner() {
         World::with("post_commands: { run: 'echo $$ > pid; sleep 300', confirm: exit 100 }");
     let manual = world.spawn("routine run job");
     let pid = world.await_file("pid");
+    eventually("apx to note the process", || {
+        !world
+            .sh("cat $APX_HOME/state/runs/1/*.groups")
+            .stdout
+            .is_empty()
+    });
     drop(manual);
     let _daemon = world.daemon();
     world.await_log("a process of post-1 is still running");
     world.apx("run cancel 1").code(3);
     assert!(!is_alive(&pid));
+}
+
+#[test]
+fn a_delivery_that_is_slow_to_end_on_cancel_stays_in_doubt() {
+    let world = World::with("post_commands: trap '' TERM; echo $$ > pid; sleep 300");
+    let _manual = world.spawn("routine run job");
+    world.await_file("pid");
+    world.apx("run cancel 1").code(3);
+    assert_eq!(world.needs(), ["unknown"]);
 }
 
 #[test]

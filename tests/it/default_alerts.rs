@@ -3,7 +3,8 @@
 use crate::support::*;
 use rustix::process::Signal;
 
-const FAILS: &str = "kind: shell\nshell: sh\nschedule: every:1s\nspec: { command: 'test -e mended || { echo the \
+const FAILS: &str = "kind: shell\nshell: sh\nschedule: every:1s\nspec: { command: 'test -e mended \
+                     || { echo the \
                      disk is full >&2; false; }' }";
 
 fn world_with(routine: &str, config: &str) -> (World, Channels) {
@@ -37,7 +38,8 @@ fn a_channel_that_apx_picked_gets_no_cause_and_no_draft() {
         let (world, channels) = world_with(FAILS, config);
         world.routine(
             "gated",
-            "schedule: every:1s\nspec: { message: the secret plan }\napproval: true\npost_commands: cat",
+            "schedule: every:1s\nspec: { message: the secret plan }\napproval: \
+             true\npost_commands: cat",
         );
         let _daemon = world.daemon();
         let told = channels.await_texts("phone", 2).join("\n");
@@ -89,7 +91,8 @@ fn one_bad_value_is_named_once_and_no_good_one_is_a_recovery_or_a_good_ping() {
     let monitor = Server::script([answer(200, serde_json::json!({}))]);
     let (world, channels) = world_with(
         &format!(
-            "schedule: every:1s\nfor_each: [bad, good]\npre_commands: test $APX_ITEM = good\nping: {}/id",
+            "schedule: every:1s\nfor_each: [bad, good]\npre_commands: test $APX_ITEM = \
+             good\nping: {}/id",
             monitor.url
         ),
         "",
@@ -98,7 +101,7 @@ fn one_bad_value_is_named_once_and_no_good_one_is_a_recovery_or_a_good_ping() {
     world.await_runs("job", "ok", 3);
     let told = channels.await_texts("phone", 1);
     assert_eq!(told.len(), 1, "{told:?}");
-    contains(&told[0], "run 1 failed, for bad");
+    contains(&told[0], "run 1 failed, for \"bad\"");
     let pings = monitor.seen();
     assert!(pings.iter().all(|ping| ping.path != "/id"));
     contains(&pings[1].text, "pre-1 exited with 1");
@@ -214,7 +217,8 @@ fn setting_up_says_whether_anyone_will_be_told() {
 
 #[test]
 fn an_imported_job_sends_what_cron_would_have_mailed() {
-    let crontab = "0 6 * * * echo out; echo err >&2\n0 7 * * * true\nMAILTO=\"\"\n0 8 * * * date\n";
+    let crontab = "0 6 * * * echo out; echo err >&2\n0 7 * * * true\n0 9 * * * cat report; test \
+                   -e up\nMAILTO=\"\"\n0 8 * * * date\n";
     let (world, channels) = world_with("", "");
     world.file("crontab", crontab);
     world
@@ -223,14 +227,57 @@ fn an_imported_job_sends_what_cron_would_have_mailed() {
     world.config(&channels.config("alerts: phone"));
     world.apx("import crontab crontab --project .").code(0);
     let routines = world.json("routine list");
-    assert_eq!(array(&routines).len(), 4);
+    assert_eq!(array(&routines).len(), 5);
+    world.file("../user/report", "3 disks failed");
     for routine in array(&routines) {
-        world.ends(
-            &format!("routine run {}", routine["name"].as_str().unwrap()),
-            "ok",
-        );
+        world.apx(&format!(
+            "routine run {}",
+            routine["name"].as_str().unwrap()
+        ));
     }
-    assert_eq!(channels.texts("phone"), ["out\nerr"]);
+    assert_eq!(world.needs(), ["failed"]);
+    let failed = world.json("status")["needs_you"][0]["run"].clone();
+    world
+        .file("../user/up", "")
+        .file("../user/report", "all is well");
+    world.ends(&format!("run retry {}", failed.as_str().unwrap()), "ok");
+    let mut texts = channels.texts("phone");
+    texts.sort();
+    assert_eq!(texts, ["3 disks failed", "all is well", "out\nerr"]);
+}
+
+#[test]
+fn an_alert_that_has_not_gone_out_follows_a_change_of_channel() {
+    let (world, channels) = world_with(FAILS, "alerts: phone");
+    channels.refuse("phone");
+    let daemon = world.daemon();
+    eventually("the failed alert", || world.needs() == ["failed", "alert"]);
+    world.config(&channels.config("alerts: team"));
+    daemon.signal(Signal::USR1);
+    contains(&channels.await_texts("team", 1)[0], "the disk is full");
+    assert_eq!(world.needs(), ["failed"]);
+}
+
+#[test]
+fn a_draft_that_was_answered_meanwhile_is_not_told() {
+    let (world, channels) = world_with(
+        "triggers: [{ after: first }]\napproval: true\npost_commands: cat",
+        "",
+    );
+    channels.refuse("phone");
+    let _daemon = world.routine("first", "").daemon();
+    world.ends("routine run first", "ok");
+    eventually("the failed alert", || world.needs() == ["waiting", "alert"]);
+    world.ends("run approve 2", "ok");
+    eventually("the notice to be given up", || world.needs().is_empty());
+    assert_eq!(world.json("run show 3")["status"], "cancelled");
+}
+
+#[test]
+fn a_run_that_another_routine_started_alerts() {
+    let (world, channels) = world_with("pre_commands: apx routine run inner || true", "");
+    world.routine("inner", "pre_commands: 'false'").run("ok");
+    contains(&channels.texts("phone")[0], "project/inner: run 2 failed");
 }
 
 #[test]

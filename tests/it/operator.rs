@@ -1,5 +1,6 @@
 //! A seeded soak of the real binary. Under kills, lost answers, edits and clock jumps, an operator
-//! does only what `apx status` says. At the end every item and every event has arrived exactly once.
+//! does only what `apx status` says. At the end every item and every event has arrived exactly
+//! once.
 
 use crate::support::*;
 use fastrand::Rng;

@@ -1,6 +1,7 @@
 //! All that apx accepted is done once, or dismissed by a person, or is an open problem.
 
 use crate::support::*;
+use crate::triggers::listening;
 use rustix::process::Signal;
 use serde_json::json;
 
@@ -12,7 +13,10 @@ fn with_events(routine: &str, events: usize) -> World {
     let world = World::with(routine);
     world.routine(
         "first",
-        &format!("items: {{ from: seq {events}, run: each, limit: 1000 }}\nspec: {{ message: '{{{{item}}}}' }}"),
+        &format!(
+            "items: {{ from: seq {events}, run: each, limit: 1000 }}\nspec: {{ message: \
+                  '{{{{item}}}}' }}"
+        ),
     );
     world
 }
@@ -187,11 +191,32 @@ fn a_restored_draft_is_asked_about_again() {
 }
 
 #[test]
+fn a_restored_failure_is_not_retried_until_a_person_has_looked() {
+    for (verdict, delivered) in [("--done", "x\n"), ("--not-done", "x\nx\n")] {
+        let world = World::with("post_commands: test -e up && echo x >> done");
+        world.apx("project add").code(0);
+        world.run("error");
+        world.apx("backup b.tar").code(0);
+        world.file("up", "").ends("run retry 1", "ok");
+        world
+            .sh("rm -r $APX_HOME/state && apx restore b.tar")
+            .code(0);
+        assert_eq!(world.needs(), ["unknown"]);
+        world.apx("run retry 1").says("apx run resolve 1");
+        assert_eq!(world.read("done"), "x\n");
+        world.ends(&format!("run resolve 1 {verdict}"), "ok");
+        assert_eq!(world.read("done"), delivered);
+        assert!(world.needs().is_empty());
+    }
+}
+
+#[test]
 fn cancelling_a_send_that_reached_nobody_frees_its_item() {
     let channels = Channels::new();
     channels.fail("team", answer(429, json!({})));
     let world = World::with(
-        "items: { from: echo a }\nspec: { message: '{{items}}' }\npost_commands: apx send --to team",
+        "items: { from: echo a }\nspec: { message: '{{items}}' }\npost_commands: apx send --to \
+         team",
     );
     world.config(&channels.config(""));
     let runner = world.spawn("routine run job");
@@ -296,7 +321,8 @@ fn with_faketime_a_run_that_gets_no_place_or_skips_slots_for_an_hour_is_late() {
     let mut world = World::with("schedule: '1 3 * * *'");
     world.config("max_concurrent_runs: 1\ndrain_timeout: 1s").routine(
         "long",
-        "kind: shell\nschedule: '*/30 * * * *'\nspec: { command: 'until test -e go; do sleep 0.1; done' }",
+        "kind: shell\nschedule: '*/30 * * * *'\nspec: { command: 'until test -e go; do sleep 0.1; \
+         done' }",
     );
     world.clock("2027-03-01T02:59:58");
     let daemon = world.daemon();
@@ -327,7 +353,8 @@ fn with_faketime_a_run_that_gets_no_place_or_skips_slots_for_an_hour_is_late() {
 #[ignore = "needs faketime"]
 fn with_faketime_values_left_over_from_yesterday_cost_no_slot() {
     let mut world = World::with(
-        "schedule: '0 3 * * *'\nfor_each: [a, b]\npre_commands: 'echo $APX_ITEM >> done; until test \
+        "schedule: '0 3 * * *'\nfor_each: [a, b]\npre_commands: 'echo $APX_ITEM >> done; until \
+         test \
          -e go; do sleep 0.05; done'",
     );
     world.config("drain_timeout: 0s");
@@ -359,4 +386,75 @@ fn with_faketime_a_file_that_a_checkout_took_away_is_told_and_keeps_its_slot() {
     world.sh("mv away routines/job.yaml").code(0);
     world.await_runs("job", "ok", 1);
     channels.await_texts("phone", 2);
+}
+
+#[test]
+fn retry_starts_no_run_beside_one_that_has_the_work_and_none_without_its_event() {
+    let sends = "expect_ok_within: 1s\npost_commands: [echo x >> sent, test -e up]";
+    for (start, first_run, sent) in [
+        ("schedule: '@yearly'", true, "x\n"),
+        ("triggers: [{ after: first }]", false, ""),
+    ] {
+        let world = with_events(&format!("{start}\n{sends}"), 0);
+        let _daemon = world.daemon();
+        if first_run {
+            world.run("error");
+        }
+        eventually("the deadline", || world.needs().contains(&"overdue".into()));
+        assert_ne!(world.apx("run retry --routine job").code, 0);
+        assert_eq!(world.read("sent"), sent, "{start}");
+    }
+}
+
+#[test]
+fn a_missed_slot_is_made_up_for_once_and_not_by_one_value() {
+    let world = World::with(
+        "schedule: once:2020-01-01T00:00Z\ncatch_up: never\nfor_each: [a, b]\napproval: \
+         true\npost_commands: cat",
+    );
+    let _daemon = world.daemon();
+    world.await_runs("job", "missed", 1);
+    world.ends("routine run job --item a", "waiting");
+    world.ends("run approve 2", "ok");
+    assert_eq!(world.needs(), ["missed"]);
+    for _ in 0..2 {
+        world.apx("run retry --routine job").code(3);
+    }
+    assert_eq!(world.needs(), ["waiting", "waiting"]);
+}
+
+#[test]
+fn sending_an_old_draft_does_not_cure_a_later_run_that_made_none() {
+    let world = World::with("pre_commands: test ! -e broken\npost_commands: test -e up");
+    world.run("error");
+    world.file("broken", "").run("error");
+    world.file("up", "").apx("run retry --routine job").code(1);
+    assert_eq!(world.json("status")["needs_you"][0]["runs"], json!(["2"]));
+}
+
+#[test]
+fn events_that_their_sender_told_apart_are_different_work() {
+    let world = World::with(
+        "triggers: [{ webhook: { secret: HOOK } }]\npre_commands: test -e up\npost_commands: echo \
+         x >> done",
+    );
+    let (_daemon, address) = listening(world.secrets("HOOK=hook-secret"));
+    let post = |key: &str| {
+        let headers = [
+            "authorization: Bearer hook-secret",
+            &format!("idempotency-key: {key}"),
+        ];
+        assert_eq!(
+            request(&address, "POST /hooks/project/job", &headers, b"sale").0,
+            202
+        );
+    };
+    post("1");
+    post("2");
+    world.await_runs("job", "error", 2);
+    world.file("up", "");
+    post("3");
+    world.await_runs("job", "ok", 1);
+    world.apx("run retry --routine job").code(0);
+    assert_eq!(world.read("done"), "x\nx\nx\n");
 }

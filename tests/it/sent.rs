@@ -50,7 +50,8 @@ fn each_message_is_listed_with_its_channel_and_what_became_of_it() {
 fn idle_polls_push_no_delivery_out_of_the_record() {
     let channels = Channels::new();
     let world = World::with(
-        "items: { from: cat list }\nspec: { message: '{{items}}' }\npost_commands: apx send --to team",
+        "items: { from: cat list }\nspec: { message: '{{items}}' }\npost_commands: apx send --to \
+         team",
     );
     world.config(&channels.config("retention: { runs: 2 }"));
     for listed in ["a", "b", "b", "b", "b", "b"] {

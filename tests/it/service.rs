@@ -140,10 +140,12 @@ fn install_service_turns_lingering_on_and_fails_if_it_cannot() {
     ] {
         let mut world = World::new();
         let systemctl = format!(
-            "#!/bin/sh\ncase $2 in start) {APX} daemon run > /dev/null 2>&1 & echo $! > $HOME/pid;; esac"
+            "#!/bin/sh\ncase $2 in start) {APX} daemon run > /dev/null 2>&1 & echo $! > \
+             $HOME/pid;; esac"
         );
         let loginctl = format!(
-            "#!/bin/sh\ncase $1 in enable-linger) {enable};; *) test -e $HOME/lingers && echo yes || echo no;; esac"
+            "#!/bin/sh\ncase $1 in enable-linger) {enable};; *) test -e $HOME/lingers && echo yes \
+             || echo no;; esac"
         );
         world
             .file("../bin/systemctl", systemctl)

@@ -3,6 +3,7 @@
 use crate::cli::{Code, Context, editor};
 use crate::error::{At, Result, invalid};
 use crate::ops::routines::{Removed, Renamed, Routines};
+use crate::pipeline::{Run, Trigger};
 use crate::report;
 use crate::settings::project::Project;
 use crate::settings::routine_files;
@@ -139,7 +140,21 @@ pub async fn switch(context: &Context, which: Which, on: bool) -> Result<Code> {
     for name in &names {
         match on {
             true => routines.enable(name, &settings, books).await?,
-            false => routines.disable(name, &settings, books).await?,
+            false => {
+                let is_accepted = |run: &Run| !run.has_begun() && run.trigger != Trigger::Schedule;
+                let waiting = db
+                    .unfinished(&project.name, name)?
+                    .into_iter()
+                    .filter(is_accepted)
+                    .count();
+                routines.disable(name, &settings, books).await?;
+                if waiting > 0 {
+                    hint!(
+                        "{name} had {} for events or items waiting; those are cancelled",
+                        crate::text::count(waiting, "run")
+                    );
+                }
+            }
         }
     }
     let shared = context.shared_view().await?;

@@ -7,10 +7,10 @@ use crate::ops::items::Keys;
 use crate::ops::routines::Routines;
 use crate::ops::runs::{self, Definition, Verdict};
 use crate::pipeline::problem::words::{self, Owner};
-use crate::pipeline::problem::{Problem, ProblemKind, Subject};
+use crate::pipeline::problem::{Problem, ProblemKind, Subject, needs_a_new_run};
 use crate::pipeline::{Run, RunId};
 use crate::report;
-use crate::runner::{RoutineSnapshot, Runner, intake, problems};
+use crate::runner::{RoutineSnapshot, Runner, problems};
 use crate::settings::project::Project;
 use crate::settings::routine_files;
 use crate::store::{Db, presence};
@@ -64,16 +64,12 @@ impl<'a> Settling<'a> {
             .is_some())
     }
 
-    fn add(&mut self, run: Run) {
+    async fn see_through(&mut self, run: Run) -> Result<()> {
+        let run = self.runner.see_through(run).await?;
         if !self.context.json {
             foreground::conclude(&run, &format!("run {}", run.id));
         }
         self.settled.push(run);
-    }
-
-    async fn see_through(&mut self, run: Run) -> Result<()> {
-        let run = self.runner.see_through(run).await?;
-        self.add(run);
         Ok(())
     }
 
@@ -105,7 +101,11 @@ impl<'a> Settling<'a> {
     pub async fn cancel(mut self) -> Result<Code> {
         for id in runs::with_problems(self.db(), self.owner(), |_| true)? {
             if self.is_still_wanted(id)? {
-                self.add(runs::cancel(&self.runner.store, id).await?);
+                self.settled
+                    .push(runs::cancel(&self.runner.store, id).await?);
+                if !self.context.json {
+                    hint!("run {id} is given up");
+                }
             }
         }
         runs::dismiss_the_rest(&self.runner.store, self.owner()).await?;
@@ -122,7 +122,7 @@ impl<'a> Settling<'a> {
             }
         }
         if !self.runner.is_halted() {
-            self.run_what_is_undone().await?;
+            self.run_the_rest().await?;
         }
         let code = self.worst_code();
         if code == 0 && self.has(&Subject::Stopped)? {
@@ -169,23 +169,15 @@ impl<'a> Settling<'a> {
     }
 
     /// One new run, for a missed slot or for items that no failed run can take.
-    async fn run_what_is_undone(&mut self) -> Result<()> {
+    async fn run_the_rest(&mut self) -> Result<()> {
         let runner = self.runner.clone();
-        let needs_a_run = |problem: &Problem| {
-            problem.kind == ProblemKind::Items
-                || matches!(problem.subject, Subject::MissedSlot | Subject::Deadline)
-        };
-        if !self
-            .db()
-            .problems(&self.project.name, self.routine)?
-            .iter()
-            .any(needs_a_run)
-        {
+        let left = self.db().problems(&self.project.name, self.routine)?;
+        if !needs_a_new_run(&left, false, true) {
             return Ok(());
         }
         let loaded = routine_files::load(&self.project.routines(), self.routine)?;
-        if let Some(keys) = Keys::of(self.db(), &self.project, self.routine)? {
-            keys.retry(&runner.store).await?;
+        if loaded.routine.timing.runs_on.is_some() {
+            return Ok(());
         }
         let start = async || {
             let routine = RoutineSnapshot::new(
@@ -193,9 +185,15 @@ impl<'a> Settling<'a> {
                 &loaded,
                 &runner.settings().mask,
             );
-            runs::start(&runner, routine, intake::Manual::default()).await
+            runs::start_for_the_rest(&runner, routine).await
         };
-        let first = runs::in_turn(&runner, start).await?;
+        let Some(first) = runs::in_turn(&runner, start).await? else {
+            hint!("no new run is started, since one is under way or the routine waits for events");
+            return Ok(());
+        };
+        if let Some(keys) = Keys::of(self.db(), &self.project, self.routine)? {
+            keys.retry(&runner.store).await?;
+        }
         self.see_through(first.clone()).await?;
         for id in runs::of_further_items(self.db(), &first)? {
             self.see_through(self.db().run(id)?).await?;

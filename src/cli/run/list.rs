@@ -55,12 +55,12 @@ pub async fn list(context: &Context, args: Args) -> Result<Code> {
     } else {
         20
     });
-    print(
-        context,
-        db,
-        gather(context, filter, limit).await?,
-        everywhere,
-    )
+    let runs = gather(context, filter, limit).await?;
+    if runs.is_empty() && filter.since.is_some() && !context.json {
+        say!("no run is from that time");
+        return Ok(0);
+    }
+    print(context, db, runs, everywhere)
 }
 
 pub async fn history(context: &Context, name: &str, limit: usize) -> Result<Code> {

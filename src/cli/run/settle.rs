@@ -70,6 +70,8 @@ pub async fn cancel(context: &Context, id: RunId) -> Result<Code> {
     presence::nudge(&context.home);
     if context.json {
         term::json(&RunDetail::load(store.read(), run.clone())?.json());
+    } else if run.status().is_known_failure() {
+        hint!("run {id} is given up, and no longer needs you");
     } else {
         foreground::conclude(&run, &format!("run {id}"));
     }

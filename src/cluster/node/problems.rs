@@ -21,7 +21,8 @@ impl Node {
     pub(super) async fn keep_following_books(self: Rc<Self>) {
         loop {
             clock::sleep(LOOK_EVERY).await;
-            // The next look makes up for one that fails, and the link's fault is found by the offers.
+            // The next look makes up for one that fails, and the link's fault is found by the
+            // offers.
             let _ = self.note_link().await;
             for (project, routine) in self
                 .db()

@@ -47,7 +47,8 @@ impl Node {
     pub(super) async fn report(&self, id: RunId) {
         let store = &self.machine.runner().store;
         self.reporting.borrow_mut().insert(id);
-        // First, since the report says whether this machine has alerted, which keeps the others quiet.
+        // First, since the report says whether this machine has alerted, which keeps the others
+        // quiet.
         if let Ok(run) = self.db().run(id) {
             let _ = self.machine.runner().queue_notices(&run).await;
             self.machine.wake();

@@ -20,9 +20,9 @@ use users::{FirstWord, Users};
 /// Cron has no time-out, and a backup must not be cut short by the default of ten minutes.
 const TIMEOUT: &str = "24h";
 
-const NO_MAIL: &str = "cron mails what a job prints, and these jobs send it to nobody. To have it sent, \
-                       first write `alerts: CHANNEL` in config.yaml, and import them after that; \
-                       `apx routine remove` takes back one that is imported already";
+const NO_MAIL: &str = "cron mails what a job prints, and these jobs send it to nobody. To have it \
+                       sent, first write `alerts: CHANNEL` in config.yaml, and import them after \
+                       that; `apx routine remove` takes back one that is imported already";
 
 words!(
     /// Whether each job names a user before its command, as in /etc/crontab.
@@ -239,7 +239,9 @@ impl Reader<'_> {
             .unwrap_or_else(|| self.free_name(&name::stem(job.rest, comment)));
         self.taken_names.insert(name.clone());
         if let Some(send) = self.in_place_of_mail(&name) {
-            routine["post_commands"] = json!([send]);
+            // With one command for both, a retry that mends the run would have to ask whether
+            // the failure's message counts for the new one.
+            routine["post_commands"] = json!([send, { "run": send, "when": "error" }]);
         }
         let mut item = Item::routine(&name, &project.routines(), routine);
         if let Fate::Left(why) = item.fate {

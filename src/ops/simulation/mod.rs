@@ -1,9 +1,9 @@
 //! Seeded weeks in the life of one routine, on the real store and with the real intake, planner and
 //! record of problems. Only the clock and the commands are made up.
 //!
-//! The rule: all that apx accepted is done once, or was dismissed by a person, or is an open problem.
-//! Each history ends with a person who does only what the open problems say. If that leaves work
-//! undone, the work had no problem.
+//! The rule: all that apx accepted is done once, or was dismissed by a person, or is an open
+//! problem. Each history ends with a person who does only what the open problems say. If that
+//! leaves work undone, the work had no problem.
 
 mod daemon;
 mod person;
@@ -215,6 +215,14 @@ impl<'a> World<'a> {
         Ok(())
     }
 
+    /// Whether listed items wait for the next slot, which is no problem.
+    fn has_a_backlog(&self) -> Result<bool> {
+        match self.db.item_source(PROJECT, NAME)? {
+            Some(source) => Ok(self.is_scheduled() && self.db.count_new_items(source.id)? > 0),
+            None => Ok(false),
+        }
+    }
+
     /// All faults end, and no slot comes but those that take the rest of a listing.
     fn wind_down(&mut self) -> Result<()> {
         self.has_faults = false;
@@ -222,16 +230,12 @@ impl<'a> World<'a> {
         self.prune()?;
         for _ in 0..200 {
             pass_to_the_next_hour();
-            let has_a_backlog = match self.db.item_source(PROJECT, NAME)? {
-                Some(source) => self.is_scheduled() && self.db.count_new_items(source.id)? > 0,
-                None => false,
-            };
-            if has_a_backlog {
+            if self.has_a_backlog()? {
                 self.take_slots()?;
             }
             self.work(usize::MAX)?;
             self.settle_one_problem()?;
-            if !has_a_backlog
+            if !self.has_a_backlog()?
                 && !self.db.has_problems(PROJECT, NAME)?
                 && self.db.unended_runs()?.is_empty()
             {

@@ -66,14 +66,18 @@ pub fn decide(open: &mut Problems, fact: &Fact, now: Timestamp) -> bool {
 }
 
 fn follow_run(open: &mut Problems, run: &RunFact, now: Timestamp) {
+    let has_done_something = !matches!(run.standing, Standing::UnderWay | Standing::GivenUp);
+    // It stands for a missed slot from here on, so that nobody is advised to start another.
+    if has_done_something
+        && (run.work == PLAIN_WORK || run.listed_for.as_deref() == Some(PLAIN_WORK))
+    {
+        open.remove(&Subject::MissedSlot);
+    }
     if let Some(work) = &run.listed_for
         && run.standing != Standing::UnderWay
     {
         // It listed when it began, which says nothing of a later run that could not.
-        let failed = open.get(&Subject::Work(work.clone()));
-        if failed.is_none_or(|failed| failed.run <= Some(run.id)) {
-            cure(open, work, true);
-        }
+        close_unless_later(open, Subject::Work(work.clone()), run);
     }
     if let Standing::Failed { kind, had_draft } = run.standing {
         close_those_of(open, run);
@@ -100,7 +104,7 @@ fn follow_run(open: &mut Problems, run: &RunFact, now: Timestamp) {
         },
         Standing::InDoubt { may_resume: false } => own(ProblemKind::Unknown),
         Standing::Ok | Standing::Skipped => {
-            cure(open, &run.work, run.standing == Standing::Ok);
+            cure(open, run);
             open.remove(&Subject::Deadline);
             return;
         }
@@ -122,14 +126,27 @@ fn close_those_of(open: &mut Problems, run: &RunFact) {
     });
 }
 
-/// A skipped run delivered nothing, so it does not make up for a draft that was never delivered.
-fn cure(open: &mut Problems, work: &str, covers_drafts: bool) {
-    open.remove(&Subject::Work(work.into()));
-    if covers_drafts {
-        open.remove(&Subject::Draft(work.into()));
+/// A run has gone well, or has found nothing to do.
+fn cure(open: &mut Problems, run: &RunFact) {
+    let before_draft = Subject::Work(run.work.clone());
+    // Sending an old draft does not show that a later run could have made one.
+    if run.has_old_draft {
+        close_unless_later(open, before_draft, run);
+    } else {
+        open.remove(&before_draft);
     }
-    if work == PLAIN_WORK {
-        open.remove(&Subject::MissedSlot);
+    // A skipped run delivered nothing, so it does not make up for a draft that was never delivered.
+    if run.standing == Standing::Ok {
+        open.remove(&Subject::Draft(run.work.clone()));
+    }
+}
+
+fn close_unless_later(open: &mut Problems, subject: Subject, run: &RunFact) {
+    if open
+        .get(&subject)
+        .is_some_and(|problem| problem.run <= Some(run.id))
+    {
+        open.remove(&subject);
     }
 }
 
@@ -236,6 +253,7 @@ fn is_dismissed(problem: &Problem, dismissal: Dismissal) -> bool {
         problem.subject,
         Subject::File
             | Subject::MissingFile
+            | Subject::MissingFolder
             | Subject::Stopped
             | Subject::FileWatch
             | Subject::Listener

@@ -62,6 +62,8 @@ pub struct RunFact {
     pub cause: String,
     /// Its failure has had an alert by other means than this machine's problems.
     pub is_told: bool,
+    /// It is a retry that went on with the draft of an earlier try.
+    pub has_old_draft: bool,
     /// Runs that do the same work have the same text here.
     pub work: String,
     /// The work of the slot or the event whose items it has listed, or whose values it has shared
@@ -162,10 +164,17 @@ impl Fact {
 }
 
 impl RunFact {
-    /// `routine` is the definition that the run keeps to. Only a failed run needs it.
-    pub fn of(record: &Record, routine: Option<&Routine>, items: Vec<ItemFact>) -> Self {
+    /// `routine` is the definition that the run keeps to. Only a failed run needs it. `event_key`
+    /// is the id that the sender gave its event.
+    pub fn of(
+        record: &Record,
+        routine: Option<&Routine>,
+        event_key: Option<String>,
+        items: Vec<ItemFact>,
+    ) -> Self {
         let Record { run, journal, .. } = record;
-        let payload = journal.payload_digest();
+        let event = event_key.or(journal.payload_digest());
+        let draft = run.results.draft.and_then(|draft| journal.entry(draft));
         let claim = journal.claim().filter(|claim| claim.data.detail.count > 0);
         let own_items = claim.map(|claim| claim.data.lines.sha256.clone());
         Self {
@@ -174,8 +183,9 @@ impl RunFact {
             standing: standing(record, routine),
             cause: run.cause().or(run.reason()).unwrap_or_default().into(),
             is_told: is_told(run, journal),
-            listed_for: has_listed(run, journal).then(|| work(&payload, &None, run.as_of)),
-            work: work(&payload, &own_items, run.as_of),
+            has_old_draft: draft.is_some_and(|draft| draft.manual_retries < run.manual_retries),
+            listed_for: has_listed(run, journal).then(|| work(&event, &None, run.as_of)),
+            work: work(&event, &own_items, run.as_of),
             key: run.item.clone(),
             items,
         }
@@ -189,6 +199,7 @@ impl RunFact {
             standing,
             cause: String::new(),
             is_told: false,
+            has_old_draft: false,
             work: PLAIN_WORK.into(),
             listed_for: None,
             key: None,
@@ -204,22 +215,26 @@ impl Standing {
     }
 }
 
-/// The work that an event with this payload asks for.
-pub fn work_of_event(payload: &text::blob::Blob) -> String {
+/// The work that an event asks for. Two that their sender has not told apart are known by their
+/// payloads.
+pub fn work_of_event(key: Option<String>, payload: &text::blob::Blob) -> String {
     let digest = (payload.len > 0).then(|| payload.sha256.clone());
-    work(&digest, &None, None)
+    work(&key.or(digest), &None, None)
 }
 
-fn work(payload: &Option<String>, items: &Option<String>, as_of: Option<Timestamp>) -> String {
-    if payload.is_none() && items.is_none() && as_of.is_none() {
+fn work(event: &Option<String>, items: &Option<String>, as_of: Option<Timestamp>) -> String {
+    if event.is_none() && items.is_none() && as_of.is_none() {
         return PLAIN_WORK.into();
     }
-    text::sha256(serde_json::json!([payload, items, as_of]).to_string())[..32].into()
+    text::sha256(serde_json::json!([event, items, as_of]).to_string())[..32].into()
 }
 
 /// The runs for further items get theirs from the first, and `--item` from a person.
 fn has_listed(run: &Run, journal: &Journal) -> bool {
-    if run.trigger == Trigger::Item || journal.claim().is_none() {
+    let is_its_own = journal
+        .claim()
+        .is_some_and(|claim| !claim.data.detail.was_chosen);
+    if run.trigger == Trigger::Item || !is_its_own {
         return false;
     }
     let mut attempts = journal.attempts();

@@ -1,8 +1,8 @@
 //! What needs a person.
 //!
 //! A [`Problem`] is a row in the store. Each transaction that may cause or cure one states a
-//! [`Fact`], and [`decide`] alone says which problems that opens and closes. Views, pings and alerts
-//! only read the rows.
+//! [`Fact`], and [`decide`] alone says which problems that opens and closes. Views, pings and
+//! alerts only read the rows.
 
 pub mod alert;
 mod decide;
@@ -69,6 +69,8 @@ pub enum Subject {
     File,
     /// The file went without `routine remove`.
     MissingFile,
+    /// Its project's `routines/` is gone.
+    MissingFolder,
     /// `pause_after` or a file trigger has stopped the routine.
     Stopped,
     MissedSlot,
@@ -113,6 +115,11 @@ pub struct Problem {
     pub alert_at: Option<Timestamp>,
 }
 
+impl Subject {
+    /// A routine has at most one of these, and none once its file has been read.
+    pub const OF_THE_FILE: [Self; 3] = [Self::File, Self::MissingFile, Self::MissingFolder];
+}
+
 impl ProblemKind {
     /// The kinds that do not say that the routine's work went wrong. They hold back no recovery,
     /// and fail no ping.
@@ -125,6 +132,23 @@ impl ProblemKind {
     pub fn is_a_failed_run(self) -> bool {
         matches!(self, Self::Failed | Self::Budget)
     }
+}
+
+/// Whether one new run would do undone work, and repeat none. `is_under_way` says that a run is
+/// queued or running, and `has_slots` that the routine can run with no event.
+pub fn needs_a_new_run(open: &[Problem], is_under_way: bool, has_slots: bool) -> bool {
+    // Their keys keep items from being done twice.
+    if open
+        .iter()
+        .any(|problem| problem.kind == ProblemKind::Items)
+    {
+        return true;
+    }
+    let owes_a_slot =
+        |problem: &Problem| matches!(problem.subject, Subject::MissedSlot | Subject::Deadline);
+    let has_the_work =
+        |problem: &Problem| problem.run.is_some() && problem.kind != ProblemKind::Alert;
+    has_slots && !is_under_way && open.iter().any(owes_a_slot) && !open.iter().any(has_the_work)
 }
 
 impl Problem {

@@ -68,9 +68,10 @@ pub fn headline(problem: &Problem, owner: Owner) -> String {
         (ProblemKind::Late, _) => format!("{run} is late"),
         (ProblemKind::Items, Subject::Backlog) => "items wait for a run".into(),
         (ProblemKind::Items, _) => "gave up after repeated failures".into(),
-        (ProblemKind::Paused, _) => "it was paused, and runs no more".into(),
+        (ProblemKind::Paused, _) => "it runs no more until you enable it".into(),
         (ProblemKind::Invalid, _) if owner.is_the_machine() => "config.yaml cannot be used".into(),
         (_, Subject::MissingFile) => "its file is gone, so it does not run".into(),
+        (_, Subject::MissingFolder) => "its folder is gone, so it does not run".into(),
         (ProblemKind::Invalid, _) => "its file cannot be used, so it does not run".into(),
         (ProblemKind::Overdue, _) => "no run has gone well in time".into(),
         (ProblemKind::Missed, _) => "it missed a slot".into(),
@@ -83,7 +84,7 @@ pub fn headline(problem: &Problem, owner: Owner) -> String {
         (kind, _) => format!("it has a problem of the kind `{kind}`"),
     };
     match &problem.item {
-        Some(key) => format!("{words}, for {}", text::excerpt(key, MAX_KEY)),
+        Some(key) => format!("{words}, for \"{}\"", text::excerpt(key, MAX_KEY)),
         None => words,
     }
 }
@@ -93,7 +94,7 @@ pub fn commands(problem: &Problem, owner: Owner, advice: Option<&Advice>) -> Vec
     let of_run = |verb: &str| problem.run.map(|id| format!("apx run {verb} {id}"));
     let mut commands = advice.map(Advice::lines).unwrap_or_default();
     match (problem.kind, &problem.subject) {
-        (_, Subject::Shared(_)) => vec!["apx status".into()],
+        (_, Subject::Shared(_) | Subject::MissingFolder) => vec!["apx status".into()],
         (ProblemKind::Unknown | ProblemKind::Waiting, _) => commands,
         (ProblemKind::Failed | ProblemKind::Budget, _) => {
             commands.extend(of_run("cancel"));
@@ -101,8 +102,10 @@ pub fn commands(problem: &Problem, owner: Owner, advice: Option<&Advice>) -> Vec
         }
         (ProblemKind::Late, _) => Vec::from_iter(["show", "cancel"].into_iter().flat_map(of_run)),
         (ProblemKind::Alert, _) => Vec::from_iter(["logs", "cancel"].into_iter().flat_map(of_run)),
+        // A run of its own could repeat what a failed or waiting one has done.
+        (_, Subject::Deadline) => vec![owner.for_all_runs("retry"), owner.for_all_runs("cancel")],
         (_, Subject::Item(_)) => vec![owner.for_all_runs("retry"), owner.command("items")],
-        (_, Subject::Backlog | Subject::MissedSlot | Subject::Deadline) => {
+        (_, Subject::Backlog | Subject::MissedSlot) => {
             vec![owner.command("run"), owner.for_all_runs("cancel")]
         }
         (_, Subject::Stopped) => vec![owner.command("enable"), owner.for_all_runs("retry")],

@@ -94,6 +94,8 @@ fn a_failure_is_cured_only_by_the_same_work_ending_later() {
         ("1 unknown, 2 ok", "unknown 1 new"),
         ("missed, 1 ok a", "missed new"),
         ("missed, 1 ok", ""),
+        ("missed, 1 unknown", "unknown 1 new"),
+        ("missed, 1 cancelled", "missed new"),
     ]);
 }
 

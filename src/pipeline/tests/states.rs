@@ -99,6 +99,13 @@ fn a_transition_is_allowed_only_from_these_states() {
             "queued delayed interrupted error",
         ),
         (Transition::Resolve(lease()), "unknown"),
+        (
+            Transition::DoubtFailure {
+                cause: String::new(),
+                doubt: DOUBT,
+            },
+            "error",
+        ),
         (Transition::Decide, "waiting"),
         (waits, "running"),
         (Transition::RequestCancel, "running"),

@@ -22,8 +22,7 @@ impl Survey<'_> {
         // The files themselves are read here, so what a daemon last found of them does not count.
         for ((owner, _), problems) in &mut self.problems {
             if *owner == project.name {
-                problems.remove(&Subject::File);
-                problems.remove(&Subject::MissingFile);
+                problems.retain(|subject, _| !Subject::OF_THE_FILE.contains(subject));
             }
         }
         let unusable = self.unusable_folder(project, &rows)?;

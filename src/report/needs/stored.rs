@@ -148,7 +148,8 @@ impl Group {
         match (kind, subject) {
             (ProblemKind::Unknown, _) => {
                 format!(
-                    "{count} runs may or may not have had their effect; in the latest{for_item}, {cause}"
+                    "{count} runs may or may not have had their effect; in the latest{for_item}, \
+                     {cause}"
                 )
             }
             (ProblemKind::Waiting, _) => format!("{count} drafts wait for approval"),

@@ -76,7 +76,10 @@ pub async fn drive(runner: &Runner, run: Run, dry: Option<&Dry>) -> Result<Run> 
         record,
         clearance: Clearance::default(),
     };
-    let carried = job.carry(is_new).await;
+    let carried = tokio::select! {
+        carried = job.carry(is_new) => carried,
+        never = give_signs_of_life(runner) => match never {},
+    };
     setup.output_files.tidy().await;
     if job.record.run.ending() == Some(&Ending::Ok) {
         let _ = std::fs::remove_dir_all(store.read().outbox_dir(id));
@@ -111,12 +114,21 @@ fn older_drafts(db: &Db, run: &Run) -> Result<Vec<Run>> {
     db.runs(waiting, usize::MAX)
 }
 
+/// `apx run cancel` takes a run by force from a runner that is silent. So the signs go on for as
+/// long as the run is carried, also while a cancelled step takes its time to end.
+async fn give_signs_of_life(runner: &Runner) -> std::convert::Infallible {
+    loop {
+        clock::sleep(CANCEL_POLL).await;
+        runner.owner.keep_alive();
+    }
+}
+
 /// Resolves when the runner is halted, or another process asks to cancel the run.
 async fn interruption(setup: &Setup<'_>, id: RunId) -> Halt {
     let cancelled = async {
         loop {
             clock::sleep(CANCEL_POLL).await;
-            setup.runner.owner.keep_alive();
+
             if setup
                 .store
                 .read()

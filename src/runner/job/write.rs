@@ -5,7 +5,7 @@ use crate::error::Result;
 use crate::pipeline::problem::Fact;
 use crate::pipeline::{Change, Lease, Refusal, Run, RunId, Status};
 use crate::runner::setup::Setup;
-use crate::runner::{commit, problems};
+use crate::runner::{commit, is_within_a_step, problems};
 use crate::store::Db;
 
 /// The run, if this lease still holds it. Whatever a runner writes, it first reads this.
@@ -49,7 +49,8 @@ impl Job<'_> {
         let Setup { runner, store, .. } = self.setup;
         let id = self.record.run.id;
         let lease = self.lease.clone();
-        let is_in_a_terminal = !runner.host.is_daemon();
+        // Nobody watches a run that another routine's command has started.
+        let is_in_a_terminal = !runner.host.is_daemon() && !is_within_a_step();
         let under_lease = move |db: &Db| {
             let run = change(db, run_under_lease(db, id, &lease)?)?;
             if is_in_a_terminal && (run.ending().is_some() || run.status() == Status::Waiting) {

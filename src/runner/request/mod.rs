@@ -8,7 +8,8 @@ use crate::agent::BeforeEffect;
 use crate::agent::changes::Watch;
 use crate::error::{Error, Result};
 use crate::pipeline::{
-    Cause, CauseKind, Inputs, Lease, Output, Role, Run, Seen, Seq, Situation, Task, Work, listing,
+    Attempt, Cause, CauseKind, End, Entry, Inputs, Lease, Output, Role, Run, Seen, Seq, Situation,
+    Task, Work, listing,
 };
 use crate::routine::{Command, Handler};
 use crate::settings::sources;
@@ -221,18 +222,26 @@ impl Builder<'_> {
     }
 
     /// All that a `shell` handler printed, as cron would mail it: its stdout, and then its stderr.
+    /// A draft that is held back stays so.
     fn printed(&self) -> Option<(String, Joined)> {
         let is_shell = matches!(self.setup.routine.handler, Handler::Shell(_));
         if !is_shell || !matches!(self.work.role, Role::Post(_)) {
             return None;
         }
-        let mut printed = self.joined(self.inputs.draft.clone());
-        let handler = self
+        let journal = self.situation.journal;
+        let has_failed =
+            |handler: &Entry<&Attempt>| matches!(handler.data.end(), Some(End::Failed(_)));
+        let failed = journal
+            .attempts_of("handler")
+            .next_back()
+            .filter(has_failed);
+        let seq = self
             .work
             .so_far
             .released
-            .and_then(|seq| self.situation.journal.attempt(seq));
-        if let Some(handler) = handler
+            .or(failed.map(|handler| handler.seq));
+        let mut printed = self.joined(seq.and_then(|seq| journal.output(seq)));
+        if let Some(handler) = seq.and_then(|seq| journal.attempt(seq))
             && let Some(log) = handler
                 .data
                 .outcome

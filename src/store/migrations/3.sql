@@ -45,6 +45,7 @@ CREATE TABLE problems (
     PRIMARY KEY (project, routine, subject)
 ) STRICT;
 CREATE INDEX problems_kind ON problems (project, routine, kind);
+CREATE INDEX problems_due ON problems (project, routine, alert_at) WHERE alert_at IS NOT NULL;
 CREATE INDEX problems_run ON problems (run) WHERE run IS NOT NULL;
 CREATE INDEX problems_alert ON problems (alert_at) WHERE alert_at IS NOT NULL;
 
@@ -61,3 +62,6 @@ CREATE INDEX sends_at ON sends (at) WHERE part = 1;
 
 -- `retention.size` goes by the runs' folders.
 DROP INDEX steps_large;
+
+-- Events that their sender told apart are different work.
+CREATE INDEX events_run ON events (run);

@@ -171,8 +171,8 @@ impl World {
             .set("FAKETIME_DONT_FAKE_MONOTONIC", 1)
     }
 
-    /// Sets the clock of the processes that have `faketime`, also of those that are running. It goes on
-    /// from there.
+    /// Sets the clock of the processes that have `faketime`, also of those that are running. It
+    /// goes on from there.
     pub fn clock(&mut self, time: &str) -> &mut Self {
         let time: jiff::Timestamp = format!("{time}Z").parse().unwrap();
         self.shift_clock(time.as_second() - jiff::Timestamp::now().as_second())

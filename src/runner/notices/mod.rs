@@ -1,0 +1,340 @@
+//! Makes notices of the problems that are due for an alert, and of recoveries. `pipeline::problem`
+//! decides when, and in which words.
+
+mod definition;
+mod text;
+
+use super::snapshot::new_run;
+use super::{commit, problems};
+use crate::error::Result;
+use crate::pipeline::health::Recovery;
+use crate::pipeline::problem::alert::{self, AT_ONCE, Circumstances, QUIET, REMIND_AFTER, Route};
+use crate::pipeline::problem::words::{self, Owner};
+use crate::pipeline::problem::{Awareness, Problem, ProblemKind, Subject};
+use crate::pipeline::{
+    Attempt, Change, End, Ending, Entry, Event, Notice, NoticeKind, Run, Status, Transition,
+    Trigger, facts_of_notice, notices_of,
+};
+use crate::settings::Settings;
+use crate::settings::home::Home;
+use crate::settings::project::Project;
+use crate::store::{Db, Store};
+use crate::sys::clock;
+pub use definition::{DEFAULT_ALERT, commands, route};
+use definition::{Definition, Policy};
+
+/// How many routines' notices share a transaction. The rest wait for the daemon's next round.
+const BATCH: usize = 256;
+/// One routine's turn, within a transaction.
+struct Turn<'a> {
+    db: &'a Db,
+    policy: &'a Policy,
+    project: &'a Project,
+    routine: &'a str,
+}
+
+/// Queues the notices that are due for the routines that `wanted` accepts.
+pub async fn queue_due(
+    home: &Home,
+    store: &Store,
+    settings: &Settings,
+    wanted: impl Fn(&str, &str) -> bool,
+) -> Result<Vec<Run>> {
+    let db = store.read();
+    let mut due = Vec::new();
+    for (project, routine) in db.routines_due_for_notices(clock::now())? {
+        if due.len() < BATCH && wanted(&project, &routine) && has_work(db, &project, &routine)? {
+            due.extend(
+                db.project(home, &project)
+                    .ok()
+                    .map(|project| (project, routine)),
+            );
+        }
+    }
+    if due.is_empty() {
+        return Ok(Vec::new());
+    }
+    let policy = Policy::new(settings);
+    let queue_all = move |db: &Db| {
+        let mut runs = Vec::new();
+        for (project, routine) in &due {
+            let turn = Turn {
+                db,
+                policy: &policy,
+                project,
+                routine,
+            };
+            runs.extend(turn.queue_due()?);
+        }
+        Ok(runs)
+    };
+    store.write(queue_all).await
+}
+
+/// A recovery waits behind the alerts that are still being tried, and that needs no transaction.
+fn has_work(db: &Db, project: &str, routine: &str) -> Result<bool> {
+    Ok(pending(db, project, routine)?.is_empty()
+        || !db.due_problems(project, routine, clock::now())?.is_empty())
+}
+
+/// The routine's notices that are under way.
+fn pending(db: &Db, project: &str, routine: &str) -> Result<Vec<Run>> {
+    let mut runs = db.unfinished(project, &notices_of(routine))?;
+    runs.retain(|run| run.ending().is_none());
+    Ok(runs)
+}
+
+impl Turn<'_> {
+    fn queue_due(&self) -> Result<Vec<Run>> {
+        let due = self
+            .db
+            .due_problems(&self.project.name, self.routine, clock::now())?;
+        let (mut drafts, mut failed_alerts, mut others) = (Vec::new(), Vec::new(), Vec::new());
+        for problem in due {
+            match problem.kind {
+                ProblemKind::Waiting => drafts.push(problem),
+                ProblemKind::Alert => failed_alerts.push(problem),
+                _ => others.push(problem),
+            }
+        }
+        let alert = self.alert(others, false)?;
+        let repeated = self.repeat_failed_commands(failed_alerts, alert.is_some())?;
+        let notices = [alert, repeated, self.alert(drafts, true)?, self.recovery()?];
+        Ok(notices.into_iter().flatten().collect())
+    }
+
+    fn owner(&self) -> Owner<'_> {
+        Owner {
+            project: &self.project.name,
+            routine: self.routine,
+        }
+    }
+
+    /// Drafts have a quiet hour of their own, and never go to `on_failure`.
+    fn alert(&self, mut due: Vec<Problem>, are_drafts: bool) -> Result<Option<Run>> {
+        if due.is_empty() {
+            return Ok(None);
+        }
+        let Owner { project, routine } = self.owner();
+        let state = self.db.routine(project, routine)?;
+        let (definition, last_alert) = if are_drafts {
+            (self.policy.default_definition(), state.health.asked_at)
+        } else {
+            (
+                self.definition(NoticeKind::Failure, &due)?,
+                state.alerted_at,
+            )
+        };
+        let now = clock::now();
+        let circumstances = Circumstances {
+            route: definition.route,
+            last_alert,
+            is_one_pending: !pending(self.db, project, routine)?.is_empty(),
+            now,
+        };
+        let covered = alert::plan(&mut due, &circumstances);
+        for problem in &due {
+            self.db.save_problem(project, routine, problem)?;
+        }
+        if covered.is_empty() {
+            return Ok(None);
+        }
+        self.db
+            .align_reminders(project, routine, are_drafts, now + REMIND_AFTER)?;
+        self.db.update_routine(project, routine, |state| {
+            if are_drafts {
+                state.health.asked_at = Some(now);
+            } else {
+                state.alerted_at = Some(now);
+                state.health.has_alerted = true;
+            }
+        })?;
+        let notice = self.queue(&definition, self.compose(&covered, definition.route)?)?;
+        for problem in covered
+            .iter()
+            .filter(|problem| problem.awareness != Awareness::Told)
+        {
+            if let Some(run) = problem.run {
+                self.db.set_alert(run, notice.id)?;
+            }
+        }
+        Ok(Some(notice))
+    }
+
+    /// Only the commands that failed run again, and only while there is something to tell.
+    fn repeat_failed_commands(
+        &self,
+        due: Vec<Problem>,
+        has_just_alerted: bool,
+    ) -> Result<Option<Run>> {
+        let Owner { project, routine } = self.owner();
+        let mut commands = Vec::new();
+        for mut problem in due {
+            problem.silence();
+            self.db.save_problem(project, routine, &problem)?;
+            if let Subject::AlertCommand(command) = problem.subject {
+                commands.push(command);
+            }
+        }
+        if commands.is_empty() || has_just_alerted {
+            return Ok(None);
+        }
+        let mut faults = self.db.problems(project, routine)?;
+        faults.retain(|problem| problem.kind.is_a_fault());
+        faults.reverse();
+        for fault in &mut faults {
+            fault.awareness = Awareness::New;
+        }
+        let definition = self.definition(NoticeKind::Failure, &[])?;
+        if faults.is_empty() || definition.route != Route::Own {
+            return Ok(None);
+        }
+        let notice = Notice {
+            only: Some(commands),
+            ..self.compose(&faults, Route::Own)?
+        };
+        self.queue(&definition, notice).map(Some)
+    }
+
+    /// It waits for the alerts that are still being tried, so that it never arrives before them.
+    fn recovery(&self) -> Result<Option<Run>> {
+        let Owner { project, routine } = self.owner();
+        if !pending(self.db, project, routine)?.is_empty() {
+            return Ok(None);
+        }
+        let owed = self.db.update_routine(project, routine, |state| {
+            let owed = state.health.recovery.take();
+            state.health.has_alerted &= owed.is_none();
+            owed
+        })?;
+        let Some(recovery) = owed else {
+            return Ok(None);
+        };
+        let definition = self.definition(NoticeKind::Recovery, &[])?;
+        if definition.route == Route::Nobody {
+            return Ok(None);
+        }
+        let notice = Notice {
+            kind: NoticeKind::Recovery,
+            cause: String::new(),
+            text: Some(words::recovery(self.owner(), recovery.run.is_some())),
+            about: recovery.run,
+            only: None,
+        };
+        self.queue(&definition, notice).map(Some)
+    }
+
+    fn queue(&self, definition: &Definition, notice: Notice) -> Result<Run> {
+        let run = Run {
+            definition: Some(self.db.save_definition(&definition.source)?),
+            defaults: definition.defaults,
+            ..new_run(self.project, &notices_of(self.routine), Trigger::Notice)?
+        };
+        let queued = Transition::Queue {
+            due: run.created_at,
+            reason: None,
+        };
+        let run = commit::create(self.db, run, queued)?;
+        commit::apply_to(self.db, run, [Change::Append(Event::Notice(notice))])
+    }
+}
+
+/// The channel for alerts may have changed. A default alert that has provably not reached the old
+/// one is given up, and its problems are told anew.
+pub async fn redirect(store: &Store, settings: &Settings) -> Result<()> {
+    let policy = Policy::new(settings);
+    for run in store.read().resting_notices()? {
+        if policy.is_for_another_channel(store.read(), &run)? {
+            store
+                .write(move |db| tell_anew(db, db.run(run.id)?))
+                .await?;
+        }
+    }
+    Ok(())
+}
+
+fn tell_anew(db: &Db, notice: Run) -> Result<()> {
+    if notice.wake_at().is_none() {
+        return Ok(());
+    }
+    let (project, routine) = (&notice.project.clone(), &notice.subject().to_owned());
+    let kind = kind_of(db, &notice)?;
+    cancel(db, notice, "the channel for alerts has changed")?;
+    let are_drafts = kind == Some(NoticeKind::Waiting);
+    db.update_routine(project, routine, |state| match kind {
+        Some(NoticeKind::Recovery) => state.health.recovery = Some(Recovery { run: None }),
+        Some(NoticeKind::Waiting) => state.health.asked_at = None,
+        _ => state.alerted_at = None,
+    })?;
+    for mut problem in db.problems(project, routine)? {
+        let was_covered = (problem.kind == ProblemKind::Waiting) == are_drafts;
+        if was_covered && problem.alert_at.is_some() && kind != Some(NoticeKind::Recovery) {
+            problem.awareness = Awareness::New;
+            problem.alert_at = Some(AT_ONCE);
+            db.save_problem(project, routine, &problem)?;
+        }
+    }
+    Ok(())
+}
+
+/// A new fault makes news of a recovery false, if that has not gone out yet.
+pub(super) fn withdraw_recovery(db: &Db, project: &str, routine: &str) -> Result<()> {
+    let was_queued = withdraw(db, project, routine, NoticeKind::Recovery)?;
+    db.update_routine(project, routine, |state| {
+        state.health.recovery = None;
+        state.health.has_alerted |= was_queued;
+    })
+}
+
+/// No draft waits any more, so a notice that has not gone out would ask for nothing.
+pub(super) fn withdraw_question(db: &Db, project: &str, routine: &str) -> Result<()> {
+    withdraw(db, project, routine, NoticeKind::Waiting).map(drop)
+}
+
+/// Cancels the resting notices of this kind, and says whether there were any.
+fn withdraw(db: &Db, project: &str, routine: &str, kind: NoticeKind) -> Result<bool> {
+    let mut has_cancelled = false;
+    for run in pending(db, project, routine)? {
+        if run.lease().is_none() && kind_of(db, &run)? == Some(kind) {
+            cancel(db, run, "later news took its place")?;
+            has_cancelled = true;
+        }
+    }
+    Ok(has_cancelled)
+}
+
+fn kind_of(db: &Db, run: &Run) -> Result<Option<NoticeKind>> {
+    Ok(db.journal(run.id)?.notice().map(|notice| notice.kind))
+}
+
+fn cancel(db: &Db, run: Run, cause: &str) -> Result<()> {
+    let ending = Ending::Cancelled {
+        cause: cause.into(),
+        doubt: None,
+    };
+    commit::apply_to(db, run, [Change::Transition(Transition::end(ending))]).map(drop)
+}
+
+/// What a notice's new state means for its routine.
+pub(super) fn follow_up(db: &Db, run: &Run) -> Result<()> {
+    if run.lease().is_some() || !run.has_begun() {
+        return Ok(());
+    }
+    let journal = db.journal(run.id)?;
+    let kind = journal.notice().map(|notice| notice.kind);
+    // Nobody knows whether a person has heard, so the reminder does not wait for a day.
+    let is_lost = |attempt: Entry<&Attempt>| matches!(attempt.data.end(), Some(End::Unknown(_)));
+    if run.status() == Status::Error
+        && kind != Some(NoticeKind::Recovery)
+        && journal.attempts().any(is_lost)
+    {
+        let of_drafts = kind == Some(NoticeKind::Waiting);
+        db.align_reminders(&run.project, run.subject(), of_drafts, clock::now() + QUIET)?;
+    }
+    problems::note(
+        db,
+        &run.project,
+        run.subject(),
+        facts_of_notice(run, &journal),
+    )
+}

@@ -1,0 +1,80 @@
+//! What an alert says.
+
+use super::Turn;
+use crate::error::Result;
+use crate::pipeline::problem::alert::Route;
+use crate::pipeline::problem::words::{self, Line, MAX_IN_ALERT};
+use crate::pipeline::problem::{Problem, ProblemKind};
+use crate::pipeline::{Notice, Run};
+use crate::runner::problems;
+use crate::text;
+
+/// In bytes. An alert shows less of a draft than this.
+const MAX_DRAFT: u64 = 8 << 10;
+
+impl Turn<'_> {
+    /// `problems` is not empty, and has the most pressing first.
+    pub(super) fn compose(&self, problems: &[Problem], route: Route) -> Result<Notice> {
+        let shows_details = route == Route::Own || self.policy.is_channel_chosen;
+        let is_same_run =
+            |a: &Problem, b: &Problem| a.run.is_some() && (a.run, a.kind) == (b.run, b.kind);
+        let groups: Vec<&[Problem]> = problems.chunk_by(is_same_run).collect();
+        let mut lines = Vec::new();
+        for group in groups.iter().take(MAX_IN_ALERT) {
+            lines.push(self.line(group, shows_details)?);
+        }
+        let first = &problems[0];
+        let failed_run = self.run_of(first)?.filter(|run| run.status().is_failure());
+        let mut cause = failed_run
+            .and_then(|run| run.error())
+            .unwrap_or(first.cause.clone());
+        if groups.len() > 1 {
+            let more = text::count(groups.len() - 1, "more problem");
+            cause += &format!(" (and {more}; see `apx status`)");
+        }
+        let text = words::alert(self.owner(), &lines, groups.len());
+        let mask = &self.policy.mask;
+        Ok(Notice {
+            kind: first.notice_kind(),
+            cause: mask.text(&cause),
+            text: Some(mask.text(&text)),
+            about: first.run,
+            only: None,
+        })
+    }
+
+    fn line<'p>(&self, of_one_run: &'p [Problem], shows_details: bool) -> Result<Line<'p>> {
+        let problem = &of_one_run[0];
+        let run = self.run_of(problem)?;
+        let advice = run
+            .as_ref()
+            .map(|run| problems::advice(self.db, run))
+            .transpose()?;
+        let detail = match &run {
+            _ if !shows_details => None,
+            Some(run) if problem.kind == ProblemKind::Waiting => self.draft(run)?,
+            _ => Some(problem.cause.clone()),
+        };
+        Ok(Line {
+            problem,
+            more_items: of_one_run.len() - 1,
+            // Masked before it is shortened, since half a secret is no longer recognised.
+            detail: detail.map(|detail| self.policy.mask.text(&detail)),
+            commands: words::commands(problem, self.owner(), advice.as_ref()),
+        })
+    }
+
+    pub(super) fn run_of(&self, problem: &Problem) -> Result<Option<Run>> {
+        problem.run.map_or(Ok(None), |id| self.db.find_run(id))
+    }
+
+    /// The start of what a person is asked about.
+    fn draft(&self, run: &Run) -> Result<Option<String>> {
+        let journal = self.db.journal(run.id)?;
+        let shown = run
+            .results
+            .draft
+            .and_then(|draft| journal.shown(draft).or(journal.output(draft)));
+        Ok(shown.and_then(|shown| self.db.stored_output(run.id, &shown).text(MAX_DRAFT).ok()))
+    }
+}
