@@ -5,8 +5,9 @@
 
 use super::backup::{DIGEST, Hashing, MANIFEST, Manifest};
 use crate::error::{At, Error, Result, StoreError, failed, invalid};
+use crate::pipeline::problem::{Fact, Subject};
 use crate::pipeline::{Pause, RunId, recover};
-use crate::runner::{commit, items};
+use crate::runner::{commit, items, problems};
 use crate::settings::home::Home;
 use crate::store::{Db, Filter, PauseScope, Store};
 use crate::sys::files::{self, ScratchFolder};
@@ -221,6 +222,12 @@ pub(super) fn settle_runs(
             in_doubt.push(id);
         }
     }
+    for subject in [Subject::MissedSlot, Subject::Backlog] {
+        for (project, routine) in db.routines_with_problem(&subject)? {
+            problems::note(db, &project, &routine, [Fact::FromABackup(subject.clone())])?;
+        }
+    }
+    db.set_restored_at(now)?;
     // The old home may have told of them, and the person who restores is told here.
     db.silence_problems()?;
     // A pause that ends now passes every earlier slot, and starts each deadline anew.

@@ -236,6 +236,10 @@ pub async fn start_for_the_rest(runner: &Runner, routine: RoutineSnapshot) -> Re
     let lease = runner.leases.issue();
     let start = move |db: &Db| {
         let (project, name) = (&routine.project.name, &routine.name);
+        // A restore pauses a routine whose items the old home may have delivered.
+        if db.pause_of(project, name, clock::now())?.is_active() {
+            return Ok(None);
+        }
         let is_under_way = !db.unfinished(project, name)?.is_empty();
         let has_slots = !routine.timing.schedule.is_manual() || routine.triggers.is_empty();
         if !needs_a_new_run(&db.problems(project, name)?, is_under_way, has_slots) {

@@ -2,6 +2,7 @@
 
 use super::classify::cut_off;
 use super::outbox::{lost_parts, unsent_part};
+use super::resolve::agent_to_resolve;
 use super::steer::cancel_resting;
 use super::{
     Cause, Change, Doubt, Effect, Ending, Event, Journal, Outcome, Record, RunState, Transition,
@@ -138,31 +139,31 @@ pub fn restored(record: &Record, now: Timestamp) -> Vec<Change> {
     changes
 }
 
-/// What becomes of a run that a backup holds as failed, with its problem open. The home that it
-/// came from may have retried it, so a retry here could deliver twice.
+/// What becomes of a run that a backup holds as failed or in doubt, with its problem open. The home
+/// that it came from may have carried it on, so going on with it here could deliver twice.
 pub fn restored_failure(record: &Record) -> Vec<Change> {
     let Record { run, journal, .. } = record;
-    let has_failed = matches!(
-        run.ending(),
-        Some(Ending::Failed(_) | Ending::Expired { .. })
-    );
-    // A shared run asks the cluster first, and an agent that wrote needs `resolve` already.
-    let is_guarded = run.ticket.is_some() || super::resolve::agent_to_resolve(record).is_some();
-    if !has_failed || is_guarded || run.is_notice() {
+    let is_asked_already = run
+        .doubt()
+        .is_some_and(|doubt| Some(doubt.attempt) == journal.last_restore());
+    // A shared run asks the cluster before it goes on.
+    let is_left_alone = is_asked_already || run.is_notice() || run.ticket.is_some();
+    if is_left_alone || run.ending().is_none() || !run.status().is_failure() {
         return Vec::new();
     }
-    let cause = format!(
-        "it had failed when the backup was taken ({}), and may have been retried since",
-        run.cause().unwrap_or_default()
-    );
-    let doubt = Doubt {
-        attempt: journal.last_seq() + 1,
-        given: None,
+    let restore = Transition::Restore {
+        cause: format!(
+            "it had stopped when the backup was taken ({}), and may have been finished since",
+            run.cause().unwrap_or_default()
+        ),
+        doubt: Doubt {
+            attempt: journal.last_seq() + 1,
+            given: None,
+        },
+        // A step in doubt, and an agent that wrote, then get a question of their own.
+        then_retry: run.doubt().is_none() && agent_to_resolve(record).is_none(),
     };
-    vec![
-        Change::Append(Event::Restored),
-        Change::Transition(Transition::DoubtFailure { cause, doubt }),
-    ]
+    vec![Change::Append(Event::Restored), Change::Transition(restore)]
 }
 
 /// Moves the end of a delay back with the clock, which has just gone from `before` to `now`.

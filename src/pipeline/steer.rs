@@ -27,16 +27,13 @@ pub struct Retry<'a> {
 /// `unfinished` is its routine's runs that are in progress.
 pub fn retry(record: &Record, unfinished: &[Run], request: Retry) -> Result<Vec<Change>, Refusal> {
     let Record { run, journal, .. } = record;
-    // An event that met an unreadable file has no definition, but it does have work to do.
-    let is_kept_event = journal.payload().is_some() && run.trigger != Trigger::Manual;
-    if run.definition.is_none() && !(is_kept_event && request.current.is_some()) {
-        if is_kept_event {
-            return Err(Refusal::NeedsCurrent { run: run.id });
+    if run.definition.is_none() {
+        let refusal = lacks_definition(run, journal);
+        let is_mended =
+            request.current.is_some() && matches!(refusal, Refusal::NeedsCurrent { .. });
+        if !is_mended {
+            return Err(refusal);
         }
-        return Err(Refusal::NeverBegan {
-            run: run.id,
-            routine: run.routine.clone(),
-        });
     }
     match &run.state {
         RunState::Ended {
@@ -84,6 +81,18 @@ pub fn retry(record: &Record, unfinished: &[Run], request: Retry) -> Result<Vec<
         definition,
     }));
     Ok(changes)
+}
+
+/// Why a run with no definition cannot go on. An event that met an unreadable file has none, but it
+/// does have work to do.
+pub fn lacks_definition(run: &Run, journal: &Journal) -> Refusal {
+    if journal.payload().is_some() && run.trigger != Trigger::Manual {
+        return Refusal::NeedsCurrent { run: run.id };
+    }
+    Refusal::NeverBegan {
+        run: run.id,
+        routine: run.routine.clone(),
+    }
 }
 
 /// Whether a draft of the one definition can stand for the other's.

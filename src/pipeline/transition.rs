@@ -23,11 +23,12 @@ pub enum Transition {
         lease: Lease,
         definition: Option<String>,
     },
-    /// A run that had failed comes out of a backup, and may have been retried since. Going on with
-    /// it after that doubt is a retry.
-    DoubtFailure {
+    /// A run that had ended badly comes out of a backup, and may have been carried on since. With
+    /// `then_retry`, going on after that doubt tries its failed step again.
+    Restore {
         cause: String,
         doubt: Doubt,
+        then_retry: bool,
     },
     /// A person has answered the run's doubt.
     Resolve(Lease),
@@ -93,12 +94,7 @@ impl Transition {
             }
             (Self::Retry { .. }, RunState::AwaitingApproval { .. }) => false,
             (Self::Retry { .. }, _) => rests,
-            (Self::DoubtFailure { .. }, _) => {
-                matches!(
-                    run.ending(),
-                    Some(Ending::Failed(_) | Ending::Expired { .. })
-                )
-            }
+            (Self::Restore { .. }, _) => run.ending().is_some() && run.status().is_failure(),
             (Self::Resolve(_), _) => run.doubt().is_some(),
             (Self::Delay { .. }, RunState::Delayed { .. }) => true,
             (Self::Decide, state) => matches!(state, RunState::AwaitingApproval { .. }),
@@ -176,8 +172,12 @@ pub fn transition(
             }
             running(lease)
         }
-        Transition::DoubtFailure { cause, doubt } => {
-            run.manual_retries += 1;
+        Transition::Restore {
+            cause,
+            doubt,
+            then_retry,
+        } => {
+            run.manual_retries += u32::from(then_retry);
             let ending = Ending::Unknown { cause, doubt };
             RunState::Ended { at: now, ending }
         }

@@ -101,10 +101,7 @@ fn follow_up(db: &Db, run: &Run) -> Result<()> {
         RunState::Running { .. } => db.update_routine(project, routine, |state| {
             state.last_run = state.last_run.max(Some(run.id))
         })?,
-        // A person who answers is at hand, and may be told of the next draft at once.
-        RunState::Decided { .. } => {
-            db.update_routine(project, routine, |state| state.health.asked_at = None)?
-        }
+        RunState::Decided { .. } => notices::end_quiet_for_drafts(db, project, routine)?,
         _ => {}
     }
     problems::follow_run(db, run, None)

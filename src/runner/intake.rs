@@ -86,10 +86,13 @@ pub fn claim(
         state.health.note_activity(true, now);
         tick.admit(state)
     })?;
-    let facts = admission
-        .facts
-        .into_iter()
-        .chain(Subject::OF_THE_FILE.map(Fact::Mended));
+    let mut facts = admission.facts;
+    if let Some((slot, _)) = admission.missed.last()
+        && db.restored_at()?.is_some_and(|restore| *slot <= restore)
+    {
+        facts.push(Fact::FromABackup(Subject::MissedSlot));
+    }
+    facts.extend(Subject::OF_THE_FILE.map(Fact::Mended));
     problems::note(db, project, name, facts)?;
     let mut runs = Vec::new();
     for (id, ending) in admission.overdue {

@@ -7,7 +7,7 @@ use crate::agent::{self, Guard};
 use crate::error::{Result, failed};
 use crate::pipeline::problem::words::{Owner, headline};
 use crate::pipeline::{
-    Ending, Journal, NoticeKind, Record, Refusal, Role, Run, Situation, Usage, unchanged,
+    Ending, Journal, NoticeKind, Record, Role, Run, Situation, Usage, steer, unchanged,
 };
 use crate::routine::{AgentSpec, Routine, SkipOn};
 use crate::settings::project::Project;
@@ -52,11 +52,9 @@ pub fn definition(db: &Db, run: &Run, mask: &Mask) -> Result<Routine> {
              --current`"
         )
     };
-    let never_began = || Refusal::NeverBegan {
-        run: id,
-        routine: run.routine.clone(),
+    let Some(sealed) = db.definition(run)? else {
+        return Err(steer::lacks_definition(run, &db.journal(id)?).into());
     };
-    let sealed = db.definition(run)?.ok_or_else(never_began)?;
     let source = mask.unseal(&sealed).map_err(unreadable)?;
     Routine::parse_stored(&source, run.defaults).map_err(|problem| unreadable(problem.message))
 }

@@ -5,7 +5,7 @@ use super::db::to_json;
 use super::row::{Row, Time, only_column};
 use crate::error::Result;
 use crate::pipeline::RunId;
-use crate::pipeline::problem::alert::{QUIET, REMIND_AFTER};
+use crate::pipeline::problem::alert::{AT_ONCE, QUIET, REMIND_AFTER};
 use crate::pipeline::problem::{Problem, ProblemKind, Problems, Scope, Subject};
 use jiff::Timestamp;
 use rusqlite::named_params;
@@ -180,14 +180,23 @@ impl Db {
             .map(drop)
     }
 
-    /// No problem that is open now gets an alert, and no recovery that is owed is told.
+    pub fn make_untold_drafts_due(&self, project: &str, routine: &str) -> Result<()> {
+        let sql = "UPDATE problems SET alert_at = ?
+                   WHERE project = ? AND routine = ? AND kind = ? AND awareness = 'new'";
+        let waiting = ProblemKind::Waiting.as_str();
+        self.execute(sql, (Time(AT_ONCE), project, routine, waiting))
+            .map(drop)
+    }
+
+    /// No problem that is open now gets an alert, and no recovery that is owed is told. A new
+    /// problem is told at once.
     pub fn silence_problems(&self) -> Result<()> {
         self.execute(
             "UPDATE problems SET awareness = 'told', alert_at = NULL",
             [],
         )?;
-        let sql = "UPDATE routines SET health = json_remove(health, '$.recovery'), owes_notices = 0
-                   WHERE owes_notices";
+        let sql = "UPDATE routines SET health = json_remove(health, '$.recovery', '$.asked_at'),
+                       owes_notices = 0, alerted_at = NULL";
         self.execute(sql, []).map(drop)
     }
 

@@ -4,10 +4,20 @@ use super::row::only_column;
 use super::{Db, Stream, run_row};
 use crate::error::Result;
 use crate::pipeline::{Run, RunId};
+use jiff::Timestamp;
 use rusqlite::Connection;
 use std::path::{Path, PathBuf};
 
 impl Db {
+    /// When this home was last restored from a backup.
+    pub fn restored_at(&self) -> Result<Option<Timestamp>> {
+        Ok(self.meta("restored_at")?.and_then(|at| at.parse().ok()))
+    }
+
+    pub fn set_restored_at(&self, at: Timestamp) -> Result<()> {
+        self.set_meta("restored_at", &at.to_string())
+    }
+
     /// Writes the database as it is at one moment into an empty or missing file. Writers go on.
     pub fn copy_to(&self, path: &Path) -> Result<()> {
         let copied = self

@@ -2,10 +2,10 @@
 
 use crate::support::*;
 use rustix::process::Signal;
+use serde_json::json;
 
 const FAILS: &str = "kind: shell\nshell: sh\nschedule: every:1s\nspec: { command: 'test -e mended \
-                     || { echo the \
-                     disk is full >&2; false; }' }";
+                     || { echo the disk is full >&2; false; }' }";
 
 fn world_with(routine: &str, config: &str) -> (World, Channels) {
     let (world, channels) = (World::with(routine), Channels::new());
@@ -256,6 +256,32 @@ fn an_alert_that_has_not_gone_out_follows_a_change_of_channel() {
     daemon.signal(Signal::USR1);
     contains(&channels.await_texts("team", 1)[0], "the disk is full");
     assert_eq!(world.needs(), ["failed"]);
+}
+
+#[test]
+fn answering_a_draft_brings_the_alert_for_one_that_was_held_back() {
+    let (world, channels) = world_with(
+        "triggers: [{ after: first }]\napproval: true\npost_commands: cat",
+        "",
+    );
+    let _daemon = world.routine("first", "").daemon();
+    world.ends("routine run first", "ok");
+    contains(&channels.await_texts("phone", 1)[0], "apx run approve 2");
+    world.ends("routine run first", "ok");
+    eventually("both drafts", || world.needs() == ["waiting", "waiting"]);
+    world.ends("run approve 2", "ok");
+    contains(&channels.await_texts("phone", 2)[1], "apx run approve 5");
+}
+
+#[test]
+fn a_recovery_that_goes_out_closes_the_problem_of_a_lost_alert() {
+    let (world, channels) = world_with(FAILS, "alerts: phone");
+    channels.fail("phone", answer(500, json!({})));
+    let _daemon = world.daemon();
+    eventually("the lost alert", || world.needs() == ["failed", "alert"]);
+    channels.mend("phone");
+    world.file("mended", "");
+    eventually("no problem", || world.needs().is_empty());
 }
 
 #[test]

@@ -198,15 +198,57 @@ fn a_restored_failure_is_not_retried_until_a_person_has_looked() {
         world.run("error");
         world.apx("backup b.tar").code(0);
         world.file("up", "").ends("run retry 1", "ok");
-        world
-            .sh("rm -r $APX_HOME/state && apx restore b.tar")
-            .code(0);
+        world.sh(RESTORE).code(0);
         assert_eq!(world.needs(), ["unknown"]);
         world.apx("run retry 1").says("apx run resolve 1");
         assert_eq!(world.read("done"), "x\n");
         world.ends(&format!("run resolve 1 {verdict}"), "ok");
         assert_eq!(world.read("done"), delivered);
         assert!(world.needs().is_empty());
+    }
+}
+
+const RESTORE: &str = "rm -r $APX_HOME/state && apx restore b.tar";
+
+#[test]
+fn a_restored_doubt_asks_first_whether_the_whole_run_was_finished() {
+    for (verdicts, delivered) in [(&["--done"][..], ""), (&["--not-done", "--done"], "x\n")] {
+        let world = World::with("post_commands: ['kill -9 $$', echo x >> done]");
+        world.apx("project add").code(0);
+        world.run("unknown");
+        world.apx("backup b.tar").code(0);
+        world.sh(RESTORE).code(0);
+        world.apx("status").says("may have been finished since");
+        for verdict in verdicts {
+            assert_eq!(world.needs(), ["unknown"]);
+            world.apx(&format!("run resolve 1 {verdict}"));
+        }
+        assert_eq!(world.read("done"), delivered);
+        assert!(world.needs().is_empty());
+    }
+}
+
+#[test]
+fn after_a_restore_no_run_is_started_for_work_that_the_old_home_may_have_done() {
+    for routine in [
+        "schedule: once:2020-01-01T09:00",
+        "items: { from: seq 2, limit: 1 }",
+    ] {
+        let world = World::with(&format!("{routine}\npost_commands: echo x >> done"));
+        world.apx("project add").code(0);
+        if routine.starts_with("items") {
+            world.run("ok");
+        }
+        let before = world.read("done");
+        world.apx("backup b.tar").code(0);
+        world.sh(RESTORE).code(0);
+        let _daemon = world.daemon();
+        eventually("the doubt", || world.needs() == ["unknown"]);
+        world.apx("status").says("may have done that work");
+        world.apx("resume");
+        world.apx("run retry --routine job").code(3);
+        assert_eq!(world.read("done"), before);
+        world.apx("run cancel --routine job").code(0);
     }
 }
 

@@ -188,7 +188,10 @@ impl<'a> Settling<'a> {
             runs::start_for_the_rest(&runner, routine).await
         };
         let Some(first) = runs::in_turn(&runner, start).await? else {
-            hint!("no new run is started, since one is under way or the routine waits for events");
+            hint!(
+                "no new run is started, since one is under way, or the routine is paused or waits \
+ for events"
+            );
             return Ok(());
         };
         if let Some(keys) = Keys::of(self.db(), &self.project, self.routine)? {

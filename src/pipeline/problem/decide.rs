@@ -36,6 +36,7 @@ pub fn decide(open: &mut Problems, fact: &Fact, now: Timestamp) -> bool {
         } => {
             let new = || Problem::new(*kind, subject.clone(), String::new(), now);
             let problem = open.entry(subject.clone()).or_insert_with(new);
+            problem.kind = *kind;
             problem.cause.clone_from(cause);
             problem.run = *run;
         }
@@ -52,6 +53,13 @@ pub fn decide(open: &mut Problems, fact: &Fact, now: Timestamp) -> bool {
                 ..Problem::new(ProblemKind::Alert, subject.clone(), cause.clone(), now)
             };
             open.insert(subject, problem);
+        }
+        Fact::FromABackup(subject) => {
+            let is_unmarked = |problem: &&mut Problem| problem.kind != ProblemKind::Unknown;
+            if let Some(problem) = open.get_mut(subject).filter(is_unmarked) {
+                problem.kind = ProblemKind::Unknown;
+                problem.cause += "; the home that the backup came from may have done that work";
+            }
         }
         Fact::Seen(run) => {
             for problem in open.values_mut() {

@@ -30,6 +30,8 @@ pub enum Fact {
     Mended(Subject),
     /// It no longer applies, which does not show that anything works.
     Lapsed(Subject),
+    /// Work that no run stands for was owed in a backup, and may have been done since.
+    FromABackup(Subject),
     /// An alert's command has failed. With `may_run_again`, a later alert repeats it.
     AlertFailed {
         command: String,
@@ -150,9 +152,10 @@ impl Fact {
                 }
             }
             Self::Items(items) => scope.subjects.extend(items.iter().map(item)),
-            Self::Found { subject, .. } | Self::Mended(subject) | Self::Lapsed(subject) => {
-                scope.subjects.push(subject.clone())
-            }
+            Self::Found { subject, .. }
+            | Self::Mended(subject)
+            | Self::Lapsed(subject)
+            | Self::FromABackup(subject) => scope.subjects.push(subject.clone()),
             Self::AlertFailed { command, .. } => {
                 scope.subjects.push(Subject::AlertCommand(command.clone()))
             }

@@ -137,6 +137,12 @@ impl ProblemKind {
 /// Whether one new run would do undone work, and repeat none. `is_under_way` says that a run is
 /// queued or running, and `has_slots` that the routine can run with no event.
 pub fn needs_a_new_run(open: &[Problem], is_under_way: bool, has_slots: bool) -> bool {
+    // The new run might do the very work that is in doubt.
+    let is_in_doubt =
+        |problem: &Problem| problem.kind == ProblemKind::Unknown && problem.run.is_none();
+    if open.iter().any(is_in_doubt) {
+        return false;
+    }
     // Their keys keep items from being done twice.
     if open
         .iter()

@@ -60,6 +60,9 @@ pub fn headline(problem: &Problem, owner: Owner) -> String {
         None => "a run".into(),
     };
     let words = match (problem.kind, &problem.subject) {
+        (ProblemKind::Unknown, Subject::MissedSlot | Subject::Backlog) => {
+            "it has work that may have been done since the backup".into()
+        }
         (ProblemKind::Unknown, _) => format!("{run} may or may not have had its effect"),
         (ProblemKind::Waiting, _) => format!("{run} has a draft that waits for approval"),
         (ProblemKind::Budget, _) => format!("{run} failed, since a budget is spent"),
@@ -95,6 +98,9 @@ pub fn commands(problem: &Problem, owner: Owner, advice: Option<&Advice>) -> Vec
     let mut commands = advice.map(Advice::lines).unwrap_or_default();
     match (problem.kind, &problem.subject) {
         (_, Subject::Shared(_) | Subject::MissingFolder) => vec!["apx status".into()],
+        (_, Subject::Backlog | Subject::MissedSlot) => {
+            vec![owner.command("run"), owner.for_all_runs("cancel")]
+        }
         (ProblemKind::Unknown | ProblemKind::Waiting, _) => commands,
         (ProblemKind::Failed | ProblemKind::Budget, _) => {
             commands.extend(of_run("cancel"));
@@ -105,9 +111,7 @@ pub fn commands(problem: &Problem, owner: Owner, advice: Option<&Advice>) -> Vec
         // A run of its own could repeat what a failed or waiting one has done.
         (_, Subject::Deadline) => vec![owner.for_all_runs("retry"), owner.for_all_runs("cancel")],
         (_, Subject::Item(_)) => vec![owner.for_all_runs("retry"), owner.command("items")],
-        (_, Subject::Backlog | Subject::MissedSlot) => {
-            vec![owner.command("run"), owner.for_all_runs("cancel")]
-        }
+
         (_, Subject::Stopped) => vec![owner.command("enable"), owner.for_all_runs("retry")],
         (_, Subject::RefusedEvent(_)) => vec![owner.for_all_runs("cancel")],
         _ if owner.is_the_machine() => vec!["apx doctor".into()],

@@ -9,6 +9,7 @@ fn fact(words: &str) -> Fact {
     let words: Vec<&str> = words.split(' ').collect();
     match words[..] {
         ["missed"] => return Fact::found(ProblemKind::Missed, Subject::MissedSlot, ""),
+        ["restore"] => return Fact::FromABackup(Subject::MissedSlot),
         ["invalid"] => return Fact::found(ProblemKind::Invalid, Subject::File, ""),
         ["cancel", "rest"] => return Fact::Dismissed(Dismissal::Rest),
         ["cancel", run] => return Fact::Dismissed(Dismissal::Run(run.parse().unwrap())),
@@ -94,6 +95,10 @@ fn a_failure_is_cured_only_by_the_same_work_ending_later() {
         ("1 unknown, 2 ok", "unknown 1 new"),
         ("missed, 1 ok a", "missed new"),
         ("missed, 1 ok", ""),
+        ("restore", ""),
+        ("missed, restore", "unknown new"),
+        ("missed, restore, 1 ok", ""),
+        ("missed, restore, missed", "missed new"),
         ("missed, 1 unknown", "unknown 1 new"),
         ("missed, 1 cancelled", "missed new"),
     ]);

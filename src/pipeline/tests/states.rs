@@ -100,11 +100,12 @@ fn a_transition_is_allowed_only_from_these_states() {
         ),
         (Transition::Resolve(lease()), "unknown"),
         (
-            Transition::DoubtFailure {
+            Transition::Restore {
                 cause: String::new(),
                 doubt: DOUBT,
+                then_retry: true,
             },
-            "error",
+            "error unknown",
         ),
         (Transition::Decide, "waiting"),
         (waits, "running"),

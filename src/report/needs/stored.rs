@@ -112,7 +112,7 @@ impl Group {
             (Some(_), count) => format!(" for {count} items"),
         };
         let mut message = match (problem.kind, &problem.subject) {
-            (_, Subject::Shared(_)) => cause.clone(),
+            (_, Subject::Shared(_) | Subject::MissedSlot | Subject::Backlog) => cause.clone(),
             (ProblemKind::Unknown, _) => {
                 format!("may or may not have had its effect{for_items}: {cause}")
             }

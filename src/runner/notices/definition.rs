@@ -19,6 +19,13 @@ const NO_DEFINITION: &str = "kind: heartbeat\nschedule: manual\n";
 const DEFAULT_MARK: &str = "# The default alert\n";
 /// The id of the command that alerts where no `on_failure` is written.
 pub const DEFAULT_ALERT: &str = "alert";
+pub(super) const DEFAULT_RECOVERY: &str = "recovery";
+
+/// Whether a notice goes to the channel for alerts.
+pub(super) fn is_default(db: &Db, notice: &Run) -> Result<bool> {
+    let source = db.definition(notice)?.unwrap_or_default();
+    Ok(source.starts_with(DEFAULT_MARK))
+}
 
 pub fn commands<'a>(routine: &'a Routine, config: &'a Config, kind: NoticeKind) -> &'a [Command] {
     own_commands(routine, config, kind).unwrap_or_default()
@@ -91,7 +98,7 @@ impl Policy {
         if let Some(channel) = &self.channel {
             source += &format!(
                 "shell: sh\non_failure: {{ id: {DEFAULT_ALERT}, run: apx send --to {channel} }}\n\
-                 on_recovery: {{ id: recovery, run: apx send --to {channel} }}\n"
+                 on_recovery: {{ id: {DEFAULT_RECOVERY}, run: apx send --to {channel} }}\n"
             );
         }
         Definition {

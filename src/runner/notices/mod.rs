@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::pipeline::health::Recovery;
 use crate::pipeline::problem::alert::{self, AT_ONCE, Circumstances, QUIET, REMIND_AFTER, Route};
 use crate::pipeline::problem::words::{self, Owner};
-use crate::pipeline::problem::{Awareness, Problem, ProblemKind, Subject};
+use crate::pipeline::problem::{Awareness, Fact, Problem, ProblemKind, Subject};
 use crate::pipeline::{
     Attempt, Change, End, Ending, Entry, Event, Notice, NoticeKind, Run, Status, Transition,
     Trigger, facts_of_notice, notices_of,
@@ -21,7 +21,7 @@ use crate::settings::project::Project;
 use crate::store::{Db, Store};
 use crate::sys::clock;
 pub use definition::{DEFAULT_ALERT, commands, route};
-use definition::{Definition, Policy};
+use definition::{DEFAULT_RECOVERY, Definition, Policy};
 
 /// How many routines' notices share a transaction. The rest wait for the daemon's next round.
 const BATCH: usize = 256;
@@ -277,6 +277,12 @@ fn tell_anew(db: &Db, notice: Run) -> Result<()> {
     Ok(())
 }
 
+/// A person who has answered a draft is at hand, and is told at once of those that were held back.
+pub(super) fn end_quiet_for_drafts(db: &Db, project: &str, routine: &str) -> Result<()> {
+    db.update_routine(project, routine, |state| state.health.asked_at = None)?;
+    db.make_untold_drafts_due(project, routine)
+}
+
 /// A new fault makes news of a recovery false, if that has not gone out yet.
 pub(super) fn withdraw_recovery(db: &Db, project: &str, routine: &str) -> Result<()> {
     let was_queued = withdraw(db, project, routine, NoticeKind::Recovery)?;
@@ -331,10 +337,11 @@ pub(super) fn follow_up(db: &Db, run: &Run) -> Result<()> {
         let of_drafts = kind == Some(NoticeKind::Waiting);
         db.align_reminders(&run.project, run.subject(), of_drafts, clock::now() + QUIET)?;
     }
-    problems::note(
-        db,
-        &run.project,
-        run.subject(),
-        facts_of_notice(run, &journal),
-    )
+    let mut facts = facts_of_notice(run, &journal);
+    // The default alert and the default recovery use one channel, so either shows that it works.
+    if run.status() == Status::Ok && definition::is_default(db, run)? {
+        let lapsed = |id: &str| Fact::Lapsed(Subject::AlertCommand(id.into()));
+        facts.extend([DEFAULT_ALERT, DEFAULT_RECOVERY].map(lapsed));
+    }
+    problems::note(db, &run.project, run.subject(), facts)
 }

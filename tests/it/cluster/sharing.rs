@@ -100,7 +100,7 @@ fn unchanged_pause_after_and_alerts_count_every_machines_runs() {
     run_on(&mut rig, 0, "news", "ok");
     run_on(&mut rig, 1, "news", "skipped");
     run_on(&mut rig, 0, "flaky", "error");
-    contains(&rig.nodes[1].await_need("its last run failed")["run"], "a-");
+    contains(&rig.nodes[1].await_need("failed: ")["run"], "a-");
     run_on(&mut rig, 1, "flaky", "error");
     assert_eq!(kinds(&rig, 2), ["failure", "paused"]);
     rig.nodes[0].await_need("paused after 2 failures");
