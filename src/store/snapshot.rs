@@ -60,10 +60,13 @@ impl Db {
         self.all(sql, [], run_row::read)
     }
 
-    /// Drops what was true only of the processes and files of the home that the backup came from.
+    /// Drops what was true only of the processes of the home that the backup came from, and marks
+    /// what its file triggers had seen as out of date.
     pub fn forget_machine(&self, backup_of: &str) -> Result<()> {
         for sql in [
-            "DELETE FROM meta WHERE key = 'daemon' OR key LIKE 'files.%'",
+            "DELETE FROM meta WHERE key = 'daemon'",
+            "UPDATE meta SET value = json_set(value, '$.is_restored', json('true'))
+             WHERE key LIKE 'files.%' AND json_valid(value)",
             "DELETE FROM holds",
             "UPDATE runs SET orphaned_step = NULL WHERE orphaned_step IS NOT NULL",
         ] {

@@ -253,6 +253,27 @@ fn after_a_restore_no_run_is_started_for_work_that_the_old_home_may_have_done() 
 }
 
 #[test]
+fn a_file_that_came_after_the_backup_is_named_and_runs_once_it_is_touched() {
+    let world = World::with(
+        "triggers: [{ file: 'in/*' }]\npost_commands: cat $APX_TRIGGER_PAYLOAD >> done",
+    );
+    world.file("in/old", "old\n");
+    let daemon = world.daemon();
+    world.await_watch();
+    daemon.stop();
+    world.apx("backup b.tar").code(0);
+    world.file("in/new", "new\n").sh(RESTORE).code(0);
+    let _daemon = world.daemon();
+    eventually("the doubt", || {
+        world.apx("status").stdout.contains("in/new")
+    });
+    assert_eq!(world.read("done"), "");
+    world.sh("touch in/new").code(0);
+    eventually("its run", || world.read("done") == "new\n");
+    world.apx("run cancel --routine job").code(0);
+}
+
+#[test]
 fn cancelling_a_send_that_reached_nobody_frees_its_item() {
     let channels = Channels::new();
     channels.fail("team", answer(429, json!({})));

@@ -269,7 +269,9 @@ fn is_dismissed(problem: &Problem, dismissal: Dismissal) -> bool {
     );
     let has_work_of_its_own = match &problem.subject {
         Subject::Work(work) | Subject::Draft(work) => work != PLAIN_WORK,
-        Subject::Item(_) | Subject::RefusedEvent(_) | Subject::Backlog => true,
+        Subject::Item(_) | Subject::RefusedEvent(_) | Subject::Backlog | Subject::RestoredFiles => {
+            true
+        }
         _ => false,
     };
     match dismissal {

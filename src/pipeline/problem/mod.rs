@@ -80,6 +80,9 @@ pub enum Subject {
     Overlap,
     /// Items past `limit`, with no slot to come.
     Backlog,
+    /// Watched files that changed between a backup and its restore.
+    RestoredFiles,
+
     Ping,
     FileWatch,
     /// A webhook, a Telegram command or an `after` that can never arrive.

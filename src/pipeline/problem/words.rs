@@ -60,7 +60,7 @@ pub fn headline(problem: &Problem, owner: Owner) -> String {
         None => "a run".into(),
     };
     let words = match (problem.kind, &problem.subject) {
-        (ProblemKind::Unknown, Subject::MissedSlot | Subject::Backlog) => {
+        (ProblemKind::Unknown, Subject::MissedSlot | Subject::Backlog | Subject::RestoredFiles) => {
             "it has work that may have been done since the backup".into()
         }
         (ProblemKind::Unknown, _) => format!("{run} may or may not have had its effect"),
@@ -101,6 +101,9 @@ pub fn commands(problem: &Problem, owner: Owner, advice: Option<&Advice>) -> Vec
         (_, Subject::Backlog | Subject::MissedSlot) => {
             vec![owner.command("run"), owner.for_all_runs("cancel")]
         }
+        (_, Subject::RefusedEvent(_) | Subject::RestoredFiles) => {
+            vec![owner.for_all_runs("cancel")]
+        }
         (ProblemKind::Unknown | ProblemKind::Waiting, _) => commands,
         (ProblemKind::Failed | ProblemKind::Budget, _) => {
             commands.extend(of_run("cancel"));
@@ -113,7 +116,7 @@ pub fn commands(problem: &Problem, owner: Owner, advice: Option<&Advice>) -> Vec
         (_, Subject::Item(_)) => vec![owner.for_all_runs("retry"), owner.command("items")],
 
         (_, Subject::Stopped) => vec![owner.command("enable"), owner.for_all_runs("retry")],
-        (_, Subject::RefusedEvent(_)) => vec![owner.for_all_runs("cancel")],
+
         _ if owner.is_the_machine() => vec!["apx doctor".into()],
         (_, Subject::MissingFile) => vec![owner.command("remove")],
         (_, Subject::Listener) => vec![owner.command("check")],

@@ -112,8 +112,8 @@ impl Group {
             (Some(_), count) => format!(" for {count} items"),
         };
         let mut message = match (problem.kind, &problem.subject) {
-            (_, Subject::Shared(_) | Subject::MissedSlot | Subject::Backlog) => cause.clone(),
-            (ProblemKind::Unknown, _) => {
+            (_, Subject::Shared(_)) => cause.clone(),
+            (ProblemKind::Unknown, Subject::Run(_)) => {
                 format!("may or may not have had its effect{for_items}: {cause}")
             }
             (ProblemKind::Waiting, _) => format!("a draft{for_items} {}", waiting_in_words(run)),

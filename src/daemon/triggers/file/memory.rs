@@ -23,6 +23,9 @@ pub struct Memory {
     held: Vec<String>,
     /// How many runs in a row were started only by changes made during the run before.
     chain: u32,
+    /// It is from a backup, and has not been held against the files since.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_restored: bool,
 }
 
 /// What has come of some changes.
@@ -105,6 +108,10 @@ impl Memory {
             .retain(|path, _| scan.files.contains_key(path) || !(is_crowded || was_listed(path)));
         let has_moved = std::mem::replace(&mut self.devices, scan.devices.clone()) != scan.devices;
         has_moved || self.files.len() < before
+    }
+
+    pub fn knows(&self, path: &str) -> bool {
+        self.files.contains_key(path)
     }
 
     pub fn remember(&mut self, files: Files) {

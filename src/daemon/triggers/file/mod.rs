@@ -17,7 +17,7 @@ use crate::routine::Trigger;
 use crate::runner::{EventTarget, FileState, intake, problems, rename};
 use crate::store::{Db, Filter, seen_files_key};
 use crate::sys::{clock, task};
-use crate::text::time::MILLISECOND;
+use crate::text::{self, time::MILLISECOND};
 use changes::Changes;
 use jiff::{SignedDuration, Timestamp};
 use memory::{Memory, Sorted};
@@ -31,6 +31,9 @@ use tracing::warn;
 
 /// A change counts once two looks this far apart agree.
 const DEBOUNCE: SignedDuration = SignedDuration::from_millis(500);
+
+/// How many of the files that changed since a backup are named.
+const MAX_NAMED: usize = 20;
 
 struct Watch {
     daemon: Rc<Daemon>,
@@ -49,6 +52,8 @@ struct Survey {
     is_dirty: bool,
     settled: Files,
     unsettled: Files,
+    /// The files that changed since a backup. The home that it came from may have run for them.
+    in_doubt: Vec<String>,
     problem: Option<String>,
 }
 
@@ -186,6 +191,7 @@ impl Watch {
         };
         let working = working_times(self.db(), &target, runs)?;
 
+        let doubt = doubt_about(&survey.in_doubt);
         let sort = move || {
             let Survey {
                 mut memory,
@@ -211,6 +217,7 @@ impl Watch {
         let write = move |db: &Db| {
             let EventTarget { project, name, .. } = &routine;
             db.set_meta(&seen_files_key(&project.name, name), &json)?;
+            problems::note(db, &project.name, name, doubt)?;
             if keeps_starting_itself {
                 let stopped = db.update_routine(&project.name, name, |state| {
                     state.failures = 0;
@@ -274,6 +281,19 @@ fn survey(
         .collect();
     is_dirty |= !ignored.is_empty();
     memory.remember(ignored);
+    let mut in_doubt = Vec::new();
+    if memory.is_restored {
+        let changed = std::mem::take(&mut unsettled);
+        // While a folder is away, what it will bring is not known.
+        if problem.is_none() {
+            in_doubt = changed.keys().cloned().collect();
+            // In a folder that was copied, every file has changed. The new ones are named first.
+            in_doubt.sort_by_key(|path| memory.knows(path));
+            memory.remember(changed);
+            memory.is_restored = false;
+            is_dirty = true;
+        }
+    }
     let is_still = unsettled == *earlier;
     // A file that never stops changing must not hold up the others for ever.
     let mut room = MAX_QUEUED - 1;
@@ -298,8 +318,29 @@ fn survey(
         is_dirty,
         settled,
         unsettled,
+        in_doubt,
         problem,
     })
+}
+
+fn doubt_about(paths: &[String]) -> Option<Fact> {
+    if paths.is_empty() {
+        return None;
+    }
+    let mut names = paths[..paths.len().min(MAX_NAMED)].join(", ");
+    if paths.len() > MAX_NAMED {
+        names += &format!(" and {} more", paths.len() - MAX_NAMED);
+    }
+    let cause = format!(
+        "{} changed since the backup, and the home that it came from may have done that work: \
+         {names}; `touch` each that is still to do, and then dismiss this",
+        text::count(paths.len(), "file")
+    );
+    Some(Fact::found(
+        ProblemKind::Unknown,
+        Subject::RestoredFiles,
+        cause,
+    ))
 }
 
 /// When the routine's recent steps ran. A run that waits for an approval writes nothing.
