@@ -196,7 +196,10 @@ impl<'a> Setup<'a> {
     /// A run that went well reports a failure all the same while its routine has a fault, such as
     /// another item that keeps failing.
     pub fn ping_end(&self, run: &Run) {
-        let Some(ending) = run.ending().filter(|_| self.routine.ping.is_some()) else {
+        if self.routine.ping.is_none() {
+            return;
+        }
+        let Some(ending) = run.ending() else {
             return;
         };
         let cause = match ending {

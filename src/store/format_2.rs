@@ -174,7 +174,9 @@ fn conditions(state: &RoutineState, old: &OldHealth) -> Vec<Fact> {
         let cause = "no run has gone well within expect_ok_within";
         found(ProblemKind::Overdue, Subject::Deadline, cause);
     }
-    if let Some(cause) = old.watch_problem.as_ref().filter(|_| !state.health.is_off) {
+    if !state.health.is_off
+        && let Some(cause) = &old.watch_problem
+    {
         let cause = format!("its file trigger cannot watch: {cause}");
         found(ProblemKind::Trigger, Subject::FileWatch, &cause);
     }

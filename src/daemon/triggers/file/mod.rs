@@ -239,7 +239,9 @@ impl Watch {
 
     async fn report(&mut self, problem: Option<String>) {
         let Listener { project, name, .. } = &*self.listener;
-        if let Some(problem) = problem.as_ref().filter(|_| problem != self.logged) {
+        if problem != self.logged
+            && let Some(problem) = &problem
+        {
             warn!(
                 project = project.name,
                 routine = name,
