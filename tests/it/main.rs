@@ -40,6 +40,7 @@ mod problems;
 mod providers;
 mod real;
 mod record;
+mod restored_work;
 mod retry;
 mod runs_on;
 mod secrets;

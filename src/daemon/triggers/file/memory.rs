@@ -81,8 +81,11 @@ impl Memory {
     /// A folder that was once there and is not now. An empty folder on another disk is the mount
     /// point of one that is away.
     pub fn missing_folder(&self, scan: &Scan) -> Option<String> {
+        // A restored home may be on another disk, where a folder that was empty is simply empty.
+        let was_restored_empty = self.is_restored && self.files.is_empty();
+        let is_suspiciously_empty = scan.visited == 0 && !was_restored_empty;
         let is_away = |(then, now): (&Option<u64>, &Option<u64>)| {
-            then.is_some() && (now.is_none() || (then != now && scan.visited == 0))
+            then.is_some() && (now.is_none() || (then != now && is_suspiciously_empty))
         };
         let place = self.devices.iter().zip(&scan.devices).position(is_away)?;
         Some(format!(
