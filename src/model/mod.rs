@@ -102,6 +102,8 @@ pub struct Tokens {
     /// The parts of `input` that were read from the provider's cache, and written to it.
     pub cached: i64,
     pub cache_written: i64,
+    /// The part of `cache_written` that is kept for an hour, which costs more.
+    pub cache_written_for_an_hour: i64,
 }
 
 impl Tokens {
@@ -119,6 +121,8 @@ impl Tokens {
             output: self.output + other.output,
             cached: self.cached + other.cached,
             cache_written: self.cache_written + other.cache_written,
+            cache_written_for_an_hour: self.cache_written_for_an_hour
+                + other.cache_written_for_an_hour,
         }
     }
 

@@ -7,6 +7,8 @@ use crate::settings::config::{self, Config};
 pub const LISTED_ON: &str = "2026-12-25";
 /// Where a maker charges for writing to its cache, it is this many times the price of input.
 const CACHE_WRITE_FACTOR: f64 = 1.25;
+/// The same, for what Anthropic keeps for an hour.
+const HOUR_CACHE_WRITE_FACTOR: f64 = 2.0;
 
 /// Dollars for a million tokens.
 #[derive(Clone, Copy, Debug)]
@@ -15,6 +17,7 @@ pub struct Price {
     output: f64,
     cached_input: f64,
     cache_write: f64,
+    hour_cache_write: f64,
     long_prompt: LongPrompt,
     /// It is from the list, so a cost is only an estimate.
     pub is_listed: bool,
@@ -113,6 +116,7 @@ impl Price {
             output: price.output,
             cached_input: price.cached_input.unwrap_or(price.input),
             cache_write: price.input,
+            hour_cache_write: price.input,
             long_prompt: FLAT,
             is_listed: false,
         };
@@ -138,6 +142,7 @@ impl Price {
             output,
             cached_input,
             cache_write: input * CACHE_WRITE_FACTOR,
+            hour_cache_write: input * HOUR_CACHE_WRITE_FACTOR,
             long_prompt,
             is_listed: true,
         })
@@ -152,7 +157,8 @@ impl Price {
         let fresh = tokens.input - tokens.cached - tokens.cache_written;
         let input = fresh as f64 * self.input
             + tokens.cached as f64 * self.cached_input
-            + tokens.cache_written as f64 * self.cache_write;
+            + (tokens.cache_written - tokens.cache_written_for_an_hour) as f64 * self.cache_write
+            + tokens.cache_written_for_an_hour as f64 * self.hour_cache_write;
         (input * factor.input + tokens.output as f64 * self.output * factor.output) / 1e6
     }
 }

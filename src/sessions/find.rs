@@ -25,7 +25,7 @@ pub fn logs(client: Client, since: Timestamp) -> Vec<Found> {
     let mut names = HashSet::new();
     for folder in folders(client) {
         // The walk is in name order, so a plain log comes before its compressed copy.
-        tree::walk(&folder, Path::new(""), &mut |path, metadata| {
+        tree::walk_through_links(&folder, &mut |path, metadata| {
             let is_first_copy =
                 log_name(client, path).is_some_and(|name| metadata.is_file() && names.insert(name));
             if is_first_copy && metadata.mtime() >= since.as_second() {
@@ -36,7 +36,6 @@ pub fn logs(client: Client, since: Timestamp) -> Vec<Found> {
                     created: metadata.created().ok(),
                 });
             }
-            true
         });
     }
     found

@@ -1,8 +1,10 @@
 //! Walking a tree of files.
 
 use crate::text::glob::{Paths, fixed_part};
+use std::collections::HashSet;
 use std::fs::Metadata;
-use std::path::Path;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 
 /// Visits everything under `root/from` in name order, with paths relative to `root`. Links are not
 /// followed. `visit` says whether to enter a folder.
@@ -20,6 +22,30 @@ pub fn walk(root: &Path, from: &Path, visit: &mut impl FnMut(&Path, &Metadata) -
         if visit(&path, &metadata) && metadata.is_dir() {
             walk(root, &path, visit);
         }
+    }
+}
+
+/// Visits everything under `root` as `walk` does, but takes a link for what it points to. Each
+/// folder is entered once, however many links lead to it.
+pub fn walk_through_links(root: &Path, visit: &mut impl FnMut(&Path, &Metadata)) {
+    let mut entered = HashSet::new();
+    let mut starts = vec![PathBuf::new()];
+    while let Some(start) = starts.pop() {
+        walk(root, &start, &mut |path, metadata| {
+            let is_link = metadata.is_symlink();
+            let target = if is_link {
+                root.join(path).metadata().ok()
+            } else {
+                None
+            };
+            let metadata = target.as_ref().unwrap_or(metadata);
+            visit(path, metadata);
+            let is_new = metadata.is_dir() && entered.insert((metadata.dev(), metadata.ino()));
+            if is_new && is_link {
+                starts.push(path.into());
+            }
+            is_new
+        });
     }
 }
 

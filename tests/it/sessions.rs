@@ -465,3 +465,30 @@ fn agent_digest_gives_a_model_the_counts_and_no_content() {
     assert!(!model.prompt(0).contains(CANARY));
     assert_eq!(telegram.texts(), ["One session."]);
 }
+
+#[test]
+fn a_cache_write_for_an_hour_costs_twice_the_input() {
+    let world = World::new();
+    let mut reply = done("m");
+    reply["message"]["usage"] = json!({
+        "input_tokens": 0, "output_tokens": 0, "cache_creation_input_tokens": 300_000,
+        "cache_creation": { "ephemeral_1h_input_tokens": 100_000 },
+    });
+    claude(&world, "s", 1, &[prompt(), reply]);
+    // At $2 a million: 100,000 at twice that, and 200,000 at 1.25 times.
+    assert_eq!(world.json("sessions")[0]["usage"]["cost_usd"], 0.9);
+}
+
+#[test]
+fn a_log_behind_a_link_is_read_once() {
+    let world = World::new();
+    let file = claude(&world, "s", 1, &[prompt(), done("m")]);
+    let link =
+        "mv \"$folder\" ~/elsewhere && ln -s ~/elsewhere \"$folder\" && ln -s . ~/elsewhere/loop";
+    world
+        .sh(&format!("folder=$(dirname '{file}'); {link}"))
+        .code(0);
+    let sessions = world.json("sessions");
+    assert_eq!(array(&sessions).len(), 1);
+    assert_eq!(sessions[0]["usage"]["total_tokens"], 110);
+}

@@ -37,6 +37,12 @@ pub struct Usage {
     output_tokens: Option<u32>,
     cache_read_input_tokens: Option<u32>,
     cache_creation_input_tokens: Option<u32>,
+    cache_creation: Option<CacheWrites>,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+struct CacheWrites {
+    ephemeral_1h_input_tokens: Option<u32>,
 }
 
 /// A message that is a plain text counts as one block.
@@ -76,11 +82,15 @@ impl Usage {
         let count = |count: Option<u32>| i64::from(count.unwrap_or(0));
         let cached = count(self.cache_read_input_tokens);
         let cache_written = count(self.cache_creation_input_tokens);
+        let for_an_hour = self
+            .cache_creation
+            .and_then(|writes| writes.ephemeral_1h_input_tokens);
         Tokens {
             input: count(self.input_tokens) + cached + cache_written,
             output: count(self.output_tokens),
             cached,
             cache_written,
+            cache_written_for_an_hour: count(for_an_hour).min(cache_written),
         }
     }
 }

@@ -79,6 +79,7 @@ impl Usage {
             output: count(self.output_tokens),
             cached,
             cache_written: count(self.cache_write_input_tokens).min(input - cached),
+            cache_written_for_an_hour: 0,
         }
     }
 }

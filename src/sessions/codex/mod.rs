@@ -199,5 +199,6 @@ fn growth(before: Tokens, after: Tokens) -> Tokens {
         output: after.output - before.output,
         cached,
         cache_written: (after.cache_written - before.cache_written).clamp(0, input - cached),
+        cache_written_for_an_hour: 0,
     }
 }
