@@ -1,11 +1,10 @@
 //! `http_get`, which follows redirects itself so that each hop is held to the routine's hosts.
 
 use super::{MAX_RESULT, ToolError, ToolOutput};
+use crate::sys::http::MAX_REDIRECTS;
 use crate::sys::{clock, http};
 use crate::text::time::SECOND;
 use reqwest::Url;
-
-const MAX_REDIRECTS: usize = 5;
 
 fn is_listed(url: &Url, hosts: &[String]) -> bool {
     let (Some(host), Some(port)) = (url.host_str(), url.port_or_known_default()) else {

@@ -7,9 +7,8 @@ use crate::settings::secrets::{self, Secrets};
 use crate::sys::{clock, files, http};
 use crate::text;
 use crate::text::time::MINUTE;
-use rmcp::ServiceExt;
-use rmcp::model::CallToolRequestParams;
-use rmcp::service::{RoleClient, RunningService};
+use rmcp::model::{CallToolRequestParams, ProtocolVersion};
+use rmcp::service::{ClientLifecycleMode, ClientServiceExt, RoleClient, RunningService};
 use rmcp::transport::StreamableHttpClientTransport;
 use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
 use serde::Deserialize;
@@ -242,6 +241,11 @@ async fn start(
     context: &AgentContext<'_>,
     server: Server,
 ) -> Result<RunningService<RoleClient, ()>, String> {
+    // Servers of the latest specification have no `initialize`, and older ones have only that.
+    let lifecycle = ClientLifecycleMode::Auto {
+        preferred_versions: vec![ProtocolVersion::LATEST],
+        legacy_version: Some(ProtocolVersion::LATEST_WITH_INITIALIZE),
+    };
     let Some(program) = &server.command else {
         let header =
             |(name, value): (&String, &String)| Some((name.parse().ok()?, value.parse().ok()?));
@@ -256,10 +260,13 @@ async fn start(
             .custom_headers(headers)
             .reinit_on_expired_session(false);
         return ()
-            .serve(StreamableHttpClientTransport::with_client(
-                http::client()?,
-                config,
-            ))
+            .serve_with_lifecycle(
+                StreamableHttpClientTransport::with_client(
+                    http::client_within_one_origin()?,
+                    config,
+                ),
+                lifecycle,
+            )
             .await
             .map_err(|error| error.to_string());
     };
@@ -282,7 +289,7 @@ async fn start(
         .take()
         .zip(child.stdin.take())
         .ok_or("it has no pipes")?;
-    ().serve((stdout.take(MAX_STREAM), stdin))
+    ().serve_with_lifecycle((stdout.take(MAX_STREAM), stdin), lifecycle)
         .await
         .map_err(|error| error.to_string())
 }

@@ -4,8 +4,11 @@ use crate::sys::clock;
 use crate::text::time::SECOND;
 use jiff::SignedDuration;
 use reqwest::header::HeaderMap;
+use reqwest::redirect::Policy;
 use reqwest::{Certificate, Client, Response};
 use std::sync::OnceLock;
+
+pub const MAX_REDIRECTS: usize = 5;
 
 pub const PROXY_VARIABLES: &[&str] = &[
     "HTTP_PROXY",
@@ -28,10 +31,34 @@ pub fn client() -> Result<Client, String> {
     if let Some(client) = CLIENT.get() {
         return Ok(client.clone());
     }
+    let client = build(Policy::none)?;
+    Ok(CLIENT.get_or_init(|| client).clone())
+}
+
+/// The same, but it follows a redirect that keeps the request and stays on its server, as from
+/// `/mcp` to `/mcp/`. So no header reaches another.
+pub fn client_within_one_origin() -> Result<Client, String> {
+    build(|| {
+        Policy::custom(|attempt| {
+            let earlier = attempt.previous();
+            let stays = earlier
+                .iter()
+                .all(|url| url.origin() == attempt.url().origin());
+            let keeps_the_request = matches!(attempt.status().as_u16(), 307 | 308);
+            if stays && keeps_the_request && earlier.len() <= MAX_REDIRECTS {
+                attempt.follow()
+            } else {
+                attempt.stop()
+            }
+        })
+    })
+}
+
+fn build(redirects: fn() -> Policy) -> Result<Client, String> {
     let builder = || {
         Client::builder()
             .user_agent(concat!("apx/", env!("CARGO_PKG_VERSION")))
-            .redirect(reqwest::redirect::Policy::none())
+            .redirect(redirects())
             .retry(reqwest::retry::never())
             .pool_max_idle_per_host(0)
             .connect_timeout(clock::std(SECOND * 15))
@@ -54,8 +81,7 @@ pub fn client() -> Result<Client, String> {
             .or_else(|_| builder().tls_certs_only([]).build()),
         false => builder().tls_certs_only(extra).build(),
     };
-    let client = built.map_err(describe)?;
-    Ok(CLIENT.get_or_init(|| client).clone())
+    built.map_err(describe)
 }
 
 /// How far a failed request came. Only in the last stage can a server have acted on it.

@@ -68,8 +68,11 @@ fn an_agent_in_a_workspace_gets_the_projects_mcp_servers() {
 }
 
 #[test]
-fn an_mcp_server_is_reached_over_http_with_its_headers() {
+fn an_mcp_server_is_reached_over_http_with_its_headers_and_through_its_redirect() {
     let server = Server::new(|seen, _| {
+        if seen.path == "/mcp" {
+            return Answer::Raw(307, "location: /mcp/\r\n".into(), String::new());
+        }
         let result = match seen.body["method"].as_str() {
             Some("initialize") => {
                 json!({
@@ -114,7 +117,8 @@ fn an_mcp_server_is_reached_over_http_with_its_headers() {
     let world = agent(&model, "allowed_tools: 'web__*'", "");
     let settings = json!({
         "mcpServers": {
-            "web": { "url": server.url, "headers": { "Authorization": "Bearer ${env:KEY}" } },
+            "web": { "url": format!("{}/mcp", server.url),
+                     "headers": { "Authorization": "Bearer ${env:KEY}" } },
         },
     });
     assert_eq!(
@@ -132,6 +136,47 @@ fn an_mcp_server_is_reached_over_http_with_its_headers() {
             .iter()
             .all(|seen| seen.head.contains("authorization: bearer hunter2-value"))
     );
+}
+
+#[test]
+fn an_mcp_servers_redirect_to_another_server_is_not_followed() {
+    let other = Server::script([reply("")]);
+    let redirect = Answer::Raw(307, format!("location: {}\r\n", other.url), String::new());
+    let server = Server::new(move |_, _| redirect.clone());
+    let world = agent(
+        &Server::script([reply("done")]),
+        "allowed_tools: 'web__*'",
+        "",
+    );
+    world.file(
+        ".mcp.json",
+        json!({ "web": { "url": server.url } }).to_string(),
+    );
+    contains(&world.run("error")["error"], "did not start");
+    assert_eq!(other.count(), 0);
+}
+
+const SERVER_WITH_NO_HANDSHAKE: &str = r#"
+import json, sys
+results = {
+    "server/discover": {"supportedVersions": ["2026-07-28"], "capabilities": {"tools": {}}},
+    "tools/list": {"tools": [{"name": "add", "inputSchema": {"type": "object"}}]},
+    "tools/call": {"content": [{"type": "text", "text": "3"}]},
+}
+for request in map(json.loads, sys.stdin):
+    result = {"resultType": "complete", "ttlMs": 0, "cacheScope": "private", **results[request["method"]]}
+    print(json.dumps({"jsonrpc": "2.0", "id": request["id"], "result": result}), flush=True)
+"#;
+
+#[test]
+fn an_mcp_server_of_the_latest_specification_is_reached() {
+    let model = Server::script([calls(&[("s__add", json!({}))]), reply("done")]);
+    let world = agent(&model, "allowed_tools: s__add", "");
+    let server = json!({ "command": "python3", "args": ["server.py"] });
+    world
+        .file("server.py", SERVER_WITH_NO_HANDSHAKE)
+        .file(".mcp.json", json!({ "s": server }).to_string());
+    assert_eq!(tool_calls(&world.run("ok"))[0]["result"], "3");
 }
 
 /// Puts a stand-in for a coding agent on PATH: it runs `script`, and prints these events.
