@@ -20,6 +20,11 @@ const KEPT: &[&str] = &[
     "SSL_CERT_FILE",
     "SSL_CERT_DIR",
     "CURL_CA_BUNDLE",
+    "NODE_EXTRA_CA_CERTS",
+    "CLAUDE_CONFIG_DIR",
+    "CODEX_HOME",
+    "CARGO_HOME",
+    "RUSTUP_HOME",
 ];
 
 pub fn environment(home: &Home, mask: &Mask) -> BTreeMap<String, String> {
@@ -84,6 +89,7 @@ pub fn render(
     // Time for the drain, and then for TERM and KILL.
     let stop_timeout = drain.as_secs() + 20;
     if manager == Manager::Launchd {
+        // launchd throttles a job of any type but `Interactive`, and every command that it starts.
         let variables: String = environment
             .iter()
             .map(|(name, value)| format!("    <key>{name}</key><string>{}</string>\n", xml(value)))
@@ -101,7 +107,7 @@ pub fn render(
 {variables}  </dict>
   <key>RunAtLoad</key><true/>
   <key>KeepAlive</key><true/>
-  <key>ProcessType</key><string>Standard</string>
+  <key>ProcessType</key><string>Interactive</string>
   <key>ExitTimeOut</key><integer>{}</integer>
 </dict>
 </plist>

@@ -2,7 +2,10 @@
 
 use crate::error::Result;
 use crate::settings::home::{self, Home};
+use crate::sys::process::exclusively;
 use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::OnceLock;
 
 pub const PERSONAL: &str = "personal";
 
@@ -52,8 +55,27 @@ impl Project {
 }
 
 pub fn host_name() -> String {
+    // On macOS the kernel's name is whichever the network last handed out.
+    if cfg!(target_os = "macos") {
+        static CHOSEN: OnceLock<Option<String>> = OnceLock::new();
+        if let Some(name) = CHOSEN.get_or_init(name_in_macos_settings) {
+            return name.clone();
+        }
+    }
     rustix::system::uname()
         .nodename()
         .to_string_lossy()
         .into_owned()
+}
+
+fn name_in_macos_settings() -> Option<String> {
+    let setting = |key: &str| {
+        let mut scutil = Command::new("/usr/sbin/scutil");
+        let output = exclusively(|| scutil.args(["--get", key]).output()).ok()?;
+        output
+            .status
+            .success()
+            .then(|| String::from_utf8_lossy(&output.stdout).trim().to_owned())
+    };
+    setting("HostName").or_else(|| Some(setting("LocalHostName")? + ".local"))
 }

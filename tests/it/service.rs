@@ -10,6 +10,7 @@ fn the_unit_keeps_the_path_and_holds_no_secret() {
         .set("PATH", "/usr/bin:/bin:/opt/100% \"a\" & <b>/$bin")
         .set("OPENAI_API_KEY", "made-up-key")
         .set("BLOG_TOKEN", "made-up-too")
+        .set("CODEX_HOME", "/srv/codex")
         .set("GROQ_BASE_URL", "http://127.0.0.1:1")
         .set("BLOG_BASE_URL", "http://127.0.0.1:1")
         .set("https_proxy", "http://me:made-up@127.0.0.1:1");
@@ -28,6 +29,7 @@ fn the_unit_keeps_the_path_and_holds_no_secret() {
         "Type=notify",
         "WatchdogSec=",
         "KillMode=mixed",
+        "CODEX_HOME=/srv/codex",
         "TimeoutStopSec=50",
         r#"Environment="PATH=/usr/bin:/bin:/opt/100%% \"a\" & <b>/$bin""#,
     ] {
