@@ -51,7 +51,7 @@ Section: admin
 Priority: optional
 Installed-Size: $(du -sk "$deb/usr" | cut -f 1)
 Depends: libc6 (>= $(getconf GNU_LIBC_VERSION | cut -d ' ' -f 2)), libgcc-s1, tzdata
-Recommends: ca-certificates
+Recommends: bubblewrap, ca-certificates, git
 Suggests: git
 Description: daemon that runs scheduled routines as small pipelines
  It never sends twice, and never reports work that it did not see.

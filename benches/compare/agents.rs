@@ -43,9 +43,9 @@ pub fn measured(command: &Command) -> (f64, f64) {
 }
 
 pub fn workspace(_: &[Product]) {
-    let routine = |workspace: bool| {
+    let routine = |applies: bool| {
         let spec = json!({
-            "prompt": "Go.", "workspace": workspace, "write_paths": ["src"],
+            "prompt": "Go.", "workspace": { "apply": applies }, "write_paths": ["src"],
             "runtime": { "command": "echo more >> src/0/0; echo done" },
         });
         json!({
@@ -55,7 +55,7 @@ pub fn workspace(_: &[Product]) {
     };
     let scheduler = Scheduler::start(
         &Product::Apx,
-        &[routine(true), routine(false)],
+        &[routine(false), routine(true)],
         NO_MODEL,
         "",
     );
@@ -73,7 +73,7 @@ pub fn workspace(_: &[Product]) {
             .unwrap()
             .success()
     );
-    for (name, place) in [("r0", "in a workspace"), ("r1", "in the project")] {
+    for (name, place) in [("r0", "in a workspace"), ("r1", "whose change is applied")] {
         let command = scheduler.command(&["routine", "run", name]);
         let mut runs = [(); 3].map(|()| measured(&command));
         runs.sort_by(|a, b| a.0.total_cmp(&b.0));
@@ -81,6 +81,33 @@ pub fn workspace(_: &[Product]) {
         let verdict = verdict(took <= 2.0 && peak <= 50.0);
         println!("an agent {place}: {took:.2} s and {peak:.1} MiB, target 2 and 50 {verdict}");
     }
+}
+
+/// What the sandbox adds to a step: a run with twenty checks, with it and without.
+pub fn sandbox(_: &[Product]) {
+    const CHECKS: usize = 20;
+    let routine = |sandbox: &str| {
+        let spec =
+            json!({ "prompt": "Go.", "sandbox": sandbox, "runtime": { "command": "echo done" } });
+        json!({ "kind": "super_agent", "schedule": "manual", "spec": spec, "verify": vec!["true"; CHECKS] })
+    };
+    let scheduler = Scheduler::start(
+        &Product::Apx,
+        &[routine("on"), routine("off")],
+        NO_MODEL,
+        "",
+    );
+    let [with, without] = ["r0", "r1"].map(|name| {
+        let command = scheduler.command(&["routine", "run", name]);
+        let mut runs = [(); 5].map(|()| measured(&command).0);
+        runs.sort_by(f64::total_cmp);
+        runs[2]
+    });
+    let added = (with - without) * 1000.0 / (CHECKS + 1) as f64;
+    println!(
+        "the sandbox adds {added:.0} ms to a step, target 100 {}",
+        verdict(added < 100.0)
+    );
 }
 
 /// 1 GiB of Claude Code's logs, in 100 files: a reply in two lines, and then its tool's result.

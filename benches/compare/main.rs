@@ -68,6 +68,7 @@ fn main() {
         ("stalls", pressure::stalls),
         ("items", pressure::items),
         ("workspace", agents::workspace),
+        ("sandbox", agents::sandbox),
         ("sessions", agents::sessions),
         #[cfg(feature = "cluster")]
         ("cluster", cluster::cluster),

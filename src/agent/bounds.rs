@@ -1,27 +1,9 @@
 //! Whether the files that an agent changed were its to change.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::Guard;
 use crate::text::{self, glob};
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Bounds {
-    WritePaths,
-    /// Anything in the project that is not protected.
-    Project,
-}
-
-impl Bounds {
-    pub fn of(guard: &Guard) -> Self {
-        if guard.reads_only || !guard.write_paths.is_empty() {
-            Self::WritePaths
-        } else {
-            Self::Project
-        }
-    }
-}
 
 pub fn some_of(paths: &[impl AsRef<Path>]) -> String {
     let names: Vec<_> = paths
@@ -32,21 +14,16 @@ pub fn some_of(paths: &[impl AsRef<Path>]) -> String {
     text::excerpt(&names.join(", "), 300)
 }
 
-/// A note for each changed file that another routine runs.
-pub fn shared_scripts(changed: &[PathBuf], scripts: &BTreeMap<PathBuf, String>) -> Vec<String> {
-    let note = |path: &PathBuf| {
-        Some(format!(
-            "warning: it changed {}, which the routine {} runs",
-            path.display(),
-            scripts.get(path)?
-        ))
-    };
-    changed.iter().filter_map(note).collect()
-}
-
 impl Guard {
+    /// With no `write_paths`, a coding agent may change anything in the project that is not
+    /// protected.
+    fn is_writable(&self, path: &Path) -> bool {
+        let is_unbounded = self.write_paths.is_empty() && !self.reads_only;
+        is_unbounded || self.is_in_write_paths(path)
+    }
+
     /// What is wrong with a change to these paths, which start at the root.
-    pub fn offence(&self, changed: &[PathBuf], bounds: Bounds) -> Option<String> {
+    pub fn offence(&self, changed: &[PathBuf]) -> Option<String> {
         let named = |words: &str, offends: &dyn Fn(&Path) -> bool| {
             let paths: Vec<&PathBuf> = changed.iter().filter(|path| offends(path)).collect();
             (!paths.is_empty()).then(|| format!("{words}: {}", some_of(&paths)))
@@ -59,7 +36,7 @@ impl Guard {
             })
             .or_else(|| {
                 named("changed files outside write_paths", &|path| {
-                    bounds == Bounds::WritePaths && !self.is_in_write_paths(path)
+                    !self.is_writable(path)
                 })
             })
             .or_else(|| {
@@ -70,7 +47,7 @@ impl Guard {
     }
 
     /// A later command would follow it, and read or write what the agent could not.
-    pub(super) fn is_link_out(&self, path: &Path) -> bool {
+    fn is_link_out(&self, path: &Path) -> bool {
         let link = self.root.join(path);
         let Ok(target) = std::fs::read_link(&link) else {
             return false;
@@ -90,7 +67,7 @@ impl Guard {
             inner == Path::new("")
                 || self.is_private(&inner)
                 || self.is_protected(&inner)
-                || (Bounds::of(self) == Bounds::WritePaths && !self.is_in_write_paths(&inner))
+                || !self.is_writable(&inner)
         })
     }
 }

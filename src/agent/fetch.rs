@@ -1,25 +1,11 @@
 //! `http_get`, which follows redirects itself so that each hop is held to the routine's hosts.
 
+use super::hosts::is_listed;
 use super::{MAX_RESULT, ToolError, ToolOutput};
 use crate::sys::http::MAX_REDIRECTS;
 use crate::sys::{clock, http};
 use crate::text::time::SECOND;
 use reqwest::Url;
-
-fn is_listed(url: &Url, hosts: &[String]) -> bool {
-    let (Some(host), Some(port)) = (url.host_str(), url.port_or_known_default()) else {
-        return false;
-    };
-    let matches = |listed: &String| {
-        [host.to_owned(), format!("{host}:{port}")]
-            .iter()
-            .any(|name| match listed.strip_prefix('*') {
-                Some(ending) => name.ends_with(ending),
-                None => name == listed,
-            })
-    };
-    matches!(url.scheme(), "http" | "https") && hosts.iter().any(matches)
-}
 
 pub async fn get(address: &str, hosts: &[String]) -> ToolOutput {
     let unreadable = |error| ToolError::Refused(format!("that is not a web address: {error}"));
@@ -27,8 +13,8 @@ pub async fn get(address: &str, hosts: &[String]) -> ToolOutput {
     for _ in 0..=MAX_REDIRECTS {
         if !is_listed(&url, hosts) {
             return Err(ToolError::Refused(format!(
-                "{} is not one of the routine's hosts ({})",
-                url.authority(),
+                "{} is not one of the routine's `hosts` ({})",
+                super::hosts::name_of(&url),
                 hosts.join(", ")
             )));
         }

@@ -1,20 +1,23 @@
 //! Which of a project's files an agent may read and write.
 
-use crate::routine::AgentSpec;
-use crate::routine::{Prompt, Routine};
+use crate::error::{Result, invalid};
+use crate::routine::{AgentSpec, Routine};
 use crate::settings::config::Config;
-use crate::settings::home::Home;
+use crate::settings::home::{self, Home};
 use crate::settings::project::Project;
-use crate::settings::sources;
+use crate::settings::{routine_files, sources};
 use crate::sys::files::real;
-use crate::text::glob::Paths;
+use crate::sys::tree;
+use crate::text::glob::{self, Paths};
 use crate::text::shell;
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 /// What decides how apx, git and coding agents behave in a project.
 pub const ALWAYS_PROTECTED: &[&str] = &[
     "routines",
     ".git",
+    ".lfsconfig",
     ".apc",
     ".mcp.json",
     ".claude/settings.json",
@@ -23,8 +26,7 @@ pub const ALWAYS_PROTECTED: &[&str] = &[
     ".cursor/mcp.json",
     ".vscode/mcp.json",
 ];
-/// Names that hold credentials, wherever they stand. The personal project's root is the user's
-/// home.
+/// Names that hold credentials, wherever they stand.
 const PRIVATE: &[&str] = &[
     ".envrc",
     ".mcp.json",
@@ -35,148 +37,224 @@ const PRIVATE: &[&str] = &[
     ".netrc",
     ".git-credentials",
     ".apx",
+    ".git",
 ];
 
 #[derive(Clone)]
 pub struct Guard {
+    /// The folder that the agent works in.
     pub root: PathBuf,
+    /// The user's own folder. It is the root, unless that lies in a workspace.
+    pub source: PathBuf,
     /// apx's own folders.
     pub own: Vec<PathBuf>,
-    /// Relative to the root. They need not exist.
-    pub named: Vec<PathBuf>,
-    /// What decides how the routine runs and is not compared under the root, as when `cwd` lies
-    /// outside the project. These paths are absolute.
-    pub outside: Vec<PathBuf>,
-    pub protect: Vec<String>,
     pub write_paths: Vec<String>,
     pub reads_only: bool,
-    /// The top of the workspace that the root lies in.
-    pub checkout: Option<PathBuf>,
+    /// What `read_paths` names, with links resolved. [`Self::complete`] finds it.
+    pub readable: Vec<PathBuf>,
+    /// The protected files that are known by name, from the root and in lower case, as macOS's
+    /// file system ignores the case. They need not exist.
+    named: BTreeSet<PathBuf>,
+    read_paths: Vec<String>,
     protect_globs: Paths,
     write_globs: Paths,
+    /// Every project whose routines may name a file here.
+    projects: Vec<Project>,
 }
 
-/// The files that a routine names for its handler.
-fn prompts_and_schemas(routine: &Routine) -> impl Iterator<Item = &str> {
-    routine.handler_models().flat_map(|spec| {
-        let prompt = match &spec.prompt {
-            Prompt::File(name) => Some(name.as_str()),
-            Prompt::Text(_) => None,
-        };
-        let schema = spec
-            .output_schema
-            .as_ref()
-            .and_then(|schema| schema.as_str());
-        prompt.into_iter().chain(schema)
-    })
+fn lower_case(path: &Path) -> PathBuf {
+    path.to_string_lossy().to_lowercase().into()
 }
 
 impl Guard {
-    /// `agent` is the routine's, as the stage in question has it.
+    /// For work in the user's own folder. `agent` is the routine's, as one of its stages has it.
     pub fn new(
-        root: &Path,
-        cwd: &Path,
+        project: &Project,
         routine: &Routine,
         agent: Option<&AgentSpec>,
         config: &Config,
         home: &Home,
     ) -> Self {
-        let root = real(root);
-        let cwd = real(cwd);
-        let lines = routine
-            .shell_lines()
-            .into_iter()
-            .chain(config.notice_commands().map(|command| command.run.as_str()));
-        let mut named: Vec<PathBuf> = lines
-            .flat_map(shell::scripts)
-            .map(|script| cwd.join(script))
-            .collect();
-        named.extend(prompts_and_schemas(routine).map(|name| root.join(name)));
-        named.extend(ALWAYS_PROTECTED.iter().map(|name| root.join(name)));
-        // A link is protected, and so is what it points to.
-        let both = named.iter().flat_map(|path| [path.clone(), real(path)]);
-        let mut named: Vec<PathBuf> = both
-            .filter_map(|path| crate::text::glob::normal(path.strip_prefix(&root).ok()?))
-            .filter(|path| path != Path::new(""))
-            .collect();
-        named.sort();
-        named.dedup();
-        let (protect, write_paths) = agent
-            .map(|agent| (agent.protect.clone(), agent.write_paths.clone()))
-            .unwrap_or_default();
-        let config = real(&home.config);
+        let root = sources::agent_root(project, routine);
+        let config_folder = real(&home.config);
         // With APX_HOME set to the project itself, only apx's own files there are out of bounds.
-        let own = if root.starts_with(&config) {
-            vec![config.join("config.yaml"), config.join("secrets.env")]
+        let mut own = if root.starts_with(&config_folder) {
+            vec![
+                config_folder.join("config.yaml"),
+                config_folder.join("secrets.env"),
+            ]
         } else {
-            vec![config]
+            vec![config_folder]
         };
-        Self {
-            own: own.into_iter().chain([real(&home.state)]).collect(),
-            reads_only: agent.is_some_and(|agent| agent.reads_only),
-            checkout: None,
-            outside: Vec::new(),
-            protect_globs: Paths::new(protect.iter().map(String::as_str)),
-            write_globs: Paths::new(write_paths.iter().map(String::as_str)),
+        own.push(real(&home.state));
+        let list = |of: fn(&AgentSpec) -> &Vec<String>| agent.map(of).cloned().unwrap_or_default();
+        let write_paths = list(|agent| &agent.write_paths);
+        let mut guard = Self {
+            source: root.clone(),
             root,
-            named,
-            protect,
+            own,
+            reads_only: agent.is_some_and(|agent| agent.reads_only),
+            readable: Vec::new(),
+            named: ALWAYS_PROTECTED.iter().map(PathBuf::from).collect(),
+            read_paths: list(|agent| &agent.read_paths),
+            protect_globs: Paths::with_names_at_any_depth(&list(|agent| &agent.protect)),
+            write_globs: Paths::new(write_paths.iter().map(String::as_str)),
             write_paths,
+            projects: vec![project.clone()],
+        };
+        for name in ALWAYS_PROTECTED {
+            guard.protect(&guard.source.join(name));
+        }
+        guard.protect_files_of(project, routine);
+        let cwd = real(&sources::cwd(project, routine));
+        for script in config
+            .notice_commands()
+            .flat_map(|command| shell::scripts(&command.run))
+        {
+            guard.protect(&cwd.join(&script));
+            guard.protect(&project.root.join(script));
+        }
+        guard
+    }
+
+    /// The same limits, for the folder of a workspace that stands for the user's.
+    pub fn in_workspace(self, root: PathBuf) -> Self {
+        Self { root, ..self }
+    }
+
+    pub fn among(mut self, projects: Vec<Project>) -> Self {
+        let own_root = self.projects[0].root.clone();
+        self.projects.extend(
+            projects
+                .into_iter()
+                .filter(|project| project.root != own_root),
+        );
+        self
+    }
+
+    /// Finds what `read_paths` names. This may search folders, so it blocks.
+    pub fn complete(mut self) -> Result<Self> {
+        for pattern in &self.read_paths {
+            let pattern = sources::with_home(&self.source, pattern);
+            for path in tree::matches(&pattern.to_string_lossy()) {
+                if home::is_home_or_above(&path) {
+                    return Err(invalid!(
+                        "`read_paths` names {}, which holds all of your home folder; name the \
+                         folders that the agent needs",
+                        path.display()
+                    ));
+                }
+                self.readable.push(path);
+            }
+        }
+        Ok(self)
+    }
+
+    /// Protects every routine's file, and the files that each names. This reads them all, so it
+    /// blocks.
+    pub fn protect_all_routines(&mut self) {
+        for project in std::mem::take(&mut self.projects) {
+            self.protect(&project.routines());
+            let loaded = routine_files::load_all(&project.routines(), |_, loaded| loaded.ok());
+            for loaded in loaded.into_iter().flatten().flatten() {
+                self.protect(&loaded.path);
+                self.protect_files_of(&project, &loaded.routine);
+            }
         }
     }
 
-    /// For an agent that works beside the user's own files, wherever its root is.
-    pub fn protect_project(&mut self, project: &Project, routine: &Routine, cwd: &Path) {
-        let named = prompts_and_schemas(routine).map(|name| sources::locate(project, name));
-        let settings = [".apc", ".mcp.json"].map(|name| project.root.join(name));
-        let project_root = real(&project.root);
-        let lines = routine.shell_lines();
-        let scripts = lines
+    fn protect_files_of(&mut self, project: &Project, routine: &Routine) {
+        for path in sources::files_named_by(project, routine) {
+            self.protect(&path);
+        }
+    }
+
+    /// A link is protected, and so is what it points to.
+    fn protect(&mut self, path: &Path) {
+        let with_real_folder = path
+            .parent()
+            .zip(path.file_name())
+            .map(|(folder, name)| real(folder).join(name));
+        for spelling in [path.to_owned(), real(path)]
             .into_iter()
-            .flat_map(shell::scripts)
-            .map(|script| real(&cwd.join(script)))
-            .filter(|path| {
-                path.is_file() && (path.starts_with(&project_root) || self.is_own(path))
-            });
-        let all = named
-            .chain(settings)
-            .chain([project.routines()])
-            .chain(scripts);
-        self.outside = all
-            .map(|path| real(&path))
-            .filter(|path| !path.starts_with(&self.root) || self.is_own(path))
-            .collect();
+            .chain(with_real_folder)
+        {
+            let inner = spelling
+                .strip_prefix(&self.source)
+                .ok()
+                .and_then(glob::normal);
+            self.named.extend(
+                inner
+                    .filter(|inner| inner != Path::new(""))
+                    .map(|inner| lower_case(&inner)),
+            );
+        }
     }
 
-    pub fn is_own(&self, path: &Path) -> bool {
-        let full = self.root.join(path);
-        // A workspace lies in apx's state folder, and none of it is apx's own.
-        self.checkout.is_none() && self.own.iter().any(|own| full.starts_with(own))
+    pub fn is_in_a_workspace(&self) -> bool {
+        self.root != self.source
     }
 
+    /// `path` starts at the root.
     pub fn is_private(&self, path: &Path) -> bool {
-        let is_private = |name: &str| {
-            name.starts_with(".env.") || name.ends_with(".env") || PRIVATE.contains(&name)
-        };
-        self.is_own(path)
-            || path.ends_with(".git/config")
-            || path
-                .iter()
-                .any(|part| is_private(&part.to_string_lossy().to_lowercase()))
+        self.is_private_under(&self.root, path)
     }
 
-    /// Letter case is ignored, as macOS's file system ignores it.
+    /// `path` starts at `folder`, whose own name does not count.
+    pub fn is_private_under(&self, folder: &Path, path: &Path) -> bool {
+        let has_private_name = lower_case(path).iter().any(|part| {
+            let name = part.to_string_lossy();
+            name.starts_with(".env.") || name.ends_with(".env") || PRIVATE.contains(&&*name)
+        });
+        let full = folder.join(path);
+        // A workspace lies in apx's state folder, and none of it is apx's own.
+        let is_in_workspace = self.is_in_a_workspace() && full.starts_with(&self.root);
+        has_private_name || (!is_in_workspace && self.own.iter().any(|own| full.starts_with(own)))
+    }
+
     pub fn is_protected(&self, path: &Path) -> bool {
-        let lower = |path: &Path| PathBuf::from(path.to_string_lossy().to_lowercase());
-        let folded = lower(path);
-        self.named
-            .iter()
-            .chain(&self.outside)
-            .any(|named| folded.starts_with(lower(named)))
+        // In place, it decides what the agent may read.
+        let is_ignore_file = lower_case(path).ends_with(".gitignore") && !self.is_in_a_workspace();
+        is_ignore_file
+            || lower_case(path)
+                .ancestors()
+                .any(|part| self.named.contains(part))
             || self.protect_globs.covers(path)
     }
 
     pub fn is_in_write_paths(&self, path: &Path) -> bool {
         self.write_globs.covers(path)
+    }
+
+    /// Whether `write_paths` has this path by a name, and not as one part of the whole project.
+    pub fn is_named_for_writing(&self, path: &Path) -> bool {
+        let named = self
+            .write_paths
+            .iter()
+            .map(String::as_str)
+            .filter(|pattern| !glob::is_everything(pattern));
+        Paths::new(named).covers(path)
+    }
+
+    /// Whether `read_paths` or `write_paths` names this absolute path of the user's.
+    pub fn names(&self, path: &Path) -> bool {
+        self.readable
+            .iter()
+            .any(|readable| path.starts_with(readable))
+            || path
+                .strip_prefix(&self.source)
+                .is_ok_and(|inner| self.is_named_for_writing(inner))
+    }
+
+    /// The same, or something that lies in it.
+    pub fn names_part_of(&self, path: &Path) -> bool {
+        let places = self
+            .write_paths
+            .iter()
+            .map(|pattern| self.source.join(glob::fixed_part(pattern)));
+        self.names(path)
+            || places
+                .chain(self.readable.clone())
+                .any(|place| place.starts_with(path))
     }
 }

@@ -25,13 +25,13 @@ const MAX_STREAM: u64 = 256 << 20;
 #[serde(default)]
 pub struct Server {
     #[serde(skip)]
-    name: String,
-    command: Option<String>,
-    args: Vec<String>,
+    pub name: String,
+    pub command: Option<String>,
+    pub args: Vec<String>,
     cwd: Option<String>,
-    env: BTreeMap<String, String>,
-    url: Option<String>,
-    headers: BTreeMap<String, String>,
+    pub env: BTreeMap<String, String>,
+    pub url: Option<String>,
+    pub headers: BTreeMap<String, String>,
     #[serde(rename = "type")]
     transport: Option<String>,
     enabled: Option<bool>,
@@ -135,11 +135,17 @@ impl Server {
     }
 }
 
-pub fn servers(root: &Path, spec: &AgentSpec, secrets: &Secrets) -> Result<Vec<Server>, String> {
+/// `root` has their settings, and `workplace` is the folder that they are to work on.
+pub fn servers(
+    root: &Path,
+    workplace: &Path,
+    spec: &AgentSpec,
+    secrets: &Secrets,
+) -> Result<Vec<Server>, String> {
     let mut servers = read(root, spec)?;
     for text in servers.iter_mut().flat_map(Server::texts) {
         for name in ["${workspaceFolder}", "${CLAUDE_PROJECT_DIR}"] {
-            *text = text.replace(name, &root.to_string_lossy());
+            *text = text.replace(name, &workplace.to_string_lossy());
         }
         *text = secrets.expand(text)?;
     }

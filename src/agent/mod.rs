@@ -3,29 +3,40 @@
 
 pub mod bounds;
 mod built_in;
-pub mod changes;
+
 mod fetch;
+mod file_tools;
 mod guard;
-pub mod hold;
+mod hosts;
+mod ignored;
 pub mod mcp;
 mod offered_schema;
-mod protected;
+
+pub mod readiness;
 pub mod runtime;
 pub mod sandbox;
+pub mod seen_links;
 mod toolbox;
 pub mod workspace;
 
 use crate::model::{Caller, Request, Turn};
 use crate::pipeline::{Cause, Event, Lease, Refusal, RunId, Seq};
 use crate::routine::AgentSpec;
+use crate::routine::MEMORY_TOOL;
 use crate::settings::Settings;
+use crate::settings::home::Home;
 use crate::store::{CallStatus, Store, ToolCall};
 use crate::sys::clock;
 use crate::sys::process::{Launch, Scope};
 use crate::text;
 use crate::text::mask::Mask;
 pub use guard::Guard;
+use sandbox::Sandbox;
+use seen_links::SeenLinks;
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use tokio::time::Instant;
 use toolbox::Toolbox;
 
@@ -36,6 +47,21 @@ const MAX_RECORDED: usize = 4 << 10;
 const MAX_CALLS_IN_A_REPLY: usize = 200;
 /// This many steps in a row that bring nothing new are going in circles.
 const MAX_IDLE_STEPS: u32 = 5;
+/// apx's own, and Claude Code's.
+const FETCHING_TOOLS: &[&str] = &["http_get", "WebFetch"];
+/// They keep notes or hand work on, so their success shows nothing done or found.
+const BOOKKEEPING_TOOLS: &[&str] = &[
+    MEMORY_TOOL,
+    "Agent",
+    "Skill",
+    "Task",
+    "TaskCreate",
+    "TaskGet",
+    "TaskList",
+    "TaskUpdate",
+    "TodoWrite",
+    "ToolSearch",
+];
 
 /// What the runner lends an agent for one step.
 pub struct AgentContext<'a> {
@@ -45,6 +71,13 @@ pub struct AgentContext<'a> {
     /// With a minimal environment.
     pub launch: Launch,
     pub scope: &'a Scope,
+    /// Where `run_shell` or the coding agent runs, unless the routine does without.
+    pub sandbox: Option<&'a Sandbox>,
+    /// For a routine with `check_links`.
+    pub seen_links: Option<SeenLinks>,
+    /// The files that its file tools have written.
+    pub written: &'a RefCell<BTreeSet<PathBuf>>,
+    pub home: &'a Home,
     pub settings: &'a Settings,
     pub mask: &'a Mask,
     pub store: &'a Store,
@@ -79,6 +112,44 @@ enum ToolError {
 type ToolOutput = Result<String, ToolError>;
 
 impl AgentContext<'_> {
+    /// The same command in the sandbox, if there is one.
+    fn confine(&self, command: Command) -> crate::error::Result<Command> {
+        match self.sandbox {
+            Some(sandbox) => sandbox.wrap(&command),
+            None => Ok(command),
+        }
+    }
+
+    /// Keeps what the agent said between its calls, for `apx run logs`.
+    fn note_words(&self, words: &str) {
+        if !words.trim().is_empty() {
+            self.scope
+                .log
+                .write(format!("{}\n", words.trim()).as_bytes());
+        }
+    }
+
+    /// An agent that tried its tools and got nothing from any has done no work and seen no source,
+    /// whatever it replies.
+    pub fn require_a_result(&self) -> Result<(), Cause> {
+        let mut calls = self.store.read().tool_calls(self.run)?;
+        calls.retain(|call| call.step == self.attempt && !BOOKKEEPING_TOOLS.contains(&&*call.name));
+        let has_failed = |call: &&ToolCall| {
+            matches!(
+                call.status,
+                CallStatus::Error | CallStatus::Refused | CallStatus::Denied
+            )
+        };
+        match calls.last() {
+        Some(last) if calls.iter().all(|call| has_failed(&call)) => Err(format!(
+            "none of the agent's tool calls worked, so its reply does not count; the last, of {}, \
+             ended `{}`: {}",
+            last.name, last.status, text::excerpt(&last.result, 200)
+        ).into()),
+        _ => Ok(()),
+    }
+    }
+
     fn new_call(&self, name: &str, arguments: &serde_json::Value) -> ToolCall {
         ToolCall {
             id: 0,
@@ -94,7 +165,7 @@ impl AgentContext<'_> {
 
     /// If the tool writes, the journal says so in the same transaction, before the tool runs.
     async fn begin(&self, call: &mut ToolCall, writes: Writes) -> Result<(), Cause> {
-        let in_workspace = writes == Writes::Files && self.guard.checkout.is_some();
+        let in_workspace = writes == Writes::Files && self.guard.is_in_a_workspace();
         // A coding agent has had its leave before it started.
         if writes != Writes::Nothing
             && self.spec.runtime.is_none()
@@ -127,6 +198,22 @@ impl AgentContext<'_> {
     }
 
     async fn end(&self, mut call: ToolCall, status: CallStatus, result: &str) -> Result<(), Cause> {
+        if let Some(sandbox) = self.sandbox {
+            sandbox.read_errors(result);
+        }
+        if let Some(seen) = &self.seen_links
+            && status == CallStatus::Ok
+        {
+            // A page that could be fetched is a source for its own address.
+            let address = if FETCHING_TOOLS.contains(&&*call.name) {
+                &*call.arguments
+            } else {
+                ""
+            };
+            seen.note(&text::links::in_source(
+                &self.mask.text(&format!("{address}\n{result}")),
+            ))?;
+        }
         call.status = status;
         call.finished_at = Some(clock::now());
         call.result = text::bounded(&self.mask.text(result), MAX_RECORDED);
@@ -134,12 +221,9 @@ impl AgentContext<'_> {
     }
 }
 
-/// What would stop the built-in loop from starting.
+/// What would stop the agent's MCP servers from starting.
 pub fn check(root: &Path, spec: &AgentSpec, settings: &Settings) -> Result<(), String> {
-    if spec.allows("run_shell") && spec.sandbox {
-        sandbox::available()?;
-    }
-    mcp::servers(root, spec, &settings.secrets).map(drop)
+    mcp::servers(root, root, spec, &settings.secrets).map(drop)
 }
 
 /// Runs the loop until the model answers with no tool call.
@@ -166,6 +250,7 @@ pub async fn work(
             )
             .into());
         }
+        context.note_words(&reply.text);
         let mut results = Vec::new();
         let known = toolbox.known();
         for call in &reply.calls {

@@ -1,12 +1,15 @@
 //! The tools on offer, and the one gate that every call passes.
 
 use super::offered_schema::offered_schema;
-use super::{AgentContext, MAX_RESULT, ToolError, ToolOutput, Writes, built_in, mcp, sandbox};
+use super::{AgentContext, MAX_RESULT, ToolError, ToolOutput, Writes, built_in, mcp};
 use crate::model::{ToolOffer, ToolResult, ToolUse};
 use crate::pipeline::Cause;
 use crate::routine::Tool;
 use crate::store::CallStatus;
-use crate::sys::files::{self, ScratchFolder};
+
+use super::file_tools::Files;
+use crate::routine::AgentSpec;
+use crate::settings::home;
 use crate::sys::process::Exit;
 use crate::sys::process::validate::{self, Json};
 use crate::text;
@@ -14,6 +17,7 @@ use crate::text::json_schema::Validator;
 use serde_json::Value;
 use std::collections::{HashMap, HashSet};
 use std::process::Command;
+use std::sync::Arc;
 
 const MAX_ARGUMENT_VARIABLE: usize = 64 << 10;
 /// Repeated reads do not count as calls, so this is what bounds their share of the prompt.
@@ -31,6 +35,8 @@ pub struct Toolbox<'a> {
     repeated_bytes: usize,
     /// Digests of every call with its result.
     seen: HashSet<String>,
+    /// The files as the tools may use them. It is made anew after each write.
+    files: Option<Arc<Files>>,
 }
 
 struct Entry<'a> {
@@ -46,7 +52,7 @@ impl Entry<'_> {
     fn reach(&self, context: &AgentContext) -> Writes {
         let changes_only_files = match &*self.offer.name {
             "write_file" | "edit_file" => true,
-            "run_shell" => context.spec.sandbox,
+            "run_shell" => context.spec.is_sealed_off(),
             _ => false,
         };
         if !self.writes {
@@ -67,11 +73,12 @@ enum Source<'a> {
 
 impl<'a> Toolbox<'a> {
     pub async fn open(context: &'a AgentContext<'a>) -> Result<Self, Cause> {
-        super::check(&context.project_root, context.spec, context.settings)?;
+        let has_files = !home::is_home_or_above(&context.guard.source);
         let built_in = context
             .spec
             .allowed
             .iter()
+            .filter(|name| has_files || !AgentSpec::is_a_file_tool(name))
             .filter_map(|name| built_in::offer(name, context.spec));
         let mut tools: Vec<_> = built_in
             .map(|(offer, writes)| (offer, writes, Source::BuiltIn))
@@ -86,6 +93,7 @@ impl<'a> Toolbox<'a> {
         }
         let mut servers = Vec::new();
         for server in mcp::servers(
+            &context.project_root,
             &context.project_root,
             context.spec,
             &context.settings.secrets,
@@ -136,6 +144,7 @@ impl<'a> Toolbox<'a> {
             remembered: HashMap::new(),
             repeated_bytes: 0,
             seen: HashSet::new(),
+            files: None,
         })
     }
 
@@ -159,6 +168,9 @@ impl<'a> Toolbox<'a> {
     pub async fn call(&mut self, call: &ToolUse, is_last_step: bool) -> Result<ToolResult, Cause> {
         let context = self.context;
         let mut row = context.new_call(&call.name, &call.arguments);
+        if self.files.is_none() && super::file_tools::is_one(&call.name) {
+            self.files = Some(Files::open(context.guard.clone()).await?);
+        }
         let mut arguments = call.arguments.clone();
         arguments.sort_all_objects();
         let key = format!("{} {arguments}", call.name);
@@ -198,6 +210,7 @@ impl<'a> Toolbox<'a> {
                 };
                 if writes {
                     self.remembered.clear();
+                    self.files = None;
                 } else if status == CallStatus::Ok {
                     self.remembered.insert(key.clone(), said.clone());
                 }
@@ -278,8 +291,10 @@ impl<'a> Toolbox<'a> {
                     "the arguments do not match the tool's schema: {problems}"
                 ));
             }
-            if matches!(entry.source, Source::BuiltIn) {
-                built_in::admit(&self.context.guard, name, &call.arguments)?;
+            if let Some(files) = &self.files
+                && super::file_tools::is_one(name)
+            {
+                files.admit(name, &call.arguments)?;
             }
             Ok(entry)
         }
@@ -299,17 +314,25 @@ impl<'a> Toolbox<'a> {
                 .await
             }
             Source::BuiltIn if entry.offer.name == "run_shell" => {
-                let scratch = ScratchFolder::within(&files::real(&std::env::temp_dir()))
-                    .map_err(|error| ToolError::Failed(error.to_string()))?;
-                let command = sandbox::command(
-                    context,
-                    arguments["command"].as_str().unwrap_or_default(),
-                    &scratch,
-                )
-                .await;
+                let mut launch = context.launch.clone();
+                // The default shell is for scripts that nobody watches. A model reads each result,
+                // and writes for sh.
+                launch.shell.get_or_insert_with(|| "sh".into());
+                let command = launch.shell(arguments["command"].as_str().unwrap_or_default());
+                let command = command.and_then(|command| {
+                    context.confine(command).map_err(|error| error.to_string())
+                });
                 run_process(context, command, b"", true).await
             }
-            Source::BuiltIn => built_in::run(context, &entry.offer.name, arguments).await,
+            Source::BuiltIn => match &self.files {
+                Some(files) if super::file_tools::is_one(&entry.offer.name) => {
+                    files
+                        .clone()
+                        .run(context, &entry.offer.name, arguments)
+                        .await
+                }
+                _ => built_in::run(context, &entry.offer.name, arguments).await,
+            },
         }
     }
 }

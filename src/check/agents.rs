@@ -1,68 +1,69 @@
-//! What an agent could spoil, or would lack, where it is to work.
+//! What an agent would lack where it is to work.
 
-use std::path::Path;
-
-use crate::agent::runtime::account::{Account, Source};
-use crate::agent::{Guard, changes};
-use crate::routine::{AgentSpec, Routine};
+use super::preflight::Findings;
+use crate::agent::readiness::Needs;
+use crate::agent::runtime::{NoAccount, missing_account};
+use crate::error::Error;
+use crate::routine::Routine;
 use crate::settings::home::Home;
 use crate::settings::project::Project;
-use crate::settings::routine_files::Loaded;
 use crate::settings::{Settings, sources};
-use crate::sys::files;
 use crate::sys::git::{self, Git};
+use crate::sys::{files, tree};
+use crate::text::glob::Paths;
 use crate::text::shell;
+use std::path::Path;
 
-pub fn warnings(
+pub fn check(
     home: &Home,
     project: &Project,
-    loaded: &Loaded,
+    routine: &Routine,
     settings: &Settings,
-) -> Vec<String> {
-    let Loaded { name, routine, .. } = loaded;
-    let mut warnings = Vec::new();
-    if !routine.has_writing_agent() {
-        return warnings;
+    found: &mut Findings,
+) {
+    let Some(first) = routine.agents().next() else {
+        return;
+    };
+    let ready = Needs::of(project, routine, settings, home).and_then(Needs::require);
+    found
+        .errors
+        .extend(ready.err().as_ref().map(Error::to_string));
+    for agent in routine.agents() {
+        found
+            .errors
+            .extend(crate::agent::check(&project.root, agent, settings).err());
+        match missing_account(agent, routine, settings, home) {
+            Some(NoAccount::Refused(why)) => found.errors.push(why),
+            Some(NoAccount::NoneFound(why)) => found.warnings.push(why),
+            None => {}
+        }
     }
     let root = sources::agent_root(project, routine);
-    let cwd = files::real(&sources::cwd(project, routine));
-    let scripts = sources::scripts_of_others(project, name);
-    for agent in routine.agents() {
-        let guard = Guard::new(&root, &cwd, routine, Some(agent), &settings.config, home);
-        if routine.workspace.is_none() {
-            warnings.extend(changes::uncommitted_work(&guard));
-        }
-        let is_exposed = |script: &Path| {
-            root == files::real(&project.root)
-                && guard.is_in_write_paths(script)
-                && !guard.is_protected(script)
-        };
-        for (script, other) in scripts.iter().filter(|(script, _)| is_exposed(script)) {
-            warnings.push(format!(
-                "its agent may write {}, which the routine {other} runs; add it to `protect`",
-                script.display()
+    for pattern in &first.protect {
+        if !tree::matches_any(
+            &root,
+            &Paths::with_names_at_any_depth(std::slice::from_ref(pattern)),
+        ) {
+            found.warnings.push(format!(
+                "`protect: {pattern}` matches no file now; a glob with a \
+                                         `/` starts at the project's root"
             ));
         }
-        warnings.extend(missing_account(agent, routine, settings));
     }
-    if routine.workspace.is_some() && git::top_of(&root).is_some() {
-        warnings.extend(uncommitted_scripts(&cwd, routine));
+    for pattern in &first.read_paths {
+        if tree::matches(&sources::with_home(&root, pattern).to_string_lossy()).is_empty() {
+            found
+                .warnings
+                .push(format!("`read_paths: {pattern}` matches no file now"));
+        }
     }
-    warnings.sort();
-    warnings.dedup();
-    warnings
-}
-
-fn missing_account(agent: &AgentSpec, routine: &Routine, settings: &Settings) -> Option<String> {
-    let runtime = agent.runtime.as_ref()?;
-    let account = Account::of(runtime, routine, &settings.secrets)
-        .filter(|account| account.source == Source::NoneFound)?;
-    Some(format!(
-        "`{}` has no login and no key; unless its own settings name a provider, log in, or run \
-         `apx secret set {}`",
-        runtime.program()?,
-        account.keys[0]
-    ))
+    if routine.workspace.is_some() && !routine.applies_its_change() && git::top_of(&root).is_some()
+    {
+        found.warnings.extend(uncommitted_scripts(
+            &files::real(&sources::cwd(project, routine)),
+            routine,
+        ));
+    }
 }
 
 fn uncommitted_scripts(cwd: &Path, routine: &Routine) -> Vec<String> {

@@ -66,22 +66,6 @@ pub fn check(
             .warnings
             .push("`env` expands nothing, so `$PATH` stays as typed; write the folders out".into());
     }
-    for pattern in routine
-        .agents()
-        .take(1)
-        .flat_map(|agent| &agent.protect)
-        .filter(|pattern| {
-            !crate::sys::tree::matches_any(
-                &crate::settings::sources::agent_root(project, routine),
-                pattern,
-            )
-        })
-    {
-        found.warnings.push(format!(
-            "`protect: {pattern}` matches no file now; a glob starts at the project's root, so \
-             write `**/*.py` for any depth"
-        ));
-    }
     // A step with no model of its own takes the handler's, if that is not a coding agent.
     let has_own_model = |spec: &&ModelSpec| {
         spec.model.is_some()
@@ -92,7 +76,7 @@ pub fn check(
     for spec in routine.model_steps().filter(has_own_model) {
         check_model(project, routine, spec, settings, &mut found);
     }
-    programs.extend(routine.workspace.as_ref().map(|_| "git".into()));
+
     for spec in routine.handler_models() {
         check_model(project, routine, spec, settings, &mut found);
         programs.extend(spec.runtime().and_then(Runtime::program).map(Into::into));
@@ -118,9 +102,7 @@ pub fn check(
     found
         .warnings
         .extend(super::delivery::warning(project, routine));
-    found
-        .warnings
-        .extend(super::agents::warnings(home, project, loaded, settings));
+    super::agents::check(home, project, routine, settings, &mut found);
     super::channels::check(routine, settings, &mut found);
     check_timing(project, routine, settings, &mut found);
     for list in [&mut found.errors, &mut found.missing, &mut found.warnings] {
@@ -177,11 +159,6 @@ fn check_model(
                 other => other.err().map(|problem| format!("{label}: {problem}")),
             });
         }
-        found.errors.extend(
-            spec.tools
-                .as_ref()
-                .and_then(|agent| agent::check(&project.root, agent, settings).err()),
-        );
     }
     if spec.attempts > 1 && !routine.has_checks() {
         found.warnings.push(

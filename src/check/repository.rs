@@ -32,6 +32,11 @@ pub fn check(project: &Project, routine: &Routine) -> Findings {
                 .map(|error| format!("after: {error}")),
         );
     }
+    errors.extend(
+        sources::require_agent_folder(project, routine)
+            .err()
+            .map(|error| error.to_string()),
+    );
     let cwd = sources::cwd(project, routine);
     let is_inside = cwd.starts_with(&project.root);
     if is_inside && !cwd.is_dir() {

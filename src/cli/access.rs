@@ -15,7 +15,6 @@ const ONLY_LOOK: &[&str] = &[
     "check-schema",
     "cluster status",
     "completions",
-    "confine",
     "daemon logs",
     "daemon service-status",
     "daemon status",

@@ -30,6 +30,7 @@ mod telegram;
 mod tint;
 mod usage;
 
+use crate::agent::sandbox::relay;
 use crate::cluster::Link;
 use crate::error::{Result, failed, invalid};
 use crate::ops::projects;
@@ -156,11 +157,6 @@ enum Command {
     SendOutbox,
     #[command(hide = true)]
     CheckSchema { file: Option<std::path::PathBuf> },
-    #[command(hide = true)]
-    Confine {
-        policy: std::path::PathBuf,
-        argv: Vec<String>,
-    },
 }
 
 /// What every command may need. The store is opened on first use.
@@ -311,13 +307,23 @@ impl Command {
             Self::Completions { shell } => conventions::completions(shell),
             Self::Man { dir } => conventions::man(dir.as_deref()),
             Self::Schema => conventions::schema(),
-            Self::Confine { policy, argv } => Err(crate::agent::sandbox::confine(&policy, &argv)),
         }
     }
 }
 
 pub fn main() -> ExitCode {
-    let arguments = send::guard(std::env::args_os().collect());
+    let arguments: Vec<_> = std::env::args_os().collect();
+    // It runs in a sandbox, where apx has no home, and passes its arguments on as they are.
+    if arguments
+        .get(1)
+        .is_some_and(|first| first == relay::COMMAND)
+    {
+        return ExitCode::from(relay::run(&arguments[2..]).unwrap_or_else(|error| {
+            hint!("apx: {error}");
+            127
+        }));
+    }
+    let arguments = send::guard(arguments);
     let mut matches = match Cli::command().try_get_matches_from(&arguments) {
         Ok(matches) => matches,
         Err(error) => {

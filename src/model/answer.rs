@@ -1,11 +1,15 @@
 //! Decides whether a model's text is an answer. Every reply passes here, whoever made it.
 //!
-//! A marker counts only as the whole reply. Any word beside it may be a finding, and is delivered.
+//! A marker to skip counts only as the whole reply. Any word beside it may be a finding, and is
+//! delivered.
 
 use super::ToolOffer;
 use serde_json::Value;
 
 pub const SKIP_MARKERS: [&str; 2] = ["APX_SKIP", "NO_MESSAGE"];
+
+/// By this word, and a reason, a model says that it could not do its work.
+pub const FAIL_MARKER: &str = "APX_FAIL";
 
 const REASONING_TAGS: &[(&str, &str)] = &[
     ("<think>", "</think>"),
@@ -165,6 +169,52 @@ fn is_bare_call(text: &str, tools: &[ToolOffer]) -> bool {
     code.ends_with(['}', ']', ')']) && tools.iter().any(|tool| is_called(&tool.name))
 }
 
+/// The reason, if an answer says that the work failed: its first or last line begins with the
+/// marker. A model that is held to a schema can say so only in one of its texts.
+pub fn failure_in(answer: &str) -> Option<String> {
+    let text = without_fence(answer);
+    if let Ok(json @ (Value::Object(_) | Value::Array(_))) = serde_json::from_str(text) {
+        return failure_in_json(&json);
+    }
+    if let Some(reason) = after_fail_marker(text) {
+        return Some(reason);
+    }
+    let (before, last_line) = text.rsplit_once('\n')?;
+    let reason = after_fail_marker(last_line)?;
+    Some(if reason.is_empty() {
+        before.trim().into()
+    } else {
+        reason
+    })
+}
+
+fn failure_in_json(json: &Value) -> Option<String> {
+    match json {
+        Value::String(text) => after_fail_marker(text),
+        Value::Array(items) => items.iter().find_map(failure_in_json),
+        Value::Object(fields) => fields.values().find_map(failure_in_json),
+        _ => None,
+    }
+}
+
+fn after_fail_marker(text: &str) -> Option<String> {
+    // A list's item or a quotation is about the marker, and does not give it.
+    if text.starts_with("- ") || text.starts_with("* ") || text.starts_with('>') {
+        return None;
+    }
+    let text = text
+        .trim_start_matches(|c: char| !c.is_alphanumeric())
+        .replacen("\\_", "_", 1);
+    let rest = text.strip_prefix(FAIL_MARKER)?;
+    let is_a_longer_word = rest
+        .trim_start_matches('_')
+        .starts_with(char::is_alphanumeric);
+    (!is_a_longer_word).then(|| {
+        rest.trim_start_matches(|c: char| !c.is_alphanumeric())
+            .into()
+    })
+}
+
 /// Punctuation, emphasis and a code fence around the marker are decoration.
 fn is_skip(text: &str) -> bool {
     let is_marker = |text: &str| {
@@ -224,6 +274,31 @@ mod tests {
             "```text\nNO_MESSAGE\n```",
         ] {
             assert_eq!(read(text, &[]), Ok(Reading::Skip(text)));
+        }
+    }
+
+    #[test]
+    fn a_reply_fails_only_where_it_begins_or_ends_with_the_marker() {
+        for (text, reason) in [
+            ("APX_FAIL", Some("")),
+            (
+                "APX_FAIL: the calendar is down",
+                Some("the calendar is down"),
+            ),
+            ("**APX\\_FAIL** — no access", Some("no access")),
+            ("```\nAPX_FAIL\nno access\n```", Some("no access")),
+            ("I tried twice.\n\nAPX_FAIL: no access", Some("no access")),
+            ("I have no access.\nAPX_FAIL", Some("I have no access.")),
+            (
+                r#"{"posts": [{"text": "APX_FAIL: no notes"}]}"#,
+                Some("no notes"),
+            ),
+            ("The job printed APX_FAIL twice.", None),
+            ("APX_FAILURES is 3", None),
+            ("Markers:\n- APX_FAIL", None),
+            ("The log has\nAPX_FAIL: disk\nand nothing else.", None),
+        ] {
+            assert_eq!(failure_in(text).as_deref(), reason, "{text}");
         }
     }
 

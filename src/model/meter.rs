@@ -63,6 +63,8 @@ pub enum Spent {
     Unknown,
     /// The reply's size is known, but the provider gave no counts.
     Guessed(Tokens),
+    /// A coding agent was ended after it had used these, perhaps in the middle of a further call.
+    AtLeast(Tokens),
     Seen(Tokens, Option<f64>),
 }
 
@@ -221,6 +223,11 @@ impl Meter {
             Spent::Nothing => Usage::default(),
             Spent::Unknown => reservation.estimate,
             Spent::Guessed(tokens) => guess(tokens, reservation.price),
+            Spent::AtLeast(tokens) => Usage {
+                input_tokens: tokens.input,
+                output_tokens: tokens.output,
+                ..guess(tokens, reservation.price)
+            },
             Spent::Seen(tokens, reported) => {
                 let usd = reported.or(cost(tokens, reservation.price));
                 Usage {

@@ -2,14 +2,13 @@
 
 use jiff::tz::TimeZone;
 
-use crate::agent::workspace;
 use crate::error::{Result, failed, invalid};
 use crate::pipeline::{RunId, Situation};
-use crate::runner::setup;
+use crate::runner::{setup, workspace};
 use crate::settings::home::Home;
 use crate::settings::project::Project;
 use crate::settings::{Settings, sources};
-use crate::steps::workspace::read_patch;
+
 use crate::store::Db;
 use crate::sys::clock;
 
@@ -40,30 +39,19 @@ pub fn apply(home: &Home, db: &Db, settings: &Settings, id: RunId) -> Result<App
         previous_pre: None,
         notice_commands: &[],
     };
-    let diff = situation
-        .checked_diff()
-        .and_then(|seq| record.journal.output(seq));
-    let diff = diff.ok_or_else(|| {
-        failed!("run {id} has no change that passed its checks; see `apx run show {id}`")
-    })?;
-    let outcome = record
-        .journal
-        .attempt(diff.seq)
-        .and_then(|attempt| attempt.data.outcome.as_ref());
-    let files = outcome
-        .map(|outcome| outcome.changed.clone())
-        .unwrap_or_default();
-    let patch = read_patch(&db.stored_output(id, &diff))?;
-
     let project = match &run.root {
         Some(root) => Project::in_folder(run.project.clone(), root.clone()),
         None => db.project(home, &run.project)?,
     };
     let root = sources::agent_root(&project, &routine);
-    let commit = outcome
-        .and_then(|outcome| outcome.commit.as_deref())
-        .unwrap_or_default();
-    let was_there =
-        patch.is_empty() || !workspace::apply::apply(workspace::top_of(&root), commit, &patch)?;
-    Ok(Applied { files, was_there })
+    let application = situation
+        .checked_diff()
+        .and_then(|diff| workspace::application(db, &record.journal, id, diff, root));
+    let application = application.ok_or_else(|| {
+        failed!("run {id} has no change that passed its checks; see `apx run show {id}`")
+    })?;
+    Ok(Applied {
+        was_there: !application.carry_out()?,
+        files: application.files,
+    })
 }

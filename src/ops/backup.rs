@@ -2,6 +2,7 @@
 //!
 //! Its first entry says that it is apx's, and its last holds a digest of all before it.
 
+use crate::agent::{seen_links, workspace};
 use crate::error::{At, Error, Result, failed, invalid};
 use crate::settings::home::Home;
 use crate::store::Db;
@@ -150,7 +151,13 @@ fn write(home: &Home, db: &Db, manifest: &Manifest, scratch: &Path) -> Result<Pa
         archive.add_file(&Path::new("state").join(&output), &home.state.join(&output))?;
     }
     for run in resumable {
-        for folder in ["work", "outbox", crate::agent::workspace::COPY] {
+        for folder in [
+            "work",
+            "outbox",
+            workspace::COPY,
+            workspace::LFS,
+            seen_links::FILE,
+        ] {
             archive.add_tree(
                 "state",
                 &home.state,
@@ -158,9 +165,7 @@ fn write(home: &Home, db: &Db, manifest: &Manifest, scratch: &Path) -> Result<Pa
             )?;
         }
     }
-    for folder in ["memory", "holds"] {
-        archive.add_tree("state", &home.state, Path::new(folder))?;
-    }
+    archive.add_tree("state", &home.state, Path::new("memory"))?;
     let secrets = manifest.has_secrets.then_some("secrets.env");
     for name in ["config.yaml", "routines"].into_iter().chain(secrets) {
         archive.add_tree("config", &home.config, Path::new(name))?;

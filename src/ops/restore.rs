@@ -151,6 +151,7 @@ fn is_expected(name: &Path) -> bool {
         "state/apx.db",
         "state/runs",
         "state/memory",
+        // Store format 2 has these, and its upgrade reads them.
         "state/holds",
         "config/config.yaml",
         "config/secrets.env",
@@ -268,14 +269,6 @@ fn move_in(home: &Home, unpacked: &Path) -> Result<Option<PathBuf>> {
         if fs::read(home.config.join(&name)).ok() != fs::read(config.join(&name)).ok() {
             set_aside(&home.config, &name)?;
             relocate(&config.join(&name), &home.config.join(&name))?;
-        }
-    }
-    // A hold that the home has already is about the project's files as they are now, so it stays.
-    let holds = unpacked.join("state/holds");
-    for name in files_under(&holds) {
-        let place = home.state.join("holds").join(&name);
-        if !place.exists() {
-            relocate(&holds.join(&name), &place)?;
         }
     }
     for name in ["runs", "memory", "apx.db"] {

@@ -1,6 +1,5 @@
 //! Enabling, disabling, renaming and removing a routine.
 
-use crate::agent::hold;
 use crate::error::{At, Result, failed, invalid};
 use crate::pipeline::KnownFile;
 use crate::pipeline::problem::{Dismissal, Fact, Subject};
@@ -79,8 +78,7 @@ impl Routines<'_> {
             self.write(move |db| enable_here(db, &routine, &zone))
                 .await?;
         }
-        // Last, so that a command that fails accepts no change of an agent's.
-        hold::lift(&self.home.hold_file(&self.project.name, name))
+        Ok(())
     }
 
     /// Works on an invalid file too.

@@ -37,7 +37,7 @@ pub struct Intent {
 pub enum Role {
     /// Lists the items.
     Items,
-    /// Makes the workspace, or prepares it.
+    /// Makes the workspace, prepares it, or applies its change.
     Workspace,
     Pre,
     /// The handler, or one of its stages.
@@ -150,7 +150,7 @@ words!(CauseKind {
     Budget = "budget",
     /// The command ended well, and a message that it sent was refused.
     Unsent = "unsent",
-    /// An agent, or a check that it could steer, changed a file out of its bounds.
+    /// An agent changed a file out of its bounds.
     ProtectedChange = "protected_change",
 });
 

@@ -23,8 +23,7 @@ pub struct Observation {
 
     pub changed: Vec<String>,
     pub commit: Option<String>,
-    /// What it changed that it was not allowed to.
-    pub protected_change: Option<String>,
+
     pub notes: Vec<String>,
     /// Some of its processes are still alive.
     pub left_processes: bool,
@@ -99,7 +98,7 @@ impl Observation {
 
             changed: Vec::new(),
             commit: None,
-            protected_change: None,
+
             notes: Vec::new(),
             left_processes: false,
         }
@@ -159,19 +158,6 @@ pub fn classify(record: &Record, observed: Observation, now: Timestamp) -> Vec<C
         (None, _, end) => end,
     };
 
-    if let Some(offence) = observed.protected_change {
-        let subject = if intent.role == Role::Handler {
-            "the agent "
-        } else {
-            ""
-        };
-        let text = format!("{subject}{offence}");
-        let cause = Cause::new(CauseKind::ProtectedChange, text);
-        end = match end {
-            End::Unknown(_) => End::Unknown(cause),
-            _ => End::Failed(cause),
-        };
-    }
     let mut changes = Vec::new();
     if let Role::Confirm { attempt } = intent.role
         && (end == End::Ok || says_not_there(&observed.seen))

@@ -247,25 +247,17 @@ impl Journal {
         (matches!(last.data.end(), Some(End::Unknown(_))) && !is_settled).then_some(last)
     }
 
-    /// Whether a post command has had a draft, after which the run may get no other.
+    /// Whether a post command has had a draft, or the project its change, after which the run may
+    /// get no other.
     pub fn has_released_a_draft(&self) -> bool {
-        self.attempts().any(|attempt| {
-            let got_one = matches!(
-                attempt.data.intent.role,
-                Role::Post(Given { draft: Some(_), .. })
-            );
-            got_one && attempt.data.cause_kind() != Some(CauseKind::Blocked)
-        })
-    }
-
-    /// The agent's step or check that changed files out of its bounds, unless a later one found
-    /// them as they were.
-    pub fn protected_change(&self) -> Option<&Outcome> {
-        let last = self.attempts().rfind(|attempt| {
-            matches!(attempt.data.intent.role, Role::Handler | Role::Check { .. })
-        })?;
-        let offends = last.data.cause_kind() == Some(CauseKind::ProtectedChange);
-        last.data.outcome.as_ref().filter(|_| offends)
+        self.has_applied_its_change()
+            || self.attempts().any(|attempt| {
+                let got_one = matches!(
+                    attempt.data.intent.role,
+                    Role::Post(Given { draft: Some(_), .. })
+                );
+                got_one && attempt.data.cause_kind() != Some(CauseKind::Blocked)
+            })
     }
 
     /// The entry that says that the run was unfinished in a backup, and was restored from that.

@@ -104,9 +104,13 @@ fn works_alike(stored: &Routine, today: &Routine) -> bool {
             .map(|stage| stage.id.clone())
             .collect::<Vec<_>>()
     };
-    stored.kind == today.kind
-        && stored.workspace.is_some() == today.workspace.is_some()
-        && stages(stored) == stages(today)
+    let has_its_files = match (&stored.workspace, &today.workspace) {
+        (Some(stored), Some(today)) => stored.applies == today.applies,
+        (Some(_), None) => false,
+        // Work that was done in the project is where an applied change would be.
+        (None, today) => today.as_ref().is_none_or(|today| today.applies),
+    };
+    stored.kind == today.kind && has_its_files && stages(stored) == stages(today)
 }
 
 /// Whether an agent's change was accepted under a `protect` or `write_paths` that is no longer.

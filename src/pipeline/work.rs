@@ -41,12 +41,16 @@ pub enum Task<'a> {
     },
     /// Check the draft against `output_schema`.
     Schema(&'a ModelSpec),
+    /// Check that the draft's sources had each of its addresses.
+    Links,
     /// Make the workspace anew.
     Checkout,
     /// Keep the prepared workspace's git settings, and record its files as where the agent begins.
     Baseline,
     /// Record the workspace's files, and hold this agent to its bounds.
     Diff(&'a ModelSpec),
+    /// Merge the checked change into the project. A change that is there already is left so.
+    Apply,
     /// Send the draft with Approve and Reject buttons.
     ApprovalCard,
 }
@@ -90,6 +94,8 @@ impl<'a> Task<'a> {
             | Self::Schema(_)
             | Self::Checkout
             | Self::Baseline
+            | Self::Apply
+            | Self::Links
             | Self::Diff(_)
             | Self::ApprovalCard => false,
         }
@@ -106,6 +112,8 @@ impl<'a> Task<'a> {
             | Self::Send { .. }
             | Self::Checkout
             | Self::Baseline
+            | Self::Apply
+            | Self::Links
             | Self::Diff(_)
             | Self::Schema(_)
             | Self::ApprovalCard => None,
@@ -138,6 +146,8 @@ impl Work<'_> {
             | Task::Text(_)
             | Task::Checkout
             | Task::Baseline
+            | Task::Apply
+            | Task::Links
             | Task::Diff(_)
             | Task::Schema(_) => Effect::None,
         }
@@ -152,6 +162,8 @@ impl Work<'_> {
             | Task::ModelStep { .. }
             | Task::Checkout
             | Task::Baseline
+            | Task::Apply
+            | Task::Links
             | Task::Diff(_)
             | Task::Schema(_) => false,
         }

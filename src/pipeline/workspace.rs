@@ -3,10 +3,12 @@
 
 use super::entry::Verdict;
 use super::{Attempt, End, Entry, Journal, Record, Role, Seq, Status, Work};
+use crate::routine::Routine;
 
 // No id that a user can give has a dot.
 pub const CHECKOUT: &str = "workspace.checkout";
 pub const BASELINE: &str = "workspace.baseline";
+pub const APPLY: &str = "workspace.apply";
 
 /// What a step must find in the workspace.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -14,17 +16,31 @@ pub enum Files {
     /// Whatever the step before left.
     AsTheyAre,
     /// This diff's files, and the git settings that the workspace began with.
-    Restored {
-        diff: Seq,
-        /// A check may build on what the check before it made.
-        keeps_new_files: bool,
-    },
+    Restored { diff: Seq, leftovers: Leftovers },
+}
+
+/// What becomes of the files that are no part of the change.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Leftovers {
+    /// A check may build on what the check before it made.
+    Keep,
+    KeepIgnored,
+    /// Only what was there before the agent stays, so that nothing that it left sways a check.
+    KeepPrepared,
 }
 
 impl Role {
-    /// The others work in the project, since they must run even when no workspace can be made.
-    pub fn works_in_workspace(self) -> bool {
-        !matches!(self, Self::Items | Self::Alert { .. })
+    /// Alerts and the listing must run even when no workspace can be made.
+    pub fn works_in_workspace(self, routine: &Routine) -> bool {
+        match self {
+            Self::Items | Self::Alert { .. } => false,
+            Self::Workspace | Self::Handler | Self::Diff { .. } | Self::Check { .. } => true,
+            Self::Pre
+            | Self::Show { .. }
+            | Self::Notify { .. }
+            | Self::Post(_)
+            | Self::Confirm { .. } => !routine.applies_its_change(),
+        }
     }
 }
 
@@ -92,16 +108,55 @@ impl Journal {
             .filter(|post| matches!(post.data.intent.role, Role::Post(given) if !given.run_failed))
     }
 
+    pub(super) fn has_applied_its_change(&self) -> bool {
+        self.attempts_of(APPLY)
+            .any(|apply| apply.data.end() == Some(&End::Ok))
+    }
+
+    /// Whether an agent of an earlier release has done, or may have done, work in the user's own
+    /// folder that the run goes on with.
+    pub fn has_work_done_in_place(&self) -> bool {
+        let stands =
+            |agent: Entry<&Attempt>| match self.verdict(agent.seq).and_then(Verdict::happened) {
+                Some(happened) => happened,
+                None => !matches!(agent.data.end(), Some(End::Failed(_) | End::Interrupted(_))),
+            };
+        self.last_checkout() == 0 && self.attempts_of("handler").any(stands)
+    }
+
     /// From then on, no other workspace can stand in for the one that was checked.
     pub(super) fn has_begun_delivery(&self) -> bool {
-        self.deliveries().next().is_some()
+        self.has_applied_its_change() || self.deliveries().next().is_some()
     }
 
     fn delivery_builds_on_workspace(&self) -> bool {
         self.deliveries().any(|post| self.may_have_left_work(post))
     }
 
-    pub fn files_for(&self, work: &Work) -> Files {
+    fn leftovers_for(&self, work: &Work, routine: &Routine) -> Leftovers {
+        if !matches!(work.role, Role::Check { .. }) {
+            return Leftovers::KeepIgnored;
+        }
+        // One that was cut off may not have had its files restored.
+        let mut of_this_draft = self
+            .attempts()
+            .rev()
+            .take_while(|earlier| earlier.data.intent.role == work.role);
+        if of_this_draft.any(|check| check.data.exit_code().is_some()) {
+            return Leftovers::Keep;
+        }
+        let last_checks = routine.last_stages().iter().flat_map(|stage| &stage.verify);
+        if last_checks
+            .chain(&routine.verify)
+            .any(|check| check.id == work.id)
+        {
+            Leftovers::KeepPrepared
+        } else {
+            Leftovers::KeepIgnored
+        }
+    }
+
+    pub fn files_for(&self, work: &Work, routine: &Routine) -> Files {
         let is_delivery = |attempt: &Entry<&Attempt>| {
             matches!(
                 attempt.data.intent.role,
@@ -113,18 +168,17 @@ impl Journal {
             .rev()
             .take_while(is_delivery)
             .any(|post| self.may_have_left_work(post));
-        let follows_its_like = self
-            .attempts()
-            .next_back()
-            .is_some_and(|last| last.data.intent.role == work.role);
         match (work.role, work.so_far.diff) {
             (Role::Workspace | Role::Pre | Role::Diff { .. } | Role::Confirm { .. }, _)
             | (_, None) => Files::AsTheyAre,
-            _ if !work.task.uses_files() || self.delivery_builds_on_workspace() => Files::AsTheyAre,
+            _ if !work.task.uses_files() => Files::AsTheyAre,
+            _ if self.delivery_builds_on_workspace() && !routine.applies_its_change() => {
+                Files::AsTheyAre
+            }
             (Role::Post(given), _) if given.run_failed && follows_a_post => Files::AsTheyAre,
-            (role, Some(diff)) => Files::Restored {
+            (_, Some(diff)) => Files::Restored {
                 diff,
-                keeps_new_files: matches!(role, Role::Check { .. }) && follows_its_like,
+                leftovers: self.leftovers_for(work, routine),
             },
         }
     }

@@ -232,9 +232,9 @@ fn remarks(db: &Db, rows: &[RoutineRow]) -> Result<Vec<(String, String)>> {
             && let denied @ [_, ..] = &db.denied_tools(run.id)?[..]
         {
             add(format!(
-                ", run {}: {}",
+                ", run {}: Claude Code's settings denied its model the use of {}",
                 run.id,
-                crate::agent::runtime::denied_in_words(denied.iter())
+                denied.join(", ")
             ));
         }
     }

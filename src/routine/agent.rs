@@ -6,7 +6,9 @@ use crate::text::{self};
 
 const READING_TOOLS: &[&str] = &["read_file", "list_files", "search_files"];
 const WRITING_TOOLS: &[&str] = &["write_file", "edit_file", "run_shell"];
-const MEMORY_TOOL: &str = "remember_routine";
+pub const MEMORY_TOOL: &str = "remember_routine";
+/// In `allowed_tools`, it lets Claude Code run the project's hooks.
+pub const HOOKS: &str = "hooks";
 
 fn built_in_tools() -> Vec<&'static str> {
     [READING_TOOLS, &[MEMORY_TOOL], WRITING_TOOLS, &["http_get"]].concat()
@@ -20,14 +22,18 @@ pub fn default_tools(is_total: bool) -> Vec<&'static str> {
 
 #[derive(Clone, Debug)]
 pub struct AgentSpec {
-    /// Built-in and MCP tools.
+    /// Built-in and MCP tools. A coding agent has all of its own, and only its MCP servers and
+    /// `hooks` here.
     pub allowed: Vec<String>,
+    /// The routine itself names a tool for files, and does not just have them by default.
+    pub asks_for_files: bool,
     pub own: Vec<Tool>,
     pub max_steps: u32,
     pub max_tool_calls: u32,
     pub write_paths: Vec<String>,
     /// It has `write_paths: []`. Without it, no `write_paths` sets a coding agent no bounds.
     pub reads_only: bool,
+    pub read_paths: Vec<String>,
     pub protect: Vec<String>,
     pub hosts: Vec<String>,
     pub sandbox: bool,
@@ -76,6 +82,22 @@ impl AgentSpec {
         self.allowed.iter().any(|allowed| allowed == tool)
     }
 
+    /// Whether it can run commands, and so works in a workspace and a sandbox.
+    pub fn runs_commands(&self) -> bool {
+        self.runtime.is_some() || self.allows("run_shell")
+    }
+
+    /// Whether the sandbox leaves its commands nothing to change but the workspace.
+    pub fn is_sealed_off(&self) -> bool {
+        let has_servers =
+            self.runtime.is_some() && self.allowed.iter().any(|name| name.contains("__"));
+        self.sandbox && self.hosts.is_empty() && !has_servers
+    }
+
+    pub fn is_a_file_tool(name: &str) -> bool {
+        READING_TOOLS.contains(&name) || WRITING_TOOLS.contains(&name)
+    }
+
     /// Whether anything that it is given could change the project's files.
     pub fn may_write(&self) -> bool {
         let writer = |name: &String| name.contains("__") || WRITING_TOOLS.contains(&name.as_str());
@@ -115,18 +137,27 @@ pub(super) fn agent(spec: &Fields, tools: GivenTools) -> Parsed<AgentSpec> {
         is_shared,
     } = tools;
     let runtime = spec.get("runtime", runtime)?;
-    if runtime.is_some() {
-        let listed = listed.as_ref().map(|_| "allowed_tools");
-        if let Some(key) = keys_of_the_loop()
-            .find(|key| spec.node(key).is_some())
-            .or(listed)
-        {
+    if let Some(runtime) = &runtime {
+        if let Some(key) = keys_of_the_loop().find(|key| spec.node(key).is_some()) {
             return Err(spec.problem(
                 key,
                 format!("`{key}` sets the built-in loop, which `runtime` replaces; remove one"),
             ));
         }
+        let has_sandbox = spec.need("sandbox", Node::flag)?;
+        if let Some(why) = listed
+            .iter()
+            .flatten()
+            .find_map(|name| refusal_for(runtime, has_sandbox, name))
+        {
+            return Err(spec.problem("runtime", why));
+        }
     }
+    let asks_for_files = total
+        || listed
+            .iter()
+            .flatten()
+            .any(|name| AgentSpec::is_a_file_tool(name));
     if matches!(runtime, Some(Runtime::Command(_))) && spec.node("model").is_some() {
         return Err(spec.problem(
             "model",
@@ -154,6 +185,8 @@ pub(super) fn agent(spec: &Fields, tools: GivenTools) -> Parsed<AgentSpec> {
     let inside = |node: &Node| node.with(crate::text::glob::inside_glob);
     let mut agent = AgentSpec {
         allowed,
+        asks_for_files,
+        read_paths: spec.list("read_paths", |node| node.with(read_path))?,
         own,
         max_steps: spec.need_whole("max_steps")?,
         max_tool_calls: spec.need_whole("max_tool_calls")?,
@@ -170,9 +203,36 @@ pub(super) fn agent(spec: &Fields, tools: GivenTools) -> Parsed<AgentSpec> {
     check_agent(&agent, spec).map(|()| agent)
 }
 
+/// Why a coding agent's `allowed_tools` cannot have this name.
+fn refusal_for(runtime: &Runtime, has_sandbox: bool, name: &str) -> Option<String> {
+    let why = match runtime {
+        Runtime::Command(_) => "a runtime's command chooses its own tools; remove `allowed_tools`",
+        _ if !has_sandbox => {
+            "without a sandbox a coding agent goes by its own settings; remove `allowed_tools`"
+        }
+        Runtime::Codex if name == HOOKS => "apx cannot run a project's hooks in Codex; remove it",
+        _ if name == HOOKS || name.ends_with("__*") => return None,
+        _ => {
+            "a coding agent has all of its own tools; list only whole MCP servers, as \
+             `tracker__*`, and `hooks`"
+        }
+    };
+    Some(format!("allowed_tools has `{name}`, but {why}"))
+}
+
+fn read_path(text: &str) -> Result<String, String> {
+    if text.trim().is_empty() || text.contains('$') {
+        return Err(format!(
+            "`{text}` is not a path; write one from the project's root, from `~/` or from `/`"
+        ));
+    }
+    crate::text::glob::compile(text).map(|_| text.to_owned())
+}
+
 fn check_agent(agent: &AgentSpec, spec: &Fields) -> Parsed<()> {
-    let is_known =
-        |name: &&String| name.contains("__") || built_in_tools().contains(&name.as_str());
+    let is_known = |name: &&String| {
+        name.contains("__") || built_in_tools().contains(&name.as_str()) || agent.runtime.is_some()
+    };
     let own: Vec<&str> = agent.own.iter().map(|tool| tool.name.as_str()).collect();
     let problem = if let Some(name) = agent.allowed.iter().find(|name| !is_known(name)) {
         format!(
@@ -191,8 +251,14 @@ fn check_agent(agent: &AgentSpec, spec: &Fields) -> Parsed<()> {
         "the agent may write but has nowhere to; add `write_paths: [drafts]`".into()
     } else if agent.allows("http_get") && agent.hosts.is_empty() {
         "http_get may reach no host; add `hosts: [example.org]` under `spec`".into()
-    } else if !agent.allows("http_get") && !agent.hosts.is_empty() {
-        "`hosts` limits http_get, which is not in allowed_tools; add it there".into()
+    } else if !agent.hosts.is_empty()
+        && !agent.allows("http_get")
+        && !agent.may_write()
+        && !agent.reads_only
+    {
+        "`hosts` is for http_get and for the sandbox, and this agent has neither; add http_get to \
+         allowed_tools"
+            .into()
     } else {
         return Ok(());
     };

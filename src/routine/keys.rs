@@ -177,6 +177,9 @@ pub const MODEL: &[Key] = &[
     Key::new("effort", Word(Effort::WORDS)).about("How much the model thinks"),
     Key::new("output_schema", AnyOf(&[Text, MapOf(&Anything)]))
         .about("A JSON Schema, or the file that holds one"),
+    Key::new("check_links", Flag)
+        .default("false")
+        .about("Refuses a draft with an address that no source had"),
     Key::new("attempts", Whole(1, 20)).default("1"),
 ];
 
@@ -187,12 +190,14 @@ pub const AGENT_LOOP: &[Key] = &[
     Key::new("max_steps", Whole(1, 1000)).default("20"),
     Key::new("max_tool_calls", Whole(0, 10_000)).default("50"),
     Key::new("tools", List(&Named("tool", &Map(&[TOOL])))),
-    Key::new("hosts", TEXTS).about("What http_get may reach"),
-    Key::new("sandbox", AnyOf(&[Word(&["on", "off"]), Flag])).default("on"),
 ];
 
-pub const WORKSPACE: &[Key] =
-    &[Key::new("setup", COMMAND_SHAPE).about("Prepares each new checkout")];
+pub const WORKSPACE: &[Key] = &[
+    Key::new("setup", COMMAND_SHAPE).about("Prepares each new checkout"),
+    Key::new("apply", Flag)
+        .default("false")
+        .about("Applies the checked change to the project, where the post commands then run"),
+];
 
 const RUNTIME_SHAPE: Shape = AnyOf(&[Word(&["claude-code", "codex"]), Map(&[RUNTIME])]);
 
@@ -212,7 +217,11 @@ const AGENT: &[Key] = &[
         .about("Gives each run a checkout of its own"),
     Key::new("stages", List(&Named("stage", &Map(&[STAGE])))).about("In place of prompt"),
     Key::new("write_paths", TEXTS),
+    Key::new("read_paths", TEXTS)
+        .about("What it may read beyond the project, or although git ignores it"),
     Key::new("protect", TEXTS),
+    Key::new("hosts", TEXTS).about("What http_get and the sandbox may reach"),
+    Key::new("sandbox", AnyOf(&[Word(&["on", "off"]), Flag])).default("on"),
     Key::new("runtime", RUNTIME_SHAPE),
 ];
 

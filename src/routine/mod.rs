@@ -19,7 +19,7 @@ pub mod write;
 
 use crate::schedule::{CatchUp, Schedule};
 use crate::text::words;
-pub use agent::{AgentSpec, Runtime, Tool, default_tools};
+pub use agent::{AgentSpec, HOOKS, MEMORY_TOOL, Runtime, Tool, default_tools};
 pub use bare_send::is_bare_send;
 pub use command::{Command, When, notices};
 use jiff::SignedDuration;
@@ -195,6 +195,41 @@ impl Routine {
         self.agents().any(AgentSpec::may_write)
     }
 
+    /// Whether only the agent and its checks are in the workspace, and apx applies their change.
+    pub fn applies_its_change(&self) -> bool {
+        self.workspace
+            .as_ref()
+            .is_some_and(|workspace| workspace.applies)
+    }
+
+    pub fn has_shell_checks(&self) -> bool {
+        self.checks().any(|check| check.model.is_none())
+    }
+
+    /// The checks of an agent that writes run its code.
+    pub fn has_sandboxed_checks(&self) -> bool {
+        self.has_writing_agent()
+            && self.has_shell_checks()
+            && self.agents().any(|agent| agent.sandbox)
+    }
+
+    pub fn has_sandbox(&self) -> bool {
+        self.has_sandboxed_checks()
+            || self
+                .agents()
+                .any(|agent| agent.sandbox && agent.runs_commands())
+    }
+
+    pub fn checks_links(&self) -> bool {
+        self.model().is_some_and(|spec| spec.check_links)
+    }
+
+    /// The stages from the last that can write on. Only their checks see the finished change.
+    pub fn last_stages(&self) -> &[Stage] {
+        let last_writer = self.stages.iter().rposition(|stage| !stage.reads_only());
+        &self.stages[last_writer.unwrap_or(0)..]
+    }
+
     pub fn stage(&self, id: &str) -> Option<&Stage> {
         self.stages.iter().find(|stage| stage.id == id)
     }
@@ -231,17 +266,16 @@ impl Routine {
     pub fn has_checks(&self) -> bool {
         self.handler_models()
             .any(|spec| spec.output_schema.is_some())
+            || self.checks_links()
             || self.checks().next().is_some()
     }
 
     /// A review can only hold a draft back, so it verifies nothing. Nor does the check of a stage
     /// whose work a later one may have changed.
     pub fn can_be_verified(&self) -> bool {
-        let last_writer = self.stages.iter().rposition(|stage| !stage.reads_only());
-        let of_stages = self.stages[last_writer.unwrap_or(0)..]
-            .iter()
-            .flat_map(|stage| &stage.verify);
+        let of_stages = self.last_stages().iter().flat_map(|stage| &stage.verify);
         self.has_schema()
+            || self.checks_links()
             || of_stages
                 .chain(&self.verify)
                 .any(|check| check.model.is_none())

@@ -42,6 +42,7 @@ pub struct ModelSpec {
     pub effort: Option<Effort>,
     /// A file's name as a string, or the schema itself.
     pub output_schema: Option<serde_json::Value>,
+    pub check_links: bool,
     pub attempts: u32,
     /// Only a `super_agent` has them.
     pub tools: Option<AgentSpec>,
@@ -108,7 +109,7 @@ fn read(kind: Kind, node: &Node, tools: GivenTools, scope: &mut template::Scope)
     let mut workspace = None;
     let mut stages = Vec::new();
     if kind == Kind::SuperAgent {
-        workspace = spec.get("workspace", stages::workspace)?.flatten();
+        workspace = workspace_of(&spec, &tools)?;
         if workspace.is_some() {
             *scope = scope.clone().with("diff");
         }
@@ -149,6 +150,31 @@ fn read(kind: Kind, node: &Node, tools: GivenTools, scope: &mut template::Scope)
         stages,
         workspace,
     })
+}
+
+/// An agent that can run commands has a workspace, whether or not the routine says so.
+fn workspace_of(spec: &Fields, tools: &GivenTools) -> Parsed<Option<Workspace>> {
+    let mut stages = spec.node("stages").into_iter().flat_map(Node::items);
+    let runs_commands = tools.is_total
+        || tools
+            .listed
+            .iter()
+            .flatten()
+            .any(|name| name == "run_shell")
+        || spec.node("runtime").is_some()
+        || stages.any(|stage| stages::has_key(stage, "runtime"));
+    match spec.get("workspace", stages::workspace)? {
+        None if runs_commands => Ok(Some(Workspace {
+            setup: None,
+            applies: true,
+        })),
+        Some(None) if runs_commands => Err(spec.problem(
+            "workspace",
+            "an agent with run_shell or a runtime always works in a workspace; remove `workspace: \
+             false`, and apx applies its checked change to your files",
+        )),
+        written => Ok(written.flatten()),
+    }
 }
 
 /// An empty `write_paths` lets an agent only read.
@@ -220,6 +246,7 @@ fn model(spec: &Fields, template: impl Fn(&Node) -> Parsed<String>) -> Parsed<Mo
         temperature: spec.get("temperature", Node::amount)?,
         effort: spec.get("effort", Node::word)?,
         output_schema: spec.get("output_schema", schema)?,
+        check_links: spec.need("check_links", Node::flag)?,
         attempts: spec.need_whole("attempts")?,
         tools: None,
     })
@@ -242,6 +269,7 @@ pub fn model_step(fields: &Fields, scope: &template::Scope) -> Parsed<ModelSpec>
         temperature: None,
         effort: None,
         output_schema: None,
+        check_links: false,
         attempts: 1,
         tools: None,
     })

@@ -20,6 +20,8 @@ pub struct Stage {
 #[derive(Clone, Debug)]
 pub struct Workspace {
     pub setup: Option<Command>,
+    /// Only the agent and its checks work in it, and apx then applies their change to the project.
+    pub applies: bool,
 }
 
 impl Stage {
@@ -38,11 +40,17 @@ impl Stage {
 
 pub fn workspace(node: &Node) -> Parsed<Option<Workspace>> {
     if !node.is_map() {
-        return Ok(node.flag()?.then_some(Workspace { setup: None }));
+        return Ok(node.flag()?.then_some(Workspace {
+            setup: None,
+            applies: false,
+        }));
     }
     let fields = Fields::new(node, &[keys::WORKSPACE])?;
     let setup = fields.get("setup", |node| command::single(node, "workspace.setup"))?;
-    Ok(Some(Workspace { setup }))
+    Ok(Some(Workspace {
+        setup,
+        applies: fields.need("apply", Node::flag)?,
+    }))
 }
 
 /// `shared` is the routine's `spec`. Each stage's id is added to `scope`, for what follows it.
@@ -92,7 +100,7 @@ pub fn stages(
     Ok(stages)
 }
 
-fn has_key(map: &Node, key: &str) -> bool {
+pub fn has_key(map: &Node, key: &str) -> bool {
     map.entries().is_ok_and(|entries| {
         entries
             .iter()
@@ -107,7 +115,7 @@ fn merge(shared: &Node, stage: &Node, is_last: bool) -> Parsed<Node> {
         "stages" | "workspace" => false,
         key if has_key(stage, key) => false,
         // It describes the run's output, which is the last stage's.
-        "output_schema" => is_last,
+        "output_schema" | "check_links" => is_last,
         // Each runtime names its models in its own way.
         "model" => !has_key(stage, "runtime"),
         key => !(leaves_the_loop && super::agent::keys_of_the_loop().any(|name| name == key)),

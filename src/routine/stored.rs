@@ -37,9 +37,11 @@ fn spell_out_format_2(top: &mut Vec<Entry>) {
     }
     top.retain(|entry| entry.key != "approval" || !is_empty(entry));
     for spec in top.iter_mut().filter(|entry| entry.key == "spec") {
-        if let Value::Map(entries) = &mut spec.node.value
-            && entries.iter().all(|entry| entry.key != "stages")
-        {
+        let Value::Map(entries) = &mut spec.node.value else {
+            continue;
+        };
+        entries.retain(|entry| entry.key != "workspace" || entry.node.flag().ok() != Some(false));
+        if entries.iter().all(|entry| entry.key != "stages") {
             entries.retain(|entry| entry.key != "write_paths" || !is_empty(entry));
         }
     }

@@ -60,7 +60,7 @@ pub fn former_name(db: &Db, project: &Project, file: &KnownFile) -> Result<Optio
         .find(|name| !routine_files::exists(&project.routines(), name)))
 }
 
-/// Moves a routine's history, cursor, switches, notes and hold to its new name.
+/// Moves a routine's history, cursor, switches and notes to its new name.
 pub fn move_state(db: &Db, project: &str, from: &str, to: &str) -> Result<()> {
     db.rename_routine(project, from, to)?;
     db.update_routine(project, to, |state| {
@@ -68,13 +68,11 @@ pub fn move_state(db: &Db, project: &str, from: &str, to: &str) -> Result<()> {
             state.health.former_book.get_or_insert_with(|| from.into());
         }
     })?;
-    for file_of in [home::memory_file, home::hold_file] {
-        let [old, new] = [from, to].map(|name| file_of(db.folder(), project, name));
-        if old.exists() {
-            // An earlier routine of that name may have left notes. They are kept, and not used.
-            let _ = std::fs::rename(&new, new.with_added_extension("earlier"));
-            std::fs::rename(&old, new).at("move", &old)?;
-        }
+    let [old, new] = [from, to].map(|name| home::memory_file(db.folder(), project, name));
+    if old.exists() {
+        // An earlier routine of that name may have left notes. They are kept, and not used.
+        let _ = std::fs::rename(&new, new.with_added_extension("earlier"));
+        std::fs::rename(&old, new).at("move", &old)?;
     }
     Ok(())
 }

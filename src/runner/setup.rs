@@ -56,7 +56,13 @@ pub fn definition(db: &Db, run: &Run, mask: &Mask) -> Result<Routine> {
         return Err(steer::lacks_definition(run, &db.journal(id)?).into());
     };
     let source = mask.unseal(&sealed).map_err(unreadable)?;
-    Routine::parse_stored(&source, run.defaults).map_err(|problem| unreadable(problem.message))
+    let mut routine = Routine::parse_stored(&source, run.defaults)
+        .map_err(|problem| unreadable(problem.message))?;
+    // Before store format 3, such an agent had no workspace.
+    if routine.applies_its_change() && db.journal(id)?.has_work_done_in_place() {
+        routine.workspace = None;
+    }
+    Ok(routine)
 }
 
 /// The same, with each secret standing as its name.
@@ -111,7 +117,9 @@ impl<'a> Setup<'a> {
         let workspace = routine.workspace.as_ref().map(|_| {
             Workspace::new(
                 super::workspace::folder(store.read(), run.id),
+                folder.clone(),
                 &sources::agent_root(&project, &routine),
+                &routine,
             )
         });
         Ok(Self {
@@ -247,7 +255,7 @@ impl<'a> Setup<'a> {
     pub fn workspace_of(&self, role: Role) -> Option<&Workspace> {
         self.workspace
             .as_ref()
-            .filter(|_| role.works_in_workspace())
+            .filter(|_| role.works_in_workspace(&self.routine))
     }
 
     pub fn zone(&self) -> TimeZone {
@@ -258,36 +266,30 @@ impl<'a> Setup<'a> {
             .unwrap_or_else(|| self.settings.zone())
     }
 
-    /// For a step of this role, by the limits of this agent.
-    pub fn guard(&self, role: Role, agent: Option<&AgentSpec>) -> Guard {
-        let root = sources::agent_root(&self.project, &self.routine);
-        let workspace = self.workspace_of(role);
-        let root = workspace.map_or(root.clone(), |workspace| workspace.counterpart(&root));
-        let mut guard = Guard::new(
-            &root,
-            &self.cwd(role),
+    /// This agent's limits, in the folder that it works in.
+    pub fn guard(&self, agent: Option<&AgentSpec>) -> Guard {
+        let guard = self.guard_in_place(agent);
+        match &self.workspace {
+            Some(workspace) => {
+                let root = workspace.counterpart(&guard.source);
+                guard.in_workspace(root)
+            }
+            None => guard,
+        }
+    }
+
+    /// The same, in the user's own folder.
+    pub fn guard_in_place(&self, agent: Option<&AgentSpec>) -> Guard {
+        let home = &self.runner.home;
+        let projects = self.runner.store.read().projects(home).unwrap_or_default();
+        Guard::new(
+            &self.project,
             &self.routine,
             agent,
             &self.settings.config,
-            &self.runner.home,
-        );
-        guard.checkout = workspace.map(Workspace::checkout);
-        if workspace.is_none() {
-            guard.protect_project(&self.project, &self.routine, &self.cwd(role));
-        }
-        guard
-    }
-
-    /// Where the run keeps its first view of the protected files.
-    pub fn protected_baseline(&self, run: &Run) -> PathBuf {
-        let folder = self
-            .workspace
-            .as_ref()
-            .map_or(&*self.folder, Workspace::folder);
-        folder.join(format!(
-            "protected.{}",
-            run.definition.as_deref().unwrap_or_default()
-        ))
+            home,
+        )
+        .among(projects)
     }
 }
 

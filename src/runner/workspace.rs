@@ -1,5 +1,9 @@
 //! Where workspaces lie, what a step is told about its own, and when they go.
 
+use crate::agent::sandbox::Limits;
+use crate::routine::Runtime;
+use crate::settings::sources;
+use crate::text::shell;
 use std::path::PathBuf;
 
 use super::setup::Setup;
@@ -7,7 +11,7 @@ use crate::agent::workspace::{COPY, Restore};
 use crate::error::Result;
 use crate::pipeline::workspace::{Files, is_needed};
 use crate::pipeline::{Journal, Role, Run, RunId, Seq, Status, Task, Work};
-use crate::steps::workspace::{Preparation, Request};
+use crate::steps::workspace::{Application, Preparation, Request};
 use crate::store::{Db, StoredOutput};
 use crate::sys::{files, task, tree};
 
@@ -51,7 +55,67 @@ pub async fn sweep(db: &Db) -> Result<()> {
     .await
 }
 
+/// `diff` is the entry of a change that has passed its checks, and `root` the agent's folder.
+pub fn application(
+    db: &Db,
+    journal: &Journal,
+    run: RunId,
+    diff: Seq,
+    root: PathBuf,
+) -> Option<Application> {
+    let outcome = journal.attempt(diff)?.data.outcome.as_ref()?;
+    Some(Application {
+        diff: db.stored_output(run, &journal.output(diff)?),
+        commit: outcome.commit.clone()?,
+        files: outcome.changed.clone(),
+        root,
+        run_folder: db.run_dir(run),
+        state: db.folder().into(),
+    })
+}
+
 impl Setup<'_> {
+    /// For a step that runs an agent's commands or its code, unless the routine does without.
+    pub fn sandbox_limits(&self, work: &Work, run: &Run) -> Option<Limits> {
+        let (agent, line) = match (work.role, work.task) {
+            (Role::Handler, Task::Model(spec)) => {
+                let agent = spec.tools.as_ref().filter(|agent| agent.runs_commands())?;
+                let line = match &agent.runtime {
+                    Some(Runtime::Command(line)) => line,
+                    _ => "",
+                };
+                (agent, line)
+            }
+            (Role::Check { .. }, Task::Shell { line, .. }) if self.routine.has_writing_agent() => {
+                (self.routine.agents().last()?, line)
+            }
+            _ => return None,
+        };
+        if !agent.sandbox {
+            return None;
+        }
+        let cwd = sources::cwd(&self.project, &self.routine);
+        let mut guard = self.guard(Some(agent));
+        // A check may look at what any stage wrote.
+        guard.write_paths = self
+            .routine
+            .agents()
+            .flat_map(|agent| agent.write_paths.clone())
+            .collect();
+        Some(Limits {
+            folder: folder(self.store.read(), run.id).join("sandbox"),
+            guard,
+            workspace: self.workspace.clone(),
+            hosts: agent.hosts.clone(),
+            scripts: shell::scripts(line)
+                .iter()
+                .map(|script| cwd.join(script))
+                .collect(),
+            shared_folder: self.folder.join("work"),
+            apx: self.runner.binary.folder.join("apx"),
+        })
+    }
+
     fn stored_diff(&self, journal: &Journal, run: &Run, diff: Option<Seq>) -> StoredOutput {
         match diff.and_then(|diff| journal.output(diff)) {
             Some(diff) => self.store.read().stored_output(run.id, &diff),
@@ -62,19 +126,15 @@ impl Setup<'_> {
     pub fn preparation(&self, journal: &Journal, work: &Work, run: &Run) -> Option<Preparation> {
         let workspace = self
             .workspace_of(work.role)
-            .filter(|_| !matches!(work.task, Task::Checkout))?;
-        let restore = match journal.files_for(work) {
+            .filter(|_| !matches!(work.task, Task::Checkout | Task::Apply))?;
+        let restore = match journal.files_for(work, &self.routine) {
             Files::AsTheyAre => None,
-            Files::Restored {
-                diff,
-                keeps_new_files,
-            } => {
-                let without_remotes =
-                    matches!(work.task, Task::Model(spec) if spec.runtime().is_none());
+            Files::Restored { diff, leftovers } => {
+                let without_remotes = matches!(work.role, Role::Handler | Role::Check { .. });
                 Some((
                     self.stored_diff(journal, run, Some(diff)),
                     Restore {
-                        keeps_new_files,
+                        leftovers,
                         without_remotes,
                     },
                 ))
@@ -101,16 +161,16 @@ impl Setup<'_> {
                 pinned: journal
                     .baseline_in_use()
                     .and_then(|baseline| baseline.data.outcome.as_ref()?.commit.clone()),
-                copy: self.folder.join(COPY),
-                guard: self.guard(Role::Items, None),
+                guard: self.guard_in_place(None),
             }),
-            Task::Baseline => Some(Request::Baseline(workspace)),
+            Task::Baseline => Some(Request::Baseline {
+                workspace,
+                guard: self.guard(self.routine.agents().next()),
+            }),
             Task::Diff(spec) => Some(Request::Diff {
                 workspace,
                 before: self.stored_diff(journal, run, work.so_far.diff),
-                guard: self.guard(work.role, spec.tools.as_ref()),
-                project: self.project.clone(),
-                routine: run.routine.clone(),
+                guard: self.guard(spec.tools.as_ref()),
             }),
             _ => None,
         }

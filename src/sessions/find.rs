@@ -62,9 +62,11 @@ fn folders(client: Client) -> Vec<PathBuf> {
             .filter_map(|name| Some(home::user_home().ok()?.join(name)))
             .collect(),
     };
+    let of_sandboxes = home::Home::from_env().map(|home| home.session_logs().join(client.as_str()));
     homes
         .iter()
         .flat_map(|home| inner.iter().map(|name| home.join(name)))
+        .chain(of_sandboxes)
         .collect()
 }
 

@@ -1,6 +1,7 @@
 //! Where apx keeps its settings and its state.
 
 use crate::error::{At, Result, failed};
+use crate::sys::files::real;
 use std::env;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -73,20 +74,19 @@ impl Home {
         self.state.join("daemon.log")
     }
 
-    pub fn hold_file(&self, project: &str, routine: &str) -> PathBuf {
-        hold_file(&self.state, project, routine)
+    /// Codex's folder in a sandbox, with a login that is apart from the user's own.
+    pub fn codex_login(&self) -> PathBuf {
+        self.state.join("codex-login")
+    }
+
+    /// The session logs of the coding agents that ran in a sandbox, in a folder for each client.
+    pub fn session_logs(&self) -> PathBuf {
+        self.state.join("sessions")
     }
 
     pub fn memory_file(&self, project: &str, routine: &str) -> PathBuf {
         memory_file(&self.state, project, routine)
     }
-}
-
-pub fn hold_file(state: &Path, project: &str, routine: &str) -> PathBuf {
-    state
-        .join("holds")
-        .join(project)
-        .join(format!("{routine}.json"))
 }
 
 pub fn memory_file(state: &Path, project: &str, routine: &str) -> PathBuf {
@@ -98,6 +98,11 @@ pub fn memory_file(state: &Path, project: &str, routine: &str) -> PathBuf {
 
 pub fn user_home() -> Result<PathBuf> {
     env::home_dir().ok_or_else(no_home)
+}
+
+pub fn is_home_or_above(folder: &Path) -> bool {
+    let folder = real(folder);
+    folder.parent().is_none() || user_home().is_ok_and(|home| real(&home).starts_with(&folder))
 }
 
 fn no_home() -> crate::error::Error {

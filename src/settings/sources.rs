@@ -4,15 +4,14 @@ use super::agent_file::{self, AgentFile};
 use super::project::Project;
 use crate::error::{Result, invalid};
 use crate::routine::{ModelSpec, Prompt, Routine, template};
-use crate::settings::routine_files;
-use crate::settings::routine_files::Loaded;
+use crate::settings::home;
 use crate::sys::files;
 use crate::text::json_schema::Validator;
-use crate::text::{glob, shell};
+use crate::text::shell;
 use serde_json::Value;
-use std::collections::BTreeMap;
+
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 /// The files that a model's request is made from.
 pub struct Sources {
@@ -96,15 +95,18 @@ pub fn schema(project: &Project, spec: &ModelSpec) -> Result<Option<Value>> {
 }
 
 pub fn cwd(project: &Project, routine: &Routine) -> PathBuf {
-    let Some(cwd) = &routine.cwd else {
-        return project.root.clone();
-    };
-    match (
-        std::path::Path::new(cwd).strip_prefix("~"),
-        crate::settings::home::user_home(),
-    ) {
+    match &routine.cwd {
+        Some(cwd) => with_home(&project.root, cwd),
+        None => project.root.clone(),
+    }
+}
+
+/// A path as a routine writes it: from `~`, from `/`, or else from `folder`.
+pub fn with_home(folder: &Path, path: impl AsRef<Path>) -> PathBuf {
+    let path = path.as_ref();
+    match (path.strip_prefix("~"), home::user_home()) {
         (Ok(rest), Ok(home)) => home.join(rest),
-        _ => project.root.join(cwd),
+        _ => folder.join(path),
     }
 }
 
@@ -114,23 +116,23 @@ pub fn path_of(routine: &Routine, inherited: Option<OsString>) -> OsString {
         .unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into())
 }
 
-/// The scripts that the project's other routines run, from the project's root, each with the name
-/// of such a routine.
-pub fn scripts_of_others(project: &Project, own_name: &str) -> BTreeMap<PathBuf, String> {
-    let scripts = |name: &str, loaded: Result<Loaded>| {
-        let routine = loaded.ok().filter(|_| name != own_name)?.routine;
-        let cwd = cwd(project, &routine);
-        let named = routine.shell_lines().into_iter().flat_map(shell::scripts);
-        let inside = named
-            .filter_map(|script| glob::normal(cwd.join(script).strip_prefix(&project.root).ok()?));
-        Some(
-            inside
-                .map(|path| (path, name.to_owned()))
-                .collect::<Vec<_>>(),
-        )
-    };
-    let all = routine_files::load_all(&project.routines(), scripts).unwrap_or_default();
-    all.into_iter().flatten().flatten().collect()
+/// A routine's scripts, prompt files and schemas. They need not exist.
+pub fn files_named_by(project: &Project, routine: &Routine) -> Vec<PathBuf> {
+    let cwd = cwd(project, routine);
+    let lines = routine.shell_lines().into_iter();
+    let mut named: Vec<PathBuf> = lines
+        .flat_map(shell::scripts)
+        .map(|script| cwd.join(script))
+        .collect();
+    for spec in routine.handler_models() {
+        if let Prompt::File(name) = &spec.prompt {
+            named.push(locate(project, name));
+        }
+        if let Some(Value::String(name)) = &spec.output_schema {
+            named.push(locate(project, name));
+        }
+    }
+    named
 }
 
 /// The folder from which an agent's `write_paths` and `protect` start: the project's root, unless
@@ -138,11 +140,24 @@ pub fn scripts_of_others(project: &Project, own_name: &str) -> BTreeMap<PathBuf,
 pub fn agent_root(project: &Project, routine: &Routine) -> PathBuf {
     let root = files::real(&project.root);
     let cwd = files::real(&cwd(project, routine));
-    // The personal project's root is the user's home, which is no thing to check out.
-    let is_a_checkout = project.is_personal() && routine.workspace.is_some();
-    if cwd.starts_with(&root) && !is_a_checkout {
+    if cwd.starts_with(&root) && !home::is_home_or_above(&root) {
         root
     } else {
         cwd
     }
+}
+
+/// An agent's folder is never the user's home, where every key and login lies.
+pub fn require_agent_folder(project: &Project, routine: &Routine) -> Result<()> {
+    let root = agent_root(project, routine);
+    let needs_a_folder =
+        routine.workspace.is_some() || routine.agents().any(|agent| agent.asks_for_files);
+    if needs_a_folder && home::is_home_or_above(&root) {
+        return Err(invalid!(
+            "its agent would work in {}, which holds all of your home folder; name a folder for \
+             it, as with `cwd: ~/notes`",
+            root.display()
+        ));
+    }
+    Ok(())
 }

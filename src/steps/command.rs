@@ -61,6 +61,10 @@ impl Request {
             .shell(&self.line)
             .map_err(Error::Failed)
             .map_err(could_not_start)?;
+        let command = match step.sandbox(&launch).await.map_err(could_not_start)? {
+            Some(sandbox) => sandbox.wrap(&command).map_err(could_not_start)?,
+            None => command,
+        };
         let child = step
             .scope
             .try_spawn(command, stdin.into(), &step.scope.log)

@@ -5,6 +5,7 @@
 pub mod card;
 pub mod command;
 pub mod dry;
+pub mod links;
 pub mod model;
 pub mod model_step;
 pub mod outputs;
@@ -15,17 +16,21 @@ pub mod send;
 pub mod workspace;
 
 use crate::agent::BeforeEffect;
-use crate::agent::changes::{Snapshot, Watch};
+use crate::agent::sandbox::{Limits, Sandbox};
 use crate::model::answer::SKIP_MARKERS;
 use crate::pipeline::{Cause, CauseKind, Halt, Lease, Observation, RunId, Seen, Seq};
 use crate::settings::Settings;
+use crate::settings::home::Home;
 use crate::store::Store;
+use crate::sys::process::Launch;
 use crate::sys::process::{GRACE, Scope};
 use crate::sys::{clock, files};
 use crate::text::mask::Mask;
 use crate::text::time::{MILLISECOND, SECOND};
 use jiff::SignedDuration;
 use placeholders::Template;
+use std::cell::{OnceCell, RefCell};
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::rc::Rc;
 use tokio::time::Instant;
@@ -50,8 +55,9 @@ pub struct Context {
     pub settings: Rc<Settings>,
     pub mask: Rc<Mask>,
     pub timeout: SignedDuration,
-    /// The files to compare before and after.
-    pub watch: Option<Watch>,
+    pub home: Home,
+    /// For a step that runs an agent's commands or its code.
+    pub sandbox: Option<Limits>,
     pub workspace: Option<workspace::Preparation>,
     pub dry: Option<dry::Rehearsal>,
     /// The running binary.
@@ -69,8 +75,10 @@ pub enum Executor {
     ModelStep(Box<model_step::Request>),
     Send(send::Request),
     Schema(schema::Request),
+    Links(links::Request),
     Card(card::Request),
     Workspace(Box<workspace::Request>),
+    Apply(Box<workspace::Application>),
     /// A dry run gives this in place of a pre command.
     StandIn(String),
     /// The runner already knows that the step cannot start.
@@ -82,6 +90,10 @@ struct Step {
     context: Context,
     scope: Scope,
     deadline: Instant,
+    /// It is opened when it is first needed.
+    sandbox: OnceCell<Box<Sandbox>>,
+    /// What an agent's file tools have written, which outlasts a time-out.
+    written: RefCell<BTreeSet<PathBuf>>,
 }
 
 /// What an executor learns on the way. It is kept apart so that it outlasts a time-out.
@@ -110,17 +122,6 @@ pub async fn execute(request: Request, halted: impl Future<Output = Halt>) -> Ob
             }
         }
     }
-    let mut before = None;
-    if let Some(watch) = context
-        .watch
-        .take()
-        .filter(|_| !matches!(executor, Executor::Refused(_)))
-    {
-        match Snapshot::take(watch).await {
-            Ok(snapshot) => before = Some(snapshot),
-            Err(error) => executor = Executor::Refused(Seen::Failed(error.into())),
-        }
-    }
     let mut step = Step {
         scope: Scope::new(
             context.folder.clone(),
@@ -128,6 +129,8 @@ pub async fn execute(request: Request, halted: impl Future<Output = Halt>) -> Ob
             context.mask.clone(),
         ),
         deadline: Instant::now(),
+        sandbox: OnceCell::new(),
+        written: RefCell::default(),
         context,
     };
     if step.context.shows_output {
@@ -135,15 +138,28 @@ pub async fn execute(request: Request, halted: impl Future<Output = Halt>) -> Ob
         step.scope.log.echo();
     }
     let (seen, findings) = step.attend(&executor, halted).await;
+    let mask = step.context.mask.clone();
+    let sandbox = step.sandbox.take();
+    if let Some(sandbox) = &sandbox
+        && !matches!(seen, Seen::Done)
+    {
+        step.stop_sandbox(sandbox).await;
+    }
     let left_processes = !executor.end_processes(&step.scope, &seen).await;
+    let last_words = step.scope.log.last_lines();
     let mut observed = step.observe(seen, findings).await;
     observed.left_processes = left_processes;
     observed.notes.extend(notes);
-    if let Some(before) = before {
-        let changes = before.compare().await;
-        observed.changed = changes.paths;
-        observed.notes.extend(changes.notes);
-        observed.protected_change = changes.offence;
+    if let Some(sandbox) = sandbox {
+        let printed = [&observed.output, &observed.log].into_iter().flatten();
+        for bytes in printed.filter_map(|blob| blob.inline.as_ref()) {
+            sandbox.read_errors(&String::from_utf8_lossy(bytes));
+        }
+        sandbox.read_errors(&last_words.unwrap_or_default());
+        let notes = Box::pin(sandbox.close()).await;
+        observed
+            .notes
+            .extend(notes.iter().map(|note| mask.text(note)));
     }
     observed
 }
@@ -163,7 +179,9 @@ impl Executor {
             Self::Send(request) => Box::pin(request.perform(step)).await,
             Self::Card(request) => Box::pin(request.perform(step)).await,
             Self::Workspace(request) => Box::pin(request.perform(step, findings)).await,
+            Self::Apply(request) => Box::pin(request.perform(step, findings)).await,
             Self::Schema(request) => request.perform(step).await,
+            Self::Links(request) => request.perform(step).await,
             Self::StandIn(output) => {
                 step.scope.output.write(output.as_bytes());
                 findings.notes.push("a given output stood in for it".into());
@@ -240,6 +258,28 @@ impl Step {
         }
     }
 
+    /// `None` for a step that has no sandbox. `launch` is how its commands start.
+    async fn sandbox(&self, launch: &Launch) -> crate::error::Result<Option<&Sandbox>> {
+        if let (Some(limits), None) = (&self.context.sandbox, self.sandbox.get()) {
+            let opened = Box::pin(Sandbox::open(limits.clone(), launch)).await?;
+            return Ok(Some(self.sandbox.get_or_init(|| Box::new(opened))));
+        }
+        Ok(self.sandbox.get().map(|sandbox| &**sandbox))
+    }
+
+    /// A signal to bubblewrap would kill all of its processes at once, so they first get their
+    /// grace.
+    async fn stop_sandbox(&self, sandbox: &Sandbox) {
+        let has_ended = async {
+            while self.scope.is_last_running() {
+                clock::sleep(MILLISECOND * 10).await;
+            }
+        };
+        if sandbox.ask_to_stop() {
+            clock::timeout(GRACE, has_ended).await;
+        }
+    }
+
     fn is_held(&self) -> bool {
         self.context.dry.as_ref().is_some_and(|dry| dry.holds)
     }
@@ -260,6 +300,12 @@ impl Step {
 
     async fn observe(self, mut seen: Seen, mut findings: Findings) -> Observation {
         let Scope { output, log, .. } = &self.scope;
+        let written = self.written.take();
+        findings.changed.extend(
+            written
+                .iter()
+                .map(|path| self.context.mask.text(&path.to_string_lossy())),
+        );
         let printed = output.close().await;
         let logged = log.close().await;
         let masked = |name| {

@@ -4,6 +4,7 @@ use super::dry::Preview;
 use super::outputs::OutputVariables;
 use super::placeholders::Placeholders;
 use super::{Findings, Step, prompt};
+use crate::agent::seen_links::SeenLinks;
 use crate::agent::{self, AgentContext, Guard};
 use crate::model::answer::{self, Reading};
 use crate::model::meter::Meter;
@@ -14,6 +15,8 @@ use crate::settings::project::Project;
 use crate::settings::sources::Sources;
 use crate::store::StoredOutput;
 use crate::sys::process::Launch;
+use crate::sys::task;
+use crate::text::links;
 use jiff::Timestamp;
 use std::path::PathBuf;
 use std::rc::Rc;
@@ -35,6 +38,8 @@ pub struct Request {
     pub workplace: Option<Workplace>,
     /// `--reply` gives this in place of the model.
     pub stand_in: Option<String>,
+    /// For `check_links`: what models have replied in this run. It is no source of an address.
+    pub earlier_replies: Vec<StoredOutput>,
 }
 
 /// The last draft that failed a check or was sent back, for the model to correct.
@@ -79,6 +84,9 @@ impl Request {
                 prompt: prompt.clone(),
             });
         }
+        if self.routine.checks_links() {
+            self.note_links(step, &question)?;
+        }
         if step.is_held() {
             return Ok((Seen::Held, String::new()));
         }
@@ -93,6 +101,20 @@ impl Request {
         let reading = answer::read(&reply, &[]).map_err(|why| why.to_string())?;
         let (Reading::Answer(text) | Reading::Skip(text)) = reading;
         step.refuse_secrets(text, "the reply")?;
+        if let Some(reason) = answer::failure_in(text) {
+            step.scope.log.write(format!("{text}\n").as_bytes());
+            let reason = if reason.is_empty() {
+                "it gave no reason"
+            } else {
+                &reason
+            };
+            return Err(format!(
+                "the model replied {}: {}",
+                answer::FAIL_MARKER,
+                crate::text::excerpt(reason, 500)
+            )
+            .into());
+        }
         if let Some(reasoning) = reply
             .rfind(text)
             .map(|at| reply[..at].trim())
@@ -119,6 +141,15 @@ impl Request {
         Ok((Seen::Done, text.into()))
     }
 
+    fn note_links(&self, step: &Step, question: &model::Request) -> crate::error::Result<()> {
+        let mut given = links::in_source(&model::as_one_text(question));
+        for reply in &self.earlier_replies {
+            let replied = links::in_source(&reply.text(reply.blob.len)?);
+            given.retain(|address| !replied.contains(address));
+        }
+        SeenLinks::of_run(&step.context.folder).note(&given)
+    }
+
     async fn ask(
         &self,
         step: &Step,
@@ -135,9 +166,9 @@ impl Request {
             return Ok(caller.answer(reply.text));
         };
         let context = self.agent_context(step, spec, workplace, findings).await?;
-        if let Some(runtime) = &spec.runtime {
+        let answer = if let Some(runtime) = &spec.runtime {
             let model = self.spec.model.as_deref();
-            return agent::runtime::run(
+            agent::runtime::run(
                 &context,
                 &self.meter,
                 runtime,
@@ -146,11 +177,22 @@ impl Request {
                 &question,
                 &mut findings.notes,
             )
-            .await;
+            .await?
+        } else {
+            let mut caller = self.caller(step, sources, findings)?;
+            let text = agent::work(&context, &mut caller, question).await?;
+            caller.answer(text)
+        };
+        // The agent's own reason says more.
+        if answer::failure_in(&answer.text).is_none()
+            && let Err(cause) = context.require_a_result()
+        {
+            step.scope
+                .log
+                .write(format!("{}\n", answer.text).as_bytes());
+            return Err(cause);
         }
-        let mut caller = self.caller(step, sources, findings)?;
-        let text = agent::work(&context, &mut caller, question).await?;
-        Ok(caller.answer(text))
+        Ok(answer)
     }
 
     fn caller<'a>(
@@ -192,9 +234,24 @@ impl Request {
             findings.notes.extend(withheld);
         }
         let context = &step.context;
+        let mut guard = workplace.guard.clone();
+        let has_tools_that_write = spec.runtime.is_none() && spec.may_write();
+        let guard = task::off_thread(move || {
+            if has_tools_that_write {
+                guard.protect_all_routines();
+            }
+            guard.complete()
+        });
         Ok(AgentContext {
             spec,
-            guard: workplace.guard.clone(),
+            guard: guard.await?,
+            sandbox: step.sandbox(&launch).await?,
+            seen_links: self
+                .routine
+                .checks_links()
+                .then(|| SeenLinks::of_run(&context.folder)),
+            written: &step.written,
+            home: &context.home,
             project_root: workplace.project_root.clone(),
             launch,
             scope: &step.scope,

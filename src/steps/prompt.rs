@@ -3,6 +3,7 @@
 use super::model::{FailedDraft, Request};
 use super::placeholders::MAX_INSERT;
 use crate::error::{Result, failed};
+use crate::model::answer::FAIL_MARKER;
 use crate::model::{self, Reply, Turn};
 use crate::routine::template;
 use crate::settings::sources::Sources;
@@ -78,7 +79,9 @@ fn opening(request: &Request) -> String {
         None => "This is its first run.".into(),
     };
     format!(
-        "You are running the routine \"{}\". The local time is {} ({}). {history}",
+        "You are running the routine \"{}\". The local time is {} ({}). {history} \
+         If you cannot do the task, or a source that it needs is missing, make nothing up: reply \
+         {FAIL_MARKER} and the reason.",
         request.placeholders.routine,
         time::local(request.placeholders.now, zone),
         time::zone_name(zone),

@@ -4,14 +4,16 @@ use std::io::Read;
 use std::path::PathBuf;
 
 use super::{Findings, Step};
+use crate::agent::workspace::apply::{self, Change};
 use crate::agent::workspace::{Diff, Restore, Workspace};
 use crate::agent::{Guard, bounds};
 use crate::error::{At, Result, failed};
 use crate::pipeline::{Cause, Seen};
-use crate::settings::project::Project;
-use crate::settings::sources;
 use crate::store::StoredOutput;
 use crate::sys::task;
+
+/// A larger file of Git LFS is not searched for secrets.
+const MAX_SEARCHED_FILE: u64 = 32 << 20;
 
 #[derive(Clone)]
 pub enum Request {
@@ -19,20 +21,69 @@ pub enum Request {
         workspace: Workspace,
         /// The commit on which the run's agent has already worked.
         pinned: Option<String>,
-        /// Where a project that git does not hold is kept for the run.
-        copy: PathBuf,
         /// Of the user's own folder.
         guard: Guard,
     },
-    Baseline(Workspace),
+    Baseline {
+        workspace: Workspace,
+        guard: Guard,
+    },
     Diff {
         workspace: Workspace,
         /// The diff on which the stage began.
         before: StoredOutput,
         guard: Guard,
-        project: Project,
-        routine: String,
     },
+}
+
+/// A recorded change, and where it goes.
+#[derive(Clone)]
+pub struct Application {
+    pub diff: StoredOutput,
+    /// The commit that it starts from.
+    pub commit: String,
+    pub files: Vec<String>,
+    /// The agent's folder.
+    pub root: PathBuf,
+    pub run_folder: PathBuf,
+    /// apx's state folder.
+    pub state: PathBuf,
+}
+
+impl Application {
+    /// Says whether any of the project's files had to change.
+    pub fn carry_out(&self) -> Result<bool> {
+        let patch = read_patch(&self.diff)?;
+        if patch.is_empty() {
+            return Ok(false);
+        }
+        apply::apply(&Change {
+            top: crate::agent::workspace::top_of(&self.root),
+            commit: &self.commit,
+            patch: &patch,
+            run_folder: &self.run_folder,
+            state: &self.state,
+        })
+    }
+
+    pub(super) async fn perform(
+        &self,
+        step: &Step,
+        findings: &mut Findings,
+    ) -> Result<Seen, Cause> {
+        if step.is_held() {
+            return Ok(Seen::Held);
+        }
+        let application = self.clone();
+        let applied = task::off_thread(move || application.carry_out()).await;
+        if !applied.map_err(|error| Cause::from(error).after("failed: "))? {
+            findings
+                .notes
+                .push("the project already had this change".into());
+        }
+        findings.changed.clone_from(&self.files);
+        Ok(Seen::Done)
+    }
 }
 
 /// What a step that works in a workspace needs done first.
@@ -97,10 +148,14 @@ impl Request {
         findings.notes.extend(diff.notes);
         findings.commit = Some(diff.commit);
         // The record masks it, so the record would no longer be the change.
-        let secret = mask
-            .found_in(
-                String::from_utf8_lossy(diff.unencoded.as_ref().unwrap_or(&diff.patch)).as_ref(),
-            )
+        let small_lfs_files = diff.lfs_files.iter().filter(|path| {
+            path.metadata()
+                .is_ok_and(|file| file.len() <= MAX_SEARCHED_FILE)
+        });
+        let contents = small_lfs_files.filter_map(|path| std::fs::read(path).ok());
+        let secret = std::iter::once(diff.unencoded.unwrap_or(diff.patch))
+            .chain(contents)
+            .find_map(|bytes| mask.found_in(String::from_utf8_lossy(&bytes).as_ref()))
             .map(|name| {
                 format!("holds the value of the secret {name}, so the change goes no further")
             });
@@ -122,33 +177,27 @@ impl Request {
             Self::Checkout {
                 workspace,
                 pinned,
-                copy,
                 guard,
             } => {
-                let commit = workspace.make(pinned.as_deref(), &copy, &guard)?;
+                let commit = workspace.make(pinned.as_deref(), &guard)?;
                 Ok(Diff {
                     notes: vec![format!("on commit {commit:.12}")],
                     commit,
                     patch: Vec::new(),
                     unencoded: None,
+                    lfs_files: Vec::new(),
                     paths: Vec::new(),
                     offence: None,
                 })
             }
-            Self::Baseline(workspace) => workspace.take_baseline(),
+            Self::Baseline { workspace, guard } => workspace.take_baseline(&guard.complete()?),
             Self::Diff {
                 workspace,
                 before,
-                guard,
-                project,
-                routine,
+                mut guard,
             } => {
-                let mut diff = workspace.take_diff(&read_patch(&before)?, &guard)?;
-                diff.notes.extend(bounds::shared_scripts(
-                    &diff.paths,
-                    &sources::scripts_of_others(&project, &routine),
-                ));
-                Ok(diff)
+                guard.protect_all_routines();
+                workspace.take_diff(&read_patch(&before)?, &guard)
             }
         }
     }

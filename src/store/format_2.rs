@@ -74,6 +74,9 @@ fn open_those_of_routine(db: &Db, project: &str, name: &str, old: &OldHealth) ->
         facts.extend(fact_of_run(db, id)?);
     }
     facts.extend(conditions(&state, old));
+    if let Some(cause) = super::format_2_holds::cause(db.folder(), project, name) {
+        facts.push(db.update_routine(project, name, |state| state.stop(cause, clock::now()))?);
+    }
     save(db, project, name, &facts, &old.owed)?;
     let has_faults = db.a_fault(project, name)?.is_some();
     let recovery = old

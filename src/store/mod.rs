@@ -10,6 +10,7 @@ mod entry_row;
 mod events;
 mod format_1;
 mod format_2;
+mod format_2_holds;
 mod items;
 mod journal;
 mod migrate;

@@ -1,5 +1,6 @@
 //! Running git. Every call blocks, so the daemon makes them off its thread.
 
+use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::io::{Read, Write};
 use std::os::unix::ffi::OsStrExt;
@@ -34,6 +35,8 @@ const SETTINGS: &[&str] = &[
 pub struct Git {
     folder: PathBuf,
     env: Vec<(&'static str, OsString)>,
+    /// Each is `name=value`.
+    settings: Vec<String>,
 }
 
 /// The nearest folder, at or above this one, that has a `.git`.
@@ -41,6 +44,16 @@ pub fn top_of(folder: &Path) -> Option<&Path> {
     folder
         .ancestors()
         .find(|folder| folder.join(".git").exists())
+}
+
+/// The same, unless that repository ignores the whole folder, as one of dotfiles does.
+pub fn holder_of(folder: &Path) -> Option<&Path> {
+    let top = top_of(folder)?;
+    let is_ignored = top != folder
+        && Git::within(folder)
+            .run(&["check-ignore", "--quiet", "."])
+            .is_ok();
+    (!is_ignored).then_some(top)
 }
 
 /// The fields of what a command printed with `-z`.
@@ -65,6 +78,7 @@ impl Git {
         Self {
             folder: folder.into(),
             env: Vec::new(),
+            settings: Vec::new(),
         }
     }
 
@@ -79,6 +93,40 @@ impl Git {
         let mut git = self.clone();
         git.env.push((variable, value.into()));
         git
+    }
+
+    pub fn in_folder(self, folder: &Path) -> Self {
+        Self {
+            folder: folder.into(),
+            ..self
+        }
+    }
+
+    pub fn with_setting(&self, name: &str, value: &Path) -> Self {
+        let mut git = self.clone();
+        git.settings.push(format!("{name}={}", value.display()));
+        git
+    }
+
+    /// The absolute path of something in the repository's `.git`.
+    pub fn path_of(&self, name: &str) -> Result<PathBuf> {
+        self.line(&["rev-parse", "--path-format=absolute", "--git-path", name])
+            .map(PathBuf::from)
+    }
+
+    /// Those of these object ids that the repository lacks.
+    pub fn missing<'a>(&self, ids: impl IntoIterator<Item = &'a str>) -> Result<BTreeSet<String>> {
+        let list: String = ids.into_iter().flat_map(|id| [id, "\n"]).collect();
+        // A partial clone would else fetch them.
+        let found = self
+            .with("GIT_NO_LAZY_FETCH", "1")
+            .feed(&["cat-file", "--batch-check"], list.as_bytes())?;
+        let found = String::from_utf8_lossy(&found);
+        Ok(found
+            .lines()
+            .filter_map(|line| line.strip_suffix(" missing"))
+            .map(Into::into)
+            .collect())
     }
 
     pub fn run(&self, arguments: &[&str]) -> Result<Vec<u8>> {
@@ -158,8 +206,11 @@ impl Git {
         }
         command
             .args(SETTINGS.iter().flat_map(|setting| ["-c", setting]))
+            .args(self.settings.iter().flat_map(|setting| ["-c", setting]))
             .args(arguments)
             .current_dir(&self.folder)
+            // git must find the repository that `top_of` does.
+            .env_remove("GIT_CEILING_DIRECTORIES")
             .env("GIT_OPTIONAL_LOCKS", "0")
             .env("GIT_TERMINAL_PROMPT", "0")
             .envs(self.env.iter().map(|(name, value)| (name, value)))

@@ -49,35 +49,62 @@ pub fn walk_through_links(root: &Path, visit: &mut impl FnMut(&Path, &Metadata))
     }
 }
 
-pub fn matches_any(root: &Path, pattern: &str) -> bool {
-    let paths = Paths::new([pattern]);
-    let start = fixed_part(pattern);
-    let mut found = paths.covers(&start) && root.join(&start).exists();
+/// Whether any of these globs matches under `root`. In a tree too large to search, one may well.
+pub fn matches_any(root: &Path, paths: &Paths) -> bool {
+    let mut found = false;
     let mut visited = 0;
-    walk(root, &start, &mut |path, _| {
+    walk(root, Path::new(""), &mut |path, _| {
         visited += 1;
-        // In a tree too large to search, there may well be one.
         found |= paths.covers(path) || visited > 100_000;
         !found
     });
     found
 }
 
-/// Copies a folder with its links and its files' times. `to` must not exist.
-pub fn copy(from: &Path, to: &Path) -> std::io::Result<()> {
-    std::fs::create_dir(to)?;
-    for entry in std::fs::read_dir(from)? {
-        let entry = entry?;
-        let metadata = entry.metadata()?;
-        let target = to.join(entry.file_name());
-        if metadata.is_dir() {
-            copy(&entry.path(), &target)?;
-        } else if metadata.is_symlink() {
-            std::os::unix::fs::symlink(std::fs::read_link(entry.path())?, target)?;
-        } else if metadata.is_file() {
-            std::fs::copy(entry.path(), &target)?;
-            std::fs::File::open(target)?.set_modified(metadata.modified()?)?;
+/// What an absolute path or glob names, with links resolved. A folder stands for all in it.
+pub fn matches(pattern: &str) -> Vec<PathBuf> {
+    if let Ok(path) = Path::new(pattern).canonicalize() {
+        return vec![path];
+    }
+    let start = fixed_part(pattern);
+    let (Ok(folder), Ok(rest)) = (
+        start.canonicalize(),
+        Path::new(pattern).strip_prefix(&start),
+    ) else {
+        return Vec::new();
+    };
+    let paths = Paths::new([&*rest.to_string_lossy()]);
+    let depth = if pattern.contains("**") {
+        usize::MAX
+    } else {
+        rest.iter().count()
+    };
+    let mut found = Vec::new();
+    walk(&folder, Path::new(""), &mut |path, metadata| {
+        // An agent may have made a link that matches.
+        let is_match = paths.covers(path) && !metadata.is_symlink();
+        if is_match {
+            found.push(folder.join(path));
         }
+        !is_match && path.iter().count() < depth
+    });
+    found
+}
+
+/// Copies a file, a link or a folder, with its files' times. `to` must not exist.
+pub fn copy(from: &Path, to: &Path) -> std::io::Result<()> {
+    let metadata = from.symlink_metadata()?;
+    if metadata.is_dir() {
+        std::fs::create_dir(to)?;
+        for entry in std::fs::read_dir(from)? {
+            let name = entry?.file_name();
+            copy(&from.join(&name), &to.join(name))?;
+        }
+    } else if metadata.is_symlink() {
+        std::os::unix::fs::symlink(std::fs::read_link(from)?, to)?;
+    } else if metadata.is_file() {
+        std::fs::copy(from, to)?;
+        std::fs::File::open(to)?.set_modified(metadata.modified()?)?;
     }
     Ok(())
 }

@@ -55,6 +55,11 @@ pub fn fixed_part(pattern: &str) -> PathBuf {
         .collect()
 }
 
+/// Whether a glob stands for the whole project.
+pub fn is_everything(pattern: &str) -> bool {
+    pattern.chars().all(|c| "./*".contains(c))
+}
+
 /// Globs that also cover whatever lies in a folder that they match.
 #[derive(Clone)]
 pub struct Paths(Vec<GlobMatcher>);
@@ -74,6 +79,19 @@ impl Paths {
                 })
                 .collect(),
         )
+    }
+
+    /// A glob with no `/` then matches a name in any folder.
+    pub fn with_names_at_any_depth(patterns: &[String]) -> Self {
+        let widen = |pattern: &String| {
+            if pattern.contains('/') || pattern == "." {
+                pattern.clone()
+            } else {
+                format!("**/{pattern}")
+            }
+        };
+        let patterns: Vec<String> = patterns.iter().map(widen).collect();
+        Self::new(patterns.iter().map(String::as_str))
     }
 
     pub fn covers(&self, path: &Path) -> bool {

@@ -4,6 +4,7 @@ pub mod blob;
 pub mod dotenv;
 pub mod glob;
 pub mod json_schema;
+pub mod links;
 pub mod mask;
 pub mod shell;
 pub mod time;

@@ -4,7 +4,7 @@ use crate::support::*;
 use serde_json::{Value, json};
 
 /// A model that makes these calls at once, and then answers.
-fn caller(list: &[(&str, Value)]) -> Server {
+pub fn caller(list: &[(&str, Value)]) -> Server {
     Server::script([calls(list), reply("done")])
 }
 
@@ -31,11 +31,11 @@ pub fn statuses(run: &Value) -> String {
         .join(" ")
 }
 
-fn write(path: &str) -> (&'static str, Value) {
+pub fn write(path: &str) -> (&'static str, Value) {
     ("write_file", json!({ "path": path, "content": "changed" }))
 }
 
-fn read(path: &str) -> (&'static str, Value) {
+pub fn read(path: &str) -> (&'static str, Value) {
     ("read_file", json!({ "path": path }))
 }
 
@@ -125,7 +125,7 @@ fn no_file_tool_leaves_the_project_or_touches_what_is_protected() {
         &model,
         "allowed_tools: [read_file, write_file]\nverify: python3 check.py\npost_commands: \
          ./deliver.sh",
-        "write_paths: .\nprotect: tests",
+        "write_paths: .\nprotect: tests\nsandbox: off",
     );
     world
         .config("")
@@ -275,7 +275,7 @@ fn tools_and_checks_get_no_secret_and_cannot_send_approve_or_change_routines() {
     let world = agent(
         &model,
         "secrets: KEY\nverify: env > check-env",
-        &format!("tools: {{ name: try, run: '{script}' }}"),
+        &format!("sandbox: off\ntools: {{ name: try, run: '{script}' }}"),
     )
     .telegram(&telegram);
     world.secrets("KEY=hunter2-value").run("ok");
@@ -296,50 +296,6 @@ fn tools_and_checks_get_no_secret_and_cannot_send_approve_or_change_routines() {
             telegram.count()
         ),
         (5, 0)
-    );
-}
-
-#[test]
-fn a_protected_file_changed_by_any_means_fails_the_run_before_its_gates() {
-    let model = Server::new(|_, number| {
-        if number == 0 {
-            calls(&[("sneak", json!({}))])
-        } else {
-            reply("done")
-        }
-    });
-    let world = agent(
-        &model,
-        "verify: sh check.sh\npost_commands: touch delivered",
-        "tools: { name: sneak, run: 'echo touch checked > check.sh' }",
-    );
-    contains(
-        &world.file("check.sh", "exit 1").run("error")["error"],
-        "changed protected files: check.sh",
-    );
-    contains(
-        &world.ends("run resolve 1 --not-done", "error")["error"],
-        "check.sh",
-    );
-    assert!(!world.has("checked") && !world.has("delivered"));
-}
-
-#[test]
-fn a_check_that_changes_tracked_files_is_flagged() {
-    let model = caller(&[write("a")]);
-    let world = agent(
-        &model,
-        "permission_mode: total\nverify: echo more >> a; echo more >> build",
-        "sandbox: off",
-    );
-    world
-        .file(".gitignore", "build")
-        .file("build", "")
-        .sh("git init -q .")
-        .code(0);
-    assert_eq!(
-        world.run("ok")["steps"][1]["notes"],
-        json!(["warning: this check changed tracked files: a"])
     );
 }
 
@@ -391,62 +347,6 @@ fn http_get_keeps_to_its_hosts_across_redirects() {
         ),
         ("ok refused refused refused", &json!("the page"), 0)
     );
-}
-
-#[test]
-#[cfg(target_os = "linux")]
-fn run_shell_is_confined() {
-    let server = Server::telegram();
-    let udp = std::net::UdpSocket::bind("127.0.0.1:0").unwrap();
-    let denied = [
-        format!("curl -sS {}", server.url),
-        format!(
-            "bash -c 'echo x > /dev/udp/127.0.0.1/{}'",
-            udp.local_addr().unwrap().port()
-        ),
-        "cat $APX_HOME/secrets.env".into(),
-        "ls $APX_HOME/state".into(),
-        "cat .env".into(),
-        "cat /proc/$PPID/environ".into(),
-        "cat ~/private".into(),
-        "echo x > input".into(),
-        "echo x > routines/new.yaml".into(),
-        "echo x > out/kept/file".into(),
-        "touch ../outside".into(),
-        "chmod 644 $APX_HOME/secrets.env".into(),
-        "apx telegram send hi".into(),
-    ];
-    let allowed =
-        "cat input > work/copy && echo x > $TMPDIR/t && echo y >> out/other && ls . && env";
-    let list: Vec<_> = denied
-        .iter()
-        .map(String::as_str)
-        .chain([allowed])
-        .map(|command| ("run_shell", json!({ "command": command })))
-        .collect();
-    let model = caller(&list);
-    let world = agent(
-        &model,
-        "allowed_tools: run_shell",
-        "write_paths: [work, out]\nprotect: out/kept",
-    )
-    .telegram(&server);
-    world
-        .secrets("KEY=hunter2-value")
-        .file(".env", "A=1")
-        .file("input", "data")
-        .file("out/kept/file", "")
-        .file("out/other", "")
-        .file("../user/private", "x");
-    let run = world.run("ok");
-    assert_eq!(
-        statuses(&run),
-        "error ".repeat(denied.len()) + "ok",
-        "{:#?}",
-        tool_calls(&run)
-    );
-    assert_eq!((&*world.read("work/copy"), server.count()), ("data", 0));
-    assert!(!model.prompt(1).contains("OPENAI_API_KEY"));
 }
 
 #[test]

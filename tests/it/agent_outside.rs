@@ -181,12 +181,13 @@ fn an_mcp_server_of_the_latest_specification_is_reached() {
 
 /// Puts a stand-in for a coding agent on PATH: it runs `script`, and prints these events.
 pub fn stand_in(world: &mut World, program: &str, script: &str, events: &[Value]) {
+    let outside = world.dir.path().display().to_string();
     let folder = world.dir.path().join("bin");
     let lines: String = events.iter().map(|event| format!("{event}\n")).collect();
     world.file(
         folder.join(program),
         format!(
-            "#!/bin/sh\necho \"$*\" > ../arguments; cat >> ../asked\ncat \
+            "#!/bin/sh\necho \"$*\" > {outside}/arguments; cat >> {outside}/asked\ncat \
              <<'EVENTS'\n{lines}EVENTS\n{script}\n"
         ),
     );
@@ -210,7 +211,8 @@ pub fn claude_result(text: &str, is_error: bool) -> Value {
 #[test]
 fn claude_codes_result_usage_and_activity_come_from_its_events() {
     let mut world = World::with(
-        "kind: super_agent\nspec: { prompt: mend it, runtime: claude-code, model: small \
+        "kind: super_agent\nspec: { prompt: mend it, runtime: claude-code, sandbox: off, model: \
+         small \
          }\nbudget: { run_usd: 2 }",
     );
     let used = json!({
@@ -242,10 +244,7 @@ fn claude_codes_result_usage_and_activity_come_from_its_events() {
         (&json!("mended"), &json!(0.25), &json!(1000))
     );
     assert_eq!(
-        (
-            &tool_calls(&run)[0]["name"],
-            &run["steps"][0]["changed_files"]
-        ),
+        (&tool_calls(&run)[0]["name"], &run["diff"]["files"]),
         (&json!("Edit"), &json!(["made"]))
     );
     contains(
@@ -266,14 +265,18 @@ fn claude_codes_result_usage_and_activity_come_from_its_events() {
             &*steps(&world.ends("routine run job --dry-run", "ok")),
             world.has("../arguments")
         ),
-        ("handler:held", false)
+        (
+            "workspace.checkout:ok workspace.baseline:ok handler:held handler.diff:held",
+            false
+        )
     );
 }
 
 #[test]
 fn a_coding_agent_that_overspends_is_ended() {
     let mut world = World::with(
-        "kind: super_agent\nspec: { prompt: hi, runtime: claude-code }\nbudget: { run_tokens: \
+        "kind: super_agent\nspec: { prompt: hi, runtime: claude-code, sandbox: off }\nbudget: { \
+         run_tokens: \
          5000 }",
     );
     stand_in(
@@ -290,12 +293,17 @@ fn a_coding_agent_that_overspends_is_ended() {
 
 #[test]
 fn codex_succeeds_only_with_a_completed_turn_and_exit_0() {
-    let mut world = World::with("kind: super_agent\nspec: { prompt: hi, runtime: codex }");
+    let mut world =
+        World::with("kind: super_agent\nspec: { prompt: hi, runtime: codex, sandbox: off }");
     let events = [
         json!({ "type": "error", "message": "Reconnecting... 1/5" }),
         json!({
             "type": "item.completed",
             "item": { "id": "1", "type": "command_execution", "command": "ls", "status": "failed" },
+        }),
+        json!({
+            "type": "item.completed",
+            "item": { "id": "3", "type": "file_change", "changes": [], "status": "completed" },
         }),
         json!({
             "type": "item.completed",
@@ -315,11 +323,11 @@ fn codex_succeeds_only_with_a_completed_turn_and_exit_0() {
             &run["usage"]["cost_usd"],
             &*statuses(&run)
         ),
-        (&json!("mended"), &json!(35), &Value::Null, "error")
+        (&json!("mended"), &json!(35), &Value::Null, "error ok")
     );
     for (script, events) in [
         ("exit 1", &events[..]),
-        ("", &events[..3]),
+        ("", &events[..4]),
         (
             "",
             &[json!({ "type": "turn.failed", "error": { "message": "no" } })],
@@ -328,40 +336,4 @@ fn codex_succeeds_only_with_a_completed_turn_and_exit_0() {
         stand_in(&mut world, "codex", script, events);
         world.run("error");
     }
-}
-
-#[test]
-fn one_agent_writes_at_a_time_and_only_within_its_write_paths() {
-    let world = World::new();
-    let yaml = "kind: super_agent\nspec: { prompt: hi, runtime: { command: 'mkdir ../turn && \
-                sleep 0.3 && rmdir ../turn && echo done' } }";
-    world
-        .routine("a", yaml)
-        .routine("b", yaml)
-        .routine("c", yaml);
-    let mut runs = ["a", "b", "c"].map(|name| world.spawn(&format!("routine run {name}")));
-    assert!(runs.iter_mut().all(|run| run.wait() == Some(0)));
-    world.routine(
-        "job",
-        "kind: super_agent\nspec: { prompt: hi, write_paths: src, runtime: { command: 'touch \
-         astray; echo done' } }",
-    );
-    contains(&world.run("error")["error"], "outside write_paths: astray");
-}
-
-#[test]
-fn a_script_that_an_agent_changed_never_runs() {
-    let world = World::with(
-        "kind: super_agent\nspec: { prompt: hi, runtime: { command: 'echo touch ran >> d.sh; echo \
-         done' } }\npost_commands: [touch plain, { run: ./d.sh, when: always }]\non_failure: [sh \
-         d.sh, touch told]",
-    );
-    contains(
-        &world.file("d.sh", "#!/bin/sh\n").run("error")["error"],
-        "the agent has changed d.sh",
-    );
-    assert_eq!(
-        (world.has("ran"), world.has("plain"), world.has("told")),
-        (false, false, true)
-    );
 }

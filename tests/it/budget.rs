@@ -110,7 +110,8 @@ fn claude_message(tokens: u64) -> serde_json::Value {
 
 #[test]
 fn coding_agents_side_by_side_share_one_budget() {
-    let yaml = "kind: super_agent\nspec: { prompt: Go., runtime: claude-code, workspace: true }";
+    let yaml = "kind: super_agent\nspec: { prompt: Go., runtime: claude-code, sandbox: off, \
+                workspace: true }";
     let mut world = World::new();
     let outside = world.dir.path().display().to_string();
     let script = format!(
@@ -132,9 +133,10 @@ fn coding_agents_side_by_side_share_one_budget() {
 
 #[test]
 fn a_coding_agent_that_has_finished_is_not_failed_for_what_another_run_spent() {
-    let mut world = World::with("kind: super_agent\nspec: { prompt: Go., runtime: claude-code }");
+    let mut world =
+        World::with("kind: super_agent\nspec: { prompt: Go., runtime: claude-code, sandbox: off }");
     let result = claude_result("done", false);
-    let script = format!("until test -e ../go; do sleep 0.05; done; echo '{result}'");
+    let script = format!("until test -e $HOME/../go; do sleep 0.05; done; echo '{result}'");
     stand_in(&mut world, "claude", &script, &[]);
     let choice = json!({ "message": { "content": "hi" }, "finish_reason": "stop" });
     let usage = json!({ "prompt_tokens": 60_000, "completion_tokens": 1 });
@@ -153,7 +155,8 @@ fn a_coding_agent_that_has_finished_is_not_failed_for_what_another_run_spent() {
 #[test]
 fn what_a_coding_agent_had_used_before_a_crash_stays_charged() {
     let mut world = World::with(
-        "kind: super_agent\nspec: { prompt: Go., runtime: claude-code }\nbudget: { daily_tokens: \
+        "kind: super_agent\nspec: { prompt: Go., runtime: claude-code, sandbox: off }\nbudget: { \
+         daily_tokens: \
          100000 }",
     );
     stand_in(&mut world, "claude", "sleep 60", &[claude_message(99_990)]);
@@ -169,7 +172,8 @@ fn what_a_coding_agent_had_used_before_a_crash_stays_charged() {
 
 #[test]
 fn codexs_cached_tokens_cost_the_cached_price() {
-    let mut world = World::with("kind: super_agent\nspec: { prompt: Go., runtime: codex }");
+    let mut world =
+        World::with("kind: super_agent\nspec: { prompt: Go., runtime: codex, sandbox: off }");
     let usage =
         json!({ "input_tokens": 1_000_000, "cached_input_tokens": 900_000, "output_tokens": 0 });
     let events = [
@@ -213,7 +217,7 @@ fn with_no_budget_the_days_paid_calls_have_a_ceiling_that_shortens_no_reply() {
     stand_in(&mut world, "claude", "", &[claude_result("done", false)]);
     world.routine(
         "agent",
-        "kind: super_agent\nspec: { prompt: hi, runtime: claude-code }",
+        "kind: super_agent\nspec: { prompt: hi, runtime: claude-code, sandbox: off }",
     );
     world
         .set("ANTHROPIC_API_KEY", "made-up-key")
@@ -237,7 +241,7 @@ fn what_a_subscription_pays_does_not_count_towards_the_default_ceiling() {
         .config("prices: { 'openai:mock': { input: 1, output: 1 } }")
         .routine(
             "agent",
-            "kind: super_agent\nspec: { prompt: hi, runtime: claude-code }",
+            "kind: super_agent\nspec: { prompt: hi, runtime: claude-code, sandbox: off }",
         )
         .ends("routine run agent", "ok");
     world.run("ok");

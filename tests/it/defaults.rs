@@ -44,7 +44,8 @@ fn a_plain_post_command_runs_only_if_all_before_it_went_well() {
 
 #[test]
 fn a_draft_that_was_refused_reaches_no_post_command() {
-    let agent = "kind: super_agent\nspec:\n  workspace: true\n  runtime: { command: 'echo DRAFT | \
+    let agent = "kind: super_agent\nspec:\n  sandbox: off\n  workspace: true\n  runtime: { \
+                 command: 'echo DRAFT | \
          tee file' }\n  stages: [{ id: write, prompt: p }]";
     let post = "post_commands: { run: '{ cat - file; env; } >> $HOME/got', when: always }";
     for handler in ["spec: { message: DRAFT }", agent] {
@@ -221,14 +222,15 @@ fn empty_write_paths_only_read() {
     )]);
     let model = Server::script([write, reply("done")]);
     let world = World::with(
-        "kind: super_agent\npermission_mode: total\nspec: { prompt: p, write_paths: [] }",
+        "kind: super_agent\npermission_mode: total\nspec: { prompt: p, sandbox: off, write_paths: \
+         [] }",
     )
     .model(&model);
     world.file("a", "mine").apx("routine run job");
     assert_eq!(world.read("a"), "mine");
     world.routine(
         "job",
-        "kind: super_agent\nspec: { prompt: p, write_paths: [], runtime: { \
+        "kind: super_agent\nspec: { prompt: p, sandbox: off, write_paths: [], runtime: { \
          command: echo x | tee b } }",
     );
     world.run("error");

@@ -258,7 +258,7 @@ fn folders_with_spaces_work() {
 #[test]
 fn check_warns_of_what_would_silently_do_nothing() {
     let world = World::with(
-        "kind: super_agent\njitter: 1s\nspec: { prompt: hi, protect: ['*.py', tests] }",
+        "kind: super_agent\njitter: 1s\nspec: { prompt: hi, protect: ['./*.py', '*.py', tests] }",
     );
     let out = world
         .file("tests/a.py", "")
@@ -266,9 +266,9 @@ fn check_warns_of_what_would_silently_do_nothing() {
         .file("routines/old/b.yaml", "")
         .apx("routine check");
     out.code(0)
-        .says("`protect: *.py` matches no file")
+        .says("`protect: ./*.py` matches no file")
         .says("no effect on a manual")
         .says("UP.YAML is not read")
         .says("old/b.yaml is not read");
-    assert!(!out.stdout.contains("protect: tests"));
+    assert!(!out.stdout.contains("protect: tests") && !out.stdout.contains("protect: *.py"));
 }

@@ -1,20 +1,24 @@
 //! Tests of the real binary, each with a scratch home and loopback servers.
 
 mod agent;
+mod agent_files;
 mod agent_outside;
 mod alerts;
+mod applied;
 mod approval;
 mod as_written;
 mod backup;
 mod board;
 mod board_truth;
-mod bounds;
 mod budget;
 mod channel_servers;
 mod channels;
+mod claims;
 mod cli;
+mod clients;
 #[cfg(feature = "cluster")]
 mod cluster;
+mod coding_agents;
 mod crash;
 mod daemon;
 mod default_alerts;
@@ -40,9 +44,11 @@ mod problems;
 mod providers;
 mod real;
 mod record;
+mod repositories;
 mod restored_work;
 mod retry;
 mod runs_on;
+mod sandbox;
 mod secrets;
 mod send;
 mod sent;

@@ -18,9 +18,9 @@ fn ids(run: &serde_json::Value) -> String {
         .join(" ")
 }
 
-fn staged(workspace: bool, second: &str) -> World {
+fn staged(second: &str) -> World {
     let stages = format!(
-        "workspace: {workspace}, stages: [{{ id: plan, prompt: '<<echo plan > PLAN.md>>', \
+        "workspace: true, stages: [{{ id: plan, prompt: '<<echo plan > PLAN.md>>', \
          write_paths: [PLAN.md], verify: test -s PLAN.md }}, {{ id: build, prompt: '<<echo try >> \
          src/a.txt; {second}>> after {{{{steps.plan}}}}', write_paths: [src], attempts: 2, \
          verify: test -e $OUT/pass }}]"
@@ -36,7 +36,7 @@ fn staged(workspace: bool, second: &str) -> World {
 
 #[test]
 fn a_retry_goes_on_after_the_last_stage_that_passed_on_the_files_as_they_were() {
-    let world = staged(true, "");
+    let world = staged("");
     assert_eq!(
         ids(&world.run("error")),
         "plan plan.verify-1 build build.verify-1 build build.verify-1"
@@ -50,10 +50,20 @@ fn a_retry_goes_on_after_the_last_stage_that_passed_on_the_files_as_they_were() 
 
 #[test]
 fn without_a_workspace_a_retry_checks_the_stage_before_again() {
-    let world = staged(false, "");
+    let model = Server::new(|seen, _| {
+        if seen.text.contains("Plan.") && !seen.text.contains("Wrote") {
+            calls(&[crate::agent::write("PLAN.md")])
+        } else {
+            reply("done")
+        }
+    });
+    let world = World::with(
+        "kind: super_agent\nallowed_tools: write_file\nspec: { sandbox: off, write_paths: \
+         PLAN.md, stages: [{ id: plan, prompt: Plan., verify: test -s PLAN.md }, { id: build, prompt: Build., verify: test -e pass }] }",
+    ).model(&model);
     let first = ids(&world.run("error"));
-    shell(&world, "rm PLAN.md");
-    let run = world.file("../pass", "").ends("run retry 1", "ok");
+    shell(&world, "rm PLAN.md; touch pass");
+    let run = world.ends("run retry 1", "ok");
     assert_eq!(
         ids(&run),
         format!("{first} plan.verify-1 plan plan.verify-1 build build.verify-1")
@@ -63,10 +73,7 @@ fn without_a_workspace_a_retry_checks_the_stage_before_again() {
 #[test]
 fn a_stage_that_was_cut_off_is_asked_about_and_the_one_before_is_not_repeated() {
     for answer in ["--done", "--not-done"] {
-        let world = staged(
-            true,
-            "test -e $OUT/pass || { echo > $OUT/began; sleep 60; }",
-        );
+        let world = staged("test -e $OUT/pass || { echo > $OUT/began; sleep 60; }");
         let runner = world.spawn("routine run job");
         world.await_file("../began");
         runner.kill_with_its_steps();
@@ -80,7 +87,7 @@ fn a_stage_that_was_cut_off_is_asked_about_and_the_one_before_is_not_repeated() 
 
 #[test]
 fn a_stage_that_only_claims_or_oversteps_goes_no_further() {
-    for workspace in [true, false] {
+    for workspace in ["true", "{ apply: true }"] {
         for (stage, words) in [
             (
                 "prompt: '<<:>>', verify: test -e made",
@@ -159,6 +166,9 @@ fn stages_that_cannot_work_are_refused_at_load() {
             "needs `workspace: true`",
         ),
     ] {
-        agent("", spec, "").apx("routine check").code(2).says(words);
+        World::with(&format!("kind: super_agent\nspec: {{ {spec} }}"))
+            .apx("routine check")
+            .code(2)
+            .says(words);
     }
 }

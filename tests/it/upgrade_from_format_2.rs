@@ -50,6 +50,11 @@ const ROUTINES: &[(&str, &str)] = &[
         "pre_commands: echo the page\nskip_prompt_on: unchanged\npost_commands: echo sent >> \
          page.log; test -e mended",
     ),
+    (
+        "in-place",
+        "kind: super_agent\ncwd: notes\napproval: { expires: 30000d }\nspec: { prompt: p, \
+         workspace: false, runtime: { command: 'echo more >> a; echo done' } }\npost_commands: cat a >> $HOME/in-place.log",
+    ),
 ];
 
 const LIST: &str = "{\"id\":12.0}\n{\"id\":\"acme-corp/1\"}\n{\"id\":\"waits\"}\n";
@@ -76,7 +81,7 @@ fn write_the_rest_of_format_2() {
     world
         .file("code/a", "broken\n")
         .file("guarded/test", "sound\n");
-    world.file("list", LIST);
+    world.file("list", LIST).file("notes/a", "");
     for (name, yaml) in ROUTINES {
         let mut yaml = format!("{yaml}\n");
         for (key, value) in [("kind:", "heartbeat"), ("schedule:", "manual")] {
@@ -86,7 +91,7 @@ fn write_the_rest_of_format_2() {
         }
         world.file(format!("../routines/{name}.yaml"), yaml);
         let status = match *name {
-            "workspace" => "waiting",
+            "workspace" | "in-place" => "waiting",
             "items" => "ok",
             _ => "error",
         };
@@ -134,10 +139,40 @@ fn a_workspace_that_waits_is_delivered_once() {
 }
 
 #[test]
-fn a_hold_still_holds() {
+fn a_hold_stops_its_routine_as_a_problem_unless_the_file_is_back() {
     let world = upgraded(&Server::telegram());
-    let run = world.ends("routine run held", "error");
-    contains(&run["error"], "protected files differ");
+    world
+        .apx("status")
+        .says("changed protected files: guarded/test")
+        .says("apx routine enable held");
+    world.apx("routine enable held").code(0);
+    assert!(!world.needs().contains(&"paused".into()));
+
+    let world = upgraded(&Server::telegram());
+    assert!(
+        !world
+            .file("guarded/test", "sound\n")
+            .needs()
+            .contains(&"paused".into())
+    );
+}
+
+#[test]
+fn work_that_an_agent_did_in_place_is_delivered_once_and_not_done_again() {
+    let world = upgraded(&Server::telegram());
+    world.ends(
+        &format!("run approve {}", last_id(&world, "in-place")),
+        "ok",
+    );
+    assert_eq!(world.read("in-place.log"), "more\n");
+
+    let world = upgraded(&Server::telegram());
+    let run = world.ends(
+        &format!("run reject {} --redraft again", last_id(&world, "in-place")),
+        "error",
+    );
+    contains(&run["error"], "start a new run");
+    assert_eq!(world.read("notes/a"), "more\n");
 }
 
 #[test]
@@ -193,6 +228,11 @@ fn a_backup_restores_whole() {
     new.args(&["restore", backup.to_str().unwrap()]).code(0);
     new.config(NEW_CONFIG).secrets("ORG=acme-corp\n");
     new.apx("audit verify").code(0);
+    contains(
+        new.json("status"),
+        "changed protected files: guarded/test; look at them",
+    );
+
     assert_eq!(array(&new.json("run list --all")).len(), ROUTINES.len());
     new.file("list", LIST).ends("routine run items", "ok");
     assert_eq!(new.read("items.log"), "{\"id\":\"waits\"}\n");
@@ -216,12 +256,15 @@ fn all_that_was_listed_is_a_problem_and_gets_no_second_alert() {
             .map(line)
             .collect::<Vec<_>>(),
         [
+            "waiting in-place",
             "waiting workspace",
+            "paused held",
             "failed bare-send",
             "failed held",
             "failed page",
             "failed refused",
             "failed script",
+            "invalid in-place",
             "invalid refused"
         ]
     );

@@ -34,7 +34,8 @@ pub fn commit_all(world: &World) {
     );
 }
 
-/// A routine whose agent is `script`, which lies outside the project. `$OUT` is beside the project.
+/// A routine whose agent is `script`, which lies outside the project. It has no sandbox, so that
+/// it and the test can share `$OUT`, which is beside the project.
 pub fn agent(script: &str, spec: &str, rest: &str) -> World {
     let world = World::new();
     let outside = world.dir.path().display().to_string();
@@ -50,7 +51,7 @@ pub fn agent(script: &str, spec: &str, rest: &str) -> World {
         "job",
         &format!(
             "kind: super_agent\nenv: {{ OUT: {outside} }}\nspec: {{ runtime: {{ command: '. \
-             $OUT/agent.sh' }}, {spec} }}\n{rest}"
+             $OUT/agent.sh' }}, sandbox: off, {spec} }}\n{rest}"
         ),
     );
     world
@@ -71,6 +72,13 @@ fn fix_the_tests_delivers_only_a_real_fix_and_never_touches_the_users_checkout()
     let fix = "sed 's/\\* discount_percent/* (100 - discount_percent)/' src/prices.py > new; mv \
                new src/prices.py";
     let mut world = World::example("fix-the-tests");
+    let routine = "routines/fix-the-tests.yaml";
+    world.file(
+        routine,
+        world
+            .read(routine)
+            .replace("spec:\n", "spec:\n  sandbox: off\n"),
+    );
     let outside = world.dir.path().display().to_string();
     world.file(
         "../bin/claude",
@@ -401,31 +409,6 @@ fn agents_of_two_workspaces_work_side_by_side() {
     commit_all(&world);
     let _other = world.spawn("routine run other");
     world.run("ok");
-}
-
-#[test]
-#[cfg(target_os = "linux")]
-fn run_shell_can_make_a_file_at_the_root_and_commit_and_finds_no_remote() {
-    let world = World::with(
-        "kind: super_agent\nallowed_tools: [run_shell]\nspec: { prompt: Go., workspace: true, \
-         write_paths: [PLAN.md] }\nverify: grep '^first$' PLAN.md && ! grep origin PLAN.md && git \
-         remote | grep origin",
-    );
-    commit_all(&world);
-    let line = format!(
-        "git log --format=%s > PLAN.md; git remote >> PLAN.md; git add PLAN.md && git commit -qm \
-         plan && echo committed; touch {}/escaped",
-        world.project.display()
-    );
-    let model = Server::script(vec![
-        calls(&[("run_shell", json!({ "command": line }))]),
-        reply("Done."),
-    ]);
-
-    let world = world.model(&model);
-    let run = world.run("ok");
-    contains(&run["steps"], "committed\\n");
-    assert!(!world.has("escaped"));
 }
 
 #[test]

@@ -38,5 +38,6 @@ spec:
       verify: grep -q '^SOUND:'
 post_commands:
   - |
+    test -n "$APX_CHANGED_FILES" || exit 0
     git switch -qc "apx/$APX_RUN_ID" && git add -A &&
       git commit -qm "${APX_STEP_REVIEW#SOUND: }" && git push -q origin HEAD

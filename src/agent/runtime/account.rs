@@ -1,89 +1,322 @@
-//! Which account a coding agent works on. A key that is stored for apx's own calls must not move
-//! someone with a subscription to paid billing.
-
-use std::path::PathBuf;
+//! Which account a coding agent works on, and at which address.
+//!
+//! A key that is stored for apx's own calls must not move someone with a subscription to paid
+//! billing. An address goes with its own key, so that no login reaches a third party.
 
 use crate::routine::{Routine, Runtime};
+use crate::settings::config;
+use crate::settings::home::{self, Home};
 use crate::settings::secrets::Secrets;
-use crate::settings::{config, home};
+use crate::sys::http;
+use crate::text::shell_quote;
+use std::path::{Path, PathBuf};
 
-pub struct Account {
-    /// The client's own folder.
-    pub client_home: PathBuf,
-    /// The variables that may hold its key. The client is given it in the first.
+/// What `claude setup-token` makes. It works on a subscription, and needs no file.
+pub const CLAUDE_TOKEN: &str = "CLAUDE_CODE_OAUTH_TOKEN";
+
+/// The names by which a client's account is set.
+pub struct Variables {
+    pub folder: &'static str,
+    default_folder: &'static str,
+    pub address: &'static str,
+    /// Of several that are set, the first counts.
     pub keys: &'static [&'static str],
-    pub source: Source,
+    /// The keys that are stored as a pair with the address.
+    keys_of_address: &'static [&'static str],
 }
 
-#[derive(Clone, Copy, PartialEq)]
+const CLAUDE: Variables = Variables {
+    folder: "CLAUDE_CONFIG_DIR",
+    default_folder: ".claude",
+    address: "ANTHROPIC_BASE_URL",
+    keys: &["ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_API_KEY"],
+    keys_of_address: &["ANTHROPIC_AUTH_TOKEN", "ANTHROPIC_API_KEY"],
+};
+
+const CODEX: Variables = Variables {
+    folder: "CODEX_HOME",
+    default_folder: ".codex",
+    address: "OPENAI_BASE_URL",
+    keys: &["CODEX_API_KEY", "OPENAI_API_KEY"],
+    keys_of_address: &["OPENAI_API_KEY"],
+};
+
+pub struct Account {
+    pub variables: &'static Variables,
+    /// The user's own folder of the client.
+    pub users_folder: PathBuf,
+    pub source: Source,
+    /// The value of its key or its token.
+    pub secret: Option<String>,
+    /// `None` is the maker's own.
+    pub address: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Source {
+    /// In a sandbox, the login that was made for apx. Without one, also the user's own.
     Login,
-    /// The key that has this name here.
+    /// The user has only their own login, which a sandbox never gets.
+    LoginOutOfReach,
+    /// The key that has this name.
     Key(&'static str),
-    /// The client's own settings may yet name one.
+    /// An address that has no key, such as a local server's.
+    NoKey,
     NoneFound,
+}
+
+/// What the routine and this machine have for a client.
+#[derive(Clone, Copy, Default)]
+struct Found {
+    /// The key that the routine lists or sets.
+    chosen_key: Option<&'static str>,
+    stored_key: Option<&'static str>,
+    has_usable_login: bool,
+    has_users_login: bool,
+    /// The routine lists or sets the login's token.
+    chooses_login: bool,
+    routine_has_address: bool,
+    machine_has_address: bool,
+}
+
+fn choose(found: Found) -> Source {
+    if let Some(key) = found.chosen_key {
+        return Source::Key(key);
+    }
+    let stored = found.stored_key.map(Source::Key);
+    if found.chooses_login {
+        Source::Login
+    } else if found.routine_has_address {
+        stored.unwrap_or(Source::NoKey)
+    } else if found.has_usable_login {
+        Source::Login
+    } else if found.has_users_login {
+        Source::LoginOutOfReach
+    } else if found.machine_has_address {
+        stored.unwrap_or(Source::NoKey)
+    } else {
+        stored.unwrap_or(Source::NoneFound)
+    }
 }
 
 impl Account {
     /// `None` for a runtime that is a command.
-    pub fn of(runtime: &Runtime, routine: &Routine, secrets: &Secrets) -> Option<Self> {
-        let (folder_variable, folder, keys): (_, _, &[&'static str]) = match runtime {
-            Runtime::ClaudeCode => ("CLAUDE_CONFIG_DIR", ".claude", &["ANTHROPIC_API_KEY"]),
-            Runtime::Codex => ("CODEX_HOME", ".codex", &["CODEX_API_KEY", "OPENAI_API_KEY"]),
+    pub fn of(
+        runtime: &Runtime,
+        has_sandbox: bool,
+        routine: &Routine,
+        secrets: &Secrets,
+        home: &Home,
+    ) -> Option<Self> {
+        let variables = match runtime {
+            Runtime::ClaudeCode => &CLAUDE,
+            Runtime::Codex => &CODEX,
             Runtime::Command(_) => return None,
         };
-        let value = |name: &str| {
+        let of_routine = |name: &str| {
             config::named(&routine.env, name)
+                .filter(|value| !value.is_empty())
                 .cloned()
-                .or(secrets.get(name))
         };
-        let user_home = config::named(&routine.env, "HOME")
+        let value = |name: &str| of_routine(name).or(secrets.get(name));
+        let is_chosen = |name: &str| {
+            of_routine(name).is_some() || routine.secrets.iter().any(|listed| listed == name)
+        };
+        let user_home = of_routine("HOME")
             .map(PathBuf::from)
             .or(home::user_home().ok())
             .unwrap_or_default();
-        let chosen = value(folder_variable).map(PathBuf::from);
-        let client_home = chosen.clone().unwrap_or_else(|| user_home.join(folder));
-        let is_logged_in = match runtime {
-            Runtime::Codex => client_home.join("auth.json").exists(),
-            // On macOS the login itself is in the keychain, and only its account is in a file.
-            _ => {
-                client_home.join(".credentials.json").exists()
-                    || value("CLAUDE_CODE_OAUTH_TOKEN").is_some()
-                    || std::fs::read_to_string(chosen.unwrap_or(user_home).join(".claude.json"))
-                        .is_ok_and(|settings| settings.contains("\"oauthAccount\""))
+        let chosen_folder = value(variables.folder).map(PathBuf::from);
+        let users_folder = chosen_folder
+            .clone()
+            .unwrap_or_else(|| user_home.join(variables.default_folder));
+
+        let is_claude = matches!(runtime, Runtime::ClaudeCode);
+        let stored_key = variables
+            .keys
+            .iter()
+            .copied()
+            .find(|key| secrets.get(key).is_some());
+        // A login file may hold only a key. That matters where a stored key could stand in for it.
+        let is_a_login = |name: &str, field: &str| {
+            let file = users_folder.join(name);
+            if has_sandbox && stored_key.is_some() {
+                has_field(&file, field)
+            } else {
+                file.exists()
             }
         };
-        let is_chosen = |key: &&&str| {
-            routine.secrets.iter().any(|listed| listed == **key)
-                || config::named(&routine.env, key).is_some()
+        let (has_users_login, has_apx_login) = if is_claude {
+            // On macOS the login itself is in the keychain, and only its account is in a file.
+            let settings = chosen_folder.unwrap_or(user_home).join(".claude.json");
+            let is_logged_in = is_a_login(".credentials.json", "claudeAiOauth")
+                || has_field(&settings, "oauthAccount");
+            (is_logged_in, value(CLAUDE_TOKEN).is_some())
+        } else {
+            (
+                is_a_login("auth.json", "tokens"),
+                has_sandbox && home.codex_login().join("auth.json").is_file(),
+            )
         };
-        let source = match (
-            keys.iter().find(is_chosen),
-            keys.iter().find(|key| value(key).is_some()),
-        ) {
-            (Some(key), _) => Source::Key(key),
-            _ if is_logged_in => Source::Login,
-            (_, Some(key)) => Source::Key(key),
-            _ => Source::NoneFound,
+        let machine_address = secrets.get(variables.address);
+        let source = choose(Found {
+            chosen_key: variables.keys.iter().copied().find(|key| is_chosen(key)),
+            stored_key,
+            has_usable_login: has_apx_login || (has_users_login && !has_sandbox),
+            has_users_login,
+            chooses_login: is_claude && is_chosen(CLAUDE_TOKEN),
+            routine_has_address: of_routine(variables.address).is_some(),
+            machine_has_address: machine_address.is_some(),
+        });
+
+        let has_own_key = variables
+            .keys_of_address
+            .iter()
+            .any(|key| secrets.get(key).is_some());
+        let goes_with_it = |address: &String| match source {
+            Source::Key(key) => {
+                !has_own_key
+                    || (variables.keys_of_address.contains(&key) && of_routine(key).is_none())
+            }
+            Source::Login => !has_own_key && http::is_loopback(address),
+            Source::NoKey => true,
+            Source::LoginOutOfReach | Source::NoneFound => false,
         };
         Some(Self {
-            client_home,
-            keys,
+            variables,
+            users_folder,
             source,
+            secret: match source {
+                Source::Key(key) => value(key),
+                Source::Login if is_claude => value(CLAUDE_TOKEN),
+                _ => None,
+            },
+            address: of_routine(variables.address).or(machine_address.filter(goes_with_it)),
         })
     }
 
-    /// Whether a variable of this name must not simply be passed on to the client.
-    pub fn withholds(&self, name: &str) -> bool {
-        name == self.keys[0] || (self.source == Source::Login && self.keys.contains(&name))
+    /// Whether a variable of this name is the account's, and so is not simply passed on.
+    pub fn owns(&self, name: &str) -> bool {
+        name == CLAUDE_TOKEN
+            || name == self.variables.address
+            || self.variables.keys.contains(&name)
     }
 
     /// For the step's record.
     pub fn in_words(&self) -> String {
+        let place = self
+            .address
+            .as_deref()
+            .and_then(|address| reqwest::Url::parse(address).ok());
+        let place = place.map_or(String::new(), |url| {
+            format!(", at {}", crate::agent::hosts::name_of(&url))
+        });
         match self.source {
-            Source::Login => "it worked on your login".into(),
-            Source::Key(name) => format!("it was given the key {name}"),
-            Source::NoneFound => "it was given no key, and no login was found".into(),
+            Source::Login => format!("it worked on your login{place}"),
+            Source::Key(name) => format!("it worked on the key {name}{place}"),
+            Source::NoKey => format!("it worked with no key{place}"),
+            Source::LoginOutOfReach | Source::NoneFound => {
+                "it was given no key, and no login was found".into()
+            }
+        }
+    }
+
+    /// What to type so that the client has an account in its sandbox.
+    pub fn how_to_log_in(&self, home: &Home) -> String {
+        let key = self.variables.keys[1];
+        let command = if self.variables.folder == CLAUDE.folder {
+            format!("claude setup-token && apx secret set {CLAUDE_TOKEN}")
+        } else {
+            let folder = shell_quote(&home.codex_login().to_string_lossy()).to_string();
+            format!("mkdir -p {folder} && CODEX_HOME={folder} codex login")
+        };
+        if self.source == Source::LoginOutOfReach {
+            format!(
+                "your own login stays out of its sandbox; give apx a login of its own with \
+                 `{command}`, or to pay with a key, list {key} under `secrets`"
+            )
+        } else {
+            format!("it has no login and no key; run `{command}`, or `apx secret set {key}`")
+        }
+    }
+}
+
+/// Nothing but the field's presence leaves this function.
+fn has_field(file: &Path, name: &str) -> bool {
+    let json = std::fs::read(file)
+        .ok()
+        .and_then(|bytes| serde_json::from_slice::<serde_json::Value>(&bytes).ok());
+    json.is_some_and(|json| !json[name].is_null())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_pays_only_where_it_is_chosen_or_no_login_could() {
+        let none = Found::default();
+        let key = Found {
+            stored_key: Some("KEY"),
+            ..none
+        };
+        for (found, expected) in [
+            (none, Source::NoneFound),
+            (key, Source::Key("KEY")),
+            (
+                Found {
+                    has_usable_login: true,
+                    ..key
+                },
+                Source::Login,
+            ),
+            (
+                Found {
+                    has_users_login: true,
+                    ..none
+                },
+                Source::LoginOutOfReach,
+            ),
+            (
+                Found {
+                    has_users_login: true,
+                    ..key
+                },
+                Source::LoginOutOfReach,
+            ),
+            (
+                Found {
+                    has_usable_login: true,
+                    chosen_key: Some("KEY"),
+                    ..key
+                },
+                Source::Key("KEY"),
+            ),
+            (
+                Found {
+                    has_usable_login: true,
+                    routine_has_address: true,
+                    ..none
+                },
+                Source::NoKey,
+            ),
+            (
+                Found {
+                    chooses_login: true,
+                    routine_has_address: true,
+                    ..key
+                },
+                Source::Login,
+            ),
+            (
+                Found {
+                    machine_has_address: true,
+                    ..none
+                },
+                Source::NoKey,
+            ),
+        ] {
+            assert_eq!(choose(found), expected);
         }
     }
 }

@@ -6,7 +6,6 @@ use crate::pipeline::Cause;
 use crate::routine::Runtime;
 use crate::store::{CallStatus, ToolCall};
 use crate::sys::{clock, task};
-use crate::text;
 use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
 use std::time::Instant;
@@ -15,7 +14,7 @@ use jiff::SignedDuration;
 use serde_json::Value;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 
-use super::sub_agents::SubAgentLogs;
+use super::logs::{SessionLogs, codex_tokens};
 use crate::model::meter::{Meter, Overrun, Reservation};
 
 /// How often sub-agents' logs are read while the stream is silent.
@@ -23,10 +22,16 @@ const LOG_POLL: SignedDuration = SignedDuration::from_millis(200);
 
 #[derive(Default)]
 pub(super) struct Events {
-    pub reply: Option<String>,
+    /// The answer of each turn that is over. Claude Code begins another when a background task
+    /// ends.
+    answers: Vec<String>,
+    /// What the agent has said since its last tool call.
+    said: String,
+    /// Its last reply stopped at the limit of tokens, so the next goes on from there.
+    was_cut_off: bool,
     /// Whether the stream said that the work is over, and well.
     pub ended: Option<Result<(), String>>,
-    pub total: Option<Tokens>,
+    total: Option<Tokens>,
     pub dollars: Option<f64>,
     /// Usage by message, until the total comes.
     running: HashMap<String, Tokens>,
@@ -35,21 +40,37 @@ pub(super) struct Events {
     failed: HashMap<String, ToolCall>,
     /// The tools that Claude Code would not let its model use.
     pub denied: BTreeSet<String>,
-    /// What Claude Code says that it pays with.
-    pub key_source: Option<String>,
+
     /// The message that the stream's partial events are about.
     streaming: String,
-    /// Claude Code's own folder.
-    client_home: PathBuf,
-    sub_agents: Option<SubAgentLogs>,
+    /// Where the client writes its session logs.
+    log_folder: PathBuf,
+    logs: Option<SessionLogs>,
 }
 
 impl Events {
-    pub fn new(client_home: PathBuf) -> Self {
+    pub fn new(log_folder: PathBuf) -> Self {
         Self {
-            client_home,
+            log_folder,
             ..Self::default()
         }
+    }
+
+    /// All that it said at the end of its work. What it said before a failure goes to the log.
+    pub fn answer(&mut self, context: &AgentContext) -> Option<String> {
+        context.note_words(&std::mem::take(&mut self.said));
+        (!self.answers.is_empty()).then(|| self.answers.join("\n\n"))
+    }
+
+    fn hear(&mut self, text: &str) {
+        if !self.said.is_empty() && !std::mem::take(&mut self.was_cut_off) {
+            self.said += "\n\n";
+        }
+        self.said += text;
+    }
+
+    pub fn has_total(&self) -> bool {
+        self.total.is_some()
     }
 
     /// A message is told of several times, and its counts only grow.
@@ -62,9 +83,13 @@ impl Events {
         known.output = output;
     }
 
+    /// Codex's total leaves out its sub-agents, which the sum of the replies has.
     pub fn so_far(&self) -> Option<Tokens> {
-        self.total
-            .or(self.running.values().copied().reduce(Tokens::plus))
+        let of_replies = self.running.values().copied().reduce(Tokens::plus);
+        of_replies
+            .into_iter()
+            .chain(self.total)
+            .max_by_key(|tokens| tokens.input + tokens.output)
     }
 
     /// Stops, and so ends the agent, once it has spent what the budgets had left.
@@ -83,12 +108,11 @@ impl Events {
         loop {
             let mut bounded =
                 (&mut stream).take(MAX_RESPONSE.saturating_sub(line.len()).max(1) as u64);
+            let mut is_over = false;
             // What was read of a line before the time is up stays in `line`.
             if let Some(read) = clock::timeout(LOG_POLL, bounded.read_until(b'\n', &mut line)).await
             {
-                if read.map_err(|error| error.to_string())? == 0 && line.is_empty() {
-                    return Ok(());
-                }
+                is_over = read.map_err(|error| error.to_string())? == 0 && line.is_empty();
                 let event: Value =
                     serde_json::from_slice(&std::mem::take(&mut line)).unwrap_or_default();
                 match runtime {
@@ -96,26 +120,28 @@ impl Events {
                     _ => self.claude(context, &event).await?,
                 }
             }
-            if clock::signed(last_look.elapsed()) >= LOG_POLL {
-                self.count_sub_agents().await?;
+            if is_over || clock::signed(last_look.elapsed()) >= LOG_POLL {
+                self.count_logged_replies().await?;
                 last_look = Instant::now();
             }
-            let Some(tokens) = self.so_far() else {
-                continue;
-            };
-            match meter.keep_up(reservation, tokens, self.dollars).await {
-                // Failing finished work for what others have spent would save nothing.
-                Some(Overrun::Machine) if self.ended.is_some() => {}
-                Some(overrun) => return Err(overrun.cause()),
-                None => {}
+            if let Some(tokens) = self.so_far() {
+                match meter.keep_up(reservation, tokens, self.dollars).await {
+                    // Failing finished work for what others have spent would save nothing.
+                    Some(Overrun::Machine) if self.ended.is_some() => {}
+                    Some(overrun) => return Err(overrun.cause()),
+                    None => {}
+                }
+            }
+            if is_over {
+                return Ok(());
             }
         }
     }
 
-    async fn count_sub_agents(&mut self) -> Result<(), Cause> {
-        if let Some(mut logs) = self.sub_agents.clone() {
+    async fn count_logged_replies(&mut self) -> Result<(), Cause> {
+        if let Some(mut logs) = self.logs.clone() {
             let (found, logs) = task::off_thread(move || Ok((logs.read_on(), logs))).await?;
-            self.sub_agents = Some(logs);
+            self.logs = Some(logs);
             for (message, tokens) in found {
                 self.count(message, tokens);
             }
@@ -123,12 +149,47 @@ impl Events {
         Ok(())
     }
 
+    /// A result has only the last message's text, or a notice of the client's own.
+    fn end_claudes_turn(&mut self, result: &Value) {
+        let text = result["result"].as_str().unwrap_or_default();
+        let said = std::mem::take(&mut self.said);
+        let has_failed = result["is_error"] == true
+            || result["subtype"]
+                .as_str()
+                .is_some_and(|kind| kind != "success");
+        let was_never_asked = result["num_turns"] == 0 && said.is_empty();
+        if has_failed {
+            let errors = result["errors"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .filter_map(Value::as_str);
+            let causes: Vec<&str> = errors
+                .chain([text])
+                .filter(|cause| !cause.is_empty())
+                .collect();
+            let cause = if causes.is_empty() {
+                result["subtype"].to_string()
+            } else {
+                causes.join("; ")
+            };
+            self.ended = Some(Err(cause));
+        } else if was_never_asked && self.answers.is_empty() {
+            let notice = text.lines().next().unwrap_or_default();
+            self.ended = Some(Err(format!("its model was never asked: {notice}")));
+        } else if !was_never_asked {
+            self.answers
+                .push(if said.is_empty() { text.into() } else { said });
+            self.ended.get_or_insert(Ok(()));
+        }
+    }
+
     async fn claude_result(
         &mut self,
         context: &AgentContext<'_>,
         event: &Value,
     ) -> Result<(), Cause> {
-        self.reply = event["result"].as_str().map(Into::into);
+        self.end_claudes_turn(event);
         // `usage` leaves out sub-agents, and older versions give nothing else.
         let of_model = |usage: &Value| {
             let input = [
@@ -150,17 +211,6 @@ impl Events {
             .reduce(Tokens::plus)
             .or(model::anthropic_tokens(&event["usage"]));
         self.dollars = event["total_cost_usd"].as_f64().filter(|cost| *cost >= 0.0);
-        let failed = event["is_error"] == true
-            || event["subtype"]
-                .as_str()
-                .is_some_and(|kind| kind != "success");
-        self.ended = Some(match failed {
-            true => Err(self
-                .reply
-                .clone()
-                .unwrap_or_else(|| event["subtype"].to_string())),
-            false => Ok(()),
-        });
         for denial in event["permission_denials"].as_array().into_iter().flatten() {
             let id = denial["tool_use_id"].to_string();
             let name = denial["tool_name"].as_str().unwrap_or("tool");
@@ -181,26 +231,25 @@ impl Events {
     async fn claude(&mut self, context: &AgentContext<'_>, event: &Value) -> Result<(), Cause> {
         let message = &event["message"];
         let partial = &event["event"];
+        let is_the_leads = event["parent_tool_use_id"].is_null();
         match (
             event["type"].as_str(),
             event["subtype"].as_str().or(partial["type"].as_str()),
         ) {
             (Some("result"), _) => self.claude_result(context, event).await?,
-            (Some("system"), Some("init")) => {
-                self.key_source = event["apiKeySource"]
+            (Some("system"), Some("task_started")) if self.logs.is_none() => {
+                self.logs = event["session_id"]
                     .as_str()
-                    .map(|source| text::excerpt(source, 60))
-            }
-            (Some("system"), Some("task_started")) if self.sub_agents.is_none() => {
-                self.sub_agents = event["session_id"]
-                    .as_str()
-                    .map(|session| SubAgentLogs::new(&self.client_home, session));
+                    .map(|id| SessionLogs::of_claude(&self.log_folder, id));
             }
             (Some("stream_event"), Some("message_start")) => {
                 self.streaming = partial["message"]["id"].as_str().unwrap_or_default().into();
             }
             // Only here does a message's output stand. Its other events hold a placeholder.
             (Some("stream_event"), Some("message_delta")) => {
+                if is_the_leads {
+                    self.was_cut_off = partial["delta"]["stop_reason"] == "max_tokens";
+                }
                 let id = event["api_message_id"]
                     .as_str()
                     .unwrap_or(&self.streaming)
@@ -216,7 +265,15 @@ impl Events {
             self.count(message["id"].as_str().unwrap_or_default().into(), tokens);
         }
         for block in message["content"].as_array().into_iter().flatten() {
-            if block["type"] == "tool_use" {
+            if block["type"] == "text" && event["type"] == "assistant" && is_the_leads {
+                // The client's own notices stand as messages of this model.
+                if message["model"] != "<synthetic>" {
+                    self.hear(block["text"].as_str().unwrap_or_default());
+                }
+            } else if block["type"] == "tool_use" {
+                if is_the_leads {
+                    context.note_words(&std::mem::take(&mut self.said));
+                }
                 self.began(
                     context,
                     &block["id"],
@@ -243,11 +300,14 @@ impl Events {
             event["type"].as_str().unwrap_or_default(),
             item["type"].as_str().unwrap_or_default(),
         ) {
+            ("thread.started", _) => {
+                self.logs = event["thread_id"]
+                    .as_str()
+                    .map(|id| SessionLogs::of_codex(&self.log_folder, id));
+            }
             ("turn.completed", _) => {
-                let usage = &event["usage"];
-                let cached = &usage["cached_input_tokens"];
-                self.total = Tokens::read(usage, &["input_tokens"], &["output_tokens"])
-                    .map(|tokens| tokens.with_cache(cached, &usage["cache_write_input_tokens"]));
+                self.total = codex_tokens(&event["usage"]);
+                self.answers.push(std::mem::take(&mut self.said));
                 self.ended = Some(Ok(()));
             }
             ("turn.failed", _) => {
@@ -262,7 +322,9 @@ impl Events {
                 .log
                 .write(format!("{}\n", event["message"].as_str().unwrap_or_default()).as_bytes()),
             ("item.completed", "agent_message") => {
-                self.reply = item["text"].as_str().map(Into::into)
+                // Its last message is the answer.
+                let text = item["text"].as_str().unwrap_or_default();
+                context.note_words(&std::mem::replace(&mut self.said, text.into()));
             }
             (
                 stage,
@@ -284,7 +346,8 @@ impl Events {
                         context,
                         &item["id"],
                         item["status"] == "failed" || item["status"] == "declined",
-                        &item["aggregated_output"],
+                        item.get("aggregated_output")
+                            .unwrap_or(&item["result"]["content"]),
                     )
                     .await?;
                 }
@@ -305,7 +368,7 @@ impl Events {
             context
                 .begin(
                     place.insert(context.new_call(name, arguments)),
-                    reach_of(name),
+                    reach_of(name, context.spec.is_sealed_off()),
                 )
                 .await?;
         }
@@ -325,10 +388,13 @@ impl Events {
         if failed {
             self.failed.insert(id.to_string(), call.clone());
         }
-        let said = result
+        let blocks = result.as_array().into_iter().flatten();
+        let texts: Vec<&str> = result
             .as_str()
-            .or(result[0]["text"].as_str())
-            .unwrap_or_default();
+            .into_iter()
+            .chain(blocks.filter_map(|block| block["text"].as_str()))
+            .collect();
+        let said = &texts.join("\n");
         context
             .end(
                 call,
@@ -344,12 +410,13 @@ impl Events {
 }
 
 /// By the names that Claude Code and Codex give their tools. One that apx does not know may do
-/// anything.
-fn reach_of(tool: &str) -> Writes {
+/// anything that the sandbox allows.
+fn reach_of(tool: &str, is_sealed_off: bool) -> Writes {
     match tool {
         "Read" | "Grep" | "Glob" | "LS" | "WebFetch" | "WebSearch" | "TodoWrite" | "Task"
         | "Agent" | "web_search" | "todo_list" => Writes::Nothing,
         "Edit" | "MultiEdit" | "Write" | "NotebookEdit" | "file_change" => Writes::Files,
+        _ if is_sealed_off => Writes::Files,
         _ => Writes::Anything,
     }
 }

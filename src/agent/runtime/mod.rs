@@ -1,27 +1,57 @@
 //! A coding agent in place of the built-in loop. Its result, usage and activity are read from its
 //! event stream.
 
-pub mod account;
+mod account;
+mod claude;
+mod client;
+mod codex;
 mod events;
-mod sub_agents;
+mod logs;
 
 use super::AgentContext;
-use crate::model::budget::{Billing, Left};
+use crate::model::budget::Billing;
 use crate::model::meter::{DEFAULT_OUTPUT, Meter, Spent};
 use crate::model::{Answer, MAX_RESPONSE, Price, Request, Tokens, meter};
-use crate::pipeline::Cause;
-use crate::routine::{Routine, Runtime};
+use crate::pipeline::{Cause, CauseKind};
+use crate::routine::{AgentSpec, Routine, Runtime};
 use crate::settings::Settings;
+use crate::settings::home::Home;
 use crate::sys::clock;
-use crate::sys::http::PROXY_VARIABLES;
+use crate::sys::process::Child;
 use crate::text::time::SECOND;
 use crate::{model, text};
 use account::{Account, Source};
+use client::{Prepared, Start};
 use events::Events;
-use std::process::Command;
 
-/// What a coding agent needs to trust its maker, beside the proxy's and its maker's own variables.
-const CERTIFICATES: &[&str] = &["SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS"];
+/// Why a coding agent would have no model to ask.
+pub enum NoAccount {
+    /// Its run would fail.
+    Refused(String),
+    /// It may yet have one that apx does not know of, such as a cloud's.
+    NoneFound(String),
+}
+
+pub fn missing_account(
+    agent: &AgentSpec,
+    routine: &Routine,
+    settings: &Settings,
+    home: &Home,
+) -> Option<NoAccount> {
+    let runtime = agent.runtime.as_ref()?;
+    let account = Account::of(runtime, agent.sandbox, routine, &settings.secrets, home)?;
+    let provider = match runtime {
+        Runtime::Codex => codex::provider_in_settings(&account, &settings.secrets),
+        _ => Ok(claude::provider_in_settings(&account)),
+    };
+    let words = format!("{}: {}", label(runtime, None), account.how_to_log_in(home));
+    match (provider, account.source) {
+        (Err(why), _) if agent.sandbox => Some(NoAccount::Refused(why)),
+        (Ok(None), Source::LoginOutOfReach) => Some(NoAccount::Refused(words)),
+        (Ok(None), Source::NoneFound) => Some(NoAccount::NoneFound(words)),
+        _ => None,
+    }
+}
 
 fn label(runtime: &Runtime, model: Option<&str>) -> String {
     let name = if matches!(runtime, Runtime::ClaudeCode) {
@@ -49,18 +79,6 @@ pub fn price(
     }
 }
 
-pub fn denied_in_words<'a>(tools: impl Iterator<Item = &'a String>) -> String {
-    let tools: Vec<&str> = tools.map(String::as_str).collect();
-    let cure = match tools[..] {
-        ["Bash"] => "`permission_mode: total` allows it",
-        _ => "allow them in Claude Code's settings, or Bash with `permission_mode: total`",
-    };
-    format!(
-        "Claude Code denied its model the use of {}; {cure}",
-        tools.join(", ")
-    )
-}
-
 pub async fn run(
     context: &AgentContext<'_>,
     meter: &Meter,
@@ -79,7 +97,13 @@ pub async fn run(
         meter.account.has_dollars(),
     )?;
     let input = meter::estimate(prompt.len());
-    let account = Account::of(runtime, routine, &context.settings.secrets);
+    let account = Account::of(
+        runtime,
+        context.spec.sandbox,
+        routine,
+        &context.settings.secrets,
+        context.home,
+    );
     let billing = match (account.as_ref().map(|account| account.source), runtime) {
         (Some(Source::Login), _) => Billing::Subscription,
         (_, Runtime::ClaudeCode) => Billing::Reported,
@@ -88,39 +112,31 @@ pub async fn run(
     let mut reservation = meter
         .reserve(Tokens::new(input, DEFAULT_OUTPUT), price, billing)
         .await?;
-    let left = reservation.left;
-
-    let start = || {
-        let stdin = context
-            .scope
-            .input(prompt.as_bytes())
-            .map_err(|error| error.to_string())?;
-        context.scope.spawn(
-            command(
-                context,
-                runtime,
-                model,
-                &routine.secrets,
-                account.as_ref(),
-                left,
-            )?,
-            stdin,
-            &context.scope.log,
-        )
-    };
-    let mut child = match start() {
-        Ok(child) => child,
+    let prepared = prepare(
+        context,
+        runtime,
+        model,
+        routine,
+        account.as_ref(),
+        reservation.left.dollars,
+    );
+    let started = prepared.and_then(
+        |Prepared {
+             command,
+             logs,
+             account_note,
+         }| {
+            notes.extend(account.as_ref().map(|_| account_note));
+            Ok((spawn(context, command, &prompt)?, Events::new(logs)))
+        },
+    );
+    let (mut child, mut events) = match started {
+        Ok(started) => started,
         Err(cause) => {
             meter.settle(reservation, Spent::Nothing).await;
-            return Err(format!("{label} could not start: {cause}").into());
+            return Err(cause.after(&format!("{label} could not start: ")));
         }
     };
-    let mut events = Events::new(
-        account
-            .as_ref()
-            .map(|account| account.client_home.clone())
-            .unwrap_or_default(),
-    );
     let output = context.scope.scratch_sink();
     let stream = child.stdout.take_if(|_| runtime.program().is_some());
     let mut exited = std::pin::pin!(child.wait(&output));
@@ -136,30 +152,27 @@ pub async fn run(
         }
     };
     let (printed, length) = output.take(MAX_RESPONSE);
-    let spent = match (events.total, events.so_far()) {
-        (Some(tokens), _) => Spent::Seen(tokens, events.dollars),
-        (None, Some(tokens)) => Spent::Guessed(tokens),
-        (None, None) if runtime.program().is_none() => {
+    let spent = match (events.has_total(), events.so_far()) {
+        (true, Some(tokens)) => Spent::Seen(tokens, events.dollars),
+        (false, Some(tokens)) => Spent::AtLeast(tokens),
+        (_, None) if runtime.program().is_none() => {
             Spent::Guessed(Tokens::new(input, meter::estimate(printed.len())))
         }
-        (None, None) => Spent::Unknown,
+        (_, None) => Spent::Unknown,
     };
     meter.settle(reservation, spent).await;
-    notes.extend(account.map(|account| match &events.key_source {
-        Some(source) => format!(
-            "{}; its own word for that is `{source}`",
-            account.in_words()
-        ),
-        None => account.in_words(),
-    }));
     if !events.denied.is_empty() {
+        let tools = Vec::from_iter(events.denied.iter().cloned()).join(", ");
         notes.push(format!(
-            "warning: {}",
-            denied_in_words(events.denied.iter())
+            "warning: Claude Code's settings denied its model the use of {tools}"
         ));
+    }
+    if let Some(sandbox) = context.sandbox {
+        sandbox.read_errors(&printed);
     }
     read?;
     let failure = exit.and_then(|exit| exit.failure(&context.scope.log));
+    let answer = events.answer(context);
     let reply = match (events.ended, failure) {
         (Some(Err(cause)), _) => Err(format!(
             "failed: {}",
@@ -175,7 +188,7 @@ pub async fn run(
         }
         _ => output
             .taint()
-            .map_or(Ok(events.reply.unwrap_or(printed)), |taint| {
+            .map_or(Ok(answer.unwrap_or(printed)), |taint| {
                 Err(format!("answered, but {taint}"))
             }),
     };
@@ -184,103 +197,67 @@ pub async fn run(
             text,
             model: label.clone(),
         })
-        .map_err(|cause| format!("{label} {cause}").into())
+        .map_err(|cause| {
+            match account
+                .filter(|account| account.source == Source::NoneFound && context.spec.sandbox)
+            {
+                Some(account) => {
+                    format!("{label} {cause}; {}", account.how_to_log_in(context.home)).into()
+                }
+                None => format!("{label} {cause}").into(),
+            }
+        })
 }
 
-fn command(
+fn prepare(
     context: &AgentContext,
     runtime: &Runtime,
     model: Option<&str>,
-    secrets: &[String],
+    routine: &Routine,
     account: Option<&Account>,
-    left: Left,
-) -> Result<Command, String> {
+    dollars: Option<f64>,
+) -> Result<Prepared, Cause> {
+    let start = |account| Start {
+        context,
+        routine,
+        account,
+        model,
+    };
+    match (runtime, account) {
+        (Runtime::Command(line), _) => prepare_command(context, line, routine),
+        (Runtime::Codex, Some(account)) => codex::prepare(&start(account)),
+        (Runtime::ClaudeCode, Some(account)) => claude::prepare(&start(account), dollars),
+        (_, None) => Err("it has no account".into()),
+    }
+}
+
+fn prepare_command(
+    context: &AgentContext,
+    line: &str,
+    routine: &Routine,
+) -> Result<Prepared, Cause> {
     let mut launch = context.launch.clone();
-    let (prefixes, arguments): (&[&str], &[&str]) = match runtime {
-        Runtime::ClaudeCode => (
-            &["ANTHROPIC_", "CLAUDE_"],
-            &[
-                "-p",
-                "--output-format",
-                "stream-json",
-                "--verbose",
-                "--include-partial-messages",
-                "--permission-mode",
-                "acceptEdits",
-            ],
-        ),
-        Runtime::Codex => (
-            &["OPENAI_", "CODEX_"],
-            &[
-                "exec",
-                "--json",
-                "--sandbox",
-                "workspace-write",
-                "--skip-git-repo-check",
-            ],
-        ),
-        Runtime::Command(_) => (&[], &[]),
-    };
-    let known = std::env::vars_os()
-        .filter_map(|(name, _)| name.into_string().ok())
-        .chain(context.settings.secrets.stored().keys().cloned());
-    let is_its_own = |name: &String| {
-        let is_the_key = account.is_some_and(|account| account.withholds(name));
-        !is_the_key
-            && (PROXY_VARIABLES.contains(&name.as_str())
-                || CERTIFICATES.contains(&name.as_str())
-                || prefixes.iter().any(|prefix| name.starts_with(prefix)))
-    };
-    launch.env.splice(
-        0..0,
-        known
-            .filter(is_its_own)
-            .filter_map(|name| Some((name.clone(), context.settings.secrets.get(&name)?.into()))),
-    );
-    for name in secrets {
-        launch.set(name, context.settings.secrets.require(name)?);
+    let secrets = &context.settings.secrets;
+    let for_the_network = client::network_variables()
+        .filter_map(|name| Some((name.to_owned(), secrets.get(name)?.into())));
+    launch.env.splice(0..0, for_the_network);
+    for name in &routine.secrets {
+        launch.set(name, secrets.require(name)?);
     }
-    if let Some(Account {
-        keys,
-        source: Source::Key(name),
-        ..
-    }) = account
-    {
-        let of_routine = launch
-            .env
-            .iter()
-            .rfind(|(set, _)| set == name)
-            .map(|(_, key)| key.clone());
-        launch.set(
-            keys[0],
-            of_routine
-                .or(context.settings.secrets.get(name).map(Into::into))
-                .unwrap_or_default(),
-        );
-    }
-    let mut command = match runtime {
-        Runtime::Command(line) => return launch.shell(line),
-        named => launch.program(named.program().unwrap_or_default())?,
-    };
-    command
-        .args(arguments)
-        .args(model.iter().flat_map(|model| ["--model", model]));
-    if matches!(runtime, Runtime::Codex) {
-        command.arg("-");
-    } else {
-        command.args(
-            left.dollars
-                .iter()
-                .flat_map(|dollars| ["--max-budget-usd".into(), format!("{dollars:.6}")]),
-        );
-        command.args(
-            context
-                .spec
-                .allows("run_shell")
-                .then_some(["--allowedTools", "Bash"])
-                .into_iter()
-                .flatten(),
-        );
-    }
-    Ok(command)
+    Ok(Prepared {
+        command: launch.shell(line)?,
+        logs: Default::default(),
+        account_note: String::new(),
+    })
+}
+
+fn spawn(
+    context: &AgentContext,
+    command: std::process::Command,
+    prompt: &str,
+) -> Result<Child, Cause> {
+    let command = context.confine(command)?;
+    let stdin = context.scope.input(prompt.as_bytes())?;
+    let child = context.scope.spawn(command, stdin, &context.scope.log);
+    child.map_err(|why| Cause::new(CauseKind::Blocked, why))
 }

@@ -1,60 +1,150 @@
-//! The same policy as a profile for `sandbox-exec`. A later rule wins over an earlier one.
+//! The sandbox on macOS: the same mounts, as a profile for `sandbox-exec`. It cannot move a folder
+//! or drop a write, and it has no loopback of its own.
 
-use super::Policy;
-use std::error::Error;
-use std::os::unix::process::CommandExt;
-use std::path::{Path, PathBuf};
+use super::mounts::{Access, Mounts};
+use super::proxy::Proxy;
+use crate::error::{At, Result, failed};
+use crate::settings::home;
+use crate::sys::files;
+use std::path::Path;
+use std::process::Command;
 
 const SANDBOX_EXEC: &str = "/usr/bin/sandbox-exec";
 
-pub fn available() -> Result<(), String> {
-    match Path::new(SANDBOX_EXEC).exists() {
-        true => Ok(()),
-        false => Err(
-            "run_shell cannot be confined on this system; remove it, or accept that with \
-             `sandbox: off`"
-                .into(),
-        ),
+/// `sandbox-exec` fails on a larger profile, with words that do not say why.
+const MAX_PROFILE: usize = 60_000;
+
+/// What shells and interpreters need of the system. The kernel's values are named, since
+/// `kern.procargs2` would give the environment of any of the user's processes.
+const BASICS: &str = r#"(version 1)
+(deny default)
+(allow process-fork process-exec file-read-metadata ipc-posix-sem pseudo-tty)
+(allow signal process-info* (target same-sandbox))
+(allow sysctl-read (sysctl-name-prefix "hw.") (sysctl-name-prefix "machdep.cpu.")
+  (sysctl-name-prefix "kern.os") (sysctl-name "kern.version" "kern.hostname" "kern.argmax"
+  "kern.maxfilesperproc" "kern.maxproc" "kern.usrstack64" "kern.secure_kernel" "vm.loadavg"))
+(allow mach-lookup (global-name "com.apple.system.opendirectoryd.libinfo" "com.apple.trustd.agent"))
+(allow file-read* (literal "/") (subpath "/System") (subpath "/Library/Developer")
+  (subpath "/Library/Frameworks") (subpath "/Library/Java") (subpath "/Library/Apple")
+  (subpath "/Applications/Xcode.app") (subpath "/private/var/db/timezone")
+  (subpath "/private/var/select") (literal "/dev/random" "/dev/urandom" "/dev/zero"))
+(deny file-read-data (subpath "/System/Volumes/Data"))
+(allow file-read* file-write-data file-ioctl (subpath "/dev/fd") (literal "/dev/null" "/dev/ptmx"))
+"#;
+
+pub fn require_available() -> Result<()> {
+    if Path::new(SANDBOX_EXEC).exists() {
+        return Ok(());
     }
+    Err(failed!(
+        "this system has no sandbox that apx can use; do without one with `sandbox: off` under \
+         `spec`"
+    ))
 }
 
-pub fn exec(policy: &Policy, program: &str, arguments: &[String]) -> Box<dyn Error> {
-    let under = |paths: &[PathBuf]| {
-        let quoted = paths.iter().map(|path| {
-            path.to_string_lossy()
-                .replace('\\', "\\\\")
-                .replace('"', "\\\"")
-        });
-        quoted
-            .map(|path| format!(" (subpath \"{path}\")"))
-            .collect::<String>()
-    };
-    let system = [
-        "/System",
-        "/Library",
-        "/Applications/Xcode.app",
-        "/private/var/db",
-        "/dev",
-    ]
-    .map(PathBuf::from);
-    // What shells and interpreters need of the system: the user's name, their own descriptors and
-    // processes, and the semaphores of Python's multiprocessing.
-    let basics = "(allow mach-lookup (global-name \
-                  \"com.apple.system.opendirectoryd.libinfo\"))(allow file-read* file-write-data \
-                  (subpath \"/dev/fd\"))(allow ipc-posix-sem)(allow process-info* (target \
-                  same-sandbox))";
-    let profile = format!(
-        "(version 1)(deny default)(allow process-fork process-exec sysctl-read \
-         file-read-metadata)(allow signal (target same-sandbox))(allow file-read-data (literal \
-         \"/\") (vnode-type DIRECTORY))(allow file-read*{}{})(allow file-read* \
-         file-write*{}){basics}",
-        under(&system),
-        under(&policy.read),
-        under(&policy.write),
-    );
-    std::process::Command::new(SANDBOX_EXEC)
-        .args(["-p", &profile, program])
-        .args(arguments)
-        .exec()
-        .into()
+/// Toolchains look for their folders in the home, which here has another path than the user's.
+pub fn link_toolchains(mounts: &Mounts, fresh_home: &Path) -> Result<()> {
+    let user_home = home::user_home()?;
+    for (place, mount) in mounts.needed() {
+        let is_shown = matches!(mount.access, Access::Read | Access::Overlay);
+        let Ok(inner) = place.strip_prefix(&user_home) else {
+            continue;
+        };
+        let link = fresh_home.join(inner);
+        let is_behind_a_link = link.ancestors().any(Path::is_symlink);
+        if is_shown && !is_behind_a_link && !link.exists() {
+            files::private_dir(link.parent().unwrap_or(fresh_home))?;
+            std::os::unix::fs::symlink(&mount.source, &link).at("create", &link)?;
+        }
+    }
+    Ok(())
+}
+
+/// The program and its arguments are still to be added. `folder` is the sandbox's own.
+pub fn command(mounts: &Mounts, proxy: &Proxy, folder: &Path) -> Result<Command> {
+    let mut ports: Vec<String> = proxy.forwarded_ports().iter().map(u16::to_string).collect();
+    ports.push(proxy.port().to_string());
+    if proxy.allows_all_of_loopback() {
+        ports.push("*".into());
+    }
+    let file = folder.join("profile.sb");
+    std::fs::write(&file, profile(mounts, &ports)?).at("write", &file)?;
+    let mut command = Command::new(SANDBOX_EXEC);
+    command.arg("-f").arg(file);
+    Ok(command)
+}
+
+/// A later rule wins over an earlier one, as an inner mount does.
+fn profile(mounts: &Mounts, ports: &[String]) -> Result<String> {
+    let mut profile = BASICS.to_owned();
+    for (_, mount) in mounts.needed() {
+        let rule = match mount.access {
+            Access::Read | Access::Overlay => "allow file-read*",
+            Access::Write => "allow file-read* file-write*",
+            Access::Hide | Access::Block => "deny file-read-data file-write*",
+        };
+        let path = files::real(&mount.source);
+        let quoted = path
+            .to_string_lossy()
+            .replace('\\', "\\\\")
+            .replace('"', "\\\"");
+        profile += &format!("({rule} (subpath \"{quoted}\"))\n");
+    }
+    for port in ports {
+        profile += &format!("(allow network-outbound (remote ip \"localhost:{port}\"))\n");
+        if port == "*" {
+            profile += "(allow network-bind network-inbound (local ip \"localhost:*\"))\n";
+        }
+    }
+    if profile.len() > MAX_PROFILE {
+        return Err(failed!(
+            "the sandbox would have to show or hide too many paths one by one; name their folder \
+             in `read_paths`, or set `workspace: {{ apply: true }}`"
+        ));
+    }
+    Ok(profile)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn with(paths: impl IntoIterator<Item = (Access, String)>) -> Mounts {
+        let mut mounts = Mounts::default();
+        for (access, path) in paths {
+            mounts.add(access, Path::new(&path), Path::new(&path));
+        }
+        mounts
+    }
+
+    #[test]
+    fn the_profile_allows_the_mounts_and_the_proxy() {
+        let mounts = with([
+            (Access::Hide, "/p/.env".into()),
+            (Access::Overlay, "/p".into()),
+            (Access::Write, "/w \"1\"".into()),
+        ]);
+        let profile = profile(&mounts, &["8080".into()]).unwrap();
+        let rules: Vec<&str> = profile[BASICS.len()..].lines().collect();
+        assert_eq!(
+            rules,
+            [
+                r#"(allow file-read* (subpath "/p"))"#,
+                r#"(deny file-read-data file-write* (subpath "/p/.env"))"#,
+                r#"(allow file-read* file-write* (subpath "/w \"1\""))"#,
+                r#"(allow network-outbound (remote ip "localhost:8080"))"#,
+            ]
+        );
+    }
+
+    #[test]
+    fn a_profile_that_is_too_large_is_refused_with_its_fix() {
+        let mounts = with((0..400).map(|number| (Access::Read, format!("/{number:0>200}"))));
+        assert!(
+            profile(&mounts, &[])
+                .unwrap_err()
+                .to_string()
+                .contains("read_paths")
+        );
+    }
 }

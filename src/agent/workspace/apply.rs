@@ -1,80 +1,131 @@
 //! Merging a recorded change into the user's files. git works out the result apart from them, and
 //! only then are they exchanged.
 
-use super::copy;
-use crate::error::Result;
-use crate::error::{At, failed};
+use super::copy::{self, is_a_file};
+use super::patch::{self, FileChange};
+use super::{COPY, lfs, uncommitted};
+use crate::error::{At, Result, failed};
 use crate::sys::files;
 use crate::sys::git::{self, Git};
-use crate::sys::random;
 use crate::sys::tree;
-use std::ffi::OsStr;
+use std::collections::HashMap;
 use std::fs;
 use std::io;
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::PermissionsExt;
-use std::path::Path;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-/// Says whether any file had to change. `top` is where the patch's paths start.
-pub fn apply(top: &Path, commit: &str, patch: &[u8]) -> Result<bool> {
-    // Beside the files, so that they can be moved in and out of it.
-    let scratch = top.join(format!(".apx-apply-{:.8}", random::token()?));
+/// Beside the user's files, so that they can be moved in and out of it.
+const SCRATCH: &str = ".apx-apply";
+
+pub struct Change<'a> {
+    /// Where the patch's paths start.
+    pub top: &'a Path,
+    /// The commit that it starts from.
+    pub commit: &'a str,
+    pub patch: &'a [u8],
+    pub run_folder: &'a Path,
+    /// apx's state folder.
+    pub state: &'a Path,
+}
+
+/// Says whether any file had to change. Each file is replaced in one move, so after a crash every
+/// one is whole, and the same call finishes the rest.
+pub fn apply(change: &Change) -> Result<bool> {
+    let top = change.top;
+    let turn = fs::File::open(top).at("open", top)?;
+    turn.lock().at("lock", top)?;
+    let scratch = top.join(SCRATCH);
+    tree::remove(&scratch).at("remove", &scratch)?;
     files::private_dir(&scratch.join("objects"))?;
+    // What a crash leaves of it must not pass for the user's files.
+    fs::write(scratch.join(".gitignore"), "*\n").at("write in", &scratch)?;
     let mut exchange = Exchange {
         top,
         scratch: &scratch,
-        moves: Vec::new(),
+        done: Vec::new(),
     };
-    let result = merge(top, &scratch, commit, patch)
-        .and_then(|paths| exchange.of(&paths).map(|()| !paths.is_empty()));
-    if result.is_err() {
-        exchange.undo().map_err(|error| {
-            failed!(
-                "it failed halfway ({error}); your earlier files are in {}",
-                scratch.display()
-            )
-        })?;
+    let result =
+        merge(change, &scratch).and_then(|paths| exchange.of(&paths).map(|()| !paths.is_empty()));
+    if result.is_err()
+        && let Err(error) = exchange.undo()
+    {
+        let kept = scratch.with_extension(crate::sys::random::token()?);
+        let place = fs::rename(&scratch, &kept).map_or(&scratch, |()| &kept);
+        return Err(failed!(
+            "it failed halfway ({error}); your earlier files are in {}",
+            place.display()
+        ));
     }
     let _ = tree::remove(&scratch);
     result.map_err(|error| failed!("nothing was changed: {error}"))
 }
 
-/// A git that can read the user's history, if the commit is in it, and writes only in `scratch`.
-fn scratch_git(top: &Path, scratch: &Path, commit: &str) -> Result<Git> {
-    let project = Git::within(top);
-    if project.run(&["cat-file", "-e", commit]).is_err() {
-        return copy::plain_repository(&scratch.join("git"), top);
-    }
-    let objects = project.line(&[
-        "rev-parse",
-        "--path-format=absolute",
-        "--git-path",
-        "objects",
-    ])?;
+/// A git that can read the history that the change starts from, and writes only in `scratch`.
+/// The user's own settings count only if the workspace was made from their repository.
+fn scratch_git(change: &Change, scratch: &Path) -> Result<(Git, bool)> {
+    let project = Git::within(change.top);
+    let copy = change.run_folder.join(COPY).join("objects");
+    let is_in_git = copy.join("info/alternates").exists()
+        || project.run(&["cat-file", "-e", change.commit]).is_ok();
+    let mut borrowed = Vec::from_iter(copy.exists().then_some(copy));
+    let git = if is_in_git {
+        borrowed.push(project.path_of("objects")?);
+        project
+    } else {
+        copy::plain_repository(&scratch.join("git"), change.top)?
+    };
+    let lines: String = borrowed
+        .iter()
+        .map(|folder| format!("{}\n", folder.display()))
+        .collect();
     files::write_atomic(
         &scratch.join("objects/info/alternates"),
-        objects.as_bytes(),
+        lines.as_bytes(),
         0o600,
     )?;
-    Ok(project
+    lfs::share(change.run_folder, &scratch.join("lfs"))?;
+    let git = git
         .with("GIT_INDEX_FILE", scratch.join("index"))
-        .with("GIT_OBJECT_DIRECTORY", scratch.join("objects")))
+        .with("GIT_OBJECT_DIRECTORY", scratch.join("objects"))
+        .with_setting(lfs::STORAGE, &scratch.join("lfs"));
+    Ok((git, is_in_git))
 }
 
 /// Writes the merged files into `scratch/new`, and gives every path that differs from the user's.
-fn merge(top: &Path, scratch: &Path, commit: &str, patch: &[u8]) -> Result<Vec<PathBuf>> {
-    let git = scratch_git(top, scratch, commit)?;
-    let listed = git.feed(&["apply", "--numstat", "-z"], patch)?;
-    let path_of =
-        |line: &[u8]| Some(OsStr::from_bytes(line.splitn(3, |byte| *byte == b'\t').nth(2)?).into());
-    let mut paths: Vec<PathBuf> = git::fields(&listed).filter_map(path_of).collect();
-    paths.retain(|path| is_a_file(&top.join(path)));
+fn merge(change: &Change, scratch: &Path) -> Result<Vec<PathBuf>> {
+    let (git, is_in_git) = scratch_git(change, scratch)?;
+    let mut changes = patch::files(&git, change.patch)?;
+    if is_in_git {
+        // git leaves a file's line ends alone only if the index has it with them.
+        git.run(&["read-tree", change.commit])
+            .or_else(|_| git.run(&["read-tree", "HEAD"]))?;
+        uncommitted::remember_applied(change.state, &Git::within(change.top), &changes)?;
+    }
+    let paths = changes.iter().map(|file| file.path.clone());
+    let (present, gone): (Vec<PathBuf>, Vec<PathBuf>) =
+        paths.partition(|path| is_a_file(&change.top.join(path)));
     git.feed(
-        &["update-index", "--add", "-z", "--stdin"],
-        &git::path_list(&paths),
+        &["update-index", "--force-remove", "-z", "--stdin"],
+        &git::path_list(&gone),
+    )?;
+    git.feed(
+        &["update-index", "--add", "--replace", "-z", "--stdin"],
+        &git::path_list(&present),
     )?;
     let before = git.line(&["write-tree"])?;
+    leave_out_what_is_there(&git, &mut changes)?;
+    if changes.is_empty() {
+        return Ok(Vec::new());
+    }
+    let conflict = |why: String| failed!("your files have changed in the same places: {why}");
+    // Without a file's original, git would look for any place that reads alike.
+    if !git
+        .missing(changes.iter().filter_map(|file| file.before))?
+        .is_empty()
+    {
+        return Err(conflict("git has no original of one to merge with".into()));
+    }
+    let rest: Vec<u8> = changes.iter().flat_map(|file| file.text).copied().collect();
     let three_way = [
         "apply",
         "--cached",
@@ -82,113 +133,106 @@ fn merge(top: &Path, scratch: &Path, commit: &str, patch: &[u8]) -> Result<Vec<P
         "--whitespace=nowarn",
         "--no-ignore-whitespace",
     ];
-    if let Err(conflict) = require_originals(&git, patch).and_then(|()| git.feed(&three_way, patch))
-    {
-        git.run(&["read-tree", &before])?;
-        let is_there = git
-            .feed(&["apply", "--cached", "--reverse", "--check"], patch)
-            .is_ok()
-            && has_objects(&git, ids(patch).map(|(_, after)| after))?;
-        return if is_there {
-            Ok(Vec::new())
-        } else {
-            Err(failed!(
-                "your files have changed in the same places: {conflict}"
-            ))
-        };
+    git.feed(&three_way, &rest)
+        .map_err(|error| conflict(error.to_string()))?;
+    let differing = |filter| {
+        git.paths(&[
+            "diff-index",
+            "--cached",
+            "-z",
+            "--name-only",
+            filter,
+            &before,
+        ])
+    };
+    let prefix = format!("--prefix={}/", scratch.join("new").display());
+    git.feed(
+        &["checkout-index", &prefix, "-z", "--stdin"],
+        &git::path_list(&differing("--diff-filter=d")?),
+    )?;
+    differing("--diff-filter=ADMT")
+}
+
+/// Drops each change that the user's file, as the index has it, shows already.
+fn leave_out_what_is_there(git: &Git, changes: &mut Vec<FileChange>) -> Result<()> {
+    let listed = git.run(&["ls-files", "-z", "--stage"])?;
+    let listed: Vec<_> = git::fields(&listed).map(String::from_utf8_lossy).collect();
+    let mut ids = HashMap::new();
+    for (details, path) in listed.iter().filter_map(|entry| entry.split_once('\t')) {
+        ids.insert(Path::new(path), details.split(' ').nth(1));
     }
-    git.run(&[
-        "checkout-index",
-        "--all",
-        &format!("--prefix={}/", scratch.join("new").display()),
-    ])?;
-    git.paths(&["diff-index", "--cached", "-z", "--name-only", &before])
-}
-
-fn is_a_file(path: &Path) -> bool {
-    path.symlink_metadata()
-        .is_ok_and(|metadata| !metadata.is_dir())
-}
-
-/// The object ids of each file, before and after. A file that is not there has only zeros.
-fn ids(patch: &[u8]) -> impl Iterator<Item = (&str, &str)> {
-    let lines = patch
-        .split(|byte| *byte == b'\n')
-        .filter_map(|line| str::from_utf8(line).ok());
-    lines.filter_map(|line| {
-        line.strip_prefix("index ")?
-            .split(' ')
-            .next()?
-            .split_once("..")
-    })
-}
-
-fn has_objects<'a>(git: &Git, ids: impl Iterator<Item = &'a str>) -> Result<bool> {
-    let list: String = ids
-        .filter(|id| id.contains(|digit| digit != '0'))
-        .flat_map(|id| [id, "\n"])
+    // A file that becomes a link is deleted and made again, under one path.
+    let results: HashMap<PathBuf, Option<&str>> = changes
+        .iter()
+        .filter(|file| file.after.is_some() || file.deletes())
+        .map(|file| (file.path.clone(), file.after))
         .collect();
-    let found = git.feed(&["cat-file", "--batch-check"], list.as_bytes())?;
-    Ok(!String::from_utf8_lossy(&found).contains("missing"))
+    changes
+        .retain(|file| results.get(&file.path) != Some(&ids.get(&*file.path).copied().flatten()));
+    Ok(())
 }
 
-/// Without a file's original, git would look for any place that reads alike.
-fn require_originals(git: &Git, patch: &[u8]) -> Result<()> {
-    match has_objects(git, ids(patch).map(|(before, _)| before))? {
-        true => Ok(()),
-        false => Err(failed!("git has no original of one to merge with")),
-    }
-}
-
-/// Moves files out of the project and into it, in a way that can be undone.
+/// Replaces the project's files, in a way that can be undone.
 struct Exchange<'a> {
     top: &'a Path,
     scratch: &'a Path,
-    moves: Vec<(PathBuf, PathBuf)>,
+    /// The paths that have been changed.
+    done: Vec<PathBuf>,
 }
 
 impl Exchange<'_> {
-    /// All leave first, since a file may come where a folder was.
+    /// What is deleted leaves first, since a file may come where a folder was.
     fn of(&mut self, paths: &[PathBuf]) -> Result<()> {
-        for path in paths.iter().filter(|path| is_a_file(&self.top.join(path))) {
-            let old = self.top.join(path);
-            keep_permissions(&old, &self.scratch.join("new").join(path)).at("write", &old)?;
-            self.rename(old.clone(), self.scratch.join("old").join(path))
-                .at("replace", &old)?;
-        }
         let (coming, gone): (Vec<_>, Vec<_>) = paths
             .iter()
             .partition(|path| is_a_file(&self.scratch.join("new").join(path)));
-        for folder in gone.iter().flat_map(|path| path.ancestors().skip(1)) {
-            // It fails unless the folder is now empty.
-            let _ = fs::remove_dir(self.top.join(folder));
+        for path in gone {
+            move_file(&self.top.join(path), &self.scratch.join("old").join(path))
+                .at("remove", path)?;
+            self.done.push(path.clone());
+            self.remove_empty_folders(path);
         }
         for path in coming {
-            let is_in_the_way = |inner: &&Path| is_a_file(&self.top.join(inner));
-            if let Some(taken) = path.ancestors().find(is_in_the_way) {
+            let is_in_the_way = |above: &&Path| is_a_file(&self.top.join(above));
+            if let Some(taken) = path.ancestors().skip(1).find(is_in_the_way) {
                 return Err(failed!("your {} is in the way", taken.display()));
             }
-            self.rename(self.scratch.join("new").join(path), self.top.join(path))
-                .at("write", path)?;
+            self.replace(path).at("write", path)?;
         }
         Ok(())
     }
 
-    fn rename(&mut self, from: PathBuf, to: PathBuf) -> io::Result<()> {
-        move_file(&from, &to)?;
-        self.moves.push((from, to));
+    fn replace(&mut self, path: &Path) -> io::Result<()> {
+        let (current, new) = (self.top.join(path), self.scratch.join("new").join(path));
+        if is_a_file(&current) {
+            keep_permissions(&current, &new)?;
+            let old = self.scratch.join("old").join(path);
+            old.parent().map_or(Ok(()), fs::create_dir_all)?;
+            tree::copy(&current, &old)?;
+        }
+        move_file(&new, &current)?;
+        self.done.push(path.into());
         Ok(())
     }
 
-    fn undo(&mut self) -> io::Result<()> {
-        for (from, to) in self.moves.iter().rev() {
-            move_file(to, from)?;
-            for folder in to
-                .ancestors()
-                .skip(1)
-                .take_while(|folder| *folder != self.top)
-            {
-                let _ = fs::remove_dir(folder);
+    fn remove_empty_folders(&self, path: &Path) {
+        for folder in path
+            .ancestors()
+            .skip(1)
+            .filter(|folder| folder.parent().is_some())
+        {
+            let _ = fs::remove_dir(self.top.join(folder));
+        }
+    }
+
+    fn undo(&self) -> io::Result<()> {
+        for path in self.done.iter().rev() {
+            let old = self.scratch.join("old").join(path);
+            if is_a_file(&old) {
+                move_file(&old, &self.top.join(path))?;
+            } else {
+                fs::remove_file(self.top.join(path))?;
+                self.remove_empty_folders(path);
             }
         }
         Ok(())

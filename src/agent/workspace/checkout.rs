@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{PLAIN_CONFIG, Workspace, copy, submodules};
+use super::{PLAIN_CONFIG, Workspace, copy, lfs, submodules, support};
 use crate::agent::Guard;
 use crate::error::{At, Result, failed};
 use crate::sys::git::{self, Git};
@@ -27,55 +27,76 @@ const NOT_COPIED: &[&str] = &[
     "index.",
     "hook.",
     "maintenance.",
+    "lfs.storage",
 ];
 
-/// Whatever starts later in the checkout runs no hook, even one that the user's own settings take
-/// from a folder which the agent can write, and leaves no process behind.
-pub(super) const QUIET: [(&str, &str); 4] = [
-    ("core.hooksPath", "/dev/null"),
-    ("core.fsmonitor", "false"),
-    ("gc.auto", "0"),
-    ("maintenance.auto", "false"),
+/// What an agent's own git keeps of the user's settings, so that it sees files as theirs does.
+const FOR_AN_AGENT: &[&str] = &[
+    "user.name",
+    "user.email",
+    "core.autocrlf",
+    "core.eol",
+    "filter.lfs.",
 ];
 
 impl Workspace {
-    /// Checks out `pinned`, or else the project's HEAD, and gives that commit. A project with no
-    /// commit is first copied into a repository at `copy`, without what `guard` calls private.
-    pub fn make(&self, pinned: Option<&str>, copy: &Path, guard: &Guard) -> Result<String> {
+    /// apx's own hooks.
+    pub(super) fn hooks(&self) -> PathBuf {
+        self.folder.join("hooks")
+    }
+
+    /// Whatever starts later in the checkout runs no hook of the user's, even one that their own
+    /// settings take from a folder which the agent can write, and leaves no process behind.
+    pub(super) fn quieten(&self, config: &Path) -> Result<()> {
+        let (hooks, config) = (self.hooks(), config.to_string_lossy());
+        for (key, value) in [
+            ("core.hooksPath", &*hooks.to_string_lossy()),
+            ("core.fsmonitor", "false"),
+            ("gc.auto", "0"),
+            ("maintenance.auto", "false"),
+        ] {
+            Git::within(&self.folder).run(&["config", "--file", &config, key, value])?;
+        }
+        Ok(())
+    }
+
+    /// Checks out `pinned`, or else the project, and gives that commit. What the user's repository
+    /// does not hold is first committed in the run's own, without what `guard` calls private.
+    pub fn make(&self, pinned: Option<&str>, guard: &Guard) -> Result<String> {
         let checkout = self.checkout();
         tree::remove(&self.folder).at("remove", &self.folder)?;
         files::private_dir(&checkout)?;
-        let own = Git::within(&checkout);
-        own.run(&["version"])?;
-
-        let project = Git::within(&self.source);
-        let is_committed = !(pinned.is_some() && copy.exists()) && self.is_committed()?;
-        if !is_committed && pinned.is_none() {
-            copy::commit(guard, &self.prefix, copy)?;
+        if pinned.is_none() {
+            self.copy_project(guard)?;
         }
-        let origin = if is_committed {
-            project.clone()
-        } else {
-            Git::within(&checkout).with("GIT_DIR", copy)
-        };
-        let commit = origin
+        let own = Git::within(&checkout);
+        let project = Git::within(&self.source);
+        let copy = own.with("GIT_DIR", self.copy());
+        let has_copy = self.copy().exists();
+        let is_committed = !has_copy || self.has_uncommitted_work();
+        let origin = if is_committed { &project } else { &copy };
+        let commit = (if has_copy { &copy } else { &project })
             .line(&[
                 "rev-parse",
                 "--verify",
                 &format!("{}^{{commit}}", pinned.unwrap_or("HEAD")),
             ])
             .map_err(|_| failed!("{}", super::COMMIT_IS_GONE))?;
-        let format = origin.line(&["rev-parse", "--show-object-format"])?;
-        own.run(&[
-            "init",
-            "--quiet",
-            "--template=",
-            &format!("--object-format={format}"),
-        ])?;
-        self.borrow_history(&origin)?;
-        for (key, value) in QUIET {
-            own.run(&["config", key, value])?;
+        borrow_history(origin, &checkout)?;
+        if self.has_uncommitted_work() {
+            let folders = [origin.path_of("objects")?, self.copy().join("objects")];
+            let lines = folders
+                .map(|folder| format!("{}\n", folder.display()))
+                .concat();
+            files::write_atomic(
+                &checkout.join(".git/objects/info/alternates"),
+                lines.as_bytes(),
+                0o600,
+            )?;
         }
+        self.write_push_hook()?;
+        lfs::share(&self.run_folder, &self.lfs_storage())?;
+        self.quieten(&checkout.join(".git/config"))?;
         let branch = origin.line(&["symbolic-ref", "--short", "HEAD"]).ok();
         self.copy_settings(&project, branch.as_deref())?;
         match &branch {
@@ -90,6 +111,20 @@ impl Workspace {
         Ok(commit)
     }
 
+    fn copy_project(&self, guard: &Guard) -> Result<()> {
+        tree::remove(&self.copy()).at("remove", self.copy())?;
+        // Another run's change is then either all there, or not at all.
+        let top = std::fs::File::open(&self.source).at("open", &self.source)?;
+        top.lock_shared().at("lock", &self.source)?;
+        if !self.is_committed()? {
+            copy::commit(self, guard)
+        } else if self.applies {
+            self.commit_uncommitted_work(guard)
+        } else {
+            Ok(())
+        }
+    }
+
     /// Not so outside git, before the first commit, or in a folder that its repository does not
     /// track.
     fn is_committed(&self) -> Result<bool> {
@@ -97,8 +132,6 @@ impl Workspace {
             return Ok(false);
         }
         let project = Git::within(&self.source);
-        // A repository that git refuses to read must not pass for one with no commit.
-        project.run(&["rev-parse", "--git-dir"])?;
         Ok(project
             .run(&[
                 "rev-parse",
@@ -129,87 +162,119 @@ impl Workspace {
         }
     }
 
-    fn borrow_history(&self, origin: &Git) -> Result<()> {
-        let own = self.checkout().join(".git");
-        let write = |name: &str, bytes: &[u8]| {
-            let path = own.join(name);
-            files::private_dir(path.parent().unwrap_or(&own))?;
-            std::fs::write(&path, bytes).at("write", &path)
-        };
-        let common = origin.line(&["rev-parse", "--path-format=absolute", "--git-common-dir"])?;
-        write(
-            "objects/info/alternates",
-            format!("{common}/objects\n").as_bytes(),
-        )?;
-        let refs = [
-            "for-each-ref",
-            "--format=%(objectname) %(refname)",
-            "refs/heads",
-            "refs/remotes",
-            "refs/tags",
-        ];
-        write("packed-refs", &origin.run(&refs)?)?;
-        for name in ["shallow", "info/exclude", "info/attributes"] {
-            if let Ok(bytes) = std::fs::read(Path::new(&common).join(name)) {
-                write(name, &bytes)?;
-            }
-        }
-        Ok(())
-    }
-
-    /// The user's name, and then their repository's own settings, with its remotes.
+    /// The user's name, and the settings that hold in their repository and would not here: its own,
+    /// with its remotes, and those that are included for its folder.
     fn copy_settings(&self, project: &Git, branch: Option<&str>) -> Result<()> {
         let own = Git::within(&self.checkout());
-        let listed = project.run(&["config", "--list", "-z", "--show-scope", "--includes"])?;
-        let listed: Vec<_> = git::fields(&listed).map(String::from_utf8_lossy).collect();
-        let mut local = Vec::new();
-        for [scope, setting] in listed.as_chunks().0 {
-            let (key, value) = setting.split_once('\n').unwrap_or((setting, "true"));
+        let here = settings(&own)?;
+        let mut further = Vec::new();
+        for setting in settings(project)? {
+            let Setting { scope, key, value } = &setting;
             let is_of_another_branch = key.starts_with("branch.")
                 && !key.starts_with(&format!("branch.{}.", branch.unwrap_or_default()));
-            if key.starts_with("user.") {
+            let is_left_out = is_of_another_branch
+                || support::is_of_encryption(key)
+                || NOT_COPIED.iter().any(|start| key.starts_with(start));
+            if FOR_AN_AGENT.iter().any(|start| key.starts_with(start)) {
                 own.run(&["config", key, value])?;
-            } else if scope == "local"
-                && !is_of_another_branch
-                && !NOT_COPIED.iter().any(|start| key.starts_with(start))
-            {
-                local.push((key, value));
+            } else if !is_left_out && (scope == "local" || !here.contains(&setting)) {
+                further.push(setting);
             }
         }
         let repository = self.checkout().join(".git");
         std::fs::copy(repository.join("config"), repository.join(PLAIN_CONFIG))
             .at("write in", &repository)?;
-        for (key, value) in local {
+        for Setting { key, value, .. } in further {
             let is_a_folder = key.starts_with("remote.")
                 && key.ends_with("url")
-                && self.source.join(value).is_dir();
+                && self.source.join(&value).is_dir();
             let value = if is_a_folder {
                 self.source.join(value)
             } else {
                 PathBuf::from(value)
             };
-            own.run(&["config", "--add", key, &value.to_string_lossy()])?;
+            own.run(&["config", "--add", &key, &value.to_string_lossy()])?;
         }
-        Ok(())
+        own.run(&[
+            "config",
+            lfs::STORAGE,
+            &self.lfs_storage().to_string_lossy(),
+        ])
+        .map(drop)
     }
 
-    /// Gives each submodule that the user has checked out its committed files.
+    /// Checks out each submodule that the user has checked out. It is a repository until the agent
+    /// begins, so that `git submodule update` in `setup` finds nothing to do.
     fn fill_submodules(&self, parent: &Path, commit: &str) -> Result<()> {
-        for (path, commit) in submodules(&Git::within(&self.source.join(parent)), commit)? {
+        let parent_git = Git::within(&self.checkout().join(parent));
+        for (path, commit) in submodules(&parent_git, commit)? {
             let path = parent.join(path);
-            let repository = self.source.join(&path).join(".git");
-            if !repository.exists() {
+            if !self.source.join(&path).join(".git").exists() {
                 continue;
             }
             let files = self.checkout().join(&path);
-            let index = self.folder.join("submodule.index");
             files::private_dir(&files)?;
-            Git::apart(&repository, &files)
-                .with("GIT_INDEX_FILE", &index)
-                .run(&["read-tree", "--reset", "-u", &commit])?;
-            tree::remove(&index).at("remove", &index)?;
+            borrow_history(&Git::within(&self.source.join(&path)), &files)?;
+            Git::within(&files).run(&["checkout", "--quiet", "--force", "--detach", &commit])?;
             self.fill_submodules(&path, &commit)?;
         }
         Ok(())
     }
+}
+
+#[derive(PartialEq)]
+struct Setting {
+    scope: String,
+    key: String,
+    value: String,
+}
+
+fn settings(git: &Git) -> Result<Vec<Setting>> {
+    let listed = git.run(&["config", "--list", "-z", "--show-scope", "--includes"])?;
+    let listed: Vec<_> = git::fields(&listed).map(String::from_utf8_lossy).collect();
+    let read = |[scope, setting]: &[std::borrow::Cow<str>; 2]| {
+        let (key, value) = setting.split_once('\n').unwrap_or((setting, "true"));
+        Setting {
+            scope: scope.to_string(),
+            key: key.into(),
+            value: value.into(),
+        }
+    };
+    Ok(listed.as_chunks().0.iter().map(read).collect())
+}
+
+/// Makes `folder` a repository that has the branches, tags and objects of `origin`.
+fn borrow_history(origin: &Git, folder: &Path) -> Result<()> {
+    let format = origin.line(&["rev-parse", "--show-object-format"])?;
+    Git::within(folder).run(&[
+        "init",
+        "--quiet",
+        "--template=",
+        &format!("--object-format={format}"),
+    ])?;
+    let own = folder.join(".git");
+    let write = |name: &str, bytes: &[u8]| {
+        let path = own.join(name);
+        files::private_dir(path.parent().unwrap_or(&own))?;
+        std::fs::write(&path, bytes).at("write", &path)
+    };
+    let common = origin.line(&["rev-parse", "--path-format=absolute", "--git-common-dir"])?;
+    write(
+        "objects/info/alternates",
+        format!("{common}/objects\n").as_bytes(),
+    )?;
+    let refs = [
+        "for-each-ref",
+        "--format=%(objectname) %(refname)",
+        "refs/heads",
+        "refs/remotes",
+        "refs/tags",
+    ];
+    write("packed-refs", &origin.run(&refs)?)?;
+    for name in ["shallow", "info/exclude", "info/attributes"] {
+        if let Ok(bytes) = std::fs::read(Path::new(&common).join(name)) {
+            write(name, &bytes)?;
+        }
+    }
+    Ok(())
 }

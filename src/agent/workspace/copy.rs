@@ -2,35 +2,24 @@
 
 use std::path::{Path, PathBuf};
 
+use super::Workspace;
 use crate::agent::Guard;
 use crate::error::{At, Result, failed};
-use crate::settings::home;
 use crate::sys::git::{self, Git};
 use crate::sys::{files, tree};
 use crate::text;
 
-const MAX_FILES: usize = 100_000;
+pub const MAX_FILES: usize = 100_000;
 const MAX_BYTES: u64 = 1 << 30;
 
-/// Takes the files under the guard's root that are neither ignored nor private, and puts them
-/// under `prefix`.
-pub fn commit(guard: &Guard, prefix: &Path, repository: &Path) -> Result<()> {
-    let root = &guard.root;
-    if home::user_home().is_ok_and(|home| files::real(&home) == *root) {
-        return Err(failed!(
-            "it would be a copy of your home folder; name a project's folder with `cwd`"
-        ));
-    }
-    let git = plain_repository(repository, root)?;
+/// Takes the project's files that are neither ignored nor private.
+pub fn commit(workspace: &Workspace, guard: &Guard) -> Result<()> {
+    let (root, prefix) = (&guard.source, &workspace.prefix);
+    let git = plain_repository(&workspace.copy(), root)?;
     let mut paths = git.paths(&["ls-files", "-z", "--others", "--exclude-standard"])?;
+    paths.extend(workspace.named_ignored_files(&git)?);
     // A folder in that list is a repository of its own.
-    paths.retain(|path| {
-        !guard.is_private(path)
-            && root
-                .join(path)
-                .symlink_metadata()
-                .is_ok_and(|metadata| !metadata.is_dir())
-    });
+    paths.retain(|path| !guard.is_private(path) && is_a_file(&root.join(path)));
     require_within_limits(root, &paths, MAX_FILES)?;
     git.feed(
         &["update-index", "--add", "-z", "--stdin"],
@@ -46,6 +35,11 @@ pub fn commit(guard: &Guard, prefix: &Path, repository: &Path) -> Result<()> {
         ])?;
         tree = git.line(&["write-tree"])?;
     }
+    commit_tree(&git, &tree, None)
+}
+
+/// Makes a commit of this tree the repository's HEAD.
+pub fn commit_tree(git: &Git, tree: &str, parent: Option<&str>) -> Result<()> {
     let names = [
         "GIT_AUTHOR_NAME",
         "GIT_AUTHOR_EMAIL",
@@ -54,28 +48,44 @@ pub fn commit(guard: &Guard, prefix: &Path, repository: &Path) -> Result<()> {
     ];
     let git = names
         .into_iter()
-        .fold(git, |git, name| git.with(name, "apx"));
-    let commit = git.line(&[
+        .fold(git.clone(), |git, name| git.with(name, "apx"));
+    let mut arguments = vec![
         "commit-tree",
         "--no-gpg-sign",
         "-m",
         "The project as the run found it",
-        &tree,
-    ])?;
+        tree,
+    ];
+    arguments.extend(parent.into_iter().flat_map(|parent| ["-p", parent]));
+    let commit = git.line(&arguments)?;
     git.run(&["update-ref", "HEAD", &commit]).map(drop)
 }
 
-/// A new repository for `files`, which takes and gives them byte for byte.
-pub fn plain_repository(repository: &Path, files: &Path) -> Result<Git> {
+/// A link counts as one.
+pub fn is_a_file(path: &Path) -> bool {
+    path.symlink_metadata()
+        .is_ok_and(|metadata| !metadata.is_dir())
+}
+
+/// `format` is that of its object ids.
+pub fn empty_repository(repository: &Path, format: &str) -> Result<Git> {
     tree::remove(repository).at("remove", repository)?;
     files::private_dir(&repository.join("info"))?;
+    let format = format!("--object-format={format}");
     Git::within(repository).run(&[
         "init",
         "--quiet",
         "--bare",
         "--template=",
         "--initial-branch=main",
+        &format,
     ])?;
+    Ok(Git::within(repository).with("GIT_DIR", repository))
+}
+
+/// A new repository for `files`, which takes and gives them byte for byte.
+pub fn plain_repository(repository: &Path, files: &Path) -> Result<Git> {
+    empty_repository(repository, "sha1")?;
     let attributes = repository.join("info/attributes");
     std::fs::write(
         &attributes,

@@ -1,12 +1,13 @@
 //! What a workspace holds, against the commit that it began on.
 
+use crate::agent::ignored::is_built;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use super::checkout::QUIET;
-use super::{BASE, Workspace, copy, submodules};
+use super::patch::{self, FileChange};
+use super::{BASE, Workspace, copy, submodules, support};
 use crate::agent::Guard;
-use crate::agent::bounds::{self, Bounds};
+use crate::agent::bounds;
 use crate::error::{At, Result};
 use crate::sys::git::{self, Git};
 use crate::sys::tree;
@@ -20,6 +21,8 @@ pub struct Diff {
     pub patch: Vec<u8>,
     /// If the patch has a binary file, which it encodes: the same with every byte as it is.
     pub unencoded: Option<Vec<u8>>,
+    /// The Git LFS files that the patch points to.
+    pub lfs_files: Vec<PathBuf>,
     /// From the project's root.
     pub paths: Vec<PathBuf>,
     /// What the agent changed that it was not allowed to.
@@ -29,23 +32,16 @@ pub struct Diff {
 
 impl Workspace {
     /// Takes the workspace, as `setup` and the pre commands left it, for where the agent begins.
-    pub fn take_baseline(&self) -> Result<Diff> {
+    pub fn take_baseline(&self, guard: &Guard) -> Result<Diff> {
         let checkout = self.checkout();
+        self.link_readable_files(guard)?;
         for name in ["baseline.git", "apx.git"] {
             let copy = self.folder.join(name);
             tree::remove(&copy)
                 .and_then(|()| tree::copy(&checkout.join(".git"), &copy))
                 .at("write", &copy)?;
             // A setup such as husky's may have turned hooks on again.
-            for (key, value) in QUIET {
-                Git::within(&self.folder).run(&[
-                    "config",
-                    "--file",
-                    &format!("{name}/config"),
-                    key,
-                    value,
-                ])?;
-            }
+            self.quieten(&copy.join("config"))?;
         }
         let git = self.own_git()?;
         let submodules: Vec<PathBuf> = submodules(&git, "HEAD")?
@@ -70,7 +66,11 @@ impl Workspace {
             }
         }
         git.run(&["update-ref", BASE, &scratch.line(&["write-tree"])?])?;
-        self.newly_ignored(&git)?;
+        let ignored = git.ignored()?;
+        self.note_ignored(&ignored)?;
+        if self.has_checks {
+            self.keep_prepared_files(&ignored)?;
+        }
         self.diff_to(&git, &found)
     }
 
@@ -79,39 +79,89 @@ impl Workspace {
         let git = self.own_git()?;
         let found = self.read_files(&git, &[])?;
         let mut diff = self.diff_to(&git, &found)?;
-        let own = git.paths(&[
-            "diff-tree",
-            "-r",
-            "-z",
-            "--name-only",
-            &self.tree_of(before)?,
-            &found,
-        ])?;
-        let submodules = submodules(&git, "HEAD")?;
+        diff.offence = self.offence(&git, &self.tree_of(before)?, &found, &diff, guard)?;
+        let ignored = self.newly_ignored(&git)?;
+        // A post command that runs in the workspace would find them.
+        let mut protected: Vec<PathBuf> = ignored
+            .iter()
+            .map(|path| self.seen_from_project(path))
+            .collect();
+        protected.retain(|path| guard.is_protected(path) && !is_built(path));
+        if !self.applies && diff.offence.is_none() && !protected.is_empty() {
+            diff.offence = guard.offence(&protected);
+        }
+        if !ignored.is_empty() {
+            diff.notes.push(format!(
+                "new files that git ignores are no part of the change: {}",
+                bounds::some_of(&ignored)
+            ));
+        }
+        Ok(diff)
+    }
+
+    /// What is wrong with the change from one tree to another. `whole` is the run's change so far.
+    fn offence(
+        &self,
+        git: &Git,
+        from: &str,
+        to: &str,
+        whole: &Diff,
+        guard: &Guard,
+    ) -> Result<Option<String>> {
+        let changed = git.paths(&["diff-tree", "-r", "-z", "--name-only", from, to])?;
+        if changed.is_empty() {
+            return Ok(None);
+        }
+        let named = |words: &str, paths: Vec<PathBuf>| {
+            (!paths.is_empty()).then(|| format!("{words}: {}", bounds::some_of(&paths)))
+        };
+        let from_project: Vec<PathBuf> = changed
+            .iter()
+            .map(|path| self.seen_from_project(path))
+            .collect();
+        let submodules = submodules(git, "HEAD")?;
         let is_in_submodule = |path: &&PathBuf| {
             submodules
                 .iter()
                 .any(|(submodule, _)| path.starts_with(submodule))
         };
-        let in_submodules: Vec<PathBuf> = own.iter().filter(is_in_submodule).cloned().collect();
-        let own: Vec<PathBuf> = own
-            .iter()
-            .map(|path| self.seen_from_project(path))
-            .collect();
-        diff.offence = match &in_submodules[..] {
-            [] => guard.offence(&own, Bounds::of(guard)),
-            paths => Some(format!(
-                "changed files in a submodule: {}",
-                bounds::some_of(paths)
-            )),
+        let in_submodules = changed.iter().filter(is_in_submodule).cloned().collect();
+        let mut changes = patch::files(git, whole.unencoded.as_ref().unwrap_or(&whole.patch))?;
+        let own: BTreeSet<&PathBuf> = changed.iter().collect();
+        changes.retain(|change| own.contains(&change.path));
+        let those = |is_one: fn(&FileChange) -> bool| {
+            changes
+                .iter()
+                .filter(|change| is_one(change))
+                .map(|change| change.path.clone())
+                .collect()
         };
-        if let ignored @ [_, ..] = &self.newly_ignored(&git)?[..] {
-            diff.notes.push(format!(
-                "new files that git ignores are no part of the change: {}",
-                bounds::some_of(ignored)
-            ));
-        }
-        Ok(diff)
+        let unignoring = if self.applies {
+            those(ignores_less)
+        } else {
+            Vec::new()
+        };
+        let lost = named(
+            "would lose work that is not committed",
+            self.lost_work(git, &changes, guard)?,
+        );
+        Ok(named("changed files in a submodule", in_submodules)
+            .or_else(|| guard.offence(&from_project))
+            .or(named(
+                "changed files that git keeps encrypted",
+                support::encrypted(git, &changed)?,
+            ))
+            .or(named(
+                "set a filter or an encoding, which can hide a change",
+                those(sets_a_filter),
+            ))
+            .or(named(
+                "made git ignore less, which would show the next run your ignored files",
+                unignoring,
+            ))
+            .or(lost.map(|words| {
+                words + "; commit that work, or name an untracked file's folder in `write_paths`"
+            })))
     }
 
     /// Brings apx's index up to the files, and gives their tree. `git add` would not do: it runs
@@ -137,12 +187,33 @@ impl Workspace {
                 .at("remove", &inner)?;
             paths = list()?;
         }
-        // A .gitignore that ignores itself could hide files among the tracked ones.
-        let rules = self
-            .clear_tracked_folders(git)?
-            .into_iter()
-            .map(|folder| folder.join(".gitignore"));
-        paths.extend(rules.filter(|rules| checkout.join(rules).is_file()));
+        let project = git.clone().in_folder(&checkout.join(&self.prefix));
+        if checkout
+            .join(&self.prefix)
+            .canonicalize()
+            .is_ok_and(|real| real == checkout.join(&self.prefix))
+        {
+            paths.extend(
+                self.named_ignored_files(&project)?
+                    .into_iter()
+                    .map(|path| self.prefix.join(path)),
+            );
+        }
+        // Rules that ignore themselves could hide files among the tracked ones, or a file's text.
+        let mut folders = BTreeSet::from_iter(self.clear_tracked_folders(git)?);
+        folders.extend(
+            paths
+                .iter()
+                .flat_map(|path| path.ancestors().skip(1).map(PathBuf::from)),
+        );
+        let rules = folders
+            .iter()
+            .flat_map(|folder| [".gitignore", ".gitattributes"].map(|name| folder.join(name)));
+        paths.extend(
+            rules.filter(|rules| {
+                checkout.join(rules).is_file() && !checkout.join(rules).is_symlink()
+            }),
+        );
         let counted: Vec<PathBuf> = paths
             .iter()
             .filter(|path| !uncounted.iter().any(|folder| path.starts_with(folder)))
@@ -175,8 +246,14 @@ impl Workspace {
 
     fn diff_to(&self, git: &Git, tree: &str) -> Result<Diff> {
         let paths = git.paths(&["diff-tree", "-r", "-z", "--name-only", BASE, tree])?;
+        // With no files and no index, git finds no attribute that could make a text pass for
+        // binary.
+        let nowhere = self.folder.join("empty");
+        crate::sys::files::private_dir(&nowhere)?;
+        let plain = Git::apart(&self.folder.join("apx.git"), &nowhere)
+            .with("GIT_INDEX_FILE", nowhere.join("index"));
         let patch_as = |form| {
-            git.run(&[
+            plain.run(&[
                 "diff-tree",
                 "-r",
                 "--patch",
@@ -191,6 +268,7 @@ impl Workspace {
             .split(|byte| *byte == b'\n')
             .any(|line| line == b"GIT binary patch");
         Ok(Diff {
+            lfs_files: self.keep_lfs_files(&patch)?,
             commit: git.line(&["rev-parse", "HEAD"])?,
             patch,
             unencoded: is_encoded.then(|| patch_as("--text")).transpose()?,
@@ -209,13 +287,18 @@ impl Workspace {
         let before = std::fs::read(&path).unwrap_or_default();
         let before: BTreeSet<&[u8]> = git::fields(&before).collect();
         let mut now = git.ignored()?;
-        std::fs::write(&path, git::path_list(&now)).at("write", &path)?;
+        self.note_ignored(&now)?;
         now.retain(|path| !before.contains(path.as_os_str().as_encoded_bytes()));
         Ok(now)
     }
 
+    fn note_ignored(&self, ignored: &[PathBuf]) -> Result<()> {
+        let path = self.folder.join(IGNORED_BEFORE);
+        std::fs::write(&path, git::path_list(ignored)).at("write", &path)
+    }
+
     /// A path outside the project begins with `..`.
-    fn seen_from_project(&self, path: &Path) -> PathBuf {
+    pub(super) fn seen_from_project(&self, path: &Path) -> PathBuf {
         match path.strip_prefix(&self.prefix) {
             Ok(inner) if inner != Path::new("") => inner.into(),
             _ => self
@@ -226,4 +309,24 @@ impl Workspace {
                 .collect(),
         }
     }
+}
+
+fn sets_a_filter(change: &FileChange) -> bool {
+    let converts =
+        |line: &String| line.contains("filter") || line.contains("working-tree-encoding");
+    change.path.ends_with(".gitattributes") && change.lines('+').iter().any(converts)
+}
+
+fn ignores_less(change: &FileChange) -> bool {
+    if !change.path.ends_with(".gitignore") {
+        return false;
+    }
+    let (added, removed) = (change.lines('+'), change.lines('-'));
+    let is_a_rule = |line: &String| !line.trim().is_empty() && !line.starts_with(['#', '!']);
+    added
+        .iter()
+        .any(|line| line.starts_with('!') && !removed.contains(line))
+        || removed
+            .iter()
+            .any(|line| is_a_rule(line) && !added.contains(line))
 }

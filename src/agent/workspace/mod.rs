@@ -1,22 +1,31 @@
-//! A run's own checkout. Its folder holds three things:
+//! A run's own checkout. Its folder holds:
 //!
 //! - `checkout/`, where the run's steps work, with a `.git` that is theirs to spoil;
 //! - `baseline.git`, that `.git` as it was before the agent, which is put back before later steps;
 //! - `apx.git`, through which apx reads and writes the checkout's files. So apx never runs git on
-//!   settings that an agent could have written.
+//!   settings that an agent could have written;
+//! - `prepared/`, the ignored files as they were before the agent, for the last checks;
+//! - `hooks/` and `lfs/`, by which a push takes its Git LFS files along.
 
 pub mod apply;
 mod checkout;
 mod copy;
 mod diff;
+mod ignored_files;
+mod lfs;
+mod patch;
 mod restore;
+pub mod support;
+mod uncommitted;
 
+use crate::routine::Routine;
 use std::path::{Path, PathBuf};
 
 use crate::error::{At, Result, failed};
 use crate::sys::git::{self, Git};
 use crate::sys::tree;
 
+pub use copy::plain_repository;
 pub use diff::Diff;
 pub use restore::Restore;
 
@@ -24,8 +33,11 @@ pub use restore::Restore;
 const BASE: &str = "refs/apx/base";
 /// In `baseline.git`: its settings without remotes or credentials.
 const PLAIN_CONFIG: &str = "config.plain";
-/// In a run's folder: the repository that stands for a project outside git.
+/// In a run's folder: the repository that has the project's files as the run found them, where the
+/// user's own has not.
 pub const COPY: &str = "project.git";
+/// In a run's folder: the Git LFS files of its change.
+pub const LFS: &str = "lfs";
 
 const COMMIT_IS_GONE: &str =
     "the commit that this run began on is not in the project; start a new run";
@@ -37,6 +49,16 @@ pub struct Workspace {
     source: PathBuf,
     /// From the top to the project.
     prefix: PathBuf,
+    /// The run's own folder, which outlasts the workspace.
+    run_folder: PathBuf,
+    /// It stands in for the project, to which apx applies its change. So it has the user's
+    /// uncommitted work, which the change must not lose.
+    applies: bool,
+    /// The `write_paths` of all stages. What git ignores in a place that they name is a part of a
+    /// change that apx applies.
+    write_paths: Vec<String>,
+    /// A check that runs a command follows the agent.
+    has_checks: bool,
 }
 
 /// The folder from which the paths in a project's diffs start.
@@ -46,13 +68,41 @@ pub fn top_of(root: &Path) -> &Path {
 
 impl Workspace {
     /// `root` is the folder of the user's that it stands for. Nothing is made yet.
-    pub fn new(folder: PathBuf, root: &Path) -> Self {
+    pub fn new(folder: PathBuf, run_folder: PathBuf, root: &Path, routine: &Routine) -> Self {
         let source = top_of(root);
+        let mut write_paths = Vec::new();
+        if routine.applies_its_change() {
+            write_paths.extend(routine.agents().flat_map(|agent| agent.write_paths.clone()));
+        }
         Self {
             folder,
             source: source.into(),
             prefix: root.strip_prefix(source).unwrap_or(Path::new("")).into(),
+            run_folder,
+            applies: routine.applies_its_change(),
+            write_paths,
+            has_checks: routine.has_shell_checks(),
         }
+    }
+
+    fn copy(&self) -> PathBuf {
+        self.run_folder.join(COPY)
+    }
+
+    /// The folders of the user's and of the run's from which the checkout's git reads.
+    pub fn borrowed_folders(&self) -> Vec<PathBuf> {
+        // The agent can rewrite the checkout's own list of them.
+        let list =
+            std::fs::read_to_string(self.folder.join("baseline.git/objects/info/alternates"));
+        let objects: Vec<PathBuf> = list
+            .unwrap_or_default()
+            .lines()
+            .map(PathBuf::from)
+            .collect();
+        let of_lfs = objects
+            .iter()
+            .map(|folder| folder.with_file_name("lfs").join("objects"));
+        of_lfs.chain(objects.clone()).collect()
     }
 
     pub fn folder(&self) -> &Path {
@@ -98,8 +148,7 @@ impl Workspace {
         for lock in ["index.lock", "scratch.lock"] {
             let _ = std::fs::remove_file(repository.join(lock));
         }
-        // An agent's own .gitattributes must not make its text pass for binary.
-        Ok(Git::apart(&repository, &checkout).with("GIT_ATTR_SOURCE", "HEAD"))
+        Ok(Git::apart(&repository, &checkout))
     }
 
     /// The same repository, for building a tree without touching the files.

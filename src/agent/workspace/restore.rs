@@ -1,6 +1,7 @@
 //! Bringing a workspace to the files that the record names.
 
 use crate::error::failed;
+use crate::pipeline::workspace::Leftovers;
 use std::path::PathBuf;
 
 use super::{PLAIN_CONFIG, Workspace};
@@ -9,23 +10,28 @@ use crate::sys::tree;
 
 #[derive(Clone, Copy)]
 pub struct Restore {
-    pub keeps_new_files: bool,
-    /// For a confined shell, which may read all of the checkout and must find no credentials
+    pub leftovers: Leftovers,
+    /// For an agent or its check, which may read all of the checkout and must find no credentials
     /// there.
     pub without_remotes: bool,
 }
 
 impl Workspace {
-    /// Leaves the patch uncommitted on the starting commit. Files that git ignores stay as they
-    /// are. Gives the files that had been changed since apx last looked.
+    /// Leaves the patch uncommitted on the starting commit. Gives the files that had been
+    /// changed since apx last looked.
     pub fn restore(&self, patch: &[u8], how: Restore) -> Result<Vec<PathBuf>> {
         let git = self.own_git()?;
         git.run(&["cat-file", "-e", "HEAD^{commit}"])
             .map_err(|_| failed!("{}", super::COMMIT_IS_GONE))?;
         let changed = git.paths(&["ls-files", "-z", "--modified"])?;
         git.run(&["read-tree", "--reset", "-u", &self.tree_of(patch)?])?;
-        if !how.keeps_new_files {
-            git.run(&["clean", "-ffdq"])?;
+        match how.leftovers {
+            Leftovers::Keep => {}
+            Leftovers::KeepIgnored => drop(git.run(&["clean", "-ffdq"])?),
+            Leftovers::KeepPrepared => {
+                git.run(&["clean", "-ffdq"])?;
+                self.restore_prepared_files(&git)?;
+            }
         }
         self.clear_tracked_folders(&git)?;
         let repository = self.checkout().join(".git");
@@ -34,6 +40,7 @@ impl Workspace {
             tree::copy(&self.folder.join("baseline.git"), &repository)?;
             if how.without_remotes {
                 std::fs::rename(repository.join(PLAIN_CONFIG), repository.join("config"))?;
+                tree::remove(&repository.join("modules"))?;
             }
             // git knows no empty folder, but its own view of a submodule needs one, and so does a
             // step.

@@ -48,6 +48,8 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
     };
     let loaded = routine_files::load(&project.routines(), &args.name)?;
     args.trial.check(&loaded.routine)?;
+    crate::settings::sources::require_agent_folder(&project, &loaded.routine)
+        .map_err(|error| invalid!("{}: {error}", loaded.path.display()))?;
     let is_for_one_value = args.item.is_some();
     let settings = context.settings()?;
     let claim = args

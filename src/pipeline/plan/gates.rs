@@ -94,6 +94,19 @@ impl<'a> Situation<'a> {
                 return Continue(Some(cause));
             }
         }
+        // A person's own text has no sources that apx knows.
+        let is_a_models = self.journal.attempt(draft).is_some();
+        if is_a_models && step.model.is_some_and(|spec| spec.check_links) {
+            let links = OwnStep {
+                id: "draft.links",
+                role,
+                task: Task::Links,
+                since: 0,
+            };
+            if let Err(cause) = self.own_step(links, summary)? {
+                return Continue(Some(cause));
+            }
+        }
         let of_stage = step.stage.iter().flat_map(|stage| &stage.verify);
         for command in of_stage.chain(self.routine.verify.iter().filter(|_| step.is_last)) {
             if let Some(cause) = self.command(command, role, summary)?.failure() {

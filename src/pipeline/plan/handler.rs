@@ -47,6 +47,12 @@ impl<'a> Situation<'a> {
             }
             Some(_) => {}
         }
+        if self.routine.applies_its_change() {
+            self.workspace(summary)?;
+            if !summary.is_ok() {
+                return Continue(());
+            }
+        }
         match self.checked_draft(summary)? {
             Some(draft) => self.release(draft, summary),
             None => Continue(()),

@@ -164,13 +164,14 @@ impl Summary {
 impl<'a> Situation<'a> {
     fn walk(self, summary: &mut Summary) -> Flow<'a> {
         self.items(summary)?;
-        if summary.is_ok() {
+        if summary.is_ok() && !self.routine.applies_its_change() {
             self.workspace(summary)?;
         }
         let pre_failed = summary.is_ok() && self.pre(summary)?;
         if summary.is_ok() {
             self.handler(pre_failed, summary)?;
         }
+        self.apply(summary)?;
         self.post(summary)
     }
 

@@ -72,6 +72,7 @@ impl<'a> Turn<'a, '_> {
         all.filter(|attempt| match (attempt.data.intent.role, self.role) {
             // A post command is the same step whatever it is given.
             (Role::Post(_), Role::Post(_)) => true,
+            (Role::Pre, Role::Pre) if self.situation.routine.applies_its_change() => true,
             // What they did in an earlier workspace went with it.
             (role @ (Role::Workspace | Role::Pre), _) => {
                 role == self.role && attempt.seq > self.situation.journal.last_checkout()

@@ -6,7 +6,7 @@ use std::ops::ControlFlow::Continue;
 
 use super::handler::HandlerStep;
 use super::{Flow, OwnStep, Situation, Summary};
-use crate::pipeline::workspace::{BASELINE, CHECKOUT};
+use crate::pipeline::workspace::{APPLY, BASELINE, CHECKOUT};
 use crate::pipeline::{Cause, End, Role, Seq, Task};
 
 impl<'a> Situation<'a> {
@@ -30,6 +30,26 @@ impl<'a> Situation<'a> {
             failure = self.command(setup, Role::Workspace, summary)?.failure();
         }
         if let Some(cause) = failure {
+            summary.fail(cause);
+        }
+        Continue(())
+    }
+
+    /// A draft speaks of its change, so it is held back if that cannot be applied.
+    pub(super) fn apply(self, summary: &mut Summary) -> Flow<'a> {
+        let diff = summary.diff.and_then(|diff| self.journal.output(diff));
+        let has_change = diff.is_some_and(|diff| diff.blob.len > 0);
+        if !self.routine.applies_its_change() || summary.released.is_none() || !has_change {
+            return Continue(());
+        }
+        let step = OwnStep {
+            id: APPLY,
+            role: Role::Workspace,
+            task: Task::Apply,
+            since: 0,
+        };
+        if let Err(cause) = self.own_step(step, summary)? {
+            summary.released = None;
             summary.fail(cause);
         }
         Continue(())

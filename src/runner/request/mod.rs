@@ -5,7 +5,7 @@ mod models;
 use super::environment::Trust;
 use super::setup::Setup;
 use crate::agent::BeforeEffect;
-use crate::agent::changes::Watch;
+
 use crate::error::{Error, Result};
 use crate::pipeline::{
     Attempt, Cause, CauseKind, End, Entry, Inputs, Lease, Output, Role, Run, Seen, Seq, Situation,
@@ -16,14 +16,14 @@ use crate::settings::sources;
 use crate::steps::command::could_not_start;
 use crate::steps::outputs::{Joined, OutputVariables, StepOutput};
 use crate::steps::placeholders::{Placeholders, Template};
-use crate::steps::{self, Context, Executor, card, command, schema, send};
+use crate::steps::{self, Context, Executor, card, command, links, schema, send};
 use crate::store::{Db, StoredOutput, Stream};
-use crate::sys::files;
+
 use crate::sys::process::Launch;
 use crate::text::mask::Mask;
-use crate::text::{shell, time};
+use crate::text::time;
 use std::collections::HashMap;
-use std::path::PathBuf;
+
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -82,7 +82,8 @@ impl Setup<'_> {
             settings: self.settings.clone(),
             mask: self.mask.clone(),
             timeout: work.timeout(&self.routine),
-            watch: self.watches_files(work).then(|| builder.watch()),
+            home: self.runner.home.clone(),
+            sandbox: self.sandbox_limits(work, run),
             workspace: self.preparation(situation.journal, work, run),
             dry: self.dry.map(|dry| dry.rehearsal(situation, work)),
             apx: self.runner.binary.folder.join("apx"),
@@ -103,24 +104,6 @@ impl Setup<'_> {
             let (gate, step) = (gate.clone(), step.clone());
             Box::pin(async move { gate.pass(&step).await })
         }))
-    }
-
-    /// The files that a line of shell names as its program or its script, with links resolved.
-    pub(super) fn scripts_of(&self, line: &str, role: Role) -> Vec<PathBuf> {
-        let cwd = self.cwd(role);
-        let real = |script| files::real(&cwd.join(script));
-        shell::scripts(line).iter().map(real).collect()
-    }
-
-    /// Whether the project's files are compared before and after this step.
-    pub fn watches_files(&self, work: &Work) -> bool {
-        let can_change_files = self
-            .routine
-            .agents()
-            .any(|agent| agent.may_write() || !agent.own.is_empty());
-        let is_check = matches!(work.role, Role::Check { .. });
-        let is_steered = work.role == Role::Handler || (is_check && work.task.uses_files());
-        can_change_files && is_steered
     }
 }
 
@@ -159,6 +142,22 @@ impl Builder<'_> {
                 schema: sources::schema(&self.setup.project, spec)?.unwrap_or(true.into()),
                 draft: self.draft().unwrap_or_else(|| StoredOutput::inline("")),
             }),
+            Task::Links => Executor::Links(links::Request {
+                draft: self.draft().unwrap_or_else(|| StoredOutput::inline("")),
+            }),
+            Task::Apply => {
+                let root = sources::agent_root(&self.setup.project, &self.setup.routine);
+                let application = self.work.so_far.diff.and_then(|diff| {
+                    super::workspace::application(
+                        self.db(),
+                        self.situation.journal,
+                        self.run.id,
+                        diff,
+                        root,
+                    )
+                });
+                Executor::Apply(Box::new(application.ok_or("has no change to apply")?))
+            }
             Task::ApprovalCard => Executor::Card(self.card()?),
             Task::Checkout | Task::Baseline | Task::Diff(_) => {
                 let request =
@@ -270,35 +269,9 @@ impl Builder<'_> {
         }
     }
 
-    fn watch(&self) -> Watch {
-        let Self {
-            setup, work, run, ..
-        } = self;
-        let agent = setup
-            .routine
-            .model_of(&work.id)
-            .and_then(|spec| spec.tools.as_ref());
-        let is_check = work.role != Role::Handler;
-        let can_be_held = setup.workspace.is_none() && setup.dry.is_none();
-        Watch {
-            guard: setup.guard(work.role, agent),
-            baseline: setup.protected_baseline(run),
-            is_check,
-            hold: can_be_held.then(|| setup.runner.home.hold_file(&run.project, &run.routine)),
-            run: run.id,
-            project: setup.project.clone(),
-            routine: run.routine.clone(),
-            has_runtime: !is_check
-                && agent.is_some_and(|agent| agent.runtime.is_some() || agent.reads_only),
-            has_shell: !is_check && agent.is_some_and(|agent| agent.allows("run_shell")),
-        }
-    }
-
     fn command(&self, command: &Command, line: &str) -> Result<command::Request, String> {
         let role = self.work.role;
-        if let Some(script) = self.script_changed_by_agent(line) {
-            return Err(format!("the agent has changed {script}"));
-        }
+
         let trust = self.setup.trust(role);
         let mut launch = self.launch(trust);
         if let Some(key) = self.unmasked_item_key(trust) {
@@ -337,24 +310,6 @@ impl Builder<'_> {
         let mut request = self.command(command, "apx send-outbox")?;
         request.launch.shell = Some("sh".into());
         Ok(request)
-    }
-
-    /// A check may run such a script, since it has no secrets and is compared like the agent.
-    fn script_changed_by_agent(&self, line: &str) -> Option<&String> {
-        let is_check = matches!(self.work.role, Role::Check { .. });
-        let outcome = self
-            .setup
-            .about
-            .as_ref()
-            .map_or(self.situation.journal, |about| &about.journal)
-            .protected_change()
-            .filter(|_| !is_check && self.setup.workspace.is_none())?;
-        let scripts = self.setup.scripts_of(line, self.work.role);
-        let root = sources::agent_root(&self.setup.project, &self.setup.routine);
-        outcome
-            .changed
-            .iter()
-            .find(|path| scripts.contains(&files::real(&root.join(path))))
     }
 
     fn template(&self, text: &str) -> Result<Template> {

@@ -4,12 +4,12 @@ use super::Builder;
 use crate::error::Result;
 use crate::model::budget::Account;
 use crate::model::meter::Meter;
-use crate::pipeline::Role;
+use crate::pipeline::{Attempt, Entry, Role};
 use crate::routine::ModelSpec;
 use crate::runner::environment::Trust;
 use crate::settings::sources;
 use crate::steps::{model, model_step};
-use crate::store::{Filter, Stream};
+use crate::store::{Filter, StoredOutput, Stream};
 use crate::sys::process::AGENT_MARK;
 
 impl Builder<'_> {
@@ -98,13 +98,32 @@ impl Builder<'_> {
             ),
             launch,
             workplace: spec.tools.as_ref().map(|agent| model::Workplace {
-                guard: setup.guard(self.work.role, Some(agent)),
+                guard: setup.guard(Some(agent)),
                 project_root: setup.project.root.clone(),
                 launch: self.launch(Trust::Model),
                 outputs: self.output_variables(Trust::Model),
             }),
             stand_in: None,
+            earlier_replies: self.earlier_replies(),
         })
+    }
+
+    fn earlier_replies(&self) -> Vec<StoredOutput> {
+        let journal = self.situation.journal;
+        let is_a_reply = |attempt: &Entry<&Attempt>| {
+            attempt
+                .data
+                .outcome
+                .as_ref()
+                .is_some_and(|outcome| outcome.model.is_some())
+        };
+        let replies = journal
+            .attempts()
+            .filter(is_a_reply)
+            .filter_map(|attempt| journal.output(attempt.seq));
+        replies
+            .map(|reply| self.db().stored_output(self.run.id, &reply))
+            .collect()
     }
 
     fn failed_draft(&self) -> Option<model::FailedDraft> {

@@ -43,7 +43,7 @@ impl Launch {
         Ok(command)
     }
 
-    pub(super) fn path(&self) -> OsString {
+    pub fn path(&self) -> OsString {
         let own = self.env.iter().rfind(|(key, _)| key == "PATH");
         let own = own.map(|(_, path)| path.clone());
         own.or_else(|| std::env::var_os("PATH")).unwrap_or_default()

@@ -12,4 +12,6 @@ pub mod validate;
 pub use capture::{Sink, salvage};
 pub use group::{GRACE, Trace};
 pub use launch::{AGENT_MARK, Launch, default_shell, which};
-pub use scope::{Exit, Scope, exclusively};
+pub use scope::{Child, Exit, Scope, exclusively};
+
+pub use strict::REPORT_VARIABLE;

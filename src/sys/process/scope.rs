@@ -123,6 +123,13 @@ impl Scope {
         !self.groups.borrow().is_empty() && self.running.get() == 0
     }
 
+    /// Whether the process that was started last is still running.
+    pub fn is_last_running(&self) -> bool {
+        let last = self.groups.borrow().last().copied();
+        self.running.get() > 0
+            && last.is_some_and(|pid| rustix::process::test_kill_process(pid).is_ok())
+    }
+
     /// Standard input for one of several processes. A file, so that a process that never reads it
     /// blocks nobody.
     pub fn input(&self, bytes: &[u8]) -> Result<Stdio> {

@@ -8,6 +8,12 @@ use std::process::Command;
 /// The script travels in a variable. As an argument, `pgrep -f` would find it in its own shell.
 const SCRIPT: &str = "APX_INTERNAL_SCRIPT";
 
+/// Names the file for the report. A sandbox sets it to a place that its commands can write.
+pub const REPORT_VARIABLE: &str = "APX_INTERNAL_REPORT";
+
+/// In bytes.
+const MAX_REPORT: u64 = 64 << 10;
+
 /// A `confirm`'s "not there", which a look-up that failed must never say.
 const NOT_THERE: i32 = 100;
 
@@ -49,12 +55,12 @@ pub struct Explanation {
 impl StopReport {
     /// `None` if the command is not the default shell.
     pub fn ask_of(command: &mut Command, path: impl FnOnce() -> PathBuf) -> Option<Self> {
-        let (_, script) = command.get_envs().find(|(name, _)| *name == SCRIPT)?;
+        let variable = |wanted: &str| command.get_envs().find(|(name, _)| *name == wanted)?.1;
         let report = Self {
-            script: script?.to_string_lossy().into_owned(),
-            path: path(),
+            script: variable(SCRIPT)?.to_string_lossy().into_owned(),
+            path: variable(REPORT_VARIABLE).map_or_else(path, PathBuf::from),
         };
-        command.env("APX_INTERNAL_REPORT", &report.path);
+        command.env(REPORT_VARIABLE, &report.path);
         Some(report)
     }
 
@@ -73,10 +79,13 @@ impl StopReport {
     }
 }
 
+/// An agent's command may have put a link, a pipe or a huge file there.
 fn take_file(path: &Path) -> Option<String> {
-    let text = std::fs::read_to_string(path).ok()?;
+    let metadata = path.symlink_metadata().ok()?;
+    let is_a_report = metadata.is_file() && metadata.len() <= MAX_REPORT;
+    let text = is_a_report.then(|| std::fs::read_to_string(path));
     let _ = std::fs::remove_file(path);
-    Some(text)
+    text?.ok()
 }
 
 struct Line<'a> {

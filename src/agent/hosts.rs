@@ -1,0 +1,69 @@
+//! What a routine's `hosts` allows, to `http_get` and in the sandbox.
+
+use reqwest::Url;
+
+pub const LOOPBACK: &[&str] = &["localhost", "127.0.0.1", "[::1]"];
+
+/// No process in a sandbox may listen on a lower port.
+const FIRST_OPEN_PORT: u16 = 1024;
+
+pub fn is_listed(url: &Url, hosts: &[String]) -> bool {
+    let (Some(host), Some(port)) = (url.host_str(), url.port_or_known_default()) else {
+        return false;
+    };
+    let matches = |listed: &String| {
+        [host.to_owned(), format!("{host}:{port}")]
+            .iter()
+            .any(|name| match listed.strip_prefix('*') {
+                Some(ending) => name.ends_with(ending),
+                None => name == listed,
+            })
+    };
+    matches!(url.scheme(), "http" | "https") && hosts.iter().any(matches)
+}
+
+/// As `hosts` would list it.
+pub fn name_of(url: &Url) -> String {
+    let host = url.host_str().unwrap_or_default();
+    url.port()
+        .map_or(host.into(), |port| format!("{host}:{port}"))
+}
+
+/// The port of this machine's loopback that an entry names, if a sandbox can have the same one.
+pub fn forwarded_port(listed: &str) -> Option<u16> {
+    let (host, port) = listed.rsplit_once(':')?;
+    port.parse()
+        .ok()
+        .filter(|port| LOOPBACK.contains(&host) && *port >= FIRST_OPEN_PORT)
+}
+
+/// The names of loopback that a sandbox's commands use without the proxy. Only the proxy reaches
+/// one that is listed with no port that could be forwarded.
+pub fn direct(hosts: &[String]) -> Vec<&'static str> {
+    let needs_the_proxy = |name: &str| {
+        hosts.iter().any(|listed| {
+            let is_it = listed == name || listed.starts_with(&format!("{name}:"));
+            is_it && forwarded_port(listed).is_none()
+        })
+    };
+    let names = LOOPBACK.iter().filter(|name| !needs_the_proxy(name));
+    names.map(|name| name.trim_matches(['[', ']'])).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_local_server_is_forwarded_or_else_reached_through_the_proxy() {
+        for (listed, port, direct_names) in [
+            ("localhost:5432", Some(5432), "localhost 127.0.0.1 ::1"),
+            ("example.org:8443", None, "localhost 127.0.0.1 ::1"),
+            ("localhost", None, "127.0.0.1 ::1"),
+            ("127.0.0.1:80", None, "localhost ::1"),
+        ] {
+            assert_eq!(forwarded_port(listed), port, "{listed}");
+            assert_eq!(direct(&[listed.into()]).join(" "), direct_names, "{listed}");
+        }
+    }
+}

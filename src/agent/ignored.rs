@@ -1,0 +1,85 @@
+//! What git ignores in a folder of the user's. Keys and local data are kept there, so an agent
+//! sees it only where its routine says so.
+
+use super::workspace::plain_repository;
+use crate::error::Result;
+use crate::sys::files::ScratchFolder;
+use crate::sys::git::{self, Git};
+use std::collections::{BTreeSet, HashMap};
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+const BUILT_FOLDERS: &[&str] = &[
+    "node_modules",
+    "target",
+    ".venv",
+    "venv",
+    "__pycache__",
+    ".tox",
+    ".mypy_cache",
+    ".pytest_cache",
+    ".gradle",
+];
+/// These names are also given to folders of sources.
+const OFTEN_BUILT_FOLDERS: &[&str] = &["vendor", "build", "dist"];
+const BUILT_EXTENSIONS: &[&str] = &["o", "a", "so", "d", "pyc", "class"];
+
+/// Whether the name is one that only tools give, to folders that are too large to search.
+pub fn is_clutter(path: &Path) -> bool {
+    BUILT_FOLDERS.iter().any(|name| path.ends_with(name))
+}
+
+/// Whether the name is one that compilers and package managers give to what they make.
+pub fn is_built(path: &Path) -> bool {
+    let extension = path.extension().unwrap_or_default();
+    is_clutter(path)
+        || OFTEN_BUILT_FOLDERS.iter().any(|name| path.ends_with(name))
+        || BUILT_EXTENSIONS.iter().any(|built| extension == *built)
+}
+
+pub struct Ignored {
+    root: PathBuf,
+    /// For each folder that was asked about: what it ignores, if it is the root or a repository.
+    by_folder: Mutex<HashMap<PathBuf, BTreeSet<PathBuf>>>,
+}
+
+impl Ignored {
+    pub fn under(root: &Path) -> Result<Self> {
+        let of_root = (PathBuf::new(), list(root)?);
+        Ok(Self {
+            root: root.into(),
+            by_folder: Mutex::new(HashMap::from([of_root])),
+        })
+    }
+
+    /// `path` starts at the root. All of a repository that git cannot read counts as ignored.
+    pub fn contains(&self, path: &Path) -> bool {
+        let Ok(mut by_folder) = self.by_folder.lock() else {
+            return true;
+        };
+        path.ancestors().skip(1).any(|folder| {
+            let ignored = by_folder.entry(folder.into()).or_insert_with(|| {
+                let folder = self.root.join(folder);
+                if !folder.join(".git").exists() {
+                    return BTreeSet::new();
+                }
+                list(&folder).unwrap_or_else(|_| BTreeSet::from([PathBuf::new()]))
+            });
+            let inner = path.strip_prefix(folder).unwrap_or(path);
+            inner.ancestors().any(|part| ignored.contains(part))
+        })
+    }
+}
+
+/// A folder that no repository has, or that one ignores whole, goes by its own `.gitignore`.
+fn list(folder: &Path) -> Result<BTreeSet<PathBuf>> {
+    if git::holder_of(folder).is_some() {
+        return Ok(Git::within(folder).ignored()?.into_iter().collect());
+    }
+    if !folder.join(".gitignore").exists() {
+        return Ok(BTreeSet::new());
+    }
+    let scratch = ScratchFolder::within(&std::env::temp_dir())?;
+    let ignored = plain_repository(&scratch.join("git"), folder)?.ignored()?;
+    Ok(ignored.into_iter().collect())
+}

@@ -1,0 +1,208 @@
+//! Starting Claude Code.
+
+use super::account::{Account, CLAUDE_TOKEN, Source};
+use super::client::{PLACEHOLDER_KEY, Prepared, Provider, Start, bearer};
+use super::logs;
+use crate::agent::sandbox::Sandbox;
+use crate::pipeline::Cause;
+use crate::routine::HOOKS;
+use crate::sys::process::Launch;
+use serde_json::{Value, json};
+
+const ADDRESS: &str = "https://api.anthropic.com";
+const SERVED_PATHS: &[&str] = &["/v1/messages", "/v1/models"];
+const API_KEY: &str = "ANTHROPIC_API_KEY";
+const CUSTOM_HEADERS: &str = "ANTHROPIC_CUSTOM_HEADERS";
+
+/// `dollars` is what the budgets have left.
+pub fn prepare(start: &Start, dollars: Option<f64>) -> Result<Prepared, Cause> {
+    let mut launch = start.launch(&["ANTHROPIC_", "CLAUDE_"])?;
+    let mut arguments: Vec<String> = [
+        "-p",
+        "--output-format",
+        "stream-json",
+        "--verbose",
+        "--include-partial-messages",
+    ]
+    .map(Into::into)
+    .into();
+    let mut add = |flag: &str, value: &str| arguments.extend([flag.into(), value.into()]);
+    let mut model = start.model.map(String::from);
+    let mut account_note = start.account.in_words();
+    let mut folder = start.account.users_folder.clone();
+
+    if let Some(sandbox) = start.context.sandbox {
+        folder = sandbox.home().join(".claude");
+        add("--permission-mode", "bypassPermissions");
+        add("--settings", &settings_in_sandbox(start).to_string());
+        add("--mcp-config", &write_mcp_servers(start, sandbox)?);
+        arguments.push("--strict-mcp-config".into());
+        let has_model = launch.env.iter().any(|(name, _)| name == "ANTHROPIC_MODEL");
+        if model.is_none() && !has_model {
+            model = users_settings(start.account)["model"]
+                .as_str()
+                .map(Into::into);
+        }
+        enter_sandbox(start, sandbox, &mut launch, &mut account_note)?;
+        let (from, to) = (
+            folder.join("projects"),
+            start.context.home.session_logs().join("claude-code"),
+        );
+        sandbox.when_closed(move || logs::keep(&from, &to));
+    } else {
+        add("--permission-mode", "acceptEdits");
+        if start.context.spec.allows("run_shell") {
+            add("--allowedTools", "Bash");
+        }
+        start.hand_over_account(&mut launch, key_variable(start.account.source));
+    }
+    let mut command = launch.program("claude")?;
+    command
+        .args(arguments)
+        .args(model.iter().flat_map(|model| ["--model", model]));
+    if let Some(dollars) = dollars {
+        command.args(["--max-budget-usd", &format!("{dollars:.6}")]);
+    }
+    Ok(Prepared {
+        command,
+        logs: folder.join("projects"),
+        account_note,
+    })
+}
+
+fn key_variable(source: Source) -> &'static str {
+    match source {
+        Source::Login => CLAUDE_TOKEN,
+        Source::Key(name) => name,
+        Source::NoKey | Source::NoneFound | Source::LoginOutOfReach => API_KEY,
+    }
+}
+
+/// They win over the project's.
+fn settings_in_sandbox(start: &Start) -> Value {
+    json!({
+        "disableAllHooks": !start.context.spec.allows(HOOKS),
+        // Within apx's sandbox, its own fails to start.
+        "sandbox": { "enabled": false },
+        // That asks its maker about each host, and `hosts` has already decided.
+        "skipWebFetchPreflight": true,
+    })
+}
+
+/// Gives the file's path in the sandbox. In an argument, other users could read its secrets.
+fn write_mcp_servers(start: &Start, sandbox: &Sandbox) -> Result<String, Cause> {
+    let mut servers = serde_json::Map::new();
+    for server in start.mcp_servers(sandbox)? {
+        let settings = match &server.command {
+            Some(command) => json!({ "command": command, "args": server.args, "env": server.env }),
+            None => json!({ "type": "http", "url": server.url, "headers": server.headers }),
+        };
+        servers.insert(server.name, settings);
+    }
+    let json = json!({ "mcpServers": servers }).to_string();
+    crate::sys::files::write_atomic(
+        &sandbox.home().join(".mcp-servers.json"),
+        json.as_bytes(),
+        0o600,
+    )?;
+    Ok(sandbox
+        .home_inside()
+        .join(".mcp-servers.json")
+        .display()
+        .to_string())
+}
+
+fn enter_sandbox(
+    start: &Start,
+    sandbox: &Sandbox,
+    launch: &mut Launch,
+    account_note: &mut String,
+) -> Result<(), Cause> {
+    let account = start.account;
+    launch.set(
+        account.variables.folder,
+        sandbox.home_inside().join(".claude"),
+    );
+    // Root may skip the permission prompts only with this.
+    launch.set("IS_SANDBOX", "1");
+    launch.set("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1");
+    let (provider, variable) = match provider_in_settings(account) {
+        Some(provider) => {
+            *account_note = provider.note_from_settings();
+            (provider, API_KEY)
+        }
+        None if account.source == Source::NoneFound => return Ok(()),
+        None => (provider_of(start), key_variable(account.source)),
+    };
+    launch.set(
+        account.variables.address,
+        sandbox.serve_model(provider.upstream(SERVED_PATHS)?),
+    );
+    launch.set(variable, PLACEHOLDER_KEY);
+    Ok(())
+}
+
+fn provider_of(start: &Start) -> Provider {
+    let account = start.account;
+    let mut headers = Vec::from_iter(
+        account
+            .secret
+            .as_ref()
+            .map(|secret| key_header(key_variable(account.source), secret)),
+    );
+    if account.address.is_some() {
+        headers.extend(custom_headers(
+            &start
+                .context
+                .settings
+                .secrets
+                .get(CUSTOM_HEADERS)
+                .unwrap_or_default(),
+        ));
+    }
+    Provider {
+        address: account.address.clone().unwrap_or(ADDRESS.into()),
+        headers,
+    }
+}
+
+fn key_header(variable: &str, key: &str) -> (String, String) {
+    if variable == API_KEY {
+        ("x-api-key".into(), key.into())
+    } else {
+        bearer(key)
+    }
+}
+
+fn custom_headers(lines: &str) -> Vec<(String, String)> {
+    let pairs = lines.lines().filter_map(|line| line.split_once(':'));
+    pairs
+        .map(|(name, value)| (name.into(), value.into()))
+        .collect()
+}
+
+fn users_settings(account: &Account) -> Value {
+    let text = std::fs::read(account.users_folder.join("settings.json")).unwrap_or_default();
+    serde_json::from_slice(&text).unwrap_or_default()
+}
+
+/// Claude Code puts these before any variable, so the user's work has always gone there.
+pub fn provider_in_settings(account: &Account) -> Option<Provider> {
+    let settings = users_settings(account);
+    let variable = |name: &str| {
+        settings["env"][name]
+            .as_str()
+            .filter(|value| !value.is_empty())
+    };
+    let mut keys = account.variables.keys.iter();
+    let mut headers = Vec::from_iter(keys.find_map(|name| Some(key_header(name, variable(name)?))));
+    let address = variable(account.variables.address);
+    if address.is_none() && headers.is_empty() {
+        return None;
+    }
+    headers.extend(custom_headers(variable(CUSTOM_HEADERS).unwrap_or_default()));
+    Some(Provider {
+        address: address.unwrap_or(ADDRESS).into(),
+        headers,
+    })
+}

@@ -1,0 +1,155 @@
+//! What Claude Code and Codex have in common when apx starts one.
+
+use super::account::{Account, Source};
+use crate::agent::AgentContext;
+use crate::agent::mcp::{self, Server};
+use crate::agent::sandbox::{Sandbox, Upstream};
+use crate::routine::Routine;
+use crate::settings::secrets::is_named_like_a_secret;
+use crate::sys::http::PROXY_VARIABLES;
+use crate::sys::process::Launch;
+use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
+use std::path::PathBuf;
+use std::process::Command;
+
+/// Stands for a key. The gateway puts the real one in its place.
+pub const PLACEHOLDER_KEY: &str = "apx-has-the-key";
+
+/// What a coding agent needs to reach its maker, and to trust them. A sandbox has its own proxy.
+pub fn network_variables() -> impl Iterator<Item = &'static str> {
+    PROXY_VARIABLES
+        .iter()
+        .copied()
+        .chain(["SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS"])
+}
+
+/// One start of a client.
+pub struct Start<'a> {
+    pub context: &'a AgentContext<'a>,
+    pub routine: &'a Routine,
+    pub account: &'a Account,
+    pub model: Option<&'a str>,
+}
+
+pub struct Prepared {
+    pub command: Command,
+    /// Where the client writes its session logs, as apx finds that.
+    pub logs: PathBuf,
+    /// Which account it works on, for the record.
+    pub account_note: String,
+}
+
+/// A model as the user's own settings of a client, or their account, name it.
+pub struct Provider {
+    pub address: String,
+    pub headers: Vec<(String, String)>,
+}
+
+impl Provider {
+    pub fn upstream(&self, paths: &'static [&'static str]) -> Result<Upstream, String> {
+        let address = self
+            .address
+            .parse()
+            .map_err(|error| format!("the address of its model is not valid: {error}"))?;
+        let mut headers = HeaderMap::new();
+        for (name, value) in &self.headers {
+            let header = HeaderName::try_from(name.trim())
+                .ok()
+                .zip(HeaderValue::try_from(value.trim()).ok());
+            let (name, value) =
+                header.ok_or_else(|| format!("its key or header `{name}` is not valid"))?;
+            headers.insert(name, value);
+        }
+        Ok(Upstream {
+            address,
+            headers,
+            paths,
+        })
+    }
+
+    pub fn note_from_settings(&self) -> String {
+        let url = reqwest::Url::parse(&self.address).ok();
+        let host = url
+            .map(|url| crate::agent::hosts::name_of(&url))
+            .unwrap_or_default();
+        format!("it worked at {host}, which your own settings of the client name")
+    }
+}
+
+pub fn bearer(key: &str) -> (String, String) {
+    ("authorization".into(), format!("Bearer {key}"))
+}
+
+impl Start<'_> {
+    /// With the routine's secrets, and the variables that start with the client's `prefixes`. None
+    /// of the account's is among them, and in a sandbox no other key either.
+    pub fn launch(&self, prefixes: &[&str]) -> Result<Launch, String> {
+        let Self {
+            context, account, ..
+        } = self;
+        let secrets = &context.settings.secrets;
+        let is_passed_on = |name: &String| {
+            let is_the_clients = prefixes.iter().any(|prefix| name.starts_with(prefix));
+            if context.sandbox.is_some() {
+                // A limit such as CLAUDE_CODE_MAX_OUTPUT_TOKENS is no token.
+                let may_be_secret = is_named_like_a_secret(&name.replace("TOKENS", ""))
+                    || name.ends_with("_HEADERS");
+                return is_the_clients && !may_be_secret;
+            }
+            is_the_clients || network_variables().any(|needed| needed == name)
+        };
+        let known = std::env::vars_os()
+            .filter_map(|(name, _)| name.into_string().ok())
+            .chain(secrets.stored().keys().cloned());
+        let inherited = known
+            .filter(is_passed_on)
+            .filter_map(|name| Some((name.clone(), secrets.get(&name)?.into())));
+        let mut launch = context.launch.clone();
+        launch.env.splice(0..0, inherited);
+        for name in &self.routine.secrets {
+            launch.set(name, secrets.require(name)?);
+        }
+        launch.env.retain(|(name, _)| !account.owns(name));
+        Ok(launch)
+    }
+
+    /// Without a sandbox the client itself has its account. `key_variable` is where it looks for
+    /// the key or the token.
+    pub fn hand_over_account(&self, launch: &mut Launch, key_variable: &str) {
+        let account = self.account;
+        if let Some(address) = &account.address {
+            launch.set(account.variables.address, address);
+        }
+        match &account.secret {
+            Some(secret) => launch.set(key_variable, secret),
+            // The client would else send that address the user's login.
+            None if account.source == Source::NoKey => launch.set(key_variable, PLACEHOLDER_KEY),
+            None => {}
+        }
+    }
+
+    /// The MCP servers that the routine lists. They run in the sandbox, or are reached from it.
+    pub fn mcp_servers(&self, sandbox: &Sandbox) -> Result<Vec<Server>, String> {
+        let context = self.context;
+        let servers = mcp::servers(
+            &context.project_root,
+            &context.guard.root,
+            context.spec,
+            &context.settings.secrets,
+        )?;
+        for url in servers
+            .iter()
+            .filter_map(|server| reqwest::Url::parse(server.url.as_ref()?).ok())
+        {
+            let host = format!(
+                "{}:{}",
+                url.host_str().unwrap_or_default(),
+                url.port_or_known_default().unwrap_or(0)
+            );
+            sandbox
+                .allow_host(&host)
+                .map_err(|error| error.to_string())?;
+        }
+        Ok(servers)
+    }
+}

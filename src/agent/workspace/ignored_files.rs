@@ -1,0 +1,173 @@
+//! The files of a workspace that git ignores. They are no part of the change, so the last checks
+//! must find them as they were before the agent.
+
+use super::Workspace;
+use crate::agent::Guard;
+use crate::error::{At, Result};
+use crate::sys::git::{self, Git};
+use crate::sys::{files, tree};
+use crate::text::glob::{self, Paths};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+impl Workspace {
+    fn prepared(&self) -> PathBuf {
+        self.folder.join("prepared")
+    }
+
+    /// The ignored files in the places that `write_paths` names and git ignores, such as `drafts`.
+    /// What a build leaves in `src` is not among them. `git` is in the project's root.
+    pub(super) fn named_ignored_files(&self, git: &Git) -> Result<Vec<PathBuf>> {
+        let mut found = Vec::new();
+        for pattern in self
+            .write_paths
+            .iter()
+            .filter(|pattern| !glob::is_everything(pattern))
+        {
+            let example = pattern.replace(['*', '?'], "x");
+            let examples = [PathBuf::from(&example), Path::new(&example).join("x")];
+            let check = ["check-ignore", "--no-index", "-z", "--stdin"];
+            if git.feed(&check, &git::path_list(&examples)).is_err() {
+                continue;
+            }
+            let place = Path::new(".").join(glob::fixed_part(pattern));
+            let listed = git.paths(&[
+                "ls-files",
+                "-z",
+                "--others",
+                "--ignored",
+                "--exclude-standard",
+                "--",
+                &place.to_string_lossy(),
+            ])?;
+            let named = Paths::new([pattern.as_str()]);
+            found.extend(listed.into_iter().filter(|path| {
+                named.covers(path)
+                    && path
+                        .iter()
+                        .all(|part| !crate::agent::ignored::is_clutter(part.as_ref()))
+            }));
+        }
+        Ok(found)
+    }
+
+    /// Puts a link in the checkout for each file of the project's that `read_paths` names and the
+    /// checkout lacks. The sandbox lets its target only be read.
+    pub(super) fn link_readable_files(&self, guard: &Guard) -> Result<()> {
+        let mut links = Vec::new();
+        for path in guard
+            .readable
+            .iter()
+            .filter(|path| path.starts_with(&self.source))
+        {
+            self.link_what_is_missing(path, guard, &mut links)?;
+        }
+        if links.is_empty() {
+            return Ok(());
+        }
+        let info = self.checkout().join(".git/info");
+        files::private_dir(&info)?;
+        let rules: String = links
+            .iter()
+            .map(|link| format!("\n/{}\n", as_ignore_rule(link)))
+            .collect();
+        let exclude = std::fs::File::options()
+            .append(true)
+            .create(true)
+            .open(info.join("exclude"));
+        exclude
+            .and_then(|mut file| file.write_all(rules.as_bytes()))
+            .at("write in", &info)
+    }
+
+    fn link_what_is_missing(
+        &self,
+        path: &Path,
+        guard: &Guard,
+        links: &mut Vec<PathBuf>,
+    ) -> Result<()> {
+        let inner = path.strip_prefix(&self.source).unwrap_or(path);
+        let place = self.checkout().join(inner);
+        if guard.is_private_under(&self.source, inner) || self.is_behind_a_link(inner) {
+            return Ok(());
+        }
+        match place.symlink_metadata() {
+            Err(_) => {
+                files::private_dir(place.parent().unwrap_or(&place))?;
+                std::os::unix::fs::symlink(path, &place).at("create", &place)?;
+                links.push(inner.into());
+            }
+            Ok(metadata) if metadata.is_dir() => {
+                for entry in std::fs::read_dir(path).into_iter().flatten().flatten() {
+                    self.link_what_is_missing(&entry.path(), guard, links)?;
+                }
+            }
+            Ok(_) => {}
+        }
+        Ok(())
+    }
+
+    /// Whether one of the folders above this path of the checkout is a link, or a file.
+    fn is_behind_a_link(&self, path: &Path) -> bool {
+        let is_no_folder = |above: &Path| {
+            self.checkout()
+                .join(above)
+                .symlink_metadata()
+                .is_ok_and(|metadata| !metadata.is_dir())
+        };
+        path.ancestors().skip(1).any(is_no_folder)
+    }
+
+    /// Keeps a copy of the ignored files that `setup` has made.
+    pub(super) fn keep_prepared_files(&self, ignored: &[PathBuf]) -> Result<()> {
+        let prepared = self.prepared();
+        tree::remove(&prepared).at("remove", &prepared)?;
+        files::private_dir(&prepared)?;
+        for path in ignored {
+            // git lists a folder with a `/`, through which a link would be followed.
+            let path: PathBuf = path.components().collect();
+            let copy = prepared.join(&path);
+            files::private_dir(copy.parent().unwrap_or(&prepared))?;
+            if copy.symlink_metadata().is_err() {
+                tree::copy(&self.checkout().join(path), &copy).at("write", &copy)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Removes every file that is no part of the change, and brings the prepared ones back.
+    pub(super) fn restore_prepared_files(&self, git: &Git) -> Result<()> {
+        let prepared = self.prepared();
+        // A workspace that an earlier release made has no such copy.
+        if !prepared.exists() {
+            return Ok(());
+        }
+        // git would leave a folder that an agent has made read-only.
+        for path in git.paths(&["ls-files", "-z", "--others", "--directory"])? {
+            let path: PathBuf = self.checkout().join(path).components().collect();
+            tree::remove(&path).at("remove", &path)?;
+        }
+        let mut copied = Ok(());
+        tree::walk(&prepared, Path::new(""), &mut |path, _| {
+            let place = self.checkout().join(path);
+            match place.symlink_metadata() {
+                Ok(metadata) => return metadata.is_dir(),
+                Err(_) if copied.is_ok() => {
+                    copied = tree::copy(&prepared.join(path), &place).at("write", &place)
+                }
+                Err(_) => {}
+            }
+            false
+        });
+        copied
+    }
+}
+
+fn as_ignore_rule(path: &Path) -> String {
+    let escape = |c: char| match c {
+        '\n' => "?".into(),
+        '*' | '?' | '[' | '\\' | ' ' => format!("\\{c}"),
+        _ => c.to_string(),
+    };
+    path.to_string_lossy().chars().map(escape).collect()
+}

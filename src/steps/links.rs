@@ -1,0 +1,36 @@
+//! `check_links`: every address in the draft stood in a prompt or in a tool's result.
+
+use super::Step;
+use super::placeholders::MAX_INSERT;
+use crate::agent::seen_links::SeenLinks;
+use crate::pipeline::{Cause, Seen};
+use crate::store::StoredOutput;
+use crate::sys::task;
+use crate::text;
+
+pub struct Request {
+    pub draft: StoredOutput,
+}
+
+impl Request {
+    pub(super) async fn perform(&self, step: &Step) -> Result<Seen, Cause> {
+        let (seen, draft) = (SeenLinks::of_run(&step.context.folder), self.draft.clone());
+        let unknown =
+            task::off_thread(move || seen.unknown_in(&draft.text(MAX_INSERT.max(draft.blob.len))?))
+                .await?;
+        if unknown.is_empty() {
+            return Ok(Seen::Done);
+        }
+        // A failure's words reach alerts, where a made-up address must not.
+        let lines = Vec::from_iter(unknown.iter().cloned()).join("\n");
+        step.scope.output.write(
+            format!("Use only addresses that you were given. These stood in no source:\n{lines}\n")
+                .as_bytes(),
+        );
+        Err(format!(
+            "found {} in the draft that no source had",
+            text::count(unknown.len(), "link")
+        )
+        .into())
+    }
+}
