@@ -89,7 +89,8 @@ pub fn sandbox(_: &[Product]) {
     let routine = |sandbox: &str| {
         let spec =
             json!({ "prompt": "Go.", "sandbox": sandbox, "runtime": { "command": "echo done" } });
-        json!({ "kind": "super_agent", "schedule": "manual", "spec": spec, "verify": vec!["true"; CHECKS] })
+        let checks = ["true"; CHECKS];
+        json!({ "kind": "super_agent", "schedule": "manual", "spec": spec, "verify": checks })
     };
     let scheduler = Scheduler::start(
         &Product::Apx,

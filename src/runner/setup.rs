@@ -253,9 +253,10 @@ impl<'a> Setup<'a> {
     }
 
     pub fn workspace_of(&self, role: Role) -> Option<&Workspace> {
-        self.workspace
-            .as_ref()
-            .filter(|_| role.works_in_workspace(&self.routine))
+        if !role.works_in_workspace(&self.routine) {
+            return None;
+        }
+        self.workspace.as_ref()
     }
 
     pub fn zone(&self) -> TimeZone {

@@ -124,9 +124,10 @@ impl Setup<'_> {
     }
 
     pub fn preparation(&self, journal: &Journal, work: &Work, run: &Run) -> Option<Preparation> {
-        let workspace = self
-            .workspace_of(work.role)
-            .filter(|_| !matches!(work.task, Task::Checkout | Task::Apply))?;
+        if matches!(work.task, Task::Checkout | Task::Apply) {
+            return None;
+        }
+        let workspace = self.workspace_of(work.role)?;
         let restore = match journal.files_for(work, &self.routine) {
             Files::AsTheyAre => None,
             Files::Restored { diff, leftovers } => {

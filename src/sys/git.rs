@@ -147,6 +147,23 @@ impl Git {
             .collect())
     }
 
+    /// Brings the index up to these files. What is gone leaves first, since a file or a link may now
+    /// stand where its folder was.
+    pub fn stage(&self, present: &[PathBuf], gone: &[PathBuf]) -> Result<()> {
+        for (flags, paths) in [
+            (&["--force-remove"][..], gone),
+            (&["--add", "--replace"], present),
+        ] {
+            if !paths.is_empty() {
+                self.feed(
+                    &[&["update-index"], flags, &["-z", "--stdin"]].concat(),
+                    &path_list(paths),
+                )?;
+            }
+        }
+        Ok(())
+    }
+
     /// The files that git ignores. A folder that it ignores whole stands for all in it.
     pub fn ignored(&self) -> Result<Vec<PathBuf>> {
         self.paths(&[

@@ -138,7 +138,8 @@ fn an_earlier_stage_cannot_make_a_link_up_for_the_last() {
 
 #[test]
 fn what_an_agent_said_between_its_calls_is_in_the_record() {
-    let call = json!({ "id": "1", "type": "function", "function": { "name": "list_files", "arguments": "{}" } });
+    let function = json!({ "name": "list_files", "arguments": "{}" });
+    let call = json!({ "id": "1", "type": "function", "function": function });
     let first = completion(
         json!({ "content": "I will look first.", "tool_calls": [call] }),
         "tool_calls",

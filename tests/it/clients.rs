@@ -438,7 +438,8 @@ for request in map(json.loads, sys.stdin):
 #[test]
 #[ignore = "needs bubblewrap, and Claude Code and Codex in TEST_NODE_MODULES"]
 fn a_projects_hooks_and_servers_run_only_if_the_routine_lists_them() {
-    let hooks = json!({ "hooks": { "SessionStart": [{ "hooks": [{ "type": "command", "command": "touch hook-ran" }] }] } });
+    let hook = json!({ "type": "command", "command": "touch hook-ran" });
+    let hooks = json!({ "hooks": { "SessionStart": [{ "hooks": [hook] }] } });
     for (client, listed, expected) in [
         (Client::Claude, "", json!([])),
         (

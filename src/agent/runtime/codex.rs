@@ -141,12 +141,12 @@ fn settings_in_sandbox(start: &Start, sandbox: &Sandbox) -> Result<Value, String
         settings[*name] = users[*name].clone();
     }
     for server in start.mcp_servers(sandbox)? {
-        settings["mcp_servers"][&server.name] = match &server.command {
-            Some(command) => {
-                json!({ "command": command, "args": server.args, "env": server.env, "required": true })
-            }
-            None => json!({ "url": server.url, "http_headers": server.headers, "required": true }),
+        let mut own = match &server.command {
+            Some(command) => json!({ "command": command, "args": server.args, "env": server.env }),
+            None => json!({ "url": server.url, "http_headers": server.headers }),
         };
+        own["required"] = true.into();
+        settings["mcp_servers"][&server.name] = own;
     }
     Ok(settings)
 }

@@ -139,8 +139,9 @@ fn start_empty(mounts: &Mounts) -> Result<()> {
 fn remedy(said: &str, setting: impl Fn(&str) -> String) -> &'static str {
     let is = |name: &str, value: &str| setting(name).trim() == value;
     if is("kernel/apparmor_restrict_unprivileged_userns", "1") {
-        "let AppArmor allow it with `sudo apt install apparmor-profiles && sudo apparmor_parser \
-         -r /usr/share/apparmor/extra-profiles/bwrap-userns-restrict && sudo ln -s /usr/share/apparmor/extra-profiles/bwrap-userns-restrict /etc/apparmor.d/`"
+        "let AppArmor allow it with `sudo apt install apparmor-profiles && sudo cp \
+         /usr/share/apparmor/extra-profiles/bwrap-userns-restrict /etc/apparmor.d/ && sudo \
+         apparmor_parser -r /etc/apparmor.d/bwrap-userns-restrict`"
     } else if is("user/max_user_namespaces", "0") {
         "allow user namespaces with `sudo sysctl user.max_user_namespaces=10000`"
     } else if is("kernel/unprivileged_userns_clone", "0") {

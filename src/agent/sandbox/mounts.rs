@@ -198,7 +198,8 @@ impl Mounts {
         }
         Err(failed!(
             "the sandbox would have to show or hide {} paths one by one, such as {}, and the \
-             limit is {MAX_MOUNTS}; name their folder in `read_paths`, or set `workspace: {{ apply: true }}`",
+             limit is {MAX_MOUNTS}; name their folder in `read_paths`, or set \
+             `workspace: {{ apply: true }}`",
             needed.len(),
             needed[needed.len() / 2].0.display()
         ))

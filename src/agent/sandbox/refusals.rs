@@ -57,11 +57,17 @@ pub fn in_text(printed: &str, cwd: &Path, limits: &Limits, mounts: &Mounts) -> V
             }));
         } else if NO_SERVER.iter().any(|words| lower.contains(words)) {
             let server = local_server(&lower).filter(|server| !limits.hosts.contains(server));
-            notes.extend(server.map(|server| format!("nothing listens on {server} in the sandbox; \
-                                                      for this machine's own server, add it to `hosts`")));
+            notes.extend(server.as_deref().map(of_local_server));
         }
     }
     notes
+}
+
+fn of_local_server(server: &str) -> String {
+    format!(
+        "nothing listens on {server} in the sandbox; for this machine's own server, add it to \
+         `hosts`"
+    )
 }
 
 fn words_of(line: &str) -> impl Iterator<Item = &str> {

@@ -62,7 +62,9 @@ pub fn folders(user_home: &Path, path: &OsStr) -> BTreeSet<PathBuf> {
 /// A folder of programs, with what belongs to it.
 fn installation_of(folder: &Path) -> Vec<PathBuf> {
     let mut found = vec![folder.to_owned()];
-    if let Some(prefix) = folder.parent().filter(|_| folder.ends_with("bin")) {
+    if folder.ends_with("bin")
+        && let Some(prefix) = folder.parent()
+    {
         // In these two, `share` has the user's own data.
         let is_the_users = home::is_home_or_above(prefix) || prefix.ends_with(".local");
         let beside = BESIDE_BIN

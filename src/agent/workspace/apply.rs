@@ -104,14 +104,7 @@ fn merge(change: &Change, scratch: &Path) -> Result<Vec<PathBuf>> {
     let paths = changes.iter().map(|file| file.path.clone());
     let (present, gone): (Vec<PathBuf>, Vec<PathBuf>) =
         paths.partition(|path| is_a_file(&change.top.join(path)));
-    git.feed(
-        &["update-index", "--force-remove", "-z", "--stdin"],
-        &git::path_list(&gone),
-    )?;
-    git.feed(
-        &["update-index", "--add", "--replace", "-z", "--stdin"],
-        &git::path_list(&present),
-    )?;
+    git.stage(&present, &gone)?;
     let before = git.line(&["write-tree"])?;
     leave_out_what_is_there(&git, &mut changes)?;
     if changes.is_empty() {

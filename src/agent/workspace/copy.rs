@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::Workspace;
 use crate::agent::Guard;
 use crate::error::{At, Result, failed};
-use crate::sys::git::{self, Git};
+use crate::sys::git::Git;
 use crate::sys::{files, tree};
 use crate::text;
 
@@ -21,10 +21,7 @@ pub fn commit(workspace: &Workspace, guard: &Guard) -> Result<()> {
     // A folder in that list is a repository of its own.
     paths.retain(|path| !guard.is_private(path) && is_a_file(&root.join(path)));
     require_within_limits(root, &paths, MAX_FILES)?;
-    git.feed(
-        &["update-index", "--add", "-z", "--stdin"],
-        &git::path_list(&paths),
-    )?;
+    git.stage(&paths, &[])?;
     let mut tree = git.line(&["write-tree"])?;
     if prefix != Path::new("") {
         git.run(&["read-tree", "--empty"])?;

@@ -48,18 +48,12 @@ impl Workspace {
             .into_iter()
             .map(|(path, _)| path)
             .collect();
-        let forget_submodules = |git: &Git| {
-            git.feed(
-                &["update-index", "--force-remove", "-z", "--stdin"],
-                &git::path_list(&submodules),
-            )
-        };
-        forget_submodules(&git)?;
+        git.stage(&[], &submodules)?;
         let found = self.read_files(&git, &submodules)?;
 
         let scratch = self.scratch_git()?;
         scratch.run(&["read-tree", "HEAD"])?;
-        forget_submodules(&scratch)?;
+        scratch.stage(&[], &submodules)?;
         for path in submodules.iter().map(|path| path.display()) {
             if let Ok(files) = git.line(&["rev-parse", "--verify", &format!("{found}:{path}")]) {
                 scratch.run(&["read-tree", &format!("--prefix={path}/"), &files])?;
@@ -221,7 +215,6 @@ impl Workspace {
             .collect();
         copy::require_within_limits(&checkout, &counted, MAX_CHANGED_FILES)?;
 
-        // What is gone leaves first, since a file or a link may now stand where its folder was.
         let is_there = |path: &PathBuf| {
             let full = checkout.join(path);
             let is_behind_a_link = full
@@ -233,14 +226,7 @@ impl Workspace {
                     .is_ok_and(|metadata| metadata.is_file() || metadata.is_symlink())
         };
         let (present, gone): (Vec<PathBuf>, Vec<PathBuf>) = paths.into_iter().partition(is_there);
-        git.feed(
-            &["update-index", "--force-remove", "-z", "--stdin"],
-            &git::path_list(&gone),
-        )?;
-        git.feed(
-            &["update-index", "--add", "--replace", "-z", "--stdin"],
-            &git::path_list(&present),
-        )?;
+        git.stage(&present, &gone)?;
         git.line(&["write-tree"])
     }
 

@@ -7,7 +7,7 @@ use super::patch::FileChange;
 use super::{LFS, Workspace, copy, lfs};
 use crate::agent::Guard;
 use crate::error::{At, Result};
-use crate::sys::git::{self, Git};
+use crate::sys::git::Git;
 use crate::sys::{files, tree};
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
@@ -59,14 +59,7 @@ impl Workspace {
             .filter(|path| copy::is_a_file(&guard.source.join(path)))
             .collect();
         copy::require_within_limits(&guard.source, &present, copy::MAX_FILES)?;
-        git.feed(
-            &["update-index", "--force-remove", "-z", "--stdin"],
-            &git::path_list(&gone),
-        )?;
-        git.feed(
-            &["update-index", "--add", "--replace", "-z", "--stdin"],
-            &git::path_list(&present),
-        )?;
+        git.stage(&present, &gone)?;
 
         let tree = git.line(&["write-tree"])?;
         let head = project.line(&["rev-parse", "HEAD"])?;
