@@ -65,6 +65,7 @@ impl Guard {
         let inner = real.and_then(|real| glob::normal(real.strip_prefix(&self.root).ok()?));
         inner.is_none_or(|inner| {
             inner == Path::new("")
+                || self.leads_to_read_paths(path)
                 || self.is_private(&inner)
                 || self.is_protected(&inner)
                 || !self.is_writable(&inner)

@@ -105,11 +105,8 @@ impl Files {
         let guard = &self.guard;
         let spelt = sources::with_home(&guard.root, given);
         let target = files::real(&spelt);
-        let readable = guard
-            .readable
-            .iter()
-            .find(|readable| target.starts_with(readable));
-        let (folder, typed) = match readable {
+        let readable = guard.readable_around(&target);
+        let (folder, typed) = match &readable {
             Some(readable) if !to_write && !target.starts_with(&guard.root) => {
                 let folder = if readable.is_dir() {
                     readable
@@ -158,7 +155,12 @@ impl Files {
                     guard.write_paths.join(", ")
                 ));
             } else if self.is_ignored(folder, path)
-                || (to_write && self.is_ignored_by_git(path) && !guard.is_named_for_writing(path))
+                || (to_write
+                    && !guard.is_named_for_writing(path)
+                    && self
+                        .ignored
+                        .as_ref()
+                        .is_some_and(|ignored| ignored.would_contain(path)))
             {
                 let key = if to_write {
                     "write_paths"

@@ -1,5 +1,6 @@
 //! Which of a project's files an agent may read and write.
 
+use super::ignored::is_clutter;
 use crate::error::{Result, invalid};
 use crate::routine::{AgentSpec, Routine};
 use crate::settings::config::Config;
@@ -50,7 +51,7 @@ pub struct Guard {
     pub own: Vec<PathBuf>,
     pub write_paths: Vec<String>,
     pub reads_only: bool,
-    /// What `read_paths` names, with links resolved. [`Self::complete`] finds it.
+    /// What `read_paths` names, as absolute paths. [`Self::complete`] finds it.
     pub readable: Vec<PathBuf>,
     /// The protected files that are known by name, from the root and in lower case, as macOS's
     /// file system ignores the case. They need not exist.
@@ -107,10 +108,15 @@ impl Guard {
         }
         guard.protect_files_of(project, routine);
         let cwd = real(&sources::cwd(project, routine));
-        for script in config
+        let of_providers = config
+            .providers
+            .iter()
+            .filter_map(|(_, provider)| provider.command.as_deref());
+        let lines = config
             .notice_commands()
-            .flat_map(|command| shell::scripts(&command.run))
-        {
+            .map(|command| &*command.run)
+            .chain(of_providers);
+        for script in lines.flat_map(shell::scripts) {
             guard.protect(&cwd.join(&script));
             guard.protect(&project.root.join(script));
         }
@@ -155,6 +161,9 @@ impl Guard {
     pub fn protect_all_routines(&mut self) {
         for project in std::mem::take(&mut self.projects) {
             self.protect(&project.routines());
+            for script in super::mcp::scripts(&project.root) {
+                self.protect(&script);
+            }
             let loaded = routine_files::load_all(&project.routines(), |_, loaded| loaded.ok());
             for loaded in loaded.into_iter().flatten().flatten() {
                 self.protect(&loaded.path);
@@ -212,28 +221,65 @@ impl Guard {
         has_private_name || (!is_in_workspace && self.own.iter().any(|own| full.starts_with(own)))
     }
 
+    /// apx and git look in any folder that they are started in, and run what these files name.
+    fn makes_a_project_or_a_repository(&self, path: &Path) -> bool {
+        let lower = lower_case(path);
+        let name = lower.file_name().unwrap_or_default().to_string_lossy();
+        let folder = path.parent().unwrap_or(path);
+        let is_a_routine =
+            lower_case(folder).ends_with("routines") && routine_files::name_of(&name).is_some();
+        let is_head = path.ends_with("HEAD") || (cfg!(target_os = "macos") && name == "head");
+        is_a_routine
+            || is_head
+            || lower.iter().any(|part| part == ".apc")
+            || (name == "config" && self.source.join(folder).join("HEAD").exists())
+    }
+
     pub fn is_protected(&self, path: &Path) -> bool {
         // In place, it decides what the agent may read.
         let is_ignore_file = lower_case(path).ends_with(".gitignore") && !self.is_in_a_workspace();
         is_ignore_file
+            || self.makes_a_project_or_a_repository(path)
             || lower_case(path)
                 .ancestors()
                 .any(|part| self.named.contains(part))
             || self.protect_globs.covers(path)
     }
 
+    /// Whether a link at this path would change what `read_paths` names.
+    pub fn leads_to_read_paths(&self, path: &Path) -> bool {
+        let place = self.source.join(path);
+        let mut named = self
+            .read_paths
+            .iter()
+            .map(|pattern| sources::with_home(&self.source, glob::fixed_part(pattern)));
+        named.any(|named| named.starts_with(&place))
+    }
+
+    /// The folder or file of `read_paths` that has this path, both with their links resolved.
+    pub fn readable_around(&self, path: &Path) -> Option<PathBuf> {
+        self.readable
+            .iter()
+            .map(|readable| real(readable))
+            .find(|readable| path.starts_with(readable))
+    }
+
     pub fn is_in_write_paths(&self, path: &Path) -> bool {
         self.write_globs.covers(path)
     }
 
-    /// Whether `write_paths` has this path by a name, and not as one part of the whole project.
+    /// Whether `write_paths` has this path by a name, and not as one part of the whole project or of
+    /// the packages that are installed in a place that it names.
     pub fn is_named_for_writing(&self, path: &Path) -> bool {
-        let named = self
-            .write_paths
-            .iter()
-            .map(String::as_str)
-            .filter(|pattern| !glob::is_everything(pattern));
-        Paths::new(named).covers(path)
+        self.write_paths.iter().any(|pattern| {
+            let place = glob::fixed_part(pattern);
+            let is_anywhere =
+                glob::is_everything(pattern) || (place == Path::new("") && pattern.contains("**"));
+            let below = path.strip_prefix(&place).unwrap_or(path);
+            !is_anywhere
+                && !below.ancestors().any(is_clutter)
+                && Paths::new([pattern.as_str()]).covers(path)
+        })
     }
 
     /// Whether `read_paths` or `write_paths` names this absolute path of the user's.
@@ -241,6 +287,7 @@ impl Guard {
         self.readable
             .iter()
             .any(|readable| path.starts_with(readable))
+            || self.readable_around(path).is_some()
             || path
                 .strip_prefix(&self.source)
                 .is_ok_and(|inner| self.is_named_for_writing(inner))

@@ -52,6 +52,13 @@ impl Ignored {
         })
     }
 
+    /// Whether git ignores this file, or would once it is made.
+    pub fn would_contain(&self, path: &Path) -> bool {
+        let check = ["check-ignore", "-z", "--stdin"];
+        let ask = |git: &Git| Ok(git.feed(&check, &git::path_list(&[path.into()])).is_ok());
+        self.contains(path) || with_git(&self.root, ask).map_or(true, |answer| answer == Some(true))
+    }
+
     /// `path` starts at the root. All of a repository that git cannot read counts as ignored.
     pub fn contains(&self, path: &Path) -> bool {
         let Ok(mut by_folder) = self.by_folder.lock() else {
@@ -71,15 +78,22 @@ impl Ignored {
     }
 }
 
-/// A folder that no repository has, or that one ignores whole, goes by its own `.gitignore`.
 fn list(folder: &Path) -> Result<BTreeSet<PathBuf>> {
+    Ok(with_git(folder, Git::ignored)?
+        .into_iter()
+        .flatten()
+        .collect())
+}
+
+/// A folder that no repository has, or that one ignores whole, goes by its own `.gitignore`.
+/// `None` if it has none.
+fn with_git<T>(folder: &Path, ask: impl FnOnce(&Git) -> Result<T>) -> Result<Option<T>> {
     if git::holder_of(folder).is_some() {
-        return Ok(Git::within(folder).ignored()?.into_iter().collect());
+        return ask(&Git::within(folder)).map(Some);
     }
     if !folder.join(".gitignore").exists() {
-        return Ok(BTreeSet::new());
+        return Ok(None);
     }
     let scratch = ScratchFolder::within(&std::env::temp_dir())?;
-    let ignored = plain_repository(&scratch.join("git"), folder)?.ignored()?;
-    Ok(ignored.into_iter().collect())
+    ask(&plain_repository(&scratch.join("git"), folder)?).map(Some)
 }

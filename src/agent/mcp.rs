@@ -14,7 +14,7 @@ use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig
 use serde::Deserialize;
 use serde_json::Value;
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use tokio::io::AsyncReadExt;
 
 const FILES: [&str; 2] = [".apc/mcps.json", ".mcp.json"];
@@ -47,19 +47,10 @@ pub struct Listed {
     pub writes: bool,
 }
 
-fn read(root: &Path, spec: &AgentSpec) -> Result<Vec<Server>, String> {
-    let wanted: BTreeSet<&str> = spec
-        .allowed
-        .iter()
-        .filter_map(|name| Some(name.split_once("__")?.0))
-        .collect();
+/// Each server's settings by its name, with the file that has them.
+fn settings_of_all(root: &Path) -> Result<BTreeMap<String, (PathBuf, Value)>, String> {
     let mut known = BTreeMap::new();
-    for path in FILES
-        .iter()
-        .rev()
-        .map(|file| root.join(file))
-        .filter(|_| !wanted.is_empty())
-    {
+    for path in FILES.iter().rev().map(|file| root.join(file)) {
         let Some(json) = files::read_optional(&path).map_err(|error| error.to_string())? else {
             continue;
         };
@@ -75,14 +66,44 @@ fn read(root: &Path, spec: &AgentSpec) -> Result<Vec<Server>, String> {
             .get("mcpServers")
             .or(json.get("servers"))
             .unwrap_or(&json);
-        known.extend(
-            servers
-                .as_object()
-                .into_iter()
-                .flatten()
-                .map(|(name, settings)| (name.clone(), (path.clone(), settings.clone()))),
+        for (name, settings) in servers.as_object().into_iter().flatten() {
+            known.insert(name.clone(), (path.clone(), settings.clone()));
+        }
+    }
+    Ok(known)
+}
+
+/// The files that the project's servers are started from.
+pub fn scripts(root: &Path) -> Vec<PathBuf> {
+    let mut scripts = Vec::new();
+    for (_, settings) in settings_of_all(root).unwrap_or_default().into_values() {
+        let mut server = Server::deserialize(settings).unwrap_or_default();
+        server.set_folder(root);
+        let words = server
+            .command
+            .iter()
+            .chain(&server.args)
+            .map(|word| text::shell_quote(word).to_string());
+        let cwd = root.join(server.cwd.as_deref().unwrap_or_default());
+        scripts.extend(
+            text::shell::scripts(&Vec::from_iter(words).join(" "))
+                .iter()
+                .map(|script| cwd.join(script)),
         );
     }
+    scripts
+}
+
+fn read(root: &Path, spec: &AgentSpec) -> Result<Vec<Server>, String> {
+    let wanted: BTreeSet<&str> = spec
+        .allowed
+        .iter()
+        .filter_map(|name| Some(name.split_once("__")?.0))
+        .collect();
+    if wanted.is_empty() {
+        return Ok(Vec::new());
+    }
+    let known = settings_of_all(root)?;
     let server = |name: &str| {
         let names: Vec<&str> = known.keys().map(String::as_str).collect();
         let (path, settings) = known.get(name).ok_or_else(|| {
@@ -124,6 +145,14 @@ fn read(root: &Path, spec: &AgentSpec) -> Result<Vec<Server>, String> {
 }
 
 impl Server {
+    fn set_folder(&mut self, folder: &Path) {
+        for text in self.texts() {
+            for name in ["${workspaceFolder}", "${CLAUDE_PROJECT_DIR}"] {
+                *text = text.replace(name, &folder.to_string_lossy());
+            }
+        }
+    }
+
     fn texts(&mut self) -> impl Iterator<Item = &mut String> {
         self.command
             .iter_mut()
@@ -143,11 +172,11 @@ pub fn servers(
     secrets: &Secrets,
 ) -> Result<Vec<Server>, String> {
     let mut servers = read(root, spec)?;
-    for text in servers.iter_mut().flat_map(Server::texts) {
-        for name in ["${workspaceFolder}", "${CLAUDE_PROJECT_DIR}"] {
-            *text = text.replace(name, &workplace.to_string_lossy());
+    for server in &mut servers {
+        server.set_folder(workplace);
+        for text in server.texts() {
+            *text = secrets.expand(text)?;
         }
-        *text = secrets.expand(text)?;
     }
     Ok(servers)
 }

@@ -47,7 +47,7 @@ const MAX_RECORDED: usize = 4 << 10;
 const MAX_CALLS_IN_A_REPLY: usize = 200;
 /// This many steps in a row that bring nothing new are going in circles.
 const MAX_IDLE_STEPS: u32 = 5;
-/// apx's own, and Claude Code's.
+/// apx's own, and Claude Code's. A page that one could fetch is a source for its own address.
 const FETCHING_TOOLS: &[&str] = &["http_get", "WebFetch"];
 /// They keep notes or hand work on, so their success shows nothing done or found.
 const BOOKKEEPING_TOOLS: &[&str] = &[
@@ -151,6 +151,9 @@ impl AgentContext<'_> {
     }
 
     fn new_call(&self, name: &str, arguments: &serde_json::Value) -> ToolCall {
+        if let Some(seen) = &self.seen_links {
+            seen.note_arguments(&arguments.to_string());
+        }
         ToolCall {
             id: 0,
             step: self.attempt,
@@ -163,9 +166,17 @@ impl AgentContext<'_> {
         }
     }
 
+    /// A coding agent that can change only its workspace has no effect in its intent. Its work is
+    /// still not to be repeated unasked, so the journal says that it has begun.
+    async fn begin_sealed_off_work(&self) -> Result<(), Cause> {
+        if let Some(ask_leave) = self.before_effect {
+            ask_leave().await?;
+        }
+        self.record(None, Writes::Files).await.map(drop)
+    }
+
     /// If the tool writes, the journal says so in the same transaction, before the tool runs.
     async fn begin(&self, call: &mut ToolCall, writes: Writes) -> Result<(), Cause> {
-        let in_workspace = writes == Writes::Files && self.guard.is_in_a_workspace();
         // A coding agent has had its leave before it started.
         if writes != Writes::Nothing
             && self.spec.runtime.is_none()
@@ -173,9 +184,14 @@ impl AgentContext<'_> {
         {
             ask_leave().await?;
         }
-        let id = self.run;
-        let lease = self.lease.clone();
-        let row = call.clone();
+        call.id = self.record(Some(call.clone()), writes).await?;
+        Ok(())
+    }
+
+    /// Gives the call's id, or 0 if there is none.
+    async fn record(&self, call: Option<ToolCall>, writes: Writes) -> Result<i64, Cause> {
+        let in_workspace = writes == Writes::Files && self.guard.is_in_a_workspace();
+        let (id, attempt, lease) = (self.run, self.attempt, self.lease.clone());
         let written = self.store.write_patiently(move |db| {
             let run = db.run(id)?;
             if run.lease() != Some(&lease) {
@@ -183,18 +199,18 @@ impl AgentContext<'_> {
             }
             if writes != Writes::Nothing {
                 let event = Event::ToolWrites {
-                    attempt: row.step,
+                    attempt,
                     in_workspace,
                 };
                 let journal = db.record_of_running_attempt(run.clone())?.journal;
-                if journal.about(row.step).all(|entry| entry.data != event) {
+                if journal.about(attempt).all(|entry| entry.data != event) {
                     db.append(&run, event, clock::now())?;
                 }
             }
-            db.save_tool_call(id, &row)
+            call.as_ref()
+                .map_or(Ok(0), |call| db.save_tool_call(id, call))
         });
-        call.id = written.await?;
-        Ok(())
+        Ok(written.await?)
     }
 
     async fn end(&self, mut call: ToolCall, status: CallStatus, result: &str) -> Result<(), Cause> {
@@ -204,15 +220,10 @@ impl AgentContext<'_> {
         if let Some(seen) = &self.seen_links
             && status == CallStatus::Ok
         {
-            // A page that could be fetched is a source for its own address.
-            let address = if FETCHING_TOOLS.contains(&&*call.name) {
-                &*call.arguments
-            } else {
-                ""
-            };
-            seen.note(&text::links::in_source(
-                &self.mask.text(&format!("{address}\n{result}")),
-            ))?;
+            if FETCHING_TOOLS.contains(&&*call.name) {
+                seen.note(&text::links::in_source(&call.arguments))?;
+            }
+            seen.note_result(&self.mask.text(result))?;
         }
         call.status = status;
         call.finished_at = Some(clock::now());

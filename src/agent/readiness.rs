@@ -8,6 +8,8 @@ use crate::routine::Routine;
 use crate::settings::home::Home;
 use crate::settings::project::Project;
 use crate::settings::{Settings, sources};
+use crate::sys::files;
+use crate::text::glob;
 
 pub struct Needs {
     guard: Guard,
@@ -41,6 +43,7 @@ impl Needs {
         let guard = self.guard.complete()?;
         if self.has_workspace {
             workspace::support::require(&guard.source)?;
+            require_no_link_to_write_through(&guard)?;
         }
         if self.has_sandbox {
             sandbox::require_available(&guard, self.has_workspace)?;
@@ -53,6 +56,19 @@ pub fn require_accounts(routine: &Routine, settings: &Settings, home: &Home) -> 
     for agent in routine.agents() {
         if let Some(NoAccount::Refused(why)) = missing_account(agent, routine, settings, home) {
             return Err(failed!("{why}"));
+        }
+    }
+    Ok(())
+}
+
+/// A workspace holds a link, and not what lies behind it.
+fn require_no_link_to_write_through(guard: &Guard) -> Result<()> {
+    for pattern in &guard.write_paths {
+        let place = guard.source.join(glob::fixed_part(pattern));
+        if !files::real(&place).starts_with(&guard.source) {
+            return Err(failed!(
+                "`write_paths` names {pattern}, which is a link out of the project; have a post command copy the files there"
+            ));
         }
     }
     Ok(())

@@ -3,6 +3,7 @@
 
 use crate::error::{At, Result};
 use crate::text::links;
+use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -10,11 +11,26 @@ use std::path::{Path, PathBuf};
 /// In a run's folder, with one address a line.
 pub const FILE: &str = "links";
 
-pub struct SeenLinks(PathBuf);
+pub struct SeenLinks {
+    file: PathBuf,
+    /// The addresses that the agent has given to its tools, which may simply give them back.
+    typed: RefCell<BTreeSet<String>>,
+}
 
 impl SeenLinks {
     pub fn of_run(folder: &Path) -> Self {
-        Self(folder.join(FILE))
+        Self {
+            file: folder.join(FILE),
+            typed: RefCell::default(),
+        }
+    }
+
+    pub fn note_arguments(&self, arguments: &str) {
+        self.typed.borrow_mut().extend(links::in_source(arguments));
+    }
+
+    pub fn note_result(&self, result: &str) -> Result<()> {
+        self.note(&(&links::in_source(result) - &*self.typed.borrow()))
     }
 
     pub fn note(&self, addresses: &BTreeSet<String>) -> Result<()> {
@@ -25,16 +41,16 @@ impl SeenLinks {
         let file = std::fs::File::options()
             .append(true)
             .create(true)
-            .open(&self.0);
+            .open(&self.file);
         file.and_then(|mut file| file.write_all(lines.as_bytes()))
-            .at("write", &self.0)
+            .at("write", &self.file)
     }
 
     /// The draft's addresses that no source had.
     pub fn unknown_in(&self, draft: &str) -> Result<BTreeSet<String>> {
-        let seen = match std::fs::read_to_string(&self.0) {
+        let seen = match std::fs::read_to_string(&self.file) {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => String::new(),
-            read => read.at("read", &self.0)?,
+            read => read.at("read", &self.file)?,
         };
         let seen: BTreeSet<&str> = seen.lines().collect();
         let is_unknown = |address: &String| !seen.contains(&*links::comparable(address));

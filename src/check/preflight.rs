@@ -60,6 +60,15 @@ pub fn check(
         .into_iter()
         .flat_map(shell::programs)
         .collect();
+    if routine
+        .workspace
+        .as_ref()
+        .is_some_and(|workspace| workspace.setup.is_some())
+    {
+        // `setup` may make them, as it does `.venv/bin/pytest`.
+        programs
+            .retain(|name| !name.contains('/') || cwd.join(name).exists() || name.starts_with('/'));
+    }
     found.errors.extend(missing_shell(routine, &path, &cwd));
     if path.to_string_lossy().contains("$PATH") {
         found

@@ -179,7 +179,11 @@ pub fn failure_in(answer: &str) -> Option<String> {
     if let Some(reason) = after_fail_marker(text) {
         return Some(reason);
     }
-    let (before, last_line) = text.rsplit_once('\n')?;
+    let last_line = text.lines().next_back()?;
+    if let Some((_, reason)) = last_line.split_once(&format!(". {FAIL_MARKER}:")) {
+        return Some(reason.trim().into());
+    }
+    let before = text.strip_suffix(last_line)?;
     let reason = after_fail_marker(last_line)?;
     Some(if reason.is_empty() {
         before.trim().into()
@@ -293,6 +297,7 @@ mod tests {
                 r#"{"posts": [{"text": "APX_FAIL: no notes"}]}"#,
                 Some("no notes"),
             ),
+            ("I cannot. APX_FAIL: no data", Some("no data")),
             ("The job printed APX_FAIL twice.", None),
             ("APX_FAILURES is 3", None),
             ("Markers:\n- APX_FAIL", None),

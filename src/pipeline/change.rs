@@ -44,7 +44,12 @@ impl Journal {
     }
 
     /// Ends the run, and leaves no approval open for a button to find.
-    pub fn end_run(&self, ending: Ending, results: Option<Results>) -> Vec<Change> {
+    pub fn end_run(&self, mut ending: Ending, results: Option<Results>) -> Vec<Change> {
+        if let Ending::Cancelled { cause, .. } = &mut ending
+            && self.was_cut_off_while_applying()
+        {
+            *cause += "; its change may be partly applied, and `apx run apply` finishes it";
+        }
         let ended = Change::Transition(Transition::End { ending, results });
         self.withdraw_question("was cancelled")
             .into_iter()

@@ -68,6 +68,18 @@ pub enum Halt {
 }
 
 impl Seen {
+    /// Adds what may explain a failure to its words.
+    pub fn add_hint(&mut self, hint: &str) {
+        match self {
+            Self::Exited {
+                code: 1..,
+                said: Some(text),
+            }
+            | Self::Failed(Cause { text, .. }) => *text += &format!("; {hint}"),
+            _ => {}
+        }
+    }
+
     /// Whether the step did not reach an end of its own, so that any part of its work may be done.
     pub fn is_cut_short(&self) -> bool {
         match self {

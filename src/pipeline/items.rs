@@ -208,7 +208,7 @@ pub(super) fn may_have_had_an_effect(record: &Record, counts: impl Fn(Role) -> b
                 record.run.orphaned_step == Some(attempt.seq)
             }
             None => {
-                journal.effect_of(attempt) != Effect::None
+                journal.reaches_beyond_its_workspace(attempt)
                     && !attempt.data.is_interrupted()
                     && !never_started(attempt.data)
             }

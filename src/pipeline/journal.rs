@@ -170,6 +170,12 @@ impl Journal {
         }
     }
 
+    /// The model's words, if this attempt's reply says that there is nothing to deliver.
+    pub fn reason_to_skip(&self, attempt: Seq) -> Option<String> {
+        let outcome = self.attempt(attempt)?.data.outcome.as_ref()?;
+        (outcome.end == End::Skipped).then(|| outcome.notes.join("; "))
+    }
+
     pub fn used_writing_tool(&self, attempt: Seq) -> bool {
         self.about(attempt)
             .any(|entry| matches!(entry.data, Event::ToolWrites { .. }))

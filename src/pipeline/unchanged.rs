@@ -11,7 +11,7 @@ pub fn has_dealt_with_input(record: &Record) -> bool {
     let uses_input = |role| {
         matches!(
             role,
-            Role::Handler | Role::Post(Given { draft: Some(_), .. })
+            Role::Handler | Role::Workspace | Role::Post(Given { draft: Some(_), .. })
         )
     };
     match run.status() {

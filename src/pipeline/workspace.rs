@@ -2,7 +2,7 @@
 //! it is kept. The journal's diffs are the truth, and the workspace is only a copy of them.
 
 use super::entry::Verdict;
-use super::{Attempt, End, Entry, Journal, Record, Role, Seq, Status, Work};
+use super::{Attempt, CauseKind, Effect, End, Entry, Journal, Record, Role, Seq, Status, Work};
 use crate::routine::Routine;
 
 // No id that a user can give has a dot.
@@ -56,7 +56,9 @@ impl Journal {
 
     /// The baseline on which the agent began. Later workspaces of the run keep to it.
     pub fn baseline_in_use(&self) -> Option<Entry<&Attempt>> {
-        let first = self.attempts_of("handler").next()?;
+        let first = self
+            .attempts_of("handler")
+            .find(|agent| agent.seq > self.last_fresh_start())?;
         self.attempts_of(BASELINE)
             .rfind(|baseline| baseline.seq < first.seq && baseline.data.end() == Some(&End::Ok))
     }
@@ -108,6 +110,39 @@ impl Journal {
             .filter(|post| matches!(post.data.intent.role, Role::Post(given) if !given.run_failed))
     }
 
+    /// The entry after which the agent starts again on the project as it is now, or 0. That is when a
+    /// retry has found once more that the change does not apply, and the agent's work went no
+    /// further than its workspace.
+    pub(super) fn last_fresh_start(&self) -> Seq {
+        let failures = self
+            .attempts_of(APPLY)
+            .filter(|apply| matches!(apply.data.end(), Some(End::Failed(_))));
+        let can_be_repeated = |failure: &Entry<&Attempt>| {
+            let mut earlier = self
+                .attempts_of("handler")
+                .filter(|agent| agent.seq < failure.seq);
+            !earlier.any(|agent| self.wrote_outside_a_workspace(agent.seq))
+        };
+        let second_failures = failures.skip(1).step_by(2);
+        second_failures
+            .filter(can_be_repeated)
+            .last()
+            .map_or(0, |failure| failure.seq)
+    }
+
+    /// Whether an attempt may have changed anything that outlasts the run's workspace.
+    pub(super) fn reaches_beyond_its_workspace(&self, attempt: Entry<&Attempt>) -> bool {
+        if attempt.data.intent.id == APPLY {
+            return !matches!(attempt.data.end(), Some(End::Failed(_) | End::Held));
+        }
+        attempt.data.intent.effect != Effect::None || self.wrote_outside_a_workspace(attempt.seq)
+    }
+
+    pub(super) fn was_cut_off_while_applying(&self) -> bool {
+        let last = self.attempts_of(APPLY).next_back();
+        last.is_some_and(|apply| matches!(apply.data.end(), None | Some(End::Interrupted(_))))
+    }
+
     pub(super) fn has_applied_its_change(&self) -> bool {
         self.attempts_of(APPLY)
             .any(|apply| apply.data.end() == Some(&End::Ok))
@@ -126,7 +161,10 @@ impl Journal {
 
     /// From then on, no other workspace can stand in for the one that was checked.
     pub(super) fn has_begun_delivery(&self) -> bool {
-        self.has_applied_its_change() || self.deliveries().next().is_some()
+        let has_started = |post: Entry<&Attempt>| {
+            post.data.cause_kind() != Some(CauseKind::Blocked) || post.data.exit_code().is_some()
+        };
+        self.has_applied_its_change() || self.deliveries().any(has_started)
     }
 
     fn delivery_builds_on_workspace(&self) -> bool {
@@ -134,6 +172,10 @@ impl Journal {
     }
 
     fn leftovers_for(&self, work: &Work, routine: &Routine) -> Leftovers {
+        // The person approves the diff alone, so nothing else of the agent's may go with it.
+        if routine.approval.is_some() && !routine.has_shell_checks() && work.role != Role::Handler {
+            return Leftovers::KeepPrepared;
+        }
         if !matches!(work.role, Role::Check { .. }) {
             return Leftovers::KeepIgnored;
         }

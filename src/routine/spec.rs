@@ -49,6 +49,10 @@ pub struct ModelSpec {
 }
 
 impl ModelSpec {
+    pub fn is_sealed_off(&self) -> bool {
+        self.tools.as_ref().is_some_and(AgentSpec::is_sealed_off)
+    }
+
     pub fn runtime(&self) -> Option<&Runtime> {
         self.tools.as_ref()?.runtime.as_ref()
     }

@@ -96,6 +96,7 @@ impl Dry {
             (_, Task::Model(_)) if self.stand_ins.reply.is_some() => false,
             (_, Task::ModelStep { .. }) if self.stand_ins.reply.is_some() => true,
             (_, Task::Apply) => true,
+            (_, Task::Model(spec)) if spec.runtime().is_some() => true,
             _ if work.effect() != Effect::None => true,
             // A model is not paid for a prompt that lacks what a held pre command would have given.
             (_, Task::Model(_)) | (Role::Pre, Task::ModelStep { .. }) => {

@@ -157,9 +157,11 @@ pub async fn execute(request: Request, halted: impl Future<Output = Halt>) -> Ob
         }
         sandbox.read_errors(&last_words.unwrap_or_default());
         let notes = Box::pin(sandbox.close()).await;
-        observed
-            .notes
-            .extend(notes.iter().map(|note| mask.text(note)));
+        let notes: Vec<String> = notes.iter().map(|note| mask.text(note)).collect();
+        if let Some(first) = notes.first() {
+            observed.seen.add_hint(first);
+        }
+        observed.notes.extend(notes);
     }
     observed
 }

@@ -59,6 +59,7 @@ impl Application {
         }
         apply::apply(&Change {
             top: crate::agent::workspace::top_of(&self.root),
+            root: &self.root,
             commit: &self.commit,
             patch: &patch,
             run_folder: &self.run_folder,

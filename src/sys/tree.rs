@@ -61,18 +61,16 @@ pub fn matches_any(root: &Path, paths: &Paths) -> bool {
     found
 }
 
-/// What an absolute path or glob names, with links resolved. A folder stands for all in it.
+/// What an absolute path or glob names. A folder stands for all in it.
 pub fn matches(pattern: &str) -> Vec<PathBuf> {
-    if let Ok(path) = Path::new(pattern).canonicalize() {
-        return vec![path];
+    if Path::new(pattern).exists() {
+        return vec![plain(Path::new(pattern))];
     }
     let start = fixed_part(pattern);
-    let (Ok(folder), Ok(rest)) = (
-        start.canonicalize(),
-        Path::new(pattern).strip_prefix(&start),
-    ) else {
+    let Ok(rest) = Path::new(pattern).strip_prefix(&start) else {
         return Vec::new();
     };
+    let folder = plain(&start);
     let paths = Paths::new([&*rest.to_string_lossy()]);
     let depth = if pattern.contains("**") {
         usize::MAX
@@ -89,6 +87,15 @@ pub fn matches(pattern: &str) -> Vec<PathBuf> {
         !is_match && path.iter().count() < depth
     });
     found
+}
+
+/// The same path with no `.` or `..` in it.
+fn plain(path: &Path) -> PathBuf {
+    if path.iter().any(|part| part == "..") {
+        super::files::real(path)
+    } else {
+        path.components().collect()
+    }
 }
 
 /// Copies a file, a link or a folder, with its files' times. `to` must not exist.

@@ -21,6 +21,7 @@ fn what_git_ignores_is_out_of_sight_unless_the_routine_names_it() {
             read("data/private"),
             write("data/rows.csv"),
             write(".gitignore"),
+            write("new.pem"),
             read("data/rows.csv"),
             write("drafts/a.md"),
             read("drafts/a.md"),
@@ -48,7 +49,8 @@ fn what_git_ignores_is_out_of_sight_unless_the_routine_names_it() {
         let run = world.run("ok");
         assert_eq!(
             statuses(&run),
-            format!("ok ok {}ok ok ok", "refused ".repeat(6))
+            format!("ok ok {}ok ok ok", "refused ".repeat(7)),
+            "{is_in_git}"
         );
         contains(
             &tool_calls(&run)[2]["result"],

@@ -45,6 +45,11 @@ fn the_agent_sees_uncommitted_work_and_cannot_lose_it() {
     for (script, spec, lost) in [
         ("rm -r scratch", GO, Some("scratch/thesis.md")),
         (
+            "rm -r scratch",
+            "prompt: Go., write_paths: [scratch]",
+            Some("scratch/thesis.md"),
+        ),
+        (
             "echo other > scratch/thesis.md",
             GO,
             Some("scratch/thesis.md"),
@@ -204,6 +209,21 @@ fn what_decides_how_routines_run_or_what_is_seen_cannot_be_changed() {
             "protected files: personal.sh",
         ),
         ("echo x > src/test_a.sh", "protected files: src/test_a.sh"),
+        ("echo 'touch ran' > server.sh", "protected files: server.sh"),
+        ("echo 'touch ran' > model.sh", "protected files: model.sh"),
+        (
+            "mkdir src/routines; echo > src/routines/job.yml",
+            "protected files: src/routines/job.yml",
+        ),
+        (
+            "echo 'ref: refs/heads/main' > src/HEAD",
+            "protected files: src/HEAD",
+        ),
+        (
+            "ln -s ../built/key src/b.txt",
+            "a link to what git ignores: src/b.txt",
+        ),
+        ("ln -s src fixtures", "made a link that leads out"),
         ("echo > .gitignore", "made git ignore less"),
         ("echo '!built' > src/.gitignore", "made git ignore less"),
         ("echo '* filter=lfs' > .gitattributes", "set a filter"),
@@ -215,9 +235,14 @@ fn what_decides_how_routines_run_or_what_is_seen_cannot_be_changed() {
     ] {
         let world = agent(
             script,
-            "prompt: Go., protect: ['test_*.sh']",
+            "prompt: Go., protect: ['test_*.sh'], read_paths: fixtures",
             "post_commands: touch sent",
         );
+        let server =
+            json!({ "own": { "command": "sh", "args": ["${workspaceFolder}/server.sh"] } });
+        world
+            .file(".mcp.json", server.to_string())
+            .config("providers: { own: { command: sh model.sh } }");
         let personal = format!(
             "kind: shell\nschedule: manual\nspec: {{ command: sh {}/personal.sh }}",
             world.project.display()
@@ -294,4 +319,78 @@ fn an_agent_that_runs_commands_cannot_go_without() {
             .code(2)
             .says("remove `workspace: false`");
     }
+}
+
+#[test]
+fn a_change_that_still_does_not_apply_is_made_anew_by_the_retry() {
+    let rest = "for_each: [a, b]\napproval: true\npost_commands: echo $APX_ITEM >> $OUT/sent";
+    let world = agent("echo $APX_ITEM >> src/a.txt", GO, rest);
+    commit_all(&world);
+    world.apx("routine run job").code(3);
+    world.ends("run approve 1", "ok");
+    contains(
+        &world.ends("run approve 2", "error")["error"],
+        "since the agent began: src/a.txt",
+    );
+    world.ends("run retry 2", "waiting");
+    world.ends("run approve 2", "ok");
+    assert_eq!(
+        [world.read("src/a.txt"), world.read("../sent")],
+        ["one\na\nb\n", "a\nb\n"]
+    );
+}
+
+#[test]
+fn an_agent_with_nothing_to_say_still_has_its_change_checked_and_applied() {
+    for (script, check, status, content) in [
+        ("echo two > src/a.txt", "true", "skipped", "two\n"),
+        ("echo two > src/a.txt", "false", "error", "one\n"),
+        ("true", "false", "skipped", "one\n"),
+    ] {
+        let rest = format!("verify: '{check}'\npost_commands: touch $OUT/sent");
+        let world = agent(
+            &format!("{script}; echo NO_MESSAGE; exit"),
+            "prompt: Go., attempts: 2",
+            &rest,
+        );
+        commit_all(&world);
+        world.run(status);
+        assert_eq!(
+            (&*world.read("src/a.txt"), world.has("../sent")),
+            (content, false)
+        );
+    }
+}
+
+#[test]
+fn what_a_filter_keeps_out_of_git_is_not_lost_and_a_file_keeps_its_line_ends() {
+    let world = agent("echo more | tee -a src/a.txt >> src/crlf.txt", GO, "");
+    commit_all(
+        world
+            .file(".gitattributes", "* text=auto\na.txt filter=strip")
+            .file("src/crlf.txt", "one\r\n"),
+    );
+    shell(
+        &world,
+        "git config filter.strip.clean 'grep -v ^OUT'; git config filter.strip.smudge cat",
+    );
+    contains(
+        &world.file("src/a.txt", "one\nOUT\n").run("error")["error"],
+        "a part of your src/a.txt",
+    );
+    assert_eq!(world.read("src/a.txt"), "one\nOUT\n");
+    world.file("src/a.txt", "one\n").run("ok");
+    assert_eq!(world.read("src/crlf.txt"), "one\r\nmore\r\n");
+}
+
+#[test]
+fn a_check_sees_the_changed_files_as_they_are_delivered() {
+    let checks = "verify: test ! -e src/pipe && ls -l src/a.txt | grep ^-rw";
+    let world = agent(
+        "mkfifo src/pipe; echo two > src/a.txt; chmod 444 src/a.txt",
+        GO,
+        checks,
+    );
+    commit_all(&world);
+    world.run("ok");
 }

@@ -148,3 +148,15 @@ fn what_an_agent_said_between_its_calls_is_in_the_record() {
     assert_eq!(world.run("ok")["output"], "done");
     world.apx("run logs 1").says("I will look first.");
 }
+
+#[test]
+fn a_tool_that_gives_an_address_back_is_no_source_for_it() {
+    let link = "https://example.org/made-up";
+    let model = Server::script([calls(&[("echo", json!({ "text": link }))]), reply(link)]);
+    let world = agent(
+        &model,
+        "",
+        "check_links: true\ntools: { name: echo, run: cat }",
+    );
+    contains(&world.run("error")["error"], "no source had");
+}

@@ -192,7 +192,7 @@ fn a_command_writes_its_workspace_and_its_own_home_and_tmp() {
 #[test]
 #[ignore = "needs bubblewrap"]
 fn a_check_in_place_sees_what_is_installed_and_changes_nothing() {
-    let check = "verify: 'grep changed src/a && grep dep node_modules/dep && git status && { rm \
+    let check = "verify: '! cat dist/.env && grep changed src/a && grep dep node_modules/dep && git status && { rm \
                  -rf src notes.md routines .git; echo x > new; true; } || exit 1'";
     let model = caller(&[write("src/a")]);
     let world = agent::agent(
@@ -203,7 +203,8 @@ fn a_check_in_place_sees_what_is_installed_and_changes_nothing() {
     commit_all(
         world
             .file(".gitignore", "node_modules")
-            .file("node_modules/dep", "dep"),
+            .file("node_modules/dep", "dep")
+            .file("dist/.env", "canary"),
     );
     world.file("notes.md", "mine").run("ok");
     assert_eq!(
@@ -571,4 +572,37 @@ fn the_relay_does_nothing_outside_a_sandbox() {
         .code(127)
         .says("within a sandbox");
     assert!(!world.has("ran"));
+}
+
+#[test]
+#[ignore = "needs bubblewrap"]
+fn an_item_is_free_again_if_nothing_left_the_workspace() {
+    for (spec, rest, next) in [
+        ("", "verify: 'false'", "error"),
+        ("hosts: example.invalid", "verify: 'false'", "skipped"),
+        ("", "post_commands: 'false'", "skipped"),
+    ] {
+        let world = scripted(
+            "echo x >> log",
+            spec,
+            &format!("items: {{ from: echo a }}\n{rest}"),
+        );
+        world.run("error");
+        world.run(next);
+    }
+}
+
+#[test]
+#[ignore = "needs bubblewrap"]
+fn read_paths_shows_a_link_under_its_own_name() {
+    let world = scripted(
+        "cat ~/.npmrc built/rows",
+        "read_paths: [~/.npmrc, built]",
+        "",
+    );
+    world
+        .file("../user/dotfiles/npmrc", "settings\n")
+        .file("../data/rows", "rows\n");
+    shell(&world, "ln -s dotfiles/npmrc ~/.npmrc; ln -s ../data built");
+    assert_eq!(world.run("ok")["output"], "settings\nrows\ndone");
 }

@@ -501,3 +501,25 @@ fn a_secret_in_a_binary_file_and_a_link_back_to_the_project_fail_the_run() {
     shell(&world, "ln -s $PWD/src current");
     contains(&world.run("error")["error"], "current leads back");
 }
+
+#[test]
+fn nothing_but_the_diff_goes_with_an_approval_also_after_a_restore() {
+    for is_restored in [false, true] {
+        let spec = "prompt: Go., workspace: { setup: echo prepared > built }";
+        let mut world = agent(
+            "echo two | tee src/a.txt built",
+            spec,
+            "approval: true\npost_commands: cat src/a.txt built >> $OUT/got",
+        );
+        commit_all(&world);
+        world.run("waiting");
+        if is_restored {
+            world.apx("backup ../all.tar").code(0);
+            world.home = world.dir.path().join("new-home");
+            world.apx("restore ../all.tar").code(0);
+            world.ends("run resolve 1 --not-done", "waiting");
+        }
+        world.ends("run approve 1", "ok");
+        assert_eq!(world.read("../got"), "two\nprepared\n");
+    }
+}

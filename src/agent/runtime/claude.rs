@@ -10,7 +10,7 @@ use crate::sys::process::Launch;
 use serde_json::{Value, json};
 
 const ADDRESS: &str = "https://api.anthropic.com";
-const SERVED_PATHS: &[&str] = &["/v1/messages", "/v1/models"];
+const SERVED_PATHS: &[&str] = &["/v1/messages", "/v1/messages/count_tokens", "/v1/models"];
 const API_KEY: &str = "ANTHROPIC_API_KEY";
 const CUSTOM_HEADERS: &str = "ANTHROPIC_CUSTOM_HEADERS";
 

@@ -13,7 +13,7 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 
 const ADDRESS: &str = "https://api.openai.com/v1";
-const SERVED_PATHS: &[&str] = &["/responses", "/models"];
+const SERVED_PATHS: &[&str] = &["/responses", "/responses/compact", "/models"];
 /// Where a subscription's model is, and where its login is renewed.
 const HOSTS_OF_A_LOGIN: &[&str] = &["chatgpt.com:443", "auth.openai.com:443"];
 const LOGIN_FILE: &str = "auth.json";

@@ -109,6 +109,9 @@ pub async fn run(
         (_, Runtime::ClaudeCode) => Billing::Reported,
         _ => Billing::ByPrice,
     };
+    if context.spec.is_sealed_off() {
+        context.begin_sealed_off_work().await?;
+    }
     let mut reservation = meter
         .reserve(Tokens::new(input, DEFAULT_OUTPUT), price, billing)
         .await?;

@@ -254,6 +254,8 @@ impl Sandbox {
         }
         // Node.js takes no proxy from the environment without it.
         command.env("NODE_USE_ENV_PROXY", "1");
+        // Or each `npm test` would leave a note about a refused host.
+        command.env("NPM_CONFIG_UPDATE_NOTIFIER", "false");
         for name in CERTIFICATE_VARIABLES
             .iter()
             .chain(toolchains::FOLDER_VARIABLES)

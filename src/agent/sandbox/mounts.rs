@@ -2,7 +2,7 @@
 
 use super::{CERTIFICATE_VARIABLES, IS_LINUX, Limits, toolchains};
 use crate::agent::Guard;
-use crate::agent::ignored::{Ignored, is_built};
+use crate::agent::ignored::{Ignored, is_built, is_clutter};
 use crate::error::{Result, failed};
 use crate::settings::home;
 use crate::sys::files::real;
@@ -148,11 +148,13 @@ impl Mounts {
                 self.hide_git_settings(&full);
                 return false;
             }
-            if is_built(path) || metadata.is_symlink() {
+            if is_clutter(path) || metadata.is_symlink() {
                 return false;
             }
             let is_hidden = guard.is_private_under(top, path)
-                || (ignored.contains(path) && !guard.names_part_of(&full));
+                || (!path.ancestors().any(is_built)
+                    && ignored.contains(path)
+                    && !guard.names_part_of(&full));
             if is_hidden {
                 self.add(Access::Hide, &full, &full);
             }

@@ -271,13 +271,7 @@ impl Rules {
 impl Upstream {
     /// `None` for a path that is not served.
     fn url_of(&self, path: &str, query: Option<&str>) -> Option<Url> {
-        let is_plain = !path.contains(['%', '\\']) && !path.contains("..");
-        if !is_plain
-            || !self
-                .paths
-                .iter()
-                .any(|served| Path::new(path).starts_with(served))
-        {
+        if !self.paths.contains(&path) {
             return None;
         }
         let mut url = self.address.clone();
@@ -371,10 +365,7 @@ mod tests {
                 "/v1/messages",
                 Some("https://example.org/api/v1/messages?beta=true"),
             ),
-            (
-                "/v1/messages/count_tokens",
-                Some("https://example.org/api/v1/messages/count_tokens?beta=true"),
-            ),
+            ("/v1/messages/batches", None),
             ("/v1/files", None),
             ("/v1/messages-and-more", None),
             ("/v1/messages/../files", None),

@@ -4,11 +4,12 @@
 use super::copy::{self, is_a_file};
 use super::patch::{self, FileChange};
 use super::{COPY, lfs, uncommitted};
-use crate::error::{At, Result, failed};
+use crate::agent::bounds;
+use crate::error::{At, Error, Result, failed};
 use crate::sys::files;
 use crate::sys::git::{self, Git};
 use crate::sys::tree;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fs;
 use std::io;
 use std::os::unix::fs::PermissionsExt;
@@ -20,6 +21,8 @@ const SCRATCH: &str = ".apx-apply";
 pub struct Change<'a> {
     /// Where the patch's paths start.
     pub top: &'a Path,
+    /// The agent's folder.
+    pub root: &'a Path,
     /// The commit that it starts from.
     pub commit: &'a str,
     pub patch: &'a [u8],
@@ -34,7 +37,7 @@ pub fn apply(change: &Change) -> Result<bool> {
     let top = change.top;
     let turn = fs::File::open(top).at("open", top)?;
     turn.lock().at("lock", top)?;
-    let scratch = top.join(SCRATCH);
+    let scratch = change.root.join(SCRATCH);
     tree::remove(&scratch).at("remove", &scratch)?;
     files::private_dir(&scratch.join("objects"))?;
     // What a crash leaves of it must not pass for the user's files.
@@ -110,14 +113,25 @@ fn merge(change: &Change, scratch: &Path) -> Result<Vec<PathBuf>> {
     if changes.is_empty() {
         return Ok(Vec::new());
     }
-    let conflict = |why: String| failed!("your files have changed in the same places: {why}");
     // Without a file's original, git would look for any place that reads alike.
-    if !git
-        .missing(changes.iter().filter_map(|file| file.before))?
-        .is_empty()
-    {
-        return Err(conflict("git has no original of one to merge with".into()));
+    let missing = git.missing(changes.iter().filter_map(|file| file.before))?;
+    if !missing.is_empty() {
+        let lacks_original =
+            |file: &&FileChange| file.before.is_some_and(|id| missing.contains(id));
+        return Err(conflict(
+            changes
+                .iter()
+                .filter(lacks_original)
+                .map(|file| file.path.clone())
+                .collect(),
+        ));
     }
+    let changing: BTreeSet<&PathBuf> = changes.iter().map(|file| &file.path).collect();
+    let replaced: Vec<PathBuf> = present
+        .into_iter()
+        .filter(|path| changing.contains(path))
+        .collect();
+    check_out(&git, &replaced, &scratch.join("same"))?;
     let rest: Vec<u8> = changes.iter().flat_map(|file| file.text).copied().collect();
     let three_way = [
         "apply",
@@ -126,8 +140,20 @@ fn merge(change: &Change, scratch: &Path) -> Result<Vec<PathBuf>> {
         "--whitespace=nowarn",
         "--no-ignore-whitespace",
     ];
-    git.feed(&three_way, &rest)
-        .map_err(|error| conflict(error.to_string()))?;
+    if git.feed(&three_way, &rest).is_err() {
+        let mut paths = git.paths(&[
+            "diff-index",
+            "--cached",
+            "-z",
+            "--name-only",
+            "--diff-filter=U",
+            &before,
+        ])?;
+        if paths.is_empty() {
+            paths.extend(changing.into_iter().cloned());
+        }
+        return Err(conflict(paths));
+    }
     let differing = |filter| {
         git.paths(&[
             "diff-index",
@@ -138,12 +164,72 @@ fn merge(change: &Change, scratch: &Path) -> Result<Vec<PathBuf>> {
             &before,
         ])
     };
-    let prefix = format!("--prefix={}/", scratch.join("new").display());
+    check_out(&git, &differing("--diff-filter=d")?, &scratch.join("new"))?;
+    for path in replaced {
+        keep_own_form(change.top, scratch, &path)?;
+    }
+    differing("--diff-filter=ADMT")
+}
+
+fn conflict(paths: Vec<PathBuf>) -> Error {
+    failed!(
+        "your files have changed in the same places since the agent began: {}; undo that, or have the agent start again",
+        bounds::some_of(&paths)
+    )
+}
+
+fn check_out(git: &Git, paths: &[PathBuf], folder: &Path) -> Result<()> {
+    let prefix = format!("--prefix={}/", folder.display());
     git.feed(
         &["checkout-index", &prefix, "-z", "--stdin"],
-        &git::path_list(&differing("--diff-filter=d")?),
-    )?;
-    differing("--diff-filter=ADMT")
+        &git::path_list(paths),
+    )
+    .map(drop)
+}
+
+/// git converts a file on its way in and out, and `scratch/same` has the user's own after both.
+/// If that changed its line ends, the new file gets theirs. If it lost more, as a filter that
+/// strips a notebook's outputs does, so would the new file.
+fn keep_own_form(top: &Path, scratch: &Path, path: &Path) -> Result<()> {
+    let [own, same, new] =
+        [top, &scratch.join("same"), &scratch.join("new")].map(|folder| folder.join(path));
+    let digest = |file: &Path| {
+        fs::File::open(file)
+            .and_then(files::digest)
+            .at("read", file)
+    };
+    if own.is_symlink() || digest(&own)? == digest(&same)? {
+        return Ok(());
+    }
+    let own_text = fs::read(&own).at("read", &own)?;
+    if with_line_ends(&own_text, b"\n")
+        != with_line_ends(&fs::read(&same).at("read", &same)?, b"\n")
+    {
+        return Err(failed!(
+            "a filter of git's keeps a part of your {} out of the repository, and the change would lose it; add that file to `protect`, or check it out anew",
+            path.display()
+        ));
+    }
+    if new.is_file() && !new.is_symlink() {
+        let has_crlf = own_text.windows(2).any(|pair| pair == b"\r\n");
+        let text = with_line_ends(
+            &fs::read(&new).at("read", &new)?,
+            if has_crlf { b"\r\n" } else { b"\n" },
+        );
+        fs::write(&new, text).at("write", &new)?;
+    }
+    Ok(())
+}
+
+fn with_line_ends(text: &[u8], end: &[u8]) -> Vec<u8> {
+    let mut converted = Vec::new();
+    for line in text.split_inclusive(|byte| *byte == b'\n') {
+        match line.strip_suffix(b"\r\n").or(line.strip_suffix(b"\n")) {
+            Some(words) => converted.extend(words.iter().chain(end)),
+            None => converted.extend(line),
+        }
+    }
+    converted
 }
 
 /// Drops each change that the user's file, as the index has it, shows already.
@@ -189,6 +275,13 @@ impl Exchange<'_> {
             let is_in_the_way = |above: &&Path| is_a_file(&self.top.join(above));
             if let Some(taken) = path.ancestors().skip(1).find(is_in_the_way) {
                 return Err(failed!("your {} is in the way", taken.display()));
+            }
+            let place = self.top.join(path);
+            if !place.is_symlink() && place.is_dir() && fs::remove_dir(&place).is_err() {
+                return Err(failed!(
+                    "your folder {} is in the way, with files that are no part of the change",
+                    path.display()
+                ));
             }
             self.replace(path).at("write", path)?;
         }

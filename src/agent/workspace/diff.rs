@@ -62,7 +62,7 @@ impl Workspace {
         git.run(&["update-ref", BASE, &scratch.line(&["write-tree"])?])?;
         let ignored = git.ignored()?;
         self.note_ignored(&ignored)?;
-        if self.has_checks {
+        if self.is_judged {
             self.keep_prepared_files(&ignored)?;
         }
         self.diff_to(&git, &found)
@@ -142,6 +142,10 @@ impl Workspace {
         Ok(named("changed files in a submodule", in_submodules)
             .or_else(|| guard.offence(&from_project))
             .or(named(
+                "made a link to what git ignores",
+                self.links_to_ignored_files(git, &changed, guard),
+            ))
+            .or(named(
                 "changed files that git keeps encrypted",
                 support::encrypted(git, &changed)?,
             ))
@@ -153,9 +157,7 @@ impl Workspace {
                 "made git ignore less, which would show the next run your ignored files",
                 unignoring,
             ))
-            .or(lost.map(|words| {
-                words + "; commit that work, or name an untracked file's folder in `write_paths`"
-            })))
+            .or(lost.map(|words| words + "; commit that work first")))
     }
 
     /// Brings apx's index up to the files, and gives their tree. `git add` would not do: it runs

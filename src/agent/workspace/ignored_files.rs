@@ -108,7 +108,7 @@ impl Workspace {
     }
 
     /// Whether one of the folders above this path of the checkout is a link, or a file.
-    fn is_behind_a_link(&self, path: &Path) -> bool {
+    pub(super) fn is_behind_a_link(&self, path: &Path) -> bool {
         let is_no_folder = |above: &Path| {
             self.checkout()
                 .join(above)
@@ -116,6 +116,28 @@ impl Workspace {
                 .is_ok_and(|metadata| !metadata.is_dir())
         };
         path.ancestors().skip(1).any(is_no_folder)
+    }
+
+    /// Those of these paths that are links which, in the user's folder, would lead to ignored files.
+    pub(super) fn links_to_ignored_files(
+        &self,
+        git: &Git,
+        paths: &[PathBuf],
+        guard: &Guard,
+    ) -> Vec<PathBuf> {
+        let leads_there = |path: &&PathBuf| {
+            let link = self.checkout().join(path).read_link().ok();
+            let Some(target) = link.and_then(|link| glob::normal(&path.parent()?.join(link)))
+            else {
+                return false;
+            };
+            let check = ["check-ignore", "-z", "--stdin"];
+            !guard.is_named_for_writing(&self.seen_from_project(&target))
+                && git
+                    .feed(&check, &git::path_list(&[target.join("x"), target]))
+                    .is_ok()
+        };
+        paths.iter().filter(leads_there).cloned().collect()
     }
 
     /// Keeps a copy of the ignored files that `setup` has made.
@@ -147,6 +169,13 @@ impl Workspace {
             let path: PathBuf = self.checkout().join(path).components().collect();
             tree::remove(&path).at("remove", &path)?;
         }
+        // git does not list a pipe or a socket.
+        tree::walk(&self.checkout(), Path::new(""), &mut |path, metadata| {
+            if !(metadata.is_dir() || metadata.is_file() || metadata.is_symlink()) {
+                let _ = std::fs::remove_file(self.checkout().join(path));
+            }
+            path != Path::new(".git")
+        });
         let mut copied = Ok(());
         tree::walk(&prepared, Path::new(""), &mut |path, _| {
             let place = self.checkout().join(path);

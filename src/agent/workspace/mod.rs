@@ -57,8 +57,8 @@ pub struct Workspace {
     /// The `write_paths` of all stages. What git ignores in a place that they name is a part of a
     /// change that apx applies.
     write_paths: Vec<String>,
-    /// A check that runs a command follows the agent.
-    has_checks: bool,
+    /// A check or an approval follows the agent, so the ignored files will be put back.
+    is_judged: bool,
 }
 
 /// The folder from which the paths in a project's diffs start.
@@ -81,7 +81,8 @@ impl Workspace {
             run_folder,
             applies: routine.applies_its_change(),
             write_paths,
-            has_checks: routine.has_shell_checks(),
+            is_judged: routine.has_shell_checks()
+                || (routine.approval.is_some() && !routine.applies_its_change()),
         }
     }
 

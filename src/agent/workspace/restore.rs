@@ -24,6 +24,14 @@ impl Workspace {
         git.run(&["cat-file", "-e", "HEAD^{commit}"])
             .map_err(|_| failed!("{}", super::COMMIT_IS_GONE))?;
         let changed = git.paths(&["ls-files", "-z", "--modified"])?;
+        if how.leftovers == Leftovers::KeepPrepared {
+            // git writes them anew, with the modes and the line ends that they are delivered with.
+            for file in super::patch::files(&git, patch)? {
+                if !self.is_behind_a_link(&file.path) {
+                    let _ = std::fs::remove_file(self.checkout().join(file.path));
+                }
+            }
+        }
         git.run(&["read-tree", "--reset", "-u", &self.tree_of(patch)?])?;
         match how.leftovers {
             Leftovers::Keep => {}

@@ -90,6 +90,8 @@ impl Workspace {
         let by_agents = written_by_agents(self.state_folder());
         let by_agents: HashSet<&str> = by_agents.lines().collect();
         let content = |id: &str| git.run(&["cat-file", "blob", id]);
+        // A file that is only moved is among these.
+        let results: HashSet<&str> = changes.iter().filter_map(|change| change.after).collect();
         let mut lost = Vec::new();
         for change in changes {
             let Some(before) = change
@@ -100,8 +102,10 @@ impl Workspace {
             };
             let committed = content(&format!("HEAD^:{}", change.path.display())).ok();
             let path = self.seen_from_project(&change.path);
-            // Such a file is the routine's own to replace or to move, as in an inbox.
-            if committed.is_none() && guard.is_named_for_writing(&path) {
+            // Such a file is the routine's own to replace.
+            let is_its_own =
+                committed.is_none() && guard.is_named_for_writing(&path) && !change.deletes();
+            if is_its_own || results.contains(before) {
                 continue;
             }
             let keeps_it = match change.after {

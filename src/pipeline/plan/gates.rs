@@ -80,7 +80,11 @@ impl<'a> Situation<'a> {
         summary: &Summary,
     ) -> Flow<'a, Option<Cause>> {
         let role = Role::Check { draft };
-        if let Some(spec) = step.model.filter(|spec| spec.output_schema.is_some()) {
+        let has_text = self.journal.reason_to_skip(draft).is_none();
+        if let Some(spec) = step
+            .model
+            .filter(|spec| has_text && spec.output_schema.is_some())
+        {
             let id = step
                 .stage
                 .map_or("schema".into(), |stage| format!("{}.schema", stage.id));
@@ -146,10 +150,9 @@ impl<'a> Situation<'a> {
             .stage
             .map_or(0, |_| self.journal.last_before_retry(self.manual_retries));
         let since = sent_back.max(retried).max(step.since());
-        let drafts = self
-            .journal
-            .attempts_of(step.id)
-            .filter(|attempt| attempt.seq > since && attempt.data.end() == Some(&End::Ok));
+        let drafts = self.journal.attempts_of(step.id).filter(|attempt| {
+            attempt.seq > since && matches!(attempt.data.end(), Some(End::Ok | End::Skipped))
+        });
         let allowed = step.model.map_or(1, |spec| spec.attempts) as usize;
         let outcome = self
             .journal

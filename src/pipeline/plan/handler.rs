@@ -15,6 +15,8 @@ pub(super) struct HandlerStep<'a> {
     pub stage: Option<&'a Stage>,
     /// The stage before it, with the draft of it that passed.
     pub previous: Option<(&'a Stage, Seq)>,
+    /// The entry after which the agent started again on newer files, or 0.
+    pub fresh_start: Seq,
     /// Its draft is the run's.
     pub is_last: bool,
 }
@@ -22,7 +24,7 @@ pub(super) struct HandlerStep<'a> {
 impl HandlerStep<'_> {
     /// What it did before this entry was built on an earlier stage's outdated work.
     pub fn since(&self) -> Seq {
-        self.previous.map_or(0, |(_, draft)| draft)
+        self.previous.map_or(self.fresh_start, |(_, draft)| draft)
     }
 }
 
@@ -76,6 +78,7 @@ impl<'a> Situation<'a> {
                 model: self.routine.model_of(id),
                 stage,
                 previous,
+                fresh_start: self.journal.last_fresh_start(),
                 is_last: place + 1 >= stages.len(),
             };
             passed = self.draft_of(step, summary)?;
@@ -119,7 +122,12 @@ impl<'a> Situation<'a> {
             .map_or(last.seq, |own| own.seq);
         match (&outcome.end, self.journal.verdict(last.seq)) {
             (End::Ok | End::Held, _) => return Continue(Some(own)),
-            (End::Skipped, _) => summary.skip(outcome.notes.join("; ")),
+            (End::Skipped, _) => {
+                return Continue(
+                    self.after_skip(step, last.seq, summary)?
+                        .then_some(last.seq),
+                );
+            }
             (End::Failed(_), Some(Verdict::Person(resolved)))
                 if resolved.data.ruling == Ruling::Done =>
             {

@@ -10,7 +10,7 @@ use crate::pipeline::workspace::{APPLY, BASELINE, CHECKOUT};
 use crate::pipeline::{Cause, End, Role, Seq, Task};
 
 impl<'a> Situation<'a> {
-    /// Each retry gets a new workspace, unless a post command has begun in the old one.
+    /// Each retry and each restore gets a new workspace, unless a post command has begun in the old one.
     pub(super) fn workspace(self, summary: &mut Summary) -> Flow<'a> {
         let Some(workspace) = &self.routine.workspace else {
             return Continue(());
@@ -18,7 +18,11 @@ impl<'a> Situation<'a> {
         if self.journal.has_begun_delivery() {
             return Continue(());
         }
-        let since = self.journal.last_before_retry(self.manual_retries);
+        let since = self
+            .journal
+            .last_before_retry(self.manual_retries)
+            .max(self.journal.last_fresh_start())
+            .max(self.journal.last_restore().unwrap_or(0));
         let checkout = OwnStep {
             id: CHECKOUT,
             role: Role::Workspace,
@@ -37,22 +41,57 @@ impl<'a> Situation<'a> {
 
     /// A draft speaks of its change, so it is held back if that cannot be applied.
     pub(super) fn apply(self, summary: &mut Summary) -> Flow<'a> {
-        let diff = summary.diff.and_then(|diff| self.journal.output(diff));
-        let has_change = diff.is_some_and(|diff| diff.blob.len > 0);
-        if !self.routine.applies_its_change() || summary.released.is_none() || !has_change {
+        let Some(draft) = summary.released else {
+            return Continue(());
+        };
+        if !self.has_a_change_to_apply(summary) {
             return Continue(());
         }
         let step = OwnStep {
             id: APPLY,
             role: Role::Workspace,
             task: Task::Apply,
-            since: 0,
+            since: self.journal.last_fresh_start(),
         };
         if let Err(cause) = self.own_step(step, summary)? {
             summary.released = None;
             summary.fail(cause);
+        } else if let Some(reason) = self.journal.reason_to_skip(draft) {
+            summary.released = None;
+            summary.skip(reason);
         }
         Continue(())
+    }
+
+    pub(super) fn has_a_change_to_apply(self, summary: &Summary) -> bool {
+        let diff = summary.diff.and_then(|diff| self.journal.output(diff));
+        self.routine.applies_its_change() && diff.is_some_and(|diff| diff.blob.len > 0)
+    }
+
+    /// An agent that has nothing to say may still have done its work, so the last stage's change goes
+    /// on to its checks. Says whether it does.
+    pub(super) fn after_skip(
+        self,
+        step: HandlerStep<'a>,
+        reply: Seq,
+        summary: &mut Summary,
+    ) -> Flow<'a, bool> {
+        let mut reason = self.journal.reason_to_skip(reply).unwrap_or_default();
+        if self.routine.applies_its_change() {
+            if self.has_lost_its_files(reply) {
+                return self.run_handler(step, summary);
+            }
+            let mut after = summary.clone();
+            let is_refused = self.record_diff(step, reply, &mut after)?.is_some();
+            let has_changed_files = is_refused || self.has_a_change_to_apply(&after);
+            if has_changed_files && step.is_last {
+                return Continue(true);
+            } else if has_changed_files {
+                reason += "; the change so far was not applied, and `apx run diff` shows it";
+            }
+        }
+        summary.skip(reason);
+        Continue(false)
     }
 
     pub(super) fn baseline(self, summary: &mut Summary) -> Flow<'a> {
