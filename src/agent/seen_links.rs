@@ -5,7 +5,6 @@ use crate::error::{At, Result};
 use crate::text::links;
 use std::cell::RefCell;
 use std::collections::BTreeSet;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 /// In a run's folder, with one address a line.
@@ -38,12 +37,7 @@ impl SeenLinks {
             .iter()
             .flat_map(|address| [address, "\n"])
             .collect();
-        let file = std::fs::File::options()
-            .append(true)
-            .create(true)
-            .open(&self.file);
-        file.and_then(|mut file| file.write_all(lines.as_bytes()))
-            .at("write", &self.file)
+        crate::sys::files::append(&self.file, &lines)
     }
 
     /// The draft's addresses that no source had.

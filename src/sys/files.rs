@@ -111,6 +111,13 @@ pub fn write_atomic(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
         .at("write", path)
 }
 
+/// Makes the file if it is not there.
+pub fn append(path: &Path, text: &str) -> Result<()> {
+    let file = fs::File::options().append(true).create(true).open(path);
+    file.and_then(|mut file| file.write_all(text.as_bytes()))
+        .at("write", path)
+}
+
 pub fn private_dir(path: &Path) -> Result<()> {
     fs::DirBuilder::new()
         .recursive(true)

@@ -394,3 +394,41 @@ fn a_check_sees_the_changed_files_as_they_are_delivered() {
     commit_all(&world);
     world.run("ok");
 }
+
+#[test]
+#[cfg(debug_assertions)]
+fn a_run_killed_around_each_write_applies_and_delivers_at_most_once() {
+    let crashes_at = |point: &usize| {
+        let mut world = agent(
+            "echo more >> src/a.txt",
+            GO,
+            "verify: grep more src/a.txt\npost_commands: cat src/a.txt >> $OUT/sent",
+        );
+        commit_all(&world);
+        let first = world
+            .set("APX_TEST_CRASH_AT", point)
+            .spawn("routine run job")
+            .wait();
+        world.env.pop();
+        let Some(run) = world.history("job").pop() else {
+            return true;
+        };
+        if run["status"] == "unknown" {
+            let answer = if world.has("../sent") {
+                "--done"
+            } else {
+                "--not-done"
+            };
+            world.ends(&format!("run resolve 1 {answer}"), "ok");
+        } else {
+            world.ends("run retry 1", "ok");
+        }
+        assert_eq!(
+            [world.read("src/a.txt"), world.read("../sent")],
+            ["one\nmore\n"; 2],
+            "point {point}"
+        );
+        first != Some(0)
+    };
+    assert!((1..).take_while(crashes_at).count() >= 30);
+}

@@ -48,16 +48,16 @@ impl Workspace {
     /// Whatever starts later in the checkout runs no hook of the user's, even one that their own
     /// settings take from a folder which the agent can write, and leaves no process behind.
     pub(super) fn quieten(&self, config: &Path) -> Result<()> {
-        let (hooks, config) = (self.hooks(), config.to_string_lossy());
-        for (key, value) in [
-            ("core.hooksPath", &*hooks.to_string_lossy()),
-            ("core.fsmonitor", "false"),
-            ("gc.auto", "0"),
-            ("maintenance.auto", "false"),
-        ] {
-            Git::within(&self.folder).run(&["config", "--file", &config, key, value])?;
-        }
-        Ok(())
+        let hooks = self
+            .hooks()
+            .to_string_lossy()
+            .replace('\\', "\\\\")
+            .replace('"', "\\\"");
+        // Of a setting that stands twice, git takes the last.
+        let settings = format!(
+            "[core]\nhooksPath = \"{hooks}\"\nfsmonitor = false\n[gc]\nauto = 0\n[maintenance]\nauto = false\n"
+        );
+        files::append(config, &settings)
     }
 
     /// Checks out `pinned`, or else the project, and gives that commit. What the user's repository

@@ -7,7 +7,6 @@ use crate::error::{At, Result};
 use crate::sys::git::{self, Git};
 use crate::sys::{files, tree};
 use crate::text::glob::{self, Paths};
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 impl Workspace {
@@ -71,13 +70,7 @@ impl Workspace {
             .iter()
             .map(|link| format!("\n/{}\n", as_ignore_rule(link)))
             .collect();
-        let exclude = std::fs::File::options()
-            .append(true)
-            .create(true)
-            .open(info.join("exclude"));
-        exclude
-            .and_then(|mut file| file.write_all(rules.as_bytes()))
-            .at("write in", &info)
+        files::append(&info.join("exclude"), &rules)
     }
 
     fn link_what_is_missing(
@@ -162,7 +155,7 @@ impl Workspace {
         let prepared = self.prepared();
         // A workspace that an earlier release made has no such copy.
         if !prepared.exists() {
-            return Ok(());
+            return git.run(&["clean", "-ffdq"]).map(drop);
         }
         // git would leave a folder that an agent has made read-only.
         for path in git.paths(&["ls-files", "-z", "--others", "--directory"])? {

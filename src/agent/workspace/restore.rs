@@ -36,10 +36,7 @@ impl Workspace {
         match how.leftovers {
             Leftovers::Keep => {}
             Leftovers::KeepIgnored => drop(git.run(&["clean", "-ffdq"])?),
-            Leftovers::KeepPrepared => {
-                git.run(&["clean", "-ffdq"])?;
-                self.restore_prepared_files(&git)?;
-            }
+            Leftovers::KeepPrepared => self.restore_prepared_files(&git)?,
         }
         self.clear_tracked_folders(&git)?;
         let repository = self.checkout().join(".git");
