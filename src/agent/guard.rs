@@ -268,8 +268,8 @@ impl Guard {
         self.write_globs.covers(path)
     }
 
-    /// Whether `write_paths` has this path by a name, and not as one part of the whole project or of
-    /// the packages that are installed in a place that it names.
+    /// Whether `write_paths` has this path by a name, and not as one part of the whole project or
+    /// of the packages that are installed in a place that it names.
     pub fn is_named_for_writing(&self, path: &Path) -> bool {
         self.write_paths.iter().any(|pattern| {
             let place = glob::fixed_part(pattern);

@@ -67,7 +67,8 @@ fn require_no_link_to_write_through(guard: &Guard) -> Result<()> {
         let place = guard.source.join(glob::fixed_part(pattern));
         if !files::real(&place).starts_with(&guard.source) {
             return Err(failed!(
-                "`write_paths` names {pattern}, which is a link out of the project; have a post command copy the files there"
+                "`write_paths` names {pattern}, which is a link out of the project; have a post \
+                 command copy the files there"
             ));
         }
     }

@@ -110,8 +110,8 @@ impl Journal {
             .filter(|post| matches!(post.data.intent.role, Role::Post(given) if !given.run_failed))
     }
 
-    /// The entry after which the agent starts again on the project as it is now, or 0. That is when a
-    /// retry has found once more that the change does not apply, and the agent's work went no
+    /// The entry after which the agent starts again on the project as it is now, or 0. That is when
+    /// a retry has found once more that the change does not apply, and the agent's work went no
     /// further than its workspace.
     pub(super) fn last_fresh_start(&self) -> Seq {
         let failures = self

@@ -40,7 +40,6 @@ pub fn read_text_within(path: &Path, limit: u64) -> Result<String> {
     decode(bytes).map_err(|problem| invalid!("{}:{problem}", path.display()))
 }
 
-/// Any regular file's bytes, whatever they are.
 /// A file of apx's own. Only one that is not there is `None`: one that cannot be read is an error.
 pub fn read_json<T: serde::de::DeserializeOwned>(path: &Path) -> Result<Option<T>> {
     let bytes = match std::fs::read(path) {
@@ -51,6 +50,7 @@ pub fn read_json<T: serde::de::DeserializeOwned>(path: &Path) -> Result<Option<T
     json.map_err(|error| crate::error::failed!("{} is damaged: {error}", path.display()))
 }
 
+/// Any regular file's bytes, whatever they are.
 pub fn read_whole(path: &Path) -> Result<Vec<u8>> {
     if !fs::metadata(path).at("read", path)?.is_file() {
         return Err(invalid!("{}: this is not a regular file", path.display()));

@@ -147,8 +147,8 @@ impl Git {
             .collect())
     }
 
-    /// Brings the index up to these files. What is gone leaves first, since a file or a link may now
-    /// stand where its folder was.
+    /// Brings the index up to these files. What is gone leaves first, since a file or a link may
+    /// now stand where its folder was.
     pub fn stage(&self, present: &[PathBuf], gone: &[PathBuf]) -> Result<()> {
         for (flags, paths) in [
             (&["--force-remove"][..], gone),

@@ -247,6 +247,41 @@ fn someone_with_only_a_login_is_told_the_command_before_any_model_is_paid() {
 }
 
 #[test]
+fn a_clients_own_settings_are_read_as_saved_or_refused_by_their_line() {
+    for (runtime, file, saved, broken, place) in [
+        (
+            "claude-code",
+            ".claude/settings.json",
+            "\u{feff}{\r\n\"env\": { \"ANTHROPIC_BASE_URL\": \"http://127.0.0.1:1\" }}\r\n",
+            "{\n\"env\": { \"ANTHROPIC_API_KEY\": made-up-key }}",
+            "at line 2",
+        ),
+        (
+            "codex",
+            ".codex/config.toml",
+            "\u{feff}model_provider = 'ollama'\r\n",
+            "model = 'm'\nkey = made-up-key",
+            "config.toml:2:",
+        ),
+    ] {
+        let world = World::with(&format!(
+            "kind: super_agent\nspec: {{ prompt: Go., runtime: {runtime} }}"
+        ));
+        let findings = || {
+            let output = world.apx("routine check");
+            output.stdout.clone() + &output.stderr
+        };
+        assert!(findings().contains("no login and no key"));
+        world.file(format!("../user/{file}"), saved);
+        assert!(!findings().contains("no login and no key") && !findings().contains(file));
+        world.file(format!("../user/{file}"), broken);
+        let error = world.run("error")["error"].to_string();
+        assert!(error.contains(file) && error.contains(place), "{error}");
+        assert!(!error.contains("made-up-key"));
+    }
+}
+
+#[test]
 fn codexs_sub_agents_are_counted_from_its_logs() {
     let log = |id: &str, parent: &str, tokens: u32| {
         let header =

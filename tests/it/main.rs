@@ -49,6 +49,7 @@ mod restored_work;
 mod retry;
 mod runs_on;
 mod sandbox;
+mod scripted_models;
 mod secrets;
 mod send;
 mod sent;

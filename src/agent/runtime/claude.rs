@@ -6,6 +6,7 @@ use super::logs;
 use crate::agent::sandbox::Sandbox;
 use crate::pipeline::Cause;
 use crate::routine::HOOKS;
+use crate::sys::files;
 use crate::sys::process::Launch;
 use serde_json::{Value, json};
 
@@ -39,7 +40,7 @@ pub fn prepare(start: &Start, dollars: Option<f64>) -> Result<Prepared, Cause> {
         arguments.push("--strict-mcp-config".into());
         let has_model = launch.env.iter().any(|(name, _)| name == "ANTHROPIC_MODEL");
         if model.is_none() && !has_model {
-            model = users_settings(start.account)["model"]
+            model = users_settings(start.account)?["model"]
                 .as_str()
                 .map(Into::into);
         }
@@ -100,7 +101,7 @@ fn write_mcp_servers(start: &Start, sandbox: &Sandbox) -> Result<String, Cause> 
         servers.insert(server.name, settings);
     }
     let json = json!({ "mcpServers": servers }).to_string();
-    crate::sys::files::write_atomic(
+    files::write_atomic(
         &sandbox.home().join(".mcp-servers.json"),
         json.as_bytes(),
         0o600,
@@ -126,7 +127,7 @@ fn enter_sandbox(
     // Root may skip the permission prompts only with this.
     launch.set("IS_SANDBOX", "1");
     launch.set("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1");
-    let (provider, variable) = match provider_in_settings(account) {
+    let (provider, variable) = match provider_in_settings(account)? {
         Some(provider) => {
             *account_note = provider.note_from_settings();
             (provider, API_KEY)
@@ -181,14 +182,19 @@ fn custom_headers(lines: &str) -> Vec<(String, String)> {
         .collect()
 }
 
-fn users_settings(account: &Account) -> Value {
-    let text = std::fs::read(account.users_folder.join("settings.json")).unwrap_or_default();
-    serde_json::from_slice(&text).unwrap_or_default()
+fn users_settings(account: &Account) -> Result<Value, String> {
+    let path = account.users_folder.join("settings.json");
+    let text = files::read_optional(&path).map_err(|error| error.to_string())?;
+    match text.as_deref().map(str::trim) {
+        None | Some("") => Ok(Value::Null),
+        Some(text) => serde_json::from_str(text)
+            .map_err(|error| format!("{} is not JSON: {error}; mend it", path.display())),
+    }
 }
 
 /// Claude Code puts these before any variable, so the user's work has always gone there.
-pub fn provider_in_settings(account: &Account) -> Option<Provider> {
-    let settings = users_settings(account);
+pub fn provider_in_settings(account: &Account) -> Result<Option<Provider>, String> {
+    let settings = users_settings(account)?;
     let variable = |name: &str| {
         settings["env"][name]
             .as_str()
@@ -198,11 +204,11 @@ pub fn provider_in_settings(account: &Account) -> Option<Provider> {
     let mut headers = Vec::from_iter(keys.find_map(|name| Some(key_header(name, variable(name)?))));
     let address = variable(account.variables.address);
     if address.is_none() && headers.is_empty() {
-        return None;
+        return Ok(None);
     }
     headers.extend(custom_headers(variable(CUSTOM_HEADERS).unwrap_or_default()));
-    Some(Provider {
+    Ok(Some(Provider {
         address: address.unwrap_or(ADDRESS).into(),
         headers,
-    })
+    }))
 }

@@ -154,9 +154,13 @@ fn settings_in_sandbox(start: &Start, sandbox: &Sandbox) -> Result<Value, String
 fn users_settings(account: &Account) -> Result<Value, String> {
     let path = account.users_folder.join("config.toml");
     let text = files::read_optional(&path).map_err(|error| error.to_string())?;
-    let unreadable =
-        |error: toml::de::Error| format!("{} cannot be read: {}", path.display(), error.message());
-    toml::from_str(&text.unwrap_or_default()).map_err(unreadable)
+    let text = text.unwrap_or_default();
+    toml::from_str(&text).map_err(|error| {
+        // The error's own display quotes the line, which may hold a key.
+        let before = error.span().and_then(|span| text.get(..span.start));
+        let line = before.unwrap_or_default().split('\n').count();
+        format!("{}:{line}: {}; mend it", path.display(), error.message())
+    })
 }
 
 /// The provider that the user has chosen in place of OpenAI. Their code must go to no other.

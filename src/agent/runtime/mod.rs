@@ -42,7 +42,7 @@ pub fn missing_account(
     let account = Account::of(runtime, agent.sandbox, routine, &settings.secrets, home)?;
     let provider = match runtime {
         Runtime::Codex => codex::provider_in_settings(&account, &settings.secrets),
-        _ => Ok(claude::provider_in_settings(&account)),
+        _ => claude::provider_in_settings(&account),
     };
     let words = format!("{}: {}", label(runtime, None), account.how_to_log_in(home));
     match (provider, account.source) {

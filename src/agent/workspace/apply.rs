@@ -173,7 +173,8 @@ fn merge(change: &Change, scratch: &Path) -> Result<Vec<PathBuf>> {
 
 fn conflict(paths: Vec<PathBuf>) -> Error {
     failed!(
-        "your files have changed in the same places since the agent began: {}; undo that, or have the agent start again",
+        "your files have changed in the same places since the agent began: {}; undo that, or have \
+         the agent start again",
         bounds::some_of(&paths)
     )
 }
@@ -206,7 +207,8 @@ fn keep_own_form(top: &Path, scratch: &Path, path: &Path) -> Result<()> {
         != with_line_ends(&fs::read(&same).at("read", &same)?, b"\n")
     {
         return Err(failed!(
-            "a filter of git's keeps a part of your {} out of the repository, and the change would lose it; add that file to `protect`, or check it out anew",
+            "a filter of git's keeps a part of your {} out of the repository, and the change \
+             would lose it; add that file to `protect`, or check it out anew",
             path.display()
         ));
     }

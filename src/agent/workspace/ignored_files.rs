@@ -111,7 +111,8 @@ impl Workspace {
         path.ancestors().skip(1).any(is_no_folder)
     }
 
-    /// Those of these paths that are links which, in the user's folder, would lead to ignored files.
+    /// Those of these paths that are links which, in the user's folder, would lead to ignored
+    /// files.
     pub(super) fn links_to_ignored_files(
         &self,
         git: &Git,

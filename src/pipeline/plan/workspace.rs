@@ -10,7 +10,8 @@ use crate::pipeline::workspace::{APPLY, BASELINE, CHECKOUT};
 use crate::pipeline::{Cause, End, Role, Seq, Task};
 
 impl<'a> Situation<'a> {
-    /// Each retry and each restore gets a new workspace, unless a post command has begun in the old one.
+    /// Each retry and each restore gets a new workspace, unless a post command has begun in the old
+    /// one.
     pub(super) fn workspace(self, summary: &mut Summary) -> Flow<'a> {
         let Some(workspace) = &self.routine.workspace else {
             return Continue(());
@@ -68,8 +69,8 @@ impl<'a> Situation<'a> {
         self.routine.applies_its_change() && diff.is_some_and(|diff| diff.blob.len > 0)
     }
 
-    /// An agent that has nothing to say may still have done its work, so the last stage's change goes
-    /// on to its checks. Says whether it does.
+    /// An agent that has nothing to say may still have done its work, so the last stage's change
+    /// goes on to its checks. Says whether it does.
     pub(super) fn after_skip(
         self,
         step: HandlerStep<'a>,
