@@ -5,16 +5,12 @@ cd "$(dirname "$0")/.."
 target=${CARGO_TARGET_DIR:-$PWD/target}
 umask 022
 
-linker=()
 if [[ $(uname) == Linux ]]; then
-  for tool in valgrind dpkg-deb; do
-    command -v "$tool" >/dev/null || { echo "$tool was not found; install it" >&2; exit 1; }
-  done
-  linker=(-C linker-flavor=gcc -C "linker=$PWD/packaging/link.sh")
+  command -v dpkg-deb >/dev/null || { echo "dpkg-deb was not found; install it" >&2; exit 1; }
 fi
-cargo rustc --locked --profile dist --bin apx "$@" -- ${linker[@]+"${linker[@]}"}
+cargo build --locked --release "$@"
 
-apx=$target/dist/apx
+apx=$target/release/apx
 version=$("$apx" --version | cut -d ' ' -f 2)
 name=apx-$version-$(rustc --print host-tuple)
 packages=$target/packages
@@ -52,7 +48,6 @@ Priority: optional
 Installed-Size: $(du -sk "$deb/usr" | cut -f 1)
 Depends: libc6 (>= $(getconf GNU_LIBC_VERSION | cut -d ' ' -f 2)), libgcc-s1, tzdata
 Recommends: bubblewrap, ca-certificates, git
-Suggests: git
 Description: daemon that runs scheduled routines as small pipelines
  It never sends twice, and never reports work that it did not see.
 CONTROL

@@ -25,6 +25,8 @@ jobs:
       - run: cargo fmt --check
       - run: cargo clippy --locked --all-targets --all-features -- -D warnings
       - run: cargo test --locked
+      # The build that is shipped. It has no crash points, so the crash tests ran only above.
+      - run: cargo test --locked --release --test it
 
   # In Debian 12, so that the packages work with its glibc and any later one.
   package-linux:
@@ -35,7 +37,6 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - run: rustup toolchain install "$RUSTUP_TOOLCHAIN" --profile minimal
-      - run: apt-get update && apt-get install -y --no-install-recommends valgrind
       - run: packaging/build.sh
       - uses: actions/upload-artifact@v4
         with:

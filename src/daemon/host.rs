@@ -20,12 +20,6 @@ pub struct Foothold {
 impl Foothold {
     /// Once either file is gone another daemon can start, and both would fire every slot.
     pub fn check(&self) -> Result<()> {
-        if !self.store.can_write() {
-            return Err(failed!(
-                "the thread that writes the record has ended, so the daemon has stopped; start it \
-                 again"
-            ));
-        }
         let db = self.store.read();
         let gone = match (db.is_in_place(), self.lock.is_in_place()) {
             (true, true) => return Ok(()),

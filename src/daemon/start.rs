@@ -200,13 +200,9 @@ impl Daemon {
 
 async fn carry(daemon: Rc<Daemon>, run: Run) {
     log_lateness(&run);
-    // A task of its own, so that even after a panic the run is recovered.
-    let driver = daemon.clone();
-    let taken = run.clone();
-    match tokio::task::spawn_local(async move { driver.runner.drive(taken).await }).await {
-        Ok(Ok(run)) => log_result(daemon.runner.store.read(), &run),
-        Ok(Err(error)) => give_up(&daemon, &run, &error.to_string()).await,
-        Err(panic) => give_up(&daemon, &run, &panic.to_string()).await,
+    match daemon.runner.drive(run.clone()).await {
+        Ok(run) => log_result(daemon.runner.store.read(), &run),
+        Err(error) => give_up(&daemon, &run, &error.to_string()).await,
     }
     daemon.count_of(&run).update(|count| count - 1);
     daemon.wake.notify_one();
@@ -269,7 +265,6 @@ async fn give_up(daemon: &Daemon, run: &Run, cause: &str) {
     while recover::release(&daemon.runner.store, run, Departure::Crash)
         .await
         .is_err()
-        && daemon.runner.store.can_write()
     {
         clock::sleep(SECOND).await;
     }

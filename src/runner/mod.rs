@@ -257,7 +257,6 @@ impl Runner {
                 Err(cause)
                     if (matches!(cause, Error::Store(_)) || cause.is_shortage())
                         && is_patient
-                        && store.can_write()
                         && self.halt.borrow().is_none() =>
                 {
                     if failures == 0 {

@@ -70,11 +70,6 @@ impl Store {
         &self.db
     }
 
-    /// Once the writer's thread has ended, no write will ever succeed.
-    pub fn can_write(&self) -> bool {
-        !self.writer.get().is_some_and(writer::Writer::has_stopped)
-    }
-
     /// As `write`, within a step: on a full disk it waits for room, until the step's time is up.
     pub async fn write_patiently<T: Send + 'static>(
         &self,

@@ -49,13 +49,6 @@ impl Writer {
         })
     }
 
-    /// Whether its thread has ended, as after a panic.
-    pub fn has_stopped(&self) -> bool {
-        self.thread
-            .as_ref()
-            .is_none_or(std::thread::JoinHandle::is_finished)
-    }
-
     pub async fn write<T: Send + 'static>(
         &self,
         change: impl FnOnce(&Db) -> Result<T> + Send + 'static,
