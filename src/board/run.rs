@@ -107,18 +107,25 @@ fn stages(page: &Page, detail: &RunDetail) -> Markup {
 /// That of its last step. While a check is still to come, it is that of the run.
 fn stage_look(page: &Page, detail: &RunDetail, stage: &Stage) -> &'static str {
     let last = detail.steps.iter().rfind(|step| {
-        step.id.split('.').next() == Some(&stage.id)
-            || stage.verify.iter().any(|check| check.id == step.id)
+        step.id
+            .split('.')
+            .next()
+            .is_some_and(|first| stage.id == *first)
+            || stage.verify.iter().any(|check| *check.id() == *step.id)
     });
     let has_failed =
         |step: &&report::Step| step.phase == Phase::Handler && step.status != StepStatus::Ok;
     let agent = detail
         .steps
         .iter()
-        .rfind(|step| step.id == stage.id)
+        .rfind(|step| stage.id == *step.id)
         .filter(has_failed);
-    let is_checked =
-        |step: &report::Step| stage.verify.last().is_none_or(|check| check.id == step.id);
+    let is_checked = |step: &report::Step| {
+        stage
+            .verify
+            .last()
+            .is_none_or(|check| *check.id() == *step.id)
+    };
     match agent.or(last) {
         None => "not_run",
         Some(step) if step.status == StepStatus::Ok && !is_checked(step) => page.look(&detail.run),

@@ -82,7 +82,11 @@ pub fn check(
                 .model()
                 .is_none_or(|handler| handler.runtime().is_some())
     };
-    for spec in routine.model_steps().filter(has_own_model) {
+    for spec in routine
+        .model_steps()
+        .map(|step| &step.spec)
+        .filter(has_own_model)
+    {
         check_model(project, routine, spec, settings, &mut found);
     }
 

@@ -81,11 +81,7 @@ fn variables(routine: &Routine) -> Vec<String> {
             .flat_map(str::split_whitespace)
             .map(|name| format!("APX_{name}"))
     };
-    let steps = routine
-        .commands()
-        .filter(|command| command.named)
-        .map(|command| command.variable())
-        .chain(routine.stages.iter().map(|stage| stage.variable()));
+    let steps = routine.named_steps().map(|id| id.variable());
     let of_workspace = routine
         .workspace
         .as_ref()

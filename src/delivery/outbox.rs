@@ -207,15 +207,16 @@ impl<'a> Outbox<'a> {
             .step
             .ok_or_else(|| failed!("only a run has an outbox"))?;
         let journal = self.store.read().journal(step.run)?;
-        let id = journal
-            .attempt(step.attempt)
-            .map_or("", |own| &own.data.intent.id);
+        let Some(own) = journal.attempt(step.attempt) else {
+            return Ok(Vec::new());
+        };
+        let id = &own.data.intent.id;
         let since = journal.last_own_attempt(id).map_or(0, |own| own.seq);
         let is_ours = |seq| {
             seq >= since
                 && journal
                     .attempt(seq)
-                    .is_some_and(|attempt| attempt.data.intent.id == id)
+                    .is_some_and(|attempt| attempt.data.intent.id == *id)
         };
         let mut parts = self.store.read().parts(step.run)?;
         let mut seen = std::collections::HashSet::new();

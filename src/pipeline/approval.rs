@@ -68,7 +68,7 @@ pub fn decide(
         .and_then(|attempt| attempt.data.outcome.as_ref())
         .is_some_and(|outcome| outcome.model.is_some());
     // An edit whose checks are running would otherwise take this answer for its own.
-    let has_pending_edit = journal.of_step("handler").any(|draft| draft.seq > approval);
+    let has_pending_edit = journal.handler_entries().any(|draft| draft.seq > approval);
     if has_pending_edit || (is_edit && !rests) {
         return Err(Refusal::ApprovalBusy { run: run.id });
     }

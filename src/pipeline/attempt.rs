@@ -1,6 +1,7 @@
 //! One try at one step: what was about to be done, and what came of it.
 
 use super::Seq;
+use crate::routine::StepId;
 use crate::text::blob::Blob;
 use crate::text::words;
 use jiff::Timestamp;
@@ -16,8 +17,7 @@ pub struct Attempt {
 /// What is on disk before a step starts.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Intent {
-    /// The step's id, such as `post-2`.
-    pub id: String,
+    pub id: StepId,
     pub role: Role,
     /// Its line of shell, with secrets masked. `None` for a step that apx does itself.
     pub command: Option<String>,
@@ -268,8 +268,8 @@ impl Attempt {
         };
         // The errors of a handler that apx runs itself are whole sentences already.
         if self.intent.is_built_in_handler() && cause.kind != CauseKind::CutOff {
-            return match &**id {
-                "handler" => cause.clone(),
+            return match id {
+                StepId::Handler => cause.clone(),
                 stage => cause.clone().after(&format!("stage {stage}: ")),
             };
         }

@@ -2,6 +2,7 @@
 
 use super::items::Claim;
 use super::{Attempt, End, Given, Notice, Role};
+use crate::routine::StepId;
 use crate::text::blob::Blob;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -137,7 +138,7 @@ impl Answer {
 pub struct Resolution {
     pub attempt: Seq,
     /// The id of that attempt's step.
-    pub step: String,
+    pub step: StepId,
     pub ruling: Ruling,
     pub note: String,
     /// From `--output`. Without it, later steps get what the attempt printed.
@@ -190,26 +191,13 @@ impl Verdict<'_> {
 /// Bytes that the journal names. Large ones are in a file that is named after `seq`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Output {
-    /// The id of the step that printed them.
-    pub step: String,
+    /// Where they come from, for people: a step's id, `payload` or `items`.
+    pub source: String,
     pub seq: Seq,
     pub blob: Blob,
 }
 
 impl Event {
-    /// The id of the step that this entry is a try of.
-    pub(super) fn step_id(&self) -> Option<&str> {
-        match self {
-            Self::Attempt(attempt) => Some(&attempt.intent.id),
-            Self::HandlerSkipped { .. } | Self::DraftEdited(_) => Some("handler"),
-            Self::ApprovalAsked(_) | Self::ApprovalHeld => Some("approval"),
-            // No id that a user can give has a dot.
-            Self::Claimed(_) => Some("items.claim"),
-            Self::Payload { .. } => Some("payload"),
-            _ => None,
-        }
-    }
-
     /// The earlier entry that this one says something about.
     pub fn about(&self) -> Option<Seq> {
         match self {

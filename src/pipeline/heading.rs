@@ -99,7 +99,11 @@ impl Event {
             Self::Began => heading("start", Phase::Trigger, StepStatus::Ok),
             Self::Attempt(attempt) => {
                 let status = attempt.end().map_or(StepStatus::Running, End::status);
-                heading(&attempt.intent.id, attempt.intent.role.phase(), status)
+                heading(
+                    &attempt.intent.id.to_string(),
+                    attempt.intent.role.phase(),
+                    status,
+                )
             }
             Self::Resolved(resolution) => {
                 let status = match resolution.ruling {

@@ -2,6 +2,7 @@
 
 use super::advice::explain;
 use super::{Attempt, End, Entry, Event, Output, Role, RunId, Situation, Work};
+use crate::routine::StepId;
 use crate::text;
 
 /// The limit of `APX_ERROR`, in bytes.
@@ -87,25 +88,19 @@ impl<'a> Situation<'a> {
         // A stage's reply, and what `show` made of the draft, are held back with the draft.
         let is_held_back =
             matches!(work.role, Role::Post(_) | Role::Confirm { .. }) && so_far.released.is_none();
-        for command in self.routine.commands().filter(|command| command.named) {
-            let Some(attempt) = self.journal.attempts_of(&command.id).next() else {
+        for id in self.routine.named_steps() {
+            let Some(attempt) = self.journal.attempts_of(id).next() else {
                 continue;
             };
-            let mut output = Vec::from_iter(self.output_of(&command.id));
-            if is_held_back && matches!(attempt.data.intent.role, Role::Show { .. }) {
+            let mut output = Vec::from_iter(self.output_of(id));
+            let is_stage = self.routine.stage(id).is_some();
+            if is_stage && output.is_empty() {
+                continue;
+            }
+            if is_held_back && (is_stage || matches!(attempt.data.intent.role, Role::Show { .. })) {
                 output.clear();
             }
-            inputs.outputs.push((command.variable(), output));
-        }
-        for stage in &self.routine.stages {
-            if let Some(reply) = self.output_of(&stage.id) {
-                let output = if is_held_back {
-                    Vec::new()
-                } else {
-                    vec![reply]
-                };
-                inputs.outputs.push((stage.variable(), output));
-            }
+            inputs.outputs.push((id.variable(), output));
         }
         if self.routine.workspace.is_some() {
             let diff = so_far.diff.and_then(|seq| self.journal.output(seq));
@@ -151,7 +146,7 @@ impl<'a> Situation<'a> {
     }
 
     /// A named step's output. Where the step did not end well, its `confirm` or a person gives one.
-    pub fn output_of(self, id: &str) -> Option<Output> {
+    pub fn output_of(self, id: &StepId) -> Option<Output> {
         let attempt = self.journal.last_own_attempt(id)?;
         let stand_in = self.journal.verdict(attempt.seq).filter(|verdict| {
             verdict.happened() == Some(true) && attempt.data.end() != Some(&End::Ok)
@@ -164,7 +159,7 @@ impl<'a> Situation<'a> {
     /// A stage hears only of its own, and starts afresh in a retry.
     pub fn failed_draft(self, work: &Work) -> Option<(Output, Option<Entry<&'a Attempt>>)> {
         let (draft, check) = self.last_refused_draft()?;
-        let is_its_own = draft.step == work.id
+        let is_its_own = work.id == *draft.source
             && check.is_none_or(|check| check.manual_retries == self.manual_retries);
         (is_its_own || self.routine.stages.is_empty()).then_some((draft, check))
     }

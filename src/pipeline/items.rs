@@ -185,7 +185,7 @@ fn was_skipped_for_a_failure(record: &Record) -> bool {
         .rfind(|attempt| attempt.data.intent.role == Role::Pre);
     last_pre.is_some_and(|pre| matches!(pre.data.end(), Some(End::Failed(_))))
         && journal
-            .of_step("handler")
+            .handler_entries()
             .any(|entry| matches!(entry.data, Event::HandlerSkipped { .. }))
 }
 

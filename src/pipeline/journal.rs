@@ -4,33 +4,52 @@
 use super::entry::{Answer, Entry, Event, Output, Question, Resolution, Seq, Verdict};
 use super::items::Claim;
 use super::{Attempt, CauseKind, Effect, End, Given, Notice, Outcome, Role};
-use crate::routine::Routine;
+use crate::routine::{Routine, StepId};
 use jiff::Timestamp;
 use std::collections::{BTreeSet, HashMap};
 
 #[derive(Clone, Debug, Default)]
 pub struct Journal {
     entries: Vec<Entry>,
-    /// Places in `entries`, so that planning does not search a long journal for each command.
-    by_step: HashMap<String, Vec<usize>>,
+    /// Indexes into `entries`, so that planning does not search a long journal for each command.
+    by_topic: HashMap<Topic, Vec<usize>>,
     by_subject: HashMap<Seq, Vec<usize>>,
+}
+
+/// What the planner looks entries up by. An entry may belong to two topics, or to none.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+enum Topic {
+    /// The attempts of one step.
+    Step(StepId),
+    /// The attempts of the handler and of all its stages, its skipping, and a person's edits.
+    Handler,
+    Approval,
+    Claim,
+    Payload,
+}
+
+fn topics_of(event: &Event) -> Vec<Topic> {
+    match event {
+        Event::Attempt(attempt) => {
+            let mut topics = vec![Topic::Step(attempt.intent.id.clone())];
+            if attempt.intent.role == Role::Handler {
+                topics.push(Topic::Handler);
+            }
+            topics
+        }
+        Event::HandlerSkipped { .. } | Event::DraftEdited(_) => vec![Topic::Handler],
+        Event::ApprovalAsked(_) | Event::ApprovalHeld => vec![Topic::Approval],
+        Event::Claimed(_) => vec![Topic::Claim],
+        Event::Payload { .. } => vec![Topic::Payload],
+        _ => Vec::new(),
+    }
 }
 
 impl Journal {
     pub fn push(&mut self, entry: Entry) {
         let place = self.entries.len();
-        if let Some(id) = entry.data.step_id() {
-            self.by_step.entry(id.into()).or_default().push(place);
-        }
-        // A stage is a step of its own, and a part of the handler too.
-        let is_stage = |attempt: Entry<&Attempt>| {
-            attempt.data.intent.role == Role::Handler && attempt.data.intent.id != "handler"
-        };
-        if entry.attempt().is_some_and(is_stage) {
-            self.by_step
-                .entry("handler".into())
-                .or_default()
-                .push(place);
+        for topic in topics_of(&entry.data) {
+            self.by_topic.entry(topic).or_default().push(place);
         }
         if let Some(seq) = entry.data.about() {
             self.by_subject.entry(seq).or_default().push(place);
@@ -102,50 +121,68 @@ impl Journal {
         self.at_places(self.by_subject.get(&seq))
     }
 
-    /// The tries of one step that still count.
-    pub fn of_step<'a>(&'a self, id: &str) -> impl DoubleEndedIterator<Item = &'a Entry> + use<'a> {
+    /// The entries of a topic that no later entry has annulled.
+    fn of_topic(&self, topic: &Topic) -> impl DoubleEndedIterator<Item = &Entry> + use<'_> {
         let annuls = |later: &Entry| {
             matches!(
                 later.data,
                 Event::SetAside { .. } | Event::EditWithdrawn { .. }
             )
         };
-        self.at_places(self.by_step.get(id))
+        self.at_places(self.by_topic.get(topic))
             .filter(move |entry| !self.about(entry.seq).any(annuls))
     }
 
-    pub fn attempts_of<'a>(
-        &'a self,
-        id: &str,
-    ) -> impl DoubleEndedIterator<Item = Entry<&'a Attempt>> + use<'a> {
-        self.of_step(id).filter_map(Entry::attempt)
+    /// The attempts of one step that still count.
+    pub fn attempts_of(
+        &self,
+        id: &StepId,
+    ) -> impl DoubleEndedIterator<Item = Entry<&Attempt>> + use<'_> {
+        self.of_topic(&Topic::Step(id.clone()))
+            .filter_map(Entry::attempt)
     }
 
-    pub fn last_pre_attempt(&self, id: &str) -> Option<Entry<&Attempt>> {
+    /// The attempts of the handler or its stages, the entry that skipped it, and a person's edits.
+    pub fn handler_entries(&self) -> impl DoubleEndedIterator<Item = &Entry> {
+        self.of_topic(&Topic::Handler)
+    }
+
+    /// The attempts of the handler, or of all its stages.
+    pub fn handler_attempts(&self) -> impl DoubleEndedIterator<Item = Entry<&Attempt>> {
+        self.handler_entries().filter_map(Entry::attempt)
+    }
+
+    /// Whether the handler has been tried or skipped.
+    pub fn has_reached_handler(&self) -> bool {
+        self.handler_entries().next().is_some()
+    }
+
+    pub fn has_reached_approval(&self) -> bool {
+        self.of_topic(&Topic::Approval).next().is_some()
+    }
+
+    pub fn last_pre_attempt(&self, id: &StepId) -> Option<Entry<&Attempt>> {
         self.attempts_of(id)
             .rfind(|attempt| attempt.data.intent.role == Role::Pre)
     }
 
     /// A model step's reply is no part of them.
     pub fn pre_outputs(&self, routine: &Routine) -> Vec<Output> {
-        let commands = routine
-            .pre_commands
-            .iter()
-            .filter(|command| command.model.is_none());
-        commands
+        routine
+            .shell_pre_commands()
             .filter_map(|command| self.output(self.last_pre_attempt(&command.id)?.seq))
             .collect()
     }
 
     /// A step's last attempt at its own work, which any later ones only send the messages of.
-    pub fn last_own_attempt(&self, id: &str) -> Option<Entry<&Attempt>> {
+    pub fn last_own_attempt(&self, id: &StepId) -> Option<Entry<&Attempt>> {
         self.attempts_of(id)
             .rfind(|attempt| !attempt.data.intent.is_resend)
     }
 
     /// The attempt in which a step did its work, if messages of it are still to go. The step is
     /// then not run again: only they are sent.
-    pub fn owes_messages(&self, id: &str) -> Option<Entry<&Attempt>> {
+    pub fn owes_messages(&self, id: &StepId) -> Option<Entry<&Attempt>> {
         let own = self.last_own_attempt(id)?;
         let is_confirmed = self.verdict(own.seq).is_some_and(|verdict| {
             matches!(verdict, Verdict::Confirm(_)) && verdict.happened() == Some(true)
@@ -210,7 +247,7 @@ impl Journal {
         }
         let has_failed = matches!(agent.data.end(), Some(End::Failed(_)));
         let is_refused_stage =
-            agent.data.intent.id != "handler" && self.refusal_of(agent.seq).is_some();
+            agent.data.intent.id != StepId::Handler && self.refusal_of(agent.seq).is_some();
         let has_lost_its_files = self.last_checkout() > 0 && self.diff_of(agent.seq).is_none();
         (has_failed || is_refused_stage || has_lost_its_files).then_some(agent)
     }
@@ -276,7 +313,9 @@ impl Journal {
     }
 
     pub fn last_question(&self) -> Option<Entry<&Question>> {
-        self.of_step("approval").rev().find_map(Entry::question)
+        self.of_topic(&Topic::Approval)
+            .rev()
+            .find_map(Entry::question)
     }
 
     pub fn answer(&self, approval: Seq) -> Option<&Answer> {
@@ -293,11 +332,11 @@ impl Journal {
 
     /// The body of the event that started the run.
     pub fn payload(&self) -> Option<Output> {
-        self.output(self.of_step("payload").next()?.seq)
+        self.output(self.of_topic(&Topic::Payload).next()?.seq)
     }
 
     pub fn claim(&self) -> Option<Entry<&Claim>> {
-        let entry = self.of_step("items.claim").next()?;
+        let entry = self.of_topic(&Topic::Claim).next()?;
         match &entry.data {
             Event::Claimed(claim) => Some(entry.view(claim)),
             _ => None,
@@ -368,26 +407,26 @@ impl Journal {
 
     /// What an entry gives to later steps.
     pub fn output(&self, seq: Seq) -> Option<Output> {
-        let (step, blob) = match &self.entry(seq)?.data {
-            Event::Payload { body, .. } => ("payload", body),
-            Event::Claimed(claim) => ("items", &claim.lines),
-            Event::DraftEdited(edit) => ("handler", &edit.text),
+        let (source, blob) = match &self.entry(seq)?.data {
+            Event::Payload { body, .. } => ("payload".into(), body),
+            Event::Claimed(claim) => ("items".into(), &claim.lines),
+            Event::DraftEdited(edit) => (StepId::Handler.to_string(), &edit.text),
             Event::Attempt(attempt) => (
-                &*attempt.intent.id,
+                attempt.intent.id.to_string(),
                 attempt.outcome.as_ref()?.output.as_ref()?,
             ),
             Event::Resolved(Resolution {
                 step,
                 output: Some(blob),
                 ..
-            }) => (&**step, blob),
+            }) => (step.to_string(), blob),
             Event::Resolved(resolution) if resolution.attempt < seq => {
                 return self.output(resolution.attempt);
             }
             _ => return None,
         };
         Some(Output {
-            step: step.into(),
+            source,
             seq,
             blob: blob.clone(),
         })

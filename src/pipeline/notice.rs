@@ -5,6 +5,7 @@
 
 use super::problem::{Dismissal, Fact, Subject};
 use super::{End, Ending, Journal, Role, Run, RunId, Trigger};
+use crate::routine::StepId;
 use crate::text::words;
 use serde::{Deserialize, Serialize};
 
@@ -41,11 +42,11 @@ pub struct Notice {
     /// Its commands get this run's variables.
     pub about: Option<RunId>,
     /// The ids of the commands to run, if not all.
-    pub only: Option<Vec<String>>,
+    pub only: Option<Vec<StepId>>,
 }
 
 impl Notice {
-    pub fn includes(&self, command: &str) -> bool {
+    pub fn includes(&self, command: &StepId) -> bool {
         self.only
             .as_ref()
             .is_none_or(|only| only.iter().any(|id| id == command))
@@ -85,23 +86,23 @@ pub fn facts_of_notice(run: &Run, journal: &Journal) -> Vec<Fact> {
     let is_an_alert = journal
         .notice()
         .is_some_and(|notice| notice.kind != NoticeKind::Recovery);
-    let mut commands: Vec<&str> = Vec::new();
+    let mut commands: Vec<&StepId> = Vec::new();
     let mut facts = Vec::new();
     for attempt in journal.attempts().rev() {
         let intent = &attempt.data.intent;
-        if commands.contains(&&*intent.id) || attempt.data.is_interrupted() {
+        if commands.contains(&&intent.id) || attempt.data.is_interrupted() {
             continue;
         }
         commands.push(&intent.id);
         let has_failed = match attempt.data.end() {
             Some(End::Ok) => {
-                facts.push(Fact::Lapsed(Subject::AlertCommand(intent.id.clone())));
+                facts.push(Fact::Lapsed(Subject::AlertCommand(intent.id.to_string())));
                 continue;
             }
             end => matches!(end, Some(End::Failed(_))),
         };
         facts.push(Fact::AlertFailed {
-            command: intent.id.clone(),
+            command: intent.id.to_string(),
             notice: run.id,
             cause: attempt.data.failure().text,
             // A bare send is repeated within its own notice.

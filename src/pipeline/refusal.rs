@@ -4,6 +4,7 @@ use super::admit::Obstacle;
 use super::advice::how_to_resolve;
 use super::{RunId, Status};
 use crate::error::Error;
+use crate::routine::StepId;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 pub enum Refusal {
@@ -34,7 +35,7 @@ pub enum Refusal {
         "{step} has already run, and today's file no longer has it in that place, so it could run \
          twice; put it back, or retry without --current"
     )]
-    PostCommandMoved { step: String },
+    PostCommandMoved { step: StepId },
     #[error(
         "the handler of run {run} has run, and today's file has another kind, workspace or \
          stages; start a new run"

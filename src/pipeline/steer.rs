@@ -8,7 +8,7 @@ use super::{
     Attempt, CauseKind, Change, Doubt, Effect, End, Ending, Entry, Event, Journal, Lease, Record,
     Refusal, Results, Role, Run, RunId, RunState, Transition, Trigger,
 };
-use crate::routine::{Command, Routine};
+use crate::routine::{Routine, Step, StepId};
 use crate::text::mask::Mask;
 
 pub struct Retry<'a> {
@@ -57,7 +57,7 @@ pub fn retry(record: &Record, unfinished: &[Run], request: Retry) -> Result<Vec<
     let mut changes = Vec::new();
     if let Some((today, _)) = &request.current {
         let has_draft = journal
-            .attempts_of("handler")
+            .handler_attempts()
             .any(|attempt| attempt.data.end() == Some(&End::Ok));
         if has_draft
             && request
@@ -115,7 +115,7 @@ fn works_alike(stored: &Routine, today: &Routine) -> bool {
 
 /// Whether an agent's change was accepted under a `protect` or `write_paths` that is no longer.
 fn was_judged_by_other_limits(journal: &Journal, stored: &Routine, today: &Routine) -> bool {
-    let limits = |routine: &Routine, step: &str| {
+    let limits = |routine: &Routine, step: &StepId| {
         let agent = routine.model_of(step)?.tools.as_ref()?;
         Some((
             agent.protect.clone(),
@@ -124,7 +124,7 @@ fn was_judged_by_other_limits(journal: &Journal, stored: &Routine, today: &Routi
         ))
     };
     let mut accepted = journal
-        .attempts_of("handler")
+        .handler_attempts()
         .filter(|work| journal.diff_of(work.seq).is_some());
     accepted.any(|work| limits(stored, &work.data.intent.id) != limits(today, &work.data.intent.id))
 }
@@ -196,39 +196,39 @@ fn set_aside_changed(
     today: &Routine,
     mask: &Mask,
 ) -> Vec<Change> {
-    let is_handled = journal.of_step("handler").next().is_some();
     let mut outdated: Vec<Entry<&Attempt>> = Vec::new();
-    for command in today
-        .pre_commands
-        .iter()
-        .filter(|_| !is_handled)
-        .chain(today.checks())
-    {
-        let line = Some(mask.text(&command.run));
+    let pre_steps = if journal.has_reached_handler() {
+        &[]
+    } else {
+        &today.pre_commands[..]
+    };
+    for step in pre_steps.iter().chain(today.checks()) {
+        let line = Some(mask.text(step.text()));
         let gathers_or_checks =
             |attempt: &Attempt| matches!(attempt.intent.role, Role::Pre | Role::Check { .. });
         let tries = journal
-            .attempts_of(&command.id)
+            .attempts_of(step.id())
             .filter(|attempt| gathers_or_checks(attempt.data));
         let mut earlier = stored
             .iter()
             .flat_map(|stored| stored.pre_commands.iter().chain(stored.checks()));
-        let asks_another = earlier.any(|old| old.id == command.id && asked(old) != asked(command));
+        let asks_another = earlier.any(|old| old.id() == step.id() && asked(old) != asked(step));
         outdated
             .extend(tries.filter(|attempt| asks_another || attempt.data.intent.command != line));
     }
-    let stages = today
+    for step in today
         .stages
         .iter()
-        .map(|stage| (&*stage.id, format!("{}.schema", stage.id)));
-    for (step, check) in stages.chain([("handler", "schema".into())]) {
+        .map(|stage| &stage.id)
+        .chain([&StepId::Handler])
+    {
         let schema_of = |routine: &Routine| {
             routine
                 .model_of(step)
                 .and_then(|spec| spec.output_schema.clone())
         };
         if stored.and_then(schema_of) != schema_of(today) {
-            outdated.extend(journal.attempts_of(&check));
+            outdated.extend(journal.attempts_of(&step.schema()));
         }
     }
     let set_aside = |attempt: Entry<&Attempt>| {
@@ -240,11 +240,9 @@ fn set_aside_changed(
 }
 
 /// A model step's `model` and `system`.
-fn asked(command: &Command) -> Option<[&Option<String>; 2]> {
-    command
-        .model
-        .as_ref()
-        .map(|spec| [&spec.model, &spec.system])
+fn asked(step: &Step) -> Option<[&Option<String>; 2]> {
+    step.model()
+        .map(|step| [&step.spec.model, &step.spec.system])
 }
 
 /// Asks a running run's runner to stop it, or ends a resting one.
@@ -288,9 +286,13 @@ pub fn refused_leave(journal: &Journal, denial: Denial) -> Vec<Change> {
 }
 
 /// How a run ends whose runner has stopped it at a person's wish, in the step `during` if any.
-pub fn cancelled(journal: &Journal, during: Option<&str>, results: Option<Results>) -> Vec<Change> {
+pub fn cancelled(
+    journal: &Journal,
+    during: Option<&StepId>,
+    results: Option<Results>,
+) -> Vec<Change> {
     let in_doubt = journal.in_doubt();
-    let cause = match in_doubt.map(|attempt| &*attempt.data.intent.id).or(during) {
+    let cause = match in_doubt.map(|attempt| &attempt.data.intent.id).or(during) {
         Some(step) => format!("cancelled during {step}"),
         None => "cancelled between steps".into(),
     };

@@ -1,13 +1,13 @@
 //! A step that the planner wants done, and the intent that is written for it.
 
 use super::{Effect, Intent, Role, Summary};
-use crate::routine::{Command, Handler, ModelSpec, Routine};
+use crate::routine::{Command, Handler, ModelSpec, ModelStep, Routine, Step, StepId};
 use crate::text::mask::Mask;
 use jiff::{SignedDuration, Timestamp};
 
 #[derive(Debug)]
 pub struct Work<'a> {
-    pub id: String,
+    pub id: StepId,
     /// Where the step stands in the run. This is apart from its task, so that any task can fill
     /// any role that makes sense for it.
     pub role: Role,
@@ -29,10 +29,7 @@ pub enum Task<'a> {
     Text(&'a str),
     Model(&'a ModelSpec),
     /// One call with no tools. As a check, it is a review.
-    ModelStep {
-        command: &'a Command,
-        spec: &'a ModelSpec,
-    },
+    ModelStep(&'a ModelStep),
     /// Fill a template, and send it.
     Send {
         text: &'a str,
@@ -57,12 +54,16 @@ pub enum Task<'a> {
 
 impl<'a> Task<'a> {
     pub fn of_command(command: &'a Command) -> Self {
-        match &command.model {
-            Some(spec) => Self::ModelStep { command, spec },
-            None => Self::Shell {
-                command,
-                line: &command.run,
-            },
+        Self::Shell {
+            command,
+            line: &command.run,
+        }
+    }
+
+    pub fn of_step(step: &'a Step) -> Self {
+        match step {
+            Step::Command(command) => Self::of_command(command),
+            Step::Model(step) => Self::ModelStep(step),
         }
     }
 
@@ -89,7 +90,7 @@ impl<'a> Task<'a> {
             Self::Shell { .. } | Self::Model(_) => true,
             Self::Resend(_)
             | Self::Text(_)
-            | Self::ModelStep { .. }
+            | Self::ModelStep(_)
             | Self::Send { .. }
             | Self::Schema(_)
             | Self::Checkout
@@ -104,10 +105,9 @@ impl<'a> Task<'a> {
     /// The entry of a list of commands that it carries out.
     fn command(&self) -> Option<&'a Command> {
         match *self {
-            Self::Shell { command, .. }
-            | Self::ModelStep { command, .. }
-            | Self::Resend(command) => Some(command),
-            Self::Text(_)
+            Self::Shell { command, .. } | Self::Resend(command) => Some(command),
+            Self::ModelStep(_)
+            | Self::Text(_)
             | Self::Model(_)
             | Self::Send { .. }
             | Self::Checkout
@@ -123,7 +123,10 @@ impl<'a> Task<'a> {
 
 impl Work<'_> {
     pub fn timeout(&self, routine: &Routine) -> SignedDuration {
-        let own = self.task.command().and_then(|command| command.timeout);
+        let own = match self.task {
+            Task::ModelStep(step) => step.timeout,
+            other => other.command().and_then(|command| command.timeout),
+        };
         own.unwrap_or(routine.timeout)
     }
 
@@ -142,7 +145,7 @@ impl Work<'_> {
             Task::Model(spec) if spec.runtime().is_some() && !spec.is_sealed_off() => Effect::Work,
             Task::Shell { .. }
             | Task::Model(_)
-            | Task::ModelStep { .. }
+            | Task::ModelStep(_)
             | Task::Text(_)
             | Task::Checkout
             | Task::Baseline
@@ -159,7 +162,7 @@ impl Work<'_> {
             Task::Send { .. } | Task::Resend(_) | Task::ApprovalCard => true,
             Task::Text(_)
             | Task::Model(_)
-            | Task::ModelStep { .. }
+            | Task::ModelStep(_)
             | Task::Checkout
             | Task::Baseline
             | Task::Apply
@@ -177,6 +180,7 @@ impl Work<'_> {
     pub fn intent(&self, routine: &Routine, mask: &Mask, now: Timestamp) -> Intent {
         let command = match self.task {
             Task::Shell { line, .. } => Some(mask.text(line)),
+            Task::ModelStep(step) => Some(mask.text(&step.prompt)),
             other => other.command().map(|command| mask.text(&command.run)),
         };
         Intent {

@@ -3,12 +3,7 @@
 
 use super::entry::Verdict;
 use super::{Attempt, CauseKind, Effect, End, Entry, Journal, Record, Role, Seq, Status, Work};
-use crate::routine::Routine;
-
-// No id that a user can give has a dot.
-pub const CHECKOUT: &str = "workspace.checkout";
-pub const BASELINE: &str = "workspace.baseline";
-pub const APPLY: &str = "workspace.apply";
+use crate::routine::{Routine, StepId};
 
 /// What a step must find in the workspace.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -49,7 +44,7 @@ impl Journal {
     pub(super) fn last_checkout(&self) -> Seq {
         let was_made =
             |checkout: &Entry<&Attempt>| matches!(checkout.data.end(), Some(End::Ok | End::Held));
-        self.attempts_of(CHECKOUT)
+        self.attempts_of(&StepId::Checkout)
             .rfind(was_made)
             .map_or(0, |checkout| checkout.seq)
     }
@@ -57,9 +52,9 @@ impl Journal {
     /// The baseline on which the agent began. Later workspaces of the run keep to it.
     pub fn baseline_in_use(&self) -> Option<Entry<&Attempt>> {
         let first = self
-            .attempts_of("handler")
+            .handler_attempts()
             .find(|agent| agent.seq > self.last_fresh_start())?;
-        self.attempts_of(BASELINE)
+        self.attempts_of(&StepId::Baseline)
             .rfind(|baseline| baseline.seq < first.seq && baseline.data.end() == Some(&End::Ok))
     }
 
@@ -115,11 +110,11 @@ impl Journal {
     /// further than its workspace.
     pub(super) fn last_fresh_start(&self) -> Seq {
         let failures = self
-            .attempts_of(APPLY)
+            .attempts_of(&StepId::Apply)
             .filter(|apply| matches!(apply.data.end(), Some(End::Failed(_))));
         let can_be_repeated = |failure: &Entry<&Attempt>| {
             let mut earlier = self
-                .attempts_of("handler")
+                .handler_attempts()
                 .filter(|agent| agent.seq < failure.seq);
             !earlier.any(|agent| self.wrote_outside_a_workspace(agent.seq))
         };
@@ -132,19 +127,19 @@ impl Journal {
 
     /// Whether an attempt may have changed anything that outlasts the run's workspace.
     pub(super) fn reaches_beyond_its_workspace(&self, attempt: Entry<&Attempt>) -> bool {
-        if attempt.data.intent.id == APPLY {
+        if attempt.data.intent.id == StepId::Apply {
             return !matches!(attempt.data.end(), Some(End::Failed(_) | End::Held));
         }
         attempt.data.intent.effect != Effect::None || self.wrote_outside_a_workspace(attempt.seq)
     }
 
     pub(super) fn was_cut_off_while_applying(&self) -> bool {
-        let last = self.attempts_of(APPLY).next_back();
+        let last = self.attempts_of(&StepId::Apply).next_back();
         last.is_some_and(|apply| matches!(apply.data.end(), None | Some(End::Interrupted(_))))
     }
 
     pub(super) fn has_applied_its_change(&self) -> bool {
-        self.attempts_of(APPLY)
+        self.attempts_of(&StepId::Apply)
             .any(|apply| apply.data.end() == Some(&End::Ok))
     }
 
@@ -156,7 +151,7 @@ impl Journal {
                 Some(happened) => happened,
                 None => !matches!(agent.data.end(), Some(End::Failed(_) | End::Interrupted(_))),
             };
-        self.last_checkout() == 0 && self.attempts_of("handler").any(stands)
+        self.last_checkout() == 0 && self.handler_attempts().any(stands)
     }
 
     /// From then on, no other workspace can stand in for the one that was checked.
@@ -190,7 +185,7 @@ impl Journal {
         let last_checks = routine.last_stages().iter().flat_map(|stage| &stage.verify);
         if last_checks
             .chain(&routine.verify)
-            .any(|check| check.id == work.id)
+            .any(|check| *check.id() == work.id)
         {
             Leftovers::KeepPrepared
         } else {

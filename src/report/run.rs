@@ -3,6 +3,7 @@
 use super::{SentMessage, Step, json_time, usage_json};
 use crate::error::Result;
 use crate::pipeline::{Advice, Part, Phase, Run, Status, StepStatus};
+use crate::routine::StepId;
 use crate::routine::{Command, Routine, When};
 use crate::runner::notices::DEFAULT_ALERT;
 use crate::runner::problems::advice;
@@ -159,7 +160,7 @@ impl RunDetail {
             .filter(|_| !self.run.is_notice())
             .flat_map(|routine| &routine.post_commands);
         posts
-            .filter(|post| self.steps.iter().all(|step| step.id != post.id))
+            .filter(|post| self.steps.iter().all(|step| post.id != *step.id))
             .collect()
     }
 
@@ -219,8 +220,8 @@ impl RunDetail {
             .filter(|_| is_in_a_stage)?;
         let owner = stages
             .iter()
-            .position(|stage| stage.verify.iter().any(|check| check.id == step.id));
-        let place = owner.or_else(|| stages.iter().position(|stage| stage.id == agent.id))?;
+            .position(|stage| stage.verify.iter().any(|check| *check.id() == *step.id));
+        let place = owner.or_else(|| stages.iter().position(|stage| stage.id == *agent.id))?;
         Some(format!(
             "stage {} of {} ({})",
             place + 1,
@@ -317,21 +318,27 @@ pub fn conditions(post: &Command) -> Vec<String> {
 }
 
 /// The ids of the steps that a run has if all goes well.
-fn planned_steps(routine: &Routine) -> Vec<&str> {
-    let posts = routine.post_commands.iter();
-    let posts = posts.filter(|post| runs_if_all_goes_well(post));
-    let commands = routine
-        .pre_commands
+fn planned_steps(routine: &Routine) -> Vec<String> {
+    let steps = routine.pre_commands.iter().chain(routine.checks());
+    let mut ids: Vec<StepId> = steps.map(|step| step.id().clone()).collect();
+    let shows = routine.approval.iter().flat_map(|approval| &approval.show);
+    let posts = routine
+        .post_commands
         .iter()
-        .chain(routine.checks())
-        .chain(routine.approval.iter().flat_map(|approval| &approval.show))
-        .chain(posts);
-    let mut ids: Vec<&str> = commands.map(|command| &*command.id).collect();
-    ids.extend(routine.stages.iter().map(|stage| &*stage.id));
-    ids.extend(routine.stages.is_empty().then_some("handler"));
-    ids.extend((routine.has_schema() && routine.stages.is_empty()).then_some("schema"));
-    ids.extend(routine.approval.as_ref().map(|_| "approval"));
-    ids
+        .filter(|post| runs_if_all_goes_well(post));
+    ids.extend(shows.chain(posts).map(|command| command.id.clone()));
+    ids.extend(routine.stages.iter().map(|stage| stage.id.clone()));
+    if routine.stages.is_empty() {
+        ids.push(StepId::Handler);
+        if routine.has_schema() {
+            ids.push(StepId::Handler.schema());
+        }
+    }
+    let mut shown: Vec<String> = ids.into_iter().map(Into::into).collect();
+    if routine.approval.is_some() {
+        shown.push("approval".into());
+    }
+    shown
 }
 
 fn call_json(call: &ToolCall) -> Value {

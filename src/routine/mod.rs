@@ -13,6 +13,8 @@ pub mod ping;
 mod sharing;
 mod spec;
 mod stages;
+mod step;
+mod step_id;
 mod stored;
 pub mod template;
 pub mod write;
@@ -29,6 +31,8 @@ pub use parse::budget;
 pub use sharing::label;
 pub use spec::{Effort, Handler, ModelSpec, Prompt, model_name};
 pub use stages::{Stage, Workspace};
+pub use step::{ModelStep, Step};
+pub use step_id::StepId;
 pub use stored::Defaults;
 
 /// The JSON Schema of routine files, for editors.
@@ -73,13 +77,13 @@ pub struct Routine {
     pub shell: Option<String>,
     pub timeout: SignedDuration,
     pub items: Option<items::Items>,
-    pub pre_commands: Vec<Command>,
+    pub pre_commands: Vec<Step>,
     pub skip_prompt_on: SkipOn,
     /// With stages, the last of them.
     pub handler: Handler,
     pub stages: Vec<Stage>,
     pub workspace: Option<Workspace>,
-    pub verify: Vec<Command>,
+    pub verify: Vec<Step>,
     pub approval: Option<Approval>,
     pub post_commands: Vec<Command>,
     /// `None` leaves it to config.yaml.
@@ -88,6 +92,13 @@ pub struct Routine {
     pub ping: Option<ping::Ping>,
     pub pause_after: Option<u32>,
     pub budget: Budget,
+}
+
+/// A step of any kind, as far as its place in the file goes.
+pub struct DeclaredStep<'a> {
+    pub id: &'a StepId,
+    pub named: bool,
+    pub line: usize,
 }
 
 /// The part of a routine that the scheduler needs.
@@ -203,7 +214,7 @@ impl Routine {
     }
 
     pub fn has_shell_checks(&self) -> bool {
-        self.checks().any(|check| check.model.is_none())
+        self.checks().any(|check| check.command().is_some())
     }
 
     /// The checks of an agent that writes run its code.
@@ -230,28 +241,57 @@ impl Routine {
         &self.stages[last_writer.unwrap_or(0)..]
     }
 
-    pub fn stage(&self, id: &str) -> Option<&Stage> {
-        self.stages.iter().find(|stage| stage.id == id)
+    pub fn stage(&self, id: &StepId) -> Option<&Stage> {
+        self.stages.iter().find(|stage| stage.id == *id)
     }
 
     /// The model of the handler or the stage with this id.
-    pub fn model_of(&self, id: &str) -> Option<&ModelSpec> {
+    pub fn model_of(&self, id: &StepId) -> Option<&ModelSpec> {
         self.stage(id).map(|stage| &stage.spec).or(self.model())
     }
 
     /// The checks of the stages, and the routine's own.
-    pub fn checks(&self) -> impl Iterator<Item = &Command> {
+    pub fn checks(&self) -> impl Iterator<Item = &Step> {
         self.stages
             .iter()
             .flat_map(|stage| &stage.verify)
             .chain(&self.verify)
     }
 
-    pub fn model_steps(&self) -> impl Iterator<Item = &ModelSpec> {
+    pub fn model_steps(&self) -> impl Iterator<Item = &ModelStep> {
         self.pre_commands
             .iter()
             .chain(self.checks())
-            .filter_map(|step| step.model.as_deref())
+            .filter_map(Step::model)
+    }
+
+    /// The entries of `pre_commands` that are no model steps. Only they make the pre output.
+    pub fn shell_pre_commands(&self) -> impl Iterator<Item = &Command> {
+        self.pre_commands.iter().filter_map(Step::command)
+    }
+
+    /// Every stage, command and model step that the file lists. A later stage comes before an earlier one, so that a clash of ids is reported where it arises.
+    pub fn declared_steps(&self) -> impl Iterator<Item = DeclaredStep<'_>> {
+        let declared = |id, named, line| DeclaredStep { id, named, line };
+        let stages = self
+            .stages
+            .iter()
+            .rev()
+            .map(move |stage| declared(&stage.id, true, stage.line));
+        let commands = self
+            .commands()
+            .map(move |step| declared(&step.id, step.named, step.line));
+        let model_steps = self
+            .model_steps()
+            .map(move |step| declared(&step.id, step.named, step.line));
+        stages.chain(commands).chain(model_steps)
+    }
+
+    /// The steps whose outputs later steps can read, as `{{steps.ID}}` and `APX_STEP_ID`.
+    pub fn named_steps(&self) -> impl Iterator<Item = &StepId> {
+        self.declared_steps()
+            .filter(|step| step.named)
+            .map(|step| step.id)
     }
 
     pub fn runs_by_itself(&self) -> bool {
@@ -278,7 +318,7 @@ impl Routine {
             || self.checks_links()
             || of_stages
                 .chain(&self.verify)
-                .any(|check| check.model.is_none())
+                .any(|check| check.command().is_some())
     }
 
     pub fn source(&self) -> Option<&items::Source> {
@@ -287,7 +327,8 @@ impl Routine {
 
     /// The handler's, and those of model steps.
     pub fn models(&self) -> impl Iterator<Item = &ModelSpec> {
-        self.handler_models().chain(self.model_steps())
+        self.handler_models()
+            .chain(self.model_steps().map(|step| &step.spec))
     }
 
     pub fn has_gates(&self) -> bool {
@@ -306,9 +347,9 @@ impl Routine {
         let setup = self.workspace.iter().flat_map(|workspace| &workspace.setup);
         let before = from
             .chain(setup)
-            .chain(&self.pre_commands)
+            .chain(self.shell_pre_commands())
             .chain(handler)
-            .chain(self.checks())
+            .chain(self.checks().filter_map(Step::command))
             .chain(show)
             .chain(notify);
         before
@@ -322,7 +363,6 @@ impl Routine {
     pub fn shell_lines(&self) -> Vec<&str> {
         let mut lines: Vec<&str> = self
             .commands()
-            .filter(|command| command.model.is_none())
             .flat_map(|command| std::iter::once(&*command.run).chain(command.confirm.as_deref()))
             .collect();
         lines.extend(self.agents().flat_map(AgentSpec::shell_lines));

@@ -2,9 +2,10 @@
 
 use super::ping::Ping;
 use super::{
-    Approval, Budget, Command, FileTrigger, Handler, Kind, Routine, SkipOn, Timing, Trigger,
-    command, keys, mistakes, node_keys, spec,
+    Approval, Budget, FileTrigger, Handler, Kind, Routine, SkipOn, Timing, Trigger, command, keys,
+    mistakes, node_keys, spec,
 };
+use super::{Step, StepId, step};
 use crate::schedule::{CatchUp, Schedule};
 use crate::text::yaml::{Fields, Key, Node, Parsed, Problem, Value};
 use crate::text::{time, yaml};
@@ -45,13 +46,9 @@ impl Routine {
         let kind = fields.need("kind", Node::word)?;
         let timing = timing(&fields)?;
         let items = super::items::Items::parse(&fields)?;
-        let scope_after = |steps: &[super::Command]| {
-            super::template::Scope::after(&timing, items.as_ref(), steps)
-        };
-        let pre_commands =
-            command::list_with_model_steps(&fields, "pre_commands", "pre", |earlier| {
-                Some(scope_after(earlier))
-            })?;
+        let scope_after =
+            |steps: &[Step]| super::template::Scope::after(&timing, items.as_ref(), steps);
+        let pre_commands = step::list(&fields, "pre_commands", "pre", scope_after)?;
         let mut scope = scope_after(&pre_commands);
         let mut spec = spec::parse(kind, &fields, &mut scope)?;
         if let Handler::Shell(command) = &mut spec.handler {
@@ -95,8 +92,8 @@ impl Routine {
             workspace: spec.workspace,
             items,
             pre_commands,
-            verify: command::list_with_model_steps(&fields, "verify", "verify", |_| {
-                Some(scope.clone().with("output"))
+            verify: step::list(&fields, "verify", "verify", |_| {
+                scope.clone().with("output")
             })?,
             approval,
             post_commands: command::list(&fields, "post_commands", "post")?,
@@ -146,7 +143,7 @@ impl Routine {
             return refuse("budget", "this routine asks no model; remove `budget`");
         }
         if matches!(self.skip_prompt_on, SkipOn::Unchanged | SkipOn::PreSuccess)
-            && self.pre_commands.iter().all(|step| step.model.is_some())
+            && self.shell_pre_commands().next().is_none()
         {
             return refuse(
                 "skip_prompt_on",
@@ -156,7 +153,8 @@ impl Routine {
         if let Some(step) = self
             .pre_commands
             .iter()
-            .find(|step| step.model.is_some() && !step.named)
+            .filter_map(Step::model)
+            .find(|step| !step.named)
         {
             return Err(Problem::new(
                 step.line,
@@ -167,41 +165,31 @@ impl Routine {
         self.check_ids()
     }
 
-    /// No two steps may give the same variable.
+    /// Refuses two steps whose outputs would go into the same variable.
     fn check_ids(&self) -> Parsed<()> {
-        for (place, stage) in self.stages.iter().enumerate() {
-            let earlier = self.stages[..place]
-                .iter()
-                .map(|other| (other.variable(), other.line));
-            let commands = self.commands().map(|other| (other.variable(), other.line));
-            if let Some((_, line)) = earlier
-                .chain(commands)
-                .find(|(variable, _)| *variable == stage.variable())
-            {
-                let message = format!(
-                    "the id `{}` clashes with the step on line {line}; rename one",
-                    stage.id
-                );
-                return Err(Problem::new(stage.line, message));
-            }
-        }
-        if !self.commands().any(|command| command.named) {
+        let steps: Vec<_> = self.declared_steps().collect();
+        if !steps.iter().any(|step| step.named) {
             return Ok(());
         }
-        let mut givers: HashMap<String, Vec<&Command>> = HashMap::new();
-        for command in self.commands() {
-            for variable in [command.variable(), command.variable() + "_FILE"] {
-                givers.entry(variable).or_default().push(command);
+        let mut places_by_variable: HashMap<String, Vec<usize>> = HashMap::new();
+        for (place, step) in steps.iter().enumerate() {
+            for variable in [step.id.variable(), step.id.variable() + "_FILE"] {
+                places_by_variable.entry(variable).or_default().push(place);
             }
         }
-        for command in self.commands().filter(|command| command.named) {
-            let mut same = givers[&command.variable()].iter();
-            if let Some(other) = same.find(|other| !std::ptr::eq(**other, command)) {
+        for (place, step) in steps.iter().enumerate().filter(|(_, step)| step.named) {
+            let mut same = places_by_variable[&step.id.variable()].iter();
+            // Stored routines may have a stage beside a step whose `_FILE` variable it shadows.
+            let is_stage = |id: &StepId| self.stage(id).is_some();
+            let clashes = |other: &StepId| {
+                other.variable() == step.id.variable() || !(is_stage(other) || is_stage(step.id))
+            };
+            if let Some(other) = same.find(|other| **other != place && clashes(steps[**other].id)) {
                 let message = format!(
                     "the id `{}` clashes with the step on line {}; rename one",
-                    command.id, other.line
+                    step.id, steps[*other].line
                 );
-                return Err(Problem::new(command.line, message));
+                return Err(Problem::new(step.line, message));
             }
         }
         Ok(())

@@ -198,11 +198,12 @@ pub fn super_agent(spec: &Fields, tools: GivenTools, scope: &template::Scope) ->
 fn shell(spec: &Fields) -> Parsed<Command> {
     let run = spec.need("command", command::shell)?;
     Ok(Command {
-        id: "handler".into(),
         is_bare_send: super::is_bare_send(&run),
-        line: spec.problem("command", "").line,
-        run,
-        ..Command::default()
+        ..Command::plain(
+            super::StepId::Handler,
+            spec.problem("command", "").line,
+            run,
+        )
     })
 }
 

@@ -3,18 +3,18 @@
 use super::agent::GivenTools;
 use super::spec::{self};
 use super::template::Scope;
-use super::{Command, ModelSpec, command, keys};
+use super::{Command, ModelSpec, Step, StepId, command, keys, step};
 use crate::text::yaml::{Entry, Fields, Node, Parsed, Value};
 
 const MAX_STAGES: usize = 50;
 
 #[derive(Clone, Debug)]
 pub struct Stage {
-    pub id: String,
+    pub id: StepId,
     pub line: usize,
     /// The routine's `spec`, with the stage's own keys in place of the routine's.
     pub spec: ModelSpec,
-    pub verify: Vec<Command>,
+    pub verify: Vec<Step>,
 }
 
 #[derive(Clone, Debug)]
@@ -25,11 +25,6 @@ pub struct Workspace {
 }
 
 impl Stage {
-    /// The variable that carries its reply to later commands.
-    pub fn variable(&self) -> String {
-        command::variable(&self.id)
-    }
-
     pub fn reads_only(&self) -> bool {
         self.spec
             .tools
@@ -75,7 +70,7 @@ pub fn stages(
     let mut stages = Vec::new();
     for (place, node) in list.items().enumerate() {
         let own = Fields::new(node, &[keys::STAGE])?;
-        let id = own.need("id", |node| node.with(command::step_id))?;
+        let id = own.need("id", |node| node.with(StepId::chosen_by_user))?;
         own.need("prompt", Node::text)?;
         let merged = merge(shared, node, place + 1 == count)?;
         let merged = Fields::new(&merged, keys::of_spec(super::Kind::SuperAgent))?;
@@ -85,10 +80,9 @@ pub fn stages(
             .listed
             .take_if(|_| own.node("runtime").is_some() && !has_key(shared, "runtime"));
         let spec = spec::super_agent(&merged, tools, scope)?;
-        let verify =
-            command::list_with_model_steps(&own, "verify", &format!("{id}.verify"), |_| {
-                Some(scope.clone().with("output"))
-            })?;
+        let verify = step::list(&own, "verify", &format!("{id}.verify"), |_| {
+            scope.clone().with("output")
+        })?;
         *scope = scope.clone().with(&format!("steps.{id}"));
         stages.push(Stage {
             id,

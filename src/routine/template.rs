@@ -65,7 +65,7 @@ impl Scope {
     pub fn after(
         timing: &super::Timing,
         items: Option<&super::items::Items>,
-        pre_commands: &[super::Command],
+        pre_commands: &[super::Step],
     ) -> Self {
         let of_items: &[&str] = match items.map(|items| items.sharing()) {
             None => &[],
@@ -74,8 +74,8 @@ impl Scope {
         };
         let steps = pre_commands
             .iter()
-            .filter(|step| step.named)
-            .map(|step| format!("steps.{}", step.id));
+            .filter(|step| step.is_named())
+            .map(|step| format!("steps.{}", step.id()));
         Self {
             names: of_items
                 .iter()
@@ -145,7 +145,7 @@ pub fn fill<E>(text: &str, mut value: impl FnMut(&str) -> Result<String, E>) -> 
 /// The variable that gives a command what this placeholder gives a prompt.
 pub fn variable_for(name: &str) -> Option<String> {
     let name = match name.split_once('.') {
-        Some(("steps", id)) => return Some(super::command::variable(id)),
+        Some(("steps", id)) => return Some(super::StepId::from(id).variable()),
         Some(("item", _)) => "item",
         _ => name,
     };

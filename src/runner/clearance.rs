@@ -60,7 +60,7 @@ impl Clearance {
         let routine = &setup.routine;
         let leads_to_the_agent = match work.task {
             Task::Checkout | Task::Model(_) => true,
-            Task::ModelStep { .. } => work.role == Role::Pre,
+            Task::ModelStep(_) => work.role == Role::Pre,
             _ => false,
         };
         if self.is_ready || !leads_to_the_agent || routine.agents().next().is_none() {

@@ -3,7 +3,7 @@
 use super::{RoutineSnapshot, Runner, intake, job};
 use crate::error::Result;
 use crate::pipeline::{Attempt, Effect, End, Entry, Role, Run, Situation, Task, Work};
-use crate::routine::Routine;
+use crate::routine::{Routine, StepId};
 use crate::steps::dry::{Preview, Rehearsal};
 use crate::store::Store;
 use std::path::PathBuf;
@@ -20,7 +20,7 @@ pub struct StandIns {
     /// For all the pre commands together.
     pub pre_output: Option<String>,
     /// For each pre command by its id, from an earlier run.
-    pub replayed: Option<std::collections::HashMap<String, String>>,
+    pub replayed: Option<std::collections::HashMap<StepId, String>>,
 }
 
 pub struct Dry {
@@ -74,12 +74,9 @@ impl Dry {
 
     /// What stands in for a pre command. `--pre-output` is all for the last, and nothing for
     /// others.
-    pub(super) fn stand_in(&self, routine: &Routine, id: &str) -> Option<String> {
-        let mut commands = routine
-            .pre_commands
-            .iter()
-            .filter(|command| command.model.is_none());
-        commands.find(|command| command.id == id)?;
+    pub(super) fn stand_in(&self, routine: &Routine, id: &StepId) -> Option<String> {
+        let mut commands = routine.shell_pre_commands();
+        commands.find(|command| command.id == *id)?;
         match &self.stand_ins.pre_output {
             Some(output) => Some(if commands.next().is_none() {
                 output.clone()
@@ -94,12 +91,12 @@ impl Dry {
         let was_held = |attempt: &Entry<&Attempt>| attempt.data.end() == Some(&End::Held);
         let holds = match (work.role, work.task) {
             (_, Task::Model(_)) if self.stand_ins.reply.is_some() => false,
-            (_, Task::ModelStep { .. }) if self.stand_ins.reply.is_some() => true,
+            (_, Task::ModelStep(_)) if self.stand_ins.reply.is_some() => true,
             (_, Task::Apply) => true,
             (_, Task::Model(spec)) if spec.runtime().is_some() => true,
             _ if work.effect() != Effect::None => true,
             // A model is not paid for a prompt that lacks what a held pre command would have given.
-            (_, Task::Model(_)) | (Role::Pre, Task::ModelStep { .. }) => {
+            (_, Task::Model(_)) | (Role::Pre, Task::ModelStep(_)) => {
                 let lacks_output = |attempt: Entry<&Attempt>| {
                     was_held(&attempt)
                         && self

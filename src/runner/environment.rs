@@ -74,7 +74,7 @@ impl Setup<'_> {
             launch.set(FORMAT_2_MARK, "1");
         }
         // A `confirm` looks for what its step did, so it gets that step's key.
-        let step = work.id.strip_suffix(".confirm").unwrap_or(&work.id);
+        let step = work.id.without_confirm();
         let key = text::sha256(format!("{}/{step}", run.key_seed()));
         let reference = format!("{}:{attempt}:{}", run.id, run.nonce);
         let run = self.about.as_ref().map_or(run, |about| &about.run);

@@ -148,7 +148,7 @@ pub async fn before_send(
         awaiting: Rc::default(),
         say_waiting,
     };
-    gate.pass(intent.map_or("a send", |intent| &intent.id))
+    gate.pass(&intent.map_or("a send".into(), |intent| intent.id.to_string()))
         .await
 }
 

@@ -6,7 +6,7 @@ use crate::error::Result;
 use crate::pipeline::health::{Recovery, SourceReader};
 use crate::pipeline::problem::{Fact, MACHINE, ProblemKind, Problems, RunFact, Standing, decide};
 use crate::pipeline::{Advice, End, Journal, NextCommand, Run, RunId, Status};
-use crate::routine::Routine;
+use crate::routine::{Routine, StepId};
 use crate::settings::project::PERSONAL;
 use crate::store::{Db, Store, StoredItem};
 use crate::sys::clock;
@@ -131,10 +131,10 @@ fn may_change_more(db: &Db, run: &Run) -> Result<bool> {
         || (run.results.skip_reason.is_some() && !db.items_of_run(run.id)?.is_empty()))
 }
 
-fn source_reader(run: &Run, journal: &Journal, step: &str) -> SourceReader {
+fn source_reader(run: &Run, journal: &Journal, step: &StepId) -> SourceReader {
     SourceReader {
         run: run.id,
-        step: step.into(),
+        step: step.to_string(),
         value: run.item.clone().filter(|_| journal.is_for_a_value()),
     }
 }

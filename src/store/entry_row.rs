@@ -390,7 +390,7 @@ impl EntryRow {
             (true, true) => Effect::Delivery,
         };
         let intent = Intent {
-            id: self.id,
+            id: self.id.into(),
             role,
             command: detail.command,
             effect,

@@ -56,8 +56,7 @@ impl Args {
                 "--model stands in for a model, and this routine asks none"
             ));
         }
-        if self.pre_output.is_some() && routine.pre_commands.iter().all(|step| step.model.is_some())
-        {
+        if self.pre_output.is_some() && routine.shell_pre_commands().next().is_none() {
             return Err(invalid!(
                 "--pre-output stands in for the pre commands, and this routine has none"
             ));
@@ -102,10 +101,7 @@ fn replay(
     }
     let journal = db.journal(id)?;
     if manual.at.is_none() {
-        let handler = journal
-            .attempts_of("handler")
-            .next()
-            .map(|handler| handler.at);
+        let handler = journal.handler_attempts().next().map(|handler| handler.at);
         manual.at = old.run.as_of.or(handler).or(old.run.started_at);
         manual.slot = old.run.scheduled_for;
     }
@@ -121,7 +117,7 @@ fn replay(
     {
         if let Some(output) = old.stream(db, step, Stream::Output) {
             let exact = output.unmasked(mask).unwrap_or(output);
-            outputs.insert(step.id.clone(), exact.text(u64::MAX)?);
+            outputs.insert(step.id.as_str().into(), exact.text(u64::MAX)?);
         }
     }
     Ok(old)

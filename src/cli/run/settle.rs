@@ -148,7 +148,7 @@ enum EditFate {
 
 /// Judged by the journal, since the command may have been stopped at any point of the run.
 fn fate_of_edit(journal: &Journal, approval: Seq, text: &Blob) -> EditFate {
-    let draft = journal.of_step("handler").next_back();
+    let draft = journal.handler_entries().next_back();
     let is_the_draft = draft
         .and_then(|draft| journal.output(draft.seq))
         .is_some_and(|draft| draft.blob.sha256 == text.sha256);

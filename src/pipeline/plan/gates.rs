@@ -5,7 +5,7 @@ use super::{Action, Flow, OwnStep, Situation, Summary};
 use crate::pipeline::{
     Answer, Attempt, Cause, Edit, End, Ending, Entry, Event, Question, Role, Seq, Task,
 };
-use crate::routine::Approval;
+use crate::routine::{Approval, StepId};
 use std::ops::ControlFlow::{Break, Continue};
 
 impl<'a> Situation<'a> {
@@ -85,11 +85,8 @@ impl<'a> Situation<'a> {
             .model
             .filter(|spec| has_text && spec.output_schema.is_some())
         {
-            let id = step
-                .stage
-                .map_or("schema".into(), |stage| format!("{}.schema", stage.id));
             let schema = OwnStep {
-                id: &id,
+                id: step.id.schema(),
                 role,
                 task: Task::Schema(spec),
                 since: 0,
@@ -102,7 +99,7 @@ impl<'a> Situation<'a> {
         let is_a_models = self.journal.attempt(draft).is_some();
         if is_a_models && step.model.is_some_and(|spec| spec.check_links) {
             let links = OwnStep {
-                id: "draft.links",
+                id: StepId::Links,
                 role,
                 task: Task::Links,
                 since: 0,
@@ -112,8 +109,13 @@ impl<'a> Situation<'a> {
             }
         }
         let of_stage = step.stage.iter().flat_map(|stage| &stage.verify);
-        for command in of_stage.chain(self.routine.verify.iter().filter(|_| step.is_last)) {
-            if let Some(cause) = self.command(command, role, summary)?.failure() {
+        let of_routine = if step.is_last {
+            &self.routine.verify[..]
+        } else {
+            &[]
+        };
+        for check in of_stage.chain(of_routine) {
+            if let Some(cause) = self.step(check, role, summary)?.failure() {
                 return Continue(Some(cause));
             }
         }
@@ -181,10 +183,10 @@ impl<'a> Situation<'a> {
         }
         if self.dry {
             summary.released = Some(draft);
-            return match self.journal.of_step("approval").next() {
-                Some(_) => Continue(()),
-                None => Break(Action::Append(Event::ApprovalHeld)),
-            };
+            if self.journal.has_reached_approval() {
+                return Continue(());
+            }
+            return Break(Action::Append(Event::ApprovalHeld));
         }
         let digest = self.approval_digest(draft, summary.diff);
         let ask = |digest| {
@@ -256,7 +258,7 @@ impl<'a> Situation<'a> {
         };
         let mut failure = None;
         if approval.via_telegram {
-            let id = "approval.telegram";
+            let id = &StepId::ApprovalCard;
             match self
                 .journal
                 .attempts_of(id)

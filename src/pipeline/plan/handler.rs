@@ -5,12 +5,12 @@ use std::ops::ControlFlow::{Break, Continue};
 use super::{Action, Flow, Situation, Summary};
 use crate::pipeline::entry::Verdict;
 use crate::pipeline::{Attempt, Doubt, End, Entry, Event, Role, Ruling, Seq, Task};
-use crate::routine::{Handler, ModelSpec, Stage};
+use crate::routine::{Handler, ModelSpec, Stage, StepId};
 
 /// The handler, or one of its stages, at its turn in the walk.
 #[derive(Clone, Copy)]
 pub(super) struct HandlerStep<'a> {
-    pub id: &'a str,
+    pub id: &'a StepId,
     pub model: Option<&'a ModelSpec>,
     pub stage: Option<&'a Stage>,
     /// The stage before it, with the draft of it that passed.
@@ -32,7 +32,7 @@ impl<'a> Situation<'a> {
     pub(super) fn handler(self, pre_failed: bool, summary: &mut Summary) -> Flow<'a> {
         match self
             .journal
-            .of_step("handler")
+            .handler_entries()
             .next_back()
             .map(|last| &last.data)
         {
@@ -72,7 +72,7 @@ impl<'a> Situation<'a> {
                 return Continue(None);
             }
             let stage = stages.get(place);
-            let id = stage.map_or("handler", |stage| &stage.id);
+            let id = stage.map_or(&StepId::Handler, |stage| &stage.id);
             let step = HandlerStep {
                 id,
                 model: self.routine.model_of(id),
@@ -92,12 +92,12 @@ impl<'a> Situation<'a> {
 
     fn draft_of(self, step: HandlerStep<'a>, summary: &mut Summary) -> Flow<'a, Option<Seq>> {
         let is_its_own = |entry: &&Entry| match entry.attempt() {
-            Some(attempt) => attempt.data.intent.id == step.id,
+            Some(attempt) => attempt.data.intent.id == *step.id,
             None => step.is_last,
         };
         let last = self
             .journal
-            .of_step("handler")
+            .handler_entries()
             .rfind(is_its_own)
             .filter(|last| last.seq > step.since());
         match last.map(|last| (last, last.attempt())) {
@@ -157,7 +157,7 @@ impl<'a> Situation<'a> {
         self.check_previous_again(step, summary)?;
         let task = match (step.stage, &self.routine.handler) {
             (Some(stage), _) => Task::Model(&stage.spec),
-            (None, Handler::Shell(command)) if self.journal.owes_messages("handler").is_some() => {
+            (None, Handler::Shell(command)) if self.journal.owes_messages(step.id).is_some() => {
                 Task::Resend(command)
             }
             (None, handler) => Task::of_handler(handler),
@@ -171,12 +171,9 @@ impl<'a> Situation<'a> {
         else {
             return Continue(());
         };
-        let has_run_since_retry = |id: &str| {
-            self.journal
-                .attempts_of(id)
-                .any(|attempt| attempt.manual_retries == self.manual_retries)
-        };
-        if has_run_since_retry("handler") {
+        let is_since_retry =
+            |attempt: Entry<&Attempt>| attempt.manual_retries == self.manual_retries;
+        if self.journal.handler_attempts().any(is_since_retry) {
             return Continue(());
         }
         let mut as_then = summary.clone();
@@ -184,9 +181,9 @@ impl<'a> Situation<'a> {
         match stage
             .verify
             .iter()
-            .find(|check| !has_run_since_retry(&check.id))
+            .find(|check| !self.journal.attempts_of(check.id()).any(is_since_retry))
         {
-            Some(check) => as_then.run(&check.id, Role::Check { draft }, Task::of_command(check)),
+            Some(check) => as_then.run(check.id(), Role::Check { draft }, Task::of_step(check)),
             None => Continue(()),
         }
     }

@@ -16,7 +16,7 @@ use super::{
     Seq, Task, Work, unchanged,
 };
 use crate::routine::items::Items;
-use crate::routine::{Command, Routine, SkipOn};
+use crate::routine::{Command, Routine, SkipOn, StepId};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use std::ops::ControlFlow::{self, Break, Continue};
@@ -78,8 +78,8 @@ pub struct Summary {
 /// `Break` carries the next action; `Continue` means that this part of the run is over.
 type Flow<'a, T = ()> = ControlFlow<Action<'a>, T>;
 
-struct OwnStep<'a, 'i> {
-    id: &'i str,
+struct OwnStep<'a> {
+    id: StepId,
     role: Role,
     task: Task<'a>,
     since: Seq,
@@ -151,9 +151,9 @@ impl Summary {
     }
 
     /// Asks for a step.
-    fn run<'a, T>(&self, id: &str, role: Role, task: Task<'a>) -> Flow<'a, T> {
+    fn run<'a, T>(&self, id: &StepId, role: Role, task: Task<'a>) -> Flow<'a, T> {
         Break(Action::Run(Work {
-            id: id.into(),
+            id: id.clone(),
             role,
             task,
             so_far: self.clone(),
@@ -192,7 +192,7 @@ impl<'a> Situation<'a> {
     /// `since` count. Gives the one that passed.
     fn own_step(
         self,
-        step: OwnStep<'a, '_>,
+        step: OwnStep<'a>,
         summary: &Summary,
     ) -> Flow<'a, Result<Entry<&'a Attempt>, Cause>> {
         let OwnStep {
@@ -203,16 +203,16 @@ impl<'a> Situation<'a> {
         } = step;
         let last = self
             .journal
-            .attempts_of(id)
+            .attempts_of(&id)
             .rfind(|attempt| attempt.data.intent.role == role && attempt.seq > since);
         match last.map(|attempt| (attempt, attempt.data.end())) {
-            Some((attempt, Some(End::Ok | End::Held))) => Continue(Ok(attempt)),
+            Some((attempt, Some(End::Ok | End::Skipped | End::Held))) => Continue(Ok(attempt)),
             Some((attempt, Some(End::Failed(_))))
                 if attempt.manual_retries == self.manual_retries =>
             {
                 Continue(Err(attempt.data.failure()))
             }
-            _ => summary.run(id, role, task),
+            _ => summary.run(&id, role, task),
         }
     }
 
@@ -268,7 +268,7 @@ impl<'a> Situation<'a> {
             }
             (Some(_), _) | (None, None) => {}
             // `retry --current` has brought items to a run that has done its work without.
-            _ if self.journal.of_step("handler").next().is_some() => {}
+            _ if self.journal.has_reached_handler() => {}
             (None, Some(Items::Fixed(values))) => return Break(Action::ShareOut(values)),
             (None, Some(Items::Listed(source))) => {
                 let failure = self.command(&source.from, Role::Items, summary)?.failure();
@@ -283,7 +283,7 @@ impl<'a> Situation<'a> {
     /// Says whether a pre command failed in a way that `skip_prompt_on` allows.
     fn pre(self, summary: &mut Summary) -> Flow<'a, bool> {
         // The pre output stands once the handler has used it.
-        if self.journal.of_step("handler").next().is_some() {
+        if self.journal.has_reached_handler() {
             return Continue(false);
         }
         let mode = self.routine.skip_prompt_on;
@@ -296,16 +296,16 @@ impl<'a> Situation<'a> {
             .routine
             .pre_commands
             .iter()
-            .rposition(|command| command.model.is_none());
-        for (place, command) in self.routine.pre_commands.iter().enumerate() {
+            .rposition(|step| step.command().is_some());
+        for (place, step) in self.routine.pre_commands.iter().enumerate() {
             // No model is paid for a run that is sure to be skipped.
-            if command.model.is_some()
+            if step.model().is_some()
                 && (self.is_told_to_skip()
                     || (Some(place) > last_shell && self.skip_reason(failed).is_some()))
             {
                 continue;
             }
-            let Some(cause) = self.command(command, Role::Pre, summary)?.failure() else {
+            let Some(cause) = self.step(step, Role::Pre, summary)?.failure() else {
                 continue;
             };
             failed = true;
@@ -324,7 +324,7 @@ impl<'a> Situation<'a> {
         self.routine
             .pre_commands
             .iter()
-            .filter_map(move |command| self.journal.last_pre_attempt(&command.id))
+            .filter_map(move |step| self.journal.last_pre_attempt(step.id()))
     }
 
     fn is_told_to_skip(self) -> bool {

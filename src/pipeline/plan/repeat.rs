@@ -1,12 +1,12 @@
 //! Where one command stands, and whether it may run again. Every repeat of a command is decided
 //! here.
 
-use super::{Action, Flow, Situation, Summary};
+use super::{Action, Flow, OwnStep, Situation, Summary};
 use crate::pipeline::entry::{NOT_THERE, Verdict};
 use crate::pipeline::{
-    Attempt, Cause, CauseKind, Doubt, End, Entry, Event, Given, Role, Ruling, Task,
+    Attempt, Cause, CauseKind, Doubt, End, Entry, Event, Given, Role, Ruling, Seq, Task,
 };
-use crate::routine::Command;
+use crate::routine::{Command, ModelStep, Step};
 use crate::text::time::{self, MINUTE};
 use jiff::SignedDuration;
 use std::ops::ControlFlow::{Break, Continue};
@@ -41,6 +41,51 @@ struct Turn<'a, 's> {
 }
 
 impl<'a> Situation<'a> {
+    pub(super) fn step(
+        self,
+        step: &'a Step,
+        role: Role,
+        summary: &Summary,
+    ) -> Flow<'a, CommandState> {
+        match step {
+            Step::Command(command) => self.command(command, role, summary),
+            Step::Model(step) => self.model_step(step, role, summary),
+        }
+    }
+
+    /// A model step has no effects, so it runs again whenever it was cut off or its run is retried.
+    fn model_step(
+        self,
+        step: &'a ModelStep,
+        role: Role,
+        summary: &Summary,
+    ) -> Flow<'a, CommandState> {
+        let since = if role == Role::Pre {
+            self.pre_steps_count_since()
+        } else {
+            0
+        };
+        let own = OwnStep {
+            id: step.id.clone(),
+            role,
+            task: Task::ModelStep(step),
+            since,
+        };
+        Continue(match self.own_step(own, summary)? {
+            Ok(_) => CommandState::Done,
+            Err(cause) => CommandState::Failed(cause),
+        })
+    }
+
+    /// The entry after which attempts of pre steps count. If they ran in a workspace, what they did went with it.
+    fn pre_steps_count_since(self) -> Seq {
+        if self.routine.applies_its_change() {
+            0
+        } else {
+            self.journal.last_checkout()
+        }
+    }
+
     pub(super) fn command(
         self,
         command: &'a Command,
@@ -72,13 +117,13 @@ impl<'a> Turn<'a, '_> {
         all.filter(|attempt| match (attempt.data.intent.role, self.role) {
             // A post command is the same step whatever it is given.
             (Role::Post(_), Role::Post(_)) => true,
-            (Role::Pre, Role::Pre) if self.situation.routine.applies_its_change() => true,
-            // What they did in an earlier workspace went with it.
-            (role @ (Role::Workspace | Role::Pre), _) => {
-                role == self.role && attempt.seq > self.situation.journal.last_checkout()
+            (Role::Pre, Role::Pre) => attempt.seq > self.situation.pre_steps_count_since(),
+            (Role::Workspace, Role::Workspace) => {
+                attempt.seq > self.situation.journal.last_checkout()
             }
             (role @ Role::Check { .. }, _) => {
-                role == self.role && attempt.seq > self.situation.checks_count_since(self.command)
+                role == self.role
+                    && attempt.seq > self.situation.checks_count_since(&self.command.id)
             }
             (role, _) => role == self.role,
         })
@@ -233,11 +278,9 @@ impl<'a> Turn<'a, '_> {
                     command: self.command,
                     line,
                 };
-                return self.summary.run(
-                    &format!("{id}.confirm"),
-                    Role::Confirm { attempt: last.seq },
-                    task,
-                );
+                return self
+                    .summary
+                    .run(&id.confirm(), Role::Confirm { attempt: last.seq }, task);
             }
         };
         let what = match last.data.end() {

@@ -1,12 +1,12 @@
 //! The steps that make a run's workspace and record what it holds.
 
 use crate::pipeline::Event;
-use crate::routine::Command;
+use crate::routine::StepId;
 use std::ops::ControlFlow::Continue;
 
 use super::handler::HandlerStep;
 use super::{Flow, OwnStep, Situation, Summary};
-use crate::pipeline::workspace::{APPLY, BASELINE, CHECKOUT};
+
 use crate::pipeline::{Cause, End, Role, Seq, Task};
 
 impl<'a> Situation<'a> {
@@ -25,7 +25,7 @@ impl<'a> Situation<'a> {
             .max(self.journal.last_fresh_start())
             .max(self.journal.last_restore().unwrap_or(0));
         let checkout = OwnStep {
-            id: CHECKOUT,
+            id: StepId::Checkout,
             role: Role::Workspace,
             task: Task::Checkout,
             since,
@@ -49,7 +49,7 @@ impl<'a> Situation<'a> {
             return Continue(());
         }
         let step = OwnStep {
-            id: APPLY,
+            id: StepId::Apply,
             role: Role::Workspace,
             task: Task::Apply,
             since: self.journal.last_fresh_start(),
@@ -100,7 +100,7 @@ impl<'a> Situation<'a> {
             return Continue(());
         }
         let step = OwnStep {
-            id: BASELINE,
+            id: StepId::Baseline,
             role: Role::Workspace,
             task: Task::Baseline,
             since: self.journal.last_checkout(),
@@ -122,9 +122,9 @@ impl<'a> Situation<'a> {
         let Some(spec) = step.model.filter(|_| self.routine.workspace.is_some()) else {
             return Continue(None);
         };
-        let id = format!("{}.diff", step.id);
+
         let diff = OwnStep {
-            id: &id,
+            id: step.id.diff(),
             role: Role::Diff { draft },
             task: Task::Diff(spec),
             since: 0,
@@ -147,7 +147,7 @@ impl<'a> Situation<'a> {
 
     /// Only a check's tries after this entry count. What it built went with an earlier workspace,
     /// and may be what is delivered. An earlier stage's check stands while work is left to do.
-    pub(super) fn checks_count_since(self, check: &Command) -> Seq {
+    pub(super) fn checks_count_since(self, check: &StepId) -> Seq {
         let checkout = self.journal.last_checkout();
         let mut of_earlier_stages = self
             .routine
@@ -161,8 +161,7 @@ impl<'a> Situation<'a> {
             .entries()
             .iter()
             .any(|entry| entry.seq < checkout && matches!(entry.data, Event::ApprovalAsked(_)));
-        let stands = check.model.is_some()
-            || (!had_passed_all && of_earlier_stages.any(|earlier| earlier.id == check.id));
+        let stands = !had_passed_all && of_earlier_stages.any(|earlier| earlier.id() == check);
         if stands { 0 } else { checkout }
     }
 

@@ -24,7 +24,7 @@ fn check_with_edit(source: &str, edited: &str, table: &[(&str, &str)]) {
             .try_for_each(|item| play_item(&mut play, item, edited));
         let found = match played.map(|()| play.next_step()) {
             Err(_) => "refused".into(),
-            Ok(Some(step)) => step.intent.id,
+            Ok(Some(step)) => step.intent.id.to_string(),
             Ok(None) => play.status().to_string(),
         };
         assert_eq!(found, *expected, "after: {history}");
@@ -66,7 +66,7 @@ fn play_step(play: &mut Play, id: &str, result: &str) {
     let step = play
         .next_step()
         .unwrap_or_else(|| panic!("the run stopped before {id}"));
-    assert_eq!(step.intent.id, id);
+    assert_eq!(step.intent.id.to_string(), id);
     if result.starts_with("writes") {
         play.apply([Change::Append(Event::ToolWrites {
             attempt: step.seq,

@@ -78,7 +78,7 @@ impl World<'_> {
             (_, 2 | 3) => (Some(exited(7)), false),
             _ => (Some(exited(0)), true),
         };
-        for key in keys.iter().filter(|_| acts && step.intent.id == "post-1") {
+        for key in keys.iter().filter(|_| acts && step.intent.id == *"post-1") {
             self.deliveries[*key] += 1;
         }
         match seen {

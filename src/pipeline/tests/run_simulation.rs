@@ -55,7 +55,7 @@ impl World {
             .routine
             .post_commands
             .iter()
-            .find(|post| post.id == id)
+            .find(|post| post.id == *id)
     }
 
     /// Whether the step would deliver something, given what it was given.
@@ -92,7 +92,7 @@ impl World {
     /// `None` is the runner's death.
     fn run_command(&mut self, step: &Started) -> Result<Option<Seen>, String> {
         let has_confirm = self
-            .post(&step.intent.id)
+            .post(&step.intent.id.to_string())
             .is_some_and(|post| post.confirm.is_some());
         let is_delivery = step.intent.effect == Effect::Delivery;
         let maybe = self.random.bool();
@@ -106,7 +106,7 @@ impl World {
             _ => (Some(exited(0)), true),
         };
         if acts && self.would_act(step) {
-            self.happen(step, step.intent.id.clone())?;
+            self.happen(step, step.intent.id.to_string())?;
         }
         Ok(seen)
     }
@@ -114,7 +114,7 @@ impl World {
     fn run_confirm(&mut self, step: &Started) -> Option<Seen> {
         let has_happened = self
             .happened
-            .contains(step.intent.id.trim_end_matches(".confirm"));
+            .contains(&step.intent.id.without_confirm().to_string());
         match self.random.u8(..10) {
             0 => None,
             // A look-up that fails may exit with either, whatever has happened.
@@ -126,7 +126,7 @@ impl World {
     /// Every other run's service takes a key only once.
     fn send(&mut self, step: &Started) -> Result<Option<Seen>, String> {
         let fresh = |number| Part {
-            message: step.intent.id.clone(),
+            message: step.intent.id.to_string(),
             number,
             total: PARTS,
             attempt: step.seq,
@@ -148,7 +148,7 @@ impl World {
         self.play
             .record
             .parts
-            .retain(|old| old.message != step.intent.id);
+            .retain(|old| step.intent.id != *old.message);
         self.play.record.parts.extend(parts);
         Ok(seen)
     }
@@ -226,7 +226,7 @@ impl World {
             |part: &&Part| part.attempt == doubt.attempt && part.status == PartStatus::Unknown;
         match parts.iter().find(lost) {
             Some(part) => self.happened.contains(&name_of(part)),
-            None => self.has_delivered(&intent.id),
+            None => self.has_delivered(&intent.id.to_string()),
         }
     }
 
@@ -264,7 +264,7 @@ impl World {
                 None if self.play.status() == Status::Ok => {
                     let mut posts = self.play.routine.post_commands.iter();
                     return require(
-                        posts.all(|post| self.has_delivered(&post.id)),
+                        posts.all(|post| self.has_delivered(&post.id.to_string())),
                         "ok with work not done",
                     );
                 }

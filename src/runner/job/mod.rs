@@ -16,6 +16,7 @@ use crate::pipeline::{
     Refusal, Results, Role, Run, RunId, Seen, Situation, Status, Transition, admit, approval,
     steer,
 };
+use crate::routine::StepId;
 use crate::steps::{self, Executor};
 use crate::store::{Db, Filter};
 use crate::sys::clock;
@@ -299,7 +300,7 @@ impl Job<'_> {
         let step = start.intent.id.clone();
         let role = start.intent.role;
         if start.intent.effect != Effect::None {
-            if !self.has_leave(Occasion::Effect(step.clone())).await? {
+            if !self.has_leave(Occasion::Effect(step.to_string())).await? {
                 return Ok(());
             }
             if let Err(halt) = setup.runner.host.permit(&self.record.run).await {
@@ -455,7 +456,7 @@ impl Job<'_> {
     async fn stop(
         &mut self,
         halt: Halt,
-        during: Option<String>,
+        during: Option<StepId>,
         results: Option<Results>,
     ) -> Result<()> {
         if halt == Halt::Shutdown {
@@ -467,8 +468,7 @@ impl Job<'_> {
         }
         self.end_orphans().await;
         self.write(move |db, run| {
-            let changes =
-                steer::cancelled(&db.journal(run.id)?, during.as_deref(), results.clone());
+            let changes = steer::cancelled(&db.journal(run.id)?, during.as_ref(), results.clone());
             commit::apply_to(db, run, changes)
         })
         .await

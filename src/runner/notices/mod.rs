@@ -173,7 +173,7 @@ impl Turn<'_> {
             problem.silence();
             self.db.save_problem(project, routine, &problem)?;
             if let Subject::AlertCommand(command) = problem.subject {
-                commands.push(command);
+                commands.push(command.into());
             }
         }
         if commands.is_empty() || has_just_alerted {

@@ -99,7 +99,7 @@ impl Setup<'_> {
 
     fn before_effect(&self, run: &Run, work: &Work) -> Option<BeforeEffect> {
         let gate = Rc::new(self.runner.gate(run)?);
-        let step = work.id.clone();
+        let step = work.id.to_string();
         Some(Box::new(move || {
             let (gate, step) = (gate.clone(), step.clone());
             Box::pin(async move { gate.pass(&step).await })
@@ -129,7 +129,7 @@ impl Builder<'_> {
             ),
             Task::Text(text) => Executor::Text(self.template(text)?),
             Task::Model(spec) => Executor::Model(Box::new(self.handler(spec)?)),
-            Task::ModelStep { spec, .. } => Executor::ModelStep(Box::new(self.model_step(spec)?)),
+            Task::ModelStep(step) => Executor::ModelStep(Box::new(self.model_step(&step.spec)?)),
             Task::Send {
                 text,
                 channel,
@@ -199,7 +199,7 @@ impl Builder<'_> {
     fn joined(&self, outputs: impl IntoIterator<Item = Output>) -> Joined {
         let stored = |output: Output| StepOutput {
             stored: self.db().stored_output(self.source.id, &output),
-            step: output.step,
+            step: output.source,
             seq: output.seq,
         };
         Joined(outputs.into_iter().map(stored).collect())
@@ -230,10 +230,7 @@ impl Builder<'_> {
         let journal = self.situation.journal;
         let has_failed =
             |handler: &Entry<&Attempt>| matches!(handler.data.end(), Some(End::Failed(_)));
-        let failed = journal
-            .attempts_of("handler")
-            .next_back()
-            .filter(has_failed);
+        let failed = journal.handler_attempts().next_back().filter(has_failed);
         let seq = self
             .work
             .so_far
@@ -248,7 +245,7 @@ impl Builder<'_> {
                 .and_then(|outcome| outcome.log.as_ref())
         {
             printed.0.push(StepOutput {
-                step: "handler".into(),
+                step: handler.data.intent.id.to_string(),
                 seq: handler.seq,
                 stored: self.db().stored(self.run.id, handler.seq, Stream::Log, log),
             });
@@ -279,7 +276,7 @@ impl Builder<'_> {
         }
         self.setup.add_secrets(&mut launch, command, role)?;
         Ok(command::Request {
-            step: self.work.id.clone(),
+            step: self.work.id.to_string(),
             line: line.into(),
             launch,
             outputs: self.output_variables(trust),
@@ -338,17 +335,8 @@ impl Builder<'_> {
             outputs.insert(name.into(), self.joined(situation.journal.items()));
         }
         outputs.insert("output".into(), self.joined(self.inputs.draft.clone()));
-        for command in setup.routine.commands().filter(|command| command.named) {
-            outputs.insert(
-                format!("steps.{}", command.id),
-                self.joined(situation.output_of(&command.id)),
-            );
-        }
-        for stage in &setup.routine.stages {
-            outputs.insert(
-                format!("steps.{}", stage.id),
-                self.joined(situation.output_of(&stage.id)),
-            );
+        for id in setup.routine.named_steps() {
+            outputs.insert(format!("steps.{id}"), self.joined(situation.output_of(id)));
         }
         outputs.insert("diff".into(), self.joined(self.diff()));
         // The outbox knows a message by its text, so a later try must write the same time in it.
