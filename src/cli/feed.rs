@@ -56,7 +56,7 @@ async fn tell_the_run(
         return Ok(());
     };
     let run = store.read().run(step.run)?;
-    let routine = runner::setup::veiled_definition(store.read(), &run)?;
+    let routine = store.read().redacted_routine(run.definition.as_ref())?;
     let mask = context
         .settings()?
         .mask_with(routine.iter().flat_map(|routine| routine.secret_names()));

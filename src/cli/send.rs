@@ -6,6 +6,7 @@ use crate::error::{At, Error, Result, invalid};
 use crate::ops::send::{self, Outcome, Request};
 use crate::runner;
 use crate::runner::gate;
+use crate::store::legacy;
 use crate::sys::term::{hint, say};
 use serde_json::{Value, json};
 use std::ffi::OsString;
@@ -77,8 +78,10 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
         ..Message::default()
     };
     let mut targets: Vec<Target> = args.to.iter().map(|name| Target::named(name)).collect();
-    if runner::is_within_a_format_2_run() {
-        targets = targets.into_iter().map(Target::since_format_2).collect();
+    if legacy::is_within_an_old_run() {
+        for target in &mut targets {
+            target.name = legacy::channel_name(&target.name).into();
+        }
     }
     let request = Request {
         command: "apx send",
@@ -226,7 +229,7 @@ fn report_json(report: &Report) -> Value {
 /// Within a run, turns a send that `send_options` refuses into one that only fails. The parser
 /// would else obey it first.
 pub fn guard(arguments: Vec<OsString>) -> Vec<OsString> {
-    if !runner::is_within_a_step() || runner::is_within_a_format_2_run() {
+    if !runner::is_within_a_step() || legacy::is_within_an_old_run() {
         return arguments;
     }
     let words = arguments.iter().skip(1);

@@ -5,7 +5,7 @@ use super::target::Target;
 use crate::error::{Error, Result, failed};
 use crate::pipeline::{self, Attempt, Entry, Part, PartDetail, PartStatus, Progress, RunId, Seq};
 use crate::settings::Settings;
-use crate::store::{Db, Store};
+use crate::store::{Db, Store, legacy};
 use crate::sys::{files, random};
 use crate::text;
 use serde::{Deserialize, Serialize};
@@ -181,7 +181,7 @@ impl<'a> Outbox<'a> {
         let Some(own) = journal
             .attempt(step.attempt)
             .map(|own| &own.data.intent)
-            .filter(|own| own.is_bare_send())
+            .filter(|own| own.only_sends)
         else {
             return Ok(None);
         };
@@ -244,7 +244,7 @@ impl<'a> Outbox<'a> {
         };
         let mut stored: Stored = serde_json::from_str(&json)
             .map_err(|error| failed!("a message of run {run} cannot be read: {error}"))?;
-        stored.target = stored.target.since_format_2();
+        stored.target.name = legacy::channel_name(&stored.target.name).into();
         for file in &mut stored.message.files {
             file.path = db.outbox_dir(run).join(&file.sha256);
         }

@@ -42,14 +42,6 @@ impl Target {
         }
     }
 
-    /// Store format 2 knew a named Telegram chat as `telegram:NAME`. It is now the channel `NAME`.
-    pub fn since_format_2(mut self) -> Self {
-        if let Some(name) = self.name.strip_prefix("telegram:") {
-            self.name = name.into();
-        }
-        self
-    }
-
     /// Every channel that is set up.
     pub fn all(settings: &Settings) -> Vec<Self> {
         let config = &settings.config;

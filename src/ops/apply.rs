@@ -4,7 +4,7 @@ use jiff::tz::TimeZone;
 
 use crate::error::{Result, failed, invalid};
 use crate::pipeline::{RunId, Situation};
-use crate::runner::{setup, workspace};
+use crate::runner::workspace;
 use crate::settings::home::Home;
 use crate::settings::project::Project;
 use crate::settings::{Settings, sources};
@@ -22,7 +22,7 @@ pub struct Applied {
 pub fn apply(home: &Home, db: &Db, settings: &Settings, id: RunId) -> Result<Applied> {
     let record = db.record(id)?;
     let run = &record.run;
-    let routine = setup::definition(db, run, &settings.mask)?;
+    let routine = db.routine_to_run(run, &settings.mask)?;
     if routine.workspace.is_none() {
         return Err(invalid!(
             "run {id} had no workspace, so it has no change to apply"
@@ -36,7 +36,7 @@ pub fn apply(home: &Home, db: &Db, settings: &Settings, id: RunId) -> Result<App
         manual_retries: run.manual_retries,
         crashes: run.crashes,
         dry: false,
-        previous_pre: None,
+        is_input_unchanged: false,
         notice_commands: &[],
     };
     let project = match &run.root {

@@ -7,7 +7,7 @@ use crate::pipeline::problem::{Dismissal, Fact, Problem, Subject, needs_a_new_ru
 use crate::pipeline::resolve::{self, Resolve};
 use crate::pipeline::steer::{self, Retry};
 use crate::pipeline::{Decider, Run, RunId, Status};
-use crate::runner::{RoutineSnapshot, Runner, commit, intake, problems, recover, setup};
+use crate::runner::{RoutineSnapshot, Runner, commit, intake, problems, recover};
 use crate::settings::routine_files;
 use crate::store::{Db, Filter, Store};
 use crate::sys::clock;
@@ -67,7 +67,7 @@ pub async fn retry(runner: &Runner, id: RunId, definition: Definition, force: bo
         .write(move |db| {
             let record = db.record(id)?;
             let run = &record.run;
-            let stored = setup::definition(db, run, &mask).ok();
+            let stored = db.routine_to_run(run, &mask).ok();
             let mut current = None;
             if let Some((loaded, project)) = &today {
                 current = Some((

@@ -7,7 +7,7 @@ use crate::text::words;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Attempt {
     pub intent: Intent,
     /// `None` while the step runs. It is set once, and never changes.
@@ -15,7 +15,7 @@ pub struct Attempt {
 }
 
 /// What is on disk before a step starts.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Intent {
     pub id: StepId,
     pub role: Role,
@@ -29,11 +29,13 @@ pub struct Intent {
     /// Its exit code is not the last word on whether it had its effect.
     pub has_confirm: bool,
     /// When it times out.
+    #[serde(with = "jiff::fmt::serde::timestamp::millisecond::required")]
     pub deadline: Timestamp,
 }
 
 /// A step's place in the run, with the entry of the journal that the step is about.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Role {
     /// Lists the items.
     Items,
@@ -86,7 +88,8 @@ impl Given {
 }
 
 /// What cutting a step short may leave behind.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Effect {
     /// Nothing: it is safe to repeat.
     None,
@@ -96,12 +99,15 @@ pub enum Effect {
     Delivery,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Outcome {
+    #[serde(with = "jiff::fmt::serde::timestamp::millisecond::required")]
     pub finished_at: Timestamp,
     pub end: End,
     pub exit_code: Option<i32>,
+    #[serde(skip)]
     pub output: Option<Blob>,
+    #[serde(skip)]
     pub log: Option<Blob>,
     /// The model that answered.
     pub model: Option<String>,
@@ -116,7 +122,8 @@ pub struct Outcome {
     pub notes: Vec<String>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum End {
     Ok,
     /// The model said that there is nothing to deliver.
@@ -131,7 +138,7 @@ pub enum End {
 }
 
 /// Why something did not succeed. Code decides by `kind`; `text` is only for people.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Cause {
     pub kind: CauseKind,
     pub text: String,
@@ -231,17 +238,12 @@ impl Intent {
     pub fn is_built_in_handler(&self) -> bool {
         self.role == Role::Handler && self.command.is_none()
     }
-
-    /// Store format 1 marked every built-in handler as one that only sends, agents too.
-    pub fn is_bare_send(&self) -> bool {
-        self.only_sends && (self.effect == Effect::Delivery || self.command.is_some())
-    }
 }
 
 impl Attempt {
     /// Whether it is a send that its runner's end cut off. The outbox lets it go on by itself.
     pub fn is_cut_off_send(&self) -> bool {
-        self.intent.is_bare_send() && self.cause_kind() == Some(CauseKind::CutOff)
+        self.intent.only_sends && self.cause_kind() == Some(CauseKind::CutOff)
     }
 
     pub fn end(&self) -> Option<&End> {

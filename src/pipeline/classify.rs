@@ -133,7 +133,7 @@ pub fn classify(record: &Record, observed: Observation, now: Timestamp) -> Vec<C
         cause.kind = CauseKind::Blocked;
     }
     let mut notes = observed.notes;
-    let is_accounted_for = intent.is_bare_send() && !observed.left_processes;
+    let is_accounted_for = intent.only_sends && !observed.left_processes;
     // A send's own exit code is true. Only a script can end well with a message unsent.
     let unsent =
         unsent_part(&record.parts, attempt).filter(|_| !intent.only_sends || end != End::Ok);

@@ -24,10 +24,16 @@ pub struct Entry<T = Event> {
     pub data: T,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+/// One thing that happened in a run.
+///
+/// The store keeps it as JSON under its variant's name, and its blobs in columns beside that. So a
+/// released name must stay or have a `serde(rename)`, and a new field needs `serde(default)`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Event {
     /// The event that started the run. `name` is what its sender calls it, such as `release`.
     Payload {
+        #[serde(skip)]
         body: Blob,
         name: Option<String>,
     },
@@ -47,7 +53,7 @@ pub enum Event {
         in_workspace: bool,
     },
     /// The clock was set back during a delay, which now ends at this time.
-    RestsUntil(Timestamp),
+    RestsUntil(#[serde(with = "jiff::fmt::serde::timestamp::millisecond::required")] Timestamp),
     /// `retry --current` changed this check or pre command, so the attempt no longer counts.
     SetAside {
         attempt: Seq,
@@ -84,22 +90,25 @@ pub struct Decider {
     pub via: String,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Edit {
+    #[serde(skip)]
     pub text: Blob,
     pub decider: Decider,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Question {
     pub draft: Seq,
     /// Of the draft and of all that shapes its delivery.
     pub digest: String,
+    #[serde(with = "jiff::fmt::serde::timestamp::millisecond::required")]
     pub expires: Timestamp,
 }
 
 /// Each `cause` follows the word "approval", as in "approval was refused by ada".
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Answer {
     /// `digest` differs from the question's if the person approved an edit.
     Approved {
@@ -134,7 +143,7 @@ impl Answer {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Resolution {
     pub attempt: Seq,
     /// The id of that attempt's step.
@@ -142,13 +151,15 @@ pub struct Resolution {
     pub ruling: Ruling,
     pub note: String,
     /// From `--output`. Without it, later steps get what the attempt printed.
+    #[serde(skip)]
     pub output: Option<Blob>,
-    /// The post command counts as having been given this. Store format 1 did not keep it.
+    /// The post command counts as having been given this.
     pub given: Option<Given>,
     pub decider: Decider,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Ruling {
     Done,
     RunAgain,

@@ -25,9 +25,10 @@ words!(ItemStatus {
 });
 
 /// What a run works on.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Claim {
     /// One item a line.
+    #[serde(skip)]
     pub lines: Blob,
     pub detail: ClaimDetail,
 }
@@ -167,7 +168,7 @@ fn can_be_the_items_fault(record: &Record, kind: CauseKind) -> bool {
         return kind == CauseKind::Step;
     };
     let was_refused = |part: &Part| part.attempt == attempt.seq && !part.may_have_arrived();
-    if attempt.data.intent.is_bare_send() || parts.iter().any(was_refused) {
+    if attempt.data.intent.only_sends || parts.iter().any(was_refused) {
         return false;
     }
     match kind {
@@ -204,9 +205,7 @@ pub(super) fn may_have_had_an_effect(record: &Record, counts: impl Fn(Role) -> b
         verdict => match verdict.and_then(Verdict::happened) {
             Some(happened) => happened,
             // The outbox knows all that a bare send did, once its process is gone.
-            None if attempt.data.intent.is_bare_send() => {
-                record.run.orphaned_step == Some(attempt.seq)
-            }
+            None if attempt.data.intent.only_sends => record.run.orphaned_step == Some(attempt.seq),
             None => {
                 journal.reaches_beyond_its_workspace(attempt)
                     && !attempt.data.is_interrupted()

@@ -41,11 +41,15 @@ pub use advice::{Advice, NextCommand};
 pub use attempt::{Attempt, Cause, CauseKind, Effect, End, Given, Intent, Outcome, Role};
 pub use change::{Change, Record};
 pub use classify::{Halt, Observation, Seen, classify};
-pub use entry::{Answer, Decider, Edit, Entry, Event, Output, Question, Resolution, Ruling, Seq};
+pub use entry::{
+    Answer, Decider, Edit, Entry, Event, Output, Question, Resolution, Ruling, Seq, Verdict,
+};
 pub use heading::{Heading, Phase, StepStatus};
 pub use inputs::Inputs;
 pub use journal::Journal;
-pub use notice::{Notice, NoticeKind, facts_of_notice, notices_of, subject_of};
+pub use notice::{
+    DEFAULT_ALERT, DEFAULT_RECOVERY, Notice, NoticeKind, facts_of_notice, notices_of, subject_of,
+};
 pub use outbox::{
     Part, PartDetail, PartPlan, PartStatus, Progress, Remedy, Try, inherit_parts, other_forms,
     take_up,
@@ -54,7 +58,9 @@ pub use pause::{Pause, PauseOrder};
 pub use plan::{Action, Situation, Summary, next};
 pub use refusal::Refusal;
 pub use routine_state::{KnownFile, RoutineState, STARTS_ITSELF};
-pub use run::{Doubt, Ending, Lease, Origin, Results, Run, RunId, RunState, Status, Trigger};
+pub use run::{
+    DefinitionRef, Doubt, Ending, Lease, Origin, Results, Run, RunId, RunState, Status, Trigger,
+};
 pub use transition::{Transition, Transitioned, transition};
 pub use usage::Usage;
 pub use work::{Task, Work};

@@ -4,9 +4,9 @@
 //! that it is no part of its routine's history and never holds up a slot.
 
 use super::problem::{Dismissal, Fact, Subject};
-use super::{End, Ending, Journal, Role, Run, RunId, Trigger};
-use crate::routine::StepId;
-use crate::text::words;
+use super::{End, Ending, Journal, Run, RunId, Trigger};
+use crate::routine::{Command, StepId};
+use crate::text::{shell_quote, words};
 use serde::{Deserialize, Serialize};
 
 /// No routine's name holds a slash.
@@ -36,16 +36,38 @@ pub struct Notice {
     pub kind: NoticeKind,
     /// Its commands' `APX_ERROR`.
     pub cause: String,
-    /// Its commands' standard input. Store format 2 kept none.
+    /// The standard input of its commands, if that is more than `cause`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub text: Option<String>,
     /// Its commands get this run's variables.
     pub about: Option<RunId>,
     /// The ids of the commands to run, if not all.
     pub only: Option<Vec<StepId>>,
+    /// The channel that gets `text`. With `None`, `on_failure` or `on_recovery` runs instead.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub channel: Option<String>,
 }
 
+/// The id of the step that sends an alert to `Notice::channel`.
+pub const DEFAULT_ALERT: &str = "alert";
+/// The id of the step that sends a recovery there.
+pub const DEFAULT_RECOVERY: &str = "recovery";
+
 impl Notice {
+    /// The command that sends the text to the notice's channel, if it has one.
+    pub fn send_command(&self) -> Option<Command> {
+        let id = if self.kind == NoticeKind::Recovery {
+            DEFAULT_RECOVERY
+        } else {
+            DEFAULT_ALERT
+        };
+        let run = format!("apx send --to {}", shell_quote(self.channel.as_ref()?));
+        Some(Command {
+            is_bare_send: true,
+            ..Command::plain(id.into(), 0, run)
+        })
+    }
+
     pub fn includes(&self, command: &StepId) -> bool {
         self.only
             .as_ref()
@@ -122,14 +144,4 @@ pub fn facts_of_notice(run: &Run, journal: &Journal) -> Vec<Fact> {
         });
     }
     facts
-}
-
-impl Journal {
-    /// Whether the run's last step is an alert of its own, as runs had before store format 3.
-    pub fn ends_with_an_alert(&self, manual_retries: u32) -> bool {
-        self.attempts().next_back().is_some_and(|last| {
-            matches!(last.data.intent.role, Role::Alert { .. })
-                && last.manual_retries == manual_retries
-        })
-    }
 }

@@ -271,7 +271,7 @@ pub fn other_forms<'a>(
     let is_under_way = |part: &Part| {
         part.message == digest && (part.may_have_arrived() || part.detail.follows_another_form)
     };
-    if !own.is_bare_send() || !delivers || parts.iter().any(is_under_way) {
+    if !own.only_sends || !delivers || parts.iter().any(is_under_way) {
         return Vec::new();
     }
     let is_from_this_step = |part: &Part| {
@@ -291,7 +291,7 @@ pub fn inherit_parts(journal: &Journal, intent: &Intent) -> Option<Change> {
     let last = journal
         .attempts_of(&intent.id)
         .next_back()
-        .filter(|_| intent.is_bare_send())?;
+        .filter(|_| intent.only_sends)?;
     let was_cut_short = matches!(last.data.end(), Some(End::Unknown(_) | End::Interrupted(_)));
     (was_cut_short && last.data.intent.role == intent.role).then(|| Change::PassParts {
         from: last.seq,

@@ -44,7 +44,7 @@ pub fn abandon(
     let mut changes = Vec::new();
     if let Some(attempt) = record.journal.running() {
         // The outbox shows whether a bare send had a request under way.
-        let is_accounted_for = attempt.data.intent.is_bare_send()
+        let is_accounted_for = attempt.data.intent.only_sends
             && !remains.has_processes
             && lost_parts(&record.parts, attempt.seq).next().is_none();
         let effect = if is_accounted_for {
@@ -70,7 +70,7 @@ pub fn abandon(
     let is_in_a_send = record
         .journal
         .running()
-        .is_some_and(|attempt| attempt.data.intent.is_bare_send());
+        .is_some_and(|attempt| attempt.data.intent.only_sends);
     let crashed = departure != Departure::Shutdown && !(is_in_a_send && run.crashes > 0);
     let in_effect = journal
         .in_doubt()

@@ -2,7 +2,6 @@
 
 use super::shared::Ticket;
 use super::{Attempt, Cause, CauseKind, Entry, Given, Role, Seq, Usage};
-use crate::routine::Defaults;
 use crate::text::words;
 use jiff::{SignedDuration, Timestamp};
 use std::path::PathBuf;
@@ -39,10 +38,8 @@ pub struct Run {
     /// The key of the one item that it is for.
     pub item: Option<String>,
     pub created_at: Timestamp,
-    /// The digest of the routine's source that it keeps to. A slot that was never run has none.
-    pub definition: Option<String>,
-    /// Those under which that source is read.
-    pub defaults: Defaults,
+    /// The source of the routine that the run goes by. A slot that was never run has none.
+    pub definition: Option<DefinitionRef>,
     pub state: RunState,
     pub started_at: Option<Timestamp>,
     /// How long it has waited for a person, not counting a wait that goes on.
@@ -59,6 +56,14 @@ pub struct Run {
     pub usage: Usage,
     /// It is this machine's copy of a run that several machines share.
     pub ticket: Option<Box<Ticket>>,
+}
+
+/// Names a routine's source in the store.
+#[derive(Clone, Debug, PartialEq)]
+pub struct DefinitionRef {
+    pub digest: String,
+    /// Tells the store how to read the source. Nothing else looks at it.
+    pub store_format: u8,
 }
 
 /// Where a new run comes from.
@@ -277,7 +282,7 @@ impl Run {
             item: None,
             created_at: now,
             definition: None,
-            defaults: Defaults::Current,
+
             state: RunState::Queued {
                 due: now,
                 reason: None,

@@ -5,8 +5,8 @@ use super::entry::Verdict;
 use super::resolve::agent_to_resolve;
 use super::shared::Denial;
 use super::{
-    Attempt, CauseKind, Change, Doubt, Effect, End, Ending, Entry, Event, Journal, Lease, Record,
-    Refusal, Results, Role, Run, RunId, RunState, Transition, Trigger,
+    Attempt, CauseKind, Change, DefinitionRef, Doubt, Effect, End, Ending, Entry, Event, Journal,
+    Lease, Record, Refusal, Results, Role, Run, RunId, RunState, Transition, Trigger,
 };
 use crate::routine::{Routine, Step, StepId};
 use crate::text::mask::Mask;
@@ -15,7 +15,7 @@ pub struct Retry<'a> {
     /// The definition that the run has kept to, unless it can no longer be read.
     pub stored: Option<&'a Routine>,
     /// With `--current`: today's file, and the digest under which it is stored.
-    pub current: Option<(&'a Routine, String)>,
+    pub current: Option<(&'a Routine, DefinitionRef)>,
     /// The journal holds commands with their secrets masked.
     pub mask: &'a Mask,
     /// A later run that did the same work and ended `ok`, unless `--force` sets that aside.
@@ -27,7 +27,7 @@ pub struct Retry<'a> {
 /// `unfinished` is its routine's runs that are in progress.
 pub fn retry(record: &Record, unfinished: &[Run], request: Retry) -> Result<Vec<Change>, Refusal> {
     let Record { run, journal, .. } = record;
-    if run.definition.is_none() {
+    if run.definition.is_none() && !run.is_notice() {
         let refusal = lacks_definition(run, journal);
         let is_mended =
             request.current.is_some() && matches!(refusal, Refusal::NeedsCurrent { .. });
@@ -173,7 +173,7 @@ fn require_posts_in_place(record: &Record, today: &Routine, mask: &Mask) -> Resu
         let is_same = in_its_place
             .is_some_and(|post| post.named || intent.command == Some(mask.text(&post.run)));
         // The outbox knows another form of a message only if it comes from the same step.
-        let has_sent_some = intent.is_bare_send()
+        let has_sent_some = intent.only_sends
             && record
                 .parts
                 .iter()

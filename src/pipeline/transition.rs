@@ -1,7 +1,6 @@
 //! The one function that changes a run's state. docs/architecture.md draws it.
 
-use super::{Doubt, Ending, Lease, Refusal, Results, Run, RunState};
-use crate::routine::Defaults;
+use super::{DefinitionRef, Doubt, Ending, Lease, Refusal, Results, Run, RunState};
 use jiff::Timestamp;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -14,14 +13,14 @@ pub enum Transition {
     /// A run that has not begun gets the routine's file as it is now.
     Start {
         lease: Lease,
-        definition: String,
+        definition: DefinitionRef,
     },
     /// A runner takes up a resting run.
     Take(Lease),
     /// A person goes on with a run, with another definition if one is given.
     Retry {
         lease: Lease,
-        definition: Option<String>,
+        definition: Option<DefinitionRef>,
     },
     /// A run that had ended badly comes out of a backup, and may have been carried on since. With
     /// `then_retry`, going on after that doubt tries its failed step again.
@@ -158,7 +157,7 @@ pub fn transition(
         Transition::Queue { due, reason } => RunState::Queued { due, reason },
         Transition::Start { lease, definition } => {
             run.definition = Some(definition);
-            run.defaults = Defaults::Current;
+
             running(lease)
         }
         Transition::Take(lease) => running(lease),
@@ -168,7 +167,6 @@ pub fn transition(
             run.crashes = 0;
             if definition.is_some() {
                 run.definition = definition;
-                run.defaults = Defaults::Current;
             }
             running(lease)
         }

@@ -30,13 +30,8 @@ pub fn input_digest(routine: &Routine, journal: &Journal) -> String {
     digest_by(routine, journal, Blob::exact_sha256)
 }
 
-pub(super) fn is_same_input(routine: &Routine, journal: &Journal, earlier: &str) -> bool {
-    // Store format 2 made its digests from the masked bytes.
-    earlier == input_digest(routine, journal)
-        || earlier == digest_by(routine, journal, |blob| &blob.sha256)
-}
-
-fn digest_by(routine: &Routine, journal: &Journal, digest: impl Fn(&Blob) -> &str) -> String {
+/// A digest over the pre output and the items, each of which stands in it as `digest` gives it.
+pub fn digest_by(routine: &Routine, journal: &Journal, digest: impl Fn(&Blob) -> &str) -> String {
     let mut outputs = journal.pre_outputs(routine);
     outputs.extend(journal.items());
     let printed = outputs.iter().filter(|output| output.blob.len > 0);

@@ -41,7 +41,7 @@ impl Role {
 
 impl Journal {
     /// The entry of the latest workspace, or 0.
-    pub(super) fn last_checkout(&self) -> Seq {
+    pub fn last_checkout(&self) -> Seq {
         let was_made =
             |checkout: &Entry<&Attempt>| matches!(checkout.data.end(), Some(End::Ok | End::Held));
         self.attempts_of(&StepId::Checkout)
@@ -93,7 +93,7 @@ impl Journal {
                 .as_ref()
                 .is_some_and(|outcome| outcome.left_messages);
         matches!(post.data.intent.role, Role::Post(_))
-            && !post.data.intent.is_bare_send()
+            && !post.data.intent.only_sends
             && self
                 .verdict(post.seq)
                 .and_then(Verdict::happened)
@@ -141,17 +141,6 @@ impl Journal {
     pub(super) fn has_applied_its_change(&self) -> bool {
         self.attempts_of(&StepId::Apply)
             .any(|apply| apply.data.end() == Some(&End::Ok))
-    }
-
-    /// Whether an agent of an earlier release has done, or may have done, work in the user's own
-    /// folder that the run goes on with.
-    pub fn has_work_done_in_place(&self) -> bool {
-        let stands =
-            |agent: Entry<&Attempt>| match self.verdict(agent.seq).and_then(Verdict::happened) {
-                Some(happened) => happened,
-                None => !matches!(agent.data.end(), Some(End::Failed(_) | End::Interrupted(_))),
-            };
-        self.last_checkout() == 0 && self.handler_attempts().any(stands)
     }
 
     /// From then on, no other workspace can stand in for the one that was checked.

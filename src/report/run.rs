@@ -2,12 +2,11 @@
 
 use super::{SentMessage, Step, json_time, usage_json};
 use crate::error::Result;
+use crate::pipeline::DEFAULT_ALERT;
 use crate::pipeline::{Advice, Part, Phase, Run, Status, StepStatus};
 use crate::routine::StepId;
 use crate::routine::{Command, Routine, When};
-use crate::runner::notices::DEFAULT_ALERT;
 use crate::runner::problems::advice;
-use crate::runner::setup::veiled_definition;
 use crate::store::{Db, StoredOutput, Stream, ToolCall};
 use crate::text::{self, time};
 use jiff::Timestamp;
@@ -94,7 +93,7 @@ impl RunDetail {
             diff: super::RunDiff::of(db, run.id, &journal),
             calls: db.tool_calls(run.id)?,
             parts: db.parts(run.id)?,
-            routine: veiled_definition(db, &run)?,
+            routine: db.redacted_routine(run.definition.as_ref())?,
             advice: advice(db, &run)?,
             sent: db
                 .sent_by(run.id)?
@@ -175,12 +174,15 @@ impl RunDetail {
 
     /// Where a running run is. An agent's loop has no plan, so it shows its last tool instead.
     pub fn progress(&self, now: Timestamp) -> Option<String> {
-        let routine = self.routine.as_ref()?;
         let step = self
             .steps
             .last()
             .filter(|_| self.run.status() == Status::Running)?;
         let elapsed = time::rough_span(now.duration_since(step.started_at));
+        if self.run.is_notice() {
+            return Some(format!("{}, for {elapsed}", step.id));
+        }
+        let routine = self.routine.as_ref()?;
         let stage = self.stage_in_progress(step);
         if let Some(stage) = stage.as_ref().filter(|_| step.phase != Phase::Handler) {
             return Some(format!("{stage}: {}, for {elapsed}", step.id));
@@ -192,9 +194,6 @@ impl RunDetail {
             };
             let stage = stage.map_or(String::new(), |stage| stage + ": ");
             return Some(format!("{stage}agent at work for {elapsed}, {tool}"));
-        }
-        if self.run.is_notice() {
-            return Some(format!("{}, for {elapsed}", step.id));
         }
         let planned = planned_steps(routine);
         let begun = planned

@@ -33,7 +33,6 @@ pub use spec::{Effort, Handler, ModelSpec, Prompt, model_name};
 pub use stages::{Stage, Workspace};
 pub use step::{ModelStep, Step};
 pub use step_id::StepId;
-pub use stored::Defaults;
 
 /// The JSON Schema of routine files, for editors.
 pub fn schema() -> serde_json::Value {

@@ -1,7 +1,6 @@
 //! Writes what the pipeline has decided. Every change of a run's state passes through here, and so
 //! does all that follows from one. Each function is part of the caller's transaction.
 
-use super::setup::veiled_definition;
 use super::{notices, problems};
 use crate::error::Result;
 use crate::pipeline::problem::{Dismissal, Fact};
@@ -114,7 +113,7 @@ fn follow_ending(db: &Db, run: &Run) -> Result<()> {
     super::items::note_ending(db, run.id)?;
     let mut definition = None;
     if run.status().is_failure() {
-        definition = veiled_definition(db, run)?;
+        definition = db.redacted_routine(run.definition.as_ref())?;
     }
     let pause_after = definition.as_ref().and_then(|own| own.pause_after);
     let stopped = db.update_routine(project, routine, |state| {

@@ -4,25 +4,17 @@ use super::setup::Setup;
 use crate::delivery::StepRef;
 use crate::error::Result;
 use crate::pipeline::{Role, Run, Seq, Work};
-use crate::routine::{Command, Defaults};
+use crate::routine::Command;
 use crate::settings::sources;
-use crate::store::Db;
+use crate::store::{Db, legacy};
 use crate::sys::process::{AGENT_MARK, Launch};
 use crate::text;
 use std::ffi::OsString;
 
 const STEP_REFERENCE: &str = "APX_INTERNAL_STEP";
 
-/// Set in the steps of a run that keeps to a routine from store format 2.
-const FORMAT_2_MARK: &str = "APX_INTERNAL_FORMAT_2";
-
 pub fn is_within_a_step() -> bool {
     std::env::var_os(STEP_REFERENCE).is_some()
-}
-
-/// Such a run finishes with its sends as they were written.
-pub fn is_within_a_format_2_run() -> bool {
-    std::env::var_os(FORMAT_2_MARK).is_some()
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -70,8 +62,8 @@ impl Setup<'_> {
         launch.set("PATH", path);
         let (name, home) = self.runner.home.variable();
         launch.set(name, home);
-        if run.defaults == Defaults::Format2 {
-            launch.set(FORMAT_2_MARK, "1");
+        if legacy::has_old_defaults(run) {
+            launch.set(legacy::STEP_MARK, "1");
         }
         // A `confirm` looks for what its step did, so it gets that step's key.
         let step = work.id.without_confirm();

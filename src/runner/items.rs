@@ -319,7 +319,7 @@ fn add_sibling(db: &Db, first: &Run, payload: Option<&StoredOutput>) -> Result<R
         scheduled_for: first.scheduled_for,
         as_of: first.as_of,
         definition: first.definition.clone(),
-        defaults: first.defaults,
+
         ..Run::new(origin, clock::now())
     };
     let queued = Transition::Queue {

@@ -29,7 +29,7 @@ use crate::sys::clock;
 use crate::sys::process::lock::Owner;
 use crate::text::time::{MILLISECOND, SECOND};
 pub use dry::{Dry, StandIns};
-pub use environment::{is_within_a_format_2_run, is_within_a_step, this_step};
+pub use environment::{is_within_a_step, this_step};
 use followers::Leader;
 use jiff::SignedDuration;
 pub use snapshot::{EventTarget, FileState, RoutineSnapshot};

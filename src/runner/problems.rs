@@ -8,7 +8,7 @@ use crate::pipeline::problem::{Fact, MACHINE, ProblemKind, Problems, RunFact, St
 use crate::pipeline::{Advice, End, Journal, NextCommand, Run, RunId, Status};
 use crate::routine::{Routine, StepId};
 use crate::settings::project::PERSONAL;
-use crate::store::{Db, Store, StoredItem};
+use crate::store::{Db, Store, StoredItem, legacy};
 use crate::sys::clock;
 
 /// Opens and closes a routine's problems as these facts say.
@@ -117,9 +117,9 @@ pub(super) fn follow_run(db: &Db, run: &Run, routine: Option<&Routine>) -> Resul
     if run.ending().is_some() {
         facts = forget_dropped_sources(db, run, &record.journal)?;
     }
-    facts.push(Fact::Run(
-        RunFact::of(&record, routine, db.event_key(run.id)?, items).into(),
-    ));
+    let mut fact = RunFact::of(&record, routine, db.event_key(run.id)?, items);
+    fact.is_told |= legacy::has_alerted_by_itself(&record);
+    facts.push(Fact::Run(fact.into()));
     note(db, &run.project, &run.routine, facts)
 }
 

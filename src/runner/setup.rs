@@ -4,16 +4,14 @@ use super::ping::{self, Signal};
 use super::{Dry, Runner, notices};
 use crate::agent::workspace::Workspace;
 use crate::agent::{self, Guard};
-use crate::error::{Result, failed};
+use crate::error::Result;
 use crate::pipeline::problem::words::{Owner, headline};
-use crate::pipeline::{
-    Ending, Journal, NoticeKind, Record, Role, Run, Situation, Usage, steer, unchanged,
-};
-use crate::routine::{AgentSpec, Routine, SkipOn};
+use crate::pipeline::{Ending, Journal, Record, Role, Run, Situation, Usage, unchanged};
+use crate::routine::{AgentSpec, Command, Routine, SkipOn};
 use crate::settings::project::Project;
 use crate::settings::{Settings, home, sources};
 use crate::steps::outputs::OutputFiles;
-use crate::store::{Db, Store};
+use crate::store::{Db, Store, legacy};
 use crate::sys::{clock, files};
 use crate::text::mask::Mask;
 use jiff::tz::TimeZone;
@@ -41,35 +39,8 @@ pub(super) struct Setup<'a> {
 
     /// Read only for a routine with a `between`.
     window_zone: TimeZone,
-}
-
-/// The definition that a run keeps to.
-pub fn definition(db: &Db, run: &Run, mask: &Mask) -> Result<Routine> {
-    let id = run.id;
-    let unreadable = |cause: String| {
-        failed!(
-            "the definition of run {id} cannot be read: {cause}; use `apx run retry {id} \
-             --current`"
-        )
-    };
-    let Some(sealed) = db.definition(run)? else {
-        return Err(steer::lacks_definition(run, &db.journal(id)?).into());
-    };
-    let source = mask.unseal(&sealed).map_err(unreadable)?;
-    let mut routine = Routine::parse_stored(&source, run.defaults)
-        .map_err(|problem| unreadable(problem.message))?;
-    // Before store format 3, such an agent had no workspace.
-    if routine.applies_its_change() && db.journal(id)?.has_work_done_in_place() {
-        routine.workspace = None;
-    }
-    Ok(routine)
-}
-
-/// The same, with each secret standing as its name.
-pub fn veiled_definition(db: &Db, run: &Run) -> Result<Option<Routine>> {
-    Ok(db
-        .definition(run)?
-        .and_then(|sealed| Routine::parse_stored(&Mask::veil(&sealed), run.defaults).ok()))
+    /// Empty unless the run is a notice.
+    notice_commands: Vec<Command>,
 }
 
 /// What `unchanged` knows a run's input by. One that was cut off or waits has not stored it.
@@ -77,7 +48,9 @@ pub fn input_digest(db: &Db, run: &Run) -> Result<Option<String>> {
     if run.results.pre_digest.is_some() {
         return Ok(run.results.pre_digest.clone());
     }
-    let routine = veiled_definition(db, run)?.filter(|routine| !routine.pre_commands.is_empty());
+    let routine = db
+        .redacted_routine(run.definition.as_ref())?
+        .filter(|routine| !routine.pre_commands.is_empty());
     routine
         .map(|routine| Ok(unchanged::input_digest(&routine, &db.journal(run.id)?)))
         .transpose()
@@ -92,7 +65,16 @@ impl<'a> Setup<'a> {
     ) -> Result<Self> {
         let run = &record.run;
         let settings = runner.settings();
-        let routine = definition(store.read(), run, &settings.mask)?;
+        let mut routine = store.read().routine_to_run(run, &settings.mask)?;
+        let mut notice_commands = Vec::new();
+        if let Some(notice) = record.journal.notice() {
+            notice_commands = notices::commands(notice, &routine, &settings.config);
+            if notice.channel.is_some() {
+                // The default alert must go out even if a missing bash is what it tells of.
+                routine.shell = Some("sh".into());
+            }
+        }
+
         // The run's own folder, whatever has since become of its project's name.
         let mut project = match &run.root {
             Some(root) => Project::in_folder(run.project.clone(), root.clone()),
@@ -137,16 +119,17 @@ impl<'a> Setup<'a> {
             about: about.and_then(|id| store.read().record(id).ok()),
 
             window_zone,
+            notice_commands,
         })
     }
 
-    pub fn situation<'s>(&'s self, record: &'s Record) -> Situation<'s> {
+    pub fn situation<'s>(
+        &'s self,
+        record: &'s Record,
+        previous_input: Option<&str>,
+    ) -> Situation<'s> {
         let run = &record.run;
         let now = clock::now();
-        let kind = record
-            .journal
-            .notice()
-            .map_or(NoticeKind::Failure, |notice| notice.kind);
         Situation {
             routine: &self.routine,
             journal: &record.journal,
@@ -155,9 +138,16 @@ impl<'a> Setup<'a> {
             manual_retries: run.manual_retries,
             crashes: run.crashes,
             dry: self.dry.is_some(),
-            previous_pre: None,
-            notice_commands: notices::commands(&self.routine, &self.settings.config, kind),
+            is_input_unchanged: previous_input
+                .is_some_and(|previous| self.has_input(&record.journal, previous)),
+            notice_commands: &self.notice_commands,
         }
+    }
+
+    /// Whether the run's pre output and items have this digest.
+    fn has_input(&self, journal: &Journal, digest: &str) -> bool {
+        digest == unchanged::input_digest(&self.routine, journal)
+            || digest == legacy::masked_input_digest(&self.routine, journal)
     }
 
     /// The routine's runs that this one follows: with `for_each`, those of the same value.

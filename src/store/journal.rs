@@ -3,10 +3,10 @@
 use super::Db;
 use super::audit::Kind;
 use super::db::to_json;
-use super::entry_row::EntryRow;
+use super::entry_row::{Detail, EntryRow, blobs_of, decider_of};
 use super::row::{Time, only_column};
 use crate::error::{Result, failed};
-use crate::pipeline::{Entry, Event, Journal, Outcome, Record, Run, RunId, Seq};
+use crate::pipeline::{Effect, Entry, Event, Heading, Journal, Outcome, Record, Run, RunId, Seq};
 use jiff::Timestamp;
 use rusqlite::named_params;
 
@@ -29,11 +29,7 @@ impl Db {
                        ORDER BY seq DESC LIMIT 1)
                    ORDER BY seq";
         let mut journal = Journal::default();
-        for entry in self
-            .all(sql, [run.id], EntryRow::read)?
-            .into_iter()
-            .flat_map(EntryRow::into_entries)
-        {
+        for entry in self.entries(run.id, sql, [run.id])? {
             journal.push(entry);
         }
         Ok(Record {
@@ -54,8 +50,7 @@ impl Db {
         let known = journal.last_seq();
         let from = journal.running().map_or(known + 1, |attempt| attempt.seq);
         let sql = "SELECT * FROM steps WHERE run = ? AND seq >= ? ORDER BY seq";
-        let rows = self.all(sql, (run, from), EntryRow::read)?;
-        for entry in rows.into_iter().flat_map(EntryRow::into_entries) {
+        for entry in self.entries(run, sql, (run, from))? {
             if entry.seq > known {
                 journal.push(entry);
             } else if let Event::Attempt(attempt) = entry.data
@@ -73,12 +68,21 @@ impl Db {
         Ok(self.one(sql, [run], only_column)?.unwrap_or(0))
     }
 
-    pub(super) fn entry_row(&self, run: RunId, seq: Seq) -> Result<Option<EntryRow>> {
-        self.one(
-            "SELECT * FROM steps WHERE run = ? AND seq = ?",
-            (run, seq),
-            EntryRow::read,
-        )
+    pub(super) fn entry(&self, run: RunId, seq: Seq) -> Result<Option<Entry>> {
+        let sql = "SELECT * FROM steps WHERE run = ? AND seq = ?";
+        Ok(self.entries(run, sql, (run, seq))?.into_iter().next())
+    }
+
+    /// The entries in the rows of one run that `sql` selects.
+    fn entries(&self, run: RunId, sql: &str, params: impl rusqlite::Params) -> Result<Vec<Entry>> {
+        let mut entries = Vec::new();
+        for row in self.all(sql, params, EntryRow::read)? {
+            match row {
+                EntryRow::Tagged(entry) => entries.push(entry),
+                EntryRow::Untagged(row) => entries.extend(row.convert(self, run)?),
+            }
+        }
+        Ok(entries)
     }
 
     pub fn append(&self, run: &Run, event: Event, now: Timestamp) -> Result<()> {
@@ -93,9 +97,7 @@ impl Db {
     }
 
     pub fn complete(&self, run: RunId, seq: Seq, outcome: Outcome) -> Result<()> {
-        let mut entry = self
-            .entry_row(run, seq)?
-            .and_then(|row| row.into_entries().next());
+        let mut entry = self.entry(run, seq)?;
         match entry.as_mut().map(|entry| &mut entry.data) {
             Some(Event::Attempt(attempt)) if attempt.outcome.is_none() => {
                 attempt.outcome = Some(outcome)
@@ -110,31 +112,36 @@ impl Db {
     }
 
     fn write_entry(&self, run: RunId, entry: Entry) -> Result<()> {
-        let row = EntryRow::of(entry);
-        let output = row.output.as_ref();
-        let log = row.log.as_ref();
+        let Heading { id, phase, status } = entry.data.heading();
+        let (output, log) = blobs_of(&entry.data);
+        let detail = Detail {
+            entry: Some(&entry.data),
+            masking: output.and_then(|output| output.masking.as_deref().cloned()),
+        };
+        let attempt = entry.attempt().map(|attempt| attempt.data);
+        let finished_at = match attempt {
+            Some(attempt) => attempt.outcome.as_ref().map(|outcome| outcome.finished_at),
+            None => Some(entry.at),
+        };
         self.execute(
-            "INSERT OR REPLACE INTO steps
-                 (run, seq, id, phase, status, manual_retries, about, effects, started_at,
-                 finished_at, exit_code, error, detail, output_len, output_sha256, output,
-                 log_len, log_sha256, log)
-             VALUES (:run, :seq, :id, :phase, :status, :manual_retries, :about, :effects,
-                 :started_at, :finished_at, :exit_code, :error, :detail, :output_len,
-                 :output_sha256, :output, :log_len, :log_sha256, :log)",
+            "INSERT OR REPLACE INTO steps (run, seq, id, phase, status, manual_retries, about,
+                 effects, started_at, finished_at, detail,
+                 output_len, output_sha256, output, log_len, log_sha256, log)
+             VALUES (:run, :seq, :id, :phase, :status, :manual_retries, :about,
+                 :effects, :started_at, :finished_at, :detail,
+                 :output_len, :output_sha256, :output, :log_len, :log_sha256, :log)",
             named_params! {
                 ":run": run,
-                ":seq": row.seq,
-                ":id": row.id,
-                ":phase": row.phase.as_str(),
-                ":status": row.status.as_str(),
-                ":manual_retries": row.manual_retries,
-                ":about": row.about,
-                ":effects": row.effects,
-                ":started_at": Time(row.started_at),
-                ":finished_at": row.finished_at.map(Time),
-                ":exit_code": row.exit_code,
-                ":error": row.error,
-                ":detail": to_json(&row.detail)?,
+                ":seq": entry.seq,
+                ":id": id,
+                ":phase": phase.as_str(),
+                ":status": status.as_str(),
+                ":manual_retries": entry.manual_retries,
+                ":about": entry.data.about().unwrap_or(0),
+                ":effects": attempt.is_some_and(|attempt| attempt.intent.effect != Effect::None),
+                ":started_at": Time(entry.at),
+                ":finished_at": finished_at.map(Time),
+                ":detail": to_json(&detail)?,
                 ":output_len": output.map(|blob| blob.len as i64),
                 ":output_sha256": output.map(|blob| &blob.sha256),
                 ":output": output.and_then(|blob| blob.inline.as_deref()),
@@ -143,10 +150,10 @@ impl Db {
                 ":log": log.and_then(|blob| blob.inline.as_deref()),
             },
         )?;
-        let mut summary = format!("{} {}", row.id, row.status);
-        if let Some(who) = &row.detail.decided {
+        let mut summary = format!("{id} {status}");
+        if let Some(who) = decider_of(&entry.data) {
             summary += &format!(" by {} via {}", who.by, who.via);
         }
-        self.chain(Kind::Step, run, row.seq.into(), &summary)
+        self.chain(Kind::Step, run, entry.seq.into(), &summary)
     }
 }

@@ -2,7 +2,7 @@
 
 use super::db::fault;
 use super::row::only_column;
-use super::{Db, migrate};
+use super::{Db, legacy, schema};
 use crate::error::{At, Result, StoreError};
 use crate::sys::files::Stamp;
 use rusqlite::config::DbConfig::{SQLITE_DBCONFIG_ENABLE_QPSG, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE};
@@ -23,11 +23,11 @@ impl Db {
     /// Opens `apx.db` in `folder`, and creates or upgrades it as needed.
     pub fn open(folder: &Path) -> Result<Self> {
         let db = Self::open_as_it_is(folder)?;
-        if db.format()? == migrate::FORMAT {
+        if db.format()? == schema::FORMAT {
             return Ok(db);
         }
         drop(db);
-        migrate::upgrade(folder)?;
+        legacy::upgrade::upgrade(folder)?;
         Self::open_as_it_is(folder)
     }
 
@@ -73,11 +73,11 @@ impl Db {
 
     fn recognise(&self) -> Result<()> {
         let format = self.format()?;
-        if format > migrate::FORMAT {
+        if format > schema::FORMAT {
             return Err(StoreError::Newer {
                 path: self.path(),
                 format,
-                known: migrate::FORMAT,
+                known: schema::FORMAT,
             }
             .into());
         }
@@ -142,7 +142,7 @@ fn create(folder: &Path, path: &Path) -> Result<()> {
          {APPLICATION_ID}"
     );
     connection.execute_batch(&unsynced).map_err(failed)?;
-    migrate::build(&connection, path)?;
+    schema::build(&connection, path)?;
     connection
         .pragma_update(None, "journal_mode", "WAL")
         .map_err(failed)?;

@@ -2,7 +2,7 @@
 
 use super::audit::Kind;
 use super::db::{Db, to_json};
-use super::format_1;
+use super::legacy::format_1;
 use super::row::{Row, Time, only_column};
 use crate::error::Result;
 use crate::pipeline::{Part, RunId, Seq};

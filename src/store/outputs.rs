@@ -1,8 +1,10 @@
 //! The bytes that a journal names.
 
 use super::Db;
+use super::entry_row::blobs_of;
 use crate::error::{At, Result, failed};
-use crate::pipeline::{Output, Phase, Run, RunId, Seq};
+use crate::pipeline::Event;
+use crate::pipeline::{Output, Run, RunId, Seq};
 use crate::sys::files;
 use crate::text::blob::Blob;
 use crate::text::mask::Mask;
@@ -139,13 +141,17 @@ impl Db {
 
     /// The run's output, without reading its whole journal.
     pub fn draft(&self, run: &Run) -> Result<Option<StoredOutput>> {
-        let mut row = self.entry_row(run.id, run.results.draft.unwrap_or(0))?;
-        if let Some(resolved) =
-            row.take_if(|row| row.phase == Phase::Resolve && row.output.is_none())
+        let mut entry = self.entry(run.id, run.results.draft.unwrap_or(0))?;
+        if let Some(Event::Resolved(resolution)) = entry.as_ref().map(|entry| &entry.data)
+            && resolution.output.is_none()
         {
-            row = self.entry_row(run.id, resolved.about)?;
+            entry = self.entry(run.id, resolution.attempt)?;
         }
-        Ok(row.and_then(|row| Some(self.stored(run.id, row.seq, Stream::Output, &row.output?))))
+        let Some(entry) = entry else {
+            return Ok(None);
+        };
+        let (output, _) = blobs_of(&entry.data);
+        Ok(output.map(|blob| self.stored(run.id, entry.seq, Stream::Output, blob)))
     }
 
     /// Gives another run a name of its own for a large output, which then outlives this run.

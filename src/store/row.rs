@@ -1,5 +1,6 @@
 //! A row's columns, read by name and as apx's own types.
 
+use crate::text::blob::Blob;
 use crate::text::time;
 use jiff::Timestamp;
 use rusqlite::ToSql;
@@ -67,6 +68,19 @@ impl<'a> Row<'a> {
 
     pub fn optional_time(&self, column: &str) -> rusqlite::Result<Option<Timestamp>> {
         Ok(self.get::<Option<Time>>(column)?.map(|Time(at)| at))
+    }
+
+    /// The blob in the columns `NAME_len`, `NAME_sha256` and `NAME`, without its masking.
+    pub fn blob(&self, name: &str) -> rusqlite::Result<Option<Blob>> {
+        let Some(len) = self.get::<Option<i64>>(&format!("{name}_len"))? else {
+            return Ok(None);
+        };
+        Ok(Some(Blob {
+            len: len as u64,
+            sha256: self.get(&format!("{name}_sha256"))?,
+            inline: self.get_ref(name)?.as_blob_or_null()?.map(Into::into),
+            masking: None,
+        }))
     }
 
     pub fn word<T: FromStr<Err = String>>(&self, column: &str) -> rusqlite::Result<T> {

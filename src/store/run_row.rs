@@ -1,11 +1,12 @@
 //! A run as a row. Its state is spread over columns, so that queries and the audit chain see it.
 
-use super::format_1;
+use super::legacy::definitions::LAST_WITH_OLD_DEFAULTS;
+use super::legacy::format_1;
 use super::row::Row;
+use crate::pipeline::DefinitionRef;
 use crate::pipeline::{
     Cause, CauseKind, Doubt, Ending, Given, Lease, Results, Run, RunState, Status,
 };
-use crate::routine::Defaults;
 use crate::text::words;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -52,7 +53,10 @@ impl StateDetail {
             given: run.doubt().and_then(|doubt| doubt.given),
             waited_ms: Some(crate::text::time::millis(run.waited)).filter(|waited| *waited > 0),
             as_of: run.as_of,
-            defaults: (run.defaults == Defaults::Current).then_some(3),
+            defaults: run
+                .definition
+                .as_ref()
+                .map(|definition| definition.store_format),
             waiting_since: run.waiting_since.map(Timestamp::as_millisecond),
         }
     }
@@ -110,12 +114,12 @@ pub fn read(row: &Row) -> rusqlite::Result<Run> {
         as_of: columns.detail.as_of,
         item: row.get("item")?,
         created_at: row.time("created_at")?,
-        definition: row.get("definition")?,
-        defaults: if columns.detail.defaults.is_some() {
-            Defaults::Current
-        } else {
-            Defaults::Format2
-        },
+        definition: row
+            .get::<Option<String>>("definition")?
+            .map(|digest| DefinitionRef {
+                digest,
+                store_format: columns.detail.defaults.unwrap_or(LAST_WITH_OLD_DEFAULTS),
+            }),
         started_at,
         waited: jiff::SignedDuration::from_millis(columns.detail.waited_ms.unwrap_or(0)),
         waiting_since: columns

@@ -7,7 +7,7 @@ use super::row::{Row, Time, only_column, only_word};
 use super::run_row::{self, StateDetail, read};
 use crate::error::{At, Result, invalid};
 use crate::pipeline::{Run, RunId, Seq, Status, Transitioned, Usage};
-use crate::text::{self, time};
+use crate::text::time;
 use jiff::Timestamp;
 use rusqlite::{ToSql, named_params};
 use std::path::Path;
@@ -351,7 +351,7 @@ impl Db {
                 ":wake_at": run.wake_at().map(Time),
                 ":started_at": run.started_at.map(Time),
                 ":finished_at": run.finished_at().map(Time),
-                ":definition": run.definition,
+                ":definition": run.definition.as_ref().map(|definition| &definition.digest),
                 ":draft": run.results.draft,
                 ":verified": run.results.verified,
                 ":pre_digest": run.results.pre_digest,
@@ -386,23 +386,5 @@ impl Db {
                    WHERE project = ?2 AND root != ?1 AND id = coalesce(?3, id)";
         self.execute(sql, (root.to_string_lossy(), project, only))
             .map(drop)
-    }
-
-    pub fn save_definition(&self, sealed: &str) -> Result<String> {
-        let digest = text::sha256(sealed);
-        let sql = "INSERT OR IGNORE INTO definitions (digest, source) VALUES (?, ?)";
-        self.execute(sql, (&digest, sealed.as_bytes()))?;
-        Ok(digest)
-    }
-
-    /// The sealed source that a run keeps to. A slot that was never run has none.
-    pub fn definition(&self, run: &Run) -> Result<Option<String>> {
-        self.definition_by_digest(run.definition.as_deref())
-    }
-
-    pub fn definition_by_digest(&self, digest: Option<&str>) -> Result<Option<String>> {
-        let sql = "SELECT source FROM definitions WHERE digest = ?";
-        let source = self.one(sql, [digest], only_column::<Vec<u8>>)?;
-        Ok(source.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
     }
 }

@@ -1,6 +1,7 @@
 //! Checks the chain, and the rows and output files against it.
 
 use super::audit::{Entry, Kind};
+use super::entry_row::blobs_of;
 use super::row::only_column;
 use super::{Db, Stream};
 use crate::error::Result;
@@ -159,20 +160,26 @@ impl Db {
         Ok(match kind {
             Kind::Run => {
                 let run = self.run(run)?;
-                self.definition(&run)?.map(crate::text::sha256) == run.definition
+                match &run.definition {
+                    Some(definition) => self
+                        .source(definition)?
+                        .is_some_and(|source| crate::text::sha256(source) == definition.digest),
+                    None => true,
+                }
             }
             Kind::Step => {
-                let Some(row) = self.entry_row(run, item as u32)? else {
+                let Some(entry) = self.entry(run, item as u32)? else {
                     return Ok(false);
                 };
-                let is_intact = |(stream, blob): (Stream, Option<Blob>)| {
+                let (output, log) = blobs_of(&entry.data);
+                let is_intact = |(stream, blob): (Stream, Option<&Blob>)| {
                     blob.is_none_or(|blob| {
-                        self.stored(run, row.seq, stream, &blob)
+                        self.stored(run, entry.seq, stream, blob)
                             .is_intact()
                             .unwrap_or(false)
                     })
                 };
-                [(Stream::Output, row.output), (Stream::Log, row.log)]
+                [(Stream::Output, output), (Stream::Log, log)]
                     .into_iter()
                     .all(is_intact)
             }

@@ -14,6 +14,12 @@ pub struct Blob {
     pub masking: Option<Arc<Masking>>,
 }
 
+impl Default for Blob {
+    fn default() -> Self {
+        Self::inline("")
+    }
+}
+
 impl Blob {
     pub fn inline(bytes: impl AsRef<[u8]>) -> Self {
         let bytes = bytes.as_ref();

@@ -141,7 +141,8 @@ fn a_shell_handler_has_a_day_unless_the_routine_sets_a_timeout() {
             "kind: shell\npre_commands: 'true'\nspec: {{ command: 'true' }}\n{keys}"
         ));
         world.run("ok");
-        let sql = "SELECT (detail ->> 'deadline' - started_at) / 60000 FROM steps WHERE seq = ?";
+        let sql = "SELECT (detail ->> '$.entry.attempt.intent.deadline' - started_at) / 60000
+                   FROM steps WHERE seq = ?";
         let given = [1, 2].map(|seq| {
             world
                 .database()

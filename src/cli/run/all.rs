@@ -147,7 +147,8 @@ impl<'a> Settling<'a> {
         mut definition: Definition,
         force: bool,
     ) -> Result<()> {
-        if self.db().run(id)?.definition.is_none() {
+        let run = self.db().run(id)?;
+        if run.definition.is_none() && !run.is_notice() {
             definition = Definition::Current;
         }
         let runner = &self.runner;

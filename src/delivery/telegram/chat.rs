@@ -10,8 +10,8 @@ use crate::delivery::message::{Format, Message};
 use crate::delivery::styled::utf16_length;
 use crate::delivery::web;
 use crate::settings::Settings;
+use crate::store::legacy;
 use crate::sys::task::Later;
-use crate::text;
 use crate::text::yaml::{Key, Parsed, Shape};
 use jiff::SignedDuration;
 use serde_json::{Value, json};
@@ -249,14 +249,14 @@ impl Channel for Chat {
     }
 
     fn former_digest(&self, message: &Message) -> Option<String> {
-        let known_by = json!([
-            self.id,
-            self.thread,
-            message.text.trim_end(),
-            message.buttons
-        ]);
-        (message.files.is_empty() && message.title.is_none())
-            .then(|| text::sha256(known_by.to_string()))
+        (message.files.is_empty() && message.title.is_none()).then(|| {
+            legacy::telegram_digest(
+                &self.id,
+                self.thread,
+                &message.text,
+                message.buttons.as_ref(),
+            )
+        })
     }
 
     fn file_limit(&self) -> Option<u64> {

@@ -80,7 +80,7 @@ impl World<'_> {
             manual_retries: run.manual_retries,
             crashes: run.crashes,
             dry: false,
-            previous_pre: None,
+            is_input_unchanged: false,
             notice_commands: &[],
         };
         let mut late = None;

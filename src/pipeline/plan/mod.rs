@@ -32,8 +32,8 @@ pub struct Situation<'a> {
     pub manual_retries: u32,
     pub crashes: u32,
     pub dry: bool,
-    /// The input digest of the last run that dealt with its input.
-    pub previous_pre: Option<&'a str>,
+    /// The pre output and the items equal those of the last run that dealt with its input.
+    pub is_input_unchanged: bool,
     /// For a notice: `on_failure`, or `on_recovery`.
     pub notice_commands: &'a [Command],
 }
@@ -340,13 +340,7 @@ impl<'a> Situation<'a> {
     fn skip_reason(self, pre_failed: bool) -> Option<&'static str> {
         match self.routine.skip_prompt_on {
             _ if self.is_told_to_skip() => Some("a pre command printed APX_SKIP"),
-            SkipOn::Unchanged
-                if self.previous_pre.is_some_and(|previous| {
-                    unchanged::is_same_input(self.routine, self.journal, previous)
-                }) =>
-            {
-                Some("the pre output is unchanged")
-            }
+            SkipOn::Unchanged if self.is_input_unchanged => Some("the pre output is unchanged"),
             SkipOn::PreFailure if pre_failed => Some("a pre command failed"),
             SkipOn::PreSuccess if !pre_failed => Some("every pre command succeeded"),
             SkipOn::Always => Some("skip_prompt_on is always"),

@@ -36,7 +36,7 @@ impl<'a> Situation<'a> {
                 CommandState::InDoubt(doubt, cause) => summary.doubt(doubt, cause),
             }
         }
-        // A command that an earlier release began, by its own rule, was passed over just now.
+        // A command in doubt keeps the run in doubt, even if its `when` passed over it just now.
         if summary.ending.doubt().is_none()
             && let Some(attempt) = self.journal.in_doubt()
         {

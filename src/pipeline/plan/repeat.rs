@@ -360,7 +360,7 @@ fn acted_on(then: Given, now: Given, verdict: Option<Verdict>) -> Given {
     };
     match resolved.data.given {
         Some(vouched) => vouched,
-        // In store format 1, an answer vouched for any draft that existed by then.
+        // An answer that names no inputs covers whatever draft the run had by then.
         None if now.draft <= Some(resolved.seq) => now,
         None => then,
     }

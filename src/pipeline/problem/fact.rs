@@ -185,7 +185,7 @@ impl RunFact {
             node: run.ticket.as_ref().map(|ticket| ticket.node.clone()),
             standing: standing(record, routine),
             cause: run.cause().or(run.reason()).unwrap_or_default().into(),
-            is_told: is_told(run, journal),
+            is_told: is_told(run),
             has_old_draft: draft.is_some_and(|draft| draft.manual_retries < run.manual_retries),
             listed_for: has_listed(run, journal).then(|| work(&event, &None, run.as_of)),
             work: work(&event, &own_items, run.as_of),
@@ -284,10 +284,9 @@ fn standing(record: &Record, routine: Option<&Routine>) -> Standing {
 
 /// A book alerts for a copy that failed with no leave, and any machine's alert covers the failures
 /// that follow it.
-fn is_told(run: &Run, journal: &Journal) -> bool {
+fn is_told(run: &Run) -> bool {
     let is_told_elsewhere = |ticket: &Ticket| !ticket.is_holder || ticket.follows_an_alert;
-    journal.ends_with_an_alert(run.manual_retries)
-        || (run.status().is_known_failure() && run.ticket.as_deref().is_some_and(is_told_elsewhere))
+    run.status().is_known_failure() && run.ticket.as_deref().is_some_and(is_told_elsewhere)
 }
 
 fn has_notified(journal: &Journal) -> bool {

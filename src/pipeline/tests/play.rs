@@ -77,7 +77,7 @@ impl Play {
         };
         play.go(Transition::Start {
             lease: lease(),
-            definition: "digest".into(),
+            definition: definition("digest"),
         });
         play
     }
@@ -152,7 +152,7 @@ impl Play {
                 manual_retries: run.manual_retries,
                 crashes: run.crashes,
                 dry: false,
-                previous_pre: None,
+                is_input_unchanged: false,
                 notice_commands: self.routine.on_failure.as_deref().unwrap_or_default(),
             };
             let changes = match next(situation) {
@@ -241,7 +241,7 @@ impl Play {
             stored: Some(&self.routine),
             current: current
                 .as_ref()
-                .map(|routine| (routine, "another digest".into())),
+                .map(|routine| (routine, definition("another digest"))),
             mask: &Mask::default(),
             lease: lease(),
         };
@@ -283,5 +283,12 @@ impl Play {
         )?);
         self.wake();
         Ok(())
+    }
+}
+
+pub fn definition(digest: &str) -> crate::pipeline::DefinitionRef {
+    crate::pipeline::DefinitionRef {
+        digest: digest.into(),
+        store_format: 3,
     }
 }

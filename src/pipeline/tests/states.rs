@@ -83,7 +83,7 @@ fn a_transition_is_allowed_only_from_these_states() {
         (
             Transition::Start {
                 lease: lease(),
-                definition: String::new(),
+                definition: super::play::definition(""),
             },
             "queued",
         ),

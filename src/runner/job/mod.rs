@@ -197,10 +197,7 @@ impl Job<'_> {
     async fn advance(&mut self) -> Result<()> {
         let setup = self.setup;
         let run = &self.record.run;
-        let situation = Situation {
-            previous_pre: self.previous_pre.as_deref(),
-            ..setup.situation(&self.record)
-        };
+        let situation = setup.situation(&self.record, self.previous_pre.as_deref());
         match pipeline::next(situation) {
             Action::Finish(ending, results) => self.finish(ending, results).await,
             Action::Run(work) => {

@@ -6,29 +6,21 @@ use crate::error::Result;
 use crate::pipeline::problem::alert::Route;
 use crate::pipeline::problem::words::Owner;
 use crate::pipeline::problem::{Awareness, Problem};
-use crate::pipeline::{NoticeKind, Run};
-use crate::routine::{Command, Defaults, Routine};
+use crate::pipeline::{DefinitionRef, Notice, NoticeKind, Run};
+use crate::routine::{Command, Routine};
 use crate::settings::Settings;
 use crate::settings::config::{Alerts, Config};
-use crate::store::{Db, Filter};
+use crate::store::{Db, Filter, current_definition};
 use crate::text::mask::Mask;
 
-/// Stands in for a routine of which no valid file is kept. It has config.yaml's commands.
-const NO_DEFINITION: &str = "kind: heartbeat\nschedule: manual\n";
-/// Begins the definition of a notice that goes to the channel for alerts.
-const DEFAULT_MARK: &str = "# The default alert\n";
-/// The id of the command that alerts where no `on_failure` is written.
-pub const DEFAULT_ALERT: &str = "alert";
-pub(super) const DEFAULT_RECOVERY: &str = "recovery";
-
-/// Whether a notice goes to the channel for alerts.
-pub(super) fn is_default(db: &Db, notice: &Run) -> Result<bool> {
-    let source = db.definition(notice)?.unwrap_or_default();
-    Ok(source.starts_with(DEFAULT_MARK))
-}
-
-pub fn commands<'a>(routine: &'a Routine, config: &'a Config, kind: NoticeKind) -> &'a [Command] {
-    own_commands(routine, config, kind).unwrap_or_default()
+/// The commands that a notice runs.
+pub fn commands(notice: &Notice, routine: &Routine, config: &Config) -> Vec<Command> {
+    match notice.send_command() {
+        Some(send) => vec![send],
+        None => own_commands(routine, config, notice.kind)
+            .unwrap_or_default()
+            .to_vec(),
+    }
 }
 
 /// `None` if neither the routine nor config.yaml has the key.
@@ -73,11 +65,12 @@ pub(super) struct Policy {
     pub mask: Mask,
 }
 
-/// A routine's source, as a notice keeps to it.
-pub(super) struct Definition {
-    pub source: String,
-    pub defaults: Defaults,
+/// How a notice is to reach a person.
+pub(super) struct Delivery {
     pub route: Route,
+    /// The routine whose commands, `env` and `cwd` it uses. With `None` it has only config.yaml's.
+    pub definition: Option<DefinitionRef>,
+    pub channel: Option<String>,
 }
 
 impl Policy {
@@ -92,27 +85,23 @@ impl Policy {
         }
     }
 
-    /// It takes nothing from the routine, whose `env`, `cwd` or `shell` may be what is wrong.
-    pub fn default_definition(&self) -> Definition {
-        let mut source = format!("{DEFAULT_MARK}{NO_DEFINITION}");
-        if let Some(channel) = &self.channel {
-            source += &format!(
-                "shell: sh\non_failure: {{ id: {DEFAULT_ALERT}, run: apx send --to {channel} }}\n\
-                 on_recovery: {{ id: {DEFAULT_RECOVERY}, run: apx send --to {channel} }}\n"
-            );
-        }
-        Definition {
-            source,
-            defaults: Defaults::Current,
+    /// A send to the channel for alerts. It takes nothing from the routine, whose `env`, `cwd` or `shell` may be what is wrong.
+    pub fn default_delivery(&self) -> Delivery {
+        Delivery {
             route: choose_route(None, self.channel.is_some()),
+            definition: None,
+            channel: self.channel.clone(),
         }
     }
 
     /// Whether it is a default notice for another channel than today's, and has reached nobody.
     pub fn is_for_another_channel(&self, db: &Db, notice: &Run) -> Result<bool> {
-        let source = db.definition(notice)?.unwrap_or_default();
-        Ok(source.starts_with(DEFAULT_MARK)
-            && source != self.default_definition().source
+        let channel = db
+            .journal(notice.id)?
+            .notice()
+            .and_then(|notice| notice.channel.clone());
+        Ok(channel.is_some()
+            && channel != self.channel
             && !db
                 .parts(notice.id)?
                 .iter()
@@ -123,7 +112,7 @@ impl Policy {
 impl Turn<'_> {
     /// A run that has just failed alerts by the file that it kept to. Any other notice goes by the
     /// routine's file as it last was valid.
-    pub(super) fn definition(&self, kind: NoticeKind, due: &[Problem]) -> Result<Definition> {
+    pub(super) fn delivery(&self, kind: NoticeKind, due: &[Problem]) -> Result<Delivery> {
         let Owner { project, routine } = self.owner();
         let news = due
             .iter()
@@ -133,18 +122,19 @@ impl Turn<'_> {
             .map(|problem| self.run_of(problem))
             .transpose()?
             .flatten();
-        let (digest, defaults) = match failed.filter(|run| run.definition.is_some()) {
-            Some(run) => (run.definition, run.defaults),
-            None => (
-                last_valid_digest(self.db, project, routine)?,
-                Defaults::Current,
-            ),
+        let mut definition = match failed.and_then(|run| run.definition) {
+            Some(definition) => Some(definition),
+            None => last_valid_definition(self.db, project, routine)?,
         };
-        let source = self.db.definition_by_digest(digest.as_deref())?;
-        let source = source
-            .filter(|sealed| self.policy.mask.unseal(sealed).is_ok())
-            .unwrap_or_else(|| NO_DEFINITION.into());
-        let parsed = Routine::parse_stored(&Mask::veil(&source), defaults).ok();
+        let source = definition
+            .as_ref()
+            .map(|definition| self.db.source(definition))
+            .transpose()?
+            .flatten();
+        if source.is_none_or(|sealed| self.policy.mask.unseal(&sealed).is_err()) {
+            definition = None;
+        }
+        let parsed = self.db.redacted_routine(definition.as_ref())?;
         let count = |commands: &Option<Vec<Command>>| commands.as_ref().map(Vec::len);
         let on_failure = parsed
             .as_ref()
@@ -164,19 +154,19 @@ impl Turn<'_> {
             _ => choose_route(on_failure, has_channel),
         };
         Ok(match route {
-            Route::Default => self.policy.default_definition(),
-            route => Definition {
-                source,
-                defaults,
+            Route::Default => self.policy.default_delivery(),
+            route => Delivery {
                 route,
+                definition,
+                channel: None,
             },
         })
     }
 }
 
-fn last_valid_digest(db: &Db, project: &str, routine: &str) -> Result<Option<String>> {
+fn last_valid_definition(db: &Db, project: &str, routine: &str) -> Result<Option<DefinitionRef>> {
     if let Some(digest) = db.routine(project, routine)?.file.digest {
-        return Ok(Some(digest));
+        return Ok(Some(current_definition(digest)));
     }
     let recent = db.runs(Filter::routine(project, routine), 20)?;
     Ok(recent.into_iter().find_map(|run| run.definition))

@@ -12,16 +12,16 @@ use crate::pipeline::problem::alert::{self, AT_ONCE, Circumstances, QUIET, REMIN
 use crate::pipeline::problem::words::{self, Owner};
 use crate::pipeline::problem::{Awareness, Fact, Problem, ProblemKind, Subject};
 use crate::pipeline::{
-    Attempt, Change, End, Ending, Entry, Event, Notice, NoticeKind, Run, Status, Transition,
-    Trigger, facts_of_notice, notices_of,
+    Attempt, Change, DEFAULT_ALERT, DEFAULT_RECOVERY, End, Ending, Entry, Event, Notice,
+    NoticeKind, Run, Status, Transition, Trigger, facts_of_notice, notices_of,
 };
 use crate::settings::Settings;
 use crate::settings::home::Home;
 use crate::settings::project::Project;
 use crate::store::{Db, Store};
 use crate::sys::clock;
-pub use definition::{DEFAULT_ALERT, commands, route};
-use definition::{DEFAULT_RECOVERY, Definition, Policy};
+use definition::{Delivery, Policy};
+pub use definition::{commands, route};
 
 /// How many routines' notices share a transaction. The rest wait for the daemon's next round.
 const BATCH: usize = 256;
@@ -117,17 +117,14 @@ impl Turn<'_> {
         }
         let Owner { project, routine } = self.owner();
         let state = self.db.routine(project, routine)?;
-        let (definition, last_alert) = if are_drafts {
-            (self.policy.default_definition(), state.health.asked_at)
+        let (delivery, last_alert) = if are_drafts {
+            (self.policy.default_delivery(), state.health.asked_at)
         } else {
-            (
-                self.definition(NoticeKind::Failure, &due)?,
-                state.alerted_at,
-            )
+            (self.delivery(NoticeKind::Failure, &due)?, state.alerted_at)
         };
         let now = clock::now();
         let circumstances = Circumstances {
-            route: definition.route,
+            route: delivery.route,
             last_alert,
             is_one_pending: !pending(self.db, project, routine)?.is_empty(),
             now,
@@ -149,7 +146,7 @@ impl Turn<'_> {
                 state.health.has_alerted = true;
             }
         })?;
-        let notice = self.queue(&definition, self.compose(&covered, definition.route)?)?;
+        let notice = self.queue(&delivery, self.compose(&covered, delivery.route)?)?;
         for problem in covered
             .iter()
             .filter(|problem| problem.awareness != Awareness::Told)
@@ -185,15 +182,15 @@ impl Turn<'_> {
         for fault in &mut faults {
             fault.awareness = Awareness::New;
         }
-        let definition = self.definition(NoticeKind::Failure, &[])?;
-        if faults.is_empty() || definition.route != Route::Own {
+        let delivery = self.delivery(NoticeKind::Failure, &[])?;
+        if faults.is_empty() || delivery.route != Route::Own {
             return Ok(None);
         }
         let notice = Notice {
             only: Some(commands),
             ..self.compose(&faults, Route::Own)?
         };
-        self.queue(&definition, notice).map(Some)
+        self.queue(&delivery, notice).map(Some)
     }
 
     /// It waits for the alerts that are still being tried, so that it never arrives before them.
@@ -210,8 +207,8 @@ impl Turn<'_> {
         let Some(recovery) = owed else {
             return Ok(None);
         };
-        let definition = self.definition(NoticeKind::Recovery, &[])?;
-        if definition.route == Route::Nobody {
+        let delivery = self.delivery(NoticeKind::Recovery, &[])?;
+        if delivery.route == Route::Nobody {
             return Ok(None);
         }
         let notice = Notice {
@@ -220,14 +217,15 @@ impl Turn<'_> {
             text: Some(words::recovery(self.owner(), recovery.run.is_some())),
             about: recovery.run,
             only: None,
+            channel: None,
         };
-        self.queue(&definition, notice).map(Some)
+        self.queue(&delivery, notice).map(Some)
     }
 
-    fn queue(&self, definition: &Definition, notice: Notice) -> Result<Run> {
+    fn queue(&self, delivery: &Delivery, mut notice: Notice) -> Result<Run> {
+        notice.channel.clone_from(&delivery.channel);
         let run = Run {
-            definition: Some(self.db.save_definition(&definition.source)?),
-            defaults: definition.defaults,
+            definition: delivery.definition.clone(),
             ..new_run(self.project, &notices_of(self.routine), Trigger::Notice)?
         };
         let queued = Transition::Queue {
@@ -339,7 +337,11 @@ pub(super) fn follow_up(db: &Db, run: &Run) -> Result<()> {
     }
     let mut facts = facts_of_notice(run, &journal);
     // The default alert and the default recovery use one channel, so either shows that it works.
-    if run.status() == Status::Ok && definition::is_default(db, run)? {
+    if run.status() == Status::Ok
+        && journal
+            .notice()
+            .is_some_and(|notice| notice.channel.is_some())
+    {
         let lapsed = |id: &str| Fact::Lapsed(Subject::AlertCommand(id.into()));
         facts.extend([DEFAULT_ALERT, DEFAULT_RECOVERY].map(lapsed));
     }

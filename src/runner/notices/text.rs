@@ -40,6 +40,7 @@ impl Turn<'_> {
             text: Some(mask.text(&text)),
             about: first.run,
             only: None,
+            channel: None,
         })
     }
 

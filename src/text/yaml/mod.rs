@@ -69,3 +69,19 @@ impl Problem {
         )
     }
 }
+
+/// Gives `key` a plain value in a map, in place of any that it has.
+pub fn set(entries: &mut Vec<Entry>, key: &str, text: &str) {
+    entries.retain(|entry| entry.key != key);
+    let value = Value::Scalar {
+        text: text.into(),
+        plain: true,
+        comment: None,
+        is_folded: false,
+    };
+    entries.push(Entry {
+        key: key.into(),
+        line: 1,
+        node: Node { line: 1, value },
+    });
+}

@@ -2,8 +2,6 @@
 //! routine's last run and a few flags. The upgrade reads those once, here, and opens their
 //! problems.
 
-use super::row::Row;
-use super::{Db, Filter};
 use crate::error::Result;
 use crate::pipeline::admit::SLOT_WAS_MISSED;
 use crate::pipeline::health::Recovery;
@@ -12,10 +10,10 @@ use crate::pipeline::problem::{
     Fact, ItemFact, MACHINE, ProblemKind, Problems, RunFact, Subject, decide,
 };
 use crate::pipeline::{Notice, NoticeKind, RoutineState, RunId, Status};
-use crate::routine::Routine;
 use crate::settings::project::PERSONAL;
+use crate::store::row::Row;
+use crate::store::{Db, Filter};
 use crate::sys::clock;
-use crate::text::mask::Mask;
 use serde::Deserialize;
 use std::collections::BTreeSet;
 
@@ -74,7 +72,7 @@ fn open_those_of_routine(db: &Db, project: &str, name: &str, old: &OldHealth) ->
         facts.extend(fact_of_run(db, id)?);
     }
     facts.extend(conditions(&state, old));
-    if let Some(cause) = super::format_2_holds::cause(db.folder(), project, name) {
+    if let Some(cause) = super::holds::cause(db.folder(), project, name) {
         facts.push(db.update_routine(project, name, |state| state.stop(cause, clock::now()))?);
     }
     save(db, project, name, &facts, &old.owed)?;
@@ -148,11 +146,12 @@ fn fact_of_run(db: &Db, id: RunId) -> Result<Option<Fact>> {
     if run.ending().is_some() && !run.status().is_failure() {
         return Ok(Some(Fact::Items(items)));
     }
-    let parse = |sealed: String| Routine::parse_stored(&Mask::veil(&sealed), run.defaults).ok();
-    let routine = db.definition(&run)?.and_then(parse);
-    let mut fact = RunFact::of(&db.record(id)?, routine.as_ref(), db.event_key(id)?, items);
+    let routine = db.redacted_routine(run.definition.as_ref())?;
+    let record = db.record(id)?;
+    let mut fact = RunFact::of(&record, routine.as_ref(), db.event_key(id)?, items);
     // The runs between are left out, so this one must close nothing.
     fact.listed_for = None;
+    fact.is_told |= super::has_alerted_by_itself(&record);
     Ok(Some(Fact::Run(fact.into())))
 }
 

@@ -4,9 +4,9 @@
 //! Format 1 kept some facts only as words. This is the one place that reads them, and each text
 //! that it looks for is fixed by that release.
 
-use super::entry_row::EntryRow;
-use super::run_row::{Rest, StateColumns};
+use super::entries::UntaggedRow;
 use crate::pipeline::{CauseKind, Entry, Event, PartDetail, Phase, RunId, Status, StepStatus};
+use crate::store::run_row::{Rest, StateColumns};
 
 const BUDGET_SPENT: &str = "the budget is spent";
 
@@ -32,7 +32,7 @@ pub fn complete_state(run: RunId, columns: &mut StateColumns) {
 }
 
 /// Fills in what an attempt's `detail` now says in words of its own.
-pub fn complete_attempt(row: &mut EntryRow) {
+pub fn complete_attempt(row: &mut UntaggedRow) {
     let detail = &mut row.detail;
     detail.cause = match (detail.trespassed, detail.cut, detail.blocked) {
         (true, ..) => Some(CauseKind::ProtectedChange),
@@ -40,17 +40,16 @@ pub fn complete_attempt(row: &mut EntryRow) {
         (.., true) => Some(CauseKind::Blocked),
         _ => None,
     };
-    // A built-in step is asked about its sends only if it has some.
     detail.only_sends = detail
         .command
         .as_deref()
-        .is_none_or(crate::routine::is_bare_send);
+        .map_or(row.effects, crate::routine::is_bare_send);
     detail.delivers = row.effects && row.phase != Phase::Handler;
 }
 
 /// Format 1 changed a row where format 2 adds an amendment. This gives that amendment, under the
 /// same number, and puts the row's id back.
-pub fn amendment(row: &mut EntryRow) -> Option<Entry> {
+pub fn amendment(row: &mut UntaggedRow) -> Option<Entry> {
     let data = if let Some(id) = row.id.strip_suffix(".old") {
         row.id = id.into();
         Event::SetAside { attempt: row.seq }

@@ -1,36 +1,18 @@
 //! Bringing a database up to this release's format, all at once or not at all.
 
-use super::Db;
-use super::db::fault;
-use super::writer::crash_point;
 use crate::error::{At, Error, Result, StoreError};
-use rusqlite::Connection;
+use crate::store::Db;
+use crate::store::db::fault;
+use crate::store::schema::{FORMAT, SCRIPTS};
+use crate::store::writer::crash_point;
 
 use std::fs::{self, File};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::time::Duration;
 
-/// A released script never changes: add another.
-const SCRIPTS: [&str; 3] = [
-    include_str!("migrations/1.sql"),
-    include_str!("migrations/2.sql"),
-    include_str!("migrations/3.sql"),
-];
-pub const FORMAT: usize = SCRIPTS.len();
 /// Long enough for a command that only looks to finish.
 const WAIT_FOR_OTHERS: Duration = Duration::from_secs(2);
-
-/// Makes the tables of a new database.
-pub fn build(connection: &Connection, path: &Path) -> Result<()> {
-    let all = format!(
-        "BEGIN; {} PRAGMA user_version = {FORMAT}; COMMIT",
-        SCRIPTS.concat()
-    );
-    connection
-        .execute_batch(&all)
-        .map_err(|error| fault(path, &error).into())
-}
 
 pub fn upgrade(folder: &Path) -> Result<()> {
     // Processes of this release take turns, so that none takes another for an older one.
@@ -54,7 +36,7 @@ pub fn upgrade(folder: &Path) -> Result<()> {
         run(script)?;
         crash_point();
     }
-    super::format_2::open_problems(&db)?;
+    super::problems::open_problems(&db)?;
     crash_point();
     run(&format!("PRAGMA user_version = {FORMAT}; COMMIT"))?;
     crash_point();

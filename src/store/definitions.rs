@@ -1,0 +1,86 @@
+//! The source of each routine that a run has begun with, kept once under its digest.
+
+use super::legacy::definitions as legacy;
+use super::row::only_column;
+use super::{Db, FORMAT};
+use crate::error::{Result, failed};
+use crate::pipeline::{DefinitionRef, Run, steer};
+use crate::routine::Routine;
+use crate::text;
+use crate::text::mask::Mask;
+use crate::text::yaml::{self, Parsed, Value};
+
+/// Names a source that is to be read under today's defaults.
+pub fn current_definition(digest: String) -> DefinitionRef {
+    DefinitionRef {
+        digest,
+        store_format: FORMAT as u8,
+    }
+}
+
+fn parse(source: &str, definition: &DefinitionRef) -> Parsed<Routine> {
+    let mut root = yaml::parse(source)?;
+    if definition.store_format <= legacy::LAST_WITH_OLD_DEFAULTS
+        && let Value::Map(top) = &mut root.value
+    {
+        legacy::spell_out_old_defaults(top);
+    }
+    Routine::from_stored(root)
+}
+
+impl Db {
+    /// `sealed` is a routine's source with a token in place of each secret.
+    pub fn save_definition(&self, sealed: &str) -> Result<DefinitionRef> {
+        let digest = text::sha256(sealed);
+        let sql = "INSERT OR IGNORE INTO definitions (digest, source) VALUES (?, ?)";
+        self.execute(sql, (&digest, sealed.as_bytes()))?;
+        Ok(current_definition(digest))
+    }
+
+    /// The source as it was saved.
+    pub fn source(&self, definition: &DefinitionRef) -> Result<Option<String>> {
+        let sql = "SELECT source FROM definitions WHERE digest = ?";
+        let source = self.one(sql, [&definition.digest], only_column::<Vec<u8>>)?;
+        Ok(source.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
+    }
+
+    /// The routine that a run goes by, with its secrets put back, ready to be run.
+    pub fn routine_to_run(&self, run: &Run, mask: &Mask) -> Result<Routine> {
+        let id = run.id;
+        let unreadable = |cause: String| {
+            failed!(
+                "the definition of run {id} cannot be read: {cause}; use `apx run retry {id} \
+                 --current`"
+            )
+        };
+        let lacking =
+            || Ok::<_, crate::error::Error>(steer::lacks_definition(run, &self.journal(id)?));
+        let definition = match &run.definition {
+            Some(definition) => definition,
+            None if run.is_notice() => {
+                return Routine::empty().map_err(|problem| unreadable(problem.message));
+            }
+            None => return Err(lacking()?.into()),
+        };
+        let Some(sealed) = self.source(definition)? else {
+            return Err(lacking()?.into());
+        };
+        let source = mask.unseal(&sealed).map_err(unreadable)?;
+        let mut routine =
+            parse(&source, definition).map_err(|problem| unreadable(problem.message))?;
+        if routine.applies_its_change() && legacy::has_work_done_in_place(&self.journal(id)?) {
+            routine.workspace = None;
+        }
+        Ok(routine)
+    }
+
+    /// A stored routine with each secret's name in its place. `None` if there is none, or it cannot
+    /// be read.
+    pub fn redacted_routine(&self, definition: Option<&DefinitionRef>) -> Result<Option<Routine>> {
+        let Some(definition) = definition else {
+            return Ok(None);
+        };
+        let source = self.source(definition)?;
+        Ok(source.and_then(|sealed| parse(&Mask::veil(&sealed), definition).ok()))
+    }
+}

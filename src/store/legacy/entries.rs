@@ -1,0 +1,313 @@
+//! Journal entries as formats 1 and 2 wrote them. Their rows have no tag, so the kind of an entry
+//! is worked out from its phase, its id and its status.
+
+use super::format_1;
+use crate::error::Result;
+use crate::pipeline::RunId;
+use crate::pipeline::{
+    Answer, Attempt, Cause, CauseKind, Decider, Edit, Effect, End, Entry, Event, Given, Intent,
+    Notice, Outcome, Phase, Question, Resolution, Role, Ruling, Seq, StepStatus,
+};
+use crate::store::Db;
+use crate::store::row::Row;
+use crate::text::blob::Blob;
+use crate::text::time;
+use jiff::Timestamp;
+use serde::Deserialize;
+
+pub struct UntaggedRow {
+    pub seq: Seq,
+    pub id: String,
+    pub phase: Phase,
+    pub status: StepStatus,
+    pub manual_retries: u32,
+    /// The earlier entry that this one checks, delivers, confirms or amends. 0 is none.
+    pub about: Seq,
+    pub effects: bool,
+    pub started_at: Timestamp,
+    pub finished_at: Option<Timestamp>,
+    pub exit_code: Option<i32>,
+    pub error: Option<String>,
+    pub output: Option<Blob>,
+    pub log: Option<Blob>,
+    pub detail: Detail,
+    /// The outbox has parts from this attempt.  It is looked up only where `needs_outbox` holds.
+    pub has_sends: bool,
+}
+
+/// The `detail` column.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Detail {
+    /// The store format that wrote an attempt. Format 1 did not say.
+    pub format: Option<u8>,
+    pub command: Option<String>,
+    /// When it times out, when an approval expires, or when a delay ends.
+    pub deadline: Option<i64>,
+    /// Format 1 has none, and says it with the three flags at the end.
+    pub cause: Option<CauseKind>,
+    pub delivers: bool,
+    pub only_sends: bool,
+    pub is_resend: bool,
+    pub left_messages: bool,
+    pub has_confirm: bool,
+    pub in_workspace: bool,
+    /// All that it printed is a skip marker.
+    pub signal: bool,
+    /// It was given `APX_STATUS=error`.
+    pub after_failure: bool,
+    /// The secrets that were masked in its output.
+    pub masking: Option<crate::text::mask::Masking>,
+    pub event: Option<String>,
+    pub notice: Option<Notice>,
+    pub claim: Option<crate::pipeline::items::ClaimDetail>,
+    /// What a resolution vouches for.
+    pub given: Option<Given>,
+    pub model: Option<String>,
+    /// What an approval is bound to.
+    pub digest: Option<String>,
+    pub decided: Option<Decider>,
+    pub changed: Vec<String>,
+    pub commit: Option<String>,
+    pub notes: Vec<String>,
+    pub blocked: bool,
+    pub cut: bool,
+    pub trespassed: bool,
+}
+
+impl UntaggedRow {
+    pub fn read(row: &Row) -> rusqlite::Result<Self> {
+        let detail: Detail = row.json("detail")?;
+        let mut output = row.blob("output")?;
+        if let Some(output) = &mut output {
+            output.masking = detail.masking.clone().map(Into::into);
+        }
+        Ok(Self {
+            seq: row.get("seq")?,
+            id: row.get("id")?,
+            phase: row.word("phase")?,
+            status: row.word("status")?,
+            manual_retries: row.get("manual_retries")?,
+            about: row.get("about")?,
+            effects: row.get("effects")?,
+            started_at: row.time("started_at")?,
+            finished_at: row.optional_time("finished_at")?,
+            exit_code: row.get("exit_code")?,
+            error: row.get("error")?,
+            output,
+            log: row.blob("log")?,
+            detail,
+            has_sends: false,
+        })
+    }
+
+    /// Format 1 marked every built-in handler as one that only sends, agents too. Only the outbox can tell which did.
+    fn needs_outbox(&self) -> bool {
+        let is_marked =
+            self.detail.format.is_none() || (self.detail.only_sends && !self.detail.delivers);
+        self.phase == Phase::Handler && self.detail.command.is_none() && is_marked
+    }
+
+    /// One entry, or two for a row that format 1 changed in place.
+    pub fn convert(mut self, db: &Db, run: RunId) -> Result<impl Iterator<Item = Entry>> {
+        if self.needs_outbox() {
+            self.has_sends = db.parts(run)?.iter().any(|part| part.attempt == self.seq);
+        }
+
+        let amendment = format_1::amendment(&mut self);
+        let entry = Entry {
+            seq: self.seq,
+            at: self.started_at,
+            manual_retries: self.manual_retries,
+            data: self.into_event(),
+        };
+        Ok(std::iter::once(entry).chain(amendment))
+    }
+
+    fn into_event(self) -> Event {
+        let about = self.about;
+        let output = || self.output.clone().unwrap_or_else(|| Blob::inline(""));
+        // Every attempt has a deadline, and no other entry of the handler has.
+        let is_attempt = self.detail.deadline.is_some();
+        let role = match (self.phase, &*self.id) {
+            (Phase::Trigger, "payload") => {
+                return Event::Payload {
+                    body: output(),
+                    name: self.detail.event,
+                };
+            }
+            (Phase::Trigger, "claim") => {
+                return Event::Claimed(crate::pipeline::items::Claim {
+                    lines: output(),
+                    detail: self.detail.claim.unwrap_or_default(),
+                });
+            }
+            (Phase::Trigger, "restore") => return Event::Restored,
+            (Phase::Trigger, _) => return self.detail.notice.map_or(Event::Began, Event::Notice),
+            (Phase::Handler, _) if is_attempt => Role::Handler,
+            (Phase::Handler, _) if self.status == StepStatus::Skipped => {
+                return Event::HandlerSkipped {
+                    reason: self.detail.notes.join("; "),
+                };
+            }
+            (Phase::Handler, _) => {
+                return Event::DraftEdited(Edit {
+                    text: output(),
+                    decider: self.decider(),
+                });
+            }
+            (Phase::Approval, _) if self.status == StepStatus::Held => return Event::ApprovalHeld,
+            (Phase::Approval, _) => {
+                return Event::ApprovalAsked(Question {
+                    draft: about,
+                    expires: self.deadline(),
+                    digest: self.detail.digest.unwrap_or_default(),
+                });
+            }
+            (Phase::Resolve, _) => return Event::Resolved(self.into_resolution()),
+            (Phase::Amendment, "approval") => {
+                return Event::ApprovalClosed {
+                    approval: about,
+                    answer: self.answer(),
+                };
+            }
+            (Phase::Amendment, "edit") => {
+                return Event::EditWithdrawn {
+                    edit: about,
+                    cause: self.error.unwrap_or_default(),
+                };
+            }
+            (Phase::Amendment, "redraft") => {
+                return Event::SentBack {
+                    draft: about,
+                    wish: self.detail.notes.concat(),
+                };
+            }
+            (Phase::Amendment, "set_aside") => return Event::SetAside { attempt: about },
+            (Phase::Amendment, "rest") => return Event::RestsUntil(self.deadline()),
+            (Phase::Amendment, _) => {
+                return Event::ToolWrites {
+                    attempt: about,
+                    in_workspace: self.detail.in_workspace,
+                };
+            }
+            (Phase::Items, _) => Role::Items,
+            (Phase::Show, _) => Role::Show { draft: about },
+            (Phase::Workspace, _) => Role::Workspace,
+            (Phase::Diff, _) => Role::Diff { draft: about },
+            (Phase::Pre, _) => Role::Pre,
+            (Phase::Verify, _) => Role::Check { draft: about },
+            (Phase::Notify, _) => Role::Notify { approval: about },
+            (Phase::Post, _) => Role::Post(Given {
+                draft: Some(about).filter(|draft| *draft > 0),
+                run_failed: self.detail.after_failure,
+            }),
+            (Phase::Confirm, _) => Role::Confirm { attempt: about },
+            (Phase::OnFailure | Phase::OnRecovery, _) => Role::Alert { after: about },
+        };
+        Event::Attempt(Box::new(self.into_attempt(role)))
+    }
+
+    fn deadline(&self) -> Timestamp {
+        time::from_millis(self.detail.deadline.unwrap_or(0))
+    }
+
+    fn decider(&self) -> Decider {
+        self.detail.decided.clone().unwrap_or_default()
+    }
+
+    pub fn answer(&self) -> Answer {
+        let cause = self.error.clone().unwrap_or_default();
+        match self.status {
+            StepStatus::Ok => Answer::Approved {
+                decider: self.decider(),
+                digest: self.detail.digest.clone().unwrap_or_default(),
+            },
+            StepStatus::Rejected => Answer::Rejected {
+                decider: self.decider(),
+                cause,
+            },
+            StepStatus::Expired => Answer::Expired,
+            _ => Answer::Withdrawn { cause },
+        }
+    }
+
+    fn into_resolution(self) -> Resolution {
+        Resolution {
+            attempt: self.about,
+            step: self.id.trim_end_matches(".resolve").into(),
+            ruling: match self.status {
+                StepStatus::Ok => Ruling::Done,
+                StepStatus::Error => Ruling::RunAgain,
+                _ => Ruling::AskAgain,
+            },
+            note: self.detail.notes.join("; "),
+            decider: self.decider(),
+            given: self.detail.given,
+            output: self.output,
+        }
+    }
+
+    fn into_attempt(mut self, role: Role) -> Attempt {
+        let is_unclear = self.needs_outbox();
+        if self.detail.format.is_none() {
+            format_1::complete_attempt(&mut self);
+        }
+        if is_unclear {
+            self.detail.only_sends = self.has_sends;
+            self.detail.delivers = self.has_sends;
+        }
+        let deadline = self.deadline();
+        let detail = self.detail;
+        let effect = match (self.effects, detail.delivers) {
+            (false, _) => Effect::None,
+            (true, false) => Effect::Work,
+            (true, true) => Effect::Delivery,
+        };
+        let intent = Intent {
+            id: self.id.into(),
+            role,
+            command: detail.command,
+            effect,
+            only_sends: detail.only_sends,
+            is_resend: detail.is_resend,
+            has_confirm: detail.has_confirm,
+            deadline,
+        };
+        let cause = Cause::new(
+            detail.cause.unwrap_or(CauseKind::Step),
+            self.error.unwrap_or_default(),
+        );
+        let end = match self.status {
+            StepStatus::Running => {
+                return Attempt {
+                    intent,
+                    outcome: None,
+                };
+            }
+            StepStatus::Ok => End::Ok,
+            StepStatus::Skipped => End::Skipped,
+            StepStatus::Held => End::Held,
+            StepStatus::Error => End::Failed(cause),
+            StepStatus::Interrupted => End::Interrupted(cause),
+            _ => End::Unknown(cause),
+        };
+        let outcome = Outcome {
+            finished_at: self.finished_at.unwrap_or(self.started_at),
+            end,
+            exit_code: self.exit_code,
+            output: self.output,
+            log: self.log,
+            model: detail.model,
+            asks_to_skip: detail.signal,
+            left_messages: detail.left_messages,
+            changed: detail.changed,
+            commit: detail.commit,
+            notes: detail.notes,
+        };
+        Attempt {
+            intent,
+            outcome: Some(outcome),
+        }
+    }
+}

@@ -1,0 +1,19 @@
+//! The names under which earlier formats kept messages and channels in the outbox.
+
+use crate::text;
+use serde_json::{Value, json};
+
+/// Format 2 called a named Telegram chat `telegram:NAME`. It is now the channel `NAME`.
+pub fn channel_name(stored: &str) -> &str {
+    stored.strip_prefix("telegram:").unwrap_or(stored)
+}
+
+/// The digest by which format 1 knew a message.
+pub fn telegram_digest(
+    chat: &str,
+    thread: Option<i64>,
+    text: &str,
+    buttons: Option<&Value>,
+) -> String {
+    text::sha256(json!([chat, thread, text.trim_end(), buttons]).to_string())
+}
