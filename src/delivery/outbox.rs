@@ -3,7 +3,7 @@
 use super::message::Message;
 use super::target::Target;
 use crate::error::{Error, Result, failed};
-use crate::pipeline::{self, Attempt, Entry, Part, PartDetail, PartStatus, Progress, RunId, Seq};
+use crate::pipeline::{self, Part, PartDetail, PartStatus, Progress, RunId, Seq};
 use crate::settings::Settings;
 use crate::store::{Db, Store, legacy};
 use crate::sys::{files, random};
@@ -75,7 +75,7 @@ impl<'a> Outbox<'a> {
     }
 
     /// Whether this step has already sent another form of the message to the destination, which is
-    /// known by its identity, or in store format 1 by its place.
+    /// known by its identity, or by its place if the message itself was not kept.
     pub(super) fn has_sent_another_form(
         &self,
         digest: &str,
@@ -90,7 +90,7 @@ impl<'a> Outbox<'a> {
         if parts.is_empty() {
             return Ok(false);
         }
-        for part in pipeline::other_forms(&db.journal(run)?, &parts, attempt, digest) {
+        for part in pipeline::outbox::other_forms(&db.journal(run)?, &parts, attempt, digest) {
             let is_there = match self.stored(run, part)? {
                 Some(stored) => stored.identity.as_deref() == Some(identity),
                 None => part.destination == place,
@@ -177,26 +177,9 @@ impl<'a> Outbox<'a> {
             return Ok(None);
         };
         let db = self.store.read();
-        let journal = db.journal(step.run)?;
-        let Some(own) = journal
-            .attempt(step.attempt)
-            .map(|own| &own.data.intent)
-            .filter(|own| own.only_sends)
-        else {
-            return Ok(None);
-        };
-        let is_same_work = |other: Entry<&Attempt>| {
-            let intent = &other.data.intent;
-            intent.id == own.id
-                && intent.command == own.command
-                && intent.role == own.role
-                && !journal.is_to_be_redone(other)
-        };
-        let is_begun = |part: &Part| {
-            part.may_have_arrived() && journal.attempt(part.attempt).is_some_and(is_same_work)
-        };
-        match db.parts(step.run)?.into_iter().rfind(is_begun) {
-            Some(part) => Ok(self.stored(step.run, &part)?.map(|stored| stored.message)),
+        let parts = db.parts(step.run)?;
+        match pipeline::outbox::begun_part(&db.journal(step.run)?, &parts, step.attempt) {
+            Some(part) => Ok(self.stored(step.run, part)?.map(|stored| stored.message)),
             None => Ok(None),
         }
     }
@@ -207,24 +190,7 @@ impl<'a> Outbox<'a> {
             .step
             .ok_or_else(|| failed!("only a run has an outbox"))?;
         let journal = self.store.read().journal(step.run)?;
-        let Some(own) = journal.attempt(step.attempt) else {
-            return Ok(Vec::new());
-        };
-        let id = &own.data.intent.id;
-        let since = journal.last_own_attempt(id).map_or(0, |own| own.seq);
-        let is_ours = |seq| {
-            seq >= since
-                && journal
-                    .attempt(seq)
-                    .is_some_and(|attempt| attempt.data.intent.id == *id)
-        };
-        let mut parts = self.store.read().parts(step.run)?;
-        let mut seen = std::collections::HashSet::new();
-        parts.retain(|part| {
-            part.detail.needed_by.iter().copied().any(is_ours)
-                && part.status != PartStatus::Sent
-                && seen.insert(part.message.clone())
-        });
+        let parts = self.store.read().parts(step.run)?;
         let stored = |part: &Part| {
             self.stored(step.run, part)?.ok_or_else(|| {
                 let cause = part.detail.error.as_deref().unwrap_or_default();
@@ -234,7 +200,8 @@ impl<'a> Outbox<'a> {
                 )
             })
         };
-        parts.iter().map(stored).collect()
+        let unsent = pipeline::outbox::parts_to_resend(&journal, &parts, step.attempt);
+        unsent.into_iter().map(stored).collect()
     }
 
     fn stored(&self, run: RunId, part: &Part) -> Result<Option<Stored>> {
@@ -284,7 +251,7 @@ fn add(db: &Db, run: RunId, content: Option<String>, fresh: Vec<Part>) -> Result
         return Ok(fresh);
     };
     let earlier = db.parts_of(run, &first.message)?;
-    let parts = pipeline::take_up(&earlier, fresh).ok_or_else(|| {
+    let parts = pipeline::outbox::take_up(&earlier, fresh).ok_or_else(|| {
         failed!(
             "a message to {} was begun in another form, so its rest cannot be sent; start a new \
              run",

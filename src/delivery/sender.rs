@@ -96,11 +96,8 @@ impl Sender<'_> {
             Ok(receipt) => return self.arrived(receipt).await.map(Ok),
             Err(failure) => failure,
         };
-        // The refusal of a second request says nothing of the first.
-        let progress = match from == PartStatus::Unknown || matches!(failure, Failure::Lost(_)) {
-            true => Progress::Failed(self.cause(&failure)),
-            false => Progress::DidNotArrive(self.cause(&failure)),
-        };
+        let is_answer_lost = matches!(failure, Failure::Lost(_));
+        let progress = Progress::after_failure(from, is_answer_lost, self.cause(&failure));
         self.record(progress).await.map(|()| Err(failure))
     }
 

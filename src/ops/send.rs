@@ -2,14 +2,13 @@
 
 use crate::delivery::{self, Attachment, Message, Outbox, Report, Target};
 use crate::error::{Error, Result, failed, invalid};
+use crate::pipeline::outbox::{EmptyText, SendInputs, judge_empty_text};
 use crate::pipeline::{Given, Role};
 use crate::settings::Settings;
 use crate::steps::dry::{HeldCall, Preview};
 use crate::text::mask::Mask;
 use crate::text::{self, mask};
 use std::path::PathBuf;
-
-const SKIP_MARKER: &str = "APX_SKIP";
 
 pub struct Request {
     /// Such as `apx send`.
@@ -103,17 +102,20 @@ fn decode(bytes: &[u8]) -> Result<String> {
 fn why_quiet(outbox: &Outbox, text: &str, request: &Request) -> Result<Option<&'static str>> {
     let is = |name: &str, value: &str| std::env::var(name).is_ok_and(|found| found == value);
     let text = text.trim();
-    Ok(match text {
-        "" if !request.files.is_empty() && std::env::var_os("APX_NOTICE").is_some() => None,
-        "" if is("APX_SKIPPED", "1") => Some("the text is empty, since the handler was skipped"),
-        "" if is("APX_STATUS", "error") => Some("the text is empty, since the run has failed"),
-        "" if !request.files.is_empty() => None,
-        "" | SKIP_MARKER if is_the_output(outbox, text)? => Some("the handler had nothing to say"),
-        // A step that was held back may have printed it. Its channels are tried all the same.
-        "" if request.is_dry => None,
-        "" => return Err(invalid!("the text is empty, so there is nothing to send")),
-        _ => None,
-    })
+    let inputs = SendInputs {
+        text,
+        has_files: !request.files.is_empty(),
+        is_the_draft: is_the_output(outbox, text)?,
+        is_in_a_notice: std::env::var_os("APX_NOTICE").is_some(),
+        was_handler_skipped: is("APX_SKIPPED", "1"),
+        has_run_failed: is("APX_STATUS", "error"),
+        is_dry: request.is_dry,
+    };
+    match judge_empty_text(inputs) {
+        EmptyText::Send => Ok(None),
+        EmptyText::Skip(why) => Ok(Some(why)),
+        EmptyText::Refuse => Err(invalid!("the text is empty, so there is nothing to send")),
+    }
 }
 
 /// Whether this is a post command, and `text` is all that its run's handler printed.

@@ -241,11 +241,6 @@ impl Intent {
 }
 
 impl Attempt {
-    /// Whether it is a send that its runner's end cut off. The outbox lets it go on by itself.
-    pub fn is_cut_off_send(&self) -> bool {
-        self.intent.only_sends && self.cause_kind() == Some(CauseKind::CutOff)
-    }
-
     pub fn end(&self) -> Option<&End> {
         self.outcome.as_ref().map(|outcome| &outcome.end)
     }

@@ -1,7 +1,7 @@
 //! From what an executor saw to how the attempt ended: failed, or in doubt.
 
 use super::entry::NOT_THERE;
-use super::outbox::{lost_parts, only_optional_failed, unsent_part};
+use super::outbox::correct_end;
 use super::{
     Attempt, Cause, CauseKind, Change, Effect, End, Entry, Journal, Outcome, Record, Role,
 };
@@ -132,43 +132,10 @@ pub fn classify(record: &Record, observed: Observation, now: Timestamp) -> Vec<C
     {
         cause.kind = CauseKind::Blocked;
     }
+    let judged = correct_end(running, &record.parts, &observed, end);
+    let end = judged.end;
     let mut notes = observed.notes;
-    let is_accounted_for = intent.only_sends && !observed.left_processes;
-    // A send's own exit code is true. Only a script can end well with a message unsent.
-    let unsent =
-        unsent_part(&record.parts, attempt).filter(|_| !intent.only_sends || end != End::Ok);
-    // The outbox knows better than an exit code, which `|| true` can hide.
-    end = match (lost_parts(&record.parts, attempt).next(), unsent, end) {
-        (Some(_), _, End::Unknown(cause)) if cause.kind == CauseKind::CutOff => End::Unknown(cause),
-        (Some(part), ..) if part.awaits_a_persons_word() => {
-            End::Unknown(part.why_it_waits().into())
-        }
-        (Some(part), ..) => {
-            End::Unknown(format!("sent {}, and the answer was lost", part.in_words()).into())
-        }
-        (None, Some(part), End::Ok) => {
-            let cause = part
-                .detail
-                .error
-                .as_deref()
-                .unwrap_or("it was still to go when the step ended");
-            End::Failed(Cause::new(
-                CauseKind::Unsent,
-                format!("did not send {}: {cause}", part.in_words()),
-            ))
-        }
-        (None, _, End::Unknown(cause)) if is_accounted_for => match observed.seen {
-            Seen::Halted(_) => End::Interrupted(cause),
-            _ => End::Failed(cause),
-        },
-        (None, _, End::Failed(cause))
-            if is_accounted_for && only_optional_failed(&record.parts, attempt) =>
-        {
-            notes.push(format!("it was optional, and {}", cause.text));
-            End::Ok
-        }
-        (None, _, end) => end,
-    };
+    notes.extend(judged.note);
 
     let mut changes = Vec::new();
     if let Role::Confirm { attempt } = intent.role
@@ -194,7 +161,7 @@ pub fn classify(record: &Record, observed: Observation, now: Timestamp) -> Vec<C
         log: observed.log.filter(|log| log.len > 0),
         model: observed.model,
         asks_to_skip: intent.role == Role::Pre && observed.asks_to_skip,
-        left_messages: unsent.is_some(),
+        left_messages: judged.left_messages,
         changed: observed.changed,
         commit: observed.commit,
         notes,

@@ -180,25 +180,6 @@ impl Journal {
             .rfind(|attempt| !attempt.data.intent.is_resend)
     }
 
-    /// The attempt in which a step did its work, if messages of it are still to go. The step is
-    /// then not run again: only they are sent.
-    pub fn owes_messages(&self, id: &StepId) -> Option<Entry<&Attempt>> {
-        let own = self.last_own_attempt(id)?;
-        let is_confirmed = self.verdict(own.seq).is_some_and(|verdict| {
-            matches!(verdict, Verdict::Confirm(_)) && verdict.happened() == Some(true)
-        });
-        let has_worked = is_confirmed || own.data.cause_kind() == Some(CauseKind::Unsent);
-        let has_sent_them = |later: Entry<&Attempt>| {
-            later.seq > own.seq
-                && (later.data.end() == Some(&End::Ok)
-                    || self.verdict(later.seq).and_then(Verdict::happened) == Some(true))
-        };
-        (own.data.outcome.as_ref()?.left_messages
-            && has_worked
-            && !self.attempts_of(id).any(has_sent_them))
-        .then_some(own)
-    }
-
     /// An attempt's effect, counting the tools that it has used since its intent.
     pub fn effect_of(&self, attempt: Entry<&Attempt>) -> Effect {
         match attempt.data.intent.effect {

@@ -17,7 +17,7 @@ pub mod items;
 mod journal;
 pub mod listing;
 mod notice;
-mod outbox;
+pub mod outbox;
 mod pause;
 mod plan;
 pub mod problem;
@@ -50,10 +50,7 @@ pub use journal::Journal;
 pub use notice::{
     DEFAULT_ALERT, DEFAULT_RECOVERY, Notice, NoticeKind, facts_of_notice, notices_of, subject_of,
 };
-pub use outbox::{
-    Part, PartDetail, PartPlan, PartStatus, Progress, Remedy, Try, inherit_parts, other_forms,
-    take_up,
-};
+pub use outbox::{Part, PartDetail, PartPlan, PartStatus, Progress, Remedy, Try};
 pub use pause::{Pause, PauseOrder};
 pub use plan::{Action, Situation, Summary, next};
 pub use refusal::Refusal;

@@ -2,6 +2,7 @@
 
 use super::admit::{self, Obstacle};
 use super::entry::Verdict;
+use super::outbox::has_sent_any;
 use super::resolve::agent_to_resolve;
 use super::shared::Denial;
 use super::{
@@ -173,11 +174,7 @@ fn require_posts_in_place(record: &Record, today: &Routine, mask: &Mask) -> Resu
         let is_same = in_its_place
             .is_some_and(|post| post.named || intent.command == Some(mask.text(&post.run)));
         // The outbox knows another form of a message only if it comes from the same step.
-        let has_sent_some = intent.only_sends
-            && record
-                .parts
-                .iter()
-                .any(|part| part.attempt == attempt.seq && part.may_have_arrived());
+        let has_sent_some = has_sent_any(attempt, &record.parts);
         let is_still_a_send = in_its_place.is_some_and(|post| post.is_bare_send);
         if (may_have_acted && !is_same) || (has_sent_some && !is_still_a_send) {
             return Err(Refusal::PostCommandMoved {

@@ -3,6 +3,7 @@
 
 use super::{Action, Flow, OwnStep, Situation, Summary};
 use crate::pipeline::entry::{NOT_THERE, Verdict};
+use crate::pipeline::outbox::may_run_for_new_inputs;
 use crate::pipeline::{
     Attempt, Cause, CauseKind, Doubt, End, Entry, Event, Given, Role, Ruling, Seq, Task,
 };
@@ -323,7 +324,7 @@ impl<'a> Turn<'a, '_> {
         if !acted_on(then, now, verdict).is_outdated_by(now) {
             return Continue(CommandState::Done);
         }
-        if self.may_repeat_for(then, now) {
+        if may_run_for_new_inputs(self.command, then, now) {
             return self.start();
         }
         // Passing over it would report a delivery that never was; running it might deliver twice.
@@ -338,18 +339,6 @@ impl<'a> Turn<'a, '_> {
             },
             cause,
         ))
-    }
-
-    /// Whether running it again for the mended run cannot deliver the draft a second time.
-    fn may_repeat_for(&self, then: Given, now: Given) -> bool {
-        let command = self.command;
-        // The outbox lets no channel get a message again, nor another form of it.
-        if command.is_bare_send {
-            return true;
-        }
-        let had_the_draft = then.draft.is_some() && then.draft == now.draft;
-        // With a `confirm`, `retries` allows a repeat only of what did not happen.
-        !had_the_draft && command.retries > 0 && command.confirm.is_none()
     }
 }
 

@@ -163,7 +163,7 @@ impl Play {
                         intent: intent.clone(),
                         inputs: situation.inputs(&work, run.id),
                     };
-                    let inherited = inherit_parts(journal, &intent);
+                    let inherited = crate::pipeline::outbox::inherit_parts(journal, &intent);
                     self.apply(inherited);
                     self.apply([Change::Append(Event::Attempt(Box::new(Attempt {
                         intent,

@@ -3,6 +3,7 @@
 
 use super::play::{Play, Started, exited, routine};
 use crate::pipeline::approval::Decision;
+use crate::pipeline::outbox::take_up;
 use crate::pipeline::recover::Departure;
 use crate::pipeline::*;
 use crate::routine::{Command, Routine};

@@ -220,7 +220,10 @@ impl Job<'_> {
                     request.executor = Executor::Refused(refusal);
                 }
                 let mut changes = cleared.changes;
-                changes.extend(pipeline::inherit_parts(&self.record.journal, &intent));
+                changes.extend(pipeline::outbox::inherit_parts(
+                    &self.record.journal,
+                    &intent,
+                ));
                 let start = Start {
                     intent,
                     at: now,

@@ -1,6 +1,6 @@
-//! What is known of each part of each message that a run sends, and what may be done with it.
+//! One part of one message: what is known of its arrival, and whether it may be sent.
 
-use super::{Change, End, Intent, Journal, Role, Seq};
+use crate::pipeline::Seq;
 use crate::text::words;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -36,7 +36,7 @@ pub struct PartDetail {
     pub channel: String,
     /// The name of the file that it is.
     pub file: Option<String>,
-    /// A digest of the part as it was rendered. Store format 1 kept none.
+    /// A digest of the part as it was rendered, if that is known.
     pub content: Option<String>,
     /// Its refusal does not fail the run.
     pub is_optional: bool,
@@ -99,6 +99,17 @@ pub enum Progress {
     DidNotArrive(String),
     /// A try failed in a way that leaves its status as it is.
     Failed(String),
+}
+
+impl Progress {
+    /// What a request that failed proves about a part that had the status `from` before it. Only a clear refusal of a first request shows that the part has not arrived.
+    pub fn after_failure(from: PartStatus, is_answer_lost: bool, cause: String) -> Self {
+        if from == PartStatus::Unknown || is_answer_lost {
+            Self::Failed(cause)
+        } else {
+            Self::DidNotArrive(cause)
+        }
+    }
 }
 
 impl Remedy {
@@ -208,138 +219,10 @@ impl Part {
     }
 }
 
-/// A message's parts, given the run's `earlier` ones. `None` if some have gone and were cut or
-/// rendered in another way, so that the rest would not fit them.
-pub fn take_up(earlier: &[Part], fresh: Vec<Part>) -> Option<Vec<Part>> {
-    let is_of_it = |old: &&Part| fresh.first().is_some_and(|new| new.message == old.message);
-    let gone: Vec<&Part> = earlier
-        .iter()
-        .filter(is_of_it)
-        .filter(|old| old.may_have_arrived())
-        .collect();
-    if gone
-        .iter()
-        .all(|old| old.status == PartStatus::Sent && old.total as usize == gone.len())
-        && !gone.is_empty()
-    {
-        return Some(gone.into_iter().cloned().collect());
-    }
-    let fits = |old: &&Part| {
-        fresh.get(old.number as usize - 1).is_some_and(|new| {
-            new.total == old.total
-                && (old.detail.content.is_none() || old.detail.content == new.detail.content)
-        })
-    };
-    let merge = |new: &Part| {
-        let Some(old) = earlier
-            .iter()
-            .filter(is_of_it)
-            .find(|old| old.number == new.number)
-        else {
-            return new.clone();
-        };
-        let mut part = match old.status {
-            PartStatus::Sent => return old.clone(),
-            PartStatus::Unknown => Part {
-                attempt: new.attempt,
-                ..old.clone()
-            },
-            PartStatus::NotSent => new.clone(),
-        };
-        part.detail.needed_by = [&old.detail.needed_by[..], &new.detail.needed_by].concat();
-        part.detail.needed_by.dedup();
-        part.detail.follows_another_form |= old.detail.follows_another_form;
-        part
-    };
-    gone.iter()
-        .all(fits)
-        .then(|| fresh.iter().map(merge).collect())
-}
-
-/// The parts by which the bare send that is now `attempt` has already sent another message than
-/// `digest`. A script may send several messages, so nothing can be said of its.
-pub fn other_forms<'a>(
-    journal: &Journal,
-    parts: &'a [Part],
-    attempt: Seq,
-    digest: &str,
-) -> Vec<&'a Part> {
-    let Some(own) = journal.attempt(attempt).map(|own| &own.data.intent) else {
-        return Vec::new();
-    };
-    let delivers = matches!(own.role, Role::Post(_) | Role::Handler) && !own.is_resend;
-    let is_under_way = |part: &Part| {
-        part.message == digest && (part.may_have_arrived() || part.detail.follows_another_form)
-    };
-    if !own.only_sends || !delivers || parts.iter().any(is_under_way) {
-        return Vec::new();
-    }
-    let is_from_this_step = |part: &Part| {
-        journal.attempt(part.attempt).is_some_and(|earlier| {
-            earlier.data.intent.id == own.id && !journal.is_to_be_redone(earlier)
-        })
-    };
-    parts
-        .iter()
-        .filter(|part| part.may_have_arrived() && is_from_this_step(part))
-        .collect()
-}
-
-/// A bare send that goes on after a crash answers for what its last attempt left, even if it never
-/// gets as far as the outbox.
-pub fn inherit_parts(journal: &Journal, intent: &Intent) -> Option<Change> {
-    let last = journal
-        .attempts_of(&intent.id)
-        .next_back()
-        .filter(|_| intent.only_sends)?;
-    let was_cut_short = matches!(last.data.end(), Some(End::Unknown(_) | End::Interrupted(_)));
-    (was_cut_short && last.data.intent.role == intent.role).then(|| Change::PassParts {
-        from: last.seq,
-        to: journal.last_seq() + 1,
-    })
-}
-
-/// The parts whose answers this attempt lost.
-pub(super) fn lost_parts(parts: &[Part], attempt: Seq) -> impl Iterator<Item = &Part> {
-    parts
-        .iter()
-        .filter(move |part| part.attempt == attempt && part.status == PartStatus::Unknown)
-}
-
-/// A part that this attempt was to send, and has not.
-pub(super) fn unsent_part(parts: &[Part], attempt: Seq) -> Option<&Part> {
-    parts.iter().find(|part| {
-        part.attempt == attempt && !part.may_have_arrived() && !part.detail.is_optional
-    })
-}
-
-/// Whether all that this attempt failed to send was optional.
-pub(super) fn only_optional_failed(parts: &[Part], attempt: Seq) -> bool {
-    let mut failed = parts
-        .iter()
-        .filter(|part| part.attempt == attempt && !part.may_have_arrived())
-        .peekable();
-    failed.peek().is_some() && failed.all(|part| part.detail.is_optional)
-}
-
-/// How much of this attempt's messages has or may have gone, if that is not all.
-pub(super) fn half_sent(parts: &[Part], attempt: Seq) -> Option<String> {
-    let own = parts.iter().filter(|part| {
-        part.attempt == attempt && (!part.detail.is_optional || part.may_have_arrived())
-    });
-    let totals: std::collections::HashMap<&str, u32> =
-        own.map(|part| (&*part.message, part.total)).collect();
-    let total: u32 = totals.values().sum();
-    let gone = parts
-        .iter()
-        .filter(|part| part.may_have_arrived() && totals.contains_key(&*part.message))
-        .count();
-    (gone < total as usize).then(|| format!("{gone} of the {total} parts"))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::pipeline::outbox::take_up;
     use crate::text::time::{HOUR, MINUTE};
 
     fn part(number: u32, total: u32, status: PartStatus) -> Part {

@@ -1,0 +1,187 @@
+//! What a later attempt does about the messages of an earlier one.
+
+use super::{Part, PartStatus};
+use crate::pipeline::{
+    Attempt, CauseKind, Change, End, Entry, Given, Intent, Journal, Role, Seq, Verdict,
+};
+use crate::routine::{Command, StepId};
+use std::collections::HashSet;
+
+/// A message's parts, given the run's `earlier` ones. `None` if some have gone and were cut or
+/// rendered in another way, so that the rest would not fit them.
+pub fn take_up(earlier: &[Part], fresh: Vec<Part>) -> Option<Vec<Part>> {
+    let is_of_it = |old: &&Part| fresh.first().is_some_and(|new| new.message == old.message);
+    let gone: Vec<&Part> = earlier
+        .iter()
+        .filter(is_of_it)
+        .filter(|old| old.may_have_arrived())
+        .collect();
+    if gone
+        .iter()
+        .all(|old| old.status == PartStatus::Sent && old.total as usize == gone.len())
+        && !gone.is_empty()
+    {
+        return Some(gone.into_iter().cloned().collect());
+    }
+    let fits = |old: &&Part| {
+        fresh.get(old.number as usize - 1).is_some_and(|new| {
+            new.total == old.total
+                && (old.detail.content.is_none() || old.detail.content == new.detail.content)
+        })
+    };
+    let merge = |new: &Part| {
+        let Some(old) = earlier
+            .iter()
+            .filter(is_of_it)
+            .find(|old| old.number == new.number)
+        else {
+            return new.clone();
+        };
+        let mut part = match old.status {
+            PartStatus::Sent => return old.clone(),
+            PartStatus::Unknown => Part {
+                attempt: new.attempt,
+                ..old.clone()
+            },
+            PartStatus::NotSent => new.clone(),
+        };
+        part.detail.needed_by = [&old.detail.needed_by[..], &new.detail.needed_by].concat();
+        part.detail.needed_by.dedup();
+        part.detail.follows_another_form |= old.detail.follows_another_form;
+        part
+    };
+    gone.iter()
+        .all(fits)
+        .then(|| fresh.iter().map(merge).collect())
+}
+
+/// The parts by which the bare send that is now `attempt` has already sent another message than
+/// `digest`. A script may send several messages, so nothing can be said of its.
+pub fn other_forms<'a>(
+    journal: &Journal,
+    parts: &'a [Part],
+    attempt: Seq,
+    digest: &str,
+) -> Vec<&'a Part> {
+    let Some(own) = journal.attempt(attempt).map(|own| &own.data.intent) else {
+        return Vec::new();
+    };
+    let delivers = matches!(own.role, Role::Post(_) | Role::Handler) && !own.is_resend;
+    let is_under_way = |part: &Part| {
+        part.message == digest && (part.may_have_arrived() || part.detail.follows_another_form)
+    };
+    if !own.only_sends || !delivers || parts.iter().any(is_under_way) {
+        return Vec::new();
+    }
+    let is_from_this_step = |part: &Part| {
+        journal.attempt(part.attempt).is_some_and(|earlier| {
+            earlier.data.intent.id == own.id && !journal.is_to_be_redone(earlier)
+        })
+    };
+    parts
+        .iter()
+        .filter(|part| part.may_have_arrived() && is_from_this_step(part))
+        .collect()
+}
+
+/// A bare send that goes on after a crash answers for what its last attempt left, even if it never
+/// gets as far as the outbox.
+pub fn inherit_parts(journal: &Journal, intent: &Intent) -> Option<Change> {
+    let last = journal
+        .attempts_of(&intent.id)
+        .next_back()
+        .filter(|_| intent.only_sends)?;
+    let was_cut_short = matches!(last.data.end(), Some(End::Unknown(_) | End::Interrupted(_)));
+    (was_cut_short && last.data.intent.role == intent.role).then(|| Change::PassParts {
+        from: last.seq,
+        to: journal.last_seq() + 1,
+    })
+}
+
+/// A part of the message that an earlier attempt of this bare send began. `attempt` then finishes that message, whatever has since become of the files that it was made from.
+pub fn begun_part<'a>(journal: &Journal, parts: &'a [Part], attempt: Seq) -> Option<&'a Part> {
+    let own = &journal.attempt(attempt)?.data.intent;
+    if !own.only_sends {
+        return None;
+    }
+    let is_same_work = |other: Entry<&Attempt>| {
+        let intent = &other.data.intent;
+        intent.id == own.id
+            && intent.command == own.command
+            && intent.role == own.role
+            && !journal.is_to_be_redone(other)
+    };
+    parts.iter().rfind(|part| {
+        part.may_have_arrived() && journal.attempt(part.attempt).is_some_and(is_same_work)
+    })
+}
+
+/// One part of each message that the resend `attempt` must send, oldest first. Those are the messages that its command needed and has not seen arrive.
+pub fn parts_to_resend<'a>(journal: &Journal, parts: &'a [Part], attempt: Seq) -> Vec<&'a Part> {
+    let Some(resend) = journal.attempt(attempt) else {
+        return Vec::new();
+    };
+    let step = &resend.data.intent.id;
+    let since = journal.last_own_attempt(step).map_or(0, |own| own.seq);
+    let is_of_step = |seq: &Seq| {
+        *seq >= since
+            && journal
+                .attempt(*seq)
+                .is_some_and(|attempt| attempt.data.intent.id == *step)
+    };
+    let mut messages = HashSet::new();
+    parts
+        .iter()
+        .filter(|part| {
+            part.status != PartStatus::Sent && part.detail.needed_by.iter().any(is_of_step)
+        })
+        .filter(|part| messages.insert(&part.message))
+        .collect()
+}
+
+/// Whether the attempt is a bare send of which a part may have arrived.
+pub fn has_sent_any(attempt: Entry<&Attempt>, parts: &[Part]) -> bool {
+    attempt.data.intent.only_sends
+        && parts
+            .iter()
+            .any(|part| part.attempt == attempt.seq && part.may_have_arrived())
+}
+
+/// Whether a post command that ran with the inputs `then` may run again with `now`, with no risk of delivering the draft twice.
+pub fn may_run_for_new_inputs(command: &Command, then: Given, now: Given) -> bool {
+    // The outbox gives no channel the same message again, nor another form of it.
+    if command.is_bare_send {
+        return true;
+    }
+    let had_the_draft = then.draft.is_some() && then.draft == now.draft;
+    // With a `confirm`, `retries` allows a repeat only of what did not happen.
+    !had_the_draft && command.retries > 0 && command.confirm.is_none()
+}
+
+impl Journal {
+    /// The attempt in which a step did its work, if messages of it are still to go. The step is
+    /// then not run again: only they are sent.
+    pub fn owes_messages(&self, id: &StepId) -> Option<Entry<&Attempt>> {
+        let own = self.last_own_attempt(id)?;
+        let is_confirmed = self.verdict(own.seq).is_some_and(|verdict| {
+            matches!(verdict, Verdict::Confirm(_)) && verdict.happened() == Some(true)
+        });
+        let has_worked = is_confirmed || own.data.cause_kind() == Some(CauseKind::Unsent);
+        let has_sent_them = |later: Entry<&Attempt>| {
+            later.seq > own.seq
+                && (later.data.end() == Some(&End::Ok)
+                    || self.verdict(later.seq).and_then(Verdict::happened) == Some(true))
+        };
+        (own.data.outcome.as_ref()?.left_messages
+            && has_worked
+            && !self.attempts_of(id).any(has_sent_them))
+        .then_some(own)
+    }
+}
+
+impl Attempt {
+    /// Whether it is a send that its runner's end cut off. The outbox lets it go on by itself.
+    pub fn is_cut_off_send(&self) -> bool {
+        self.intent.only_sends && self.cause_kind() == Some(CauseKind::CutOff)
+    }
+}
