@@ -1,19 +1,20 @@
 //! Whether the channels that a routine sends to are set up.
 
 use super::preflight::Findings;
-use crate::delivery::telegram::{Chat, card};
+use crate::delivery::telegram::{Chat, DEFAULT_CHAT, card};
 use crate::delivery::{Target, send_options};
 use crate::routine::{Handler, Routine, Trigger};
 use crate::settings::Settings;
 use crate::text::shell;
 
 pub fn check(routine: &Routine, settings: &Settings, found: &mut Findings) {
-    if let Handler::Telegram {
+    if let Handler::Send {
         channel, chat_id, ..
     } = &routine.handler
     {
         found.errors.extend(
-            Target::telegram(channel.as_deref(), chat_id.as_deref(), None)
+            Target::named(channel)
+                .at(chat_id.as_deref(), None)
                 .open(settings)
                 .err(),
         );
@@ -21,14 +22,14 @@ pub fn check(routine: &Routine, settings: &Settings, found: &mut Findings) {
     let has_buttons = routine
         .approval
         .as_ref()
-        .is_some_and(|approval| approval.via_telegram);
+        .is_some_and(|approval| approval.via.is_some());
     if has_buttons
         || routine
             .triggers
             .iter()
             .any(|trigger| matches!(trigger, Trigger::Telegram(_)))
     {
-        match Chat::default_one(settings, None, None) {
+        match Chat::default_one(settings, None) {
             Ok(chat) if has_buttons => found
                 .errors
                 .extend(card::approvers(settings, &chat.id).err()),
@@ -50,10 +51,8 @@ pub fn check(routine: &Routine, settings: &Settings, found: &mut Findings) {
     {
         match target {
             Ok(target)
-                if target.name.contains('$') || (target.is_default_chat() && chooses_its_chat) => {}
-            Ok(target) if target.is_default_chat() => {
-                found.missing.extend(target.open(settings).err())
-            }
+                if target.name.contains('$') || (target.is_implicit() && chooses_its_chat) => {}
+            Ok(target) if target.is_implicit() => found.missing.extend(target.open(settings).err()),
             Ok(target) => found.errors.extend(target.open(settings).err()),
             Err(why) => found.missing.push(why),
         }
@@ -99,11 +98,10 @@ pub fn targets(line: &str, settings: &Settings) -> Vec<Result<Target, String>> {
                 .map(|pair| pair[1])
         };
         match words[..] {
-            ["telegram", "send", ..] => targets.push(Ok(Target::telegram(
-                values("--channel").next(),
-                values("--chat").next(),
-                None,
-            ))),
+            ["telegram", "send", ..] => targets.push(Ok(Target::named(
+                values("--channel").next().unwrap_or(DEFAULT_CHAT.name),
+            )
+            .at(values("--chat").next(), None))),
             ["send", ..] if values("--to").next().is_none() => targets.push(Target::only(settings)),
             ["send", ..] => targets.extend(
                 values("--to")

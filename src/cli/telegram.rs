@@ -1,5 +1,5 @@
 use super::{Code, Context};
-use crate::delivery::telegram::{Bot, TOKEN};
+use crate::delivery::telegram::{Bot, DEFAULT_CHAT, TOKEN};
 use crate::delivery::{Format, Message, Target};
 use crate::error::{Error, Result, failed};
 use crate::ops::send::Request;
@@ -61,7 +61,8 @@ pub async fn run(context: &Context, command: Command) -> Result<Code> {
 }
 
 async fn send(context: &Context, args: Send) -> Result<Code> {
-    let target = Target::telegram(args.channel.as_deref(), args.chat.as_deref(), args.thread);
+    let target = Target::named(args.channel.as_deref().unwrap_or(DEFAULT_CHAT.name))
+        .at(args.chat.as_deref(), args.thread);
     let message = Message {
         format: args.format,
         is_silent: args.silent,

@@ -3,6 +3,7 @@
 
 use super::message::{Attachment, Message};
 use crate::pipeline::Remedy;
+use crate::settings::Settings;
 use crate::settings::secrets::Secrets;
 use crate::sys::task::Later;
 use crate::text::yaml::Shape::Text as Words;
@@ -24,6 +25,14 @@ pub struct Type {
     pub open: fn(&ChannelConfig) -> Parsed<Box<dyn Channel>>,
 }
 
+/// A channel that needs no entry under `channels`, because other settings describe it. It has the name of its type.
+pub struct Implicit {
+    pub name: &'static str,
+    pub is_set_up: fn(&Settings) -> bool,
+    /// The second argument is a place that the sender chose, for when the settings name none.
+    pub open: fn(&Settings, Option<&str>) -> Result<Box<dyn Channel>, String>,
+}
+
 pub trait Channel {
     /// The server's address, which may be a secret.
     fn server(&self) -> &str;
@@ -36,7 +45,16 @@ pub trait Channel {
         None
     }
 
-    /// What store format 1 knew this message by.
+    /// The same channel at another chat or thread. `None` for a type that has only one place.
+    fn redirect(
+        self: Box<Self>,
+        _chat: Option<&str>,
+        _thread: Option<i64>,
+    ) -> Option<Box<dyn Channel>> {
+        None
+    }
+
+    /// Another digest under which an earlier release may have kept this message. See `store::legacy`.
     fn former_digest(&self, _: &Message) -> Option<String> {
         None
     }

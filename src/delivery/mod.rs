@@ -34,3 +34,5 @@ const TYPES: &[channel::Type] = &[
     slack::TYPE,
     telegram::TYPE,
 ];
+
+const IMPLICIT: &[channel::Implicit] = &[telegram::DEFAULT_CHAT];

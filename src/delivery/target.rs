@@ -1,7 +1,7 @@
 //! From a channel's name to the channel.
 
 use super::channel::{Channel, ChannelConfig};
-use super::{TYPES, telegram};
+use super::{IMPLICIT, TYPES};
 use crate::settings::Settings;
 use crate::settings::config::{self, Alerts};
 use crate::text;
@@ -11,9 +11,9 @@ use serde::{Deserialize, Serialize};
 /// A channel as a sender names it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Target {
-    /// One under `channels` in config.yaml, or `telegram` for the default chat.
+    /// One under `channels` in config.yaml, or an implicit one.
     pub name: String,
-    /// These two are the flags of `apx telegram send`.
+    /// A chat in place of the channel's own.
     chat: Option<String>,
     thread: Option<i64>,
 }
@@ -33,26 +33,30 @@ impl Target {
         }
     }
 
-    /// As `apx telegram send` and `kind: telegram` name it.
-    pub fn telegram(channel: Option<&str>, chat: Option<&str>, thread: Option<i64>) -> Self {
+    /// The same channel, at the chat or thread that is given.
+    pub fn at(self, chat: Option<&str>, thread: Option<i64>) -> Self {
         Self {
-            name: channel.unwrap_or("telegram").into(),
             chat: chat.map(Into::into),
             thread,
+            ..self
         }
     }
 
     /// Every channel that is set up.
     pub fn all(settings: &Settings) -> Vec<Self> {
-        let config = &settings.config;
-        let has_chat = config.telegram.chat_id.is_some()
-            || settings.secrets.optional("TELEGRAM_CHAT_ID") != Ok(None);
-        let own = config.channels.iter().map(|(name, _)| Self::named(name));
-        own.chain(has_chat.then(|| Self::named("telegram")))
-            .collect()
+        let listed = settings
+            .config
+            .channels
+            .iter()
+            .map(|(name, _)| name.as_str());
+        let implicit = IMPLICIT
+            .iter()
+            .filter(|channel| (channel.is_set_up)(settings))
+            .map(|channel| channel.name);
+        listed.chain(implicit).map(Self::named).collect()
     }
 
-    /// The channel that `alerts` names. Without that key it is Telegram's default chat, or else the
+    /// The channel that `alerts` names. Without that key it is an implicit channel, or else the
     /// first channel.
     pub fn for_alerts(settings: &Settings) -> Option<Self> {
         match &settings.config.alerts {
@@ -61,7 +65,7 @@ impl Target {
             Alerts::Unwritten => {
                 let all = Self::all(settings);
                 all.iter()
-                    .find(|target| target.is_default_chat())
+                    .find(|target| target.is_implicit())
                     .or(all.first())
                     .cloned()
             }
@@ -91,23 +95,22 @@ impl Target {
         )
     }
 
-    pub fn is_default_chat(&self) -> bool {
-        self.name == "telegram"
+    pub fn is_implicit(&self) -> bool {
+        IMPLICIT.iter().any(|channel| channel.name == self.name)
     }
 
     pub fn open(&self, settings: &Settings) -> Result<Opened, String> {
         let name = &self.name;
-        if self.is_default_chat() {
-            let chat = telegram::Chat::default_one(settings, self.chat.as_deref(), self.thread)?;
-            return Ok(Opened {
-                kind: telegram::TYPE.name,
-                channel: Box::new(chat),
-            });
+        if let Some(implicit) = IMPLICIT.iter().find(|channel| channel.name == name) {
+            let channel = (implicit.open)(settings, self.chat.as_deref())?;
+            return self.redirect(implicit.name, channel);
         }
-        if let Some(own) = name.strip_prefix("telegram:") {
+        if let Some((kind, own)) = name.split_once(':')
+            && IMPLICIT.iter().any(|channel| channel.name == kind)
+        {
             return Err(format!(
                 "`{name}` is now a channel like any other; write `--to {own}`, and in config.yaml \
-                 `channels: {{ {own}: {{ type: telegram, chat_id: \"…\" }} }}`"
+                 `channels: {{ {own}: {{ type: {kind}, chat_id: \"…\" }} }}`"
             ));
         }
         let node = config::named(&settings.config.channels, name).ok_or_else(|| {
@@ -147,19 +150,20 @@ impl Target {
             fields: Fields::new(node, kind.keys)?,
             secrets: &settings.secrets,
         };
-        if self.chat.is_none() && self.thread.is_none() {
-            return Ok(Opened {
-                kind: kind.name,
-                channel: (kind.open)(&config)?,
-            });
+        self.redirect(kind.name, (kind.open)(&config)?)
+            .map_err(|why| node.problem(why))
+    }
+
+    fn redirect(
+        &self,
+        kind: &'static str,
+        mut channel: Box<dyn Channel>,
+    ) -> Result<Opened, String> {
+        if self.chat.is_some() || self.thread.is_some() {
+            channel = channel
+                .redirect(self.chat.as_deref(), self.thread)
+                .ok_or("it is no Telegram channel, so it takes no chat or thread")?;
         }
-        if kind.name != telegram::TYPE.name {
-            return Err(node.problem("it is no Telegram channel, so it takes no chat or thread"));
-        }
-        let chat = telegram::Chat::of_channel(&config)?.moved_to(self.chat.as_deref(), self.thread);
-        Ok(Opened {
-            kind: kind.name,
-            channel: Box::new(chat),
-        })
+        Ok(Opened { kind, channel })
     }
 }

@@ -33,7 +33,7 @@ pub enum Task<'a> {
     /// Fill a template, and send it.
     Send {
         text: &'a str,
-        channel: Option<&'a str>,
+        channel: &'a str,
         chat: Option<&'a str>,
     },
     /// Check the draft against `output_schema`.
@@ -72,13 +72,13 @@ impl<'a> Task<'a> {
             Handler::Heartbeat { message } => Self::Text(message),
             Handler::Shell(command) => Self::of_command(command),
             Handler::Model(spec) => Self::Model(spec),
-            Handler::Telegram {
+            Handler::Send {
                 text,
                 channel,
                 chat_id,
             } => Self::Send {
                 text,
-                channel: channel.as_deref(),
+                channel,
                 chat: chat_id.as_deref(),
             },
         }

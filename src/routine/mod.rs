@@ -126,7 +126,8 @@ pub enum Trigger {
 #[derive(Clone, Debug)]
 pub struct Approval {
     pub expires: SignedDuration,
-    pub via_telegram: bool,
+    /// The channel that shows the draft with buttons.
+    pub via: Option<String>,
     /// Turns the draft into what the person reads.
     pub show: Option<Command>,
     pub notify: Vec<Command>,

@@ -241,15 +241,17 @@ fn read_approval(node: &Node) -> Parsed<Option<Approval>> {
 
 fn approval_from(settings: &Node) -> Parsed<Approval> {
     let fields = Fields::new(settings, &[keys::APPROVAL])?;
-    let via = |text: &str| match text.eq_ignore_ascii_case("telegram") {
-        true => Ok(()),
-        false => Err(format!(
+    let via = |text: &str| {
+        if text.eq_ignore_ascii_case("telegram") {
+            return Ok(text.to_lowercase());
+        }
+        Err(format!(
             "`{text}` is not known; write `telegram`, or tell another channel with `notify`"
-        )),
+        ))
     };
     Ok(Approval {
         expires: fields.need("expires", Node::positive_duration)?,
-        via_telegram: fields.get("via", |node| node.with(via))?.is_some(),
+        via: fields.get("via", |node| node.with(via))?,
         show: fields.get("show", |node| command::single(node, "show"))?,
         notify: command::list(&fields, "notify", "notify")?,
     })

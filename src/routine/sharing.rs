@@ -57,7 +57,7 @@ impl Routine {
         if self
             .approval
             .as_ref()
-            .is_some_and(|approval| approval.via_telegram)
+            .is_some_and(|approval| approval.via.is_some())
         {
             return refuse("approval", &not_shared("`approval.via: telegram`"));
         }

@@ -17,9 +17,10 @@ pub enum Handler {
     },
     Shell(Command),
     Model(Box<ModelSpec>),
-    Telegram {
+    /// `kind: telegram`.
+    Send {
         text: String,
-        channel: Option<String>,
+        channel: String,
         chat_id: Option<String>,
     },
 }
@@ -128,9 +129,11 @@ fn read(kind: Kind, node: &Node, tools: GivenTools, scope: &mut template::Scope)
             message: spec.need("message", template)?,
         },
         Kind::Shell => Handler::Shell(shell(&spec)?),
-        Kind::Telegram => Handler::Telegram {
+        Kind::Telegram => Handler::Send {
             text: spec.need("text", template)?,
-            channel: spec.get("channel", Node::text)?,
+            channel: spec
+                .get("channel", Node::text)?
+                .unwrap_or("telegram".into()),
             chat_id: spec.get("chat_id", Node::text)?,
         },
         Kind::ExecAgent => Handler::Model(Box::new(model(&spec, template)?)),

@@ -207,7 +207,7 @@ fn examine_rest(
     found.add(level, "alerts", audience.words);
     for target in crate::delivery::Target::all(&settings)
         .iter()
-        .filter(|target| !target.is_default_chat())
+        .filter(|target| !target.is_implicit())
     {
         let subject = format!("channel {}", target.name);
         match target.open(&settings) {

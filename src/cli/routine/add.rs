@@ -206,7 +206,7 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
         .flat_map(|names| split(names))
         .map(|name| crate::delivery::Target::named(&name))
     {
-        if target.name != "telegram" && !crate::delivery::Target::all(&settings).contains(&target) {
+        if !target.is_implicit() && !crate::delivery::Target::all(&settings).contains(&target) {
             target
                 .open(&settings)
                 .map_err(crate::error::Error::Invalid)?;

@@ -82,7 +82,7 @@ async fn round(daemon: &Daemon) -> Result<bool> {
     if !is_needed(daemon)? {
         return Ok(false);
     }
-    let target = Chat::default_one(&settings, None, None).map_err(Error::Failed)?;
+    let target = Chat::default_one(&settings, None).map_err(Error::Failed)?;
     let key = format!("telegram.offset.{}", target.bot.id());
     let stored = store
         .read()

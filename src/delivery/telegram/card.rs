@@ -36,9 +36,7 @@ pub async fn show(
     text: &str,
 ) -> Result<()> {
     let store = outbox.store;
-    let chat = Chat::default_one(settings, None, None)
-        .map_err(Error::Failed)?
-        .id;
+    let chat = Chat::default_one(settings, None).map_err(Error::Failed)?.id;
     approvers(settings, &chat).map_err(Error::Failed)?;
     let key = crate::sys::random::token()?;
     let button = |label: &str| {

@@ -2,8 +2,8 @@
 
 use super::api::{Bot, Fault};
 use crate::delivery::channel::{
-    COMMON, Channel, ChannelConfig, Failure, Outgoing, Piece, Receipt, Sending, TOKEN, Text, Type,
-    at_once,
+    COMMON, Channel, ChannelConfig, Failure, Implicit, Outgoing, Piece, Receipt, Sending, TOKEN,
+    Text, Type, at_once,
 };
 use crate::delivery::markup::{Plain, Tags};
 use crate::delivery::message::{Format, Message};
@@ -22,6 +22,16 @@ pub const TYPE: Type = Type {
     keys: &[COMMON, KEYS],
     open,
 };
+/// The chat that `apx telegram setup` or `telegram` in config.yaml names.
+pub const DEFAULT_CHAT: Implicit = Implicit {
+    name: TYPE.name,
+    is_set_up: |settings| {
+        settings.config.telegram.chat_id.is_some()
+            || settings.secrets.optional("TELEGRAM_CHAT_ID") != Ok(None)
+    },
+    open: |settings, chat| Ok(Box::new(Chat::default_one(settings, chat)?)),
+};
+
 const KEYS: &[Key] = &[
     Key::new("chat_id", Shape::Scalar).required("\"-100123\""),
     Key::new("thread_id", Shape::Whole(1, i64::MAX as u64)),
@@ -47,7 +57,7 @@ fn open(config: &ChannelConfig) -> Parsed<Box<dyn Channel>> {
 }
 
 impl Chat {
-    pub(in crate::delivery) fn of_channel(config: &ChannelConfig) -> Parsed<Self> {
+    fn of_channel(config: &ChannelConfig) -> Parsed<Self> {
         let bot = match config.secret("token_env")? {
             Some(token) => Bot::with_token(config.secrets, token),
             None => Bot::new(config.secrets),
@@ -73,11 +83,7 @@ impl Chat {
     }
 
     /// The chat with this id, else `TELEGRAM_CHAT_ID`, else config.yaml's.
-    pub fn default_one(
-        settings: &Settings,
-        chat: Option<&str>,
-        thread: Option<i64>,
-    ) -> Result<Self, String> {
+    pub fn default_one(settings: &Settings, chat: Option<&str>) -> Result<Self, String> {
         let telegram = &settings.config.telegram;
         let chosen = match chat {
             Some(chat) => Some(chat.to_owned()),
@@ -88,11 +94,11 @@ impl Chat {
         let id =
             id.ok_or("no Telegram chat is set; run `apx telegram setup`, or set TELEGRAM_CHAT_ID")?;
         let topic = telegram.chat_id.as_ref().and(telegram.thread_id);
-        Ok(Self::new(bot, id, topic).moved_to(chosen.as_deref(), thread))
+        Ok(Self::new(bot, id, topic).moved_to(chosen.as_deref(), None))
     }
 
     /// The same bot in another chat or topic. A topic belongs to its own chat.
-    pub(in crate::delivery) fn moved_to(self, chat: Option<&str>, thread: Option<i64>) -> Self {
+    fn moved_to(self, chat: Option<&str>, thread: Option<i64>) -> Self {
         match chat.filter(|chat| *chat != self.id) {
             Some(chat) => Self::new(self.bot, chat.into(), thread),
             None => Self::new(self.bot, self.id, thread.or(self.thread)),
@@ -246,6 +252,14 @@ impl Channel for Chat {
             .thread
             .map_or(String::new(), |thread| format!(", topic {thread}"));
         Some(format!("bot {}, chat {}{topic}", self.bot.id(), self.id))
+    }
+
+    fn redirect(
+        self: Box<Self>,
+        chat: Option<&str>,
+        thread: Option<i64>,
+    ) -> Option<Box<dyn Channel>> {
+        Some(Box::new(self.moved_to(chat, thread)))
     }
 
     fn former_digest(&self, message: &Message) -> Option<String> {

@@ -6,5 +6,4 @@ mod chat;
 pub(super) mod html;
 
 pub use api::{Bot, Fault, TOKEN};
-pub use chat::Chat;
-pub use chat::TYPE;
+pub use chat::{Chat, DEFAULT_CHAT, TYPE};

@@ -257,7 +257,7 @@ impl<'a> Situation<'a> {
             approval: asked.seq,
         };
         let mut failure = None;
-        if approval.via_telegram {
+        if approval.via.is_some() {
             let id = &StepId::ApprovalCard;
             match self
                 .journal

@@ -136,7 +136,7 @@ impl Builder<'_> {
                 chat,
             } => Executor::Send(send::Request {
                 text: self.template(text)?,
-                target: crate::delivery::Target::telegram(channel, chat, None),
+                target: crate::delivery::Target::named(channel).at(chat, None),
             }),
             Task::Schema(spec) => Executor::Schema(schema::Request {
                 schema: sources::schema(&self.setup.project, spec)?.unwrap_or(true.into()),
