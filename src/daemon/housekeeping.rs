@@ -4,6 +4,7 @@ use super::Daemon;
 use crate::error::Result;
 use crate::settings::config::Retention;
 use crate::store::Db;
+use crate::store::Tx;
 use crate::sys::{clock, task};
 use crate::text;
 use std::path::PathBuf;
@@ -88,7 +89,7 @@ async fn prune(daemon: &Daemon, retention: Retention) -> Result<usize> {
             .map(|run| store.read().run_dir(*run))
             .collect();
         let is_partial = plan.is_partial();
-        let delete = move |db: &Db| db.prune(&plan);
+        let delete = move |db: &Tx| db.prune(&plan);
         let mut pruned = store.write(delete.clone()).await;
         // Deleting rows takes room too, so on a full disk the files must go first.
         if pruned.as_ref().is_err_and(|error| error.is_shortage()) {

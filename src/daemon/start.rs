@@ -6,6 +6,7 @@ use crate::pipeline::Run;
 use crate::pipeline::problem::{MACHINE, Subject};
 use crate::pipeline::recover::Departure;
 use crate::runner::{FileState, Leases, RoutineSnapshot, intake, recover};
+use crate::store::Tx;
 use crate::store::{Db, Lane};
 use crate::sys::clock;
 use crate::text::time::{self, MINUTE, SECOND};
@@ -74,7 +75,7 @@ impl Taker {
         Ok(is_local && !is_paused && file.is_active(&db.routine(&run.project, &run.routine)?))
     }
 
-    pub fn take(&self, db: &Db) -> Result<Vec<Run>> {
+    pub fn take(&self, db: &Tx) -> Result<Vec<Run>> {
         let take = |run: Run| match self.file_of(&run).filter(|_| !run.has_begun()) {
             Some(file) => intake::begin(db, run, file, self.leases.issue()),
             None => intake::take(db, run, self.leases.issue()),
@@ -184,7 +185,7 @@ impl Daemon {
     /// Writes a change that takes up runs, which the caller launches before it next waits.
     pub(super) async fn take_in<T: Send + 'static>(
         &self,
-        change: impl FnOnce(&Db) -> Result<T> + Send + 'static,
+        change: impl FnOnce(&Tx) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         self.is_taking.set(true);
         let taken = self.runner.store.write(change).await;

@@ -12,7 +12,7 @@ use crate::pipeline::{Run, RunId, RunState};
 use crate::runner::intake::{self, Claimed};
 use crate::runner::{RoutineSnapshot, notices, recover};
 use crate::settings::Settings;
-use crate::store::Db;
+use crate::store::Tx;
 use crate::sys::clock;
 use crate::sys::files::Stamp;
 use crate::text::time::{self, MINUTE, SECOND};
@@ -169,7 +169,7 @@ impl Ticker {
             let distance = time::span(-passed);
             warn!("the clock was set back by {distance}; no slot that has run will run again");
             self.daemon.catalog.borrow_mut().reconsider_all();
-            let follow = move |db: &Db| recover::follow_the_clock_back(db, before, now);
+            let follow = move |db: &Tx| recover::follow_the_clock_back(db, before, now);
             self.daemon.runner.store.write(follow).await?;
         }
         Ok(())
@@ -298,7 +298,7 @@ impl Ticker {
         let routines = due.clone();
         let zone = self.zone.clone();
         let back_at = self.back_at;
-        let claim_and_take = move |db: &Db| {
+        let claim_and_take = move |db: &Tx| {
             let claims = routines
                 .iter()
                 .map(|routine| intake::claim(db, routine, &zone, back_at));

@@ -10,6 +10,7 @@ use crate::routine::Trigger;
 use crate::runner::{FileState, commit, notices, problems};
 use crate::settings::routine_files;
 use crate::store::Db;
+use crate::store::Tx;
 use crate::sys::clock;
 use crate::sys::files::Stamp;
 use jiff::Timestamp;
@@ -172,7 +173,7 @@ async fn unusable_files(daemon: &Daemon) -> Result<()> {
 }
 
 /// What is now wrong with a routine's file takes the place of whatever else was.
-fn note_file(db: &Db, project: &str, name: &str, found: Fact) -> Result<()> {
+fn note_file(db: &Tx, project: &str, name: &str, found: Fact) -> Result<()> {
     let own = found.scope().subjects;
     let others = Subject::OF_THE_FILE
         .into_iter()
@@ -203,7 +204,7 @@ fn is_wanted_to_run(db: &Db, routine: &Unusable) -> Result<bool> {
 
 /// A routine's file has been gone for longer than a save or a checkout takes. If it was to run, it
 /// keeps its slots and its events until the file is back or a person removes it.
-pub fn note_file_is_gone(db: &Db, project: &str, name: &str) -> Result<()> {
+pub fn note_file_is_gone(db: &Tx, project: &str, name: &str) -> Result<()> {
     if let Some(missing) = db.routine(project, name)?.without_its_file() {
         return note_file(db, project, name, missing);
     }
@@ -231,7 +232,7 @@ pub async fn runs_without_a_place(daemon: &Daemon, back_at: Timestamp) -> Result
             run: Some(run.id),
         };
         // Once the run has gone on, nothing would close this problem.
-        let note = move |db: &Db| {
+        let note = move |db: &Tx| {
             if db.run(run.id)?.state != run.state {
                 return Ok(());
             }

@@ -5,7 +5,8 @@ use super::target::Target;
 use crate::error::{Error, Result, failed};
 use crate::pipeline::{self, Part, PartDetail, PartStatus, Progress, RunId, Seq};
 use crate::settings::Settings;
-use crate::store::{Db, Store, legacy};
+use crate::store::Tx;
+use crate::store::{Store, legacy};
 use crate::sys::{files, random};
 use crate::text;
 use serde::{Deserialize, Serialize};
@@ -134,7 +135,7 @@ impl<'a> Outbox<'a> {
             )
         };
         let messages: Vec<_> = messages.into_iter().map(as_json).collect();
-        let add_all = move |db: &Db| {
+        let add_all = move |db: &Tx| {
             messages
                 .into_iter()
                 .map(|(content, parts)| add(db, run, content, parts))
@@ -150,7 +151,7 @@ impl<'a> Outbox<'a> {
             return Ok(parts.iter_mut().all(|part| part.advance(progress.clone())));
         };
         let mut current = parts.to_vec();
-        let write = move |db: &Db| {
+        let write = move |db: &Tx| {
             let mut is_ours = true;
             for part in &mut current {
                 let stored = db
@@ -246,7 +247,7 @@ impl<'a> Outbox<'a> {
     }
 }
 
-fn add(db: &Db, run: RunId, content: Option<String>, fresh: Vec<Part>) -> Result<Vec<Part>> {
+fn add(db: &Tx, run: RunId, content: Option<String>, fresh: Vec<Part>) -> Result<Vec<Part>> {
     let Some(first) = fresh.first().cloned() else {
         return Ok(fresh);
     };

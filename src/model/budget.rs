@@ -4,7 +4,8 @@ use super::{Price, Tokens};
 use crate::error::Result;
 use crate::pipeline::{Cause, CauseKind, RunId, Usage};
 use crate::routine::Budget;
-use crate::store::{Db, Room};
+use crate::store::Room;
+use crate::store::Tx;
 
 /// A reply with less room than this would only be cut off.
 const LEAST_OUTPUT: i64 = 16;
@@ -204,7 +205,7 @@ impl Account {
 
     pub(super) fn charge(
         &self,
-        db: &Db,
+        db: &Tx,
         day: &str,
         billing: Billing,
         mut change: Usage,

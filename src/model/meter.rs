@@ -5,7 +5,8 @@ use super::budget::{Account, Allowance, Billing, Left, budget_spent, cost};
 use super::{Price, Request, Tokens, Turn};
 use crate::error::Result;
 use crate::pipeline::{Cause, Usage};
-use crate::store::{Db, Store};
+use crate::store::Store;
+use crate::store::Tx;
 use crate::sys::clock;
 use crate::text::time::{self, MILLISECOND};
 use jiff::tz::TimeZone;
@@ -193,7 +194,7 @@ impl Meter {
         let account = self.account.clone();
         let day = reservation.day.clone();
         let billing = reservation.billing;
-        let charge = move |db: &Db| {
+        let charge = move |db: &Tx| {
             account.charge(db, &day, billing, change, Some(charged.plus(used, -1)))?;
             db.room(&day)
         };

@@ -6,6 +6,7 @@ use crate::pipeline::problem::{Fact, ItemFact};
 use crate::runner::{items, problems};
 use crate::settings::project::Project;
 use crate::settings::routine_files;
+use crate::store::Tx;
 use crate::store::{Db, Store, StoredItem};
 use crate::text;
 
@@ -62,7 +63,7 @@ impl Keys {
         store.write(move |db| self.free_set_aside(db)).await
     }
 
-    pub(super) fn free_set_aside(&self, db: &Db) -> Result<usize> {
+    pub(super) fn free_set_aside(&self, db: &Tx) -> Result<usize> {
         let set_aside = db.open_items(self.source, ItemStatus::SetAside)?;
         let freed = |item: &StoredItem| KeyState {
             run: item.state.run,
@@ -76,7 +77,7 @@ impl Keys {
 
     fn free(
         &self,
-        db: &Db,
+        db: &Tx,
         items: &[StoredItem],
         state: impl Fn(&StoredItem) -> KeyState,
     ) -> Result<()> {

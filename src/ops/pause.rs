@@ -5,6 +5,7 @@ use crate::pipeline::Pause;
 use crate::settings::home::Home;
 use crate::settings::project::Project;
 use crate::settings::routine_files;
+use crate::store::Tx;
 use crate::store::{Db, PauseScope, Store, presence};
 use crate::sys::clock;
 use jiff::Timestamp;
@@ -54,7 +55,7 @@ pub async fn resume(
     store: &Store,
     scopes: Vec<PauseScope>,
 ) -> Result<Vec<PauseScope>> {
-    let resume_all = move |db: &Db| {
+    let resume_all = move |db: &Tx| {
         let mut resumed = Vec::new();
         for scope in scopes {
             if has_a_pause(db, &scope)? {

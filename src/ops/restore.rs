@@ -9,6 +9,7 @@ use crate::pipeline::problem::{Fact, Subject};
 use crate::pipeline::{Pause, RunId, recover};
 use crate::runner::{commit, items, problems};
 use crate::settings::home::Home;
+use crate::store::Tx;
 use crate::store::{Db, Filter, PauseScope, Store};
 use crate::sys::files::{self, ScratchFolder};
 use crate::sys::process::lock::DaemonLock;
@@ -203,7 +204,7 @@ async fn settle(home: &Home, unpacked: &Path, manifest: &Manifest) -> Result<Set
 
 /// `paused` are the routines with items.
 pub(super) fn settle_runs(
-    db: &Db,
+    db: &Tx,
     paused: Vec<(String, String)>,
     taken_at: &str,
 ) -> Result<Settled> {

@@ -12,7 +12,8 @@ use crate::settings::Settings;
 use crate::settings::home::Home;
 use crate::settings::project::Project;
 use crate::settings::routine_files::{self, Loaded};
-use crate::store::{Db, Store, presence};
+use crate::store::Tx;
+use crate::store::{Store, presence};
 use crate::sys::{clock, files};
 use jiff::tz::TimeZone;
 use std::path::{Path, PathBuf};
@@ -42,7 +43,7 @@ impl Routines<'_> {
 
     async fn write<T: Send + 'static>(
         &self,
-        change: impl FnOnce(&Db) -> Result<T> + Send + 'static,
+        change: impl FnOnce(&Tx) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let written = self.store.write(change).await?;
         presence::nudge(self.home);
@@ -206,7 +207,7 @@ impl Routines<'_> {
     }
 }
 
-pub(super) fn enable_here(db: &Db, routine: &RoutineSnapshot, zone: &TimeZone) -> Result<()> {
+pub(super) fn enable_here(db: &Tx, routine: &RoutineSnapshot, zone: &TimeZone) -> Result<()> {
     let (project, name) = (&routine.project.name, &routine.name);
     rename::recognise(db, routine)?;
     db.update_routine(project, name, |state| {
@@ -230,7 +231,7 @@ fn followers_of(project: &Project, leader: &str) -> Result<Vec<String>> {
         .collect())
 }
 
-fn start_cursor(db: &Db, routine: &RoutineSnapshot, default_zone: &TimeZone) -> Result<Cursor> {
+fn start_cursor(db: &Tx, routine: &RoutineSnapshot, default_zone: &TimeZone) -> Result<Cursor> {
     let timing = &routine.timing;
     db.update_routine(&routine.project.name, &routine.name, |state| {
         if routine.is_active(state) {

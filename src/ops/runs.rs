@@ -9,6 +9,7 @@ use crate::pipeline::steer::{self, Retry};
 use crate::pipeline::{Decider, Run, RunId, Status};
 use crate::runner::{RoutineSnapshot, Runner, commit, intake, problems, recover};
 use crate::settings::routine_files;
+use crate::store::Tx;
 use crate::store::{Db, Filter, Store};
 use crate::sys::clock;
 use crate::sys::process::lock::Owner;
@@ -97,7 +98,7 @@ pub async fn retry(runner: &Runner, id: RunId, definition: Definition, force: bo
 /// Does what a daemon would have done, so that the run can be retried.
 async fn close_if_expired(runner: &Runner, id: RunId) -> Result<()> {
     let lease = runner.leases.issue();
-    let take = move |db: &Db| {
+    let take = move |db: &Tx| {
         let run = db.run(id)?;
         run.has_expired_draft(clock::now())
             .then(|| intake::take(db, run, lease))
@@ -172,7 +173,7 @@ async fn dismiss(store: &Store, run: &Run) -> Result<bool> {
     store.write(move |db| give_up(db, id)).await
 }
 
-pub(super) fn give_up(db: &Db, id: RunId) -> Result<bool> {
+pub(super) fn give_up(db: &Tx, id: RunId) -> Result<bool> {
     let run = db.run(id)?;
     let had_problems = !db.problems_of_run(id)?.is_empty();
     let held_items = run.status().is_known_failure() && crate::runner::items::give_up(db, id)?;
@@ -234,7 +235,7 @@ pub fn with_problems(
 /// `None` if there is no such work.
 pub async fn start_for_the_rest(runner: &Runner, routine: RoutineSnapshot) -> Result<Option<Run>> {
     let lease = runner.leases.issue();
-    let start = move |db: &Db| {
+    let start = move |db: &Tx| {
         let (project, name) = (&routine.project.name, &routine.name);
         // A restore pauses a routine whose items the old home may have delivered.
         if db.pause_of(project, name, clock::now())?.is_active() {
@@ -253,7 +254,7 @@ pub async fn start_for_the_rest(runner: &Runner, routine: RoutineSnapshot) -> Re
 /// Gives up what a routine has left undone and no run stands for, such as a missed slot.
 pub async fn dismiss_the_rest(store: &Store, owner: ProblemOwner<'_>) -> Result<()> {
     let (project, routine) = (owner.project.to_owned(), owner.routine.to_owned());
-    let dismiss = move |db: &Db| {
+    let dismiss = move |db: &Tx| {
         let is_overdue = db
             .problem(&project, &routine, &Subject::Deadline)?
             .is_some();

@@ -7,21 +7,22 @@ use crate::pipeline::problem::{Dismissal, Fact};
 use crate::pipeline::{
     Change, Ending, Run, RunId, RunState, Status, Transition, Trigger, transition, unchanged,
 };
-use crate::store::{Db, Filter};
+use crate::store::Filter;
+use crate::store::Tx;
 use crate::sys::clock;
 
 /// Stores a new run.
-pub fn create(db: &Db, run: Run, first: Transition) -> Result<Run> {
+pub fn create(db: &Tx, run: Run, first: Transition) -> Result<Run> {
     let run = db.insert_run(transition(run, first, clock::now())?)?;
     follow_up(db, &run).map(|()| run)
 }
 
-pub fn apply(db: &Db, id: RunId, changes: impl IntoIterator<Item = Change>) -> Result<Run> {
+pub fn apply(db: &Tx, id: RunId, changes: impl IntoIterator<Item = Change>) -> Result<Run> {
     apply_to(db, db.run(id)?, changes)
 }
 
 /// `run` must have been read in this transaction.
-pub fn apply_to(db: &Db, mut run: Run, changes: impl IntoIterator<Item = Change>) -> Result<Run> {
+pub fn apply_to(db: &Tx, mut run: Run, changes: impl IntoIterator<Item = Change>) -> Result<Run> {
     for change in changes {
         let is_transition = matches!(change, Change::Transition(_));
         // A cancelled run keeps its items for as long as a process of it may send.
@@ -44,7 +45,7 @@ pub fn apply_to(db: &Db, mut run: Run, changes: impl IntoIterator<Item = Change>
 }
 
 /// For a restore, whose endings say nothing of how a routine works. They only open their problems.
-pub fn apply_without_consequences(db: &Db, run: Run, changes: Vec<Change>) -> Result<Run> {
+pub fn apply_without_consequences(db: &Tx, run: Run, changes: Vec<Change>) -> Result<Run> {
     let run = changes
         .into_iter()
         .try_fold(run, |run, change| write(db, run, change))?;
@@ -56,7 +57,7 @@ pub fn apply_without_consequences(db: &Db, run: Run, changes: Vec<Change>) -> Re
     Ok(run)
 }
 
-fn write(db: &Db, mut run: Run, change: Change) -> Result<Run> {
+fn write(db: &Tx, mut run: Run, change: Change) -> Result<Run> {
     let id = run.id;
     match change {
         Change::Append(event) => db.append(&run, event, clock::now())?,
@@ -87,7 +88,7 @@ fn write(db: &Db, mut run: Run, change: Change) -> Result<Run> {
 }
 
 /// What a run's new state means for its routine.
-fn follow_up(db: &Db, run: &Run) -> Result<()> {
+fn follow_up(db: &Tx, run: &Run) -> Result<()> {
     let Run {
         project, routine, ..
     } = run;
@@ -106,7 +107,7 @@ fn follow_up(db: &Db, run: &Run) -> Result<()> {
     problems::follow_run(db, run, None)
 }
 
-fn follow_ending(db: &Db, run: &Run) -> Result<()> {
+fn follow_ending(db: &Tx, run: &Run) -> Result<()> {
     let Run {
         project, routine, ..
     } = run;
@@ -129,7 +130,7 @@ fn follow_ending(db: &Db, run: &Run) -> Result<()> {
 }
 
 /// For a routine that apx has stopped. Its events and items wait until a person enables it.
-pub(super) fn stop_slots(db: &Db, project: &str, routine: &str) -> Result<()> {
+pub(super) fn stop_slots(db: &Tx, project: &str, routine: &str) -> Result<()> {
     let is_a_slot = |run: &Run| run.trigger == Trigger::Schedule;
     cancel_unbegun_if(db, project, routine, "paused", is_a_slot)?;
     db.update_routine(project, routine, |state| state.cursor.rest())
@@ -137,19 +138,19 @@ pub(super) fn stop_slots(db: &Db, project: &str, routine: &str) -> Result<()> {
 
 /// For a routine that a person has switched off: cancels its runs that have not begun, and stops
 /// its cursor. `why` is a word such as "disabled".
-pub fn stand_down(db: &Db, project: &str, routine: &str, why: &str) -> Result<()> {
+pub fn stand_down(db: &Tx, project: &str, routine: &str, why: &str) -> Result<()> {
     cancel_unbegun(db, project, routine, why)?;
     db.update_routine(project, routine, |state| state.cursor.rest())?;
     problems::note(db, project, routine, [Fact::Dismissed(Dismissal::Schedule)])?;
     db.new_generation()
 }
 
-pub(super) fn cancel_unbegun(db: &Db, project: &str, routine: &str, why: &str) -> Result<()> {
+pub(super) fn cancel_unbegun(db: &Tx, project: &str, routine: &str, why: &str) -> Result<()> {
     cancel_unbegun_if(db, project, routine, why, |_| true)
 }
 
 fn cancel_unbegun_if(
-    db: &Db,
+    db: &Tx,
     project: &str,
     routine: &str,
     why: &str,

@@ -7,7 +7,8 @@ use crate::pipeline::{Run, Trigger};
 use crate::settings::Settings;
 use crate::settings::project::Project;
 use crate::settings::routine_files::{self, Loaded};
-use crate::store::{Db, StoredOutput};
+use crate::store::StoredOutput;
+use crate::store::Tx;
 use std::sync::Arc;
 
 /// A routine whose run is about to end `ok`.
@@ -70,7 +71,7 @@ impl Leader<'_> {
 
 /// Belongs in the transaction that ends the leader's run, so that a crash can neither lose a
 /// follower's run nor start it twice.
-pub(super) fn enqueue(db: &Db, leader: &Run, followers: &[EventTarget]) -> Result<()> {
+pub(super) fn enqueue(db: &Tx, leader: &Run, followers: &[EventTarget]) -> Result<()> {
     if followers.is_empty() {
         return Ok(());
     }

@@ -8,6 +8,7 @@ use crate::pipeline::shared::{
     Answer, Book, BookName, Claim, Denial, LastAlert, Message, Occasion, Progress, Report, Ticket,
 };
 use crate::pipeline::{Effect, Run, RunId, unchanged};
+use crate::store::Tx;
 use crate::store::{Db, Store, crash_point};
 use crate::sys::clock;
 use crate::sys::task::Later;
@@ -182,7 +183,7 @@ pub async fn report(store: &Store, books: &dyn Books, id: RunId) -> Result<()> {
         alerted_at: db.alert_of(id)?.map(|notice| notice.created_at),
     };
     books.tell(&ticket.book, &Message::Report(report)).await?;
-    let mark = move |db: &Db| match db.find_run(id)? {
+    let mark = move |db: &Tx| match db.find_run(id)? {
         Some(now) if now.state == run.state => db.mark_reported(id),
         _ => Ok(()),
     };

@@ -9,6 +9,7 @@ use crate::pipeline::problem::{Dismissal, Fact, ProblemKind, Subject, work_of_ev
 use crate::pipeline::shared::{Go, Ticket};
 use crate::pipeline::{self, Change, Lease, Run, RunId, Status, Transition, Trigger};
 use crate::schedule::Cursor;
+use crate::store::Tx;
 use crate::store::{Db, Filter, Lane, StoredOutput};
 use crate::sys::clock;
 use jiff::tz::TimeZone;
@@ -58,7 +59,7 @@ pub enum Enqueued {
 /// Moves a routine's cursor to now, and writes a run for every slot that it passes. `back_at` is
 /// when the daemon last started or woke.
 pub fn claim(
-    db: &Db,
+    db: &Tx,
     routine: &RoutineSnapshot,
     default_zone: &TimeZone,
     back_at: Timestamp,
@@ -118,7 +119,7 @@ pub fn claim(
 }
 
 /// A routine that is disabled, stopped by apx, or for another host.
-fn stay_off(db: &Db, routine: &RoutineSnapshot) -> Result<()> {
+fn stay_off(db: &Tx, routine: &RoutineSnapshot) -> Result<()> {
     let (project, name) = (&routine.project.name, &routine.name);
     let before = db.routine(project, name)?;
     db.update_routine(project, name, |state| {
@@ -146,7 +147,7 @@ fn stay_off(db: &Db, routine: &RoutineSnapshot) -> Result<()> {
 }
 
 /// A shared routine's slots are offered to its book, and never claimed here.
-fn leave_to_its_book(db: &Db, routine: &RoutineSnapshot) -> Result<Claimed> {
+fn leave_to_its_book(db: &Tx, routine: &RoutineSnapshot) -> Result<Claimed> {
     let RoutineSnapshot {
         project,
         name,
@@ -175,7 +176,7 @@ fn leave_to_its_book(db: &Db, routine: &RoutineSnapshot) -> Result<Claimed> {
 
 /// Starts this machine's copy of a shared run.
 pub fn start_shared(
-    db: &Db,
+    db: &Tx,
     routine: &RoutineSnapshot,
     go: &Go,
     ticket: Ticket,
@@ -199,7 +200,7 @@ pub fn start_shared(
     begin(db, commit::create(db, run, queued)?, routine, lease)
 }
 
-fn add_slot(db: &Db, routine: &RoutineSnapshot, slot: Timestamp, first: Transition) -> Result<Run> {
+fn add_slot(db: &Tx, routine: &RoutineSnapshot, slot: Timestamp, first: Transition) -> Result<Run> {
     let mut run = new_run(&routine.project, &routine.name, Trigger::Schedule)?;
     run.scheduled_for = Some(slot);
     if matches!(first, Transition::Queue { .. }) {
@@ -208,7 +209,7 @@ fn add_slot(db: &Db, routine: &RoutineSnapshot, slot: Timestamp, first: Transiti
     commit::create(db, run, first)
 }
 
-pub fn enqueue(db: &Db, target: &EventTarget, event: TriggerEvent) -> Result<Enqueued> {
+pub fn enqueue(db: &Tx, target: &EventTarget, event: TriggerEvent) -> Result<Enqueued> {
     let EventTarget {
         project,
         name,
@@ -272,7 +273,7 @@ pub fn enqueue(db: &Db, target: &EventTarget, event: TriggerEvent) -> Result<Enq
     })
 }
 
-fn is_enabled(db: &Db, target: &EventTarget) -> Result<bool> {
+fn is_enabled(db: &Tx, target: &EventTarget) -> Result<bool> {
     if let FileState::Valid(routine) = &target.file {
         return Ok(routine.is_enabled(&rename::recognise(db, routine)?));
     }
@@ -285,7 +286,7 @@ fn is_paused(db: &Db, project: &str, name: &str) -> Result<bool> {
 }
 
 pub(super) fn add_payload(
-    db: &Db,
+    db: &Tx,
     run: &Run,
     payload: &StoredOutput,
     name: Option<String>,
@@ -302,7 +303,7 @@ pub(super) fn add_payload(
 }
 
 /// Starts a manual run, unless its routine is at work.
-pub fn start(db: &Db, routine: &RoutineSnapshot, manual: &Manual, lease: Lease) -> Result<Run> {
+pub fn start(db: &Tx, routine: &RoutineSnapshot, manual: &Manual, lease: Lease) -> Result<Run> {
     rename::recognise(db, routine)?;
     let mut others = db.unfinished(&routine.project.name, &routine.name)?;
     admit::manual(&others)?;
@@ -335,7 +336,7 @@ pub fn start(db: &Db, routine: &RoutineSnapshot, manual: &Manual, lease: Lease) 
 }
 
 /// Gives a run that has not begun to a runner, with the routine's file as it is now.
-pub fn begin(db: &Db, run: Run, routine: &RoutineSnapshot, lease: Lease) -> Result<Run> {
+pub fn begin(db: &Tx, run: Run, routine: &RoutineSnapshot, lease: Lease) -> Result<Run> {
     let definition = db.save_definition(&routine.sealed_source)?;
     commit::apply_to(
         db,
@@ -345,12 +346,12 @@ pub fn begin(db: &Db, run: Run, routine: &RoutineSnapshot, lease: Lease) -> Resu
 }
 
 /// Gives a resting run to a runner.
-pub fn take(db: &Db, run: Run, lease: Lease) -> Result<Run> {
+pub fn take(db: &Tx, run: Run, lease: Lease) -> Result<Run> {
     commit::apply_to(db, run, [Change::Transition(Transition::Take(lease))])
 }
 
 /// As `take`, if the run is queued and nothing is in its way.
-pub fn take_if_free(db: &Db, id: RunId, lease: Lease) -> Result<Run> {
+pub fn take_if_free(db: &Tx, id: RunId, lease: Lease) -> Result<Run> {
     let run = db.run(id)?;
     if run.status() == Status::Queued && is_free(db, &run)? {
         take(db, run, lease)

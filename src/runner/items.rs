@@ -8,6 +8,7 @@ use crate::pipeline::listing::{self, Item};
 use crate::pipeline::problem::{Fact, ProblemKind, Subject};
 use crate::pipeline::{Event, Observation, Origin, Run, RunId, Seen, Transition, Trigger};
 use crate::routine::items::{FirstRun, Items, Source};
+use crate::store::Tx;
 use crate::store::{Db, ItemSource, StoredOutput};
 use crate::sys::{clock, random, task};
 use crate::text;
@@ -53,7 +54,7 @@ impl Listing {
     }
 
     /// A dry run tries only the first share.
-    pub fn claim(&self, db: &Db, run: &Run) -> Result<Run> {
+    pub fn claim(&self, db: &Tx, run: &Run) -> Result<Run> {
         let items = match self.kind.source() {
             _ if self.is_dry => items::shares(&self.items, self.kind.sharing())[0],
             Some(source) => &sift(db, run, source, &self.items, &self.mask)?,
@@ -68,7 +69,7 @@ impl Listing {
 }
 
 /// Items that are free need a person, if no slot will come for them.
-pub fn note_backlog(db: &Db, project: &str, routine: &str, has_next_slot: bool) -> Result<()> {
+pub fn note_backlog(db: &Tx, project: &str, routine: &str, has_next_slot: bool) -> Result<()> {
     let waiting = match db.item_source(project, routine)? {
         Some(source) if !has_next_slot => db.count_new_items(source.id)?,
         _ => 0,
@@ -109,7 +110,7 @@ pub(super) async fn read(
 }
 
 /// Stores what is new in a listing, and gives the items that are next to be worked on.
-fn sift(db: &Db, run: &Run, source: &Source, listed: &[Item], mask: &Mask) -> Result<Vec<Item>> {
+fn sift(db: &Tx, run: &Run, source: &Source, listed: &[Item], mask: &Mask) -> Result<Vec<Item>> {
     let known = db.item_source(&run.project, &run.routine)?;
     let status = if is_baseline(known, source) {
         ItemStatus::Done
@@ -176,7 +177,7 @@ fn sift(db: &Db, run: &Run, source: &Source, listed: &[Item], mask: &Mask) -> Re
 }
 
 /// Gives the `key`s that the routine had before today's. A change marks the stored keys.
-fn note_key_field(db: &Db, id: i64, source: &Source) -> Result<Vec<Option<String>>> {
+fn note_key_field(db: &Tx, id: i64, source: &Source) -> Result<Vec<Option<String>>> {
     let mut fields = db.key_fields(id)?;
     if fields.last() != Some(&source.key) {
         if let Some(former) = fields.last() {
@@ -270,7 +271,7 @@ fn next_items(
 }
 
 /// The run takes the first share. Each other share gets a run of its own, which waits its turn.
-fn share_out(db: &Db, run: &Run, kind: &Items, all: &[Item], mask: &Mask) -> Result<Run> {
+fn share_out(db: &Tx, run: &Run, kind: &Items, all: &[Item], mask: &Mask) -> Result<Run> {
     let source = db
         .item_source(&run.project, &run.routine)?
         .filter(|_| kind.source().is_some());
@@ -302,12 +303,12 @@ fn share_out(db: &Db, run: &Run, kind: &Items, all: &[Item], mask: &Mask) -> Res
     db.run(run.id)
 }
 
-pub(super) fn give(db: &Db, run: &Run, claim: Claim) -> Result<()> {
+pub(super) fn give(db: &Tx, run: &Run, claim: Claim) -> Result<()> {
     db.set_item(run.id, claim.detail.key.as_deref())?;
     db.append(run, Event::Claimed(claim), clock::now())
 }
 
-fn add_sibling(db: &Db, first: &Run, payload: Option<&StoredOutput>) -> Result<Run> {
+fn add_sibling(db: &Tx, first: &Run, payload: Option<&StoredOutput>) -> Result<Run> {
     let origin = Origin {
         project: first.project.clone(),
         root: first.root.clone(),
@@ -334,7 +335,7 @@ fn add_sibling(db: &Db, first: &Run, payload: Option<&StoredOutput>) -> Result<R
 }
 
 /// Before a person goes on with a run that had ended.
-pub(super) fn take_back(db: &Db, run: RunId) -> Result<()> {
+pub(super) fn take_back(db: &Tx, run: RunId) -> Result<()> {
     let journal = db.journal(run)?;
     let Some(claim) = journal.claim() else {
         return Ok(());
@@ -344,7 +345,7 @@ pub(super) fn take_back(db: &Db, run: RunId) -> Result<()> {
 }
 
 /// Has a run hold its items again, unless a later run has taken one. Says whether it has them all.
-pub fn take_back_if_whole(db: &Db, run: RunId) -> Result<bool> {
+pub fn take_back_if_whole(db: &Tx, run: RunId) -> Result<bool> {
     let still_its = db.items_of_run(run)?.len();
     let journal = db.journal(run)?;
     let is_whole = journal
@@ -356,12 +357,12 @@ pub fn take_back_if_whole(db: &Db, run: RunId) -> Result<bool> {
     Ok(is_whole)
 }
 
-pub(super) fn note_ending(db: &Db, run: RunId) -> Result<()> {
+pub(super) fn note_ending(db: &Tx, run: RunId) -> Result<()> {
     settle(db, run, |db| Ok(items::fate(&db.record(run)?)))
 }
 
 /// A person gives up a failed run that holds items. Says whether it held any.
-pub fn give_up(db: &Db, run: RunId) -> Result<bool> {
+pub fn give_up(db: &Tx, run: RunId) -> Result<bool> {
     let holds = db
         .items_of_run(run)?
         .iter()
@@ -373,7 +374,7 @@ pub fn give_up(db: &Db, run: RunId) -> Result<bool> {
 }
 
 /// `fate` is asked only if the run has keys.
-fn settle(db: &Db, run: RunId, fate: impl FnOnce(&Db) -> Result<Fate>) -> Result<()> {
+fn settle(db: &Tx, run: RunId, fate: impl FnOnce(&Tx) -> Result<Fate>) -> Result<()> {
     let items = db.items_of_run(run)?;
     if items.is_empty() {
         return Ok(());

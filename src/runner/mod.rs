@@ -24,7 +24,8 @@ use crate::error::{Error, Result, failed};
 use crate::pipeline::{Entry, Halt, Lease, Record, Run, admit};
 use crate::settings::Settings;
 use crate::settings::home::Home;
-use crate::store::{Db, Store};
+use crate::store::Store;
+use crate::store::Tx;
 use crate::sys::clock;
 use crate::sys::process::lock::Owner;
 use crate::text::time::{MILLISECOND, SECOND};
@@ -187,7 +188,7 @@ impl Runner {
     pub async fn tell_about(&self, run: &Run) -> Result<()> {
         for notice in self.queue_notices(run).await? {
             let lease = self.leases.issue();
-            let take = move |db: &Db| intake::take_if_free(db, notice.id, lease);
+            let take = move |db: &Tx| intake::take_if_free(db, notice.id, lease);
             let taken = self.store.write(take).await?;
             if taken
                 .lease()
@@ -245,7 +246,7 @@ impl Runner {
         &self,
         store: &Store,
         run: &Run,
-        change: impl Fn(&Db) -> Result<T> + Send + Sync + 'static,
+        change: impl Fn(&Tx) -> Result<T> + Send + Sync + 'static,
     ) -> Result<T> {
         let change = Arc::new(change);
         let mut failures = 0;

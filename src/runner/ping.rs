@@ -4,7 +4,8 @@ use super::problems;
 use crate::pipeline::Run;
 use crate::routine::ping::{self, Ping};
 use crate::settings::secrets::Secrets;
-use crate::store::{Db, Store};
+use crate::store::Store;
+use crate::store::Tx;
 use crate::sys::{clock, http, task};
 use crate::text;
 use crate::text::time::{self, MILLISECOND, SECOND};
@@ -164,7 +165,7 @@ impl Pings {
             if let Err(cause) = result {
                 tracing::warn!(project, routine, "its ping failed: {cause}");
             }
-            let save = move |db: &Db| {
+            let save = move |db: &Tx| {
                 problems::note(db, &project, &routine, record.fact())?;
                 db.update_routine(&project, &routine, |state| state.health.ping = record)
             };

@@ -8,12 +8,13 @@ use crate::pipeline::problem::{Fact, MACHINE, ProblemKind, Problems, RunFact, St
 use crate::pipeline::{Advice, End, Journal, NextCommand, Run, RunId, Status};
 use crate::routine::{Routine, StepId};
 use crate::settings::project::PERSONAL;
+use crate::store::Tx;
 use crate::store::{Db, Store, StoredItem, legacy};
 use crate::sys::clock;
 
 /// Opens and closes a routine's problems as these facts say.
 pub fn note(
-    db: &Db,
+    db: &Tx,
     project: &str,
     routine: &str,
     facts: impl IntoIterator<Item = Fact>,
@@ -48,7 +49,7 @@ pub fn note(
 }
 
 fn save_changes(
-    db: &Db,
+    db: &Tx,
     project: &str,
     routine: &str,
     before: &Problems,
@@ -100,7 +101,7 @@ pub async fn note_for_the_machine(store: &Store, fact: Fact) -> Result<()> {
 
 /// A run has come to a new state, and its items have been settled. `routine` is the definition of
 /// a run that has failed.
-pub(super) fn follow_run(db: &Db, run: &Run, routine: Option<&Routine>) -> Result<()> {
+pub(super) fn follow_run(db: &Tx, run: &Run, routine: Option<&Routine>) -> Result<()> {
     let is_affected = Standing::needs_a_person(run)
         || db.has_problems(&run.project, &run.routine)?
         || (run.ending().is_some() && may_change_more(db, run)?);
@@ -139,7 +140,7 @@ fn source_reader(run: &Run, journal: &Journal, step: &StepId) -> SourceReader {
     }
 }
 
-fn forget_dropped_sources(db: &Db, run: &Run, journal: &Journal) -> Result<Vec<Fact>> {
+fn forget_dropped_sources(db: &Tx, run: &Run, journal: &Journal) -> Result<Vec<Fact>> {
     db.update_routine(&run.project, &run.routine, |state| {
         let mut facts = Vec::new();
         for attempt in journal.attempts() {
@@ -156,7 +157,7 @@ fn forget_dropped_sources(db: &Db, run: &Run, journal: &Journal) -> Result<Vec<F
 pub type SourceResult = (String, Option<String>);
 
 /// The step that is running in this run has read these sources, or has tried to.
-pub fn note_sources(db: &Db, run: RunId, results: &[SourceResult]) -> Result<()> {
+pub fn note_sources(db: &Tx, run: RunId, results: &[SourceResult]) -> Result<()> {
     let record = db.record(run)?;
     let Some(attempt) = record.journal.running() else {
         return Ok(());

@@ -4,13 +4,14 @@ use super::commit;
 use crate::error::Result;
 use crate::pipeline::recover::{self, Departure, Remains};
 use crate::pipeline::{Change, Run, RunId, Seq, Status, steer};
+use crate::store::Tx;
 use crate::store::{Db, Filter, Store, Stream, presence};
 use crate::sys::process::lock::Owner;
 use crate::sys::process::{GRACE, Trace, salvage};
 use crate::sys::{clock, task};
 use rustix::process::Signal;
 
-pub(super) fn abandon(db: &Db, id: RunId, departure: Departure, remains: Remains) -> Result<Run> {
+pub(super) fn abandon(db: &Tx, id: RunId, departure: Departure, remains: Remains) -> Result<Run> {
     let record = db.record(id)?;
     let changes = recover::abandon(&record, departure, remains, clock::now());
     commit::apply_to(db, record.run, changes)
@@ -169,7 +170,7 @@ pub async fn cancel_by_force(store: &Store, run: &Run) -> Result<Run> {
 }
 
 /// Has each delay last for what was left of it, now that the clock has gone back from `before`.
-pub fn follow_the_clock_back(db: &Db, before: jiff::Timestamp, now: jiff::Timestamp) -> Result<()> {
+pub fn follow_the_clock_back(db: &Tx, before: jiff::Timestamp, now: jiff::Timestamp) -> Result<()> {
     let queued = db.runs(Filter::default().with_status(Status::Queued), usize::MAX)?;
     for run in queued.into_iter().filter(Run::has_begun) {
         let changes = recover::follow_the_clock_back(&db.record(run.id)?, before, now);

@@ -7,9 +7,10 @@ use crate::pipeline::{KnownFile, RoutineState};
 use crate::settings::project::Project;
 use crate::settings::{home, routine_files};
 use crate::store::Db;
+use crate::store::Tx;
 
 /// Takes note of a routine's file as it is now, and gives the routine's state.
-pub fn recognise(db: &Db, routine: &RoutineSnapshot) -> Result<RoutineState> {
+pub fn recognise(db: &Tx, routine: &RoutineSnapshot) -> Result<RoutineState> {
     let RoutineSnapshot { project, name, .. } = routine;
     let state = db.routine(&project.name, name)?;
     let file = routine.known_file();
@@ -61,7 +62,7 @@ pub fn former_name(db: &Db, project: &Project, file: &KnownFile) -> Result<Optio
 }
 
 /// Moves a routine's history, cursor, switches and notes to its new name.
-pub fn move_state(db: &Db, project: &str, from: &str, to: &str) -> Result<()> {
+pub fn move_state(db: &Tx, project: &str, from: &str, to: &str) -> Result<()> {
     db.rename_routine(project, from, to)?;
     db.update_routine(project, to, |state| {
         if state.health.was_shared {

@@ -2,6 +2,7 @@
 //! the row as it now is.
 
 use super::Db;
+use super::Tx;
 use super::row::{Row, Time};
 use crate::error::Result;
 use crate::pipeline::RunId;
@@ -149,7 +150,9 @@ impl Db {
             Ok(digest(values.filter(counts).map(|(_, value)| value)))
         })
     }
+}
 
+impl Tx {
     pub(super) fn chain(&self, kind: Kind, run: RunId, item: i64, summary: &str) -> Result<()> {
         self.add_audit_entry(
             kind.as_str(),

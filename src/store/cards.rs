@@ -1,6 +1,7 @@
 //! Messages whose Approve and Reject buttons are still showing.
 
 use super::Db;
+use super::Tx;
 use crate::error::Result;
 use crate::pipeline::{RunId, Seq};
 
@@ -28,7 +29,9 @@ impl Db {
             })
         })
     }
+}
 
+impl Tx {
     pub fn save_card(&self, card: &Card) -> Result<()> {
         let sql = "INSERT OR REPLACE INTO cards (key, run, approval, chat, message_id, text)
                    VALUES (?, ?, ?, ?, ?, ?)";

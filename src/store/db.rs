@@ -6,9 +6,30 @@ use crate::pipeline::RunId;
 use rusqlite::{Connection, ErrorCode, OptionalExtension, Params};
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::ops::Deref;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+/// A connection inside a write transaction. `Store::write` lends it out, and nothing else can
+/// change the record. It reads too, and sees its own writes.
+pub struct Tx(pub(super) Db);
+
+#[cfg(test)]
+impl Tx {
+    /// For tests with no writer thread. Each statement is committed at once.
+    pub fn open(folder: &Path) -> Result<Self> {
+        Db::open(folder).map(Self)
+    }
+}
+
+impl Deref for Tx {
+    type Target = Db;
+    fn deref(&self) -> &Db {
+        &self.0
+    }
+}
+
+/// A connection that only reads.
 pub struct Db {
     pub(super) connection: Connection,
     pub(super) folder: PathBuf,
@@ -36,27 +57,25 @@ impl Db {
         if !self.connection.is_autocommit() {
             return read();
         }
-        self.execute("BEGIN", [])?;
+        let run = |sql| {
+            let done = self
+                .connection
+                .prepare_cached(sql)
+                .and_then(|mut query| query.execute([]));
+            done.map_err(|error| self.fault(&error))
+        };
+        run("BEGIN")?;
         let result = read();
-        self.execute("ROLLBACK", []).and(result)
+        run("ROLLBACK").and(result)
     }
 
     pub fn meta(&self, key: &str) -> Result<Option<String>> {
         self.one("SELECT value FROM meta WHERE key = ?", [key], only_column)
     }
 
-    pub fn set_meta(&self, key: &str, value: &str) -> Result<()> {
-        self.execute("INSERT OR REPLACE INTO meta VALUES (?, ?)", [key, value])
-            .map(drop)
-    }
-
     /// Changes whenever a command has changed what the daemon should schedule.
     pub fn generation(&self) -> Result<Option<String>> {
         self.meta("generation")
-    }
-
-    pub fn new_generation(&self) -> Result<()> {
-        self.set_meta("generation", &crate::sys::random::token()?)
     }
 
     fn columns(&self, sql: &str) -> Arc<Columns> {
@@ -68,13 +87,6 @@ impl Db {
                 .or_default()
                 .clone()
         })
-    }
-
-    pub(super) fn execute(&self, sql: &str, params: impl Params) -> Result<usize> {
-        self.connection
-            .prepare_cached(sql)
-            .and_then(|mut query| query.execute(params))
-            .map_err(|error| self.fault(&error))
     }
 
     pub(super) fn one<T>(
@@ -156,4 +168,22 @@ pub(super) fn fault(path: &Path, error: &rusqlite::Error) -> StoreError {
 
 pub(super) fn to_json(value: &impl serde::Serialize) -> Result<String> {
     serde_json::to_string(value).map_err(|error| failed!("cannot encode a record: {error}"))
+}
+
+impl Tx {
+    pub fn set_meta(&self, key: &str, value: &str) -> Result<()> {
+        self.execute("INSERT OR REPLACE INTO meta VALUES (?, ?)", [key, value])
+            .map(drop)
+    }
+
+    pub fn new_generation(&self) -> Result<()> {
+        self.set_meta("generation", &crate::sys::random::token()?)
+    }
+
+    pub(super) fn execute(&self, sql: &str, params: impl Params) -> Result<usize> {
+        self.connection
+            .prepare_cached(sql)
+            .and_then(|mut query| query.execute(params))
+            .map_err(|error| self.fault(&error))
+    }
 }

@@ -1,5 +1,6 @@
 //! The source of each routine that a run has begun with, kept once under its digest.
 
+use super::Tx;
 use super::legacy::definitions as legacy;
 use super::row::only_column;
 use super::{Db, FORMAT};
@@ -29,14 +30,6 @@ fn parse(source: &str, definition: &DefinitionRef) -> Parsed<Routine> {
 }
 
 impl Db {
-    /// `sealed` is a routine's source with a token in place of each secret.
-    pub fn save_definition(&self, sealed: &str) -> Result<DefinitionRef> {
-        let digest = text::sha256(sealed);
-        let sql = "INSERT OR IGNORE INTO definitions (digest, source) VALUES (?, ?)";
-        self.execute(sql, (&digest, sealed.as_bytes()))?;
-        Ok(current_definition(digest))
-    }
-
     /// The source as it was saved.
     pub fn source(&self, definition: &DefinitionRef) -> Result<Option<String>> {
         let sql = "SELECT source FROM definitions WHERE digest = ?";
@@ -82,5 +75,15 @@ impl Db {
         };
         let source = self.source(definition)?;
         Ok(source.and_then(|sealed| parse(&Mask::veil(&sealed), definition).ok()))
+    }
+}
+
+impl Tx {
+    /// `sealed` is a routine's source with a token in place of each secret.
+    pub fn save_definition(&self, sealed: &str) -> Result<DefinitionRef> {
+        let digest = text::sha256(sealed);
+        let sql = "INSERT OR IGNORE INTO definitions (digest, source) VALUES (?, ?)";
+        self.execute(sql, (&digest, sealed.as_bytes()))?;
+        Ok(current_definition(digest))
     }
 }

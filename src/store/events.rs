@@ -1,6 +1,7 @@
 //! The idempotency keys of events, which outlive their runs.
 
 use super::Db;
+use super::Tx;
 use super::row::{Time, only_column};
 use crate::error::Result;
 use crate::pipeline::{Run, RunId};
@@ -14,7 +15,9 @@ impl Db {
     pub fn event_key(&self, run: RunId) -> Result<Option<String>> {
         self.one("SELECT key FROM events WHERE run = ?", [run], only_column)
     }
+}
 
+impl Tx {
     pub fn save_event(&self, key: &str, run: &Run) -> Result<()> {
         let sql = "INSERT INTO events (project, routine, key, run, at) VALUES (?, ?, ?, ?, ?)";
         self.execute(

@@ -1,5 +1,6 @@
 //! The keys that routines with `items` have seen.
 
+use super::Tx;
 use super::db::{Db, to_json};
 use super::row::{Row, only_column};
 use crate::error::Result;
@@ -96,26 +97,6 @@ impl Db {
         })
     }
 
-    pub fn add_item_source(&self, project: &str, routine: &str) -> Result<ItemSource> {
-        self.execute(
-            "INSERT INTO item_sources (project, routine, positions, listed_on) VALUES (?, ?, 0, 0)",
-            [project, routine],
-        )?;
-        Ok(ItemSource {
-            id: self.connection.last_insert_rowid(),
-            positions: 0,
-            listed_on: 0,
-        })
-    }
-
-    pub fn save_item_source(&self, source: ItemSource) -> Result<()> {
-        self.execute(
-            "UPDATE item_sources SET positions = ?, listed_on = ? WHERE id = ?",
-            [source.positions, source.listed_on, source.id],
-        )
-        .map(drop)
-    }
-
     pub fn item(&self, source: i64, key: &str) -> Result<Option<StoredItem>> {
         self.one(
             &format!("SELECT {COLUMNS} FROM items WHERE source = ? AND key = ?"),
@@ -124,112 +105,11 @@ impl Db {
         )
     }
 
-    /// Stores it as the source's last.
-    pub fn add_item(
-        &self,
-        source: ItemSource,
-        item: &Item,
-        status: ItemStatus,
-        mask: &Mask,
-    ) -> Result<()> {
-        let sql =
-            "INSERT INTO items (source, key, position, status, failures, listed_on, body, masking)
-                   VALUES (?, ?, ?, ?, 0, ?, ?, ?)";
-        let (body, masking) = if status == ItemStatus::Done {
-            (None, None)
-        } else {
-            body_columns(item, mask)?
-        };
-        let values = (
-            source.id,
-            &item.key,
-            source.positions,
-            status.as_str(),
-            source.listed_on,
-            body,
-            masking,
-        );
-        self.execute(sql, values).map(drop)
-    }
-
-    /// Gives the item that is stored under `key` the key and the body that it is now listed with.
-    pub fn renew_item(
-        &self,
-        source: ItemSource,
-        key: &str,
-        item: &Item,
-        mask: &Mask,
-    ) -> Result<()> {
-        let sql =
-            "UPDATE items SET key = ?1, listed_on = ?2, body = iif(status = 'done', NULL, ?3),
-                          masking = iif(status = 'done', NULL, ?4)
-                   WHERE source = ?5 AND key = ?6";
-        let (body, masking) = body_columns(item, mask)?;
-        self.execute(
-            sql,
-            (&item.key, source.listed_on, body, masking, source.id, key),
-        )
-        .map(drop)
-    }
-
     /// Each `key` that a source's items have had, with the latest last. Store format 2 kept none.
     pub fn key_fields(&self, source: i64) -> Result<Vec<Option<String>>> {
         let sql = "SELECT key_fields FROM item_sources WHERE id = ?";
         let fields = self.one(sql, [source], |row| row.json::<Option<_>>("key_fields"))?;
         Ok(fields.flatten().unwrap_or_default())
-    }
-
-    pub fn save_key_fields(&self, source: i64, fields: &[Option<String>]) -> Result<()> {
-        let sql = "UPDATE item_sources SET key_fields = ? WHERE id = ?";
-        self.execute(sql, (to_json(&fields)?, source)).map(drop)
-    }
-
-    /// Ends each key that has no such mark yet with this one.
-    pub fn mark_keys_as_former(&self, source: i64, mark: &str) -> Result<()> {
-        let sql =
-            "UPDATE OR IGNORE items SET key = key || ? WHERE source = ? AND instr(key, ?) = 0";
-        self.execute(sql, (mark, source, FORMER_KEY)).map(drop)
-    }
-
-    pub fn note_listed(&self, source: ItemSource, key: &str) -> Result<()> {
-        self.execute(
-            "UPDATE items SET listed_on = ? WHERE source = ? AND key = ?",
-            (source.listed_on, source.id, key),
-        )
-        .map(drop)
-    }
-
-    pub fn save_key_state(&self, source: i64, key: &str, state: KeyState) -> Result<()> {
-        let sql = "UPDATE items SET status = ?1, failures = ?2, run = ?3, body = iif(?1 = 'done', \
-                   NULL, body), masking = iif(?1 = 'done', NULL, masking) \
-                   WHERE source = ?4 AND key = ?5";
-        self.execute(
-            sql,
-            (
-                state.status.as_str(),
-                state.failures,
-                state.run,
-                source,
-                key,
-            ),
-        )
-        .map(drop)
-    }
-
-    pub fn forget_item(&self, source: i64, key: &str) -> Result<()> {
-        self.execute(
-            "DELETE FROM items WHERE source = ? AND key = ?",
-            (source, key),
-        )
-        .map(drop)
-    }
-
-    pub fn forget_done_items(&self, source: i64, listed_before: i64) -> Result<()> {
-        self.execute(
-            "DELETE FROM items WHERE source = ? AND listed_on < ? AND status = 'done'",
-            [source, listed_before],
-        )
-        .map(drop)
     }
 
     /// Visits the items that no run has, oldest first, until `visit` returns false. Each comes as
@@ -297,5 +177,128 @@ impl Db {
             (source.id, "held"),
             only_column,
         )
+    }
+}
+
+impl Tx {
+    pub fn add_item_source(&self, project: &str, routine: &str) -> Result<ItemSource> {
+        self.execute(
+            "INSERT INTO item_sources (project, routine, positions, listed_on) VALUES (?, ?, 0, 0)",
+            [project, routine],
+        )?;
+        Ok(ItemSource {
+            id: self.connection.last_insert_rowid(),
+            positions: 0,
+            listed_on: 0,
+        })
+    }
+
+    pub fn save_item_source(&self, source: ItemSource) -> Result<()> {
+        self.execute(
+            "UPDATE item_sources SET positions = ?, listed_on = ? WHERE id = ?",
+            [source.positions, source.listed_on, source.id],
+        )
+        .map(drop)
+    }
+
+    /// Stores it as the source's last.
+    pub fn add_item(
+        &self,
+        source: ItemSource,
+        item: &Item,
+        status: ItemStatus,
+        mask: &Mask,
+    ) -> Result<()> {
+        let sql =
+            "INSERT INTO items (source, key, position, status, failures, listed_on, body, masking)
+                   VALUES (?, ?, ?, ?, 0, ?, ?, ?)";
+        let (body, masking) = if status == ItemStatus::Done {
+            (None, None)
+        } else {
+            body_columns(item, mask)?
+        };
+        let values = (
+            source.id,
+            &item.key,
+            source.positions,
+            status.as_str(),
+            source.listed_on,
+            body,
+            masking,
+        );
+        self.execute(sql, values).map(drop)
+    }
+
+    /// Gives the item that is stored under `key` the key and the body that it is now listed with.
+    pub fn renew_item(
+        &self,
+        source: ItemSource,
+        key: &str,
+        item: &Item,
+        mask: &Mask,
+    ) -> Result<()> {
+        let sql =
+            "UPDATE items SET key = ?1, listed_on = ?2, body = iif(status = 'done', NULL, ?3),
+                          masking = iif(status = 'done', NULL, ?4)
+                   WHERE source = ?5 AND key = ?6";
+        let (body, masking) = body_columns(item, mask)?;
+        self.execute(
+            sql,
+            (&item.key, source.listed_on, body, masking, source.id, key),
+        )
+        .map(drop)
+    }
+
+    pub fn save_key_fields(&self, source: i64, fields: &[Option<String>]) -> Result<()> {
+        let sql = "UPDATE item_sources SET key_fields = ? WHERE id = ?";
+        self.execute(sql, (to_json(&fields)?, source)).map(drop)
+    }
+
+    /// Ends each key that has no such mark yet with this one.
+    pub fn mark_keys_as_former(&self, source: i64, mark: &str) -> Result<()> {
+        let sql =
+            "UPDATE OR IGNORE items SET key = key || ? WHERE source = ? AND instr(key, ?) = 0";
+        self.execute(sql, (mark, source, FORMER_KEY)).map(drop)
+    }
+
+    pub fn note_listed(&self, source: ItemSource, key: &str) -> Result<()> {
+        self.execute(
+            "UPDATE items SET listed_on = ? WHERE source = ? AND key = ?",
+            (source.listed_on, source.id, key),
+        )
+        .map(drop)
+    }
+
+    pub fn save_key_state(&self, source: i64, key: &str, state: KeyState) -> Result<()> {
+        let sql = "UPDATE items SET status = ?1, failures = ?2, run = ?3, body = iif(?1 = 'done', \
+                   NULL, body), masking = iif(?1 = 'done', NULL, masking) \
+                   WHERE source = ?4 AND key = ?5";
+        self.execute(
+            sql,
+            (
+                state.status.as_str(),
+                state.failures,
+                state.run,
+                source,
+                key,
+            ),
+        )
+        .map(drop)
+    }
+
+    pub fn forget_item(&self, source: i64, key: &str) -> Result<()> {
+        self.execute(
+            "DELETE FROM items WHERE source = ? AND key = ?",
+            (source, key),
+        )
+        .map(drop)
+    }
+
+    pub fn forget_done_items(&self, source: i64, listed_before: i64) -> Result<()> {
+        self.execute(
+            "DELETE FROM items WHERE source = ? AND listed_on < ? AND status = 'done'",
+            [source, listed_before],
+        )
+        .map(drop)
     }
 }

@@ -1,6 +1,7 @@
 //! Journals. An entry is added, and an attempt is given its outcome once. No other write exists.
 
 use super::Db;
+use super::Tx;
 use super::audit::Kind;
 use super::db::to_json;
 use super::entry_row::{Detail, EntryRow, blobs_of, decider_of};
@@ -84,7 +85,9 @@ impl Db {
         }
         Ok(entries)
     }
+}
 
+impl Tx {
     pub fn append(&self, run: &Run, event: Event, now: Timestamp) -> Result<()> {
         let seq = self.last_seq(run.id)? + 1;
         let entry = Entry {

@@ -37,7 +37,7 @@ mod writer;
 use crate::error::Result;
 use crate::text::time::SECOND;
 pub use cards::Card;
-pub use db::Db;
+pub use db::{Db, Tx};
 pub use definitions::current_definition;
 pub use items::{ItemSource, StoredItem};
 pub use outputs::{StoredOutput, Stream};
@@ -74,7 +74,7 @@ impl Store {
     /// As `write`, within a step: on a full disk it waits for room, until the step's time is up.
     pub async fn write_patiently<T: Send + 'static>(
         &self,
-        change: impl FnOnce(&Db) -> Result<T> + Clone + Send + 'static,
+        change: impl FnOnce(&Tx) -> Result<T> + Clone + Send + 'static,
     ) -> Result<T> {
         loop {
             match self.write(change.clone()).await {
@@ -88,12 +88,12 @@ impl Store {
     /// is kept.
     pub async fn write<T: Send + 'static>(
         &self,
-        change: impl FnOnce(&Db) -> Result<T> + Send + 'static,
+        change: impl FnOnce(&Tx) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         if let Some(writer) = self.writer.get() {
             return writer.write(change).await;
         }
-        let writer = writer::Writer::start(Db::open(self.db.folder())?)?;
+        let writer = writer::Writer::start(Tx(Db::open(self.db.folder())?))?;
         self.writer.get_or_init(|| writer).write(change).await
     }
 }

@@ -1,5 +1,6 @@
 //! The messages that a run sends, and each of their parts.
 
+use super::Tx;
 use super::audit::Kind;
 use super::db::{Db, to_json};
 use super::legacy::format_1;
@@ -39,11 +40,6 @@ impl Db {
         )
     }
 
-    pub fn save_message(&self, run: RunId, digest: &str, content: &str) -> Result<()> {
-        let sql = "INSERT OR REPLACE INTO messages (run, digest, content) VALUES (?, ?, ?)";
-        self.execute(sql, (run, digest, content)).map(drop)
-    }
-
     pub fn parts(&self, run: RunId) -> Result<Vec<Part>> {
         self.all("SELECT * FROM sends WHERE run = ? ORDER BY id", [run], read)
     }
@@ -54,6 +50,13 @@ impl Db {
             (run, message),
             read,
         )
+    }
+}
+
+impl Tx {
+    pub fn save_message(&self, run: RunId, digest: &str, content: &str) -> Result<()> {
+        let sql = "INSERT OR REPLACE INTO messages (run, digest, content) VALUES (?, ?, ?)";
+        self.execute(sql, (run, digest, content)).map(drop)
     }
 
     pub fn save_part(&self, run: RunId, part: &Part) -> Result<()> {

@@ -1,6 +1,7 @@
 //! What `apx pause` and `apx resume` have said.
 
 use super::Db;
+use super::Tx;
 use super::row::{Row, Time};
 use crate::error::Result;
 use crate::pipeline::{Pause, PauseOrder};
@@ -57,7 +58,9 @@ impl Db {
             now,
         ))
     }
+}
 
+impl Tx {
     pub fn save_pause(
         &self,
         scope: &PauseScope,

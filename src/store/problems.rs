@@ -1,6 +1,7 @@
 //! The open problems.
 
 use super::Db;
+use super::Tx;
 use super::db::to_json;
 use super::row::{Row, Time, only_column};
 use crate::error::Result;
@@ -164,6 +165,18 @@ impl Db {
         self.all(sql, (until, after, project, routine), read)
     }
 
+    pub fn runs_with_problems(&self, project: &str, routine: &str) -> Result<Vec<RunId>> {
+        let sql = "SELECT run FROM problems WHERE project = ? AND routine = ? AND run IS NOT NULL";
+        self.all(sql, [project, routine], only_column)
+    }
+
+    pub fn all_runs_with_problems(&self) -> Result<Vec<RunId>> {
+        let sql = "SELECT DISTINCT run FROM problems WHERE run IS NOT NULL AND node IS NULL";
+        self.all(sql, [], only_column)
+    }
+}
+
+impl Tx {
     /// Has one reminder cover all of a routine's drafts, or all of its other problems.
     pub fn align_reminders(
         &self,
@@ -198,16 +211,6 @@ impl Db {
         let sql = "UPDATE routines SET health = json_remove(health, '$.recovery', '$.asked_at'),
                        owes_notices = 0, alerted_at = NULL";
         self.execute(sql, []).map(drop)
-    }
-
-    pub fn runs_with_problems(&self, project: &str, routine: &str) -> Result<Vec<RunId>> {
-        let sql = "SELECT run FROM problems WHERE project = ? AND routine = ? AND run IS NOT NULL";
-        self.all(sql, [project, routine], only_column)
-    }
-
-    pub fn all_runs_with_problems(&self) -> Result<Vec<RunId>> {
-        let sql = "SELECT DISTINCT run FROM problems WHERE run IS NOT NULL AND node IS NULL";
-        self.all(sql, [], only_column)
     }
 
     pub fn save_problem(&self, project: &str, routine: &str, problem: &Problem) -> Result<()> {

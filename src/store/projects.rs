@@ -1,6 +1,7 @@
 //! The folders that apx knows by name. One that only had manual runs is known but not registered.
 
 use super::Db;
+use super::Tx;
 use super::row::Row;
 use crate::error::{Result, invalid};
 use crate::settings::home::Home;
@@ -42,7 +43,9 @@ impl Db {
         };
         Ok(known.swap_remove(found))
     }
+}
 
+impl Tx {
     /// Replaces any project with the same name or folder.
     pub fn save_project(&self, project: &Project) -> Result<()> {
         let sql = "INSERT OR REPLACE INTO projects (name, path, registered) VALUES (?, ?, ?)";

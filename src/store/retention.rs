@@ -1,5 +1,6 @@
 //! Pruning old runs. The slow reading is done apart from the writer, which then only deletes.
 
+use super::Tx;
 use super::db::to_json;
 use super::row::{Row, Time, only_column};
 use super::verify::Checkpoint;
@@ -230,7 +231,9 @@ impl Db {
             fault,
         })
     }
+}
 
+impl Tx {
     /// Says whether it pruned. It does not if one of the runs has changed since the plan, as by a
     /// retry.
     pub fn prune(&self, plan: &Pruning) -> Result<bool> {

@@ -1,6 +1,7 @@
 //! What this machine knows about a routine beside its file.
 
 use super::Db;
+use super::Tx;
 use super::db::to_json;
 use super::row::{Row, Time, only_column};
 use crate::error::Result;
@@ -81,7 +82,9 @@ impl Db {
         let sql = "SELECT name FROM routines WHERE project = ? AND file_digest = ? LIMIT ?";
         self.all(sql, (project, digest, limit), only_column)
     }
+}
 
+impl Tx {
     pub fn update_routine<T>(
         &self,
         project: &str,

@@ -1,6 +1,7 @@
 //! Runs. A state is saved only as `pipeline::transition` made it.
 
 use super::Db;
+use super::Tx;
 use super::audit::Kind;
 use super::db::to_json;
 use super::row::{Row, Time, only_column, only_word};
@@ -105,11 +106,6 @@ impl Db {
             .pop())
     }
 
-    pub fn set_item(&self, id: RunId, key: Option<&str>) -> Result<()> {
-        self.execute("UPDATE runs SET item = ? WHERE id = ?", (key, id))
-            .map(drop)
-    }
-
     /// The first later run of the routine that ended `ok` with the same payload, items and `--at`,
     /// or also with none. An event with a key of its sender's is no other run's work.
     pub fn later_success(&self, run: &Run) -> Result<Option<RunId>> {
@@ -135,11 +131,6 @@ impl Db {
             (&run.project, &run.routine, run.id, &run.item),
             only_column,
         )
-    }
-
-    pub fn set_dealt_with_input(&self, id: RunId, has_dealt: bool) -> Result<()> {
-        let sql = "UPDATE runs SET dealt_with_input = ?1 WHERE id = ?2 AND dealt_with_input != ?1";
-        self.execute(sql, (has_dealt, id)).map(drop)
     }
 
     /// The latest of these runs that ended `ok`, or that dealt with its input in another way.
@@ -257,11 +248,6 @@ impl Db {
         Ok(self.one(sql, [status.as_str()], only_column)?.unwrap_or(0))
     }
 
-    pub fn set_alert(&self, run: RunId, notice: RunId) -> Result<()> {
-        self.execute("UPDATE runs SET alert = ? WHERE id = ?", [notice, run])
-            .map(drop)
-    }
-
     /// The notice that told a person of this run.
     pub fn alert_of(&self, run: RunId) -> Result<Option<Run>> {
         let sql = "SELECT * FROM runs WHERE id = (SELECT alert FROM runs WHERE id = ?)";
@@ -284,6 +270,34 @@ impl Db {
         self.each(sql, [Time(from), Time(until)], only_word, count)?;
         counts.sort_by_key(|(status, _)| *status as u8);
         Ok(counts)
+    }
+
+    /// A folder with a new run's number is from a database that was moved away or restored. Its
+    /// files belong to that history, so they are kept, under another name.
+    fn move_stale_folder(&self, run: &Run) -> Result<()> {
+        let folder = self.run_dir(run.id);
+        if folder.symlink_metadata().is_err() {
+            return Ok(());
+        }
+        let aside = folder.with_extension(format!("before-{}", run.created_at.as_millisecond()));
+        std::fs::rename(&folder, aside).at("move", &folder)
+    }
+}
+
+impl Tx {
+    pub fn set_item(&self, id: RunId, key: Option<&str>) -> Result<()> {
+        self.execute("UPDATE runs SET item = ? WHERE id = ?", (key, id))
+            .map(drop)
+    }
+
+    pub fn set_dealt_with_input(&self, id: RunId, has_dealt: bool) -> Result<()> {
+        let sql = "UPDATE runs SET dealt_with_input = ?1 WHERE id = ?2 AND dealt_with_input != ?1";
+        self.execute(sql, (has_dealt, id)).map(drop)
+    }
+
+    pub fn set_alert(&self, run: RunId, notice: RunId) -> Result<()> {
+        self.execute("UPDATE runs SET alert = ? WHERE id = ?", [notice, run])
+            .map(drop)
     }
 
     /// Stores a run that is new, and gives it its id.
@@ -310,17 +324,6 @@ impl Db {
         run.id = self.connection.last_insert_rowid();
         self.move_stale_folder(&run)?;
         self.write_state(&run).map(|()| run)
-    }
-
-    /// A folder with a new run's number is from a database that was moved away or restored. Its
-    /// files belong to that history, so they are kept, under another name.
-    fn move_stale_folder(&self, run: &Run) -> Result<()> {
-        let folder = self.run_dir(run.id);
-        if folder.symlink_metadata().is_err() {
-            return Ok(());
-        }
-        let aside = folder.with_extension(format!("before-{}", run.created_at.as_millisecond()));
-        std::fs::rename(&folder, aside).at("move", &folder)
     }
 
     pub fn save_run(&self, run: Transitioned) -> Result<Run> {

@@ -1,5 +1,6 @@
 //! The database as a backup takes it, and as a restore leaves it.
 
+use super::Tx;
 use super::row::only_column;
 use super::{Db, Stream, run_row};
 use crate::error::Result;
@@ -12,10 +13,6 @@ impl Db {
     /// When this home was last restored from a backup.
     pub fn restored_at(&self) -> Result<Option<Timestamp>> {
         Ok(self.meta("restored_at")?.and_then(|at| at.parse().ok()))
-    }
-
-    pub fn set_restored_at(&self, at: Timestamp) -> Result<()> {
-        self.set_meta("restored_at", &at.to_string())
     }
 
     /// Writes the database as it is at one moment into an empty or missing file. Writers go on.
@@ -58,6 +55,12 @@ impl Db {
     pub fn unended_runs(&self) -> Result<Vec<Run>> {
         let sql = "SELECT * FROM runs WHERE status = 'running' OR wake_at IS NOT NULL ORDER BY id";
         self.all(sql, [], run_row::read)
+    }
+}
+
+impl Tx {
+    pub fn set_restored_at(&self, at: Timestamp) -> Result<()> {
+        self.set_meta("restored_at", &at.to_string())
     }
 
     /// Drops what was true only of the processes of the home that the backup came from, and marks

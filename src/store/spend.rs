@@ -1,6 +1,7 @@
 //! Tokens and dollars, by routine and day.
 
 use super::Db;
+use super::Tx;
 use super::row::Row;
 use crate::error::Result;
 use crate::pipeline::{RunId, Usage};
@@ -75,7 +76,9 @@ impl Db {
         };
         Ok(self.one(sql, [], room)?.unwrap_or_default())
     }
+}
 
+impl Tx {
     pub fn add_spend(&self, day: &str, project: &str, routine: &str, change: Usage) -> Result<()> {
         let sum = self.spend_of(day, project, routine)?.plus(change, 1);
         let sql = "INSERT OR REPLACE INTO spend

@@ -1,6 +1,7 @@
 //! The tool calls within an agent's attempts.
 
 use super::Db;
+use super::Tx;
 use super::audit::Kind;
 use super::row::{Row, Time};
 use crate::error::Result;
@@ -64,7 +65,9 @@ impl Db {
                    BY name";
         self.all(sql, [run], |row| row.get("name"))
     }
+}
 
+impl Tx {
     pub fn save_tool_call(&self, run: RunId, call: &ToolCall) -> Result<i64> {
         self.execute(
             "INSERT OR REPLACE INTO tool_calls

@@ -1,6 +1,6 @@
 //! The writer thread. Runs that write at the same time share one commit, and so one sync.
 
-use super::Db;
+use super::Tx;
 use super::db::fault;
 use crate::error::{Result, StoreError, failed};
 use std::sync::mpsc;
@@ -10,7 +10,7 @@ use tokio::sync::oneshot;
 const MAX_GROUP: usize = 256;
 
 /// Makes its change, and gives back what answers the caller once the commit's fate is known.
-type Job = Box<dyn FnOnce(Result<&Db, StoreError>, Undo) -> Reply + Send>;
+type Job = Box<dyn FnOnce(Result<&Tx, StoreError>, Undo) -> Reply + Send>;
 type Reply = Box<dyn FnOnce(Result<(), StoreError>)>;
 
 /// How a change that fails is taken back.
@@ -27,7 +27,7 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub fn start(db: Db) -> Result<Self> {
+    pub fn start(db: Tx) -> Result<Self> {
         let (jobs, queue) = mpsc::channel::<Job>();
         let serve = move || {
             while let Ok(first) = queue.recv() {
@@ -51,7 +51,7 @@ impl Writer {
 
     pub async fn write<T: Send + 'static>(
         &self,
-        change: impl FnOnce(&Db) -> Result<T> + Send + 'static,
+        change: impl FnOnce(&Tx) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (sender, answer) = oneshot::channel();
         let job: Job = Box::new(|db, undo| {
@@ -76,7 +76,7 @@ impl Drop for Writer {
     }
 }
 
-fn all_or_nothing<T>(db: &Db, undo: Undo, change: impl FnOnce(&Db) -> Result<T>) -> Result<T> {
+fn all_or_nothing<T>(db: &Tx, undo: Undo, change: impl FnOnce(&Tx) -> Result<T>) -> Result<T> {
     if let Undo::Transaction = undo {
         return change(db).inspect_err(|_| drop(db.execute("ROLLBACK", [])));
     }
@@ -90,7 +90,7 @@ fn all_or_nothing<T>(db: &Db, undo: Undo, change: impl FnOnce(&Db) -> Result<T>)
     db.execute("RELEASE job", []).and(result)
 }
 
-fn commit(db: &Db, jobs: impl Iterator<Item = Job>) {
+fn commit(db: &Tx, jobs: impl Iterator<Item = Job>) {
     let run = |sql| {
         db.connection
             .execute_batch(sql)
@@ -158,9 +158,9 @@ mod tests {
     async fn a_failed_change_leaves_nothing_and_spoils_no_other_of_its_group() {
         for failing in ["a", "b", "c"] {
             let folder = tempfile::tempdir().unwrap();
-            let writer = Writer::start(Db::open(folder.path()).unwrap()).unwrap();
+            let writer = Writer::start(Tx::open(folder.path()).unwrap()).unwrap();
             // The write lock, held here, lets all three queue before the first begins.
-            let other = Db::open(folder.path()).unwrap();
+            let other = Tx::open(folder.path()).unwrap();
             other.execute("BEGIN IMMEDIATE", []).unwrap();
             let add = |name: &'static str| {
                 writer.write(move |db| {

@@ -37,6 +37,8 @@ fn a_runner_that_was_taken_for_dead_starts_nothing_more() {
     world.apx("run cancel 1").code(0);
     world.ends("run resolve 1 --done", "ok");
     first.signal(Signal::CONT);
+    // A runner that was stopped before it noted its step's process still waits for that process.
+    world.file("go", "");
     first.wait();
     assert_eq!(world.json("run show 1")["status"], "ok");
     assert_eq!(world.read("log"), "x\n");

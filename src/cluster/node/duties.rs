@@ -12,7 +12,7 @@ use crate::report::shared::alert_in_words;
 use crate::runner::gate::Books;
 use crate::runner::{FileState, RoutineSnapshot, intake, notices, problems};
 use crate::settings::routine_files;
-use crate::store::Db;
+use crate::store::Tx;
 use crate::sys::{clock, random};
 use crate::text::time::{MILLISECOND, SECOND};
 use jiff::{SignedDuration, Timestamp};
@@ -103,7 +103,7 @@ impl Node {
         };
         let runner = self.machine.runner();
         let lease = runner.leases.issue();
-        let start = move |db: &Db| intake::start_shared(db, &routine, &go, ticket, nonce, lease);
+        let start = move |db: &Tx| intake::start_shared(db, &routine, &go, ticket, nonce, lease);
         let run = runner.store.write(start).await?;
         let id = run.id;
         place.launch(run);
@@ -179,7 +179,7 @@ impl Node {
             let subject = Subject::Shared(kind);
             let found = Fact::found(kind, subject.clone(), alert_in_words(name, &alert));
             let BookName { project, routine } = name.clone();
-            let open = move |db: &Db| {
+            let open = move |db: &Tx| {
                 problems::note(db, &project, &routine, [Fact::Lapsed(subject), found])
             };
             self.machine.runner().store.write_patiently(open).await?;

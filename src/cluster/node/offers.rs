@@ -10,6 +10,7 @@ use crate::report::shared::duplicate_in_words;
 use crate::runner::gate::Books;
 use crate::runner::{FileState, RoutineSnapshot, commit};
 use crate::schedule::jitter;
+use crate::store::Tx;
 use crate::store::{Db, PauseScope};
 use crate::sys::clock;
 use crate::text::time::SECOND;
@@ -213,7 +214,7 @@ impl Node {
             .await?
             .is_none_or(|book| book.members.is_empty());
         let pause = old.map(|old| old.pause(now)).unwrap_or_default();
-        let take_over = move |db: &Db| {
+        let take_over = move |db: &Tx| {
             if is_first && let Pause::Active { until, .. } = pause {
                 let scope = PauseScope {
                     project: Some(project.clone()),
@@ -265,7 +266,7 @@ impl Node {
             return Ok(());
         }
         let BookName { project, routine } = name.clone();
-        let disable = move |db: &Db| {
+        let disable = move |db: &Tx| {
             db.update_routine(&project, &routine, |state| {
                 state.switch(Some(false), clock::now())
             })?;

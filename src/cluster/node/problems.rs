@@ -7,7 +7,7 @@ use crate::pipeline::shared::BookName;
 use crate::runner::gate::Books;
 use crate::runner::problems;
 use crate::settings::project::PERSONAL;
-use crate::store::Db;
+use crate::store::Tx;
 use crate::sys::clock;
 use jiff::SignedDuration;
 use std::rc::Rc;
@@ -71,7 +71,7 @@ impl Node {
                 continue;
             };
             let BookName { project, routine } = name.clone();
-            let close = move |db: &Db| {
+            let close = move |db: &Tx| {
                 let current = db.problem(&project, &routine, &problem.subject)?;
                 if current.is_some_and(|current| current.run == problem.run) {
                     problems::note(db, &project, &routine, [fact])?;

@@ -17,7 +17,8 @@ use crate::runner::{EventTarget, FileState, RoutineSnapshot, problems};
 use crate::settings::config::Retention;
 use crate::settings::project::Project;
 use crate::settings::routine_files;
-use crate::store::{Db, PauseScope, StoredOutput};
+use crate::store::Tx;
+use crate::store::{PauseScope, StoredOutput};
 use crate::sys::clock;
 use crate::text::mask::Mask;
 use crate::text::time::{HOUR, MINUTE, SECOND};
@@ -45,7 +46,7 @@ const SHAPES: [(&str, &str); 7] = [
 ];
 
 struct World<'a> {
-    db: &'a Db,
+    db: &'a Tx,
     random: Rng,
     routine: Routine,
     file: Arc<RoutineSnapshot>,
@@ -93,7 +94,7 @@ fn source(random: &mut Rng, seed: u64) -> String {
 }
 
 impl<'a> World<'a> {
-    fn new(db: &'a Db, seed: u64) -> Result<Self> {
+    fn new(db: &'a Tx, seed: u64) -> Result<Self> {
         clock::SIMULATED.set("2027-01-01T00:30:00Z".parse().ok());
         let mut random = Rng::with_seed(seed);
         let folder = Path::new("/nowhere");
@@ -250,7 +251,7 @@ impl<'a> World<'a> {
 }
 
 /// Gives what went wrong. With `forgets`, the problems are now and then lost.
-fn play(db: &Db, seed: u64, forgets: bool) -> Option<String> {
+fn play(db: &Tx, seed: u64, forgets: bool) -> Option<String> {
     let history = || {
         let mut world = World::new(db, seed)?;
         world.take_slots()?;
@@ -270,9 +271,9 @@ fn play(db: &Db, seed: u64, forgets: bool) -> Option<String> {
         .unwrap_or_else(|error| Some(error.to_string()))
 }
 
-fn with_a_store(test: impl FnOnce(&Db)) {
+fn with_a_store(test: impl FnOnce(&Tx)) {
     let folder = tempfile::tempdir().unwrap();
-    test(&Db::open(folder.path()).unwrap());
+    test(&Tx::open(folder.path()).unwrap());
 }
 
 #[test]

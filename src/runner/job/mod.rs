@@ -18,6 +18,7 @@ use crate::pipeline::{
 };
 use crate::routine::StepId;
 use crate::steps::{self, Executor};
+use crate::store::Tx;
 use crate::store::{Db, Filter};
 use crate::sys::clock;
 use crate::sys::process::Trace;
@@ -59,7 +60,7 @@ pub async fn drive(runner: &Runner, run: Run, dry: Option<&Dry>) -> Result<Run> 
         Ok(setup) => setup,
         Err(error) => {
             let changes = pipeline::recover::cannot_go_on(&record.journal, error.into());
-            let end = move |db: &Db| {
+            let end = move |db: &Tx| {
                 commit::apply_to(db, run_under_lease(db, id, &lease)?, changes.clone())
             };
             return runner.write_surely(store, &record.run, end).await;

@@ -7,6 +7,7 @@ use crate::pipeline::{Change, Lease, Refusal, Run, RunId, Status};
 use crate::runner::setup::Setup;
 use crate::runner::{commit, is_within_a_step, problems};
 use crate::store::Db;
+use crate::store::Tx;
 
 /// The run, if this lease still holds it. Whatever a runner writes, it first reads this.
 pub(super) fn run_under_lease(db: &Db, id: RunId, lease: &Lease) -> Result<Run> {
@@ -28,7 +29,7 @@ impl Job<'_> {
     /// planner is then asked again.
     pub(super) async fn write_if_current(
         &mut self,
-        change: impl Fn(&Db, Run) -> Result<Run> + Send + Sync + 'static,
+        change: impl Fn(&Tx, Run) -> Result<Run> + Send + Sync + 'static,
     ) -> Result<()> {
         let planned_on = (
             self.record.journal.last_seq(),
@@ -44,14 +45,14 @@ impl Job<'_> {
     /// Writes under the lease, and reads back what is new in the journal.
     pub(super) async fn write(
         &mut self,
-        change: impl Fn(&Db, Run) -> Result<Run> + Send + Sync + 'static,
+        change: impl Fn(&Tx, Run) -> Result<Run> + Send + Sync + 'static,
     ) -> Result<()> {
         let Setup { runner, store, .. } = self.setup;
         let id = self.record.run.id;
         let lease = self.lease.clone();
         // Nobody watches a run that another routine's command has started.
         let is_in_a_terminal = !runner.host.is_daemon() && !is_within_a_step();
-        let under_lease = move |db: &Db| {
+        let under_lease = move |db: &Tx| {
             let run = change(db, run_under_lease(db, id, &lease)?)?;
             if is_in_a_terminal && (run.ending().is_some() || run.status() == Status::Waiting) {
                 problems::note(db, &run.project, &run.routine, [Fact::Seen(id)])?;

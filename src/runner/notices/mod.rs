@@ -18,6 +18,7 @@ use crate::pipeline::{
 use crate::settings::Settings;
 use crate::settings::home::Home;
 use crate::settings::project::Project;
+use crate::store::Tx;
 use crate::store::{Db, Store};
 use crate::sys::clock;
 use definition::{Delivery, Policy};
@@ -27,7 +28,7 @@ pub use definition::{commands, route};
 const BATCH: usize = 256;
 /// One routine's turn, within a transaction.
 struct Turn<'a> {
-    db: &'a Db,
+    db: &'a Tx,
     policy: &'a Policy,
     project: &'a Project,
     routine: &'a str,
@@ -55,7 +56,7 @@ pub async fn queue_due(
         return Ok(Vec::new());
     }
     let policy = Policy::new(settings);
-    let queue_all = move |db: &Db| {
+    let queue_all = move |db: &Tx| {
         let mut runs = Vec::new();
         for (project, routine) in &due {
             let turn = Turn {
@@ -251,7 +252,7 @@ pub async fn redirect(store: &Store, settings: &Settings) -> Result<()> {
     Ok(())
 }
 
-fn tell_anew(db: &Db, notice: Run) -> Result<()> {
+fn tell_anew(db: &Tx, notice: Run) -> Result<()> {
     if notice.wake_at().is_none() {
         return Ok(());
     }
@@ -276,13 +277,13 @@ fn tell_anew(db: &Db, notice: Run) -> Result<()> {
 }
 
 /// A person who has answered a draft is at hand, and is told at once of those that were held back.
-pub(super) fn end_quiet_for_drafts(db: &Db, project: &str, routine: &str) -> Result<()> {
+pub(super) fn end_quiet_for_drafts(db: &Tx, project: &str, routine: &str) -> Result<()> {
     db.update_routine(project, routine, |state| state.health.asked_at = None)?;
     db.make_untold_drafts_due(project, routine)
 }
 
 /// A new fault makes news of a recovery false, if that has not gone out yet.
-pub(super) fn withdraw_recovery(db: &Db, project: &str, routine: &str) -> Result<()> {
+pub(super) fn withdraw_recovery(db: &Tx, project: &str, routine: &str) -> Result<()> {
     let was_queued = withdraw(db, project, routine, NoticeKind::Recovery)?;
     db.update_routine(project, routine, |state| {
         state.health.recovery = None;
@@ -291,12 +292,12 @@ pub(super) fn withdraw_recovery(db: &Db, project: &str, routine: &str) -> Result
 }
 
 /// No draft waits any more, so a notice that has not gone out would ask for nothing.
-pub(super) fn withdraw_question(db: &Db, project: &str, routine: &str) -> Result<()> {
+pub(super) fn withdraw_question(db: &Tx, project: &str, routine: &str) -> Result<()> {
     withdraw(db, project, routine, NoticeKind::Waiting).map(drop)
 }
 
 /// Cancels the resting notices of this kind, and says whether there were any.
-fn withdraw(db: &Db, project: &str, routine: &str, kind: NoticeKind) -> Result<bool> {
+fn withdraw(db: &Tx, project: &str, routine: &str, kind: NoticeKind) -> Result<bool> {
     let mut has_cancelled = false;
     for run in pending(db, project, routine)? {
         if run.lease().is_none() && kind_of(db, &run)? == Some(kind) {
@@ -311,7 +312,7 @@ fn kind_of(db: &Db, run: &Run) -> Result<Option<NoticeKind>> {
     Ok(db.journal(run.id)?.notice().map(|notice| notice.kind))
 }
 
-fn cancel(db: &Db, run: Run, cause: &str) -> Result<()> {
+fn cancel(db: &Tx, run: Run, cause: &str) -> Result<()> {
     let ending = Ending::Cancelled {
         cause: cause.into(),
         doubt: None,
@@ -320,7 +321,7 @@ fn cancel(db: &Db, run: Run, cause: &str) -> Result<()> {
 }
 
 /// What a notice's new state means for its routine.
-pub(super) fn follow_up(db: &Db, run: &Run) -> Result<()> {
+pub(super) fn follow_up(db: &Tx, run: &Run) -> Result<()> {
     if run.lease().is_some() || !run.has_begun() {
         return Ok(());
     }

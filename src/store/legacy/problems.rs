@@ -11,6 +11,7 @@ use crate::pipeline::problem::{
 };
 use crate::pipeline::{Notice, NoticeKind, RoutineState, RunId, Status};
 use crate::settings::project::PERSONAL;
+use crate::store::Tx;
 use crate::store::row::Row;
 use crate::store::{Db, Filter};
 use crate::sys::clock;
@@ -42,7 +43,7 @@ struct OldFailedNotice {
 }
 
 /// Only a problem whose alert was still owed gets one.
-pub fn open_problems(db: &Db) -> Result<()> {
+pub fn open_problems(db: &Tx) -> Result<()> {
     let read = |row: &Row| Ok((row.get("project")?, row.get("name")?, row.json("health")?));
     let routines: Vec<(String, String, OldHealth)> =
         db.all("SELECT project, name, health FROM routines", [], read)?;
@@ -65,7 +66,7 @@ impl Db {
     }
 }
 
-fn open_those_of_routine(db: &Db, project: &str, name: &str, old: &OldHealth) -> Result<()> {
+fn open_those_of_routine(db: &Tx, project: &str, name: &str, old: &OldHealth) -> Result<()> {
     let state = db.routine(project, name)?;
     let mut facts = Vec::new();
     for id in listed_runs(db, project, name, &state, old)? {
@@ -193,7 +194,7 @@ fn conditions(state: &RoutineState, old: &OldHealth) -> Vec<Fact> {
     facts
 }
 
-fn save(db: &Db, project: &str, name: &str, facts: &[Fact], owed: &[Notice]) -> Result<()> {
+fn save(db: &Tx, project: &str, name: &str, facts: &[Fact], owed: &[Notice]) -> Result<()> {
     let mut open = Problems::new();
     for fact in facts {
         decide(&mut open, fact, clock::now());

@@ -2,6 +2,7 @@
 
 use crate::error::{At, Error, Result, StoreError};
 use crate::store::Db;
+use crate::store::Tx;
 use crate::store::db::fault;
 use crate::store::schema::{FORMAT, SCRIPTS};
 use crate::store::writer::crash_point;
@@ -18,7 +19,7 @@ pub fn upgrade(folder: &Path) -> Result<()> {
     // Processes of this release take turns, so that none takes another for an older one.
     let turn = File::open(folder).at("open", folder)?;
     turn.lock().at("lock", folder)?;
-    let db = Db::open_as_it_is(folder)?;
+    let db = Tx(Db::open_as_it_is(folder)?);
     let format = db.format()?;
     if format == FORMAT {
         return Ok(());

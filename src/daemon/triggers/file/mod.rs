@@ -15,6 +15,7 @@ use crate::pipeline::problem::{Fact, ProblemKind, Subject};
 use crate::pipeline::{self, Attempt, Entry, STARTS_ITSELF};
 use crate::routine::Trigger;
 use crate::runner::{EventTarget, FileState, intake, problems, rename};
+use crate::store::Tx;
 use crate::store::{Db, Filter, seen_files_key};
 use crate::sys::{clock, task};
 use crate::text::{self, time::MILLISECOND};
@@ -164,7 +165,7 @@ impl Watch {
         match (self.db().meta(&key)?, target.file.clone()) {
             (None, FileState::Valid(routine)) => {
                 let recognise =
-                    move |db: &Db| rename::recognise(db, &routine).and_then(|_| db.meta(&key));
+                    move |db: &Tx| rename::recognise(db, &routine).and_then(|_| db.meta(&key));
                 self.daemon.runner.store.write(recognise).await
             }
             (stored, _) => Ok(stored),
@@ -214,7 +215,7 @@ impl Watch {
             .map(|payload| daemon.event(trigger, payload.as_bytes(), None, &[]))
             .collect();
         let routine = target.clone();
-        let write = move |db: &Db| {
+        let write = move |db: &Tx| {
             let EventTarget { project, name, .. } = &routine;
             db.set_meta(&seen_files_key(&project.name, name), &json)?;
             problems::note(db, &project.name, name, doubt)?;
