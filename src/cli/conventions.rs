@@ -16,9 +16,7 @@ pub fn completions(shell: clap_complete::Shell) -> Result<Code> {
 pub fn man(dir: Option<&Path>) -> Result<Code> {
     let command = Cli::command().disable_help_subcommand(true);
     if let Some(dir) = dir {
-        std::fs::create_dir_all(dir)
-            .and_then(|()| clap_mangen::generate_to(command, dir))
-            .at("write into", dir)?;
+        crate::ops::manual::write_pages(command, dir)?;
         return Ok(0);
     }
     let mut page = Vec::new();

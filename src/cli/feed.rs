@@ -2,8 +2,8 @@
 
 use super::{Code, Context};
 use crate::error::{Result, failed};
+use crate::ops;
 use crate::runner;
-use crate::runner::problems::{self, SourceResult};
 use crate::sys::process::AGENT_MARK;
 use crate::sys::term::{self, hint, say};
 use crate::{feed, text};
@@ -51,24 +51,5 @@ async fn tell_the_run(
     if !runner::is_within_a_step() || is_an_agents || results.iter().all(Result::is_err) {
         return Ok(());
     }
-    let store = context.store()?;
-    let Some(step) = runner::this_step(store.read())? else {
-        return Ok(());
-    };
-    let run = store.read().run(step.run)?;
-    let routine = store.read().redacted_routine(run.definition.as_ref())?;
-    let mask = context
-        .settings()?
-        .mask_with(routine.iter().flat_map(|routine| routine.secret_names()));
-    let masked = |text: &str| text::excerpt(&mask.text(text), 300);
-    let result = |(source, result): (&String, &Result<_, String>)| {
-        (
-            feed::name(&masked(source)),
-            result.as_ref().err().map(|why| masked(why)),
-        )
-    };
-    let results: Vec<SourceResult> = sources.iter().zip(results).map(result).collect();
-    store
-        .write(move |db| problems::note_sources(db, step.run, &results))
-        .await
+    ops::sources::record_results(context.store()?, &context.settings()?, sources, results).await
 }

@@ -1,24 +1,11 @@
 use super::{Code, Context};
 use crate::check::alerts::Audience;
-use crate::error::{At, Result};
+use crate::error::Result;
 use crate::ops::projects;
 use crate::settings::Settings;
-use crate::settings::routine_files;
 use crate::sys::term::say;
 use serde_json::json;
 use std::path::PathBuf;
-
-const STARTERS: &[(&str, &str)] = &[
-    ("alive.yaml", include_str!("../../routines/alive.yaml")),
-    (
-        "disk-report.yaml",
-        include_str!("../../routines/disk-report.yaml"),
-    ),
-    (
-        "weekly-digest.yaml",
-        include_str!("../../routines/weekly-digest.yaml"),
-    ),
-];
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -33,20 +20,7 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
         .or(context.choice.clone().map(Into::into))
         .unwrap_or_else(|| ".".into());
     let store = context.store()?;
-    std::fs::create_dir_all(dir.join("routines")).at("create", dir.join("routines"))?;
-    let project = projects::in_folder(&context.home, store.read(), &dir)?;
-    let mut written = Vec::new();
-    if routine_files::names(&project.routines())?.is_empty() {
-        for (name, source) in STARTERS {
-            crate::sys::files::write_atomic(
-                &project.routines().join(name),
-                source.as_bytes(),
-                0o644,
-            )?;
-            written.push(project.routines().join(name));
-        }
-    }
-    let project = projects::register(&context.home, store, project).await?;
+    let (project, written) = projects::init(&context.home, store, &dir).await?;
     let daemon = super::daemon::absence(store.read(), &project)?;
     let audience = Audience::of(&Settings::for_viewing(&context.home)?, None);
     let value = json!({

@@ -9,7 +9,6 @@ mod cluster;
 mod conventions;
 mod daemon;
 mod doctor;
-mod editor;
 mod feed;
 mod first_tries;
 mod foreground;

@@ -1,5 +1,6 @@
 use super::{Code, Context};
 use crate::error::{At, Result, invalid};
+use crate::ops;
 use crate::settings::secrets::{self, Secrets};
 use crate::sys::term::{hint, say};
 use crate::text::mask::MIN_MASKED;
@@ -57,7 +58,7 @@ pub fn run(context: &Context, command: Command) -> Result<Code> {
             let value = value
                 .filter(|value| value != "-")
                 .map_or_else(|| read_value("The value"), Ok)?;
-            secrets::store(&path, &name, Some(&value))?;
+            ops::secrets::set(&context.home, &name, &value)?;
             if value.len() < MIN_MASKED && !secrets::is_setting(&name) {
                 hint!("warning: a value under {MIN_MASKED} characters is not masked in outputs");
             }
@@ -66,7 +67,7 @@ pub fn run(context: &Context, command: Command) -> Result<Code> {
             if let Some(warning) = lacks_provider.or(secrets::ordinary_value(&name, &value)) {
                 hint!("warning: {warning}");
             }
-            crate::store::presence::nudge(&context.home);
+
             context.report(json!({ "name": name, "path": path }), || {
                 say!("kept {name} in {}", path.display())
             })
@@ -83,13 +84,7 @@ pub fn run(context: &Context, command: Command) -> Result<Code> {
             })
         }
         Command::Remove { name } => {
-            if !secrets::store(&path, &name, None)? {
-                return Err(invalid!(
-                    "{name} is not in {}; see `apx secret list`",
-                    path.display()
-                ));
-            }
-            crate::store::presence::nudge(&context.home);
+            ops::secrets::remove(&context.home, &name)?;
             context.report(json!({ "name": name, "path": path }), || {
                 say!("removed {name} from {}", path.display())
             })

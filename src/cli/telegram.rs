@@ -2,8 +2,8 @@ use super::{Code, Context};
 use crate::delivery::telegram::{Bot, DEFAULT_CHAT, TOKEN};
 use crate::delivery::{Format, Message, Target};
 use crate::error::{Error, Result, failed};
+use crate::ops::secrets;
 use crate::ops::send::Request;
-use crate::settings::secrets;
 use crate::sys::clock;
 use crate::sys::term::{hint, say};
 use crate::text;
@@ -120,13 +120,13 @@ async fn setup(context: &Context, chat: Option<String>) -> Result<Code> {
         .await
         .map_err(|fault| failed!("{fault}"))?;
     let name = text::excerpt(me["username"].as_str().unwrap_or("your bot"), 64);
-    secrets::store(&path, TOKEN, Some(&token))?;
+    secrets::set(&context.home, TOKEN, &token)?;
     hint!("the token works: the bot is @{name}");
     let chat = match chat {
         Some(chat) => chat,
         None => find_chat(&bot, &name).await?,
     };
-    secrets::store(&path, "TELEGRAM_CHAT_ID", Some(&chat))?;
+    secrets::set(&context.home, "TELEGRAM_CHAT_ID", &chat)?;
     context.report(json!({ "bot": name, "chat_id": chat }), || {
         say!(
             "kept the token and the chat id {chat} in {}; try `apx telegram send hello`",

@@ -3,15 +3,20 @@
 pub mod apply;
 pub mod approval;
 pub mod backup;
+pub mod editor;
 pub mod import;
 pub mod items;
+pub mod manual;
 pub mod pause;
 pub mod projects;
 pub mod restore;
+pub mod routine_files;
 pub mod routines;
 pub mod runs;
+pub mod secrets;
 pub mod send;
 pub mod shared;
+pub mod sources;
 
 #[cfg(test)]
 mod simulation;

@@ -7,7 +7,9 @@ use crate::routine::check_name;
 use crate::runner::commit;
 use crate::settings::home::Home;
 use crate::settings::project::Project;
+use crate::settings::routine_files;
 use crate::store::{Db, Store, presence};
+use crate::sys::files;
 use std::path::{Path, PathBuf};
 
 /// `--project`, else the nearest folder upward that looks like a project, else the personal one.
@@ -186,4 +188,31 @@ pub async fn remove(home: &Home, store: &Store, mut project: Project) -> Result<
     let removed = removed.await?;
     presence::nudge(home);
     Ok(removed)
+}
+
+const STARTERS: &[(&str, &str)] = &[
+    ("alive.yaml", include_str!("../../routines/alive.yaml")),
+    (
+        "disk-report.yaml",
+        include_str!("../../routines/disk-report.yaml"),
+    ),
+    (
+        "weekly-digest.yaml",
+        include_str!("../../routines/weekly-digest.yaml"),
+    ),
+];
+
+/// Makes a folder a registered project. One with no routines gets the starters, whose paths are returned.
+pub async fn init(home: &Home, store: &Store, dir: &Path) -> Result<(Project, Vec<PathBuf>)> {
+    std::fs::create_dir_all(dir.join("routines")).at("create", dir.join("routines"))?;
+    let project = in_folder(home, store.read(), dir)?;
+    let mut written = Vec::new();
+    if routine_files::names(&project.routines())?.is_empty() {
+        for (name, source) in STARTERS {
+            let path = project.routines().join(name);
+            files::write_atomic(&path, source.as_bytes(), 0o644)?;
+            written.push(path);
+        }
+    }
+    Ok((register(home, store, project).await?, written))
 }

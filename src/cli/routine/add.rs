@@ -2,7 +2,7 @@ use crate::check::alerts::Audience;
 use crate::check::preflight;
 use crate::cli::{Code, Context};
 use crate::error::{Result, invalid};
-use crate::ops::projects;
+use crate::ops::routine_files::Added;
 use crate::report;
 use crate::report::shared::SharedView;
 use crate::routine::{Kind, Routine, write};
@@ -227,33 +227,17 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
     }
     let store = context.store()?;
     let project = context.project()?;
-    let existing = routine_files::find(&project.routines(), &args.name)?;
-    if let Some(path) = existing.as_ref().filter(|_| !args.force)
-        && !crate::sys::files::read_text(path).is_ok_and(|source| write::is_untouched(&source))
-    {
-        return Err(invalid!(
-            "{} was written or edited by hand; change it with `apx routine edit {}`, or replace \
-             it with --force",
-            path.display(),
-            args.name
-        ));
-    }
-    let path = existing
-        .clone()
-        .unwrap_or_else(|| routine_files::candidates(&project.routines(), &args.name)[0].clone());
-    let loaded = routine_files::from_source(args.name.clone(), &path, write::marked(&body))?;
-    let mut copy = None;
-    if let Some(old) = &existing
-        && !crate::sys::files::read_text(old).is_ok_and(|old| old == loaded.source)
-    {
-        copy = Some(super::change::routines(context, &project)?.keep_copy(&args.name, old)?);
-    }
-    crate::sys::files::write_atomic(&path, loaded.source.as_bytes(), 0o644)?;
-    let project = projects::register(&context.home, store, project).await?;
-    let cursor = super::change::routines(context, &project)?
-        .start_schedule(&loaded, &settings)
+    let routines = super::change::routines(context, &project)?;
+    let Added {
+        project,
+        loaded,
+        cursor,
+        has_replaced,
+        copy,
+    } = routines
+        .add(&args.name, &body, args.force, &settings)
         .await?;
-
+    let path = &loaded.path;
     let row = report::row_of(
         store.read(),
         &project,
@@ -284,11 +268,7 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
     context.report(value, || {
         say!(
             "{} {}\n",
-            if existing.is_some() {
-                "replaced"
-            } else {
-                "wrote"
-            },
+            if has_replaced { "replaced" } else { "wrote" },
             path.display()
         );
         if let Some(copy) = &copy {

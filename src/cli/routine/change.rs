@@ -1,48 +1,21 @@
 //! `edit`, `rename`, `remove`, `enable` and `disable`.
 
-use crate::cli::{Code, Context, editor};
-use crate::error::{At, Result, invalid};
+use crate::cli::{Code, Context};
+use crate::error::Result;
+use crate::ops::routine_files::Edited;
 use crate::ops::routines::{Removed, Renamed, Routines};
 use crate::pipeline::{Run, Trigger};
 use crate::report;
 use crate::settings::project::Project;
 use crate::settings::routine_files;
-use crate::store::presence;
 use crate::sys::clock;
 use crate::sys::term::{hint, say};
 use serde_json::json;
-use std::os::unix::fs::PermissionsExt;
 
 pub async fn edit(context: &Context, name: &str) -> Result<Code> {
     let project = context.project()?;
     let settings = context.settings()?;
-    let path = routine_files::require(&project.routines(), name)?;
-    let before = std::fs::read(&path).at("read", &path)?;
-    let (source, copy) = editor::edit(&context.home, &format!("{name}.yaml"), &before)?;
-    let kept = |problem: String| {
-        invalid!(
-            "{problem}\nnothing was changed; your text is in {}",
-            copy.display()
-        )
-    };
-    let loaded = routine_files::from_source(name.into(), &path, source)
-        .map_err(|error| kept(error.to_string()))?;
-    if std::fs::read(&path).at("read", &path)? != before {
-        return Err(kept(format!(
-            "{} changed while you were editing",
-            path.display()
-        )));
-    }
-    let changed = loaded.source.as_bytes() != before;
-    if changed {
-        crate::sys::files::write_atomic(
-            &path,
-            loaded.source.as_bytes(),
-            path.metadata().at("read", &path)?.permissions().mode(),
-        )?;
-    }
-    let _ = std::fs::remove_file(copy);
-    presence::nudge(&context.home);
+    let Edited { path, has_changed } = routines(context, &project)?.edit(name)?;
     let row = report::row_of(
         context.store()?.read(),
         &project,
@@ -54,7 +27,7 @@ pub async fn edit(context: &Context, name: &str) -> Result<Code> {
     context.report(row.json(), || {
         say!(
             "{} {}; next: {next}",
-            if changed { "saved" } else { "no change to" },
+            if has_changed { "saved" } else { "no change to" },
             path.display()
         )
     })

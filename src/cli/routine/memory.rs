@@ -1,9 +1,8 @@
 use crate::cli::{Code, Context};
 use crate::error::Result;
-use crate::settings::{memory, routine_files};
-use crate::sys::clock;
+use crate::settings::memory;
 use crate::sys::term::{hint, say};
-use crate::text::{self, time};
+use crate::text::{self};
 use serde_json::json;
 
 #[derive(clap::Subcommand)]
@@ -28,15 +27,10 @@ pub async fn run(context: &Context, command: Command) -> Result<Code> {
         Command::Add { .. } | Command::Path { .. } => context.project_to_change().await?,
     };
     let settings = context.settings()?;
-    routine_files::require(&project.routines(), name)?;
-    let path = context.home.memory_file(&project.name, name);
-    match &command {
-        Command::Add { note, .. } => memory::add(
-            &path,
-            &time::day(clock::now(), &settings.zone()),
-            &settings.mask.text(&note.join(" ")),
-        )?,
-        _ => crate::sys::files::private_dir(path.parent().unwrap_or(&path))?,
+    let routines = super::change::routines(context, &project)?;
+    let path = routines.memory_file(name)?;
+    if let Command::Add { note, .. } = &command {
+        routines.add_note(name, &note.join(" "), &settings)?;
     }
     let notes = settings.mask.text(&memory::read(&path)?);
     context.report(json!({ "path": path, "memory": notes }), || match command {

@@ -1,7 +1,8 @@
 //! `retry`, `resolve`, `cancel`, `approve` and `reject`.
 
-use crate::cli::{Code, Context, editor, foreground};
+use crate::cli::{Code, Context, foreground};
 use crate::error::{At, Result, failed, invalid};
+use crate::ops::editor;
 use crate::ops::runs::{Definition, Verdict};
 use crate::ops::{approval, runs};
 use crate::pipeline::approval::Decision;
@@ -121,7 +122,7 @@ pub async fn approve(context: &Context, id: RunId, edit: bool) -> Result<Code> {
     let result = decide(context, id, pending.approval, decision).await;
     match fate_of_edit(&db.journal(id)?, pending.approval, &edited) {
         EditFate::Approved => {
-            let _ = std::fs::remove_file(copy);
+            copy.discard();
             if result.is_err() {
                 hint!(
                     "the edited draft was approved; `apx run show {id}` says how far it has come"
@@ -133,7 +134,7 @@ pub async fn approve(context: &Context, id: RunId, edit: bool) -> Result<Code> {
         }
         EditFate::NotApproved => hint!(
             "the edited draft was not approved; it is kept in {}",
-            copy.display()
+            copy.path.display()
         ),
     }
     result

@@ -5,9 +5,19 @@ use crate::settings::home::Home;
 use crate::sys::files;
 use std::path::PathBuf;
 
-/// The edited text, and the file that holds it. The caller removes the file once the text is safe
-/// elsewhere.
-pub fn edit(home: &Home, file_name: &str, text: &[u8]) -> Result<(String, PathBuf)> {
+/// The file that a person has edited. It stays until it is discarded, so that no refusal loses their work.
+pub struct WorkingCopy {
+    pub path: PathBuf,
+}
+
+impl WorkingCopy {
+    pub fn discard(self) {
+        let _ = std::fs::remove_file(self.path);
+    }
+}
+
+/// Opens `text` in `$VISUAL` or `$EDITOR`, and returns what was saved.
+pub fn edit(home: &Home, file_name: &str, text: &[u8]) -> Result<(String, WorkingCopy)> {
     let path = home.state.join("edits").join(format!(
         "{}-{file_name}",
         &crate::sys::random::token()?[..6]
@@ -32,5 +42,8 @@ pub fn edit(home: &Home, file_name: &str, text: &[u8]) -> Result<(String, PathBu
             path.display()
         ));
     }
-    Ok((files::read_text_within(&path, 16 << 20)?, path))
+    Ok((
+        files::read_text_within(&path, 16 << 20)?,
+        WorkingCopy { path },
+    ))
 }
