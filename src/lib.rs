@@ -6,6 +6,7 @@ mod agent;
 mod board;
 mod check;
 mod cli;
+#[cfg_attr(not(feature = "cluster"), path = "cluster/absent.rs")]
 mod cluster;
 mod daemon;
 mod delivery;

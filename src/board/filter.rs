@@ -19,7 +19,7 @@ pub fn status_of(page: &Page, row: &RoutineRow) -> &'static str {
         .last_elsewhere()
         .filter(|_| row.activity == Activity::Active)
     {
-        return found.run.status().as_str();
+        return found.status.as_str();
     }
     match (row.activity, &row.last) {
         (Activity::Active, Some(run)) => page.look(run),

@@ -12,9 +12,9 @@ mod shared;
 mod step;
 mod teams;
 
-use crate::cluster::{self, Link};
+use crate::cluster::Link;
 use crate::error::{Error, Result, failed};
-use crate::report::shared::SharedView;
+use crate::report::remote::SharedView;
 use crate::sessions;
 use crate::settings::Settings;
 use crate::settings::home::Home;
@@ -164,7 +164,10 @@ impl Board {
         let mut shared = SharedView::Alone;
         if settings.cluster().is_ok() && !matches!(route, ["runs", _]) {
             self.link.follow(&self.home, &settings);
-            shared = cluster::survey(&self.link, db, &settings, &db.projects(&self.home)?).await;
+            shared = self
+                .link
+                .survey(db, &settings, &db.projects(&self.home)?)
+                .await;
         }
         let now = crate::sys::clock::now();
         let page = Page {

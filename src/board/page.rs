@@ -1,7 +1,7 @@
 //! The frame of every page, and the pieces that pages share. maud escapes whatever is put in them.
 
 use crate::pipeline::{Run, Status};
-use crate::report::shared::SharedView;
+use crate::report::remote::SharedView;
 use crate::report::{self, Activity, RoutineRow, Spent};
 use crate::settings::Settings;
 use crate::settings::home::Home;
@@ -131,9 +131,7 @@ impl Page<'_> {
                 .is_ok_and(|project| daemon.serves(&project))
         };
         match &self.daemon {
-            _ if row.is_served_elsewhere(self.shared, self.now) => {
-                row.next_in_words(self.now, &self.zone)
-            }
+            _ if row.is_served_elsewhere() => row.next_in_words(self.now, &self.zone),
             None if row.runs_by_itself() => "will not run: no daemon is running".into(),
             Some(daemon) if row.runs_by_itself() && !serves(daemon) => {
                 "will not run: the daemon does not serve its project".into()
@@ -149,8 +147,8 @@ impl Page<'_> {
             .as_ref()
             .filter(|_| row.activity == Activity::Active)?
             .timing;
-        let at = match &row.book {
-            Some(book) => book.deadline(self.now)?,
+        let at = match &row.remote {
+            Some(remote) => remote.deadline?,
             None => row.state.health.deadline(timing, row.pause)?,
         };
         Some(format!(

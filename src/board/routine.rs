@@ -33,7 +33,7 @@ pub fn render(page: &Page, project: &str, name: &str, before: Option<i64>) -> Re
     }
     let row = report::row_of(page.db, &project, page.settings, name, page.shared)?;
     let mut elsewhere = page.shared.runs_elsewhere();
-    elsewhere.retain(|found| found.name == row.book_name() && before.is_none());
+    elsewhere.retain(|found| found.routine == row.full_name() && before.is_none());
     let named = row.owner().arguments();
     let content = html! {
         nav #trail.trail aria-label="Breadcrumb" {

@@ -1,12 +1,12 @@
 //! Shared runs that this machine has no record of.
 
 use super::page::{Page, badge};
-use crate::report::shared::BookRun;
+use crate::report::remote::RemoteRun;
 use crate::text::time;
 use maud::{Markup, html};
 
 /// `runs` are newest first.
-pub fn section(page: &Page, runs: &[BookRun]) -> Markup {
+pub fn section(page: &Page, runs: &[RemoteRun]) -> Markup {
     html! {
         @if !runs.is_empty() {
             section #elsewhere {
@@ -17,19 +17,19 @@ pub fn section(page: &Page, runs: &[BookRun]) -> Markup {
     }
 }
 
-fn row(page: &Page, found: &BookRun) -> Markup {
-    let name = &found.name;
+fn row(page: &Page, found: &RemoteRun) -> Markup {
+    let name = &found.routine;
     html! {
         li {
-            (badge(found.run.status().as_str()))
+            (badge(found.status.as_str()))
             div {
                 a href=(page.routine_url(&name.project, &name.routine)) { (name) }
                 span.dim {
-                    @if let Some(id) = found.run.id() { " · run " (id) }
-                    " · " (page.time(found.when())) " · " (found.run.trigger)
+                    @if let Some(id) = &found.id { " · run " (id) }
+                    " · " (page.time(found.when())) " · " (found.trigger)
                     @if let Some(took) = found.duration() { " · " (time::span(took)) }
                 }
-                p { (found.headline()) }
+                p { (found.headline) }
             }
         }
     }

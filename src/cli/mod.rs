@@ -33,7 +33,7 @@ use crate::agent::sandbox::relay;
 use crate::cluster::Link;
 use crate::error::{Result, failed, invalid};
 use crate::ops::projects;
-use crate::report::shared::SharedView;
+use crate::report::remote::SharedView;
 use crate::settings::Settings;
 use crate::settings::home::Home;
 use crate::settings::project::Project;
@@ -230,13 +230,22 @@ impl Context {
         if settings.cluster().is_err() {
             return Ok(SharedView::Alone);
         }
+        let projects = self.known_projects()?;
+        Ok(self
+            .link()?
+            .survey(self.store()?.read(), &settings, &projects)
+            .await)
+    }
+
+    /// The projects in the store, and the one that the command means.
+    fn known_projects(&self) -> Result<Vec<Project>> {
         let mut projects = self.store()?.read().projects(&self.home)?;
         projects.extend(
             self.project()
                 .ok()
                 .filter(|current| !projects.contains(current)),
         );
-        Ok(crate::cluster::survey(self.link()?, self.store()?.read(), &settings, &projects).await)
+        Ok(projects)
     }
 
     /// The same for a list, which goes on with this machine's part if Temporal is out of reach.

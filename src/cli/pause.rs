@@ -1,10 +1,11 @@
 //! `pause` and `resume`.
 
 use super::{Code, Context};
+use crate::error::Error;
 use crate::error::{Result, failed, invalid};
-use crate::ops::{pause, shared};
-use crate::pipeline::shared::{BookName, Order};
+use crate::ops::pause;
 use crate::report::json_time;
+use crate::settings::project::Project;
 use crate::store::PauseScope;
 use crate::sys::clock;
 use crate::sys::term::say;
@@ -37,23 +38,16 @@ async fn scopes(context: &Context, names: &[String]) -> Result<Vec<PauseScope>> 
     pause::scopes(Some(&context.project_to_change().await?), names)
 }
 
-/// Gives the shared routines for which it changed something.
-async fn order_shared(
-    context: &Context,
-    scopes: &[PauseScope],
-    order: Order,
-) -> Result<Vec<BookName>> {
+/// The projects whose shared routines a pause can reach. Outside a cluster there are none.
+fn shared_projects(context: &Context) -> Result<Vec<Project>> {
     if context.settings()?.cluster().is_err() {
         return Ok(Vec::new());
     }
-    let projects = context.store()?.read().projects(&context.home)?;
-    let ordered = shared::order_each(
-        &**context.link()?,
-        shared::covered_by(scopes, &projects),
-        order,
-    )
-    .await;
-    ordered.map_err(|error| failed!("this was done for local routines, but {error}"))
+    context.store()?.read().projects(&context.home)
+}
+
+fn only_done_locally(error: Error) -> Error {
+    failed!("this was done for local routines, but {error}")
 }
 
 fn in_words(scopes: &[PauseScope]) -> Vec<String> {
@@ -69,7 +63,9 @@ pub async fn pause(context: &Context, args: Args) -> Result<Code> {
     let scopes = scopes(context, &args.names).await?;
     let paused = in_words(&scopes);
     pause::pause(&context.home, context.store()?, scopes.clone(), until).await?;
-    let shared = order_shared(context, &scopes, Order::Pause { until }).await?;
+    let projects = shared_projects(context)?;
+    let shared = context.link()?.pause(&scopes, &projects, until).await;
+    let shared = shared.map_err(only_done_locally)?;
     let end = until.map_or("`apx resume`".into(), |at| time::local(at, &zone));
     context.report(
         json!({ "paused": paused, "until": json_time(until) }),
@@ -92,7 +88,9 @@ pub async fn resume(context: &Context, names: &[String]) -> Result<Code> {
     let scopes = scopes(context, names).await?;
     let mut resumed =
         in_words(&pause::resume(&context.home, context.store()?, scopes.clone()).await?);
-    for name in order_shared(context, &scopes, Order::Resume).await? {
+    let projects = shared_projects(context)?;
+    let shared = context.link()?.resume(&scopes, &projects).await;
+    for name in shared.map_err(only_done_locally)? {
         if !resumed.contains(&name.to_string()) {
             resumed.push(name.to_string());
         }

@@ -5,7 +5,7 @@ use crate::delivery::{self, Format, MAX_TEXT, Message, Outbox, Report, Target, s
 use crate::error::{At, Error, Result, invalid};
 use crate::ops::send::{self, Outcome, Request};
 use crate::runner;
-use crate::runner::gate;
+use crate::runner::permit;
 use crate::store::legacy;
 use crate::sys::term::{hint, say};
 use serde_json::{Value, json};
@@ -107,7 +107,7 @@ pub async fn outbox(context: &Context) -> Result<Outbox<'_>> {
     let step = crate::runner::this_step(store.read())?;
     if let Some(step) = step {
         let say_waiting = Box::new(|why: &str| hint!("the message waits: {why}"));
-        gate::before_send(
+        permit::before_send(
             store.clone(),
             || Ok(context.link()?.clone()),
             step,

@@ -1,7 +1,7 @@
 use super::{Code, Context};
 use crate::error::Result;
 use crate::report::needs::{self, Line};
-use crate::report::shared::BookRun;
+use crate::report::remote::RemoteRun;
 use crate::report::{Activity, Overview, RoutineRow};
 use crate::store::Db;
 use crate::sys::term::{self, Tint, say};
@@ -169,11 +169,11 @@ fn print_elsewhere(overview: &Overview) {
         "\n{}",
         Tint::Bold.on(&format!("On other machines ({count})"))
     );
-    let cells = |found: &BookRun| {
+    let cells = |found: &RemoteRun| {
         [
-            format!("  {}", found.name).into(),
-            found.run.status().as_str().into(),
-            found.headline().into(),
+            format!("  {}", found.routine).into(),
+            found.status.as_str().into(),
+            found.headline.clone().into(),
         ]
     };
     term::table(None, overview.active_elsewhere().take(MAX_SHOWN).map(cells));

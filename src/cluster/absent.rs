@@ -1,38 +1,92 @@
-//! Stands for `temporal/` in a build without it. No engine can be made.
+//! The module `cluster` in a build without that feature. This machine shares nothing, and a shared
+//! run in its store can be read but not carried on.
 
-use super::Work;
-use super::link::Target;
-use crate::error::{Result, failed};
-use crate::pipeline::shared::{Answer, Book, BookName, Message};
+use crate::error::{Result, invalid};
+use crate::ops::routines::SharedSwitches;
+use crate::pipeline::{Occasion, PermitRefusal, RoutineName};
+use crate::report::remote::SharedView;
+use crate::runner::RoutineSnapshot;
+use crate::runner::permit::{PermitSeeker, Permits};
+use crate::settings::Settings;
 use crate::settings::cluster::NOT_BUILT;
+use crate::settings::home::Home;
+use crate::settings::project::Project;
+use crate::store::{Db, PauseScope, Store};
+use crate::sys::task::Later;
 use jiff::Timestamp;
-use std::collections::BTreeMap;
+use std::rc::Rc;
 
-#[derive(Clone)]
-pub enum Engine {}
+pub struct Link;
 
-impl Engine {
-    pub async fn connect(_: &Target) -> Result<Self> {
-        Err(failed!("{NOT_BUILT}"))
+impl Link {
+    pub fn new(_: &Home, _: &Settings) -> Self {
+        Self
     }
 
-    pub async fn tell(&self, _: &BookName, _: &Message) -> Result<Answer> {
-        match *self {}
+    pub fn follow(&self, _: &Home, _: &Settings) {}
+
+    pub async fn survey(&self, _: &Db, _: &Settings, _: &[Project]) -> SharedView {
+        SharedView::Alone
     }
 
-    pub async fn book(&self, _: &BookName) -> Result<Option<Book>> {
-        match *self {}
+    pub async fn report_all(&self, _: &Store) -> Result<()> {
+        Ok(())
     }
 
-    pub async fn books(&self) -> Result<BTreeMap<BookName, Book>> {
-        match *self {}
+    pub async fn pause(
+        &self,
+        _: &[PauseScope],
+        _: &[Project],
+        _until: Option<Timestamp>,
+    ) -> Result<Vec<RoutineName>> {
+        Ok(Vec::new())
     }
 
-    pub async fn nodes(&self) -> Result<BTreeMap<String, Timestamp>> {
-        match *self {}
+    pub async fn resume(&self, _: &[PauseScope], _: &[Project]) -> Result<Vec<RoutineName>> {
+        Ok(Vec::new())
+    }
+}
+
+impl Permits for Link {
+    fn acquire<'a>(
+        &'a self,
+        _: &'a PermitSeeker,
+        _: Occasion,
+    ) -> Later<'a, Result<Result<(), PermitRefusal>>> {
+        Box::pin(async { Ok(Err(PermitRefusal::NoCluster)) })
     }
 
-    pub async fn work(&self, _: Work, _: impl Future<Output = ()>) -> Result<()> {
-        match *self {}
+    fn stalled_runs(&self) -> usize {
+        0
     }
+}
+
+impl SharedSwitches for Link {
+    fn set_enabled<'a>(&'a self, name: &'a RoutineName, _on: bool) -> Later<'a, Result<()>> {
+        Box::pin(async move { Err(invalid!("{name} has `runs_on`, and {NOT_BUILT}")) })
+    }
+
+    fn is_shared<'a>(&'a self, _: &'a RoutineName) -> Later<'a, Result<bool>> {
+        Box::pin(async { Ok(false) })
+    }
+}
+
+pub struct Membership;
+
+impl Membership {
+    pub fn new(_: Rc<Link>) -> Self {
+        Self
+    }
+
+    pub fn adjust<Machine>(&self, _: Rc<Machine>) {}
+
+    pub fn note_routine(&self, _: &RoutineSnapshot) {}
+
+    pub fn note_routine_gone(&self, _project: &str, _routine: &str) {}
+
+    pub fn note_run_ended(&self) {}
+
+    pub fn drain(&self) {}
+
+    pub async fn finish(&self, _: &Store) {}
 }

@@ -1,47 +1,27 @@
 //! The connection to Temporal. It is made on first use, and no request waits for long.
 
+use super::config::Target;
 use super::temporal::Engine;
+use crate::cluster::protocol::{Answer, Book, Message, RoutineName};
 use crate::error::{Result, failed};
-use crate::pipeline::shared::{Answer, Book, BookName, Message};
-use crate::runner::Later;
-use crate::runner::gate::Books;
 use crate::settings::Settings;
-use crate::settings::cluster::{API_KEY, ClusterConfig};
 use crate::settings::home::Home;
 use crate::sys::clock;
 use crate::text::mask::Mask;
 use jiff::SignedDuration;
-use std::cell::RefCell;
-use std::path::PathBuf;
+use std::cell::{Cell, RefCell};
 use tokio::sync::Mutex;
 
 /// Long enough for a request that a frozen machine swallows to be given to another.
 const PATIENCE: SignedDuration = SignedDuration::from_secs(10);
-
-/// All that a connection is made from.
-#[derive(Clone, PartialEq)]
-pub struct Target {
-    pub config: ClusterConfig,
-    pub api_key: Option<String>,
-    /// Where the paths under `tls` start.
-    pub folder: PathBuf,
-}
 
 pub struct Link {
     /// The error says why this machine shares nothing.
     target: RefCell<Result<Target, &'static str>>,
     mask: RefCell<Mask>,
     engine: Mutex<Option<(Target, Engine)>>,
-}
-
-impl Target {
-    pub(super) fn of(home: &Home, settings: &Settings) -> Result<Self, &'static str> {
-        Ok(Self {
-            config: settings.cluster()?.clone(),
-            api_key: settings.secrets.get(API_KEY),
-            folder: home.config.clone(),
-        })
-    }
+    /// How many runs wait for a permit while Temporal does not answer.
+    pub(super) stalled_runs: Cell<usize>,
 }
 
 impl Link {
@@ -50,6 +30,7 @@ impl Link {
             target: RefCell::new(Target::of(home, settings)),
             mask: RefCell::new(settings.mask.clone()),
             engine: Mutex::default(),
+            stalled_runs: Cell::new(0),
         }
     }
 
@@ -105,16 +86,20 @@ impl Link {
     }
 }
 
-impl Books for Link {
-    fn tell<'a>(&'a self, name: &'a BookName, message: &'a Message) -> Later<'a, Result<Answer>> {
-        Box::pin(self.request(PATIENCE, async |engine| engine.tell(name, message).await))
+impl Link {
+    /// Sends a message to a routine's shared state. After an error it may or may not have arrived.
+    pub async fn tell(&self, name: &RoutineName, message: &Message) -> Result<Answer> {
+        self.request(PATIENCE, async |engine| engine.tell(name, message).await)
+            .await
     }
 
-    fn read<'a>(&'a self, name: &'a BookName) -> Later<'a, Result<Option<Book>>> {
-        Box::pin(self.request(PATIENCE, async |engine| engine.book(name).await))
+    pub async fn read(&self, name: &RoutineName) -> Result<Option<Book>> {
+        self.request(PATIENCE, async |engine| engine.book(name).await)
+            .await
     }
 
-    fn refusal(&self) -> Option<&'static str> {
+    /// Why this machine shares nothing, if it does not.
+    pub fn refusal(&self) -> Option<&'static str> {
         self.target.borrow().as_ref().err().copied()
     }
 }

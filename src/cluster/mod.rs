@@ -1,34 +1,39 @@
 //! Routines that several machines share, through Temporal.
 //!
-//! `pipeline::shared` decides. Temporal keeps each routine's book, hands out its tasks and notices
-//! a machine that is gone. Only `temporal/` knows its SDK, and only with the feature `cluster`.
+//! `protocol` decides. Temporal keeps each routine's book, hands out its tasks and notices a machine
+//! that is gone. Only `temporal/` knows its SDK.
+//!
+//! The rest of apx meets the cluster through `Link` and `Membership`, and through three traits that
+//! lower layers define: `Permits` for the runner, `SharedSwitches` for `ops`, and `RemoteView` for the
+//! reports. Without the feature `cluster`, `absent.rs` is compiled in place of this whole folder.
 
-#[cfg(not(feature = "cluster"))]
-#[path = "absent.rs"]
-mod temporal;
-#[cfg(feature = "cluster")]
-mod temporal;
-
+mod config;
 mod link;
+mod membership;
 mod node;
+pub mod orders;
+mod permits;
+pub mod protocol;
 mod survey;
+mod temporal;
+mod view;
 
-use crate::pipeline::shared::{BookName, Task, TaskEnd};
 pub use link::Link;
-pub use node::{Machine, Node, Reservation, report_all};
-pub use survey::survey;
+pub use membership::Membership;
+pub use node::{Machine, Reservation};
+use protocol::{RoutineName, Task, TaskEnd};
 use tokio::sync::{mpsc, oneshot};
+pub use view::{BookRun, Cluster};
 
 /// A task that Temporal has given to this machine. It hears signs of life until `done` is used.
 struct Assignment {
-    book: BookName,
+    book: RoutineName,
     task: Task,
     done: oneshot::Sender<TaskEnd>,
 }
 
 /// What a worker asks Temporal for.
 #[derive(Clone)]
-#[cfg_attr(not(feature = "cluster"), allow(dead_code))]
 enum Work {
     /// Applying messages to books. Every machine does this for all.
     Books,
@@ -39,8 +44,8 @@ enum Work {
     },
 }
 
-fn queue_name(project: &str, queue: &crate::pipeline::shared::Queue) -> String {
-    use crate::pipeline::shared::Queue;
+fn queue_name(project: &str, queue: &crate::cluster::protocol::Queue) -> String {
+    use crate::cluster::protocol::Queue;
     match queue {
         Queue::Label(label) => format!("apx/{project}/{label}"),
         Queue::Node(node) => format!("apx/node/{node}"),

@@ -1,11 +1,12 @@
 //! What Temporal knows, for the views. It is read from memos, which need no machine to be up.
 
+use super::Cluster;
 use super::Link;
+use super::orders::routines_of;
 use super::temporal::Engine;
-use crate::error::Result;
-use crate::ops::shared::routines_of;
-use crate::pipeline::shared::BookName;
-use crate::report::shared::{Cluster, SharedView};
+use crate::cluster::protocol::RoutineName;
+use crate::error::{Result, invalid};
+use crate::report::remote::SharedView;
 use crate::settings::Settings;
 use crate::settings::project::Project;
 use crate::store::Db;
@@ -13,30 +14,47 @@ use crate::sys::task;
 use futures_util::stream::{self, StreamExt};
 use jiff::SignedDuration;
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 const PATIENCE: SignedDuration = SignedDuration::from_secs(5);
 /// Temporal's list lags by a moment, so up to this many books are each read afresh.
 const MAX_READ_AFRESH: usize = 100;
 const AT_ONCE: usize = 16;
 
-/// With no `cluster` in the settings, this costs nothing.
-pub async fn survey(link: &Link, db: &Db, settings: &Settings, projects: &[Project]) -> SharedView {
-    let Ok(config) = settings.cluster() else {
-        return SharedView::Alone;
-    };
-    let projects = projects.to_vec();
-    let own = task::off_thread(move || Ok(Vec::from_iter(projects.iter().flat_map(routines_of))));
-    let own = own.await.unwrap_or_default();
-    let node = config.node.clone();
-    match link
-        .request(PATIENCE, async |engine| look(&engine, node, own).await)
-        .await
-    {
-        Ok(cluster) => SharedView::Seen(Cluster {
+impl Link {
+    /// With no `cluster` in the settings, this costs nothing.
+    pub async fn survey(&self, db: &Db, settings: &Settings, projects: &[Project]) -> SharedView {
+        if settings.cluster().is_err() {
+            return SharedView::Alone;
+        }
+        match self.look(db, settings, projects).await {
+            Ok(cluster) => SharedView::Seen(Arc::new(cluster)),
+            Err(error) => SharedView::OutOfReach(error.to_string()),
+        }
+    }
+
+    pub async fn look(
+        &self,
+        db: &Db,
+        settings: &Settings,
+        projects: &[Project],
+    ) -> Result<Cluster> {
+        let node = settings
+            .cluster()
+            .map_err(|why| invalid!("{why}"))?
+            .node
+            .clone();
+        let projects = projects.to_vec();
+        let own =
+            task::off_thread(move || Ok(Vec::from_iter(projects.iter().flat_map(routines_of))));
+        let own = own.await.unwrap_or_default();
+        let cluster = self
+            .request(PATIENCE, async |engine| look(&engine, node, own).await)
+            .await?;
+        Ok(Cluster {
             own_copies: own_copies(db, &cluster),
             ..cluster
-        }),
-        Err(error) => SharedView::OutOfReach(error.to_string()),
+        })
     }
 }
 
@@ -49,10 +67,10 @@ fn own_copies(db: &Db, cluster: &Cluster) -> BTreeSet<String> {
     nonces.filter(is_stored).cloned().collect()
 }
 
-async fn look(engine: &Engine, node: String, own: Vec<BookName>) -> Result<Cluster> {
+async fn look(engine: &Engine, node: String, own: Vec<RoutineName>) -> Result<Cluster> {
     let (mut books, nodes) = tokio::try_join!(engine.books(), engine.nodes())?;
     let is_few = own.len() <= MAX_READ_AFRESH;
-    let wanted: Vec<&BookName> = own
+    let wanted: Vec<&RoutineName> = own
         .iter()
         .filter(|name| is_few || !books.contains_key(name))
         .collect();

@@ -1,19 +1,18 @@
 //! The daemon, as its node in a cluster sees it.
 
 use super::Daemon;
-use crate::cluster::{Machine, Node, Reservation};
+use crate::cluster::{Machine, Reservation};
+use crate::pipeline::RoutineName;
 use crate::pipeline::Run;
-use crate::pipeline::shared::BookName;
-use crate::runner::{FileState, RoutineSnapshot, Runner};
+use crate::runner::{FileState, Runner};
 use std::rc::Rc;
-use tracing::error;
 
 impl Machine for Daemon {
     fn runner(&self) -> &Runner {
         &self.runner
     }
 
-    fn routine(&self, name: &BookName) -> Option<FileState> {
+    fn routine(&self, name: &RoutineName) -> Option<FileState> {
         let mut catalog = self.catalog.borrow_mut();
         if !catalog.projects().contains(&name.project) {
             return Some(FileState::Missing);
@@ -49,41 +48,5 @@ impl Drop for Place {
     fn drop(&mut self) {
         self.0.running.update(|running| running - 1);
         self.0.wake.notify_one();
-    }
-}
-
-impl Daemon {
-    pub(super) fn node(&self) -> Option<Rc<Node>> {
-        self.node.borrow().clone()
-    }
-
-    /// Starts, replaces or ends the node, as the settings now ask.
-    pub(super) fn adjust_node(self: &Rc<Self>) {
-        if self.node().is_some_and(|node| node.is_current()) {
-            return;
-        }
-        self.link.follow(&self.runner.home, &self.runner.settings());
-        // Temporal allows a connection only one worker for each queue.
-        self.link.disconnect();
-        let new = Node::start(self.clone(), self.link.clone());
-        if let Some(old) = self.node.replace(new) {
-            old.stop();
-        }
-    }
-
-    /// A routine's slot has come, or its file was read anew.
-    pub(super) fn tell_node(&self, routine: &RoutineSnapshot) {
-        let name = || BookName::new(&routine.project.name, &routine.name);
-        match (self.node(), &routine.timing.runs_on) {
-            (Some(node), Some(_)) => node.offer(name()),
-            (Some(node), None) => node.withdraw(name()),
-            (None, Some(_)) => error!(
-                project = routine.project.name,
-                routine = routine.name,
-                "it has `runs_on` and is not run: {}",
-                self.runner.books.refusal().unwrap_or_default()
-            ),
-            (None, None) => {}
-        }
     }
 }

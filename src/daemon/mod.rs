@@ -5,6 +5,7 @@ mod echo;
 mod host;
 mod housekeeping;
 pub mod log;
+#[cfg(feature = "cluster")]
 mod machine;
 mod ping;
 mod start;
@@ -12,7 +13,7 @@ mod tick;
 mod triggers;
 mod watchdog;
 
-use crate::cluster::{self, Link, Node};
+use crate::cluster::{Link, Membership};
 use crate::error::{Result, failed};
 use crate::ops::projects;
 use crate::pipeline::Halt;
@@ -50,8 +51,7 @@ pub struct Daemon {
     /// A transaction may be filling the room that `running` shows as free.
     is_taking: Cell<bool>,
     link: Rc<Link>,
-    /// Its part in a cluster, if it has one.
-    node: RefCell<Option<Rc<Node>>>,
+    membership: Membership,
     started_at: Timestamp,
     /// There may be a run to take up.
     wake: Notify,
@@ -137,12 +137,12 @@ async fn serve(
         notifying: Cell::new(0),
         telegram_fault: RefCell::default(),
         is_taking: Cell::new(false),
+        membership: Membership::new(link.clone()),
         link,
-        node: RefCell::default(),
         started_at: clock::now(),
         wake: Notify::new(),
     });
-    daemon.adjust_node();
+    daemon.membership.adjust(daemon.clone());
     let mut ticker = tick::Ticker::new(daemon.clone());
     ticker.triggers.listen().await?;
     ticker.tick().await;
@@ -208,9 +208,7 @@ async fn announce(daemon: &Daemon, listen: Option<String>) {
 
 async fn drain(daemon: &Daemon, signals: &mut Signals) {
     let _ = sd_notify::notify(&[NotifyState::Stopping]);
-    if let Some(node) = daemon.node() {
-        node.drain();
-    }
+    daemon.membership.drain();
     let idle = async |limit: SignedDuration| {
         let until = tokio::time::Instant::now() + clock::std(limit);
         while daemon.at_work() > 0 && tokio::time::Instant::now() < until {
@@ -232,11 +230,7 @@ async fn drain(daemon: &Daemon, signals: &mut Signals) {
     }
     daemon.runner.halt(Halt::Shutdown);
     idle(GRACE + SECOND * 5).await;
-    if daemon.node().is_some() {
-        // A run that was cut off before any effect can then move at once.
-        let report = cluster::report_all(&daemon.runner.store, &*daemon.link);
-        clock::timeout(SECOND * 4, report).await;
-    }
+    daemon.membership.finish(&daemon.runner.store).await;
     daemon.runner.pings.finish(SECOND * 2).await;
     info!("stopped");
 }

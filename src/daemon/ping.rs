@@ -4,7 +4,7 @@ use super::Daemon;
 use crate::error::Result;
 use crate::pipeline::health::PingRecord;
 use crate::pipeline::problem::ProblemKind;
-use crate::report::shared::SharedView;
+use crate::report::remote::SharedView;
 use crate::report::{Need, Overview, needs};
 use crate::runner::ping::{self, Signal};
 use crate::runner::problems;
@@ -70,13 +70,10 @@ async fn send(daemon: Rc<Daemon>, record: Rc<RefCell<PingRecord>>) {
         .read()
         .projects(&home)
         .unwrap_or_default();
-    let shared = crate::cluster::survey(
-        &daemon.link,
-        daemon.runner.store.read(),
-        &settings,
-        &projects,
-    )
-    .await;
+    let shared = daemon
+        .link
+        .survey(daemon.runner.store.read(), &settings, &projects)
+        .await;
     let signal = task::off_thread(move || signal(&home, &shared)).await;
     let signal =
         signal.unwrap_or_else(|error| Signal::Failure(settings.mask.text(&error.to_string())));

@@ -107,7 +107,7 @@ impl Daemon {
         let most = self.runner.settings().config.max_concurrent_runs;
         Taker {
             scope: self.scope(),
-            room: (most + self.runner.awaiting_leave.get()).saturating_sub(self.running.get()),
+            room: (most + self.runner.permits.stalled_runs()).saturating_sub(self.running.get()),
             room_for_notices: MAX_NOTICES.saturating_sub(self.notifying.get()),
             leases: self.runner.leases.clone(),
             files: HashMap::new(),
@@ -207,9 +207,7 @@ async fn carry(daemon: Rc<Daemon>, run: Run) {
     }
     daemon.count_of(&run).update(|count| count - 1);
     daemon.wake.notify_one();
-    if let Some(node) = daemon.node() {
-        node.note_run_ended();
-    }
+    daemon.membership.note_run_ended();
 }
 
 fn log_lateness(run: &Run) {

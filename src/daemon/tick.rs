@@ -7,7 +7,7 @@ use super::watchdog::{self, Watchdog};
 use super::{Daemon, keep_as_last_valid, log};
 use crate::error::Result;
 use crate::pipeline::problem::MACHINE;
-use crate::pipeline::shared::BookName;
+
 use crate::pipeline::{Run, RunId, RunState};
 use crate::runner::intake::{self, Claimed};
 use crate::runner::{RoutineSnapshot, notices, recover};
@@ -187,9 +187,7 @@ impl Ticker {
             .refresh(&daemon.runner.settings());
         let gone = daemon.catalog.borrow_mut().take_gone();
         for (project, name) in gone {
-            if let Some(node) = daemon.node() {
-                node.withdraw(BookName::new(&project, &name));
-            }
+            daemon.membership.note_routine_gone(&project, &name);
             daemon
                 .runner
                 .store
@@ -215,7 +213,7 @@ impl Ticker {
                 keep_as_last_valid(&settings, &self.daemon.runner.home);
                 self.daemon.runner.settings.replace(Rc::new(settings));
                 self.watchdog.note_settings(&self.daemon, None);
-                self.daemon.adjust_node();
+                self.daemon.membership.adjust(self.daemon.clone());
                 // A new secret must be masked in the definitions too.
                 self.daemon.catalog.borrow_mut().forget_files();
             }
@@ -309,13 +307,22 @@ impl Ticker {
         self.launch(taken);
         for (routine, claimed) in due.iter().zip(claims) {
             daemon.catalog.borrow_mut().note_claim(routine, &claimed);
-            daemon.tell_node(routine);
+            daemon.membership.note_routine(routine);
             self.log_claim(routine, claimed, &started);
         }
         Ok(())
     }
 
     fn log_claim(&self, routine: &RoutineSnapshot, claimed: Claimed, started: &HashSet<RunId>) {
+        if routine.timing.runs_on.is_some()
+            && let Err(why) = self.daemon.runner.settings().cluster()
+        {
+            error!(
+                project = routine.project.name,
+                routine = routine.name,
+                "it has `runs_on` and is not run: {why}"
+            );
+        }
         if let Some(distance) = claimed.set_back.map(time::span) {
             let next = claimed
                 .next

@@ -15,7 +15,6 @@ pub mod routines;
 pub mod runs;
 pub mod secrets;
 pub mod send;
-pub mod shared;
 pub mod sources;
 
 #[cfg(test)]

@@ -2,10 +2,9 @@
 
 use crate::error::{At, Result, failed, invalid};
 use crate::pipeline::KnownFile;
+use crate::pipeline::RoutineName;
 use crate::pipeline::problem::{Dismissal, Fact, Subject};
-use crate::pipeline::shared::{BookName, Order};
 use crate::routine::check_name;
-use crate::runner::gate::Books;
 use crate::runner::{RoutineSnapshot, commit, problems, rename};
 use crate::schedule::Cursor;
 use crate::settings::Settings;
@@ -14,9 +13,18 @@ use crate::settings::project::Project;
 use crate::settings::routine_files::{self, Loaded};
 use crate::store::Tx;
 use crate::store::{Store, presence};
+use crate::sys::task::Later;
 use crate::sys::{clock, files};
 use jiff::tz::TimeZone;
 use std::path::{Path, PathBuf};
+
+/// The switches of routines that have `runs_on`, which hold on every machine.
+pub trait SharedSwitches {
+    fn set_enabled<'a>(&'a self, name: &'a RoutineName, on: bool) -> Later<'a, Result<()>>;
+
+    /// Whether some machine shares a routine of this name.
+    fn is_shared<'a>(&'a self, name: &'a RoutineName) -> Later<'a, Result<bool>>;
+}
 
 /// The project whose routines are to be changed.
 pub struct Routines<'a> {
@@ -50,11 +58,6 @@ impl Routines<'_> {
         Ok(written)
     }
 
-    async fn order(&self, books: &dyn Books, name: &str, order: Order) -> Result<()> {
-        let name = BookName::new(&self.project.name, name);
-        super::shared::order(books, &name, order).await.map(drop)
-    }
-
     /// Starts a new schedule's grid now, so that the times that are printed hold whenever a daemon
     /// starts.
     pub async fn start_schedule(&self, loaded: &Loaded, settings: &Settings) -> Result<Cursor> {
@@ -67,13 +70,20 @@ impl Routines<'_> {
         .await
     }
 
-    pub async fn enable(&self, name: &str, settings: &Settings, books: &dyn Books) -> Result<()> {
+    pub async fn enable(
+        &self,
+        name: &str,
+        settings: &Settings,
+        shared: &dyn SharedSwitches,
+    ) -> Result<()> {
         let routine = self.snapshot(
             &routine_files::load(&self.project.routines(), name)?,
             settings,
         );
         if routine.timing.runs_on.is_some() {
-            self.order(books, name, Order::Enable).await?;
+            shared
+                .set_enabled(&RoutineName::new(&self.project.name, name), true)
+                .await?;
         } else {
             let zone = settings.zone();
             self.write(move |db| enable_here(db, &routine, &zone))
@@ -83,24 +93,24 @@ impl Routines<'_> {
     }
 
     /// Works on an invalid file too.
-    pub async fn disable(&self, name: &str, settings: &Settings, books: &dyn Books) -> Result<()> {
+    pub async fn disable(
+        &self,
+        name: &str,
+        settings: &Settings,
+        shared: &dyn SharedSwitches,
+    ) -> Result<()> {
         let path = routine_files::require(&self.project.routines(), name)?;
         let routine = routine_files::load_file(&path)
             .ok()
             .map(|loaded| self.snapshot(&loaded, settings));
+        let full_name = RoutineName::new(&self.project.name, name);
         let is_shared = match &routine {
             Some(routine) => routine.timing.runs_on.is_some(),
             // The other machines may have a valid file.
-            None => {
-                books.refusal().is_none()
-                    && books
-                        .read(&BookName::new(&self.project.name, name))
-                        .await?
-                        .is_some_and(|book| !book.members.is_empty())
-            }
+            None => shared.is_shared(&full_name).await?,
         };
         if is_shared {
-            return self.order(books, name, Order::Disable).await;
+            return shared.set_enabled(&full_name, false).await;
         }
         let project = self.project.name.clone();
         let name = name.to_owned();

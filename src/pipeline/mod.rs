@@ -27,10 +27,10 @@ pub mod resolve;
 pub mod retention;
 mod routine_state;
 mod run;
-pub mod shared;
+mod sharing;
 pub mod steer;
 #[cfg(test)]
-mod tests;
+pub mod tests;
 mod transition;
 pub mod unchanged;
 mod usage;
@@ -58,6 +58,7 @@ pub use routine_state::{KnownFile, RoutineState, STARTS_ITSELF};
 pub use run::{
     DefinitionRef, Doubt, Ending, Lease, Origin, Results, Run, RunId, RunState, Status, Trigger,
 };
+pub use sharing::{Occasion, PermitRefusal, RoutineName, Ticket};
 pub use transition::{Transition, Transitioned, transition};
 pub use usage::Usage;
 pub use work::{Task, Work};

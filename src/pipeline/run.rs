@@ -1,6 +1,6 @@
 //! A run, and the states that it can be in. Only `transition` moves it from one to another.
 
-use super::shared::Ticket;
+use super::Ticket;
 use super::{Attempt, Cause, CauseKind, Entry, Given, Role, Seq, Usage};
 use crate::text::words;
 use jiff::{SignedDuration, Timestamp};

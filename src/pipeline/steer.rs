@@ -1,10 +1,10 @@
 //! What `retry` and `cancel` mean for a run.
 
+use super::PermitRefusal;
 use super::admit::{self, Obstacle};
 use super::entry::Verdict;
 use super::outbox::has_sent_any;
 use super::resolve::agent_to_resolve;
-use super::shared::Denial;
 use super::{
     Attempt, CauseKind, Change, DefinitionRef, Doubt, Effect, End, Ending, Entry, Event, Journal,
     Lease, Record, Refusal, Results, Role, Run, RunId, RunState, Transition, Trigger,
@@ -270,9 +270,9 @@ pub(super) fn cancel_resting(
 }
 
 /// How a copy of a shared run ends that its book has refused leave.
-pub fn refused_leave(journal: &Journal, denial: Denial) -> Vec<Change> {
+pub fn refused_leave(journal: &Journal, denial: PermitRefusal) -> Vec<Change> {
     // No other machine has taken its place, so its work is not done.
-    if denial == Denial::NoCluster {
+    if denial == PermitRefusal::NoCluster {
         return super::recover::cannot_go_on(journal, denial.to_string().into());
     }
     let ending = Ending::Cancelled {

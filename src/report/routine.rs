@@ -1,10 +1,10 @@
 //! One routine: its file, and this machine's state for it.
 
-use super::shared::{BookRun, SharedView};
+use super::remote::{RemoteRoutine, RemoteRun, SharedView};
 use super::{brief, json_time};
 use crate::error::Result;
+use crate::pipeline::RoutineName;
 use crate::pipeline::problem::words::Owner;
-use crate::pipeline::shared::{Book, BookName, Phase, Terms};
 use crate::pipeline::{KnownFile, Pause, PauseOrder, RoutineState, Run, admit};
 use crate::routine::{Budget, Kind, Timing, Trigger};
 use crate::runner::{RoutineSnapshot, rename};
@@ -44,8 +44,8 @@ pub struct RoutineRow {
     pub pause: Pause,
     /// For a shared routine, only if that is its last run on any machine.
     pub last: Option<Box<Run>>,
-    /// A shared routine's, if Temporal was asked and has one.
-    pub book: Option<Box<Book>>,
+    /// What the cluster knows of a shared routine, if it was asked.
+    pub remote: Option<Box<RemoteRoutine>>,
 }
 
 pub struct Summary {
@@ -58,8 +58,8 @@ pub struct Summary {
     pub triggers: Vec<Trigger>,
 
     pub budget: Budget,
-    /// What this machine offers for a shared routine.
-    pub terms: Option<Box<Terms>>,
+    /// The digest of its source, if this machine shares the routine.
+    pub shared_digest: Option<String>,
 }
 
 pub fn rows(
@@ -161,7 +161,7 @@ fn build(
         pause: Pause::of(orders, &project.name, name, now),
         state,
         last: None,
-        book: None,
+        remote: None,
     };
     let Loaded {
         path,
@@ -178,16 +178,8 @@ fn build(
         }
     };
     let timing = &routine.timing;
-    let cluster = settings.cluster().ok().filter(|_| timing.runs_on.is_some());
-    let terms = cluster.map(|cluster| {
-        let digest = text::sha256(settings.mask.seal(&source));
-        Box::new(Terms::new(
-            timing,
-            digest,
-            routine.pause_after,
-            cluster.lost_after,
-        ))
-    });
+    let is_shared_here = timing.runs_on.is_some() && settings.cluster().is_ok();
+    let shared_digest = is_shared_here.then(|| text::sha256(settings.mask.seal(&source)));
     row.summary = Some(Box::new(Summary {
         path,
         kind: routine.kind,
@@ -201,7 +193,7 @@ fn build(
 
         triggers: routine.triggers,
         budget: routine.budget,
-        terms,
+        shared_digest,
     }));
     row.look_ahead(now);
     row
@@ -214,7 +206,7 @@ impl RoutineRow {
             timing,
             zone,
             triggers,
-            terms,
+            shared_digest,
             ..
         }) = self.summary.as_deref()
         else {
@@ -225,7 +217,7 @@ impl RoutineRow {
         admit::pass_pause(self.pause, timing, zone, &mut cursor, now);
         let next = cursor.peek(&timing.schedule, zone, now);
         self.activity = match next {
-            _ if timing.runs_on.is_some() && terms.is_none() => Activity::Refused,
+            _ if timing.runs_on.is_some() && shared_digest.is_none() => Activity::Refused,
             _ if !state.is_enabled(timing.enabled) => Activity::Disabled,
             _ if state.paused => Activity::Paused,
             _ if !timing.hosts.is_empty() && !timing.allows_host(&project::host_name()) => {
@@ -240,45 +232,31 @@ impl RoutineRow {
 
     fn complete(&mut self, db: &Db, shared: &SharedView) -> Result<()> {
         if self.is_shared() {
-            self.follow_book(shared);
+            self.take_remote_state(shared);
         }
         self.add_last_run(db)
     }
 
     /// What this machine keeps about a routine says nothing once it is shared.
-    fn follow_book(&mut self, shared: &SharedView) {
-        let Some(Summary {
-            timing,
-            zone,
-            terms,
-            ..
-        }) = self.summary.as_deref()
-        else {
+    fn take_remote_state(&mut self, shared: &SharedView) {
+        let Some(Summary { timing, zone, .. }) = self.summary.as_deref() else {
             return;
         };
         let now = clock::now();
-        self.book = shared
-            .book(&self.project, &self.name)
-            .cloned()
-            .map(Box::new);
-        let unknown = Book::default();
-        let book = self.book.as_deref().unwrap_or(&unknown);
-        let is_in_force = terms
-            .as_ref()
-            .zip(book.terms.as_ref())
-            .is_some_and(|(own, shared)| own.calendar == shared.calendar);
-        let mark = if is_in_force { book.mark.min(now) } else { now };
+        let found = shared
+            .cluster()
+            .and_then(|cluster| cluster.routine(&self.full_name(), timing, now));
+        self.remote = found.clone().map(Box::new);
+        let remote = found.unwrap_or_default();
+        let mark = remote.slots_taken_until.map_or(now, |mark| mark.min(now));
         self.state.cursor = Cursor::shared(&timing.schedule, zone, mark);
-        self.state.enabled = book.switch();
-        self.state.paused = book.health.is_stopped;
-        self.state.failures = book.health.failures;
-        self.state.health.last_ok_at = book.health.last_ok_at;
-        self.pause = book.pause(now);
-        if let Some(cluster) = shared.cluster() {
-            let own = book
-                .last_run()
-                .filter(|run| cluster.is_here(run) && !matches!(run.phase, Phase::Closed(_)));
-            self.state.last_run = own.and_then(|run| run.carrier.as_ref()?.run);
+        self.state.enabled = remote.enabled;
+        self.state.paused = remote.is_stopped;
+        self.state.failures = remote.failures;
+        self.state.health.last_ok_at = remote.last_ok_at;
+        self.pause = remote.pause;
+        if shared.cluster().is_some() {
+            self.state.last_run = remote.own_last_run;
         }
         self.look_ahead(now);
     }
@@ -290,12 +268,10 @@ impl RoutineRow {
     }
 
     /// Whether another machine that can run it is up.
-    pub fn is_served_elsewhere(&self, shared: &SharedView, now: Timestamp) -> bool {
-        let Some((cluster, book)) = shared.cluster().zip(self.book.as_ref()) else {
-            return false;
-        };
-        let mut members = book.members.iter();
-        members.any(|(node, member)| member.has_label && cluster.is_another_that_is_up(node, now))
+    pub fn is_served_elsewhere(&self) -> bool {
+        self.remote
+            .as_ref()
+            .is_some_and(|remote| remote.is_served_elsewhere)
     }
 
     pub fn owner(&self) -> Owner<'_> {
@@ -305,18 +281,16 @@ impl RoutineRow {
         }
     }
 
-    pub fn book_name(&self) -> BookName {
-        BookName::new(&self.project, &self.name)
+    pub fn full_name(&self) -> RoutineName {
+        RoutineName::new(&self.project, &self.name)
     }
 
     /// A shared routine's last run, unless `last` has it.
-    pub fn last_elsewhere(&self) -> Option<BookRun> {
-        let run = self
-            .book
-            .as_ref()?
-            .last_run()
-            .filter(|_| self.last.is_none())?;
-        Some(BookRun::new(&self.book_name(), run))
+    pub fn last_elsewhere(&self) -> Option<&RemoteRun> {
+        if self.last.is_some() {
+            return None;
+        }
+        self.remote.as_ref()?.last_run.as_ref()
     }
 
     fn add_last_run(&mut self, db: &Db) -> Result<()> {

@@ -1,7 +1,7 @@
 //! The whole machine at a glance, with what needs a person first.
 
 use super::needs::{self, Line, Need, Survey};
-use super::shared::{BookRun, SharedView};
+use super::remote::{RemoteRun, SharedView};
 use super::{RoutineRow, RunDetail, brief, json_time, rows, usage_json};
 use crate::error::Result;
 use crate::pipeline::{Status, Usage};
@@ -23,7 +23,7 @@ pub struct Overview {
     pub needs: Vec<Line>,
     pub running: Vec<RunDetail>,
     /// The recent shared runs that this machine has no record of, newest first.
-    pub elsewhere: Vec<BookRun>,
+    pub elsewhere: Vec<RemoteRun>,
     pub queued: i64,
     pub routines: Vec<RoutineRow>,
     /// The projects whose schedules count: those that the daemon serves, or would.
@@ -112,16 +112,17 @@ impl Overview {
         self.needs
             .retain(|line| line.project().is_none_or(|owner| owner == project));
         self.running.retain(|detail| detail.run.project == project);
-        self.elsewhere.retain(|found| found.name.project == project);
+        self.elsewhere
+            .retain(|found| found.routine.project == project);
         self.routines.retain(|row| row.project == project);
         self.remarks.retain(|(owner, _)| owner == project);
     }
 
     /// Those of `elsewhere` that are queued or at work.
-    pub fn active_elsewhere(&self) -> impl Iterator<Item = &BookRun> {
+    pub fn active_elsewhere(&self) -> impl Iterator<Item = &RemoteRun> {
         self.elsewhere
             .iter()
-            .filter(|found| found.run.status().is_active())
+            .filter(|found| found.status.is_active())
     }
 
     pub fn today_in_words(&self) -> String {
@@ -190,7 +191,7 @@ impl Overview {
                 "pid": self.daemon.as_ref().and_then(|daemon| daemon.pid),
             },
             "running": self.running.iter().map(running).collect::<Value>(),
-            "elsewhere": self.active_elsewhere().map(BookRun::json).collect::<Value>(),
+            "elsewhere": self.active_elsewhere().map(RemoteRun::json).collect::<Value>(),
             "queued": self.queued,
             "remarks": self.remarks.iter().map(|(_, remark)| &**remark).collect::<Value>(),
             "next": self.upcoming(10).into_iter().map(next).collect::<Value>(),

@@ -6,7 +6,7 @@ use super::{EventTarget, FileState, RoutineSnapshot, commit, problems, rename};
 use crate::error::Result;
 use crate::pipeline::admit::{self, Hindrance, Tick};
 use crate::pipeline::problem::{Dismissal, Fact, ProblemKind, Subject, work_of_event};
-use crate::pipeline::shared::{Go, Ticket};
+
 use crate::pipeline::{self, Change, Lease, Run, RunId, Status, Transition, Trigger};
 use crate::schedule::Cursor;
 use crate::store::Tx;
@@ -172,32 +172,6 @@ fn leave_to_its_book(db: &Tx, routine: &RoutineSnapshot) -> Result<Claimed> {
         next: Cursor::shared(&timing.schedule, timing.zone(&TimeZone::UTC), now).next,
         ..Claimed::default()
     })
-}
-
-/// Starts this machine's copy of a shared run.
-pub fn start_shared(
-    db: &Tx,
-    routine: &RoutineSnapshot,
-    go: &Go,
-    ticket: Ticket,
-    nonce: String,
-    lease: Lease,
-) -> Result<Run> {
-    rename::recognise(db, routine)?;
-    db.update_routine(&routine.project.name, &routine.name, |state| {
-        state.alerted_at = state.alerted_at.max(go.last_alert.alerted_at)
-    })?;
-    let run = Run {
-        nonce,
-        scheduled_for: go.slot,
-        ticket: Some(Box::new(ticket)),
-        ..new_run(&routine.project, &routine.name, go.trigger)?
-    };
-    let queued = Transition::Queue {
-        due: run.created_at,
-        reason: None,
-    };
-    begin(db, commit::create(db, run, queued)?, routine, lease)
 }
 
 fn add_slot(db: &Tx, routine: &RoutineSnapshot, slot: Timestamp, first: Transition) -> Result<Run> {

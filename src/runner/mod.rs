@@ -6,18 +6,18 @@ pub mod commit;
 mod dry;
 mod environment;
 pub mod followers;
-pub mod gate;
 pub mod intake;
 pub mod items;
 mod job;
 pub mod notices;
+pub mod permit;
 pub mod ping;
 pub mod problems;
 pub mod recover;
 pub mod rename;
 mod request;
 pub mod setup;
-mod snapshot;
+pub mod snapshot;
 pub mod workspace;
 
 use crate::error::{Error, Result, failed};
@@ -34,7 +34,7 @@ pub use environment::{is_within_a_step, this_step};
 use followers::Leader;
 use jiff::SignedDuration;
 pub use snapshot::{EventTarget, FileState, RoutineSnapshot};
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -72,9 +72,7 @@ pub struct Runner {
     pub leases: Leases,
     pub settings: RefCell<Rc<Settings>>,
     pub pings: ping::Pings,
-    pub books: Rc<dyn gate::Books>,
-    /// How many of its runs wait for an answer from their books.
-    pub awaiting_leave: Rc<Cell<usize>>,
+    pub permits: Rc<dyn permit::Permits>,
     host: Rc<dyn Host>,
     binary: binary::Binary,
     halt: watch::Sender<Option<Halt>>,
@@ -102,7 +100,7 @@ impl Runner {
         store: Rc<Store>,
         settings: Settings,
         host: Box<dyn Host>,
-        books: Rc<dyn gate::Books>,
+        permits: Rc<dyn permit::Permits>,
     ) -> Result<Self> {
         let owner = Owner::acquire(&home.state)?;
         Ok(Self {
@@ -117,8 +115,7 @@ impl Runner {
             home,
             store,
             pings: ping::Pings::default(),
-            books,
-            awaiting_leave: Rc::default(),
+            permits,
             host: host.into(),
         })
     }
@@ -128,15 +125,15 @@ impl Runner {
     }
 
     /// `None` for a local run, which needs no leave.
-    fn gate(&self, run: &Run) -> Option<gate::Gate> {
+    fn permit_seeker(&self, run: &Run) -> Option<permit::PermitSeeker> {
         run.ticket.as_ref()?;
         let host = self.host.clone();
         let waiting = run.clone();
-        Some(gate::Gate {
+        Some(permit::PermitSeeker {
             store: self.store.clone(),
-            books: self.books.clone(),
+            permits: self.permits.clone(),
             run: run.id,
-            awaiting: self.awaiting_leave.clone(),
+
             say_waiting: Box::new(move |why| host.waiting(&waiting, why)),
         })
     }

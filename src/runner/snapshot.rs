@@ -1,10 +1,10 @@
 //! A routine's file as it was at one moment: as much of it as it takes to start a run.
 
 use crate::error::Result;
-use crate::pipeline::shared::Terms;
+
 use crate::pipeline::{self, KnownFile, Origin, RoutineState, Run};
 use crate::routine::{Timing, Trigger};
-use crate::settings::cluster::ClusterConfig;
+
 use crate::settings::project::{Project, host_name};
 use crate::settings::routine_files::Loaded;
 use crate::sys::{clock, files, random};
@@ -20,6 +20,7 @@ pub struct RoutineSnapshot {
     pub triggers: Vec<Trigger>,
     /// Whether `hosts` allows this machine.
     pub here: bool,
+    #[cfg(feature = "cluster")]
     pub pause_after: Option<u32>,
     pub(super) has_ping: bool,
     pub sealed_source: String,
@@ -66,6 +67,7 @@ impl RoutineSnapshot {
             here: timing.hosts.is_empty() || timing.allows_host(&host_name()),
             timing,
             triggers: loaded.routine.triggers.clone(),
+            #[cfg(feature = "cluster")]
             pause_after: routine.pause_after,
             has_ping: routine.ping.is_some(),
             sealed_source: mask.seal(&loaded.source),
@@ -90,16 +92,6 @@ impl RoutineSnapshot {
         text::sha256(&self.sealed_source)
     }
 
-    /// For a routine with `runs_on`.
-    pub fn terms(&self, cluster: &ClusterConfig) -> Terms {
-        Terms::new(
-            &self.timing,
-            self.digest(),
-            self.pause_after,
-            cluster.lost_after,
-        )
-    }
-
     pub fn known_file(&self) -> KnownFile {
         let leaders = self.triggers.iter().filter_map(Trigger::leader);
         KnownFile {
@@ -114,7 +106,7 @@ impl RoutineSnapshot {
 }
 
 /// A run that is not stored yet.
-pub(super) fn new_run(project: &Project, routine: &str, trigger: pipeline::Trigger) -> Result<Run> {
+pub fn new_run(project: &Project, routine: &str, trigger: pipeline::Trigger) -> Result<Run> {
     let origin = Origin {
         project: project.name.clone(),
         root: (!project.is_personal()).then(|| project.root.clone()),

@@ -1,8 +1,7 @@
 //! `cluster` in config.yaml: how this machine reaches Temporal, and what it is called there.
 
 use super::project::host_name;
-use crate::pipeline::RunId;
-use crate::pipeline::shared::{ANY, BookName};
+
 use crate::routine::{check_name, label};
 use crate::text::time::SECOND;
 use crate::text::yaml::Shape::*;
@@ -87,36 +86,6 @@ impl ClusterConfig {
 
     pub fn is_encrypted(&self) -> bool {
         self.temporal.starts_with("https:")
-    }
-
-    pub fn has_label(&self, label: &str) -> bool {
-        label == ANY || self.labels.iter().any(|own| own == label)
-    }
-
-    /// What Temporal calls one of this machine's projects.
-    pub fn shared_project<'a>(&'a self, own: &'a str) -> &'a str {
-        super::config::named(&self.projects, own).map_or(own, String::as_str)
-    }
-
-    pub fn shared_name(&self, own: &BookName) -> BookName {
-        BookName::new(self.shared_project(&own.project), &own.routine)
-    }
-
-    /// The other way round. `None` if the name means another project here.
-    pub fn own_name(&self, shared: &BookName) -> Option<BookName> {
-        let renamed = self
-            .projects
-            .iter()
-            .find(|(_, name)| *name == shared.project);
-        let project = renamed.map_or(&shared.project, |(own, _)| own);
-        (self.shared_project(project) == shared.project)
-            .then(|| BookName::new(project, &shared.routine))
-    }
-
-    /// The local id in `NODE-N`, if that names this machine.
-    pub fn own_run(&self, id: &str) -> Option<RunId> {
-        let (node, number) = id.rsplit_once('-')?;
-        number.parse().ok().filter(|_| node == self.node)
     }
 }
 

@@ -26,6 +26,7 @@ mod run_row;
 mod runs;
 mod schema;
 mod sent;
+#[cfg(feature = "cluster")]
 mod shared;
 mod snapshot;
 mod spend;
@@ -51,6 +52,7 @@ pub use spend::Room;
 use std::cell::OnceCell;
 use std::path::Path;
 pub use tool_calls::{CallStatus, ToolCall};
+#[cfg(feature = "cluster")]
 pub use writer::crash_point;
 
 pub struct Store {

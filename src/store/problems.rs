@@ -38,7 +38,7 @@ fn read(row: &Row) -> rusqlite::Result<Problem> {
     })
 }
 
-fn read_name(row: &Row) -> rusqlite::Result<(String, String)> {
+pub(super) fn read_name(row: &Row) -> rusqlite::Result<(String, String)> {
     Ok((row.get("project")?, row.get("routine")?))
 }
 
@@ -130,14 +130,6 @@ impl Db {
     pub fn routines_with_problem(&self, subject: &Subject) -> Result<Vec<(String, String)>> {
         let sql = "SELECT project, routine FROM problems WHERE subject = ?";
         self.all(sql, [to_json(subject)?], read_name)
-    }
-
-    /// The same for the shared routines that have any problem.
-    pub fn shared_routines_with_problems(&self) -> Result<Vec<(String, String)>> {
-        let sql = "SELECT project, name AS routine FROM routines
-                   WHERE (project, name) IN (SELECT project, routine FROM problems)
-                     AND health ->> 'was_shared'";
-        self.all(sql, [], read_name)
     }
 
     /// The same for those that are due for an alert, or owe news of a recovery.

@@ -58,6 +58,12 @@ impl<'a> Filter<'a> {
 }
 
 impl Db {
+    /// The copies whose books have not heard of their present state.
+    pub fn unreported(&self) -> Result<Vec<Run>> {
+        let sql = "SELECT * FROM runs INDEXED BY runs_unreported WHERE is_unreported ORDER BY id";
+        self.all(sql, [], run_row::read)
+    }
+
     pub fn find_run(&self, id: RunId) -> Result<Option<Run>> {
         self.one("SELECT * FROM runs WHERE id = ?", [id], read)
     }

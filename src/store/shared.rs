@@ -3,18 +3,20 @@
 use super::Db;
 use super::Tx;
 use super::db::to_json;
+use super::problems::read_name;
 use super::row::{Time, only_column};
-use super::run_row::read;
 use crate::error::Result;
-use crate::pipeline::shared::Ticket;
+use crate::pipeline::Ticket;
 use crate::pipeline::{Run, RunId};
 use jiff::Timestamp;
 
 impl Db {
-    /// The copies whose books have not heard of their present state.
-    pub fn unreported(&self) -> Result<Vec<Run>> {
-        let sql = "SELECT * FROM runs INDEXED BY runs_unreported WHERE is_unreported ORDER BY id";
-        self.all(sql, [], read)
+    /// The same for the shared routines that have any problem.
+    pub fn shared_routines_with_problems(&self) -> Result<Vec<(String, String)>> {
+        let sql = "SELECT project, name AS routine FROM routines
+                   WHERE (project, name) IN (SELECT project, routine FROM problems)
+                     AND health ->> 'was_shared'";
+        self.all(sql, [], read_name)
     }
 
     /// The latest slot up to `now` that this machine claimed for itself.

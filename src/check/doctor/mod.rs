@@ -5,7 +5,7 @@ mod project;
 mod shell;
 
 use crate::error::Result;
-use crate::report::shared::SharedView;
+use crate::report::remote::SharedView;
 use crate::settings::cluster::NOT_BUILT;
 use crate::text::{time, words};
 use project::{Runs, examine_project};
@@ -287,11 +287,7 @@ fn examine_cluster(found: &mut Findings, settings: &Settings, shared: &SharedVie
     };
     match shared {
         SharedView::Seen(cluster) => {
-            let up = cluster
-                .nodes
-                .keys()
-                .filter(|node| cluster.is_up(node, clock::now()));
-            let up = text::count(up.count(), "machine");
+            let up = text::count(cluster.machines_up(clock::now()), "machine");
             found.add(
                 Level::Ok,
                 "cluster",

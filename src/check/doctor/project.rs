@@ -4,7 +4,7 @@ use super::{Findings, Level};
 use crate::check::preflight;
 use crate::error::Result;
 use crate::report::Activity;
-use crate::report::shared::SharedView;
+use crate::report::remote::SharedView;
 use crate::settings::home::Home;
 use crate::settings::project::Project;
 use crate::settings::{Settings, routine_files};
@@ -107,7 +107,7 @@ pub(super) fn examine_project(
             Activity::Active | Activity::Done | Activity::Refused => {}
         }
         if let Some(cluster) = shared.cluster() {
-            for need in report::disagreements(cluster, row, clock::now()) {
+            for need in cluster.disagreements(row, clock::now()) {
                 found.add(Level::Problem, &subject, need.message);
             }
         }

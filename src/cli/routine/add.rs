@@ -4,7 +4,7 @@ use crate::cli::{Code, Context};
 use crate::error::{Result, invalid};
 use crate::ops::routine_files::Added;
 use crate::report;
-use crate::report::shared::SharedView;
+use crate::report::remote::SharedView;
 use crate::routine::{Kind, Routine, write};
 use crate::settings::routine_files;
 use crate::sys::clock;

@@ -109,10 +109,10 @@ pub async fn switch(context: &Context, which: Which, on: bool) -> Result<Code> {
         }
     }
     let routines = routines(context, &project)?;
-    let books = &**context.link()?;
+    let switches = &**context.link()?;
     for name in &names {
         match on {
-            true => routines.enable(name, &settings, books).await?,
+            true => routines.enable(name, &settings, switches).await?,
             false => {
                 let is_accepted = |run: &Run| !run.has_begun() && run.trigger != Trigger::Schedule;
                 let waiting = db
@@ -120,7 +120,7 @@ pub async fn switch(context: &Context, which: Which, on: bool) -> Result<Code> {
                     .into_iter()
                     .filter(is_accepted)
                     .count();
-                routines.disable(name, &settings, books).await?;
+                routines.disable(name, &settings, switches).await?;
                 if waiting > 0 {
                     hint!(
                         "{name} had {} for events or items waiting; those are cancelled",

@@ -12,8 +12,8 @@ use jiff::Timestamp;
 
 fn last_run(row: &RoutineRow, now: Timestamp) -> Cell {
     if let Some(found) = row.last_elsewhere() {
-        let status = found.run.status();
-        let at = found.finished_at().unwrap_or(found.when()).min(now);
+        let status = found.status;
+        let at = found.finished_at.unwrap_or(found.when()).min(now);
         return Cell(
             format!("{status}, {}", time::relative(at, now)),
             tint::of_run(status),

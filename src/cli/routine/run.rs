@@ -1,7 +1,7 @@
 use crate::cli::{Code, Context, foreground};
 use crate::error::{Result, invalid};
 use crate::ops::runs;
-use crate::pipeline::shared::BookName;
+use crate::pipeline::RoutineName;
 use crate::routine::items::{Items, Sharing};
 use crate::runner::RoutineSnapshot;
 use crate::settings::routine_files;
@@ -89,8 +89,8 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
                 args.name
             ));
         }
-        let name = BookName::new(&routine.project.name, &routine.name);
-        return crate::cli::run::shared::start(context, &name, routine.digest()).await;
+        let name = RoutineName::new(&routine.project.name, &routine.name);
+        return crate::cli::cluster::start(context, &name, routine.digest()).await;
     }
     let runner = foreground::runner_that_shows(context, args.verbose).await?;
     let run = runs::start(&runner, routine, manual).await?;

@@ -132,7 +132,11 @@ impl<'a> Settling<'a> {
                 project: &self.project,
             };
             routines
-                .enable(self.routine, &self.runner.settings(), &*self.runner.books)
+                .enable(
+                    self.routine,
+                    &self.runner.settings(),
+                    &**self.context.link()?,
+                )
                 .await?;
             hint!("{} is enabled again", self.routine);
         }

@@ -3,7 +3,7 @@
 use crate::cli::{Code, Context, tint};
 use crate::error::Result;
 use crate::pipeline::{Run, Status};
-use crate::report::shared::{BookRun, SharedView};
+use crate::report::remote::{RemoteRun, SharedView};
 use crate::report::{self, RunDetail};
 use crate::settings::project::PERSONAL;
 use crate::settings::routine_files;
@@ -75,24 +75,20 @@ pub async fn history(context: &Context, name: &str, limit: usize) -> Result<Code
 
 enum Listed {
     Here(Box<Run>),
-    Elsewhere(Box<BookRun>),
+    Elsewhere(Box<RemoteRun>),
 }
 
 /// Newest first. Other machines' runs are only the recent ones, so an older page has none.
 async fn gather(context: &Context, filter: Filter<'_>, limit: usize) -> Result<Vec<Listed>> {
-    let is_wanted = |found: &BookRun| {
+    let is_wanted = |found: &RemoteRun| {
         filter
             .project
-            .is_none_or(|project| project == found.name.project)
+            .is_none_or(|project| project == found.routine.project)
             && filter
                 .routine
-                .is_none_or(|routine| routine == found.name.routine)
-            && filter
-                .status
-                .is_none_or(|status| status == found.run.status())
-            && filter
-                .since
-                .is_none_or(|since| since <= found.run.created_at)
+                .is_none_or(|routine| routine == found.routine.routine)
+            && filter.status.is_none_or(|status| status == found.status)
+            && filter.since.is_none_or(|since| since <= found.created_at)
     };
     let view = match filter.before {
         Some(_) => SharedView::Alone,
@@ -105,7 +101,7 @@ async fn gather(context: &Context, filter: Filter<'_>, limit: usize) -> Result<V
         .peekable();
     let mut listed = Vec::new();
     for run in context.store()?.read().runs(filter, limit)? {
-        while let Some(later) = elsewhere.next_if(|found| found.run.created_at > run.created_at) {
+        while let Some(later) = elsewhere.next_if(|found| found.created_at > run.created_at) {
             listed.push(Listed::Elsewhere(later.into()));
         }
         listed.push(Listed::Here(run.into()));
@@ -154,17 +150,14 @@ fn print(context: &Context, db: &Db, runs: Vec<Listed>, with_project: bool) -> R
             ]
         }
         Listed::Elsewhere(found) => [
-            found.run.id().unwrap_or("-".into()).into(),
-            name(&found.name.project, &found.name.routine).into(),
-            Cell(
-                found.run.status().to_string(),
-                tint::of_run(found.run.status()),
-            ),
+            found.id.clone().unwrap_or("-".into()).into(),
+            name(&found.routine.project, &found.routine.routine).into(),
+            Cell(found.status.to_string(), tint::of_run(found.status)),
             time::short(found.when(), now, &zone).into(),
             found.duration().map_or("-".into(), time::span).into(),
             "".into(),
             "".into(),
-            found.headline().into(),
+            found.headline.clone().into(),
         ],
     };
     let titles = [

@@ -2,8 +2,8 @@ mod all;
 mod change;
 pub mod list;
 mod logs;
-mod settle;
-pub mod shared;
+pub mod remote;
+pub mod settle;
 mod show;
 
 use super::{Code, Context};
@@ -15,7 +15,7 @@ use crate::settings::routine_files;
 use crate::store::presence::Presence;
 use crate::sys::term::hint;
 use all::Settling;
-use shared::Whereabouts;
+use remote::Whereabouts;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -125,7 +125,7 @@ impl Command {
         );
         let result = self.dispatch(context).await;
         if may_change_a_run && result.is_ok() {
-            report_to_books(context).await?;
+            report_to_cluster(context).await?;
         }
         result
     }
@@ -135,9 +135,9 @@ impl Command {
             Self::List(args) => list::list(context, args).await,
             Self::Show { id } => match find(context, &id).await? {
                 Whereabouts::Here(id) => show::run(context, id).await,
-                Whereabouts::Elsewhere(found) => shared::show(context, &found),
+                Whereabouts::Elsewhere(found) => remote::show(context, &found),
             },
-            Self::Release { id, rerun } => shared::release(context, &id, rerun).await,
+            Self::Release { id, rerun } => super::cluster::release(context, &id, rerun).await,
             Self::Logs { id, follow } => {
                 logs::run(context, find(context, &id).await?.here()?, follow).await
             }
@@ -183,7 +183,7 @@ impl Command {
                 }
             }
             Self::Cancel(Which { id: Some(id), .. }) => {
-                settle::cancel(context, shared::locate(context, &id).await?.here()?).await
+                settle::cancel(context, remote::locate(context, &id).await?.here()?).await
             }
             Self::Cancel(which) => which.settling(context).await?.cancel().await,
             Self::Approve { id, edit } => {
@@ -210,7 +210,7 @@ impl Command {
 
 /// A run that this machine can go on with.
 async fn own(context: &Context, id: &str) -> Result<RunId> {
-    let id = shared::locate(context, id).await?.here()?;
+    let id = remote::locate(context, id).await?.here()?;
     let is_shared = context
         .store()?
         .read()
@@ -223,7 +223,7 @@ async fn own(context: &Context, id: &str) -> Result<RunId> {
 }
 
 /// A daemon does this within a second. Without one, the other machines would take the run for lost.
-async fn report_to_books(context: &Context) -> Result<()> {
+async fn report_to_cluster(context: &Context) -> Result<()> {
     let store = context.store()?;
     if store.read().unreported()?.is_empty()
         || context.settings()?.cluster().is_err()
@@ -231,7 +231,7 @@ async fn report_to_books(context: &Context) -> Result<()> {
     {
         return Ok(());
     }
-    if let Err(error) = crate::cluster::report_all(store, &**context.link()?).await {
+    if let Err(error) = context.link()?.report_all(store).await {
         hint!("warning: the other machines hear of this once a daemon runs here: {error}");
     }
     Ok(())
@@ -250,12 +250,12 @@ async fn find(context: &Context, id_or_name: &str) -> Result<Whereabouts> {
         .rsplit_once('-')
         .is_some_and(|(_, end)| end.parse::<RunId>().is_ok());
     if !is_a_routine && ends_in_a_number {
-        return shared::locate(context, id_or_name).await;
+        return remote::locate(context, id_or_name).await;
     }
     let view = context.shared_view_or_warn().await?;
     let row = report::row_of(db, &project, &context.settings()?, id_or_name, &view)?;
     if let Some(found) = row.last_elsewhere() {
-        return Ok(Whereabouts::Elsewhere(Box::new(found)));
+        return Ok(Whereabouts::Elsewhere(Box::new(found.clone())));
     }
     if let Some(id) = row.state.last_run {
         return Ok(Whereabouts::Here(id));

@@ -28,7 +28,7 @@ pub(super) async fn warn_of_later_success(context: &Context, id: RunId) -> Resul
 }
 
 /// Only a person at a terminal is asked.
-pub(super) fn ask_to_go_on(context: &Context, id: &str) -> Result<()> {
+pub fn ask_to_go_on(context: &Context, id: &str) -> Result<()> {
     if context.json || !std::io::stdin().is_terminal() || !std::io::stderr().is_terminal() {
         return Ok(());
     }

@@ -1,9 +1,9 @@
 //! Keeps this machine from sharing a routine that another already shares under another name.
 
 use super::Node;
+use crate::cluster::protocol::{RoutineName, find_duplicate};
+use crate::cluster::view::Cluster;
 use crate::error::Result;
-use crate::pipeline::shared::{BookName, find_duplicate};
-use crate::report::shared::Cluster;
 use crate::runner::FileState;
 use crate::sys::clock;
 use crate::text::time::{MINUTE, SECOND};
@@ -39,7 +39,7 @@ impl Node {
         Ok(cluster)
     }
 
-    fn shares(&self, name: &BookName) -> bool {
+    fn shares(&self, name: &RoutineName) -> bool {
         match self.machine.routine(name) {
             Some(FileState::Valid(routine)) => routine.timing.runs_on.is_some(),
             Some(FileState::Missing) => false,
@@ -60,9 +60,9 @@ impl Node {
     /// A machine that joins others under this name has no duplicate to fear.
     pub(super) async fn duplicate(
         &self,
-        name: &BookName,
+        name: &RoutineName,
         digest: &str,
-    ) -> Result<Option<BookName>> {
+    ) -> Result<Option<RoutineName>> {
         let cluster = self.list().await?;
         let is_another = |node: &str| cluster.is_another_that_is_up(node, clock::now());
         let mut members = cluster

@@ -1,16 +1,19 @@
 //! The tasks that Temporal gives this machine.
 
 use super::{Node, Reservation, Stage};
+use crate::cluster::protocol::Go;
+use crate::cluster::protocol::{
+    Answer, Denial, Duty, Message, RoutineName, Task, TaskEnd, TaskId, Ticket, origin,
+};
+use crate::cluster::view::alert_in_words;
 use crate::error::Result;
 use crate::pipeline::problem::alert::Route;
 use crate::pipeline::problem::{Fact, Subject};
-use crate::pipeline::shared::{
-    Answer, BookName, Denial, Duty, Message, Task, TaskEnd, TaskId, Ticket, origin,
-};
+use crate::pipeline::{Lease, Transition};
 use crate::pipeline::{NoticeKind, Run, RunId};
-use crate::report::shared::alert_in_words;
-use crate::runner::gate::Books;
+use crate::runner::snapshot::new_run;
 use crate::runner::{FileState, RoutineSnapshot, intake, notices, problems};
+use crate::runner::{commit, rename};
 use crate::settings::routine_files;
 use crate::store::Tx;
 use crate::sys::{clock, random};
@@ -23,7 +26,7 @@ use tracing::warn;
 const WAIT_FOR_ROOM: SignedDuration = SignedDuration::from_secs(3);
 
 impl Node {
-    pub(super) async fn do_task(&self, name: &BookName, task: Task) -> TaskEnd {
+    pub(super) async fn do_task(&self, name: &RoutineName, task: Task) -> TaskEnd {
         let done = match task.duty {
             Duty::Carry { slot, ready_at } => self.carry(name, task.id, slot, ready_at).await,
             Duty::Watch { nonce } => self.watch(&nonce).await,
@@ -39,7 +42,7 @@ impl Node {
         })
     }
 
-    fn runnable(&self, name: &BookName) -> Option<Arc<RoutineSnapshot>> {
+    fn runnable(&self, name: &RoutineName) -> Option<Arc<RoutineSnapshot>> {
         let FileState::Valid(routine) = self.machine.routine(name)? else {
             return None;
         };
@@ -49,7 +52,7 @@ impl Node {
 
     async fn carry(
         &self,
-        name: &BookName,
+        name: &RoutineName,
         task: TaskId,
         slot: Option<Timestamp>,
         ready_at: Option<Timestamp>,
@@ -103,7 +106,7 @@ impl Node {
         };
         let runner = self.machine.runner();
         let lease = runner.leases.issue();
-        let start = move |db: &Tx| intake::start_shared(db, &routine, &go, ticket, nonce, lease);
+        let start = move |db: &Tx| start_shared(db, &routine, &go, ticket, nonce, lease);
         let run = runner.store.write(start).await?;
         let id = run.id;
         place.launch(run);
@@ -111,7 +114,7 @@ impl Node {
     }
 
     /// An earlier copy that is still at work here ends by itself when it is refused leave.
-    async fn await_room(&self, name: &BookName) -> Result<Option<Box<dyn Reservation>>> {
+    async fn await_room(&self, name: &RoutineName) -> Result<Option<Box<dyn Reservation>>> {
         let is_at_work = |run: &Run| run.lease().is_some() || run.orphaned_step.is_some();
         let until = tokio::time::Instant::now() + clock::std(WAIT_FOR_ROOM);
         while tokio::time::Instant::now() < until && *self.stage.borrow() == Stage::Serving {
@@ -150,7 +153,7 @@ impl Node {
     }
 
     /// A machine's config.yaml may have the only channel, so another must not take the alert.
-    pub(super) fn can_tell(&self, name: &BookName) -> bool {
+    pub(super) fn can_tell(&self, name: &RoutineName) -> bool {
         let Some(FileState::Valid(file)) = self.machine.routine(name) else {
             return false;
         };
@@ -160,7 +163,7 @@ impl Node {
     }
 
     /// The book has picked this machine to alert for a problem that is no machine's own.
-    async fn alert(&self, name: &BookName, task: TaskId, kind: NoticeKind) -> Result<TaskEnd> {
+    async fn alert(&self, name: &RoutineName, task: TaskId, kind: NoticeKind) -> Result<TaskEnd> {
         if kind != NoticeKind::Recovery && !self.can_tell(name) {
             return Ok(TaskEnd::HandedBack);
         }
@@ -178,7 +181,7 @@ impl Node {
         if let Some(kind) = alert.cause.problem_kind() {
             let subject = Subject::Shared(kind);
             let found = Fact::found(kind, subject.clone(), alert_in_words(name, &alert));
-            let BookName { project, routine } = name.clone();
+            let RoutineName { project, routine } = name.clone();
             let open = move |db: &Tx| {
                 problems::note(db, &project, &routine, [Fact::Lapsed(subject), found])
             };
@@ -187,4 +190,30 @@ impl Node {
         }
         Ok(TaskEnd::Done)
     }
+}
+
+/// Starts this machine's copy of a shared run.
+fn start_shared(
+    db: &Tx,
+    routine: &RoutineSnapshot,
+    go: &Go,
+    ticket: Ticket,
+    nonce: String,
+    lease: Lease,
+) -> Result<Run> {
+    rename::recognise(db, routine)?;
+    db.update_routine(&routine.project.name, &routine.name, |state| {
+        state.alerted_at = state.alerted_at.max(go.last_alert.alerted_at)
+    })?;
+    let run = Run {
+        nonce,
+        scheduled_for: go.slot,
+        ticket: Some(Box::new(ticket)),
+        ..new_run(&routine.project, &routine.name, go.trigger)?
+    };
+    let queued = Transition::Queue {
+        due: run.created_at,
+        reason: None,
+    };
+    intake::begin(db, commit::create(db, run, queued)?, routine, lease)
 }

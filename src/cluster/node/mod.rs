@@ -6,10 +6,10 @@ mod offers;
 mod problems;
 mod reports;
 
-use super::link::Target;
+use super::config::Target;
 use super::{Assignment, Link, Work, queue_name};
+use crate::cluster::protocol::{Queue, RoutineName, TaskEnd};
 use crate::error::Error;
-use crate::pipeline::shared::{BookName, Queue, TaskEnd};
 use crate::pipeline::{Run, RunId};
 use crate::runner::{FileState, Runner};
 use crate::settings::cluster::ClusterConfig;
@@ -17,7 +17,7 @@ use crate::store::Db;
 use crate::sys::clock;
 use crate::text::time::{MINUTE, SECOND};
 use jiff::Timestamp;
-pub use reports::report_all;
+
 use std::cell::{Cell, RefCell};
 use std::collections::HashSet;
 use std::rc::Rc;
@@ -32,7 +32,7 @@ const MAX_WATCHES: usize = 4096;
 pub trait Machine {
     fn runner(&self) -> &Runner;
     /// `None` while the file is being saved, or its folder is away.
-    fn routine(&self, name: &BookName) -> Option<FileState>;
+    fn routine(&self, name: &RoutineName) -> Option<FileState>;
     /// Keeps a place among `max_concurrent_runs`, if one is free.
     fn reserve(self: Rc<Self>) -> Option<Box<dyn Reservation>>;
     /// There may be a run or a notice to take up.

@@ -1,13 +1,12 @@
 //! Offers each shared routine's slots to its book.
 
 use super::{Node, duplicates};
+use crate::cluster::protocol::{
+    ANY, Answer, Denial, LocalPast, Message, Offer, Queue, RoutineName, due_since,
+};
+use crate::cluster::view::duplicate_in_words;
 use crate::error::Result;
 use crate::pipeline::Pause;
-use crate::pipeline::shared::{
-    ANY, Answer, BookName, Denial, LocalPast, Message, Offer, Queue, due_since,
-};
-use crate::report::shared::duplicate_in_words;
-use crate::runner::gate::Books;
 use crate::runner::{FileState, RoutineSnapshot, commit};
 use crate::schedule::jitter;
 use crate::store::Tx;
@@ -28,7 +27,7 @@ const AT_ONCE: usize = 4;
 const STAGGER: SignedDuration = SignedDuration::from_millis(100);
 
 pub(super) struct Offers {
-    routines: RefCell<HashMap<BookName, Offered>>,
+    routines: RefCell<HashMap<RoutineName, Offered>>,
     turns: Semaphore,
 }
 
@@ -63,14 +62,14 @@ impl Default for Offers {
 }
 
 impl Offers {
-    fn with<T>(&self, name: &BookName, change: impl FnOnce(&mut Offered) -> T) -> T {
+    fn with<T>(&self, name: &RoutineName, change: impl FnOnce(&mut Offered) -> T) -> T {
         change(self.routines.borrow_mut().entry(name.clone()).or_default())
     }
 }
 
 impl Node {
     /// A shared routine has come to a slot, or its file is new.
-    pub fn offer(self: &Rc<Self>, name: BookName) {
+    pub fn offer(self: &Rc<Self>, name: RoutineName) {
         let was_under_way = self.offers.with(&name, |offered| {
             offered.is_wanted = true;
             std::mem::replace(&mut offered.is_under_way, true)
@@ -81,13 +80,13 @@ impl Node {
     }
 
     /// A routine is gone or local now. Its book is told, if it had one.
-    pub fn withdraw(self: &Rc<Self>, name: BookName) {
+    pub fn withdraw(self: &Rc<Self>, name: RoutineName) {
         if self.offers.routines.borrow().contains_key(&name) {
             self.offer(name);
         }
     }
 
-    async fn keep_offering(self: Rc<Self>, name: BookName) {
+    async fn keep_offering(self: Rc<Self>, name: RoutineName) {
         while self
             .offers
             .with(&name, |offered| std::mem::take(&mut offered.is_wanted))
@@ -117,7 +116,7 @@ impl Node {
             .with(&name, |offered| offered.is_under_way = false);
     }
 
-    async fn offer_once(self: &Rc<Self>, name: &BookName) -> Result<Outcome> {
+    async fn offer_once(self: &Rc<Self>, name: &RoutineName) -> Result<Outcome> {
         let node = &self.config().node;
         clock::sleep(jitter(node, &name.routine, clock::now(), STAGGER)).await;
         let _turn = self.offers.turns.acquire().await;
@@ -138,7 +137,7 @@ impl Node {
 
     async fn offer_file(
         self: &Rc<Self>,
-        name: &BookName,
+        name: &RoutineName,
         routine: &RoutineSnapshot,
     ) -> Result<Outcome> {
         let config = self.config();
@@ -193,13 +192,13 @@ impl Node {
 
     /// A renamed routine gets a new book. What a person ordered in the old one becomes this
     /// machine's own state, which its first offer brings along.
-    async fn take_over_from_former_book(&self, name: &BookName) -> Result<()> {
-        let BookName { project, routine } = name.clone();
+    async fn take_over_from_former_book(&self, name: &RoutineName) -> Result<()> {
+        let RoutineName { project, routine } = name.clone();
         let Some(former) = self.db().routine(&project, &routine)?.health.former_book else {
             return Ok(());
         };
         let now = clock::now();
-        let old = self.link.read(&BookName::new(&project, &former)).await?;
+        let old = self.link.read(&RoutineName::new(&project, &former)).await?;
         let switch = old.as_ref().and_then(|old| {
             if old.health.is_stopped {
                 Some(false)
@@ -232,7 +231,7 @@ impl Node {
 
     /// Reading a book costs Temporal far less than a message, and often shows that the offer would
     /// change nothing.
-    async fn make_offer(&self, name: &BookName, offer: Offer) -> Result<Answer> {
+    async fn make_offer(&self, name: &RoutineName, offer: Offer) -> Result<Answer> {
         let book = self.link.read(name).await?;
         let may_have_idle_slots = book
             .as_ref()
@@ -250,7 +249,7 @@ impl Node {
         }
     }
 
-    async fn tell_withdrawal(&self, name: &BookName) -> Result<Answer> {
+    async fn tell_withdrawal(&self, name: &RoutineName) -> Result<Answer> {
         let node = self.config().node.clone();
         let answer = self.link.tell(name, &Message::Withdraw { node }).await?;
         self.offers.with(name, |offered| {
@@ -261,11 +260,11 @@ impl Node {
     }
 
     /// A routine that was off on every machine stays off when it becomes this one's own.
-    async fn keep_off(&self, name: &BookName) -> Result<()> {
+    async fn keep_off(&self, name: &RoutineName) -> Result<()> {
         if !matches!(self.machine.routine(name), Some(FileState::Valid(_))) {
             return Ok(());
         }
-        let BookName { project, routine } = name.clone();
+        let RoutineName { project, routine } = name.clone();
         let disable = move |db: &Tx| {
             db.update_routine(&project, &routine, |state| {
                 state.switch(Some(false), clock::now())
@@ -276,8 +275,8 @@ impl Node {
     }
 }
 
-fn local_past(db: &Db, name: &BookName) -> Result<LocalPast> {
-    let BookName { project, routine } = name;
+fn local_past(db: &Db, name: &RoutineName) -> Result<LocalPast> {
+    let RoutineName { project, routine } = name;
     let now = clock::now();
     let state = db.routine(project, routine)?;
     Ok(LocalPast {

@@ -1,10 +1,9 @@
 //! Keeps this machine's problems in step with what the other machines have done.
 
 use super::Node;
+use crate::cluster::protocol::RoutineName;
 use crate::error::Result;
 use crate::pipeline::problem::{Fact, MACHINE, ProblemKind, Subject};
-use crate::pipeline::shared::BookName;
-use crate::runner::gate::Books;
 use crate::runner::problems;
 use crate::settings::project::PERSONAL;
 use crate::store::Tx;
@@ -30,7 +29,7 @@ impl Node {
                 .unwrap_or_default()
             {
                 let _ = self
-                    .close_what_is_cured(&BookName { project, routine })
+                    .close_what_is_cured(&RoutineName { project, routine })
                     .await;
             }
         }
@@ -41,7 +40,7 @@ impl Node {
         if self.cut_off.borrow().is_some()
             && self
                 .link
-                .read(&BookName::new(PERSONAL, MACHINE))
+                .read(&RoutineName::new(PERSONAL, MACHINE))
                 .await
                 .is_ok()
         {
@@ -60,7 +59,7 @@ impl Node {
         problems::note_for_the_machine(&self.machine.runner().store, fact).await
     }
 
-    async fn close_what_is_cured(&self, name: &BookName) -> Result<()> {
+    async fn close_what_is_cured(&self, name: &RoutineName) -> Result<()> {
         // Read first, so that the book is no older than any of them.
         let stored = self.db().problems(&name.project, &name.routine)?;
         let Some(book) = self.link.read(name).await? else {
@@ -70,7 +69,7 @@ impl Node {
             let Some(fact) = book.closes(&problem, clock::now()) else {
                 continue;
             };
-            let BookName { project, routine } = name.clone();
+            let RoutineName { project, routine } = name.clone();
             let close = move |db: &Tx| {
                 let current = db.problem(&project, &routine, &problem.subject)?;
                 if current.is_some_and(|current| current.run == problem.run) {
@@ -86,7 +85,7 @@ impl Node {
 
     /// A book picks no machine to alert for a slot that was missed or is late. So that falls to the
     /// machine that has just offered the next.
-    pub(super) async fn take_on_idle_slots(&self, name: &BookName) -> Result<()> {
+    pub(super) async fn take_on_idle_slots(&self, name: &RoutineName) -> Result<()> {
         let Some(book) = self.link.read(name).await? else {
             return Ok(());
         };

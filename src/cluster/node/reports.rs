@@ -2,25 +2,27 @@
 //! that makes it, so a machine that returns corrects what the others took for unknown.
 
 use super::Node;
+use crate::cluster::{Link, permits};
 use crate::error::Result;
 use crate::pipeline::{Run, RunId};
-use crate::runner::gate::{self, Books};
 use crate::store::Store;
 use crate::sys::clock;
 use crate::text::time::SECOND;
 use std::rc::Rc;
 
-/// For a process that is about to end.
-pub async fn report_all(store: &Store, books: &dyn Books) -> Result<()> {
-    for run in store
-        .read()
-        .unreported()?
-        .iter()
-        .filter(|run| run.lease().is_none())
-    {
-        gate::report(store, books, run.id).await?;
+impl Link {
+    /// For a process that is about to end.
+    pub async fn report_all(&self, store: &Store) -> Result<()> {
+        for run in store
+            .read()
+            .unreported()?
+            .iter()
+            .filter(|run| run.lease().is_none())
+        {
+            permits::report(store, self, run.id).await?;
+        }
+        Ok(())
     }
-    Ok(())
 }
 
 /// A running copy's gates speak for it. One that is slow to come to a gate says its id before.
@@ -53,7 +55,7 @@ impl Node {
             let _ = self.machine.runner().queue_notices(&run).await;
             self.machine.wake();
         }
-        self.insist(async || gate::report(store, &*self.link, id).await)
+        self.insist(async || permits::report(store, &self.link, id).await)
             .await;
         self.reporting.borrow_mut().remove(&id);
     }

@@ -5,9 +5,9 @@ mod replay;
 mod worker;
 mod workflow;
 
-use super::link::Target;
+use super::config::Target;
+use crate::cluster::protocol::{Answer, Book, Message, RoutineName};
 use crate::error::{Error, Result, failed};
-use crate::pipeline::shared::{Answer, Book, BookName, Message};
 use crate::settings::cluster::ClusterConfig;
 use crate::sys::files;
 use futures_util::StreamExt;
@@ -38,13 +38,13 @@ pub struct Engine {
     config: Rc<ClusterConfig>,
 }
 
-fn workflow_id(name: &BookName) -> String {
+fn workflow_id(name: &RoutineName) -> String {
     format!("apx/{name}")
 }
 
-fn book_name(workflow_id: &str) -> Option<BookName> {
+fn full_name(workflow_id: &str) -> Option<RoutineName> {
     let (project, routine) = workflow_id.strip_prefix("apx/")?.rsplit_once('/')?;
-    Some(BookName::new(project, routine))
+    Some(RoutineName::new(project, routine))
 }
 
 fn book_in(memo: &Memo) -> Result<Option<Book>> {
@@ -110,7 +110,7 @@ impl Engine {
     }
 
     /// Starts the routine's workflow if there is none.
-    pub async fn tell(&self, name: &BookName, message: &Message) -> Result<Answer> {
+    pub async fn tell(&self, name: &RoutineName, message: &Message) -> Result<Answer> {
         let name = &self.config.shared_name(name);
         let options = WorkflowUpdateWithStartOptions::new(
             BOOK_QUEUE,
@@ -140,7 +140,7 @@ impl Engine {
         }
     }
 
-    pub async fn book(&self, name: &BookName) -> Result<Option<Book>> {
+    pub async fn book(&self, name: &RoutineName) -> Result<Option<Book>> {
         let name = &self.config.shared_name(name);
         let handle = self
             .client
@@ -155,13 +155,13 @@ impl Engine {
     }
 
     /// As Temporal's list has them, which lags by a moment.
-    pub async fn books(&self) -> Result<BTreeMap<BookName, Book>> {
+    pub async fn books(&self) -> Result<BTreeMap<RoutineName, Book>> {
         let query = "WorkflowType = 'apx.routine' AND ExecutionStatus = 'Running'";
         let mut listed = self.client.list_workflows(query, Default::default());
         let mut books = BTreeMap::new();
         while let Some(found) = listed.next().await {
             let found = found.map_err(in_words)?;
-            let name = book_name(found.id()).and_then(|name| self.config.own_name(&name));
+            let name = full_name(found.id()).and_then(|name| self.config.own_name(&name));
             // One that a newer apx wrote must not hide the others. Reading it alone says so.
             books.extend(name.zip(book_in(&found.memo()).ok().flatten()));
         }

@@ -2,9 +2,9 @@
 
 use super::workflow::{BOOK_QUEUE, SharedRoutine};
 use super::{Engine, in_words};
+use crate::cluster::protocol::{RoutineName, Task, TaskEnd};
 use crate::cluster::{Assignment, Work};
 use crate::error::Result;
-use crate::pipeline::shared::{BookName, Task, TaskEnd};
 use std::sync::Arc;
 use std::time::Duration;
 use temporalio_common::worker::WorkerDeploymentOptions;
@@ -32,7 +32,7 @@ impl Inbox {
     pub async fn task(
         self: Arc<Self>,
         context: ActivityContext,
-        given: (BookName, Task),
+        given: (RoutineName, Task),
     ) -> Result<TaskEnd, ActivityError> {
         let (book, task) = given;
         let (done, mut end) = oneshot::channel();

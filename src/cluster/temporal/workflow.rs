@@ -4,10 +4,10 @@
 //! Temporal replays this against stored histories, so a released order of commands must not change.
 
 use super::worker::Inbox;
-use crate::cluster::queue_name;
-use crate::pipeline::shared::{
-    Answer, Book, BookName, Message, Queue, REISSUE_AFTER, Task, TaskEnd, TaskId,
+use crate::cluster::protocol::{
+    Answer, Book, Message, Queue, REISSUE_AFTER, RoutineName, Task, TaskEnd, TaskId,
 };
+use crate::cluster::queue_name;
 use crate::sys::clock;
 use futures_util::FutureExt;
 use futures_util::future::{LocalBoxFuture, poll_fn};
@@ -36,14 +36,14 @@ const NO_LIMIT: Duration = Duration::from_secs(10 * 365 * 86_400);
 
 #[derive(Serialize, Deserialize)]
 pub struct Start {
-    pub name: BookName,
+    pub name: RoutineName,
     /// `None` at first, and then what the execution before has left.
     pub book: Option<Book>,
 }
 
 #[workflow]
 pub struct SharedRoutine {
-    name: BookName,
+    name: RoutineName,
     book: Book,
     /// How many messages this execution has applied.
     messages: u64,

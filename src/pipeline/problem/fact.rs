@@ -1,8 +1,8 @@
 //! What a transaction has seen or done that may open or close a problem.
 
 use super::{ProblemKind, Subject};
+use crate::pipeline::Ticket;
 use crate::pipeline::items::ItemStatus;
-use crate::pipeline::shared::Ticket;
 use crate::pipeline::{
     CauseKind, Ending, Journal, Record, Role, Run, RunId, RunState, Trigger, unchanged,
 };
@@ -195,6 +195,7 @@ impl RunFact {
     }
 
     /// A shared run, of which only its book's summary is known. Such a run has no events or items.
+    #[cfg(any(test, feature = "cluster"))]
     pub fn plain(id: RunId, standing: Standing) -> Self {
         Self {
             id,

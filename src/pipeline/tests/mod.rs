@@ -2,10 +2,8 @@
 
 mod guarantees;
 mod items_simulation;
-mod play;
+pub mod play;
 mod problems;
 mod run_simulation;
-mod shared_simulation;
-mod shared_tables;
 mod slot_simulation;
 mod states;

@@ -83,9 +83,8 @@ impl Survey<'_> {
 
     fn daemon(&mut self, served: &[&RoutineRow], queued: i64) {
         let Some(daemon) = self.daemon else {
-            let needs_this_daemon = |row: &&&RoutineRow| {
-                row.runs_by_itself() && !row.is_served_elsewhere(self.shared, self.now)
-            };
+            let needs_this_daemon =
+                |row: &&&RoutineRow| row.runs_by_itself() && !row.is_served_elsewhere();
             let what = match served.iter().filter(needs_this_daemon).count() {
                 0 if queued == 0 => return,
                 0 => text::count(queued, "queued run"),

@@ -10,7 +10,7 @@ mod shared;
 mod stored;
 
 use super::json_time;
-use super::shared::SharedView;
+use super::remote::SharedView;
 use crate::error::Result;
 use crate::pipeline::problem::words::Owner;
 use crate::pipeline::problem::{ProblemKind, Problems};
@@ -23,7 +23,7 @@ use crate::store::presence::Presence;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde_json::{Value, json};
-pub use shared::disagreements;
+
 use std::collections::BTreeMap;
 use stored::Group;
 
@@ -48,7 +48,7 @@ pub struct Need {
 }
 
 impl Need {
-    fn new(kind: ProblemKind, message: impl Into<String>, command: impl Into<String>) -> Self {
+    pub fn new(kind: ProblemKind, message: impl Into<String>, command: impl Into<String>) -> Self {
         Self {
             kind,
             routine: None,
@@ -61,7 +61,7 @@ impl Need {
         }
     }
 
-    fn of(mut self, owner: Owner) -> Self {
+    pub fn of(mut self, owner: Owner) -> Self {
         self.routine =
             (!owner.is_the_machine()).then(|| (owner.project.into(), owner.routine.into()));
         self

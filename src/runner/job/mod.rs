@@ -9,8 +9,8 @@ use super::ping::Signal;
 use super::setup::Setup;
 use super::{Dry, HEAD_START, Runner, commit, problems, recover};
 use crate::error::Result;
+use crate::pipeline::Occasion;
 use crate::pipeline::recover::{Departure, Remains};
-use crate::pipeline::shared::Occasion;
 use crate::pipeline::{
     self, Action, Attempt, Change, Effect, Ending, Event, Halt, Intent, Lease, Question, Record,
     Refusal, Results, Role, Run, RunId, Seen, Situation, Status, Transition, admit, approval,
@@ -166,20 +166,20 @@ impl Job<'_> {
     /// Asks a shared run's book whether this copy may go on. If not, the copy has been stopped.
     async fn has_leave(&mut self, occasion: Occasion) -> Result<bool> {
         let run = &self.record.run;
-        let Some(gate) = self.setup.runner.gate(run) else {
+        let Some(seeker) = self.setup.runner.permit_seeker(run) else {
             return Ok(true);
         };
         let answer = tokio::select! {
             biased;
             halt = interruption(self.setup, run.id) => Err(halt),
-            answer = gate.ask(occasion) => Ok(answer?),
+            answer = seeker.ask(occasion) => Ok(answer?),
         };
         match answer {
             Ok(Ok(())) => return Ok(true),
             Ok(Err(denial)) => {
                 self.end_orphans().await;
                 self.write(move |db, run| {
-                    let changes = steer::refused_leave(&db.journal(run.id)?, denial);
+                    let changes = steer::refused_leave(&db.journal(run.id)?, denial.clone());
                     commit::apply_to(db, run, changes)
                 })
                 .await?

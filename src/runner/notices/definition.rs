@@ -37,6 +37,7 @@ fn own_commands<'a>(
 }
 
 /// Whose commands would tell a person that this routine has failed.
+#[cfg(feature = "cluster")]
 pub fn route(routine: &Routine, settings: &Settings) -> Route {
     let own = own_commands(routine, &settings.config, NoticeKind::Failure);
     choose_route(

@@ -21,8 +21,10 @@ use crate::settings::project::Project;
 use crate::store::Tx;
 use crate::store::{Db, Store};
 use crate::sys::clock;
+pub use definition::commands;
+#[cfg(feature = "cluster")]
+pub use definition::route;
 use definition::{Delivery, Policy};
-pub use definition::{commands, route};
 
 /// How many routines' notices share a transaction. The rest wait for the daemon's next round.
 const BATCH: usize = 256;

@@ -98,11 +98,11 @@ impl Setup<'_> {
     }
 
     fn before_effect(&self, run: &Run, work: &Work) -> Option<BeforeEffect> {
-        let gate = Rc::new(self.runner.gate(run)?);
+        let seeker = Rc::new(self.runner.permit_seeker(run)?);
         let step = work.id.to_string();
         Some(Box::new(move || {
-            let (gate, step) = (gate.clone(), step.clone());
-            Box::pin(async move { gate.pass(&step).await })
+            let (seeker, step) = (seeker.clone(), step.clone());
+            Box::pin(async move { seeker.require(&step).await })
         }))
     }
 }

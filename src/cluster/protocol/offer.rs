@@ -1,7 +1,7 @@
 //! Slots. Every machine works them out and offers them, and the book takes each once.
 
 use super::{
-    AlertCause, Answer, Book, BookName, Closure, Denial, Due, Fit, Member, Offer, Passed, Phase,
+    AlertCause, Answer, Book, Closure, Denial, Due, Fit, Member, Offer, Passed, Phase, RoutineName,
     Terms,
 };
 use crate::pipeline::{Pause, Trigger};
@@ -17,7 +17,12 @@ const MAX_AHEAD: SignedDuration = MINUTE;
 const MAX_MEMBERS: usize = 64;
 
 /// What a machine offers, given the book's mark. `None` if no slot has passed.
-pub fn due_since(name: &BookName, timing: &Timing, mark: Timestamp, now: Timestamp) -> Option<Due> {
+pub fn due_since(
+    name: &RoutineName,
+    timing: &Timing,
+    mark: Timestamp,
+    now: Timestamp,
+) -> Option<Due> {
     if now <= mark {
         return None;
     }
@@ -42,18 +47,18 @@ pub fn due_since(name: &BookName, timing: &Timing, mark: Timestamp, now: Timesta
 /// have different names. Both would run every slot. `is_here` says whether this machine has that
 /// routine as well, which makes it one of its own.
 pub fn find_duplicate<'a>(
-    books: &'a BTreeMap<BookName, Book>,
-    name: &BookName,
+    books: &'a BTreeMap<RoutineName, Book>,
+    name: &RoutineName,
     digest: &str,
     is_another_that_is_up: impl Fn(&str) -> bool,
-    is_here: impl Fn(&BookName) -> bool,
-) -> Option<&'a BookName> {
+    is_here: impl Fn(&RoutineName) -> bool,
+) -> Option<&'a RoutineName> {
     let has_the_file = |book: &Book| {
         let mut members = book.members.iter();
         members.any(|(node, member)| member.digest == digest && is_another_that_is_up(node))
     };
     let is_alike =
-        |other: &BookName| (other.project == name.project) != (other.routine == name.routine);
+        |other: &RoutineName| (other.project == name.project) != (other.routine == name.routine);
     let mut duplicates = books
         .iter()
         .filter(|(other, book)| is_alike(other) && has_the_file(book));

@@ -1,6 +1,6 @@
 //! What machines and people say to a book, and what it answers.
 
-use super::{ANY, Alert, BookName, TaskId};
+use super::{ANY, Alert, Occasion, RoutineName, TaskId};
 use crate::pipeline::{Run, RunId, RunState, Status, Trigger};
 use crate::routine::{Overlap, Timing};
 use crate::text::time;
@@ -125,36 +125,6 @@ pub enum Order {
     },
 }
 
-/// Why a runner asks for leave.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Occasion {
-    /// The step with this id is about to have an effect.
-    Effect(String),
-    /// The run is about to rest or end, which may start a follower or wait for a person.
-    Settle,
-    /// The run was taken up again, after a rest, a crash or a person's command.
-    Resume,
-}
-
-/// What a machine keeps beside its own copy of a shared run.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Ticket {
-    pub book: BookName,
-    /// The run's name in its book.
-    pub key: String,
-    pub node: String,
-    /// What its idempotency keys are made from.
-    pub origin: String,
-    /// It has had leave once, so no other machine will ever get any.
-    pub is_holder: bool,
-    /// Some machine had alerted when it began, and no run had gone well since.
-    #[serde(default)]
-    pub follows_an_alert: bool,
-    /// The digest that `unchanged` goes by.
-    pub previous_pre: Option<String>,
-}
-
 /// Which copy of which run is speaking.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Claim {
@@ -235,8 +205,7 @@ pub enum Denial {
     Moved,
     #[error("a person released it from this machine, or a newer draft took its place")]
     Shut,
-    #[error("this machine is no longer in a cluster; add `cluster` to config.yaml to retry it")]
-    NoCluster,
+
     #[error("another run of the routine is at work")]
     Busy,
     #[error("this machine's file differs from the one that the other machines go by")]
@@ -253,6 +222,15 @@ pub enum Denial {
     NothingToDo,
 }
 
+impl Calendar {
+    pub fn of(timing: &Timing) -> Self {
+        Self {
+            schedule: timing.schedule.identity(),
+            zone: time::zone_identity(timing.zone(&TimeZone::UTC)),
+        }
+    }
+}
+
 impl Terms {
     pub fn new(
         timing: &Timing,
@@ -262,10 +240,7 @@ impl Terms {
     ) -> Self {
         Self {
             digest,
-            calendar: Calendar {
-                schedule: timing.schedule.identity(),
-                zone: time::zone_identity(timing.zone(&TimeZone::UTC)),
-            },
+            calendar: Calendar::of(timing),
             once: timing.schedule.once(timing.zone(&TimeZone::UTC)),
             label: timing.runs_on.clone().unwrap_or_else(|| ANY.into()),
             enabled: timing.enabled,
@@ -299,6 +274,6 @@ pub(super) fn first_key(key: &str) -> &str {
 }
 
 /// What a run is on every machine, and for a rerun after a release too.
-pub fn origin(shared_name: &BookName, key: &str) -> String {
+pub fn origin(shared_name: &RoutineName, key: &str) -> String {
     format!("{shared_name}/{}", first_key(key))
 }

@@ -1,29 +1,19 @@
-//! How this machine's copy of a shared run asks its book for leave, and tells it how it has fared.
-//!
-//! The order is gate, intent, effect. A gate can be asked again, so a lost answer costs only time.
+//! How this machine's copy of a shared run gets its permits, and reports how it has fared.
 
-use crate::delivery::StepRef;
-use crate::error::{Result, failed};
-use crate::pipeline::shared::{
-    Answer, Book, BookName, Claim, Denial, LastAlert, Message, Occasion, Progress, Report, Ticket,
+use super::Link;
+use crate::cluster::protocol::{
+    Answer, Claim, Denial, LastAlert, Message, Occasion, Progress, Report, Ticket,
 };
-use crate::pipeline::{Effect, Run, RunId, unchanged};
+use crate::error::{Result, failed};
+use crate::pipeline::PermitRefusal;
+use crate::pipeline::{Run, RunId, unchanged};
+use crate::runner::permit::{PermitSeeker, Permits};
 use crate::store::Tx;
 use crate::store::{Db, Store, crash_point};
 use crate::sys::clock;
 use crate::sys::task::Later;
 use crate::text::time::MILLISECOND;
 use std::cell::Cell;
-use std::rc::Rc;
-
-/// Where the books of shared routines are kept.
-pub trait Books {
-    /// After an error the message may or may not have arrived.
-    fn tell<'a>(&'a self, name: &'a BookName, message: &'a Message) -> Later<'a, Result<Answer>>;
-    fn read<'a>(&'a self, name: &'a BookName) -> Later<'a, Result<Option<Book>>>;
-    /// Why this machine shares nothing, if it does not.
-    fn refusal(&self) -> Option<&'static str>;
-}
 
 struct LocalCopy {
     run: Run,
@@ -52,16 +42,6 @@ fn copy(db: &Db, id: RunId) -> Result<LocalCopy> {
     })
 }
 
-/// The way to one copy's book.
-pub struct Gate {
-    pub store: Rc<Store>,
-    pub books: Rc<dyn Books>,
-    pub run: RunId,
-    /// Counts the copies that are held up here, so that they keep no local run from starting.
-    pub awaiting: Rc<Cell<usize>>,
-    pub say_waiting: Box<dyn Fn(&str)>,
-}
-
 /// Counts for as long as it lives.
 struct HeldUp<'a>(&'a Cell<usize>);
 
@@ -78,9 +58,27 @@ impl Drop for HeldUp<'_> {
     }
 }
 
-impl Gate {
+impl Permits for Link {
+    fn acquire<'a>(
+        &'a self,
+        run: &'a PermitSeeker,
+        occasion: Occasion,
+    ) -> Later<'a, Result<Result<(), PermitRefusal>>> {
+        Box::pin(self.ask(run, occasion))
+    }
+
+    fn stalled_runs(&self) -> usize {
+        self.stalled_runs.get()
+    }
+}
+
+impl Link {
     /// Waits for as long as no answer comes. The inner error is the book's refusal.
-    pub async fn ask(&self, occasion: Occasion) -> Result<Result<(), Denial>> {
+    async fn ask(
+        &self,
+        seeker: &PermitSeeker,
+        occasion: Occasion,
+    ) -> Result<Result<(), PermitRefusal>> {
         // The control of the soak, which must then find repeats.
         if cfg!(debug_assertions) && std::env::var_os("APX_TEST_NO_GATE").is_some() {
             return Ok(Ok(()));
@@ -88,69 +86,37 @@ impl Gate {
         let mut said = None;
         let mut held_up = None;
         loop {
-            if self.books.refusal().is_some() {
-                return Ok(Err(Denial::NoCluster));
+            if self.refusal().is_some() {
+                return Ok(Err(PermitRefusal::NoCluster));
             }
-            let LocalCopy { run, ticket, claim } = copy(self.store.read(), self.run)?;
+            let LocalCopy { run, ticket, claim } = copy(seeker.store.read(), seeker.run)?;
             let message = Message::Gate {
                 claim,
                 occasion: occasion.clone(),
             };
             crash_point();
-            let answer = self.books.tell(&ticket.book, &message).await;
+            let answer = self.tell(&ticket.book, &message).await;
             crash_point();
             let why = match answer {
                 Ok(Answer::Leave(last_alert)) => {
-                    return note_leave(&self.store, run, last_alert).await.map(Ok);
+                    return note_leave(&seeker.store, run, last_alert).await.map(Ok);
                 }
                 Ok(Answer::Denied(why @ Denial::Busy)) => why.to_string(),
-                Ok(Answer::Denied(denial)) => return Ok(Err(denial)),
+                Ok(Answer::Denied(denial)) => {
+                    return Ok(Err(PermitRefusal::Replaced(denial.to_string())));
+                }
                 Ok(other) => format!("Temporal answered {other:?}"),
                 Err(error) => {
-                    held_up.get_or_insert_with(|| HeldUp::new(&self.awaiting));
+                    held_up.get_or_insert_with(|| HeldUp::new(&self.stalled_runs));
                     error.to_string()
                 }
             };
             if said.as_ref() != Some(&why) {
-                (self.say_waiting)(said.insert(why).as_str());
+                (seeker.say_waiting)(said.insert(why).as_str());
             }
             clock::sleep(MILLISECOND * 500).await;
         }
     }
-
-    /// For an effect within a step that is under way, which a refusal fails.
-    pub async fn pass(&self, step: &str) -> Result<()> {
-        let leave = self.ask(Occasion::Effect(step.into())).await?;
-        leave.map_err(|denial| failed!("there is no leave for an effect: {denial}"))
-    }
-}
-
-/// For `apx send` within a step. A pre command or a check has had no leave of its own.
-pub async fn before_send(
-    store: Rc<Store>,
-    books: impl FnOnce() -> Result<Rc<dyn Books>>,
-    step: StepRef,
-    say_waiting: Box<dyn Fn(&str)>,
-) -> Result<()> {
-    if store.read().run(step.run)?.ticket.is_none() {
-        return Ok(());
-    }
-    let journal = store.read().journal(step.run)?;
-    let intent = journal
-        .attempt(step.attempt)
-        .map(|attempt| &attempt.data.intent);
-    if intent.is_some_and(|intent| intent.effect != Effect::None) {
-        return Ok(());
-    }
-    let gate = Gate {
-        store,
-        books: books()?,
-        run: step.run,
-        awaiting: Rc::default(),
-        say_waiting,
-    };
-    gate.pass(&intent.map_or("a send".into(), |intent| intent.id.to_string()))
-        .await
 }
 
 async fn note_leave(store: &Store, run: Run, last_alert: LastAlert) -> Result<()> {
@@ -169,12 +135,12 @@ async fn note_leave(store: &Store, run: Run, last_alert: LastAlert) -> Result<()
 }
 
 /// Tells the book where the copy stands now.
-pub async fn report(store: &Store, books: &dyn Books, id: RunId) -> Result<()> {
+pub async fn report(store: &Store, link: &Link, id: RunId) -> Result<()> {
     let db = store.read();
     let LocalCopy { run, ticket, claim } = copy(db, id)?;
     let mut pre_digest = None;
     if run.lease().is_none() && unchanged::has_dealt_with_input(&db.record(id)?) {
-        pre_digest = super::setup::input_digest(db, &run)?;
+        pre_digest = crate::runner::setup::input_digest(db, &run)?;
     }
     let report = Report {
         claim,
@@ -182,7 +148,7 @@ pub async fn report(store: &Store, books: &dyn Books, id: RunId) -> Result<()> {
         pre_digest,
         alerted_at: db.alert_of(id)?.map(|notice| notice.created_at),
     };
-    books.tell(&ticket.book, &Message::Report(report)).await?;
+    link.tell(&ticket.book, &Message::Report(report)).await?;
     let mark = move |db: &Tx| match db.find_run(id)? {
         Some(now) if now.state == run.state => db.mark_reported(id),
         _ => Ok(()),

@@ -1,7 +1,7 @@
 //! What a shared routine's book makes of given messages.
 
-use super::play::routine;
-use crate::pipeline::shared::*;
+use crate::cluster::protocol::*;
+use crate::pipeline::tests::play::routine;
 use crate::pipeline::{Status, Trigger};
 use crate::routine::Routine;
 use crate::text::time::{DAY, HOUR, MINUTE, SECOND};
@@ -15,8 +15,8 @@ pub struct Desk {
     count: i64,
 }
 
-pub fn name() -> BookName {
-    BookName::new("project", "job")
+pub fn name() -> RoutineName {
+    RoutineName::new("project", "job")
 }
 
 pub fn terms(routine: &Routine) -> Terms {

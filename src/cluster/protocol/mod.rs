@@ -7,9 +7,6 @@
 //! Temporal stores these types and replays these decisions, so a released field keeps its meaning.
 //! None of them may hold a secret, an output or the text of an error.
 
-// Without the feature only the simulation decides anything.
-#![cfg_attr(not(feature = "cluster"), allow(dead_code))]
-
 mod book;
 mod gate;
 mod health;
@@ -19,17 +16,19 @@ mod orders;
 mod problems;
 mod run;
 mod tasks;
+#[cfg(test)]
+mod tests;
 
-pub use book::{Book, BookName, Fit, Member};
+pub use crate::pipeline::{Occasion, RoutineName, Ticket};
+pub use book::{Book, Fit, Member};
 pub use health::{Alert, AlertCause};
 pub use message::{
-    Answer, Claim, Denial, Due, Go, LastAlert, LocalPast, Message, Occasion, Offer, Order, Passed,
-    Progress, Report, Terms, Ticket, origin,
+    Answer, Calendar, Claim, Denial, Due, Go, LastAlert, LocalPast, Message, Offer, Order, Passed,
+    Progress, Report, Terms, origin,
 };
 pub use offer::{due_since, find_duplicate};
 pub use problems::BookProblem;
 pub use run::{Carrier, Closure, Phase, SharedRun};
-#[cfg(any(test, feature = "cluster"))]
 pub use tasks::REISSUE_AFTER;
 pub use tasks::{Duty, Queue, Task, TaskEnd, TaskId};
 

@@ -1,35 +1,29 @@
 //! What the books of shared routines say, in words and in JSON.
 
-use super::json_time;
-use crate::pipeline::Status;
-use crate::pipeline::shared::{Alert, AlertCause, Book, BookName, Closure, Phase, SharedRun};
+mod needs;
+
+use crate::cluster::protocol::Calendar;
+use crate::cluster::protocol::{Alert, AlertCause, Book, Closure, Phase, RoutineName, SharedRun};
+use crate::pipeline::problem::Problems;
+use crate::report::remote::{RemoteProblems, RemoteRoutine, RemoteRun, RemoteView};
+use crate::report::{Need, RoutineRow};
+use crate::routine::Timing;
 use crate::text::{self, shell_quote};
 use jiff::{SignedDuration, Timestamp};
-use serde_json::{Value, json};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// An idle machine asks Temporal for work once a minute.
 const UP_WITHIN: SignedDuration = SignedDuration::from_secs(90);
 
 #[derive(Default)]
-pub enum SharedView {
-    /// This machine is in no cluster, or the view does not ask.
-    #[default]
-    Alone,
-    /// With the cause.
-    OutOfReach(String),
-    Seen(Cluster),
-}
-
-#[derive(Default)]
 pub struct Cluster {
     /// This machine.
     pub node: String,
     /// The shared routines of its checkouts.
-    pub own: BTreeSet<BookName>,
+    pub own: BTreeSet<RoutineName>,
     /// The nonces of the books' runs that its store has.
     pub own_copies: BTreeSet<String>,
-    pub books: BTreeMap<BookName, Book>,
+    pub books: BTreeMap<RoutineName, Book>,
     /// When each machine last asked for work.
     pub nodes: BTreeMap<String, Timestamp>,
 }
@@ -37,32 +31,8 @@ pub struct Cluster {
 /// A run as its book has it.
 #[derive(Clone)]
 pub struct BookRun {
-    pub name: BookName,
+    pub name: RoutineName,
     pub run: SharedRun,
-}
-
-impl SharedView {
-    pub fn cluster(&self) -> Option<&Cluster> {
-        match self {
-            Self::Seen(cluster) => Some(cluster),
-            Self::Alone | Self::OutOfReach(_) => None,
-        }
-    }
-
-    pub fn book(&self, project: &str, routine: &str) -> Option<&Book> {
-        self.cluster()?.books.get(&BookName::new(project, routine))
-    }
-
-    /// The recent runs of this machine's shared routines that it has no record of, newest first.
-    pub fn runs_elsewhere(&self) -> Vec<BookRun> {
-        let Some(cluster) = self.cluster() else {
-            return Vec::new();
-        };
-        let mut runs = Vec::from_iter(cluster.runs().filter(|found| !cluster.is_here(&found.run)));
-        runs.reverse();
-        runs.sort_by_key(|found| std::cmp::Reverse(found.run.created_at));
-        runs
-    }
 }
 
 impl Cluster {
@@ -103,8 +73,67 @@ impl Cluster {
     }
 }
 
+impl RemoteView for Cluster {
+    fn machines_up(&self, now: Timestamp) -> usize {
+        self.nodes
+            .keys()
+            .filter(|node| self.is_up(node, now))
+            .count()
+    }
+
+    fn runs_elsewhere(&self) -> Vec<RemoteRun> {
+        let elsewhere = self.runs().filter(|found| !self.is_here(&found.run));
+        let mut runs: Vec<RemoteRun> = elsewhere.map(|found| found.summary()).collect();
+        runs.reverse();
+        runs.sort_by_key(|run| std::cmp::Reverse(run.created_at));
+        runs
+    }
+
+    fn run_by_id(&self, id: &str) -> Option<RemoteRun> {
+        self.find_run(id).map(|found| found.summary())
+    }
+
+    fn routine(
+        &self,
+        name: &RoutineName,
+        timing: &Timing,
+        now: Timestamp,
+    ) -> Option<RemoteRoutine> {
+        let book = self.books.get(name)?;
+        let is_in_force = book
+            .terms
+            .as_ref()
+            .is_some_and(|terms| terms.calendar == Calendar::of(timing));
+        let own_last_run = book
+            .last_run()
+            .filter(|run| self.is_here(run) && !matches!(run.phase, Phase::Closed(_)));
+        let mut members = book.members.iter();
+        Some(RemoteRoutine {
+            slots_taken_until: is_in_force.then_some(book.mark),
+            enabled: book.switch(),
+            is_stopped: book.health.is_stopped,
+            failures: book.health.failures,
+            last_ok_at: book.health.last_ok_at,
+            pause: book.pause(now),
+            deadline: book.deadline(now),
+            own_last_run: own_last_run.and_then(|run| run.carrier.as_ref()?.run),
+            last_run: book.last_run().map(|run| BookRun::new(name, run).summary()),
+            is_served_elsewhere: members
+                .any(|(node, member)| member.has_label && self.is_another_that_is_up(node, now)),
+        })
+    }
+
+    fn problems(&self, row: &RoutineRow, stored: &Problems, now: Timestamp) -> RemoteProblems {
+        needs::problems(self, row, stored, now)
+    }
+
+    fn disagreements(&self, row: &RoutineRow, now: Timestamp) -> Vec<Need> {
+        needs::disagreements(self, row, now)
+    }
+}
+
 impl BookRun {
-    pub fn new(name: &BookName, run: &SharedRun) -> Self {
+    pub fn new(name: &RoutineName, run: &SharedRun) -> Self {
         Self {
             name: name.clone(),
             run: run.clone(),
@@ -115,30 +144,29 @@ impl BookRun {
         self.run.carrier.as_ref().map(|carrier| &*carrier.node)
     }
 
-    pub fn started_at(&self) -> Option<Timestamp> {
-        self.run.carrier.as_ref().map(|carrier| carrier.started_at)
-    }
-
-    pub fn finished_at(&self) -> Option<Timestamp> {
-        match self.run.phase {
-            Phase::Ended { at, .. } => Some(at),
-            _ => None,
-        }
-    }
-
-    pub fn when(&self) -> Timestamp {
-        self.started_at()
-            .or(self.run.slot)
-            .unwrap_or(self.run.created_at)
-    }
-
-    pub fn duration(&self) -> Option<SignedDuration> {
-        Some(self.finished_at()?.duration_since(self.started_at()?))
-    }
-
     /// The last step that was given leave for an effect.
     pub fn step(&self) -> Option<&str> {
         self.run.carrier.as_ref()?.steps.last().map(String::as_str)
+    }
+
+    pub fn summary(&self) -> RemoteRun {
+        let run = &self.run;
+        RemoteRun {
+            routine: self.name.clone(),
+            id: run.id(),
+            status: run.status(),
+            node: self.node().map(Into::into),
+            trigger: run.trigger,
+            slot: run.slot,
+            created_at: run.created_at,
+            started_at: run.carrier.as_ref().map(|carrier| carrier.started_at),
+            finished_at: match run.phase {
+                Phase::Ended { at, .. } => Some(at),
+                _ => None,
+            },
+            last_step: self.step().map(Into::into),
+            headline: self.headline(),
+        }
     }
 
     pub fn headline(&self) -> String {
@@ -154,29 +182,6 @@ impl BookRun {
             }
             Phase::Closed(closure) => closure_in_words(closure, node),
         }
-    }
-
-    /// It has the keys of a local run in brief, and no more is known.
-    pub fn json(&self) -> Value {
-        let status = self.run.status();
-        let is_bad = status.is_failure() || matches!(status, Status::Cancelled | Status::Rejected);
-        json!({
-            "id": self.run.id(),
-            "project": self.name.project,
-            "routine": self.name.routine,
-            "status": status,
-            "node": self.node(),
-            "verified": null,
-            "trigger": self.run.trigger,
-            "item": null,
-            "scheduled_for": json_time(self.run.slot),
-            "started_at": json_time(self.started_at()),
-            "finished_at": json_time(self.finished_at()),
-            "error": is_bad.then(|| self.headline()),
-            "reason": (!is_bad && status != Status::Ok).then(|| self.headline()),
-            "last_step": self.step(),
-            "is_summary": true,
-        })
     }
 }
 
@@ -202,7 +207,7 @@ fn closure_in_words(closure: Closure, node: &str) -> String {
 const KEPT_DYING: &str = "one machine after another was lost in this run, before any effect";
 
 /// An alert's `APX_ERROR`.
-pub fn alert_in_words(name: &BookName, alert: &Alert) -> String {
+pub fn alert_in_words(name: &RoutineName, alert: &Alert) -> String {
     let run = alert
         .run
         .as_ref()
@@ -229,7 +234,7 @@ pub fn alert_in_words(name: &BookName, alert: &Alert) -> String {
     }
 }
 
-pub fn duplicate_in_words(name: &BookName, duplicate: &BookName) -> String {
+pub fn duplicate_in_words(name: &RoutineName, duplicate: &RoutineName) -> String {
     let fix = match name.project == duplicate.project {
         true => "rename it there too, or stop that machine's daemon".into(),
         false => format!(

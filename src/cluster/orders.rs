@@ -1,30 +1,33 @@
 //! What a person can order for a routine that several machines share. Each goes to its book.
 
+use super::Link;
+use crate::cluster::protocol::{Answer, Denial, Message, Order, RoutineName};
 use crate::error::{Error, Result, failed, invalid};
-use crate::pipeline::shared::{Answer, BookName, Denial, Message, Order};
-use crate::runner::gate::Books;
+use crate::ops::routines::SharedSwitches;
 use crate::settings::project::Project;
 use crate::settings::routine_files::{self, Loaded};
 use crate::store::PauseScope;
+use crate::sys::task::Later;
 use crate::sys::{clock, random};
 use crate::text::time::MINUTE;
 use jiff::SignedDuration;
+use jiff::Timestamp;
 
 const RETRY_FOR: SignedDuration = SignedDuration::from_secs(1);
 
 /// The project's routines that have `runs_on`.
-pub fn routines_of(project: &Project) -> Vec<BookName> {
+pub fn routines_of(project: &Project) -> Vec<RoutineName> {
     let shared = |name: &str, loaded: Result<Loaded>| {
         loaded.ok()?.routine.timing.runs_on?;
-        Some(BookName::new(&project.name, name))
+        Some(RoutineName::new(&project.name, name))
     };
     let all = routine_files::load_all(&project.routines(), shared);
     all.into_iter().flatten().flatten().collect()
 }
 
 /// The shared routines that a pause or a resume names.
-pub fn covered_by(scopes: &[PauseScope], projects: &[Project]) -> Vec<BookName> {
-    let covers = |scope: &PauseScope, name: &BookName| {
+fn covered_by(scopes: &[PauseScope], projects: &[Project]) -> Vec<RoutineName> {
+    let covers = |scope: &PauseScope, name: &RoutineName| {
         scope
             .project
             .as_ref()
@@ -40,12 +43,8 @@ pub fn covered_by(scopes: &[PauseScope], projects: &[Project]) -> Vec<BookName> 
 }
 
 /// The inner error is the book's refusal.
-pub async fn give(
-    books: &dyn Books,
-    name: &BookName,
-    order: Order,
-) -> Result<Result<Answer, Denial>> {
-    if let Some(why) = books.refusal() {
+async fn give(link: &Link, name: &RoutineName, order: Order) -> Result<Result<Answer, Denial>> {
+    if let Some(why) = link.refusal() {
         return Err(invalid!("{name} has `runs_on`, and {why}"));
     }
     let message = Message::Order {
@@ -54,11 +53,11 @@ pub async fn give(
         expires: clock::now() + MINUTE,
     };
     let began = clock::now();
-    let mut answer = books.tell(name, &message).await;
+    let mut answer = link.tell(name, &message).await;
     // Temporal now and then refuses a message for a moment. The token makes a repeat harmless.
     while answer.is_err() && clock::since(began).abs() < RETRY_FOR {
         clock::sleep(RETRY_FOR / 4).await;
-        answer = books.tell(name, &message).await;
+        answer = link.tell(name, &message).await;
     }
     match answer {
         Ok(Answer::Denied(why)) => Ok(Err(why)),
@@ -71,8 +70,8 @@ pub async fn give(
 }
 
 /// As `give`, for an order whose refusal is an error. Gives the key of the run that it has made.
-pub async fn order(books: &dyn Books, name: &BookName, order: Order) -> Result<Option<String>> {
-    match give(books, name, order).await? {
+pub async fn order(link: &Link, name: &RoutineName, order: Order) -> Result<Option<String>> {
+    match give(link, name, order).await? {
         Ok(Answer::Started(key)) => Ok(Some(key)),
         Ok(_) => Ok(None),
         Err(Denial::Busy) => Err(Error::Busy(format!(
@@ -84,18 +83,56 @@ pub async fn order(books: &dyn Books, name: &BookName, order: Order) -> Result<O
 }
 
 /// Gives the routines for which it changed something.
-pub async fn order_each(
-    books: &dyn Books,
-    names: Vec<BookName>,
+async fn order_each(
+    link: &Link,
+    names: Vec<RoutineName>,
     order: Order,
-) -> Result<Vec<BookName>> {
+) -> Result<Vec<RoutineName>> {
     let mut changed = Vec::new();
     for name in names {
-        match give(books, &name, order.clone()).await? {
+        match give(link, &name, order.clone()).await? {
             Ok(_) => changed.push(name),
             Err(Denial::NothingToDo) => {}
             Err(why) => return Err(failed!("{name}: {why}")),
         }
     }
     Ok(changed)
+}
+
+impl Link {
+    /// Pauses the shared routines within `scopes`, and returns those for which that changed something.
+    pub async fn pause(
+        &self,
+        scopes: &[PauseScope],
+        projects: &[Project],
+        until: Option<Timestamp>,
+    ) -> Result<Vec<RoutineName>> {
+        order_each(self, covered_by(scopes, projects), Order::Pause { until }).await
+    }
+
+    /// The opposite of `pause`.
+    pub async fn resume(
+        &self,
+        scopes: &[PauseScope],
+        projects: &[Project],
+    ) -> Result<Vec<RoutineName>> {
+        order_each(self, covered_by(scopes, projects), Order::Resume).await
+    }
+}
+
+impl SharedSwitches for Link {
+    fn set_enabled<'a>(&'a self, name: &'a RoutineName, on: bool) -> Later<'a, Result<()>> {
+        let switch = if on { Order::Enable } else { Order::Disable };
+        Box::pin(async move { order(self, name, switch).await.map(drop) })
+    }
+
+    fn is_shared<'a>(&'a self, name: &'a RoutineName) -> Later<'a, Result<bool>> {
+        Box::pin(async move {
+            Ok(self.refusal().is_none()
+                && self
+                    .read(name)
+                    .await?
+                    .is_some_and(|book| !book.members.is_empty()))
+        })
+    }
 }

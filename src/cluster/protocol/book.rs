@@ -15,28 +15,6 @@ const KEPT_OPEN_RUNS: usize = 50;
 const KEPT_SHUT_KEYS: usize = 500;
 const KEPT_ORDERS: usize = 8;
 
-/// A shared routine.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct BookName {
-    pub project: String,
-    pub routine: String,
-}
-
-impl BookName {
-    pub fn new(project: &str, routine: &str) -> Self {
-        Self {
-            project: project.into(),
-            routine: routine.into(),
-        }
-    }
-}
-
-impl std::fmt::Display for BookName {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}/{}", self.project, self.routine)
-    }
-}
-
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Book {

@@ -1,9 +1,9 @@
 //! Seeded histories of three machines and a book, with lost answers, late messages, crashes and
 //! machines that are wrongly taken for lost.
 
-use super::shared_tables::{Desk, name, terms};
+use super::tables::{Desk, name, terms};
+use crate::cluster::protocol::*;
 use crate::pipeline::Status;
-use crate::pipeline::shared::*;
 use crate::text::time::SECOND;
 use fastrand::Rng;
 use jiff::Timestamp;

@@ -1,11 +1,12 @@
 //! `cluster status` and `cluster adopt`.
 
-use super::{Code, Context};
-use crate::error::{Error, Result, failed, invalid};
-use crate::ops::shared;
+use super::Command;
+use crate::cli::{Code, Context};
+use crate::cluster::protocol::{Book, Order, RoutineName};
+use crate::cluster::{Cluster, orders};
+use crate::error::{Error, Result, invalid};
 use crate::pipeline::problem::ProblemKind;
-use crate::pipeline::shared::{Book, BookName, Order};
-use crate::report::shared::{Cluster, SharedView};
+use crate::report::remote::SharedView;
 use crate::report::{Overview, RoutineRow, json_time, needs};
 use crate::runner::RoutineSnapshot;
 use crate::settings::routine_files;
@@ -14,14 +15,7 @@ use crate::sys::term::{self, Tint, say};
 use crate::text::{self, time};
 use jiff::Timestamp;
 use serde_json::{Value, json};
-
-#[derive(clap::Subcommand)]
-pub enum Command {
-    /// Show the machines, the shared routines, and where they disagree
-    Status,
-    /// Put this checkout's schedule and zone in force on every machine
-    Adopt { name: String },
-}
+use std::sync::Arc;
 
 pub async fn run(context: &Context, command: Command) -> Result<Code> {
     match command {
@@ -40,14 +34,9 @@ async fn adopt(context: &Context, name: &str) -> Result<Code> {
             "{name} has no `runs_on`, so this machine alone runs it"
         ));
     }
-    let book = BookName::new(&project.name, name);
+    let book = RoutineName::new(&project.name, name);
     let routine = RoutineSnapshot::new(project.into(), &loaded, &settings.mask);
-    shared::order(
-        &**context.link()?,
-        &book,
-        Order::Adopt(routine.terms(config)),
-    )
-    .await?;
+    orders::order(context.link()?, &book, Order::Adopt(routine.terms(config))).await?;
     presence::nudge(&context.home);
     let schedule = &routine.timing.schedule.text;
     let zone = settings.zone();
@@ -63,15 +52,21 @@ async fn adopt(context: &Context, name: &str) -> Result<Code> {
     })
 }
 
+pub(super) async fn look(context: &Context) -> Result<Cluster> {
+    let projects = context.known_projects()?;
+    context
+        .link()?
+        .look(context.store()?.read(), &context.settings()?, &projects)
+        .await
+}
+
 async fn status(context: &Context) -> Result<Code> {
     let settings = context.settings()?;
     let config = settings
         .cluster()
         .map_err(|why| Error::Invalid(why.into()))?;
-    let view = context.shared_view().await?;
-    if let SharedView::OutOfReach(cause) = &view {
-        return Err(failed!("{cause}"));
-    }
+    let cluster = Arc::new(look(context).await?);
+    let view = SharedView::Seen(cluster.clone());
     let db = context.store()?.read();
     let mut overview = Overview::gather(
         &context.home,
@@ -83,9 +78,6 @@ async fn status(context: &Context) -> Result<Code> {
     if let Some(project) = context.narrowed()? {
         overview.narrow(&project.name);
     }
-    let Some(cluster) = view.cluster() else {
-        return Ok(0);
-    };
     let rows: Vec<&RoutineRow> = overview
         .routines
         .iter()
@@ -109,7 +101,7 @@ async fn status(context: &Context) -> Result<Code> {
         "namespace": config.namespace,
         "node": config.node,
         "nodes": cluster.nodes.iter().map(node).collect::<Value>(),
-        "routines": rows.iter().map(|row| routine_json(row)).collect::<Value>(),
+        "routines": rows.iter().map(|row| routine_json(&cluster, row)).collect::<Value>(),
         "problems": problems.iter().map(|need| need.json()).collect::<Value>(),
     });
     context.report(value, || {
@@ -119,8 +111,8 @@ async fn status(context: &Context) -> Result<Code> {
             config.namespace,
             config.node
         );
-        print_nodes(cluster, now);
-        print_routines(&rows, &overview);
+        print_nodes(&cluster, now);
+        print_routines(&cluster, &rows, &overview);
         for need in &problems {
             say!(
                 "\n{}: {}",
@@ -149,8 +141,9 @@ fn servers(book: Option<&Book>) -> Vec<&str> {
         .collect()
 }
 
-fn routine_json(row: &RoutineRow) -> Value {
-    let members = row.book.iter().flat_map(|book| &book.members);
+fn routine_json(cluster: &Cluster, row: &RoutineRow) -> Value {
+    let book = cluster.books.get(&row.full_name());
+    let members = book.iter().flat_map(|book| &book.members);
     let digests = members.map(|(node, member)| (node, &*member.digest));
     json!({
         "project": row.project,
@@ -158,7 +151,7 @@ fn routine_json(row: &RoutineRow) -> Value {
         "runs_on": label_of(row),
         "state": row.activity,
         "next_run": json_time(row.next),
-        "served_by": servers(row.book.as_deref()),
+        "served_by": servers(book),
         "digests": digests.collect::<Value>(),
     })
 }
@@ -179,16 +172,18 @@ fn print_nodes(cluster: &Cluster, now: Timestamp) {
     );
 }
 
-fn print_routines(rows: &[&RoutineRow], overview: &Overview) {
+fn print_routines(cluster: &Cluster, rows: &[&RoutineRow], overview: &Overview) {
     if rows.is_empty() {
         return say!("\nno routine here has `runs_on`");
     }
     say!("");
     let cells = |row: &&RoutineRow| {
         [
-            row.book_name().to_string().into(),
+            row.full_name().to_string().into(),
             label_of(row).into(),
-            servers(row.book.as_deref()).join(", ").into(),
+            servers(cluster.books.get(&row.full_name()))
+                .join(", ")
+                .into(),
             row.next_in_words(overview.now, &overview.zone).into(),
         ]
     };

@@ -1,0 +1,72 @@
+//! What this machine's settings mean in the cluster: where Temporal is, and what things are called there.
+
+use super::protocol::{ANY, RoutineName, Terms};
+use crate::pipeline::RunId;
+use crate::runner::RoutineSnapshot;
+use crate::settings::Settings;
+use crate::settings::cluster::{API_KEY, ClusterConfig};
+use crate::settings::home::Home;
+use std::path::PathBuf;
+
+/// All that a connection is made from.
+#[derive(Clone, PartialEq)]
+pub struct Target {
+    pub config: ClusterConfig,
+    pub api_key: Option<String>,
+    /// Where the paths under `tls` start.
+    pub folder: PathBuf,
+}
+
+impl Target {
+    pub(super) fn of(home: &Home, settings: &Settings) -> Result<Self, &'static str> {
+        Ok(Self {
+            config: settings.cluster()?.clone(),
+            api_key: settings.secrets.get(API_KEY),
+            folder: home.config.clone(),
+        })
+    }
+}
+
+impl ClusterConfig {
+    pub fn has_label(&self, label: &str) -> bool {
+        label == ANY || self.labels.iter().any(|own| own == label)
+    }
+
+    /// What Temporal calls one of this machine's projects.
+    pub fn shared_project<'a>(&'a self, own: &'a str) -> &'a str {
+        crate::settings::config::named(&self.projects, own).map_or(own, String::as_str)
+    }
+
+    pub fn shared_name(&self, own: &RoutineName) -> RoutineName {
+        RoutineName::new(self.shared_project(&own.project), &own.routine)
+    }
+
+    /// The other way round. `None` if the name means another project here.
+    pub fn own_name(&self, shared: &RoutineName) -> Option<RoutineName> {
+        let renamed = self
+            .projects
+            .iter()
+            .find(|(_, name)| *name == shared.project);
+        let project = renamed.map_or(&shared.project, |(own, _)| own);
+        (self.shared_project(project) == shared.project)
+            .then(|| RoutineName::new(project, &shared.routine))
+    }
+
+    /// The local id in `NODE-N`, if that names this machine.
+    pub fn own_run(&self, id: &str) -> Option<RunId> {
+        let (node, number) = id.rsplit_once('-')?;
+        number.parse().ok().filter(|_| node == self.node)
+    }
+}
+
+impl RoutineSnapshot {
+    /// For a routine with `runs_on`.
+    pub fn terms(&self, cluster: &ClusterConfig) -> Terms {
+        Terms::new(
+            &self.timing,
+            self.digest(),
+            self.pause_after,
+            cluster.lost_after,
+        )
+    }
+}

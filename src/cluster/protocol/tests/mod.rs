@@ -1,0 +1,4 @@
+//! The protocol's decisions, played with no Temporal.
+
+mod simulation;
+mod tables;

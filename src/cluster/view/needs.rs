@@ -1,0 +1,175 @@
+//! What a shared routine needs, as its book has it. Every machine shows the same.
+
+use super::{BookRun, Cluster, duplicate_in_words};
+use crate::cluster::protocol::Calendar;
+use crate::pipeline::problem::Problems;
+use crate::report::Need;
+use crate::report::remote::RemoteProblems;
+
+use crate::cluster::protocol::{BookProblem, Fit, Phase, RoutineName, find_duplicate};
+use crate::pipeline::problem::{Fact, Problem, ProblemKind, Subject};
+
+use crate::report::RoutineRow;
+use jiff::Timestamp;
+
+/// This machine's own runs are left out, since its record has more than the shared state does.
+pub fn problems(
+    cluster: &Cluster,
+    row: &RoutineRow,
+    stored: &Problems,
+    now: Timestamp,
+) -> RemoteProblems {
+    let name = row.full_name();
+    let Some(book) = cluster.books.get(&name) else {
+        return RemoteProblems::default();
+    };
+    let closes = |problem: &Problem| match problem.subject {
+        Subject::Shared(_) => Some(Fact::Lapsed(problem.subject.clone())),
+        _ => book.closes(problem, now),
+    };
+    let mut facts: Vec<Fact> = stored.values().filter_map(closes).collect();
+    let mut needs = Vec::new();
+    for problem in book.problems(now) {
+        match problem.run {
+            None => facts.push(Fact::found(problem.kind, problem.subject, problem.cause)),
+            Some(run) if cluster.is_here(run) => {}
+            Some(run) => needs.push(of_another_machine(
+                cluster,
+                row,
+                &problem,
+                &BookRun::new(&name, run),
+            )),
+        }
+    }
+    RemoteProblems { facts, needs }
+}
+
+/// `verb` is that of the `apx routine` command that settles it.
+fn need(row: &RoutineRow, kind: ProblemKind, message: String, verb: &str) -> Need {
+    let owner = row.owner();
+    Need::new(kind, message, owner.command(verb)).of(owner)
+}
+
+fn of_another_machine(
+    cluster: &Cluster,
+    row: &RoutineRow,
+    problem: &BookProblem,
+    found: &BookRun,
+) -> Need {
+    let node = found.node().unwrap_or_default();
+    let mut kind = problem.kind;
+    let (message, verb) = match kind {
+        ProblemKind::Unknown | ProblemKind::Waiting if node == cluster.node => {
+            kind = ProblemKind::Unknown;
+            let status = found.run.status();
+            (
+                format!("it is {status}, and this machine no longer has its record"),
+                "release",
+            )
+        }
+        ProblemKind::Unknown if found.run.phase == Phase::Lost => (
+            format!(
+                "may or may not have had its effect: {}. It is settled when {node} returns; \
+                 release it only if that will not happen",
+                found.headline()
+            ),
+            "release",
+        ),
+        ProblemKind::Unknown => (
+            format!("may or may not have had its effect; resolve it on {node}"),
+            "resolve --done",
+        ),
+        ProblemKind::Waiting => (
+            format!("a draft waits for approval; answer it on {node}"),
+            "approve",
+        ),
+        ProblemKind::Late => (format!("a run is late: {}", problem.cause), "show"),
+        _ => (format!("failed: {}", found.headline()), "show"),
+    };
+    let mut need = need(row, kind, message, "history");
+    if let Some(id) = found.run.id() {
+        need.commands = vec![format!("apx run {verb} {id}")];
+        need.runs = vec![id];
+    }
+    need
+}
+
+/// Why the machines do not run a shared routine as this checkout has it.
+pub fn disagreements(cluster: &Cluster, row: &RoutineRow, now: Timestamp) -> Vec<Need> {
+    let Some(summary) = &row.summary else {
+        return Vec::new();
+    };
+    let Some(own_digest) = &summary.shared_digest else {
+        return Vec::new();
+    };
+    let problem = |message: String| Need {
+        commands: vec!["apx cluster status".into()],
+        ..need(row, ProblemKind::Cluster, message, "check")
+    };
+    let name = row.full_name();
+    let is_another = |node: &str| cluster.is_another_that_is_up(node, now);
+    let is_here = |other: &RoutineName| cluster.own.contains(other);
+    if let Some(duplicate) = find_duplicate(&cluster.books, &name, own_digest, is_another, is_here)
+    {
+        return vec![problem(duplicate_in_words(&name, duplicate))];
+    }
+    let Some((book, terms)) = cluster
+        .books
+        .get(&name)
+        .and_then(|book| Some((book, book.terms.as_ref()?)))
+    else {
+        return vec![problem("no daemon has shared it yet".into())];
+    };
+    let up: Vec<_> = book
+        .members
+        .iter()
+        .filter(|(node, _)| cluster.is_up(node, now))
+        .collect();
+    let those = |is_meant: &dyn Fn(Fit, &str) -> bool| {
+        let meant = up.iter().filter(|(node, member)| {
+            **node != cluster.node && is_meant(member.fit, &member.digest)
+        });
+        Some(Vec::from_iter(meant.map(|(node, _)| node.as_str())).join(", "))
+            .filter(|nodes| !nodes.is_empty())
+    };
+    let mut needs = Vec::new();
+    if Calendar::of(&summary.timing) != terms.calendar {
+        let message = format!(
+            "this machine's schedule or zone is not the one in force, so it offers no slot. Adopt \
+             it, or update the checkout on {}",
+            cluster.node
+        );
+        needs.push(Need {
+            commands: vec![format!("apx cluster adopt {}", row.owner().arguments())],
+            ..problem(message)
+        });
+    } else if let Some(nodes) = those(&|fit, _| fit == Fit::OtherCalendar) {
+        needs.push(problem(format!(
+            "the schedule or zone on {nodes} is not the one in force; update that checkout, or \
+             adopt it there"
+        )));
+    } else if let Some(nodes) = those(&|_, digest| digest != own_digest) {
+        needs.push(problem(format!(
+            "its file on {nodes} differs from this machine's; bring the checkouts in step"
+        )));
+    }
+    for (node, _) in up
+        .iter()
+        .filter(|(_, member)| member.fit == Fit::ClockAhead)
+    {
+        needs.push(problem(format!(
+            "the clock on {node} is ahead, so its slots are refused; set it right"
+        )));
+    }
+    if !up
+        .iter()
+        .any(|(_, member)| member.has_label && member.fit != Fit::OtherCalendar)
+        && needs.is_empty()
+    {
+        needs.push(problem(format!(
+            "no machine that is up has it and serves the label `{}`",
+            terms.label
+        )));
+    }
+    needs
+}

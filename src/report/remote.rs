@@ -1,0 +1,137 @@
+//! What other machines know of shared routines, in the form that the views need.
+//!
+//! `cluster` implements `RemoteView`. In a build without that feature, the view is always `Alone`.
+#![cfg_attr(not(feature = "cluster"), expect(dead_code))]
+
+use super::{Need, RoutineRow, json_time};
+use crate::pipeline::problem::{Fact, Problems};
+use crate::pipeline::{Pause, RoutineName, RunId, Status, Trigger};
+use crate::routine::Timing;
+use jiff::{SignedDuration, Timestamp};
+use serde_json::{Value, json};
+use std::sync::Arc;
+
+#[derive(Default)]
+pub enum SharedView {
+    /// This machine is in no cluster, or the view does not ask.
+    #[default]
+    Alone,
+    /// The cluster could not be asked, for this reason.
+    OutOfReach(String),
+    Seen(Arc<dyn RemoteView>),
+}
+
+/// The cluster as it was at one moment.
+pub trait RemoteView: Send + Sync {
+    fn machines_up(&self, now: Timestamp) -> usize;
+
+    /// The recent runs of this machine's shared routines that it has no record of, newest first.
+    fn runs_elsewhere(&self) -> Vec<RemoteRun>;
+
+    /// Finds a recent run by its `NODE-N`.
+    fn run_by_id(&self, id: &str) -> Option<RemoteRun>;
+
+    /// `None` if no machine has shared the routine yet.
+    fn routine(&self, name: &RoutineName, timing: &Timing, now: Timestamp)
+    -> Option<RemoteRoutine>;
+
+    /// What the other machines add to a routine's `stored` problems, and which of those they close.
+    fn problems(&self, row: &RoutineRow, stored: &Problems, now: Timestamp) -> RemoteProblems;
+
+    /// Why the machines do not run the routine as this checkout has it.
+    fn disagreements(&self, row: &RoutineRow, now: Timestamp) -> Vec<Need>;
+}
+
+/// A shared routine's state, which takes the place of this machine's own.
+#[derive(Clone, Default)]
+pub struct RemoteRoutine {
+    /// `None` if this checkout's schedule is not the one in force.
+    pub slots_taken_until: Option<Timestamp>,
+    /// `None` leaves it to the file.
+    pub enabled: Option<bool>,
+    /// `pause_after` has stopped it.
+    pub is_stopped: bool,
+    pub failures: u32,
+    pub last_ok_at: Option<Timestamp>,
+    pub pause: Pause,
+    /// When `expect_ok_within` runs out.
+    pub deadline: Option<Timestamp>,
+    pub last_run: Option<RemoteRun>,
+    /// The id of `last_run` here, if this machine ran it.
+    pub own_last_run: Option<RunId>,
+    /// Another machine that can run it is up.
+    pub is_served_elsewhere: bool,
+}
+
+#[derive(Default)]
+pub struct RemoteProblems {
+    pub facts: Vec<Fact>,
+    /// The runs on other machines that need a person.
+    pub needs: Vec<Need>,
+}
+
+/// A run whose steps and output are on another machine.
+#[derive(Clone)]
+pub struct RemoteRun {
+    pub routine: RoutineName,
+    /// `NODE-N`, once a machine has begun it.
+    pub id: Option<String>,
+    pub status: Status,
+    pub node: Option<String>,
+    pub trigger: Trigger,
+    pub slot: Option<Timestamp>,
+    pub created_at: Timestamp,
+    pub started_at: Option<Timestamp>,
+    pub finished_at: Option<Timestamp>,
+    /// The last step that got a permit for an effect.
+    pub last_step: Option<String>,
+    pub headline: String,
+}
+
+impl SharedView {
+    pub fn cluster(&self) -> Option<&dyn RemoteView> {
+        match self {
+            Self::Seen(cluster) => Some(&**cluster),
+            Self::Alone | Self::OutOfReach(_) => None,
+        }
+    }
+
+    pub fn runs_elsewhere(&self) -> Vec<RemoteRun> {
+        self.cluster()
+            .map(RemoteView::runs_elsewhere)
+            .unwrap_or_default()
+    }
+}
+
+impl RemoteRun {
+    pub fn when(&self) -> Timestamp {
+        self.started_at.or(self.slot).unwrap_or(self.created_at)
+    }
+
+    pub fn duration(&self) -> Option<SignedDuration> {
+        Some(self.finished_at?.duration_since(self.started_at?))
+    }
+
+    /// It has the keys of a local run in brief, and no more is known.
+    pub fn json(&self) -> Value {
+        let status = self.status;
+        let is_bad = status.is_failure() || matches!(status, Status::Cancelled | Status::Rejected);
+        json!({
+            "id": self.id,
+            "project": self.routine.project,
+            "routine": self.routine.routine,
+            "status": status,
+            "node": self.node,
+            "verified": null,
+            "trigger": self.trigger,
+            "item": null,
+            "scheduled_for": json_time(self.slot),
+            "started_at": json_time(self.started_at),
+            "finished_at": json_time(self.finished_at),
+            "error": is_bad.then(|| &self.headline),
+            "reason": (!is_bad && status != Status::Ok).then(|| &self.headline),
+            "last_step": self.last_step,
+            "is_summary": true,
+        })
+    }
+}
