@@ -1,7 +1,8 @@
 //! The tools for files. Each is opened through a handle on the project, or on a folder of
 //! `read_paths`, which no `..` or link can leave.
 
-use super::ignored::{self, Ignored};
+use super::build_products;
+use super::ignored::Ignored;
 use super::{AgentContext, Guard, MAX_RESULT, ToolError, ToolOutput};
 use crate::error::Result;
 use crate::settings::sources;
@@ -211,7 +212,7 @@ impl Files {
             if is_shown {
                 lines.push(self.name_of(place, path) + if metadata.is_dir() { "/" } else { "" });
             }
-            is_shown && recursive && !ignored::is_clutter(path)
+            is_shown && recursive && !build_products::is_clutter(path)
         });
         Ok(capped(lines, "(the folder is empty)"))
     }
@@ -236,7 +237,7 @@ impl Files {
             visited += 1;
             let wanted = lines.len() <= MAX_LISTED
                 && visited <= MAX_SEARCHED
-                && !ignored::is_clutter(path)
+                && !build_products::is_clutter(path)
                 && !self.is_hidden(place, path);
             if wanted && metadata.is_file() {
                 look(path, &mut lines);

@@ -1,6 +1,6 @@
 //! Which of a project's files an agent may read and write.
 
-use super::ignored::is_clutter;
+use super::build_products::is_clutter;
 use crate::error::{Result, invalid};
 use crate::routine::{AgentSpec, Routine};
 use crate::settings::config::Config;

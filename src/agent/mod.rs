@@ -2,6 +2,7 @@
 //! code.
 
 pub mod bounds;
+mod build_products;
 mod built_in;
 
 mod fetch;

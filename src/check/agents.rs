@@ -1,6 +1,6 @@
 //! What an agent would lack where it is to work.
 
-use super::preflight::Findings;
+use super::Findings;
 use crate::agent::readiness::Needs;
 use crate::agent::runtime::{NoAccount, missing_account};
 use crate::error::Error;

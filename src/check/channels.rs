@@ -1,6 +1,6 @@
 //! Whether the channels that a routine sends to are set up.
 
-use super::preflight::Findings;
+use super::Findings;
 use crate::delivery::telegram::{Chat, DEFAULT_CHAT, card};
 use crate::delivery::{Target, send_options};
 use crate::routine::{Handler, Routine, Trigger};

@@ -9,3 +9,14 @@ pub mod launchd;
 pub mod preflight;
 
 pub mod repository;
+
+#[derive(Default)]
+pub struct Findings {
+    /// A run would fail.
+    pub errors: Vec<String>,
+    /// Programs, a model or a chat that are not there now. A script may yet supply them, or never
+    /// need them.
+    pub missing: Vec<String>,
+    /// A run might surprise.
+    pub warnings: Vec<String>,
+}

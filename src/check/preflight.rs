@@ -1,6 +1,7 @@
 //! What a run needs beside its routine's file. `routine check`, `doctor` and the runner ask the
 //! same questions.
 
+use super::Findings;
 use crate::model::Model;
 use crate::routine::{ModelSpec, Routine, Runtime, Trigger};
 use crate::settings::home::Home;
@@ -15,17 +16,6 @@ use crate::{agent, model};
 use jiff::Timestamp;
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
-
-#[derive(Default)]
-pub struct Findings {
-    /// A run would fail.
-    pub errors: Vec<String>,
-    /// Programs, a model or a chat that are not there now. A script may yet supply them, or never
-    /// need them.
-    pub missing: Vec<String>,
-    /// A run might surprise.
-    pub warnings: Vec<String>,
-}
 
 /// `path` is the PATH of whoever will run the routine.
 pub fn check(

@@ -1,7 +1,7 @@
 //! The faults that a routine has on any machine, for `routine check --ci`.
 
-use super::preflight::Findings;
-use crate::routine::items::Sharing;
+use super::Findings;
+use crate::routine::Sharing;
 use crate::routine::{Routine, Trigger};
 use crate::settings::project::Project;
 use crate::settings::routine_files;

@@ -6,6 +6,7 @@ mod backup;
 mod board;
 mod channel;
 mod cluster;
+mod confirm;
 mod conventions;
 mod daemon;
 mod doctor;
@@ -17,10 +18,12 @@ mod init;
 mod log;
 mod pause;
 mod project;
+mod remote;
 mod routine;
 mod run;
 mod secret;
 mod send;
+mod send_guard;
 mod sent;
 mod service;
 mod sessions;
@@ -331,7 +334,7 @@ pub fn main() -> ExitCode {
             127
         }));
     }
-    let arguments = send::guard(arguments);
+    let arguments = send_guard::guard(arguments);
     let mut matches = match Cli::command().try_get_matches_from(&arguments) {
         Ok(matches) => matches,
         Err(error) => {

@@ -4,7 +4,6 @@ use super::{Code, Context};
 use crate::delivery::{self, Format, MAX_TEXT, Message, Outbox, Report, Target, send_options};
 use crate::error::{At, Error, Result, invalid};
 use crate::ops::send::{self, Outcome, Request};
-use crate::runner;
 use crate::runner::permit;
 use crate::store::legacy;
 use crate::sys::term::{hint, say};
@@ -224,24 +223,4 @@ fn report_json(report: &Report) -> Value {
         "receipts": receipts(report),
         "error": report.failure.as_ref().map(ToString::to_string),
     })
-}
-
-/// Within a run, turns a send that `send_options` refuses into one that only fails. The parser
-/// would else obey it first.
-pub fn guard(arguments: Vec<OsString>) -> Vec<OsString> {
-    if !runner::is_within_a_step() || legacy::is_within_an_old_run() {
-        return arguments;
-    }
-    let words = arguments.iter().skip(1);
-    let words: Vec<String> = words.map(|word| word.to_string_lossy().into()).collect();
-    // Each output is in a variable that has a `_FILE` beside it.
-    let is_output = |name: &str| std::env::var_os(format!("{name}_FILE")).is_some();
-    let texts: Vec<String> = std::env::vars_os()
-        .filter(|(name, _)| name.to_str().is_some_and(is_output))
-        .filter_map(|(_, text)| text.into_string().ok())
-        .collect();
-    match send_options::refusal(&words, &texts) {
-        Some(why) => ["apx", "send", "--refuse", &why].map(Into::into).into(),
-        None => arguments,
-    }
 }

@@ -1,7 +1,7 @@
 //! A message as its sender gave it, before any channel has rendered it.
 
 use super::styled::Styled;
-use super::{markdown, telegram};
+use super::{html, markdown};
 use crate::error::{At, Result, failed};
 use crate::sys::files;
 use crate::text::{self, words};
@@ -81,7 +81,7 @@ impl Message {
         match self.format {
             Format::Plain => {}
             Format::Markdown => markdown::read(&source, &mut styled),
-            Format::Html => telegram::html::read(&source, &mut styled),
+            Format::Html => html::read(&source, &mut styled),
         }
         // Markup that shows nothing is more likely text that was not meant as markup.
         match styled.text[start..].trim().is_empty() {

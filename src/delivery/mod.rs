@@ -3,6 +3,7 @@
 mod channel;
 mod discord;
 mod email;
+mod html;
 mod http;
 mod markdown;
 mod markup;

@@ -1,6 +1,7 @@
 //! A Node.js APX home: its settings, and where each project's routines are.
 
 use super::node_routine::{self, Origin};
+use super::node_routine::{list, word};
 use super::{Item, Plan};
 use crate::error::{Result, invalid};
 use crate::routine;
@@ -18,18 +19,6 @@ const USUAL_URLS: &[&str] = &[
     "https://openrouter.ai/api/v1",
     "http://localhost:11434",
 ];
-
-pub fn word(value: &Value) -> Option<String> {
-    value
-        .as_str()
-        .map(str::to_owned)
-        .or(value.as_i64().map(|number| number.to_string()))
-        .filter(|text| !text.trim().is_empty())
-}
-
-pub fn list(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
-}
 
 fn read_json(path: &Path) -> Result<Value> {
     let text = files::read_text_within(path, 64 << 20)?;

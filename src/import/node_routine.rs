@@ -1,6 +1,5 @@
 //! One routine of the Node.js APX, as one of ours.
 
-use super::node::{list, word};
 use super::{Fate, Item, Plan};
 use crate::routine::{Kind, default_tools};
 use crate::{routine, text};
@@ -183,4 +182,16 @@ pub fn convert(old: &Value, origin: &Origin, plan: &mut Plan) {
         plan.items.extend(scripts);
     }
     plan.items.push(item);
+}
+
+pub fn list(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+pub fn word(value: &Value) -> Option<String> {
+    value
+        .as_str()
+        .map(str::to_owned)
+        .or(value.as_i64().map(|number| number.to_string()))
+        .filter(|text| !text.trim().is_empty())
 }

@@ -161,7 +161,7 @@ impl Caller<'_> {
         let mut form = self
             .form
             .take()
-            .unwrap_or_else(|| Form::first(model, request));
+            .unwrap_or_else(|| model.first_form(request));
         let mut failures = 0;
         loop {
             let Exchange { sent, result } = self.try_once(model, request, &form).await?;

@@ -3,7 +3,7 @@
 //! No rule removes the reply's limit, since a budget may depend on it.
 
 use super::meter::{self, DEFAULT_OUTPUT};
-use super::provider::{Model, Route};
+
 use super::{Failure, FailureKind, Request, Turn};
 use crate::routine::Effort;
 use crate::settings::config::Api;
@@ -103,11 +103,8 @@ const RULES: &[Rule] = &[
 ];
 
 impl Form {
-    pub fn first(model: &Model, request: &Request) -> Self {
-        let endpoint = match &model.route {
-            Route::Http(endpoint) => Some(endpoint),
-            Route::Command(_) => None,
-        };
+    /// The form to try first. `is_openai` says that the server is OpenAI's own.
+    pub fn first(api: Api, is_openai: bool, request: &Request) -> Self {
         // Thinking counts against the limit.
         let room = match request.effort {
             Some(Effort::High) => 4,
@@ -115,8 +112,8 @@ impl Form {
             Some(Effort::Low | Effort::None) | None => 1,
         };
         Self {
-            api: endpoint.map_or(Api::OpenAi, |endpoint| endpoint.api),
-            says_max_completion_tokens: endpoint.is_some_and(|endpoint| endpoint.is_openai()),
+            api,
+            says_max_completion_tokens: is_openai,
             effort_as_tokens: false,
             asks_for_reasoning: true,
             own_limit: DEFAULT_OUTPUT as u64 * room,

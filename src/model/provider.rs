@@ -1,6 +1,8 @@
 //! From `provider:name` to an address, a key and a price.
 
+use super::Request;
 use super::anthropic::Anthropic;
+use super::form::Form;
 use super::gemini::Gemini;
 use super::ollama::Ollama;
 use super::openai::OpenAi;
@@ -236,4 +238,13 @@ pub fn lacks_provider(name: &str) -> String {
     format!(
         "`{name}` is not a model; write provider:name, as in `apx secret set APX_MODEL {label}`"
     )
+}
+
+impl Model {
+    pub fn first_form(&self, request: &Request) -> Form {
+        match &self.route {
+            Route::Http(endpoint) => Form::first(endpoint.api, endpoint.is_openai(), request),
+            Route::Command(_) => Form::first(Api::OpenAi, false, request),
+        }
+    }
 }

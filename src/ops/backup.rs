@@ -2,42 +2,21 @@
 //!
 //! Its first entry says that it is apx's, and its last holds a digest of all before it.
 
+use super::manifest::{DIGEST, Hashing, MANIFEST, Manifest, manifest};
 use crate::agent::{seen_links, workspace};
 use crate::error::{At, Error, Result, failed, invalid};
 use crate::settings::home::Home;
 use crate::store::Db;
 use crate::sys::files::ScratchFolder;
 use crate::sys::{clock, tree};
-use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-pub(super) const MANIFEST: &str = "apx-backup.json";
-pub(super) const DIGEST: &str = "sha256";
 /// Retention may remove a run between the database's copy and that of its files.
 const TRIES: u32 = 3;
-
-#[derive(Serialize, Deserialize)]
-pub struct Manifest {
-    pub taken_at: Timestamp,
-    pub version: String,
-    pub has_secrets: bool,
-}
-
-/// Hashes what is read through it.
-pub(super) struct Hashing<'a, R>(pub R, pub &'a mut Sha256);
-
-impl<R: Read> Read for Hashing<'_, R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let length = self.0.read(buffer)?;
-        self.1.update(&buffer[..length]);
-        Ok(length)
-    }
-}
 
 struct Archive {
     tar: tar::Builder<io::BufWriter<File>>,
@@ -91,7 +70,7 @@ fn is_missing(error: &Error) -> bool {
 
 /// Replaces `path` only with a whole backup, and only if what is there is a backup too.
 pub fn take(home: &Home, db: &Db, path: &Path, with_secrets: bool) -> Result<Manifest> {
-    if path.symlink_metadata().is_ok() && super::restore::manifest(path).is_err() {
+    if path.symlink_metadata().is_ok() && manifest(path).is_err() {
         return Err(invalid!(
             "{} exists and is no backup of apx; choose another name",
             path.display()

@@ -6,6 +6,7 @@ pub mod backup;
 pub mod editor;
 pub mod import;
 pub mod items;
+mod manifest;
 pub mod manual;
 pub mod pause;
 pub mod projects;

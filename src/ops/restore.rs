@@ -3,11 +3,11 @@
 //! The home that the backup came from may have gone on working, so nothing that the backup had not
 //! finished is taken up by itself.
 
-use super::backup::{DIGEST, Hashing, MANIFEST, Manifest};
+use super::manifest::{DIGEST, Hashing, MANIFEST, Manifest, manifest};
 use crate::error::{At, Error, Result, StoreError, failed, invalid};
 use crate::pipeline::problem::{Fact, Subject};
 use crate::pipeline::{Pause, RunId, recover};
-use crate::runner::{commit, items, problems};
+use crate::runner::{commit, problems};
 use crate::settings::home::Home;
 use crate::store::Tx;
 use crate::store::{Db, Filter, PauseScope, Store};
@@ -32,23 +32,6 @@ pub struct Settled {
     pub in_doubt: Vec<RunId>,
     /// Each project and routine with `items`.
     pub paused: Vec<(String, String)>,
-}
-
-pub(super) fn manifest(backup: &Path) -> Result<Manifest> {
-    let file = File::open(backup).at("read", backup)?;
-    let mut archive = tar::Archive::new(file);
-    let first = archive
-        .entries()
-        .ok()
-        .and_then(|mut entries| entries.next()?.ok());
-    let first = first.filter(|entry| *entry.path_bytes() == *MANIFEST.as_bytes());
-    let manifest = first.and_then(|entry| serde_json::from_reader(entry.take(64 << 10)).ok());
-    manifest.ok_or_else(|| {
-        invalid!(
-            "{} is not a backup of apx; nothing was changed",
-            backup.display()
-        )
-    })
 }
 
 pub async fn restore(home: &Home, backup: &Path) -> Result<Restored> {
@@ -219,7 +202,7 @@ pub(super) fn settle_runs(
         let record = db.record(id)?;
         let changes = recover::restored_failure(&record);
         // A run that has lost an item to a later one cannot be retried at all.
-        if !changes.is_empty() && items::take_back_if_whole(db, id)? {
+        if !changes.is_empty() && crate::runner::item_keys::take_back_if_whole(db, id)? {
             commit::apply_without_consequences(db, record.run, changes)?;
             in_doubt.push(id);
         }

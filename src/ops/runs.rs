@@ -13,6 +13,7 @@ use crate::store::Tx;
 use crate::store::{Db, Filter, Store};
 use crate::sys::clock;
 use crate::sys::process::lock::Owner;
+use crate::text::blob::Blob;
 use crate::text::time::MILLISECOND;
 use std::time::{Duration, Instant};
 
@@ -116,7 +117,7 @@ pub async fn resolve(
     verdict: Verdict,
     decider: Decider,
 ) -> Result<Run> {
-    let masked = |text: String| runner.settings().mask.blob(text.as_bytes());
+    let masked = |text: String| Blob::masked(text.as_bytes(), &runner.settings().mask);
     let (done, output) = match verdict {
         Verdict::Done { output } => (true, output.map(masked)),
         Verdict::NotDone => (false, None),
@@ -176,7 +177,7 @@ async fn dismiss(store: &Store, run: &Run) -> Result<bool> {
 pub(super) fn give_up(db: &Tx, id: RunId) -> Result<bool> {
     let run = db.run(id)?;
     let had_problems = !db.problems_of_run(id)?.is_empty();
-    let held_items = run.status().is_known_failure() && crate::runner::items::give_up(db, id)?;
+    let held_items = run.status().is_known_failure() && crate::runner::item_keys::give_up(db, id)?;
     let dismissed = Fact::Dismissed(Dismissal::Run(id));
     problems::note(db, &run.project, run.subject(), [dismissed])?;
     Ok(had_problems || held_items)

@@ -486,3 +486,15 @@ fn is_value_of(old: &Record, new: &Record) -> bool {
     let is_covered = new.run.item.is_none() || new.run.item == old.run.item;
     old.journal.is_for_a_value() && is_covered && old.run.as_of == new.run.as_of
 }
+
+/// Refuses to go on with a run while it, or another run of its routine, is at work.
+pub(super) fn require_idle(run: &Run, unfinished: &[Run]) -> Result<(), Refusal> {
+    let is_busy = run.lease().is_some() || run.orphaned_step.is_some();
+    match obstacle(run, unfinished).or(is_busy.then(|| Obstacle::of(run))) {
+        Some(obstacle) => Err(Refusal::Busy {
+            routine: run.routine.clone(),
+            obstacle,
+        }),
+        None => Ok(()),
+    }
+}

@@ -1,6 +1,5 @@
 //! The kinds of entry that a run's journal holds.
 
-use super::items::Claim;
 use super::{Attempt, End, Given, Notice, Role};
 use crate::routine::StepId;
 use crate::text::blob::Blob;
@@ -165,6 +164,27 @@ pub enum Ruling {
     RunAgain,
     /// The answer settled one part of a message, and the person is now asked about the rest.
     AskAgain,
+}
+
+/// What a run works on.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Claim {
+    /// One item a line.
+    #[serde(skip)]
+    pub lines: Blob,
+    pub detail: ClaimDetail,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ClaimDetail {
+    pub count: usize,
+    /// The key of a run that is for one item.
+    pub key: Option<String>,
+    /// False for a value of `for_each`.
+    pub is_remembered: bool,
+    /// A person named its value, so no other value was shared out.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub was_chosen: bool,
 }
 
 /// The latest word on whether an attempt had its effect.

@@ -1,15 +1,16 @@
 //! Which items a run takes, and what becomes of their keys.
 
 use super::entry::Verdict;
+pub use super::entry::{Claim, ClaimDetail};
 use super::listing::Item;
 use super::{
     Attempt, CauseKind, Effect, End, Ending, Entry, Event, Part, Record, Refusal, Role, RunId,
 };
-use crate::routine::items::{Items, Sharing};
+use crate::routine::Sharing;
+use crate::routine::items::Items;
 use crate::text::blob::Blob;
 use crate::text::mask::Mask;
 use crate::text::words;
-use serde::{Deserialize, Serialize};
 
 /// A key that has failed this often is set aside.
 pub const MAX_FAILURES: u32 = 3;
@@ -23,27 +24,6 @@ words!(ItemStatus {
     Done = "done",
     SetAside = "set_aside",
 });
-
-/// What a run works on.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Claim {
-    /// One item a line.
-    #[serde(skip)]
-    pub lines: Blob,
-    pub detail: ClaimDetail,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct ClaimDetail {
-    pub count: usize,
-    /// The key of a run that is for one item.
-    pub key: Option<String>,
-    /// False for a value of `for_each`.
-    pub is_remembered: bool,
-    /// A person named its value, so no other value was shared out.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub was_chosen: bool,
-}
 
 /// What a run's state means for its keys.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -74,7 +54,7 @@ impl Claim {
             .filter(|_| kind.sharing() == Sharing::Each)
             .map(|item| item.key.clone());
         Self {
-            lines: mask.blob(lines.as_bytes()),
+            lines: Blob::masked(lines.as_bytes(), mask),
             detail: ClaimDetail {
                 count: items.len(),
                 key,

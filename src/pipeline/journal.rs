@@ -1,8 +1,8 @@
 //! What has happened in a run, in order. Entries are added and never changed: a decision about an
 //! earlier entry is a later entry that names it.
 
+use super::entry::Claim;
 use super::entry::{Answer, Entry, Event, Output, Question, Resolution, Seq, Verdict};
-use super::items::Claim;
 use super::{Attempt, CauseKind, Effect, End, Given, Notice, Outcome, Role};
 use crate::routine::{Routine, StepId};
 use jiff::Timestamp;

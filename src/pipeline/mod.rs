@@ -9,6 +9,7 @@ pub mod approval;
 mod attempt;
 mod change;
 mod classify;
+pub mod endings;
 mod entry;
 mod heading;
 pub mod health;

@@ -1,12 +1,10 @@
 //! What becomes of a run whose runner has gone away.
 
 use super::classify::cut_off;
+use super::endings::cancel_resting;
 use super::outbox::{lost_parts, unsent_part};
 use super::resolve::agent_to_resolve;
-use super::steer::cancel_resting;
-use super::{
-    Cause, Change, Doubt, Effect, Ending, Event, Journal, Outcome, Record, RunState, Transition,
-};
+use super::{Change, Doubt, Effect, Ending, Event, Outcome, Record, RunState, Transition};
 use crate::text::blob::Blob;
 use crate::text::time::MINUTE;
 use jiff::{SignedDuration, Timestamp};
@@ -94,18 +92,6 @@ pub fn abandon(
         }));
     }
     changes
-}
-
-/// Ends a run that cannot be planned, as when its definition can no longer be read.
-pub fn cannot_go_on(journal: &Journal, cause: Cause) -> Vec<Change> {
-    let ending = match journal.in_doubt() {
-        Some(attempt) => Ending::Unknown {
-            cause: format!("{}; then {}", attempt.data.failure().text, cause.text),
-            doubt: Doubt::about(attempt),
-        },
-        None => Ending::Failed(cause),
-    };
-    journal.end_run(ending, None)
 }
 
 /// What becomes of a run that a backup holds as unfinished. The home that it came from may have

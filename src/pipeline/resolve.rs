@@ -1,8 +1,8 @@
 //! What `resolve` means for a run: a person's word on a step whose effect apx did not see.
 
+use super::admit::require_idle;
 use super::entry::Verdict;
 use super::outbox::{half_sent, lost_parts};
-use super::steer::require_idle;
 use super::{
     Attempt, Change, Decider, Doubt, Ending, Entry, Event, Lease, Record, Refusal, Resolution,
     Ruling, Run, Status, Transition,

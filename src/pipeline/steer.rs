@@ -1,7 +1,8 @@
 //! What `retry` and `cancel` mean for a run.
 
 use super::PermitRefusal;
-use super::admit::{self, Obstacle};
+use super::admit::require_idle;
+use super::endings::{cancel_resting, cannot_go_on};
 use super::entry::Verdict;
 use super::outbox::has_sent_any;
 use super::resolve::agent_to_resolve;
@@ -141,17 +142,6 @@ fn may_settle_itself(journal: &Journal, doubt: Doubt, routine: Option<&Routine>)
             .any(|post| post.id == attempt.data.intent.id && post.confirm.is_some())
 }
 
-pub(super) fn require_idle(run: &Run, unfinished: &[Run]) -> Result<(), Refusal> {
-    let is_busy = run.lease().is_some() || run.orphaned_step.is_some();
-    match admit::obstacle(run, unfinished).or(is_busy.then(|| Obstacle::of(run))) {
-        Some(obstacle) => Err(Refusal::Busy {
-            routine: run.routine.clone(),
-            obstacle,
-        }),
-        None => Ok(()),
-    }
-}
-
 /// A post command is known by its id, or else by its place. If one that ran has moved, it could
 /// run again under another id.
 fn require_posts_in_place(record: &Record, today: &Routine, mask: &Mask) -> Result<(), Refusal> {
@@ -259,21 +249,11 @@ pub fn cancel(record: &Record) -> Result<Vec<Change>, Refusal> {
     }
 }
 
-pub(super) fn cancel_resting(
-    journal: &Journal,
-    earlier_cause: Option<&str>,
-    doubt: Option<Doubt>,
-) -> Vec<Change> {
-    let cause = earlier_cause.map_or("cancelled".into(), |cause| format!("cancelled; {cause}"));
-    let doubt = doubt.or(journal.in_doubt().map(Doubt::about));
-    journal.end_run(Ending::Cancelled { cause, doubt }, None)
-}
-
 /// How a copy of a shared run ends that its book has refused leave.
 pub fn refused_leave(journal: &Journal, denial: PermitRefusal) -> Vec<Change> {
     // No other machine has taken its place, so its work is not done.
     if denial == PermitRefusal::NoCluster {
-        return super::recover::cannot_go_on(journal, denial.to_string().into());
+        return cannot_go_on(journal, denial.to_string().into());
     }
     let ending = Ending::Cancelled {
         cause: denial.to_string(),

@@ -2,13 +2,10 @@
 
 use super::command::{self, Command};
 use super::keys;
-use crate::text::words;
+use super::{FirstRun, Sharing};
 use crate::text::yaml::{Fields, Node, Parsed};
 
 const MAX_RUNS: usize = 1000;
-
-words!(Sharing { Together = "together", Each = "each" });
-words!(FirstRun { Run = "run", Skip = "skip" });
 
 #[derive(Clone, Debug)]
 pub enum Items {

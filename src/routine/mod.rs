@@ -6,6 +6,7 @@ mod command;
 pub mod items;
 pub mod keys;
 mod mistakes;
+mod model_spec;
 mod name;
 mod node_keys;
 mod parse;
@@ -26,10 +27,11 @@ pub use bare_send::is_bare_send;
 pub use command::{Command, When, notices};
 use jiff::SignedDuration;
 use jiff::tz::TimeZone;
+pub use model_spec::{Effort, ModelSpec, Prompt, model_name};
 pub use name::check_name;
 pub use parse::budget;
 pub use sharing::label;
-pub use spec::{Effort, Handler, ModelSpec, Prompt, model_name};
+pub use spec::Handler;
 pub use stages::{Stage, Workspace};
 pub use step::{ModelStep, Step};
 pub use step_id::StepId;
@@ -56,6 +58,9 @@ words!(#[derive(Default)] SkipOn {
     Always = "always",
     Never = "never",
 });
+
+words!(Sharing { Together = "together", Each = "each" });
+words!(FirstRun { Run = "run", Skip = "skip" });
 
 words!(#[derive(Default)] Overlap {
     #[default]

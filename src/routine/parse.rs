@@ -46,8 +46,13 @@ impl Routine {
         let kind = fields.need("kind", Node::word)?;
         let timing = timing(&fields)?;
         let items = super::items::Items::parse(&fields)?;
-        let scope_after =
-            |steps: &[Step]| super::template::Scope::after(&timing, items.as_ref(), steps);
+        let scope_after = |steps: &[Step]| {
+            super::template::Scope::after(
+                &timing,
+                items.as_ref().map(|items| items.sharing()),
+                steps,
+            )
+        };
         let pre_commands = step::list(&fields, "pre_commands", "pre", scope_after)?;
         let mut scope = scope_after(&pre_commands);
         let mut spec = spec::parse(kind, &fields, &mut scope)?;

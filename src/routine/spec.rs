@@ -1,14 +1,13 @@
 //! `spec`: what each kind of handler takes.
 
-use super::agent::{AgentSpec, GivenTools, Runtime, agent, tool_name};
+use super::agent::{GivenTools, tool_name};
+use super::model_spec::{ModelSpec, has_no_write_paths, model, super_agent, template_in};
 use super::stages::{self, Stage, Workspace};
 use super::{Command, Kind, command, keys, template};
 use crate::text::words;
 use crate::text::yaml::{Fields, Node, Parsed, Value};
 
 words!(PermissionMode { Total = "total" });
-
-words!(Effort { None = "none", Low = "low", Medium = "medium", High = "high" });
 
 #[derive(Clone, Debug)]
 pub enum Handler {
@@ -23,40 +22,6 @@ pub enum Handler {
         channel: String,
         chat_id: Option<String>,
     },
-}
-
-#[derive(Clone, Debug)]
-pub enum Prompt {
-    Text(String),
-    File(String),
-}
-
-#[derive(Clone, Debug)]
-pub struct ModelSpec {
-    pub prompt: Prompt,
-    pub system: Option<String>,
-    pub agent: Option<String>,
-    pub model: Option<String>,
-    pub fallback: Vec<String>,
-    pub max_tokens: Option<u64>,
-    pub temperature: Option<f64>,
-    pub effort: Option<Effort>,
-    /// A file's name as a string, or the schema itself.
-    pub output_schema: Option<serde_json::Value>,
-    pub check_links: bool,
-    pub attempts: u32,
-    /// Only a `super_agent` has them.
-    pub tools: Option<AgentSpec>,
-}
-
-impl ModelSpec {
-    pub fn is_sealed_off(&self) -> bool {
-        self.tools.as_ref().is_some_and(AgentSpec::is_sealed_off)
-    }
-
-    pub fn runtime(&self) -> Option<&Runtime> {
-        self.tools.as_ref()?.runtime.as_ref()
-    }
 }
 
 pub fn is_spec_only(key: &str) -> bool {
@@ -184,20 +149,6 @@ fn workspace_of(spec: &Fields, tools: &GivenTools) -> Parsed<Option<Workspace>> 
     }
 }
 
-/// An empty `write_paths` lets an agent only read.
-pub fn has_no_write_paths(spec: &Fields) -> bool {
-    let paths = spec.node("write_paths");
-    spec.is_empty("write_paths") || paths.is_some_and(|paths| paths.items().next().is_none())
-}
-
-pub fn super_agent(spec: &Fields, tools: GivenTools, scope: &template::Scope) -> Parsed<ModelSpec> {
-    let tools = Some(agent(spec, tools)?);
-    Ok(ModelSpec {
-        tools,
-        ..model(spec, |node| template_in(scope, node))?
-    })
-}
-
 fn shell(spec: &Fields) -> Parsed<Command> {
     let run = spec.need("command", command::shell)?;
     Ok(Command {
@@ -207,78 +158,5 @@ fn shell(spec: &Fields) -> Parsed<Command> {
             spec.problem("command", "").line,
             run,
         )
-    })
-}
-
-pub fn model_name(node: &Node) -> Parsed<String> {
-    node.with(|name| match name.trim().split_once(':') {
-        Some((provider, model)) if !provider.is_empty() && !model.is_empty() => {
-            Ok(name.trim().to_owned())
-        }
-        _ => Err(format!(
-            "`{name}` is not a model; write provider:name, as in `ollama:llama3.2`"
-        )),
-    })
-}
-
-fn model(spec: &Fields, template: impl Fn(&Node) -> Parsed<String>) -> Parsed<ModelSpec> {
-    let prompt = match spec.get("prompt_file", Node::text)? {
-        Some(_) if spec.node("prompt").is_some() => {
-            return Err(spec.problem("prompt", "keep one of `prompt` and `prompt_file`"));
-        }
-        Some(file) => Prompt::File(file),
-        None => Prompt::Text(spec.need("prompt", &template)?),
-    };
-    let schema = |node: &Node| {
-        if node.is_map() {
-            Ok(node.to_json())
-        } else {
-            node.text().map(Into::into)
-        }
-    };
-    // A coding agent names its models in its own way.
-    let name = if spec.node("runtime").is_some() {
-        Node::text
-    } else {
-        model_name
-    };
-    Ok(ModelSpec {
-        prompt,
-        system: spec.get("system", &template)?,
-        agent: spec.get("agent", |node| {
-            node.with(|name| super::check_name(name).map(|()| name.to_owned()))
-        })?,
-        model: spec.get("model", name)?,
-        fallback: spec.list("fallback", model_name)?,
-        max_tokens: spec.get_whole("max_tokens")?,
-        temperature: spec.get("temperature", Node::amount)?,
-        effort: spec.get("effort", Node::word)?,
-        output_schema: spec.get("output_schema", schema)?,
-        check_links: spec.need("check_links", Node::flag)?,
-        attempts: spec.need_whole("attempts")?,
-        tools: None,
-    })
-}
-
-fn template_in(scope: &template::Scope, node: &Node) -> Parsed<String> {
-    node.with(|text| scope.check(text))?;
-    node.whole_text(|_, first| first.is_alphanumeric())
-}
-
-/// A step that has `prompt` in place of `run`: one call, with no tools.
-pub fn model_step(fields: &Fields, scope: &template::Scope) -> Parsed<ModelSpec> {
-    Ok(ModelSpec {
-        prompt: Prompt::Text(fields.need("prompt", |node| template_in(scope, node))?),
-        system: fields.get("system", |node| template_in(scope, node))?,
-        model: fields.get("model", model_name)?,
-        agent: None,
-        fallback: Vec::new(),
-        max_tokens: None,
-        temperature: None,
-        effort: None,
-        output_schema: None,
-        check_links: false,
-        attempts: 1,
-        tools: None,
     })
 }

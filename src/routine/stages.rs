@@ -1,7 +1,7 @@
 //! `stages` and `workspace`: an agent's work in parts, and in a checkout of its own.
 
 use super::agent::GivenTools;
-use super::spec::{self};
+use super::model_spec;
 use super::template::Scope;
 use super::{Command, ModelSpec, Step, StepId, command, keys, step};
 use crate::text::yaml::{Entry, Fields, Node, Parsed, Value};
@@ -75,11 +75,11 @@ pub fn stages(
         let merged = merge(shared, node, place + 1 == count)?;
         let merged = Fields::new(&merged, keys::of_spec(super::Kind::SuperAgent))?;
         let mut tools = tools.clone();
-        tools.reads_only = spec::has_no_write_paths(&merged);
+        tools.reads_only = model_spec::has_no_write_paths(&merged);
         tools
             .listed
             .take_if(|_| own.node("runtime").is_some() && !has_key(shared, "runtime"));
-        let spec = spec::super_agent(&merged, tools, scope)?;
+        let spec = model_spec::super_agent(&merged, tools, scope)?;
         let verify = step::list(&own, "verify", &format!("{id}.verify"), |_| {
             scope.clone().with("output")
         })?;

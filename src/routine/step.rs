@@ -1,7 +1,7 @@
 //! An entry of `pre_commands` or `verify`, which is a command or one call of a model.
 
 use super::template::Scope;
-use super::{Command, ModelSpec, StepId, command, keys, spec};
+use super::{Command, ModelSpec, StepId, command, keys, model_spec};
 use crate::text::yaml::{Fields, Node, Parsed};
 use jiff::SignedDuration;
 
@@ -89,7 +89,7 @@ fn model_step(node: &Node, id: StepId, scope: &Scope) -> Parsed<ModelStep> {
         named: own_id.is_some(),
         id: own_id.unwrap_or(id),
         line: node.line,
-        spec: spec::model_step(&fields, scope)?,
+        spec: model_spec::model_step(&fields, scope)?,
         prompt: fields.need("prompt", Node::text)?,
         timeout: fields.get("timeout", Node::positive_duration)?,
     })

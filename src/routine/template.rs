@@ -64,13 +64,13 @@ impl Scope {
     /// After these pre commands have run.
     pub fn after(
         timing: &super::Timing,
-        items: Option<&super::items::Items>,
+        sharing: Option<super::Sharing>,
         pre_commands: &[super::Step],
     ) -> Self {
-        let of_items: &[&str] = match items.map(|items| items.sharing()) {
+        let of_items: &[&str] = match sharing {
             None => &[],
-            Some(super::items::Sharing::Together) => &["items"],
-            Some(super::items::Sharing::Each) => &["items", "item"],
+            Some(super::Sharing::Together) => &["items"],
+            Some(super::Sharing::Each) => &["items", "item"],
         };
         let steps = pre_commands
             .iter()

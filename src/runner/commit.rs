@@ -1,11 +1,11 @@
 //! Writes what the pipeline has decided. Every change of a run's state passes through here, and so
 //! does all that follows from one. Each function is part of the caller's transaction.
 
-use super::{notices, problems};
+use super::{item_keys, problems, write};
 use crate::error::Result;
 use crate::pipeline::problem::{Dismissal, Fact};
 use crate::pipeline::{
-    Change, Ending, Run, RunId, RunState, Status, Transition, Trigger, transition, unchanged,
+    Change, Ending, Run, RunId, RunState, Status, Transition, Trigger, transition,
 };
 use crate::store::Filter;
 use crate::store::Tx;
@@ -32,13 +32,13 @@ pub fn apply_to(db: &Tx, mut run: Run, changes: impl IntoIterator<Item = Change>
             change,
             Change::Transition(Transition::Retry { .. } | Transition::Resolve(_))
         ) {
-            super::items::take_back(db, run.id)?;
+            item_keys::take_back(db, run.id)?;
         }
-        run = write(db, run, change)?;
+        run = write::change(db, run, change)?;
         if is_transition {
             follow_up(db, &run)?;
         } else if frees_processes {
-            super::items::note_ending(db, run.id)?;
+            item_keys::note_ending(db, run.id)?;
         }
     }
     Ok(run)
@@ -48,41 +48,11 @@ pub fn apply_to(db: &Tx, mut run: Run, changes: impl IntoIterator<Item = Change>
 pub fn apply_without_consequences(db: &Tx, run: Run, changes: Vec<Change>) -> Result<Run> {
     let run = changes
         .into_iter()
-        .try_fold(run, |run, change| write(db, run, change))?;
+        .try_fold(run, |run, change| write::change(db, run, change))?;
     if run.is_notice() {
-        notices::follow_up(db, &run)?;
+        problems::follow_notice(db, &run)?;
     } else {
         problems::follow_run(db, &run, None)?;
-    }
-    Ok(run)
-}
-
-fn write(db: &Tx, mut run: Run, change: Change) -> Result<Run> {
-    let id = run.id;
-    match change {
-        Change::Append(event) => db.append(&run, event, clock::now())?,
-        Change::Complete { attempt, outcome } => {
-            db.complete(id, attempt, outcome)?;
-            db.close_tool_calls(id)?;
-            db.set_hold(id, None)?;
-        }
-        Change::SettleParts {
-            attempt,
-            message,
-            arrived,
-        } => db.settle_parts(id, attempt, message.as_deref(), arrived)?,
-        Change::PassParts { from, to } => db.pass_parts(id, from, to)?,
-        Change::SetOrphanedStep(attempt) => {
-            db.set_orphaned_step(id, attempt)?;
-            run.orphaned_step = attempt;
-        }
-        Change::Transition(next) => {
-            run = db.save_run(transition(run, next, clock::now())?)?;
-            // A run that is `ok` is found by its status, and one at work is not compared with.
-            if run.has_begun() && !matches!(run.status(), Status::Ok | Status::Running) {
-                db.set_dealt_with_input(id, unchanged::has_dealt_with_input(&db.record(id)?))?;
-            }
-        }
     }
     Ok(run)
 }
@@ -93,7 +63,7 @@ fn follow_up(db: &Tx, run: &Run) -> Result<()> {
         project, routine, ..
     } = run;
     if run.is_notice() {
-        return notices::follow_up(db, run);
+        return problems::follow_notice(db, run);
     }
     match run.state {
         RunState::Queued { .. } => return Ok(()),
@@ -101,7 +71,7 @@ fn follow_up(db: &Tx, run: &Run) -> Result<()> {
         RunState::Running { .. } => db.update_routine(project, routine, |state| {
             state.last_run = state.last_run.max(Some(run.id))
         })?,
-        RunState::Decided { .. } => notices::end_quiet_for_drafts(db, project, routine)?,
+        RunState::Decided { .. } => problems::end_quiet_for_drafts(db, project, routine)?,
         _ => {}
     }
     problems::follow_run(db, run, None)
@@ -111,7 +81,7 @@ fn follow_ending(db: &Tx, run: &Run) -> Result<()> {
     let Run {
         project, routine, ..
     } = run;
-    super::items::note_ending(db, run.id)?;
+    item_keys::note_ending(db, run.id)?;
     let mut definition = None;
     if run.status().is_failure() {
         definition = db.redacted_routine(run.definition.as_ref())?;

@@ -2,7 +2,7 @@
 //! Each function is part of the caller's transaction.
 
 use super::snapshot::new_run;
-use super::{EventTarget, FileState, RoutineSnapshot, commit, problems, rename};
+use super::{EventTarget, FileState, RoutineSnapshot, commit, problems, rename, write};
 use crate::error::Result;
 use crate::pipeline::admit::{self, Hindrance, Tick};
 use crate::pipeline::problem::{Dismissal, Fact, ProblemKind, Subject, work_of_event};
@@ -232,7 +232,7 @@ pub fn enqueue(db: &Tx, target: &EventTarget, event: TriggerEvent) -> Result<Enq
     }
     let run = commit::create(db, run, queued)?;
     if !event.payload.is_gone() {
-        add_payload(db, &run, &event.payload, event.name)?;
+        write::add_payload(db, &run, &event.payload, event.name)?;
     }
     if let Some(key) = &event.key {
         db.save_event(key, &run)?;
@@ -259,23 +259,6 @@ fn is_paused(db: &Db, project: &str, name: &str) -> Result<bool> {
     Ok(db.routine(project, name)?.paused || db.pause_of(project, name, clock::now())?.is_active())
 }
 
-pub(super) fn add_payload(
-    db: &Tx,
-    run: &Run,
-    payload: &StoredOutput,
-    name: Option<String>,
-) -> Result<()> {
-    db.append(
-        run,
-        pipeline::Event::Payload {
-            body: payload.blob.clone(),
-            name,
-        },
-        run.created_at,
-    )?;
-    db.link_output(payload, run.id, db.last_seq(run.id)?)
-}
-
 /// Starts a manual run, unless its routine is at work.
 pub fn start(db: &Tx, routine: &RoutineSnapshot, manual: &Manual, lease: Lease) -> Result<Run> {
     rename::recognise(db, routine)?;
@@ -292,11 +275,11 @@ pub fn start(db: &Tx, routine: &RoutineSnapshot, manual: &Manual, lease: Lease) 
     };
     let run = commit::create(db, run, queued)?;
     if let Some(payload) = &manual.payload {
-        add_payload(db, &run, payload, None)?;
+        write::add_payload(db, &run, payload, None)?;
     }
     if let Some(mut claim) = manual.claim.clone() {
         claim.detail.was_chosen = true;
-        super::items::give(db, &run, claim)?;
+        write::add_claim(db, &run, claim)?;
     }
     let in_doubt = Filter::routine(&run.project, &run.routine).with_status(Status::Unknown);
     others.extend(db.runs(in_doubt, usize::MAX)?);

@@ -1,13 +1,14 @@
-//! Stores a listing, hands its items to runs, and keeps their keys in step with those runs.
+//! Stores a listing, and hands its items to runs.
 //! `pipeline::items` decides. Each function that takes a `Db` is part of the caller's transaction.
 
-use super::{commit, intake, problems};
+use super::{commit, problems, write};
 use crate::error::Result;
 use crate::pipeline::items::{self, Claim, Fate, ItemStatus, KeyState, MAX_SHARE};
 use crate::pipeline::listing::{self, Item};
 use crate::pipeline::problem::{Fact, ProblemKind, Subject};
-use crate::pipeline::{Event, Observation, Origin, Run, RunId, Seen, Transition, Trigger};
-use crate::routine::items::{FirstRun, Items, Source};
+use crate::pipeline::{Observation, Origin, Run, Seen, Transition, Trigger};
+use crate::routine::FirstRun;
+use crate::routine::items::{Items, Source};
 use crate::store::Tx;
 use crate::store::{Db, ItemSource, StoredOutput};
 use crate::sys::{clock, random, task};
@@ -285,7 +286,7 @@ fn share_out(db: &Tx, run: &Run, kind: &Items, all: &[Item], mask: &Mask) -> Res
         } else {
             add_sibling(db, run, payload.as_ref())?
         };
-        give(db, &taker, Claim::of(share, kind, mask))?;
+        write::add_claim(db, &taker, Claim::of(share, kind, mask))?;
         for (source, item) in source.iter().cycle().zip(share) {
             let state = db
                 .item(source.id, &item.key)?
@@ -301,11 +302,6 @@ fn share_out(db: &Tx, run: &Run, kind: &Items, all: &[Item], mask: &Mask) -> Res
         }
     }
     db.run(run.id)
-}
-
-pub(super) fn give(db: &Tx, run: &Run, claim: Claim) -> Result<()> {
-    db.set_item(run.id, claim.detail.key.as_deref())?;
-    db.append(run, Event::Claimed(claim), clock::now())
 }
 
 fn add_sibling(db: &Tx, first: &Run, payload: Option<&StoredOutput>) -> Result<Run> {
@@ -329,58 +325,7 @@ fn add_sibling(db: &Tx, first: &Run, payload: Option<&StoredOutput>) -> Result<R
     };
     let run = commit::create(db, run, queued)?;
     if let Some(payload) = payload {
-        intake::add_payload(db, &run, payload, None)?;
+        write::add_payload(db, &run, payload, None)?;
     }
     Ok(run)
-}
-
-/// Before a person goes on with a run that had ended.
-pub(super) fn take_back(db: &Tx, run: RunId) -> Result<()> {
-    let journal = db.journal(run)?;
-    let Some(claim) = journal.claim() else {
-        return Ok(());
-    };
-    claim.data.require_whole(run, db.items_of_run(run)?.len())?;
-    settle(db, run, |_| Ok(Fate::Held))
-}
-
-/// Has a run hold its items again, unless a later run has taken one. Says whether it has them all.
-pub fn take_back_if_whole(db: &Tx, run: RunId) -> Result<bool> {
-    let still_its = db.items_of_run(run)?.len();
-    let journal = db.journal(run)?;
-    let is_whole = journal
-        .claim()
-        .is_none_or(|claim| claim.data.require_whole(run, still_its).is_ok());
-    if is_whole {
-        take_back(db, run)?;
-    }
-    Ok(is_whole)
-}
-
-pub(super) fn note_ending(db: &Tx, run: RunId) -> Result<()> {
-    settle(db, run, |db| Ok(items::fate(&db.record(run)?)))
-}
-
-/// A person gives up a failed run that holds items. Says whether it held any.
-pub fn give_up(db: &Tx, run: RunId) -> Result<bool> {
-    let holds = db
-        .items_of_run(run)?
-        .iter()
-        .any(|item| item.state.status == ItemStatus::Held);
-    if holds {
-        settle(db, run, |_| Ok(Fate::Done))?;
-    }
-    Ok(holds)
-}
-
-/// `fate` is asked only if the run has keys.
-fn settle(db: &Tx, run: RunId, fate: impl FnOnce(&Tx) -> Result<Fate>) -> Result<()> {
-    let items = db.items_of_run(run)?;
-    if items.is_empty() {
-        return Ok(());
-    }
-    let fate = fate(db)?;
-    items
-        .iter()
-        .try_for_each(|item| db.save_key_state(item.source, &item.key, item.state.after(fate)))
 }

@@ -1,13 +1,11 @@
 //! What stays the same for as long as one runner has a run.
 
-use super::ping::{self, Signal};
 use super::{Dry, Runner, notices};
 use crate::agent::workspace::Workspace;
-use crate::agent::{self, Guard};
+use crate::agent::{self};
 use crate::error::Result;
-use crate::pipeline::problem::words::{Owner, headline};
-use crate::pipeline::{Ending, Journal, Record, Role, Run, Situation, Usage, unchanged};
-use crate::routine::{AgentSpec, Command, Routine, SkipOn};
+use crate::pipeline::{Journal, Record, Role, Run, Situation, Usage, unchanged};
+use crate::routine::{Command, Routine, SkipOn};
 use crate::settings::project::Project;
 use crate::settings::{Settings, home, sources};
 use crate::steps::outputs::OutputFiles;
@@ -191,49 +189,6 @@ impl<'a> Setup<'a> {
         }
     }
 
-    /// A run that went well reports a failure all the same while its routine has a fault, such as
-    /// another item that keeps failing.
-    pub fn ping_end(&self, run: &Run) {
-        if self.routine.ping.is_none() {
-            return;
-        }
-        let Some(ending) = run.ending() else {
-            return;
-        };
-        let cause = match ending {
-            Ending::Ok | Ending::Skipped { .. } => {
-                let fault = self.store.read().a_fault(&run.project, &run.routine);
-                let owner = Owner {
-                    project: &run.project,
-                    routine: &run.routine,
-                };
-                let in_words = |fault| format!("{}: {}", headline(&fault, owner), fault.cause);
-                fault.ok().flatten().map(in_words)
-            }
-            _ => Some(run.error().unwrap_or_default()),
-        };
-        self.ping(
-            run,
-            cause.map_or(Signal::Success, |cause| {
-                Signal::Failure(self.mask.text(&cause))
-            }),
-        );
-    }
-
-    pub fn ping(&self, run: &Run, signal: Signal) {
-        if let Some(ping) = self
-            .routine
-            .ping
-            .as_ref()
-            .filter(|_| self.dry.is_none() && !run.is_notice())
-            // A copy that another machine has replaced says nothing of how the run went.
-            .filter(|_| matches!(signal, Signal::Start) || !run.lacks_leave())
-        {
-            let request = ping::Request::new(ping, signal, &self.settings.secrets);
-            self.runner.pings.add(self.store, run, request);
-        }
-    }
-
     pub fn cwd(&self, role: Role) -> PathBuf {
         let cwd = sources::cwd(&self.project, &self.routine);
         match self.workspace_of(role) {
@@ -255,32 +210,6 @@ impl<'a> Setup<'a> {
             .zone
             .clone()
             .unwrap_or_else(|| self.settings.zone())
-    }
-
-    /// This agent's limits, in the folder that it works in.
-    pub fn guard(&self, agent: Option<&AgentSpec>) -> Guard {
-        let guard = self.guard_in_place(agent);
-        match &self.workspace {
-            Some(workspace) => {
-                let root = workspace.counterpart(&guard.source);
-                guard.in_workspace(root)
-            }
-            None => guard,
-        }
-    }
-
-    /// The same, in the user's own folder.
-    pub fn guard_in_place(&self, agent: Option<&AgentSpec>) -> Guard {
-        let home = &self.runner.home;
-        let projects = self.runner.store.read().projects(home).unwrap_or_default();
-        Guard::new(
-            &self.project,
-            &self.routine,
-            agent,
-            &self.settings.config,
-            home,
-        )
-        .among(projects)
     }
 }
 

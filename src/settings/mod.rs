@@ -1,7 +1,6 @@
 //! What the user has set up: the home, its settings and secrets, projects and their files.
 
 pub mod agent_file;
-pub mod chains;
 pub mod cluster;
 pub mod config;
 pub mod home;

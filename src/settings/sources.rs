@@ -29,7 +29,7 @@ impl Sources {
                 let text = files::read_text(&path)?;
                 let mut scope = template::Scope::after(
                     &routine.timing,
-                    routine.items.as_ref(),
+                    routine.items.as_ref().map(|items| items.sharing()),
                     &routine.pre_commands,
                 );
                 if routine.workspace.is_some() {

@@ -10,7 +10,6 @@ pub mod model;
 pub mod model_step;
 pub mod outputs;
 pub mod placeholders;
-mod prompt;
 pub mod schema;
 pub mod send;
 pub mod workspace;

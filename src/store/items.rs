@@ -8,6 +8,7 @@ use crate::pipeline::RunId;
 use crate::pipeline::items::{ItemStatus, KeyState};
 use crate::pipeline::listing::{FORMER_KEY, Item};
 use crate::pipeline::problem::ItemFact;
+use crate::text::blob::Blob;
 use crate::text::mask::Mask;
 
 #[derive(Clone, Copy)]
@@ -67,7 +68,7 @@ fn body_columns(item: &Item, mask: &Mask) -> Result<(Option<String>, Option<Stri
     if mask.found_in(&item.body).is_none() {
         return Ok((Some(item.body.clone()), None));
     }
-    let masking = mask.blob(item.body.as_bytes()).masking;
+    let masking = Blob::masked(item.body.as_bytes(), mask).masking;
     Ok((
         Some(mask.text(&item.body)),
         masking.as_deref().map(to_json).transpose()?,

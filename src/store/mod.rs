@@ -30,6 +30,7 @@ mod sent;
 mod shared;
 mod snapshot;
 mod spend;
+mod state_columns;
 mod tool_calls;
 
 mod verify;

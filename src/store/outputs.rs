@@ -34,7 +34,7 @@ impl StoredOutput {
     /// For a payload, which no step has printed.
     pub fn masked(bytes: &[u8], mask: &Mask) -> Self {
         Self {
-            blob: mask.blob(bytes),
+            blob: Blob::masked(bytes, mask),
             path: PathBuf::new(),
         }
     }

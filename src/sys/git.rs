@@ -7,6 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use super::process::names_a_repository;
 use crate::error::{Result, failed};
 use crate::sys::process;
 use crate::text;
@@ -236,16 +237,4 @@ impl Git {
             .stderr(Stdio::piped());
         command
     }
-}
-
-pub fn names_a_repository(variable: &str) -> bool {
-    [
-        "GIT_DIR",
-        "GIT_WORK_TREE",
-        "GIT_INDEX_FILE",
-        "GIT_COMMON_DIR",
-        "GIT_OBJECT_DIRECTORY",
-        "GIT_PREFIX",
-    ]
-    .contains(&variable)
 }

@@ -1,6 +1,6 @@
 //! Bytes that a step printed, known by their length and digest.
 
-use super::mask::Masking;
+use super::mask::{Mask, Masking};
 use std::sync::Arc;
 
 /// A step's stdout or stderr. A small one stands in the database; a large one is a file in the
@@ -28,6 +28,15 @@ impl Blob {
             sha256: crate::text::sha256(bytes),
             inline: Some(bytes.into()),
             masking: None,
+        }
+    }
+
+    /// The bytes with their secrets masked, in a way that can be undone.
+    pub fn masked(bytes: &[u8], mask: &Mask) -> Self {
+        let (masked, masking) = mask.reversibly(bytes);
+        Self {
+            masking: masking.map(Arc::new),
+            ..Self::inline(masked)
         }
     }
 

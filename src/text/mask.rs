@@ -1,6 +1,5 @@
 //! Replaces known secret values with `[secret:NAME]`, in whole texts and in streams.
 
-use super::blob::Blob;
 use aho_corasick::{AhoCorasick, MatchKind};
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
@@ -102,17 +101,14 @@ impl Mask {
         self.replace(bytes, bytes.len()).0.bytes
     }
 
-    /// Masks bytes for the record, so that `unmask` can give them back.
-    pub fn blob(&self, bytes: &[u8]) -> Blob {
+    /// The masked bytes, and what `unmask` needs to give them back. That is `None` if they held no secret.
+    pub fn reversibly(&self, bytes: &[u8]) -> (Vec<u8>, Option<Masking>) {
         let (masked, _) = self.replace(bytes, bytes.len());
-        let mut blob = Blob::inline(masked.bytes);
-        if !masked.markers.is_empty() {
-            blob.masking = Some(Arc::new(Masking {
-                sha256: super::sha256(bytes),
-                markers: masked.markers,
-            }));
-        }
-        blob
+        let masking = (!masked.markers.is_empty()).then(|| Masking {
+            sha256: super::sha256(bytes),
+            markers: masked.markers,
+        });
+        (masked.bytes, masking)
     }
 
     /// The bytes as they were. `None` if one of their secrets has since been changed or removed.
@@ -287,7 +283,7 @@ mod tests {
                 .collect();
             assert_eq!(bytes, b"ab[secret:A] [secret:B] abcab [secret:A]X");
             let markers: Vec<Marker> = pieces.into_iter().flat_map(|piece| piece.markers).collect();
-            assert_eq!(markers, mask.blob(text).masking.unwrap().markers);
+            assert_eq!(markers, mask.reversibly(text).1.unwrap().markers);
         }
     }
 
@@ -296,8 +292,8 @@ mod tests {
         let with = |value: &str| Mask::new([("KEY".into(), value.into())].into_iter());
         let value = "a \"quoted\" line of some length\nand a second line of some length";
         let text = format!("[secret:KEY] {value} {value:?} and a second line of some length!");
-        let blob = with(value).blob(text.as_bytes());
-        let (masked, masking) = (blob.inline.unwrap(), blob.masking.unwrap());
+        let (masked, masking) = with(value).reversibly(text.as_bytes());
+        let masking = masking.unwrap();
         assert_eq!(
             &*masked,
             b"[secret:KEY] [secret:KEY] \"[secret:KEY]\" [secret:KEY]!"

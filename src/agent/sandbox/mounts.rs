@@ -2,7 +2,8 @@
 
 use super::{CERTIFICATE_VARIABLES, IS_LINUX, Limits, toolchains};
 use crate::agent::Guard;
-use crate::agent::ignored::{Ignored, is_built, is_clutter};
+use crate::agent::build_products::{is_built, is_clutter};
+use crate::agent::ignored::Ignored;
 use crate::error::{Result, failed};
 use crate::settings::home;
 use crate::sys::files::real;

@@ -1,6 +1,6 @@
 //! What a workspace holds, against the commit that it began on.
 
-use crate::agent::ignored::is_built;
+use crate::agent::build_products::is_built;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 

@@ -44,7 +44,7 @@ impl Workspace {
                 named.covers(path)
                     && path
                         .iter()
-                        .all(|part| !crate::agent::ignored::is_clutter(part.as_ref()))
+                        .all(|part| !crate::agent::build_products::is_clutter(part.as_ref()))
             }));
         }
         Ok(found)

@@ -1,6 +1,6 @@
 //! `run release`, and `routine run` for a shared routine.
 
-use crate::cli::run::remote::{conclusion, not_recent};
+use crate::cli::remote::{conclusion, not_recent};
 use crate::cli::{Code, Context, foreground};
 use crate::cluster::protocol::{Order, Phase};
 use crate::cluster::{BookRun, orders};
@@ -45,7 +45,7 @@ pub async fn release(context: &Context, id: &str, rerun: bool) -> Result<Code> {
             "warning: these steps had leave on {node}, may have had their effect, and will run \
              again: {steps}"
         );
-        crate::cli::run::settle::ask_to_go_on(context, &name)?;
+        crate::cli::confirm::ask_to_go_on(context, &name)?;
     }
     let order = Order::Release {
         key: found.run.key.clone(),

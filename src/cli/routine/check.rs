@@ -1,4 +1,4 @@
-use crate::check::preflight::{self, Findings};
+use crate::check::{Findings, preflight};
 use crate::cli::{Code, Context};
 use crate::error::Result;
 use crate::settings::project::Project;

@@ -2,8 +2,8 @@ mod all;
 mod change;
 pub mod list;
 mod logs;
-pub mod remote;
-pub mod settle;
+mod remote;
+mod settle;
 mod show;
 
 use super::{Code, Context};

@@ -1,6 +1,7 @@
 //! Finding a run that another machine may hold, and showing its summary.
 
-use crate::cli::{Code, Context, tint};
+use crate::cli::remote::{conclusion, not_recent};
+use crate::cli::{Code, Context};
 use crate::error::{Error, Result, failed, invalid};
 
 use crate::pipeline::RunId;
@@ -41,10 +42,6 @@ async fn in_the_cluster(context: &Context, id: &str) -> Result<RemoteRun> {
     found.ok_or_else(|| not_recent(id))
 }
 
-pub fn not_recent(id: &str) -> Error {
-    invalid!("there is no run {id} among the recent ones; see `apx run list --all`")
-}
-
 impl Whereabouts {
     /// For a command that needs the run's whole record.
     pub fn here(self) -> Result<RunId> {
@@ -80,14 +77,4 @@ pub fn show(context: &Context, found: &RemoteRun) -> Result<Code> {
             say!("\nIts steps and its output are on {node}.");
         }
     })
-}
-
-pub fn conclusion(found: &RemoteRun, in_colour: bool) -> String {
-    let status = found.status;
-    let run = found
-        .id
-        .clone()
-        .map_or("a run".into(), |id| format!("run {id}"));
-    let status = tint::of_run(status).paint(status.as_str(), in_colour);
-    format!("{run} of {}: {status}: {}", found.routine, found.headline)
 }

@@ -1,7 +1,8 @@
 //! `retry`, `resolve`, `cancel`, `approve` and `reject`.
 
+use crate::cli::confirm::ask_to_go_on;
 use crate::cli::{Code, Context, foreground};
-use crate::error::{At, Result, failed, invalid};
+use crate::error::{Result, failed, invalid};
 use crate::ops::editor;
 use crate::ops::runs::{Definition, Verdict};
 use crate::ops::{approval, runs};
@@ -15,8 +16,6 @@ use crate::sys::term::{self, hint};
 
 use crate::text::blob::Blob;
 
-use std::io::IsTerminal;
-
 /// Warns that a later run has done the same work. A person at a terminal is asked first.
 pub(super) async fn warn_of_later_success(context: &Context, id: RunId) -> Result<()> {
     let db = context.swept_store().await?.read();
@@ -25,22 +24,6 @@ pub(super) async fn warn_of_later_success(context: &Context, id: RunId) -> Resul
     };
     hint!("warning: {warning}");
     ask_to_go_on(context, &id.to_string())
-}
-
-/// Only a person at a terminal is asked.
-pub fn ask_to_go_on(context: &Context, id: &str) -> Result<()> {
-    if context.json || !std::io::stdin().is_terminal() || !std::io::stderr().is_terminal() {
-        return Ok(());
-    }
-    hint!("Go on all the same? [y/N]");
-    let mut answer = String::new();
-    std::io::stdin()
-        .read_line(&mut answer)
-        .at("read", "stdin")?;
-    match &*answer.trim().to_lowercase() {
-        "y" | "yes" => Ok(()),
-        _ => Err(failed!("run {id} was left as it is")),
-    }
 }
 
 pub async fn retry(

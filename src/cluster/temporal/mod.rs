@@ -1,5 +1,6 @@
 //! Temporal's client, in apx's terms.
 
+mod activity;
 #[cfg(test)]
 mod replay;
 mod worker;

@@ -1,50 +1,19 @@
 //! Asks Temporal for work, and gives signs of life while the daemon does it.
 
+use super::activity::Inbox;
 use super::workflow::{BOOK_QUEUE, SharedRoutine};
 use super::{Engine, in_words};
-use crate::cluster::protocol::{RoutineName, Task, TaskEnd};
-use crate::cluster::{Assignment, Work};
+use crate::cluster::Work;
 use crate::error::Result;
-use std::sync::Arc;
-use std::time::Duration;
 use temporalio_common::worker::WorkerDeploymentOptions;
-use temporalio_macros::activities;
-use temporalio_sdk::activities::{ActivityContext, ActivityError};
 use temporalio_sdk::runtime::PollerBehavior;
 use temporalio_sdk::runtime::worker_tuner::{FixedSizeSlotSupplier, TunerHolder};
 use temporalio_sdk::{Worker, WorkerOptions};
-use tokio::sync::{mpsc, oneshot};
 
 /// Within `lost_after`. Each costs Temporal a write, so a short run gives none.
 const SIGNS_OF_LIFE: i32 = 5;
 /// A frozen machine holds up each book that it has taken, until its task times out.
 const BOOKS_AT_ONCE: usize = 8;
-
-/// Activities must be `Send` and the runner is not, so each task passes through a channel.
-pub struct Inbox {
-    assignments: mpsc::UnboundedSender<Assignment>,
-    between_signs: Duration,
-}
-
-#[activities]
-impl Inbox {
-    #[activity(name = "apx.task")]
-    pub async fn task(
-        self: Arc<Self>,
-        context: ActivityContext,
-        given: (RoutineName, Task),
-    ) -> Result<TaskEnd, ActivityError> {
-        let (book, task) = given;
-        let (done, mut end) = oneshot::channel();
-        let _ = self.assignments.send(Assignment { book, task, done });
-        loop {
-            if let Ok(end) = tokio::time::timeout(self.between_signs, &mut end).await {
-                return Ok(end.unwrap_or(TaskEnd::HandedBack));
-            }
-            context.record_heartbeat(()).await?;
-        }
-    }
-}
 
 impl Engine {
     /// Works until `stop` resolves and what was begun has ended.

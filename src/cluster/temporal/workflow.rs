@@ -3,7 +3,7 @@
 //!
 //! Temporal replays this against stored histories, so a released order of commands must not change.
 
-use super::worker::Inbox;
+use super::activity::Inbox;
 use crate::cluster::protocol::{
     Answer, Book, Message, Queue, REISSUE_AFTER, RoutineName, Task, TaskEnd, TaskId,
 };

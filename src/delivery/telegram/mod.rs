@@ -3,7 +3,6 @@
 mod api;
 pub mod card;
 mod chat;
-pub(super) mod html;
 
 pub use api::{Bot, Fault, TOKEN};
 pub use chat::{Chat, DEFAULT_CHAT, TYPE};

@@ -1,5 +1,6 @@
 //! One run in a runner's hands: asks the pipeline what is next, and does it.
 
+mod pings;
 mod write;
 
 use super::clearance::Clearance;
@@ -59,7 +60,7 @@ pub async fn drive(runner: &Runner, run: Run, dry: Option<&Dry>) -> Result<Run> 
     let setup = match Setup::new(runner, store, &record, dry) {
         Ok(setup) => setup,
         Err(error) => {
-            let changes = pipeline::recover::cannot_go_on(&record.journal, error.into());
+            let changes = pipeline::endings::cannot_go_on(&record.journal, error.into());
             let end = move |db: &Tx| {
                 commit::apply_to(db, run_under_lease(db, id, &lease)?, changes.clone())
             };

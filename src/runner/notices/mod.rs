@@ -4,17 +4,15 @@
 mod definition;
 mod text;
 
+use super::commit;
+use super::problems::notices::{cancel, kind_of, pending};
 use super::snapshot::new_run;
-use super::{commit, problems};
 use crate::error::Result;
 use crate::pipeline::health::Recovery;
-use crate::pipeline::problem::alert::{self, AT_ONCE, Circumstances, QUIET, REMIND_AFTER, Route};
+use crate::pipeline::problem::alert::{self, AT_ONCE, Circumstances, REMIND_AFTER, Route};
 use crate::pipeline::problem::words::{self, Owner};
-use crate::pipeline::problem::{Awareness, Fact, Problem, ProblemKind, Subject};
-use crate::pipeline::{
-    Attempt, Change, DEFAULT_ALERT, DEFAULT_RECOVERY, End, Ending, Entry, Event, Notice,
-    NoticeKind, Run, Status, Transition, Trigger, facts_of_notice, notices_of,
-};
+use crate::pipeline::problem::{Awareness, Problem, ProblemKind, Subject};
+use crate::pipeline::{Change, Event, Notice, NoticeKind, Run, Transition, Trigger, notices_of};
 use crate::settings::Settings;
 use crate::settings::home::Home;
 use crate::settings::project::Project;
@@ -78,13 +76,6 @@ pub async fn queue_due(
 fn has_work(db: &Db, project: &str, routine: &str) -> Result<bool> {
     Ok(pending(db, project, routine)?.is_empty()
         || !db.due_problems(project, routine, clock::now())?.is_empty())
-}
-
-/// The routine's notices that are under way.
-fn pending(db: &Db, project: &str, routine: &str) -> Result<Vec<Run>> {
-    let mut runs = db.unfinished(project, &notices_of(routine))?;
-    runs.retain(|run| run.ending().is_none());
-    Ok(runs)
 }
 
 impl Turn<'_> {
@@ -276,77 +267,4 @@ fn tell_anew(db: &Tx, notice: Run) -> Result<()> {
         }
     }
     Ok(())
-}
-
-/// A person who has answered a draft is at hand, and is told at once of those that were held back.
-pub(super) fn end_quiet_for_drafts(db: &Tx, project: &str, routine: &str) -> Result<()> {
-    db.update_routine(project, routine, |state| state.health.asked_at = None)?;
-    db.make_untold_drafts_due(project, routine)
-}
-
-/// A new fault makes news of a recovery false, if that has not gone out yet.
-pub(super) fn withdraw_recovery(db: &Tx, project: &str, routine: &str) -> Result<()> {
-    let was_queued = withdraw(db, project, routine, NoticeKind::Recovery)?;
-    db.update_routine(project, routine, |state| {
-        state.health.recovery = None;
-        state.health.has_alerted |= was_queued;
-    })
-}
-
-/// No draft waits any more, so a notice that has not gone out would ask for nothing.
-pub(super) fn withdraw_question(db: &Tx, project: &str, routine: &str) -> Result<()> {
-    withdraw(db, project, routine, NoticeKind::Waiting).map(drop)
-}
-
-/// Cancels the resting notices of this kind, and says whether there were any.
-fn withdraw(db: &Tx, project: &str, routine: &str, kind: NoticeKind) -> Result<bool> {
-    let mut has_cancelled = false;
-    for run in pending(db, project, routine)? {
-        if run.lease().is_none() && kind_of(db, &run)? == Some(kind) {
-            cancel(db, run, "later news took its place")?;
-            has_cancelled = true;
-        }
-    }
-    Ok(has_cancelled)
-}
-
-fn kind_of(db: &Db, run: &Run) -> Result<Option<NoticeKind>> {
-    Ok(db.journal(run.id)?.notice().map(|notice| notice.kind))
-}
-
-fn cancel(db: &Tx, run: Run, cause: &str) -> Result<()> {
-    let ending = Ending::Cancelled {
-        cause: cause.into(),
-        doubt: None,
-    };
-    commit::apply_to(db, run, [Change::Transition(Transition::end(ending))]).map(drop)
-}
-
-/// What a notice's new state means for its routine.
-pub(super) fn follow_up(db: &Tx, run: &Run) -> Result<()> {
-    if run.lease().is_some() || !run.has_begun() {
-        return Ok(());
-    }
-    let journal = db.journal(run.id)?;
-    let kind = journal.notice().map(|notice| notice.kind);
-    // Nobody knows whether a person has heard, so the reminder does not wait for a day.
-    let is_lost = |attempt: Entry<&Attempt>| matches!(attempt.data.end(), Some(End::Unknown(_)));
-    if run.status() == Status::Error
-        && kind != Some(NoticeKind::Recovery)
-        && journal.attempts().any(is_lost)
-    {
-        let of_drafts = kind == Some(NoticeKind::Waiting);
-        db.align_reminders(&run.project, run.subject(), of_drafts, clock::now() + QUIET)?;
-    }
-    let mut facts = facts_of_notice(run, &journal);
-    // The default alert and the default recovery use one channel, so either shows that it works.
-    if run.status() == Status::Ok
-        && journal
-            .notice()
-            .is_some_and(|notice| notice.channel.is_some())
-    {
-        let lapsed = |id: &str| Fact::Lapsed(Subject::AlertCommand(id.into()));
-        facts.extend([DEFAULT_ALERT, DEFAULT_RECOVERY].map(lapsed));
-    }
-    problems::note(db, &run.project, run.subject(), facts)
 }

@@ -1,6 +1,7 @@
 //! From the step that the planner wants to the request that its executor takes.
 
 mod models;
+mod workspace;
 
 use super::environment::Trust;
 use super::setup::Setup;

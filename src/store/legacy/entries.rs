@@ -1,7 +1,6 @@
 //! Journal entries as formats 1 and 2 wrote them. Their rows have no tag, so the kind of an entry
 //! is worked out from its phase, its id and its status.
 
-use super::format_1;
 use crate::error::Result;
 use crate::pipeline::RunId;
 use crate::pipeline::{
@@ -114,7 +113,7 @@ impl UntaggedRow {
             self.has_sends = db.parts(run)?.iter().any(|part| part.attempt == self.seq);
         }
 
-        let amendment = format_1::amendment(&mut self);
+        let amendment = amendment(&mut self);
         let entry = Entry {
             seq: self.seq,
             at: self.started_at,
@@ -251,7 +250,7 @@ impl UntaggedRow {
     fn into_attempt(mut self, role: Role) -> Attempt {
         let is_unclear = self.needs_outbox();
         if self.detail.format.is_none() {
-            format_1::complete_attempt(&mut self);
+            complete_attempt(&mut self);
         }
         if is_unclear {
             self.detail.only_sends = self.has_sends;
@@ -310,4 +309,48 @@ impl UntaggedRow {
             outcome: Some(outcome),
         }
     }
+}
+
+/// Fills in the fields that format 1 lacked, from the flags that it had.
+fn complete_attempt(row: &mut UntaggedRow) {
+    let detail = &mut row.detail;
+    detail.cause = match (detail.trespassed, detail.cut, detail.blocked) {
+        (true, ..) => Some(CauseKind::ProtectedChange),
+        (_, true, _) => Some(CauseKind::CutOff),
+        (.., true) => Some(CauseKind::Blocked),
+        _ => None,
+    };
+    detail.only_sends = detail
+        .command
+        .as_deref()
+        .map_or(row.effects, crate::routine::is_bare_send);
+    detail.delivers = row.effects && row.phase != Phase::Handler;
+}
+
+/// Format 1 changed a row where format 2 adds an amendment. This gives that amendment, under the
+/// same number, and puts the row's id back.
+fn amendment(row: &mut UntaggedRow) -> Option<Entry> {
+    let data = if let Some(id) = row.id.strip_suffix(".old") {
+        row.id = id.into();
+        Event::SetAside { attempt: row.seq }
+    } else {
+        match (row.phase, row.status) {
+            (Phase::Approval, StepStatus::Waiting | StepStatus::Held) => return None,
+            (Phase::Approval, _) => Event::ApprovalClosed {
+                approval: row.seq,
+                answer: row.answer(),
+            },
+            (Phase::Handler, StepStatus::Rejected) => Event::EditWithdrawn {
+                edit: row.seq,
+                cause: row.error.clone().unwrap_or_default(),
+            },
+            _ => return None,
+        }
+    };
+    Some(Entry {
+        seq: row.seq,
+        at: row.finished_at.unwrap_or(row.started_at),
+        manual_retries: row.manual_retries,
+        data,
+    })
 }

@@ -4,9 +4,8 @@
 //! Format 1 kept some facts only as words. This is the one place that reads them, and each text
 //! that it looks for is fixed by that release.
 
-use super::entries::UntaggedRow;
-use crate::pipeline::{CauseKind, Entry, Event, PartDetail, Phase, RunId, Status, StepStatus};
-use crate::store::run_row::{Rest, StateColumns};
+use crate::pipeline::{CauseKind, PartDetail, RunId, Status};
+use crate::store::state_columns::{Rest, StateColumns};
 
 const BUDGET_SPENT: &str = "the budget is spent";
 
@@ -29,50 +28,6 @@ pub fn complete_state(run: RunId, columns: &mut StateColumns) {
             Some(_) => Rest::Delayed,
         });
     }
-}
-
-/// Fills in what an attempt's `detail` now says in words of its own.
-pub fn complete_attempt(row: &mut UntaggedRow) {
-    let detail = &mut row.detail;
-    detail.cause = match (detail.trespassed, detail.cut, detail.blocked) {
-        (true, ..) => Some(CauseKind::ProtectedChange),
-        (_, true, _) => Some(CauseKind::CutOff),
-        (.., true) => Some(CauseKind::Blocked),
-        _ => None,
-    };
-    detail.only_sends = detail
-        .command
-        .as_deref()
-        .map_or(row.effects, crate::routine::is_bare_send);
-    detail.delivers = row.effects && row.phase != Phase::Handler;
-}
-
-/// Format 1 changed a row where format 2 adds an amendment. This gives that amendment, under the
-/// same number, and puts the row's id back.
-pub fn amendment(row: &mut UntaggedRow) -> Option<Entry> {
-    let data = if let Some(id) = row.id.strip_suffix(".old") {
-        row.id = id.into();
-        Event::SetAside { attempt: row.seq }
-    } else {
-        match (row.phase, row.status) {
-            (Phase::Approval, StepStatus::Waiting | StepStatus::Held) => return None,
-            (Phase::Approval, _) => Event::ApprovalClosed {
-                approval: row.seq,
-                answer: row.answer(),
-            },
-            (Phase::Handler, StepStatus::Rejected) => Event::EditWithdrawn {
-                edit: row.seq,
-                cause: row.error.clone().unwrap_or_default(),
-            },
-            _ => return None,
-        }
-    };
-    Some(Entry {
-        seq: row.seq,
-        at: row.finished_at.unwrap_or(row.started_at),
-        manual_retries: row.manual_retries,
-        data,
-    })
 }
 
 /// Format 1 sent only to Telegram.

@@ -79,7 +79,7 @@ impl Launch {
             .any(|(name, _)| name == "GIT_CEILING_DIRECTORIES");
         let kept = |name: &str| {
             if self.inherit {
-                !(is_ours(name) || (is_fenced && crate::sys::git::names_a_repository(name)))
+                !(is_ours(name) || (is_fenced && names_a_repository(name)))
             } else {
                 HARMLESS.contains(&name)
             }
@@ -137,4 +137,17 @@ pub fn which(name: &str, path: &OsStr, cwd: &Path) -> Option<PathBuf> {
     std::env::split_paths(path)
         .map(|folder| cwd.join(folder).join(name))
         .find(runs)
+}
+
+/// Whether a variable tells git which repository to use.
+pub fn names_a_repository(variable: &str) -> bool {
+    [
+        "GIT_DIR",
+        "GIT_WORK_TREE",
+        "GIT_INDEX_FILE",
+        "GIT_COMMON_DIR",
+        "GIT_OBJECT_DIRECTORY",
+        "GIT_PREFIX",
+    ]
+    .contains(&variable)
 }

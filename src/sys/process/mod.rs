@@ -14,4 +14,5 @@ pub use group::{GRACE, Trace};
 pub use launch::{AGENT_MARK, Launch, default_shell, which};
 pub use scope::{Child, Exit, Scope, exclusively};
 
+pub use launch::names_a_repository;
 pub use strict::REPORT_VARIABLE;

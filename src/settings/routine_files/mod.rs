@@ -1,10 +1,12 @@
 //! The files in a `routines/` folder.
 
-use super::chains::Chains;
+mod chains;
+
 use crate::error::{At, Error, Result, invalid};
 use crate::routine::{Routine, check_name};
 use crate::sys::files;
 use crate::text;
+pub use chains::Chains;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 

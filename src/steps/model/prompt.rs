@@ -1,12 +1,12 @@
 //! Puts together what a model is asked.
 
-use super::model::{FailedDraft, Request};
-use super::placeholders::MAX_INSERT;
+use super::{FailedDraft, Request};
 use crate::error::{Result, failed};
 use crate::model::answer::FAIL_MARKER;
 use crate::model::{self, Reply, Turn};
 use crate::routine::template;
 use crate::settings::sources::Sources;
+use crate::steps::placeholders::MAX_INSERT;
 use crate::sys::task;
 use crate::text::mask::Mask;
 use crate::text::time;

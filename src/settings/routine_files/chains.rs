@@ -1,6 +1,5 @@
 //! Finds routines whose `after` triggers lead back to themselves.
 
-use super::routine_files;
 use crate::routine::{Routine, Trigger};
 use crate::sys::files;
 use crate::text;
@@ -62,7 +61,7 @@ impl Chains {
 impl Found {
     fn read(&mut self, folder: &Path, name: &str) -> Vec<String> {
         let parse = || {
-            let path = routine_files::find(folder, name).ok()??;
+            let path = super::find(folder, name).ok()??;
             Routine::parse(&files::read_text(&path).ok()?).ok()
         };
         let leaders = || parse().as_ref().map(leaders_of).unwrap_or_default();

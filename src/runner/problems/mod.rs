@@ -1,7 +1,8 @@
 //! Keeps the record of problems in step with what happens. `pipeline::problem` decides. Each
 //! function that takes a `Db` is part of the caller's transaction.
 
-use super::notices;
+pub(super) mod notices;
+
 use crate::error::Result;
 use crate::pipeline::health::{Recovery, SourceReader};
 use crate::pipeline::problem::{Fact, MACHINE, ProblemKind, Problems, RunFact, Standing, decide};
@@ -11,6 +12,7 @@ use crate::settings::project::PERSONAL;
 use crate::store::Tx;
 use crate::store::{Db, Store, StoredItem, legacy};
 use crate::sys::clock;
+pub(super) use notices::{end_quiet_for_drafts, follow_notice};
 
 /// Opens and closes a routine's problems as these facts say.
 pub fn note(

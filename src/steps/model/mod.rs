@@ -1,9 +1,11 @@
 //! A model's answer: from one call, from apx's tool loop, or from a coding agent.
 
+mod prompt;
+
 use super::dry::Preview;
 use super::outputs::OutputVariables;
 use super::placeholders::Placeholders;
-use super::{Findings, Step, prompt};
+use super::{Findings, Step};
 use crate::agent::seen_links::SeenLinks;
 use crate::agent::{self, AgentContext, Guard};
 use crate::model::answer::{self, Reading};

@@ -1,0 +1,36 @@
+//! The one activity, which hands a task to this machine and gives signs of life until it is done.
+
+use crate::cluster::Assignment;
+use crate::cluster::protocol::{RoutineName, Task, TaskEnd};
+use crate::error::Result;
+use std::sync::Arc;
+use std::time::Duration;
+use temporalio_macros::activities;
+use temporalio_sdk::activities::{ActivityContext, ActivityError};
+use tokio::sync::{mpsc, oneshot};
+
+/// Activities must be `Send` and the runner is not, so each task passes through a channel.
+pub struct Inbox {
+    pub assignments: mpsc::UnboundedSender<Assignment>,
+    pub between_signs: Duration,
+}
+
+#[activities]
+impl Inbox {
+    #[activity(name = "apx.task")]
+    pub async fn task(
+        self: Arc<Self>,
+        context: ActivityContext,
+        given: (RoutineName, Task),
+    ) -> Result<TaskEnd, ActivityError> {
+        let (book, task) = given;
+        let (done, mut end) = oneshot::channel();
+        let _ = self.assignments.send(Assignment { book, task, done });
+        loop {
+            if let Ok(end) = tokio::time::timeout(self.between_signs, &mut end).await {
+                return Ok(end.unwrap_or(TaskEnd::HandedBack));
+            }
+            context.record_heartbeat(()).await?;
+        }
+    }
+}

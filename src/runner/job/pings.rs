@@ -1,0 +1,51 @@
+//! Tells a routine's monitor when a run starts, and how it has ended.
+
+use crate::pipeline::problem::words::{Owner, headline};
+use crate::pipeline::{Ending, Run};
+use crate::runner::ping::{self, Signal};
+use crate::runner::setup::Setup;
+
+impl Setup<'_> {
+    /// A run that went well reports a failure all the same while its routine has a fault, such as
+    /// another item that keeps failing.
+    pub fn ping_end(&self, run: &Run) {
+        if self.routine.ping.is_none() {
+            return;
+        }
+        let Some(ending) = run.ending() else {
+            return;
+        };
+        let cause = match ending {
+            Ending::Ok | Ending::Skipped { .. } => {
+                let fault = self.store.read().a_fault(&run.project, &run.routine);
+                let owner = Owner {
+                    project: &run.project,
+                    routine: &run.routine,
+                };
+                let in_words = |fault| format!("{}: {}", headline(&fault, owner), fault.cause);
+                fault.ok().flatten().map(in_words)
+            }
+            _ => Some(run.error().unwrap_or_default()),
+        };
+        self.ping(
+            run,
+            cause.map_or(Signal::Success, |cause| {
+                Signal::Failure(self.mask.text(&cause))
+            }),
+        );
+    }
+
+    pub fn ping(&self, run: &Run, signal: Signal) {
+        if let Some(ping) = self
+            .routine
+            .ping
+            .as_ref()
+            .filter(|_| self.dry.is_none() && !run.is_notice())
+            // A copy that another machine has replaced says nothing of how the run went.
+            .filter(|_| matches!(signal, Signal::Start) || !run.lacks_leave())
+        {
+            let request = ping::Request::new(ping, signal, &self.settings.secrets);
+            self.runner.pings.add(self.store, run, request);
+        }
+    }
+}
