@@ -14,6 +14,7 @@ pub mod mcp;
 mod offered_schema;
 
 pub mod readiness;
+pub mod recorder;
 pub mod runtime;
 pub mod sandbox;
 pub mod seen_links;
@@ -21,17 +22,18 @@ mod toolbox;
 pub mod workspace;
 
 use crate::model::{Caller, Request, Turn};
-use crate::pipeline::{Cause, Event, Lease, Refusal, RunId, Seq};
+use crate::pipeline::Cause;
 use crate::routine::AgentSpec;
 use crate::routine::MEMORY_TOOL;
 use crate::settings::Settings;
 use crate::settings::home::Home;
-use crate::store::{CallStatus, Store, ToolCall};
+use crate::store::{CallStatus, ToolCall};
 use crate::sys::clock;
 use crate::sys::process::{Launch, Scope};
 use crate::text;
 use crate::text::mask::Mask;
 pub use guard::Guard;
+use recorder::{Reach, StepRecorder};
 use sandbox::Sandbox;
 use seen_links::SeenLinks;
 use std::cell::RefCell;
@@ -81,18 +83,11 @@ pub struct AgentContext<'a> {
     pub home: &'a Home,
     pub settings: &'a Settings,
     pub mask: &'a Mask,
-    pub store: &'a Store,
-    pub run: RunId,
-    pub attempt: Seq,
-    pub lease: &'a Lease,
-    pub before_effect: Option<&'a BeforeEffect>,
+    pub recorder: &'a StepRecorder,
     pub memory: PathBuf,
     pub apx: PathBuf,
     pub dry: bool,
 }
-
-/// Asks a shared run's book for leave.
-pub type BeforeEffect = Box<dyn Fn() -> crate::sys::task::Later<'static, crate::error::Result<()>>>;
 
 /// What a tool call may change.
 #[derive(Clone, Copy, PartialEq)]
@@ -133,8 +128,8 @@ impl AgentContext<'_> {
     /// An agent that tried its tools and got nothing from any has done no work and seen no source,
     /// whatever it replies.
     pub fn require_a_result(&self) -> Result<(), Cause> {
-        let mut calls = self.store.read().tool_calls(self.run)?;
-        calls.retain(|call| call.step == self.attempt && !BOOKKEEPING_TOOLS.contains(&&*call.name));
+        let mut calls = self.recorder.calls()?;
+        calls.retain(|call| !BOOKKEEPING_TOOLS.contains(&&*call.name));
         let has_failed = |call: &&ToolCall| {
             matches!(
                 call.status,
@@ -157,7 +152,7 @@ impl AgentContext<'_> {
         }
         ToolCall {
             id: 0,
-            step: self.attempt,
+            step: self.recorder.attempt(),
             name: text::excerpt(&self.mask.text(name), 100),
             arguments: text::bounded(&self.mask.text(&arguments.to_string()), MAX_RECORDED),
             status: CallStatus::Running,
@@ -170,20 +165,15 @@ impl AgentContext<'_> {
     /// A coding agent that can change only its workspace has no effect in its intent. Its work is
     /// still not to be repeated unasked, so the journal says that it has begun.
     async fn begin_sealed_off_work(&self) -> Result<(), Cause> {
-        if let Some(ask_leave) = self.before_effect {
-            ask_leave().await?;
-        }
+        self.recorder.require_permit().await?;
         self.record(None, Writes::Files).await.map(drop)
     }
 
     /// If the tool writes, the journal says so in the same transaction, before the tool runs.
     async fn begin(&self, call: &mut ToolCall, writes: Writes) -> Result<(), Cause> {
         // A coding agent has had its leave before it started.
-        if writes != Writes::Nothing
-            && self.spec.runtime.is_none()
-            && let Some(ask_leave) = self.before_effect
-        {
-            ask_leave().await?;
+        if writes != Writes::Nothing && self.spec.runtime.is_none() {
+            self.recorder.require_permit().await?;
         }
         call.id = self.record(Some(call.clone()), writes).await?;
         Ok(())
@@ -191,27 +181,12 @@ impl AgentContext<'_> {
 
     /// Gives the call's id, or 0 if there is none.
     async fn record(&self, call: Option<ToolCall>, writes: Writes) -> Result<i64, Cause> {
-        let in_workspace = writes == Writes::Files && self.guard.is_in_a_workspace();
-        let (id, attempt, lease) = (self.run, self.attempt, self.lease.clone());
-        let written = self.store.write_patiently(move |db| {
-            let run = db.run(id)?;
-            if run.lease() != Some(&lease) {
-                return Err(Refusal::LeaseLost { run: id }.into());
-            }
-            if writes != Writes::Nothing {
-                let event = Event::ToolWrites {
-                    attempt,
-                    in_workspace,
-                };
-                let journal = db.record_of_running_attempt(run.clone())?.journal;
-                if journal.about(attempt).all(|entry| entry.data != event) {
-                    db.append(&run, event, clock::now())?;
-                }
-            }
-            call.as_ref()
-                .map_or(Ok(0), |call| db.save_tool_call(id, call))
-        });
-        Ok(written.await?)
+        let reach = match writes {
+            Writes::Nothing => Reach::Nothing,
+            Writes::Files if self.guard.is_in_a_workspace() => Reach::Workspace,
+            Writes::Files | Writes::Anything => Reach::Anywhere,
+        };
+        Ok(self.recorder.record(call, reach).await?)
     }
 
     async fn end(&self, mut call: ToolCall, status: CallStatus, result: &str) -> Result<(), Cause> {

@@ -135,7 +135,7 @@ impl<'a> Toolbox<'a> {
             });
         }
 
-        let counts = earlier_calls(context)?;
+        let counts = context.recorder.call_counts()?;
         Ok(Self {
             context,
             entries,
@@ -335,25 +335,6 @@ impl<'a> Toolbox<'a> {
             },
         }
     }
-}
-
-/// The calls of this stage that ran since a person last retried the run, by tool.
-fn earlier_calls(context: &AgentContext) -> crate::error::Result<HashMap<String, u32>> {
-    let db = context.store.read();
-    let journal = db.journal(context.run)?;
-    let turn_of = |seq| {
-        journal
-            .attempt(seq)
-            .map(|attempt| (attempt.manual_retries, &attempt.data.intent.id))
-    };
-    let mut counts = HashMap::new();
-    for call in db.tool_calls(context.run)? {
-        let ran = !matches!(call.status, CallStatus::Refused | CallStatus::Cached);
-        if ran && turn_of(call.step) == turn_of(context.attempt) {
-            *counts.entry(call.name).or_default() += 1;
-        }
-    }
-    Ok(counts)
 }
 
 fn own_command(context: &AgentContext, tool: &Tool, arguments: &Value) -> Result<Command, String> {

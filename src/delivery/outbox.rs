@@ -3,6 +3,7 @@
 use super::message::Message;
 use super::target::Target;
 use crate::error::{Error, Result, failed};
+use crate::pipeline::Journal;
 use crate::pipeline::{self, Part, PartDetail, PartStatus, Progress, RunId, Seq};
 use crate::settings::Settings;
 use crate::store::Tx;
@@ -19,7 +20,7 @@ pub struct StepRef {
 }
 
 pub struct Outbox<'a> {
-    pub store: &'a Store,
+    pub(super) store: &'a Store,
     pub step: Option<StepRef>,
     /// Makes this run's keys differ from every other's.
     nonce: String,
@@ -41,6 +42,13 @@ impl<'a> Outbox<'a> {
             None => random::token()?,
         };
         Ok(Self { store, step, nonce })
+    }
+
+    /// The journal of the step's run. It is empty outside a run.
+    pub fn journal(&self) -> Result<Journal> {
+        self.step.map_or(Ok(Journal::default()), |step| {
+            self.store.read().journal(step.run)
+        })
     }
 
     /// The key by which a service knows the part.

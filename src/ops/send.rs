@@ -79,10 +79,7 @@ pub async fn send(outbox: &Outbox<'_>, settings: &Settings, request: Request) ->
 
 /// Also those that only this step's routine lists, which its outputs may hold.
 fn known_secrets(outbox: &Outbox, settings: &Settings) -> Result<Mask> {
-    let Some(step) = outbox.step else {
-        return Ok(settings.mask.clone());
-    };
-    let journal = outbox.store.read().journal(step.run)?;
+    let journal = outbox.journal()?;
     Ok(settings.mask_with(journal.masked_secrets()))
 }
 
@@ -123,7 +120,7 @@ fn is_the_output(outbox: &Outbox, text: &str) -> Result<bool> {
     let Some(step) = outbox.step else {
         return Ok(false);
     };
-    let journal = outbox.store.read().journal(step.run)?;
+    let journal = outbox.journal()?;
     let Some(Role::Post(Given {
         draft: Some(draft), ..
     })) = journal

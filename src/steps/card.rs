@@ -22,9 +22,9 @@ impl Request {
         let draft = crate::text::with_nothing_hidden(&String::from_utf8_lossy(&draft));
         let text = format!("{draft}\n\n{}", self.question);
         let shown = card::show(
-            &send::outbox(step)?,
+            &context.recorder.outbox()?,
             &context.settings,
-            context.run,
+            context.recorder.run(),
             self.approval,
             &text,
         )

@@ -75,7 +75,7 @@ impl HeldCalls {
         let path = step
             .context
             .folder
-            .join(format!("{}.held", step.context.attempt));
+            .join(format!("{}.held", step.context.recorder.attempt()));
         launch.set(HELD_CALLS, &path);
         Self(path)
     }

@@ -14,13 +14,12 @@ pub mod schema;
 pub mod send;
 pub mod workspace;
 
-use crate::agent::BeforeEffect;
+use crate::agent::recorder::StepRecorder;
 use crate::agent::sandbox::{Limits, Sandbox};
 use crate::model::answer::SKIP_MARKERS;
-use crate::pipeline::{Cause, CauseKind, Halt, Lease, Observation, RunId, Seen, Seq};
+use crate::pipeline::{Cause, CauseKind, Halt, Observation, Seen};
 use crate::settings::Settings;
 use crate::settings::home::Home;
-use crate::store::Store;
 use crate::sys::process::Launch;
 use crate::sys::process::{GRACE, Scope};
 use crate::sys::{clock, files};
@@ -44,11 +43,7 @@ pub struct Request {
 
 /// What every kind of step is told.
 pub struct Context {
-    /// Where its tool calls and messages are written.
-    pub store: Rc<Store>,
-    pub run: RunId,
-    pub attempt: Seq,
-    pub lease: Lease,
+    pub recorder: StepRecorder,
     /// The run's own folder.
     pub folder: PathBuf,
     pub settings: Rc<Settings>,
@@ -62,7 +57,7 @@ pub struct Context {
     /// The running binary.
     pub apx: PathBuf,
     pub shows_output: bool,
-    pub before_effect: Option<BeforeEffect>,
+
     /// Tells the host why the step has not started.
     pub say_waiting: Box<dyn Fn(&str)>,
 }
@@ -124,7 +119,7 @@ pub async fn execute(request: Request, halted: impl Future<Output = Halt>) -> Ob
     let mut step = Step {
         scope: Scope::new(
             context.folder.clone(),
-            context.attempt,
+            context.recorder.attempt(),
             context.mask.clone(),
         ),
         deadline: Instant::now(),

@@ -3,7 +3,7 @@
 use super::Step;
 use super::dry::Preview;
 use super::placeholders::Template;
-use crate::delivery::{self, Message, Outbox, StepRef, Target};
+use crate::delivery::{self, Message, Target};
 use crate::error::Error;
 use crate::pipeline::{Cause, CauseKind, Seen};
 
@@ -34,7 +34,7 @@ impl Request {
         self.target
             .open(&context.settings)
             .map_err(|why| Cause::new(CauseKind::Blocked, why))?;
-        let outbox = outbox(step)?;
+        let outbox = context.recorder.outbox()?;
         let message = outbox
             .begun_message()?
             .unwrap_or_else(|| Message::plain(&text));
@@ -46,17 +46,6 @@ impl Request {
         step.scope.output.write(message.text.as_bytes());
         Ok(Seen::Done)
     }
-}
-
-pub(super) fn outbox(step: &Step) -> crate::error::Result<Outbox<'_>> {
-    let context = &step.context;
-    Outbox::new(
-        &context.store,
-        Some(StepRef {
-            run: context.run,
-            attempt: context.attempt,
-        }),
-    )
 }
 
 pub(super) fn failure(error: &Error, prefix: &str) -> Seen {

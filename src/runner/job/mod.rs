@@ -314,7 +314,7 @@ impl Job<'_> {
         if !self.write_intent(start).await? {
             return Ok(());
         }
-        let attempt = request.context.attempt;
+        let attempt = request.context.recorder.attempt();
         let trace = Trace::new(&setup.folder, attempt);
         let mut observed = steps::execute(request, interruption(setup, self.record.run.id)).await;
         let listing = if role == Role::Items {

@@ -5,7 +5,8 @@ mod workspace;
 
 use super::environment::Trust;
 use super::setup::Setup;
-use crate::agent::BeforeEffect;
+use crate::agent::recorder::{BeforeEffect, StepRecorder};
+use crate::delivery::StepRef;
 
 use crate::error::{Error, Result};
 use crate::pipeline::{
@@ -75,10 +76,15 @@ impl Setup<'_> {
             inputs,
         };
         let context = Context {
-            store: self.store.clone(),
-            run: run.id,
-            attempt,
-            lease: lease.clone(),
+            recorder: StepRecorder::new(
+                self.store.clone(),
+                StepRef {
+                    run: run.id,
+                    attempt,
+                },
+                lease.clone(),
+                self.before_effect(run, work),
+            ),
             folder: self.folder.clone(),
             settings: self.settings.clone(),
             mask: self.mask.clone(),
@@ -89,7 +95,7 @@ impl Setup<'_> {
             dry: self.dry.map(|dry| dry.rehearsal(situation, work)),
             apx: self.runner.binary.folder.join("apx"),
             shows_output: self.runner.host.shows_output(),
-            before_effect: self.before_effect(run, work),
+
             say_waiting: Box::new(move |why| host.waiting(&waiting, why)),
         };
         let executor = builder
