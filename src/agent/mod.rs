@@ -21,7 +21,7 @@ pub mod seen_links;
 mod toolbox;
 pub mod workspace;
 
-use crate::model::{Caller, Request, Turn};
+use crate::model::{Caller, ChatRequest, Turn};
 use crate::pipeline::Cause;
 use crate::routine::AgentSpec;
 use crate::routine::MEMORY_TOOL;
@@ -29,7 +29,7 @@ use crate::settings::Settings;
 use crate::settings::home::Home;
 use crate::store::{CallStatus, ToolCall};
 use crate::sys::clock;
-use crate::sys::process::{Launch, Scope};
+use crate::sys::process::{Launch, ProcessScope};
 use crate::text;
 use crate::text::mask::Mask;
 pub use guard::Guard;
@@ -73,7 +73,7 @@ pub struct AgentContext<'a> {
     pub project_root: PathBuf,
     /// With a minimal environment.
     pub launch: Launch,
-    pub scope: &'a Scope,
+    pub scope: &'a ProcessScope,
     /// Where `run_shell` or the coding agent runs, unless the routine does without.
     pub sandbox: Option<&'a Sandbox>,
     /// For a routine with `check_links`.
@@ -217,7 +217,7 @@ pub fn check(root: &Path, spec: &AgentSpec, settings: &Settings) -> Result<(), S
 pub async fn work(
     context: &AgentContext<'_>,
     caller: &mut Caller<'_>,
-    mut request: Request,
+    mut request: ChatRequest,
 ) -> Result<String, Cause> {
     let mut toolbox = Toolbox::open(context).await?;
     request.tools = toolbox.offers();

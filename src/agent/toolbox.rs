@@ -25,7 +25,7 @@ const MAX_REPEATED: usize = 64 << 10;
 
 pub struct Toolbox<'a> {
     context: &'a AgentContext<'a>,
-    entries: Vec<Entry<'a>>,
+    entries: Vec<ToolEntry<'a>>,
     servers: Vec<mcp::Connection>,
     /// Calls that ran, by tool. Counted over the run's attempts, so that a new draft brings no new
     /// allowance.
@@ -39,16 +39,16 @@ pub struct Toolbox<'a> {
     files: Option<Arc<Files>>,
 }
 
-struct Entry<'a> {
+struct ToolEntry<'a> {
     offer: ToolOffer,
     /// What its arguments must match.
     schema: Value,
 
     writes: bool,
-    source: Source<'a>,
+    source: ToolSource<'a>,
 }
 
-impl Entry<'_> {
+impl ToolEntry<'_> {
     fn reach(&self, context: &AgentContext) -> Writes {
         let changes_only_files = match &*self.offer.name {
             "write_file" | "edit_file" => true,
@@ -65,7 +65,7 @@ impl Entry<'_> {
     }
 }
 
-enum Source<'a> {
+enum ToolSource<'a> {
     BuiltIn,
     Own(&'a Tool),
     Mcp { server: usize, tool: String },
@@ -81,7 +81,7 @@ impl<'a> Toolbox<'a> {
             .filter(|name| has_files || !AgentSpec::is_a_file_tool(name))
             .filter_map(|name| built_in::offer(name, context.spec));
         let mut tools: Vec<_> = built_in
-            .map(|(offer, writes)| (offer, writes, Source::BuiltIn))
+            .map(|(offer, writes)| (offer, writes, ToolSource::BuiltIn))
             .collect();
         for tool in &context.spec.own {
             let offer = ToolOffer {
@@ -89,7 +89,7 @@ impl<'a> Toolbox<'a> {
                 description: tool.description.clone(),
                 parameters: tool.parameters.clone(),
             };
-            tools.push((offer, tool.writes, Source::Own(tool)));
+            tools.push((offer, tool.writes, ToolSource::Own(tool)));
         }
         let mut servers = Vec::new();
         for server in mcp::servers(
@@ -103,7 +103,7 @@ impl<'a> Toolbox<'a> {
                 (
                     tool.offer,
                     tool.writes,
-                    Source::Mcp {
+                    ToolSource::Mcp {
                         server: servers.len(),
                         tool: tool.name,
                     },
@@ -111,7 +111,7 @@ impl<'a> Toolbox<'a> {
             }));
             servers.push(connection);
         }
-        let mut entries: Vec<Entry> = Vec::new();
+        let mut entries: Vec<ToolEntry> = Vec::new();
         for (mut offer, writes, source) in tools {
             let mut schema = offer.parameters.clone();
             if let Err(problem) = Validator::new(&schema) {
@@ -127,7 +127,7 @@ impl<'a> Toolbox<'a> {
                 offer.name = format!("{:.58}_{}", offer.name, entries.len());
             }
             offer.parameters = offered_schema(&offer.parameters);
-            entries.push(Entry {
+            entries.push(ToolEntry {
                 offer,
                 schema,
                 writes,
@@ -242,7 +242,7 @@ impl<'a> Toolbox<'a> {
         })
     }
 
-    async fn admit(&self, call: &ToolUse, is_last_step: bool) -> Result<&Entry<'a>, String> {
+    async fn admit(&self, call: &ToolUse, is_last_step: bool) -> Result<&ToolEntry<'a>, String> {
         let spec = self.context.spec;
         let name = &call.name;
         let Some(entry) = self.entries.iter().find(|entry| entry.offer.name == *name) else {
@@ -257,7 +257,7 @@ impl<'a> Toolbox<'a> {
                 offered.join(", ")
             ));
         };
-        let limit = if let Source::Own(tool) = entry.source {
+        let limit = if let ToolSource::Own(tool) = entry.source {
             tool.max_calls
         } else {
             None
@@ -300,11 +300,11 @@ impl<'a> Toolbox<'a> {
         }
     }
 
-    async fn run(&self, entry: &Entry<'_>, arguments: &Value) -> ToolOutput {
+    async fn run(&self, entry: &ToolEntry<'_>, arguments: &Value) -> ToolOutput {
         let context = self.context;
         match &entry.source {
-            Source::Mcp { server, tool } => self.servers[*server].call(tool, arguments).await,
-            Source::Own(tool) => {
+            ToolSource::Mcp { server, tool } => self.servers[*server].call(tool, arguments).await,
+            ToolSource::Own(tool) => {
                 run_process(
                     context,
                     own_command(context, tool, arguments),
@@ -313,7 +313,7 @@ impl<'a> Toolbox<'a> {
                 )
                 .await
             }
-            Source::BuiltIn if entry.offer.name == "run_shell" => {
+            ToolSource::BuiltIn if entry.offer.name == "run_shell" => {
                 let mut launch = context.launch.clone();
                 // The default shell is for scripts that nobody watches. A model reads each result,
                 // and writes for sh.
@@ -324,7 +324,7 @@ impl<'a> Toolbox<'a> {
                 });
                 run_process(context, command, b"", true).await
             }
-            Source::BuiltIn => match &self.files {
+            ToolSource::BuiltIn => match &self.files {
                 Some(files) if super::file_tools::is_one(&entry.offer.name) => {
                     files
                         .clone()

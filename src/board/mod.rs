@@ -21,7 +21,7 @@ use crate::settings::home::Home;
 use crate::settings::project::Project;
 use crate::store::Store;
 use crate::store::presence::Presence;
-use crate::sys::serve::{self, Request, Response};
+use crate::sys::serve::{self, HttpRequest, HttpResponse};
 use crate::text;
 use crate::text::time::DAY;
 use page::Page;
@@ -42,7 +42,7 @@ pub struct Board {
     port: u16,
     token: String,
     /// With `--sessions`.
-    sessions: Option<RefCell<sessions::Reader>>,
+    sessions: Option<RefCell<sessions::SessionReader>>,
 }
 
 impl Board {
@@ -101,7 +101,7 @@ impl Board {
         .await;
     }
 
-    async fn answer(&self, request: &Request) -> Response {
+    async fn answer(&self, request: &HttpRequest) -> HttpResponse {
         let refuse =
             |status, why: &'static str| serve::respond(status, "text/plain; charset=utf-8", why);
         // A page elsewhere can point its own name at 127.0.0.1, but cannot change the Host that its

@@ -6,7 +6,7 @@ use super::{card, shared, teams};
 use crate::error::Result;
 use crate::report::sessions::Used;
 use crate::report::{self, Need, Overview, RoutineRow, Spending, needs};
-use crate::sessions::Survey;
+use crate::sessions::SessionSurvey;
 use crate::text;
 use crate::text::time;
 use maud::Markup;
@@ -16,7 +16,7 @@ const PER_PAGE: usize = 24;
 /// How many of other machines' runs are shown. A routine's page has more of its own.
 const ELSEWHERE: usize = 6;
 
-pub fn render(page: &Page, query: &Query, survey: Option<Survey>) -> Result<Markup> {
+pub fn render(page: &Page, query: &Query, survey: Option<SessionSurvey>) -> Result<Markup> {
     let overview = Overview::gather(page.home, page.db, page.settings, page.current, page.shared)?;
     let spending = Spending::gather(page.db, page.now, &page.zone)?;
     let rows: Vec<&RoutineRow> = overview

@@ -114,13 +114,13 @@ fn stage_look(page: &Page, detail: &RunDetail, stage: &Stage) -> &'static str {
             || stage.verify.iter().any(|check| *check.id() == *step.id)
     });
     let has_failed =
-        |step: &&report::Step| step.phase == Phase::Handler && step.status != StepStatus::Ok;
+        |step: &&report::StepView| step.phase == Phase::Handler && step.status != StepStatus::Ok;
     let agent = detail
         .steps
         .iter()
         .rfind(|step| stage.id == *step.id)
         .filter(has_failed);
-    let is_checked = |step: &report::Step| {
+    let is_checked = |step: &report::StepView| {
         stage
             .verify
             .last()

@@ -2,7 +2,7 @@
 
 use super::page::{Page, badge, command};
 use crate::pipeline::StepStatus;
-use crate::report::{self, RunDetail, Step};
+use crate::report::{self, RunDetail, StepView};
 use crate::store::StoredOutput;
 use crate::store::Stream;
 use crate::store::ToolCall;
@@ -17,7 +17,7 @@ use maud::html;
 const MAX_SHOWN: u64 = 32 << 10;
 const MAX_CALLS: usize = 200;
 
-pub fn look(page: &Page, detail: &RunDetail, step: &Step) -> &'static str {
+pub fn look(page: &Page, detail: &RunDetail, step: &StepView) -> &'static str {
     match step.status {
         StepStatus::Running if page.is_cut_off(&detail.run) => "cut_off",
         StepStatus::Waiting if detail.run.has_expired_draft(page.now) => "expired",
@@ -26,12 +26,12 @@ pub fn look(page: &Page, detail: &RunDetail, step: &Step) -> &'static str {
 }
 
 /// `None` if it was cut off, and nobody saw when.
-fn end(page: &Page, detail: &RunDetail, step: &Step) -> Option<Timestamp> {
+fn end(page: &Page, detail: &RunDetail, step: &StepView) -> Option<Timestamp> {
     step.finished_at
         .or((!page.is_cut_off(&detail.run)).then_some(page.now))
 }
 
-pub fn render(page: &Page, detail: &RunDetail, step: &Step) -> Markup {
+pub fn render(page: &Page, detail: &RunDetail, step: &StepView) -> Markup {
     html! {
         li #{ "step-" (step.seq) } {
             (badge(look(page, detail, step)))
@@ -62,7 +62,7 @@ pub fn render(page: &Page, detail: &RunDetail, step: &Step) -> Markup {
     }
 }
 
-fn facts(page: &Page, detail: &RunDetail, step: &Step) -> Vec<String> {
+fn facts(page: &Page, detail: &RunDetail, step: &StepView) -> Vec<String> {
     let facts = [
         end(page, detail, step).map(|end| time::span(end.duration_since(step.started_at))),
         step.exit_code
@@ -77,8 +77,8 @@ fn facts(page: &Page, detail: &RunDetail, step: &Step) -> Vec<String> {
 }
 
 /// Where the step lies within the run.
-fn track(page: &Page, detail: &RunDetail, step: &Step) -> Markup {
-    let end_of = |step: &Step| end(page, detail, step).unwrap_or(step.started_at);
+fn track(page: &Page, detail: &RunDetail, step: &StepView) -> Markup {
+    let end_of = |step: &StepView| end(page, detail, step).unwrap_or(step.started_at);
     let first = detail.steps.first().unwrap_or(step).started_at;
     let last = detail
         .steps
@@ -97,7 +97,7 @@ fn track(page: &Page, detail: &RunDetail, step: &Step) -> Markup {
     }
 }
 
-fn tool_calls(detail: &RunDetail, step: &Step) -> Markup {
+fn tool_calls(detail: &RunDetail, step: &StepView) -> Markup {
     let calls: Vec<&ToolCall> = detail.calls_of(step).collect();
     html! {
         @if calls.len() > MAX_CALLS {
@@ -132,7 +132,7 @@ pub fn text_of(stored: &StoredOutput, limit: u64) -> String {
     )
 }
 
-fn output(page: &Page, detail: &RunDetail, step: &Step, stream: Stream) -> Markup {
+fn output(page: &Page, detail: &RunDetail, step: &StepView, stream: Stream) -> Markup {
     let run = detail.run.id;
     let stored = detail
         .stream(page.db, step, stream)

@@ -2,7 +2,7 @@
 
 use super::page::{Page, badge, command};
 use crate::report::sessions::{Used, short_id};
-use crate::sessions::{Session, State, Survey};
+use crate::sessions::{Session, SessionSurvey, State};
 use crate::text::time;
 use maud::Markup;
 use maud::html;
@@ -34,7 +34,7 @@ pub fn need(page: &Page, lead: &Session) -> Markup {
     }
 }
 
-pub fn section(page: &Page, survey: &Survey) -> Markup {
+pub fn section(page: &Page, survey: &SessionSurvey) -> Markup {
     let mut leads: Vec<&Session> = survey.sessions.iter().collect();
     leads.sort_by_cached_key(|lead| lead.team_state() as u8);
     html! {

@@ -3,7 +3,7 @@
 use super::Findings;
 use crate::delivery::telegram::{Chat, DEFAULT_CHAT, card};
 use crate::delivery::{Target, send_options};
-use crate::routine::{Handler, Routine, Trigger};
+use crate::routine::{Handler, Routine, TriggerSpec};
 use crate::settings::Settings;
 use crate::text::shell;
 
@@ -27,7 +27,7 @@ pub fn check(routine: &Routine, settings: &Settings, found: &mut Findings) {
         || routine
             .triggers
             .iter()
-            .any(|trigger| matches!(trigger, Trigger::Telegram(_)))
+            .any(|trigger| matches!(trigger, TriggerSpec::Telegram(_)))
     {
         match Chat::default_one(settings, None) {
             Ok(chat) if has_buttons => found

@@ -3,7 +3,7 @@
 
 use super::Findings;
 use crate::model::Model;
-use crate::routine::{ModelSpec, Routine, Runtime, Trigger};
+use crate::routine::{ModelSpec, Routine, Runtime, TriggerSpec};
 use crate::settings::home::Home;
 use crate::settings::project::Project;
 use crate::settings::routine_files::Loaded;
@@ -207,13 +207,13 @@ fn check_timing(project: &Project, routine: &Routine, settings: &Settings, found
     }
     for trigger in &routine.triggers {
         match trigger {
-            Trigger::Webhook { .. } if settings.config.listen.is_none() => {
+            TriggerSpec::Webhook { .. } if settings.config.listen.is_none() => {
                 found.warnings.push(
                     "its webhook cannot be reached; set `listen: 127.0.0.1:7431` in config.yaml"
                         .into(),
                 );
             }
-            Trigger::After(leader) => found.errors.extend(
+            TriggerSpec::After(leader) => found.errors.extend(
                 crate::settings::routine_files::require(&project.routines(), leader)
                     .err()
                     .map(|error| format!("after: {error}")),

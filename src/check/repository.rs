@@ -2,7 +2,7 @@
 
 use super::Findings;
 use crate::routine::Sharing;
-use crate::routine::{Routine, Trigger};
+use crate::routine::{Routine, TriggerSpec};
 use crate::settings::project::Project;
 use crate::settings::routine_files;
 use crate::settings::sources::{self, Sources};
@@ -25,7 +25,7 @@ pub fn check(project: &Project, routine: &Routine) -> Findings {
             .filter_map(|spec| Sources::load(project, routine, spec).err())
             .map(|error| error.to_string()),
     );
-    for leader in routine.triggers.iter().filter_map(Trigger::leader) {
+    for leader in routine.triggers.iter().filter_map(TriggerSpec::leader) {
         errors.extend(
             routine_files::require(&project.routines(), leader)
                 .err()

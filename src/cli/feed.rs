@@ -44,7 +44,7 @@ pub async fn run(context: &Context, sources: &[String]) -> Result<Code> {
 async fn tell_the_run(
     context: &Context,
     sources: &[String],
-    results: &[Result<Vec<feed::Entry>, String>],
+    results: &[Result<Vec<feed::FeedEntry>, String>],
 ) -> Result<()> {
     // An agent's sandbox has no way to the store.
     let is_an_agents = std::env::var_os(AGENT_MARK).is_some();

@@ -4,7 +4,7 @@ use super::{Code, Context};
 use crate::cli::tint;
 use crate::error::{Result, failed};
 use crate::pipeline::{Advice, Decider, Entry, Halt, NextCommand, Record, Run, Status, StepStatus};
-use crate::report::{RunDetail, Step};
+use crate::report::{RunDetail, StepView};
 use crate::runner::followers::Leader;
 use crate::runner::{EventTarget, Host, Later, Runner};
 use crate::sys::term::hint;
@@ -42,7 +42,8 @@ impl Host for Terminal {
     }
 
     fn progress(&self, record: &Record, entry: &Entry) {
-        let Some(step) = Step::touched_by(&record.journal, entry).filter(|_| !self.quiet) else {
+        let Some(step) = StepView::touched_by(&record.journal, entry).filter(|_| !self.quiet)
+        else {
             return;
         };
         if let Some(spinner) = self.spinner.take() {
@@ -62,11 +63,11 @@ impl Host for Terminal {
     }
 }
 
-fn command_of(step: &Step) -> String {
+fn command_of(step: &StepView) -> String {
     text::excerpt(step.command.as_deref().unwrap_or_default(), 60)
 }
 
-fn print_step(step: &Step) {
+fn print_step(step: &StepView) {
     let took = time::span(step.duration().unwrap_or_default());
     let said = step
         .error
@@ -80,7 +81,7 @@ fn print_step(step: &Step) {
     hint!("{}", line.trim_end());
 }
 
-fn spinner(step: &Step) -> ProgressBar {
+fn spinner(step: &StepView) -> ProgressBar {
     let style =
         ProgressStyle::with_template("  {spinner}       {prefix:12} {elapsed:>6}  {wide_msg}");
     let spinner = ProgressBar::new_spinner()

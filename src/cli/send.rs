@@ -1,9 +1,9 @@
 //! `apx send`, and what it shares with `apx telegram send`.
 
 use super::{Code, Context};
-use crate::delivery::{self, Format, MAX_TEXT, Message, Outbox, Report, Target, send_options};
+use crate::delivery::{self, Format, MAX_TEXT, Message, Outbox, SendReport, Target, send_options};
 use crate::error::{At, Error, Result, invalid};
-use crate::ops::send::{self, Outcome, Request};
+use crate::ops::send::{self, SendArguments, SendOutcome};
 use crate::runner::permit;
 use crate::store::legacy;
 use crate::sys::term::{hint, say};
@@ -82,7 +82,7 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
             target.name = legacy::channel_name(&target.name).into();
         }
     }
-    let request = Request {
+    let request = SendArguments {
         command: "apx send",
         targets,
         text,
@@ -136,14 +136,14 @@ pub fn read_text(argument: OsString) -> Result<Vec<u8>> {
 }
 
 /// With nothing to send, it says why and gives no report.
-pub async fn carry_out(context: &Context, request: Request) -> Result<Vec<Report>> {
+pub async fn carry_out(context: &Context, request: SendArguments) -> Result<Vec<SendReport>> {
     match send::send(&outbox(context).await?, &context.settings()?, request).await? {
-        Outcome::Held(why) => context
+        SendOutcome::Held(why) => context
             .report(json!({ "sent": false, "reason": why }), || {
                 hint!("nothing was sent: {why}")
             })
             .map(|_| Vec::new()),
-        Outcome::Tried(reports) => {
+        SendOutcome::Tried(reports) => {
             let new_parts = reports
                 .iter()
                 .flat_map(|report| report.parts.iter().skip(report.already_sent));
@@ -156,7 +156,7 @@ pub async fn carry_out(context: &Context, request: Request) -> Result<Vec<Report
 }
 
 /// Prints each target's receipt, and fails if any target did.
-pub fn conclude(context: &Context, reports: Vec<Report>) -> Result<Code> {
+pub fn conclude(context: &Context, reports: Vec<SendReport>) -> Result<Code> {
     let failures: Vec<&Error> = reports
         .iter()
         .filter_map(|report| report.failure.as_ref())
@@ -184,7 +184,7 @@ pub fn conclude(context: &Context, reports: Vec<Report>) -> Result<Code> {
     }
 }
 
-fn receipts(report: &Report) -> Vec<&str> {
+fn receipts(report: &SendReport) -> Vec<&str> {
     let mut receipts: Vec<&str> = report
         .parts
         .iter()
@@ -194,7 +194,7 @@ fn receipts(report: &Report) -> Vec<&str> {
     receipts
 }
 
-fn print(report: &Report) {
+fn print(report: &SendReport) {
     let verb = if report.already_sent == report.parts.len() {
         "already sent in this run"
     } else {
@@ -209,7 +209,7 @@ fn print(report: &Report) {
     say!("{}", line.trim_end());
 }
 
-fn report_json(report: &Report) -> Value {
+fn report_json(report: &SendReport) -> Value {
     let status = match report.failure {
         None => "sent",
         Some(Error::Unsettled(_)) => "unknown",

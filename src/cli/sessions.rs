@@ -5,7 +5,7 @@ use crate::error::Result;
 use crate::error::invalid;
 use crate::model::prices;
 use crate::report::sessions::{self, Used};
-use crate::sessions::{Client, Reader, Session, State};
+use crate::sessions::{Client, Session, SessionReader, State};
 use crate::sys::clock;
 use crate::sys::term;
 use crate::sys::term::Cell;
@@ -36,7 +36,7 @@ pub fn run(context: &Context, args: Args) -> Result<Code> {
     let settings = context.settings()?;
     let now = clock::now();
     let since = context.since(&args.since)?;
-    let survey = Reader::default().look(since, args.client, &settings.config);
+    let survey = SessionReader::default().look(since, args.client, &settings.config);
     if let Some(words) = survey.passed_over.in_words() {
         hint!("{words}");
     }

@@ -3,7 +3,7 @@ use crate::delivery::telegram::{Bot, DEFAULT_CHAT, TOKEN};
 use crate::delivery::{Format, Message, Target};
 use crate::error::{Error, Result, failed};
 use crate::ops::secrets;
-use crate::ops::send::Request;
+use crate::ops::send::SendArguments;
 use crate::sys::clock;
 use crate::sys::term::{hint, say};
 use crate::text;
@@ -69,7 +69,7 @@ async fn send(context: &Context, args: Send) -> Result<Code> {
         is_optional: args.optional,
         ..Message::default()
     };
-    let request = Request {
+    let request = SendArguments {
         command: "apx telegram send",
         targets: vec![target],
         text: super::send::read_text(args.text)?,

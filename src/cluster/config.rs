@@ -10,14 +10,14 @@ use std::path::PathBuf;
 
 /// All that a connection is made from.
 #[derive(Clone, PartialEq)]
-pub struct Target {
+pub struct TemporalTarget {
     pub config: ClusterConfig,
     pub api_key: Option<String>,
     /// Where the paths under `tls` start.
     pub folder: PathBuf,
 }
 
-impl Target {
+impl TemporalTarget {
     pub(super) fn of(home: &Home, settings: &Settings) -> Result<Self, &'static str> {
         Ok(Self {
             config: settings.cluster()?.clone(),

@@ -1,8 +1,8 @@
 //! The connection to Temporal. It is made on first use, and no request waits for long.
 
-use super::config::Target;
+use super::config::TemporalTarget;
 use super::temporal::Engine;
-use crate::cluster::protocol::{Answer, Book, Message, RoutineName};
+use crate::cluster::protocol::{Book, ClusterAnswer, ClusterMessage, RoutineName};
 use crate::error::{Result, failed};
 use crate::settings::Settings;
 use crate::settings::home::Home;
@@ -17,9 +17,9 @@ const PATIENCE: SignedDuration = SignedDuration::from_secs(10);
 
 pub struct Link {
     /// The error says why this machine shares nothing.
-    target: RefCell<Result<Target, &'static str>>,
+    target: RefCell<Result<TemporalTarget, &'static str>>,
     mask: RefCell<Mask>,
-    engine: Mutex<Option<(Target, Engine)>>,
+    engine: Mutex<Option<(TemporalTarget, Engine)>>,
     /// How many runs wait for a permit while Temporal does not answer.
     pub(super) stalled_runs: Cell<usize>,
 }
@@ -27,7 +27,7 @@ pub struct Link {
 impl Link {
     pub fn new(home: &Home, settings: &Settings) -> Self {
         Self {
-            target: RefCell::new(Target::of(home, settings)),
+            target: RefCell::new(TemporalTarget::of(home, settings)),
             mask: RefCell::new(settings.mask.clone()),
             engine: Mutex::default(),
             stalled_runs: Cell::new(0),
@@ -36,7 +36,7 @@ impl Link {
 
     /// Later requests go by these settings.
     pub fn follow(&self, home: &Home, settings: &Settings) {
-        *self.target.borrow_mut() = Target::of(home, settings);
+        *self.target.borrow_mut() = TemporalTarget::of(home, settings);
         *self.mask.borrow_mut() = settings.mask.clone();
     }
 
@@ -47,7 +47,7 @@ impl Link {
         }
     }
 
-    async fn connect(&self, target: &Target) -> Result<Engine> {
+    async fn connect(&self, target: &TemporalTarget) -> Result<Engine> {
         let kept = &mut *self.engine.lock().await;
         if let Some((_, engine)) = kept.as_ref().filter(|(known, _)| known == target) {
             return Ok(engine.clone());
@@ -88,7 +88,11 @@ impl Link {
 
 impl Link {
     /// Sends a message to a routine's shared state. After an error it may or may not have arrived.
-    pub async fn tell(&self, name: &RoutineName, message: &Message) -> Result<Answer> {
+    pub async fn tell(
+        &self,
+        name: &RoutineName,
+        message: &ClusterMessage,
+    ) -> Result<ClusterAnswer> {
         self.request(PATIENCE, async |engine| engine.tell(name, message).await)
             .await
     }

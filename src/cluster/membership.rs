@@ -1,6 +1,6 @@
 //! A daemon's place in a cluster. It does nothing while the settings name none.
 
-use super::node::Node;
+use super::node::ClusterNode;
 use super::{Link, Machine};
 use crate::pipeline::RoutineName;
 use crate::runner::RoutineSnapshot;
@@ -12,7 +12,7 @@ use std::rc::Rc;
 
 pub struct Membership {
     link: Rc<Link>,
-    node: RefCell<Option<Rc<Node>>>,
+    node: RefCell<Option<Rc<ClusterNode>>>,
 }
 
 impl Membership {
@@ -23,7 +23,7 @@ impl Membership {
         }
     }
 
-    fn node(&self) -> Option<Rc<Node>> {
+    fn node(&self) -> Option<Rc<ClusterNode>> {
         self.node.borrow().clone()
     }
 
@@ -36,7 +36,7 @@ impl Membership {
             .follow(&machine.runner().home, &machine.runner().settings());
         // Temporal allows a connection only one worker for each queue.
         self.link.disconnect();
-        let new = Node::start(machine, self.link.clone());
+        let new = ClusterNode::start(machine, self.link.clone());
         if let Some(old) = self.node.replace(new) {
             old.stop();
         }

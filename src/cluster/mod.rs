@@ -20,21 +20,21 @@ mod view;
 
 pub use link::Link;
 pub use membership::Membership;
-pub use node::{Machine, Reservation};
-use protocol::{RoutineName, Task, TaskEnd};
+pub use node::{Machine, RunPlace};
+use protocol::{ClusterTask, RoutineName, TaskEnd};
 use tokio::sync::{mpsc, oneshot};
 pub use view::{BookRun, Cluster};
 
 /// A task that Temporal has given to this machine. It hears signs of life until `done` is used.
 struct Assignment {
     book: RoutineName,
-    task: Task,
+    task: ClusterTask,
     done: oneshot::Sender<TaskEnd>,
 }
 
 /// What a worker asks Temporal for.
 #[derive(Clone)]
-enum Work {
+enum WorkerKind {
     /// Applying messages to books. Every machine does this for all.
     Books,
     Tasks {

@@ -1,7 +1,7 @@
 //! What a person can order for a routine that several machines share. Each goes to its book.
 
 use super::Link;
-use crate::cluster::protocol::{Answer, Denial, Message, Order, RoutineName};
+use crate::cluster::protocol::{ClusterAnswer, ClusterMessage, Denial, Order, RoutineName};
 use crate::error::{Error, Result, failed, invalid};
 use crate::ops::routines::SharedSwitches;
 use crate::settings::project::Project;
@@ -43,11 +43,15 @@ fn covered_by(scopes: &[PauseScope], projects: &[Project]) -> Vec<RoutineName> {
 }
 
 /// The inner error is the book's refusal.
-async fn give(link: &Link, name: &RoutineName, order: Order) -> Result<Result<Answer, Denial>> {
+async fn give(
+    link: &Link,
+    name: &RoutineName,
+    order: Order,
+) -> Result<Result<ClusterAnswer, Denial>> {
     if let Some(why) = link.refusal() {
         return Err(invalid!("{name} has `runs_on`, and {why}"));
     }
-    let message = Message::Order {
+    let message = ClusterMessage::Order {
         order,
         token: random::token()?,
         expires: clock::now() + MINUTE,
@@ -60,7 +64,7 @@ async fn give(link: &Link, name: &RoutineName, order: Order) -> Result<Result<An
         answer = link.tell(name, &message).await;
     }
     match answer {
-        Ok(Answer::Denied(why)) => Ok(Err(why)),
+        Ok(ClusterAnswer::Denied(why)) => Ok(Err(why)),
         Ok(answer) => Ok(Ok(answer)),
         Err(error) => Err(failed!(
             "{name} is shared, and {error}. The command may still take effect within a minute; \
@@ -72,7 +76,7 @@ async fn give(link: &Link, name: &RoutineName, order: Order) -> Result<Result<An
 /// As `give`, for an order whose refusal is an error. Gives the key of the run that it has made.
 pub async fn order(link: &Link, name: &RoutineName, order: Order) -> Result<Option<String>> {
     match give(link, name, order).await? {
-        Ok(Answer::Started(key)) => Ok(Some(key)),
+        Ok(ClusterAnswer::Started(key)) => Ok(Some(key)),
         Ok(_) => Ok(None),
         Err(Denial::Busy) => Err(Error::Busy(format!(
             "{name} is busy: a run of it is queued or at work; see `apx run list`"

@@ -2,7 +2,8 @@
 
 use super::Link;
 use crate::cluster::protocol::{
-    Answer, Claim, Denial, LastAlert, Message, Occasion, Progress, Report, Ticket,
+    ClusterAnswer, ClusterMessage, CopyId, CopyProgress, CopyReport, Denial, LastAlert, Occasion,
+    Ticket,
 };
 use crate::error::{Result, failed};
 use crate::pipeline::PermitRefusal;
@@ -18,7 +19,7 @@ use std::cell::Cell;
 struct LocalCopy {
     run: Run,
     ticket: Ticket,
-    claim: Claim,
+    claim: CopyId,
 }
 
 fn copy(db: &Db, id: RunId) -> Result<LocalCopy> {
@@ -28,7 +29,7 @@ fn copy(db: &Db, id: RunId) -> Result<LocalCopy> {
             .ticket
             .clone()
             .ok_or_else(|| failed!("run {id} is not shared"))?;
-        let claim = Claim {
+        let claim = CopyId {
             key: ticket.key.clone(),
             node: ticket.node.clone(),
             nonce: run.nonce.clone(),
@@ -90,7 +91,7 @@ impl Link {
                 return Ok(Err(PermitRefusal::NoCluster));
             }
             let LocalCopy { run, ticket, claim } = copy(seeker.store.read(), seeker.run)?;
-            let message = Message::Gate {
+            let message = ClusterMessage::Gate {
                 claim,
                 occasion: occasion.clone(),
             };
@@ -98,11 +99,11 @@ impl Link {
             let answer = self.tell(&ticket.book, &message).await;
             crash_point();
             let why = match answer {
-                Ok(Answer::Leave(last_alert)) => {
+                Ok(ClusterAnswer::Leave(last_alert)) => {
                     return note_leave(&seeker.store, run, last_alert).await.map(Ok);
                 }
-                Ok(Answer::Denied(why @ Denial::Busy)) => why.to_string(),
-                Ok(Answer::Denied(denial)) => {
+                Ok(ClusterAnswer::Denied(why @ Denial::Busy)) => why.to_string(),
+                Ok(ClusterAnswer::Denied(denial)) => {
                     return Ok(Err(PermitRefusal::Replaced(denial.to_string())));
                 }
                 Ok(other) => format!("Temporal answered {other:?}"),
@@ -142,13 +143,14 @@ pub async fn report(store: &Store, link: &Link, id: RunId) -> Result<()> {
     if run.lease().is_none() && unchanged::has_dealt_with_input(&db.record(id)?) {
         pre_digest = crate::runner::setup::input_digest(db, &run)?;
     }
-    let report = Report {
+    let report = CopyReport {
         claim,
-        progress: Progress::of(&run),
+        progress: CopyProgress::of(&run),
         pre_digest,
         alerted_at: db.alert_of(id)?.map(|notice| notice.created_at),
     };
-    link.tell(&ticket.book, &Message::Report(report)).await?;
+    link.tell(&ticket.book, &ClusterMessage::Report(report))
+        .await?;
     let mark = move |db: &Tx| match db.find_run(id)? {
         Some(now) if now.state == run.state => db.mark_reported(id),
         _ => Ok(()),

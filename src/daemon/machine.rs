@@ -1,7 +1,7 @@
 //! The daemon, as its node in a cluster sees it.
 
 use super::Daemon;
-use crate::cluster::{Machine, Reservation};
+use crate::cluster::{Machine, RunPlace};
 use crate::pipeline::RoutineName;
 use crate::pipeline::Run;
 use crate::runner::{FileState, Runner};
@@ -22,7 +22,7 @@ impl Machine for Daemon {
         (!catalog.is_away(&name.project)).then_some(file)
     }
 
-    fn reserve(self: Rc<Self>) -> Option<Box<dyn Reservation>> {
+    fn reserve(self: Rc<Self>) -> Option<Box<dyn RunPlace>> {
         let most = self.runner.settings().config.max_concurrent_runs;
         if self.running.get() >= most || self.is_taking.get() {
             return None;
@@ -38,7 +38,7 @@ impl Machine for Daemon {
 
 struct Place(Rc<Daemon>);
 
-impl Reservation for Place {
+impl RunPlace for Place {
     fn launch(self: Box<Self>, run: Run) {
         self.0.launch(run);
     }

@@ -77,7 +77,7 @@ async fn send(daemon: Rc<Daemon>, record: Rc<RefCell<PingRecord>>) {
     let signal = task::off_thread(move || signal(&home, &shared)).await;
     let signal =
         signal.unwrap_or_else(|error| Signal::Failure(settings.mask.text(&error.to_string())));
-    let result = match ping::Request::new(ping, signal, &settings.secrets) {
+    let result = match ping::PingRequest::new(ping, signal, &settings.secrets) {
         Ok(request) => request.send().await,
         Err(why) => Err(why),
     };

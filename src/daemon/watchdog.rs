@@ -6,7 +6,7 @@ use super::catalog::{Listener, Unusable};
 use crate::error::Result;
 use crate::pipeline::admit::LATE_FOR_A_PLACE;
 use crate::pipeline::problem::{Fact, ProblemKind, Subject};
-use crate::routine::Trigger;
+use crate::routine::TriggerSpec;
 use crate::runner::{FileState, commit, notices, problems};
 use crate::settings::routine_files;
 use crate::store::Db;
@@ -113,25 +113,25 @@ impl Watchdog {
 fn why_deaf(
     daemon: &Daemon,
     listener: &Listener,
-    trigger: &Trigger,
+    trigger: &TriggerSpec,
     is_listening: bool,
 ) -> Option<String> {
     match trigger {
-        Trigger::Webhook { .. } if !is_listening => {
+        TriggerSpec::Webhook { .. } if !is_listening => {
             Some("no webhook can reach it; set `listen` in config.yaml to a free address".into())
         }
-        Trigger::Webhook { .. } => {
+        TriggerSpec::Webhook { .. } => {
             let name = trigger.webhook_secret()?;
             let is_unset = daemon.runner.settings().secrets.get(name).is_none();
             is_unset.then(|| {
                 format!("its webhook turns every sender away; run `apx secret set {name}`")
             })
         }
-        Trigger::Telegram(_) => {
+        TriggerSpec::Telegram(_) => {
             let cause = daemon.telegram_fault.borrow().clone()?;
             Some(format!("its Telegram command cannot be read: {cause}"))
         }
-        Trigger::After(leader)
+        TriggerSpec::After(leader)
             if !daemon
                 .catalog
                 .borrow()

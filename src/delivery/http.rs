@@ -31,11 +31,11 @@ struct Http {
 }
 
 fn open(config: &ChannelConfig) -> Parsed<Box<dyn Channel>> {
-    let header = |entry: &text::yaml::Entry| match entry.key.eq_ignore_ascii_case("idempotency-key")
-    {
-        true => Err(entry.node.problem("apx sets this header; remove it")),
-        false => entry.node.with(|value| config.secrets.expand(value)),
-    };
+    let header =
+        |entry: &text::yaml::MapEntry| match entry.key.eq_ignore_ascii_case("idempotency-key") {
+            true => Err(entry.node.problem("apx sets this header; remove it")),
+            false => entry.node.with(|value| config.secrets.expand(value)),
+        };
     Ok(Box::new(Http {
         url: config.url("https://example.org/in")?,
         headers: config.fields.map("headers", header)?,

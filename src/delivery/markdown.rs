@@ -6,7 +6,7 @@ use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd};
 /// A longer address would not fit a part beside its text, so it is written out as text.
 const MAX_ADDRESS: usize = 1500;
 
-struct Reader<'a> {
+struct MarkdownReader<'a> {
     out: &'a mut Styled,
     /// For each open tag, what its end must do.
     open: Vec<Closing>,
@@ -22,7 +22,7 @@ enum Closing {
 }
 
 pub fn read(source: &str, out: &mut Styled) {
-    let mut reader = Reader {
+    let mut reader = MarkdownReader {
         out,
         open: Vec::new(),
         lists: Vec::new(),
@@ -35,7 +35,7 @@ pub fn read(source: &str, out: &mut Styled) {
     }
 }
 
-impl Reader<'_> {
+impl MarkdownReader<'_> {
     fn take(&mut self, event: Event) {
         match event {
             Event::Start(tag) => {

@@ -22,7 +22,7 @@ mod web;
 
 pub use message::{Attachment, Format, MAX_TEXT, Message};
 pub use outbox::{Outbox, StepRef};
-pub use send::{Report, moved_key, preview, resend, send, send_one};
+pub use send::{SendReport, moved_key, preview, resend, send, send_one};
 pub use target::Target;
 
 /// What `type` may be in config.yaml's `channels`.

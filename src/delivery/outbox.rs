@@ -4,7 +4,7 @@ use super::message::Message;
 use super::target::Target;
 use crate::error::{Error, Result, failed};
 use crate::pipeline::Journal;
-use crate::pipeline::{self, Part, PartDetail, PartStatus, Progress, RunId, Seq};
+use crate::pipeline::{self, Part, PartDetail, PartProgress, PartStatus, RunId, Seq};
 use crate::settings::Settings;
 use crate::store::Tx;
 use crate::store::{Store, legacy};
@@ -154,7 +154,7 @@ impl<'a> Outbox<'a> {
 
     /// Records progress on the parts that one request carries, and brings them up to date. Says
     /// false if another sender has got there first.
-    pub(super) async fn advance(&self, parts: &mut [Part], progress: Progress) -> Result<bool> {
+    pub(super) async fn advance(&self, parts: &mut [Part], progress: PartProgress) -> Result<bool> {
         let Some(StepRef { run, .. }) = self.step else {
             return Ok(parts.iter_mut().all(|part| part.advance(progress.clone())));
         };

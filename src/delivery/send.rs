@@ -12,7 +12,7 @@ use crate::settings::Settings;
 use crate::text;
 
 /// What became of a message at one target.
-pub struct Report {
+pub struct SendReport {
     pub channel: String,
     /// Its chat, room or address.
     pub place: String,
@@ -60,7 +60,7 @@ pub async fn send(
     settings: &Settings,
     targets: &[Target],
     message: &Message,
-) -> Result<Vec<Report>> {
+) -> Result<Vec<SendReport>> {
     if text::without_escapes(&message.text).trim().is_empty() && message.files.is_empty() {
         return Err(invalid!("the text is empty, so there is nothing to send"));
     }
@@ -95,7 +95,7 @@ pub async fn send_one(
     settings: &Settings,
     target: &Target,
     message: &Message,
-) -> Result<Report> {
+) -> Result<SendReport> {
     let reports = send(outbox, settings, std::slice::from_ref(target), message).await?;
     let mut report = reports
         .into_iter()
@@ -105,7 +105,7 @@ pub async fn send_one(
 }
 
 /// Sends what a command that has done its own work left in the outbox.
-pub async fn resend(outbox: &Outbox<'_>, settings: &Settings) -> Result<Vec<Report>> {
+pub async fn resend(outbox: &Outbox<'_>, settings: &Settings) -> Result<Vec<SendReport>> {
     let mut reports = Vec::new();
     for Stored {
         target,
@@ -254,7 +254,7 @@ impl<'a> Rendered<'a> {
         settings: &Settings,
         message: &Message,
         mut parts: Vec<Part>,
-    ) -> Report {
+    ) -> SendReport {
         let channel = &*self.opened.channel;
         let moved_key = moved_key(self.opened.kind, &channel.place());
         let place = || {
@@ -299,7 +299,7 @@ impl<'a> Rendered<'a> {
                 break;
             }
         }
-        Report {
+        SendReport {
             channel: self.target.name.clone(),
             place: place(),
             parts,

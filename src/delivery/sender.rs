@@ -4,7 +4,7 @@
 use super::channel::{Channel, Failure, Outgoing, Receipt};
 use super::outbox::Outbox;
 use crate::error::{Error, Result, failed};
-use crate::pipeline::{Part, PartPlan, PartStatus, Progress, Try};
+use crate::pipeline::{Part, PartPlan, PartProgress, PartStatus, Try};
 use crate::settings::Settings;
 use crate::sys::{clock, http};
 use crate::text::{self, time};
@@ -74,7 +74,7 @@ impl Sender<'_> {
         let sending = match self.channel.prepare(&self.outgoing).await {
             Ok(sending) => sending,
             Err(failure) => {
-                let progress = Progress::Failed(self.cause(&failure));
+                let progress = PartProgress::Failed(self.cause(&failure));
                 self.outbox.advance(self.parts, progress).await?;
                 return Ok(Err(failure));
             }
@@ -87,7 +87,7 @@ impl Sender<'_> {
         if self.plan() != PartPlan::Send
             || !self
                 .outbox
-                .advance(self.parts, Progress::Begins { from, first_try })
+                .advance(self.parts, PartProgress::Begins { from, first_try })
                 .await?
         {
             return Ok(Ok(()));
@@ -97,7 +97,7 @@ impl Sender<'_> {
             Err(failure) => failure,
         };
         let is_answer_lost = matches!(failure, Failure::Lost(_));
-        let progress = Progress::after_failure(from, is_answer_lost, self.cause(&failure));
+        let progress = PartProgress::after_failure(from, is_answer_lost, self.cause(&failure));
         self.record(progress).await.map(|()| Err(failure))
     }
 
@@ -136,7 +136,7 @@ impl Sender<'_> {
                 .await;
         }
         let receipt = id.map(|id| text::excerpt(&self.settings.mask.text(&id), 200));
-        self.record(Progress::Arrived {
+        self.record(PartProgress::Arrived {
             receipt,
             destination,
             note,
@@ -144,7 +144,7 @@ impl Sender<'_> {
         .await
     }
 
-    async fn record(&mut self, progress: Progress) -> Result<()> {
+    async fn record(&mut self, progress: PartProgress) -> Result<()> {
         let recorded = self.outbox.advance(self.parts, progress).await;
         recorded.map(drop).map_err(|error| {
             Error::Unsettled(format!(

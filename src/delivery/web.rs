@@ -3,7 +3,7 @@
 use super::channel::{Failure, Receipt};
 use super::message::Attachment;
 use crate::sys::clock;
-use crate::sys::http::{self, Stage};
+use crate::sys::http::{self, FailedStage};
 use crate::text::time::MINUTE;
 use crate::text::{self};
 use jiff::SignedDuration;
@@ -13,7 +13,7 @@ use serde_json::Value;
 const MAX_ANSWER: usize = 8 << 20;
 pub const UPLOAD_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(300);
 
-pub struct Answer {
+pub struct WebAnswer {
     pub status: u16,
     /// Null unless the body is JSON.
     pub json: Value,
@@ -54,29 +54,29 @@ pub fn form_part(file: &Attachment) -> Result<multipart::Part, Failure> {
 }
 
 /// No failure names the address, which may be a secret.
-pub async fn exchange(request: RequestBuilder) -> Result<Answer, Failure> {
+pub async fn exchange(request: RequestBuilder) -> Result<WebAnswer, Failure> {
     let response = request.send().await.map_err(|error| {
         let stage = http::failed_stage(&error);
         let cause = http::describe(error);
         match stage {
-            Stage::Building => Failure::Refused(format!(
+            FailedStage::Building => Failure::Refused(format!(
                 "its request cannot be made: {cause}; check its token and headers"
             )),
-            Stage::Trusting => Failure::Refused(format!(
+            FailedStage::Trusting => Failure::Refused(format!(
                 "its server is not trusted: {cause}; name its authority's certificate in \
                  SSL_CERT_FILE"
             )),
-            Stage::Connecting => {
+            FailedStage::Connecting => {
                 Failure::Unreachable(format!("its server cannot be reached: {cause}"))
             }
-            Stage::Exchanging => Failure::Lost(cause),
+            FailedStage::Exchanging => Failure::Lost(cause),
         }
     })?;
     let status = response.status().as_u16();
     let retry_after = http::retry_after(response.headers());
     // The status stands even if the body breaks off.
     let (bytes, _) = http::body(response, MAX_ANSWER).await.unwrap_or_default();
-    Ok(Answer {
+    Ok(WebAnswer {
         status,
         json: serde_json::from_slice(&bytes).unwrap_or_default(),
         text: text::bounded(&String::from_utf8_lossy(&bytes), 4000),
@@ -84,7 +84,7 @@ pub async fn exchange(request: RequestBuilder) -> Result<Answer, Failure> {
     })
 }
 
-impl Answer {
+impl WebAnswer {
     pub fn accepted(self) -> Result<Self, Failure> {
         let said = ["error", "message"]
             .iter()

@@ -13,7 +13,7 @@ const MAX_SUMMARY: usize = 2000;
 const MAX_HTML: usize = 32 << 10;
 
 #[derive(Clone, serde::Serialize)]
-pub struct Entry {
+pub struct FeedEntry {
     pub id: String,
     pub title: String,
     pub link: Option<String>,
@@ -23,7 +23,7 @@ pub struct Entry {
     pub feed: String,
 }
 
-pub fn parse(source: &str, fetched: &Fetched) -> Result<Vec<Entry>, String> {
+pub fn parse(source: &str, fetched: &Fetched) -> Result<Vec<FeedEntry>, String> {
     let source_text = in_utf_8(fetched);
     refuse_too_many_parts(&source_text)?;
     // The crate's own ids hold the title, or are random.
@@ -40,7 +40,7 @@ pub fn parse(source: &str, fetched: &Fetched) -> Result<Vec<Entry>, String> {
         .map(title)
         .filter(|title| !title.is_empty())
         .unwrap_or(source.into());
-    let mut entries: Vec<Entry> = feed
+    let mut entries: Vec<FeedEntry> = feed
         .entries
         .iter()
         .rev()
@@ -93,7 +93,7 @@ fn in_utf_8(fetched: &Fetched) -> String {
         .into()
 }
 
-fn read(entry: &model::Entry, source: &str, feed: &str) -> Entry {
+fn read(entry: &model::Entry, source: &str, feed: &str) -> FeedEntry {
     let is_its_page =
         |link: &&model::Link| link.rel.as_deref().is_none_or(|rel| rel == "alternate");
     let link = entry
@@ -140,7 +140,7 @@ fn read(entry: &model::Entry, source: &str, feed: &str) -> Entry {
     } else {
         format!("{}:{id}", short_digest(source))
     };
-    Entry {
+    FeedEntry {
         id,
         title,
         link,
@@ -181,9 +181,9 @@ fn as_text(html: &str) -> String {
 
 /// Some feeds give several stories one id. Each then gets a mark that depends on no other story.
 /// Where dates tell which came first, that one keeps the plain id, under which it may be known.
-fn with_distinct_ids(entries: Vec<Entry>) -> Vec<Entry> {
+fn with_distinct_ids(entries: Vec<FeedEntry>) -> Vec<FeedEntry> {
     let mut stories = HashSet::new();
-    let is_new = |entry: &Entry| {
+    let is_new = |entry: &FeedEntry| {
         stories.insert((
             entry.id.clone(),
             entry.link.clone(),
@@ -191,10 +191,10 @@ fn with_distinct_ids(entries: Vec<Entry>) -> Vec<Entry> {
             entry.summary.clone(),
         ))
     };
-    let mut entries: Vec<Entry> = entries.into_iter().filter(is_new).collect();
+    let mut entries: Vec<FeedEntry> = entries.into_iter().filter(is_new).collect();
     let is_ordered = entries.iter().all(|entry| entry.published.is_some());
     // These marks end up in stored keys, so their form must not change.
-    let link_and_date = |entry: &Entry| {
+    let link_and_date = |entry: &FeedEntry| {
         let link = entry.link.as_deref().unwrap_or_default();
         let seconds = entry.published.map_or(0, Timestamp::as_second);
         short_digest(&format!("{link} {seconds}"))
@@ -206,7 +206,11 @@ fn with_distinct_ids(entries: Vec<Entry>) -> Vec<Entry> {
     entries
 }
 
-fn mark_repeated_ids(entries: &mut [Entry], spares_first: bool, mark: impl Fn(&Entry) -> String) {
+fn mark_repeated_ids(
+    entries: &mut [FeedEntry],
+    spares_first: bool,
+    mark: impl Fn(&FeedEntry) -> String,
+) {
     let mut places: HashMap<String, Vec<usize>> = HashMap::new();
     for (place, entry) in entries.iter().enumerate() {
         places.entry(entry.id.clone()).or_default().push(place);

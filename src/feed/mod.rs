@@ -4,10 +4,10 @@ mod entries;
 mod fetch;
 mod mend;
 
-pub use entries::Entry;
+pub use entries::FeedEntry;
 
 /// One feed's entries, oldest first. `source` is an address or a file.
-pub async fn read(source: &str) -> Result<Vec<Entry>, String> {
+pub async fn read(source: &str) -> Result<Vec<FeedEntry>, String> {
     entries::parse(source, &fetch::fetch(source).await?)
 }
 
@@ -23,7 +23,7 @@ pub fn name(source: &str) -> String {
 }
 
 /// Several feeds' entries, oldest first. One with no date stays behind the entry before it.
-pub fn merge(feeds: Vec<Vec<Entry>>) -> Vec<Entry> {
+pub fn merge(feeds: Vec<Vec<FeedEntry>>) -> Vec<FeedEntry> {
     let mut dated = Vec::new();
     for feed in feeds {
         let mut date = None;

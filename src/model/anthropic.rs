@@ -2,7 +2,8 @@
 
 use super::form::Form;
 use super::{
-    Flaw, Protocol, Reply, Request, TOO_LONG, Tokens, ToolUse, Turn, compact, object, refusal, text,
+    ChatRequest, Flaw, Protocol, Reply, TOO_LONG, Tokens, ToolUse, Turn, compact, object, refusal,
+    text,
 };
 use crate::routine::Effort;
 use serde_json::{Value, json};
@@ -10,7 +11,7 @@ use serde_json::{Value, json};
 pub struct Anthropic;
 
 impl Protocol for Anthropic {
-    fn request(&self, model: &str, request: &Request, _: &Form) -> (String, Value) {
+    fn request(&self, model: &str, request: &ChatRequest, _: &Form) -> (String, Value) {
         let message = |turn: &Turn| match turn {
             Turn::User(content) => json!({ "role": "user", "content": content }),
             Turn::Assistant(reply) => {

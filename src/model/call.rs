@@ -5,10 +5,12 @@ use super::budget::Billing;
 use super::form::Form;
 use super::meter::{self, Meter, Spent};
 use super::provider::{Model, Route};
-use super::{CUT_OFF, Failure, FailureKind, Flaw, Reply, Request, Tokens, Turn, transport};
+use super::{
+    CUT_OFF, ChatRequest, FailureKind, Flaw, ModelFailure, Reply, Tokens, Turn, transport,
+};
 use crate::pipeline::{Cause, CauseKind};
 use crate::settings::Settings;
-use crate::sys::process::{Launch, Scope};
+use crate::sys::process::{Launch, ProcessScope};
 use crate::sys::{clock, http};
 use crate::text::time::{self, MINUTE};
 use jiff::SignedDuration;
@@ -26,7 +28,7 @@ const CORRECTION: &str = "That reply was a tool call written as text, or announc
 pub struct Caller<'a> {
     pub settings: &'a Settings,
     pub meter: &'a Meter,
-    pub scope: &'a Scope,
+    pub scope: &'a ProcessScope,
     /// For models that are commands.
     pub launch: Launch,
     pub deadline: Instant,
@@ -49,20 +51,20 @@ enum Stop {
     Meter(Cause),
 }
 
-pub struct Answer {
+pub struct ModelAnswer {
     pub text: String,
     pub model: String,
 }
 
 /// One request as it went out, and what came of it.
 struct Exchange {
-    sent: Request,
-    result: Result<Reply, Failure>,
+    sent: ChatRequest,
+    result: Result<Reply, ModelFailure>,
 }
 
 impl Caller<'_> {
     /// A whole reply: an answer, or tool calls.
-    pub async fn ask(&mut self, request: &mut Request) -> Result<Reply, Cause> {
+    pub async fn ask(&mut self, request: &mut ChatRequest) -> Result<Reply, Cause> {
         let mut failures = String::new();
         let mut kind = CauseKind::Blocked;
         while let Some(label) = self.models.first().cloned() {
@@ -92,8 +94,8 @@ impl Caller<'_> {
     }
 
     /// A text, as given by the model that is in use.
-    pub fn answer(&self, text: String) -> Answer {
-        Answer {
+    pub fn answer(&self, text: String) -> ModelAnswer {
+        ModelAnswer {
             text,
             model: self.models.first().cloned().unwrap_or_default(),
         }
@@ -107,7 +109,7 @@ impl Caller<'_> {
     async fn ask_within_share(
         &mut self,
         label: &str,
-        request: &mut Request,
+        request: &mut ChatRequest,
     ) -> Result<Reply, Stop> {
         let model = Model::resolve(label, self.settings).map_err(Stop::Outage)?;
         if model.price.is_none() && self.meter.account.has_dollars() {
@@ -131,7 +133,7 @@ impl Caller<'_> {
     async fn ask_and_correct(
         &mut self,
         model: &Model,
-        request: &mut Request,
+        request: &mut ChatRequest,
     ) -> Result<Reply, Stop> {
         let mut reply = self.ask_with_retries(model, request).await?;
         if why_no_answer(&reply, request) == Some(NoAnswer::CallAsText) {
@@ -157,7 +159,11 @@ impl Caller<'_> {
         }
     }
 
-    async fn ask_with_retries(&mut self, model: &Model, request: &Request) -> Result<Reply, Stop> {
+    async fn ask_with_retries(
+        &mut self,
+        model: &Model,
+        request: &ChatRequest,
+    ) -> Result<Reply, Stop> {
         let mut form = self
             .form
             .take()
@@ -204,7 +210,7 @@ impl Caller<'_> {
     /// `None` gives the model up.
     fn wait_after(
         &self,
-        failure: &Failure,
+        failure: &ModelFailure,
         failures: u32,
         model: &Model,
     ) -> Option<SignedDuration> {
@@ -239,7 +245,7 @@ impl Caller<'_> {
     async fn try_once(
         &self,
         model: &Model,
-        request: &Request,
+        request: &ChatRequest,
         form: &Form,
     ) -> Result<Exchange, Stop> {
         let input = meter::estimate(meter::request_bytes(request));
@@ -285,17 +291,17 @@ impl Caller<'_> {
     }
 }
 
-fn require_whole(reply: Reply) -> Result<Reply, Failure> {
+fn require_whole(reply: Reply) -> Result<Reply, ModelFailure> {
     let (message, kind) = match reply.flaw {
         None | Some(Flaw::MissingCall) => return Ok(reply),
         Some(Flaw::CutOff) => (CUT_OFF.into(), FailureKind::CutOff),
         Some(Flaw::Passing(message)) => (message, FailureKind::Passing { retry_after: None }),
         Some(Flaw::Final(message)) => (message, FailureKind::Final { maybe_paid: true }),
     };
-    Err(Failure { message, kind })
+    Err(ModelFailure { message, kind })
 }
 
-fn why_no_answer(reply: &Reply, request: &Request) -> Option<NoAnswer> {
+fn why_no_answer(reply: &Reply, request: &ChatRequest) -> Option<NoAnswer> {
     match reply.flaw {
         Some(Flaw::MissingCall) => Some(NoAnswer::CallAsText),
         _ if reply.calls.is_empty() => answer::read(&reply.text, &request.tools).err(),

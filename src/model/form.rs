@@ -4,7 +4,7 @@
 
 use super::meter::{self, DEFAULT_OUTPUT};
 
-use super::{Failure, FailureKind, Request, Turn};
+use super::{ChatRequest, FailureKind, ModelFailure, Turn};
 use crate::routine::Effort;
 use crate::settings::config::Api;
 
@@ -34,7 +34,7 @@ struct Rule {
     /// The refusal holds one of these, in lower case.
     words: &'static [&'static str],
     /// Whether there is anything to change.
-    applies: fn(&Form, &Request) -> bool,
+    applies: fn(&Form, &ChatRequest) -> bool,
     change: fn(&mut Form),
     /// For the record, after "asked again".
     note: &'static str,
@@ -104,7 +104,7 @@ const RULES: &[Rule] = &[
 
 impl Form {
     /// The form to try first. `is_openai` says that the server is OpenAI's own.
-    pub fn first(api: Api, is_openai: bool, request: &Request) -> Self {
+    pub fn first(api: Api, is_openai: bool, request: &ChatRequest) -> Self {
         // Thinking counts against the limit.
         let room = match request.effort {
             Some(Effort::High) => 4,
@@ -134,7 +134,7 @@ impl Form {
     }
 
     /// The request as it is sent. `cap` is what the budgets allow, if there are any.
-    pub fn apply(&self, request: &Request, cap: Option<u64>) -> Request {
+    pub fn apply(&self, request: &ChatRequest, cap: Option<u64>) -> ChatRequest {
         let mut sent = request.clone();
         let required = (self.api == Api::Anthropic).then_some(self.own_limit);
         sent.max_tokens = cap.or(request.max_tokens).or(required);
@@ -148,7 +148,7 @@ impl Form {
     }
 
     /// Ollama's context, if a token is this many bytes. Powers of two spare it most reloads.
-    fn context_at(request: &Request, bytes_a_token: u64) -> u64 {
+    fn context_at(request: &ChatRequest, bytes_a_token: u64) -> u64 {
         let reply = if request.effort == Some(Effort::None) {
             2048
         } else {
@@ -158,7 +158,7 @@ impl Form {
         (prompt + request.max_tokens.unwrap_or(reply)).next_power_of_two()
     }
 
-    pub fn context(&self, sent: &Request) -> u64 {
+    pub fn context(&self, sent: &ChatRequest) -> u64 {
         Self::context_at(sent, 3).max(self.least_context)
     }
 
@@ -166,9 +166,9 @@ impl Form {
     /// would help.
     pub(super) fn adapt(
         &mut self,
-        failure: &Failure,
-        asked: &Request,
-        sent: &Request,
+        failure: &ModelFailure,
+        asked: &ChatRequest,
+        sent: &ChatRequest,
     ) -> Option<String> {
         let said = failure.message.to_lowercase();
         let is_named = |rule: &&Rule| rule.words.iter().any(|word| said.contains(word));
@@ -194,13 +194,13 @@ impl Form {
     }
 
     /// Digits and code can take a token for every byte, and no text takes more.
-    fn grow_context(&mut self, sent: &Request) -> Option<String> {
+    fn grow_context(&mut self, sent: &ChatRequest) -> Option<String> {
         let now = self.context(sent);
         self.least_context = Some(now * 2).filter(|_| now < Self::context_at(sent, 1))?;
         Some(format!("with a context of {} tokens", self.least_context))
     }
 
-    fn lower_own_limit(&mut self, asked: &Request, sent: &Request) -> Option<String> {
+    fn lower_own_limit(&mut self, asked: &ChatRequest, sent: &ChatRequest) -> Option<String> {
         let own = sent.max_tokens.filter(|_| asked.max_tokens.is_none())?;
         self.own_limit = Some((own / 2).max(LEAST_OWN_LIMIT)).filter(|lower| *lower < own)?;
         Some(format!(

@@ -2,7 +2,7 @@
 
 use super::form::Form;
 use super::{
-    Flaw, Protocol, Reply, Request, Tokens, ToolResult, ToolUse, Turn, compact, list, object,
+    ChatRequest, Flaw, Protocol, Reply, Tokens, ToolResult, ToolUse, Turn, compact, list, object,
     refusal, text,
 };
 use crate::routine::Effort;
@@ -14,7 +14,7 @@ pub struct Gemini;
 const OUR_ID: &str = "apx_call_";
 
 impl Protocol for Gemini {
-    fn request(&self, model: &str, request: &Request, form: &Form) -> (String, Value) {
+    fn request(&self, model: &str, request: &ChatRequest, form: &Form) -> (String, Value) {
         let content = |turn: &Turn| match turn {
             Turn::User(content) => json!({ "role": "user", "parts": [{ "text": content }] }),
             Turn::Assistant(reply) => {

@@ -2,7 +2,7 @@
 //! corrected after, so a crash or a second run can only find less room, never more.
 
 use super::budget::{Account, Allowance, Billing, Left, budget_spent, cost};
-use super::{Price, Request, Tokens, Turn};
+use super::{ChatRequest, Price, Tokens, Turn};
 use crate::error::Result;
 use crate::pipeline::{Cause, Usage};
 use crate::store::Store;
@@ -69,7 +69,7 @@ pub enum Spent {
     Seen(Tokens, Option<f64>),
 }
 
-pub fn request_bytes(request: &Request) -> usize {
+pub fn request_bytes(request: &ChatRequest) -> usize {
     let turn = |turn: &Turn| match turn {
         Turn::User(text) => text.len(),
         Turn::Assistant(reply) => {

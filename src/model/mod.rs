@@ -17,7 +17,7 @@ mod transport;
 
 use crate::routine::Effort;
 pub use anthropic::anthropic_tokens;
-pub use call::{Answer, Caller};
+pub use call::{Caller, ModelAnswer};
 use jiff::SignedDuration;
 pub use prices::{Price, no_price};
 pub use provider::{Model, NO_MODEL, choose, is_built_in, lacks_provider};
@@ -25,7 +25,7 @@ use serde_json::Value;
 pub use transport::{MAX_RESPONSE, as_one_text};
 
 #[derive(Clone, Default)]
-pub struct Request {
+pub struct ChatRequest {
     pub system: String,
     pub turns: Vec<Turn>,
     pub tools: Vec<ToolOffer>,
@@ -35,7 +35,7 @@ pub struct Request {
     pub effort: Option<Effort>,
 }
 
-impl Request {
+impl ChatRequest {
     /// `None` once it has gone into the first message.
     fn system(&self) -> Option<&str> {
         Some(&*self.system).filter(|system| !system.is_empty())
@@ -149,7 +149,7 @@ impl Tokens {
     }
 }
 
-struct Failure {
+struct ModelFailure {
     message: String,
     kind: FailureKind,
 }
@@ -242,7 +242,7 @@ fn compact(mut body: Value) -> Value {
 /// One provider's way to ask and to answer.
 trait Protocol {
     /// The path after the base address, and the body.
-    fn request(&self, model: &str, request: &Request, form: &form::Form) -> (String, Value);
+    fn request(&self, model: &str, request: &ChatRequest, form: &form::Form) -> (String, Value);
     fn headers(&self, key: Option<&str>) -> Vec<(&'static str, String)>;
     /// `None` if the body is not an answer in this protocol.
     fn reply(&self, body: &Value) -> Option<Reply>;

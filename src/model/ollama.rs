@@ -1,14 +1,16 @@
 //! Ollama's own chat API. Its OpenAI-compatible one has no way to size the context.
 
 use super::form::Form;
-use super::{Flaw, Protocol, Reply, Request, Tokens, Turn, bearer, compact, object, openai, text};
+use super::{
+    ChatRequest, Flaw, Protocol, Reply, Tokens, Turn, bearer, compact, object, openai, text,
+};
 use crate::routine::Effort;
 use serde_json::{Value, json};
 
 pub struct Ollama;
 
 impl Protocol for Ollama {
-    fn request(&self, model: &str, request: &Request, form: &Form) -> (String, Value) {
+    fn request(&self, model: &str, request: &ChatRequest, form: &Form) -> (String, Value) {
         let system = |content| json!({ "role": "system", "content": content });
         let mut messages = Vec::from_iter(request.system().map(system));
         for turn in &request.turns {

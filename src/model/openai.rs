@@ -2,7 +2,7 @@
 
 use super::form::Form;
 use super::{
-    Flaw, Protocol, Reply, Request, Tokens, ToolOffer, ToolUse, Turn, bearer, compact, list,
+    ChatRequest, Flaw, Protocol, Reply, Tokens, ToolOffer, ToolUse, Turn, bearer, compact, list,
     refusal, text,
 };
 use serde_json::{Value, json};
@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 pub struct OpenAi;
 
 impl Protocol for OpenAi {
-    fn request(&self, model: &str, request: &Request, form: &Form) -> (String, Value) {
+    fn request(&self, model: &str, request: &ChatRequest, form: &Form) -> (String, Value) {
         let system = |content| json!({ "role": "system", "content": content });
         let mut messages = Vec::from_iter(request.system().map(system));
         for turn in &request.turns {

@@ -1,6 +1,6 @@
 //! From `provider:name` to an address, a key and a price.
 
-use super::Request;
+use super::ChatRequest;
 use super::anthropic::Anthropic;
 use super::form::Form;
 use super::gemini::Gemini;
@@ -241,7 +241,7 @@ pub fn lacks_provider(name: &str) -> String {
 }
 
 impl Model {
-    pub fn first_form(&self, request: &Request) -> Form {
+    pub fn first_form(&self, request: &ChatRequest) -> Form {
         match &self.route {
             Route::Http(endpoint) => Form::first(endpoint.api, endpoint.is_openai(), request),
             Route::Command(_) => Form::first(Api::OpenAi, false, request),

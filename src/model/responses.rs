@@ -3,15 +3,15 @@
 
 use super::form::Form;
 use super::{
-    Flaw, Protocol, Reply, Request, Tokens, ToolUse, Turn, bearer, compact, list, object, openai,
-    refusal, text,
+    ChatRequest, Flaw, Protocol, Reply, Tokens, ToolUse, Turn, bearer, compact, list, object,
+    openai, refusal, text,
 };
 use serde_json::{Value, json};
 
 pub struct Responses;
 
 impl Protocol for Responses {
-    fn request(&self, model: &str, request: &Request, form: &Form) -> (String, Value) {
+    fn request(&self, model: &str, request: &ChatRequest, form: &Form) -> (String, Value) {
         // Its default is the strict mode, which refuses most schemas as people write them.
         let tools = request.tools.iter().map(|tool| {
             json!({

@@ -2,9 +2,9 @@
 
 use super::form::Form;
 use super::provider::Endpoint;
-use super::{Failure, FailureKind, Flaw, Reply, Request, TOO_LONG, Turn};
-use crate::sys::http::Stage;
-use crate::sys::process::{Launch, Scope};
+use super::{ChatRequest, FailureKind, Flaw, ModelFailure, Reply, TOO_LONG, Turn};
+use crate::sys::http::FailedStage;
+use crate::sys::process::{Launch, ProcessScope};
 use crate::sys::{http, task};
 use crate::text::excerpt;
 use crate::text::mask::Mask;
@@ -13,14 +13,14 @@ use serde_json::Value;
 
 pub const MAX_RESPONSE: usize = 16 << 20;
 
-fn fatal(message: String, maybe_paid: bool) -> Failure {
-    Failure {
+fn fatal(message: String, maybe_paid: bool) -> ModelFailure {
+    ModelFailure {
         message,
         kind: FailureKind::Final { maybe_paid },
     }
 }
 
-fn too_large() -> Failure {
+fn too_large() -> ModelFailure {
     fatal(
         format!(
             "the response is larger than the limit of {} MiB",
@@ -30,41 +30,41 @@ fn too_large() -> Failure {
     )
 }
 
-fn lost(cause: String) -> Failure {
-    Failure {
+fn lost(cause: String) -> ModelFailure {
+    ModelFailure {
         message: format!("the answer broke off: {cause}"),
         kind: FailureKind::Lost,
     }
 }
 
-fn unanswered(endpoint: &Endpoint, error: reqwest::Error) -> Failure {
+fn unanswered(endpoint: &Endpoint, error: reqwest::Error) -> ModelFailure {
     let place = endpoint.base_url.rsplit('@').next().unwrap_or_default();
     let stage = http::failed_stage(&error);
     let cause = http::describe(error);
     match stage {
-        Stage::Building => fatal(
+        FailedStage::Building => fatal(
             format!("cannot ask {place}: {cause}; check its address, key and headers"),
             false,
         ),
-        Stage::Trusting => {
+        FailedStage::Trusting => {
             let fix = "name its authority's certificate in SSL_CERT_FILE";
             fatal(format!("cannot trust {place}: {cause}; {fix}"), false)
         }
-        Stage::Connecting => Failure {
+        FailedStage::Connecting => ModelFailure {
             message: format!("cannot reach {place}: {cause}"),
             kind: FailureKind::Unreachable,
         },
-        Stage::Exchanging => lost(cause),
+        FailedStage::Exchanging => lost(cause),
     }
 }
 
 pub async fn over_http(
     endpoint: &Endpoint,
     model: &str,
-    request: &Request,
+    request: &ChatRequest,
     form: &Form,
     mask: &Mask,
-) -> Result<Reply, Failure> {
+) -> Result<Reply, ModelFailure> {
     let protocol = super::provider::protocol(form.api);
     let (path, mut body) = protocol.request(model, request, form);
     if let Some(extra) = &endpoint.extra_fields {
@@ -141,7 +141,7 @@ fn refused(
     bytes: &[u8],
     retry_after: Option<SignedDuration>,
     mask: &Mask,
-) -> Failure {
+) -> ModelFailure {
     let raw = String::from_utf8_lossy(&bytes[..bytes.len().min(8192)]);
     let said = error["message"].as_str().or(error.as_str()).unwrap_or(&raw);
     // OpenRouter's own message says only that its provider failed.
@@ -170,19 +170,19 @@ fn refused(
     ];
     let message = format!("HTTP {status}: {said}");
     match status {
-        413 | 429 if mentions(&["request too large"]) => Failure {
+        413 | 429 if mentions(&["request too large"]) => ModelFailure {
             message: format!(
                 "the request is larger than the account's limit for a minute; lower `max_tokens`, \
                  or shorten the prompt ({message})"
             ),
             kind: FailureKind::TooLarge,
         },
-        _ if status == 413 || (status != 429 && mentions(&too_long)) => Failure {
+        _ if status == 413 || (status != 429 && mentions(&too_long)) => ModelFailure {
             message: format!("{TOO_LONG} ({message})"),
             kind: FailureKind::TooLarge,
         },
         // Groq's word for a tool call that its model wrote badly.
-        400 if error["code"] == "tool_use_failed" => Failure {
+        400 if error["code"] == "tool_use_failed" => ModelFailure {
             message,
             kind: FailureKind::Passing { retry_after },
         },
@@ -193,15 +193,15 @@ fn refused(
             format!("the key was refused ({message}); store another with `apx secret set`"),
             false,
         ),
-        400 | 422 => Failure {
+        400 | 422 => ModelFailure {
             message,
             kind: FailureKind::BadRequest,
         },
-        429 | 503 | 529 => Failure {
+        429 | 503 | 529 => ModelFailure {
             message,
             kind: FailureKind::Overloaded { retry_after },
         },
-        408 | 409 | 500.. => Failure {
+        408 | 409 | 500.. => ModelFailure {
             message,
             kind: FailureKind::Passing { retry_after },
         },
@@ -234,10 +234,10 @@ fn retry_delay(error: &Value) -> Option<SignedDuration> {
 pub async fn over_command(
     line: &str,
     model: &str,
-    request: &Request,
-    scope: &Scope,
+    request: &ChatRequest,
+    scope: &ProcessScope,
     launch: &Launch,
-) -> Result<Reply, Failure> {
+) -> Result<Reply, ModelFailure> {
     if !request.tools.is_empty() {
         return Err(fatal(
             "a command provider has no tool calls; choose another model, or use `runtime`".into(),
@@ -272,7 +272,7 @@ pub async fn over_command(
 }
 
 /// A request for a program that takes only a prompt.
-pub fn as_one_text(request: &Request) -> String {
+pub fn as_one_text(request: &ChatRequest) -> String {
     let turn = |turn: &Turn| match turn {
         Turn::User(text) => text.clone(),
         Turn::Assistant(reply) => format!("Your earlier draft:\n{}", reply.text),

@@ -12,7 +12,7 @@ pub struct Pending {
     pub draft: Option<StoredOutput>,
 }
 
-pub struct Request {
+pub struct DecisionArguments {
     pub run: RunId,
     /// The approval that the person saw.
     pub approval: Seq,
@@ -35,8 +35,8 @@ pub fn pending(db: &Db, id: RunId) -> Result<Pending> {
     })
 }
 
-pub async fn decide(store: &Store, request: Request) -> Result<Run> {
-    let Request {
+pub async fn decide(store: &Store, request: DecisionArguments) -> Result<Run> {
+    let DecisionArguments {
         run: id,
         approval,
         decision,

@@ -12,7 +12,7 @@ use crate::settings::routine_files;
 use crate::store::Tx;
 use crate::store::{Db, Filter, Store};
 use crate::sys::clock;
-use crate::sys::process::lock::Owner;
+use crate::sys::process::lock::RunnerLock;
 use crate::text::blob::Blob;
 use crate::text::time::MILLISECOND;
 use std::time::{Duration, Instant};
@@ -21,7 +21,7 @@ use std::time::{Duration, Instant};
 const MAX_SILENCE: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Definition {
+pub enum WhichDefinition {
     /// The one that the run has kept to.
     Stored,
     /// The routine's file as it is now.
@@ -29,7 +29,7 @@ pub enum Definition {
 }
 
 #[derive(Clone)]
-pub enum Verdict {
+pub enum PersonsAnswer {
     /// With what later steps get in place of the step's output.
     Done {
         output: Option<String>,
@@ -50,11 +50,16 @@ pub async fn start(
 }
 
 /// With `force`, it goes on even if a later run has done the same work.
-pub async fn retry(runner: &Runner, id: RunId, definition: Definition, force: bool) -> Result<Run> {
+pub async fn retry(
+    runner: &Runner,
+    id: RunId,
+    definition: WhichDefinition,
+    force: bool,
+) -> Result<Run> {
     close_if_expired(runner, id).await?;
     let db = runner.store.read();
     let mut today = None;
-    if definition == Definition::Current {
+    if definition == WhichDefinition::Current {
         let run = db.run(id)?;
         let project = db.project(&runner.home, &run.project)?;
         today = Some((
@@ -114,13 +119,13 @@ async fn close_if_expired(runner: &Runner, id: RunId) -> Result<()> {
 pub async fn resolve(
     runner: &Runner,
     id: RunId,
-    verdict: Verdict,
+    verdict: PersonsAnswer,
     decider: Decider,
 ) -> Result<Run> {
     let masked = |text: String| Blob::masked(text.as_bytes(), &runner.settings().mask);
     let (done, output) = match verdict {
-        Verdict::Done { output } => (true, output.map(masked)),
-        Verdict::NotDone => (false, None),
+        PersonsAnswer::Done { output } => (true, output.map(masked)),
+        PersonsAnswer::NotDone => (false, None),
     };
     let request = Resolve {
         done,
@@ -158,7 +163,9 @@ async fn stop(store: &Store, id: RunId) -> Result<Run> {
         .lease()
         .filter(|_| asked.elapsed() < Duration::from_secs(20))
     {
-        if Owner::silence(store.read().folder(), &lease.runner).min(asked.elapsed()) > MAX_SILENCE {
+        if RunnerLock::silence(store.read().folder(), &lease.runner).min(asked.elapsed())
+            > MAX_SILENCE
+        {
             return recover::cancel_by_force(store, &run).await;
         }
         clock::sleep(MILLISECOND * 50).await;

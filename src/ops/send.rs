@@ -1,6 +1,6 @@
 //! What `apx send` and `apx telegram send` do with what they were given.
 
-use crate::delivery::{self, Attachment, Message, Outbox, Report, Target};
+use crate::delivery::{self, Attachment, Message, Outbox, SendReport, Target};
 use crate::error::{Error, Result, failed, invalid};
 use crate::pipeline::outbox::{EmptyText, SendInputs, judge_empty_text};
 use crate::pipeline::{Given, Role};
@@ -10,7 +10,7 @@ use crate::text::mask::Mask;
 use crate::text::{self, mask};
 use std::path::PathBuf;
 
-pub struct Request {
+pub struct SendArguments {
     /// Such as `apx send`.
     pub command: &'static str,
     /// With none, the only channel.
@@ -23,10 +23,10 @@ pub struct Request {
     pub is_dry: bool,
 }
 
-pub enum Outcome {
+pub enum SendOutcome {
     /// Nothing was sent, for this reason, and that is no failure.
     Held(&'static str),
-    Tried(Vec<Report>),
+    Tried(Vec<SendReport>),
 }
 
 /// Fails a send before it has a message, so that its step fails even if a script goes on.
@@ -44,7 +44,11 @@ pub async fn refuse(outbox: &Outbox<'_>, settings: &Settings, why: String, is_dr
         .await
 }
 
-pub async fn send(outbox: &Outbox<'_>, settings: &Settings, request: Request) -> Result<Outcome> {
+pub async fn send(
+    outbox: &Outbox<'_>,
+    settings: &Settings,
+    request: SendArguments,
+) -> Result<SendOutcome> {
     let targets = if request.targets.is_empty() {
         Target::only(settings).map(|only| vec![only])
     } else {
@@ -55,7 +59,7 @@ pub async fn send(outbox: &Outbox<'_>, settings: &Settings, request: Request) ->
         None => {
             let text = decode(&request.text);
             if let Some(why) = why_quiet(outbox, text.as_deref().unwrap_or("?"), &request)? {
-                return Ok(Outcome::Held(why));
+                return Ok(SendOutcome::Held(why));
             }
             let mask = known_secrets(outbox, settings)?;
             match text.and_then(|text| request.compose(&text, &mask)) {
@@ -67,12 +71,12 @@ pub async fn send(outbox: &Outbox<'_>, settings: &Settings, request: Request) ->
 
     if request.is_dry {
         rehearse(request.command, settings, targets, &message).report();
-        return Ok(Outcome::Held("this is a dry run"));
+        return Ok(SendOutcome::Held("this is a dry run"));
     }
     match targets {
         Ok(targets) => delivery::send(outbox, settings, &targets, &message)
             .await
-            .map(Outcome::Tried),
+            .map(SendOutcome::Tried),
         Err(why) => Err(request.refuse(outbox, settings, Error::Failed(why)).await),
     }
 }
@@ -96,7 +100,7 @@ fn decode(bytes: &[u8]) -> Result<String> {
 }
 
 /// Why it is right to send nothing.
-fn why_quiet(outbox: &Outbox, text: &str, request: &Request) -> Result<Option<&'static str>> {
+fn why_quiet(outbox: &Outbox, text: &str, request: &SendArguments) -> Result<Option<&'static str>> {
     let is = |name: &str, value: &str| std::env::var(name).is_ok_and(|found| found == value);
     let text = text.trim();
     let inputs = SendInputs {
@@ -133,7 +137,7 @@ fn is_the_output(outbox: &Outbox, text: &str) -> Result<bool> {
     Ok(bytes.is_some_and(|bytes| bytes.trim_ascii() == text.as_bytes()))
 }
 
-impl Request {
+impl SendArguments {
     fn compose(&self, text: &str, mask: &Mask) -> Result<Message> {
         let refuse_secrets = |what: &str, text: &str| match mask.found_in(text) {
             Some(name) => Err(Error::Failed(mask::not_delivered(what, name))),

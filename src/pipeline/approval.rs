@@ -1,8 +1,8 @@
 //! Opening an approval, and a person's answer to it.
 
 use super::{
-    Answer, Change, Decider, Edit, Ending, Event, Journal, Question, Record, Refusal, Run, RunId,
-    RunState, Seq, Transition,
+    ApprovalAnswer, Change, Decider, Edit, Ending, Event, Journal, Question, Record, Refusal, Run,
+    RunId, RunState, Seq, Transition,
 };
 use crate::text::blob::Blob;
 use jiff::Timestamp;
@@ -78,22 +78,22 @@ pub fn decide(
     let close = |answer| Event::ApprovalClosed { approval, answer };
     let mut changes = Vec::new();
     let event = match decision {
-        _ if now >= asked.data.expires => close(Answer::Expired),
+        _ if now >= asked.data.expires => close(ApprovalAnswer::Expired),
         Decision::Redraft(_) if !is_a_models => return Err(Refusal::NoWriter { run: run.id }),
         Decision::Redraft(wish) => {
             let cause = format!("was sent back by {}: {wish}", decider.by);
             changes.push(Change::Append(Event::SentBack { draft, wish }));
-            close(Answer::Rejected { decider, cause })
+            close(ApprovalAnswer::Rejected { decider, cause })
         }
         Decision::Edit(text) => Event::DraftEdited(Edit { text, decider }),
-        Decision::Approve => close(Answer::Approved {
+        Decision::Approve => close(ApprovalAnswer::Approved {
             decider,
             digest: asked.data.digest.clone(),
         }),
         Decision::Reject(reason) => {
             let reason = reason.map_or(String::new(), |reason| format!(": {reason}"));
             let cause = format!("was refused by {}{reason}", decider.by);
-            close(Answer::Rejected { decider, cause })
+            close(ApprovalAnswer::Rejected { decider, cause })
         }
     };
     changes.push(Change::Append(event));

@@ -1,6 +1,6 @@
 //! What a decision reads, and what it asks to have written.
 
-use super::{Answer, Ending, Event, Journal, Outcome, Part, Results, Run, Seq, Transition};
+use super::{ApprovalAnswer, Ending, Event, Journal, Outcome, Part, Results, Run, Seq, Transition};
 
 /// All that is stored about one run.
 #[derive(Clone, Debug)]
@@ -37,7 +37,7 @@ impl Journal {
     /// Closes the approval that is open, if there is one.
     pub fn withdraw_question(&self, cause: &str) -> Option<Change> {
         let approval = self.open_question()?.seq;
-        let answer = Answer::Withdrawn {
+        let answer = ApprovalAnswer::Withdrawn {
             cause: cause.into(),
         };
         Some(Change::Append(Event::ApprovalClosed { approval, answer }))

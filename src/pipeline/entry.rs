@@ -79,7 +79,7 @@ pub enum Event {
     ApprovalHeld,
     ApprovalClosed {
         approval: Seq,
-        answer: Answer,
+        answer: ApprovalAnswer,
     },
 }
 
@@ -108,7 +108,7 @@ pub struct Question {
 /// Each `cause` follows the word "approval", as in "approval was refused by ada".
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Answer {
+pub enum ApprovalAnswer {
     /// `digest` differs from the question's if the person approved an edit.
     Approved {
         decider: Decider,
@@ -124,7 +124,7 @@ pub enum Answer {
     },
 }
 
-impl Answer {
+impl ApprovalAnswer {
     pub fn decider(&self) -> Option<&Decider> {
         match self {
             Self::Approved { decider, .. } | Self::Rejected { decider, .. } => Some(decider),

@@ -1,6 +1,6 @@
 //! The words by which users, scripts and the store know a journal's entries.
 
-use super::{Answer, End, Event, Role, Ruling};
+use super::{ApprovalAnswer, End, Event, Role, Ruling};
 use crate::text::words;
 
 words!(Phase {
@@ -72,7 +72,7 @@ impl End {
     }
 }
 
-impl Answer {
+impl ApprovalAnswer {
     pub fn status(&self) -> StepStatus {
         match self {
             Self::Approved { .. } => StepStatus::Ok,

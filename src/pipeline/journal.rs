@@ -2,7 +2,7 @@
 //! earlier entry is a later entry that names it.
 
 use super::entry::Claim;
-use super::entry::{Answer, Entry, Event, Output, Question, Resolution, Seq, Verdict};
+use super::entry::{ApprovalAnswer, Entry, Event, Output, Question, Resolution, Seq, Verdict};
 use super::{Attempt, CauseKind, Effect, End, Given, Notice, Outcome, Role};
 use crate::routine::{Routine, StepId};
 use jiff::Timestamp;
@@ -299,7 +299,7 @@ impl Journal {
             .find_map(Entry::question)
     }
 
-    pub fn answer(&self, approval: Seq) -> Option<&Answer> {
+    pub fn answer(&self, approval: Seq) -> Option<&ApprovalAnswer> {
         self.about(approval).find_map(|entry| match &entry.data {
             Event::ApprovalClosed { answer, .. } => Some(answer),
             _ => None,

@@ -43,7 +43,7 @@ pub use attempt::{Attempt, Cause, CauseKind, Effect, End, Given, Intent, Outcome
 pub use change::{Change, Record};
 pub use classify::{Halt, Observation, Seen, classify};
 pub use entry::{
-    Answer, Decider, Edit, Entry, Event, Output, Question, Resolution, Ruling, Seq, Verdict,
+    ApprovalAnswer, Decider, Edit, Entry, Event, Output, Question, Resolution, Ruling, Seq, Verdict,
 };
 pub use heading::{Heading, Phase, StepStatus};
 pub use inputs::Inputs;
@@ -51,9 +51,9 @@ pub use journal::Journal;
 pub use notice::{
     DEFAULT_ALERT, DEFAULT_RECOVERY, Notice, NoticeKind, facts_of_notice, notices_of, subject_of,
 };
-pub use outbox::{Part, PartDetail, PartPlan, PartStatus, Progress, Remedy, Try};
+pub use outbox::{Part, PartDetail, PartPlan, PartProgress, PartStatus, Remedy, Try};
 pub use pause::{Pause, PauseOrder};
-pub use plan::{Action, Situation, Summary, next};
+pub use plan::{Action, Situation, SoFar, next};
 pub use refusal::Refusal;
 pub use routine_state::{KnownFile, RoutineState, STARTS_ITSELF};
 pub use run::{

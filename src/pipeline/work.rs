@@ -1,6 +1,6 @@
 //! A step that the planner wants done, and the intent that is written for it.
 
-use super::{Effect, Intent, Role, Summary};
+use super::{Effect, Intent, Role, SoFar};
 use crate::routine::{Command, Handler, ModelSpec, ModelStep, Routine, Step, StepId};
 use crate::text::mask::Mask;
 use jiff::{SignedDuration, Timestamp};
@@ -12,7 +12,7 @@ pub struct Work<'a> {
     /// any role that makes sense for it.
     pub role: Role,
     pub task: Task<'a>,
-    pub so_far: Summary,
+    pub so_far: SoFar,
 }
 
 /// What is to be done. Each has an executor in `steps/`.

@@ -24,7 +24,7 @@ pub use sent::SentMessage;
 use serde_json::{Value, json};
 pub use spending::{Spending, Spent, first_of_days};
 pub use status::Overview;
-pub use step::Step;
+pub use step::StepView;
 
 pub fn json_time(at: Option<Timestamp>) -> Value {
     at.map(|at| at.to_string()).into()

@@ -6,7 +6,7 @@ use crate::error::Result;
 use crate::pipeline::RoutineName;
 use crate::pipeline::problem::words::Owner;
 use crate::pipeline::{KnownFile, Pause, PauseOrder, RoutineState, Run, admit};
-use crate::routine::{Budget, Kind, Timing, Trigger};
+use crate::routine::{Budget, Kind, Timing, TriggerSpec};
 use crate::runner::{RoutineSnapshot, rename};
 use crate::schedule::Cursor;
 use crate::settings::project::Project;
@@ -37,7 +37,7 @@ pub struct RoutineRow {
     pub name: String,
     pub activity: Activity,
     /// `None` for an invalid file.
-    pub summary: Option<Box<Summary>>,
+    pub summary: Option<Box<FileSummary>>,
     pub error: Option<String>,
     pub next: Option<Timestamp>,
     pub state: Box<RoutineState>,
@@ -48,14 +48,14 @@ pub struct RoutineRow {
     pub remote: Option<Box<RemoteRoutine>>,
 }
 
-pub struct Summary {
+pub struct FileSummary {
     pub path: std::path::PathBuf,
     pub kind: Kind,
     pub description: Option<String>,
     pub schedule: String,
     pub timing: Timing,
     pub zone: TimeZone,
-    pub triggers: Vec<Trigger>,
+    pub triggers: Vec<TriggerSpec>,
 
     pub budget: Budget,
     /// The digest of its source, if this machine shares the routine.
@@ -180,7 +180,7 @@ fn build(
     let timing = &routine.timing;
     let is_shared_here = timing.runs_on.is_some() && settings.cluster().is_ok();
     let shared_digest = is_shared_here.then(|| text::sha256(settings.mask.seal(&source)));
-    row.summary = Some(Box::new(Summary {
+    row.summary = Some(Box::new(FileSummary {
         path,
         kind: routine.kind,
         description: routine
@@ -202,7 +202,7 @@ fn build(
 impl RoutineRow {
     /// Works out its activity and its next slot from its state.
     fn look_ahead(&mut self, now: Timestamp) {
-        let Some(Summary {
+        let Some(FileSummary {
             timing,
             zone,
             triggers,
@@ -239,7 +239,7 @@ impl RoutineRow {
 
     /// What this machine keeps about a routine says nothing once it is shared.
     fn take_remote_state(&mut self, shared: &SharedView) {
-        let Some(Summary { timing, zone, .. }) = self.summary.as_deref() else {
+        let Some(FileSummary { timing, zone, .. }) = self.summary.as_deref() else {
             return;
         };
         let now = clock::now();

@@ -1,6 +1,6 @@
 //! One run, with its steps.
 
-use super::{SentMessage, Step, json_time, usage_json};
+use super::{SentMessage, StepView, json_time, usage_json};
 use crate::error::Result;
 use crate::pipeline::DEFAULT_ALERT;
 use crate::pipeline::{Advice, Part, Phase, Run, Status, StepStatus};
@@ -17,7 +17,7 @@ const MAX_IN_JSON: u64 = 4 << 20;
 
 pub struct RunDetail {
     pub run: Run,
-    pub steps: Vec<Step>,
+    pub steps: Vec<StepView>,
     pub calls: Vec<ToolCall>,
     pub parts: Vec<Part>,
     /// With any secret in it masked.
@@ -74,7 +74,7 @@ pub fn headline(db: &Db, run: &Run) -> String {
 impl RunDetail {
     pub fn load(db: &Db, run: Run) -> Result<Self> {
         let journal = db.journal(run.id)?;
-        let steps = Step::all(&journal);
+        let steps = StepView::all(&journal);
         let is_held = |seq| {
             steps
                 .iter()
@@ -108,25 +108,28 @@ impl RunDetail {
         })
     }
 
-    pub fn stream(&self, db: &Db, step: &Step, stream: Stream) -> Option<StoredOutput> {
+    pub fn stream(&self, db: &Db, step: &StepView, stream: Stream) -> Option<StoredOutput> {
         Some(db.stored(self.run.id, step.seq, stream, step.stream(stream)?))
     }
 
-    pub fn calls_of<'a>(&'a self, step: &'a Step) -> impl DoubleEndedIterator<Item = &'a ToolCall> {
+    pub fn calls_of<'a>(
+        &'a self,
+        step: &'a StepView,
+    ) -> impl DoubleEndedIterator<Item = &'a ToolCall> {
         self.calls.iter().filter(|call| call.step == step.seq)
     }
 
-    pub fn parts_of<'a>(&'a self, step: &'a Step) -> impl Iterator<Item = &'a Part> {
+    pub fn parts_of<'a>(&'a self, step: &'a StepView) -> impl Iterator<Item = &'a Part> {
         self.parts.iter().filter(|part| part.attempt == step.seq)
     }
 
     /// Its steps, and among them those of the `on_failure` commands that told of it, each with the
     /// run that has it. The default alert is no step of the routine's.
-    pub fn steps_with_alert(&self) -> Vec<(&RunDetail, &Step)> {
+    pub fn steps_with_alert(&self) -> Vec<(&RunDetail, &StepView)> {
         let mut steps: Vec<_> = self.steps.iter().map(|step| (self, step)).collect();
         if let Some(alert) = self.alert.as_deref() {
-            let is_own = |step: &&Step| step.command.is_some() && step.id != DEFAULT_ALERT;
-            let is_earlier = |(_, step): &(_, &Step)| step.started_at <= alert.run.created_at;
+            let is_own = |step: &&StepView| step.command.is_some() && step.id != DEFAULT_ALERT;
+            let is_earlier = |(_, step): &(_, &StepView)| step.started_at <= alert.run.created_at;
             let place = steps
                 .iter()
                 .rposition(is_earlier)
@@ -209,7 +212,7 @@ impl RunDetail {
     }
 
     /// Such as "stage 2 of 4 (implement)", if the step is a stage or one of its checks.
-    fn stage_in_progress(&self, step: &Step) -> Option<String> {
+    fn stage_in_progress(&self, step: &StepView) -> Option<String> {
         let stages = &self.routine.as_ref()?.stages;
         let is_in_a_stage = matches!(step.phase, Phase::Handler | Phase::Diff | Phase::Verify);
         let agent = self
@@ -273,7 +276,7 @@ impl RunDetail {
         value
     }
 
-    fn step_json(&self, step: &Step) -> Value {
+    fn step_json(&self, step: &StepView) -> Value {
         json!({
             "id": step.id,
             "phase": step.phase,

@@ -1,6 +1,6 @@
 //! The whole machine at a glance, with what needs a person first.
 
-use super::needs::{self, Line, Need, Survey};
+use super::needs::{self, Line, Need, NeedsBuilder};
 use super::remote::{RemoteRun, SharedView};
 use super::{RoutineRow, RunDetail, brief, json_time, rows, usage_json};
 use crate::error::Result;
@@ -48,7 +48,7 @@ impl Overview {
         let midnight = time::start_of_day(now, &zone);
         db.snapshot(|| {
             let daemon = Presence::find(db)?;
-            let mut survey = Survey {
+            let mut survey = NeedsBuilder {
                 home,
                 db,
                 settings,

@@ -7,7 +7,7 @@ use crate::store::Stream;
 use crate::text::blob::Blob;
 use jiff::{SignedDuration, Timestamp};
 
-pub struct Step {
+pub struct StepView {
     pub seq: Seq,
     pub id: String,
     pub phase: Phase,
@@ -28,7 +28,7 @@ pub struct Step {
     pub changed: Vec<String>,
 }
 
-impl Step {
+impl StepView {
     pub fn all(journal: &Journal) -> Vec<Self> {
         let entries = journal.entries().iter();
         let steps = entries.filter(|entry| entry.data.heading().phase != Phase::Amendment);

@@ -32,7 +32,7 @@ pub use name::check_name;
 pub use parse::budget;
 pub use sharing::label;
 pub use spec::Handler;
-pub use stages::{Stage, Workspace};
+pub use stages::{Stage, WorkspaceSpec};
 pub use step::{ModelStep, Step};
 pub use step_id::StepId;
 
@@ -73,7 +73,7 @@ pub struct Routine {
     pub description: Option<String>,
     pub kind: Kind,
     pub timing: Timing,
-    pub triggers: Vec<Trigger>,
+    pub triggers: Vec<TriggerSpec>,
     pub env: Vec<(String, String)>,
     pub secrets: Vec<String>,
     pub cwd: Option<String>,
@@ -86,7 +86,7 @@ pub struct Routine {
     /// With stages, the last of them.
     pub handler: Handler,
     pub stages: Vec<Stage>,
-    pub workspace: Option<Workspace>,
+    pub workspace: Option<WorkspaceSpec>,
     pub verify: Vec<Step>,
     pub approval: Option<Approval>,
     pub post_commands: Vec<Command>,
@@ -121,7 +121,7 @@ pub struct Timing {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Trigger {
+pub enum TriggerSpec {
     Webhook { secret: String },
     File(FileTrigger),
     After(String),
@@ -157,7 +157,7 @@ pub struct FileTrigger {
     pub settle: SignedDuration,
 }
 
-impl Trigger {
+impl TriggerSpec {
     pub fn webhook_secret(&self) -> Option<&str> {
         match self {
             Self::Webhook { secret } => Some(secret),
@@ -383,7 +383,7 @@ impl Routine {
             .agents()
             .flat_map(|agent| &agent.own)
             .flat_map(|tool| &tool.secrets);
-        let hooks = self.triggers.iter().filter_map(Trigger::webhook_secret);
+        let hooks = self.triggers.iter().filter_map(TriggerSpec::webhook_secret);
         listed
             .chain(tools)
             .map(String::as_str)

@@ -47,7 +47,11 @@ pub fn has_no_write_paths(spec: &Fields) -> bool {
     spec.is_empty("write_paths") || paths.is_some_and(|paths| paths.items().next().is_none())
 }
 
-pub fn super_agent(spec: &Fields, tools: GivenTools, scope: &template::Scope) -> Parsed<ModelSpec> {
+pub fn super_agent(
+    spec: &Fields,
+    tools: GivenTools,
+    scope: &template::PlaceholderScope,
+) -> Parsed<ModelSpec> {
     let tools = Some(agent(spec, tools)?);
     Ok(ModelSpec {
         tools,
@@ -105,13 +109,13 @@ pub fn model(spec: &Fields, template: impl Fn(&Node) -> Parsed<String>) -> Parse
     })
 }
 
-pub fn template_in(scope: &template::Scope, node: &Node) -> Parsed<String> {
+pub fn template_in(scope: &template::PlaceholderScope, node: &Node) -> Parsed<String> {
     node.with(|text| scope.check(text))?;
     node.whole_text(|_, first| first.is_alphanumeric())
 }
 
 /// A step that has `prompt` in place of `run`: one call, with no tools.
-pub fn model_step(fields: &Fields, scope: &template::Scope) -> Parsed<ModelSpec> {
+pub fn model_step(fields: &Fields, scope: &template::PlaceholderScope) -> Parsed<ModelSpec> {
     Ok(ModelSpec {
         prompt: Prompt::Text(fields.need("prompt", |node| template_in(scope, node))?),
         system: fields.get("system", |node| template_in(scope, node))?,

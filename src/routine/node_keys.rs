@@ -1,13 +1,13 @@
 //! The keys of the Node.js APX, which apx replaces. They are turned into apx's own before parsing.
 
 use super::keys;
-use crate::text::yaml::{Entry, Fields, Node, Parsed, Problem, Value};
+use crate::text::yaml::{Fields, MapEntry, Node, Parsed, Value, YamlProblem};
 use jiff::SignedDuration;
 
 /// Rewrites a routine's tree. Gives the handler's own time-out, for which apx has no key.
 pub(super) fn translate(root: &mut Node) -> Parsed<Option<SignedDuration>> {
     // These two ask a person before a tool runs. With nobody to ask, they add no tool.
-    let asks_a_person = |entry: &Entry| {
+    let asks_a_person = |entry: &MapEntry| {
         let mode = entry.node.str().unwrap_or_default().to_lowercase();
         entry.key == "permission_mode" && ["automatico", "permiso"].contains(&&*mode)
     };
@@ -35,7 +35,7 @@ fn translate_spec(kind: super::Kind, spec: &mut Node) -> Parsed<Option<SignedDur
             .map(SignedDuration::from_millis);
     }
     if let (Some(_), Some(cmd)) = (fields.node("command"), fields.node("cmd")) {
-        return Err(Problem::new(
+        return Err(YamlProblem::new(
             cmd.line,
             "`cmd` is another name for `command`; keep one",
         ));

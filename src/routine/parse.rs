@@ -2,12 +2,12 @@
 
 use super::ping::Ping;
 use super::{
-    Approval, Budget, FileTrigger, Handler, Kind, Routine, SkipOn, Timing, Trigger, command, keys,
-    mistakes, node_keys, spec,
+    Approval, Budget, FileTrigger, Handler, Kind, Routine, SkipOn, Timing, TriggerSpec, command,
+    keys, mistakes, node_keys, spec,
 };
 use super::{Step, StepId, step};
 use crate::schedule::{CatchUp, Schedule};
-use crate::text::yaml::{Fields, Key, Node, Parsed, Problem, Value};
+use crate::text::yaml::{Fields, Key, Node, Parsed, Value, YamlProblem};
 use crate::text::{time, yaml};
 use std::collections::HashMap;
 
@@ -26,7 +26,7 @@ impl Routine {
     pub(super) fn read(root: &mut Node) -> Parsed<Self> {
         let handler_timeout = node_keys::translate(root)?;
         if let Some(entry) = root.entries()?.iter().find(|entry| entry.key == "name") {
-            return Err(Problem::new(
+            return Err(YamlProblem::new(
                 entry.line,
                 "unknown key `name`; a routine is named by its file, so remove it",
             ));
@@ -40,14 +40,14 @@ impl Routine {
                 "unknown key `{}`; it belongs under `spec:`, indented",
                 entry.key
             );
-            return Err(Problem::new(entry.line, message));
+            return Err(YamlProblem::new(entry.line, message));
         }
         let fields = Fields::new(root, &[keys::ROUTINE])?;
         let kind = fields.need("kind", Node::word)?;
         let timing = timing(&fields)?;
         let items = super::items::Items::parse(&fields)?;
         let scope_after = |steps: &[Step]| {
-            super::template::Scope::after(
+            super::template::PlaceholderScope::after(
                 &timing,
                 items.as_ref().map(|items| items.sharing()),
                 steps,
@@ -79,9 +79,9 @@ impl Routine {
             triggers: fields.list("triggers", trigger)?,
             env: fields.map("env", |entry| match entry.key.as_str() {
                 name if !crate::text::is_variable_name(name) => {
-                    Err(Problem::new(entry.line, "use letters, digits and `_`"))
+                    Err(YamlProblem::new(entry.line, "use letters, digits and `_`"))
                 }
-                name if name.starts_with("APX_") => Err(Problem::new(
+                name if name.starts_with("APX_") => Err(YamlProblem::new(
                     entry.line,
                     "APX_ names are apx's; choose another",
                 )),
@@ -161,7 +161,7 @@ impl Routine {
             .filter_map(Step::model)
             .find(|step| !step.named)
         {
-            return Err(Problem::new(
+            return Err(YamlProblem::new(
                 step.line,
                 "a model step's reply is no part of the pre output; give it an `id`, and use it \
                  as {{steps.ID}}",
@@ -194,7 +194,7 @@ impl Routine {
                     "the id `{}` clashes with the step on line {}; rename one",
                     step.id, steps[*other].line
                 );
-                return Err(Problem::new(step.line, message));
+                return Err(YamlProblem::new(step.line, message));
             }
         }
         Ok(())
@@ -273,7 +273,7 @@ pub fn budget(node: &Node, tables: &'static [&'static [Key]]) -> Parsed<Budget> 
     })
 }
 
-fn trigger(node: &Node) -> Parsed<Trigger> {
+fn trigger(node: &Node) -> Parsed<TriggerSpec> {
     let usage = || {
         node.problem(
             "write one of `- webhook: {secret: NAME}`, `- file: GLOB`, `- after: ROUTINE`, `- \
@@ -288,13 +288,15 @@ fn trigger(node: &Node) -> Parsed<Trigger> {
     let parsed = match entry.key.as_str() {
         "webhook" => Fields::new(value, &[keys::WEBHOOK])
             .and_then(|fields| fields.need("secret", Node::variable))
-            .map(|secret| Trigger::Webhook { secret }),
-        "file" => file_trigger(value).map(Trigger::File),
-        "after" => value.with(|name| super::check_name(name).map(|()| Trigger::After(name.into()))),
+            .map(|secret| TriggerSpec::Webhook { secret }),
+        "file" => file_trigger(value).map(TriggerSpec::File),
+        "after" => {
+            value.with(|name| super::check_name(name).map(|()| TriggerSpec::After(name.into())))
+        }
         _ => value.with(
             |command| match command.strip_prefix('/').unwrap_or(command) {
                 name if name.len() <= 32 && crate::text::is_variable_name(name) => {
-                    Ok(Trigger::Telegram(name.to_lowercase()))
+                    Ok(TriggerSpec::Telegram(name.to_lowercase()))
                 }
                 _ => Err(format!(
                     "`{command}` is not a bot command; write `/` and up to 32 letters, digits and \

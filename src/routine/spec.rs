@@ -2,7 +2,7 @@
 
 use super::agent::{GivenTools, tool_name};
 use super::model_spec::{ModelSpec, has_no_write_paths, model, super_agent, template_in};
-use super::stages::{self, Stage, Workspace};
+use super::stages::{self, Stage, WorkspaceSpec};
 use super::{Command, Kind, command, keys, template};
 use crate::text::words;
 use crate::text::yaml::{Fields, Node, Parsed, Value};
@@ -34,11 +34,11 @@ pub struct Spec {
     /// With stages, the last of them.
     pub handler: Handler,
     pub stages: Vec<Stage>,
-    pub workspace: Option<Workspace>,
+    pub workspace: Option<WorkspaceSpec>,
 }
 
 /// Adds to `scope` what the handler gives to the steps after it.
-pub fn parse(kind: Kind, top: &Fields, scope: &mut template::Scope) -> Parsed<Spec> {
+pub fn parse(kind: Kind, top: &Fields, scope: &mut template::PlaceholderScope) -> Parsed<Spec> {
     let allowed = top.get("allowed_tools", |node| {
         node.items().map(tool_name).collect::<Parsed<Vec<_>>>()
     })?;
@@ -74,7 +74,12 @@ pub fn parse(kind: Kind, top: &Fields, scope: &mut template::Scope) -> Parsed<Sp
         .map_err(|problem| problem.under("spec"))
 }
 
-fn read(kind: Kind, node: &Node, tools: GivenTools, scope: &mut template::Scope) -> Parsed<Spec> {
+fn read(
+    kind: Kind,
+    node: &Node,
+    tools: GivenTools,
+    scope: &mut template::PlaceholderScope,
+) -> Parsed<Spec> {
     let spec = Fields::new(node, keys::of_spec(kind))?;
     let mut workspace = None;
     let mut stages = Vec::new();
@@ -125,7 +130,7 @@ fn read(kind: Kind, node: &Node, tools: GivenTools, scope: &mut template::Scope)
 }
 
 /// An agent that can run commands has a workspace, whether or not the routine says so.
-fn workspace_of(spec: &Fields, tools: &GivenTools) -> Parsed<Option<Workspace>> {
+fn workspace_of(spec: &Fields, tools: &GivenTools) -> Parsed<Option<WorkspaceSpec>> {
     let mut stages = spec.node("stages").into_iter().flat_map(Node::items);
     let runs_commands = tools.is_total
         || tools
@@ -136,7 +141,7 @@ fn workspace_of(spec: &Fields, tools: &GivenTools) -> Parsed<Option<Workspace>> 
         || spec.node("runtime").is_some()
         || stages.any(|stage| stages::has_key(stage, "runtime"));
     match spec.get("workspace", stages::workspace)? {
-        None if runs_commands => Ok(Some(Workspace {
+        None if runs_commands => Ok(Some(WorkspaceSpec {
             setup: None,
             applies: true,
         })),

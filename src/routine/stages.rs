@@ -2,9 +2,9 @@
 
 use super::agent::GivenTools;
 use super::model_spec;
-use super::template::Scope;
+use super::template::PlaceholderScope;
 use super::{Command, ModelSpec, Step, StepId, command, keys, step};
-use crate::text::yaml::{Entry, Fields, Node, Parsed, Value};
+use crate::text::yaml::{Fields, MapEntry, Node, Parsed, Value};
 
 const MAX_STAGES: usize = 50;
 
@@ -18,7 +18,7 @@ pub struct Stage {
 }
 
 #[derive(Clone, Debug)]
-pub struct Workspace {
+pub struct WorkspaceSpec {
     pub setup: Option<Command>,
     /// Only the agent and its checks work in it, and apx then applies their change to the project.
     pub applies: bool,
@@ -33,16 +33,16 @@ impl Stage {
     }
 }
 
-pub fn workspace(node: &Node) -> Parsed<Option<Workspace>> {
+pub fn workspace(node: &Node) -> Parsed<Option<WorkspaceSpec>> {
     if !node.is_map() {
-        return Ok(node.flag()?.then_some(Workspace {
+        return Ok(node.flag()?.then_some(WorkspaceSpec {
             setup: None,
             applies: false,
         }));
     }
     let fields = Fields::new(node, &[keys::WORKSPACE])?;
     let setup = fields.get("setup", |node| command::single(node, "workspace.setup"))?;
-    Ok(Some(Workspace {
+    Ok(Some(WorkspaceSpec {
         setup,
         applies: fields.need("apply", Node::flag)?,
     }))
@@ -53,9 +53,9 @@ pub fn stages(
     shared: &Node,
     list: &Node,
     tools: &GivenTools,
-    scope: &mut Scope,
+    scope: &mut PlaceholderScope,
 ) -> Parsed<Vec<Stage>> {
-    let is_prompt = |entry: &&Entry| ["prompt", "prompt_file"].contains(&&*entry.key);
+    let is_prompt = |entry: &&MapEntry| ["prompt", "prompt_file"].contains(&&*entry.key);
     if let Some(entry) = shared.entries()?.iter().find(is_prompt) {
         let message = format!(
             "`stages` replaces `{}`; give each stage its prompt",
@@ -105,7 +105,7 @@ pub fn has_key(map: &Node, key: &str) -> bool {
 /// The `spec` that a routine would have if it were this stage alone.
 fn merge(shared: &Node, stage: &Node, is_last: bool) -> Parsed<Node> {
     let leaves_the_loop = has_key(stage, "runtime") && !has_key(shared, "runtime");
-    let is_inherited = |entry: &&Entry| match &*entry.key {
+    let is_inherited = |entry: &&MapEntry| match &*entry.key {
         "stages" | "workspace" => false,
         key if has_key(stage, key) => false,
         // It describes the run's output, which is the last stage's.
@@ -115,7 +115,7 @@ fn merge(shared: &Node, stage: &Node, is_last: bool) -> Parsed<Node> {
         key => !(leaves_the_loop && super::agent::keys_of_the_loop().any(|name| name == key)),
     };
     let is_own =
-        |entry: &&Entry| !["id", "verify"].contains(&&*entry.key) && has_key(stage, &entry.key);
+        |entry: &&MapEntry| !["id", "verify"].contains(&&*entry.key) && has_key(stage, &entry.key);
     let inherited = shared.entries()?.iter().filter(is_inherited);
     let entries = inherited.chain(stage.entries()?.iter().filter(is_own));
     Ok(Node {

@@ -1,6 +1,6 @@
 //! An entry of `pre_commands` or `verify`, which is a command or one call of a model.
 
-use super::template::Scope;
+use super::template::PlaceholderScope;
 use super::{Command, ModelSpec, StepId, command, keys, model_spec};
 use crate::text::yaml::{Fields, Node, Parsed};
 use jiff::SignedDuration;
@@ -67,7 +67,7 @@ pub(super) fn list(
     fields: &Fields,
     key: &str,
     prefix: &str,
-    scope: impl Fn(&[Step]) -> Scope,
+    scope: impl Fn(&[Step]) -> PlaceholderScope,
 ) -> Parsed<Vec<Step>> {
     let mut steps = Vec::new();
     for node in fields.node(key).into_iter().flat_map(Node::items) {
@@ -82,7 +82,7 @@ pub(super) fn list(
     Ok(steps)
 }
 
-fn model_step(node: &Node, id: StepId, scope: &Scope) -> Parsed<ModelStep> {
+fn model_step(node: &Node, id: StepId, scope: &PlaceholderScope) -> Parsed<ModelStep> {
     let fields = Fields::new(node, &[keys::MODEL_STEP])?;
     let own_id = fields.get("id", |node| node.with(StepId::chosen_by_user))?;
     Ok(ModelStep {

@@ -55,12 +55,12 @@ pub fn names(text: &str) -> impl Iterator<Item = &str> {
 
 /// The placeholders that a text may use, beside those that any may.
 #[derive(Clone, Default)]
-pub struct Scope {
+pub struct PlaceholderScope {
     names: Vec<String>,
     is_shared: bool,
 }
 
-impl Scope {
+impl PlaceholderScope {
     /// After these pre commands have run.
     pub fn after(
         timing: &super::Timing,

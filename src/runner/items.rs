@@ -21,7 +21,7 @@ use std::collections::HashSet;
 const DAYS_REMEMBERED: i64 = 90;
 
 /// Items that are yet to be claimed.
-pub struct Listing {
+pub struct ListedItems {
     pub kind: Items,
     pub items: Vec<Item>,
     pub mask: Mask,
@@ -30,7 +30,7 @@ pub struct Listing {
     pub has_next_slot: bool,
 }
 
-impl Listing {
+impl ListedItems {
     pub(super) fn new(
         setup: &super::setup::Setup,
         run: &Run,

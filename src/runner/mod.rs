@@ -30,7 +30,7 @@ use crate::settings::home::Home;
 use crate::store::Store;
 use crate::store::Tx;
 use crate::sys::clock;
-use crate::sys::process::lock::Owner;
+use crate::sys::process::lock::RunnerLock;
 use crate::text::time::SECOND;
 pub use dry::{Dry, StandIns};
 pub use environment::{is_within_a_step, this_step};
@@ -71,7 +71,7 @@ pub trait Host {
 pub struct Runner {
     pub home: Home,
     pub store: Rc<Store>,
-    pub owner: Owner,
+    pub owner: RunnerLock,
     pub leases: Leases,
     pub settings: RefCell<Rc<Settings>>,
     pub pings: ping::Pings,
@@ -105,7 +105,7 @@ impl Runner {
         host: Box<dyn Host>,
         permits: Rc<dyn permit::Permits>,
     ) -> Result<Self> {
-        let owner = Owner::acquire(&home.state)?;
+        let owner = RunnerLock::acquire(&home.state)?;
         Ok(Self {
             leases: Leases {
                 runner: owner.token.clone(),

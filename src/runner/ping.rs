@@ -31,12 +31,12 @@ pub enum Signal {
     Failure(String),
 }
 
-pub struct Request {
+pub struct PingRequest {
     url: Url,
     body: Option<String>,
 }
 
-impl Request {
+impl PingRequest {
     /// The error says why there is no address.
     pub fn new(ping: &Ping, signal: Signal, secrets: &Secrets) -> Result<Self, String> {
         let mut url = match ping {
@@ -61,7 +61,7 @@ impl Request {
             .map_err(|error| error.to_string())??;
         let mut failures = 0;
         loop {
-            let Err(Failure { cause, may_pass }) = self.try_once(&client).await else {
+            let Err(PingFailure { cause, may_pass }) = self.try_once(&client).await else {
                 return Ok(());
             };
             failures += 1;
@@ -75,20 +75,20 @@ impl Request {
         }
     }
 
-    async fn try_once(&self, client: &Client) -> Result<(), Failure> {
+    async fn try_once(&self, client: &Client) -> Result<(), PingFailure> {
         let request = match &self.body {
             Some(body) => client.post(self.url.clone()).body(body.clone()),
             None => client.get(self.url.clone()),
         };
         let answer = request.timeout(clock::std(SECOND * 10)).send().await;
-        let answer = answer.map_err(|error| Failure {
+        let answer = answer.map_err(|error| PingFailure {
             cause: http::describe(error),
             may_pass: true,
         })?;
         let status = answer.status();
         if !status.is_success() {
             let cause = format!("it answered {status}");
-            return Err(Failure {
+            return Err(PingFailure {
                 cause,
                 may_pass: status.is_server_error(),
             });
@@ -98,7 +98,7 @@ impl Request {
             .iter()
             .find(|words| words.as_bytes() == body.trim_ascii())
         {
-            Some(words) => Err(Failure {
+            Some(words) => Err(PingFailure {
                 cause: format!("it answered `{words}`"),
                 may_pass: false,
             }),
@@ -107,7 +107,7 @@ impl Request {
     }
 }
 
-struct Failure {
+struct PingFailure {
     cause: String,
     may_pass: bool,
 }
@@ -115,14 +115,14 @@ struct Failure {
 /// A project and a routine.
 type Key = (String, String);
 /// The requests that are yet to be made, or for each why it has no address.
-type Queue = VecDeque<Result<Request, String>>;
+type Queue = VecDeque<Result<PingRequest, String>>;
 
 /// Each routine's pings go out in order, so that no start arrives after its end.
 #[derive(Clone, Default)]
 pub struct Pings(Rc<RefCell<HashMap<Key, Queue>>>);
 
 impl Pings {
-    pub(super) fn add(&self, store: &Rc<Store>, run: &Run, request: Result<Request, String>) {
+    pub(super) fn add(&self, store: &Rc<Store>, run: &Run, request: Result<PingRequest, String>) {
         let key = (run.project.clone(), run.routine.clone());
         let mut queues = self.0.borrow_mut();
         if !queues.contains_key(&key) {
@@ -135,7 +135,7 @@ impl Pings {
         }
     }
 
-    fn next(&self, key: &Key) -> Option<Result<Request, String>> {
+    fn next(&self, key: &Key) -> Option<Result<PingRequest, String>> {
         let mut queues = self.0.borrow_mut();
         let next = queues.get_mut(key)?.pop_front();
         if next.is_none() {

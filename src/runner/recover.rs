@@ -6,7 +6,7 @@ use crate::pipeline::recover::{self, Departure, Remains};
 use crate::pipeline::{Change, Run, RunId, Seq, Status, steer};
 use crate::store::Tx;
 use crate::store::{Db, Filter, Store, Stream, presence};
-use crate::sys::process::lock::Owner;
+use crate::sys::process::lock::RunnerLock;
 use crate::sys::process::{GRACE, Trace, salvage};
 use crate::sys::{clock, task};
 use rustix::process::Signal;
@@ -63,7 +63,7 @@ pub async fn sweep_for(
             continue;
         };
         let is_alive = match daemon {
-            Some(_) => Owner::is_alive(db.folder(), &lease.runner),
+            Some(_) => RunnerLock::is_alive(db.folder(), &lease.runner),
             None => presence::is_alive(db, lease),
         };
         if is_alive {
@@ -152,11 +152,11 @@ pub fn tidy(state: &std::path::Path) {
         .flatten()
         .flatten()
     {
-        if !Owner::is_alive(state, &scratch.file_name().to_string_lossy()) {
+        if !RunnerLock::is_alive(state, &scratch.file_name().to_string_lossy()) {
             let _ = std::fs::remove_dir_all(scratch.path());
         }
     }
-    Owner::remove_dead(state);
+    RunnerLock::remove_dead(state);
 }
 
 /// Takes a run from a runner that holds it and does not answer, as one stopped by Ctrl-Z. Its lease

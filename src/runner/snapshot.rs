@@ -3,7 +3,7 @@
 use crate::error::Result;
 
 use crate::pipeline::{self, KnownFile, Origin, RoutineState, Run};
-use crate::routine::{Timing, Trigger};
+use crate::routine::{Timing, TriggerSpec};
 
 use crate::settings::project::{Project, host_name};
 use crate::settings::routine_files::Loaded;
@@ -17,7 +17,7 @@ pub struct RoutineSnapshot {
     pub project: Arc<Project>,
     pub name: String,
     pub timing: Timing,
-    pub triggers: Vec<Trigger>,
+    pub triggers: Vec<TriggerSpec>,
     /// Whether `hosts` allows this machine.
     pub here: bool,
     #[cfg(feature = "cluster")]
@@ -48,7 +48,7 @@ pub enum FileState {
 impl EventTarget {
     /// Whether it still has such a trigger. A file that cannot be read gets the benefit of the
     /// doubt.
-    pub fn listens(&self, wanted: impl Fn(&Trigger) -> bool) -> bool {
+    pub fn listens(&self, wanted: impl Fn(&TriggerSpec) -> bool) -> bool {
         match &self.file {
             FileState::Valid(routine) => routine.triggers.iter().any(wanted),
             FileState::Invalid | FileState::Missing => true,
@@ -93,7 +93,7 @@ impl RoutineSnapshot {
     }
 
     pub fn known_file(&self) -> KnownFile {
-        let leaders = self.triggers.iter().filter_map(Trigger::leader);
+        let leaders = self.triggers.iter().filter_map(TriggerSpec::leader);
         KnownFile {
             digest: Some(self.digest()),
             identity: self.identity.clone(),

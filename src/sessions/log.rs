@@ -35,7 +35,7 @@ pub enum Reading {
 
 /// Where an agent stands in its user's request.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub enum Turn {
+pub enum TurnState {
     #[default]
     Over,
     Open,
@@ -71,7 +71,7 @@ pub struct Log {
     pub model: Option<Name>,
     pub started_at: Option<Timestamp>,
     pub last_at: Option<Timestamp>,
-    pub turn: Turn,
+    pub turn: TurnState,
     /// Its client has said that it is over, whatever its last line.
     pub is_finished: bool,
     /// A line of it could not be read.
@@ -103,7 +103,7 @@ impl Log {
             model: None,
             started_at: None,
             last_at: None,
-            turn: Turn::Over,
+            turn: TurnState::Over,
             is_finished: false,
             has_gaps: false,
             calls: Vec::new(),
@@ -151,14 +151,14 @@ impl Log {
     }
 
     pub fn note_work(&mut self) {
-        if self.turn == Turn::Over {
-            self.turn = Turn::Open;
+        if self.turn == TurnState::Over {
+            self.turn = TurnState::Open;
         }
     }
 
     pub fn note_result(&mut self, call: Key) {
-        if self.turn == Turn::Asking(call) {
-            self.turn = Turn::Open;
+        if self.turn == TurnState::Asking(call) {
+            self.turn = TurnState::Open;
         }
     }
 }

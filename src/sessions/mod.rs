@@ -26,19 +26,24 @@ words!(Client { ClaudeCode = "claude-code", Codex = "codex" });
 
 /// Remembers how far it has read each file, so that a second look costs only what is new.
 #[derive(Default)]
-pub struct Reader {
+pub struct SessionReader {
     files: HashMap<PathBuf, Followed>,
 }
 
-pub struct Survey {
+pub struct SessionSurvey {
     /// Newest first.
     pub sessions: Vec<Session>,
     pub passed_over: PassedOver,
 }
 
-impl Reader {
+impl SessionReader {
     /// The sessions with any activity since then, each with its whole count.
-    pub fn look(&mut self, since: Timestamp, only: Option<Client>, config: &Config) -> Survey {
+    pub fn look(
+        &mut self,
+        since: Timestamp,
+        only: Option<Client>,
+        config: &Config,
+    ) -> SessionSurvey {
         let clients = [Client::ClaudeCode, Client::Codex].into_iter();
         let clients = clients.filter(|client| only.is_none_or(|only| only == *client));
         let mut known = std::mem::take(&mut self.files);
@@ -51,7 +56,7 @@ impl Reader {
         let logs = self.files.values().map(Followed::log).collect();
         let mut sessions = team::arrange(tally::agents(logs, config), clock::now());
         sessions.retain(|session| session.team_last_at() >= since);
-        Survey {
+        SessionSurvey {
             sessions,
             passed_over,
         }

@@ -1,7 +1,7 @@
 //! Sub-agents under their parents, and the state of each.
 
 use super::Client;
-use super::log::{Name, Turn};
+use super::log::{Name, TurnState};
 use super::tally::{Agent, Counts};
 use crate::pipeline::Usage;
 use crate::text::words;
@@ -145,7 +145,9 @@ fn is_over(agent: &Agent, parent: Option<&Agent>) -> bool {
     let answered = parent
         .zip(log.started_by)
         .and_then(|(parent, call)| *parent.latest().delegations.get(&call)?);
-    log.turn == Turn::Over || log.is_finished || (answered >= log.last_at && !log.calls.is_empty())
+    log.turn == TurnState::Over
+        || log.is_finished
+        || (answered >= log.last_at && !log.calls.is_empty())
 }
 
 fn session(agent: Agent, is_over: bool) -> Session {
@@ -158,7 +160,7 @@ fn session(agent: Agent, is_over: bool) -> Session {
         model: log.model.clone(),
         state: match log.turn {
             _ if is_over => State::Finished,
-            Turn::Asking(_) => State::Waiting,
+            TurnState::Asking(_) => State::Waiting,
             _ => State::Working,
         },
         started_at: agent.first().started_at.unwrap_or_default(),

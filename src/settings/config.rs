@@ -319,7 +319,7 @@ fn body(node: &Node) -> Parsed<serde_json::Value> {
 
 fn telegram(node: &Node) -> Parsed<Telegram> {
     if let Some(entry) = node.entries()?.iter().find(|entry| entry.key == "channels") {
-        return Err(yaml::Problem::new(entry.line, how_to_move(&entry.node)));
+        return Err(yaml::YamlProblem::new(entry.line, how_to_move(&entry.node)));
     }
     let fields = Fields::new(node, &[TELEGRAM])?;
     Ok(Telegram {
@@ -345,7 +345,7 @@ fn how_to_move(channels: &Node) -> String {
     lines
 }
 
-fn channel(entry: &yaml::Entry) -> Parsed<Node> {
+fn channel(entry: &yaml::MapEntry) -> Parsed<Node> {
     let is_plain = entry.key.starts_with(char::is_alphanumeric)
         && entry
             .key

@@ -3,7 +3,7 @@
 use crate::error::{At, Result, invalid};
 use crate::sys::files;
 use crate::text;
-use crate::text::dotenv::{self, Entry};
+use crate::text::dotenv::{self, DotenvEntry};
 use crate::text::mask::{MIN_MASKED, Mask};
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -43,7 +43,7 @@ impl Secrets {
         let mut secrets = Self::default();
         let source = files::read_optional(path)?.unwrap_or_default();
         for entry in dotenv::entries(&source) {
-            let Entry { name, value, .. } = entry;
+            let DotenvEntry { name, value, .. } = entry;
             let is_set_twice = secrets
                 .stored
                 .get(name)

@@ -27,7 +27,7 @@ impl Sources {
             Prompt::File(name) => {
                 let path = locate(project, name);
                 let text = files::read_text(&path)?;
-                let mut scope = template::Scope::after(
+                let mut scope = template::PlaceholderScope::after(
                     &routine.timing,
                     routine.items.as_ref().map(|items| items.sharing()),
                     &routine.pre_commands,

@@ -1,20 +1,20 @@
 //! The message that shows a draft with Approve and Reject buttons.
 
 use super::outputs::Joined;
-use super::{Step, send};
+use super::{RunningStep, send};
 use crate::delivery::telegram::card;
 use crate::pipeline::{Cause, Seen, Seq};
 use crate::sys::task;
 
-pub struct Request {
+pub struct CardRequest {
     pub approval: Seq,
     pub draft: Joined,
     /// Stands under the draft.
     pub question: String,
 }
 
-impl Request {
-    pub(super) async fn perform(&self, step: &Step) -> Result<Seen, Cause> {
+impl CardRequest {
+    pub(super) async fn perform(&self, step: &RunningStep) -> Result<Seen, Cause> {
         let context = &step.context;
         let draft = self.draft.clone();
         let read = move || draft.require_intact().and_then(|()| draft.value());

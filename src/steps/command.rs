@@ -2,7 +2,7 @@
 
 use super::dry::{self, Preview};
 use super::outputs::OutputVariables;
-use super::{Findings, Step};
+use super::{RunningStep, StepNotes};
 use crate::error::{At, Error, Result};
 use crate::pipeline::{Cause, CauseKind, Seen};
 use crate::store::StoredOutput;
@@ -14,7 +14,7 @@ use std::io::Seek;
 /// How much of its standard input a dry run shows.
 const MAX_PREVIEW: u64 = 1 << 20;
 
-pub struct Request {
+pub struct ShellRequest {
     pub step: String,
     pub line: String,
     pub launch: Launch,
@@ -35,11 +35,11 @@ pub fn could_not_start(why: Error) -> Cause {
     Cause::new(kind, format!("could not start: {why}"))
 }
 
-impl Request {
+impl ShellRequest {
     pub(super) async fn perform(
         &self,
-        step: &Step,
-        findings: &mut Findings,
+        step: &RunningStep,
+        findings: &mut StepNotes,
     ) -> Result<Seen, Cause> {
         let mut launch = self.launch.clone();
         let withheld = self.outputs.add_to(&mut launch, &[&self.line]).await;
@@ -108,7 +108,7 @@ impl Request {
         .await
     }
 
-    fn preview(&self, step: &Step, launch: &Launch) -> Result<Preview> {
+    fn preview(&self, step: &RunningStep, launch: &Launch) -> Result<Preview> {
         let mask = &step.context.mask;
         let is_shown = |name: &str| {
             let is_plumbing = name.starts_with("APX_INTERNAL") || name.ends_with("_FILE");

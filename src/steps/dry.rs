@@ -1,6 +1,6 @@
 //! What a step shows in a dry run, in place of doing it.
 
-use super::{Findings, Step};
+use super::{RunningStep, StepNotes};
 use crate::pipeline::Seen;
 use crate::sys::process::Launch;
 use serde::{Deserialize, Serialize};
@@ -71,7 +71,7 @@ impl HeldCall {
 pub(super) struct HeldCalls(PathBuf);
 
 impl HeldCalls {
-    pub(super) fn collect(step: &Step, launch: &mut Launch) -> Self {
+    pub(super) fn collect(step: &RunningStep, launch: &mut Launch) -> Self {
         let path = step
             .context
             .folder
@@ -81,7 +81,12 @@ impl HeldCalls {
     }
 
     /// A step that got nothing from the run that it asked for has not been tried.
-    pub(super) fn account_for(self, step: &Step, seen: Seen, findings: &mut Findings) -> Seen {
+    pub(super) fn account_for(
+        self,
+        step: &RunningStep,
+        seen: Seen,
+        findings: &mut StepNotes,
+    ) -> Seen {
         let lines = std::fs::read_to_string(&self.0).unwrap_or_default();
         let mut lacks_output = false;
         let mut failure = None;

@@ -1,6 +1,6 @@
 //! `check_links`: every address in the draft stood in a prompt or in a tool's result.
 
-use super::Step;
+use super::RunningStep;
 use super::placeholders::MAX_INSERT;
 use crate::agent::seen_links::SeenLinks;
 use crate::pipeline::{Cause, Seen};
@@ -8,12 +8,12 @@ use crate::store::StoredOutput;
 use crate::sys::task;
 use crate::text;
 
-pub struct Request {
+pub struct LinksRequest {
     pub draft: StoredOutput,
 }
 
-impl Request {
-    pub(super) async fn perform(&self, step: &Step) -> Result<Seen, Cause> {
+impl LinksRequest {
+    pub(super) async fn perform(&self, step: &RunningStep) -> Result<Seen, Cause> {
         let (seen, draft) = (SeenLinks::of_run(&step.context.folder), self.draft.clone());
         let unknown =
             task::off_thread(move || seen.unknown_in(&draft.text(MAX_INSERT.max(draft.blob.len))?))

@@ -21,7 +21,7 @@ use crate::pipeline::{Cause, CauseKind, Halt, Observation, Seen};
 use crate::settings::Settings;
 use crate::settings::home::Home;
 use crate::sys::process::Launch;
-use crate::sys::process::{GRACE, Scope};
+use crate::sys::process::{GRACE, ProcessScope};
 use crate::sys::{clock, files};
 use crate::text::mask::Mask;
 use crate::text::time::{MILLISECOND, SECOND};
@@ -36,13 +36,13 @@ use tokio::time::Instant;
 /// How long a step that may already have ended gets to say so, once its time is up.
 const OVERTIME: SignedDuration = SignedDuration::from_secs(2);
 
-pub struct Request {
-    pub context: Context,
+pub struct StepRequest {
+    pub context: StepContext,
     pub executor: Executor,
 }
 
 /// What every kind of step is told.
-pub struct Context {
+pub struct StepContext {
     pub recorder: StepRecorder,
     /// The run's own folder.
     pub folder: PathBuf,
@@ -63,15 +63,15 @@ pub struct Context {
 }
 
 pub enum Executor {
-    Command(command::Request),
+    Command(command::ShellRequest),
     Text(Template),
-    Model(Box<model::Request>),
-    ModelStep(Box<model_step::Request>),
-    Send(send::Request),
-    Schema(schema::Request),
-    Links(links::Request),
-    Card(card::Request),
-    Workspace(Box<workspace::Request>),
+    Model(Box<model::ModelRequest>),
+    ModelStep(Box<model_step::ModelStepRequest>),
+    Send(send::SendRequest),
+    Schema(schema::SchemaRequest),
+    Links(links::LinksRequest),
+    Card(card::CardRequest),
+    Workspace(Box<workspace::WorkspaceRequest>),
     Apply(Box<workspace::Application>),
     /// A dry run gives this in place of a pre command.
     StandIn(String),
@@ -80,9 +80,9 @@ pub enum Executor {
 }
 
 /// A step in progress, as its executor sees it.
-struct Step {
-    context: Context,
-    scope: Scope,
+struct RunningStep {
+    context: StepContext,
+    scope: ProcessScope,
     deadline: Instant,
     /// It is opened when it is first needed.
     sandbox: OnceCell<Box<Sandbox>>,
@@ -92,7 +92,7 @@ struct Step {
 
 /// What an executor learns on the way. It is kept apart so that it outlasts a time-out.
 #[derive(Default)]
-struct Findings {
+struct StepNotes {
     model: Option<String>,
     /// The files in a diff, and the commit that it starts from.
     changed: Vec<String>,
@@ -101,8 +101,8 @@ struct Findings {
 }
 
 /// Does the step, unless its time runs out or `halted` resolves first.
-pub async fn execute(request: Request, halted: impl Future<Output = Halt>) -> Observation {
-    let Request {
+pub async fn execute(request: StepRequest, halted: impl Future<Output = Halt>) -> Observation {
+    let StepRequest {
         mut context,
         mut executor,
     } = request;
@@ -116,8 +116,8 @@ pub async fn execute(request: Request, halted: impl Future<Output = Halt>) -> Ob
             }
         }
     }
-    let mut step = Step {
-        scope: Scope::new(
+    let mut step = RunningStep {
+        scope: ProcessScope::new(
             context.folder.clone(),
             context.recorder.attempt(),
             context.mask.clone(),
@@ -161,7 +161,7 @@ pub async fn execute(request: Request, halted: impl Future<Output = Halt>) -> Ob
 }
 
 impl Executor {
-    async fn perform(&self, step: &Step, findings: &mut Findings) -> Result<Seen, Cause> {
+    async fn perform(&self, step: &RunningStep, findings: &mut StepNotes) -> Result<Seen, Cause> {
         files::private_dir(&step.context.folder.join("work")).map_err(command::could_not_start)?;
         match self {
             Self::Command(request) => request.perform(step, findings).await,
@@ -188,7 +188,7 @@ impl Executor {
     }
 
     /// Says whether the run may go on as if none of the step's processes were left.
-    async fn end_processes(&self, scope: &Scope, seen: &Seen) -> bool {
+    async fn end_processes(&self, scope: &ProcessScope, seen: &Seen) -> bool {
         match self {
             _ if seen.is_cut_short() => scope.end(GRACE).await,
             // A command that ended by itself may leave a background child.
@@ -199,19 +199,19 @@ impl Executor {
     }
 }
 
-impl Step {
+impl RunningStep {
     /// A step that cannot start for want of room, descriptors or processes waits, and its time does
     /// not run meanwhile.
     async fn attend(
         &mut self,
         executor: &Executor,
         halted: impl Future<Output = Halt>,
-    ) -> (Seen, Findings) {
+    ) -> (Seen, StepNotes) {
         let mut halted = std::pin::pin!(halted);
         let mut has_said = false;
         loop {
             self.deadline = Instant::now() + clock::std(self.context.timeout);
-            let mut findings = Findings::default();
+            let mut findings = StepNotes::default();
             let seen = tokio::select! {
                 biased;
                 result = executor.perform(self, &mut findings) => {
@@ -294,8 +294,8 @@ impl Step {
         }
     }
 
-    async fn observe(self, mut seen: Seen, mut findings: Findings) -> Observation {
-        let Scope { output, log, .. } = &self.scope;
+    async fn observe(self, mut seen: Seen, mut findings: StepNotes) -> Observation {
+        let ProcessScope { output, log, .. } = &self.scope;
         let written = self.written.take();
         findings.changed.extend(
             written

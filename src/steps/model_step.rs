@@ -1,27 +1,27 @@
 //! A step that has `prompt` in place of `run`.
 
-use super::{Findings, Step, model};
+use super::{RunningStep, StepNotes, model};
 use crate::pipeline::{Cause, CauseKind, Seen};
 use crate::routine::{Prompt, template};
 use crate::text;
 use serde_json::json;
 
-pub enum Request {
+pub enum ModelStepRequest {
     /// Before the handler.
-    Reply(model::Request),
+    Reply(model::ModelRequest),
     /// Among the checks.
-    Review(model::Request),
+    Review(model::ModelRequest),
 }
 
 #[derive(serde::Deserialize)]
-struct Verdict {
+struct Review {
     pass: bool,
     reason: String,
 }
 
-impl Request {
+impl ModelStepRequest {
     /// A reviewer sees the draft even if its prompt does not name it.
-    pub fn review(mut request: model::Request) -> Self {
+    pub fn review(mut request: model::ModelRequest) -> Self {
         let spec = &mut request.spec;
         let shows_draft = |text: &str| template::names(text).any(|name| name == "output");
         if let Prompt::Text(prompt) = &mut spec.prompt
@@ -42,8 +42,8 @@ impl Request {
 
     pub(super) async fn perform(
         &self,
-        step: &Step,
-        findings: &mut Findings,
+        step: &RunningStep,
+        findings: &mut StepNotes,
     ) -> Result<Seen, Cause> {
         let (Self::Reply(request) | Self::Review(request)) = self;
         // A model that could not be asked says nothing about the draft or the day.
@@ -62,11 +62,11 @@ impl Request {
             .ok()
             .filter(|_| reply.starts_with('{'))
         {
-            Some(Verdict { pass: true, reason }) => {
+            Some(Review { pass: true, reason }) => {
                 findings.notes.push(text::excerpt(&reason, 500));
                 Ok(Seen::Done)
             }
-            Some(Verdict {
+            Some(Review {
                 pass: false,
                 reason,
             }) => Err(format!("did not pass the draft: {}", text::excerpt(&reason, 2000)).into()),

@@ -1,19 +1,19 @@
 //! The check of a draft against `output_schema`.
 
-use super::Step;
+use super::RunningStep;
 use super::command::could_not_start;
 use crate::pipeline::{Cause, Seen};
 use crate::store::StoredOutput;
 use crate::sys::process::validate::{self, Json};
 use serde_json::Value;
 
-pub struct Request {
+pub struct SchemaRequest {
     pub schema: Value,
     pub draft: StoredOutput,
 }
 
-impl Request {
-    pub(super) async fn perform(&self, step: &Step) -> Result<Seen, Cause> {
+impl SchemaRequest {
+    pub(super) async fn perform(&self, step: &RunningStep) -> Result<Seen, Cause> {
         if step.is_held() {
             return Ok(Seen::Held);
         }

@@ -1,19 +1,19 @@
 //! The handler of a `telegram` routine.
 
-use super::Step;
+use super::RunningStep;
 use super::dry::Preview;
 use super::placeholders::Template;
 use crate::delivery::{self, Message, Target};
 use crate::error::Error;
 use crate::pipeline::{Cause, CauseKind, Seen};
 
-pub struct Request {
+pub struct SendRequest {
     pub text: Template,
     pub target: Target,
 }
 
-impl Request {
-    pub(super) async fn perform(&self, step: &Step) -> Result<Seen, Cause> {
+impl SendRequest {
+    pub(super) async fn perform(&self, step: &RunningStep) -> Result<Seen, Cause> {
         let context = &step.context;
         let text = self.text.fill().await?;
         step.refuse_secrets(&text, "the text")?;

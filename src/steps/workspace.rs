@@ -3,8 +3,8 @@
 use std::io::Read;
 use std::path::PathBuf;
 
-use super::{Findings, Step};
-use crate::agent::workspace::apply::{self, Change};
+use super::{RunningStep, StepNotes};
+use crate::agent::workspace::apply::{self, FileEdit};
 use crate::agent::workspace::{Diff, Restore, Workspace};
 use crate::agent::{Guard, bounds};
 use crate::error::{At, Result, failed};
@@ -16,7 +16,7 @@ use crate::sys::task;
 const MAX_SEARCHED_FILE: u64 = 32 << 20;
 
 #[derive(Clone)]
-pub enum Request {
+pub enum WorkspaceRequest {
     Checkout {
         workspace: Workspace,
         /// The commit on which the run's agent has already worked.
@@ -57,7 +57,7 @@ impl Application {
         if patch.is_empty() {
             return Ok(false);
         }
-        apply::apply(&Change {
+        apply::apply(&FileEdit {
             top: crate::agent::workspace::top_of(&self.root),
             root: &self.root,
             commit: &self.commit,
@@ -69,8 +69,8 @@ impl Application {
 
     pub(super) async fn perform(
         &self,
-        step: &Step,
-        findings: &mut Findings,
+        step: &RunningStep,
+        findings: &mut StepNotes,
     ) -> Result<Seen, Cause> {
         if step.is_held() {
             return Ok(Seen::Held);
@@ -127,11 +127,11 @@ impl Preparation {
     }
 }
 
-impl Request {
+impl WorkspaceRequest {
     pub(super) async fn perform(
         &self,
-        step: &Step,
-        findings: &mut Findings,
+        step: &RunningStep,
+        findings: &mut StepNotes,
     ) -> Result<Seen, Cause> {
         if step.is_held() {
             return Ok(Seen::Held);

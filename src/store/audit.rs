@@ -13,9 +13,9 @@ use rusqlite::params;
 use rusqlite::types::ValueRef;
 use sha2::{Digest, Sha256};
 
-words!(Kind { Run = "run", Step = "step", Tool = "tool", Send = "send" });
+words!(AuditKind { Run = "run", Step = "step", Tool = "tool", Send = "send" });
 
-impl Kind {
+impl AuditKind {
     pub const ALL: [Self; 4] = [Self::Run, Self::Step, Self::Tool, Self::Send];
 
     /// Selects a row by run and item. Stored digests depend on these values and their order.
@@ -64,7 +64,7 @@ impl Kind {
 }
 
 #[derive(Clone, Debug)]
-pub struct Entry {
+pub struct AuditEntry {
     pub seq: i64,
     pub at: Timestamp,
     pub kind: String,
@@ -76,7 +76,7 @@ pub struct Entry {
     pub hash: Vec<u8>,
 }
 
-impl Entry {
+impl AuditEntry {
     pub(super) fn read(row: &Row) -> rusqlite::Result<Self> {
         Ok(Self {
             seq: row.get("seq")?,
@@ -123,11 +123,11 @@ fn digest<'a>(values: impl Iterator<Item = ValueRef<'a>>) -> Vec<u8> {
 }
 
 impl Db {
-    pub fn audit_head(&self) -> Result<Option<Entry>> {
+    pub fn audit_head(&self) -> Result<Option<AuditEntry>> {
         self.one(
             "SELECT * FROM audit ORDER BY seq DESC LIMIT 1",
             [],
-            Entry::read,
+            AuditEntry::read,
         )
     }
 
@@ -141,7 +141,12 @@ impl Db {
             .is_some())
     }
 
-    pub(super) fn row_digest(&self, kind: Kind, run: RunId, item: i64) -> Result<Option<Vec<u8>>> {
+    pub(super) fn row_digest(
+        &self,
+        kind: AuditKind,
+        run: RunId,
+        item: i64,
+    ) -> Result<Option<Vec<u8>>> {
         self.one(kind.row(), [run, item], |row| {
             let values = row.values().enumerate();
             let counts = |(column, value): &(usize, ValueRef)| {
@@ -153,7 +158,13 @@ impl Db {
 }
 
 impl Tx {
-    pub(super) fn chain(&self, kind: Kind, run: RunId, item: i64, summary: &str) -> Result<()> {
+    pub(super) fn chain(
+        &self,
+        kind: AuditKind,
+        run: RunId,
+        item: i64,
+        summary: &str,
+    ) -> Result<()> {
         self.add_audit_entry(
             kind.as_str(),
             run,
@@ -182,7 +193,7 @@ impl Tx {
             |row| Ok((row.get("next")?, row.get("hash")?)),
         )?;
         let (seq, prev) = head.unwrap_or((1, Vec::new()));
-        let entry = Entry {
+        let entry = AuditEntry {
             seq,
             at: clock::now(),
             kind: kind.into(),

@@ -2,7 +2,7 @@
 
 use super::Db;
 use super::Tx;
-use super::audit::Kind;
+use super::audit::AuditKind;
 use super::db::to_json;
 use super::entry_row::{Detail, EntryRow, blobs_of, decider_of};
 use super::row::{Time, only_column};
@@ -157,6 +157,6 @@ impl Tx {
         if let Some(who) = decider_of(&entry.data) {
             summary += &format!(" by {} via {}", who.by, who.via);
         }
-        self.chain(Kind::Step, run, entry.seq.into(), &summary)
+        self.chain(AuditKind::Step, run, entry.seq.into(), &summary)
     }
 }

@@ -1,7 +1,7 @@
 //! The messages that a run sends, and each of their parts.
 
 use super::Tx;
-use super::audit::Kind;
+use super::audit::AuditKind;
 use super::db::{Db, to_json};
 use super::legacy::format_1;
 use super::row::{Row, Time, only_column};
@@ -82,7 +82,7 @@ impl Tx {
             "part {} to {} {}",
             part.number, part.destination, part.status
         );
-        self.chain(Kind::Send, run, id, &summary)
+        self.chain(AuditKind::Send, run, id, &summary)
     }
 
     /// Says what became of the parts whose answers an attempt lost: of one message, or of all.

@@ -6,7 +6,7 @@ use crate::pipeline::{Lease, RunId};
 use crate::settings::home::Home;
 use crate::settings::project::Project;
 use crate::store::Db;
-use crate::sys::process::lock::{DaemonLock, Owner};
+use crate::sys::process::lock::{DaemonLock, RunnerLock};
 use jiff::Timestamp;
 use rustix::process::{Signal, kill_process};
 use serde::{Deserialize, Serialize};
@@ -97,5 +97,5 @@ pub fn is_alive(db: &Db, lease: &Lease) -> bool {
         let daemon = Presence::find(db).ok().flatten();
         daemon.and_then(|daemon| daemon.runner).as_ref() == Some(&lease.runner)
     };
-    Owner::is_alive(db.folder(), &lease.runner) || is_the_daemon()
+    RunnerLock::is_alive(db.folder(), &lease.runner) || is_the_daemon()
 }

@@ -7,7 +7,7 @@ use super::row::{Row, Time, only_column};
 use crate::error::Result;
 use crate::pipeline::RunId;
 use crate::pipeline::problem::alert::{AT_ONCE, QUIET, REMIND_AFTER};
-use crate::pipeline::problem::{Problem, ProblemKind, Problems, Scope, Subject};
+use crate::pipeline::problem::{FactScope, Problem, ProblemKind, Problems, Subject};
 use jiff::Timestamp;
 use rusqlite::named_params;
 
@@ -74,7 +74,7 @@ impl Db {
         self.all("SELECT * FROM problems WHERE run = ?", [run], read)
     }
 
-    pub fn problems_in(&self, project: &str, routine: &str, scope: &Scope) -> Result<Problems> {
+    pub fn problems_in(&self, project: &str, routine: &str, scope: &FactScope) -> Result<Problems> {
         let mut found = Vec::new();
         if scope.all {
             found = self.problems(project, routine)?;

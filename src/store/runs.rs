@@ -2,7 +2,7 @@
 
 use super::Db;
 use super::Tx;
-use super::audit::Kind;
+use super::audit::AuditKind;
 use super::db::to_json;
 use super::row::{Row, Time, only_column, only_word};
 use super::run_row::{self, read};
@@ -369,7 +369,7 @@ impl Tx {
                 ":crashes": run.crashes, ":changed_at": Time(crate::sys::clock::now()),
             },
         )?;
-        self.chain(Kind::Run, run.id, 0, run.status().as_str())
+        self.chain(AuditKind::Run, run.id, 0, run.status().as_str())
     }
 
     pub fn add_usage(&self, id: RunId, change: Usage) -> Result<()> {
@@ -379,7 +379,7 @@ impl Tx {
         let run = self.run(id)?;
         let usage = to_json(&run.usage.plus(change, 1))?;
         self.execute("UPDATE runs SET usage = ? WHERE id = ?", (usage, id))?;
-        self.chain(Kind::Run, id, 0, run.status().as_str())
+        self.chain(AuditKind::Run, id, 0, run.status().as_str())
     }
 
     pub fn set_orphaned_step(&self, id: RunId, attempt: Option<Seq>) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use super::Db;
 use super::Tx;
-use super::audit::Kind;
+use super::audit::AuditKind;
 use super::row::{Row, Time};
 use crate::error::Result;
 use crate::pipeline::{RunId, Seq};
@@ -88,7 +88,7 @@ impl Tx {
         )?;
         let id = self.connection.last_insert_rowid();
         self.chain(
-            Kind::Tool,
+            AuditKind::Tool,
             run,
             id,
             &format!("{} {}", call.name, call.status),

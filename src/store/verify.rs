@@ -1,6 +1,6 @@
 //! Checks the chain, and the rows and output files against it.
 
-use super::audit::{Entry, Kind};
+use super::audit::{AuditEntry, AuditKind};
 use super::entry_row::blobs_of;
 use super::row::only_column;
 use super::{Db, Stream};
@@ -31,7 +31,7 @@ pub(super) struct Checkpoint {
     pub fault: Option<Fault>,
 }
 
-pub(super) fn fault(entry: &Entry, problem: &str) -> Fault {
+pub(super) fn fault(entry: &AuditEntry, problem: &str) -> Fault {
     let problem = format!(
         "{problem} ({} {})",
         entry.kind,
@@ -65,11 +65,11 @@ impl Db {
     }
 
     /// Visits every entry in order, and gives the first fault in the chain itself.
-    pub(super) fn walk_chain(&self, mut visit: impl FnMut(&Entry)) -> Result<Option<Fault>> {
+    pub(super) fn walk_chain(&self, mut visit: impl FnMut(&AuditEntry)) -> Result<Option<Fault>> {
         let last = self.one(
             "SELECT * FROM audit WHERE run = 0 AND kind = 'checkpoint' ORDER BY seq DESC LIMIT 1",
             [],
-            Entry::read,
+            AuditEntry::read,
         )?;
         let checkpoint: Checkpoint = last
             .as_ref()
@@ -84,7 +84,7 @@ impl Db {
         self.each(
             "SELECT * FROM audit ORDER BY seq",
             [],
-            Entry::read,
+            AuditEntry::read,
             |entry| {
                 let follows = entry.seq <= checkpoint.through
                     || (entry.seq, &entry.prev) == (previous.0 + 1, &previous.1);
@@ -117,7 +117,7 @@ impl Db {
         let entries = self.all(
             "SELECT * FROM audit WHERE run = ? ORDER BY seq",
             [run],
-            Entry::read,
+            AuditEntry::read,
         )?;
         let latest: BTreeMap<_, _> = entries
             .iter()
@@ -138,7 +138,7 @@ impl Db {
             };
             faults.push(fault(entry, problem));
         }
-        for kind in Kind::ALL {
+        for kind in AuditKind::ALL {
             let items = self.all(kind.items_of_run(), [run], only_column)?;
             if items
                 .into_iter()
@@ -156,9 +156,9 @@ impl Db {
             .min_by_key(|fault| fault.entry.unwrap_or(i64::MAX)))
     }
 
-    fn content_is_intact(&self, kind: Kind, run: RunId, item: i64) -> Result<bool> {
+    fn content_is_intact(&self, kind: AuditKind, run: RunId, item: i64) -> Result<bool> {
         Ok(match kind {
-            Kind::Run => {
+            AuditKind::Run => {
                 let run = self.run(run)?;
                 match &run.definition {
                     Some(definition) => self
@@ -167,7 +167,7 @@ impl Db {
                     None => true,
                 }
             }
-            Kind::Step => {
+            AuditKind::Step => {
                 let Some(entry) = self.entry(run, item as u32)? else {
                     return Ok(false);
                 };
@@ -183,7 +183,7 @@ impl Db {
                     .into_iter()
                     .all(is_intact)
             }
-            Kind::Tool | Kind::Send => true,
+            AuditKind::Tool | AuditKind::Send => true,
         })
     }
 }

@@ -10,7 +10,7 @@ use tokio::sync::oneshot;
 const MAX_GROUP: usize = 256;
 
 /// Makes its change, and gives back what answers the caller once the commit's fate is known.
-type Job = Box<dyn FnOnce(Result<&Tx, StoreError>, Undo) -> Reply + Send>;
+type QueuedWrite = Box<dyn FnOnce(Result<&Tx, StoreError>, Undo) -> Reply + Send>;
 type Reply = Box<dyn FnOnce(Result<(), StoreError>)>;
 
 /// How a change that fails is taken back.
@@ -22,13 +22,13 @@ enum Undo {
 }
 
 pub struct Writer {
-    jobs: Option<mpsc::Sender<Job>>,
+    jobs: Option<mpsc::Sender<QueuedWrite>>,
     thread: Option<std::thread::JoinHandle<()>>,
 }
 
 impl Writer {
     pub fn start(db: Tx) -> Result<Self> {
-        let (jobs, queue) = mpsc::channel::<Job>();
+        let (jobs, queue) = mpsc::channel::<QueuedWrite>();
         let serve = move || {
             while let Ok(first) = queue.recv() {
                 commit(
@@ -54,7 +54,7 @@ impl Writer {
         change: impl FnOnce(&Tx) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         let (sender, answer) = oneshot::channel();
-        let job: Job = Box::new(|db, undo| {
+        let job: QueuedWrite = Box::new(|db, undo| {
             let result = db
                 .map_err(Into::into)
                 .and_then(|db| all_or_nothing(db, undo, change));
@@ -90,7 +90,7 @@ fn all_or_nothing<T>(db: &Tx, undo: Undo, change: impl FnOnce(&Tx) -> Result<T>)
     db.execute("RELEASE job", []).and(result)
 }
 
-fn commit(db: &Tx, jobs: impl Iterator<Item = Job>) {
+fn commit(db: &Tx, jobs: impl Iterator<Item = QueuedWrite>) {
     let run = |sql| {
         db.connection
             .execute_batch(sql)

@@ -85,14 +85,14 @@ fn build(redirects: fn() -> Policy) -> Result<Client, String> {
 }
 
 /// How far a failed request came. Only in the last stage can a server have acted on it.
-pub enum Stage {
+pub enum FailedStage {
     Building,
     Connecting,
     Trusting,
     Exchanging,
 }
 
-pub fn failed_stage(error: &reqwest::Error) -> Stage {
+pub fn failed_stage(error: &reqwest::Error) -> FailedStage {
     type Cause<'a> = &'a (dyn std::error::Error + 'static);
     // An I/O error's `source` passes over the error that it wraps.
     fn below<'a>(error: &Cause<'a>) -> Option<Cause<'a>> {
@@ -108,13 +108,13 @@ pub fn failed_stage(error: &reqwest::Error) -> Stage {
         )
     };
     if error.is_builder() {
-        Stage::Building
+        FailedStage::Building
     } else if !error.is_connect() {
-        Stage::Exchanging
+        FailedStage::Exchanging
     } else if std::iter::successors(Some(error as Cause), below).any(is_distrust) {
-        Stage::Trusting
+        FailedStage::Trusting
     } else {
-        Stage::Connecting
+        FailedStage::Connecting
     }
 }
 

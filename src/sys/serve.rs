@@ -10,19 +10,19 @@ use std::convert::Infallible;
 use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpListener, TcpStream};
 
-pub type Request = hyper::Request<Incoming>;
-pub type Response = hyper::Response<Full<Bytes>>;
+pub type HttpRequest = hyper::Request<Incoming>;
+pub type HttpResponse = hyper::Response<Full<Bytes>>;
 
 const MAX_CONNECTIONS: usize = 128;
 
-pub fn respond(status: u16, content_type: &'static str, body: impl Into<Bytes>) -> Response {
-    let mut response = Response::new(Full::new(body.into()));
+pub fn respond(status: u16, content_type: &'static str, body: impl Into<Bytes>) -> HttpResponse {
+    let mut response = HttpResponse::new(Full::new(body.into()));
     *response.status_mut() = status.try_into().unwrap_or_default();
     set_header(&mut response, "content-type", content_type);
     response
 }
 
-pub fn set_header(response: &mut Response, name: &'static str, value: &'static str) {
+pub fn set_header(response: &mut HttpResponse, name: &'static str, value: &'static str) {
     response
         .headers_mut()
         .insert(name, hyper::header::HeaderValue::from_static(value));
@@ -44,9 +44,9 @@ pub fn segments(path: &str) -> Vec<String> {
 }
 
 /// Serves one request a connection, for ever.
-pub async fn serve<F: Future<Output = Response> + 'static>(
+pub async fn serve<F: Future<Output = HttpResponse> + 'static>(
     listener: TcpListener,
-    handle: impl Fn(Request) -> F + Clone + 'static,
+    handle: impl Fn(HttpRequest) -> F + Clone + 'static,
 ) {
     let mut connections: VecDeque<tokio::task::JoinHandle<()>> = VecDeque::new();
     loop {
@@ -66,9 +66,9 @@ pub async fn serve<F: Future<Output = Response> + 'static>(
     }
 }
 
-async fn converse<F: Future<Output = Response> + 'static>(
+async fn converse<F: Future<Output = HttpResponse> + 'static>(
     mut stream: TcpStream,
-    handle: impl Fn(Request) -> F,
+    handle: impl Fn(HttpRequest) -> F,
 ) {
     let service = hyper::service::service_fn(|request| {
         let response = handle(request);

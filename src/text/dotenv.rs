@@ -1,7 +1,7 @@
 //! `NAME=value` lines as dotenv readers take them, with no escapes and no expansion.
 
 /// One assignment, which a quoted value may spread over several lines.
-pub struct Entry<'a> {
+pub struct DotenvEntry<'a> {
     pub line: usize,
     /// As it stands in the file, with its line break.
     pub source: &'a str,
@@ -13,11 +13,11 @@ pub struct Entry<'a> {
     pub problem: Option<&'static str>,
 }
 
-pub fn entries(mut text: &str) -> Vec<Entry<'_>> {
+pub fn entries(mut text: &str) -> Vec<DotenvEntry<'_>> {
     let mut entries = Vec::new();
     let mut line = 1;
     while !text.is_empty() {
-        let entry = Entry {
+        let entry = DotenvEntry {
             line,
             ..first_entry(text)
         };
@@ -46,8 +46,8 @@ fn first_line(text: &str) -> &str {
     text.split_inclusive('\n').next().unwrap_or_default()
 }
 
-fn first_entry(text: &str) -> Entry<'_> {
-    let mut entry = Entry {
+fn first_entry(text: &str) -> DotenvEntry<'_> {
+    let mut entry = DotenvEntry {
         line: 0,
         source: first_line(text),
         name: "",

@@ -45,7 +45,7 @@ pub struct Account {
     pub variables: &'static Variables,
     /// The user's own folder of the client.
     pub users_folder: PathBuf,
-    pub source: Source,
+    pub source: LoginSource,
     /// The value of its key or its token.
     pub secret: Option<String>,
     /// `None` is the maker's own.
@@ -53,7 +53,7 @@ pub struct Account {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Source {
+pub enum LoginSource {
     /// In a sandbox, the login that was made for apx. Without one, also the user's own.
     Login,
     /// The user has only their own login, which a sandbox never gets.
@@ -79,23 +79,23 @@ struct Found {
     machine_has_address: bool,
 }
 
-fn choose(found: Found) -> Source {
+fn choose(found: Found) -> LoginSource {
     if let Some(key) = found.chosen_key {
-        return Source::Key(key);
+        return LoginSource::Key(key);
     }
-    let stored = found.stored_key.map(Source::Key);
+    let stored = found.stored_key.map(LoginSource::Key);
     if found.chooses_login {
-        Source::Login
+        LoginSource::Login
     } else if found.routine_has_address {
-        stored.unwrap_or(Source::NoKey)
+        stored.unwrap_or(LoginSource::NoKey)
     } else if found.has_usable_login {
-        Source::Login
+        LoginSource::Login
     } else if found.has_users_login {
-        Source::LoginOutOfReach
+        LoginSource::LoginOutOfReach
     } else if found.machine_has_address {
-        stored.unwrap_or(Source::NoKey)
+        stored.unwrap_or(LoginSource::NoKey)
     } else {
-        stored.unwrap_or(Source::NoneFound)
+        stored.unwrap_or(LoginSource::NoneFound)
     }
 }
 
@@ -174,21 +174,21 @@ impl Account {
             .iter()
             .any(|key| secrets.get(key).is_some());
         let goes_with_it = |address: &String| match source {
-            Source::Key(key) => {
+            LoginSource::Key(key) => {
                 !has_own_key
                     || (variables.keys_of_address.contains(&key) && of_routine(key).is_none())
             }
-            Source::Login => !has_own_key && http::is_loopback(address),
-            Source::NoKey => true,
-            Source::LoginOutOfReach | Source::NoneFound => false,
+            LoginSource::Login => !has_own_key && http::is_loopback(address),
+            LoginSource::NoKey => true,
+            LoginSource::LoginOutOfReach | LoginSource::NoneFound => false,
         };
         Some(Self {
             variables,
             users_folder,
             source,
             secret: match source {
-                Source::Key(key) => value(key),
-                Source::Login if is_claude => value(CLAUDE_TOKEN),
+                LoginSource::Key(key) => value(key),
+                LoginSource::Login if is_claude => value(CLAUDE_TOKEN),
                 _ => None,
             },
             address: of_routine(variables.address).or(machine_address.filter(goes_with_it)),
@@ -212,10 +212,10 @@ impl Account {
             format!(", at {}", crate::agent::hosts::name_of(&url))
         });
         match self.source {
-            Source::Login => format!("it worked on your login{place}"),
-            Source::Key(name) => format!("it worked on the key {name}{place}"),
-            Source::NoKey => format!("it worked with no key{place}"),
-            Source::LoginOutOfReach | Source::NoneFound => {
+            LoginSource::Login => format!("it worked on your login{place}"),
+            LoginSource::Key(name) => format!("it worked on the key {name}{place}"),
+            LoginSource::NoKey => format!("it worked with no key{place}"),
+            LoginSource::LoginOutOfReach | LoginSource::NoneFound => {
                 "it was given no key, and no login was found".into()
             }
         }
@@ -230,7 +230,7 @@ impl Account {
             let folder = shell_quote(&home.codex_login().to_string_lossy()).to_string();
             format!("mkdir -p {folder} && CODEX_HOME={folder} codex login")
         };
-        if self.source == Source::LoginOutOfReach {
+        if self.source == LoginSource::LoginOutOfReach {
             format!(
                 "your own login stays out of its sandbox; give apx a login of its own with \
                  `{command}`, or to pay with a key, list {key} under `secrets`"
@@ -261,28 +261,28 @@ mod tests {
             ..none
         };
         for (found, expected) in [
-            (none, Source::NoneFound),
-            (key, Source::Key("KEY")),
+            (none, LoginSource::NoneFound),
+            (key, LoginSource::Key("KEY")),
             (
                 Found {
                     has_usable_login: true,
                     ..key
                 },
-                Source::Login,
+                LoginSource::Login,
             ),
             (
                 Found {
                     has_users_login: true,
                     ..none
                 },
-                Source::LoginOutOfReach,
+                LoginSource::LoginOutOfReach,
             ),
             (
                 Found {
                     has_users_login: true,
                     ..key
                 },
-                Source::LoginOutOfReach,
+                LoginSource::LoginOutOfReach,
             ),
             (
                 Found {
@@ -290,7 +290,7 @@ mod tests {
                     chosen_key: Some("KEY"),
                     ..key
                 },
-                Source::Key("KEY"),
+                LoginSource::Key("KEY"),
             ),
             (
                 Found {
@@ -298,7 +298,7 @@ mod tests {
                     routine_has_address: true,
                     ..none
                 },
-                Source::NoKey,
+                LoginSource::NoKey,
             ),
             (
                 Found {
@@ -306,14 +306,14 @@ mod tests {
                     routine_has_address: true,
                     ..key
                 },
-                Source::Login,
+                LoginSource::Login,
             ),
             (
                 Found {
                     machine_has_address: true,
                     ..none
                 },
-                Source::NoKey,
+                LoginSource::NoKey,
             ),
         ] {
             assert_eq!(choose(found), expected);

@@ -1,6 +1,6 @@
 //! Starting Claude Code.
 
-use super::account::{Account, CLAUDE_TOKEN, Source};
+use super::account::{Account, CLAUDE_TOKEN, LoginSource};
 use super::client::{PLACEHOLDER_KEY, Prepared, Provider, Start, bearer};
 use super::logs;
 use crate::agent::sandbox::Sandbox;
@@ -71,11 +71,11 @@ pub fn prepare(start: &Start, dollars: Option<f64>) -> Result<Prepared, Cause> {
     })
 }
 
-fn key_variable(source: Source) -> &'static str {
+fn key_variable(source: LoginSource) -> &'static str {
     match source {
-        Source::Login => CLAUDE_TOKEN,
-        Source::Key(name) => name,
-        Source::NoKey | Source::NoneFound | Source::LoginOutOfReach => API_KEY,
+        LoginSource::Login => CLAUDE_TOKEN,
+        LoginSource::Key(name) => name,
+        LoginSource::NoKey | LoginSource::NoneFound | LoginSource::LoginOutOfReach => API_KEY,
     }
 }
 
@@ -132,7 +132,7 @@ fn enter_sandbox(
             *account_note = provider.note_from_settings();
             (provider, API_KEY)
         }
-        None if account.source == Source::NoneFound => return Ok(()),
+        None if account.source == LoginSource::NoneFound => return Ok(()),
         None => (provider_of(start), key_variable(account.source)),
     };
     launch.set(

@@ -1,6 +1,6 @@
 //! What Claude Code and Codex have in common when apx starts one.
 
-use super::account::{Account, Source};
+use super::account::{Account, LoginSource};
 use crate::agent::AgentContext;
 use crate::agent::mcp::{self, Server};
 use crate::agent::sandbox::{Sandbox, Upstream};
@@ -123,7 +123,9 @@ impl Start<'_> {
         match &account.secret {
             Some(secret) => launch.set(key_variable, secret),
             // The client would else send that address the user's login.
-            None if account.source == Source::NoKey => launch.set(key_variable, PLACEHOLDER_KEY),
+            None if account.source == LoginSource::NoKey => {
+                launch.set(key_variable, PLACEHOLDER_KEY)
+            }
             None => {}
         }
     }

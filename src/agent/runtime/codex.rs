@@ -1,6 +1,6 @@
 //! Starting Codex.
 
-use super::account::{Account, Source};
+use super::account::{Account, LoginSource};
 use super::client::{Prepared, Provider, Start, bearer};
 use super::logs;
 use crate::agent::sandbox::Sandbox;
@@ -63,7 +63,7 @@ fn enter_sandbox(
     let mut provider = provider_in_settings(account, &context.settings.secrets)?;
     if let Some(provider) = &provider {
         *account_note = provider.note_from_settings();
-    } else if matches!(account.source, Source::Key(_) | Source::NoKey) {
+    } else if matches!(account.source, LoginSource::Key(_) | LoginSource::NoKey) {
         provider = Some(Provider {
             address: account.address.clone().unwrap_or(ADDRESS.into()),
             headers: Vec::from_iter(account.secret.as_deref().map(bearer)),
@@ -78,7 +78,7 @@ fn enter_sandbox(
         let gateway = sandbox.serve_model(provider.upstream(SERVED_PATHS)?);
         settings["model_provider"] = "apx".into();
         settings["model_providers"] = json!({ "apx": { "name": "apx", "base_url": gateway } });
-    } else if account.source == Source::Login {
+    } else if account.source == LoginSource::Login {
         // Codex renews a login by replacing its file, so it needs the whole folder.
         let folder = files::real(&context.home.codex_login());
         turn = Some(take_login(&folder)?);
@@ -177,7 +177,7 @@ pub fn provider_in_settings(
         (None, "ollama") => "http://localhost:11434/v1",
         (None, "lmstudio") => "http://localhost:1234/v1",
         (None, "openai") => match settings["openai_base_url"].as_str() {
-            Some(address) if matches!(account.source, Source::Key(_)) => {
+            Some(address) if matches!(account.source, LoginSource::Key(_)) => {
                 headers.extend(account.secret.as_deref().map(bearer));
                 address
             }

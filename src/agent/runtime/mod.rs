@@ -11,7 +11,7 @@ mod logs;
 use super::AgentContext;
 use crate::model::budget::Billing;
 use crate::model::meter::{DEFAULT_OUTPUT, Meter, Spent};
-use crate::model::{Answer, MAX_RESPONSE, Price, Request, Tokens, meter};
+use crate::model::{ChatRequest, MAX_RESPONSE, ModelAnswer, Price, Tokens, meter};
 use crate::pipeline::{Cause, CauseKind};
 use crate::routine::{AgentSpec, Routine, Runtime};
 use crate::settings::Settings;
@@ -20,7 +20,7 @@ use crate::sys::clock;
 use crate::sys::process::Child;
 use crate::text::time::SECOND;
 use crate::{model, text};
-use account::{Account, Source};
+use account::{Account, LoginSource};
 use client::{Prepared, Start};
 use events::Events;
 
@@ -47,8 +47,8 @@ pub fn missing_account(
     let words = format!("{}: {}", label(runtime, None), account.how_to_log_in(home));
     match (provider, account.source) {
         (Err(why), _) if agent.sandbox => Some(NoAccount::Refused(why)),
-        (Ok(None), Source::LoginOutOfReach) => Some(NoAccount::Refused(words)),
-        (Ok(None), Source::NoneFound) => Some(NoAccount::NoneFound(words)),
+        (Ok(None), LoginSource::LoginOutOfReach) => Some(NoAccount::Refused(words)),
+        (Ok(None), LoginSource::NoneFound) => Some(NoAccount::NoneFound(words)),
         _ => None,
     }
 }
@@ -85,9 +85,9 @@ pub async fn run(
     runtime: &Runtime,
     model: Option<&str>,
     routine: &Routine,
-    request: &Request,
+    request: &ChatRequest,
     notes: &mut Vec<String>,
-) -> Result<Answer, Cause> {
+) -> Result<ModelAnswer, Cause> {
     let label = label(runtime, model);
     let prompt = model::as_one_text(request);
     let price = price(
@@ -105,7 +105,7 @@ pub async fn run(
         context.home,
     );
     let billing = match (account.as_ref().map(|account| account.source), runtime) {
-        (Some(Source::Login), _) => Billing::Subscription,
+        (Some(LoginSource::Login), _) => Billing::Subscription,
         (_, Runtime::ClaudeCode) => Billing::Reported,
         _ => Billing::ByPrice,
     };
@@ -196,13 +196,13 @@ pub async fn run(
             }),
     };
     reply
-        .map(|text| Answer {
+        .map(|text| ModelAnswer {
             text,
             model: label.clone(),
         })
         .map_err(|cause| {
             match account
-                .filter(|account| account.source == Source::NoneFound && context.spec.sandbox)
+                .filter(|account| account.source == LoginSource::NoneFound && context.spec.sandbox)
             {
                 Some(account) => {
                     format!("{label} {cause}; {}", account.how_to_log_in(context.home)).into()

@@ -18,7 +18,7 @@ use std::path::{Path, PathBuf};
 /// Beside the user's files, so that they can be moved in and out of it.
 const SCRATCH: &str = ".apx-apply";
 
-pub struct Change<'a> {
+pub struct FileEdit<'a> {
     /// Where the patch's paths start.
     pub top: &'a Path,
     /// The agent's folder.
@@ -33,7 +33,7 @@ pub struct Change<'a> {
 
 /// Says whether any file had to change. Each file is replaced in one move, so after a crash every
 /// one is whole, and the same call finishes the rest.
-pub fn apply(change: &Change) -> Result<bool> {
+pub fn apply(change: &FileEdit) -> Result<bool> {
     let top = change.top;
     let turn = fs::File::open(top).at("open", top)?;
     turn.lock().at("lock", top)?;
@@ -65,7 +65,7 @@ pub fn apply(change: &Change) -> Result<bool> {
 
 /// A git that can read the history that the change starts from, and writes only in `scratch`.
 /// The user's own settings count only if the workspace was made from their repository.
-fn scratch_git(change: &Change, scratch: &Path) -> Result<(Git, bool)> {
+fn scratch_git(change: &FileEdit, scratch: &Path) -> Result<(Git, bool)> {
     let project = Git::within(change.top);
     let copy = change.run_folder.join(COPY).join("objects");
     let is_in_git = copy.join("info/alternates").exists()
@@ -95,7 +95,7 @@ fn scratch_git(change: &Change, scratch: &Path) -> Result<(Git, bool)> {
 }
 
 /// Writes the merged files into `scratch/new`, and gives every path that differs from the user's.
-fn merge(change: &Change, scratch: &Path) -> Result<Vec<PathBuf>> {
+fn merge(change: &FileEdit, scratch: &Path) -> Result<Vec<PathBuf>> {
     let (git, is_in_git) = scratch_git(change, scratch)?;
     let mut changes = patch::files(&git, change.patch)?;
     if is_in_git {

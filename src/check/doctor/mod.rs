@@ -33,9 +33,9 @@ pub struct Finding {
 }
 
 #[derive(Default)]
-struct Findings(Vec<Finding>);
+struct Diagnosis(Vec<Finding>);
 
-impl Findings {
+impl Diagnosis {
     fn add(&mut self, level: Level, subject: &str, message: impl ToString) {
         self.0.push(Finding {
             level,
@@ -69,7 +69,7 @@ pub fn examine(
     shared: &SharedView,
     service: impl FnOnce(&Settings) -> ServiceFacts,
 ) -> Vec<Finding> {
-    let mut found = Findings::default();
+    let mut found = Diagnosis::default();
     let settings = found.unless_failed("settings", Settings::load(home));
     let db = found.unless_failed(
         "store",
@@ -111,7 +111,7 @@ pub fn examine(
 }
 
 fn examine_rest(
-    found: &mut Findings,
+    found: &mut Diagnosis,
     home: &Home,
     db: &Db,
     mut settings: Settings,
@@ -281,7 +281,7 @@ fn examine_rest(
     Ok(())
 }
 
-fn examine_cluster(found: &mut Findings, settings: &Settings, shared: &SharedView) {
+fn examine_cluster(found: &mut Diagnosis, settings: &Settings, shared: &SharedView) {
     let Some(config) = &settings.config.cluster else {
         return;
     };

@@ -1,6 +1,6 @@
 //! What keeps one project's routines from running.
 
-use super::{Findings, Level};
+use super::{Diagnosis, Level};
 use crate::check::preflight;
 use crate::error::Result;
 use crate::report::Activity;
@@ -23,7 +23,7 @@ pub(super) struct Runs<'a> {
 }
 
 pub(super) fn examine_project(
-    found: &mut Findings,
+    found: &mut Diagnosis,
     home: &Home,
     db: &Db,
     project: &Project,

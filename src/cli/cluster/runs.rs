@@ -2,7 +2,7 @@
 
 use crate::cli::remote::{conclusion, not_recent};
 use crate::cli::{Code, Context, foreground};
-use crate::cluster::protocol::{Order, Phase};
+use crate::cluster::protocol::{Order, SharedPhase};
 use crate::cluster::{BookRun, orders};
 use crate::error::{Error, Result, failed, invalid};
 use crate::pipeline::{RoutineName, Status};
@@ -23,7 +23,7 @@ pub async fn release(context: &Context, id: &str, rerun: bool) -> Result<Code> {
     let found = super::status::look(context).await?.find_run(&name);
     let found = found.ok_or_else(|| not_recent(&name))?;
     let node = found.node().unwrap_or_default();
-    if found.run.phase == Phase::Working {
+    if found.run.phase == SharedPhase::Working {
         return Err(Error::Busy(format!(
             "run {name} is at work on {node}, which gives signs of life; cancel it there"
         )));

@@ -5,7 +5,7 @@ use crate::cli::{Code, Context, foreground};
 use crate::error::{Error, Result};
 use crate::ops::items::Keys;
 use crate::ops::routines::Routines;
-use crate::ops::runs::{self, Definition, Verdict};
+use crate::ops::runs::{self, PersonsAnswer, WhichDefinition};
 use crate::pipeline::problem::words::{self, Owner};
 use crate::pipeline::problem::{Problem, ProblemKind, Subject, needs_a_new_run};
 use crate::pipeline::{Run, RunId};
@@ -79,7 +79,7 @@ impl<'a> Settling<'a> {
     }
 
     /// Gives each run in doubt the same answer.
-    pub async fn resolve(mut self, verdict: Verdict) -> Result<Code> {
+    pub async fn resolve(mut self, verdict: PersonsAnswer) -> Result<Code> {
         let is_in_doubt = |problem: &Problem| problem.kind == ProblemKind::Unknown;
         let ids = runs::with_problems(self.db(), self.owner(), is_in_doubt)?;
         if let Some(first) = ids.first() {
@@ -114,7 +114,7 @@ impl<'a> Settling<'a> {
     }
 
     /// Does all that is undone, and that needs no answer from a person.
-    pub async fn retry(mut self, definition: Definition, force: bool) -> Result<Code> {
+    pub async fn retry(mut self, definition: WhichDefinition, force: bool) -> Result<Code> {
         let has_failed = |problem: &Problem| problem.kind.is_a_failed_run();
         for id in runs::with_problems(self.db(), self.owner(), has_failed)? {
             if self.is_still_wanted(id)? {
@@ -148,12 +148,12 @@ impl<'a> Settling<'a> {
     async fn retry_one(
         &mut self,
         id: RunId,
-        mut definition: Definition,
+        mut definition: WhichDefinition,
         force: bool,
     ) -> Result<()> {
         let run = self.db().run(id)?;
         if run.definition.is_none() && !run.is_notice() {
-            definition = Definition::Current;
+            definition = WhichDefinition::Current;
         }
         let runner = &self.runner;
         match runs::in_turn(runner, async || {

@@ -3,7 +3,7 @@
 use crate::cli::{Code, Context, foreground};
 use crate::error::{At, Result};
 use crate::pipeline::{RunId, StepStatus};
-use crate::report::Step;
+use crate::report::StepView;
 use crate::store::{Db, Stream};
 use crate::sys::term::{Tint, say};
 use crate::sys::{clock, term};
@@ -30,7 +30,7 @@ pub async fn run(context: &Context, id: RunId, follow: bool) -> Result<Code> {
     loop {
         let db = context.swept_store().await?.read();
         let goes_on = db.run(id)?.status().is_active() && follow;
-        let steps = Step::all(&db.journal(id)?);
+        let steps = StepView::all(&db.journal(id)?);
         if !context.json {
             printed.go_on(db, id, &steps)?;
         } else if !goes_on {
@@ -44,7 +44,7 @@ pub async fn run(context: &Context, id: RunId, follow: bool) -> Result<Code> {
     }
 }
 
-fn step_json(db: &Db, run: RunId, step: &Step) -> Result<Value> {
+fn step_json(db: &Db, run: RunId, step: &StepView) -> Result<Value> {
     let text = |stream| match step.stream(stream) {
         Some(blob) => db.stored(run, step.seq, stream, blob).text(MAX_IN_JSON),
         None => Ok(String::new()),
@@ -61,7 +61,7 @@ fn step_json(db: &Db, run: RunId, step: &Step) -> Result<Value> {
 }
 
 impl Printed {
-    fn go_on(&mut self, db: &Db, run: RunId, steps: &[Step]) -> Result<()> {
+    fn go_on(&mut self, db: &Db, run: RunId, steps: &[StepView]) -> Result<()> {
         for step in steps.iter().skip(self.steps) {
             let bytes = self.bytes.get_or_insert_with(|| {
                 print_heading(step);
@@ -84,14 +84,14 @@ impl Printed {
     }
 }
 
-fn print_heading(step: &Step) {
+fn print_heading(step: &StepView) {
     let command = text::excerpt(step.command.as_deref().unwrap_or_default(), 100);
     let heading = format!("── {} {command}", step.id);
     say!("{}", Tint::Bold.on(heading.trim_end()));
 }
 
 /// Prints a stream from byte `from`, and gives how much that was.
-fn print_rest(db: &Db, run: RunId, step: &Step, stream: Stream, from: u64) -> Result<u64> {
+fn print_rest(db: &Db, run: RunId, step: &StepView, stream: Stream, from: u64) -> Result<u64> {
     let path = db.blob_path(run, step.seq, stream);
     let stored = step
         .stream(stream)

@@ -8,7 +8,7 @@ mod show;
 
 use super::{Code, Context};
 use crate::error::{Result, invalid};
-use crate::ops::runs::{Definition, Verdict};
+use crate::ops::runs::{PersonsAnswer, WhichDefinition};
 use crate::pipeline::RunId;
 use crate::report;
 use crate::settings::routine_files;
@@ -149,9 +149,9 @@ impl Command {
                 force,
             } => {
                 let definition = if current {
-                    Definition::Current
+                    WhichDefinition::Current
                 } else {
-                    Definition::Stored
+                    WhichDefinition::Stored
                 };
                 match which.id {
                     Some(id) => {
@@ -173,9 +173,9 @@ impl Command {
                 ..
             } => {
                 let verdict = if done {
-                    Verdict::Done { output }
+                    PersonsAnswer::Done { output }
                 } else {
-                    Verdict::NotDone
+                    PersonsAnswer::NotDone
                 };
                 match which.id {
                     Some(id) => settle::resolve(context, own(context, &id).await?, verdict).await,

@@ -4,7 +4,7 @@ use crate::cli::confirm::ask_to_go_on;
 use crate::cli::{Code, Context, foreground};
 use crate::error::{Result, failed, invalid};
 use crate::ops::editor;
-use crate::ops::runs::{Definition, Verdict};
+use crate::ops::runs::{PersonsAnswer, WhichDefinition};
 use crate::ops::{approval, runs};
 use crate::pipeline::approval::Decision;
 use crate::pipeline::{Event, Journal, RunId, Seq, Status};
@@ -29,7 +29,7 @@ pub(super) async fn warn_of_later_success(context: &Context, id: RunId) -> Resul
 pub async fn retry(
     context: &Context,
     id: RunId,
-    definition: Definition,
+    definition: WhichDefinition,
     force: bool,
 ) -> Result<Code> {
     context.swept_store().await?;
@@ -41,7 +41,7 @@ pub async fn retry(
     foreground::carry(context, &runner, run).await
 }
 
-pub async fn resolve(context: &Context, id: RunId, verdict: Verdict) -> Result<Code> {
+pub async fn resolve(context: &Context, id: RunId, verdict: PersonsAnswer) -> Result<Code> {
     warn_of_later_success(context, id).await?;
     let runner = foreground::runner(context).await?;
     let run = runs::resolve(&runner, id, verdict, foreground::who()).await?;
@@ -177,7 +177,7 @@ pub async fn redraft(context: &Context, id: RunId, wish: &str) -> Result<Code> {
 
 async fn decide(context: &Context, id: RunId, approval: Seq, decision: Decision) -> Result<Code> {
     let runner = foreground::runner(context).await?;
-    let request = approval::Request {
+    let request = approval::DecisionArguments {
         run: id,
         approval,
         decision,

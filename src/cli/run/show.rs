@@ -1,7 +1,7 @@
 use crate::cli::{Code, Context, foreground, tint};
 use crate::error::Result;
 use crate::pipeline::{RunId, Status};
-use crate::report::{RunDetail, Step};
+use crate::report::{RunDetail, StepView};
 use crate::store::StoredOutput;
 use crate::sys::term::{Cell, Tint, say};
 use crate::sys::{clock, term};
@@ -172,7 +172,7 @@ fn print_messages(detail: &RunDetail) {
 }
 
 /// A step's row, and one under it for each thing that happened in it.
-fn rows(detail: &RunDetail, step: &Step) -> Vec<[Cell; 5]> {
+fn rows(detail: &RunDetail, step: &StepView) -> Vec<[Cell; 5]> {
     let took = |start: Timestamp, end: Option<Timestamp>| {
         end.map_or("-".into(), |end| time::span(end.duration_since(start)))
     };

@@ -1,6 +1,6 @@
 //! Keeps this machine from sharing a routine that another already shares under another name.
 
-use super::Node;
+use super::ClusterNode;
 use crate::cluster::protocol::{RoutineName, find_duplicate};
 use crate::cluster::view::Cluster;
 use crate::error::Result;
@@ -17,7 +17,7 @@ const LIST_LASTS: SignedDuration = SignedDuration::from_secs(5);
 #[derive(Default)]
 pub(super) struct BookList(Mutex<Option<(Timestamp, Rc<Cluster>)>>);
 
-impl Node {
+impl ClusterNode {
     async fn list(&self) -> Result<Rc<Cluster>> {
         let mut kept = self.list.0.lock().await;
         let is_fresh =

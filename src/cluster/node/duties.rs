@@ -1,9 +1,10 @@
 //! The tasks that Temporal gives this machine.
 
-use super::{Node, Reservation, Stage};
+use super::{ClusterNode, Lifecycle, RunPlace};
 use crate::cluster::protocol::Go;
 use crate::cluster::protocol::{
-    Answer, Denial, Duty, Message, RoutineName, Task, TaskEnd, TaskId, Ticket, origin,
+    ClusterAnswer, ClusterMessage, ClusterTask, Denial, Duty, RoutineName, TaskEnd, TaskId, Ticket,
+    origin,
 };
 use crate::cluster::view::alert_in_words;
 use crate::error::Result;
@@ -25,8 +26,8 @@ use tracing::warn;
 /// How long a task waits here for room, before another machine may have it.
 const WAIT_FOR_ROOM: SignedDuration = SignedDuration::from_secs(3);
 
-impl Node {
-    pub(super) async fn do_task(&self, name: &RoutineName, task: Task) -> TaskEnd {
+impl ClusterNode {
+    pub(super) async fn do_task(&self, name: &RoutineName, task: ClusterTask) -> TaskEnd {
         let done = match task.duty {
             Duty::Carry { slot, ready_at } => self.carry(name, task.id, slot, ready_at).await,
             Duty::Watch { nonce } => self.watch(&nonce).await,
@@ -84,15 +85,15 @@ impl Node {
         }
         let node = self.config().node.clone();
         let nonce = random::token()?;
-        let begin = Message::Begin {
+        let begin = ClusterMessage::Begin {
             task,
             node: node.clone(),
             nonce: nonce.clone(),
             digest: routine.digest(),
         };
         let go = match self.link.tell(name, &begin).await? {
-            Answer::Go(go) => go,
-            Answer::Denied(Denial::Moved) => return Ok(TaskEnd::Done),
+            ClusterAnswer::Go(go) => go,
+            ClusterAnswer::Denied(Denial::Moved) => return Ok(TaskEnd::Done),
             _ => return Ok(TaskEnd::HandedBack),
         };
         let ticket = Ticket {
@@ -114,10 +115,10 @@ impl Node {
     }
 
     /// An earlier copy that is still at work here ends by itself when it is refused leave.
-    async fn await_room(&self, name: &RoutineName) -> Result<Option<Box<dyn Reservation>>> {
+    async fn await_room(&self, name: &RoutineName) -> Result<Option<Box<dyn RunPlace>>> {
         let is_at_work = |run: &Run| run.lease().is_some() || run.orphaned_step.is_some();
         let until = tokio::time::Instant::now() + clock::std(WAIT_FOR_ROOM);
-        while tokio::time::Instant::now() < until && *self.stage.borrow() == Stage::Serving {
+        while tokio::time::Instant::now() < until && *self.stage.borrow() == Lifecycle::Serving {
             if !self
                 .db()
                 .unfinished(&name.project, &name.routine)?
@@ -167,11 +168,11 @@ impl Node {
         if kind != NoticeKind::Recovery && !self.can_tell(name) {
             return Ok(TaskEnd::HandedBack);
         }
-        let take = Message::TakeAlert {
+        let take = ClusterMessage::TakeAlert {
             task,
             token: random::token()?,
         };
-        let Answer::Alert(alert) = self
+        let ClusterAnswer::Alert(alert) = self
             .insist(async || self.link.tell(name, &take).await)
             .await
         else {

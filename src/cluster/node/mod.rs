@@ -6,8 +6,8 @@ mod offers;
 mod problems;
 mod reports;
 
-use super::config::Target;
-use super::{Assignment, Link, Work, queue_name};
+use super::config::TemporalTarget;
+use super::{Assignment, Link, WorkerKind, queue_name};
 use crate::cluster::protocol::{Queue, RoutineName, TaskEnd};
 use crate::error::Error;
 use crate::pipeline::{Run, RunId};
@@ -34,31 +34,31 @@ pub trait Machine {
     /// `None` while the file is being saved, or its folder is away.
     fn routine(&self, name: &RoutineName) -> Option<FileState>;
     /// Keeps a place among `max_concurrent_runs`, if one is free.
-    fn reserve(self: Rc<Self>) -> Option<Box<dyn Reservation>>;
+    fn reserve(self: Rc<Self>) -> Option<Box<dyn RunPlace>>;
     /// There may be a run or a notice to take up.
     fn wake(&self);
 }
 
 /// A place for one run. Dropping it gives the place back.
-pub trait Reservation {
+pub trait RunPlace {
     fn launch(self: Box<Self>, run: Run);
 }
 
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
-enum Stage {
+enum Lifecycle {
     Serving,
     /// It begins no more runs, and still serves those that it has.
     Draining,
     Stopped,
 }
 
-pub struct Node {
+pub struct ClusterNode {
     machine: Rc<dyn Machine>,
     link: Rc<Link>,
-    target: Target,
+    target: TemporalTarget,
     /// The daemon's `max_concurrent_runs` when the node was made.
     capacity: usize,
-    stage: watch::Sender<Stage>,
+    stage: watch::Sender<Lifecycle>,
     inbox: mpsc::UnboundedSender<Assignment>,
     queues: RefCell<HashSet<String>>,
     offers: offers::Offers,
@@ -74,17 +74,17 @@ pub struct Node {
     cut_off: RefCell<Option<(Timestamp, String)>>,
 }
 
-impl Node {
+impl ClusterNode {
     /// `None` on a machine that shares nothing.
     pub fn start(machine: Rc<dyn Machine>, link: Rc<Link>) -> Option<Rc<Self>> {
         let settings = machine.runner().settings();
         let (inbox, assignments) = mpsc::unbounded_channel();
         let node = Rc::new(Self {
-            target: Target::of(&machine.runner().home, &settings).ok()?,
+            target: TemporalTarget::of(&machine.runner().home, &settings).ok()?,
             capacity: settings.config.max_concurrent_runs,
             machine,
             link,
-            stage: watch::Sender::new(Stage::Serving),
+            stage: watch::Sender::new(Lifecycle::Serving),
             inbox,
             queues: RefCell::default(),
             offers: offers::Offers::default(),
@@ -101,7 +101,10 @@ impl Node {
             ..
         } = node.config();
         info!("sharing routines as {name}, through Temporal at {temporal}");
-        spawn_local(node.clone().keep_working(Work::Books, Stage::Stopped));
+        spawn_local(
+            node.clone()
+                .keep_working(WorkerKind::Books, Lifecycle::Stopped),
+        );
         node.serve("", &Queue::Node(name.clone()));
         node.spawn(node.clone().do_tasks(assignments));
         node.spawn(node.clone().keep_reporting());
@@ -114,7 +117,7 @@ impl Node {
     pub fn is_current(&self) -> bool {
         let runner = self.machine.runner();
         let settings = runner.settings();
-        Target::of(&runner.home, &settings).as_ref() == Ok(&self.target)
+        TemporalTarget::of(&runner.home, &settings).as_ref() == Ok(&self.target)
             && settings.config.max_concurrent_runs == self.capacity
     }
 
@@ -123,11 +126,11 @@ impl Node {
     }
 
     pub fn drain(&self) {
-        self.stage.send_replace(Stage::Draining);
+        self.stage.send_replace(Lifecycle::Draining);
     }
 
     pub fn stop(&self) {
-        self.stage.send_replace(Stage::Stopped);
+        self.stage.send_replace(Lifecycle::Stopped);
     }
 
     fn config(&self) -> &ClusterConfig {
@@ -146,7 +149,7 @@ impl Node {
         self.back_at.get()
     }
 
-    async fn reaches(&self, stage: Stage) {
+    async fn reaches(&self, stage: Lifecycle) {
         let _ = self.stage.subscribe().wait_for(|now| *now >= stage).await;
     }
 
@@ -154,7 +157,7 @@ impl Node {
     fn spawn(self: &Rc<Self>, work: impl Future<Output = ()> + 'static) {
         let node = self.clone();
         spawn_local(async move {
-            tokio::select! { () = work => {}, () = node.reaches(Stage::Stopped) => {} }
+            tokio::select! { () = work => {}, () = node.reaches(Lifecycle::Stopped) => {} }
         });
     }
 
@@ -165,10 +168,10 @@ impl Node {
             return;
         }
         let (at_once, until) = match queue {
-            Queue::Label(_) => (self.capacity, Stage::Draining),
-            Queue::Node(_) => (MAX_WATCHES, Stage::Stopped),
+            Queue::Label(_) => (self.capacity, Lifecycle::Draining),
+            Queue::Node(_) => (MAX_WATCHES, Lifecycle::Stopped),
         };
-        let work = Work::Tasks {
+        let work = WorkerKind::Tasks {
             queue: name,
             at_once,
             inbox: self.inbox.clone(),
@@ -176,7 +179,7 @@ impl Node {
         spawn_local(self.clone().keep_working(work, until));
     }
 
-    async fn keep_working(self: Rc<Self>, work: Work, until: Stage) {
+    async fn keep_working(self: Rc<Self>, work: WorkerKind, until: Lifecycle) {
         while *self.stage.borrow() < until {
             let worked = match self.link.engine().await {
                 Ok(engine) => engine.work(work.clone(), self.reaches(until)).await,

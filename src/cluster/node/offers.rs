@@ -1,8 +1,8 @@
 //! Offers each shared routine's slots to its book.
 
-use super::{Node, duplicates};
+use super::{ClusterNode, duplicates};
 use crate::cluster::protocol::{
-    ANY, Answer, Denial, LocalPast, Message, Offer, Queue, RoutineName, due_since,
+    ANY, ClusterAnswer, ClusterMessage, Denial, LocalPast, Offer, Queue, RoutineName, due_since,
 };
 use crate::cluster::view::duplicate_in_words;
 use crate::error::Result;
@@ -43,7 +43,7 @@ struct Offered {
     refusal: Option<String>,
 }
 
-enum Outcome {
+enum OfferOutcome {
     UpToDate,
     Refused(String),
     /// The book's mark was not the one that the offer counted from.
@@ -67,7 +67,7 @@ impl Offers {
     }
 }
 
-impl Node {
+impl ClusterNode {
     /// A shared routine has come to a slot, or its file is new.
     pub fn offer(self: &Rc<Self>, name: RoutineName) {
         let was_under_way = self.offers.with(&name, |offered| {
@@ -92,10 +92,10 @@ impl Node {
             .with(&name, |offered| std::mem::take(&mut offered.is_wanted))
         {
             let (refusal, wait) = match self.insist(async || self.offer_once(&name).await).await {
-                Outcome::UpToDate => (None, None),
-                Outcome::Refused(why) => (Some(why), None),
-                Outcome::Again => (None, Some(SignedDuration::ZERO)),
-                Outcome::Postponed(why, wait) => (Some(why), Some(wait)),
+                OfferOutcome::UpToDate => (None, None),
+                OfferOutcome::Refused(why) => (Some(why), None),
+                OfferOutcome::Again => (None, Some(SignedDuration::ZERO)),
+                OfferOutcome::Postponed(why, wait) => (Some(why), Some(wait)),
             };
             let before = self.offers.with(&name, |offered| {
                 offered.is_wanted |= wait.is_some();
@@ -116,7 +116,7 @@ impl Node {
             .with(&name, |offered| offered.is_under_way = false);
     }
 
-    async fn offer_once(self: &Rc<Self>, name: &RoutineName) -> Result<Outcome> {
+    async fn offer_once(self: &Rc<Self>, name: &RoutineName) -> Result<OfferOutcome> {
         let node = &self.config().node;
         clock::sleep(jitter(node, &name.routine, clock::now(), STAGGER)).await;
         let _turn = self.offers.turns.acquire().await;
@@ -125,12 +125,14 @@ impl Node {
                 self.offer_file(name, &routine).await
             }
             // The daemon offers it again once it is valid.
-            Some(FileState::Invalid) | None => Ok(Outcome::UpToDate),
+            Some(FileState::Invalid) | None => Ok(OfferOutcome::UpToDate),
             Some(FileState::Valid(_) | FileState::Missing) => {
-                if self.tell_withdrawal(name).await? == (Answer::Withdrawn { was_active: false }) {
+                if self.tell_withdrawal(name).await?
+                    == (ClusterAnswer::Withdrawn { was_active: false })
+                {
                     self.keep_off(name).await?;
                 }
-                Ok(Outcome::UpToDate)
+                Ok(OfferOutcome::UpToDate)
             }
         }
     }
@@ -139,7 +141,7 @@ impl Node {
         self: &Rc<Self>,
         name: &RoutineName,
         routine: &RoutineSnapshot,
-    ) -> Result<Outcome> {
+    ) -> Result<OfferOutcome> {
         let config = self.config();
         let terms = routine.terms(config);
         let cleared_at = self.offers.with(name, |offered| offered.cleared_at);
@@ -148,7 +150,7 @@ impl Node {
                 self.withdraw(duplicate.clone());
                 self.tell_withdrawal(name).await?;
                 let wait = duplicates::wait_before_looking_again(&config.node);
-                return Ok(Outcome::Postponed(
+                return Ok(OfferOutcome::Postponed(
                     duplicate_in_words(name, &duplicate),
                     wait,
                 ));
@@ -173,20 +175,20 @@ impl Node {
             due: known.and_then(due_after),
         };
         Ok(match self.make_offer(name, offer).await? {
-            Answer::Mark(mark) => {
+            ClusterAnswer::Mark(mark) => {
                 self.offers.with(name, |offered| offered.mark = Some(mark));
-                due_after(mark).map_or(Outcome::UpToDate, |_| Outcome::Again)
+                due_after(mark).map_or(OfferOutcome::UpToDate, |_| OfferOutcome::Again)
             }
             // Another machine may adopt this calendar at any time.
-            Answer::Denied(why @ Denial::OtherCalendar) => Outcome::Postponed(
+            ClusterAnswer::Denied(why @ Denial::OtherCalendar) => OfferOutcome::Postponed(
                 format!(
                     "{why}; `apx cluster adopt {}` puts it in force",
                     name.routine
                 ),
                 SECOND * 5,
             ),
-            Answer::Denied(why) => Outcome::Refused(why.to_string()),
-            other => Outcome::Refused(format!("Temporal answered {other:?}")),
+            ClusterAnswer::Denied(why) => OfferOutcome::Refused(why.to_string()),
+            other => OfferOutcome::Refused(format!("Temporal answered {other:?}")),
         })
     }
 
@@ -231,7 +233,7 @@ impl Node {
 
     /// Reading a book costs Temporal far less than a message, and often shows that the offer would
     /// change nothing.
-    async fn make_offer(&self, name: &RoutineName, offer: Offer) -> Result<Answer> {
+    async fn make_offer(&self, name: &RoutineName, offer: Offer) -> Result<ClusterAnswer> {
         let book = self.link.read(name).await?;
         let may_have_idle_slots = book
             .as_ref()
@@ -239,7 +241,7 @@ impl Node {
         match book.and_then(|book| book.answer_if_idle(&offer)) {
             Some(answer) => Ok(answer),
             None => {
-                let answer = self.link.tell(name, &Message::Offer(offer)).await?;
+                let answer = self.link.tell(name, &ClusterMessage::Offer(offer)).await?;
                 // A book that had nothing open, and no slot to pass, is not worth another request.
                 if may_have_idle_slots {
                     self.take_on_idle_slots(name).await?;
@@ -249,9 +251,12 @@ impl Node {
         }
     }
 
-    async fn tell_withdrawal(&self, name: &RoutineName) -> Result<Answer> {
+    async fn tell_withdrawal(&self, name: &RoutineName) -> Result<ClusterAnswer> {
         let node = self.config().node.clone();
-        let answer = self.link.tell(name, &Message::Withdraw { node }).await?;
+        let answer = self
+            .link
+            .tell(name, &ClusterMessage::Withdraw { node })
+            .await?;
         self.offers.with(name, |offered| {
             offered.mark = None;
             offered.cleared_at = None;

@@ -1,6 +1,6 @@
 //! Keeps this machine's problems in step with what the other machines have done.
 
-use super::Node;
+use super::ClusterNode;
 use crate::cluster::protocol::RoutineName;
 use crate::error::Result;
 use crate::pipeline::problem::{Fact, MACHINE, ProblemKind, Subject};
@@ -16,7 +16,7 @@ const LOOK_EVERY: SignedDuration = SignedDuration::from_secs(3);
 /// A shorter break in the link, as after waking, needs nobody.
 const CUT_OFF_FOR: SignedDuration = SignedDuration::from_mins(5);
 
-impl Node {
+impl ClusterNode {
     pub(super) async fn keep_following_books(self: Rc<Self>) {
         loop {
             clock::sleep(LOOK_EVERY).await;

@@ -1,7 +1,7 @@
 //! Tells the books what has become of this machine's copies. A change is marked in the transaction
 //! that makes it, so a machine that returns corrects what the others took for unknown.
 
-use super::Node;
+use super::ClusterNode;
 use crate::cluster::{Link, permits};
 use crate::error::Result;
 use crate::pipeline::{Run, RunId};
@@ -31,7 +31,7 @@ fn has_news(run: &Run) -> bool {
     run.lease().is_none() || (run.lacks_leave() && is_slow)
 }
 
-impl Node {
+impl ClusterNode {
     pub(super) async fn keep_reporting(self: Rc<Self>) {
         loop {
             self.back_at();

@@ -1,7 +1,7 @@
 //! A routine's shared record.
 
 use super::health::SharedHealth;
-use super::{Answer, Closure, Message, Phase, SharedRun, TaskId, Terms};
+use super::{Closure, ClusterAnswer, ClusterMessage, SharedPhase, SharedRun, TaskId, Terms};
 use crate::pipeline::{Pause, PauseOrder, Trigger};
 use crate::text::time::MINUTE;
 use jiff::{SignedDuration, Timestamp};
@@ -37,7 +37,7 @@ pub struct Book {
     pub(super) forgotten: BTreeMap<String, i64>,
     pub(super) last_task: TaskId,
     /// The latest orders' tokens, with their answers.
-    pub(super) orders: Vec<(String, Answer)>,
+    pub(super) orders: Vec<(String, ClusterAnswer)>,
 }
 
 /// A machine that has the routine's file.
@@ -68,31 +68,31 @@ impl Book {
         }
     }
 
-    pub fn apply(&mut self, message: Message, now: Timestamp) -> Answer {
+    pub fn apply(&mut self, message: ClusterMessage, now: Timestamp) -> ClusterAnswer {
         self.pass_time(now);
         let answer = match message {
-            Message::Offer(offer) => self.offer(offer, now),
-            Message::Withdraw { node } => Ok(self.withdraw(&node)),
-            Message::Begin {
+            ClusterMessage::Offer(offer) => self.offer(offer, now),
+            ClusterMessage::Withdraw { node } => Ok(self.withdraw(&node)),
+            ClusterMessage::Begin {
                 task,
                 node,
                 nonce,
                 digest,
             } => self.begin(task, node, nonce, &digest, now),
-            Message::Gate { claim, occasion } => self.gate(claim, occasion, now),
-            Message::Report(report) => {
+            ClusterMessage::Gate { claim, occasion } => self.gate(claim, occasion, now),
+            ClusterMessage::Report(report) => {
                 self.report(report, now);
-                Ok(Answer::Done)
+                Ok(ClusterAnswer::Done)
             }
-            Message::TakeAlert { task, token } => self.health.take_alert(task, token, now),
-            Message::Order {
+            ClusterMessage::TakeAlert { task, token } => self.health.take_alert(task, token, now),
+            ClusterMessage::Order {
                 order,
                 token,
                 expires,
             } => Ok(self.order_once(order, token, expires, now)),
         };
         self.prune();
-        answer.unwrap_or_else(Answer::Denied)
+        answer.unwrap_or_else(ClusterAnswer::Denied)
     }
 
     pub fn lost_after(&self) -> SignedDuration {
@@ -163,7 +163,7 @@ impl Book {
             slot,
             created_at: now,
             digest: self.terms.iter().map(|terms| &*terms.digest).collect(),
-            phase: Phase::Queued,
+            phase: SharedPhase::Queued,
             carrier: None,
             task: self.new_task(),
             due: now,
@@ -180,15 +180,15 @@ impl Book {
         let queued = self
             .runs
             .iter_mut()
-            .filter(|run| run.phase == Phase::Queued);
+            .filter(|run| run.phase == SharedPhase::Queued);
         for run in queued {
-            run.phase = Phase::Closed(closure);
+            run.phase = SharedPhase::Closed(closure);
         }
     }
 
     /// Ends a run whose holder may still come back, and refuses it from here on.
     pub(super) fn shut(&mut self, index: usize, closure: Closure) {
-        self.runs[index].phase = Phase::Closed(closure);
+        self.runs[index].phase = SharedPhase::Closed(closure);
         self.shut.push(self.runs[index].key.clone());
     }
 
@@ -204,7 +204,7 @@ impl Book {
                 &mut spare_ended
             };
             let is_needed = run.holds_up()
-                || matches!(run.phase, Phase::Queued)
+                || matches!(run.phase, SharedPhase::Queued)
                 || last_run.as_ref() == Some(&run.key);
             let is_kept = *spare == 0 || is_needed;
             *spare -= usize::from(!is_kept);

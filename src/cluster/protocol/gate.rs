@@ -2,8 +2,8 @@
 
 use super::book::keep_last;
 use super::{
-    AlertCause, Answer, Book, Carrier, Claim, Closure, Denial, Go, Occasion, Phase, Progress,
-    Report, TaskId,
+    AlertCause, Book, Carrier, Closure, ClusterAnswer, CopyId, CopyProgress, CopyReport, Denial,
+    Go, Occasion, SharedPhase, TaskId,
 };
 use crate::pipeline::Status;
 use jiff::Timestamp;
@@ -18,11 +18,11 @@ impl Book {
         nonce: String,
         digest: &str,
         now: Timestamp,
-    ) -> Result<Answer, Denial> {
+    ) -> Result<ClusterAnswer, Denial> {
         let is_repeated = |carrier: &Carrier| carrier.nonce == nonce && !carrier.is_holder;
         let index = self.runs.iter().position(|run| match run.phase {
-            Phase::Queued => run.task == task,
-            Phase::Working => run.carrier.as_ref().is_some_and(is_repeated),
+            SharedPhase::Queued => run.task == task,
+            SharedPhase::Working => run.carrier.as_ref().is_some_and(is_repeated),
             _ => false,
         });
         let index = index.ok_or(Denial::Moved)?;
@@ -33,7 +33,7 @@ impl Book {
         if run.digest != digest {
             return Err(Denial::OtherFile);
         }
-        run.phase = Phase::Working;
+        run.phase = SharedPhase::Working;
         run.reissue_at = None;
         run.carrier = Some(Carrier {
             node,
@@ -44,7 +44,7 @@ impl Book {
             started_at: now,
             steps: Vec::new(),
         });
-        Ok(Answer::Go(Go {
+        Ok(ClusterAnswer::Go(Go {
             key: run.key.clone(),
             previous_pre: self.health.pre_digest.clone(),
             trigger: run.trigger,
@@ -59,7 +59,7 @@ impl Book {
     }
 
     /// The run that a copy stands for, unless the run has gone on without it.
-    fn find_copy(&mut self, claim: &Claim, now: Timestamp) -> Result<usize, Denial> {
+    fn find_copy(&mut self, claim: &CopyId, now: Timestamp) -> Result<usize, Denial> {
         if self.is_shut(&claim.key) {
             return Err(Denial::Shut);
         }
@@ -75,10 +75,10 @@ impl Book {
     }
 
     /// Writes down again a run that has left the book, as when a person retries an old one.
-    fn recall(&mut self, claim: &Claim, now: Timestamp) -> usize {
+    fn recall(&mut self, claim: &CopyId, now: Timestamp) -> usize {
         let run = self.add_run(claim.key.clone(), claim.slot, now);
         run.trigger = claim.trigger;
-        run.phase = Phase::Lost;
+        run.phase = SharedPhase::Lost;
         run.carrier = Some(Carrier {
             node: claim.node.clone(),
             nonce: claim.nonce.clone(),
@@ -93,10 +93,10 @@ impl Book {
 
     pub(super) fn gate(
         &mut self,
-        claim: Claim,
+        claim: CopyId,
         occasion: Occasion,
         now: Timestamp,
-    ) -> Result<Answer, Denial> {
+    ) -> Result<ClusterAnswer, Denial> {
         let index = self.find_copy(&claim, now)?;
         if occasion == Occasion::Resume {
             let mut runs = self.runs.iter().enumerate();
@@ -104,11 +104,11 @@ impl Book {
                 // It was cut off before any effect, and any machine may start it anew.
                 self.lose(index, now);
                 return Err(Denial::Moved);
-            } else if runs.any(|(other, run)| other != index && run.phase == Phase::Working) {
+            } else if runs.any(|(other, run)| other != index && run.phase == SharedPhase::Working) {
                 return Err(Denial::Busy);
             }
         }
-        let is_watched = self.runs[index].phase == Phase::Working;
+        let is_watched = self.runs[index].phase == SharedPhase::Working;
         let is_latest = self.note_claim(index, &claim);
         if let Some(carrier) = &mut self.runs[index].carrier {
             carrier.is_holder = true;
@@ -119,13 +119,13 @@ impl Book {
             }
         }
         if is_latest && !is_watched {
-            self.watch(index, Phase::Working, now);
+            self.watch(index, SharedPhase::Working, now);
         }
-        Ok(Answer::Leave(self.health.last_alert()))
+        Ok(ClusterAnswer::Leave(self.health.last_alert()))
     }
 
     /// Says whether the book has heard nothing later from that copy.
-    fn note_claim(&mut self, index: usize, claim: &Claim) -> bool {
+    fn note_claim(&mut self, index: usize, claim: &CopyId) -> bool {
         let Some(carrier) = &mut self.runs[index].carrier else {
             return false;
         };
@@ -135,7 +135,7 @@ impl Book {
     }
 
     /// Gives the run a new task, which looks for signs of life on its machine from `due` on.
-    pub(super) fn watch(&mut self, index: usize, phase: Phase, due: Timestamp) {
+    pub(super) fn watch(&mut self, index: usize, phase: SharedPhase, due: Timestamp) {
         let task = self.new_task();
         let run = &mut self.runs[index];
         run.phase = phase;
@@ -144,7 +144,7 @@ impl Book {
         run.returns = 0;
     }
 
-    pub(super) fn report(&mut self, report: Report, now: Timestamp) {
+    pub(super) fn report(&mut self, report: CopyReport, now: Timestamp) {
         let Ok(index) = self.find_copy(&report.claim, now) else {
             return;
         };
@@ -154,22 +154,25 @@ impl Book {
         let run = &self.runs[index];
         let has_holder = run.has_holder();
         match report.progress {
-            Progress::Running if run.phase == Phase::Lost => self.watch(index, Phase::Working, now),
-            Progress::Running => {}
+            CopyProgress::Running if run.phase == SharedPhase::Lost => {
+                self.watch(index, SharedPhase::Working, now)
+            }
+            CopyProgress::Running => {}
             // Only a cut-off run rests without leave.
-            Progress::Resting { .. } if !has_holder => self.lose(index, now),
-            Progress::Resting {
+            CopyProgress::Resting { .. } if !has_holder => self.lose(index, now),
+            CopyProgress::Resting {
                 status,
                 until,
                 holds_up,
             } => {
-                self.watch(index, Phase::Resting { status, holds_up }, until);
+                self.watch(index, SharedPhase::Resting { status, holds_up }, until);
                 if status == Status::Waiting {
                     self.supersede_drafts_before(index);
                 }
             }
-            Progress::Ended(status) => {
-                if !matches!(run.phase, Phase::Ended { status: known, .. } if known == status) {
+            CopyProgress::Ended(status) => {
+                if !matches!(run.phase, SharedPhase::Ended { status: known, .. } if known == status)
+                {
                     self.end(index, status, report.alerted_at, now);
                 }
             }
@@ -196,7 +199,7 @@ impl Book {
 
     fn end(&mut self, index: usize, status: Status, alerted_at: Option<Timestamp>, now: Timestamp) {
         let run = &mut self.runs[index];
-        run.phase = Phase::Ended { status, at: now };
+        run.phase = SharedPhase::Ended { status, at: now };
         // Without leave it has sent no alert of its own.
         if status.is_failure() && !run.has_holder() {
             self.owe(AlertCause::FailedWithoutLeave, Some(index), now);

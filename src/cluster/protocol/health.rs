@@ -2,7 +2,9 @@
 //! which is no machine's own. Stored histories replay these decisions.
 
 use super::tasks::backoff;
-use super::{ANY, Answer, Book, Closure, Denial, Duty, LastAlert, Queue, Task, TaskId};
+use super::{
+    ANY, Book, Closure, ClusterAnswer, ClusterTask, Denial, Duty, LastAlert, Queue, TaskId,
+};
 use crate::pipeline::problem::ProblemKind;
 use crate::pipeline::problem::alert::QUIET;
 use crate::pipeline::{NoticeKind, Status};
@@ -126,10 +128,10 @@ impl SharedHealth {
         self.alerts.iter().filter(|owed| owed.taken_by.is_none())
     }
 
-    pub(super) fn alert_tasks(&self, now: Timestamp) -> impl Iterator<Item = Task> {
+    pub(super) fn alert_tasks(&self, now: Timestamp) -> impl Iterator<Item = ClusterTask> {
         self.untaken()
             .filter(move |owed| owed.due <= now)
-            .map(|owed| Task {
+            .map(|owed| ClusterTask {
                 id: owed.task,
                 duty: Duty::Alert(owed.alert.cause.kind()),
                 queue: Queue::Label(ANY.into()),
@@ -148,7 +150,7 @@ impl SharedHealth {
         task: TaskId,
         token: String,
         now: Timestamp,
-    ) -> Result<Answer, Denial> {
+    ) -> Result<ClusterAnswer, Denial> {
         let owed = self.alerts.iter_mut().find(|owed| owed.task == task);
         let owed = owed.ok_or(Denial::Moved)?;
         if *owed.taken_by.get_or_insert(token.clone()) != token {
@@ -162,7 +164,7 @@ impl SharedHealth {
         if kind == NoticeKind::Failure {
             self.alerted_at = Some(now);
         }
-        Ok(Answer::Alert(owed.alert.clone()))
+        Ok(ClusterAnswer::Alert(owed.alert.clone()))
     }
 
     /// Gives an alert that came back the task `next`, and says whether there was one.

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 /// Each may be sent again when its answer was lost.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Message {
+pub enum ClusterMessage {
     Offer(Offer),
     /// The machine no longer has the routine.
     Withdraw {
@@ -26,10 +26,10 @@ pub enum Message {
     },
     /// A machine asks for leave to go on.
     Gate {
-        claim: Claim,
+        claim: CopyId,
         occasion: Occasion,
     },
-    Report(Report),
+    Report(CopyReport),
     /// A machine asks to be the one that sends an alert.
     TakeAlert {
         task: TaskId,
@@ -51,7 +51,7 @@ pub struct Offer {
     pub has_label: bool,
     pub terms: Terms,
     pub past: LocalPast,
-    pub due: Option<Due>,
+    pub due: Option<DueSlots>,
 }
 
 /// What a machine did with a routine by itself, which still counts once it shares it.
@@ -87,7 +87,7 @@ pub struct Calendar {
 
 /// The slots between a book's mark and a machine's present.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Due {
+pub struct DueSlots {
     /// The mark that they were counted from.
     pub after: Timestamp,
     /// The mark once they are taken.
@@ -127,7 +127,7 @@ pub enum Order {
 
 /// Which copy of which run is speaking.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Claim {
+pub struct CopyId {
     pub key: String,
     pub node: String,
     /// The copy's own. A machine's name would not do, since a cloned machine has it too.
@@ -141,9 +141,9 @@ pub struct Claim {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Report {
-    pub claim: Claim,
-    pub progress: Progress,
+pub struct CopyReport {
+    pub claim: CopyId,
+    pub progress: CopyProgress,
     /// Set once the run counts for `unchanged`.
     pub pre_digest: Option<String>,
     /// When that machine alerted for this run, if it has.
@@ -152,7 +152,7 @@ pub struct Report {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Progress {
+pub enum CopyProgress {
     Running,
     Resting {
         status: Status,
@@ -165,7 +165,7 @@ pub enum Progress {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Answer {
+pub enum ClusterAnswer {
     Done,
     /// To an offer: every slot up to here is accounted for.
     Mark(Timestamp),
@@ -252,7 +252,7 @@ impl Terms {
     }
 }
 
-impl Progress {
+impl CopyProgress {
     pub fn of(run: &Run) -> Self {
         let status = run.status();
         match run.wake_at() {

@@ -1,7 +1,7 @@
 //! Every decision about a routine that several machines share.
 //!
 //! One [`Book`] for each routine says which slots are taken and which machine carries each run.
-//! Machines change it with [`Message`]s, and it gives them [`Task`]s. The rule that it keeps is
+//! Machines change it with [`ClusterMessage`]s, and it gives them [`ClusterTask`]s. The rule that it keeps is
 //! that a run may move to another machine until its first effect, and never after.
 //!
 //! Temporal stores these types and replays these decisions, so a released field keeps its meaning.
@@ -23,14 +23,14 @@ pub use crate::pipeline::{Occasion, RoutineName, Ticket};
 pub use book::{Book, Fit, Member};
 pub use health::{Alert, AlertCause};
 pub use message::{
-    Answer, Calendar, Claim, Denial, Due, Go, LastAlert, LocalPast, Message, Offer, Order, Passed,
-    Progress, Report, Terms, origin,
+    Calendar, ClusterAnswer, ClusterMessage, CopyId, CopyProgress, CopyReport, Denial, DueSlots,
+    Go, LastAlert, LocalPast, Offer, Order, Passed, Terms, origin,
 };
 pub use offer::{due_since, find_duplicate};
 pub use problems::BookProblem;
-pub use run::{Carrier, Closure, Phase, SharedRun};
+pub use run::{Carrier, Closure, SharedPhase, SharedRun};
 pub use tasks::REISSUE_AFTER;
-pub use tasks::{Duty, Queue, Task, TaskEnd, TaskId};
+pub use tasks::{ClusterTask, Duty, Queue, TaskEnd, TaskId};
 
 /// The label that every machine has.
 pub const ANY: &str = "any";

@@ -1,8 +1,8 @@
 //! Slots. Every machine works them out and offers them, and the book takes each once.
 
 use super::{
-    AlertCause, Answer, Book, Closure, Denial, Due, Fit, Member, Offer, Passed, Phase, RoutineName,
-    Terms,
+    AlertCause, Book, Closure, ClusterAnswer, Denial, DueSlots, Fit, Member, Offer, Passed,
+    RoutineName, SharedPhase, Terms,
 };
 use crate::pipeline::{Pause, Trigger};
 use crate::routine::{Overlap, Timing};
@@ -22,7 +22,7 @@ pub fn due_since(
     timing: &Timing,
     mark: Timestamp,
     now: Timestamp,
-) -> Option<Due> {
+) -> Option<DueSlots> {
     if now <= mark {
         return None;
     }
@@ -34,7 +34,7 @@ pub fn due_since(
         count: missed.count,
     });
     let jitter = |slot| schedule::jitter(&name.project, &name.routine, slot, timing.jitter);
-    (decision.run.is_some() || passed.is_some()).then(|| Due {
+    (decision.run.is_some() || passed.is_some()).then(|| DueSlots {
         after: mark,
         until: decision.run.unwrap_or(now),
         passed,
@@ -70,7 +70,7 @@ pub fn find_duplicate<'a>(
 impl Book {
     /// The answer to an offer that would change nothing. All machines but the first get this for
     /// each slot, and it is not written down.
-    pub fn answer_if_idle(&self, offer: &Offer) -> Option<Answer> {
+    pub fn answer_if_idle(&self, offer: &Offer) -> Option<ClusterAnswer> {
         let member = self.members.get(&offer.node)?;
         if member.digest != offer.terms.digest || member.has_label != offer.has_label {
             return None;
@@ -78,8 +78,8 @@ impl Book {
         let is_news = offer.due.as_ref().is_some_and(|due| due.after == self.mark)
             || offer.past.last_slot > Some(self.mark);
         match (member.fit, self.follows(&offer.terms)) {
-            (Fit::OtherCalendar, false) => Some(Answer::Denied(Denial::OtherCalendar)),
-            (Fit::Good, true) if !is_news => Some(Answer::Mark(self.mark)),
+            (Fit::OtherCalendar, false) => Some(ClusterAnswer::Denied(Denial::OtherCalendar)),
+            (Fit::Good, true) if !is_news => Some(ClusterAnswer::Mark(self.mark)),
             _ => None,
         }
     }
@@ -90,7 +90,7 @@ impl Book {
             .is_none_or(|own| own.calendar == terms.calendar)
     }
 
-    pub(super) fn offer(&mut self, offer: Offer, now: Timestamp) -> Result<Answer, Denial> {
+    pub(super) fn offer(&mut self, offer: Offer, now: Timestamp) -> Result<ClusterAnswer, Denial> {
         let Offer {
             node,
             has_label,
@@ -136,7 +136,7 @@ impl Book {
         if let Some(due) = due {
             self.take(&due, now);
         }
-        Ok(Answer::Mark(self.mark))
+        Ok(ClusterAnswer::Mark(self.mark))
     }
 
     /// Says whether the machine's file is news.
@@ -156,13 +156,13 @@ impl Book {
         before.is_none_or(|before| before.digest != digest || before.fit == Fit::OtherCalendar)
     }
 
-    pub(super) fn withdraw(&mut self, node: &str) -> Answer {
+    pub(super) fn withdraw(&mut self, node: &str) -> ClusterAnswer {
         let was_active = self.is_active();
         self.members.remove(node);
         if self.members.is_empty() {
             self.close_queued(Closure::Removed);
         }
-        Answer::Withdrawn { was_active }
+        ClusterAnswer::Withdrawn { was_active }
     }
 
     /// A run that waits for a machine goes by the newest file, as one that has not begun does on a
@@ -183,7 +183,7 @@ impl Book {
         }
         let has_moved = before.is_some_and(|before| before.label != terms.label);
         for index in 0..self.runs.len() {
-            if self.runs[index].phase == Phase::Queued {
+            if self.runs[index].phase == SharedPhase::Queued {
                 self.runs[index].digest.clone_from(&terms.digest);
                 if has_moved {
                     self.runs[index].task = self.new_task();
@@ -225,7 +225,7 @@ impl Book {
         self.mark = self.mark.max(until);
     }
 
-    fn take(&mut self, due: &Due, now: Timestamp) {
+    fn take(&mut self, due: &DueSlots, now: Timestamp) {
         self.mark = due.until;
         if !self.is_active() || self.pause(now).is_active() {
             return;
@@ -245,19 +245,19 @@ impl Book {
         let is_skipped = self
             .runs
             .iter()
-            .any(|run| run.phase == Phase::Queued || (run.holds_up() && !queues));
+            .any(|run| run.phase == SharedPhase::Queued || (run.holds_up() && !queues));
         let run = self.add_run(slot_key(slot), Some(slot), now);
         run.due = slot + due.jitter;
         run.ready_at = run.due.max(now);
         if is_skipped {
-            run.phase = Phase::Closed(Closure::Overlap);
+            run.phase = SharedPhase::Closed(Closure::Overlap);
         }
     }
 
     fn add_passed(&mut self, passed: Passed, now: Timestamp) {
         let key = format!("passed-{}", slot_key(passed.first));
         let run = self.add_run(key, Some(passed.first), now);
-        run.phase = Phase::Closed(Closure::Passed {
+        run.phase = SharedPhase::Closed(Closure::Passed {
             slots: passed.count,
         });
     }
@@ -266,9 +266,9 @@ impl Book {
     /// is run.
     fn drop_untaken(&mut self, now: Timestamp) {
         for run in &mut self.runs {
-            let is_slot = run.phase == Phase::Queued && run.trigger == Trigger::Schedule;
+            let is_slot = run.phase == SharedPhase::Queued && run.trigger == Trigger::Schedule;
             if is_slot && now.duration_since(run.ready_at) >= MISSED_AFTER {
-                run.phase = Phase::Closed(Closure::NotTaken);
+                run.phase = SharedPhase::Closed(Closure::NotTaken);
                 self.health.missed_at = Some(now);
             }
         }

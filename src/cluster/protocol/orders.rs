@@ -1,7 +1,7 @@
 //! What a person can order a book to do.
 
 use super::message::first_key;
-use super::{Answer, Book, Closure, Denial, Order, Phase};
+use super::{Book, Closure, ClusterAnswer, Denial, Order, SharedPhase};
 use crate::pipeline::Trigger;
 use jiff::Timestamp;
 
@@ -12,21 +12,26 @@ impl Book {
         token: String,
         expires: Timestamp,
         now: Timestamp,
-    ) -> Answer {
+    ) -> ClusterAnswer {
         if let Some((_, answer)) = self.orders.iter().find(|(known, _)| *known == token) {
             return answer.clone();
         }
         if now > expires {
-            return Answer::Denied(Denial::Expired);
+            return ClusterAnswer::Denied(Denial::Expired);
         }
         let answer = self
             .order(order, &token, now)
-            .unwrap_or_else(Answer::Denied);
+            .unwrap_or_else(ClusterAnswer::Denied);
         self.orders.push((token, answer.clone()));
         answer
     }
 
-    fn order(&mut self, order: Order, token: &str, now: Timestamp) -> Result<Answer, Denial> {
+    fn order(
+        &mut self,
+        order: Order,
+        token: &str,
+        now: Timestamp,
+    ) -> Result<ClusterAnswer, Denial> {
         match order {
             Order::Run { digest } => return self.start_by_hand(token.into(), digest, now),
             Order::Release { key, rerun } => {
@@ -51,7 +56,7 @@ impl Book {
             Order::Resume => return Err(Denial::NothingToDo),
             Order::Adopt(terms) => self.adopt(terms, now),
         }
-        Ok(Answer::Done)
+        Ok(ClusterAnswer::Done)
     }
 
     fn start_by_hand(
@@ -59,19 +64,19 @@ impl Book {
         key: String,
         digest: String,
         now: Timestamp,
-    ) -> Result<Answer, Denial> {
+    ) -> Result<ClusterAnswer, Denial> {
         if self.terms.is_none() {
             return Err(Denial::NotShared);
         }
         if self
             .runs
             .iter()
-            .any(|run| run.holds_up() || run.phase == Phase::Queued)
+            .any(|run| run.holds_up() || run.phase == SharedPhase::Queued)
         {
             return Err(Denial::Busy);
         }
         self.add_run(key.clone(), None, now).digest = digest;
-        Ok(Answer::Started(key))
+        Ok(ClusterAnswer::Started(key))
     }
 
     /// `rerun` is what tells the new run's key from the old one.
@@ -80,10 +85,10 @@ impl Book {
         key: &str,
         rerun: Option<&str>,
         now: Timestamp,
-    ) -> Result<Answer, Denial> {
+    ) -> Result<ClusterAnswer, Denial> {
         let index = self.index_of(key).ok_or(Denial::NothingToDo)?;
         let run = &self.runs[index];
-        if run.phase == Phase::Working {
+        if run.phase == SharedPhase::Working {
             return Err(Denial::Busy);
         }
         if !run.is_open() || !run.has_holder() {
@@ -92,10 +97,10 @@ impl Book {
         let slot = run.slot;
         self.shut(index, Closure::Released);
         let Some(token) = rerun else {
-            return Ok(Answer::Done);
+            return Ok(ClusterAnswer::Done);
         };
         let key = format!("{}+{token}", first_key(key));
         self.add_run(key.clone(), slot, now).trigger = Trigger::Manual;
-        Ok(Answer::Started(key))
+        Ok(ClusterAnswer::Started(key))
     }
 }

@@ -1,6 +1,6 @@
 //! A book's contents as facts, so that a shared routine's problems are decided like any other's.
 
-use super::{Book, Fit, Offer, Phase, SharedRun};
+use super::{Book, Fit, Offer, SharedPhase, SharedRun};
 use crate::pipeline::admit::{LATE_FOR_A_PLACE, SLOT_WAS_MISSED};
 use crate::pipeline::problem::{
     Fact, Problem, ProblemKind, Problems, RunFact, Standing, Subject, decide,
@@ -42,7 +42,7 @@ impl Book {
     /// Whether a slot may be missed or late once this offer has been taken.
     pub fn may_leave_slots_idle(&self, offer: &Offer) -> bool {
         let passes_slots = offer.due.as_ref().is_some_and(|due| due.passed.is_some());
-        let has_one_queued = self.runs.iter().any(|run| run.phase == Phase::Queued);
+        let has_one_queued = self.runs.iter().any(|run| run.phase == SharedPhase::Queued);
         passes_slots || has_one_queued || self.health.missed_at.is_some()
     }
 
@@ -141,7 +141,10 @@ impl Book {
         }
         for (place, run) in self.runs.iter().enumerate() {
             let waited = now.duration_since(run.ready_at.max(run.created_at));
-            if run.phase == Phase::Queued && !self.is_held_up(place) && waited >= LATE_FOR_A_PLACE {
+            if run.phase == SharedPhase::Queued
+                && !self.is_held_up(place)
+                && waited >= LATE_FOR_A_PLACE
+            {
                 facts.push(Fact::Found {
                     kind: ProblemKind::Late,
                     subject: Subject::Run(place as RunId),
@@ -158,9 +161,12 @@ impl SharedRun {
     /// The book keeps no time for a run that it has closed itself, so that counts from its start.
     fn ended_at(&self) -> Option<Timestamp> {
         match self.phase {
-            Phase::Ended { at, .. } => Some(at),
-            Phase::Closed(_) => Some(self.created_at),
-            Phase::Queued | Phase::Working | Phase::Resting { .. } | Phase::Lost => None,
+            SharedPhase::Ended { at, .. } => Some(at),
+            SharedPhase::Closed(_) => Some(self.created_at),
+            SharedPhase::Queued
+            | SharedPhase::Working
+            | SharedPhase::Resting { .. }
+            | SharedPhase::Lost => None,
         }
     }
 }

@@ -13,7 +13,7 @@ pub struct SharedRun {
     pub created_at: Timestamp,
     /// Of the file that a machine must have to begin it.
     pub digest: String,
-    pub phase: Phase,
+    pub phase: SharedPhase,
     pub carrier: Option<Carrier>,
     /// The one task that stands for it now.
     pub task: TaskId,
@@ -47,7 +47,7 @@ pub struct Carrier {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Phase {
+pub enum SharedPhase {
     /// It waits for a machine.
     Queued,
     Working,
@@ -92,16 +92,16 @@ pub enum Closure {
 impl SharedRun {
     pub fn status(&self) -> Status {
         match self.phase {
-            Phase::Queued => Status::Queued,
-            Phase::Working => Status::Running,
-            Phase::Resting { status, .. } | Phase::Ended { status, .. } => status,
-            Phase::Lost => Status::Unknown,
-            Phase::Closed(
+            SharedPhase::Queued => Status::Queued,
+            SharedPhase::Working => Status::Running,
+            SharedPhase::Resting { status, .. } | SharedPhase::Ended { status, .. } => status,
+            SharedPhase::Lost => Status::Unknown,
+            SharedPhase::Closed(
                 Closure::Overlap | Closure::Paused | Closure::AlreadyRun | Closure::NextIsNear,
             ) => Status::Skipped,
-            Phase::Closed(Closure::Passed { .. } | Closure::NotTaken) => Status::Missed,
-            Phase::Closed(Closure::KeptDying) => Status::Error,
-            Phase::Closed(
+            SharedPhase::Closed(Closure::Passed { .. } | Closure::NotTaken) => Status::Missed,
+            SharedPhase::Closed(Closure::KeptDying) => Status::Error,
+            SharedPhase::Closed(
                 Closure::Disabled | Closure::Removed | Closure::Released | Closure::Superseded,
             ) => Status::Cancelled,
         }
@@ -129,7 +129,7 @@ impl SharedRun {
     pub(super) fn holds_up(&self) -> bool {
         matches!(
             self.phase,
-            Phase::Working | Phase::Resting { holds_up: true, .. }
+            SharedPhase::Working | SharedPhase::Resting { holds_up: true, .. }
         )
     }
 

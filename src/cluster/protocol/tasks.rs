@@ -1,6 +1,6 @@
 //! The tasks that a book wants machines to do, and what it makes of their ends.
 
-use super::{AlertCause, Book, Closure, Phase, SharedRun};
+use super::{AlertCause, Book, Closure, SharedPhase, SharedRun};
 use crate::pipeline::NoticeKind;
 use crate::text::time::SECOND;
 use jiff::{SignedDuration, Timestamp};
@@ -16,7 +16,7 @@ const MAX_LOSSES: u32 = 5;
 pub const REISSUE_AFTER: SignedDuration = SignedDuration::from_secs(4);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Task {
+pub struct ClusterTask {
     pub id: TaskId,
     pub duty: Duty,
     pub queue: Queue,
@@ -67,7 +67,7 @@ pub(super) fn backoff(returns: u32) -> SignedDuration {
 
 impl Book {
     /// The tasks that should be out now. One that is out already keeps its id.
-    pub fn tasks(&self, now: Timestamp) -> Vec<Task> {
+    pub fn tasks(&self, now: Timestamp) -> Vec<ClusterTask> {
         let is_due = |(_, run): &(usize, &SharedRun)| run.due <= now;
         let of_runs = self.runs.iter().enumerate().filter(is_due);
         of_runs
@@ -76,10 +76,10 @@ impl Book {
             .collect()
     }
 
-    fn task_of(&self, index: usize) -> Option<Task> {
+    fn task_of(&self, index: usize) -> Option<ClusterTask> {
         let run = &self.runs[index];
         let (duty, queue) = match run.phase {
-            Phase::Queued if !self.is_held_up(index) && self.is_first_queued(index) => {
+            SharedPhase::Queued if !self.is_held_up(index) && self.is_first_queued(index) => {
                 let is_slot = run.trigger == crate::pipeline::Trigger::Schedule;
                 let slot = run.slot.filter(|_| is_slot);
                 let ready_at = slot.map(|_| run.ready_at);
@@ -88,14 +88,17 @@ impl Book {
                     Queue::Label(self.terms.as_ref()?.label.clone()),
                 )
             }
-            Phase::Working | Phase::Resting { .. } => {
+            SharedPhase::Working | SharedPhase::Resting { .. } => {
                 let carrier = run.carrier.as_ref()?;
                 let nonce = carrier.nonce.clone();
                 (Duty::Watch { nonce }, Queue::Node(carrier.node.clone()))
             }
-            Phase::Queued | Phase::Lost | Phase::Ended { .. } | Phase::Closed(_) => return None,
+            SharedPhase::Queued
+            | SharedPhase::Lost
+            | SharedPhase::Ended { .. }
+            | SharedPhase::Closed(_) => return None,
         };
-        Some(Task {
+        Some(ClusterTask {
             id: run.task,
             duty,
             queue,
@@ -105,7 +108,7 @@ impl Book {
     fn is_first_queued(&self, index: usize) -> bool {
         self.runs[..index]
             .iter()
-            .all(|run| run.phase != Phase::Queued)
+            .all(|run| run.phase != SharedPhase::Queued)
     }
 
     /// When time alone next changes something.
@@ -113,7 +116,7 @@ impl Book {
         let has_task = |run: &&SharedRun| {
             matches!(
                 run.phase,
-                Phase::Queued | Phase::Working | Phase::Resting { .. }
+                SharedPhase::Queued | SharedPhase::Working | SharedPhase::Resting { .. }
             )
         };
         let of_runs = self.runs.iter().filter(has_task);
@@ -130,7 +133,7 @@ impl Book {
         self.pass_idle_slots(now);
         self.check_deadline(now);
         for index in 0..self.runs.len() {
-            let is_queued = self.runs[index].phase == Phase::Queued;
+            let is_queued = self.runs[index].phase == SharedPhase::Queued;
             if is_queued && self.is_held_up(index) {
                 self.runs[index].ready_at = self.runs[index].ready_at.max(now);
             }
@@ -156,29 +159,29 @@ impl Book {
             return;
         };
         match (self.runs[index].phase, end) {
-            (Phase::Lost | Phase::Ended { .. } | Phase::Closed(_), _) => {}
-            (Phase::Queued, TaskEnd::TooLate) => {
-                self.runs[index].phase = Phase::Closed(Closure::NotTaken);
+            (SharedPhase::Lost | SharedPhase::Ended { .. } | SharedPhase::Closed(_), _) => {}
+            (SharedPhase::Queued, TaskEnd::TooLate) => {
+                self.runs[index].phase = SharedPhase::Closed(Closure::NotTaken);
                 self.health.missed_at = Some(now);
             }
-            (Phase::Queued, TaskEnd::NextIsNear) => {
-                self.runs[index].phase = Phase::Closed(Closure::NextIsNear);
+            (SharedPhase::Queued, TaskEnd::NextIsNear) => {
+                self.runs[index].phase = SharedPhase::Closed(Closure::NextIsNear);
             }
-            (Phase::Queued, TaskEnd::AlreadyRun) => {
-                self.runs[index].phase = Phase::Closed(Closure::AlreadyRun);
+            (SharedPhase::Queued, TaskEnd::AlreadyRun) => {
+                self.runs[index].phase = SharedPhase::Closed(Closure::AlreadyRun);
             }
-            (Phase::Queued, TaskEnd::Lost) => self.watch(index, Phase::Queued, now),
+            (SharedPhase::Queued, TaskEnd::Lost) => self.watch(index, SharedPhase::Queued, now),
             (_, TaskEnd::Lost) => self.lose(index, now),
-            (Phase::Working, TaskEnd::HandedBack) if !self.runs[index].has_holder() => {
+            (SharedPhase::Working, TaskEnd::HandedBack) if !self.runs[index].has_holder() => {
                 self.runs[index].carrier = None;
-                self.try_later(index, Phase::Queued, now);
+                self.try_later(index, SharedPhase::Queued, now);
             }
             (phase, _) => self.try_later(index, phase, now),
         }
         self.prune();
     }
 
-    fn try_later(&mut self, index: usize, phase: Phase, now: Timestamp) {
+    fn try_later(&mut self, index: usize, phase: SharedPhase, now: Timestamp) {
         let returns = self.runs[index].returns;
         self.watch(index, phase, now + backoff(returns.min(7)));
         self.runs[index].returns = returns.saturating_add(1);
@@ -188,7 +191,7 @@ impl Book {
     pub(super) fn lose(&mut self, index: usize, now: Timestamp) {
         let run = &mut self.runs[index];
         let cause = if run.has_holder() {
-            run.phase = Phase::Lost;
+            run.phase = SharedPhase::Lost;
             AlertCause::HolderLost
         } else {
             run.carrier = None;
@@ -196,9 +199,9 @@ impl Book {
             if run.losses < MAX_LOSSES {
                 run.ready_at = now;
                 run.reissue_at = Some(now + REISSUE_AFTER);
-                return self.watch(index, Phase::Queued, now);
+                return self.watch(index, SharedPhase::Queued, now);
             }
-            run.phase = Phase::Closed(Closure::KeptDying);
+            run.phase = SharedPhase::Closed(Closure::KeptDying);
             AlertCause::KeptDying
         };
         if !run.has_failed {

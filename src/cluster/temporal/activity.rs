@@ -1,7 +1,7 @@
 //! The one activity, which hands a task to this machine and gives signs of life until it is done.
 
 use crate::cluster::Assignment;
-use crate::cluster::protocol::{RoutineName, Task, TaskEnd};
+use crate::cluster::protocol::{ClusterTask, RoutineName, TaskEnd};
 use crate::error::Result;
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,7 +21,7 @@ impl Inbox {
     pub async fn task(
         self: Arc<Self>,
         context: ActivityContext,
-        given: (RoutineName, Task),
+        given: (RoutineName, ClusterTask),
     ) -> Result<TaskEnd, ActivityError> {
         let (book, task) = given;
         let (done, mut end) = oneshot::channel();

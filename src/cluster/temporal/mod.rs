@@ -6,8 +6,8 @@ mod replay;
 mod worker;
 mod workflow;
 
-use super::config::Target;
-use crate::cluster::protocol::{Answer, Book, Message, RoutineName};
+use super::config::TemporalTarget;
+use crate::cluster::protocol::{Book, ClusterAnswer, ClusterMessage, RoutineName};
 use crate::error::{Error, Result, failed};
 use crate::settings::cluster::ClusterConfig;
 use crate::sys::files;
@@ -65,7 +65,7 @@ fn in_words(error: impl std::error::Error + 'static) -> Error {
     }
 }
 
-fn tls_options(target: &Target) -> Result<Option<TlsOptions>> {
+fn tls_options(target: &TemporalTarget) -> Result<Option<TlsOptions>> {
     if !target.config.is_encrypted() {
         return Ok(None);
     }
@@ -83,7 +83,7 @@ fn tls_options(target: &Target) -> Result<Option<TlsOptions>> {
 }
 
 impl Engine {
-    pub async fn connect(target: &Target) -> Result<Self> {
+    pub async fn connect(target: &TemporalTarget) -> Result<Self> {
         let config = &target.config;
         if target.api_key.is_some() && !config.is_encrypted() {
             return Err(failed!(
@@ -111,7 +111,11 @@ impl Engine {
     }
 
     /// Starts the routine's workflow if there is none.
-    pub async fn tell(&self, name: &RoutineName, message: &Message) -> Result<Answer> {
+    pub async fn tell(
+        &self,
+        name: &RoutineName,
+        message: &ClusterMessage,
+    ) -> Result<ClusterAnswer> {
         let name = &self.config.shared_name(name);
         let options = WorkflowUpdateWithStartOptions::new(
             BOOK_QUEUE,

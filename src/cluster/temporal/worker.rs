@@ -3,7 +3,7 @@
 use super::activity::Inbox;
 use super::workflow::{BOOK_QUEUE, SharedRoutine};
 use super::{Engine, in_words};
-use crate::cluster::Work;
+use crate::cluster::WorkerKind;
 use crate::error::Result;
 use temporalio_common::worker::WorkerDeploymentOptions;
 use temporalio_sdk::runtime::PollerBehavior;
@@ -19,12 +19,12 @@ impl Engine {
     /// Works until `stop` resolves and what was begun has ended.
     pub(in crate::cluster) async fn work(
         &self,
-        work: Work,
+        work: WorkerKind,
         stop: impl Future<Output = ()>,
     ) -> Result<()> {
         let (queue, at_once) = match &work {
-            Work::Books => (BOOK_QUEUE, BOOKS_AT_ONCE),
-            Work::Tasks { queue, at_once, .. } => (&**queue, *at_once),
+            WorkerKind::Books => (BOOK_QUEUE, BOOKS_AT_ONCE),
+            WorkerKind::Tasks { queue, at_once, .. } => (&**queue, *at_once),
         };
         let between_signs = crate::sys::clock::std(self.config.lost_after / SIGNS_OF_LIFE);
         let slots = FixedSizeSlotSupplier::new(at_once);
@@ -46,10 +46,10 @@ impl Engine {
             .tuner(tuner.build())
             .build();
         match work {
-            Work::Books => options
+            WorkerKind::Books => options
                 .register_workflow::<SharedRoutine>()
                 .map_err(in_words)?,
-            Work::Tasks { inbox, .. } => options.register_activities(Inbox {
+            WorkerKind::Tasks { inbox, .. } => options.register_activities(Inbox {
                 assignments: inbox,
                 between_signs,
             }),

@@ -5,7 +5,8 @@
 
 use super::activity::Inbox;
 use crate::cluster::protocol::{
-    Answer, Book, Message, Queue, REISSUE_AFTER, RoutineName, Task, TaskEnd, TaskId,
+    Book, ClusterAnswer, ClusterMessage, ClusterTask, Queue, REISSUE_AFTER, RoutineName, TaskEnd,
+    TaskId,
 };
 use crate::cluster::queue_name;
 use crate::sys::clock;
@@ -68,7 +69,7 @@ fn timestamp(time: Option<SystemTime>) -> Timestamp {
 }
 
 /// A refused update leaves no trace in the history, so an idle offer is answered that way.
-pub fn answer_in_refusal(refusal: &str) -> Option<Answer> {
+pub fn answer_in_refusal(refusal: &str) -> Option<ClusterAnswer> {
     serde_json::from_str(refusal).ok()
 }
 
@@ -122,9 +123,9 @@ impl SharedRoutine {
     fn refuse_idle_offer(
         &self,
         _: &WorkflowContextView,
-        message: &Message,
+        message: &ClusterMessage,
     ) -> Result<(), Box<dyn std::error::Error + Send + Sync>> {
-        let Message::Offer(offer) = message else {
+        let ClusterMessage::Offer(offer) = message else {
             return Ok(());
         };
         match self.book.answer_if_idle(offer) {
@@ -134,7 +135,11 @@ impl SharedRoutine {
     }
 
     #[update]
-    pub fn tell(&mut self, context: &mut SyncWorkflowContext<Self>, message: Message) -> Answer {
+    pub fn tell(
+        &mut self,
+        context: &mut SyncWorkflowContext<Self>,
+        message: ClusterMessage,
+    ) -> ClusterAnswer {
         self.messages += 1;
         self.book.apply(message, timestamp(context.workflow_time()))
     }
@@ -157,7 +162,7 @@ fn continue_as_new(context: &WorkflowContext<SharedRoutine>, book: Book) -> Work
 
 fn activity(
     context: &WorkflowContext<SharedRoutine>,
-    task: Task,
+    task: ClusterTask,
     lost_after: Duration,
 ) -> LocalBoxFuture<'static, TaskEnd> {
     let name = context.state(|own| own.name.clone());
@@ -182,7 +187,7 @@ impl Pending {
         &mut self,
         context: &WorkflowContext<SharedRoutine>,
         book: &Book,
-        tasks: Vec<Task>,
+        tasks: Vec<ClusterTask>,
         now: Timestamp,
     ) {
         let lost_after = clock::std(book.lost_after());

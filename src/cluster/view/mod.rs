@@ -3,7 +3,9 @@
 mod needs;
 
 use crate::cluster::protocol::Calendar;
-use crate::cluster::protocol::{Alert, AlertCause, Book, Closure, Phase, RoutineName, SharedRun};
+use crate::cluster::protocol::{
+    Alert, AlertCause, Book, Closure, RoutineName, SharedPhase, SharedRun,
+};
 use crate::pipeline::problem::Problems;
 use crate::report::remote::{RemoteProblems, RemoteRoutine, RemoteRun, RemoteView};
 use crate::report::{Need, RoutineRow};
@@ -106,7 +108,7 @@ impl RemoteView for Cluster {
             .is_some_and(|terms| terms.calendar == Calendar::of(timing));
         let own_last_run = book
             .last_run()
-            .filter(|run| self.is_here(run) && !matches!(run.phase, Phase::Closed(_)));
+            .filter(|run| self.is_here(run) && !matches!(run.phase, SharedPhase::Closed(_)));
         let mut members = book.members.iter();
         Some(RemoteRoutine {
             slots_taken_until: is_in_force.then_some(book.mark),
@@ -161,7 +163,7 @@ impl BookRun {
             created_at: run.created_at,
             started_at: run.carrier.as_ref().map(|carrier| carrier.started_at),
             finished_at: match run.phase {
-                Phase::Ended { at, .. } => Some(at),
+                SharedPhase::Ended { at, .. } => Some(at),
                 _ => None,
             },
             last_step: self.step().map(Into::into),
@@ -175,12 +177,12 @@ impl BookRun {
             .step()
             .map_or(String::new(), |step| format!(", last at {step}"));
         match self.run.phase {
-            Phase::Queued => "it waits for a machine".into(),
-            Phase::Lost => format!("{node} fell silent while it held this run{step}"),
-            Phase::Working | Phase::Resting { .. } | Phase::Ended { .. } => {
+            SharedPhase::Queued => "it waits for a machine".into(),
+            SharedPhase::Lost => format!("{node} fell silent while it held this run{step}"),
+            SharedPhase::Working | SharedPhase::Resting { .. } | SharedPhase::Ended { .. } => {
                 format!("on {node}{step}")
             }
-            Phase::Closed(closure) => closure_in_words(closure, node),
+            SharedPhase::Closed(closure) => closure_in_words(closure, node),
         }
     }
 }

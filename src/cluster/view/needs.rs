@@ -6,7 +6,7 @@ use crate::pipeline::problem::Problems;
 use crate::report::Need;
 use crate::report::remote::RemoteProblems;
 
-use crate::cluster::protocol::{BookProblem, Fit, Phase, RoutineName, find_duplicate};
+use crate::cluster::protocol::{BookProblem, Fit, RoutineName, SharedPhase, find_duplicate};
 use crate::pipeline::problem::{Fact, Problem, ProblemKind, Subject};
 
 use crate::report::RoutineRow;
@@ -67,7 +67,7 @@ fn of_another_machine(
                 "release",
             )
         }
-        ProblemKind::Unknown if found.run.phase == Phase::Lost => (
+        ProblemKind::Unknown if found.run.phase == SharedPhase::Lost => (
             format!(
                 "may or may not have had its effect: {}. It is settled when {node} returns; \
                  release it only if that will not happen",

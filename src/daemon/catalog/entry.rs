@@ -4,7 +4,7 @@
 use crate::check::preflight;
 use crate::error::Error;
 use crate::model::NO_MODEL;
-use crate::routine::Trigger;
+use crate::routine::TriggerSpec;
 use crate::runner::RoutineSnapshot;
 use crate::settings::Settings;
 use crate::settings::project::Project;
@@ -23,7 +23,7 @@ use tracing::{error, info, warn};
 /// A file younger than this may be half saved.
 pub const SETTLE: SignedDuration = SignedDuration::from_millis(150);
 
-pub struct Entry {
+pub struct CatalogEntry {
     /// `None` has the files read again.
     pub stamps: Option<Fingerprint>,
     pub state: State,
@@ -59,11 +59,11 @@ impl Fingerprint {
 pub enum State {
     Valid {
         routine: Fingerprint,
-        triggers: Box<[Trigger]>,
+        triggers: Box<[TriggerSpec]>,
     },
     Invalid(Box<Invalid>),
     Settling {
-        triggers: Box<[Trigger]>,
+        triggers: Box<[TriggerSpec]>,
     },
     Missing {
         since: Timestamp,
@@ -74,7 +74,7 @@ pub struct Invalid {
     pub error: String,
     pub in_cycle: bool,
     pub since: Timestamp,
-    triggers: Box<[Trigger]>,
+    triggers: Box<[TriggerSpec]>,
 }
 
 /// Which file an entry is about.
@@ -86,7 +86,7 @@ pub struct Place<'a> {
     pub is_first_look: bool,
 }
 
-impl Entry {
+impl CatalogEntry {
     pub fn missing() -> Self {
         Self {
             stamps: Some(Fingerprint::of(NO_FILES)),
@@ -111,7 +111,7 @@ impl Entry {
         matches!(self.state, State::Valid { routine, .. } if routine == wanted)
     }
 
-    pub fn triggers(&self) -> &[Trigger] {
+    pub fn triggers(&self) -> &[TriggerSpec] {
         match &self.state {
             State::Valid { triggers, .. } | State::Settling { triggers } => triggers,
             State::Invalid(invalid) => &invalid.triggers,
@@ -131,7 +131,7 @@ impl Entry {
         snapshot
     }
 
-    fn settle(&mut self, triggers: Box<[Trigger]>, wait: SignedDuration) {
+    fn settle(&mut self, triggers: Box<[TriggerSpec]>, wait: SignedDuration) {
         self.state = State::Settling { triggers };
         self.due = Some(clock::now() + wait);
     }
@@ -173,10 +173,10 @@ impl Entry {
         }
     }
 
-    fn triggers_while_unreadable(&self, place: &Place) -> Box<[Trigger]> {
+    fn triggers_while_unreadable(&self, place: &Place) -> Box<[TriggerSpec]> {
         let mut triggers = self.triggers().to_vec();
         for leader in routine_files::leaders_in_text(&place.project.routines(), place.name) {
-            let trigger = Trigger::After(leader);
+            let trigger = TriggerSpec::After(leader);
             if !triggers.contains(&trigger) {
                 triggers.push(trigger);
             }

@@ -1,9 +1,9 @@
 //! One project's `routines/` folder, and which of its files are worth a look.
 
 use super::Listener;
-use super::entry::{Entry, Place, State};
+use super::entry::{CatalogEntry, Place, State};
 use super::watch::Watcher;
-use crate::routine::{Trigger, check_name};
+use crate::routine::{TriggerSpec, check_name};
 use crate::runner::{FileState, RoutineSnapshot};
 use crate::settings::project::Project;
 use crate::settings::routine_files::Chains;
@@ -31,11 +31,11 @@ const KEPT_SNAPSHOTS: usize = 1024;
 
 pub struct Folder {
     pub project: Arc<Project>,
-    entries: BTreeMap<Box<str>, Entry>,
+    entries: BTreeMap<Box<str>, CatalogEntry>,
     /// Emptied whenever an entry changes.
     digest: OnceCell<Digest>,
     snapshots: HashMap<String, Arc<RoutineSnapshot>>,
-    listing: Listing,
+    listing: ListingState,
     watch: Option<i32>,
     /// The names that have triggers, so that an event does not search them all.
     listening: BTreeSet<String>,
@@ -50,7 +50,7 @@ struct Digest {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Listing {
+enum ListingState {
     Never,
     Forgotten,
     /// With the folder's stamp at the time, unless it was missing.
@@ -65,11 +65,11 @@ impl Folder {
             project: Arc::new(project),
             entries: expected
                 .into_iter()
-                .map(|name| (name.into(), Entry::missing()))
+                .map(|name| (name.into(), CatalogEntry::missing()))
                 .collect(),
             digest: OnceCell::new(),
             snapshots: HashMap::new(),
-            listing: Listing::Never,
+            listing: ListingState::Never,
             watch: None,
             listening: BTreeSet::new(),
             last_spot_checked: String::new(),
@@ -79,8 +79,8 @@ impl Folder {
     fn digest(&self) -> &Digest {
         self.digest.get_or_init(|| Digest {
             next_due: self.entries.values().filter_map(|entry| entry.due).min(),
-            are_all_usable: self.entries.values().all(Entry::may_be_valid),
-            is_any_settling: self.entries.values().any(Entry::is_settling),
+            are_all_usable: self.entries.values().all(CatalogEntry::may_be_valid),
+            is_any_settling: self.entries.values().any(CatalogEntry::is_settling),
         })
     }
 
@@ -150,8 +150,8 @@ impl Folder {
         for entry in self.entries.values_mut() {
             entry.stamps = None;
         }
-        if self.listing != Listing::Never {
-            self.listing = Listing::Forgotten;
+        if self.listing != ListingState::Never {
+            self.listing = ListingState::Forgotten;
         }
     }
 
@@ -166,7 +166,7 @@ impl Folder {
         let stamp = Stamp::of(&path);
         let inode = |stamp: Option<Stamp>| stamp.map(|stamp| stamp.inode);
         let is_same_folder =
-            matches!(self.listing, Listing::Done(old) if inode(old) == inode(stamp));
+            matches!(self.listing, ListingState::Done(old) if inode(old) == inode(stamp));
         let changes = changes.filter(|_| is_same_folder && self.watch.is_some());
         if changes.is_none() {
             self.watch = watcher.watch(&path);
@@ -176,7 +176,8 @@ impl Folder {
             .flatten()
             .filter(|(watch, _)| Some(*watch) == self.watch);
         let reported: Vec<&str> = own.map(|(_, file)| &**file).collect();
-        let has_unreported_change = reported.is_empty() && self.listing != Listing::Done(stamp);
+        let has_unreported_change =
+            reported.is_empty() && self.listing != ListingState::Done(stamp);
         let mut names = match changes.is_none() || has_unreported_change {
             true => self.all_names(),
             false => self.spot_checks(&path),
@@ -187,7 +188,7 @@ impl Folder {
                 .filter_map(routine_files::name_of)
                 .map(Into::into),
         );
-        if self.listing == Listing::Never {
+        if self.listing == ListingState::Never {
             self.add_entries(&names);
         }
         let chains = Chains::default();
@@ -198,7 +199,7 @@ impl Folder {
         if has_changed {
             self.reload_cycles(settings);
         }
-        self.listing = Listing::Done(stamp);
+        self.listing = ListingState::Done(stamp);
     }
 
     fn all_names(&self) -> BTreeSet<String> {
@@ -234,7 +235,7 @@ impl Folder {
             .iter()
             .filter(|name| !self.entries.contains_key(&***name));
         let mut new: BTreeMap<_, _> = new
-            .map(|name| (name.as_str().into(), Entry::missing()))
+            .map(|name| (name.as_str().into(), CatalogEntry::missing()))
             .collect();
         self.entries.append(&mut new);
         self.digest.take();
@@ -260,11 +261,11 @@ impl Folder {
             project: &self.project,
             name,
             chains,
-            is_first_look: self.listing == Listing::Never,
+            is_first_look: self.listing == ListingState::Never,
         };
         let entry = self.entries.entry(name.into()).or_insert_with(|| {
             self.digest.take();
-            Entry::missing()
+            CatalogEntry::missing()
         });
         let has_changed = entry.check(&place, settings);
         if has_changed {
@@ -323,8 +324,8 @@ impl Folder {
         if self.digest().are_all_usable {
             return Vec::new();
         }
-        let is_away = self.listing == Listing::Done(None);
-        let cause = |entry: &Entry| match &entry.state {
+        let is_away = self.listing == ListingState::Done(None);
+        let cause = |entry: &CatalogEntry| match &entry.state {
             State::Invalid(invalid) if clock::since(invalid.since) > INVALID_AFTER => {
                 Some(invalid.error.clone())
             }
@@ -341,11 +342,11 @@ impl Folder {
 
     pub fn take_gone(&mut self) -> Vec<String> {
         // A missing folder may be a disk that is not mounted yet, so its routines are still owed.
-        if !matches!(self.listing, Listing::Done(Some(_))) || self.digest().are_all_usable {
+        if !matches!(self.listing, ListingState::Done(Some(_))) || self.digest().are_all_usable {
             return Vec::new();
         }
         self.digest.take();
-        let is_gone = |entry: &Entry| match entry.state {
+        let is_gone = |entry: &CatalogEntry| match entry.state {
             State::Missing { since } => clock::since(since) > GONE_AFTER,
             _ => false,
         };
@@ -355,10 +356,13 @@ impl Folder {
             .collect()
     }
 
-    pub fn listeners(&self, wanted: &impl Fn(&Trigger) -> bool) -> impl Iterator<Item = Listener> {
+    pub fn listeners(
+        &self,
+        wanted: &impl Fn(&TriggerSpec) -> bool,
+    ) -> impl Iterator<Item = Listener> {
         self.listening.iter().filter_map(move |name| {
             let triggers = self.entries.get(&**name)?.triggers().iter();
-            let triggers: Vec<Trigger> = triggers
+            let triggers: Vec<TriggerSpec> = triggers
                 .filter(|trigger| wanted(trigger))
                 .cloned()
                 .collect();

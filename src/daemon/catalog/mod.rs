@@ -6,7 +6,7 @@ mod folder;
 mod watch;
 
 use crate::error::Result;
-use crate::routine::Trigger;
+use crate::routine::TriggerSpec;
 use crate::runner::followers::Leader;
 use crate::runner::intake::Claimed;
 use crate::runner::{EventTarget, FileState, RoutineSnapshot};
@@ -41,7 +41,7 @@ pub struct Catalog {
 pub struct Listener {
     pub project: Arc<Project>,
     pub name: String,
-    pub triggers: Vec<Trigger>,
+    pub triggers: Vec<TriggerSpec>,
 }
 
 #[derive(Clone)]
@@ -196,7 +196,7 @@ impl Catalog {
 
     /// The routines with a trigger that `wanted` accepts, each with those triggers. An invalid file
     /// listens as it last did.
-    pub fn listeners(&self, wanted: impl Fn(&Trigger) -> bool) -> Vec<Listener> {
+    pub fn listeners(&self, wanted: impl Fn(&TriggerSpec) -> bool) -> Vec<Listener> {
         self.folders
             .values()
             .flat_map(|folder| folder.listeners(&wanted))
@@ -260,7 +260,7 @@ pub async fn await_look(catalog: &RefCell<Catalog>, settings: &Settings) {
 /// The routines that run `after` the leader, as their files are now.
 pub async fn followers(catalog: &RefCell<Catalog>, leader: &Leader<'_>) -> Vec<EventTarget> {
     let project = &leader.project.name;
-    let follows = |trigger: &Trigger| trigger.leader() == Some(leader.name);
+    let follows = |trigger: &TriggerSpec| trigger.leader() == Some(leader.name);
     let mut names = BTreeSet::from_iter(leader.known_followers.iter().cloned());
     await_look(catalog, leader.settings).await;
     if let Some(folder) = catalog.borrow().folders.get(project) {

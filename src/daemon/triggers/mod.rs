@@ -24,17 +24,17 @@ pub struct Triggers {
     wanted: Option<SocketAddr>,
     /// What it came to, with its port.
     bound: Option<SocketAddr>,
-    webhooks: Task,
+    webhooks: TriggerTask,
     /// Each routine's watch, with the triggers that it was started for.
-    files: Vec<(Rc<Listener>, Task)>,
-    telegram: Task,
+    files: Vec<(Rc<Listener>, TriggerTask)>,
+    telegram: TriggerTask,
 }
 
 /// Ends with its handle.
 #[derive(Default)]
-struct Task(Option<JoinHandle<()>>);
+struct TriggerTask(Option<JoinHandle<()>>);
 
-impl Task {
+impl TriggerTask {
     fn is_idle(&self) -> bool {
         self.0.as_ref().is_none_or(JoinHandle::is_finished)
     }
@@ -48,7 +48,7 @@ impl Task {
     }
 }
 
-impl Drop for Task {
+impl Drop for TriggerTask {
     fn drop(&mut self) {
         if let Some(task) = self.0.take() {
             task.abort();
@@ -62,9 +62,9 @@ impl Triggers {
             daemon,
             wanted: None,
             bound: None,
-            webhooks: Task::default(),
+            webhooks: TriggerTask::default(),
             files: Vec::new(),
-            telegram: Task::default(),
+            telegram: TriggerTask::default(),
         }
     }
 
@@ -98,7 +98,7 @@ impl Triggers {
             "listening for webhooks on {}",
             self.bound.unwrap_or(address)
         );
-        self.webhooks = Task(Some(spawn_local(webhook::serve(
+        self.webhooks = TriggerTask(Some(spawn_local(webhook::serve(
             self.daemon.clone(),
             listener,
         ))));
@@ -117,7 +117,7 @@ impl Triggers {
             if self.files.iter().all(|(watched, _)| **watched != listener) {
                 let listener = Rc::new(listener);
                 let task = spawn_local(file::watch(self.daemon.clone(), listener.clone()));
-                self.files.push((listener, Task(Some(task))));
+                self.files.push((listener, TriggerTask(Some(task))));
             }
         }
     }
@@ -129,7 +129,7 @@ impl Triggers {
         self.adjust_files();
 
         if self.telegram.is_idle() && telegram::is_needed(&self.daemon)? {
-            self.telegram = Task(Some(spawn_local(telegram::poll(self.daemon.clone()))));
+            self.telegram = TriggerTask(Some(spawn_local(telegram::poll(self.daemon.clone()))));
         }
         Ok(())
     }

@@ -8,8 +8,8 @@ use crate::delivery::telegram::{self, Chat, card};
 use crate::error::{Error, Result};
 use crate::ops::approval;
 use crate::pipeline::approval::Decision;
-use crate::pipeline::{self, Answer, Decider};
-use crate::routine::Trigger;
+use crate::pipeline::{self, ApprovalAnswer, Decider};
+use crate::routine::TriggerSpec;
 use crate::runner::FileState;
 
 use crate::sys::clock;
@@ -22,7 +22,7 @@ fn listeners(daemon: &Daemon, wanted: impl Fn(&str) -> bool) -> Vec<Listener> {
     daemon
         .catalog
         .borrow()
-        .listeners(|trigger| matches!(trigger, Trigger::Telegram(command) if wanted(command)))
+        .listeners(|trigger| matches!(trigger, TriggerSpec::Telegram(command) if wanted(command)))
 }
 
 pub fn is_needed(daemon: &Daemon) -> Result<bool> {
@@ -164,7 +164,7 @@ async fn press(daemon: &Daemon, target: &Chat, query: &Value) -> Result<&'static
     } else {
         Decision::Reject(None)
     };
-    let request = approval::Request {
+    let request = approval::DecisionArguments {
         run: card.run,
         approval: card.approval,
         decision,
@@ -173,8 +173,8 @@ async fn press(daemon: &Daemon, target: &Chat, query: &Value) -> Result<&'static
     };
     let answer = match approval::decide(store, request).await {
         Ok(_) => match store.read().journal(card.run)?.answer(card.approval) {
-            Some(Answer::Approved { .. }) => "Approved.",
-            Some(Answer::Rejected { .. }) => "Rejected.",
+            Some(ApprovalAnswer::Approved { .. }) => "Approved.",
+            Some(ApprovalAnswer::Rejected { .. }) => "Rejected.",
             _ => "This has expired.",
         },
         Err(error @ Error::Store(_)) => return Err(error),

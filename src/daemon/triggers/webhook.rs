@@ -2,10 +2,10 @@
 
 use crate::daemon::Daemon;
 use crate::pipeline::admit::MAX_QUEUED;
-use crate::routine::Trigger;
+use crate::routine::TriggerSpec;
 use crate::runner::FileState;
 use crate::runner::intake::Enqueued;
-use crate::sys::serve::{Request, Response, header};
+use crate::sys::serve::{HttpRequest, HttpResponse, header};
 use crate::sys::{clock, serve};
 use crate::text::time::SECOND;
 use crate::{pipeline, text};
@@ -51,7 +51,7 @@ pub async fn serve(daemon: Rc<Daemon>, listener: tokio::net::TcpListener) {
     .await;
 }
 
-async fn accept(daemon: &Daemon, request: Request) -> Result<Response, (u16, String)> {
+async fn accept(daemon: &Daemon, request: HttpRequest) -> Result<HttpResponse, (u16, String)> {
     let (head, body) = request.into_parts();
     let not_found = || {
         (
@@ -71,7 +71,7 @@ async fn accept(daemon: &Daemon, request: Request) -> Result<Response, (u16, Str
         FileState::Valid(routine) => routine
             .triggers
             .iter()
-            .filter_map(Trigger::webhook_secret)
+            .filter_map(TriggerSpec::webhook_secret)
             .collect(),
         FileState::Invalid => return Err((503, "the routine cannot be read just now".into())),
         FileState::Missing => Vec::new(),

@@ -1,7 +1,7 @@
 //! Calls to the Bot API, with failures sorted by what they prove.
 
 use crate::settings::secrets::Secrets;
-use crate::sys::http::Stage;
+use crate::sys::http::FailedStage;
 use crate::sys::{clock, http};
 use jiff::SignedDuration;
 use serde_json::Value;
@@ -107,8 +107,10 @@ impl Bot {
             .await
             .map_err(|error| {
                 let fault = match http::failed_stage(&error) {
-                    Stage::Building | Stage::Connecting | Stage::Trusting => Fault::Unreachable,
-                    Stage::Exchanging => Fault::Lost,
+                    FailedStage::Building | FailedStage::Connecting | FailedStage::Trusting => {
+                        Fault::Unreachable
+                    }
+                    FailedStage::Exchanging => Fault::Lost,
                 };
                 fault(clean(&http::describe(error)))
             })?;

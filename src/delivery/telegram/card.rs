@@ -3,7 +3,7 @@
 use super::{Bot, Chat, Fault, chat};
 use crate::delivery::{self, Message, Outbox, Target};
 use crate::error::{Error, Result};
-use crate::pipeline::Answer;
+use crate::pipeline::ApprovalAnswer;
 use crate::settings::Settings;
 use crate::store::{Card, Store};
 use serde_json::json;
@@ -116,12 +116,12 @@ pub async fn close_decided(store: &Store, settings: &Settings) -> Result<()> {
     Ok(())
 }
 
-fn decision(answer: &Answer) -> String {
+fn decision(answer: &ApprovalAnswer) -> String {
     match answer {
-        Answer::Approved { decider, .. } => {
+        ApprovalAnswer::Approved { decider, .. } => {
             format!("✅ Approved by {} ({})", decider.by, decider.via)
         }
-        Answer::Rejected { decider, .. } => {
+        ApprovalAnswer::Rejected { decider, .. } => {
             format!("❌ Rejected by {} ({})", decider.by, decider.via)
         }
         _ => format!(

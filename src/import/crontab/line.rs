@@ -4,7 +4,7 @@ use crate::schedule::Schedule;
 use crate::text;
 
 /// A job's line, past its schedule.
-pub struct Job<'a> {
+pub struct CronJob<'a> {
     pub schedule: String,
     pub rest: &'a str,
     pub notes: Vec<String>,
@@ -29,7 +29,7 @@ pub fn split_word(text: &str) -> Option<(&str, &str)> {
         .map(|(word, rest)| (word, rest.trim_start()))
 }
 
-impl<'a> Job<'a> {
+impl<'a> CronJob<'a> {
     pub fn split(line: &'a str) -> Option<Self> {
         // In cronie, a leading `-` only keeps the job out of the system's log.
         let mut rest = line.strip_prefix('-').unwrap_or(line);

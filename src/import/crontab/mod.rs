@@ -12,7 +12,7 @@ use crate::settings::routine_files;
 use crate::settings::secrets::{self, Secrets};
 use crate::text::mask::MIN_MASKED;
 use crate::text::{self, words};
-use line::Job;
+use line::CronJob;
 use serde_json::{Map, Value, json};
 use std::collections::HashSet;
 use users::{FirstWord, Users};
@@ -39,7 +39,7 @@ pub struct Import<'a> {
     pub user_field: Option<UserField>,
 }
 
-struct Reader<'a> {
+struct CrontabReader<'a> {
     import: Import<'a>,
     users: Users,
     variables: Map<String, Value>,
@@ -55,11 +55,11 @@ impl Import<'_> {
     pub fn plan(mut self, crontab: &str) -> Plan {
         let users = Users::of_this_machine();
         let lines = || crontab.lines().map(str::trim);
-        let names_a_user = |job: Job| users.first_word(job.rest, "") == FirstWord::User;
-        if self.user_field.is_none() && lines().filter_map(Job::split).any(names_a_user) {
+        let names_a_user = |job: CronJob| users.first_word(job.rest, "") == FirstWord::User;
+        if self.user_field.is_none() && lines().filter_map(CronJob::split).any(names_a_user) {
             self.user_field = Some(UserField::Yes);
         }
-        let mut reader = Reader {
+        let mut reader = CrontabReader {
             existing: existing_jobs(self.project),
             plan: Plan {
                 projects: Vec::from_iter(
@@ -91,7 +91,7 @@ impl Import<'_> {
 fn describes_a_job(comment: &str) -> bool {
     let is_legend = comment.split_whitespace().take(3).eq(["m", "h", "dom"])
         || comment.starts_with(['*', '|', '.']);
-    !comment.is_empty() && !is_legend && !Job::split(comment).is_some_and(|job| job.is_valid())
+    !comment.is_empty() && !is_legend && !CronJob::split(comment).is_some_and(|job| job.is_valid())
 }
 
 fn existing_jobs(project: &Project) -> Vec<(String, Value, Value)> {
@@ -110,12 +110,12 @@ fn existing_jobs(project: &Project) -> Vec<(String, Value, Value)> {
         .collect()
 }
 
-impl Reader<'_> {
+impl CrontabReader<'_> {
     fn read(&mut self, line: &str, number: usize, comment: &str) {
         if let Some((name, value)) = line::assignment(line) {
             return self.assign(name, value);
         }
-        let item = match Job::split(line) {
+        let item = match CronJob::split(line) {
             Some(job) => self.routine(job, comment),
             None if line.is_empty() => return,
             None if line.contains('\u{a0}') => {
@@ -176,7 +176,7 @@ impl Reader<'_> {
         true
     }
 
-    fn take_user(&self, job: &mut Job) -> Result<(), String> {
+    fn take_user(&self, job: &mut CronJob) -> Result<(), String> {
         let (word, rest) = line::split_word(job.rest).unwrap_or((job.rest, ""));
         let path = self
             .variables
@@ -203,7 +203,7 @@ impl Reader<'_> {
         Ok(())
     }
 
-    fn routine(&mut self, mut job: Job, comment: &str) -> Result<Item, String> {
+    fn routine(&mut self, mut job: CronJob, comment: &str) -> Result<Item, String> {
         job.take_options()?;
         let schedule = Schedule::parse(&job.schedule)?;
         self.take_user(&mut job)?;

@@ -8,7 +8,7 @@ use crate::pipeline::{
     Action, Attempt, Change, Event, Observation, Record, Role, Run, RunId, Seen, Situation, Status,
     Transition, admit, approval, classify, next,
 };
-use crate::runner::items::Listing;
+use crate::runner::items::ListedItems;
 use crate::runner::{commit, intake, problems};
 use crate::store::Lane;
 use crate::sys::clock;
@@ -177,7 +177,7 @@ impl World<'_> {
                 self.owed.insert(item.key.clone());
             }
         }
-        let listing = Listing {
+        let listing = ListedItems {
             kind: self.routine.items.clone().unwrap(),
             items,
             mask: Mask::default(),

@@ -87,7 +87,7 @@ pub enum PartPlan {
 
 /// What a sender has done with a part.
 #[derive(Clone, Debug)]
-pub enum Progress {
+pub enum PartProgress {
     /// Its request is about to go out, on a plan that was made when it had the status `from`.
     Begins { from: PartStatus, first_try: Try },
     Arrived {
@@ -101,7 +101,7 @@ pub enum Progress {
     Failed(String),
 }
 
-impl Progress {
+impl PartProgress {
     /// What a request that failed proves about a part that had the status `from` before it. Only a clear refusal of a first request shows that the part has not arrived.
     pub fn after_failure(from: PartStatus, is_answer_lost: bool, cause: String) -> Self {
         if from == PartStatus::Unknown || is_answer_lost {
@@ -139,17 +139,17 @@ impl Part {
     }
 
     /// Changes nothing and says false if another sender has got there first.
-    pub fn advance(&mut self, progress: Progress) -> bool {
+    pub fn advance(&mut self, progress: PartProgress) -> bool {
         match progress {
             _ if self.status == PartStatus::Sent => return false,
-            Progress::Begins { from, .. } if from != self.status => return false,
-            Progress::Begins { from, first_try } => {
+            PartProgress::Begins { from, .. } if from != self.status => return false,
+            PartProgress::Begins { from, first_try } => {
                 self.status = PartStatus::Unknown;
                 if from == PartStatus::NotSent {
                     self.detail.first_try = Some(first_try);
                 }
             }
-            Progress::Arrived {
+            PartProgress::Arrived {
                 receipt,
                 destination,
                 note,
@@ -160,11 +160,11 @@ impl Part {
                 self.detail.note = note;
                 self.detail.error = None;
             }
-            Progress::DidNotArrive(cause) => {
+            PartProgress::DidNotArrive(cause) => {
                 self.status = PartStatus::NotSent;
                 self.detail.error = Some(cause);
             }
-            Progress::Failed(cause) => self.detail.error = Some(cause),
+            PartProgress::Failed(cause) => self.detail.error = Some(cause),
         }
         true
     }
@@ -249,7 +249,7 @@ mod tests {
             (PartStatus::NotSent, start),
             (PartStatus::Unknown, start + MINUTE * 30),
         ] {
-            assert!(lost.advance(Progress::Begins {
+            assert!(lost.advance(PartProgress::Begins {
                 from,
                 first_try: Try {
                     at,

@@ -1,21 +1,16 @@
 //! What stands between a draft and its delivery: the schema, the `verify` commands and a person.
 
 use super::handler::HandlerStep;
-use super::{Action, Flow, OwnStep, Situation, Summary};
+use super::{Action, Flow, OwnStep, Situation, SoFar};
 use crate::pipeline::{
-    Answer, Attempt, Cause, Edit, End, Ending, Entry, Event, Question, Role, Seq, Task,
+    ApprovalAnswer, Attempt, Cause, Edit, End, Ending, Entry, Event, Question, Role, Seq, Task,
 };
 use crate::routine::{Approval, StepId};
 use std::ops::ControlFlow::{Break, Continue};
 
 impl<'a> Situation<'a> {
     /// If a check refuses the draft, the handler is asked again or the run fails.
-    pub(super) fn check(
-        self,
-        step: HandlerStep<'a>,
-        draft: Seq,
-        summary: &mut Summary,
-    ) -> Flow<'a> {
+    pub(super) fn check(self, step: HandlerStep<'a>, draft: Seq, summary: &mut SoFar) -> Flow<'a> {
         if self
             .journal
             .sent_back()
@@ -42,7 +37,7 @@ impl<'a> Situation<'a> {
     }
 
     /// For the run's draft, once it has passed its checks.
-    pub(super) fn release(self, draft: Seq, summary: &mut Summary) -> Flow<'a> {
+    pub(super) fn release(self, draft: Seq, summary: &mut SoFar) -> Flow<'a> {
         summary.results.verified = self.routine.can_be_verified().then(|| !self.is_held(draft));
         match &self.routine.approval {
             Some(approval) => self.approval(approval, draft, summary),
@@ -77,7 +72,7 @@ impl<'a> Situation<'a> {
         self,
         step: HandlerStep<'a>,
         draft: Seq,
-        summary: &Summary,
+        summary: &SoFar,
     ) -> Flow<'a, Option<Cause>> {
         let role = Role::Check { draft };
         let has_text = self.journal.reason_to_skip(draft).is_none();
@@ -127,7 +122,7 @@ impl<'a> Situation<'a> {
         step: HandlerStep<'a>,
         draft: Seq,
         mut cause: Cause,
-        summary: &mut Summary,
+        summary: &mut SoFar,
     ) -> Flow<'a> {
         // Once an edit is approved it is the run's draft, and fails like any other.
         if self.edit(draft).is_some()
@@ -171,7 +166,7 @@ impl<'a> Situation<'a> {
         Continue(())
     }
 
-    fn approval(self, approval: &'a Approval, draft: Seq, summary: &mut Summary) -> Flow<'a> {
+    fn approval(self, approval: &'a Approval, draft: Seq, summary: &mut SoFar) -> Flow<'a> {
         if let Some(show) = approval
             .show
             .as_ref()
@@ -217,12 +212,12 @@ impl<'a> Situation<'a> {
         };
         match (self.journal.answer(asked.seq), self.edit(draft)) {
             // Whoever edited the draft approved it, now that it has passed the checks.
-            (None, Some(edit)) if draft > asked.seq => close(Answer::Approved {
+            (None, Some(edit)) if draft > asked.seq => close(ApprovalAnswer::Approved {
                 decider: edit.decider.clone(),
                 digest,
             }),
             (
-                Some(Answer::Approved {
+                Some(ApprovalAnswer::Approved {
                     digest: approved, ..
                 }),
                 _,
@@ -230,15 +225,15 @@ impl<'a> Situation<'a> {
                 summary.released = Some(draft);
                 Continue(())
             }
-            (Some(Answer::Approved { .. }), _) => ask(digest),
+            (Some(ApprovalAnswer::Approved { .. }), _) => ask(digest),
             _ if !is_current => ask(digest),
-            (None, _) if self.now >= asked.data.expires => close(Answer::Expired),
+            (None, _) if self.now >= asked.data.expires => close(ApprovalAnswer::Expired),
             (None, _) => self.notify_and_wait(approval, asked, summary),
             (Some(answer), _) => {
                 let cause = format!("approval {}", answer.cause().unwrap_or_default());
                 summary.ending = match answer {
-                    Answer::Rejected { .. } => Ending::Rejected { cause },
-                    Answer::Expired => Ending::Expired { cause },
+                    ApprovalAnswer::Rejected { .. } => Ending::Rejected { cause },
+                    ApprovalAnswer::Expired => Ending::Expired { cause },
                     _ => Ending::Cancelled { cause, doubt: None },
                 };
                 Continue(())
@@ -251,7 +246,7 @@ impl<'a> Situation<'a> {
         self,
         approval: &'a Approval,
         asked: Entry<&Question>,
-        summary: &Summary,
+        summary: &SoFar,
     ) -> Flow<'a> {
         let role = Role::Notify {
             approval: asked.seq,

@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow::{Break, Continue};
 
-use super::{Action, Flow, Situation, Summary};
+use super::{Action, Flow, Situation, SoFar};
 use crate::pipeline::entry::Verdict;
 use crate::pipeline::{Attempt, Doubt, End, Entry, Event, Role, Ruling, Seq, Task};
 use crate::routine::{Handler, ModelSpec, Stage, StepId};
@@ -29,7 +29,7 @@ impl HandlerStep<'_> {
 }
 
 impl<'a> Situation<'a> {
-    pub(super) fn handler(self, pre_failed: bool, summary: &mut Summary) -> Flow<'a> {
+    pub(super) fn handler(self, pre_failed: bool, summary: &mut SoFar) -> Flow<'a> {
         match self
             .journal
             .handler_entries()
@@ -62,7 +62,7 @@ impl<'a> Situation<'a> {
     }
 
     /// `None` if the run has come to an end without one.
-    pub(super) fn checked_draft(self, summary: &mut Summary) -> Flow<'a, Option<Seq>> {
+    pub(super) fn checked_draft(self, summary: &mut SoFar) -> Flow<'a, Option<Seq>> {
         self.baseline(summary)?;
         let stages = &self.routine.stages;
         let mut previous = None;
@@ -90,7 +90,7 @@ impl<'a> Situation<'a> {
         Continue(passed.filter(|_| summary.is_ok()))
     }
 
-    fn draft_of(self, step: HandlerStep<'a>, summary: &mut Summary) -> Flow<'a, Option<Seq>> {
+    fn draft_of(self, step: HandlerStep<'a>, summary: &mut SoFar) -> Flow<'a, Option<Seq>> {
         let is_its_own = |entry: &&Entry| match entry.attempt() {
             Some(attempt) => attempt.data.intent.id == *step.id,
             None => step.is_last,
@@ -111,7 +111,7 @@ impl<'a> Situation<'a> {
         self,
         step: HandlerStep<'a>,
         last: Entry<&'a Attempt>,
-        summary: &mut Summary,
+        summary: &mut SoFar,
     ) -> Flow<'a, Option<Seq>> {
         let Some(outcome) = &last.data.outcome else {
             return self.run_handler(step, summary);
@@ -153,7 +153,7 @@ impl<'a> Situation<'a> {
         Continue(None)
     }
 
-    pub(super) fn run_handler<T>(self, step: HandlerStep<'a>, summary: &Summary) -> Flow<'a, T> {
+    pub(super) fn run_handler<T>(self, step: HandlerStep<'a>, summary: &SoFar) -> Flow<'a, T> {
         self.check_previous_again(step, summary)?;
         let task = match (step.stage, &self.routine.handler) {
             (Some(stage), _) => Task::Model(&stage.spec),
@@ -166,7 +166,7 @@ impl<'a> Situation<'a> {
     }
 
     /// Without a workspace a retry restores no file, so what the stage before left may be gone.
-    fn check_previous_again(self, step: HandlerStep<'a>, summary: &Summary) -> Flow<'a> {
+    fn check_previous_again(self, step: HandlerStep<'a>, summary: &SoFar) -> Flow<'a> {
         let Some((stage, draft)) = step.previous.filter(|_| self.routine.workspace.is_none())
         else {
             return Continue(());

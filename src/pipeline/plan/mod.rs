@@ -66,7 +66,7 @@ pub enum Action<'a> {
 
 /// How the run would end if it ended where the walk has come to.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Summary {
+pub struct SoFar {
     pub ending: Ending,
     pub results: Results,
     /// The draft that post commands get, once it has passed its checks and any approval.
@@ -112,7 +112,7 @@ pub fn next(situation: Situation<'_>) -> Action<'_> {
     Action::Finish(summary.ending, situation.with_pre_digest(summary.results))
 }
 
-impl Summary {
+impl SoFar {
     fn is_ok(&self) -> bool {
         self.ending == Ending::Ok
     }
@@ -162,7 +162,7 @@ impl Summary {
 }
 
 impl<'a> Situation<'a> {
-    fn walk(self, summary: &mut Summary) -> Flow<'a> {
+    fn walk(self, summary: &mut SoFar) -> Flow<'a> {
         self.items(summary)?;
         if summary.is_ok() && !self.routine.applies_its_change() {
             self.workspace(summary)?;
@@ -175,12 +175,12 @@ impl<'a> Situation<'a> {
         self.post(summary)
     }
 
-    fn first_summary(self) -> Summary {
+    fn first_summary(self) -> SoFar {
         let results = Results {
             verified: self.routine.has_checks().then_some(false),
             ..Results::default()
         };
-        Summary {
+        SoFar {
             ending: Ending::Ok,
             results,
             released: None,
@@ -193,7 +193,7 @@ impl<'a> Situation<'a> {
     fn own_step(
         self,
         step: OwnStep<'a>,
-        summary: &Summary,
+        summary: &SoFar,
     ) -> Flow<'a, Result<Entry<&'a Attempt>, Cause>> {
         let OwnStep {
             id,
@@ -237,7 +237,7 @@ impl<'a> Situation<'a> {
             && cut_offs.count() > 1
     }
 
-    fn give_up(self, work: &Work, summary: &mut Summary) {
+    fn give_up(self, work: &Work, summary: &mut SoFar) {
         let confirmed = match work.role {
             Role::Confirm { attempt } => self.journal.attempt(attempt),
             _ => None,
@@ -261,7 +261,7 @@ impl<'a> Situation<'a> {
     }
 
     /// The listing is over once the run has its claim, which is written with the listing's outcome.
-    fn items(self, summary: &mut Summary) -> Flow<'a> {
+    fn items(self, summary: &mut SoFar) -> Flow<'a> {
         match (self.journal.claim(), &self.routine.items) {
             (Some(claim), _) if claim.data.detail.count == 0 => {
                 summary.skip("no item is new".into())
@@ -281,7 +281,7 @@ impl<'a> Situation<'a> {
     }
 
     /// Says whether a pre command failed in a way that `skip_prompt_on` allows.
-    fn pre(self, summary: &mut Summary) -> Flow<'a, bool> {
+    fn pre(self, summary: &mut SoFar) -> Flow<'a, bool> {
         // The pre output stands once the handler has used it.
         if self.journal.has_reached_handler() {
             return Continue(false);

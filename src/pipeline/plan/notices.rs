@@ -1,7 +1,7 @@
 //! The commands that tell a person of a failure or a recovery. Each has its turn, whatever becomes
 //! of the others.
 
-use super::{Action, Situation, Summary};
+use super::{Action, Situation, SoFar};
 use crate::pipeline::{Ending, Notice, NoticeKind, Results, Role};
 use std::ops::ControlFlow::{Break, Continue};
 
@@ -13,7 +13,7 @@ impl<'a> Situation<'a> {
             NoticeKind::Recovery => Ending::Ok,
             _ => Ending::Failed(notice.cause.clone().into()),
         };
-        let summary = Summary {
+        let summary = SoFar {
             ending,
             results: Results::default(),
             released: None,

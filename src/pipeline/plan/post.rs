@@ -1,7 +1,7 @@
 //! Which post commands run, and what they are given.
 
 use super::repeat::CommandState;
-use super::{Flow, Situation, Summary};
+use super::{Flow, Situation, SoFar};
 use crate::pipeline::{Doubt, Given, Role, Status};
 use crate::routine::{Command, When};
 use std::ops::ControlFlow::Continue;
@@ -21,7 +21,7 @@ fn runs_after(command: &Command, status: Status) -> bool {
 }
 
 impl<'a> Situation<'a> {
-    pub(super) fn post(self, summary: &mut Summary) -> Flow<'a> {
+    pub(super) fn post(self, summary: &mut SoFar) -> Flow<'a> {
         for command in &self.routine.post_commands {
             if !runs_after(command, summary.ending.status()) {
                 continue;
@@ -46,7 +46,7 @@ impl<'a> Situation<'a> {
     }
 
     /// An agent's change is a part of its draft, and is held back with it.
-    fn as_posts_see_it(self, summary: &Summary) -> Summary {
+    fn as_posts_see_it(self, summary: &SoFar) -> SoFar {
         let mut seen = summary.clone();
         if summary.released.is_none()
             && let Some(baseline) = self.journal.baseline_in_use()

@@ -1,7 +1,7 @@
 //! Where one command stands, and whether it may run again. Every repeat of a command is decided
 //! here.
 
-use super::{Action, Flow, OwnStep, Situation, Summary};
+use super::{Action, Flow, OwnStep, Situation, SoFar};
 use crate::pipeline::entry::{NOT_THERE, Verdict};
 use crate::pipeline::outbox::may_run_for_new_inputs;
 use crate::pipeline::{
@@ -34,11 +34,11 @@ impl CommandState {
 }
 
 /// One command, at its turn in the walk.
-struct Turn<'a, 's> {
+struct CommandPlanner<'a, 's> {
     situation: Situation<'a>,
     command: &'a Command,
     role: Role,
-    summary: &'s Summary,
+    summary: &'s SoFar,
 }
 
 impl<'a> Situation<'a> {
@@ -46,7 +46,7 @@ impl<'a> Situation<'a> {
         self,
         step: &'a Step,
         role: Role,
-        summary: &Summary,
+        summary: &SoFar,
     ) -> Flow<'a, CommandState> {
         match step {
             Step::Command(command) => self.command(command, role, summary),
@@ -59,7 +59,7 @@ impl<'a> Situation<'a> {
         self,
         step: &'a ModelStep,
         role: Role,
-        summary: &Summary,
+        summary: &SoFar,
     ) -> Flow<'a, CommandState> {
         let since = if role == Role::Pre {
             self.pre_steps_count_since()
@@ -91,9 +91,9 @@ impl<'a> Situation<'a> {
         self,
         command: &'a Command,
         role: Role,
-        summary: &Summary,
+        summary: &SoFar,
     ) -> Flow<'a, CommandState> {
-        let turn = Turn {
+        let turn = CommandPlanner {
             situation: self,
             command,
             role,
@@ -112,7 +112,7 @@ impl<'a> Situation<'a> {
     }
 }
 
-impl<'a> Turn<'a, '_> {
+impl<'a> CommandPlanner<'a, '_> {
     fn attempts(&self) -> impl DoubleEndedIterator<Item = Entry<&'a Attempt>> {
         let all = self.situation.journal.attempts_of(&self.command.id);
         all.filter(|attempt| match (attempt.data.intent.role, self.role) {

@@ -5,14 +5,14 @@ use crate::routine::StepId;
 use std::ops::ControlFlow::Continue;
 
 use super::handler::HandlerStep;
-use super::{Flow, OwnStep, Situation, Summary};
+use super::{Flow, OwnStep, Situation, SoFar};
 
 use crate::pipeline::{Cause, End, Role, Seq, Task};
 
 impl<'a> Situation<'a> {
     /// Each retry and each restore gets a new workspace, unless a post command has begun in the old
     /// one.
-    pub(super) fn workspace(self, summary: &mut Summary) -> Flow<'a> {
+    pub(super) fn workspace(self, summary: &mut SoFar) -> Flow<'a> {
         let Some(workspace) = &self.routine.workspace else {
             return Continue(());
         };
@@ -41,7 +41,7 @@ impl<'a> Situation<'a> {
     }
 
     /// A draft speaks of its change, so it is held back if that cannot be applied.
-    pub(super) fn apply(self, summary: &mut Summary) -> Flow<'a> {
+    pub(super) fn apply(self, summary: &mut SoFar) -> Flow<'a> {
         let Some(draft) = summary.released else {
             return Continue(());
         };
@@ -64,7 +64,7 @@ impl<'a> Situation<'a> {
         Continue(())
     }
 
-    pub(super) fn has_a_change_to_apply(self, summary: &Summary) -> bool {
+    pub(super) fn has_a_change_to_apply(self, summary: &SoFar) -> bool {
         let diff = summary.diff.and_then(|diff| self.journal.output(diff));
         self.routine.applies_its_change() && diff.is_some_and(|diff| diff.blob.len > 0)
     }
@@ -75,7 +75,7 @@ impl<'a> Situation<'a> {
         self,
         step: HandlerStep<'a>,
         reply: Seq,
-        summary: &mut Summary,
+        summary: &mut SoFar,
     ) -> Flow<'a, bool> {
         let mut reason = self.journal.reason_to_skip(reply).unwrap_or_default();
         if self.routine.applies_its_change() {
@@ -95,7 +95,7 @@ impl<'a> Situation<'a> {
         Continue(false)
     }
 
-    pub(super) fn baseline(self, summary: &mut Summary) -> Flow<'a> {
+    pub(super) fn baseline(self, summary: &mut SoFar) -> Flow<'a> {
         if self.routine.workspace.is_none() {
             return Continue(());
         }
@@ -117,7 +117,7 @@ impl<'a> Situation<'a> {
         self,
         step: HandlerStep<'a>,
         draft: Seq,
-        summary: &mut Summary,
+        summary: &mut SoFar,
     ) -> Flow<'a, Option<Cause>> {
         let Some(spec) = step.model.filter(|_| self.routine.workspace.is_some()) else {
             return Continue(None);

@@ -112,7 +112,7 @@ pub enum Standing {
 
 /// The open problems that a fact can change. A routine may have thousands of others.
 #[derive(Debug, Default)]
-pub struct Scope {
+pub struct FactScope {
     pub all: bool,
     pub run: Option<RunId>,
     pub kind: Option<ProblemKind>,
@@ -137,8 +137,8 @@ impl Fact {
         }
     }
 
-    pub fn scope(&self) -> Scope {
-        let mut scope = Scope::default();
+    pub fn scope(&self) -> FactScope {
+        let mut scope = FactScope::default();
         let item = |item: &ItemFact| Subject::Item(item.position);
         match self {
             Self::Run(run) => {

@@ -12,7 +12,7 @@ pub mod words;
 use super::RunId;
 use crate::text::words;
 pub use decide::{Problems, decide};
-pub use fact::{Dismissal, Fact, ItemFact, RunFact, Scope, Standing, work_of_event};
+pub use fact::{Dismissal, Fact, FactScope, ItemFact, RunFact, Standing, work_of_event};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 

@@ -79,7 +79,7 @@ impl World {
             let answer = journal
                 .last_question()
                 .and_then(|asked| journal.answer(asked.seq));
-            let is_approved = matches!(answer, Some(Answer::Approved { .. }));
+            let is_approved = matches!(answer, Some(ApprovalAnswer::Approved { .. }));
             require(
                 self.play.routine.approval.is_none() || is_approved,
                 "delivered unapproved",
@@ -165,7 +165,7 @@ impl World {
             PartPlan::AlreadySent => return Ok(None),
             PartPlan::InDoubt | PartPlan::ReadBack => return Ok(Some(Some(exited(3)))),
             PartPlan::Send if self.random.u8(..16) == 0 => return Ok(Some(None)),
-            PartPlan::Send => part.advance(Progress::Begins {
+            PartPlan::Send => part.advance(PartProgress::Begins {
                 from,
                 first_try: Try {
                     at: self.play.now,
@@ -178,11 +178,11 @@ impl World {
             // As with `|| true`.
             2 => (Some(Some(exited(0))), self.random.bool()),
             3 if from == PartStatus::NotSent => {
-                part.advance(Progress::DidNotArrive("refused".into()));
+                part.advance(PartProgress::DidNotArrive("refused".into()));
                 (Some(Some(exited(1))), false)
             }
             _ => {
-                part.advance(Progress::Arrived {
+                part.advance(PartProgress::Arrived {
                     receipt: None,
                     destination: String::new(),
                     note: None,

@@ -1,6 +1,6 @@
 //! What the machine as a whole needs: room, budget and a daemon.
 
-use super::{Survey, is_spent};
+use super::{NeedsBuilder, is_spent};
 use crate::error::Result;
 use crate::model::budget::DEFAULT_DAILY_USD;
 use crate::pipeline::Usage;
@@ -16,7 +16,7 @@ use rustix::fs::{Access, access, statvfs};
 const LEAST_BYTES: u64 = 256 << 10;
 const LEAST_FILES: u64 = 8;
 
-impl Survey<'_> {
+impl NeedsBuilder<'_> {
     /// `served` are the routines of the projects that a daemon serves, or would.
     pub fn machine(&mut self, served: &[&RoutineRow], queued: i64) -> Result<()> {
         if let Some(why) = self.why_unwritable() {

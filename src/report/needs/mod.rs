@@ -143,7 +143,7 @@ pub fn in_words<'a>(db: &Db, lines: impl IntoIterator<Item = &'a Line>) -> Resul
 }
 
 /// The list, while it is being made.
-pub(super) struct Survey<'a> {
+pub(super) struct NeedsBuilder<'a> {
     pub home: &'a Home,
     pub db: &'a Db,
     pub settings: &'a Settings,
@@ -166,7 +166,7 @@ pub(super) fn stored_problems(db: &Db) -> Result<BTreeMap<Name, Problems>> {
     Ok(by_routine)
 }
 
-impl Survey<'_> {
+impl NeedsBuilder<'_> {
     pub fn into_lines(self) -> Vec<Line> {
         let stored = self.problems.into_iter();
         let stored = stored.flat_map(|(name, problems)| Group::all(&name, problems));

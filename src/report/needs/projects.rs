@@ -1,7 +1,7 @@
 //! What a project's files and the clock show. A daemon records the same within seconds, but there
 //! may be no daemon.
 
-use super::{Need, Survey, is_spent};
+use super::{Need, NeedsBuilder, is_spent};
 use crate::error::Result;
 
 use crate::pipeline::problem::{Fact, ProblemKind, Subject, decide};
@@ -10,7 +10,7 @@ use crate::settings::project::Project;
 use crate::text::{self, shell_quote, time};
 use std::collections::HashSet;
 
-impl Survey<'_> {
+impl NeedsBuilder<'_> {
     /// Gives the project's rows back.
     pub fn project(
         &mut self,

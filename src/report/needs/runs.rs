@@ -1,16 +1,16 @@
 //! The runs whose runner is gone or silent, and so cannot record that.
 
-use super::Survey;
+use super::NeedsBuilder;
 use crate::error::Result;
 use crate::pipeline::problem::ProblemKind;
 use crate::pipeline::{Run, Status};
 use crate::report::RunDetail;
 use crate::store::{Filter, presence};
 use crate::sys::clock;
-use crate::sys::process::lock::Owner;
+use crate::sys::process::lock::RunnerLock;
 use crate::text::time::{self, SECOND};
 
-impl Survey<'_> {
+impl NeedsBuilder<'_> {
     /// Gives the runs that are at work.
     pub fn runs(&mut self) -> Result<Vec<RunDetail>> {
         let mut running = Vec::new();
@@ -40,7 +40,7 @@ impl Survey<'_> {
     fn why_stuck(&self, run: &Run) -> Result<Option<String>> {
         let silence = run
             .lease()
-            .map(|lease| Owner::silence(self.db.folder(), &lease.runner));
+            .map(|lease| RunnerLock::silence(self.db.folder(), &lease.runner));
         let silence = clock::signed(silence.unwrap_or_default());
         if silence < SECOND * 7 {
             return Ok(None);

@@ -1,13 +1,13 @@
 //! What the cluster and its shared routines need. Every machine shows the same.
 
-use super::{Need, Survey};
+use super::{Need, NeedsBuilder};
 use crate::pipeline::problem::{Fact, MACHINE, ProblemKind, Problems, Subject};
 use crate::report::remote::SharedView;
 use crate::report::{Activity, RoutineRow};
 use crate::settings::cluster::NOT_BUILT;
 use crate::settings::project::PERSONAL;
 
-impl Survey<'_> {
+impl NeedsBuilder<'_> {
     pub fn cluster(&mut self) {
         let cause = match self.shared {
             SharedView::OutOfReach(cause) => Some(format!(

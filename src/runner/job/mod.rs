@@ -5,7 +5,7 @@ mod write;
 
 use super::clearance::Clearance;
 use super::followers::{self, Leader};
-use super::items::{self, Listing};
+use super::items::{self, ListedItems};
 use super::ping::Signal;
 use super::setup::Setup;
 use super::{Dry, HEAD_START, Runner, commit, problems, recover};
@@ -40,7 +40,7 @@ struct Job<'a> {
 }
 
 /// What is written before a step starts.
-struct Start {
+struct StepStart {
     intent: Intent,
     at: Timestamp,
     /// Written with the intent.
@@ -226,7 +226,7 @@ impl Job<'_> {
                     &self.record.journal,
                     &intent,
                 ));
-                let start = Start {
+                let start = StepStart {
                     intent,
                     at: now,
                     changes,
@@ -294,8 +294,8 @@ impl Job<'_> {
     /// Intent, execution, outcome.
     async fn run_step(
         &mut self,
-        mut start: Start,
-        request: steps::Request,
+        mut start: StepStart,
+        request: steps::StepRequest,
         results: Results,
     ) -> Result<()> {
         let setup = self.setup;
@@ -349,7 +349,7 @@ impl Job<'_> {
         &self,
         observed: &mut pipeline::Observation,
         attempt: pipeline::Seq,
-    ) -> Result<Option<Listing>> {
+    ) -> Result<Option<ListedItems>> {
         let setup = self.setup;
         let (Some(source), Some(blob)) = (setup.routine.source(), &observed.output) else {
             return Ok(None);
@@ -361,13 +361,13 @@ impl Job<'_> {
             blob,
         );
         match items::read(observed, printed, source, (*setup.mask).clone()).await {
-            Some(listed) => Listing::new(setup, &self.record.run, listed).map(Some),
+            Some(listed) => ListedItems::new(setup, &self.record.run, listed).map(Some),
             None => Ok(None),
         }
     }
 
     async fn share_out(&mut self, values: Vec<pipeline::listing::Item>) -> Result<()> {
-        let listing = Listing::new(self.setup, &self.record.run, values)?;
+        let listing = ListedItems::new(self.setup, &self.record.run, values)?;
         self.write_if_current(move |db, run| listing.claim(db, &run))
             .await?;
         self.previous_pre = self.setup.previous_pre(&self.record.run)?;
@@ -375,7 +375,7 @@ impl Job<'_> {
     }
 
     /// Says whether it was written.
-    async fn write_intent(&mut self, start: Start) -> Result<bool> {
+    async fn write_intent(&mut self, start: StepStart) -> Result<bool> {
         self.write_if_current(move |db, run| {
             let attempt = Attempt {
                 intent: start.intent.clone(),

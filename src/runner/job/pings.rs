@@ -44,7 +44,7 @@ impl Setup<'_> {
             // A copy that another machine has replaced says nothing of how the run went.
             .filter(|_| matches!(signal, Signal::Start) || !run.lacks_leave())
         {
-            let request = ping::Request::new(ping, signal, &self.settings.secrets);
+            let request = ping::PingRequest::new(ping, signal, &self.settings.secrets);
             self.runner.pings.add(self.store, run, request);
         }
     }

@@ -1,6 +1,6 @@
 //! Which commands tell a person: the routine's, config.yaml's, or a send to the channel for alerts.
 
-use super::Turn;
+use super::NoticeWriter;
 use crate::delivery::Target;
 use crate::error::Result;
 use crate::pipeline::problem::alert::Route;
@@ -110,7 +110,7 @@ impl Policy {
     }
 }
 
-impl Turn<'_> {
+impl NoticeWriter<'_> {
     /// A run that has just failed alerts by the file that it kept to. Any other notice goes by the
     /// routine's file as it last was valid.
     pub(super) fn delivery(&self, kind: NoticeKind, due: &[Problem]) -> Result<Delivery> {

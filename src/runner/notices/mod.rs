@@ -27,7 +27,7 @@ use definition::{Delivery, Policy};
 /// How many routines' notices share a transaction. The rest wait for the daemon's next round.
 const BATCH: usize = 256;
 /// One routine's turn, within a transaction.
-struct Turn<'a> {
+struct NoticeWriter<'a> {
     db: &'a Tx,
     policy: &'a Policy,
     project: &'a Project,
@@ -59,7 +59,7 @@ pub async fn queue_due(
     let queue_all = move |db: &Tx| {
         let mut runs = Vec::new();
         for (project, routine) in &due {
-            let turn = Turn {
+            let turn = NoticeWriter {
                 db,
                 policy: &policy,
                 project,
@@ -78,7 +78,7 @@ fn has_work(db: &Db, project: &str, routine: &str) -> Result<bool> {
         || !db.due_problems(project, routine, clock::now())?.is_empty())
 }
 
-impl Turn<'_> {
+impl NoticeWriter<'_> {
     fn queue_due(&self) -> Result<Vec<Run>> {
         let due = self
             .db

@@ -1,6 +1,6 @@
 //! What an alert says.
 
-use super::Turn;
+use super::NoticeWriter;
 use crate::error::Result;
 use crate::pipeline::problem::alert::Route;
 use crate::pipeline::problem::words::{self, Line, MAX_IN_ALERT};
@@ -12,7 +12,7 @@ use crate::text;
 /// In bytes. An alert shows less of a draft than this.
 const MAX_DRAFT: u64 = 8 << 10;
 
-impl Turn<'_> {
+impl NoticeWriter<'_> {
     /// `problems` is not empty, and has the most pressing first.
     pub(super) fn compose(&self, problems: &[Problem], route: Route) -> Result<Notice> {
         let shows_details = route == Route::Own || self.policy.is_channel_chosen;

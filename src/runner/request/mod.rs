@@ -18,7 +18,7 @@ use crate::settings::sources;
 use crate::steps::command::could_not_start;
 use crate::steps::outputs::{Joined, OutputVariables, StepOutput};
 use crate::steps::placeholders::{Placeholders, Template};
-use crate::steps::{self, Context, Executor, card, command, links, schema, send};
+use crate::steps::{self, Executor, StepContext, card, command, links, schema, send};
 use crate::store::{Db, StoredOutput, Stream};
 
 use crate::sys::process::Launch;
@@ -33,7 +33,7 @@ use std::sync::Arc;
 const MAX_DIFF_ON_CARD: u64 = 6000;
 
 /// All that one request is made from.
-struct Builder<'a> {
+struct RequestBuilder<'a> {
     setup: &'a Setup<'a>,
     situation: Situation<'a>,
     work: &'a Work<'a>,
@@ -51,7 +51,7 @@ impl Setup<'_> {
         work: &Work,
         run: &Run,
         lease: &Lease,
-    ) -> steps::Request {
+    ) -> steps::StepRequest {
         let attempt = situation.journal.last_seq() + 1;
         let source = self.about.as_ref();
         let journal = source.map_or(situation.journal, |about| &about.journal);
@@ -66,7 +66,7 @@ impl Setup<'_> {
         }
         let host = self.runner.host.clone();
         let waiting = run.clone();
-        let builder = Builder {
+        let builder = RequestBuilder {
             setup: self,
             situation,
             work,
@@ -75,7 +75,7 @@ impl Setup<'_> {
             attempt,
             inputs,
         };
-        let context = Context {
+        let context = StepContext {
             recorder: StepRecorder::new(
                 self.store.clone(),
                 StepRef {
@@ -101,7 +101,7 @@ impl Setup<'_> {
         let executor = builder
             .executor()
             .unwrap_or_else(|cause| Executor::Refused(Seen::Failed(cause)));
-        steps::Request { context, executor }
+        steps::StepRequest { context, executor }
     }
 
     fn before_effect(&self, run: &Run, work: &Work) -> Option<BeforeEffect> {
@@ -114,7 +114,7 @@ impl Setup<'_> {
     }
 }
 
-impl Builder<'_> {
+impl RequestBuilder<'_> {
     fn executor(&self) -> Result<Executor, Cause> {
         if let Some(output) = self
             .setup
@@ -141,15 +141,15 @@ impl Builder<'_> {
                 text,
                 channel,
                 chat,
-            } => Executor::Send(send::Request {
+            } => Executor::Send(send::SendRequest {
                 text: self.template(text)?,
                 target: crate::delivery::Target::named(channel).at(chat, None),
             }),
-            Task::Schema(spec) => Executor::Schema(schema::Request {
+            Task::Schema(spec) => Executor::Schema(schema::SchemaRequest {
                 schema: sources::schema(&self.setup.project, spec)?.unwrap_or(true.into()),
                 draft: self.draft().unwrap_or_else(|| StoredOutput::inline("")),
             }),
-            Task::Links => Executor::Links(links::Request {
+            Task::Links => Executor::Links(links::LinksRequest {
                 draft: self.draft().unwrap_or_else(|| StoredOutput::inline("")),
             }),
             Task::Apply => {
@@ -273,7 +273,7 @@ impl Builder<'_> {
         }
     }
 
-    fn command(&self, command: &Command, line: &str) -> Result<command::Request, String> {
+    fn command(&self, command: &Command, line: &str) -> Result<command::ShellRequest, String> {
         let role = self.work.role;
 
         let trust = self.setup.trust(role);
@@ -282,7 +282,7 @@ impl Builder<'_> {
             launch.set("APX_ITEM_KEY", key);
         }
         self.setup.add_secrets(&mut launch, command, role)?;
-        Ok(command::Request {
+        Ok(command::ShellRequest {
             step: self.work.id.to_string(),
             line: line.into(),
             launch,
@@ -310,7 +310,7 @@ impl Builder<'_> {
     }
 
     /// It gets the command's own variables and secrets, which its channels may need.
-    fn resend(&self, command: &Command) -> Result<command::Request, String> {
+    fn resend(&self, command: &Command) -> Result<command::ShellRequest, String> {
         let mut request = self.command(command, "apx send-outbox")?;
         request.launch.shell = Some("sh".into());
         Ok(request)
@@ -381,7 +381,7 @@ impl Builder<'_> {
         )))
     }
 
-    fn card(&self) -> Result<card::Request, Cause> {
+    fn card(&self) -> Result<card::CardRequest, Cause> {
         let no_question = || Cause::new(CauseKind::Blocked, "has no approval to ask for");
         let asked = self
             .situation
@@ -403,7 +403,7 @@ impl Builder<'_> {
             ),
             None => String::new(),
         };
-        Ok(card::Request {
+        Ok(card::CardRequest {
             approval: asked.seq,
             draft: self.joined(self.inputs.draft.clone().into_iter().chain(short_diff)),
             question: format!(

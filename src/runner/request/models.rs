@@ -1,6 +1,6 @@
 //! The requests of the steps that ask a model.
 
-use super::Builder;
+use super::RequestBuilder;
 use crate::error::Result;
 use crate::model::budget::Account;
 use crate::model::meter::Meter;
@@ -12,10 +12,10 @@ use crate::steps::{model, model_step};
 use crate::store::{Filter, StoredOutput, Stream};
 use crate::sys::process::AGENT_MARK;
 
-impl Builder<'_> {
-    pub(super) fn handler(&self, spec: &ModelSpec) -> Result<model::Request> {
+impl RequestBuilder<'_> {
+    pub(super) fn handler(&self, spec: &ModelSpec) -> Result<model::ModelRequest> {
         let stand_in = self.setup.dry.and_then(|dry| dry.stand_ins.reply.clone());
-        Ok(model::Request {
+        Ok(model::ModelRequest {
             failed_draft: self.failed_draft(),
             stand_in,
             ..self.model(&self.with_trial_model(spec.clone()))?
@@ -23,7 +23,7 @@ impl Builder<'_> {
     }
 
     /// A step that names no model takes the handler's.
-    pub(super) fn model_step(&self, spec: &ModelSpec) -> Result<model_step::Request> {
+    pub(super) fn model_step(&self, spec: &ModelSpec) -> Result<model_step::ModelStepRequest> {
         let mut spec = spec.clone();
         if spec.model.is_none() {
             if let Some(handler) = self
@@ -43,9 +43,9 @@ impl Builder<'_> {
         }
         let request = self.model(&spec)?;
         Ok(if self.work.role == Role::Pre {
-            model_step::Request::Reply(request)
+            model_step::ModelStepRequest::Reply(request)
         } else {
-            model_step::Request::review(request)
+            model_step::ModelStepRequest::review(request)
         })
     }
 
@@ -60,7 +60,7 @@ impl Builder<'_> {
         }
     }
 
-    fn model(&self, spec: &ModelSpec) -> Result<model::Request> {
+    fn model(&self, spec: &ModelSpec) -> Result<model::ModelRequest> {
         let Self { setup, run, .. } = self;
         // A model behind a command is the user's own program, but it may be an agent with a shell.
         let mut launch = self.launch(Trust::User);
@@ -78,7 +78,7 @@ impl Builder<'_> {
             machine: setup.settings.config.budget.unwrap_or_default(),
             has_default_ceiling: setup.settings.config.budget.is_none(),
         };
-        Ok(model::Request {
+        Ok(model::ModelRequest {
             spec: spec.clone(),
             routine: setup.routine.clone(),
             project: setup.project.clone(),

@@ -10,7 +10,7 @@ use crate::routine::Runtime;
 use crate::runner::setup::Setup;
 use crate::runner::workspace::folder;
 use crate::settings::sources;
-use crate::steps::workspace::{Preparation, Request};
+use crate::steps::workspace::{Preparation, WorkspaceRequest};
 use crate::store::StoredOutput;
 use crate::text::shell;
 
@@ -120,21 +120,26 @@ impl Setup<'_> {
     }
 
     /// `None` if the task is not one of a workspace's own.
-    pub fn workspace_request(&self, journal: &Journal, work: &Work, run: &Run) -> Option<Request> {
+    pub fn workspace_request(
+        &self,
+        journal: &Journal,
+        work: &Work,
+        run: &Run,
+    ) -> Option<WorkspaceRequest> {
         let workspace = self.workspace.clone()?;
         match work.task {
-            Task::Checkout => Some(Request::Checkout {
+            Task::Checkout => Some(WorkspaceRequest::Checkout {
                 workspace,
                 pinned: journal
                     .baseline_in_use()
                     .and_then(|baseline| baseline.data.outcome.as_ref()?.commit.clone()),
                 guard: self.guard_in_place(None),
             }),
-            Task::Baseline => Some(Request::Baseline {
+            Task::Baseline => Some(WorkspaceRequest::Baseline {
                 workspace,
                 guard: self.guard(self.routine.agents().next()),
             }),
-            Task::Diff(spec) => Some(Request::Diff {
+            Task::Diff(spec) => Some(WorkspaceRequest::Diff {
                 workspace,
                 before: self.stored_diff(journal, run, work.so_far.diff),
                 guard: self.guard(spec.tools.as_ref()),

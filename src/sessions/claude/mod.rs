@@ -3,7 +3,7 @@
 mod line;
 
 use super::find::Found;
-use super::log::{Log, ModelCall, Reading, Turn, key, label, why_unread};
+use super::log::{Log, ModelCall, Reading, TurnState, key, label, why_unread};
 use jiff::Timestamp;
 use line::{Block, Line, Message, Sidecar, TextKind};
 use std::fs::File;
@@ -168,19 +168,19 @@ impl Parser {
             return;
         }
         if has(TextKind::Interrupt) {
-            self.log.turn = Turn::Over;
+            self.log.turn = TurnState::Over;
         } else if is_prompt {
             // A command may be answered by the model, or by the client alone.
             self.has_prompt = true;
             if !has(TextKind::Markup) {
-                self.log.turn = Turn::Open;
+                self.log.turn = TurnState::Open;
             }
         }
     }
 
     fn assistant(&mut self, line: &Line, message: Message) {
         if message.model.as_deref() == Some("<synthetic>") {
-            self.log.turn = Turn::Over;
+            self.log.turn = TurnState::Over;
             return;
         }
         let call = key(message.id.as_ref().or(line.uuid.as_ref()));
@@ -209,7 +209,7 @@ impl Parser {
                 .stop_reason
                 .is_some_and(|reason| ENDINGS.contains(&&*reason))
         {
-            self.log.turn = Turn::Over;
+            self.log.turn = TurnState::Over;
             self.log
                 .finished_turns
                 .extend(self.has_prompt.then_some(call));
@@ -223,7 +223,7 @@ impl Parser {
             return;
         };
         if QUESTIONS.contains(&&*name) {
-            self.log.turn = Turn::Asking(call);
+            self.log.turn = TurnState::Asking(call);
         } else if DELEGATIONS.contains(&&*name) {
             self.log.delegations.entry(call).or_default();
         }

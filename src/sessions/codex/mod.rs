@@ -3,7 +3,7 @@
 mod line;
 
 use super::find::Found;
-use super::log::{Key, Log, ModelCall, Reading, Turn, key, label, why_unread};
+use super::log::{Key, Log, ModelCall, Reading, TurnState, key, label, why_unread};
 use crate::model::Tokens;
 use line::{Line, Payload, Source, Totals};
 
@@ -138,7 +138,7 @@ impl Parser {
             let call = call.unwrap_or_else(place);
             let name = self.log.name(item.name.unwrap_or(tool.into()));
             if *name == QUESTION {
-                self.log.turn = Turn::Asking(call);
+                self.log.turn = TurnState::Asking(call);
             }
             self.log.tools.push((call, name));
         } else if let Some(call) = call.filter(|_| kind.ends_with("_output")) {
@@ -149,16 +149,16 @@ impl Parser {
     fn event(&mut self, event: Payload, place: impl Fn() -> Key) {
         match (event.r#type.as_deref().unwrap_or_default(), event.info) {
             ("task_started" | "turn_started", _) => {
-                self.log.turn = Turn::Open;
+                self.log.turn = TurnState::Open;
                 self.has_total_in_turn = false;
             }
             ("task_complete" | "turn_complete", _) => {
-                self.log.turn = Turn::Over;
+                self.log.turn = TurnState::Over;
                 self.log
                     .finished_turns
                     .push(event.turn_id.map_or_else(place, key));
             }
-            ("turn_aborted", _) => self.log.turn = Turn::Over,
+            ("turn_aborted", _) => self.log.turn = TurnState::Over,
             ("token_count", Some(totals)) if !self.has_records => self.running_total(totals),
             _ => {}
         }

@@ -1,6 +1,6 @@
 //! Finds routines whose `after` triggers lead back to themselves.
 
-use crate::routine::{Routine, Trigger};
+use crate::routine::{Routine, TriggerSpec};
 use crate::sys::files;
 use crate::text;
 use std::collections::{HashMap, HashSet};
@@ -23,7 +23,7 @@ fn leaders_of(routine: &Routine) -> Vec<String> {
     routine
         .triggers
         .iter()
-        .filter_map(Trigger::leader)
+        .filter_map(TriggerSpec::leader)
         .map(Into::into)
         .collect()
 }

@@ -5,12 +5,12 @@ mod prompt;
 use super::dry::Preview;
 use super::outputs::OutputVariables;
 use super::placeholders::Placeholders;
-use super::{Findings, Step};
+use super::{RunningStep, StepNotes};
 use crate::agent::seen_links::SeenLinks;
 use crate::agent::{self, AgentContext, Guard};
 use crate::model::answer::{self, Reading};
 use crate::model::meter::Meter;
-use crate::model::{self, Answer, Caller, Turn};
+use crate::model::{self, Caller, ModelAnswer, Turn};
 use crate::pipeline::{Cause, Seen};
 use crate::routine::{AgentSpec, ModelSpec, Routine};
 use crate::settings::project::Project;
@@ -24,7 +24,7 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 
-pub struct Request {
+pub struct ModelRequest {
     pub spec: ModelSpec,
     pub routine: Rc<Routine>,
     pub project: Project,
@@ -63,11 +63,11 @@ pub struct Workplace {
     pub outputs: OutputVariables,
 }
 
-impl Request {
+impl ModelRequest {
     pub(super) async fn perform(
         &self,
-        step: &Step,
-        findings: &mut Findings,
+        step: &RunningStep,
+        findings: &mut StepNotes,
     ) -> Result<Seen, Cause> {
         Ok(self.answer(step, findings).await?.0)
     }
@@ -75,8 +75,8 @@ impl Request {
     /// With the text that it wrote to the step's output.
     pub(super) async fn answer(
         &self,
-        step: &Step,
-        findings: &mut Findings,
+        step: &RunningStep,
+        findings: &mut StepNotes,
     ) -> Result<(Seen, String), Cause> {
         let sources = Sources::load(&self.project, &self.routine, &self.spec)?;
         let question = prompt::compose(self, &sources, &step.context.mask).await?;
@@ -143,7 +143,11 @@ impl Request {
         Ok((Seen::Done, text.into()))
     }
 
-    fn note_links(&self, step: &Step, question: &model::Request) -> crate::error::Result<()> {
+    fn note_links(
+        &self,
+        step: &RunningStep,
+        question: &model::ChatRequest,
+    ) -> crate::error::Result<()> {
         let mut given = links::in_source(&model::as_one_text(question));
         for reply in &self.earlier_replies {
             let replied = links::in_source(&reply.text(reply.blob.len)?);
@@ -154,11 +158,11 @@ impl Request {
 
     async fn ask(
         &self,
-        step: &Step,
+        step: &RunningStep,
         sources: &Sources,
-        mut question: model::Request,
-        findings: &mut Findings,
-    ) -> Result<Answer, Cause> {
+        mut question: model::ChatRequest,
+        findings: &mut StepNotes,
+    ) -> Result<ModelAnswer, Cause> {
         let Some((spec, workplace)) = self.spec.tools.as_ref().zip(self.workplace.as_ref()) else {
             let mut caller = self.caller(step, sources, findings)?;
             let reply = caller.ask(&mut question).await?;
@@ -199,9 +203,9 @@ impl Request {
 
     fn caller<'a>(
         &'a self,
-        step: &'a Step,
+        step: &'a RunningStep,
         sources: &Sources,
-        findings: &'a mut Findings,
+        findings: &'a mut StepNotes,
     ) -> Result<Caller<'a>, Cause> {
         findings.notes.extend(sources.agent.warning(&self.spec));
         let settings = &*step.context.settings;
@@ -224,10 +228,10 @@ impl Request {
 
     async fn agent_context<'a>(
         &self,
-        step: &'a Step,
+        step: &'a RunningStep,
         spec: &'a AgentSpec,
         workplace: &Workplace,
-        findings: &mut Findings,
+        findings: &mut StepNotes,
     ) -> Result<AgentContext<'a>, Cause> {
         let mut launch = workplace.launch.clone();
         let lines = spec.shell_lines();

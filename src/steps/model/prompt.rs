@@ -1,6 +1,6 @@
 //! Puts together what a model is asked.
 
-use super::{FailedDraft, Request};
+use super::{FailedDraft, ModelRequest};
 use crate::error::{Result, failed};
 use crate::model::answer::FAIL_MARKER;
 use crate::model::{self, Reply, Turn};
@@ -14,7 +14,11 @@ use crate::text::time;
 /// How much of a failed check's words goes back to the model.
 const MAX_FEEDBACK: usize = 8 << 10;
 
-pub async fn compose(request: &Request, sources: &Sources, mask: &Mask) -> Result<model::Request> {
+pub async fn compose(
+    request: &ModelRequest,
+    sources: &Sources,
+    mask: &Mask,
+) -> Result<model::ChatRequest> {
     let prompt = mask.text(&request.placeholders.fill(&sources.prompt).await?);
     if prompt.trim().is_empty() {
         return Err(failed!(
@@ -32,7 +36,7 @@ pub async fn compose(request: &Request, sources: &Sources, mask: &Mask) -> Resul
             .sum();
         turns.extend(task::off_thread_if_large(size, move || feedback(&failed)).await?);
     }
-    Ok(model::Request {
+    Ok(model::ChatRequest {
         system: mask.text(&system(request, sources).await?),
         turns,
         tools: Vec::new(),
@@ -43,7 +47,7 @@ pub async fn compose(request: &Request, sources: &Sources, mask: &Mask) -> Resul
     })
 }
 
-async fn system(request: &Request, sources: &Sources) -> Result<String> {
+async fn system(request: &ModelRequest, sources: &Sources) -> Result<String> {
     let placeholders = &request.placeholders;
     let own = request.spec.system.as_deref().unwrap_or_default();
     let mut parts = vec![
@@ -72,7 +76,7 @@ async fn system(request: &Request, sources: &Sources) -> Result<String> {
     Ok(parts.join("\n\n"))
 }
 
-fn opening(request: &Request) -> String {
+fn opening(request: &ModelRequest) -> String {
     let zone = &request.placeholders.zone;
     let history = match request.last_started_at {
         Some(at) => format!("Its last run was {}.", time::local(at, zone)),

@@ -21,8 +21,8 @@ pub fn is_within_an_old_run() -> bool {
 
 /// Writes down the defaults that have changed since, and that a run in flight cannot change to:
 /// its commands were written and approved for `sh`, and it may be past its approval or its agent.
-pub fn spell_out_old_defaults(top: &mut Vec<yaml::Entry>) {
-    let is_empty = |entry: &yaml::Entry| entry.node.items().next().is_none();
+pub fn spell_out_old_defaults(top: &mut Vec<yaml::MapEntry>) {
+    let is_empty = |entry: &yaml::MapEntry| entry.node.items().next().is_none();
     if top
         .iter()
         .all(|entry| entry.key != "shell" || is_empty(entry))

@@ -4,8 +4,8 @@
 use crate::error::Result;
 use crate::pipeline::RunId;
 use crate::pipeline::{
-    Answer, Attempt, Cause, CauseKind, Decider, Edit, Effect, End, Entry, Event, Given, Intent,
-    Notice, Outcome, Phase, Question, Resolution, Role, Ruling, Seq, StepStatus,
+    ApprovalAnswer, Attempt, Cause, CauseKind, Decider, Edit, Effect, End, Entry, Event, Given,
+    Intent, Notice, Outcome, Phase, Question, Resolution, Role, Ruling, Seq, StepStatus,
 };
 use crate::store::Db;
 use crate::store::row::Row;
@@ -215,19 +215,19 @@ impl UntaggedRow {
         self.detail.decided.clone().unwrap_or_default()
     }
 
-    pub fn answer(&self) -> Answer {
+    pub fn answer(&self) -> ApprovalAnswer {
         let cause = self.error.clone().unwrap_or_default();
         match self.status {
-            StepStatus::Ok => Answer::Approved {
+            StepStatus::Ok => ApprovalAnswer::Approved {
                 decider: self.decider(),
                 digest: self.detail.digest.clone().unwrap_or_default(),
             },
-            StepStatus::Rejected => Answer::Rejected {
+            StepStatus::Rejected => ApprovalAnswer::Rejected {
                 decider: self.decider(),
                 cause,
             },
-            StepStatus::Expired => Answer::Expired,
-            _ => Answer::Withdrawn { cause },
+            StepStatus::Expired => ApprovalAnswer::Expired,
+            _ => ApprovalAnswer::Withdrawn { cause },
         }
     }
 

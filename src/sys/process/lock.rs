@@ -24,7 +24,7 @@ pub fn is_held(path: &Path) -> bool {
 }
 
 /// Held by a runner for as long as it lives. Its runs carry the token.
-pub struct Owner {
+pub struct RunnerLock {
     pub token: String,
     path: PathBuf,
     file: RefCell<File>,
@@ -42,7 +42,7 @@ fn lock_new(path: &Path) -> Result<File> {
     Ok(file)
 }
 
-impl Owner {
+impl RunnerLock {
     pub fn acquire(state: &Path) -> Result<Self> {
         let token = crate::sys::random::token()?;
         let path = state.join("locks").join(format!("{token}.owner"));
@@ -102,7 +102,7 @@ impl Owner {
     }
 }
 
-impl Drop for Owner {
+impl Drop for RunnerLock {
     fn drop(&mut self) {
         let _ = fs::remove_file(&self.path);
     }

@@ -12,7 +12,7 @@ pub mod validate;
 pub use capture::{Sink, salvage};
 pub use group::{GRACE, Trace};
 pub use launch::{AGENT_MARK, Launch, default_shell, which};
-pub use scope::{Child, Exit, Scope, exclusively};
+pub use scope::{Child, Exit, ProcessScope, exclusively};
 
 pub use launch::names_a_repository;
 pub use strict::REPORT_VARIABLE;

@@ -22,7 +22,7 @@ use tokio::task::{JoinHandle, spawn_local};
 /// it open.
 const LINGER: SignedDuration = SignedDuration::from_millis(200);
 
-pub struct Scope {
+pub struct ProcessScope {
     pub output: Rc<Sink>,
     pub log: Rc<Sink>,
     folder: PathBuf,
@@ -77,7 +77,7 @@ pub struct Child {
     exit: JoinHandle<io::Result<std::process::ExitStatus>>,
 }
 
-impl Scope {
+impl ProcessScope {
     pub fn new(run_dir: PathBuf, seq: u32, mask: Rc<Mask>) -> Self {
         let sink = |stream| Sink::new(run_dir.join(format!("{seq}.{stream}")), mask.clone());
         Self {

@@ -4,7 +4,7 @@
 //! depth, and the value comes from a model. So only a small value under a plain schema is checked
 //! here, and any other in a process of its own, which can be ended.
 
-use super::{Exit, Scope};
+use super::{Exit, ProcessScope};
 use crate::error::{At, Result, invalid};
 use crate::sys::clock;
 use crate::text::json_schema::{self, Validator};
@@ -29,7 +29,7 @@ pub async fn mismatch(
     schema: &Value,
     json: Json<'_>,
     apx: &Path,
-    scope: &Scope,
+    scope: &ProcessScope,
 ) -> Result<Option<String>> {
     let mut command = Command::new(apx);
     command

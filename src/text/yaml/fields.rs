@@ -1,7 +1,7 @@
 //! Typed access to a tree. Every error names its key and its line.
 
 use super::keys::{IfAbsent, Key, Shape};
-use super::{Entry, Node, Parsed, Problem, Value};
+use super::{MapEntry, Node, Parsed, Value, YamlProblem};
 use crate::text::{self, time};
 use jiff::SignedDuration;
 use std::ops::RangeInclusive;
@@ -10,7 +10,7 @@ use std::str::FromStr;
 /// A map whose keys were checked against the known ones. An empty key counts as absent.
 pub struct Fields<'a> {
     line: usize,
-    entries: &'a [Entry],
+    entries: &'a [MapEntry],
     tables: &'static [&'static [Key]],
 }
 
@@ -21,7 +21,7 @@ impl<'a> Fields<'a> {
             entries: node.entries()?,
             tables,
         };
-        let Some(Entry { key, line, .. }) = fields
+        let Some(MapEntry { key, line, .. }) = fields
             .entries
             .iter()
             .find(|entry| fields.key(&entry.key).is_none())
@@ -35,7 +35,7 @@ impl<'a> Fields<'a> {
             text::suggest(key, &known)
         };
         let message = format!("unknown key `{}`; {fix}", text::excerpt(key, 60));
-        Err(Problem::new(*line, message))
+        Err(YamlProblem::new(*line, message))
     }
 
     fn keys(&self) -> impl Iterator<Item = &'static Key> {
@@ -60,7 +60,8 @@ impl<'a> Fields<'a> {
 
     /// A file or a folder, for which `~` is the home folder.
     pub fn path(&self, key: &str) -> Parsed<Option<String>> {
-        let is_home = |entry: &Entry| entry.key == key && matches!(entry.node.value, Value::Tilde);
+        let is_home =
+            |entry: &MapEntry| entry.key == key && matches!(entry.node.value, Value::Tilde);
         match self.entries.iter().any(is_home) {
             true => Ok(Some("~".into())),
             false => self.get(key, Node::text),
@@ -125,9 +126,9 @@ impl<'a> Fields<'a> {
     pub fn map<T>(
         &self,
         key: &str,
-        mut read: impl FnMut(&'a Entry) -> Parsed<T>,
+        mut read: impl FnMut(&'a MapEntry) -> Parsed<T>,
     ) -> Parsed<Vec<(String, T)>> {
-        let pair = |entry: &'a Entry| {
+        let pair = |entry: &'a MapEntry| {
             Ok((
                 entry.key.clone(),
                 read(entry).map_err(|p| p.under(&entry.key))?,
@@ -138,8 +139,8 @@ impl<'a> Fields<'a> {
             .unwrap_or_default())
     }
 
-    pub fn problem(&self, key: &str, message: impl Into<String>) -> Problem {
-        Problem::new(
+    pub fn problem(&self, key: &str, message: impl Into<String>) -> YamlProblem {
+        YamlProblem::new(
             self.entries
                 .iter()
                 .find(|entry| entry.key == key)
@@ -149,7 +150,7 @@ impl<'a> Fields<'a> {
     }
 }
 
-impl Problem {
+impl YamlProblem {
     pub fn under(self, key: &str) -> Self {
         Self {
             message: format!("{key}: {}", self.message),
@@ -159,8 +160,8 @@ impl Problem {
 }
 
 impl Node {
-    pub fn problem(&self, message: impl Into<String>) -> Problem {
-        Problem::new(self.line, message)
+    pub fn problem(&self, message: impl Into<String>) -> YamlProblem {
+        YamlProblem::new(self.line, message)
     }
 
     fn is_null(&self) -> bool {
@@ -171,7 +172,7 @@ impl Node {
         matches!(self.value, Value::Map(_))
     }
 
-    pub fn entries(&self) -> Parsed<&[Entry]> {
+    pub fn entries(&self) -> Parsed<&[MapEntry]> {
         match &self.value {
             Value::Map(entries) => Ok(entries),
             Value::Null | Value::Tilde => Ok(&[]),

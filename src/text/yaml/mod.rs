@@ -33,11 +33,11 @@ pub enum Value {
         is_folded: bool,
     },
     List(Vec<Node>),
-    Map(Vec<Entry>),
+    Map(Vec<MapEntry>),
 }
 
 #[derive(Clone, Debug)]
-pub struct Entry {
+pub struct MapEntry {
     pub key: String,
     pub line: usize,
     pub node: Node,
@@ -45,14 +45,14 @@ pub struct Entry {
 
 /// What is wrong with a document, and on which line.
 #[derive(Clone, Debug)]
-pub struct Problem {
+pub struct YamlProblem {
     pub line: usize,
     pub message: String,
 }
 
-pub type Parsed<T> = Result<T, Problem>;
+pub type Parsed<T> = Result<T, YamlProblem>;
 
-impl Problem {
+impl YamlProblem {
     pub fn new(line: usize, message: impl Into<String>) -> Self {
         Self {
             line: line.max(1),
@@ -71,7 +71,7 @@ impl Problem {
 }
 
 /// Gives `key` a plain value in a map, in place of any that it has.
-pub fn set(entries: &mut Vec<Entry>, key: &str, text: &str) {
+pub fn set(entries: &mut Vec<MapEntry>, key: &str, text: &str) {
     entries.retain(|entry| entry.key != key);
     let value = Value::Scalar {
         text: text.into(),
@@ -79,7 +79,7 @@ pub fn set(entries: &mut Vec<Entry>, key: &str, text: &str) {
         comment: None,
         is_folded: false,
     };
-    entries.push(Entry {
+    entries.push(MapEntry {
         key: key.into(),
         line: 1,
         node: Node { line: 1, value },

@@ -1,6 +1,6 @@
 //! Builds the tree from the parser's events, within limits, and words its errors for people.
 
-use super::{Entry, Node, Parsed, Problem, Value};
+use super::{MapEntry, Node, Parsed, Value, YamlProblem};
 use granit_parser::{Event, Parser, ScalarStyle, ScanError, Span, StrInput};
 use std::collections::{HashMap, HashSet};
 
@@ -9,7 +9,7 @@ const MAX_DEPTH: usize = 32;
 const MAX_WEIGHT: usize = 50_000;
 
 pub fn parse(source: &str) -> Parsed<Node> {
-    let mut reader = Reader {
+    let mut reader = YamlReader {
         source,
         events: Parser::new_from_str(source),
         anchors: HashMap::new(),
@@ -35,7 +35,7 @@ pub fn parse(source: &str) -> Parsed<Node> {
                 } => {}
                 node if root.is_none() => root = Some(node),
                 node => {
-                    return Err(Problem::new(
+                    return Err(YamlProblem::new(
                         node.line,
                         "a second document starts here; give it a file of its own",
                     ));
@@ -45,18 +45,18 @@ pub fn parse(source: &str) -> Parsed<Node> {
     }
 }
 
-struct Reader<'a> {
+struct YamlReader<'a> {
     source: &'a str,
     events: Parser<'a, StrInput<'a>>,
     anchors: HashMap<usize, (Node, usize)>,
     weight: usize,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> YamlReader<'a> {
     fn next(&mut self) -> Parsed<(Event<'a>, Span)> {
         match self.events.next() {
             Some(event) => event.map_err(|error| explain(&error, self.source)),
-            None => Err(Problem::new(
+            None => Err(YamlProblem::new(
                 self.source.lines().count(),
                 "the file ends too early",
             )),
@@ -67,7 +67,7 @@ impl<'a> Reader<'a> {
         let line = span.start.line();
         let before = self.weight;
         if depth > MAX_DEPTH {
-            return Err(Problem::new(
+            return Err(YamlProblem::new(
                 line,
                 format!("this is nested deeper than the limit of {MAX_DEPTH} levels"),
             ));
@@ -84,7 +84,7 @@ impl<'a> Reader<'a> {
                     .as_ref()
                     .is_some_and(|tag| !tag.is_yaml_core_schema_tag("str"))
                 {
-                    return Err(Problem::new(
+                    return Err(YamlProblem::new(
                         line,
                         "YAML drops a leading `!` as a tag; put the whole value in quotes",
                     ));
@@ -130,7 +130,7 @@ impl<'a> Reader<'a> {
             }
             Event::SequenceStart { tag: Some(_), .. }
             | Event::MappingStart { tag: Some(_), .. } => {
-                return Err(Problem::new(
+                return Err(YamlProblem::new(
                     line,
                     "YAML drops a leading `!` as a tag; put the whole value in quotes",
                 ));
@@ -147,16 +147,16 @@ impl<'a> Reader<'a> {
             Event::MappingStart { anchor_id, .. } => (Value::Map(self.entries(depth)?), anchor_id),
             Event::Alias { anchor_id, .. } => {
                 let unknown =
-                    || Problem::new(line, "this alias refers to itself; write the value out");
+                    || YamlProblem::new(line, "this alias refers to itself; write the value out");
                 let (node, weight) = self.anchors.get(&anchor_id).ok_or_else(unknown)?;
                 self.weight += weight;
                 (node.value.clone(), 0)
             }
-            _ => return Err(Problem::new(line, "a value is expected here")),
+            _ => return Err(YamlProblem::new(line, "a value is expected here")),
         };
         self.weight += 1;
         if self.weight > MAX_WEIGHT {
-            return Err(Problem::new(
+            return Err(YamlProblem::new(
                 line,
                 format!("the file holds more than the limit of {MAX_WEIGHT} values"),
             ));
@@ -169,8 +169,8 @@ impl<'a> Reader<'a> {
         Ok(node)
     }
 
-    fn entries(&mut self, depth: usize) -> Parsed<Vec<Entry>> {
-        let mut entries = Vec::<Entry>::new();
+    fn entries(&mut self, depth: usize) -> Parsed<Vec<MapEntry>> {
+        let mut entries = Vec::<MapEntry>::new();
         let mut merged = Vec::new();
         let mut seen = HashSet::new();
         loop {
@@ -180,7 +180,7 @@ impl<'a> Reader<'a> {
             };
             let line = key.line;
             let Value::Scalar { text: key, .. } = key.value else {
-                return Err(Problem::new(
+                return Err(YamlProblem::new(
                     line,
                     "YAML reads a leading `{{` as a map; put the whole value in quotes",
                 ));
@@ -190,7 +190,7 @@ impl<'a> Reader<'a> {
                     .iter()
                     .find(|entry| entry.key == key)
                     .map_or(line, |entry| entry.line);
-                return Err(Problem::new(
+                return Err(YamlProblem::new(
                     line,
                     format!("duplicate key `{key}`, also on line {first}; keep one"),
                 ));
@@ -198,12 +198,12 @@ impl<'a> Reader<'a> {
             let (event, span) = self.next()?;
             let node = self.node(event, span, depth + 1)?;
             if key != "<<" {
-                entries.push(Entry { key, line, node });
+                entries.push(MapEntry { key, line, node });
                 continue;
             }
             for base in node.items() {
                 let refused = |_| {
-                    Problem::new(
+                    YamlProblem::new(
                         line,
                         "`<<` merges maps; write `<<: *name` or `<<: [*one, *two]`",
                     )
@@ -222,7 +222,7 @@ impl<'a> Reader<'a> {
 }
 
 /// Names the habit behind a syntax error, where the line shows one.
-fn explain(error: &ScanError, source: &str) -> Problem {
+fn explain(error: &ScanError, source: &str) -> YamlProblem {
     let number = error
         .marker()
         .line()
@@ -241,7 +241,7 @@ fn explain(error: &ScanError, source: &str) -> Problem {
         .take(number)
         .position(|line| line.contains(":\u{a0}"))
     {
-        return Problem::new(
+        return YamlProblem::new(
             index + 1,
             "a no-break space follows the colon; type an ordinary one",
         );
@@ -256,7 +256,7 @@ fn explain(error: &ScanError, source: &str) -> Problem {
     let mut tabbed =
         near.filter(|(_, line)| line[..line.len() - line.trim_start().len()].contains('\t'));
     if let Some((index, _)) = tabbed.next() {
-        return Problem::new(
+        return YamlProblem::new(
             index + 1,
             "a tab indents this line, which YAML does not allow; indent with spaces",
         );
@@ -288,7 +288,7 @@ fn explain(error: &ScanError, source: &str) -> Problem {
               here and above"
             .into(),
     };
-    Problem::new(number, message)
+    YamlProblem::new(number, message)
 }
 
 fn has_unknown_escape(line: &str) -> bool {

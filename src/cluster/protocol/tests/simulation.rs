@@ -22,7 +22,7 @@ enum Next {
 
 /// One machine's copy of a run, which delivers once and ends.
 struct LocalCopy {
-    claim: Claim,
+    claim: CopyId,
     next: Next,
     has_delivered: bool,
 }
@@ -38,14 +38,14 @@ struct World {
     marks: [Timestamp; 3],
     copies: Vec<LocalCopy>,
     /// Any of them may arrive again, at any time.
-    sent: Vec<Message>,
-    tasks: Vec<Task>,
+    sent: Vec<ClusterMessage>,
+    tasks: Vec<ClusterTask>,
     deliveries: HashMap<String, u32>,
 }
 
 impl World {
     /// `None` if the message or its answer is lost.
-    fn send(&mut self, message: Message) -> Option<Answer> {
+    fn send(&mut self, message: ClusterMessage) -> Option<ClusterAnswer> {
         self.sent.push(message.clone());
         let fate = if self.is_stormy {
             self.random.u8(..8)
@@ -66,7 +66,9 @@ impl World {
             due: due_since(&name(), timing, self.marks[node], self.desk.now),
         };
         let idle = self.desk.book.answer_if_idle(&offer);
-        if let Some(Answer::Mark(mark)) = idle.or_else(|| self.send(Message::Offer(offer))) {
+        if let Some(ClusterAnswer::Mark(mark)) =
+            idle.or_else(|| self.send(ClusterMessage::Offer(offer)))
+        {
             self.marks[node] = mark;
         }
     }
@@ -92,24 +94,24 @@ impl World {
             Next::Deliver => Occasion::Effect("post-1".into()),
             Next::Settle => Occasion::Settle,
             Next::Report => {
-                let progress = Progress::Ended(Status::Ok);
-                let report = Report {
+                let progress = CopyProgress::Ended(Status::Ok);
+                let report = CopyReport {
                     claim,
                     progress,
                     pre_digest: None,
                     alerted_at: None,
                 };
-                if self.send(Message::Report(report)).is_some() {
+                if self.send(ClusterMessage::Report(report)).is_some() {
                     self.copies[index].next = Next::Nothing;
                 }
                 return;
             }
         };
-        let answer = self.send(Message::Gate { claim, occasion });
+        let answer = self.send(ClusterMessage::Gate { claim, occasion });
         let copy = &mut self.copies[index];
         match answer {
-            None | Some(Answer::Denied(Denial::Busy)) => return,
-            Some(Answer::Denied(_)) if self.has_gate => return copy.next = Next::Nothing,
+            None | Some(ClusterAnswer::Denied(Denial::Busy)) => return,
+            Some(ClusterAnswer::Denied(_)) if self.has_gate => return copy.next = Next::Nothing,
             Some(_) => copy.claim.is_holder = true,
         }
         if next == Next::Deliver {

@@ -42,7 +42,7 @@ impl Desk {
         desk
     }
 
-    pub fn tell(&mut self, message: Message) -> Answer {
+    pub fn tell(&mut self, message: ClusterMessage) -> ClusterAnswer {
         self.book.apply(message, self.now)
     }
 
@@ -51,8 +51,8 @@ impl Desk {
         self.count.to_string()
     }
 
-    fn offer_at(&mut self, clock: Timestamp) -> Answer {
-        self.tell(Message::Offer(Offer {
+    fn offer_at(&mut self, clock: Timestamp) -> ClusterAnswer {
+        self.tell(ClusterMessage::Offer(Offer {
             node: "a".into(),
             has_label: true,
             past: LocalPast::default(),
@@ -64,7 +64,7 @@ impl Desk {
         }))
     }
 
-    fn offer(&mut self) -> Answer {
+    fn offer(&mut self) -> ClusterAnswer {
         self.book.pass_time(self.now);
         self.offer_at(self.now)
     }
@@ -74,27 +74,27 @@ impl Desk {
         self.offer();
     }
 
-    pub fn order(&mut self, order: Order) -> Answer {
+    pub fn order(&mut self, order: Order) -> ClusterAnswer {
         let token = self.token();
-        self.tell(Message::Order {
+        self.tell(ClusterMessage::Order {
             order,
             token,
             expires: self.now,
         })
     }
 
-    pub fn begin(&mut self, task: TaskId, node: &str) -> Option<Claim> {
+    pub fn begin(&mut self, task: TaskId, node: &str) -> Option<CopyId> {
         let nonce = self.token();
-        let begin = Message::Begin {
+        let begin = ClusterMessage::Begin {
             task,
             node: node.into(),
             nonce: nonce.clone(),
             digest: "digest".into(),
         };
-        let Answer::Go(go) = self.tell(begin) else {
+        let ClusterAnswer::Go(go) = self.tell(begin) else {
             return None;
         };
-        Some(Claim {
+        Some(CopyId {
             key: go.key,
             node: node.into(),
             nonce,
@@ -115,26 +115,26 @@ impl Desk {
             .id
     }
 
-    fn take(&mut self) -> Claim {
+    fn take(&mut self) -> CopyId {
         self.begin(self.run_task(), "a").unwrap()
     }
 
-    fn gate(&mut self, claim: &mut Claim, occasion: Occasion) -> Result<(), Denial> {
+    fn gate(&mut self, claim: &mut CopyId, occasion: Occasion) -> Result<(), Denial> {
         claim.version += 1;
-        match self.tell(Message::Gate {
+        match self.tell(ClusterMessage::Gate {
             claim: claim.clone(),
             occasion,
         }) {
-            Answer::Denied(denial) => return Err(denial),
+            ClusterAnswer::Denied(denial) => return Err(denial),
             _ => claim.is_holder = true,
         }
         Ok(())
     }
 
-    fn report(&mut self, claim: &mut Claim, progress: Progress) {
+    fn report(&mut self, claim: &mut CopyId, progress: CopyProgress) {
         claim.version += 1;
         let claim = claim.clone();
-        self.tell(Message::Report(Report {
+        self.tell(ClusterMessage::Report(CopyReport {
             claim,
             progress,
             pre_digest: None,
@@ -142,7 +142,7 @@ impl Desk {
         }));
     }
 
-    fn run_to(&mut self, progress: Progress) -> Claim {
+    fn run_to(&mut self, progress: CopyProgress) -> CopyId {
         let mut claim = self.take();
         self.gate(&mut claim, Occasion::Settle).unwrap();
         self.report(&mut claim, progress);
@@ -164,7 +164,7 @@ impl Desk {
         let mut causes = Vec::new();
         for task in self.book.tasks(self.now) {
             for token in [self.token(), self.token()] {
-                if let Answer::Alert(alert) = self.tell(Message::TakeAlert {
+                if let ClusterAnswer::Alert(alert) = self.tell(ClusterMessage::TakeAlert {
                     task: task.id,
                     token,
                 }) {
@@ -175,8 +175,8 @@ impl Desk {
         causes
     }
 
-    fn waiting(&self) -> Progress {
-        Progress::Resting {
+    fn waiting(&self) -> CopyProgress {
+        CopyProgress::Resting {
             status: Status::Waiting,
             until: self.now + DAY,
             holds_up: false,
@@ -296,12 +296,12 @@ fn a_clock_that_is_ahead_or_another_calendar_moves_no_mark() {
     let mark = desk.book.mark;
     assert_eq!(
         desk.offer_at(desk.now + DAY),
-        Answer::Denied(Denial::ClockAhead)
+        ClusterAnswer::Denied(Denial::ClockAhead)
     );
     desk.routine = routine("runs_on: any\ntimezone: UTC\nschedule: every:1m");
     desk.digest = "edited";
     desk.now += MINUTE * 5;
-    assert_eq!(desk.offer(), Answer::Denied(Denial::OtherCalendar));
+    assert_eq!(desk.offer(), ClusterAnswer::Denied(Denial::OtherCalendar));
     assert_eq!(
         (desk.book.mark, desk.alerts()),
         (mark, vec![AlertCause::NewCalendar])
@@ -321,7 +321,7 @@ fn a_run_on_the_old_calendar_is_no_recovery_from_a_new_one() {
     desk.offer();
     assert_eq!(desk.alerts(), [AlertCause::NewCalendar]);
     desk.gate(&mut claim, Occasion::Settle).unwrap();
-    desk.report(&mut claim, Progress::Ended(Status::Ok));
+    desk.report(&mut claim, CopyProgress::Ended(Status::Ok));
     assert!(!desk.alerts().contains(&AlertCause::Recovered));
 }
 
@@ -368,11 +368,11 @@ fn a_lost_holder_is_unknown_until_it_reports_or_is_released() {
             // It stays refused once its row has left the book.
             for _ in 0..30 {
                 desk.offer_after(HOUR);
-                desk.run_to(Progress::Ended(Status::Ok));
+                desk.run_to(CopyProgress::Ended(Status::Ok));
             }
             assert_eq!(desk.gate(&mut holder, Occasion::Resume), Err(Denial::Shut));
         } else {
-            desk.report(&mut holder, Progress::Ended(Status::Ok));
+            desk.report(&mut holder, CopyProgress::Ended(Status::Ok));
             assert_eq!(
                 (&*desk.statuses(), desk.alerts()),
                 ("ok", vec![AlertCause::Recovered])
@@ -400,7 +400,7 @@ fn failures_stop_it_and_silence_alerts_once() {
     let mut desk = Desk::new("schedule: every:1h\npause_after: 2");
     for _ in 0..2 {
         desk.offer_after(HOUR);
-        desk.run_to(Progress::Ended(Status::Error));
+        desk.run_to(CopyProgress::Ended(Status::Error));
     }
     desk.offer_after(HOUR);
     assert_eq!(
@@ -433,7 +433,7 @@ fn a_newer_draft_shuts_an_older_and_a_waking_run_waits_its_turn() {
 #[test]
 fn an_order_that_is_repeated_or_late_starts_nothing() {
     let mut desk = Desk::new("");
-    let order = |token: &str, expires| Message::Order {
+    let order = |token: &str, expires| ClusterMessage::Order {
         order: Order::Run {
             digest: "digest".into(),
         },
@@ -443,13 +443,13 @@ fn an_order_that_is_repeated_or_late_starts_nothing() {
     let first = order("first", desk.now + MINUTE);
     let answer = desk.tell(first.clone());
     assert_eq!(
-        desk.run_to(Progress::Ended(Status::Ok)).trigger,
+        desk.run_to(CopyProgress::Ended(Status::Ok)).trigger,
         Trigger::Manual
     );
     assert_eq!(desk.tell(first), answer);
     assert_eq!(
         desk.tell(order("late", desk.now - SECOND)),
-        Answer::Denied(Denial::Expired)
+        ClusterAnswer::Denied(Denial::Expired)
     );
     assert_eq!(desk.statuses(), "ok");
 }
@@ -460,7 +460,7 @@ fn a_routine_that_no_machine_had_owes_nothing_and_runs_nothing_old() {
     desk.order(Order::Run {
         digest: "digest".into(),
     });
-    desk.tell(Message::Withdraw { node: "a".into() });
+    desk.tell(ClusterMessage::Withdraw { node: "a".into() });
     desk.routine = routine("runs_on: any\ntimezone: UTC\nschedule: every:2h");
     desk.offer_after(HOUR * 5);
     assert_eq!(desk.statuses(), "cancelled");
@@ -495,7 +495,7 @@ fn what_machines_did_by_themselves_still_counts() {
             for (node, past) in ["a", "b"].into_iter().zip(pasts) {
                 let due = due_since(&name(), &desk.routine.timing, desk.book.mark, desk.now);
                 let terms = terms(&desk.routine);
-                desk.tell(Message::Offer(Offer {
+                desk.tell(ClusterMessage::Offer(Offer {
                     node: node.into(),
                     has_label: true,
                     terms,

@@ -13,7 +13,7 @@ use crate::error::{Result, failed};
 use crate::pipeline::admit::MAX_QUEUED;
 use crate::pipeline::problem::{Fact, ProblemKind, Subject};
 use crate::pipeline::{self, Attempt, Entry, STARTS_ITSELF};
-use crate::routine::Trigger;
+use crate::routine::TriggerSpec;
 use crate::runner::{EventTarget, FileState, intake, problems, rename};
 use crate::store::Tx;
 use crate::store::{Db, Filter, seen_files_key};
@@ -47,7 +47,7 @@ struct Watch {
 }
 
 /// One look at the files, held against the memory.
-struct Survey {
+struct FileSurvey {
     memory: Memory,
     /// The memory differs from the stored one, though there may be no event.
     is_dirty: bool,
@@ -123,7 +123,7 @@ impl Watch {
             return Ok(None);
         }
         let stored = self.stored_memory(&target).await?;
-        let rules = std::sync::Arc::new(Rules::new(triggers.iter().filter_map(Trigger::file))?);
+        let rules = std::sync::Arc::new(Rules::new(triggers.iter().filter_map(TriggerSpec::file))?);
         let globs = rules.globs();
         let for_survey = rules.clone();
         let root = project.root.clone();
@@ -177,7 +177,7 @@ impl Watch {
         &self,
         target: EventTarget,
         rules: std::sync::Arc<Rules>,
-        survey: Survey,
+        survey: FileSurvey,
     ) -> Result<()> {
         let daemon = &self.daemon;
         let runs = if survey
@@ -194,7 +194,7 @@ impl Watch {
 
         let doubt = doubt_about(&survey.in_doubt);
         let sort = move || {
-            let Survey {
+            let FileSurvey {
                 mut memory,
                 settled,
                 ..
@@ -269,7 +269,7 @@ fn survey(
     scan: Scan,
     earlier: &Files,
     root: &Path,
-) -> Result<Survey> {
+) -> Result<FileSurvey> {
     let mut memory = Memory::read(stored.as_deref())?;
     let mut is_dirty = memory.adopt_globs(rules.globs(), &scan)?;
     let problem = scan
@@ -316,7 +316,7 @@ fn survey(
         room.checked_sub(1).map(|left| room = left).is_some()
     };
     let (settled, unsettled) = unsettled.into_iter().partition(&mut has_settled);
-    Ok(Survey {
+    Ok(FileSurvey {
         memory,
         is_dirty,
         settled,
