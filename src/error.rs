@@ -19,7 +19,7 @@ pub enum Error {
     Busy(String),
     /// An effect may or may not have happened, and only a person can say which.
     #[error("{0}")]
-    Unsettled(String),
+    NeedsPerson(String),
     #[error("cannot {action} {}: {source}", path.display())]
     Io {
         action: &'static str,
@@ -87,7 +87,7 @@ impl Error {
     pub fn exit_code(&self) -> u8 {
         match self {
             Self::Invalid(_) | Self::Cycle { .. } => 2,
-            Self::Unsettled(_) => 3,
+            Self::NeedsPerson(_) => 3,
             Self::Failed(_) | Self::Busy(_) | Self::Io { .. } | Self::Store(_) => 1,
         }
     }

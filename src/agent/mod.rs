@@ -164,7 +164,7 @@ impl AgentContext<'_> {
 
     /// A coding agent that can change only its workspace has no effect in its intent. Its work is
     /// still not to be repeated unasked, so the journal says that it has begun.
-    async fn begin_sealed_off_work(&self) -> Result<(), Cause> {
+    async fn begin_confined_work(&self) -> Result<(), Cause> {
         self.recorder.require_permit().await?;
         self.record(None, Writes::Files).await.map(drop)
     }

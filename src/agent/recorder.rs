@@ -5,12 +5,12 @@ use crate::error::Result;
 use crate::pipeline::{Event, Lease, Refusal, RunId, Seq};
 use crate::store::{CallStatus, Store, ToolCall};
 use crate::sys::clock;
-use crate::sys::task::Later;
+use futures_util::future::LocalBoxFuture;
 use std::collections::HashMap;
 use std::rc::Rc;
 
 /// Gets a shared run its permit for an effect, or fails.
-pub type BeforeEffect = Box<dyn Fn() -> Later<'static, Result<()>>>;
+pub type BeforeEffect = Box<dyn Fn() -> LocalBoxFuture<'static, Result<()>>>;
 
 pub struct StepRecorder {
     store: Rc<Store>,

@@ -52,7 +52,7 @@ impl ToolEntry<'_> {
     fn reach(&self, context: &AgentContext) -> Writes {
         let changes_only_files = match &*self.offer.name {
             "write_file" | "edit_file" => true,
-            "run_shell" => context.spec.is_sealed_off(),
+            "run_shell" => context.spec.is_confined(),
             _ => false,
         };
         if !self.writes {

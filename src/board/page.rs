@@ -6,7 +6,7 @@ use crate::report::{self, Activity, RoutineRow, Spent};
 use crate::settings::Settings;
 use crate::settings::home::Home;
 use crate::settings::project::Project;
-use crate::store::Db;
+use crate::store::Reader;
 use crate::store::presence::{self, Presence};
 use crate::text::time;
 use jiff::Timestamp;
@@ -19,7 +19,7 @@ pub struct Page<'a> {
     pub home: &'a Home,
     /// The project in which the board was started.
     pub current: Option<&'a Project>,
-    pub db: &'a Db,
+    pub db: &'a Reader,
     pub settings: &'a Settings,
     pub shared: &'a SharedView,
     pub now: Timestamp,

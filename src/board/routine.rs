@@ -94,7 +94,7 @@ fn items(page: &Page, row: &RoutineRow) -> Result<Markup> {
         return Ok(html! {});
     };
     let mut open = Vec::new();
-    for status in [ItemStatus::SetAside, ItemStatus::Held, ItemStatus::New] {
+    for status in [ItemStatus::SetAside, ItemStatus::Claimed, ItemStatus::New] {
         open.extend(page.db.open_items(source.id, status)?);
     }
     let list = format!("apx routine items {}", row.owner().arguments());

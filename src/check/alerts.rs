@@ -6,7 +6,7 @@ use crate::settings::Settings;
 use crate::settings::config::Alerts;
 
 pub struct Audience {
-    pub is_anyone_told: bool,
+    pub is_anyone_alerted: bool,
     /// Nobody is told, and the user has not asked for that.
     pub is_a_mistake: bool,
     pub words: String,
@@ -22,7 +22,7 @@ impl Audience {
         } else {
             "config.yaml's"
         };
-        let (is_anyone_told, words) = match (
+        let (is_anyone_alerted, words) = match (
             in_file.or(config.on_failure.as_ref()),
             Target::for_alerts(settings),
         ) {
@@ -44,7 +44,7 @@ impl Audience {
             }
         };
         Self {
-            is_anyone_told,
+            is_anyone_alerted,
             is_a_mistake: false,
             words,
         }
@@ -63,7 +63,7 @@ impl Audience {
             words += &format!("; write `alerts: {name}` in config.yaml to get its cause there too");
         }
         Self {
-            is_anyone_told: true,
+            is_anyone_alerted: true,
             is_a_mistake: false,
             words,
         }
@@ -71,13 +71,13 @@ impl Audience {
 
     fn mistake(why: &str) -> Self {
         Self {
-            is_anyone_told: false,
+            is_anyone_alerted: false,
             is_a_mistake: true,
             words: format!("nobody will be told of a problem, since {why}"),
         }
     }
 
     pub fn json(&self) -> serde_json::Value {
-        serde_json::json!({ "on": self.is_anyone_told, "message": self.words })
+        serde_json::json!({ "on": self.is_anyone_alerted, "message": self.words })
     }
 }

@@ -3,7 +3,7 @@
 use crate::error::Result;
 use crate::settings::Settings;
 use crate::settings::home::{self, Home};
-use crate::store::Db;
+use crate::store::Reader;
 use std::net::Ipv4Addr;
 
 const GUARDED_FOLDERS: [&str; 4] = [
@@ -13,7 +13,7 @@ const GUARDED_FOLDERS: [&str; 4] = [
     "Library/Mobile Documents",
 ];
 
-pub fn warnings(home: &Home, db: &Db, settings: &Settings) -> Result<Vec<String>> {
+pub fn warnings(home: &Home, db: &Reader, settings: &Settings) -> Result<Vec<String>> {
     let user_home = home::user_home()?;
     let mut warnings = Vec::new();
     for project in db.registered_projects(home)? {

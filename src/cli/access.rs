@@ -2,7 +2,7 @@
 
 use super::{Code, Context};
 use crate::error::{Result, failed};
-use crate::steps::dry::HeldCall;
+use crate::steps::dry::DryRunCall;
 use crate::sys::process::AGENT_MARK;
 use crate::sys::term::hint;
 use clap::ArgMatches;
@@ -63,7 +63,7 @@ const GIVE_OUTPUT: &[&str] = &[
 #[derive(PartialEq)]
 pub enum Access {
     Allowed,
-    Held,
+    Previewed,
 }
 
 /// The command's words, such as `routine run`, whichever aliases were typed.
@@ -90,17 +90,17 @@ pub fn decide(command: &str) -> Result<Access> {
              with a post command"
         ))
     } else if in_dry_run() && !KNOW_DRY_RUNS.contains(&command) {
-        Ok(Access::Held)
+        Ok(Access::Previewed)
     } else {
         Ok(Access::Allowed)
     }
 }
 
-pub fn hold(context: &Context, command: &str) -> Result<Code> {
-    HeldCall {
+pub fn preview(context: &Context, command: &str) -> Result<Code> {
+    DryRunCall {
         command: format!("apx {command}"),
         gives_output: GIVE_OUTPUT.contains(&command),
-        ..HeldCall::default()
+        ..DryRunCall::default()
     }
     .report();
     let why = "this is a dry run";

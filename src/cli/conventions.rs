@@ -16,7 +16,7 @@ pub fn completions(shell: clap_complete::Shell) -> Result<Code> {
 pub fn man(dir: Option<&Path>) -> Result<Code> {
     let command = Cli::command().disable_help_subcommand(true);
     if let Some(dir) = dir {
-        crate::ops::manual::write_pages(command, dir)?;
+        crate::ops::man_pages::write_pages(command, dir)?;
         return Ok(0);
     }
     let mut page = Vec::new();

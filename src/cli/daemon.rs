@@ -6,7 +6,7 @@ use crate::service::{Manager, control};
 use crate::settings::home::Home;
 use crate::settings::project::Project;
 use crate::store::presence::Presence;
-use crate::store::{Db, presence};
+use crate::store::{Reader, presence};
 use crate::sys::clock;
 use crate::sys::term::{hint, say};
 use crate::text::time::{self, MILLISECOND};
@@ -70,7 +70,7 @@ async fn stop(home: &Home, how: &Stopping) -> Result<(bool, Vec<Run>)> {
     let asked = clock::now();
     let was_running = control::stop(home).await?;
     let cut = match was_running {
-        true => Db::open(&home.state)
+        true => Reader::open(&home.state)
             .and_then(|db| db.unended_runs())
             .unwrap_or_default(),
         false => Vec::new(),
@@ -99,7 +99,7 @@ async fn stop(home: &Home, how: &Stopping) -> Result<(bool, Vec<Run>)> {
 }
 
 /// Why a project's routines will not run by themselves, if they will not.
-pub fn absence(db: &Db, project: &Project) -> Result<Option<String>> {
+pub fn absence(db: &Reader, project: &Project) -> Result<Option<String>> {
     Ok(match Presence::find(db)? {
         Some(daemon) if daemon.serves(project) => None,
         _ if !project.registered => Some(

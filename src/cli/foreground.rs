@@ -6,11 +6,12 @@ use crate::error::{Result, failed};
 use crate::pipeline::{Advice, Decider, Entry, Halt, NextCommand, Record, Run, Status, StepStatus};
 use crate::report::{RunDetail, StepView};
 use crate::runner::followers::Leader;
-use crate::runner::{EventTarget, Host, Later, Runner};
+use crate::runner::{EventTarget, Host, Runner};
 use crate::sys::term::hint;
 use crate::sys::{clock, term};
 use crate::text::time::{self, MILLISECOND, SECOND};
 use crate::{report, text};
+use futures_util::future::LocalBoxFuture;
 use indicatif::{ProgressBar, ProgressStyle};
 use std::cell::RefCell;
 use std::io::{IsTerminal, Read};
@@ -32,12 +33,12 @@ impl Host for Terminal {
         self.shows_output
     }
 
-    fn permit<'a>(&'a self, _: &'a Run) -> Later<'a, Result<(), Halt>> {
+    fn permit<'a>(&'a self, _: &'a Run) -> LocalBoxFuture<'a, Result<(), Halt>> {
         // The person who typed the command has given leave.
         Box::pin(async { Ok(()) })
     }
 
-    fn followers<'a>(&'a self, leader: Leader<'a>) -> Later<'a, Vec<EventTarget>> {
+    fn followers<'a>(&'a self, leader: Leader<'a>) -> LocalBoxFuture<'a, Vec<EventTarget>> {
         Box::pin(async move { leader.followers_in_files() })
     }
 
@@ -181,7 +182,7 @@ pub async fn carry_each(context: &Context, runner: &Runner, first: Run) -> Resul
 /// Prints the result, unless that is to be JSON.
 async fn see_through(context: &Context, runner: &Runner, run: Run) -> Result<RunDetail> {
     let run = runner.see_through(run).await?;
-    runner.tell_about(&run).await?;
+    runner.send_notices(&run).await?;
     let db = runner.store.read();
     crate::store::presence::nudge(&context.home);
     if db.cards()?.iter().any(|card| card.run == run.id) {

@@ -364,8 +364,8 @@ pub fn main() -> ExitCode {
             store: OnceCell::new(),
             link: OnceCell::new(),
         };
-        if access::decide(&name)? == Access::Held {
-            return access::hold(&context, &name);
+        if access::decide(&name)? == Access::Previewed {
+            return access::preview(&context, &name);
         }
         // `status` lists this among the problems.
         if context.is_a_view

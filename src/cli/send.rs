@@ -138,7 +138,7 @@ pub fn read_text(argument: OsString) -> Result<Vec<u8>> {
 /// With nothing to send, it says why and gives no report.
 pub async fn carry_out(context: &Context, request: SendArguments) -> Result<Vec<SendReport>> {
     match send::send(&outbox(context).await?, &context.settings()?, request).await? {
-        SendOutcome::Held(why) => context
+        SendOutcome::Skipped(why) => context
             .report(json!({ "sent": false, "reason": why }), || {
                 hint!("nothing was sent: {why}")
             })
@@ -176,10 +176,10 @@ pub fn conclude(context: &Context, reports: Vec<SendReport>) -> Result<Code> {
     let words = Vec::from_iter(failures.iter().map(ToString::to_string)).join("; ");
     match failures
         .iter()
-        .any(|error| matches!(error, Error::Unsettled(_)))
+        .any(|error| matches!(error, Error::NeedsPerson(_)))
     {
         _ if failures.is_empty() => Ok(0),
-        true => Err(Error::Unsettled(words)),
+        true => Err(Error::NeedsPerson(words)),
         false => Err(Error::Failed(words)),
     }
 }
@@ -212,7 +212,7 @@ fn print(report: &SendReport) {
 fn report_json(report: &SendReport) -> Value {
     let status = match report.failure {
         None => "sent",
-        Some(Error::Unsettled(_)) => "unknown",
+        Some(Error::NeedsPerson(_)) => "unknown",
         Some(_) => "not_sent",
     };
     json!({

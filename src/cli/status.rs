@@ -3,7 +3,7 @@ use crate::error::Result;
 use crate::report::needs::{self, Line};
 use crate::report::remote::RemoteRun;
 use crate::report::{Activity, Overview, RoutineRow};
-use crate::store::Db;
+use crate::store::Reader;
 use crate::sys::term::{self, Tint, say};
 use crate::{report, text};
 
@@ -53,7 +53,7 @@ fn more(total: usize) {
     }
 }
 
-fn print_needs(db: &Db, lines: &[Line]) -> Result<()> {
+fn print_needs(db: &Reader, lines: &[Line]) -> Result<()> {
     if lines.is_empty() {
         say!("{}", Tint::Good.on("Nothing needs you."));
         return Ok(());

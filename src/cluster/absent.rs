@@ -11,8 +11,8 @@ use crate::settings::Settings;
 use crate::settings::cluster::NOT_BUILT;
 use crate::settings::home::Home;
 use crate::settings::project::Project;
-use crate::store::{Db, PauseScope, Store};
-use crate::sys::task::Later;
+use crate::store::{PauseScope, Reader, Store};
+use futures_util::future::LocalBoxFuture;
 use jiff::Timestamp;
 use std::rc::Rc;
 
@@ -25,7 +25,7 @@ impl Link {
 
     pub fn follow(&self, _: &Home, _: &Settings) {}
 
-    pub async fn survey(&self, _: &Db, _: &Settings, _: &[Project]) -> SharedView {
+    pub async fn survey(&self, _: &Reader, _: &Settings, _: &[Project]) -> SharedView {
         SharedView::Alone
     }
 
@@ -52,7 +52,7 @@ impl Permits for Link {
         &'a self,
         _: &'a PermitSeeker,
         _: Occasion,
-    ) -> Later<'a, Result<Result<(), PermitRefusal>>> {
+    ) -> LocalBoxFuture<'a, Result<Result<(), PermitRefusal>>> {
         Box::pin(async { Ok(Err(PermitRefusal::NoCluster)) })
     }
 
@@ -62,11 +62,15 @@ impl Permits for Link {
 }
 
 impl SharedSwitches for Link {
-    fn set_enabled<'a>(&'a self, name: &'a RoutineName, _on: bool) -> Later<'a, Result<()>> {
+    fn set_enabled<'a>(
+        &'a self,
+        name: &'a RoutineName,
+        _on: bool,
+    ) -> LocalBoxFuture<'a, Result<()>> {
         Box::pin(async move { Err(invalid!("{name} has `runs_on`, and {NOT_BUILT}")) })
     }
 
-    fn is_shared<'a>(&'a self, _: &'a RoutineName) -> Later<'a, Result<bool>> {
+    fn is_shared<'a>(&'a self, _: &'a RoutineName) -> LocalBoxFuture<'a, Result<bool>> {
         Box::pin(async { Ok(false) })
     }
 }

@@ -2,7 +2,7 @@
 
 use super::config::TemporalTarget;
 use super::temporal::Engine;
-use crate::cluster::protocol::{Book, ClusterAnswer, ClusterMessage, RoutineName};
+use crate::cluster::protocol::{ClusterAnswer, ClusterMessage, RoutineName, SharedState};
 use crate::error::{Result, failed};
 use crate::settings::Settings;
 use crate::settings::home::Home;
@@ -13,7 +13,7 @@ use std::cell::{Cell, RefCell};
 use tokio::sync::Mutex;
 
 /// Long enough for a request that a frozen machine swallows to be given to another.
-const PATIENCE: SignedDuration = SignedDuration::from_secs(10);
+const REQUEST_TIMEOUT: SignedDuration = SignedDuration::from_secs(10);
 
 pub struct Link {
     /// The error says why this machine shares nothing.
@@ -82,7 +82,8 @@ impl Link {
     }
 
     pub(super) async fn engine(&self) -> Result<Engine> {
-        self.request(PATIENCE, async |engine| Ok(engine)).await
+        self.request(REQUEST_TIMEOUT, async |engine| Ok(engine))
+            .await
     }
 }
 
@@ -93,13 +94,17 @@ impl Link {
         name: &RoutineName,
         message: &ClusterMessage,
     ) -> Result<ClusterAnswer> {
-        self.request(PATIENCE, async |engine| engine.tell(name, message).await)
-            .await
+        self.request(REQUEST_TIMEOUT, async |engine| {
+            engine.tell(name, message).await
+        })
+        .await
     }
 
-    pub async fn read(&self, name: &RoutineName) -> Result<Option<Book>> {
-        self.request(PATIENCE, async |engine| engine.book(name).await)
-            .await
+    pub async fn read(&self, name: &RoutineName) -> Result<Option<SharedState>> {
+        self.request(REQUEST_TIMEOUT, async |engine| {
+            engine.shared_state(name).await
+        })
+        .await
     }
 
     /// Why this machine shares nothing, if it does not.

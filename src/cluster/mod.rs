@@ -23,11 +23,11 @@ pub use membership::Membership;
 pub use node::{Machine, RunPlace};
 use protocol::{ClusterTask, RoutineName, TaskEnd};
 use tokio::sync::{mpsc, oneshot};
-pub use view::{BookRun, Cluster};
+pub use view::{Cluster, NamedRun};
 
 /// A task that Temporal has given to this machine. It hears signs of life until `done` is used.
 struct Assignment {
-    book: RoutineName,
+    shared_state: RoutineName,
     task: ClusterTask,
     done: oneshot::Sender<TaskEnd>,
 }
@@ -36,7 +36,7 @@ struct Assignment {
 #[derive(Clone)]
 enum WorkerKind {
     /// Applying messages to books. Every machine does this for all.
-    Books,
+    SharedStates,
     Tasks {
         queue: String,
         at_once: usize,

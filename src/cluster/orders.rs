@@ -7,9 +7,9 @@ use crate::ops::routines::SharedSwitches;
 use crate::settings::project::Project;
 use crate::settings::routine_files::{self, Loaded};
 use crate::store::PauseScope;
-use crate::sys::task::Later;
 use crate::sys::{clock, random};
 use crate::text::time::MINUTE;
+use futures_util::future::LocalBoxFuture;
 use jiff::SignedDuration;
 use jiff::Timestamp;
 
@@ -125,18 +125,22 @@ impl Link {
 }
 
 impl SharedSwitches for Link {
-    fn set_enabled<'a>(&'a self, name: &'a RoutineName, on: bool) -> Later<'a, Result<()>> {
+    fn set_enabled<'a>(
+        &'a self,
+        name: &'a RoutineName,
+        on: bool,
+    ) -> LocalBoxFuture<'a, Result<()>> {
         let switch = if on { Order::Enable } else { Order::Disable };
         Box::pin(async move { order(self, name, switch).await.map(drop) })
     }
 
-    fn is_shared<'a>(&'a self, name: &'a RoutineName) -> Later<'a, Result<bool>> {
+    fn is_shared<'a>(&'a self, name: &'a RoutineName) -> LocalBoxFuture<'a, Result<bool>> {
         Box::pin(async move {
             Ok(self.refusal().is_none()
                 && self
                     .read(name)
                     .await?
-                    .is_some_and(|book| !book.members.is_empty()))
+                    .is_some_and(|shared_state| !shared_state.members.is_empty()))
         })
     }
 }

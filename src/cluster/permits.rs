@@ -2,58 +2,62 @@
 
 use super::Link;
 use crate::cluster::protocol::{
-    ClusterAnswer, ClusterMessage, CopyId, CopyProgress, CopyReport, Denial, LastAlert, Occasion,
-    Ticket,
+    ClusterAnswer, ClusterMessage, ClusterRun, CopyId, CopyProgress, CopyReport, Denial, LastAlert,
+    Occasion,
 };
 use crate::error::{Result, failed};
 use crate::pipeline::PermitRefusal;
 use crate::pipeline::{Run, RunId, unchanged};
 use crate::runner::permit::{PermitSeeker, Permits};
 use crate::store::Tx;
-use crate::store::{Db, Store, crash_point};
+use crate::store::{Reader, Store, crash_point};
 use crate::sys::clock;
-use crate::sys::task::Later;
 use crate::text::time::MILLISECOND;
+use futures_util::future::LocalBoxFuture;
 use std::cell::Cell;
 
 struct LocalCopy {
     run: Run,
-    ticket: Ticket,
+    cluster_run: ClusterRun,
     claim: CopyId,
 }
 
-fn copy(db: &Db, id: RunId) -> Result<LocalCopy> {
+fn copy(db: &Reader, id: RunId) -> Result<LocalCopy> {
     db.snapshot(|| {
         let run = db.run(id)?;
-        let ticket = *run
-            .ticket
+        let cluster_run = *run
+            .cluster_run
             .clone()
             .ok_or_else(|| failed!("run {id} is not shared"))?;
         let claim = CopyId {
-            key: ticket.key.clone(),
-            node: ticket.node.clone(),
+            key: cluster_run.key.clone(),
+            node: cluster_run.node.clone(),
             nonce: run.nonce.clone(),
             run: id,
-            is_holder: ticket.is_holder,
+            is_holder: cluster_run.is_holder,
             trigger: run.trigger,
             slot: run.scheduled_for,
             version: db.audit_head()?.map_or(0, |entry| entry.seq),
         };
-        Ok(LocalCopy { run, ticket, claim })
+        Ok(LocalCopy {
+            run,
+            cluster_run,
+            claim,
+        })
     })
 }
 
 /// Counts for as long as it lives.
-struct HeldUp<'a>(&'a Cell<usize>);
+struct Stalled<'a>(&'a Cell<usize>);
 
-impl<'a> HeldUp<'a> {
+impl<'a> Stalled<'a> {
     fn new(count: &'a Cell<usize>) -> Self {
         count.update(|count| count + 1);
         Self(count)
     }
 }
 
-impl Drop for HeldUp<'_> {
+impl Drop for Stalled<'_> {
     fn drop(&mut self) {
         self.0.update(|count| count - 1);
     }
@@ -64,7 +68,7 @@ impl Permits for Link {
         &'a self,
         run: &'a PermitSeeker,
         occasion: Occasion,
-    ) -> Later<'a, Result<Result<(), PermitRefusal>>> {
+    ) -> LocalBoxFuture<'a, Result<Result<(), PermitRefusal>>> {
         Box::pin(self.ask(run, occasion))
     }
 
@@ -90,17 +94,21 @@ impl Link {
             if self.refusal().is_some() {
                 return Ok(Err(PermitRefusal::NoCluster));
             }
-            let LocalCopy { run, ticket, claim } = copy(seeker.store.read(), seeker.run)?;
-            let message = ClusterMessage::Gate {
+            let LocalCopy {
+                run,
+                cluster_run,
+                claim,
+            } = copy(seeker.store.read(), seeker.run)?;
+            let message = ClusterMessage::AskPermit {
                 claim,
                 occasion: occasion.clone(),
             };
             crash_point();
-            let answer = self.tell(&ticket.book, &message).await;
+            let answer = self.tell(&cluster_run.shared_state, &message).await;
             crash_point();
             let why = match answer {
-                Ok(ClusterAnswer::Leave(last_alert)) => {
-                    return note_leave(&seeker.store, run, last_alert).await.map(Ok);
+                Ok(ClusterAnswer::Permit(last_alert)) => {
+                    return note_permit(&seeker.store, run, last_alert).await.map(Ok);
                 }
                 Ok(ClusterAnswer::Denied(why @ Denial::Busy)) => why.to_string(),
                 Ok(ClusterAnswer::Denied(denial)) => {
@@ -108,7 +116,7 @@ impl Link {
                 }
                 Ok(other) => format!("Temporal answered {other:?}"),
                 Err(error) => {
-                    held_up.get_or_insert_with(|| HeldUp::new(&self.stalled_runs));
+                    held_up.get_or_insert_with(|| Stalled::new(&self.stalled_runs));
                     error.to_string()
                 }
             };
@@ -120,9 +128,9 @@ impl Link {
     }
 }
 
-async fn note_leave(store: &Store, run: Run, last_alert: LastAlert) -> Result<()> {
+async fn note_permit(store: &Store, run: Run, last_alert: LastAlert) -> Result<()> {
     let alerted_at = store.read().routine(&run.project, &run.routine)?.alerted_at;
-    if !run.lacks_leave() && alerted_at >= last_alert.alerted_at {
+    if !run.lacks_permit() && alerted_at >= last_alert.alerted_at {
         return Ok(());
     }
     store
@@ -138,10 +146,14 @@ async fn note_leave(store: &Store, run: Run, last_alert: LastAlert) -> Result<()
 /// Tells the book where the copy stands now.
 pub async fn report(store: &Store, link: &Link, id: RunId) -> Result<()> {
     let db = store.read();
-    let LocalCopy { run, ticket, claim } = copy(db, id)?;
+    let LocalCopy {
+        run,
+        cluster_run,
+        claim,
+    } = copy(db, id)?;
     let mut pre_digest = None;
     if run.lease().is_none() && unchanged::has_dealt_with_input(&db.record(id)?) {
-        pre_digest = crate::runner::setup::input_digest(db, &run)?;
+        pre_digest = crate::runner::context::input_digest(db, &run)?;
     }
     let report = CopyReport {
         claim,
@@ -149,7 +161,7 @@ pub async fn report(store: &Store, link: &Link, id: RunId) -> Result<()> {
         pre_digest,
         alerted_at: db.alert_of(id)?.map(|notice| notice.created_at),
     };
-    link.tell(&ticket.book, &ClusterMessage::Report(report))
+    link.tell(&cluster_run.shared_state, &ClusterMessage::Report(report))
         .await?;
     let mark = move |db: &Tx| match db.find_run(id)? {
         Some(now) if now.state == run.state => db.mark_reported(id),

@@ -9,21 +9,26 @@ use crate::error::{Result, invalid};
 use crate::report::remote::SharedView;
 use crate::settings::Settings;
 use crate::settings::project::Project;
-use crate::store::Db;
+use crate::store::Reader;
 use crate::sys::task;
 use futures_util::stream::{self, StreamExt};
 use jiff::SignedDuration;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-const PATIENCE: SignedDuration = SignedDuration::from_secs(5);
+const REQUEST_TIMEOUT: SignedDuration = SignedDuration::from_secs(5);
 /// Temporal's list lags by a moment, so up to this many books are each read afresh.
 const MAX_READ_AFRESH: usize = 100;
 const AT_ONCE: usize = 16;
 
 impl Link {
     /// With no `cluster` in the settings, this costs nothing.
-    pub async fn survey(&self, db: &Db, settings: &Settings, projects: &[Project]) -> SharedView {
+    pub async fn survey(
+        &self,
+        db: &Reader,
+        settings: &Settings,
+        projects: &[Project],
+    ) -> SharedView {
         if settings.cluster().is_err() {
             return SharedView::Alone;
         }
@@ -35,7 +40,7 @@ impl Link {
 
     pub async fn look(
         &self,
-        db: &Db,
+        db: &Reader,
         settings: &Settings,
         projects: &[Project],
     ) -> Result<Cluster> {
@@ -49,7 +54,9 @@ impl Link {
             task::off_thread(move || Ok(Vec::from_iter(projects.iter().flat_map(routines_of))));
         let own = own.await.unwrap_or_default();
         let cluster = self
-            .request(PATIENCE, async |engine| look(&engine, node, own).await)
+            .request(REQUEST_TIMEOUT, async |engine| {
+                look(&engine, node, own).await
+            })
             .await?;
         Ok(Cluster {
             own_copies: own_copies(db, &cluster),
@@ -60,33 +67,36 @@ impl Link {
 
 /// The runs that this machine's store has. They are known by nonce, since the machine's name stays
 /// the same when its store is replaced.
-fn own_copies(db: &Db, cluster: &Cluster) -> BTreeSet<String> {
-    let runs = cluster.books.values().flat_map(|book| &book.runs);
+fn own_copies(db: &Reader, cluster: &Cluster) -> BTreeSet<String> {
+    let runs = cluster
+        .shared_states
+        .values()
+        .flat_map(|shared_state| &shared_state.runs);
     let nonces = runs.filter_map(|run| Some(&run.carrier.as_ref()?.nonce));
     let is_stored = |nonce: &&String| db.shared_run_with_nonce(nonce).is_ok_and(|id| id.is_some());
     nonces.filter(is_stored).cloned().collect()
 }
 
 async fn look(engine: &Engine, node: String, own: Vec<RoutineName>) -> Result<Cluster> {
-    let (mut books, nodes) = tokio::try_join!(engine.books(), engine.nodes())?;
+    let (mut shared_states, nodes) = tokio::try_join!(engine.shared_states(), engine.nodes())?;
     let is_few = own.len() <= MAX_READ_AFRESH;
     let wanted: Vec<&RoutineName> = own
         .iter()
-        .filter(|name| is_few || !books.contains_key(name))
+        .filter(|name| is_few || !shared_states.contains_key(name))
         .collect();
-    let read = |name| async move { (name, engine.book(name).await) };
+    let read = |name| async move { (name, engine.shared_state(name).await) };
     let mut fresh = stream::iter(wanted).map(read).buffer_unordered(AT_ONCE);
-    while let Some((name, book)) = fresh.next().await {
-        match book? {
-            Some(book) => books.insert(name.clone(), book),
-            None => books.remove(name),
+    while let Some((name, shared_state)) = fresh.next().await {
+        match shared_state? {
+            Some(shared_state) => shared_states.insert(name.clone(), shared_state),
+            None => shared_states.remove(name),
         };
     }
     drop(fresh);
     Ok(Cluster {
         node,
         own: own.into_iter().collect(),
-        books,
+        shared_states,
         nodes,
         own_copies: BTreeSet::new(),
     })

@@ -4,20 +4,21 @@ use super::catalog::{self, Catalog};
 use crate::error::{Result, failed};
 use crate::pipeline::{End, Entry, Halt, Record, Role, Run};
 use crate::runner::followers::Leader;
-use crate::runner::{EventTarget, Host, Later};
+use crate::runner::{EventTarget, Host};
 use crate::store::Store;
 use crate::sys::process::lock::DaemonLock;
+use futures_util::future::LocalBoxFuture;
 use std::cell::RefCell;
 use std::rc::Rc;
 use tracing::warn;
 
 /// What makes this process the home's one daemon.
-pub struct Foothold {
+pub struct DaemonLocks {
     pub lock: DaemonLock,
     pub store: Rc<Store>,
 }
 
-impl Foothold {
+impl DaemonLocks {
     /// Once either file is gone another daemon can start, and both would fire every slot.
     pub fn check(&self) -> Result<()> {
         let db = self.store.read();
@@ -36,7 +37,7 @@ impl Foothold {
 
 pub struct DaemonHost {
     pub catalog: Rc<RefCell<Catalog>>,
-    pub foothold: Rc<Foothold>,
+    pub locks: Rc<DaemonLocks>,
 }
 
 impl Host for DaemonHost {
@@ -44,11 +45,11 @@ impl Host for DaemonHost {
         true
     }
 
-    fn permit<'a>(&'a self, _: &'a Run) -> Later<'a, Result<(), Halt>> {
-        Box::pin(async { self.foothold.check().map_err(|_| Halt::Shutdown) })
+    fn permit<'a>(&'a self, _: &'a Run) -> LocalBoxFuture<'a, Result<(), Halt>> {
+        Box::pin(async { self.locks.check().map_err(|_| Halt::Shutdown) })
     }
 
-    fn followers<'a>(&'a self, leader: Leader<'a>) -> Later<'a, Vec<EventTarget>> {
+    fn followers<'a>(&'a self, leader: Leader<'a>) -> LocalBoxFuture<'a, Vec<EventTarget>> {
         let is_served = self.catalog.borrow().serves(leader.project);
         Box::pin(async move {
             match is_served {

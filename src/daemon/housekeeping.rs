@@ -3,7 +3,7 @@
 use super::Daemon;
 use crate::error::Result;
 use crate::settings::config::Retention;
-use crate::store::Db;
+use crate::store::Reader;
 use crate::store::Tx;
 use crate::sys::{clock, task};
 use crate::text;
@@ -79,7 +79,7 @@ async fn prune(daemon: &Daemon, retention: Retention) -> Result<usize> {
     let mut count = 0;
     loop {
         let state = daemon.runner.home.state.clone();
-        let plan = move || Db::open(&state)?.plan_pruning(retention, clock::now());
+        let plan = move || Reader::open(&state)?.plan_pruning(retention, clock::now());
         let Some(plan) = task::off_thread(plan).await? else {
             return Ok(count);
         };

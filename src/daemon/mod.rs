@@ -28,7 +28,7 @@ use crate::sys::process::GRACE;
 use crate::sys::process::lock::DaemonLock;
 use crate::text::time::{self, MILLISECOND, SECOND};
 use catalog::Catalog;
-use host::{DaemonHost, Foothold};
+use host::{DaemonHost, DaemonLocks};
 use jiff::{SignedDuration, Timestamp};
 use sd_notify::NotifyState;
 use std::cell::{Cell, RefCell};
@@ -119,13 +119,13 @@ async fn serve(
     raise_file_limit();
     recover::tidy(&home.state);
     let catalog = Rc::new(RefCell::new(Catalog::new()));
-    let foothold = Rc::new(Foothold {
+    let locks = Rc::new(DaemonLocks {
         lock,
         store: store.clone(),
     });
     let host = DaemonHost {
         catalog: catalog.clone(),
-        foothold: foothold.clone(),
+        locks: locks.clone(),
     };
     let link = Rc::new(Link::new(&home, &settings));
     let runner = Runner::new(home, store, settings, Box::new(host), link.clone())?;
@@ -149,7 +149,7 @@ async fn serve(
     let mut address = ticker.triggers.address();
     announce(&daemon, address.clone()).await;
 
-    while foothold.check().is_ok() {
+    while locks.check().is_ok() {
         let rest = ticker.tick().await;
         if address != ticker.triggers.address() {
             address = ticker.triggers.address();
@@ -166,7 +166,7 @@ async fn serve(
         }
     }
     drop(ticker);
-    let verdict = foothold.check();
+    let verdict = locks.check();
     drain(&daemon, &mut signals).await;
     verdict
 }

@@ -10,7 +10,7 @@ use crate::runner::ping::{self, Signal};
 use crate::runner::problems;
 use crate::settings::Settings;
 use crate::settings::home::Home;
-use crate::store::Db;
+use crate::store::Reader;
 
 use crate::sys::task;
 use std::cell::RefCell;
@@ -41,7 +41,7 @@ impl DaemonPing {
 
 /// That this very ping has been failing is no news to a monitor that it reaches.
 fn signal(home: &Home, shared: &SharedView) -> Result<Signal> {
-    let db = Db::open(&home.state)?;
+    let db = Reader::open(&home.state)?;
     let mut lines = Overview::gather(home, &db, &Settings::for_viewing(home)?, None, shared)?.needs;
     lines.retain(|line| line.kind() != ProblemKind::Ping || line.project().is_some());
     if lines.is_empty() {

@@ -7,7 +7,7 @@ use crate::pipeline::problem::{MACHINE, Subject};
 use crate::pipeline::recover::Departure;
 use crate::runner::{FileState, Leases, RoutineSnapshot, intake, recover};
 use crate::store::Tx;
-use crate::store::{Db, Lane};
+use crate::store::{Lane, Reader};
 use crate::sys::clock;
 use crate::text::time::{self, MINUTE, SECOND};
 use jiff::Timestamp;
@@ -40,7 +40,7 @@ impl DaemonScope {
 
 /// Takes up as many due runs as there is room for. It is made on the daemon's thread and used in a
 /// transaction.
-pub struct Taker {
+pub struct RunClaimer {
     scope: DaemonScope,
     room: usize,
     room_for_notices: usize,
@@ -49,7 +49,7 @@ pub struct Taker {
     files: HashMap<(String, String), Arc<RoutineSnapshot>>,
 }
 
-impl Taker {
+impl RunClaimer {
     pub fn allow(&mut self, routine: Arc<RoutineSnapshot>) {
         self.files.insert(
             (routine.project.name.clone(), routine.name.clone()),
@@ -61,7 +61,7 @@ impl Taker {
         self.files.get(&(run.project.clone(), run.routine.clone()))
     }
 
-    fn wants(&self, db: &Db, run: &Run) -> Result<bool> {
+    fn wants(&self, db: &Reader, run: &Run) -> Result<bool> {
         if run.has_begun() || run.is_notice() {
             return Ok(self.scope.covers(run));
         }
@@ -103,9 +103,9 @@ impl Daemon {
         }
     }
 
-    pub(super) fn taker(&self) -> Taker {
+    pub(super) fn claimer(&self) -> RunClaimer {
         let most = self.runner.settings().config.max_concurrent_runs;
-        Taker {
+        RunClaimer {
             scope: self.scope(),
             room: (most + self.runner.permits.stalled_runs()).saturating_sub(self.running.get()),
             room_for_notices: MAX_NOTICES.saturating_sub(self.notifying.get()),
@@ -115,7 +115,7 @@ impl Daemon {
     }
 
     pub(super) fn has_room(&self) -> bool {
-        self.taker().room > 0
+        self.claimer().room > 0
     }
 
     /// How many runs and notices it is carrying.
@@ -133,7 +133,7 @@ impl Daemon {
 
     /// Whether the taker would take the run. One whose routine's file is invalid or missing waits
     /// for it.
-    fn is_ready(&self, taker: &mut Taker, run: &Run) -> Result<bool> {
+    fn is_ready(&self, claimer: &mut RunClaimer, run: &Run) -> Result<bool> {
         if !run.has_begun() && !run.is_notice() {
             let settings = self.runner.settings();
             let file = self
@@ -141,34 +141,34 @@ impl Daemon {
                 .borrow_mut()
                 .current(&run.project, &run.routine, &settings);
             if let Some(FileState::Valid(routine)) = file {
-                taker.allow(routine);
+                claimer.allow(routine);
             }
         }
-        taker.wants(self.runner.store.read(), run)
+        claimer.wants(self.runner.store.read(), run)
     }
 
     pub(super) async fn take_due(&self) -> Result<Vec<Run>> {
         let db = self.runner.store.read();
-        let mut taker = self.taker();
+        let mut claimer = self.claimer();
         let mut due = Vec::new();
-        for (lane, room) in taker.lanes() {
+        for (lane, room) in claimer.lanes() {
             due.extend(intake::due(db, lane, room, |run| {
-                self.is_ready(&mut taker, run)
+                self.is_ready(&mut claimer, run)
             })?);
         }
         if due.is_empty() {
             return Ok(due);
         }
-        self.take_in(move |db| taker.take(db)).await
+        self.take_in(move |db| claimer.take(db)).await
     }
 
     /// For each routine, the run that could have started by this time and has no problem yet.
     pub(super) fn runs_ready_since(&self, time: Timestamp) -> Result<Vec<Run>> {
         let db = self.runner.store.read();
-        let mut taker = self.taker();
+        let mut claimer = self.claimer();
         let is_late = |run: &Run| {
             let has_waited = run.wake_at().max(Some(run.created_at)) <= Some(time);
-            Ok(has_waited && self.is_ready(&mut taker, run)?)
+            Ok(has_waited && self.is_ready(&mut claimer, run)?)
         };
         let mut late = Vec::new();
         for run in intake::due(db, Lane::Runs, usize::MAX, is_late)? {
@@ -232,7 +232,7 @@ fn log_lateness(run: &Run) {
     }
 }
 
-fn log_result(db: &Db, run: &Run) {
+fn log_result(db: &Reader, run: &Run) {
     let Run {
         project, routine, ..
     } = run;

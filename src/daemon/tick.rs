@@ -289,9 +289,9 @@ impl Ticker {
         if due.is_empty() {
             return Ok(());
         }
-        let mut taker = daemon.taker();
+        let mut claimer = daemon.claimer();
         for routine in &due {
-            taker.allow(routine.clone());
+            claimer.allow(routine.clone());
         }
         let routines = due.clone();
         let zone = self.zone.clone();
@@ -300,7 +300,7 @@ impl Ticker {
             let claims = routines
                 .iter()
                 .map(|routine| intake::claim(db, routine, &zone, back_at));
-            Ok((claims.collect::<Result<Vec<_>>>()?, taker.take(db)?))
+            Ok((claims.collect::<Result<Vec<_>>>()?, claimer.take(db)?))
         };
         let (claims, taken) = daemon.take_in(claim_and_take).await?;
         let started = taken.iter().map(|run| run.id).collect();

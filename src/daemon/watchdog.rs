@@ -9,7 +9,7 @@ use crate::pipeline::problem::{Fact, ProblemKind, Subject};
 use crate::routine::TriggerSpec;
 use crate::runner::{FileState, commit, notices, problems};
 use crate::settings::routine_files;
-use crate::store::Db;
+use crate::store::Reader;
 use crate::store::Tx;
 use crate::sys::clock;
 use crate::sys::files::Stamp;
@@ -37,7 +37,7 @@ impl Watchdog {
             )
         };
         let of_file =
-            Fact::found_or_mended(ProblemKind::Invalid, Subject::File, fault.map(in_words));
+            Fact::found_or_fixed(ProblemKind::Invalid, Subject::File, fault.map(in_words));
         self.settings_facts = vec![of_file];
         self.are_settings_new = true;
         if settings.config.ping.is_none() {
@@ -102,7 +102,7 @@ impl Watchdog {
             }
         }
         for (project, name) in before.difference(&deaf) {
-            problems::note_if_news(store, project, name, Fact::Mended(Subject::Listener)).await?;
+            problems::note_if_news(store, project, name, Fact::Fixed(Subject::Listener)).await?;
         }
         self.deaf = Some(deaf);
         Ok(())
@@ -188,7 +188,7 @@ fn note_file(db: &Tx, project: &str, name: &str, found: Fact) -> Result<()> {
 
 /// A file that never was valid may be meant to run. One that an earlier release had already listed
 /// as such is no news.
-fn is_wanted_to_run(db: &Db, routine: &Unusable) -> Result<bool> {
+fn is_wanted_to_run(db: &Reader, routine: &Unusable) -> Result<bool> {
     let state = db.routine(&routine.project.name, &routine.name)?;
     if state.file.digest.is_some() || state.cursor.is_running() {
         return Ok(state.is_expected_to_run());
@@ -212,7 +212,7 @@ pub fn note_file_is_gone(db: &Tx, project: &str, name: &str) -> Result<()> {
         state.file.follows.clear();
         state.file.runs_by_itself = false;
     })?;
-    commit::stand_down(db, project, name, "removed")
+    commit::cancel_pending(db, project, name, "removed")
 }
 
 /// Finds the runs that nothing holds up but `max_concurrent_runs`. `back_at` is when the daemon

@@ -5,9 +5,9 @@ use super::message::{Attachment, Message};
 use crate::pipeline::Remedy;
 use crate::settings::Settings;
 use crate::settings::secrets::Secrets;
-use crate::sys::task::Later;
 use crate::text::yaml::Shape::Text as Words;
 use crate::text::yaml::{Fields, Key, Node, Parsed};
+use futures_util::future::LocalBoxFuture;
 use jiff::SignedDuration;
 use reqwest::Url;
 
@@ -72,24 +72,27 @@ pub trait Channel {
 
     /// Does whatever can be repeated without harm, such as connecting or uploading, and gives the
     /// request that delivers. That is started only once the outbox has its intent.
-    fn prepare<'a>(&'a self, part: &'a Outgoing<'a>) -> Later<'a, Result<Sending<'a>, Failure>>;
+    fn prepare<'a>(
+        &'a self,
+        part: &'a Outgoing<'a>,
+    ) -> LocalBoxFuture<'a, Result<Sending<'a>, Failure>>;
 
     fn remedy(&self, _: &Piece) -> Remedy {
         Remedy::None
     }
 
     /// For `Remedy::ReadBack`: the receipt of the part with this key, if it is found.
-    fn read_back<'a>(&'a self, _key: &'a str) -> Later<'a, Option<Receipt>> {
+    fn read_back<'a>(&'a self, _key: &'a str) -> LocalBoxFuture<'a, Option<Receipt>> {
         Box::pin(async { None })
     }
 }
 
-pub type Sending<'a> = Later<'a, Result<Receipt, Failure>>;
+pub type Sending<'a> = LocalBoxFuture<'a, Result<Receipt, Failure>>;
 
 /// For a channel that has nothing to prepare.
 pub fn at_once<'a>(
     request: impl Future<Output = Result<Receipt, Failure>> + 'a,
-) -> Later<'a, Result<Sending<'a>, Failure>> {
+) -> LocalBoxFuture<'a, Result<Sending<'a>, Failure>> {
     Box::pin(std::future::ready(Ok(Box::pin(request) as Sending)))
 }
 

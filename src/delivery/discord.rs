@@ -8,10 +8,10 @@ use super::message::Message;
 use super::styled::{Mark, Markup, utf16_length};
 use super::web;
 use crate::pipeline::Remedy;
-use crate::sys::task::Later;
 use crate::text::time::MINUTE;
 use crate::text::yaml::{Key, Parsed, Shape};
 use crate::text::{self};
+use futures_util::future::LocalBoxFuture;
 use reqwest::{Method, Url};
 use serde_json::json;
 
@@ -171,7 +171,10 @@ impl Channel for Discord {
             .collect())
     }
 
-    fn prepare<'a>(&'a self, part: &'a Outgoing<'a>) -> Later<'a, Result<Sending<'a>, Failure>> {
+    fn prepare<'a>(
+        &'a self,
+        part: &'a Outgoing<'a>,
+    ) -> LocalBoxFuture<'a, Result<Sending<'a>, Failure>> {
         at_once(self.post(part))
     }
 

@@ -7,11 +7,11 @@ use super::channel::{
 use super::markup::{Html, Plain};
 use super::message::Message;
 use super::web;
-use crate::sys::task::Later;
 use crate::sys::{clock, http};
 use crate::text::time::MINUTE;
 use crate::text::yaml::{Key, Node, Parsed, Shape};
 use crate::text::{self};
+use futures_util::future::LocalBoxFuture;
 use lettre::message::header::ContentType;
 use lettre::message::{Mailbox, MultiPart};
 use lettre::transport::smtp::Error as SmtpError;
@@ -233,7 +233,10 @@ impl Channel for Email {
         true
     }
 
-    fn prepare<'a>(&'a self, part: &'a Outgoing<'a>) -> Later<'a, Result<Sending<'a>, Failure>> {
+    fn prepare<'a>(
+        &'a self,
+        part: &'a Outgoing<'a>,
+    ) -> LocalBoxFuture<'a, Result<Sending<'a>, Failure>> {
         Box::pin(async move {
             let mail = self.compose(part)?;
             let begun = clock::timeout(MINUTE, self.begin()).await;

@@ -6,10 +6,10 @@ use super::channel::{
 use super::message::Message;
 use super::web;
 use crate::pipeline::Remedy;
-use crate::sys::task::Later;
 use crate::text::time::HOUR;
 use crate::text::yaml::{Key, Node, Parsed, Shape};
 use crate::text::{self};
+use futures_util::future::LocalBoxFuture;
 use reqwest::{Method, Url};
 use serde_json::json;
 
@@ -84,7 +84,10 @@ impl Channel for Http {
         Ok(vec![text::without_escapes(&message.text).into()])
     }
 
-    fn prepare<'a>(&'a self, part: &'a Outgoing<'a>) -> Later<'a, Result<Sending<'a>, Failure>> {
+    fn prepare<'a>(
+        &'a self,
+        part: &'a Outgoing<'a>,
+    ) -> LocalBoxFuture<'a, Result<Sending<'a>, Failure>> {
         at_once(self.post(part))
     }
 

@@ -7,10 +7,10 @@ use super::markup::{Html, Plain};
 use super::message::{Attachment, Message};
 use super::web;
 use crate::pipeline::Remedy;
-use crate::sys::task::Later;
 use crate::text::time::HOUR;
 use crate::text::yaml::{Key, Parsed, Shape};
 use crate::text::{self};
+use futures_util::future::LocalBoxFuture;
 use reqwest::{Method, Url};
 use serde_json::{Value, json};
 
@@ -136,7 +136,10 @@ impl Channel for Matrix {
         Ok(parts.iter().map(render).collect())
     }
 
-    fn prepare<'a>(&'a self, part: &'a Outgoing<'a>) -> Later<'a, Result<Sending<'a>, Failure>> {
+    fn prepare<'a>(
+        &'a self,
+        part: &'a Outgoing<'a>,
+    ) -> LocalBoxFuture<'a, Result<Sending<'a>, Failure>> {
         Box::pin(async move {
             let content = match part.piece {
                 Piece::Text(text) => content(text),

@@ -4,7 +4,7 @@ use super::styled::Styled;
 use super::{html, markdown};
 use crate::error::{At, Result, failed};
 use crate::sys::files;
-use crate::text::{self, words};
+use crate::text::{self, string_enum};
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
 
@@ -13,7 +13,7 @@ pub const MAX_TEXT: usize = 4 << 20;
 const MAX_FILE: u64 = 50 << 20;
 const MAX_TITLE: usize = 200;
 
-words!(#[derive(Default)] Format {
+string_enum!(#[derive(Default)] Format {
     #[default]
     Plain = "plain",
     Markdown = "markdown",

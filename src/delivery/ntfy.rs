@@ -8,8 +8,8 @@ use super::markup::Plain;
 use super::message::Message;
 use super::web;
 use crate::pipeline::Remedy;
-use crate::sys::task::Later;
 use crate::text::yaml::Parsed;
+use futures_util::future::LocalBoxFuture;
 use reqwest::{Method, RequestBuilder, Url};
 
 pub const TYPE: Type = Type {
@@ -116,7 +116,10 @@ impl Channel for Ntfy {
             .collect())
     }
 
-    fn prepare<'a>(&'a self, part: &'a Outgoing<'a>) -> Later<'a, Result<Sending<'a>, Failure>> {
+    fn prepare<'a>(
+        &'a self,
+        part: &'a Outgoing<'a>,
+    ) -> LocalBoxFuture<'a, Result<Sending<'a>, Failure>> {
         at_once(self.publish(part))
     }
 
@@ -124,7 +127,7 @@ impl Channel for Ntfy {
         Remedy::ReadBack
     }
 
-    fn read_back<'a>(&'a self, key: &'a str) -> Later<'a, Option<Receipt>> {
+    fn read_back<'a>(&'a self, key: &'a str) -> LocalBoxFuture<'a, Option<Receipt>> {
         Box::pin(self.find(key))
     }
 }

@@ -19,7 +19,7 @@ pub struct SendReport {
     pub parts: Vec<Part>,
     /// How many of the parts had gone out earlier in this run.
     pub already_sent: usize,
-    /// A lost answer is `Error::Unsettled`. Any other error means that its part did not arrive.
+    /// A lost answer is `Error::NeedsPerson`. Any other error means that its part did not arrive.
     pub failure: Option<Error>,
 }
 
@@ -243,7 +243,7 @@ impl<'a> Rendered<'a> {
         };
         let mut parts: Vec<Part> = self.pieces.iter().zip(1..).map(part).collect();
         if outbox.has_sent_another_form(&digest, &self.identity(), &self.opened.channel.place())? {
-            parts.iter_mut().for_each(Part::hold_for_a_person);
+            parts.iter_mut().for_each(Part::await_a_person);
         }
         Ok((Some(stored), parts))
     }
@@ -292,7 +292,7 @@ impl<'a> Rendered<'a> {
                 parts,
                 moved_key: &moved_key,
             }
-            .settle()
+            .send_until_done()
             .await
             .err();
             if failure.is_some() {

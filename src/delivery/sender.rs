@@ -27,7 +27,7 @@ pub(super) struct Sender<'a> {
 
 impl Sender<'_> {
     /// Goes on until the part has arrived, or nothing more can be done for it.
-    pub async fn settle(mut self) -> Result<()> {
+    pub async fn send_until_done(mut self) -> Result<()> {
         let mut failures = 0;
         loop {
             let result = match self.plan() {
@@ -147,7 +147,7 @@ impl Sender<'_> {
     async fn record(&mut self, progress: PartProgress) -> Result<()> {
         let recorded = self.outbox.advance(self.parts, progress).await;
         recorded.map(drop).map_err(|error| {
-            Error::Unsettled(format!(
+            Error::NeedsPerson(format!(
                 "what became of {} could not be recorded ({error})",
                 self.parts[0].in_words()
             ))
@@ -175,7 +175,7 @@ impl Sender<'_> {
 
     fn error(&self) -> Error {
         if self.parts[0].awaits_a_persons_word() {
-            return Error::Unsettled(format!("this step {}", self.parts[0].why_it_waits()));
+            return Error::NeedsPerson(format!("this step {}", self.parts[0].why_it_waits()));
         }
         let Part {
             number,
@@ -192,7 +192,7 @@ impl Sender<'_> {
         let cause = detail.error.as_deref().unwrap_or("its sender was cut off");
         match status {
             PartStatus::NotSent => failed!("{which} was not sent to {channel}: {cause}"),
-            _ => Error::Unsettled(format!(
+            _ => Error::NeedsPerson(format!(
                 "the answer of {channel} was lost ({cause}), so {which} may or may not have \
                  arrived"
             )),

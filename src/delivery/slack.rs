@@ -9,8 +9,8 @@ use super::message::{Attachment, Format, Message};
 use super::styled::{Mark, Markup, utf16_length};
 use super::web;
 use crate::pipeline::Remedy;
-use crate::sys::task::Later;
 use crate::text::yaml::{Key, Parsed, Shape};
+use futures_util::future::LocalBoxFuture;
 use reqwest::{Method, RequestBuilder, Url};
 use serde_json::{Value, json};
 
@@ -142,7 +142,10 @@ impl Channel for Webhook {
         Ok(split(message))
     }
 
-    fn prepare<'a>(&'a self, part: &'a Outgoing<'a>) -> Later<'a, Result<Sending<'a>, Failure>> {
+    fn prepare<'a>(
+        &'a self,
+        part: &'a Outgoing<'a>,
+    ) -> LocalBoxFuture<'a, Result<Sending<'a>, Failure>> {
         at_once(self.post(part))
     }
 }
@@ -249,7 +252,10 @@ impl Channel for Bot {
         Ok(split(message))
     }
 
-    fn prepare<'a>(&'a self, part: &'a Outgoing<'a>) -> Later<'a, Result<Sending<'a>, Failure>> {
+    fn prepare<'a>(
+        &'a self,
+        part: &'a Outgoing<'a>,
+    ) -> LocalBoxFuture<'a, Result<Sending<'a>, Failure>> {
         match part.piece {
             Piece::Text(text) => at_once(self.post(text, part)),
             Piece::File(file) => {
@@ -267,7 +273,7 @@ impl Channel for Bot {
         }
     }
 
-    fn read_back<'a>(&'a self, key: &'a str) -> Later<'a, Option<Receipt>> {
+    fn read_back<'a>(&'a self, key: &'a str) -> LocalBoxFuture<'a, Option<Receipt>> {
         Box::pin(self.find(key))
     }
 }

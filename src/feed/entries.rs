@@ -32,7 +32,7 @@ pub fn parse(source: &str, fetched: &Fetched) -> Result<Vec<FeedEntry>, String> 
         .id_generator(|_, _, _| String::new())
         .build();
     let feed = parser
-        .parse(super::mend::mended(&source_text).as_bytes())
+        .parse(super::repair::fixed(&source_text).as_bytes())
         .map_err(|error| format!("it is not RSS, Atom or JSON Feed ({error})"))?;
     let name = feed
         .title

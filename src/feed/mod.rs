@@ -2,7 +2,7 @@
 
 mod entries;
 mod fetch;
-mod mend;
+mod repair;
 
 pub use entries::FeedEntry;
 

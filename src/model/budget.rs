@@ -75,8 +75,8 @@ impl Account {
             dollars: self.machine.daily_usd,
         };
         limits.is_exceeded_by(Usage {
-            charged_tokens: day.spent.charged_tokens - day.held_tokens,
-            charged_usd: day.spent.charged_usd - day.held_usd,
+            charged_tokens: day.spent.charged_tokens - day.reserved_tokens,
+            charged_usd: day.spent.charged_usd - day.reserved_usd,
             ..day.spent
         })
     }
@@ -100,7 +100,7 @@ impl Account {
         if !self.has_default_ceiling || !costs_money || charged < DEFAULT_DAILY_USD {
             return None;
         }
-        let used = charged - day.held_usd;
+        let used = charged - day.reserved_usd;
         if used < DEFAULT_DAILY_USD {
             return Some(Allowance::Wait);
         }
@@ -160,11 +160,11 @@ impl Account {
         for (whose, tokens, dollars, room) in limits {
             let by_tokens = tokens.map(|limit| {
                 let left = limit as i64 - room.spent.charged_tokens - wanted.input;
-                let used = room.spent.charged_tokens - room.held_tokens;
+                let used = room.spent.charged_tokens - room.reserved_tokens;
                 least.tokens = Some(least.tokens.unwrap_or(i64::MAX).min(left + wanted.input));
                 (
                     left,
-                    left + room.held_tokens,
+                    left + room.reserved_tokens,
                     format!(
                         "{whose}tokens is {limit}, {used} are used, and this call needs about {} \
                          more",
@@ -175,10 +175,10 @@ impl Account {
             let by_dollars = dollars.map(|limit| {
                 let left = limit - room.spent.charged_usd;
                 least.dollars = Some(least.dollars.unwrap_or(f64::MAX).min(left));
-                let used = room.spent.charged_usd - room.held_usd;
+                let used = room.spent.charged_usd - room.reserved_usd;
                 (
                     affordable(left),
-                    affordable(left + room.held_usd),
+                    affordable(left + room.reserved_usd),
                     format!(
                         "{whose}usd is {limit}, ${used:.4} is used, and this call does not fit in \
                          the rest"
@@ -217,7 +217,7 @@ impl Account {
         db.add_spend(day, &self.project, &self.routine, change)?;
         let Some(run) = self.run else { return Ok(()) };
         db.add_usage(run, change)?;
-        db.set_hold(run, reservation)
+        db.set_reservation(run, reservation)
     }
 }
 

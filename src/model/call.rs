@@ -214,12 +214,12 @@ impl Caller<'_> {
         failures: u32,
         model: &Model,
     ) -> Option<SignedDuration> {
-        let is_patient = self.is_unattended && self.models.len() == 1;
+        let may_retry = self.is_unattended && self.models.len() == 1;
         let (tries, told) = match (&failure.kind, &model.route) {
             (FailureKind::Unreachable, Route::Http(endpoint)) => {
                 (http::connect_tries(&endpoint.base_url), None)
             }
-            (FailureKind::Overloaded { retry_after }, _) if is_patient => {
+            (FailureKind::Overloaded { retry_after }, _) if may_retry => {
                 (TRIES_IN_OVERLOAD, *retry_after)
             }
             (FailureKind::Overloaded { retry_after } | FailureKind::Passing { retry_after }, _) => {
@@ -237,7 +237,7 @@ impl Caller<'_> {
                 told.max(least)
             }
         });
-        let is_too_long = told.is_some_and(|told| told > MAX_RETRY_AFTER) && !is_patient;
+        let is_too_long = told.is_some_and(|told| told > MAX_RETRY_AFTER) && !may_retry;
         let left = clock::signed(self.deadline.saturating_duration_since(Instant::now()));
         (failures < tries && !is_too_long && wait < left).then_some(wait)
     }
@@ -279,7 +279,7 @@ impl Caller<'_> {
                 tokens: Some(tokens),
                 dollars,
                 ..
-            }) => Spent::Seen(*tokens, *dollars),
+            }) => Spent::RawResult(*tokens, *dollars),
             Ok(reply) => Spent::Guessed(Tokens::new(input, meter::estimate(reply.text.len()))),
             Err(failure) => match failure.kind {
                 FailureKind::Lost | FailureKind::Final { maybe_paid: true } => Spent::Unknown,

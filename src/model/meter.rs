@@ -66,7 +66,7 @@ pub enum Spent {
     Guessed(Tokens),
     /// A coding agent was ended after it had used these, perhaps in the middle of a further call.
     AtLeast(Tokens),
-    Seen(Tokens, Option<f64>),
+    RawResult(Tokens, Option<f64>),
 }
 
 pub fn request_bytes(request: &ChatRequest) -> usize {
@@ -136,7 +136,9 @@ impl Meter {
             let attempt = self.store.write_patiently(move |db| {
                 // A call of this run that was given up for a fallback will not give its estimate
                 // back.
-                account.run.map_or(Ok(()), |run| db.set_hold(run, None))?;
+                account
+                    .run
+                    .map_or(Ok(()), |run| db.set_reservation(run, None))?;
                 let routine = db.spend_of(&day, &account.project, &account.routine)?;
                 let room = db.room(&day)?;
                 let allowance = account
@@ -229,7 +231,7 @@ impl Meter {
                 output_tokens: tokens.output,
                 ..guess(tokens, reservation.price)
             },
-            Spent::Seen(tokens, reported) => {
+            Spent::RawResult(tokens, reported) => {
                 let usd = reported.or(cost(tokens, reservation.price));
                 Usage {
                     input_tokens: tokens.input,

@@ -3,13 +3,13 @@
 use jiff::tz::TimeZone;
 
 use crate::error::{Result, failed, invalid};
-use crate::pipeline::{RunId, Situation};
+use crate::pipeline::{PlanInput, RunId};
 use crate::runner::workspace;
 use crate::settings::home::Home;
 use crate::settings::project::Project;
 use crate::settings::{Settings, sources};
 
-use crate::store::Db;
+use crate::store::Reader;
 use crate::sys::clock;
 
 pub struct Applied {
@@ -19,7 +19,7 @@ pub struct Applied {
 }
 
 /// Changes the project's files, and neither its index nor a branch.
-pub fn apply(home: &Home, db: &Db, settings: &Settings, id: RunId) -> Result<Applied> {
+pub fn apply(home: &Home, db: &Reader, settings: &Settings, id: RunId) -> Result<Applied> {
     let record = db.record(id)?;
     let run = &record.run;
     let routine = db.routine_to_run(run, &settings.mask)?;
@@ -28,7 +28,7 @@ pub fn apply(home: &Home, db: &Db, settings: &Settings, id: RunId) -> Result<App
             "run {id} had no workspace, so it has no change to apply"
         ));
     }
-    let situation = Situation {
+    let plan_input = PlanInput {
         routine: &routine,
         journal: &record.journal,
         now: clock::now(),
@@ -44,7 +44,7 @@ pub fn apply(home: &Home, db: &Db, settings: &Settings, id: RunId) -> Result<App
         None => db.project(home, &run.project)?,
     };
     let root = sources::agent_root(&project, &routine);
-    let application = situation
+    let application = plan_input
         .checked_diff()
         .and_then(|diff| workspace::application(db, &record.journal, id, diff, root));
     let application = application.ok_or_else(|| {

@@ -4,7 +4,7 @@ use crate::error::Result;
 use crate::pipeline::approval::{self, Decision};
 use crate::pipeline::{Decider, Lease, Run, RunId, Seq};
 use crate::runner::{commit, intake};
-use crate::store::{Db, Store, StoredOutput};
+use crate::store::{Reader, Store, StoredOutput};
 
 /// An approval that waits, as a person is shown it.
 pub struct Pending {
@@ -22,7 +22,7 @@ pub struct DecisionArguments {
     pub lease: Option<Lease>,
 }
 
-pub fn pending(db: &Db, id: RunId) -> Result<Pending> {
+pub fn pending(db: &Reader, id: RunId) -> Result<Pending> {
     let record = db.record(id)?;
     let asked = record
         .journal

@@ -6,7 +6,7 @@ use super::manifest::{DIGEST, Hashing, MANIFEST, Manifest, manifest};
 use crate::agent::{seen_links, workspace};
 use crate::error::{At, Error, Result, failed, invalid};
 use crate::settings::home::Home;
-use crate::store::Db;
+use crate::store::Reader;
 use crate::sys::files::ScratchFolder;
 use crate::sys::{clock, tree};
 use sha2::{Digest, Sha256};
@@ -69,7 +69,7 @@ fn is_missing(error: &Error) -> bool {
 }
 
 /// Replaces `path` only with a whole backup, and only if what is there is a backup too.
-pub fn take(home: &Home, db: &Db, path: &Path, with_secrets: bool) -> Result<Manifest> {
+pub fn take(home: &Home, db: &Reader, path: &Path, with_secrets: bool) -> Result<Manifest> {
     if path.symlink_metadata().is_ok() && manifest(path).is_err() {
         return Err(invalid!(
             "{} exists and is no backup of apx; choose another name",
@@ -103,10 +103,10 @@ pub fn take(home: &Home, db: &Db, path: &Path, with_secrets: bool) -> Result<Man
     }
 }
 
-fn write(home: &Home, db: &Db, manifest: &Manifest, scratch: &Path) -> Result<PathBuf> {
+fn write(home: &Home, db: &Reader, manifest: &Manifest, scratch: &Path) -> Result<PathBuf> {
     let database = scratch.join("apx.db");
     db.copy_to(&database)?;
-    let copy = Db::open(scratch)?;
+    let copy = Reader::open(scratch)?;
     let outputs = copy.output_files()?;
     let resumable = copy.resumable_runs()?;
     drop(copy);

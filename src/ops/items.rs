@@ -7,7 +7,7 @@ use crate::runner::{items, problems};
 use crate::settings::project::Project;
 use crate::settings::routine_files;
 use crate::store::Tx;
-use crate::store::{Db, Store, StoredItem};
+use crate::store::{Reader, Store, StoredItem};
 use crate::text;
 
 /// A routine that has listed items.
@@ -21,7 +21,7 @@ pub struct Keys {
 
 impl Keys {
     /// `None` before the routine's first listing.
-    pub fn of(db: &Db, project: &Project, routine: &str) -> Result<Option<Self>> {
+    pub fn of(db: &Reader, project: &Project, routine: &str) -> Result<Option<Self>> {
         let Some(source) = db.item_source(&project.name, routine)? else {
             return Ok(None);
         };
@@ -34,7 +34,7 @@ impl Keys {
         }))
     }
 
-    pub fn list(&self, db: &Db, limit: usize) -> Result<Vec<StoredItem>> {
+    pub fn list(&self, db: &Reader, limit: usize) -> Result<Vec<StoredItem>> {
         db.items(self.source, limit)
     }
 
@@ -47,7 +47,7 @@ impl Keys {
                     invalid!("there is no key `{shown}`; `apx routine items NAME` lists them")
                 })?;
                 match (item.state.status, item.state.run) {
-                    (ItemStatus::Held, Some(run)) => Err(failed!(
+                    (ItemStatus::Claimed, Some(run)) => Err(failed!(
                         "run {run} holds `{shown}`; settle that run first, as `apx run show {run}` \
                          says"
                     )),

@@ -6,7 +6,7 @@ use crate::settings::home::Home;
 use crate::settings::project::Project;
 use crate::settings::routine_files;
 use crate::store::Tx;
-use crate::store::{Db, PauseScope, Store, presence};
+use crate::store::{PauseScope, Reader, Store, presence};
 use crate::sys::clock;
 use jiff::Timestamp;
 
@@ -70,7 +70,7 @@ pub async fn resume(
     Ok(resumed)
 }
 
-fn has_a_pause(db: &Db, scope: &PauseScope) -> Result<bool> {
+fn has_a_pause(db: &Reader, scope: &PauseScope) -> Result<bool> {
     let orders = db.pause_orders()?;
     let narrower = |own: &Option<String>, other: &Option<String>| {
         own.clone().or(other.clone()).unwrap_or_default()

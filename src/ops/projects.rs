@@ -8,12 +8,12 @@ use crate::runner::commit;
 use crate::settings::home::Home;
 use crate::settings::project::Project;
 use crate::settings::routine_files;
-use crate::store::{Db, Store, presence};
+use crate::store::{Reader, Store, presence};
 use crate::sys::files;
 use std::path::{Path, PathBuf};
 
 /// `--project`, else the nearest folder upward that looks like a project, else the personal one.
-pub fn select(home: &Home, db: &Db, choice: Option<&str>) -> Result<Project> {
+pub fn select(home: &Home, db: &Reader, choice: Option<&str>) -> Result<Project> {
     if let Some(choice) = choice {
         return match db.project(home, choice) {
             Err(_) if Path::new(choice).is_dir() => in_folder(home, db, Path::new(choice)),
@@ -28,7 +28,7 @@ pub fn select(home: &Home, db: &Db, choice: Option<&str>) -> Result<Project> {
 }
 
 /// A folder that apx does not know gets a name that no project has, for now.
-pub fn in_folder(home: &Home, db: &Db, folder: &Path) -> Result<Project> {
+pub fn in_folder(home: &Home, db: &Reader, folder: &Path) -> Result<Project> {
     let root = real_folder(folder)?;
     let projects = db.projects(home)?;
     if let Some(known) = known_at(&projects, &root) {
@@ -181,7 +181,7 @@ pub async fn remove(home: &Home, store: &Store, mut project: Project) -> Result<
     project.registered = false;
     let removed = store.write(move |db| {
         for routine in db.routines(&project.name)?.keys() {
-            commit::stand_down(db, &project.name, routine, "removed")?;
+            commit::cancel_pending(db, &project.name, routine, "removed")?;
         }
         db.save_project(&project).map(|()| project)
     });

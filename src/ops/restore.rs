@@ -10,7 +10,7 @@ use crate::pipeline::{Pause, RunId, recover};
 use crate::runner::{commit, problems};
 use crate::settings::home::Home;
 use crate::store::Tx;
-use crate::store::{Db, Filter, PauseScope, Store};
+use crate::store::{Filter, PauseScope, Reader, Store};
 use crate::sys::files::{self, ScratchFolder};
 use crate::sys::process::lock::DaemonLock;
 use crate::sys::{clock, tree};
@@ -40,7 +40,7 @@ pub async fn restore(home: &Home, backup: &Path) -> Result<Restored> {
     // On the home's own disk, and with no folder made that a refusal would leave behind.
     let nearest = home.state.ancestors().find(|folder| folder.is_dir());
     let scratch = ScratchFolder::within(nearest.unwrap_or(Path::new("/")))?;
-    let spoilt = |why: String| {
+    let damaged = |why: String| {
         invalid!(
             "{} is cut off or damaged ({why}); nothing was changed",
             backup.display()
@@ -51,7 +51,7 @@ pub async fn restore(home: &Home, backup: &Path) -> Result<Restored> {
             "cannot unpack {}: {error}; nothing was changed",
             backup.display()
         ),
-        false => spoilt(error.to_string()),
+        false => damaged(error.to_string()),
     })?;
     let settled = settle(home, &scratch, &manifest).await?;
     let _no_daemon = DaemonLock::acquire(&home.state)?;
@@ -77,7 +77,7 @@ fn require_unused(home: &Home) -> Result<()> {
 fn require_no_history(home: &Home) -> Result<()> {
     let path = home.state.join("apx.db");
     let has_runs = || {
-        let db = Db::open(&home.state)?;
+        let db = Reader::open(&home.state)?;
         db.check_integrity()?;
         db.runs(Filter::default(), 1).map(|runs| !runs.is_empty())
     };
@@ -148,7 +148,7 @@ fn is_expected(name: &Path) -> bool {
 }
 
 /// Those that have listed items, and those whose files now have `items`.
-fn routines_with_items(home: &Home, unpacked: &Path, db: &Db) -> Result<Vec<(String, String)>> {
+fn routines_with_items(home: &Home, unpacked: &Path, db: &Reader) -> Result<Vec<(String, String)>> {
     let mut routines = db.item_sources()?;
     for project in db.projects(home)? {
         let folder = if project.is_personal() {

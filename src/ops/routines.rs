@@ -13,17 +13,18 @@ use crate::settings::project::Project;
 use crate::settings::routine_files::{self, Loaded};
 use crate::store::Tx;
 use crate::store::{Store, presence};
-use crate::sys::task::Later;
 use crate::sys::{clock, files};
+use futures_util::future::LocalBoxFuture;
 use jiff::tz::TimeZone;
 use std::path::{Path, PathBuf};
 
 /// The switches of routines that have `runs_on`, which hold on every machine.
 pub trait SharedSwitches {
-    fn set_enabled<'a>(&'a self, name: &'a RoutineName, on: bool) -> Later<'a, Result<()>>;
+    fn set_enabled<'a>(&'a self, name: &'a RoutineName, on: bool)
+    -> LocalBoxFuture<'a, Result<()>>;
 
     /// Whether some machine shares a routine of this name.
-    fn is_shared<'a>(&'a self, name: &'a RoutineName) -> Later<'a, Result<bool>>;
+    fn is_shared<'a>(&'a self, name: &'a RoutineName) -> LocalBoxFuture<'a, Result<bool>>;
 }
 
 /// The project whose routines are to be changed.
@@ -122,7 +123,7 @@ impl Routines<'_> {
                 state.file.identity = files::identity(&path);
                 state.switch(Some(false), clock::now());
             })?;
-            commit::stand_down(db, &project, &name, "disabled")
+            commit::cancel_pending(db, &project, &name, "disabled")
         })
         .await
     }
@@ -167,7 +168,7 @@ impl Routines<'_> {
                 state.health.failing_sources.clear();
             })?;
             db.forget_pause_and_files(&project, &name)?;
-            commit::stand_down(db, &project, &name, "removed")?;
+            commit::cancel_pending(db, &project, &name, "removed")?;
             problems::note(db, &project, &name, [Fact::Dismissed(Dismissal::Routine)])
         })
         .await?;

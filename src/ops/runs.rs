@@ -2,15 +2,15 @@
 //! there is work to do.
 
 use crate::error::{Error, Result};
-use crate::pipeline::problem::words::Owner as ProblemOwner;
+use crate::pipeline::manual::{self, Retry};
+use crate::pipeline::problem::wording::Owner as ProblemOwner;
 use crate::pipeline::problem::{Dismissal, Fact, Problem, Subject, needs_a_new_run};
 use crate::pipeline::resolve::{self, Resolve};
-use crate::pipeline::steer::{self, Retry};
 use crate::pipeline::{Decider, Run, RunId, Status};
 use crate::runner::{RoutineSnapshot, Runner, commit, intake, problems, recover};
 use crate::settings::routine_files;
 use crate::store::Tx;
-use crate::store::{Db, Filter, Store};
+use crate::store::{Filter, Reader, Store};
 use crate::sys::clock;
 use crate::sys::process::lock::RunnerLock;
 use crate::text::blob::Blob;
@@ -79,7 +79,7 @@ pub async fn retry(
             if let Some((loaded, project)) = &today {
                 current = Some((
                     &loaded.routine,
-                    db.save_definition(&mask.seal(&loaded.source))?,
+                    db.save_definition(&mask.tokenize_secrets(&loaded.source))?,
                 ));
                 db.set_root(&project.name, Some(id), &project.root)?;
             }
@@ -96,7 +96,7 @@ pub async fn retry(
                 lease,
             };
             let unfinished = db.begun(&run.project, &run.routine)?;
-            commit::apply(db, id, steer::retry(&record, &unfinished, request)?)
+            commit::apply(db, id, manual::retry(&record, &unfinished, request)?)
         })
         .await
 }
@@ -192,7 +192,7 @@ pub(super) fn give_up(db: &Tx, id: RunId) -> Result<bool> {
 
 /// The runs for the items that `first` has listed, and any that an earlier listing left waiting.
 /// A daemon may have taken some up already.
-pub fn of_further_items(db: &Db, first: &Run) -> Result<Vec<RunId>> {
+pub fn of_further_items(db: &Reader, first: &Run) -> Result<Vec<RunId>> {
     let is_for_an_item = |run: &Run| run.trigger == crate::pipeline::Trigger::Item;
     let waiting = db
         .unfinished(&first.project, &first.routine)?
@@ -225,7 +225,7 @@ pub async fn in_turn<T>(runner: &Runner, go_on: impl AsyncFn() -> Result<T>) -> 
 
 /// The runs of those of a routine's problems that `wanted` accepts, oldest first.
 pub fn with_problems(
-    db: &Db,
+    db: &Reader,
     owner: ProblemOwner,
     wanted: impl Fn(&Problem) -> bool,
 ) -> Result<Vec<RunId>> {

@@ -3,9 +3,9 @@
 use crate::delivery::{self, Attachment, Message, Outbox, SendReport, Target};
 use crate::error::{Error, Result, failed, invalid};
 use crate::pipeline::outbox::{EmptyText, SendInputs, judge_empty_text};
-use crate::pipeline::{Given, Role};
+use crate::pipeline::{PostInputs, Role};
 use crate::settings::Settings;
-use crate::steps::dry::{HeldCall, Preview};
+use crate::steps::dry::{DryRunCall, Preview};
 use crate::text::mask::Mask;
 use crate::text::{self, mask};
 use std::path::PathBuf;
@@ -25,17 +25,17 @@ pub struct SendArguments {
 
 pub enum SendOutcome {
     /// Nothing was sent, for this reason, and that is no failure.
-    Held(&'static str),
+    Skipped(&'static str),
     Tried(Vec<SendReport>),
 }
 
 /// Fails a send before it has a message, so that its step fails even if a script goes on.
 pub async fn refuse(outbox: &Outbox<'_>, settings: &Settings, why: String, is_dry: bool) -> Error {
     if is_dry {
-        let call = HeldCall {
+        let call = DryRunCall {
             command: "apx send".into(),
             problem: Some(why.clone()),
-            ..HeldCall::default()
+            ..DryRunCall::default()
         };
         call.report();
     }
@@ -59,7 +59,7 @@ pub async fn send(
         None => {
             let text = decode(&request.text);
             if let Some(why) = why_quiet(outbox, text.as_deref().unwrap_or("?"), &request)? {
-                return Ok(SendOutcome::Held(why));
+                return Ok(SendOutcome::Skipped(why));
             }
             let mask = known_secrets(outbox, settings)?;
             match text.and_then(|text| request.compose(&text, &mask)) {
@@ -70,8 +70,8 @@ pub async fn send(
     };
 
     if request.is_dry {
-        rehearse(request.command, settings, targets, &message).report();
-        return Ok(SendOutcome::Held("this is a dry run"));
+        preview_send(request.command, settings, targets, &message).report();
+        return Ok(SendOutcome::Skipped("this is a dry run"));
     }
     match targets {
         Ok(targets) => delivery::send(outbox, settings, &targets, &message)
@@ -125,7 +125,7 @@ fn is_the_output(outbox: &Outbox, text: &str) -> Result<bool> {
         return Ok(false);
     };
     let journal = outbox.journal()?;
-    let Some(Role::Post(Given {
+    let Some(Role::Post(PostInputs {
         draft: Some(draft), ..
     })) = journal
         .attempt(step.attempt)
@@ -169,16 +169,16 @@ impl SendArguments {
     }
 }
 
-fn rehearse(
+fn preview_send(
     command: &str,
     settings: &Settings,
     targets: Result<Vec<Target>, String>,
     message: &Message,
-) -> HeldCall {
-    let mut call = HeldCall {
+) -> DryRunCall {
+    let mut call = DryRunCall {
         command: command.into(),
         problem: targets.as_ref().err().cloned(),
-        ..HeldCall::default()
+        ..DryRunCall::default()
     };
     for target in targets.unwrap_or_default() {
         match delivery::preview(settings, &target, message) {

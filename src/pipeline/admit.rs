@@ -409,7 +409,7 @@ pub fn wait_for_window(
 
 /// Why an event cannot be run.
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
-pub enum Hindrance {
+pub enum EventRefusal {
     #[error("{MAX_QUEUED} were already waiting")]
     QueueIsFull,
     #[error("the routine's file is invalid; mend it, and retry with --current")]
@@ -418,7 +418,7 @@ pub enum Hindrance {
     PayloadIsGone,
 }
 
-impl Hindrance {
+impl EventRefusal {
     /// An event that cannot be run is kept as a failed run, which a person can retry.
     pub fn ending(self) -> Ending {
         Ending::Failed(format!("the event was not run, because {self}").into())

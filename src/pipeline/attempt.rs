@@ -3,7 +3,7 @@
 use super::Seq;
 use crate::routine::StepId;
 use crate::text::blob::Blob;
-use crate::text::words;
+use crate::text::string_enum;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
@@ -59,7 +59,7 @@ pub enum Role {
     Notify {
         approval: Seq,
     },
-    Post(Given),
+    Post(PostInputs),
     /// Reads the world back, to see whether an attempt had its effect.
     Confirm {
         attempt: Seq,
@@ -73,13 +73,13 @@ pub enum Role {
 /// What a post command was told about its run. A command is judged by this and never by its text,
 /// since the text may be only the name of a script.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Given {
+pub struct PostInputs {
     pub draft: Option<Seq>,
     /// Its `APX_STATUS` was `error`.
     pub run_failed: bool,
 }
 
-impl Given {
+impl PostInputs {
     /// Whether a command that was given this has missed something that it would be given `now`.
     pub fn is_outdated_by(self, now: Self) -> bool {
         let missed_the_draft = now.draft.is_some() && now.draft != self.draft;
@@ -129,7 +129,7 @@ pub enum End {
     /// The model said that there is nothing to deliver.
     Skipped,
     /// Not done, because the run is dry.
-    Held,
+    Previewed,
     Failed(Cause),
     /// Its effect may or may not have happened.
     Unknown(Cause),
@@ -144,7 +144,7 @@ pub struct Cause {
     pub text: String,
 }
 
-words!(CauseKind {
+string_enum!(CauseKind {
     /// The step itself failed.
     Step = "step",
     /// apx could not start the step, see it through or keep its output, which says nothing about
@@ -210,7 +210,7 @@ impl End {
     pub fn cause(&self) -> Option<&Cause> {
         match self {
             Self::Failed(cause) | Self::Unknown(cause) | Self::Interrupted(cause) => Some(cause),
-            Self::Ok | Self::Skipped | Self::Held => None,
+            Self::Ok | Self::Skipped | Self::Previewed => None,
         }
     }
 }

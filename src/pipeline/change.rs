@@ -19,7 +19,7 @@ pub enum Change {
         outcome: Outcome,
     },
     /// Says what became of the parts whose answers this attempt lost: of one message, or of all.
-    SettleParts {
+    ResolveParts {
         attempt: Seq,
         message: Option<String>,
         arrived: bool,

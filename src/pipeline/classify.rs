@@ -12,7 +12,7 @@ use jiff::{SignedDuration, Timestamp};
 /// The facts about a step that is over. It holds no judgement.
 #[derive(Clone, Debug)]
 pub struct Observation {
-    pub seen: Seen,
+    pub seen: RawResult,
     pub output: Option<Blob>,
     pub log: Option<Blob>,
     pub model: Option<String>,
@@ -31,13 +31,13 @@ pub struct Observation {
 
 /// Each text follows the step's id, as in "post-1 could not start".
 #[derive(Clone, Debug, PartialEq)]
-pub enum Seen {
+pub enum RawResult {
     /// A step that apx does itself reached its end.
     Done,
     /// The model said that there is nothing to deliver.
     NothingToDeliver,
     /// A dry run held it back.
-    Held,
+    Previewed,
     /// `said` is the end of its stderr.
     Exited {
         code: i32,
@@ -67,7 +67,7 @@ pub enum Halt {
     Shutdown,
 }
 
-impl Seen {
+impl RawResult {
     /// Adds what may explain a failure to its words.
     pub fn add_hint(&mut self, hint: &str) {
         match self {
@@ -86,7 +86,7 @@ impl Seen {
             Self::Exited { code, .. } => reports_a_signal(*code),
             Self::Done
             | Self::NothingToDeliver
-            | Self::Held
+            | Self::Previewed
             | Self::Failed(_)
             | Self::HaltedBeforeStart(_) => false,
             Self::Killed { .. }
@@ -99,7 +99,7 @@ impl Seen {
 }
 
 impl Observation {
-    pub fn new(seen: Seen) -> Self {
+    pub fn new(seen: RawResult) -> Self {
         Self {
             seen,
             output: None,
@@ -141,7 +141,7 @@ pub fn classify(record: &Record, observed: Observation, now: Timestamp) -> Vec<C
     if let Role::Confirm { attempt } = intent.role
         && (end == End::Ok || says_not_there(&observed.seen))
     {
-        changes.push(Change::SettleParts {
+        changes.push(Change::ResolveParts {
             attempt,
             message: None,
             arrived: end == End::Ok,
@@ -154,7 +154,7 @@ pub fn classify(record: &Record, observed: Observation, now: Timestamp) -> Vec<C
         finished_at: now,
         end,
         exit_code: match observed.seen {
-            Seen::Exited { code, .. } => Some(code),
+            RawResult::Exited { code, .. } => Some(code),
             _ => None,
         },
         output: observed.output,
@@ -186,23 +186,25 @@ fn stopped(effect: Effect, cause: Cause) -> End {
 }
 
 /// This is a `confirm`'s only "no". Any other failure of it tells nothing.
-fn says_not_there(seen: &Seen) -> bool {
-    matches!(seen, Seen::Exited { code, .. } if *code == NOT_THERE)
+fn says_not_there(seen: &RawResult) -> bool {
+    matches!(seen, RawResult::Exited { code, .. } if *code == NOT_THERE)
 }
 
-fn end_of(journal: &Journal, attempt: Entry<&Attempt>, seen: &Seen) -> End {
+fn end_of(journal: &Journal, attempt: Entry<&Attempt>, seen: &RawResult) -> End {
     let intent = &attempt.data.intent;
     let effect = journal.effect_of(attempt);
     let mut cause = match seen {
-        Seen::Done | Seen::Exited { code: 0, .. } => return End::Ok,
-        Seen::NothingToDeliver => return End::Skipped,
-        Seen::Held => return End::Held,
-        Seen::HaltedBeforeStart(_) => return End::Interrupted("had not started yet".into()),
-        Seen::Halted(Halt::Shutdown) => return cut_off(effect),
-        Seen::Halted(Halt::Cancel) => return stopped(effect, "was cancelled".into()),
-        Seen::Exited { code, said } => quoting(format!("exited with {code}"), said),
-        Seen::Killed { signal, said } => quoting(format!("was killed by signal {signal}"), said),
-        Seen::TimedOut { limit } => {
+        RawResult::Done | RawResult::Exited { code: 0, .. } => return End::Ok,
+        RawResult::NothingToDeliver => return End::Skipped,
+        RawResult::Previewed => return End::Previewed,
+        RawResult::HaltedBeforeStart(_) => return End::Interrupted("had not started yet".into()),
+        RawResult::Halted(Halt::Shutdown) => return cut_off(effect),
+        RawResult::Halted(Halt::Cancel) => return stopped(effect, "was cancelled".into()),
+        RawResult::Exited { code, said } => quoting(format!("exited with {code}"), said),
+        RawResult::Killed { signal, said } => {
+            quoting(format!("was killed by signal {signal}"), said)
+        }
+        RawResult::TimedOut { limit } => {
             let subject = if intent.is_built_in_handler() {
                 "the handler "
             } else {
@@ -210,11 +212,11 @@ fn end_of(journal: &Journal, attempt: Entry<&Attempt>, seen: &Seen) -> End {
             };
             format!("{subject}timed out after {}", time::span(*limit)).into()
         }
-        Seen::OutputLost(fault) if effect != Effect::Delivery => {
+        RawResult::OutputLost(fault) if effect != Effect::Delivery => {
             Cause::new(CauseKind::Blocked, fault)
         }
-        Seen::OutputLost(text) | Seen::AnswerLost(text) => text.clone().into(),
-        Seen::Failed(cause) => cause.clone(),
+        RawResult::OutputLost(text) | RawResult::AnswerLost(text) => text.clone().into(),
+        RawResult::Failed(cause) => cause.clone(),
     };
     let cannot_tell = matches!(intent.role, Role::Confirm { .. }) && !says_not_there(seen);
     if cannot_tell || (effect == Effect::Delivery && seen.is_cut_short()) {

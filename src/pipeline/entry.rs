@@ -1,6 +1,6 @@
 //! The kinds of entry that a run's journal holds.
 
-use super::{Attempt, End, Given, Notice, Role};
+use super::{Attempt, End, Notice, PostInputs, Role};
 use crate::routine::StepId;
 use crate::text::blob::Blob;
 use jiff::Timestamp;
@@ -76,7 +76,7 @@ pub enum Event {
     },
     ApprovalAsked(Question),
     /// A dry run asks nobody.
-    ApprovalHeld,
+    ApprovalNotAsked,
     ApprovalClosed {
         approval: Seq,
         answer: ApprovalAnswer,
@@ -153,7 +153,7 @@ pub struct Resolution {
     #[serde(skip)]
     pub output: Option<Blob>,
     /// The post command counts as having been given this.
-    pub given: Option<Given>,
+    pub given: Option<PostInputs>,
     pub decider: Decider,
 }
 

@@ -1,9 +1,9 @@
 //! The words by which users, scripts and the store know a journal's entries.
 
 use super::{ApprovalAnswer, End, Event, Role, Ruling};
-use crate::text::words;
+use crate::text::string_enum;
 
-words!(Phase {
+string_enum!(Phase {
     Trigger = "trigger",
     Items = "items", Workspace = "workspace",
     Pre = "pre",
@@ -21,14 +21,14 @@ words!(Phase {
     Amendment = "amendment",
 });
 
-words!(StepStatus {
+string_enum!(StepStatus {
     Running = "running",
     Ok = "ok",
     Error = "error",
     Skipped = "skipped",
     Unknown = "unknown",
     Interrupted = "interrupted",
-    Held = "held",
+    Previewed = "held",
     Waiting = "waiting",
     Rejected = "rejected",
     Expired = "expired",
@@ -64,7 +64,7 @@ impl End {
         match self {
             Self::Ok => StepStatus::Ok,
             Self::Skipped => StepStatus::Skipped,
-            Self::Held => StepStatus::Held,
+            Self::Previewed => StepStatus::Previewed,
             Self::Failed(_) => StepStatus::Error,
             Self::Unknown(_) => StepStatus::Unknown,
             Self::Interrupted(_) => StepStatus::Interrupted,
@@ -120,7 +120,7 @@ impl Event {
             Self::HandlerSkipped { .. } => heading("handler", Phase::Handler, StepStatus::Skipped),
             Self::DraftEdited(_) => heading("handler", Phase::Handler, StepStatus::Ok),
             Self::ApprovalAsked(_) => heading("approval", Phase::Approval, StepStatus::Waiting),
-            Self::ApprovalHeld => heading("approval", Phase::Approval, StepStatus::Held),
+            Self::ApprovalNotAsked => heading("approval", Phase::Approval, StepStatus::Previewed),
             Self::ApprovalClosed { answer, .. } => {
                 heading("approval", Phase::Amendment, answer.status())
             }

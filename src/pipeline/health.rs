@@ -48,7 +48,8 @@ pub struct Health {
     pub was_shared: bool,
     /// Its name before a rename, while its switch and its pause are still in that name's book.
     #[serde(skip_serializing_if = "is_default")]
-    pub former_book: Option<String>,
+    #[serde(rename = "former_book")]
+    pub former_shared_name: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -102,7 +103,7 @@ impl PingRecord {
     /// `None` after one failure, which says neither that it works nor that it does not.
     pub fn fact(&self) -> Option<Fact> {
         match self.failures {
-            0 => Some(Fact::Mended(Subject::Ping)),
+            0 => Some(Fact::Fixed(Subject::Ping)),
             FAILED_PINGS.. => {
                 let cause = format!("its ping keeps failing: {}", self.cause);
                 Some(Fact::found(ProblemKind::Ping, Subject::Ping, cause))
@@ -180,7 +181,7 @@ impl Health {
         let place = sources.iter().position(|source| source.name == name);
         let earlier = place.map(|place| sources.remove(place));
         let Some(failure) = failure else {
-            return earlier.map(|_| Fact::Mended(subject));
+            return earlier.map(|_| Fact::Fixed(subject));
         };
         let failures = match earlier {
             Some(earlier) if earlier.reader.run == reader.run => earlier.failures,

@@ -1,7 +1,7 @@
 //! What a step is given: the draft, earlier outputs, and the run's status so far.
 
 use super::advice::explain;
-use super::{Attempt, End, Entry, Event, Output, Role, RunId, Situation, Work};
+use super::{Attempt, End, Entry, Event, Output, PlanInput, Role, RunId, Work};
 use crate::routine::StepId;
 use crate::text;
 
@@ -18,7 +18,7 @@ pub struct Inputs {
     pub outputs: Vec<(String, Vec<Output>)>,
 }
 
-impl<'a> Situation<'a> {
+impl<'a> PlanInput<'a> {
     pub fn inputs(self, work: &Work, run: RunId) -> Inputs {
         let so_far = &work.so_far;
         let mut inputs = Inputs::default();
@@ -86,7 +86,7 @@ impl<'a> Situation<'a> {
                 .push(("APX_TRIGGER_PAYLOAD".into(), Vec::from_iter(payload)));
         }
         // A stage's reply, and what `show` made of the draft, are held back with the draft.
-        let is_held_back =
+        let is_withheld =
             matches!(work.role, Role::Post(_) | Role::Confirm { .. }) && so_far.released.is_none();
         for id in self.routine.named_steps() {
             let Some(attempt) = self.journal.attempts_of(id).next() else {
@@ -97,7 +97,7 @@ impl<'a> Situation<'a> {
             if is_stage && output.is_empty() {
                 continue;
             }
-            if is_held_back && (is_stage || matches!(attempt.data.intent.role, Role::Show { .. })) {
+            if is_withheld && (is_stage || matches!(attempt.data.intent.role, Role::Show { .. })) {
                 output.clear();
             }
             inputs.outputs.push((id.variable(), output));

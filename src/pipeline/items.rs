@@ -10,17 +10,17 @@ use crate::routine::Sharing;
 use crate::routine::items::Items;
 use crate::text::blob::Blob;
 use crate::text::mask::Mask;
-use crate::text::words;
+use crate::text::string_enum;
 
 /// A key that has failed this often is set aside.
 pub const MAX_FAILURES: u32 = 3;
 /// The items that one listing hands out hold about this many bytes at most. The rest wait.
 pub const MAX_SHARE: usize = 8 << 20;
 
-words!(ItemStatus {
+string_enum!(ItemStatus {
     /// The next run takes it.
     New = "new",
-    Held = "held",
+    Claimed = "held",
     Done = "done",
     SetAside = "set_aside",
 });
@@ -28,7 +28,7 @@ words!(ItemStatus {
 /// What a run's state means for its keys.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fate {
-    Held,
+    Claimed,
     Done,
     Free,
     /// Free, and it counts as a failure of theirs.
@@ -90,11 +90,11 @@ impl KeyState {
 
     pub fn after(self, fate: Fate) -> Self {
         let failures =
-            self.failures + u32::from(fate == Fate::Failed && self.status == ItemStatus::Held);
+            self.failures + u32::from(fate == Fate::Failed && self.status == ItemStatus::Claimed);
         let status = match fate {
             _ if self.status == ItemStatus::Done => ItemStatus::Done,
             Fate::Done => ItemStatus::Done,
-            Fate::Held => ItemStatus::Held,
+            Fate::Claimed => ItemStatus::Claimed,
             Fate::Free | Fate::Failed if failures >= MAX_FAILURES => ItemStatus::SetAside,
             Fate::Free | Fate::Failed => ItemStatus::New,
         };
@@ -108,7 +108,7 @@ impl KeyState {
 
 pub fn fate(record: &Record) -> Fate {
     match record.run.ending() {
-        None | Some(Ending::Unknown { .. }) => Fate::Held,
+        None | Some(Ending::Unknown { .. }) => Fate::Claimed,
         Some(Ending::Skipped { .. }) if was_skipped_for_a_failure(record) => Fate::Failed,
         Some(Ending::Skipped { .. } | Ending::Missed { .. }) if !record.run.has_begun() => {
             Fate::Free
@@ -117,12 +117,12 @@ pub fn fate(record: &Record) -> Fate {
         Some(Ending::Failed(_) | Ending::Expired { .. })
             if may_have_had_an_effect(record, works_on_items) =>
         {
-            Fate::Held
+            Fate::Claimed
         }
         Some(Ending::Failed(cause)) if can_be_the_items_fault(record, cause.kind) => Fate::Failed,
         Some(Ending::Failed(_) | Ending::Expired { .. }) => Fate::Free,
         // Its process may still send. The keys are settled once that has ended.
-        Some(Ending::Cancelled { .. }) if record.run.orphaned_step.is_some() => Fate::Held,
+        Some(Ending::Cancelled { .. }) if record.run.orphaned_step.is_some() => Fate::Claimed,
         Some(Ending::Cancelled { .. }) if may_have_had_an_effect(record, works_on_items) => {
             Fate::Done
         }

@@ -3,7 +3,7 @@
 
 use super::entry::Claim;
 use super::entry::{ApprovalAnswer, Entry, Event, Output, Question, Resolution, Seq, Verdict};
-use super::{Attempt, CauseKind, Effect, End, Given, Notice, Outcome, Role};
+use super::{Attempt, CauseKind, Effect, End, Notice, Outcome, PostInputs, Role};
 use crate::routine::{Routine, StepId};
 use jiff::Timestamp;
 use std::collections::{BTreeSet, HashMap};
@@ -38,7 +38,7 @@ fn topics_of(event: &Event) -> Vec<Topic> {
             topics
         }
         Event::HandlerSkipped { .. } | Event::DraftEdited(_) => vec![Topic::Handler],
-        Event::ApprovalAsked(_) | Event::ApprovalHeld => vec![Topic::Approval],
+        Event::ApprovalAsked(_) | Event::ApprovalNotAsked => vec![Topic::Approval],
         Event::Claimed(_) => vec![Topic::Claim],
         Event::Payload { .. } => vec![Topic::Payload],
         _ => Vec::new(),
@@ -267,8 +267,8 @@ impl Journal {
         let last = self
             .attempts()
             .rfind(|attempt| matches!(attempt.data.intent.role, Role::Handler | Role::Post(_)))?;
-        let is_settled = self.verdict(last.seq).and_then(Verdict::happened).is_some();
-        (matches!(last.data.end(), Some(End::Unknown(_))) && !is_settled).then_some(last)
+        let is_resolved = self.verdict(last.seq).and_then(Verdict::happened).is_some();
+        (matches!(last.data.end(), Some(End::Unknown(_))) && !is_resolved).then_some(last)
     }
 
     /// Whether a post command has had a draft, or the project its change, after which the run may
@@ -278,7 +278,7 @@ impl Journal {
             || self.attempts().any(|attempt| {
                 let got_one = matches!(
                     attempt.data.intent.role,
-                    Role::Post(Given { draft: Some(_), .. })
+                    Role::Post(PostInputs { draft: Some(_), .. })
                 );
                 got_one && attempt.data.cause_kind() != Some(CauseKind::Blocked)
             })

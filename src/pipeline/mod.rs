@@ -17,6 +17,7 @@ mod inputs;
 pub mod items;
 mod journal;
 pub mod listing;
+pub mod manual;
 mod notice;
 pub mod outbox;
 mod pause;
@@ -29,7 +30,6 @@ pub mod retention;
 mod routine_state;
 mod run;
 mod sharing;
-pub mod steer;
 #[cfg(test)]
 pub mod tests;
 mod transition;
@@ -39,9 +39,9 @@ mod work;
 pub mod workspace;
 
 pub use advice::{Advice, NextCommand};
-pub use attempt::{Attempt, Cause, CauseKind, Effect, End, Given, Intent, Outcome, Role};
+pub use attempt::{Attempt, Cause, CauseKind, Effect, End, Intent, Outcome, PostInputs, Role};
 pub use change::{Change, Record};
-pub use classify::{Halt, Observation, Seen, classify};
+pub use classify::{Halt, Observation, RawResult, classify};
 pub use entry::{
     ApprovalAnswer, Decider, Edit, Entry, Event, Output, Question, Resolution, Ruling, Seq, Verdict,
 };
@@ -53,13 +53,13 @@ pub use notice::{
 };
 pub use outbox::{Part, PartDetail, PartPlan, PartProgress, PartStatus, Remedy, Try};
 pub use pause::{Pause, PauseOrder};
-pub use plan::{Action, Situation, SoFar, next};
+pub use plan::{Action, PlanInput, SoFar, next};
 pub use refusal::Refusal;
 pub use routine_state::{KnownFile, RoutineState, STARTS_ITSELF};
 pub use run::{
     DefinitionRef, Doubt, Ending, Lease, Origin, Results, Run, RunId, RunState, Status, Trigger,
 };
-pub use sharing::{Occasion, PermitRefusal, RoutineName, Ticket};
+pub use sharing::{ClusterRun, Occasion, PermitRefusal, RoutineName};
 pub use transition::{Transition, Transitioned, transition};
 pub use usage::Usage;
 pub use work::{Task, Work};

@@ -6,13 +6,13 @@
 use super::problem::{Dismissal, Fact, Subject};
 use super::{End, Ending, Journal, Run, RunId, Trigger};
 use crate::routine::{Command, StepId};
-use crate::text::{shell_quote, words};
+use crate::text::{shell_quote, string_enum};
 use serde::{Deserialize, Serialize};
 
 /// No routine's name holds a slash.
 const SUFFIX: &str = "/notice";
 
-words!(NoticeKind {
+string_enum!(NoticeKind {
     Failure = "failure",
     Invalid = "invalid",
     /// By `pause_after`.

@@ -133,7 +133,7 @@ pub fn restored_failure(record: &Record) -> Vec<Change> {
         .doubt()
         .is_some_and(|doubt| Some(doubt.attempt) == journal.last_restore());
     // A shared run asks the cluster before it goes on.
-    let is_left_alone = is_asked_already || run.is_notice() || run.ticket.is_some();
+    let is_left_alone = is_asked_already || run.is_notice() || run.cluster_run.is_some();
     if is_left_alone || run.ending().is_none() || !run.status().is_failure() {
         return Vec::new();
     }

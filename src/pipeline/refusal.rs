@@ -88,7 +88,7 @@ impl From<Refusal> for Error {
         match refusal {
             Refusal::AwaitsApproval { .. }
             | Refusal::InDoubt { .. }
-            | Refusal::AgentHasWritten { .. } => Self::Unsettled(refusal.to_string()),
+            | Refusal::AgentHasWritten { .. } => Self::NeedsPerson(refusal.to_string()),
             Refusal::Busy { .. } | Refusal::ApprovalBusy { .. } => Self::Busy(refusal.to_string()),
             _ => Self::Failed(refusal.to_string()),
         }

@@ -58,7 +58,7 @@ pub fn resolve(
         Change::Append(Event::Resolved(resolution)),
         // The person was asked about one message. Another that is in doubt gets a question of its
         // own.
-        Change::SettleParts {
+        Change::ResolveParts {
             attempt: attempt.seq,
             message: lost_parts(&record.parts, attempt.seq)
                 .next()

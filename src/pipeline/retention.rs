@@ -4,7 +4,7 @@ use super::{Run, RunId, Status};
 use std::collections::HashSet;
 
 /// Whether nobody has anything more to do about a run.
-pub fn is_settled(run: &Run) -> bool {
+pub fn is_resolved(run: &Run) -> bool {
     run.ending().is_some() && run.status() != Status::Unknown && run.orphaned_step.is_none()
 }
 

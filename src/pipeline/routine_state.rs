@@ -105,7 +105,7 @@ impl RoutineState {
         pause_after: Option<u32>,
         now: Timestamp,
     ) -> Option<Fact> {
-        if run.ticket.is_some() {
+        if run.cluster_run.is_some() {
             return None;
         }
         if run.has_begun() && matches!(run.status(), Status::Ok | Status::Skipped) {

@@ -1,14 +1,14 @@
 //! A run, and the states that it can be in. Only `transition` moves it from one to another.
 
-use super::Ticket;
-use super::{Attempt, Cause, CauseKind, Entry, Given, Role, Seq, Usage};
-use crate::text::words;
+use super::ClusterRun;
+use super::{Attempt, Cause, CauseKind, Entry, PostInputs, Role, Seq, Usage};
+use crate::text::string_enum;
 use jiff::{SignedDuration, Timestamp};
 use std::path::PathBuf;
 
 pub type RunId = i64;
 
-words!(Trigger {
+string_enum!(Trigger {
     Schedule = "schedule",
     Manual = "manual",
     Webhook = "webhook",
@@ -55,7 +55,7 @@ pub struct Run {
     pub results: Results,
     pub usage: Usage,
     /// It is this machine's copy of a run that several machines share.
-    pub ticket: Option<Box<Ticket>>,
+    pub cluster_run: Option<Box<ClusterRun>>,
 }
 
 /// Names a routine's source in the store.
@@ -154,7 +154,7 @@ pub enum Ending {
 pub struct Doubt {
     pub attempt: Seq,
     /// For a post command: what it would have to have acted on.
-    pub given: Option<Given>,
+    pub given: Option<PostInputs>,
 }
 
 impl Doubt {
@@ -193,7 +193,7 @@ pub struct Results {
     pub pre_digest: Option<String>,
 }
 
-words!(
+string_enum!(
     /// A run's state as users know it.
     Status {
     Queued = "queued",
@@ -295,28 +295,30 @@ impl Run {
             orphaned_step: None,
             results: Results::default(),
             usage: Usage::default(),
-            ticket: None,
+            cluster_run: None,
         }
     }
 
     /// Its id as people see it: `12`, or for a shared run `laptop-12`.
     pub fn name(&self) -> String {
-        match &self.ticket {
-            Some(ticket) => format!("{}-{}", ticket.node, self.id),
+        match &self.cluster_run {
+            Some(cluster_run) => format!("{}-{}", cluster_run.node, self.id),
             None => self.id.to_string(),
         }
     }
 
     /// What its idempotency keys are made from.
     pub fn key_seed(&self) -> &str {
-        self.ticket
+        self.cluster_run
             .as_ref()
-            .map_or(&self.nonce, |ticket| &ticket.origin)
+            .map_or(&self.nonce, |cluster_run| &cluster_run.origin)
     }
 
     /// It is a copy that another machine may yet take the place of.
-    pub fn lacks_leave(&self) -> bool {
-        self.ticket.as_ref().is_some_and(|ticket| !ticket.is_holder)
+    pub fn lacks_permit(&self) -> bool {
+        self.cluster_run
+            .as_ref()
+            .is_some_and(|cluster_run| !cluster_run.is_holder)
     }
 
     pub fn status(&self) -> Status {

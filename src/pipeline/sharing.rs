@@ -29,8 +29,9 @@ impl std::fmt::Display for RoutineName {
 
 /// What a machine keeps beside its own copy of a shared run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Ticket {
-    pub book: RoutineName,
+pub struct ClusterRun {
+    #[serde(rename = "book")]
+    pub shared_state: RoutineName,
     /// The run's name in its book.
     pub key: String,
     pub node: String,

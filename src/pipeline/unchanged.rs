@@ -1,6 +1,6 @@
 //! What `skip_prompt_on: unchanged` compares, and with which run.
 
-use super::{End, Given, Journal, Record, Role, Status, items};
+use super::{End, Journal, PostInputs, Record, Role, Status, items};
 use crate::routine::Routine;
 use crate::text::blob::Blob;
 
@@ -11,7 +11,7 @@ pub fn has_dealt_with_input(record: &Record) -> bool {
     let uses_input = |role| {
         matches!(
             role,
-            Role::Handler | Role::Workspace | Role::Post(Given { draft: Some(_), .. })
+            Role::Handler | Role::Workspace | Role::Post(PostInputs { draft: Some(_), .. })
         )
     };
     match run.status() {

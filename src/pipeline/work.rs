@@ -142,7 +142,7 @@ impl Work<'_> {
             Task::Send { .. } | Task::Resend(_) | Task::ApprovalCard => Effect::Delivery,
             Task::Shell { .. } if self.role == Role::Handler => Effect::Work,
             // apx sees each tool of its own loop before it runs, but not those of a coding agent.
-            Task::Model(spec) if spec.runtime().is_some() && !spec.is_sealed_off() => Effect::Work,
+            Task::Model(spec) if spec.runtime().is_some() && !spec.is_confined() => Effect::Work,
             Task::Shell { .. }
             | Task::Model(_)
             | Task::ModelStep(_)

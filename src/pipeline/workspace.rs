@@ -42,8 +42,9 @@ impl Role {
 impl Journal {
     /// The entry of the latest workspace, or 0.
     pub fn last_checkout(&self) -> Seq {
-        let was_made =
-            |checkout: &Entry<&Attempt>| matches!(checkout.data.end(), Some(End::Ok | End::Held));
+        let was_made = |checkout: &Entry<&Attempt>| {
+            matches!(checkout.data.end(), Some(End::Ok | End::Previewed))
+        };
         self.attempts_of(&StepId::Checkout)
             .rfind(was_made)
             .map_or(0, |checkout| checkout.seq)
@@ -128,7 +129,7 @@ impl Journal {
     /// Whether an attempt may have changed anything that outlasts the run's workspace.
     pub(super) fn reaches_beyond_its_workspace(&self, attempt: Entry<&Attempt>) -> bool {
         if attempt.data.intent.id == StepId::Apply {
-            return !matches!(attempt.data.end(), Some(End::Failed(_) | End::Held));
+            return !matches!(attempt.data.end(), Some(End::Failed(_) | End::Previewed));
         }
         attempt.data.intent.effect != Effect::None || self.wrote_outside_a_workspace(attempt.seq)
     }

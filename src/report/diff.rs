@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::pipeline::{Journal, RunId};
-use crate::store::{Db, StoredOutput};
+use crate::store::{Reader, StoredOutput};
 
 pub struct RunDiff {
     pub patch: StoredOutput,
@@ -13,7 +13,7 @@ pub struct RunDiff {
 
 impl RunDiff {
     /// The last that was recorded, whether or not it passed.
-    pub fn of(db: &Db, run: RunId, journal: &Journal) -> Option<Self> {
+    pub fn of(db: &Reader, run: RunId, journal: &Journal) -> Option<Self> {
         let diff = journal.last_diff()?;
         let outcome = diff.data.outcome.as_ref()?;
         Some(Self {

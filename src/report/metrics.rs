@@ -3,7 +3,7 @@
 use super::{Overview, RoutineRow};
 use crate::error::Result;
 use crate::pipeline::Usage;
-use crate::store::Db;
+use crate::store::Reader;
 use crate::text::time;
 use std::collections::HashMap;
 
@@ -37,7 +37,7 @@ fn labels(row: &RoutineRow, more: Option<(&str, &str)>) -> String {
 }
 
 /// A value that is not known has no sample.
-pub fn prometheus(overview: &Overview, db: &Db) -> Result<String> {
+pub fn prometheus(overview: &Overview, db: &Reader) -> Result<String> {
     let today = time::day(overview.now, &overview.zone);
     let spent: HashMap<(String, String), Usage> = db
         .spend_between(&today, &today)?

@@ -4,7 +4,7 @@ use super::remote::{RemoteRoutine, RemoteRun, SharedView};
 use super::{brief, json_time};
 use crate::error::Result;
 use crate::pipeline::RoutineName;
-use crate::pipeline::problem::words::Owner;
+use crate::pipeline::problem::wording::Owner;
 use crate::pipeline::{KnownFile, Pause, PauseOrder, RoutineState, Run, admit};
 use crate::routine::{Budget, Kind, Timing, TriggerSpec};
 use crate::runner::{RoutineSnapshot, rename};
@@ -12,15 +12,15 @@ use crate::schedule::Cursor;
 use crate::settings::project::Project;
 use crate::settings::routine_files::Loaded;
 use crate::settings::{Settings, project, routine_files};
-use crate::store::Db;
+use crate::store::Reader;
 use crate::sys::clock;
-use crate::text::{self, time, words};
+use crate::text::{self, string_enum, time};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde_json::{Value, json};
 use std::sync::Mutex;
 
-words!(Activity {
+string_enum!(Activity {
     Active = "active",
     Disabled = "disabled",
     Paused = "paused",
@@ -63,7 +63,7 @@ pub struct FileSummary {
 }
 
 pub fn rows(
-    db: &Db,
+    db: &Reader,
     project: &Project,
     settings: &Settings,
     shared: &SharedView,
@@ -104,7 +104,7 @@ pub fn rows(
 }
 
 pub fn state_of(
-    db: &Db,
+    db: &Reader,
     project: &Project,
     settings: &Settings,
     name: &str,
@@ -122,7 +122,7 @@ pub fn state_of(
 }
 
 pub fn row_of(
-    db: &Db,
+    db: &Reader,
     project: &Project,
     settings: &Settings,
     name: &str,
@@ -179,7 +179,8 @@ fn build(
     };
     let timing = &routine.timing;
     let is_shared_here = timing.runs_on.is_some() && settings.cluster().is_ok();
-    let shared_digest = is_shared_here.then(|| text::sha256(settings.mask.seal(&source)));
+    let shared_digest =
+        is_shared_here.then(|| text::sha256(settings.mask.tokenize_secrets(&source)));
     row.summary = Some(Box::new(FileSummary {
         path,
         kind: routine.kind,
@@ -230,7 +231,7 @@ impl RoutineRow {
         self.next = next.filter(|_| self.activity == Activity::Active);
     }
 
-    fn complete(&mut self, db: &Db, shared: &SharedView) -> Result<()> {
+    fn complete(&mut self, db: &Reader, shared: &SharedView) -> Result<()> {
         if self.is_shared() {
             self.take_remote_state(shared);
         }
@@ -293,7 +294,7 @@ impl RoutineRow {
         self.remote.as_ref()?.last_run.as_ref()
     }
 
-    fn add_last_run(&mut self, db: &Db) -> Result<()> {
+    fn add_last_run(&mut self, db: &Reader) -> Result<()> {
         self.last = self
             .state
             .last_run

@@ -7,7 +7,7 @@ use crate::pipeline::{Advice, Part, Phase, Run, Status, StepStatus};
 use crate::routine::StepId;
 use crate::routine::{Command, Routine, When};
 use crate::runner::problems::advice;
-use crate::store::{Db, StoredOutput, Stream, ToolCall};
+use crate::store::{Reader, StoredOutput, Stream, ToolCall};
 use crate::text::{self, time};
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -40,7 +40,7 @@ pub fn brief(run: &Run) -> Value {
         "project": run.project,
         "routine": run.routine,
         "status": run.status(),
-        "node": run.ticket.as_ref().map(|ticket| &ticket.node),
+        "node": run.cluster_run.as_ref().map(|cluster_run| &cluster_run.node),
         "verified": run.results.verified,
         "trigger": run.trigger,
         "item": run.item,
@@ -62,7 +62,7 @@ pub fn label(run: &Run) -> String {
 }
 
 /// One line about a run: its error, its reason, or the start of its output.
-pub fn headline(db: &Db, run: &Run) -> String {
+pub fn headline(db: &Reader, run: &Run) -> String {
     let output = || db.draft(run).ok()??.text(1024).ok();
     let said = run.error().or(run.reason().map(Into::into)).or_else(output);
     let item = run.item.as_ref().map_or(String::new(), |key| {
@@ -72,13 +72,13 @@ pub fn headline(db: &Db, run: &Run) -> String {
 }
 
 impl RunDetail {
-    pub fn load(db: &Db, run: Run) -> Result<Self> {
+    pub fn load(db: &Reader, run: Run) -> Result<Self> {
         let journal = db.journal(run.id)?;
         let steps = StepView::all(&journal);
         let is_held = |seq| {
             steps
                 .iter()
-                .any(|step| step.seq == seq && step.status == StepStatus::Held)
+                .any(|step| step.seq == seq && step.status == StepStatus::Previewed)
         };
         let draft = run.results.draft.and_then(|seq| journal.output(seq));
         let draft = draft.filter(|draft| draft.blob.len > 0 || !is_held(draft.seq));
@@ -108,7 +108,7 @@ impl RunDetail {
         })
     }
 
-    pub fn stream(&self, db: &Db, step: &StepView, stream: Stream) -> Option<StoredOutput> {
+    pub fn stream(&self, db: &Reader, step: &StepView, stream: Stream) -> Option<StoredOutput> {
         Some(db.stored(self.run.id, step.seq, stream, step.stream(stream)?))
     }
 

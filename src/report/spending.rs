@@ -2,7 +2,7 @@
 
 use crate::error::Result;
 use crate::pipeline::Usage;
-use crate::store::Db;
+use crate::store::Reader;
 use crate::text::time;
 use crate::text::time::DAY;
 use jiff::Timestamp;
@@ -31,7 +31,7 @@ pub fn first_of_days(days: i32, now: Timestamp, zone: &TimeZone) -> String {
 }
 
 impl Spending {
-    pub fn gather(db: &Db, now: Timestamp, zone: &TimeZone) -> Result<Self> {
+    pub fn gather(db: &Reader, now: Timestamp, zone: &TimeZone) -> Result<Self> {
         let today = time::day(now, zone);
         let mut spending = Self::default();
         for row in db.spend_between(&first_of_days(7, now, zone), &today)? {

@@ -9,7 +9,7 @@ use crate::settings::Settings;
 use crate::settings::home::Home;
 use crate::settings::project::Project;
 use crate::store::presence::Presence;
-use crate::store::{Db, Filter};
+use crate::store::{Filter, Reader};
 use crate::sys::clock;
 use crate::text::time::{self, DAY, HOUR};
 use jiff::Timestamp;
@@ -38,7 +38,7 @@ impl Overview {
     /// `current` is the project that the person stands in, which apx may not know yet.
     pub fn gather(
         home: &Home,
-        db: &Db,
+        db: &Reader,
         settings: &Settings,
         current: Option<&Project>,
         shared: &SharedView,
@@ -166,7 +166,7 @@ impl Overview {
         rows
     }
 
-    pub fn json(&self, db: &Db) -> Result<Value> {
+    pub fn json(&self, db: &Reader) -> Result<Value> {
         let running = |detail: &RunDetail| {
             let mut run = brief(&detail.run);
             run["progress"] = detail.progress(self.now).into();
@@ -215,7 +215,7 @@ fn routine_json(row: &RoutineRow) -> Value {
     })
 }
 
-fn has_runs(db: &Db, project: &Project) -> Result<bool> {
+fn has_runs(db: &Reader, project: &Project) -> Result<bool> {
     let filter = Filter {
         project: Some(&project.name),
         ..Filter::default()
@@ -223,7 +223,7 @@ fn has_runs(db: &Db, project: &Project) -> Result<bool> {
     Ok(!db.runs(filter, 1)?.is_empty())
 }
 
-fn remarks(db: &Db, rows: &[RoutineRow]) -> Result<Vec<(String, String)>> {
+fn remarks(db: &Reader, rows: &[RoutineRow]) -> Result<Vec<(String, String)>> {
     let mut remarks = Vec::new();
     for row in rows {
         let RoutineRow { project, name, .. } = row;

@@ -88,7 +88,7 @@ impl AgentSpec {
     }
 
     /// Whether the sandbox leaves its commands nothing to change but the workspace.
-    pub fn is_sealed_off(&self) -> bool {
+    pub fn is_confined(&self) -> bool {
         let has_servers =
             self.runtime.is_some() && self.allowed.iter().any(|name| name.contains("__"));
         self.sandbox && self.hosts.is_empty() && !has_servers

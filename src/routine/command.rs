@@ -2,11 +2,11 @@
 
 use super::{StepId, is_bare_send, keys};
 use crate::schedule::window::Window;
-use crate::text::words;
+use crate::text::string_enum;
 use crate::text::yaml::{Fields, Node, Parsed};
 use jiff::SignedDuration;
 
-words!(When { Ok = "ok", Error = "error", Skipped = "skipped", Always = "always" });
+string_enum!(When { Ok = "ok", Error = "error", Skipped = "skipped", Always = "always" });
 
 #[derive(Clone, Debug)]
 pub struct Command {

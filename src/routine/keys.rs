@@ -291,10 +291,10 @@ mod tests {
         ] {
             Routine::parse(&routine.to_string()).unwrap();
             for key in keys {
-                let mut spoilt = routine.clone();
-                spoilt.pointer_mut(place).unwrap()[key.name] = json!([[["fits no key"]]]);
+                let mut damaged = routine.clone();
+                damaged.pointer_mut(place).unwrap()[key.name] = json!([[["fits no key"]]]);
                 assert!(
-                    Routine::parse(&spoilt.to_string()).is_err(),
+                    Routine::parse(&damaged.to_string()).is_err(),
                     "{place}/{}",
                     key.name
                 );

@@ -21,7 +21,7 @@ pub mod template;
 pub mod write;
 
 use crate::schedule::{CatchUp, Schedule};
-use crate::text::words;
+use crate::text::string_enum;
 pub use agent::{AgentSpec, HOOKS, MEMORY_TOOL, Runtime, Tool, default_tools};
 pub use bare_send::is_bare_send;
 pub use command::{Command, When, notices};
@@ -41,7 +41,7 @@ pub fn schema() -> serde_json::Value {
     crate::text::yaml::json_schema("apx routine", keys::ROUTINE)
 }
 
-words!(Kind {
+string_enum!(Kind {
     Heartbeat = "heartbeat",
     Shell = "shell",
     ExecAgent = "exec_agent",
@@ -49,7 +49,7 @@ words!(Kind {
     Telegram = "telegram",
 });
 
-words!(#[derive(Default)] SkipOn {
+string_enum!(#[derive(Default)] SkipOn {
     #[default]
     Signal = "signal",
     Unchanged = "unchanged",
@@ -59,10 +59,10 @@ words!(#[derive(Default)] SkipOn {
     Never = "never",
 });
 
-words!(Sharing { Together = "together", Each = "each" });
-words!(FirstRun { Run = "run", Skip = "skip" });
+string_enum!(Sharing { Together = "together", Each = "each" });
+string_enum!(FirstRun { Run = "run", Skip = "skip" });
 
-words!(#[derive(Default)] Overlap {
+string_enum!(#[derive(Default)] Overlap {
     #[default]
     Skip = "skip",
     Queue = "queue",
@@ -336,7 +336,7 @@ impl Routine {
             .chain(self.model_steps().map(|step| &step.spec))
     }
 
-    pub fn has_gates(&self) -> bool {
+    pub fn has_checks_or_approval(&self) -> bool {
         self.has_checks() || self.approval.is_some()
     }
 

@@ -2,10 +2,10 @@
 
 use super::agent::{AgentSpec, GivenTools, Runtime, agent};
 use super::template;
-use crate::text::words;
+use crate::text::string_enum;
 use crate::text::yaml::{Fields, Node, Parsed};
 
-words!(Effort { None = "none", Low = "low", Medium = "medium", High = "high" });
+string_enum!(Effort { None = "none", Low = "low", Medium = "medium", High = "high" });
 
 #[derive(Clone, Debug)]
 pub enum Prompt {
@@ -32,8 +32,8 @@ pub struct ModelSpec {
 }
 
 impl ModelSpec {
-    pub fn is_sealed_off(&self) -> bool {
-        self.tools.as_ref().is_some_and(AgentSpec::is_sealed_off)
+    pub fn is_confined(&self) -> bool {
+        self.tools.as_ref().is_some_and(AgentSpec::is_confined)
     }
 
     pub fn runtime(&self) -> Option<&Runtime> {

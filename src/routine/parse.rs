@@ -120,7 +120,7 @@ impl Routine {
     /// Refuses keys that are each sound but would have no effect together.
     fn check_whole(&self, fields: &Fields) -> Parsed<()> {
         let refuse = |key, message: &str| Err(fields.problem(key, message));
-        if self.kind == Kind::Telegram && self.has_gates() {
+        if self.kind == Kind::Telegram && self.has_checks_or_approval() {
             let key = if self.approval.is_some() {
                 "approval"
             } else {

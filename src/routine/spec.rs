@@ -4,10 +4,10 @@ use super::agent::{GivenTools, tool_name};
 use super::model_spec::{ModelSpec, has_no_write_paths, model, super_agent, template_in};
 use super::stages::{self, Stage, WorkspaceSpec};
 use super::{Command, Kind, command, keys, template};
-use crate::text::words;
+use crate::text::string_enum;
 use crate::text::yaml::{Fields, Node, Parsed, Value};
 
-words!(PermissionMode { Total = "total" });
+string_enum!(PermissionMode { Total = "total" });
 
 #[derive(Clone, Debug)]
 pub enum Handler {

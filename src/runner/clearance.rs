@@ -1,10 +1,12 @@
 //! Whether a step may start: nothing is running that it could collide with, and no model is paid
 //! for an agent that could not work.
 
-use super::setup::Setup;
+use super::context::RunContext;
 use crate::agent::readiness::Needs;
 use crate::error::Result;
-use crate::pipeline::{Cause, CauseKind, Change, Effect, Halt, Record, Role, Seen, Task, Work};
+use crate::pipeline::{
+    Cause, CauseKind, Change, Effect, Halt, RawResult, Record, Role, Task, Work,
+};
 use crate::sys::process::Trace;
 use crate::sys::{clock, task};
 use crate::text::time::MILLISECOND;
@@ -20,14 +22,14 @@ pub struct Cleared {
     /// To be written with the step's intent.
     pub changes: Vec<Change>,
     /// Why the step must not start after all.
-    pub refusal: Option<Seen>,
+    pub refusal: Option<RawResult>,
 }
 
 impl Clearance {
     /// The inner error is a cancel that was asked for before.
     pub async fn obtain(
         &mut self,
-        setup: &Setup<'_>,
+        context: &RunContext<'_>,
         record: &Record,
         work: &Work<'_>,
     ) -> Result<Result<Cleared, Halt>> {
@@ -37,10 +39,10 @@ impl Clearance {
         // An alert must go out even while an earlier step's process lives.
         let mut cleared = match work.role {
             Role::Alert { .. } => Cleared::default(),
-            _ => outlast_orphans(setup, record).await,
+            _ => outlast_orphans(context, record).await,
         };
         if cleared.refusal.is_none()
-            && let Err(why) = self.require_readiness(setup, work).await
+            && let Err(why) = self.require_readiness(context, work).await
         {
             let subject = if work.role == Role::Handler {
                 "the agent "
@@ -51,13 +53,13 @@ impl Clearance {
                 CauseKind::Blocked,
                 format!("{subject}could not start: {why}"),
             );
-            cleared.refusal = Some(Seen::Failed(cause));
+            cleared.refusal = Some(RawResult::Failed(cause));
         }
         Ok(Ok(cleared))
     }
 
-    async fn require_readiness(&mut self, setup: &Setup<'_>, work: &Work<'_>) -> Result<()> {
-        let routine = &setup.routine;
+    async fn require_readiness(&mut self, context: &RunContext<'_>, work: &Work<'_>) -> Result<()> {
+        let routine = &context.routine;
         let leads_to_the_agent = match work.task {
             Task::Checkout | Task::Model(_) => true,
             Task::ModelStep(_) => work.role == Role::Pre,
@@ -72,13 +74,18 @@ impl Clearance {
                  longer works; start a new run"
             ));
         }
-        let needs = Needs::of(&setup.project, routine, &setup.settings, &setup.runner.home)?;
+        let needs = Needs::of(
+            &context.project,
+            routine,
+            &context.settings,
+            &context.runner.home,
+        )?;
         // A dry run starts no coding agent.
-        if setup.dry.is_none() {
+        if context.dry.is_none() {
             crate::agent::readiness::require_accounts(
                 routine,
-                &setup.settings,
-                &setup.runner.home,
+                &context.settings,
+                &context.runner.home,
             )?;
         }
         task::off_thread(move || needs.require()).await?;
@@ -87,19 +94,19 @@ impl Clearance {
     }
 }
 
-async fn outlast_orphans(setup: &Setup<'_>, record: &Record) -> Cleared {
+async fn outlast_orphans(context: &RunContext<'_>, record: &Record) -> Cleared {
     let Record { run, journal, .. } = record;
     let Some(attempt) = run.orphaned_step.and_then(|seq| journal.attempt(seq)) else {
         return Cleared::default();
     };
     let intent = &attempt.data.intent;
-    let trace = Trace::new(&setup.folder, attempt.seq);
+    let trace = Trace::new(&context.folder, attempt.seq);
     let has_effects = journal.effect_of(attempt) != Effect::None;
     // A step with effects gets the rest of its time, since it may be about to finish them.
     let may_go_on = || has_effects && clock::now() < intent.deadline && trace.is_alive();
     if may_go_on() {
         let why = format!("a process of {} is still running", intent.id);
-        setup.runner.host.waiting(run, &why);
+        context.runner.host.waiting(run, &why);
     }
     while may_go_on() {
         clock::sleep(MILLISECOND * 50).await;
@@ -109,7 +116,7 @@ async fn outlast_orphans(setup: &Setup<'_>, record: &Record) -> Cleared {
                    cannot be ended";
         return Cleared {
             changes: Vec::new(),
-            refusal: Some(Seen::AnswerLost(why.into())),
+            refusal: Some(RawResult::AnswerLost(why.into())),
         };
     }
     trace.remove();

@@ -108,7 +108,7 @@ pub(super) fn stop_slots(db: &Tx, project: &str, routine: &str) -> Result<()> {
 
 /// For a routine that a person has switched off: cancels its runs that have not begun, and stops
 /// its cursor. `why` is a word such as "disabled".
-pub fn stand_down(db: &Tx, project: &str, routine: &str, why: &str) -> Result<()> {
+pub fn cancel_pending(db: &Tx, project: &str, routine: &str, why: &str) -> Result<()> {
     cancel_unbegun(db, project, routine, why)?;
     db.update_routine(project, routine, |state| state.cursor.rest())?;
     problems::note(db, project, routine, [Fact::Dismissed(Dismissal::Schedule)])?;

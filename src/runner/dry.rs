@@ -2,9 +2,9 @@
 
 use super::{RoutineSnapshot, Runner, intake, job};
 use crate::error::Result;
-use crate::pipeline::{Attempt, Effect, End, Entry, Role, Run, Situation, Task, Work};
+use crate::pipeline::{Attempt, Effect, End, Entry, PlanInput, Role, Run, Task, Work};
 use crate::routine::{Routine, StepId};
-use crate::steps::dry::{Preview, Rehearsal};
+use crate::steps::dry::{DryRunStep, Preview};
 use crate::store::Store;
 use std::path::PathBuf;
 use std::rc::Rc;
@@ -87,9 +87,9 @@ impl Dry {
         }
     }
 
-    pub(super) fn rehearsal(&self, situation: Situation, work: &Work) -> Rehearsal {
-        let was_held = |attempt: &Entry<&Attempt>| attempt.data.end() == Some(&End::Held);
-        let holds = match (work.role, work.task) {
+    pub(super) fn dry_run_step(&self, plan_input: PlanInput, work: &Work) -> DryRunStep {
+        let was_previewed = |attempt: &Entry<&Attempt>| attempt.data.end() == Some(&End::Previewed);
+        let is_preview = match (work.role, work.task) {
             (_, Task::Model(_)) if self.stand_ins.reply.is_some() => false,
             (_, Task::ModelStep(_)) if self.stand_ins.reply.is_some() => true,
             (_, Task::Apply) => true,
@@ -98,21 +98,21 @@ impl Dry {
             // A model is not paid for a prompt that lacks what a held pre command would have given.
             (_, Task::Model(_)) | (Role::Pre, Task::ModelStep(_)) => {
                 let lacks_output = |attempt: Entry<&Attempt>| {
-                    was_held(&attempt)
+                    was_previewed(&attempt)
                         && self
-                            .stand_in(situation.routine, &attempt.data.intent.id)
+                            .stand_in(plan_input.routine, &attempt.data.intent.id)
                             .is_none()
                 };
-                situation.pre_attempts().any(lacks_output)
+                plan_input.pre_attempts().any(lacks_output)
             }
-            (Role::Diff { draft } | Role::Check { draft } | Role::Show { draft }, _) => situation
+            (Role::Diff { draft } | Role::Check { draft } | Role::Show { draft }, _) => plan_input
                 .journal
                 .attempt(draft)
-                .is_some_and(|draft| was_held(&draft)),
+                .is_some_and(|draft| was_previewed(&draft)),
             _ => false,
         };
-        Rehearsal {
-            holds,
+        DryRunStep {
+            is_preview,
             previews: self.previews.0.clone(),
         }
     }

@@ -1,12 +1,12 @@
 //! The environment that a step's processes start with.
 
-use super::setup::Setup;
+use super::context::RunContext;
 use crate::delivery::StepRef;
 use crate::error::Result;
 use crate::pipeline::{Role, Run, Seq, Work};
 use crate::routine::Command;
 use crate::settings::sources;
-use crate::store::{Db, legacy};
+use crate::store::{Reader, legacy};
 use crate::sys::process::{AGENT_MARK, Launch};
 use crate::text;
 use std::ffi::OsString;
@@ -26,7 +26,7 @@ pub enum Trust {
 }
 
 /// The step that this process runs in, if it runs in one of this store's.
-pub fn this_step(db: &Db) -> Result<Option<StepRef>> {
+pub fn this_step(db: &Reader) -> Result<Option<StepRef>> {
     let reference = std::env::var(STEP_REFERENCE).unwrap_or_default();
     let [run, step, nonce] = reference.split(':').collect::<Vec<_>>()[..] else {
         return Ok(None);
@@ -40,7 +40,7 @@ pub fn this_step(db: &Db) -> Result<Option<StepRef>> {
         .map(|_| StepRef { run, attempt: step }))
 }
 
-impl Setup<'_> {
+impl RunContext<'_> {
     /// What every process of an attempt gets.
     pub fn launch(&self, run: &Run, work: &Work, attempt: Seq, trust: Trust) -> Launch {
         let mut launch = Launch {

@@ -25,7 +25,7 @@ impl Runner {
     }
 
     /// Tries once each notice that is due for a run's routine. A daemon does any later tries.
-    pub async fn tell_about(&self, run: &Run) -> Result<()> {
+    pub async fn send_notices(&self, run: &Run) -> Result<()> {
         for notice in self.queue_notices(run).await? {
             let lease = self.leases.issue();
             let take = move |db: &Tx| intake::take_if_free(db, notice.id, lease);

@@ -4,13 +4,13 @@
 use super::snapshot::new_run;
 use super::{EventTarget, FileState, RoutineSnapshot, commit, problems, rename, write};
 use crate::error::Result;
-use crate::pipeline::admit::{self, Hindrance, Tick};
+use crate::pipeline::admit::{self, EventRefusal, Tick};
 use crate::pipeline::problem::{Dismissal, Fact, ProblemKind, Subject, work_of_event};
 
 use crate::pipeline::{self, Change, Lease, Run, RunId, Status, Transition, Trigger};
 use crate::schedule::Cursor;
 use crate::store::Tx;
-use crate::store::{Db, Filter, Lane, StoredOutput};
+use crate::store::{Filter, Lane, Reader, StoredOutput};
 use crate::sys::clock;
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
@@ -53,7 +53,7 @@ pub enum Enqueued {
     /// It cannot be run, and is kept as this failed run.
     Kept(Run),
     /// It cannot be run, and its sender is to be told.
-    Refused(Hindrance),
+    Refused(EventRefusal),
 }
 
 /// Moves a routine's cursor to now, and writes a run for every slot that it passes. `back_at` is
@@ -65,7 +65,7 @@ pub fn claim(
     back_at: Timestamp,
 ) -> Result<Claimed> {
     if routine.timing.runs_on.is_some() {
-        return leave_to_its_book(db, routine);
+        return leave_to_the_cluster(db, routine);
     }
     let project = &routine.project.name;
     let name = &routine.name;
@@ -93,7 +93,7 @@ pub fn claim(
     {
         facts.push(Fact::FromABackup(Subject::MissedSlot));
     }
-    facts.extend(Subject::OF_THE_FILE.map(Fact::Mended));
+    facts.extend(Subject::OF_THE_FILE.map(Fact::Fixed));
     problems::note(db, project, name, facts)?;
     let mut runs = Vec::new();
     for (id, ending) in admission.overdue {
@@ -147,7 +147,7 @@ fn stay_off(db: &Tx, routine: &RoutineSnapshot) -> Result<()> {
 }
 
 /// A shared routine's slots are offered to its book, and never claimed here.
-fn leave_to_its_book(db: &Tx, routine: &RoutineSnapshot) -> Result<Claimed> {
+fn leave_to_the_cluster(db: &Tx, routine: &RoutineSnapshot) -> Result<Claimed> {
     let RoutineSnapshot {
         project,
         name,
@@ -162,11 +162,11 @@ fn leave_to_its_book(db: &Tx, routine: &RoutineSnapshot) -> Result<Claimed> {
         state.cursor.rest();
     })?;
     commit::cancel_unbegun(db, &project.name, name, "shared")?;
-    let now_the_books =
+    let now_the_clusters =
         [Subject::Stopped, Subject::MissedSlot, Subject::Deadline].map(Fact::Lapsed);
-    let facts = now_the_books
+    let facts = now_the_clusters
         .into_iter()
-        .chain(Subject::OF_THE_FILE.map(Fact::Mended));
+        .chain(Subject::OF_THE_FILE.map(Fact::Fixed));
     problems::note(db, &project.name, name, facts)?;
     Ok(Claimed {
         next: Cursor::shared(&timing.schedule, timing.zone(&TimeZone::UTC), now).next,
@@ -178,7 +178,7 @@ fn add_slot(db: &Tx, routine: &RoutineSnapshot, slot: Timestamp, first: Transiti
     let mut run = new_run(&routine.project, &routine.name, Trigger::Schedule)?;
     run.scheduled_for = Some(slot);
     if matches!(first, Transition::Queue { .. }) {
-        run.definition = Some(db.save_definition(&routine.sealed_source)?);
+        run.definition = Some(db.save_definition(&routine.tokenized_source)?);
     }
     commit::create(db, run, first)
 }
@@ -201,23 +201,26 @@ pub fn enqueue(db: &Tx, target: &EventTarget, event: TriggerEvent) -> Result<Enq
     if !is_enabled || (is_from_a_person && is_paused(db, &project.name, name)?) {
         return Ok(Enqueued::Inactive);
     }
-    let hindrance = if !admit::has_room_for_an_event(&db.unfinished(&project.name, name)?) {
-        Some(Hindrance::QueueIsFull)
+    let event_refusal = if !admit::has_room_for_an_event(&db.unfinished(&project.name, name)?) {
+        Some(EventRefusal::QueueIsFull)
     } else if matches!(file, FileState::Invalid) {
-        Some(Hindrance::InvalidFile)
+        Some(EventRefusal::InvalidFile)
     } else {
-        event.payload.is_gone().then_some(Hindrance::PayloadIsGone)
+        event
+            .payload
+            .is_gone()
+            .then_some(EventRefusal::PayloadIsGone)
     };
     let refusal = Subject::RefusedEvent(work_of_event(event.key.clone(), &event.payload.blob));
-    if let (Some(hindrance), Trigger::Webhook) = (hindrance, event.trigger) {
-        let cause = format!("its sender must send it again, because {hindrance}");
+    if let (Some(event_refusal), Trigger::Webhook) = (event_refusal, event.trigger) {
+        let cause = format!("its sender must send it again, because {event_refusal}");
         problems::note(
             db,
             &project.name,
             name,
             [Fact::found(ProblemKind::Trigger, refusal, cause)],
         )?;
-        return Ok(Enqueued::Refused(hindrance));
+        return Ok(Enqueued::Refused(event_refusal));
     }
     problems::note(db, &project.name, name, [Fact::Lapsed(refusal)])?;
     let mut run = new_run(project, name, event.trigger)?;
@@ -228,7 +231,7 @@ pub fn enqueue(db: &Tx, target: &EventTarget, event: TriggerEvent) -> Result<Enq
     if let FileState::Valid(routine) = file
         && !event.payload.is_gone()
     {
-        run.definition = Some(db.save_definition(&routine.sealed_source)?);
+        run.definition = Some(db.save_definition(&routine.tokenized_source)?);
     }
     let run = commit::create(db, run, queued)?;
     if !event.payload.is_gone() {
@@ -237,10 +240,10 @@ pub fn enqueue(db: &Tx, target: &EventTarget, event: TriggerEvent) -> Result<Enq
     if let Some(key) = &event.key {
         db.save_event(key, &run)?;
     }
-    Ok(match hindrance {
+    Ok(match event_refusal {
         // It ends only now, since its payload is what tells its work from any other's.
-        Some(hindrance) => {
-            let failed = Change::Transition(Transition::end(hindrance.ending()));
+        Some(event_refusal) => {
+            let failed = Change::Transition(Transition::end(event_refusal.ending()));
             Enqueued::Kept(commit::apply_to(db, run, [failed])?)
         }
         None => Enqueued::Started(run),
@@ -255,7 +258,7 @@ fn is_enabled(db: &Tx, target: &EventTarget) -> Result<bool> {
     Ok(state.is_enabled_while_unreadable())
 }
 
-fn is_paused(db: &Db, project: &str, name: &str) -> Result<bool> {
+fn is_paused(db: &Reader, project: &str, name: &str) -> Result<bool> {
     Ok(db.routine(project, name)?.paused || db.pause_of(project, name, clock::now())?.is_active())
 }
 
@@ -294,7 +297,7 @@ pub fn start(db: &Tx, routine: &RoutineSnapshot, manual: &Manual, lease: Lease) 
 
 /// Gives a run that has not begun to a runner, with the routine's file as it is now.
 pub fn begin(db: &Tx, run: Run, routine: &RoutineSnapshot, lease: Lease) -> Result<Run> {
-    let definition = db.save_definition(&routine.sealed_source)?;
+    let definition = db.save_definition(&routine.tokenized_source)?;
     commit::apply_to(
         db,
         run,
@@ -317,13 +320,13 @@ pub fn take_if_free(db: &Tx, id: RunId, lease: Lease) -> Result<Run> {
     }
 }
 
-fn is_free(db: &Db, run: &Run) -> Result<bool> {
+fn is_free(db: &Reader, run: &Run) -> Result<bool> {
     Ok(admit::obstacle(run, &db.begun(&run.project, &run.routine)?).is_none())
 }
 
 /// Up to `limit` resting runs whose time has come and that nothing holds up, oldest first.
 pub fn due(
-    db: &Db,
+    db: &Reader,
     lane: Lane,
     limit: usize,
     mut wanted: impl FnMut(&Run) -> Result<bool>,

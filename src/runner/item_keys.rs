@@ -12,7 +12,7 @@ pub(super) fn take_back(db: &Tx, run: RunId) -> Result<()> {
         return Ok(());
     };
     claim.data.require_whole(run, db.items_of_run(run)?.len())?;
-    settle(db, run, |_| Ok(Fate::Held))
+    set_fate(db, run, |_| Ok(Fate::Claimed))
 }
 
 /// Has a run hold its items again, unless a later run has taken one. Says whether it has them all.
@@ -29,7 +29,7 @@ pub fn take_back_if_whole(db: &Tx, run: RunId) -> Result<bool> {
 }
 
 pub(super) fn note_ending(db: &Tx, run: RunId) -> Result<()> {
-    settle(db, run, |db| Ok(items::fate(&db.record(run)?)))
+    set_fate(db, run, |db| Ok(items::fate(&db.record(run)?)))
 }
 
 /// A person gives up a failed run that holds items. Says whether it held any.
@@ -37,15 +37,15 @@ pub fn give_up(db: &Tx, run: RunId) -> Result<bool> {
     let holds = db
         .items_of_run(run)?
         .iter()
-        .any(|item| item.state.status == ItemStatus::Held);
+        .any(|item| item.state.status == ItemStatus::Claimed);
     if holds {
-        settle(db, run, |_| Ok(Fate::Done))?;
+        set_fate(db, run, |_| Ok(Fate::Done))?;
     }
     Ok(holds)
 }
 
 /// `fate` is asked only if the run has keys.
-fn settle(db: &Tx, run: RunId, fate: impl FnOnce(&Tx) -> Result<Fate>) -> Result<()> {
+fn set_fate(db: &Tx, run: RunId, fate: impl FnOnce(&Tx) -> Result<Fate>) -> Result<()> {
     let items = db.items_of_run(run)?;
     if items.is_empty() {
         return Ok(());

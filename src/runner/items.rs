@@ -1,16 +1,16 @@
 //! Stores a listing, and hands its items to runs.
-//! `pipeline::items` decides. Each function that takes a `Db` is part of the caller's transaction.
+//! `pipeline::items` decides. Each function that takes a `Reader` is part of the caller's transaction.
 
 use super::{commit, problems, write};
 use crate::error::Result;
 use crate::pipeline::items::{self, Claim, Fate, ItemStatus, KeyState, MAX_SHARE};
 use crate::pipeline::listing::{self, Item};
 use crate::pipeline::problem::{Fact, ProblemKind, Subject};
-use crate::pipeline::{Observation, Origin, Run, Seen, Transition, Trigger};
+use crate::pipeline::{Observation, Origin, RawResult, Run, Transition, Trigger};
 use crate::routine::FirstRun;
 use crate::routine::items::{Items, Source};
 use crate::store::Tx;
-use crate::store::{Db, ItemSource, StoredOutput};
+use crate::store::{ItemSource, Reader, StoredOutput};
 use crate::sys::{clock, random, task};
 use crate::text;
 use crate::text::mask::Mask;
@@ -32,25 +32,31 @@ pub struct ListedItems {
 
 impl ListedItems {
     pub(super) fn new(
-        setup: &super::setup::Setup,
+        context: &super::context::RunContext,
         run: &Run,
         mut items: Vec<Item>,
     ) -> Result<Self> {
-        let kind = setup
+        let kind = context
             .routine
             .items
             .clone()
             .unwrap_or(Items::Fixed(Vec::new()));
-        let is_dry = setup.dry.is_some();
+        let is_dry = context.dry.is_some();
         if let Some(source) = kind.source().filter(|_| is_dry) {
-            items = foresee(setup.runner.store.read(), run, source, &items, &setup.mask)?;
+            items = foresee(
+                context.runner.store.read(),
+                run,
+                source,
+                &items,
+                &context.mask,
+            )?;
         }
         Ok(Self {
             kind,
             items,
-            mask: Mask::clone(&setup.mask),
+            mask: Mask::clone(&context.mask),
             is_dry,
-            has_next_slot: setup.routine.timing.schedule.repeats(),
+            has_next_slot: context.routine.timing.schedule.repeats(),
         })
     }
 
@@ -94,7 +100,7 @@ pub(super) async fn read(
     source: &Source,
     mask: Mask,
 ) -> Option<Vec<Item>> {
-    if !matches!(observed.seen, Seen::Exited { code: 0, .. }) {
+    if !matches!(observed.seen, RawResult::Exited { code: 0, .. }) {
         return None;
     }
     let key = source.key.clone();
@@ -104,8 +110,8 @@ pub(super) async fn read(
     });
     observed.seen = match parse.await {
         Ok(Ok(items)) => return Some(items),
-        Ok(Err(problem)) => Seen::Failed(format!("printed no usable list: {problem}").into()),
-        Err(error) => Seen::Failed(error.into()),
+        Ok(Err(problem)) => RawResult::Failed(format!("printed no usable list: {problem}").into()),
+        Err(error) => RawResult::Failed(error.into()),
     };
     None
 }
@@ -191,7 +197,7 @@ fn note_key_field(db: &Tx, id: i64, source: &Source) -> Result<Vec<Option<String
     Ok(fields)
 }
 
-fn first_stored(db: &Db, source: i64, keys: Vec<String>) -> Result<Option<String>> {
+fn first_stored(db: &Reader, source: i64, keys: Vec<String>) -> Result<Option<String>> {
     for key in keys {
         if db.item(source, &key)?.is_some() {
             return Ok(Some(key));
@@ -201,7 +207,13 @@ fn first_stored(db: &Db, source: i64, keys: Vec<String>) -> Result<Option<String
 }
 
 /// What `sift` would give. Nothing is written.
-fn foresee(db: &Db, run: &Run, source: &Source, listed: &[Item], mask: &Mask) -> Result<Vec<Item>> {
+fn foresee(
+    db: &Reader,
+    run: &Run,
+    source: &Source,
+    listed: &[Item],
+    mask: &Mask,
+) -> Result<Vec<Item>> {
     let known = db.item_source(&run.project, &run.routine)?;
     let Some(stored) = known else {
         let unseen = if is_baseline(known, source) {
@@ -241,7 +253,7 @@ struct NextItems {
 
 /// The stored ones that are new, and then these, as far as the limits go.
 fn next_items(
-    db: &Db,
+    db: &Reader,
     stored: Option<ItemSource>,
     source: &Source,
     unstored: &[Item],
@@ -296,7 +308,7 @@ fn share_out(db: &Tx, run: &Run, kind: &Items, all: &[Item], mask: &Mask) -> Res
                 &item.key,
                 KeyState {
                     run: Some(taker.id),
-                    ..state.after(Fate::Held)
+                    ..state.after(Fate::Claimed)
                 },
             )?;
         }

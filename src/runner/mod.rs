@@ -3,6 +3,7 @@
 mod binary;
 mod clearance;
 pub mod commit;
+pub mod context;
 mod dry;
 mod environment;
 pub mod followers;
@@ -18,7 +19,6 @@ pub mod problems;
 pub mod recover;
 pub mod rename;
 mod request;
-pub mod setup;
 pub mod snapshot;
 pub mod workspace;
 mod write;
@@ -48,7 +48,7 @@ const HEAD_START: SignedDuration = SignedDuration::from_secs(2);
 /// How often a terminal tries a write that the store cannot take. A daemon goes on trying.
 const WRITE_TRIES: u32 = 5;
 
-pub use crate::sys::task::Later;
+use futures_util::future::LocalBoxFuture;
 
 /// What differs between the daemon and a command in a terminal.
 pub trait Host {
@@ -59,9 +59,9 @@ pub trait Host {
     }
 
     /// Asked before each step that has effects. A refusal stops the run before that step's intent.
-    fn permit<'a>(&'a self, run: &'a Run) -> Later<'a, Result<(), Halt>>;
+    fn permit<'a>(&'a self, run: &'a Run) -> LocalBoxFuture<'a, Result<(), Halt>>;
     /// The routines that are to get an event for a run that ends `ok`.
-    fn followers<'a>(&'a self, leader: Leader<'a>) -> Later<'a, Vec<EventTarget>>;
+    fn followers<'a>(&'a self, leader: Leader<'a>) -> LocalBoxFuture<'a, Vec<EventTarget>>;
     /// An entry was added to the run's journal, or an attempt has ended.
     fn progress(&self, record: &Record, entry: &Entry);
     /// The run is held up, and why.
@@ -129,7 +129,7 @@ impl Runner {
 
     /// `None` for a local run, which needs no leave.
     fn permit_seeker(&self, run: &Run) -> Option<permit::PermitSeeker> {
-        run.ticket.as_ref()?;
+        run.cluster_run.as_ref()?;
         let host = self.host.clone();
         let waiting = run.clone();
         Some(permit::PermitSeeker {
@@ -181,11 +181,11 @@ impl Runner {
         loop {
             let change = change.clone();
             let result = store.write(move |db| change(db)).await;
-            let is_patient = self.host.is_daemon() || failures < WRITE_TRIES;
+            let may_retry = self.host.is_daemon() || failures < WRITE_TRIES;
             match result {
                 Err(cause)
                     if (matches!(cause, Error::Store(_)) || cause.is_shortage())
-                        && is_patient
+                        && may_retry
                         && self.halt.borrow().is_none() =>
                 {
                     if failures == 0 {

@@ -7,7 +7,7 @@ use crate::delivery::StepRef;
 use crate::error::{Result, failed};
 use crate::pipeline::{Effect, Occasion, PermitRefusal, RunId};
 use crate::store::Store;
-use crate::sys::task::Later;
+use futures_util::future::LocalBoxFuture;
 use std::rc::Rc;
 
 /// All that the runner knows of the cluster.
@@ -17,7 +17,7 @@ pub trait Permits {
         &'a self,
         run: &'a PermitSeeker,
         occasion: Occasion,
-    ) -> Later<'a, Result<Result<(), PermitRefusal>>>;
+    ) -> LocalBoxFuture<'a, Result<Result<(), PermitRefusal>>>;
 
     /// How many runs wait for a cluster that does not answer. They must not keep local runs from starting.
     fn stalled_runs(&self) -> usize;
@@ -52,7 +52,7 @@ pub async fn before_send(
     step: StepRef,
     say_waiting: Box<dyn Fn(&str)>,
 ) -> Result<()> {
-    if store.read().run(step.run)?.ticket.is_none() {
+    if store.read().run(step.run)?.cluster_run.is_none() {
         return Ok(());
     }
     let journal = store.read().journal(step.run)?;

@@ -3,9 +3,9 @@
 use super::commit;
 use crate::error::Result;
 use crate::pipeline::recover::{self, Departure, Remains};
-use crate::pipeline::{Change, Run, RunId, Seq, Status, steer};
+use crate::pipeline::{Change, Run, RunId, Seq, Status, manual};
 use crate::store::Tx;
-use crate::store::{Db, Filter, Store, Stream, presence};
+use crate::store::{Filter, Reader, Store, Stream, presence};
 use crate::sys::process::lock::RunnerLock;
 use crate::sys::process::{GRACE, Trace, salvage};
 use crate::sys::{clock, task};
@@ -92,7 +92,7 @@ pub async fn sweep_for(
 }
 
 /// What a dead runner gave to its step may hold a secret. The step's lock file is its stdin.
-fn remove_inputs(db: &Db, run: RunId, attempt: Option<Seq>) {
+fn remove_inputs(db: &Reader, run: RunId, attempt: Option<Seq>) {
     let folder = db.run_dir(run);
     if let Some(attempt) = attempt {
         Trace::new(&folder, attempt).remove();
@@ -101,7 +101,7 @@ fn remove_inputs(db: &Db, run: RunId, attempt: Option<Seq>) {
 }
 
 /// The step's time-out still holds. What survives KILL has left its group, and blocks nothing.
-fn orphans_are_over(db: &Db, run: RunId, attempt: Seq) -> Result<bool> {
+fn orphans_are_over(db: &Reader, run: RunId, attempt: Seq) -> Result<bool> {
     let trace = Trace::new(&db.run_dir(run), attempt);
     let deadline = db
         .journal(run)?
@@ -136,7 +136,7 @@ async fn forget_orphans(store: &Store, id: RunId, attempt: Seq) -> Result<Run> {
 /// Asks a running run's runner to stop it, or ends a resting one and whatever it left running.
 pub async fn cancel(store: &Store, id: RunId) -> Result<Run> {
     let run = store
-        .write(move |db| commit::apply(db, id, steer::cancel(&db.record(id)?)?))
+        .write(move |db| commit::apply(db, id, manual::cancel(&db.record(id)?)?))
         .await?;
     let Some(attempt) = run.orphaned_step.filter(|_| run.lease().is_none()) else {
         return Ok(run);

@@ -6,7 +6,7 @@ use crate::pipeline::problem::{Fact, Subject};
 use crate::pipeline::{KnownFile, RoutineState};
 use crate::settings::project::Project;
 use crate::settings::{home, routine_files};
-use crate::store::Db;
+use crate::store::Reader;
 use crate::store::Tx;
 
 /// Takes note of a routine's file as it is now, and gives the routine's state.
@@ -23,7 +23,7 @@ pub fn recognise(db: &Tx, routine: &RoutineSnapshot) -> Result<RoutineState> {
         move_state(db, &project.name, &former, name)?;
     }
     if routine.shapes_notices {
-        db.save_definition(&routine.sealed_source)?;
+        db.save_definition(&routine.tokenized_source)?;
     }
     // The new file may have no ping or file trigger at all.
     let mut lapsed = Vec::new();
@@ -46,7 +46,7 @@ pub fn recognise(db: &Tx, routine: &RoutineSnapshot) -> Result<RoutineState> {
 
 /// The name that a file had before: that of a routine whose file is gone, and was either this very
 /// file or the only one with its content.
-pub fn former_name(db: &Db, project: &Project, file: &KnownFile) -> Result<Option<String>> {
+pub fn former_name(db: &Reader, project: &Project, file: &KnownFile) -> Result<Option<String>> {
     let mut candidates = Vec::new();
     if let Some(identity) = &file.identity {
         candidates = db.routines_with_identity(&project.name, identity)?;
@@ -66,7 +66,10 @@ pub fn move_state(db: &Tx, project: &str, from: &str, to: &str) -> Result<()> {
     db.rename_routine(project, from, to)?;
     db.update_routine(project, to, |state| {
         if state.health.was_shared {
-            state.health.former_book.get_or_insert_with(|| from.into());
+            state
+                .health
+                .former_shared_name
+                .get_or_insert_with(|| from.into());
         }
     })?;
     let [old, new] = [from, to].map(|name| home::memory_file(db.folder(), project, name));

@@ -23,7 +23,7 @@ pub struct RoutineSnapshot {
     #[cfg(feature = "cluster")]
     pub pause_after: Option<u32>,
     pub(super) has_ping: bool,
-    pub sealed_source: String,
+    pub tokenized_source: String,
     pub identity: Option<String>,
     /// Its notices need more than config.yaml, so its file must be kept for when it is invalid.
     pub(super) shapes_notices: bool,
@@ -70,7 +70,7 @@ impl RoutineSnapshot {
             #[cfg(feature = "cluster")]
             pause_after: routine.pause_after,
             has_ping: routine.ping.is_some(),
-            sealed_source: mask.seal(&loaded.source),
+            tokenized_source: mask.tokenize_secrets(&loaded.source),
             identity: files::identity(&loaded.path),
             shapes_notices: has_own_commands
                 || !routine.env.is_empty()
@@ -89,7 +89,7 @@ impl RoutineSnapshot {
     }
 
     pub fn digest(&self) -> String {
-        text::sha256(&self.sealed_source)
+        text::sha256(&self.tokenized_source)
     }
 
     pub fn known_file(&self) -> KnownFile {

@@ -7,19 +7,19 @@ use crate::error::Result;
 use crate::pipeline::workspace::is_needed;
 use crate::pipeline::{Journal, RunId, Seq, Status};
 use crate::steps::workspace::Application;
-use crate::store::Db;
+use crate::store::Reader;
 use crate::sys::{files, task, tree};
 
-fn all(db: &Db) -> PathBuf {
+fn all(db: &Reader) -> PathBuf {
     files::real(db.folder()).join("workspaces")
 }
 
-pub fn folder(db: &Db, run: RunId) -> PathBuf {
+pub fn folder(db: &Reader, run: RunId) -> PathBuf {
     all(db).join(run.to_string())
 }
 
 /// Removes each workspace that its run no longer needs, and any that a crash left.
-pub async fn sweep(db: &Db) -> Result<()> {
+pub async fn sweep(db: &Reader) -> Result<()> {
     let mut unneeded = Vec::new();
     for entry in std::fs::read_dir(all(db)).into_iter().flatten().flatten() {
         let Ok(id) = entry.file_name().to_string_lossy().parse() else {
@@ -52,7 +52,7 @@ pub async fn sweep(db: &Db) -> Result<()> {
 
 /// `diff` is the entry of a change that has passed its checks, and `root` the agent's folder.
 pub fn application(
-    db: &Db,
+    db: &Reader,
     journal: &Journal,
     run: RunId,
     diff: Seq,

@@ -14,13 +14,13 @@ pub(super) fn change(db: &Tx, mut run: Run, change: Change) -> Result<Run> {
         Change::Complete { attempt, outcome } => {
             db.complete(id, attempt, outcome)?;
             db.close_tool_calls(id)?;
-            db.set_hold(id, None)?;
+            db.set_reservation(id, None)?;
         }
-        Change::SettleParts {
+        Change::ResolveParts {
             attempt,
             message,
             arrived,
-        } => db.settle_parts(id, attempt, message.as_deref(), arrived)?,
+        } => db.resolve_parts(id, attempt, message.as_deref(), arrived)?,
         Change::PassParts { from, to } => db.pass_parts(id, from, to)?,
         Change::SetOrphanedStep(attempt) => {
             db.set_orphaned_step(id, attempt)?;

@@ -8,8 +8,8 @@ use crate::error::{At, Result, failed};
 use crate::settings::home::Home;
 use crate::settings::{Settings, home};
 use crate::sys::clock;
+use crate::text::string_enum;
 use crate::text::time::MILLISECOND;
-use crate::text::words;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
@@ -20,7 +20,7 @@ pub const NO_LINGER: &str =
 const UNIT: &str = "apx.service";
 const LABEL: &str = "apx.daemon";
 
-words!(Manager { Systemd = "systemd", Launchd = "launchd" });
+string_enum!(Manager { Systemd = "systemd", Launchd = "launchd" });
 
 impl Manager {
     pub fn native() -> Self {

@@ -14,7 +14,7 @@ mod team;
 
 use crate::settings::config::Config;
 use crate::sys::clock;
-use crate::text::words;
+use crate::text::string_enum;
 use follow::Followed;
 pub use follow::PassedOver;
 use jiff::Timestamp;
@@ -22,7 +22,7 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 pub use team::{Session, State};
 
-words!(Client { ClaudeCode = "claude-code", Codex = "codex" });
+string_enum!(Client { ClaudeCode = "claude-code", Codex = "codex" });
 
 /// Remembers how far it has read each file, so that a second look costs only what is new.
 #[derive(Default)]

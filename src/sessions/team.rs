@@ -4,7 +4,7 @@ use super::Client;
 use super::log::{Name, TurnState};
 use super::tally::{Agent, Counts};
 use crate::pipeline::Usage;
-use crate::text::words;
+use crate::text::string_enum;
 use jiff::SignedDuration;
 use jiff::Timestamp;
 use std::cmp::Reverse;
@@ -14,7 +14,7 @@ const QUIET_AFTER: SignedDuration = SignedDuration::from_mins(10);
 /// An agent deeper than this, or in a circle of parents, stands by itself.
 const MAX_DEPTH: usize = 32;
 
-words!(
+string_enum!(
     /// The most pressing comes first. A log cannot tell that work has succeeded.
     State { Waiting = "waiting", Working = "working", Quiet = "quiet", Finished = "finished" }
 );

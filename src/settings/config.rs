@@ -7,7 +7,7 @@ use crate::routine::ping::Ping;
 use crate::routine::{self, Budget, Command};
 use crate::text::yaml::Shape::{Anything, *};
 use crate::text::yaml::{Fields, Key, Node, Parsed};
-use crate::text::{time, words, yaml};
+use crate::text::{string_enum, time, yaml};
 use jiff::SignedDuration;
 use jiff::tz::TimeZone;
 use std::net::SocketAddr;
@@ -75,7 +75,7 @@ pub const WELL_KNOWN: &[&str] = &[
     super::cluster::API_KEY,
 ];
 
-words!(Api {
+string_enum!(Api {
     OpenAi = "openai",
     Responses = "responses",
     Anthropic = "anthropic",

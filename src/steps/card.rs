@@ -3,7 +3,7 @@
 use super::outputs::Joined;
 use super::{RunningStep, send};
 use crate::delivery::telegram::card;
-use crate::pipeline::{Cause, Seen, Seq};
+use crate::pipeline::{Cause, RawResult, Seq};
 use crate::sys::task;
 
 pub struct CardRequest {
@@ -14,7 +14,7 @@ pub struct CardRequest {
 }
 
 impl CardRequest {
-    pub(super) async fn perform(&self, step: &RunningStep) -> Result<Seen, Cause> {
+    pub(super) async fn perform(&self, step: &RunningStep) -> Result<RawResult, Cause> {
         let context = &step.context;
         let draft = self.draft.clone();
         let read = move || draft.require_intact().and_then(|()| draft.value());
@@ -29,6 +29,9 @@ impl CardRequest {
             &text,
         )
         .await;
-        Ok(shown.map_or_else(|error| send::failure(&error, "failed: "), |()| Seen::Done))
+        Ok(shown.map_or_else(
+            |error| send::failure(&error, "failed: "),
+            |()| RawResult::Done,
+        ))
     }
 }

@@ -4,7 +4,7 @@ use super::dry::{self, Preview};
 use super::outputs::OutputVariables;
 use super::{RunningStep, StepNotes};
 use crate::error::{At, Error, Result};
-use crate::pipeline::{Cause, CauseKind, Seen};
+use crate::pipeline::{Cause, CauseKind, RawResult};
 use crate::store::StoredOutput;
 use crate::sys::process::{Exit, Launch};
 use crate::sys::task;
@@ -40,21 +40,21 @@ impl ShellRequest {
         &self,
         step: &RunningStep,
         findings: &mut StepNotes,
-    ) -> Result<Seen, Cause> {
+    ) -> Result<RawResult, Cause> {
         let mut launch = self.launch.clone();
         let withheld = self.outputs.add_to(&mut launch, &[&self.line]).await;
         findings.notes.extend(withheld.map_err(could_not_start)?);
-        if step.is_held() {
+        if step.is_previewed() {
             step.preview(self.preview(step, &launch)?);
             if !self.is_bare_send {
-                return Ok(Seen::Held);
+                return Ok(RawResult::Previewed);
             }
         }
-        let held_calls = step
+        let dry_run_calls = step
             .context
             .dry
             .as_ref()
-            .map(|_| dry::HeldCalls::collect(step, &mut launch));
+            .map(|_| dry::DryRunCalls::collect(step, &mut launch));
         let stdin = step.scope.main_input().map_err(could_not_start)?;
         let stdin = self.write_stdin(stdin).await.map_err(could_not_start)?;
         let command = launch
@@ -75,11 +75,11 @@ impl ShellRequest {
             .await;
         let said = step.scope.log.last_lines();
         let seen = match exit {
-            Exit::Code(code) => Seen::Exited { code, said },
-            Exit::Signal(signal) => Seen::Killed { signal, said },
-            Exit::Flooded(fault) => Seen::OutputLost(fault),
+            Exit::Code(code) => RawResult::Exited { code, said },
+            Exit::Signal(signal) => RawResult::Killed { signal, said },
+            Exit::Flooded(fault) => RawResult::OutputLost(fault),
         };
-        Ok(match held_calls {
+        Ok(match dry_run_calls {
             Some(calls) => calls.account_for(step, seen, findings),
             None => seen,
         })

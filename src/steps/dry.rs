@@ -1,7 +1,7 @@
 //! What a step shows in a dry run, in place of doing it.
 
 use super::{RunningStep, StepNotes};
-use crate::pipeline::Seen;
+use crate::pipeline::RawResult;
 use crate::sys::process::Launch;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -10,11 +10,11 @@ use std::path::PathBuf;
 use std::sync::mpsc::Sender;
 
 /// Names the file in which an `apx` inside a step says that it did nothing.
-const HELD_CALLS: &str = "APX_INTERNAL_HELD";
+const DRY_RUN_CALLS: &str = "APX_INTERNAL_HELD";
 
-pub struct Rehearsal {
+pub struct DryRunStep {
     /// The step is only to be described.
-    pub holds: bool,
+    pub is_preview: bool,
     pub previews: Sender<Preview>,
 }
 
@@ -43,7 +43,7 @@ pub enum Preview {
 
 /// An `apx` command that a step of a dry run called, and that was not carried out.
 #[derive(Default, Serialize, Deserialize)]
-pub struct HeldCall {
+pub struct DryRunCall {
     /// Such as `apx routine run`.
     pub command: String,
     /// It would have printed a run's output, which the step now lacks.
@@ -53,7 +53,7 @@ pub struct HeldCall {
     pub problem: Option<String>,
 }
 
-impl HeldCall {
+impl DryRunCall {
     /// Tells the step that this process runs in.
     pub fn report(&self) {
         let open = |path| {
@@ -62,21 +62,21 @@ impl HeldCall {
                 .create(true)
                 .open(path)
         };
-        if let Some(Ok(mut file)) = std::env::var_os(HELD_CALLS).map(open) {
+        if let Some(Ok(mut file)) = std::env::var_os(DRY_RUN_CALLS).map(open) {
             let _ = file.write_all(format!("{}\n", serde_json::json!(self)).as_bytes());
         }
     }
 }
 
-pub(super) struct HeldCalls(PathBuf);
+pub(super) struct DryRunCalls(PathBuf);
 
-impl HeldCalls {
+impl DryRunCalls {
     pub(super) fn collect(step: &RunningStep, launch: &mut Launch) -> Self {
         let path = step
             .context
             .folder
             .join(format!("{}.held", step.context.recorder.attempt()));
-        launch.set(HELD_CALLS, &path);
+        launch.set(DRY_RUN_CALLS, &path);
         Self(path)
     }
 
@@ -84,21 +84,21 @@ impl HeldCalls {
     pub(super) fn account_for(
         self,
         step: &RunningStep,
-        seen: Seen,
+        seen: RawResult,
         findings: &mut StepNotes,
-    ) -> Seen {
+    ) -> RawResult {
         let lines = std::fs::read_to_string(&self.0).unwrap_or_default();
         let mut lacks_output = false;
         let mut failure = None;
         for call in lines
             .lines()
-            .filter_map(|line| serde_json::from_str::<HeldCall>(line).ok())
+            .filter_map(|line| serde_json::from_str::<DryRunCall>(line).ok())
         {
             lacks_output |= call.gives_output;
             if let Some(problem) = call.problem {
                 failure.get_or_insert(format!("would fail: {problem}"));
             }
-            if !step.is_held() {
+            if !step.is_previewed() {
                 findings.notes.push(format!(
                     "`{}` was held back, as this is a dry run",
                     call.command
@@ -110,15 +110,17 @@ impl HeldCalls {
         }
         findings.notes.dedup();
         if let Some(failure) = failure {
-            return Seen::Failed(failure.into());
+            return RawResult::Failed(failure.into());
         }
         match seen {
             // What a bare send needs may be missing only because an earlier step was held.
-            Seen::Exited { code: 1.., said } if step.is_held() => {
+            RawResult::Exited { code: 1.., said } if step.is_previewed() => {
                 findings.notes.extend(said);
-                Seen::Held
+                RawResult::Previewed
             }
-            Seen::Exited { code: 0, .. } if lacks_output || step.is_held() => Seen::Held,
+            RawResult::Exited { code: 0, .. } if lacks_output || step.is_previewed() => {
+                RawResult::Previewed
+            }
             seen => seen,
         }
     }

@@ -3,7 +3,7 @@
 use super::RunningStep;
 use super::placeholders::MAX_INSERT;
 use crate::agent::seen_links::SeenLinks;
-use crate::pipeline::{Cause, Seen};
+use crate::pipeline::{Cause, RawResult};
 use crate::store::StoredOutput;
 use crate::sys::task;
 use crate::text;
@@ -13,13 +13,13 @@ pub struct LinksRequest {
 }
 
 impl LinksRequest {
-    pub(super) async fn perform(&self, step: &RunningStep) -> Result<Seen, Cause> {
+    pub(super) async fn perform(&self, step: &RunningStep) -> Result<RawResult, Cause> {
         let (seen, draft) = (SeenLinks::of_run(&step.context.folder), self.draft.clone());
         let unknown =
             task::off_thread(move || seen.unknown_in(&draft.text(MAX_INSERT.max(draft.blob.len))?))
                 .await?;
         if unknown.is_empty() {
-            return Ok(Seen::Done);
+            return Ok(RawResult::Done);
         }
         // A failure's words reach alerts, where a made-up address must not.
         let lines = Vec::from_iter(unknown.iter().cloned()).join("\n");

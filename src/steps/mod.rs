@@ -17,7 +17,7 @@ pub mod workspace;
 use crate::agent::recorder::StepRecorder;
 use crate::agent::sandbox::{Limits, Sandbox};
 use crate::model::answer::SKIP_MARKERS;
-use crate::pipeline::{Cause, CauseKind, Halt, Observation, Seen};
+use crate::pipeline::{Cause, CauseKind, Halt, Observation, RawResult};
 use crate::settings::Settings;
 use crate::settings::home::Home;
 use crate::sys::process::Launch;
@@ -53,7 +53,7 @@ pub struct StepContext {
     /// For a step that runs an agent's commands or its code.
     pub sandbox: Option<Limits>,
     pub workspace: Option<workspace::Preparation>,
-    pub dry: Option<dry::Rehearsal>,
+    pub dry: Option<dry::DryRunStep>,
     /// The running binary.
     pub apx: PathBuf,
     pub shows_output: bool,
@@ -76,7 +76,7 @@ pub enum Executor {
     /// A dry run gives this in place of a pre command.
     StandIn(String),
     /// The runner already knows that the step cannot start.
-    Refused(Seen),
+    Refused(RawResult),
 }
 
 /// A step in progress, as its executor sees it.
@@ -111,8 +111,9 @@ pub async fn execute(request: StepRequest, halted: impl Future<Output = Halt>) -
         match crate::sys::task::off_thread(move || preparation.carry_out()).await {
             Ok(note) => notes.extend(note),
             Err(error) => {
-                executor =
-                    Executor::Refused(Seen::Failed(Cause::from(error).after("could not start: ")))
+                executor = Executor::Refused(RawResult::Failed(
+                    Cause::from(error).after("could not start: "),
+                ))
             }
         }
     }
@@ -135,7 +136,7 @@ pub async fn execute(request: StepRequest, halted: impl Future<Output = Halt>) -
     let mask = step.context.mask.clone();
     let sandbox = step.sandbox.take();
     if let Some(sandbox) = &sandbox
-        && !matches!(seen, Seen::Done)
+        && !matches!(seen, RawResult::Done)
     {
         step.stop_sandbox(sandbox).await;
     }
@@ -161,13 +162,17 @@ pub async fn execute(request: StepRequest, halted: impl Future<Output = Halt>) -
 }
 
 impl Executor {
-    async fn perform(&self, step: &RunningStep, findings: &mut StepNotes) -> Result<Seen, Cause> {
+    async fn perform(
+        &self,
+        step: &RunningStep,
+        findings: &mut StepNotes,
+    ) -> Result<RawResult, Cause> {
         files::private_dir(&step.context.folder.join("work")).map_err(command::could_not_start)?;
         match self {
             Self::Command(request) => request.perform(step, findings).await,
             Self::Text(template) => {
                 step.scope.output.write(template.fill().await?.as_bytes());
-                Ok(Seen::Done)
+                Ok(RawResult::Done)
             }
             // These futures are large, and a shell step should not carry them.
             Self::Model(request) => Box::pin(request.perform(step, findings)).await,
@@ -181,14 +186,14 @@ impl Executor {
             Self::StandIn(output) => {
                 step.scope.output.write(output.as_bytes());
                 findings.notes.push("a given output stood in for it".into());
-                Ok(Seen::Held)
+                Ok(RawResult::Previewed)
             }
             Self::Refused(seen) => Ok(seen.clone()),
         }
     }
 
     /// Says whether the run may go on as if none of the step's processes were left.
-    async fn end_processes(&self, scope: &ProcessScope, seen: &Seen) -> bool {
+    async fn end_processes(&self, scope: &ProcessScope, seen: &RawResult) -> bool {
         match self {
             _ if seen.is_cut_short() => scope.end(GRACE).await,
             // A command that ended by itself may leave a background child.
@@ -206,7 +211,7 @@ impl RunningStep {
         &mut self,
         executor: &Executor,
         halted: impl Future<Output = Halt>,
-    ) -> (Seen, StepNotes) {
+    ) -> (RawResult, StepNotes) {
         let mut halted = std::pin::pin!(halted);
         let mut has_said = false;
         loop {
@@ -215,18 +220,18 @@ impl RunningStep {
             let seen = tokio::select! {
                 biased;
                 result = executor.perform(self, &mut findings) => {
-                    result.unwrap_or_else(Seen::Failed)
+                    result.unwrap_or_else(RawResult::Failed)
                 }
-                halt = &mut halted => return (Seen::Halted(halt), findings),
-                () = self.time_is_up() => Seen::TimedOut { limit: self.context.timeout },
+                halt = &mut halted => return (RawResult::Halted(halt), findings),
+                () = self.time_is_up() => RawResult::TimedOut { limit: self.context.timeout },
             };
-            let Seen::Failed(Cause {
+            let RawResult::Failed(Cause {
                 kind: CauseKind::Shortage,
                 text,
             }) = &seen
             else {
                 // What it made, and perhaps paid for, is not lost to a full disk.
-                if seen == Seen::Done {
+                if seen == RawResult::Done {
                     tokio::select! {
                         () = self.scope.output.await_room() => {}
                         _ = &mut halted => {}
@@ -239,7 +244,7 @@ impl RunningStep {
             }
             tokio::select! {
                 () = clock::sleep(SECOND) => {}
-                halt = &mut halted => return (Seen::HaltedBeforeStart(halt), findings),
+                halt = &mut halted => return (RawResult::HaltedBeforeStart(halt), findings),
             }
         }
     }
@@ -276,8 +281,8 @@ impl RunningStep {
         }
     }
 
-    fn is_held(&self) -> bool {
-        self.context.dry.as_ref().is_some_and(|dry| dry.holds)
+    fn is_previewed(&self) -> bool {
+        self.context.dry.as_ref().is_some_and(|dry| dry.is_preview)
     }
 
     fn preview(&self, preview: dry::Preview) {
@@ -294,7 +299,7 @@ impl RunningStep {
         }
     }
 
-    async fn observe(self, mut seen: Seen, mut findings: StepNotes) -> Observation {
+    async fn observe(self, mut seen: RawResult, mut findings: StepNotes) -> Observation {
         let ProcessScope { output, log, .. } = &self.scope;
         let written = self.written.take();
         findings.changed.extend(
@@ -311,11 +316,14 @@ impl RunningStep {
             )
         };
         findings.notes.extend(output.masked_secret().map(masked));
-        let went_well = matches!(seen, Seen::Done | Seen::Held | Seen::Exited { code: 0, .. });
+        let went_well = matches!(
+            seen,
+            RawResult::Done | RawResult::Previewed | RawResult::Exited { code: 0, .. }
+        );
         if went_well && let Some(fault) = output.fault().or(log.fault()) {
-            seen = Seen::OutputLost(fault);
+            seen = RawResult::OutputLost(fault);
         }
-        if let Seen::Failed(Cause { text, .. }) | Seen::AnswerLost(text) = &mut seen {
+        if let RawResult::Failed(Cause { text, .. }) | RawResult::AnswerLost(text) = &mut seen {
             *text = self.context.mask.text(text);
         }
         Observation {

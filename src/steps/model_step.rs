@@ -1,7 +1,7 @@
 //! A step that has `prompt` in place of `run`.
 
 use super::{RunningStep, StepNotes, model};
-use crate::pipeline::{Cause, CauseKind, Seen};
+use crate::pipeline::{Cause, CauseKind, RawResult};
 use crate::routine::{Prompt, template};
 use crate::text;
 use serde_json::json;
@@ -44,7 +44,7 @@ impl ModelStepRequest {
         &self,
         step: &RunningStep,
         findings: &mut StepNotes,
-    ) -> Result<Seen, Cause> {
+    ) -> Result<RawResult, Cause> {
         let (Self::Reply(request) | Self::Review(request)) = self;
         // A model that could not be asked says nothing about the draft or the day.
         let blocked = |cause: Cause| {
@@ -55,7 +55,7 @@ impl ModelStepRequest {
             .after("failed: ")
         };
         let (seen, reply) = request.answer(step, findings).await.map_err(blocked)?;
-        if matches!(self, Self::Reply(_)) || seen == Seen::Held {
+        if matches!(self, Self::Reply(_)) || seen == RawResult::Previewed {
             return Ok(seen);
         }
         match serde_json::from_str(&reply)
@@ -64,7 +64,7 @@ impl ModelStepRequest {
         {
             Some(Review { pass: true, reason }) => {
                 findings.notes.push(text::excerpt(&reason, 500));
-                Ok(Seen::Done)
+                Ok(RawResult::Done)
             }
             Some(Review {
                 pass: false,

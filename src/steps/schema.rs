@@ -2,7 +2,7 @@
 
 use super::RunningStep;
 use super::command::could_not_start;
-use crate::pipeline::{Cause, Seen};
+use crate::pipeline::{Cause, RawResult};
 use crate::store::StoredOutput;
 use crate::sys::process::validate::{self, Json};
 use serde_json::Value;
@@ -13,9 +13,9 @@ pub struct SchemaRequest {
 }
 
 impl SchemaRequest {
-    pub(super) async fn perform(&self, step: &RunningStep) -> Result<Seen, Cause> {
-        if step.is_held() {
-            return Ok(Seen::Held);
+    pub(super) async fn perform(&self, step: &RunningStep) -> Result<RawResult, Cause> {
+        if step.is_previewed() {
+            return Ok(RawResult::Previewed);
         }
         let inline = self
             .draft
@@ -28,7 +28,7 @@ impl SchemaRequest {
             .map_or(Json::File(&self.draft.path), Json::Text);
         let found = validate::mismatch(&self.schema, json, &step.context.apx, &step.scope).await;
         let Some(problems) = found.map_err(could_not_start)? else {
-            return Ok(Seen::Done);
+            return Ok(RawResult::Done);
         };
         step.scope.log.write(format!("{problems}\n").as_bytes());
         let first = problems.lines().next().unwrap_or_default();

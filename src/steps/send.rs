@@ -5,7 +5,7 @@ use super::dry::Preview;
 use super::placeholders::Template;
 use crate::delivery::{self, Message, Target};
 use crate::error::Error;
-use crate::pipeline::{Cause, CauseKind, Seen};
+use crate::pipeline::{Cause, CauseKind, RawResult};
 
 pub struct SendRequest {
     pub text: Template,
@@ -13,11 +13,11 @@ pub struct SendRequest {
 }
 
 impl SendRequest {
-    pub(super) async fn perform(&self, step: &RunningStep) -> Result<Seen, Cause> {
+    pub(super) async fn perform(&self, step: &RunningStep) -> Result<RawResult, Cause> {
         let context = &step.context;
         let text = self.text.fill().await?;
         step.refuse_secrets(&text, "the text")?;
-        if step.is_held() {
+        if step.is_previewed() {
             step.scope.output.write(text.as_bytes());
 
             let parts = delivery::preview(&context.settings, &self.target, &Message::plain(&text));
@@ -29,7 +29,7 @@ impl SendRequest {
                     parts,
                 });
             }
-            return Ok(Seen::Held);
+            return Ok(RawResult::Previewed);
         }
         self.target
             .open(&context.settings)
@@ -44,14 +44,14 @@ impl SendRequest {
             return Ok(failure(&error, ""));
         }
         step.scope.output.write(message.text.as_bytes());
-        Ok(Seen::Done)
+        Ok(RawResult::Done)
     }
 }
 
-pub(super) fn failure(error: &Error, prefix: &str) -> Seen {
+pub(super) fn failure(error: &Error, prefix: &str) -> RawResult {
     let text = format!("{prefix}{error}");
     match error {
-        Error::Unsettled(_) => Seen::AnswerLost(text),
-        _ => Seen::Failed(text.into()),
+        Error::NeedsPerson(_) => RawResult::AnswerLost(text),
+        _ => RawResult::Failed(text.into()),
     }
 }

@@ -8,7 +8,7 @@ use crate::agent::workspace::apply::{self, FileEdit};
 use crate::agent::workspace::{Diff, Restore, Workspace};
 use crate::agent::{Guard, bounds};
 use crate::error::{At, Result, failed};
-use crate::pipeline::{Cause, Seen};
+use crate::pipeline::{Cause, RawResult};
 use crate::store::StoredOutput;
 use crate::sys::task;
 
@@ -71,9 +71,9 @@ impl Application {
         &self,
         step: &RunningStep,
         findings: &mut StepNotes,
-    ) -> Result<Seen, Cause> {
-        if step.is_held() {
-            return Ok(Seen::Held);
+    ) -> Result<RawResult, Cause> {
+        if step.is_previewed() {
+            return Ok(RawResult::Previewed);
         }
         let application = self.clone();
         let applied = task::off_thread(move || application.carry_out()).await;
@@ -83,7 +83,7 @@ impl Application {
                 .push("the project already had this change".into());
         }
         findings.changed.clone_from(&self.files);
-        Ok(Seen::Done)
+        Ok(RawResult::Done)
     }
 }
 
@@ -132,9 +132,9 @@ impl WorkspaceRequest {
         &self,
         step: &RunningStep,
         findings: &mut StepNotes,
-    ) -> Result<Seen, Cause> {
-        if step.is_held() {
-            return Ok(Seen::Held);
+    ) -> Result<RawResult, Cause> {
+        if step.is_previewed() {
+            return Ok(RawResult::Previewed);
         }
         let request = self.clone();
         let done = task::off_thread(move || request.carry_out()).await;
@@ -169,7 +169,7 @@ impl WorkspaceRequest {
                 crate::pipeline::CauseKind::ProtectedChange,
                 offence,
             )),
-            None => Ok(Seen::Done),
+            None => Ok(RawResult::Done),
         }
     }
 

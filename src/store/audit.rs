@@ -1,19 +1,19 @@
 //! The hash chain. Each change to a row adds an entry, in the same transaction, with a digest of
 //! the row as it now is.
 
-use super::Db;
+use super::Reader;
 use super::Tx;
 use super::row::{Row, Time};
 use crate::error::Result;
 use crate::pipeline::RunId;
 use crate::sys::clock;
-use crate::text::words;
+use crate::text::string_enum;
 use jiff::Timestamp;
 use rusqlite::params;
 use rusqlite::types::ValueRef;
 use sha2::{Digest, Sha256};
 
-words!(AuditKind { Run = "run", Step = "step", Tool = "tool", Send = "send" });
+string_enum!(AuditKind { Run = "run", Step = "step", Tool = "tool", Send = "send" });
 
 impl AuditKind {
     pub const ALL: [Self; 4] = [Self::Run, Self::Step, Self::Tool, Self::Send];
@@ -122,7 +122,7 @@ fn digest<'a>(values: impl Iterator<Item = ValueRef<'a>>) -> Vec<u8> {
     hasher.finalize().to_vec()
 }
 
-impl Db {
+impl Reader {
     pub fn audit_head(&self) -> Result<Option<AuditEntry>> {
         self.one(
             "SELECT * FROM audit ORDER BY seq DESC LIMIT 1",

@@ -1,6 +1,6 @@
 //! Messages whose Approve and Reject buttons are still showing.
 
-use super::Db;
+use super::Reader;
 use super::Tx;
 use crate::error::Result;
 use crate::pipeline::{RunId, Seq};
@@ -16,7 +16,7 @@ pub struct Card {
     pub text: String,
 }
 
-impl Db {
+impl Reader {
     pub fn cards(&self) -> Result<Vec<Card>> {
         self.all("SELECT * FROM cards", [], |row| {
             Ok(Card {

@@ -12,25 +12,25 @@ use std::sync::Arc;
 
 /// A connection inside a write transaction. `Store::write` lends it out, and nothing else can
 /// change the record. It reads too, and sees its own writes.
-pub struct Tx(pub(super) Db);
+pub struct Tx(pub(super) Reader);
 
 #[cfg(test)]
 impl Tx {
     /// For tests with no writer thread. Each statement is committed at once.
     pub fn open(folder: &Path) -> Result<Self> {
-        Db::open(folder).map(Self)
+        Reader::open(folder).map(Self)
     }
 }
 
 impl Deref for Tx {
-    type Target = Db;
-    fn deref(&self) -> &Db {
+    type Target = Reader;
+    fn deref(&self) -> &Reader {
         &self.0
     }
 }
 
 /// A connection that only reads.
-pub struct Db {
+pub struct Reader {
     pub(super) connection: Connection,
     pub(super) folder: PathBuf,
     /// Of the file that the connection has open.
@@ -39,7 +39,7 @@ pub struct Db {
     pub(super) columns: RefCell<BTreeMap<String, Arc<Columns>>>,
 }
 
-impl Db {
+impl Reader {
     pub fn folder(&self) -> &Path {
         &self.folder
     }

@@ -3,9 +3,9 @@
 use super::Tx;
 use super::legacy::definitions as legacy;
 use super::row::only_column;
-use super::{Db, FORMAT};
+use super::{FORMAT, Reader};
 use crate::error::{Result, failed};
-use crate::pipeline::{DefinitionRef, Run, steer};
+use crate::pipeline::{DefinitionRef, Run, manual};
 use crate::routine::Routine;
 use crate::text;
 use crate::text::mask::Mask;
@@ -29,7 +29,7 @@ fn parse(source: &str, definition: &DefinitionRef) -> Parsed<Routine> {
     Routine::from_stored(root)
 }
 
-impl Db {
+impl Reader {
     /// The source as it was saved.
     pub fn source(&self, definition: &DefinitionRef) -> Result<Option<String>> {
         let sql = "SELECT source FROM definitions WHERE digest = ?";
@@ -47,7 +47,7 @@ impl Db {
             )
         };
         let lacking =
-            || Ok::<_, crate::error::Error>(steer::lacks_definition(run, &self.journal(id)?));
+            || Ok::<_, crate::error::Error>(manual::lacks_definition(run, &self.journal(id)?));
         let definition = match &run.definition {
             Some(definition) => definition,
             None if run.is_notice() => {
@@ -55,10 +55,10 @@ impl Db {
             }
             None => return Err(lacking()?.into()),
         };
-        let Some(sealed) = self.source(definition)? else {
+        let Some(tokenized) = self.source(definition)? else {
             return Err(lacking()?.into());
         };
-        let source = mask.unseal(&sealed).map_err(unreadable)?;
+        let source = mask.restore_secrets(&tokenized).map_err(unreadable)?;
         let mut routine =
             parse(&source, definition).map_err(|problem| unreadable(problem.message))?;
         if routine.applies_its_change() && legacy::has_work_done_in_place(&self.journal(id)?) {
@@ -74,16 +74,16 @@ impl Db {
             return Ok(None);
         };
         let source = self.source(definition)?;
-        Ok(source.and_then(|sealed| parse(&Mask::veil(&sealed), definition).ok()))
+        Ok(source.and_then(|tokenized| parse(&Mask::redact(&tokenized), definition).ok()))
     }
 }
 
 impl Tx {
     /// `sealed` is a routine's source with a token in place of each secret.
-    pub fn save_definition(&self, sealed: &str) -> Result<DefinitionRef> {
-        let digest = text::sha256(sealed);
+    pub fn save_definition(&self, tokenized: &str) -> Result<DefinitionRef> {
+        let digest = text::sha256(tokenized);
         let sql = "INSERT OR IGNORE INTO definitions (digest, source) VALUES (?, ?)";
-        self.execute(sql, (&digest, sealed.as_bytes()))?;
+        self.execute(sql, (&digest, tokenized.as_bytes()))?;
         Ok(current_definition(digest))
     }
 }

@@ -66,7 +66,7 @@ pub fn blobs_of(event: &Event) -> (Option<&Blob>, Option<&Blob>) {
         | Event::EditWithdrawn { .. }
         | Event::SentBack { .. }
         | Event::ApprovalAsked(_)
-        | Event::ApprovalHeld
+        | Event::ApprovalNotAsked
         | Event::ApprovalClosed { .. } => (None, None),
     }
 }
@@ -94,7 +94,7 @@ fn attach_blobs(event: &mut Event, output: Option<Blob>, log: Option<Blob>) {
         | Event::EditWithdrawn { .. }
         | Event::SentBack { .. }
         | Event::ApprovalAsked(_)
-        | Event::ApprovalHeld
+        | Event::ApprovalNotAsked
         | Event::ApprovalClosed { .. } => {}
     }
 }
@@ -135,7 +135,7 @@ mod tests {
         r#"{"edit_withdrawn":{"edit":1,"cause":"c"}}"#,
         r#"{"sent_back":{"draft":1,"wish":"w"}}"#,
         r#"{"approval_asked":{"draft":1,"digest":"d","expires":1000}}"#,
-        r#""approval_held""#,
+        r#""approval_not_asked""#,
         r#"{"approval_closed":{"approval":1,"answer":"expired"}}"#,
     ];
 

@@ -1,12 +1,12 @@
 //! The idempotency keys of events, which outlive their runs.
 
-use super::Db;
+use super::Reader;
 use super::Tx;
 use super::row::{Time, only_column};
 use crate::error::Result;
 use crate::pipeline::{Run, RunId};
 
-impl Db {
+impl Reader {
     pub fn run_of_event(&self, project: &str, routine: &str, key: &str) -> Result<Option<RunId>> {
         let sql = "SELECT run FROM events WHERE project = ? AND routine = ? AND key = ?";
         self.one(sql, [project, routine, key], only_column)

@@ -1,7 +1,7 @@
 //! The keys that routines with `items` have seen.
 
 use super::Tx;
-use super::db::{Db, to_json};
+use super::db::{Reader, to_json};
 use super::row::{Row, only_column};
 use crate::error::Result;
 use crate::pipeline::RunId;
@@ -75,7 +75,7 @@ fn body_columns(item: &Item, mask: &Mask) -> Result<(Option<String>, Option<Stri
     ))
 }
 
-impl Db {
+impl Reader {
     /// `None` before its first listing.
     pub fn item_source(&self, project: &str, routine: &str) -> Result<Option<ItemSource>> {
         self.one(
@@ -169,7 +169,7 @@ impl Db {
         )
     }
 
-    pub fn runs_holding_items(&self, project: &str, routine: &str) -> Result<Vec<RunId>> {
+    pub fn runs_with_claimed_items(&self, project: &str, routine: &str) -> Result<Vec<RunId>> {
         let Some(source) = self.item_source(project, routine)? else {
             return Ok(Vec::new());
         };

@@ -1,6 +1,6 @@
 //! Journals. An entry is added, and an attempt is given its outcome once. No other write exists.
 
-use super::Db;
+use super::Reader;
 use super::Tx;
 use super::audit::AuditKind;
 use super::db::to_json;
@@ -11,7 +11,7 @@ use crate::pipeline::{Effect, Entry, Event, Heading, Journal, Outcome, Record, R
 use jiff::Timestamp;
 use rusqlite::named_params;
 
-impl Db {
+impl Reader {
     pub fn record(&self, id: RunId) -> Result<Record> {
         self.snapshot(|| {
             Ok(Record {

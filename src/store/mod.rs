@@ -39,7 +39,7 @@ mod writer;
 use crate::error::Result;
 use crate::text::time::SECOND;
 pub use cards::Card;
-pub use db::{Db, Tx};
+pub use db::{Reader, Tx};
 pub use definitions::current_definition;
 pub use items::{ItemSource, StoredItem};
 pub use outputs::{StoredOutput, Stream};
@@ -57,7 +57,7 @@ pub use tool_calls::{CallStatus, ToolCall};
 pub use writer::crash_point;
 
 pub struct Store {
-    db: Db,
+    db: Reader,
     writer: OnceCell<writer::Writer>,
 }
 
@@ -65,12 +65,12 @@ impl Store {
     /// Opens `apx.db` in `folder`, and creates or migrates it as needed.
     pub fn open(folder: &Path) -> Result<Self> {
         Ok(Self {
-            db: Db::open(folder)?,
+            db: Reader::open(folder)?,
             writer: OnceCell::new(),
         })
     }
 
-    pub fn read(&self) -> &Db {
+    pub fn read(&self) -> &Reader {
         &self.db
     }
 
@@ -96,7 +96,7 @@ impl Store {
         if let Some(writer) = self.writer.get() {
             return writer.write(change).await;
         }
-        let writer = writer::Writer::start(Tx(Db::open(self.db.folder())?))?;
+        let writer = writer::Writer::start(Tx(Reader::open(self.db.folder())?))?;
         self.writer.get_or_init(|| writer).write(change).await
     }
 }

@@ -2,7 +2,7 @@
 
 use super::db::fault;
 use super::row::only_column;
-use super::{Db, legacy, schema};
+use super::{Reader, legacy, schema};
 use crate::error::{At, Result, StoreError};
 use crate::sys::files::Stamp;
 use rusqlite::config::DbConfig::{SQLITE_DBCONFIG_ENABLE_QPSG, SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE};
@@ -19,7 +19,7 @@ const APPLICATION_ID: i64 = 0x6170_7821;
 const PRAGMAS: &str = "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
     PRAGMA journal_size_limit = 4194304; PRAGMA cache_size = -300; PRAGMA temp_store = MEMORY";
 
-impl Db {
+impl Reader {
     /// Opens `apx.db` in `folder`, and creates or upgrades it as needed.
     pub fn open(folder: &Path) -> Result<Self> {
         let db = Self::open_as_it_is(folder)?;

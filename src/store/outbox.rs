@@ -2,7 +2,7 @@
 
 use super::Tx;
 use super::audit::AuditKind;
-use super::db::{Db, to_json};
+use super::db::{Reader, to_json};
 use super::legacy::format_1;
 use super::row::{Row, Time, only_column};
 use crate::error::Result;
@@ -26,7 +26,7 @@ fn read(row: &Row) -> rusqlite::Result<Part> {
     })
 }
 
-impl Db {
+impl Reader {
     /// Holds the files of a run's messages, each under its digest.
     pub fn outbox_dir(&self, run: RunId) -> PathBuf {
         self.run_dir(run).join("outbox")
@@ -86,7 +86,7 @@ impl Tx {
     }
 
     /// Says what became of the parts whose answers an attempt lost: of one message, or of all.
-    pub fn settle_parts(
+    pub fn resolve_parts(
         &self,
         run: RunId,
         attempt: Seq,
@@ -96,7 +96,7 @@ impl Tx {
         let sql = "SELECT * FROM sends WHERE run = ? AND step = ? AND status = 'unknown'
             AND message = coalesce(?, message) ORDER BY id";
         for mut part in self.all(sql, (run, attempt, message), read)? {
-            part.settle(arrived);
+            part.resolve(arrived);
             self.save_part(run, &part)?;
         }
         Ok(())

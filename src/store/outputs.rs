@@ -1,6 +1,6 @@
 //! The bytes that a journal names.
 
-use super::Db;
+use super::Reader;
 use super::entry_row::blobs_of;
 use crate::error::{At, Result, failed};
 use crate::pipeline::Event;
@@ -8,12 +8,12 @@ use crate::pipeline::{Output, Run, RunId, Seq};
 use crate::sys::files;
 use crate::text::blob::Blob;
 use crate::text::mask::Mask;
-use crate::text::words;
+use crate::text::string_enum;
 use std::io::Read;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
-words!(Stream { Output = "out", Log = "err" });
+string_enum!(Stream { Output = "out", Log = "err" });
 
 /// A step's stdout or stderr. It needs no connection, so any thread can read it.
 #[derive(Clone, Debug)]
@@ -111,7 +111,7 @@ impl StoredOutput {
     }
 }
 
-impl Db {
+impl Reader {
     pub fn blob_path(&self, run: RunId, seq: Seq, stream: Stream) -> PathBuf {
         self.run_dir(run).join(format!("{seq}.{stream}"))
     }

@@ -1,6 +1,6 @@
 //! What `apx pause` and `apx resume` have said.
 
-use super::Db;
+use super::Reader;
 use super::Tx;
 use super::row::{Row, Time};
 use crate::error::Result;
@@ -44,7 +44,7 @@ fn read(row: &Row) -> rusqlite::Result<PauseOrder> {
     })
 }
 
-impl Db {
+impl Reader {
     pub fn pause_orders(&self) -> Result<Vec<PauseOrder>> {
         self.all("SELECT * FROM pauses", [], read)
     }

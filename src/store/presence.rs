@@ -5,7 +5,7 @@ use crate::error::{Result, failed};
 use crate::pipeline::{Lease, RunId};
 use crate::settings::home::Home;
 use crate::settings::project::Project;
-use crate::store::Db;
+use crate::store::Reader;
 use crate::sys::process::lock::{DaemonLock, RunnerLock};
 use jiff::Timestamp;
 use rustix::process::{Signal, kill_process};
@@ -33,12 +33,12 @@ impl Presence {
     /// As `find`, for a daemon of any release. It leaves the store's format alone.
     pub fn of_home(home: &Home) -> Result<Option<Self>> {
         match DaemonLock::holder(&home.state) {
-            Some(_) => Self::find(&Db::open_as_it_is(&home.state)?),
+            Some(_) => Self::find(&Reader::open_as_it_is(&home.state)?),
             None => Ok(None),
         }
     }
 
-    pub fn find(db: &Db) -> Result<Option<Self>> {
+    pub fn find(db: &Reader) -> Result<Option<Self>> {
         let Some(holder) = DaemonLock::holder(db.folder()) else {
             return Ok(None);
         };
@@ -62,7 +62,11 @@ impl Presence {
             return Ok(Vec::new());
         };
         let sql = "SELECT id FROM runs WHERE status = 'running' AND owner LIKE ? || '%'";
-        Db::open_as_it_is(&home.state)?.all(sql, [daemon.runner.unwrap_or_default()], only_column)
+        Reader::open_as_it_is(&home.state)?.all(
+            sql,
+            [daemon.runner.unwrap_or_default()],
+            only_column,
+        )
     }
 
     pub fn serves(&self, project: &Project) -> bool {
@@ -92,7 +96,7 @@ pub fn nudge(home: &Home) {
 
 /// Whether the runner that holds a lease lives. A daemon whose file in `locks/` was removed still
 /// holds the daemon's lock.
-pub fn is_alive(db: &Db, lease: &Lease) -> bool {
+pub fn is_alive(db: &Reader, lease: &Lease) -> bool {
     let is_the_daemon = || {
         let daemon = Presence::find(db).ok().flatten();
         daemon.and_then(|daemon| daemon.runner).as_ref() == Some(&lease.runner)

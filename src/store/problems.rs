@@ -1,6 +1,6 @@
 //! The open problems.
 
-use super::Db;
+use super::Reader;
 use super::Tx;
 use super::db::to_json;
 use super::row::{Row, Time, only_column};
@@ -42,7 +42,7 @@ pub(super) fn read_name(row: &Row) -> rusqlite::Result<(String, String)> {
     Ok((row.get("project")?, row.get("routine")?))
 }
 
-impl Db {
+impl Reader {
     pub fn all_problems(&self) -> Result<Vec<StoredProblem>> {
         self.all("SELECT * FROM problems", [], |row| {
             let (project, routine) = read_name(row)?;
@@ -179,13 +179,13 @@ impl Tx {
     ) -> Result<()> {
         let sql = "UPDATE problems SET alert_at = ?
                    WHERE project = ? AND routine = ? AND (kind = ?) = ?
-                     AND awareness = 'told' AND alert_at IS NOT NULL";
+                     AND awareness = 'alerted' AND alert_at IS NOT NULL";
         let waiting = ProblemKind::Waiting.as_str();
         self.execute(sql, (Time(at), project, routine, waiting, of_drafts))
             .map(drop)
     }
 
-    pub fn make_untold_drafts_due(&self, project: &str, routine: &str) -> Result<()> {
+    pub fn make_unalerted_drafts_due(&self, project: &str, routine: &str) -> Result<()> {
         let sql = "UPDATE problems SET alert_at = ?
                    WHERE project = ? AND routine = ? AND kind = ? AND awareness = 'new'";
         let waiting = ProblemKind::Waiting.as_str();
@@ -197,7 +197,7 @@ impl Tx {
     /// problem is told at once.
     pub fn silence_problems(&self) -> Result<()> {
         self.execute(
-            "UPDATE problems SET awareness = 'told', alert_at = NULL",
+            "UPDATE problems SET awareness = 'alerted', alert_at = NULL",
             [],
         )?;
         let sql = "UPDATE routines SET health = json_remove(health, '$.recovery', '$.asked_at'),

@@ -1,6 +1,6 @@
 //! The folders that apx knows by name. One that only had manual runs is known but not registered.
 
-use super::Db;
+use super::Reader;
 use super::Tx;
 use super::row::Row;
 use crate::error::{Result, invalid};
@@ -18,7 +18,7 @@ fn read(row: &Row) -> rusqlite::Result<Project> {
     })
 }
 
-impl Db {
+impl Reader {
     /// The personal project comes first.
     pub fn projects(&self, home: &Home) -> Result<Vec<Project>> {
         let mut projects = vec![Project::personal(home)?];

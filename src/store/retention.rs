@@ -4,9 +4,9 @@ use super::Tx;
 use super::db::to_json;
 use super::row::{Row, Time, only_column};
 use super::verify::Checkpoint;
-use super::{Db, run_row};
+use super::{Reader, run_row};
 use crate::error::Result;
-use crate::pipeline::retention::{InUse, is_settled};
+use crate::pipeline::retention::{InUse, is_resolved};
 use crate::pipeline::{RunId, subject_of};
 use crate::settings::config::Retention;
 use crate::sys::{clock, tree};
@@ -56,7 +56,7 @@ impl Pruning {
     }
 }
 
-impl Db {
+impl Reader {
     pub fn plan_pruning(&self, retention: Retention, now: Timestamp) -> Result<Option<Pruning>> {
         let before = retention
             .days
@@ -126,7 +126,7 @@ impl Db {
             if total <= limit || runs.len() >= BATCH {
                 break;
             }
-            let Some(run) = self.find_run(id)?.filter(is_settled) else {
+            let Some(run) = self.find_run(id)?.filter(is_resolved) else {
                 continue;
             };
             let routine = (run.project, run.routine);
@@ -146,7 +146,7 @@ impl Db {
             last_ok: self.last_ok(project, routine)?.map(|run| run.id),
             last_ok_of_values: self.last_ok_of_values(project, routine)?,
             dealt_with_input: self.last_with_input_dealt_with(project, routine)?,
-            holding_items: self.runs_holding_items(project, routine)?,
+            holding_items: self.runs_with_claimed_items(project, routine)?,
             last_run: self.routine(project, routine)?.last_run,
             with_problems: HashSet::from_iter(
                 self.runs_with_problems(project, subject_of(routine))?,
@@ -205,7 +205,7 @@ impl Db {
                    ORDER BY id";
         let old = (project, routine, most, Time(before));
         self.each(sql, old, run_row::read, |run| {
-            if is_settled(&run) && !in_use.includes(run.id) {
+            if is_resolved(&run) && !in_use.includes(run.id) {
                 runs.insert(run.id);
             }
             Ok(runs.len() < BATCH)

@@ -1,6 +1,6 @@
 //! What this machine knows about a routine beside its file.
 
-use super::Db;
+use super::Reader;
 use super::Tx;
 use super::db::to_json;
 use super::row::{Row, Time, only_column};
@@ -34,7 +34,7 @@ pub fn seen_files_key(project: &str, routine: &str) -> String {
     format!("files.{project}/{routine}")
 }
 
-impl Db {
+impl Reader {
     pub fn routine(&self, project: &str, name: &str) -> Result<RoutineState> {
         let sql = "SELECT * FROM routines WHERE project = ? AND name = ?";
         Ok(self.one(sql, [project, name], read)?.unwrap_or_default())

@@ -70,7 +70,7 @@ pub fn read(row: &Row) -> rusqlite::Result<Run> {
             pre_digest: row.get("pre_digest")?,
         },
         usage: row.json("usage")?,
-        ticket: row.json("ticket")?,
+        cluster_run: row.json("ticket")?,
         state: state(row, columns)?,
     })
 }

@@ -1,6 +1,6 @@
 //! Runs. A state is saved only as `pipeline::transition` made it.
 
-use super::Db;
+use super::Reader;
 use super::Tx;
 use super::audit::AuditKind;
 use super::db::to_json;
@@ -58,7 +58,7 @@ impl<'a> Filter<'a> {
     }
 }
 
-impl Db {
+impl Reader {
     /// The copies whose books have not heard of their present state.
     pub fn unreported(&self) -> Result<Vec<Run>> {
         let sql = "SELECT * FROM runs INDEXED BY runs_unreported WHERE is_unreported ORDER BY id";
@@ -324,8 +324,8 @@ impl Tx {
                 ":scheduled_for": run.scheduled_for.map(Time),
                 ":created_at": Time(run.created_at),
                 ":status": run.status().as_str(),
-                ":ticket": run.ticket.as_ref().map(to_json).transpose()?,
-                ":lacks_leave": run.lacks_leave(),
+                ":ticket": run.cluster_run.as_ref().map(to_json).transpose()?,
+                ":lacks_leave": run.lacks_permit(),
             },
         )?;
         run.id = self.connection.last_insert_rowid();

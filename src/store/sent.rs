@@ -1,6 +1,6 @@
 //! The outbox as a list of messages, for people.
 
-use super::Db;
+use super::Reader;
 use super::row::{Row, Time};
 use crate::error::Result;
 use crate::pipeline::{Part, RunId, notices_of};
@@ -25,7 +25,7 @@ pub struct Sent {
     pub content: Option<String>,
 }
 
-impl Db {
+impl Reader {
     /// Newest first.
     pub fn sent(&self, filter: SentFilter, limit: usize) -> Result<Vec<Sent>> {
         // Store format 1 sent only to Telegram, and format 2 knew a named chat as `telegram:NAME`.

@@ -1,16 +1,16 @@
 //! This machine's copies of shared runs.
 
-use super::Db;
+use super::Reader;
 use super::Tx;
 use super::db::to_json;
 use super::problems::read_name;
 use super::row::{Time, only_column};
 use crate::error::Result;
-use crate::pipeline::Ticket;
+use crate::pipeline::ClusterRun;
 use crate::pipeline::{Run, RunId};
 use jiff::Timestamp;
 
-impl Db {
+impl Reader {
     /// The same for the shared routines that have any problem.
     pub fn shared_routines_with_problems(&self) -> Result<Vec<(String, String)>> {
         let sql = "SELECT project, name AS routine FROM routines
@@ -44,13 +44,14 @@ impl Db {
 
 impl Tx {
     pub fn make_holder(&self, run: &Run) -> Result<()> {
-        let holder = |ticket: &Ticket| Ticket {
+        let holder = |cluster_run: &ClusterRun| ClusterRun {
             is_holder: true,
-            ..ticket.clone()
+            ..cluster_run.clone()
         };
-        let ticket = run.ticket.as_deref().map(holder);
+        let cluster_run = run.cluster_run.as_deref().map(holder);
         let sql = "UPDATE runs SET ticket = ?, lacks_leave = 0 WHERE id = ? AND ticket IS NOT NULL";
-        self.execute(sql, (to_json(&ticket)?, run.id)).map(drop)
+        self.execute(sql, (to_json(&cluster_run)?, run.id))
+            .map(drop)
     }
 
     pub fn mark_reported(&self, id: RunId) -> Result<()> {

@@ -2,14 +2,14 @@
 
 use super::Tx;
 use super::row::only_column;
-use super::{Db, Stream, run_row};
+use super::{Reader, Stream, run_row};
 use crate::error::Result;
 use crate::pipeline::{Run, RunId};
 use jiff::Timestamp;
 use rusqlite::Connection;
 use std::path::{Path, PathBuf};
 
-impl Db {
+impl Reader {
     /// When this home was last restored from a backup.
     pub fn restored_at(&self) -> Result<Option<Timestamp>> {
         Ok(self.meta("restored_at")?.and_then(|at| at.parse().ok()))

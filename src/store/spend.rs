@@ -1,6 +1,6 @@
 //! Tokens and dollars, by routine and day.
 
-use super::Db;
+use super::Reader;
 use super::Tx;
 use super::row::Row;
 use crate::error::Result;
@@ -12,8 +12,8 @@ use rusqlite::params;
 pub struct Room {
     pub spent: Usage,
     /// The part of it that is estimates for calls in flight.
-    pub held_tokens: i64,
-    pub held_usd: f64,
+    pub reserved_tokens: i64,
+    pub reserved_usd: f64,
 }
 
 pub struct Spend {
@@ -44,7 +44,7 @@ fn spend(row: &Row) -> rusqlite::Result<Spend> {
     })
 }
 
-impl Db {
+impl Reader {
     pub fn spend_between(&self, first_day: &str, last_day: &str) -> Result<Vec<Spend>> {
         let sql = "SELECT * FROM spend WHERE day BETWEEN ? AND ? AND calls > 0
                    ORDER BY day DESC, usd DESC, charged_tokens DESC";
@@ -70,8 +70,8 @@ impl Db {
         let room = |row: &Row| {
             Ok(Room {
                 spent,
-                held_tokens: row.get("tokens")?,
-                held_usd: row.get("usd")?,
+                reserved_tokens: row.get("tokens")?,
+                reserved_usd: row.get("usd")?,
             })
         };
         Ok(self.one(sql, [], room)?.unwrap_or_default())
@@ -112,7 +112,7 @@ impl Tx {
         Ok(())
     }
 
-    pub fn set_hold(&self, run: RunId, estimate: Option<Usage>) -> Result<()> {
+    pub fn set_reservation(&self, run: RunId, estimate: Option<Usage>) -> Result<()> {
         match estimate {
             Some(held) => self.execute(
                 "INSERT OR REPLACE INTO holds (run, tokens, usd) VALUES (?, ?, ?)",

@@ -1,11 +1,11 @@
 //! The columns that hold a run's state.
 
-use crate::pipeline::{CauseKind, Given, Run, RunState, Status};
-use crate::text::words;
+use crate::pipeline::{CauseKind, PostInputs, Run, RunState, Status};
+use crate::text::string_enum;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-words!(
+string_enum!(
     /// Why a run that has begun is `queued`.
     Rest { Delayed = "delayed", Window = "window", Decided = "decided", Interrupted = "interrupted" }
 );
@@ -20,7 +20,7 @@ pub struct StateDetail {
     pub cause: Option<CauseKind>,
     /// Of its doubt.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub given: Option<Given>,
+    pub given: Option<PostInputs>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub waited_ms: Option<i64>,
     #[serde(skip_serializing_if = "Option::is_none")]

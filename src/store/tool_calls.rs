@@ -1,16 +1,16 @@
 //! The tool calls within an agent's attempts.
 
-use super::Db;
+use super::Reader;
 use super::Tx;
 use super::audit::AuditKind;
 use super::row::{Row, Time};
 use crate::error::Result;
 use crate::pipeline::{RunId, Seq};
-use crate::text::words;
+use crate::text::string_enum;
 use jiff::Timestamp;
 use rusqlite::named_params;
 
-words!(CallStatus {
+string_enum!(CallStatus {
     Running = "running",
     Ok = "ok",
     Error = "error",
@@ -51,7 +51,7 @@ fn read(row: &Row) -> rusqlite::Result<ToolCall> {
     })
 }
 
-impl Db {
+impl Reader {
     pub fn tool_calls(&self, run: RunId) -> Result<Vec<ToolCall>> {
         self.all(
             "SELECT * FROM tool_calls WHERE run = ? ORDER BY id",

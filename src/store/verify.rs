@@ -3,7 +3,7 @@
 use super::audit::{AuditEntry, AuditKind};
 use super::entry_row::blobs_of;
 use super::row::only_column;
-use super::{Db, Stream};
+use super::{Reader, Stream};
 use crate::error::Result;
 use crate::pipeline::RunId;
 use crate::text::blob::Blob;
@@ -44,7 +44,7 @@ pub(super) fn fault(entry: &AuditEntry, problem: &str) -> Fault {
     }
 }
 
-impl Db {
+impl Reader {
     /// The number of entries, and the first fault.
     pub fn verify(&self) -> Result<(u64, Option<Fault>)> {
         self.snapshot(|| {

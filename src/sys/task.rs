@@ -24,6 +24,3 @@ pub async fn off_thread_if_large<T: Send + 'static>(
         off_thread(work).await
     }
 }
-
-/// What an `async fn` gives, for a trait that is used as an object.
-pub type Later<'a, T> = std::pin::Pin<Box<dyn Future<Output = T> + 'a>>;

@@ -127,8 +127,8 @@ impl Mask {
 
     /// Masks a routine's source for the record, so that `unseal` gives it back whole. A routine
     /// holds no NUL.
-    pub fn seal(&self, source: &str) -> String {
-        let mut sealed = String::with_capacity(source.len());
+    pub fn tokenize_secrets(&self, source: &str) -> String {
+        let mut tokenized = String::with_capacity(source.len());
         let mut done = 0;
         for found in self
             .finder
@@ -137,26 +137,26 @@ impl Mask {
         {
             let (name, value) = &self.secrets[found.pattern()];
             if self.value(name) == Some(value) {
-                sealed += &format!("{}\0{name}\0", &source[done..found.start()]);
+                tokenized += &format!("{}\0{name}\0", &source[done..found.start()]);
                 done = found.end();
             }
         }
-        sealed + &source[done..]
+        tokenized + &source[done..]
     }
 
     /// A sealed source for showing: each secret stands as its name.
-    pub fn veil(sealed: &str) -> String {
-        let veil = |(index, part): (usize, &str)| {
+    pub fn redact(tokenized: &str) -> String {
+        let redact = |(index, part): (usize, &str)| {
             if index % 2 == 0 {
                 part.to_owned()
             } else {
                 format!("secret:{part}")
             }
         };
-        sealed.split('\0').enumerate().map(veil).collect()
+        tokenized.split('\0').enumerate().map(redact).collect()
     }
 
-    pub fn unseal(&self, sealed: &str) -> Result<String, String> {
+    pub fn restore_secrets(&self, tokenized: &str) -> Result<String, String> {
         let open = |(index, part)| match index % 2 {
             0 => Ok(part),
             _ => self
@@ -164,7 +164,7 @@ impl Mask {
                 .map(String::as_str)
                 .ok_or_else(|| format!("it holds {part}, which is no longer set")),
         };
-        sealed.split('\0').enumerate().map(open).collect()
+        tokenized.split('\0').enumerate().map(open).collect()
     }
 
     fn value(&self, name: &str) -> Option<&String> {
@@ -310,11 +310,11 @@ mod tests {
     }
 
     #[test]
-    fn a_sealed_source_holds_no_secret_and_opens_whole() {
-        let sealed = mask().seal("run: curl abcabc [secret:A]");
-        assert!(!sealed.contains("abcabc"));
+    fn a_tokenized_source_holds_no_secret_and_is_restored_whole() {
+        let tokenized = mask().tokenize_secrets("run: curl abcabc [secret:A]");
+        assert!(!tokenized.contains("abcabc"));
         assert_eq!(
-            mask().unseal(&sealed).unwrap(),
+            mask().restore_secrets(&tokenized).unwrap(),
             "run: curl abcabc [secret:A]"
         );
     }

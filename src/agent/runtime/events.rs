@@ -368,7 +368,7 @@ impl Events {
             context
                 .begin(
                     place.insert(context.new_call(name, arguments)),
-                    reach_of(name, context.spec.is_sealed_off()),
+                    reach_of(name, context.spec.is_confined()),
                 )
                 .await?;
         }
@@ -411,12 +411,12 @@ impl Events {
 
 /// By the names that Claude Code and Codex give their tools. One that apx does not know may do
 /// anything that the sandbox allows.
-fn reach_of(tool: &str, is_sealed_off: bool) -> Writes {
+fn reach_of(tool: &str, is_confined: bool) -> Writes {
     match tool {
         "Read" | "Grep" | "Glob" | "LS" | "WebFetch" | "WebSearch" | "TodoWrite" | "Task"
         | "Agent" | "web_search" | "todo_list" => Writes::Nothing,
         "Edit" | "MultiEdit" | "Write" | "NotebookEdit" | "file_change" => Writes::Files,
-        _ if is_sealed_off => Writes::Files,
+        _ if is_confined => Writes::Files,
         _ => Writes::Anything,
     }
 }

@@ -109,8 +109,8 @@ pub async fn run(
         (_, Runtime::ClaudeCode) => Billing::Reported,
         _ => Billing::ByPrice,
     };
-    if context.spec.is_sealed_off() {
-        context.begin_sealed_off_work().await?;
+    if context.spec.is_confined() {
+        context.begin_confined_work().await?;
     }
     let mut reservation = meter
         .reserve(Tokens::new(input, DEFAULT_OUTPUT), price, billing)
@@ -156,7 +156,7 @@ pub async fn run(
     };
     let (printed, length) = output.take(MAX_RESPONSE);
     let spent = match (events.has_total(), events.so_far()) {
-        (true, Some(tokens)) => Spent::Seen(tokens, events.dollars),
+        (true, Some(tokens)) => Spent::RawResult(tokens, events.dollars),
         (false, Some(tokens)) => Spent::AtLeast(tokens),
         (_, None) if runtime.program().is_none() => {
             Spent::Guessed(Tokens::new(input, meter::estimate(printed.len())))

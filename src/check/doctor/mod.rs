@@ -7,7 +7,7 @@ mod shell;
 use crate::error::Result;
 use crate::report::remote::SharedView;
 use crate::settings::cluster::NOT_BUILT;
-use crate::text::{time, words};
+use crate::text::{string_enum, time};
 use project::{Runs, examine_project};
 pub use shell::only_in_this_shell;
 use std::path::PathBuf;
@@ -15,14 +15,14 @@ use std::path::PathBuf;
 use crate::settings::Settings;
 use crate::settings::home::Home;
 use crate::settings::project::Project;
-use crate::store::Db;
+use crate::store::Reader;
 use crate::store::presence::Presence;
 use crate::sys::clock;
 use crate::text;
 use std::collections::BTreeMap;
 use std::os::unix::fs::PermissionsExt;
 
-words!(Level { Ok = "ok", Warning = "warning", Problem = "problem" });
+string_enum!(Level { Ok = "ok", Warning = "warning", Problem = "problem" });
 
 #[derive(serde::Serialize)]
 pub struct Finding {
@@ -73,7 +73,7 @@ pub fn examine(
     let settings = found.unless_failed("settings", Settings::load(home));
     let db = found.unless_failed(
         "store",
-        Db::open(&home.state).and_then(|db| db.check_integrity().map(|()| db)),
+        Reader::open(&home.state).and_then(|db| db.check_integrity().map(|()| db)),
     );
     db.iter()
         .for_each(|db| found.add(Level::Ok, "store", db.path().display()));
@@ -113,7 +113,7 @@ pub fn examine(
 fn examine_rest(
     found: &mut Diagnosis,
     home: &Home,
-    db: &Db,
+    db: &Reader,
     mut settings: Settings,
     service: ServiceFacts,
     only: Option<Project>,

@@ -8,7 +8,7 @@ use crate::report::remote::SharedView;
 use crate::settings::home::Home;
 use crate::settings::project::Project;
 use crate::settings::{Settings, routine_files};
-use crate::store::Db;
+use crate::store::Reader;
 use crate::sys::clock;
 use crate::{report, schedule, text};
 use std::path::Path;
@@ -25,7 +25,7 @@ pub(super) struct Runs<'a> {
 pub(super) fn examine_project(
     found: &mut Diagnosis,
     home: &Home,
-    db: &Db,
+    db: &Reader,
     project: &Project,
     settings: &Settings,
     runs: Runs,

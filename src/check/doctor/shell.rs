@@ -4,11 +4,11 @@ use crate::error::Result;
 use crate::settings::config::WELL_KNOWN;
 use crate::settings::home::Home;
 use crate::settings::{Settings, routine_files};
-use crate::store::Db;
+use crate::store::Reader;
 use std::collections::BTreeSet;
 
 /// A warning, with its fix, for each key or setting that this shell has and a service would not.
-pub fn only_in_this_shell(home: &Home, db: &Db, settings: &Settings) -> Result<Vec<String>> {
+pub fn only_in_this_shell(home: &Home, db: &Reader, settings: &Settings) -> Result<Vec<String>> {
     let mut listed = BTreeSet::new();
     for project in db.registered_projects(home)? {
         let secrets = |_: &str, loaded: Result<routine_files::Loaded>| {

@@ -3,7 +3,7 @@
 use crate::cli::remote::{conclusion, not_recent};
 use crate::cli::{Code, Context, foreground};
 use crate::cluster::protocol::{Order, SharedPhase};
-use crate::cluster::{BookRun, orders};
+use crate::cluster::{NamedRun, orders};
 use crate::error::{Error, Result, failed, invalid};
 use crate::pipeline::{RoutineName, Status};
 use crate::report::RunDetail;
@@ -78,9 +78,11 @@ async fn follow(context: &Context, name: &RoutineName, key: &str) -> Result<Code
     let mut said = None;
     let found = loop {
         let why = match link.read(name).await {
-            Ok(book) => {
-                let run = book.as_ref().and_then(|book| book.run(key));
-                let found = BookRun::new(
+            Ok(shared_state) => {
+                let run = shared_state
+                    .as_ref()
+                    .and_then(|shared_state| shared_state.run(key));
+                let found = NamedRun::new(
                     name,
                     run.ok_or_else(|| {
                         failed!("Temporal no longer knows the run; see `apx run list`")

@@ -2,7 +2,7 @@
 
 use super::Command;
 use crate::cli::{Code, Context};
-use crate::cluster::protocol::{Book, Order, RoutineName};
+use crate::cluster::protocol::{Order, RoutineName, SharedState};
 use crate::cluster::{Cluster, orders};
 use crate::error::{Error, Result, invalid};
 use crate::pipeline::problem::ProblemKind;
@@ -34,21 +34,26 @@ async fn adopt(context: &Context, name: &str) -> Result<Code> {
             "{name} has no `runs_on`, so this machine alone runs it"
         ));
     }
-    let book = RoutineName::new(&project.name, name);
+    let shared_state = RoutineName::new(&project.name, name);
     let routine = RoutineSnapshot::new(project.into(), &loaded, &settings.mask);
-    orders::order(context.link()?, &book, Order::Adopt(routine.terms(config))).await?;
+    orders::order(
+        context.link()?,
+        &shared_state,
+        Order::Adopt(routine.terms(config)),
+    )
+    .await?;
     presence::nudge(&context.home);
     let schedule = &routine.timing.schedule.text;
     let zone = settings.zone();
     let zone = time::zone_name(routine.timing.zone(&zone));
     let value = json!({
-        "project": book.project,
+        "project": shared_state.project,
         "routine": name,
         "schedule": schedule,
         "timezone": zone,
     });
     context.report(value, || {
-        say!("{book} now follows `{schedule}` in {zone}, on every machine that has that")
+        say!("{shared_state} now follows `{schedule}` in {zone}, on every machine that has that")
     })
 }
 
@@ -133,8 +138,10 @@ fn label_of(row: &RoutineRow) -> &str {
 }
 
 /// The machines that have the routine and its label.
-fn servers(book: Option<&Book>) -> Vec<&str> {
-    let members = book.into_iter().flat_map(|book| &book.members);
+fn servers(shared_state: Option<&SharedState>) -> Vec<&str> {
+    let members = shared_state
+        .into_iter()
+        .flat_map(|shared_state| &shared_state.members);
     members
         .filter(|(_, member)| member.has_label)
         .map(|(node, _)| &**node)
@@ -142,8 +149,10 @@ fn servers(book: Option<&Book>) -> Vec<&str> {
 }
 
 fn routine_json(cluster: &Cluster, row: &RoutineRow) -> Value {
-    let book = cluster.books.get(&row.full_name());
-    let members = book.iter().flat_map(|book| &book.members);
+    let shared_state = cluster.shared_states.get(&row.full_name());
+    let members = shared_state
+        .iter()
+        .flat_map(|shared_state| &shared_state.members);
     let digests = members.map(|(node, member)| (node, &*member.digest));
     json!({
         "project": row.project,
@@ -151,7 +160,7 @@ fn routine_json(cluster: &Cluster, row: &RoutineRow) -> Value {
         "runs_on": label_of(row),
         "state": row.activity,
         "next_run": json_time(row.next),
-        "served_by": servers(book),
+        "served_by": servers(shared_state),
         "digests": digests.collect::<Value>(),
     })
 }
@@ -181,7 +190,7 @@ fn print_routines(cluster: &Cluster, rows: &[&RoutineRow], overview: &Overview) 
         [
             row.full_name().to_string().into(),
             label_of(row).into(),
-            servers(cluster.books.get(&row.full_name()))
+            servers(cluster.shared_states.get(&row.full_name()))
                 .join(", ")
                 .into(),
             row.next_in_words(overview.now, &overview.zone).into(),

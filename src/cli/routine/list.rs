@@ -104,9 +104,11 @@ pub async fn get(context: &Context, name: &str) -> Result<Code> {
     let now = clock::now();
     let source = crate::sys::files::read_text(&path)?;
     let mut value = row.json();
-    value["definition"] = yaml::parse(&crate::text::mask::Mask::veil(&settings.mask.seal(&source)))
-        .map(|root| root.to_json())
-        .unwrap_or_default();
+    value["definition"] = yaml::parse(&crate::text::mask::Mask::redact(
+        &settings.mask.tokenize_secrets(&source),
+    ))
+    .map(|root| root.to_json())
+    .unwrap_or_default();
     context.report(value, || {
         let next = row.next_in_words(now, &settings.zone());
         term::table(

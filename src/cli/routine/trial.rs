@@ -8,7 +8,7 @@ use crate::routine::Routine;
 use crate::runner::intake::Manual;
 use crate::runner::{Dry, RoutineSnapshot, Runner, StandIns};
 use crate::steps::dry::Preview;
-use crate::store::{Db, Stream};
+use crate::store::{Reader, Stream};
 use crate::sys::files;
 use crate::sys::term::{self, Tint, hint, say};
 use crate::text;
@@ -82,7 +82,7 @@ fn text_or_file(given: String) -> Result<String> {
 
 /// Fills in what an earlier run was given, and gives that run.
 fn replay(
-    db: &Db,
+    db: &Reader,
     id: RunId,
     routine: &RoutineSnapshot,
     manual: &mut Manual,

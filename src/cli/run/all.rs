@@ -1,19 +1,19 @@
 //! `retry`, `resolve` and `cancel` with `--routine`: all of a routine's problems at once.
 
-use super::settle::warn_of_later_success;
+use super::decide::warn_of_later_success;
 use crate::cli::{Code, Context, foreground};
 use crate::error::{Error, Result};
 use crate::ops::items::Keys;
 use crate::ops::routines::Routines;
 use crate::ops::runs::{self, PersonsAnswer, WhichDefinition};
-use crate::pipeline::problem::words::{self, Owner};
+use crate::pipeline::problem::wording::{self, Owner};
 use crate::pipeline::problem::{Problem, ProblemKind, Subject, needs_a_new_run};
 use crate::pipeline::{Run, RunId};
 use crate::report;
 use crate::runner::{RoutineSnapshot, Runner, problems};
 use crate::settings::project::Project;
 use crate::settings::routine_files;
-use crate::store::{Db, presence};
+use crate::store::{Reader, presence};
 use crate::sys::term::hint;
 use crate::text::{self, time::SECOND};
 use std::rc::Rc;
@@ -21,7 +21,7 @@ use std::rc::Rc;
 /// How many of the problems that are left are named.
 const MAX_NAMED: usize = 5;
 
-pub struct Settling<'a> {
+pub struct BulkAction<'a> {
     context: &'a Context,
     runner: Rc<Runner>,
     project: Project,
@@ -30,7 +30,7 @@ pub struct Settling<'a> {
     settled: Vec<Run>,
 }
 
-impl<'a> Settling<'a> {
+impl<'a> BulkAction<'a> {
     pub async fn begin(context: &'a Context, routine: &'a str) -> Result<Self> {
         let project = context.project()?;
         let runner = foreground::runner(context).await?;
@@ -46,7 +46,7 @@ impl<'a> Settling<'a> {
         })
     }
 
-    fn db(&self) -> &Db {
+    fn db(&self) -> &Reader {
         self.runner.store.read()
     }
 
@@ -162,7 +162,7 @@ impl<'a> Settling<'a> {
         .await
         {
             Ok(run) => self.see_through(run).await,
-            Err(error @ (Error::Failed(_) | Error::Unsettled(_))) => {
+            Err(error @ (Error::Failed(_) | Error::NeedsPerson(_))) => {
                 hint!(
                     "run {id} is not retried: {}",
                     text::printable(&error.to_string())
@@ -217,7 +217,7 @@ impl<'a> Settling<'a> {
     /// Reports what was done, and gives the number of problems that are left.
     async fn finish(self) -> Result<usize> {
         if let Some(last) = self.settled.last() {
-            self.runner.tell_about(last).await?;
+            self.runner.send_notices(last).await?;
         }
         presence::nudge(&self.context.home);
         self.runner.pings.finish(SECOND * 2).await;
@@ -228,10 +228,10 @@ impl<'a> Settling<'a> {
             let advice = run
                 .map(|run| problems::advice(self.db(), &run))
                 .transpose()?;
-            let commands = words::commands(problem, self.owner(), advice.as_ref());
+            let commands = wording::commands(problem, self.owner(), advice.as_ref());
             lines.push(format!(
                 "  {}: {}",
-                words::headline(problem, self.owner()),
+                wording::headline(problem, self.owner()),
                 commands.join("   or   ")
             ));
         }

@@ -7,7 +7,7 @@ use crate::report::remote::{RemoteRun, SharedView};
 use crate::report::{self, RunDetail};
 use crate::settings::project::PERSONAL;
 use crate::settings::routine_files;
-use crate::store::{Db, Filter};
+use crate::store::{Filter, Reader};
 use crate::sys::term::{Cell, say};
 use crate::sys::{clock, term};
 use crate::text::time;
@@ -111,7 +111,7 @@ async fn gather(context: &Context, filter: Filter<'_>, limit: usize) -> Result<V
     Ok(listed)
 }
 
-fn print(context: &Context, db: &Db, runs: Vec<Listed>, with_project: bool) -> Result<Code> {
+fn print(context: &Context, db: &Reader, runs: Vec<Listed>, with_project: bool) -> Result<Code> {
     if context.json {
         let json = |listed| match listed {
             Listed::Here(run) => {

@@ -4,7 +4,7 @@ use crate::cli::{Code, Context, foreground};
 use crate::error::{At, Result};
 use crate::pipeline::{RunId, StepStatus};
 use crate::report::StepView;
-use crate::store::{Db, Stream};
+use crate::store::{Reader, Stream};
 use crate::sys::term::{Tint, say};
 use crate::sys::{clock, term};
 use crate::text::time::MILLISECOND;
@@ -44,7 +44,7 @@ pub async fn run(context: &Context, id: RunId, follow: bool) -> Result<Code> {
     }
 }
 
-fn step_json(db: &Db, run: RunId, step: &StepView) -> Result<Value> {
+fn step_json(db: &Reader, run: RunId, step: &StepView) -> Result<Value> {
     let text = |stream| match step.stream(stream) {
         Some(blob) => db.stored(run, step.seq, stream, blob).text(MAX_IN_JSON),
         None => Ok(String::new()),
@@ -61,7 +61,7 @@ fn step_json(db: &Db, run: RunId, step: &StepView) -> Result<Value> {
 }
 
 impl Printed {
-    fn go_on(&mut self, db: &Db, run: RunId, steps: &[StepView]) -> Result<()> {
+    fn go_on(&mut self, db: &Reader, run: RunId, steps: &[StepView]) -> Result<()> {
         for step in steps.iter().skip(self.steps) {
             let bytes = self.bytes.get_or_insert_with(|| {
                 print_heading(step);
@@ -91,7 +91,7 @@ fn print_heading(step: &StepView) {
 }
 
 /// Prints a stream from byte `from`, and gives how much that was.
-fn print_rest(db: &Db, run: RunId, step: &StepView, stream: Stream, from: u64) -> Result<u64> {
+fn print_rest(db: &Reader, run: RunId, step: &StepView, stream: Stream, from: u64) -> Result<u64> {
     let path = db.blob_path(run, step.seq, stream);
     let stored = step
         .stream(stream)

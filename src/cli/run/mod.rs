@@ -1,9 +1,9 @@
 mod all;
 mod change;
+mod decide;
 pub mod list;
 mod logs;
 mod remote;
-mod settle;
 mod show;
 
 use super::{Code, Context};
@@ -14,7 +14,7 @@ use crate::report;
 use crate::settings::routine_files;
 use crate::store::presence::Presence;
 use crate::sys::term::hint;
-use all::Settling;
+use all::BulkAction;
 use remote::Whereabouts;
 
 #[derive(clap::Subcommand)]
@@ -112,8 +112,8 @@ pub struct Which {
 }
 
 impl Which {
-    async fn settling<'a>(&'a self, context: &'a Context) -> Result<Settling<'a>> {
-        Settling::begin(context, self.routine.as_deref().unwrap_or_default()).await
+    async fn bulk_action<'a>(&'a self, context: &'a Context) -> Result<BulkAction<'a>> {
+        BulkAction::begin(context, self.routine.as_deref().unwrap_or_default()).await
     }
 }
 
@@ -155,11 +155,11 @@ impl Command {
                 };
                 match which.id {
                     Some(id) => {
-                        settle::retry(context, own(context, &id).await?, definition, force).await
+                        decide::retry(context, own(context, &id).await?, definition, force).await
                     }
                     None => {
                         which
-                            .settling(context)
+                            .bulk_action(context)
                             .await?
                             .retry(definition, force)
                             .await
@@ -178,26 +178,26 @@ impl Command {
                     PersonsAnswer::NotDone
                 };
                 match which.id {
-                    Some(id) => settle::resolve(context, own(context, &id).await?, verdict).await,
-                    None => which.settling(context).await?.resolve(verdict).await,
+                    Some(id) => decide::resolve(context, own(context, &id).await?, verdict).await,
+                    None => which.bulk_action(context).await?.resolve(verdict).await,
                 }
             }
             Self::Cancel(Which { id: Some(id), .. }) => {
-                settle::cancel(context, remote::locate(context, &id).await?.here()?).await
+                decide::cancel(context, remote::locate(context, &id).await?.here()?).await
             }
-            Self::Cancel(which) => which.settling(context).await?.cancel().await,
+            Self::Cancel(which) => which.bulk_action(context).await?.cancel().await,
             Self::Approve { id, edit } => {
-                settle::approve(context, own(context, &id).await?, edit).await
+                decide::approve(context, own(context, &id).await?, edit).await
             }
             Self::Reject {
                 id,
                 redraft: Some(wish),
                 ..
-            } => settle::redraft(context, own(context, &id).await?, &wish).await,
+            } => decide::redraft(context, own(context, &id).await?, &wish).await,
             Self::Reject {
                 id, words, reason, ..
             } => {
-                settle::reject(
+                decide::reject(
                     context,
                     own(context, &id).await?,
                     reason.or((!words.is_empty()).then(|| words.join(" "))),
@@ -215,7 +215,7 @@ async fn own(context: &Context, id: &str) -> Result<RunId> {
         .store()?
         .read()
         .find_run(id)?
-        .is_some_and(|run| run.ticket.is_some());
+        .is_some_and(|run| run.cluster_run.is_some());
     if is_shared && let Err(why) = context.settings()?.cluster() {
         return Err(invalid!("run {id} is shared, and {why}"));
     }

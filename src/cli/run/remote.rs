@@ -47,7 +47,7 @@ impl Whereabouts {
     pub fn here(self) -> Result<RunId> {
         match self {
             Self::Here(id) => Ok(id),
-            Self::Elsewhere(found) => Err(Error::Unsettled(
+            Self::Elsewhere(found) => Err(Error::NeedsPerson(
                 match found.id.clone().zip(found.node.as_deref()) {
                     Some((id, node)) => format!(
                         "run {id} is held by {node}, which has its steps and its output; give \

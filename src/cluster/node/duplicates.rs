@@ -15,7 +15,7 @@ const LIST_LASTS: SignedDuration = SignedDuration::from_secs(5);
 
 /// Every book, and when they were listed. One listing serves a thousand routines at a start.
 #[derive(Default)]
-pub(super) struct BookList(Mutex<Option<(Timestamp, Rc<Cluster>)>>);
+pub(super) struct StateList(Mutex<Option<(Timestamp, Rc<Cluster>)>>);
 
 impl ClusterNode {
     async fn list(&self) -> Result<Rc<Cluster>> {
@@ -26,12 +26,12 @@ impl ClusterNode {
             return Ok(cluster.clone());
         }
         let listed = self.link.request(MINUTE, async |engine| {
-            tokio::try_join!(engine.books(), engine.nodes())
+            tokio::try_join!(engine.shared_states(), engine.nodes())
         });
-        let (books, nodes) = listed.await?;
+        let (shared_states, nodes) = listed.await?;
         let cluster = Rc::new(Cluster {
             node: self.config().node.clone(),
-            books,
+            shared_states,
             nodes,
             ..Cluster::default()
         });
@@ -50,8 +50,8 @@ impl ClusterNode {
     /// Tells the books of the routines that went while no daemon ran.
     pub(super) async fn withdraw_removed(self: Rc<Self>) {
         let cluster = self.insist(async || self.list().await).await;
-        for (name, book) in &cluster.books {
-            if book.members.contains_key(&cluster.node) && !self.shares(name) {
+        for (name, shared_state) in &cluster.shared_states {
+            if shared_state.members.contains_key(&cluster.node) && !self.shares(name) {
                 self.offer(name.clone());
             }
         }
@@ -66,15 +66,15 @@ impl ClusterNode {
         let cluster = self.list().await?;
         let is_another = |node: &str| cluster.is_another_that_is_up(node, clock::now());
         let mut members = cluster
-            .books
+            .shared_states
             .get(name)
             .into_iter()
-            .flat_map(|book| book.members.keys());
+            .flat_map(|shared_state| shared_state.members.keys());
         if members.any(|node| is_another(node)) {
             return Ok(None);
         }
         Ok(
-            find_duplicate(&cluster.books, name, digest, is_another, |other| {
+            find_duplicate(&cluster.shared_states, name, digest, is_another, |other| {
                 self.shares(other)
             })
             .cloned(),

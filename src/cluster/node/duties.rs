@@ -1,10 +1,10 @@
 //! The tasks that Temporal gives this machine.
 
 use super::{ClusterNode, Lifecycle, RunPlace};
-use crate::cluster::protocol::Go;
+use crate::cluster::protocol::StartGrant;
 use crate::cluster::protocol::{
-    ClusterAnswer, ClusterMessage, ClusterTask, Denial, Duty, RoutineName, TaskEnd, TaskId, Ticket,
-    origin,
+    ClusterAnswer, ClusterMessage, ClusterRun, ClusterTask, Denial, Duty, RoutineName, TaskEnd,
+    TaskId, origin,
 };
 use crate::cluster::view::alert_in_words;
 use crate::error::Result;
@@ -91,23 +91,23 @@ impl ClusterNode {
             nonce: nonce.clone(),
             digest: routine.digest(),
         };
-        let go = match self.link.tell(name, &begin).await? {
-            ClusterAnswer::Go(go) => go,
+        let grant = match self.link.tell(name, &begin).await? {
+            ClusterAnswer::StartGrant(grant) => grant,
             ClusterAnswer::Denied(Denial::Moved) => return Ok(TaskEnd::Done),
             _ => return Ok(TaskEnd::HandedBack),
         };
-        let ticket = Ticket {
-            book: name.clone(),
-            key: go.key.clone(),
-            origin: origin(&self.config().shared_name(name), &go.key),
+        let cluster_run = ClusterRun {
+            shared_state: name.clone(),
+            key: grant.key.clone(),
+            origin: origin(&self.config().shared_name(name), &grant.key),
             node,
             is_holder: false,
-            follows_an_alert: go.last_alert.alerted_at.is_some(),
-            previous_pre: go.previous_pre.clone(),
+            follows_an_alert: grant.last_alert.alerted_at.is_some(),
+            previous_pre: grant.previous_pre.clone(),
         };
         let runner = self.machine.runner();
         let lease = runner.leases.issue();
-        let start = move |db: &Tx| start_shared(db, &routine, &go, ticket, nonce, lease);
+        let start = move |db: &Tx| start_shared(db, &routine, &grant, cluster_run, nonce, lease);
         let run = runner.store.write(start).await?;
         let id = run.id;
         place.launch(run);
@@ -144,7 +144,7 @@ impl ClusterNode {
     async fn attend(&self, id: RunId) -> Result<TaskEnd> {
         let is_at_work = |run: &Run| {
             let is_due = run.wake_at().is_some_and(|at| at <= clock::now());
-            run.lease().is_some() || (is_due && !run.lacks_leave())
+            run.lease().is_some() || (is_due && !run.lacks_permit())
         };
         while is_at_work(&self.db().run(id)?) {
             clock::timeout(SECOND, self.changed.notified()).await;
@@ -154,7 +154,7 @@ impl ClusterNode {
     }
 
     /// A machine's config.yaml may have the only channel, so another must not take the alert.
-    pub(super) fn can_tell(&self, name: &RoutineName) -> bool {
+    pub(super) fn can_alert(&self, name: &RoutineName) -> bool {
         let Some(FileState::Valid(file)) = self.machine.routine(name) else {
             return false;
         };
@@ -165,7 +165,7 @@ impl ClusterNode {
 
     /// The book has picked this machine to alert for a problem that is no machine's own.
     async fn alert(&self, name: &RoutineName, task: TaskId, kind: NoticeKind) -> Result<TaskEnd> {
-        if kind != NoticeKind::Recovery && !self.can_tell(name) {
+        if kind != NoticeKind::Recovery && !self.can_alert(name) {
             return Ok(TaskEnd::HandedBack);
         }
         let take = ClusterMessage::TakeAlert {
@@ -197,20 +197,20 @@ impl ClusterNode {
 fn start_shared(
     db: &Tx,
     routine: &RoutineSnapshot,
-    go: &Go,
-    ticket: Ticket,
+    grant: &StartGrant,
+    cluster_run: ClusterRun,
     nonce: String,
     lease: Lease,
 ) -> Result<Run> {
     rename::recognise(db, routine)?;
     db.update_routine(&routine.project.name, &routine.name, |state| {
-        state.alerted_at = state.alerted_at.max(go.last_alert.alerted_at)
+        state.alerted_at = state.alerted_at.max(grant.last_alert.alerted_at)
     })?;
     let run = Run {
         nonce,
-        scheduled_for: go.slot,
-        ticket: Some(Box::new(ticket)),
-        ..new_run(&routine.project, &routine.name, go.trigger)?
+        scheduled_for: grant.slot,
+        cluster_run: Some(Box::new(cluster_run)),
+        ..new_run(&routine.project, &routine.name, grant.trigger)?
     };
     let queued = Transition::Queue {
         due: run.created_at,

@@ -13,7 +13,7 @@ use crate::error::Error;
 use crate::pipeline::{Run, RunId};
 use crate::runner::{FileState, Runner};
 use crate::settings::cluster::ClusterConfig;
-use crate::store::Db;
+use crate::store::Reader;
 use crate::sys::clock;
 use crate::text::time::{MINUTE, SECOND};
 use jiff::Timestamp;
@@ -62,7 +62,7 @@ pub struct ClusterNode {
     inbox: mpsc::UnboundedSender<Assignment>,
     queues: RefCell<HashSet<String>>,
     offers: offers::Offers,
-    list: duplicates::BookList,
+    list: duplicates::StateList,
     /// When it last saw itself awake, and when it last came back from a sleep or a cut link.
     awake_at: Cell<Timestamp>,
     back_at: Cell<Timestamp>,
@@ -88,7 +88,7 @@ impl ClusterNode {
             inbox,
             queues: RefCell::default(),
             offers: offers::Offers::default(),
-            list: duplicates::BookList::default(),
+            list: duplicates::StateList::default(),
             awake_at: Cell::new(clock::now()),
             back_at: Cell::new(clock::now()),
             reporting: RefCell::default(),
@@ -103,12 +103,12 @@ impl ClusterNode {
         info!("sharing routines as {name}, through Temporal at {temporal}");
         spawn_local(
             node.clone()
-                .keep_working(WorkerKind::Books, Lifecycle::Stopped),
+                .keep_working(WorkerKind::SharedStates, Lifecycle::Stopped),
         );
         node.serve("", &Queue::Node(name.clone()));
         node.spawn(node.clone().do_tasks(assignments));
         node.spawn(node.clone().keep_reporting());
-        node.spawn(node.clone().keep_following_books());
+        node.spawn(node.clone().keep_following_states());
         node.spawn(node.clone().withdraw_removed());
         Some(node)
     }
@@ -137,7 +137,7 @@ impl ClusterNode {
         &self.target.config
     }
 
-    fn db(&self) -> &Db {
+    fn db(&self) -> &Reader {
         self.machine.runner().store.read()
     }
 
@@ -193,11 +193,16 @@ impl ClusterNode {
     }
 
     async fn do_tasks(self: Rc<Self>, mut assignments: mpsc::UnboundedReceiver<Assignment>) {
-        while let Some(Assignment { book, task, done }) = assignments.recv().await {
+        while let Some(Assignment {
+            shared_state,
+            task,
+            done,
+        }) = assignments.recv().await
+        {
             let node = self.clone();
             // Not ended with the node: Temporal would take the run's machine for lost.
             spawn_local(async move {
-                done.send(match node.config().own_name(&book) {
+                done.send(match node.config().own_name(&shared_state) {
                     Some(name) => node.do_task(&name, task).await,
                     None => TaskEnd::HandedBack,
                 })

@@ -10,7 +10,7 @@ use crate::pipeline::Pause;
 use crate::runner::{FileState, RoutineSnapshot, commit};
 use crate::schedule::jitter;
 use crate::store::Tx;
-use crate::store::{Db, PauseScope};
+use crate::store::{PauseScope, Reader};
 use crate::sys::clock;
 use crate::text::time::SECOND;
 use jiff::{SignedDuration, Timestamp};
@@ -159,7 +159,7 @@ impl ClusterNode {
             self.offers
                 .with(name, |offered| offered.cleared_at = Some(now));
         }
-        self.take_over_from_former_book(name).await?;
+        self.take_over_from_former_name(name).await?;
         let known = self.offers.with(name, |offered| offered.mark);
         let has_label = config.has_label(&terms.label);
         self.serve(&name.project, &Queue::Label(ANY.into()));
@@ -194,9 +194,14 @@ impl ClusterNode {
 
     /// A renamed routine gets a new book. What a person ordered in the old one becomes this
     /// machine's own state, which its first offer brings along.
-    async fn take_over_from_former_book(&self, name: &RoutineName) -> Result<()> {
+    async fn take_over_from_former_name(&self, name: &RoutineName) -> Result<()> {
         let RoutineName { project, routine } = name.clone();
-        let Some(former) = self.db().routine(&project, &routine)?.health.former_book else {
+        let Some(former) = self
+            .db()
+            .routine(&project, &routine)?
+            .health
+            .former_shared_name
+        else {
             return Ok(());
         };
         let now = clock::now();
@@ -213,7 +218,7 @@ impl ClusterNode {
             .link
             .read(name)
             .await?
-            .is_none_or(|book| book.members.is_empty());
+            .is_none_or(|shared_state| shared_state.members.is_empty());
         let pause = old.map(|old| old.pause(now)).unwrap_or_default();
         let take_over = move |db: &Tx| {
             if is_first && let Pause::Active { until, .. } = pause {
@@ -224,7 +229,7 @@ impl ClusterNode {
                 db.save_pause(&scope, now, until)?;
             }
             db.update_routine(&project, &routine, |state| {
-                state.health.former_book = None;
+                state.health.former_shared_name = None;
                 state.enabled = switch.or(state.enabled);
             })
         };
@@ -234,11 +239,11 @@ impl ClusterNode {
     /// Reading a book costs Temporal far less than a message, and often shows that the offer would
     /// change nothing.
     async fn make_offer(&self, name: &RoutineName, offer: Offer) -> Result<ClusterAnswer> {
-        let book = self.link.read(name).await?;
-        let may_have_idle_slots = book
+        let shared_state = self.link.read(name).await?;
+        let may_have_idle_slots = shared_state
             .as_ref()
-            .is_some_and(|book| book.may_leave_slots_idle(&offer));
-        match book.and_then(|book| book.answer_if_idle(&offer)) {
+            .is_some_and(|shared_state| shared_state.may_leave_slots_idle(&offer));
+        match shared_state.and_then(|shared_state| shared_state.answer_if_idle(&offer)) {
             Some(answer) => Ok(answer),
             None => {
                 let answer = self.link.tell(name, &ClusterMessage::Offer(offer)).await?;
@@ -274,13 +279,13 @@ impl ClusterNode {
             db.update_routine(&project, &routine, |state| {
                 state.switch(Some(false), clock::now())
             })?;
-            commit::stand_down(db, &project, &routine, "disabled")
+            commit::cancel_pending(db, &project, &routine, "disabled")
         };
         self.machine.runner().store.write_patiently(disable).await
     }
 }
 
-fn local_past(db: &Db, name: &RoutineName) -> Result<LocalPast> {
+fn local_past(db: &Reader, name: &RoutineName) -> Result<LocalPast> {
     let RoutineName { project, routine } = name;
     let now = clock::now();
     let state = db.routine(project, routine)?;

@@ -17,7 +17,7 @@ const LOOK_EVERY: SignedDuration = SignedDuration::from_secs(3);
 const CUT_OFF_FOR: SignedDuration = SignedDuration::from_mins(5);
 
 impl ClusterNode {
-    pub(super) async fn keep_following_books(self: Rc<Self>) {
+    pub(super) async fn keep_following_states(self: Rc<Self>) {
         loop {
             clock::sleep(LOOK_EVERY).await;
             // The next look makes up for one that fails, and the link's fault is found by the
@@ -48,7 +48,7 @@ impl ClusterNode {
         }
         let cut_off = self.cut_off.borrow().clone();
         let fact = match cut_off {
-            None => Fact::Mended(Subject::Cluster),
+            None => Fact::Fixed(Subject::Cluster),
             Some((since, _)) if clock::since(since) < CUT_OFF_FOR => return Ok(()),
             Some((_, cause)) => {
                 let cause =
@@ -62,11 +62,11 @@ impl ClusterNode {
     async fn close_what_is_cured(&self, name: &RoutineName) -> Result<()> {
         // Read first, so that the book is no older than any of them.
         let stored = self.db().problems(&name.project, &name.routine)?;
-        let Some(book) = self.link.read(name).await? else {
+        let Some(shared_state) = self.link.read(name).await? else {
             return Ok(());
         };
         for problem in stored {
-            let Some(fact) = book.closes(&problem, clock::now()) else {
+            let Some(fact) = shared_state.closes(&problem, clock::now()) else {
                 continue;
             };
             let RoutineName { project, routine } = name.clone();
@@ -86,11 +86,11 @@ impl ClusterNode {
     /// A book picks no machine to alert for a slot that was missed or is late. So that falls to the
     /// machine that has just offered the next.
     pub(super) async fn take_on_idle_slots(&self, name: &RoutineName) -> Result<()> {
-        let Some(book) = self.link.read(name).await? else {
+        let Some(shared_state) = self.link.read(name).await? else {
             return Ok(());
         };
-        for found in book.problems(clock::now()) {
-            if matches!(found.kind, ProblemKind::Missed | ProblemKind::Late) && self.can_tell(name)
+        for found in shared_state.problems(clock::now()) {
+            if matches!(found.kind, ProblemKind::Missed | ProblemKind::Late) && self.can_alert(name)
             {
                 let fact = Fact::found(found.kind, Subject::Shared(found.kind), found.cause);
                 let store = &self.machine.runner().store;

@@ -28,7 +28,7 @@ impl Link {
 /// A running copy's gates speak for it. One that is slow to come to a gate says its id before.
 fn has_news(run: &Run) -> bool {
     let is_slow = run.started_at.is_some_and(|at| clock::since(at) > SECOND);
-    run.lease().is_none() || (run.lacks_leave() && is_slow)
+    run.lease().is_none() || (run.lacks_permit() && is_slow)
 }
 
 impl ClusterNode {

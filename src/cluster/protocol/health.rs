@@ -3,7 +3,7 @@
 
 use super::tasks::backoff;
 use super::{
-    ANY, Book, Closure, ClusterAnswer, ClusterTask, Denial, Duty, LastAlert, Queue, TaskId,
+    ANY, Closure, ClusterAnswer, ClusterTask, Denial, Duty, LastAlert, Queue, SharedState, TaskId,
 };
 use crate::pipeline::problem::ProblemKind;
 use crate::pipeline::problem::alert::QUIET;
@@ -34,7 +34,7 @@ pub struct SharedHealth {
     has_alerted: bool,
     has_alerted_overdue: bool,
     /// One for each cause at most.
-    alerts: Vec<OwedAlert>,
+    alerts: Vec<PendingAlert>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -49,7 +49,8 @@ pub struct Alert {
 pub enum AlertCause {
     HolderLost,
     KeptDying,
-    FailedWithoutLeave,
+    #[serde(rename = "failed_without_leave")]
+    FailedWithoutPermit,
     Stopped,
     Overdue,
     /// A machine has a schedule or a zone that nobody has adopted.
@@ -58,7 +59,7 @@ pub enum AlertCause {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-struct OwedAlert {
+struct PendingAlert {
     alert: Alert,
     task: TaskId,
     due: Timestamp,
@@ -72,7 +73,7 @@ impl AlertCause {
     pub fn problem_kind(self) -> Option<ProblemKind> {
         match self {
             Self::HolderLost => Some(ProblemKind::Unknown),
-            Self::KeptDying | Self::FailedWithoutLeave => Some(ProblemKind::Failed),
+            Self::KeptDying | Self::FailedWithoutPermit => Some(ProblemKind::Failed),
             Self::Stopped => Some(ProblemKind::Paused),
             Self::Overdue => Some(ProblemKind::Overdue),
             Self::NewCalendar => Some(ProblemKind::Cluster),
@@ -82,7 +83,7 @@ impl AlertCause {
 
     pub fn kind(self) -> NoticeKind {
         match self {
-            Self::HolderLost | Self::KeptDying | Self::FailedWithoutLeave => NoticeKind::Failure,
+            Self::HolderLost | Self::KeptDying | Self::FailedWithoutPermit => NoticeKind::Failure,
             Self::Stopped => NoticeKind::Paused,
             Self::Overdue => NoticeKind::Overdue,
             Self::NewCalendar => NoticeKind::Invalid,
@@ -124,23 +125,25 @@ impl SharedHealth {
         self.missed_at = None;
     }
 
-    fn untaken(&self) -> impl Iterator<Item = &OwedAlert> {
-        self.alerts.iter().filter(|owed| owed.taken_by.is_none())
+    fn untaken(&self) -> impl Iterator<Item = &PendingAlert> {
+        self.alerts
+            .iter()
+            .filter(|pending_alerts| pending_alerts.taken_by.is_none())
     }
 
     pub(super) fn alert_tasks(&self, now: Timestamp) -> impl Iterator<Item = ClusterTask> {
         self.untaken()
-            .filter(move |owed| owed.due <= now)
-            .map(|owed| ClusterTask {
-                id: owed.task,
-                duty: Duty::Alert(owed.alert.cause.kind()),
+            .filter(move |pending_alerts| pending_alerts.due <= now)
+            .map(|pending_alerts| ClusterTask {
+                id: pending_alerts.task,
+                duty: Duty::Alert(pending_alerts.alert.cause.kind()),
                 queue: Queue::Label(ANY.into()),
             })
     }
 
     pub(super) fn next_alert_after(&self, now: Timestamp) -> Option<Timestamp> {
         self.untaken()
-            .map(|owed| owed.due)
+            .map(|pending_alerts| pending_alerts.due)
             .filter(|due| *due > now)
             .min()
     }
@@ -151,38 +154,44 @@ impl SharedHealth {
         token: String,
         now: Timestamp,
     ) -> Result<ClusterAnswer, Denial> {
-        let owed = self.alerts.iter_mut().find(|owed| owed.task == task);
-        let owed = owed.ok_or(Denial::Moved)?;
-        if *owed.taken_by.get_or_insert(token.clone()) != token {
+        let pending_alerts = self
+            .alerts
+            .iter_mut()
+            .find(|pending_alerts| pending_alerts.task == task);
+        let pending_alerts = pending_alerts.ok_or(Denial::Moved)?;
+        if *pending_alerts.taken_by.get_or_insert(token.clone()) != token {
             return Err(Denial::Moved);
         }
-        let kind = owed.alert.cause.kind();
+        let kind = pending_alerts.alert.cause.kind();
         // A run on the old calendar that goes well is no recovery from that alert.
-        if owed.alert.cause != AlertCause::NewCalendar {
+        if pending_alerts.alert.cause != AlertCause::NewCalendar {
             self.has_alerted = kind != NoticeKind::Recovery;
         }
         if kind == NoticeKind::Failure {
             self.alerted_at = Some(now);
         }
-        Ok(ClusterAnswer::Alert(owed.alert.clone()))
+        Ok(ClusterAnswer::Alert(pending_alerts.alert.clone()))
     }
 
     /// Gives an alert that came back the task `next`, and says whether there was one.
     pub(super) fn retry_alert(&mut self, task: TaskId, next: TaskId, now: Timestamp) -> bool {
-        self.alerts
-            .retain(|owed| owed.task != task || owed.returns < MAX_RETURNS);
-        let is_it = |owed: &&mut OwedAlert| owed.task == task && owed.taken_by.is_none();
-        let Some(owed) = self.alerts.iter_mut().find(is_it) else {
+        self.alerts.retain(|pending_alerts| {
+            pending_alerts.task != task || pending_alerts.returns < MAX_RETURNS
+        });
+        let is_it = |pending_alerts: &&mut PendingAlert| {
+            pending_alerts.task == task && pending_alerts.taken_by.is_none()
+        };
+        let Some(pending_alerts) = self.alerts.iter_mut().find(is_it) else {
             return false;
         };
-        owed.task = next;
-        owed.due = now + backoff(owed.returns.min(12));
-        owed.returns += 1;
+        pending_alerts.task = next;
+        pending_alerts.due = now + backoff(pending_alerts.returns.min(12));
+        pending_alerts.returns += 1;
         true
     }
 }
 
-impl Book {
+impl SharedState {
     /// When `expect_ok_within` runs out.
     pub fn deadline(&self, now: Timestamp) -> Option<Timestamp> {
         let pause = self.pause(now);
@@ -203,13 +212,13 @@ impl Book {
     pub(super) fn check_deadline(&mut self, now: Timestamp) {
         let is_overdue = self.deadline(now).is_some_and(|deadline| deadline <= now);
         if is_overdue && !self.health.has_alerted_overdue {
-            self.owe(AlertCause::Overdue, None, now);
+            self.queue_alert(AlertCause::Overdue, None, now);
         }
         self.health.has_alerted_overdue = is_overdue;
     }
 
     /// `about` is the index of a run.
-    pub(super) fn owe(&mut self, cause: AlertCause, about: Option<usize>, now: Timestamp) {
+    pub(super) fn queue_alert(&mut self, cause: AlertCause, about: Option<usize>, now: Timestamp) {
         let is_recovery = cause == AlertCause::Recovered;
         let is_quiet = self
             .health
@@ -218,7 +227,7 @@ impl Book {
         if cause.kind() == NoticeKind::Failure && is_quiet {
             return;
         }
-        let owed = OwedAlert {
+        let pending_alerts = PendingAlert {
             alert: Alert {
                 cause,
                 run: about.and_then(|index| self.runs[index].id()),
@@ -235,7 +244,7 @@ impl Book {
             other != cause && !is_recovery && other != AlertCause::Recovered
         });
         health.has_alerted &= !is_recovery;
-        health.alerts.push(owed);
+        health.alerts.push(pending_alerts);
     }
 
     /// `alerted_at` is when the run's machine last sent an alert for the routine.
@@ -253,14 +262,14 @@ impl Book {
             health.last_ok_at = Some(now);
             health.missed_at = None;
             // An alert that has not gone out would now be false.
-            health.alerts.retain(|owed| {
+            health.alerts.retain(|pending_alerts| {
                 !matches!(
-                    owed.alert.cause.kind(),
+                    pending_alerts.alert.cause.kind(),
                     NoticeKind::Failure | NoticeKind::Overdue
                 )
             });
             if status == Status::Ok && health.has_alerted {
-                self.owe(AlertCause::Recovered, Some(index), now);
+                self.queue_alert(AlertCause::Recovered, Some(index), now);
             }
             return;
         }
@@ -269,13 +278,13 @@ impl Book {
         }
         health
             .alerts
-            .retain(|owed| owed.alert.cause != AlertCause::Recovered);
+            .retain(|pending_alerts| pending_alerts.alert.cause != AlertCause::Recovered);
         health.alerted_at = health.alerted_at.max(alerted_at);
         if alerted_at.is_some() {
             health.has_alerted = true;
             health
                 .alerts
-                .retain(|owed| owed.alert.cause != AlertCause::HolderLost);
+                .retain(|pending_alerts| pending_alerts.alert.cause != AlertCause::HolderLost);
         }
         if std::mem::replace(&mut self.runs[index].has_failed, true) {
             return;
@@ -285,7 +294,7 @@ impl Book {
         if !health.is_stopped && limit.is_some_and(|limit| health.failures >= limit) {
             health.is_stopped = true;
             self.close_queued(Closure::Paused);
-            self.owe(AlertCause::Stopped, Some(index), now);
+            self.queue_alert(AlertCause::Stopped, Some(index), now);
         }
     }
 }

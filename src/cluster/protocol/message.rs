@@ -25,7 +25,8 @@ pub enum ClusterMessage {
         digest: String,
     },
     /// A machine asks for leave to go on.
-    Gate {
+    #[serde(rename = "gate")]
+    AskPermit {
         claim: CopyId,
         occasion: Occasion,
     },
@@ -158,7 +159,8 @@ pub enum CopyProgress {
         status: Status,
         until: Timestamp,
         /// Later slots wait for it, as they do for a delay and not for an approval.
-        holds_up: bool,
+        #[serde(rename = "holds_up")]
+        blocks_later_runs: bool,
     },
     Ended(Status),
 }
@@ -173,8 +175,10 @@ pub enum ClusterAnswer {
     Withdrawn {
         was_active: bool,
     },
-    Go(Go),
-    Leave(LastAlert),
+    #[serde(rename = "go")]
+    StartGrant(StartGrant),
+    #[serde(rename = "leave")]
+    Permit(LastAlert),
     Alert(Alert),
     /// To an order that made a run: its key.
     Started(String),
@@ -183,7 +187,7 @@ pub enum ClusterAnswer {
 
 /// The run that a machine is to begin.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Go {
+pub struct StartGrant {
     pub key: String,
     pub trigger: Trigger,
     pub slot: Option<Timestamp>,
@@ -259,7 +263,7 @@ impl CopyProgress {
             Some(until) => Self::Resting {
                 status,
                 until,
-                holds_up: !run.awaits_window()
+                blocks_later_runs: !run.awaits_window()
                     && !matches!(run.state, RunState::AwaitingApproval { .. }),
             },
             None if run.ending().is_some() => Self::Ended(status),

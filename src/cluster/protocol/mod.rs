@@ -1,34 +1,34 @@
 //! Every decision about a routine that several machines share.
 //!
-//! One [`Book`] for each routine says which slots are taken and which machine carries each run.
+//! One [`SharedState`] for each routine says which slots are taken and which machine carries each run.
 //! Machines change it with [`ClusterMessage`]s, and it gives them [`ClusterTask`]s. The rule that it keeps is
 //! that a run may move to another machine until its first effect, and never after.
 //!
 //! Temporal stores these types and replays these decisions, so a released field keeps its meaning.
 //! None of them may hold a secret, an output or the text of an error.
 
-mod book;
-mod gate;
 mod health;
 mod message;
 mod offer;
 mod orders;
+mod permit;
 mod problems;
 mod run;
+mod state;
 mod tasks;
 #[cfg(test)]
 mod tests;
 
-pub use crate::pipeline::{Occasion, RoutineName, Ticket};
-pub use book::{Book, Fit, Member};
+pub use crate::pipeline::{ClusterRun, Occasion, RoutineName};
 pub use health::{Alert, AlertCause};
 pub use message::{
     Calendar, ClusterAnswer, ClusterMessage, CopyId, CopyProgress, CopyReport, Denial, DueSlots,
-    Go, LastAlert, LocalPast, Offer, Order, Passed, Terms, origin,
+    LastAlert, LocalPast, Offer, Order, Passed, StartGrant, Terms, origin,
 };
 pub use offer::{due_since, find_duplicate};
-pub use problems::BookProblem;
+pub use problems::SharedProblem;
 pub use run::{Carrier, Closure, SharedPhase, SharedRun};
+pub use state::{Fit, Member, SharedState};
 pub use tasks::REISSUE_AFTER;
 pub use tasks::{ClusterTask, Duty, Queue, TaskEnd, TaskId};
 

@@ -1,8 +1,8 @@
 //! Slots. Every machine works them out and offers them, and the book takes each once.
 
 use super::{
-    AlertCause, Book, Closure, ClusterAnswer, Denial, DueSlots, Fit, Member, Offer, Passed,
-    RoutineName, SharedPhase, Terms,
+    AlertCause, Closure, ClusterAnswer, Denial, DueSlots, Fit, Member, Offer, Passed, RoutineName,
+    SharedPhase, SharedState, Terms,
 };
 use crate::pipeline::{Pause, Trigger};
 use crate::routine::{Overlap, Timing};
@@ -47,27 +47,27 @@ pub fn due_since(
 /// have different names. Both would run every slot. `is_here` says whether this machine has that
 /// routine as well, which makes it one of its own.
 pub fn find_duplicate<'a>(
-    books: &'a BTreeMap<RoutineName, Book>,
+    shared_states: &'a BTreeMap<RoutineName, SharedState>,
     name: &RoutineName,
     digest: &str,
     is_another_that_is_up: impl Fn(&str) -> bool,
     is_here: impl Fn(&RoutineName) -> bool,
 ) -> Option<&'a RoutineName> {
-    let has_the_file = |book: &Book| {
-        let mut members = book.members.iter();
+    let has_the_file = |shared_state: &SharedState| {
+        let mut members = shared_state.members.iter();
         members.any(|(node, member)| member.digest == digest && is_another_that_is_up(node))
     };
     let is_alike =
         |other: &RoutineName| (other.project == name.project) != (other.routine == name.routine);
-    let mut duplicates = books
+    let mut duplicates = shared_states
         .iter()
-        .filter(|(other, book)| is_alike(other) && has_the_file(book));
+        .filter(|(other, shared_state)| is_alike(other) && has_the_file(shared_state));
     duplicates
         .find(|(other, _)| !is_here(other))
         .map(|(other, _)| other)
 }
 
-impl Book {
+impl SharedState {
     /// The answer to an offer that would change nothing. All machines but the first get this for
     /// each slot, and it is not written down.
     pub fn answer_if_idle(&self, offer: &Offer) -> Option<ClusterAnswer> {
@@ -149,7 +149,7 @@ impl Book {
             .values()
             .any(|other| other.digest == member.digest);
         if member.fit == Fit::OtherCalendar && !is_known {
-            self.owe(AlertCause::NewCalendar, None, now);
+            self.queue_alert(AlertCause::NewCalendar, None, now);
         }
         let digest = member.digest.clone();
         let before = self.members.insert(node, member);
@@ -245,7 +245,7 @@ impl Book {
         let is_skipped = self
             .runs
             .iter()
-            .any(|run| run.phase == SharedPhase::Queued || (run.holds_up() && !queues));
+            .any(|run| run.phase == SharedPhase::Queued || (run.blocks_later_runs() && !queues));
         let run = self.add_run(slot_key(slot), Some(slot), now);
         run.due = slot + due.jitter;
         run.ready_at = run.due.max(now);

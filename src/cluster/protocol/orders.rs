@@ -1,11 +1,11 @@
 //! What a person can order a book to do.
 
 use super::message::first_key;
-use super::{Book, Closure, ClusterAnswer, Denial, Order, SharedPhase};
+use super::{Closure, ClusterAnswer, Denial, Order, SharedPhase, SharedState};
 use crate::pipeline::Trigger;
 use jiff::Timestamp;
 
-impl Book {
+impl SharedState {
     pub(super) fn order_once(
         &mut self,
         order: Order,
@@ -71,7 +71,7 @@ impl Book {
         if self
             .runs
             .iter()
-            .any(|run| run.holds_up() || run.phase == SharedPhase::Queued)
+            .any(|run| run.blocks_later_runs() || run.phase == SharedPhase::Queued)
         {
             return Err(Denial::Busy);
         }

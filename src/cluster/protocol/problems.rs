@@ -1,6 +1,6 @@
 //! A book's contents as facts, so that a shared routine's problems are decided like any other's.
 
-use super::{Book, Fit, Offer, SharedPhase, SharedRun};
+use super::{Fit, Offer, SharedPhase, SharedRun, SharedState};
 use crate::pipeline::admit::{LATE_FOR_A_PLACE, SLOT_WAS_MISSED};
 use crate::pipeline::problem::{
     Fact, Problem, ProblemKind, Problems, RunFact, Standing, Subject, decide,
@@ -9,7 +9,7 @@ use crate::pipeline::{RunId, Status};
 use crate::text;
 use jiff::Timestamp;
 
-pub struct BookProblem<'a> {
+pub struct SharedProblem<'a> {
     pub kind: ProblemKind,
     pub subject: Subject,
     /// Empty for a run that failed or waits: a book holds no text of an error.
@@ -17,9 +17,9 @@ pub struct BookProblem<'a> {
     pub run: Option<&'a SharedRun>,
 }
 
-impl Book {
+impl SharedState {
     /// What is open, as far as the book's recent runs show it.
-    pub fn problems(&self, now: Timestamp) -> Vec<BookProblem<'_>> {
+    pub fn problems(&self, now: Timestamp) -> Vec<SharedProblem<'_>> {
         let mut places: Vec<usize> = (0..self.runs.len()).collect();
         places.sort_by_key(|place| self.runs[*place].ended_at());
         let mut open = Problems::new();
@@ -30,7 +30,7 @@ impl Book {
         let is_listed = |problem: &Problem| {
             self.is_enabled() || matches!(problem.kind, ProblemKind::Unknown | ProblemKind::Waiting)
         };
-        let with_run = |problem: Problem| BookProblem {
+        let with_run = |problem: Problem| SharedProblem {
             run: problem.run.and_then(|place| self.runs.get(place as usize)),
             kind: problem.kind,
             subject: problem.subject,
@@ -65,11 +65,11 @@ impl Book {
                     None => problem.updated_at,
                 };
                 self.has_cured(problem, failed_at, now)
-                    .then_some(Fact::Mended(subject))
+                    .then_some(Fact::Fixed(subject))
             }
             Subject::Shared(kind) if self.has_problem_of_kind(kind, now) => None,
             Subject::Shared(ProblemKind::Paused) => Some(Fact::Lapsed(subject)),
-            Subject::Shared(_) => Some(Fact::Mended(subject)),
+            Subject::Shared(_) => Some(Fact::Fixed(subject)),
             Subject::Run(_) if problem.kind == ProblemKind::Waiting => own_run
                 .is_some_and(|run| self.is_shut(&run.key))
                 .then_some(Fact::Lapsed(subject)),
@@ -142,7 +142,7 @@ impl Book {
         for (place, run) in self.runs.iter().enumerate() {
             let waited = now.duration_since(run.ready_at.max(run.created_at));
             if run.phase == SharedPhase::Queued
-                && !self.is_held_up(place)
+                && !self.is_blocked(place)
                 && waited >= LATE_FOR_A_PLACE
             {
                 facts.push(Fact::Found {

@@ -53,7 +53,8 @@ pub enum SharedPhase {
     Working,
     Resting {
         status: Status,
-        holds_up: bool,
+        #[serde(rename = "holds_up")]
+        blocks_later_runs: bool,
     },
     /// Its holder has fallen silent.
     Lost,
@@ -126,10 +127,14 @@ impl SharedRun {
     }
 
     /// Whether a run that has not begun must wait for it.
-    pub(super) fn holds_up(&self) -> bool {
+    pub(super) fn blocks_later_runs(&self) -> bool {
         matches!(
             self.phase,
-            SharedPhase::Working | SharedPhase::Resting { holds_up: true, .. }
+            SharedPhase::Working
+                | SharedPhase::Resting {
+                    blocks_later_runs: true,
+                    ..
+                }
         )
     }
 

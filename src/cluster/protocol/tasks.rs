@@ -1,6 +1,6 @@
 //! The tasks that a book wants machines to do, and what it makes of their ends.
 
-use super::{AlertCause, Book, Closure, SharedPhase, SharedRun};
+use super::{AlertCause, Closure, SharedPhase, SharedRun, SharedState};
 use crate::pipeline::NoticeKind;
 use crate::text::time::SECOND;
 use jiff::{SignedDuration, Timestamp};
@@ -65,7 +65,7 @@ pub(super) fn backoff(returns: u32) -> SignedDuration {
     SECOND / 4 * (1 << returns)
 }
 
-impl Book {
+impl SharedState {
     /// The tasks that should be out now. One that is out already keeps its id.
     pub fn tasks(&self, now: Timestamp) -> Vec<ClusterTask> {
         let is_due = |(_, run): &(usize, &SharedRun)| run.due <= now;
@@ -79,7 +79,7 @@ impl Book {
     fn task_of(&self, index: usize) -> Option<ClusterTask> {
         let run = &self.runs[index];
         let (duty, queue) = match run.phase {
-            SharedPhase::Queued if !self.is_held_up(index) && self.is_first_queued(index) => {
+            SharedPhase::Queued if !self.is_blocked(index) && self.is_first_queued(index) => {
                 let is_slot = run.trigger == crate::pipeline::Trigger::Schedule;
                 let slot = run.slot.filter(|_| is_slot);
                 let ready_at = slot.map(|_| run.ready_at);
@@ -134,7 +134,7 @@ impl Book {
         self.check_deadline(now);
         for index in 0..self.runs.len() {
             let is_queued = self.runs[index].phase == SharedPhase::Queued;
-            if is_queued && self.is_held_up(index) {
+            if is_queued && self.is_blocked(index) {
                 self.runs[index].ready_at = self.runs[index].ready_at.max(now);
             }
             if self.runs[index]
@@ -205,7 +205,7 @@ impl Book {
             AlertCause::KeptDying
         };
         if !run.has_failed {
-            self.owe(cause, Some(index), now);
+            self.queue_alert(cause, Some(index), now);
         }
         self.count_ending(index, None, now);
     }

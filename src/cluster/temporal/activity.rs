@@ -23,9 +23,13 @@ impl Inbox {
         context: ActivityContext,
         given: (RoutineName, ClusterTask),
     ) -> Result<TaskEnd, ActivityError> {
-        let (book, task) = given;
+        let (shared_state, task) = given;
         let (done, mut end) = oneshot::channel();
-        let _ = self.assignments.send(Assignment { book, task, done });
+        let _ = self.assignments.send(Assignment {
+            shared_state,
+            task,
+            done,
+        });
         loop {
             if let Ok(end) = tokio::time::timeout(self.between_signs, &mut end).await {
                 return Ok(end.unwrap_or(TaskEnd::HandedBack));

@@ -7,7 +7,7 @@ mod worker;
 mod workflow;
 
 use super::config::TemporalTarget;
-use crate::cluster::protocol::{Book, ClusterAnswer, ClusterMessage, RoutineName};
+use crate::cluster::protocol::{ClusterAnswer, ClusterMessage, RoutineName, SharedState};
 use crate::error::{Error, Result, failed};
 use crate::settings::cluster::ClusterConfig;
 use crate::sys::files;
@@ -30,7 +30,7 @@ use temporalio_common::protos::temporal::api::taskqueue::v1::TaskQueue;
 use temporalio_common::protos::temporal::api::workflowservice::v1::DescribeTaskQueueRequest;
 use temporalio_sdk::Runtime;
 use temporalio_sdk::runtime::RuntimeOptions;
-use workflow::{BOOK_QUEUE, MEMO, SharedRoutine, Start, TASK_TIMEOUT};
+use workflow::{MEMO, STATE_QUEUE, SharedRoutine, Start, TASK_TIMEOUT};
 
 #[derive(Clone)]
 pub struct Engine {
@@ -48,7 +48,7 @@ fn full_name(workflow_id: &str) -> Option<RoutineName> {
     Some(RoutineName::new(project, routine))
 }
 
-fn book_in(memo: &Memo) -> Result<Option<Book>> {
+fn state_in(memo: &Memo) -> Result<Option<SharedState>> {
     memo.get(MEMO)
         .map_err(|error| failed!("a routine's record cannot be read ({error}); upgrade apx"))
 }
@@ -118,7 +118,7 @@ impl Engine {
     ) -> Result<ClusterAnswer> {
         let name = &self.config.shared_name(name);
         let options = WorkflowUpdateWithStartOptions::new(
-            BOOK_QUEUE,
+            STATE_QUEUE,
             workflow_id(name),
             WorkflowIdConflictPolicy::UseExisting,
         )
@@ -126,7 +126,7 @@ impl Engine {
         .build();
         let start = Start {
             name: name.clone(),
-            book: None,
+            shared_state: None,
         };
         let told = self.client.execute_update_with_start_workflow(
             SharedRoutine::run,
@@ -145,14 +145,14 @@ impl Engine {
         }
     }
 
-    pub async fn book(&self, name: &RoutineName) -> Result<Option<Book>> {
+    pub async fn shared_state(&self, name: &RoutineName) -> Result<Option<SharedState>> {
         let name = &self.config.shared_name(name);
         let handle = self
             .client
             .get_workflow_handle::<SharedRoutine>(workflow_id(name));
         match handle.describe(Default::default()).await {
             Ok(found) if found.status() == WorkflowExecutionStatus::Running => {
-                book_in(&found.memo())
+                state_in(&found.memo())
             }
             Ok(_) | Err(WorkflowInteractionError::NotFound(_)) => Ok(None),
             Err(error) => Err(in_words(error)),
@@ -160,17 +160,17 @@ impl Engine {
     }
 
     /// As Temporal's list has them, which lags by a moment.
-    pub async fn books(&self) -> Result<BTreeMap<RoutineName, Book>> {
+    pub async fn shared_states(&self) -> Result<BTreeMap<RoutineName, SharedState>> {
         let query = "WorkflowType = 'apx.routine' AND ExecutionStatus = 'Running'";
         let mut listed = self.client.list_workflows(query, Default::default());
-        let mut books = BTreeMap::new();
+        let mut shared_states = BTreeMap::new();
         while let Some(found) = listed.next().await {
             let found = found.map_err(in_words)?;
             let name = full_name(found.id()).and_then(|name| self.config.own_name(&name));
             // One that a newer apx wrote must not hide the others. Reading it alone says so.
-            books.extend(name.zip(book_in(&found.memo()).ok().flatten()));
+            shared_states.extend(name.zip(state_in(&found.memo()).ok().flatten()));
         }
-        Ok(books)
+        Ok(shared_states)
     }
 
     /// When each machine last asked for work. Temporal forgets one after some minutes.
@@ -178,7 +178,7 @@ impl Engine {
         let request = DescribeTaskQueueRequest {
             namespace: self.client.namespace(),
             task_queue: Some(TaskQueue {
-                name: BOOK_QUEUE.into(),
+                name: STATE_QUEUE.into(),
                 ..TaskQueue::default()
             }),
             task_queue_type: TaskQueueType::Workflow.into(),

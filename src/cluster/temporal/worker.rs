@@ -1,7 +1,7 @@
 //! Asks Temporal for work, and gives signs of life while the daemon does it.
 
 use super::activity::Inbox;
-use super::workflow::{BOOK_QUEUE, SharedRoutine};
+use super::workflow::{STATE_QUEUE, SharedRoutine};
 use super::{Engine, in_words};
 use crate::cluster::WorkerKind;
 use crate::error::Result;
@@ -13,7 +13,7 @@ use temporalio_sdk::{Worker, WorkerOptions};
 /// Within `lost_after`. Each costs Temporal a write, so a short run gives none.
 const SIGNS_OF_LIFE: i32 = 5;
 /// A frozen machine holds up each book that it has taken, until its task times out.
-const BOOKS_AT_ONCE: usize = 8;
+const STATES_AT_ONCE: usize = 8;
 
 impl Engine {
     /// Works until `stop` resolves and what was begun has ended.
@@ -23,7 +23,7 @@ impl Engine {
         stop: impl Future<Output = ()>,
     ) -> Result<()> {
         let (queue, at_once) = match &work {
-            WorkerKind::Books => (BOOK_QUEUE, BOOKS_AT_ONCE),
+            WorkerKind::SharedStates => (STATE_QUEUE, STATES_AT_ONCE),
             WorkerKind::Tasks { queue, at_once, .. } => (&**queue, *at_once),
         };
         let between_signs = crate::sys::clock::std(self.config.lost_after / SIGNS_OF_LIFE);
@@ -46,7 +46,7 @@ impl Engine {
             .tuner(tuner.build())
             .build();
         match work {
-            WorkerKind::Books => options
+            WorkerKind::SharedStates => options
                 .register_workflow::<SharedRoutine>()
                 .map_err(in_words)?,
             WorkerKind::Tasks { inbox, .. } => options.register_activities(Inbox {

@@ -5,8 +5,8 @@
 
 use super::activity::Inbox;
 use crate::cluster::protocol::{
-    Book, ClusterAnswer, ClusterMessage, ClusterTask, Queue, REISSUE_AFTER, RoutineName, TaskEnd,
-    TaskId,
+    ClusterAnswer, ClusterMessage, ClusterTask, Queue, REISSUE_AFTER, RoutineName, SharedState,
+    TaskEnd, TaskId,
 };
 use crate::cluster::queue_name;
 use crate::sys::clock;
@@ -23,7 +23,7 @@ use temporalio_sdk::{
     WorkflowContextView, WorkflowResult,
 };
 
-pub const BOOK_QUEUE: &str = "apx";
+pub const STATE_QUEUE: &str = "apx";
 pub const MEMO: &str = "book";
 /// What a message costs when a frozen machine has taken it.
 pub const TASK_TIMEOUT: Duration = Duration::from_secs(3);
@@ -39,13 +39,14 @@ const NO_LIMIT: Duration = Duration::from_secs(10 * 365 * 86_400);
 pub struct Start {
     pub name: RoutineName,
     /// `None` at first, and then what the execution before has left.
-    pub book: Option<Book>,
+    #[serde(rename = "book")]
+    pub shared_state: Option<SharedState>,
 }
 
 #[workflow]
 pub struct SharedRoutine {
     name: RoutineName,
-    book: Book,
+    shared_state: SharedState,
     /// How many messages this execution has applied.
     messages: u64,
 }
@@ -79,9 +80,9 @@ impl SharedRoutine {
     fn new(context: &WorkflowContextView, start: Start) -> Self {
         Self {
             name: start.name,
-            book: start
-                .book
-                .unwrap_or_else(|| Book::new(timestamp(context.start_time()))),
+            shared_state: start
+                .shared_state
+                .unwrap_or_else(|| SharedState::new(timestamp(context.start_time()))),
             messages: 0,
         }
     }
@@ -92,9 +93,10 @@ impl SharedRoutine {
         let mut published = None;
         loop {
             let now = timestamp(context.workflow_time());
-            context.state_mut(|own| own.book.pass_time(now));
-            let (book, seen) = context.state(|own| (own.book.clone(), own.messages));
-            let tasks = book.tasks(now);
+            context.state_mut(|own| own.shared_state.pass_time(now));
+            let (shared_state, seen) =
+                context.state(|own| (own.shared_state.clone(), own.messages));
+            let tasks = shared_state.tasks(now);
             pending
                 .tasks
                 .retain(|(id, _)| tasks.iter().any(|task| task.id == *id));
@@ -104,17 +106,17 @@ impl SharedRoutine {
                 LONG_HISTORY
             };
             if context.history_length() > most {
-                return continue_as_new(context, book);
+                return continue_as_new(context, shared_state);
             }
-            pending.start(context, &book, tasks, now);
-            if published.as_ref() != Some(&book) {
-                context.upsert_memo([(MEMO, Some(MemoValue::new(book.clone())))])?;
-                published = Some(book);
+            pending.start(context, &shared_state, tasks, now);
+            if published.as_ref() != Some(&shared_state) {
+                context.upsert_memo([(MEMO, Some(MemoValue::new(shared_state.clone())))])?;
+                published = Some(shared_state);
             }
             let message = context.wait_condition(move |own| own.messages != seen);
             if let Wake::TaskEnded(id, end) = pending.next(message).await? {
                 let now = timestamp(context.workflow_time());
-                context.state_mut(|own| own.book.task_ended(id, end, now));
+                context.state_mut(|own| own.shared_state.task_ended(id, end, now));
             }
         }
     }
@@ -128,7 +130,7 @@ impl SharedRoutine {
         let ClusterMessage::Offer(offer) = message else {
             return Ok(());
         };
-        match self.book.answer_if_idle(offer) {
+        match self.shared_state.answer_if_idle(offer) {
             Some(answer) => Err(serde_json::to_string(&answer)?.into()),
             None => Ok(()),
         }
@@ -141,20 +143,24 @@ impl SharedRoutine {
         message: ClusterMessage,
     ) -> ClusterAnswer {
         self.messages += 1;
-        self.book.apply(message, timestamp(context.workflow_time()))
+        self.shared_state
+            .apply(message, timestamp(context.workflow_time()))
     }
 }
 
 /// The new execution gets the memo at once, since it may wait long for a machine to start it.
-fn continue_as_new(context: &WorkflowContext<SharedRoutine>, book: Book) -> WorkflowResult<()> {
+fn continue_as_new(
+    context: &WorkflowContext<SharedRoutine>,
+    shared_state: SharedState,
+) -> WorkflowResult<()> {
     let mut memo = MemoValues::new();
-    memo.insert(MEMO, book.clone());
+    memo.insert(MEMO, shared_state.clone());
     let options = ContinueAsNewOptions::builder()
         .memo(memo)
         .task_timeout(TASK_TIMEOUT);
     let start = Start {
         name: context.state(|own| own.name.clone()),
-        book: Some(book),
+        shared_state: Some(shared_state),
     };
     context.continue_as_new(start, options.build())?;
     Ok(())
@@ -186,11 +192,11 @@ impl Pending {
     fn start(
         &mut self,
         context: &WorkflowContext<SharedRoutine>,
-        book: &Book,
+        shared_state: &SharedState,
         tasks: Vec<ClusterTask>,
         now: Timestamp,
     ) {
-        let lost_after = clock::std(book.lost_after());
+        let lost_after = clock::std(shared_state.lost_after());
         for task in tasks {
             if self.tasks.iter().all(|(id, _)| *id != task.id) {
                 self.tasks
@@ -198,7 +204,7 @@ impl Pending {
             }
         }
         // A timer that is too early only has the book looked at once more.
-        if let Some(at) = book.wake_at(now)
+        if let Some(at) = shared_state.wake_at(now)
             && self.timer.as_ref().is_none_or(|(set, _)| at < *set)
         {
             let wait = clock::std(at.duration_since(now)).max(Duration::from_millis(1));

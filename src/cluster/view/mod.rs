@@ -4,7 +4,7 @@ mod needs;
 
 use crate::cluster::protocol::Calendar;
 use crate::cluster::protocol::{
-    Alert, AlertCause, Book, Closure, RoutineName, SharedPhase, SharedRun,
+    Alert, AlertCause, Closure, RoutineName, SharedPhase, SharedRun, SharedState,
 };
 use crate::pipeline::problem::Problems;
 use crate::report::remote::{RemoteProblems, RemoteRoutine, RemoteRun, RemoteView};
@@ -25,14 +25,14 @@ pub struct Cluster {
     pub own: BTreeSet<RoutineName>,
     /// The nonces of the books' runs that its store has.
     pub own_copies: BTreeSet<String>,
-    pub books: BTreeMap<RoutineName, Book>,
+    pub shared_states: BTreeMap<RoutineName, SharedState>,
     /// When each machine last asked for work.
     pub nodes: BTreeMap<String, Timestamp>,
 }
 
 /// A run as its book has it.
 #[derive(Clone)]
-pub struct BookRun {
+pub struct NamedRun {
     pub name: RoutineName,
     pub run: SharedRun,
 }
@@ -54,24 +54,26 @@ impl Cluster {
             .is_some_and(|carrier| self.own_copies.contains(&carrier.nonce))
     }
 
-    fn runs(&self) -> impl Iterator<Item = BookRun> {
+    fn runs(&self) -> impl Iterator<Item = NamedRun> {
         let own = self
-            .books
+            .shared_states
             .iter()
             .filter(|(name, _)| self.own.contains(name));
-        own.flat_map(|(name, book)| book.runs.iter().map(|run| BookRun::new(name, run)))
+        own.flat_map(|(name, shared_state)| {
+            shared_state.runs.iter().map(|run| NamedRun::new(name, run))
+        })
     }
 
     /// By its `NODE-N`, whichever project it is of. A machine with a new store uses its ids again,
     /// so a run that needs a person comes first.
-    pub fn find_run(&self, id: &str) -> Option<BookRun> {
+    pub fn find_run(&self, id: &str) -> Option<NamedRun> {
         let all = self
-            .books
+            .shared_states
             .iter()
-            .flat_map(|(name, book)| book.runs.iter().map(move |run| (name, run)));
+            .flat_map(|(name, shared_state)| shared_state.runs.iter().map(move |run| (name, run)));
         all.filter(|(_, run)| run.id().as_deref() == Some(id))
             .max_by_key(|(_, run)| (run.is_open(), run.created_at))
-            .map(|(name, run)| BookRun::new(name, run))
+            .map(|(name, run)| NamedRun::new(name, run))
     }
 }
 
@@ -101,25 +103,27 @@ impl RemoteView for Cluster {
         timing: &Timing,
         now: Timestamp,
     ) -> Option<RemoteRoutine> {
-        let book = self.books.get(name)?;
-        let is_in_force = book
+        let shared_state = self.shared_states.get(name)?;
+        let is_in_force = shared_state
             .terms
             .as_ref()
             .is_some_and(|terms| terms.calendar == Calendar::of(timing));
-        let own_last_run = book
+        let own_last_run = shared_state
             .last_run()
             .filter(|run| self.is_here(run) && !matches!(run.phase, SharedPhase::Closed(_)));
-        let mut members = book.members.iter();
+        let mut members = shared_state.members.iter();
         Some(RemoteRoutine {
-            slots_taken_until: is_in_force.then_some(book.mark),
-            enabled: book.switch(),
-            is_stopped: book.health.is_stopped,
-            failures: book.health.failures,
-            last_ok_at: book.health.last_ok_at,
-            pause: book.pause(now),
-            deadline: book.deadline(now),
+            slots_taken_until: is_in_force.then_some(shared_state.mark),
+            enabled: shared_state.switch(),
+            is_stopped: shared_state.health.is_stopped,
+            failures: shared_state.health.failures,
+            last_ok_at: shared_state.health.last_ok_at,
+            pause: shared_state.pause(now),
+            deadline: shared_state.deadline(now),
             own_last_run: own_last_run.and_then(|run| run.carrier.as_ref()?.run),
-            last_run: book.last_run().map(|run| BookRun::new(name, run).summary()),
+            last_run: shared_state
+                .last_run()
+                .map(|run| NamedRun::new(name, run).summary()),
             is_served_elsewhere: members
                 .any(|(node, member)| member.has_label && self.is_another_that_is_up(node, now)),
         })
@@ -134,7 +138,7 @@ impl RemoteView for Cluster {
     }
 }
 
-impl BookRun {
+impl NamedRun {
     pub fn new(name: &RoutineName, run: &SharedRun) -> Self {
         Self {
             name: name.clone(),
@@ -221,7 +225,7 @@ pub fn alert_in_words(name: &RoutineName, alert: &Alert) -> String {
              effect; see `apx status`"
         ),
         AlertCause::KeptDying => KEPT_DYING.into(),
-        AlertCause::FailedWithoutLeave => {
+        AlertCause::FailedWithoutPermit => {
             format!("{run} failed before it could do anything; see `apx status`")
         }
         AlertCause::Stopped => {

@@ -1,12 +1,12 @@
 //! What a shared routine needs, as its book has it. Every machine shows the same.
 
-use super::{BookRun, Cluster, duplicate_in_words};
+use super::{Cluster, NamedRun, duplicate_in_words};
 use crate::cluster::protocol::Calendar;
 use crate::pipeline::problem::Problems;
 use crate::report::Need;
 use crate::report::remote::RemoteProblems;
 
-use crate::cluster::protocol::{BookProblem, Fit, RoutineName, SharedPhase, find_duplicate};
+use crate::cluster::protocol::{Fit, RoutineName, SharedPhase, SharedProblem, find_duplicate};
 use crate::pipeline::problem::{Fact, Problem, ProblemKind, Subject};
 
 use crate::report::RoutineRow;
@@ -20,16 +20,16 @@ pub fn problems(
     now: Timestamp,
 ) -> RemoteProblems {
     let name = row.full_name();
-    let Some(book) = cluster.books.get(&name) else {
+    let Some(shared_state) = cluster.shared_states.get(&name) else {
         return RemoteProblems::default();
     };
     let closes = |problem: &Problem| match problem.subject {
         Subject::Shared(_) => Some(Fact::Lapsed(problem.subject.clone())),
-        _ => book.closes(problem, now),
+        _ => shared_state.closes(problem, now),
     };
     let mut facts: Vec<Fact> = stored.values().filter_map(closes).collect();
     let mut needs = Vec::new();
-    for problem in book.problems(now) {
+    for problem in shared_state.problems(now) {
         match problem.run {
             None => facts.push(Fact::found(problem.kind, problem.subject, problem.cause)),
             Some(run) if cluster.is_here(run) => {}
@@ -37,7 +37,7 @@ pub fn problems(
                 cluster,
                 row,
                 &problem,
-                &BookRun::new(&name, run),
+                &NamedRun::new(&name, run),
             )),
         }
     }
@@ -53,8 +53,8 @@ fn need(row: &RoutineRow, kind: ProblemKind, message: String, verb: &str) -> Nee
 fn of_another_machine(
     cluster: &Cluster,
     row: &RoutineRow,
-    problem: &BookProblem,
-    found: &BookRun,
+    problem: &SharedProblem,
+    found: &NamedRun,
 ) -> Need {
     let node = found.node().unwrap_or_default();
     let mut kind = problem.kind;
@@ -109,18 +109,23 @@ pub fn disagreements(cluster: &Cluster, row: &RoutineRow, now: Timestamp) -> Vec
     let name = row.full_name();
     let is_another = |node: &str| cluster.is_another_that_is_up(node, now);
     let is_here = |other: &RoutineName| cluster.own.contains(other);
-    if let Some(duplicate) = find_duplicate(&cluster.books, &name, own_digest, is_another, is_here)
-    {
+    if let Some(duplicate) = find_duplicate(
+        &cluster.shared_states,
+        &name,
+        own_digest,
+        is_another,
+        is_here,
+    ) {
         return vec![problem(duplicate_in_words(&name, duplicate))];
     }
-    let Some((book, terms)) = cluster
-        .books
+    let Some((shared_state, terms)) = cluster
+        .shared_states
         .get(&name)
-        .and_then(|book| Some((book, book.terms.as_ref()?)))
+        .and_then(|shared_state| Some((shared_state, shared_state.terms.as_ref()?)))
     else {
         return vec![problem("no daemon has shared it yet".into())];
     };
-    let up: Vec<_> = book
+    let up: Vec<_> = shared_state
         .members
         .iter()
         .filter(|(node, _)| cluster.is_up(node, now))

@@ -50,7 +50,7 @@ impl Fingerprint {
     }
 
     fn of_routine(routine: &RoutineSnapshot) -> Self {
-        Self::of((&routine.sealed_source, &routine.identity))
+        Self::of((&routine.tokenized_source, &routine.identity))
     }
 }
 

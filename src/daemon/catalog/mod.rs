@@ -12,7 +12,7 @@ use crate::runner::intake::Claimed;
 use crate::runner::{EventTarget, FileState, RoutineSnapshot};
 use crate::settings::Settings;
 use crate::settings::project::Project;
-use crate::store::Db;
+use crate::store::Reader;
 use crate::sys::clock;
 use crate::text::{self, time::MINUTE};
 use entry::SETTLE;
@@ -98,7 +98,7 @@ impl Catalog {
         )
     }
 
-    pub fn serve(&mut self, projects: Vec<Project>, db: &Db) -> Result<()> {
+    pub fn serve(&mut self, projects: Vec<Project>, db: &Reader) -> Result<()> {
         self.folders
             .retain(|_, folder| projects.contains(&folder.project));
         for project in projects {

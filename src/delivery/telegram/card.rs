@@ -71,7 +71,7 @@ pub async fn show(
             card.chat = sent.place;
             store.write(move |db| db.save_card(&card)).await
         }
-        Err(lost @ Error::Unsettled(_)) => Err(lost),
+        Err(lost @ Error::NeedsPerson(_)) => Err(lost),
         Err(error) => store
             .write(move |db| db.remove_card(&card.key))
             .await

@@ -11,8 +11,8 @@ use crate::delivery::styled::utf16_length;
 use crate::delivery::web;
 use crate::settings::Settings;
 use crate::store::legacy;
-use crate::sys::task::Later;
 use crate::text::yaml::{Key, Parsed, Shape};
+use futures_util::future::LocalBoxFuture;
 use jiff::SignedDuration;
 use serde_json::{Value, json};
 use std::time::{Duration, Instant};
@@ -281,7 +281,10 @@ impl Channel for Chat {
         Ok(split(message))
     }
 
-    fn prepare<'a>(&'a self, part: &'a Outgoing<'a>) -> Later<'a, Result<Sending<'a>, Failure>> {
+    fn prepare<'a>(
+        &'a self,
+        part: &'a Outgoing<'a>,
+    ) -> LocalBoxFuture<'a, Result<Sending<'a>, Failure>> {
         at_once(self.post(part))
     }
 }

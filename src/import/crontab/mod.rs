@@ -11,7 +11,7 @@ use crate::settings::project::{PERSONAL, Project};
 use crate::settings::routine_files;
 use crate::settings::secrets::{self, Secrets};
 use crate::text::mask::MIN_MASKED;
-use crate::text::{self, words};
+use crate::text::{self, string_enum};
 use line::CronJob;
 use serde_json::{Map, Value, json};
 use std::collections::HashSet;
@@ -24,7 +24,7 @@ const NO_MAIL: &str = "cron mails what a job prints, and these jobs send it to n
                        sent, first write `alerts: CHANNEL` in config.yaml, and import them after \
                        that; `apx routine remove` takes back one that is imported already";
 
-words!(
+string_enum!(
     /// Whether each job names a user before its command, as in /etc/crontab.
     UserField { Yes = "yes", No = "no" }
 );

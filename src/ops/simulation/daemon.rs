@@ -5,8 +5,8 @@ use crate::error::Result;
 use crate::pipeline::listing::Item;
 use crate::pipeline::recover::{self, Departure, Remains};
 use crate::pipeline::{
-    Action, Attempt, Change, Event, Observation, Record, Role, Run, RunId, Seen, Situation, Status,
-    Transition, admit, approval, classify, next,
+    Action, Attempt, Change, Event, Observation, PlanInput, RawResult, Record, Role, Run, RunId,
+    Status, Transition, admit, approval, classify, next,
 };
 use crate::runner::items::ListedItems;
 use crate::runner::{commit, intake, problems};
@@ -72,7 +72,7 @@ impl World<'_> {
     fn advance(&mut self, record: &Record) -> Result<()> {
         let Record { run, journal, .. } = record;
         let now = clock::now();
-        let situation = Situation {
+        let plan_input = PlanInput {
             routine: &self.routine,
             journal,
             now,
@@ -84,7 +84,7 @@ impl World<'_> {
             notice_commands: &[],
         };
         let mut late = None;
-        let changes = match next(situation) {
+        let changes = match next(plan_input) {
             Action::Run(work) => {
                 let intent = work.intent(&self.routine, &Mask::default(), now);
                 let role = intent.role;
@@ -150,7 +150,7 @@ impl World<'_> {
                 recover::abandon(record, Departure::Crash, Remains::default(), clock::now());
             return commit::apply(self.db, id, changes).map(drop);
         }
-        let exit = Seen::Exited {
+        let exit = RawResult::Exited {
             code: fails.into(),
             said: None,
         };

@@ -264,7 +264,7 @@ fn play(db: &Tx, seed: u64, forgets: bool) -> Option<String> {
         world.wind_down()?;
         let undone = (!world.owed.is_empty()).then(|| format!("{:?} had no problem", world.owed));
         let violation = world.violation.or(undone);
-        Ok(violation.map(|what| format!("{what}, in\n{}", world.file.sealed_source)))
+        Ok(violation.map(|what| format!("{what}, in\n{}", world.file.tokenized_source)))
     };
     // One transaction that is taken back, so that no history waits for the disk.
     db.snapshot(history)

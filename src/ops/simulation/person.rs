@@ -5,9 +5,9 @@ use crate::error::Result;
 use crate::ops::items::Keys;
 use crate::ops::{routines, runs};
 use crate::pipeline::approval::{self, Decision};
-use crate::pipeline::problem::words::{self, Owner};
+use crate::pipeline::manual::{self, Retry};
+use crate::pipeline::problem::wording::{self, Owner};
 use crate::pipeline::resolve::{Resolve, resolve};
-use crate::pipeline::steer::{self, Retry};
 use crate::pipeline::{Decider, Record, RunId};
 use crate::runner::intake::{self, Manual};
 use crate::runner::{commit, problems};
@@ -31,7 +31,7 @@ impl World<'_> {
             project: PROJECT,
             routine: NAME,
         };
-        let command = words::commands(&problem, owner, advice.as_ref()).remove(0);
+        let command = wording::commands(&problem, owner, advice.as_ref()).remove(0);
         let words: Vec<&str> = command.split(' ').skip(1).collect();
         let gives_up = self.has_faults && self.random.u8(..6) == 0;
         let taken = match (&words[..], &record) {
@@ -87,7 +87,7 @@ impl World<'_> {
 
     fn retry(&self, record: &Record, force: bool) -> Result<RunId> {
         let run = &record.run;
-        let current = self.db.save_definition(&self.file.sealed_source)?;
+        let current = self.db.save_definition(&self.file.tokenized_source)?;
         let request = Retry {
             stored: Some(&self.routine),
             current: run.definition.is_none().then_some((&self.routine, current)),
@@ -95,7 +95,7 @@ impl World<'_> {
             later_success: self.db.later_success(run)?.filter(|_| !force),
             lease: lease(),
         };
-        let changes = steer::retry(record, &self.db.begun(PROJECT, NAME)?, request)?;
+        let changes = manual::retry(record, &self.db.begun(PROJECT, NAME)?, request)?;
         Ok(commit::apply(self.db, run.id, changes)?.id)
     }
 

@@ -1,7 +1,7 @@
 //! What an attempt's parts prove about how it ended.
 
 use super::{Part, PartStatus};
-use crate::pipeline::{Attempt, Cause, CauseKind, End, Entry, Observation, Seen, Seq};
+use crate::pipeline::{Attempt, Cause, CauseKind, End, Entry, Observation, RawResult, Seq};
 
 /// An attempt's end, once the outbox has been taken into account.
 pub struct JudgedEnd {
@@ -48,7 +48,7 @@ pub fn correct_end(
             ))
         }
         (None, _, End::Unknown(cause)) if is_accounted_for => match observed.seen {
-            Seen::Halted(_) => End::Interrupted(cause),
+            RawResult::Halted(_) => End::Interrupted(cause),
             _ => End::Failed(cause),
         },
         (None, _, End::Failed(cause))

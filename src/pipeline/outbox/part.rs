@@ -1,11 +1,11 @@
 //! One part of one message: what is known of its arrival, and whether it may be sent.
 
 use crate::pipeline::Seq;
-use crate::text::words;
+use crate::text::string_enum;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-words!(PartStatus {
+string_enum!(PartStatus {
     /// The request may be on its way. If it stays so, nobody knows whether it arrived.
     Unknown = "unknown",
     Sent = "sent",
@@ -172,7 +172,7 @@ impl Part {
     /// Holds back a part whose destination has another form of its message. Whether that form
     /// counts as this one is a person's to say, as whether a part whose answer was lost has
     /// arrived.
-    pub fn hold_for_a_person(&mut self) {
+    pub fn await_a_person(&mut self) {
         self.status = PartStatus::Unknown;
         self.detail.follows_another_form = true;
     }
@@ -193,7 +193,7 @@ impl Part {
     }
 
     /// Takes the word of a person or a `confirm`.
-    pub fn settle(&mut self, arrived: bool) {
+    pub fn resolve(&mut self, arrived: bool) {
         if arrived && self.awaits_a_persons_word() {
             self.detail.note = Some("this form was not sent; the earlier one counts for it".into());
         }

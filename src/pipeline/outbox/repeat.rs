@@ -2,7 +2,7 @@
 
 use super::{Part, PartStatus};
 use crate::pipeline::{
-    Attempt, CauseKind, Change, End, Entry, Given, Intent, Journal, Role, Seq, Verdict,
+    Attempt, CauseKind, Change, End, Entry, Intent, Journal, PostInputs, Role, Seq, Verdict,
 };
 use crate::routine::{Command, StepId};
 use std::collections::HashSet;
@@ -148,7 +148,7 @@ pub fn has_sent_any(attempt: Entry<&Attempt>, parts: &[Part]) -> bool {
 }
 
 /// Whether a post command that ran with the inputs `then` may run again with `now`, with no risk of delivering the draft twice.
-pub fn may_run_for_new_inputs(command: &Command, then: Given, now: Given) -> bool {
+pub fn may_run_for_new_inputs(command: &Command, then: PostInputs, now: PostInputs) -> bool {
     // The outbox gives no channel the same message again, nor another form of it.
     if command.is_bare_send {
         return true;
@@ -161,7 +161,7 @@ pub fn may_run_for_new_inputs(command: &Command, then: Given, now: Given) -> boo
 impl Journal {
     /// The attempt in which a step did its work, if messages of it are still to go. The step is
     /// then not run again: only they are sent.
-    pub fn owes_messages(&self, id: &StepId) -> Option<Entry<&Attempt>> {
+    pub fn attempt_with_unsent_messages(&self, id: &StepId) -> Option<Entry<&Attempt>> {
         let own = self.last_own_attempt(id)?;
         let is_confirmed = self.verdict(own.seq).is_some_and(|verdict| {
             matches!(verdict, Verdict::Confirm(_)) && verdict.happened() == Some(true)

@@ -2,7 +2,7 @@
 
 use std::ops::ControlFlow::{Break, Continue};
 
-use super::{Action, Flow, Situation, SoFar};
+use super::{Action, Flow, PlanInput, SoFar};
 use crate::pipeline::entry::Verdict;
 use crate::pipeline::{Attempt, Doubt, End, Entry, Event, Role, Ruling, Seq, Task};
 use crate::routine::{Handler, ModelSpec, Stage, StepId};
@@ -28,7 +28,7 @@ impl HandlerStep<'_> {
     }
 }
 
-impl<'a> Situation<'a> {
+impl<'a> PlanInput<'a> {
     pub(super) fn handler(self, pre_failed: bool, summary: &mut SoFar) -> Flow<'a> {
         match self
             .journal
@@ -121,7 +121,7 @@ impl<'a> Situation<'a> {
             .last_own_attempt(step.id)
             .map_or(last.seq, |own| own.seq);
         match (&outcome.end, self.journal.verdict(last.seq)) {
-            (End::Ok | End::Held, _) => return Continue(Some(own)),
+            (End::Ok | End::Previewed, _) => return Continue(Some(own)),
             (End::Skipped, _) => {
                 return Continue(
                     self.after_skip(step, last.seq, summary)?
@@ -157,7 +157,9 @@ impl<'a> Situation<'a> {
         self.check_previous_again(step, summary)?;
         let task = match (step.stage, &self.routine.handler) {
             (Some(stage), _) => Task::Model(&stage.spec),
-            (None, Handler::Shell(command)) if self.journal.owes_messages(step.id).is_some() => {
+            (None, Handler::Shell(command))
+                if self.journal.attempt_with_unsent_messages(step.id).is_some() =>
+            {
                 Task::Resend(command)
             }
             (None, handler) => Task::of_handler(handler),

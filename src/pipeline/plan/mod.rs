@@ -4,7 +4,7 @@
 //! as done, and stops at the first thing that is not. So resuming, retrying, resolving and
 //! approving are all "add an entry, and ask again".
 
-mod gates;
+mod checks;
 mod handler;
 mod notices;
 mod post;
@@ -23,7 +23,7 @@ use std::ops::ControlFlow::{self, Break, Continue};
 
 /// Everything that the next action depends on.
 #[derive(Clone, Copy)]
-pub struct Situation<'a> {
+pub struct PlanInput<'a> {
     pub routine: &'a Routine,
     pub journal: &'a Journal,
     pub now: Timestamp,
@@ -85,14 +85,14 @@ struct OwnStep<'a> {
     since: Seq,
 }
 
-pub fn next(situation: Situation<'_>) -> Action<'_> {
-    if let Some(notice) = situation.journal.notice() {
-        return situation.tell(notice);
+pub fn next(plan_input: PlanInput<'_>) -> Action<'_> {
+    if let Some(notice) = plan_input.journal.notice() {
+        return plan_input.tell(notice);
     }
-    let mut summary = situation.first_summary();
-    match situation.walk(&mut summary) {
-        Break(Action::Run(work)) if situation.keeps_crashing(&work) => {
-            situation.give_up(&work, &mut summary)
+    let mut summary = plan_input.first_summary();
+    match plan_input.walk(&mut summary) {
+        Break(Action::Run(work)) if plan_input.keeps_crashing(&work) => {
+            plan_input.give_up(&work, &mut summary)
         }
         Break(Action::AwaitWindow {
             since,
@@ -102,14 +102,14 @@ pub fn next(situation: Situation<'_>) -> Action<'_> {
             return Action::AwaitWindow {
                 since,
                 until,
-                results: situation.with_pre_digest(results),
+                results: plan_input.with_pre_digest(results),
             };
         }
         Break(action) => return action,
         Continue(()) => {}
     }
 
-    Action::Finish(summary.ending, situation.with_pre_digest(summary.results))
+    Action::Finish(summary.ending, plan_input.with_pre_digest(summary.results))
 }
 
 impl SoFar {
@@ -161,7 +161,7 @@ impl SoFar {
     }
 }
 
-impl<'a> Situation<'a> {
+impl<'a> PlanInput<'a> {
     fn walk(self, summary: &mut SoFar) -> Flow<'a> {
         self.items(summary)?;
         if summary.is_ok() && !self.routine.applies_its_change() {
@@ -206,7 +206,7 @@ impl<'a> Situation<'a> {
             .attempts_of(&id)
             .rfind(|attempt| attempt.data.intent.role == role && attempt.seq > since);
         match last.map(|attempt| (attempt, attempt.data.end())) {
-            Some((attempt, Some(End::Ok | End::Skipped | End::Held))) => Continue(Ok(attempt)),
+            Some((attempt, Some(End::Ok | End::Skipped | End::Previewed))) => Continue(Ok(attempt)),
             Some((attempt, Some(End::Failed(_))))
                 if attempt.manual_retries == self.manual_retries =>
             {

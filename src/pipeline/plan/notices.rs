@@ -1,11 +1,11 @@
 //! The commands that tell a person of a failure or a recovery. Each has its turn, whatever becomes
 //! of the others.
 
-use super::{Action, Situation, SoFar};
+use super::{Action, PlanInput, SoFar};
 use crate::pipeline::{Ending, Notice, NoticeKind, Results, Role};
 use std::ops::ControlFlow::{Break, Continue};
 
-impl<'a> Situation<'a> {
+impl<'a> PlanInput<'a> {
     /// The whole plan of a run that is a notice. A command that waits to be tried again holds up no
     /// other.
     pub(super) fn tell(self, notice: &Notice) -> Action<'a> {

@@ -1,8 +1,8 @@
 //! Which post commands run, and what they are given.
 
 use super::repeat::CommandState;
-use super::{Flow, Situation, SoFar};
-use crate::pipeline::{Doubt, Given, Role, Status};
+use super::{Flow, PlanInput, SoFar};
+use crate::pipeline::{Doubt, PostInputs, Role, Status};
 use crate::routine::{Command, When};
 use std::ops::ControlFlow::Continue;
 
@@ -20,13 +20,13 @@ fn runs_after(command: &Command, status: Status) -> bool {
     }
 }
 
-impl<'a> Situation<'a> {
+impl<'a> PlanInput<'a> {
     pub(super) fn post(self, summary: &mut SoFar) -> Flow<'a> {
         for command in &self.routine.post_commands {
             if !runs_after(command, summary.ending.status()) {
                 continue;
             }
-            let given = Given {
+            let given = PostInputs {
                 draft: summary.released,
                 run_failed: summary.has_failed(),
             };

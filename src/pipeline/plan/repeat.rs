@@ -1,11 +1,11 @@
 //! Where one command stands, and whether it may run again. Every repeat of a command is decided
 //! here.
 
-use super::{Action, Flow, OwnStep, Situation, SoFar};
+use super::{Action, Flow, OwnStep, PlanInput, SoFar};
 use crate::pipeline::entry::{NOT_THERE, Verdict};
 use crate::pipeline::outbox::may_run_for_new_inputs;
 use crate::pipeline::{
-    Attempt, Cause, CauseKind, Doubt, End, Entry, Event, Given, Role, Ruling, Seq, Task,
+    Attempt, Cause, CauseKind, Doubt, End, Entry, Event, PostInputs, Role, Ruling, Seq, Task,
 };
 use crate::routine::{Command, ModelStep, Step};
 use crate::text::time::{self, MINUTE};
@@ -35,13 +35,13 @@ impl CommandState {
 
 /// One command, at its turn in the walk.
 struct CommandPlanner<'a, 's> {
-    situation: Situation<'a>,
+    plan_input: PlanInput<'a>,
     command: &'a Command,
     role: Role,
     summary: &'s SoFar,
 }
 
-impl<'a> Situation<'a> {
+impl<'a> PlanInput<'a> {
     pub(super) fn step(
         self,
         step: &'a Step,
@@ -94,7 +94,7 @@ impl<'a> Situation<'a> {
         summary: &SoFar,
     ) -> Flow<'a, CommandState> {
         let turn = CommandPlanner {
-            situation: self,
+            plan_input: self,
             command,
             role,
             summary,
@@ -114,28 +114,28 @@ impl<'a> Situation<'a> {
 
 impl<'a> CommandPlanner<'a, '_> {
     fn attempts(&self) -> impl DoubleEndedIterator<Item = Entry<&'a Attempt>> {
-        let all = self.situation.journal.attempts_of(&self.command.id);
+        let all = self.plan_input.journal.attempts_of(&self.command.id);
         all.filter(|attempt| match (attempt.data.intent.role, self.role) {
             // A post command is the same step whatever it is given.
             (Role::Post(_), Role::Post(_)) => true,
-            (Role::Pre, Role::Pre) => attempt.seq > self.situation.pre_steps_count_since(),
+            (Role::Pre, Role::Pre) => attempt.seq > self.plan_input.pre_steps_count_since(),
             (Role::Workspace, Role::Workspace) => {
-                attempt.seq > self.situation.journal.last_checkout()
+                attempt.seq > self.plan_input.journal.last_checkout()
             }
             (role @ Role::Check { .. }, _) => {
                 role == self.role
-                    && attempt.seq > self.situation.checks_count_since(&self.command.id)
+                    && attempt.seq > self.plan_input.checks_count_since(&self.command.id)
             }
             (role, _) => role == self.role,
         })
     }
 
     fn is_in_a_notice(&self) -> bool {
-        self.situation.journal.notice().is_some()
+        self.plan_input.journal.notice().is_some()
     }
 
     fn is_since_last_retry(&self, attempt: Entry<&Attempt>) -> bool {
-        attempt.manual_retries == self.situation.manual_retries
+        attempt.manual_retries == self.plan_input.manual_retries
     }
 
     /// The wait before the next of its `retries`, if it has one left.
@@ -158,21 +158,21 @@ impl<'a> CommandPlanner<'a, '_> {
     }
 
     fn start(&self) -> Flow<'a, CommandState> {
-        let Situation { now, zone, dry, .. } = self.situation;
+        let PlanInput { now, zone, dry, .. } = self.plan_input;
         if let Some(until) = self
             .command
             .between
             .filter(|_| !dry)
             .and_then(|window| window.opens_after(now, zone))
         {
-            let ready_at = self.situation.journal.last_activity();
+            let ready_at = self.plan_input.journal.last_activity();
             return Break(Action::AwaitWindow {
                 since: ready_at.map_or(now, |at| at + self.command.delay),
                 until,
                 results: self.summary.results.clone(),
             });
         }
-        match self.owes_messages() {
+        match self.attempt_with_unsent_messages() {
             Some(worked) => self.summary.run(
                 &self.command.id,
                 worked.data.intent.role,
@@ -185,17 +185,17 @@ impl<'a> CommandPlanner<'a, '_> {
     }
 
     /// Only a post command is worth sparing: the others here are safe to repeat.
-    fn owes_messages(&self) -> Option<Entry<&'a Attempt>> {
-        self.situation
+    fn attempt_with_unsent_messages(&self) -> Option<Entry<&'a Attempt>> {
+        self.plan_input
             .journal
-            .owes_messages(&self.command.id)
+            .attempt_with_unsent_messages(&self.command.id)
             .filter(|_| matches!(self.role, Role::Post(_)))
     }
 
     fn start_after(&self, wait: SignedDuration) -> Flow<'a, CommandState> {
-        let Situation {
+        let PlanInput {
             journal, now, dry, ..
-        } = self.situation;
+        } = self.plan_input;
         if dry || !wait.is_positive() {
             return self.start();
         }
@@ -221,7 +221,7 @@ impl<'a> CommandPlanner<'a, '_> {
     /// own.
     fn after(&self, last: Entry<&'a Attempt>) -> Flow<'a, CommandState> {
         let in_doubt = |cause| Continue(CommandState::InDoubt(Doubt::about(last), cause));
-        let verdict = self.situation.journal.verdict(last.seq);
+        let verdict = self.plan_input.journal.verdict(last.seq);
         if let Some(Verdict::Person(resolved)) = verdict {
             return match resolved.data.ruling {
                 Ruling::Done => self.done(last, verdict),
@@ -229,9 +229,9 @@ impl<'a> CommandPlanner<'a, '_> {
                 Ruling::AskAgain => in_doubt(resolved.data.note.clone()),
             };
         }
-        let owes_messages = self.owes_messages().is_some();
+        let attempt_with_unsent_messages = self.attempt_with_unsent_messages().is_some();
         if verdict.and_then(Verdict::happened) == Some(true) {
-            return if owes_messages {
+            return if attempt_with_unsent_messages {
                 self.start()
             } else {
                 self.done(last, verdict)
@@ -240,16 +240,18 @@ impl<'a> CommandPlanner<'a, '_> {
         let has_retries = self.backoff().is_some();
         let may_repeat = has_retries || !self.is_since_last_retry(last);
         match (last.data.end(), self.command.confirm.as_deref()) {
-            (Some(End::Held), _) => Continue(CommandState::Done),
+            (Some(End::Previewed), _) => Continue(CommandState::Done),
             (Some(End::Interrupted(_)), _) => self.start(),
             (Some(End::Failed(_)), _) if !may_repeat => {
                 Continue(CommandState::Failed(last.data.failure()))
             }
-            (Some(End::Failed(cause)), _) if cause.kind == CauseKind::Blocked || owes_messages => {
+            (Some(End::Failed(cause)), _)
+                if cause.kind == CauseKind::Blocked || attempt_with_unsent_messages =>
+            {
                 self.start_again()
             }
             _ if last.data.is_cut_off_send() && verdict.is_none() => self.start(),
-            _ if owes_messages => in_doubt(last.data.failure().text),
+            _ if attempt_with_unsent_messages => in_doubt(last.data.failure().text),
             // Even a command that failed may have had its effect, so the world is read back first.
             (_, Some(line)) => self.confirm(last, line, verdict),
             // `retry --current` has taken its `confirm` away, which does not answer the question.
@@ -343,7 +345,7 @@ impl<'a> CommandPlanner<'a, '_> {
 }
 
 /// What an attempt counts as having been given: what it was, or what a person vouched for.
-fn acted_on(then: Given, now: Given, verdict: Option<Verdict>) -> Given {
+fn acted_on(then: PostInputs, now: PostInputs, verdict: Option<Verdict>) -> PostInputs {
     let Some(Verdict::Person(resolved)) = verdict else {
         return then;
     };

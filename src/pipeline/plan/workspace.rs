@@ -5,11 +5,11 @@ use crate::routine::StepId;
 use std::ops::ControlFlow::Continue;
 
 use super::handler::HandlerStep;
-use super::{Flow, OwnStep, Situation, SoFar};
+use super::{Flow, OwnStep, PlanInput, SoFar};
 
 use crate::pipeline::{Cause, End, Role, Seq, Task};
 
-impl<'a> Situation<'a> {
+impl<'a> PlanInput<'a> {
     /// Each retry and each restore gets a new workspace, unless a post command has begun in the old
     /// one.
     pub(super) fn workspace(self, summary: &mut SoFar) -> Flow<'a> {

@@ -45,7 +45,7 @@ pub fn plan(due: &mut [Problem], circumstances: &Circumstances) -> Vec<Problem> 
     }
     let has_news = wanted
         .iter()
-        .any(|problem| problem.awareness != Awareness::Told);
+        .any(|problem| problem.awareness != Awareness::Alerted);
     if let Some(until) = postponed_until(circumstances, has_news) {
         for problem in wanted {
             problem.alert_at = Some(until);
@@ -55,11 +55,11 @@ pub fn plan(due: &mut [Problem], circumstances: &Circumstances) -> Vec<Problem> 
     let mut covered = Vec::new();
     for problem in wanted {
         covered.push(problem.clone());
-        problem.awareness = Awareness::Told;
+        problem.awareness = Awareness::Alerted;
         problem.alert_at = Some(now + REMIND_AFTER);
     }
     covered.sort_by_key(|problem| {
-        let is_old = problem.awareness == Awareness::Told;
+        let is_old = problem.awareness == Awareness::Alerted;
         (is_old, problem.kind, std::cmp::Reverse(problem.run))
     });
     covered
@@ -113,11 +113,11 @@ mod tests {
     use crate::text::time::MINUTE;
 
     #[test]
-    fn a_problem_is_told_now_or_later_or_not_at_all() {
+    fn a_problem_is_alerted_now_or_later_or_not_at_all() {
         use Awareness::*;
         let now = Timestamp::UNIX_EPOCH + DAY * 100;
         // The last alert, and the next, are in minutes from now.
-        for (awareness, route, last_alert, is_one_pending, is_told, next) in [
+        for (awareness, route, last_alert, is_one_pending, is_alerted, next) in [
             (New, Route::Default, None, false, true, Some(1440)),
             (New, Route::Default, Some(-60), false, true, Some(1440)),
             (New, Route::Default, Some(-20), false, false, Some(40)),
@@ -128,8 +128,8 @@ mod tests {
             (Seen, Route::Default, None, false, false, None),
             (Seen, Route::Nobody, None, false, false, None),
             (Seen, Route::Own, None, false, true, Some(1440)),
-            (Told, Route::Own, Some(-1440), false, true, Some(1440)),
-            (Told, Route::Own, Some(-1440), true, false, Some(60)),
+            (Alerted, Route::Own, Some(-1440), false, true, Some(1440)),
+            (Alerted, Route::Own, Some(-1440), true, false, Some(60)),
         ] {
             let mut due = [Problem {
                 awareness,
@@ -144,7 +144,7 @@ mod tests {
             let covered = plan(&mut due, &circumstances);
             assert_eq!(
                 (covered.len() == 1, due[0].alert_at),
-                (is_told, next.map(|minutes| now + MINUTE * minutes)),
+                (is_alerted, next.map(|minutes| now + MINUTE * minutes)),
                 "{awareness} {route:?} {last_alert:?} {is_one_pending}"
             );
         }

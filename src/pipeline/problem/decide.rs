@@ -25,7 +25,7 @@ pub fn decide(open: &mut Problems, fact: &Fact, now: Timestamp) -> bool {
             follow_run(open, run, now);
             return matches!(run.standing, Standing::Ok | Standing::Skipped);
         }
-        Fact::Mended(subject) => return open.remove(subject).is_some(),
+        Fact::Fixed(subject) => return open.remove(subject).is_some(),
         Fact::Lapsed(subject) => drop(open.remove(subject)),
         Fact::Items(items) => follow_items(open, items, now),
         Fact::Found {
@@ -128,9 +128,8 @@ fn follow_run(open: &mut Problems, run: &RunFact, now: Timestamp) {
 fn close_those_of(open: &mut Problems, run: &RunFact) {
     open.retain(|subject, problem| {
         let is_own = problem.run == Some(run.id) && problem.node == run.node;
-        let still_holds_up_slots =
-            *subject == Subject::Overlap && run.standing == Standing::UnderWay;
-        !is_own || still_holds_up_slots
+        let still_blocks_slots = *subject == Subject::Overlap && run.standing == Standing::UnderWay;
+        !is_own || still_blocks_slots
     });
 }
 
@@ -171,7 +170,7 @@ fn fail(open: &mut Problems, run: &RunFact, kind: ProblemKind, had_draft: bool, 
         let kind = match item.status {
             ItemStatus::Done => continue,
             ItemStatus::SetAside => ProblemKind::Items,
-            ItemStatus::New | ItemStatus::Held => kind,
+            ItemStatus::New | ItemStatus::Claimed => kind,
         };
         let problem = Problem {
             item: Some(item.key.clone()),
@@ -202,7 +201,7 @@ fn follow_item_of_run(open: &mut Problems, run: &RunFact, item: &ItemFact, now: 
             let earlier = open.remove(&subject);
             open_or_renew(open, problem, earlier);
         }
-        (ItemStatus::New | ItemStatus::Held, Standing::UnderWay | Standing::Skipped) => {}
+        (ItemStatus::New | ItemStatus::Claimed, Standing::UnderWay | Standing::Skipped) => {}
         _ => drop(open.remove(&subject)),
     }
 }
@@ -229,8 +228,8 @@ fn about(run: &RunFact, kind: ProblemKind, subject: Subject, now: Timestamp) -> 
         item: run.key.clone(),
         ..Problem::new(kind, subject, run.cause.clone(), now)
     };
-    if run.is_told {
-        problem.awareness = Awareness::Told;
+    if run.is_alerted {
+        problem.awareness = Awareness::Alerted;
         problem.alert_at = Some(now + REMIND_AFTER);
     }
     problem
@@ -244,8 +243,8 @@ fn open_or_renew(open: &mut Problems, mut problem: Problem, earlier: Option<Prob
     };
     if let Some(earlier) = earlier.filter(is_alike) {
         problem.opened_at = earlier.opened_at;
-        if earlier.awareness == Awareness::Told {
-            problem.awareness = Awareness::Told;
+        if earlier.awareness == Awareness::Alerted {
+            problem.awareness = Awareness::Alerted;
             problem.alert_at = earlier.alert_at.or(Some(problem.updated_at + REMIND_AFTER));
         }
     }

@@ -1,7 +1,7 @@
 //! What a transaction has seen or done that may open or close a problem.
 
 use super::{ProblemKind, Subject};
-use crate::pipeline::Ticket;
+use crate::pipeline::ClusterRun;
 use crate::pipeline::items::ItemStatus;
 use crate::pipeline::{
     CauseKind, Ending, Journal, Record, Role, Run, RunId, RunState, Trigger, unchanged,
@@ -27,7 +27,7 @@ pub enum Fact {
         run: Option<RunId>,
     },
     /// It works again.
-    Mended(Subject),
+    Fixed(Subject),
     /// It no longer applies, which does not show that anything works.
     Lapsed(Subject),
     /// Work that no run stands for was owed in a backup, and may have been done since.
@@ -63,7 +63,7 @@ pub struct RunFact {
     pub standing: Standing,
     pub cause: String,
     /// Its failure has had an alert by other means than this machine's problems.
-    pub is_told: bool,
+    pub is_alerted: bool,
     /// It is a retry that went on with the draft of an earlier try.
     pub has_old_draft: bool,
     /// Runs that do the same work have the same text here.
@@ -130,10 +130,10 @@ impl Fact {
     }
 
     /// `cause` is what is wrong with the subject, if anything is.
-    pub fn found_or_mended(kind: ProblemKind, subject: Subject, cause: Option<String>) -> Self {
+    pub fn found_or_fixed(kind: ProblemKind, subject: Subject, cause: Option<String>) -> Self {
         match cause {
             Some(cause) => Self::found(kind, subject, cause),
-            None => Self::Mended(subject),
+            None => Self::Fixed(subject),
         }
     }
 
@@ -153,7 +153,7 @@ impl Fact {
             }
             Self::Items(items) => scope.subjects.extend(items.iter().map(item)),
             Self::Found { subject, .. }
-            | Self::Mended(subject)
+            | Self::Fixed(subject)
             | Self::Lapsed(subject)
             | Self::FromABackup(subject) => scope.subjects.push(subject.clone()),
             Self::AlertFailed { command, .. } => {
@@ -182,10 +182,13 @@ impl RunFact {
         let own_items = claim.map(|claim| claim.data.lines.sha256.clone());
         Self {
             id: run.id,
-            node: run.ticket.as_ref().map(|ticket| ticket.node.clone()),
+            node: run
+                .cluster_run
+                .as_ref()
+                .map(|cluster_run| cluster_run.node.clone()),
             standing: standing(record, routine),
             cause: run.cause().or(run.reason()).unwrap_or_default().into(),
-            is_told: is_told(run),
+            is_alerted: is_alerted(run),
             has_old_draft: draft.is_some_and(|draft| draft.manual_retries < run.manual_retries),
             listed_for: has_listed(run, journal).then(|| work(&event, &None, run.as_of)),
             work: work(&event, &own_items, run.as_of),
@@ -202,7 +205,7 @@ impl RunFact {
             node: None,
             standing,
             cause: String::new(),
-            is_told: false,
+            is_alerted: false,
             has_old_draft: false,
             work: PLAIN_WORK.into(),
             listed_for: None,
@@ -285,9 +288,10 @@ fn standing(record: &Record, routine: Option<&Routine>) -> Standing {
 
 /// A book alerts for a copy that failed with no leave, and any machine's alert covers the failures
 /// that follow it.
-fn is_told(run: &Run) -> bool {
-    let is_told_elsewhere = |ticket: &Ticket| !ticket.is_holder || ticket.follows_an_alert;
-    run.status().is_known_failure() && run.ticket.as_deref().is_some_and(is_told_elsewhere)
+fn is_alerted(run: &Run) -> bool {
+    let is_alerted_elsewhere =
+        |cluster_run: &ClusterRun| !cluster_run.is_holder || cluster_run.follows_an_alert;
+    run.status().is_known_failure() && run.cluster_run.as_deref().is_some_and(is_alerted_elsewhere)
 }
 
 fn has_notified(journal: &Journal) -> bool {

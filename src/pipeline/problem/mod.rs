@@ -7,10 +7,10 @@
 pub mod alert;
 mod decide;
 mod fact;
-pub mod words;
+pub mod wording;
 
 use super::RunId;
-use crate::text::words;
+use crate::text::string_enum;
 pub use decide::{Problems, decide};
 pub use fact::{Dismissal, Fact, FactScope, ItemFact, RunFact, Standing, work_of_event};
 use jiff::Timestamp;
@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 /// The routine's name under which the machine's own problems are kept. No file can have it.
 pub const MACHINE: &str = "(apx)";
 
-words!(
+string_enum!(
     /// The most pressing comes first.
     #[derive(PartialOrd, Ord)]
     ProblemKind {
@@ -91,12 +91,12 @@ pub enum Subject {
     Cluster,
 }
 
-words!(Awareness {
+string_enum!(Awareness {
     /// Nobody knows of it yet.
     New = "new",
     /// It came about in a terminal, where a person saw it. Only a routine's own commands alert.
     Seen = "seen",
-    Told = "told",
+    Alerted = "alerted",
 });
 
 #[derive(Clone, Debug, PartialEq)]
@@ -179,7 +179,7 @@ impl Problem {
 
     /// A person knows of it by other means, so it gets no alert.
     pub fn silence(&mut self) {
-        self.awareness = Awareness::Told;
+        self.awareness = Awareness::Alerted;
         self.alert_at = None;
     }
 

@@ -7,7 +7,7 @@
 use super::play::{Play, exited, routine};
 use crate::pipeline::approval::Decision;
 use crate::pipeline::recover::Departure;
-use crate::pipeline::{Cause, CauseKind, Change, Event, Halt, Refusal, Seen};
+use crate::pipeline::{Cause, CauseKind, Change, Event, Halt, RawResult, Refusal};
 use crate::text::blob::Blob;
 use crate::text::time::SECOND;
 
@@ -79,13 +79,13 @@ fn play_step(play: &mut Play, id: &str, result: &str) {
         "exits 1" => exited(1),
         "fails" => exited(7),
         "exits 137" => exited(137),
-        "dies" => Seen::Killed {
+        "dies" => RawResult::Killed {
             signal: 9,
             said: None,
         },
-        "times out" => Seen::TimedOut { limit: SECOND },
-        "cannot start" => Seen::Failed(Cause::new(CauseKind::Blocked, "could not start")),
-        "is cancelled" => Seen::Halted(Halt::Cancel),
+        "times out" => RawResult::TimedOut { limit: SECOND },
+        "cannot start" => RawResult::Failed(Cause::new(CauseKind::Blocked, "could not start")),
+        "is cancelled" => RawResult::Halted(Halt::Cancel),
         "is cut off" => {
             play.crash(Departure::CrashThenResumed);
             return play.wake();

@@ -6,7 +6,7 @@ use crate::pipeline::approval::Decision;
 use crate::pipeline::items::{self, Claim, Fate, ItemStatus, KeyState};
 use crate::pipeline::listing::Item;
 use crate::pipeline::recover::Departure;
-use crate::pipeline::{Change, Event, Halt, Record, Role, RunId, Seen, Status};
+use crate::pipeline::{Change, Event, Halt, RawResult, Record, Role, RunId, Status};
 use crate::routine::Routine;
 use crate::text::blob::Blob;
 use fastrand::Rng;
@@ -54,7 +54,7 @@ impl World<'_> {
             for key in &keys {
                 self.keys[*key] = KeyState {
                     run: Some(self.runs.len() as RunId),
-                    ..self.keys[*key].after(Fate::Held)
+                    ..self.keys[*key].after(Fate::Claimed)
                 };
             }
             self.runs.push((play, keys));
@@ -74,7 +74,7 @@ impl World<'_> {
                 })),
                 false,
             ),
-            (_, 1) => (Some(Seen::Halted(Halt::Cancel)), self.random.bool()),
+            (_, 1) => (Some(RawResult::Halted(Halt::Cancel)), self.random.bool()),
             (_, 2 | 3) => (Some(exited(7)), false),
             _ => (Some(exited(0)), true),
         };
@@ -87,7 +87,7 @@ impl World<'_> {
         }
     }
 
-    fn steer(&mut self, id: usize) {
+    fn manual(&mut self, id: usize) {
         let (play, keys) = &mut self.runs[id];
         let still_its = self
             .keys
@@ -136,7 +136,7 @@ impl World<'_> {
         let before = self.runs[id].0.record.run.state.clone();
         match self.runs[id].0.next_step() {
             Some(step) => self.work(id, &step),
-            None if self.runs[id].0.record.run.state == before => self.steer(id),
+            None if self.runs[id].0.record.run.state == before => self.manual(id),
             None => {}
         }
         let play = &self.runs[id].0;

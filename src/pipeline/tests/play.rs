@@ -1,9 +1,9 @@
 //! A run in memory. It stands in for the runner and the store, and decides nothing itself.
 
 use crate::pipeline::approval::{self, Decision};
+use crate::pipeline::manual::{self, Retry};
 use crate::pipeline::recover::{self, Departure, Remains};
 use crate::pipeline::resolve::{Resolve, resolve};
-use crate::pipeline::steer::{self, Retry};
 use crate::pipeline::*;
 use crate::routine::Routine;
 use crate::text::blob::Blob;
@@ -58,8 +58,8 @@ pub fn new_run(trigger: Trigger, now: Timestamp) -> Run {
     Run::new(origin, now)
 }
 
-pub fn exited(code: i32) -> Seen {
-    Seen::Exited { code, said: None }
+pub fn exited(code: i32) -> RawResult {
+    RawResult::Exited { code, said: None }
 }
 
 impl Play {
@@ -75,7 +75,7 @@ impl Play {
             record,
             now,
         };
-        play.go(Transition::Start {
+        play.grant(Transition::Start {
             lease: lease(),
             definition: definition("digest"),
         });
@@ -86,7 +86,7 @@ impl Play {
         self.record.run.status()
     }
 
-    pub fn go(&mut self, transition: Transition) {
+    pub fn grant(&mut self, transition: Transition) {
         self.apply([Change::Transition(transition)]);
     }
 
@@ -113,7 +113,7 @@ impl Play {
                         part.attempt = to;
                     }
                 }
-                Change::SettleParts {
+                Change::ResolveParts {
                     attempt,
                     message,
                     arrived,
@@ -144,7 +144,7 @@ impl Play {
         while self.status() == Status::Running {
             self.now += SECOND;
             let Record { run, journal, .. } = &self.record;
-            let situation = Situation {
+            let plan_input = PlanInput {
                 routine: &self.routine,
                 journal,
                 now: self.now,
@@ -155,13 +155,13 @@ impl Play {
                 is_input_unchanged: false,
                 notice_commands: self.routine.on_failure.as_deref().unwrap_or_default(),
             };
-            let changes = match next(situation) {
+            let changes = match next(plan_input) {
                 Action::Run(work) => {
                     let intent = work.intent(&self.routine, &Mask::default(), self.now);
                     let started = Started {
                         seq: journal.last_seq() + 1,
                         intent: intent.clone(),
-                        inputs: situation.inputs(&work, run.id),
+                        inputs: plan_input.inputs(&work, run.id),
                     };
                     let inherited = crate::pipeline::outbox::inherit_parts(journal, &intent);
                     self.apply(inherited);
@@ -202,7 +202,7 @@ impl Play {
     }
 
     /// The step that is running ends. It has printed its id and its number.
-    pub fn observe(&mut self, step: &Started, seen: Seen) {
+    pub fn observe(&mut self, step: &Started, seen: RawResult) {
         let is_model = step.intent.role == Role::Handler && self.routine.model().is_some();
         let observed = Observation {
             output: Some(Blob::inline(format!("{} {}", step.intent.id, step.seq))),
@@ -210,8 +210,8 @@ impl Play {
             ..Observation::new(seen.clone())
         };
         self.apply(classify(&self.record, observed, self.now));
-        if seen == Seen::Halted(Halt::Cancel) {
-            self.apply(steer::cancelled(
+        if seen == RawResult::Halted(Halt::Cancel) {
+            self.apply(manual::cancelled(
                 &self.record.journal,
                 Some(&step.intent.id),
                 None,
@@ -231,7 +231,7 @@ impl Play {
     /// A daemon takes the run up when its time comes.
     pub fn wake(&mut self) {
         self.now = self.now.max(self.record.run.wake_at().unwrap());
-        self.go(Transition::Take(lease()));
+        self.grant(Transition::Take(lease()));
     }
 
     /// With `--current` if a routine is given.
@@ -245,7 +245,7 @@ impl Play {
             mask: &Mask::default(),
             lease: lease(),
         };
-        self.apply(steer::retry(&self.record, &[], request)?);
+        self.apply(manual::retry(&self.record, &[], request)?);
         if let Some(routine) = current {
             self.routine = routine;
         }
@@ -264,7 +264,7 @@ impl Play {
     }
 
     pub fn cancel(&mut self) -> Result<(), Refusal> {
-        self.apply(steer::cancel(&self.record)?);
+        self.apply(manual::cancel(&self.record)?);
         Ok(())
     }
 

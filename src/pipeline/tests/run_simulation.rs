@@ -91,7 +91,7 @@ impl World {
     }
 
     /// `None` is the runner's death.
-    fn run_command(&mut self, step: &Started) -> Result<Option<Seen>, String> {
+    fn run_command(&mut self, step: &Started) -> Result<Option<RawResult>, String> {
         let has_confirm = self
             .post(&step.intent.id.to_string())
             .is_some_and(|post| post.confirm.is_some());
@@ -99,8 +99,11 @@ impl World {
         let maybe = self.random.bool();
         let (seen, acts) = match self.random.u8(..16) {
             0 => (None, maybe),
-            1 => (Some(Seen::Halted(Halt::Cancel)), maybe),
-            2 => (Some(Seen::TimedOut { limit: SECOND }), maybe && is_delivery),
+            1 => (Some(RawResult::Halted(Halt::Cancel)), maybe),
+            2 => (
+                Some(RawResult::TimedOut { limit: SECOND }),
+                maybe && is_delivery,
+            ),
             // Only a command with a `confirm` may exit with the wrong code.
             3 | 4 => (Some(exited(7)), maybe && has_confirm),
             5 => (Some(exited(0)), !has_confirm),
@@ -112,7 +115,7 @@ impl World {
         Ok(seen)
     }
 
-    fn run_confirm(&mut self, step: &Started) -> Option<Seen> {
+    fn run_confirm(&mut self, step: &Started) -> Option<RawResult> {
         let has_happened = self
             .happened
             .contains(&step.intent.id.without_confirm().to_string());
@@ -125,7 +128,7 @@ impl World {
     }
 
     /// Every other run's service takes a key only once.
-    fn send(&mut self, step: &Started) -> Result<Option<Seen>, String> {
+    fn send(&mut self, step: &Started) -> Result<Option<RawResult>, String> {
         let fresh = |number| Part {
             message: step.intent.id.to_string(),
             number,
@@ -159,7 +162,7 @@ impl World {
         &mut self,
         step: &Started,
         part: &mut Part,
-    ) -> Result<Option<Option<Seen>>, String> {
+    ) -> Result<Option<Option<RawResult>>, String> {
         let from = part.status;
         match part.plan(&self.remedy, self.play.now) {
             PartPlan::AlreadySent => return Ok(None),
@@ -237,7 +240,7 @@ impl World {
     }
 
     /// A refusal changes nothing, and the person then tries something else.
-    fn steer(&mut self, versions: &[Routine; 2]) {
+    fn manual(&mut self, versions: &[Routine; 2]) {
         let run = &self.play.record.run;
         let rests = run.wake_at().is_some();
         let _ = match (run.doubt(), run.status(), self.random.u8(..10)) {
@@ -269,7 +272,7 @@ impl World {
                         "ok with work not done",
                     );
                 }
-                None => self.steer(versions),
+                None => self.manual(versions),
             }
         }
         Err("the run never ended".into())

@@ -34,7 +34,7 @@ impl NeedsBuilder<'_> {
         self.observe(
             PERSONAL,
             MACHINE,
-            [Fact::found_or_mended(
+            [Fact::found_or_fixed(
                 ProblemKind::Invalid,
                 Subject::File,
                 invalid,
@@ -62,8 +62,8 @@ impl NeedsBuilder<'_> {
     fn budget(&mut self) -> Result<()> {
         let room = self.db.room(&time::day(self.now, self.zone))?;
         let settled = Usage {
-            charged_tokens: room.spent.charged_tokens - room.held_tokens,
-            charged_usd: room.spent.charged_usd - room.held_usd,
+            charged_tokens: room.spent.charged_tokens - room.reserved_tokens,
+            charged_usd: room.spent.charged_usd - room.reserved_usd,
             ..room.spent
         };
         let is_over = match self.settings.config.budget {

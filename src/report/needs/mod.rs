@@ -12,13 +12,13 @@ mod stored;
 use super::json_time;
 use super::remote::SharedView;
 use crate::error::Result;
-use crate::pipeline::problem::words::Owner;
+use crate::pipeline::problem::wording::Owner;
 use crate::pipeline::problem::{ProblemKind, Problems};
 use crate::pipeline::{Run, RunId, Usage};
 use crate::routine::Budget;
 use crate::settings::Settings;
 use crate::settings::home::Home;
-use crate::store::Db;
+use crate::store::Reader;
 use crate::store::presence::Presence;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
@@ -126,7 +126,7 @@ impl Line {
         }
     }
 
-    pub fn in_words(&self, db: &Db) -> Result<Need> {
+    pub fn in_words(&self, db: &Reader) -> Result<Need> {
         match &self.0 {
             Content::Ready(need) => Ok(need.clone()),
             Content::Stored(group) => group.in_words(db),
@@ -138,14 +138,14 @@ pub fn count_problems(lines: &[Line]) -> usize {
     lines.iter().map(Line::count).sum()
 }
 
-pub fn in_words<'a>(db: &Db, lines: impl IntoIterator<Item = &'a Line>) -> Result<Vec<Need>> {
+pub fn in_words<'a>(db: &Reader, lines: impl IntoIterator<Item = &'a Line>) -> Result<Vec<Need>> {
     db.snapshot(|| lines.into_iter().map(|line| line.in_words(db)).collect())
 }
 
 /// The list, while it is being made.
 pub(super) struct NeedsBuilder<'a> {
     pub home: &'a Home,
-    pub db: &'a Db,
+    pub db: &'a Reader,
     pub settings: &'a Settings,
     pub daemon: Option<&'a Presence>,
     pub shared: &'a SharedView,
@@ -155,7 +155,7 @@ pub(super) struct NeedsBuilder<'a> {
     pub needs: Vec<Need>,
 }
 
-pub(super) fn stored_problems(db: &Db) -> Result<BTreeMap<Name, Problems>> {
+pub(super) fn stored_problems(db: &Reader) -> Result<BTreeMap<Name, Problems>> {
     let mut by_routine: BTreeMap<Name, Problems> = BTreeMap::new();
     for stored in db.all_problems()? {
         let problems = by_routine

@@ -18,7 +18,7 @@ impl NeedsBuilder<'_> {
             }
             _ => None,
         };
-        let fact = Fact::found_or_mended(ProblemKind::Cluster, Subject::Cluster, cause);
+        let fact = Fact::found_or_fixed(ProblemKind::Cluster, Subject::Cluster, cause);
         self.observe(PERSONAL, MACHINE, [fact]);
     }
 

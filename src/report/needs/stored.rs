@@ -3,11 +3,11 @@
 use super::{Name, Need};
 use crate::error::Result;
 use crate::pipeline::items::{ItemStatus, MAX_FAILURES};
-use crate::pipeline::problem::words::{self, Owner};
+use crate::pipeline::problem::wording::{self, Owner};
 use crate::pipeline::problem::{Problem, ProblemKind, Problems, Subject};
 use crate::pipeline::{Advice, Run};
 use crate::runner::problems::advice;
-use crate::store::Db;
+use crate::store::Reader;
 use crate::sys::clock;
 use crate::text::{self, time};
 
@@ -75,11 +75,11 @@ impl Group {
         &self.problems[self.problems.len() - 1]
     }
 
-    pub fn in_words(&self, db: &Db) -> Result<Need> {
+    pub fn in_words(&self, db: &Reader) -> Result<Need> {
         let latest = self.latest();
         let run = latest.run.map_or(Ok(None), |id| db.find_run(id))?;
         let advice = run.as_ref().map(|run| advice(db, run)).transpose()?;
-        let mut commands = words::commands(latest, self.owner(), advice.as_ref());
+        let mut commands = wording::commands(latest, self.owner(), advice.as_ref());
         let message = if is_set_aside(latest) {
             self.set_aside_in_words()
         } else if self.count > 1 {
@@ -103,7 +103,12 @@ impl Group {
         Ok(need.of(self.owner()))
     }
 
-    fn one_in_words(&self, db: &Db, run: Option<&Run>, advice: Option<&Advice>) -> Result<String> {
+    fn one_in_words(
+        &self,
+        db: &Reader,
+        run: Option<&Run>,
+        advice: Option<&Advice>,
+    ) -> Result<String> {
         let problem = self.latest();
         let cause = &problem.cause;
         let for_items = match (&problem.item, self.problems.len()) {
@@ -117,10 +122,12 @@ impl Group {
                 format!("may or may not have had its effect{for_items}: {cause}")
             }
             (ProblemKind::Waiting, _) => format!("a draft{for_items} {}", waiting_in_words(run)),
-            (ProblemKind::Failed | ProblemKind::Budget, _) if holds_items(db, run)? => format!(
-                "failed{for_items} after it may have had an effect, so no other run gets its \
+            (ProblemKind::Failed | ProblemKind::Budget, _) if has_claimed_items(db, run)? => {
+                format!(
+                    "failed{for_items} after it may have had an effect, so no other run gets its \
                  items; cancelling counts them as done: {cause}"
-            ),
+                )
+            }
             (ProblemKind::Failed | ProblemKind::Budget, _) => format!("failed{for_items}: {cause}"),
             (ProblemKind::Alert, _) => format!("an alert failed: {cause}"),
             (_, Subject::RefusedEvent(_)) => format!("a webhook was refused: {cause}"),
@@ -187,11 +194,11 @@ impl Group {
     }
 }
 
-fn holds_items(db: &Db, run: Option<&Run>) -> Result<bool> {
+fn has_claimed_items(db: &Reader, run: Option<&Run>) -> Result<bool> {
     let items = run.map_or(Ok(Vec::new()), |run| db.items_of_run(run.id))?;
     Ok(items
         .iter()
-        .any(|item| item.state.status == ItemStatus::Held))
+        .any(|item| item.state.status == ItemStatus::Claimed))
 }
 
 fn waiting_in_words(run: Option<&Run>) -> String {

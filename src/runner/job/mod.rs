@@ -4,23 +4,23 @@ mod pings;
 mod write;
 
 use super::clearance::Clearance;
+use super::context::RunContext;
 use super::followers::{self, Leader};
 use super::items::{self, ListedItems};
 use super::ping::Signal;
-use super::setup::Setup;
 use super::{Dry, HEAD_START, Runner, commit, problems, recover};
 use crate::error::Result;
 use crate::pipeline::Occasion;
 use crate::pipeline::recover::{Departure, Remains};
 use crate::pipeline::{
-    self, Action, Attempt, Change, Effect, Ending, Event, Halt, Intent, Lease, Question, Record,
-    Refusal, Results, Role, Run, RunId, Seen, Situation, Status, Transition, admit, approval,
-    steer,
+    self, Action, Attempt, Change, Effect, Ending, Event, Halt, Intent, Lease, PlanInput, Question,
+    RawResult, Record, Refusal, Results, Role, Run, RunId, Status, Transition, admit, approval,
+    manual,
 };
 use crate::routine::StepId;
 use crate::steps::{self, Executor};
 use crate::store::Tx;
-use crate::store::{Db, Filter};
+use crate::store::{Filter, Reader};
 use crate::sys::clock;
 use crate::sys::process::Trace;
 use crate::text::time;
@@ -31,7 +31,7 @@ use write::run_under_lease;
 const CANCEL_POLL: SignedDuration = SignedDuration::from_millis(400);
 
 struct Job<'a> {
-    setup: &'a Setup<'a>,
+    context: &'a RunContext<'a>,
     lease: Lease,
     record: Record,
     clearance: Clearance,
@@ -57,8 +57,8 @@ pub async fn drive(runner: &Runner, run: Run, dry: Option<&Dry>) -> Result<Run> 
         parts: Vec::new(),
         run,
     };
-    let setup = match Setup::new(runner, store, &record, dry) {
-        Ok(setup) => setup,
+    let context = match RunContext::new(runner, store, &record, dry) {
+        Ok(context) => context,
         Err(error) => {
             let changes = pipeline::endings::cannot_go_on(&record.journal, error.into());
             let end = move |db: &Tx| {
@@ -70,12 +70,12 @@ pub async fn drive(runner: &Runner, run: Run, dry: Option<&Dry>) -> Result<Run> 
 
     let is_new = record.journal.attempts().next().is_none();
     if is_new {
-        setup.ping(&record.run, Signal::Start);
+        context.ping(&record.run, Signal::Start);
     }
     let mut job = Job {
-        setup: &setup,
+        context: &context,
         lease,
-        previous_pre: setup.previous_pre(&record.run)?,
+        previous_pre: context.previous_pre(&record.run)?,
         record,
         clearance: Clearance::default(),
     };
@@ -83,11 +83,11 @@ pub async fn drive(runner: &Runner, run: Run, dry: Option<&Dry>) -> Result<Run> 
         carried = job.carry(is_new) => carried,
         never = give_signs_of_life(runner) => match never {},
     };
-    setup.output_files.tidy().await;
+    context.output_files.tidy().await;
     if job.record.run.ending() == Some(&Ending::Ok) {
         let _ = std::fs::remove_dir_all(store.read().outbox_dir(id));
     }
-    if setup.workspace.is_some() {
+    if context.workspace.is_some() {
         // Whatever this leaves, the daemon's housekeeping finds.
         let _ = super::workspace::sweep(store.read()).await;
     }
@@ -98,15 +98,15 @@ pub async fn drive(runner: &Runner, run: Run, dry: Option<&Dry>) -> Result<Run> 
         }
         runner.host.waiting(&job.record.run, &error.to_string());
     }
-    setup.ping_end(&job.record.run);
+    context.ping_end(&job.record.run);
     Ok(Run {
-        usage: setup.usage.get(),
+        usage: context.usage.get(),
         ..job.record.run
     })
 }
 
 /// The runs that wait with a draft which this run's may supersede.
-fn older_drafts(db: &Db, run: &Run) -> Result<Vec<Run>> {
+fn older_drafts(db: &Reader, run: &Run) -> Result<Vec<Run>> {
     if approval::has_work_of_its_own(&db.journal(run.id)?) {
         return Ok(Vec::new());
     }
@@ -127,12 +127,12 @@ async fn give_signs_of_life(runner: &Runner) -> std::convert::Infallible {
 }
 
 /// Resolves when the runner is halted, or another process asks to cancel the run.
-async fn interruption(setup: &Setup<'_>, id: RunId) -> Halt {
+async fn interruption(context: &RunContext<'_>, id: RunId) -> Halt {
     let cancelled = async {
         loop {
             clock::sleep(CANCEL_POLL).await;
 
-            if setup
+            if context
                 .store
                 .read()
                 .run(id)
@@ -143,7 +143,7 @@ async fn interruption(setup: &Setup<'_>, id: RunId) -> Halt {
         }
     };
     tokio::select! {
-        halt = setup.runner.halted() => halt,
+        halt = context.runner.halted() => halt,
         halt = cancelled => halt,
     }
 }
@@ -156,7 +156,7 @@ impl Job<'_> {
     async fn carry(&mut self, is_new: bool) -> Result<()> {
         let run = &self.record.run;
         if !is_new || run.crashes > 0 || run.manual_retries > 0 {
-            self.has_leave(Occasion::Resume).await?;
+            self.acquire_permit(Occasion::Resume).await?;
         }
         while self.has_the_run() {
             self.advance().await?;
@@ -165,14 +165,14 @@ impl Job<'_> {
     }
 
     /// Asks a shared run's book whether this copy may go on. If not, the copy has been stopped.
-    async fn has_leave(&mut self, occasion: Occasion) -> Result<bool> {
+    async fn acquire_permit(&mut self, occasion: Occasion) -> Result<bool> {
         let run = &self.record.run;
-        let Some(seeker) = self.setup.runner.permit_seeker(run) else {
+        let Some(seeker) = self.context.runner.permit_seeker(run) else {
             return Ok(true);
         };
         let answer = tokio::select! {
             biased;
-            halt = interruption(self.setup, run.id) => Err(halt),
+            halt = interruption(self.context, run.id) => Err(halt),
             answer = seeker.ask(occasion) => Ok(answer?),
         };
         match answer {
@@ -180,7 +180,7 @@ impl Job<'_> {
             Ok(Err(denial)) => {
                 self.end_orphans().await;
                 self.write(move |db, run| {
-                    let changes = steer::refused_leave(&db.journal(run.id)?, denial.clone());
+                    let changes = manual::permit_refused(&db.journal(run.id)?, denial.clone());
                     commit::apply_to(db, run, changes)
                 })
                 .await?
@@ -192,22 +192,22 @@ impl Job<'_> {
 
     async fn end_orphans(&self) {
         if let Some(attempt) = self.record.run.orphaned_step {
-            Trace::new(&self.setup.folder, attempt).end().await;
+            Trace::new(&self.context.folder, attempt).end().await;
         }
     }
 
     async fn advance(&mut self) -> Result<()> {
-        let setup = self.setup;
+        let context = self.context;
         let run = &self.record.run;
-        let situation = setup.situation(&self.record, self.previous_pre.as_deref());
-        match pipeline::next(situation) {
+        let plan_input = context.plan_input(&self.record, self.previous_pre.as_deref());
+        match pipeline::next(plan_input) {
             Action::Finish(ending, results) => self.finish(ending, results).await,
             Action::Run(work) => {
                 let results = work.so_far.results.clone();
                 let cleared = tokio::select! {
                     biased;
-                    halt = interruption(setup, run.id) => Err(halt),
-                    cleared = self.clearance.obtain(setup, &self.record, &work) => cleared?,
+                    halt = interruption(context, run.id) => Err(halt),
+                    cleared = self.clearance.obtain(context, &self.record, &work) => cleared?,
                 };
                 let cleared = match cleared {
                     Ok(cleared) => cleared,
@@ -215,9 +215,9 @@ impl Job<'_> {
                 };
                 // The step's texts and its entry must name the same time.
                 let now = clock::now();
-                let situation = Situation { now, ..situation };
-                let intent = work.intent(&setup.routine, &setup.mask, now);
-                let mut request = setup.request(situation, &work, run, &self.lease);
+                let plan_input = PlanInput { now, ..plan_input };
+                let intent = work.intent(&context.routine, &context.mask, now);
+                let mut request = context.request(plan_input, &work, run, &self.lease);
                 if let Some(refusal) = cleared.refusal {
                     request.executor = Executor::Refused(refusal);
                 }
@@ -274,7 +274,7 @@ impl Job<'_> {
         opens: Timestamp,
         results: Results,
     ) -> Result<()> {
-        if !self.has_leave(Occasion::Settle).await? {
+        if !self.acquire_permit(Occasion::Settle).await? {
             return Ok(());
         }
         let (until, reason) = self.rest_until(opens);
@@ -298,14 +298,17 @@ impl Job<'_> {
         request: steps::StepRequest,
         results: Results,
     ) -> Result<()> {
-        let setup = self.setup;
+        let context = self.context;
         let step = start.intent.id.clone();
         let role = start.intent.role;
         if start.intent.effect != Effect::None {
-            if !self.has_leave(Occasion::Effect(step.to_string())).await? {
+            if !self
+                .acquire_permit(Occasion::Effect(step.to_string()))
+                .await?
+            {
                 return Ok(());
             }
-            if let Err(halt) = setup.runner.host.permit(&self.record.run).await {
+            if let Err(halt) = context.runner.host.permit(&self.record.run).await {
                 return self.stop(halt, None, Some(results)).await;
             }
             // The step's time does not run while it waits for leave.
@@ -315,8 +318,8 @@ impl Job<'_> {
             return Ok(());
         }
         let attempt = request.context.recorder.attempt();
-        let trace = Trace::new(&setup.folder, attempt);
-        let mut observed = steps::execute(request, interruption(setup, self.record.run.id)).await;
+        let trace = Trace::new(&context.folder, attempt);
+        let mut observed = steps::execute(request, interruption(context, self.record.run.id)).await;
         let listing = if role == Role::Items {
             self.read_listing(&mut observed, attempt).await?
         } else {
@@ -338,7 +341,7 @@ impl Job<'_> {
             trace.remove();
         }
         match seen {
-            Seen::Halted(halt) | Seen::HaltedBeforeStart(halt) => {
+            RawResult::Halted(halt) | RawResult::HaltedBeforeStart(halt) => {
                 self.stop(halt, Some(step), Some(results)).await
             }
             _ => Ok(()),
@@ -350,27 +353,27 @@ impl Job<'_> {
         observed: &mut pipeline::Observation,
         attempt: pipeline::Seq,
     ) -> Result<Option<ListedItems>> {
-        let setup = self.setup;
-        let (Some(source), Some(blob)) = (setup.routine.source(), &observed.output) else {
+        let context = self.context;
+        let (Some(source), Some(blob)) = (context.routine.source(), &observed.output) else {
             return Ok(None);
         };
-        let printed = setup.store.read().stored(
+        let printed = context.store.read().stored(
             self.record.run.id,
             attempt,
             crate::store::Stream::Output,
             blob,
         );
-        match items::read(observed, printed, source, (*setup.mask).clone()).await {
-            Some(listed) => ListedItems::new(setup, &self.record.run, listed).map(Some),
+        match items::read(observed, printed, source, (*context.mask).clone()).await {
+            Some(listed) => ListedItems::new(context, &self.record.run, listed).map(Some),
             None => Ok(None),
         }
     }
 
     async fn share_out(&mut self, values: Vec<pipeline::listing::Item>) -> Result<()> {
-        let listing = ListedItems::new(self.setup, &self.record.run, values)?;
+        let listing = ListedItems::new(self.context, &self.record.run, values)?;
         self.write_if_current(move |db, run| listing.claim(db, &run))
             .await?;
-        self.previous_pre = self.setup.previous_pre(&self.record.run)?;
+        self.previous_pre = self.context.previous_pre(&self.record.run)?;
         Ok(())
     }
 
@@ -390,11 +393,11 @@ impl Job<'_> {
 
     /// Opens an approval. Its draft supersedes those of older runs that still wait.
     async fn ask(&mut self, question: Question) -> Result<()> {
-        if !self.has_leave(Occasion::Settle).await? {
+        if !self.acquire_permit(Occasion::Settle).await? {
             return Ok(());
         }
         let changes = approval::ask(&self.record.journal, question);
-        let older = older_drafts(self.setup.store.read(), &self.record.run)?;
+        let older = older_drafts(self.context.store.read(), &self.record.run)?;
         self.write_if_current(move |db, run| {
             let own = db.journal(run.id)?;
             for older in older_drafts(db, &run)? {
@@ -406,20 +409,21 @@ impl Job<'_> {
         .await?;
         // No runner has them, and their monitor would else hear only of their starts.
         for run in older {
-            self.setup.ping_end(&self.setup.store.read().run(run.id)?);
+            self.context
+                .ping_end(&self.context.store.read().run(run.id)?);
         }
         Ok(())
     }
 
     /// When a daemon may take the run up, and the reason to show meanwhile.
     fn rest_until(&self, due: Timestamp) -> (Timestamp, String) {
-        let setup = self.setup;
+        let context = self.context;
         let reason = format!(
             "its next step is due at {}",
-            time::local(due, &setup.settings.zone())
+            time::local(due, &context.settings.zone())
         );
         (
-            if setup.runner.host.is_daemon() {
+            if context.runner.host.is_daemon() {
                 due
             } else {
                 due + HEAD_START
@@ -429,23 +433,23 @@ impl Job<'_> {
     }
 
     async fn finish(&mut self, ending: Ending, results: Results) -> Result<()> {
-        if !self.has_leave(Occasion::Settle).await? {
+        if !self.acquire_permit(Occasion::Settle).await? {
             return Ok(());
         }
-        let setup = self.setup;
+        let context = self.context;
         let mut targets = Vec::new();
-        if ending == Ending::Ok && setup.dry.is_none() && !self.record.run.is_notice() {
+        if ending == Ending::Ok && context.dry.is_none() && !self.record.run.is_notice() {
             let Run {
                 project, routine, ..
             } = &self.record.run;
-            let known_followers = setup.store.read().known_followers(project, routine)?;
+            let known_followers = context.store.read().known_followers(project, routine)?;
             let leader = Leader {
-                project: &setup.project,
+                project: &context.project,
                 name: routine,
                 known_followers,
-                settings: &setup.settings,
+                settings: &context.settings,
             };
-            targets = setup.runner.host.followers(leader).await;
+            targets = context.runner.host.followers(leader).await;
         }
         let changes = self.record.journal.end_run(ending, Some(results));
         self.write_if_current(move |db, run| {
@@ -470,14 +474,14 @@ impl Job<'_> {
         }
         self.end_orphans().await;
         self.write(move |db, run| {
-            let changes = steer::cancelled(&db.journal(run.id)?, during.as_ref(), results.clone());
+            let changes = manual::cancelled(&db.journal(run.id)?, during.as_ref(), results.clone());
             commit::apply_to(db, run, changes)
         })
         .await
     }
 
     async fn rest(&mut self, rest: Transition) -> Result<()> {
-        if self.has_leave(Occasion::Settle).await? {
+        if self.acquire_permit(Occasion::Settle).await? {
             self.write_plan(vec![Change::Transition(rest)]).await?;
         }
         Ok(())

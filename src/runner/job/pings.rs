@@ -1,11 +1,11 @@
 //! Tells a routine's monitor when a run starts, and how it has ended.
 
-use crate::pipeline::problem::words::{Owner, headline};
+use crate::pipeline::problem::wording::{Owner, headline};
 use crate::pipeline::{Ending, Run};
+use crate::runner::context::RunContext;
 use crate::runner::ping::{self, Signal};
-use crate::runner::setup::Setup;
 
-impl Setup<'_> {
+impl RunContext<'_> {
     /// A run that went well reports a failure all the same while its routine has a fault, such as
     /// another item that keeps failing.
     pub fn ping_end(&self, run: &Run) {
@@ -42,7 +42,7 @@ impl Setup<'_> {
             .as_ref()
             .filter(|_| self.dry.is_none() && !run.is_notice())
             // A copy that another machine has replaced says nothing of how the run went.
-            .filter(|_| matches!(signal, Signal::Start) || !run.lacks_leave())
+            .filter(|_| matches!(signal, Signal::Start) || !run.lacks_permit())
         {
             let request = ping::PingRequest::new(ping, signal, &self.settings.secrets);
             self.runner.pings.add(self.store, run, request);

@@ -4,13 +4,13 @@ use super::Job;
 use crate::error::Result;
 use crate::pipeline::problem::Fact;
 use crate::pipeline::{Change, Lease, Refusal, Run, RunId, Status};
-use crate::runner::setup::Setup;
+use crate::runner::context::RunContext;
 use crate::runner::{commit, is_within_a_step, problems};
-use crate::store::Db;
+use crate::store::Reader;
 use crate::store::Tx;
 
 /// The run, if this lease still holds it. Whatever a runner writes, it first reads this.
-pub(super) fn run_under_lease(db: &Db, id: RunId, lease: &Lease) -> Result<Run> {
+pub(super) fn run_under_lease(db: &Reader, id: RunId, lease: &Lease) -> Result<Run> {
     let run = db.run(id)?;
     if run.lease() == Some(lease) {
         Ok(run)
@@ -47,7 +47,7 @@ impl Job<'_> {
         &mut self,
         change: impl Fn(&Tx, Run) -> Result<Run> + Send + Sync + 'static,
     ) -> Result<()> {
-        let Setup { runner, store, .. } = self.setup;
+        let RunContext { runner, store, .. } = self.context;
         let id = self.record.run.id;
         let lease = self.lease.clone();
         // Nobody watches a run that another routine's command has started.

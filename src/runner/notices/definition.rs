@@ -4,13 +4,13 @@ use super::NoticeWriter;
 use crate::delivery::Target;
 use crate::error::Result;
 use crate::pipeline::problem::alert::Route;
-use crate::pipeline::problem::words::Owner;
+use crate::pipeline::problem::wording::Owner;
 use crate::pipeline::problem::{Awareness, Problem};
 use crate::pipeline::{DefinitionRef, Notice, NoticeKind, Run};
 use crate::routine::{Command, Routine};
 use crate::settings::Settings;
 use crate::settings::config::{Alerts, Config};
-use crate::store::{Db, Filter, current_definition};
+use crate::store::{Filter, Reader, current_definition};
 use crate::text::mask::Mask;
 
 /// The commands that a notice runs.
@@ -96,7 +96,7 @@ impl Policy {
     }
 
     /// Whether it is a default notice for another channel than today's, and has reached nobody.
-    pub fn is_for_another_channel(&self, db: &Db, notice: &Run) -> Result<bool> {
+    pub fn is_for_another_channel(&self, db: &Reader, notice: &Run) -> Result<bool> {
         let channel = db
             .journal(notice.id)?
             .notice()
@@ -117,7 +117,7 @@ impl NoticeWriter<'_> {
         let Owner { project, routine } = self.owner();
         let news = due
             .iter()
-            .filter(|problem| problem.awareness != Awareness::Told);
+            .filter(|problem| problem.awareness != Awareness::Alerted);
         let newest = news.max_by_key(|problem| problem.run);
         let failed = newest
             .map(|problem| self.run_of(problem))
@@ -132,7 +132,7 @@ impl NoticeWriter<'_> {
             .map(|definition| self.db.source(definition))
             .transpose()?
             .flatten();
-        if source.is_none_or(|sealed| self.policy.mask.unseal(&sealed).is_err()) {
+        if source.is_none_or(|tokenized| self.policy.mask.restore_secrets(&tokenized).is_err()) {
             definition = None;
         }
         let parsed = self.db.redacted_routine(definition.as_ref())?;
@@ -165,7 +165,11 @@ impl NoticeWriter<'_> {
     }
 }
 
-fn last_valid_definition(db: &Db, project: &str, routine: &str) -> Result<Option<DefinitionRef>> {
+fn last_valid_definition(
+    db: &Reader,
+    project: &str,
+    routine: &str,
+) -> Result<Option<DefinitionRef>> {
     if let Some(digest) = db.routine(project, routine)?.file.digest {
         return Ok(Some(current_definition(digest)));
     }

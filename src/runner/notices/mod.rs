@@ -10,14 +10,14 @@ use super::snapshot::new_run;
 use crate::error::Result;
 use crate::pipeline::health::Recovery;
 use crate::pipeline::problem::alert::{self, AT_ONCE, Circumstances, REMIND_AFTER, Route};
-use crate::pipeline::problem::words::{self, Owner};
+use crate::pipeline::problem::wording::{self, Owner};
 use crate::pipeline::problem::{Awareness, Problem, ProblemKind, Subject};
 use crate::pipeline::{Change, Event, Notice, NoticeKind, Run, Transition, Trigger, notices_of};
 use crate::settings::Settings;
 use crate::settings::home::Home;
 use crate::settings::project::Project;
 use crate::store::Tx;
-use crate::store::{Db, Store};
+use crate::store::{Reader, Store};
 use crate::sys::clock;
 pub use definition::commands;
 #[cfg(feature = "cluster")]
@@ -73,7 +73,7 @@ pub async fn queue_due(
 }
 
 /// A recovery waits behind the alerts that are still being tried, and that needs no transaction.
-fn has_work(db: &Db, project: &str, routine: &str) -> Result<bool> {
+fn has_work(db: &Reader, project: &str, routine: &str) -> Result<bool> {
     Ok(pending(db, project, routine)?.is_empty()
         || !db.due_problems(project, routine, clock::now())?.is_empty())
 }
@@ -143,7 +143,7 @@ impl NoticeWriter<'_> {
         let notice = self.queue(&delivery, self.compose(&covered, delivery.route)?)?;
         for problem in covered
             .iter()
-            .filter(|problem| problem.awareness != Awareness::Told)
+            .filter(|problem| problem.awareness != Awareness::Alerted)
         {
             if let Some(run) = problem.run {
                 self.db.set_alert(run, notice.id)?;
@@ -208,7 +208,7 @@ impl NoticeWriter<'_> {
         let notice = Notice {
             kind: NoticeKind::Recovery,
             cause: String::new(),
-            text: Some(words::recovery(self.owner(), recovery.run.is_some())),
+            text: Some(wording::recovery(self.owner(), recovery.run.is_some())),
             about: recovery.run,
             only: None,
             channel: None,
@@ -238,14 +238,14 @@ pub async fn redirect(store: &Store, settings: &Settings) -> Result<()> {
     for run in store.read().resting_notices()? {
         if policy.is_for_another_channel(store.read(), &run)? {
             store
-                .write(move |db| tell_anew(db, db.run(run.id)?))
+                .write(move |db| alert_again(db, db.run(run.id)?))
                 .await?;
         }
     }
     Ok(())
 }
 
-fn tell_anew(db: &Tx, notice: Run) -> Result<()> {
+fn alert_again(db: &Tx, notice: Run) -> Result<()> {
     if notice.wake_at().is_none() {
         return Ok(());
     }

@@ -3,7 +3,7 @@
 use super::NoticeWriter;
 use crate::error::Result;
 use crate::pipeline::problem::alert::Route;
-use crate::pipeline::problem::words::{self, Line, MAX_IN_ALERT};
+use crate::pipeline::problem::wording::{self, Line, MAX_IN_ALERT};
 use crate::pipeline::problem::{Problem, ProblemKind};
 use crate::pipeline::{Notice, Run};
 use crate::runner::problems;
@@ -32,7 +32,7 @@ impl NoticeWriter<'_> {
             let more = text::count(groups.len() - 1, "more problem");
             cause += &format!(" (and {more}; see `apx status`)");
         }
-        let text = words::alert(self.owner(), &lines, groups.len());
+        let text = wording::alert(self.owner(), &lines, groups.len());
         let mask = &self.policy.mask;
         Ok(Notice {
             kind: first.notice_kind(),
@@ -61,7 +61,7 @@ impl NoticeWriter<'_> {
             more_items: of_one_run.len() - 1,
             // Masked before it is shortened, since half a secret is no longer recognised.
             detail: detail.map(|detail| self.policy.mask.text(&detail)),
-            commands: words::commands(problem, self.owner(), advice.as_ref()),
+            commands: wording::commands(problem, self.owner(), advice.as_ref()),
         })
     }
 

@@ -1,5 +1,5 @@
 //! Keeps the record of problems in step with what happens. `pipeline::problem` decides. Each
-//! function that takes a `Db` is part of the caller's transaction.
+//! function that takes a `Reader` is part of the caller's transaction.
 
 pub(super) mod notices;
 
@@ -10,7 +10,7 @@ use crate::pipeline::{Advice, End, Journal, NextCommand, Run, RunId, Status};
 use crate::routine::{Routine, StepId};
 use crate::settings::project::PERSONAL;
 use crate::store::Tx;
-use crate::store::{Db, Store, StoredItem, legacy};
+use crate::store::{Reader, Store, StoredItem, legacy};
 use crate::sys::clock;
 pub(super) use notices::{end_quiet_for_drafts, follow_notice};
 
@@ -121,13 +121,13 @@ pub(super) fn follow_run(db: &Tx, run: &Run, routine: Option<&Routine>) -> Resul
         facts = forget_dropped_sources(db, run, &record.journal)?;
     }
     let mut fact = RunFact::of(&record, routine, db.event_key(run.id)?, items);
-    fact.is_told |= legacy::has_alerted_by_itself(&record);
+    fact.is_alerted |= legacy::has_alerted_by_itself(&record);
     facts.push(Fact::Run(fact.into()));
     note(db, &run.project, &run.routine, facts)
 }
 
 /// With no problem open, a good ending may still be a recovery, or may set an item aside.
-fn may_change_more(db: &Db, run: &Run) -> Result<bool> {
+fn may_change_more(db: &Reader, run: &Run) -> Result<bool> {
     let health = db.routine(&run.project, &run.routine)?.health;
     Ok(health.has_alerted
         || !health.failing_sources.is_empty()
@@ -176,7 +176,7 @@ pub fn note_sources(db: &Tx, run: RunId, results: &[SourceResult]) -> Result<()>
 }
 
 /// What a person can do next about a run.
-pub fn advice(db: &Db, run: &Run) -> Result<Advice> {
+pub fn advice(db: &Reader, run: &Run) -> Result<Advice> {
     let mut advice = Advice::new(run, None);
     if !run.is_notice() && !advice.choices.is_empty() {
         advice.later_success = db.later_success(run)?;

@@ -8,11 +8,11 @@ use crate::pipeline::{
     Transition, facts_of_notice, notices_of,
 };
 use crate::runner::write;
-use crate::store::{Db, Tx};
+use crate::store::{Reader, Tx};
 use crate::sys::clock;
 
 /// The routine's notices that are under way.
-pub fn pending(db: &Db, project: &str, routine: &str) -> Result<Vec<Run>> {
+pub fn pending(db: &Reader, project: &str, routine: &str) -> Result<Vec<Run>> {
     let mut runs = db.unfinished(project, &notices_of(routine))?;
     runs.retain(|run| run.ending().is_none());
     Ok(runs)
@@ -21,7 +21,7 @@ pub fn pending(db: &Db, project: &str, routine: &str) -> Result<Vec<Run>> {
 /// A person who has answered a draft is at hand, and is told at once of those that were held back.
 pub fn end_quiet_for_drafts(db: &Tx, project: &str, routine: &str) -> Result<()> {
     db.update_routine(project, routine, |state| state.health.asked_at = None)?;
-    db.make_untold_drafts_due(project, routine)
+    db.make_unalerted_drafts_due(project, routine)
 }
 
 /// A new fault makes news of a recovery false, if that has not gone out yet.
@@ -50,7 +50,7 @@ fn withdraw(db: &Tx, project: &str, routine: &str, kind: NoticeKind) -> Result<b
     Ok(has_cancelled)
 }
 
-pub fn kind_of(db: &Db, run: &Run) -> Result<Option<NoticeKind>> {
+pub fn kind_of(db: &Reader, run: &Run) -> Result<Option<NoticeKind>> {
     Ok(db.journal(run.id)?.notice().map(|notice| notice.kind))
 }
 

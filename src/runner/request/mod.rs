@@ -3,15 +3,15 @@
 mod models;
 mod workspace;
 
+use super::context::RunContext;
 use super::environment::Trust;
-use super::setup::Setup;
 use crate::agent::recorder::{BeforeEffect, StepRecorder};
 use crate::delivery::StepRef;
 
 use crate::error::{Error, Result};
 use crate::pipeline::{
-    Attempt, Cause, CauseKind, End, Entry, Inputs, Lease, Output, Role, Run, Seen, Seq, Situation,
-    Task, Work, listing,
+    Attempt, Cause, CauseKind, End, Entry, Inputs, Lease, Output, PlanInput, RawResult, Role, Run,
+    Seq, Task, Work, listing,
 };
 use crate::routine::{Command, Handler};
 use crate::settings::sources;
@@ -19,7 +19,7 @@ use crate::steps::command::could_not_start;
 use crate::steps::outputs::{Joined, OutputVariables, StepOutput};
 use crate::steps::placeholders::{Placeholders, Template};
 use crate::steps::{self, Executor, StepContext, card, command, links, schema, send};
-use crate::store::{Db, StoredOutput, Stream};
+use crate::store::{Reader, StoredOutput, Stream};
 
 use crate::sys::process::Launch;
 use crate::text::mask::Mask;
@@ -34,8 +34,8 @@ const MAX_DIFF_ON_CARD: u64 = 6000;
 
 /// All that one request is made from.
 struct RequestBuilder<'a> {
-    setup: &'a Setup<'a>,
-    situation: Situation<'a>,
+    context: &'a RunContext<'a>,
+    plan_input: PlanInput<'a>,
     work: &'a Work<'a>,
     run: &'a Run,
     /// The run whose outputs the step gets: its own, or the one that a notice is about.
@@ -44,31 +44,31 @@ struct RequestBuilder<'a> {
     inputs: Inputs,
 }
 
-impl Setup<'_> {
+impl RunContext<'_> {
     pub fn request(
         &self,
-        situation: Situation,
+        plan_input: PlanInput,
         work: &Work,
         run: &Run,
         lease: &Lease,
     ) -> steps::StepRequest {
-        let attempt = situation.journal.last_seq() + 1;
+        let attempt = plan_input.journal.last_seq() + 1;
         let source = self.about.as_ref();
-        let journal = source.map_or(situation.journal, |about| &about.journal);
+        let journal = source.map_or(plan_input.journal, |about| &about.journal);
         let source = source.map_or(run, |about| &about.run);
-        let mut inputs = Situation {
+        let mut inputs = PlanInput {
             journal,
-            ..situation
+            ..plan_input
         }
         .inputs(work, source.id);
-        if let Some(notice) = situation.journal.notice() {
+        if let Some(notice) = plan_input.journal.notice() {
             inputs.values.push(("APX_NOTICE", notice.kind.to_string()));
         }
         let host = self.runner.host.clone();
         let waiting = run.clone();
         let builder = RequestBuilder {
-            setup: self,
-            situation,
+            context: self,
+            plan_input,
             work,
             run,
             source,
@@ -91,8 +91,8 @@ impl Setup<'_> {
             timeout: work.timeout(&self.routine),
             home: self.runner.home.clone(),
             sandbox: self.sandbox_limits(work, run),
-            workspace: self.preparation(situation.journal, work, run),
-            dry: self.dry.map(|dry| dry.rehearsal(situation, work)),
+            workspace: self.preparation(plan_input.journal, work, run),
+            dry: self.dry.map(|dry| dry.dry_run_step(plan_input, work)),
             apx: self.runner.binary.folder.join("apx"),
             shows_output: self.runner.host.shows_output(),
 
@@ -100,7 +100,7 @@ impl Setup<'_> {
         };
         let executor = builder
             .executor()
-            .unwrap_or_else(|cause| Executor::Refused(Seen::Failed(cause)));
+            .unwrap_or_else(|cause| Executor::Refused(RawResult::Failed(cause)));
         steps::StepRequest { context, executor }
     }
 
@@ -117,9 +117,9 @@ impl Setup<'_> {
 impl RequestBuilder<'_> {
     fn executor(&self) -> Result<Executor, Cause> {
         if let Some(output) = self
-            .setup
+            .context
             .dry
-            .and_then(|dry| dry.stand_in(&self.setup.routine, &self.work.id))
+            .and_then(|dry| dry.stand_in(&self.context.routine, &self.work.id))
         {
             return Ok(Executor::StandIn(output));
         }
@@ -146,18 +146,18 @@ impl RequestBuilder<'_> {
                 target: crate::delivery::Target::named(channel).at(chat, None),
             }),
             Task::Schema(spec) => Executor::Schema(schema::SchemaRequest {
-                schema: sources::schema(&self.setup.project, spec)?.unwrap_or(true.into()),
+                schema: sources::schema(&self.context.project, spec)?.unwrap_or(true.into()),
                 draft: self.draft().unwrap_or_else(|| StoredOutput::inline("")),
             }),
             Task::Links => Executor::Links(links::LinksRequest {
                 draft: self.draft().unwrap_or_else(|| StoredOutput::inline("")),
             }),
             Task::Apply => {
-                let root = sources::agent_root(&self.setup.project, &self.setup.routine);
+                let root = sources::agent_root(&self.context.project, &self.context.routine);
                 let application = self.work.so_far.diff.and_then(|diff| {
                     super::workspace::application(
                         self.db(),
-                        self.situation.journal,
+                        self.plan_input.journal,
                         self.run.id,
                         diff,
                         root,
@@ -168,25 +168,25 @@ impl RequestBuilder<'_> {
             Task::ApprovalCard => Executor::Card(self.card()?),
             Task::Checkout | Task::Baseline | Task::Diff(_) => {
                 let request =
-                    self.setup
-                        .workspace_request(self.situation.journal, self.work, self.run);
+                    self.context
+                        .workspace_request(self.plan_input.journal, self.work, self.run);
                 Executor::Workspace(Box::new(request.ok_or("has no workspace")?))
             }
         })
     }
 
-    fn db(&self) -> &Db {
-        self.setup.store.read()
+    fn db(&self) -> &Reader {
+        self.context.store.read()
     }
 
     /// The store that has the routine's other runs, even in a dry run.
-    fn history(&self) -> &Db {
-        self.setup.runner.store.read()
+    fn history(&self) -> &Reader {
+        self.context.runner.store.read()
     }
 
     /// A command's standard input.
     fn stdin(&self) -> Option<StoredOutput> {
-        match self.situation.journal.notice() {
+        match self.plan_input.journal.notice() {
             Some(notice) => Some(StoredOutput::inline(notice.text())),
             None => self.draft(),
         }
@@ -200,7 +200,7 @@ impl RequestBuilder<'_> {
     }
 
     fn diff(&self) -> Option<Output> {
-        self.situation.journal.output(self.work.so_far.diff?)
+        self.plan_input.journal.output(self.work.so_far.diff?)
     }
 
     fn joined(&self, outputs: impl IntoIterator<Item = Output>) -> Joined {
@@ -213,7 +213,9 @@ impl RequestBuilder<'_> {
     }
 
     fn launch(&self, trust: Trust) -> Launch {
-        let mut launch = self.setup.launch(self.run, self.work, self.attempt, trust);
+        let mut launch = self
+            .context
+            .launch(self.run, self.work, self.attempt, trust);
         for (name, value) in &self.inputs.values {
             launch.set(*name, value);
         }
@@ -224,17 +226,17 @@ impl RequestBuilder<'_> {
     /// gets them masked, and so does a message to a person, which `apx send` would else refuse.
     fn unmask_with(&self, trust: Trust) -> Option<Mask> {
         let tells_a_person = matches!(self.work.role, Role::Alert { .. } | Role::Notify { .. });
-        (trust == Trust::User && !tells_a_person).then(|| Mask::clone(&self.setup.mask))
+        (trust == Trust::User && !tells_a_person).then(|| Mask::clone(&self.context.mask))
     }
 
     /// All that a `shell` handler printed, as cron would mail it: its stdout, and then its stderr.
     /// A draft that is held back stays so.
     fn printed(&self) -> Option<(String, Joined)> {
-        let is_shell = matches!(self.setup.routine.handler, Handler::Shell(_));
+        let is_shell = matches!(self.context.routine.handler, Handler::Shell(_));
         if !is_shell || !matches!(self.work.role, Role::Post(_)) {
             return None;
         }
-        let journal = self.situation.journal;
+        let journal = self.plan_input.journal;
         let has_failed =
             |handler: &Entry<&Attempt>| matches!(handler.data.end(), Some(End::Failed(_)));
         let failed = journal.handler_attempts().next_back().filter(has_failed);
@@ -267,7 +269,7 @@ impl RequestBuilder<'_> {
             .iter()
             .map(|(name, outputs)| (name.clone(), self.joined(outputs.clone())));
         OutputVariables {
-            files: self.setup.output_files.clone(),
+            files: self.context.output_files.clone(),
             variables: variables.chain(self.printed()).collect(),
             unmask_with: self.unmask_with(trust),
         }
@@ -276,12 +278,12 @@ impl RequestBuilder<'_> {
     fn command(&self, command: &Command, line: &str) -> Result<command::ShellRequest, String> {
         let role = self.work.role;
 
-        let trust = self.setup.trust(role);
+        let trust = self.context.trust(role);
         let mut launch = self.launch(trust);
         if let Some(key) = self.unmasked_item_key(trust) {
             launch.set("APX_ITEM_KEY", key);
         }
-        self.setup.add_secrets(&mut launch, command, role)?;
+        self.context.add_secrets(&mut launch, command, role)?;
         Ok(command::ShellRequest {
             step: self.work.id.to_string(),
             line: line.into(),
@@ -295,12 +297,12 @@ impl RequestBuilder<'_> {
 
     /// The record knows a key that holds a secret only by its digest.
     fn unmasked_item_key(&self, trust: Trust) -> Option<String> {
-        let claim = self.situation.journal.claim()?.data;
+        let claim = self.plan_input.journal.claim()?.data;
         if claim.lines.masking.is_none() || claim.detail.key.is_none() {
             return None;
         }
-        let source = self.setup.routine.source()?;
-        let item = self.joined(self.situation.journal.items());
+        let source = self.context.routine.source()?;
+        let item = self.joined(self.plan_input.journal.items());
         let line = item
             .unmasked(&self.unmask_with(trust)?)
             .ok()?
@@ -325,45 +327,45 @@ impl RequestBuilder<'_> {
 
     fn placeholders(&self, trust: Trust) -> Result<Arc<Placeholders>> {
         let Self {
-            setup,
-            situation,
+            context,
+            plan_input,
             run,
             ..
         } = self;
         let mut outputs = HashMap::from([
-            ("pre_output".into(), self.joined(situation.pre_outputs())),
+            ("pre_output".into(), self.joined(plan_input.pre_outputs())),
             (
                 "trigger.payload".into(),
-                self.joined(situation.journal.payload()),
+                self.joined(plan_input.journal.payload()),
             ),
             ("previous_output".into(), self.previous_output()?),
         ]);
         for name in ["items", "item"] {
-            outputs.insert(name.into(), self.joined(situation.journal.items()));
+            outputs.insert(name.into(), self.joined(plan_input.journal.items()));
         }
         outputs.insert("output".into(), self.joined(self.inputs.draft.clone()));
-        for id in setup.routine.named_steps() {
-            outputs.insert(format!("steps.{id}"), self.joined(situation.output_of(id)));
+        for id in context.routine.named_steps() {
+            outputs.insert(format!("steps.{id}"), self.joined(plan_input.output_of(id)));
         }
         outputs.insert("diff".into(), self.joined(self.diff()));
         // The outbox knows a message by its text, so a later try must write the same time in it.
-        let first_try = situation.journal.attempts_of(&self.work.id).next();
+        let first_try = plan_input.journal.attempts_of(&self.work.id).next();
         let first_try = first_try.filter(|_| matches!(self.work.task, Task::Send { .. }));
         Ok(Arc::new(Placeholders {
             routine: run.routine.clone(),
             now: run
                 .as_of
                 .or(first_try.map(|attempt| attempt.at))
-                .unwrap_or(situation.now),
-            zone: setup.zone(),
-            memory_file: setup.runner.home.memory_file(&run.project, &run.routine),
+                .unwrap_or(plan_input.now),
+            zone: context.zone(),
+            memory_file: context.runner.home.memory_file(&run.project, &run.routine),
             outputs,
             unmask_with: self.unmask_with(trust),
         }))
     }
 
     fn previous_output(&self) -> Result<Joined> {
-        let Some(run) = self.setup.last_ok(self.run)? else {
+        let Some(run) = self.context.last_ok(self.run)? else {
             return Ok(Joined::default());
         };
         let output = |mut stored: StoredOutput| {
@@ -384,7 +386,7 @@ impl RequestBuilder<'_> {
     fn card(&self) -> Result<card::CardRequest, Cause> {
         let no_question = || Cause::new(CauseKind::Blocked, "has no approval to ask for");
         let asked = self
-            .situation
+            .plan_input
             .journal
             .last_question()
             .ok_or_else(no_question)?;
@@ -394,7 +396,7 @@ impl RequestBuilder<'_> {
             id,
             ..
         } = self.run;
-        let expires = time::local(asked.data.expires, &self.setup.zone());
+        let expires = time::local(asked.data.expires, &self.context.zone());
         let short_diff = self.diff().filter(|diff| diff.blob.len <= MAX_DIFF_ON_CARD);
         let change = match self.diff().filter(|_| short_diff.is_none()) {
             Some(diff) => format!(

@@ -14,7 +14,7 @@ use crate::sys::process::AGENT_MARK;
 
 impl RequestBuilder<'_> {
     pub(super) fn handler(&self, spec: &ModelSpec) -> Result<model::ModelRequest> {
-        let stand_in = self.setup.dry.and_then(|dry| dry.stand_ins.reply.clone());
+        let stand_in = self.context.dry.and_then(|dry| dry.stand_ins.reply.clone());
         Ok(model::ModelRequest {
             failed_draft: self.failed_draft(),
             stand_in,
@@ -27,13 +27,13 @@ impl RequestBuilder<'_> {
         let mut spec = spec.clone();
         if spec.model.is_none() {
             if let Some(handler) = self
-                .setup
+                .context
                 .routine
                 .model()
                 .filter(|handler| handler.runtime().is_none())
             {
                 let of_agent =
-                    sources::Sources::load(&self.setup.project, &self.setup.routine, handler)?
+                    sources::Sources::load(&self.context.project, &self.context.routine, handler)?
                         .agent
                         .model;
                 spec.model = handler.model.clone().or(of_agent);
@@ -50,7 +50,7 @@ impl RequestBuilder<'_> {
     }
 
     fn with_trial_model(&self, spec: ModelSpec) -> ModelSpec {
-        match self.setup.dry.and_then(|dry| dry.stand_ins.model.clone()) {
+        match self.context.dry.and_then(|dry| dry.stand_ins.model.clone()) {
             Some(model) => ModelSpec {
                 model: Some(model),
                 fallback: Vec::new(),
@@ -61,27 +61,27 @@ impl RequestBuilder<'_> {
     }
 
     fn model(&self, spec: &ModelSpec) -> Result<model::ModelRequest> {
-        let Self { setup, run, .. } = self;
+        let Self { context, run, .. } = self;
         // A model behind a command is the user's own program, but it may be an agent with a shell.
         let mut launch = self.launch(Trust::User);
         launch.set(AGENT_MARK, "1");
-        let stored_id = setup.dry.is_none().then_some(run.id);
+        let stored_id = context.dry.is_none().then_some(run.id);
         let earlier = Filter {
             before: stored_id,
-            ..setup.earlier_runs(run)
+            ..context.earlier_runs(run)
         };
         let account = Account {
             project: run.project.clone(),
             routine: run.routine.clone(),
             run: stored_id,
-            own: setup.routine.budget,
-            machine: setup.settings.config.budget.unwrap_or_default(),
-            has_default_ceiling: setup.settings.config.budget.is_none(),
+            own: context.routine.budget,
+            machine: context.settings.config.budget.unwrap_or_default(),
+            has_default_ceiling: context.settings.config.budget.is_none(),
         };
         Ok(model::ModelRequest {
             spec: spec.clone(),
-            routine: setup.routine.clone(),
-            project: setup.project.clone(),
+            routine: context.routine.clone(),
+            project: context.project.clone(),
             placeholders: self.placeholders(Trust::Model)?,
             last_started_at: self
                 .history()
@@ -89,17 +89,17 @@ impl RequestBuilder<'_> {
                 .iter()
                 .find_map(|run| run.started_at),
             failed_draft: None,
-            is_unattended: setup.runner.host.is_daemon(),
+            is_unattended: context.runner.host.is_daemon(),
             meter: Meter::new(
-                setup.runner.store.clone(),
+                context.runner.store.clone(),
                 account,
-                setup.settings.zone(),
-                setup.usage.clone(),
+                context.settings.zone(),
+                context.usage.clone(),
             ),
             launch,
             workplace: spec.tools.as_ref().map(|agent| model::Workplace {
-                guard: setup.guard(Some(agent)),
-                project_root: setup.project.root.clone(),
+                guard: context.guard(Some(agent)),
+                project_root: context.project.root.clone(),
                 launch: self.launch(Trust::Model),
                 outputs: self.output_variables(Trust::Model),
             }),
@@ -109,7 +109,7 @@ impl RequestBuilder<'_> {
     }
 
     fn earlier_replies(&self) -> Vec<StoredOutput> {
-        let journal = self.situation.journal;
+        let journal = self.plan_input.journal;
         let is_a_reply = |attempt: &Entry<&Attempt>| {
             attempt
                 .data
@@ -127,9 +127,9 @@ impl RequestBuilder<'_> {
     }
 
     fn failed_draft(&self) -> Option<model::FailedDraft> {
-        let (draft, check) = self.situation.failed_draft(self.work)?;
+        let (draft, check) = self.plan_input.failed_draft(self.work)?;
         let wishes = self
-            .situation
+            .plan_input
             .journal
             .sent_back()
             .map(|(_, wish)| format!("A person read a draft, and asks: {wish}"));

@@ -7,14 +7,14 @@ use crate::pipeline::workspace::Files;
 use crate::pipeline::{Journal, Role, Run, Seq, Task, Work};
 use crate::routine::AgentSpec;
 use crate::routine::Runtime;
-use crate::runner::setup::Setup;
+use crate::runner::context::RunContext;
 use crate::runner::workspace::folder;
 use crate::settings::sources;
 use crate::steps::workspace::{Preparation, WorkspaceRequest};
 use crate::store::StoredOutput;
 use crate::text::shell;
 
-impl Setup<'_> {
+impl RunContext<'_> {
     /// This agent's limits, in the folder that it works in.
     pub fn guard(&self, agent: Option<&AgentSpec>) -> Guard {
         let guard = self.guard_in_place(agent);

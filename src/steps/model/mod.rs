@@ -11,7 +11,7 @@ use crate::agent::{self, AgentContext, Guard};
 use crate::model::answer::{self, Reading};
 use crate::model::meter::Meter;
 use crate::model::{self, Caller, ModelAnswer, Turn};
-use crate::pipeline::{Cause, Seen};
+use crate::pipeline::{Cause, RawResult};
 use crate::routine::{AgentSpec, ModelSpec, Routine};
 use crate::settings::project::Project;
 use crate::settings::sources::Sources;
@@ -68,7 +68,7 @@ impl ModelRequest {
         &self,
         step: &RunningStep,
         findings: &mut StepNotes,
-    ) -> Result<Seen, Cause> {
+    ) -> Result<RawResult, Cause> {
         Ok(self.answer(step, findings).await?.0)
     }
 
@@ -77,7 +77,7 @@ impl ModelRequest {
         &self,
         step: &RunningStep,
         findings: &mut StepNotes,
-    ) -> Result<(Seen, String), Cause> {
+    ) -> Result<(RawResult, String), Cause> {
         let sources = Sources::load(&self.project, &self.routine, &self.spec)?;
         let question = prompt::compose(self, &sources, &step.context.mask).await?;
         if let (Some(_), Some(Turn::User(prompt))) = (&step.context.dry, question.turns.last()) {
@@ -89,8 +89,8 @@ impl ModelRequest {
         if self.routine.checks_links() {
             self.note_links(step, &question)?;
         }
-        if step.is_held() {
-            return Ok((Seen::Held, String::new()));
+        if step.is_previewed() {
+            return Ok((RawResult::Previewed, String::new()));
         }
         let reply = match &self.stand_in {
             Some(reply) => reply.clone(),
@@ -132,7 +132,7 @@ impl ModelRequest {
                 0,
                 format!("the model replied {}", crate::text::excerpt(words, 300)),
             );
-            return Ok((Seen::NothingToDeliver, String::new()));
+            return Ok((RawResult::NothingToDeliver, String::new()));
         }
         let text = if sources.schema.is_some() {
             answer::without_fence(text)
@@ -140,7 +140,7 @@ impl ModelRequest {
             text
         };
         step.scope.output.write(text.as_bytes());
-        Ok((Seen::Done, text.into()))
+        Ok((RawResult::Done, text.into()))
     }
 
     fn note_links(

@@ -4,10 +4,10 @@
 use crate::error::Result;
 use crate::pipeline::RunId;
 use crate::pipeline::{
-    ApprovalAnswer, Attempt, Cause, CauseKind, Decider, Edit, Effect, End, Entry, Event, Given,
-    Intent, Notice, Outcome, Phase, Question, Resolution, Role, Ruling, Seq, StepStatus,
+    ApprovalAnswer, Attempt, Cause, CauseKind, Decider, Edit, Effect, End, Entry, Event, Intent,
+    Notice, Outcome, Phase, PostInputs, Question, Resolution, Role, Ruling, Seq, StepStatus,
 };
-use crate::store::Db;
+use crate::store::Reader;
 use crate::store::row::Row;
 use crate::text::blob::Blob;
 use crate::text::time;
@@ -61,7 +61,7 @@ pub struct Detail {
     pub notice: Option<Notice>,
     pub claim: Option<crate::pipeline::items::ClaimDetail>,
     /// What a resolution vouches for.
-    pub given: Option<Given>,
+    pub given: Option<PostInputs>,
     pub model: Option<String>,
     /// What an approval is bound to.
     pub digest: Option<String>,
@@ -108,7 +108,7 @@ impl UntaggedRow {
     }
 
     /// One entry, or two for a row that format 1 changed in place.
-    pub fn convert(mut self, db: &Db, run: RunId) -> Result<impl Iterator<Item = Entry>> {
+    pub fn convert(mut self, db: &Reader, run: RunId) -> Result<impl Iterator<Item = Entry>> {
         if self.needs_outbox() {
             self.has_sends = db.parts(run)?.iter().any(|part| part.attempt == self.seq);
         }
@@ -155,7 +155,9 @@ impl UntaggedRow {
                     decider: self.decider(),
                 });
             }
-            (Phase::Approval, _) if self.status == StepStatus::Held => return Event::ApprovalHeld,
+            (Phase::Approval, _) if self.status == StepStatus::Previewed => {
+                return Event::ApprovalNotAsked;
+            }
             (Phase::Approval, _) => {
                 return Event::ApprovalAsked(Question {
                     draft: about,
@@ -197,7 +199,7 @@ impl UntaggedRow {
             (Phase::Pre, _) => Role::Pre,
             (Phase::Verify, _) => Role::Check { draft: about },
             (Phase::Notify, _) => Role::Notify { approval: about },
-            (Phase::Post, _) => Role::Post(Given {
+            (Phase::Post, _) => Role::Post(PostInputs {
                 draft: Some(about).filter(|draft| *draft > 0),
                 run_failed: self.detail.after_failure,
             }),
@@ -286,7 +288,7 @@ impl UntaggedRow {
             }
             StepStatus::Ok => End::Ok,
             StepStatus::Skipped => End::Skipped,
-            StepStatus::Held => End::Held,
+            StepStatus::Previewed => End::Previewed,
             StepStatus::Error => End::Failed(cause),
             StepStatus::Interrupted => End::Interrupted(cause),
             _ => End::Unknown(cause),
@@ -335,7 +337,7 @@ fn amendment(row: &mut UntaggedRow) -> Option<Entry> {
         Event::SetAside { attempt: row.seq }
     } else {
         match (row.phase, row.status) {
-            (Phase::Approval, StepStatus::Waiting | StepStatus::Held) => return None,
+            (Phase::Approval, StepStatus::Waiting | StepStatus::Previewed) => return None,
             (Phase::Approval, _) => Event::ApprovalClosed {
                 approval: row.seq,
                 answer: row.answer(),

@@ -13,7 +13,7 @@ use crate::pipeline::{Notice, NoticeKind, RoutineState, RunId, Status};
 use crate::settings::project::PERSONAL;
 use crate::store::Tx;
 use crate::store::row::Row;
-use crate::store::{Db, Filter};
+use crate::store::{Filter, Reader};
 use crate::sys::clock;
 use serde::Deserialize;
 use std::collections::BTreeSet;
@@ -59,7 +59,7 @@ pub fn open_problems(db: &Tx) -> Result<()> {
     db.set_meta(UPGRADED_AT, &clock::now().to_string())
 }
 
-impl Db {
+impl Reader {
     /// `None` for a store that this release has made.
     pub fn upgraded_at(&self) -> Result<Option<jiff::Timestamp>> {
         Ok(self.meta(UPGRADED_AT)?.and_then(|at| at.parse().ok()))
@@ -94,13 +94,13 @@ fn open_those_of_routine(db: &Tx, project: &str, name: &str, old: &OldHealth) ->
 }
 
 fn listed_runs(
-    db: &Db,
+    db: &Reader,
     project: &str,
     name: &str,
     state: &RoutineState,
     old: &OldHealth,
 ) -> Result<BTreeSet<RunId>> {
-    let mut listed = BTreeSet::from_iter(db.runs_holding_items(project, name)?);
+    let mut listed = BTreeSet::from_iter(db.runs_with_claimed_items(project, name)?);
     let all = Filter::routine(project, name);
     for status in [Status::Unknown, Status::Waiting] {
         let runs = db.runs(all.with_status(status), usize::MAX)?;
@@ -135,7 +135,7 @@ fn listed_runs(
     Ok(listed)
 }
 
-fn fact_of_run(db: &Db, id: RunId) -> Result<Option<Fact>> {
+fn fact_of_run(db: &Reader, id: RunId) -> Result<Option<Fact>> {
     let items: Vec<ItemFact> = db
         .items_of_run(id)?
         .iter()
@@ -152,7 +152,7 @@ fn fact_of_run(db: &Db, id: RunId) -> Result<Option<Fact>> {
     let mut fact = RunFact::of(&record, routine.as_ref(), db.event_key(id)?, items);
     // The runs between are left out, so this one must close nothing.
     fact.listed_for = None;
-    fact.is_told |= super::has_alerted_by_itself(&record);
+    fact.is_alerted |= super::has_alerted_by_itself(&record);
     Ok(Some(Fact::Run(fact.into())))
 }
 
@@ -201,9 +201,9 @@ fn save(db: &Tx, project: &str, name: &str, facts: &[Fact], owed: &[Notice]) -> 
     }
     for problem in open.values_mut() {
         // A notice for only some commands repeats one that had partly gone out.
-        let is_owed =
+        let is_pending =
             |notice: &Notice| notice.kind == problem.notice_kind() && notice.only.is_none();
-        if problem.kind == ProblemKind::Alert || !owed.iter().any(is_owed) {
+        if problem.kind == ProblemKind::Alert || !owed.iter().any(is_pending) {
             problem.silence();
         }
         db.save_problem(project, name, problem)?;

@@ -1,7 +1,7 @@
 //! Bringing a database up to this release's format, all at once or not at all.
 
 use crate::error::{At, Error, Result, StoreError};
-use crate::store::Db;
+use crate::store::Reader;
 use crate::store::Tx;
 use crate::store::db::fault;
 use crate::store::schema::{FORMAT, SCRIPTS};
@@ -19,7 +19,7 @@ pub fn upgrade(folder: &Path) -> Result<()> {
     // Processes of this release take turns, so that none takes another for an older one.
     let turn = File::open(folder).at("open", folder)?;
     turn.lock().at("lock", folder)?;
-    let db = Tx(Db::open_as_it_is(folder)?);
+    let db = Tx(Reader::open_as_it_is(folder)?);
     let format = db.format()?;
     if format == FORMAT {
         return Ok(());
@@ -46,7 +46,7 @@ pub fn upgrade(folder: &Path) -> Result<()> {
 
 /// Every open connection holds a shared lock on the file, so an exclusive one proves that no older
 /// apx would go on with tables that it does not know. It lasts until the connection closes.
-fn shut_others_out(db: &Db) -> Result<()> {
+fn shut_others_out(db: &Reader) -> Result<()> {
     let lock = "PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; COMMIT";
     let locked = db
         .connection
@@ -58,7 +58,7 @@ fn shut_others_out(db: &Db) -> Result<()> {
     })
 }
 
-fn keep_copy(db: &Db, copy: &Path) -> Result<()> {
+fn keep_copy(db: &Reader, copy: &Path) -> Result<()> {
     let draft = db.folder().join("apx.db.copying");
     let mut options = File::options();
     options.write(true).create(true).truncate(true).mode(0o600);

@@ -141,7 +141,7 @@ impl Sink {
     }
 
     /// Whether it has bytes that wait for room on the disk.
-    pub fn is_held_up(&self) -> bool {
+    pub fn is_blocked(&self) -> bool {
         let state = self.state.borrow();
         state.len as usize > INLINE
             && !state.unwritten.is_empty()
@@ -150,7 +150,7 @@ impl Sink {
     }
 
     pub async fn await_room(&self) {
-        while self.is_held_up() {
+        while self.is_blocked() {
             tokio::time::sleep(Duration::from_millis(250)).await;
             self.write_out(&mut self.state.borrow_mut());
         }

@@ -242,16 +242,16 @@ impl Child {
             }
         };
         let log = self.log.clone();
-        let is_held_up = || output.is_held_up() || log.is_held_up();
+        let is_blocked = || output.is_blocked() || log.is_blocked();
         loop {
-            let was_held_up = is_held_up();
+            let was_blocked = is_blocked();
             let drained = async {
                 while let Some(pump) = self.pumps.last_mut() {
                     let _ = pump.await;
                     self.pumps.pop();
                 }
             };
-            if clock::timeout(LINGER, drained).await.is_some() || !(was_held_up || is_held_up()) {
+            if clock::timeout(LINGER, drained).await.is_some() || !(was_blocked || is_blocked()) {
                 break;
             }
         }

@@ -30,7 +30,7 @@ struct LocalCopy {
 struct World {
     desk: Desk,
     random: Rng,
-    has_gate: bool,
+    asks_for_permits: bool,
     /// By all machines together.
     writes: i64,
     /// Whether anything still goes wrong.
@@ -65,7 +65,7 @@ impl World {
             terms: terms(&self.desk.routine),
             due: due_since(&name(), timing, self.marks[node], self.desk.now),
         };
-        let idle = self.desk.book.answer_if_idle(&offer);
+        let idle = self.desk.shared_state.answer_if_idle(&offer);
         if let Some(ClusterAnswer::Mark(mark)) =
             idle.or_else(|| self.send(ClusterMessage::Offer(offer)))
         {
@@ -107,11 +107,13 @@ impl World {
                 return;
             }
         };
-        let answer = self.send(ClusterMessage::Gate { claim, occasion });
+        let answer = self.send(ClusterMessage::AskPermit { claim, occasion });
         let copy = &mut self.copies[index];
         match answer {
             None | Some(ClusterAnswer::Denied(Denial::Busy)) => return,
-            Some(ClusterAnswer::Denied(_)) if self.has_gate => return copy.next = Next::Nothing,
+            Some(ClusterAnswer::Denied(_)) if self.asks_for_permits => {
+                return copy.next = Next::Nothing;
+            }
             Some(_) => copy.claim.is_holder = true,
         }
         if next == Next::Deliver {
@@ -145,7 +147,7 @@ impl World {
             (3..=4, Some(task), _) => self.begin(task),
             (5, Some(task), _) => {
                 let end = [TaskEnd::Lost, TaskEnd::HandedBack, TaskEnd::Done][random.usize(..3)];
-                self.desk.book.task_ended(task, end, self.desk.now);
+                self.desk.shared_state.task_ended(task, end, self.desk.now);
             }
             (6, _, Some(copy)) if self.copies[copy].next != Next::Report => {
                 self.copies[copy].next = Next::Resume
@@ -158,7 +160,8 @@ impl World {
             (_, _, Some(copy)) => self.advance(copy),
             _ => {}
         }
-        self.tasks.extend(self.desk.book.tasks(self.desk.now));
+        self.tasks
+            .extend(self.desk.shared_state.tasks(self.desk.now));
     }
 
     /// Every machine is back, and each task finds one.
@@ -166,7 +169,7 @@ impl World {
         self.is_stormy = false;
         for _ in 0..40 {
             self.desk.now += SECOND * 40;
-            for task in self.desk.book.tasks(self.desk.now) {
+            for task in self.desk.shared_state.tasks(self.desk.now) {
                 self.begin(task.id);
             }
             for index in 0..self.copies.len() {
@@ -179,7 +182,7 @@ impl World {
         if self.deliveries.values().any(|count| *count > 1) {
             return Err("a slot was delivered twice".into());
         }
-        for run in &self.desk.book.runs {
+        for run in &self.desk.shared_state.runs {
             if run.is_open() {
                 return Err(format!("a run was never settled: {run:?}"));
             }
@@ -192,14 +195,14 @@ impl World {
 }
 
 /// Gives the number of deliveries.
-fn play(seed: u64, has_gate: bool) -> Result<usize, String> {
+fn play(seed: u64, asks_for_permits: bool) -> Result<usize, String> {
     let overlap = ["skip", "queue"][seed as usize % 2];
     let desk = Desk::new(&format!("schedule: every:1m\noverlap: {overlap}"));
     let mut world = World {
-        marks: [desk.book.mark; 3],
+        marks: [desk.shared_state.mark; 3],
         desk,
         random: Rng::with_seed(seed),
-        has_gate,
+        asks_for_permits,
         writes: 0,
         is_stormy: true,
         copies: Vec::new(),
@@ -222,6 +225,6 @@ fn no_slot_is_delivered_twice_and_every_status_comes_true() {
 }
 
 #[test]
-fn copies_that_ignore_the_gate_do_deliver_twice() {
+fn copies_that_ask_for_no_permit_do_deliver_twice() {
     assert!((0..50).any(|seed| play(seed, false) == Err("a slot was delivered twice".into())));
 }

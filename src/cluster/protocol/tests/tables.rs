@@ -8,7 +8,7 @@ use crate::text::time::{DAY, HOUR, MINUTE, SECOND};
 use jiff::{SignedDuration, Timestamp};
 
 pub struct Desk {
-    pub book: Book,
+    pub shared_state: SharedState,
     pub now: Timestamp,
     pub routine: Routine,
     digest: &'static str,
@@ -32,7 +32,7 @@ impl Desk {
     pub fn new(yaml: &str) -> Self {
         let now = "2027-01-01T00:00:01Z".parse().unwrap();
         let mut desk = Self {
-            book: Book::new(now),
+            shared_state: SharedState::new(now),
             now,
             routine: routine(&format!("runs_on: any\ntimezone: Europe/Madrid\n{yaml}")),
             digest: "digest",
@@ -43,7 +43,7 @@ impl Desk {
     }
 
     pub fn tell(&mut self, message: ClusterMessage) -> ClusterAnswer {
-        self.book.apply(message, self.now)
+        self.shared_state.apply(message, self.now)
     }
 
     pub fn token(&mut self) -> String {
@@ -60,12 +60,12 @@ impl Desk {
                 digest: self.digest.into(),
                 ..terms(&self.routine)
             },
-            due: due_since(&name(), &self.routine.timing, self.book.mark, clock),
+            due: due_since(&name(), &self.routine.timing, self.shared_state.mark, clock),
         }))
     }
 
     fn offer(&mut self) -> ClusterAnswer {
-        self.book.pass_time(self.now);
+        self.shared_state.pass_time(self.now);
         self.offer_at(self.now)
     }
 
@@ -91,23 +91,23 @@ impl Desk {
             nonce: nonce.clone(),
             digest: "digest".into(),
         };
-        let ClusterAnswer::Go(go) = self.tell(begin) else {
+        let ClusterAnswer::StartGrant(grant) = self.tell(begin) else {
             return None;
         };
         Some(CopyId {
-            key: go.key,
+            key: grant.key,
             node: node.into(),
             nonce,
             run: self.count,
             is_holder: false,
-            trigger: go.trigger,
-            slot: go.slot,
+            trigger: grant.trigger,
+            slot: grant.slot,
             version: 0,
         })
     }
 
     fn run_task(&self) -> TaskId {
-        let tasks = self.book.tasks(self.now);
+        let tasks = self.shared_state.tasks(self.now);
         tasks
             .iter()
             .rfind(|task| !matches!(task.duty, Duty::Alert(_)))
@@ -119,9 +119,9 @@ impl Desk {
         self.begin(self.run_task(), "a").unwrap()
     }
 
-    fn gate(&mut self, claim: &mut CopyId, occasion: Occasion) -> Result<(), Denial> {
+    fn ask_permit(&mut self, claim: &mut CopyId, occasion: Occasion) -> Result<(), Denial> {
         claim.version += 1;
-        match self.tell(ClusterMessage::Gate {
+        match self.tell(ClusterMessage::AskPermit {
             claim: claim.clone(),
             occasion,
         }) {
@@ -144,25 +144,29 @@ impl Desk {
 
     fn run_to(&mut self, progress: CopyProgress) -> CopyId {
         let mut claim = self.take();
-        self.gate(&mut claim, Occasion::Settle).unwrap();
+        self.ask_permit(&mut claim, Occasion::Settle).unwrap();
         self.report(&mut claim, progress);
         claim
     }
 
     fn lose(&mut self) {
-        self.book
+        self.shared_state
             .task_ended(self.run_task(), TaskEnd::Lost, self.now);
     }
 
     fn statuses(&self) -> String {
-        let words = self.book.runs.iter().map(|run| run.status().as_str());
+        let words = self
+            .shared_state
+            .runs
+            .iter()
+            .map(|run| run.status().as_str());
         Vec::from_iter(words).join(" ")
     }
 
     fn alerts(&mut self) -> Vec<AlertCause> {
-        self.book.pass_time(self.now);
+        self.shared_state.pass_time(self.now);
         let mut causes = Vec::new();
-        for task in self.book.tasks(self.now) {
+        for task in self.shared_state.tasks(self.now) {
             for token in [self.token(), self.token()] {
                 if let ClusterAnswer::Alert(alert) = self.tell(ClusterMessage::TakeAlert {
                     task: task.id,
@@ -179,13 +183,13 @@ impl Desk {
         CopyProgress::Resting {
             status: Status::Waiting,
             until: self.now + DAY,
-            holds_up: false,
+            blocks_later_runs: false,
         }
     }
 }
 
 #[test]
-fn a_book_takes_the_slots_of_debians_calendar() {
+fn a_shared_state_takes_the_slots_of_debians_calendar() {
     for (schedule, from, slots) in [
         (
             "0 9 13 * 5",
@@ -225,12 +229,12 @@ fn a_book_takes_the_slots_of_debians_calendar() {
     ] {
         let mut desk = Desk::new(&format!("schedule: '{schedule}'"));
         desk.now = from.parse().unwrap();
-        desk.book = Book::new(desk.now);
-        while desk.book.runs.len() < 2 {
+        desk.shared_state = SharedState::new(desk.now);
+        while desk.shared_state.runs.len() < 2 {
             desk.offer_after(MINUTE * 20);
         }
         let taken = desk
-            .book
+            .shared_state
             .runs
             .iter()
             .map(|run| run.slot.unwrap().to_string());
@@ -293,7 +297,7 @@ fn a_pause_or_a_time_of_being_disabled_catches_nothing_up() {
 #[test]
 fn a_clock_that_is_ahead_or_another_calendar_moves_no_mark() {
     let mut desk = Desk::new("schedule: every:1h");
-    let mark = desk.book.mark;
+    let mark = desk.shared_state.mark;
     assert_eq!(
         desk.offer_at(desk.now + DAY),
         ClusterAnswer::Denied(Denial::ClockAhead)
@@ -303,7 +307,7 @@ fn a_clock_that_is_ahead_or_another_calendar_moves_no_mark() {
     desk.now += MINUTE * 5;
     assert_eq!(desk.offer(), ClusterAnswer::Denied(Denial::OtherCalendar));
     assert_eq!(
-        (desk.book.mark, desk.alerts()),
+        (desk.shared_state.mark, desk.alerts()),
         (mark, vec![AlertCause::NewCalendar])
     );
     desk.order(Order::Adopt(terms(&desk.routine)));
@@ -320,7 +324,7 @@ fn a_run_on_the_old_calendar_is_no_recovery_from_a_new_one() {
     desk.digest = "edited";
     desk.offer();
     assert_eq!(desk.alerts(), [AlertCause::NewCalendar]);
-    desk.gate(&mut claim, Occasion::Settle).unwrap();
+    desk.ask_permit(&mut claim, Occasion::Settle).unwrap();
     desk.report(&mut claim, CopyProgress::Ended(Status::Ok));
     assert!(!desk.alerts().contains(&AlertCause::Recovered));
 }
@@ -334,7 +338,7 @@ fn the_task_after_a_loss_is_replaced_once_if_no_machine_begins_it() {
     let mut tasks = vec![desk.run_task()];
     for wait in [REISSUE_AFTER - SECOND, SECOND, REISSUE_AFTER] {
         desk.now += wait;
-        desk.book.pass_time(desk.now);
+        desk.shared_state.pass_time(desk.now);
         tasks.push(desk.run_task());
     }
     assert!(
@@ -352,8 +356,11 @@ fn a_lost_holder_is_unknown_until_it_reports_or_is_released() {
         let mut stale = desk.take();
         desk.lose();
         let mut holder = desk.take();
-        assert_eq!(desk.gate(&mut stale, Occasion::Settle), Err(Denial::Moved));
-        desk.gate(&mut holder, Occasion::Effect("post-1".into()))
+        assert_eq!(
+            desk.ask_permit(&mut stale, Occasion::Settle),
+            Err(Denial::Moved)
+        );
+        desk.ask_permit(&mut holder, Occasion::Effect("post-1".into()))
             .unwrap();
         desk.lose();
         assert_eq!(
@@ -370,7 +377,10 @@ fn a_lost_holder_is_unknown_until_it_reports_or_is_released() {
                 desk.offer_after(HOUR);
                 desk.run_to(CopyProgress::Ended(Status::Ok));
             }
-            assert_eq!(desk.gate(&mut holder, Occasion::Resume), Err(Denial::Shut));
+            assert_eq!(
+                desk.ask_permit(&mut holder, Occasion::Resume),
+                Err(Denial::Shut)
+            );
         } else {
             desk.report(&mut holder, CopyProgress::Ended(Status::Ok));
             assert_eq!(
@@ -409,7 +419,10 @@ fn failures_stop_it_and_silence_alerts_once() {
     );
 
     let mut desk = Desk::new("expect_ok_within: 2h");
-    assert_eq!(desk.book.wake_at(desk.now), Some(desk.now + HOUR * 2));
+    assert_eq!(
+        desk.shared_state.wake_at(desk.now),
+        Some(desk.now + HOUR * 2)
+    );
     desk.now += HOUR * 2;
     assert_eq!(desk.alerts(), [AlertCause::Overdue]);
     desk.now += DAY;
@@ -423,10 +436,16 @@ fn a_newer_draft_shuts_an_older_and_a_waking_run_waits_its_turn() {
     let mut older = desk.run_to(desk.waiting());
     desk.offer_after(HOUR);
     let mut newer = desk.take();
-    assert_eq!(desk.gate(&mut older, Occasion::Resume), Err(Denial::Busy));
-    desk.gate(&mut newer, Occasion::Settle).unwrap();
+    assert_eq!(
+        desk.ask_permit(&mut older, Occasion::Resume),
+        Err(Denial::Busy)
+    );
+    desk.ask_permit(&mut newer, Occasion::Settle).unwrap();
     desk.report(&mut newer, desk.waiting());
-    assert_eq!(desk.gate(&mut older, Occasion::Resume), Err(Denial::Shut));
+    assert_eq!(
+        desk.ask_permit(&mut older, Occasion::Resume),
+        Err(Denial::Shut)
+    );
     assert_eq!(desk.statuses(), "cancelled waiting");
 }
 
@@ -489,11 +508,16 @@ fn what_machines_did_by_themselves_still_counts() {
         ([has_run, LocalPast::default()], ""),
     ] {
         let mut desk = Desk::new("schedule: every:1h");
-        desk.book = Book::new(desk.now);
+        desk.shared_state = SharedState::new(desk.now);
         for gap in [SECOND, HOUR] {
             desk.now += gap;
             for (node, past) in ["a", "b"].into_iter().zip(pasts) {
-                let due = due_since(&name(), &desk.routine.timing, desk.book.mark, desk.now);
+                let due = due_since(
+                    &name(),
+                    &desk.routine.timing,
+                    desk.shared_state.mark,
+                    desk.now,
+                );
                 let terms = terms(&desk.routine);
                 desk.tell(ClusterMessage::Offer(Offer {
                     node: node.into(),

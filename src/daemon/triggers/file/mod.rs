@@ -16,7 +16,7 @@ use crate::pipeline::{self, Attempt, Entry, STARTS_ITSELF};
 use crate::routine::TriggerSpec;
 use crate::runner::{EventTarget, FileState, intake, problems, rename};
 use crate::store::Tx;
-use crate::store::{Db, Filter, seen_files_key};
+use crate::store::{Filter, Reader, seen_files_key};
 use crate::sys::{clock, task};
 use crate::text::{self, time::MILLISECOND};
 use changes::Changes;
@@ -85,7 +85,7 @@ pub async fn watch(daemon: Rc<Daemon>, listener: Rc<Listener>) {
 }
 
 impl Watch {
-    fn db(&self) -> &Db {
+    fn db(&self) -> &Reader {
         self.daemon.runner.store.read()
     }
 
@@ -255,7 +255,7 @@ impl Watch {
         };
         let fact = if state.file.runs_by_itself && state.is_enabled(state.file.enabled) {
             let cause = problem.map(|cause| format!("its file trigger cannot watch: {cause}"));
-            Fact::found_or_mended(ProblemKind::Trigger, Subject::FileWatch, cause)
+            Fact::found_or_fixed(ProblemKind::Trigger, Subject::FileWatch, cause)
         } else {
             Fact::Lapsed(Subject::FileWatch)
         };
@@ -348,7 +348,7 @@ fn doubt_about(paths: &[String]) -> Option<Fact> {
 
 /// When the routine's recent steps ran. A run that waits for an approval writes nothing.
 fn working_times(
-    db: &Db,
+    db: &Reader,
     target: &EventTarget,
     runs: usize,
 ) -> Result<Vec<RangeInclusive<Timestamp>>> {

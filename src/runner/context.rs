@@ -4,12 +4,12 @@ use super::{Dry, Runner, notices};
 use crate::agent::workspace::Workspace;
 use crate::agent::{self};
 use crate::error::Result;
-use crate::pipeline::{Journal, Record, Role, Run, Situation, Usage, unchanged};
+use crate::pipeline::{Journal, PlanInput, Record, Role, Run, Usage, unchanged};
 use crate::routine::{Command, Routine, SkipOn};
 use crate::settings::project::Project;
 use crate::settings::{Settings, home, sources};
 use crate::steps::outputs::OutputFiles;
-use crate::store::{Db, Store, legacy};
+use crate::store::{Reader, Store, legacy};
 use crate::sys::{clock, files};
 use crate::text::mask::Mask;
 use jiff::tz::TimeZone;
@@ -17,7 +17,7 @@ use std::cell::Cell;
 use std::path::PathBuf;
 use std::rc::Rc;
 
-pub(super) struct Setup<'a> {
+pub(super) struct RunContext<'a> {
     pub runner: &'a Runner,
     pub dry: Option<&'a Dry>,
     /// Where the run is written: the runner's store, or a scratch one for a dry run.
@@ -42,7 +42,7 @@ pub(super) struct Setup<'a> {
 }
 
 /// What `unchanged` knows a run's input by. One that was cut off or waits has not stored it.
-pub fn input_digest(db: &Db, run: &Run) -> Result<Option<String>> {
+pub fn input_digest(db: &Reader, run: &Run) -> Result<Option<String>> {
     if run.results.pre_digest.is_some() {
         return Ok(run.results.pre_digest.clone());
     }
@@ -54,7 +54,7 @@ pub fn input_digest(db: &Db, run: &Run) -> Result<Option<String>> {
         .transpose()
 }
 
-impl<'a> Setup<'a> {
+impl<'a> RunContext<'a> {
     pub fn new(
         runner: &'a Runner,
         store: &'a Rc<Store>,
@@ -121,14 +121,14 @@ impl<'a> Setup<'a> {
         })
     }
 
-    pub fn situation<'s>(
+    pub fn plan_input<'s>(
         &'s self,
         record: &'s Record,
         previous_input: Option<&str>,
-    ) -> Situation<'s> {
+    ) -> PlanInput<'s> {
         let run = &record.run;
         let now = clock::now();
-        Situation {
+        PlanInput {
             routine: &self.routine,
             journal: &record.journal,
             now,
@@ -179,8 +179,8 @@ impl<'a> Setup<'a> {
         {
             return Ok(None);
         }
-        if let Some(ticket) = &run.ticket {
-            return Ok(ticket.previous_pre.clone());
+        if let Some(cluster_run) = &run.cluster_run {
+            return Ok(cluster_run.previous_pre.clone());
         }
         let db = self.runner.store.read();
         match db.last_to_deal_with_input(self.earlier_runs(run))? {

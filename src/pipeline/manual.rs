@@ -31,9 +31,8 @@ pub fn retry(record: &Record, unfinished: &[Run], request: Retry) -> Result<Vec<
     let Record { run, journal, .. } = record;
     if run.definition.is_none() && !run.is_notice() {
         let refusal = lacks_definition(run, journal);
-        let is_mended =
-            request.current.is_some() && matches!(refusal, Refusal::NeedsCurrent { .. });
-        if !is_mended {
+        let is_fixed = request.current.is_some() && matches!(refusal, Refusal::NeedsCurrent { .. });
+        if !is_fixed {
             return Err(refusal);
         }
     }
@@ -45,7 +44,7 @@ pub fn retry(record: &Record, unfinished: &[Run], request: Retry) -> Result<Vec<
         RunState::AwaitingApproval { .. } => return Err(Refusal::AwaitsApproval { run: run.id }),
         // Cut off with no daemon at hand, the step has not yet had its chance to settle itself.
         RunState::InterruptedInEffect { doubt, .. }
-            if may_settle_itself(journal, *doubt, request.stored) => {}
+            if may_resolve_itself(journal, *doubt, request.stored) => {}
         _ if run.doubt().is_some() => return Err(Refusal::InDoubt { run: run.id }),
         _ if agent_to_resolve(record).is_some() => {
             return Err(Refusal::AgentHasWritten { run: run.id });
@@ -131,7 +130,7 @@ fn was_judged_by_other_limits(journal: &Journal, stored: &Routine, today: &Routi
     accepted.any(|work| limits(stored, &work.data.intent.id) != limits(today, &work.data.intent.id))
 }
 
-fn may_settle_itself(journal: &Journal, doubt: Doubt, routine: Option<&Routine>) -> bool {
+fn may_resolve_itself(journal: &Journal, doubt: Doubt, routine: Option<&Routine>) -> bool {
     let (Some(attempt), Some(routine)) = (journal.attempt(doubt.attempt), routine) else {
         return false;
     };
@@ -250,7 +249,7 @@ pub fn cancel(record: &Record) -> Result<Vec<Change>, Refusal> {
 }
 
 /// How a copy of a shared run ends that its book has refused leave.
-pub fn refused_leave(journal: &Journal, denial: PermitRefusal) -> Vec<Change> {
+pub fn permit_refused(journal: &Journal, denial: PermitRefusal) -> Vec<Change> {
     // No other machine has taken its place, so its work is not done.
     if denial == PermitRefusal::NoCluster {
         return cannot_go_on(journal, denial.to_string().into());

@@ -1,16 +1,16 @@
 //! Which copy of a run may have effects. The first to get leave is its holder, for good.
 
-use super::book::keep_last;
+use super::state::keep_last;
 use super::{
-    AlertCause, Book, Carrier, Closure, ClusterAnswer, CopyId, CopyProgress, CopyReport, Denial,
-    Go, Occasion, SharedPhase, TaskId,
+    AlertCause, Carrier, Closure, ClusterAnswer, CopyId, CopyProgress, CopyReport, Denial,
+    Occasion, SharedPhase, SharedState, StartGrant, TaskId,
 };
 use crate::pipeline::Status;
 use jiff::Timestamp;
 
 const KEPT_STEPS: usize = 10;
 
-impl Book {
+impl SharedState {
     pub(super) fn begin(
         &mut self,
         task: TaskId,
@@ -26,7 +26,7 @@ impl Book {
             _ => false,
         });
         let index = index.ok_or(Denial::Moved)?;
-        if self.is_held_up(index) {
+        if self.is_blocked(index) {
             return Err(Denial::Busy);
         }
         let run = &mut self.runs[index];
@@ -44,7 +44,7 @@ impl Book {
             started_at: now,
             steps: Vec::new(),
         });
-        Ok(ClusterAnswer::Go(Go {
+        Ok(ClusterAnswer::StartGrant(StartGrant {
             key: run.key.clone(),
             previous_pre: self.health.pre_digest.clone(),
             trigger: run.trigger,
@@ -53,9 +53,9 @@ impl Book {
         }))
     }
 
-    pub(super) fn is_held_up(&self, index: usize) -> bool {
+    pub(super) fn is_blocked(&self, index: usize) -> bool {
         let mut runs = self.runs.iter().enumerate();
-        runs.any(|(other, run)| other != index && run.holds_up())
+        runs.any(|(other, run)| other != index && run.blocks_later_runs())
     }
 
     /// The run that a copy stands for, unless the run has gone on without it.
@@ -91,7 +91,7 @@ impl Book {
         self.runs.len() - 1
     }
 
-    pub(super) fn gate(
+    pub(super) fn ask_permit(
         &mut self,
         claim: CopyId,
         occasion: Occasion,
@@ -121,7 +121,7 @@ impl Book {
         if is_latest && !is_watched {
             self.watch(index, SharedPhase::Working, now);
         }
-        Ok(ClusterAnswer::Leave(self.health.last_alert()))
+        Ok(ClusterAnswer::Permit(self.health.last_alert()))
     }
 
     /// Says whether the book has heard nothing later from that copy.
@@ -163,9 +163,16 @@ impl Book {
             CopyProgress::Resting {
                 status,
                 until,
-                holds_up,
+                blocks_later_runs,
             } => {
-                self.watch(index, SharedPhase::Resting { status, holds_up }, until);
+                self.watch(
+                    index,
+                    SharedPhase::Resting {
+                        status,
+                        blocks_later_runs,
+                    },
+                    until,
+                );
                 if status == Status::Waiting {
                     self.supersede_drafts_before(index);
                 }
@@ -202,7 +209,7 @@ impl Book {
         run.phase = SharedPhase::Ended { status, at: now };
         // Without leave it has sent no alert of its own.
         if status.is_failure() && !run.has_holder() {
-            self.owe(AlertCause::FailedWithoutLeave, Some(index), now);
+            self.queue_alert(AlertCause::FailedWithoutPermit, Some(index), now);
         }
         // A copy that a person cancelled before any leave may be retried there, and nowhere else.
         if let Some(carrier) = &mut self.runs[index].carrier {

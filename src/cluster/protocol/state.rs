@@ -17,7 +17,7 @@ const KEPT_ORDERS: usize = 8;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Book {
+pub struct SharedState {
     /// `None` until a machine has offered the routine.
     pub terms: Option<Terms>,
     /// Every slot up to here is accounted for.
@@ -58,7 +58,7 @@ pub enum Fit {
     ClockAhead,
 }
 
-impl Book {
+impl SharedState {
     /// A book owes nothing for the time before it was made: an earlier one may have run those slots.
     pub fn new(now: Timestamp) -> Self {
         Self {
@@ -79,7 +79,7 @@ impl Book {
                 nonce,
                 digest,
             } => self.begin(task, node, nonce, &digest, now),
-            ClusterMessage::Gate { claim, occasion } => self.gate(claim, occasion, now),
+            ClusterMessage::AskPermit { claim, occasion } => self.ask_permit(claim, occasion, now),
             ClusterMessage::Report(report) => {
                 self.report(report, now);
                 Ok(ClusterAnswer::Done)
@@ -203,7 +203,7 @@ impl Book {
             } else {
                 &mut spare_ended
             };
-            let is_needed = run.holds_up()
+            let is_needed = run.blocks_later_runs()
                 || matches!(run.phase, SharedPhase::Queued)
                 || last_run.as_ref() == Some(&run.key);
             let is_kept = *spare == 0 || is_needed;

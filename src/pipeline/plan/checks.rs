@@ -1,14 +1,14 @@
 //! What stands between a draft and its delivery: the schema, the `verify` commands and a person.
 
 use super::handler::HandlerStep;
-use super::{Action, Flow, OwnStep, Situation, SoFar};
+use super::{Action, Flow, OwnStep, PlanInput, SoFar};
 use crate::pipeline::{
     ApprovalAnswer, Attempt, Cause, Edit, End, Ending, Entry, Event, Question, Role, Seq, Task,
 };
 use crate::routine::{Approval, StepId};
 use std::ops::ControlFlow::{Break, Continue};
 
-impl<'a> Situation<'a> {
+impl<'a> PlanInput<'a> {
     /// If a check refuses the draft, the handler is asked again or the run fails.
     pub(super) fn check(self, step: HandlerStep<'a>, draft: Seq, summary: &mut SoFar) -> Flow<'a> {
         if self
@@ -38,7 +38,10 @@ impl<'a> Situation<'a> {
 
     /// For the run's draft, once it has passed its checks.
     pub(super) fn release(self, draft: Seq, summary: &mut SoFar) -> Flow<'a> {
-        summary.results.verified = self.routine.can_be_verified().then(|| !self.is_held(draft));
+        summary.results.verified = self
+            .routine
+            .can_be_verified()
+            .then(|| !self.is_previewed(draft));
         match &self.routine.approval {
             Some(approval) => self.approval(approval, draft, summary),
             None => {
@@ -56,7 +59,7 @@ impl<'a> Situation<'a> {
     }
 
     /// Whether a dry run held back the draft or one of its checks, so that nothing was verified.
-    fn is_held(self, draft: Seq) -> bool {
+    fn is_previewed(self, draft: Seq) -> bool {
         let concerns_draft = |attempt: &Entry<&Attempt>| {
             attempt.seq == draft || attempt.data.intent.role == Role::Check { draft }
         };
@@ -65,7 +68,7 @@ impl<'a> Situation<'a> {
                 .journal
                 .attempts()
                 .filter(concerns_draft)
-                .any(|attempt| attempt.data.end() == Some(&End::Held))
+                .any(|attempt| attempt.data.end() == Some(&End::Previewed))
     }
 
     fn failed_check(
@@ -181,7 +184,7 @@ impl<'a> Situation<'a> {
             if self.journal.has_reached_approval() {
                 return Continue(());
             }
-            return Break(Action::Append(Event::ApprovalHeld));
+            return Break(Action::Append(Event::ApprovalNotAsked));
         }
         let digest = self.approval_digest(draft, summary.diff);
         let ask = |digest| {

@@ -148,7 +148,7 @@ impl Line<'_> {
 pub fn alert(owner: Owner, lines: &[Line], total: usize) -> String {
     let is_a_reminder = lines
         .iter()
-        .all(|line| line.problem.awareness == Awareness::Told);
+        .all(|line| line.problem.awareness == Awareness::Alerted);
     let mut parts = Vec::new();
     if let ([only], 1) = (lines, total) {
         let still = if is_a_reminder {

@@ -5,7 +5,7 @@ use serde_json::Value;
 /// No entity's name is longer.
 const MAX_ENTITY: usize = 32;
 
-pub fn mended(feed: &str) -> String {
+pub fn fixed(feed: &str) -> String {
     match serde_json::from_str(feed) {
         Ok(json) => with_ids_as_text(json).to_string(),
         Err(_) => with_ampersands_escaped(feed),
@@ -28,7 +28,7 @@ fn with_ids_as_text(mut feed: Value) -> Value {
 }
 
 fn with_ampersands_escaped(xml: &str) -> String {
-    let mut mended = String::with_capacity(xml.len());
+    let mut fixed = String::with_capacity(xml.len());
     let mut is_literal = false;
     for (at, character) in xml.char_indices() {
         let rest = &xml[at..];
@@ -37,12 +37,12 @@ fn with_ampersands_escaped(xml: &str) -> String {
         } else {
             rest.starts_with("<![CDATA[")
         };
-        mended.push(character);
+        fixed.push(character);
         if character == '&' && !is_literal && !starts_with_entity(&rest[1..]) {
-            mended.push_str("amp;");
+            fixed.push_str("amp;");
         }
     }
-    mended
+    fixed
 }
 
 fn starts_with_entity(text: &str) -> bool {
