@@ -1,7 +1,5 @@
 //! The code behind the `apx` binary. **This is not a stable API**: the product is the binary.
 
-#![forbid(unsafe_code)]
-
 mod agent;
 mod board;
 mod check;

@@ -2,6 +2,8 @@
 //! Node.js APX if `NODE_APX` names its package.
 //! Linux only. Arguments choose parts by name. docs/performance.md has the method and the figures.
 
+#![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
+
 mod agents;
 #[cfg(feature = "cluster")]
 mod cluster;

@@ -31,9 +31,12 @@ impl Target {
 }
 
 fn compare(ours: f64, peer: &str, theirs: f64, unit: &str, target: Option<f64>) {
-    let in_words = |multiple: f64| match multiple < 1.0 {
-        true => format!("1/{:.1}", 1.0 / multiple),
-        false => format!("{multiple:.2} times"),
+    let in_words = |multiple: f64| {
+        if multiple < 1.0 {
+            format!("1/{:.1}", 1.0 / multiple)
+        } else {
+            format!("{multiple:.2} times")
+        }
     };
     let verdict = target.map_or(String::new(), |most| {
         let word = if ours <= most * theirs {

@@ -31,7 +31,7 @@ pub async fn get(address: &str, hosts: &[String]) -> ToolOutput {
             .headers()
             .get("location")
             .and_then(|value| value.to_str().ok())
-            .filter(|_| status.is_redirection())
+            && status.is_redirection()
         {
             url = url.join(next).map_err(unreadable)?;
             continue;

@@ -350,12 +350,9 @@ impl Connection {
             )
         };
         let mut parts: Vec<String> = result.content.iter().map(part).collect();
-        parts.extend(
-            result
-                .structured_content
-                .filter(|_| parts.is_empty())
-                .map(|value| value.to_string()),
-        );
+        if parts.is_empty() {
+            parts.extend(result.structured_content.map(|value| value.to_string()));
+        }
         if result.is_error == Some(true) {
             Err(ToolError::Failed(parts.join("\n")))
         } else {

@@ -15,9 +15,8 @@ pub struct Query(HashMap<String, String>);
 
 /// What a routine's badge says.
 pub fn status_of(page: &Page, row: &RoutineRow) -> &'static str {
-    if let Some(found) = row
-        .last_elsewhere()
-        .filter(|_| row.activity == Activity::Active)
+    if let Some(found) = row.last_elsewhere()
+        && row.activity == Activity::Active
     {
         return found.status.as_str();
     }

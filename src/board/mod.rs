@@ -182,7 +182,11 @@ impl Board {
             shared: &shared,
         };
         let unknown = || Error::Invalid("there is no such page".into());
-        let reader = self.sessions.as_ref().filter(|_| route.is_empty());
+        let reader = if route.is_empty() {
+            self.sessions.as_ref()
+        } else {
+            None
+        };
         let teams =
             reader.map(|reader| reader.borrow_mut().look(now - DAY, None, &settings.config));
         db.snapshot(|| match route {

@@ -142,11 +142,10 @@ impl Page<'_> {
 
     /// When `expect_ok_within` runs out.
     pub fn deadline(&self, row: &RoutineRow) -> Option<String> {
-        let timing = &row
-            .summary
-            .as_ref()
-            .filter(|_| row.activity == Activity::Active)?
-            .timing;
+        if row.activity != Activity::Active {
+            return None;
+        }
+        let timing = &row.summary.as_ref()?.timing;
         let at = match &row.remote {
             Some(remote) => remote.deadline?,
             None => row.state.health.deadline(timing, row.pause)?,

@@ -61,7 +61,7 @@ pub fn render(page: &Page, project: &str, name: &str, before: Option<i64>) -> Re
         }
         nav #pages.pager aria-label="Pages" {
             @if before.is_some() { a #previous href="?" { "← Newest" } }
-            @if let Some(last) = runs.last().filter(|_| has_older) {
+            @if let Some(last) = runs.last() && has_older {
                 a #next href={ "?before=" (last.id) } { "Older →" }
             }
         }

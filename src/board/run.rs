@@ -22,14 +22,15 @@ const CUT_OFF: &str = "It was cut off: its runner is gone. A daemon takes it up,
 pub fn render(page: &Page, id: RunId) -> Result<Markup> {
     let detail = RunDetail::load(page.db, page.db.run(id)?)?;
     let run = &detail.run;
-    let (state, advice) = match page.is_cut_off(run) {
-        true => (Some(CUT_OFF.into()), vec![format!("apx run show {id}")]),
-        false => (
+    let (state, advice) = if page.is_cut_off(run) {
+        (Some(CUT_OFF.into()), vec![format!("apx run show {id}")])
+    } else {
+        (
             run.error()
                 .or(run.reason().map(Into::into))
                 .or(detail.progress(page.now)),
             detail.advice.lines(),
-        ),
+        )
     };
     let needs_a_daemon = page.daemon.is_none() && run.status() == Status::Queued;
     let content = html! {

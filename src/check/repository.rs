@@ -50,11 +50,9 @@ pub fn check(project: &Project, routine: &Routine) -> Findings {
         ));
         errors.extend(unknown_variables(line, &variables));
         errors.extend(super::channels::refused_options(line));
-        errors.extend(
-            missing_scripts(line, &cwd)
-                .into_iter()
-                .filter(|_| is_inside),
-        );
+        if is_inside {
+            errors.extend(missing_scripts(line, &cwd));
+        }
     }
     errors.dedup();
     let warnings = [

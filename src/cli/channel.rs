@@ -64,12 +64,15 @@ fn list(context: &Context) -> Result<Code> {
             said.into(),
         ]
     };
-    context.report(json!(rows), || match rows.is_empty() {
-        true => say!(
-            "no channels; add one under `channels` in {}, or run `apx telegram setup`",
-            context.home.config_file().display()
-        ),
-        false => term::table(Some(["NAME", "TYPE", "GOES TO"]), rows.iter().map(cells)),
+    context.report(json!(rows), || {
+        if rows.is_empty() {
+            say!(
+                "no channels; add one under `channels` in {}, or run `apx telegram setup`",
+                context.home.config_file().display()
+            )
+        } else {
+            term::table(Some(["NAME", "TYPE", "GOES TO"]), rows.iter().map(cells))
+        }
     })?;
     Ok(rows.iter().any(|row| row.error.is_some()).into())
 }

@@ -69,11 +69,12 @@ async fn stop(home: &Home, how: &Stopping) -> Result<(bool, Vec<Run>)> {
     }
     let asked = clock::now();
     let was_running = control::stop(home).await?;
-    let cut = match was_running {
-        true => Reader::open(&home.state)
+    let cut = if was_running {
+        Reader::open(&home.state)
             .and_then(|db| db.unended_runs())
-            .unwrap_or_default(),
-        false => Vec::new(),
+            .unwrap_or_default()
+    } else {
+        Vec::new()
     };
     let was_cut = |run: &Run| match run.state {
         RunState::Interrupted { at } | RunState::InterruptedInEffect { at, .. } => at >= asked,

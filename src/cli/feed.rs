@@ -30,11 +30,12 @@ pub async fn run(context: &Context, sources: &[String]) -> Result<Code> {
         return Err(failed!("no feed could be read"));
     }
     let entries = feed::merge(feeds);
-    match context.json {
-        true => term::json(&entries),
-        false => entries
+    if context.json {
+        term::json(&entries)
+    } else {
+        entries
             .iter()
-            .for_each(|entry| say!("{}", serde_json::json!(entry))),
+            .for_each(|entry| say!("{}", serde_json::json!(entry)))
     }
     Ok(0)
 }

@@ -43,8 +43,10 @@ impl Host for Terminal {
     }
 
     fn progress(&self, record: &Record, entry: &Entry) {
-        let Some(step) = StepView::touched_by(&record.journal, entry).filter(|_| !self.quiet)
-        else {
+        if self.quiet {
+            return;
+        }
+        let Some(step) = StepView::touched_by(&record.journal, entry) else {
             return;
         };
         if let Some(spinner) = self.spinner.take() {

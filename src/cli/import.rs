@@ -212,11 +212,10 @@ pub async fn run(context: &Context, command: Command) -> Result<Code> {
                 && (item.fate == Fate::Present || (item.fate == Fate::New && !options.enable))
         });
         if may_be_disabled && !options.dry_run {
-            match count > 0 && !options.enable {
-                true => say!("they are disabled until you have stopped the old scheduler:"),
-                false => {
-                    say!("those that were already there stay enabled or disabled as they were:")
-                }
+            if count > 0 && !options.enable {
+                say!("they are disabled until you have stopped the old scheduler:")
+            } else {
+                say!("those that were already there stay enabled or disabled as they were:")
             }
             for project in projects {
                 say!(

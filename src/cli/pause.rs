@@ -95,10 +95,11 @@ pub async fn resume(context: &Context, names: &[String]) -> Result<Code> {
             resumed.push(name.to_string());
         }
     }
-    context.report(json!({ "resumed": resumed }), || match resumed.is_empty() {
-        true => {
+    context.report(json!({ "resumed": resumed }), || {
+        if resumed.is_empty() {
             say!("nothing was paused by `apx pause`; after `pause_after`, use `apx routine enable`")
+        } else {
+            say!("resumed {}", resumed.join(", "))
         }
-        false => say!("resumed {}", resumed.join(", ")),
     })
 }

@@ -78,9 +78,12 @@ pub fn run(context: &Context, command: Command) -> Result<Code> {
                 hint!("warning: {warning}");
             }
             let names: Vec<String> = secrets.stored().keys().cloned().collect();
-            context.report(names.clone().into(), || match names.is_empty() {
-                true => hint!("no secrets yet; add one with `apx secret set NAME`"),
-                false => say!("{}", names.join("\n")),
+            context.report(names.clone().into(), || {
+                if names.is_empty() {
+                    hint!("no secrets yet; add one with `apx secret set NAME`")
+                } else {
+                    say!("{}", names.join("\n"))
+                }
             })
         }
         Command::Remove { name } => {

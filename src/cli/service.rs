@@ -53,13 +53,16 @@ pub async fn install(context: &Context, print: bool, manager: Option<Manager>) -
             "alerts": audience.json(),
             "warnings": warnings,
         }),
-        || match print {
-            true => drop(term::write(unit.as_bytes())),
-            false => say!(
-                "wrote {}, and {} is running the daemon",
-                service.file.display(),
-                service.manager
-            ),
+        || {
+            if print {
+                drop(term::write(unit.as_bytes()))
+            } else {
+                say!(
+                    "wrote {}, and {} is running the daemon",
+                    service.file.display(),
+                    service.manager
+                )
+            }
         },
     )?;
     if !print && !audience.is_a_mistake && !context.json {

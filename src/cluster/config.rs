@@ -55,7 +55,11 @@ impl ClusterConfig {
     /// The local id in `NODE-N`, if that names this machine.
     pub fn own_run(&self, id: &str) -> Option<RunId> {
         let (node, number) = id.rsplit_once('-')?;
-        number.parse().ok().filter(|_| node == self.node)
+        if node == self.node {
+            number.parse().ok()
+        } else {
+            None
+        }
     }
 }
 

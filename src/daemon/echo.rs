@@ -40,9 +40,10 @@ fn start(on_stdout: bool) -> (SyncSender<Vec<u8>>, Receiver<()>) {
     let copy = move || {
         let _alive = alive;
         // A handle of its own, so that a stalled write holds no lock that the process needs to end.
-        let handle = match on_stdout {
-            true => std::io::stdout().as_fd().try_clone_to_owned(),
-            false => std::io::stderr().as_fd().try_clone_to_owned(),
+        let handle = if on_stdout {
+            std::io::stdout().as_fd().try_clone_to_owned()
+        } else {
+            std::io::stderr().as_fd().try_clone_to_owned()
         };
         let Ok(mut stream) = handle.map(std::fs::File::from) else {
             return;

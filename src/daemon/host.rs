@@ -52,9 +52,10 @@ impl Host for DaemonHost {
     fn followers<'a>(&'a self, leader: Leader<'a>) -> LocalBoxFuture<'a, Vec<EventTarget>> {
         let is_served = self.catalog.borrow().serves(leader.project);
         Box::pin(async move {
-            match is_served {
-                true => catalog::followers(&self.catalog, &leader).await,
-                false => leader.followers_in_files(),
+            if is_served {
+                catalog::followers(&self.catalog, &leader).await
+            } else {
+                leader.followers_in_files()
             }
         })
     }

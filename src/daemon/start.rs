@@ -65,7 +65,10 @@ impl RunClaimer {
         if run.has_begun() || run.is_notice() {
             return Ok(self.scope.covers(run));
         }
-        let Some(file) = self.file_of(run).filter(|_| self.scope.covers(run)) else {
+        if !self.scope.covers(run) {
+            return Ok(false);
+        }
+        let Some(file) = self.file_of(run) else {
             return Ok(false);
         };
         let is_paused = db
@@ -76,9 +79,9 @@ impl RunClaimer {
     }
 
     pub fn take(&self, db: &Tx) -> Result<Vec<Run>> {
-        let take = |run: Run| match self.file_of(&run).filter(|_| !run.has_begun()) {
-            Some(file) => intake::begin(db, run, file, self.leases.issue()),
-            None => intake::take(db, run, self.leases.issue()),
+        let take = |run: Run| match self.file_of(&run) {
+            Some(file) if !run.has_begun() => intake::begin(db, run, file, self.leases.issue()),
+            _ => intake::take(db, run, self.leases.issue()),
         };
         let mut due = Vec::new();
         for (lane, room) in self.lanes() {

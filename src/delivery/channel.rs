@@ -220,11 +220,10 @@ impl ChannelConfig<'_> {
 
     /// As `url`, for a service that has an address of its own.
     pub fn url_or(&self, default: &str) -> Parsed<Url> {
-        match self.has_url() {
-            true => self.url(default),
-            false => {
-                Url::parse(default).map_err(|error| self.fields.problem("url", error.to_string()))
-            }
+        if self.has_url() {
+            self.url(default)
+        } else {
+            Url::parse(default).map_err(|error| self.fields.problem("url", error.to_string()))
         }
     }
 

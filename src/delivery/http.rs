@@ -31,11 +31,13 @@ struct Http {
 }
 
 fn open(config: &ChannelConfig) -> Parsed<Box<dyn Channel>> {
-    let header =
-        |entry: &text::yaml::MapEntry| match entry.key.eq_ignore_ascii_case("idempotency-key") {
-            true => Err(entry.node.problem("apx sets this header; remove it")),
-            false => entry.node.with(|value| config.secrets.expand(value)),
-        };
+    let header = |entry: &text::yaml::MapEntry| {
+        if entry.key.eq_ignore_ascii_case("idempotency-key") {
+            Err(entry.node.problem("apx sets this header; remove it"))
+        } else {
+            entry.node.with(|value| config.secrets.expand(value))
+        }
+    };
     Ok(Box::new(Http {
         url: config.url("https://example.org/in")?,
         headers: config.fields.map("headers", header)?,
@@ -92,12 +94,13 @@ impl Channel for Http {
     }
 
     fn remedy(&self, _: &Piece) -> Remedy {
-        match self.is_idempotent {
-            true => Remedy::SameKey {
+        if self.is_idempotent {
+            Remedy::SameKey {
                 within: HOUR * 24,
                 login: text::sha256(self.url.as_str()),
-            },
-            false => Remedy::None,
+            }
+        } else {
+            Remedy::None
         }
     }
 }

@@ -89,11 +89,12 @@ impl Markup for Html {
     }
 
     fn escape(&self, text: &str, marks: &[Mark]) -> String {
-        match marks.contains(&Mark::CodeBlock) {
-            true => entities(text),
-            false => entities(text)
+        if marks.contains(&Mark::CodeBlock) {
+            entities(text)
+        } else {
+            entities(text)
                 .replace("  ", "&nbsp; ")
-                .replace('\n', "<br>\n"),
+                .replace('\n', "<br>\n")
         }
     }
 }

@@ -84,9 +84,10 @@ impl Message {
             Format::Html => html::read(&source, &mut styled),
         }
         // Markup that shows nothing is more likely text that was not meant as markup.
-        match styled.text[start..].trim().is_empty() {
-            true => styled.push_unmarked(&source),
-            false => styled.text.truncate(styled.text.trim_end().len()),
+        if styled.text[start..].trim().is_empty() {
+            styled.push_unmarked(&source)
+        } else {
+            styled.text.truncate(styled.text.trim_end().len())
         }
         styled
     }
@@ -142,12 +143,13 @@ impl Attachment {
 
     pub(super) fn read(&self) -> Result<Vec<u8>> {
         let bytes = files::read_whole(&self.path)?;
-        match text::sha256(&bytes) == self.sha256 {
-            true => Ok(bytes),
-            false => Err(failed!(
+        if text::sha256(&bytes) == self.sha256 {
+            Ok(bytes)
+        } else {
+            Err(failed!(
                 "{} has changed since it was given",
                 self.path.display()
-            )),
+            ))
         }
     }
 

@@ -81,14 +81,10 @@ impl Ntfy {
                 .await
                 .ok()?;
         let found = answer.accepted().ok()?.json;
-        found["id"]
-            .as_str()
-            .filter(|_| {
-                found["tags"]
-                    .as_array()
-                    .is_some_and(|tags| tags.contains(&tag.into()))
-            })
-            .map(Receipt::of)
+        if !found["tags"].as_array()?.contains(&tag.into()) {
+            return None;
+        }
+        found["id"].as_str().map(Receipt::of)
     }
 }
 

@@ -167,9 +167,10 @@ impl<'a> Outbox<'a> {
                     .into_iter()
                     .find(|stored| stored.number == part.number);
                 *part = stored.ok_or_else(|| failed!("run {run} is no longer in the record"))?;
-                match part.advance(progress.clone()) {
-                    true => db.save_part(run, part)?,
-                    false => is_ours = false,
+                if part.advance(progress.clone()) {
+                    db.save_part(run, part)?
+                } else {
+                    is_ours = false
                 }
             }
             Ok((is_ours, current))
@@ -237,9 +238,10 @@ impl<'a> Outbox<'a> {
         error: Error,
     ) -> Error {
         let names: Vec<&str> = targets.iter().map(|target| &*target.name).collect();
-        let channel = match names.is_empty() {
-            true => "its channel".into(),
-            false => names.join(", "),
+        let channel = if names.is_empty() {
+            "its channel".into()
+        } else {
+            names.join(", ")
         };
         let cause = settings.mask.text(&error.to_string());
         let digest = text::sha256(format!("refused {channel} {cause}"));

@@ -38,12 +38,9 @@ impl Sender<'_> {
             };
             let Err(failure) = result else { continue };
             failures += 1;
-            match self
-                .wait_after(&failure, failures)
-                .filter(|_| self.plan() != PartPlan::InDoubt)
-            {
-                Some(wait) => clock::sleep(wait).await,
-                None => return Err(self.error()),
+            match self.wait_after(&failure, failures) {
+                Some(wait) if self.plan() != PartPlan::InDoubt => clock::sleep(wait).await,
+                _ => return Err(self.error()),
             }
         }
     }

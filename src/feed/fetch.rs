@@ -59,7 +59,9 @@ async fn download(mut url: Url) -> Result<Fetched, String> {
             .await
             .map_err(http::describe)?;
         let header = |name| response.headers().get(name)?.to_str().ok();
-        if let Some(next) = header("location").filter(|_| response.status().is_redirection()) {
+        if let Some(next) = header("location")
+            && response.status().is_redirection()
+        {
             url = url.join(next).map_err(|_| "it redirects to no address")?;
             continue;
         }

@@ -68,12 +68,11 @@ pub fn convert(old: &Value, origin: &Origin, plan: &mut Plan) {
         let Some(reference) = line.strip_prefix("artifact:").map(str::trim) else {
             return Some(line);
         };
-        let (script, arguments) = reference.split_at(
-            reference
-                .find(' ')
-                .filter(|_| !origin.store.join("artifacts").join(reference).exists())
-                .unwrap_or(reference.len()),
-        );
+        let is_one_name = origin.store.join("artifacts").join(reference).exists();
+        let (script, arguments) = match reference.find(' ') {
+            Some(space) if !is_one_name => reference.split_at(space),
+            _ => (reference, ""),
+        };
         let path = origin.base.join("artifacts").join(script);
         match crate::routine::check_name(script)
             .ok()
@@ -160,7 +159,7 @@ pub fn convert(old: &Value, origin: &Origin, plan: &mut Plan) {
         "skip_prompt_on": word(&old["skip_prompt_on"]).filter(|mode| mode != "signal"),
         "spec": spec,
         "allowed_tools": (kind == Kind::SuperAgent && !tools.is_empty()).then_some(kept),
-        "permission_mode": word(&old["permission_mode"]).filter(|_| kind == Kind::SuperAgent),
+        "permission_mode": if kind == Kind::SuperAgent { word(&old["permission_mode"]) } else { None },
         "post_commands": post,
     });
     let mut item = Item::routine(

@@ -138,8 +138,12 @@ impl Form {
         let mut sent = request.clone();
         let required = (self.api == Api::Anthropic).then_some(self.own_limit);
         sent.max_tokens = cap.or(request.max_tokens).or(required);
-        sent.schema = sent.schema.filter(|_| self.has_schema);
-        sent.temperature = sent.temperature.filter(|_| self.has_temperature);
+        sent.schema = if self.has_schema { sent.schema } else { None };
+        sent.temperature = if self.has_temperature {
+            sent.temperature
+        } else {
+            None
+        };
         sent.effort = self.effort;
         if let (false, Some(Turn::User(first))) = (self.has_system_role, sent.turns.first_mut()) {
             *first = format!("{}\n\n{first}", std::mem::take(&mut sent.system));
@@ -196,12 +200,18 @@ impl Form {
     /// Digits and code can take a token for every byte, and no text takes more.
     fn grow_context(&mut self, sent: &ChatRequest) -> Option<String> {
         let now = self.context(sent);
-        self.least_context = Some(now * 2).filter(|_| now < Self::context_at(sent, 1))?;
+        if now >= Self::context_at(sent, 1) {
+            return None;
+        }
+        self.least_context = now * 2;
         Some(format!("with a context of {} tokens", self.least_context))
     }
 
     fn lower_own_limit(&mut self, asked: &ChatRequest, sent: &ChatRequest) -> Option<String> {
-        let own = sent.max_tokens.filter(|_| asked.max_tokens.is_none())?;
+        if asked.max_tokens.is_some() {
+            return None;
+        }
+        let own = sent.max_tokens?;
         self.own_limit = Some((own / 2).max(LEAST_OWN_LIMIT)).filter(|lower| *lower < own)?;
         Some(format!(
             "with the reply limited to {} tokens",

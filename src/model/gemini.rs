@@ -156,8 +156,9 @@ fn thinking(effort: Effort, form: &Form) -> Value {
         Effort::Medium => ("MEDIUM", 8192),
         Effort::High => ("HIGH", 24_576),
     };
-    match form.effort_as_tokens {
-        true => json!({ "thinkingBudget": tokens }),
-        false => json!({ "thinkingLevel": level }),
+    if form.effort_as_tokens {
+        json!({ "thinkingBudget": tokens })
+    } else {
+        json!({ "thinkingLevel": level })
     }
 }

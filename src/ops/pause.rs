@@ -16,7 +16,10 @@ pub fn scopes(project: Option<&Project>, names: &[String]) -> Result<Vec<PauseSc
         project: project.map(|project| project.name.clone()),
         routine: None,
     };
-    let Some(project) = project.filter(|_| !names.is_empty()) else {
+    if names.is_empty() {
+        return Ok(vec![all]);
+    }
+    let Some(project) = project else {
         return Ok(vec![all]);
     };
     let named = |name: &String| {

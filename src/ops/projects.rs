@@ -53,9 +53,12 @@ fn real_folder(folder: &Path) -> Result<PathBuf> {
 }
 
 fn known_at<'a>(projects: &'a [Project], root: &Path) -> Option<&'a Project> {
-    let is_there = |project: &&Project| match project.is_personal() {
-        true => project.base.canonicalize().is_ok_and(|base| base == root),
-        false => project.root == root,
+    let is_there = |project: &&Project| {
+        if project.is_personal() {
+            project.base.canonicalize().is_ok_and(|base| base == root)
+        } else {
+            project.root == root
+        }
     };
     projects.iter().find(is_there)
 }

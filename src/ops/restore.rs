@@ -46,12 +46,15 @@ pub async fn restore(home: &Home, backup: &Path) -> Result<Restored> {
             backup.display()
         )
     };
-    unpack(backup, &scratch).map_err(|error| match crate::error::is_shortage(&error) {
-        true => failed!(
-            "cannot unpack {}: {error}; nothing was changed",
-            backup.display()
-        ),
-        false => damaged(error.to_string()),
+    unpack(backup, &scratch).map_err(|error| {
+        if crate::error::is_shortage(&error) {
+            failed!(
+                "cannot unpack {}: {error}; nothing was changed",
+                backup.display()
+            )
+        } else {
+            damaged(error.to_string())
+        }
     })?;
     let settled = settle(home, &scratch, &manifest).await?;
     let _no_daemon = DaemonLock::acquire(&home.state)?;

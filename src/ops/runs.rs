@@ -159,9 +159,8 @@ async fn stop(store: &Store, id: RunId) -> Result<Run> {
     }
     let mut run = recover::cancel(store, id).await?;
     let asked = Instant::now();
-    while let Some(lease) = run
-        .lease()
-        .filter(|_| asked.elapsed() < Duration::from_secs(20))
+    while let Some(lease) = run.lease()
+        && asked.elapsed() < Duration::from_secs(20)
     {
         if RunnerLock::silence(store.read().folder(), &lease.runner).min(asked.elapsed())
             > MAX_SILENCE

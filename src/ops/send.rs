@@ -91,11 +91,12 @@ fn known_secrets(outbox: &Outbox, settings: &Settings) -> Result<Mask> {
 fn decode(bytes: &[u8]) -> Result<String> {
     let (text, _, is_damaged) = encoding_rs::UTF_8.decode(bytes);
     let damage = text.matches(char::REPLACEMENT_CHARACTER).count();
-    match is_damaged && (text.contains('\0') || damage * 3 > bytes.len()) {
-        true => Err(invalid!(
+    if is_damaged && (text.contains('\0') || damage * 3 > bytes.len()) {
+        Err(invalid!(
             "this is not text; send a file with `apx send --file PATH`"
-        )),
-        false => Ok(text.replace('\0', "").trim_end_matches('\n').into()),
+        ))
+    } else {
+        Ok(text.replace('\0', "").trim_end_matches('\n').into())
     }
 }
 

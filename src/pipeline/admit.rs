@@ -48,13 +48,14 @@ impl Obstacle {
 
 impl std::fmt::Display for Obstacle {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self.status.is_active() {
-            true => write!(f, "run {} is still {}", self.run, self.status),
-            false => write!(
+        if self.status.is_active() {
+            write!(f, "run {} is still {}", self.run, self.status)
+        } else {
+            write!(
                 f,
                 "a process of run {} outlived apx and is still running",
                 self.run
-            ),
+            )
         }
     }
 }
@@ -159,9 +160,11 @@ impl Tick<'_> {
                 },
             )
         };
-        let once = cursor
-            .next
-            .filter(|_| self.timing.schedule.once(self.zone).is_some());
+        let once = if self.timing.schedule.once(self.zone).is_some() {
+            cursor.next
+        } else {
+            None
+        };
         Admission {
             overdue: self
                 .unfinished

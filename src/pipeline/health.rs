@@ -132,11 +132,10 @@ impl Health {
             self.switched_on_at,
             pause.end(),
         ];
-        let start = starts
-            .into_iter()
-            .flatten()
-            .max()
-            .filter(|_| !pause.is_active() && !self.is_off)?;
+        if pause.is_active() || self.is_off {
+            return None;
+        }
+        let start = starts.into_iter().flatten().max()?;
         start.checked_add(timing.expect_ok_within?).ok()
     }
 

@@ -49,10 +49,10 @@ impl Claim {
             .iter()
             .map(|item| format!("{}\n", item.body))
             .collect();
-        let key = items
-            .first()
-            .filter(|_| kind.sharing() == Sharing::Each)
-            .map(|item| item.key.clone());
+        let key = match kind.sharing() {
+            Sharing::Each => items.first().map(|item| item.key.clone()),
+            Sharing::Together => None,
+        };
         Self {
             lines: Blob::masked(lines.as_bytes(), mask),
             detail: ClaimDetail {
@@ -66,9 +66,10 @@ impl Claim {
 
     /// A run may go on only with all of its keys. `still_its` is how many no later run has taken.
     pub fn require_whole(&self, run: RunId, still_its: usize) -> Result<(), Refusal> {
-        match self.detail.is_remembered && still_its < self.detail.count {
-            true => Err(Refusal::ItemsTaken { run }),
-            false => Ok(()),
+        if self.detail.is_remembered && still_its < self.detail.count {
+            Err(Refusal::ItemsTaken { run })
+        } else {
+            Ok(())
         }
     }
 }

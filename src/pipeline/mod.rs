@@ -3,6 +3,15 @@
 //! A run is a [`Run`] and its [`Journal`]. The functions here read those and answer with an
 //! [`Action`] or with [`Change`]s, which the runner writes and the simulation plays.
 
+#![cfg_attr(
+    not(test),
+    deny(
+        clippy::disallowed_macros,
+        clippy::disallowed_methods,
+        clippy::disallowed_types
+    )
+)]
+
 pub mod admit;
 mod advice;
 pub mod approval;

@@ -85,7 +85,11 @@ pub fn abandon(
         };
         changes.extend(journal.end_run(ending, None));
     } else {
-        let in_effect = in_effect.filter(|_| departure != Departure::CrashThenResumed);
+        let in_effect = if departure != Departure::CrashThenResumed {
+            in_effect
+        } else {
+            None
+        };
         changes.push(Change::Transition(Transition::Interrupt {
             crashed,
             in_effect,
@@ -109,15 +113,16 @@ pub fn restored(record: &Record, now: Timestamp) -> Vec<Change> {
     let cause = String::from(
         "it was not finished when the backup was taken, and may have been finished since",
     );
-    let ending = match run.is_notice() {
-        true => Ending::Cancelled { cause, doubt: None },
-        false => Ending::Unknown {
+    let ending = if run.is_notice() {
+        Ending::Cancelled { cause, doubt: None }
+    } else {
+        Ending::Unknown {
             cause,
             doubt: Doubt {
                 attempt: journal.last_seq() + 1,
                 given: None,
             },
-        },
+        }
     };
     changes.push(Change::Append(Event::Restored));
     changes.extend(journal.withdraw_question("was open when the backup was taken"));

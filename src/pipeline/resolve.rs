@@ -139,19 +139,20 @@ fn rule_on_done(record: &Record, attempt: Entry<&Attempt>) -> (Ruling, String) {
     if let Some(other) =
         lost.find(|part| answered.is_some_and(|answered| answered.message != part.message))
     {
-        return match intent.only_sends {
-            true => (
+        return if intent.only_sends {
+            (
                 Ruling::RunAgain,
                 "one message had arrived, and another is still in doubt".into(),
-            ),
-            false => (
+            )
+        } else {
+            (
                 Ruling::AskAgain,
                 format!(
                     "{} also sent {}, and that answer was lost too",
                     intent.id,
                     other.in_words()
                 ),
-            ),
+            )
         };
     }
     let was_asked_about_the_rest = answered.is_none()

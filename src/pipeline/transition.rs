@@ -145,11 +145,8 @@ pub fn transition(
             status: run.status(),
         });
     }
-    if let Some(since) = run
-        .waiting_since
-        .take()
-        .or(run.finished_at())
-        .filter(|_| run.has_begun())
+    if let Some(since) = run.waiting_since.take().or(run.finished_at())
+        && run.has_begun()
     {
         run.waited += now.duration_since(since).max(jiff::SignedDuration::ZERO);
     }

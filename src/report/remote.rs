@@ -128,8 +128,8 @@ impl RemoteRun {
             "scheduled_for": json_time(self.slot),
             "started_at": json_time(self.started_at),
             "finished_at": json_time(self.finished_at),
-            "error": is_bad.then(|| &self.headline),
-            "reason": (!is_bad && status != Status::Ok).then(|| &self.headline),
+            "error": is_bad.then_some(&self.headline),
+            "reason": (!is_bad && status != Status::Ok).then_some(&self.headline),
             "last_step": self.last_step,
             "is_summary": true,
         })

@@ -228,7 +228,11 @@ impl RoutineRow {
             _ if self.pause.is_active() => Activity::Paused,
             _ => Activity::Active,
         };
-        self.next = next.filter(|_| self.activity == Activity::Active);
+        self.next = if self.activity == Activity::Active {
+            next
+        } else {
+            None
+        };
     }
 
     fn complete(&mut self, db: &Reader, shared: &SharedView) -> Result<()> {

@@ -156,10 +156,12 @@ impl RunDetail {
 
     /// The post commands that have not been started.
     pub fn not_run(&self) -> Vec<&Command> {
+        if self.run.is_notice() {
+            return Vec::new();
+        }
         let posts = self
             .routine
             .iter()
-            .filter(|_| !self.run.is_notice())
             .flat_map(|routine| &routine.post_commands);
         posts
             .filter(|post| self.steps.iter().all(|step| post.id != *step.id))
@@ -177,17 +179,19 @@ impl RunDetail {
 
     /// Where a running run is. An agent's loop has no plan, so it shows its last tool instead.
     pub fn progress(&self, now: Timestamp) -> Option<String> {
-        let step = self
-            .steps
-            .last()
-            .filter(|_| self.run.status() == Status::Running)?;
+        if self.run.status() != Status::Running {
+            return None;
+        }
+        let step = self.steps.last()?;
         let elapsed = time::rough_span(now.duration_since(step.started_at));
         if self.run.is_notice() {
             return Some(format!("{}, for {elapsed}", step.id));
         }
         let routine = self.routine.as_ref()?;
         let stage = self.stage_in_progress(step);
-        if let Some(stage) = stage.as_ref().filter(|_| step.phase != Phase::Handler) {
+        if let Some(stage) = stage.as_ref()
+            && step.phase != Phase::Handler
+        {
             return Some(format!("{stage}: {}, for {elapsed}", step.id));
         }
         if step.phase == Phase::Handler && routine.kind == crate::routine::Kind::SuperAgent {
@@ -215,11 +219,13 @@ impl RunDetail {
     fn stage_in_progress(&self, step: &StepView) -> Option<String> {
         let stages = &self.routine.as_ref()?.stages;
         let is_in_a_stage = matches!(step.phase, Phase::Handler | Phase::Diff | Phase::Verify);
+        if !is_in_a_stage {
+            return None;
+        }
         let agent = self
             .steps
             .iter()
-            .rfind(|step| step.phase == Phase::Handler)
-            .filter(|_| is_in_a_stage)?;
+            .rfind(|step| step.phase == Phase::Handler)?;
         let owner = stages
             .iter()
             .position(|stage| stage.verify.iter().any(|check| *check.id() == *step.id));

@@ -1,5 +1,14 @@
 //! Routine files, and the validated definitions that they become.
 
+#![cfg_attr(
+    not(test),
+    deny(
+        clippy::disallowed_macros,
+        clippy::disallowed_methods,
+        clippy::disallowed_types
+    )
+)]
+
 mod agent;
 mod bare_send;
 mod command;
@@ -198,7 +207,11 @@ impl Routine {
 
     /// The handler's model, or that of each stage.
     pub fn handler_models(&self) -> impl Iterator<Item = &ModelSpec> {
-        let whole = self.model().filter(|_| self.stages.is_empty());
+        let whole = if self.stages.is_empty() {
+            self.model()
+        } else {
+            None
+        };
         self.stages.iter().map(|stage| &stage.spec).chain(whole)
     }
 

@@ -9,11 +9,12 @@ pub fn check_name(name: &str) -> Result<(), String> {
         && !name.ends_with(' ')
         && !name.contains("..")
         && !name.contains(|c: char| c.is_control() || c == '/' || c == '\\');
-    match sound {
-        true => Ok(()),
-        false => Err(format!(
+    if sound {
+        Ok(())
+    } else {
+        Err(format!(
             "`{}` cannot be a name; start with a letter or digit, and use no `/`, `\\` or `..`",
             text::excerpt(name, 60)
-        )),
+        ))
     }
 }

@@ -13,12 +13,13 @@ pub fn label(text: &str) -> Result<String, String> {
         && text
             .chars()
             .all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
-    match is_sound {
-        true => Ok(text.to_ascii_lowercase()),
-        false => Err(format!(
+    if is_sound {
+        Ok(text.to_ascii_lowercase())
+    } else {
+        Err(format!(
             "`{}` cannot be a name; use letters, digits, `-` and `_`",
             crate::text::excerpt(text, 70)
-        )),
+        ))
     }
 }
 

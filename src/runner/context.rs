@@ -150,10 +150,11 @@ impl<'a> RunContext<'a> {
 
     /// The routine's runs that this one follows: with `for_each`, those of the same value.
     pub fn earlier_runs<'r>(&self, run: &'r Run) -> crate::store::Filter<'r> {
-        let item = run
-            .item
-            .as_deref()
-            .filter(|_| self.routine.source().is_none());
+        let item = if self.routine.source().is_none() {
+            run.item.as_deref()
+        } else {
+            None
+        };
         crate::store::Filter {
             item,
             ..crate::store::Filter::routine(&run.project, &run.routine)

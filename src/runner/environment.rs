@@ -109,12 +109,11 @@ impl RunContext<'_> {
         // An alert must go out even when a missing secret is what failed the run.
         let is_needed =
             |name: &&String| !matches!(role, Role::Alert { .. }) || secrets.get(name).is_some();
-        let of_routine = self
-            .routine
-            .secrets
-            .iter()
-            .filter(|_| self.trust(role) == Trust::User);
-        for name in of_routine.filter(is_needed).chain(&command.secrets) {
+        let of_routine = match self.trust(role) {
+            Trust::User => &self.routine.secrets[..],
+            Trust::Model => &[],
+        };
+        for name in of_routine.iter().filter(is_needed).chain(&command.secrets) {
             launch.set(name, secrets.require(name)?);
         }
         Ok(())

@@ -16,9 +16,10 @@ impl Runner {
             let is_ours = run
                 .lease()
                 .is_some_and(|lease| lease.runner == self.owner.token);
-            run = match is_ours {
-                true => self.drive(run).await?,
-                false => self.wait_for_turn(&run, &mut said).await?,
+            run = if is_ours {
+                self.drive(run).await?
+            } else {
+                self.wait_for_turn(&run, &mut said).await?
             };
         }
         Ok(run)

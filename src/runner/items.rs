@@ -42,7 +42,9 @@ impl ListedItems {
             .clone()
             .unwrap_or(Items::Fixed(Vec::new()));
         let is_dry = context.dry.is_some();
-        if let Some(source) = kind.source().filter(|_| is_dry) {
+        if let Some(source) = kind.source()
+            && is_dry
+        {
             items = foresee(
                 context.runner.store.read(),
                 run,
@@ -285,9 +287,11 @@ fn next_items(
 
 /// The run takes the first share. Each other share gets a run of its own, which waits its turn.
 fn share_out(db: &Tx, run: &Run, kind: &Items, all: &[Item], mask: &Mask) -> Result<Run> {
-    let source = db
-        .item_source(&run.project, &run.routine)?
-        .filter(|_| kind.source().is_some());
+    let source = if kind.source().is_some() {
+        db.item_source(&run.project, &run.routine)?
+    } else {
+        None
+    };
     let payload = db
         .journal(run.id)?
         .payload()

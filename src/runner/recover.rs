@@ -138,7 +138,10 @@ pub async fn cancel(store: &Store, id: RunId) -> Result<Run> {
     let run = store
         .write(move |db| commit::apply(db, id, manual::cancel(&db.record(id)?)?))
         .await?;
-    let Some(attempt) = run.orphaned_step.filter(|_| run.lease().is_none()) else {
+    if run.lease().is_some() {
+        return Ok(run);
+    }
+    let Some(attempt) = run.orphaned_step else {
         return Ok(run);
     };
     Trace::new(&store.read().run_dir(id), attempt).end().await;

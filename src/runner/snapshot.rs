@@ -97,7 +97,11 @@ impl RoutineSnapshot {
         KnownFile {
             digest: Some(self.digest()),
             identity: self.identity.clone(),
-            follows: leaders.filter(|_| self.here).map(Into::into).collect(),
+            follows: if self.here {
+                leaders.map(Into::into).collect()
+            } else {
+                Vec::new()
+            },
             enabled: self.timing.enabled,
             runs_by_itself: self.here
                 && !(self.timing.schedule.is_manual() && self.triggers.is_empty()),

@@ -278,7 +278,11 @@ impl Cursor {
         self.at = self.at.max(now);
         let is_over = matches!(schedule.rule, Rule::Once(_))
             && (decision.run.is_some() || decision.missed.is_some());
-        self.next = self.next_open(schedule, zone, self.at).filter(|_| !is_over);
+        self.next = if !is_over {
+            self.next_open(schedule, zone, self.at)
+        } else {
+            None
+        };
         self.next_local = None;
         if schedule.has_fixed_times() {
             self.next_local = self.next.map(|next| zone.to_datetime(next));

@@ -1,5 +1,14 @@
 //! Slots from a schedule, a cursor and a time. No I/O.
 
+#![cfg_attr(
+    not(test),
+    deny(
+        clippy::disallowed_macros,
+        clippy::disallowed_methods,
+        clippy::disallowed_types
+    )
+)]
+
 mod cron;
 mod cursor;
 pub mod window;
@@ -47,9 +56,10 @@ impl Schedule {
 
     fn parse_rule(text: &str) -> Result<Self, String> {
         let after = |word: &str| {
-            let rest = text
-                .get(word.len()..)
-                .filter(|_| text[..word.len()].eq_ignore_ascii_case(word))?;
+            let (start, rest) = text.split_at_checked(word.len())?;
+            if !start.eq_ignore_ascii_case(word) {
+                return None;
+            }
             rest.starts_with([':', ' ', '\t'])
                 .then(|| rest.trim_start_matches([':', ' ', '\t']))
         };

@@ -43,13 +43,14 @@ fn run(program: &str, arguments: &[&str]) -> Result<String> {
         .stdin(Stdio::null())
         .output()
         .at("run", program)?;
-    match output.status.success() {
-        true => Ok(String::from_utf8_lossy(&output.stdout).into_owned()),
-        false => Err(failed!(
+    if output.status.success() {
+        Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+    } else {
+        Err(failed!(
             "`{program} {}` failed: {}",
             arguments.join(" "),
             crate::text::excerpt(&String::from_utf8_lossy(&output.stderr), 400)
-        )),
+        ))
     }
 }
 

@@ -126,10 +126,8 @@ pub fn arrange(agents: Vec<Agent>, now: Timestamp) -> Vec<Session> {
         {
             session.state = State::Quiet;
         }
-        match parent
-            .filter(|_| depth > 0)
-            .and_then(|parent| sessions[parent].as_mut())
-        {
+        let parent = if depth > 0 { parent } else { None };
+        match parent.and_then(|parent| sessions[parent].as_mut()) {
             Some(parent) => parent.agents.push(session),
             None => leads.push(session),
         }

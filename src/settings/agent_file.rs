@@ -14,10 +14,10 @@ pub struct AgentFile {
 
 impl AgentFile {
     pub fn warning(&self, spec: &ModelSpec) -> Option<String> {
-        let alias = self
-            .alias
-            .as_ref()
-            .filter(|_| spec.model.is_none() && spec.runtime().is_none())?;
+        if spec.model.is_some() || spec.runtime().is_some() {
+            return None;
+        }
+        let alias = self.alias.as_ref()?;
         Some(format!(
             "the agent's `model: {alias}` names no provider, so the default model is used; write \
              provider:name to choose one"

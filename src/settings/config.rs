@@ -166,9 +166,10 @@ impl Config {
             .iter()
             .flat_map(|(_, node)| node.entries().unwrap_or_default())
         {
-            match entry.key.ends_with("_env") {
-                true => names.extend(entry.node.variable()),
-                false => names.extend(super::secrets::mentioned(&entry.node.to_json().to_string())),
+            if entry.key.ends_with("_env") {
+                names.extend(entry.node.variable())
+            } else {
+                names.extend(super::secrets::mentioned(&entry.node.to_json().to_string()))
             }
         }
         names
@@ -178,9 +179,10 @@ impl Config {
     pub fn webhook_addresses(&self) -> Vec<(String, String)> {
         let address = |(name, node): &(String, Node)| {
             let keys = node.to_json();
-            let url = keys["url"]
-                .as_str()
-                .filter(|_| keys["token_env"].is_null())?;
+            if !keys["token_env"].is_null() {
+                return None;
+            }
+            let url = keys["url"].as_str()?;
             let parsed = reqwest::Url::parse(url).ok()?;
             (parsed.path().len() > 1 || parsed.password().is_some())
                 .then(|| (format!("channels.{name}.url"), url.into()))

@@ -33,9 +33,10 @@ impl Settings {
     pub fn load(home: &Home) -> Result<Self> {
         let path = home.config_file();
         // A link whose target is away must not pass for no settings, which would lift the budgets.
-        let source = match path.is_symlink() {
-            true => files::read_text(&path)?,
-            false => files::read_optional(&path)?.unwrap_or_default(),
+        let source = if path.is_symlink() {
+            files::read_text(&path)?
+        } else {
+            files::read_optional(&path)?.unwrap_or_default()
         };
         let config = Config::parse(&source).map_err(|problem| problem.in_file(&path))?;
         Ok(Self::new(

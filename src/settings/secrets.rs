@@ -216,8 +216,11 @@ pub fn store(path: &Path, name: &str, value: Option<&str>) -> Result<bool> {
         ));
     }
     let lines_for = |value: &str| {
-        let lines = dotenv::assignment(name, value)
-            .filter(|_| !value.is_empty() && !value.contains(['\r', '\0']));
+        let lines = if !value.is_empty() && !value.contains(['\r', '\0']) {
+            dotenv::assignment(name, value)
+        } else {
+            None
+        };
         lines.ok_or_else(|| {
             invalid!("this value cannot stand in secrets.env; encode it, with base64 for one")
         })

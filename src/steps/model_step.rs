@@ -58,10 +58,13 @@ impl ModelStepRequest {
         if matches!(self, Self::Reply(_)) || seen == RawResult::Previewed {
             return Ok(seen);
         }
-        match serde_json::from_str(&reply)
-            .ok()
-            .filter(|_| reply.starts_with('{'))
-        {
+        // serde would also read a struct from an array.
+        let review = if reply.starts_with('{') {
+            serde_json::from_str(&reply).ok()
+        } else {
+            None
+        };
+        match review {
             Some(Review { pass: true, reason }) => {
                 findings.notes.push(text::excerpt(&reason, 500));
                 Ok(RawResult::Done)

@@ -66,7 +66,11 @@ pub fn read(row: &Row) -> rusqlite::Result<Run> {
         results: Results {
             draft: row.get("draft")?,
             verified: row.get("verified")?,
-            skip_reason: columns.reason.clone().filter(|_| ended_after_work),
+            skip_reason: if ended_after_work {
+                columns.reason.clone()
+            } else {
+                None
+            },
             pre_digest: row.get("pre_digest")?,
         },
         usage: row.json("usage")?,

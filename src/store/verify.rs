@@ -104,7 +104,11 @@ impl Reader {
                 Ok(true)
             },
         )?;
-        let holes = last.filter(|_| hex::encode(kept.finalize()) != checkpoint.kept);
+        let holes = if hex::encode(kept.finalize()) != checkpoint.kept {
+            last
+        } else {
+            None
+        };
         Ok(first.or(holes.map(|entry| {
             fault(
                 &entry,

@@ -83,9 +83,10 @@ pub fn decode(bytes: Vec<u8>) -> Result<String, String> {
         ));
     }
     let text = text.trim_start_matches('\u{feff}');
-    Ok(match text.contains('\r') {
-        true => text.replace("\r\n", "\n").replace('\r', "\n"),
-        false => text.into(),
+    Ok(if text.contains('\r') {
+        text.replace("\r\n", "\n").replace('\r', "\n")
+    } else {
+        text.into()
     })
 }
 

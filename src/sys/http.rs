@@ -75,11 +75,12 @@ fn build(redirects: fn() -> Policy) -> Result<Client, String> {
         break;
     }
     // A machine with no certificates at all can still reach a local model over plain HTTP.
-    let built = match extra.is_empty() {
-        true => builder()
+    let built = if extra.is_empty() {
+        builder()
             .build()
-            .or_else(|_| builder().tls_certs_only([]).build()),
-        false => builder().tls_certs_only(extra).build(),
+            .or_else(|_| builder().tls_certs_only([]).build())
+    } else {
+        builder().tls_certs_only(extra).build()
     };
     built.map_err(describe)
 }

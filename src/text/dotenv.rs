@@ -69,14 +69,16 @@ fn first_entry(text: &str) -> DotenvEntry<'_> {
     );
     entry.name = name;
     entry.value = rest.trim_matches(|c: char| c.is_whitespace() || "=:\"'".contains(c));
-    let Some(value) = rest
-        .trim_start()
-        .strip_prefix('=')
-        .filter(|_| super::is_variable_name(name))
-    else {
-        entry.problem = Some(match line.contains('=') {
-            true => "a name is letters, digits and `_`; write NAME=value",
-            false => "this line has no `=`; write NAME=value",
+    let value = if super::is_variable_name(name) {
+        rest.trim_start().strip_prefix('=')
+    } else {
+        None
+    };
+    let Some(value) = value else {
+        entry.problem = Some(if line.contains('=') {
+            "a name is letters, digits and `_`; write NAME=value"
+        } else {
+            "this line has no `=`; write NAME=value"
         });
         return entry;
     };

@@ -82,9 +82,10 @@ pub fn printable(text: &str) -> String {
 pub fn with_nothing_hidden(text: &str) -> String {
     let mut out = String::with_capacity(text.len());
     for c in text.replace("\r\n", "\n").chars() {
-        match reorders_text(c) || (c.is_control() && !matches!(c, '\n' | '\t')) {
-            true => out += &format!("<U+{:04X}>", c as u32),
-            false => out.push(c),
+        if reorders_text(c) || (c.is_control() && !matches!(c, '\n' | '\t')) {
+            out += &format!("<U+{:04X}>", c as u32)
+        } else {
+            out.push(c)
         }
     }
     out

@@ -146,8 +146,8 @@ fn a_file_is_a_part_of_its_own() {
         (MATRIX, "/upload"),
         (SLACK_BOT, "/upload"),
     ] {
-        let server = Server::new(|seen, _| match seen.path.contains("getUploadURLExternal") {
-            true => {
+        let server = Server::new(|seen, _| {
+            if seen.path.contains("getUploadURLExternal") {
                 let host = seen
                     .head
                     .lines()
@@ -161,8 +161,9 @@ fn a_file_is_a_part_of_its_own() {
                         "upload_url": format!("http://{host}/upload"),
                     }),
                 )
+            } else {
+                accepted()
             }
-            false => accepted(),
         });
         let run = world(keys, &server, "apx send --file a.csv")
             .file("a.csv", "x,y,z")

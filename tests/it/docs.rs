@@ -6,14 +6,17 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 fn files(folder: &Path, ending: &str) -> Vec<(PathBuf, String)> {
-    let read = |path: PathBuf| match path.is_dir() {
-        true => files(&path, ending),
-        false => Vec::from_iter(
-            path.to_str()
-                .unwrap()
-                .ends_with(ending)
-                .then(|| (path.clone(), fs::read_to_string(&path).unwrap())),
-        ),
+    let read = |path: PathBuf| {
+        if path.is_dir() {
+            files(&path, ending)
+        } else {
+            Vec::from_iter(
+                path.to_str()
+                    .unwrap()
+                    .ends_with(ending)
+                    .then(|| (path.clone(), fs::read_to_string(&path).unwrap())),
+            )
+        }
     };
     fs::read_dir(folder)
         .unwrap()

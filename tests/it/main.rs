@@ -1,5 +1,7 @@
 //! Tests of the real binary, each with a scratch home and loopback servers.
 
+#![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
+
 mod agent;
 mod agent_files;
 mod agent_outside;

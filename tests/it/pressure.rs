@@ -120,12 +120,15 @@ apx audit verify
 fn a_run_is_held_on_a_really_full_disk_and_goes_on_when_there_is_room() {
     for phase in ["idle", "pre", "handler", "verify", "post"] {
         for resource in ["bytes", "inodes"] {
-            let step = |name: &str| match name == phase {
-                true => format!(
-                    "'touch at-{name}; until test -e full; do sleep 0.05; done; echo {name} \
-                     $APX_SCHEDULED_FOR | tee -a log'"
-                ),
-                false => format!("'echo {name} $APX_SCHEDULED_FOR | tee -a log'"),
+            let step = |name: &str| {
+                if name == phase {
+                    format!(
+                        "'touch at-{name}; until test -e full; do sleep 0.05; done; echo {name} \
+                 $APX_SCHEDULED_FOR | tee -a log'"
+                    )
+                } else {
+                    format!("'echo {name} $APX_SCHEDULED_FOR | tee -a log'")
+                }
             };
             let yaml = format!(
                 "kind: shell\nschedule: every:1s\npause_after: 1\npre_commands: {}\nspec: {{ \

@@ -203,19 +203,20 @@ fn geminis_wait_is_kept_and_a_daemon_rides_out_an_overload() {
 
 #[test]
 fn a_limit_that_apx_chose_is_lowered_for_a_small_account() {
-    let server = Server::new(
-        |seen, _| match seen.body["max_tokens"].as_u64() > Some(6000) {
-            true => answer(
+    let server = Server::new(|seen, _| {
+        if seen.body["max_tokens"].as_u64() > Some(6000) {
+            answer(
                 413,
                 json!({
                     "error": {
                         "message": "Request too large for model on tokens per minute (TPM): Limit 6000",
                     },
                 }),
-            ),
-            false => reply("fits"),
-        },
-    );
+            )
+        } else {
+            reply("fits")
+        }
+    });
     let world = asking(&server, "", "");
     world
         .file(

@@ -13,9 +13,10 @@ fn a_machine_in_no_cluster_refuses_a_shared_routine_and_never_runs_it() {
         .routine("local", "schedule: every:1s")
         .apx("project add")
         .code(0);
-    let why = match cfg!(feature = "cluster") {
-        true => "config.yaml has no `cluster`",
-        false => "built without the feature `cluster`",
+    let why = if cfg!(feature = "cluster") {
+        "config.yaml has no `cluster`"
+    } else {
+        "built without the feature `cluster`"
     };
     let _daemon = world.daemon();
     world.await_runs("local", "ok", 2);

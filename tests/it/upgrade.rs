@@ -94,9 +94,12 @@ fn last_id(world: &World, routine: &str) -> String {
 #[test]
 #[ignore = "writes a fixture with a released binary; tests/data/README.md has its command"]
 fn write_the_home_in_flight() {
-    let telegram = Server::new(|request, number| match request.text.contains("aaaa") {
-        true => Answer::Drop,
-        false => sent(number),
+    let telegram = Server::new(|request, number| {
+        if request.text.contains("aaaa") {
+            Answer::Drop
+        } else {
+            sent(number)
+        }
     });
     let mut world = personal(&telegram);
     world.binary = released_binary();

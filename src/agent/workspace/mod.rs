@@ -124,12 +124,13 @@ impl Workspace {
     }
 
     pub fn require_present(&self) -> Result<()> {
-        match self.folder.is_dir() {
-            true => Ok(()),
-            false => Err(failed!(
+        if self.folder.is_dir() {
+            Ok(())
+        } else {
+            Err(failed!(
                 "the run's workspace is gone; start a new run, or take its change with `apx run \
-                 apply`"
-            )),
+             apply`"
+            ))
         }
     }
 

@@ -120,13 +120,14 @@ fn examine_rest(
     shared: &SharedView,
 ) -> Result<()> {
     let zone = settings.zone();
-    match zone.is_unknown() {
-        true => found.add(
+    if zone.is_unknown() {
+        found.add(
             Level::Warning,
             "zone",
             "the system's time zone cannot be read, so UTC is used; set `timezone` in config.yaml",
-        ),
-        false => found.add(
+        )
+    } else {
+        found.add(
             Level::Ok,
             "zone",
             format!(
@@ -134,7 +135,7 @@ fn examine_rest(
                 time::zone_name(&zone),
                 time::local(clock::now(), &zone)
             ),
-        ),
+        )
     }
     let daemon = Presence::find(db)?;
     match &daemon {
@@ -192,11 +193,11 @@ fn examine_rest(
         found.add(Level::Warning, "keys", warning);
     }
     let environment = service.environment;
-    let path = daemon
-        .as_ref()
-        .and_then(|daemon| daemon.path.clone())
-        .filter(|_| service.file.is_none())
-        .or(environment.get("PATH").cloned());
+    let of_daemon = match &daemon {
+        Some(daemon) if service.file.is_none() => daemon.path.clone(),
+        _ => None,
+    };
+    let path = of_daemon.or(environment.get("PATH").cloned());
     settings.secrets.environment = Some(environment);
     let audience = super::alerts::Audience::of(&settings, None);
     let level = if audience.is_a_mistake {

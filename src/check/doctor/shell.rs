@@ -47,12 +47,12 @@ pub fn only_in_this_shell(home: &Home, db: &Reader, settings: &Settings) -> Resu
         // secrets.env reaches apx itself, but a command only if its routine lists the name.
         let is_foreign =
             |owner: &str| owner != "TELEGRAM" && !crate::model::is_built_in(&owner.to_lowercase());
-        let fix = match name.strip_suffix("_BASE_URL").is_some_and(is_foreign)
-            && !listed.contains(name)
-        {
-            true => "if a routine's commands read it, put it under that routine's `env`".into(),
-            false => format!("store it with `apx secret set {name}`"),
-        };
+        let fix =
+            if name.strip_suffix("_BASE_URL").is_some_and(is_foreign) && !listed.contains(name) {
+                "if a routine's commands read it, put it under that routine's `env`".into()
+            } else {
+                format!("store it with `apx secret set {name}`")
+            };
         format!("{name} is set only in this shell, which a service does not see; {fix}")
     };
     Ok(names.iter().map(warn).collect())

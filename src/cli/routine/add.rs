@@ -102,7 +102,7 @@ fn split(list: &str) -> Vec<String> {
         match (std::mem::take(&mut escaped), quote, c) {
             (true, ..) => {}
             (_, None | Some('"'), '\\') => escaped = true,
-            (_, Some(open), _) => quote = quote.filter(|_| c != open),
+            (_, Some(open), _) => quote = if c != open { quote } else { None },
             (_, None, '"' | '\'') => quote = Some(c),
             (_, None, '(' | '{') => depth += 1,
             (_, None, ')' | '}') => depth -= 1,

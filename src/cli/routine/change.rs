@@ -97,36 +97,39 @@ pub async fn switch(context: &Context, which: Which, on: bool) -> Result<Code> {
     let db = context.store()?.read();
     let project = context.project_to_change().await?;
     let settings = context.settings()?;
-    let names = match which.all {
-        true => Vec::from_iter(routine_files::names(&project.routines())?),
-        false => which.names,
+    let names = if which.all {
+        Vec::from_iter(routine_files::names(&project.routines())?)
+    } else {
+        which.names
     };
     // A misspelt name or an invalid file leaves them all as they were.
-    for name in names.iter().filter(|_| names.len() > 1) {
-        match on {
-            true => drop(routine_files::load(&project.routines(), name)?),
-            false => drop(routine_files::require(&project.routines(), name)?),
+    if names.len() > 1 {
+        for name in &names {
+            if on {
+                drop(routine_files::load(&project.routines(), name)?)
+            } else {
+                drop(routine_files::require(&project.routines(), name)?)
+            }
         }
     }
     let routines = routines(context, &project)?;
     let switches = &**context.link()?;
     for name in &names {
-        match on {
-            true => routines.enable(name, &settings, switches).await?,
-            false => {
-                let is_accepted = |run: &Run| !run.has_begun() && run.trigger != Trigger::Schedule;
-                let waiting = db
-                    .unfinished(&project.name, name)?
-                    .into_iter()
-                    .filter(is_accepted)
-                    .count();
-                routines.disable(name, &settings, switches).await?;
-                if waiting > 0 {
-                    hint!(
-                        "{name} had {} for events or items waiting; those are cancelled",
-                        crate::text::count(waiting, "run")
-                    );
-                }
+        if on {
+            routines.enable(name, &settings, switches).await?
+        } else {
+            let is_accepted = |run: &Run| !run.has_begun() && run.trigger != Trigger::Schedule;
+            let waiting = db
+                .unfinished(&project.name, name)?
+                .into_iter()
+                .filter(is_accepted)
+                .count();
+            routines.disable(name, &settings, switches).await?;
+            if waiting > 0 {
+                hint!(
+                    "{name} had {} for events or items waiting; those are cancelled",
+                    crate::text::count(waiting, "run")
+                );
             }
         }
     }
@@ -146,15 +149,18 @@ pub async fn switch(context: &Context, which: Which, on: bool) -> Result<Code> {
             } else {
                 "this machine"
             };
-            match on {
-                true => say!("{} is enabled on {place}; next: {next}", row.name),
-                false => say!("{} is disabled on {place}", row.name),
+            if on {
+                say!("{} is enabled on {place}; next: {next}", row.name)
+            } else {
+                say!("{} is disabled on {place}", row.name)
             }
         }
         if rows.is_empty() {
             say!("no routines in {}", project.routines().display());
         }
-        if let Some(note) = daemon.filter(|_| on) {
+        if let Some(note) = daemon
+            && on
+        {
             say!("{note}");
         }
     })

@@ -57,24 +57,27 @@ pub async fn run(context: &Context, names: Vec<String>, ci: bool) -> Result<Code
             .for_each(|line| *line = text::printable(&settings.mask.text(line)));
         (name.to_owned(), found)
     };
-    let check_named =
-        |name: &String| match routine_files::name_of(name).is_some() || name.contains('/') {
-            true => check(
+    let check_named = |name: &String| {
+        if routine_files::name_of(name).is_some() || name.contains('/') {
+            check(
                 name,
                 &around(Path::new(name), &project),
                 routine_files::load_file(Path::new(name)),
-            ),
-            false => check(
+            )
+        } else {
+            check(
                 name,
                 &project,
                 routine_files::load(&project.routines(), name),
-            ),
-        };
-    let results = match names.is_empty() {
-        true => routine_files::load_all(&project.routines(), |name, loaded| {
+            )
+        }
+    };
+    let results = if names.is_empty() {
+        routine_files::load_all(&project.routines(), |name, loaded| {
             check(name, &project, loaded)
-        })?,
-        false => names.iter().map(check_named).collect(),
+        })?
+    } else {
+        names.iter().map(check_named).collect()
     };
     let value = results.iter().map(|(name, found)| {
         json!({
@@ -113,13 +116,16 @@ pub async fn run(context: &Context, names: Vec<String>, ci: bool) -> Result<Code
         &project,
         runs_by_itself.into_inner() && !ci,
     )?;
-    for warning in settings.secrets.warnings().iter().filter(|_| !ci) {
-        crate::sys::term::hint!("warning: {warning}");
+    if !ci {
+        for warning in settings.secrets.warnings() {
+            crate::sys::term::hint!("warning: {warning}");
+        }
     }
-    routine_files::passed_over(&project.routines())
-        .iter()
-        .filter(|_| names.is_empty())
-        .for_each(|warning| crate::sys::term::hint!("warning: {}", text::printable(warning)));
+    if names.is_empty() {
+        for warning in routine_files::passed_over(&project.routines()) {
+            crate::sys::term::hint!("warning: {}", text::printable(&warning));
+        }
+    }
     Ok(
         if results.iter().all(|(_, found)| found.errors.is_empty()) {
             0

@@ -114,15 +114,16 @@ fn one_value(
         ));
     };
     let known: Vec<&str> = values.iter().map(String::as_str).collect();
-    match known.contains(&value) {
-        true => Ok(crate::pipeline::items::Claim::of(
+    if known.contains(&value) {
+        Ok(crate::pipeline::items::Claim::of(
             &[crate::pipeline::listing::Item::plain(value)],
             kind,
             mask,
-        )),
-        false => Err(invalid!(
+        ))
+    } else {
+        Err(invalid!(
             "`for_each` has no value `{value}`; {}",
             text::suggest(value, &known)
-        )),
+        ))
     }
 }

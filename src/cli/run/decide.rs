@@ -71,7 +71,8 @@ pub async fn cancel(context: &Context, id: RunId) -> Result<Code> {
 pub async fn approve(context: &Context, id: RunId, edit: bool) -> Result<Code> {
     let db = context.swept_store().await?.read();
     let pending = approval::pending(db, id)?;
-    let Some(draft) = pending.draft.filter(|_| edit) else {
+    let to_edit = if edit { pending.draft } else { None };
+    let Some(draft) = to_edit else {
         return decide(context, id, pending.approval, Decision::Approve).await;
     };
     if draft.blob.masking.is_some() {

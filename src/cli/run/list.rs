@@ -128,9 +128,12 @@ fn print(context: &Context, db: &Reader, runs: Vec<Listed>, with_project: bool) 
     }
     let now = clock::now();
     let zone = context.settings()?.zone();
-    let name = |project: &str, routine: &str| match with_project {
-        true => format!("{project}/{routine}"),
-        false => routine.into(),
+    let name = |project: &str, routine: &str| {
+        if with_project {
+            format!("{project}/{routine}")
+        } else {
+            routine.into()
+        }
     };
     let cells = |listed: &Listed| match listed {
         Listed::Here(run) => {

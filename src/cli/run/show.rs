@@ -82,10 +82,8 @@ pub async fn run(context: &Context, id: RunId) -> Result<Code> {
                 .flat_map(|(detail, step)| rows(detail, step)),
         );
     }
-    if let Some(shown) = detail
-        .shown
-        .as_ref()
-        .filter(|_| run.status() == Status::Waiting)
+    if let Some(shown) = detail.shown.as_ref()
+        && run.status() == Status::Waiting
     {
         say!("\n{}", Tint::Bold.on("draft, as `approval.show` gives it"));
         print_for_approval(shown)?;

@@ -7,6 +7,15 @@
 //! Temporal stores these types and replays these decisions, so a released field keeps its meaning.
 //! None of them may hold a secret, an output or the text of an error.
 
+#![cfg_attr(
+    not(test),
+    deny(
+        clippy::disallowed_macros,
+        clippy::disallowed_methods,
+        clippy::disallowed_types
+    )
+)]
+
 mod health;
 mod message;
 mod offer;

@@ -208,7 +208,9 @@ impl SharedState {
                 || last_run.as_ref() == Some(&run.key);
             let is_kept = *spare == 0 || is_needed;
             *spare -= usize::from(!is_kept);
-            if let Some(carrier) = run.carrier.as_ref().filter(|_| !is_kept) {
+            if let Some(carrier) = run.carrier.as_ref()
+                && !is_kept
+            {
                 let version = self.forgotten.entry(carrier.node.clone()).or_default();
                 *version = carrier.version.max(*version);
             }

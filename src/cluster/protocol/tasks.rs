@@ -81,7 +81,7 @@ impl SharedState {
         let (duty, queue) = match run.phase {
             SharedPhase::Queued if !self.is_blocked(index) && self.is_first_queued(index) => {
                 let is_slot = run.trigger == crate::pipeline::Trigger::Schedule;
-                let slot = run.slot.filter(|_| is_slot);
+                let slot = if is_slot { run.slot } else { None };
                 let ready_at = slot.map(|_| run.ready_at);
                 (
                     Duty::Carry { slot, ready_at },

@@ -241,12 +241,13 @@ pub fn alert_in_words(name: &RoutineName, alert: &Alert) -> String {
 }
 
 pub fn duplicate_in_words(name: &RoutineName, duplicate: &RoutineName) -> String {
-    let fix = match name.project == duplicate.project {
-        true => "rename it there too, or stop that machine's daemon".into(),
-        false => format!(
+    let fix = if name.project == duplicate.project {
+        "rename it there too, or stop that machine's daemon".into()
+    } else {
+        format!(
             "add `projects: {{ {}: {} }}` under `cluster` in config.yaml",
             name.project, duplicate.project
-        ),
+        )
     };
     format!(
         "another machine shares the same file as {duplicate}, and both would run every slot; {fix}"

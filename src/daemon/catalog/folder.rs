@@ -167,7 +167,11 @@ impl Folder {
         let inode = |stamp: Option<Stamp>| stamp.map(|stamp| stamp.inode);
         let is_same_folder =
             matches!(self.listing, ListingState::Done(old) if inode(old) == inode(stamp));
-        let changes = changes.filter(|_| is_same_folder && self.watch.is_some());
+        let changes = if is_same_folder && self.watch.is_some() {
+            changes
+        } else {
+            None
+        };
         if changes.is_none() {
             self.watch = watcher.watch(&path);
         }
@@ -178,9 +182,10 @@ impl Folder {
         let reported: Vec<&str> = own.map(|(_, file)| &**file).collect();
         let has_unreported_change =
             reported.is_empty() && self.listing != ListingState::Done(stamp);
-        let mut names = match changes.is_none() || has_unreported_change {
-            true => self.all_names(),
-            false => self.spot_checks(&path),
+        let mut names = if changes.is_none() || has_unreported_change {
+            self.all_names()
+        } else {
+            self.spot_checks(&path)
         };
         names.extend(
             reported

@@ -81,7 +81,10 @@ impl Triggers {
             // The new address may have the old one's port.
             self.webhooks.end().await;
         }
-        let Some(address) = wanted.filter(|_| self.bound.is_none()) else {
+        if self.bound.is_some() {
+            return Ok(());
+        }
+        let Some(address) = wanted else {
             return Ok(());
         };
         let listener = match tokio::net::TcpListener::bind(address).await {

@@ -205,7 +205,9 @@ async fn command(
         .map_or((&*word, None), |(word, bot)| (word, Some(bot)));
     crate::daemon::catalog::await_look(&daemon.catalog, &daemon.runner.settings()).await;
     let listeners = listeners(daemon, |command| command == word);
-    if let Some(addressee) = addressee.filter(|_| !listeners.is_empty()) {
+    if let Some(addressee) = addressee
+        && !listeners.is_empty()
+    {
         // After a failure the update is read again, since it may be another bot's.
         let me = target.bot.call("getMe", &json!({})).await;
         let me = me.map_err(|fault| Error::Failed(fault.to_string()))?;

@@ -115,7 +115,11 @@ impl Chat {
             ),
             (
                 "reply_markup",
-                part.message.buttons.clone().filter(|_| part.is_last),
+                if part.is_last {
+                    part.message.buttons.clone()
+                } else {
+                    None
+                },
             ),
         ];
         for (key, value) in options
@@ -135,7 +139,7 @@ impl Chat {
     ) -> Result<Result<Value, Fault>, Failure> {
         match piece {
             Piece::Text(text) => {
-                let html = text.html.as_ref().filter(|_| has_tags);
+                let html = if has_tags { text.html.as_ref() } else { None };
                 fields["text"] = html.unwrap_or(&text.body).as_str().into();
                 if html.is_some() {
                     fields["parse_mode"] = "HTML".into();

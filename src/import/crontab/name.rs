@@ -35,7 +35,11 @@ pub fn stem(command: &str, comment: &str) -> String {
     shell::scripts(command)
         .into_iter()
         .find_map(named)
-        .or(start.clone().filter(|_| words.len() <= MAX_WORDS))
+        .or(if words.len() <= MAX_WORDS {
+            start.clone()
+        } else {
+            None
+        })
         .or(programs.into_iter().find_map(named))
         .or(start)
         .or_else(last_resort)

@@ -92,7 +92,11 @@ impl World<'_> {
             stored: Some(&self.routine),
             current: run.definition.is_none().then_some((&self.routine, current)),
             mask: &Mask::default(),
-            later_success: self.db.later_success(run)?.filter(|_| !force),
+            later_success: if !force {
+                self.db.later_success(run)?
+            } else {
+                None
+            },
             lease: lease(),
         };
         let changes = manual::retry(record, &self.db.begun(PROJECT, NAME)?, request)?;

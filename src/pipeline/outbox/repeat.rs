@@ -87,10 +87,10 @@ pub fn other_forms<'a>(
 /// A bare send that goes on after a crash answers for what its last attempt left, even if it never
 /// gets as far as the outbox.
 pub fn inherit_parts(journal: &Journal, intent: &Intent) -> Option<Change> {
-    let last = journal
-        .attempts_of(&intent.id)
-        .next_back()
-        .filter(|_| intent.only_sends)?;
+    if !intent.only_sends {
+        return None;
+    }
+    let last = journal.attempts_of(&intent.id).next_back()?;
     let was_cut_short = matches!(last.data.end(), Some(End::Unknown(_) | End::Interrupted(_)));
     (was_cut_short && last.data.intent.role == intent.role).then(|| Change::PassParts {
         from: last.seq,

@@ -170,10 +170,8 @@ impl<'a> PlanInput<'a> {
     }
 
     fn approval(self, approval: &'a Approval, draft: Seq, summary: &mut SoFar) -> Flow<'a> {
-        if let Some(show) = approval
-            .show
-            .as_ref()
-            .filter(|_| self.edit(draft).is_none())
+        if let Some(show) = approval.show.as_ref()
+            && self.edit(draft).is_none()
             && let Some(cause) = self.command(show, Role::Show { draft }, summary)?.failure()
         {
             summary.fail(cause);

@@ -87,7 +87,7 @@ impl<'a> PlanInput<'a> {
             }
             previous = stage.zip(passed);
         }
-        Continue(passed.filter(|_| summary.is_ok()))
+        Continue(if summary.is_ok() { passed } else { None })
     }
 
     fn draft_of(self, step: HandlerStep<'a>, summary: &mut SoFar) -> Flow<'a, Option<Seq>> {
@@ -169,8 +169,10 @@ impl<'a> PlanInput<'a> {
 
     /// Without a workspace a retry restores no file, so what the stage before left may be gone.
     fn check_previous_again(self, step: HandlerStep<'a>, summary: &SoFar) -> Flow<'a> {
-        let Some((stage, draft)) = step.previous.filter(|_| self.routine.workspace.is_none())
-        else {
+        if self.routine.workspace.is_some() {
+            return Continue(());
+        }
+        let Some((stage, draft)) = step.previous else {
             return Continue(());
         };
         let is_since_retry =

@@ -159,11 +159,9 @@ impl<'a> CommandPlanner<'a, '_> {
 
     fn start(&self) -> Flow<'a, CommandState> {
         let PlanInput { now, zone, dry, .. } = self.plan_input;
-        if let Some(until) = self
-            .command
-            .between
-            .filter(|_| !dry)
-            .and_then(|window| window.opens_after(now, zone))
+        if !dry
+            && let Some(window) = self.command.between
+            && let Some(until) = window.opens_after(now, zone)
         {
             let ready_at = self.plan_input.journal.last_activity();
             return Break(Action::AwaitWindow {
@@ -186,10 +184,13 @@ impl<'a> CommandPlanner<'a, '_> {
 
     /// Only a post command is worth sparing: the others here are safe to repeat.
     fn attempt_with_unsent_messages(&self) -> Option<Entry<&'a Attempt>> {
-        self.plan_input
-            .journal
-            .attempt_with_unsent_messages(&self.command.id)
-            .filter(|_| matches!(self.role, Role::Post(_)))
+        if matches!(self.role, Role::Post(_)) {
+            self.plan_input
+                .journal
+                .attempt_with_unsent_messages(&self.command.id)
+        } else {
+            None
+        }
     }
 
     fn start_after(&self, wait: SignedDuration) -> Flow<'a, CommandState> {

@@ -119,7 +119,10 @@ impl<'a> PlanInput<'a> {
         draft: Seq,
         summary: &mut SoFar,
     ) -> Flow<'a, Option<Cause>> {
-        let Some(spec) = step.model.filter(|_| self.routine.workspace.is_some()) else {
+        if self.routine.workspace.is_none() {
+            return Continue(None);
+        }
+        let Some(spec) = step.model else {
             return Continue(None);
         };
 

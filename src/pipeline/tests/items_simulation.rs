@@ -78,8 +78,10 @@ impl World<'_> {
             (_, 2 | 3) => (Some(exited(7)), false),
             _ => (Some(exited(0)), true),
         };
-        for key in keys.iter().filter(|_| acts && step.intent.id == *"post-1") {
-            self.deliveries[*key] += 1;
+        if acts && step.intent.id == *"post-1" {
+            for key in keys.iter() {
+                self.deliveries[*key] += 1;
+            }
         }
         match seen {
             Some(seen) => play.observe(step, seen),

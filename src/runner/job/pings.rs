@@ -36,14 +36,12 @@ impl RunContext<'_> {
     }
 
     pub fn ping(&self, run: &Run, signal: Signal) {
-        if let Some(ping) = self
-            .routine
-            .ping
-            .as_ref()
-            .filter(|_| self.dry.is_none() && !run.is_notice())
-            // A copy that another machine has replaced says nothing of how the run went.
-            .filter(|_| matches!(signal, Signal::Start) || !run.lacks_permit())
-        {
+        // A copy that another machine has replaced says nothing of how the run went.
+        let is_replaced = run.lacks_permit() && !matches!(signal, Signal::Start);
+        if self.dry.is_some() || run.is_notice() || is_replaced {
+            return;
+        }
+        if let Some(ping) = &self.routine.ping {
             let request = ping::PingRequest::new(ping, signal, &self.settings.secrets);
             self.runner.pings.add(self.store, run, request);
         }

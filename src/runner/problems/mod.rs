@@ -138,7 +138,11 @@ fn source_reader(run: &Run, journal: &Journal, step: &StepId) -> SourceReader {
     SourceReader {
         run: run.id,
         step: step.to_string(),
-        value: run.item.clone().filter(|_| journal.is_for_a_value()),
+        value: if journal.is_for_a_value() {
+            run.item.clone()
+        } else {
+            None
+        },
     }
 }
 

@@ -350,7 +350,11 @@ impl RequestBuilder<'_> {
         outputs.insert("diff".into(), self.joined(self.diff()));
         // The outbox knows a message by its text, so a later try must write the same time in it.
         let first_try = plan_input.journal.attempts_of(&self.work.id).next();
-        let first_try = first_try.filter(|_| matches!(self.work.task, Task::Send { .. }));
+        let first_try = if matches!(self.work.task, Task::Send { .. }) {
+            first_try
+        } else {
+            None
+        };
         Ok(Arc::new(Placeholders {
             routine: run.routine.clone(),
             now: run
@@ -398,12 +402,12 @@ impl RequestBuilder<'_> {
         } = self.run;
         let expires = time::local(asked.data.expires, &self.context.zone());
         let short_diff = self.diff().filter(|diff| diff.blob.len <= MAX_DIFF_ON_CARD);
-        let change = match self.diff().filter(|_| short_diff.is_none()) {
-            Some(diff) => format!(
+        let change = match self.diff() {
+            Some(diff) if short_diff.is_none() => format!(
                 " Its diff is {}; read it with `apx run diff {id}`.",
                 crate::text::size(diff.blob.len)
             ),
-            None => String::new(),
+            _ => String::new(),
         };
         Ok(card::CardRequest {
             approval: asked.seq,

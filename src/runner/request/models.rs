@@ -146,11 +146,11 @@ impl RequestBuilder<'_> {
                 (Stream::Output, &outcome.output),
                 (Stream::Log, &outcome.log),
             ] {
-                said.extend(
-                    blob.as_ref()
-                        .filter(|_| outcome.model.is_none())
-                        .map(|blob| self.db().stored(self.run.id, check.seq, stream, blob)),
-                );
+                if let Some(blob) = blob
+                    && outcome.model.is_none()
+                {
+                    said.push(self.db().stored(self.run.id, check.seq, stream, blob));
+                }
             }
         }
         Some(model::FailedDraft {

@@ -64,11 +64,10 @@ impl Parser {
 
     /// Without one, a sub-agent stands directly under its lead.
     pub fn read_sidecar(&mut self, log: &Path) {
-        let Some(session) = self
-            .session
-            .as_ref()
-            .filter(|_| self.agent.is_some() && !self.log.is_finished)
-        else {
+        if self.agent.is_none() || self.log.is_finished {
+            return;
+        }
+        let Some(session) = self.session.as_ref() else {
             return;
         };
         let read =
@@ -96,7 +95,11 @@ impl Parser {
         };
         if self.log.begun.is_none() {
             self.log.begun = line.timestamp;
-            self.copied_before = line.timestamp.filter(|_| line.r#type == "queue-operation");
+            self.copied_before = if line.r#type == "queue-operation" {
+                line.timestamp
+            } else {
+                None
+            };
         }
         if !READ.contains(&&*line.r#type) {
             return if BOOKKEEPING.contains(&&*line.r#type) {

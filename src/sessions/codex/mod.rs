@@ -141,7 +141,9 @@ impl Parser {
                 self.log.turn = TurnState::Asking(call);
             }
             self.log.tools.push((call, name));
-        } else if let Some(call) = call.filter(|_| kind.ends_with("_output")) {
+        } else if let Some(call) = call
+            && kind.ends_with("_output")
+        {
             self.log.note_result(call);
         }
     }
@@ -174,7 +176,8 @@ impl Parser {
                 growth(before, total)
             }
             // The first total may be inherited, and one that has fallen is a new baseline.
-            Some(_) => last.filter(|_| total.input > 0).unwrap_or_default(),
+            Some(_) if total.input > 0 => last.unwrap_or_default(),
+            Some(_) => Default::default(),
             None => last.unwrap_or(total),
         };
         // With no input it is a repeat, or an estimate of the history's size.

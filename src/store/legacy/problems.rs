@@ -112,9 +112,11 @@ fn listed_runs(
     }
     // A disabled or removed routine listed no failure of its last run.
     let is_off = !state.is_enabled_while_unreadable() || (state.health.is_off && !state.paused);
-    let last_run = state
-        .last_run
-        .filter(|_| !is_off || state.health.was_shared);
+    let last_run = if !is_off || state.health.was_shared {
+        state.last_run
+    } else {
+        None
+    };
     for id in old.failed_events.iter().copied().chain(last_run) {
         let Some(run) = db.find_run(id)? else {
             continue;

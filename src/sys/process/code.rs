@@ -46,7 +46,9 @@ impl Launch {
             .flat_map(|line| self.files_named_in(line))
             .collect();
         let mut seen = HashSet::new();
-        while let Some(path) = waiting.pop_front().filter(|_| code.0.len() < MAX_SCRIPTS) {
+        while let Some(path) = waiting.pop_front()
+            && code.0.len() < MAX_SCRIPTS
+        {
             let Some(text) = seen
                 .insert(path.clone())
                 .then(|| script_text(&path))

@@ -62,9 +62,10 @@ impl<'a> Fields<'a> {
     pub fn path(&self, key: &str) -> Parsed<Option<String>> {
         let is_home =
             |entry: &MapEntry| entry.key == key && matches!(entry.node.value, Value::Tilde);
-        match self.entries.iter().any(is_home) {
-            true => Ok(Some("~".into())),
-            false => self.get(key, Node::text),
+        if self.entries.iter().any(is_home) {
+            Ok(Some("~".into()))
+        } else {
+            self.get(key, Node::text)
         }
     }
 
@@ -247,9 +248,12 @@ impl Node {
     }
 
     pub fn variable(&self) -> Parsed<String> {
-        self.with(|name| match text::is_variable_name(name) {
-            true => Ok(name.to_owned()),
-            false => Err("give the name of a variable, in letters, digits and `_`".into()),
+        self.with(|name| {
+            if text::is_variable_name(name) {
+                Ok(name.to_owned())
+            } else {
+                Err("give the name of a variable, in letters, digits and `_`".into())
+            }
         })
     }
 

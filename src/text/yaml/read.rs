@@ -91,12 +91,10 @@ impl<'a> YamlReader<'a> {
                 }
                 self.weight += value.len() / 64;
                 let plain = matches!(style, ScalarStyle::Plain { .. }) && tag.is_none();
-                let after = span
-                    .end
-                    .byte_offset()
-                    .and_then(|end| self.source.get(end..))
-                    .filter(|_| plain)
-                    .unwrap_or_default();
+                let after = match span.end.byte_offset() {
+                    Some(end) if plain => self.source.get(end..).unwrap_or_default(),
+                    _ => "",
+                };
                 let comment = after
                     .trim_start_matches([' ', '\t'])
                     .strip_prefix('#')

@@ -258,9 +258,12 @@ fn a_machine_that_returns_repeats_no_slot_though_the_workflow_was_lost() {
 #[ignore = "needs Temporal's command line"]
 fn a_stale_copy_has_no_effect_of_any_kind() {
     let telegram = Server::telegram();
-    let model = Server::new(|request, _| match request.text.contains("tool_call_id") {
-        true => reply("done"),
-        false => calls(&[("write_file", json!({ "path": "written", "content": "x" }))]),
+    let model = Server::new(|request, _| {
+        if request.text.contains("tool_call_id") {
+            reply("done")
+        } else {
+            calls(&[("write_file", json!({ "path": "written", "content": "x" }))])
+        }
     });
     let mut rig = Rig::new(2);
     rig.nodes = Vec::from_iter(rig.nodes.drain(..).map(|mut node| {

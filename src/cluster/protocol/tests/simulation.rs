@@ -53,7 +53,7 @@ impl World {
             7
         };
         let answer = (fate > 0).then(|| self.desk.tell(message));
-        answer.filter(|_| fate > 1)
+        if fate > 1 { answer } else { None }
     }
 
     fn offer(&mut self, node: usize) {
