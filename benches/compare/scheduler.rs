@@ -123,12 +123,12 @@ impl Scheduler {
         );
         let mut daemon = match product {
             Product::Apx => {
-                routines.iter().enumerate().for_each(|(index, routine)| {
+                for (index, routine) in routines.iter().enumerate() {
                     write(
                         project.join(format!("routines/r{index}.yaml")),
                         format!("{routine:#}"),
-                    )
-                });
+                    );
+                }
                 write(
                     home.join("home/config.yaml"),
                     format!("providers: {{ openai: {{ base_url: '{model_url}' }} }}\n{config}"),
@@ -152,48 +152,7 @@ impl Scheduler {
                 cron
             }
             Product::Node(package) => {
-                let stored = |(index, routine): (usize, &Value)| {
-                    let mut routine = routine.clone();
-                    let next = routine["schedule"]
-                        .as_str()
-                        .unwrap()
-                        .strip_prefix("once:")
-                        .unwrap_or("2099-01-01T00:00:00Z")
-                        .to_owned();
-                    (routine["id"], routine["name"]) =
-                        (format!("r_{index}").into(), format!("r{index}").into());
-                    (routine["enabled"], routine["next_run_at"]) = (true.into(), next.into());
-                    routine
-                };
-                write(
-                    home.join(".apx/projects/bench/routines.json"),
-                    json!({
-                        "routines": routines.iter().enumerate().map(stored).collect::<Vec<_>>(),
-                    }),
-                );
-                write(
-                    project.join(".apc/project.json"),
-                    json!({
-                        "name": "project",
-                        "version": "0.1.0",
-                        "apf": "0.1.0",
-                        "apx_id": "bench",
-                    }),
-                );
-                let engines = json!({ "openai": { "api_key": "made-up", "base_url": model_url } });
-                let agent = json!({
-                    "enabled": true,
-                    "model": "openai:mock",
-                    "model_fallback": { "enabled": false, "models": [] },
-                });
-                let config = json!({
-                    "port": port,
-                    "host": "127.0.0.1",
-                    "projects": [{ "path": project }],
-                    "engines": engines,
-                    "super_agent": agent,
-                });
-                write(home.join(".apx/config.json"), config);
+                set_up_node(&home, &project, port, routines, model_url);
                 let mut node = this.program("node");
                 node.arg(package.join("src/host/daemon/index.js"));
                 node
@@ -337,4 +296,50 @@ impl Drop for Scheduler {
     fn drop(&mut self) {
         self.stop();
     }
+}
+
+/// Writes the home and the project of the Node.js APX.
+fn set_up_node(home: &Path, project: &Path, port: u16, routines: &[Value], model_url: &str) {
+    let stored = |(index, routine): (usize, &Value)| {
+        let mut routine = routine.clone();
+        let next = routine["schedule"]
+            .as_str()
+            .unwrap()
+            .strip_prefix("once:")
+            .unwrap_or("2099-01-01T00:00:00Z")
+            .to_owned();
+        (routine["id"], routine["name"]) =
+            (format!("r_{index}").into(), format!("r{index}").into());
+        (routine["enabled"], routine["next_run_at"]) = (true.into(), next.into());
+        routine
+    };
+    write(
+        home.join(".apx/projects/bench/routines.json"),
+        json!({
+            "routines": routines.iter().enumerate().map(stored).collect::<Vec<_>>(),
+        }),
+    );
+    write(
+        project.join(".apc/project.json"),
+        json!({
+            "name": "project",
+            "version": "0.1.0",
+            "apf": "0.1.0",
+            "apx_id": "bench",
+        }),
+    );
+    let engines = json!({ "openai": { "api_key": "made-up", "base_url": model_url } });
+    let agent = json!({
+        "enabled": true,
+        "model": "openai:mock",
+        "model_fallback": { "enabled": false, "models": [] },
+    });
+    let config = json!({
+        "port": port,
+        "host": "127.0.0.1",
+        "projects": [{ "path": project }],
+        "engines": engines,
+        "super_agent": agent,
+    });
+    write(home.join(".apx/config.json"), config);
 }

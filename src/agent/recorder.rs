@@ -1,6 +1,7 @@
 //! The little of the store that a running step may use: its own tool calls, and its run's outbox.
 
 use crate::delivery::{Outbox, StepRef};
+use crate::error::Error;
 use crate::error::Result;
 use crate::pipeline::{Event, Lease, Refusal, RunId, Seq};
 use crate::store::{CallStatus, Store, ToolCall};
@@ -93,24 +94,27 @@ impl StepRecorder {
     pub async fn record(&self, call: Option<ToolCall>, reach: Reach) -> Result<i64> {
         let StepRef { run: id, attempt } = self.step;
         let lease = self.lease.clone();
-        let written = self.store.write_patiently(move |db| {
-            let run = db.run(id)?;
-            if run.lease() != Some(&lease) {
-                return Err(Refusal::LeaseLost { run: id }.into());
-            }
-            if reach != Reach::Nothing {
-                let event = Event::ToolWrites {
-                    attempt,
-                    in_workspace: reach == Reach::Workspace,
-                };
-                let journal = db.record_of_running_attempt(run.clone())?.journal;
-                if journal.about(attempt).all(|entry| entry.data != event) {
-                    db.append(&run, event, clock::now())?;
+        let written = self.store.write_with_retry(
+            move |db| {
+                let run = db.run(id)?;
+                if run.lease() != Some(&lease) {
+                    return Err(Refusal::LeaseLost { run: id }.into());
                 }
-            }
-            call.as_ref()
-                .map_or(Ok(0), |call| db.save_tool_call(id, call))
-        });
+                if reach != Reach::Nothing {
+                    let event = Event::ToolWrites {
+                        attempt,
+                        in_workspace: reach == Reach::Workspace,
+                    };
+                    let journal = db.record_of_running_attempt(run.clone())?.journal;
+                    if journal.about(attempt).all(|entry| entry.data != event) {
+                        db.append(&run, event, clock::now())?;
+                    }
+                }
+                call.as_ref()
+                    .map_or(Ok(0), |call| db.save_tool_call(id, call))
+            },
+            Error::is_shortage,
+        );
         written.await
     }
 }

@@ -33,9 +33,9 @@ pub async fn run(context: &Context, sources: &[String]) -> Result<Code> {
     if context.json {
         term::json(&entries)
     } else {
-        entries
-            .iter()
-            .for_each(|entry| say!("{}", serde_json::json!(entry)))
+        for entry in entries.iter() {
+            say!("{}", serde_json::json!(entry));
+        }
     }
     Ok(0)
 }

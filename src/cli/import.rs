@@ -2,8 +2,11 @@ use super::{Code, Context};
 use crate::error::{At, Error, Result, invalid};
 use crate::import::crontab::{Import, UserField};
 use crate::import::{Fate, Plan};
+use crate::settings::home::Home;
+use crate::settings::project::Project;
 use crate::sys::files;
 use crate::sys::term::{Tint, say};
+use crate::text::mask::Mask;
 use crate::{import, text};
 use std::io::Read;
 use std::path::PathBuf;
@@ -107,7 +110,7 @@ pub async fn run(context: &Context, command: Command) -> Result<Code> {
             let project = if context.choice.is_some() {
                 context.project()?
             } else {
-                crate::settings::project::Project::personal(home)?
+                Project::personal(home)?
             };
             let settings = context.settings()?;
             let import = Import {
@@ -124,7 +127,7 @@ pub async fn run(context: &Context, command: Command) -> Result<Code> {
     if !options.dry_run {
         crate::ops::import::apply(&plan, home, context.store()?).await?;
     }
-    let mask = crate::text::mask::Mask::new(
+    let mask = Mask::new(
         plan.secrets
             .iter()
             .filter(|(name, _)| !crate::settings::secrets::is_setting(name))
@@ -153,82 +156,87 @@ pub async fn run(context: &Context, command: Command) -> Result<Code> {
     let mut value = plan.json(&mask);
     value["dry_run"] = options.dry_run.into();
     context.report(value, || {
-        let wrote = if options.dry_run {
-            "would write"
-        } else {
-            "wrote"
-        };
-        for item in &plan.items {
-            match &item.fate {
-                Fate::New => say!("{} {}", Tint::Good.on(wrote), item.path.display()),
-                Fate::Present => say!("{} {}", Tint::Dim.on("already there:"), item.path.display()),
-                Fate::Left(why) => say!(
-                    "{} {}: {}",
-                    Tint::Warn.on("not imported:"),
-                    text::printable(&item.name),
-                    text::printable(&mask.text(why))
-                ),
-            }
-            if options.dry_run && item.fate == Fate::New && item.is_routine {
-                mask.text(&String::from_utf8_lossy(&item.bytes))
-                    .lines()
-                    .for_each(|line| say!("    {}", Tint::Dim.on(&text::printable(line))));
-            }
-            item.notes
-                .iter()
-                .for_each(|note| say!("  note: {}", text::printable(&mask.text(note))));
-        }
-        if !plan.secrets.is_empty() {
-            say!(
-                "{} {} to {}",
-                Tint::Good.on(wrote),
-                plan.secrets
-                    .iter()
-                    .map(|(name, _)| &**name)
-                    .collect::<Vec<_>>()
-                    .join(", "),
-                home.secrets_file().display()
-            );
-        }
-        plan.notes
-            .iter()
-            .for_each(|note| say!("note: {}", text::printable(&mask.text(note))));
-        let count = plan
-            .items
-            .iter()
-            .filter(|item| item.is_routine && item.fate == Fate::New)
-            .count();
-        say!(
-            "\n{} {}",
-            text::count(count, "routine"),
-            if options.dry_run {
-                "would be imported"
-            } else {
-                "imported"
-            }
-        );
-        let may_be_disabled = plan.items.iter().any(|item| {
-            item.is_routine
-                && (item.fate == Fate::Present || (item.fate == Fate::New && !options.enable))
-        });
-        if may_be_disabled && !options.dry_run {
-            if count > 0 && !options.enable {
-                say!("they are disabled until you have stopped the old scheduler:")
-            } else {
-                say!("those that were already there stay enabled or disabled as they were:")
-            }
-            for project in projects {
-                say!(
-                    "  apx routine list --project {0}, then apx routine enable NAME --project \
-                     {0}, or --all for NAME",
-                    text::shell_quote(&project.name)
-                );
-            }
-        }
+        print_plan(&plan, &options, &mask, home, &projects);
     })?;
     let mut routines = plan.items.iter().filter(|item| item.is_routine).peekable();
     Ok(
         (routines.peek().is_some() && routines.all(|item| matches!(item.fate, Fate::Left(_))))
             .into(),
     )
+}
+
+/// `projects` are those that got routines.
+fn print_plan(plan: &Plan, options: &Options, mask: &Mask, home: &Home, projects: &[Project]) {
+    let wrote = if options.dry_run {
+        "would write"
+    } else {
+        "wrote"
+    };
+    for item in &plan.items {
+        match &item.fate {
+            Fate::New => say!("{} {}", Tint::Good.on(wrote), item.path.display()),
+            Fate::Present => say!("{} {}", Tint::Dim.on("already there:"), item.path.display()),
+            Fate::Left(why) => say!(
+                "{} {}: {}",
+                Tint::Warn.on("not imported:"),
+                text::printable(&item.name),
+                text::printable(&mask.text(why))
+            ),
+        }
+        if options.dry_run && item.fate == Fate::New && item.is_routine {
+            for line in mask.text(&String::from_utf8_lossy(&item.bytes)).lines() {
+                say!("    {}", Tint::Dim.on(&text::printable(line)));
+            }
+        }
+        for note in item.notes.iter() {
+            say!("  note: {}", text::printable(&mask.text(note)));
+        }
+    }
+    if !plan.secrets.is_empty() {
+        say!(
+            "{} {} to {}",
+            Tint::Good.on(wrote),
+            plan.secrets
+                .iter()
+                .map(|(name, _)| &**name)
+                .collect::<Vec<_>>()
+                .join(", "),
+            home.secrets_file().display()
+        );
+    }
+    for note in plan.notes.iter() {
+        say!("note: {}", text::printable(&mask.text(note)));
+    }
+    let count = plan
+        .items
+        .iter()
+        .filter(|item| item.is_routine && item.fate == Fate::New)
+        .count();
+    say!(
+        "\n{} {}",
+        text::count(count, "routine"),
+        if options.dry_run {
+            "would be imported"
+        } else {
+            "imported"
+        }
+    );
+    let may_be_disabled = plan.items.iter().any(|item| {
+        item.is_routine
+            && (item.fate == Fate::Present || (item.fate == Fate::New && !options.enable))
+    });
+    if may_be_disabled && !options.dry_run {
+        if count > 0 && !options.enable {
+            say!("they are disabled until you have stopped the old scheduler:")
+        } else {
+            say!("those that were already there stay enabled or disabled as they were:")
+        }
+        for project in projects {
+            say!(
+                "  apx routine list --project {0}, then apx routine enable NAME --project \
+                     {0}, or --all for NAME",
+                text::shell_quote(&project.name)
+            );
+        }
+    }
 }

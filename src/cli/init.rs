@@ -30,9 +30,9 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
         "alerts": audience.json(),
     });
     context.report(value, || {
-        written
-            .iter()
-            .for_each(|path| say!("wrote {}", path.display()));
+        for path in written.iter() {
+            say!("wrote {}", path.display());
+        }
         say!(
             "the project `{}` is registered; see its routines with `apx routine list`",
             project.name

@@ -55,7 +55,7 @@ pub async fn install(context: &Context, print: bool, manager: Option<Manager>) -
         }),
         || {
             if print {
-                drop(term::write(unit.as_bytes()))
+                term::write(unit.as_bytes());
             } else {
                 say!(
                     "wrote {}, and {} is running the daemon",
@@ -68,9 +68,9 @@ pub async fn install(context: &Context, print: bool, manager: Option<Manager>) -
     if !print && !audience.is_a_mistake && !context.json {
         say!("{}", audience.words);
     }
-    warnings
-        .iter()
-        .for_each(|warning| hint!("warning: {}", text::printable(warning)));
+    for warning in warnings.iter() {
+        hint!("warning: {}", text::printable(warning));
+    }
     Ok(0)
 }
 

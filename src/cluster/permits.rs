@@ -5,6 +5,7 @@ use crate::cluster::protocol::{
     ClusterAnswer, ClusterMessage, ClusterRun, CopyId, CopyProgress, CopyReport, Denial, LastAlert,
     Occasion,
 };
+use crate::error::Error;
 use crate::error::{Result, failed};
 use crate::pipeline::PermitRefusal;
 use crate::pipeline::{Run, RunId, unchanged};
@@ -134,12 +135,15 @@ async fn note_permit(store: &Store, run: Run, last_alert: LastAlert) -> Result<(
         return Ok(());
     }
     store
-        .write_patiently(move |db| {
-            db.make_holder(&run)?;
-            db.update_routine(&run.project, &run.routine, |state| {
-                state.alerted_at = state.alerted_at.max(last_alert.alerted_at)
-            })
-        })
+        .write_with_retry(
+            move |db| {
+                db.make_holder(&run)?;
+                db.update_routine(&run.project, &run.routine, |state| {
+                    state.alerted_at = state.alerted_at.max(last_alert.alerted_at)
+                })
+            },
+            Error::is_shortage,
+        )
         .await
 }
 

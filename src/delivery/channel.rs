@@ -30,8 +30,11 @@ pub struct Implicit {
     pub name: &'static str,
     pub is_set_up: fn(&Settings) -> bool,
     /// The second argument is a place that the sender chose, for when the settings name none.
-    pub open: fn(&Settings, Option<&str>) -> Result<Box<dyn Channel>, String>,
+    pub open: fn(&Settings, Option<&str>) -> Opening,
 }
+
+/// A channel, or why it cannot be used.
+type Opening = Result<Box<dyn Channel>, String>;
 
 pub trait Channel {
     /// The server's address, which may be a secret.

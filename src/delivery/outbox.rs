@@ -149,7 +149,9 @@ impl<'a> Outbox<'a> {
                 .map(|(content, parts)| add(db, run, content, parts))
                 .collect()
         };
-        self.store.write_patiently(add_all).await
+        self.store
+            .write_with_retry(add_all, Error::is_shortage)
+            .await
     }
 
     /// Records progress on the parts that one request carries, and brings them up to date. Says
@@ -175,7 +177,10 @@ impl<'a> Outbox<'a> {
             }
             Ok((is_ours, current))
         };
-        let (is_ours, current) = self.store.write_patiently(write).await?;
+        let (is_ours, current) = self
+            .store
+            .write_with_retry(write, Error::is_shortage)
+            .await?;
         parts.clone_from_slice(&current);
         Ok(is_ours)
     }

@@ -43,55 +43,8 @@ pub fn convert(old: &Value, origin: &Origin, plan: &mut Plan) {
     };
     let mut notes = Vec::new();
     let mut scripts = Vec::new();
-    let mut spec: Map<String, Value> = old["spec"].as_object().cloned().unwrap_or_default();
-    let had_tools = kind == Kind::ExecAgent && spec.shift_remove("no_tools") != Some(true.into());
-    let tables = routine::keys::of_spec(kind).iter().copied();
-    let known: Vec<&str> = tables.flatten().map(|key| key.name).collect();
-    let dropped: Vec<String> = spec
-        .keys()
-        .filter(|key| !known.contains(&key.as_str()))
-        .cloned()
-        .collect();
-    spec.retain(|key, value| known.contains(&key.as_str()) && !value.is_null() && value != "");
-    notes.extend((!dropped.is_empty()).then(|| {
-        format!(
-            "these keys of `spec` have no equivalent: {}",
-            dropped.join(", ")
-        )
-    }));
-    if matches!(kind, Kind::ExecAgent | Kind::SuperAgent) && !origin.fallback.is_empty() {
-        spec.entry("fallback").or_insert(origin.fallback.into());
-    }
-
-    let mut command = |value: &Value| {
-        let line = word(value)?;
-        let Some(reference) = line.strip_prefix("artifact:").map(str::trim) else {
-            return Some(line);
-        };
-        let is_one_name = origin.store.join("artifacts").join(reference).exists();
-        let (script, arguments) = match reference.find(' ') {
-            Some(space) if !is_one_name => reference.split_at(space),
-            _ => (reference, ""),
-        };
-        let path = origin.base.join("artifacts").join(script);
-        match crate::routine::check_name(script)
-            .ok()
-            .and_then(|()| std::fs::read(origin.store.join("artifacts").join(script)).ok())
-        {
-            Some(bytes) => scripts.push(Item::file(path.clone(), bytes, 0o755)),
-            None => notes.push(format!(
-                "the artifact `{script}` was not found; put it at {}",
-                path.display()
-            )),
-        }
-        Some(
-            text::shell_quote(&if origin.is_personal {
-                path.to_string_lossy().into()
-            } else {
-                format!("./artifacts/{script}")
-            }) + arguments,
-        )
-    };
+    let (mut spec, had_tools) = convert_spec(old, kind, origin, &mut notes);
+    let mut command = |value: &Value| convert_command(value, origin, &mut scripts, &mut notes);
     let pre: Vec<String> = list(&old["pre_commands"])
         .iter()
         .filter_map(&mut command)
@@ -101,9 +54,9 @@ pub fn convert(old: &Value, origin: &Origin, plan: &mut Plan) {
         .filter_map(&mut command)
         .collect();
     for key in ["command", "cmd"] {
-        spec.get_mut(key)
-            .into_iter()
-            .for_each(|line| *line = command(line).into());
+        for line in spec.get_mut(key) {
+            *line = command(line).into();
+        }
     }
 
     let mut tools = words(&old["allowed_tools"]);
@@ -126,29 +79,7 @@ pub fn convert(old: &Value, origin: &Origin, plan: &mut Plan) {
         )
     }));
     tools.retain(|tool| tool != "send_telegram");
-    // A tool that needs `write_paths` or `hosts` is not switched on with limits that nobody chose.
-    let is_total = old["permission_mode"] == "total" && kind == Kind::SuperAgent;
-    let carries_over = |tool: &String| {
-        kind == Kind::SuperAgent && default_tools(is_total).contains(&tool.as_str())
-    };
-    let (kept, lost): (Vec<String>, Vec<String>) = tools.iter().cloned().partition(carries_over);
-    match kind {
-        Kind::SuperAgent if !lost.is_empty() => notes.push(format!(
-            "these tools have no equivalent, or need limits that you must set: {}",
-            lost.join(", ")
-        )),
-        Kind::ExecAgent if had_tools || !lost.is_empty() => {
-            let which = if lost.is_empty() {
-                String::new()
-            } else {
-                format!(" ({})", lost.join(", "))
-            };
-            notes.push(format!(
-                "an exec_agent has no tools here{which}; if it used any, make it a super_agent"
-            ));
-        }
-        _ => {}
-    }
+    let kept = convert_tools(old, kind, &tools, had_tools, &mut notes);
     let routine = json!({
         "kind": kind,
         "schedule": old["schedule"],
@@ -193,4 +124,104 @@ pub fn word(value: &Value) -> Option<String> {
         .map(str::to_owned)
         .or(value.as_i64().map(|number| number.to_string()))
         .filter(|text| !text.trim().is_empty())
+}
+
+/// The keys of `spec` that carry over, and whether an `exec_agent` had tools.
+fn convert_spec(
+    old: &Value,
+    kind: Kind,
+    origin: &Origin,
+    notes: &mut Vec<String>,
+) -> (Map<String, Value>, bool) {
+    let mut spec: Map<String, Value> = old["spec"].as_object().cloned().unwrap_or_default();
+    let had_tools = kind == Kind::ExecAgent && spec.shift_remove("no_tools") != Some(true.into());
+    let tables = routine::keys::of_spec(kind).iter().copied();
+    let known: Vec<&str> = tables.flatten().map(|key| key.name).collect();
+    let dropped: Vec<String> = spec
+        .keys()
+        .filter(|key| !known.contains(&key.as_str()))
+        .cloned()
+        .collect();
+    spec.retain(|key, value| known.contains(&key.as_str()) && !value.is_null() && value != "");
+    notes.extend((!dropped.is_empty()).then(|| {
+        format!(
+            "these keys of `spec` have no equivalent: {}",
+            dropped.join(", ")
+        )
+    }));
+    if matches!(kind, Kind::ExecAgent | Kind::SuperAgent) && !origin.fallback.is_empty() {
+        spec.entry("fallback").or_insert(origin.fallback.into());
+    }
+
+    (spec, had_tools)
+}
+
+/// A command's line. The script that an `artifact:` names is added to `scripts`.
+fn convert_command(
+    value: &Value,
+    origin: &Origin,
+    scripts: &mut Vec<Item>,
+    notes: &mut Vec<String>,
+) -> Option<String> {
+    let line = word(value)?;
+    let Some(reference) = line.strip_prefix("artifact:").map(str::trim) else {
+        return Some(line);
+    };
+    let is_one_name = origin.store.join("artifacts").join(reference).exists();
+    let (script, arguments) = match reference.find(' ') {
+        Some(space) if !is_one_name => reference.split_at(space),
+        _ => (reference, ""),
+    };
+    let path = origin.base.join("artifacts").join(script);
+    match crate::routine::check_name(script)
+        .ok()
+        .and_then(|()| std::fs::read(origin.store.join("artifacts").join(script)).ok())
+    {
+        Some(bytes) => scripts.push(Item::file(path.clone(), bytes, 0o755)),
+        None => notes.push(format!(
+            "the artifact `{script}` was not found; put it at {}",
+            path.display()
+        )),
+    }
+    Some(
+        text::shell_quote(&if origin.is_personal {
+            path.to_string_lossy().into()
+        } else {
+            format!("./artifacts/{script}")
+        }) + arguments,
+    )
+}
+
+/// The tools that carry over. The others get a note.
+fn convert_tools(
+    old: &Value,
+    kind: Kind,
+    tools: &[String],
+    had_tools: bool,
+    notes: &mut Vec<String>,
+) -> Vec<String> {
+    // A tool that needs `write_paths` or `hosts` is not switched on with limits that nobody chose.
+    let is_total = old["permission_mode"] == "total" && kind == Kind::SuperAgent;
+    let carries_over = |tool: &String| {
+        kind == Kind::SuperAgent && default_tools(is_total).contains(&tool.as_str())
+    };
+    let (kept, lost): (Vec<String>, Vec<String>) = tools.iter().cloned().partition(carries_over);
+    match kind {
+        Kind::SuperAgent if !lost.is_empty() => notes.push(format!(
+            "these tools have no equivalent, or need limits that you must set: {}",
+            lost.join(", ")
+        )),
+        Kind::ExecAgent if had_tools || !lost.is_empty() => {
+            let which = if lost.is_empty() {
+                String::new()
+            } else {
+                format!(" ({})", lost.join(", "))
+            };
+            notes.push(format!(
+                "an exec_agent has no tools here{which}; if it used any, make it a super_agent"
+            ));
+        }
+        _ => {}
+    }
+    kept
 }

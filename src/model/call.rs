@@ -279,7 +279,7 @@ impl Caller<'_> {
                 tokens: Some(tokens),
                 dollars,
                 ..
-            }) => Spent::RawResult(*tokens, *dollars),
+            }) => Spent::Reported(*tokens, *dollars),
             Ok(reply) => Spent::Guessed(Tokens::new(input, meter::estimate(reply.text.len()))),
             Err(failure) => match failure.kind {
                 FailureKind::Lost | FailureKind::Final { maybe_paid: true } => Spent::Unknown,

@@ -3,6 +3,7 @@
 
 use super::budget::{Account, Allowance, Billing, Left, budget_spent, cost};
 use super::{ChatRequest, Price, Tokens, Turn};
+use crate::error::Error;
 use crate::error::Result;
 use crate::pipeline::{Cause, Usage};
 use crate::store::Store;
@@ -66,7 +67,7 @@ pub enum Spent {
     Guessed(Tokens),
     /// A coding agent was ended after it had used these, perhaps in the middle of a further call.
     AtLeast(Tokens),
-    RawResult(Tokens, Option<f64>),
+    Reported(Tokens, Option<f64>),
 }
 
 pub fn request_bytes(request: &ChatRequest) -> usize {
@@ -133,36 +134,39 @@ impl Meter {
             let account = self.account.clone();
             let used = self.used.get();
             let day = time::day(clock::now(), &self.zone);
-            let attempt = self.store.write_patiently(move |db| {
-                // A call of this run that was given up for a fallback will not give its estimate
-                // back.
-                account
-                    .run
-                    .map_or(Ok(()), |run| db.set_reservation(run, None))?;
-                let routine = db.spend_of(&day, &account.project, &account.routine)?;
-                let room = db.room(&day)?;
-                let allowance = account
-                    .stopped_by_ceiling(routine, room, price, billing)
-                    .unwrap_or_else(|| account.allowance(used, routine, room, wanted, price));
-                Ok(match allowance {
-                    Allowance::Granted { output, left } => {
-                        let limited = left.tokens.is_some() || left.dollars.is_some();
-                        let estimate = guess(Tokens { output, ..wanted }, price);
-                        account.charge(db, &day, billing, estimate, Some(estimate))?;
-                        Some(Ok(Reservation {
-                            day,
-                            estimate,
-                            so_far: Usage::default(),
-                            price,
-                            billing,
-                            cap: limited.then_some(output as u64),
-                            left,
-                        }))
-                    }
-                    Allowance::Wait => None,
-                    Allowance::Refused(why) => Some(Err(why)),
-                })
-            });
+            let attempt = self.store.write_with_retry(
+                move |db| {
+                    // A call of this run that was given up for a fallback will not give its estimate
+                    // back.
+                    account
+                        .run
+                        .map_or(Ok(()), |run| db.set_reservation(run, None))?;
+                    let routine = db.spend_of(&day, &account.project, &account.routine)?;
+                    let room = db.room(&day)?;
+                    let allowance = account
+                        .stopped_by_ceiling(routine, room, price, billing)
+                        .unwrap_or_else(|| account.allowance(used, routine, room, wanted, price));
+                    Ok(match allowance {
+                        Allowance::Granted { output, left } => {
+                            let limited = left.tokens.is_some() || left.dollars.is_some();
+                            let estimate = guess(Tokens { output, ..wanted }, price);
+                            account.charge(db, &day, billing, estimate, Some(estimate))?;
+                            Some(Ok(Reservation {
+                                day,
+                                estimate,
+                                so_far: Usage::default(),
+                                price,
+                                billing,
+                                cap: limited.then_some(output as u64),
+                                left,
+                            }))
+                        }
+                        Allowance::Wait => None,
+                        Allowance::Refused(why) => Some(Err(why)),
+                    })
+                },
+                Error::is_shortage,
+            );
             match attempt.await? {
                 Some(reservation) => {
                     let reservation = reservation?;
@@ -231,7 +235,7 @@ impl Meter {
                 output_tokens: tokens.output,
                 ..guess(tokens, reservation.price)
             },
-            Spent::RawResult(tokens, reported) => {
+            Spent::Reported(tokens, reported) => {
                 let usd = reported.or(cost(tokens, reservation.price));
                 Usage {
                     input_tokens: tokens.input,

@@ -125,7 +125,8 @@ impl From<StepId> for String {
 /// Compares with an id as a report shows it.
 impl PartialEq<str> for StepId {
     fn eq(&self, text: &str) -> bool {
-        *self == Self::from(text)
+        let other = Self::from(text);
+        *self == other
     }
 }
 

@@ -28,10 +28,7 @@ use crate::pipeline::{Entry, Halt, Lease, Record, Run};
 use crate::settings::Settings;
 use crate::settings::home::Home;
 use crate::store::Store;
-use crate::store::Tx;
-use crate::sys::clock;
 use crate::sys::process::lock::RunnerLock;
-use crate::text::time::SECOND;
 pub use dry::{Dry, StandIns};
 pub use environment::{is_within_a_step, this_step};
 use followers::Leader;
@@ -168,34 +165,20 @@ impl Runner {
         notices::queue_due(&self.home, &self.store, &self.settings(), is_own).await
     }
 
-    /// Writes, and keeps trying while the store is unwell: an outcome that was seen must not be
-    /// lost to a full disk.
-    async fn write_surely<T: Send + 'static>(
-        &self,
-        store: &Store,
-        run: &Run,
-        change: impl Fn(&Tx) -> Result<T> + Send + Sync + 'static,
-    ) -> Result<T> {
-        let change = Arc::new(change);
+    /// Decides whether a run's write is tried again. An outcome that was seen must not be lost to a full disk, so a daemon goes on trying until it is stopped.
+    fn retry_policy<'a>(&'a self, run: &'a Run) -> impl FnMut(&Error) -> bool + 'a {
         let mut failures = 0;
-        loop {
-            let change = change.clone();
-            let result = store.write(move |db| change(db)).await;
-            let may_retry = self.host.is_daemon() || failures < WRITE_TRIES;
-            match result {
-                Err(cause)
-                    if (matches!(cause, Error::Store(_)) || cause.is_shortage())
-                        && may_retry
-                        && self.halt.borrow().is_none() =>
-                {
-                    if failures == 0 {
-                        self.host.waiting(run, &cause.to_string());
-                    }
-                    failures += 1;
-                    clock::sleep(SECOND).await;
-                }
-                result => return result,
+        move |error| {
+            let may_pass = matches!(error, Error::Store(_)) || error.is_shortage();
+            let has_tries_left = self.host.is_daemon() || failures < WRITE_TRIES;
+            if !may_pass || !has_tries_left || self.is_halted() {
+                return false;
             }
+            if failures == 0 {
+                self.host.waiting(run, &error.to_string());
+            }
+            failures += 1;
+            true
         }
     }
 }

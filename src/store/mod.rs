@@ -36,7 +36,7 @@ mod tool_calls;
 mod verify;
 mod writer;
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::text::time::SECOND;
 pub use cards::Card;
 pub use db::{Reader, Tx};
@@ -74,14 +74,15 @@ impl Store {
         &self.db
     }
 
-    /// As `write`, within a step: on a full disk it waits for room, until the step's time is up.
-    pub async fn write_patiently<T: Send + 'static>(
+    /// As `write`, but tries again each second for as long as `should_retry` accepts the error.
+    pub async fn write_with_retry<T: Send + 'static>(
         &self,
         change: impl FnOnce(&Tx) -> Result<T> + Clone + Send + 'static,
+        mut should_retry: impl FnMut(&Error) -> bool,
     ) -> Result<T> {
         loop {
             match self.write(change.clone()).await {
-                Err(error) if error.is_shortage() => crate::sys::clock::sleep(SECOND).await,
+                Err(error) if should_retry(&error) => crate::sys::clock::sleep(SECOND).await,
                 result => return result,
             }
         }

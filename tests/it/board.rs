@@ -75,7 +75,9 @@ fn it_helps_when_empty_and_pages_long_lists() {
     let world = World::new();
     let board = Board::of(&world);
     contains(board.get("").2, "apx init");
-    (0..30).for_each(|number| _ = world.routine(&format!("r{number:02}"), ""));
+    for number in 0..30 {
+        _ = world.routine(&format!("r{number:02}"), "");
+    }
     world
         .sh("apx project add; for i in $(seq 42); do apx routine run r00; done")
         .code(0);

@@ -234,7 +234,9 @@ fn stages_a_diff_and_items_are_shown() {
 #[ignore = "needs Debian's chromium and chromium-driver"]
 fn in_chromium_a_routine_is_found_a_command_copied_and_a_stale_page_says_so() {
     let world = World::with("pre_commands: seq 300 >&2; exit 1");
-    (0..60).for_each(|number| _ = world.routine(&format!("a{number}"), ""));
+    for number in 0..60 {
+        _ = world.routine(&format!("a{number}"), "");
+    }
     world.run("error");
     let (board, browser) = (Board::of(&world), Browser::open(&world));
     browser.visit(&board, "?status=error", 360, "dark");

@@ -57,12 +57,12 @@ fn concurrent_runs_share_one_budget() {
     let model = Server::script([reply("hi")]);
     let world = World::new().model(&model);
     world.config("budget: { daily_tokens: 400 }");
-    (0..10).for_each(|number| {
+    for number in 0..10 {
         _ = world.routine(
             &format!("r{number}"),
             "kind: exec_agent\nspec: { prompt: hi }",
-        )
-    });
+        );
+    }
     let mut runs: Vec<_> = (0..10)
         .map(|number| world.spawn(&format!("routine run r{number}")))
         .collect();

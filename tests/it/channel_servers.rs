@@ -405,9 +405,9 @@ fn kills_while_sending() {
     crate::crash::await_rest(&world);
     for (name, stored) in stores {
         let mut copies = HashMap::<String, usize>::new();
-        stored()
-            .into_iter()
-            .for_each(|text| *copies.entry(text).or_default() += 1);
+        for text in stored() {
+            *copies.entry(text).or_default() += 1;
+        }
         let runs: Vec<Value> = world
             .history(name)
             .into_iter()

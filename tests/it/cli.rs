@@ -180,9 +180,9 @@ fn whatever_reports_prints_only_json_when_asked() {
                  status;daemon stop;status;usage;log;doctor;secret list;audit head;audit \
                  verify;schema;routine add b --kind heartbeat --schedule manual --pre-commands \
                  a,b;daemon install-service --print";
-    lines
-        .split(';')
-        .for_each(|line| assert!(!world.json(line).is_null(), "{line}"));
+    for line in lines.split(';') {
+        assert!(!world.json(line).is_null(), "{line}");
+    }
 }
 
 #[test]

@@ -248,20 +248,22 @@ fn soak() {
         std::thread::sleep(std::time::Duration::from_millis(random.u64(10..400)));
     }
     let _daemon = world.daemon();
-    names
-        .iter()
-        .for_each(|name| _ = world.apx(&format!("routine disable {name}")).code(0));
+    for name in names.iter() {
+        world.apx(&format!("routine disable {name}")).code(0);
+    }
     settled(&world);
     let (mut received, mut statuses) = (
         HashMap::<String, usize>::new(),
         HashMap::<String, usize>::new(),
     );
-    world
+    for mark in world
         .read("log")
         .lines()
         .map(Into::into)
         .chain(telegram.texts())
-        .for_each(|mark| *received.entry(mark).or_default() += 1);
+    {
+        *received.entry(mark).or_default() += 1;
+    }
     assert!(
         received.values().all(|count| *count == 1),
         "a delivery was repeated"

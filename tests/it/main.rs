@@ -1,6 +1,8 @@
 //! Tests of the real binary, each with a scratch home and loopback servers.
 
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used)]
+// A table of cases may be long.
+#![allow(clippy::too_many_lines)]
 
 mod agent;
 mod agent_files;

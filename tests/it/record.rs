@@ -114,7 +114,9 @@ fn audit_verify_names_the_first_altered_entry() {
         ),
     ] {
         let world = World::with("post_commands: 'false'");
-        (0..2).for_each(|_| _ = world.run("error"));
+        for _ in 0..2 {
+            _ = world.run("error");
+        }
         world.apx("audit verify").code(0);
         world.database().execute(change, []).unwrap();
         world.apx("audit verify").code(1).says(words);
@@ -151,8 +153,12 @@ fn retention_prunes_behind_a_checkpoint_and_keeps_what_needs_a_person() {
     let world = World::with("post_commands: kill -9 $$");
     world.run("unknown");
     world.routine("job", "approval: true").run("waiting");
-    (0..3).for_each(|_| _ = world.routine("job", "").run("ok"));
-    (0..3).for_each(|_| _ = world.routine("job", "post_commands: 'false'").run("error"));
+    for _ in 0..3 {
+        _ = world.routine("job", "").run("ok");
+    }
+    for _ in 0..3 {
+        _ = world.routine("job", "post_commands: 'false'").run("error");
+    }
     let daemon = world.config("retention: { runs: 2 }").daemon();
     world.await_log("pruned 3 old runs");
     daemon.stop();
@@ -257,12 +263,12 @@ fn with_no_room_nothing_runs_unrecorded_and_the_daemon_recovers() {
 #[test]
 fn twenty_commands_beside_a_busy_daemon_lose_nothing() {
     let world = World::new();
-    (0..20).for_each(|number| {
+    for number in 0..20 {
         _ = world.routine(
             &format!("busy{number}"),
             "schedule: every:1s\npost_commands: 'true'",
-        )
-    });
+        );
+    }
     let _daemon = world.daemon();
     std::thread::scope(|scope| {
         for number in 0..20 {

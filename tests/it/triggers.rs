@@ -105,8 +105,9 @@ fn events_queue_in_order_within_a_bound_and_slow_clients_delay_nothing() {
     let slow: Vec<_> = (0..150)
         .map(|_| std::net::TcpStream::connect(&address).unwrap())
         .collect();
-    slow.iter()
-        .for_each(|mut stream| _ = stream.write_all(b"POST /hooks/project/job HTT"));
+    for mut stream in slow.iter() {
+        _ = stream.write_all(b"POST /hooks/project/job HTT");
+    }
     assert_eq!(request(&address, HOOK, &[BEARER], b"0").0, 202);
     world.await_runs("job", "running", 1);
     let answers: Vec<u16> = (1..=103)

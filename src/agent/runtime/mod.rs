@@ -104,11 +104,7 @@ pub async fn run(
         &context.settings.secrets,
         context.home,
     );
-    let billing = match (account.as_ref().map(|account| account.source), runtime) {
-        (Some(LoginSource::Login), _) => Billing::Subscription,
-        (_, Runtime::ClaudeCode) => Billing::Reported,
-        _ => Billing::ByPrice,
-    };
+    let billing = billing(account.as_ref(), runtime);
     if context.spec.is_confined() {
         context.begin_confined_work().await?;
     }
@@ -155,21 +151,9 @@ pub async fn run(
         }
     };
     let (printed, length) = output.take(MAX_RESPONSE);
-    let spent = match (events.has_total(), events.so_far()) {
-        (true, Some(tokens)) => Spent::RawResult(tokens, events.dollars),
-        (false, Some(tokens)) => Spent::AtLeast(tokens),
-        (_, None) if runtime.program().is_none() => {
-            Spent::Guessed(Tokens::new(input, meter::estimate(printed.len())))
-        }
-        (_, None) => Spent::Unknown,
-    };
+    let spent = spending(&events, runtime, input, &printed);
     meter.settle(reservation, spent).await;
-    if !events.denied.is_empty() {
-        let tools = Vec::from_iter(events.denied.iter().cloned()).join(", ");
-        notes.push(format!(
-            "warning: Claude Code's settings denied its model the use of {tools}"
-        ));
-    }
+    note_denied_tools(&events, notes);
     if let Some(sandbox) = context.sandbox {
         sandbox.read_errors(&printed);
     }
@@ -195,21 +179,15 @@ pub async fn run(
                 Err(format!("answered, but {taint}"))
             }),
     };
-    reply
-        .map(|text| ModelAnswer {
-            text,
-            model: label.clone(),
-        })
-        .map_err(|cause| {
-            match account
-                .filter(|account| account.source == LoginSource::NoneFound && context.spec.sandbox)
-            {
-                Some(account) => {
-                    format!("{label} {cause}; {}", account.how_to_log_in(context.home)).into()
-                }
-                None => format!("{label} {cause}").into(),
-            }
-        })
+    match (reply, account) {
+        (Ok(text), _) => Ok(ModelAnswer { text, model: label }),
+        (Err(cause), Some(account))
+            if account.source == LoginSource::NoneFound && context.spec.sandbox =>
+        {
+            Err(format!("{label} {cause}; {}", account.how_to_log_in(context.home)).into())
+        }
+        (Err(cause), _) => Err(format!("{label} {cause}").into()),
+    }
 }
 
 fn prepare(
@@ -263,4 +241,33 @@ fn spawn(
     let stdin = context.scope.input(prompt.as_bytes())?;
     let child = context.scope.spawn(command, stdin, &context.scope.log);
     child.map_err(|why| Cause::new(CauseKind::Blocked, why))
+}
+
+/// What the call cost, as far as the client has said. `input` is the estimate of its prompt.
+fn spending(events: &Events, runtime: &Runtime, input: i64, printed: &str) -> Spent {
+    match (events.has_total(), events.so_far()) {
+        (true, Some(tokens)) => Spent::Reported(tokens, events.dollars),
+        (false, Some(tokens)) => Spent::AtLeast(tokens),
+        (_, None) if runtime.program().is_none() => {
+            Spent::Guessed(Tokens::new(input, meter::estimate(printed.len())))
+        }
+        (_, None) => Spent::Unknown,
+    }
+}
+
+fn billing(account: Option<&Account>, runtime: &Runtime) -> Billing {
+    match (account.map(|account| account.source), runtime) {
+        (Some(LoginSource::Login), _) => Billing::Subscription,
+        (_, Runtime::ClaudeCode) => Billing::Reported,
+        _ => Billing::ByPrice,
+    }
+}
+
+fn note_denied_tools(events: &Events, notes: &mut Vec<String>) {
+    if !events.denied.is_empty() {
+        let tools = Vec::from_iter(events.denied.iter().cloned()).join(", ");
+        notes.push(format!(
+            "warning: Claude Code's settings denied its model the use of {tools}"
+        ));
+    }
 }

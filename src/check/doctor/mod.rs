@@ -75,8 +75,9 @@ pub fn examine(
         "store",
         Reader::open(&home.state).and_then(|db| db.check_integrity().map(|()| db)),
     );
-    db.iter()
-        .for_each(|db| found.add(Level::Ok, "store", db.path().display()));
+    if let Some(db) = &db {
+        found.add(Level::Ok, "store", db.path().display());
+    }
     if rustix::fs::statvfs(&home.state)
         .is_ok_and(|disk| disk.f_bavail.saturating_mul(disk.f_frsize) < 50 << 20)
     {
@@ -119,66 +120,11 @@ fn examine_rest(
     only: Option<Project>,
     shared: &SharedView,
 ) -> Result<()> {
-    let zone = settings.zone();
-    if zone.is_unknown() {
-        found.add(
-            Level::Warning,
-            "zone",
-            "the system's time zone cannot be read, so UTC is used; set `timezone` in config.yaml",
-        )
-    } else {
-        found.add(
-            Level::Ok,
-            "zone",
-            format!(
-                "{}, where it is {}",
-                time::zone_name(&zone),
-                time::local(clock::now(), &zone)
-            ),
-        )
-    }
+    examine_zone(found, &settings);
     let daemon = Presence::find(db)?;
-    match &daemon {
-        None => found.add(
-            Level::Problem,
-            "daemon",
-            "it is not running; start it with `apx daemon start`",
-        ),
-        Some(Presence {
-            only: Some(only), ..
-        }) => found.add(
-            Level::Warning,
-            "daemon",
-            format!("it serves only `{only}`; stop it, and start it without --project"),
-        ),
-        Some(Presence { version, .. })
-            if !version.is_empty() && version != env!("CARGO_PKG_VERSION") =>
-        {
-            found.add(
-                Level::Warning,
-                "daemon",
-                format!("it still runs version {version}; run `apx daemon restart`"),
-            );
-        }
-        Some(_) => found.add(Level::Ok, "daemon", "it is running"),
-    }
+    examine_daemon(found, daemon.as_ref());
     examine_cluster(found, &settings, shared);
-    match &service.file {
-        None => found.add(
-            Level::Warning,
-            "service",
-            "it is not installed, so nothing runs after a reboot; run `apx daemon install-service`",
-        ),
-        Some(_) if !service.is_active => found.add(
-            Level::Problem,
-            "service",
-            "it is installed but not running; see `apx log`, then run `apx daemon restart`",
-        ),
-        Some(file) => found.add(Level::Ok, "service", file.display()),
-    }
-    if let Some(warning) = service.linger_warning {
-        found.add(Level::Warning, "linger", warning);
-    }
+    examine_service(found, &service);
     if service.is_launchd {
         for warning in super::launchd::warnings(home, db, &settings)? {
             found.add(Level::Warning, "macOS", warning);
@@ -199,49 +145,7 @@ fn examine_rest(
     };
     let path = of_daemon.or(environment.get("PATH").cloned());
     settings.secrets.environment = Some(environment);
-    let audience = super::alerts::Audience::of(&settings, None);
-    let level = if audience.is_a_mistake {
-        Level::Warning
-    } else {
-        Level::Ok
-    };
-    found.add(level, "alerts", audience.words);
-    for target in crate::delivery::Target::all(&settings)
-        .iter()
-        .filter(|target| !target.is_implicit())
-    {
-        let subject = format!("channel {}", target.name);
-        match target.open(&settings) {
-            Ok(opened) => found.add(
-                Level::Ok,
-                &subject,
-                format!("{}, to {}", opened.kind, opened.channel.place()),
-            ),
-            Err(problem) => found.add(Level::Problem, &subject, settings.mask.text(&problem)),
-        }
-    }
-    for command in settings.config.notice_commands() {
-        for problem in super::channels::refused_options(&command.run) {
-            found.add(
-                Level::Problem,
-                &format!("config.yaml's {}", command.id),
-                problem,
-            );
-        }
-        for target in super::channels::targets(&command.run, &settings) {
-            let is_named = |target: &crate::delivery::Target| !target.name.contains('$');
-            if target.as_ref().map_or(true, is_named)
-                && let Err(problem) = target.and_then(|target| target.open(&settings))
-            {
-                found.add(
-                    Level::Problem,
-                    &format!("config.yaml's {}", command.id),
-                    settings.mask.text(&problem),
-                );
-            }
-        }
-    }
-
+    examine_channels(found, &settings);
     let mut projects = db.registered_projects(home)?;
     let here = std::env::current_dir().unwrap_or_default();
     if let Some(folder) = Project::around(&here).filter(|folder| {
@@ -297,5 +201,118 @@ fn examine_cluster(found: &mut Diagnosis, settings: &Settings, shared: &SharedVi
         }
         SharedView::OutOfReach(cause) => found.add(Level::Problem, "cluster", cause),
         SharedView::Alone => found.add(Level::Problem, "cluster", NOT_BUILT),
+    }
+}
+
+fn examine_zone(found: &mut Diagnosis, settings: &Settings) {
+    let zone = settings.zone();
+    if zone.is_unknown() {
+        found.add(
+            Level::Warning,
+            "zone",
+            "the system's time zone cannot be read, so UTC is used; set `timezone` in config.yaml",
+        )
+    } else {
+        found.add(
+            Level::Ok,
+            "zone",
+            format!(
+                "{}, where it is {}",
+                time::zone_name(&zone),
+                time::local(clock::now(), &zone)
+            ),
+        )
+    }
+}
+
+fn examine_daemon(found: &mut Diagnosis, daemon: Option<&Presence>) {
+    match daemon {
+        None => found.add(
+            Level::Problem,
+            "daemon",
+            "it is not running; start it with `apx daemon start`",
+        ),
+        Some(Presence {
+            only: Some(only), ..
+        }) => found.add(
+            Level::Warning,
+            "daemon",
+            format!("it serves only `{only}`; stop it, and start it without --project"),
+        ),
+        Some(Presence { version, .. })
+            if !version.is_empty() && version != env!("CARGO_PKG_VERSION") =>
+        {
+            found.add(
+                Level::Warning,
+                "daemon",
+                format!("it still runs version {version}; run `apx daemon restart`"),
+            );
+        }
+        Some(_) => found.add(Level::Ok, "daemon", "it is running"),
+    }
+}
+
+fn examine_service(found: &mut Diagnosis, service: &ServiceFacts) {
+    match &service.file {
+        None => found.add(
+            Level::Warning,
+            "service",
+            "it is not installed, so nothing runs after a reboot; run `apx daemon install-service`",
+        ),
+        Some(_) if !service.is_active => found.add(
+            Level::Problem,
+            "service",
+            "it is installed but not running; see `apx log`, then run `apx daemon restart`",
+        ),
+        Some(file) => found.add(Level::Ok, "service", file.display()),
+    }
+    if let Some(warning) = service.linger_warning {
+        found.add(Level::Warning, "linger", warning);
+    }
+}
+
+/// The channels, and the commands in config.yaml that alert.
+fn examine_channels(found: &mut Diagnosis, settings: &Settings) {
+    let audience = super::alerts::Audience::of(settings, None);
+    let level = if audience.is_a_mistake {
+        Level::Warning
+    } else {
+        Level::Ok
+    };
+    found.add(level, "alerts", audience.words);
+    for target in crate::delivery::Target::all(settings)
+        .iter()
+        .filter(|target| !target.is_implicit())
+    {
+        let subject = format!("channel {}", target.name);
+        match target.open(settings) {
+            Ok(opened) => found.add(
+                Level::Ok,
+                &subject,
+                format!("{}, to {}", opened.kind, opened.channel.place()),
+            ),
+            Err(problem) => found.add(Level::Problem, &subject, settings.mask.text(&problem)),
+        }
+    }
+    for command in settings.config.notice_commands() {
+        for problem in super::channels::refused_options(&command.run) {
+            found.add(
+                Level::Problem,
+                &format!("config.yaml's {}", command.id),
+                problem,
+            );
+        }
+        for target in super::channels::targets(&command.run, settings) {
+            let is_named = |target: &crate::delivery::Target| !target.name.contains('$');
+            if target.as_ref().map_or(true, is_named)
+                && let Err(problem) = target.and_then(|target| target.open(settings))
+            {
+                found.add(
+                    Level::Problem,
+                    &format!("config.yaml's {}", command.id),
+                    settings.mask.text(&problem),
+                );
+            }
+        }
     }
 }

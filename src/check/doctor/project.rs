@@ -49,63 +49,12 @@ pub(super) fn examine_project(
     }
     let rows = report::rows(db, project, settings, shared)?;
     let before = found.0.len();
-    routine_files::passed_over(&project.routines())
-        .iter()
-        .for_each(|warning| found.add(Level::Warning, &project.name, warning));
+    for warning in routine_files::passed_over(&project.routines()).iter() {
+        found.add(Level::Warning, &project.name, warning);
+    }
     for row in &rows {
         let subject = format!("{}/{}", row.project, row.name);
-        let enable = format!(
-            "run `apx routine enable {} --project {}`",
-            text::shell_quote(&row.name),
-            text::shell_quote(&row.project)
-        );
-        match row.activity {
-            Activity::Invalid => found.add(
-                Level::Problem,
-                &subject,
-                row.error.as_deref().unwrap_or_default(),
-            ),
-            Activity::Paused if !row.state.paused => found.add(
-                Level::Warning,
-                &subject,
-                "it is paused; `apx resume` ends that",
-            ),
-            Activity::Paused => found.add(
-                Level::Problem,
-                &subject,
-                format!(
-                    "it is paused after {}; mend the cause, then {enable}",
-                    text::count(row.state.failures, "failure")
-                ),
-            ),
-            Activity::Disabled => found.add(
-                Level::Warning,
-                &subject,
-                format!("it is disabled; to schedule it, {enable}"),
-            ),
-            Activity::OtherHost => found.add(
-                Level::Warning,
-                &subject,
-                format!(
-                    "its `hosts` does not name this machine; add {} to run it here",
-                    crate::settings::project::host_name()
-                ),
-            ),
-            Activity::Active
-                if is_watched
-                    && row
-                        .next
-                        .is_some_and(|at| clock::since(at) > schedule::MISSED_AFTER) =>
-            {
-                found.add(
-                    Level::Problem,
-                    &subject,
-                    "it is overdue though the daemon runs; see `apx log`, then run `apx daemon \
-                     restart`",
-                );
-            }
-            Activity::Active | Activity::Done | Activity::Refused => {}
-        }
+        examine_activity(found, &subject, row, is_watched);
         if let Some(cluster) = shared.cluster() {
             for need in cluster.disagreements(row, clock::now()) {
                 found.add(Level::Problem, &subject, need.message);
@@ -122,14 +71,12 @@ pub(super) fn examine_project(
                 settings,
                 Some(path.unwrap_or("/usr/bin:/bin").into()),
             );
-            checked
-                .errors
-                .iter()
-                .chain(&checked.missing)
-                .for_each(|error| found.add(Level::Problem, &subject, settings.mask.text(error)));
-            checked.warnings.iter().for_each(|warning| {
-                found.add(Level::Warning, &subject, settings.mask.text(warning))
-            });
+            for error in checked.errors.iter().chain(&checked.missing) {
+                found.add(Level::Problem, &subject, settings.mask.text(error));
+            }
+            for warning in checked.warnings.iter() {
+                found.add(Level::Warning, &subject, settings.mask.text(warning));
+            }
         }
     }
     if found.0.len() == before && !rows.is_empty() {
@@ -143,4 +90,65 @@ pub(super) fn examine_project(
         );
     }
     Ok(())
+}
+
+/// Says why a routine does not run, unless it does.
+fn examine_activity(
+    found: &mut Diagnosis,
+    subject: &str,
+    row: &report::RoutineRow,
+    is_watched: bool,
+) {
+    let enable = format!(
+        "run `apx routine enable {} --project {}`",
+        text::shell_quote(&row.name),
+        text::shell_quote(&row.project)
+    );
+    match row.activity {
+        Activity::Invalid => found.add(
+            Level::Problem,
+            subject,
+            row.error.as_deref().unwrap_or_default(),
+        ),
+        Activity::Paused if !row.state.paused => found.add(
+            Level::Warning,
+            subject,
+            "it is paused; `apx resume` ends that",
+        ),
+        Activity::Paused => found.add(
+            Level::Problem,
+            subject,
+            format!(
+                "it is paused after {}; mend the cause, then {enable}",
+                text::count(row.state.failures, "failure")
+            ),
+        ),
+        Activity::Disabled => found.add(
+            Level::Warning,
+            subject,
+            format!("it is disabled; to schedule it, {enable}"),
+        ),
+        Activity::OtherHost => found.add(
+            Level::Warning,
+            subject,
+            format!(
+                "its `hosts` does not name this machine; add {} to run it here",
+                crate::settings::project::host_name()
+            ),
+        ),
+        Activity::Active
+            if is_watched
+                && row
+                    .next
+                    .is_some_and(|at| clock::since(at) > schedule::MISSED_AFTER) =>
+        {
+            found.add(
+                Level::Problem,
+                subject,
+                "it is overdue though the daemon runs; see `apx log`, then run `apx daemon \
+                     restart`",
+            );
+        }
+        Activity::Active | Activity::Done | Activity::Refused => {}
+    }
 }

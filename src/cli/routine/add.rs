@@ -6,6 +6,7 @@ use crate::ops::routine_files::Added;
 use crate::report;
 use crate::report::remote::SharedView;
 use crate::routine::{Kind, Routine, write};
+use crate::settings::Settings;
 use crate::settings::routine_files;
 use crate::sys::clock;
 use crate::sys::term::{hint, say};
@@ -164,9 +165,9 @@ impl Args {
             let Some(commands) = list.as_deref().map(split) else {
                 return single.to_vec();
             };
-            commands.iter().zip(1..).for_each(|(command, number)| {
-                hint!("{flag} {number}: {}", crate::text::excerpt(command, 200))
-            });
+            for (command, number) in commands.iter().zip(1..) {
+                hint!("{flag} {number}: {}", crate::text::excerpt(command, 200));
+            }
             commands
         };
         let pre = commands("pre command", &self.pre_commands, &self.pre);
@@ -200,18 +201,7 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
         ));
     }
     let settings = context.settings()?;
-    for target in args
-        .deliver_to
-        .iter()
-        .flat_map(|names| split(names))
-        .map(|name| crate::delivery::Target::named(&name))
-    {
-        if !target.is_implicit() && !crate::delivery::Target::all(&settings).contains(&target) {
-            target
-                .open(&settings)
-                .map_err(crate::error::Error::Invalid)?;
-        }
-    }
+    require_channels(&args, &settings)?;
     let body = args.source()?;
     let now = clock::now();
     let timing = Routine::parse(&body)
@@ -274,11 +264,9 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
         if let Some(copy) = &copy {
             say!("a copy of the earlier file is in {}\n", copy.display());
         }
-        settings
-            .mask
-            .text(&body)
-            .lines()
-            .for_each(|line| say!("  {}", crate::text::printable(line)));
+        for line in settings.mask.text(&body).lines() {
+            say!("  {}", crate::text::printable(line));
+        }
         say!(
             "\nnext: {}",
             if next.is_empty() {
@@ -295,8 +283,25 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
             say!("{note}");
         }
     })?;
-    warnings
-        .iter()
-        .for_each(|warning| hint!("warning: {warning}"));
+    for warning in warnings.iter() {
+        hint!("warning: {warning}");
+    }
     Ok(0)
+}
+
+/// Refuses a `--deliver-to` that names no channel.
+fn require_channels(args: &Args, settings: &Settings) -> Result<()> {
+    for target in args
+        .deliver_to
+        .iter()
+        .flat_map(|names| split(names))
+        .map(|name| crate::delivery::Target::named(&name))
+    {
+        if !target.is_implicit() && !crate::delivery::Target::all(settings).contains(&target) {
+            target
+                .open(settings)
+                .map_err(crate::error::Error::Invalid)?;
+        }
+    }
+    Ok(())
 }

@@ -50,11 +50,9 @@ pub async fn run(context: &Context, names: Vec<String>, ci: bool) -> Result<Code
             },
         };
         found.warnings.splice(0..0, found.missing.drain(..));
-        found
-            .errors
-            .iter_mut()
-            .chain(&mut found.warnings)
-            .for_each(|line| *line = text::printable(&settings.mask.text(line)));
+        for line in found.errors.iter_mut().chain(&mut found.warnings) {
+            *line = text::printable(&settings.mask.text(line));
+        }
         (name.to_owned(), found)
     };
     let check_named = |name: &String| {
@@ -88,25 +86,7 @@ pub async fn run(context: &Context, names: Vec<String>, ci: bool) -> Result<Code
         })
     });
     context.report(value.collect(), || {
-        for (name, found) in &results {
-            say!(
-                "{}: {}",
-                text::printable(name),
-                match (found.errors.len(), found.warnings.len()) {
-                    (0, 0) => Tint::Good.on("ok"),
-                    (0, _) => Tint::Warn.on("valid, with warnings"),
-                    _ => Tint::Bad.on("would fail"),
-                }
-            );
-            found
-                .errors
-                .iter()
-                .for_each(|error| say!("  {} {error}", Tint::Bad.on("error:")));
-            found
-                .warnings
-                .iter()
-                .for_each(|warning| say!("  {} {warning}", Tint::Warn.on("warning:")));
-        }
+        print(&results);
         if results.is_empty() {
             say!("no routines in {}", project.routines().display());
         }
@@ -133,4 +113,24 @@ pub async fn run(context: &Context, names: Vec<String>, ci: bool) -> Result<Code
             2
         },
     )
+}
+
+fn print(results: &[(String, Findings)]) {
+    for (name, found) in results {
+        say!(
+            "{}: {}",
+            text::printable(name),
+            match (found.errors.len(), found.warnings.len()) {
+                (0, 0) => Tint::Good.on("ok"),
+                (0, _) => Tint::Warn.on("valid, with warnings"),
+                _ => Tint::Bad.on("would fail"),
+            }
+        );
+        for error in found.errors.iter() {
+            say!("  {} {error}", Tint::Bad.on("error:"));
+        }
+        for warning in found.warnings.iter() {
+            say!("  {} {warning}", Tint::Warn.on("warning:"));
+        }
+    }
 }

@@ -78,9 +78,9 @@ pub async fn list(context: &Context) -> Result<Code> {
         Some(["NAME", "KIND", "SCHEDULE", "NEXT", "LAST RUN"]),
         rows.iter().map(cells),
     );
-    rows.iter()
-        .filter_map(|row| row.error.as_ref())
-        .for_each(|error| say!("\ninvalid: {}", text::printable(error)));
+    for error in rows.iter().filter_map(|row| row.error.as_ref()) {
+        say!("\ninvalid: {}", text::printable(error));
+    }
     if rows.iter().any(|row| row.next.is_some())
         && let Some(note) = crate::cli::daemon::absence(db, &project)?
     {

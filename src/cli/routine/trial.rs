@@ -203,9 +203,9 @@ fn print(detail: &RunDetail, old: Option<&RunDetail>, previews: &[Preview]) -> R
 fn show(preview: &Preview) {
     let block = |title: &str, body: &str| {
         say!("\n{}", Tint::Bold.on(title));
-        text::printable(body)
-            .lines()
-            .for_each(|line| say!("  {line}"));
+        for line in text::printable(body).lines() {
+            say!("  {line}");
+        }
     };
     match preview {
         Preview::Prompt { system, prompt } => {

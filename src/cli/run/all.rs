@@ -242,9 +242,9 @@ impl<'a> BulkAction<'a> {
                     self.routine,
                     text::count(left.len(), "problem")
                 );
-                lines
-                    .iter()
-                    .for_each(|line| hint!("{}", text::printable(line)));
+                for line in lines.iter() {
+                    hint!("{}", text::printable(line));
+                }
             })?;
         Ok(left.len())
     }

@@ -2,12 +2,14 @@ use crate::cli::{Code, Context, foreground, tint};
 use crate::error::Result;
 use crate::pipeline::{RunId, Status};
 use crate::report::{RunDetail, StepView};
+use crate::store::Reader;
 use crate::store::StoredOutput;
 use crate::sys::term::{Cell, Tint, say};
 use crate::sys::{clock, term};
 use crate::text::time;
 use crate::{report, text};
 use jiff::Timestamp;
+use jiff::tz::TimeZone;
 
 const MAX_DIFF_SHOWN: u64 = 64 << 10;
 
@@ -27,51 +29,7 @@ pub async fn run(context: &Context, id: RunId) -> Result<Code> {
         run.routine,
         tint::of_run(run.status()).on(&report::label(run))
     );
-    let when = |at: Option<Timestamp>| at.map(|at| time::local(at, &zone));
-    let spent = run.usage.calls > 0;
-    let facts = [
-        ("error", run.error()),
-        ("reason", run.reason().map(str::to_owned)),
-        ("now", detail.progress(clock::now())),
-        ("trigger", Some(run.trigger.to_string())),
-        ("item", run.item.clone()),
-        ("slot", when(run.scheduled_for)),
-        ("started", when(run.started_at)),
-        ("took", run.duration().map(time::span)),
-        ("expires", when(detail.expires_at())),
-        (
-            "alert",
-            detail
-                .alert
-                .as_ref()
-                .map(|alert| format!("run {}, {}", alert.run.id, alert.run.status())),
-        ),
-        (
-            "tokens",
-            spent.then(|| {
-                format!(
-                    "{} in {}",
-                    report::tokens(&run.usage),
-                    text::count(run.usage.calls, "call")
-                )
-            }),
-        ),
-        ("cost", spent.then(|| report::cost(&run.usage))),
-        (
-            "folder",
-            Some(db.run_dir(id).join("work"))
-                .filter(|folder| {
-                    folder
-                        .read_dir()
-                        .is_ok_and(|mut files| files.next().is_some())
-                })
-                .map(|folder| folder.display().to_string()),
-        ),
-    ];
-    facts
-        .into_iter()
-        .filter_map(|(name, value)| Some((name, value?)))
-        .for_each(|(name, value)| say!("  {name:8} {}", text::excerpt(&value, 2000)));
+    print_facts(db, &detail, &zone);
     let steps = detail.steps_with_alert();
     if !steps.is_empty() {
         say!("");
@@ -240,4 +198,55 @@ fn print_for_approval(stored: &StoredOutput) -> Result<()> {
     let text = text::with_nothing_hidden(&stored.text(u64::MAX)?);
     say!("{}", text.trim_end_matches('\n'));
     Ok(())
+}
+
+fn print_facts(db: &Reader, detail: &RunDetail, zone: &TimeZone) {
+    let run = &detail.run;
+    let when = |at: Option<Timestamp>| at.map(|at| time::local(at, zone));
+    let spent = run.usage.calls > 0;
+    let facts = [
+        ("error", run.error()),
+        ("reason", run.reason().map(str::to_owned)),
+        ("now", detail.progress(clock::now())),
+        ("trigger", Some(run.trigger.to_string())),
+        ("item", run.item.clone()),
+        ("slot", when(run.scheduled_for)),
+        ("started", when(run.started_at)),
+        ("took", run.duration().map(time::span)),
+        ("expires", when(detail.expires_at())),
+        (
+            "alert",
+            detail
+                .alert
+                .as_ref()
+                .map(|alert| format!("run {}, {}", alert.run.id, alert.run.status())),
+        ),
+        (
+            "tokens",
+            spent.then(|| {
+                format!(
+                    "{} in {}",
+                    report::tokens(&run.usage),
+                    text::count(run.usage.calls, "call")
+                )
+            }),
+        ),
+        ("cost", spent.then(|| report::cost(&run.usage))),
+        (
+            "folder",
+            Some(db.run_dir(run.id).join("work"))
+                .filter(|folder| {
+                    folder
+                        .read_dir()
+                        .is_ok_and(|mut files| files.next().is_some())
+                })
+                .map(|folder| folder.display().to_string()),
+        ),
+    ];
+    for (name, value) in facts
+        .into_iter()
+        .filter_map(|(name, value)| Some((name, value?)))
+    {
+        say!("  {name:8} {}", text::excerpt(&value, 2000));
+    }
 }

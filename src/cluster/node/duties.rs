@@ -7,6 +7,7 @@ use crate::cluster::protocol::{
     TaskId, origin,
 };
 use crate::cluster::view::alert_in_words;
+use crate::error::Error;
 use crate::error::Result;
 use crate::pipeline::problem::alert::Route;
 use crate::pipeline::problem::{Fact, Subject};
@@ -186,7 +187,11 @@ impl ClusterNode {
             let open = move |db: &Tx| {
                 problems::note(db, &project, &routine, [Fact::Lapsed(subject), found])
             };
-            self.machine.runner().store.write_patiently(open).await?;
+            self.machine
+                .runner()
+                .store
+                .write_with_retry(open, Error::is_shortage)
+                .await?;
             self.machine.wake();
         }
         Ok(TaskEnd::Done)

@@ -5,6 +5,7 @@ use crate::cluster::protocol::{
     ANY, ClusterAnswer, ClusterMessage, Denial, LocalPast, Offer, Queue, RoutineName, due_since,
 };
 use crate::cluster::view::duplicate_in_words;
+use crate::error::Error;
 use crate::error::Result;
 use crate::pipeline::Pause;
 use crate::runner::{FileState, RoutineSnapshot, commit};
@@ -233,7 +234,11 @@ impl ClusterNode {
                 state.enabled = switch.or(state.enabled);
             })
         };
-        self.machine.runner().store.write_patiently(take_over).await
+        self.machine
+            .runner()
+            .store
+            .write_with_retry(take_over, Error::is_shortage)
+            .await
     }
 
     /// Reading a book costs Temporal far less than a message, and often shows that the offer would
@@ -281,7 +286,11 @@ impl ClusterNode {
             })?;
             commit::cancel_pending(db, &project, &routine, "disabled")
         };
-        self.machine.runner().store.write_patiently(disable).await
+        self.machine
+            .runner()
+            .store
+            .write_with_retry(disable, Error::is_shortage)
+            .await
     }
 }
 

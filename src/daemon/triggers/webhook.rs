@@ -12,6 +12,8 @@ use crate::{pipeline, text};
 use hmac::{Hmac, KeyInit, Mac};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::HeaderMap;
+use hyper::body::{Bytes, Incoming};
+use hyper::http::request::Parts;
 use serde_json::json;
 use std::cell::Cell;
 use std::rc::Rc;
@@ -82,54 +84,7 @@ async fn accept(daemon: &Daemon, request: HttpRequest) -> Result<HttpResponse, (
     if head.method != "POST" {
         return Err((405, "use POST".into()));
     }
-    let too_large = || {
-        (
-            413,
-            format!("the body is larger than {}", text::size(MAX_BODY as u64)),
-        )
-    };
-    if header(&head.headers, "content-length")
-        .and_then(|length| length.parse::<u64>().ok())
-        .is_some_and(|length| length > MAX_BODY as u64)
-    {
-        return Err(too_large());
-    }
-
-    let secrets: Vec<String> = names
-        .iter()
-        .filter_map(|name| daemon.runner.settings().secrets.get(name))
-        .collect();
-    let unauthorised = || {
-        (
-            401,
-            "send `Authorization: Bearer SECRET`, or sign the body in X-Hub-Signature-256"
-                .to_owned(),
-        )
-    };
-    let by_token = secrets
-        .iter()
-        .any(|secret| has_token(&head.headers, secret));
-    if !by_token && !head.headers.contains_key("x-hub-signature-256") {
-        return Err(unauthorised());
-    }
-    let body = match tokio::time::timeout(
-        clock::std(SECOND * 10),
-        Limited::new(body, MAX_BODY).collect(),
-    )
-    .await
-    {
-        Ok(Ok(body)) => body.to_bytes(),
-        Ok(Err(error)) if error.is::<LengthLimitError>() => return Err(too_large()),
-        Ok(Err(_)) => return Err((400, "the body broke off".into())),
-        Err(_) => return Err((408, "the body took too long".into())),
-    };
-    if !by_token
-        && !secrets
-            .iter()
-            .any(|secret| is_signed(&head.headers, secret, &body))
-    {
-        return Err(unauthorised());
-    }
+    let body = read_authorised(daemon, &head, body, &names).await?;
     let key = ["idempotency-key", "x-github-delivery", "webhook-id"]
         .iter()
         .find_map(|name| head.headers.get(*name))
@@ -183,4 +138,62 @@ fn is_signed(headers: &HeaderMap, secret: &str, body: &[u8]) -> bool {
     signature
         .zip(mac)
         .is_some_and(|(signature, mac)| mac.chain_update(body).verify_slice(&signature).is_ok())
+}
+
+/// The body, if it is small enough and its sender knows one of the secrets called `names`.
+async fn read_authorised(
+    daemon: &Daemon,
+    head: &Parts,
+    body: Incoming,
+    names: &[&str],
+) -> Result<Bytes, (u16, String)> {
+    let too_large = || {
+        (
+            413,
+            format!("the body is larger than {}", text::size(MAX_BODY as u64)),
+        )
+    };
+    if header(&head.headers, "content-length")
+        .and_then(|length| length.parse::<u64>().ok())
+        .is_some_and(|length| length > MAX_BODY as u64)
+    {
+        return Err(too_large());
+    }
+
+    let secrets: Vec<String> = names
+        .iter()
+        .filter_map(|name| daemon.runner.settings().secrets.get(name))
+        .collect();
+    let unauthorised = || {
+        (
+            401,
+            "send `Authorization: Bearer SECRET`, or sign the body in X-Hub-Signature-256"
+                .to_owned(),
+        )
+    };
+    let by_token = secrets
+        .iter()
+        .any(|secret| has_token(&head.headers, secret));
+    if !by_token && !head.headers.contains_key("x-hub-signature-256") {
+        return Err(unauthorised());
+    }
+    let body = match tokio::time::timeout(
+        clock::std(SECOND * 10),
+        Limited::new(body, MAX_BODY).collect(),
+    )
+    .await
+    {
+        Ok(Ok(body)) => body.to_bytes(),
+        Ok(Err(error)) if error.is::<LengthLimitError>() => return Err(too_large()),
+        Ok(Err(_)) => return Err((400, "the body broke off".into())),
+        Err(_) => return Err((408, "the body took too long".into())),
+    };
+    if !by_token
+        && !secrets
+            .iter()
+            .any(|secret| is_signed(&head.headers, secret, &body))
+    {
+        return Err(unauthorised());
+    }
+    Ok(body)
 }

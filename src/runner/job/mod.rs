@@ -64,7 +64,9 @@ pub async fn drive(runner: &Runner, run: Run, dry: Option<&Dry>) -> Result<Run> 
             let end = move |db: &Tx| {
                 commit::apply_to(db, run_under_lease(db, id, &lease)?, changes.clone())
             };
-            return runner.write_surely(store, &record.run, end).await;
+            return store
+                .write_with_retry(end, runner.retry_policy(&record.run))
+                .await;
         }
     };
 

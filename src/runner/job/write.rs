@@ -8,6 +8,7 @@ use crate::runner::context::RunContext;
 use crate::runner::{commit, is_within_a_step, problems};
 use crate::store::Reader;
 use crate::store::Tx;
+use std::sync::Arc;
 
 /// The run, if this lease still holds it. Whatever a runner writes, it first reads this.
 pub(super) fn run_under_lease(db: &Reader, id: RunId, lease: &Lease) -> Result<Run> {
@@ -50,6 +51,7 @@ impl Job<'_> {
         let RunContext { runner, store, .. } = self.context;
         let id = self.record.run.id;
         let lease = self.lease.clone();
+        let change = Arc::new(change);
         // Nobody watches a run that another routine's command has started.
         let is_in_a_terminal = !runner.host.is_daemon() && !is_within_a_step();
         let under_lease = move |db: &Tx| {
@@ -59,8 +61,8 @@ impl Job<'_> {
             }
             Ok(run)
         };
-        self.record.run = runner
-            .write_surely(store, &self.record.run, under_lease)
+        self.record.run = store
+            .write_with_retry(under_lease, runner.retry_policy(&self.record.run))
             .await?;
         let journal = &mut self.record.journal;
         let known = journal.entries().len();

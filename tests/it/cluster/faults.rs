@@ -296,9 +296,9 @@ fn a_stale_copy_has_no_effect_of_any_kind() {
     rig.nodes[0].start();
     rig.await_members(1);
     let _waiting = cases.map(|(name, ..)| rig.begin(name));
-    cases
-        .iter()
-        .for_each(|(name, ..)| assert_eq!(rig.await_hold(name).0, 0));
+    for (name, ..) in cases.iter() {
+        assert_eq!(rig.await_hold(name).0, 0);
+    }
     rig.nodes[0].suffer(Fault::Cut);
     rig.nodes[1].start();
     for (name, _, status) in cases {
@@ -306,9 +306,9 @@ fn a_stale_copy_has_no_effect_of_any_kind() {
         rig.nodes[1].await_status(name, status);
     }
     rig.nodes[0].recover();
-    cases
-        .iter()
-        .for_each(|(name, ..)| rig.nodes[0].await_status(name, "cancelled"));
+    for (name, ..) in cases.iter() {
+        rig.nodes[0].await_status(name, "cancelled");
+    }
     assert!(!rig.nodes[0].world.has("written") && rig.nodes[1].world.has("written"));
     assert_eq!(telegram.texts(), ["early"]);
     assert_eq!(

@@ -121,9 +121,9 @@ fn runs_go_where_their_label_is_and_spread_within_each_limit() {
             &format!("runs_on: {label}\nkind: shell\nspec:\n  command: {busy}"),
         );
     }
-    rig.nodes
-        .iter()
-        .for_each(|node| node.configure("", "max_concurrent_runs: 2"));
+    for node in rig.nodes.iter() {
+        node.configure("", "max_concurrent_runs: 2");
+    }
     rig.start();
     rig.nodes[0].await_need("serves the label `gpu`");
     rig.nodes[0]

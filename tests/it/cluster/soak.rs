@@ -58,9 +58,9 @@ fn soak(faults: usize, has_gate: bool) -> usize {
     eventually("the routines to be disabled", || {
         rig.nodes[0].world.apx("routine disable --all").code == 0
     });
-    rig.nodes
-        .iter()
-        .for_each(|node| crate::crash::await_rest(&node.world));
+    for node in rig.nodes.iter() {
+        crate::crash::await_rest(&node.world);
+    }
 
     let received: Vec<String> = ROUTINES
         .iter()
