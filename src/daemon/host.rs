@@ -92,6 +92,6 @@ impl Host for DaemonHost {
             id,
             ..
         } = run;
-        warn!(project, routine, run = id, "held up: {why}");
+        warn!(project, routine, run = id, "waits: {why}");
     }
 }

@@ -89,7 +89,7 @@ impl Ticker {
         let round = self.round().await;
         match (&round, self.is_in_trouble) {
             (Ok(_), true) => info!("the store works again"),
-            (Err(error), false) => error!("nothing is started until this is mended: {error}"),
+            (Err(error), false) => error!("nothing is started until this is fixed: {error}"),
             _ => {}
         }
         self.is_in_trouble = round.is_err();

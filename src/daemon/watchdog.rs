@@ -153,7 +153,7 @@ async fn unusable_files(daemon: &Daemon) -> Result<()> {
     for routine in unusable {
         if is_wanted_to_run(runner.store.read(), &routine)? {
             let cause = runner.settings().mask.text(&routine.cause);
-            let cause = format!("it is not run until this is mended: {cause}");
+            let cause = format!("it is not run until this is fixed: {cause}");
             let is_away = catalog.borrow().is_away(&routine.project.name);
             let subject = if is_away {
                 Subject::MissingFolder

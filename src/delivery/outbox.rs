@@ -210,7 +210,7 @@ impl<'a> Outbox<'a> {
             self.stored(step.run, part)?.ok_or_else(|| {
                 let cause = part.detail.error.as_deref().unwrap_or_default();
                 failed!(
-                    "{} was never kept ({cause}); mend that, and start a new run",
+                    "{} was never kept ({cause}); fix that, and start a new run",
                     part.in_words()
                 )
             })

@@ -24,7 +24,7 @@ fn read_json(path: &Path) -> Result<Value> {
     let text = files::read_text_within(path, 64 << 20)?;
     serde_json::from_str(&text).map_err(|error| {
         invalid!(
-            "{}:{}: this is not JSON ({error}); mend it, and import again",
+            "{}:{}: this is not JSON ({error}); fix it, and import again",
             path.display(),
             error.line()
         )

@@ -54,7 +54,7 @@ pub fn convert(old: &Value, origin: &Origin, plan: &mut Plan) {
         .filter_map(&mut command)
         .collect();
     for key in ["command", "cmd"] {
-        for line in spec.get_mut(key) {
+        if let Some(line) = spec.get_mut(key) {
             *line = command(line).into();
         }
     }

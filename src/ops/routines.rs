@@ -132,7 +132,7 @@ impl Routines<'_> {
     pub fn keep_copy(&self, name: &str, path: &Path) -> Result<PathBuf> {
         let bytes = files::read_whole(path).map_err(|error| {
             failed!(
-                "{error}; no copy can be kept, so nothing was changed. Mend that, or delete the \
+                "{error}; no copy can be kept, so nothing was changed. Fix that, or delete the \
              file yourself"
             )
         })?;

@@ -415,7 +415,7 @@ pub fn wait_for_window(
 pub enum EventRefusal {
     #[error("{MAX_QUEUED} were already waiting")]
     QueueIsFull,
-    #[error("the routine's file is invalid; mend it, and retry with --current")]
+    #[error("the routine's file is invalid; fix it, and retry with --current")]
     InvalidFile,
     #[error("the output that it was to get is gone")]
     PayloadIsGone,

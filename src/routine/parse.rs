@@ -128,7 +128,7 @@ impl Routine {
             };
             return refuse(
                 key,
-                "a telegram routine sends before any gate; use `kind: heartbeat` with the text as \
+                "a telegram routine sends before any check or approval; use `kind: heartbeat` with the text as \
                  its message, and the post command `apx send`",
             );
         }

@@ -41,7 +41,7 @@ impl PermitSeeker {
     /// Asks for an effect within a step that is under way. A refusal fails the step.
     pub async fn require(&self, step: &str) -> Result<()> {
         let answer = self.ask(Occasion::Effect(step.into())).await?;
-        answer.map_err(|refusal| failed!("there is no leave for an effect: {refusal}"))
+        answer.map_err(|refusal| failed!("there is no permit for an effect: {refusal}"))
     }
 }
 

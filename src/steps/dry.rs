@@ -100,7 +100,7 @@ impl DryRunCalls {
             }
             if !step.is_previewed() {
                 findings.notes.push(format!(
-                    "`{}` was held back, as this is a dry run",
+                    "`{}` was left out, as this is a dry run",
                     call.command
                 ));
             }

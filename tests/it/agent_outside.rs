@@ -211,7 +211,7 @@ pub fn claude_result(text: &str, is_error: bool) -> Value {
 #[test]
 fn claude_codes_result_usage_and_activity_come_from_its_events() {
     let mut world = World::with(
-        "kind: super_agent\nspec: { prompt: mend it, runtime: claude-code, sandbox: off, model: \
+        "kind: super_agent\nspec: { prompt: fix it, runtime: claude-code, sandbox: off, model: \
          small \
          }\nbudget: { run_usd: 2 }",
     );

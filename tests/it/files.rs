@@ -151,7 +151,7 @@ fn a_broken_file_gets_its_name_line_and_fix() {
         (
             "kind: telegram\nspec: { text: hi }\napproval: true",
             3,
-            "sends before any gate",
+            "sends before any check or approval",
         ),
         (
             "pre_commands: { run: 'true', confirm: 'true' }",

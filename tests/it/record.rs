@@ -241,8 +241,7 @@ fn with_no_room_nothing_runs_unrecorded_and_the_daemon_recovers() {
     assert!(log.any(|line| line.contains("run 1: ok")));
     limit(Some(0));
     assert!(log.any(
-        |line| line.contains("nothing is started until this is mended")
-            && line.contains("has room")
+        |line| line.contains("nothing is started until this is fixed") && line.contains("has room")
     ));
     let before = receiver.count();
     limit(None);

@@ -188,7 +188,7 @@ fn users_settings(account: &Account) -> Result<Value, String> {
     match text.as_deref().map(str::trim) {
         None | Some("") => Ok(Value::Null),
         Some(text) => serde_json::from_str(text)
-            .map_err(|error| format!("{} is not JSON: {error}; mend it", path.display())),
+            .map_err(|error| format!("{} is not JSON: {error}; fix it", path.display())),
     }
 }
 

@@ -159,7 +159,7 @@ fn users_settings(account: &Account) -> Result<Value, String> {
         // The error's own display quotes the line, which may hold a key.
         let before = error.span().and_then(|span| text.get(..span.start));
         let line = before.unwrap_or_default().split('\n').count();
-        format!("{}:{line}: {}; mend it", path.display(), error.message())
+        format!("{}:{line}: {}; fix it", path.display(), error.message())
     })
 }
 

@@ -150,7 +150,7 @@ fn remedy(said: &str, setting: impl Fn(&str) -> String) -> &'static str {
         "in a container, allow user namespaces and a new /proc, as with `--security-opt \
          seccomp=unconfined --security-opt systempaths=unconfined`"
     } else {
-        "mend what bubblewrap names"
+        "fix what bubblewrap names"
     }
 }
 

@@ -119,7 +119,7 @@ fn examine_activity(
             Level::Problem,
             subject,
             format!(
-                "it is paused after {}; mend the cause, then {enable}",
+                "it is paused after {}; fix the cause, then {enable}",
                 text::count(row.state.failures, "failure")
             ),
         ),

@@ -42,7 +42,7 @@ pub async fn release(context: &Context, id: &str, rerun: bool) -> Result<Code> {
         .unwrap_or_default();
     if rerun && !steps.is_empty() {
         hint!(
-            "warning: these steps had leave on {node}, may have had their effect, and will run \
+            "warning: these steps had a permit on {node}, may have had their effect, and will run \
              again: {steps}"
         );
         crate::cli::confirm::ask_to_go_on(context, &name)?;
@@ -53,7 +53,7 @@ pub async fn release(context: &Context, id: &str, rerun: bool) -> Result<Code> {
     };
     let link = context.link()?;
     let new = orders::order(link, &found.name, order).await?;
-    let released = format!("run {name} is released: {node} gets no more leave for it");
+    let released = format!("run {name} is released: {node} gets no further permit for it");
     match new {
         Some(key) => {
             hint!("{released}");

@@ -210,7 +210,7 @@ impl CatalogEntry {
             error!(
                 project,
                 routine = place.name,
-                "invalid, and not run until it is mended: {error}"
+                "invalid, and not run until it is fixed: {error}"
             );
         }
         let triggers = self.triggers_while_unreadable(place);

@@ -1,11 +1,9 @@
-//! What stands between a draft and its delivery: the schema, the `verify` commands and a person.
+//! The checks of a draft: `output_schema`, `check_links` and `verify`.
 
 use super::handler::HandlerStep;
 use super::{Action, Flow, OwnStep, PlanInput, SoFar};
-use crate::pipeline::{
-    ApprovalAnswer, Attempt, Cause, Edit, End, Ending, Entry, Event, Question, Role, Seq, Task,
-};
-use crate::routine::{Approval, StepId};
+use crate::pipeline::{Attempt, Cause, Edit, End, Entry, Event, Role, Seq, Task};
+use crate::routine::StepId;
 use std::ops::ControlFlow::{Break, Continue};
 
 impl<'a> PlanInput<'a> {
@@ -51,7 +49,7 @@ impl<'a> PlanInput<'a> {
         }
     }
 
-    fn edit(self, draft: Seq) -> Option<&'a Edit> {
+    pub(super) fn edit(self, draft: Seq) -> Option<&'a Edit> {
         match &self.journal.entry(draft)?.data {
             Event::DraftEdited(edit) => Some(edit),
             _ => None,
@@ -167,128 +165,5 @@ impl<'a> PlanInput<'a> {
         }
         summary.fail(cause);
         Continue(())
-    }
-
-    fn approval(self, approval: &'a Approval, draft: Seq, summary: &mut SoFar) -> Flow<'a> {
-        if let Some(show) = approval.show.as_ref()
-            && self.edit(draft).is_none()
-            && let Some(cause) = self.command(show, Role::Show { draft }, summary)?.failure()
-        {
-            summary.fail(cause);
-            return Continue(());
-        }
-        if self.dry {
-            summary.released = Some(draft);
-            if self.journal.has_reached_approval() {
-                return Continue(());
-            }
-            return Break(Action::Append(Event::ApprovalNotAsked));
-        }
-        let digest = self.approval_digest(draft, summary.diff);
-        let ask = |digest| {
-            Break(Action::Ask(Question {
-                draft,
-                digest,
-                expires: self.now + approval.expires,
-            }))
-        };
-        let Some(asked) = self.journal.last_question() else {
-            return ask(digest);
-        };
-        let is_current = asked.data.digest == digest
-            && asked.manual_retries == self.manual_retries
-            && self
-                .journal
-                .last_restore()
-                .is_none_or(|restore| restore < asked.seq)
-            && !self
-                .journal
-                .sent_back()
-                .any(|(refused, _)| refused == asked.data.draft);
-        let close = |answer| {
-            Break(Action::Append(Event::ApprovalClosed {
-                approval: asked.seq,
-                answer,
-            }))
-        };
-        match (self.journal.answer(asked.seq), self.edit(draft)) {
-            // Whoever edited the draft approved it, now that it has passed the checks.
-            (None, Some(edit)) if draft > asked.seq => close(ApprovalAnswer::Approved {
-                decider: edit.decider.clone(),
-                digest,
-            }),
-            (
-                Some(ApprovalAnswer::Approved {
-                    digest: approved, ..
-                }),
-                _,
-            ) if *approved == digest => {
-                summary.released = Some(draft);
-                Continue(())
-            }
-            (Some(ApprovalAnswer::Approved { .. }), _) => ask(digest),
-            _ if !is_current => ask(digest),
-            (None, _) if self.now >= asked.data.expires => close(ApprovalAnswer::Expired),
-            (None, _) => self.notify_and_wait(approval, asked, summary),
-            (Some(answer), _) => {
-                let cause = format!("approval {}", answer.cause().unwrap_or_default());
-                summary.ending = match answer {
-                    ApprovalAnswer::Rejected { .. } => Ending::Rejected { cause },
-                    ApprovalAnswer::Expired => Ending::Expired { cause },
-                    _ => Ending::Cancelled { cause, doubt: None },
-                };
-                Continue(())
-            }
-        }
-    }
-
-    /// A notice that fails is reported, and the run waits all the same.
-    fn notify_and_wait(
-        self,
-        approval: &'a Approval,
-        asked: Entry<&Question>,
-        summary: &SoFar,
-    ) -> Flow<'a> {
-        let role = Role::Notify {
-            approval: asked.seq,
-        };
-        let mut failure = None;
-        if approval.via.is_some() {
-            let id = &StepId::ApprovalCard;
-            match self
-                .journal
-                .attempts_of(id)
-                .rfind(|card| card.data.intent.role == role)
-            {
-                None => return summary.run(id, role, Task::ApprovalCard),
-                Some(card) if card.data.end() == Some(&End::Ok) => {}
-                Some(card) => failure = Some(card.data.failure()),
-            }
-        }
-        for command in &approval.notify {
-            failure = self.command(command, role, summary)?.failure().or(failure);
-        }
-        Break(Action::Await {
-            expires: asked.data.expires,
-            failed_notice: failure.map(|cause| format!("a notice did not go out: {}", cause.text)),
-            results: summary.results.clone(),
-        })
-    }
-
-    /// Binds an approval to the draft, the diff, and all in the definition that shapes the
-    /// delivery. Stored approvals hold this digest, so its form never changes.
-    fn approval_digest(self, draft: Seq, diff: Option<Seq>) -> String {
-        let routine = self.routine;
-        let posts: Vec<_> = routine
-            .post_commands
-            .iter()
-            .map(|post| (&post.id, &post.run, post.when, &post.confirm))
-            .collect();
-        let draft = self.journal.output(draft).map(|output| output.blob.sha256);
-        let bound = serde_json::json!([draft, posts, routine.env, routine.cwd, routine.shell]);
-        let diff = diff
-            .and_then(|diff| self.journal.output(diff))
-            .map(|diff| diff.blob.sha256);
-        crate::text::sha256(bound.to_string() + &diff.unwrap_or_default())
     }
 }

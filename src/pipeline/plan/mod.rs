@@ -4,6 +4,7 @@
 //! as done, and stops at the first thing that is not. So resuming, retrying, resolving and
 //! approving are all "add an entry, and ask again".
 
+mod approval;
 mod checks;
 mod handler;
 mod notices;

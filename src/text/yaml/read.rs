@@ -278,7 +278,7 @@ fn explain(error: &ScanError, source: &str) -> YamlProblem {
                 .into()
         }
         Some('"' | '\'' | '[' | '{') => "a quote or bracket is not closed, or text follows it; \
-                                         mend that, or write `|` and put the value on the next \
+                                         fix that, or write `|` and put the value on the next \
                                          line, indented"
             .into(),
         _ if value.contains(": ") => format!("YAML reads the `: ` in this value as a key; {quote}"),

@@ -182,7 +182,7 @@ fn without_the_server_no_effect_starts_and_local_routines_go_on() {
     rig.temporal.kill();
     rig.let_go("job");
     let node = &rig.nodes[held];
-    node.world.await_log("held up: cannot use Temporal");
+    node.world.await_log("waits: cannot use Temporal");
     let local = || {
         node.statuses("local")
             .iter()
