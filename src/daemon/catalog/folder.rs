@@ -1,6 +1,7 @@
 //! One project's `routines/` folder, and which of its files are worth a look.
 
 use super::Listener;
+use super::entries::Entries;
 use super::entry::{CatalogEntry, Place, State};
 use super::watch::Watcher;
 use crate::routine::{TriggerSpec, check_name};
@@ -12,8 +13,7 @@ use crate::sys::clock;
 use crate::sys::files::Stamp;
 use crate::text::time::MINUTE;
 use jiff::{SignedDuration, Timestamp};
-use std::cell::OnceCell;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::ops::Bound::{Excluded, Unbounded};
 use std::path::Path;
 use std::sync::Arc;
@@ -26,27 +26,13 @@ const INVALID_AFTER: SignedDuration = SignedDuration::from_millis(1500);
 /// Where the kernel reports changes, each look still checks this many files, for the changes that
 /// it cannot see.
 const SPOT_CHECKS: usize = 25;
-/// How many snapshots are kept, so that a routine that runs often is not read for each run.
-const KEPT_SNAPSHOTS: usize = 1024;
 
 pub struct Folder {
     pub project: Arc<Project>,
-    entries: BTreeMap<Box<str>, CatalogEntry>,
-    /// Emptied whenever an entry changes.
-    digest: OnceCell<Digest>,
-    snapshots: HashMap<String, Arc<RoutineSnapshot>>,
+    entries: Entries,
     listing: ListingState,
     watch: Option<i32>,
-    /// The names that have triggers, so that an event does not search them all.
-    listening: BTreeSet<String>,
     last_spot_checked: String,
-}
-
-/// What each round asks of all entries, so that an idle one need not visit them.
-struct Digest {
-    next_due: Option<Timestamp>,
-    are_all_usable: bool,
-    is_any_settling: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -63,25 +49,17 @@ impl Folder {
     pub fn new(project: Project, expected: Vec<String>) -> Self {
         Self {
             project: Arc::new(project),
-            entries: expected
-                .into_iter()
-                .map(|name| (name.into(), CatalogEntry::missing()))
-                .collect(),
-            digest: OnceCell::new(),
-            snapshots: HashMap::new(),
+            entries: Entries::new(
+                expected
+                    .into_iter()
+                    .map(|name| (name.into(), CatalogEntry::missing()))
+                    .collect(),
+            ),
             listing: ListingState::Never,
             watch: None,
-            listening: BTreeSet::new(),
+
             last_spot_checked: String::new(),
         }
-    }
-
-    fn digest(&self) -> &Digest {
-        self.digest.get_or_init(|| Digest {
-            next_due: self.entries.values().filter_map(|entry| entry.due).min(),
-            are_all_usable: self.entries.values().all(CatalogEntry::may_be_valid),
-            is_any_settling: self.entries.values().any(CatalogEntry::is_settling),
-        })
     }
 
     pub fn knows(&self, name: &str) -> bool {
@@ -97,7 +75,11 @@ impl Folder {
 
     /// The routines whose files are too young to be read.
     pub fn settling(&self) -> impl Iterator<Item = String> {
-        let entries = self.digest().is_any_settling.then_some(&self.entries);
+        let entries = self
+            .entries
+            .summary()
+            .is_any_settling
+            .then_some(&*self.entries);
         let settling = entries
             .into_iter()
             .flatten()
@@ -106,7 +88,7 @@ impl Folder {
     }
 
     pub fn next_due(&self) -> Option<Timestamp> {
-        self.digest().next_due
+        self.entries.summary().next_due
     }
 
     pub fn due_names(&self, now: Timestamp) -> impl Iterator<Item = String> {
@@ -117,37 +99,31 @@ impl Folder {
 
     /// Does nothing if the file has changed since `routine` was read from it.
     pub fn set_next(&mut self, routine: &RoutineSnapshot, next: Option<Timestamp>) {
-        let entry = self.entries.get_mut(&*routine.name);
+        let entry = self.entries.change().get_mut(&*routine.name);
         if let Some(entry) = entry.filter(|entry| entry.holds(routine)) {
             entry.due = next;
-            self.digest.take();
         }
-    }
-
-    /// Lets go of a routine's snapshot, which will not be needed for a while.
-    pub fn put_away(&mut self, name: &str) {
-        self.snapshots.remove(name);
     }
 
     pub fn reconsider_all(&mut self) {
         for entry in self
             .entries
+            .change()
             .values_mut()
             .filter(|entry| entry.may_be_valid())
         {
             entry.due = Some(Timestamp::UNIX_EPOCH);
         }
-        self.digest.take();
     }
 
     pub fn mark_reported(&mut self, name: &str) {
-        if let Some(entry) = self.entries.get_mut(name) {
+        if let Some(entry) = self.entries.change().get_mut(name) {
             entry.is_reported = !entry.may_be_valid();
         }
     }
 
     pub fn forget_files(&mut self) {
-        for entry in self.entries.values_mut() {
+        for entry in self.entries.change().values_mut() {
             entry.stamps = None;
         }
         if self.listing != ListingState::Never {
@@ -193,9 +169,7 @@ impl Folder {
                 .filter_map(routine_files::name_of)
                 .map(Into::into),
         );
-        if self.listing == ListingState::Never {
-            self.add_entries(&names);
-        }
+
         let chains = Chains::default();
         let mut has_changed = false;
         for name in &names {
@@ -222,7 +196,7 @@ impl Folder {
             .entries
             .range::<str, _>((Excluded(&*self.last_spot_checked), Unbounded));
         let next = after
-            .chain(&self.entries)
+            .chain(self.entries.iter())
             .take(SPOT_CHECKS.min(self.entries.len()));
         let mut suspects = BTreeSet::new();
         for (name, entry) in next {
@@ -234,22 +208,10 @@ impl Folder {
         suspects
     }
 
-    /// Adding entries one by one would leave the map's nodes half empty.
-    fn add_entries(&mut self, names: &BTreeSet<String>) {
-        let new = names
-            .iter()
-            .filter(|name| !self.entries.contains_key(&***name));
-        let mut new: BTreeMap<_, _> = new
-            .map(|name| (name.as_str().into(), CatalogEntry::missing()))
-            .collect();
-        self.entries.append(&mut new);
-        self.digest.take();
-    }
-
     /// An edit to one file can end a cycle that made another invalid.
     fn reload_cycles(&mut self, settings: &Settings) {
         let mut names = Vec::new();
-        for (name, entry) in &mut self.entries {
+        for (name, entry) in self.entries.change() {
             if matches!(&entry.state, State::Invalid(invalid) if invalid.in_cycle) {
                 entry.stamps = None;
                 names.push(name.clone());
@@ -268,21 +230,10 @@ impl Folder {
             chains,
             is_first_look: self.listing == ListingState::Never,
         };
-        let entry = self.entries.entry(name.into()).or_insert_with(|| {
-            self.digest.take();
-            CatalogEntry::missing()
-        });
-        let has_changed = entry.check(&place, settings);
-        if has_changed {
-            self.digest.take();
-            self.snapshots.remove(name);
-        }
-        if entry.triggers().is_empty() {
-            self.listening.remove(name);
-        } else if has_changed {
-            self.listening.insert(name.into());
-        }
-        has_changed
+        let entry = self.entries.change().entry(name.into());
+        entry
+            .or_insert_with(CatalogEntry::missing)
+            .check(&place, settings)
     }
 
     /// `name` may come from a stranger, so one that has no file gets no entry.
@@ -302,31 +253,20 @@ impl Folder {
     }
 
     fn snapshot(&mut self, name: &str, settings: &Settings) -> Option<Arc<RoutineSnapshot>> {
-        if let Some(kept) = self.snapshots.get(name) {
-            return Some(kept.clone());
-        }
         let place = Place {
             project: &self.project,
             name,
             chains: &Chains::default(),
             is_first_look: false,
         };
-        let Some(snapshot) = self.entries.get_mut(name)?.snapshot(&place, settings) else {
-            self.digest.take();
-            return None;
-        };
-        if self.snapshots.len() >= KEPT_SNAPSHOTS {
-            self.snapshots.clear();
-        }
-        let snapshot = Arc::new(snapshot);
-        self.snapshots.insert(name.into(), snapshot.clone());
-        Some(snapshot)
+        let entry = self.entries.change().get_mut(name)?;
+        entry.snapshot(&place, settings).map(Arc::new)
     }
 
     /// The routines that have been unusable for longer than a save or a checkout takes, each with
     /// the cause. `reported` keeps one from being given again.
     pub fn unusable(&self) -> Vec<(String, String)> {
-        if self.digest().are_all_usable {
+        if self.entries.summary().are_all_usable {
             return Vec::new();
         }
         let is_away = self.listing == ListingState::Done(None);
@@ -347,15 +287,17 @@ impl Folder {
 
     pub fn take_gone(&mut self) -> Vec<String> {
         // A missing folder may be a disk that is not mounted yet, so its routines are still owed.
-        if !matches!(self.listing, ListingState::Done(Some(_))) || self.digest().are_all_usable {
+        if !matches!(self.listing, ListingState::Done(Some(_)))
+            || self.entries.summary().are_all_usable
+        {
             return Vec::new();
         }
-        self.digest.take();
         let is_gone = |entry: &CatalogEntry| match entry.state {
             State::Missing { since } => clock::since(since) > GONE_AFTER,
             _ => false,
         };
         self.entries
+            .change()
             .extract_if(.., |_, entry| is_gone(entry))
             .map(|(name, _)| name.into())
             .collect()
@@ -365,17 +307,21 @@ impl Folder {
         &self,
         wanted: &impl Fn(&TriggerSpec) -> bool,
     ) -> impl Iterator<Item = Listener> {
-        self.listening.iter().filter_map(move |name| {
-            let triggers = self.entries.get(&**name)?.triggers().iter();
-            let triggers: Vec<TriggerSpec> = triggers
-                .filter(|trigger| wanted(trigger))
-                .cloned()
-                .collect();
-            (!triggers.is_empty()).then(|| Listener {
-                project: self.project.clone(),
-                name: name.clone(),
-                triggers,
+        self.entries
+            .summary()
+            .with_triggers
+            .iter()
+            .filter_map(move |name| {
+                let triggers = self.entries.get(&**name)?.triggers().iter();
+                let triggers: Vec<TriggerSpec> = triggers
+                    .filter(|trigger| wanted(trigger))
+                    .cloned()
+                    .collect();
+                (!triggers.is_empty()).then(|| Listener {
+                    project: self.project.clone(),
+                    name: name.clone(),
+                    triggers,
+                })
             })
-        })
     }
 }

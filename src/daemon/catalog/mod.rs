@@ -1,6 +1,7 @@
 //! The routines that the daemon serves, kept in step with their files. It holds little for each,
 //! since a run parses its own.
 
+mod entries;
 mod entry;
 mod folder;
 mod watch;
@@ -14,7 +15,7 @@ use crate::settings::Settings;
 use crate::settings::project::Project;
 use crate::store::Reader;
 use crate::sys::clock;
-use crate::text::{self, time::MINUTE};
+use crate::text::{self};
 use entry::SETTLE;
 use folder::Folder;
 use jiff::Timestamp;
@@ -185,12 +186,8 @@ impl Catalog {
     }
 
     pub fn note_claim(&mut self, routine: &RoutineSnapshot, claimed: &Claimed) {
-        let Some(folder) = self.folders.get_mut(&routine.project.name) else {
-            return;
-        };
-        folder.set_next(routine, claimed.next);
-        if claimed.runs.is_empty() && claimed.next.is_none_or(|at| -clock::since(at) > MINUTE) {
-            folder.put_away(&routine.name);
+        if let Some(folder) = self.folders.get_mut(&routine.project.name) {
+            folder.set_next(routine, claimed.next);
         }
     }
 
