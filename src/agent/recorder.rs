@@ -71,7 +71,8 @@ impl StepRecorder {
         Ok(calls)
     }
 
-    /// How often this step has run each tool, in all its attempts since a person last retried the run.
+    /// How often this step has run each tool, in all its attempts since a person last retried the
+    /// run.
     pub fn call_counts(&self) -> Result<HashMap<String, u32>> {
         let db = self.store.read();
         let journal = db.journal(self.step.run)?;
@@ -90,7 +91,8 @@ impl StepRecorder {
         Ok(counts)
     }
 
-    /// Saves a tool call, and returns its id, or 0 if there is none. If it has effects, the journal says so in the same transaction.
+    /// Saves a tool call, and returns its id, or 0 if there is none. If it has effects, the journal
+    /// says so in the same transaction.
     pub async fn record(&self, call: Option<ToolCall>, reach: Reach) -> Result<i64> {
         let StepRef { run: id, attempt } = self.step;
         let lease = self.lease.clone();

@@ -1,4 +1,5 @@
-//! What this machine's settings mean in the cluster: where Temporal is, and what things are called there.
+//! What this machine's settings mean in the cluster: where Temporal is, and what things are called
+//! there.
 
 use super::protocol::{ANY, RoutineName, Terms};
 use crate::pipeline::RunId;

@@ -74,7 +74,8 @@ impl Membership {
         }
     }
 
-    /// Reports this machine's runs one last time, so that one that was cut off before any effect can move at once.
+    /// Reports this machine's runs one last time, so that one that was cut off before any effect
+    /// can move at once.
     pub async fn finish(&self, store: &Store) {
         if self.node().is_some() {
             clock::timeout(SECOND * 4, self.link.report_all(store)).await;

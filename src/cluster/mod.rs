@@ -1,11 +1,12 @@
 //! Routines that several machines share, through Temporal.
 //!
-//! `protocol` decides. Temporal keeps each routine's book, hands out its tasks and notices a machine
-//! that is gone. Only `temporal/` knows its SDK.
+//! `protocol` decides. Temporal keeps each routine's book, hands out its tasks and notices a
+//! machine that is gone. Only `temporal/` knows its SDK.
 //!
 //! The rest of apx meets the cluster through `Link` and `Membership`, and through three traits that
-//! lower layers define: `Permits` for the runner, `SharedSwitches` for `ops`, and `RemoteView` for the
-//! reports. Without the feature `cluster`, `absent.rs` is compiled in place of this whole folder.
+//! lower layers define: `Permits` for the runner, `SharedSwitches` for `ops`, and `RemoteView` for
+//! the reports. Without the feature `cluster`, `absent.rs` is compiled in place of this whole
+//! folder.
 
 mod config;
 mod link;

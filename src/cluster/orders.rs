@@ -104,7 +104,8 @@ async fn order_each(
 }
 
 impl Link {
-    /// Pauses the shared routines within `scopes`, and returns those for which that changed something.
+    /// Pauses the shared routines within `scopes`, and returns those for which that changed
+    /// something.
     pub async fn pause(
         &self,
         scopes: &[PauseScope],

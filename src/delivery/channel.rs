@@ -25,7 +25,8 @@ pub struct Type {
     pub open: fn(&ChannelConfig) -> Parsed<Box<dyn Channel>>,
 }
 
-/// A channel that needs no entry under `channels`, because other settings describe it. It has the name of its type.
+/// A channel that needs no entry under `channels`, because other settings describe it. It has the
+/// name of its type.
 pub struct Implicit {
     pub name: &'static str,
     pub is_set_up: fn(&Settings) -> bool,
@@ -57,7 +58,8 @@ pub trait Channel {
         None
     }
 
-    /// Another digest under which an earlier release may have kept this message. See `store::legacy`.
+    /// Another digest under which an earlier release may have kept this message. See
+    /// `store::legacy`.
     fn former_digest(&self, _: &Message) -> Option<String> {
         None
     }

@@ -136,8 +136,8 @@ impl Meter {
             let day = time::day(clock::now(), &self.zone);
             let attempt = self.store.write_with_retry(
                 move |db| {
-                    // A call of this run that was given up for a fallback will not give its estimate
-                    // back.
+                    // A call of this run that was given up for a fallback will not give its
+                    // estimate back.
                     account
                         .run
                         .map_or(Ok(()), |run| db.set_reservation(run, None))?;

@@ -205,7 +205,8 @@ const STARTERS: &[(&str, &str)] = &[
     ),
 ];
 
-/// Makes a folder a registered project. One with no routines gets the starters, whose paths are returned.
+/// Makes a folder a registered project. One with no routines gets the starters, whose paths are
+/// returned.
 pub async fn init(home: &Home, store: &Store, dir: &Path) -> Result<(Project, Vec<PathBuf>)> {
     std::fs::create_dir_all(dir.join("routines")).at("create", dir.join("routines"))?;
     let project = in_folder(home, store.read(), dir)?;

@@ -1,7 +1,42 @@
-//! Every decision about a run, with no I/O and no clock of its own.
+//! Every decision about a run. Nothing here does I/O or reads a clock.
 //!
-//! A run is a [`Run`] and its [`Journal`]. The functions here read those and answer with an
-//! [`Action`] or with [`Change`]s, which the runner writes and the simulation plays.
+//! # How it works
+//!
+//! A run is a [`Record`]: a [`Run`], which says where it stands, a [`Journal`], which lists what
+//! has happened in it, and the parts in its outbox. Each function here reads a record and returns
+//! what should happen. The runner does that and writes it down. The tests play the same functions
+//! in memory.
+//!
+//! [`next`] is the planner. It keeps no position. Each call walks the routine from its first step,
+//! passes over what the journal shows as done, and returns the first [`Action`] that is not. So to
+//! resume, retry, resolve or approve a run is only to add an entry and ask again.
+//!
+//! # A step, from file to report
+//!
+//! | Type | What it is |
+//! |---|---|
+//! | `routine::Step`, `Command`, `Stage` | what the file says, under a `StepId` |
+//! | [`Work`] | the planner wants it done: a [`Task`] (what) in a [`Role`] (where in the run) |
+//! | [`Intent`] | what is written to the journal before it starts |
+//! | [`Observation`] | what its executor saw, with no judgement: a [`RawResult`] and the outputs |
+//! | [`Outcome`] | what [`classify`] makes of that: an [`End`] such as failed or unknown |
+//! | [`Attempt`] | the journal's entry, which is the intent and later its outcome |
+//! | `report::StepView` | that entry as a person sees it |
+//!
+//! A step has an `End`, and a whole run has an [`Ending`]. Users see those as a [`StepStatus`] and
+//! a [`Status`].
+//!
+//! # Where things are decided
+//!
+//! | Question | Module |
+//! |---|---|
+//! | Does a slot or an event become a run? | `admit` |
+//! | What does the run do next? May a command run again? | `plan` |
+//! | May a message be sent again? | `outbox` |
+//! | Which changes of state are allowed? | `transition` |
+//! | What do `retry`, `cancel`, `resolve` and `approve` mean? | `manual`, `resolve`, `approval` |
+//! | What becomes of a run whose runner has died? | `recover` |
+//! | What needs a person, and when are they alerted? | `problem` |
 
 #![cfg_attr(
     not(test),

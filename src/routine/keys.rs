@@ -243,59 +243,134 @@ mod tests {
     use crate::routine::Routine;
     use serde_json::{Value, json};
 
+    /// A table, a valid routine that uses it, and the pointer to its map in that routine.
+    struct Case {
+        name: &'static str,
+        keys: &'static [Key],
+        routine: Value,
+        place: &'static str,
+    }
+
+    macro_rules! case {
+        ($table:ident, $routine:expr, $place:literal) => {
+            Case {
+                name: stringify!($table),
+                keys: $table,
+                routine: $routine,
+                place: $place,
+            }
+        };
+    }
+
+    fn with_spec(kind: &str, spec: Value) -> Value {
+        json!({ "kind": kind, "schedule": "manual", "spec": spec })
+    }
+
+    fn agent(key: &str, value: Value) -> Value {
+        let mut routine = with_spec("super_agent", json!({ "prompt": "x" }));
+        routine[key] = value;
+        routine
+    }
+
+    fn cases() -> Vec<Case> {
+        let spec = |spec| with_spec("super_agent", spec);
+        let plain = || spec(json!({ "prompt": "x" }));
+        let trigger = |trigger| agent("triggers", trigger);
+        let tools = json!({ "prompt": "x", "tools": { "name": "x", "run": "x" } });
+        let runtime = json!({ "prompt": "x", "runtime": { "command": "x" } });
+        let stages = json!({ "stages": { "id": "a", "prompt": "x" } });
+        vec![
+            case!(ROUTINE, plain(), ""),
+            case!(
+                COMMAND,
+                agent("post_commands", json!({ "run": "x" })),
+                "/post_commands"
+            ),
+            case!(
+                MODEL_STEP,
+                agent("verify", json!({ "prompt": "x" })),
+                "/verify"
+            ),
+            case!(ITEMS, agent("items", json!({ "from": "x" })), "/items"),
+            case!(APPROVAL, agent("approval", json!({})), "/approval"),
+            case!(DAILY_BUDGET, agent("budget", json!({})), "/budget"),
+            case!(RUN_BUDGET, agent("budget", json!({})), "/budget"),
+            case!(TRIGGER, trigger(json!({ "after": "x" })), "/triggers"),
+            case!(
+                FILE,
+                trigger(json!({ "file": { "glob": "x" } })),
+                "/triggers/file"
+            ),
+            case!(
+                WEBHOOK,
+                trigger(json!({ "webhook": { "secret": "X" } })),
+                "/triggers/webhook"
+            ),
+            case!(HEARTBEAT, with_spec("heartbeat", json!({})), "/spec"),
+            case!(
+                SHELL,
+                with_spec("shell", json!({ "command": "x" })),
+                "/spec"
+            ),
+            case!(
+                TELEGRAM,
+                with_spec("telegram", json!({ "text": "x" })),
+                "/spec"
+            ),
+            case!(
+                EXEC_AGENT,
+                with_spec("exec_agent", json!({ "prompt": "x" })),
+                "/spec"
+            ),
+            case!(MODEL, plain(), "/spec"),
+            case!(AGENT_LOOP, plain(), "/spec"),
+            case!(AGENT, plain(), "/spec"),
+            case!(
+                WORKSPACE,
+                spec(json!({ "prompt": "x", "workspace": {} })),
+                "/spec/workspace"
+            ),
+            case!(STAGE, spec(stages), "/spec/stages"),
+            case!(RUNTIME, spec(runtime), "/spec/runtime"),
+            case!(TOOL, spec(tools), "/spec/tools"),
+        ]
+    }
+
+    #[test]
+    fn every_table_has_a_case() {
+        let lines = include_str!("keys.rs").lines();
+        let mut tables: Vec<&str> = lines
+            .filter_map(|line| line.split_once(": &[Key] = &[")?.0.rsplit(' ').next())
+            .filter(|name| name.starts_with(char::is_uppercase))
+            .collect();
+        let mut covered: Vec<&str> = cases().iter().map(|case| case.name).collect();
+        tables.sort_unstable();
+        covered.sort_unstable();
+        assert_eq!(tables, covered);
+    }
+
     /// A key that stood in a table and that no parser read would be accepted and ignored.
     #[test]
     fn every_key_in_a_table_is_read() {
-        let sound = json!({
-            "kind": "super_agent",
-            "schedule": "manual",
-            "spec": { "prompt": "x", "tools": { "name": "x", "run": "x" } },
-            "post_commands": { "run": "x" },
-            "approval": {},
-            "budget": {},
-        });
-        let with_spec =
-            |kind: &str, spec: Value| json!({ "kind": kind, "schedule": "manual", "spec": spec });
-        let hooked = json!({
-            "kind": "heartbeat",
-            "schedule": "manual",
-            "triggers": { "webhook": { "secret": "X" } },
-        });
-        for (routine, place, keys) in [
-            (&sound, "", ROUTINE),
-            (&sound, "/post_commands", COMMAND),
-            (&sound, "/approval", APPROVAL),
-            (&sound, "/budget", DAILY_BUDGET),
-            (&sound, "/budget", RUN_BUDGET),
-            (&sound, "/spec", MODEL),
-            (&sound, "/spec", AGENT_LOOP),
-            (&sound, "/spec", AGENT),
-            (&sound, "/spec/tools", TOOL),
-            (&hooked, "/triggers/webhook", WEBHOOK),
-            (&with_spec("heartbeat", json!({})), "/spec", HEARTBEAT),
-            (
-                &with_spec("shell", json!({ "command": "x" })),
-                "/spec",
-                SHELL,
-            ),
-            (
-                &with_spec("telegram", json!({ "text": "x" })),
-                "/spec",
-                TELEGRAM,
-            ),
-            (
-                &with_spec("exec_agent", json!({ "prompt": "x" })),
-                "/spec",
-                EXEC_AGENT,
-            ),
-        ] {
+        for Case {
+            name,
+            keys,
+            routine,
+            place,
+        } in cases()
+        {
             Routine::parse(&routine.to_string()).unwrap();
             for key in keys {
                 let mut damaged = routine.clone();
-                damaged.pointer_mut(place).unwrap()[key.name] = json!([[["fits no key"]]]);
+                let map = damaged.pointer_mut(place).unwrap();
+                if name == "TRIGGER" {
+                    // A trigger has one key, and a second would be refused unread.
+                    *map = json!({});
+                }
+                map[key.name] = json!([[["fits no key"]]]);
                 assert!(
                     Routine::parse(&damaged.to_string()).is_err(),
-                    "{place}/{}",
+                    "`{}` of {name} takes any value, so nothing reads it",
                     key.name
                 );
             }

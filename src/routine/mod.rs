@@ -288,7 +288,8 @@ impl Routine {
         self.pre_commands.iter().filter_map(Step::command)
     }
 
-    /// Every stage, command and model step that the file lists. A later stage comes before an earlier one, so that a clash of ids is reported where it arises.
+    /// Every stage, command and model step that the file lists. A later stage comes before an
+    /// earlier one, so that a clash of ids is reported where it arises.
     pub fn declared_steps(&self) -> impl Iterator<Item = DeclaredStep<'_>> {
         let declared = |id, named, line| DeclaredStep { id, named, line };
         let stages = self

@@ -1,5 +1,5 @@
-//! Stores a listing, and hands its items to runs.
-//! `pipeline::items` decides. Each function that takes a `Reader` is part of the caller's transaction.
+//! Stores a listing, and hands its items to runs. `pipeline::items` decides. Each function that
+//! takes a `Reader` is part of the caller's transaction.
 
 use super::{commit, problems, write};
 use crate::error::Result;

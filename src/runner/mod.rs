@@ -1,4 +1,27 @@
-//! Intent, execute, outcome: the one path for scheduled, manual, triggered, resumed and dry runs.
+//! Carries runs: scheduled, manual, triggered, resumed and dry ones alike.
+//!
+//! # How it works
+//!
+//! The runner decides nothing. It asks `pipeline`, does what that answers, and writes the result.
+//!
+//! 1. `intake` stores a new run, or takes a resting one, and gives it a lease. Only the holder of the
+//!    lease may write the run's steps.
+//! 2. `job` loops until the run ends or rests. It asks the planner for the next action. For a step,
+//!    `clearance` waits out any process of an earlier attempt, and `request` gathers what the executor
+//!    needs. A shared run also gets a `permit` if the step has effects.
+//! 3. The job writes the step's intent, calls `steps::execute`, and writes the outcome. The intent is
+//!    on disk first, so after a crash `recover` knows which step was under way.
+//! 4. Each write goes through `commit`. In the same transaction, that updates all that follows from the
+//!    run's new state: its routine's health, its `item_keys` and its `problems`.
+//! 5. `notices` later turns the problems that are due into alerts, which are runs too.
+//!
+//! # What a step can reach
+//!
+//! A [`Runner`] lives as long as the process. A `RunContext` holds what is fixed while one run is
+//! carried, such as its routine and its mask. A `steps::StepRequest` owns all that one step needs,
+//! and has no way back to either. A [`Host`] is what differs between the daemon and a terminal.
+//!
+//! A function here that takes a `Tx` is part of its caller's transaction.
 
 mod binary;
 mod clearance;
@@ -165,7 +188,8 @@ impl Runner {
         notices::queue_due(&self.home, &self.store, &self.settings(), is_own).await
     }
 
-    /// Decides whether a run's write is tried again. An outcome that was seen must not be lost to a full disk, so a daemon goes on trying until it is stopped.
+    /// Decides whether a run's write is tried again. An outcome that was seen must not be lost to a
+    /// full disk, so a daemon goes on trying until it is stopped.
     fn retry_policy<'a>(&'a self, run: &'a Run) -> impl FnMut(&Error) -> bool + 'a {
         let mut failures = 0;
         move |error| {

@@ -1,7 +1,7 @@
 //! How a run that several machines share gets a permit for each effect.
 //!
-//! The order is permit, intent, effect. A permit can be asked for again, so a lost answer costs only
-//! time. A run that is not shared needs none.
+//! The order is permit, intent, effect. A permit can be asked for again, so a lost answer costs
+//! only time. A run that is not shared needs none.
 
 use crate::delivery::StepRef;
 use crate::error::{Result, failed};
@@ -19,7 +19,8 @@ pub trait Permits {
         occasion: Occasion,
     ) -> LocalBoxFuture<'a, Result<Result<(), PermitRefusal>>>;
 
-    /// How many runs wait for a cluster that does not answer. They must not keep local runs from starting.
+    /// How many runs wait for a cluster that does not answer. They must not keep local runs from
+    /// starting.
     fn stalled_runs(&self) -> usize;
 }
 

@@ -1,7 +1,8 @@
 //! A journal's entry as a row of the `steps` table.
 //!
 //! `detail` holds the whole entry as JSON, under its tag. Its blobs are in columns of their own.
-//! The other columns repeat what queries and the audit chain's summaries need, and are not read back.
+//! The other columns repeat what queries and the audit chain's summaries need, and are not read
+//! back.
 
 use super::legacy::entries::UntaggedRow;
 use super::row::Row;

@@ -1,7 +1,21 @@
 //! The record, in SQLite. This is the only module with SQL, and it decides nothing.
 //!
-//! Reads run on the caller's thread. Writes go to one writer thread, which commits together
-//! whatever is waiting.
+//! # How it works
+//!
+//! [`Store::read`] lends a [`Reader`], which queries on the caller's thread. [`Store::write`] sends
+//! a closure to the one writer thread, which lends it a [`Tx`]. Only a `Tx` has methods that write.
+//! The writer commits together all the closures that are waiting, so busy runs share one sync, and
+//! a closure that fails is rolled back alone. `write` returns once the change is on disk.
+//!
+//! Each file here adds the queries for one table or topic to those two types. A change to a run, a
+//! step, a tool call or a send also adds an entry to the `audit` chain, in the same transaction.
+//!
+//! Outputs of up to 16 KiB are in the database. Larger ones are files in the run's folder.
+//!
+//! # Formats
+//!
+//! The scripts in `migrations/` make the tables, and a released script never changes. `legacy/`
+//! upgrades an older store, and converts its rows as they are read.
 
 mod audit;
 mod cards;

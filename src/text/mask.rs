@@ -101,7 +101,8 @@ impl Mask {
         self.replace(bytes, bytes.len()).0.bytes
     }
 
-    /// The masked bytes, and what `unmask` needs to give them back. That is `None` if they held no secret.
+    /// The masked bytes, and what `unmask` needs to give them back. That is `None` if they held no
+    /// secret.
     pub fn reversibly(&self, bytes: &[u8]) -> (Vec<u8>, Option<Masking>) {
         let (masked, _) = self.replace(bytes, bytes.len());
         let masking = (!masked.markers.is_empty()).then(|| Masking {

@@ -1,8 +1,8 @@
 //! Every decision about a routine that several machines share.
 //!
-//! One [`SharedState`] for each routine says which slots are taken and which machine carries each run.
-//! Machines change it with [`ClusterMessage`]s, and it gives them [`ClusterTask`]s. The rule that it keeps is
-//! that a run may move to another machine until its first effect, and never after.
+//! One [`SharedState`] for each routine says which slots are taken and which machine carries each
+//! run. Machines change it with [`ClusterMessage`]s, and it gives them [`ClusterTask`]s. The rule
+//! that it keeps is that a run may move to another machine until its first effect, and never after.
 //!
 //! Temporal stores these types and replays these decisions, so a released field keeps its meaning.
 //! None of them may hold a secret, an output or the text of an error.

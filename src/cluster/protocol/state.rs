@@ -59,7 +59,8 @@ pub enum Fit {
 }
 
 impl SharedState {
-    /// A book owes nothing for the time before it was made: an earlier one may have run those slots.
+    /// A book owes nothing for the time before it was made: an earlier one may have run those
+    /// slots.
     pub fn new(now: Timestamp) -> Self {
         Self {
             mark: now,

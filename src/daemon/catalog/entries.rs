@@ -14,7 +14,8 @@ pub struct Entries {
     summary: OnceCell<Summary>,
 }
 
-/// What each of the daemon's rounds asks about all entries. With it, an idle daemon costs the same with 10,000 routines as with 100, which the benchmark `idle` measures.
+/// What each of the daemon's rounds asks about all entries. With it, an idle daemon costs the same
+/// with 10,000 routines as with 100, which the benchmark `idle` measures.
 pub struct Summary {
     pub next_due: Option<Timestamp>,
     pub are_all_usable: bool,

@@ -102,7 +102,8 @@ pub enum PartProgress {
 }
 
 impl PartProgress {
-    /// What a request that failed proves about a part that had the status `from` before it. Only a clear refusal of a first request shows that the part has not arrived.
+    /// What a request that failed proves about a part that had the status `from` before it. Only a
+    /// clear refusal of a first request shows that the part has not arrived.
     pub fn after_failure(from: PartStatus, is_answer_lost: bool, cause: String) -> Self {
         if from == PartStatus::Unknown || is_answer_lost {
             Self::Failed(cause)

@@ -98,7 +98,8 @@ pub fn inherit_parts(journal: &Journal, intent: &Intent) -> Option<Change> {
     })
 }
 
-/// A part of the message that an earlier attempt of this bare send began. `attempt` then finishes that message, whatever has since become of the files that it was made from.
+/// A part of the message that an earlier attempt of this bare send began. `attempt` then finishes
+/// that message, whatever has since become of the files that it was made from.
 pub fn begun_part<'a>(journal: &Journal, parts: &'a [Part], attempt: Seq) -> Option<&'a Part> {
     let own = &journal.attempt(attempt)?.data.intent;
     if !own.only_sends {
@@ -116,7 +117,8 @@ pub fn begun_part<'a>(journal: &Journal, parts: &'a [Part], attempt: Seq) -> Opt
     })
 }
 
-/// One part of each message that the resend `attempt` must send, oldest first. Those are the messages that its command needed and has not seen arrive.
+/// One part of each message that the resend `attempt` must send, oldest first. Those are the
+/// messages that its command needed and has not seen arrive.
 pub fn parts_to_resend<'a>(journal: &Journal, parts: &'a [Part], attempt: Seq) -> Vec<&'a Part> {
     let Some(resend) = journal.attempt(attempt) else {
         return Vec::new();
@@ -147,7 +149,8 @@ pub fn has_sent_any(attempt: Entry<&Attempt>, parts: &[Part]) -> bool {
             .any(|part| part.attempt == attempt.seq && part.may_have_arrived())
 }
 
-/// Whether a post command that ran with the inputs `then` may run again with `now`, with no risk of delivering the draft twice.
+/// Whether a post command that ran with the inputs `then` may run again with `now`, with no risk of
+/// delivering the draft twice.
 pub fn may_run_for_new_inputs(command: &Command, then: PostInputs, now: PostInputs) -> bool {
     // The outbox gives no channel the same message again, nor another form of it.
     if command.is_bare_send {

@@ -120,7 +120,8 @@ impl<'a> PlanInput<'a> {
     /// Binds an approval to the draft, the diff, and all in the definition that shapes the
     /// delivery. Stored approvals hold this digest, so its form never changes.
     fn approval_digest(self, draft: Seq, diff: Option<Seq>) -> String {
-        // There is no `..`, so that whoever adds a key must say here whether it shapes the delivery.
+        // There is no `..`, so that whoever adds a key must say here whether it shapes the
+        // delivery.
         let Routine {
             post_commands,
             env,

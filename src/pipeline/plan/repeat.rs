@@ -78,7 +78,8 @@ impl<'a> PlanInput<'a> {
         })
     }
 
-    /// The entry after which attempts of pre steps count. If they ran in a workspace, what they did went with it.
+    /// The entry after which attempts of pre steps count. If they ran in a workspace, what they did
+    /// went with it.
     fn pre_steps_count_since(self) -> Seq {
         if self.routine.applies_its_change() {
             0

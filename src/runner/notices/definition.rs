@@ -86,7 +86,8 @@ impl Policy {
         }
     }
 
-    /// A send to the channel for alerts. It takes nothing from the routine, whose `env`, `cwd` or `shell` may be what is wrong.
+    /// A send to the channel for alerts. It takes nothing from the routine, whose `env`, `cwd` or
+    /// `shell` may be what is wrong.
     pub fn default_delivery(&self) -> Delivery {
         Delivery {
             route: choose_route(None, self.channel.is_some()),

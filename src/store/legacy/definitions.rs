@@ -1,4 +1,5 @@
-//! Routines that formats 1 and 2 stored with their runs. They keep the defaults that they began with.
+//! Routines that formats 1 and 2 stored with their runs. They keep the defaults that they began
+//! with.
 
 use crate::pipeline::{Attempt, End, Entry, Journal, Run, Verdict};
 use crate::text::yaml::{self, Value};
@@ -14,7 +15,8 @@ pub fn has_old_defaults(run: &Run) -> bool {
         .is_some_and(|definition| definition.store_format <= LAST_WITH_OLD_DEFAULTS)
 }
 
-/// Whether a step of such a run started this process. Its sends are then taken as they were written.
+/// Whether a step of such a run started this process. Its sends are then taken as they were
+/// written.
 pub fn is_within_an_old_run() -> bool {
     std::env::var_os(STEP_MARK).is_some()
 }
@@ -41,8 +43,8 @@ pub fn spell_out_old_defaults(top: &mut Vec<yaml::MapEntry>) {
     }
 }
 
-/// Whether the run goes on with work that its agent did, or may have done, in the user's own folder.
-/// Such a run gets no workspace.
+/// Whether the run goes on with work that its agent did, or may have done, in the user's own
+/// folder. Such a run gets no workspace.
 pub fn has_work_done_in_place(journal: &Journal) -> bool {
     let has_worked =
         |agent: Entry<&Attempt>| match journal.verdict(agent.seq).and_then(Verdict::happened) {

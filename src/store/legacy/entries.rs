@@ -100,7 +100,8 @@ impl UntaggedRow {
         })
     }
 
-    /// Format 1 marked every built-in handler as one that only sends, agents too. Only the outbox can tell which did.
+    /// Format 1 marked every built-in handler as one that only sends, agents too. Only the outbox
+    /// can tell which did.
     fn needs_outbox(&self) -> bool {
         let is_marked =
             self.detail.format.is_none() || (self.detail.only_sends && !self.detail.delivers);
