@@ -1,5 +1,5 @@
-//! The errors that end a command. A step that fails is no error in this sense: it is an outcome in
-//! the record.
+//! The errors that end a command. A failed step is not such an error: it is an outcome in the
+//! record.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -11,10 +11,10 @@ pub enum Error {
     /// Bad usage or an invalid file.
     #[error("{0}")]
     Invalid(String),
-    /// A sound request that could not be carried out.
+    /// A valid request that could not be carried out.
     #[error("{0}")]
     Failed(String),
-    /// A routine is at work, so the same request may succeed later.
+    /// A run is in progress, so the same request may succeed later.
     #[error("{0}")]
     Busy(String),
     /// An effect may or may not have happened, and only a person can say which.
@@ -26,10 +26,10 @@ pub enum Error {
         path: PathBuf,
         source: io::Error,
     },
-    /// The database could not be read or written. It may pass, as a full disk does.
+    /// The database could not be read or written. The cause may be temporary, such as a full disk.
     #[error(transparent)]
     Store(#[from] StoreError),
-    /// Routines that each run `after` the next. A change to any of their files may end it.
+    /// Routines whose `after` triggers form a cycle. A change to any of their files may fix it.
     #[error("{}:{line}: `after` goes in a cycle ({names}); remove one of these triggers", path.display())]
     Cycle {
         path: PathBuf,
@@ -75,7 +75,8 @@ pub enum StoreError {
 }
 
 impl Error {
-    /// Whether the machine lacks room, descriptors or processes, which may pass by itself.
+    /// Whether the machine is out of disk space, descriptors, memory or processes, which may be
+    /// temporary.
     pub fn is_shortage(&self) -> bool {
         match self {
             Self::Io { source, .. } => is_shortage(source),

@@ -1,4 +1,4 @@
-//! One routine, among all on the first page.
+//! The card that sums up one routine on the board's first page.
 
 use super::chart::charts;
 use super::filter::status_of;

@@ -1,4 +1,4 @@
-//! Small bar charts of recent runs. A value that is not known is an outline, and never a zero.
+//! Small bar charts of recent runs. An unknown value is drawn as an outline, never as zero.
 
 use crate::pipeline::Run;
 use crate::report;
@@ -11,7 +11,7 @@ const HEIGHT: f64 = 32.0;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Bar {
-    /// The run has no such value, as one that called no model has no cost.
+    /// The value does not apply to the run. For example, a run that called no model has no cost.
     Absent,
     Unknown,
     Known(f64),
@@ -63,7 +63,8 @@ fn chart(title: &str, bars: &[Bar], slots: usize, word: impl Fn(f64) -> String) 
     }
 }
 
-/// `runs` is newest first.
+/// Draws a chart of duration, and one of cost or else tokens. `runs` is newest first, and `slots`
+/// is the number of bars that a chart has room for.
 pub fn charts(runs: &[Run], slots: usize) -> Markup {
     let series = |bar: fn(&Run) -> Bar| runs.iter().map(bar).collect::<Vec<_>>();
     let durations = series(|run| {

@@ -7,7 +7,7 @@ use crate::text;
 use maud::{Markup, html};
 
 const MAX_SHOWN: u64 = 256 << 10;
-/// With more files than this, each starts folded.
+/// If a diff has more files than this, they all start collapsed.
 const MAX_OPEN: usize = 10;
 
 pub fn section(run: RunId, diff: &RunDiff) -> Markup {
@@ -33,7 +33,7 @@ pub fn section(run: RunId, diff: &RunDiff) -> Markup {
     }
 }
 
-/// `patch` starts with the file's name, twice.
+/// Renders one file's diff. `patch` starts with `a/NAME b/NAME`, the rest of its `diff --git` line.
 fn file(patch: &str, is_open: bool) -> Markup {
     let (names, body) = patch.split_once('\n').unwrap_or((patch, ""));
     let name = names

@@ -1,4 +1,4 @@
-//! A page's query, and the search over routines that it may ask for.
+//! Parses a page's query string, and filters the routines by it.
 
 use super::page::Page;
 use crate::pipeline::Status;
@@ -13,7 +13,7 @@ const FILTERS: [&str; 3] = ["q", "project", "status"];
 
 pub struct Query(HashMap<String, String>);
 
-/// What a routine's badge says.
+/// Returns the status on a routine's badge.
 pub fn status_of(page: &Page, row: &RoutineRow) -> &'static str {
     if let Some(found) = row.last_elsewhere()
         && row.activity == Activity::Active
@@ -79,7 +79,7 @@ impl Query {
             && ["", status_of(page, row)].contains(&self.text("status"))
     }
 
-    /// The same search, on another page.
+    /// Returns the query string for another page of the same search.
     pub fn on_page(&self, number: usize) -> String {
         let kept = FILTERS.iter().filter(|name| !self.text(name).is_empty());
         let pair = |name: &&str| {

@@ -29,7 +29,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use tokio::net::TcpListener;
 
-/// Nothing inline, and nothing from anywhere else.
+/// The Content-Security-Policy. It allows no inline code, and nothing from another origin.
 const POLICY: &str = "default-src 'none'; style-src 'self'; script-src 'self'; connect-src \
                       'self'; img-src 'self'; base-uri 'none'; form-action 'self'; \
                       frame-ancestors 'none'";
@@ -41,7 +41,7 @@ pub struct Board {
     link: Link,
     port: u16,
     token: String,
-    /// With `--sessions`.
+    /// The reader of coding agents' logs. `None` without `--sessions`.
     sessions: Option<RefCell<sessions::SessionReader>>,
 }
 
@@ -75,8 +75,8 @@ impl Board {
         self.sessions = Some(RefCell::default());
     }
 
-    /// The token is part of the path and not a cookie, which every other server on this host would
-    /// get too.
+    /// Returns the board's address. The token is in the path because a cookie would also be sent to
+    /// every other server on this host.
     pub fn url(&self) -> String {
         format!("http://127.0.0.1:{}/{}/", self.port, self.token)
     }
@@ -104,8 +104,8 @@ impl Board {
     async fn answer(&self, request: &HttpRequest) -> HttpResponse {
         let refuse =
             |status, why: &'static str| serve::respond(status, "text/plain; charset=utf-8", why);
-        // A page elsewhere can point its own name at 127.0.0.1, but cannot change the Host that its
-        // browser sends.
+        // This guards against DNS rebinding: another site can point its name at 127.0.0.1, but
+        // cannot change the Host header that the browser sends.
         let host = serve::header(request.headers(), "host").unwrap_or_default();
         if !["127.0.0.1", "localhost", "[::1]"].contains(
             &host

@@ -13,7 +13,7 @@ use maud::Markup;
 use maud::html;
 
 const PER_PAGE: usize = 24;
-/// How many of other machines' runs are shown. A routine's page has more of its own.
+/// How many of other machines' runs are shown. A routine's own page shows more.
 const ELSEWHERE: usize = 6;
 
 pub fn render(page: &Page, query: &Query, survey: Option<SessionSurvey>) -> Result<Markup> {
@@ -24,7 +24,7 @@ pub fn render(page: &Page, query: &Query, survey: Option<SessionSurvey>) -> Resu
         .iter()
         .filter(|row| query.matches(page, row))
         .collect();
-    // A search shows only what it found, so that nothing stands between it and the keyboard.
+    // A search hides the other sections, so that keyboard users reach the results at once.
     let is_whole = !query.is_a_search();
     let needs = if is_whole { &overview.needs[..] } else { &[] };
     let pages = rows.len().max(needs.len()).div_ceil(PER_PAGE).max(1);

@@ -14,7 +14,7 @@ use maud::{DOCTYPE, Markup, html};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 pub struct Page<'a> {
-    /// The start of every path, with the token.
+    /// The prefix of every URL path. It contains the token.
     pub base: &'a str,
     pub home: &'a Home,
     /// The project in which the board was started.
@@ -62,7 +62,7 @@ pub fn failure(base: &str, message: &str) -> Markup {
     )
 }
 
-/// Every status has a sign of its own, so that colour is never the only difference.
+/// Returns the symbol for a status, so that statuses do not differ by colour alone.
 pub fn sign(status: &str) -> &'static str {
     match status {
         "ok" | "sent" => "✓",
@@ -91,7 +91,7 @@ pub fn figure(label: &str, value: &str) -> Markup {
     html! { div { dt { (label) } dd { (value) } } }
 }
 
-/// One click copies it.
+/// Renders a command line as a button that copies it.
 pub fn command(line: &str) -> Markup {
     html! { button.copy type="button" title="Copy" { code { (line) } } }
 }
@@ -108,12 +108,15 @@ pub fn cost_figures(spent: Spent) -> Markup {
 }
 
 impl Page<'_> {
-    /// The board writes nothing, so the record may still call a dead run running.
+    /// Whether the run's runner has died. The board never writes, so it cannot recover such a run,
+    /// and the store may still say `running`.
     pub fn is_cut_off(&self, run: &Run) -> bool {
         run.lease()
             .is_some_and(|lease| !presence::is_alive(self.db, lease))
     }
 
+    /// Returns the status to display. It refines the stored one, so the fallback arm must stay
+    /// last.
     pub fn look(&self, run: &Run) -> &'static str {
         match (run.status(), run.results.verified) {
             _ if self.is_cut_off(run) => "cut_off",
@@ -123,7 +126,7 @@ impl Page<'_> {
         }
     }
 
-    /// Promises no run that nothing would start.
+    /// Describes the routine's next run, or says that it will not run if no daemon would start it.
     pub fn next_in_words(&self, row: &RoutineRow) -> String {
         let serves = |daemon: &Presence| {
             self.db
@@ -140,7 +143,7 @@ impl Page<'_> {
         }
     }
 
-    /// When `expect_ok_within` runs out.
+    /// Returns the time at which `expect_ok_within` runs out, formatted for display.
     pub fn deadline(&self, row: &RoutineRow) -> Option<String> {
         if row.activity != Activity::Active {
             return None;
@@ -182,7 +185,8 @@ impl Page<'_> {
         )
     }
 
-    /// Recent runs, oldest first. Tabbing passes over it; the routine's page lists the same runs.
+    /// Renders recent runs as a strip of marks, oldest first. The Tab key skips the marks, since
+    /// the routine's page lists the same runs.
     pub fn strip(&self, runs: &[Run]) -> Markup {
         html! {
             div.strip {

@@ -1,4 +1,4 @@
-//! One routine, its items and its runs.
+//! The page of one routine, with its items and its runs.
 
 use super::chart::charts;
 use super::page::{Page, badge, command, cost_figures, figure, frame};

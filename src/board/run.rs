@@ -1,4 +1,4 @@
-//! One run: what it asks of a person, its draft and its change, and then its steps.
+//! The page of one run: what it asks of a person, its draft and its change, and then its steps.
 
 use super::page::{Page, badge, command, commands, figure, frame};
 use super::{diff, step};
@@ -13,7 +13,7 @@ use crate::text::time;
 use maud::Markup;
 use maud::html;
 
-/// A draft that waits is shown whole up to here, which is more than a person can read.
+/// A draft that awaits approval is shown whole up to this size, which is more than anyone can read.
 const MAX_DRAFT: u64 = 4 << 20;
 
 const CUT_OFF: &str = "It was cut off: its runner is gone. A daemon takes it up, or this command \
@@ -105,7 +105,8 @@ fn stages(page: &Page, detail: &RunDetail) -> Markup {
     }
 }
 
-/// That of its last step. While a check is still to come, it is that of the run.
+/// Returns a stage's status, which is that of its last step, or of its agent if that has not
+/// succeeded. While one of its checks is still to come, it is the run's status.
 fn stage_look(page: &Page, detail: &RunDetail, stage: &Stage) -> &'static str {
     let last = detail.steps.iter().rfind(|step| {
         step.id

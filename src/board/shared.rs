@@ -5,7 +5,7 @@ use crate::report::remote::RemoteRun;
 use crate::text::time;
 use maud::{Markup, html};
 
-/// `runs` are newest first.
+/// Renders the section "On other machines". `runs` is newest first.
 pub fn section(page: &Page, runs: &[RemoteRun]) -> Markup {
     html! {
         @if !runs.is_empty() {

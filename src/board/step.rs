@@ -13,7 +13,7 @@ use jiff::Timestamp;
 use maud::Markup;
 use maud::html;
 
-/// Of each output. `apx run logs` has the rest.
+/// The most bytes shown of each output. `apx run logs` has the rest.
 const MAX_SHOWN: u64 = 32 << 10;
 const MAX_CALLS: usize = 200;
 
@@ -25,7 +25,8 @@ pub fn look(page: &Page, detail: &RunDetail, step: &StepView) -> &'static str {
     }
 }
 
-/// `None` if it was cut off, and nobody saw when.
+/// Returns when the step ended, or now if it is still under way. Returns `None` if it was cut off,
+/// since that time is not known.
 fn end(page: &Page, detail: &RunDetail, step: &StepView) -> Option<Timestamp> {
     step.finished_at
         .or((!page.is_cut_off(&detail.run)).then_some(page.now))
@@ -76,7 +77,7 @@ fn facts(page: &Page, detail: &RunDetail, step: &StepView) -> Vec<String> {
     facts.into_iter().flatten().collect()
 }
 
-/// Where the step lies within the run.
+/// Draws a bar that shows where the step lies on the run's timeline.
 fn track(page: &Page, detail: &RunDetail, step: &StepView) -> Markup {
     let end_of = |step: &StepView| end(page, detail, step).unwrap_or(step.started_at);
     let first = detail.steps.first().unwrap_or(step).started_at;

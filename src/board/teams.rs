@@ -1,4 +1,4 @@
-//! Coding agents' sessions: each lead with its sub-agents.
+//! Shows coding agents' sessions. A team is a top-level session (the lead) and its sub-agents.
 
 use super::page::{Page, badge, command};
 use crate::report::sessions::{Used, short_id};

@@ -1,4 +1,4 @@
-//! What an agent would lack where it is to work.
+//! Checks that a routine's agent has what it needs: its sandbox, its account and its files.
 
 use super::Findings;
 use crate::agent::readiness::Needs;
@@ -72,7 +72,7 @@ fn uncommitted_scripts(cwd: &Path, routine: &Routine) -> Vec<String> {
         git.run(&["rev-parse", "--verify", &format!("HEAD:./{path}")])
             .is_ok()
     };
-    // A folder that git does not hold is copied whole.
+    // A folder that is not in git is copied whole, so no script would be missing.
     if !is_committed("") {
         return Vec::new();
     }

@@ -1,4 +1,4 @@
-//! Whether anyone will be told when something goes wrong, and how.
+//! Works out whether anyone will be alerted to a problem, and how.
 
 use crate::delivery::Target;
 use crate::routine::Routine;
@@ -7,13 +7,14 @@ use crate::settings::config::Alerts;
 
 pub struct Audience {
     pub is_anyone_alerted: bool,
-    /// Nobody is told, and the user has not asked for that.
+    /// Whether nobody is alerted although the user has not turned alerts off.
     pub is_a_mistake: bool,
     pub words: String,
 }
 
 impl Audience {
-    /// For one routine, or for those that have no `on_failure` of their own.
+    /// Finds the audience of one routine, or with `None` of all that have no `on_failure` of their
+    /// own.
     pub fn of(settings: &Settings, routine: Option<&Routine>) -> Self {
         let config = &settings.config;
         let in_file = routine.and_then(|routine| routine.on_failure.as_ref());

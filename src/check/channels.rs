@@ -1,4 +1,4 @@
-//! Whether the channels that a routine sends to are set up.
+//! Checks that the channels that a routine sends to are set up.
 
 use super::Findings;
 use crate::delivery::telegram::{Chat, DEFAULT_CHAT, card};
@@ -59,7 +59,7 @@ pub fn check(routine: &Routine, settings: &Settings, found: &mut Findings) {
     }
 }
 
-/// In `[apx send --to team,mail]`, YAML makes `mail` a command of its own.
+/// Detects `[apx send --to team,mail]`, in which YAML makes `mail` a command of its own.
 fn split_at_a_comma(routine: &Routine, settings: &Settings) -> Option<String> {
     let channels = Target::all(settings);
     routine.post_commands.windows(2).find_map(|pair| {
@@ -77,7 +77,7 @@ fn split_at_a_comma(routine: &Routine, settings: &Settings) -> Option<String> {
     })
 }
 
-/// What `apx send` will refuse in this line, when a run comes to it.
+/// Returns an error for each `apx send` in this shell line that a run would refuse.
 pub fn refused_options(line: &str) -> Vec<String> {
     let calls = shell::calls_of("apx", line);
     calls
@@ -86,7 +86,7 @@ pub fn refused_options(line: &str) -> Vec<String> {
         .collect()
 }
 
-/// Where a line of shell seems to send.
+/// Guesses the targets that a shell line sends to.
 pub fn targets(line: &str, settings: &Settings) -> Vec<Result<Target, String>> {
     let mut targets = Vec::new();
     for words in shell::calls_of("apx", line) {

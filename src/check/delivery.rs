@@ -1,5 +1,5 @@
-//! The warning that nothing delivers what a prompt asks to have sent. `add`, `check` and `run` give
-//! it.
+//! Warns if a prompt asks the model to send something and no post command delivers it.
+//! `routine add`, `routine check` and `routine run` print the warning.
 
 use crate::routine::Routine;
 use crate::settings::project::Project;

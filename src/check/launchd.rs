@@ -1,4 +1,4 @@
-//! What macOS lets a terminal do, and not a launchd agent.
+//! Warns of access that macOS grants to a terminal but not to a launchd agent.
 
 use crate::error::Result;
 use crate::settings::Settings;

@@ -12,11 +12,11 @@ pub mod repository;
 
 #[derive(Default)]
 pub struct Findings {
-    /// A run would fail.
+    /// Faults that would make a run fail.
     pub errors: Vec<String>,
-    /// Programs, a model or a chat that are not there now. A script may yet supply them, or never
-    /// need them.
+    /// Programs, models or chats that are absent now. They are not errors, since a script may
+    /// supply them or never need them.
     pub missing: Vec<String>,
-    /// A run might surprise.
+    /// Things that are valid, but may not do what the author expects.
     pub warnings: Vec<String>,
 }

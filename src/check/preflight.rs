@@ -1,5 +1,5 @@
-//! What a run needs beside its routine's file. `routine check`, `doctor` and the runner ask the
-//! same questions.
+//! Checks what a run needs besides its routine's file, such as programs, secrets and models.
+//! `routine add`, `routine check` and `doctor` share these checks.
 
 use super::Findings;
 use crate::model::Model;
@@ -17,7 +17,7 @@ use jiff::Timestamp;
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 
-/// `path` is the PATH of whoever will run the routine.
+/// Checks a routine against this machine. `path` is the PATH of the process that will run it.
 pub fn check(
     home: &Home,
     project: &Project,
@@ -55,7 +55,8 @@ pub fn check(
         .as_ref()
         .is_some_and(|workspace| workspace.setup.is_some())
     {
-        // `setup` may make them, as it does `.venv/bin/pytest`.
+        // Skip relative paths that do not exist yet: `setup` may create them, like
+        // `.venv/bin/pytest`.
         programs
             .retain(|name| !name.contains('/') || cwd.join(name).exists() || name.starts_with('/'));
     }
@@ -65,7 +66,8 @@ pub fn check(
             .warnings
             .push("`env` expands nothing, so `$PATH` stays as typed; write the folders out".into());
     }
-    // A step with no model of its own takes the handler's, if that is not a coding agent.
+    // A step without a model uses the handler's, which is checked below, unless the handler is a
+    // coding agent.
     let has_own_model = |spec: &&ModelSpec| {
         spec.model.is_some()
             || routine

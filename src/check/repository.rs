@@ -14,7 +14,7 @@ use std::process::{Command, Stdio};
 const VALUES: &str = "ROUTINE PROJECT RUN_ID TRIGGER SCHEDULED_FOR DRY_RUN RUN_DIR \
                       IDEMPOTENCY_KEY PRE_EXIT STATUS SKIPPED ERROR TRIGGER_EVENT NOTICE HOME \
                       MODEL AGENT";
-/// Each also has a `_FILE`.
+/// The variables that hold an output, without `APX_`. Each also has a `_FILE` variant.
 const OUTPUTS: &str = "PRE_OUTPUT LLM_OUTPUT TRIGGER_PAYLOAD";
 
 pub fn check(project: &Project, routine: &Routine) -> Findings {
@@ -124,11 +124,11 @@ fn missing_scripts(line: &str, cwd: &Path) -> Vec<String> {
         let name = script
             .to_str()
             .filter(|name| script.is_relative() && !name.contains(['$', '*', '~']))
-            // `python3 -m NAME` may mean a file here, but need not.
+            // Skip a path that was only inferred: `python3 -m NAME` need not mean a local file.
             .filter(|name| line.contains(name))?;
         let is_program = programs.iter().any(|program| Path::new(program) == script);
         match cwd.join(&script).metadata() {
-            // After a `cd`, a path may start anywhere.
+            // After a `cd`, a relative path may start anywhere, so a missing file proves nothing.
             Err(_) if !line.contains("cd ") => {
                 Some(format!("`{name}` does not exist in {}", cwd.display()))
             }
@@ -144,7 +144,7 @@ fn missing_scripts(line: &str, cwd: &Path) -> Vec<String> {
         .collect()
 }
 
-/// Only for shells whose `-n` is known to read a line and run none of it.
+/// Checks a line's syntax with `SHELL -n`. Only shells whose `-n` is known to run nothing are used.
 fn syntax_error(shell: &str, line: &str) -> Option<String> {
     let program = shell.split_whitespace().next()?.rsplit('/').next()?;
     if !["sh", "dash", "bash", "zsh", "ksh"].contains(&program) {

@@ -1,4 +1,5 @@
-//! What an agent, or a step of a dry run, may call. A command that is not listed here is refused.
+//! Decides which commands an agent or a step of a dry run may call. A command that is not listed as
+//! read-only is refused to an agent. In a dry run it is only previewed.
 
 use super::{Code, Context};
 use crate::error::{Result, failed};
@@ -40,7 +41,8 @@ const ONLY_LOOK: &[&str] = &[
     "status",
     "usage",
 ];
-/// These show the record, which a person needs most when something is wrong.
+/// Commands that show the record. They work even with a broken config.yaml, since a person needs
+/// them most when something is wrong.
 const VIEWS: &[&str] = &[
     "board",
     "routine history",
@@ -49,9 +51,9 @@ const VIEWS: &[&str] = &[
     "sent",
     "status",
 ];
-/// These check their text first, and then hold it back by themselves.
+/// Commands that handle a dry run themselves: they check their text, and then only preview it.
 const KNOW_DRY_RUNS: &[&str] = &["send", "telegram send"];
-/// These print a run's output, which the step that called them may need.
+/// Commands that print a run's output, which the step that called them may need.
 const GIVE_OUTPUT: &[&str] = &[
     "routine run",
     "run approve",
@@ -66,7 +68,7 @@ pub enum Access {
     Previewed,
 }
 
-/// The command's words, such as `routine run`, whichever aliases were typed.
+/// Returns the command's canonical name, such as `routine run`, whichever aliases were typed.
 pub fn name_of(matches: &ArgMatches) -> String {
     let levels = std::iter::successors(matches.subcommand(), |(_, inner)| inner.subcommand());
     levels.map(|(word, _)| word).collect::<Vec<_>>().join(" ")

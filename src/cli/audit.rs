@@ -1,3 +1,5 @@
+//! `apx audit`: verifies the audit chain, or prints its newest hash.
+
 use super::{Code, Context};
 use crate::error::{Result, invalid};
 use crate::sys::term::say;

@@ -1,3 +1,5 @@
+//! `apx board`: starts the board's web server, and opens it in a browser.
+
 use super::{Code, Context};
 use crate::board::Board;
 use crate::error::Result;

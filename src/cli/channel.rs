@@ -1,4 +1,4 @@
-//! `apx channel`.
+//! `apx channel`: lists the channels, or sends a test message.
 
 use super::{Code, Context};
 use crate::delivery::{self, Message, Target};

@@ -5,7 +5,8 @@ use crate::error::{At, Result, failed};
 use crate::sys::term::hint;
 use std::io::IsTerminal;
 
-/// Only a person at a terminal is asked.
+/// Asks for confirmation, and fails unless the answer is yes. With `--json` or without a terminal,
+/// it succeeds without asking.
 pub fn ask_to_go_on(context: &Context, id: &str) -> Result<()> {
     if context.json || !std::io::stdin().is_terminal() || !std::io::stderr().is_terminal() {
         return Ok(());

@@ -32,7 +32,8 @@ pub fn schema() -> Result<Code> {
     Ok(0)
 }
 
-/// What apx calls to check a value where that can be ended. Exits 1 with what is wrong.
+/// Runs the hidden `check-schema` command. apx starts it as a child process, so that a costly JSON
+/// Schema check can be killed. On a mismatch, it prints what is wrong and exits 1.
 pub fn check_schema(file: Option<&Path>) -> Result<Code> {
     let mismatch = crate::sys::process::validate::check_in_this_process(file)?;
     term::write(mismatch.as_deref().unwrap_or_default().as_bytes());

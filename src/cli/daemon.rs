@@ -1,3 +1,5 @@
+//! `apx daemon`: runs, starts, stops and inspects the daemon.
+
 use super::{Code, Context, service};
 use crate::daemon::log::Style;
 use crate::error::{Result, failed};
@@ -57,7 +59,7 @@ pub struct Stopping {
     when_idle: bool,
 }
 
-/// Says whether it was running, and gives the runs that it cut off.
+/// Stops the daemon. Returns whether it was running, and the runs that the stop interrupted.
 async fn stop(home: &Home, how: &Stopping) -> Result<(bool, Vec<Run>)> {
     let mut at_work = Presence::running(home).unwrap_or_default();
     if how.when_idle && !at_work.is_empty() {
@@ -99,7 +101,8 @@ async fn stop(home: &Home, how: &Stopping) -> Result<(bool, Vec<Run>)> {
     Ok((was_running, cut))
 }
 
-/// Why a project's routines will not run by themselves, if they will not.
+/// Returns a message if no daemon serves the project, so that its routines will not run by
+/// themselves.
 pub fn absence(db: &Reader, project: &Project) -> Result<Option<String>> {
     Ok(match Presence::find(db)? {
         Some(daemon) if daemon.serves(project) => None,
@@ -219,7 +222,8 @@ fn status(context: &Context) -> Result<Code> {
     })
 }
 
-/// Warns that a routine which looks scheduled is not, since no daemon would serve its project.
+/// Warns if a routine has a schedule or a trigger, but its project is not registered and no daemon
+/// serves it.
 pub fn warn_if_unregistered(
     context: &Context,
     project: &Project,

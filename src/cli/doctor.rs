@@ -1,3 +1,5 @@
+//! `apx doctor`: prints the findings of `check::doctor`.
+
 use super::{Code, Context};
 use crate::check::doctor::{self, Level};
 use crate::error::Result;
@@ -7,7 +9,7 @@ use crate::text;
 
 pub async fn run(context: &Context) -> Result<Code> {
     let home = &context.home;
-    // Settings or a store that cannot be read are findings of their own.
+    // The error can be ignored: `examine` reports unreadable settings or an unreadable store.
     let shared = context.shared_view().await.unwrap_or_default();
     let findings = doctor::examine(home, context.narrowed()?, &shared, |settings| {
         Service::facts(home, settings)

@@ -1,4 +1,4 @@
-//! `apx feed`.
+//! `apx feed`: reads feeds, and prints their entries as JSON.
 
 use super::{Code, Context};
 use crate::error::{Result, failed};
@@ -40,14 +40,14 @@ pub async fn run(context: &Context, sources: &[String]) -> Result<Code> {
     Ok(0)
 }
 
-/// Within a run, a feed that keeps failing beside others becomes a problem of its routine. If all
-/// fail, so does the step.
+/// Within a run, records each feed's result, so that a feed that keeps failing while others work
+/// becomes a problem of the routine. If all feeds fail, nothing is recorded, since the step fails.
 async fn tell_the_run(
     context: &Context,
     sources: &[String],
     results: &[Result<Vec<feed::FeedEntry>, String>],
 ) -> Result<()> {
-    // An agent's sandbox has no way to the store.
+    // An agent's sandbox cannot reach the store.
     let is_an_agents = std::env::var_os(AGENT_MARK).is_some();
     if !runner::is_within_a_step() || is_an_agents || results.iter().all(Result::is_err) {
         return Ok(());

@@ -1,4 +1,4 @@
-//! Points a command line that is a natural first guess to the one that works.
+//! Suggests the right command after a common wrong guess, such as `apx list`.
 
 use crate::text::{printable, shell_quote};
 use clap::error::{ContextKind, ErrorKind};

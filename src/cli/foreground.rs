@@ -1,4 +1,4 @@
-//! Runs in this terminal: shows each step as it goes, and turns Ctrl-C into a cancel.
+//! Carries a run in this terminal: shows each step as it goes, and turns Ctrl-C into a cancel.
 
 use super::{Code, Context};
 use crate::cli::tint;
@@ -34,7 +34,7 @@ impl Host for Terminal {
     }
 
     fn permit<'a>(&'a self, _: &'a Run) -> LocalBoxFuture<'a, Result<(), Halt>> {
-        // The person who typed the command has given leave.
+        // A person typed the command, so the run needs no further permission.
         Box::pin(async { Ok(()) })
     }
 
@@ -112,8 +112,8 @@ pub async fn runner_that_shows(context: &Context, shows_output: bool) -> Result<
         Box::new(host),
         context.link()?.clone(),
     )?);
-    // Ctrl-C is a person's decision. The others come from a logout or a shutdown, and leave the run
-    // to be resumed.
+    // Ctrl-C is a person's decision, so it cancels the run. SIGTERM and SIGHUP come from a logout
+    // or a shutdown, so they leave the run to be resumed.
     halt_on(&runner, SignalKind::interrupt(), Halt::Cancel)?;
     halt_on(&runner, SignalKind::terminate(), Halt::Shutdown)?;
     halt_on(&runner, SignalKind::hangup(), Halt::Shutdown)?;
@@ -143,7 +143,7 @@ pub fn who() -> Decider {
     }
 }
 
-/// Carries a run as far as it goes, and reports it.
+/// Carries a run until it ends or rests, prints the result, and returns its exit code.
 pub async fn carry(context: &Context, runner: &Runner, run: Run) -> Result<Code> {
     let detail = see_through(context, runner, run).await?;
     if context.json {
@@ -153,8 +153,8 @@ pub async fn carry(context: &Context, runner: &Runner, run: Run) -> Result<Code>
     Ok(detail.run.status().exit_code())
 }
 
-/// The same for a run that gives each item a run of its own. In JSON it is the worst of them, with
-/// all under `runs`.
+/// Like `carry`, for a routine that gives each item a run of its own. The exit code and the JSON
+/// are those of the worst run, and the JSON lists all of them under `runs`.
 pub async fn carry_each(context: &Context, runner: &Runner, first: Run) -> Result<Code> {
     let db = runner.store.read();
     let id = first.id;
@@ -181,7 +181,7 @@ pub async fn carry_each(context: &Context, runner: &Runner, first: Run) -> Resul
     Ok(worst.run.status().exit_code())
 }
 
-/// Prints the result, unless that is to be JSON.
+/// Carries one run and sends its notices. Prints the result too, except with `--json`.
 async fn see_through(context: &Context, runner: &Runner, run: Run) -> Result<RunDetail> {
     let run = runner.see_through(run).await?;
     runner.send_notices(&run).await?;
@@ -209,7 +209,7 @@ async fn see_through(context: &Context, runner: &Runner, run: Run) -> Result<Run
 pub fn print_result(detail: &RunDetail) -> Result<()> {
     print_output(detail)?;
     conclude(&detail.run, &format!("run {}", detail.run.name()));
-    // A doubt's error already names its two commands.
+    // The error of a run in doubt already names the two commands that resolve it.
     if detail.run.doubt().is_none() {
         for line in advice_lines(&detail.advice) {
             hint!("  {line}");
@@ -218,7 +218,8 @@ pub fn print_result(detail: &RunDetail) -> Result<()> {
     Ok(())
 }
 
-/// The suggested commands, each with a comment where its flag is not plain.
+/// Returns the advice's warning and suggested commands, with a shell comment after each command
+/// whose flag needs explaining.
 pub fn advice_lines(advice: &Advice) -> Vec<String> {
     let remark = |choice: &NextCommand| match choice {
         NextCommand::RetryCurrent => "   # if you have changed the routine's file",
@@ -267,8 +268,8 @@ pub fn print_output(detail: &RunDetail) -> Result<()> {
     Ok(())
 }
 
-/// Copies a stream to stdout, ending its last line. A terminal gets no escapes from it. Gives its
-/// length.
+/// Copies a stream to stdout, and adds a final line break if it lacks one. Escape sequences are
+/// removed if stdout is a terminal. Returns the number of bytes read.
 pub fn print_stream(mut reader: impl Read) -> u64 {
     let mut buffer = vec![0; 64 << 10];
     let mut pending = Vec::new();
@@ -279,7 +280,7 @@ pub fn print_stream(mut reader: impl Read) -> u64 {
         last = buffer[length - 1];
         total += length as u64;
         pending.extend_from_slice(&buffer[..length]);
-        // A character that the read has cut in two waits for its other half.
+        // If the read ended inside a UTF-8 character, those bytes wait for the next read.
         let whole = if is_terminal {
             std::str::from_utf8(&pending)
                 .err()

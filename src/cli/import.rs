@@ -1,3 +1,5 @@
+//! `apx import`: plans an import, applies it unless it is a dry run, and prints the plan.
+
 use super::{Code, Context};
 use crate::error::{At, Error, Result, invalid};
 use crate::import::crontab::{Import, UserField};
@@ -165,7 +167,7 @@ pub async fn run(context: &Context, command: Command) -> Result<Code> {
     )
 }
 
-/// `projects` are those that got routines.
+/// Prints what was or would be imported. `projects` are the projects that received routines.
 fn print_plan(plan: &Plan, options: &Options, mask: &Mask, home: &Home, projects: &[Project]) {
     let wrote = if options.dry_run {
         "would write"

@@ -1,3 +1,5 @@
+//! `apx init`: makes a folder a project, with starter routines.
+
 use super::{Code, Context};
 use crate::check::alerts::Audience;
 use crate::error::Result;

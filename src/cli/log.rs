@@ -1,3 +1,5 @@
+//! `apx log`: prints or follows the daemon's log.
+
 use super::{Code, Context};
 use crate::daemon::log;
 use crate::error::Result;
@@ -18,7 +20,7 @@ pub struct Args {
     follow: bool,
 }
 
-/// The whole lines from `offset` on, which is moved past them.
+/// Reads the complete lines from `offset` on, and advances `offset` past them.
 fn lines_from(path: &Path, offset: &mut u64) -> Vec<String> {
     let mut bytes = Vec::new();
     let _ = std::fs::File::open(path).and_then(|mut file| {

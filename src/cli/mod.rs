@@ -161,12 +161,12 @@ enum Command {
     CheckSchema { file: Option<std::path::PathBuf> },
 }
 
-/// What every command may need. The store is opened on first use.
+/// What the commands share. The store is opened on first use.
 struct Context {
     home: Home,
     json: bool,
     choice: Option<String>,
-    /// The command only shows the record, so it opens even with a broken config.yaml.
+    /// Whether the command only shows the record, and so must work even with a broken config.yaml.
     is_a_view: bool,
     store: OnceCell<Rc<Store>>,
     link: OnceCell<Rc<Link>>,
@@ -184,10 +184,11 @@ impl Context {
         Ok(self.store.get_or_init(|| store))
     }
 
-    /// The store, once the runs of dead runners no longer say `running`.
+    /// Returns the store after recovering the runs of dead runners, so that none still says
+    /// `running`.
     async fn swept_store(&self) -> Result<&Rc<Store>> {
         let store = self.store()?;
-        // On a full disk the record can still be read.
+        // A failed sweep is ignored, so that the record can still be read on a full disk.
         if crate::runner::recover::sweep(store)
             .await
             .is_ok_and(|found| !found.is_empty())
@@ -207,7 +208,7 @@ impl Context {
         }
     }
 
-    /// The time that `--since` names: a date, or how long ago.
+    /// Parses the value of `--since`, which is a date or a duration before now.
     fn since(&self, text: &str) -> Result<Timestamp> {
         if let Ok(moment) = Moment::parse(text) {
             return moment
@@ -218,7 +219,7 @@ impl Context {
         Ok(clock::now() - span)
     }
 
-    /// It connects only when a shared routine needs it.
+    /// Returns the link to the cluster, which connects only when a shared routine needs it.
     fn link(&self) -> Result<&Rc<Link>> {
         if let Some(link) = self.link.get() {
             return Ok(link);
@@ -227,7 +228,7 @@ impl Context {
         Ok(self.link.get_or_init(|| link))
     }
 
-    /// What Temporal knows of shared routines, if this machine is in a cluster.
+    /// Asks Temporal about the shared routines, if this machine is in a cluster.
     async fn shared_view(&self) -> Result<SharedView> {
         let settings = self.settings()?;
         if settings.cluster().is_err() {
@@ -240,7 +241,7 @@ impl Context {
             .await)
     }
 
-    /// The projects in the store, and the one that the command means.
+    /// Returns the projects in the store, plus the current one.
     fn known_projects(&self) -> Result<Vec<Project>> {
         let mut projects = self.store()?.read().projects(&self.home)?;
         projects.extend(
@@ -251,7 +252,8 @@ impl Context {
         Ok(projects)
     }
 
-    /// The same for a list, which goes on with this machine's part if Temporal is out of reach.
+    /// Like `shared_view`, but warns that only this machine's part is shown if Temporal is
+    /// unreachable.
     async fn shared_view_or_warn(&self) -> Result<SharedView> {
         let view = self.shared_view().await?;
         if let SharedView::OutOfReach(cause) = &view {
@@ -260,22 +262,24 @@ impl Context {
         Ok(view)
     }
 
-    /// The project that the command means. Nothing is written.
+    /// Returns the current project, chosen by `--project` or the working folder. Writes nothing.
     fn project(&self) -> Result<Project> {
         projects::select(&self.home, self.store()?.read(), self.choice.as_deref())
     }
 
-    /// The same, for a command that keeps something under the project's name.
+    /// Like `project`, but also records the project in the store. A command that stores something
+    /// under the project's name must use this.
     async fn project_to_change(&self) -> Result<Project> {
         projects::remember(&self.home, self.store()?, self.project()?).await
     }
 
-    /// For a command about every project: the one that `--project` narrows it to.
+    /// Returns the project that `--project` names, if any. Commands that cover every project use it
+    /// as a filter.
     fn narrowed(&self) -> Result<Option<Project>> {
         self.choice.as_ref().map(|_| self.project()).transpose()
     }
 
-    /// Prints `value` with `--json`, and otherwise does `for_people`.
+    /// Prints `value` with `--json`, and otherwise calls `for_people`.
     fn report(&self, value: serde_json::Value, for_people: impl FnOnce()) -> Result<Code> {
         if self.json {
             term::json(&value)
@@ -324,7 +328,8 @@ impl Command {
 
 pub fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args_os().collect();
-    // It runs in a sandbox, where apx has no home, and passes its arguments on as they are.
+    // The relay runs in a sandbox, where apx has no home, and it passes its arguments on unchanged.
+    // So it bypasses clap.
     if arguments
         .get(1)
         .is_some_and(|first| first == relay::COMMAND)
@@ -351,7 +356,7 @@ pub fn main() -> ExitCode {
         json,
         command,
     } = Cli::from_arg_matches_mut(&mut matches).unwrap_or_else(|error| error.exit());
-    // It is then no command that only looks.
+    // `man DIR` writes files, so its name must not match the read-only `man` in `access`.
     if matches!(command, Command::Man { dir: Some(_) }) {
         name += " DIR";
     }
@@ -367,7 +372,7 @@ pub fn main() -> ExitCode {
         if access::decide(&name)? == Access::Previewed {
             return access::preview(&context, &name);
         }
-        // `status` lists this among the problems.
+        // `status` needs no warning, since it lists broken settings among its problems.
         if context.is_a_view
             && name != "status"
             && let Some(fault) = context.settings()?.fault

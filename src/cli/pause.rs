@@ -38,7 +38,7 @@ async fn scopes(context: &Context, names: &[String]) -> Result<Vec<PauseScope>> 
     pause::scopes(Some(&context.project_to_change().await?), names)
 }
 
-/// The projects whose shared routines a pause can reach. Outside a cluster there are none.
+/// Returns the projects whose shared routines a pause can affect. Outside a cluster there are none.
 fn shared_projects(context: &Context) -> Result<Vec<Project>> {
     if context.settings()?.cluster().is_err() {
         return Ok(Vec::new());

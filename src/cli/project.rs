@@ -1,3 +1,5 @@
+//! `apx project`: registers, lists and removes the projects that the daemon serves.
+
 use super::{Code, Context};
 use crate::error::Result;
 use crate::ops::projects;

@@ -1,4 +1,4 @@
-//! The words for a run that another machine holds.
+//! Messages about shared runs that other machines hold.
 
 use super::tint;
 use crate::error::{Error, invalid};

@@ -1,3 +1,5 @@
+//! `apx secret`: sets, lists and removes the values in secrets.env.
+
 use super::{Code, Context};
 use crate::error::{At, Result, invalid};
 use crate::ops;
@@ -29,7 +31,7 @@ pub enum Command {
     Remove { name: String },
 }
 
-/// From a pipe, or from the terminal without showing it.
+/// Reads a secret from a pipe, or from the terminal with echo off.
 pub fn read_value(prompt: &str) -> Result<String> {
     let stdin = std::io::stdin();
     let mut value = String::new();

@@ -93,7 +93,8 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
     conclude(context, carry_out(context, request).await?)
 }
 
-/// A step that only sends what its command left in the outbox.
+/// Runs the hidden `send-outbox` command: sends what a step's command left in the outbox, without
+/// running that command again.
 pub async fn resend(context: &Context) -> Result<Code> {
     conclude(
         context,
@@ -126,7 +127,7 @@ pub fn read_text(argument: OsString) -> Result<Vec<u8>> {
     let mut bytes = argument.into_encoded_bytes();
     if bytes == b"-" {
         bytes.clear();
-        // Enough to tell that a text is too long, in any encoding.
+        // Four bytes per character are enough to detect a text that is too long, in any encoding.
         std::io::stdin()
             .take(MAX_TEXT as u64 * 4)
             .read_to_end(&mut bytes)
@@ -135,7 +136,8 @@ pub fn read_text(argument: OsString) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// With nothing to send, it says why and gives no report.
+/// Sends the message, and returns a report for each target. If the send is skipped, it prints why
+/// and returns no reports.
 pub async fn carry_out(context: &Context, request: SendArguments) -> Result<Vec<SendReport>> {
     match send::send(&outbox(context).await?, &context.settings()?, request).await? {
         SendOutcome::Skipped(why) => context
@@ -155,7 +157,7 @@ pub async fn carry_out(context: &Context, request: SendArguments) -> Result<Vec<
     }
 }
 
-/// Prints each target's receipt, and fails if any target did.
+/// Prints each target's receipts, and fails if any target failed.
 pub fn conclude(context: &Context, reports: Vec<SendReport>) -> Result<Code> {
     let failures: Vec<&Error> = reports
         .iter()

@@ -1,4 +1,4 @@
-//! `apx sent`.
+//! `apx sent`: lists the messages that routines have sent.
 
 use super::{Code, Context};
 use crate::error::Result;

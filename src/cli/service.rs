@@ -21,7 +21,7 @@ pub async fn install(context: &Context, print: bool, manager: Option<Manager>) -
     let unit = service.unit(home, &settings)?;
     if !print {
         service.check_manager()?;
-        // Before the store is opened, since the daemon may be an older one.
+        // Stop the daemon before opening the store, since an older daemon would block its upgrade.
         control::stop(home).await?;
     }
     let mut warnings =
@@ -39,7 +39,7 @@ pub async fn install(context: &Context, print: bool, manager: Option<Manager>) -
         control::await_ready(home, || Ok(())).await?;
         service.outlast_logout()?;
     }
-    // The service has none of this shell's secrets.
+    // Check the alerts in the service's environment, which lacks this shell's secrets.
     settings.secrets.environment = Some(Service::planned_environment(home, &settings));
     let audience = Audience::of(&settings, None);
     if audience.is_a_mistake {

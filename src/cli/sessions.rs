@@ -1,4 +1,4 @@
-//! `apx sessions`.
+//! `apx sessions`: lists Claude Code's and Codex's sessions, with their usage.
 
 use super::{Code, Context};
 use crate::error::Result;

@@ -1,3 +1,5 @@
+//! `apx status`: prints what needs a person, what is running and what is next.
+
 use super::{Code, Context};
 use crate::error::Result;
 use crate::report::needs::{self, Line};
@@ -7,7 +9,7 @@ use crate::store::Reader;
 use crate::sys::term::{self, Tint, say};
 use crate::{report, text};
 
-/// So that it all fits one screen. `--json` has every one.
+/// The most entries shown in each section, so that the status fits one screen. `--json` has all.
 const MAX_SHOWN: usize = 6;
 
 #[derive(clap::Args)]

@@ -1,3 +1,5 @@
+//! `apx telegram`: sets up a bot, or sends with Telegram's own options.
+
 use super::{Code, Context};
 use crate::delivery::telegram::{Bot, DEFAULT_CHAT, TOKEN};
 use crate::delivery::{Format, Message, Target};
@@ -135,7 +137,8 @@ async fn setup(context: &Context, chat: Option<String>) -> Result<Code> {
     })
 }
 
-/// Confirms no update, so that a daemon still gets them.
+/// Waits for a message to the bot, and returns its chat's id. It acknowledges no update, so that a
+/// daemon still receives them all.
 async fn find_chat(bot: &Bot, name: &str) -> Result<String> {
     hint!("looking for a message to @{name}; send it one now if you have not");
     let until = clock::now()
@@ -182,7 +185,7 @@ async fn find_chat(bot: &Bot, name: &str) -> Result<String> {
                 hint!("found the chat {}", listed[0]);
                 return Ok(id);
             }
-            // Anyone can write to a bot, so the latest is not taken to be the user's.
+            // Anyone can write to a bot, so the latest chat may not be the user's.
             (Some(_), _) => {
                 return Err(failed!(
                     "several chats have written to the bot: {}; choose with `apx telegram setup \

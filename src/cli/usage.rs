@@ -1,3 +1,5 @@
+//! `apx usage`: prints tokens and cost by routine and day.
+
 use super::{Code, Context};
 use crate::error::Result;
 use crate::model::prices;

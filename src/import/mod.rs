@@ -1,4 +1,5 @@
-//! Importers make a plan; applying it never changes the source and never replaces a file.
+//! Importers, which turn another scheduler's files into a [`Plan`]. Applying a plan never changes
+//! the source and never replaces a file.
 
 pub mod crontab;
 pub mod node;
@@ -21,14 +22,14 @@ pub struct Plan {
     pub notes: Vec<String>,
 }
 
-/// A file to write, or something that has no equivalent.
+/// A file to write, or something that cannot be imported.
 pub struct Item {
     pub name: String,
     pub is_routine: bool,
     pub path: PathBuf,
     pub bytes: Vec<u8>,
     pub mode: u32,
-    /// The folder of its project, and its notes from earlier runs.
+    /// The routine's project folder, and the routine's notes from its earlier runs.
     pub memory: Option<(PathBuf, String)>,
     pub fate: Fate,
     pub notes: Vec<String>,
@@ -37,7 +38,7 @@ pub struct Item {
 #[derive(PartialEq)]
 pub enum Fate {
     New,
-    /// An earlier import wrote it.
+    /// An earlier import already wrote the file.
     Present,
     Left(String),
 }
@@ -65,7 +66,7 @@ impl Item {
         }
     }
 
-    /// A routine goes through the same loader as any other before it is written.
+    /// Makes the item for a routine. It is parsed like any other, and left out if it is invalid.
     fn routine(name: &str, folder: &Path, routine: Value) -> Self {
         let source = write::to_source(routine);
         match crate::routine::check_name(name)
@@ -85,14 +86,15 @@ impl Item {
     }
 }
 
-/// The same routine, whether or not it came in enabled.
+/// Whether two files are equal apart from `enabled: false`, which depends on `--enable`.
 fn is_same(a: &[u8], b: &[u8]) -> bool {
     let [a, b] = [a, b].map(|bytes| String::from_utf8_lossy(bytes).replace("\nenabled: false", ""));
     a == b
 }
 
 impl Plan {
-    /// Takes out of the plan whatever is already there.
+    /// Marks the files that already exist, and drops the secrets that are already stored, so that
+    /// applying the plan replaces nothing.
     pub fn survey(&mut self, home: &Home) -> Result<()> {
         let mut planned = std::collections::HashSet::new();
         for item in self.items.iter_mut().filter(|item| item.fate == Fate::New) {

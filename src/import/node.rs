@@ -1,4 +1,4 @@
-//! A Node.js APX home: its settings, and where each project's routines are.
+//! Imports a Node.js APX home: converts its settings, and finds each project's routines.
 
 use super::node_routine::{self, Origin};
 use super::node_routine::{list, word};
@@ -12,7 +12,7 @@ use crate::text::time;
 use serde_json::{Map, Value, json};
 use std::path::{Path, PathBuf};
 
-/// Its defaults, which need no setting here.
+/// The default base URLs of the Node.js APX, which need no setting in apx.
 const USUAL_URLS: &[&str] = &[
     "https://api.openai.com/v1",
     "https://api.groq.com/openai/v1",
@@ -61,8 +61,8 @@ pub fn plan(dir: &Path, home: &Home, enable: bool) -> Result<Plan> {
             .filter_map(word)
             .collect()
     };
-    // The Node.js APX passes over a fallback that has no key. Here it would be a fault in every
-    // routine.
+    // The Node.js APX skips a fallback model that has no key. In apx such a model would be an error
+    // in every routine, so it is left out.
     let has_key = |model: &String| {
         model.split(':').next().is_some_and(|engine| {
             engine == "ollama" || word(&old["engines"][engine]["api_key"]).is_some()
@@ -202,7 +202,7 @@ fn settings(old: &Value, home: &Home, plan: &mut Plan) {
     }
     plan.secrets
         .extend(first_token.map(|token| (crate::delivery::telegram::TOKEN.into(), token)));
-    // In apx that name stands for the default chat.
+    // apx reserves the channel name `telegram` for the default chat.
     channels.remove("telegram");
     let mut new = json!({
         "timezone": word(&old["user"]["timezone"]),

@@ -1,4 +1,4 @@
-//! One routine of the Node.js APX, as one of ours.
+//! Converts one routine of the Node.js APX to an apx routine.
 
 use super::{Fate, Item, Plan};
 use crate::routine::{Kind, default_tools};
@@ -83,7 +83,7 @@ pub fn convert(old: &Value, origin: &Origin, plan: &mut Plan) {
     let routine = json!({
         "kind": kind,
         "schedule": old["schedule"],
-        // The Node.js APX runs commands in it.
+        // The Node.js APX runs commands in `sh`.
         "shell": "sh",
         "enabled": (!origin.enable || old["enabled"] == false).then_some(false),
         "pre_commands": pre,
@@ -126,7 +126,7 @@ pub fn word(value: &Value) -> Option<String> {
         .filter(|text| !text.trim().is_empty())
 }
 
-/// The keys of `spec` that carry over, and whether an `exec_agent` had tools.
+/// Returns the keys of `spec` that carry over, and whether an `exec_agent` had tools.
 fn convert_spec(
     old: &Value,
     kind: Kind,
@@ -156,7 +156,7 @@ fn convert_spec(
     (spec, had_tools)
 }
 
-/// A command's line. The script that an `artifact:` names is added to `scripts`.
+/// Converts a command to a shell line. A script that `artifact:` names is added to `scripts`.
 fn convert_command(
     value: &Value,
     origin: &Origin,
@@ -192,7 +192,7 @@ fn convert_command(
     )
 }
 
-/// The tools that carry over. The others get a note.
+/// Returns the tools that carry over, and adds a note about the others.
 fn convert_tools(
     old: &Value,
     kind: Kind,
@@ -200,7 +200,8 @@ fn convert_tools(
     had_tools: bool,
     notes: &mut Vec<String>,
 ) -> Vec<String> {
-    // A tool that needs `write_paths` or `hosts` is not switched on with limits that nobody chose.
+    // Only default tools carry over. The others need `write_paths` or `hosts`, which the user must
+    // choose.
     let is_total = old["permission_mode"] == "total" && kind == Kind::SuperAgent;
     let carries_over = |tool: &String| {
         kind == Kind::SuperAgent && default_tools(is_total).contains(&tool.as_str())

@@ -12,7 +12,7 @@ pub struct RunDiff {
 }
 
 impl RunDiff {
-    /// The last that was recorded, whether or not it passed.
+    /// Returns the run's last recorded diff, whether or not it passed.
     pub fn of(db: &Reader, run: RunId, journal: &Journal) -> Option<Self> {
         let diff = journal.last_diff()?;
         let outcome = diff.data.outcome.as_ref()?;

@@ -10,7 +10,7 @@ use std::collections::HashMap;
 #[derive(Default)]
 struct Exposition(String);
 
-/// Its labels, in braces if there are any, and its value.
+/// A sample's labels (in braces, or empty) and its value.
 type Sample = (String, f64);
 
 impl Exposition {
@@ -36,7 +36,7 @@ fn labels(row: &RoutineRow, more: Option<(&str, &str)>) -> String {
     format!("{{{}}}", pairs.map(pair).collect::<Vec<_>>().join(","))
 }
 
-/// A value that is not known has no sample.
+/// Renders the metrics. An unknown value gets no sample.
 pub fn prometheus(overview: &Overview, db: &Reader) -> Result<String> {
     let today = time::day(overview.now, &overview.zone);
     let spent: HashMap<(String, String), Usage> = db

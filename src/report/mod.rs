@@ -1,5 +1,4 @@
-//! What the record says, in the forms that the CLI, its JSON and the board share. Nothing here
-//! writes.
+//! Read-only views of the record, shared by the CLI, its JSON output and the board.
 
 mod diff;
 mod metrics;
@@ -30,7 +29,8 @@ pub fn json_time(at: Option<Timestamp>) -> Value {
     at.map(|at| at.to_string()).into()
 }
 
-/// A sum with any call that is not known is null. What is known of it stands beside.
+/// Converts usage to JSON. A total is null if it is unknown for any call, and the `known_` fields
+/// then hold the known part.
 pub fn usage_json(usage: &Usage) -> Value {
     let tokens = |count: i64| (usage.unmetered == 0).then_some(count);
     json!({

@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 #[derive(Default)]
 pub enum SharedView {
-    /// This machine is in no cluster, or the view does not ask.
+    /// This machine is in no cluster, or the caller chose not to ask it.
     #[default]
     Alone,
     /// The cluster could not be asked, for this reason.
@@ -21,35 +21,38 @@ pub enum SharedView {
     Seen(Arc<dyn RemoteView>),
 }
 
-/// The cluster as it was at one moment.
+/// A snapshot of the cluster.
 pub trait RemoteView: Send + Sync {
     fn machines_up(&self, now: Timestamp) -> usize;
 
-    /// The recent runs of this machine's shared routines that it has no record of, newest first.
+    /// Returns the recent runs of this machine's shared routines that it has no record of, newest
+    /// first.
     fn runs_elsewhere(&self) -> Vec<RemoteRun>;
 
     /// Finds a recent run by its `NODE-N`.
     fn run_by_id(&self, id: &str) -> Option<RemoteRun>;
 
-    /// `None` if no machine has shared the routine yet.
+    /// Returns a routine's shared state, or `None` if no machine has shared the routine yet.
     fn routine(&self, name: &RoutineName, timing: &Timing, now: Timestamp)
     -> Option<RemoteRoutine>;
 
-    /// What the other machines add to a routine's `stored` problems, and which of those they close.
+    /// Returns the problems that other machines add to a routine's `stored` ones, and the facts
+    /// that close any of those.
     fn problems(&self, row: &RoutineRow, stored: &Problems, now: Timestamp) -> RemoteProblems;
 
-    /// Why the machines do not run the routine as this checkout has it.
+    /// Returns the reasons why the cluster does not run the routine as this checkout defines it.
     fn disagreements(&self, row: &RoutineRow, now: Timestamp) -> Vec<Need>;
 }
 
-/// A shared routine's state, which takes the place of this machine's own.
+/// A shared routine's state in the cluster, which replaces this machine's own in every view.
 #[derive(Clone, Default)]
 pub struct RemoteRoutine {
-    /// `None` if this checkout's schedule is not the one in force.
+    /// The time up to which slots are accounted for. `None` if this checkout's schedule is not the
+    /// one in force.
     pub slots_taken_until: Option<Timestamp>,
-    /// `None` leaves it to the file.
+    /// The switch set by `enable` or `disable`. If `None`, the routine's file decides.
     pub enabled: Option<bool>,
-    /// `pause_after` has stopped it.
+    /// Whether `pause_after` has stopped the routine.
     pub is_stopped: bool,
     pub failures: u32,
     pub last_ok_at: Option<Timestamp>,
@@ -57,9 +60,9 @@ pub struct RemoteRoutine {
     /// When `expect_ok_within` runs out.
     pub deadline: Option<Timestamp>,
     pub last_run: Option<RemoteRun>,
-    /// The id of `last_run` here, if this machine ran it.
+    /// The local id of `last_run`, if this machine ran it.
     pub own_last_run: Option<RunId>,
-    /// Another machine that can run it is up.
+    /// Whether another machine that can run the routine is up.
     pub is_served_elsewhere: bool,
 }
 
@@ -112,7 +115,8 @@ impl RemoteRun {
         Some(self.finished_at?.duration_since(self.started_at?))
     }
 
-    /// It has the keys of a local run in brief, and no more is known.
+    /// Returns the same keys as `report::brief`, plus `last_step` and `is_summary`. Nothing more is
+    /// known of the run here.
     pub fn json(&self) -> Value {
         let status = self.status;
         let is_bad = status.is_failure() || matches!(status, Status::Cancelled | Status::Rejected);

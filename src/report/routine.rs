@@ -25,10 +25,10 @@ string_enum!(Activity {
     Disabled = "disabled",
     Paused = "paused",
     OtherHost = "other_host",
-    /// A `once:` that is over.
+    /// The routine's `once:` time has passed.
     Done = "done",
     Invalid = "invalid",
-    /// It has `runs_on`, and this machine is in no cluster.
+    /// The routine has `runs_on`, but this machine is in no cluster.
     Refused = "refused",
 });
 
@@ -36,13 +36,14 @@ pub struct RoutineRow {
     pub project: String,
     pub name: String,
     pub activity: Activity,
-    /// `None` for an invalid file.
+    /// What the routine's file says. `None` if the file is invalid.
     pub summary: Option<Box<FileSummary>>,
     pub error: Option<String>,
     pub next: Option<Timestamp>,
     pub state: Box<RoutineState>,
     pub pause: Pause,
-    /// For a shared routine, only if that is its last run on any machine.
+    /// The last run on this machine. A shared routine has one only if no other machine ran it
+    /// later.
     pub last: Option<Box<Run>>,
     /// What the cluster knows of a shared routine, if it was asked.
     pub remote: Option<Box<RemoteRoutine>>,
@@ -58,7 +59,7 @@ pub struct FileSummary {
     pub triggers: Vec<TriggerSpec>,
 
     pub budget: Budget,
-    /// The digest of its source, if this machine shares the routine.
+    /// The digest of the routine's source, if this machine shares the routine.
     pub shared_digest: Option<String>,
 }
 
@@ -81,7 +82,8 @@ pub fn rows(
         build(name, state.unwrap_or_default(), loaded)
     };
     let mut rows = routine_files::load_all(&project.routines(), row)?;
-    // A file that was renamed has its state even before a runner has seen that.
+    // Give a renamed file the state stored under its old name, even if no runner has noticed the
+    // rename yet.
     let without_a_file = states.into_inner().unwrap_or_default();
     if without_a_file
         .values()
@@ -201,7 +203,8 @@ fn build(
 }
 
 impl RoutineRow {
-    /// Works out its activity and its next slot from its state.
+    /// Computes `activity` and `next` from the routine's state. The first arm that matches wins, so
+    /// a disabled routine is never shown as paused or done.
     fn look_ahead(&mut self, now: Timestamp) {
         let Some(FileSummary {
             timing,
@@ -242,7 +245,8 @@ impl RoutineRow {
         self.add_last_run(db)
     }
 
-    /// What this machine keeps about a routine says nothing once it is shared.
+    /// Replaces the local state with the cluster's, since local state means nothing for a shared
+    /// routine.
     fn take_remote_state(&mut self, shared: &SharedView) {
         let Some(FileSummary { timing, zone, .. }) = self.summary.as_deref() else {
             return;
@@ -272,7 +276,7 @@ impl RoutineRow {
             .is_some_and(|summary| summary.timing.runs_on.is_some())
     }
 
-    /// Whether another machine that can run it is up.
+    /// Whether another machine that can run the routine is up.
     pub fn is_served_elsewhere(&self) -> bool {
         self.remote
             .as_ref()
@@ -290,7 +294,7 @@ impl RoutineRow {
         RoutineName::new(&self.project, &self.name)
     }
 
-    /// A shared routine's last run, unless `last` has it.
+    /// Returns a shared routine's last run, unless that run is local and so is in `last`.
     pub fn last_elsewhere(&self) -> Option<&RemoteRun> {
         if self.last.is_some() {
             return None;
@@ -309,7 +313,7 @@ impl RoutineRow {
         Ok(())
     }
 
-    /// Whether a daemon has anything to do for it.
+    /// Whether the routine is active and has a next slot or a trigger, and so needs a daemon.
     pub fn runs_by_itself(&self) -> bool {
         let has_triggers = self
             .summary
@@ -318,13 +322,14 @@ impl RoutineRow {
         self.activity == Activity::Active && (self.next.is_some() || has_triggers)
     }
 
-    /// The schedule's zone, if its clocks differ from those of `zone`.
+    /// Returns the schedule's zone if its UTC offset at `at` differs from that of `zone`.
     pub fn other_zone(&self, at: Timestamp, zone: &TimeZone) -> Option<&TimeZone> {
         let own = &self.summary.as_ref()?.zone;
         (own.to_offset(at) != zone.to_offset(at)).then_some(own)
     }
 
-    /// Beside a schedule in another zone, a bare time would seem to contradict it.
+    /// Formats a time in `zone`. It names the zone if the schedule uses another, since a bare time
+    /// would seem to contradict the schedule.
     fn time_in_words(&self, at: Timestamp, now: Timestamp, zone: &TimeZone) -> String {
         match self.other_zone(at, zone) {
             Some(_) => time::short_with_zone(at, now, zone),
@@ -332,7 +337,7 @@ impl RoutineRow {
         }
     }
 
-    /// Its next run in words, or why there is none.
+    /// Describes the next run, or why there is none.
     pub fn next_in_words(&self, now: Timestamp, zone: &TimeZone) -> String {
         match (self.activity, self.next) {
             (Activity::Active, Some(at)) if at <= now => "due now".into(),

@@ -20,20 +20,20 @@ pub struct RunDetail {
     pub steps: Vec<StepView>,
     pub calls: Vec<ToolCall>,
     pub parts: Vec<Part>,
-    /// With any secret in it masked.
+    /// The routine as it was stored with the run, with its secrets redacted.
     pub routine: Option<Routine>,
-    /// `None` too if a dry run held the handler back.
+    /// The handler's output. It is also `None` if a dry run only previewed the handler.
     pub draft: Option<StoredOutput>,
     /// What `approval.show` made of the draft.
     pub shown: Option<StoredOutput>,
     pub diff: Option<super::RunDiff>,
     pub advice: Advice,
     pub sent: Vec<SentMessage>,
-    /// The notice that told a person of this run.
+    /// The notice that alerted a person to this run.
     pub alert: Option<Box<RunDetail>>,
 }
 
-/// A run without its steps, for lists of other things.
+/// Returns a run as JSON without its steps, for embedding in other output.
 pub fn brief(run: &Run) -> Value {
     json!({
         "id": run.name(),
@@ -52,7 +52,7 @@ pub fn brief(run: &Run) -> Value {
     })
 }
 
-/// The status, with what its checks found.
+/// Returns the run's status, plus whether its checks verified it.
 pub fn label(run: &Run) -> String {
     match (run.status(), run.results.verified) {
         (status, Some(true)) => format!("{status}, verified"),
@@ -61,7 +61,7 @@ pub fn label(run: &Run) -> String {
     }
 }
 
-/// One line about a run: its error, its reason, or the start of its output.
+/// Returns one line about a run: its error, its reason, or the start of its output.
 pub fn headline(db: &Reader, run: &Run) -> String {
     let output = || db.draft(run).ok()??.text(1024).ok();
     let said = run.error().or(run.reason().map(Into::into)).or_else(output);
@@ -123,8 +123,9 @@ impl RunDetail {
         self.parts.iter().filter(|part| part.attempt == step.seq)
     }
 
-    /// Its steps, and among them those of the `on_failure` commands that told of it, each with the
-    /// run that has it. The default alert is no step of the routine's.
+    /// Returns the run's steps, with the `on_failure` commands of its alert inserted in time order.
+    /// Each step comes with the run that owns it. The default alert is left out, since the routine
+    /// did not declare it.
     pub fn steps_with_alert(&self) -> Vec<(&RunDetail, &StepView)> {
         let mut steps: Vec<_> = self.steps.iter().map(|step| (self, step)).collect();
         if let Some(alert) = self.alert.as_deref() {
@@ -146,7 +147,7 @@ impl RunDetail {
             .chain(self.alert.iter().flat_map(|alert| &alert.sent))
     }
 
-    /// Of the approval that is open.
+    /// Returns when the open approval expires, if there is one.
     pub fn expires_at(&self) -> Option<Timestamp> {
         self.steps
             .iter()
@@ -154,7 +155,7 @@ impl RunDetail {
             .expires_at
     }
 
-    /// The post commands that have not been started.
+    /// Returns the post commands that have not been started.
     pub fn not_run(&self) -> Vec<&Command> {
         if self.run.is_notice() {
             return Vec::new();
@@ -168,7 +169,8 @@ impl RunDetail {
             .collect()
     }
 
-    /// For a run that can still end well, only those that it would then run.
+    /// Like `not_run`, but a run that has not ended leaves out the commands that success would not
+    /// run.
     pub fn still_to_run(&self) -> Vec<&Command> {
         let has_ended = self.run.ending().is_some();
         self.not_run()
@@ -177,7 +179,8 @@ impl RunDetail {
             .collect()
     }
 
-    /// Where a running run is. An agent's loop has no plan, so it shows its last tool instead.
+    /// Describes how far a running run has come. An agent has no fixed list of steps, so its last
+    /// tool call is shown instead.
     pub fn progress(&self, now: Timestamp) -> Option<String> {
         if self.run.status() != Status::Running {
             return None;
@@ -215,7 +218,7 @@ impl RunDetail {
         ))
     }
 
-    /// Such as "stage 2 of 4 (implement)", if the step is a stage or one of its checks.
+    /// Returns a text such as "stage 2 of 4 (implement)", if the step belongs to a stage.
     fn stage_in_progress(&self, step: &StepView) -> Option<String> {
         let stages = &self.routine.as_ref()?.stages;
         let is_in_a_stage = matches!(step.phase, Phase::Handler | Phase::Diff | Phase::Verify);
@@ -309,7 +312,7 @@ fn runs_if_all_goes_well(post: &Command) -> bool {
     !matches!(post.when, Some(When::Error | When::Skipped))
 }
 
-/// All beside its line that decides when a post command runs.
+/// Lists the options that decide when a post command runs, such as `when` and `delay`.
 pub fn conditions(post: &Command) -> Vec<String> {
     let conditions = [
         post.when.map(|when| format!("when: {when}")),
@@ -325,7 +328,7 @@ pub fn conditions(post: &Command) -> Vec<String> {
     conditions.into_iter().flatten().collect()
 }
 
-/// The ids of the steps that a run has if all goes well.
+/// Returns the ids of the steps that a run has if all goes well.
 fn planned_steps(routine: &Routine) -> Vec<String> {
     let steps = routine.pre_commands.iter().chain(routine.checks());
     let mut ids: Vec<StepId> = steps.map(|step| step.id().clone()).collect();
@@ -350,7 +353,8 @@ fn planned_steps(routine: &Routine) -> Vec<String> {
 }
 
 fn call_json(call: &ToolCall) -> Value {
-    // Arguments that were cut for the record are no longer JSON.
+    // Arguments that were truncated for storage are no longer valid JSON, and are shown as a
+    // string.
     let arguments = serde_json::from_str(&call.arguments);
     json!({
         "name": call.name,
@@ -378,7 +382,7 @@ fn part_json(part: &Part) -> Value {
     })
 }
 
-/// Which part it is, where it went, and its receipt or its error.
+/// Describes a message part: its number, its destination, and its receipt or its error.
 pub fn part_in_words(part: &Part) -> String {
     let detail = &part.detail;
     let file = detail

@@ -1,4 +1,4 @@
-//! One message for one channel, as `apx sent` and `apx run show` give it.
+//! One message for one channel, as `apx sent` and `apx run show` display it.
 
 use super::json_time;
 use crate::delivery::Message;
@@ -10,20 +10,21 @@ use serde_json::{Value, json};
 
 pub struct SentMessage {
     pub at: Timestamp,
-    /// What its parts know it by.
+    /// The digest by which the message's parts refer to it.
     pub digest: String,
     pub project: String,
     pub routine: String,
     pub run: String,
     pub is_alert: bool,
     pub channel: String,
-    /// Its chat, room or address.
+    /// The chat, room or address that the message went to.
     pub place: String,
     /// `sent`, `partly_sent`, `not_sent` or `unknown`.
     pub status: &'static str,
-    /// Why a part of it did not go.
+    /// Why a part of the message was not sent.
     pub error: Option<String>,
-    /// `None` for one that store format 1 sent, or that was refused before it could be kept.
+    /// The content. `None` if the message dates from store format 1, or was refused before it could
+    /// be stored.
     pub message: Option<Message>,
 }
 
@@ -80,7 +81,7 @@ impl SentMessage {
         files.map(|file| &*file.name).collect()
     }
 
-    /// Its title, its text and the names of its files.
+    /// Joins the message's title, its text and the names of its files.
     pub fn in_words(&self) -> String {
         let title = self.message.as_ref().and_then(Message::title);
         let mut parts = Vec::from_iter(title.map(|title| format!("{title}:")));

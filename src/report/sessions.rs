@@ -6,7 +6,7 @@ use crate::sessions::Session;
 use serde_json::Value;
 use serde_json::json;
 
-/// What some agents have used together.
+/// The combined usage of several agents.
 pub struct Used {
     pub usage: Usage,
     is_lower_bound: bool,
@@ -76,7 +76,8 @@ pub fn json(session: &Session) -> Value {
     })
 }
 
-/// Enough of its id to tell it from its neighbours. Codex's ids begin with the time.
+/// Returns the last eight bytes of the id. The start would not tell sessions apart, since Codex's
+/// ids begin with the time.
 pub fn short_id(session: &Session) -> &str {
     &session.id[session
         .id

@@ -12,7 +12,7 @@ use std::collections::HashMap;
 #[derive(Clone, Copy, Default)]
 pub struct Spent {
     pub today: Usage,
-    /// In seven days, counting today.
+    /// The usage of the last seven days, including today.
     pub week: Usage,
 }
 
@@ -22,7 +22,7 @@ pub struct Spending {
     by_routine: HashMap<(String, String), Spent>,
 }
 
-/// The first of so many days, of which the last is today.
+/// Returns the first date of a period of `days` days that ends today.
 pub fn first_of_days(days: i32, now: Timestamp, zone: &TimeZone) -> String {
     time::day(
         time::start_of_day(now, zone) + DAY / 2 - DAY * (days - 1),
@@ -49,7 +49,7 @@ impl Spending {
         Ok(spending)
     }
 
-    /// `None` if it has called no model this week.
+    /// Returns a routine's spending, or `None` if it has called no model in the last seven days.
     pub fn of(&self, project: &str, routine: &str) -> Option<Spent> {
         self.by_routine
             .get(&(project.into(), routine.into()))

@@ -26,16 +26,17 @@ pub struct Overview {
     pub elsewhere: Vec<RemoteRun>,
     pub queued: i64,
     pub routines: Vec<RoutineRow>,
-    /// The projects whose schedules count: those that the daemon serves, or would.
+    /// The projects whose schedules count: those that the daemon serves, or would serve if it ran.
     served: Vec<String>,
     pub today: Vec<(Status, i64)>,
     pub usage: Usage,
-    /// What needs nobody, and a person may want to know, each with its project.
+    /// Notes that are worth knowing but need no action, as (project, text).
     pub remarks: Vec<(String, String)>,
 }
 
 impl Overview {
-    /// `current` is the project that the person stands in, which apx may not know yet.
+    /// Builds the overview. `current` is the project of the working folder, which may not be in the
+    /// store yet.
     pub fn gather(
         home: &Home,
         db: &Reader,
@@ -106,8 +107,8 @@ impl Overview {
         })
     }
 
-    /// Keeps one project's routines and runs. The daemon, the budget and today's sums stay the
-    /// machine's.
+    /// Keeps only one project's routines and runs. The daemon, the budget and today's totals still
+    /// cover the whole machine.
     pub fn narrow(&mut self, project: &str) {
         self.needs
             .retain(|line| line.project().is_none_or(|owner| owner == project));
@@ -118,7 +119,7 @@ impl Overview {
         self.remarks.retain(|(owner, _)| owner == project);
     }
 
-    /// Those of `elsewhere` that are queued or at work.
+    /// Returns the runs in `elsewhere` that are queued or running.
     pub fn active_elsewhere(&self) -> impl Iterator<Item = &RemoteRun> {
         self.elsewhere
             .iter()
@@ -131,7 +132,7 @@ impl Overview {
         let alive = self.running.iter().filter(began_today).count() as i64;
         let mut parts = Vec::new();
         for &(status, count) in &self.today {
-            // The record says `running` also of a run whose runner is gone.
+            // The store still says `running` for a run whose runner has died.
             let cut_off = match status {
                 Status::Running => count - alive,
                 _ => 0,
@@ -154,7 +155,7 @@ impl Overview {
         }
     }
 
-    /// The scheduled routines, soonest first.
+    /// Returns the scheduled routines, soonest first.
     pub fn upcoming(&self, limit: usize) -> Vec<&RoutineRow> {
         let mut rows: Vec<_> = self
             .routines

@@ -1,4 +1,4 @@
-//! A journal's entry as users know it: a step, with any later amendment folded in.
+//! Presents a journal entry as the step that users see, with later amendments applied.
 
 use crate::pipeline::{
     Attempt, Decider, Entry, Event, Heading, Journal, NoticeKind, Phase, Seq, StepStatus,
@@ -35,7 +35,7 @@ impl StepView {
         steps.map(|entry| Self::of(journal, entry)).collect()
     }
 
-    /// The step that a new entry begins or ends, if it does either.
+    /// Returns the step that a new entry begins or ends, if there is one.
     pub fn touched_by(journal: &Journal, entry: &Entry) -> Option<Self> {
         let subject = match entry.data {
             Event::ToolWrites { .. }

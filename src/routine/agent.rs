@@ -7,14 +7,14 @@ use crate::text::{self};
 const READING_TOOLS: &[&str] = &["read_file", "list_files", "search_files"];
 const WRITING_TOOLS: &[&str] = &["write_file", "edit_file", "run_shell"];
 pub const MEMORY_TOOL: &str = "remember_routine";
-/// In `allowed_tools`, it lets Claude Code run the project's hooks.
+/// The entry of `allowed_tools` that lets Claude Code run the project's hooks.
 pub const HOOKS: &str = "hooks";
 
 fn built_in_tools() -> Vec<&'static str> {
     [READING_TOOLS, &[MEMORY_TOOL], WRITING_TOOLS, &["http_get"]].concat()
 }
 
-/// The tools that an agent gets without naming them. `is_total` is `permission_mode: total`.
+/// Returns the tools that an agent gets by default. `is_total` means `permission_mode: total`.
 pub fn default_tools(is_total: bool) -> Vec<&'static str> {
     let writing = if is_total { WRITING_TOOLS } else { &[] };
     [READING_TOOLS, &[MEMORY_TOOL], writing].concat()
@@ -22,16 +22,17 @@ pub fn default_tools(is_total: bool) -> Vec<&'static str> {
 
 #[derive(Clone, Debug)]
 pub struct AgentSpec {
-    /// Built-in and MCP tools. A coding agent has all of its own, and only its MCP servers and
-    /// `hooks` here.
+    /// The allowed built-in and MCP tools. A coding agent always has its own tools, so only its MCP
+    /// servers and `hooks` matter here.
     pub allowed: Vec<String>,
-    /// The routine itself names a tool for files, and does not just have them by default.
+    /// Whether the routine explicitly asks for a file tool, and does not just get one by default.
     pub asks_for_files: bool,
     pub own: Vec<Tool>,
     pub max_steps: u32,
     pub max_tool_calls: u32,
     pub write_paths: Vec<String>,
-    /// It has `write_paths: []`. Without it, no `write_paths` sets a coding agent no bounds.
+    /// Whether the routine says `write_paths: []`. If this is false, an empty `write_paths` lets a
+    /// coding agent write without limits.
     pub reads_only: bool,
     pub read_paths: Vec<String>,
     pub protect: Vec<String>,
@@ -69,7 +70,7 @@ impl Runtime {
 }
 
 impl AgentSpec {
-    /// Those of its own tools and of its runtime.
+    /// Returns the shell lines of the agent's custom tools and of its runtime command.
     pub fn shell_lines(&self) -> Vec<&str> {
         let mut lines: Vec<&str> = self.own.iter().map(|tool| &*tool.run).collect();
         if let Some(Runtime::Command(line)) = &self.runtime {
@@ -82,12 +83,12 @@ impl AgentSpec {
         self.allowed.iter().any(|allowed| allowed == tool)
     }
 
-    /// Whether it can run commands, and so works in a workspace and a sandbox.
+    /// Whether the agent can run commands, and so works in a workspace and a sandbox.
     pub fn runs_commands(&self) -> bool {
         self.runtime.is_some() || self.allows("run_shell")
     }
 
-    /// Whether the sandbox leaves its commands nothing to change but the workspace.
+    /// Whether the sandbox keeps the agent's commands from changing anything but the workspace.
     pub fn is_confined(&self) -> bool {
         let has_servers =
             self.runtime.is_some() && self.allowed.iter().any(|name| name.contains("__"));
@@ -98,7 +99,7 @@ impl AgentSpec {
         READING_TOOLS.contains(&name) || WRITING_TOOLS.contains(&name)
     }
 
-    /// Whether anything that it is given could change the project's files.
+    /// Whether any of the agent's tools could change the project's files.
     pub fn may_write(&self) -> bool {
         let writer = |name: &String| name.contains("__") || WRITING_TOOLS.contains(&name.as_str());
         self.runtime.is_some()
@@ -107,19 +108,20 @@ impl AgentSpec {
     }
 }
 
-/// What an agent may use, as far as keys outside its own say.
+/// The settings that shape an agent's tools, and that the caller reads before `agent` parses
+/// `spec`.
 #[derive(Clone)]
 pub struct GivenTools {
-    /// `allowed_tools`.
+    /// The value of `allowed_tools`, if it is given.
     pub listed: Option<Vec<String>>,
-    /// `permission_mode: total`.
+    /// Whether the routine has `permission_mode: total`.
     pub is_total: bool,
     pub reads_only: bool,
-    /// A shared routine gets no tool for notes, which would stay on one machine.
+    /// Whether the routine is shared. It then gets no memory tool, since notes stay on one machine.
     pub is_shared: bool,
 }
 
-/// The keys of `spec` that mean nothing to a `runtime`.
+/// Returns the keys of `spec` that only the built-in agent loop uses, and a `runtime` does not.
 pub fn keys_of_the_loop() -> impl Iterator<Item = &'static str> {
     keys::AGENT_LOOP.iter().map(|key| key.name).chain([
         "fallback",
@@ -203,7 +205,7 @@ pub(super) fn agent(spec: &Fields, tools: GivenTools) -> Parsed<AgentSpec> {
     check_agent(&agent, spec).map(|()| agent)
 }
 
-/// Why a coding agent's `allowed_tools` cannot have this name.
+/// Returns an error message if a coding agent's `allowed_tools` may not contain `name`.
 fn refusal_for(runtime: &Runtime, has_sandbox: bool, name: &str) -> Option<String> {
     let why = match runtime {
         Runtime::Command(_) => "a runtime's command chooses its own tools; remove `allowed_tools`",

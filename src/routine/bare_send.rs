@@ -1,11 +1,11 @@
-//! The one case in which a command's text lets apx run it again by itself.
+//! Recognises a bare send, the only command that apx may repeat on the evidence of its text alone.
 //!
 //! A bare send has no effect but its messages, and the outbox keeps those from going twice. It is
-//! recognised by a list of what it may hold: anything that is not on the list makes it an ordinary
-//! command, about which a person decides.
+//! recognised by an allowlist of syntax. Anything else makes the line an ordinary command, which
+//! only a person may decide to repeat.
 
 const SENDERS: &[&[&str]] = &[&["apx", "send"], &["apx", "telegram", "send"]];
-/// Beside letters and digits, these mean nothing special outside quotes in any shell.
+/// The characters, besides letters and digits, that no shell treats specially outside quotes.
 const PLAIN: &str = "-_./:,@+=";
 
 pub fn is_bare_send(line: &str) -> bool {
@@ -18,7 +18,7 @@ pub fn is_bare_send(line: &str) -> bool {
     }
 }
 
-/// What follows `apx send` or `apx telegram send`, if the line has only what a bare send may have.
+/// Returns the words after `apx send` or `apx telegram send`, if the line uses only allowed syntax.
 fn arguments(line: &str) -> Option<Vec<&str>> {
     let line = Some(line.trim()).filter(|line| line.starts_with("apx"))?;
     let mut words = words(line)?;
@@ -26,8 +26,8 @@ fn arguments(line: &str) -> Option<Vec<&str>> {
     Some(words.split_off(sender.len()))
 }
 
-/// The line's words as they are typed, with `<` as a word of its own. `None` if it holds anything
-/// but plain characters, quoted text and plain variables.
+/// Splits the line into words as they are typed, with `<` as a word of its own. Returns `None` if
+/// the line holds anything but plain characters, quoted text and plain variables.
 fn words(mut line: &str) -> Option<Vec<&str>> {
     let mut words = Vec::new();
     while !line.is_empty() {
@@ -63,7 +63,8 @@ fn after_double_quotes(mut text: &str) -> Option<&str> {
     }
 }
 
-/// `$NAME` or `${NAME}`. One that the shell makes up afresh would make each try a new message.
+/// Skips the `NAME` or `{NAME}` after a `$`. Refuses a variable that the shell generates, such as
+/// `RANDOM`, since each attempt would then send a different message.
 fn after_variable(text: &str) -> Option<&str> {
     let (name, rest) = match text.strip_prefix('{') {
         Some(braced) => braced.split_once('}')?,

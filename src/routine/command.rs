@@ -1,4 +1,4 @@
-//! A command: a string, or a map around one.
+//! Parses a command, which is a shell line or a map with the line under `run`.
 
 use super::{StepId, is_bare_send, keys};
 use crate::schedule::window::Window;
@@ -11,14 +11,15 @@ string_enum!(When { Ok = "ok", Error = "error", Skipped = "skipped", Always = "a
 #[derive(Clone, Debug)]
 pub struct Command {
     pub id: StepId,
-    /// The user gave it an `id`, which later steps need to read its output.
+    /// Whether the user gave the command an `id`, which later steps need to read its output.
     pub named: bool,
     pub line: usize,
     /// The line of shell.
     pub run: String,
-    /// Its line is nothing but a send, so it is safe to run again.
+    /// Whether the line is nothing but a send, and so is safe to run again.
     pub is_bare_send: bool,
-    /// Its own line names `APX_STATUS`, so it is written to run after a failure too.
+    /// Whether the line itself reads `APX_STATUS`, which shows that it is meant to run after a
+    /// failure too.
     pub reads_status: bool,
     pub when: Option<When>,
     pub timeout: Option<SignedDuration>,
@@ -69,7 +70,8 @@ pub(super) fn has_prompt(node: &Node) -> Parsed<bool> {
     Ok(node.is_map() && node.entries()?.iter().any(|entry| entry.key == "prompt"))
 }
 
-/// Reads one command of the list under `key`. This is the only time that its text decides anything.
+/// Reads one command of the list under `key`. It derives `is_bare_send` and `reads_status` here, so
+/// that no later decision has to inspect the command's text.
 pub(super) fn listed(node: &Node, key: &str, id: StepId) -> Parsed<Command> {
     let command = parse(node, key, id)?;
     Ok(Command {
@@ -84,12 +86,13 @@ pub fn single(node: &Node, id: &str) -> Parsed<Command> {
     parse(node, id, StepId::Declared(id.into()))
 }
 
-/// `on_failure` or `on_recovery`. An empty list is a way to say "none", so it differs from no key.
+/// Reads a routine's `on_failure` or `on_recovery`. An empty list means "run nothing", so it
+/// differs from a missing key.
 pub(super) fn optional_list(fields: &Fields, key: &str) -> Parsed<Option<Vec<Command>>> {
     fields.node(key).map(|_| list(fields, key, key)).transpose()
 }
 
-/// `on_failure` or `on_recovery` in config.yaml.
+/// Reads `on_failure` or `on_recovery` in config.yaml.
 pub fn notices(fields: &Fields, key: &str) -> Parsed<Option<Vec<Command>>> {
     fields.get(key, |node| {
         super::mistakes::refuse_in_commands(node, true, true)
@@ -135,7 +138,7 @@ fn parse(node: &Node, list: &str, id: StepId) -> Parsed<Command> {
     })
 }
 
-/// A line of shell.
+/// Reads a shell line. Refuses one that YAML seems to have cut at a ` #` that was meant as text.
 pub fn shell(node: &Node) -> Parsed<String> {
     node.whole_text(|text, first| {
         first.is_ascii_digit() || crate::text::shell::has_open_quote(text)

@@ -18,7 +18,7 @@ pub enum Items {
 #[derive(Clone, Debug)]
 pub struct Source {
     pub from: Command,
-    /// A field of each JSON item. Without one, the whole line is the key.
+    /// The field of each JSON item that holds its key. If `None`, the whole line is the key.
     pub key: Option<String>,
     pub sharing: Sharing,
     pub limit: usize,
@@ -76,7 +76,8 @@ fn source(node: &Node) -> Parsed<Source> {
     })
 }
 
-/// A map stands as a line of JSON, so that `{{item.FIELD}}` reads it.
+/// Reads the values of `for_each`. A map becomes a line of JSON, so that `{{item.FIELD}}` can read
+/// it.
 fn values(node: &Node) -> Parsed<Vec<String>> {
     let mut values = Vec::new();
     for item in node.items() {

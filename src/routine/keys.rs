@@ -60,7 +60,7 @@ pub const ROUTINE: &[Key] = &[
     Key::new("pause_after", Whole(1, 1_000_000)),
 ];
 
-// config.yaml has these three too.
+// These three keys are also used in config.yaml.
 pub const ON_FAILURE: Key = Key::new("on_failure", COMMANDS);
 pub const ON_RECOVERY: Key = Key::new("on_recovery", COMMANDS);
 pub const PING: Key =
@@ -349,7 +349,7 @@ mod tests {
         assert_eq!(tables, covered);
     }
 
-    /// A key that stood in a table and that no parser read would be accepted and ignored.
+    /// A key that is in a table but that no parser reads would be silently ignored.
     #[test]
     fn every_key_in_a_table_is_read() {
         for Case {
@@ -364,7 +364,7 @@ mod tests {
                 let mut damaged = routine.clone();
                 let map = damaged.pointer_mut(place).unwrap();
                 if name == "TRIGGER" {
-                    // A trigger has one key, and a second would be refused unread.
+                    // A trigger has one key, so a second would be refused without being read.
                     *map = json!({});
                 }
                 map[key.name] = json!([[["fits no key"]]]);

@@ -1,7 +1,7 @@
-//! What a file may say that apx could run, but that its author hardly means.
+//! Refuses likely mistakes: things that apx could run, but that the author probably did not mean.
 //!
-//! These are refused when a file is loaded. The routine stored with a run is not asked again, so
-//! that a run in flight finishes whatever a later release refuses.
+//! These checks apply when a file is loaded. They skip the routine that is stored with a run, so
+//! that a run in flight can finish even if a later release refuses more.
 
 use super::template;
 use crate::text::yaml::{Node, Parsed, Value};
@@ -22,10 +22,11 @@ const COMMAND_KEYS: &[&str] = &[
     "show",
     "verify",
 ];
-/// The keys under which users choose the names, so that a `run` there is no command.
+/// The keys under which users choose the names, so that a key `run` there is not a command.
 const DATA_KEYS: &[&str] = &["env", "for_each", "output_schema", "parameters"];
 
-/// The words that Go's templates put in braces, as `gh --template` and `docker --format` do.
+/// Keywords of Go templates, as in `gh --template` and `docker --format`. In braces, they look like
+/// placeholders but are not.
 const GO_WORDS: &[&str] = &["end", "else", "break", "continue"];
 
 pub(super) fn refuse_in_routine(root: &Node, has_default_shell: bool) -> Parsed<()> {
@@ -37,7 +38,7 @@ pub(super) fn refuse_in_routine(root: &Node, has_default_shell: bool) -> Parsed<
     refuse_in_commands(root, false, has_default_shell)
 }
 
-/// `is_command` says whether a text at this node is a line of shell.
+/// Checks every shell line under `node`. `is_command` is true if text at this node is a shell line.
 pub(super) fn refuse_in_commands(
     node: &Node,
     is_command: bool,
@@ -108,9 +109,9 @@ fn mistake_in(line: &str, is_folded: bool, has_default_shell: bool) -> Option<St
     None
 }
 
-/// An escape in the words of an `echo` that does not say what to do with it.
+/// Finds a backslash escape in the arguments of an `echo` that has neither `-e` nor `-E`.
 fn escape_in_echo(line: &str) -> Option<&'static str> {
-    // Bash itself reads the escapes in $'…'.
+    // Bash itself expands the escapes in $'…', so `echo` never sees them.
     if !line.contains('\\') || line.contains("$'") {
         return None;
     }
@@ -146,7 +147,8 @@ fn reads_one(word: &str, escape: &str, script: &str) -> bool {
     })
 }
 
-/// A value is taken as it is written. One that a person means as it is can stand in a map.
+/// Refuses a `for_each` value that looks like a glob, since values are not expanded. A user who
+/// means the literal text can put it in a map.
 fn refuse_glob(values: &Node) -> Parsed<()> {
     for node in values.items() {
         if let Value::Scalar { text, .. } = &node.value

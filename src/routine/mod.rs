@@ -86,20 +86,20 @@ pub struct Routine {
     pub env: Vec<(String, String)>,
     pub secrets: Vec<String>,
     pub cwd: Option<String>,
-    /// With its flags. `None` is apx's strict bash.
+    /// The shell, with its flags. `None` means the default: bash, which stops at a failed command.
     pub shell: Option<String>,
     pub timeout: SignedDuration,
     pub items: Option<items::Items>,
     pub pre_commands: Vec<Step>,
     pub skip_prompt_on: SkipOn,
-    /// With stages, the last of them.
+    /// The handler. In a routine with stages, this is the last stage.
     pub handler: Handler,
     pub stages: Vec<Stage>,
     pub workspace: Option<WorkspaceSpec>,
     pub verify: Vec<Step>,
     pub approval: Option<Approval>,
     pub post_commands: Vec<Command>,
-    /// `None` leaves it to config.yaml.
+    /// The commands that alert. If `None`, config.yaml decides.
     pub on_failure: Option<Vec<Command>>,
     pub on_recovery: Option<Vec<Command>>,
     pub ping: Option<ping::Ping>,
@@ -107,7 +107,7 @@ pub struct Routine {
     pub budget: Budget,
 }
 
-/// A step of any kind, as far as its place in the file goes.
+/// The id and the source line of a step of any kind.
 pub struct DeclaredStep<'a> {
     pub id: &'a StepId,
     pub named: bool,
@@ -121,7 +121,7 @@ pub struct Timing {
     pub zone: Option<TimeZone>,
     pub enabled: bool,
     pub hosts: Vec<String>,
-    /// The label of the machines that share it.
+    /// The label of the machines that share the routine.
     pub runs_on: Option<String>,
     pub catch_up: CatchUp,
     pub overlap: Overlap,
@@ -140,9 +140,9 @@ pub enum TriggerSpec {
 #[derive(Clone, Debug)]
 pub struct Approval {
     pub expires: SignedDuration,
-    /// The channel that shows the draft with buttons.
+    /// The channel that shows the draft with buttons to approve or reject it.
     pub via: Option<String>,
-    /// Turns the draft into what the person reads.
+    /// The command that turns the draft into what the approver reads.
     pub show: Option<Command>,
     pub notify: Vec<Command>,
 }
@@ -160,9 +160,9 @@ pub struct FileTrigger {
     pub glob: String,
 
     pub ignore: Vec<String>,
-    /// Every file gets a run of its own.
+    /// Whether every file gets a run of its own.
     pub each: bool,
-    /// How long a file must have been still.
+    /// How long a file must stay unchanged before it triggers a run.
     pub settle: SignedDuration,
 }
 
@@ -205,7 +205,7 @@ impl Routine {
         }
     }
 
-    /// The handler's model, or that of each stage.
+    /// Returns the handler's model spec, or that of each stage.
     pub fn handler_models(&self) -> impl Iterator<Item = &ModelSpec> {
         let whole = if self.stages.is_empty() {
             self.model()
@@ -215,7 +215,7 @@ impl Routine {
         self.stages.iter().map(|stage| &stage.spec).chain(whole)
     }
 
-    /// The agent, as each stage has it.
+    /// Returns the handler's agent spec, or that of each stage.
     pub fn agents(&self) -> impl Iterator<Item = &AgentSpec> {
         self.handler_models().filter_map(|spec| spec.tools.as_ref())
     }
@@ -224,7 +224,8 @@ impl Routine {
         self.agents().any(AgentSpec::may_write)
     }
 
-    /// Whether only the agent and its checks are in the workspace, and apx applies their change.
+    /// Whether apx applies the workspace's change to the project. Only the agent and its checks
+    /// then run in the workspace.
     pub fn applies_its_change(&self) -> bool {
         self.workspace
             .as_ref()
@@ -235,7 +236,7 @@ impl Routine {
         self.checks().any(|check| check.command().is_some())
     }
 
-    /// The checks of an agent that writes run its code.
+    /// Whether the shell checks run in the sandbox. They may execute code that the agent wrote.
     pub fn has_sandboxed_checks(&self) -> bool {
         self.has_writing_agent()
             && self.has_shell_checks()
@@ -253,7 +254,8 @@ impl Routine {
         self.model().is_some_and(|spec| spec.check_links)
     }
 
-    /// The stages from the last that can write on. Only their checks see the finished change.
+    /// Returns the last stage that can write and all later ones, or every stage if none can write.
+    /// Only their checks see the finished change.
     pub fn last_stages(&self) -> &[Stage] {
         let last_writer = self.stages.iter().rposition(|stage| !stage.reads_only());
         &self.stages[last_writer.unwrap_or(0)..]
@@ -263,12 +265,12 @@ impl Routine {
         self.stages.iter().find(|stage| stage.id == *id)
     }
 
-    /// The model of the handler or the stage with this id.
+    /// Returns the model spec of the stage with this id, or else the handler's.
     pub fn model_of(&self, id: &StepId) -> Option<&ModelSpec> {
         self.stage(id).map(|stage| &stage.spec).or(self.model())
     }
 
-    /// The checks of the stages, and the routine's own.
+    /// Returns the stages' checks, followed by the routine's own.
     pub fn checks(&self) -> impl Iterator<Item = &Step> {
         self.stages
             .iter()
@@ -283,13 +285,14 @@ impl Routine {
             .filter_map(Step::model)
     }
 
-    /// The entries of `pre_commands` that are no model steps. Only they make the pre output.
+    /// Returns the entries of `pre_commands` that are not model steps. Only they make the pre
+    /// output.
     pub fn shell_pre_commands(&self) -> impl Iterator<Item = &Command> {
         self.pre_commands.iter().filter_map(Step::command)
     }
 
-    /// Every stage, command and model step that the file lists. A later stage comes before an
-    /// earlier one, so that a clash of ids is reported where it arises.
+    /// Returns every stage, command and model step that the file lists. Stages come in reverse
+    /// order, so that a duplicate id is reported at the later stage.
     pub fn declared_steps(&self) -> impl Iterator<Item = DeclaredStep<'_>> {
         let declared = |id, named, line| DeclaredStep { id, named, line };
         let stages = self
@@ -329,8 +332,9 @@ impl Routine {
             || self.checks().next().is_some()
     }
 
-    /// A review can only hold a draft back, so it verifies nothing. Nor does the check of a stage
-    /// whose work a later one may have changed.
+    /// Whether the routine has a check that can mark a run as verified. A model's review does not
+    /// count, since it can only withhold a draft. Nor does the check of a stage whose work a later
+    /// stage may change.
     pub fn can_be_verified(&self) -> bool {
         let of_stages = self.last_stages().iter().flat_map(|stage| &stage.verify);
         self.has_schema()
@@ -344,7 +348,7 @@ impl Routine {
         self.items.as_ref()?.source()
     }
 
-    /// The handler's, and those of model steps.
+    /// Returns the model specs of the handler or the stages, and of the model steps.
     pub fn models(&self) -> impl Iterator<Item = &ModelSpec> {
         self.handler_models()
             .chain(self.model_steps().map(|step| &step.spec))
@@ -411,7 +415,8 @@ impl Timing {
         self.zone.as_ref().unwrap_or(default)
     }
 
-    /// `build.example.org` answers to `build` too.
+    /// Whether `hosts` is empty or lists this host. The entry `build` matches `build.example.org`
+    /// too.
     pub fn allows_host(&self, host: &str) -> bool {
         let short = host.split('.').next().unwrap_or(host);
         self.hosts.is_empty()

@@ -23,11 +23,11 @@ pub struct ModelSpec {
     pub max_tokens: Option<u64>,
     pub temperature: Option<f64>,
     pub effort: Option<Effort>,
-    /// A file's name as a string, or the schema itself.
+    /// The schema itself, or a string that names the file with the schema.
     pub output_schema: Option<serde_json::Value>,
     pub check_links: bool,
     pub attempts: u32,
-    /// Only a `super_agent` has them.
+    /// The agent's tools and limits. `None` unless the routine is a `super_agent`.
     pub tools: Option<AgentSpec>,
 }
 
@@ -41,7 +41,7 @@ impl ModelSpec {
     }
 }
 
-/// An empty `write_paths` lets an agent only read.
+/// Whether `write_paths` is present but empty, which makes an agent read-only.
 pub fn has_no_write_paths(spec: &Fields) -> bool {
     let paths = spec.node("write_paths");
     spec.is_empty("write_paths") || paths.is_some_and(|paths| paths.items().next().is_none())
@@ -85,7 +85,7 @@ pub fn model(spec: &Fields, template: impl Fn(&Node) -> Parsed<String>) -> Parse
             node.text().map(Into::into)
         }
     };
-    // A coding agent names its models in its own way.
+    // A coding agent has its own model names, so `provider:name` is not required.
     let name = if spec.node("runtime").is_some() {
         Node::text
     } else {
@@ -114,7 +114,7 @@ pub fn template_in(scope: &template::PlaceholderScope, node: &Node) -> Parsed<St
     node.whole_text(|_, first| first.is_alphanumeric())
 }
 
-/// A step that has `prompt` in place of `run`: one call, with no tools.
+/// Parses a step that has `prompt` in place of `run`. It makes one model call, with no tools.
 pub fn model_step(fields: &Fields, scope: &template::PlaceholderScope) -> Parsed<ModelSpec> {
     Ok(ModelSpec {
         prompt: Prompt::Text(fields.need("prompt", |node| template_in(scope, node))?),

@@ -2,7 +2,8 @@
 
 use crate::text;
 
-/// Names become file names, so none may leave its folder or pass for a flag or a hidden file.
+/// Validates a name. Names become file names, so none may escape its folder, or look like a flag or
+/// a hidden file.
 pub fn check_name(name: &str) -> Result<(), String> {
     let sound = name.len() <= 200
         && name.starts_with(|c: char| c.is_alphanumeric() || c == '_')

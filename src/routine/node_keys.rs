@@ -1,12 +1,14 @@
-//! The keys of the Node.js APX, which apx replaces. They are turned into apx's own before parsing.
+//! Translates the keys of the Node.js APX, which apx replaces, into apx's own before parsing.
 
 use super::keys;
 use crate::text::yaml::{Fields, MapEntry, Node, Parsed, Value, YamlProblem};
 use jiff::SignedDuration;
 
-/// Rewrites a routine's tree. Gives the handler's own time-out, for which apx has no key.
+/// Rewrites a routine's tree in place. Returns the shell handler's `timeout_ms`, which has no
+/// equivalent key to be rewritten to.
 pub(super) fn translate(root: &mut Node) -> Parsed<Option<SignedDuration>> {
-    // These two ask a person before a tool runs. With nobody to ask, they add no tool.
+    // These two modes ask a person before a tool runs. apx has nobody to ask, so they grant no
+    // tools and are dropped.
     let asks_a_person = |entry: &MapEntry| {
         let mode = entry.node.str().unwrap_or_default().to_lowercase();
         entry.key == "permission_mode" && ["automatico", "permiso"].contains(&&*mode)

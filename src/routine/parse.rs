@@ -1,4 +1,4 @@
-//! A routine's top-level keys.
+//! Parses a routine's top-level keys.
 
 use super::ping::Ping;
 use super::{
@@ -11,7 +11,8 @@ use crate::text::yaml::{Fields, Key, Node, Parsed, Value, YamlProblem};
 use crate::text::{time, yaml};
 use std::collections::HashMap;
 
-/// A backup or a build takes the time that it takes, and half of one is worse than a late one.
+/// The default time-out of a shell handler. It is long because an interrupted backup or build is
+/// worse than a late one.
 const SHELL_HANDLER_TIMEOUT: jiff::SignedDuration = jiff::SignedDuration::from_hours(24);
 
 impl Routine {
@@ -117,7 +118,7 @@ impl Routine {
         Ok(routine)
     }
 
-    /// Refuses keys that are each sound but would have no effect together.
+    /// Refuses keys that are each valid, but would not work together.
     fn check_whole(&self, fields: &Fields) -> Parsed<()> {
         let refuse = |key, message: &str| Err(fields.problem(key, message));
         if self.kind == Kind::Telegram && self.has_checks_or_approval() {
@@ -184,7 +185,8 @@ impl Routine {
         }
         for (place, step) in steps.iter().enumerate().filter(|(_, step)| step.named) {
             let mut same = places_by_variable[&step.id.variable()].iter();
-            // Stored routines may have a stage beside a step whose `_FILE` variable it shadows.
+            // A stage's variable may shadow another step's `_FILE` variable, or the reverse. That
+            // is allowed because routines stored with runs may do it.
             let is_stage = |id: &StepId| self.stage(id).is_some();
             let clashes = |other: &StepId| {
                 other.variable() == step.id.variable() || !(is_stage(other) || is_stage(step.id))
@@ -262,7 +264,7 @@ fn approval_from(settings: &Node) -> Parsed<Approval> {
     })
 }
 
-/// `tables` says which limits this budget may set.
+/// Parses a budget. `tables` lists the limits that it may set.
 pub fn budget(node: &Node, tables: &'static [&'static [Key]]) -> Parsed<Budget> {
     let fields = Fields::new(node, tables)?;
     Ok(Budget {

@@ -1,10 +1,10 @@
-//! Where a monitor is told that a routine, or the daemon, is alive.
+//! The `ping` key: the address at which a monitor learns that a routine or the daemon is alive.
 
-/// The address is a secret of sorts, so no message quotes it.
+/// A monitor's address. It is sensitive, so no message quotes it.
 #[derive(Clone, Debug)]
 pub enum Ping {
     Address(String),
-    /// The name of the secret that holds it.
+    /// The name of the secret that holds the address.
     Secret(String),
 }
 

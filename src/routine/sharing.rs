@@ -3,10 +3,12 @@
 use super::Routine;
 use crate::text::yaml::{Fields, Parsed};
 
-/// Each is filled from what one machine has kept.
+/// The placeholders that are filled from one machine's state, and so are refused in a shared
+/// routine.
 pub(super) const LOCAL_PLACEHOLDERS: [&str; 2] = ["memory", "previous_output"];
 
-/// A label or a machine's name. It may stand in the name of a file or a branch.
+/// Validates and lower-cases a label or a machine's name, which may become part of a file name or a
+/// branch name.
 pub fn label(text: &str) -> Result<String, String> {
     let is_sound = text.len() <= 63
         && text.starts_with(|c: char| c.is_ascii_alphanumeric())

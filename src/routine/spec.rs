@@ -16,7 +16,7 @@ pub enum Handler {
     },
     Shell(Command),
     Model(Box<ModelSpec>),
-    /// `kind: telegram`.
+    /// The handler of `kind: telegram`.
     Send {
         text: String,
         channel: String,
@@ -29,15 +29,15 @@ pub fn is_spec_only(key: &str) -> bool {
         || ["command", "cmd", "message", "text"].contains(&key)
 }
 
-/// All that stands under `spec`.
+/// Everything that is parsed from `spec`.
 pub struct Spec {
-    /// With stages, the last of them.
+    /// The handler. In a routine with stages, this is the last stage.
     pub handler: Handler,
     pub stages: Vec<Stage>,
     pub workspace: Option<WorkspaceSpec>,
 }
 
-/// Adds to `scope` what the handler gives to the steps after it.
+/// Parses `spec`, and adds to `scope` the placeholders that the handler provides to later steps.
 pub fn parse(kind: Kind, top: &Fields, scope: &mut template::PlaceholderScope) -> Parsed<Spec> {
     let allowed = top.get("allowed_tools", |node| {
         node.items().map(tool_name).collect::<Parsed<Vec<_>>>()
@@ -129,7 +129,7 @@ fn read(
     })
 }
 
-/// An agent that can run commands has a workspace, whether or not the routine says so.
+/// Reads `workspace`. An agent that can run commands always gets one, even if the key is absent.
 fn workspace_of(spec: &Fields, tools: &GivenTools) -> Parsed<Option<WorkspaceSpec>> {
     let mut stages = spec.node("stages").into_iter().flat_map(Node::items);
     let runs_commands = tools.is_total

@@ -12,7 +12,7 @@ const MAX_STAGES: usize = 50;
 pub struct Stage {
     pub id: StepId,
     pub line: usize,
-    /// The routine's `spec`, with the stage's own keys in place of the routine's.
+    /// The routine's `spec`, overridden by the stage's own keys.
     pub spec: ModelSpec,
     pub verify: Vec<Step>,
 }
@@ -20,7 +20,8 @@ pub struct Stage {
 #[derive(Clone, Debug)]
 pub struct WorkspaceSpec {
     pub setup: Option<Command>,
-    /// Only the agent and its checks work in it, and apx then applies their change to the project.
+    /// Whether apx applies the checked change to the project. Only the agent and its checks then
+    /// run in the workspace.
     pub applies: bool,
 }
 
@@ -48,7 +49,8 @@ pub fn workspace(node: &Node) -> Parsed<Option<WorkspaceSpec>> {
     }))
 }
 
-/// `shared` is the routine's `spec`. Each stage's id is added to `scope`, for what follows it.
+/// Parses the list of stages. `shared` is the routine's `spec`. Each stage's id is added to
+/// `scope`, so that later steps can use its output.
 pub fn stages(
     shared: &Node,
     list: &Node,
@@ -102,15 +104,15 @@ pub fn has_key(map: &Node, key: &str) -> bool {
     })
 }
 
-/// The `spec` that a routine would have if it were this stage alone.
+/// Builds the `spec` that a routine would have if it were this stage alone.
 fn merge(shared: &Node, stage: &Node, is_last: bool) -> Parsed<Node> {
     let leaves_the_loop = has_key(stage, "runtime") && !has_key(shared, "runtime");
     let is_inherited = |entry: &&MapEntry| match &*entry.key {
         "stages" | "workspace" => false,
         key if has_key(stage, key) => false,
-        // It describes the run's output, which is the last stage's.
+        // These keys describe the run's output, which comes from the last stage.
         "output_schema" | "check_links" => is_last,
-        // Each runtime names its models in its own way.
+        // Model names differ between runtimes, so a stage with its own runtime inherits none.
         "model" => !has_key(stage, "runtime"),
         key => !(leaves_the_loop && super::agent::keys_of_the_loop().any(|name| name == key)),
     };

@@ -30,7 +30,7 @@ impl Step {
         }
     }
 
-    /// Whether the user gave it an `id`, which later steps need to read its output.
+    /// Whether the user gave the step an `id`, which later steps need to read its output.
     pub fn is_named(&self) -> bool {
         match self {
             Self::Command(command) => command.named,
@@ -61,8 +61,8 @@ impl Step {
     }
 }
 
-/// Reads the list under `key`. A step with no `id` is called `PREFIX-N`. `scope` gives the
-/// placeholders that a model step may use, from the steps before it.
+/// Reads the list under `key`. A step with no `id` is called `PREFIX-N`. `scope` returns the
+/// placeholders that a model step may use, given the steps before it.
 pub(super) fn list(
     fields: &Fields,
     key: &str,

@@ -57,7 +57,7 @@ impl StepId {
         Self::Schema(Box::new(self.clone()))
     }
 
-    /// The step that a `confirm` belongs to. Any other id gives itself.
+    /// Returns the post command that a `confirm` belongs to. Any other id is returned unchanged.
     pub fn without_confirm(&self) -> &Self {
         match self {
             Self::Confirm(step) => step,

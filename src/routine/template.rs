@@ -1,4 +1,4 @@
-//! `{{placeholders}}`, filled in one pass so that inserted text stays text.
+//! Checks and fills `{{placeholders}}`. Filling takes one pass, so inserted text is never expanded.
 
 use super::sharing::{LOCAL_PLACEHOLDERS, not_shared};
 use crate::text;
@@ -53,7 +53,7 @@ pub fn names(text: &str) -> impl Iterator<Item = &str> {
     })
 }
 
-/// The placeholders that a text may use, beside those that any may.
+/// The placeholders that one text may use in addition to the universal `NAMES`.
 #[derive(Clone, Default)]
 pub struct PlaceholderScope {
     names: Vec<String>,
@@ -61,7 +61,7 @@ pub struct PlaceholderScope {
 }
 
 impl PlaceholderScope {
-    /// After these pre commands have run.
+    /// Returns the scope of a step that runs after `pre_commands`.
     pub fn after(
         timing: &super::Timing,
         sharing: Option<super::Sharing>,
@@ -91,7 +91,7 @@ impl PlaceholderScope {
         self
     }
 
-    /// Refuses a name that `fill` would not know.
+    /// Refuses a text that uses a placeholder which is not in scope.
     pub fn check(&self, text: &str) -> Result<(), String> {
         if self.is_shared
             && let Some(name) = names(text).find(|name| LOCAL_PLACEHOLDERS.contains(name))
@@ -142,7 +142,7 @@ pub fn fill<E>(text: &str, mut value: impl FnMut(&str) -> Result<String, E>) -> 
     pieces(text).into_iter().map(piece).collect()
 }
 
-/// The variable that gives a command what this placeholder gives a prompt.
+/// Returns the environment variable in which a command gets the value of this placeholder.
 pub fn variable_for(name: &str) -> Option<String> {
     let name = match name.split_once('.') {
         Some(("steps", id)) => return Some(super::StepId::from(id).variable()),

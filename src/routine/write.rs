@@ -1,11 +1,12 @@
-//! Routine files that apx writes, marked so that a later edit by hand can be told.
+//! Writes routine files, with a checksum comment that reveals a later edit by hand.
 
 use crate::text::{self, yaml};
 use serde_json::Value;
 
 const MARK: &str = "# Written by `apx routine add`, checksum ";
 
-/// Leaves out nulls and empty lists, but for `allowed_tools`, where empty means no tools.
+/// Renders a routine as YAML, without top-level nulls, empty lists and empty maps. An empty
+/// `allowed_tools` is kept, since it means no tools.
 pub fn to_source(mut routine: Value) -> String {
     if let Value::Object(keys) = &mut routine {
         let is_empty = |value: &Value| {

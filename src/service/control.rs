@@ -31,7 +31,7 @@ pub async fn start(home: &Home, only: Option<&str>) -> Result<()> {
     command
         .args(["daemon", "run", "--quiet", "--detach"])
         .args(only.iter().flat_map(|only| ["--project", only]));
-    // Away from this folder, which may be on a disk that someone wants to unmount.
+    // Leave the working folder, so that the daemon does not keep its disk from being unmounted.
     if only.is_none() {
         command.current_dir("/").envs([home.variable()]);
     }
@@ -75,10 +75,11 @@ pub async fn await_ready(home: &Home, mut still_hopeful: impl FnMut() -> Result<
     Ok(())
 }
 
-/// Says whether it was running.
+/// Stops the daemon, and waits for it to exit. Returns whether it was running.
 pub async fn stop(home: &Home) -> Result<bool> {
     let was_running = DaemonLock::holder(&home.state).is_some();
-    // The manager would start it again after a signal, or is about to after a crash.
+    // Stop the service first. Its manager would restart the daemon after a signal, and may be about
+    // to restart it after a crash.
     if let Some(service) = Service::of(home) {
         service.stop().await.or_else(|error| {
             if service.is_active() {

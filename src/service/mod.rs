@@ -127,7 +127,7 @@ impl Service {
         ))
     }
 
-    /// What a service installed from this shell would have.
+    /// Returns the environment that a service installed from this shell would have.
     pub fn planned_environment(home: &Home, settings: &Settings) -> BTreeMap<String, String> {
         unit::environment(home, &settings.mask)
     }
@@ -158,7 +158,7 @@ impl Service {
         self.start()
     }
 
-    /// Says whether it was installed.
+    /// Stops and removes the service. Returns whether it was installed.
     pub async fn uninstall(&self) -> Result<bool> {
         if !self.file.exists() {
             return Ok(false);
@@ -240,7 +240,8 @@ impl Service {
         ))
     }
 
-    /// Whether systemd keeps the user's services after logout, where that can be found out.
+    /// Returns whether systemd keeps the user's services after logout, or `None` if that is
+    /// unknown.
     pub fn lingers(&self) -> Option<bool> {
         let asked = (self.manager == Manager::Systemd).then(|| {
             run(

@@ -8,8 +8,8 @@ use jiff::SignedDuration;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-/// What the service keeps of the installing shell. It also keeps a proxy's address that has no
-/// password.
+/// The variables that the service inherits from the installing shell. It also inherits any proxy
+/// address that has no password.
 const KEPT: &[&str] = &[
     "PATH",
     "TZ",
@@ -49,7 +49,7 @@ pub fn environment(home: &Home, mask: &Mask) -> BTreeMap<String, String> {
     .collect()
 }
 
-/// A warning for each proxy that this shell has and the service will not.
+/// Returns a warning for each proxy variable that this shell has and the service will not.
 pub fn proxies_left_out(home: &Home, mask: &Mask) -> Vec<String> {
     let kept = environment(home, mask);
     let is_left_out = |name: &&&str| {
@@ -68,7 +68,8 @@ pub fn proxies_left_out(home: &Home, mask: &Mask) -> Vec<String> {
         .collect()
 }
 
-/// A package manager's link on PATH outlives the versioned file that it points to.
+/// Prefers a link on PATH to the binary itself, since a package manager's link survives an upgrade
+/// and the versioned file does not.
 pub fn stable_path(exe: PathBuf) -> PathBuf {
     let on_path = crate::sys::process::which(
         "apx",
@@ -86,10 +87,10 @@ pub fn render(
     environment: &BTreeMap<String, String>,
     drain: SignedDuration,
 ) -> String {
-    // Time for the drain, and then for TERM and KILL.
+    // Allow time for the drain, and then for sending TERM and KILL to the remaining steps.
     let stop_timeout = drain.as_secs() + 20;
     if manager == Manager::Launchd {
-        // launchd throttles a job of any type but `Interactive`, and every command that it starts.
+        // Unless `ProcessType` is `Interactive`, launchd throttles the job and all its commands.
         let variables: String = environment
             .iter()
             .map(|(name, value)| format!("    <key>{name}</key><string>{}</string>\n", xml(value)))

@@ -7,7 +7,7 @@ use std::path::Path;
 #[derive(Debug, Default, PartialEq)]
 pub struct AgentFile {
     pub model: Option<String>,
-    /// Its `model`, if that is another tool's name for one, such as `sonnet`.
+    /// The file's `model`, if it is another tool's alias with no provider, such as `sonnet`.
     pub alias: Option<String>,
     pub system: String,
 }

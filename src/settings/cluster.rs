@@ -36,7 +36,7 @@ pub struct ClusterConfig {
     pub namespace: String,
     pub node: String,
     pub labels: Vec<String>,
-    /// This machine's name for a project, and the name that the other machines have for it.
+    /// Pairs of a project's name on this machine and its name on the other machines.
     pub projects: Vec<(String, String)>,
     pub lost_after: SignedDuration,
     pub tls: Tls,
@@ -45,7 +45,7 @@ pub struct ClusterConfig {
 /// Paths of PEM files.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Tls {
-    /// In place of the system's roots.
+    /// The CA certificates to trust in place of the system's roots.
     pub ca: Option<PathBuf>,
     /// This machine's certificate and its key.
     pub identity: Option<(PathBuf, PathBuf)>,

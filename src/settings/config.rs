@@ -1,4 +1,4 @@
-//! `config.yaml`.
+//! Parses `config.yaml`, the settings that apply to the whole home.
 
 use super::cluster::{CLUSTER, ClusterConfig};
 use crate::error::Result;
@@ -89,13 +89,15 @@ pub struct Config {
     pub model: Option<String>,
     pub providers: Vec<(String, Provider)>,
     pub prices: Vec<(String, Price)>,
-    /// `None` has the default ceiling apply. `budget: none` is one with no limits.
+    /// The daily budget. If `None`, the default limit applies. `budget: none` becomes a `Budget`
+    /// with no limits.
     pub budget: Option<Budget>,
     pub telegram: Telegram,
-    /// Each as it was written: its type, in `delivery`, knows its keys.
+    /// Each channel's name and unparsed YAML. Its type, in `delivery`, parses the keys.
     pub channels: Vec<(String, Node)>,
     pub alerts: Alerts,
-    /// An empty list says "none", so it differs from no key.
+    /// The default commands that alert. An empty list means "run nothing", so it differs from
+    /// `None`.
     pub on_failure: Option<Vec<Command>>,
     pub on_recovery: Option<Vec<Command>>,
     pub ping: Option<Ping>,
@@ -106,17 +108,18 @@ pub struct Config {
     pub drain_timeout: SignedDuration,
 }
 
-/// The channel that reaches a person.
+/// The `alerts` setting: which channel alerts are sent to.
 #[derive(Debug, Default, PartialEq)]
 pub enum Alerts {
-    /// apx picks one.
+    /// The key is absent, so apx picks a channel.
     #[default]
     Unwritten,
     Off,
     Channel(String),
 }
 
-/// What is not given here comes from the built-in provider of the same name, if there is one.
+/// A model provider's settings. Any that are absent come from the built-in provider of the same
+/// name, if there is one.
 #[derive(Clone, Debug, Default)]
 pub struct Provider {
     pub api: Option<Api>,
@@ -127,7 +130,7 @@ pub struct Provider {
     pub command: Option<String>,
 }
 
-/// Dollars for a million tokens.
+/// A model's price, in dollars per million tokens.
 #[derive(Clone, Copy, Debug)]
 pub struct Price {
     pub input: f64,
@@ -145,9 +148,10 @@ pub struct Telegram {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Retention {
     pub runs: u32,
-    /// With none, the clock prunes nothing, so neither does one that is wrong.
+    /// The most days that a run is kept. If `None`, nothing is pruned by age, so a wrong clock
+    /// cannot delete history.
     pub days: Option<u32>,
-    /// In bytes, of the runs' folders.
+    /// The most bytes that the runs' folders may take.
     pub size: Option<u64>,
 }
 
@@ -158,7 +162,7 @@ pub fn named<'a, T>(list: &'a [(String, T)], name: &str) -> Option<&'a T> {
 }
 
 impl Config {
-    /// The names of the secrets that channels take.
+    /// Returns the names of the secrets that the channels use.
     pub fn channel_secrets(&self) -> Vec<String> {
         let mut names = Vec::new();
         for entry in self
@@ -175,7 +179,8 @@ impl Config {
         names
     }
 
-    /// An address that needs no token is itself the secret. Each comes with a name for its mask.
+    /// Returns (name, URL) for each channel URL that must be masked. A URL that needs no token is
+    /// itself the secret.
     pub fn webhook_addresses(&self) -> Vec<(String, String)> {
         let address = |(name, node): &(String, Node)| {
             let keys = node.to_json();
@@ -296,7 +301,8 @@ fn provider(node: &Node) -> Parsed<Provider> {
     })
 }
 
-/// A provider's further fields. They may not change what is asked, or the limit that budgets set.
+/// Reads the extra fields for a provider's requests. They may not override the request's content,
+/// or the token limit that budgets rely on.
 fn body(node: &Node) -> Parsed<serde_json::Value> {
     let body = node.entries().map(|_| node.to_json())?;
     let own = "model messages input contents system instructions systemInstruction tools stream \
@@ -331,7 +337,7 @@ fn telegram(node: &Node) -> Parsed<Telegram> {
     })
 }
 
-/// The lines that take the place of `telegram.channels`.
+/// Builds the error for the legacy key `telegram.channels`, with the YAML that replaces it.
 fn how_to_move(channels: &Node) -> String {
     let mut lines = String::from(
         "`channels` no longer stands here; remove it, write `--to NAME` for `--to telegram:NAME`, \

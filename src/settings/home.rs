@@ -6,7 +6,8 @@ use std::env;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-/// Carries both folders to an `apx` inside a step, which may run with another `HOME`.
+/// The variable that passes the config and state folders to an `apx` inside a step, which may run
+/// with another `HOME`.
 const INHERITED: &str = "APX_INTERNAL_DIRS";
 
 #[derive(Clone, Debug)]
@@ -74,7 +75,7 @@ impl Home {
         self.state.join("daemon.log")
     }
 
-    /// Codex's folder in a sandbox, with a login that is apart from the user's own.
+    /// The folder that Codex uses in a sandbox. Its login is separate from the user's own.
     pub fn codex_login(&self) -> PathBuf {
         self.state.join("codex-login")
     }

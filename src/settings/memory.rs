@@ -4,7 +4,7 @@ use crate::error::{At, Result, invalid};
 use std::io::Write;
 use std::path::Path;
 
-/// How much of it a prompt gets.
+/// The most bytes of notes that a prompt gets.
 pub const IN_PROMPT: usize = 16 << 10;
 const MAX_NOTE: usize = 2000;
 
@@ -44,7 +44,8 @@ pub fn add(path: &Path, day: &str, note: &str) -> Result<()> {
         .at("write", path)
 }
 
-/// All of it if it fits. Otherwise the newest notes, newest first, and a line that says so.
+/// Returns all the notes if they fit in a prompt. Otherwise returns the newest, newest first, and a
+/// line that says how many were left out.
 pub fn for_prompt(notes: &str) -> String {
     if notes.len() <= IN_PROMPT {
         return notes.trim_end().to_owned();

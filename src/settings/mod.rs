@@ -23,16 +23,17 @@ pub struct Settings {
     pub config: Config,
     pub secrets: Secrets,
     pub mask: Mask,
-    /// Why the files are not the ones in force, if they are not.
+    /// The error in the settings files, if these settings are a fallback for them.
     pub fault: Option<String>,
-    /// config.yaml, as `config` was read from it.
+    /// The text of config.yaml that `config` was parsed from.
     source: String,
 }
 
 impl Settings {
     pub fn load(home: &Home) -> Result<Self> {
         let path = home.config_file();
-        // A link whose target is away must not pass for no settings, which would lift the budgets.
+        // A dangling symlink must be an error. Treating it as an absent file would lift the
+        // budgets.
         let source = if path.is_symlink() {
             files::read_text(&path)?
         } else {
@@ -58,8 +59,8 @@ impl Settings {
         settings
     }
 
-    /// As `load`, but a config.yaml that cannot be used gives way to the last one that a daemon
-    /// had, so that a typo stops no send and no alert.
+    /// Like `load`, but if config.yaml is unusable, falls back to the last valid copy that a daemon
+    /// saved. That way a typo stops no send and no alert.
     pub fn in_force(home: &Home) -> Result<Self> {
         let error = match Self::load(home) {
             Ok(settings) => return Ok(settings),
@@ -75,7 +76,8 @@ impl Settings {
         Ok(settings.in_place_of(&error))
     }
 
-    /// For a view, which must open whatever is wrong. With no valid settings it has the defaults.
+    /// Like `in_force`, but falls back to the defaults as a last resort, since a view must open
+    /// whatever is wrong.
     pub fn for_viewing(home: &Home) -> Result<Self> {
         Self::in_force(home).or_else(|error| {
             let config =
@@ -90,7 +92,7 @@ impl Settings {
         self
     }
 
-    /// Keeps the copy that `in_force` falls back to.
+    /// Saves the copy of config.yaml that `in_force` falls back to.
     pub fn keep_as_last_valid(&self, home: &Home) -> Result<()> {
         let path = home.last_valid_config_file();
         if files::read_optional(&path).is_ok_and(|kept| kept.as_ref() == Some(&self.source)) {
@@ -99,7 +101,8 @@ impl Settings {
         files::write_atomic(&path, self.source.as_bytes(), 0o600)
     }
 
-    /// The mask, also covering the environment's values of the secrets that a routine lists.
+    /// Returns the mask, extended with the environment's values of the secrets that a routine
+    /// lists.
     pub fn mask_with<'a>(&'a self, listed: impl IntoIterator<Item = &'a str>) -> Mask {
         let inherited: Vec<&str> = listed
             .into_iter()
@@ -145,7 +148,7 @@ impl Settings {
         )
     }
 
-    /// The error says why this machine cannot share a routine.
+    /// Returns the cluster's settings, or the reason why this machine cannot share routines.
     pub fn cluster(&self) -> Result<&cluster::ClusterConfig, &'static str> {
         match &self.config.cluster {
             _ if !cfg!(feature = "cluster") => Err(cluster::NOT_BUILT),

@@ -1,4 +1,4 @@
-//! Projects: finding the one that a command means, and naming it in the store.
+//! A project's name and folders, and this machine's host name.
 
 use crate::error::Result;
 use crate::settings::home::{self, Home};
@@ -12,7 +12,7 @@ pub const PERSONAL: &str = "personal";
 #[derive(Clone, Debug, PartialEq)]
 pub struct Project {
     pub name: String,
-    /// Where its commands run.
+    /// The folder in which the project's commands run.
     pub root: PathBuf,
     /// The folder that holds `routines/`: the root, except for the personal project.
     pub base: PathBuf,
@@ -29,7 +29,7 @@ impl Project {
         })
     }
 
-    /// A project that is not the personal one.
+    /// Makes an unregistered project that is not the personal one.
     pub fn in_folder(name: String, root: PathBuf) -> Self {
         Self {
             name,
@@ -55,7 +55,7 @@ impl Project {
 }
 
 pub fn host_name() -> String {
-    // On macOS the kernel's name is whichever the network last handed out.
+    // On macOS the kernel's host name changes with the network, so prefer the configured name.
     if cfg!(target_os = "macos") {
         static CHOSEN: OnceLock<Option<String>> = OnceLock::new();
         if let Some(name) = CHOSEN.get_or_init(name_in_macos_settings) {

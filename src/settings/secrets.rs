@@ -8,26 +8,27 @@ use crate::text::mask::{MIN_MASKED, Mask};
 use std::collections::BTreeMap;
 use std::path::Path;
 
-/// Has no `Debug`, so that no value reaches a log by accident.
+/// The contents of secrets.env. It has no `Debug`, so that no value reaches a log by accident.
 #[derive(Default)]
 pub struct Secrets {
     stored: BTreeMap<String, String>,
-    /// A bad line fails only what needs its name.
+    /// The lines that could not be used. Each breaks only the lookup of its own name.
     bad_lines: Vec<BadLine>,
-    /// Stands in for this process's environment, to see what a service would see.
+    /// If set, this replaces the process's environment, to find out what a service would see.
     pub environment: Option<BTreeMap<String, String>>,
 }
 
 struct BadLine {
     name: String,
-    /// It may be a secret, so it is masked.
+    /// The rest of the line. It may be a secret, so it is masked.
     value: String,
-    /// With the file and the line.
+    /// The error message, with the file and the line number.
     problem: String,
 }
 
 impl BadLine {
-    /// Under a name of its own, since its first word may be a secret that was pasted alone.
+    /// Returns the (name, value) to mask. Unless the line is a known setting, the name is
+    /// `BAD_LINE`, since its first word may be a secret that was pasted alone.
     fn masked(&self) -> (String, String) {
         let name = if is_setting(&self.name) {
             &self.name
@@ -71,7 +72,8 @@ impl Secrets {
             .map(|line| &line.problem)
     }
 
-    /// For a setting that has a default, which a bad line must not fall back to.
+    /// Like `get`, but fails if the name's line is bad, so that the caller does not silently use a
+    /// default.
     pub fn optional(&self, name: &str) -> Result<Option<String>, String> {
         match (self.get(name), self.problem_of(name)) {
             (None, Some(problem)) => Err(format!("{name} cannot be read: {problem}")),
@@ -79,7 +81,8 @@ impl Secrets {
         }
     }
 
-    /// Bad lines, and values whose masking would garble ordinary text.
+    /// Returns a warning for each bad line, and for each value whose masking would garble ordinary
+    /// text.
     pub fn warnings(&self) -> Vec<String> {
         let bad = self.bad_lines.iter().map(|line| line.problem.clone());
         bad.chain(
@@ -90,7 +93,8 @@ impl Secrets {
         .collect()
     }
 
-    /// The process's own variable, else the file's.
+    /// Returns the value from the environment, or else from the file. An empty value counts as
+    /// unset.
     pub fn get(&self, name: &str) -> Option<String> {
         let set = |value: &String| !value.is_empty();
         self.environment
@@ -137,8 +141,8 @@ impl Secrets {
         &self.stored
     }
 
-    /// Masks the file's values, and the process's values of those names and of `also`, and further
-    /// named `values`.
+    /// Builds a mask. It covers the file's values, the environment's values of the same names and
+    /// of `also`, and the extra (name, value) pairs in `values`.
     pub fn mask<'a>(
         &'a self,
         also: impl IntoIterator<Item = &'a str>,
@@ -158,7 +162,7 @@ impl Secrets {
     }
 }
 
-/// The variable behind `${…}`. VS Code's `input:notes-key` is the secret `NOTES_KEY`.
+/// Returns the variable that `${reference}` names. VS Code's `input:notes-key` means `NOTES_KEY`.
 fn variable(reference: &str) -> String {
     match reference.strip_prefix("input:") {
         Some(input) => input
@@ -168,7 +172,7 @@ fn variable(reference: &str) -> String {
     }
 }
 
-/// The names that `expand` would look up.
+/// Returns the names that `expand` would look up, except ordinary variables such as `HOME`.
 pub fn mentioned(text: &str) -> impl Iterator<Item = String> {
     let references = text
         .split("${")
@@ -186,7 +190,8 @@ pub fn is_named_like_a_secret(name: &str) -> bool {
         .any(|word| name.contains(word))
 }
 
-/// A warning, if the value is likely to stand in ordinary text too.
+/// Returns a warning if the value is likely to occur in ordinary text, where it would be masked
+/// too.
 pub fn ordinary_value(name: &str, value: &str) -> Option<String> {
     let is_word = value.len() <= 14
         && value.chars().skip(1).all(|c| c.is_ascii_lowercase())
@@ -202,13 +207,14 @@ pub fn ordinary_value(name: &str, value: &str) -> Option<String> {
     })
 }
 
-/// Settings that may stand in the file and are not secret. Masking a chat id would garble every
-/// message about it.
+/// Whether the name is a setting that may be in secrets.env but is not secret. Masking a chat id
+/// would garble every message about it.
 pub fn is_setting(name: &str) -> bool {
     name.ends_with("_BASE_URL") || matches!(name, "TELEGRAM_CHAT_ID" | "OLLAMA_HOST" | "APX_MODEL")
 }
 
-/// Sets a name, or removes it, keeping every other line. Says whether the name was there.
+/// Sets a name, or removes it if `value` is `None`, keeping every other line. Returns whether the
+/// name was there before.
 pub fn store(path: &Path, name: &str, value: Option<&str>) -> Result<bool> {
     if !text::is_variable_name(name) {
         return Err(invalid!(

@@ -1,4 +1,4 @@
-//! The files and folders that a routine names, found from its project.
+//! Resolves the files and folders that a routine names, relative to its project.
 
 use super::agent_file::{self, AgentFile};
 use super::project::Project;
@@ -57,7 +57,7 @@ impl Sources {
     }
 }
 
-/// A file that a routine names: from the project's root, or else from beside the routine.
+/// Resolves a file name in a routine. Tries the project's root, its base and then `routines/`.
 pub fn locate(project: &Project, name: &str) -> PathBuf {
     let places = [
         project.root.join(name),
@@ -101,7 +101,7 @@ pub fn cwd(project: &Project, routine: &Routine) -> PathBuf {
     }
 }
 
-/// A path as a routine writes it: from `~`, from `/`, or else from `folder`.
+/// Resolves a path that starts with `~`, is absolute, or is relative to `folder`.
 pub fn with_home(folder: &Path, path: impl AsRef<Path>) -> PathBuf {
     let path = path.as_ref();
     match (path.strip_prefix("~"), home::user_home()) {
@@ -116,7 +116,7 @@ pub fn path_of(routine: &Routine, inherited: Option<OsString>) -> OsString {
         .unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into())
 }
 
-/// A routine's scripts, prompt files and schemas. They need not exist.
+/// Returns the paths of a routine's scripts, prompt files and schemas. They need not exist.
 pub fn files_named_by(project: &Project, routine: &Routine) -> Vec<PathBuf> {
     let cwd = cwd(project, routine);
     let lines = routine.shell_lines().into_iter();
@@ -135,8 +135,9 @@ pub fn files_named_by(project: &Project, routine: &Routine) -> Vec<PathBuf> {
     named
 }
 
-/// The folder from which an agent's `write_paths` and `protect` start: the project's root, unless
-/// it works elsewhere.
+/// Returns the folder that an agent's `write_paths` and `protect` are relative to. That is the
+/// project's root, unless the routine's `cwd` is outside it or the root contains the user's whole
+/// home folder. Then it is the `cwd`.
 pub fn agent_root(project: &Project, routine: &Routine) -> PathBuf {
     let root = files::real(&project.root);
     let cwd = files::real(&cwd(project, routine));
@@ -147,7 +148,7 @@ pub fn agent_root(project: &Project, routine: &Routine) -> PathBuf {
     }
 }
 
-/// An agent's folder is never the user's home, where every key and login lies.
+/// Fails if an agent would work in the user's home folder or above, where all keys and logins are.
 pub fn require_agent_folder(project: &Project, routine: &Routine) -> Result<()> {
     let root = agent_root(project, routine);
     let needs_a_folder =

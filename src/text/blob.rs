@@ -3,7 +3,7 @@
 use super::mask::{Mask, Masking};
 use std::sync::Arc;
 
-/// A step's stdout or stderr. A small one stands in the database; a large one is a file in the
+/// A step's stdout or stderr. A small one is stored in the database; a large one is a file in the
 /// run's folder.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Blob {
@@ -31,7 +31,7 @@ impl Blob {
         }
     }
 
-    /// The bytes with their secrets masked, in a way that can be undone.
+    /// Makes a blob from the bytes with their secrets masked, in a way that can be undone.
     pub fn masked(bytes: &[u8], mask: &Mask) -> Self {
         let (masked, masking) = mask.reversibly(bytes);
         Self {

@@ -3,13 +3,14 @@
 /// One assignment, which a quoted value may spread over several lines.
 pub struct DotenvEntry<'a> {
     pub line: usize,
-    /// As it stands in the file, with its line break.
+    /// The entry's text as it is in the file, with its line break.
     pub source: &'a str,
-    /// Empty for a comment or a blank line. For a bad line, its first word.
+    /// The variable's name. It is empty for a comment or a blank line, and the first word of a bad
+    /// line.
     pub name: &'a str,
-    /// For a bad line, whatever follows the name.
+    /// The value, without its quotes. For a bad line, it is whatever follows the name.
     pub value: &'a str,
-    /// It never quotes the line.
+    /// What is wrong with the line. The message never quotes the line, which may hold a secret.
     pub problem: Option<&'static str>,
 }
 
@@ -28,7 +29,8 @@ pub fn entries(mut text: &str) -> Vec<DotenvEntry<'_>> {
     entries
 }
 
-/// The lines that `entries` reads back as this value, if there are any.
+/// Formats an assignment that `entries` reads back as this value. Returns `None` if no quoting
+/// works.
 pub fn assignment(name: &str, value: &str) -> Option<String> {
     let is_plain = !value.contains(|c: char| c.is_whitespace() || "\"'#$".contains(c));
     let quotes = if is_plain { ["", "'"] } else { ["'", "\""] };
@@ -114,7 +116,8 @@ fn is_only_comment(rest: &str) -> bool {
     rest.trim().is_empty() || rest.trim_start().starts_with('#')
 }
 
-/// A value may hold its own quote, as in `'it's'`, and so may a comment, as in `"a" # the "b"`.
+/// Returns a quoted value if its quote closes on the same line. A value may contain its own quote,
+/// as in `'it's'`, and so may a comment, as in `"a" # the "b"`.
 fn closed_on_its_line(inner: &str, quote: char) -> Option<&str> {
     let commented = inner
         .split_once(quote)

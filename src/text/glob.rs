@@ -26,7 +26,8 @@ pub fn inside_glob(pattern: &str) -> Result<String, String> {
     compile(pattern).map(|_| pattern.to_owned())
 }
 
-/// A relative path with `.` and `..` worked out, unless it leaves its root.
+/// Resolves `.` and `..` in a relative path. Returns `None` if the path is absolute or leaves its
+/// root.
 pub fn normal(path: &Path) -> Option<PathBuf> {
     let mut out = PathBuf::new();
     for component in path.components() {
@@ -81,7 +82,7 @@ impl Paths {
         )
     }
 
-    /// A glob with no `/` then matches a name in any folder.
+    /// Like `new`, but a glob with no `/` matches that name in any folder.
     pub fn with_names_at_any_depth(patterns: &[String]) -> Self {
         let widen = |pattern: &String| {
             if pattern.contains('/') || pattern == "." {

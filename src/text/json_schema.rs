@@ -2,7 +2,8 @@
 
 use serde_json::Value;
 
-/// Up to this many bytes of JSON, all of a value's mismatches are looked for.
+/// For a value of up to this many bytes, several mismatches are reported. A larger one gets only
+/// the first.
 pub const SMALL: usize = 64 << 10;
 /// Under a schema with references, each level may double the work of explaining a mismatch.
 const MAX_EXPLAINED_DEPTH: usize = 8;
@@ -36,7 +37,7 @@ fn depth(value: &Value) -> usize {
 }
 
 impl Validator {
-    /// A `$ref` to another document is an error: nothing is fetched.
+    /// Compiles a schema. A `$ref` to another document is an error, since nothing is fetched.
     pub fn new(schema: &Value) -> Result<Self, String> {
         let built = jsonschema::options()
             .should_validate_formats(true)
@@ -50,12 +51,14 @@ impl Validator {
             .map_err(|error| format!("this is not a usable JSON Schema: {}", describe(&error)))
     }
 
-    /// The first few mismatches, a line each. `bytes` is the length of the value's text.
+    /// Returns the first few mismatches, one per line, or `None` if the value is valid. `bytes` is
+    /// the length of the value's text.
     pub fn mismatch(&self, value: &Value, bytes: usize) -> Option<String> {
         if self.compiled.is_valid(value) {
             return None;
         }
-        // The error of an `anyOf` holds every error of each of its alternatives.
+        // An `anyOf` error holds every error of every alternative, so building it can be very
+        // costly.
         let is_deep = self.has_references && depth(value) > MAX_EXPLAINED_DEPTH;
         if self.has_alternatives && (is_deep || bytes > SMALL) {
             return Some("it is too large or too deeply nested to say where it is wrong".into());
@@ -69,7 +72,8 @@ impl Validator {
 }
 
 fn describe(error: &jsonschema::ValidationError) -> String {
-    // The message opens with the value, which may be a whole article, and ends with the rule.
+    // Shorten the middle: the message starts with the value, which may be huge, and ends with the
+    // rule.
     let mut message = error.to_string();
     if message.len() > 300 {
         message.replace_range(

@@ -1,13 +1,14 @@
-//! The web addresses in a text, in a form in which two spellings of one address are equal.
+//! Finds the web addresses in a text, and normalises them so that two spellings of one are equal.
 
 use linkify::{LinkFinder, LinkKind};
 use percent_encoding::percent_decode_str;
 use std::collections::BTreeSet;
 
-/// Chinese and Japanese put no space between an address and what follows.
+/// Punctuation that ends an address. Chinese and Japanese put no space after an address.
 const ENDS_AN_ADDRESS: &str = "。、，；：！？（）「」『』【】《》“”‘’…";
 
-/// Every address that a source has, however it is escaped, and also one with no scheme.
+/// Returns every address in a source text, normalised. That includes escaped addresses and those
+/// with no scheme.
 pub fn in_source(text: &str) -> BTreeSet<String> {
     let text = unescaped(text);
     find(&text)
@@ -16,7 +17,7 @@ pub fn in_source(text: &str) -> BTreeSet<String> {
         .collect()
 }
 
-/// The addresses that a reader of a draft could follow, as it spells them.
+/// Returns the addresses that a reader of a draft could follow, as the draft spells them.
 pub fn in_draft(text: &str) -> Vec<String> {
     let text = unescaped(text);
     let is_followed = |address: &String| {
@@ -29,7 +30,7 @@ pub fn in_draft(text: &str) -> Vec<String> {
     find(&text).into_iter().filter(is_followed).collect()
 }
 
-/// Undoes what JSON, HTML and Markdown do to an address, and parts it from what stands around it.
+/// Undoes JSON, HTML and Markdown escapes, and separates addresses from the markup around them.
 fn unescaped(text: &str) -> String {
     let escapes = [
         ("\\/", "/"),
@@ -65,7 +66,8 @@ fn find(text: &str) -> Vec<String> {
         .collect()
 }
 
-/// Without its scheme, its fragment and a last `/`, and with its host in lower case.
+/// Normalises an address: drops its scheme, its fragment and a trailing `/`, lower-cases its host,
+/// and percent-decodes the rest.
 pub fn comparable(address: &str) -> String {
     let address = address.split_once("://").map_or(address, |(_, rest)| rest);
     let address = address.split('#').next().unwrap_or(address);

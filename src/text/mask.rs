@@ -6,17 +6,17 @@ use std::sync::Arc;
 
 /// Shorter values would match ordinary text, so they are not masked.
 pub const MIN_MASKED: usize = 6;
-/// The same, for one line of a value that has several.
+/// A single line of a multi-line value is masked by itself only if it is at least this long.
 const MIN_MASKED_LINE: usize = 20;
 
 pub fn not_delivered(what: &str, name: &str) -> String {
     format!("{what} holds the value of the secret {name}, so it was not delivered")
 }
 
-/// What it takes to undo the masking of a text, given the same secrets. It holds none of them.
+/// The data needed to unmask a text, given the same secrets. It contains no secret itself.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Masking {
-    /// The digest of the text as it was.
+    /// The digest of the text before masking.
     pub sha256: String,
     pub markers: Vec<Marker>,
 }
@@ -24,7 +24,7 @@ pub struct Masking {
 /// One `[secret:NAME]` that stands in place of a secret.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Marker {
-    /// Its offset in the masked text.
+    /// The marker's offset in the masked text.
     at: usize,
     pub name: String,
     /// Which of the secret's forms it replaces: the value, a JSON escape, or one of its lines.
@@ -36,7 +36,7 @@ pub struct Marker {
 pub struct Masked {
     pub bytes: Vec<u8>,
     pub markers: Vec<Marker>,
-    /// The bytes that these stand for. Left empty if nothing was masked.
+    /// The original bytes, before masking. Empty if nothing was masked.
     pub exact: Vec<u8>,
 }
 
@@ -46,9 +46,9 @@ fn marker_of(name: &str) -> String {
 
 #[derive(Clone, Default)]
 pub struct Mask {
-    /// Name and value.
+    /// The name and the text of each form of each secret.
     secrets: Arc<[(String, String)]>,
-    /// Places in `secrets`, in the order of their values.
+    /// Indices into `secrets`, sorted by value.
     sorted: Arc<[usize]>,
     longest: usize,
     finder: Option<AhoCorasick>,
@@ -60,7 +60,8 @@ impl Mask {
         for (name, value) in secrets.filter(|(_, value)| value.len() >= MIN_MASKED) {
             let json = serde_json::Value::from(value.as_str()).to_string();
             let escaped = json[1..json.len() - 1].to_owned();
-            // A shell may print a value's lines joined or apart.
+            // A shell may print a value's lines joined or apart, so each long line is masked by
+            // itself too.
             let lines = value
                 .lines()
                 .filter(|line| line.len() >= MIN_MASKED_LINE && *line != value);
@@ -88,7 +89,7 @@ impl Mask {
         }
     }
 
-    /// The name of a secret that `text` holds.
+    /// Returns the name of the first secret that occurs in `text`, if any does.
     pub fn found_in(&self, text: impl AsRef<[u8]>) -> Option<&str> {
         Some(&self.secrets[self.finder.as_ref()?.find(text.as_ref())?.pattern()].0)
     }
@@ -101,8 +102,8 @@ impl Mask {
         self.replace(bytes, bytes.len()).0.bytes
     }
 
-    /// The masked bytes, and what `unmask` needs to give them back. That is `None` if they held no
-    /// secret.
+    /// Returns the masked bytes, and the `Masking` that `unmask` needs to restore them. The
+    /// `Masking` is `None` if the bytes held no secret.
     pub fn reversibly(&self, bytes: &[u8]) -> (Vec<u8>, Option<Masking>) {
         let (masked, _) = self.replace(bytes, bytes.len());
         let masking = (!masked.markers.is_empty()).then(|| Masking {
@@ -112,7 +113,8 @@ impl Mask {
         (masked.bytes, masking)
     }
 
-    /// The bytes as they were. `None` if one of their secrets has since been changed or removed.
+    /// Restores the original bytes. Returns `None` if one of their secrets has since been changed
+    /// or removed.
     pub fn unmask(&self, masked: &[u8], masking: &Masking) -> Option<Vec<u8>> {
         let mut exact = Vec::with_capacity(masked.len());
         let mut done = 0;
@@ -126,8 +128,8 @@ impl Mask {
         (super::sha256(&exact) == masking.sha256).then_some(exact)
     }
 
-    /// Masks a routine's source for the record, so that `unseal` gives it back whole. A routine
-    /// holds no NUL.
+    /// Replaces each secret in a routine's source with the token `\0NAME\0`, for storage.
+    /// `restore_secrets` reverses this exactly, since a routine contains no NUL.
     pub fn tokenize_secrets(&self, source: &str) -> String {
         let mut tokenized = String::with_capacity(source.len());
         let mut done = 0;
@@ -145,7 +147,7 @@ impl Mask {
         tokenized + &source[done..]
     }
 
-    /// A sealed source for showing: each secret stands as its name.
+    /// Formats a tokenized source for display, with each token shown as `secret:NAME`.
     pub fn redact(tokenized: &str) -> String {
         let redact = |(index, part): (usize, &str)| {
             if index % 2 == 0 {
@@ -191,7 +193,7 @@ impl Mask {
             .unwrap_or(0)
     }
 
-    /// Masks the matches that start before `end`, and says how much of `bytes` that covered.
+    /// Masks the matches that start before `end`. Also returns how many input bytes were consumed.
     fn replace(&self, bytes: &[u8], end: usize) -> (Masked, usize) {
         let mut masked = Masked::default();
         let mut done = 0;
@@ -221,13 +223,14 @@ impl Mask {
     }
 }
 
-/// Holds back the end of a chunk for as long as it could be the start of a secret.
+/// Masks a stream chunk by chunk. It buffers the end of a chunk while that could be the start of a
+/// secret.
 #[derive(Default)]
 pub struct MaskStream {
     held: Vec<u8>,
-    /// How many bytes it has given out. Its markers' offsets count from the first of them.
+    /// How many bytes have been output so far. Markers' offsets count from the start of the output.
     given: usize,
-    /// The name of the first secret that it has masked.
+    /// The name of the first secret that was found in the stream.
     pub found: Option<String>,
 }
 

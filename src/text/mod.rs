@@ -37,7 +37,8 @@ pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) ->
         .map(|(_, known)| known)
 }
 
-/// The second half of an error about an unknown word.
+/// Returns the hint that ends an error about an unknown word: the nearest known word, or all of
+/// them.
 pub fn suggest(word: &str, known: &[&str]) -> String {
     match nearest(word, known.iter().copied()) {
         Some(near) => format!("did you mean `{near}`?"),
@@ -46,7 +47,8 @@ pub fn suggest(word: &str, known: &[&str]) -> String {
     }
 }
 
-/// Whether a character can make the text after it read in another order than it has.
+/// Whether a character is a bidirectional control, which can change the order in which text is
+/// shown.
 pub fn reorders_text(c: char) -> bool {
     matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
@@ -60,7 +62,7 @@ pub fn without_escapes(text: &str) -> String {
             '\x1b' => match chars.next() {
                 Some('[') => drop(chars.find(|c| ('@'..='~').contains(c))),
                 Some(']') => drop(chars.find(|c| matches!(c, '\x07' | '\\' | '\n'))),
-                // `tput sgr0` also chooses a character set.
+                // `tput sgr0` also emits this sequence, which selects a character set.
                 Some('(' | ')') => drop(chars.next_if(char::is_ascii_alphanumeric)),
                 _ => {}
             },
@@ -72,13 +74,13 @@ pub fn without_escapes(text: &str) -> String {
     out
 }
 
-/// As `without_escapes`, and a character that reorders text is shown by its number.
+/// Like `without_escapes`, but also shows each bidirectional control as `<U+XXXX>`.
 pub fn printable(text: &str) -> String {
     with_nothing_hidden(&without_escapes(text))
 }
 
-/// For what a person approves, of which no escape may hide a part. A character that steers a
-/// terminal or reorders text is shown by its number.
+/// Shows control characters and bidirectional controls as `<U+XXXX>`, keeping line breaks and tabs.
+/// Use it for text that a person approves, where no escape may hide anything.
 pub fn with_nothing_hidden(text: &str) -> String {
     let mut out = String::with_capacity(text.len());
     for c in text.replace("\r\n", "\n").chars() {
@@ -166,7 +168,7 @@ pub fn shell_quote(word: &str) -> String {
     }
 }
 
-/// An enum whose variants are words in files, in JSON and in the database.
+/// Defines an enum whose variants are written as fixed words in files, in JSON and in the database.
 macro_rules! string_enum {
     ($(#[$meta:meta])* $name:ident { $($(#[$variant_meta:meta])* $variant:ident = $word:literal),+ $(,)? }) => {
         $(#[$meta])*
@@ -191,7 +193,7 @@ macro_rules! string_enum {
             type Err = String;
 
             fn from_str(text: &str) -> Result<Self, String> {
-                // The store reads exact words by the hundred thousand.
+                // Try an exact match first, as a fast path: the store parses these words in bulk.
                 if let Some(exact) = match text { $($word => Some(Self::$variant),)+ _ => None } {
                     return Ok(exact);
                 }

@@ -1,14 +1,14 @@
-//! A rough reading of shell lines, to find the programs and scripts that they name. Only
-//! `reads_variable` decides what runs.
+//! An approximate parser of shell lines, which finds the programs and scripts that they name. Only
+//! `reads_variable` affects whether a command runs.
 
 use std::path::{Path, PathBuf};
 
 const INTERPRETERS: &str = ". source sh bash dash zsh ksh fish python node deno bun tsx ruby perl \
                             php lua Rscript pwsh awk tclsh osascript";
-/// Words that stand before the program.
+/// Keywords and wrappers that can come before the real program.
 const PREFIXES: &str = "if then else elif while until do ! { time exec env nice ionice nohup sudo \
                         timeout xargs setsid flock chronic stdbuf";
-/// The options of those programs that take the next word as their value.
+/// The options of those wrappers that take the next word as their value.
 const WITH_VALUE: &[(&str, &str)] = &[
     ("env", "-u -C"),
     ("exec", "-a"),
@@ -54,7 +54,7 @@ fn without_here_documents(line: &str) -> String {
         .collect()
 }
 
-/// The simple commands of a line, as words without their quotes, each starting at its program.
+/// Splits a line into simple commands. Each is a list of unquoted words that starts at its program.
 fn commands(line: &str, depth: usize) -> Vec<Vec<String>> {
     let code = without_here_documents(line);
     let mut all = Vec::new();
@@ -135,10 +135,10 @@ fn from_program(words: Vec<String>) -> Vec<String> {
     words.into_iter().skip_while(is_prefix).collect()
 }
 
-/// The programs that a line needs: a bare name is looked up on PATH, any other in the working
-/// folder.
+/// Returns the programs that a line needs. A bare name is to be looked up on PATH, and any other in
+/// the working folder.
 pub fn programs(line: &str) -> Vec<String> {
-    // Patterns of a `case` and calls of a function look like programs.
+    // Give up on a `case` or a function, since patterns and function calls look like programs.
     if line.contains("case ") || line.contains("()") {
         return Vec::new();
     }
@@ -180,8 +180,8 @@ fn scripts_within(line: &str, depth: usize) -> Vec<PathBuf> {
                 name.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.'),
             )
     };
-    // A `cd` may be undone by the end of a subshell, so each folder that the line has been in
-    // counts.
+    // The end of a subshell may undo a `cd`, so a script may be in any folder that the line has
+    // visited.
     let mut found = Vec::new();
     let mut folders = vec![PathBuf::new()];
     for words in commands(line, depth) {
@@ -238,8 +238,8 @@ pub fn has_open_quote(line: &str) -> bool {
     quote.is_some()
 }
 
-/// Whether a line names a variable, outside its comments and other than to set it. A program that
-/// stands in the line, as after `python3 -c`, may read it without a `$`.
+/// Whether a line mentions a variable outside its comments, other than to set it. No `$` is
+/// required, since inline code, as after `python3 -c`, can read a variable without one.
 pub fn reads_variable(line: &str, variable: &str) -> bool {
     if !line.contains(variable) {
         return false;

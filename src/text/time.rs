@@ -16,12 +16,12 @@ pub fn backoff(failures: u32) -> SignedDuration {
     SignedDuration::from_secs(1 << failures.saturating_sub(1).min(6))
 }
 
-/// Whole milliseconds, which is all that the record keeps.
+/// Converts to whole milliseconds, the precision that the store keeps.
 pub fn millis(duration: SignedDuration) -> i64 {
     duration.as_millis().try_into().unwrap_or(i64::MAX)
 }
 
-/// An instant out of range becomes the nearest one in range.
+/// Converts milliseconds since the epoch to an instant, clamping a value that is out of range.
 pub fn from_millis(since_epoch: i64) -> Timestamp {
     let nearest = if since_epoch < 0 {
         Timestamp::MIN
@@ -41,7 +41,7 @@ pub fn local(at: Timestamp, zone: &TimeZone) -> String {
         .to_string()
 }
 
-/// A local time with no more of its date than someone reading at `now` needs.
+/// Formats a local time with only as much of the date as a reader at `now` needs.
 pub fn short(at: Timestamp, now: Timestamp, zone: &TimeZone) -> String {
     let then = zoned(at, zone);
     let format = if then.date() == zoned(now, zone).date() {
@@ -76,9 +76,10 @@ pub fn zone_name(zone: &TimeZone) -> &str {
     zone.iana_name().unwrap_or(UNNAMED_ZONE)
 }
 
-/// Differs between two zones even if neither has a name, as when /etc/localtime is a copy.
+/// Returns a string that identifies a zone. A zone with no name, as when /etc/localtime is a copy,
+/// is identified by its winter and summer offsets.
 pub fn zone_identity(zone: &TimeZone) -> String {
-    // In January and in July of 2027.
+    // These instants are in January and July of 2027.
     let offsets = [1_800_000_000_000, 1_815_000_000_000].map(|at| zone.to_offset(from_millis(at)));
     match zone_name(zone) {
         UNNAMED_ZONE => format!("{UNNAMED_ZONE} {} {}", offsets[0], offsets[1]),
@@ -97,7 +98,7 @@ pub fn parse_zone(name: &str) -> Result<TimeZone, String> {
             .iter()
             .map(String::as_str)
             .find(|zone| zone.to_lowercase().ends_with(&city));
-        // The nearest name to `UTC+2` would be hours off.
+        // Suggest only `Region/City` names, since the nearest name to `UTC+2` would be hours off.
         let example = by_city.or_else(|| {
             crate::text::nearest(name, known.iter().map(String::as_str))
                 .filter(|near| near.contains('/'))
@@ -109,7 +110,7 @@ pub fn parse_zone(name: &str) -> Result<TimeZone, String> {
     })
 }
 
-/// An ISO 8601 time, which without an offset waits for a zone to give it meaning.
+/// An ISO 8601 time. One without an offset is `Civil`, and needs a zone to become an instant.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Moment {
     Exact(Timestamp),
@@ -205,7 +206,7 @@ pub fn span(duration: SignedDuration) -> String {
     }
 }
 
-/// As `span`, in whole seconds and never less than one.
+/// Like `span`, but in whole seconds and never less than one.
 pub fn rough_span(duration: SignedDuration) -> String {
     span(SignedDuration::from_secs(duration.as_secs().max(1)))
 }

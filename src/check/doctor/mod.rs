@@ -1,5 +1,5 @@
-//! Why did nothing happen? Routines are checked as the service sees the machine, not as this shell
-//! does.
+//! The checks of `apx doctor`, which finds out why nothing ran. Routines are checked in the
+//! service's environment, not in this shell's.
 
 mod project;
 mod shell;
@@ -28,7 +28,7 @@ string_enum!(Level { Ok = "ok", Warning = "warning", Problem = "problem" });
 pub struct Finding {
     pub level: Level,
     pub subject: String,
-    /// What is so; and for a warning or a problem, the fix.
+    /// What was found. For a warning or a problem, it includes the fix.
     pub message: String,
 }
 
@@ -53,13 +53,13 @@ impl Diagnosis {
 
 /// What the service manager knows.
 pub struct ServiceFacts {
-    /// `None` if the service is not installed.
+    /// The service's unit file, or `None` if the service is not installed.
     pub file: Option<PathBuf>,
     pub is_active: bool,
     pub is_launchd: bool,
-    /// Why it does not outlast the user's login.
+    /// A warning if the service would stop when the user logs out.
     pub linger_warning: Option<&'static str>,
-    /// What it runs with, or would.
+    /// The environment that the service has, or would have if it were installed now.
     pub environment: BTreeMap<String, String>,
 }
 
@@ -271,7 +271,7 @@ fn examine_service(found: &mut Diagnosis, service: &ServiceFacts) {
     }
 }
 
-/// The channels, and the commands in config.yaml that alert.
+/// Checks the channels, and the `on_failure` and `on_recovery` commands in config.yaml.
 fn examine_channels(found: &mut Diagnosis, settings: &Settings) {
     let audience = super::alerts::Audience::of(settings, None);
     let level = if audience.is_a_mistake {

@@ -1,4 +1,4 @@
-//! What keeps one project's routines from running.
+//! Finds what keeps one project's routines from running.
 
 use super::{Diagnosis, Level};
 use crate::check::preflight;
@@ -13,11 +13,11 @@ use crate::sys::clock;
 use crate::{report, schedule, text};
 use std::path::Path;
 
-/// How a project's routines come to run.
+/// The conditions under which a project's routines run.
 pub(super) struct Runs<'a> {
-    /// The PATH of whoever runs them.
+    /// The PATH of the daemon or service that runs the routines.
     pub path: Option<&'a str>,
-    /// A daemon serves the project now.
+    /// Whether a daemon serves the project now.
     pub is_watched: bool,
     pub shared: &'a SharedView,
 }
@@ -92,7 +92,7 @@ pub(super) fn examine_project(
     Ok(())
 }
 
-/// Says why a routine does not run, unless it does.
+/// Adds a finding if the routine is invalid, paused, disabled, for another host or overdue.
 fn examine_activity(
     found: &mut Diagnosis,
     subject: &str,

@@ -1,4 +1,4 @@
-//! What this shell has and a service would not.
+//! Finds the variables that this shell has and a service would lack.
 
 use crate::error::Result;
 use crate::settings::config::WELL_KNOWN;
@@ -7,7 +7,7 @@ use crate::settings::{Settings, routine_files};
 use crate::store::Reader;
 use std::collections::BTreeSet;
 
-/// A warning, with its fix, for each key or setting that this shell has and a service would not.
+/// Returns a warning, with its fix, for each key or setting that only this shell has.
 pub fn only_in_this_shell(home: &Home, db: &Reader, settings: &Settings) -> Result<Vec<String>> {
     let mut listed = BTreeSet::new();
     for project in db.registered_projects(home)? {
@@ -44,7 +44,7 @@ pub fn only_in_this_shell(home: &Home, db: &Reader, settings: &Settings) -> Resu
         settings.secrets.get(name).is_some() && !settings.secrets.stored().contains_key(name)
     });
     let warn = |name: &String| {
-        // secrets.env reaches apx itself, but a command only if its routine lists the name.
+        // apx itself reads secrets.env, but a command gets a value only if its routine lists it.
         let is_foreign =
             |owner: &str| owner != "TELEGRAM" && !crate::model::is_built_in(&owner.to_lowercase());
         let fix =

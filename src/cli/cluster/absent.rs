@@ -1,4 +1,4 @@
-//! What these commands say in a build without the feature `cluster`.
+//! Stubs that refuse the cluster's commands in a build without the feature `cluster`.
 
 use super::Command;
 use crate::cli::{Code, Context};

@@ -65,13 +65,14 @@ pub async fn release(context: &Context, id: &str, rerun: bool) -> Result<Code> {
     }
 }
 
-/// Has a machine run the routine, and waits for that.
+/// Asks the cluster to run a shared routine on one of its machines, and waits for the result.
 pub async fn start(context: &Context, name: &RoutineName, digest: String) -> Result<Code> {
     let key = orders::order(context.link()?, name, Order::Run { digest }).await?;
     follow(context, name, &key.unwrap_or_default()).await
 }
 
-/// Ctrl-C ends the wait, and not the run.
+/// Polls a shared run until it is neither queued nor running, and prints the result. Ctrl-C stops
+/// the wait but not the run.
 async fn follow(context: &Context, name: &RoutineName, key: &str) -> Result<Code> {
     let link = context.link()?;
     let began = clock::now();

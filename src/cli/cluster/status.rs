@@ -137,7 +137,7 @@ fn label_of(row: &RoutineRow) -> &str {
     label.unwrap_or_default()
 }
 
-/// The machines that have the routine and its label.
+/// Returns the machines that have both the routine and its `runs_on` label.
 fn servers(shared_state: Option<&SharedState>) -> Vec<&str> {
     let members = shared_state
         .into_iter()

@@ -1,3 +1,5 @@
+//! `routine add`: writes a routine's file from command-line flags.
+
 use crate::check::alerts::Audience;
 use crate::check::preflight;
 use crate::cli::{Code, Context};

@@ -102,7 +102,7 @@ pub async fn switch(context: &Context, which: Which, on: bool) -> Result<Code> {
     } else {
         which.names
     };
-    // A misspelt name or an invalid file leaves them all as they were.
+    // Check every name first, so that a misspelt name or an invalid file changes no routine.
     if names.len() > 1 {
         for name in &names {
             if on {

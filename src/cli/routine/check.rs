@@ -1,3 +1,5 @@
+//! `routine check`: reports what would make routines fail, without running them.
+
 use crate::check::{Findings, preflight};
 use crate::cli::{Code, Context};
 use crate::error::Result;
@@ -9,7 +11,7 @@ use serde_json::json;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-/// The project that a file would belong to, without making it known.
+/// Returns the project that a routine file would belong to, without recording it in the store.
 fn around(file: &Path, current: &Project) -> Project {
     let folder = file
         .canonicalize()

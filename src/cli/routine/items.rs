@@ -1,4 +1,4 @@
-//! `routine items`.
+//! `routine items`: lists the item keys that a routine remembers, or frees them.
 
 use crate::cli::{Code, Context};
 use crate::error::{Result, invalid};

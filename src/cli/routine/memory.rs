@@ -1,3 +1,5 @@
+//! `routine memory`: shows or adds to the notes that a routine keeps for its later runs.
+
 use crate::cli::{Code, Context};
 use crate::error::Result;
 use crate::settings::memory;
@@ -23,7 +25,7 @@ pub async fn run(context: &Context, command: Command) -> Result<Code> {
     let (Command::Show { name } | Command::Add { name, .. } | Command::Path { name }) = &command;
     let project = match command {
         Command::Show { .. } => context.project()?,
-        // The user may write to the path that is printed.
+        // `path` counts as a change, since the user may write to the file that it prints.
         Command::Add { .. } | Command::Path { .. } => context.project_to_change().await?,
     };
     let settings = context.settings()?;

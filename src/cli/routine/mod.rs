@@ -1,3 +1,5 @@
+//! `apx routine`: defines its subcommands, and dispatches them.
+
 mod add;
 mod change;
 mod check;
@@ -84,7 +86,8 @@ impl Command {
     }
 }
 
-/// A typed schedule as a file holds it. Plain words become a cron line, which the person is shown.
+/// Converts a typed schedule to the form that a file holds. Plain words become a cron line, which
+/// is shown to the user.
 fn schedule_line(typed: &str) -> String {
     let Some(cron) = crate::schedule::words::to_cron(typed) else {
         return typed.into();

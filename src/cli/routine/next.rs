@@ -1,3 +1,5 @@
+//! `routine next`: shows the next slots of a routine or a schedule.
+
 use crate::cli::{Code, Context};
 use crate::error::{Error, Result};
 use crate::report;

@@ -1,3 +1,5 @@
+//! `routine run`: starts a run or a dry run by hand.
+
 use crate::cli::{Code, Context, foreground};
 use crate::error::{Result, invalid};
 use crate::ops::runs;

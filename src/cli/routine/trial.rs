@@ -1,4 +1,4 @@
-//! `routine run --dry-run`: what stands in for what, and how the result is shown.
+//! `routine run --dry-run`: reads the flags that stand in for real steps, and prints the previews.
 
 use crate::cli::{Code, Context, foreground};
 use crate::error::{Result, invalid};
@@ -65,7 +65,8 @@ impl Args {
     }
 }
 
-/// A text may start with `@`, so one that names no file stays a text.
+/// Reads the file that `@FILE` names. An ordinary text may start with `@` too, so the value is kept
+/// as text if there is no such file.
 fn text_or_file(given: String) -> Result<String> {
     match given.strip_prefix('@').map(Path::new) {
         Some(path) if path.exists() => files::read_text_within(path, 16 << 20),
@@ -80,7 +81,8 @@ fn text_or_file(given: String) -> Result<String> {
     }
 }
 
-/// Fills in what an earlier run was given, and gives that run.
+/// Copies the inputs of an earlier run into `manual` and `stand_ins`, for `--from`. Returns that
+/// run.
 fn replay(
     db: &Reader,
     id: RunId,

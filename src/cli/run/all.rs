@@ -18,7 +18,7 @@ use crate::sys::term::hint;
 use crate::text::{self, time::SECOND};
 use std::rc::Rc;
 
-/// How many of the problems that are left are named.
+/// How many of the remaining problems are listed at the end.
 const MAX_NAMED: usize = 5;
 
 pub struct BulkAction<'a> {
@@ -26,7 +26,7 @@ pub struct BulkAction<'a> {
     runner: Rc<Runner>,
     project: Project,
     routine: &'a str,
-    /// The runs that it has gone on with, as they now are.
+    /// The runs that this action has continued or cancelled, in their resulting state.
     settled: Vec<Run>,
 }
 
@@ -73,12 +73,13 @@ impl<'a> BulkAction<'a> {
         Ok(())
     }
 
-    /// An earlier run may have cured it, or a person may have pressed Ctrl-C.
+    /// Whether the run still needs this action. An earlier run in the batch may have fixed its
+    /// problems, or the user may have pressed Ctrl-C.
     fn is_still_wanted(&self, id: RunId) -> Result<bool> {
         Ok(!self.runner.is_halted() && !self.db().problems_of_run(id)?.is_empty())
     }
 
-    /// Gives each run in doubt the same answer.
+    /// Resolves every run in doubt with the same verdict.
     pub async fn resolve(mut self, verdict: PersonsAnswer) -> Result<Code> {
         let is_in_doubt = |problem: &Problem| problem.kind == ProblemKind::Unknown;
         let ids = runs::with_problems(self.db(), self.owner(), is_in_doubt)?;
@@ -113,7 +114,9 @@ impl<'a> BulkAction<'a> {
         Ok(if left > 0 { 3 } else { 0 })
     }
 
-    /// Does all that is undone, and that needs no answer from a person.
+    /// Retries the failed runs, and starts a new run for any work that they do not cover. If none
+    /// of that fails, it re-enables a routine that `pause_after` stopped. Runs in doubt are left
+    /// alone.
     pub async fn retry(mut self, definition: WhichDefinition, force: bool) -> Result<Code> {
         let has_failed = |problem: &Problem| problem.kind.is_a_failed_run();
         for id in runs::with_problems(self.db(), self.owner(), has_failed)? {
@@ -144,7 +147,7 @@ impl<'a> BulkAction<'a> {
         Ok(if code == 0 && left > 0 { 3 } else { code })
     }
 
-    /// A run that refuses holds up no other, and is named among those that are left.
+    /// Retries one run. If the retry is refused, the batch goes on, and the run's problem remains.
     async fn retry_one(
         &mut self,
         id: RunId,
@@ -173,7 +176,7 @@ impl<'a> BulkAction<'a> {
         }
     }
 
-    /// One new run, for a missed slot or for items that no failed run can take.
+    /// Starts a new run for a missed slot, or for items that no failed run can take.
     async fn run_the_rest(&mut self) -> Result<()> {
         let runner = self.runner.clone();
         let left = self.db().problems(&self.project.name, self.routine)?;
@@ -214,7 +217,7 @@ impl<'a> BulkAction<'a> {
         codes.max().unwrap_or(0)
     }
 
-    /// Reports what was done, and gives the number of problems that are left.
+    /// Reports what was done, and returns the number of remaining problems.
     async fn finish(self) -> Result<usize> {
         if let Some(last) = self.settled.last() {
             self.runner.send_notices(last).await?;

@@ -16,7 +16,7 @@ use crate::sys::term::{self, hint};
 
 use crate::text::blob::Blob;
 
-/// Warns that a later run has done the same work. A person at a terminal is asked first.
+/// Warns if a later run has done the same work, and then asks for confirmation at a terminal.
 pub(super) async fn warn_of_later_success(context: &Context, id: RunId) -> Result<()> {
     let db = context.swept_store().await?.read();
     let Some(warning) = problems::advice(db, &db.run(id)?)?.warning() else {
@@ -83,7 +83,7 @@ pub async fn approve(context: &Context, id: RunId, edit: bool) -> Result<Code> {
     }
     let before = draft.text(u64::MAX)?;
     let (mut text, copy) = editor::edit(&context.home, &format!("run-{id}.md"), before.as_bytes())?;
-    // Editors end a file with a line break, which is no change to the draft.
+    // Editors add a final line break, which must not count as a change to the draft.
     if !before.ends_with('\n') {
         text.truncate(text.trim_end_matches('\n').len());
     }
@@ -131,7 +131,8 @@ enum EditFate {
     NotApproved,
 }
 
-/// Judged by the journal, since the command may have been stopped at any point of the run.
+/// Finds out what became of an edited draft. It reads the journal, since the command may have been
+/// stopped at any point of the run.
 fn fate_of_edit(journal: &Journal, approval: Seq, text: &Blob) -> EditFate {
     let draft = journal.handler_entries().next_back();
     let is_the_draft = draft
@@ -152,7 +153,7 @@ pub async fn reject(context: &Context, id: RunId, reason: Option<String>) -> Res
     let mask = context.settings()?.mask;
     let decision = Decision::Reject(reason.map(|reason| mask.text(&reason)));
     let code = decide(context, id, pending.approval, decision).await?;
-    // A rejection is what was asked for.
+    // The user asked for the rejection, so it counts as success.
     Ok(if db.run(id)?.status() == Status::Rejected {
         0
     } else {

@@ -78,7 +78,8 @@ enum Listed {
     Elsewhere(Box<RemoteRun>),
 }
 
-/// Newest first. Other machines' runs are only the recent ones, so an older page has none.
+/// Merges this machine's runs with other machines', newest first. Only recent runs of other
+/// machines are known, so a page with `--before` has none of them.
 async fn gather(context: &Context, filter: Filter<'_>, limit: usize) -> Result<Vec<Listed>> {
     let is_wanted = |found: &RemoteRun| {
         filter

@@ -12,16 +12,16 @@ use crate::text::{self};
 use serde_json::{Value, json};
 use std::io::Read;
 
-/// With `--json`, of each stream.
+/// The most bytes of each stream that `--json` includes.
 const MAX_IN_JSON: u64 = 4 << 20;
 const STREAMS: [Stream; 2] = [Stream::Output, Stream::Log];
 
-/// How far the printing has come.
+/// How much has been printed so far, so that `--follow` repeats nothing.
 #[derive(Default)]
 struct Printed {
-    /// Whole steps.
+    /// The number of steps that are fully printed.
     steps: usize,
-    /// Of each stream of the next step, once its heading is out.
+    /// The bytes printed of each stream of the current step. `None` until its heading is printed.
     bytes: Option<[u64; 2]>,
 }
 
@@ -90,13 +90,13 @@ fn print_heading(step: &StepView) {
     say!("{}", Tint::Bold.on(heading.trim_end()));
 }
 
-/// Prints a stream from byte `from`, and gives how much that was.
+/// Prints a stream from byte `from` on, and returns the number of bytes printed.
 fn print_rest(db: &Reader, run: RunId, step: &StepView, stream: Stream, from: u64) -> Result<u64> {
     let path = db.blob_path(run, step.seq, stream);
     let stored = step
         .stream(stream)
         .map(|blob| db.stored(run, step.seq, stream, blob));
-    // A step that is running, or was cut off, has only what had reached its file.
+    // A step that is running or was cut off has no recorded output, so its file is read directly.
     let mut reader = match (&stored, std::fs::File::open(&path)) {
         (Some(stored), _) => stored.open()?,
         (None, Ok(file)) => Box::new(file),

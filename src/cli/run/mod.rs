@@ -1,3 +1,5 @@
+//! `apx run`: defines its subcommands, finds the run that each means, and dispatches them.
+
 mod all;
 mod change;
 mod decide;
@@ -208,7 +210,8 @@ impl Command {
     }
 }
 
-/// A run that this machine can go on with.
+/// Finds a run that this machine can continue. Fails if another machine has it, or if it is shared
+/// and this machine is in no cluster.
 async fn own(context: &Context, id: &str) -> Result<RunId> {
     let id = remote::locate(context, id).await?.here()?;
     let is_shared = context
@@ -222,7 +225,8 @@ async fn own(context: &Context, id: &str) -> Result<RunId> {
     Ok(id)
 }
 
-/// A daemon does this within a second. Without one, the other machines would take the run for lost.
+/// Reports changed shared runs to the cluster if no daemon is running. A daemon does this within a
+/// second; without a report, the other machines would consider the run lost.
 async fn report_to_cluster(context: &Context) -> Result<()> {
     let store = context.store()?;
     if store.read().unreported()?.is_empty()
@@ -237,7 +241,8 @@ async fn report_to_cluster(context: &Context) -> Result<()> {
     Ok(())
 }
 
-/// A routine's name stands for its last run, even if it looks like a shared run's id.
+/// Finds a run by its id, or a routine's last run by the routine's name. The name wins even if it
+/// looks like a shared run's `NODE-N`.
 async fn find(context: &Context, id_or_name: &str) -> Result<Whereabouts> {
     if let Ok(id) = id_or_name.parse() {
         return Ok(Whereabouts::Here(id));

@@ -15,7 +15,7 @@ pub enum Whereabouts {
     Elsewhere(Box<RemoteRun>),
 }
 
-/// `id` is `N` or `NODE-N`.
+/// Finds which machine has a run's record. `id` is `N` or `NODE-N`.
 pub async fn locate(context: &Context, id: &str) -> Result<Whereabouts> {
     if let Ok(id) = id.parse() {
         return Ok(Whereabouts::Here(id));
@@ -43,7 +43,7 @@ async fn in_the_cluster(context: &Context, id: &str) -> Result<RemoteRun> {
 }
 
 impl Whereabouts {
-    /// For a command that needs the run's whole record.
+    /// Returns the local id, for a command that needs the whole record. Fails for a run elsewhere.
     pub fn here(self) -> Result<RunId> {
         match self {
             Self::Here(id) => Ok(id),

@@ -1,3 +1,5 @@
+//! `run show`: prints one run with its steps, its output and what to do next.
+
 use crate::cli::{Code, Context, foreground, tint};
 use crate::error::Result;
 use crate::pipeline::{RunId, Status};
@@ -103,7 +105,8 @@ pub async fn run(context: &Context, id: RunId) -> Result<Code> {
     Ok(0)
 }
 
-/// The texts that it sent, apart from the one that has just been printed as its output.
+/// Prints the messages that the run and its alert sent, except any that equal the run's output,
+/// which is already printed.
 fn print_messages(detail: &RunDetail) {
     let output = detail
         .draft
@@ -127,7 +130,8 @@ fn print_messages(detail: &RunDetail) {
     }
 }
 
-/// A step's row, and one under it for each thing that happened in it.
+/// Returns a step's table row, followed by rows for its tool calls, message parts, error, notes and
+/// changed files.
 fn rows(detail: &RunDetail, step: &StepView) -> Vec<[Cell; 5]> {
     let took = |start: Timestamp, end: Option<Timestamp>| {
         end.map_or("-".into(), |end| time::span(end.duration_since(start)))

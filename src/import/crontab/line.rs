@@ -3,7 +3,7 @@
 use crate::schedule::Schedule;
 use crate::text;
 
-/// A job's line, past its schedule.
+/// A job's line, split into its schedule and the rest.
 pub struct CronJob<'a> {
     pub schedule: String,
     pub rest: &'a str,
@@ -55,7 +55,8 @@ impl<'a> CronJob<'a> {
         Some(job)
     }
 
-    /// cronie picks a value for `15~45` when it loads the file, and so does this.
+    /// Replaces a random range such as `15~45` with one value, as cronie does when it loads the
+    /// file. The value comes from a hash of the line, so every import picks the same one.
     fn without_randomness(&mut self, field: &str, place: usize, line: &str) -> String {
         let (least, most) = [(0, 59), (0, 23), (1, 28), (1, 12), (0, 6)][place];
         let bound = |text: &str, open| {
@@ -79,7 +80,8 @@ impl<'a> CronJob<'a> {
         value.to_string()
     }
 
-    /// Takes off what stands between the schedule and the command, or says why that cannot be done.
+    /// Removes cron's options from between the schedule and the command. Fails on an extra time
+    /// field or an option that has no equivalent.
     pub fn take_options(&mut self) -> Result<(), String> {
         while let Some((word, rest)) = split_word(self.rest) {
             if is_time_field(word) {
@@ -101,7 +103,7 @@ impl<'a> CronJob<'a> {
         Ok(())
     }
 
-    /// The command as a line of shell.
+    /// Converts the command to a shell line, taking cron's special `%` into account.
     pub fn command(&mut self) -> String {
         let command = with_input(self.rest);
         let literal = self.rest.replace("\\%", "%");
@@ -144,8 +146,8 @@ fn is_time_field(word: &str) -> bool {
             .all(|c| c.is_ascii_digit() || "*?/,-#l".contains(c))
 }
 
-/// After the first `%` comes the command's standard input, in which each `%` is a line break. `\%`
-/// is a `%`.
+/// Translates cron's `%` to shell. The text after the first `%` is the command's standard input, in
+/// which each further `%` is a line break. `\%` is a literal `%`.
 fn with_input(command: &str) -> String {
     let mut parts = vec![String::new()];
     let mut chars = command.chars();

@@ -1,4 +1,4 @@
-//! A crontab. A line is read as its cron would read it, or is left with the reason.
+//! Imports a crontab. Each line is read as cron would read it, or else is skipped with a reason.
 
 mod line;
 mod name;
@@ -33,9 +33,9 @@ pub struct Import<'a> {
     pub project: &'a Project,
     pub secrets: &'a Secrets,
     pub enable: bool,
-    /// What a job prints goes to the channel for alerts, as cron would mail it.
+    /// The channel for alerts. It gets what a job prints, which cron would have mailed.
     pub alerts: &'a Alerts,
-    /// `None` leaves it to the lines.
+    /// Whether jobs name a user. If `None`, that is inferred from the lines.
     pub user_field: Option<UserField>,
 }
 
@@ -45,7 +45,7 @@ struct CrontabReader<'a> {
     variables: Map<String, Value>,
     /// The variables that go to secrets.env.
     secret_names: Vec<String>,
-    /// The project's routines: each one's name, schedule and `spec`.
+    /// The name, schedule and `spec` of each routine that the project already has.
     existing: Vec<(String, Value, Value)>,
     taken_names: HashSet<String>,
     plan: Plan,
@@ -155,7 +155,8 @@ impl CrontabReader<'_> {
         }
     }
 
-    /// Says whether it could. secrets.env has one value for a name.
+    /// Plans to store a variable in secrets.env. Returns false if the name already has another
+    /// value, since that file holds one value per name.
     fn keep_secret(&mut self, name: &str, value: &str) -> bool {
         let planned = crate::settings::config::named(&self.plan.secrets, name);
         match planned
@@ -225,7 +226,7 @@ impl CrontabReader<'_> {
             "schedule": job.schedule.clone(),
             "timezone": zone,
             "enabled": (!enable).then_some(false),
-            // Cron does not run what it slept through.
+            // Cron does not run the jobs that it missed while the machine was off or asleep.
             "catch_up": "never",
             "timeout": TIMEOUT,
             "shell": shell.filter(|shell| shell != "/bin/sh").unwrap_or("sh".into()),
@@ -239,15 +240,15 @@ impl CrontabReader<'_> {
             .unwrap_or_else(|| self.free_name(&name::stem(job.rest, comment)));
         self.taken_names.insert(name.clone());
         if let Some(send) = self.in_place_of_mail(&name) {
-            // With one command for both, a retry that mends the run would have to ask whether
-            // the failure's message counts for the new one.
+            // Success and failure get separate commands. With one for both, a retry that fixes the
+            // run would have to ask whether the failure's message counts as the new one.
             routine["post_commands"] = json!([send, { "run": send, "when": "error" }]);
         }
         let mut item = Item::routine(&name, &project.routines(), routine);
         if let Fate::Left(why) = item.fate {
             return Err(why);
         }
-        // As private as the crontab was.
+        // Keep the file as private as the crontab was.
         item.mode = 0o600;
         item.notes = [job.notes, schedule.surprises()].concat();
         let inline = job
@@ -264,7 +265,8 @@ impl CrontabReader<'_> {
         Ok(item)
     }
 
-    /// The post command that sends what a job prints. An empty `MAILTO` turns cron's mail off.
+    /// Returns a post command that sends what a job prints, in place of cron's mail. An empty
+    /// `MAILTO` turns that mail off.
     fn in_place_of_mail(&mut self, name: &str) -> Option<String> {
         if self
             .variables
@@ -288,7 +290,7 @@ impl CrontabReader<'_> {
         }
     }
 
-    /// A job that an earlier import wrote keeps its name, so it never comes in twice.
+    /// Returns the name that an earlier import gave this job, so that it is not imported twice.
     fn earlier_name(&mut self, routine: &Value) -> Option<String> {
         let is_this_job = |(_, schedule, spec): &(String, Value, Value)| {
             *schedule == routine["schedule"] && *spec == routine["spec"]

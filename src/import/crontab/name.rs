@@ -1,14 +1,15 @@
-//! A routine's name for a job.
+//! Chooses a routine name for a cron job.
 
 use crate::text::shell;
 
 /// Programs that say nothing of what a job is for.
 const PLUMBING: &str =
     "date sleep cat sh bash python python3 perl php node ruby logger tee mail true";
-/// A longer comment is a description.
+/// A comment with more words than this is a description, and makes a poor name.
 const MAX_WORDS: usize = 4;
 
-/// From its script, else a short comment, else its program, else the start of a long comment.
+/// Derives a name from the job's script, else a short comment, else its program, else the start of
+/// a long comment.
 pub fn stem(command: &str, comment: &str) -> String {
     let command = command.replace("\\%", "");
     let command = match command.split_once('%') {
@@ -25,7 +26,7 @@ pub fn stem(command: &str, comment: &str) -> String {
     let words: Vec<&str> = comment.split_whitespace().collect();
     let start = Some(slug(&words[..words.len().min(MAX_WORDS)].join(" ")))
         .filter(|name| name.starts_with(char::is_alphabetic));
-    // `date +%F > log` and `cat notes | mail` have only their programs to go by.
+    // For `date +%F > log` or `cat notes | mail`, only a generic program's name is available.
     let last_resort = || {
         shell::programs(command)
             .first()

@@ -1,4 +1,4 @@
-//! The user field of a system crontab, which looks like the first word of a command.
+//! Detects the user field of a system crontab, which looks like the first word of a command.
 
 use super::line::split_word;
 use crate::sys::process::which;
@@ -20,7 +20,8 @@ pub struct Users {
 pub enum FirstWord {
     User,
     Program,
-    /// It is no account and no program here, and a command follows it.
+    /// The word is ambiguous. Either it is neither an account nor a program here and a command
+    /// follows it, or it is both and an absolute path follows it.
     Doubtful,
 }
 
@@ -48,7 +49,7 @@ impl Users {
         }
     }
 
-    /// `path` is the crontab's own PATH.
+    /// Guesses whether `rest` starts with a user or a program. `path` is the crontab's own PATH.
     pub fn first_word(&self, rest: &str, path: &str) -> FirstWord {
         let Some((word, command)) = split_word(rest) else {
             return FirstWord::Program;

@@ -1,4 +1,4 @@
-//! What the machine as a whole needs: room, budget and a daemon.
+//! Finds the problems of the machine as a whole: its disk, its budget, its daemon and its settings.
 
 use super::{NeedsBuilder, is_spent};
 use crate::error::Result;
@@ -12,12 +12,13 @@ use crate::settings::project::PERSONAL;
 use crate::text::{self, time};
 use rustix::fs::{Access, access, statvfs};
 
-/// With less than this, the next run is likely to be held.
+/// With less free space than this, the next run is likely to be blocked.
 const LEAST_BYTES: u64 = 256 << 10;
 const LEAST_FILES: u64 = 8;
 
 impl NeedsBuilder<'_> {
-    /// `served` are the routines of the projects that a daemon serves, or would.
+    /// Adds the machine's problems. `served` holds the routines of the projects that a daemon
+    /// serves, or would serve if it ran.
     pub fn machine(&mut self, served: &[&RoutineRow], queued: i64) -> Result<()> {
         if let Some(why) = self.why_unwritable() {
             let folder = self.home.state.display();
@@ -51,7 +52,7 @@ impl NeedsBuilder<'_> {
             return Some("cannot be written");
         }
         let disk = statvfs(&self.home.state).ok()?;
-        // Some file systems count neither.
+        // Some file systems report a total of zero blocks or inodes, which does not mean full.
         if disk.f_blocks > 0 && disk.f_bavail.saturating_mul(disk.f_frsize) < LEAST_BYTES {
             return Some("is on a disk that is full");
         }

@@ -1,7 +1,8 @@
 //! The one list of what needs a person. `status`, the board, the metrics and the daemon's ping all
-//! show this.
+//! use it.
 //!
-//! It is the stored problems, and what no transaction can record, such as a dead daemon.
+//! It combines the stored problems with those that no transaction can record, such as a dead
+//! daemon.
 
 mod machine;
 mod projects;
@@ -30,20 +31,20 @@ use stored::Group;
 /// A project's name and a routine's.
 type Name = (String, String);
 
-/// One line of the list, in words.
+/// One line of the list, with its message and commands ready to show.
 #[derive(Clone)]
 pub struct Need {
     pub kind: ProblemKind,
     pub routine: Option<Name>,
-    /// The latest run that it is about, if this machine has that.
+    /// The latest run that the line is about, if this machine has its record.
     pub run: Option<RunId>,
-    /// All the runs that it is about, as people name them, oldest first.
+    /// The names of all runs that the line is about, oldest first.
     pub runs: Vec<String>,
-    /// How many problems it stands for.
+    /// How many problems the line stands for.
     pub count: usize,
     pub since: Option<Timestamp>,
     pub message: String,
-    /// Any one of them settles it.
+    /// Alternative commands for dealing with it. One of them is enough.
     pub commands: Vec<String>,
 }
 
@@ -91,8 +92,8 @@ impl Need {
     }
 }
 
-/// One line of the list. Putting stored problems into words reads their run, so that is done only
-/// for the lines that are shown.
+/// One line of the list, which `in_words` turns into a [`Need`]. Describing a stored problem reads
+/// its run from the store, so that is done only for the lines that are shown.
 pub struct Line(Content);
 
 enum Content {
@@ -108,7 +109,7 @@ impl Line {
         }
     }
 
-    /// `None` for a problem of the machine's own.
+    /// Returns the line's project, or `None` for a problem of the machine itself.
     pub fn project(&self) -> Option<&str> {
         match &self.0 {
             Content::Ready(need) => need.routine.as_ref().map(|(project, _)| &**project),
@@ -142,7 +143,7 @@ pub fn in_words<'a>(db: &Reader, lines: impl IntoIterator<Item = &'a Line>) -> R
     db.snapshot(|| lines.into_iter().map(|line| line.in_words(db)).collect())
 }
 
-/// The list, while it is being made.
+/// Collects the list. `machine`, `projects`, `runs` and `shared` each add their part.
 pub(super) struct NeedsBuilder<'a> {
     pub home: &'a Home,
     pub db: &'a Reader,
@@ -180,7 +181,7 @@ impl NeedsBuilder<'_> {
         self.needs.push(Need::new(kind, message, command));
     }
 
-    /// `verb` is that of the `apx run` command that goes with it.
+    /// Adds a line about one run, which suggests `apx run VERB ID`.
     fn add_about(&mut self, kind: ProblemKind, run: &Run, message: String, verb: &str) {
         self.needs.push(Need {
             routine: Some((run.project.clone(), run.subject().into())),

@@ -1,5 +1,5 @@
-//! What a project's files and the clock show. A daemon records the same within seconds, but there
-//! may be no daemon.
+//! Finds the problems that follow from a project's files and the current time. A daemon records the
+//! same problems within seconds, but there may be no daemon.
 
 use super::{Need, NeedsBuilder, is_spent};
 use crate::error::Result;
@@ -11,7 +11,8 @@ use crate::text::{self, shell_quote, time};
 use std::collections::HashSet;
 
 impl NeedsBuilder<'_> {
-    /// Gives the project's rows back.
+    /// Adds the problems of one project and its routines. Returns `rows`, or none if they could not
+    /// be loaded.
     pub fn project(
         &mut self,
         project: &Project,
@@ -19,7 +20,7 @@ impl NeedsBuilder<'_> {
         is_served: bool,
         is_current: bool,
     ) -> Result<Vec<RoutineRow>> {
-        // The files themselves are read here, so what a daemon last found of them does not count.
+        // The files were just read, so drop the problems that a daemon last stored about them.
         for ((owner, _), problems) in &mut self.problems {
             if *owner == project.name {
                 problems.retain(|subject, _| !Subject::OF_THE_FILE.contains(subject));
@@ -96,7 +97,7 @@ impl NeedsBuilder<'_> {
         Ok(())
     }
 
-    /// Shows what a fact would do to a routine's problems. Nothing is stored.
+    /// Applies facts to the in-memory copy of a routine's problems. Nothing is stored.
     pub(super) fn observe(
         &mut self,
         project: &str,

@@ -1,4 +1,4 @@
-//! The runs whose runner is gone or silent, and so cannot record that.
+//! Finds the runs whose runner is dead or unresponsive, and so cannot record a problem itself.
 
 use super::NeedsBuilder;
 use crate::error::Result;
@@ -11,14 +11,15 @@ use crate::sys::process::lock::RunnerLock;
 use crate::text::time::{self, SECOND};
 
 impl NeedsBuilder<'_> {
-    /// Gives the runs that are at work.
+    /// Adds a line for each run that is cut off or stuck. Returns the running runs whose runner is
+    /// alive.
     pub fn runs(&mut self) -> Result<Vec<RunDetail>> {
         let mut running = Vec::new();
         for run in self
             .db
             .runs(Filter::default().with_status(Status::Running), usize::MAX)?
         {
-            // A reader that changes nothing must still not call a dead run running.
+            // This view cannot recover a dead run, but must not show it as running.
             if !run
                 .lease()
                 .is_some_and(|lease| presence::is_alive(self.db, lease))
@@ -35,8 +36,8 @@ impl NeedsBuilder<'_> {
         Ok(running)
     }
 
-    /// A step's time does not run while the machine sleeps, so being past its deadline is not
-    /// enough: its runner must have fallen silent too.
+    /// Returns a message if the run seems stuck. A step's time-out does not count while the machine
+    /// sleeps, so a passed deadline is not enough: the runner must have fallen silent too.
     fn why_stuck(&self, run: &Run) -> Result<Option<String>> {
         let silence = run
             .lease()

@@ -1,4 +1,4 @@
-//! What the cluster and its shared routines need. Every machine shows the same.
+//! Finds the problems of the cluster and its shared routines. Every machine shows the same ones.
 
 use super::{Need, NeedsBuilder};
 use crate::pipeline::problem::{Fact, MACHINE, ProblemKind, Problems, Subject};

@@ -1,4 +1,4 @@
-//! Stored problems, grouped so that a routine takes a few lines however many it has.
+//! Groups stored problems, so that a routine takes only a few lines however many problems it has.
 
 use super::{Name, Need};
 use crate::error::Result;
@@ -11,19 +11,19 @@ use crate::store::Reader;
 use crate::sys::clock;
 use crate::text::{self, time};
 
-/// A routine with more problems of one kind than this has one line for them all.
+/// If a routine has more problems of one kind than this, they share one line.
 const MAX_APART: usize = 3;
 
-/// The problems of one line. They are of one routine and one kind.
+/// The problems that share one line. They all have the same routine and kind.
 pub struct Group {
     name: Name,
-    /// Never empty. By their runs, oldest first.
+    /// The problems, ordered by run, oldest first. Never empty.
     problems: Vec<Problem>,
-    /// The items of one failed run count as one.
+    /// The number of problems to report. The items of one failed run count as one.
     pub count: usize,
 }
 
-/// Problems that may share a line have the same value here.
+/// Returns the grouping key. Only problems with equal keys may share a line.
 fn class(problem: &Problem) -> (ProblemKind, u8) {
     let sort = match problem.subject {
         Subject::Run(_) | Subject::Work(_) | Subject::Draft(_) | Subject::Item(_) => 0,
@@ -34,7 +34,8 @@ fn class(problem: &Problem) -> (ProblemKind, u8) {
     (problem.kind, sort)
 }
 
-/// One command settles both, as with a failed run's items, or a notice's commands.
+/// Whether two problems count as one because one command resolves both, as with a failed run's
+/// items or a notice's commands.
 fn are_one(a: &Problem, b: &Problem) -> bool {
     a.run.is_some() && a.run == b.run && a.kind != ProblemKind::Items
 }

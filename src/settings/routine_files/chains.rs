@@ -7,8 +7,8 @@ use std::collections::{HashMap, HashSet};
 use std::path::Path;
 use std::sync::Mutex;
 
-/// What one look at one folder has found, so that a long chain is followed once and not once for
-/// each of its routines.
+/// A cache for one scan of one folder, so that a long chain is followed once and not once for each
+/// of its routines.
 #[derive(Default)]
 pub struct Chains(Mutex<Found>);
 
@@ -29,12 +29,13 @@ fn leaders_of(routine: &Routine) -> Vec<String> {
 }
 
 impl Chains {
-    /// The cycle that `name` is part of, as "a after b after a".
+    /// Returns the cycle that `name` is part of, if any, as "a after b after a".
     pub fn cycle(&self, folder: &Path, name: &str, routine: &Routine) -> Option<String> {
         let leaders = Some(leaders_of(routine)).filter(|leaders| !leaders.is_empty())?;
         let mut found = self.0.lock().ok()?;
         let mut seen = HashSet::new();
-        // Each routine on the way, with its leaders that are still to be followed.
+        // A depth-first search. The stack holds each routine on the path, with its unvisited
+        // leaders.
         let mut trail = vec![(name.to_owned(), leaders)];
         while let Some((_, leaders)) = trail.last_mut() {
             let Some(leader) = leaders.pop() else {

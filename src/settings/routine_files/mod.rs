@@ -1,4 +1,4 @@
-//! The files in a `routines/` folder.
+//! Lists, finds and loads the files in a `routines/` folder.
 
 mod chains;
 
@@ -18,7 +18,8 @@ pub struct Loaded {
     pub routine: Routine,
 }
 
-/// The routine that a file name stands for. Editors' swap, lock and backup files stand for none.
+/// Returns the routine name for a file name. Returns `None` for any other file, such as an editor's
+/// swap, lock or backup file.
 pub fn name_of(file: &str) -> Option<&str> {
     let name = file
         .strip_suffix(".yaml")
@@ -34,7 +35,7 @@ pub fn names(folder: &Path) -> Result<BTreeSet<String>> {
     Ok(names)
 }
 
-/// Each name with its file, or with `None` where two files claim it.
+/// Maps each routine's name to its file, or to `None` if both a `.yaml` and a `.yml` have the name.
 fn listing(folder: &Path) -> Result<BTreeMap<String, Option<PathBuf>>> {
     let mut found = BTreeMap::new();
     each_file(folder, |name, file| {
@@ -60,8 +61,8 @@ fn each_file(folder: &Path, mut visit: impl FnMut(&str, &std::fs::DirEntry)) -> 
     Ok(())
 }
 
-/// A warning for each thing in the folder that may have been meant as a routine and is not read as
-/// one.
+/// Returns a warning for each file that looks like a routine but is not loaded, because of its
+/// extension or because it is in a subfolder.
 pub fn passed_over(folder: &Path) -> Vec<String> {
     let mut warnings = Vec::new();
     crate::sys::tree::walk(folder, Path::new(""), &mut |path, _| {
@@ -90,8 +91,8 @@ pub fn exists(folder: &Path, name: &str) -> bool {
         .any(|path| path.symlink_metadata().is_ok())
 }
 
-/// The routines that an invalid file seems to run `after`, so that it is not passed over in
-/// silence.
+/// Guesses the `after` triggers of an invalid file from its raw text, so that the routine is not
+/// silently skipped when a leader finishes.
 pub fn leaders_in_text(folder: &Path, name: &str) -> Vec<String> {
     let leader = |rest: &str| {
         let rest = rest.trim_start_matches([' ', '"', '\'']);
@@ -141,7 +142,7 @@ pub fn load(folder: &Path, name: &str) -> Result<Loaded> {
     load_file(&require(folder, name)?)
 }
 
-/// For a file that was already found valid, so its `after` chain is not followed again.
+/// Reloads a file that was already found valid, without checking its `after` chain for cycles.
 pub fn load_again(folder: &Path, name: &str) -> Result<Loaded> {
     let path = require(folder, name)?;
     let source = files::read_text(&path)?;
@@ -157,7 +158,7 @@ pub fn load_file(path: &Path) -> Result<Loaded> {
     load_among(path, &Chains::default())
 }
 
-/// For one of many files of a folder.
+/// Loads one of many files in a folder. They share `chains`, so that each chain is followed once.
 pub fn load_among(path: &Path, chains: &Chains) -> Result<Loaded> {
     let name = path
         .file_stem()
@@ -195,8 +196,8 @@ fn parse(name: String, path: &Path, source: String, chains: &Chains) -> Result<L
     })
 }
 
-/// Loads every routine, in name order, and keeps only what `digest` makes of each, so that a large
-/// project is never in memory at once. A large one is read on several threads.
+/// Loads every routine, in name order, and keeps only what `digest` returns for each, so that a
+/// large project is never in memory at once. A large project is read on several threads.
 pub fn load_all<T: Send>(
     folder: &Path,
     digest: impl Fn(&str, Result<Loaded>) -> T + Sync,

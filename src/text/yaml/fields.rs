@@ -7,7 +7,7 @@ use jiff::SignedDuration;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
-/// A map whose keys were checked against the known ones. An empty key counts as absent.
+/// A map whose keys were checked against the known ones. A key with no value counts as absent.
 pub struct Fields<'a> {
     line: usize,
     entries: &'a [MapEntry],
@@ -51,14 +51,14 @@ impl<'a> Fields<'a> {
         (!entry.node.is_null()).then_some(&entry.node)
     }
 
-    /// Whether the key stands there with no value.
+    /// Whether the key is present with no value.
     pub fn is_empty(&self, key: &str) -> bool {
         self.entries
             .iter()
             .any(|entry| entry.key == key && entry.node.is_null())
     }
 
-    /// A file or a folder, for which `~` is the home folder.
+    /// Reads a path. A lone `~`, which is null in YAML, is kept as the home folder.
     pub fn path(&self, key: &str) -> Parsed<Option<String>> {
         let is_home =
             |entry: &MapEntry| entry.key == key && matches!(entry.node.value, Value::Tilde);
@@ -76,7 +76,7 @@ impl<'a> Fields<'a> {
             .map_err(|problem| problem.under(key))
     }
 
-    /// Reads a key that its table requires, or gives a default for.
+    /// Reads a key that is required or has a default in its table.
     pub fn need<T>(&self, key: &str, read: impl Fn(&Node) -> Parsed<T>) -> Parsed<T> {
         if let Some(value) = self.get(key, &read)? {
             return Ok(value);
@@ -123,7 +123,7 @@ impl<'a> Fields<'a> {
             .unwrap_or_default())
     }
 
-    /// A map with keys of the user's choice.
+    /// Reads a map whose keys the user chooses.
     pub fn map<T>(
         &self,
         key: &str,
@@ -214,8 +214,8 @@ impl Node {
         }
     }
 
-    /// Like `text`, but refused if `looks_cut`, given the text and a comment's first character,
-    /// says so.
+    /// Like `text`, but refuses a value that a YAML comment seems to have cut short. `looks_cut`
+    /// decides that from the text and the comment's first character.
     pub fn whole_text(&self, looks_cut: impl Fn(&str, char) -> bool) -> Parsed<String> {
         match &self.value {
             Value::Scalar {
@@ -229,7 +229,7 @@ impl Node {
         }
     }
 
-    /// Text that is not blank.
+    /// Reads text that is not blank.
     pub fn text(&self) -> Parsed<String> {
         match self.str()? {
             text if text.trim().is_empty() => {

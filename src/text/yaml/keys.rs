@@ -1,5 +1,5 @@
-//! Tables of keys. One table gives a map's parser its known keys, bounds and defaults, gives the
-//! suggestions for a misspelt key, and gives the JSON Schema for editors.
+//! Tables of keys. One table supplies a map's known keys, bounds and defaults, the suggestions for
+//! a misspelt key, and the JSON Schema for editors.
 
 use serde_json::{Map, Value, json};
 
@@ -7,28 +7,28 @@ pub struct Key {
     pub name: &'static str,
     pub shape: Shape,
     pub if_absent: IfAbsent,
-    /// Shown by editors.
+    /// The text that editors show for the key.
     description: Option<&'static str>,
 }
 
 pub enum IfAbsent {
     Nothing,
-    /// Read as if the user had written this.
+    /// A missing key is read as if the user had written this value.
     Default(&'static str),
-    /// Refused, with this example of a value.
+    /// A missing key is an error, which shows this example of a value.
     Required(&'static str),
 }
 
 /// What a value looks like.
 pub enum Shape {
     Text,
-    /// Text that YAML may also show as a number or a flag, such as a chat's id.
+    /// Text that YAML may also read as a number or a boolean, such as a chat's id.
     Scalar,
     Flag,
     Duration,
     /// A number that is not negative.
     Amount,
-    /// A whole number from the first to the second.
+    /// A whole number between these inclusive bounds.
     Whole(u64, u64),
     Word(&'static [&'static str]),
     /// A list, or its one item without the dash.
@@ -43,7 +43,7 @@ pub enum Shape {
     MapOf(&'static Shape),
     AnyOf(&'static [Shape]),
     Anything,
-    /// A shape that stands once in the schema, under this name.
+    /// A shape that the schema defines once, under this name, and refers to with `$ref`.
     Named(&'static str, &'static Shape),
 }
 
@@ -143,7 +143,8 @@ impl SchemaWriter {
 
     fn map(&mut self, tables: &[&[Key]]) -> Value {
         let mut schema = json!({ "type": "object", "additionalProperties": false });
-        // Of several tables only some apply to any one file, so no key of theirs is always needed.
+        // If there are several tables, only some apply to any one file, so no key is always
+        // required.
         if let [keys] = tables {
             let required = keys
                 .iter()

@@ -1,5 +1,5 @@
-//! YAML as a tree that remembers lines and keeps scalars as typed, so that `007` and `no` can be
-//! text.
+//! YAML as a tree that keeps line numbers and each scalar's original text, so that `007` and `no`
+//! can be read as strings.
 
 mod fields;
 mod keys;
@@ -29,7 +29,8 @@ pub enum Value {
         /// The first character of a comment that ends an unquoted value, which the writer may have
         /// meant as text.
         comment: Option<char>,
-        /// It stood on several lines with no `|`, `>` or `\`, and YAML has joined them.
+        /// Whether the value spanned several lines with no `|`, `>` or `\`, so that YAML joined
+        /// them.
         is_folded: bool,
     },
     List(Vec<Node>),
@@ -70,7 +71,7 @@ impl YamlProblem {
     }
 }
 
-/// Gives `key` a plain value in a map, in place of any that it has.
+/// Sets `key` to a plain scalar in a map, replacing any existing value.
 pub fn set(entries: &mut Vec<MapEntry>, key: &str, text: &str) {
     entries.retain(|entry| entry.key != key);
     let value = Value::Scalar {

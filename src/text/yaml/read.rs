@@ -1,11 +1,12 @@
-//! Builds the tree from the parser's events, within limits, and words its errors for people.
+//! Builds the tree from the parser's events, within size limits, and explains syntax errors.
 
 use super::{MapEntry, Node, Parsed, Value, YamlProblem};
 use granit_parser::{Event, Parser, ScalarStyle, ScanError, Span, StrInput};
 use std::collections::{HashMap, HashSet};
 
 const MAX_DEPTH: usize = 32;
-/// Counts values after aliases are expanded, and long text by its size.
+/// The limit on a document's size. Each value counts after aliases are expanded, and long text
+/// counts extra by its length.
 const MAX_WEIGHT: usize = 50_000;
 
 pub fn parse(source: &str) -> Parsed<Node> {
@@ -109,12 +110,12 @@ impl<'a> YamlReader<'a> {
                     style,
                     ScalarStyle::Literal { .. } | ScalarStyle::Folded { .. }
                 );
-                // Only within double quotes does YAML take a `\` to mean that the line goes on.
+                // A trailing `\` continues a line only within double quotes.
                 let mut lines = written.trim().lines().rev().skip(1);
                 let is_folded = !is_block
                     && lines.any(|line| !(written.starts_with('"') && line.ends_with('\\')));
                 let value = match &*value {
-                    // The parser also gives `~` where nothing was written.
+                    // The parser also returns `~` for an empty value, so check what was written.
                     "~" if plain && written == "~" => Value::Tilde,
                     "" | "~" | "null" | "Null" | "NULL" if plain => Value::Null,
                     _ => Value::Scalar {
@@ -209,7 +210,7 @@ impl<'a> YamlReader<'a> {
                 merged.extend_from_slice(base.entries().map_err(refused)?);
             }
         }
-        // A map's own keys win, and then the first map that was merged.
+        // A map's own keys win over merged ones, and an earlier merged map wins over a later one.
         entries.extend(
             merged
                 .into_iter()
@@ -219,7 +220,7 @@ impl<'a> YamlReader<'a> {
     }
 }
 
-/// Names the habit behind a syntax error, where the line shows one.
+/// Turns a syntax error into a message that names the likely mistake, if the line reveals one.
 fn explain(error: &ScanError, source: &str) -> YamlProblem {
     let number = error
         .marker()
@@ -232,8 +233,8 @@ fn explain(error: &ScanError, source: &str) -> YamlProblem {
         .filter(|(key, _)| crate::text::is_variable_name(key));
     let value = keyed.map_or(item, |(_, value)| value).trim();
     let quote = "put the whole value in quotes";
-    // A key that a no-break space follows is no key, which the parser notices only on the next
-    // line.
+    // A no-break space after the colon keeps a key from being recognised, and the parser notices
+    // that only on the next line.
     if let Some(index) = source
         .lines()
         .take(number)
@@ -244,7 +245,8 @@ fn explain(error: &ScanError, source: &str) -> YamlProblem {
             "a no-break space follows the colon; type an ordinary one",
         );
     }
-    // After an unquoted value, the parser blames a tab on the line where that value stands.
+    // After an unquoted value, the parser reports a tab on that value's line, so check the next
+    // line too.
     let near = source
         .lines()
         .enumerate()
