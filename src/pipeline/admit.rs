@@ -1,4 +1,4 @@
-//! Whether a slot, an event or a person's wish becomes a run, and when that run may start.
+//! Decides whether a slot, an event or a manual start becomes a run, and when that run may start.
 //!
 //! `unfinished` is always one routine's runs that are running or queued, or that have left
 //! processes behind.
@@ -19,7 +19,7 @@ pub const MAX_QUEUED: usize = 100;
 
 /// A run is late once it has waited this long for a place among `max_concurrent_runs`.
 pub const LATE_FOR_A_PLACE: SignedDuration = SignedDuration::from_mins(5);
-/// The same for a draft that waits for its `between`.
+/// A run is late once its draft has waited this long for its `between` window.
 const LATE_FOR_A_WINDOW: SignedDuration = time::DAY;
 /// A run is late once it has made this many slots in a row skip, and has lasted this long.
 const LATE_AFTER_SLOTS: u32 = 3;
@@ -30,7 +30,7 @@ pub const NEXT_IS_NEAR: &str =
 
 pub const SLOT_WAS_MISSED: &str = "its latest slot was missed and not caught up";
 
-/// A run that keeps another of its routine from starting.
+/// A run that blocks another run of the same routine.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Obstacle {
     pub run: RunId,
@@ -60,8 +60,8 @@ impl std::fmt::Display for Obstacle {
     }
 }
 
-/// The run that must end before this one may go on. One that rests in a delay holds up only new
-/// runs.
+/// Returns the run that blocks `run`. A run with a runner or an orphan blocks all others. One that
+/// has begun and now rests blocks only new runs, and none if it waits for its `between`.
 pub fn obstacle(run: &Run, unfinished: &[Run]) -> Option<Obstacle> {
     let blocks = |other: &&Run| {
         let is_at_work = other.lease().is_some() || other.orphaned_step.is_some();
@@ -75,7 +75,7 @@ pub fn obstacle(run: &Run, unfinished: &[Run]) -> Option<Obstacle> {
     unfinished.iter().find(blocks).map(Obstacle::of)
 }
 
-/// One look at one routine's schedule.
+/// The inputs for one check of one routine's schedule.
 pub struct Tick<'a> {
     pub project: &'a str,
     pub routine: &'a str,
@@ -88,26 +88,26 @@ pub struct Tick<'a> {
     pub now: Timestamp,
 }
 
-/// What is stored, together with the cursor, in one transaction.
+/// The result of a tick. It is stored in one transaction with the cursor.
 #[derive(Debug, Default)]
 pub struct Admission {
-    /// Runs that were queued, and are not to be run after all.
+    /// Queued runs that will not run after all, each with its ending.
     pub overdue: Vec<(RunId, Ending)>,
-    /// The slots that are not run. Each stretch of them is one row, under its first slot.
+    /// The slots that are not run. Consecutive ones are stored as one run, under the first slot.
     pub missed: Vec<(Timestamp, Ending)>,
-    /// The slot that is due, with what queues or skips its run.
+    /// The slot that is due, with the transition that queues or skips its run.
     pub slot: Option<(Timestamp, Transition)>,
     /// How far the clock is behind the cursor.
     pub set_back: Option<SignedDuration>,
-    /// When to look again.
+    /// When the next tick is due.
     pub next: Option<Timestamp>,
-    /// What it has found about the routine's problems.
+    /// The facts that open or close the routine's problems.
     pub facts: Vec<Fact>,
 }
 
 impl Tick<'_> {
-    /// Moves an active routine's cursor to now, accounts for every slot that it passes, and takes
-    /// note of what has not been done.
+    /// Moves an active routine's cursor to now, accounts for every slot that it passes, and reports
+    /// missed or overdue work as facts.
     pub fn admit(&self, state: &mut RoutineState) -> Admission {
         if std::mem::take(&mut state.health.was_shared) && !self.timing.schedule.is_manual() {
             state
@@ -177,7 +177,7 @@ impl Tick<'_> {
         }
     }
 
-    /// Finds whether `expect_ok_within` has run out, and says when to look at it again.
+    /// Checks whether `expect_ok_within` has run out, and returns when to check again.
     fn check_deadline(&self, state: &RoutineState, admission: &mut Admission) -> Option<Timestamp> {
         let health = &state.health;
         let deadline = health.deadline(self.timing, self.pause);
@@ -223,7 +223,7 @@ impl Tick<'_> {
         let latest_runs = decision.run.is_some_and(|slot| !self.gives_way(slot));
         let mut facts = Vec::new();
         if has_slot {
-            // The first is the one at work, for which any other only waits.
+            // Blame the first run: it is the one that is working, and the others only wait for it.
             let obstacle = self.takes_the_slot(&others).and(others.first().copied());
             facts.extend(self.count_overlap(&mut state.health.skipped_slots, obstacle));
         }
@@ -246,8 +246,8 @@ impl Tick<'_> {
         }
     }
 
-    /// A slot that was claimed, and had not begun when the daemon went away, follows `catch_up`
-    /// too.
+    /// Whether to drop a slot's run that was still queued when the daemon stopped or slept. Such a
+    /// run follows `catch_up`, as a missed slot does.
     fn is_overdue(&self, run: &Run, has_later_slot: bool) -> bool {
         let (RunState::Queued { due, .. }, Trigger::Schedule) = (&run.state, run.trigger) else {
             return false;
@@ -316,7 +316,7 @@ impl Tick<'_> {
         }
     }
 
-    /// The run because of which a slot is skipped.
+    /// Returns the run that makes a new slot skip, if there is one.
     fn takes_the_slot<'r>(&self, others: &[&'r Run]) -> Option<&'r Run> {
         let takes_it = |other: &&Run| {
             let is_a_queued_slot = other.trigger == Trigger::Schedule && !other.has_begun();
@@ -328,8 +328,8 @@ impl Tick<'_> {
         others.iter().copied().find(takes_it)
     }
 
-    /// Items and values that are unfinished only because apx was stopped or asleep. They do none of
-    /// the slot's work, so they must not cost it.
+    /// Whether this run for an item or a `for_each` value is unfinished only because apx was
+    /// stopped or asleep. It does none of the new slot's work, so it must not make that slot skip.
     fn is_left_over(&self, run: &Run) -> bool {
         let is_from_before = run.created_at + schedule::MISSED_AFTER <= self.back_at;
         let rests = run.wake_at().is_some_and(|at| at > self.now);
@@ -360,15 +360,16 @@ impl Tick<'_> {
         })
     }
 
-    /// A run that was cut off may need only a moment to be closed, and must not cost a slot.
+    /// Whether a run was cut off or is due to wake. It may need only a moment to finish, so it must
+    /// not make a slot skip.
     fn is_about_to_go_on(&self, run: &Run) -> bool {
         let is_ready = run.crashes > 0 || run.wake_at().is_some_and(|at| at <= self.now);
         is_ready && run.has_begun() && run.orphaned_step.is_none()
     }
 }
 
-/// Slots within a pause get no row. Gives the first passed slot that does get one: one that was
-/// already due when the pause began, or a `once:`.
+/// Moves the cursor past a pause, whose slots are not recorded. Returns the first passed slot if it
+/// must still be recorded as missed: it was due before the pause began, or is a `once:`.
 pub fn pass_pause(
     pause: Pause,
     timing: &Timing,
@@ -388,8 +389,9 @@ pub fn pass_pause(
         .filter(|first| is_once || pause.start().is_some_and(|start| *first < start))
 }
 
-/// When a run wakes whose draft has been ready `since` and whose window `opens`, and whether it is
-/// late. A machine that always sleeps through the window would else keep it for ever.
+/// Returns when to wake a run that waits for its `between` window, and a fact if it is late. Its
+/// draft has been ready from `since`, and the window starts at `opens`. Without the fact, a machine
+/// that always sleeps through the window would keep the draft for ever.
 pub fn wait_for_window(
     run: RunId,
     since: Timestamp,
@@ -432,7 +434,7 @@ pub fn has_room_for_an_event(unfinished: &[Run]) -> bool {
     unfinished.iter().filter(|run| !run.has_begun()).count() < MAX_QUEUED
 }
 
-/// A person may start a routine unless one of its runs has begun. One that a crash left for a
+/// Refuses a manual start if another run of the routine has begun. A crashed run that waits for a
 /// daemon does not count, since there may be no daemon.
 pub fn manual(unfinished: &[Run]) -> Result<(), Refusal> {
     let awaits_daemon = |run: &Run| {
@@ -452,8 +454,8 @@ pub fn manual(unfinished: &[Run]) -> Result<(), Refusal> {
     }
 }
 
-/// What becomes of a cut-off run once a person has started the same work again as `new`. Resumed
-/// by a daemon, it would deliver the same thing twice, so it is left to the person.
+/// Ends the interrupted or queued run `old` if a person has started the same work again as `new`. A
+/// daemon that resumed `old` would deliver twice, so only a person may continue it.
 pub fn replace(old: &Record, new: &Record) -> Vec<Change> {
     let answers_another_event = old.journal.payload_digest().is_some()
         && old.journal.payload_digest() != new.journal.payload_digest();
@@ -490,7 +492,7 @@ fn is_value_of(old: &Record, new: &Record) -> bool {
     old.journal.is_for_a_value() && is_covered && old.run.as_of == new.run.as_of
 }
 
-/// Refuses to go on with a run while it, or another run of its routine, is at work.
+/// Refuses to continue a run that has a runner or an orphan, or that another run blocks.
 pub(super) fn require_idle(run: &Run, unfinished: &[Run]) -> Result<(), Refusal> {
     let is_busy = run.lease().is_some() || run.orphaned_step.is_some();
     match obstacle(run, unfinished).or(is_busy.then(|| Obstacle::of(run))) {

@@ -15,9 +15,9 @@ pub enum NextCommand {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Advice {
     run: RunId,
-    /// Any one of them settles the run.
+    /// Alternatives: the run needs only one of these commands.
     pub choices: &'static [NextCommand],
-    /// A later run that did the same work and ended `ok`, so that going on may deliver it again.
+    /// A later run that did the same work and ended `ok`. Continuing this run may deliver it again.
     pub later_success: Option<RunId>,
 }
 
@@ -84,7 +84,7 @@ pub fn how_to_resolve(run: RunId) -> String {
     )
 }
 
-/// The cause of a bad ending. A doubt comes with the two commands that settle it.
+/// Formats the cause of a bad ending. For a doubt, adds the two commands that resolve it.
 pub(super) fn explain(run: RunId, cause: &str, doubt: Option<Doubt>) -> String {
     match doubt {
         Some(_) => format!("{cause}. {}", how_to_resolve(run)),

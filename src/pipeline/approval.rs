@@ -10,13 +10,14 @@ use jiff::Timestamp;
 #[derive(Clone, Debug)]
 pub enum Decision {
     Approve,
-    /// Approves this text instead, if it passes the checks.
+    /// Approves this text in place of the draft, if it passes the checks.
     Edit(Blob),
     Reject(Option<String>),
-    /// Asks the model for another draft, with this wish.
+    /// Asks the model for another draft, with this feedback.
     Redraft(String),
 }
 
+/// Opens an approval, and withdraws any that is still open.
 pub fn ask(journal: &Journal, question: Question) -> Vec<Change> {
     let withdrawn = journal.withdraw_question("was asked again, since its commands changed");
     withdrawn
@@ -29,8 +30,9 @@ pub fn has_work_of_its_own(journal: &Journal) -> bool {
     journal.payload_digest().is_some() || journal.claim().is_some()
 }
 
-/// What becomes of an older run that still waits, once the run `newer` asks about its own draft.
-/// A run with a payload or items has work of its own, so it neither replaces nor is replaced.
+/// Cancels an older run that still waits for approval, once the run `newer` asks about its own
+/// draft. A run with a payload or items has work of its own, so it neither replaces nor is
+/// replaced.
 pub fn supersede(older: &Journal, newer: &Journal, newer_id: RunId) -> Vec<Change> {
     if has_work_of_its_own(older) || has_work_of_its_own(newer) {
         return Vec::new();
@@ -47,7 +49,8 @@ pub fn supersede(older: &Journal, newer: &Journal, newer_id: RunId) -> Vec<Chang
         .collect()
 }
 
-/// `approval` is the question that the person saw. The run is left for a runner to take up.
+/// Records a person's decision. `approval` is the entry of the question that they saw. The run is
+/// not continued here, but left for a runner.
 pub fn decide(
     record: &Record,
     approval: Seq,
@@ -67,7 +70,7 @@ pub fn decide(
         .attempt(draft)
         .and_then(|attempt| attempt.data.outcome.as_ref())
         .is_some_and(|outcome| outcome.model.is_some());
-    // An edit whose checks are running would otherwise take this answer for its own.
+    // Refuse while an edit is being checked, or this answer would count as the answer to the edit.
     let has_pending_edit = journal.handler_entries().any(|draft| draft.seq > approval);
     if has_pending_edit || (is_edit && !rests) {
         return Err(Refusal::ApprovalBusy { run: run.id });
@@ -97,7 +100,7 @@ pub fn decide(
         }
     };
     changes.push(Change::Append(event));
-    // A run that is still sending its notices finds the answer in its journal.
+    // A run that is still sending its notifications needs no transition: it reads its journal.
     changes.extend(rests.then_some(Change::Transition(Transition::Decide)));
     Ok(changes)
 }

@@ -19,16 +19,16 @@ pub struct Attempt {
 pub struct Intent {
     pub id: StepId,
     pub role: Role,
-    /// Its line of shell, with secrets masked. `None` for a step that apx does itself.
+    /// The shell command, with secrets masked. `None` for a step that apx does itself.
     pub command: Option<String>,
     pub effect: Effect,
-    /// Its only effects are messages in the outbox, which makes it safe to run again.
+    /// The step's only effects are messages in the outbox, which makes it safe to run again.
     pub only_sends: bool,
-    /// In place of its command, it sends what that left in the outbox.
+    /// The attempt does not run the command. It only sends what the command left in the outbox.
     pub is_resend: bool,
-    /// Its exit code is not the last word on whether it had its effect.
+    /// The step has a `confirm`, so its exit code alone does not decide whether it had its effect.
     pub has_confirm: bool,
-    /// When it times out.
+    /// When the attempt times out.
     #[serde(with = "jiff::fmt::serde::timestamp::millisecond::required")]
     pub deadline: Timestamp,
 }
@@ -55,12 +55,12 @@ pub enum Role {
     Show {
         draft: Seq,
     },
-    /// Tells a person that an approval waits.
+    /// Notifies a person that an approval is waiting.
     Notify {
         approval: Seq,
     },
     Post(PostInputs),
-    /// Reads the world back, to see whether an attempt had its effect.
+    /// Checks whether an earlier attempt had its effect.
     Confirm {
         attempt: Seq,
     },
@@ -70,32 +70,32 @@ pub enum Role {
     },
 }
 
-/// What a post command was told about its run. A command is judged by this and never by its text,
-/// since the text may be only the name of a script.
+/// The inputs that a post command got from its run. Whether it is up to date is judged by these and
+/// never by its command line, which may be only the name of a script.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PostInputs {
     pub draft: Option<Seq>,
-    /// Its `APX_STATUS` was `error`.
+    /// The command's `APX_STATUS` was `error`.
     pub run_failed: bool,
 }
 
 impl PostInputs {
-    /// Whether a command that was given this has missed something that it would be given `now`.
+    /// Whether a command that ran with these inputs has missed the draft or the success in `now`.
     pub fn is_outdated_by(self, now: Self) -> bool {
         let missed_the_draft = now.draft.is_some() && now.draft != self.draft;
         missed_the_draft || (self.run_failed && !now.run_failed)
     }
 }
 
-/// What cutting a step short may leave behind.
+/// The kind of effect that a step may have had if it is cut short.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Effect {
-    /// Nothing: it is safe to repeat.
+    /// No effect, so the step is safe to repeat.
     None,
-    /// A handler's work. A time-out is its failure, and a crash leaves it in doubt.
+    /// A handler's work. A time-out counts as a failure, and a crash leaves the step in doubt.
     Work,
-    /// Something that reaches people. A time-out leaves it in doubt too.
+    /// Something that reaches people. Both a crash and a time-out leave the step in doubt.
     Delivery,
 }
 
@@ -111,13 +111,13 @@ pub struct Outcome {
     pub log: Option<Blob>,
     /// The model that answered.
     pub model: Option<String>,
-    /// All that it printed is a skip marker.
+    /// The step printed a skip marker and nothing else.
     pub asks_to_skip: bool,
-    /// It put a message in the outbox that has not gone.
+    /// The step left an unsent message in the outbox.
     pub left_messages: bool,
     /// Files that differed after the step.
     pub changed: Vec<String>,
-    /// The commit that its output, a diff, starts from.
+    /// The base commit, if the step's output is a diff.
     pub commit: Option<String>,
     pub notes: Vec<String>,
 }
@@ -128,12 +128,12 @@ pub enum End {
     Ok,
     /// The model said that there is nothing to deliver.
     Skipped,
-    /// Not done, because the run is dry.
+    /// A dry run showed the step and did not do it.
     Previewed,
     Failed(Cause),
-    /// Its effect may or may not have happened.
+    /// The step's effect may or may not have happened.
     Unknown(Cause),
-    /// Cut off, and safe to run again.
+    /// The step was cut off, and is safe to run again.
     Interrupted(Cause),
 }
 
@@ -147,17 +147,17 @@ pub struct Cause {
 string_enum!(CauseKind {
     /// The step itself failed.
     Step = "step",
-    /// apx could not start the step, see it through or keep its output, which says nothing about
-    /// its subject.
+    /// apx could not start the step, finish it or store its output. This says nothing about what
+    /// the step was to gather or check.
     Blocked = "blocked",
-    /// The machine lacked room, descriptors or processes, so nothing was started.
+    /// The machine ran out of disk space, file descriptors or processes, so nothing was started.
     Shortage = "shortage",
-    /// The runner crashed or shut down under the step.
+    /// The runner crashed or shut down during the step.
     CutOff = "cut_off",
     Budget = "budget",
-    /// The command ended well, and a message that it sent was refused.
+    /// The command succeeded, but a message that it sent was refused.
     Unsent = "unsent",
-    /// An agent changed a file out of its bounds.
+    /// An agent changed a file that it may not change.
     ProtectedChange = "protected_change",
 });
 
@@ -169,13 +169,13 @@ impl Cause {
         }
     }
 
-    /// Puts words in front, and keeps the kind.
+    /// Prefixes the text with `words`, and keeps the kind.
     pub fn after(self, words: &str) -> Self {
         Self::new(self.kind, format!("{words}{}", self.text))
     }
 
-    /// Whether the step gave an answer of its own, which another draft or `skip_prompt_on` may act
-    /// on.
+    /// Whether the failure is the step's own result, and not an outside fault. Only such a failure
+    /// may lead to another draft or count for `skip_prompt_on`.
     pub fn is_the_steps_own(&self) -> bool {
         !matches!(
             self.kind,
@@ -200,7 +200,7 @@ impl From<&str> for Cause {
 }
 
 impl From<crate::error::Error> for Cause {
-    /// An error of apx's own says nothing about the step's subject.
+    /// An error in apx itself is not the step's own failure, so it counts as `Blocked`.
     fn from(error: crate::error::Error) -> Self {
         Self::new(CauseKind::Blocked, error.to_string())
     }
@@ -234,7 +234,7 @@ impl Outcome {
 }
 
 impl Intent {
-    /// Whether it is a handler that apx runs itself, and not a line of shell.
+    /// Whether the step is a handler that apx runs itself, and not a shell command.
     pub fn is_built_in_handler(&self) -> bool {
         self.role == Role::Handler && self.command.is_none()
     }

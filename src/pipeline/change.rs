@@ -10,7 +10,7 @@ pub struct Record {
     pub parts: Vec<Part>,
 }
 
-/// A decision is a list of these, written in one transaction.
+/// One write to a run's record. A decision is a list of these, written in one transaction.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Change {
     Append(Event),
@@ -18,13 +18,14 @@ pub enum Change {
         attempt: Seq,
         outcome: Outcome,
     },
-    /// Says what became of the parts whose answers this attempt lost: of one message, or of all.
+    /// Records whether the parts whose answers this attempt lost have arrived. With `message`, only
+    /// that message's parts are resolved.
     ResolveParts {
         attempt: Seq,
         message: Option<String>,
         arrived: bool,
     },
-    /// The parts that one attempt has not seen arrive become another's.
+    /// Reassigns the parts of the attempt `from` that are not known to be sent to the attempt `to`.
     PassParts {
         from: Seq,
         to: Seq,
@@ -34,7 +35,7 @@ pub enum Change {
 }
 
 impl Journal {
-    /// Closes the approval that is open, if there is one.
+    /// Returns the change that closes the open approval, if there is one.
     pub fn withdraw_question(&self, cause: &str) -> Option<Change> {
         let approval = self.open_question()?.seq;
         let answer = ApprovalAnswer::Withdrawn {
@@ -43,7 +44,8 @@ impl Journal {
         Some(Change::Append(Event::ApprovalClosed { approval, answer }))
     }
 
-    /// Ends the run, and leaves no approval open for a button to find.
+    /// Returns the changes that end the run. They also withdraw any open approval, so that its
+    /// buttons no longer work.
     pub fn end_run(&self, mut ending: Ending, results: Option<Results>) -> Vec<Change> {
         if let Ending::Cancelled { cause, .. } = &mut ending
             && self.was_cut_off_while_applying()

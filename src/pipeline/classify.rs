@@ -1,4 +1,4 @@
-//! From what an executor saw to how the attempt ended: failed, or in doubt.
+//! Turns what an executor observed into the attempt's outcome, such as failed or in doubt.
 
 use super::entry::NOT_THERE;
 use super::outbox::correct_end;
@@ -9,36 +9,36 @@ use crate::text::blob::Blob;
 use crate::text::time;
 use jiff::{SignedDuration, Timestamp};
 
-/// The facts about a step that is over. It holds no judgement.
+/// What an executor saw of a finished step, with no judgement of success or failure.
 #[derive(Clone, Debug)]
 pub struct Observation {
     pub seen: RawResult,
     pub output: Option<Blob>,
     pub log: Option<Blob>,
     pub model: Option<String>,
-    /// All that it printed is a skip marker.
+    /// The step printed a skip marker and nothing else.
     pub asks_to_skip: bool,
-    /// The default shell stopped it at a failure, where a plain one would have gone on.
+    /// The default shell stopped the command at a failure, where a plain shell would have gone on.
     pub stopped_early: bool,
 
     pub changed: Vec<String>,
     pub commit: Option<String>,
 
     pub notes: Vec<String>,
-    /// Some of its processes are still alive.
+    /// Some of the step's processes are still alive.
     pub left_processes: bool,
 }
 
-/// Each text follows the step's id, as in "post-1 could not start".
+/// How a step stopped. Each text is worded to follow the step's id, as in "post-1 could not start".
 #[derive(Clone, Debug, PartialEq)]
 pub enum RawResult {
     /// A step that apx does itself reached its end.
     Done,
     /// The model said that there is nothing to deliver.
     NothingToDeliver,
-    /// A dry run held it back.
+    /// A dry run showed the step and did not do it.
     Previewed,
-    /// `said` is the end of its stderr.
+    /// The command exited. `said` is the end of its stderr.
     Exited {
         code: i32,
         said: Option<String>,
@@ -50,13 +50,13 @@ pub enum RawResult {
     TimedOut {
         limit: SignedDuration,
     },
-    /// Its output could not be kept, so it was ended.
+    /// The step's output could not be stored, so the step was ended.
     OutputLost(String),
-    /// It asked for something, and cannot tell whether that was done.
+    /// The step made a request, and cannot tell whether it was carried out.
     AnswerLost(String),
     Failed(Cause),
     Halted(Halt),
-    /// It was still waiting for room, descriptors or processes.
+    /// The step was halted while it waited for disk space, file descriptors or processes.
     HaltedBeforeStart(Halt),
 }
 
@@ -68,7 +68,7 @@ pub enum Halt {
 }
 
 impl RawResult {
-    /// Adds what may explain a failure to its words.
+    /// Appends a possible explanation to a failure's text.
     pub fn add_hint(&mut self, hint: &str) {
         match self {
             Self::Exited {
@@ -80,7 +80,7 @@ impl RawResult {
         }
     }
 
-    /// Whether the step did not reach an end of its own, so that any part of its work may be done.
+    /// Whether the step was stopped before it finished, so that any part of its work may be done.
     pub fn is_cut_short(&self) -> bool {
         match self {
             Self::Exited { code, .. } => reports_a_signal(*code),
@@ -117,7 +117,7 @@ impl Observation {
     }
 }
 
-/// The changes that record the end of the attempt that is running.
+/// Returns the changes that record the end of the running attempt.
 pub fn classify(record: &Record, observed: Observation, now: Timestamp) -> Vec<Change> {
     let Some(running) = record.journal.running() else {
         return Vec::new();
@@ -125,7 +125,7 @@ pub fn classify(record: &Record, observed: Observation, now: Timestamp) -> Vec<C
     let attempt = running.seq;
     let intent = &running.data.intent;
     let mut end = end_of(&record.journal, running, &observed.seen);
-    // Such a pre command has not given the answer that `skip_prompt_on` asks for.
+    // A pre command that the shell stopped early gave no result for `skip_prompt_on` to act on.
     if observed.stopped_early
         && intent.role == Role::Pre
         && let End::Failed(cause) = &mut end
@@ -170,7 +170,7 @@ pub fn classify(record: &Record, observed: Observation, now: Timestamp) -> Vec<C
     changes
 }
 
-/// How an attempt ends whose runner went away under it.
+/// Returns the end of an attempt whose runner crashed or shut down during it.
 pub(super) fn cut_off(effect: Effect) -> End {
     stopped(
         effect,
@@ -185,7 +185,7 @@ fn stopped(effect: Effect, cause: Cause) -> End {
     }
 }
 
-/// This is a `confirm`'s only "no". Any other failure of it tells nothing.
+/// Whether a `confirm` says that the effect did not happen. Its other failures prove nothing.
 fn says_not_there(seen: &RawResult) -> bool {
     matches!(seen, RawResult::Exited { code, .. } if *code == NOT_THERE)
 }
@@ -230,8 +230,8 @@ fn end_of(journal: &Journal, attempt: Entry<&Attempt>, seen: &RawResult) -> End 
     End::Failed(cause)
 }
 
-/// A shell exits with 128 and the signal's number when its child is killed. These are HUP, INT,
-/// QUIT, ABRT, BUS, KILL, SEGV, PIPE, ALRM and TERM.
+/// Whether an exit code reports a killed child, for which a shell exits with 128 plus the signal's
+/// number. The signals are HUP, INT, QUIT, ABRT, BUS, KILL, SEGV, PIPE, ALRM and TERM.
 fn reports_a_signal(code: i32) -> bool {
     matches!(code, 129..=131 | 134 | 135 | 137 | 139 | 141..=143)
 }

@@ -18,7 +18,7 @@ pub type Seq = u32;
 pub struct Entry<T = Event> {
     pub seq: Seq,
     pub at: Timestamp,
-    /// How often a person had retried the run by then.
+    /// How many times a person had retried the run when this entry was written.
     pub manual_retries: u32,
     pub data: T,
 }
@@ -38,11 +38,12 @@ pub enum Event {
     },
     /// The items that the run works on, which may be none.
     Claimed(Claim),
-    /// The first entry of a run that only tells a person something.
+    /// The first entry of a run that only sends an alert or a recovery.
     Notice(Notice),
     /// The run was not finished when a backup was taken, and may have gone on since.
     Restored,
-    /// A delay counts from the entry before it, so a first command with a delay needs this one.
+    /// The run has started. A delay counts from the previous entry, so a first command with a delay
+    /// needs this one.
     Began,
     Attempt(Box<Attempt>),
     /// An agent is about to use a tool that writes, so its attempt has effects from here on.
@@ -69,13 +70,13 @@ pub enum Event {
         edit: Seq,
         cause: String,
     },
-    /// A person wants another draft in place of this one.
+    /// A person rejected this draft and asked for another. `wish` is their feedback.
     SentBack {
         draft: Seq,
         wish: String,
     },
     ApprovalAsked(Question),
-    /// A dry run asks nobody.
+    /// A dry run reached the approval, and asked nobody.
     ApprovalNotAsked,
     ApprovalClosed {
         approval: Seq,
@@ -99,7 +100,7 @@ pub struct Edit {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Question {
     pub draft: Seq,
-    /// Of the draft and of all that shapes its delivery.
+    /// A digest of the draft and of everything that shapes its delivery.
     pub digest: String,
     #[serde(with = "jiff::fmt::serde::timestamp::millisecond::required")]
     pub expires: Timestamp,
@@ -132,7 +133,7 @@ impl ApprovalAnswer {
         }
     }
 
-    /// Why it is no approval.
+    /// Why the draft was not approved. `None` if it was.
     pub fn cause(&self) -> Option<&str> {
         match self {
             Self::Approved { .. } => None,
@@ -149,10 +150,10 @@ pub struct Resolution {
     pub step: StepId,
     pub ruling: Ruling,
     pub note: String,
-    /// From `--output`. Without it, later steps get what the attempt printed.
+    /// The output given with `--output`. Without it, later steps get what the attempt printed.
     #[serde(skip)]
     pub output: Option<Blob>,
-    /// The post command counts as having been given this.
+    /// For a post command, the inputs that it counts as having acted on.
     pub given: Option<PostInputs>,
     pub decider: Decider,
 }
@@ -162,14 +163,14 @@ pub struct Resolution {
 pub enum Ruling {
     Done,
     RunAgain,
-    /// The answer settled one part of a message, and the person is now asked about the rest.
+    /// The answer resolved one part of a message, and the person is now asked about the rest.
     AskAgain,
 }
 
-/// What a run works on.
+/// The items that a run works on.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Claim {
-    /// One item a line.
+    /// The items, one per line.
     #[serde(skip)]
     pub lines: Blob,
     pub detail: ClaimDetail,
@@ -178,16 +179,16 @@ pub struct Claim {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ClaimDetail {
     pub count: usize,
-    /// The key of a run that is for one item.
+    /// The item's key, if the run is for a single item.
     pub key: Option<String>,
-    /// False for a value of `for_each`.
+    /// Whether the keys are stored between runs. False for a value of `for_each`.
     pub is_remembered: bool,
-    /// A person named its value, so no other value was shared out.
+    /// A person chose the run's value, so the other values got no runs.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub was_chosen: bool,
 }
 
-/// The latest word on whether an attempt had its effect.
+/// The latest answer to whether an attempt had its effect.
 #[derive(Clone, Copy)]
 pub enum Verdict<'a> {
     Person(Entry<&'a Resolution>),
@@ -202,7 +203,7 @@ impl Verdict<'_> {
         }
     }
 
-    /// `None` if it leaves the question open.
+    /// Whether the effect happened. `None` if this verdict leaves that open.
     pub fn happened(self) -> Option<bool> {
         match self {
             Self::Person(resolved) => match resolved.data.ruling {
@@ -219,17 +220,17 @@ impl Verdict<'_> {
     }
 }
 
-/// Bytes that the journal names. Large ones are in a file that is named after `seq`.
+/// The output, payload or items of one journal entry. Large ones are in a file named after `seq`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Output {
-    /// Where they come from, for people: a step's id, `payload` or `items`.
+    /// Where the bytes come from, for display: a step's id, `payload` or `items`.
     pub source: String,
     pub seq: Seq,
     pub blob: Blob,
 }
 
 impl Event {
-    /// The earlier entry that this one says something about.
+    /// The earlier entry that this one refers to.
     pub fn about(&self) -> Option<Seq> {
         match self {
             Self::Attempt(attempt) => match attempt.intent.role {

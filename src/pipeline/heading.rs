@@ -1,4 +1,4 @@
-//! The words by which users, scripts and the store know a journal's entries.
+//! The id, phase and status under which users, scripts and the store see each journal entry.
 
 use super::{ApprovalAnswer, End, Event, Role, Ruling};
 use crate::text::string_enum;

@@ -1,4 +1,5 @@
-//! What a routine's problems are found from: when it last went well, and what has failed in a row.
+//! The per-routine state from which problems are detected, such as the time of the last success and
+//! the counts of consecutive failures.
 
 use super::problem::{Fact, ProblemKind, Subject};
 use super::{Pause, Run, RunId};
@@ -8,9 +9,9 @@ use jiff::fmt::serde::timestamp::millisecond;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-/// One ping that is lost says nothing.
+/// How many pings must fail in a row to open a problem. A single lost ping proves nothing.
 const FAILED_PINGS: u32 = 2;
-/// A feed that is down for a moment needs nobody.
+/// How many runs in a row must fail to read a feed to open a problem. A brief outage needs nobody.
 const FAILED_LISTINGS: u32 = 3;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -19,34 +20,36 @@ pub struct Health {
     /// When a run last ended `ok`, or found nothing to do.
     #[serde(with = "millisecond::optional", skip_serializing_if = "is_default")]
     pub last_ok_at: Option<Timestamp>,
-    /// When it was first seen to be active, or a person dismissed its deadline.
+    /// When the routine was first seen to be active, or a person dismissed its missed deadline.
     #[serde(skip_serializing_if = "is_default")]
     pub first_seen: Option<Timestamp>,
     #[serde(skip_serializing_if = "is_default")]
     pub is_off: bool,
-    /// When it last went from disabled to enabled.
+    /// When the routine last went from disabled to enabled.
     #[serde(skip_serializing_if = "is_default")]
     pub switched_on_at: Option<Timestamp>,
-    /// The slots in a row that were skipped for overlap.
+    /// How many slots in a row were skipped for overlap.
     #[serde(skip_serializing_if = "is_default")]
     pub skipped_slots: u32,
-    /// It has alerted, and has not told of a recovery since.
+    /// An alert has been queued for the routine, and no recovery since.
     #[serde(skip_serializing_if = "is_default")]
     pub has_alerted: bool,
-    /// Its last problem has closed, and that is yet to become a notice.
+    /// A pending recovery: the routine's last fault has closed, and no notice is queued for that
+    /// yet.
     #[serde(skip_serializing_if = "is_default")]
     pub recovery: Option<Recovery>,
-    /// When a person was last told of a draft, if they have answered none since.
+    /// When a person was last alerted to a waiting draft. Cleared when they answer one.
     #[serde(skip_serializing_if = "is_default")]
     pub asked_at: Option<Timestamp>,
     #[serde(skip_serializing_if = "is_default")]
     pub ping: PingRecord,
     #[serde(skip_serializing_if = "is_default")]
     pub failing_sources: Vec<FailingSource>,
-    /// Its file last had `runs_on`, so another machine may have run any slot up to now.
+    /// The routine's file last had `runs_on`, so another machine may have run any slot up to now.
     #[serde(skip_serializing_if = "is_default")]
     pub was_shared: bool,
-    /// Its name before a rename, while its switch and its pause are still in that name's book.
+    /// The routine's name before a rename, while the shared state under that name still has its
+    /// enabled switch and its pause.
     #[serde(skip_serializing_if = "is_default")]
     #[serde(rename = "former_book")]
     pub former_shared_name: Option<String>,
@@ -60,18 +63,18 @@ pub struct Recovery {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct PingRecord {
-    /// In a row, counted no further than it matters.
+    /// The number of consecutive failures, capped at `FAILED_PINGS`.
     failures: u32,
     cause: String,
 }
 
-/// A feed that could not be read, beside others that could.
+/// A feed that could not be read, while others of the same step could.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FailingSource {
     pub name: String,
-    /// The last run that could not read it.
+    /// The last run and step that could not read the feed.
     pub reader: SourceReader,
-    /// The runs in a row that could not.
+    /// How many runs in a row could not read the feed.
     failures: u32,
 }
 
@@ -80,11 +83,11 @@ pub struct FailingSource {
 pub struct SourceReader {
     pub run: RunId,
     pub step: String,
-    /// Each value of `for_each` may have feeds of its own.
+    /// The run's value of `for_each`, since each value may have its own feeds.
     pub value: Option<String>,
 }
 
-/// Most of a routine's health is at its default, and it is read and written for every run.
+/// Lets serde skip default fields. Most are, and `Health` is read and written for every run.
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
@@ -100,7 +103,8 @@ impl PingRecord {
         }
     }
 
-    /// `None` after one failure, which says neither that it works nor that it does not.
+    /// Returns the fact for the ping's problem. `None` after a single failure, which proves
+    /// nothing.
     pub fn fact(&self) -> Option<Fact> {
         match self.failures {
             0 => Some(Fact::Fixed(Subject::Ping)),
@@ -124,7 +128,7 @@ impl Health {
         self.is_off = !is_active;
     }
 
-    /// When `expect_ok_within` runs out. It counts anew after a pause or a time of being disabled.
+    /// When `expect_ok_within` runs out. The count restarts after a pause or after being disabled.
     pub fn deadline(&self, timing: &Timing, pause: Pause) -> Option<Timestamp> {
         let starts = [
             self.last_ok_at,
@@ -139,8 +143,8 @@ impl Health {
         start.checked_add(timing.expect_ok_within?).ok()
     }
 
-    /// Finds the routine overdue, if it is. A deadline that passed while the machine slept is not
-    /// held against a routine whose run has been queued since, until that run has ended.
+    /// Returns a fact if the routine is overdue. The deadline may have passed while the machine
+    /// slept, so a run that was queued after it gets to finish first.
     pub fn overdue(
         &self,
         timing: &Timing,
@@ -168,7 +172,8 @@ impl Health {
         )
     }
 
-    /// Takes note of whether a feed could be read. `failure` says why not.
+    /// Records whether a feed could be read, and returns any resulting fact. `failure` is the
+    /// error.
     pub fn note_source(
         &mut self,
         name: &str,
@@ -196,8 +201,8 @@ impl Health {
         (failures >= FAILED_LISTINGS).then(|| Fact::found(ProblemKind::Source, subject, cause))
     }
 
-    /// A step has gone well, so the feeds that it once failed on and did not try now are no longer
-    /// its feeds.
+    /// Forgets the feeds that this step failed on earlier and did not try in this run. The step has
+    /// just succeeded, so it no longer uses them.
     pub fn forget_dropped_sources(&mut self, reader: &SourceReader) -> Vec<Fact> {
         let is_dropped = |source: &mut FailingSource| {
             let last = &source.reader;

@@ -14,7 +14,7 @@ pub struct Inputs {
     pub draft: Option<Output>,
     /// Variables with short values.
     pub values: Vec<(&'static str, String)>,
-    /// Variables that hold outputs, joined. Each also has a `_FILE`.
+    /// Variables that each hold some outputs, concatenated. Each also has a `_FILE` variable.
     pub outputs: Vec<(String, Vec<Output>)>,
 }
 
@@ -85,7 +85,7 @@ impl<'a> PlanInput<'a> {
                 .outputs
                 .push(("APX_TRIGGER_PAYLOAD".into(), Vec::from_iter(payload)));
         }
-        // A stage's reply, and what `show` made of the draft, are held back with the draft.
+        // While the draft is withheld, so are the stages' replies and the output of `show`.
         let is_withheld =
             matches!(work.role, Role::Post(_) | Role::Confirm { .. }) && so_far.released.is_none();
         for id in self.routine.named_steps() {
@@ -115,7 +115,7 @@ impl<'a> PlanInput<'a> {
         inputs
     }
 
-    /// One path a line.
+    /// Returns the paths that a diff changes, one per line.
     fn files_in(self, diff: &Output) -> Output {
         let outcome = self
             .journal
@@ -136,7 +136,7 @@ impl<'a> PlanInput<'a> {
         self.journal.pre_outputs(self.routine)
     }
 
-    /// The first exit code of a pre command that was not 0.
+    /// The exit code of the first pre command that failed, or 0.
     fn pre_exit(self) -> i32 {
         let mut outcomes = self
             .pre_attempts()
@@ -145,7 +145,8 @@ impl<'a> PlanInput<'a> {
         failed.map_or(0, |outcome| outcome.exit_code.unwrap_or(1))
     }
 
-    /// A named step's output. Where the step did not end well, its `confirm` or a person gives one.
+    /// Returns a named step's output. If the step did not succeed, but its `confirm` or a person
+    /// said that it had its effect, the output comes from that verdict.
     pub fn output_of(self, id: &StepId) -> Option<Output> {
         let attempt = self.journal.last_own_attempt(id)?;
         let stand_in = self.journal.verdict(attempt.seq).filter(|verdict| {
@@ -155,8 +156,8 @@ impl<'a> PlanInput<'a> {
             .output(stand_in.map_or(attempt.seq, |verdict| verdict.seq()))
     }
 
-    /// The last draft that failed a check, with that check, or that a person sent back.
-    /// A stage hears only of its own, and starts afresh in a retry.
+    /// Returns the last draft that failed a check, with that check, or that a person sent back. A
+    /// stage gets only its own drafts, and none that failed a check before the last retry.
     pub fn failed_draft(self, work: &Work) -> Option<(Output, Option<Entry<&'a Attempt>>)> {
         let (draft, check) = self.last_refused_draft()?;
         let is_its_own = work.id == *draft.source

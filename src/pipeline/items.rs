@@ -14,11 +14,11 @@ use crate::text::string_enum;
 
 /// A key that has failed this often is set aside.
 pub const MAX_FAILURES: u32 = 3;
-/// The items that one listing hands out hold about this many bytes at most. The rest wait.
+/// The rough limit, in bytes, of the items that one listing hands out. The rest wait.
 pub const MAX_SHARE: usize = 8 << 20;
 
 string_enum!(ItemStatus {
-    /// The next run takes it.
+    /// The next run takes the item.
     New = "new",
     Claimed = "held",
     Done = "done",
@@ -31,7 +31,7 @@ pub enum Fate {
     Claimed,
     Done,
     Free,
-    /// Free, and it counts as a failure of theirs.
+    /// The keys are freed, and each counts one more failure.
     Failed,
 }
 
@@ -39,7 +39,7 @@ pub enum Fate {
 pub struct KeyState {
     pub status: ItemStatus,
     pub failures: u32,
-    /// The last run that took it.
+    /// The last run that claimed the key.
     pub run: Option<RunId>,
 }
 
@@ -64,7 +64,8 @@ impl Claim {
         }
     }
 
-    /// A run may go on only with all of its keys. `still_its` is how many no later run has taken.
+    /// Refuses to continue a run unless it still has all of its keys. `still_its` is how many of
+    /// them no later run has claimed.
     pub fn require_whole(&self, run: RunId, still_its: usize) -> Result<(), Refusal> {
         if self.detail.is_remembered && still_its < self.detail.count {
             Err(Refusal::ItemsTaken { run })
@@ -74,7 +75,7 @@ impl Claim {
     }
 }
 
-/// The items of each run. There is always a first share, which is the listing run's own.
+/// Splits items into one share per run. The first share always exists, and is the listing run's.
 pub fn shares(items: &[Item], sharing: Sharing) -> Vec<&[Item]> {
     match sharing {
         Sharing::Each if !items.is_empty() => items.chunks(1).collect(),
@@ -107,6 +108,8 @@ impl KeyState {
     }
 }
 
+/// Decides what a run's state means for its keys. The order of the arms matters: keys are freed
+/// only after any effect on their items has been ruled out.
 pub fn fate(record: &Record) -> Fate {
     match record.run.ending() {
         None | Some(Ending::Unknown { .. }) => Fate::Claimed,
@@ -122,7 +125,7 @@ pub fn fate(record: &Record) -> Fate {
         }
         Some(Ending::Failed(cause)) if can_be_the_items_fault(record, cause.kind) => Fate::Failed,
         Some(Ending::Failed(_) | Ending::Expired { .. }) => Fate::Free,
-        // Its process may still send. The keys are settled once that has ended.
+        // The orphan may still send, so the keys stay claimed until it has ended.
         Some(Ending::Cancelled { .. }) if record.run.orphaned_step.is_some() => Fate::Claimed,
         Some(Ending::Cancelled { .. }) if may_have_had_an_effect(record, works_on_items) => {
             Fate::Done
@@ -131,8 +134,8 @@ pub fn fate(record: &Record) -> Fate {
     }
 }
 
-/// An outage, a spent budget or a channel that refuses would have failed any other item too.
-/// `kind` is that of the run's first failure.
+/// Whether a failure counts against the run's items. An outage, a spent budget or a channel that
+/// refuses would have failed any other item too. `kind` is that of the run's first failure.
 fn can_be_the_items_fault(record: &Record, kind: CauseKind) -> bool {
     let Record {
         run,
@@ -144,7 +147,7 @@ fn can_be_the_items_fault(record: &Record, kind: CauseKind) -> bool {
             && matches!(attempt.data.end(), Some(End::Failed(_)))
             && attempt.data.cause_kind() == Some(kind)
     });
-    // With no failed step, apx itself stopped again and again, which an item can bring about.
+    // If no step failed, apx itself crashed repeatedly, which an item can cause.
     let Some(attempt) = last_failure else {
         return kind == CauseKind::Step;
     };
@@ -154,7 +157,7 @@ fn can_be_the_items_fault(record: &Record, kind: CauseKind) -> bool {
     }
     match kind {
         CauseKind::Step | CauseKind::ProtectedChange => true,
-        // Such a command did start, and the shell stopped it at a failure.
+        // An exit code shows that the command did start, and the shell stopped it at a failure.
         CauseKind::Blocked => attempt.data.exit_code().is_some(),
         CauseKind::Shortage | CauseKind::CutOff | CauseKind::Budget | CauseKind::Unsent => false,
     }
@@ -171,12 +174,12 @@ fn was_skipped_for_a_failure(record: &Record) -> bool {
             .any(|entry| matches!(entry.data, Event::HandlerSkipped { .. }))
 }
 
-/// Telling a person that the run waits, or has failed, does nothing with its items.
+/// Whether a step in this role can act on the items. Notifications and alerts cannot.
 fn works_on_items(role: Role) -> bool {
     !matches!(role, Role::Notify { .. } | Role::Alert { .. })
 }
 
-/// Whether any step whose role `counts` may have had an effect.
+/// Whether any step whose role is accepted by `counts` may have had an effect.
 pub(super) fn may_have_had_an_effect(record: &Record, counts: impl Fn(Role) -> bool) -> bool {
     let Record { journal, parts, .. } = record;
     let is_work = |attempt: &Entry<&Attempt>| counts(attempt.data.intent.role);
@@ -185,7 +188,7 @@ pub(super) fn may_have_had_an_effect(record: &Record, counts: impl Fn(Role) -> b
         Some(Verdict::Confirm(_)) if attempt.data.end() == Some(&End::Ok) => true,
         verdict => match verdict.and_then(Verdict::happened) {
             Some(happened) => happened,
-            // The outbox knows all that a bare send did, once its process is gone.
+            // The outbox records all that a bare send did, unless its process is still alive.
             None if attempt.data.intent.only_sends => record.run.orphaned_step == Some(attempt.seq),
             None => {
                 journal.reaches_beyond_its_workspace(attempt)

@@ -16,12 +16,12 @@ pub struct Journal {
     by_subject: HashMap<Seq, Vec<usize>>,
 }
 
-/// What the planner looks entries up by. An entry may belong to two topics, or to none.
+/// A key by which the planner looks up entries. An entry may belong to two topics, or to none.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 enum Topic {
     /// The attempts of one step.
     Step(StepId),
-    /// The attempts of the handler and of all its stages, its skipping, and a person's edits.
+    /// The attempts of the handler and its stages, the entry that skipped it, and a person's edits.
     Handler,
     Approval,
     Claim,
@@ -57,7 +57,7 @@ impl Journal {
         self.entries.push(entry);
     }
 
-    /// Gives a running attempt its outcome. One that has an outcome keeps it.
+    /// Sets a running attempt's outcome. An existing outcome is never replaced.
     pub fn complete(&mut self, attempt: Seq, outcome: Outcome) {
         let entry = self.entries.iter_mut().rfind(|entry| entry.seq == attempt);
         if let Some(Entry {
@@ -73,7 +73,7 @@ impl Journal {
         &self.entries
     }
 
-    /// 0 for an empty journal.
+    /// The number of the last entry, or 0 for an empty journal.
     pub fn last_seq(&self) -> Seq {
         self.entries.last().map_or(0, |entry| entry.seq)
     }
@@ -116,12 +116,12 @@ impl Journal {
             .map(|place| &self.entries[*place])
     }
 
-    /// The entries that say something about this one.
+    /// The later entries that refer to the entry `seq`.
     pub fn about(&self, seq: Seq) -> impl DoubleEndedIterator<Item = &Entry> {
         self.at_places(self.by_subject.get(&seq))
     }
 
-    /// The entries of a topic that no later entry has annulled.
+    /// The entries of a topic, except attempts that were set aside and edits that were withdrawn.
     fn of_topic(&self, topic: &Topic) -> impl DoubleEndedIterator<Item = &Entry> + use<'_> {
         let annuls = |later: &Entry| {
             matches!(
@@ -166,7 +166,7 @@ impl Journal {
             .rfind(|attempt| attempt.data.intent.role == Role::Pre)
     }
 
-    /// A model step's reply is no part of them.
+    /// The latest output of each shell pre command. The replies of model steps are not included.
     pub fn pre_outputs(&self, routine: &Routine) -> Vec<Output> {
         routine
             .shell_pre_commands()
@@ -174,13 +174,14 @@ impl Journal {
             .collect()
     }
 
-    /// A step's last attempt at its own work, which any later ones only send the messages of.
+    /// The step's last attempt that did the work itself, not counting resends.
     pub fn last_own_attempt(&self, id: &StepId) -> Option<Entry<&Attempt>> {
         self.attempts_of(id)
             .rfind(|attempt| !attempt.data.intent.is_resend)
     }
 
-    /// An attempt's effect, counting the tools that it has used since its intent.
+    /// An attempt's effect: that of its intent, or `Work` if it had none and then used a writing
+    /// tool.
     pub fn effect_of(&self, attempt: Entry<&Attempt>) -> Effect {
         match attempt.data.intent.effect {
             Effect::None if self.used_writing_tool(attempt.seq) => Effect::Work,
@@ -188,7 +189,7 @@ impl Journal {
         }
     }
 
-    /// The model's words, if this attempt's reply says that there is nothing to deliver.
+    /// The model's reason, if this attempt's reply says that there is nothing to deliver.
     pub fn reason_to_skip(&self, attempt: Seq) -> Option<String> {
         let outcome = self.attempt(attempt)?.data.outcome.as_ref()?;
         (outcome.end == End::Skipped).then(|| outcome.notes.join("; "))
@@ -217,8 +218,8 @@ impl Journal {
         })
     }
 
-    /// In a failed run: the agent that a retry would start again, though it has used a tool that
-    /// writes. Only a person may have that repeated.
+    /// Returns the agent attempt that a retry of this failed run would repeat, if it has written
+    /// outside its workspace. Only a person may allow that repeat.
     pub fn agent_to_resolve(&self) -> Option<Entry<&Attempt>> {
         let agent = self
             .attempts()
@@ -233,7 +234,7 @@ impl Journal {
         (has_failed || is_refused_stage || has_lost_its_files).then_some(agent)
     }
 
-    /// The last check of a draft, if that refused it and still counts.
+    /// The last check of a draft, if it refused the draft and has not been set aside.
     pub(super) fn refusal_of(&self, draft: Seq) -> Option<Entry<&Attempt>> {
         let roles = [Role::Check { draft }, Role::Diff { draft }];
         let check = self
@@ -262,7 +263,7 @@ impl Journal {
             })
     }
 
-    /// The last handler or post command, if nobody has seen or said whether it had its effect.
+    /// The last handler or post command, if its effect is unknown and no verdict has resolved that.
     pub fn in_doubt(&self) -> Option<Entry<&Attempt>> {
         let last = self
             .attempts()
@@ -271,8 +272,8 @@ impl Journal {
         (matches!(last.data.end(), Some(End::Unknown(_))) && !is_resolved).then_some(last)
     }
 
-    /// Whether a post command has had a draft, or the project its change, after which the run may
-    /// get no other.
+    /// Whether a post command has received a draft, or the run's change has been applied. After
+    /// either, the run may get no other draft.
     pub fn has_released_a_draft(&self) -> bool {
         self.has_applied_its_change()
             || self.attempts().any(|attempt| {
@@ -284,7 +285,7 @@ impl Journal {
             })
     }
 
-    /// The entry that says that the run was unfinished in a backup, and was restored from that.
+    /// The last entry that marks the run as restored from a backup.
     pub fn last_restore(&self) -> Option<Seq> {
         let restored = self
             .entries
@@ -330,12 +331,12 @@ impl Journal {
             .is_some_and(|claim| !claim.data.detail.is_remembered)
     }
 
-    /// The run's items, one a line.
+    /// The run's items, one per line.
     pub fn items(&self) -> Option<Output> {
         self.output(self.claim()?.seq)
     }
 
-    /// Each draft that a person sent back, with their wish.
+    /// Each draft that a person sent back, with their feedback.
     pub fn sent_back(&self) -> impl DoubleEndedIterator<Item = (Seq, &str)> {
         self.entries.iter().filter_map(|entry| match &entry.data {
             Event::SentBack { draft, wish } => Some((*draft, &**wish)),
@@ -343,7 +344,7 @@ impl Journal {
         })
     }
 
-    /// What `approval.show` made of this draft, unless that was nothing.
+    /// The output of `approval.show` for this draft, unless it was empty.
     pub fn shown(&self, draft: Seq) -> Option<Output> {
         let shown = self.attempts().rfind(|attempt| {
             attempt.data.intent.role == Role::Show { draft } && attempt.data.end() == Some(&End::Ok)
@@ -365,7 +366,7 @@ impl Journal {
         }
     }
 
-    /// The digest of a payload that is not empty. Runs that differ in it do different work.
+    /// The payload's digest, unless the payload is empty. Runs that differ in it do different work.
     pub fn payload_digest(&self) -> Option<String> {
         let payload = self.payload().filter(|payload| payload.blob.len > 0)?;
         Some(payload.blob.sha256)
@@ -386,7 +387,7 @@ impl Journal {
         markers.map(|marker| &*marker.name).collect()
     }
 
-    /// What an entry gives to later steps.
+    /// The bytes that later steps get from an entry.
     pub fn output(&self, seq: Seq) -> Option<Output> {
         let (source, blob) = match &self.entry(seq)?.data {
             Event::Payload { body, .. } => ("payload".into(), body),
@@ -413,7 +414,7 @@ impl Journal {
         })
     }
 
-    /// When the run last did something or was told something. A delay counts from here.
+    /// When the last attempt finished or the last event was recorded. A delay counts from here.
     pub fn last_activity(&self) -> Option<Timestamp> {
         let finished_at = |entry: &Entry| match &entry.data {
             Event::Attempt(attempt) => Some(attempt.outcome.as_ref()?.finished_at),

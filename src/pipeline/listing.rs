@@ -9,18 +9,18 @@ use std::collections::HashSet;
 
 const MAX_ITEMS: usize = 100_000;
 const MAX_ITEM: usize = 1 << 20;
-/// A longer key is known by its start and a digest.
+/// A key with more bytes than this is stored as its start and a digest.
 const MAX_KEY: usize = 300;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Item {
     pub key: String,
-    /// One line.
+    /// The whole item, as one line.
     pub body: String,
 }
 
 impl Item {
-    /// One that is its own key.
+    /// An item whose whole line is its key.
     pub fn plain(line: &str) -> Self {
         Self {
             key: line.into(),
@@ -29,12 +29,12 @@ impl Item {
     }
 }
 
-/// Starts the mark of a key from an earlier `key`.
+/// The start of the suffix that marks a key as made with an earlier `key` setting.
 pub const FORMER_KEY: &str = " (keyed by ";
-/// Starts a key that holds a secret. The record has only its digest.
+/// The prefix of a key that holds a secret. Only the digest of such a key is stored.
 const SECRET_KEY: &str = "secret:";
 
-/// The items in their order, each key once. `field` names the field that holds it.
+/// Parses a listing into items, in order and with each key once. `field` names the key's field.
 pub fn read(printed: &str, field: Option<&str>, mask: &Mask) -> Result<Vec<Item>, String> {
     let printed = printed.trim_start_matches('\u{feff}').replace('\0', "");
     let mut listing = Listing {
@@ -75,8 +75,8 @@ enum Form {
     Lines,
 }
 
-/// A line such as `[INFO] ready` is text, and JSON that breaks off is an error. Nothing is built
-/// here, so that a large listing takes little memory.
+/// Detects a listing's format. A line such as `[INFO] ready` is text, and truncated JSON is an
+/// error. No values are built here, so that a large listing takes little memory.
 fn form_of(printed: &str) -> Result<Form, String> {
     let text = printed.trim_start();
     let first_line = text
@@ -125,7 +125,7 @@ impl Listing<'_> {
 
     fn add_json(&mut self, number: usize, json: &RawValue) -> Result<(), String> {
         let place = format!("item {number}");
-        // Indentation may take more room than the item itself.
+        // Allow for indentation, which may take more bytes than the item itself.
         if json.get().len() > 4 * MAX_ITEM {
             return Err(format!("{place} {}", too_long()));
         }
@@ -184,7 +184,7 @@ fn as_line(value: &Value) -> String {
         .map_or_else(|| value.to_string(), Into::into)
 }
 
-/// An item's key as it was printed.
+/// Returns an item's key as it was printed. `name` is the JSON field that holds it, if any.
 pub fn key_of(line: &str, name: Option<&str>) -> Result<String, String> {
     if line.len() > MAX_ITEM {
         return Err(too_long());
@@ -208,7 +208,7 @@ pub fn key_of(line: &str, name: Option<&str>) -> Result<String, String> {
     if key.trim().is_empty() {
         return Err("has no key; give it a text or a number".into());
     }
-    // Two names that differ only in such bytes would pass for one item.
+    // Two keys that differ only in their invalid bytes would count as one item.
     if key.contains(char::REPLACEMENT_CHARACTER) {
         return Err("has a key that is not UTF-8; convert it with iconv".into());
     }
@@ -230,12 +230,13 @@ fn by_digest(key: &str) -> String {
     format!("{SECRET_KEY}{:.32}", text::sha256(key))
 }
 
-/// Ends each stored key once the routine has another `key`, so that it is taken for none of those.
+/// The suffix that stored keys get when the routine's `key` changes from `field`, so that they
+/// cannot collide with new keys.
 pub fn former_mark(field: Option<&str>) -> String {
     format!("{FORMER_KEY}{})", field.unwrap_or("the whole line"))
 }
 
-/// Each way in which the item's key by `field` may have been stored.
+/// Returns each form in which the item's key, read from `field`, may have been stored.
 pub fn forms_of_key(item: &Item, field: Option<&str>, mask: &Mask) -> Vec<String> {
     let Ok(key) = key_of(&item.body, field) else {
         return Vec::new();
@@ -251,8 +252,8 @@ pub fn forms_of_key(item: &Item, field: Option<&str>, mask: &Mask) -> Vec<String
     forms
 }
 
-/// The other keys under which an item may be stored: from before a secret was added or removed,
-/// from store format 2, and from when the routine had another `key`.
+/// Returns the other keys under which an item may be stored: its key in another form, as before a
+/// secret was added or removed, and its keys from when the routine had another `key`.
 pub fn former_keys(
     item: &Item,
     field: Option<&str>,
@@ -274,12 +275,12 @@ pub fn former_keys(
     keys
 }
 
-/// A float is exact to 15 digits, so two longer numbers may have become one.
+/// Whether a number may have lost digits. A float is exact to 15, so longer keys could collide.
 fn is_rounded(key: &Value) -> bool {
     key.is_f64() && key.as_f64().is_some_and(|number| number.abs() >= 1e15)
 }
 
-/// `name` may be a path, as in `author.name`.
+/// Looks up a field of an item. `name` may be a path, as in `author.name`.
 pub fn field<'a>(item: &'a Value, name: &str) -> Option<&'a Value> {
     item.get(name)
         .or_else(|| item.pointer(&format!("/{}", name.replace('.', "/"))))

@@ -14,19 +14,19 @@ use crate::routine::{Routine, Step, StepId};
 use crate::text::mask::Mask;
 
 pub struct Retry<'a> {
-    /// The definition that the run has kept to, unless it can no longer be read.
+    /// The definition that the run has used so far, unless it can no longer be read.
     pub stored: Option<&'a Routine>,
-    /// With `--current`: today's file, and the digest under which it is stored.
+    /// For `--current`, the routine's file as it is now, and the digest under which it is stored.
     pub current: Option<(&'a Routine, DefinitionRef)>,
-    /// The journal holds commands with their secrets masked.
+    /// Needed to compare commands, since the journal holds them with their secrets masked.
     pub mask: &'a Mask,
-    /// A later run that did the same work and ended `ok`, unless `--force` sets that aside.
+    /// A later run that did the same work and ended `ok`. `None` with `--force`.
     pub later_success: Option<RunId>,
     pub lease: Lease,
 }
 
-/// Goes on with a run that did not end well. For one that did there is nothing to change.
-/// `unfinished` is its routine's runs that are in progress.
+/// Continues a run that did not end well, and returns no changes for one that did. `unfinished` is
+/// its routine's runs that are in progress.
 pub fn retry(record: &Record, unfinished: &[Run], request: Retry) -> Result<Vec<Change>, Refusal> {
     let Record { run, journal, .. } = record;
     if run.definition.is_none() && !run.is_notice() {
@@ -42,7 +42,7 @@ pub fn retry(record: &Record, unfinished: &[Run], request: Retry) -> Result<Vec<
             ..
         } => return Ok(Vec::new()),
         RunState::AwaitingApproval { .. } => return Err(Refusal::AwaitsApproval { run: run.id }),
-        // Cut off with no daemon at hand, the step has not yet had its chance to settle itself.
+        // No daemon has resumed the run, so the step's `confirm` or the outbox may yet resolve it.
         RunState::InterruptedInEffect { doubt, .. }
             if may_resolve_itself(journal, *doubt, request.stored) => {}
         _ if run.doubt().is_some() => return Err(Refusal::InDoubt { run: run.id }),
@@ -84,8 +84,8 @@ pub fn retry(record: &Record, unfinished: &[Run], request: Retry) -> Result<Vec<
     Ok(changes)
 }
 
-/// Why a run with no definition cannot go on. An event that met an unreadable file has none, but it
-/// does have work to do.
+/// Returns why a run with no definition cannot continue. An event that arrived while the file was
+/// unreadable has no definition either, but does have work to do, so it needs `--current`.
 pub fn lacks_definition(run: &Run, journal: &Journal) -> Refusal {
     if journal.payload().is_some() && run.trigger != Trigger::Manual {
         return Refusal::NeedsCurrent { run: run.id };
@@ -96,7 +96,7 @@ pub fn lacks_definition(run: &Run, journal: &Journal) -> Refusal {
     }
 }
 
-/// Whether a draft of the one definition can stand for the other's.
+/// Whether a draft that was made under `stored` is still valid under `today`.
 fn works_alike(stored: &Routine, today: &Routine) -> bool {
     let stages = |routine: &Routine| {
         routine
@@ -108,13 +108,14 @@ fn works_alike(stored: &Routine, today: &Routine) -> bool {
     let has_its_files = match (&stored.workspace, &today.workspace) {
         (Some(stored), Some(today)) => stored.applies == today.applies,
         (Some(_), None) => false,
-        // Work that was done in the project is where an applied change would be.
+        // Without a workspace the work was done in the project, like an applied change.
         (None, today) => today.as_ref().is_none_or(|today| today.applies),
     };
     stored.kind == today.kind && has_its_files && stages(stored) == stages(today)
 }
 
-/// Whether an agent's change was accepted under a `protect` or `write_paths` that is no longer.
+/// Whether an agent's change was accepted under limits, such as `protect` or `write_paths`, that
+/// have since changed.
 fn was_judged_by_other_limits(journal: &Journal, stored: &Routine, today: &Routine) -> bool {
     let limits = |routine: &Routine, step: &StepId| {
         let agent = routine.model_of(step)?.tools.as_ref()?;
@@ -141,8 +142,8 @@ fn may_resolve_itself(journal: &Journal, doubt: Doubt, routine: Option<&Routine>
             .any(|post| post.id == attempt.data.intent.id && post.confirm.is_some())
 }
 
-/// A post command is known by its id, or else by its place. If one that ran has moved, it could
-/// run again under another id.
+/// Refuses `--current` if a post command that ran has moved. A post command is identified by its
+/// id, or else by its position, so a moved one could run again under another id.
 fn require_posts_in_place(record: &Record, today: &Routine, mask: &Mask) -> Result<(), Refusal> {
     let journal = &record.journal;
     for attempt in journal
@@ -162,7 +163,7 @@ fn require_posts_in_place(record: &Record, today: &Routine, mask: &Mask) -> Resu
         let in_its_place = today.post_commands.iter().find(|post| post.id == intent.id);
         let is_same = in_its_place
             .is_some_and(|post| post.named || intent.command == Some(mask.text(&post.run)));
-        // The outbox knows another form of a message only if it comes from the same step.
+        // The outbox detects a changed form of a message only if the same step sends it.
         let has_sent_some = has_sent_any(attempt, &record.parts);
         let is_still_a_send = in_its_place.is_some_and(|post| post.is_bare_send);
         if (may_have_acted && !is_same) || (has_sent_some && !is_still_a_send) {
@@ -174,8 +175,8 @@ fn require_posts_in_place(record: &Record, today: &Routine, mask: &Mask) -> Resu
     Ok(())
 }
 
-/// No check or pre command inherits the success of another that stood in its place. Pre commands
-/// stand once the handler has used their output.
+/// Sets aside the attempts of checks and pre commands that have changed, so that a new command does
+/// not inherit the old one's success. Pre commands are kept once the handler has used their output.
 fn set_aside_changed(
     journal: &Journal,
     stored: Option<&Routine>,
@@ -231,7 +232,7 @@ fn asked(step: &Step) -> Option<[&Option<String>; 2]> {
         .map(|step| [&step.spec.model, &step.spec.system])
 }
 
-/// Asks a running run's runner to stop it, or ends a resting one.
+/// Asks the runner to stop a running run, or ends a resting or `unknown` one.
 pub fn cancel(record: &Record) -> Result<Vec<Change>, Refusal> {
     let Record { run, journal, .. } = record;
     match (&run.state, run.ending()) {
@@ -239,7 +240,7 @@ pub fn cancel(record: &Record) -> Result<Vec<Change>, Refusal> {
         (_, None | Some(Ending::Unknown { .. })) => {
             Ok(cancel_resting(journal, run.cause(), run.doubt()))
         }
-        // Its processes are all that is left to end.
+        // The run has ended, and the caller only has to end its orphan.
         _ if run.orphaned_step.is_some() => Ok(Vec::new()),
         _ => Err(Refusal::AlreadyEnded {
             run: run.id,
@@ -248,9 +249,9 @@ pub fn cancel(record: &Record) -> Result<Vec<Change>, Refusal> {
     }
 }
 
-/// How a copy of a shared run ends that its book has refused leave.
+/// Ends this machine's copy of a shared run after the cluster has refused it a permit.
 pub fn permit_refused(journal: &Journal, denial: PermitRefusal) -> Vec<Change> {
-    // No other machine has taken its place, so its work is not done.
+    // No other machine has taken over, so the work is not done and the run must fail.
     if denial == PermitRefusal::NoCluster {
         return cannot_go_on(journal, denial.to_string().into());
     }
@@ -261,7 +262,7 @@ pub fn permit_refused(journal: &Journal, denial: PermitRefusal) -> Vec<Change> {
     journal.end_run(ending, None)
 }
 
-/// How a run ends whose runner has stopped it at a person's wish, in the step `during` if any.
+/// Ends a run that its runner has stopped for a cancel. `during` is the interrupted step, if any.
 pub fn cancelled(
     journal: &Journal,
     during: Option<&StepId>,
@@ -273,7 +274,7 @@ pub fn cancelled(
         None => "cancelled between steps".into(),
     };
     let ending = match in_doubt {
-        // Stopping work is what the person asked for. Whether a delivery went out is still open.
+        // The person asked to stop the work, but a delivery may have gone out all the same.
         Some(attempt) if attempt.data.intent.effect == Effect::Delivery => Ending::Unknown {
             cause,
             doubt: Doubt::about(attempt),

@@ -1,7 +1,7 @@
 //! An alert or a recovery, as a run.
 //!
-//! A notice is a run, so it has a journal and an outbox. It is kept under a name of its own, so
-//! that it is no part of its routine's history and never holds up a slot.
+//! A notice is a run, so it has a journal and an outbox. It is stored under a separate routine
+//! name, so that it stays out of its routine's history and never blocks a slot.
 
 use super::problem::{Dismissal, Fact, Subject};
 use super::{End, Ending, Journal, Run, RunId, Trigger};
@@ -9,15 +9,15 @@ use crate::routine::{Command, StepId};
 use crate::text::{shell_quote, string_enum};
 use serde::{Deserialize, Serialize};
 
-/// No routine's name holds a slash.
+/// No routine's name can contain a slash, so this suffix cannot collide with one.
 const SUFFIX: &str = "/notice";
 
 string_enum!(NoticeKind {
     Failure = "failure",
     Invalid = "invalid",
-    /// By `pause_after`.
+    /// apx has stopped the routine, as for `pause_after`.
     Paused = "paused",
-    /// By `expect_ok_within`.
+    /// `expect_ok_within` has run out.
     Overdue = "overdue",
     /// An event was turned away.
     Refused = "refused",
@@ -34,12 +34,12 @@ string_enum!(NoticeKind {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Notice {
     pub kind: NoticeKind,
-    /// Its commands' `APX_ERROR`.
+    /// The value of `APX_ERROR` for the notice's commands.
     pub cause: String,
-    /// The standard input of its commands, if that is more than `cause`.
+    /// The standard input of the notice's commands. With `None` they get `cause`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub text: Option<String>,
-    /// Its commands get this run's variables.
+    /// The run whose variables the notice's commands get.
     pub about: Option<RunId>,
     /// The ids of the commands to run, if not all.
     pub only: Option<Vec<StepId>>,
@@ -50,7 +50,7 @@ pub struct Notice {
 
 /// The id of the step that sends an alert to `Notice::channel`.
 pub const DEFAULT_ALERT: &str = "alert";
-/// The id of the step that sends a recovery there.
+/// The id of the step that sends a recovery to `Notice::channel`.
 pub const DEFAULT_RECOVERY: &str = "recovery";
 
 impl Notice {
@@ -84,7 +84,7 @@ pub fn notices_of(routine: &str) -> String {
     format!("{routine}{SUFFIX}")
 }
 
-/// The routine that a run with this name is of, or is a notice about.
+/// Returns the routine's name for a run's `routine` field, without any notice suffix.
 pub fn subject_of(name: &str) -> &str {
     name.strip_suffix(SUFFIX).unwrap_or(name)
 }
@@ -94,13 +94,13 @@ impl Run {
         self.trigger == Trigger::Notice
     }
 
-    /// The routine that it is a run of, or a notice about.
+    /// The routine that this run belongs to, or that this notice is about.
     pub fn subject(&self) -> &str {
         subject_of(&self.routine)
     }
 }
 
-/// What a notice that rests or has ended says about each of its commands.
+/// Returns a fact for each command of a notice that rests or has ended: it worked, or it failed.
 pub fn facts_of_notice(run: &Run, journal: &Journal) -> Vec<Fact> {
     if matches!(run.ending(), Some(Ending::Cancelled { .. })) {
         return vec![Fact::Dismissed(Dismissal::Run(run.id))];
@@ -127,14 +127,14 @@ pub fn facts_of_notice(run: &Run, journal: &Journal) -> Vec<Fact> {
             command: intent.id.to_string(),
             notice: run.id,
             cause: attempt.data.failure().text,
-            // A bare send is repeated within its own notice.
+            // A bare send is retried within its own notice, so no later alert repeats it.
             may_run_again: is_an_alert
                 && has_failed
                 && !intent.only_sends
                 && run.ending().is_some(),
         });
     }
-    // It could not even be planned.
+    // A cause with no attempts means that the notice could not even be planned.
     if let (true, Some(cause)) = (facts.is_empty(), run.cause()) {
         facts.push(Fact::AlertFailed {
             command: String::new(),

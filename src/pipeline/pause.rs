@@ -2,10 +2,10 @@
 
 use jiff::Timestamp;
 
-/// What a person has said about one routine, one project or the whole machine.
+/// A person's pause or resume of one routine, one project or the whole machine.
 #[derive(Clone, Debug, Default)]
 pub struct PauseOrder {
-    /// `None` is all.
+    /// `None`, here or in `routine`, matches all.
     pub project: Option<String>,
     pub routine: Option<String>,
     pub paused_at: Option<Timestamp>,
@@ -21,7 +21,7 @@ pub enum Pause {
         since: Timestamp,
         at: Timestamp,
     },
-    /// With no end, it lasts until a person resumes the routine.
+    /// With no `until`, the pause lasts until a person resumes the routine.
     Active {
         since: Timestamp,
         until: Option<Timestamp>,
@@ -36,8 +36,8 @@ impl PauseOrder {
 }
 
 impl Pause {
-    /// A resume ends every earlier pause of what it names, so one routine can be resumed while all
-    /// others stay paused.
+    /// Returns a routine's pause. A resume ends every earlier pause for the routines that it
+    /// covers, so one routine can be resumed while all others stay paused.
     pub fn of(orders: &[PauseOrder], project: &str, routine: &str, now: Timestamp) -> Self {
         let own = || orders.iter().filter(|order| order.covers(project, routine));
         let of_order = |order: &PauseOrder| {
@@ -66,8 +66,8 @@ impl Pause {
         matches!(self, Self::Active { .. })
     }
 
-    /// A slot before this is not excused by the pause. A restore leaves a pause of no length, which
-    /// excuses all that came before it.
+    /// When the pause began. A slot that was due earlier still counts as missed. Returns `None` for
+    /// the zero-length pause that a restore leaves, so that it excuses every earlier slot.
     pub fn start(self) -> Option<Timestamp> {
         match self {
             Self::Never => None,
@@ -76,7 +76,7 @@ impl Pause {
         }
     }
 
-    /// Up to here, slots, deadlines and commands do not count.
+    /// When the pause ends. Slots, deadlines and commands before this time do not count.
     pub fn end(self) -> Option<Timestamp> {
         match self {
             Self::Never => None,

@@ -9,16 +9,16 @@ use crate::text::blob::Blob;
 use crate::text::time::MINUTE;
 use jiff::{SignedDuration, Timestamp};
 
-/// After this many, even ending the run has failed again and again.
+/// After this many crashes a run is ended here, since even the planner's giving up keeps failing.
 const MAX_CRASHES: u32 = 10;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Departure {
     /// The runner was told to stop.
     Shutdown,
-    /// It died, and whoever found that takes the run up at once.
+    /// The runner died, and whoever noticed that resumes the run at once.
     CrashThenResumed,
-    /// It died, and nobody may come for the run.
+    /// The runner died, and there may be no daemon to resume the run.
     Crash,
 }
 
@@ -26,11 +26,11 @@ pub enum Departure {
 #[derive(Clone, Debug, Default)]
 pub struct Remains {
     pub has_processes: bool,
-    /// As much of its stdout as had reached the disk.
+    /// As much of the step's stdout as had reached the disk.
     pub output: Option<Blob>,
 }
 
-/// Closes the attempt that was running, and leaves the run for a daemon to take up.
+/// Closes the attempt that was running, and leaves the run for a daemon to resume.
 pub fn abandon(
     record: &Record,
     departure: Departure,
@@ -64,7 +64,7 @@ pub fn abandon(
             changes.push(Change::SetOrphanedStep(Some(attempt.seq)));
         }
     }
-    // A send goes on however often it is cut off, so only its first crash is counted.
+    // A send is resumed however often it is cut off, so only its first crash is counted.
     let is_in_a_send = record
         .journal
         .running()
@@ -98,8 +98,8 @@ pub fn abandon(
     changes
 }
 
-/// What becomes of a run that a backup holds as unfinished. The home that it came from may have
-/// carried it on.
+/// Ends a run that was unfinished in a restored backup: as `unknown`, or as cancelled for a notice.
+/// The home that the backup came from may have continued it.
 pub fn restored(record: &Record, now: Timestamp) -> Vec<Change> {
     let Record { run, journal, .. } = record;
     let mut changes = vec![Change::SetOrphanedStep(None)];
@@ -130,14 +130,14 @@ pub fn restored(record: &Record, now: Timestamp) -> Vec<Change> {
     changes
 }
 
-/// What becomes of a run that a backup holds as failed or in doubt, with its problem open. The home
-/// that it came from may have carried it on, so going on with it here could deliver twice.
+/// Puts in doubt a run that a restored backup holds as failed or `unknown`, with its problem open.
+/// The original home may have continued it, so continuing it here could deliver twice.
 pub fn restored_failure(record: &Record) -> Vec<Change> {
     let Record { run, journal, .. } = record;
     let is_asked_already = run
         .doubt()
         .is_some_and(|doubt| Some(doubt.attempt) == journal.last_restore());
-    // A shared run asks the cluster before it goes on.
+    // A shared run needs no such doubt, since it asks the cluster for a permit before it continues.
     let is_left_alone = is_asked_already || run.is_notice() || run.cluster_run.is_some();
     if is_left_alone || run.ending().is_none() || !run.status().is_failure() {
         return Vec::new();
@@ -151,7 +151,7 @@ pub fn restored_failure(record: &Record) -> Vec<Change> {
             attempt: journal.last_seq() + 1,
             given: None,
         },
-        // A step in doubt, and an agent that wrote, then get a question of their own.
+        // A step in doubt, or an agent that wrote, must be resolved separately before any retry.
         then_retry: run.doubt().is_none() && agent_to_resolve(record).is_none(),
     };
     vec![Change::Append(Event::Restored), Change::Transition(restore)]
@@ -162,7 +162,7 @@ pub fn follow_the_clock_back(record: &Record, before: Timestamp, now: Timestamp)
     let RunState::Delayed { until, .. } = &record.run.state else {
         return Vec::new();
     };
-    // A delay that began since the jump counts by the new clock already.
+    // A delay that began after the jump already uses the new clock.
     let began = record.journal.last_activity().unwrap_or(before);
     if now.duration_since(began).abs() < MINUTE / 4 {
         return Vec::new();

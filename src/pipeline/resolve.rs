@@ -1,4 +1,4 @@
-//! What `resolve` means for a run: a person's word on a step whose effect apx did not see.
+//! What `resolve` means for a run: a person says whether a step in doubt had its effect.
 
 use super::admit::require_idle;
 use super::entry::Verdict;
@@ -16,7 +16,7 @@ pub struct Resolve {
     pub lease: Lease,
 }
 
-/// Takes a person's word on the step in doubt, and goes on.
+/// Records a person's answer about the step in doubt, and continues the run.
 pub fn resolve(
     record: &Record,
     unfinished: &[Run],
@@ -56,8 +56,7 @@ pub fn resolve(
     };
     Ok(vec![
         Change::Append(Event::Resolved(resolution)),
-        // The person was asked about one message. Another that is in doubt gets a question of its
-        // own.
+        // The person was asked about one message. Any other that is in doubt gets its own question.
         Change::ResolveParts {
             attempt: attempt.seq,
             message: lost_parts(&record.parts, attempt.seq)
@@ -69,7 +68,7 @@ pub fn resolve(
     ])
 }
 
-/// The run has failed, so going on with it is a retry.
+/// Resolves an agent that wrote before its run failed. Continuing a failed run is a retry.
 fn resolve_failed_agent(
     record: &Record,
     agent: Entry<&Attempt>,
@@ -102,7 +101,7 @@ fn resolve_failed_agent(
     ])
 }
 
-/// The doubt is about all that the run had still to do when the backup was taken.
+/// Resolves a restored run, whose doubt covers all that it had left to do at the backup.
 fn resolve_restored(doubt: Doubt, request: Resolve) -> Vec<Change> {
     let (ruling, note) = if request.done {
         (Ruling::Done, "the run had been finished after the backup")
@@ -130,8 +129,9 @@ fn resolve_restored(doubt: Doubt, request: Resolve) -> Vec<Change> {
     changes
 }
 
-/// If the attempt stopped in the middle of a message, `--done` says only that the part whose answer
-/// was lost did arrive. The later parts are still to be sent.
+/// Returns the ruling and the note for `--done`. If the attempt stopped in the middle of a message,
+/// `--done` means only that the part whose answer was lost did arrive. Later parts are still
+/// unsent.
 fn rule_on_done(record: &Record, attempt: Entry<&Attempt>) -> (Ruling, String) {
     let intent = &attempt.data.intent;
     let mut lost = lost_parts(&record.parts, attempt.seq);
@@ -196,7 +196,7 @@ fn rule_on_done(record: &Record, attempt: Entry<&Attempt>) -> (Ruling, String) {
     }
 }
 
-/// The agent of a failed run that needs `resolve` in place of `retry`.
+/// Returns the agent's attempt, if this failed run needs `resolve` in place of `retry`.
 pub fn agent_to_resolve(record: &Record) -> Option<Entry<&Attempt>> {
     if record.run.status() != Status::Error {
         return None;

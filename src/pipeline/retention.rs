@@ -3,22 +3,22 @@
 use super::{Run, RunId, Status};
 use std::collections::HashSet;
 
-/// Whether nobody has anything more to do about a run.
+/// Whether a run has ended with no doubt and no orphan, so that nothing is left to do about it.
 pub fn is_resolved(run: &Run) -> bool {
     run.ending().is_some() && run.status() != Status::Unknown && run.orphaned_step.is_none()
 }
 
-/// The runs of one routine that later runs or `status` still go by.
+/// The runs of one routine that later runs or `apx status` still depend on.
 pub struct InUse {
-    /// For `unchanged` and `{{previous_output}}`.
+    /// The last `ok` run, which `skip_prompt_on: unchanged` and `{{previous_output}}` read.
     pub last_ok: Option<RunId>,
-    /// The same for each value of `for_each`, which is compared with its own past.
+    /// The last `ok` run of each value of `for_each`, since each is compared with its own past.
     pub last_ok_of_values: Vec<RunId>,
-    /// What `unchanged` compares with, where that did not end `ok`: one run, or one for each value.
+    /// The runs that `unchanged` compares with though they did not end `ok`: one, or one per value.
     pub dealt_with_input: Vec<RunId>,
     pub holding_items: Vec<RunId>,
     pub last_run: Option<RunId>,
-    /// Those that open problems name. There may be thousands.
+    /// The runs that open problems name. There may be thousands.
     pub with_problems: HashSet<RunId>,
 }
 

@@ -9,39 +9,41 @@ use jiff::Timestamp;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct RoutineState {
-    /// `None` leaves it to the file.
+    /// The switch that `enable` and `disable` set. With `None`, the file's `enabled` key decides.
     pub enabled: Option<bool>,
-    /// By `pause_after`.
+    /// apx has stopped the routine, as for `pause_after`. This is not `apx pause`.
     pub paused: bool,
     pub cursor: Cursor,
-    /// In a row.
+    /// How many runs in a row have failed.
     pub failures: u32,
     /// The last run that was counted in `failures`, so that its retries are not.
     pub failed_run: Option<RunId>,
-    /// When the quiet after an alert began.
+    /// When the last alert was queued, which starts the quiet hour.
     pub alerted_at: Option<Timestamp>,
     pub last_run: Option<RunId>,
     pub file: KnownFile,
     pub health: Health,
 }
 
-/// A routine's file as it last was valid.
+/// What is remembered of a routine's file from when it was last valid.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct KnownFile {
-    /// Of its source. This or `identity` shows that a file with a new name is the same routine.
+    /// A digest of the source. This or `identity` shows that a renamed file is the same routine.
     pub digest: Option<String>,
-    /// What the file system knows the file by, whatever its name.
+    /// The file system's id for the file, which a rename does not change.
     pub identity: Option<String>,
-    /// The routines that it runs `after`, whose events it must get even while it cannot be read.
+    /// The routines that this one runs `after`. It must get their events even while it is
+    /// unreadable.
     pub follows: Vec<String>,
-    /// Its `enabled` key.
+    /// The file's `enabled` key.
     pub enabled: bool,
-    /// It has a schedule or a trigger.
+    /// The routine has a schedule or a trigger.
     pub runs_by_itself: bool,
 }
 
 impl KnownFile {
-    /// An edit in place keeps a file's identity, and a checkout keeps its content.
+    /// Whether the identity or the content matches. An edit in place keeps the first, and a
+    /// checkout keeps the second.
     pub fn is_same_file_as(&self, other: &Self) -> bool {
         let same = |a: &Option<String>, b| a.is_some() && a == b;
         same(&self.identity, &other.identity) || same(&self.digest, &other.digest)
@@ -57,12 +59,13 @@ impl RoutineState {
         self.is_enabled(enabled_in_file) && !self.paused
     }
 
-    /// A file that cannot be read counts as it last was, or as enabled if it never was valid.
+    /// An unreadable file keeps its last valid `enabled`, or counts as enabled if it never was
+    /// valid.
     pub fn is_enabled_while_unreadable(&self) -> bool {
         self.is_enabled(self.file.enabled || self.file.digest.is_none())
     }
 
-    /// A person's `enable` or `disable`, or with `None` a removal. Each ends a pause.
+    /// Applies a person's `enable` or `disable`, or with `None` a removal. Each clears `paused`.
     pub fn switch(&mut self, enabled: Option<bool>, now: Timestamp) {
         self.health.note_activity(enabled == Some(true), now);
         self.enabled = enabled;
@@ -71,7 +74,7 @@ impl RoutineState {
         self.failures = 0;
     }
 
-    /// Whether it is owed slots or events, so that its file must not go unnoticed.
+    /// Whether the routine still expects slots or events, so that a missing file is a problem.
     pub fn is_expected_to_run(&self) -> bool {
         let file = &self.file;
         let has_work_to_come = if self.cursor.is_running() {
@@ -82,7 +85,7 @@ impl RoutineState {
         has_work_to_come && self.is_enabled(file.enabled || self.cursor.is_running())
     }
 
-    /// What follows when its file is nowhere to be found.
+    /// Returns the fact to record if the routine's file is missing.
     pub fn without_its_file(&self) -> Option<Fact> {
         let cause = "its file is gone; bring it back, or remove the routine if that was meant";
         self.is_expected_to_run()
@@ -96,9 +99,9 @@ impl RoutineState {
         Fact::found(ProblemKind::Paused, Subject::Stopped, cause)
     }
 
-    /// Takes note of a run that has ended, and says so if that stops the routine. One that never
-    /// began says nothing of how the routine works, so it neither counts towards `pause_after` nor
-    /// ends a row of failures. A shared routine's book does its counting.
+    /// Counts a run that has ended, and returns a fact if that stops the routine. A run that never
+    /// began neither counts towards `pause_after` nor resets the count, since it says nothing of
+    /// how the routine works. Shared runs are counted in the shared state instead.
     pub fn count_ending(
         &mut self,
         run: &Run,

@@ -15,46 +15,46 @@ string_enum!(Trigger {
     File = "file",
     After = "after",
     Telegram = "telegram",
-/// Another run has listed its item.
+/// Another run listed this run's item.
 Item = "item",
-    /// It only tells a person about its routine.
+    /// The run only sends an alert or a recovery for its routine.
     Notice = "notice",
 });
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Run {
-    /// 0 until it is stored.
+    /// The id is 0 until the run is stored.
     pub id: RunId,
     pub project: String,
     /// The project's folder when the run was made. `None` in the personal project.
     pub root: Option<PathBuf>,
     pub routine: String,
     pub trigger: Trigger,
-    /// Random, so that no two homes give a step the same idempotency key.
+    /// A random value, so that no two homes give a step the same idempotency key.
     pub nonce: String,
     pub scheduled_for: Option<Timestamp>,
-    /// The time that its texts take for now, from `--at`.
+    /// The time from `--at`, which the run's templates use as the current time.
     pub as_of: Option<Timestamp>,
-    /// The key of the one item that it is for.
+    /// The item's key, if the run is for a single item.
     pub item: Option<String>,
     pub created_at: Timestamp,
-    /// The source of the routine that the run goes by. A slot that was never run has none.
+    /// The source of the routine that the run uses. A slot that was never run has none.
     pub definition: Option<DefinitionRef>,
     pub state: RunState,
     pub started_at: Option<Timestamp>,
-    /// How long it has waited for a person, not counting a wait that goes on.
+    /// How long the run has waited for a person, not counting the current wait.
     pub waited: SignedDuration,
-    /// When the approval that it waits for was asked.
+    /// When the run began to wait for its current approval.
     pub waiting_since: Option<Timestamp>,
-    /// How often a person has retried it.
+    /// How many times a person has retried the run.
     pub manual_retries: u32,
-    /// How often its runner has died since a person last touched it.
+    /// How many times the run's runner has died since a person last retried or resolved it.
     pub crashes: u32,
     /// An attempt whose processes may have outlived it.
     pub orphaned_step: Option<Seq>,
     pub results: Results,
     pub usage: Usage,
-    /// It is this machine's copy of a run that several machines share.
+    /// Set if this is the machine's copy of a run that several machines share.
     pub cluster_run: Option<Box<ClusterRun>>,
 }
 
@@ -77,7 +77,7 @@ pub struct Origin {
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum RunState {
-    /// It has not begun. A daemon starts it once it is due and nothing is in its way.
+    /// The run has not begun. A daemon starts it once it is due and no other run blocks it.
     Queued {
         due: Timestamp,
         reason: Option<String>,
@@ -86,7 +86,7 @@ pub enum RunState {
         lease: Lease,
         cancel_requested: bool,
     },
-    /// It rests in a `delay`, or before one of a command's `retries`.
+    /// The run rests in a `delay`, or before one of a command's `retries`.
     Delayed {
         until: Timestamp,
         reason: String,
@@ -100,16 +100,16 @@ pub enum RunState {
         expires: Timestamp,
         failed_notice: Option<String>,
     },
-    /// A person has answered, and a runner has yet to take it up.
+    /// A person has answered the approval, and no runner has resumed the run yet.
     Decided {
         at: Timestamp,
     },
-    /// Its runner went away, and a daemon will resume it.
+    /// The runner went away, and a daemon will resume the run.
     Interrupted {
         at: Timestamp,
     },
-    /// The same, in the middle of an effect. It shows as `unknown`, which stays true if no daemon
-    /// ever comes to ask the step's `confirm`.
+    /// The runner went away in the middle of an effect. The run shows as `unknown`, which stays
+    /// true if no daemon ever runs the step's `confirm`.
     InterruptedInEffect {
         at: Timestamp,
         cause: String,
@@ -153,12 +153,12 @@ pub enum Ending {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Doubt {
     pub attempt: Seq,
-    /// For a post command: what it would have to have acted on.
+    /// For a post command, the inputs that it must have acted on to count as done.
     pub given: Option<PostInputs>,
 }
 
 impl Doubt {
-    /// Whether the attempt acted on what it was given.
+    /// The doubt about whether an attempt acted on the inputs that it really got.
     pub fn about(attempt: Entry<&Attempt>) -> Self {
         let given = match attempt.data.intent.role {
             Role::Post(given) => Some(given),
@@ -171,8 +171,8 @@ impl Doubt {
     }
 }
 
-/// The right to write to a running run. Each taking has a new number, so that a runner that has
-/// lost a run and taken it again does not carry it twice.
+/// The right to write to a running run. Each lease has a new number, so that a runner that loses a
+/// run and takes it again does not drive it twice.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Lease {
     /// Names the lock that the runner holds while it lives.
@@ -180,16 +180,16 @@ pub struct Lease {
     pub number: u64,
 }
 
-/// What a run had come to when it last ended or waited.
+/// A run's results as of when it last ended or waited.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Results {
     /// The entry that holds the run's output.
     pub draft: Option<Seq>,
-    /// `None` for a routine with no checks.
+    /// Whether the draft passed its checks. `None` for a routine with no checks.
     pub verified: Option<bool>,
     /// Why the handler was skipped.
     pub skip_reason: Option<String>,
-    /// Of the pre output, for `skip_prompt_on: unchanged`.
+    /// A digest of the pre output and the items, for `skip_prompt_on: unchanged`.
     pub pre_digest: Option<String>,
 }
 
@@ -210,12 +210,12 @@ string_enum!(
 });
 
 impl Status {
-    /// Whether it calls for `on_failure` and counts towards `pause_after`.
+    /// Whether this status calls for `on_failure` and counts towards `pause_after`.
     pub fn is_failure(self) -> bool {
         matches!(self, Self::Error | Self::Unknown | Self::Expired)
     }
 
-    /// Whether it is a failure with no effect in doubt, which a retry can take up.
+    /// Whether this is a failure with no effect in doubt, so that the run can be retried.
     pub fn is_known_failure(self) -> bool {
         matches!(self, Self::Error | Self::Expired)
     }
@@ -299,7 +299,7 @@ impl Run {
         }
     }
 
-    /// Its id as people see it: `12`, or for a shared run `laptop-12`.
+    /// The run's id for display: `12`, or `laptop-12` for a shared run.
     pub fn name(&self) -> String {
         match &self.cluster_run {
             Some(cluster_run) => format!("{}-{}", cluster_run.node, self.id),
@@ -307,14 +307,15 @@ impl Run {
         }
     }
 
-    /// What its idempotency keys are made from.
+    /// The seed of the run's idempotency keys. All copies of a shared run have the same one.
     pub fn key_seed(&self) -> &str {
         self.cluster_run
             .as_ref()
             .map_or(&self.nonce, |cluster_run| &cluster_run.origin)
     }
 
-    /// It is a copy that another machine may yet take the place of.
+    /// Whether this is a copy of a shared run with no permit yet, which another machine may
+    /// replace.
     pub fn lacks_permit(&self) -> bool {
         self.cluster_run
             .as_ref()
@@ -339,7 +340,7 @@ impl Run {
         self.started_at.is_some()
     }
 
-    /// With no daemon, nothing ends such a run.
+    /// Whether the run waits for an approval that has expired. Only a daemon would end such a run.
     pub fn has_expired_draft(&self, now: Timestamp) -> bool {
         matches!(self.state, RunState::AwaitingApproval { expires, .. } if expires <= now)
     }
@@ -372,7 +373,7 @@ impl Run {
         }
     }
 
-    /// When a daemon should take it up. `None` unless it rests.
+    /// When a daemon should wake the run. `None` unless it rests.
     pub fn wake_at(&self) -> Option<Timestamp> {
         match self.state {
             RunState::Queued { due: at, .. }
@@ -393,7 +394,7 @@ impl Run {
         }
     }
 
-    /// Its working time.
+    /// The time from start to finish, less the time that the run waited for a person.
     pub fn duration(&self) -> Option<SignedDuration> {
         let took = self.finished_at()?.duration_since(self.started_at?) - self.waited;
         Some(took.max(SignedDuration::ZERO))
@@ -421,12 +422,12 @@ impl Run {
         }
     }
 
-    /// The cause, and for a doubt the commands that settle it.
+    /// The cause, and for a doubt the commands that resolve it.
     pub fn error(&self) -> Option<String> {
         Some(super::advice::explain(self.id, self.cause()?, self.doubt()))
     }
 
-    /// Why it was skipped or missed, or why it rests.
+    /// Why the run was skipped or missed, or why it rests.
     pub fn reason(&self) -> Option<&str> {
         match &self.state {
             RunState::Queued { reason, .. } => reason.as_deref(),

@@ -32,21 +32,21 @@ impl std::fmt::Display for RoutineName {
 pub struct ClusterRun {
     #[serde(rename = "book")]
     pub shared_state: RoutineName,
-    /// The run's name in its book.
+    /// The run's name in the shared state.
     pub key: String,
     pub node: String,
-    /// What its idempotency keys are made from.
+    /// The seed of the run's idempotency keys, which is the same on every machine.
     pub origin: String,
-    /// It has had leave once, so no other machine will ever get any.
+    /// This copy has had a permit, so no other machine will ever get one for the run.
     pub is_holder: bool,
-    /// Some machine had alerted when it began, and no run had gone well since.
+    /// When the run began, some machine had alerted for the routine and no run had succeeded since.
     #[serde(default)]
     pub follows_an_alert: bool,
-    /// The digest that `unchanged` goes by.
+    /// The earlier input digest that `skip_prompt_on: unchanged` compares with.
     pub previous_pre: Option<String>,
 }
 
-/// Why a runner asks for leave.
+/// Why a runner asks for a permit.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Occasion {
@@ -54,7 +54,7 @@ pub enum Occasion {
     Effect(String),
     /// The run is about to rest or end, which may start a follower or wait for a person.
     Settle,
-    /// The run was taken up again, after a rest, a crash or a person's command.
+    /// The run was resumed after a rest, a crash or a person's command.
     Resume,
 }
 

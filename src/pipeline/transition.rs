@@ -10,20 +10,20 @@ pub enum Transition {
         due: Timestamp,
         reason: Option<String>,
     },
-    /// A run that has not begun gets the routine's file as it is now.
+    /// A run that has not begun starts, with the routine's file as it is now.
     Start {
         lease: Lease,
         definition: DefinitionRef,
     },
-    /// A runner takes up a resting run.
+    /// A runner resumes a resting run.
     Take(Lease),
-    /// A person goes on with a run, with another definition if one is given.
+    /// A person continues a run, with another definition if one is given.
     Retry {
         lease: Lease,
         definition: Option<DefinitionRef>,
     },
-    /// A run that had ended badly comes out of a backup, and may have been carried on since. With
-    /// `then_retry`, going on after that doubt tries its failed step again.
+    /// A failed run was restored from a backup, and may have been continued since. With
+    /// `then_retry`, resolving that doubt as not done also retries the failed step.
     Restore {
         cause: String,
         doubt: Doubt,
@@ -60,7 +60,7 @@ pub enum Transition {
     },
 }
 
-/// A run as `transition` left it. The store saves a state in no other form.
+/// A run that `transition` returned. The store saves a state only through this type.
 pub struct Transitioned(Run);
 
 impl Transitioned {
@@ -107,7 +107,8 @@ impl Transition {
             ) => {
                 matches!(state, RunState::Running { .. })
             }
-            // A person may close a doubt without answering it. No other ending is replaced.
+            // A person may cancel an `unknown` run, which keeps its doubt. No other ending is
+            // replaced.
             (Self::End { ending: new, .. }, RunState::Ended { ending: old, .. }) => {
                 matches!(
                     (old, new),
@@ -117,7 +118,7 @@ impl Transition {
                     )
                 )
             }
-            // Only a runner sees work, so only a running run can end well.
+            // Only a runner can see the work succeed, so only a running run can end `ok`.
             (
                 Self::End {
                     ending: Ending::Ok, ..

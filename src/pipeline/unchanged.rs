@@ -4,7 +4,7 @@ use super::{End, Journal, PostInputs, Record, Role, Status, items};
 use crate::routine::Routine;
 use crate::text::blob::Blob;
 
-/// Whether the same input again would only repeat this run's work, its question or its cost.
+/// Whether a later run with the same input would only repeat this run's work, approval or cost.
 pub fn has_dealt_with_input(record: &Record) -> bool {
     let Record { run, journal, .. } = record;
     // A command that ran only because the run had failed did nothing with the input.
@@ -16,7 +16,7 @@ pub fn has_dealt_with_input(record: &Record) -> bool {
     };
     match run.status() {
         Status::Ok | Status::Waiting | Status::Rejected => true,
-        // Only a model ends its own step as skipped.
+        // Only a model's step ends as skipped, so a model has judged this input.
         Status::Skipped => journal
             .attempts()
             .any(|attempt| attempt.data.end() == Some(&End::Skipped)),
@@ -25,12 +25,13 @@ pub fn has_dealt_with_input(record: &Record) -> bool {
     }
 }
 
-/// Stands for the pre output and the items. A secret that is added or removed does not change it.
+/// Returns a digest of the pre output and the items. Adding or removing a secret does not change
+/// it.
 pub fn input_digest(routine: &Routine, journal: &Journal) -> String {
     digest_by(routine, journal, Blob::exact_sha256)
 }
 
-/// A digest over the pre output and the items, each of which stands in it as `digest` gives it.
+/// Returns a digest of the pre output and the items, using `digest` for each of them.
 pub fn digest_by(routine: &Routine, journal: &Journal, digest: impl Fn(&Blob) -> &str) -> String {
     let mut outputs = journal.pre_outputs(routine);
     outputs.extend(journal.items());

@@ -35,7 +35,8 @@ fn is_zero<T: Default + PartialEq>(value: &T) -> bool {
 impl Usage {
     /// Adds `other`, or with a `sign` of -1 takes it away.
     pub fn plus(self, other: Self, sign: i64) -> Self {
-        // Rounding keeps an estimate that was added and taken away from leaving dust.
+        // Round, so that adding an estimate and subtracting it again leaves no floating-point
+        // error.
         let dollars = |a: f64, b: f64| ((a + b * sign as f64) * 1e9).round() / 1e9;
         Self {
             calls: self.calls + other.calls * sign,

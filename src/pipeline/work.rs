@@ -8,8 +8,8 @@ use jiff::{SignedDuration, Timestamp};
 #[derive(Debug)]
 pub struct Work<'a> {
     pub id: StepId,
-    /// Where the step stands in the run. This is apart from its task, so that any task can fill
-    /// any role that makes sense for it.
+    /// The step's place in the run. This is separate from its task, so that any task can fill any
+    /// role that makes sense for it.
     pub role: Role,
     pub task: Task<'a>,
     pub so_far: SoFar,
@@ -23,12 +23,12 @@ pub enum Task<'a> {
         command: &'a Command,
         line: &'a str,
     },
-    /// Send what this command, which has done its own work, left in the outbox.
+    /// Send the messages that this command left in the outbox, without running it again.
     Resend(&'a Command),
     /// Fill a template.
     Text(&'a str),
     Model(&'a ModelSpec),
-    /// One call with no tools. As a check, it is a review.
+    /// One model call with no tools. As a check, it reviews the draft.
     ModelStep(&'a ModelStep),
     /// Fill a template, and send it.
     Send {
@@ -38,15 +38,16 @@ pub enum Task<'a> {
     },
     /// Check the draft against `output_schema`.
     Schema(&'a ModelSpec),
-    /// Check that the draft's sources had each of its addresses.
+    /// Check that each link in the draft appeared in one of its sources.
     Links,
     /// Make the workspace anew.
     Checkout,
-    /// Keep the prepared workspace's git settings, and record its files as where the agent begins.
+    /// Save the prepared workspace's git settings, and record its files as the agent's starting
+    /// point.
     Baseline,
-    /// Record the workspace's files, and hold this agent to its bounds.
+    /// Record the workspace's files, and check that this agent changed only what it may.
     Diff(&'a ModelSpec),
-    /// Merge the checked change into the project. A change that is there already is left so.
+    /// Merge the checked change into the project, unless the project already has it.
     Apply,
     /// Send the draft with Approve and Reject buttons.
     ApprovalCard,
@@ -84,7 +85,7 @@ impl<'a> Task<'a> {
         }
     }
 
-    /// Whether it runs a command or a model that may read or change the project's files.
+    /// Whether the task runs a command or a model that may read or change the project's files.
     pub fn uses_files(&self) -> bool {
         match self {
             Self::Shell { .. } | Self::Model(_) => true,
@@ -102,7 +103,7 @@ impl<'a> Task<'a> {
         }
     }
 
-    /// The entry of a list of commands that it carries out.
+    /// The routine's command that this task runs or resends for, if any.
     fn command(&self) -> Option<&'a Command> {
         match *self {
             Self::Shell { command, .. } | Self::Resend(command) => Some(command),
@@ -141,7 +142,8 @@ impl Work<'_> {
         match self.task {
             Task::Send { .. } | Task::Resend(_) | Task::ApprovalCard => Effect::Delivery,
             Task::Shell { .. } if self.role == Role::Handler => Effect::Work,
-            // apx sees each tool of its own loop before it runs, but not those of a coding agent.
+            // apx sees each tool call of its own loop before it runs, but not those of a coding
+            // agent.
             Task::Model(spec) if spec.runtime().is_some() && !spec.is_confined() => Effect::Work,
             Task::Shell { .. }
             | Task::Model(_)

@@ -8,24 +8,25 @@ use crate::routine::{Routine, StepId};
 /// What a step must find in the workspace.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Files {
-    /// Whatever the step before left.
+    /// The files as the previous step left them.
     AsTheyAre,
     /// This diff's files, and the git settings that the workspace began with.
     Restored { diff: Seq, leftovers: Leftovers },
 }
 
-/// What becomes of the files that are no part of the change.
+/// What a restore does with the files that are not part of the change.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Leftovers {
-    /// A check may build on what the check before it made.
+    /// Keep them all, since a check may build on what the previous check made.
     Keep,
     KeepIgnored,
-    /// Only what was there before the agent stays, so that nothing that it left sways a check.
+    /// Keep only what was there before the agent, so that nothing that it left can affect a check.
     KeepPrepared,
 }
 
 impl Role {
-    /// Alerts and the listing must run even when no workspace can be made.
+    /// Whether a step in this role runs in the workspace. Alerts and the listing never do, since
+    /// they must run even if no workspace can be made.
     pub fn works_in_workspace(self, routine: &Routine) -> bool {
         match self {
             Self::Items | Self::Alert { .. } => false,
@@ -40,7 +41,7 @@ impl Role {
 }
 
 impl Journal {
-    /// The entry of the latest workspace, or 0.
+    /// The entry of the latest successful checkout, or 0.
     pub fn last_checkout(&self) -> Seq {
         let was_made = |checkout: &Entry<&Attempt>| {
             matches!(checkout.data.end(), Some(End::Ok | End::Previewed))
@@ -50,7 +51,7 @@ impl Journal {
             .map_or(0, |checkout| checkout.seq)
     }
 
-    /// The baseline on which the agent began. Later workspaces of the run keep to it.
+    /// The baseline on which the agent began. Later workspaces of the run use it too.
     pub fn baseline_in_use(&self) -> Option<Entry<&Attempt>> {
         let first = self
             .handler_attempts()
@@ -106,9 +107,9 @@ impl Journal {
             .filter(|post| matches!(post.data.intent.role, Role::Post(given) if !given.run_failed))
     }
 
-    /// The entry after which the agent starts again on the project as it is now, or 0. That is when
-    /// a retry has found once more that the change does not apply, and the agent's work went no
-    /// further than its workspace.
+    /// The entry after which the agent starts over on the project's current files, or 0. That
+    /// happens at every second failure to apply the change, unless the agent wrote outside its
+    /// workspace.
     pub(super) fn last_fresh_start(&self) -> Seq {
         let failures = self
             .attempts_of(&StepId::Apply)
@@ -144,7 +145,8 @@ impl Journal {
             .any(|apply| apply.data.end() == Some(&End::Ok))
     }
 
-    /// From then on, no other workspace can stand in for the one that was checked.
+    /// Whether the change was applied or a post command has started for a successful run. From then
+    /// on, no new workspace can replace the one that was checked.
     pub(super) fn has_begun_delivery(&self) -> bool {
         let has_started = |post: Entry<&Attempt>| {
             post.data.cause_kind() != Some(CauseKind::Blocked) || post.data.exit_code().is_some()
@@ -157,14 +159,14 @@ impl Journal {
     }
 
     fn leftovers_for(&self, work: &Work, routine: &Routine) -> Leftovers {
-        // The person approves the diff alone, so nothing else of the agent's may go with it.
+        // The person approves only the diff, so no other file of the agent's may be delivered.
         if routine.approval.is_some() && !routine.has_shell_checks() && work.role != Role::Handler {
             return Leftovers::KeepPrepared;
         }
         if !matches!(work.role, Role::Check { .. }) {
             return Leftovers::KeepIgnored;
         }
-        // One that was cut off may not have had its files restored.
+        // Count only checks that exited: one that was cut off may not have had its files restored.
         let mut of_this_draft = self
             .attempts()
             .rev()
@@ -211,7 +213,7 @@ impl Journal {
     }
 }
 
-/// Whether a run still needs its workspace. `has_problem` says that a person is yet to settle it.
+/// Whether a run still needs its workspace. `has_problem` means that the run has an open problem.
 pub fn is_needed(record: &Record, has_problem: bool) -> bool {
     let Record { run, journal, .. } = record;
     match run.status() {

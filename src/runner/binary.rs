@@ -7,11 +7,13 @@ use std::path::{Path, PathBuf};
 
 pub struct Binary {
     pub folder: PathBuf,
-    /// Shared by every runner of this version, so that a newer one leaves the folder alone.
+    /// A shared lock that each runner of this version holds, so that no other removes the folder.
     _lock: File,
 }
 
 impl Binary {
+    /// Links or copies the running binary into a folder for its version, which steps get on their
+    /// `PATH`. Removes the folders of versions that no runner uses.
     pub fn pin(state: &Path) -> Result<Self> {
         let named = std::env::current_exe().at("find", "the apx binary")?;
         // macOS gives the path that was typed, and Homebrew's is a link that an upgrade moves.

@@ -1,5 +1,5 @@
-//! Whether a step may start: nothing is running that it could collide with, and no model is paid
-//! for an agent that could not work.
+//! Checks that a step may start: no orphan of an earlier attempt is still running, and this machine
+//! has what the agent needs, so that no model is paid for an agent that could not work.
 
 use super::context::RunContext;
 use crate::agent::readiness::Needs;
@@ -13,20 +13,21 @@ use crate::text::time::MILLISECOND;
 
 #[derive(Default)]
 pub struct Clearance {
-    /// This machine has what the run's agent needs.
+    /// The check that this machine has what the run's agent needs has passed.
     is_ready: bool,
 }
 
 #[derive(Default)]
 pub struct Cleared {
-    /// To be written with the step's intent.
+    /// Changes to write with the step's intent.
     pub changes: Vec<Change>,
     /// Why the step must not start after all.
     pub refusal: Option<RawResult>,
 }
 
 impl Clearance {
-    /// The inner error is a cancel that was asked for before.
+    /// Waits out any orphan, and checks that the agent can work. Returns `Ok(Err(Cancel))` if a
+    /// cancel is already requested.
     pub async fn obtain(
         &mut self,
         context: &RunContext<'_>,
@@ -102,7 +103,7 @@ async fn outlast_orphans(context: &RunContext<'_>, record: &Record) -> Cleared {
     let intent = &attempt.data.intent;
     let trace = Trace::new(&context.folder, attempt.seq);
     let has_effects = journal.effect_of(attempt) != Effect::None;
-    // A step with effects gets the rest of its time, since it may be about to finish them.
+    // An orphan with effects may run until its deadline, since it may be about to finish them.
     let may_go_on = || has_effects && clock::now() < intent.deadline && trace.is_alive();
     if may_go_on() {
         let why = format!("a process of {} is still running", intent.id);

@@ -1,5 +1,6 @@
-//! Writes what the pipeline has decided. Every change of a run's state passes through here, and so
-//! does all that follows from one. Each function is part of the caller's transaction.
+//! Writes what the pipeline has decided. Every change of a run's state passes through here, which
+//! also updates the routine's state, item keys and problems. Each function is part of the caller's
+//! transaction.
 
 use super::{item_keys, problems, write};
 use crate::error::Result;
@@ -21,11 +22,11 @@ pub fn apply(db: &Tx, id: RunId, changes: impl IntoIterator<Item = Change>) -> R
     apply_to(db, db.run(id)?, changes)
 }
 
-/// `run` must have been read in this transaction.
+/// Writes the changes and their consequences. `run` must have been read in this transaction.
 pub fn apply_to(db: &Tx, mut run: Run, changes: impl IntoIterator<Item = Change>) -> Result<Run> {
     for change in changes {
         let is_transition = matches!(change, Change::Transition(_));
-        // A cancelled run keeps its items for as long as a process of it may send.
+        // A cancelled run's items stay claimed for as long as its orphan may still send.
         let frees_processes =
             change == Change::SetOrphanedStep(None) && run.status() == Status::Cancelled;
         if matches!(
@@ -44,7 +45,8 @@ pub fn apply_to(db: &Tx, mut run: Run, changes: impl IntoIterator<Item = Change>
     Ok(run)
 }
 
-/// For a restore, whose endings say nothing of how a routine works. They only open their problems.
+/// Writes a restore's changes. Its endings say nothing of how a routine works, so they only update
+/// problems, and not failure counts or item keys.
 pub fn apply_without_consequences(db: &Tx, run: Run, changes: Vec<Change>) -> Result<Run> {
     let run = changes
         .into_iter()
@@ -57,7 +59,7 @@ pub fn apply_without_consequences(db: &Tx, run: Run, changes: Vec<Change>) -> Re
     Ok(run)
 }
 
-/// What a run's new state means for its routine.
+/// Updates the routine's state, item keys and problems after a run's state has changed.
 fn follow_up(db: &Tx, run: &Run) -> Result<()> {
     let Run {
         project, routine, ..
@@ -99,15 +101,16 @@ fn follow_ending(db: &Tx, run: &Run) -> Result<()> {
     Ok(())
 }
 
-/// For a routine that apx has stopped. Its events and items wait until a person enables it.
+/// Cancels the queued slots of a routine that apx has stopped, and stops its cursor. Its events and
+/// items wait until a person enables it.
 pub(super) fn stop_slots(db: &Tx, project: &str, routine: &str) -> Result<()> {
     let is_a_slot = |run: &Run| run.trigger == Trigger::Schedule;
     cancel_unbegun_if(db, project, routine, "paused", is_a_slot)?;
     db.update_routine(project, routine, |state| state.cursor.rest())
 }
 
-/// For a routine that a person has switched off: cancels its runs that have not begun, and stops
-/// its cursor. `why` is a word such as "disabled".
+/// Cancels the runs that have not begun, and stops the cursor, of a routine that a person has
+/// switched off. `why` is a word such as "disabled".
 pub fn cancel_pending(db: &Tx, project: &str, routine: &str, why: &str) -> Result<()> {
     cancel_unbegun(db, project, routine, why)?;
     db.update_routine(project, routine, |state| state.cursor.rest())?;

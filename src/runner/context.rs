@@ -27,7 +27,7 @@ pub(super) struct RunContext<'a> {
     pub settings: Rc<Settings>,
     pub mask: Rc<Mask>,
     pub folder: PathBuf,
-    /// It may not be made yet.
+    /// The run's workspace, which may not exist on disk yet.
     pub workspace: Option<Workspace>,
     pub output_files: OutputFiles,
     /// What the run has spent. A dry run has no row in the store that counts it.
@@ -35,13 +35,14 @@ pub(super) struct RunContext<'a> {
     /// The run that a notice is about, whose variables its commands get.
     pub about: Option<Record>,
 
-    /// Read only for a routine with a `between`.
+    /// The time zone for `between`. It is looked up only if the routine has one, and is else UTC.
     window_zone: TimeZone,
-    /// Empty unless the run is a notice.
+    /// The commands that a notice runs. Empty for any other run.
     notice_commands: Vec<Command>,
 }
 
-/// What `unchanged` knows a run's input by. One that was cut off or waits has not stored it.
+/// Returns a run's input digest for `skip_prompt_on: unchanged`. A run that was cut off or waits
+/// has not stored it, so it is then computed from the journal.
 pub fn input_digest(db: &Reader, run: &Run) -> Result<Option<String>> {
     if run.results.pre_digest.is_some() {
         return Ok(run.results.pre_digest.clone());
@@ -68,17 +69,17 @@ impl<'a> RunContext<'a> {
         if let Some(notice) = record.journal.notice() {
             notice_commands = notices::commands(notice, &routine, &settings.config);
             if notice.channel.is_some() {
-                // The default alert must go out even if a missing bash is what it tells of.
+                // The default alert must go out even if it reports that bash is missing.
                 routine.shell = Some("sh".into());
             }
         }
 
-        // The run's own folder, whatever has since become of its project's name.
+        // Use the folder stored with the run, even if the project's name now means another.
         let mut project = match &run.root {
             Some(root) => Project::in_folder(run.project.clone(), root.clone()),
             None => runner.store.read().project(&runner.home, &run.project)?,
         };
-        // An alert must go out even when a missing folder is what it tells of.
+        // An alert must go out even if it reports that the project's folder is missing.
         if run.is_notice() && !project.root.is_dir() {
             project.root = home::user_home()?;
         }
@@ -148,7 +149,7 @@ impl<'a> RunContext<'a> {
             || digest == legacy::masked_input_digest(&self.routine, journal)
     }
 
-    /// The routine's runs that this one follows: with `for_each`, those of the same value.
+    /// Returns a filter for the routine's runs, or with `for_each` for those of this run's value.
     pub fn earlier_runs<'r>(&self, run: &'r Run) -> crate::store::Filter<'r> {
         let item = if self.routine.source().is_none() {
             run.item.as_deref()
@@ -174,7 +175,7 @@ impl<'a> RunContext<'a> {
             .pop())
     }
 
-    /// The digest that `unchanged` goes by.
+    /// Returns the earlier input digest that `skip_prompt_on: unchanged` compares with.
     pub fn previous_pre(&self, run: &Run) -> Result<Option<String>> {
         if self.routine.skip_prompt_on != SkipOn::Unchanged || self.dry.is_some_and(Dry::is_replay)
         {
@@ -214,8 +215,8 @@ impl<'a> RunContext<'a> {
     }
 }
 
-/// Also covers the secrets that the routine or its servers take from the environment, and
-/// those in a payload that another routine printed.
+/// Returns the run's mask. It also covers the secrets that the routine or its MCP servers take from
+/// the environment, and those in a payload that another routine printed.
 fn mask_for(routine: &Routine, project: &Project, settings: &Settings, journal: &Journal) -> Mask {
     let of_servers: Vec<_> = routine
         .agents()

@@ -1,4 +1,4 @@
-//! A dry run: the same runner on a scratch record, with every effect held back and described.
+//! A dry run: the same runner on a scratch store, with every effect previewed and not done.
 
 use super::{RoutineSnapshot, Runner, intake, job};
 use crate::error::Result;
@@ -10,16 +10,16 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::mpsc;
 
-/// What a dry run takes in place of the real thing.
+/// The substitutes that a dry run uses for real models and pre commands.
 #[derive(Default)]
 pub struct StandIns {
-    /// For the handler's model. No other model is asked either.
+    /// Replaces the reply of the handler's model. No other model is asked either.
     pub reply: Option<String>,
-    /// In place of the routine's own model.
+    /// Replaces the routine's own model.
     pub model: Option<String>,
-    /// For all the pre commands together.
+    /// Replaces the combined output of all pre commands.
     pub pre_output: Option<String>,
-    /// For each pre command by its id, from an earlier run.
+    /// Replaces each pre command's output, by its id, with that of an earlier run.
     pub replayed: Option<std::collections::HashMap<StepId, String>>,
 }
 
@@ -27,7 +27,7 @@ pub struct Dry {
     pub(super) stand_ins: StandIns,
     previews: (mpsc::Sender<Preview>, mpsc::Receiver<Preview>),
     pub store: Rc<Store>,
-    /// Stands after `store`, so that the database is closed before its folder is removed.
+    /// Declared after `store`, so that the database is closed before its folder is removed.
     _folder: Scratch,
 }
 
@@ -67,13 +67,13 @@ impl Dry {
         self.previews.1.try_iter().collect()
     }
 
-    /// Whether it works on an earlier run's inputs, as with `--from`.
+    /// Whether the dry run uses an earlier run's inputs, as with `--from`.
     pub(super) fn is_replay(&self) -> bool {
         self.stand_ins.replayed.is_some()
     }
 
-    /// What stands in for a pre command. `--pre-output` is all for the last, and nothing for
-    /// others.
+    /// Returns the substitute for a pre command's output. With `--pre-output`, the last command
+    /// gets the whole text and the others get an empty one.
     pub(super) fn stand_in(&self, routine: &Routine, id: &StepId) -> Option<String> {
         let mut commands = routine.shell_pre_commands();
         commands.find(|command| command.id == *id)?;
@@ -95,7 +95,7 @@ impl Dry {
             (_, Task::Apply) => true,
             (_, Task::Model(spec)) if spec.runtime().is_some() => true,
             _ if work.effect() != Effect::None => true,
-            // A model is not paid for a prompt that lacks what a held pre command would have given.
+            // Do not pay for a prompt that lacks the output of a previewed pre command.
             (_, Task::Model(_)) | (Role::Pre, Task::ModelStep(_)) => {
                 let lacks_output = |attempt: Entry<&Attempt>| {
                     was_previewed(&attempt)

@@ -21,11 +21,11 @@ pub fn is_within_a_step() -> bool {
 pub enum Trust {
     /// The user's own command. It gets apx's environment.
     User,
-    /// Whatever a model directs or wrote. It gets a minimal environment.
+    /// A process that a model directs, or code that it wrote. It gets a minimal environment.
     Model,
 }
 
-/// The step that this process runs in, if it runs in one of this store's.
+/// The step that this process runs in, if that step belongs to a run in this store.
 pub fn this_step(db: &Reader) -> Result<Option<StepRef>> {
     let reference = std::env::var(STEP_REFERENCE).unwrap_or_default();
     let [run, step, nonce] = reference.split(':').collect::<Vec<_>>()[..] else {
@@ -41,7 +41,7 @@ pub fn this_step(db: &Reader) -> Result<Option<StepRef>> {
 }
 
 impl RunContext<'_> {
-    /// What every process of an attempt gets.
+    /// Returns the shell, folder and environment that every process of an attempt gets.
     pub fn launch(&self, run: &Run, work: &Work, attempt: Seq, trust: Trust) -> Launch {
         let mut launch = Launch {
             shell: self.routine.shell.clone(),
@@ -89,7 +89,7 @@ impl RunContext<'_> {
         launch
     }
 
-    /// A check may run what an agent wrote.
+    /// Returns the trust for a step. A check may run code that an agent wrote, so it may get less.
     pub fn trust(&self, role: Role) -> Trust {
         let agent_writes = self.routine.has_writing_agent();
         if agent_writes && matches!(role, Role::Check { .. }) {

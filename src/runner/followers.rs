@@ -1,4 +1,4 @@
-//! The routines that run `after` another. None is passed over because its file cannot be read.
+//! Finds and queues the routines that run `after` another, even those whose files are unreadable.
 
 use super::intake::{self, TriggerEvent};
 use super::{EventTarget, FileState, RoutineSnapshot};
@@ -15,13 +15,13 @@ use std::sync::Arc;
 pub struct Leader<'a> {
     pub project: &'a Project,
     pub name: &'a str,
-    /// The routines that followed it when their files were last valid.
+    /// The routines that followed the leader when their files were last valid.
     pub known_followers: Vec<String>,
     pub settings: &'a Settings,
 }
 
 impl Leader<'_> {
-    /// Reads every file of the project.
+    /// Finds the leader's followers by reading every routine file of the project.
     pub fn followers_in_files(&self) -> Vec<EventTarget> {
         let project = Arc::new(self.project.clone());
         let folder = project.routines();
@@ -69,8 +69,8 @@ impl Leader<'_> {
     }
 }
 
-/// Belongs in the transaction that ends the leader's run, so that a crash can neither lose a
-/// follower's run nor start it twice.
+/// Queues a run for each follower. Call this in the transaction that ends the leader's run, so that
+/// a crash can neither lose a follower's run nor start it twice.
 pub(super) fn enqueue(db: &Tx, leader: &Run, followers: &[EventTarget]) -> Result<()> {
     if followers.is_empty() {
         return Ok(());
@@ -84,7 +84,7 @@ pub(super) fn enqueue(db: &Tx, leader: &Run, followers: &[EventTarget]) -> Resul
         key: None,
         name: None,
     };
-    // A missing file may have been renamed, which the valid file's event brings to light.
+    // Missing files go last: one may have been renamed, which queueing the new name detects.
     let (missing, present): (Vec<_>, Vec<_>) = followers
         .iter()
         .partition(|target| matches!(target.file, FileState::Missing));

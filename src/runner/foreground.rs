@@ -1,4 +1,4 @@
-//! Carries a run in a terminal, where no daemon takes it up after a rest.
+//! Drives a run in a terminal, where no daemon resumes it after a rest.
 
 use super::{HEAD_START, Runner, intake, recover};
 use crate::error::{Result, failed};
@@ -8,8 +8,8 @@ use crate::sys::clock;
 use crate::text::time::{MILLISECOND, SECOND};
 
 impl Runner {
-    /// Carries a run in the foreground: through its delays, and past whatever holds it up. A run
-    /// that waits for a time of day is left to a daemon.
+    /// Drives a run in the foreground, waiting through its delays and for any run that blocks it. A
+    /// run that waits for its `between` window is left to a daemon.
     pub async fn see_through(&self, mut run: Run) -> Result<Run> {
         let mut said = None;
         while run.status().is_active() && !run.awaits_window() {
@@ -41,7 +41,8 @@ impl Runner {
         Ok(())
     }
 
-    /// Takes up a resting run if it can go on, and else waits a moment.
+    /// Takes a resting run if it can continue, and otherwise waits a moment. `said` is the last
+    /// reason for waiting that was shown.
     async fn wait_for_turn(&self, run: &Run, said: &mut Option<String>) -> Result<Run> {
         let id = run.id;
         if *self.halt.borrow() == Some(Halt::Shutdown) {

@@ -1,5 +1,5 @@
-//! How runs come to exist and to have a runner. `pipeline::admit` decides; this reads and writes.
-//! Each function is part of the caller's transaction.
+//! Creates runs and assigns them to runners. `pipeline::admit` decides; this reads and writes. Each
+//! function is part of the caller's transaction.
 
 use super::snapshot::new_run;
 use super::{EventTarget, FileState, RoutineSnapshot, commit, problems, rename, write};
@@ -30,18 +30,18 @@ pub struct TriggerEvent {
     pub payload: StoredOutput,
     /// An event with a key that was seen before starts nothing.
     pub key: Option<String>,
-    /// What its sender calls it, such as `release`.
+    /// The sender's name for the event, such as `release`.
     pub name: Option<String>,
 }
 
-/// What a person gives a run that they start.
+/// The inputs of a run that a person starts.
 #[derive(Default)]
 pub struct Manual {
     pub payload: Option<StoredOutput>,
-    /// Its items, in place of a listing.
+    /// The run's items, in place of a listing.
     pub claim: Option<pipeline::items::Claim>,
     pub slot: Option<Timestamp>,
-    /// The time that its texts take for now.
+    /// The time that the run's templates use as the current time.
     pub at: Option<Timestamp>,
 }
 
@@ -50,9 +50,9 @@ pub enum Enqueued {
     Repeated(RunId),
     /// The routine is disabled or for another host, or a person in a chat asked during a pause.
     Inactive,
-    /// It cannot be run, and is kept as this failed run.
+    /// The event cannot be run, and is stored as this failed run.
     Kept(Run),
-    /// It cannot be run, and its sender is to be told.
+    /// The event cannot be run, and the caller must report that to its sender.
     Refused(EventRefusal),
 }
 
@@ -118,7 +118,7 @@ pub fn claim(
     })
 }
 
-/// A routine that is disabled, stopped by apx, or for another host.
+/// Updates the state of a routine that is disabled, stopped by apx, or for another host.
 fn stay_off(db: &Tx, routine: &RoutineSnapshot) -> Result<()> {
     let (project, name) = (&routine.project.name, &routine.name);
     let before = db.routine(project, name)?;
@@ -130,7 +130,7 @@ fn stay_off(db: &Tx, routine: &RoutineSnapshot) -> Result<()> {
     facts.push(Fact::Lapsed(Subject::Deadline));
     if routine.is_enabled(&before) {
         commit::stop_slots(db, project, name)?;
-        // Its problem was closed if its file had disabled it for a while.
+        // Reopen the problem, which was closed if the file disabled the routine for a while.
         if db.problem(project, name, &Subject::Stopped)?.is_none() {
             facts.push(Fact::found(
                 ProblemKind::Paused,
@@ -146,7 +146,8 @@ fn stay_off(db: &Tx, routine: &RoutineSnapshot) -> Result<()> {
     problems::note(db, project, name, facts)
 }
 
-/// A shared routine's slots are offered to its book, and never claimed here.
+/// Hands a shared routine's schedule to the cluster. Its slots are offered to the shared state, and
+/// never claimed here.
 fn leave_to_the_cluster(db: &Tx, routine: &RoutineSnapshot) -> Result<Claimed> {
     let RoutineSnapshot {
         project,
@@ -195,8 +196,8 @@ pub fn enqueue(db: &Tx, target: &EventTarget, event: TriggerEvent) -> Result<Enq
     {
         return Ok(Enqueued::Repeated(id));
     }
-    // During a pause of either kind an event waits in the queue. Only a person in a chat is told
-    // instead.
+    // During `apx pause` or after `pause_after`, an event waits in the queue. Only a command from a
+    // person in a chat is refused instead.
     let is_from_a_person = event.trigger == Trigger::Telegram;
     if !is_enabled || (is_from_a_person && is_paused(db, &project.name, name)?) {
         return Ok(Enqueued::Inactive);
@@ -241,7 +242,7 @@ pub fn enqueue(db: &Tx, target: &EventTarget, event: TriggerEvent) -> Result<Enq
         db.save_event(key, &run)?;
     }
     Ok(match event_refusal {
-        // It ends only now, since its payload is what tells its work from any other's.
+        // End the run only after its payload is stored, since that identifies its problem's work.
         Some(event_refusal) => {
             let failed = Change::Transition(Transition::end(event_refusal.ending()));
             Enqueued::Kept(commit::apply_to(db, run, [failed])?)
@@ -262,7 +263,7 @@ fn is_paused(db: &Reader, project: &str, name: &str) -> Result<bool> {
     Ok(db.routine(project, name)?.paused || db.pause_of(project, name, clock::now())?.is_active())
 }
 
-/// Starts a manual run, unless its routine is at work.
+/// Starts a manual run, unless another run of its routine is in progress.
 pub fn start(db: &Tx, routine: &RoutineSnapshot, manual: &Manual, lease: Lease) -> Result<Run> {
     rename::recognise(db, routine)?;
     let mut others = db.unfinished(&routine.project.name, &routine.name)?;
@@ -295,7 +296,7 @@ pub fn start(db: &Tx, routine: &RoutineSnapshot, manual: &Manual, lease: Lease) 
     begin(db, new.run, routine, lease)
 }
 
-/// Gives a run that has not begun to a runner, with the routine's file as it is now.
+/// Leases a run that has not begun to a runner, with the routine's file as it is now.
 pub fn begin(db: &Tx, run: Run, routine: &RoutineSnapshot, lease: Lease) -> Result<Run> {
     let definition = db.save_definition(&routine.tokenized_source)?;
     commit::apply_to(
@@ -305,12 +306,12 @@ pub fn begin(db: &Tx, run: Run, routine: &RoutineSnapshot, lease: Lease) -> Resu
     )
 }
 
-/// Gives a resting run to a runner.
+/// Leases a resting run to a runner.
 pub fn take(db: &Tx, run: Run, lease: Lease) -> Result<Run> {
     commit::apply_to(db, run, [Change::Transition(Transition::Take(lease))])
 }
 
-/// As `take`, if the run is queued and nothing is in its way.
+/// Leases a run to a runner if it is queued and not blocked. Otherwise returns it unchanged.
 pub fn take_if_free(db: &Tx, id: RunId, lease: Lease) -> Result<Run> {
     let run = db.run(id)?;
     if run.status() == Status::Queued && is_free(db, &run)? {
@@ -324,7 +325,7 @@ fn is_free(db: &Reader, run: &Run) -> Result<bool> {
     Ok(admit::obstacle(run, &db.begun(&run.project, &run.routine)?).is_none())
 }
 
-/// Up to `limit` resting runs whose time has come and that nothing holds up, oldest first.
+/// Returns up to `limit` resting runs that are due and not blocked, oldest first.
 pub fn due(
     db: &Reader,
     lane: Lane,
@@ -335,7 +336,8 @@ pub fn due(
     if limit == 0 {
         return Ok(due);
     }
-    // The routines that have a run among `due`, and those none of whose new runs can start.
+    // `chosen` has the routines with a run in `due`, and `blocked` those whose new runs cannot
+    // start.
     let mut chosen = HashSet::new();
     let mut blocked = HashSet::new();
     db.each_due(lane, clock::now(), |next| {

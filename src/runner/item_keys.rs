@@ -5,7 +5,7 @@ use crate::pipeline::RunId;
 use crate::pipeline::items::{self, Fate, ItemStatus};
 use crate::store::Tx;
 
-/// Before a person goes on with a run that had ended.
+/// Claims a run's keys again before a person continues it. Fails if a later run has taken one.
 pub(super) fn take_back(db: &Tx, run: RunId) -> Result<()> {
     let journal = db.journal(run)?;
     let Some(claim) = journal.claim() else {
@@ -15,7 +15,7 @@ pub(super) fn take_back(db: &Tx, run: RunId) -> Result<()> {
     set_fate(db, run, |_| Ok(Fate::Claimed))
 }
 
-/// Has a run hold its items again, unless a later run has taken one. Says whether it has them all.
+/// Claims a run's keys again, unless a later run has taken one. Returns whether it has them all.
 pub fn take_back_if_whole(db: &Tx, run: RunId) -> Result<bool> {
     let still_its = db.items_of_run(run)?.len();
     let journal = db.journal(run)?;
@@ -32,7 +32,7 @@ pub(super) fn note_ending(db: &Tx, run: RunId) -> Result<()> {
     set_fate(db, run, |db| Ok(items::fate(&db.record(run)?)))
 }
 
-/// A person gives up a failed run that holds items. Says whether it held any.
+/// Marks a failed run's keys as done when a person gives it up. Returns whether any were claimed.
 pub fn give_up(db: &Tx, run: RunId) -> Result<bool> {
     let holds = db
         .items_of_run(run)?
@@ -44,7 +44,7 @@ pub fn give_up(db: &Tx, run: RunId) -> Result<bool> {
     Ok(holds)
 }
 
-/// `fate` is asked only if the run has keys.
+/// Applies a fate to each of the run's keys. `fate` is called only if the run has keys.
 fn set_fate(db: &Tx, run: RunId, fate: impl FnOnce(&Tx) -> Result<Fate>) -> Result<()> {
     let items = db.items_of_run(run)?;
     if items.is_empty() {

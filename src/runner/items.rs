@@ -1,5 +1,5 @@
 //! Stores a listing, and hands its items to runs. `pipeline::items` decides. Each function that
-//! takes a `Reader` is part of the caller's transaction.
+//! takes a `Tx` is part of the caller's transaction.
 
 use super::{commit, problems, write};
 use crate::error::Result;
@@ -26,7 +26,7 @@ pub struct ListedItems {
     pub items: Vec<Item>,
     pub mask: Mask,
     pub is_dry: bool,
-    /// A slot is to come, which takes the items that are past `limit`.
+    /// Another slot will come, and take the items that are beyond `limit`.
     pub has_next_slot: bool,
 }
 
@@ -62,7 +62,7 @@ impl ListedItems {
         })
     }
 
-    /// A dry run tries only the first share.
+    /// Stores the listing, and assigns its items to runs. A dry run tries only the first share.
     pub fn claim(&self, db: &Tx, run: &Run) -> Result<Run> {
         let items = match self.kind.source() {
             _ if self.is_dry => items::shares(&self.items, self.kind.sharing())[0],
@@ -77,7 +77,7 @@ impl ListedItems {
     }
 }
 
-/// Items that are free need a person, if no slot will come for them.
+/// Opens a problem if new items are waiting and no slot will come for them, and else closes it.
 pub fn note_backlog(db: &Tx, project: &str, routine: &str, has_next_slot: bool) -> Result<()> {
     let waiting = match db.item_source(project, routine)? {
         Some(source) if !has_next_slot => db.count_new_items(source.id)?,
@@ -95,7 +95,7 @@ pub fn note_backlog(db: &Tx, project: &str, routine: &str, has_next_slot: bool) 
     problems::note(db, project, routine, [fact])
 }
 
-/// The items that a step printed, if it ended well. One that printed a bad line has failed.
+/// Parses the items that a successful step printed. A bad line turns `observed` into a failure.
 pub(super) async fn read(
     observed: &mut Observation,
     printed: StoredOutput,
@@ -118,7 +118,7 @@ pub(super) async fn read(
     None
 }
 
-/// Stores what is new in a listing, and gives the items that are next to be worked on.
+/// Stores what is new in a listing, and returns the items to work on next.
 fn sift(db: &Tx, run: &Run, source: &Source, listed: &[Item], mask: &Mask) -> Result<Vec<Item>> {
     let known = db.item_source(&run.project, &run.routine)?;
     let status = if is_baseline(known, source) {
@@ -132,7 +132,7 @@ fn sift(db: &Tx, run: &Run, source: &Source, listed: &[Item], mask: &Mask) -> Re
         ..before
     };
     let former_fields = note_key_field(db, stored.id, source)?;
-    // An item's own key comes first, so that no other item takes its row by a former key.
+    // Match current keys first, so that no other item takes an item's row by a former key.
     let mut unknown = Vec::new();
     for item in listed {
         match db.item(stored.id, &item.key)? {
@@ -157,7 +157,7 @@ fn sift(db: &Tx, run: &Run, source: &Source, listed: &[Item], mask: &Mask) -> Re
             }
         }
     }
-    // Only here, just after a whole listing, is it known what the source still lists.
+    // Forget old keys only after a complete listing, which shows what the source still lists.
     let failing = db
         .routine(&run.project, &run.routine)?
         .health
@@ -185,7 +185,7 @@ fn sift(db: &Tx, run: &Run, source: &Source, listed: &[Item], mask: &Mask) -> Re
     Ok(next.items)
 }
 
-/// Gives the `key`s that the routine had before today's. A change marks the stored keys.
+/// Returns the routine's earlier `key` settings. If `key` has changed, marks the stored keys.
 fn note_key_field(db: &Tx, id: i64, source: &Source) -> Result<Vec<Option<String>>> {
     let mut fields = db.key_fields(id)?;
     if fields.last() != Some(&source.key) {
@@ -208,7 +208,7 @@ fn first_stored(db: &Reader, source: i64, keys: Vec<String>) -> Result<Option<St
     Ok(None)
 }
 
-/// What `sift` would give. Nothing is written.
+/// Returns what `sift` would, without writing anything.
 fn foresee(
     db: &Reader,
     run: &Run,
@@ -249,11 +249,11 @@ fn is_baseline(known: Option<ItemSource>, source: &Source) -> bool {
 
 struct NextItems {
     items: Vec<Item>,
-    /// The keys of those that hold a secret which has changed, and that are no longer listed.
+    /// The keys of items that hold a secret which has changed, and that are no longer listed.
     unreadable: Vec<String>,
 }
 
-/// The stored ones that are new, and then these, as far as the limits go.
+/// Returns the stored new items followed by `unstored`, up to `limit` and `MAX_SHARE`.
 fn next_items(
     db: &Reader,
     stored: Option<ItemSource>,
@@ -285,7 +285,7 @@ fn next_items(
     Ok(NextItems { items, unreadable })
 }
 
-/// The run takes the first share. Each other share gets a run of its own, which waits its turn.
+/// Assigns the first share of the items to `run`, and queues a new run for each other share.
 fn share_out(db: &Tx, run: &Run, kind: &Items, all: &[Item], mask: &Mask) -> Result<Run> {
     let source = if kind.source().is_some() {
         db.item_source(&run.project, &run.routine)?

@@ -4,15 +4,15 @@
 //!
 //! The runner decides nothing. It asks `pipeline`, does what that answers, and writes the result.
 //!
-//! 1. `intake` stores a new run, or takes a resting one, and gives it a lease. Only the holder of the
-//!    lease may write the run's steps.
+//! 1. `intake` stores a new run, or takes a resting one, and gives it a lease. Only the holder of
+//!    the lease may write the run's steps.
 //! 2. `job` loops until the run ends or rests. It asks the planner for the next action. For a step,
-//!    `clearance` waits out any process of an earlier attempt, and `request` gathers what the executor
-//!    needs. A shared run also gets a `permit` if the step has effects.
-//! 3. The job writes the step's intent, calls `steps::execute`, and writes the outcome. The intent is
-//!    on disk first, so after a crash `recover` knows which step was under way.
-//! 4. Each write goes through `commit`. In the same transaction, that updates all that follows from the
-//!    run's new state: its routine's health, its `item_keys` and its `problems`.
+//!    `clearance` waits out any process of an earlier attempt, and `request` gathers what the
+//!    executor needs. A shared run also gets a `permit` if the step has effects.
+//! 3. The job writes the step's intent, calls `steps::execute`, and writes the outcome. The intent
+//!    is on disk first, so after a crash `recover` knows which step was under way.
+//! 4. Each write goes through `commit`. In the same transaction, that updates all that follows from
+//!    the run's new state: its routine's health, its `item_keys` and its `problems`.
 //! 5. `notices` later turns the problems that are due into alerts, which are runs too.
 //!
 //! # What a step can reach
@@ -63,7 +63,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use tokio::sync::watch;
 
-/// How long a run that rests in a terminal is kept from the daemon, whose environment may differ.
+/// How much later a daemon may wake a run that rests in a terminal. This lets the terminal resume
+/// it first, since the daemon's environment may differ.
 const HEAD_START: SignedDuration = SignedDuration::from_secs(2);
 /// How often a terminal tries a write that the store cannot take. A daemon goes on trying.
 const WRITE_TRIES: u32 = 5;
@@ -84,7 +85,7 @@ pub trait Host {
     fn followers<'a>(&'a self, leader: Leader<'a>) -> LocalBoxFuture<'a, Vec<EventTarget>>;
     /// An entry was added to the run's journal, or an attempt has ended.
     fn progress(&self, record: &Record, entry: &Entry);
-    /// The run is held up, and why.
+    /// Reports why the run has to wait.
     fn waiting(&self, run: &Run, why: &str);
 }
 
@@ -101,7 +102,7 @@ pub struct Runner {
     halt: watch::Sender<Option<Halt>>,
 }
 
-/// Gives out one runner's leases, on any thread.
+/// Issues one runner's leases, from any thread.
 #[derive(Clone)]
 pub struct Leases {
     runner: String,
@@ -147,7 +148,8 @@ impl Runner {
         self.settings.borrow().clone()
     }
 
-    /// `None` for a local run, which needs no leave.
+    /// Returns what a shared run needs to ask for permits. `None` for a local run, which needs
+    /// none.
     fn permit_seeker(&self, run: &Run) -> Option<permit::PermitSeeker> {
         run.cluster_run.as_ref()?;
         let host = self.host.clone();

@@ -39,14 +39,15 @@ impl PermitSeeker {
         self.permits.acquire(self, occasion).await
     }
 
-    /// Asks for an effect within a step that is under way. A refusal fails the step.
+    /// Gets a permit for an effect within a running step. A refusal fails the step.
     pub async fn require(&self, step: &str) -> Result<()> {
         let answer = self.ask(Occasion::Effect(step.into())).await?;
         answer.map_err(|refusal| failed!("there is no permit for an effect: {refusal}"))
     }
 }
 
-/// For `apx send` within a step. A pre command or a check has had no leave of its own.
+/// Gets a permit for an `apx send` within a step of a shared run. A pre command or a check needs
+/// this, since it started without a permit.
 pub async fn before_send(
     store: Rc<Store>,
     permits: impl FnOnce() -> Result<Rc<dyn Permits>>,

@@ -16,18 +16,18 @@ use std::collections::{HashMap, VecDeque};
 use std::rc::Rc;
 
 const TRIES: u32 = 3;
-/// For one routine. Past this the oldest is dropped, since the newest says the most.
+/// How many pings may wait per routine. Beyond that the oldest is dropped, as the least useful.
 const MAX_WAITING: usize = 4;
 
-/// Healthchecks says these with the status 200, and records nothing.
+/// Healthchecks answers with these bodies and the status 200 when it has recorded nothing.
 const REFUSALS: [&str; 2] = ["OK (not found)", "OK (rate limited)"];
-/// In bytes, of a request's body and of an answer's.
+/// The size limit, in bytes, of a request's body and of a response's.
 const MAX_BODY: usize = 4000;
 
 pub enum Signal {
     Start,
     Success,
-    /// With what is wrong, which the monitor shows.
+    /// A failure with its cause, which the monitor shows.
     Failure(String),
 }
 
@@ -37,7 +37,7 @@ pub struct PingRequest {
 }
 
 impl PingRequest {
-    /// The error says why there is no address.
+    /// Builds the request, or returns why the ping has no usable address.
     pub fn new(ping: &Ping, signal: Signal, secrets: &Secrets) -> Result<Self, String> {
         let mut url = match ping {
             Ping::Address(text) => ping::address(text)?,
@@ -53,7 +53,8 @@ impl PingRequest {
         Ok(Self { url, body })
     }
 
-    /// Its error names only the host, since the rest of the address is a secret.
+    /// Sends the ping, with retries. An error names only the host, since the rest of the URL is
+    /// secret.
     pub async fn send(&self) -> Result<(), String> {
         // The first use of the client reads the system's certificates.
         let client = task::off_thread(|| Ok(http::client()))
@@ -114,7 +115,7 @@ struct PingFailure {
 
 /// A project and a routine.
 type Key = (String, String);
-/// The requests that are yet to be made, or for each why it has no address.
+/// The pings that are yet to be sent. An `Err` is one that has no usable address.
 type Queue = VecDeque<Result<PingRequest, String>>;
 
 /// Each routine's pings go out in order, so that no start arrives after its end.
@@ -156,7 +157,7 @@ impl Pings {
             };
             let record = state.health.ping.after(result.clone());
             if record == state.health.ping {
-                // A person may have dismissed a problem that goes on.
+                // State the fact again, since a person may have dismissed a problem that persists.
                 if let Some(fact) = record.fact() {
                     let _ = problems::note_if_news(&store, &project, &routine, fact).await;
                 }
@@ -173,7 +174,7 @@ impl Pings {
         }
     }
 
-    /// Gives the pings that are still under way a moment, before the process ends.
+    /// Waits up to `limit` for the remaining pings, before the process exits.
     pub async fn finish(&self, limit: SignedDuration) {
         let all_sent = async {
             while !self.0.borrow().is_empty() {

@@ -17,7 +17,7 @@ pub(super) fn abandon(db: &Tx, id: RunId, departure: Departure, remains: Remains
     commit::apply_to(db, record.run, changes)
 }
 
-/// Takes a run from a runner that is gone. `None` if someone else already has.
+/// Takes a run from a runner that is gone. Returns `None` if another process already has.
 pub async fn release(store: &Store, run: &Run, departure: Departure) -> Result<Option<Run>> {
     let db = store.read();
     let id = run.id;
@@ -43,13 +43,13 @@ pub async fn release(store: &Store, run: &Run, departure: Departure) -> Result<O
         .await
 }
 
-/// Finds the runs of dead runners, and lets go of orphaned steps that have ended. Gives the runs
-/// that it found.
+/// Releases the runs of dead runners, and forgets orphans that have ended. Returns the released
+/// runs.
 pub async fn sweep(store: &Store) -> Result<Vec<Run>> {
     sweep_for(store, None, |_| false).await
 }
 
-/// `daemon` is the token of the daemon that is looking, which knows that it lives.
+/// Like `sweep`. `daemon` is the calling daemon's token, which needs no check that it is alive.
 pub async fn sweep_for(
     store: &Store,
     daemon: Option<&str>,
@@ -91,7 +91,8 @@ pub async fn sweep_for(
     Ok(found)
 }
 
-/// What a dead runner gave to its step may hold a secret. The step's lock file is its stdin.
+/// Removes the inputs that a dead runner gave to its step, since they may hold a secret. They
+/// include the step's lock file, which is also its stdin.
 fn remove_inputs(db: &Reader, run: RunId, attempt: Option<Seq>) {
     let folder = db.run_dir(run);
     if let Some(attempt) = attempt {
@@ -100,7 +101,8 @@ fn remove_inputs(db: &Reader, run: RunId, attempt: Option<Seq>) {
     crate::steps::outputs::remove_unmasked(&folder);
 }
 
-/// The step's time-out still holds. What survives KILL has left its group, and blocks nothing.
+/// Whether an attempt's orphans have ended. Also signals them once the step's time-out has passed.
+/// A process that survives KILL has left its group, and no longer blocks anything.
 fn orphans_are_over(db: &Reader, run: RunId, attempt: Seq) -> Result<bool> {
     let trace = Trace::new(&db.run_dir(run), attempt);
     let deadline = db
@@ -133,7 +135,7 @@ async fn forget_orphans(store: &Store, id: RunId, attempt: Seq) -> Result<Run> {
         .await
 }
 
-/// Asks a running run's runner to stop it, or ends a resting one and whatever it left running.
+/// Asks the runner to stop a running run, or ends a resting run and its orphans.
 pub async fn cancel(store: &Store, id: RunId) -> Result<Run> {
     let run = store
         .write(move |db| commit::apply(db, id, manual::cancel(&db.record(id)?)?))
@@ -148,7 +150,7 @@ pub async fn cancel(store: &Store, id: RunId) -> Result<Run> {
     forget_orphans(store, id, attempt).await
 }
 
-/// Removes what dead runners left beside the record.
+/// Removes the dry-run folders and the locks that dead runners left.
 pub fn tidy(state: &std::path::Path) {
     for scratch in std::fs::read_dir(state.join("dry"))
         .into_iter()
@@ -162,8 +164,8 @@ pub fn tidy(state: &std::path::Path) {
     RunnerLock::remove_dead(state);
 }
 
-/// Takes a run from a runner that holds it and does not answer, as one stopped by Ctrl-Z. Its lease
-/// is then void, so it can start nothing if it ever goes on.
+/// Takes a run from a runner that does not answer, such as one suspended by Ctrl-Z. That voids its
+/// lease, so it can start nothing if it ever continues.
 pub async fn cancel_by_force(store: &Store, run: &Run) -> Result<Run> {
     let released = release(store, run, Departure::Crash).await?;
     match released.filter(|run| run.orphaned_step.is_some()) {
@@ -172,7 +174,7 @@ pub async fn cancel_by_force(store: &Store, run: &Run) -> Result<Run> {
     }
 }
 
-/// Has each delay last for what was left of it, now that the clock has gone back from `before`.
+/// Moves the end of each delay after the clock has gone back, so that its remaining time is kept.
 pub fn follow_the_clock_back(db: &Tx, before: jiff::Timestamp, now: jiff::Timestamp) -> Result<()> {
     let queued = db.runs(Filter::default().with_status(Status::Queued), usize::MAX)?;
     for run in queued.into_iter().filter(Run::has_begun) {

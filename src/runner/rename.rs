@@ -9,7 +9,7 @@ use crate::settings::{home, routine_files};
 use crate::store::Reader;
 use crate::store::Tx;
 
-/// Takes note of a routine's file as it is now, and gives the routine's state.
+/// Records a routine's current file, follows a rename if it finds one, and returns the state.
 pub fn recognise(db: &Tx, routine: &RoutineSnapshot) -> Result<RoutineState> {
     let RoutineSnapshot { project, name, .. } = routine;
     let state = db.routine(&project.name, name)?;
@@ -44,8 +44,8 @@ pub fn recognise(db: &Tx, routine: &RoutineSnapshot) -> Result<RoutineState> {
     })
 }
 
-/// The name that a file had before: that of a routine whose file is gone, and was either this very
-/// file or the only one with its content.
+/// Returns the name that a renamed file had before. That is the name of a routine whose file is
+/// gone, and was either this very file or the only one with its content.
 pub fn former_name(db: &Reader, project: &Project, file: &KnownFile) -> Result<Option<String>> {
     let mut candidates = Vec::new();
     if let Some(identity) = &file.identity {

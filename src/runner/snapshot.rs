@@ -25,7 +25,7 @@ pub struct RoutineSnapshot {
     pub(super) has_ping: bool,
     pub tokenized_source: String,
     pub identity: Option<String>,
-    /// Its notices need more than config.yaml, so its file must be kept for when it is invalid.
+    /// The routine's notices depend on its file, so a copy is stored for when the file is invalid.
     pub(super) shapes_notices: bool,
 }
 
@@ -41,13 +41,13 @@ pub struct EventTarget {
 pub enum FileState {
     Valid(Arc<RoutineSnapshot>),
     Invalid,
-    /// It may be in the middle of a save or a checkout.
+    /// The file is absent, perhaps only in the middle of a save or a checkout.
     Missing,
 }
 
 impl EventTarget {
-    /// Whether it still has such a trigger. A file that cannot be read gets the benefit of the
-    /// doubt.
+    /// Whether the routine still has a trigger that `wanted` accepts. An unreadable or missing file
+    /// is assumed to have one.
     pub fn listens(&self, wanted: impl Fn(&TriggerSpec) -> bool) -> bool {
         match &self.file {
             FileState::Valid(routine) => routine.triggers.iter().any(wanted),
@@ -83,7 +83,8 @@ impl RoutineSnapshot {
         self.here && state.is_active(self.timing.enabled)
     }
 
-    /// It may still be stopped by `pause_after`.
+    /// Whether the routine is enabled on this machine. Unlike `is_active`, it ignores
+    /// `pause_after`.
     pub fn is_enabled(&self, state: &RoutineState) -> bool {
         self.here && state.is_enabled(self.timing.enabled)
     }

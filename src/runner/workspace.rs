@@ -1,4 +1,4 @@
-//! Where workspaces lie, and when they are removed.
+//! Where workspaces are stored, and when they are removed.
 
 use std::path::PathBuf;
 
@@ -34,7 +34,7 @@ pub async fn sweep(db: &Reader) -> Result<()> {
                 unneeded.push(db.run_dir(id).join(COPY));
             }
         }
-        // A retry may make a new one under the same name while this one is being removed.
+        // Rename first, since a retry may make a new workspace of this name during the removal.
         let aside = entry.path().with_extension(crate::sys::random::token()?);
         unneeded.extend(std::fs::rename(entry.path(), &aside).ok().map(|()| aside));
     }
@@ -50,7 +50,8 @@ pub async fn sweep(db: &Reader) -> Result<()> {
     .await
 }
 
-/// `diff` is the entry of a change that has passed its checks, and `root` the agent's folder.
+/// Builds the request that applies a change. `diff` is the entry of a change that has passed its
+/// checks, and `root` is the agent's folder.
 pub fn application(
     db: &Reader,
     journal: &Journal,

@@ -1,4 +1,4 @@
-//! Plain writes to one run, with nothing that follows from them. `commit` adds that.
+//! Plain writes to one run. `commit` adds their consequences for its routine, items and problems.
 
 use crate::error::Result;
 use crate::pipeline::items::Claim;
@@ -28,7 +28,8 @@ pub(super) fn change(db: &Tx, mut run: Run, change: Change) -> Result<Run> {
         }
         Change::Transition(next) => {
             run = db.save_run(transition(run, next, clock::now())?)?;
-            // A run that is `ok` is found by its status, and one at work is not compared with.
+            // The flag is not needed for an `ok` run, which is found by its status, nor for a
+            // running one, which `unchanged` never compares with.
             if run.has_begun() && !matches!(run.status(), Status::Ok | Status::Running) {
                 db.set_dealt_with_input(id, unchanged::has_dealt_with_input(&db.record(id)?))?;
             }

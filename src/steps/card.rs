@@ -9,7 +9,7 @@ use crate::sys::task;
 pub struct CardRequest {
     pub approval: Seq,
     pub draft: Joined,
-    /// Stands under the draft.
+    /// The text that is shown below the draft.
     pub question: String,
 }
 

@@ -1,4 +1,4 @@
-//! A line of shell.
+//! Runs a step that is a shell command.
 
 use super::dry::{self, Preview};
 use super::outputs::OutputVariables;
@@ -11,7 +11,7 @@ use crate::sys::task;
 use std::fs::File;
 use std::io::Seek;
 
-/// How much of its standard input a dry run shows.
+/// How many bytes of a command's standard input a dry run shows.
 const MAX_PREVIEW: u64 = 1 << 20;
 
 pub struct ShellRequest {
@@ -20,9 +20,9 @@ pub struct ShellRequest {
     pub launch: Launch,
     pub outputs: OutputVariables,
     pub stdin: Option<StoredOutput>,
-    /// In a dry run it is started all the same, since it then only shows its parts.
+    /// A bare send is started even in a dry run, since it then only shows its parts.
     pub is_bare_send: bool,
-    /// A `confirm` follows, which must not look while a background child may still deliver.
+    /// A `confirm` follows, which must not run while a background child may still deliver.
     pub awaits_children: bool,
 }
 
@@ -95,7 +95,7 @@ impl ShellRequest {
                 Some(mask) => draft.unmasked(mask)?,
                 None => draft,
             };
-            // An earlier try may have run out of room halfway.
+            // Rewind first, since an earlier try may have run out of disk space halfway.
             let mut bytes = draft.open()?;
             let copied = file
                 .rewind()

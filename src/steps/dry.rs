@@ -9,11 +9,11 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::sync::mpsc::Sender;
 
-/// Names the file in which an `apx` inside a step says that it did nothing.
+/// The variable that names the file in which an `apx` inside a step reports the calls it skipped.
 const DRY_RUN_CALLS: &str = "APX_INTERNAL_HELD";
 
 pub struct DryRunStep {
-    /// The step is only to be described.
+    /// The step is only previewed, and not done.
     pub is_preview: bool,
     pub previews: Sender<Preview>,
 }
@@ -46,15 +46,15 @@ pub enum Preview {
 pub struct DryRunCall {
     /// Such as `apx routine run`.
     pub command: String,
-    /// It would have printed a run's output, which the step now lacks.
+    /// The call would have printed a run's output, which the step now lacks.
     pub gives_output: bool,
     pub previews: Vec<Preview>,
-    /// Why it would have failed.
+    /// Why the call would have failed.
     pub problem: Option<String>,
 }
 
 impl DryRunCall {
-    /// Tells the step that this process runs in.
+    /// Reports this call to the step that this process runs in.
     pub fn report(&self) {
         let open = |path| {
             std::fs::File::options()
@@ -80,7 +80,8 @@ impl DryRunCalls {
         Self(path)
     }
 
-    /// A step that got nothing from the run that it asked for has not been tried.
+    /// Adjusts a step's result for the `apx` calls that it skipped. A step that lacked the output
+    /// of such a call has not really been tried, so it counts as previewed.
     pub(super) fn account_for(
         self,
         step: &RunningStep,
@@ -113,7 +114,7 @@ impl DryRunCalls {
             return RawResult::Failed(failure.into());
         }
         match seen {
-            // What a bare send needs may be missing only because an earlier step was held.
+            // What a bare send needs may be missing only because an earlier step was previewed.
             RawResult::Exited { code: 1.., said } if step.is_previewed() => {
                 findings.notes.extend(said);
                 RawResult::Previewed

@@ -1,4 +1,4 @@
-//! `check_links`: every address in the draft stood in a prompt or in a tool's result.
+//! `check_links`: every link in the draft must have appeared in a prompt or in a tool's result.
 
 use super::RunningStep;
 use super::placeholders::MAX_INSERT;
@@ -21,7 +21,8 @@ impl LinksRequest {
         if unknown.is_empty() {
             return Ok(RawResult::Done);
         }
-        // A failure's words reach alerts, where a made-up address must not.
+        // The links go in the output and not the error, since a made-up link must not reach an
+        // alert.
         let lines = Vec::from_iter(unknown.iter().cloned()).join("\n");
         step.scope.output.write(
             format!("Use only addresses that you were given. These stood in no source:\n{lines}\n")

@@ -1,4 +1,4 @@
-//! One executor for each kind of step. It is given an owned request, and says what it saw.
+//! One executor for each kind of step. Each takes an owned request, and returns what it observed.
 //!
 //! No executor knows the run's state or judges its own result: `pipeline::classify` does that.
 
@@ -33,7 +33,7 @@ use std::path::PathBuf;
 use std::rc::Rc;
 use tokio::time::Instant;
 
-/// How long a step that may already have ended gets to say so, once its time is up.
+/// Extra time after the deadline for a step that may already have ended to report its result.
 const OVERTIME: SignedDuration = SignedDuration::from_secs(2);
 
 pub struct StepRequest {
@@ -41,7 +41,7 @@ pub struct StepRequest {
     pub executor: Executor,
 }
 
-/// What every kind of step is told.
+/// What every kind of step is given.
 pub struct StepContext {
     pub recorder: StepRecorder,
     /// The run's own folder.
@@ -50,7 +50,7 @@ pub struct StepContext {
     pub mask: Rc<Mask>,
     pub timeout: SignedDuration,
     pub home: Home,
-    /// For a step that runs an agent's commands or its code.
+    /// The sandbox's limits, if the step runs an agent's commands or its code.
     pub sandbox: Option<Limits>,
     pub workspace: Option<workspace::Preparation>,
     pub dry: Option<dry::DryRunStep>,
@@ -73,7 +73,7 @@ pub enum Executor {
     Card(card::CardRequest),
     Workspace(Box<workspace::WorkspaceRequest>),
     Apply(Box<workspace::Application>),
-    /// A dry run gives this in place of a pre command.
+    /// The output that a dry run uses in place of running a pre command.
     StandIn(String),
     /// The runner already knows that the step cannot start.
     Refused(RawResult),
@@ -84,13 +84,13 @@ struct RunningStep {
     context: StepContext,
     scope: ProcessScope,
     deadline: Instant,
-    /// It is opened when it is first needed.
+    /// The sandbox, which is opened when it is first needed.
     sandbox: OnceCell<Box<Sandbox>>,
-    /// What an agent's file tools have written, which outlasts a time-out.
+    /// The paths that an agent's file tools have written. They are kept here to survive a time-out.
     written: RefCell<BTreeSet<PathBuf>>,
 }
 
-/// What an executor learns on the way. It is kept apart so that it outlasts a time-out.
+/// What an executor learns as it works. It is kept outside the future, to survive a time-out.
 #[derive(Default)]
 struct StepNotes {
     model: Option<String>,
@@ -174,7 +174,7 @@ impl Executor {
                 step.scope.output.write(template.fill().await?.as_bytes());
                 Ok(RawResult::Done)
             }
-            // These futures are large, and a shell step should not carry them.
+            // Box these large futures, so that a shell step's future stays small.
             Self::Model(request) => Box::pin(request.perform(step, findings)).await,
             Self::ModelStep(request) => Box::pin(request.perform(step, findings)).await,
             Self::Send(request) => Box::pin(request.perform(step)).await,
@@ -192,21 +192,21 @@ impl Executor {
         }
     }
 
-    /// Says whether the run may go on as if none of the step's processes were left.
+    /// Ends the step's processes where needed. Returns false if any are left that count as orphans.
     async fn end_processes(&self, scope: &ProcessScope, seen: &RawResult) -> bool {
         match self {
             _ if seen.is_cut_short() => scope.end(GRACE).await,
             // A command that ended by itself may leave a background child.
             Self::Command(request) => !request.awaits_children || scope.is_over(),
-            // Nothing that a model started may stay.
+            // No process that a model started may outlive its step.
             _ => scope.end(SECOND * 2).await,
         }
     }
 }
 
 impl RunningStep {
-    /// A step that cannot start for want of room, descriptors or processes waits, and its time does
-    /// not run meanwhile.
+    /// Runs the executor until it ends, times out or is halted. A step that cannot start for lack
+    /// of disk space, file descriptors or processes waits, and then gets its full time-out.
     async fn attend(
         &mut self,
         executor: &Executor,
@@ -230,7 +230,8 @@ impl RunningStep {
                 text,
             }) = &seen
             else {
-                // What it made, and perhaps paid for, is not lost to a full disk.
+                // On a full disk, wait for space, so that output that may have been paid for is not
+                // lost.
                 if seen == RawResult::Done {
                     tokio::select! {
                         () = self.scope.output.await_room() => {}
@@ -249,8 +250,8 @@ impl RunningStep {
         }
     }
 
-    /// The time-out says nothing about a step that ended while this process was stopped or busy,
-    /// so a step that may have ended gets a moment to be heard.
+    /// Resolves at the step's deadline. The step may have ended in time while this process was
+    /// suspended or busy, so in that case it gets `OVERTIME` to report its result.
     async fn time_is_up(&self) {
         tokio::time::sleep_until(self.deadline).await;
         let woke_late = clock::signed(self.deadline.elapsed()) > MILLISECOND * 50;
@@ -259,7 +260,8 @@ impl RunningStep {
         }
     }
 
-    /// `None` for a step that has no sandbox. `launch` is how its commands start.
+    /// Returns the step's sandbox, if it has one, opening it on first use. `launch` is how its
+    /// commands start.
     async fn sandbox(&self, launch: &Launch) -> crate::error::Result<Option<&Sandbox>> {
         if let (Some(limits), None) = (&self.context.sandbox, self.sandbox.get()) {
             let opened = Box::pin(Sandbox::open(limits.clone(), launch)).await?;
@@ -268,8 +270,8 @@ impl RunningStep {
         Ok(self.sandbox.get().map(|sandbox| &**sandbox))
     }
 
-    /// A signal to bubblewrap would kill all of its processes at once, so they first get their
-    /// grace.
+    /// Asks the sandboxed processes to stop, and waits for the grace period. A signal to bubblewrap
+    /// itself would kill them all at once.
     async fn stop_sandbox(&self, sandbox: &Sandbox) {
         let has_ended = async {
             while self.scope.is_last_running() {
@@ -291,7 +293,7 @@ impl RunningStep {
         }
     }
 
-    /// `what` is "the text" or the like.
+    /// Fails if `text` holds a secret. `what` names the text in the error, as in "the reply".
     fn refuse_secrets(&self, text: &str, what: &str) -> Result<(), Cause> {
         match self.context.mask.found_in(text) {
             Some(name) => Err(crate::text::mask::not_delivered(what, name).into()),
@@ -341,7 +343,7 @@ impl RunningStep {
     }
 }
 
-/// A marker counts only as all that a command printed, so no gathered line can skip a run.
+/// Whether the whole output is a skip marker. A marker within gathered text must not skip a run.
 fn is_skip_marker(printed: &[u8]) -> bool {
     let printed = String::from_utf8_lossy(printed);
     SKIP_MARKERS.contains(&printed.trim_start_matches('\u{feff}').trim())

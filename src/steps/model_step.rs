@@ -7,9 +7,9 @@ use crate::text;
 use serde_json::json;
 
 pub enum ModelStepRequest {
-    /// Before the handler.
+    /// A pre step, whose reply is its output.
     Reply(model::ModelRequest),
-    /// Among the checks.
+    /// A check, in which the model passes or fails the draft.
     Review(model::ModelRequest),
 }
 
@@ -20,7 +20,7 @@ struct Review {
 }
 
 impl ModelStepRequest {
-    /// A reviewer sees the draft even if its prompt does not name it.
+    /// Builds a review. The draft is added to the prompt unless a template already includes it.
     pub fn review(mut request: model::ModelRequest) -> Self {
         let spec = &mut request.spec;
         let shows_draft = |text: &str| template::names(text).any(|name| name == "output");
@@ -46,7 +46,7 @@ impl ModelStepRequest {
         findings: &mut StepNotes,
     ) -> Result<RawResult, Cause> {
         let (Self::Reply(request) | Self::Review(request)) = self;
-        // A model that could not be asked says nothing about the draft or the day.
+        // A failed model call is no judgement of the draft or the input, so it counts as `Blocked`.
         let blocked = |cause: Cause| {
             match cause.kind {
                 CauseKind::Step => Cause::new(CauseKind::Blocked, cause.text),

@@ -17,9 +17,9 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard};
 
-/// Linux takes 128 KiB for one variable with its name.
+/// Linux allows 128 KiB for one variable, including its name.
 const MAX_VARIABLE: u64 = (128 << 10) - 128;
-/// macOS takes 1 MiB for all variables with the arguments.
+/// macOS allows 1 MiB for all variables and arguments together.
 const MAX_VARIABLES: u64 = 512 << 10;
 
 /// The folder, within the run's, for copies that hold a secret.
@@ -37,12 +37,12 @@ pub struct StepOutput {
 pub struct Joined(pub Vec<StepOutput>);
 
 impl Joined {
-    /// At most this many bytes.
+    /// An upper bound on the joined size, in bytes.
     pub fn size(&self) -> u64 {
         self.0.iter().map(|output| output.stored.blob.len + 1).sum()
     }
 
-    /// The same outputs with their secrets.
+    /// Returns the outputs with their secrets restored.
     pub fn unmasked(&self, mask: &Mask) -> Result<Self> {
         let mut outputs = self.clone();
         for output in &mut outputs.0 {
@@ -73,7 +73,7 @@ impl Joined {
         Ok(())
     }
 
-    /// As a variable or a placeholder holds it: without NULs and trailing line breaks.
+    /// Returns the bytes for a variable or a placeholder, without NULs and trailing line breaks.
     pub fn value(&self) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
         self.visit(|chunk| {
@@ -85,7 +85,8 @@ impl Joined {
         Ok(bytes)
     }
 
-    /// What was checked and approved is what is delivered.
+    /// Fails if a stored output has changed, so that only what was checked and approved is
+    /// delivered.
     pub fn require_intact(&self) -> Result<()> {
         for StepOutput { step, stored, .. } in &self.0 {
             if !stored.is_intact()? {
@@ -116,7 +117,7 @@ impl Joined {
 #[derive(Clone)]
 pub struct OutputFiles {
     folder: PathBuf,
-    /// Each file as it was written. One that a command has changed is written again.
+    /// Each file's stamp from when it was written. A file that a command changed is written again.
     written: Arc<Mutex<HashMap<PathBuf, Stamp>>>,
 }
 
@@ -155,7 +156,7 @@ impl OutputFiles {
         Ok(path)
     }
 
-    /// Once the run rests, large copies are not worth their room, and no copy may keep a secret.
+    /// Removes the large copies and all that hold a secret, once the run rests or ends.
     pub async fn tidy(&self) {
         remove_unmasked(&self.folder);
         let written = std::mem::take(&mut *self.written());
@@ -174,13 +175,13 @@ pub fn remove_unmasked(run_dir: &std::path::Path) {
 pub struct OutputVariables {
     pub files: OutputFiles,
     pub variables: Vec<(String, Joined)>,
-    /// Gives the outputs their secrets back. Only the user's own commands have it.
+    /// The mask that restores the outputs' secrets. It is set only for the user's own commands.
     pub unmask_with: Option<Mask>,
 }
 
 impl OutputVariables {
-    /// Sets each variable that fits in the environment, and every `_FILE`. Gives a note for each
-    /// that does not fit, or an error if one of these `lines` of shell seems to read it.
+    /// Sets each variable that fits in the environment, and every `_FILE`. Returns a note for each
+    /// that does not fit, or an error if one of the shell `lines` seems to read it.
     pub async fn add_to(&self, launch: &mut Launch, lines: &[&str]) -> Result<Vec<String>> {
         let size = self.size();
         let variables = self.clone();
@@ -210,7 +211,7 @@ impl OutputVariables {
         } else {
             launch.code_of(lines)
         };
-        // Those that the command is known to read get the room first.
+        // Variables that the command is known to read get the space first.
         self.variables
             .sort_by_cached_key(|(name, _)| code.place_of(name).is_none());
         let mut room = MAX_VARIABLES;

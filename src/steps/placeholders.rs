@@ -13,7 +13,7 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-/// The most that one placeholder may hold.
+/// The most bytes that one placeholder may hold.
 pub const MAX_INSERT: u64 = 16 << 20;
 
 pub struct Placeholders {
@@ -21,9 +21,9 @@ pub struct Placeholders {
     pub now: Timestamp,
     pub zone: TimeZone,
     pub memory_file: PathBuf,
-    /// By name, such as `pre_output` or `steps.fetch`.
+    /// The outputs by placeholder name, such as `pre_output` or `steps.fetch`.
     pub outputs: HashMap<String, Joined>,
-    /// Gives the outputs their secrets back. A prompt never has it.
+    /// The mask that restores the outputs' secrets. It is never set for a prompt.
     pub unmask_with: Option<Mask>,
 }
 

@@ -1,4 +1,5 @@
-//! The steps that make a workspace and record its diffs, and what is done to it before any other.
+//! The steps that make a workspace, record its diffs and apply its change. Also prepares the
+//! workspace before any other step.
 
 use std::io::Read;
 use std::path::PathBuf;
@@ -12,7 +13,7 @@ use crate::pipeline::{Cause, RawResult};
 use crate::store::StoredOutput;
 use crate::sys::task;
 
-/// A larger file of Git LFS is not searched for secrets.
+/// A Git LFS file larger than this is not searched for secrets.
 const MAX_SEARCHED_FILE: u64 = 32 << 20;
 
 #[derive(Clone)]
@@ -21,7 +22,7 @@ pub enum WorkspaceRequest {
         workspace: Workspace,
         /// The commit on which the run's agent has already worked.
         pinned: Option<String>,
-        /// Of the user's own folder.
+        /// The limits for the user's own folder, not for the workspace.
         guard: Guard,
     },
     Baseline {
@@ -40,7 +41,7 @@ pub enum WorkspaceRequest {
 #[derive(Clone)]
 pub struct Application {
     pub diff: StoredOutput,
-    /// The commit that it starts from.
+    /// The commit that the diff starts from.
     pub commit: String,
     pub files: Vec<String>,
     /// The agent's folder.
@@ -51,7 +52,7 @@ pub struct Application {
 }
 
 impl Application {
-    /// Says whether any of the project's files had to change.
+    /// Applies the change, and returns whether any of the project's files had to change.
     pub fn carry_out(&self) -> Result<bool> {
         let patch = read_patch(&self.diff)?;
         if patch.is_empty() {
@@ -91,11 +92,11 @@ impl Application {
 pub struct Preparation {
     pub workspace: Workspace,
     pub restore: Option<(StoredOutput, Restore)>,
-    /// The step before was a check, whose changes are worth a word.
+    /// The previous step was a check, so any files that the restore puts back get a warning.
     pub follows_a_check: bool,
 }
 
-/// What is delivered or applied is what was checked, to the byte.
+/// Reads a stored diff. Fails if it has changed, so that only the checked bytes are ever used.
 pub fn read_patch(diff: &StoredOutput) -> Result<Vec<u8>> {
     if !diff.is_intact()? {
         return Err(failed!(
@@ -110,7 +111,7 @@ pub fn read_patch(diff: &StoredOutput) -> Result<Vec<u8>> {
 }
 
 impl Preparation {
-    /// Gives a note for the step's record.
+    /// Restores the workspace's files if needed, and returns any warning for the step's record.
     pub(super) fn carry_out(self) -> Result<Option<String>> {
         self.workspace.require_present()?;
         let Some((diff, how)) = &self.restore else {
@@ -148,7 +149,8 @@ impl WorkspaceRequest {
             .collect();
         findings.notes.extend(diff.notes);
         findings.commit = Some(diff.commit);
-        // The record masks it, so the record would no longer be the change.
+        // Refuse a change that holds a secret. The stored diff would be masked, and so would no
+        // longer match the change.
         let small_lfs_files = diff.lfs_files.iter().filter(|path| {
             path.metadata()
                 .is_ok_and(|file| file.len() <= MAX_SEARCHED_FILE)

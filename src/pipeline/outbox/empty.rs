@@ -1,11 +1,11 @@
-//! Whether a send whose text is empty is right to send nothing, or has failed.
+//! Decides whether a send with an empty text is skipped or fails.
 
 const SKIP_MARKER: &str = "APX_SKIP";
 
 /// What a send knows about its text and its run.
 #[derive(Clone, Copy, Default)]
 pub struct SendInputs<'a> {
-    /// Trimmed.
+    /// The text to send, trimmed.
     pub text: &'a str,
     pub has_files: bool,
     /// The text is all that the run's handler printed.

@@ -6,12 +6,13 @@ use crate::pipeline::{Attempt, Cause, CauseKind, End, Entry, Observation, RawRes
 /// An attempt's end, once the outbox has been taken into account.
 pub struct JudgedEnd {
     pub end: End,
-    /// A message that the attempt needed is still unsent.
+    /// A message that the attempt had to send is still unsent.
     pub left_messages: bool,
     pub note: Option<String>,
 }
 
-/// Corrects the `end` that follows from an exit code, which `|| true` can hide a failure from.
+/// Corrects the `end` that follows from the exit code by what the outbox shows, since `|| true` can
+/// hide a failed send.
 pub fn correct_end(
     attempt: Entry<&Attempt>,
     parts: &[Part],
@@ -21,7 +22,7 @@ pub fn correct_end(
     let only_sends = attempt.data.intent.only_sends;
     // The outbox shows all that a bare send did, unless a process of it is still alive.
     let is_accounted_for = only_sends && !observed.left_processes;
-    // A bare send's own exit code is true. Only a script can end well with a message unsent.
+    // A bare send's exit code is reliable. Only a script can succeed with a message unsent.
     let unsent = if only_sends && end == End::Ok {
         None
     } else {
@@ -73,7 +74,7 @@ pub fn lost_parts(parts: &[Part], attempt: Seq) -> impl Iterator<Item = &Part> {
         .filter(move |part| part.attempt == attempt && part.status == PartStatus::Unknown)
 }
 
-/// A part that this attempt was to send, and has not.
+/// Returns a required part that this attempt has not sent.
 pub fn unsent_part(parts: &[Part], attempt: Seq) -> Option<&Part> {
     parts.iter().find(|part| {
         part.attempt == attempt && !part.may_have_arrived() && !part.detail.is_optional
@@ -89,7 +90,8 @@ fn only_optional_failed(parts: &[Part], attempt: Seq) -> bool {
     failed.peek().is_some() && failed.all(|part| part.detail.is_optional)
 }
 
-/// How much of this attempt's messages has or may have gone, if that is not all.
+/// Returns a text such as "2 of the 3 parts", if only that much of this attempt's messages has or
+/// may have arrived.
 pub fn half_sent(parts: &[Part], attempt: Seq) -> Option<String> {
     let own = parts.iter().filter(|part| {
         part.attempt == attempt && (!part.detail.is_optional || part.may_have_arrived())

@@ -1,7 +1,7 @@
 //! Every rule of the outbox, which keeps a run from sending anything twice.
 //!
-//! A message is known by a digest of its destination and its content, and is cut into parts. A
-//! sender marks a part as `unknown` on disk before its request goes out, and as `sent` or
+//! A message is identified by a digest of its destination and its content, and is split into parts.
+//! A sender marks a part as `unknown` on disk before its request goes out, and as `sent` or
 //! `not_sent` once the answer is in. So a part that may have arrived is never taken for one that
 //! did not.
 //!

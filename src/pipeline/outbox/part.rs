@@ -6,10 +6,10 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
 string_enum!(PartStatus {
-    /// The request may be on its way. If it stays so, nobody knows whether it arrived.
+    /// The request may be in flight. If the status stays so, nobody knows whether it arrived.
     Unknown = "unknown",
     Sent = "sent",
-    /// It has not been tried, or provably did not arrive, so it may be sent.
+    /// The part has not been tried, or provably did not arrive, so it may be sent.
     NotSent = "not_sent",
 });
 
@@ -17,13 +17,13 @@ string_enum!(PartStatus {
 pub struct Part {
     /// A digest of the message's destination and content.
     pub message: String,
-    /// From 1.
+    /// The part's position in its message, from 1.
     pub number: u32,
     /// How many parts the message has.
     pub total: u32,
-    /// The attempt that sent it, or that is to.
+    /// The attempt that sent the part, or that is to send it.
     pub attempt: Seq,
-    /// The chat, room or address, for people.
+    /// The chat, room or address, for display.
     pub destination: String,
     pub status: PartStatus,
     pub detail: PartDetail,
@@ -34,16 +34,16 @@ pub struct Part {
 pub struct PartDetail {
     /// The channel's name.
     pub channel: String,
-    /// The name of the file that it is.
+    /// The file's name, if the part is an attachment.
     pub file: Option<String>,
     /// A digest of the part as it was rendered, if that is known.
     pub content: Option<String>,
-    /// Its refusal does not fail the run.
+    /// A refusal of this part does not fail the run.
     pub is_optional: bool,
-    /// The attempts that need it to arrive.
+    /// The attempts that need this part to arrive.
     pub needed_by: Vec<Seq>,
-    /// Its step had already sent another form of the message there. It goes only on a person's
-    /// word.
+    /// The step had already sent a different form of the message to this destination, so this part
+    /// is sent only if a person says so.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub follows_another_form: bool,
     /// The first of the tries whose answers were lost.
@@ -57,21 +57,21 @@ pub struct PartDetail {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Try {
     pub at: Timestamp,
-    /// See `Remedy::SameKey`.
+    /// A digest of the credentials that were used. See `Remedy::SameKey`.
     pub login: Option<String>,
 }
 
-/// How a service lets a lost answer be settled.
+/// What a service offers for resolving a lost answer.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Remedy {
     None,
-    /// It takes a request with the same key only once, within this time and for one login. `login`
-    /// is a digest.
+    /// The service ignores a repeated request with the same idempotency key, within this time and
+    /// for one login. `login` is a digest.
     SameKey {
         within: SignedDuration,
         login: String,
     },
-    /// What has arrived can be looked up. Not finding it proves nothing.
+    /// The service can look up messages that have arrived. Not finding one proves nothing.
     ReadBack,
 }
 
@@ -81,29 +81,29 @@ pub enum PartPlan {
     Send,
     ReadBack,
     AlreadySent,
-    /// Only a person can say whether it arrived.
+    /// Only a person can say whether the part arrived.
     InDoubt,
 }
 
 /// What a sender has done with a part.
 #[derive(Clone, Debug)]
 pub enum PartProgress {
-    /// Its request is about to go out, on a plan that was made when it had the status `from`.
+    /// The request is about to go out. `from` is the part's status when the send was planned.
     Begins { from: PartStatus, first_try: Try },
     Arrived {
         receipt: Option<String>,
         destination: String,
         note: Option<String>,
     },
-    /// No request that has ever gone out for it was accepted.
+    /// No request for this part has ever been accepted.
     DidNotArrive(String),
-    /// A try failed in a way that leaves its status as it is.
+    /// A try failed in a way that leaves the part's status unchanged.
     Failed(String),
 }
 
 impl PartProgress {
-    /// What a request that failed proves about a part that had the status `from` before it. Only a
-    /// clear refusal of a first request shows that the part has not arrived.
+    /// Returns what a failed request proves about a part whose status before it was `from`. Only a
+    /// clear refusal, with no earlier request in doubt, shows that the part has not arrived.
     pub fn after_failure(from: PartStatus, is_answer_lost: bool, cause: String) -> Self {
         if from == PartStatus::Unknown || is_answer_lost {
             Self::Failed(cause)
@@ -139,7 +139,7 @@ impl Part {
         }
     }
 
-    /// Changes nothing and says false if another sender has got there first.
+    /// Records a sender's progress. Returns false and changes nothing if another sender was first.
     pub fn advance(&mut self, progress: PartProgress) -> bool {
         match progress {
             _ if self.status == PartStatus::Sent => return false,
@@ -170,9 +170,8 @@ impl Part {
         true
     }
 
-    /// Holds back a part whose destination has another form of its message. Whether that form
-    /// counts as this one is a person's to say, as whether a part whose answer was lost has
-    /// arrived.
+    /// Marks the part as in doubt because its destination already has another form of the message.
+    /// As with a lost answer, only a person can say whether that form counts for this one.
     pub fn await_a_person(&mut self) {
         self.status = PartStatus::Unknown;
         self.detail.follows_another_form = true;
@@ -184,7 +183,7 @@ impl Part {
             && self.detail.first_try.is_none()
     }
 
-    /// Follows the id of its step.
+    /// Explains why the part needs a person, worded to follow the id of its step.
     pub fn why_it_waits(&self) -> String {
         format!(
             "has a changed message for {}, which already got an earlier form of it, so that was \
@@ -193,7 +192,7 @@ impl Part {
         )
     }
 
-    /// Takes the word of a person or a `confirm`.
+    /// Applies the verdict of a person or a `confirm` on whether the part arrived.
     pub fn resolve(&mut self, arrived: bool) {
         if arrived && self.awaits_a_persons_word() {
             self.detail.note = Some("this form was not sent; the earlier one counts for it".into());
@@ -209,7 +208,7 @@ impl Part {
         self.status != PartStatus::NotSent
     }
 
-    /// As in "part 2 of 3 of a message to team".
+    /// Describes the part, as in "part 2 of 3 of a message to team".
     pub fn in_words(&self) -> String {
         let channel = &self.detail.channel;
         match (&self.detail.file, self.total) {

@@ -7,8 +7,8 @@ use crate::pipeline::{
 use crate::routine::{Command, StepId};
 use std::collections::HashSet;
 
-/// A message's parts, given the run's `earlier` ones. `None` if some have gone and were cut or
-/// rendered in another way, so that the rest would not fit them.
+/// Merges a message's `fresh` parts with what the run's `earlier` parts say about them. Returns
+/// `None` if some were sent but split or rendered differently, so that the rest would not fit them.
 pub fn take_up(earlier: &[Part], fresh: Vec<Part>) -> Option<Vec<Part>> {
     let is_of_it = |old: &&Part| fresh.first().is_some_and(|new| new.message == old.message);
     let gone: Vec<&Part> = earlier
@@ -55,8 +55,8 @@ pub fn take_up(earlier: &[Part], fresh: Vec<Part>) -> Option<Vec<Part>> {
         .then(|| fresh.iter().map(merge).collect())
 }
 
-/// The parts by which the bare send that is now `attempt` has already sent another message than
-/// `digest`. A script may send several messages, so nothing can be said of its.
+/// Returns the parts of any message other than `digest` that this bare send's step may already have
+/// sent. Returns none for a script, which may rightly send several messages.
 pub fn other_forms<'a>(
     journal: &Journal,
     parts: &'a [Part],
@@ -84,8 +84,8 @@ pub fn other_forms<'a>(
         .collect()
 }
 
-/// A bare send that goes on after a crash answers for what its last attempt left, even if it never
-/// gets as far as the outbox.
+/// Passes the unsent parts of a bare send's cut-off attempt to its next attempt. That attempt is
+/// then judged by them, even if it fails before it reaches the outbox.
 pub fn inherit_parts(journal: &Journal, intent: &Intent) -> Option<Change> {
     if !intent.only_sends {
         return None;
@@ -98,8 +98,8 @@ pub fn inherit_parts(journal: &Journal, intent: &Intent) -> Option<Change> {
     })
 }
 
-/// A part of the message that an earlier attempt of this bare send began. `attempt` then finishes
-/// that message, whatever has since become of the files that it was made from.
+/// Returns a part of the message that an earlier attempt of this bare send began. `attempt` then
+/// finishes that message, even if the files that it was made from have changed.
 pub fn begun_part<'a>(journal: &Journal, parts: &'a [Part], attempt: Seq) -> Option<&'a Part> {
     let own = &journal.attempt(attempt)?.data.intent;
     if !own.only_sends {
@@ -117,8 +117,8 @@ pub fn begun_part<'a>(journal: &Journal, parts: &'a [Part], attempt: Seq) -> Opt
     })
 }
 
-/// One part of each message that the resend `attempt` must send, oldest first. Those are the
-/// messages that its command needed and has not seen arrive.
+/// Returns one part of each message that the resend `attempt` must send, oldest first. Those are
+/// the messages that its command required and that are not known to have arrived.
 pub fn parts_to_resend<'a>(journal: &Journal, parts: &'a [Part], attempt: Seq) -> Vec<&'a Part> {
     let Some(resend) = journal.attempt(attempt) else {
         return Vec::new();
@@ -152,7 +152,7 @@ pub fn has_sent_any(attempt: Entry<&Attempt>, parts: &[Part]) -> bool {
 /// Whether a post command that ran with the inputs `then` may run again with `now`, with no risk of
 /// delivering the draft twice.
 pub fn may_run_for_new_inputs(command: &Command, then: PostInputs, now: PostInputs) -> bool {
-    // The outbox gives no channel the same message again, nor another form of it.
+    // The outbox sends no channel the same message twice, nor another form of it.
     if command.is_bare_send {
         return true;
     }
@@ -162,8 +162,8 @@ pub fn may_run_for_new_inputs(command: &Command, then: PostInputs, now: PostInpu
 }
 
 impl Journal {
-    /// The attempt in which a step did its work, if messages of it are still to go. The step is
-    /// then not run again: only they are sent.
+    /// Returns the attempt in which a step did its work, if that left messages unsent. The step's
+    /// command is then not run again; a resend sends only those messages.
     pub fn attempt_with_unsent_messages(&self, id: &StepId) -> Option<Entry<&Attempt>> {
         let own = self.last_own_attempt(id)?;
         let is_confirmed = self.verdict(own.seq).is_some_and(|verdict| {
@@ -183,7 +183,8 @@ impl Journal {
 }
 
 impl Attempt {
-    /// Whether it is a send that its runner's end cut off. The outbox lets it go on by itself.
+    /// Whether this is a send that was cut off when its runner stopped. The outbox makes it safe to
+    /// resume without a person.
     pub fn is_cut_off_send(&self) -> bool {
         self.intent.only_sends && self.cause_kind() == Some(CauseKind::CutOff)
     }

@@ -54,7 +54,7 @@ impl<'a> PlanInput<'a> {
             }))
         };
         match (self.journal.answer(asked.seq), self.edit(draft)) {
-            // Whoever edited the draft approved it, now that it has passed the checks.
+            // An edit counts as its author's approval, now that it has passed the checks.
             (None, Some(edit)) if draft > asked.seq => close(ApprovalAnswer::Approved {
                 decider: edit.decider.clone(),
                 digest,
@@ -84,7 +84,8 @@ impl<'a> PlanInput<'a> {
         }
     }
 
-    /// A notice that fails is reported, and the run waits all the same.
+    /// Sends the approval's notifications, and then waits. A failed one is reported, and the run
+    /// waits all the same.
     fn notify_and_wait(
         self,
         approval: &'a Approval,
@@ -117,8 +118,8 @@ impl<'a> PlanInput<'a> {
         })
     }
 
-    /// Binds an approval to the draft, the diff, and all in the definition that shapes the
-    /// delivery. Stored approvals hold this digest, so its form never changes.
+    /// Returns the digest that binds an approval to the draft, the diff, and every key that shapes
+    /// the delivery. Stored approvals hold this digest, so its form must never change.
     fn approval_digest(self, draft: Seq, diff: Option<Seq>) -> String {
         // There is no `..`, so that whoever adds a key must say here whether it shapes the
         // delivery.

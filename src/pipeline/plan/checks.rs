@@ -7,7 +7,7 @@ use crate::routine::StepId;
 use std::ops::ControlFlow::{Break, Continue};
 
 impl<'a> PlanInput<'a> {
-    /// If a check refuses the draft, the handler is asked again or the run fails.
+    /// Plans a draft's checks. If one refuses the draft, the handler runs again or the run fails.
     pub(super) fn check(self, step: HandlerStep<'a>, draft: Seq, summary: &mut SoFar) -> Flow<'a> {
         if self
             .journal
@@ -34,7 +34,7 @@ impl<'a> PlanInput<'a> {
         }
     }
 
-    /// For the run's draft, once it has passed its checks.
+    /// Releases a checked draft to the post commands, after its approval if the routine needs one.
     pub(super) fn release(self, draft: Seq, summary: &mut SoFar) -> Flow<'a> {
         summary.results.verified = self
             .routine
@@ -56,7 +56,7 @@ impl<'a> PlanInput<'a> {
         }
     }
 
-    /// Whether a dry run held back the draft or one of its checks, so that nothing was verified.
+    /// Whether a dry run only previewed the draft or one of its checks, so nothing was verified.
     fn is_previewed(self, draft: Seq) -> bool {
         let concerns_draft = |attempt: &Entry<&Attempt>| {
             attempt.seq == draft || attempt.data.intent.role == Role::Check { draft }
@@ -91,7 +91,7 @@ impl<'a> PlanInput<'a> {
                 return Continue(Some(cause));
             }
         }
-        // A person's own text has no sources that apx knows.
+        // Skip the link check for a person's own text, whose sources apx does not know.
         let is_a_models = self.journal.attempt(draft).is_some();
         if is_a_models && step.model.is_some_and(|spec| spec.check_links) {
             let links = OwnStep {
@@ -125,7 +125,7 @@ impl<'a> PlanInput<'a> {
         mut cause: Cause,
         summary: &mut SoFar,
     ) -> Flow<'a> {
-        // Once an edit is approved it is the run's draft, and fails like any other.
+        // An unapproved edit that fails is only withdrawn. An approved one fails like any draft.
         if self.edit(draft).is_some()
             && self
                 .journal
@@ -137,8 +137,8 @@ impl<'a> PlanInput<'a> {
                 cause: cause.text,
             }));
         }
-        // A draft that a person asked for has its own `attempts`, and so has a stage that is
-        // retried.
+        // The count towards `attempts` restarts when a person sends a draft back, and for a stage
+        // when the run is retried.
         let sent_back = self
             .journal
             .sent_back()

@@ -7,22 +7,22 @@ use crate::pipeline::entry::Verdict;
 use crate::pipeline::{Attempt, Doubt, End, Entry, Event, Role, Ruling, Seq, Task};
 use crate::routine::{Handler, ModelSpec, Stage, StepId};
 
-/// The handler, or one of its stages, at its turn in the walk.
+/// The handler, or one of its stages, as the planner reaches it.
 #[derive(Clone, Copy)]
 pub(super) struct HandlerStep<'a> {
     pub id: &'a StepId,
     pub model: Option<&'a ModelSpec>,
     pub stage: Option<&'a Stage>,
-    /// The stage before it, with the draft of it that passed.
+    /// The previous stage, with its draft that passed the checks.
     pub previous: Option<(&'a Stage, Seq)>,
     /// The entry after which the agent started again on newer files, or 0.
     pub fresh_start: Seq,
-    /// Its draft is the run's.
+    /// This is the last stage or the only handler, so its draft is the run's draft.
     pub is_last: bool,
 }
 
 impl HandlerStep<'_> {
-    /// What it did before this entry was built on an earlier stage's outdated work.
+    /// The entry after which this step's attempts count. Earlier ones built on outdated work.
     pub fn since(&self) -> Seq {
         self.previous.map_or(self.fresh_start, |(_, draft)| draft)
     }
@@ -61,7 +61,8 @@ impl<'a> PlanInput<'a> {
         }
     }
 
-    /// `None` if the run has come to an end without one.
+    /// Plans each stage and its checks, and returns the final draft. `None` if the run has come to
+    /// an end without one.
     pub(super) fn checked_draft(self, summary: &mut SoFar) -> Flow<'a, Option<Seq>> {
         self.baseline(summary)?;
         let stages = &self.routine.stages;
@@ -134,7 +135,7 @@ impl<'a> PlanInput<'a> {
                 return Continue(Some(resolved.seq));
             }
             (End::Failed(_), _) if last.manual_retries == self.manual_retries => {
-                // What a failed agent left is kept as evidence, and goes no further.
+                // A failed agent's changes are recorded as evidence, and are not used.
                 self.record_diff(step, last.seq, &mut summary.clone())?;
                 summary.fail(last.data.failure());
             }
@@ -167,7 +168,8 @@ impl<'a> PlanInput<'a> {
         summary.run(step.id, Role::Handler, task)
     }
 
-    /// Without a workspace a retry restores no file, so what the stage before left may be gone.
+    /// After a retry, repeats the previous stage's checks. Without a workspace a retry restores no
+    /// files, so what that stage left may be gone.
     fn check_previous_again(self, step: HandlerStep<'a>, summary: &SoFar) -> Flow<'a> {
         if self.routine.workspace.is_some() {
             return Continue(());
@@ -192,7 +194,7 @@ impl<'a> PlanInput<'a> {
         }
     }
 
-    /// Whether a retry has found this stage's draft refused by a check, so that the stage starts
+    /// Whether a check refused this stage's draft before the last retry, so that the stage starts
     /// over.
     pub(super) fn was_refused_before_retry(self, step: HandlerStep<'a>, draft: Seq) -> bool {
         let is_vouched_for = self.journal.verdict(draft).and_then(Verdict::happened) == Some(true);

@@ -1,7 +1,7 @@
 //! The planner: the next action of a run, from its definition and its journal.
 //!
-//! It keeps no place. Each call walks the run from its first step, passes what the journal shows
-//! as done, and stops at the first thing that is not. So resuming, retrying, resolving and
+//! It keeps no position. Each call walks the run from its first step, passes over what the journal
+//! shows as done, and stops at the first thing that is not. So resuming, retrying, resolving and
 //! approving are all "add an entry, and ask again".
 
 mod approval;
@@ -28,14 +28,14 @@ pub struct PlanInput<'a> {
     pub routine: &'a Routine,
     pub journal: &'a Journal,
     pub now: Timestamp,
-    /// For `between`.
+    /// The time zone in which a `between` is read.
     pub zone: &'a TimeZone,
     pub manual_retries: u32,
     pub crashes: u32,
     pub dry: bool,
     /// The pre output and the items equal those of the last run that dealt with its input.
     pub is_input_unchanged: bool,
-    /// For a notice: `on_failure`, or `on_recovery`.
+    /// The commands that a notice runs, such as those of `on_failure` or `on_recovery`.
     pub notice_commands: &'a [Command],
 }
 
@@ -44,7 +44,7 @@ pub enum Action<'a> {
     Run(Work<'a>),
     /// Add this to the journal, and ask again.
     Append(Event),
-    /// Give each value of `for_each` its run.
+    /// Start one run for each value of `for_each`.
     ShareOut(&'a [String]),
     /// Open an approval.
     Ask(Question),
@@ -65,14 +65,14 @@ pub enum Action<'a> {
     Finish(Ending, Results),
 }
 
-/// How the run would end if it ended where the walk has come to.
+/// The planner's state during its walk, including how the run would end if it stopped here.
 #[derive(Clone, Debug, PartialEq)]
 pub struct SoFar {
     pub ending: Ending,
     pub results: Results,
     /// The draft that post commands get, once it has passed its checks and any approval.
     pub released: Option<Seq>,
-    /// The diff that gives the workspace's files at this point.
+    /// The diff that describes the workspace's files at this point.
     pub diff: Option<Seq>,
 }
 
@@ -151,7 +151,7 @@ impl SoFar {
         self.ending = Ending::Skipped { reason };
     }
 
-    /// Asks for a step.
+    /// Stops the walk with the action that runs this step.
     fn run<'a, T>(&self, id: &StepId, role: Role, task: Task<'a>) -> Flow<'a, T> {
         Break(Action::Run(Work {
             id: id.clone(),
@@ -189,8 +189,8 @@ impl<'a> PlanInput<'a> {
         }
     }
 
-    /// A step that apx does itself and that is safe to repeat. Only its tries after the entry
-    /// `since` count. Gives the one that passed.
+    /// Plans a built-in step that is safe to repeat. Only attempts after the entry `since` count.
+    /// Returns the attempt that passed, or the cause of the failure.
     fn own_step(
         self,
         step: OwnStep<'a>,
@@ -225,8 +225,8 @@ impl<'a> PlanInput<'a> {
         }
     }
 
-    /// A step may be what kills the runner, so each is resumed only once. A send or a plain text is
-    /// not suspected.
+    /// Whether to give up on a step that keeps being cut off. The step may be what kills the
+    /// runner, so it is resumed only once. A send or a plain text is exempt.
     fn keeps_crashing(self, work: &Work) -> bool {
         let cut_offs = self
             .journal
@@ -261,14 +261,14 @@ impl<'a> PlanInput<'a> {
         }
     }
 
-    /// The listing is over once the run has its claim, which is written with the listing's outcome.
+    /// Plans the listing. It is done once the run has a claim, which is written with its outcome.
     fn items(self, summary: &mut SoFar) -> Flow<'a> {
         match (self.journal.claim(), &self.routine.items) {
             (Some(claim), _) if claim.data.detail.count == 0 => {
                 summary.skip("no item is new".into())
             }
             (Some(_), _) | (None, None) => {}
-            // `retry --current` has brought items to a run that has done its work without.
+            // `retry --current` has added `items` after the handler ran, so they are ignored.
             _ if self.journal.has_reached_handler() => {}
             (None, Some(Items::Fixed(values))) => return Break(Action::ShareOut(values)),
             (None, Some(Items::Listed(source))) => {
@@ -281,9 +281,9 @@ impl<'a> PlanInput<'a> {
         Continue(())
     }
 
-    /// Says whether a pre command failed in a way that `skip_prompt_on` allows.
+    /// Plans the pre commands. Returns whether one failed, which `skip_prompt_on` may allow.
     fn pre(self, summary: &mut SoFar) -> Flow<'a, bool> {
-        // The pre output stands once the handler has used it.
+        // Pre commands never run again once the handler has used their output.
         if self.journal.has_reached_handler() {
             return Continue(false);
         }
@@ -299,7 +299,7 @@ impl<'a> PlanInput<'a> {
             .iter()
             .rposition(|step| step.command().is_some());
         for (place, step) in self.routine.pre_commands.iter().enumerate() {
-            // No model is paid for a run that is sure to be skipped.
+            // Do not pay for a model call in a run that is sure to be skipped.
             if step.model().is_some()
                 && (self.is_told_to_skip()
                     || (Some(place) > last_shell && self.skip_reason(failed).is_some()))

@@ -1,13 +1,11 @@
-//! The commands that tell a person of a failure or a recovery. Each has its turn, whatever becomes
-//! of the others.
+//! Plans the commands that send an alert or a recovery. Each runs even if the others fail.
 
 use super::{Action, PlanInput, SoFar};
 use crate::pipeline::{Ending, Notice, NoticeKind, Results, Role};
 use std::ops::ControlFlow::{Break, Continue};
 
 impl<'a> PlanInput<'a> {
-    /// The whole plan of a run that is a notice. A command that waits to be tried again holds up no
-    /// other.
+    /// Returns the next action of a notice. A command that waits for a retry blocks no other.
     pub(super) fn tell(self, notice: &Notice) -> Action<'a> {
         let ending = match notice.kind {
             NoticeKind::Recovery => Ending::Ok,

@@ -6,7 +6,7 @@ use crate::pipeline::{Doubt, PostInputs, Role, Status};
 use crate::routine::{Command, When};
 use std::ops::ControlFlow::Continue;
 
-/// The one rule for whether a post command runs. `status` is how the run stands at its turn.
+/// The one rule for whether a post command runs. `status` is the run's status at that point.
 fn runs_after(command: &Command, status: Status) -> bool {
     if status == Status::Unknown {
         return false;
@@ -36,7 +36,7 @@ impl<'a> PlanInput<'a> {
                 CommandState::InDoubt(doubt, cause) => summary.doubt(doubt, cause),
             }
         }
-        // A command in doubt keeps the run in doubt, even if its `when` passed over it just now.
+        // A command in doubt keeps the run in doubt, even if its `when` skipped it in this walk.
         if summary.ending.doubt().is_none()
             && let Some(attempt) = self.journal.in_doubt()
         {
@@ -45,7 +45,8 @@ impl<'a> PlanInput<'a> {
         Continue(())
     }
 
-    /// An agent's change is a part of its draft, and is held back with it.
+    /// Returns the summary that post commands get. An agent's change is part of its draft, so while
+    /// the draft is withheld they see the baseline's files.
     fn as_posts_see_it(self, summary: &SoFar) -> SoFar {
         let mut seen = summary.clone();
         if summary.released.is_none()

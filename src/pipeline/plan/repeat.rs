@@ -12,10 +12,11 @@ use crate::text::time::{self, MINUTE};
 use jiff::SignedDuration;
 use std::ops::ControlFlow::{Break, Continue};
 
-/// The waits double up to 17 minutes, so a notice that is a bare send is tried for about a day.
+/// How often a notice's bare send is retried. The waits double up to 17 minutes, so this lasts
+/// about a day.
 const MAX_RESENDS: u32 = 95;
 
-/// A command for which there is nothing more to do.
+/// The final state of a command for which the planner has nothing more to do.
 pub(super) enum CommandState {
     Done,
     Failed(Cause),
@@ -23,7 +24,7 @@ pub(super) enum CommandState {
 }
 
 impl CommandState {
-    /// For a command with no effects, where a doubt is only a failure.
+    /// Returns the cause, treating a doubt as a failure. This suits commands with no effects.
     pub(super) fn failure(self) -> Option<Cause> {
         match self {
             Self::Done => None,
@@ -33,7 +34,7 @@ impl CommandState {
     }
 }
 
-/// One command, at its turn in the walk.
+/// Plans one command, when the walk reaches it.
 struct CommandPlanner<'a, 's> {
     plan_input: PlanInput<'a>,
     command: &'a Command,
@@ -78,8 +79,8 @@ impl<'a> PlanInput<'a> {
         })
     }
 
-    /// The entry after which attempts of pre steps count. If they ran in a workspace, what they did
-    /// went with it.
+    /// The entry after which attempts of pre steps count. If they ran in a workspace, their work
+    /// was lost when that was replaced.
     fn pre_steps_count_since(self) -> Seq {
         if self.routine.applies_its_change() {
             0
@@ -139,7 +140,7 @@ impl<'a> CommandPlanner<'a, '_> {
         attempt.manual_retries == self.plan_input.manual_retries
     }
 
-    /// The wait before the next of its `retries`, if it has one left.
+    /// The wait before the command's next automatic retry. `None` if it has no retries left.
     fn backoff(&self) -> Option<SignedDuration> {
         let counts = |attempt: &Entry<&Attempt>| {
             self.is_since_last_retry(*attempt) && !attempt.data.is_interrupted()
@@ -183,7 +184,8 @@ impl<'a> CommandPlanner<'a, '_> {
         }
     }
 
-    /// Only a post command is worth sparing: the others here are safe to repeat.
+    /// Returns the attempt whose messages a resend should send. Only post commands get resends,
+    /// since the other commands are safe to repeat.
     fn attempt_with_unsent_messages(&self) -> Option<Entry<&'a Attempt>> {
         if matches!(self.role, Role::Post(_)) {
             self.plan_input
@@ -219,8 +221,8 @@ impl<'a> CommandPlanner<'a, '_> {
         self.start_after(self.backoff().unwrap_or_default())
     }
 
-    /// Goes by the strongest word on the last attempt: a person's, then its `confirm`'s, then its
-    /// own.
+    /// Decides what follows the command's last attempt. Precedence: a person's resolution, the
+    /// `confirm` result, the attempt's own end. The order of the match arms matters.
     fn after(&self, last: Entry<&'a Attempt>) -> Flow<'a, CommandState> {
         let in_doubt = |cause| Continue(CommandState::InDoubt(Doubt::about(last), cause));
         let verdict = self.plan_input.journal.verdict(last.seq);
@@ -254,9 +256,9 @@ impl<'a> CommandPlanner<'a, '_> {
             }
             _ if last.data.is_cut_off_send() && verdict.is_none() => self.start(),
             _ if attempt_with_unsent_messages => in_doubt(last.data.failure().text),
-            // Even a command that failed may have had its effect, so the world is read back first.
+            // Even a command that failed may have had its effect, so its `confirm` runs first.
             (_, Some(line)) => self.confirm(last, line, verdict),
-            // `retry --current` has taken its `confirm` away, which does not answer the question.
+            // `retry --current` may have removed the `confirm`, which does not resolve the doubt.
             (_, None) if verdict.and_then(Verdict::happened) == Some(false) => self.start_again(),
             (_, None) if last.data.intent.has_confirm || verdict.is_some() => in_doubt(format!(
                 "{} lost its confirm before that could tell",
@@ -300,8 +302,7 @@ impl<'a> CommandPlanner<'a, '_> {
                 .to_owned();
             if confirm.exit_code() == Some(1) {
                 why += " (a confirm says \"not there\" with exit code 100)";
-                // This casts doubt on a step that seemed to go well, but it allows no
-                // repeat.
+                // Exit code 1 fails a step that seemed to succeed, but it does not allow a repeat.
                 if last.data.end() == Some(&End::Ok) {
                     let cause = format!("{what}, and its confirm {why}");
                     return Continue(CommandState::Failed(cause.into()));
@@ -319,8 +320,8 @@ impl<'a> CommandPlanner<'a, '_> {
         ))
     }
 
-    /// The attempt had its effect. That settles a post command only if it acted on what the run
-    /// has come to since: one that ran for a failure has not delivered what a retry then made.
+    /// Decides what follows an attempt that had its effect. A post command is done only if its
+    /// inputs are still current: one that ran for a failure has not delivered a retry's draft.
     fn done(&self, last: Entry<&Attempt>, verdict: Option<Verdict>) -> Flow<'a, CommandState> {
         let (Role::Post(then), Role::Post(now)) = (last.data.intent.role, self.role) else {
             return Continue(CommandState::Done);
@@ -331,7 +332,8 @@ impl<'a> CommandPlanner<'a, '_> {
         if may_run_for_new_inputs(self.command, then, now) {
             return self.start();
         }
-        // Passing over it would report a delivery that never was; running it might deliver twice.
+        // Skipping the command would report a delivery that never happened, and running it might
+        // deliver twice.
         let cause = format!(
             "{} already ran when this run had failed, so it has not acted on the finished work",
             self.command.id
@@ -346,7 +348,8 @@ impl<'a> CommandPlanner<'a, '_> {
     }
 }
 
-/// What an attempt counts as having been given: what it was, or what a person vouched for.
+/// Returns the inputs that an attempt counts as having acted on: those that it really got, or those
+/// that a person's resolution vouched for.
 fn acted_on(then: PostInputs, now: PostInputs, verdict: Option<Verdict>) -> PostInputs {
     let Some(Verdict::Person(resolved)) = verdict else {
         return then;

@@ -10,8 +10,8 @@ use super::{Flow, OwnStep, PlanInput, SoFar};
 use crate::pipeline::{Cause, End, Role, Seq, Task};
 
 impl<'a> PlanInput<'a> {
-    /// Each retry and each restore gets a new workspace, unless a post command has begun in the old
-    /// one.
+    /// Plans the checkout and its setup. Each retry and each restore gets a new workspace, unless a
+    /// post command has begun in the old one.
     pub(super) fn workspace(self, summary: &mut SoFar) -> Flow<'a> {
         let Some(workspace) = &self.routine.workspace else {
             return Continue(());
@@ -40,7 +40,8 @@ impl<'a> PlanInput<'a> {
         Continue(())
     }
 
-    /// A draft speaks of its change, so it is held back if that cannot be applied.
+    /// Plans applying the agent's change. The draft describes that change, so it is withheld if the
+    /// change cannot be applied.
     pub(super) fn apply(self, summary: &mut SoFar) -> Flow<'a> {
         let Some(draft) = summary.released else {
             return Continue(());
@@ -69,8 +70,8 @@ impl<'a> PlanInput<'a> {
         self.routine.applies_its_change() && diff.is_some_and(|diff| diff.blob.len > 0)
     }
 
-    /// An agent that has nothing to say may still have done its work, so the last stage's change
-    /// goes on to its checks. Says whether it does.
+    /// Handles a reply that there is nothing to deliver. The agent may still have changed files, so
+    /// the last stage's change goes on to its checks. Returns whether it does.
     pub(super) fn after_skip(
         self,
         step: HandlerStep<'a>,
@@ -112,7 +113,7 @@ impl<'a> PlanInput<'a> {
         Continue(())
     }
 
-    /// Gives the cause if the change is out of bounds or could not be recorded.
+    /// Plans recording the diff. Returns a cause if the change is not allowed or was not recorded.
     pub(super) fn record_diff(
         self,
         step: HandlerStep<'a>,
@@ -143,13 +144,15 @@ impl<'a> PlanInput<'a> {
         })
     }
 
-    /// Whether the draft's files went with an earlier workspace before they were accepted.
+    /// Whether the draft's files were lost with an earlier workspace, before their diff was
+    /// accepted.
     pub(super) fn has_lost_its_files(self, draft: Seq) -> bool {
         draft < self.journal.last_checkout() && self.journal.diff_of(draft).is_none()
     }
 
-    /// Only a check's tries after this entry count. What it built went with an earlier workspace,
-    /// and may be what is delivered. An earlier stage's check stands while work is left to do.
+    /// The entry after which a check's attempts count. A check runs again in a new workspace, since
+    /// what it built is gone and may be what is delivered. An earlier stage's check does not,
+    /// unless the run had already reached its approval.
     pub(super) fn checks_count_since(self, check: &StepId) -> Seq {
         let checkout = self.journal.last_checkout();
         let mut of_earlier_stages = self

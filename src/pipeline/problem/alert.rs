@@ -1,4 +1,4 @@
-//! Which problems a person is told of, and when.
+//! Decides which problems an alert covers, and when it is sent.
 
 use super::{Awareness, Problem, ProblemKind};
 use crate::pipeline::NoticeKind;
@@ -9,13 +9,13 @@ use jiff::{SignedDuration, Timestamp};
 pub const AT_ONCE: Timestamp = Timestamp::UNIX_EPOCH;
 /// After an alert, a routine sends no other for this long.
 pub const QUIET: SignedDuration = HOUR;
-/// A problem that is still open is told again after this long.
+/// A problem that is still open gets a reminder after this long.
 pub const REMIND_AFTER: SignedDuration = DAY;
 
-/// Whose commands tell a person.
+/// How an alert or a recovery reaches a person.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Route {
-    /// Those that the routine or config.yaml has under `on_failure` or `on_recovery`.
+    /// The commands that the routine or config.yaml has under `on_failure` or `on_recovery`.
     Own,
     /// A bare send to the channel for alerts.
     Default,
@@ -31,8 +31,8 @@ pub struct Circumstances {
     pub now: Timestamp,
 }
 
-/// Gives the problems that an alert covers now, as they were, with news first. Each of `due` gets
-/// the time of its next alert.
+/// Returns the problems to alert for now, unalerted ones first, in their state before this call.
+/// Also updates each of `due` with the time of its next alert.
 pub fn plan(due: &mut [Problem], circumstances: &Circumstances) -> Vec<Problem> {
     let Circumstances { route, now, .. } = *circumstances;
     let mut wanted = Vec::new();
@@ -67,7 +67,8 @@ pub fn plan(due: &mut [Problem], circumstances: &Circumstances) -> Vec<Problem> 
 
 fn postponed_until(circumstances: &Circumstances, has_news: bool) -> Option<Timestamp> {
     let now = circumstances.now;
-    // A channel may yet be set up, and a reminder would only queue behind the pending alert.
+    // Postpone, since a channel may yet be set up, and a reminder would only queue behind the
+    // pending alert.
     if circumstances.route == Route::Nobody || (circumstances.is_one_pending && !has_news) {
         return Some(now + QUIET);
     }
@@ -78,7 +79,7 @@ fn postponed_until(circumstances: &Circumstances, has_news: bool) -> Option<Time
 }
 
 impl Problem {
-    /// What its alert's commands find in `APX_NOTICE`.
+    /// The value of `APX_NOTICE` for this problem's alert.
     pub fn notice_kind(&self) -> NoticeKind {
         match self.kind {
             ProblemKind::Waiting => NoticeKind::Waiting,

@@ -10,7 +10,7 @@ use crate::text::time::MINUTE;
 use jiff::{SignedDuration, Timestamp};
 use std::collections::BTreeMap;
 
-/// How long a daemon has to resume a run that was cut off in an effect, before that is an alert.
+/// How long a daemon has to resume a run that was cut off in an effect, before an alert is due.
 const TIME_TO_RESUME: SignedDuration = MINUTE;
 
 /// Open problems of one routine.
@@ -18,7 +18,8 @@ pub type Problems = BTreeMap<Subject, Problem>;
 
 /// Brings `open` up to date with a fact. `open` must hold the problems in the fact's scope.
 ///
-/// Says whether the fact is good news: a routine that has no fault left after it has recovered.
+/// Returns whether the fact is a success or a fix. If so, and the routine has no fault left, the
+/// routine has recovered.
 pub fn decide(open: &mut Problems, fact: &Fact, now: Timestamp) -> bool {
     match fact {
         Fact::Run(run) => {
@@ -75,7 +76,7 @@ pub fn decide(open: &mut Problems, fact: &Fact, now: Timestamp) -> bool {
 
 fn follow_run(open: &mut Problems, run: &RunFact, now: Timestamp) {
     let has_done_something = !matches!(run.standing, Standing::UnderWay | Standing::GivenUp);
-    // It stands for a missed slot from here on, so that nobody is advised to start another.
+    // This run does the missed slot's work, so nobody should be advised to start another.
     if has_done_something
         && (run.work == PLAIN_WORK || run.listed_for.as_deref() == Some(PLAIN_WORK))
     {
@@ -84,7 +85,7 @@ fn follow_run(open: &mut Problems, run: &RunFact, now: Timestamp) {
     if let Some(work) = &run.listed_for
         && run.standing != Standing::UnderWay
     {
-        // It listed when it began, which says nothing of a later run that could not.
+        // The listing happened when this run began, so it does not fix a later run's failure.
         close_unless_later(open, Subject::Work(work.clone()), run);
     }
     if let Standing::Failed { kind, had_draft } = run.standing {
@@ -124,7 +125,7 @@ fn follow_run(open: &mut Problems, run: &RunFact, now: Timestamp) {
     open_or_renew(open, problem, earlier);
 }
 
-/// A run's new state replaces whatever its old one had opened.
+/// Closes the problems that the run's previous state had opened.
 fn close_those_of(open: &mut Problems, run: &RunFact) {
     open.retain(|subject, problem| {
         let is_own = problem.run == Some(run.id) && problem.node == run.node;
@@ -133,7 +134,7 @@ fn close_those_of(open: &mut Problems, run: &RunFact) {
     });
 }
 
-/// A run has gone well, or has found nothing to do.
+/// Closes the problems that a successful or skipped run fixes.
 fn cure(open: &mut Problems, run: &RunFact) {
     let before_draft = Subject::Work(run.work.clone());
     // Sending an old draft does not show that a later run could have made one.
@@ -157,7 +158,8 @@ fn close_unless_later(open: &mut Problems, subject: Subject, run: &RunFact) {
     }
 }
 
-/// The same work failing again is the same problem, and the latest run stands for it.
+/// Records a failed run. A repeated failure of the same work is one problem, which names the latest
+/// run.
 fn fail(open: &mut Problems, run: &RunFact, kind: ProblemKind, had_draft: bool, now: Timestamp) {
     for problem in open.values_mut() {
         if problem.kind == ProblemKind::Alert && problem.alert_at.is_some() {
@@ -189,7 +191,8 @@ fn fail(open: &mut Problems, run: &RunFact, kind: ProblemKind, had_draft: bool, 
     open_or_renew(open, about(run, kind, subject, now), earlier);
 }
 
-/// An item's earlier failure lasts while a later run works on it, so that failing again is no news.
+/// Updates the problem of one of a run's items. An earlier failure stays open while a later run
+/// works on the item, so that failing again sends no new alert.
 fn follow_item_of_run(open: &mut Problems, run: &RunFact, item: &ItemFact, now: Timestamp) {
     let subject = Subject::Item(item.position);
     match (item.status, run.standing) {
@@ -235,7 +238,7 @@ fn about(run: &RunFact, kind: ProblemKind, subject: Subject, now: Timestamp) -> 
     problem
 }
 
-/// A problem that takes the place of an `earlier` one of its kind is not told as news again.
+/// Stores a problem. If it replaces an `earlier` one of its kind, it gets no new alert.
 fn open_or_renew(open: &mut Problems, mut problem: Problem, earlier: Option<Problem>) {
     let is_alike = |earlier: &Problem| {
         earlier.kind == problem.kind
@@ -252,7 +255,7 @@ fn open_or_renew(open: &mut Problems, mut problem: Problem, earlier: Option<Prob
 }
 
 fn is_dismissed(problem: &Problem, dismissal: Dismissal) -> bool {
-    // Such a problem closes only with its run.
+    // A problem whose subject is a run closes only when that run's state changes.
     if matches!(problem.subject, Subject::Run(_)) {
         return false;
     }

@@ -10,27 +10,27 @@ use crate::routine::{Routine, SkipOn};
 use crate::text;
 use jiff::Timestamp;
 
-/// The work of a slot, or of any run with no event, value or `--at` of its own.
+/// The `RunFact::work` of a slot, or of any run with no event, value or `--at` of its own.
 pub(super) const PLAIN_WORK: &str = "";
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Fact {
-    /// A run has come to a new state.
+    /// A run's state has changed.
     Run(Box<RunFact>),
     /// A listing or a person has changed these items, outside any run's ending.
     Items(Vec<ItemFact>),
-    /// Something is wrong. Finding it again is no news.
+    /// Something is wrong. Finding it again only updates the open problem.
     Found {
         kind: ProblemKind,
         subject: Subject,
         cause: String,
         run: Option<RunId>,
     },
-    /// It works again.
+    /// The subject works again, which counts towards a recovery.
     Fixed(Subject),
-    /// It no longer applies, which does not show that anything works.
+    /// The subject's problem no longer applies. That does not count towards a recovery.
     Lapsed(Subject),
-    /// Work that no run stands for was owed in a backup, and may have been done since.
+    /// The subject's work, which has no run, was pending in a backup and may have been done since.
     FromABackup(Subject),
     /// An alert's command has failed. With `may_run_again`, a later alert repeats it.
     AlertFailed {
@@ -39,18 +39,18 @@ pub enum Fact {
         cause: String,
         may_run_again: bool,
     },
-    /// The run came to its state in a terminal, where a person saw that.
+    /// The run ended or began to wait in a terminal, where a person saw it.
     Seen(RunId),
     Dismissed(Dismissal),
 }
 
-/// What a person has given up.
+/// Which problems a person has dismissed.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Dismissal {
     Run(RunId),
-    /// What no run stands for, such as a missed slot. What is still wrong with the routine stays.
+    /// The problems with no run, such as a missed slot. Those whose cause persists stay open.
     Rest,
-    /// The routine is disabled, so it owes no slots. Its events and items are still undone.
+    /// The routine is disabled, so no slots are pending. Problems of events and items stay open.
     Schedule,
     /// The routine is removed.
     Routine,
@@ -62,18 +62,19 @@ pub struct RunFact {
     pub node: Option<String>,
     pub standing: Standing,
     pub cause: String,
-    /// Its failure has had an alert by other means than this machine's problems.
+    /// The failure has already had an alert from elsewhere, such as from another machine.
     pub is_alerted: bool,
-    /// It is a retry that went on with the draft of an earlier try.
+    /// The run was retried, and continued with the draft from before the retry.
     pub has_old_draft: bool,
-    /// Runs that do the same work have the same text here.
+    /// Identifies the run's work: runs that do the same work have the same text here.
     pub work: String,
-    /// The work of the slot or the event whose items it has listed, or whose values it has shared
-    /// out. That much of it is done, whatever becomes of the items.
+    /// The `work` of the slot or event for which this run listed items or shared out values. That
+    /// work counts as done, whatever becomes of the items.
     pub listed_for: Option<String>,
-    /// Its one item, or its value of `for_each`.
+    /// The key of the run's one item, or its value of `for_each`.
     pub key: Option<String>,
-    /// The listed items that it was the last to take. If it has any, they are its work.
+    /// The listed items that this run was the last to claim. If any, its failure is tracked per
+    /// item.
     pub items: Vec<ItemFact>,
 }
 
@@ -87,15 +88,15 @@ pub struct ItemFact {
 /// A run's state, as far as problems depend on it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Standing {
-    /// It is queued, running or in a delay.
+    /// The run is queued, running or in a delay.
     UnderWay,
-    /// Its draft is ready, and waits for a time of day.
+    /// The run's draft is ready, and waits for its `between` window.
     AwaitsWindow,
-    /// With `is_announced`, the routine's own `approval` has told a person.
+    /// `is_announced` means that the routine's own `approval` has notified a person.
     AwaitsApproval {
         is_announced: bool,
     },
-    /// With `may_resume`, a daemon has yet to try whether the run settles itself.
+    /// `may_resume` means that a daemon has yet to try resolving the doubt without a person.
     InDoubt {
         may_resume: bool,
     },
@@ -104,9 +105,9 @@ pub enum Standing {
         had_draft: bool,
     },
     Ok,
-    /// It looked, and found nothing to do.
+    /// The run began, and found nothing to do.
     Skipped,
-    /// It was cancelled, rejected, or never run.
+    /// The run was cancelled or rejected, or never began.
     GivenUp,
 }
 
@@ -129,7 +130,7 @@ impl Fact {
         }
     }
 
-    /// `cause` is what is wrong with the subject, if anything is.
+    /// Returns `Found` if `cause` says what is wrong with the subject, and `Fixed` if it is `None`.
     pub fn found_or_fixed(kind: ProblemKind, subject: Subject, cause: Option<String>) -> Self {
         match cause {
             Some(cause) => Self::found(kind, subject, cause),
@@ -167,8 +168,8 @@ impl Fact {
 }
 
 impl RunFact {
-    /// `routine` is the definition that the run keeps to. Only a failed run needs it. `event_key`
-    /// is the id that the sender gave its event.
+    /// Builds the fact for a run. `routine` is the definition that the run uses, and is needed only
+    /// for a failed run. `event_key` is the id that the sender gave its event.
     pub fn of(
         record: &Record,
         routine: Option<&Routine>,
@@ -197,7 +198,8 @@ impl RunFact {
         }
     }
 
-    /// A shared run, of which only its book's summary is known. Such a run has no events or items.
+    /// Builds the fact for a shared run, which is known only from its summary in the shared state.
+    /// Such a run has no events or items.
     #[cfg(any(test, feature = "cluster"))]
     pub fn plain(id: RunId, standing: Standing) -> Self {
         Self {
@@ -216,14 +218,14 @@ impl RunFact {
 }
 
 impl Standing {
-    /// Whether a run in this state can open a problem. Any other only closes some.
+    /// Whether a run in this state can open a problem. Other states can only close problems.
     pub fn needs_a_person(run: &Run) -> bool {
         run.status().is_failure() || matches!(run.state, RunState::AwaitingApproval { .. })
     }
 }
 
-/// The work that an event asks for. Two that their sender has not told apart are known by their
-/// payloads.
+/// Returns the `RunFact::work` of an event. Events with no key from their sender are told apart by
+/// their payloads.
 pub fn work_of_event(key: Option<String>, payload: &text::blob::Blob) -> String {
     let digest = (payload.len > 0).then(|| payload.sha256.clone());
     work(&key.or(digest), &None, None)
@@ -236,7 +238,8 @@ fn work(event: &Option<String>, items: &Option<String>, as_of: Option<Timestamp>
     text::sha256(serde_json::json!([event, items, as_of]).to_string())[..32].into()
 }
 
-/// The runs for further items get theirs from the first, and `--item` from a person.
+/// Whether the run listed its own items. The runs for further items get theirs from the first run,
+/// and a run with `--item` gets it from a person.
 fn has_listed(run: &Run, journal: &Journal) -> bool {
     let is_its_own = journal
         .claim()
@@ -273,7 +276,8 @@ fn standing(record: &Record, routine: Option<&Routine>) -> Standing {
                 Some(CauseKind::Budget) => ProblemKind::Budget,
                 _ => ProblemKind::Failed,
             };
-            // With `unchanged`, later runs are skipped because of this very run.
+            // With `skip_prompt_on: unchanged`, this run makes later runs skip. Treat it as having
+            // a draft, so that those skips do not close its problem.
             let causes_skips = routine.is_some_and(|own| own.skip_prompt_on == SkipOn::Unchanged)
                 && unchanged::has_dealt_with_input(record);
             let had_draft = run.results.draft.is_some() || causes_skips;
@@ -286,8 +290,8 @@ fn standing(record: &Record, routine: Option<&Routine>) -> Standing {
     }
 }
 
-/// A book alerts for a copy that failed with no leave, and any machine's alert covers the failures
-/// that follow it.
+/// Whether the cluster covers the alert for this failure. The shared state alerts for a copy that
+/// failed with no permit, and any machine's alert covers the failures that follow it.
 fn is_alerted(run: &Run) -> bool {
     let is_alerted_elsewhere =
         |cluster_run: &ClusterRun| !cluster_run.is_holder || cluster_run.follows_an_alert;

@@ -16,11 +16,11 @@ pub use fact::{Dismissal, Fact, FactScope, ItemFact, RunFact, Standing, work_of_
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-/// The routine's name under which the machine's own problems are kept. No file can have it.
+/// The routine name under which the machine's own problems are stored. No file can have it.
 pub const MACHINE: &str = "(apx)";
 
 string_enum!(
-    /// The most pressing comes first.
+    /// The kinds are ordered with the most urgent first.
     #[derive(PartialOrd, Ord)]
     ProblemKind {
         Store = "store",
@@ -53,32 +53,32 @@ pub enum Subject {
     Run(RunId),
     /// Work that failed before it had a draft: a plain slot, an event, or a value of `for_each`.
     Work(String),
-    /// The same work, when it failed with a draft that no skipped run makes up for.
+    /// Work that failed with a draft. A later skipped run does not close this problem.
     Draft(String),
     /// A listed item, by its position among the routine's items.
     Item(i64),
-    /// A webhook that was turned away, by the work that it asked for.
+    /// A webhook that was refused, identified by the work that it asked for.
     RefusedEvent(String),
     /// One feed of several.
     Source(String),
     /// An `on_failure` or `on_recovery` command, by its id.
     AlertCommand(String),
-    /// A shared routine's problems of one kind, which this machine has taken on to alert for.
+    /// A shared routine's problems of one kind, for which this machine has agreed to alert.
     Shared(ProblemKind),
-    /// The routine's file, or for the machine config.yaml.
+    /// The routine's file, or config.yaml for a problem of the machine.
     File,
-    /// The file went without `routine remove`.
+    /// The routine's file disappeared without `routine remove`.
     MissingFile,
-    /// Its project's `routines/` is gone.
+    /// The project's `routines/` folder is gone.
     MissingFolder,
     /// `pause_after` or a file trigger has stopped the routine.
     Stopped,
     MissedSlot,
-    /// `expect_ok_within`.
+    /// The deadline that `expect_ok_within` sets.
     Deadline,
     /// A long run makes slot after slot skip.
     Overlap,
-    /// Items past `limit`, with no slot to come.
+    /// Items beyond `limit` are waiting, and no slot will come for them.
     Backlog,
     /// Watched files that changed between a backup and its restore.
     RestoredFiles,
@@ -92,9 +92,9 @@ pub enum Subject {
 }
 
 string_enum!(Awareness {
-    /// Nobody knows of it yet.
+    /// Nobody knows of the problem yet.
     New = "new",
-    /// It came about in a terminal, where a person saw it. Only a routine's own commands alert.
+    /// A person saw it happen in a terminal, so it gets an alert only through `on_failure`.
     Seen = "seen",
     Alerted = "alerted",
 });
@@ -104,28 +104,29 @@ pub struct Problem {
     pub kind: ProblemKind,
     pub subject: Subject,
     pub cause: String,
-    /// The run that a person goes on with, or cancels. Retention keeps it.
+    /// The run that a person should continue or cancel. Retention does not delete it.
     pub run: Option<RunId>,
     /// For a shared run, the machine on which it has that id.
     pub node: Option<String>,
-    /// The key of its item, or its value of `for_each`.
+    /// The key of the affected item, or the value of `for_each`.
     pub item: Option<String>,
     pub opened_at: Timestamp,
     /// When the same work last failed.
     pub updated_at: Timestamp,
     pub awareness: Awareness,
-    /// When it is next due for an alert, as news or as a reminder.
+    /// When the problem is next due for an alert or a reminder.
     pub alert_at: Option<Timestamp>,
 }
 
 impl Subject {
-    /// A routine has at most one of these, and none once its file has been read.
+    /// The subjects about a routine's file. A routine has at most one, and none once the file is
+    /// read.
     pub const OF_THE_FILE: [Self; 3] = [Self::File, Self::MissingFile, Self::MissingFolder];
 }
 
 impl ProblemKind {
-    /// The kinds that do not say that the routine's work went wrong. They hold back no recovery,
-    /// and fail no ping.
+    /// The kinds that do not mean that the routine's work went wrong. They neither prevent a
+    /// recovery nor make a ping report a failure.
     pub const NO_FAULT: [Self; 3] = [Self::Waiting, Self::Alert, Self::Ping];
 
     pub fn is_a_fault(self) -> bool {
@@ -137,8 +138,8 @@ impl ProblemKind {
     }
 }
 
-/// Whether one new run would do undone work, and repeat none. `is_under_way` says that a run is
-/// queued or running, and `has_slots` that the routine can run with no event.
+/// Whether one new run would do pending work without repeating any. `is_under_way` means that a run
+/// is queued or running, and `has_slots` that the routine can run with no event.
 pub fn needs_a_new_run(open: &[Problem], is_under_way: bool, has_slots: bool) -> bool {
     // The new run might do the very work that is in doubt.
     let is_in_doubt =
@@ -146,7 +147,7 @@ pub fn needs_a_new_run(open: &[Problem], is_under_way: bool, has_slots: bool) ->
     if open.iter().any(is_in_doubt) {
         return false;
     }
-    // Their keys keep items from being done twice.
+    // A new run is safe for items, since their keys keep them from being done twice.
     if open
         .iter()
         .any(|problem| problem.kind == ProblemKind::Items)
@@ -161,7 +162,7 @@ pub fn needs_a_new_run(open: &[Problem], is_under_way: bool, has_slots: bool) ->
 }
 
 impl Problem {
-    /// One that is due for its alert whatever the clock says.
+    /// Creates a problem that is due for an alert at once.
     pub fn new(kind: ProblemKind, subject: Subject, cause: String, now: Timestamp) -> Self {
         Self {
             kind,
@@ -177,13 +178,13 @@ impl Problem {
         }
     }
 
-    /// A person knows of it by other means, so it gets no alert.
+    /// Turns off alerts for a problem that a person knows of by other means.
     pub fn silence(&mut self) {
         self.awareness = Awareness::Alerted;
         self.alert_at = None;
     }
 
-    /// As `12`, or for a shared run `laptop-12`.
+    /// The run's id for display: `12`, or `laptop-12` for a shared run.
     pub fn run_name(&self) -> Option<String> {
         let id = self.run?;
         Some(match &self.node {

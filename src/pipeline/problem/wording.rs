@@ -6,7 +6,7 @@ use crate::text::{self, shell_quote};
 
 /// An alert names this many problems, and counts the rest.
 pub const MAX_IN_ALERT: usize = 5;
-/// In characters. With these, an alert is one message on every channel that has a limit of 2,000.
+/// Limits in characters. They keep an alert to one message on a channel that allows 2,000.
 const MAX_KEY: usize = 80;
 const MAX_CAUSE_IN_LIST: usize = 120;
 const MAX_CAUSE: usize = 1200;
@@ -19,7 +19,7 @@ pub struct Owner<'a> {
 }
 
 impl Owner<'_> {
-    /// The words that name the routine in a command, wherever that is typed.
+    /// The arguments that name the routine in an `apx` command, whichever folder it is typed in.
     pub fn arguments(&self) -> String {
         let Self { project, routine } = self;
         format!(
@@ -33,12 +33,12 @@ impl Owner<'_> {
         self.routine == MACHINE
     }
 
-    /// `verb` is that of an `apx routine` command.
+    /// Returns the command line `apx routine VERB` for this routine.
     pub fn command(&self, verb: &str) -> String {
         format!("apx routine {verb} {}", self.arguments())
     }
 
-    /// `verb` is that of an `apx run` command, for all of the routine's runs.
+    /// Returns the command line `apx run VERB` for all of this routine's runs.
     pub fn for_all_runs(&self, verb: &str) -> String {
         format!("apx run {verb} --routine {}", self.arguments())
     }
@@ -53,7 +53,7 @@ impl std::fmt::Display for Owner<'_> {
     }
 }
 
-/// What is wrong, with nothing in it that a command or a model printed but an item's key.
+/// Says what is wrong in one line. Apart from an item's key, it holds no command or model output.
 pub fn headline(problem: &Problem, owner: Owner) -> String {
     let run = match problem.run_name() {
         Some(name) => format!("run {name}"),
@@ -92,7 +92,8 @@ pub fn headline(problem: &Problem, owner: Owner) -> String {
     }
 }
 
-/// Any one of them settles the problem, and the usual one comes first. `advice` is for its run.
+/// Returns alternative commands that deal with the problem, with the usual one first. `advice` is
+/// that of the problem's run.
 pub fn commands(problem: &Problem, owner: Owner, advice: Option<&Advice>) -> Vec<String> {
     let of_run = |verb: &str| problem.run.map(|id| format!("apx run {verb} {id}"));
     let mut commands = advice.map(Advice::lines).unwrap_or_default();
@@ -111,7 +112,7 @@ pub fn commands(problem: &Problem, owner: Owner, advice: Option<&Advice>) -> Vec
         }
         (ProblemKind::Late, _) => Vec::from_iter(["show", "cancel"].into_iter().flat_map(of_run)),
         (ProblemKind::Alert, _) => Vec::from_iter(["logs", "cancel"].into_iter().flat_map(of_run)),
-        // A run of its own could repeat what a failed or waiting one has done.
+        // Do not suggest a new run, which could repeat what a failed or waiting one has done.
         (_, Subject::Deadline) => vec![owner.for_all_runs("retry"), owner.for_all_runs("cancel")],
         (_, Subject::Item(_)) => vec![owner.for_all_runs("retry"), owner.command("items")],
 
@@ -127,9 +128,9 @@ pub fn commands(problem: &Problem, owner: Owner, advice: Option<&Advice>) -> Vec
 /// One problem in an alert.
 pub struct Line<'a> {
     pub problem: &'a Problem,
-    /// The further items of the same run, which have the same problem.
+    /// How many more items of the same run have the same problem.
     pub more_items: usize,
-    /// Its cause or its draft, unless the alert's channel may have an audience.
+    /// The problem's cause or draft. `None` if other people may read the alert's channel.
     pub detail: Option<String>,
     pub commands: Vec<String>,
 }
@@ -144,7 +145,7 @@ impl Line<'_> {
     }
 }
 
-/// An alert's text. `lines` are the first of `total`.
+/// Returns an alert's text. `lines` describe the first few of `total` problems.
 pub fn alert(owner: Owner, lines: &[Line], total: usize) -> String {
     let is_a_reminder = lines
         .iter()
@@ -167,7 +168,7 @@ pub fn alert(owner: Owner, lines: &[Line], total: usize) -> String {
             if let Some(detail) = line.detail.as_ref().filter(|detail| !detail.is_empty()) {
                 part += &format!(": {}", text::excerpt(detail, MAX_CAUSE_IN_LIST));
             }
-            // The two answers to a question are both needed. Any other first command settles it.
+            // A question needs both of its answers shown. Otherwise the first command is enough.
             let choices = match line.problem.kind {
                 ProblemKind::Unknown | ProblemKind::Waiting => 2,
                 _ => 1,
@@ -183,7 +184,7 @@ pub fn alert(owner: Owner, lines: &[Line], total: usize) -> String {
     parts.join("\n\n")
 }
 
-/// Keeps its line breaks, which a draft needs.
+/// Truncates a text to `limit` characters. It keeps line breaks, which a draft needs.
 fn shortened(text: &str, limit: usize) -> String {
     let text = text::with_nothing_hidden(text.trim());
     match text.char_indices().nth(limit) {
@@ -192,7 +193,8 @@ fn shortened(text: &str, limit: usize) -> String {
     }
 }
 
-/// `has_run_well` is false when the last problem was mended and no run has shown more.
+/// Returns a recovery's text. `has_run_well` is false if the last problem was fixed by something
+/// other than a successful run.
 pub fn recovery(owner: Owner, has_run_well: bool) -> String {
     if has_run_well {
         format!("{owner} works again")

@@ -1,8 +1,8 @@
-//! docs/guarantees.md, as tables of "this history gives that".
+//! Tests docs/guarantees.md with tables of histories and their expected results.
 //!
-//! A history lists what happened. `post-1 fails` says that the planner asked for `post-1`, and what
-//! came of it; a single word is a person's command. What it gives is the next step, the run's
-//! status, or `refused`.
+//! A history lists what happened. `post-1 fails` means that the planner asked for `post-1` and that
+//! it failed; a single word is a person's command. The result is the next step, the run's status,
+//! or `refused`.
 
 use super::play::{Play, exited, routine};
 use crate::pipeline::approval::Decision;

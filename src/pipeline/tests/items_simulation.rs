@@ -23,11 +23,11 @@ const KEYS: usize = 6;
 struct World<'a> {
     random: Rng,
     routine: &'a Routine,
-    /// Each run, with the keys that it claimed. Its place is its id.
+    /// Each run, with the keys that it claimed. A run's index is its id.
     runs: Vec<(Play, Vec<usize>)>,
     keys: Vec<KeyState>,
     deliveries: [u32; KEYS],
-    /// A person has rejected its run, or cancelled it.
+    /// For each key, whether a person has rejected or cancelled its run.
     given_up: [bool; KEYS],
     fate: fn(&Record) -> Fate,
 }
@@ -61,7 +61,7 @@ impl World<'_> {
         }
     }
 
-    /// Only the first post command delivers.
+    /// Plays one step with a random result. Only the first post command delivers.
     fn work(&mut self, id: usize, step: &Started) {
         let (play, keys) = &mut self.runs[id];
         let (seen, acts) = match (step.intent.role, self.random.u8(..10)) {
@@ -119,7 +119,7 @@ impl World<'_> {
         };
     }
 
-    /// A slot comes, or one of the runs moves on.
+    /// Plays one random event: a slot comes, or one of the runs advances.
     fn turn(&mut self) {
         if self.runs.is_empty() || self.random.u8(..6) == 0 {
             for key in self

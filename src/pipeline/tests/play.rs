@@ -201,7 +201,7 @@ impl Play {
         None
     }
 
-    /// The step that is running ends. It has printed its id and its number.
+    /// Ends the running step. Its output is its id and its entry's number.
     pub fn observe(&mut self, step: &Started, seen: RawResult) {
         let is_model = step.intent.role == Role::Handler && self.routine.model().is_some();
         let observed = Observation {
@@ -228,13 +228,13 @@ impl Play {
         ));
     }
 
-    /// A daemon takes the run up when its time comes.
+    /// Advances the clock to the run's wake time and resumes it, as a daemon would.
     pub fn wake(&mut self) {
         self.now = self.now.max(self.record.run.wake_at().unwrap());
         self.grant(Transition::Take(lease()));
     }
 
-    /// With `--current` if a routine is given.
+    /// Retries the run, with `--current` if a routine is given.
     pub fn retry(&mut self, current: Option<Routine>) -> Result<(), Refusal> {
         let request = Retry {
             later_success: None,

@@ -4,7 +4,7 @@ use crate::pipeline::items::ItemStatus;
 use crate::pipeline::problem::*;
 use jiff::Timestamp;
 
-/// A fact in words: `RUN STANDING [WORK] [ITEM:STATUS]…`, `told`, or what a person does.
+/// Parses a fact: `RUN STANDING [WORK] [ITEM:STATUS]…`, or words such as `missed` or `cancel 2`.
 fn fact(words: &str) -> Fact {
     let words: Vec<&str> = words.split(' ').collect();
     match words[..] {
@@ -52,7 +52,8 @@ fn fact(words: &str) -> Fact {
     Fact::Run(run.into())
 }
 
-/// Each as `KIND RUN`, with `new` after one that nobody has been told of.
+/// Plays a history, in which `told` marks all problems as alerted. Returns each open problem as
+/// `KIND RUN`, followed by `new` if it has had no alert.
 fn left_open(history: &str) -> String {
     let mut open = Problems::new();
     for step in history.split(", ") {

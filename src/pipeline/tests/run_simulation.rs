@@ -27,7 +27,7 @@ const ROUTINES: &[&str] = &[
      always}, {run: careful, when: always}]",
     "kind: telegram\nspec: {text: x}\npost_commands: [careful, apx telegram send -]",
 ];
-/// Of each message.
+/// The number of parts in each message.
 const PARTS: u32 = 3;
 
 struct World {
@@ -90,7 +90,7 @@ impl World {
         require(self.happened.insert(effect), "an effect was repeated")
     }
 
-    /// `None` is the runner's death.
+    /// Plays a command with a random result. `None` means that the runner dies.
     fn run_command(&mut self, step: &Started) -> Result<Option<RawResult>, String> {
         let has_confirm = self
             .post(&step.intent.id.to_string())
@@ -121,13 +121,13 @@ impl World {
             .contains(&step.intent.id.without_confirm().to_string());
         match self.random.u8(..10) {
             0 => None,
-            // A look-up that fails may exit with either, whatever has happened.
+            // A failed look-up exits with 1 or 2, whether or not the effect happened.
             1 => Some(exited(self.random.i32(1..=2))),
             _ => Some(exited(if has_happened { 0 } else { 100 })),
         }
     }
 
-    /// Every other run's service takes a key only once.
+    /// Plays a send of all parts. In half of the runs, the service ignores a repeated key.
     fn send(&mut self, step: &Started) -> Result<Option<RawResult>, String> {
         let fresh = |number| Part {
             message: step.intent.id.to_string(),
@@ -157,7 +157,7 @@ impl World {
         Ok(seen)
     }
 
-    /// Gives how the step ends, if it ends here.
+    /// Plays the send of one part. Returns how the step ends, if it ends here.
     fn send_part(
         &mut self,
         step: &Started,
@@ -178,7 +178,7 @@ impl World {
         };
         let (stop, arrives) = match self.random.u8(..16) {
             1 => (Some(None), self.random.bool()),
-            // As with `|| true`.
+            // The answer is lost and the step still exits with 0, as with `|| true`.
             2 => (Some(Some(exited(0))), self.random.bool()),
             3 if from == PartStatus::NotSent => {
                 part.advance(PartProgress::DidNotArrive("refused".into()));
@@ -222,7 +222,7 @@ impl World {
         Ok(())
     }
 
-    /// What a person finds who goes and looks.
+    /// The true answer to a doubt, as a person who checks would find it.
     fn is_done(&self, doubt: Doubt) -> bool {
         let Record { journal, parts, .. } = &self.play.record;
         let intent = &journal.attempt(doubt.attempt).unwrap().data.intent;
@@ -239,7 +239,7 @@ impl World {
         self.happened.contains(id) || (1..=PARTS).all(has_arrived)
     }
 
-    /// A refusal changes nothing, and the person then tries something else.
+    /// Plays a random command of a person. A refusal changes nothing, and a later turn tries again.
     fn manual(&mut self, versions: &[Routine; 2]) {
         let run = &self.play.record.run;
         let rests = run.wake_at().is_some();

@@ -42,7 +42,7 @@ fn moved(run: Run, next: Transition, now: Timestamp) -> Run {
     transition(run, next, now).unwrap().into_run()
 }
 
-/// Some runs end, and those that nothing holds up begin.
+/// Ends some runs at random, and begins some that are not blocked.
 fn work(random: &mut Rng, unfinished: &mut Vec<Run>, now: Timestamp) -> Result<(), String> {
     unfinished.retain(|run| !run.has_begun() || random.u8(..3) == 0);
     for place in 0..unfinished.len() {
@@ -61,7 +61,8 @@ fn work(random: &mut Rng, unfinished: &mut Vec<Run>, now: Timestamp) -> Result<(
     Ok(())
 }
 
-/// With `keeps_cursor` false, a crash sometimes loses a claim's cursor but not its run.
+/// Plays one history. With `keeps_cursor` false, a crash sometimes loses the cursor's move but
+/// keeps the slot's run.
 fn play(random: &mut Rng, timings: &[Timing], keeps_cursor: bool) -> Result<(), String> {
     let zone = TimeZone::get("Europe/Madrid").unwrap();
     let mut timing = random.choice(timings).unwrap();

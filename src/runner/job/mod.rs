@@ -1,4 +1,4 @@
-//! One run in a runner's hands: asks the pipeline what is next, and does it.
+//! The loop for one run: asks the pipeline what is next, and does it.
 
 mod pings;
 mod write;
@@ -35,7 +35,7 @@ struct Job<'a> {
     lease: Lease,
     record: Record,
     clearance: Clearance,
-    /// For `unchanged`.
+    /// The earlier input digest that `skip_prompt_on: unchanged` compares with.
     previous_pre: Option<String>,
 }
 
@@ -43,7 +43,7 @@ struct Job<'a> {
 struct StepStart {
     intent: Intent,
     at: Timestamp,
-    /// Written with the intent.
+    /// Other changes to write with the intent.
     changes: Vec<Change>,
 }
 
@@ -90,7 +90,7 @@ pub async fn drive(runner: &Runner, run: Run, dry: Option<&Dry>) -> Result<Run> 
         let _ = std::fs::remove_dir_all(store.read().outbox_dir(id));
     }
     if context.workspace.is_some() {
-        // Whatever this leaves, the daemon's housekeeping finds.
+        // Ignore errors, since the daemon's housekeeping removes whatever is left.
         let _ = super::workspace::sweep(store.read()).await;
     }
     if let Err(error) = carried {
@@ -107,7 +107,7 @@ pub async fn drive(runner: &Runner, run: Run, dry: Option<&Dry>) -> Result<Run> 
     })
 }
 
-/// The runs that wait with a draft which this run's may supersede.
+/// Returns the older runs whose waiting drafts this run's draft may supersede.
 fn older_drafts(db: &Reader, run: &Run) -> Result<Vec<Run>> {
     if approval::has_work_of_its_own(&db.journal(run.id)?) {
         return Ok(Vec::new());
@@ -119,8 +119,8 @@ fn older_drafts(db: &Reader, run: &Run) -> Result<Vec<Run>> {
     db.runs(waiting, usize::MAX)
 }
 
-/// `apx run cancel` takes a run by force from a runner that is silent. So the signs go on for as
-/// long as the run is carried, also while a cancelled step takes its time to end.
+/// Sends the runner's heartbeat, since `apx run cancel` takes a run by force from a silent runner.
+/// It continues for as long as the run is carried, even while a cancelled step is slow to end.
 async fn give_signs_of_life(runner: &Runner) -> std::convert::Infallible {
     loop {
         clock::sleep(CANCEL_POLL).await;
@@ -166,7 +166,8 @@ impl Job<'_> {
         Ok(())
     }
 
-    /// Asks a shared run's book whether this copy may go on. If not, the copy has been stopped.
+    /// Asks the cluster whether this copy of a shared run may continue. Returns true for a local
+    /// run. If it returns false, the copy has already been stopped.
     async fn acquire_permit(&mut self, occasion: Occasion) -> Result<bool> {
         let run = &self.record.run;
         let Some(seeker) = self.context.runner.permit_seeker(run) else {
@@ -269,7 +270,8 @@ impl Job<'_> {
         }
     }
 
-    /// A draft that has waited for a day is late. Until then, the run also wakes at that time.
+    /// Rests the run until its `between` window opens. A draft that has waited for a day is late,
+    /// so the run also wakes then, to report that.
     async fn await_window(
         &mut self,
         since: Timestamp,
@@ -293,7 +295,7 @@ impl Job<'_> {
         .await
     }
 
-    /// Intent, execution, outcome.
+    /// Writes the step's intent, executes the step, and writes its outcome.
     async fn run_step(
         &mut self,
         mut start: StepStart,
@@ -313,7 +315,7 @@ impl Job<'_> {
             if let Err(halt) = context.runner.host.permit(&self.record.run).await {
                 return self.stop(halt, None, Some(results)).await;
             }
-            // The step's time does not run while it waits for leave.
+            // The wait for the permit does not count towards the step's time-out.
             start.intent.deadline += clock::since(start.at).max(SignedDuration::ZERO);
         }
         if !self.write_intent(start).await? {
@@ -379,7 +381,7 @@ impl Job<'_> {
         Ok(())
     }
 
-    /// Says whether it was written.
+    /// Returns whether the intent was written. It is not if the plan has become outdated.
     async fn write_intent(&mut self, start: StepStart) -> Result<bool> {
         self.write_if_current(move |db, run| {
             let attempt = Attempt {
@@ -409,7 +411,7 @@ impl Job<'_> {
             commit::apply_to(db, run, changes.clone())
         })
         .await?;
-        // No runner has them, and their monitor would else hear only of their starts.
+        // No runner has the superseded runs, so their end pings must be sent from here.
         for run in older {
             self.context
                 .ping_end(&self.context.store.read().run(run.id)?);
@@ -417,7 +419,7 @@ impl Job<'_> {
         Ok(())
     }
 
-    /// When a daemon may take the run up, and the reason to show meanwhile.
+    /// Returns when a daemon may resume the run, and the reason to show meanwhile.
     fn rest_until(&self, due: Timestamp) -> (Timestamp, String) {
         let context = self.context;
         let reason = format!(

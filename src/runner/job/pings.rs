@@ -6,8 +6,8 @@ use crate::runner::context::RunContext;
 use crate::runner::ping::{self, Signal};
 
 impl RunContext<'_> {
-    /// A run that went well reports a failure all the same while its routine has a fault, such as
-    /// another item that keeps failing.
+    /// Pings the monitor with a run's ending. Even a successful run reports a failure while its
+    /// routine has a fault, such as another item that keeps failing.
     pub fn ping_end(&self, run: &Run) {
         if self.routine.ping.is_none() {
             return;
@@ -36,7 +36,7 @@ impl RunContext<'_> {
     }
 
     pub fn ping(&self, run: &Run, signal: Signal) {
-        // A copy that another machine has replaced says nothing of how the run went.
+        // A copy with no permit may have been replaced, so its ending says nothing about the run.
         let is_replaced = run.lacks_permit() && !matches!(signal, Signal::Start);
         if self.dry.is_some() || run.is_notice() || is_replaced {
             return;

@@ -10,7 +10,7 @@ use crate::store::Reader;
 use crate::store::Tx;
 use std::sync::Arc;
 
-/// The run, if this lease still holds it. Whatever a runner writes, it first reads this.
+/// Returns the run if this lease still holds it. Each of a job's writes checks this first.
 pub(super) fn run_under_lease(db: &Reader, id: RunId, lease: &Lease) -> Result<Run> {
     let run = db.run(id)?;
     if run.lease() == Some(lease) {
@@ -26,8 +26,8 @@ impl Job<'_> {
             .await
     }
 
-    /// Writes nothing if a person has cancelled or decided something since the plan was made. The
-    /// planner is then asked again.
+    /// Like `write`, but writes nothing if a person has cancelled or decided something since the
+    /// plan was made. The planner is then asked again.
     pub(super) async fn write_if_current(
         &mut self,
         change: impl Fn(&Tx, Run) -> Result<Run> + Send + Sync + 'static,

@@ -1,4 +1,4 @@
-//! Which commands tell a person: the routine's, config.yaml's, or a send to the channel for alerts.
+//! Chooses how a notice is sent: by the routine's commands, config.yaml's, or the alert channel.
 
 use super::NoticeWriter;
 use crate::delivery::Target;
@@ -23,7 +23,8 @@ pub fn commands(notice: &Notice, routine: &Routine, config: &Config) -> Vec<Comm
     }
 }
 
-/// `None` if neither the routine nor config.yaml has the key.
+/// Returns the `on_failure` or `on_recovery` commands. `None` if neither the routine nor
+/// config.yaml has the key.
 fn own_commands<'a>(
     routine: &'a Routine,
     config: &'a Config,
@@ -36,7 +37,7 @@ fn own_commands<'a>(
     commands.map(Vec::as_slice)
 }
 
-/// Whose commands would tell a person that this routine has failed.
+/// Returns how an alert for this routine's failure would be sent.
 #[cfg(feature = "cluster")]
 pub fn route(routine: &Routine, settings: &Settings) -> Route {
     let own = own_commands(routine, &settings.config, NoticeKind::Failure);
@@ -46,7 +47,7 @@ pub fn route(routine: &Routine, settings: &Settings) -> Route {
     )
 }
 
-/// `own` is how many commands the key has, if it is written.
+/// `own` is the number of commands under `on_failure` or `on_recovery`, if the key is present.
 fn choose_route(own: Option<usize>, has_channel: bool) -> Route {
     match own {
         Some(1..) => Route::Own,
@@ -55,13 +56,14 @@ fn choose_route(own: Option<usize>, has_channel: bool) -> Route {
     }
 }
 
-/// What the settings say about notices, in a form that a transaction can take along.
+/// The settings for notices, as an owned value that can be moved into a transaction.
 pub(super) struct Policy {
     /// How many commands config.yaml has under each key, if it has the key.
     on_failure: Option<usize>,
     on_recovery: Option<usize>,
     channel: Option<String>,
-    /// A channel that apx picked may have an audience, so it gets no cause and no draft.
+    /// The user named the alert channel. One that apx picked may have other readers, so it gets no
+    /// cause and no draft.
     pub is_channel_chosen: bool,
     pub mask: Mask,
 }
@@ -69,7 +71,7 @@ pub(super) struct Policy {
 /// How a notice is to reach a person.
 pub(super) struct Delivery {
     pub route: Route,
-    /// The routine whose commands, `env` and `cwd` it uses. With `None` it has only config.yaml's.
+    /// The routine whose commands, `env` and `cwd` are used. With `None`, only config.yaml applies.
     pub definition: Option<DefinitionRef>,
     pub channel: Option<String>,
 }
@@ -86,7 +88,7 @@ impl Policy {
         }
     }
 
-    /// A send to the channel for alerts. It takes nothing from the routine, whose `env`, `cwd` or
+    /// Returns a send to the alert channel. It uses nothing from the routine, whose `env`, `cwd` or
     /// `shell` may be what is wrong.
     pub fn default_delivery(&self) -> Delivery {
         Delivery {
@@ -96,7 +98,8 @@ impl Policy {
         }
     }
 
-    /// Whether it is a default notice for another channel than today's, and has reached nobody.
+    /// Whether a notice is for a channel that is no longer the alert channel, and has reached
+    /// nobody.
     pub fn is_for_another_channel(&self, db: &Reader, notice: &Run) -> Result<bool> {
         let channel = db
             .journal(notice.id)?
@@ -112,8 +115,8 @@ impl Policy {
 }
 
 impl NoticeWriter<'_> {
-    /// A run that has just failed alerts by the file that it kept to. Any other notice goes by the
-    /// routine's file as it last was valid.
+    /// Chooses a notice's route and definition. The alert for a newly failed run uses that run's
+    /// definition. Any other notice uses the routine's last valid file.
     pub(super) fn delivery(&self, kind: NoticeKind, due: &[Problem]) -> Result<Delivery> {
         let Owner { project, routine } = self.owner();
         let news = due
@@ -148,7 +151,7 @@ impl NoticeWriter<'_> {
             .or(self.policy.on_recovery);
         let has_channel = self.policy.channel.is_some();
         let route = match kind {
-            // A channel that apx picked hears of no recovery from what it was never told of.
+            // The alert went to `on_failure`, so a channel that apx picked gets no recovery.
             NoticeKind::Recovery if on_failure.is_some() => {
                 choose_route(on_recovery, self.policy.is_channel_chosen)
             }

@@ -26,7 +26,7 @@ use definition::{Delivery, Policy};
 
 /// How many routines' notices share a transaction. The rest wait for the daemon's next round.
 const BATCH: usize = 256;
-/// One routine's turn, within a transaction.
+/// Queues one routine's notices, within a transaction.
 struct NoticeWriter<'a> {
     db: &'a Tx,
     policy: &'a Policy,
@@ -72,7 +72,8 @@ pub async fn queue_due(
     store.write(queue_all).await
 }
 
-/// A recovery waits behind the alerts that are still being tried, and that needs no transaction.
+/// Whether a routine needs a transaction. It does not if it has only a recovery, and that must wait
+/// for alerts that are still being tried.
 fn has_work(db: &Reader, project: &str, routine: &str) -> Result<bool> {
     Ok(pending(db, project, routine)?.is_empty()
         || !db.due_problems(project, routine, clock::now())?.is_empty())
@@ -104,7 +105,8 @@ impl NoticeWriter<'_> {
         }
     }
 
-    /// Drafts have a quiet hour of their own, and never go to `on_failure`.
+    /// Queues one alert for the due problems, unless it must wait. Waiting drafts have a quiet hour
+    /// of their own, and never go to `on_failure`.
     fn alert(&self, mut due: Vec<Problem>, are_drafts: bool) -> Result<Option<Run>> {
         if due.is_empty() {
             return Ok(None);
@@ -152,7 +154,7 @@ impl NoticeWriter<'_> {
         Ok(Some(notice))
     }
 
-    /// Only the commands that failed run again, and only while there is something to tell.
+    /// Queues a notice that repeats only the alert commands that failed, if a fault is still open.
     fn repeat_failed_commands(
         &self,
         due: Vec<Problem>,
@@ -187,7 +189,8 @@ impl NoticeWriter<'_> {
         self.queue(&delivery, notice).map(Some)
     }
 
-    /// It waits for the alerts that are still being tried, so that it never arrives before them.
+    /// Queues a pending recovery. It waits for alerts that are still being tried, so that it never
+    /// arrives before them.
     fn recovery(&self) -> Result<Option<Run>> {
         let Owner { project, routine } = self.owner();
         if !pending(self.db, project, routine)?.is_empty() {
@@ -231,8 +234,8 @@ impl NoticeWriter<'_> {
     }
 }
 
-/// The channel for alerts may have changed. A default alert that has provably not reached the old
-/// one is given up, and its problems are told anew.
+/// Handles a change of the alert channel. A notice that has provably not reached the old channel is
+/// cancelled, and becomes due again for the new one.
 pub async fn redirect(store: &Store, settings: &Settings) -> Result<()> {
     let policy = Policy::new(settings);
     for run in store.read().resting_notices()? {

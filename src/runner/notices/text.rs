@@ -9,11 +9,11 @@ use crate::pipeline::{Notice, Run};
 use crate::runner::problems;
 use crate::text;
 
-/// In bytes. An alert shows less of a draft than this.
+/// How many bytes of a draft are read. An alert shows fewer than this.
 const MAX_DRAFT: u64 = 8 << 10;
 
 impl NoticeWriter<'_> {
-    /// `problems` is not empty, and has the most pressing first.
+    /// Builds an alert's notice. `problems` must not be empty, and has the most urgent first.
     pub(super) fn compose(&self, problems: &[Problem], route: Route) -> Result<Notice> {
         let shows_details = route == Route::Own || self.policy.is_channel_chosen;
         let is_same_run =
@@ -69,7 +69,8 @@ impl NoticeWriter<'_> {
         problem.run.map_or(Ok(None), |id| self.db.find_run(id))
     }
 
-    /// The start of what a person is asked about.
+    /// Returns the start of the draft that waits for approval, as `approval.show` made it if it
+    /// did.
     fn draft(&self, run: &Run) -> Result<Option<String>> {
         let journal = self.db.journal(run.id)?;
         let shown = run

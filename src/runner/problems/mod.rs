@@ -1,5 +1,5 @@
 //! Keeps the record of problems in step with what happens. `pipeline::problem` decides. Each
-//! function that takes a `Reader` is part of the caller's transaction.
+//! function that takes a `Tx` is part of the caller's transaction.
 
 pub(super) mod notices;
 
@@ -22,7 +22,7 @@ pub fn note(
     facts: impl IntoIterator<Item = Fact>,
 ) -> Result<()> {
     let mut recovery = None;
-    // Most routines have none, and this spares each of their runs several queries.
+    // Most routines have no problems, and this check saves each of their runs several queries.
     let mut may_have_problems = db.has_problems(project, routine)?;
     for fact in facts {
         let mut before = Problems::new();
@@ -81,8 +81,7 @@ fn save_changes(
     Ok(())
 }
 
-/// As `note`, for a fact that is stated again and again. It writes only if the fact changes
-/// something.
+/// Like `note`, for a fact that is stated repeatedly. It writes only if the fact changes something.
 pub async fn note_if_news(store: &Store, project: &str, routine: &str, fact: Fact) -> Result<()> {
     let before = store.read().problems_in(project, routine, &fact.scope())?;
     let mut after = before.clone();
@@ -96,13 +95,13 @@ pub async fn note_if_news(store: &Store, project: &str, routine: &str, fact: Fac
         .await
 }
 
-/// The same for a problem of the machine's own.
+/// Like `note_if_news`, for a problem of the machine itself.
 pub async fn note_for_the_machine(store: &Store, fact: Fact) -> Result<()> {
     note_if_news(store, PERSONAL, MACHINE, fact).await
 }
 
-/// A run has come to a new state, and its items have been settled. `routine` is the definition of
-/// a run that has failed.
+/// Updates the problems after a run's state has changed. Its item keys must be updated first.
+/// `routine` is the run's definition, if the run has failed.
 pub(super) fn follow_run(db: &Tx, run: &Run, routine: Option<&Routine>) -> Result<()> {
     let is_affected = Standing::needs_a_person(run)
         || db.has_problems(&run.project, &run.routine)?
@@ -126,7 +125,8 @@ pub(super) fn follow_run(db: &Tx, run: &Run, routine: Option<&Routine>) -> Resul
     note(db, &run.project, &run.routine, facts)
 }
 
-/// With no problem open, a good ending may still be a recovery, or may set an item aside.
+/// Whether an ending matters though no problem is open: it may still be a recovery, drop a failing
+/// feed or set an item aside.
 fn may_change_more(db: &Reader, run: &Run) -> Result<bool> {
     let health = db.routine(&run.project, &run.routine)?.health;
     Ok(health.has_alerted
@@ -159,10 +159,10 @@ fn forget_dropped_sources(db: &Tx, run: &Run, journal: &Journal) -> Result<Vec<F
     })
 }
 
-/// A source's name, and why it could not be read.
+/// A source's name, and the error if it could not be read.
 pub type SourceResult = (String, Option<String>);
 
-/// The step that is running in this run has read these sources, or has tried to.
+/// Records which sources the run's current step could and could not read.
 pub fn note_sources(db: &Tx, run: RunId, results: &[SourceResult]) -> Result<()> {
     let record = db.record(run)?;
     let Some(attempt) = record.journal.running() else {

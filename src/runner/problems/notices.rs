@@ -18,13 +18,14 @@ pub fn pending(db: &Reader, project: &str, routine: &str) -> Result<Vec<Run>> {
     Ok(runs)
 }
 
-/// A person who has answered a draft is at hand, and is told at once of those that were held back.
+/// Ends the quiet hour for drafts. A person who has just answered one is at hand, so the drafts
+/// that have had no alert get one at once.
 pub fn end_quiet_for_drafts(db: &Tx, project: &str, routine: &str) -> Result<()> {
     db.update_routine(project, routine, |state| state.health.asked_at = None)?;
     db.make_unalerted_drafts_due(project, routine)
 }
 
-/// A new fault makes news of a recovery false, if that has not gone out yet.
+/// Cancels a recovery that has not gone out yet, since a new fault has made it untrue.
 pub fn withdraw_recovery(db: &Tx, project: &str, routine: &str) -> Result<()> {
     let was_queued = withdraw(db, project, routine, NoticeKind::Recovery)?;
     db.update_routine(project, routine, |state| {
@@ -33,12 +34,12 @@ pub fn withdraw_recovery(db: &Tx, project: &str, routine: &str) -> Result<()> {
     })
 }
 
-/// No draft waits any more, so a notice that has not gone out would ask for nothing.
+/// Cancels the unsent notices about waiting drafts, once no draft waits any more.
 pub fn withdraw_question(db: &Tx, project: &str, routine: &str) -> Result<()> {
     withdraw(db, project, routine, NoticeKind::Waiting).map(drop)
 }
 
-/// Cancels the resting notices of this kind, and says whether there were any.
+/// Cancels the resting notices of this kind, and returns whether there were any.
 fn withdraw(db: &Tx, project: &str, routine: &str, kind: NoticeKind) -> Result<bool> {
     let mut has_cancelled = false;
     for run in pending(db, project, routine)? {
@@ -63,14 +64,15 @@ pub fn cancel(db: &Tx, run: Run, cause: &str) -> Result<()> {
     follow_notice(db, &run)
 }
 
-/// What a notice's new state means for its routine.
+/// Updates the routine's problems and reminders after a notice's state has changed.
 pub fn follow_notice(db: &Tx, run: &Run) -> Result<()> {
     if run.lease().is_some() || !run.has_begun() {
         return Ok(());
     }
     let journal = db.journal(run.id)?;
     let kind = journal.notice().map(|notice| notice.kind);
-    // Nobody knows whether a person has heard, so the reminder does not wait for a day.
+    // If an alert may not have arrived, its reminder comes after the quiet hour and not after a
+    // day.
     let is_lost = |attempt: Entry<&Attempt>| matches!(attempt.data.end(), Some(End::Unknown(_)));
     if run.status() == Status::Error
         && kind != Some(NoticeKind::Recovery)

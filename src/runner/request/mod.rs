@@ -1,4 +1,4 @@
-//! From the step that the planner wants to the request that its executor takes.
+//! Builds an executor's request from the step that the planner wants.
 
 mod models;
 mod workspace;
@@ -29,7 +29,7 @@ use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
-/// In bytes. A longer diff would fill a chat.
+/// The largest diff, in bytes, that an approval card shows. A longer one would fill a chat.
 const MAX_DIFF_ON_CARD: u64 = 6000;
 
 /// All that one request is made from.
@@ -222,15 +222,16 @@ impl RequestBuilder<'_> {
         launch
     }
 
-    /// The mask, for a step that gets earlier outputs as they were printed. What a model directs
-    /// gets them masked, and so does a message to a person, which `apx send` would else refuse.
+    /// Returns the mask that restores secrets in earlier outputs, if this step may see them.
+    /// Processes that a model directs may not, nor may messages to a person, which `apx send` would
+    /// refuse.
     fn unmask_with(&self, trust: Trust) -> Option<Mask> {
         let tells_a_person = matches!(self.work.role, Role::Alert { .. } | Role::Notify { .. });
         (trust == Trust::User && !tells_a_person).then(|| Mask::clone(&self.context.mask))
     }
 
-    /// All that a `shell` handler printed, as cron would mail it: its stdout, and then its stderr.
-    /// A draft that is held back stays so.
+    /// Returns `APX_PRINTED`: a `shell` handler's stdout and then its stderr, as cron would mail
+    /// them. It is empty if the handler's draft is withheld.
     fn printed(&self) -> Option<(String, Joined)> {
         let is_shell = matches!(self.context.routine.handler, Handler::Shell(_));
         if !is_shell || !matches!(self.work.role, Role::Post(_)) {
@@ -295,7 +296,7 @@ impl RequestBuilder<'_> {
         })
     }
 
-    /// The record knows a key that holds a secret only by its digest.
+    /// Recovers a key that holds a secret from the item's line, since only its digest is stored.
     fn unmasked_item_key(&self, trust: Trust) -> Option<String> {
         let claim = self.plan_input.journal.claim()?.data;
         if claim.lines.masking.is_none() || claim.detail.key.is_none() {
@@ -311,7 +312,7 @@ impl RequestBuilder<'_> {
         listing::key_of(&String::from_utf8_lossy(&line), source.key.as_deref()).ok()
     }
 
-    /// It gets the command's own variables and secrets, which its channels may need.
+    /// Builds a resend. It gets the command's variables and secrets, which its channels may need.
     fn resend(&self, command: &Command) -> Result<command::ShellRequest, String> {
         let mut request = self.command(command, "apx send-outbox")?;
         request.launch.shell = Some("sh".into());
@@ -348,7 +349,7 @@ impl RequestBuilder<'_> {
             outputs.insert(format!("steps.{id}"), self.joined(plan_input.output_of(id)));
         }
         outputs.insert("diff".into(), self.joined(self.diff()));
-        // The outbox knows a message by its text, so a later try must write the same time in it.
+        // The outbox identifies a message by its text, so a later try must fill in the same time.
         let first_try = plan_input.journal.attempts_of(&self.work.id).next();
         let first_try = if matches!(self.work.task, Task::Send { .. }) {
             first_try
@@ -373,8 +374,8 @@ impl RequestBuilder<'_> {
             return Ok(Joined::default());
         };
         let output = |mut stored: StoredOutput| {
-            // It stays masked. Once its secret had changed, no run could else go well and replace
-            // it.
+            // Leave the output masked. Unmasking would fail once the secret changed, and then no
+            // run could ever succeed and replace this output.
             stored.blob.masking = None;
             StepOutput {
                 step: format!("run {}", run.id),

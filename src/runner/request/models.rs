@@ -22,7 +22,7 @@ impl RequestBuilder<'_> {
         })
     }
 
-    /// A step that names no model takes the handler's.
+    /// Builds a model step's request. A step that names no model uses the handler's.
     pub(super) fn model_step(&self, spec: &ModelSpec) -> Result<model_step::ModelStepRequest> {
         let mut spec = spec.clone();
         if spec.model.is_none() {
@@ -141,7 +141,7 @@ impl RequestBuilder<'_> {
                 check.data.failure().text
             ));
             let outcome = check.data.outcome.as_ref()?;
-            // A review's reason is in its failure.
+            // Skip a model review's output, since its reason is already in its failure's text.
             for (stream, blob) in [
                 (Stream::Output, &outcome.output),
                 (Stream::Log, &outcome.log),

@@ -15,7 +15,7 @@ use crate::store::StoredOutput;
 use crate::text::shell;
 
 impl RunContext<'_> {
-    /// This agent's limits, in the folder that it works in.
+    /// Returns the agent's limits for the folder that it works in, which may be a workspace.
     pub fn guard(&self, agent: Option<&AgentSpec>) -> Guard {
         let guard = self.guard_in_place(agent);
         match &self.workspace {
@@ -27,7 +27,7 @@ impl RunContext<'_> {
         }
     }
 
-    /// The same, in the user's own folder.
+    /// Returns the agent's limits for the user's own folder.
     pub fn guard_in_place(&self, agent: Option<&AgentSpec>) -> Guard {
         let home = &self.runner.home;
         let projects = self.runner.store.read().projects(home).unwrap_or_default();
@@ -41,7 +41,8 @@ impl RunContext<'_> {
         .among(projects)
     }
 
-    /// For a step that runs an agent's commands or its code, unless the routine does without.
+    /// Returns the sandbox for a step that runs an agent's commands or its code. `None` for any
+    /// other step, or if the routine turns the sandbox off.
     pub fn sandbox_limits(&self, work: &Work, run: &Run) -> Option<Limits> {
         let (agent, line) = match (work.role, work.task) {
             (Role::Handler, Task::Model(spec)) => {
@@ -119,7 +120,7 @@ impl RunContext<'_> {
         })
     }
 
-    /// `None` if the task is not one of a workspace's own.
+    /// Builds the request for a checkout, a baseline or a diff. `None` for any other task.
     pub fn workspace_request(
         &self,
         journal: &Journal,

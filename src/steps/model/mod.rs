@@ -29,18 +29,18 @@ pub struct ModelRequest {
     pub routine: Rc<Routine>,
     pub project: Project,
     pub placeholders: Arc<Placeholders>,
-    /// Of the routine's run before this one.
+    /// When the routine's previous run started.
     pub last_started_at: Option<Timestamp>,
     pub failed_draft: Option<FailedDraft>,
     pub meter: Meter,
     /// No person waits at a terminal.
     pub is_unattended: bool,
-    /// For a model that is a command.
+    /// How to start a model that is a command.
     pub launch: Launch,
     pub workplace: Option<Workplace>,
-    /// `--reply` gives this in place of the model.
+    /// The text from `--reply`, which replaces the model's reply.
     pub stand_in: Option<String>,
-    /// For `check_links`: what models have replied in this run. It is no source of an address.
+    /// The run's earlier model replies. `check_links` does not accept them as the source of a link.
     pub earlier_replies: Vec<StoredOutput>,
 }
 
@@ -58,7 +58,7 @@ pub struct Workplace {
     pub guard: Guard,
     /// The project's own root, which has the MCP settings wherever the agent works.
     pub project_root: PathBuf,
-    /// With a minimal environment.
+    /// How the agent's commands start, with a minimal environment.
     pub launch: Launch,
     pub outputs: OutputVariables,
 }
@@ -72,7 +72,7 @@ impl ModelRequest {
         Ok(self.answer(step, findings).await?.0)
     }
 
-    /// With the text that it wrote to the step's output.
+    /// Gets the model's answer. Returns the result, and the text written to the step's output.
     pub(super) async fn answer(
         &self,
         step: &RunningStep,
@@ -189,7 +189,7 @@ impl ModelRequest {
             let text = agent::work(&context, &mut caller, question).await?;
             caller.answer(text)
         };
-        // The agent's own reason says more.
+        // If the agent reported a failure itself, its reason is more useful than this check's.
         if answer::failure_in(&answer.text).is_none()
             && let Err(cause) = context.require_a_result()
         {

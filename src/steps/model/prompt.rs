@@ -11,7 +11,7 @@ use crate::sys::task;
 use crate::text::mask::Mask;
 use crate::text::time;
 
-/// How much of a failed check's words goes back to the model.
+/// How many bytes from the end of each output of a failed check go back to the model.
 const MAX_FEEDBACK: usize = 8 << 10;
 
 pub async fn compose(
