@@ -1,5 +1,5 @@
-//! The module `cluster` in a build without that feature. This machine shares nothing, and a shared
-//! run in its store can be read but not carried on.
+//! The stub that replaces `cluster` in a build without that feature. This machine then shares
+//! nothing, and a shared run in its store can be read but not continued.
 
 use crate::error::{Result, invalid};
 use crate::ops::routines::SharedSwitches;

@@ -9,12 +9,12 @@ use crate::settings::cluster::{API_KEY, ClusterConfig};
 use crate::settings::home::Home;
 use std::path::PathBuf;
 
-/// All that a connection is made from.
+/// Everything needed to connect to Temporal.
 #[derive(Clone, PartialEq)]
 pub struct TemporalTarget {
     pub config: ClusterConfig,
     pub api_key: Option<String>,
-    /// Where the paths under `tls` start.
+    /// The folder that the paths under `tls` are relative to.
     pub folder: PathBuf,
 }
 
@@ -33,7 +33,7 @@ impl ClusterConfig {
         label == ANY || self.labels.iter().any(|own| own == label)
     }
 
-    /// What Temporal calls one of this machine's projects.
+    /// Returns the name under which a local project is shared in the cluster.
     pub fn shared_project<'a>(&'a self, own: &'a str) -> &'a str {
         crate::settings::config::named(&self.projects, own).map_or(own, String::as_str)
     }
@@ -42,7 +42,8 @@ impl ClusterConfig {
         RoutineName::new(self.shared_project(&own.project), &own.routine)
     }
 
-    /// The other way round. `None` if the name means another project here.
+    /// The inverse of `shared_name`. Returns `None` if the local project of that name is shared
+    /// under another name.
     pub fn own_name(&self, shared: &RoutineName) -> Option<RoutineName> {
         let renamed = self
             .projects
@@ -53,7 +54,7 @@ impl ClusterConfig {
             .then(|| RoutineName::new(project, &shared.routine))
     }
 
-    /// The local id in `NODE-N`, if that names this machine.
+    /// Returns N for a run id of the form `NODE-N`, if NODE is this machine.
     pub fn own_run(&self, id: &str) -> Option<RunId> {
         let (node, number) = id.rsplit_once('-')?;
         if node == self.node {
@@ -65,7 +66,7 @@ impl ClusterConfig {
 }
 
 impl RoutineSnapshot {
-    /// For a routine with `runs_on`.
+    /// Returns what the shared state needs to know about this routine, which must have `runs_on`.
     pub fn terms(&self, cluster: &ClusterConfig) -> Terms {
         Terms::new(
             &self.timing,

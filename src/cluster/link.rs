@@ -12,11 +12,11 @@ use jiff::SignedDuration;
 use std::cell::{Cell, RefCell};
 use tokio::sync::Mutex;
 
-/// Long enough for a request that a frozen machine swallows to be given to another.
+/// This is long enough for Temporal to reassign a request that a frozen machine has taken.
 const REQUEST_TIMEOUT: SignedDuration = SignedDuration::from_secs(10);
 
 pub struct Link {
-    /// The error says why this machine shares nothing.
+    /// Where to connect, or the reason why this machine shares nothing.
     target: RefCell<Result<TemporalTarget, &'static str>>,
     mask: RefCell<Mask>,
     engine: Mutex<Option<(TemporalTarget, Engine)>>,
@@ -34,13 +34,13 @@ impl Link {
         }
     }
 
-    /// Later requests go by these settings.
+    /// Makes later requests use these settings.
     pub fn follow(&self, home: &Home, settings: &Settings) {
         *self.target.borrow_mut() = TemporalTarget::of(home, settings);
         *self.mask.borrow_mut() = settings.mask.clone();
     }
 
-    /// Later requests get a new connection.
+    /// Drops the cached connection, so that the next request opens a new one.
     pub fn disconnect(&self) {
         if let Ok(mut kept) = self.engine.try_lock() {
             *kept = None;
@@ -107,7 +107,7 @@ impl Link {
         .await
     }
 
-    /// Why this machine shares nothing, if it does not.
+    /// Returns the reason why this machine cannot share routines, or `None` if it can.
     pub fn refusal(&self) -> Option<&'static str> {
         self.target.borrow().as_ref().err().copied()
     }

@@ -1,4 +1,4 @@
-//! A daemon's place in a cluster. It does nothing while the settings name none.
+//! A daemon's membership of a cluster. It does nothing unless the settings name a cluster.
 
 use super::node::ClusterNode;
 use super::{Link, Machine};
@@ -42,7 +42,8 @@ impl Membership {
         }
     }
 
-    /// A routine's slot has come, or its file was read anew.
+    /// Offers a shared routine to the cluster, or withdraws one that is now local. Call it when a
+    /// slot has come or the file was reloaded.
     pub fn note_routine(&self, routine: &RoutineSnapshot) {
         let Some(node) = self.node() else {
             return;
@@ -67,7 +68,7 @@ impl Membership {
         }
     }
 
-    /// Begins no more shared runs.
+    /// Stops beginning new shared runs.
     pub fn drain(&self) {
         if let Some(node) = self.node() {
             node.drain();

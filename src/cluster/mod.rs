@@ -1,7 +1,7 @@
 //! Routines that several machines share, through Temporal.
 //!
-//! `protocol` decides. Temporal keeps each routine's book, hands out its tasks and notices a
-//! machine that is gone. Only `temporal/` knows its SDK.
+//! `protocol` makes the decisions. Temporal stores each routine's shared state, hands out its tasks
+//! and notices a machine that is gone. Only `temporal/` uses its SDK.
 //!
 //! The rest of apx meets the cluster through `Link` and `Membership`, and through three traits that
 //! lower layers define: `Permits` for the runner, `SharedSwitches` for `ops`, and `RemoteView` for
@@ -26,17 +26,18 @@ use protocol::{ClusterTask, RoutineName, TaskEnd};
 use tokio::sync::{mpsc, oneshot};
 pub use view::{Cluster, NamedRun};
 
-/// A task that Temporal has given to this machine. It hears signs of life until `done` is used.
+/// A task that Temporal has given to this machine. Heartbeats go to Temporal until `done` is used
+/// or dropped.
 struct Assignment {
     shared_state: RoutineName,
     task: ClusterTask,
     done: oneshot::Sender<TaskEnd>,
 }
 
-/// What a worker asks Temporal for.
+/// The kind of work that a Temporal worker polls for.
 #[derive(Clone)]
 enum WorkerKind {
-    /// Applying messages to books. Every machine does this for all.
+    /// Applies messages to shared states. Every machine does this for all routines.
     SharedStates,
     Tasks {
         queue: String,

@@ -1,4 +1,4 @@
-//! What a person can order for a routine that several machines share. Each goes to its book.
+//! A person's commands for a shared routine. Each is sent as an `Order` to its shared state.
 
 use super::Link;
 use crate::cluster::protocol::{ClusterAnswer, ClusterMessage, Denial, Order, RoutineName};
@@ -42,7 +42,7 @@ fn covered_by(scopes: &[PauseScope], projects: &[Project]) -> Vec<RoutineName> {
         .collect()
 }
 
-/// The inner error is the book's refusal.
+/// Sends an order, with brief retries. The inner error is the shared state's refusal.
 async fn give(
     link: &Link,
     name: &RoutineName,
@@ -73,7 +73,7 @@ async fn give(
     }
 }
 
-/// As `give`, for an order whose refusal is an error. Gives the key of the run that it has made.
+/// Like `give`, but a refusal is an error. Returns the run's key if the order started a run.
 pub async fn order(link: &Link, name: &RoutineName, order: Order) -> Result<Option<String>> {
     match give(link, name, order).await? {
         Ok(ClusterAnswer::Started(key)) => Ok(Some(key)),
@@ -86,7 +86,7 @@ pub async fn order(link: &Link, name: &RoutineName, order: Order) -> Result<Opti
     }
 }
 
-/// Gives the routines for which it changed something.
+/// Sends `order` to each routine, and returns those for which it changed something.
 async fn order_each(
     link: &Link,
     names: Vec<RoutineName>,

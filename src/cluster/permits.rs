@@ -1,4 +1,4 @@
-//! How this machine's copy of a shared run gets its permits, and reports how it has fared.
+//! How this machine's copy of a shared run gets its permits and reports its progress.
 
 use super::Link;
 use crate::cluster::protocol::{
@@ -48,7 +48,7 @@ fn copy(db: &Reader, id: RunId) -> Result<LocalCopy> {
     })
 }
 
-/// Counts for as long as it lives.
+/// A guard that counts one run as stalled until it is dropped.
 struct Stalled<'a>(&'a Cell<usize>);
 
 impl<'a> Stalled<'a> {
@@ -79,13 +79,15 @@ impl Permits for Link {
 }
 
 impl Link {
-    /// Waits for as long as no answer comes. The inner error is the book's refusal.
+    /// Asks for a permit, and retries while Temporal is unreachable or the routine is busy. The
+    /// inner error is the refusal.
     async fn ask(
         &self,
         seeker: &PermitSeeker,
         occasion: Occasion,
     ) -> Result<Result<(), PermitRefusal>> {
-        // The control of the soak, which must then find repeats.
+        // The soak test's control run turns permits off, to prove that the test then finds repeated
+        // effects.
         if cfg!(debug_assertions) && std::env::var_os("APX_TEST_NO_GATE").is_some() {
             return Ok(Ok(()));
         }
@@ -147,7 +149,8 @@ async fn note_permit(store: &Store, run: Run, last_alert: LastAlert) -> Result<(
         .await
 }
 
-/// Tells the book where the copy stands now.
+/// Reports a copy's current state to its shared state, and marks it as reported unless it has
+/// changed meanwhile.
 pub async fn report(store: &Store, link: &Link, id: RunId) -> Result<()> {
     let db = store.read();
     let LocalCopy {

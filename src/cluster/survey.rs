@@ -1,4 +1,5 @@
-//! What Temporal knows, for the views. It is read from memos, which need no machine to be up.
+//! Reads the shared states for the views. They come from Temporal's workflow memos, so no daemon
+//! needs to be up.
 
 use super::Cluster;
 use super::Link;
@@ -17,12 +18,13 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 const REQUEST_TIMEOUT: SignedDuration = SignedDuration::from_secs(5);
-/// Temporal's list lags by a moment, so up to this many books are each read afresh.
+/// Temporal's list lags a little, so each shared state is also read directly if this machine has at
+/// most this many shared routines.
 const MAX_READ_AFRESH: usize = 100;
 const AT_ONCE: usize = 16;
 
 impl Link {
-    /// With no `cluster` in the settings, this costs nothing.
+    /// Fetches the cluster's state. It makes no request if the settings have no `cluster`.
     pub async fn survey(
         &self,
         db: &Reader,
@@ -65,8 +67,8 @@ impl Link {
     }
 }
 
-/// The runs that this machine's store has. They are known by nonce, since the machine's name stays
-/// the same when its store is replaced.
+/// Returns the nonces of the cluster's runs that are in this machine's store. The machine's name
+/// cannot identify them, since it stays the same when the store is replaced.
 fn own_copies(db: &Reader, cluster: &Cluster) -> BTreeSet<String> {
     let runs = cluster
         .shared_states

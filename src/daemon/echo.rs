@@ -1,4 +1,5 @@
-//! The log's copy on stdout or stderr. A reader that has stalled loses lines, and holds up nothing.
+//! Copies the log to stdout or stderr. If the reader stalls, lines are dropped so that the daemon
+//! never blocks.
 
 use std::io::Write;
 use std::os::fd::AsFd;
@@ -9,7 +10,7 @@ const MAX_WAITING: usize = 1000;
 
 pub struct Echo {
     on_stdout: bool,
-    /// The lines for the thread, and a channel that closes when that has ended.
+    /// The sender of lines to the writing thread, and a channel that closes when the thread ends.
     thread: Option<(SyncSender<Vec<u8>>, Receiver<()>)>,
 }
 
@@ -39,7 +40,8 @@ fn start(on_stdout: bool) -> (SyncSender<Vec<u8>>, Receiver<()>) {
     let (alive, ended) = mpsc::channel();
     let copy = move || {
         let _alive = alive;
-        // A handle of its own, so that a stalled write holds no lock that the process needs to end.
+        // Write to a duplicate descriptor, so that a stalled write does not hold std's lock, which
+        // the process needs in order to exit.
         let handle = if on_stdout {
             std::io::stdout().as_fd().try_clone_to_owned()
         } else {

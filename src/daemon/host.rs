@@ -1,4 +1,4 @@
-//! The daemon, as its runner sees it.
+//! The daemon's implementation of the runner's `Host` trait.
 
 use super::catalog::{self, Catalog};
 use crate::error::{Result, failed};
@@ -19,7 +19,8 @@ pub struct DaemonLocks {
 }
 
 impl DaemonLocks {
-    /// Once either file is gone another daemon can start, and both would fire every slot.
+    /// Fails if the database or the lock file was removed or replaced. Another daemon could then
+    /// start, and both would fire every slot.
     pub fn check(&self) -> Result<()> {
         let db = self.store.read();
         let gone = match (db.is_in_place(), self.lock.is_in_place()) {

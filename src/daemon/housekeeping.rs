@@ -13,15 +13,15 @@ use std::time::{Duration, Instant};
 use tokio::task::JoinHandle;
 use tracing::{info, warn};
 
-/// Pruning reads the whole chain, so it waits for this many runs, or for an hour.
+/// Pruning reads the whole audit chain, so it waits for this many runs, or for an hour.
 const RUNS_BETWEEN: usize = 1000;
 
 #[derive(Default)]
 pub struct Housekeeping {
-    /// When it last began, and by which rules.
+    /// When pruning last began, and with which settings.
     last: Option<(Instant, Retention)>,
     runs_since: usize,
-    /// The end of the audit chain when it last began, which shows whether anything has happened
+    /// The last audit entry when pruning last began, which shows whether anything has been written
     /// since.
     seen_until: Option<i64>,
     task: Option<JoinHandle<()>>,
@@ -32,7 +32,8 @@ impl Housekeeping {
         self.runs_since += runs;
     }
 
-    /// `is_in_trouble` says that the store could not be written.
+    /// Starts pruning in the background if it is due. `is_in_trouble` means that the store could
+    /// not be written, and shortens the interval.
     pub fn consider(&mut self, daemon: &Rc<Daemon>, is_in_trouble: bool) {
         let retention = daemon.runner.settings().config.retention;
         let interval = Duration::from_secs(if is_in_trouble { 30 } else { 3600 });
@@ -67,8 +68,8 @@ async fn prune_and_log(daemon: Rc<Daemon>, retention: Retention) {
         Ok(count) => info!("pruned {}", text::count(count, "old run")),
         Err(error) => warn!("cannot prune old runs: {error}"),
     }
-    // With `size`, each poll may ask for another pass, and those must take a small share of the
-    // time.
+    // With a `size` limit, every poll may ask for another pass. Sleep, so that pruning takes a
+    // small share of the time.
     if retention.size.is_some() {
         tokio::time::sleep(began.elapsed() * 10).await;
     }

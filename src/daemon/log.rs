@@ -73,7 +73,7 @@ pub fn set_mask(mask: Mask) {
     with_log(|log| log.mask = mask);
 }
 
-/// Puts a fatal error in the file. The terminal gets it as any command's error.
+/// Logs a fatal error to the file only. The CLI prints it on the terminal, as for any command.
 pub fn last_words(error: &str) {
     with_log(|log| log.style = Style::FileOnly);
     tracing::error!("cannot run: {error}");
@@ -91,7 +91,8 @@ pub fn older(path: &Path) -> PathBuf {
 struct Line;
 
 impl Write for Line {
-    /// Gets one whole event. A log that cannot be written never stops the daemon.
+    /// `event` is always one whole log event. Errors are ignored, since a broken log must not stop
+    /// the daemon.
     fn write(&mut self, event: &[u8]) -> io::Result<usize> {
         with_log(|log| {
             let line = log.mask.bytes(event);
@@ -173,8 +174,8 @@ pub fn render(line: &str, zone: &jiff::tz::TimeZone, colour: bool) -> String {
     )
 }
 
-/// The line for a run that has ended, rests, or was not started. `output` stands in it if the run
-/// has no error or reason of its own.
+/// Logs a run that has ended, rests, or was not started. `output` is shown if the run has no error
+/// or reason of its own.
 pub fn run(run: &Run, output: Option<String>) {
     let took = run.duration().map_or(String::new(), |duration| {
         format!(" in {}", time::span(duration))

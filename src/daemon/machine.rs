@@ -1,4 +1,4 @@
-//! The daemon, as its node in a cluster sees it.
+//! The daemon's implementation of the cluster's `Machine` trait.
 
 use super::Daemon;
 use crate::cluster::{Machine, RunPlace};
@@ -17,7 +17,8 @@ impl Machine for Daemon {
         if !catalog.projects().contains(&name.project) {
             return Some(FileState::Missing);
         }
-        // A folder that is away may be a disk that is not mounted yet.
+        // A missing folder may be a disk that is not mounted yet, so do not report its routines as
+        // removed.
         let file = catalog.current(&name.project, &name.routine, &self.runner.settings())?;
         (!catalog.is_away(&name.project)).then_some(file)
     }

@@ -1,4 +1,5 @@
-//! The daemon: tick, claim, recover, triggers.
+//! The daemon. Its loop claims due slots, starts runs, recovers those that were cut off, and serves
+//! triggers.
 
 mod catalog;
 mod echo;
@@ -37,23 +38,23 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::Notify;
 use tracing::{error, info, warn};
 
-/// What the tick shares with runs and triggers.
+/// The state that the main loop shares with runs and triggers.
 pub struct Daemon {
     runner: Runner,
     catalog: Rc<RefCell<Catalog>>,
     /// The one project that it serves, if it was started with `--project`.
     only: Option<Project>,
     running: Cell<usize>,
-    /// Notices have places of their own, so `running` does not count them.
+    /// The number of running notices. They have their own limit, so `running` does not count them.
     notifying: Cell<usize>,
     /// Why Telegram's updates cannot be read.
     telegram_fault: RefCell<Option<String>>,
-    /// A transaction may be filling the room that `running` shows as free.
+    /// Set while a transaction is leasing runs, which `running` does not count yet.
     is_taking: Cell<bool>,
     link: Rc<Link>,
     membership: Membership,
     started_at: Timestamp,
-    /// There may be a run to take up.
+    /// Wakes the main loop when a run may be ready to start.
     wake: Notify,
 }
 
@@ -83,7 +84,8 @@ async fn stop_requested(terminate: &mut Signal, interrupt: &mut Signal) {
 }
 
 pub async fn run(home: Home, project: Option<&str>, style: log::Style) -> Result<()> {
-    // Before the lock, since whoever finds the lock may signal.
+    // Install the handlers before taking the lock, since any process that sees the lock may send a
+    // signal.
     let signals =
         Signals::listen().map_err(|error| failed!("cannot listen for signals: {error}"))?;
     let lock = DaemonLock::acquire(&home.state)?;
@@ -102,7 +104,8 @@ async fn serve(
     lock: DaemonLock,
     mut signals: Signals,
 ) -> Result<()> {
-    // After a reboot there is nobody to read an error, so the daemon starts and alerts.
+    // Invalid settings fall back to the last valid ones. After a reboot nobody would read an error,
+    // so the daemon starts anyway and alerts.
     let settings = Settings::in_force(&home)?;
     log::set_mask(settings.mask.clone());
     match &settings.fault {
@@ -187,7 +190,7 @@ async fn publish(daemon: &Daemon, listen: Option<String>) {
         listen,
         path: std::env::var("PATH").ok(),
     };
-    // On a full disk the daemon starts all the same, and works once there is room.
+    // Ignore a failed write, so that the daemon starts on a full disk and works once there is room.
     let _ = daemon
         .runner
         .store

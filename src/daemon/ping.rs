@@ -39,7 +39,8 @@ impl DaemonPing {
     }
 }
 
-/// That this very ping has been failing is no news to a monitor that it reaches.
+/// Decides whether to ping success or failure. A problem with this ping itself is left out, since
+/// it is over if the monitor gets the ping.
 fn signal(home: &Home, shared: &SharedView) -> Result<Signal> {
     let db = Reader::open(&home.state)?;
     let mut lines = Overview::gather(home, &db, &Settings::for_viewing(home)?, None, shared)?.needs;
@@ -86,7 +87,7 @@ async fn send(daemon: Rc<Daemon>, record: Rc<RefCell<PingRecord>>) {
         warn!("the daemon's ping failed: {cause}");
     }
     if let Some(fact) = now.fact() {
-        // A store that cannot be written is listed by itself.
+        // Ignore the error: a store that cannot be written is reported separately.
         let _ = problems::note_for_the_machine(&daemon.runner.store, fact).await;
     }
 }

@@ -1,4 +1,4 @@
-//! Which resting runs the daemon takes up, and seeing each to its end.
+//! Picks the due runs that the daemon starts or resumes, and drives each until it ends or rests.
 
 use super::{Daemon, log};
 use crate::error::Result;
@@ -17,35 +17,37 @@ use std::rc::Rc;
 use std::sync::Arc;
 use tracing::{error, info, warn};
 
-/// How many notices may be at work beside `max_concurrent_runs`.
+/// How many notices may run at once, in addition to `max_concurrent_runs`.
 const MAX_NOTICES: usize = 8;
 
-/// Which runs are this daemon's to carry.
+/// Which runs this daemon is responsible for.
 pub struct DaemonScope {
     projects: HashSet<String>,
-    /// Without `--project`, it also finishes a run that a person began in a project that it does
-    /// not serve.
+    /// A daemon without `--project` also finishes the runs that a person began in projects that it
+    /// does not serve.
     finishes_any: bool,
 }
 
 impl DaemonScope {
     pub fn covers(&self, run: &Run) -> bool {
         if self.projects.contains(&run.project) {
-            // A folder that is away may be a disk that is not mounted yet. `status` names it.
+            // A missing folder may be a disk that is not mounted yet, so its runs wait. `apx
+            // status` reports it.
             return run.is_notice() || run.root.as_ref().is_none_or(|root| root.is_dir());
         }
         run.subject() == MACHINE || (self.finishes_any && (run.has_begun() || run.is_notice()))
     }
 }
 
-/// Takes up as many due runs as there is room for. It is made on the daemon's thread and used in a
-/// transaction.
+/// Leases as many due runs as there is capacity for. It is built on the daemon's thread, and used
+/// in a transaction on the writer's.
 pub struct RunClaimer {
     scope: DaemonScope,
     room: usize,
     room_for_notices: usize,
     leases: Leases,
-    /// The files that were just read, by project and name. A run begins only with such a file.
+    /// The files that were just read, by project and name. A run can begin only if its file is
+    /// here.
     files: HashMap<(String, String), Arc<RoutineSnapshot>>,
 }
 
@@ -121,7 +123,7 @@ impl Daemon {
         self.claimer().room > 0
     }
 
-    /// How many runs and notices it is carrying.
+    /// Returns how many runs and notices are running.
     pub(super) fn at_work(&self) -> usize {
         self.running.get() + self.notifying.get()
     }
@@ -134,8 +136,8 @@ impl Daemon {
         }
     }
 
-    /// Whether the taker would take the run. One whose routine's file is invalid or missing waits
-    /// for it.
+    /// Whether `claimer` would lease the run, after giving it the routine's current file. A run
+    /// that has not begun waits while its file is invalid or missing.
     fn is_ready(&self, claimer: &mut RunClaimer, run: &Run) -> Result<bool> {
         if !run.has_begun() && !run.is_notice() {
             let settings = self.runner.settings();
@@ -165,7 +167,8 @@ impl Daemon {
         self.take_in(move |db| claimer.take(db)).await
     }
 
-    /// For each routine, the run that could have started by this time and has no problem yet.
+    /// Returns, for each routine, the run that has been ready to start since `time` or earlier and
+    /// has no problem yet.
     pub(super) fn runs_ready_since(&self, time: Timestamp) -> Result<Vec<Run>> {
         let db = self.runner.store.read();
         let mut claimer = self.claimer();
@@ -185,7 +188,8 @@ impl Daemon {
         Ok(late)
     }
 
-    /// Writes a change that takes up runs, which the caller launches before it next waits.
+    /// Leases runs in one transaction. Launch them before the next `.await`, since they do not
+    /// count as running until then.
     pub(super) async fn take_in<T: Send + 'static>(
         &self,
         change: impl FnOnce(&Tx) -> Result<T> + Send + 'static,
@@ -255,7 +259,8 @@ fn log_result(db: &Reader, run: &Run) {
     }
 }
 
-/// Counts as a crash of this run, so that one that fails again and again is ended.
+/// Releases a run that could not be driven. This counts as a crash, so a run that keeps failing is
+/// eventually ended.
 async fn give_up(daemon: &Daemon, run: &Run, cause: &str) {
     let Run {
         project,

@@ -39,9 +39,9 @@ pub struct Ticker {
     last_time: Timestamp,
     /// When the daemon last started or woke.
     back_at: Timestamp,
-    /// The store's generation when the projects were read. `None` has them read again.
+    /// The store's generation when the projects were read. `None` forces a reload.
     generation: Option<Option<String>>,
-    /// Of config.yaml and secrets.env. `None` has them read again.
+    /// The stamps of config.yaml and secrets.env when they were read. `None` forces a reload.
     settings_stamps: Option<[Option<Stamp>; 2]>,
     /// The last round failed, and that was logged.
     is_in_trouble: bool,
@@ -84,7 +84,7 @@ impl Ticker {
         self.daemon.catalog.borrow_mut().forget_files();
     }
 
-    /// Gives the time until the next round.
+    /// Runs one round, and returns the time until the next.
     pub async fn tick(&mut self) -> SignedDuration {
         let round = self.round().await;
         match (&round, self.is_in_trouble) {
@@ -130,8 +130,8 @@ impl Ticker {
             self.polled = Some(Instant::now());
         }
         let next_due = daemon.catalog.borrow().next_due();
-        // Only once every slot is claimed, so that a machine that has just woken is not found
-        // overdue.
+        // Ping only once overdue slots are claimed, so that a machine that has just woken is not
+        // reported as overdue.
         if next_due.is_none_or(|at| clock::since(at) < MINUTE) {
             self.ping.consider(&daemon);
         }
@@ -142,7 +142,7 @@ impl Ticker {
         Ok(waits.fold(self.until_poll(), SignedDuration::min))
     }
 
-    /// Gives the time at which the next resting run is due.
+    /// Queues due notices and launches due runs. Returns when the next resting run is due.
     async fn take_up_runs(&mut self) -> Result<Option<Timestamp>> {
         let daemon = self.daemon.clone();
         let runner = &daemon.runner;
@@ -194,7 +194,8 @@ impl Ticker {
                 .write(move |db| watchdog::note_file_is_gone(db, &project, &name))
                 .await?;
         }
-        // First, since it may be what makes room for the rest.
+        // Start pruning first, since on a full disk it may free the space that the writes below
+        // need.
         self.housekeeping.consider(&daemon, self.is_in_trouble);
         self.triggers.adjust().await?;
         self.watchdog
@@ -214,7 +215,7 @@ impl Ticker {
                 self.daemon.runner.settings.replace(Rc::new(settings));
                 self.watchdog.note_settings(&self.daemon, None);
                 self.daemon.membership.adjust(self.daemon.clone());
-                // A new secret must be masked in the definitions too.
+                // Reload the routines, so that a new secret is tokenized in their definitions too.
                 self.daemon.catalog.borrow_mut().forget_files();
             }
             Err(error) => {
@@ -279,7 +280,8 @@ impl Ticker {
 
     async fn claim(&mut self) -> Result<()> {
         let daemon = self.daemon.clone();
-        // Neither an old secret nor a process that has just ended should decide about this slot.
+        // Refresh first, so that neither an outdated secret nor a run whose process has just died
+        // affects this slot.
         self.refresh_settings();
         self.recover().await?;
         let due = daemon

@@ -18,16 +18,17 @@ use std::collections::BTreeSet;
 
 #[derive(Default)]
 pub struct Watchdog {
-    /// The routines whose triggers were last found deaf. `None` before the first look.
+    /// The routines whose triggers could not receive events at the last check. It is `None` before
+    /// the first check.
     deaf: Option<BTreeSet<(String, String)>>,
-    /// What the settings were found to be, until that is stored.
+    /// Facts about the settings that have not been stored yet.
     settings_facts: Vec<Fact>,
-    /// They may name another channel for alerts.
+    /// The settings were reloaded, so pending alerts may need to go to another channel.
     are_settings_new: bool,
 }
 
 impl Watchdog {
-    /// The settings have been read. `fault` is why they could not be used.
+    /// Notes that the settings were read. `fault` is why they could not be used.
     pub fn note_settings(&mut self, daemon: &Daemon, fault: Option<String>) {
         let settings = daemon.runner.settings();
         let in_words = |fault: String| {
@@ -48,7 +49,7 @@ impl Watchdog {
         }
     }
 
-    /// `is_listening` says that the address for webhooks is bound.
+    /// Runs all checks. `is_listening` is true if the address for webhooks is bound.
     pub async fn look(&mut self, daemon: &Daemon, is_listening: bool) -> Result<()> {
         while let Some(fact) = self.settings_facts.last() {
             problems::note_for_the_machine(&daemon.runner.store, fact.clone()).await?;
@@ -91,7 +92,7 @@ impl Watchdog {
                     .borrow_mut()
                     .current(&project.name, name, &daemon.runner.settings());
             let Some(FileState::Valid(routine)) = file else {
-                // Nothing new is known of a file that cannot be read.
+                // The file cannot be read just now, so keep the previous result.
                 deaf.extend(before.get(&key).cloned());
                 continue;
             };
@@ -109,7 +110,8 @@ impl Watchdog {
     }
 }
 
-/// Only the daemon can tell, since a secret may come from its environment.
+/// Returns why a trigger cannot receive events, if it cannot. Only the daemon can know, since a
+/// secret may come from its environment.
 fn why_deaf(
     daemon: &Daemon,
     listener: &Listener,
@@ -172,7 +174,7 @@ async fn unusable_files(daemon: &Daemon) -> Result<()> {
     Ok(())
 }
 
-/// What is now wrong with a routine's file takes the place of whatever else was.
+/// Records a problem with a routine's file, and closes any other problem about that file.
 fn note_file(db: &Tx, project: &str, name: &str, found: Fact) -> Result<()> {
     let own = found.scope().subjects;
     let others = Subject::OF_THE_FILE
@@ -186,8 +188,8 @@ fn note_file(db: &Tx, project: &str, name: &str, found: Fact) -> Result<()> {
     )
 }
 
-/// A file that never was valid may be meant to run. One that an earlier release had already listed
-/// as such is no news.
+/// Whether an unusable file deserves a problem. A file that was never valid is assumed to be meant
+/// to run, unless it predates the store's upgrade: the earlier release had already listed it.
 fn is_wanted_to_run(db: &Reader, routine: &Unusable) -> Result<bool> {
     let state = db.routine(&routine.project.name, &routine.name)?;
     if state.file.digest.is_some() || state.cursor.is_running() {
@@ -202,8 +204,8 @@ fn is_wanted_to_run(db: &Reader, routine: &Unusable) -> Result<bool> {
     Ok(state.is_enabled_while_unreadable() && changed_at > db.upgraded_at()?)
 }
 
-/// A routine's file has been gone for longer than a save or a checkout takes. If it was to run, it
-/// keeps its slots and its events until the file is back or a person removes it.
+/// Handles a file that has been gone for longer than a save or a checkout takes. If the routine was
+/// meant to run, it keeps its slots and its events until the file is back or a person removes it.
 pub fn note_file_is_gone(db: &Tx, project: &str, name: &str) -> Result<()> {
     if let Some(missing) = db.routine(project, name)?.without_its_file() {
         return note_file(db, project, name, missing);
@@ -215,8 +217,8 @@ pub fn note_file_is_gone(db: &Tx, project: &str, name: &str) -> Result<()> {
     commit::cancel_pending(db, project, name, "removed")
 }
 
-/// Finds the runs that nothing holds up but `max_concurrent_runs`. `back_at` is when the daemon
-/// last started or woke, before which it could have started none.
+/// Opens a problem for each run that has long been blocked only by `max_concurrent_runs`. Waiting
+/// counts from `back_at`, when the daemon last started or woke.
 pub async fn runs_without_a_place(daemon: &Daemon, back_at: Timestamp) -> Result<()> {
     if daemon.has_room() || clock::since(back_at) < LATE_FOR_A_PLACE {
         return Ok(());
@@ -231,7 +233,8 @@ pub async fn runs_without_a_place(daemon: &Daemon, back_at: Timestamp) -> Result
             ),
             run: Some(run.id),
         };
-        // Once the run has gone on, nothing would close this problem.
+        // Check again inside the transaction. If the run has started meanwhile, nothing would close
+        // this problem.
         let note = move |db: &Tx| {
             if db.run(run.id)?.state != run.state {
                 return Ok(());

@@ -14,11 +14,11 @@ use crate::sys::clock;
 
 pub struct Applied {
     pub files: Vec<String>,
-    /// The project already had all of it.
+    /// The project already contained the whole change.
     pub was_there: bool,
 }
 
-/// Changes the project's files, and neither its index nor a branch.
+/// Applies a run's change to the project's files. It touches neither git's index nor any branch.
 pub fn apply(home: &Home, db: &Reader, settings: &Settings, id: RunId) -> Result<Applied> {
     let record = db.record(id)?;
     let run = &record.run;

@@ -6,7 +6,7 @@ use crate::pipeline::{Decider, Lease, Run, RunId, Seq};
 use crate::runner::{commit, intake};
 use crate::store::{Reader, Store, StoredOutput};
 
-/// An approval that waits, as a person is shown it.
+/// A pending approval, with the draft to show to a person.
 pub struct Pending {
     pub approval: Seq,
     pub draft: Option<StoredOutput>,
@@ -18,7 +18,7 @@ pub struct DecisionArguments {
     pub approval: Seq,
     pub decision: Decision,
     pub decider: Decider,
-    /// Takes the run up at once. Without one, it is left for a daemon.
+    /// With a lease, the caller takes the run at once. Without one, the run is left for a daemon.
     pub lease: Option<Lease>,
 }
 

@@ -1,6 +1,7 @@
-//! A home as one tar file: the database at one moment, the files that it names, and the settings.
+//! Backs up a home as one tar file: a snapshot of the database, the files that it refers to, and
+//! the settings.
 //!
-//! Its first entry says that it is apx's, and its last holds a digest of all before it.
+//! The first entry marks the file as an apx backup, and the last holds a digest of all the others.
 
 use super::manifest::{DIGEST, Hashing, MANIFEST, Manifest, manifest};
 use crate::agent::{seen_links, workspace};
@@ -15,7 +16,8 @@ use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-/// Retention may remove a run between the database's copy and that of its files.
+/// A backup is retried, since retention may prune a run after the database is copied and before its
+/// files are.
 const TRIES: u32 = 3;
 
 struct Archive {
@@ -30,7 +32,8 @@ impl Archive {
         header.set_mode(mode & 0o777);
         header.set_mtime(clock::now().as_second() as u64);
         self.digest.update(name.as_os_str().as_encoded_bytes());
-        // A run that is at work may change a file of its own while it is read.
+        // A running run may change a file while it is read, so pad or cut it to the size in the
+        // header.
         let exact = bytes.chain(io::repeat(0)).take(size);
         self.tar
             .append_data(&mut header, name, Hashing(exact, &mut self.digest))
@@ -47,7 +50,8 @@ impl Archive {
             .at("back up", path)
     }
 
-    /// The regular files at or under `path`, if there are any, named from `part`.
+    /// Adds the regular files at or under `root/path`, if any, with the prefix `part` in the
+    /// archive.
     fn add_tree(&mut self, part: &str, root: &Path, path: &Path) -> Result<()> {
         let mut found = vec![path.to_owned()];
         tree::walk(root, path, &mut |inner, _| {
@@ -68,7 +72,8 @@ fn is_missing(error: &Error) -> bool {
     matches!(error, Error::Io { source, .. } if source.kind() == ErrorKind::NotFound)
 }
 
-/// Replaces `path` only with a whole backup, and only if what is there is a backup too.
+/// Writes a backup to `path`. An existing file is replaced only if it is a backup too, and only
+/// once the new one is complete.
 pub fn take(home: &Home, db: &Reader, path: &Path, with_secrets: bool) -> Result<Manifest> {
     if path.symlink_metadata().is_ok() && manifest(path).is_err() {
         return Err(invalid!(

@@ -5,8 +5,8 @@ use crate::settings::home::Home;
 use crate::sys::files;
 use std::path::PathBuf;
 
-/// The file that a person has edited. It stays until it is discarded, so that no refusal loses
-/// their work.
+/// The file that a person has edited. It stays until it is discarded, so that a refused edit is not
+/// lost.
 pub struct WorkingCopy {
     pub path: PathBuf,
 }

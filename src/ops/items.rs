@@ -10,7 +10,7 @@ use crate::store::Tx;
 use crate::store::{Reader, Store, StoredItem};
 use crate::text;
 
-/// A routine that has listed items.
+/// A handle to the item keys of a routine that has listed items.
 #[derive(Clone)]
 pub struct Keys {
     project: String,
@@ -20,7 +20,7 @@ pub struct Keys {
 }
 
 impl Keys {
-    /// `None` before the routine's first listing.
+    /// Returns `None` before the routine's first listing.
     pub fn of(db: &Reader, project: &Project, routine: &str) -> Result<Option<Self>> {
         let Some(source) = db.item_source(&project.name, routine)? else {
             return Ok(None);
@@ -38,7 +38,7 @@ impl Keys {
         db.items(self.source, limit)
     }
 
-    /// Lets a key be worked on again: a done one when its source next lists it.
+    /// Lets an item be worked on again. One that is done comes back when its source next lists it.
     pub async fn forget(self, store: &Store, key: String) -> Result<()> {
         store
             .write(move |db| {
@@ -58,7 +58,7 @@ impl Keys {
             .await
     }
 
-    /// Frees all that were set aside, and says how many those were.
+    /// Frees all items that were set aside, and returns how many there were.
     pub async fn retry(self, store: &Store) -> Result<usize> {
         store.write(move |db| self.free_set_aside(db)).await
     }

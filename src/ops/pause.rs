@@ -10,7 +10,8 @@ use crate::store::{PauseScope, Reader, Store, presence};
 use crate::sys::clock;
 use jiff::Timestamp;
 
-/// With no project, the whole machine; with no names, the whole project.
+/// Returns one scope for each named routine. With no names the scope is the whole project, and with
+/// no project it is the whole machine.
 pub fn scopes(project: Option<&Project>, names: &[String]) -> Result<Vec<PauseScope>> {
     let all = PauseScope {
         project: project.map(|project| project.name.clone()),
@@ -52,7 +53,7 @@ pub async fn pause(
     Ok(())
 }
 
-/// Gives the scopes in which something was paused.
+/// Resumes the scopes, and returns those in which something was paused.
 pub async fn resume(
     home: &Home,
     store: &Store,

@@ -1,6 +1,6 @@
 //! Finding the project that a command means, and having the daemon serve one.
 //!
-//! Looking changes nothing. A name passes to another folder only by `apx project add`.
+//! Looking a project up changes nothing. Only `apx project add` moves a name to another folder.
 
 use crate::error::{At, Result, invalid};
 use crate::routine::check_name;
@@ -12,7 +12,8 @@ use crate::store::{Reader, Store, presence};
 use crate::sys::files;
 use std::path::{Path, PathBuf};
 
-/// `--project`, else the nearest folder upward that looks like a project, else the personal one.
+/// Returns the project that `--project` names, else the nearest enclosing folder that looks like a
+/// project, else the personal project.
 pub fn select(home: &Home, db: &Reader, choice: Option<&str>) -> Result<Project> {
     if let Some(choice) = choice {
         return match db.project(home, choice) {
@@ -27,7 +28,8 @@ pub fn select(home: &Home, db: &Reader, choice: Option<&str>) -> Result<Project>
     }
 }
 
-/// A folder that apx does not know gets a name that no project has, for now.
+/// Returns the project in `folder`. An unknown folder gets an unused name, which is provisional
+/// until `remember` stores it.
 pub fn in_folder(home: &Home, db: &Reader, folder: &Path) -> Result<Project> {
     let root = real_folder(folder)?;
     let projects = db.projects(home)?;
@@ -73,7 +75,7 @@ fn usual_name(root: &Path) -> String {
     }
 }
 
-/// Makes a project's name its own, before anything is kept under that name.
+/// Stores the project, which reserves its name. Call this before storing anything under that name.
 pub async fn remember(home: &Home, store: &Store, project: Project) -> Result<Project> {
     if store.read().projects(home)?.contains(&project) {
         return Ok(project);
@@ -87,7 +89,7 @@ pub async fn remember(home: &Home, store: &Store, project: Project) -> Result<Pr
         .await
 }
 
-/// Has the daemon serve a project, under the name that it has.
+/// Makes the daemon serve a project, under its current name.
 pub async fn register(home: &Home, store: &Store, project: Project) -> Result<Project> {
     if project.registered {
         return Ok(project);
@@ -95,8 +97,8 @@ pub async fn register(home: &Home, store: &Store, project: Project) -> Result<Pr
     add_as(home, store, project.root, Naming::Keep).await
 }
 
-/// As `register`. A name whose folder is gone passes, with its history, to this folder. Runs that
-/// are under way move with it only if the name is given.
+/// Like `register`, but the folder may take over the name and history of a project whose folder is
+/// gone. Unfinished runs move to the new folder only if `name` is given.
 pub async fn add(
     home: &Home,
     store: &Store,
@@ -146,7 +148,7 @@ async fn add_as(home: &Home, store: &Store, root: PathBuf, naming: Naming) -> Re
     Ok(added)
 }
 
-/// The name, if it belongs to a project whose folder is gone.
+/// Returns `name` if it belongs to a project whose folder is gone.
 fn vacated(projects: &[Project], name: &str) -> Option<String> {
     let holder = projects.iter().find(|project| project.name == name)?;
     (!holder.is_personal() && !holder.root.exists()).then(|| name.into())

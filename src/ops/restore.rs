@@ -1,7 +1,7 @@
-//! Makes a home from a backup. All is unpacked and checked before the home is touched.
+//! Restores a home from a backup. Everything is unpacked and checked before the home is touched.
 //!
-//! The home that the backup came from may have gone on working, so nothing that the backup had not
-//! finished is taken up by itself.
+//! The original home may have gone on working after the backup, so no unfinished work resumes
+//! automatically.
 
 use super::manifest::{DIGEST, Hashing, MANIFEST, Manifest, manifest};
 use crate::error::{At, Error, Result, StoreError, failed, invalid};
@@ -23,21 +23,22 @@ use std::path::{Component, Path, PathBuf};
 pub struct Restored {
     pub manifest: Manifest,
     pub settled: Settled,
-    /// The folder that has what stood in the way.
+    /// The folder to which the files that were in the way were moved.
     pub replaced: Option<PathBuf>,
 }
 
 pub struct Settled {
     /// The runs that are now `unknown`.
     pub in_doubt: Vec<RunId>,
-    /// Each project and routine with `items`.
+    /// The project and name of each routine that was paused because it has `items`.
     pub paused: Vec<(String, String)>,
 }
 
 pub async fn restore(home: &Home, backup: &Path) -> Result<Restored> {
     let manifest = manifest(backup)?;
     require_unused(home)?;
-    // On the home's own disk, and with no folder made that a refusal would leave behind.
+    // Unpack in the nearest existing folder. That is on the home's own disk, and a refusal then
+    // leaves no new folder behind.
     let nearest = home.state.ancestors().find(|folder| folder.is_dir());
     let scratch = ScratchFolder::within(nearest.unwrap_or(Path::new("/")))?;
     let damaged = |why: String| {
@@ -76,7 +77,8 @@ fn require_unused(home: &Home) -> Result<()> {
     require_no_history(home)
 }
 
-/// A history is never replaced, since it knows what was delivered after the backup.
+/// Fails if the home has runs. They are never replaced, since they record what was delivered after
+/// the backup.
 fn require_no_history(home: &Home) -> Result<()> {
     let path = home.state.join("apx.db");
     let has_runs = || {
@@ -150,7 +152,7 @@ fn is_expected(name: &Path) -> bool {
     stays_inside && places.iter().any(|place| name.starts_with(place))
 }
 
-/// Those that have listed items, and those whose files now have `items`.
+/// Returns the routines that have listed items before, or whose files now have `items`.
 fn routines_with_items(home: &Home, unpacked: &Path, db: &Reader) -> Result<Vec<(String, String)>> {
     let mut routines = db.item_sources()?;
     for project in db.projects(home)? {
@@ -188,7 +190,8 @@ async fn settle(home: &Home, unpacked: &Path, manifest: &Manifest) -> Result<Set
         .await
 }
 
-/// `paused` are the routines with items.
+/// Updates a restored store so that it repeats nothing that the original home may have done.
+/// `paused` names the routines with items, which are paused here.
 pub(super) fn settle_runs(
     db: &Tx,
     paused: Vec<(String, String)>,
@@ -216,9 +219,10 @@ pub(super) fn settle_runs(
         }
     }
     db.set_restored_at(now)?;
-    // The old home may have told of them, and the person who restores is told here.
+    // The old home may have alerted for these problems already, and the restore's output points the
+    // person to `apx status`.
     db.silence_problems()?;
-    // A pause that ends now passes every earlier slot, and starts each deadline anew.
+    // A pause that ends now skips every earlier slot, and restarts each deadline.
     if !Pause::of(&db.pause_orders()?, "", "", now).is_active() {
         db.save_pause(&PauseScope::default(), now, Some(now))?;
     }
@@ -234,8 +238,8 @@ pub(super) fn settle_runs(
     Ok(Settled { in_doubt, paused })
 }
 
-/// The database goes out first and comes in last, so a home that a kill leaves between the two has
-/// no history, and can be restored again.
+/// Moves the unpacked files into the home. The old database leaves first and the new one arrives
+/// last, so a home that is killed in between has no history, and can be restored again.
 fn move_in(home: &Home, unpacked: &Path) -> Result<Option<PathBuf>> {
     let aside = home
         .state
@@ -279,7 +283,8 @@ fn files_under(root: &Path) -> Vec<PathBuf> {
     names
 }
 
-/// The settings may be on another disk than the state.
+/// Moves a file or folder. A file is copied if needed, since the settings may be on another disk
+/// than the state.
 fn relocate(from: &Path, to: &Path) -> Result<()> {
     files::private_dir(to.parent().unwrap_or(to))?;
     match fs::rename(from, to) {

@@ -20,7 +20,7 @@ pub struct Added {
     pub loaded: Loaded,
     pub cursor: Cursor,
     pub has_replaced: bool,
-    /// Where the file that it replaced is kept, if that differed.
+    /// Where the replaced file was saved, if its content differed.
     pub copy: Option<PathBuf>,
 }
 
@@ -106,7 +106,8 @@ impl Routines<'_> {
         Ok(Edited { path, has_changed })
     }
 
-    /// The path of a routine's notes. Its folder is made, so that a person can write there.
+    /// Returns the path of a routine's notes, and creates their folder so that a person can write
+    /// there.
     pub fn memory_file(&self, name: &str) -> Result<PathBuf> {
         routine_files::require(&self.project.routines(), name)?;
         let path = self.home.memory_file(&self.project.name, name);

@@ -18,7 +18,7 @@ use futures_util::future::LocalBoxFuture;
 use jiff::tz::TimeZone;
 use std::path::{Path, PathBuf};
 
-/// The switches of routines that have `runs_on`, which hold on every machine.
+/// Enables and disables routines that have `runs_on`, for all machines at once.
 pub trait SharedSwitches {
     fn set_enabled<'a>(&'a self, name: &'a RoutineName, on: bool)
     -> LocalBoxFuture<'a, Result<()>>;
@@ -59,8 +59,8 @@ impl Routines<'_> {
         Ok(written)
     }
 
-    /// Starts a new schedule's grid now, so that the times that are printed hold whenever a daemon
-    /// starts.
+    /// Starts a new schedule's cursor now, so that the slot times that the command prints stay true
+    /// whenever a daemon starts.
     pub async fn start_schedule(&self, loaded: &Loaded, settings: &Settings) -> Result<Cursor> {
         let routine = self.snapshot(loaded, settings);
         let zone = settings.zone();
@@ -93,7 +93,7 @@ impl Routines<'_> {
         Ok(())
     }
 
-    /// Works on an invalid file too.
+    /// Disables a routine, even if its file is invalid.
     pub async fn disable(
         &self,
         name: &str,
@@ -107,7 +107,7 @@ impl Routines<'_> {
         let full_name = RoutineName::new(&self.project.name, name);
         let is_shared = match &routine {
             Some(routine) => routine.timing.runs_on.is_some(),
-            // The other machines may have a valid file.
+            // The file is invalid here, so ask the cluster: other machines may share a valid one.
             None => shared.is_shared(&full_name).await?,
         };
         if is_shared {
@@ -128,7 +128,8 @@ impl Routines<'_> {
         .await
     }
 
-    /// Keeps a routine's file before it is removed or replaced. No copy takes another's place.
+    /// Saves a copy of a routine's file before it is removed or replaced, and returns its path. A
+    /// different earlier copy is never overwritten.
     pub fn keep_copy(&self, name: &str, path: &Path) -> Result<PathBuf> {
         let bytes = files::read_whole(path).map_err(|error| {
             failed!(
@@ -146,7 +147,8 @@ impl Routines<'_> {
         files::write_atomic(&copy, &bytes, 0o600).map(|()| copy)
     }
 
-    /// A file that cannot be copied is not removed. `None` if the file had gone already.
+    /// Removes a routine. Its file is deleted only once a copy is saved. Returns `None` if the file
+    /// was already gone.
     pub async fn remove(&self, name: &str) -> Result<Option<Removed>> {
         let (db, folder) = (self.store.read(), self.project.routines());
         let is_known = db.routine(&self.project.name, name)?.is_expected_to_run()
@@ -200,8 +202,9 @@ impl Routines<'_> {
         let [project, from, to] = [&self.project.name, from, to].map(str::to_owned);
         let followers = followers_of(self.project, &from)?;
         self.write(move |db| {
-            // Within the transaction, so that no daemon claims a slot for the new name before it.
-            // If the commit is lost, the file is recognised as after any other rename.
+            // Rename the file inside the transaction, so that no daemon claims a slot for the new
+            // name before the state has moved. If the commit is lost, the file is recognised as
+            // after any other rename.
             if let Some(old) = old {
                 db.update_routine(&project, &from, |state| {
                     state.file.identity = files::identity(&old)

@@ -1,5 +1,5 @@
-//! Starting a run by hand, and going on with one. Each gives the run, taken by the runner where
-//! there is work to do.
+//! Starting a run by hand, and continuing or stopping one. A returned run is leased to the caller's
+//! runner if it has work to do.
 
 use crate::error::{Error, Result};
 use crate::pipeline::manual::{self, Retry};
@@ -17,12 +17,13 @@ use crate::text::blob::Blob;
 use crate::text::time::MILLISECOND;
 use std::time::{Duration, Instant};
 
-/// A runner that is at work gives a sign of life several times as often as this.
+/// A runner that is silent for longer than this counts as stuck. A working one sends several
+/// heartbeats in this time.
 const MAX_SILENCE: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum WhichDefinition {
-    /// The one that the run has kept to.
+    /// The definition that is stored with the run.
     Stored,
     /// The routine's file as it is now.
     Current,
@@ -30,7 +31,7 @@ pub enum WhichDefinition {
 
 #[derive(Clone)]
 pub enum PersonsAnswer {
-    /// With what later steps get in place of the step's output.
+    /// The step's work is done. Later steps get `output` in place of the step's own output.
     Done {
         output: Option<String>,
     },
@@ -49,7 +50,7 @@ pub async fn start(
         .await
 }
 
-/// With `force`, it goes on even if a later run has done the same work.
+/// Retries a run. With `force`, it does so even if a later run has done the same work.
 pub async fn retry(
     runner: &Runner,
     id: RunId,
@@ -101,7 +102,7 @@ pub async fn retry(
         .await
 }
 
-/// Does what a daemon would have done, so that the run can be retried.
+/// Ends a run whose approval has expired, as a daemon would have, so that it can be retried.
 async fn close_if_expired(runner: &Runner, id: RunId) -> Result<()> {
     let lease = runner.leases.issue();
     let take = move |db: &Tx| {
@@ -143,9 +144,9 @@ pub async fn resolve(
         .await
 }
 
-/// Stops a run, or closes one that waits. For a run that has failed, its problem is
-/// dismissed, and the items that it holds are done. It still runs if its runner has
-/// not stopped it within 20 seconds.
+/// Stops a run, or closes one that waits. If the run has failed, this dismisses its problem and
+/// marks its claimed items as done. The returned run is still running if its runner has not stopped
+/// it within 20 seconds.
 pub async fn cancel(store: &Store, id: RunId) -> Result<Run> {
     let run = stop(store, id).await?;
     crate::runner::workspace::sweep(store.read()).await?;
@@ -174,7 +175,7 @@ async fn stop(store: &Store, id: RunId) -> Result<Run> {
     Ok(run)
 }
 
-/// Says whether the run had a problem.
+/// Dismisses a run's problems. Returns true if it had any, or had claimed items.
 async fn dismiss(store: &Store, run: &Run) -> Result<bool> {
     let id = run.id;
     store.write(move |db| give_up(db, id)).await
@@ -189,8 +190,8 @@ pub(super) fn give_up(db: &Tx, id: RunId) -> Result<bool> {
     Ok(had_problems || held_items)
 }
 
-/// The runs for the items that `first` has listed, and any that an earlier listing left waiting.
-/// A daemon may have taken some up already.
+/// Returns the runs for the items that `first` has listed, and any that an earlier listing left
+/// waiting. A daemon may have started some already.
 pub fn of_further_items(db: &Reader, first: &Run) -> Result<Vec<RunId>> {
     let is_for_an_item = |run: &Run| run.trigger == crate::pipeline::Trigger::Item;
     let waiting = db
@@ -198,7 +199,7 @@ pub fn of_further_items(db: &Reader, first: &Run) -> Result<Vec<RunId>> {
         .into_iter()
         .filter(|run| is_for_an_item(run) && !run.has_begun());
     let mut ids: std::collections::BTreeSet<RunId> = waiting.map(|run| run.id).collect();
-    // One listing starts at most a thousand.
+    // One listing starts at most a thousand runs, so this limit covers them all.
     let later = db
         .runs(Filter::routine(&first.project, &first.routine), 1100)?
         .into_iter()
@@ -208,7 +209,8 @@ pub fn of_further_items(db: &Reader, first: &Run) -> Result<Vec<RunId>> {
     Ok(ids.into_iter().collect())
 }
 
-/// For one of many runs: a routine that keeps running is waited for, up to a minute.
+/// Retries `go_on` for up to a minute while the routine is busy. Commands that work through many
+/// runs use this.
 pub async fn in_turn<T>(runner: &Runner, go_on: impl AsyncFn() -> Result<T>) -> Result<T> {
     let began = Instant::now();
     loop {
@@ -222,7 +224,7 @@ pub async fn in_turn<T>(runner: &Runner, go_on: impl AsyncFn() -> Result<T>) -> 
     }
 }
 
-/// The runs of those of a routine's problems that `wanted` accepts, oldest first.
+/// Returns the runs of the routine's problems that `wanted` accepts, oldest first.
 pub fn with_problems(
     db: &Reader,
     owner: ProblemOwner,
@@ -238,13 +240,14 @@ pub fn with_problems(
     Ok(runs)
 }
 
-/// Starts one run for what no failed run stands for: items that wait, a missed slot or a deadline.
-/// `None` if there is no such work.
+/// Starts one run for the problems that have no failed run to retry: waiting items, a missed slot
+/// or a deadline. Returns `None` if there is no such work.
 pub async fn start_for_the_rest(runner: &Runner, routine: RoutineSnapshot) -> Result<Option<Run>> {
     let lease = runner.leases.issue();
     let start = move |db: &Tx| {
         let (project, name) = (&routine.project.name, &routine.name);
-        // A restore pauses a routine whose items the old home may have delivered.
+        // Respect a pause, since a restore pauses a routine whose items the old home may have
+        // delivered.
         if db.pause_of(project, name, clock::now())?.is_active() {
             return Ok(None);
         }
@@ -258,7 +261,8 @@ pub async fn start_for_the_rest(runner: &Runner, routine: RoutineSnapshot) -> Re
     runner.store.write(start).await
 }
 
-/// Gives up what a routine has left undone and no run stands for, such as a missed slot.
+/// Dismisses the undone work that belongs to no run, such as a missed slot. Problems that are still
+/// true, such as an invalid file, stay open.
 pub async fn dismiss_the_rest(store: &Store, owner: ProblemOwner<'_>) -> Result<()> {
     let (project, routine) = (owner.project.to_owned(), owner.routine.to_owned());
     let dismiss = move |db: &Tx| {

@@ -11,14 +11,14 @@ use crate::text::{self, mask};
 use std::path::PathBuf;
 
 pub struct SendArguments {
-    /// Such as `apx send`.
+    /// The command's name for messages, such as `apx send`.
     pub command: &'static str,
-    /// With none, the only channel.
+    /// Where to send. If this is empty, the only configured channel is used.
     pub targets: Vec<Target>,
-    /// As it was given.
+    /// The text as it was given, not yet decoded.
     pub text: Vec<u8>,
     pub files: Vec<PathBuf>,
-    /// All but its text and its files.
+    /// The message, without its text and files.
     pub message: Message,
     pub is_dry: bool,
 }
@@ -29,7 +29,8 @@ pub enum SendOutcome {
     Tried(Vec<SendReport>),
 }
 
-/// Fails a send before it has a message, so that its step fails even if a script goes on.
+/// Records a send that failed before it had a message, so that its step fails even if the script
+/// goes on.
 pub async fn refuse(outbox: &Outbox<'_>, settings: &Settings, why: String, is_dry: bool) -> Error {
     if is_dry {
         let call = DryRunCall {
@@ -81,13 +82,15 @@ pub async fn send(
     }
 }
 
-/// Also those that only this step's routine lists, which its outputs may hold.
+/// Returns a mask for the usual secrets and those masked in this run's journal. Outputs may hold
+/// secrets that only this routine lists.
 fn known_secrets(outbox: &Outbox, settings: &Settings) -> Result<Mask> {
     let journal = outbox.journal()?;
     Ok(settings.mask_with(journal.masked_secrets()))
 }
 
-/// A few bytes of another encoding do not stop a log from being sent.
+/// Decodes the text as UTF-8, and refuses binary data. A few invalid bytes are tolerated, so that a
+/// log can still be sent.
 fn decode(bytes: &[u8]) -> Result<String> {
     let (text, _, is_damaged) = encoding_rs::UTF_8.decode(bytes);
     let damage = text.matches(char::REPLACEMENT_CHARACTER).count();
@@ -100,7 +103,7 @@ fn decode(bytes: &[u8]) -> Result<String> {
     }
 }
 
-/// Why it is right to send nothing.
+/// Returns the reason to skip the send without failing, or `None` if it should go ahead.
 fn why_quiet(outbox: &Outbox, text: &str, request: &SendArguments) -> Result<Option<&'static str>> {
     let is = |name: &str, value: &str| std::env::var(name).is_ok_and(|found| found == value);
     let text = text.trim();

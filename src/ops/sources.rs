@@ -7,7 +7,8 @@ use crate::settings::Settings;
 use crate::store::Store;
 use crate::{feed, text};
 
-/// Does nothing outside a run. `results` has one entry for each of `sources`.
+/// Records which sources could be read. It does nothing outside a run. `results` has one entry for
+/// each of `sources`.
 pub async fn record_results<T>(
     store: &Store,
     settings: &Settings,

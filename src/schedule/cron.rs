@@ -16,7 +16,7 @@ pub struct Cron {
     pattern: croner::Cron,
 }
 
-/// Each field's unit and bounds. The last comes first, since a line may have no seconds.
+/// Each field's unit and bounds, from last to first, since the leading seconds field is optional.
 const FIELDS_FROM_LAST: [(&str, u32, u32); 6] = [
     ("weekday", 0, 6),
     ("month", 1, 12),
@@ -40,8 +40,8 @@ const MONTHS: [&str; 11] = [
 ];
 
 thread_local! {
-    /// Thousands of routines tend to share a few expressions, which are slow to check and large to
-    /// keep.
+    /// A cache of parsed expressions. Thousands of routines tend to share a few, and each is slow
+    /// to parse and large.
     static KNOWN: RefCell<HashMap<String, Arc<Cron>>> = RefCell::default();
 }
 
@@ -147,7 +147,8 @@ impl Cron {
     }
 }
 
-/// A step starts anew at its field's end, so `*/90` in the minutes fires every hour.
+/// Refuses a step that is longer than its field's range. A step restarts at the end of the range,
+/// so `*/90` in the minutes would fire every hour.
 fn refuse_long_steps(fields: &[&str]) -> Result<(), String> {
     for (field, (unit, least, most)) in fields.iter().rev().zip(FIELDS_FROM_LAST) {
         let steps = field
@@ -190,7 +191,8 @@ fn in_usual_form(fields: &[&str]) -> String {
     usual.join(" ")
 }
 
-/// A range that passes its field's end, as the list of its values. `None` for anything else.
+/// Expands a range that wraps, such as `22-2`, into a list of values. Returns `None` for anything
+/// else.
 fn unwrapped(item: &str, least: u32, most: u32) -> Option<String> {
     let is_weekday = most == 6;
     let names = if is_weekday {
@@ -209,7 +211,8 @@ fn unwrapped(item: &str, least: u32, most: u32) -> Option<String> {
     let (range, step) = item.split_once('/').unwrap_or((item, "1"));
     let (from, to) = range.split_once('-')?;
     let (from, to) = (number(from)?, number(to)?);
-    // A weekday range that ends on Sunday is croner's own, and stored cursors know it so.
+    // A weekday range that ends on Sunday is left alone: croner handles it, and stored cursors
+    // identify their schedule by that spelling.
     if from <= to || from > most + u32::from(is_weekday) || to < least || (is_weekday && to == 0) {
         return None;
     }

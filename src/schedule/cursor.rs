@@ -1,4 +1,5 @@
-//! What is due, given how far a routine has come. One policy for start, wake and tick.
+//! Decides which slots are due, given a routine's cursor. The same policy applies at startup, after
+//! a sleep and on each tick.
 
 use super::{Rule, Schedule};
 use crate::text::time::{self, HOUR, MILLISECOND, MINUTE, SECOND};
@@ -15,7 +16,7 @@ const MAX_SPANS: usize = 8;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum CatchUp {
-    /// As `Always`, but a slot that would land just before the next one is skipped.
+    /// Like `Always`, but a missed slot is skipped if it would run just before the next one.
     #[default]
     UnlessNextIsNear,
     Always,
@@ -33,8 +34,8 @@ impl CatchUp {
         }
     }
 
-    /// Whether a slot that was missed gives way, since the next is less than a tenth of their gap
-    /// away.
+    /// Whether a missed slot is skipped in favour of the next, which is so in the last tenth of the
+    /// gap between the two.
     pub fn gives_way(
         self,
         schedule: &Schedule,
@@ -52,7 +53,8 @@ impl CatchUp {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Cursor {
-    /// `None` while the routine is not scheduled, so that it owes nothing for that time.
+    /// The identity of the schedule. It is `None` while the routine is not scheduled, so that no
+    /// slot from that time is caught up.
     schedule: Option<String>,
     zone: String,
     #[serde(with = "millisecond::required")]
@@ -62,8 +64,8 @@ pub struct Cursor {
     at: Timestamp,
     #[serde(with = "millisecond::optional")]
     pub next: Option<Timestamp>,
-    /// The local date and time of `next`, for a schedule with fixed times of day. They say where
-    /// the routine stands when the zone changes.
+    /// The local date and time of `next`, for a schedule with fixed times of day. The routine
+    /// continues from this local time if the zone changes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     next_local: Option<DateTime>,
     /// After a move west, the slots before this have already run in the old zone.
@@ -75,7 +77,7 @@ pub struct Cursor {
     spent: Vec<Spent>,
 }
 
-/// From one claimed slot to another, with both ends.
+/// A span from one claimed slot to another, inclusive.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(from = "(i64, i64)", into = "(i64, i64)")]
 struct Spent {
@@ -98,7 +100,7 @@ impl From<Spent> for (i64, i64) {
     }
 }
 
-/// The slots that have passed and that no span covers.
+/// The slots that have passed and that no `Spent` span covers.
 struct Due {
     first: Timestamp,
     count: u64,
@@ -122,8 +124,8 @@ pub struct Missed {
 }
 
 impl Cursor {
-    /// One that has come to `mark`, and is the same on every machine: an `every:` grid passes
-    /// through the Unix epoch.
+    /// Returns a cursor at `mark` for a shared routine. An `every:` grid is anchored at the Unix
+    /// epoch, so that all machines compute the same slots.
     pub fn shared(schedule: &Schedule, zone: &TimeZone, mark: Timestamp) -> Self {
         Self {
             schedule: Some(schedule.identity()),
@@ -146,7 +148,7 @@ impl Cursor {
         self.schedule.is_some()
     }
 
-    /// Passes the slots up to `until` as if the schedule had none. Gives the first of them.
+    /// Skips the slots up to `until` without running them, and returns the first one skipped.
     pub fn pass(
         &mut self,
         schedule: &Schedule,
@@ -157,13 +159,13 @@ impl Cursor {
         decision.missed.map(|missed| missed.first).or(decision.run)
     }
 
-    /// Whether it follows this schedule, and has not yet come to `time`.
+    /// Whether the cursor follows this schedule, and has not yet reached `time`.
     pub fn is_before(&self, schedule: &Schedule, time: Timestamp) -> bool {
         self.schedule == Some(schedule.identity()) && self.at < time
     }
 
-    /// Takes up a schedule that is new to it. It passes no slot: that is left to a claim, which
-    /// writes the rows.
+    /// Starts following a new schedule. It does nothing if that would run or miss a slot, since
+    /// only a claim writes the runs for those.
     pub fn start(&mut self, schedule: &Schedule, zone: &TimeZone, now: Timestamp) {
         let mut moved = self.clone();
         if self.schedule != Some(schedule.identity())
@@ -173,7 +175,7 @@ impl Cursor {
         }
     }
 
-    /// The next slot, without moving. It lies in the past when one is due.
+    /// Returns the next slot without moving the cursor. The result is in the past if a slot is due.
     pub fn peek(&self, schedule: &Schedule, zone: &TimeZone, now: Timestamp) -> Option<Timestamp> {
         if self.schedule == Some(schedule.identity())
             && self.zone == time::zone_identity(zone)
@@ -199,7 +201,7 @@ impl Cursor {
     ) -> Decision {
         let mut decision = Decision::default();
         let mut owed = None;
-        // The slots that a change of zone has left over.
+        // The slots that are still due after a change of zone.
         let mut left_over = None;
         let mut is_moved = false;
         // A `once:` fires once, whatever becomes of the clock or the zone.
@@ -214,12 +216,13 @@ impl Cursor {
             self.anchor = now;
             self.at = now;
             self.resumes_at = None;
-            // A `once:` that was over before anyone saw it may well have run on another machine.
+            // A `once:` whose time passed before it was first seen may have run on another machine,
+            // so it is not caught up.
             owed = schedule.once(zone);
             catch_up = CatchUp::Never;
         } else if let Some(next) = self.next_in_new_zone(schedule, zone) {
             // The routine goes on from the same local time, so each day has its slots once. A slot
-            // that now lies before the routine was first seen is not owed.
+            // that now lies before the routine was first seen is not due.
             let from_there = Self {
                 at: (next - MILLISECOND).max(self.anchor),
                 anchor: self.anchor,
@@ -231,7 +234,7 @@ impl Cursor {
             self.at = now;
         } else if self.zone != time::zone_identity(zone) && !matches!(schedule.rule, Rule::Every(_))
         {
-            // The past keeps the old zone's slots: reading it in the new zone would invent some.
+            // Past slots are computed in the old zone, since using the new zone would invent some.
             owed = self
                 .next
                 .filter(|slot| *slot <= now)
@@ -291,8 +294,9 @@ impl Cursor {
         decision
     }
 
-    /// The next slot's local date and time, read in `zone`. `None` unless the zone has changed
-    /// under a schedule with fixed times of day. One such as `*/5` just follows the clock.
+    /// Returns the next slot's local date and time as an instant in `zone`. Returns `None` unless
+    /// the zone has changed and the schedule has fixed times of day. A schedule such as `*/5` just
+    /// follows the clock.
     fn next_in_new_zone(&self, schedule: &Schedule, zone: &TimeZone) -> Option<Timestamp> {
         if self.zone == time::zone_identity(zone) || !schedule.has_fixed_times() {
             return None;
@@ -327,7 +331,8 @@ impl Cursor {
             }
             slot = open_after(at);
         }
-        // Looks back over a growing window, as schedules only search forward.
+        // Find the latest slot by looking back over a doubling window, since schedules can only
+        // search forward.
         let next = |after| {
             schedule
                 .next(after, self.anchor, zone)
@@ -406,7 +411,8 @@ impl Cursor {
 mod tests {
     use super::*;
 
-    /// Ticks at each time in its zone. Gives the slots that ran, and how many were missed.
+    /// Advances a cursor to each time in its zone. Returns the slots that ran, and how many were
+    /// missed.
     fn travel(schedule: &str, stops: &[(&str, &str)]) -> (Vec<String>, u64) {
         let schedule = Schedule::parse(schedule).unwrap();
         let mut cursor = Cursor::default();
@@ -443,7 +449,7 @@ mod tests {
                 &["11T08:00", "12T14:00"][..],
                 0,
             ),
-            // Asleep on the way west, through the old zone's slot.
+            // The machine travels west, and sleeps through the old zone's slot.
             (
                 "0 9 * * *",
                 &[(EAST, "11T07:00"), (WEST, "11T13:00"), (WEST, "11T14:00")],
@@ -475,7 +481,7 @@ mod tests {
                 &["11T14:00", "11T11:00"],
                 0,
             ),
-            // One that has no fixed time of day follows the clock.
+            // A schedule with no fixed time of day follows the clock.
             (
                 "0 * * * *",
                 &[

@@ -21,7 +21,7 @@ use jiff::{SignedDuration, Timestamp};
 
 #[derive(Clone, Debug)]
 pub struct Schedule {
-    /// As the user wrote it.
+    /// The schedule as the user wrote it.
     pub text: String,
     rule: Rule,
 }
@@ -110,7 +110,7 @@ impl Schedule {
         }
     }
 
-    /// Whether it names its hours and its minutes, as `0 9,17 * * *` does.
+    /// Whether the schedule has fixed hours and minutes, as `0 9,17 * * *` does.
     fn has_fixed_times(&self) -> bool {
         matches!(&self.rule, Rule::Cron(cron) if cron.has_fixed_times)
     }
@@ -132,7 +132,7 @@ impl Schedule {
         }
     }
 
-    /// What it does that its author may not expect.
+    /// Returns warnings about behaviour that the schedule's author may not expect.
     pub fn surprises(&self) -> Vec<String> {
         match &self.rule {
             Rule::Cron(cron) => Vec::from_iter(cron.surprise()),
@@ -140,7 +140,8 @@ impl Schedule {
         }
     }
 
-    /// The same for two spellings of one schedule, so that respelling it moves no slot.
+    /// Returns a canonical form that is equal for two spellings of one schedule, so that respelling
+    /// it moves no slot.
     pub fn identity(&self) -> String {
         match &self.rule {
             Rule::Every(interval) => format!("every:{}", interval.as_millis()),

@@ -29,7 +29,7 @@ impl Window {
         }
     }
 
-    /// When it next opens. `None` while it is open.
+    /// Returns when the window next opens, or `None` while it is open.
     pub fn opens_after(self, now: Timestamp, zone: &TimeZone) -> Option<Timestamp> {
         let local = time::zoned(now, zone);
         let has_opened = local.time() >= self.opens;
@@ -44,7 +44,7 @@ impl Window {
         } else {
             local.date()
         };
-        // In an hour that the clocks repeat, today's opening may lie behind.
+        // In the hour that repeats when the clocks go back, today's opening may already be past.
         zone.to_timestamp(day.to_datetime(self.opens))
             .ok()
             .filter(|at| !is_open && *at > now)

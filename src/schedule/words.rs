@@ -1,4 +1,4 @@
-//! Schedules in plain words, such as `weekdays at 9am`. What could mean two things is not read.
+//! Schedules in plain words, such as `weekdays at 9am`. Anything ambiguous is rejected.
 
 pub(super) const DAYS: [&str; 7] = [
     "sunday",
@@ -25,7 +25,7 @@ pub fn to_cron(text: &str) -> Option<String> {
         .iter()
         .partition(|word| **word == "noon" || word.starts_with(|c: char| c.is_ascii_digit()));
     let [time] = times[..] else { return None };
-    // `every 2 days` and `every 2 mondays` count; they name no hour.
+    // In `every 2 days` and `every 2 mondays`, the number is a count and not an hour.
     if words.first() == Some(&time) && time.parse::<u8>().is_ok() && !text.starts_with("at ") {
         return None;
     }
@@ -49,7 +49,8 @@ fn weekday(word: &str) -> Option<String> {
     DAYS.iter().position(is_it).map(|number| number.to_string())
 }
 
-/// Without `am` or `pm`, the clock has 24 hours. `12am` is left out: people disagree on it.
+/// Parses an hour and a minute. Without `am` or `pm`, the clock has 24 hours. `12am` is rejected,
+/// since people disagree on its meaning.
 fn time_of_day(word: &str) -> Option<(u8, u8)> {
     if word == "noon" {
         return Some((12, 0));

@@ -43,8 +43,8 @@ impl AuditKind {
         }
     }
 
-    /// How many of those columns store format 1 had. A later one counts only where it is not NULL,
-    /// so that an upgrade changes no digest.
+    /// How many of the columns in `row` existed in store format 1. A later column is hashed only if
+    /// it is not NULL, so that an upgrade changes no digest.
     fn columns_in_format_1(self) -> usize {
         match self {
             Self::Run => 20,
@@ -105,7 +105,8 @@ impl AuditEntry {
     }
 }
 
-/// Types and lengths go in too, so that no two rows give the same bytes.
+/// Hashes each value with its type and length, so that different rows never feed the hash the same
+/// bytes.
 fn digest<'a>(values: impl Iterator<Item = ValueRef<'a>>) -> Vec<u8> {
     let mut hasher = Sha256::new();
     for value in values {
@@ -158,6 +159,7 @@ impl Reader {
 }
 
 impl Tx {
+    /// Adds an audit entry with the digest of a row that was just written.
     pub(super) fn chain(
         &self,
         kind: AuditKind,
@@ -174,7 +176,7 @@ impl Tx {
         )
     }
 
-    /// An entry that is about no run.
+    /// Adds an audit entry that belongs to no run, such as a pause or a checkpoint.
     pub(super) fn note(&self, kind: &str, item: i64, summary: &str) -> Result<()> {
         self.add_audit_entry(kind, 0, item, summary, Vec::new())
     }

@@ -7,7 +7,7 @@ use crate::pipeline::{RunId, Seq};
 
 #[derive(Clone, Debug)]
 pub struct Card {
-    /// Random, and part of each button's data.
+    /// A random id, which is part of each button's callback data.
     pub key: String,
     pub run: RunId,
     pub approval: Seq,

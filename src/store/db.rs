@@ -1,4 +1,4 @@
-//! One connection, and the ways in which the other files here query it.
+//! The SQLite connection, and the query helpers that the rest of `store` uses.
 
 use super::row::{Columns, Row, only_column};
 use crate::error::{Error, Result, StoreError, failed};
@@ -33,9 +33,10 @@ impl Deref for Tx {
 pub struct Reader {
     pub(super) connection: Connection,
     pub(super) folder: PathBuf,
-    /// Of the file that the connection has open.
+    /// The inode of the database file that the connection has open.
     pub(super) inode: u64,
-    /// By query. The code has a fixed set of them.
+    /// The column names of each query, keyed by its SQL. The set of queries is fixed, so this stays
+    /// small.
     pub(super) columns: RefCell<BTreeMap<String, Arc<Columns>>>,
 }
 
@@ -52,7 +53,7 @@ impl Reader {
         self.folder.join("runs").join(run.to_string())
     }
 
-    /// Makes several reads see one moment.
+    /// Runs `read` in one transaction, so that all its queries see the same data.
     pub fn snapshot<T>(&self, read: impl FnOnce() -> Result<T>) -> Result<T> {
         if !self.connection.is_autocommit() {
             return read();
@@ -73,7 +74,7 @@ impl Reader {
         self.one("SELECT value FROM meta WHERE key = ?", [key], only_column)
     }
 
-    /// Changes whenever a command has changed what the daemon should schedule.
+    /// Returns a token that changes whenever a command changes what the daemon should schedule.
     pub fn generation(&self) -> Result<Option<String>> {
         self.meta("generation")
     }

@@ -1,4 +1,4 @@
-//! The source of each routine that a run has begun with, kept once under its digest.
+//! The routine sources that runs began with. Each is stored once, under its digest.
 
 use super::Tx;
 use super::legacy::definitions as legacy;
@@ -11,7 +11,7 @@ use crate::text;
 use crate::text::mask::Mask;
 use crate::text::yaml::{self, Parsed, Value};
 
-/// Names a source that is to be read under today's defaults.
+/// Makes a reference to a stored source that is to be parsed with this release's defaults.
 pub fn current_definition(digest: String) -> DefinitionRef {
     DefinitionRef {
         digest,
@@ -30,14 +30,14 @@ fn parse(source: &str, definition: &DefinitionRef) -> Parsed<Routine> {
 }
 
 impl Reader {
-    /// The source as it was saved.
+    /// Returns the source as it was saved, with tokens in place of secrets.
     pub fn source(&self, definition: &DefinitionRef) -> Result<Option<String>> {
         let sql = "SELECT source FROM definitions WHERE digest = ?";
         let source = self.one(sql, [&definition.digest], only_column::<Vec<u8>>)?;
         Ok(source.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()))
     }
 
-    /// The routine that a run goes by, with its secrets put back, ready to be run.
+    /// Returns the routine that a run uses, with its secrets restored, ready to be run.
     pub fn routine_to_run(&self, run: &Run, mask: &Mask) -> Result<Routine> {
         let id = run.id;
         let unreadable = |cause: String| {
@@ -67,8 +67,8 @@ impl Reader {
         Ok(routine)
     }
 
-    /// A stored routine with each secret's name in its place. `None` if there is none, or it cannot
-    /// be read.
+    /// Returns a stored routine with its secrets redacted to their names. Returns `None` if there
+    /// is none, or it cannot be parsed.
     pub fn redacted_routine(&self, definition: Option<&DefinitionRef>) -> Result<Option<Routine>> {
         let Some(definition) = definition else {
             return Ok(None);
@@ -79,7 +79,7 @@ impl Reader {
 }
 
 impl Tx {
-    /// `sealed` is a routine's source with a token in place of each secret.
+    /// Stores a routine's source, in which each secret must already be replaced by a token.
     pub fn save_definition(&self, tokenized: &str) -> Result<DefinitionRef> {
         let digest = text::sha256(tokenized);
         let sql = "INSERT OR IGNORE INTO definitions (digest, source) VALUES (?, ?)";

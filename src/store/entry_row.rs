@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 /// The `detail` column.
 #[derive(Serialize, Deserialize)]
 pub struct Detail<E> {
-    /// `None` in a row of an older format.
+    /// The journal entry. It is `None` in a row of format 1 or 2.
     pub entry: Option<E>,
     /// The secrets that were masked in the entry's output.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -46,7 +46,8 @@ impl EntryRow {
     }
 }
 
-/// An entry's output and its log. No arm is a catch-all, so that a new kind cannot lose a blob.
+/// Returns an entry's output and its log. The match has no catch-all arm, so that a new kind of
+/// entry cannot silently lose a blob.
 pub fn blobs_of(event: &Event) -> (Option<&Blob>, Option<&Blob>) {
     match event {
         Event::Payload { body, .. } => (Some(body), None),
@@ -114,7 +115,8 @@ pub fn decider_of(event: &Event) -> Option<&Decider> {
 mod tests {
     use super::*;
 
-    /// What a release has stored must stay readable, so a line here may be added and never changed.
+    /// Entries as releases have stored them. They must stay readable, so add lines here and never
+    /// change one.
     const STORED: &[&str] = &[
         r#"{"payload":{"name":"release"}}"#,
         r#"{"claimed":{"detail":{"count":2,"key":null,"is_remembered":true}}}"#,

@@ -14,26 +14,27 @@ use crate::text::mask::Mask;
 #[derive(Clone, Copy)]
 pub struct ItemSource {
     pub id: i64,
-    /// How many items it has ever stored.
+    /// How many items this source has ever stored, which is also the newest item's position.
     pub positions: i64,
-    /// The day of its last listing, from the Unix epoch.
+    /// The day of the source's last listing, in days since the Unix epoch.
     pub listed_on: i64,
 }
 
 pub struct StoredItem {
     pub source: i64,
     pub key: String,
-    /// It stays the same when its key changes.
+    /// The item's number within its source. It stays the same if the key changes.
     pub position: i64,
     pub state: KeyState,
     pub listed_on: i64,
-    /// Its body holds a secret.
+    /// Whether a secret was masked in the item's body.
     pub is_masked: bool,
 }
 
 const COLUMNS: &str =
     "source, key, position, status, failures, run, listed_on, masking IS NOT NULL AS is_masked";
-/// Spelt out, so that SQLite takes the index of the open ones.
+/// Selects a source's items that have one status. The redundant `status != 'done'` lets SQLite use
+/// the partial index `items_open`.
 const OPEN: &str =
     "items INDEXED BY items_open WHERE status != 'done' AND source = ? AND status = ?";
 
@@ -63,7 +64,7 @@ impl StoredItem {
     }
 }
 
-/// The `body` and `masking` columns.
+/// Returns the values for the `body` and `masking` columns.
 fn body_columns(item: &Item, mask: &Mask) -> Result<(Option<String>, Option<String>)> {
     if mask.found_in(&item.body).is_none() {
         return Ok((Some(item.body.clone()), None));
@@ -76,7 +77,7 @@ fn body_columns(item: &Item, mask: &Mask) -> Result<(Option<String>, Option<Stri
 }
 
 impl Reader {
-    /// `None` before its first listing.
+    /// Returns `None` before the routine's first listing.
     pub fn item_source(&self, project: &str, routine: &str) -> Result<Option<ItemSource>> {
         self.one(
             "SELECT * FROM item_sources WHERE project = ? AND routine = ?",
@@ -91,7 +92,7 @@ impl Reader {
         )
     }
 
-    /// Each project and routine that has one.
+    /// Returns the project and name of every routine that has listed items.
     pub fn item_sources(&self) -> Result<Vec<(String, String)>> {
         self.all("SELECT project, routine FROM item_sources", [], |row| {
             Ok((row.get("project")?, row.get("routine")?))
@@ -106,15 +107,16 @@ impl Reader {
         )
     }
 
-    /// Each `key` that a source's items have had, with the latest last. Store format 2 kept none.
+    /// Returns each `key` setting that the source has used, oldest first. Store format 2 did not
+    /// record them.
     pub fn key_fields(&self, source: i64) -> Result<Vec<Option<String>>> {
         let sql = "SELECT key_fields FROM item_sources WHERE id = ?";
         let fields = self.one(sql, [source], |row| row.json::<Option<_>>("key_fields"))?;
         Ok(fields.flatten().unwrap_or_default())
     }
 
-    /// Visits the items that no run has, oldest first, until `visit` returns false. Each comes as
-    /// its key, and its body unless that holds a secret which has since changed.
+    /// Visits the unclaimed items, oldest first, until `visit` returns false. `visit` gets the key
+    /// and the body. The body is `None` if it holds a secret that has since changed.
     pub fn each_new_item(
         &self,
         source: i64,
@@ -142,7 +144,7 @@ impl Reader {
         Ok(self.one(&sql, (source, "new"), only_column)?.unwrap_or(0))
     }
 
-    /// For any status but `done`.
+    /// Returns the items with `status`, oldest first. It finds nothing for `Done`.
     pub fn open_items(&self, source: i64, status: ItemStatus) -> Result<Vec<StoredItem>> {
         self.all(
             &format!("SELECT {COLUMNS} FROM {OPEN} ORDER BY position"),
@@ -151,7 +153,7 @@ impl Reader {
         )
     }
 
-    /// Those that are not done come first, and then the newest.
+    /// Returns a source's items: first those that are not done, and newest first within each group.
     pub fn items(&self, source: i64, limit: usize) -> Result<Vec<StoredItem>> {
         let sql = format!(
             "SELECT {COLUMNS} FROM items WHERE source = ? ORDER BY status = 'done', position DESC \
@@ -160,7 +162,7 @@ impl Reader {
         self.all(&sql, [source, i64::try_from(limit).unwrap_or(-1)], read)
     }
 
-    /// The items that this run was the last to take.
+    /// Returns the items that this run was the last to claim.
     pub fn items_of_run(&self, run: RunId) -> Result<Vec<StoredItem>> {
         self.all(
             &format!("SELECT {COLUMNS} FROM items INDEXED BY items_run WHERE run = ?"),
@@ -202,7 +204,7 @@ impl Tx {
         .map(drop)
     }
 
-    /// Stores it as the source's last.
+    /// Stores an item at position `source.positions`, as the source's newest.
     pub fn add_item(
         &self,
         source: ItemSource,
@@ -230,7 +232,7 @@ impl Tx {
         self.execute(sql, values).map(drop)
     }
 
-    /// Gives the item that is stored under `key` the key and the body that it is now listed with.
+    /// Updates the item stored under `key` to the key and body from the latest listing.
     pub fn renew_item(
         &self,
         source: ItemSource,
@@ -255,7 +257,7 @@ impl Tx {
         self.execute(sql, (to_json(&fields)?, source)).map(drop)
     }
 
-    /// Ends each key that has no such mark yet with this one.
+    /// Appends `mark` to each of the source's keys that is not yet marked with `FORMER_KEY`.
     pub fn mark_keys_as_former(&self, source: i64, mark: &str) -> Result<()> {
         let sql =
             "UPDATE OR IGNORE items SET key = key || ? WHERE source = ? AND instr(key, ?) = 0";

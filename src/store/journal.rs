@@ -1,4 +1,5 @@
-//! Journals. An entry is added, and an attempt is given its outcome once. No other write exists.
+//! Run journals. There are only two writes: appending an entry, and setting an attempt's outcome
+//! once.
 
 use super::Reader;
 use super::Tx;
@@ -22,8 +23,8 @@ impl Reader {
         })
     }
 
-    /// With only the end of its journal, from the attempt that is running. That is all that an
-    /// outcome depends on.
+    /// Like `record`, but loads the journal only from the running attempt onwards. The attempt's
+    /// outcome depends on nothing earlier.
     pub fn record_of_running_attempt(&self, run: Run) -> Result<Record> {
         let sql = "SELECT * FROM steps WHERE run = ?1 AND seq >= (
                        SELECT seq FROM steps WHERE run = ?1 AND status = 'running'
@@ -63,7 +64,7 @@ impl Reader {
         Ok(())
     }
 
-    /// 0 for an empty journal.
+    /// Returns the number of the journal's last entry, or 0 if it is empty.
     pub fn last_seq(&self, run: RunId) -> Result<Seq> {
         let sql = "SELECT seq FROM steps WHERE run = ? ORDER BY seq DESC LIMIT 1";
         Ok(self.one(sql, [run], only_column)?.unwrap_or(0))
@@ -74,7 +75,7 @@ impl Reader {
         Ok(self.entries(run, sql, (run, seq))?.into_iter().next())
     }
 
-    /// The entries in the rows of one run that `sql` selects.
+    /// Runs `sql`, which selects `steps` rows of one run, and converts the rows to entries.
     fn entries(&self, run: RunId, sql: &str, params: impl rusqlite::Params) -> Result<Vec<Entry>> {
         let mut entries = Vec::new();
         for row in self.all(sql, params, EntryRow::read)? {

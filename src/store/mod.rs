@@ -88,7 +88,7 @@ impl Store {
         &self.db
     }
 
-    /// As `write`, but tries again each second for as long as `should_retry` accepts the error.
+    /// Like `write`, but tries again each second for as long as `should_retry` accepts the error.
     pub async fn write_with_retry<T: Send + 'static>(
         &self,
         change: impl FnOnce(&Tx) -> Result<T> + Clone + Send + 'static,

@@ -12,10 +12,10 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 use std::time::Duration;
 
-/// "apx!"
+/// Marks a SQLite file as apx's. The bytes spell "apx!".
 const APPLICATION_ID: i64 = 0x6170_7821;
-/// The system caches the file, so SQLite's own cache is small.
-/// FULL, because an intent must survive a power cut. On macOS only `fullfsync` reaches the disk.
+/// `synchronous` is FULL because an intent must survive a power cut, and on macOS only `fullfsync`
+/// reaches the disk. SQLite's cache is small because the OS caches the file anyway.
 const PRAGMAS: &str = "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
     PRAGMA journal_size_limit = 4194304; PRAGMA cache_size = -300; PRAGMA temp_store = MEMORY";
 
@@ -31,7 +31,8 @@ impl Reader {
         Self::open_as_it_is(folder)
     }
 
-    /// Upgrades nothing, so only what every format has may be read.
+    /// Opens the database without upgrading it. The caller may read only what exists in every
+    /// format.
     pub(super) fn open_as_it_is(folder: &Path) -> Result<Self> {
         let path = folder.join("apx.db");
         if !path.try_exists().at("find", &path)? {
@@ -45,7 +46,8 @@ impl Reader {
             folder: folder.to_owned(),
             columns: Default::default(),
         };
-        // Closing a connection writes to the file, which must first be known to be ours.
+        // Closing a connection checkpoints into the file. Turn that off until the file is known to
+        // be ours.
         let leave_untouched = |on| {
             db.connection
                 .set_db_config(SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, on)
@@ -58,8 +60,8 @@ impl Reader {
         db.connection.execute_batch(PRAGMAS).map_err(failed)?;
         leave_untouched(false).map_err(failed)?;
         db.connection.set_prepared_statement_cache_capacity(128);
-        // Otherwise SQLite compiles many a cached statement anew for each value that is bound to
-        // it.
+        // Without the query planner stability guarantee, SQLite recompiles many cached statements
+        // whenever a new value is bound.
         db.connection
             .set_db_config(SQLITE_DBCONFIG_ENABLE_QPSG, true)
             .map_err(failed)?;
@@ -87,7 +89,8 @@ impl Reader {
         }
     }
 
-    /// Reads every page, which is too slow to do for each command.
+    /// Checks the database for corruption. This reads every page, so it is too slow for every
+    /// command.
     pub fn check_integrity(&self) -> Result<()> {
         let answer = self.one("PRAGMA quick_check(1)", [], only_column::<String>)?;
         // The compiled check is large, and is not needed again.
@@ -106,7 +109,8 @@ impl Reader {
         .into()
     }
 
-    /// False once the file has been removed or replaced. What is written then, nobody else sees.
+    /// Returns false once the file has been removed or replaced. No other process would see later
+    /// writes.
     pub fn is_in_place(&self) -> bool {
         Stamp::is_same_file(&self.path(), self.inode)
     }

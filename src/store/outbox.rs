@@ -27,7 +27,7 @@ fn read(row: &Row) -> rusqlite::Result<Part> {
 }
 
 impl Reader {
-    /// Holds the files of a run's messages, each under its digest.
+    /// Returns the folder for the attachments of a run's messages, each named by its digest.
     pub fn outbox_dir(&self, run: RunId) -> PathBuf {
         self.run_dir(run).join("outbox")
     }
@@ -85,7 +85,8 @@ impl Tx {
         self.chain(AuditKind::Send, run, id, &summary)
     }
 
-    /// Says what became of the parts whose answers an attempt lost: of one message, or of all.
+    /// Records whether an attempt's `unknown` parts arrived. With `message`, only that message's
+    /// parts change.
     pub fn resolve_parts(
         &self,
         run: RunId,
@@ -102,6 +103,7 @@ impl Tx {
         Ok(())
     }
 
+    /// Reassigns the unsent parts of attempt `from` to attempt `to`.
     pub fn pass_parts(&self, run: RunId, from: Seq, to: Seq) -> Result<()> {
         let sql = "SELECT * FROM sends WHERE run = ? AND step = ? AND status != 'sent' ORDER BY id";
         for part in self.all(sql, (run, from), read)? {

@@ -1,4 +1,4 @@
-//! The bytes that a journal names.
+//! Reading the outputs and logs that journal entries refer to.
 
 use super::Reader;
 use super::entry_row::blobs_of;
@@ -19,7 +19,7 @@ string_enum!(Stream { Output = "out", Log = "err" });
 #[derive(Clone, Debug)]
 pub struct StoredOutput {
     pub blob: Blob,
-    /// Holds the bytes unless they are inline.
+    /// The file that holds the bytes, unless they are inline.
     pub path: PathBuf,
 }
 
@@ -31,7 +31,8 @@ impl StoredOutput {
         }
     }
 
-    /// For a payload, which no step has printed.
+    /// Masks `bytes` and wraps them. This is for a trigger's payload, which no step has printed or
+    /// masked.
     pub fn masked(bytes: &[u8], mask: &Mask) -> Self {
         Self {
             blob: Blob::masked(bytes, mask),
@@ -39,7 +40,8 @@ impl StoredOutput {
         }
     }
 
-    /// The bytes as they were printed, with their secrets. They are only ever in memory.
+    /// Returns the bytes as they were printed, with their secrets restored. The result exists only
+    /// in memory.
     pub fn unmasked(&self, mask: &Mask) -> Result<Self> {
         let Some(masking) = &self.blob.masking else {
             return Ok(self.clone());
@@ -76,7 +78,8 @@ impl StoredOutput {
             .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned()))
     }
 
-    /// As text. Past `limit` bytes the middle is left out, with a mark, and no character is cut.
+    /// Returns the output as text. If it exceeds `limit` bytes, a marker replaces the middle, and
+    /// no character is split.
     pub fn both_ends(&self, limit: u64) -> Result<String> {
         if self.blob.len <= limit {
             return self.text(limit);
@@ -98,7 +101,7 @@ impl StoredOutput {
         ))
     }
 
-    /// Whether the bytes are still those that the record names.
+    /// Whether the bytes still match their recorded digest.
     pub fn is_intact(&self) -> Result<bool> {
         if self.is_gone() {
             return Ok(false);
@@ -123,7 +126,7 @@ impl Reader {
         }
     }
 
-    /// What a step that has no outcome has printed. It has no digest yet.
+    /// Returns what an unfinished step has printed so far. The blob has no digest yet.
     pub fn so_far(&self, run: RunId, seq: Seq, stream: Stream) -> Option<StoredOutput> {
         let path = self.blob_path(run, seq, stream);
         let blob = Blob {
@@ -154,7 +157,8 @@ impl Reader {
         Ok(output.map(|blob| self.stored(run.id, entry.seq, Stream::Output, blob)))
     }
 
-    /// Gives another run a name of its own for a large output, which then outlives this run.
+    /// Hard-links a large output into the folder of `run`, so that it survives when the run that
+    /// printed it is pruned.
     pub fn link_output(&self, output: &StoredOutput, run: RunId, seq: Seq) -> Result<()> {
         if output.blob.inline.is_some() {
             return Ok(());

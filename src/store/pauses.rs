@@ -1,4 +1,4 @@
-//! What `apx pause` and `apx resume` have said.
+//! The pauses and resumes that `apx pause` and `apx resume` record.
 
 use super::Reader;
 use super::Tx;
@@ -7,7 +7,7 @@ use crate::error::Result;
 use crate::pipeline::{Pause, PauseOrder};
 use jiff::Timestamp;
 
-/// One routine, one project, or with neither the whole machine.
+/// What a pause covers: one routine, one project, or the whole machine if both fields are `None`.
 #[derive(Clone, Default)]
 pub struct PauseScope {
     pub project: Option<String>,
@@ -67,7 +67,8 @@ impl Tx {
         at: Timestamp,
         until: Option<Timestamp>,
     ) -> Result<()> {
-        // A resume must not seem to come after this pause, whatever the clock has done since.
+        // If the clock was set back, an earlier resume would seem to come after this pause. Move
+        // such resumes to just before it.
         self.execute(
             "UPDATE pauses SET resumed_at = ?1 - 1, paused_at = min(paused_at, ?1 - 1) WHERE \
              resumed_at >= ?1",

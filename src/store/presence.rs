@@ -13,14 +13,15 @@ use serde::{Deserialize, Serialize};
 
 pub const KEY: &str = "daemon";
 
-/// What a daemon writes about itself once it is ready. Only its lock says whether it still runs.
+/// What a daemon writes about itself once it is ready. This outlives the daemon, so only
+/// `DaemonLock` shows whether it still runs.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Presence {
     pub pid: Option<i32>,
     #[serde(with = "jiff::fmt::serde::timestamp::millisecond::optional")]
     pub started_at: Option<Timestamp>,
-    /// The token under which it holds runs.
+    /// The runner token in the daemon's leases.
     pub runner: Option<String>,
     pub version: String,
     /// The one project that it serves, if it was started with `--project`.
@@ -30,7 +31,7 @@ pub struct Presence {
 }
 
 impl Presence {
-    /// As `find`, for a daemon of any release. It leaves the store's format alone.
+    /// Like `find`, but never upgrades the store, so it works with a daemon of any release.
     pub fn of_home(home: &Home) -> Result<Option<Self>> {
         match DaemonLock::holder(&home.state) {
             Some(_) => Self::find(&Reader::open_as_it_is(&home.state)?),
@@ -56,7 +57,7 @@ impl Presence {
         ))
     }
 
-    /// The runs that the daemon is carrying, in a store of any format.
+    /// Returns the runs that the daemon is running. It works on a store of any format.
     pub fn running(home: &Home) -> Result<Vec<RunId>> {
         let Some(daemon) = Self::of_home(home)? else {
             return Ok(Vec::new());
@@ -76,7 +77,7 @@ impl Presence {
     }
 }
 
-/// Says whether there was a daemon to signal.
+/// Sends `signal` to the daemon. Returns false if no daemon is running.
 pub fn signal(home: &Home, signal: Signal) -> Result<bool> {
     let Some(holder) = DaemonLock::holder(&home.state) else {
         return Ok(false);
@@ -89,13 +90,13 @@ pub fn signal(home: &Home, signal: Signal) -> Result<bool> {
         .map_err(|error| failed!("cannot signal the daemon: {error}"))
 }
 
-/// Has the daemon look now rather than at its next poll.
+/// Makes the daemon poll now, without waiting for its timer.
 pub fn nudge(home: &Home) {
     let _ = signal(home, Signal::USR1);
 }
 
-/// Whether the runner that holds a lease lives. A daemon whose file in `locks/` was removed still
-/// holds the daemon's lock.
+/// Whether the runner that holds `lease` is alive. The daemon's lock is checked too, in case the
+/// daemon's file in `locks/` was removed.
 pub fn is_alive(db: &Reader, lease: &Lease) -> bool {
     let is_the_daemon = || {
         let daemon = Presence::find(db).ok().flatten();

@@ -11,8 +11,8 @@ use crate::pipeline::problem::{FactScope, Problem, ProblemKind, Problems, Subjec
 use jiff::Timestamp;
 use rusqlite::named_params;
 
-/// An alert is due if it is planned for no later than the first time. It is also due if it is
-/// planned for after the second, which only a clock that has since gone back can bring about.
+/// Returns two bounds: an alert is due if its time is at or before the first, or after the second.
+/// No alert is planned that far ahead, so the second case means that the clock was set back.
 pub(super) fn due_range(now: Timestamp) -> (Time, Time) {
     (Time(now), Time(now + REMIND_AFTER + QUIET))
 }
@@ -54,7 +54,7 @@ impl Reader {
         })
     }
 
-    /// By their runs, oldest first.
+    /// Returns a routine's problems, ordered by run, oldest first.
     pub fn problems(&self, project: &str, routine: &str) -> Result<Vec<Problem>> {
         let sql = "SELECT * FROM problems WHERE project = ? AND routine = ? ORDER BY run";
         self.all(sql, [project, routine], read)
@@ -111,11 +111,11 @@ impl Reader {
             .is_some())
     }
 
-    /// One of the routine's problems that say that its work went wrong.
+    /// Returns any one of the routine's problems whose kind `is_a_fault`.
     pub fn a_fault(&self, project: &str, routine: &str) -> Result<Option<Problem>> {
         let next_kind = "SELECT * FROM problems INDEXED BY problems_kind
                          WHERE project = ? AND routine = ? AND kind > ? ORDER BY kind LIMIT 1";
-        // Going from kind to kind passes a thousand waiting drafts in one step.
+        // Read one row for each kind, so that a thousand waiting drafts cost one query.
         let mut kind = "";
         while let Some(problem) = self.one(next_kind, (project, routine, kind), read)? {
             if problem.kind.is_a_fault() {
@@ -132,7 +132,8 @@ impl Reader {
         self.all(sql, [to_json(subject)?], read_name)
     }
 
-    /// The same for those that are due for an alert, or owe news of a recovery.
+    /// Returns the projects and routines that are due for an alert, or have a pending recovery
+    /// notice.
     pub fn routines_due_for_notices(&self, now: Timestamp) -> Result<Vec<(String, String)>> {
         let sql =
             "SELECT project, routine FROM problems INDEXED BY problems_alert WHERE alert_at <= ?1
@@ -169,7 +170,8 @@ impl Reader {
 }
 
 impl Tx {
-    /// Has one reminder cover all of a routine's drafts, or all of its other problems.
+    /// Moves pending reminders to `at`, so that one notice covers them all. `of_drafts` selects the
+    /// routine's waiting drafts, or else all its other problems.
     pub fn align_reminders(
         &self,
         project: &str,
@@ -193,8 +195,8 @@ impl Tx {
             .map(drop)
     }
 
-    /// No problem that is open now gets an alert, and no recovery that is owed is told. A new
-    /// problem is told at once.
+    /// Cancels the alerts of all open problems, and all pending recovery notices. It also ends any
+    /// quiet hour, so a new problem alerts at once.
     pub fn silence_problems(&self) -> Result<()> {
         self.execute(
             "UPDATE problems SET awareness = 'alerted', alert_at = NULL",

@@ -19,7 +19,7 @@ fn read(row: &Row) -> rusqlite::Result<Project> {
 }
 
 impl Reader {
-    /// The personal project comes first.
+    /// Returns all known projects, with the personal project first.
     pub fn projects(&self, home: &Home) -> Result<Vec<Project>> {
         let mut projects = vec![Project::personal(home)?];
         projects.extend(self.all("SELECT * FROM projects ORDER BY name", [], read)?);

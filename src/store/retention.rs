@@ -16,12 +16,12 @@ use sha2::{Digest, Sha256};
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::Path;
 
-/// One pass deletes no more than this, so that it holds up no intent for long.
+/// The most runs that one pass deletes, so that other writes, such as intents, never wait long.
 const BATCH: usize = 2000;
-/// A run with no more than this in its folder is left to `retention.runs`, so that one large run
-/// does not cost the record of many small ones.
+/// The size limit ignores runs whose folders have at most this many bytes, and leaves them to
+/// `retention.runs`. Otherwise one large run would push out many small ones.
 const SMALL_FOLDER: u64 = 16 << 10;
-/// How long an event's idempotency key is remembered, if its run goes earlier.
+/// How long an event's idempotency key is kept, even if its run is pruned sooner.
 const KEYS_LAST: SignedDuration = SignedDuration::from_hours(30 * 24);
 
 #[derive(Clone)]
@@ -31,7 +31,7 @@ pub struct Pruning {
     checkpoint: Checkpoint,
 }
 
-/// One routine's runs.
+/// A summary of one routine's runs.
 struct History {
     project: String,
     routine: String,
@@ -79,8 +79,9 @@ impl Reader {
         })
     }
 
-    /// Settled runs from before `before`, or beyond their routine's newest `most`. Skipped runs are
-    /// counted apart, so that idle polls push out nothing else.
+    /// Returns the resolved runs that are older than `before`, or are not among their routine's
+    /// newest `most`. Skipped runs are counted separately, so that idle polls do not push out real
+    /// runs.
     fn prunable(&self, most: u32, before: Timestamp) -> Result<BTreeSet<RunId>> {
         let mut runs = BTreeSet::new();
         let histories = "SELECT project, routine, count(*) AS runs, min(id) AS oldest
@@ -116,7 +117,8 @@ impl Reader {
         sizes
     }
 
-    /// Adds the oldest settled runs that have large folders, until the rest fit in `limit` bytes.
+    /// Adds to `runs` the oldest resolved runs with large folders, until the rest fit in `limit`
+    /// bytes.
     fn add_largest(&self, limit: u64, runs: &mut BTreeSet<RunId>) -> Result<()> {
         let mut sizes = self.sizes_of_folders();
         sizes.retain(|(run, bytes)| *bytes > SMALL_FOLDER && !runs.contains(run));
@@ -154,7 +156,8 @@ impl Reader {
         })
     }
 
-    /// For each value of `for_each`, and for the routine as a whole.
+    /// Returns the latest run marked `dealt_with_input`, for the routine as a whole and for each
+    /// `for_each` value. `skip_prompt_on: unchanged` compares with these runs.
     fn last_with_input_dealt_with(&self, project: &str, routine: &str) -> Result<Vec<RunId>> {
         let sql = "SELECT max(id) FROM runs INDEXED BY runs_dealt_with_input
                WHERE dealt_with_input AND project = ? AND routine = ?
@@ -170,7 +173,8 @@ impl Reader {
         Ok(runs)
     }
 
-    /// A run of `items` names its item too, and is left out: each item has only one such run.
+    /// Returns the latest `ok` run for each `for_each` value. Runs of `items` also set the `item`
+    /// column, but are left out: each item has only one such run, so none could be pruned.
     fn last_ok_of_values(&self, project: &str, routine: &str) -> Result<Vec<RunId>> {
         let sql = "SELECT max(id) FROM runs INDEXED BY runs_item
                    WHERE project = ? AND routine = ? AND item IS NOT NULL AND status = 'ok'
@@ -234,8 +238,8 @@ impl Reader {
 }
 
 impl Tx {
-    /// Says whether it pruned. It does not if one of the runs has changed since the plan, as by a
-    /// retry.
+    /// Deletes the runs in `plan`. Returns false and deletes nothing if one of them has changed
+    /// since the plan was made, for example by a retry.
     pub fn prune(&self, plan: &Pruning) -> Result<bool> {
         let through = plan.checkpoint.through;
         let touched: Vec<RunId> = self.all(

@@ -1,4 +1,4 @@
-//! What this machine knows about a routine beside its file.
+//! Each routine's state on this machine: everything that is not in its file.
 
 use super::Reader;
 use super::Tx;
@@ -51,7 +51,8 @@ impl Reader {
         Ok(states)
     }
 
-    /// The routines that are owed slots or events, whether or not their files still exist.
+    /// Returns the routines that are scheduled, have triggers or have queued runs, whether or not
+    /// their files still exist.
     pub fn expected_routines(&self, project: &str) -> Result<Vec<String>> {
         let sql = "SELECT name FROM routines WHERE project = ?1
                    AND (cursor ->> 'schedule' IS NOT NULL OR file_runs_by_itself)
@@ -113,7 +114,8 @@ impl Tx {
         Ok(result)
     }
 
-    /// Apart from the file's columns, whose indexes each run would otherwise rewrite.
+    /// Saves everything but the `file_*` columns. Those are saved separately, because each run
+    /// would otherwise rewrite their indexes.
     fn save_progress(&self, project: &str, name: &str, state: &RoutineState) -> Result<()> {
         let sql = "INSERT INTO routines
                        (project, name, enabled, paused, cursor, failures, failed_run, alerted_at,
@@ -139,7 +141,7 @@ impl Tx {
         self.execute(sql, values).map(drop)
     }
 
-    /// The routine must have a row.
+    /// Saves the `file_*` columns. The routine's row must already exist.
     fn save_file(&self, project: &str, name: &str, file: &KnownFile) -> Result<()> {
         let follows = Some(&file.follows).filter(|follows| !follows.is_empty());
         let sql = "UPDATE routines SET file_digest = :digest, file_identity = :identity,
@@ -171,8 +173,8 @@ impl Tx {
         .map(drop)
     }
 
-    /// Moves all that is kept under a routine's name to its new one. Of an earlier routine with
-    /// that name, only the runs stay, with their problems.
+    /// Moves everything stored under the name `from` to the name `to`. If an earlier routine had
+    /// the name `to`, only its runs and their problems are kept.
     pub fn rename_routine(&self, project: &str, from: &str, to: &str) -> Result<()> {
         self.forget_pause_and_files(project, to)?;
         for sql in [
@@ -186,7 +188,8 @@ impl Tx {
         }
         for sql in [
             "UPDATE OR REPLACE routines SET name = ?3 WHERE project = ?1 AND name = ?2",
-            // A run stays where it is if both names have had its slot.
+            // OR IGNORE leaves a run under the old name if the new name has a run for the same
+            // slot.
             "UPDATE OR IGNORE runs SET routine = ?3, original_name = coalesce(original_name, ?2)
              WHERE project = ?1 AND routine = ?2",
             "UPDATE runs SET routine = ?3 || '/notice',

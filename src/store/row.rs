@@ -9,8 +9,8 @@ use std::cell::Cell;
 use std::str::FromStr;
 use std::sync::OnceLock;
 
-/// rusqlite's own row asks SQLite for the columns' names for each value, which costs more than the
-/// query.
+/// A row that caches its column names. rusqlite's own row asks SQLite for the names on every
+/// lookup, which costs more than the query.
 pub struct Row<'a> {
     values: &'a rusqlite::Row<'a>,
     columns: &'a Columns,
@@ -39,7 +39,7 @@ impl<'a> Row<'a> {
                 .collect()
         };
         let names = self.columns.get_or_init(names);
-        // Columns are mostly read in their order.
+        // Columns are mostly read in order, so start searching after the last one.
         let from = self.next.get();
         let index = (from..names.len())
             .chain(0..from)
@@ -97,7 +97,7 @@ pub fn only_column<T: FromSql>(row: &Row) -> rusqlite::Result<T> {
     row.values.get(0)
 }
 
-/// As `only_column`, for a word such as a status.
+/// Like `only_column`, but parses the text into an enum such as a status.
 pub fn only_word<T: FromStr<Err = String>>(row: &Row) -> rusqlite::Result<T> {
     only_column(row).map(|Word(word)| word)
 }

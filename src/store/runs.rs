@@ -1,4 +1,4 @@
-//! Runs. A state is saved only as `pipeline::transition` made it.
+//! Queries for runs. A run can be saved only in a state that `pipeline::transition` produced.
 
 use super::Reader;
 use super::Tx;
@@ -26,14 +26,15 @@ pub struct Filter<'a> {
     pub since: Option<Timestamp>,
 }
 
-/// Notices have places of their own, so that a full daemon holds back no alert.
+/// Runs and notices have separate concurrency limits, so that a busy daemon never delays an alert.
 #[derive(Clone, Copy)]
 pub enum Lane {
     Runs,
     Notices,
 }
 
-/// Enough of a due run to pass over it. A thousand may wait behind one that is at work.
+/// The few columns needed to skip a due run without loading it. A thousand runs may be queued
+/// behind one that is running.
 pub struct DueRun {
     pub id: RunId,
     pub project: String,
@@ -59,7 +60,8 @@ impl<'a> Filter<'a> {
 }
 
 impl Reader {
-    /// The copies whose books have not heard of their present state.
+    /// Returns this machine's copies of shared runs whose current state has not been reported to
+    /// the cluster.
     pub fn unreported(&self) -> Result<Vec<Run>> {
         let sql = "SELECT * FROM runs INDEXED BY runs_unreported WHERE is_unreported ORDER BY id";
         self.all(sql, [], run_row::read)
@@ -74,7 +76,7 @@ impl Reader {
             .ok_or_else(|| invalid!("there is no run {id}; see `apx run list --all`"))
     }
 
-    /// Newest first.
+    /// Returns the runs that match `filter`, newest first.
     pub fn runs(&self, filter: Filter, limit: usize) -> Result<Vec<Run>> {
         let status = filter.status.map(Status::as_str);
         let before = filter.before.unwrap_or(RunId::MAX);
@@ -113,8 +115,9 @@ impl Reader {
             .pop())
     }
 
-    /// The first later run of the routine that ended `ok` with the same payload, items and `--at`,
-    /// or also with none. An event with a key of its sender's is no other run's work.
+    /// Returns the first later `ok` run of the routine that did the same work: its payload, items
+    /// and `--at` are equal, or absent in both. A run whose event has an idempotency key never
+    /// matches another.
     pub fn later_success(&self, run: &Run) -> Result<Option<RunId>> {
         let given = |run: &str| {
             format!(
@@ -140,7 +143,7 @@ impl Reader {
         )
     }
 
-    /// The latest of these runs that ended `ok`, or that dealt with its input in another way.
+    /// Returns the latest run matching `filter` that ended `ok` or is marked `dealt_with_input`.
     pub fn last_to_deal_with_input(&self, filter: Filter) -> Result<Option<Run>> {
         let sql = "SELECT * FROM runs INDEXED BY runs_dealt_with_input
                WHERE dealt_with_input AND project = ?1 AND routine = ?2
@@ -170,7 +173,7 @@ impl Reader {
         self.running_first(sql, project, routine)
     }
 
-    /// Those of `unfinished` that have begun. Only they can keep another run from going on.
+    /// Like `unfinished`, but only the runs that have begun. Only these can block another run.
     pub fn begun(&self, project: &str, routine: &str) -> Result<Vec<Run>> {
         let sql = "SELECT * FROM runs INDEXED BY runs_begun
                WHERE status IN ('running', 'queued') AND started_at IS NOT NULL
@@ -212,7 +215,8 @@ impl Reader {
             Lane::Runs => "runs INDEXED BY runs_wake WHERE trigger != 'notice'",
             Lane::Notices => "runs INDEXED BY runs_waking_notices WHERE trigger = 'notice'",
         };
-        // A run that was put to rest by a clock that was far ahead is planned anew.
+        // A queued run that was last changed in the future was timed by a wrong clock. Treat it as
+        // due, so that it is planned again.
         let sql = &format!(
             "SELECT id, project, routine, started_at FROM {runs}
              AND wake_at IS NOT NULL AND (wake_at <= ?
@@ -230,8 +234,8 @@ impl Reader {
         self.each(sql, [Time(now), Time(now + time::MINUTE)], read, visit)
     }
 
-    /// No run is at work or rests, none has left a process, and no notice is due. One query
-    /// spares an idle daemon five.
+    /// Whether the daemon has nothing to do: no run is running, resting or has an orphan, and no
+    /// notice is due. This one query saves an idle daemon five others.
     pub fn is_at_rest(&self, now: Timestamp) -> Result<bool> {
         let sql = "SELECT 1 FROM runs INDEXED BY runs_status WHERE status = 'running'
                    UNION ALL SELECT 1 FROM runs INDEXED BY runs_wake WHERE wake_at IS NOT NULL
@@ -255,7 +259,7 @@ impl Reader {
         Ok(self.one(sql, [status.as_str()], only_column)?.unwrap_or(0))
     }
 
-    /// The notice that told a person of this run.
+    /// Returns the notice run that alerted about this run.
     pub fn alert_of(&self, run: RunId) -> Result<Option<Run>> {
         let sql = "SELECT * FROM runs WHERE id = (SELECT alert FROM runs WHERE id = ?)";
         self.one(sql, [run], read)
@@ -266,7 +270,7 @@ impl Reader {
         let mut counts: Vec<(Status, i64)> = Vec::new();
         let sql = "SELECT status FROM runs INDEXED BY runs_created
                    WHERE created_at >= ? AND created_at < ?";
-        // Counting here is several times faster than GROUP BY, which sorts.
+        // Counting in Rust is several times faster than GROUP BY, which sorts.
         let count = |status| {
             match counts.iter_mut().find(|(known, _)| *known == status) {
                 Some((_, count)) => *count += 1,
@@ -279,8 +283,8 @@ impl Reader {
         Ok(counts)
     }
 
-    /// A folder with a new run's number is from a database that was moved away or restored. Its
-    /// files belong to that history, so they are kept, under another name.
+    /// Renames any folder that already has the new run's id. It belongs to a database that was
+    /// moved away or replaced by a restore, so its files are kept.
     fn move_stale_folder(&self, run: &Run) -> Result<()> {
         let folder = self.run_dir(run.id);
         if folder.symlink_metadata().is_err() {
@@ -307,7 +311,7 @@ impl Tx {
             .map(drop)
     }
 
-    /// Stores a run that is new, and gives it its id.
+    /// Inserts a new run, and returns it with its id.
     pub fn insert_run(&self, run: Transitioned) -> Result<Run> {
         let mut run = run.into_run();
         self.execute(
@@ -390,7 +394,7 @@ impl Tx {
         .map(drop)
     }
 
-    /// Says where a project's runs, or one of them, now work.
+    /// Sets the folder in which a project's runs work. With `only`, just that run changes.
     pub fn set_root(&self, project: &str, only: Option<RunId>, root: &Path) -> Result<()> {
         let sql = "UPDATE runs SET root = ?1
                    WHERE project = ?2 AND root != ?1 AND id = coalesce(?3, id)";

@@ -5,7 +5,7 @@ use crate::error::Result;
 use rusqlite::Connection;
 use std::path::Path;
 
-/// A released script never changes: add another.
+/// The migrations, in order. Never change a released script: add another.
 pub const SCRIPTS: [&str; 3] = [
     include_str!("migrations/1.sql"),
     include_str!("migrations/2.sql"),

@@ -10,7 +10,7 @@ use rusqlite::named_params;
 #[derive(Clone, Copy, Default)]
 pub struct SentFilter<'a> {
     pub project: Option<&'a str>,
-    /// Its alerts count as its own.
+    /// A routine's name also matches the messages that its notices sent.
     pub routine: Option<&'a str>,
     pub channel: Option<&'a str>,
     pub since: Option<Timestamp>,
@@ -21,12 +21,12 @@ pub struct Sent {
     pub at: Timestamp,
     pub run: RunId,
     pub parts: Vec<Part>,
-    /// As the outbox keeps it. Store format 1 kept none.
+    /// The message as stored in the outbox. Store format 1 did not keep it.
     pub content: Option<String>,
 }
 
 impl Reader {
-    /// Newest first.
+    /// Returns the messages that match `filter`, newest first.
     pub fn sent(&self, filter: SentFilter, limit: usize) -> Result<Vec<Sent>> {
         // Store format 1 sent only to Telegram, and format 2 knew a named chat as `telegram:NAME`.
         let sql = "SELECT sends.at, run, message FROM sends INDEXED BY sends_at
@@ -48,7 +48,7 @@ impl Reader {
         self.with_contents(self.all(sql, values, read_key)?)
     }
 
-    /// Oldest first.
+    /// Returns one run's messages, oldest first.
     pub fn sent_by(&self, run: RunId) -> Result<Vec<Sent>> {
         let sql = "SELECT at, run, message FROM sends
                    WHERE run = ? AND part = 1 AND at IS NOT NULL ORDER BY id";

@@ -11,7 +11,7 @@ use crate::pipeline::{Run, RunId};
 use jiff::Timestamp;
 
 impl Reader {
-    /// The same for the shared routines that have any problem.
+    /// Returns the project and name of each shared routine that has an open problem.
     pub fn shared_routines_with_problems(&self) -> Result<Vec<(String, String)>> {
         let sql = "SELECT project, name AS routine FROM routines
                    WHERE (project, name) IN (SELECT project, routine FROM problems)
@@ -19,7 +19,7 @@ impl Reader {
         self.all(sql, [], read_name)
     }
 
-    /// The latest slot up to `now` that this machine claimed for itself.
+    /// Returns the latest slot up to `now` that this machine claimed locally, outside the cluster.
     pub fn last_local_slot(
         &self,
         project: &str,

@@ -1,4 +1,4 @@
-//! The database as a backup takes it, and as a restore leaves it.
+//! The queries for backup and restore.
 
 use super::Tx;
 use super::row::only_column;
@@ -15,7 +15,8 @@ impl Reader {
         Ok(self.meta("restored_at")?.and_then(|at| at.parse().ok()))
     }
 
-    /// Writes the database as it is at one moment into an empty or missing file. Writers go on.
+    /// Writes a consistent copy of the database to an empty or missing file, without blocking
+    /// writers.
     pub fn copy_to(&self, path: &Path) -> Result<()> {
         let copied = self
             .connection
@@ -26,7 +27,7 @@ impl Reader {
             .map_err(|error| self.fault(&error))
     }
 
-    /// The files that the journals name, from the state folder.
+    /// Returns the paths of all output and log files in the journals, relative to the state folder.
     pub fn output_files(&self) -> Result<Vec<PathBuf>> {
         let mut files = Vec::new();
         for (stream, column) in [(Stream::Output, "output"), (Stream::Log, "log")] {
@@ -43,7 +44,7 @@ impl Reader {
         Ok(files)
     }
 
-    /// The runs that a person may yet go on with.
+    /// Returns the runs that may still be resumed or retried.
     pub fn resumable_runs(&self) -> Result<Vec<RunId>> {
         self.all(
             "SELECT id FROM runs WHERE status NOT IN ('ok', 'skipped', 'missed')",
@@ -63,8 +64,8 @@ impl Tx {
         self.set_meta("restored_at", &at.to_string())
     }
 
-    /// Drops what was true only of the processes of the home that the backup came from, and marks
-    /// what its file triggers had seen as out of date.
+    /// Deletes the state that described the processes of the backed-up machine, and marks what the
+    /// file triggers had seen as out of date.
     pub fn forget_machine(&self, backup_of: &str) -> Result<()> {
         for sql in [
             "DELETE FROM meta WHERE key = 'daemon'",

@@ -11,7 +11,7 @@ use rusqlite::params;
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Room {
     pub spent: Usage,
-    /// The part of it that is estimates for calls in flight.
+    /// The part of `spent` that is reserved for calls in flight. `reserved_usd` is its cost.
     pub reserved_tokens: i64,
     pub reserved_usd: f64,
 }
@@ -60,7 +60,7 @@ impl Reader {
         Ok(found.map(|row| row.usage).unwrap_or_default())
     }
 
-    /// The whole machine's day.
+    /// Returns what all routines on this machine have spent and reserved on `day`.
     pub fn room(&self, day: &str) -> Result<Room> {
         let spent = self
             .spend_between(day, day)?
@@ -103,7 +103,7 @@ impl Tx {
         self.execute(sql, values).map(drop)
     }
 
-    /// A renamed routine's daily budget goes on from what it has spent.
+    /// Moves spending to a routine's new name, so that a rename does not reset its daily budget.
     pub(super) fn move_spend(&self, project: &str, from: &str, to: &str) -> Result<()> {
         let sql = "DELETE FROM spend WHERE project = ? AND routine = ? RETURNING *";
         for day in self.all(sql, [project, from], spend)? {

@@ -18,7 +18,7 @@ pub struct StateDetail {
     pub rest: Option<Rest>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cause: Option<CauseKind>,
-    /// Of its doubt.
+    /// The inputs of the post command that is in doubt. See `Doubt::given`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub given: Option<PostInputs>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -27,7 +27,8 @@ pub struct StateDetail {
     pub waiting_since: Option<i64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub as_of: Option<Timestamp>,
-    /// The store format under whose defaults its definition is read. Earlier ones did not say.
+    /// The store format whose defaults apply to the run's definition. Formats 1 and 2 did not
+    /// record it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub defaults: Option<u8>,
 }
@@ -56,7 +57,7 @@ impl StateDetail {
     }
 }
 
-/// The columns that make up a state.
+/// The values of the columns from which a `RunState` is rebuilt.
 pub struct StateColumns {
     pub status: Status,
     pub has_begun: bool,

@@ -15,19 +15,19 @@ string_enum!(CallStatus {
     Ok = "ok",
     Error = "error",
     Refused = "refused",
-    /// By a coding agent's own permissions.
+    /// Denied by a coding agent's own permission system.
     Denied = "denied",
     /// Answered with an earlier call's result.
     Cached = "cached",
     /// Not run, because the run is dry.
     Held = "held",
-    /// Its step ended before its result was seen.
+    /// The step ended before the call's result was seen.
     Unknown = "unknown",
 });
 
 #[derive(Clone, Debug)]
 pub struct ToolCall {
-    /// 0 until it is stored.
+    /// The row id, or 0 until the call is stored.
     pub id: i64,
     pub step: Seq,
     pub name: String,
@@ -96,7 +96,7 @@ impl Tx {
         Ok(id)
     }
 
-    /// Marks the calls whose results were never seen.
+    /// Marks the run's unfinished tool calls as `unknown`.
     pub fn close_tool_calls(&self, run: RunId) -> Result<()> {
         let sql = "SELECT * FROM tool_calls WHERE run = ? AND status = 'running' ORDER BY id";
         for call in self.all(sql, [run], read)? {

@@ -13,7 +13,7 @@ use std::collections::BTreeMap;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Fault {
-    /// `None` for a row that the chain has never heard of.
+    /// The number of the audit entry at fault, or `None` for a row that has no entry.
     pub entry: Option<i64>,
     pub run: Option<RunId>,
     pub problem: String,
@@ -25,7 +25,7 @@ pub struct Fault {
 pub(super) struct Checkpoint {
     pub through: i64,
     pub head: String,
-    /// A digest over the hashes of those entries.
+    /// A digest over the hashes of the entries that were left.
     pub kept: String,
     /// A fault found before pruning, which must not be pruned away.
     pub fault: Option<Fault>,
@@ -45,7 +45,7 @@ pub(super) fn fault(entry: &AuditEntry, problem: &str) -> Fault {
 }
 
 impl Reader {
-    /// The number of entries, and the first fault.
+    /// Verifies the whole store. Returns the number of audit entries, and the first fault.
     pub fn verify(&self) -> Result<(u64, Option<Fault>)> {
         self.snapshot(|| {
             let mut entries = 0;
@@ -64,7 +64,7 @@ impl Reader {
         })
     }
 
-    /// Visits every entry in order, and gives the first fault in the chain itself.
+    /// Visits every entry in order, and returns the first fault in the chain itself.
     pub(super) fn walk_chain(&self, mut visit: impl FnMut(&AuditEntry)) -> Result<Option<Fault>> {
         let last = self.one(
             "SELECT * FROM audit WHERE run = 0 AND kind = 'checkpoint' ORDER BY seq DESC LIMIT 1",

@@ -9,14 +9,16 @@ use tokio::sync::oneshot;
 /// How many changes may share a commit.
 const MAX_GROUP: usize = 256;
 
-/// Makes its change, and gives back what answers the caller once the commit's fate is known.
+/// Applies one change, and returns a callback that answers the caller once the commit has succeeded
+/// or failed.
 type QueuedWrite = Box<dyn FnOnce(Result<&Tx, StoreError>, Undo) -> Reply + Send>;
 type Reply = Box<dyn FnOnce(Result<(), StoreError>)>;
 
-/// How a change that fails is taken back.
+/// How a failed change is rolled back.
 #[derive(Clone, Copy)]
 enum Undo {
-    /// For the first of a group. A savepoint would keep each page that it changes in memory.
+    /// The first change of a group rolls back the whole transaction. That avoids a savepoint, which
+    /// would keep each changed page in memory.
     Transaction,
     Savepoint,
 }
@@ -133,8 +135,8 @@ fn commit(db: &Tx, jobs: impl Iterator<Item = QueuedWrite>) {
     }
 }
 
-/// In a debug build, `APX_TEST_CRASH_AT=N` kills the process at its Nth point. There is
-/// one before and one after each commit and each gate, and several in an upgrade.
+/// In a debug build, `APX_TEST_CRASH_AT=N` kills the process at the Nth call of this function. It
+/// is called before and after each commit and each permit request, and several times in an upgrade.
 pub fn crash_point() {
     #[cfg(debug_assertions)]
     {

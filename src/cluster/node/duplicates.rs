@@ -13,7 +13,8 @@ use tokio::sync::Mutex;
 
 const LIST_LASTS: SignedDuration = SignedDuration::from_secs(5);
 
-/// Every book, and when they were listed. One listing serves a thousand routines at a start.
+/// A cached list of all shared states, and when it was fetched. At startup one listing then serves
+/// a thousand routines.
 #[derive(Default)]
 pub(super) struct StateList(Mutex<Option<(Timestamp, Rc<Cluster>)>>);
 
@@ -47,7 +48,8 @@ impl ClusterNode {
         }
     }
 
-    /// Tells the books of the routines that went while no daemon ran.
+    /// Withdraws this machine from the routines that were removed or made local while no daemon
+    /// ran.
     pub(super) async fn withdraw_removed(self: Rc<Self>) {
         let cluster = self.insist(async || self.list().await).await;
         for (name, shared_state) in &cluster.shared_states {
@@ -57,7 +59,8 @@ impl ClusterNode {
         }
     }
 
-    /// A machine that joins others under this name has no duplicate to fear.
+    /// Returns another name under which another machine shares the same file. Returns `None` if a
+    /// live machine already shares it under `name`, since joining that one adds no duplicate.
     pub(super) async fn duplicate(
         &self,
         name: &RoutineName,
@@ -82,7 +85,8 @@ impl ClusterNode {
     }
 }
 
-/// Two machines that each hold back for the other must not look again at the same moment.
+/// Returns a delay with jitter, so that two machines that each found the other's duplicate do not
+/// retry at the same moment.
 pub(super) fn wait_before_looking_again(node: &str) -> SignedDuration {
     LIST_LASTS + crate::schedule::jitter(node, "", clock::now(), SECOND * 10)
 }

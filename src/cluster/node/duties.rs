@@ -24,7 +24,7 @@ use jiff::{SignedDuration, Timestamp};
 use std::sync::Arc;
 use tracing::warn;
 
-/// How long a task waits here for room, before another machine may have it.
+/// How long a task waits for free capacity here, before it is handed back for another machine.
 const WAIT_FOR_ROOM: SignedDuration = SignedDuration::from_secs(3);
 
 impl ClusterNode {
@@ -65,7 +65,8 @@ impl ClusterNode {
         let Some(routine) = self.runnable(name) else {
             return Ok(TaskEnd::HandedBack);
         };
-        // The book gives out a slot once, so this matters only if Temporal has lost its data.
+        // The shared state gives out a slot once, so this matters only if Temporal has lost its
+        // data.
         if let Some(slot) = slot
             && self.db().has_slot(&name.project, &name.routine, slot)?
         {
@@ -115,7 +116,8 @@ impl ClusterNode {
         self.attend(id).await
     }
 
-    /// An earlier copy that is still at work here ends by itself when it is refused leave.
+    /// Waits until no run of this routine is running here and the daemon has capacity, and reserves
+    /// it. An outdated copy that still runs here ends by itself when it is refused a permit.
     async fn await_room(&self, name: &RoutineName) -> Result<Option<Box<dyn RunPlace>>> {
         let is_at_work = |run: &Run| run.lease().is_some() || run.orphaned_step.is_some();
         let until = tokio::time::Instant::now() + clock::std(WAIT_FOR_ROOM);
@@ -141,7 +143,8 @@ impl ClusterNode {
         }
     }
 
-    /// Lasts for as long as the copy is at work or about to be, and then reports it.
+    /// Waits while the copy is running or about to run, and then reports it. The task's heartbeats
+    /// last that long.
     async fn attend(&self, id: RunId) -> Result<TaskEnd> {
         let is_at_work = |run: &Run| {
             let is_due = run.wake_at().is_some_and(|at| at <= clock::now());
@@ -154,7 +157,8 @@ impl ClusterNode {
         Ok(TaskEnd::Done)
     }
 
-    /// A machine's config.yaml may have the only channel, so another must not take the alert.
+    /// Whether this machine has a way to send the routine's alerts. The only channel may be in one
+    /// machine's config.yaml, and then no other machine must take the alert.
     pub(super) fn can_alert(&self, name: &RoutineName) -> bool {
         let Some(FileState::Valid(file)) = self.machine.routine(name) else {
             return false;
@@ -164,7 +168,8 @@ impl ClusterNode {
             .is_ok_and(|loaded| notices::route(&loaded.routine, &settings) != Route::Nobody)
     }
 
-    /// The book has picked this machine to alert for a problem that is no machine's own.
+    /// Takes an alert that the shared state has raised, such as for a lost holder, and opens a
+    /// local problem so that this machine sends it.
     async fn alert(&self, name: &RoutineName, task: TaskId, kind: NoticeKind) -> Result<TaskEnd> {
         if kind != NoticeKind::Recovery && !self.can_alert(name) {
             return Ok(TaskEnd::HandedBack);
@@ -179,7 +184,8 @@ impl ClusterNode {
         else {
             return Ok(TaskEnd::Done);
         };
-        // Whichever machine has alerted tells of the recovery, when its own last problem closes.
+        // A recovery needs no action here. The machine that alerted sends the recovery notice when
+        // its own last problem closes.
         if let Some(kind) = alert.cause.problem_kind() {
             let subject = Subject::Shared(kind);
             let found = Fact::found(kind, subject.clone(), alert_in_words(name, &alert));

@@ -25,17 +25,19 @@ use tokio::sync::{Notify, mpsc, watch};
 use tokio::task::spawn_local;
 use tracing::{info, warn};
 
-/// Watching a run takes no place among `max_concurrent_runs`: the run has its own.
+/// The limit for watch tasks. They do not count towards `max_concurrent_runs`, since the watched
+/// run already does.
 const MAX_WATCHES: usize = 4096;
 
-/// The daemon, as its node sees it.
+/// What a cluster node needs from its daemon.
 pub trait Machine {
     fn runner(&self) -> &Runner;
-    /// `None` while the file is being saved, or its folder is away.
+    /// Returns the state of a routine's file, or `None` while it is being saved or its folder is
+    /// missing.
     fn routine(&self, name: &RoutineName) -> Option<FileState>;
-    /// Keeps a place among `max_concurrent_runs`, if one is free.
+    /// Reserves a place among `max_concurrent_runs`, if one is free.
     fn reserve(self: Rc<Self>) -> Option<Box<dyn RunPlace>>;
-    /// There may be a run or a notice to take up.
+    /// Wakes the daemon, since a run or a notice may be ready to start.
     fn wake(&self);
 }
 
@@ -47,7 +49,7 @@ pub trait RunPlace {
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 enum Lifecycle {
     Serving,
-    /// It begins no more runs, and still serves those that it has.
+    /// The node begins no more runs, and still serves those that it has.
     Draining,
     Stopped,
 }
@@ -63,19 +65,21 @@ pub struct ClusterNode {
     queues: RefCell<HashSet<String>>,
     offers: offers::Offers,
     list: duplicates::StateList,
-    /// When it last saw itself awake, and when it last came back from a sleep or a cut link.
+    /// `awake_at` is when the node last noted that it was running. `back_at` is when it last came
+    /// back from a sleep or a lost connection.
     awake_at: Cell<Timestamp>,
     back_at: Cell<Timestamp>,
     /// The runs whose reports are on their way.
     reporting: RefCell<HashSet<RunId>>,
-    /// A run has ended or come to rest.
+    /// Notified when a run ends or begins to rest.
     changed: Notify,
     /// Since when Temporal has not answered, and why.
     cut_off: RefCell<Option<(Timestamp, String)>>,
 }
 
 impl ClusterNode {
-    /// `None` on a machine that shares nothing.
+    /// Starts the node and its background tasks. Returns `None` if the settings name no usable
+    /// cluster.
     pub fn start(machine: Rc<dyn Machine>, link: Rc<Link>) -> Option<Rc<Self>> {
         let settings = machine.runner().settings();
         let (inbox, assignments) = mpsc::unbounded_channel();
@@ -113,7 +117,7 @@ impl ClusterNode {
         Some(node)
     }
 
-    /// Whether the settings still ask for this very node.
+    /// Whether the node still matches the settings. If not, it must be replaced.
     pub fn is_current(&self) -> bool {
         let runner = self.machine.runner();
         let settings = runner.settings();
@@ -141,7 +145,9 @@ impl ClusterNode {
         self.machine.runner().store.read()
     }
 
-    /// What it knew of the other machines before this may no longer hold.
+    /// Returns when the node last came back from a sleep or a lost connection. What it learned
+    /// about other machines before then may be stale. Over a minute between two calls counts as a
+    /// sleep.
     fn back_at(&self) -> Timestamp {
         if clock::since(self.awake_at.replace(clock::now())) > MINUTE {
             self.back_at.set(clock::now());
@@ -161,7 +167,7 @@ impl ClusterNode {
         });
     }
 
-    /// Asks for the tasks of a queue from now on.
+    /// Starts a worker for a task queue, unless there is one already.
     fn serve(self: &Rc<Self>, project: &str, queue: &Queue) {
         let name = queue_name(self.config().shared_project(project), queue);
         if !self.queues.borrow_mut().insert(name.clone()) {
@@ -200,7 +206,8 @@ impl ClusterNode {
         }) = assignments.recv().await
         {
             let node = self.clone();
-            // Not ended with the node: Temporal would take the run's machine for lost.
+            // This task must outlive the node, so it avoids `self.spawn`. If its heartbeats
+            // stopped, Temporal would treat the run's machine as lost.
             spawn_local(async move {
                 done.send(match node.config().own_name(&shared_state) {
                     Some(name) => node.do_task(&name, task).await,
@@ -210,7 +217,7 @@ impl ClusterNode {
         }
     }
 
-    /// Asks until an answer comes.
+    /// Retries `ask` each second until it succeeds.
     async fn insist<T>(&self, mut ask: impl AsyncFnMut() -> Result<T, Error>) -> T {
         loop {
             match ask().await {

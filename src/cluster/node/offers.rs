@@ -1,4 +1,4 @@
-//! Offers each shared routine's slots to its book.
+//! Offers each shared routine's due slots to its shared state.
 
 use super::{ClusterNode, duplicates};
 use crate::cluster::protocol::{
@@ -21,10 +21,11 @@ use std::rc::Rc;
 use tokio::sync::Semaphore;
 use tracing::warn;
 
-/// So that a thousand slots at once leave room for the gates of the runs that are at work.
+/// Limits concurrent offers, so that a thousand due slots do not delay the permit requests of
+/// running runs.
 const AT_ONCE: usize = 4;
-/// Each machine waits a different part of this before an offer. When many slots are due at once,
-/// they then work through them in different orders, and most find that another has been first.
+/// Each machine waits a different fraction of this before an offer. When many slots are due at
+/// once, the machines then offer them in different orders, and most offers find the slot taken.
 const STAGGER: SignedDuration = SignedDuration::from_millis(100);
 
 pub(super) struct Offers {
@@ -34,22 +35,22 @@ pub(super) struct Offers {
 
 #[derive(Default)]
 struct Offered {
-    /// As the book last said it.
+    /// The last known value of `SharedState::mark`.
     mark: Option<Timestamp>,
-    /// When it was last found to have no duplicate.
+    /// When the routine was last found to have no duplicate.
     cleared_at: Option<Timestamp>,
     is_wanted: bool,
     is_under_way: bool,
-    /// Why its last offer was refused, so that this is logged once.
+    /// Why the last offer was refused. It is kept so that each reason is logged once.
     refusal: Option<String>,
 }
 
 enum OfferOutcome {
     UpToDate,
     Refused(String),
-    /// The book's mark was not the one that the offer counted from.
+    /// More slots are due after the mark that came back, so another offer must follow at once.
     Again,
-    /// To be tried again after this long, whatever the schedule.
+    /// The offer is to be retried after this delay, whatever the schedule. The text is the reason.
     Postponed(String, SignedDuration),
 }
 
@@ -69,7 +70,7 @@ impl Offers {
 }
 
 impl ClusterNode {
-    /// A shared routine has come to a slot, or its file is new.
+    /// Queues an offer for a routine. Call it when a slot has come or the file has changed.
     pub fn offer(self: &Rc<Self>, name: RoutineName) {
         let was_under_way = self.offers.with(&name, |offered| {
             offered.is_wanted = true;
@@ -80,7 +81,8 @@ impl ClusterNode {
         }
     }
 
-    /// A routine is gone or local now. Its book is told, if it had one.
+    /// Withdraws a routine that is now gone or local, if this node has offered it. `offer_once`
+    /// sees the file's state and sends the withdrawal.
     pub fn withdraw(self: &Rc<Self>, name: RoutineName) {
         if self.offers.routines.borrow().contains_key(&name) {
             self.offer(name);
@@ -125,7 +127,7 @@ impl ClusterNode {
             Some(FileState::Valid(routine)) if routine.timing.runs_on.is_some() => {
                 self.offer_file(name, &routine).await
             }
-            // The daemon offers it again once it is valid.
+            // The daemon offers the routine again once its file is valid.
             Some(FileState::Invalid) | None => Ok(OfferOutcome::UpToDate),
             Some(FileState::Valid(_) | FileState::Missing) => {
                 if self.tell_withdrawal(name).await?
@@ -180,7 +182,7 @@ impl ClusterNode {
                 self.offers.with(name, |offered| offered.mark = Some(mark));
                 due_after(mark).map_or(OfferOutcome::UpToDate, |_| OfferOutcome::Again)
             }
-            // Another machine may adopt this calendar at any time.
+            // Keep retrying, since another machine may adopt this calendar at any time.
             ClusterAnswer::Denied(why @ Denial::OtherCalendar) => OfferOutcome::Postponed(
                 format!(
                     "{why}; `apx cluster adopt {}` puts it in force",
@@ -193,8 +195,8 @@ impl ClusterNode {
         })
     }
 
-    /// A renamed routine gets a new book. What a person ordered in the old one becomes this
-    /// machine's own state, which its first offer brings along.
+    /// A renamed routine gets a new shared state. This copies the old one's switch and pause into
+    /// the local store, from where the first offer carries them over.
     async fn take_over_from_former_name(&self, name: &RoutineName) -> Result<()> {
         let RoutineName { project, routine } = name.clone();
         let Some(former) = self
@@ -214,7 +216,7 @@ impl ClusterNode {
                 old.switch()
             }
         });
-        // Once another machine has brought the pause along, a person may have ended it.
+        // Only the first machine copies the pause. After that, a person may already have ended it.
         let is_first = self
             .link
             .read(name)
@@ -241,8 +243,8 @@ impl ClusterNode {
             .await
     }
 
-    /// Reading a book costs Temporal far less than a message, and often shows that the offer would
-    /// change nothing.
+    /// Sends an offer, unless the shared state shows that it would change nothing. That is common,
+    /// and a read costs Temporal far less than a message.
     async fn make_offer(&self, name: &RoutineName, offer: Offer) -> Result<ClusterAnswer> {
         let shared_state = self.link.read(name).await?;
         let may_have_idle_slots = shared_state
@@ -252,7 +254,8 @@ impl ClusterNode {
             Some(answer) => Ok(answer),
             None => {
                 let answer = self.link.tell(name, &ClusterMessage::Offer(offer)).await?;
-                // A book that had nothing open, and no slot to pass, is not worth another request.
+                // Checking for missed or late slots costs a request, so skip it if there can be
+                // none.
                 if may_have_idle_slots {
                     self.take_on_idle_slots(name).await?;
                 }
@@ -274,7 +277,8 @@ impl ClusterNode {
         Ok(answer)
     }
 
-    /// A routine that was off on every machine stays off when it becomes this one's own.
+    /// Disables the routine locally. One that was off in the cluster must stay off when it stops
+    /// being shared.
     async fn keep_off(&self, name: &RoutineName) -> Result<()> {
         if !matches!(self.machine.routine(name), Some(FileState::Valid(_))) {
             return Ok(());

@@ -11,17 +11,18 @@ use crate::sys::clock;
 use jiff::SignedDuration;
 use std::rc::Rc;
 
-/// A book is read this often, and only while this machine has a problem of its routine.
+/// How often to read the shared state of each routine that has an open problem on this machine.
 const LOOK_EVERY: SignedDuration = SignedDuration::from_secs(3);
-/// A shorter break in the link, as after waking, needs nobody.
+/// How long Temporal must be unreachable before a problem opens. A shorter outage, as after waking,
+/// needs no person.
 const CUT_OFF_FOR: SignedDuration = SignedDuration::from_mins(5);
 
 impl ClusterNode {
     pub(super) async fn keep_following_states(self: Rc<Self>) {
         loop {
             clock::sleep(LOOK_EVERY).await;
-            // The next look makes up for one that fails, and the link's fault is found by the
-            // offers.
+            // Errors are ignored: the next round tries again, and the offers detect a broken
+            // connection.
             let _ = self.note_link().await;
             for (project, routine) in self
                 .db()
@@ -36,7 +37,8 @@ impl ClusterNode {
     }
 
     async fn note_link(&self) -> Result<()> {
-        // An idle machine asks nothing that would show it that the link is back.
+        // Probe the connection, since an idle machine sends no request that would show that it is
+        // back.
         if self.cut_off.borrow().is_some()
             && self
                 .link
@@ -60,7 +62,7 @@ impl ClusterNode {
     }
 
     async fn close_what_is_cured(&self, name: &RoutineName) -> Result<()> {
-        // Read first, so that the book is no older than any of them.
+        // Read the problems first, so that the shared state is at least as new as they are.
         let stored = self.db().problems(&name.project, &name.routine)?;
         let Some(shared_state) = self.link.read(name).await? else {
             return Ok(());
@@ -83,8 +85,8 @@ impl ClusterNode {
         Ok(())
     }
 
-    /// A book picks no machine to alert for a slot that was missed or is late. So that falls to the
-    /// machine that has just offered the next.
+    /// Opens local problems for missed or late slots. The shared state picks no machine to alert
+    /// for these, so the machine that has just offered the next slot does it.
     pub(super) async fn take_on_idle_slots(&self, name: &RoutineName) -> Result<()> {
         let Some(shared_state) = self.link.read(name).await? else {
             return Ok(());

@@ -1,5 +1,6 @@
-//! Tells the books what has become of this machine's copies. A change is marked in the transaction
-//! that makes it, so a machine that returns corrects what the others took for unknown.
+//! Reports this machine's copies to their shared states. A run is marked as unreported in the
+//! transaction that changes it, so a machine that comes back corrects a status that the others saw
+//! as `unknown`.
 
 use super::ClusterNode;
 use crate::cluster::{Link, permits};
@@ -11,7 +12,7 @@ use crate::text::time::SECOND;
 use std::rc::Rc;
 
 impl Link {
-    /// For a process that is about to end.
+    /// Reports every unreported copy that is not running. Call it before the process exits.
     pub async fn report_all(&self, store: &Store) -> Result<()> {
         for run in store
             .read()
@@ -25,7 +26,8 @@ impl Link {
     }
 }
 
-/// A running copy's gates speak for it. One that is slow to come to a gate says its id before.
+/// Whether a copy needs a report. A running copy's permit requests serve as reports, but one that
+/// is slow to ask for its first permit is reported so that the cluster learns its id.
 fn has_news(run: &Run) -> bool {
     let is_slow = run.started_at.is_some_and(|at| clock::since(at) > SECOND);
     run.lease().is_none() || (run.lacks_permit() && is_slow)
@@ -49,8 +51,8 @@ impl ClusterNode {
     pub(super) async fn report(&self, id: RunId) {
         let store = &self.machine.runner().store;
         self.reporting.borrow_mut().insert(id);
-        // First, since the report says whether this machine has alerted, which keeps the others
-        // quiet.
+        // Queue notices first. The report says whether this machine has alerted, which stops the
+        // others from alerting too.
         if let Ok(run) = self.db().run(id) {
             let _ = self.machine.runner().queue_notices(&run).await;
             self.machine.wake();

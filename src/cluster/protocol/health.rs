@@ -1,5 +1,5 @@
-//! What a book counts for all machines, and how it picks the one machine that alerts for a problem
-//! which is no machine's own. Stored histories replay these decisions.
+//! A shared routine's health across all machines, and how one machine is picked to send an alert
+//! that belongs to no particular machine. Temporal replays these decisions from stored histories.
 
 use super::tasks::backoff;
 use super::{
@@ -11,36 +11,37 @@ use crate::pipeline::{NoticeKind, Status};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-/// An alert that no machine has commands for is offered for about a day.
+/// How often an alert may be handed back before it is dropped. With the backoff, an alert that no
+/// machine can send is offered for about a day.
 const MAX_RETURNS: u32 = 100;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct SharedHealth {
-    /// In a row.
+    /// The number of consecutive failures.
     pub failures: u32,
-    /// By `pause_after`.
+    /// Whether `pause_after` has stopped the routine.
     pub is_stopped: bool,
     pub last_ok_at: Option<Timestamp>,
-    /// Its latest slot was not run, and no run has gone well since.
+    /// Set if the latest slot was not run, and no run has gone well since.
     pub missed_at: Option<Timestamp>,
     pub(super) pre_digest: Option<String>,
-    /// The key of the run that had that input.
+    /// The key of the run that `pre_digest` came from.
     pub(super) pre_digest_of: Option<String>,
-    /// When `expect_ok_within` last began to count anew.
+    /// When the `expect_ok_within` timer was last restarted.
     active_since: Timestamp,
     alerted_at: Option<Timestamp>,
-    /// It has alerted, and has not ended `ok` since.
+    /// An alert was sent, and no run has ended `ok` since.
     has_alerted: bool,
     has_alerted_overdue: bool,
-    /// One for each cause at most.
+    /// The pending alerts, at most one for each cause.
     alerts: Vec<PendingAlert>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Alert {
     pub cause: AlertCause,
-    /// The run that it is about, as `laptop-12`.
+    /// The id of the run that the alert is about, such as `laptop-12`.
     pub run: Option<String>,
 }
 
@@ -64,12 +65,12 @@ struct PendingAlert {
     task: TaskId,
     due: Timestamp,
     returns: u32,
-    /// The token of the machine that sends it. No other ever does.
+    /// The token of the machine that has taken the alert. No other machine ever sends it.
     taken_by: Option<String>,
 }
 
 impl AlertCause {
-    /// `None` for a recovery.
+    /// Returns the kind of problem to open for this alert, or `None` for a recovery.
     pub fn problem_kind(self) -> Option<ProblemKind> {
         match self {
             Self::HolderLost => Some(ProblemKind::Unknown),
@@ -163,7 +164,8 @@ impl SharedHealth {
             return Err(Denial::Moved);
         }
         let kind = pending_alerts.alert.cause.kind();
-        // A run on the old calendar that goes well is no recovery from that alert.
+        // `NewCalendar` leaves the flag alone, since a good run on the old calendar is no recovery
+        // from it.
         if pending_alerts.alert.cause != AlertCause::NewCalendar {
             self.has_alerted = kind != NoticeKind::Recovery;
         }
@@ -173,7 +175,8 @@ impl SharedHealth {
         Ok(ClusterAnswer::Alert(pending_alerts.alert.clone()))
     }
 
-    /// Gives an alert that came back the task `next`, and says whether there was one.
+    /// Requeues the alert of `task` under the id `next`, after a backoff. Returns false if there is
+    /// no such alert, it was taken, or it has come back too often.
     pub(super) fn retry_alert(&mut self, task: TaskId, next: TaskId, now: Timestamp) -> bool {
         self.alerts.retain(|pending_alerts| {
             pending_alerts.task != task || pending_alerts.returns < MAX_RETURNS
@@ -217,7 +220,8 @@ impl SharedState {
         self.health.has_alerted_overdue = is_overdue;
     }
 
-    /// `about` is the index of a run.
+    /// Queues an alert, unless it is for a failure within the quiet hour. `about` is an index into
+    /// `runs`.
     pub(super) fn queue_alert(&mut self, cause: AlertCause, about: Option<usize>, now: Timestamp) {
         let is_recovery = cause == AlertCause::Recovered;
         let is_quiet = self
@@ -247,7 +251,8 @@ impl SharedState {
         health.alerts.push(pending_alerts);
     }
 
-    /// `alerted_at` is when the run's machine last sent an alert for the routine.
+    /// Updates the health for a run that has ended or was lost. `alerted_at` is when the run's
+    /// machine alerted for it, if it did.
     pub(super) fn count_ending(
         &mut self,
         index: usize,
@@ -261,7 +266,7 @@ impl SharedState {
             health.alerted_at = None;
             health.last_ok_at = Some(now);
             health.missed_at = None;
-            // An alert that has not gone out would now be false.
+            // The routine works again, so drop the pending failure and overdue alerts.
             health.alerts.retain(|pending_alerts| {
                 !matches!(
                     pending_alerts.alert.cause.kind(),

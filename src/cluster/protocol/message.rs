@@ -1,4 +1,4 @@
-//! What machines and people say to a book, and what it answers.
+//! The messages that machines and people send to a shared state, and its answers.
 
 use super::{ANY, Alert, Occasion, RoutineName, TaskId};
 use crate::pipeline::{Run, RunId, RunState, Status, Trigger};
@@ -8,7 +8,7 @@ use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-/// Each may be sent again when its answer was lost.
+/// A request to a shared state. Each is safe to send again if its answer was lost.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ClusterMessage {
@@ -17,14 +17,14 @@ pub enum ClusterMessage {
     Withdraw {
         node: String,
     },
-    /// A machine that was given a task asks for its run, before it pays for anything.
+    /// A machine that was given a task asks to begin its run, before it does any costly work.
     Begin {
         task: TaskId,
         node: String,
         nonce: String,
         digest: String,
     },
-    /// A machine asks for leave to go on.
+    /// A machine asks for a permit to go on with its copy.
     #[serde(rename = "gate")]
     AskPermit {
         claim: CopyId,
@@ -36,16 +36,18 @@ pub enum ClusterMessage {
         task: TaskId,
         token: String,
     },
-    /// A person's command. `token` is random, and tells a repeated message from a second command.
+    /// A person's command. The random `token` distinguishes a repeated message from a second
+    /// command.
     Order {
         order: Order,
         token: String,
-        /// The person has been told by then that nothing was done.
+        /// The order is refused after this time, because the person was told that it would take
+        /// effect by then or never.
         expires: Timestamp,
     },
 }
 
-/// A machine says what its file asks for, and which slots its calendar has passed.
+/// A machine's description of its routine file, with the slots that are due by its calendar.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Offer {
     pub node: String,
@@ -55,17 +57,17 @@ pub struct Offer {
     pub due: Option<DueSlots>,
 }
 
-/// What a machine did with a routine by itself, which still counts once it shares it.
+/// A routine's local history on one machine, which still counts once the routine is shared.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct LocalPast {
-    /// `None` leaves it to the file.
+    /// Whether the routine was enabled or disabled locally. With `None`, the file decides.
     pub switch: Option<bool>,
-    /// The end of a pause that goes on. One with no end has the latest time there is.
+    /// When the active pause ends, or `Timestamp::MAX` if it has no end.
     pub paused_until: Option<Timestamp>,
     pub last_slot: Option<Timestamp>,
 }
 
-/// What a book needs of a routine's file.
+/// The parts of a routine's file that the shared state needs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Terms {
     pub digest: String,
@@ -86,12 +88,12 @@ pub struct Calendar {
     pub zone: String,
 }
 
-/// The slots between a book's mark and a machine's present.
+/// The slots between `SharedState::mark` and a machine's current time.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct DueSlots {
-    /// The mark that they were counted from.
+    /// The mark that these slots were counted from.
     pub after: Timestamp,
-    /// The mark once they are taken.
+    /// The new mark, once these slots are taken.
     pub until: Timestamp,
     pub passed: Option<Passed>,
     /// The slot to run.
@@ -126,18 +128,19 @@ pub enum Order {
     },
 }
 
-/// Which copy of which run is speaking.
+/// Identifies the copy of a run that sends a message.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CopyId {
     pub key: String,
     pub node: String,
-    /// The copy's own. A machine's name would not do, since a cloned machine has it too.
+    /// The copy's random id. The machine's name is not enough, since a cloned machine has the same
+    /// name.
     pub nonce: String,
     pub run: RunId,
     pub is_holder: bool,
     pub trigger: Trigger,
     pub slot: Option<Timestamp>,
-    /// Grows with each write on its machine, so that a message that comes late changes nothing.
+    /// Grows with each write to the sender's store, so that a late message can be ignored.
     pub version: i64,
 }
 
@@ -145,9 +148,10 @@ pub struct CopyId {
 pub struct CopyReport {
     pub claim: CopyId,
     pub progress: CopyProgress,
-    /// Set once the run counts for `unchanged`.
+    /// The digest of the run's input, for `skip_prompt_on: unchanged`. It is set once the run has
+    /// dealt with that input.
     pub pre_digest: Option<String>,
-    /// When that machine alerted for this run, if it has.
+    /// When the copy's machine alerted for this run, if it has.
     pub alerted_at: Option<Timestamp>,
 }
 
@@ -158,7 +162,8 @@ pub enum CopyProgress {
     Resting {
         status: Status,
         until: Timestamp,
-        /// Later slots wait for it, as they do for a delay and not for an approval.
+        /// Whether later slots wait for this run. They do during a delay, but not during an
+        /// approval.
         #[serde(rename = "holds_up")]
         blocks_later_runs: bool,
     },
@@ -169,9 +174,9 @@ pub enum CopyProgress {
 #[serde(rename_all = "snake_case")]
 pub enum ClusterAnswer {
     Done,
-    /// To an offer: every slot up to here is accounted for.
+    /// Answers an offer: every slot up to this time is accounted for.
     Mark(Timestamp),
-    /// To a machine that withdraws.
+    /// Answers `Withdraw`.
     Withdrawn {
         was_active: bool,
     },
@@ -180,7 +185,7 @@ pub enum ClusterAnswer {
     #[serde(rename = "leave")]
     Permit(LastAlert),
     Alert(Alert),
-    /// To an order that made a run: its key.
+    /// Answers an order that started a run, with that run's key.
     Started(String),
     Denied(Denial),
 }
@@ -195,10 +200,10 @@ pub struct StartGrant {
     pub last_alert: LastAlert,
 }
 
-/// The last alert of any machine, which keeps the others quiet too.
+/// The last alert from any machine. Its quiet hour applies to all machines.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LastAlert {
-    /// When the quiet after an alert began.
+    /// When the quiet hour began.
     pub alerted_at: Option<Timestamp>,
 }
 
@@ -272,12 +277,12 @@ impl CopyProgress {
     }
 }
 
-/// A rerun's key is that of the first run, a `+` and a token.
+/// Returns the key of the original run. A rerun's key is that key, a `+` and a token.
 pub(super) fn first_key(key: &str) -> &str {
     key.split('+').next().unwrap_or_default()
 }
 
-/// What a run is on every machine, and for a rerun after a release too.
+/// Returns an id for the run that is the same on every machine, and for a rerun after a release.
 pub fn origin(shared_name: &RoutineName, key: &str) -> String {
     format!("{shared_name}/{}", first_key(key))
 }

@@ -1,4 +1,4 @@
-//! Slots. Every machine works them out and offers them, and the book takes each once.
+//! Slots. Every machine computes and offers them, and the shared state takes each only once.
 
 use super::{
     AlertCause, Closure, ClusterAnswer, Denial, DueSlots, Fit, Member, Offer, Passed, RoutineName,
@@ -12,11 +12,12 @@ use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 use std::collections::BTreeMap;
 
-/// A slot further ahead than this is refused, or one wrong clock would close all slots up to it.
+/// An offer further in the future than this is refused. Otherwise one wrong clock would move the
+/// mark past slots that have not come.
 const MAX_AHEAD: SignedDuration = MINUTE;
 const MAX_MEMBERS: usize = 64;
 
-/// What a machine offers, given the book's mark. `None` if no slot has passed.
+/// Returns the slots to offer, given `SharedState::mark`, or `None` if no slot has passed since.
 pub fn due_since(
     name: &RoutineName,
     timing: &Timing,
@@ -43,9 +44,9 @@ pub fn due_since(
     })
 }
 
-/// Another name under which another machine shares this very file, as when two checkouts' folders
-/// have different names. Both would run every slot. `is_here` says whether this machine has that
-/// routine as well, which makes it one of its own.
+/// Finds another name under which another machine shares the same file, as when two checkouts are
+/// in folders with different names. Both would run every slot. A name for which `is_here` is true
+/// is this machine's own routine too, and so is no duplicate.
 pub fn find_duplicate<'a>(
     shared_states: &'a BTreeMap<RoutineName, SharedState>,
     name: &RoutineName,
@@ -68,8 +69,8 @@ pub fn find_duplicate<'a>(
 }
 
 impl SharedState {
-    /// The answer to an offer that would change nothing. All machines but the first get this for
-    /// each slot, and it is not written down.
+    /// Returns the answer to an offer if the offer would change nothing. For each slot, all
+    /// machines but the first get such an answer, which is not stored in Temporal's history.
     pub fn answer_if_idle(&self, offer: &Offer) -> Option<ClusterAnswer> {
         let member = self.members.get(&offer.node)?;
         if member.digest != offer.terms.digest || member.has_label != offer.has_label {
@@ -98,7 +99,8 @@ impl SharedState {
             past,
             due,
         } = offer;
-        // A routine that no machine had owes nothing for that time, and is bound by nothing.
+        // The first member starts afresh: slots from the time with no members are not caught up,
+        // and the old calendar no longer applies.
         if self.members.is_empty() {
             self.mark = self.mark.max(now);
             self.adopt(terms.clone(), now);
@@ -110,7 +112,7 @@ impl SharedState {
             self.paused_until = past.paused_until.filter(|until| *until < Timestamp::MAX);
         }
         let fit = match &due {
-            // Two calendars would fire the slots of both.
+            // Only one calendar is accepted, or the slots of both would fire.
             _ if !self.follows(&terms) => Fit::OtherCalendar,
             Some(due) if due.until > now + MAX_AHEAD => Fit::ClockAhead,
             _ => Fit::Good,
@@ -128,7 +130,8 @@ impl SharedState {
             Fit::Good => {}
         }
         let due = due.filter(|due| due.after == self.mark && due.until > self.mark);
-        // The file of a machine that cannot run the routine must not keep out those that can.
+        // A machine without the label sets the terms only if no machine has the label. Its file
+        // could otherwise lock out the machines that can run the routine.
         let has_a_say = has_label || self.members.values().all(|member| !member.has_label);
         if has_a_say && (has_new_file || due.is_some()) {
             self.set_terms(terms, now);
@@ -139,7 +142,8 @@ impl SharedState {
         Ok(ClusterAnswer::Mark(self.mark))
     }
 
-    /// Says whether the machine's file is news.
+    /// Adds or updates a member. Returns true if it is new, its file has changed, or its calendar
+    /// was refused before.
     fn enrol(&mut self, node: String, member: Member, now: Timestamp) -> bool {
         if self.members.len() >= MAX_MEMBERS && !self.members.contains_key(&node) {
             self.members.pop_first();
@@ -165,7 +169,7 @@ impl SharedState {
         ClusterAnswer::Withdrawn { was_active }
     }
 
-    /// A run that waits for a machine goes by the newest file, as one that has not begun does on a
+    /// Replaces the terms. Queued runs switch to the new file, as runs that have not begun do on a
     /// single machine.
     fn set_terms(&mut self, terms: Terms, now: Timestamp) {
         let was_active = self.is_active();
@@ -173,7 +177,8 @@ impl SharedState {
         let is_new_calendar = before
             .as_ref()
             .is_none_or(|before| before.calendar != terms.calendar);
-        // A `once:` that was over before anyone shared it may well have run on some machine.
+        // A `once:` whose time passed before it was shared may have run on some machine, so it is
+        // recorded as missed and not run.
         if let Some(first) = terms
             .once
             .filter(|slot| is_new_calendar && *slot <= self.mark)
@@ -198,7 +203,8 @@ impl SharedState {
         }
     }
 
-    /// The past keeps the old calendar's slots: reading it by the new one would invent some.
+    /// Puts these terms in force. A new calendar applies only from now on, since applying it to the
+    /// past would invent slots.
     pub(super) fn adopt(&mut self, terms: Terms, now: Timestamp) {
         if !self.follows(&terms) {
             self.mark = self.mark.max(now);
@@ -214,7 +220,8 @@ impl SharedState {
         self.set_terms(terms, now);
     }
 
-    /// Slots within a pause, or while the routine is off, are not caught up and get no row.
+    /// Moves the mark past the time in which the routine was paused or off. Those slots are not
+    /// caught up, and get no run.
     pub(super) fn pass_idle_slots(&mut self, now: Timestamp) {
         let until = match self.pause(now) {
             _ if !self.is_active() => now,
@@ -262,8 +269,8 @@ impl SharedState {
         });
     }
 
-    /// A slot that no machine has taken gives way to the next, as after a sleep only the latest
-    /// is run.
+    /// Closes the queued slots that no machine took in time, so that the new slot replaces them.
+    /// Likewise, a single machine runs only the latest slot after a sleep.
     fn drop_untaken(&mut self, now: Timestamp) {
         for run in &mut self.runs {
             let is_slot = run.phase == SharedPhase::Queued && run.trigger == Trigger::Schedule;

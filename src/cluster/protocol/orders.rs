@@ -1,4 +1,4 @@
-//! What a person can order a book to do.
+//! How a shared state carries out a person's orders.
 
 use super::message::first_key;
 use super::{Closure, ClusterAnswer, Denial, Order, SharedPhase, SharedState};
@@ -79,7 +79,8 @@ impl SharedState {
         Ok(ClusterAnswer::Started(key))
     }
 
-    /// `rerun` is what tells the new run's key from the old one.
+    /// Gives up on a run's holder. With `rerun`, it also queues a new run, whose key ends with that
+    /// token.
     fn release(
         &mut self,
         key: &str,

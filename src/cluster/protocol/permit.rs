@@ -1,4 +1,4 @@
-//! Which copy of a run may have effects. The first to get leave is its holder, for good.
+//! Which copy of a run may have effects. The first copy to get a permit is the holder, permanently.
 
 use super::state::keep_last;
 use super::{
@@ -58,7 +58,8 @@ impl SharedState {
         runs.any(|(other, run)| other != index && run.blocks_later_runs())
     }
 
-    /// The run that a copy stands for, unless the run has gone on without it.
+    /// Returns the index of the run that a copy belongs to, or a denial if the run has gone on
+    /// without that copy.
     fn find_copy(&mut self, claim: &CopyId, now: Timestamp) -> Result<usize, Denial> {
         if self.is_shut(&claim.key) {
             return Err(Denial::Shut);
@@ -74,7 +75,8 @@ impl SharedState {
         is_carrier.then_some(index).ok_or(Denial::Moved)
     }
 
-    /// Writes down again a run that has left the book, as when a person retries an old one.
+    /// Restores a run that was pruned from `runs`, as when a person retries an old one. Returns its
+    /// index.
     fn recall(&mut self, claim: &CopyId, now: Timestamp) -> usize {
         let run = self.add_run(claim.key.clone(), claim.slot, now);
         run.trigger = claim.trigger;
@@ -101,7 +103,7 @@ impl SharedState {
         if occasion == Occasion::Resume {
             let mut runs = self.runs.iter().enumerate();
             if !self.runs[index].has_holder() {
-                // It was cut off before any effect, and any machine may start it anew.
+                // The copy was cut off before any effect, so any machine may start the run again.
                 self.lose(index, now);
                 return Err(Denial::Moved);
             } else if runs.any(|(other, run)| other != index && run.phase == SharedPhase::Working) {
@@ -124,7 +126,8 @@ impl SharedState {
         Ok(ClusterAnswer::Permit(self.health.last_alert()))
     }
 
-    /// Says whether the book has heard nothing later from that copy.
+    /// Records the copy's run id and version. Returns false if a later message from that copy has
+    /// already arrived.
     fn note_claim(&mut self, index: usize, claim: &CopyId) -> bool {
         let Some(carrier) = &mut self.runs[index].carrier else {
             return false;
@@ -134,7 +137,8 @@ impl SharedState {
         carrier.version == claim.version
     }
 
-    /// Gives the run a new task, which looks for signs of life on its machine from `due` on.
+    /// Sets the run's phase and gives it a new task, which is handed out from `due` on. For a begun
+    /// run, the task checks that its machine is alive.
     pub(super) fn watch(&mut self, index: usize, phase: SharedPhase, due: Timestamp) {
         let task = self.new_task();
         let run = &mut self.runs[index];
@@ -158,7 +162,7 @@ impl SharedState {
                 self.watch(index, SharedPhase::Working, now)
             }
             CopyProgress::Running => {}
-            // Only a cut-off run rests without leave.
+            // A copy rests without a permit only if it was cut off, so the run may move.
             CopyProgress::Resting { .. } if !has_holder => self.lose(index, now),
             CopyProgress::Resting {
                 status,
@@ -199,7 +203,7 @@ impl SharedState {
             && is_over
             && self.health.pre_digest_of == Some(report.claim.key)
         {
-            // Its draft has expired or was cancelled, so the same input is news again.
+            // The run's draft expired or was cancelled, so the same input counts as new again.
             self.health.pre_digest = None;
         }
     }
@@ -207,11 +211,12 @@ impl SharedState {
     fn end(&mut self, index: usize, status: Status, alerted_at: Option<Timestamp>, now: Timestamp) {
         let run = &mut self.runs[index];
         run.phase = SharedPhase::Ended { status, at: now };
-        // Without leave it has sent no alert of its own.
+        // A copy that never got a permit has sent no alert of its own.
         if status.is_failure() && !run.has_holder() {
             self.queue_alert(AlertCause::FailedWithoutPermit, Some(index), now);
         }
-        // A copy that a person cancelled before any leave may be retried there, and nowhere else.
+        // The copy becomes the holder even if it never got a permit, as when a person cancelled it
+        // early. It can then be retried on its machine, and nowhere else.
         if let Some(carrier) = &mut self.runs[index].carrier {
             carrier.is_holder = true;
         }

@@ -1,4 +1,5 @@
-//! A book's contents as facts, so that a shared routine's problems are decided like any other's.
+//! Turns a shared state into facts, so that a shared routine's problems are decided like any other
+//! routine's.
 
 use super::{Fit, Offer, SharedPhase, SharedRun, SharedState};
 use crate::pipeline::admit::{LATE_FOR_A_PLACE, SLOT_WAS_MISSED};
@@ -12,13 +13,13 @@ use jiff::Timestamp;
 pub struct SharedProblem<'a> {
     pub kind: ProblemKind,
     pub subject: Subject,
-    /// Empty for a run that failed or waits: a book holds no text of an error.
+    /// This is empty for a run that failed or waits, because the shared state holds no error text.
     pub cause: String,
     pub run: Option<&'a SharedRun>,
 }
 
 impl SharedState {
-    /// What is open, as far as the book's recent runs show it.
+    /// Returns the open problems, as far as the recent runs in the shared state show them.
     pub fn problems(&self, now: Timestamp) -> Vec<SharedProblem<'_>> {
         let mut places: Vec<usize> = (0..self.runs.len()).collect();
         places.sort_by_key(|place| self.runs[*place].ended_at());
@@ -46,7 +47,8 @@ impl SharedState {
         passes_slots || has_one_queued || self.health.missed_at.is_some()
     }
 
-    /// What the book says about a problem that one machine has stored, if that closes it.
+    /// Returns the fact that closes a machine's stored problem, if the shared state shows that it
+    /// is over.
     pub fn closes(&self, problem: &Problem, now: Timestamp) -> Option<Fact> {
         let subject = problem.subject.clone();
         let own_run = self.runs.iter().find(|run| {
@@ -55,6 +57,8 @@ impl SharedState {
                 Some(&carrier.node) == problem.node.as_ref() && carrier.run == problem.run
             })
         });
+        // Order matters: the first arm lapses a disabled routine's problems, and the guarded
+        // `Shared` arm keeps a problem open while the shared state still has it.
         match subject {
             Subject::Work(_) | Subject::Draft(_) | Subject::Shared(_) if !self.is_enabled() => {
                 Some(Fact::Lapsed(subject))
@@ -99,7 +103,8 @@ impl SharedState {
         !open.contains_key(&problem.subject)
     }
 
-    /// A run's place in the book stands in for its id, which only its machine gives it.
+    /// Makes the fact for `runs[place]`. The index stands in for the run id, since real ids are
+    /// local to each machine.
     fn fact_of_run(&self, place: usize) -> Fact {
         let run = &self.runs[place];
         let steps = run.carrier.iter().flat_map(|carrier| &carrier.steps);
@@ -158,7 +163,7 @@ impl SharedState {
 }
 
 impl SharedRun {
-    /// The book keeps no time for a run that it has closed itself, so that counts from its start.
+    /// Returns when the run ended. A `Closed` run has no end time, so its creation time is used.
     fn ended_at(&self) -> Option<Timestamp> {
         match self.phase {
             SharedPhase::Ended { at, .. } => Some(at),

@@ -1,4 +1,4 @@
-//! A run as its book has it.
+//! A run as the shared state records it.
 
 use super::TaskId;
 use crate::pipeline::{RunId, Status, Trigger};
@@ -11,23 +11,23 @@ pub struct SharedRun {
     pub trigger: Trigger,
     pub slot: Option<Timestamp>,
     pub created_at: Timestamp,
-    /// Of the file that a machine must have to begin it.
+    /// The digest of the file that a machine must have to begin the run.
     pub digest: String,
     pub phase: SharedPhase,
     pub carrier: Option<Carrier>,
-    /// The one task that stands for it now.
+    /// The run's current task. Its earlier tasks are ignored.
     pub task: TaskId,
-    /// Its task is not given out before this.
+    /// The task is not handed out before this time.
     pub due: Timestamp,
-    /// Since when it has waited for nothing but a machine.
+    /// Since when the run has waited only for a machine to take it.
     pub ready_at: Timestamp,
-    /// How often a machine began it and was lost.
+    /// How many times a machine began the run and was then lost.
     pub losses: u32,
-    /// How often in a row its task came back with nothing done.
+    /// How many times in a row the task came back with nothing done.
     pub returns: u32,
-    /// When to give its task out once more, if no machine has begun it.
+    /// When to hand the task out once more, if no machine has begun it. See `REISSUE_AFTER`.
     pub reissue_at: Option<Timestamp>,
-    /// It has been counted as a failure.
+    /// The run has already been counted as a failure.
     pub has_failed: bool,
 }
 
@@ -36,19 +36,19 @@ pub struct SharedRun {
 pub struct Carrier {
     pub node: String,
     pub nonce: String,
-    /// Its id there.
+    /// The run's id on that machine, once it has been reported.
     pub run: Option<RunId>,
     pub is_holder: bool,
     pub version: i64,
     pub started_at: Timestamp,
-    /// The latest steps that were given leave for an effect.
+    /// The latest steps that got a permit for an effect.
     pub steps: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum SharedPhase {
-    /// It waits for a machine.
+    /// The run waits for a machine.
     Queued,
     Working,
     Resting {
@@ -56,14 +56,14 @@ pub enum SharedPhase {
         #[serde(rename = "holds_up")]
         blocks_later_runs: bool,
     },
-    /// Its holder has fallen silent.
+    /// The holder has stopped sending heartbeats.
     Lost,
-    /// As its machine has reported.
+    /// The run's machine has reported that it ended.
     Ended {
         status: Status,
         at: Timestamp,
     },
-    /// By the book.
+    /// The shared state ended the run itself, with no report from a machine.
     Closed(Closure),
 }
 
@@ -76,7 +76,7 @@ pub enum Closure {
     },
     /// No machine took it before the next slot, or within `catch_up`.
     NotTaken,
-    /// It was missed, and gave way to the next slot.
+    /// The slot was missed, and was skipped because the next one is near.
     NextIsNear,
     /// A machine's own record has a run for the slot.
     AlreadyRun,
@@ -108,7 +108,7 @@ impl SharedRun {
         }
     }
 
-    /// As `laptop-12`, once its machine has named it.
+    /// Returns an id such as `laptop-12`, once the run's machine has reported its local id.
     pub fn id(&self) -> Option<String> {
         let carrier = self.carrier.as_ref()?;
         Some(format!("{}-{}", carrier.node, carrier.run?))
@@ -120,13 +120,13 @@ impl SharedRun {
             .is_some_and(|carrier| carrier.is_holder)
     }
 
-    /// Whether a machine or a person has yet to do something about it.
+    /// Whether the run still needs something from a machine or a person.
     pub fn is_open(&self) -> bool {
         use Status::{Queued, Running, Unknown, Waiting};
         matches!(self.status(), Queued | Running | Waiting | Unknown)
     }
 
-    /// Whether a run that has not begun must wait for it.
+    /// Whether runs that have not begun must wait for this one.
     pub(super) fn blocks_later_runs(&self) -> bool {
         matches!(
             self.phase,

@@ -1,4 +1,4 @@
-//! A routine's shared record.
+//! The shared state: what Temporal keeps for one shared routine.
 
 use super::health::SharedHealth;
 use super::{Closure, ClusterAnswer, ClusterMessage, SharedPhase, SharedRun, TaskId, Terms};
@@ -8,8 +8,8 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
-/// How many runs a book keeps that need nothing more, and how many that do. The machine that ran
-/// one keeps its whole record.
+/// How many finished runs and how many open runs the shared state keeps. The machine that ran a run
+/// keeps its full record.
 const KEPT_RUNS: usize = 20;
 const KEPT_OPEN_RUNS: usize = 50;
 const KEPT_SHUT_KEYS: usize = 500;
@@ -18,22 +18,22 @@ const KEPT_ORDERS: usize = 8;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct SharedState {
-    /// `None` until a machine has offered the routine.
+    /// The terms of the file that is in force, or `None` until a machine has offered the routine.
     pub terms: Option<Terms>,
     /// Every slot up to here is accounted for.
     pub mark: Timestamp,
     pub members: BTreeMap<String, Member>,
-    /// `None` leaves it to the file.
+    /// Whether a person has enabled or disabled the routine for all machines. See `switch`.
     pub enabled: Option<bool>,
     pub paused_at: Option<Timestamp>,
     pub paused_until: Option<Timestamp>,
     pub health: SharedHealth,
-    /// Oldest first.
+    /// The recent runs, oldest first.
     pub runs: Vec<SharedRun>,
-    /// The runs that get no leave again, even once they have left `runs`.
+    /// The keys of the runs that never get a permit again, even after they are pruned from `runs`.
     pub(super) shut: Vec<String>,
-    /// Each machine's latest version among the runs that have left `runs`. A message about such a
-    /// run that is no newer has only come late.
+    /// For each machine, the highest `CopyId::version` among its pruned runs. A message about a
+    /// pruned run with no higher version is a late one, and is refused.
     pub(super) forgotten: BTreeMap<String, i64>,
     pub(super) last_task: TaskId,
     /// The latest orders' tokens, with their answers.
@@ -46,7 +46,7 @@ pub struct Member {
     pub digest: String,
     pub has_label: bool,
     pub fit: Fit,
-    /// How a person had switched it there before it was shared.
+    /// Whether a person had enabled or disabled the routine on that machine before it was shared.
     pub switch: Option<bool>,
 }
 
@@ -59,8 +59,8 @@ pub enum Fit {
 }
 
 impl SharedState {
-    /// A book owes nothing for the time before it was made: an earlier one may have run those
-    /// slots.
+    /// Creates a state whose mark is `now`. Earlier slots are not caught up, since an earlier
+    /// shared state may have run them.
     pub fn new(now: Timestamp) -> Self {
         Self {
             mark: now,
@@ -105,7 +105,8 @@ impl SharedState {
         self.switch().unwrap_or(in_file)
     }
 
-    /// Until a person switches it for all, it is on if it was on for any machine.
+    /// Returns whether the routine is switched on, or `None` if its file decides. Until a person
+    /// switches it for all machines, it is on if it was on for any member.
     pub fn switch(&self) -> Option<bool> {
         let own = || self.members.values().map(|member| member.switch);
         let by_members = match own().max() {
@@ -115,7 +116,7 @@ impl SharedState {
         self.enabled.or(by_members)
     }
 
-    /// Whether the run gets no leave again.
+    /// Whether the run is permanently refused permits.
     pub fn is_shut(&self, key: &str) -> bool {
         self.shut.iter().any(|shut| shut == key)
     }
@@ -187,7 +188,7 @@ impl SharedState {
         }
     }
 
-    /// Ends a run whose holder may still come back, and refuses it from here on.
+    /// Closes a run whose holder may still come back, and refuses it permits from now on.
     pub(super) fn shut(&mut self, index: usize, closure: Closure) {
         self.runs[index].phase = SharedPhase::Closed(closure);
         self.shut.push(self.runs[index].key.clone());

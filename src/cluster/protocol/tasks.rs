@@ -1,4 +1,4 @@
-//! The tasks that a book wants machines to do, and what it makes of their ends.
+//! The tasks that a shared state hands to machines, and how it reacts when they end.
 
 use super::{AlertCause, Closure, SharedPhase, SharedRun, SharedState};
 use crate::pipeline::NoticeKind;
@@ -10,9 +10,10 @@ pub type TaskId = u64;
 
 /// After this many machines were lost in a run, the run itself is the likely cause.
 const MAX_LOSSES: u32 = 5;
-/// A frozen machine's open request swallows one more task, which would cost a second `lost_after`.
-/// That machine may swallow a message instead, so this is longer than such a message is delayed:
-/// a machine that is alive must be able to begin before its task is replaced.
+/// How long after a loss the run's new task is replaced, if no machine has begun it. A frozen
+/// machine's open poll can take that task, which would cost a second `lost_after`. It can take a
+/// message instead, so this must exceed that message's delay (`TASK_TIMEOUT`), or a live machine
+/// could not begin before its task is replaced.
 pub const REISSUE_AFTER: SignedDuration = SignedDuration::from_secs(4);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -25,13 +26,14 @@ pub struct ClusterTask {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Duty {
-    /// Begin the run, and give signs of life until it ends or rests.
+    /// Begin the run, and send heartbeats until it ends or rests.
     Carry {
         slot: Option<Timestamp>,
-        /// For `catch_up`, which a run that a person asked for does not follow.
+        /// The time from which `catch_up` measures lateness. It is `None` for a manual run, to
+        /// which `catch_up` does not apply.
         ready_at: Option<Timestamp>,
     },
-    /// Give signs of life while this copy is at work.
+    /// Send heartbeats while the copy with this nonce is running.
     Watch {
         nonce: String,
     },
@@ -49,24 +51,25 @@ pub enum Queue {
 #[serde(rename_all = "snake_case")]
 pub enum TaskEnd {
     Done,
-    /// The machine has no room for it, or not its file.
+    /// The machine has no capacity for the task, or lacks the right file.
     HandedBack,
-    /// By `catch_up`.
+    /// The slot is older than `catch_up` allows.
     TooLate,
-    /// Its slot was missed, and gives way to the next.
+    /// The slot was missed, and is skipped because the next one is near.
     NextIsNear,
     AlreadyRun,
     /// The machine fell silent, or has no such copy.
     Lost,
 }
 
-/// How long a task rests that has come back this often. The caller bounds that.
+/// Returns the delay for a task that has come back `returns` times. The caller must cap `returns`.
 pub(super) fn backoff(returns: u32) -> SignedDuration {
     SECOND / 4 * (1 << returns)
 }
 
 impl SharedState {
-    /// The tasks that should be out now. One that is out already keeps its id.
+    /// Returns the tasks that should be active now. A task that was already handed out keeps its
+    /// id.
     pub fn tasks(&self, now: Timestamp) -> Vec<ClusterTask> {
         let is_due = |(_, run): &(usize, &SharedRun)| run.due <= now;
         let of_runs = self.runs.iter().enumerate().filter(is_due);
@@ -111,7 +114,7 @@ impl SharedState {
             .all(|run| run.phase != SharedPhase::Queued)
     }
 
-    /// When time alone next changes something.
+    /// Returns the next time at which the state changes without a message.
     pub fn wake_at(&self, now: Timestamp) -> Option<Timestamp> {
         let has_task = |run: &&SharedRun| {
             matches!(
@@ -148,7 +151,7 @@ impl SharedState {
         }
     }
 
-    /// A task that is no longer wanted may still end, and that changes nothing.
+    /// Handles the end of a task. An outdated task may still end, which changes no run.
     pub fn task_ended(&mut self, task: TaskId, end: TaskEnd, now: Timestamp) {
         self.pass_time(now);
         let next_task = self.last_task + 1;
@@ -158,6 +161,8 @@ impl SharedState {
         let Some(index) = self.runs.iter().position(|run| run.task == task) else {
             return;
         };
+        // Order matters: a lost or finished run ignores every end, and a queued run is only
+        // requeued on `Lost`, since no machine had begun it.
         match (self.runs[index].phase, end) {
             (SharedPhase::Lost | SharedPhase::Ended { .. } | SharedPhase::Closed(_), _) => {}
             (SharedPhase::Queued, TaskEnd::TooLate) => {
@@ -187,7 +192,8 @@ impl SharedState {
         self.runs[index].returns = returns.saturating_add(1);
     }
 
-    /// The run's machine is gone. With a holder the run is in doubt, and without one it moves.
+    /// Handles the loss of a run's machine. If the run has a holder, it is in doubt. Otherwise it
+    /// is queued for another machine, until `MAX_LOSSES` is reached.
     pub(super) fn lose(&mut self, index: usize, now: Timestamp) {
         let run = &mut self.runs[index];
         let cause = if run.has_holder() {

@@ -1,4 +1,5 @@
-//! The one activity, which hands a task to this machine and gives signs of life until it is done.
+//! The one Temporal activity. It hands a task to this machine, and sends heartbeats until the task
+//! is done.
 
 use crate::cluster::Assignment;
 use crate::cluster::protocol::{ClusterTask, RoutineName, TaskEnd};

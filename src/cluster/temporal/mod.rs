@@ -98,7 +98,8 @@ impl Engine {
             .dns_load_balancing(None)
             .build();
         let connection = Connection::connect(options).await.map_err(in_words)?;
-        // The server needs no figures about this machine.
+        // Turn off the worker's own heartbeats, since the server needs no statistics about this
+        // machine.
         let quiet = RuntimeOptions::builder().heartbeat_interval(None).build();
         Ok(Self {
             client: Client::new(connection, ClientOptions::new(&config.namespace).build())
@@ -110,7 +111,7 @@ impl Engine {
         })
     }
 
-    /// Starts the routine's workflow if there is none.
+    /// Sends a message to the routine's workflow, and starts the workflow if there is none.
     pub async fn tell(
         &self,
         name: &RoutineName,
@@ -159,7 +160,7 @@ impl Engine {
         }
     }
 
-    /// As Temporal's list has them, which lags by a moment.
+    /// Returns all shared states from Temporal's workflow list, which lags a little.
     pub async fn shared_states(&self) -> Result<BTreeMap<RoutineName, SharedState>> {
         let query = "WorkflowType = 'apx.routine' AND ExecutionStatus = 'Running'";
         let mut listed = self.client.list_workflows(query, Default::default());
@@ -167,7 +168,8 @@ impl Engine {
         while let Some(found) = listed.next().await {
             let found = found.map_err(in_words)?;
             let name = full_name(found.id()).and_then(|name| self.config.own_name(&name));
-            // One that a newer apx wrote must not hide the others. Reading it alone says so.
+            // Skip a state that a newer apx wrote, so that it does not hide the others.
+            // `shared_state` reports the error for that routine.
             shared_states.extend(name.zip(state_in(&found.memo()).ok().flatten()));
         }
         Ok(shared_states)

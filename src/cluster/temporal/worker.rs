@@ -1,4 +1,4 @@
-//! Asks Temporal for work, and gives signs of life while the daemon does it.
+//! The Temporal worker, which polls for tasks and sends heartbeats while the daemon does them.
 
 use super::activity::Inbox;
 use super::workflow::{STATE_QUEUE, SharedRoutine};
@@ -10,13 +10,15 @@ use temporalio_sdk::runtime::PollerBehavior;
 use temporalio_sdk::runtime::worker_tuner::{FixedSizeSlotSupplier, TunerHolder};
 use temporalio_sdk::{Worker, WorkerOptions};
 
-/// Within `lost_after`. Each costs Temporal a write, so a short run gives none.
+/// How many heartbeats are sent within `lost_after`. Each costs Temporal a write, so a run shorter
+/// than one interval sends none.
 const SIGNS_OF_LIFE: i32 = 5;
-/// A frozen machine holds up each book that it has taken, until its task times out.
+/// How many shared states one machine works on at once. A frozen machine blocks each that it has
+/// taken, until the workflow task times out.
 const STATES_AT_ONCE: usize = 8;
 
 impl Engine {
-    /// Works until `stop` resolves and what was begun has ended.
+    /// Runs a worker until `stop` resolves and the tasks under way have ended.
     pub(in crate::cluster) async fn work(
         &self,
         work: WorkerKind,
@@ -33,8 +35,8 @@ impl Engine {
             .activity_task_slot_supplier(slots)
             .local_activity_task_slot_supplier(slots)
             .nexus_task_slot_supplier(slots);
-        // Each open request of a frozen machine swallows a task, and a cached workflow would wait
-        // for the machine that has it.
+        // Use one poller, since each open poll of a frozen machine takes a task and stalls it.
+        // Cache no workflows, since a cached one would wait for the machine that has it.
         let mut options = WorkerOptions::new(queue)
             .workflow_task_poller_behavior(PollerBehavior::SimpleMaximum(1))
             .activity_task_poller_behavior(PollerBehavior::SimpleMaximum(1))

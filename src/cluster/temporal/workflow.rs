@@ -1,5 +1,5 @@
-//! One lasting workflow for each shared routine. It keeps the routine's book, and makes an activity
-//! of each task that the book wants.
+//! One long-lived workflow for each shared routine. It holds the shared state, and starts an
+//! activity for each of its tasks.
 //!
 //! Temporal replays this against stored histories, so a released order of commands must not change.
 
@@ -25,20 +25,21 @@ use temporalio_sdk::{
 
 pub const STATE_QUEUE: &str = "apx";
 pub const MEMO: &str = "book";
-/// What a message costs when a frozen machine has taken it.
+/// The workflow task timeout, which is how long a message is delayed if a frozen machine takes it.
 pub const TASK_TIMEOUT: Duration = Duration::from_secs(3);
 const _: () = assert!(TASK_TIMEOUT.as_secs() < REISSUE_AFTER.as_secs().unsigned_abs());
-/// Each message replays the whole history, so it is begun anew at this many events.
+/// Each message replays the whole history, so the workflow continues as new beyond this many
+/// events.
 const SHORT_HISTORY: u32 = 80;
-/// The same with tasks out, which are then given out again.
+/// Replaces `SHORT_HISTORY` while tasks are active, since continuing as new hands them out again.
 const LONG_HISTORY: u32 = 400;
-/// A run's own time-outs bound it. Temporal only wants some limit.
+/// The activity timeout that Temporal requires. A run is really limited by its own timeouts.
 const NO_LIMIT: Duration = Duration::from_secs(10 * 365 * 86_400);
 
 #[derive(Serialize, Deserialize)]
 pub struct Start {
     pub name: RoutineName,
-    /// `None` at first, and then what the execution before has left.
+    /// The state that the previous execution left, or `None` in the first execution.
     #[serde(rename = "book")]
     pub shared_state: Option<SharedState>,
 }
@@ -57,7 +58,7 @@ enum Wake {
     Message,
 }
 
-/// What the workflow waits for beside messages.
+/// The activities and the timer that the workflow waits for, besides messages.
 #[derive(Default)]
 struct Pending {
     tasks: Vec<(TaskId, LocalBoxFuture<'static, TaskEnd>)>,
@@ -69,7 +70,8 @@ fn timestamp(time: Option<SystemTime>) -> Timestamp {
         .unwrap_or_default()
 }
 
-/// A refused update leaves no trace in the history, so an idle offer is answered that way.
+/// Decodes the answer in a refused update. An offer that changes nothing is answered by a refusal,
+/// which leaves no trace in the history.
 pub fn answer_in_refusal(refusal: &str) -> Option<ClusterAnswer> {
     serde_json::from_str(refusal).ok()
 }
@@ -148,7 +150,8 @@ impl SharedRoutine {
     }
 }
 
-/// The new execution gets the memo at once, since it may wait long for a machine to start it.
+/// Restarts the workflow with an empty history. The new execution gets the memo at once, since it
+/// may wait long for a machine to start it.
 fn continue_as_new(
     context: &WorkflowContext<SharedRoutine>,
     shared_state: SharedState,
@@ -172,7 +175,8 @@ fn activity(
     lost_after: Duration,
 ) -> LocalBoxFuture<'static, TaskEnd> {
     let name = context.state(|own| own.name.clone());
-    // A task for a label waits for any machine, and one for a machine shows that it is gone.
+    // A task for a label waits indefinitely for any machine. A task for one machine times out if it
+    // is not picked up, which shows that the machine is gone.
     let patience = matches!(task.queue, Queue::Node(_)).then_some(lost_after);
     let options = ActivityOptions::with_start_to_close_timeout(NO_LIMIT)
         .task_queue(queue_name(&name.project, &task.queue))
@@ -203,7 +207,7 @@ impl Pending {
                     .push((task.id, activity(context, task, lost_after)));
             }
         }
-        // A timer that is too early only has the book looked at once more.
+        // Keep a timer that is too early, since it only causes one extra pass through the loop.
         if let Some(at) = shared_state.wake_at(now)
             && self.timer.as_ref().is_none_or(|(set, _)| at < *set)
         {
@@ -216,7 +220,8 @@ impl Pending {
         }
     }
 
-    /// Looks at each in a fixed order, so that a replay sees the same.
+    /// Waits for a task, the timer or a message. They are polled in a fixed order, so that a replay
+    /// is deterministic.
     async fn next<E>(&mut self, message: impl Future<Output = Result<(), E>>) -> Result<Wake, E> {
         let mut message = std::pin::pin!(message);
         poll_fn(|waker| {

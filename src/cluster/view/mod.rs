@@ -1,4 +1,4 @@
-//! What the books of shared routines say, in words and in JSON.
+//! Presents the shared states to people, in words and in JSON.
 
 mod needs;
 
@@ -14,23 +14,23 @@ use crate::text::{self, shell_quote};
 use jiff::{SignedDuration, Timestamp};
 use std::collections::{BTreeMap, BTreeSet};
 
-/// An idle machine asks Temporal for work once a minute.
+/// A machine counts as up if it polled Temporal within this time. An idle one polls once a minute.
 const UP_WITHIN: SignedDuration = SignedDuration::from_secs(90);
 
 #[derive(Default)]
 pub struct Cluster {
-    /// This machine.
+    /// This machine's name.
     pub node: String,
-    /// The shared routines of its checkouts.
+    /// The shared routines in this machine's projects.
     pub own: BTreeSet<RoutineName>,
-    /// The nonces of the books' runs that its store has.
+    /// The nonces of the shared runs that are in this machine's store.
     pub own_copies: BTreeSet<String>,
     pub shared_states: BTreeMap<RoutineName, SharedState>,
     /// When each machine last asked for work.
     pub nodes: BTreeMap<String, Timestamp>,
 }
 
-/// A run as its book has it.
+/// A run from a shared state, with its routine's name.
 #[derive(Clone)]
 pub struct NamedRun {
     pub name: RoutineName,
@@ -64,8 +64,8 @@ impl Cluster {
         })
     }
 
-    /// By its `NODE-N`, whichever project it is of. A machine with a new store uses its ids again,
-    /// so a run that needs a person comes first.
+    /// Finds a run by its `NODE-N` id, in any project. A machine with a new store reuses ids, so an
+    /// open run is preferred, and then the newest.
     pub fn find_run(&self, id: &str) -> Option<NamedRun> {
         let all = self
             .shared_states
@@ -150,7 +150,7 @@ impl NamedRun {
         self.run.carrier.as_ref().map(|carrier| &*carrier.node)
     }
 
-    /// The last step that was given leave for an effect.
+    /// Returns the last step that got a permit for an effect.
     pub fn step(&self) -> Option<&str> {
         self.run.carrier.as_ref()?.steps.last().map(String::as_str)
     }
@@ -212,7 +212,7 @@ fn closure_in_words(closure: Closure, node: &str) -> String {
 
 const KEPT_DYING: &str = "one machine after another was lost in this run, before any effect";
 
-/// An alert's `APX_ERROR`.
+/// Returns the text for an alert's `APX_ERROR`.
 pub fn alert_in_words(name: &RoutineName, alert: &Alert) -> String {
     let run = alert
         .run

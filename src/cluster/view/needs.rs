@@ -1,4 +1,5 @@
-//! What a shared routine needs, as its book has it. Every machine shows the same.
+//! What a shared routine needs from a person, according to its shared state. Every machine shows
+//! the same.
 
 use super::{Cluster, NamedRun, duplicate_in_words};
 use crate::cluster::protocol::Calendar;
@@ -12,7 +13,8 @@ use crate::pipeline::problem::{Fact, Problem, ProblemKind, Subject};
 use crate::report::RoutineRow;
 use jiff::Timestamp;
 
-/// This machine's own runs are left out, since its record has more than the shared state does.
+/// Returns the problems that the shared state shows. This machine's own runs are left out, since
+/// the local store has more detail.
 pub fn problems(
     cluster: &Cluster,
     row: &RoutineRow,
@@ -44,7 +46,7 @@ pub fn problems(
     RemoteProblems { facts, needs }
 }
 
-/// `verb` is that of the `apx routine` command that settles it.
+/// Makes a `Need` that suggests the command `apx routine VERB`.
 fn need(row: &RoutineRow, kind: ProblemKind, message: String, verb: &str) -> Need {
     let owner = row.owner();
     Need::new(kind, message, owner.command(verb)).of(owner)

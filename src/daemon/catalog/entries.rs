@@ -8,14 +8,15 @@ use std::ops::Deref;
 
 type ByName = BTreeMap<Box<str>, CatalogEntry>;
 
-/// It reads as a map. `change` is the only way to write, so the summary cannot go stale.
+/// The entries by routine name. This derefs to a map, and `change` is the only way to write, so the
+/// summary cannot go stale.
 pub struct Entries {
     by_name: ByName,
     summary: OnceCell<Summary>,
 }
 
-/// What each of the daemon's rounds asks about all entries. With it, an idle daemon costs the same
-/// with 10,000 routines as with 100, which the benchmark `idle` measures.
+/// The cached answers that each daemon round needs about all entries. With them, an idle daemon
+/// costs the same with 10,000 routines as with 100, which the benchmark `idle` measures.
 pub struct Summary {
     pub next_due: Option<Timestamp>,
     pub are_all_usable: bool,

@@ -1,5 +1,5 @@
-//! What the daemon knows of one routine's file. There may be thousands, so that is only enough to
-//! tell when the file must be read again.
+//! What the daemon remembers about one routine's file. There may be thousands, so it keeps little
+//! more than is needed to decide when to read the file again.
 
 use crate::check::preflight;
 use crate::error::Error;
@@ -24,21 +24,21 @@ use tracing::{error, info, warn};
 pub const SETTLE: SignedDuration = SignedDuration::from_millis(150);
 
 pub struct CatalogEntry {
-    /// `None` has the files read again.
+    /// A hash of the files' metadata at the last check. `None` forces a reload.
     pub stamps: Option<Fingerprint>,
     pub state: State,
-    /// When to look at it next: its next slot, or at once if that must be worked out again.
+    /// When to look at the routine next: at its next slot, or at once if that must be recomputed.
     pub due: Option<Timestamp>,
-    /// The store has been told that its file cannot be used.
+    /// The problem with this file has been reported to the store.
     pub is_reported: bool,
 }
 
-/// Of NAME.yaml and NAME.yml.
+/// The metadata of NAME.yaml and NAME.yml.
 type Stamps = [Option<Stamp>; 2];
 const NO_FILES: Stamps = [None; 2];
 
-/// Stands for a larger value that is only ever compared with a later one. It is never zero, so
-/// that an optional one takes no more room.
+/// A hash that replaces a larger value which is only compared for equality. It is never zero, so
+/// `Option<Fingerprint>` is no larger.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Fingerprint(NonZeroU64);
 
@@ -54,8 +54,8 @@ impl Fingerprint {
     }
 }
 
-/// A file that cannot be read keeps the `triggers` that it last had, and any `after` that its text
-/// shows.
+/// The state of a routine's file. One that cannot be read keeps its last `triggers`, plus any
+/// `after` that can be found in its text.
 pub enum State {
     Valid {
         routine: Fingerprint,
@@ -82,7 +82,8 @@ pub struct Place<'a> {
     pub project: &'a Arc<Project>,
     pub name: &'a str,
     pub chains: &'a Chains,
-    /// This is the daemon's first look at the folder, so no file is news or is being saved.
+    /// This is the daemon's first scan of the folder, so no file is logged as new or treated as
+    /// half saved.
     pub is_first_look: bool,
 }
 
@@ -119,7 +120,8 @@ impl CatalogEntry {
         }
     }
 
-    /// Reads a valid file once more. If it is no longer what `check` saw, it is being saved.
+    /// Loads a valid file again. If it differs from what `check` saw, it is being saved: the entry
+    /// becomes `Settling`, and this returns `None`.
     pub fn snapshot(&mut self, place: &Place, settings: &Settings) -> Option<RoutineSnapshot> {
         let loaded = routine_files::load_again(&place.project.routines(), place.name).ok();
         let snapshot = loaded
@@ -136,13 +138,14 @@ impl CatalogEntry {
         self.due = Some(clock::now() + wait);
     }
 
-    /// Half the work of `check`, for a folder in which no file has come or gone.
+    /// A cheaper form of `check` that stats only NAME.yaml. Use it only if no file was added to or
+    /// removed from the folder.
     pub fn is_valid_and_unchanged(&self, folder: &Path, name: &str) -> bool {
         let stamps: Stamps = [Stamp::of(&folder.join([name, ".yaml"].concat())), None];
         matches!(self.state, State::Valid { .. }) && self.stamps == Some(Fingerprint::of(stamps))
     }
 
-    /// Reads the file again if it has changed, and says whether it had.
+    /// Reloads the file if it has changed or was settling, and returns true in that case.
     pub fn check(&mut self, place: &Place, settings: &Settings) -> bool {
         let paths = routine_files::candidates(&place.project.routines(), place.name);
         let stamps = paths.map(|path| Stamp::of(&path));
@@ -187,7 +190,7 @@ impl CatalogEntry {
     fn load(&mut self, place: &Place, stamps: Stamps, settings: &Settings) {
         let folder = place.project.routines();
         let loaded = match stamps {
-            // The stamps already say which of the two files it is.
+            // The stamps show that only NAME.yaml exists, so there is no need to search.
             [Some(_), None] => routine_files::load_among(
                 &routine_files::candidates(&folder, place.name)[0],
                 place.chains,
@@ -196,7 +199,7 @@ impl CatalogEntry {
         };
         match loaded {
             Ok(loaded) => self.accept(place, &loaded, settings),
-            // That says nothing about the file, so it is read again.
+            // A shortage of resources says nothing about the file, so try again in a second.
             Err(error) if error.is_shortage() => self.settle(self.triggers().into(), SECOND),
             Err(error) => self.refuse(place, &error),
         }

@@ -1,4 +1,4 @@
-//! One project's `routines/` folder, and which of its files are worth a look.
+//! One project's `routines/` folder, and which of its files need to be checked.
 
 use super::Listener;
 use super::entries::Entries;
@@ -23,8 +23,8 @@ use tracing::error;
 /// slots and its events.
 const GONE_AFTER: SignedDuration = MINUTE;
 const INVALID_AFTER: SignedDuration = SignedDuration::from_millis(1500);
-/// Where the kernel reports changes, each look still checks this many files, for the changes that
-/// it cannot see.
+/// If the kernel reports changes, each refresh still checks this many files, to catch changes that
+/// the kernel cannot see.
 const SPOT_CHECKS: usize = 25;
 
 pub struct Folder {
@@ -39,13 +39,13 @@ pub struct Folder {
 enum ListingState {
     Never,
     Forgotten,
-    /// With the folder's stamp at the time, unless it was missing.
+    /// The folder was listed. This holds its stamp at that time, or `None` if it was missing.
     Done(Option<Stamp>),
 }
 
 impl Folder {
-    /// `expected` are the routines that the store knows. One whose file went while no daemon was
-    /// looking is then found missing like any other.
+    /// `expected` names the routines that the store knows. They start as missing, so a file that
+    /// was removed while no daemon ran is noticed like any other.
     pub fn new(project: Project, expected: Vec<String>) -> Self {
         Self {
             project: Arc::new(project),
@@ -73,7 +73,7 @@ impl Folder {
             .count()
     }
 
-    /// The routines whose files are too young to be read.
+    /// Returns the routines whose files changed too recently to be read.
     pub fn settling(&self) -> impl Iterator<Item = String> {
         let entries = self
             .entries
@@ -97,7 +97,7 @@ impl Folder {
         due.map(|(name, _)| name.to_string())
     }
 
-    /// Does nothing if the file has changed since `routine` was read from it.
+    /// Sets when the routine is next due, unless its file has changed since `routine` was read.
     pub fn set_next(&mut self, routine: &RoutineSnapshot, next: Option<Timestamp>) {
         let entry = self.entries.change().get_mut(&*routine.name);
         if let Some(entry) = entry.filter(|entry| entry.holds(routine)) {
@@ -131,7 +131,8 @@ impl Folder {
         }
     }
 
-    /// `changes` is what the watcher has reported for all folders, or `None` if it cannot say.
+    /// Picks up added, edited and removed files. `changes` is what the watcher reported for all
+    /// folders. If it is `None`, every file is checked.
     pub fn refresh(
         &mut self,
         watcher: &Watcher,
@@ -190,7 +191,7 @@ impl Folder {
         names
     }
 
-    /// Those of the next few files that may have changed.
+    /// Stats the next `SPOT_CHECKS` files in turn, and returns those that changed or are not valid.
     fn spot_checks(&mut self, path: &Path) -> BTreeSet<String> {
         let after = self
             .entries
@@ -208,7 +209,8 @@ impl Folder {
         suspects
     }
 
-    /// An edit to one file can end a cycle that made another invalid.
+    /// Reloads the routines that are invalid because of an `after` cycle, since an edit to another
+    /// file can break the cycle.
     fn reload_cycles(&mut self, settings: &Settings) {
         let mut names = Vec::new();
         for (name, entry) in self.entries.change() {
@@ -236,7 +238,8 @@ impl Folder {
             .check(&place, settings)
     }
 
-    /// `name` may come from a stranger, so one that has no file gets no entry.
+    /// Returns the file's current state, or `None` while it is being saved. `name` may come from a
+    /// webhook's URL, so a name with no file gets no entry.
     pub fn current(&mut self, name: &str, settings: &Settings) -> Option<FileState> {
         let has_file =
             || check_name(name).is_ok() && routine_files::exists(&self.project.routines(), name);
@@ -263,8 +266,8 @@ impl Folder {
         entry.snapshot(&place, settings).map(Arc::new)
     }
 
-    /// The routines that have been unusable for longer than a save or a checkout takes, each with
-    /// the cause. `reported` keeps one from being given again.
+    /// Returns the routines that have been unusable for longer than a save or a checkout takes,
+    /// each with the cause. Those passed to `mark_reported` are left out.
     pub fn unusable(&self) -> Vec<(String, String)> {
         if self.entries.summary().are_all_usable {
             return Vec::new();
@@ -286,7 +289,8 @@ impl Folder {
     }
 
     pub fn take_gone(&mut self) -> Vec<String> {
-        // A missing folder may be a disk that is not mounted yet, so its routines are still owed.
+        // A missing folder may be a disk that is not mounted yet, so its routines do not count as
+        // gone.
         if !matches!(self.listing, ListingState::Done(Some(_)))
             || self.entries.summary().are_all_usable
         {

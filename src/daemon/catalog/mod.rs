@@ -1,5 +1,5 @@
-//! The routines that the daemon serves, kept in step with their files. It holds little for each,
-//! since a run parses its own.
+//! The routines that the daemon serves, kept in step with their files. The catalog holds little for
+//! each, since every run parses its routine again.
 
 mod entries;
 mod entry;
@@ -25,15 +25,16 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use watch::Watcher;
 
-/// How often an event waits for a file that is being saved, before the file counts as invalid.
+/// How many times an event waits for a file that is being saved, before the file counts as invalid.
 const SETTLE_TRIES: u32 = 10;
 
 pub struct Catalog {
     folders: BTreeMap<String, Folder>,
     watcher: Watcher,
-    /// When the last look at the folders began.
+    /// When the last `refresh` began.
     looked_at: Instant,
-    /// How long after that the next may begin, so that looking takes a small share of the time.
+    /// The least time from `looked_at` to a refresh for an event, so that refreshing takes a small
+    /// share of the time.
     look_spacing: Duration,
 }
 
@@ -113,12 +114,12 @@ impl Catalog {
         Ok(())
     }
 
-    /// Has every routine's next slot worked out again.
+    /// Forces every routine's next slot to be recomputed.
     pub fn reconsider_all(&mut self) {
         self.folders.values_mut().for_each(Folder::reconsider_all);
     }
 
-    /// Has every file read again.
+    /// Forces every file to be reloaded at the next refresh.
     pub fn forget_files(&mut self) {
         self.folders.values_mut().for_each(Folder::forget_files);
     }
@@ -134,7 +135,7 @@ impl Catalog {
         self.look_spacing = (began.elapsed() * 4).min(Duration::from_secs(1));
     }
 
-    /// Forgets the routines that are gone for good, and gives their projects and names.
+    /// Forgets the routines that are gone for good, and returns their projects and names.
     pub fn take_gone(&mut self) -> Vec<(String, String)> {
         let of_folder = |(project, folder): (&String, &mut Folder)| {
             let project = project.clone();
@@ -169,8 +170,8 @@ impl Catalog {
         self.folders.values().filter_map(Folder::next_due).min()
     }
 
-    /// The routines to claim for. Each is checked against its file first, so an edit counts from
-    /// the moment that it is saved.
+    /// Returns up to `limit` routines that are due. Each is checked against its file first, so an
+    /// edit counts from the moment that it is saved.
     pub fn due(&mut self, limit: usize, settings: &Settings) -> Vec<Arc<RoutineSnapshot>> {
         let now = clock::now();
         let mut routines = Vec::new();
@@ -191,8 +192,8 @@ impl Catalog {
         }
     }
 
-    /// The routines with a trigger that `wanted` accepts, each with those triggers. An invalid file
-    /// listens as it last did.
+    /// Returns the routines with a trigger that `wanted` accepts, each with those triggers. An
+    /// invalid file keeps the triggers that it last had.
     pub fn listeners(&self, wanted: impl Fn(&TriggerSpec) -> bool) -> Vec<Listener> {
         self.folders
             .values()
@@ -233,9 +234,9 @@ pub async fn target(
     })
 }
 
-/// Returns once the folders have been looked at since this call, and the files that were just saved
-/// have been read. It is for an event that any routine might listen to. Events that come together
-/// share one look.
+/// Returns once the folders have been refreshed since this call, and the files that were just saved
+/// have been read. Use it before an event that any routine might listen to. Concurrent events share
+/// one refresh.
 pub async fn await_look(catalog: &RefCell<Catalog>, settings: &Settings) {
     let asked_at = Instant::now();
     let next_look = catalog.borrow().looked_at + catalog.borrow().look_spacing;

@@ -1,5 +1,5 @@
-//! Which files in the routine folders have changed, so that an idle daemon need not look at
-//! thousands. Only Linux says; elsewhere each poll looks at every file.
+//! Reports which files in the routine folders have changed, so that an idle daemon need not stat
+//! thousands. This uses inotify, so on systems other than Linux each poll checks every file.
 
 pub use platform::Watcher;
 
@@ -26,7 +26,8 @@ mod platform {
             inotify::add_watch(self.0.as_ref()?, folder, changes).ok()
         }
 
-        /// Watches and file names since the last call; `None` if events or watches were lost.
+        /// Returns the watch descriptor and file name of each change since the last call, or `None`
+        /// if events or watches were lost.
         pub fn changes(&self) -> Option<Vec<(i32, String)>> {
             let mut buffer = [MaybeUninit::uninit(); 4096];
             let mut reader = inotify::Reader::new(self.0.as_ref()?, &mut buffer);

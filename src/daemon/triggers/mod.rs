@@ -1,5 +1,5 @@
-//! Events that start runs. Each source runs only while some routine needs it. `after` is part of a
-//! run's ending.
+//! Events that start runs. Each source runs only while some routine needs it. `after` triggers are
+//! not here: they fire as part of a run's ending.
 
 mod file;
 mod telegram;
@@ -22,7 +22,7 @@ pub struct Triggers {
     daemon: Rc<Daemon>,
     /// The address in the settings.
     wanted: Option<SocketAddr>,
-    /// What it came to, with its port.
+    /// The address that was bound, with its actual port.
     bound: Option<SocketAddr>,
     webhooks: TriggerTask,
     /// Each routine's watch, with the triggers that it was started for.
@@ -30,7 +30,7 @@ pub struct Triggers {
     telegram: TriggerTask,
 }
 
-/// Ends with its handle.
+/// A background task that is aborted when this handle is dropped.
 #[derive(Default)]
 struct TriggerTask(Option<JoinHandle<()>>);
 
@@ -39,7 +39,7 @@ impl TriggerTask {
         self.0.as_ref().is_none_or(JoinHandle::is_finished)
     }
 
-    /// Returns once the task has let go of all that it held.
+    /// Aborts the task, and waits until it has released its resources.
     async fn end(&mut self) {
         if let Some(task) = self.0.take() {
             task.abort();
@@ -72,13 +72,14 @@ impl Triggers {
         self.bound.map(|address| address.to_string())
     }
 
-    /// An address that is taken is tried again at each poll. Only its first failure is an error.
+    /// Binds the webhook address from the settings. An address that is in use is retried at each
+    /// poll, and only its first failure is an error.
     pub async fn listen(&mut self) -> Result<()> {
         let wanted = self.daemon.runner.settings().config.listen;
         let is_new = std::mem::replace(&mut self.wanted, wanted) != wanted;
         if is_new {
             self.bound = None;
-            // The new address may have the old one's port.
+            // Close the old listener first, since the new address may use the same port.
             self.webhooks.end().await;
         }
         if self.bound.is_some() {
@@ -139,7 +140,8 @@ impl Triggers {
 }
 
 impl Daemon {
-    /// `secrets` are masked in the payload beside those that always are.
+    /// Builds an event with a masked payload. `secrets` names secrets to mask besides the usual
+    /// ones.
     fn event(
         &self,
         trigger: Trigger,

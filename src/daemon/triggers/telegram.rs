@@ -62,7 +62,7 @@ pub async fn poll(daemon: Rc<Daemon>) {
                     warn!("cannot read Telegram's updates: {error}");
                 }
                 failures += 1;
-                // A network that is down for a moment, as after waking, needs nobody.
+                // Report only a lasting failure. A brief outage, as after waking, needs no person.
                 if failures >= 6 {
                     daemon.telegram_fault.replace(said.clone());
                 }
@@ -74,7 +74,7 @@ pub async fn poll(daemon: Rc<Daemon>) {
     }
 }
 
-/// Says whether there is a reason to go on.
+/// Fetches and handles one batch of updates. Returns false if polling is no longer needed.
 async fn round(daemon: &Daemon) -> Result<bool> {
     let store = &daemon.runner.store;
     let settings = daemon.runner.settings();
@@ -88,8 +88,8 @@ async fn round(daemon: &Daemon) -> Result<bool> {
         .read()
         .meta(&key)?
         .and_then(|json| serde_json::from_str::<(i64, i64)>(&json).ok());
-    // Telegram keeps an update for a day, and after a quiet week starts its ids anew, possibly
-    // lower.
+    // Ignore an old offset. Telegram keeps an update for only a day, and after a quiet week it
+    // restarts its ids, possibly lower.
     let offset = stored
         .filter(|(_, at)| clock::since(time::from_millis(*at)) < DAY * 2)
         .map(|(offset, _)| offset);
@@ -107,7 +107,8 @@ async fn round(daemon: &Daemon) -> Result<bool> {
         let Some(id) = update["update_id"].as_i64() else {
             continue;
         };
-        // Both are safe to repeat, so a crash before the offset is stored does no harm.
+        // Button presses and commands are safe to repeat, so a crash before the offset is stored
+        // does no harm.
         if update["callback_query"].is_object() {
             let answer = press(daemon, &target, &update["callback_query"]).await?;
             let _ = target
@@ -127,7 +128,7 @@ async fn round(daemon: &Daemon) -> Result<bool> {
     Ok(true)
 }
 
-/// Gives the words for the one who pressed.
+/// Handles an Approve or Reject button. Returns the reply to show to the person who pressed it.
 async fn press(daemon: &Daemon, target: &Chat, query: &Value) -> Result<&'static str> {
     let store = &daemon.runner.store;
     let from = &query["from"];
@@ -208,7 +209,8 @@ async fn command(
     if let Some(addressee) = addressee
         && !listeners.is_empty()
     {
-        // After a failure the update is read again, since it may be another bot's.
+        // The command may be addressed to another bot. If this check fails, the error makes the
+        // next round read the update again.
         let me = target.bot.call("getMe", &json!({})).await;
         let me = me.map_err(|fault| Error::Failed(fault.to_string()))?;
         if me["username"]
@@ -224,7 +226,7 @@ async fn command(
         .store
         .read()
         .meta(&moved_key(telegram::TYPE.name, &target.id))?;
-    // What was typed at the bot before apx ever listened was not meant for it.
+    // A command that was sent well before apx first polled this bot was not meant for apx.
     let is_old = is_first_poll
         && message["date"].as_i64().is_some_and(|at| {
             clock::since(time::from_millis(at.saturating_mul(1000))) > MINUTE * 10
@@ -274,7 +276,8 @@ async fn command(
     Ok(())
 }
 
-/// Telegram keeps a message for a day, and gives it to a bot that only then starts to ask.
+/// Whether the message was sent before the routine was last enabled or resumed. Telegram keeps
+/// messages for a day, and delivers them when polling starts again.
 fn was_not_listening(
     daemon: &Daemon,
     project: &str,

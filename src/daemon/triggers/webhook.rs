@@ -20,7 +20,7 @@ use std::rc::Rc;
 use std::time::Instant;
 
 const MAX_BODY: usize = 1 << 20;
-/// Requests a second, from all senders together.
+/// The most requests accepted each second, from all senders together.
 const MAX_RATE: u32 = 200;
 
 pub async fn serve(daemon: Rc<Daemon>, listener: tokio::net::TcpListener) {
@@ -120,7 +120,7 @@ async fn accept(daemon: &Daemon, request: HttpRequest) -> Result<HttpResponse, (
     ))
 }
 
-/// As a bearer token, or in GitLab's header.
+/// Whether the request carries `secret`, as a bearer token or in GitLab's header.
 fn has_token(headers: &HeaderMap, secret: &str) -> bool {
     let authorization = header(headers, "authorization").and_then(|value| value.split_once(' '));
     let bearer = authorization.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
@@ -140,7 +140,7 @@ fn is_signed(headers: &HeaderMap, secret: &str, body: &[u8]) -> bool {
         .is_some_and(|(signature, mac)| mac.chain_update(body).verify_slice(&signature).is_ok())
 }
 
-/// The body, if it is small enough and its sender knows one of the secrets called `names`.
+/// Reads the body, if it is small enough and its sender knows one of the secrets called `names`.
 async fn read_authorised(
     daemon: &Daemon,
     head: &Parts,

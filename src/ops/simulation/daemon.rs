@@ -1,4 +1,5 @@
-//! The simulation's daemon and runner. They decide nothing, and make up what the commands do.
+//! The simulation's daemon and runner. They leave decisions to the real code, and invent the
+//! results of commands.
 
 use super::{NAME, PROJECT, World, lease, pass};
 use crate::error::Result;
@@ -25,7 +26,7 @@ impl World<'_> {
         Ok(())
     }
 
-    /// Carries up to this many runs whose time has come.
+    /// Runs up to `most` due runs.
     pub fn work(&mut self, most: usize) -> Result<()> {
         let db = self.db;
         for _ in 0..most {
@@ -166,7 +167,7 @@ impl World<'_> {
         Ok(())
     }
 
-    /// The slot or the event is now done with, and its items or values are owed in its place.
+    /// Replaces the pending slot or event with its items or values, which are now the pending work.
     fn share_out(&mut self, record: &Record, items: Vec<Item>) -> Result<()> {
         let origin = self.work_of(&record.journal).remove(0);
         self.owed.remove(&origin);

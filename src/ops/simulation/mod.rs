@@ -1,9 +1,9 @@
 //! Seeded weeks in the life of one routine, on the real store and with the real intake, planner and
 //! record of problems. Only the clock and the commands are made up.
 //!
-//! The rule: all that apx accepted is done once, or was dismissed by a person, or is an open
-//! problem. Each history ends with a person who does only what the open problems say. If that
-//! leaves work undone, the work had no problem.
+//! The invariant: all work that apx accepted is done once, or was dismissed by a person, or has an
+//! open problem. Each history ends with a person who does only what the open problems say. Any work
+//! that is still undone then was lost without a problem.
 
 mod daemon;
 mod person;
@@ -34,7 +34,7 @@ const NAME: &str = "job";
 const HOURLY: &str = "schedule: '0 * * * *'";
 const ON_EVENTS: &str = "schedule: manual\ntriggers: [{ after: first }]";
 
-/// What starts the routine, and what it works on.
+/// The routines under test, as pairs of what starts the routine and what it works on.
 const SHAPES: [(&str, &str); 7] = [
     (HOURLY, "catch_up: never"),
     (HOURLY, "for_each: [a, b, c]"),
@@ -60,7 +60,7 @@ struct World<'a> {
     /// The work that apx has accepted, and that is neither delivered nor dismissed.
     owed: BTreeSet<String>,
     delivered: HashSet<String>,
-    /// The runs whose post command has had its effect, whatever apx saw of that.
+    /// The runs whose post command has had its effect, whether or not apx saw it.
     have_delivered: HashSet<RunId>,
     /// What went wrong first.
     violation: Option<String>,
@@ -121,7 +121,8 @@ impl<'a> World<'a> {
         self.routine.triggers.is_empty()
     }
 
-    /// What a run works on. An event and a listed item have a number, and so must arrive only once.
+    /// Returns names for the work that a run does. Events and listed items are numbered, so each
+    /// must be delivered only once.
     fn work_of(&self, journal: &Journal) -> Vec<String> {
         let text = |output: crate::pipeline::Output| {
             String::from_utf8_lossy(&output.blob.inline.unwrap_or_default()).into_owned()
@@ -224,7 +225,8 @@ impl<'a> World<'a> {
         }
     }
 
-    /// All faults end, and no slot comes but those that take the rest of a listing.
+    /// Stops all faults and runs until nothing is left. New slots are claimed only to finish a
+    /// backlog of items.
     fn wind_down(&mut self) -> Result<()> {
         self.has_faults = false;
         self.is_file_valid = true;
@@ -250,7 +252,8 @@ impl<'a> World<'a> {
     }
 }
 
-/// Gives what went wrong. With `forgets`, the problems are now and then lost.
+/// Plays one seeded history, and returns what went wrong. With `forgets`, problems are sometimes
+/// dropped, to prove that the check notices.
 fn play(db: &Tx, seed: u64, forgets: bool) -> Option<String> {
     let history = || {
         let mut world = World::new(db, seed)?;
@@ -266,7 +269,7 @@ fn play(db: &Tx, seed: u64, forgets: bool) -> Option<String> {
         let violation = world.violation.or(undone);
         Ok(violation.map(|what| format!("{what}, in\n{}", world.file.tokenized_source)))
     };
-    // One transaction that is taken back, so that no history waits for the disk.
+    // Run in one transaction that is rolled back, so that no history waits for the disk.
     db.snapshot(history)
         .unwrap_or_else(|error| Some(error.to_string()))
 }

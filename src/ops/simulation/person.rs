@@ -16,7 +16,8 @@ use crate::text::mask::Mask;
 use jiff::tz::TimeZone;
 
 impl World<'_> {
-    /// Types the first command that one of the problems names, and now and then gives up instead.
+    /// Picks a random problem and runs the first command that it suggests, or sometimes gives up
+    /// instead.
     pub fn settle_one_problem(&mut self) -> Result<()> {
         let db = self.db;
         let Some(problem) = self.random.choice(db.problems(PROJECT, NAME)?) else {
@@ -54,14 +55,15 @@ impl World<'_> {
             (["run", "approve", _], Some(record)) => return self.answer(record, gives_up),
             _ => panic!("`{command}` is nothing that a person here can do"),
         };
-        // A refusal, as of a busy routine, leaves the problem for another time.
+        // A refusal, such as for a busy routine, leaves the problem for another time.
         match taken {
             Ok(id) => self.carry(id),
             Err(_) => Ok(()),
         }
     }
 
-    /// Of listed items, only those that no later run has taken.
+    /// Removes a run's work from the pending set. Listed items that a later run has claimed stay
+    /// pending.
     fn dismiss(&mut self, record: &Record) -> Result<()> {
         let problems = self.db.problems_of_run(record.run.id)?;
         for work in self.work_of(&record.journal) {

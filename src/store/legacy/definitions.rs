@@ -15,14 +15,15 @@ pub fn has_old_defaults(run: &Run) -> bool {
         .is_some_and(|definition| definition.store_format <= LAST_WITH_OLD_DEFAULTS)
 }
 
-/// Whether a step of such a run started this process. Its sends are then taken as they were
-/// written.
+/// Whether this process was started by a step of a run with the old defaults. `apx send` then
+/// accepts its arguments as that release did.
 pub fn is_within_an_old_run() -> bool {
     std::env::var_os(STEP_MARK).is_some()
 }
 
-/// Writes down the defaults that have changed since, and that a run in flight cannot change to:
-/// its commands were written and approved for `sh`, and it may be past its approval or its agent.
+/// Rewrites an old routine so that the defaults it relied on are explicit. A run in flight cannot
+/// switch to the new ones: its commands were written and approved for `sh`, and it may already be
+/// past its approval or its agent.
 pub fn spell_out_old_defaults(top: &mut Vec<yaml::MapEntry>) {
     let is_empty = |entry: &yaml::MapEntry| entry.node.items().next().is_none();
     if top

@@ -20,7 +20,7 @@ pub struct UntaggedRow {
     pub phase: Phase,
     pub status: StepStatus,
     pub manual_retries: u32,
-    /// The earlier entry that this one checks, delivers, confirms or amends. 0 is none.
+    /// The earlier entry that this one checks, delivers, confirms or amends, or 0 for none.
     pub about: Seq,
     pub effects: bool,
     pub started_at: Timestamp,
@@ -30,7 +30,8 @@ pub struct UntaggedRow {
     pub output: Option<Blob>,
     pub log: Option<Blob>,
     pub detail: Detail,
-    /// The outbox has parts from this attempt.  It is looked up only where `needs_outbox` holds.
+    /// Whether the outbox has parts from this attempt. It is looked up only if `needs_outbox` is
+    /// true.
     pub has_sends: bool,
 }
 
@@ -38,12 +39,12 @@ pub struct UntaggedRow {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub struct Detail {
-    /// The store format that wrote an attempt. Format 1 did not say.
+    /// The store format that wrote an attempt. Format 1 did not record it.
     pub format: Option<u8>,
     pub command: Option<String>,
-    /// When it times out, when an approval expires, or when a delay ends.
+    /// When an attempt times out, an approval expires or a delay ends.
     pub deadline: Option<i64>,
-    /// Format 1 has none, and says it with the three flags at the end.
+    /// Why an attempt failed. Format 1 used the flags `blocked`, `cut` and `trespassed` instead.
     pub cause: Option<CauseKind>,
     pub delivers: bool,
     pub only_sends: bool,
@@ -51,19 +52,19 @@ pub struct Detail {
     pub left_messages: bool,
     pub has_confirm: bool,
     pub in_workspace: bool,
-    /// All that it printed is a skip marker.
+    /// The step printed nothing but a skip marker.
     pub signal: bool,
-    /// It was given `APX_STATUS=error`.
+    /// The step ran with `APX_STATUS=error`.
     pub after_failure: bool,
-    /// The secrets that were masked in its output.
+    /// The secrets that were masked in the step's output.
     pub masking: Option<crate::text::mask::Masking>,
     pub event: Option<String>,
     pub notice: Option<Notice>,
     pub claim: Option<crate::pipeline::items::ClaimDetail>,
-    /// What a resolution vouches for.
+    /// In a resolution, the inputs of the post command that was in doubt.
     pub given: Option<PostInputs>,
     pub model: Option<String>,
-    /// What an approval is bound to.
+    /// In an approval, the digest of what is to be approved.
     pub digest: Option<String>,
     pub decided: Option<Decider>,
     pub changed: Vec<String>,
@@ -100,15 +101,15 @@ impl UntaggedRow {
         })
     }
 
-    /// Format 1 marked every built-in handler as one that only sends, agents too. Only the outbox
-    /// can tell which did.
+    /// Whether `only_sends` must be checked against the outbox. Format 1 set it for every built-in
+    /// handler, even agents, so only the outbox shows which of them really sent.
     fn needs_outbox(&self) -> bool {
         let is_marked =
             self.detail.format.is_none() || (self.detail.only_sends && !self.detail.delivers);
         self.phase == Phase::Handler && self.detail.command.is_none() && is_marked
     }
 
-    /// One entry, or two for a row that format 1 changed in place.
+    /// Converts the row to one entry, or to two if format 1 changed the row in place.
     pub fn convert(mut self, db: &Reader, run: RunId) -> Result<impl Iterator<Item = Entry>> {
         if self.needs_outbox() {
             self.has_sends = db.parts(run)?.iter().any(|part| part.attempt == self.seq);
@@ -127,8 +128,9 @@ impl UntaggedRow {
     fn into_event(self) -> Event {
         let about = self.about;
         let output = || self.output.clone().unwrap_or_else(|| Blob::inline(""));
-        // Every attempt has a deadline, and no other entry of the handler has.
+        // Every attempt has a deadline, and the other entries of the handler phase have none.
         let is_attempt = self.detail.deadline.is_some();
+        // Order matters: within each phase, the specific arms come before that phase's fallback.
         let role = match (self.phase, &*self.id) {
             (Phase::Trigger, "payload") => {
                 return Event::Payload {
@@ -330,8 +332,8 @@ fn complete_attempt(row: &mut UntaggedRow) {
     detail.delivers = row.effects && row.phase != Phase::Handler;
 }
 
-/// Format 1 changed a row where format 2 adds an amendment. This gives that amendment, under the
-/// same number, and puts the row's id back.
+/// Format 1 changed a row in place where format 2 appends an amendment. Returns the equivalent
+/// amendment, with the row's own number, and restores the row's original id.
 fn amendment(row: &mut UntaggedRow) -> Option<Entry> {
     let data = if let Some(id) = row.id.strip_suffix(".old") {
         row.id = id.into();

@@ -1,8 +1,8 @@
 //! Rows that store format 1 wrote. The audit chain holds their digests, so an upgrade leaves them
 //! as they are, and they are brought into today's shape as they are read.
 //!
-//! Format 1 kept some facts only as words. This is the one place that reads them, and each text
-//! that it looks for is fixed by that release.
+//! Format 1 recorded some facts only in the text of messages. Only this file parses those, and the
+//! strings that it matches must stay as that release wrote them.
 
 use crate::pipeline::{CauseKind, PartDetail, RunId, Status};
 use crate::store::state_columns::{Rest, StateColumns};

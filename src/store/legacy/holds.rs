@@ -1,5 +1,6 @@
-//! Store format 2 held a routine back while a protected file was as its agent had changed it. The
-//! upgrade stops each such routine, so that no changed script runs, and opens a problem for it.
+//! Store format 2 blocked a routine until the protected files that its agent had changed were
+//! restored, and called that a hold. The upgrade stops each such routine, so that no changed script
+//! runs, and opens a problem for it.
 
 use crate::pipeline::RunId;
 use crate::sys::files;
@@ -12,7 +13,7 @@ use std::path::{Path, PathBuf};
 struct Hold {
     run: RunId,
     root: PathBuf,
-    /// The fingerprint that each file had before the agent. `None` for one that was not there.
+    /// Each file's fingerprint from before the agent ran, or `None` if the file did not exist.
     files: BTreeMap<String, Option<String>>,
     /// The agent was cut off, and nobody has looked at what it changed.
     #[serde(default)]

@@ -26,9 +26,9 @@ const UPGRADED_AT: &str = "upgraded_at";
 #[serde(default)]
 struct OldHealth {
     missed_at: Option<String>,
-    /// The lasting causes that had had their one alert.
+    /// The kinds of lasting problem whose single alert had been sent.
     raised: Vec<NoticeKind>,
-    /// The notices that were yet to become runs.
+    /// The pending notices, which had not yet become runs.
     owed: Vec<Notice>,
     failed_notice: Option<OldFailedNotice>,
     watch_problem: Option<String>,
@@ -42,7 +42,8 @@ struct OldFailedNotice {
     cause: String,
 }
 
-/// Only a problem whose alert was still owed gets one.
+/// Opens the problems that an old store implies. Only those whose alert was still pending get an
+/// alert.
 pub fn open_problems(db: &Tx) -> Result<()> {
     let read = |row: &Row| Ok((row.get("project")?, row.get("name")?, row.json("health")?));
     let routines: Vec<(String, String, OldHealth)> =
@@ -60,7 +61,7 @@ pub fn open_problems(db: &Tx) -> Result<()> {
 }
 
 impl Reader {
-    /// `None` for a store that this release has made.
+    /// Returns when the store was upgraded, or `None` if it was created in the current format.
     pub fn upgraded_at(&self) -> Result<Option<jiff::Timestamp>> {
         Ok(self.meta(UPGRADED_AT)?.and_then(|at| at.parse().ok()))
     }
@@ -87,7 +88,8 @@ fn open_those_of_routine(db: &Tx, project: &str, name: &str, old: &OldHealth) ->
     db.update_routine(project, name, |state| {
         let health = &mut state.health;
         health.recovery = recovery.map(|notice| Recovery { run: notice.about });
-        // A shared routine's recoveries went by its book, and left this flag as it was.
+        // A shared routine tracked recoveries in its shared state and never cleared this flag, so
+        // it may be stale.
         health.has_alerted &= has_faults || !health.was_shared;
         health.has_alerted |= recovery.is_some();
     })
@@ -110,7 +112,7 @@ fn listed_runs(
         let set_aside = db.open_items(source.id, ItemStatus::SetAside)?;
         listed.extend(set_aside.iter().filter_map(|item| item.state.run));
     }
-    // A disabled or removed routine listed no failure of its last run.
+    // Earlier releases did not list the failed last run of a disabled or removed routine.
     let is_off = !state.is_enabled_while_unreadable() || (state.health.is_off && !state.paused);
     let last_run = if !is_off || state.health.was_shared {
         state.last_run
@@ -152,13 +154,14 @@ fn fact_of_run(db: &Reader, id: RunId) -> Result<Option<Fact>> {
     let routine = db.redacted_routine(run.definition.as_ref())?;
     let record = db.record(id)?;
     let mut fact = RunFact::of(&record, routine.as_ref(), db.event_key(id)?, items);
-    // The runs between are left out, so this one must close nothing.
+    // The upgrade replays only some runs, so this fact must not close other runs' problems.
     fact.listed_for = None;
     fact.is_alerted |= super::has_alerted_by_itself(&record);
     Ok(Some(Fact::Run(fact.into())))
 }
 
-/// A daemon gives an invalid file or a deadline its own words when it next looks at them.
+/// Returns facts for the problems that are not about a run. The causes for an invalid file and a
+/// deadline are placeholders, which the daemon replaces when it next checks them.
 fn conditions(state: &RoutineState, old: &OldHealth) -> Vec<Fact> {
     let mut facts = Vec::from_iter(state.health.ping.fact());
     let mut found = |kind, subject, cause: &str| facts.push(Fact::found(kind, subject, cause));
@@ -202,7 +205,8 @@ fn save(db: &Tx, project: &str, name: &str, facts: &[Fact], owed: &[Notice]) -> 
         decide(&mut open, fact, clock::now());
     }
     for problem in open.values_mut() {
-        // A notice for only some commands repeats one that had partly gone out.
+        // A notice with `only` retries an alert that was partly sent, so it does not count as
+        // pending.
         let is_pending =
             |notice: &Notice| notice.kind == problem.notice_kind() && notice.only.is_none();
         if problem.kind == ProblemKind::Alert || !owed.iter().any(is_pending) {

@@ -1,4 +1,4 @@
-//! What the journals of format 2 imply, where today's would say it outright.
+//! Facts that format 2 did not record, worked out from its journals.
 
 use crate::pipeline::{Journal, Record, Role, unchanged};
 use crate::routine::Routine;

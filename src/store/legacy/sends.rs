@@ -8,7 +8,7 @@ pub fn channel_name(stored: &str) -> &str {
     stored.strip_prefix("telegram:").unwrap_or(stored)
 }
 
-/// The digest by which format 1 knew a message.
+/// Returns the digest that identified a message in format 1.
 pub fn telegram_digest(
     chat: &str,
     thread: Option<i64>,

@@ -12,11 +12,12 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::time::Duration;
 
-/// Long enough for a command that only looks to finish.
+/// How long to wait for other connections to close. A read-only command finishes within it.
 const WAIT_FOR_OTHERS: Duration = Duration::from_secs(2);
 
 pub fn upgrade(folder: &Path) -> Result<()> {
-    // Processes of this release take turns, so that none takes another for an older one.
+    // Lock the folder, so that two processes of this release never upgrade at once and mistake each
+    // other for an older apx.
     let turn = File::open(folder).at("open", folder)?;
     turn.lock().at("lock", folder)?;
     let db = Tx(Reader::open_as_it_is(folder)?);
@@ -26,7 +27,7 @@ pub fn upgrade(folder: &Path) -> Result<()> {
     }
     shut_others_out(&db)?;
     keep_copy(&db, &folder.join(format!("apx.db.format-{format}")))?;
-    // Closing the connection takes back whatever an error leaves half done.
+    // After an error, closing the connection rolls the transaction back.
     let run = |sql: &str| {
         db.connection
             .execute_batch(sql)
@@ -44,8 +45,8 @@ pub fn upgrade(folder: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Every open connection holds a shared lock on the file, so an exclusive one proves that no older
-/// apx would go on with tables that it does not know. It lasts until the connection closes.
+/// Takes an exclusive lock on the database until the connection closes. Every open connection holds
+/// a shared lock, so success proves that no older apx is left to use tables that it does not know.
 fn shut_others_out(db: &Reader) -> Result<()> {
     let lock = "PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; COMMIT";
     let locked = db
@@ -63,7 +64,7 @@ fn keep_copy(db: &Reader, copy: &Path) -> Result<()> {
     let mut options = File::options();
     options.write(true).create(true).truncate(true).mode(0o600);
     let file = options.open(&draft).at("create", &draft)?;
-    // What a killed upgrade left would be rolled back into the new copy.
+    // SQLite would roll a journal left by a killed upgrade back into the new copy.
     let _ = fs::remove_file(db.folder().join("apx.db.copying-journal"));
     crash_point();
     if let Err(error) = db.copy_to(&draft) {

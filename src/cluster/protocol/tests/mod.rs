@@ -1,4 +1,4 @@
-//! The protocol's decisions, played with no Temporal.
+//! Tests of the protocol's decisions, which need no Temporal server.
 
 mod simulation;
 mod tables;

@@ -1,5 +1,5 @@
-//! Seeded histories of three machines and a book, with lost answers, late messages, crashes and
-//! machines that are wrongly taken for lost.
+//! Seeded histories of three machines and a shared state, with lost answers, late messages, crashes
+//! and machines that are wrongly taken for lost.
 
 use super::tables::{Desk, name, terms};
 use crate::cluster::protocol::*;
@@ -31,20 +31,20 @@ struct World {
     desk: Desk,
     random: Rng,
     asks_for_permits: bool,
-    /// By all machines together.
+    /// The number of writes by all machines together. It supplies `CopyId::version`.
     writes: i64,
-    /// Whether anything still goes wrong.
+    /// Whether faults are still being injected.
     is_stormy: bool,
     marks: [Timestamp; 3],
     copies: Vec<LocalCopy>,
-    /// Any of them may arrive again, at any time.
+    /// Every message sent so far. Any of them may arrive again, at any time.
     sent: Vec<ClusterMessage>,
     tasks: Vec<ClusterTask>,
     deliveries: HashMap<String, u32>,
 }
 
 impl World {
-    /// `None` if the message or its answer is lost.
+    /// Sends a message. Returns `None` if it or its answer is lost.
     fn send(&mut self, message: ClusterMessage) -> Option<ClusterAnswer> {
         self.sent.push(message.clone());
         let fate = if self.is_stormy {
@@ -164,7 +164,7 @@ impl World {
             .extend(self.desk.shared_state.tasks(self.desk.now));
     }
 
-    /// Every machine is back, and each task finds one.
+    /// Stops the faults, and lets machines take every task and finish every run.
     fn calm(&mut self) {
         self.is_stormy = false;
         for _ in 0..40 {
@@ -194,7 +194,7 @@ impl World {
     }
 }
 
-/// Gives the number of deliveries.
+/// Plays one seeded history, and returns the number of deliveries.
 fn play(seed: u64, asks_for_permits: bool) -> Result<usize, String> {
     let overlap = ["skip", "queue"][seed as usize % 2];
     let desk = Desk::new(&format!("schedule: every:1m\noverlap: {overlap}"));

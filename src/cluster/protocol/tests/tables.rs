@@ -1,4 +1,4 @@
-//! What a shared routine's book makes of given messages.
+//! How a shared state responds to given messages.
 
 use crate::cluster::protocol::*;
 use crate::pipeline::tests::play::routine;
@@ -372,7 +372,7 @@ fn a_lost_holder_is_unknown_until_it_reports_or_is_released() {
                 key: holder.key.clone(),
                 rerun: false,
             });
-            // It stays refused once its row has left the book.
+            // The run stays refused even after it is pruned from the shared state.
             for _ in 0..30 {
                 desk.offer_after(HOUR);
                 desk.run_to(CopyProgress::Ended(Status::Ok));

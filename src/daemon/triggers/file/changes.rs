@@ -1,5 +1,5 @@
-//! When to look again. A small folder is simply looked at twice a second, which works on any disk.
-//! For a large one the system reports changes, with a slow poll behind it for those that it misses.
+//! Decides when to scan again. A small folder is simply scanned twice a second, which works on any
+//! disk. A large one uses OS notifications, with a slow poll for the changes that they miss.
 
 use super::scan::Pattern;
 use crate::sys::clock;
@@ -11,13 +11,13 @@ use std::path::Path;
 use std::sync::Arc;
 use tokio::sync::Notify;
 
-/// In files and folders.
+/// A scan that visits at most this many files and folders counts as small.
 const SMALL: usize = 200;
 
 #[derive(Default)]
 pub struct Changes {
     is_large: bool,
-    /// With the inodes of the folders that it follows.
+    /// The OS watcher, and the inodes of the folders that it watches.
     watcher: Option<(RecommendedWatcher, Vec<Option<u64>>)>,
     reported: Arc<Notify>,
 }
@@ -27,7 +27,8 @@ impl Changes {
         self.is_large = visited > SMALL;
     }
 
-    /// Call this before a look, so that no change falls between the two.
+    /// Starts, replaces or stops the OS watcher as needed. Call this before a scan, so that no
+    /// change falls between the two.
     pub fn follow(&mut self, root: &Path, globs: &[String]) {
         let patterns: Vec<Pattern> = globs
             .iter()
@@ -51,7 +52,7 @@ impl Changes {
         let reported = self.reported.clone();
         let mut watcher =
             notify::recommended_watcher(move |event: notify::Result<notify::Event>| {
-                // A look opens folders, and must not call for the next.
+                // Ignore access events, or each scan would trigger the next by opening folders.
                 if !event.is_ok_and(|event| event.kind.is_access()) {
                     reported.notify_one();
                 }
@@ -67,7 +68,8 @@ impl Changes {
         Ok(watcher)
     }
 
-    /// `took` is how long the last look did, of which the waits are a multiple.
+    /// Waits until a large folder should be scanned again. The wait is a multiple of `took`, the
+    /// duration of the last scan.
     pub async fn wait(&self, took: SignedDuration) {
         if self.watcher.is_some() {
             clock::timeout((took * 500).min(MINUTE * 5), self.reported.notified()).await;

@@ -8,14 +8,15 @@ use std::ops::RangeInclusive;
 use std::path::Path;
 
 /// After this many runs in a row that were started only by changes made during the run before, the
-/// routine is stopped. The system does not say who wrote a file.
+/// routine is stopped. Timing is the only evidence of a loop, since the OS does not report who
+/// wrote a file.
 const MAX_CHAIN: u32 = 3;
 
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Memory {
     globs: Vec<String>,
-    /// For each glob, the disk that its folder was last found on.
+    /// For each glob, the id of the device that its folder was last found on.
     devices: Vec<Option<u64>>,
     files: Files,
     /// Changes for which store format 2 started no run, as it took them for the routine's own.
@@ -23,22 +24,22 @@ pub struct Memory {
     held: Vec<String>,
     /// How many runs in a row were started only by changes made during the run before.
     chain: u32,
-    /// It is from a backup, and has not been held against the files since.
+    /// This memory came from a backup, and has not been compared with the files since.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_restored: bool,
 }
 
-/// What has come of some changes.
+/// The result of `Memory::take_in`.
 pub enum Sorted {
-    /// For each run that is to start, its paths, one a line.
+    /// One payload for each run to start, with one path on each line.
     Payloads(Vec<String>),
-    /// Nothing was taken in, and the routine is to be stopped.
+    /// The routine seems to trigger itself and must be stopped. The changes were not recorded.
     KeepsStartingItself,
 }
 
 impl Memory {
-    /// Only a memory that was never stored is empty. Taking a damaged one for empty would pass over
-    /// every file that has come since.
+    /// Parses a stored memory, or returns an empty one if none was stored. A damaged memory is an
+    /// error, since starting afresh would skip every file that has arrived since.
     pub fn read(stored: Option<&str>) -> Result<Self> {
         let Some(json) = stored else {
             return Ok(Self::default());
@@ -59,7 +60,8 @@ impl Memory {
         self.files.len()
     }
 
-    /// What is there when a glob is first seen is no event. Says whether the globs were new.
+    /// Switches to `globs`, and returns true if they changed. Files that only a new glob matches
+    /// are remembered without starting a run.
     pub fn adopt_globs(&mut self, globs: Vec<String>, scan: &Scan) -> Result<bool> {
         if self.globs == globs {
             return Ok(false);
@@ -78,8 +80,8 @@ impl Memory {
         Ok(true)
     }
 
-    /// A folder that was once there and is not now. An empty folder on another disk is the mount
-    /// point of one that is away.
+    /// Returns a message if a watched folder has disappeared. An empty folder on a different device
+    /// counts too, as it is the mount point of an unmounted disk.
     pub fn missing_folder(&self, scan: &Scan) -> Option<String> {
         // A restored home may be on another disk, where a folder that was empty is simply empty.
         let was_restored_empty = self.is_restored && self.files.is_empty();
@@ -94,8 +96,9 @@ impl Memory {
         ))
     }
 
-    /// A file counts as gone only if its folder was read and lacks it, so that nothing fires again
-    /// when a folder comes back. Says whether the memory has changed.
+    /// Forgets deleted files, and returns true if the memory changed. Unless the memory has grown
+    /// too large, a file counts as deleted only if its folder was read and lacks it, so that
+    /// nothing fires again when a folder comes back.
     pub fn forget_what_went(&mut self, scan: &Scan) -> bool {
         if self.missing_folder(scan).is_some() {
             return false;
@@ -131,7 +134,8 @@ impl Memory {
         files
     }
 
-    /// `working` is when the routine's steps ran.
+    /// Remembers the changed files, and groups them into payloads. `working` holds the times at
+    /// which the routine's steps ran, to detect a routine that triggers itself.
     pub fn take_in(
         &mut self,
         changed: Files,

@@ -30,30 +30,30 @@ use std::rc::Rc;
 use std::time::Instant;
 use tracing::warn;
 
-/// A change counts once two looks this far apart agree.
+/// A change counts once two scans this far apart agree.
 const DEBOUNCE: SignedDuration = SignedDuration::from_millis(500);
 
-/// How many of the files that changed since a backup are named.
+/// How many of the files that changed since a backup are named in the problem.
 const MAX_NAMED: usize = 20;
 
 struct Watch {
     daemon: Rc<Daemon>,
     listener: Rc<Listener>,
-    /// The files that differed from the memory at the last look.
+    /// The changed files from the last scan that have not settled yet.
     unsettled: Files,
     changes: Changes,
-    /// Why it could not watch, when that was last logged.
+    /// The last problem that was logged, so that it is not logged again.
     logged: Option<String>,
 }
 
-/// One look at the files, held against the memory.
+/// The result of comparing one scan with the memory.
 struct FileSurvey {
     memory: Memory,
     /// The memory differs from the stored one, though there may be no event.
     is_dirty: bool,
     settled: Files,
     unsettled: Files,
-    /// The files that changed since a backup. The home that it came from may have run for them.
+    /// The files that changed since a backup. The original home may already have run for them.
     in_doubt: Vec<String>,
     problem: Option<String>,
 }
@@ -89,8 +89,8 @@ impl Watch {
         self.daemon.runner.store.read()
     }
 
-    /// What changes during a run can be judged only once that is over. What changes while
-    /// `pause_after` has stopped the routine waits too.
+    /// Whether scanning must wait. Changes made during a run can be judged only after it ends.
+    /// Changes also wait while `pause_after` has stopped the routine.
     fn must_wait(&self) -> Result<bool> {
         let Listener { project, name, .. } = &*self.listener;
         let is_at_work = self
@@ -101,7 +101,8 @@ impl Watch {
         Ok(is_at_work || self.db().routine(&project.name, name)?.paused)
     }
 
-    /// Gives what keeps it from seeing all that it should.
+    /// Scans once, and queues runs for the files that have settled. Returns a message if the scan
+    /// was incomplete.
     async fn look(&mut self) -> Result<Option<String>> {
         let listener = self.listener.clone();
         let Listener {
@@ -149,7 +150,7 @@ impl Watch {
             self.record(target, rules, survey).await?;
             return Ok(problem);
         }
-        // Even letting go of many thousands of paths takes time.
+        // Even dropping many thousands of paths is too slow for the daemon's thread.
         let size = survey.memory.len() as u64 * 100;
         task::off_thread_if_large(size, move || {
             drop(survey);
@@ -159,7 +160,8 @@ impl Watch {
         Ok(problem)
     }
 
-    /// A renamed routine brings its memory along.
+    /// Loads the stored memory. If there is none, it checks for a rename, which brings the old
+    /// name's memory along.
     async fn stored_memory(&self, target: &EventTarget) -> Result<Option<String>> {
         let key = seen_files_key(&target.project.name, &target.name);
         match (self.db().meta(&key)?, target.file.clone()) {
@@ -278,7 +280,7 @@ fn survey(
         .or_else(|| memory.missing_folder(&scan));
     is_dirty |= memory.forget_what_went(&scan);
     let mut unsettled = memory.changes_in(scan.files);
-    // An ignored file is remembered, so that it does not fire once it is no longer ignored.
+    // An ignored file is remembered, so that removing it from `ignore` later does not start a run.
     let ignored: Files = unsettled
         .extract_if(.., |path, _| rules.of(path).is_none())
         .collect();
@@ -287,7 +289,7 @@ fn survey(
     let mut in_doubt = Vec::new();
     if memory.is_restored {
         let changed = std::mem::take(&mut unsettled);
-        // While a folder is away, what it will bring is not known.
+        // Wait for a complete scan, since a missing folder may hold more changed files.
         if problem.is_none() {
             in_doubt = changed.keys().cloned().collect();
             // In a folder that was copied, every file has changed. The new ones are named first.
@@ -298,7 +300,8 @@ fn survey(
         }
     }
     let is_still = unsettled == *earlier;
-    // A file that never stops changing must not hold up the others for ever.
+    // A file that never stops changing must not block the others, so they wait for it only for
+    // `DEBOUNCE * 20`.
     let mut room = MAX_QUEUED - 1;
     let open_files = std::cell::LazyCell::new(open_files::OpenFiles::find);
     let mut has_settled = |(path, mark): &(String, scan::Mark)| {
@@ -312,7 +315,7 @@ fn survey(
         if !is_ripe || !rules.runs_alone(path) {
             return is_ripe;
         }
-        // Files for which the queue has no room wait for the next look.
+        // Files for which the queue has no room wait for the next scan.
         room.checked_sub(1).map(|left| room = left).is_some()
     };
     let (settled, unsettled) = unsettled.into_iter().partition(&mut has_settled);
@@ -346,7 +349,8 @@ fn doubt_about(paths: &[String]) -> Option<Fact> {
     ))
 }
 
-/// When the routine's recent steps ran. A run that waits for an approval writes nothing.
+/// Returns the time spans in which the routine's recent steps ran. Waiting for an approval is left
+/// out, since the run writes nothing then.
 fn working_times(
     db: &Reader,
     target: &EventTarget,

@@ -1,7 +1,7 @@
-//! Which files are still open for writing, as that of an upload which has paused.
+//! Finds the files that are still open for writing, such as a stalled upload.
 //!
-//! Linux shows the open files of this user's processes, and root those of all. Other systems have
-//! no /proc, so none is found there.
+//! Linux shows a user the open files of their own processes, and shows root all of them. Other
+//! systems have no /proc, so nothing is found there.
 
 use std::collections::HashMap;
 use std::ffi::OsString;
@@ -9,7 +9,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-/// The links in /proc that stand for files which are open for writing, by each file's own name.
+/// The /proc links to files that are open for writing, keyed by file name.
 pub struct OpenFiles(HashMap<OsString, Vec<PathBuf>>);
 
 impl OpenFiles {
@@ -31,8 +31,9 @@ impl OpenFiles {
         Self(links)
     }
 
-    /// A process in a container knows the file by another path, so the inode decides. Only links
-    /// with the same name are followed, since one into a dead network disk would hang.
+    /// Whether some process has `path` open for writing. Inodes are compared, since a process in a
+    /// container knows the file by another path. Only links with the same file name are followed,
+    /// since one into a dead network disk would hang.
     pub fn is_being_written(&self, path: &Path) -> bool {
         let Some(links) = path.file_name().and_then(|name| self.0.get(name)) else {
             return false;

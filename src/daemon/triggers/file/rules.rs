@@ -42,7 +42,7 @@ impl Rules {
             .collect()
     }
 
-    /// The first trigger that takes this path.
+    /// Returns the first trigger that matches this path and does not ignore it.
     pub fn of(&self, path: &str) -> Option<&FileTrigger> {
         let path = Path::new(path);
         let takes = |rule: &&Rule| {

@@ -14,7 +14,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 pub const MAX_VISITED: usize = 50_000;
-/// What browsers and other downloaders call a file until it is whole.
+/// The suffixes that browsers and other downloaders give a file until it is complete.
 const PARTIAL: &[&str] = &[
     ".part",
     ".partial",
@@ -33,7 +33,7 @@ pub struct Mark {
     len: u64,
     /// The inode's change time, in nanoseconds. A `chmod` moves it too.
     changed: i64,
-    /// Store format 1 did not keep it.
+    /// The modification time, in nanoseconds. Store format 1 did not keep it.
     modified: Option<i64>,
 }
 
@@ -57,7 +57,8 @@ impl Mark {
     }
 
     pub fn is_same_content(&self, now: &Self) -> bool {
-        // Without its own modification time, a mark knows only that the file was written before it.
+        // A mark from format 1 has no modification time. The file then counts as unwritten if it
+        // was last modified no later than the mark's change time.
         let is_unwritten = self
             .modified
             .map_or(now.modified <= Some(self.changed), |_| {
@@ -77,9 +78,9 @@ pub struct Pattern {
     matcher: GlobMatcher,
     /// The part before any wildcard.
     pub start: PathBuf,
-    /// With no wildcard it is one file, or a folder and all in it.
+    /// The glob has no wildcard, so it names one file, or a folder and everything in it.
     is_plain: bool,
-    /// How many parts a path may have.
+    /// The most components that a matching path can have.
     depth: usize,
     wants_partial: bool,
 }
@@ -127,9 +128,9 @@ fn is_partial(name: &str) -> bool {
 #[derive(Default)]
 pub struct Scan {
     pub files: Files,
-    /// The folders that were read whole. Of a file in any other, nothing is known.
+    /// The folders that were read completely. Nothing is known about the files in any other folder.
     pub listed: HashSet<PathBuf>,
-    /// For each glob, the disk that its start is on, if that is there.
+    /// For each glob, the device id of its start folder, or `None` if there is no such folder.
     pub devices: Vec<Option<u64>>,
     pub visited: usize,
     pub problem: Option<String>,
@@ -221,7 +222,8 @@ impl Scan {
         if !pattern.covers(path) {
             return;
         }
-        // The payload has a path a line, so such a name would read as two other files.
+        // The payload has one path on each line, so a name with a line break would read as two
+        // files.
         if name.contains(['\n', '\r']) {
             let shown = text::excerpt(&name.escape_debug().to_string(), 100);
             self.problem = Some(format!(
