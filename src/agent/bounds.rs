@@ -1,4 +1,4 @@
-//! Whether the files that an agent changed were its to change.
+//! Checks that an agent changed only the files that it was allowed to change.
 
 use std::path::{Path, PathBuf};
 
@@ -22,7 +22,8 @@ impl Guard {
         is_unbounded || self.is_in_write_paths(path)
     }
 
-    /// What is wrong with a change to these paths, which start at the root.
+    /// Returns a message if changing these paths was not allowed. The paths are relative to the
+    /// root.
     pub fn offence(&self, changed: &[PathBuf]) -> Option<String> {
         let named = |words: &str, offends: &dyn Fn(&Path) -> bool| {
             let paths: Vec<&PathBuf> = changed.iter().filter(|path| offends(path)).collect();
@@ -46,14 +47,15 @@ impl Guard {
             })
     }
 
-    /// A later command would follow it, and read or write what the agent could not.
+    /// Whether `path` is a symlink that points outside what the agent may write. A later command
+    /// would follow such a link, and read or write what the agent could not.
     fn is_link_out(&self, path: &Path) -> bool {
         let link = self.root.join(path);
         let Ok(target) = std::fs::read_link(&link) else {
             return false;
         };
         let target = link.parent().unwrap_or(&self.root).join(target);
-        // A link to nothing is judged by where a file would be made through it.
+        // A dangling link is judged by where writing through it would create a file.
         let real = target.ancestors().find_map(|known| {
             Some(
                 known

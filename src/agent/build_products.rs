@@ -1,4 +1,4 @@
-//! The names that compilers and package managers give to what they make.
+//! Recognizes build output and installed packages by their names.
 
 use std::path::Path;
 
@@ -13,16 +13,16 @@ const BUILT_FOLDERS: &[&str] = &[
     ".pytest_cache",
     ".gradle",
 ];
-/// These names are also given to folders of sources.
+/// These folders are usually build output, but some projects keep sources in them.
 const OFTEN_BUILT_FOLDERS: &[&str] = &["vendor", "build", "dist"];
 const BUILT_EXTENSIONS: &[&str] = &["o", "a", "so", "d", "pyc", "class"];
 
-/// Whether the name is one that only tools give, to folders that are too large to search.
+/// Whether `path` is a folder that only tools create. Such folders are too large to search.
 pub fn is_clutter(path: &Path) -> bool {
     BUILT_FOLDERS.iter().any(|name| path.ends_with(name))
 }
 
-/// Whether the name is one that compilers and package managers give to what they make.
+/// Whether `path` is named like the output of a compiler or a package manager.
 pub fn is_built(path: &Path) -> bool {
     let extension = path.extension().unwrap_or_default();
     is_clutter(path)

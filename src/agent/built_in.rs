@@ -1,4 +1,4 @@
-//! The built-in tools, as a model is offered them.
+//! The descriptions and schemas of the built-in tools, as they are offered to a model.
 
 use super::{AgentContext, ToolError, ToolOutput};
 use crate::model::ToolOffer;
@@ -8,7 +8,7 @@ use crate::sys::clock;
 use crate::text::time;
 use serde_json::{Value, json};
 
-/// A tool's description, and whether it writes.
+/// Returns a built-in tool's description and whether it writes, or `None` for an unknown name.
 pub fn offer(name: &str, spec: &AgentSpec) -> Option<(ToolOffer, bool)> {
     let string = json!({ "type": "string" });
     let writable = spec.write_paths.join(", ");
@@ -103,7 +103,7 @@ pub fn offer(name: &str, spec: &AgentSpec) -> Option<(ToolOffer, bool)> {
     ))
 }
 
-/// The tools that use neither files nor a shell.
+/// Runs a built-in tool that is neither a file tool nor a shell: `http_get` or `remember_routine`.
 pub async fn run(context: &AgentContext<'_>, name: &str, arguments: &Value) -> ToolOutput {
     let field = |name: &str| arguments[name].as_str().unwrap_or_default();
     if name == "http_get" {

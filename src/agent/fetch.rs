@@ -1,4 +1,4 @@
-//! `http_get`, which follows redirects itself so that each hop is held to the routine's hosts.
+//! The `http_get` tool. It follows redirects itself, to check each hop against the routine's hosts.
 
 use super::hosts::is_listed;
 use super::{MAX_RESULT, ToolError, ToolOutput};

@@ -1,5 +1,5 @@
-//! The tools for files. Each is opened through a handle on the project, or on a folder of
-//! `read_paths`, which no `..` or link can leave.
+//! The file tools. Every file is opened through a directory handle on the project or on a folder of
+//! `read_paths`, so that no `..` or symlink can escape.
 
 use super::build_products;
 use super::ignored::Ignored;
@@ -30,7 +30,8 @@ fn writes(tool: &str) -> bool {
 /// The files that an agent's tools may use.
 pub struct Files {
     guard: Guard,
-    /// Only in the user's own folder. A workspace has none of their ignored files.
+    /// What git ignores, if the agent works in the user's own folder. A workspace contains none of
+    /// the user's ignored files, so there this is `None`.
     ignored: Option<Ignored>,
 }
 
@@ -39,7 +40,7 @@ struct Place {
     /// The project's root, or a folder of `read_paths`.
     folder: PathBuf,
     dir: Dir,
-    /// From that folder, with its links worked out.
+    /// The path relative to `folder`, with symlinks resolved.
     path: PathBuf,
 }
 
@@ -56,7 +57,7 @@ impl Files {
         .await
     }
 
-    /// Refuses a path before the call counts as one that ran.
+    /// Checks a call's path in advance, so that a refused call is not counted as one that ran.
     pub fn admit(&self, tool: &str, arguments: &Value) -> Result<(), String> {
         self.resolve(arguments["path"].as_str().unwrap_or_default(), writes(tool))
             .map(drop)
@@ -116,7 +117,7 @@ impl Files {
                 };
                 (folder, target.strip_prefix(folder).ok())
             }
-            // A prompt may name the user's own folder, for which a workspace stands.
+            // A prompt may name a path in the user's own folder, which maps to the workspace.
             _ => (
                 &*guard.root,
                 spelt
@@ -144,7 +145,7 @@ impl Files {
             .and_then(|path| glob::normal(&path))
             .ok_or_else(outside)?;
         real.extend(typed.strip_prefix(existing).unwrap_or(&typed));
-        // The rules hold for both spellings.
+        // The rules apply both to the path as typed and to the path with symlinks resolved.
         for path in [&typed, &real] {
             if guard.is_private_under(folder, path) {
                 return Err(format!("{given} may hold secrets, so no tool opens it"));
@@ -184,7 +185,7 @@ impl Files {
             .is_some_and(|ignored| ignored.contains(path))
     }
 
-    /// Whether git ignores it, and the routine does not name it.
+    /// Whether git ignores `path` and neither `read_paths` nor `write_paths` names it.
     fn is_ignored(&self, folder: &Path, path: &Path) -> bool {
         folder == self.guard.root
             && self.is_ignored_by_git(path)
@@ -195,7 +196,7 @@ impl Files {
         self.guard.is_private_under(&place.folder, path) || self.is_ignored(&place.folder, path)
     }
 
-    /// As the model can give it to a tool.
+    /// Formats a path so that the model can pass it back to a tool.
     fn name_of(&self, place: &Place, path: &Path) -> String {
         let full = place.folder.join(path);
         full.strip_prefix(&self.guard.root)
@@ -269,7 +270,8 @@ fn read(dir: &Dir, path: &Path) -> io::Result<String> {
         .ok_or_else(|| io::Error::other("this is not UTF-8 text"))
 }
 
-/// The text is masked before it is cut, so that no offset can split a secret.
+/// Returns one page of `text`, from `offset`. The caller masks the whole text first, so that no
+/// offset can split a secret.
 fn page(text: &str, offset: usize) -> io::Result<String> {
     let start = text.floor_char_boundary(offset);
     let end = text.floor_char_boundary(start + MAX_RESULT);
@@ -298,7 +300,8 @@ fn capped(mut lines: Vec<String>, if_none: &str) -> String {
     }
 }
 
-/// Replaces the file rather than its bytes, so that a hard link to a protected file is no way in.
+/// Replaces the file instead of overwriting it, so that a protected file cannot be changed through
+/// a hard link.
 fn write(dir: &Dir, path: &Path, content: &str) -> io::Result<String> {
     let folder = Path::new(".").join(path.parent().unwrap_or(path));
     dir.create_dir_all(&folder)?;
@@ -335,7 +338,7 @@ fn edit(dir: &Dir, path: &Path, search: &str, replace: &str) -> io::Result<Strin
     }
 }
 
-/// Models end their lines with LF, also for a file that has CRLF.
+/// Converts `text` to CRLF if `file` uses CRLF throughout. Models always write LF.
 fn with_line_ends_of(file: &str, text: &str) -> String {
     let has_crlf =
         file.contains("\r\n") && file.matches('\n').count() == file.matches("\r\n").count();

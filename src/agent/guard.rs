@@ -14,7 +14,7 @@ use crate::text::shell;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-/// What decides how apx, git and coding agents behave in a project.
+/// The files that control how apx, git and coding agents behave in a project.
 pub const ALWAYS_PROTECTED: &[&str] = &[
     "routines",
     ".git",
@@ -27,7 +27,7 @@ pub const ALWAYS_PROTECTED: &[&str] = &[
     ".cursor/mcp.json",
     ".vscode/mcp.json",
 ];
-/// Names that hold credentials, wherever they stand.
+/// Names of files and folders that hold credentials. They are private at any depth.
 const PRIVATE: &[&str] = &[
     ".envrc",
     ".mcp.json",
@@ -45,16 +45,16 @@ const PRIVATE: &[&str] = &[
 pub struct Guard {
     /// The folder that the agent works in.
     pub root: PathBuf,
-    /// The user's own folder. It is the root, unless that lies in a workspace.
+    /// The user's own folder. It equals `root` unless the agent works in a workspace.
     pub source: PathBuf,
     /// apx's own folders.
     pub own: Vec<PathBuf>,
     pub write_paths: Vec<String>,
     pub reads_only: bool,
-    /// What `read_paths` names, as absolute paths. [`Self::complete`] finds it.
+    /// The absolute paths that `read_paths` matches. [`Self::complete`] fills this in.
     pub readable: Vec<PathBuf>,
-    /// The protected files that are known by name, from the root and in lower case, as macOS's
-    /// file system ignores the case. They need not exist.
+    /// The protected paths that are known by name, relative to the root. They need not exist. They
+    /// are in lower case, because macOS's file system ignores case.
     named: BTreeSet<PathBuf>,
     read_paths: Vec<String>,
     protect_globs: Paths,
@@ -68,7 +68,8 @@ fn lower_case(path: &Path) -> PathBuf {
 }
 
 impl Guard {
-    /// For work in the user's own folder. `agent` is the routine's, as one of its stages has it.
+    /// Creates a guard for work in the user's own folder. `agent` is the spec of one of the
+    /// routine's stages.
     pub fn new(
         project: &Project,
         routine: &Routine,
@@ -78,7 +79,7 @@ impl Guard {
     ) -> Self {
         let root = sources::agent_root(project, routine);
         let config_folder = real(&home.config);
-        // With APX_HOME set to the project itself, only apx's own files there are out of bounds.
+        // If APX_HOME contains the project, only apx's own files in it are off limits.
         let mut own = if root.starts_with(&config_folder) {
             vec![
                 config_folder.join("config.yaml"),
@@ -123,7 +124,7 @@ impl Guard {
         guard
     }
 
-    /// The same limits, for the folder of a workspace that stands for the user's.
+    /// Applies the same limits to `root`, the workspace's counterpart of the user's folder.
     pub fn in_workspace(self, root: PathBuf) -> Self {
         Self { root, ..self }
     }
@@ -138,7 +139,7 @@ impl Guard {
         self
     }
 
-    /// Finds what `read_paths` names. This may search folders, so it blocks.
+    /// Expands `read_paths` into `readable`. This blocks, because it may search folders.
     pub fn complete(mut self) -> Result<Self> {
         for pattern in &self.read_paths {
             let pattern = sources::with_home(&self.source, pattern);
@@ -156,8 +157,8 @@ impl Guard {
         Ok(self)
     }
 
-    /// Protects every routine's file, and the files that each names. This reads them all, so it
-    /// blocks.
+    /// Protects every routine's file and the files that it names. This blocks, because it reads
+    /// them all.
     pub fn protect_all_routines(&mut self) {
         for project in std::mem::take(&mut self.projects) {
             self.protect(&project.routines());
@@ -178,7 +179,7 @@ impl Guard {
         }
     }
 
-    /// A link is protected, and so is what it points to.
+    /// Protects `path`. If it is a symlink, both the link and its target are protected.
     fn protect(&mut self, path: &Path) {
         let with_real_folder = path
             .parent()
@@ -204,24 +205,26 @@ impl Guard {
         self.root != self.source
     }
 
-    /// `path` starts at the root.
+    /// Whether `path`, relative to the root, may hold secrets or belongs to apx.
     pub fn is_private(&self, path: &Path) -> bool {
         self.is_private_under(&self.root, path)
     }
 
-    /// `path` starts at `folder`, whose own name does not count.
+    /// Like `is_private`, for a `path` relative to `folder`. Private names within `folder`'s own
+    /// path do not count.
     pub fn is_private_under(&self, folder: &Path, path: &Path) -> bool {
         let has_private_name = lower_case(path).iter().any(|part| {
             let name = part.to_string_lossy();
             name.starts_with(".env.") || name.ends_with(".env") || PRIVATE.contains(&&*name)
         });
         let full = folder.join(path);
-        // A workspace lies in apx's state folder, and none of it is apx's own.
+        // A workspace is inside apx's state folder, but its files do not belong to apx.
         let is_in_workspace = self.is_in_a_workspace() && full.starts_with(&self.root);
         has_private_name || (!is_in_workspace && self.own.iter().any(|own| full.starts_with(own)))
     }
 
-    /// apx and git look in any folder that they are started in, and run what these files name.
+    /// Whether writing `path` could turn a folder into an apx project or a git repository. apx and
+    /// git look for these files wherever they are started, and run what the files name.
     fn makes_a_project_or_a_repository(&self, path: &Path) -> bool {
         let lower = lower_case(path);
         let name = lower.file_name().unwrap_or_default().to_string_lossy();
@@ -236,7 +239,7 @@ impl Guard {
     }
 
     pub fn is_protected(&self, path: &Path) -> bool {
-        // In place, it decides what the agent may read.
+        // Outside a workspace, `.gitignore` decides what the agent may read.
         let is_ignore_file = lower_case(path).ends_with(".gitignore") && !self.is_in_a_workspace();
         is_ignore_file
             || self.makes_a_project_or_a_repository(path)
@@ -246,7 +249,7 @@ impl Guard {
             || self.protect_globs.covers(path)
     }
 
-    /// Whether a link at this path would change what `read_paths` names.
+    /// Whether a symlink at `path` would redirect an entry of `read_paths`.
     pub fn leads_to_read_paths(&self, path: &Path) -> bool {
         let place = self.source.join(path);
         let mut named = self
@@ -256,7 +259,8 @@ impl Guard {
         named.any(|named| named.starts_with(&place))
     }
 
-    /// The folder or file of `read_paths` that has this path, both with their links resolved.
+    /// Returns the entry of `readable` that contains `path`, with symlinks resolved. `path` must
+    /// already be resolved.
     pub fn readable_around(&self, path: &Path) -> Option<PathBuf> {
         self.readable
             .iter()
@@ -268,8 +272,8 @@ impl Guard {
         self.write_globs.covers(path)
     }
 
-    /// Whether `write_paths` has this path by a name, and not as one part of the whole project or
-    /// of the packages that are installed in a place that it names.
+    /// Whether `write_paths` names `path` specifically. A pattern that covers the whole project
+    /// does not count, and neither do installed packages below a named folder.
     pub fn is_named_for_writing(&self, path: &Path) -> bool {
         self.write_paths.iter().any(|pattern| {
             let place = glob::fixed_part(pattern);
@@ -282,7 +286,7 @@ impl Guard {
         })
     }
 
-    /// Whether `read_paths` or `write_paths` names this absolute path of the user's.
+    /// Whether `read_paths` or `write_paths` names this absolute path in the user's files.
     pub fn names(&self, path: &Path) -> bool {
         self.readable
             .iter()
@@ -293,7 +297,7 @@ impl Guard {
                 .is_ok_and(|inner| self.is_named_for_writing(inner))
     }
 
-    /// The same, or something that lies in it.
+    /// Like `names`, but also true for a folder that contains something that is named.
     pub fn names_part_of(&self, path: &Path) -> bool {
         let places = self
             .write_paths

@@ -1,4 +1,4 @@
-//! What a routine's `hosts` allows, to `http_get` and in the sandbox.
+//! Interprets a routine's `hosts`, which limits both `http_get` and the sandbox's network.
 
 use reqwest::Url;
 
@@ -22,14 +22,15 @@ pub fn is_listed(url: &Url, hosts: &[String]) -> bool {
     matches!(url.scheme(), "http" | "https") && hosts.iter().any(matches)
 }
 
-/// As `hosts` would list it.
+/// Formats a URL's host and port as an entry of `hosts`.
 pub fn name_of(url: &Url) -> String {
     let host = url.host_str().unwrap_or_default();
     url.port()
         .map_or(host.into(), |port| format!("{host}:{port}"))
 }
 
-/// The port of this machine's loopback that an entry names, if a sandbox can have the same one.
+/// Returns the loopback port that an entry of `hosts` names, if it can be forwarded to the same
+/// port in a sandbox.
 pub fn forwarded_port(listed: &str) -> Option<u16> {
     let (host, port) = listed.rsplit_once(':')?;
     port.parse()
@@ -37,8 +38,8 @@ pub fn forwarded_port(listed: &str) -> Option<u16> {
         .filter(|port| LOOPBACK.contains(&host) && *port >= FIRST_OPEN_PORT)
 }
 
-/// The names of loopback that a sandbox's commands use without the proxy. Only the proxy reaches
-/// one that is listed with no port that could be forwarded.
+/// Returns the loopback names that a sandbox's commands reach without the proxy. A name that
+/// `hosts` lists without a forwardable port is left out, because only the proxy can reach it.
 pub fn direct(hosts: &[String]) -> Vec<&'static str> {
     let needs_the_proxy = |name: &str| {
         hosts.iter().any(|listed| {

@@ -1,5 +1,5 @@
-//! What git ignores in a folder of the user's. Keys and local data are kept there, so an agent
-//! sees it only where its routine says so.
+//! Finds what git ignores in the user's folder. Ignored files often hold keys and local data, so an
+//! agent sees them only if its routine names them.
 
 use super::workspace::plain_repository;
 use crate::error::Result;
@@ -11,7 +11,8 @@ use std::sync::Mutex;
 
 pub struct Ignored {
     root: PathBuf,
-    /// For each folder that was asked about: what it ignores, if it is the root or a repository.
+    /// A cache of the ignored paths in each folder that was looked up. Only the root and nested
+    /// repositories have any.
     by_folder: Mutex<HashMap<PathBuf, BTreeSet<PathBuf>>>,
 }
 
@@ -24,14 +25,15 @@ impl Ignored {
         })
     }
 
-    /// Whether git ignores this file, or would once it is made.
+    /// Whether git ignores `path`, or would ignore it once it is created.
     pub fn would_contain(&self, path: &Path) -> bool {
         let check = ["check-ignore", "-z", "--stdin"];
         let ask = |git: &Git| Ok(git.feed(&check, &git::path_list(&[path.into()])).is_ok());
         self.contains(path) || with_git(&self.root, ask).map_or(true, |answer| answer == Some(true))
     }
 
-    /// `path` starts at the root. All of a repository that git cannot read counts as ignored.
+    /// Whether git ignores `path`, which is relative to the root. If git cannot read a nested
+    /// repository, everything in it counts as ignored.
     pub fn contains(&self, path: &Path) -> bool {
         let Ok(mut by_folder) = self.by_folder.lock() else {
             return true;
@@ -57,8 +59,9 @@ fn list(folder: &Path) -> Result<BTreeSet<PathBuf>> {
         .collect())
 }
 
-/// A folder that no repository has, or that one ignores whole, goes by its own `.gitignore`.
-/// `None` if it has none.
+/// Runs `ask` with a git that knows the ignore rules of `folder`. If the folder is outside any
+/// repository, or its repository ignores all of it, its own `.gitignore` is used. Returns `None` if
+/// there is no such file either.
 fn with_git<T>(folder: &Path, ask: impl FnOnce(&Git) -> Result<T>) -> Result<Option<T>> {
     if git::holder_of(folder).is_some() {
         return ask(&Git::within(folder)).map(Some);

@@ -18,7 +18,7 @@ use std::path::{Path, PathBuf};
 use tokio::io::AsyncReadExt;
 
 const FILES: [&str; 2] = [".apc/mcps.json", ".mcp.json"];
-/// All that one server may print in one step.
+/// The most bytes that one server may print during one step.
 const MAX_STREAM: u64 = 256 << 20;
 
 #[derive(Default, Deserialize)]
@@ -41,13 +41,13 @@ pub struct Server {
 pub struct Connection(RunningService<RoleClient, ()>);
 
 pub struct Listed {
-    /// As the server knows it.
+    /// The tool's name on its server, without the `server__` prefix.
     pub name: String,
     pub offer: ToolOffer,
     pub writes: bool,
 }
 
-/// Each server's settings by its name, with the file that has them.
+/// Returns each server's settings by name, with the file that they came from.
 fn settings_of_all(root: &Path) -> Result<BTreeMap<String, (PathBuf, Value)>, String> {
     let mut known = BTreeMap::new();
     for path in FILES.iter().rev().map(|file| root.join(file)) {
@@ -61,7 +61,7 @@ fn settings_of_all(root: &Path) -> Result<BTreeMap<String, (PathBuf, Value)>, St
                 error.line()
             )
         })?;
-        // VS Code says `servers`, and a plugin's file has no key around them.
+        // VS Code uses the key `servers`, and a plugin's file lists the servers at the top level.
         let servers = json
             .get("mcpServers")
             .or(json.get("servers"))
@@ -73,7 +73,7 @@ fn settings_of_all(root: &Path) -> Result<BTreeMap<String, (PathBuf, Value)>, St
     Ok(known)
 }
 
-/// The files that the project's servers are started from.
+/// Returns the scripts that start the project's MCP servers.
 pub fn scripts(root: &Path) -> Vec<PathBuf> {
     let mut scripts = Vec::new();
     for (_, settings) in settings_of_all(root).unwrap_or_default().into_values() {
@@ -164,7 +164,8 @@ impl Server {
     }
 }
 
-/// `root` has their settings, and `workplace` is the folder that they are to work on.
+/// Returns the servers that `spec` allows, with secrets expanded. Their settings are read from
+/// `root`, and `workplace` is the folder that they will work on.
 pub fn servers(
     root: &Path,
     workplace: &Path,
@@ -181,7 +182,8 @@ pub fn servers(
     Ok(servers)
 }
 
-/// The variables that the servers' environments and headers take in, whose values are then masked.
+/// Returns the variables that the servers' `env` and `headers` refer to, so that their values can
+/// be masked.
 pub fn secret_names(root: &Path, spec: &AgentSpec) -> Vec<String> {
     let servers = read(root, spec).unwrap_or_default();
     let values = servers
@@ -241,7 +243,7 @@ pub async fn connect(
         .iter()
         .filter(|tool| wanted.contains(&"*") || wanted.contains(&&*tool.name))
         .map(|tool| {
-            // Providers take only these characters in a tool's name.
+            // Providers accept only these characters in a tool's name.
             let offered = format!("{name}__{}", tool.name)
                 .chars()
                 .take(64)
@@ -276,7 +278,7 @@ async fn start(
     context: &AgentContext<'_>,
     server: Server,
 ) -> Result<RunningService<RoleClient, ()>, String> {
-    // Servers of the latest specification have no `initialize`, and older ones have only that.
+    // The latest specification has no `initialize` request, and older servers require it.
     let lifecycle = ClientLifecycleMode::Auto {
         preferred_versions: vec![ProtocolVersion::LATEST],
         legacy_version: Some(ProtocolVersion::LATEST_WITH_INITIALIZE),

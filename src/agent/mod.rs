@@ -1,5 +1,5 @@
-//! `super_agent`: a bounded tool loop, or a coding agent in its place. Every limit here stands in
-//! code.
+//! Runs a `super_agent` handler: a bounded tool loop, or an external coding agent. Every limit is
+//! enforced by code, not by the prompt.
 
 pub mod bounds;
 mod build_products;
@@ -43,16 +43,17 @@ use std::process::Command;
 use tokio::time::Instant;
 use toolbox::Toolbox;
 
-/// The most of a tool's result that a model gets.
+/// The most bytes of a tool's result that are passed to the model.
 const MAX_RESULT: usize = 32 << 10;
-/// The most of a call's arguments or result that the record keeps.
+/// The most bytes of a call's arguments or result that are stored.
 const MAX_RECORDED: usize = 4 << 10;
 const MAX_CALLS_IN_A_REPLY: usize = 200;
-/// This many steps in a row that bring nothing new are going in circles.
+/// The agent is stopped as stuck after this many steps in a row with no new result.
 const MAX_IDLE_STEPS: u32 = 5;
-/// apx's own, and Claude Code's. A page that one could fetch is a source for its own address.
+/// The tools of apx and Claude Code that fetch a URL. `check_links` accepts a URL that one of them
+/// fetched successfully.
 const FETCHING_TOOLS: &[&str] = &["http_get", "WebFetch"];
-/// They keep notes or hand work on, so their success shows nothing done or found.
+/// These tools only keep notes or delegate, so their success does not show that any work was done.
 const BOOKKEEPING_TOOLS: &[&str] = &[
     MEMORY_TOOL,
     "Agent",
@@ -71,14 +72,14 @@ pub struct AgentContext<'a> {
     pub spec: &'a AgentSpec,
     pub guard: Guard,
     pub project_root: PathBuf,
-    /// With a minimal environment.
+    /// How the agent's processes start. Their environment is minimal.
     pub launch: Launch,
     pub scope: &'a ProcessScope,
-    /// Where `run_shell` or the coding agent runs, unless the routine does without.
+    /// The sandbox for `run_shell` or the coding agent. `None` if the step has none.
     pub sandbox: Option<&'a Sandbox>,
-    /// For a routine with `check_links`.
+    /// Collects the URLs that the agent sees, if the routine has `check_links`.
     pub seen_links: Option<SeenLinks>,
-    /// The files that its file tools have written.
+    /// The files that the agent's file tools have written.
     pub written: &'a RefCell<BTreeSet<PathBuf>>,
     pub home: &'a Home,
     pub settings: &'a Settings,
@@ -98,9 +99,9 @@ enum Writes {
     Anything,
 }
 
-/// Why a tool gave no result. Either way the model is told, and goes on.
+/// Why a tool returned no result. In both cases the model gets the message and continues.
 enum ToolError {
-    /// A limit stood in the way.
+    /// One of the routine's limits forbids the call.
     Refused(String),
     Failed(String),
 }
@@ -108,7 +109,7 @@ enum ToolError {
 type ToolOutput = Result<String, ToolError>;
 
 impl AgentContext<'_> {
-    /// The same command in the sandbox, if there is one.
+    /// Wraps `command` in the sandbox, if there is one.
     fn confine(&self, command: Command) -> crate::error::Result<Command> {
         match self.sandbox {
             Some(sandbox) => sandbox.wrap(&command),
@@ -116,7 +117,7 @@ impl AgentContext<'_> {
         }
     }
 
-    /// Keeps what the agent said between its calls, for `apx run logs`.
+    /// Logs what the agent said between tool calls, for `apx run logs`.
     fn note_words(&self, words: &str) {
         if !words.trim().is_empty() {
             self.scope
@@ -125,8 +126,8 @@ impl AgentContext<'_> {
         }
     }
 
-    /// An agent that tried its tools and got nothing from any has done no work and seen no source,
-    /// whatever it replies.
+    /// Fails if the agent called tools and every call failed. Such an agent has done no work and
+    /// seen no source, whatever its reply claims.
     pub fn require_a_result(&self) -> Result<(), Cause> {
         let mut calls = self.recorder.calls()?;
         calls.retain(|call| !BOOKKEEPING_TOOLS.contains(&&*call.name));
@@ -162,16 +163,18 @@ impl AgentContext<'_> {
         }
     }
 
-    /// A coding agent that can change only its workspace has no effect in its intent. Its work is
-    /// still not to be repeated unasked, so the journal says that it has begun.
+    /// Records in the journal that a confined coding agent has started. It can change only its
+    /// workspace, so its intent declares no effect, but its work must still not be repeated
+    /// unasked.
     async fn begin_confined_work(&self) -> Result<(), Cause> {
         self.recorder.require_permit().await?;
         self.record(None, Writes::Files).await.map(drop)
     }
 
-    /// If the tool writes, the journal says so in the same transaction, before the tool runs.
+    /// Saves a tool call before it runs. If the tool writes, the journal records that in the same
+    /// transaction.
     async fn begin(&self, call: &mut ToolCall, writes: Writes) -> Result<(), Cause> {
-        // A coding agent has had its leave before it started.
+        // A coding agent already got its permit before it started.
         if writes != Writes::Nothing && self.spec.runtime.is_none() {
             self.recorder.require_permit().await?;
         }
@@ -179,7 +182,7 @@ impl AgentContext<'_> {
         Ok(())
     }
 
-    /// Gives the call's id, or 0 if there is none.
+    /// Saves `call` and returns its id, or 0 if `call` is `None`.
     async fn record(&self, call: Option<ToolCall>, writes: Writes) -> Result<i64, Cause> {
         let reach = match writes {
             Writes::Nothing => Reach::Nothing,
@@ -208,7 +211,7 @@ impl AgentContext<'_> {
     }
 }
 
-/// What would stop the agent's MCP servers from starting.
+/// Checks the settings of the agent's MCP servers, without starting them.
 pub fn check(root: &Path, spec: &AgentSpec, settings: &Settings) -> Result<(), String> {
     mcp::servers(root, root, spec, &settings.secrets).map(drop)
 }

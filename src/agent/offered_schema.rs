@@ -1,4 +1,5 @@
-//! A tool's schema in a form that every provider accepts. Calls are checked against the real one.
+//! Simplifies a tool's schema so that every provider accepts it. Calls are still validated against
+//! the original.
 
 use serde_json::{Map, Value, json};
 
@@ -42,7 +43,7 @@ pub fn offered_schema(real: &Value) -> Value {
     offered
 }
 
-/// OpenAI refuses an array that does not say what it holds.
+/// Adds `items` to every array schema that lacks it, because OpenAI requires it.
 fn give_arrays_items(schema: &mut Value) {
     match schema {
         Value::Object(map) => {

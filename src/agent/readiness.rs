@@ -1,5 +1,5 @@
-//! What a routine's agent needs of this machine. `routine check` and `doctor` ask it, and so does a
-//! run before any model is paid.
+//! Checks that this machine has what a routine's agent needs. `routine check` and `doctor` use
+//! this, and so does a run before it pays for any model call.
 
 use super::runtime::{NoAccount, missing_account};
 use super::{Guard, sandbox, workspace};
@@ -38,7 +38,7 @@ impl Needs {
         })
     }
 
-    /// This starts git and a sandbox, so it blocks.
+    /// Fails if a need is not met. This blocks, because it starts git and a sandbox.
     pub fn require(self) -> Result<()> {
         let guard = self.guard.complete()?;
         if self.has_workspace {
@@ -61,7 +61,8 @@ pub fn require_accounts(routine: &Routine, settings: &Settings, home: &Home) -> 
     Ok(())
 }
 
-/// A workspace holds a link, and not what lies behind it.
+/// Fails if `write_paths` names a symlink out of the project. A workspace contains only the link,
+/// not its target.
 fn require_no_link_to_write_through(guard: &Guard) -> Result<()> {
     for pattern in &guard.write_paths {
         let place = guard.source.join(glob::fixed_part(pattern));

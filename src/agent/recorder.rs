@@ -1,4 +1,4 @@
-//! The little of the store that a running step may use: its own tool calls, and its run's outbox.
+//! The part of the store that a running step may use: its own tool calls and its run's outbox.
 
 use crate::delivery::{Outbox, StepRef};
 use crate::error::Error;
@@ -10,7 +10,7 @@ use futures_util::future::LocalBoxFuture;
 use std::collections::HashMap;
 use std::rc::Rc;
 
-/// Gets a shared run its permit for an effect, or fails.
+/// Acquires a shared run's permit before an effect, or fails.
 pub type BeforeEffect = Box<dyn Fn() -> LocalBoxFuture<'static, Result<()>>>;
 
 pub struct StepRecorder {
@@ -24,7 +24,7 @@ pub struct StepRecorder {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Reach {
     Nothing,
-    /// Only the run's workspace, which a retry makes anew.
+    /// Only the run's workspace, which a retry recreates.
     Workspace,
     Anywhere,
 }
@@ -56,7 +56,7 @@ impl StepRecorder {
         Outbox::new(&self.store, Some(self.step))
     }
 
-    /// Returns at once for a run that is not shared.
+    /// Acquires the cluster's permit for an effect. Returns at once if the run is not shared.
     pub async fn require_permit(&self) -> Result<()> {
         match &self.before_effect {
             Some(acquire) => acquire().await,
@@ -71,8 +71,7 @@ impl StepRecorder {
         Ok(calls)
     }
 
-    /// How often this step has run each tool, in all its attempts since a person last retried the
-    /// run.
+    /// Counts this step's calls of each tool, over all its attempts since the last manual retry.
     pub fn call_counts(&self) -> Result<HashMap<String, u32>> {
         let db = self.store.read();
         let journal = db.journal(self.step.run)?;
@@ -91,8 +90,8 @@ impl StepRecorder {
         Ok(counts)
     }
 
-    /// Saves a tool call, and returns its id, or 0 if there is none. If it has effects, the journal
-    /// says so in the same transaction.
+    /// Saves a tool call and returns its id, or 0 if `call` is `None`. If it has effects, the
+    /// journal records that in the same transaction.
     pub async fn record(&self, call: Option<ToolCall>, reach: Reach) -> Result<i64> {
         let StepRef { run: id, attempt } = self.step;
         let lease = self.lease.clone();

@@ -1,5 +1,5 @@
-//! The addresses that a run's models were given, for `check_links`. The record keeps only the start
-//! of a tool's result, so they are noted here as they come.
+//! Collects the URLs that a run's models have seen, for `check_links`. The store keeps only the
+//! start of a tool's result, so URLs are collected as results arrive.
 
 use crate::error::{At, Result};
 use crate::text::links;
@@ -7,12 +7,13 @@ use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-/// In a run's folder, with one address a line.
+/// The file in a run's folder that lists the URLs, one per line.
 pub const FILE: &str = "links";
 
 pub struct SeenLinks {
     file: PathBuf,
-    /// The addresses that the agent has given to its tools, which may simply give them back.
+    /// The URLs that the agent passed to its tools. They do not count in a result, since a tool may
+    /// just echo them.
     typed: RefCell<BTreeSet<String>>,
 }
 
@@ -40,7 +41,7 @@ impl SeenLinks {
         crate::sys::files::append(&self.file, &lines)
     }
 
-    /// The draft's addresses that no source had.
+    /// Returns the URLs in `draft` that appeared in no source.
     pub fn unknown_in(&self, draft: &str) -> Result<BTreeSet<String>> {
         let seen = match std::fs::read_to_string(&self.file) {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => String::new(),

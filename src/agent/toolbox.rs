@@ -1,4 +1,4 @@
-//! The tools on offer, and the one gate that every call passes.
+//! The tools offered to the model, and the checks that every call must pass.
 
 use super::offered_schema::offered_schema;
 use super::{AgentContext, MAX_RESULT, ToolError, ToolOutput, Writes, built_in, mcp};
@@ -20,28 +20,29 @@ use std::process::Command;
 use std::sync::Arc;
 
 const MAX_ARGUMENT_VARIABLE: usize = 64 << 10;
-/// Repeated reads do not count as calls, so this is what bounds their share of the prompt.
+/// The most bytes of cached results that are sent again. Repeated reads do not count as calls, so
+/// only this limits how much of the prompt they fill.
 const MAX_REPEATED: usize = 64 << 10;
 
 pub struct Toolbox<'a> {
     context: &'a AgentContext<'a>,
     entries: Vec<ToolEntry<'a>>,
     servers: Vec<mcp::Connection>,
-    /// Calls that ran, by tool. Counted over the run's attempts, so that a new draft brings no new
-    /// allowance.
+    /// How many calls of each tool have run. Earlier attempts count too, so that a redraft gets no
+    /// new allowance.
     counts: HashMap<String, u32>,
-    /// Results of reads since the last write.
+    /// The cached results of reads since the last write.
     remembered: HashMap<String, String>,
     repeated_bytes: usize,
-    /// Digests of every call with its result.
+    /// A digest of each call and its result, to detect an agent that repeats itself.
     seen: HashSet<String>,
-    /// The files as the tools may use them. It is made anew after each write.
+    /// The file tools' view of the project. It is rebuilt after each write.
     files: Option<Arc<Files>>,
 }
 
 struct ToolEntry<'a> {
     offer: ToolOffer,
-    /// What its arguments must match.
+    /// The original schema, against which arguments are validated.
     schema: Value,
 
     writes: bool,
@@ -122,7 +123,7 @@ impl<'a> Toolbox<'a> {
                 context.scope.log.write(note.as_bytes());
                 schema = true.into();
             }
-            // Two names may have become one when they were cut to what providers take.
+            // Two names may collide after being shortened to the length that providers accept.
             if entries.iter().any(|entry| entry.offer.name == offer.name) {
                 offer.name = format!("{:.58}_{}", offer.name, entries.len());
             }
@@ -155,7 +156,8 @@ impl<'a> Toolbox<'a> {
             .collect()
     }
 
-    /// Grows whenever a call brings something new.
+    /// Returns the number of distinct calls and results so far. It grows while the agent makes
+    /// progress.
     pub fn known(&self) -> usize {
         self.seen.len()
     }
@@ -164,7 +166,8 @@ impl<'a> Toolbox<'a> {
         self.counts.values().sum::<u32>() >= self.context.spec.max_tool_calls
     }
 
-    /// `Err` ends the step: the call could not be recorded.
+    /// Checks, runs and records one tool call. A failed tool is an `Ok` result for the model. `Err`
+    /// means that apx itself failed, as in recording the call, and ends the step.
     pub async fn call(&mut self, call: &ToolUse, is_last_step: bool) -> Result<ToolResult, Cause> {
         let context = self.context;
         let mut row = context.new_call(&call.name, &call.arguments);
@@ -315,8 +318,8 @@ impl<'a> Toolbox<'a> {
             }
             ToolSource::BuiltIn if entry.offer.name == "run_shell" => {
                 let mut launch = context.launch.clone();
-                // The default shell is for scripts that nobody watches. A model reads each result,
-                // and writes for sh.
+                // Use plain `sh`. The strict default shell is for unattended scripts, but a model
+                // writes for `sh` and reads each result.
                 launch.shell.get_or_insert_with(|| "sh".into());
                 let command = launch.shell(arguments["command"].as_str().unwrap_or_default());
                 let command = command.and_then(|command| {

@@ -1,5 +1,5 @@
-//! What a type of channel must say: how a text is cut, how one part is sent, and what a failure
-//! proves. `send` keeps the order, and `sender` does the waiting and settling.
+//! The interface of a channel type: how it splits a text, how it sends one part, and what a failure
+//! proves. `send` keeps the parts in order, and `sender` retries them and resolves lost answers.
 
 use super::message::{Attachment, Message};
 use crate::pipeline::Remedy;
@@ -11,7 +11,7 @@ use futures_util::future::LocalBoxFuture;
 use jiff::SignedDuration;
 use reqwest::Url;
 
-/// The keys that every type has.
+/// The config keys that every channel type accepts.
 pub const COMMON: &[Key] = &[
     Key::new("type", Words),
     Key::new("url", Words),
@@ -25,12 +25,13 @@ pub struct Type {
     pub open: fn(&ChannelConfig) -> Parsed<Box<dyn Channel>>,
 }
 
-/// A channel that needs no entry under `channels`, because other settings describe it. It has the
-/// name of its type.
+/// A channel that needs no entry under `channels`, because other settings describe it. It is named
+/// after its type.
 pub struct Implicit {
     pub name: &'static str,
     pub is_set_up: fn(&Settings) -> bool,
-    /// The second argument is a place that the sender chose, for when the settings name none.
+    /// Opens the channel. The second argument is a chat that the sender chose, if any. With it, the
+    /// channel opens even if the settings name no chat.
     pub open: fn(&Settings, Option<&str>) -> Opening,
 }
 
@@ -41,15 +42,16 @@ pub trait Channel {
     /// The server's address, which may be a secret.
     fn server(&self) -> &str;
 
-    /// The chat, room or address that people are shown. It is never a secret.
+    /// The chat, room or address to show to people. It is never a secret.
     fn place(&self) -> String;
 
-    /// What the outbox knows the destination by, if that is not the channel's name.
+    /// The destination's identity in the outbox. `None` means that the channel's name is used.
     fn identity(&self) -> Option<String> {
         None
     }
 
-    /// The same channel at another chat or thread. `None` for a type that has only one place.
+    /// Points the channel at another chat or thread. Returns `None` if the type does not support
+    /// that.
     fn redirect(
         self: Box<Self>,
         _chat: Option<&str>,
@@ -58,16 +60,15 @@ pub trait Channel {
         None
     }
 
-    /// Another digest under which an earlier release may have kept this message. See
-    /// `store::legacy`.
+    /// The digest under which an earlier release may have stored this message. See `store::legacy`.
     fn former_digest(&self, _: &Message) -> Option<String> {
         None
     }
 
-    /// The largest file that it takes, in bytes. `None` if it takes none.
+    /// The largest file that the channel accepts, in bytes. `None` if it cannot carry files.
     fn file_limit(&self) -> Option<u64>;
 
-    /// The message's text, rendered, in pieces that each fit a request.
+    /// Renders the message's text, and splits it into pieces that each fit one request.
     fn split(&self, message: &Message) -> Result<Vec<Text>, String>;
 
     /// Whether one request carries all parts of a message, as a mail does.
@@ -75,8 +76,8 @@ pub trait Channel {
         false
     }
 
-    /// Does whatever can be repeated without harm, such as connecting or uploading, and gives the
-    /// request that delivers. That is started only once the outbox has its intent.
+    /// Does the work that is safe to repeat, such as connecting or uploading, and returns the
+    /// future that delivers. The caller awaits that only after the outbox has recorded the intent.
     fn prepare<'a>(
         &'a self,
         part: &'a Outgoing<'a>,
@@ -86,7 +87,8 @@ pub trait Channel {
         Remedy::None
     }
 
-    /// For `Remedy::ReadBack`: the receipt of the part with this key, if it is found.
+    /// Looks up the part with this key at the service, and returns its receipt if it is found. This
+    /// is used for `Remedy::ReadBack`.
     fn read_back<'a>(&'a self, _key: &'a str) -> LocalBoxFuture<'a, Option<Receipt>> {
         Box::pin(async { None })
     }
@@ -94,7 +96,7 @@ pub trait Channel {
 
 pub type Sending<'a> = LocalBoxFuture<'a, Result<Receipt, Failure>>;
 
-/// For a channel that has nothing to prepare.
+/// Implements `Channel::prepare` for a channel that has nothing to prepare.
 pub fn at_once<'a>(
     request: impl Future<Output = Result<Receipt, Failure>> + 'a,
 ) -> LocalBoxFuture<'a, Result<Sending<'a>, Failure>> {
@@ -104,7 +106,7 @@ pub fn at_once<'a>(
 #[derive(Debug, Default, PartialEq)]
 pub struct Text {
     pub body: String,
-    /// For a service that takes HTML beside or in place of `body`.
+    /// The text as HTML, for a service that takes it in addition to `body` or instead of it.
     pub html: Option<String>,
 }
 
@@ -119,22 +121,22 @@ pub enum Piece {
     File(Attachment),
 }
 
-/// One part, on its way.
+/// One part that is being sent.
 pub struct Outgoing<'a> {
     pub message: &'a Message,
     pub piece: &'a Piece,
     pub is_last: bool,
-    /// 32 hex digits, the same for this part in every try of its run.
+    /// The idempotency key: 32 hex digits that stay the same for this part throughout its run.
     pub key: String,
-    /// `Channel::place`, or where that has moved to.
+    /// The value of `Channel::place`, or the new id if that chat has moved.
     pub place: String,
 }
 
 #[derive(Default)]
 pub struct Receipt {
-    /// The service's id for what arrived.
+    /// The service's id for the delivered part.
     pub id: Option<String>,
-    /// The place has moved, and the part went here.
+    /// The chat's new id, if it has moved and the part was delivered there.
     pub moved_to: Option<String>,
     pub note: Option<String>,
 }
@@ -148,14 +150,14 @@ impl Receipt {
     }
 }
 
-/// Sorted by what it proves.
+/// Why a request failed, classified by what that proves about delivery.
 #[derive(Debug)]
 pub enum Failure {
     /// No request left this machine.
     Unreachable(String),
-    /// The service said no for now, perhaps with how long to wait.
+    /// The service refused for now. It may have said how long to wait.
     Busy(String, Option<SignedDuration>),
-    /// The service said no.
+    /// The request was refused, and repeating it will not help.
     Refused(String),
     /// The request may have been carried out.
     Lost(String),
@@ -199,7 +201,8 @@ impl ChannelConfig<'_> {
             .is_some()
     }
 
-    /// From `url` or `url_env`. Its scheme is that of `example`, with or without the last `s`.
+    /// Reads the address from `url` or `url_env`. Its scheme must be that of `example`, with or
+    /// without the final `s`.
     pub fn url(&self, example: &str) -> Parsed<Url> {
         let problem = |text: String| self.fields.problem("url", text);
         let text = match (self.fields.get("url", Node::text)?, self.secret("url_env")?) {
@@ -223,7 +226,7 @@ impl ChannelConfig<'_> {
             .ok_or_else(|| problem(format!("its address is not like {example}")))
     }
 
-    /// As `url`, for a service that has an address of its own.
+    /// Like `url`, but with a default address.
     pub fn url_or(&self, default: &str) -> Parsed<Url> {
         if self.has_url() {
             self.url(default)
@@ -232,7 +235,7 @@ impl ChannelConfig<'_> {
         }
     }
 
-    /// The token and the channel of a bot, for a service that also has webhooks.
+    /// Returns a bot's token and channel, or `None` if the config describes a webhook.
     pub fn bot(&self) -> Parsed<Option<(String, String)>> {
         match self.secret("token_env")? {
             Some(token) => Ok(Some((token, self.text("channel")?))),

@@ -1,4 +1,4 @@
-//! Discord, through a webhook or as a bot. Only a bot has a key that is taken once.
+//! Discord, through a webhook or as a bot. Only a bot can use an idempotency key.
 
 use super::channel::{
     COMMON, Channel, ChannelConfig, Failure, Outgoing, Piece, Receipt, Sending, TOKEN, Text, Type,
@@ -95,12 +95,12 @@ impl Markup for Markdown {
 
     fn escape(&self, text: &str, marks: &[Mark]) -> String {
         if marks.iter().any(Mark::is_code) {
-            // Code has no escapes, so a space of no width keeps backticks from ending it.
+            // Code has no escapes, so a zero-width space keeps backticks from ending it.
             return text.replace('`', "`\u{200b}");
         }
         let mut out = String::new();
         for word in text.split_inclusive(char::is_whitespace) {
-            // A backslash in an address would become part of it.
+            // URLs are not escaped, because the backslash would become part of them.
             let is_address = (word.starts_with("https://") || word.starts_with("http://"))
                 && !word.contains(['<', '[', ']']);
             for (at, c) in word.char_indices() {
@@ -178,7 +178,7 @@ impl Channel for Discord {
         at_once(self.post(part))
     }
 
-    /// Discord says only that a nonce holds for "a few minutes".
+    /// The window is short, because Discord promises only that a nonce lasts "a few minutes".
     fn remedy(&self, _: &Piece) -> Remedy {
         match &self.token {
             Some(token) => Remedy::SameKey {

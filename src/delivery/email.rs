@@ -1,5 +1,5 @@
-//! E-mail over SMTP. Nothing is delivered before the mail's own bytes, so all up to those is only
-//! preparation.
+//! E-mail over SMTP. Nothing is delivered until the mail's content is sent, so every command before
+//! that counts as preparation.
 
 use super::channel::{
     COMMON, Channel, ChannelConfig, Failure, Outgoing, Piece, Receipt, Sending, Text, Type,
@@ -31,7 +31,7 @@ const KEYS: &[Key] = &[
     Key::new("from", Shape::Text).required("me@example.org"),
     Key::new("to", Shape::List(&Shape::Text)),
 ];
-/// Encoded, this is the 25 MB that most servers take.
+/// After base64 encoding, this is the 25 MB that most servers accept.
 const MAX_BYTES: u64 = 18 << 20;
 
 struct Email {
@@ -89,7 +89,8 @@ fn open(config: &ChannelConfig) -> Parsed<Box<dyn Channel>> {
     }))
 }
 
-/// What the server's own answer proves. `otherwise` is for a connection that broke.
+/// Classifies an SMTP error by the server's reply. `otherwise` is used if there was no reply, as
+/// when the connection broke.
 fn failure(error: SmtpError, otherwise: fn(String) -> Failure) -> Failure {
     let cause = format!("the mail server: {error}");
     if error.is_transient() {
@@ -148,7 +149,8 @@ impl Email {
             .map_err(|error| Failure::Refused(error.to_string()))
     }
 
-    /// Up to the server's leave to send the mail. One refused recipient stops it for all.
+    /// Runs the SMTP dialogue until the server accepts `DATA`. If one recipient is refused, the
+    /// mail goes to nobody.
     async fn begin(&self) -> Result<AsyncSmtpConnection, SmtpError> {
         let host = web::host(&self.server).trim_matches(['[', ']']).to_owned();
         let has_tls = self.server.scheme() == "smtps";
@@ -186,7 +188,7 @@ impl Email {
 }
 
 async fn finish(mut connection: AsyncSmtpConnection, mail: Vec<u8>) -> Result<Receipt, Failure> {
-    // Servers scan a mail before they answer, and a short wait would make needless doubt.
+    // Servers scan a mail before they answer, so a short timeout would leave delivery in doubt.
     let answer = clock::timeout(MINUTE * 8, connection.message(&mail)).await;
     let answer = answer.ok_or_else(|| Failure::Lost("the mail server did not answer".into()))?;
     let answer = answer.map_err(|error| failure(error, Failure::Lost))?;

@@ -3,8 +3,8 @@
 use crate::delivery::markup::tag_name;
 use crate::delivery::styled::{Mark, Styled};
 
-/// Reads the tags that Telegram knows, so that they can be closed and opened again at a cut. The
-/// rest is text.
+/// Parses the tags that Telegram supports, so that they can be closed and reopened where the
+/// message is split. Everything else is text.
 pub fn read(mut source: &str, out: &mut Styled) {
     const KNOWN: &[&str] = &[
         "b",

@@ -1,4 +1,4 @@
-//! Any server that takes JSON.
+//! A channel that posts JSON to any HTTP server.
 
 use super::channel::{
     COMMON, Channel, ChannelConfig, Failure, Outgoing, Piece, Receipt, Sending, Text, Type, at_once,
@@ -26,7 +26,7 @@ const KEYS: &[Key] = &[
 struct Http {
     url: Url,
     headers: Vec<(String, String)>,
-    /// The user's word that the server takes each `Idempotency-Key` once.
+    /// Whether the user has declared that the server deduplicates by `Idempotency-Key`.
     is_idempotent: bool,
 }
 
@@ -54,7 +54,7 @@ impl Http {
             "routine": message.routine,
             "run": message.run,
         });
-        // The header's value is a structured string, which has quotes.
+        // This header is a structured-field string, so its value is quoted.
         let mut request = web::request(Method::POST, self.url.clone())?
             .header("idempotency-key", format!("\"{}\"", part.key));
         for (name, value) in &self.headers {

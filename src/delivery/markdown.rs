@@ -1,16 +1,17 @@
-//! Reads a model's Markdown. Its HTML is text, its images are links, and only web links are links.
+//! Parses a model's Markdown. Raw HTML stays literal text, images become links, and only HTTP and
+//! HTTPS links are kept.
 
 use super::styled::{Mark, Styled};
 use pulldown_cmark::{Event, Options, Parser, Tag, TagEnd};
 
-/// A longer address would not fit a part beside its text, so it is written out as text.
+/// A longer URL might not fit in one part with its link text, so it is written out as plain text.
 const MAX_ADDRESS: usize = 1500;
 
 struct MarkdownReader<'a> {
     out: &'a mut Styled,
-    /// For each open tag, what its end must do.
+    /// What to do at the end of each open tag.
     open: Vec<Closing>,
-    /// For each open list, the number of its next item.
+    /// The next item number of each open list, or `None` for a bulleted list.
     lists: Vec<Option<u64>>,
     is_after_bullet: bool,
 }
@@ -118,7 +119,7 @@ impl MarkdownReader<'_> {
             }
             _ => return Closing::Nothing,
         };
-        // No service nests a mark in one of its own kind.
+        // No service supports a mark nested in another of the same kind.
         if self
             .out
             .marks

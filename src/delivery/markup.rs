@@ -2,13 +2,13 @@
 
 use super::styled::{Mark, Markup};
 
-/// No marks. A link's address follows its text.
+/// Plain text with no marks. A link's address follows its text.
 pub struct Plain;
 
-/// HTML in which a line break is one, as in Telegram's.
+/// HTML in which a newline is a line break, as in Telegram.
 pub struct Tags;
 
-/// HTML as a browser shows it.
+/// HTML for a browser, in which line breaks and repeated spaces must be explicit.
 pub struct Html;
 
 pub fn entities(text: &str) -> String {

@@ -1,4 +1,5 @@
-//! Matrix. A transaction id is taken once, so a part whose answer was lost can be sent again.
+//! Matrix. The server deduplicates by transaction id, so a part whose answer was lost can be sent
+//! again.
 
 use super::channel::{
     COMMON, Channel, ChannelConfig, Failure, Outgoing, Piece, Receipt, Sending, TOKEN, Text, Type,
@@ -23,7 +24,7 @@ const KEYS: &[Key] = &[
     Key::new("room", Shape::Text).required("\"!abc:example.org\""),
     TOKEN,
 ];
-/// An event has 65,536 bytes, of which the server needs some for itself.
+/// An event may have at most 65,536 bytes, including the fields that the server adds.
 const MAX_BYTES: usize = 60_000;
 
 struct Matrix {
@@ -88,7 +89,7 @@ impl Matrix {
     }
 
     async fn put(&self, mut content: Value, key: &str) -> Result<Receipt, Failure> {
-        // Without this, a client looks for `@room` and names in the text.
+        // Without this, clients treat `@room` and names in the text as mentions.
         content["m.mentions"] = json!({});
         let path = [
             "_matrix",
@@ -149,7 +150,7 @@ impl Channel for Matrix {
         })
     }
 
-    /// Synapse forgets an id after 24 hours, and knows it only for the device that sent it.
+    /// Synapse remembers a transaction id for 24 hours, and only for the device that sent it.
     fn remedy(&self, _: &Piece) -> Remedy {
         Remedy::SameKey {
             within: HOUR * 23,

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
 
 pub const MAX_TEXT: usize = 4 << 20;
-/// No type of channel takes more.
+/// The largest file that any channel type accepts.
 const MAX_FILE: u64 = 50 << 20;
 const MAX_TITLE: usize = 200;
 
@@ -17,7 +17,7 @@ string_enum!(#[derive(Default)] Format {
     #[default]
     Plain = "plain",
     Markdown = "markdown",
-    /// Telegram's own.
+    /// Telegram's subset of HTML.
     Html = "html",
 });
 
@@ -28,12 +28,13 @@ pub struct Message {
     pub title: Option<String>,
     pub format: Format,
     pub files: Vec<Attachment>,
-    /// Its refusal does not fail the run.
+    /// Whether the run may still succeed if this message is refused.
     pub is_optional: bool,
-    /// Of the run that sends it.
+    /// The routine of the run that sends the message.
     pub routine: Option<String>,
     pub run: Option<String>,
-    /// For Telegram: no sound, and a keyboard under the last part.
+    /// Sends without sound. This and `buttons`, a keyboard under the last part, are only for
+    /// Telegram.
     pub is_silent: bool,
     pub buttons: Option<serde_json::Value>,
 }
@@ -43,7 +44,7 @@ pub struct Attachment {
     pub name: String,
     pub size: u64,
     pub sha256: String,
-    /// Within a run, the outbox's copy.
+    /// Where the file is read from. Within a run, this is the outbox's copy.
     #[serde(skip)]
     pub path: PathBuf,
 }
@@ -56,13 +57,13 @@ impl Message {
         }
     }
 
-    /// On one line, so that it can start no header.
+    /// Returns the title as a single line, so that it cannot inject a header.
     pub fn title(&self) -> Option<String> {
         let title = self.title.as_ref()?.replace('\r', " ");
         Some(text::excerpt(&title, MAX_TITLE)).filter(|title| !title.is_empty())
     }
 
-    /// The text alone, for a service that has a place for the title.
+    /// Returns the text without the title, for a service that has a separate title field.
     pub(super) fn body(&self) -> Styled {
         self.styled_after(Styled::default())
     }
@@ -83,7 +84,8 @@ impl Message {
             Format::Markdown => markdown::read(&source, &mut styled),
             Format::Html => html::read(&source, &mut styled),
         }
-        // Markup that shows nothing is more likely text that was not meant as markup.
+        // If the markup renders as nothing, it was probably not meant as markup, so send it as
+        // text.
         if styled.text[start..].trim().is_empty() {
             styled.push_unmarked(&source)
         } else {
@@ -92,7 +94,7 @@ impl Message {
         styled
     }
 
-    /// What the outbox knows it by, at one destination.
+    /// Returns the digest that identifies this message and destination in the outbox.
     pub(super) fn digest(&self, destination: &str) -> String {
         let files: Vec<_> = self
             .files
@@ -113,7 +115,7 @@ impl Message {
 }
 
 impl Attachment {
-    /// Gives its bytes too, for the caller to look at.
+    /// Reads a file as an attachment. Also returns its bytes, for the caller to inspect.
     pub fn of(path: &Path) -> Result<(Self, Vec<u8>)> {
         let size = path.metadata().at("read", path)?.len();
         if size > MAX_FILE {

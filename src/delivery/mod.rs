@@ -1,4 +1,4 @@
-//! The channels through which apx itself sends, and the one loop that sends through them all.
+//! The channels through which apx itself sends messages, and the send loop that they all share.
 
 mod channel;
 mod discord;

@@ -1,4 +1,4 @@
-//! ntfy. It has no idempotency, so each part carries a tag by which it can be found again.
+//! ntfy. It has no idempotency keys, so each part carries a tag by which it can be found again.
 
 use super::channel::{
     COMMON, Channel, ChannelConfig, Failure, Outgoing, Piece, Receipt, Sending, TOKEN, Text, Type,
@@ -17,7 +17,7 @@ pub const TYPE: Type = Type {
     keys: &[COMMON, &[TOKEN]],
     open,
 };
-/// From 4,096 bytes on, the server turns a text into a file.
+/// The server turns a text of 4,096 bytes or more into an attachment.
 const MAX_BYTES: usize = 4095;
 
 struct Ntfy {
@@ -54,7 +54,8 @@ impl Ntfy {
         })
     }
 
-    /// All but the text goes in the query, which leaves no header for a text to start.
+    /// Publishes a part. The metadata goes in the query string, so that no text can inject a
+    /// header.
     async fn publish(&self, part: &Outgoing<'_>) -> Result<Receipt, Failure> {
         let request = self.request(Method::POST, self.topic.clone())?;
         let request = request.query(&[

@@ -1,4 +1,4 @@
-//! One step's view of its run's outbox. Outside a run there is none, and nothing is remembered.
+//! One step's view of its run's outbox. Outside a run there is no outbox, and nothing is recorded.
 
 use super::message::Message;
 use super::target::Target;
@@ -22,7 +22,7 @@ pub struct StepRef {
 pub struct Outbox<'a> {
     pub(super) store: &'a Store,
     pub step: Option<StepRef>,
-    /// Makes this run's keys differ from every other's.
+    /// Makes this run's idempotency keys differ from those of every other run.
     nonce: String,
 }
 
@@ -30,7 +30,7 @@ pub struct Outbox<'a> {
 #[derive(Serialize, Deserialize)]
 pub(super) struct Stored {
     pub target: Target,
-    /// What the target stood for. `None` if it could not be opened.
+    /// The destination that the target resolved to. `None` if the message was refused before that.
     pub identity: Option<String>,
     pub message: Message,
 }
@@ -51,7 +51,7 @@ impl<'a> Outbox<'a> {
         })
     }
 
-    /// The key by which a service knows the part.
+    /// Returns the idempotency key that is sent to the service with this part.
     pub(super) fn key(&self, part: &Part) -> String {
         let content = part.detail.content.as_deref().unwrap_or_default();
         text::sha256(format!(
@@ -83,8 +83,9 @@ impl<'a> Outbox<'a> {
         })
     }
 
-    /// Whether this step has already sent another form of the message to the destination, which is
-    /// known by its identity, or by its place if the message itself was not kept.
+    /// Whether this step has already sent a different version of the message to this destination.
+    /// Destinations are compared by `identity`, or by `place` if the earlier message was not
+    /// stored.
     pub(super) fn has_sent_another_form(
         &self,
         digest: &str,
@@ -111,7 +112,8 @@ impl<'a> Outbox<'a> {
         Ok(false)
     }
 
-    /// The message with copies of its files, which nothing that the routine does later can change.
+    /// Copies the message's files into the outbox, so that the routine cannot change them later.
+    /// Returns the message with the paths of the copies.
     pub(super) fn keep_files(&self, message: &Message) -> Result<Message> {
         let mut kept = message.clone();
         let Some(step) = self.step else {
@@ -127,8 +129,8 @@ impl<'a> Outbox<'a> {
         Ok(kept)
     }
 
-    /// Writes messages with their parts, in one transaction. Gives each one's parts as they now
-    /// stand, with whatever an earlier try has done.
+    /// Stores messages and their parts in one transaction. Returns the current parts of each
+    /// message, including the progress of earlier tries.
     pub(super) async fn add(
         &self,
         messages: Vec<(Option<Stored>, Vec<Part>)>,
@@ -154,8 +156,8 @@ impl<'a> Outbox<'a> {
             .await
     }
 
-    /// Records progress on the parts that one request carries, and brings them up to date. Says
-    /// false if another sender has got there first.
+    /// Records progress on the parts that one request carries, and refreshes `parts` from the
+    /// store. Returns false if another sender got there first.
     pub(super) async fn advance(&self, parts: &mut [Part], progress: PartProgress) -> Result<bool> {
         let Some(StepRef { run, .. }) = self.step else {
             return Ok(parts.iter_mut().all(|part| part.advance(progress.clone())));
@@ -185,8 +187,8 @@ impl<'a> Outbox<'a> {
         Ok(is_ours)
     }
 
-    /// For a bare send: the message that an earlier try of it has begun to send. That one is
-    /// finished, whatever has since become of the files that it was made from.
+    /// Returns the message that an earlier try of this bare send has begun to send. That message
+    /// must be finished, even if the files that it was made from have since changed.
     pub fn begun_message(&self) -> Result<Option<Message>> {
         let Some(step) = self.step else {
             return Ok(None);
@@ -199,7 +201,7 @@ impl<'a> Outbox<'a> {
         }
     }
 
-    /// The messages that this step's command left, oldest first.
+    /// Returns the messages that this step's command left unsent, oldest first.
     pub(super) fn left_by_command(&self) -> Result<Vec<Stored>> {
         let step = self
             .step
@@ -233,8 +235,8 @@ impl<'a> Outbox<'a> {
         Ok(Some(stored))
     }
 
-    /// Records a message that cannot even be kept, so that a script which goes on does not hide it.
-    /// Gives the error to report.
+    /// Records the failure of a message that could not even be stored, so that a script which
+    /// ignores the error cannot hide it. Returns the error to report.
     pub async fn refuse(
         &self,
         targets: &[Target],

@@ -1,4 +1,4 @@
-//! The one loop that sends: each target beside the others, and each one's parts in order.
+//! The send loop. Targets are served concurrently, and each target's parts are sent in order.
 
 use super::channel::{Outgoing, Piece};
 use super::message::{MAX_TEXT, Message};
@@ -14,28 +14,28 @@ use crate::text;
 /// What became of a message at one target.
 pub struct SendReport {
     pub channel: String,
-    /// Its chat, room or address.
+    /// The target's chat, room or address.
     pub place: String,
     pub parts: Vec<Part>,
     /// How many of the parts had gone out earlier in this run.
     pub already_sent: usize,
-    /// A lost answer is `Error::NeedsPerson`. Any other error means that its part did not arrive.
+    /// A lost answer is `Error::NeedsPerson`. Any other error means that the part did not arrive.
     pub failure: Option<Error>,
 }
 
-/// A message as one channel takes it.
+/// A message rendered and split for one channel.
 struct Rendered<'a> {
     target: &'a Target,
     opened: Opened,
     pieces: Vec<Piece>,
 }
 
-/// Under which key the store remembers where a chat of this type has moved to.
+/// Returns the store's key for the new id of a chat that has moved.
 pub fn moved_key(kind: &str, place: &str) -> String {
     format!("{kind}.moved.{place}")
 }
 
-/// The parts that a target would get, for people.
+/// Returns the parts that a target would get, in a form for people to read.
 pub fn preview(
     settings: &Settings,
     target: &Target,
@@ -53,8 +53,8 @@ pub fn preview(
         .collect())
 }
 
-/// Sends nothing unless every target can take the message. After that, one that fails stops no
-/// other.
+/// Sends a message to all targets. Nothing is sent unless every target can take it. After that, a
+/// failure at one target does not stop the others.
 pub async fn send(
     outbox: &Outbox<'_>,
     settings: &Settings,
@@ -104,7 +104,7 @@ pub async fn send_one(
     report.failure.take().map_or(Ok(report), Err)
 }
 
-/// Sends what a command that has done its own work left in the outbox.
+/// Sends the messages that a command left in the outbox, without running the command again.
 pub async fn resend(outbox: &Outbox<'_>, settings: &Settings) -> Result<Vec<SendReport>> {
     let mut reports = Vec::new();
     for Stored {
@@ -113,7 +113,8 @@ pub async fn resend(outbox: &Outbox<'_>, settings: &Settings) -> Result<Vec<Send
         message,
     } in outbox.left_by_command()?
     {
-        // The script may have chosen its chat or its bot by a variable of its own.
+        // The script may have set its own chat or bot variables, so check that the target still
+        // resolves to the same destination.
         let now = Rendered::new(settings, &target, &message)
             .map_err(Error::Failed)?
             .identity();
@@ -132,7 +133,7 @@ pub async fn resend(outbox: &Outbox<'_>, settings: &Settings) -> Result<Vec<Send
     Ok(reports)
 }
 
-/// Keeps a message that was not tried, so that a retry can send it once its cause is mended.
+/// Stores a message that was never tried, so that a retry can send it once the cause is fixed.
 async fn keep_untried(
     outbox: &Outbox<'_>,
     targets: &[Target],
@@ -143,7 +144,8 @@ async fn keep_untried(
         let detail = PartDetail {
             channel: target.name.clone(),
 
-            // One target's fault has kept it from the others too, which is more than was optional.
+            // With several targets, one target's fault has stopped the message for all of them.
+            // `is_optional` does not excuse that.
             is_optional: message.is_optional && targets.len() == 1,
             error: Some(cause.clone()),
             ..PartDetail::default()
@@ -211,7 +213,7 @@ impl<'a> Rendered<'a> {
             .unwrap_or_else(|| self.target.name.clone())
     }
 
-    /// What goes into the outbox before the first part is sent.
+    /// Builds the outbox entry that is stored before the first part is sent.
     fn entry(&self, outbox: &Outbox, message: &Message) -> Result<(Option<Stored>, Vec<Part>)> {
         let digest = match self.opened.channel.former_digest(message) {
             Some(former) if outbox.knows(&former)? => former,

@@ -1,13 +1,14 @@
-//! Within a run, a text of `apx send` may come from a model or a stranger, and must not be obeyed.
-//! A text is one word, so no option that is one word may choose a file or a recipient.
+//! Guards `apx send` against option injection. Within a run, its text may come from a model or a
+//! stranger. The text is a single argument, so no single argument, such as `--file=PATH`, may
+//! choose a file or a recipient.
 
 use crate::text;
 
 /// The options of `apx send` and `apx telegram send` whose value may start with a dash.
 const TAKE_ANY_VALUE: &[&str] = &["--title"];
 
-/// Why a run may not call apx with these arguments. `None` too if they are no send. `texts` are
-/// what the run has gathered or written.
+/// Returns why a run may not call apx with these arguments, or `None` if it may or they are not a
+/// send. `texts` are what the run has gathered or written.
 pub fn refusal(arguments: &[String], texts: &[String]) -> Option<String> {
     let mut words = after_send(arguments)?.iter();
     while let Some(word) = words.next() {
@@ -37,7 +38,7 @@ pub fn refusal(arguments: &[String], texts: &[String]) -> Option<String> {
     None
 }
 
-/// Whether a word has the form of a long option. A rule such as `--- a ---` has not.
+/// Whether `word` looks like a long option. A divider such as `--- a ---` does not.
 pub fn is_option(word: &str) -> bool {
     word.strip_prefix("--").is_some_and(|name| {
         name.starts_with(char::is_alphabetic) && !name.contains(char::is_whitespace)

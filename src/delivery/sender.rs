@@ -1,5 +1,5 @@
-//! Sees one part to its channel. A request is repeated only if it provably was not accepted, or if
-//! its key makes that harmless.
+//! Delivers one part to its channel. A request is repeated only if it provably was not accepted, or
+//! if its idempotency key makes that harmless.
 
 use super::channel::{Channel, Failure, Outgoing, Receipt};
 use super::outbox::Outbox;
@@ -13,20 +13,20 @@ use jiff::SignedDuration;
 const TRIES_WHEN_BUSY: u32 = 6;
 const MAX_RETRY_AFTER: SignedDuration = SignedDuration::from_mins(5);
 
-/// A part, and what it takes to send it.
+/// A part, with everything needed to send it.
 pub(super) struct Sender<'a> {
     pub outbox: &'a Outbox<'a>,
     pub settings: &'a Settings,
     pub channel: &'a dyn Channel,
     pub outgoing: Outgoing<'a>,
-    /// The rows of what its request carries. The first stands for all.
+    /// The outbox rows that one request carries. They advance together, so only the first is read.
     pub parts: &'a mut [Part],
-    /// Where the store remembers that the place has moved.
+    /// The store's key for the chat's new id, in case it moves.
     pub moved_key: &'a str,
 }
 
 impl Sender<'_> {
-    /// Goes on until the part has arrived, or nothing more can be done for it.
+    /// Retries until the part has arrived, or nothing more can be done for it.
     pub async fn send_until_done(mut self) -> Result<()> {
         let mut failures = 0;
         loop {
@@ -49,12 +49,12 @@ impl Sender<'_> {
         self.parts[0].plan(&self.channel.remedy(self.outgoing.piece), clock::now())
     }
 
-    /// `None` gives up.
+    /// Returns how long to wait before the next try, or `None` to give up.
     fn wait_after(&self, failure: &Failure, failures: u32) -> Option<SignedDuration> {
         let tries = http::connect_tries(self.channel.server());
         match failure {
             Failure::Unreachable(_) if failures < tries => Some(time::backoff(failures)),
-            // The first look after a lost answer comes soon, since most are lost by one connection.
+            // Most lost answers are one broken connection, so the first follow-up comes soon.
             Failure::Lost(_) if failures == 1 => Some(time::SECOND / 4),
             Failure::Lost(_) if failures <= tries => Some(time::backoff(failures - 1)),
             Failure::Busy(_, told) if failures < TRIES_WHEN_BUSY => {
@@ -65,7 +65,8 @@ impl Sender<'_> {
         }
     }
 
-    /// The outer error is the outbox's own.
+    /// Makes one try. Returns `Ok(Err(_))` if the channel failed, and `Err` if the outbox could not
+    /// be written.
     async fn try_once(&mut self) -> Result<Result<(), Failure>> {
         let from = self.parts[0].status;
         let sending = match self.channel.prepare(&self.outgoing).await {
@@ -80,7 +81,7 @@ impl Sender<'_> {
             at: clock::now(),
             login: self.channel.remedy(self.outgoing.piece).login(),
         };
-        // Preparing may have taken longer than the key holds.
+        // Plan again, because the idempotency key may have expired during preparation.
         if self.plan() != PartPlan::Send
             || !self
                 .outbox
@@ -125,7 +126,7 @@ impl Sender<'_> {
             ));
             destination.clone_from(&place);
             let key = self.moved_key.to_owned();
-            // If this is not kept, the next message is told of the move again.
+            // If this write fails, the next message just discovers the move again.
             let _ = self
                 .outbox
                 .store
@@ -151,7 +152,8 @@ impl Sender<'_> {
         })
     }
 
-    /// A server may quote the path that it was asked for, which in a webhook is the secret.
+    /// Returns a failure's message with secrets masked. A server may quote the request's path, and
+    /// a webhook's path is its secret.
     fn cause(&self, failure: &Failure) -> String {
         let segments = self
             .channel

@@ -78,7 +78,7 @@ impl Markup for Mrkdwn {
         }
     }
 
-    /// With no `<`, a text can mention nobody.
+    /// Escapes `<` among others, so that a text cannot mention anyone.
     fn escape(&self, text: &str, marks: &[Mark]) -> String {
         if marks.iter().any(|mark| matches!(mark, Mark::Link(_))) {
             entities(text).replace('\n', " ")
@@ -150,7 +150,7 @@ impl Channel for Webhook {
     }
 }
 
-/// The API says no under HTTP 200.
+/// Calls Slack's API, which reports errors in the body of an HTTP 200.
 async fn call(request: RequestBuilder) -> Result<Value, Failure> {
     let answer = web::exchange(request).await?.accepted()?;
     match answer.json["error"].as_str() {
@@ -184,7 +184,7 @@ impl Bot {
         })
     }
 
-    /// Gives the file's id. Nobody sees it until it is shared.
+    /// Uploads a file and returns its id. Nobody sees the file until it is shared.
     async fn upload(&self, file: &Attachment) -> Result<String, Failure> {
         let query = [("filename", &file.name), ("length", &file.size.to_string())];
         let place = call(

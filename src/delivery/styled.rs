@@ -1,12 +1,12 @@
-//! Text with marks, such as bold, that is cut into parts and written in each service's markup.
-//! Marks are closed and opened again at a cut.
+//! Text with marks, such as bold, that can be split into parts and rendered in each service's
+//! markup. Marks are closed and reopened at each split.
 
 use std::ops::Range;
 use std::sync::Arc;
 
-/// More parts than this are refused, so cutting stops at the next one.
+/// A message with more parts is refused, so splitting stops at one part beyond this.
 pub const MAX_PARTS: usize = 100;
-/// Deeper marks are left out, so that a stretch costs no more however deep it lies.
+/// Marks nested deeper than this are dropped, which bounds the cost of each `Stretch`.
 const MAX_DEPTH: usize = 8;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -25,9 +25,9 @@ pub enum Mark {
 /// One service's way to write marks.
 pub trait Markup {
     fn open(&self, mark: &Mark) -> String;
-    /// `text` is what the mark was around.
+    /// Closes a mark. `text` is the text that it enclosed.
     fn close(&self, mark: &Mark, text: &str) -> String;
-    /// Keeps text from being read as markup. `marks` are those around it.
+    /// Escapes text so that it is not read as markup. `marks` are those that enclose it.
     fn escape(&self, text: &str, marks: &[Mark]) -> String;
 }
 
@@ -99,7 +99,7 @@ impl Styled {
             .any(|stretch| !stretch.marks.is_empty())
     }
 
-    /// The stretches within a part, cut to it.
+    /// Returns the stretches that overlap `part`, clipped to it.
     fn within(&self, part: &Range<usize>) -> impl Iterator<Item = (Range<usize>, &[Mark])> {
         let Range { start, end } = *part;
         let first = self
@@ -144,8 +144,9 @@ impl Styled {
         0..self.text.len()
     }
 
-    /// Parts of at most `most` UTF-16 units that each `fit`. A cut comes after a paragraph, a line,
-    /// a sentence or a word, whichever is the best that leaves its part half full.
+    /// Splits the text into parts of at most `most` UTF-16 units that each satisfy `fits`. It
+    /// prefers to split after a paragraph, then a line, a sentence or a word, provided that the
+    /// part is more than half full.
     pub fn split(&self, most: usize, fits: impl Fn(&Range<usize>) -> bool) -> Vec<Range<usize>> {
         let mut parts = Vec::new();
         let mut start = 0;
@@ -172,7 +173,8 @@ impl Styled {
     }
 }
 
-/// The length in bytes of the longest start of `text` that fits. It is one character at least.
+/// Returns the length in bytes of the longest prefix of `text` that fits, but at least one
+/// character.
 fn longest(text: &str, most_units: usize, fits: impl Fn(usize) -> bool) -> usize {
     let mut units = 0;
     let mut ends = Vec::new();

@@ -1,4 +1,4 @@
-//! From a channel's name to the channel.
+//! Resolves a channel's name to an open channel.
 
 use super::channel::{Channel, ChannelConfig};
 use super::{IMPLICIT, TYPES};
@@ -11,15 +11,15 @@ use serde::{Deserialize, Serialize};
 /// A channel as a sender names it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Target {
-    /// One under `channels` in config.yaml, or an implicit one.
+    /// A name under `channels` in config.yaml, or the name of an implicit channel.
     pub name: String,
-    /// A chat in place of the channel's own.
+    /// A chat that overrides the channel's own.
     chat: Option<String>,
     thread: Option<i64>,
 }
 
 pub struct Opened {
-    /// Its `type`.
+    /// The channel's `type`.
     pub kind: &'static str,
     pub channel: Box<dyn Channel>,
 }
@@ -33,7 +33,7 @@ impl Target {
         }
     }
 
-    /// The same channel, at the chat or thread that is given.
+    /// Overrides the target's chat and thread.
     pub fn at(self, chat: Option<&str>, thread: Option<i64>) -> Self {
         Self {
             chat: chat.map(Into::into),
@@ -56,8 +56,8 @@ impl Target {
         listed.chain(implicit).map(Self::named).collect()
     }
 
-    /// The channel that `alerts` names. Without that key it is an implicit channel, or else the
-    /// first channel.
+    /// Returns the channel that `alerts` names. If that key is absent, the default is an implicit
+    /// channel, or else the first channel.
     pub fn for_alerts(settings: &Settings) -> Option<Self> {
         match &settings.config.alerts {
             Alerts::Channel(name) => Some(Self::named(name)),
@@ -72,7 +72,7 @@ impl Target {
         }
     }
 
-    /// The one channel, for a sender that names none.
+    /// Returns the only channel, for a sender that names none. Fails unless there is exactly one.
     pub fn only(settings: &Settings) -> Result<Self, String> {
         match &Self::all(settings)[..] {
             [only] => Ok(only.clone()),

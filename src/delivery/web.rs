@@ -1,4 +1,4 @@
-//! One HTTP request of a channel, and what its status proves.
+//! Sends one HTTP request for a channel, and classifies what its status proves about delivery.
 
 use super::channel::{Failure, Receipt};
 use super::message::Attachment;
@@ -15,7 +15,7 @@ pub const UPLOAD_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(3
 
 pub struct WebAnswer {
     pub status: u16,
-    /// Null unless the body is JSON.
+    /// The parsed body, or null if it is not JSON.
     pub json: Value,
     /// The start of the body.
     pub text: String,
@@ -29,7 +29,7 @@ pub fn request(method: Method, url: Url) -> Result<RequestBuilder, Failure> {
         .timeout(clock::std(MINUTE)))
 }
 
-/// `base` with more segments, each of which is encoded.
+/// Appends percent-encoded path segments to `base`.
 pub fn join(base: &Url, segments: &[&str]) -> Url {
     let mut url = base.clone();
     if let Ok(mut path) = url.path_segments_mut() {
@@ -53,7 +53,7 @@ pub fn form_part(file: &Attachment) -> Result<multipart::Part, Failure> {
         .map_err(|error| Failure::Refused(http::describe(error)))
 }
 
-/// No failure names the address, which may be a secret.
+/// Sends a request. Its errors never include the URL, which may be a secret.
 pub async fn exchange(request: RequestBuilder) -> Result<WebAnswer, Failure> {
     let response = request.send().await.map_err(|error| {
         let stage = http::failed_stage(&error);
@@ -74,7 +74,7 @@ pub async fn exchange(request: RequestBuilder) -> Result<WebAnswer, Failure> {
     })?;
     let status = response.status().as_u16();
     let retry_after = http::retry_after(response.headers());
-    // The status stands even if the body breaks off.
+    // The status is still valid if the body breaks off.
     let (bytes, _) = http::body(response, MAX_ANSWER).await.unwrap_or_default();
     Ok(WebAnswer {
         status,
@@ -95,13 +95,14 @@ impl WebAnswer {
             200..=299 => Ok(self),
             429 => Err(Failure::Busy(cause, self.retry_after)),
             301 | 307 | 308 | 400..500 => Err(Failure::Refused(cause)),
-            // A gateway can fail after the service has taken the message, and a form redirects once
-            // it has.
+            // A gateway can fail after the service has accepted the message, and a form handler
+            // redirects after accepting it.
             _ => Err(Failure::Lost(cause)),
         }
     }
 
-    /// An answer without the id may be a proxy's, and proves nothing.
+    /// Reads the receipt from the field `id_key`. A response without it may come from a proxy and
+    /// proves nothing, so it counts as lost.
     pub fn receipt(self, id_key: &str) -> Result<Receipt, Failure> {
         let answer = self.accepted()?;
         answer.json[id_key]

@@ -1,4 +1,4 @@
-//! From a feed's bytes to entries whose ids last.
+//! Parses a feed into entries with stable ids.
 
 use super::fetch::Fetched;
 use crate::text;
@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use std::collections::{HashMap, HashSet};
 
 const MAX_ENTRIES: usize = 100_000;
-/// In characters.
+/// The length limit of a summary, in characters.
 const MAX_SUMMARY: usize = 2000;
 /// No more HTML than this is read for one summary.
 const MAX_HTML: usize = 32 << 10;
@@ -26,7 +26,7 @@ pub struct FeedEntry {
 pub fn parse(source: &str, fetched: &Fetched) -> Result<Vec<FeedEntry>, String> {
     let source_text = in_utf_8(fetched);
     refuse_too_many_parts(&source_text)?;
-    // The crate's own ids hold the title, or are random.
+    // Turn off feed-rs's generated ids, which depend on the title or are random.
     let parser = feed_rs::parser::Builder::new()
         .base_uri(fetched.url.as_ref())
         .id_generator(|_, _, _| String::new())
@@ -52,7 +52,8 @@ pub fn parse(source: &str, fetched: &Fetched) -> Result<Vec<FeedEntry>, String> 
     Ok(with_distinct_ids(entries))
 }
 
-/// The parser keeps a kilobyte for an entry, however short that is, so they are counted first.
+/// Fails if the feed has too many entries. They are counted before parsing, because the parser
+/// allocates a kilobyte for each, however short.
 fn refuse_too_many_parts(feed: &str) -> Result<(), String> {
     let openers: &[&str] = if feed.starts_with('{') {
         &["{"]
@@ -69,8 +70,8 @@ fn refuse_too_many_parts(feed: &str) -> Result<(), String> {
     Ok(())
 }
 
-/// By its byte order mark, else its XML declaration, else its server's word. The declaration is
-/// taken off, since it would no longer be true.
+/// Decodes a feed by its byte order mark, else its XML declaration, else the server's charset. The
+/// declaration is removed, since its encoding would no longer be true.
 fn in_utf_8(fetched: &Fetched) -> String {
     let head = String::from_utf8_lossy(&fetched.bytes[..fetched.bytes.len().min(200)]);
     let declared = head.split_once("?>").and_then(|(declaration, _)| {
@@ -125,7 +126,7 @@ fn read(entry: &model::Entry, source: &str, feed: &str) -> FeedEntry {
     let own_id = Some(entry.id.trim().to_owned())
         .filter(|id| !id.is_empty())
         .or(link.clone());
-    // The title is the last resort, since it is what gets edited.
+    // The title is the last resort for an id, since titles often get edited.
     let last_resort = || {
         published
             .map(|at| at.to_string())
@@ -179,8 +180,9 @@ fn as_text(html: &str) -> String {
     )
 }
 
-/// Some feeds give several stories one id. Each then gets a mark that depends on no other story.
-/// Where dates tell which came first, that one keeps the plain id, under which it may be known.
+/// Drops duplicates and makes ids unique, since some feeds give several stories one id. Each such
+/// story gets a suffix that depends on no other story. If dates show which came first, that one
+/// keeps the plain id, which may already be stored.
 fn with_distinct_ids(entries: Vec<FeedEntry>) -> Vec<FeedEntry> {
     let mut stories = HashSet::new();
     let is_new = |entry: &FeedEntry| {
@@ -193,7 +195,7 @@ fn with_distinct_ids(entries: Vec<FeedEntry>) -> Vec<FeedEntry> {
     };
     let mut entries: Vec<FeedEntry> = entries.into_iter().filter(is_new).collect();
     let is_ordered = entries.iter().all(|entry| entry.published.is_some());
-    // These marks end up in stored keys, so their form must not change.
+    // These suffixes end up in stored item keys, so their format must not change.
     let link_and_date = |entry: &FeedEntry| {
         let link = entry.link.as_deref().unwrap_or_default();
         let seconds = entry.published.map_or(0, Timestamp::as_second);

@@ -1,4 +1,4 @@
-//! A feed's bytes, within limits of time and size.
+//! Fetches a feed's bytes, within limits on time and size.
 
 use crate::sys::{clock, files, http};
 use crate::text::{self, time};
@@ -13,9 +13,9 @@ const ACCEPT: &str = "application/atom+xml, application/rss+xml, application/fee
 
 pub struct Fetched {
     pub bytes: Vec<u8>,
-    /// Where they came from in the end, for relative links.
+    /// The final URL after redirects, for resolving relative links.
     pub url: Option<Url>,
-    /// What the server said of their encoding.
+    /// The charset from the `Content-Type` header.
     pub charset: Option<String>,
 }
 

@@ -1,4 +1,4 @@
-//! RSS, Atom and JSON Feed, as the items that `apx feed` prints.
+//! Reads RSS, Atom and JSON Feed into the items that `apx feed` prints.
 
 mod entries;
 mod fetch;
@@ -6,12 +6,12 @@ mod repair;
 
 pub use entries::FeedEntry;
 
-/// One feed's entries, oldest first. `source` is an address or a file.
+/// Returns one feed's entries, oldest first. `source` is a URL or a file.
 pub async fn read(source: &str) -> Result<Vec<FeedEntry>, String> {
     entries::parse(source, &fetch::fetch(source).await?)
 }
 
-/// A source as the record names it, with no password.
+/// Returns `source` without its password, so that it can be stored.
 pub fn name(source: &str) -> String {
     match reqwest::Url::parse(source) {
         Ok(mut url) if url.password().is_some() => {
@@ -22,7 +22,8 @@ pub fn name(source: &str) -> String {
     }
 }
 
-/// Several feeds' entries, oldest first. One with no date stays behind the entry before it.
+/// Merges several feeds' entries, oldest first. An entry with no date stays after the entry that
+/// precedes it in its feed.
 pub fn merge(feeds: Vec<Vec<FeedEntry>>) -> Vec<FeedEntry> {
     let mut dated = Vec::new();
     for feed in feeds {

@@ -1,8 +1,9 @@
-//! Two slips that are common in feeds, and for which the parser would refuse every entry.
+//! Repairs two common mistakes that would make the parser reject a whole feed: numeric ids in JSON,
+//! and unescaped ampersands in XML.
 
 use serde_json::Value;
 
-/// No entity's name is longer.
+/// No XML entity has a longer name than this.
 const MAX_ENTITY: usize = 32;
 
 pub fn fixed(feed: &str) -> String {

@@ -1,14 +1,14 @@
-//! Decides whether a model's text is an answer. Every reply passes here, whoever made it.
+//! Decides whether a model's text is an answer. Every reply is checked here, whatever produced it.
 //!
-//! A marker to skip counts only as the whole reply. Any word beside it may be a finding, and is
-//! delivered.
+//! A skip marker counts only if it is the whole reply. Any other text may be a finding, so such a
+//! reply is delivered.
 
 use super::ToolOffer;
 use serde_json::Value;
 
 pub const SKIP_MARKERS: [&str; 2] = ["APX_SKIP", "NO_MESSAGE"];
 
-/// By this word, and a reason, a model says that it could not do its work.
+/// A model writes this marker, followed by a reason, if it could not do its work.
 pub const FAIL_MARKER: &str = "APX_FAIL";
 
 const REASONING_TAGS: &[(&str, &str)] = &[
@@ -19,7 +19,8 @@ const REASONING_TAGS: &[(&str, &str)] = &[
     ("[THINK]", "[/THINK]"),
     ("<|channel>thought", "<channel|>"),
 ];
-/// How chat templates begin a tool call, which a server that does not know them passes on as text.
+/// The markup that starts a tool call in various chat templates. A server that does not know the
+/// template passes it on as text.
 const CALL_OPENERS: &[&str] = &[
     "<tool_call>",
     "<function=",
@@ -34,7 +35,7 @@ const CALL_OPENERS: &[&str] = &[
 #[derive(Debug, PartialEq)]
 pub enum Reading<'a> {
     Answer(&'a str),
-    /// The model says, in these words, that there is nothing to deliver.
+    /// The model says that there is nothing to deliver. This holds its exact reply.
     Skip(&'a str),
 }
 
@@ -48,7 +49,8 @@ pub enum NoAnswer {
     CallAsText,
 }
 
-/// `tools` are those that the model was offered.
+/// Strips the reasoning from a reply and classifies the rest. `tools` are those that the model was
+/// offered.
 pub fn read<'a>(text: &'a str, tools: &[ToolOffer]) -> Result<Reading<'a>, NoAnswer> {
     let text = without_reasoning(text.trim())?;
     if text.chars().all(|c| c == '\0' || c.is_whitespace()) {
@@ -71,7 +73,7 @@ fn without_reasoning(mut text: &str) -> Result<&str, NoAnswer> {
         .iter()
         .find(|(open, _)| text.starts_with(open))
     {
-        // Reasoning may speak of its own closing tag, which then stands between spaces.
+        // The reasoning may mention its own closing tag, between spaces or backticks.
         let is_spoken_of = |at: &usize| {
             text[..*at].ends_with([' ', '`']) && text[at + close.len()..].starts_with([' ', '`'])
         };
@@ -89,7 +91,8 @@ fn without_reasoning(mut text: &str) -> Result<&str, NoAnswer> {
     })
 }
 
-/// OpenAI's open models write in channels, of which only `final` is for the reader.
+/// Extracts the `final` channel. OpenAI's open models write in several channels, and only that one
+/// is for the reader.
 fn final_channel(text: &str) -> Result<&str, NoAnswer> {
     match text.split_once("<|channel|>final<|message|>") {
         Some((_, rest)) => Ok(rest
@@ -101,8 +104,8 @@ fn final_channel(text: &str) -> Result<&str, NoAnswer> {
     }
 }
 
-/// Some templates put `<think>` in the prompt, so the reply has only its end. That ends a line,
-/// and follows a word or a line break directly.
+/// Returns the text after a `</think>` with no opening tag, since some templates put `<think>` in
+/// the prompt. The tag counts only at the start or end of a line, and only if it is not quoted.
 fn after_unopened_reasoning(text: &str) -> Option<&str> {
     let (before, after) = text.split_once("</think>")?;
     let is_quoted = before.contains("<think>")
@@ -128,7 +131,7 @@ fn has_call_markup(text: &str) -> bool {
         .flat_map(str::lines)
         .filter(|line| !line.is_empty())
     {
-        // Text that goes on after the markup is about it.
+        // If prose follows the markup, the reply is describing a call, not making one.
         if opens_a_call(line) && (previous.is_empty() || text.ends_with(['>', '}', ']'])) {
             return true;
         }
@@ -139,7 +142,8 @@ fn has_call_markup(text: &str) -> bool {
         && !text.contains(['`', '“'])
 }
 
-/// A call of an offered tool in JSON or in Python, alone or in a fence after one line.
+/// Whether `text` is just a call of an offered tool, in JSON or Python. It may be in a code fence
+/// after one line of introduction.
 fn is_bare_call(text: &str, tools: &[ToolOffer]) -> bool {
     if tools.is_empty() {
         return false;
@@ -169,8 +173,8 @@ fn is_bare_call(text: &str, tools: &[ToolOffer]) -> bool {
     code.ends_with(['}', ']', ')']) && tools.iter().any(|tool| is_called(&tool.name))
 }
 
-/// The reason, if an answer says that the work failed: its first or last line begins with the
-/// marker. A model that is held to a schema can say so only in one of its texts.
+/// Returns the reason if an answer reports failure, by starting its first or last line with the
+/// marker. A model that must follow a schema can put the marker only in a JSON string.
 pub fn failure_in(answer: &str) -> Option<String> {
     let text = without_fence(answer);
     if let Ok(json @ (Value::Object(_) | Value::Array(_))) = serde_json::from_str(text) {
@@ -202,7 +206,7 @@ fn failure_in_json(json: &Value) -> Option<String> {
 }
 
 fn after_fail_marker(text: &str) -> Option<String> {
-    // A list's item or a quotation is about the marker, and does not give it.
+    // A list item or a quotation only mentions the marker.
     if text.starts_with("- ") || text.starts_with("* ") || text.starts_with('>') {
         return None;
     }
@@ -219,7 +223,7 @@ fn after_fail_marker(text: &str) -> Option<String> {
     })
 }
 
-/// Punctuation, emphasis and a code fence around the marker are decoration.
+/// Whether `text` is a skip marker, ignoring punctuation, emphasis and a code fence around it.
 fn is_skip(text: &str) -> bool {
     let is_marker = |text: &str| {
         let bare = text.trim_matches(|c: char| !c.is_alphanumeric());
@@ -228,7 +232,7 @@ fn is_skip(text: &str) -> bool {
     is_marker(text) || is_marker(without_fence(text))
 }
 
-/// What is inside a code fence that wraps the whole text.
+/// Strips a code fence that wraps the whole text.
 pub fn without_fence(text: &str) -> &str {
     let inner = text
         .strip_prefix("```")

@@ -1,4 +1,4 @@
-//! What a run's, a routine's and the machine's budgets allow a call.
+//! Decides whether the budgets of the run, the routine and the machine allow a model call.
 
 use super::{Price, Tokens};
 use crate::error::Result;
@@ -7,7 +7,7 @@ use crate::routine::Budget;
 use crate::store::Room;
 use crate::store::Tx;
 
-/// A reply with less room than this would only be cut off.
+/// A call needs room for at least this many output tokens, or its reply would just be cut off.
 const LEAST_OUTPUT: i64 = 16;
 
 /// What a machine may spend in a day if config.yaml has no `budget`.
@@ -16,9 +16,10 @@ pub const DEFAULT_DAILY_USD: f64 = 20.0;
 /// How the cost of a call is known, and who pays it.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Billing {
-    /// By its price, if it has one, or by what its provider says afterwards.
+    /// The cost comes from the model's price, if known, or from what the provider reports
+    /// afterwards.
     ByPrice,
-    /// Its client always says what it cost.
+    /// The client always reports the cost.
     Reported,
     Subscription,
 }
@@ -27,11 +28,11 @@ pub enum Billing {
 pub struct Account {
     pub project: String,
     pub routine: String,
-    /// `None` in a dry run, which counts against the day but has no row.
+    /// `None` in a dry run, which counts against the daily budgets but has no stored run.
     pub run: Option<RunId>,
     pub own: Budget,
     pub machine: Budget,
-    /// config.yaml has no `budget`.
+    /// Whether `DEFAULT_DAILY_USD` applies, because config.yaml has no `budget`.
     pub has_default_ceiling: bool,
 }
 
@@ -54,7 +55,7 @@ pub(super) enum Allowance {
         output: i64,
         left: Left,
     },
-    /// Calls in flight hold the room, and may give it back.
+    /// Calls in flight have reserved the remaining budget, and may release some of it.
     Wait,
     Refused(Cause),
 }
@@ -68,7 +69,7 @@ impl Account {
         self.own.has_dollars() || self.machine.has_dollars()
     }
 
-    /// By what has really been used, without the estimates for calls in flight.
+    /// Whether the machine's daily budget is exceeded by real usage, not counting reservations.
     pub(super) fn machine_is_over(&self, day: Room) -> bool {
         let limits = Left {
             tokens: self.machine.daily_tokens.map(|limit| limit as i64),
@@ -81,8 +82,9 @@ impl Account {
         })
     }
 
-    /// The default ceiling stops a call only once the day's money is spent. Nobody chose it, so it
-    /// shortens no reply, and it asks for no price.
+    /// Applies the default ceiling, and returns `None` if it does not stop the call. It does so
+    /// only once the day's money is spent. The user did not choose this limit, so it never shortens
+    /// a reply or requires a price.
     pub(super) fn stopped_by_ceiling(
         &self,
         routine: Usage,
@@ -110,6 +112,8 @@ impl Account {
         ))))
     }
 
+    /// Returns how many output tokens the budgets allow. If reservations are all that shortens the
+    /// reply, the call waits for them instead.
     pub(super) fn allowance(
         &self,
         run: Usage,

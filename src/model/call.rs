@@ -17,9 +17,10 @@ use jiff::SignedDuration;
 use tokio::time::Instant;
 
 const TRIES: u32 = 3;
-/// With waits that grow to a minute, this is about a quarter of an hour.
+/// The backoff grows to a minute, so this many tries take about a quarter of an hour.
 const TRIES_IN_OVERLOAD: u32 = 20;
-/// A server that asks for a longer wait than this is given up, if a person or a fallback waits.
+/// If a server asks for a longer wait, apx gives up on it, provided that a person is waiting or
+/// there is a fallback.
 const MAX_RETRY_AFTER: SignedDuration = MINUTE;
 const CORRECTION: &str = "That reply was a tool call written as text, or announced one and had \
                           none. Nothing was run. Make the call properly if you have such a tool, \
@@ -29,25 +30,26 @@ pub struct Caller<'a> {
     pub settings: &'a Settings,
     pub meter: &'a Meter,
     pub scope: &'a ProcessScope,
-    /// For models that are commands.
+    /// How to start a model that is a command.
     pub launch: Launch,
     pub deadline: Instant,
     /// No person waits at a terminal.
     pub is_unattended: bool,
-    /// The first is the one in use. One that has failed is not asked again in this step.
+    /// The models that are left to try, starting with the current one. One that has failed is not
+    /// asked again in this step.
     pub models: Vec<String>,
-    /// What the model in use has turned out to take.
+    /// The request form that the current model has accepted.
     pub form: Option<Form>,
-    /// For the record: what was changed for a server that refused it.
+    /// Notes for the step's record on how a request was changed and sent again.
     pub notes: &'a mut Vec<String>,
 }
 
 enum Stop {
-    /// Another input might have fared better.
+    /// The model failed on this input, and might succeed on another.
     Model(String),
     /// The model could not be asked, whatever the input.
     Outage(String),
-    /// No other model would fare better.
+    /// The budget could not be reserved, so a fallback would not help.
     Meter(Cause),
 }
 
@@ -56,14 +58,14 @@ pub struct ModelAnswer {
     pub model: String,
 }
 
-/// One request as it went out, and what came of it.
+/// One request as it was sent, and its result.
 struct Exchange {
     sent: ChatRequest,
     result: Result<Reply, ModelFailure>,
 }
 
 impl Caller<'_> {
-    /// A whole reply: an answer, or tool calls.
+    /// Asks each model in turn until one returns a complete reply: an answer, or tool calls.
     pub async fn ask(&mut self, request: &mut ChatRequest) -> Result<Reply, Cause> {
         let mut failures = String::new();
         let mut kind = CauseKind::Blocked;
@@ -93,7 +95,7 @@ impl Caller<'_> {
         Err(Cause::new(kind, failures))
     }
 
-    /// A text, as given by the model that is in use.
+    /// Labels `text` with the current model.
     pub fn answer(&self, text: String) -> ModelAnswer {
         ModelAnswer {
             text,
@@ -105,7 +107,8 @@ impl Caller<'_> {
         self.scope.log.write(format!("{line}\n").as_bytes());
     }
 
-    /// A model that hangs must leave time for those after it.
+    /// Asks one model within its share of the remaining time, so that a hang leaves time for the
+    /// fallbacks.
     async fn ask_within_share(
         &mut self,
         label: &str,
@@ -129,7 +132,7 @@ impl Caller<'_> {
         })
     }
 
-    /// A model that writes its tool call as text is told so, once.
+    /// Asks a model. If it writes a tool call as text, it is corrected and asked once more.
     async fn ask_and_correct(
         &mut self,
         model: &Model,
@@ -207,7 +210,7 @@ impl Caller<'_> {
         }
     }
 
-    /// `None` gives the model up.
+    /// Returns how long to wait before the next try, or `None` to give up on this model.
     fn wait_after(
         &self,
         failure: &ModelFailure,
@@ -228,7 +231,7 @@ impl Caller<'_> {
             (FailureKind::Lost, _) => (TRIES, None),
             _ => return None,
         };
-        // A server that keeps saying "at once" must not use up the tries in a moment.
+        // A server that keeps sending `Retry-After: 0` must not use up all tries at once.
         let least = time::backoff(failures);
         let wait = told.map_or(least, |told| {
             if failures < TRIES {
@@ -265,7 +268,7 @@ impl Caller<'_> {
             }
         };
         let spent = match &result {
-            // No text takes no tokens, so this server has counted only the prompt.
+            // A non-empty reply cannot be zero tokens, so this server counted only the prompt.
             Ok(Reply {
                 tokens: Some(tokens),
                 dollars: None,

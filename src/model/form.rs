@@ -1,6 +1,7 @@
-//! The form in which one server takes a request, and how that changes when it refuses a parameter.
+//! The form of request that one server accepts, and the rules for adapting it when the server
+//! rejects a parameter.
 //!
-//! No rule removes the reply's limit, since a budget may depend on it.
+//! No rule removes the output token limit, since a budget may depend on it.
 
 use super::meter::{self, DEFAULT_OUTPUT};
 
@@ -8,20 +9,22 @@ use super::{ChatRequest, FailureKind, ModelFailure, Turn};
 use crate::routine::Effort;
 use crate::settings::config::Api;
 
-/// apx lowers a limit of its own choice no further than this.
+/// apx never lowers its own output token limit below this.
 const LEAST_OWN_LIMIT: u64 = 1024;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Form {
     pub api: Api,
-    /// Chat completions have two names for the reply's limit.
+    /// Whether to send the output limit as `max_completion_tokens` instead of `max_tokens`.
     pub says_max_completion_tokens: bool,
-    /// Gemini's older models take a number of tokens where the newer take a level.
+    /// Whether to send `effort` as a token count. Gemini's older models take that instead of a
+    /// level.
     pub effort_as_tokens: bool,
     pub asks_for_reasoning: bool,
-    /// The reply's limit where the routine gives none, and a budget or the protocol needs one.
+    /// The output token limit to use if the routine sets none and a budget or the protocol needs
+    /// one.
     pub own_limit: u64,
-    /// The least context that Ollama is asked for.
+    /// The smallest context size to request from Ollama.
     pub least_context: u64,
     has_renamed_limit: bool,
     effort: Option<Effort>,
@@ -31,17 +34,18 @@ pub struct Form {
 }
 
 struct Rule {
-    /// The refusal holds one of these, in lower case.
+    /// The rule matches if the lower-cased error message contains one of these.
     words: &'static [&'static str],
-    /// Whether there is anything to change.
+    /// Whether the form still has what this rule changes.
     applies: fn(&Form, &ChatRequest) -> bool,
     change: fn(&mut Form),
-    /// For the record, after "asked again".
+    /// Completes the sentence "... was asked again" in the step's record.
     note: &'static str,
 }
 
 const ABOUT_EFFORT: &[&str] = &["reasoning", "think", "effort"];
 
+/// The first rule that matches and applies is used, so milder changes come first.
 const RULES: &[Rule] = &[
     Rule {
         words: &["/responses"],
@@ -87,7 +91,7 @@ const RULES: &[Rule] = &[
         change: |form| form.effort = None,
         note: "without `effort`",
     },
-    // Providers take only part of JSON Schema. The draft is validated here in any case.
+    // Providers support only part of JSON Schema. apx validates the draft itself anyway.
     Rule {
         words: &["schema", "format", "grammar"],
         applies: |form, _| form.has_schema,
@@ -103,9 +107,9 @@ const RULES: &[Rule] = &[
 ];
 
 impl Form {
-    /// The form to try first. `is_openai` says that the server is OpenAI's own.
+    /// Returns the form to try first. `is_openai` is true if the server is OpenAI's own.
     pub fn first(api: Api, is_openai: bool, request: &ChatRequest) -> Self {
-        // Thinking counts against the limit.
+        // Reasoning tokens count against the output limit.
         let room = match request.effort {
             Some(Effort::High) => 4,
             Some(Effort::Medium) => 2,
@@ -120,8 +124,8 @@ impl Form {
             least_context: 4096,
             has_renamed_limit: false,
             effort: request.effort,
-            // Most servers cannot hold a reply to a schema and let it call tools too. The system
-            // prompt has the schema.
+            // Most servers cannot enforce a schema and allow tool calls at once. The schema is also
+            // in the system prompt.
             has_schema: request.schema.is_some() && request.tools.is_empty(),
             has_temperature: request.temperature.is_some(),
             has_system_role: true,
@@ -133,7 +137,7 @@ impl Form {
         self.has_renamed_limit = true;
     }
 
-    /// The request as it is sent. `cap` is what the budgets allow, if there are any.
+    /// Returns the request to send. `cap` is the output limit that the budgets allow, if any.
     pub fn apply(&self, request: &ChatRequest, cap: Option<u64>) -> ChatRequest {
         let mut sent = request.clone();
         let required = (self.api == Api::Anthropic).then_some(self.own_limit);
@@ -151,7 +155,8 @@ impl Form {
         sent
     }
 
-    /// Ollama's context, if a token is this many bytes. Powers of two spare it most reloads.
+    /// Returns the context size for Ollama, assuming `bytes_a_token` bytes per token. Ollama
+    /// reloads the model whenever the size changes, so it is rounded up to a power of two.
     fn context_at(request: &ChatRequest, bytes_a_token: u64) -> u64 {
         let reply = if request.effort == Some(Effort::None) {
             2048
@@ -166,8 +171,8 @@ impl Form {
         Self::context_at(sent, 3).max(self.least_context)
     }
 
-    /// Changes what the server has refused in `sent`, and says what that was. `None` if no change
-    /// would help.
+    /// Adapts the form after the server rejected `sent`. Returns a description of the change, or
+    /// `None` if no change would help.
     pub(super) fn adapt(
         &mut self,
         failure: &ModelFailure,
@@ -197,7 +202,8 @@ impl Form {
         }
     }
 
-    /// Digits and code can take a token for every byte, and no text takes more.
+    /// Doubles the context, unless it already allows one token per byte. That is the worst case,
+    /// which digits and code can reach.
     fn grow_context(&mut self, sent: &ChatRequest) -> Option<String> {
         let now = self.context(sent);
         if now >= Self::context_at(sent, 1) {

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 pub struct Gemini;
 
-/// Starts the ids that we make up for calls that came without one, which must go back without one.
+/// The prefix of the ids that apx invents for calls that have none. They must not be sent back.
 const OUR_ID: &str = "apx_call_";
 
 impl Protocol for Gemini {

@@ -1,5 +1,5 @@
-//! Charges calls against their budgets. A call's worst case is charged before it is made and
-//! corrected after, so a crash or a second run can only find less room, never more.
+//! Charges model calls against their budgets. A call's worst case is reserved before it is made and
+//! corrected afterwards, so a crash or a concurrent run can only overestimate what was spent.
 
 use super::budget::{Account, Allowance, Billing, Left, budget_spent, cost};
 use super::{ChatRequest, Price, Tokens, Turn};
@@ -14,37 +14,37 @@ use jiff::tz::TimeZone;
 use std::cell::Cell;
 use std::rc::Rc;
 
-/// The reply length that is set aside when a routine has no `max_tokens`.
+/// The number of output tokens to reserve if a routine has no `max_tokens`.
 pub const DEFAULT_OUTPUT: i64 = 8192;
 pub struct Meter {
     store: Rc<Store>,
     pub account: Account,
     zone: TimeZone,
-    /// By the whole run.
+    /// The usage of the whole run.
     used: Rc<Cell<Usage>>,
-    /// Whether the budgets would not bear three more calls like the last.
+    /// Whether the budgets cannot cover three more calls like the last one.
     pub nearly_spent: Cell<bool>,
 }
 
-/// A call that is charged and not yet settled.
+/// The budget reserved for a call whose real cost is not yet known.
 pub struct Reservation {
     day: String,
-    /// What is charged for it now.
+    /// The amount that is currently charged for the call.
     estimate: Usage,
-    /// What it was last known to have used.
+    /// The latest known usage of the call.
     so_far: Usage,
     price: Option<Price>,
     billing: Billing,
-    /// The most output that the budgets allow, if there are any.
+    /// The most output tokens that the budgets allow. `None` if there is no budget.
     pub cap: Option<u64>,
     pub left: Left,
 }
 
 /// A budget that has run out while a coding agent works.
 pub enum Overrun {
-    /// It has used more than was left when it began.
+    /// The agent has used more than was left when it started.
     Own { tokens: i64 },
-    /// It and the runs beside it have used the machine's day.
+    /// The agent and the other runs together have exceeded the machine's daily budget.
     Machine,
 }
 
@@ -61,11 +61,11 @@ impl Overrun {
 
 pub enum Spent {
     Nothing,
-    /// The estimate stays charged.
+    /// The cost is unknown, so the estimate stays charged.
     Unknown,
     /// The reply's size is known, but the provider gave no counts.
     Guessed(Tokens),
-    /// A coding agent was ended after it had used these, perhaps in the middle of a further call.
+    /// A coding agent was stopped after using these tokens, perhaps in the middle of another call.
     AtLeast(Tokens),
     Reported(Tokens, Option<f64>),
 }
@@ -96,7 +96,8 @@ pub fn request_bytes(request: &ChatRequest) -> usize {
         + tools.sum::<usize>()
 }
 
-/// Three bytes a token is high for prose, and about right for code and for Chinese.
+/// Estimates tokens at three bytes each. That overestimates prose, and is about right for code and
+/// for Chinese.
 pub fn estimate(bytes: usize) -> i64 {
     bytes.div_ceil(3) as i64
 }
@@ -136,8 +137,8 @@ impl Meter {
             let day = time::day(clock::now(), &self.zone);
             let attempt = self.store.write_with_retry(
                 move |db| {
-                    // A call of this run that was given up for a fallback will not give its
-                    // estimate back.
+                    // If an earlier call of this run was abandoned for a fallback, its estimate
+                    // stays charged. Clear its reservation, so that nothing waits for it.
                     account
                         .run
                         .map_or(Ok(()), |run| db.set_reservation(run, None))?;
@@ -178,7 +179,8 @@ impl Meter {
         }
     }
 
-    /// Charges what a coding agent has used so far, so that a crash or a run beside it finds that.
+    /// Charges what a coding agent has used so far, so that it survives a crash and other runs see
+    /// it. Returns the budget that has been exceeded, if any.
     pub async fn keep_up(
         &self,
         reservation: &mut Reservation,
@@ -204,7 +206,7 @@ impl Meter {
             account.charge(db, &day, billing, change, Some(charged.plus(used, -1)))?;
             db.room(&day)
         };
-        // Before the write, which goes ahead even if the step is ended meanwhile.
+        // Update the estimate first, because the write completes even if this future is dropped.
         self.set_estimate(reservation, charged);
         let room = self.store.write(charge).await;
         if room.is_err() {
@@ -225,6 +227,7 @@ impl Meter {
             .update(|used| used.plus(estimate, 1).plus(before, -1));
     }
 
+    /// Replaces a reservation's estimate with what the call really cost.
     pub async fn settle(&self, reservation: Reservation, spent: Spent) {
         let actual = match spent {
             Spent::Nothing => Usage::default(),
@@ -264,7 +267,7 @@ impl Meter {
         );
         let account = self.account.clone();
         let change = actual.plus(reservation.estimate, -1);
-        // If this cannot be written the estimate stays charged, which is no reason to lose a reply
+        // If this write fails, the estimate stays charged. That is no reason to discard a reply
         // that was paid for.
         if self
             .store

@@ -36,7 +36,7 @@ pub struct ChatRequest {
 }
 
 impl ChatRequest {
-    /// `None` once it has gone into the first message.
+    /// Returns the system prompt, or `None` if it is empty or was moved into the first message.
     fn system(&self) -> Option<&str> {
         Some(&*self.system).filter(|system| !system.is_empty())
     }
@@ -60,7 +60,7 @@ pub struct ToolOffer {
 pub struct ToolUse {
     pub id: String,
     pub name: String,
-    /// A string here is what the model wrote where JSON was due.
+    /// If the model's arguments were not valid JSON, this is a string with what it wrote.
     pub arguments: Value,
 }
 
@@ -76,21 +76,22 @@ pub struct ToolResult {
 pub struct Reply {
     pub text: String,
     pub calls: Vec<ToolUse>,
-    /// The turn as the provider gave it. Some must get it back unchanged, signatures and all.
+    /// The turn as the provider sent it. Some providers need it back unchanged, with its
+    /// signatures.
     pub raw: Option<Value>,
     pub tokens: Option<Tokens>,
-    /// The provider's own figure.
+    /// The cost as reported by the provider.
     pub dollars: Option<f64>,
     pub flaw: Option<Flaw>,
 }
 
-/// Why a reply is no whole answer. Its tokens were spent all the same.
+/// Why a reply is incomplete. Its tokens were spent all the same.
 #[derive(Clone)]
 pub enum Flaw {
     CutOff,
-    /// It announces a tool call, and has none.
+    /// The reply announces a tool call but contains none.
     MissingCall,
-    /// The same request may well go better.
+    /// A transient fault: the same request may succeed next time.
     Passing(String),
     Final(String),
 }
@@ -136,7 +137,8 @@ impl Tokens {
         }
     }
 
-    /// Sums the counts that a provider gives. `None` unless it gives the first of either kind.
+    /// Sums the counts under the given keys of `usage`. Returns `None` unless the first `input` key
+    /// or the first `output` key is present.
     pub fn read(usage: &Value, input: &[&str], output: &[&str]) -> Option<Self> {
         let count = |key: &&str| usage[key].as_u64().map(|count| count.min(1 << 40) as i64);
         count(input.first()?).or(count(output.first()?))?;
@@ -144,7 +146,7 @@ impl Tokens {
             input.iter().filter_map(count).sum(),
             output.iter().filter_map(count).sum(),
         );
-        // No call takes no tokens: such a server does not count.
+        // Every call uses some tokens, so all zeros mean that the server does not count them.
         Some(tokens).filter(|tokens| *tokens != Self::default())
     }
 }
@@ -157,20 +159,20 @@ struct ModelFailure {
 enum FailureKind {
     /// No request left this machine.
     Unreachable,
-    /// The server said no for now.
+    /// A transient error.
     Passing {
         retry_after: Option<SignedDuration>,
     },
-    /// The same, because it has too much to do, which can last for minutes.
+    /// A transient error from overload or a rate limit, which can last for minutes.
     Overloaded {
         retry_after: Option<SignedDuration>,
     },
-    /// The prompt and the reply's limit do not fit.
+    /// The prompt plus the output limit is more than the server accepts.
     TooLarge,
     CutOff,
-    /// The answer broke off; it may have been paid for.
+    /// The response broke off. It may still have been billed.
     Lost,
-    /// The server said no to the request's shape.
+    /// The server rejected the request's parameters.
     BadRequest,
     Final {
         maybe_paid: bool,
@@ -178,8 +180,8 @@ enum FailureKind {
 }
 
 impl FailureKind {
-    /// Whether it says nothing about the request. A final failure that cannot have been paid for is
-    /// one of the address, the key or the quota.
+    /// Whether the failure is unrelated to the request's content. A final failure that cannot have
+    /// been billed comes from the address, the key or the quota.
     fn is_an_outage(&self) -> bool {
         match self {
             Self::Unreachable | Self::Passing { .. } | Self::Overloaded { .. } | Self::Lost => true,
@@ -201,7 +203,8 @@ fn refusal(detail: &str) -> Flaw {
     ))
 }
 
-/// With the user's own key behind it, OpenRouter's `cost` is only its fee.
+/// Returns the cost that `usage` reports. If the user brings their own key, OpenRouter's `cost` is
+/// only its fee, so the upstream cost is added.
 fn dollars(usage: &Value) -> Option<f64> {
     let figure = |figure: &Value| figure.as_f64().filter(|dollars| *dollars >= 0.0);
     let upstream = if usage["is_byok"] == true {
@@ -220,7 +223,7 @@ fn list(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
 
-/// Arguments as a provider wants them replayed: always an object.
+/// Returns a call's arguments for sending back to a provider, which accepts only an object.
 fn object(arguments: &Value) -> Value {
     if arguments.is_object() {
         arguments.clone()
@@ -239,12 +242,12 @@ fn compact(mut body: Value) -> Value {
     body
 }
 
-/// One provider's way to ask and to answer.
+/// One provider's request and response format.
 trait Protocol {
-    /// The path after the base address, and the body.
+    /// Returns the request's path, relative to the base address, and its body.
     fn request(&self, model: &str, request: &ChatRequest, form: &form::Form) -> (String, Value);
     fn headers(&self, key: Option<&str>) -> Vec<(&'static str, String)>;
-    /// `None` if the body is not an answer in this protocol.
+    /// Parses a response. Returns `None` if the body is not a reply in this protocol.
     fn reply(&self, body: &Value) -> Option<Reply>;
 }
 

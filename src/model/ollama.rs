@@ -46,7 +46,7 @@ impl Protocol for Ollama {
             "model": model,
             "messages": messages,
             "stream": false,
-            // Without these two, Ollama drops what does not fit and answers 200.
+            // Without these two, Ollama silently drops what does not fit the context.
             "truncate": false,
             "shift": false,
             "tools": request.tools.iter().map(openai::function).collect::<Vec<_>>(),

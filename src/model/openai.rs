@@ -1,4 +1,4 @@
-//! OpenAI's chat completions, and the many servers that speak them.
+//! OpenAI's chat completions API, which many other servers also implement.
 
 use super::form::Form;
 use super::{
@@ -166,7 +166,7 @@ pub fn tool_uses(message: &Value) -> Vec<ToolUse> {
         .collect()
 }
 
-/// A call's arguments, which most servers give as JSON in a string.
+/// Parses a call's arguments, which most servers send as a string of JSON.
 pub fn arguments(given: &Value) -> Value {
     match given {
         Value::Null => json!({}),
@@ -176,7 +176,7 @@ pub fn arguments(given: &Value) -> Value {
     }
 }
 
-/// The text of one part of a message, unless that is reasoning.
+/// Returns the text of one part of a message, or an empty string if the part is reasoning.
 pub fn answer_in(part: &Value) -> &str {
     let is_reasoning = ["reasoning", "thinking"]
         .iter()

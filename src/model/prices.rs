@@ -1,16 +1,16 @@
-//! What tokens cost: the user's prices, and behind them the makers' list prices.
+//! Token prices: the user's own, with the vendors' list prices as a fallback.
 
 use super::Tokens;
 use crate::settings::config::{self, Config};
 
-/// When the list was taken, from the table that LiteLLM 1.114.2 keeps of the makers' price pages.
+/// The date of `LIST`, which was taken from LiteLLM 1.114.2's table of the vendors' price pages.
 pub const LISTED_ON: &str = "2026-12-25";
-/// Where a maker charges for writing to its cache, it is this many times the price of input.
+/// The price of a cache write as a multiple of the input price, for vendors that charge for it.
 const CACHE_WRITE_FACTOR: f64 = 1.25;
-/// The same, for what Anthropic keeps for an hour.
+/// The price of a write to Anthropic's one-hour cache, as a multiple of the input price.
 const HOUR_CACHE_WRITE_FACTOR: f64 = 2.0;
 
-/// Dollars for a million tokens.
+/// A model's prices, in dollars per million tokens.
 #[derive(Clone, Copy, Debug)]
 pub struct Price {
     input: f64,
@@ -19,11 +19,12 @@ pub struct Price {
     cache_write: f64,
     hour_cache_write: f64,
     long_prompt: LongPrompt,
-    /// It is from the list, so a cost is only an estimate.
+    /// Whether the price comes from the built-in list, which makes a cost only an estimate.
     pub is_listed: bool,
 }
 
-/// Past so many tokens of prompt, the whole call costs this many times as much.
+/// A surcharge. If the prompt exceeds `tokens`, the prices of the whole call are multiplied by
+/// `input` and `output`.
 #[derive(Clone, Copy, Debug)]
 struct LongPrompt {
     tokens: i64,
@@ -51,7 +52,7 @@ const PAST_272K: LongPrompt = LongPrompt {
     ..PAST_200K
 };
 
-/// The model; then input, output and cached input.
+/// Each row has the model, its prices for input, output and cached input, and its surcharge.
 const LIST: &[(&str, f64, f64, f64, LongPrompt)] = &[
     ("openai:gpt-4.1", 2.0, 8.0, 0.5, FLAT),
     ("openai:gpt-4.1-mini", 0.4, 1.6, 0.1, FLAT),
@@ -109,7 +110,7 @@ const LIST: &[(&str, f64, f64, f64, LongPrompt)] = &[
 ];
 
 impl Price {
-    /// `label` is `provider:name`.
+    /// Looks up the price of `label`, which is `provider:name`. The user's price wins.
     pub fn of(label: &str, config: &Config) -> Option<Self> {
         let own = |price: &config::Price| Self {
             input: price.input,

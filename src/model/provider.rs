@@ -1,4 +1,4 @@
-//! From `provider:name` to an address, a key and a price.
+//! Resolves `provider:name` to an address, a key and a price.
 
 use super::ChatRequest;
 use super::anthropic::Anthropic;
@@ -15,8 +15,8 @@ use crate::settings::{Settings, config};
 pub const NO_MODEL: &str = "no model is set; put `model: provider:name` (such as ollama:llama3.2) \
                             in config.yaml or in the routine's spec, or set APX_MODEL";
 
-/// Name, protocol, address, and the variable that overrides the address. The key is in
-/// `NAME_API_KEY`.
+/// Each row has a provider's name, protocol and address, and the variable that overrides the
+/// address. Its key is in `NAME_API_KEY`.
 const BUILT_IN: &[(&str, Api, &str, &str)] = &[
     (
         "openai",
@@ -72,10 +72,10 @@ pub(super) enum Route {
 pub(super) struct Endpoint {
     pub api: Api,
     pub base_url: String,
-    /// What followed the address from its `?` on, as Azure's `api-version` does.
+    /// The query string of the configured address, with its `?`, such as Azure's `api-version`.
     pub query: String,
     pub headers: Vec<(String, String)>,
-    /// The provider's `body`.
+    /// The provider's `body` setting, which is merged into each request.
     pub extra_fields: Option<serde_json::Value>,
 }
 
@@ -102,7 +102,8 @@ pub(super) fn protocol(api: Api) -> &'static dyn Protocol {
     }
 }
 
-/// The routine's model, else its agent's, else `APX_MODEL`, else config.yaml's; then its fallbacks.
+/// Returns the models to try, in order. The first is the routine's, else its agent's, else
+/// `APX_MODEL`, else config.yaml's. The routine's fallbacks follow.
 pub fn choose(
     spec: &ModelSpec,
     of_agent: Option<String>,
@@ -164,7 +165,7 @@ impl Model {
         };
         let key = match (own.api_key_env, built_in) {
             (Some(variable), _) => Some(secrets.require(&variable)?),
-            // Ollama wants no key, and a server that stands in for a provider may not.
+            // The key is optional for Ollama, and for a provider at a custom address.
             (None, Some(_)) if api == Api::Ollama || moved.is_some() => {
                 secrets.optional(&key_variable(provider))?
             }
@@ -211,7 +212,8 @@ fn key_variable(provider: &str) -> String {
     format!("{}_API_KEY", provider.to_uppercase())
 }
 
-/// People write these with and without the version, and `OLLAMA_HOST` with neither scheme nor port.
+/// Normalizes a base address. People write it with or without the API version, and often write
+/// `OLLAMA_HOST` with no scheme or port.
 fn base_url(api: Api, url: &str) -> String {
     let url = url.trim().trim_end_matches('/');
     match api {
@@ -225,7 +227,7 @@ fn base_url(api: Api, url: &str) -> String {
     }
 }
 
-/// The error for a model's name that has no provider before it.
+/// Returns the error message for a model name without a `provider:` prefix.
 pub fn lacks_provider(name: &str) -> String {
     let makers = [
         ("gpt", "openai"),

@@ -1,5 +1,5 @@
-//! OpenAI's Responses protocol. Nothing is stored there, so each request carries the reasoning
-//! back.
+//! OpenAI's Responses API. apx stores nothing on the server, so each request sends the earlier
+//! reasoning back.
 
 use super::form::Form;
 use super::{
@@ -12,7 +12,7 @@ pub struct Responses;
 
 impl Protocol for Responses {
     fn request(&self, model: &str, request: &ChatRequest, form: &Form) -> (String, Value) {
-        // Its default is the strict mode, which refuses most schemas as people write them.
+        // Turn off strict mode, the default, which rejects most schemas that people write.
         let tools = request.tools.iter().map(|tool| {
             json!({
                 "type": "function",

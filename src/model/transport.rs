@@ -1,4 +1,4 @@
-//! One request to one model, and what its failure means.
+//! Sends one request to one model, and classifies its failure.
 
 use super::form::Form;
 use super::provider::Endpoint;
@@ -97,7 +97,7 @@ pub async fn over_http(
     };
     let parsed = task::off_thread_if_large(size, parse).await;
     let (body, bytes) = parsed.map_err(|error| fatal(error.to_string(), true))?;
-    // Gateways put an error in a 200, beside the choices or inside one.
+    // Gateways may return an error with HTTP 200, beside the choices or inside one.
     let error = [
         &body["error"],
         &body[0]["error"],
@@ -135,6 +135,8 @@ pub async fn over_http(
     ))
 }
 
+/// Classifies an error response. The arms that inspect the body come before those that go by status
+/// alone, since a 400 or a 429 can mean several things.
 fn refused(
     status: u16,
     error: &Value,
@@ -149,7 +151,7 @@ fn refused(
         Some(cause) => format!("{said}: {cause}"),
         None => said.into(),
     };
-    // Masked before it is shortened: half a key is no longer recognised.
+    // Mask before shortening, because a truncated key would not be recognised.
     let mut said = excerpt(&mask.text(&said), 400);
     if let Some(parameter) = error["param"].as_str().filter(|name| !said.contains(name)) {
         said += &format!(" (about `{}`)", excerpt(&mask.text(parameter), 60));
@@ -181,7 +183,7 @@ fn refused(
             message: format!("{TOO_LONG} ({message})"),
             kind: FailureKind::TooLarge,
         },
-        // Groq's word for a tool call that its model wrote badly.
+        // Groq uses this code when its model wrote a malformed tool call.
         400 if error["code"] == "tool_use_failed" => ModelFailure {
             message,
             kind: FailureKind::Passing { retry_after },
@@ -209,7 +211,7 @@ fn refused(
     }
 }
 
-/// Adds a provider's `body` to ours, map by map. A null takes a field out.
+/// Merges a provider's `body` setting into the request, recursively. A null removes a field.
 fn merge(body: &mut Value, extra: &Value) {
     match (body, extra) {
         (Value::Object(own), Value::Object(extra)) => {
@@ -222,7 +224,7 @@ fn merge(body: &mut Value, extra: &Value) {
     }
 }
 
-/// Gemini gives its wait in the error, as in `"retryDelay": "12s"`.
+/// Reads the wait that Gemini puts in its error, as in `"retryDelay": "12s"`.
 fn retry_delay(error: &Value) -> Option<SignedDuration> {
     let delay = super::list(&error["details"])
         .iter()
@@ -230,7 +232,7 @@ fn retry_delay(error: &Value) -> Option<SignedDuration> {
     crate::text::time::parse_duration(delay).ok()
 }
 
-/// A model behind a command: the whole conversation on stdin, the reply on stdout.
+/// Asks a model that is a command. The conversation goes to stdin, and the reply is its stdout.
 pub async fn over_command(
     line: &str,
     model: &str,
@@ -271,7 +273,7 @@ pub async fn over_command(
     }
 }
 
-/// A request for a program that takes only a prompt.
+/// Flattens a request into one text, for a program that takes only a prompt.
 pub fn as_one_text(request: &ChatRequest) -> String {
     let turn = |turn: &Turn| match turn {
         Turn::User(text) => text.clone(),

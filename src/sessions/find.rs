@@ -1,4 +1,4 @@
-//! Where the clients keep their logs. Nothing is opened here.
+//! Finds the clients' log files, without opening any.
 
 use super::Client;
 use crate::settings::home;
@@ -15,11 +15,11 @@ pub struct Found {
     pub client: Client,
     pub path: PathBuf,
     pub stamp: Stamp,
-    /// Not every file system knows it.
+    /// The creation time, if the file system records it.
     pub created: Option<SystemTime>,
 }
 
-/// The logs that were written to since then.
+/// Lists the logs that were modified at or after `since`.
 pub fn logs(client: Client, since: Timestamp) -> Vec<Found> {
     let mut found = Vec::new();
     let mut names = HashSet::new();
@@ -41,7 +41,7 @@ pub fn logs(client: Client, since: Timestamp) -> Vec<Found> {
     found
 }
 
-/// Where two hold the same log, the first wins.
+/// Returns the folders to search. If two hold the same log, the first wins.
 fn folders(client: Client) -> Vec<PathBuf> {
     let (variable, defaults, inner): (_, &[&str], &[&str]) = match client {
         Client::ClaudeCode => (
@@ -70,7 +70,7 @@ fn folders(client: Client) -> Vec<PathBuf> {
         .collect()
 }
 
-/// What two copies of one log have in common. `None` for a file that is no log.
+/// Returns a name that is the same for all copies of a log, or `None` if the file is not a log.
 fn log_name(client: Client, path: &Path) -> Option<String> {
     let name = path.file_name()?.to_str()?;
     match client {

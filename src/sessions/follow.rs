@@ -1,4 +1,4 @@
-//! Reading a log a line at a time, and going on from there when it has grown.
+//! Reads a log line by line, and resumes from the same position when the log has grown.
 
 use super::find::Found;
 use super::log::{Key, Log, Reading, key};
@@ -10,7 +10,7 @@ use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-/// No model's reply is this long. Such lines hold images and the output of tools.
+/// Longer lines are skipped. They hold images and tool output, never a model's reply.
 const MAX_LINE: u64 = 8 << 20;
 const BUFFER: usize = 256 << 10;
 
@@ -34,7 +34,7 @@ pub struct Followed {
     stamp: Stamp,
     /// Where the last whole line ends.
     offset: u64,
-    /// Of the bytes just before `offset`, since a client may write a file anew.
+    /// A hash of the bytes just before `offset`, to detect that a client has rewritten the file.
     check: Option<Key>,
 }
 

@@ -13,7 +13,7 @@ use std::hash::Hasher;
 use std::rc::Rc;
 use std::time::SystemTime;
 
-/// A digest of an id. There may be a million, and they are only ever compared.
+/// A hash of an id. There may be a million ids, and they are only ever compared.
 pub type Key = u64;
 
 pub fn key(id: impl Hash) -> Key {
@@ -25,7 +25,7 @@ pub fn key(id: impl Hash) -> Key {
 pub type Name = Rc<String>;
 const MAX_NAME: usize = 100;
 
-/// What a client's reader made of a line.
+/// The result of parsing one line.
 #[derive(PartialEq)]
 pub enum Reading {
     Understood,
@@ -33,13 +33,13 @@ pub enum Reading {
     Damaged,
 }
 
-/// Where an agent stands in its user's request.
+/// How far an agent is with its user's current request.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum TurnState {
     #[default]
     Over,
     Open,
-    /// This tool call asks the user a question.
+    /// The agent is asking the user a question, through the tool call with this key.
     Asking(Key),
 }
 
@@ -48,23 +48,23 @@ pub struct ModelCall {
     pub key: Key,
     pub model: Option<Name>,
     pub tokens: Tokens,
-    /// Otherwise its output is only a lower bound.
+    /// Whether the usage is final. If not, the output count is only a lower bound.
     pub is_final: bool,
-    /// Its line says that it is another agent's.
+    /// Whether the line attributes the call to another agent.
     pub is_foreign: bool,
 }
 
 pub struct Log {
     pub client: Client,
     pub created: Option<SystemTime>,
-    /// The time of its first line that has one. Of two copies of a line, the older log has its own.
+    /// The first timestamp in the log. A line that appears in two logs belongs to the older one.
     pub begun: Option<Timestamp>,
-    /// Several logs may have one id.
+    /// The agent's id. Several logs may share one.
     pub id: String,
     pub parent: Option<String>,
-    /// The parent's tool call that started it.
+    /// The parent's tool call that started this agent.
     pub started_by: Option<Key>,
-    /// The agent whose history it begins with, if nothing marks where that ends.
+    /// The agent whose history this log starts with, if nothing marks where the copy ends.
     pub replays: Option<String>,
     pub folder: Option<String>,
     pub version: Option<String>,
@@ -72,13 +72,13 @@ pub struct Log {
     pub started_at: Option<Timestamp>,
     pub last_at: Option<Timestamp>,
     pub turn: TurnState,
-    /// Its client has said that it is over, whatever its last line.
+    /// Whether the client has marked the agent as finished, whatever its last line says.
     pub is_finished: bool,
-    /// A line of it could not be read.
+    /// Whether some line could not be read.
     pub has_gaps: bool,
     pub calls: Vec<ModelCall>,
-    /// Calls that are known only from a running total, which is their key. Two agents can have the
-    /// same totals.
+    /// Calls that are known only from a running total. The total is their key, so two agents' keys
+    /// can collide.
     pub unnamed_calls: Vec<ModelCall>,
     pub tools: Vec<(Key, Name)>,
     pub finished_turns: Vec<Key>,
@@ -115,7 +115,7 @@ impl Log {
         }
     }
 
-    /// The one copy of a tool's or a model's name.
+    /// Interns the name of a tool or a model.
     pub fn name(&mut self, name: String) -> Name {
         self.names
             .entry(name)
@@ -123,13 +123,13 @@ impl Log {
             .clone()
     }
 
-    /// Lines are not always in the order of their times.
+    /// Widens the log's time range to include `at`. Lines are not always in time order.
     pub fn note_activity(&mut self, at: Option<Timestamp>) {
         self.started_at = self.started_at.into_iter().chain(at).min();
         self.last_at = self.last_at.max(at);
     }
 
-    /// Keeps only the folder's own name.
+    /// Records the first working folder. Only its last path component is kept.
     pub fn note_folder(&mut self, cwd: Option<&str>) {
         if self.folder.is_none() {
             self.folder = cwd
@@ -167,7 +167,8 @@ pub fn label(text: &str) -> String {
     text::excerpt(text, MAX_NAME)
 }
 
-/// Why a line did not parse. One of a type that is not `read` may have any shape.
+/// Classifies a line that did not parse. If its type is not in `read`, it may have any shape, so it
+/// is unknown rather than damaged.
 pub fn why_unread(line: &[u8], read: &[&str]) -> Reading {
     #[derive(Deserialize)]
     struct Typed {

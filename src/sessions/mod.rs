@@ -31,13 +31,13 @@ pub struct SessionReader {
 }
 
 pub struct SessionSurvey {
-    /// Newest first.
+    /// The top-level sessions, newest first.
     pub sessions: Vec<Session>,
     pub passed_over: PassedOver,
 }
 
 impl SessionReader {
-    /// The sessions with any activity since then, each with its whole count.
+    /// Returns the sessions with any activity since `since`. Their counts cover the whole session.
     pub fn look(
         &mut self,
         since: Timestamp,

@@ -1,4 +1,4 @@
-//! Counts each model call, tool call and finished request once, for the agent whose own it is.
+//! Counts each model call, tool call and finished request once, for the agent that made it.
 
 use super::Client;
 use super::log::{Key, Log, ModelCall, Name};
@@ -11,7 +11,7 @@ use std::collections::HashSet;
 
 /// One agent, which may have written several logs.
 pub struct Agent<'a> {
-    /// Oldest first, and never none.
+    /// The agent's logs, oldest first. There is always at least one.
     pub logs: Vec<&'a Log>,
     pub counts: Counts,
 }
@@ -20,13 +20,13 @@ pub struct Agent<'a> {
 pub struct Counts {
     pub usage: Usage,
     pub is_lower_bound: bool,
-    /// Its own work cannot be told from the history that it inherited.
+    /// Whether the agent's own calls cannot be distinguished from the history that it inherited.
     pub is_unsure: bool,
     pub tools: BTreeMap<Name, u64>,
     pub requests_finished: u64,
 }
 
-/// A list of prices is slow to search for every call.
+/// A cache of prices, since searching the list for every call is slow.
 struct Prices<'a> {
     config: &'a Config,
     known: HashMap<Name, Option<Price>>,
@@ -82,8 +82,8 @@ impl<'a> Agent<'a> {
     }
 }
 
-/// The agents, leads before sub-agents and then oldest first. What several logs hold is the
-/// first's.
+/// Groups logs into agents: leads before sub-agents, then oldest first. Anything that appears in
+/// several logs is counted for the first agent in that order.
 pub fn agents<'a>(mut logs: Vec<&'a Log>, config: &Config) -> Vec<Agent<'a>> {
     logs.retain(|log| log.last_at.is_some());
     logs.sort_by_key(|log| (log.parent.is_some(), log.begun, log.created, &log.id));
@@ -135,7 +135,8 @@ fn count_calls(agents: &mut [Agent], prices: &mut Prices) {
     }
 }
 
-/// The totals with which a child begins, as far as they are its parent's, are the parent's.
+/// Counts the calls that are known only from running totals. A child's leading totals that match
+/// its parent's were copied, and are skipped.
 fn count_unnamed_calls(agents: &mut [Agent], places: &HashMap<&str, usize>, prices: &mut Prices) {
     for place in 0..agents.len() {
         let mut calls: Vec<&ModelCall> = agents[place].unnamed_calls().collect();

@@ -1,4 +1,4 @@
-//! Sub-agents under their parents, and the state of each.
+//! Arranges sub-agents under their parents, and works out the state of each.
 
 use super::Client;
 use super::log::{Name, TurnState};
@@ -11,11 +11,11 @@ use std::cmp::Reverse;
 use std::collections::HashMap;
 
 const QUIET_AFTER: SignedDuration = SignedDuration::from_mins(10);
-/// An agent deeper than this, or in a circle of parents, stands by itself.
+/// An agent nested this deep, or in a cycle of parents, is shown at the top level.
 const MAX_DEPTH: usize = 32;
 
 string_enum!(
-    /// The most pressing comes first. A log cannot tell that work has succeeded.
+    /// A session's state, most urgent first. A log cannot show whether the work succeeded.
     State { Waiting = "waiting", Working = "working", Quiet = "quiet", Finished = "finished" }
 );
 
@@ -30,12 +30,12 @@ pub struct Session {
     pub last_at: Timestamp,
     pub last_tool: Option<Name>,
     pub counts: Counts,
-    /// Oldest first.
+    /// The sub-agents, oldest first.
     pub agents: Vec<Session>,
 }
 
 impl Session {
-    /// Itself and then all below it, each with its depth.
+    /// Returns this session and then all its descendants, each with its depth.
     pub fn team(&self) -> Vec<(usize, &Self)> {
         let below = self
             .agents
@@ -64,7 +64,7 @@ impl Session {
             .unwrap_or(self.state)
     }
 
-    /// What cannot be told counts as one call of unknown size.
+    /// Returns the usage. If some calls cannot be attributed, one call of unknown size is added.
     pub fn usage(&self) -> Usage {
         let unknown = Usage {
             calls: 1,
@@ -78,7 +78,7 @@ impl Session {
     }
 }
 
-/// The leads, newest first.
+/// Builds the trees of sessions, and returns their roots (the leads), newest first.
 pub fn arrange(agents: Vec<Agent>, now: Timestamp) -> Vec<Session> {
     let places: HashMap<&str, usize> = agents
         .iter()
@@ -87,7 +87,7 @@ pub fn arrange(agents: Vec<Agent>, now: Timestamp) -> Vec<Session> {
         .collect();
     let parent_of = |place: &usize| {
         let parent = agents[*place].first().parent.as_deref()?;
-        // A sub-agent's id starts with its lead's, which stands in for a parent with no log.
+        // A sub-agent's id starts with its lead's id. If the parent has no log, use the lead.
         places
             .get(parent)
             .or_else(|| places.get(parent.split_once('/')?.0))
@@ -136,8 +136,9 @@ pub fn arrange(agents: Vec<Agent>, now: Timestamp) -> Vec<Session> {
     leads
 }
 
-/// A sub-agent's last reply often lacks its ending. Its parent has then had the result, which for
-/// one in the background comes before its work and says nothing.
+/// Whether an agent has finished. A sub-agent's last reply often has no stop reason, so it also
+/// counts as finished if its parent got the result after its last activity. The time matters,
+/// because a background agent's call returns before its work is done.
 fn is_over(agent: &Agent, parent: Option<&Agent>) -> bool {
     let log = agent.latest();
     let answered = parent

@@ -8,11 +8,11 @@ use std::time::Duration;
 
 #[cfg(test)]
 thread_local! {
-    /// The time that a simulation on this thread has come to.
+    /// The current time of a simulation on this thread.
     pub static SIMULATED: std::cell::Cell<Option<Timestamp>> = const { std::cell::Cell::new(None) };
 }
 
-/// In whole milliseconds, so that a time is the same after the record has kept it.
+/// Returns the time in whole milliseconds, so that it survives a round trip through the store.
 pub fn now() -> Timestamp {
     #[cfg(test)]
     if let Some(simulated) = SIMULATED.get() {
@@ -21,12 +21,12 @@ pub fn now() -> Timestamp {
     time::from_millis(Timestamp::now().as_millisecond())
 }
 
-/// How long ago `at` was. It is negative for a time to come.
+/// Returns how long ago `at` was, which is negative if `at` is in the future.
 pub fn since(at: Timestamp) -> SignedDuration {
     now().duration_since(at)
 }
 
-/// A negative duration becomes zero.
+/// Converts to a standard `Duration`. A negative duration becomes zero.
 pub fn std(duration: SignedDuration) -> Duration {
     duration.try_into().unwrap_or_default()
 }
@@ -39,7 +39,7 @@ pub async fn sleep(duration: SignedDuration) {
     tokio::time::sleep(std(duration)).await;
 }
 
-/// `None` if `work` takes longer than `limit`.
+/// Awaits `work`, or returns `None` if it takes longer than `limit`.
 pub async fn timeout<T>(limit: SignedDuration, work: impl Future<Output = T>) -> Option<T> {
     tokio::time::timeout(std(limit), work).await.ok()
 }

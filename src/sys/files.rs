@@ -1,4 +1,4 @@
-//! Reading text as people save it, and writing files so that a crash leaves the old one or the new.
+//! Reads text in the encodings that editors save, and writes files atomically.
 
 use crate::error::{At, Error, Result, invalid};
 use std::fs::{self, File, OpenOptions};
@@ -6,7 +6,7 @@ use std::io::{ErrorKind, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-/// The limit for routines, settings, prompts and schemas.
+/// The size limit for routines, settings, prompts and schemas.
 pub const MAX_TEXT: u64 = 1 << 20;
 
 pub fn read_text(path: &Path) -> Result<String> {
@@ -32,7 +32,7 @@ pub fn read_text_within(path: &Path, limit: u64) -> Result<String> {
             crate::text::size(limit)
         ));
     }
-    // Asking for no more than its size spares a second call for each of thousands of files.
+    // Reading exactly the file's size saves one system call for each of thousands of files.
     let mut bytes = Vec::with_capacity(metadata.len() as usize);
     file.take(metadata.len())
         .read_to_end(&mut bytes)
@@ -40,7 +40,8 @@ pub fn read_text_within(path: &Path, limit: u64) -> Result<String> {
     decode(bytes).map_err(|problem| invalid!("{}:{problem}", path.display()))
 }
 
-/// A file of apx's own. Only one that is not there is `None`: one that cannot be read is an error.
+/// Reads one of apx's own JSON files. Returns `None` only if it does not exist; an unreadable file
+/// is an error.
 pub fn read_json<T: serde::de::DeserializeOwned>(path: &Path) -> Result<Option<T>> {
     let bytes = match std::fs::read(path) {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(None),
@@ -50,7 +51,7 @@ pub fn read_json<T: serde::de::DeserializeOwned>(path: &Path) -> Result<Option<T
     json.map_err(|error| crate::error::failed!("{} is damaged: {error}", path.display()))
 }
 
-/// Any regular file's bytes, whatever they are.
+/// Reads a regular file's bytes, with no size limit or decoding.
 pub fn read_whole(path: &Path) -> Result<Vec<u8>> {
     if !fs::metadata(path).at("read", path)?.is_file() {
         return Err(invalid!("{}: this is not a regular file", path.display()));
@@ -65,8 +66,8 @@ pub fn read_optional(path: &Path) -> Result<Option<String>> {
     }
 }
 
-/// UTF-8, or UTF-16 with a byte order mark, with any line ends. The error starts with a line
-/// number.
+/// Decodes UTF-8, or UTF-16 with a byte order mark, and converts line endings to LF. An error
+/// message starts with a line number.
 pub fn decode(bytes: Vec<u8>) -> Result<String, String> {
     let (text, encoding, is_damaged) = encoding_rs::UTF_8.decode(&bytes);
     let line_of = |c: char| text.find(c).map(|at| text[..at].split('\n').count());
@@ -91,7 +92,8 @@ pub fn decode(bytes: Vec<u8>) -> Result<String, String> {
 }
 
 pub fn write_atomic(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
-    // Writing through a link keeps a dotfiles checkout linked.
+    // Replace a symlink's target, not the link, so that a file linked from a dotfiles repository
+    // stays linked.
     let path = &fs::canonicalize(path).unwrap_or_else(|_| path.to_owned());
     let folder = path.parent().unwrap_or(Path::new("."));
     fs::create_dir_all(folder).at("create", folder)?;
@@ -112,7 +114,7 @@ pub fn write_atomic(path: &Path, bytes: &[u8], mode: u32) -> Result<()> {
         .at("write", path)
 }
 
-/// Makes the file if it is not there.
+/// Appends to a file, creating it if necessary.
 pub fn append(path: &Path, text: &str) -> Result<()> {
     let file = fs::File::options().append(true).create(true).open(path);
     file.and_then(|mut file| file.write_all(text.as_bytes()))
@@ -132,13 +134,14 @@ pub fn private_dir(path: &Path) -> Result<()> {
 pub struct Stamp {
     pub inode: u64,
     pub len: u64,
-    /// The inode's change time in nanoseconds, which a program cannot set back as it can the
-    /// modification time.
+    /// The inode's change time in nanoseconds. Unlike the modification time, a program cannot set
+    /// it back.
     pub changed: i64,
 }
 
 impl Stamp {
-    /// Whether `path` still names the file with this inode. A passing error does not say no.
+    /// Whether `path` still names the file with this inode. Any error but `NotFound` counts as yes,
+    /// since it may be transient.
     pub fn is_same_file(path: &Path, inode: u64) -> bool {
         match fs::metadata(path) {
             Ok(metadata) => metadata.ino() == inode,
@@ -184,8 +187,8 @@ pub fn digest(mut reader: impl Read) -> std::io::Result<String> {
     }
 }
 
-/// What the file system knows a file by, whatever its name. Inodes are reused, so the time of its
-/// making is part of it. `None` where the file system does not keep that.
+/// Returns an id for a file that survives renaming. Inodes are reused, so it includes the creation
+/// time. Returns `None` if the file system does not record that.
 pub fn identity(path: &Path) -> Option<String> {
     let metadata = fs::metadata(path).ok()?;
     let made = metadata
@@ -196,11 +199,11 @@ pub fn identity(path: &Path) -> Option<String> {
     Some(format!("{}-{}", metadata.ino(), made.as_nanos()))
 }
 
-/// A private folder that goes when this does.
+/// A private temporary folder that is removed on drop.
 pub struct ScratchFolder(PathBuf);
 
 impl ScratchFolder {
-    /// `parent` must exist.
+    /// Creates a scratch folder in `parent`, which must exist.
     pub fn within(parent: &Path) -> Result<Self> {
         let path = parent.join(format!(".apx-{}", crate::sys::random::token()?));
         fs::DirBuilder::new()

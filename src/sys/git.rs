@@ -1,4 +1,4 @@
-//! Running git. Every call blocks, so the daemon makes them off its thread.
+//! Runs git. Every call blocks, so the daemon makes them off its main thread.
 
 use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
@@ -12,11 +12,11 @@ use crate::error::{Result, failed};
 use crate::sys::process;
 use crate::text;
 
-/// The most that one call may print, and so the largest diff.
+/// The most bytes that one call may print, which also limits the size of a diff.
 pub const MAX_PRINTED: u64 = 32 << 20;
 
-/// No program that a repository names is run, nothing is written beside the index that is asked
-/// for, and no file is taken on trust.
+/// Settings for every call. They keep git from running a repository's hooks or monitor, from
+/// writing extra files beside the index, and from assuming that a file is unchanged.
 const SETTINGS: &[&str] = &[
     "core.hooksPath=/dev/null",
     "core.fsmonitor=false",
@@ -36,7 +36,7 @@ const SETTINGS: &[&str] = &[
 pub struct Git {
     folder: PathBuf,
     env: Vec<(&'static str, OsString)>,
-    /// Each is `name=value`.
+    /// Extra `-c` settings, each as `name=value`.
     settings: Vec<String>,
 }
 
@@ -47,7 +47,8 @@ pub fn top_of(folder: &Path) -> Option<&Path> {
         .find(|folder| folder.join(".git").exists())
 }
 
-/// The same, unless that repository ignores the whole folder, as one of dotfiles does.
+/// Like `top_of`, but returns `None` if that repository ignores the whole folder, as a dotfiles
+/// repository may.
 pub fn holder_of(folder: &Path) -> Option<&Path> {
     let top = top_of(folder)?;
     let is_ignored = top != folder
@@ -57,14 +58,14 @@ pub fn holder_of(folder: &Path) -> Option<&Path> {
     (!is_ignored).then_some(top)
 }
 
-/// The fields of what a command printed with `-z`.
+/// Splits the output of a command that was run with `-z`.
 pub fn fields(printed: &[u8]) -> impl Iterator<Item = &[u8]> {
     printed
         .split(|byte| *byte == 0)
         .filter(|field| !field.is_empty())
 }
 
-/// Paths as `-z --stdin` takes them.
+/// Formats paths as input for `-z --stdin`.
 pub fn path_list<'a>(paths: impl IntoIterator<Item = &'a PathBuf>) -> Vec<u8> {
     paths
         .into_iter()
@@ -83,7 +84,7 @@ impl Git {
         }
     }
 
-    /// A repository whose files are kept apart from it.
+    /// Returns a git whose repository and work tree (`files`) are in separate folders.
     pub fn apart(repository: &Path, files: &Path) -> Self {
         Self::within(files)
             .with("GIT_DIR", repository)
@@ -115,10 +116,10 @@ impl Git {
             .map(PathBuf::from)
     }
 
-    /// Those of these object ids that the repository lacks.
+    /// Returns those `ids` whose objects are not in the repository.
     pub fn missing<'a>(&self, ids: impl IntoIterator<Item = &'a str>) -> Result<BTreeSet<String>> {
         let list: String = ids.into_iter().flat_map(|id| [id, "\n"]).collect();
-        // A partial clone would else fetch them.
+        // Otherwise a partial clone would fetch the missing objects.
         let found = self
             .with("GIT_NO_LAZY_FETCH", "1")
             .feed(&["cat-file", "--batch-check"], list.as_bytes())?;
@@ -134,22 +135,22 @@ impl Git {
         self.feed(arguments, b"")
     }
 
-    /// For a command that prints one line.
+    /// Runs a command that prints one line, and returns that line.
     pub fn line(&self, arguments: &[&str]) -> Result<String> {
         Ok(String::from_utf8_lossy(&self.run(arguments)?)
             .trim_end_matches('\n')
             .into())
     }
 
-    /// For a command that prints paths with `-z`.
+    /// Runs a command that prints paths with `-z`, and returns them.
     pub fn paths(&self, arguments: &[&str]) -> Result<Vec<PathBuf>> {
         Ok(fields(&self.run(arguments)?)
             .map(|path| OsStr::from_bytes(path).into())
             .collect())
     }
 
-    /// Brings the index up to these files. What is gone leaves first, since a file or a link may
-    /// now stand where its folder was.
+    /// Stages the files in `present` and the removal of those in `gone`. Removals come first, since
+    /// a file or a link may have replaced their folder.
     pub fn stage(&self, present: &[PathBuf], gone: &[PathBuf]) -> Result<()> {
         for (flags, paths) in [
             (&["--force-remove"][..], gone),
@@ -165,7 +166,7 @@ impl Git {
         Ok(())
     }
 
-    /// The files that git ignores. A folder that it ignores whole stands for all in it.
+    /// Lists the files that git ignores. A wholly ignored folder is listed without its contents.
     pub fn ignored(&self) -> Result<Vec<PathBuf>> {
         self.paths(&[
             "ls-files",
@@ -190,7 +191,7 @@ impl Git {
         let mut printed = Vec::new();
         let mut said = Vec::new();
         let read = std::thread::scope(|threads| {
-            // git's exit code tells whether it had all that it needed.
+            // A write error is ignored, since git's exit code shows whether it got enough input.
             threads.spawn(move || stdin.write_all(input));
             threads.spawn(|| stderr.take(MAX_PRINTED).read_to_end(&mut said));
             stdout.take(MAX_PRINTED + 1).read_to_end(&mut printed)
@@ -216,7 +217,7 @@ impl Git {
 
     fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new("git");
-        // Inside a hook, these would point every call at the hook's own repository.
+        // If apx runs inside a git hook, these variables would point every call at its repository.
         for (name, _) in
             std::env::vars_os().filter(|(name, _)| names_a_repository(&name.to_string_lossy()))
         {
@@ -227,7 +228,7 @@ impl Git {
             .args(self.settings.iter().flat_map(|setting| ["-c", setting]))
             .args(arguments)
             .current_dir(&self.folder)
-            // git must find the repository that `top_of` does.
+            // git must find the same repository as `top_of`.
             .env_remove("GIT_CEILING_DIRECTORIES")
             .env("GIT_OPTIONAL_LOCKS", "0")
             .env("GIT_TERMINAL_PROMPT", "0")

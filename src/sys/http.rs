@@ -21,11 +21,11 @@ pub const PROXY_VARIABLES: &[&str] = &[
     "no_proxy",
 ];
 
-/// Built on first use, since loading the system's certificates costs time and memory that most runs
-/// do not need.
+/// Returns the shared client. It is built on first use, since loading the system's certificates
+/// costs time and memory that most runs do not need.
 ///
-/// It follows no redirect, repeats no request and keeps no connection: a request on a connection
-/// that had gone stale would fail in a way that cannot be told from a lost answer.
+/// It never follows redirects, retries requests or reuses connections. A request on a stale
+/// connection would fail in a way that is indistinguishable from a lost answer.
 pub fn client() -> Result<Client, String> {
     static CLIENT: OnceLock<Client> = OnceLock::new();
     if let Some(client) = CLIENT.get() {
@@ -35,8 +35,8 @@ pub fn client() -> Result<Client, String> {
     Ok(CLIENT.get_or_init(|| client).clone())
 }
 
-/// The same, but it follows a redirect that keeps the request and stays on its server, as from
-/// `/mcp` to `/mcp/`. So no header reaches another.
+/// Like `client`, but follows 307 and 308 redirects within one origin, as from `/mcp` to `/mcp/`.
+/// So no header can leak to another server.
 pub fn client_within_one_origin() -> Result<Client, String> {
     build(|| {
         Policy::custom(|attempt| {
@@ -85,7 +85,7 @@ fn build(redirects: fn() -> Policy) -> Result<Client, String> {
     built.map_err(describe)
 }
 
-/// How far a failed request came. Only in the last stage can a server have acted on it.
+/// The stage at which a request failed. Only in `Exchanging` can a server have acted on it.
 pub enum FailedStage {
     Building,
     Connecting,
@@ -95,7 +95,7 @@ pub enum FailedStage {
 
 pub fn failed_stage(error: &reqwest::Error) -> FailedStage {
     type Cause<'a> = &'a (dyn std::error::Error + 'static);
-    // An I/O error's `source` passes over the error that it wraps.
+    // `io::Error::source` skips the error that it wraps, so that is unwrapped explicitly.
     fn below<'a>(error: &Cause<'a>) -> Option<Cause<'a>> {
         match error.downcast_ref::<std::io::Error>() {
             Some(wrapper) => wrapper.get_ref().map(|inner| inner as Cause),
@@ -119,7 +119,7 @@ pub fn failed_stage(error: &reqwest::Error) -> FailedStage {
     }
 }
 
-/// The root cause, and never the address: Telegram's holds the token.
+/// Returns an error's root cause without the URL, since Telegram's URLs contain the token.
 pub fn describe(error: reqwest::Error) -> String {
     let error = error.without_url();
     let root = std::iter::successors(Some(&error as &dyn std::error::Error), |error| {
@@ -129,7 +129,7 @@ pub fn describe(error: reqwest::Error) -> String {
     root.map_or_else(String::new, ToString::to_string)
 }
 
-/// Reads up to `limit` bytes, and says whether that was all.
+/// Reads up to `limit` bytes. Also returns whether that was the whole body.
 pub async fn body(mut response: Response, limit: usize) -> Result<(Vec<u8>, bool), String> {
     let mut bytes = Vec::new();
     while let Some(chunk) = response.chunk().await.map_err(describe)? {
@@ -142,8 +142,8 @@ pub async fn body(mut response: Response, limit: usize) -> Result<(Vec<u8>, bool
     Ok((bytes, true))
 }
 
-/// How often to try a server that cannot be reached. The network is often still down just after
-/// waking, which explains nothing about a server on this machine.
+/// Returns how many times to try an unreachable server. A remote one gets more tries, because the
+/// network is often still down just after the machine wakes.
 pub fn connect_tries(url: &str) -> u32 {
     if is_loopback(url) { 3 } else { 6 }
 }

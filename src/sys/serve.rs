@@ -1,4 +1,4 @@
-//! A small HTTP server for webhooks and the board, which no slow or greedy client can hold up.
+//! A small HTTP server for webhooks and the board. A slow or greedy client cannot block it.
 
 use crate::sys::clock;
 use crate::text::time::{MILLISECOND, SECOND};
@@ -43,7 +43,7 @@ pub fn segments(path: &str) -> Vec<String> {
         .collect()
 }
 
-/// Serves one request a connection, for ever.
+/// Serves forever, with one request per connection.
 pub async fn serve<F: Future<Output = HttpResponse> + 'static>(
     listener: TcpListener,
     handle: impl Fn(HttpRequest) -> F + Clone + 'static,
@@ -55,7 +55,7 @@ pub async fn serve<F: Future<Output = HttpResponse> + 'static>(
             continue;
         };
         connections.retain(|connection| !connection.is_finished());
-        // The oldest gives way, so that idle connections cannot lock out a real one.
+        // Drop the oldest connection, so that idle ones cannot lock out a real client.
         if connections.len() >= MAX_CONNECTIONS
             && let Some(oldest) = connections.pop_front()
         {
@@ -85,7 +85,8 @@ async fn converse<F: Future<Output = HttpResponse> + 'static>(
         builder.serve_connection(TokioIo::new(&mut stream), service),
     )
     .await;
-    // Closing with a body unread would reset the connection before the client had seen its refusal.
+    // Drain the request. Closing with unread data would reset the connection before the client had
+    // read the response.
     let _ = stream.shutdown().await;
     let _ = clock::timeout(
         SECOND,

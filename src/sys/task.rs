@@ -1,4 +1,4 @@
-//! Work that would hold up the one thread on which every run and trigger is served.
+//! Moves blocking work off the single thread that serves every run and trigger.
 
 use crate::error::{Result, failed};
 
@@ -13,7 +13,7 @@ pub async fn off_thread<T: Send + 'static>(
         .map_err(|error| failed!("{error}"))?
 }
 
-/// For work whose cost grows with the number of `bytes` that it handles.
+/// Runs `work` on another thread only if `bytes`, the size of its input, is large.
 pub async fn off_thread_if_large<T: Send + 'static>(
     bytes: u64,
     work: impl FnOnce() -> Result<T> + Send + 'static,

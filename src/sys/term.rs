@@ -43,14 +43,14 @@ impl Tint {
         }
     }
 
-    /// Paints for stdout.
+    /// Colours `text` if stdout supports colour.
     pub fn on(self, text: &str) -> String {
         self.paint(text, colour_on_stdout())
     }
 }
 
-/// Says whether anyone is still reading. A closed pipe must not stop a run halfway, so it is not
-/// fatal.
+/// Writes to stdout, and returns whether anyone is still reading. A closed pipe is not fatal, since
+/// it must not stop a run halfway.
 pub fn write(bytes: &[u8]) -> bool {
     let mut stdout = std::io::stdout().lock();
     if let Err(error) = stdout.write_all(bytes).and_then(|()| stdout.flush()) {
@@ -65,7 +65,7 @@ pub fn is_read() -> bool {
     FAILURE.get().is_none()
 }
 
-/// Why output was lost, unless its reader merely went away.
+/// Returns the error that lost output, unless it was just a closed pipe.
 pub fn failure() -> Option<&'static std::io::Error> {
     FAILURE
         .get()
@@ -104,8 +104,8 @@ impl<T: Into<String>> From<T> for Cell {
     }
 }
 
-/// Aligned columns, with no escape or line break from any cell. On a terminal the last column is
-/// cut to fit.
+/// Prints aligned columns, with escape sequences and line breaks removed from the cells. On a
+/// terminal, the last column is truncated to fit.
 pub fn table<const N: usize>(header: Option<[&str; N]>, rows: impl IntoIterator<Item = [Cell; N]>) {
     let clean = |row: [Cell; N]| {
         row.map(|Cell(text, tint)| {

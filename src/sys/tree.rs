@@ -7,7 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 /// Visits everything under `root/from` in name order, with paths relative to `root`. Links are not
-/// followed. `visit` says whether to enter a folder.
+/// followed. A folder is entered if `visit` returns true.
 pub fn walk(root: &Path, from: &Path, visit: &mut impl FnMut(&Path, &Metadata) -> bool) {
     let Ok(entries) = std::fs::read_dir(root.join(from)) else {
         return;
@@ -25,8 +25,7 @@ pub fn walk(root: &Path, from: &Path, visit: &mut impl FnMut(&Path, &Metadata) -
     }
 }
 
-/// Visits everything under `root` as `walk` does, but takes a link for what it points to. Each
-/// folder is entered once, however many links lead to it.
+/// Like `walk`, but follows symlinks. Each folder is entered once, however many links lead to it.
 pub fn walk_through_links(root: &Path, visit: &mut impl FnMut(&Path, &Metadata)) {
     let mut entered = HashSet::new();
     let mut starts = vec![PathBuf::new()];
@@ -49,7 +48,8 @@ pub fn walk_through_links(root: &Path, visit: &mut impl FnMut(&Path, &Metadata))
     }
 }
 
-/// Whether any of these globs matches under `root`. In a tree too large to search, one may well.
+/// Whether any of these globs matches under `root`. Also returns true if the tree is too large to
+/// search.
 pub fn matches_any(root: &Path, paths: &Paths) -> bool {
     let mut found = false;
     let mut visited = 0;
@@ -61,7 +61,7 @@ pub fn matches_any(root: &Path, paths: &Paths) -> bool {
     found
 }
 
-/// What an absolute path or glob names. A folder stands for all in it.
+/// Expands an absolute path or glob. A matching folder is returned without its contents.
 pub fn matches(pattern: &str) -> Vec<PathBuf> {
     if Path::new(pattern).exists() {
         return vec![plain(Path::new(pattern))];
@@ -79,7 +79,7 @@ pub fn matches(pattern: &str) -> Vec<PathBuf> {
     };
     let mut found = Vec::new();
     walk(&folder, Path::new(""), &mut |path, metadata| {
-        // An agent may have made a link that matches.
+        // Skip symlinks, since an agent may have created one that matches.
         let is_match = paths.covers(path) && !metadata.is_symlink();
         if is_match {
             found.push(folder.join(path));

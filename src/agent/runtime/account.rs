@@ -1,7 +1,7 @@
-//! Which account a coding agent works on, and at which address.
+//! Chooses the account and the API address that a coding agent uses.
 //!
-//! A key that is stored for apx's own calls must not move someone with a subscription to paid
-//! billing. An address goes with its own key, so that no login reaches a third party.
+//! An API key that is stored for apx's own calls must not move a subscriber to paid billing. A
+//! custom address is used with its own key, so that no login is sent to a third party.
 
 use crate::routine::{Routine, Runtime};
 use crate::settings::config;
@@ -11,17 +11,18 @@ use crate::sys::http;
 use crate::text::shell_quote;
 use std::path::{Path, PathBuf};
 
-/// What `claude setup-token` makes. It works on a subscription, and needs no file.
+/// The variable for the token from `claude setup-token`, which uses a subscription and needs no
+/// login file.
 pub const CLAUDE_TOKEN: &str = "CLAUDE_CODE_OAUTH_TOKEN";
 
-/// The names by which a client's account is set.
+/// The environment variables that configure a client's account.
 pub struct Variables {
     pub folder: &'static str,
     default_folder: &'static str,
     pub address: &'static str,
-    /// Of several that are set, the first counts.
+    /// The variables that may hold an API key. If several are set, the first wins.
     pub keys: &'static [&'static str],
-    /// The keys that are stored as a pair with the address.
+    /// The keys that belong to the machine's custom address, if both are stored.
     keys_of_address: &'static [&'static str],
 }
 
@@ -43,29 +44,30 @@ const CODEX: Variables = Variables {
 
 pub struct Account {
     pub variables: &'static Variables,
-    /// The user's own folder of the client.
+    /// The user's own settings folder for the client, such as `~/.claude`.
     pub users_folder: PathBuf,
     pub source: LoginSource,
-    /// The value of its key or its token.
+    /// The value of the API key or login token.
     pub secret: Option<String>,
-    /// `None` is the maker's own.
+    /// A custom API address. `None` means the vendor's default.
     pub address: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum LoginSource {
-    /// In a sandbox, the login that was made for apx. Without one, also the user's own.
+    /// A subscription login. A sandbox uses only a login that was made for apx. Outside a sandbox,
+    /// the user's own login works too.
     Login,
     /// The user has only their own login, which a sandbox never gets.
     LoginOutOfReach,
-    /// The key that has this name.
+    /// The API key in the variable with this name.
     Key(&'static str),
-    /// An address that has no key, such as a local server's.
+    /// A custom address with no key, such as a local server.
     NoKey,
     NoneFound,
 }
 
-/// What the routine and this machine have for a client.
+/// The credentials and addresses that the routine and this machine have for a client.
 #[derive(Clone, Copy, Default)]
 struct Found {
     /// The key that the routine lists or sets.
@@ -79,6 +81,8 @@ struct Found {
     machine_has_address: bool,
 }
 
+/// Picks the account. The order is the precedence: the routine's own choices, then a login, and
+/// only then a stored key.
 fn choose(found: Found) -> LoginSource {
     if let Some(key) = found.chosen_key {
         return LoginSource::Key(key);
@@ -100,7 +104,7 @@ fn choose(found: Found) -> LoginSource {
 }
 
 impl Account {
-    /// `None` for a runtime that is a command.
+    /// Chooses the account for `runtime`. Returns `None` if the runtime is a plain command.
     pub fn of(
         runtime: &Runtime,
         has_sandbox: bool,
@@ -137,7 +141,8 @@ impl Account {
             .iter()
             .copied()
             .find(|key| secrets.get(key).is_some());
-        // A login file may hold only a key. That matters where a stored key could stand in for it.
+        // A login file may hold just an API key. In a sandbox, that does not count as a login if a
+        // stored key could be used instead.
         let is_a_login = |name: &str, field: &str| {
             let file = users_folder.join(name);
             if has_sandbox && stored_key.is_some() {
@@ -195,14 +200,14 @@ impl Account {
         })
     }
 
-    /// Whether a variable of this name is the account's, and so is not simply passed on.
+    /// Whether the variable `name` configures the account, and so must not be passed on as it is.
     pub fn owns(&self, name: &str) -> bool {
         name == CLAUDE_TOKEN
             || name == self.variables.address
             || self.variables.keys.contains(&name)
     }
 
-    /// For the step's record.
+    /// Describes the account, for the step's record.
     pub fn in_words(&self) -> String {
         let place = self
             .address
@@ -221,7 +226,7 @@ impl Account {
         }
     }
 
-    /// What to type so that the client has an account in its sandbox.
+    /// Returns the instructions for giving the client an account in its sandbox.
     pub fn how_to_log_in(&self, home: &Home) -> String {
         let key = self.variables.keys[1];
         let command = if self.variables.folder == CLAUDE.folder {
@@ -241,7 +246,7 @@ impl Account {
     }
 }
 
-/// Nothing but the field's presence leaves this function.
+/// Whether a JSON file has this field. The value may be a credential, so it is never returned.
 fn has_field(file: &Path, name: &str) -> bool {
     let json = std::fs::read(file)
         .ok()

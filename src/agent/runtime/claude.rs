@@ -1,4 +1,4 @@
-//! Starting Claude Code.
+//! Builds the command that starts Claude Code.
 
 use super::account::{Account, CLAUDE_TOKEN, LoginSource};
 use super::client::{PLACEHOLDER_KEY, Prepared, Provider, Start, bearer};
@@ -15,7 +15,7 @@ const SERVED_PATHS: &[&str] = &["/v1/messages", "/v1/messages/count_tokens", "/v
 const API_KEY: &str = "ANTHROPIC_API_KEY";
 const CUSTOM_HEADERS: &str = "ANTHROPIC_CUSTOM_HEADERS";
 
-/// `dollars` is what the budgets have left.
+/// Prepares Claude Code's command. `dollars` is what the budgets have left.
 pub fn prepare(start: &Start, dollars: Option<f64>) -> Result<Prepared, Cause> {
     let mut launch = start.launch(&["ANTHROPIC_", "CLAUDE_"])?;
     let mut arguments: Vec<String> = [
@@ -79,18 +79,19 @@ fn key_variable(source: LoginSource) -> &'static str {
     }
 }
 
-/// They win over the project's.
+/// Returns the settings for `--settings`, which override the project's.
 fn settings_in_sandbox(start: &Start) -> Value {
     json!({
         "disableAllHooks": !start.context.spec.allows(HOOKS),
-        // Within apx's sandbox, its own fails to start.
+        // Claude Code's own sandbox cannot start inside apx's.
         "sandbox": { "enabled": false },
-        // That asks its maker about each host, and `hosts` has already decided.
+        // The preflight asks Anthropic about each host, but `hosts` already decides that.
         "skipWebFetchPreflight": true,
     })
 }
 
-/// Gives the file's path in the sandbox. In an argument, other users could read its secrets.
+/// Writes the MCP servers' settings to a file, and returns its path inside the sandbox. They hold
+/// secrets, which other users could read if they were passed as an argument.
 fn write_mcp_servers(start: &Start, sandbox: &Sandbox) -> Result<String, Cause> {
     let mut servers = serde_json::Map::new();
     for server in start.mcp_servers(sandbox)? {
@@ -124,7 +125,7 @@ fn enter_sandbox(
         account.variables.folder,
         sandbox.home_inside().join(".claude"),
     );
-    // Root may skip the permission prompts only with this.
+    // Without this variable, Claude Code does not let root skip the permission prompts.
     launch.set("IS_SANDBOX", "1");
     launch.set("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1");
     let (provider, variable) = match provider_in_settings(account)? {
@@ -192,7 +193,8 @@ fn users_settings(account: &Account) -> Result<Value, String> {
     }
 }
 
-/// Claude Code puts these before any variable, so the user's work has always gone there.
+/// Returns the provider in the user's `settings.json`, if any. Claude Code prefers it to
+/// environment variables, so it is where the user's requests normally go.
 pub fn provider_in_settings(account: &Account) -> Result<Option<Provider>, String> {
     let settings = users_settings(account)?;
     let variable = |name: &str| {

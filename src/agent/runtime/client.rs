@@ -12,10 +12,11 @@ use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use std::path::PathBuf;
 use std::process::Command;
 
-/// Stands for a key. The gateway puts the real one in its place.
+/// A dummy API key. The gateway replaces it with the real one.
 pub const PLACEHOLDER_KEY: &str = "apx-has-the-key";
 
-/// What a coding agent needs to reach its maker, and to trust them. A sandbox has its own proxy.
+/// Returns the proxy and certificate variables that a coding agent needs to reach its vendor. A
+/// sandbox sets its own proxy.
 pub fn network_variables() -> impl Iterator<Item = &'static str> {
     PROXY_VARIABLES
         .iter()
@@ -23,7 +24,7 @@ pub fn network_variables() -> impl Iterator<Item = &'static str> {
         .chain(["SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS"])
 }
 
-/// One start of a client.
+/// The inputs for starting a client once.
 pub struct Start<'a> {
     pub context: &'a AgentContext<'a>,
     pub routine: &'a Routine,
@@ -33,13 +34,13 @@ pub struct Start<'a> {
 
 pub struct Prepared {
     pub command: Command,
-    /// Where the client writes its session logs, as apx finds that.
+    /// The folder of the client's session logs, as a path outside the sandbox.
     pub logs: PathBuf,
-    /// Which account it works on, for the record.
+    /// Describes the account in use, for the step's record.
     pub account_note: String,
 }
 
-/// A model as the user's own settings of a client, or their account, name it.
+/// The address and headers of a model's API, from the user's client settings or their account.
 pub struct Provider {
     pub address: String,
     pub headers: Vec<(String, String)>,
@@ -81,8 +82,9 @@ pub fn bearer(key: &str) -> (String, String) {
 }
 
 impl Start<'_> {
-    /// With the routine's secrets, and the variables that start with the client's `prefixes`. None
-    /// of the account's is among them, and in a sandbox no other key either.
+    /// Builds the client's environment: the routine's secrets, and the variables that start with
+    /// one of `prefixes`. The account's variables are left out. In a sandbox, so is any inherited
+    /// variable that may be a secret.
     pub fn launch(&self, prefixes: &[&str]) -> Result<Launch, String> {
         let Self {
             context, account, ..
@@ -91,7 +93,7 @@ impl Start<'_> {
         let is_passed_on = |name: &String| {
             let is_the_clients = prefixes.iter().any(|prefix| name.starts_with(prefix));
             if context.sandbox.is_some() {
-                // A limit such as CLAUDE_CODE_MAX_OUTPUT_TOKENS is no token.
+                // `TOKENS` names a limit, as in CLAUDE_CODE_MAX_OUTPUT_TOKENS, not a credential.
                 let may_be_secret = is_named_like_a_secret(&name.replace("TOKENS", ""))
                     || name.ends_with("_HEADERS");
                 return is_the_clients && !may_be_secret;
@@ -113,8 +115,8 @@ impl Start<'_> {
         Ok(launch)
     }
 
-    /// Without a sandbox the client itself has its account. `key_variable` is where it looks for
-    /// the key or the token.
+    /// Passes the account's address and secret to a client that runs without a sandbox.
+    /// `key_variable` is the variable from which it reads the key or token.
     pub fn hand_over_account(&self, launch: &mut Launch, key_variable: &str) {
         let account = self.account;
         if let Some(address) = &account.address {
@@ -122,7 +124,7 @@ impl Start<'_> {
         }
         match &account.secret {
             Some(secret) => launch.set(key_variable, secret),
-            // The client would else send that address the user's login.
+            // Without a key, the client would send the user's login to the custom address.
             None if account.source == LoginSource::NoKey => {
                 launch.set(key_variable, PLACEHOLDER_KEY)
             }
@@ -130,7 +132,8 @@ impl Start<'_> {
         }
     }
 
-    /// The MCP servers that the routine lists. They run in the sandbox, or are reached from it.
+    /// Returns the MCP servers that the routine lists, and lets the sandbox reach the remote ones.
+    /// Local ones run inside it.
     pub fn mcp_servers(&self, sandbox: &Sandbox) -> Result<Vec<Server>, String> {
         let context = self.context;
         let servers = mcp::servers(

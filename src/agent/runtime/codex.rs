@@ -1,4 +1,4 @@
-//! Starting Codex.
+//! Builds the command that starts Codex.
 
 use super::account::{Account, LoginSource};
 use super::client::{Prepared, Provider, Start, bearer};
@@ -14,10 +14,10 @@ use std::path::{Path, PathBuf};
 
 const ADDRESS: &str = "https://api.openai.com/v1";
 const SERVED_PATHS: &[&str] = &["/responses", "/responses/compact", "/models"];
-/// Where a subscription's model is, and where its login is renewed.
+/// The hosts that a subscription needs: one serves the model, and one refreshes the login.
 const HOSTS_OF_A_LOGIN: &[&str] = &["chatgpt.com:443", "auth.openai.com:443"];
 const LOGIN_FILE: &str = "auth.json";
-/// What a sandbox keeps of the user's own settings.
+/// The user's own settings that are copied into a sandbox.
 const KEPT_SETTINGS: &[&str] = &["model", "model_reasoning_effort", "model_context_window"];
 
 pub fn prepare(start: &Start) -> Result<Prepared, Cause> {
@@ -26,7 +26,7 @@ pub fn prepare(start: &Start) -> Result<Prepared, Cause> {
     let (folder, own_sandbox) = if let Some(sandbox) = start.context.sandbox {
         let (folder, inside) = enter_sandbox(start, sandbox, &mut account_note)?;
         launch.set(start.account.variables.folder, inside);
-        // Within apx's sandbox, its own fails to start.
+        // Codex's own sandbox cannot start inside apx's.
         (folder, "danger-full-access")
     } else {
         start.hand_over_account(&mut launch, "CODEX_API_KEY");
@@ -50,7 +50,7 @@ pub fn prepare(start: &Start) -> Result<Prepared, Cause> {
     })
 }
 
-/// Makes Codex's folder. Gives its path for apx, and its path in the sandbox.
+/// Sets up Codex's home folder. Returns its path outside the sandbox and its path inside.
 fn enter_sandbox(
     start: &Start,
     sandbox: &Sandbox,
@@ -79,7 +79,7 @@ fn enter_sandbox(
         settings["model_provider"] = "apx".into();
         settings["model_providers"] = json!({ "apx": { "name": "apx", "base_url": gateway } });
     } else if account.source == LoginSource::Login {
-        // Codex renews a login by replacing its file, so it needs the whole folder.
+        // Codex refreshes a login by replacing the file, so the whole folder must be writable.
         let folder = files::real(&context.home.codex_login());
         turn = Some(take_login(&folder)?);
         sandbox.allow_writing(&folder);
@@ -102,7 +102,7 @@ fn enter_sandbox(
     Ok(folders)
 }
 
-/// One step at a time has the login, since a token can be renewed only once.
+/// Locks the login, so that one step uses it at a time. A token can be refreshed only once.
 fn take_login(folder: &Path) -> Result<File, Cause> {
     let path = folder.with_extension("lock");
     let turn = File::create(&path).at("create", &path)?;
@@ -116,7 +116,7 @@ fn take_login(folder: &Path) -> Result<File, Cause> {
     Ok(turn)
 }
 
-/// Nothing else that an agent leaves there may steer a later one.
+/// Removes everything but the login file, so that one agent cannot leave files that steer the next.
 fn leave_only_login(folder: &Path) -> Result<()> {
     for entry in std::fs::read_dir(folder).at("list", folder)?.flatten() {
         let is_login =
@@ -128,7 +128,8 @@ fn leave_only_login(folder: &Path) -> Result<()> {
     Ok(())
 }
 
-/// They trust no project, so Codex loads none of its servers, rules or settings.
+/// Builds Codex's settings for a sandbox. They mark no project as trusted, so Codex loads none of
+/// the project's servers, rules or settings.
 fn settings_in_sandbox(start: &Start, sandbox: &Sandbox) -> Result<Value, String> {
     let mut settings = json!({
     "cli_auth_credentials_store": "file",
@@ -163,7 +164,8 @@ fn users_settings(account: &Account) -> Result<Value, String> {
     })
 }
 
-/// The provider that the user has chosen in place of OpenAI. Their code must go to no other.
+/// Returns the provider that the user configured instead of OpenAI, if any. Their code must not be
+/// sent to any other.
 pub fn provider_in_settings(
     account: &Account,
     secrets: &Secrets,

@@ -1,4 +1,4 @@
-//! What a coding agent's event stream says of its result, its usage and its tools.
+//! Reads a coding agent's result, usage and tool calls from its event stream.
 
 use crate::agent::{AgentContext, Writes};
 use crate::model::{self, MAX_RESPONSE, Tokens};
@@ -22,26 +22,26 @@ const LOG_POLL: SignedDuration = SignedDuration::from_millis(200);
 
 #[derive(Default)]
 pub(super) struct Events {
-    /// The answer of each turn that is over. Claude Code begins another when a background task
+    /// The answer of each finished turn. Claude Code starts another turn when a background task
     /// ends.
     answers: Vec<String>,
     /// What the agent has said since its last tool call.
     said: String,
-    /// Its last reply stopped at the limit of tokens, so the next goes on from there.
+    /// The last reply hit the token limit, so the next one continues its text.
     was_cut_off: bool,
-    /// Whether the stream said that the work is over, and well.
+    /// The outcome that the stream reported. `None` until the work has ended.
     pub ended: Option<Result<(), String>>,
     total: Option<Tokens>,
     pub dollars: Option<f64>,
-    /// Usage by message, until the total comes.
+    /// The usage of each message, by id. It is summed while there is no total yet.
     running: HashMap<String, Tokens>,
     open: HashMap<String, ToolCall>,
-    /// Calls that have ended, in case the result says that one of them was denied.
+    /// The calls that failed. The final result may reveal that some of them were denied.
     failed: HashMap<String, ToolCall>,
     /// The tools that Claude Code would not let its model use.
     pub denied: BTreeSet<String>,
 
-    /// The message that the stream's partial events are about.
+    /// The id of the message that the stream's partial events belong to.
     streaming: String,
     /// Where the client writes its session logs.
     log_folder: PathBuf,
@@ -56,7 +56,7 @@ impl Events {
         }
     }
 
-    /// All that it said at the end of its work. What it said before a failure goes to the log.
+    /// Returns the answers of all finished turns. Text from an unfinished turn goes to the log.
     pub fn answer(&mut self, context: &AgentContext) -> Option<String> {
         context.note_words(&std::mem::take(&mut self.said));
         (!self.answers.is_empty()).then(|| self.answers.join("\n\n"))
@@ -73,7 +73,7 @@ impl Events {
         self.total.is_some()
     }
 
-    /// A message is told of several times, and its counts only grow.
+    /// Records a message's usage. A message is reported several times, so the largest counts win.
     fn count(&mut self, message: String, tokens: Tokens) {
         let known = self.running.entry(message).or_default();
         let output = known.output.max(tokens.output);
@@ -83,7 +83,8 @@ impl Events {
         known.output = output;
     }
 
-    /// Codex's total leaves out its sub-agents, which the sum of the replies has.
+    /// Returns the usage so far: the reported total or the sum of the replies, whichever is larger.
+    /// Codex's total omits its sub-agents.
     pub fn so_far(&self) -> Option<Tokens> {
         let of_replies = self.running.values().copied().reduce(Tokens::plus);
         of_replies
@@ -92,7 +93,8 @@ impl Events {
             .max_by_key(|tokens| tokens.input + tokens.output)
     }
 
-    /// Stops, and so ends the agent, once it has spent what the budgets had left.
+    /// Reads the stream to its end. Fails early if the agent exceeds a budget, which ends the
+    /// agent.
     pub async fn read(
         &mut self,
         context: &AgentContext<'_>,
@@ -109,7 +111,7 @@ impl Events {
             let mut bounded =
                 (&mut stream).take(MAX_RESPONSE.saturating_sub(line.len()).max(1) as u64);
             let mut is_over = false;
-            // What was read of a line before the time is up stays in `line`.
+            // On a timeout, the partly read line stays in `line` for the next round.
             if let Some(read) = clock::timeout(LOG_POLL, bounded.read_until(b'\n', &mut line)).await
             {
                 is_over = read.map_err(|error| error.to_string())? == 0 && line.is_empty();
@@ -126,7 +128,7 @@ impl Events {
             }
             if let Some(tokens) = self.so_far() {
                 match meter.keep_up(reservation, tokens, self.dollars).await {
-                    // Failing finished work for what others have spent would save nothing.
+                    // The work is done, so failing it for other runs' spending would save nothing.
                     Some(Overrun::Machine) if self.ended.is_some() => {}
                     Some(overrun) => return Err(overrun.cause()),
                     None => {}
@@ -149,7 +151,8 @@ impl Events {
         Ok(())
     }
 
-    /// A result has only the last message's text, or a notice of the client's own.
+    /// Handles a `result` event. Its text is only the last message, or a notice from the client, so
+    /// the text collected in `said` is preferred.
     fn end_claudes_turn(&mut self, result: &Value) {
         let text = result["result"].as_str().unwrap_or_default();
         let said = std::mem::take(&mut self.said);
@@ -190,7 +193,7 @@ impl Events {
         event: &Value,
     ) -> Result<(), Cause> {
         self.end_claudes_turn(event);
-        // `usage` leaves out sub-agents, and older versions give nothing else.
+        // Prefer `modelUsage`. `usage` omits sub-agents, but it is all that older versions report.
         let of_model = |usage: &Value| {
             let input = [
                 "inputTokens",
@@ -245,7 +248,7 @@ impl Events {
             (Some("stream_event"), Some("message_start")) => {
                 self.streaming = partial["message"]["id"].as_str().unwrap_or_default().into();
             }
-            // Only here does a message's output stand. Its other events hold a placeholder.
+            // Only this event has a message's real output count. The others hold a placeholder.
             (Some("stream_event"), Some("message_delta")) => {
                 if is_the_leads {
                     self.was_cut_off = partial["delta"]["stop_reason"] == "max_tokens";
@@ -266,7 +269,7 @@ impl Events {
         }
         for block in message["content"].as_array().into_iter().flatten() {
             if block["type"] == "text" && event["type"] == "assistant" && is_the_leads {
-                // The client's own notices stand as messages of this model.
+                // The client labels its own notices with the model name `<synthetic>`.
                 if message["model"] != "<synthetic>" {
                     self.hear(block["text"].as_str().unwrap_or_default());
                 }
@@ -316,13 +319,13 @@ impl Events {
                     .unwrap_or("its turn failed")
                     .into()))
             }
-            // It may be no more than a notice that the agent is reconnecting.
+            // An `error` event is only logged, since it may just mean that Codex is reconnecting.
             ("error", _) => context
                 .scope
                 .log
                 .write(format!("{}\n", event["message"].as_str().unwrap_or_default()).as_bytes()),
             ("item.completed", "agent_message") => {
-                // Its last message is the answer.
+                // Only the last message is the answer, so the previous one goes to the log.
                 let text = item["text"].as_str().unwrap_or_default();
                 context.note_words(&std::mem::replace(&mut self.said, text.into()));
             }
@@ -409,8 +412,8 @@ impl Events {
     }
 }
 
-/// By the names that Claude Code and Codex give their tools. One that apx does not know may do
-/// anything that the sandbox allows.
+/// Returns what a tool of Claude Code or Codex may change, by its name. An unknown tool is assumed
+/// to do anything that the sandbox allows.
 fn reach_of(tool: &str, is_confined: bool) -> Writes {
     match tool {
         "Read" | "Grep" | "Glob" | "LS" | "WebFetch" | "WebSearch" | "TodoWrite" | "Task"

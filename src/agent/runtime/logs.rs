@@ -1,5 +1,5 @@
-//! A running coding agent's own session logs. Its stream tells of its sub-agents' usage only at the
-//! end, or never, so the budget follows these.
+//! Follows a running coding agent's session logs. Its event stream reports sub-agents' usage only
+//! at the end, or never, so budgets are enforced from these logs.
 
 use crate::model::{self, MAX_RESPONSE, Tokens};
 use crate::sys::{clock, files, tree};
@@ -12,7 +12,7 @@ use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-/// As long as Claude Code keeps its own.
+/// How long logs are kept. This matches Claude Code's own retention.
 const KEPT_FOR: SignedDuration = SignedDuration::from_hours(30 * 24);
 
 /// Follows the logs of one session and of its sub-agents.
@@ -30,9 +30,9 @@ enum Session {
         id: String,
     },
     Codex {
-        /// The session's, and those of the sub-agents that have been found.
+        /// The thread ids of the session and of the sub-agents found so far.
         threads: HashSet<String>,
-        /// Logs lie in a folder for each day. This is the first that can have the session's.
+        /// Codex keeps one log folder per day. This is the earliest that can hold this session.
         first_day: PathBuf,
     },
 }
@@ -62,11 +62,11 @@ impl SessionLogs {
         }
     }
 
-    /// The usage in each line that is new, by its reply's id.
+    /// Reads the lines added since the last call, and returns their usage by reply id.
     pub fn read_on(&mut self) -> Vec<(String, Tokens)> {
         let mut found = Vec::new();
         for path in self.files() {
-            // A log that cannot be read now is tried again.
+            // If a log cannot be read now, the next call tries again.
             let _ = read_lines(
                 &path,
                 self.offsets.entry(path.clone()).or_default(),
@@ -101,7 +101,7 @@ impl SessionLogs {
     }
 }
 
-/// In name order, and without the folders that sort before `first`.
+/// Lists the `.jsonl` files in name order, skipping subfolders that sort before `first`.
 fn logs_under(folder: &Path, first: &Path) -> Vec<PathBuf> {
     let mut files = Vec::new();
     tree::walk(folder, Path::new(""), &mut |path, metadata| {
@@ -117,7 +117,8 @@ fn logs_under(folder: &Path, first: &Path) -> Vec<PathBuf> {
     files
 }
 
-/// Whether a log of Codex's is of one of these threads or of a sub-agent of one, which it adds.
+/// Whether a Codex log belongs to one of `threads` or to a sub-agent of one. If so, its thread is
+/// added to `threads`.
 fn joins(path: &Path, threads: &mut HashSet<String>) -> bool {
     let mut header = Value::Null;
     let _ = read_lines(path, &mut 0, &mut |mut line| {
@@ -162,7 +163,7 @@ pub fn codex_tokens(usage: &Value) -> Option<Tokens> {
     ))
 }
 
-/// Reads whole lines from `offset` on, for as long as `visit` says so.
+/// Reads whole lines from `offset` and advances it, until `visit` returns false.
 fn read_lines(
     path: &Path,
     offset: &mut u64,
@@ -194,7 +195,7 @@ fn read_lines(
 
 /// Moves a sandbox's logs to where `apx sessions` finds them, and removes old ones there.
 pub fn keep(from: &Path, to: &Path) {
-    // Through a link that the agent has made, these would be the user's own files.
+    // If the agent made `from` a symlink, following it could move the user's own files.
     if files::real(from) != from {
         return;
     }

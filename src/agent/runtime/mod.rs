@@ -1,5 +1,5 @@
-//! A coding agent in place of the built-in loop. Its result, usage and activity are read from its
-//! event stream.
+//! Runs an external coding agent instead of the built-in loop. Its result, usage and activity are
+//! read from its event stream.
 
 mod account;
 mod claude;
@@ -24,11 +24,11 @@ use account::{Account, LoginSource};
 use client::{Prepared, Start};
 use events::Events;
 
-/// Why a coding agent would have no model to ask.
+/// Why a coding agent has no account to use.
 pub enum NoAccount {
-    /// Its run would fail.
+    /// A run would certainly fail.
     Refused(String),
-    /// It may yet have one that apx does not know of, such as a cloud's.
+    /// No account was found, but the client may have one that apx cannot see, such as a cloud role.
     NoneFound(String),
 }
 
@@ -62,8 +62,8 @@ fn label(runtime: &Runtime, model: Option<&str>) -> String {
     model.map_or(name.into(), |model| format!("{name}:{model}"))
 }
 
-/// Claude Code reports its cost. The others need a price under their label if there is a dollar
-/// budget.
+/// Looks up a runtime's price by its label. A dollar budget (`in_dollars`) requires one, except for
+/// Claude Code, which reports its own cost.
 pub fn price(
     runtime: &Runtime,
     model: Option<&str>,
@@ -144,7 +144,7 @@ pub async fn run(
             std::pin::pin!(events.read(context, runtime, stream, meter, &mut reservation));
         tokio::select! {
             read = &mut reading => (if read.is_ok() { Some(exited.await) } else { None }, read),
-            // Something that it left in the background may hold the stream open.
+            // A background process of the agent may keep the stream open.
             exit = &mut exited => {
                 (Some(exit), clock::timeout(SECOND * 2, reading).await.unwrap_or(Ok(())))
             }
@@ -243,7 +243,8 @@ fn spawn(
     child.map_err(|why| Cause::new(CauseKind::Blocked, why))
 }
 
-/// What the call cost, as far as the client has said. `input` is the estimate of its prompt.
+/// Returns what the call cost, as far as the client reported it. `input` is the estimated number of
+/// tokens in the prompt.
 fn spending(events: &Events, runtime: &Runtime, input: i64, printed: &str) -> Spent {
     match (events.has_total(), events.so_far()) {
         (true, Some(tokens)) => Spent::Reported(tokens, events.dollars),

@@ -12,14 +12,14 @@ const OR_DO_WITHOUT: &str = "or do without a sandbox with `sandbox: off` under `
 
 const ISOLATION: &[&str] = &[
     "--unshare-all",
-    // Without these two, root would keep its capabilities.
+    // Without the next two options, root would keep its capabilities.
     "--unshare-user",
     "--cap-drop",
     "ALL",
-    // It follows the thread that started bubblewrap, which must therefore be the main one.
+    // "Parent" means the thread that started bubblewrap, so that must be the main thread.
     "--die-with-parent",
     "--new-session",
-    // The kernel then ends every process in the sandbox before bubblewrap returns.
+    // When PID 1 exits, the kernel kills every process in the sandbox before bubblewrap returns.
     "--as-pid-1",
     "--proc",
     "/proc",
@@ -37,7 +37,7 @@ fn program() -> Result<PathBuf> {
     })
 }
 
-/// The program and its arguments are still to be added.
+/// Builds the `bwrap` command. The caller appends the program and its arguments.
 pub fn command(mounts: &Mounts, cwd: &Path) -> Result<Command> {
     let mut command = Command::new(program()?);
     command.args(ISOLATION);
@@ -80,8 +80,9 @@ pub fn command(mounts: &Mounts, cwd: &Path) -> Result<Command> {
     Ok(command)
 }
 
-/// An earlier command of the step could write the folder in which this place lies, and bubblewrap
-/// before 0.12 follows a link there out of the sandbox. No such command is still running.
+/// Removes a symlink on the way to the mount point `place`. An earlier command of the step may have
+/// planted one, and bubblewrap before 0.12 would follow it out of the sandbox. This is not a race,
+/// since no earlier command is still running.
 fn remove_planted_links(mounts: &Mounts, place: &Path) -> Result<()> {
     let Some((outer_place, outer)) = place.parent().and_then(|parent| mounts.around(parent)) else {
         return Ok(());
@@ -103,8 +104,9 @@ pub fn require_available() -> Result<()> {
     start_empty(&Mounts::system())
 }
 
-/// Starts the sandbox once with nothing to do, so that its failure is never taken for a command's.
-/// Overlays need bubblewrap 0.11 and a file system that allows them.
+/// Starts the sandbox once with a no-op, so that its failure is never mistaken for a command's. If
+/// that fails, overlays become read-only, since they need bubblewrap 0.11 and a file system that
+/// supports them.
 pub fn try_out(mounts: &mut Mounts) -> Result<()> {
     if start_empty(mounts).is_ok() {
         return Ok(());
@@ -135,7 +137,7 @@ fn start_empty(mounts: &Mounts) -> Result<()> {
     ))
 }
 
-/// `setting` reads a file of `/proc/sys`.
+/// Suggests a fix for bubblewrap's error message `said`. `setting` reads a file under `/proc/sys`.
 fn remedy(said: &str, setting: impl Fn(&str) -> String) -> &'static str {
     let is = |name: &str, value: &str| setting(name).trim() == value;
     if is("kernel/apparmor_restrict_unprivileged_userns", "1") {

@@ -1,5 +1,6 @@
-//! The sandbox on macOS: the same mounts, as a profile for `sandbox-exec`. It cannot move a folder
-//! or drop a write, and it has no loopback of its own.
+//! The sandbox on macOS, which turns the mounts into a profile for `sandbox-exec`. Unlike
+//! bubblewrap, it cannot show a folder at another path or discard writes, and it has no private
+//! loopback.
 
 use super::mounts::{Access, Mounts};
 use super::proxy::Proxy;
@@ -11,11 +12,11 @@ use std::process::Command;
 
 const SANDBOX_EXEC: &str = "/usr/bin/sandbox-exec";
 
-/// `sandbox-exec` fails on a larger profile, with words that do not say why.
+/// `sandbox-exec` rejects a larger profile with an unhelpful error.
 const MAX_PROFILE: usize = 60_000;
 
-/// What shells and interpreters need of the system. The kernel's values are named, since
-/// `kern.procargs2` would give the environment of any of the user's processes.
+/// The base profile, with what shells and interpreters need. The sysctls are listed by name,
+/// because `kern.procargs2` would expose the environment of any of the user's processes.
 const BASICS: &str = r#"(version 1)
 (deny default)
 (allow process-fork process-exec file-read-metadata ipc-posix-sem pseudo-tty)
@@ -42,7 +43,8 @@ pub fn require_available() -> Result<()> {
     ))
 }
 
-/// Toolchains look for their folders in the home, which here has another path than the user's.
+/// Symlinks the toolchains' folders into the fresh home. Toolchains look for them under `$HOME`,
+/// which on macOS is a different path inside the sandbox.
 pub fn link_toolchains(mounts: &Mounts, fresh_home: &Path) -> Result<()> {
     let user_home = home::user_home()?;
     for (place, mount) in mounts.needed() {
@@ -60,7 +62,8 @@ pub fn link_toolchains(mounts: &Mounts, fresh_home: &Path) -> Result<()> {
     Ok(())
 }
 
-/// The program and its arguments are still to be added. `folder` is the sandbox's own.
+/// Builds the `sandbox-exec` command. The caller appends the program and its arguments. The profile
+/// is written to `folder`.
 pub fn command(mounts: &Mounts, proxy: &Proxy, folder: &Path) -> Result<Command> {
     let mut ports: Vec<String> = proxy.forwarded_ports().iter().map(u16::to_string).collect();
     ports.push(proxy.port().to_string());
@@ -74,7 +77,7 @@ pub fn command(mounts: &Mounts, proxy: &Proxy, folder: &Path) -> Result<Command>
     Ok(command)
 }
 
-/// A later rule wins over an earlier one, as an inner mount does.
+/// Builds the profile. A later rule overrides an earlier one, just as an inner mount does.
 fn profile(mounts: &Mounts, ports: &[String]) -> Result<String> {
     let mut profile = BASICS.to_owned();
     for (_, mount) in mounts.needed() {

@@ -1,9 +1,9 @@
-//! The sandbox in which `run_shell`, a coding agent, and the checks of an agent that writes run.
+//! The sandbox for `run_shell`, coding agents, and the checks of an agent that writes.
 //!
 //! A step opens one [`Sandbox`], which has a fresh home and `/tmp`, and wraps each of its commands
-//! in it. `mounts` says which files those see. `bubblewrap` on Linux, or `macos`, holds them to
-//! that, and leaves them no network. Their one way out is the `proxy`, which apx serves, and which
-//! the `relay` inside the sandbox joins to a loopback port.
+//! in it. `mounts` decides which files the commands see. `bubblewrap` on Linux, or `macos`,
+//! enforces that and cuts off the network. The only way out is the `proxy`, which apx serves. On
+//! Linux, the `relay` inside the sandbox connects a loopback port to it.
 
 mod bubblewrap;
 mod macos;
@@ -31,7 +31,7 @@ use std::process::Command;
 
 const IS_LINUX: bool = cfg!(target_os = "linux");
 
-/// They name the authorities that the user trusts, which a command needs for any of its `hosts`.
+/// These variables name the user's trusted CA certificates, which commands need to reach `hosts`.
 const CERTIFICATE_VARIABLES: &[&str] = &[
     "SSL_CERT_FILE",
     "SSL_CERT_DIR",
@@ -43,15 +43,15 @@ const CERTIFICATE_VARIABLES: &[&str] = &[
 /// What a step's sandbox is made from.
 #[derive(Clone)]
 pub struct Limits {
-    /// For the sandbox's own files. It is removed with the sandbox.
+    /// The folder for the sandbox's own files. It is removed when the sandbox closes.
     pub folder: PathBuf,
     pub guard: Guard,
-    /// Without one the step sees the project, and what it writes there is dropped.
+    /// If this is `None`, the step sees the project itself, and its writes there are discarded.
     pub workspace: Option<Workspace>,
     pub hosts: Vec<String>,
-    /// The files that the step's line of shell names as its program or its script.
+    /// The programs and scripts that the step's command line names.
     pub scripts: Vec<PathBuf>,
-    /// `APX_RUN_DIR`.
+    /// The folder that `APX_RUN_DIR` names.
     pub shared_folder: PathBuf,
     /// The running binary.
     pub apx: PathBuf,
@@ -67,12 +67,12 @@ pub struct Sandbox {
     missed: RefCell<BTreeSet<String>>,
     /// The folder in which the last command started.
     cwd: RefCell<PathBuf>,
-    /// The commands get TERM when this is closed.
+    /// Closing this socket makes the relay send TERM to the commands.
     stop_socket: Cell<Option<tokio::net::UnixListener>>,
     when_closed: Cell<Option<Box<dyn FnOnce() + Send>>>,
 }
 
-/// Fails, with the step that mends it, if no sandbox with these limits can start here.
+/// Fails, with advice on how to fix it, if a sandbox with these limits cannot start here.
 pub fn require_available(guard: &Guard, has_workspace: bool) -> Result<()> {
     if !has_workspace {
         Mounts::default().add_project(guard)?;
@@ -93,7 +93,7 @@ impl Limits {
         self.folder.join("tmp")
     }
 
-    /// Where the default shell says why it stopped.
+    /// The folder in which the default shell reports why it stopped.
     fn reports(&self) -> PathBuf {
         self.folder.join("reports")
     }
@@ -102,7 +102,8 @@ impl Limits {
         self.folder.join("sockets")
     }
 
-    /// On Linux the fresh home stands where the user's does, so toolchains keep their paths.
+    /// The home's path inside the sandbox. On Linux it is mounted over the user's home, so that
+    /// toolchains keep their paths.
     fn home_inside(&self) -> PathBuf {
         match home::user_home() {
             Ok(home) if IS_LINUX && home.parent().is_some() && home.is_absolute() => home,
@@ -110,13 +111,13 @@ impl Limits {
         }
     }
 
-    /// Makes the sandbox's folders, and works out what it shows. `path` is the commands' PATH.
+    /// Creates the sandbox's folders and computes its mounts. `path` is the commands' PATH.
     fn prepare(&self, path: &OsString) -> Result<Mounts> {
         tree::remove(&self.folder).at("remove", &self.folder)?;
         for folder in [self.home(), self.tmp(), self.reports(), self.sockets()] {
             files::private_dir(&folder)?;
         }
-        // A login shell, such as Codex starts, would else take the system's PATH.
+        // Otherwise a login shell, such as Codex starts, would reset PATH to the system's.
         let profile = format!(
             "export PATH={}\n",
             crate::text::shell_quote(&path.to_string_lossy())
@@ -136,7 +137,7 @@ impl Limits {
 }
 
 impl Sandbox {
-    /// `launch` is how the step's commands would start without it.
+    /// Opens a sandbox. `launch` is how the step's commands would start without one.
     pub async fn open(mut limits: Limits, launch: &Launch) -> Result<Self> {
         let path = launch.path();
         let prepare = move || {
@@ -163,12 +164,12 @@ impl Sandbox {
         })
     }
 
-    /// The fresh home, as apx finds it.
+    /// The fresh home's path outside the sandbox.
     pub fn home(&self) -> PathBuf {
         self.limits.home()
     }
 
-    /// The same, as the commands find it.
+    /// The fresh home's path inside the sandbox.
     pub fn home_inside(&self) -> PathBuf {
         self.limits.home_inside()
     }
@@ -181,17 +182,19 @@ impl Sandbox {
         self.mounts.borrow_mut().add(Access::Write, folder, folder);
     }
 
-    /// For what must wait until no command can change the sandbox's files, and before they go.
+    /// Registers `work` to run on close, after the commands have ended and before the sandbox's
+    /// files are removed.
     pub fn when_closed(&self, work: impl FnOnce() + Send + 'static) {
         self.when_closed.set(Some(Box::new(work)));
     }
 
-    /// Gives the address at which the commands reach this model, with no key of their own.
+    /// Serves a model through the gateway. Returns the URL at which commands reach it without a
+    /// key.
     pub fn serve_model(&self, upstream: Upstream) -> String {
         self.proxy.serve_model(upstream)
     }
 
-    /// The command that runs `inner` in the sandbox, with its folder and its variables.
+    /// Returns a command that runs `inner` in the sandbox, with the same folder and variables.
     pub fn wrap(&self, inner: &Command) -> Result<Command> {
         let cwd = inner
             .get_current_dir()
@@ -231,8 +234,8 @@ impl Sandbox {
         Ok(command)
     }
 
-    /// A step with the id `x_file` has a variable of the same name as such a file's, and may print
-    /// any path.
+    /// Whether `file` really is a stored output of the run. The variable's name does not prove it:
+    /// a step with the id `x_file` also gets a `_FILE` variable, and may print any path.
     fn is_an_output(&self, file: &Path) -> bool {
         file.parent() == self.limits.shared_folder.parent() && file.is_file()
     }
@@ -252,9 +255,9 @@ impl Sandbox {
                 command.env(name, self.proxy.address());
             }
         }
-        // Node.js takes no proxy from the environment without it.
+        // Without this, Node.js ignores the proxy variables.
         command.env("NODE_USE_ENV_PROXY", "1");
-        // Or each `npm test` would leave a note about a refused host.
+        // Otherwise npm's update check would add a note about a refused host to every `npm test`.
         command.env("NPM_CONFIG_UPDATE_NOTIFIER", "false");
         for name in CERTIFICATE_VARIABLES
             .iter()
@@ -267,12 +270,13 @@ impl Sandbox {
         }
     }
 
-    /// Sends TERM to every process in it, and says whether it could.
+    /// Asks the relay to send TERM to every process in the sandbox. Returns false if there is no
+    /// relay, as on macOS, or if it was already asked.
     pub fn ask_to_stop(&self) -> bool {
         self.stop_socket.take().is_some()
     }
 
-    /// Looks through what a command printed for paths and ports that the sandbox kept from it.
+    /// Scans a command's output for paths and ports that the sandbox denied it, and keeps notes.
     pub fn read_errors(&self, printed: &str) {
         let found = refusals::in_text(
             printed,
@@ -285,7 +289,7 @@ impl Sandbox {
         missed.extend(found.into_iter().take(room));
     }
 
-    /// For a step whose processes have ended. Gives notes for its record.
+    /// Cleans up after the step's processes have ended. Returns notes for the step's record.
     pub async fn close(self) -> Vec<String> {
         let mut notes: Vec<String> = self
             .proxy
@@ -300,8 +304,8 @@ impl Sandbox {
             workspace,
             ..
         } = self.limits;
-        // A later command of the user's would follow it, and read or write what this step could
-        // not.
+        // Remove new symlinks. A later command outside the sandbox would follow them, and read or
+        // write what this step could not.
         for (link, _) in links_in(&shared_folder).difference(&self.earlier_links) {
             let _ = std::fs::remove_file(shared_folder.join(link));
             notes.push(format!(
@@ -320,13 +324,13 @@ impl Sandbox {
             }
             Ok(())
         };
-        // Whatever this leaves goes with the run's workspace.
+        // If this fails, the leftovers are removed with the run's workspace.
         let _ = task::off_thread(remove).await;
         notes
     }
 }
 
-/// Each link in a folder, with its target.
+/// Lists every symlink under `folder`, with its target.
 fn links_in(folder: &Path) -> BTreeSet<(PathBuf, PathBuf)> {
     let mut links = BTreeSet::new();
     tree::walk(folder, Path::new(""), &mut |path, metadata| {

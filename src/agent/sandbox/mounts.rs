@@ -13,7 +13,7 @@ use std::ffi::OsStr;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-/// bubblewrap takes longer for each mount than for the one before.
+/// The limit on mounts. Each further mount takes bubblewrap longer than the one before.
 const MAX_MOUNTS: usize = 500;
 
 const SYSTEM: &[&str] = &[
@@ -33,11 +33,11 @@ pub const TOP_LEVEL: &[&str] = &["/bin", "/sbin", "/lib", "/lib32", "/lib64"];
 pub enum Access {
     Read,
     Write,
-    /// It can be written, and the writes are dropped when the command ends.
+    /// The path is writable, but writes are discarded when the command ends.
     Overlay,
-    /// An empty folder, or a file that cannot be opened, stands in its place.
+    /// The path is replaced by an empty folder, or by a file that cannot be opened.
     Hide,
-    /// An empty folder that cannot be written stands in its place.
+    /// The path is replaced by a read-only empty folder, or by a file that reads as empty.
     Block,
 }
 
@@ -48,7 +48,7 @@ pub struct Mount {
     pub source: PathBuf,
 }
 
-/// By their paths inside the sandbox, so a folder comes before what is in it.
+/// Mounts keyed by their path inside the sandbox, so a folder sorts before its contents.
 #[derive(Clone, Default)]
 pub struct Mounts(BTreeMap<PathBuf, Mount>);
 
@@ -71,7 +71,8 @@ impl Mounts {
         mounts
     }
 
-    /// `path` is the PATH of the sandbox's commands. Of two mounts at one place, the later wins.
+    /// Computes a sandbox's mounts. `path` is its commands' PATH. If two mounts have the same mount
+    /// point, the later one wins.
     pub fn of(limits: &Limits, path: &OsStr) -> Result<Self> {
         let guard = &limits.guard;
         let mut mounts = Self::system();
@@ -92,7 +93,7 @@ impl Mounts {
         }
         match &limits.workspace {
             Some(workspace) => {
-                // An agent that is given the project's own path must not think that it wrote there.
+                // A write to the project's real path must fail, not seem to succeed.
                 mounts.add(Access::Block, &guard.source, &guard.source);
                 for folder in workspace.borrowed_folders() {
                     mounts.read(&folder);
@@ -133,8 +134,8 @@ impl Mounts {
         self.add(Access::Write, &limits.home(), &limits.home_inside());
     }
 
-    /// For the check of an agent that worked in place. It sees what the agent could, and also what
-    /// the project has built or installed.
+    /// Mounts the project itself, for checking the work of an agent that had no workspace. The
+    /// check sees what the agent could see, plus build output and installed packages.
     pub fn add_project(&mut self, guard: &Guard) -> Result<()> {
         if home::is_home_or_above(&guard.source) {
             return Ok(());
@@ -164,7 +165,8 @@ impl Mounts {
         self.require_few()
     }
 
-    /// They have the remotes, whose addresses may hold tokens. git needs a file that it can open.
+    /// Hides git's settings, because remote URLs may contain tokens. Files are shown as empty,
+    /// since git must be able to open them.
     fn hide_git_settings(&mut self, repository: &Path) {
         for name in ["config", "modules", "git-crypt"] {
             let path = repository.join(name);
@@ -179,7 +181,8 @@ impl Mounts {
         }
     }
 
-    /// A command of root's has no capabilities in the sandbox, but it still owns these.
+    /// Hides the files in `/etc` that are not world-readable, if apx runs as root. Root has no
+    /// capabilities in the sandbox, but could still read them as their owner.
     fn hide_what_only_root_reads(&mut self) {
         if !rustix::process::geteuid().is_root() {
             return;
@@ -218,7 +221,7 @@ impl Mounts {
         );
     }
 
-    /// Shows a path if it exists, both as it is spelt and with its links resolved.
+    /// Mounts `path` read-only if it exists, both as written and with symlinks resolved.
     pub fn read(&mut self, path: &Path) {
         let Ok(source) = path.canonicalize() else {
             return;
@@ -231,7 +234,7 @@ impl Mounts {
         }
     }
 
-    /// For a system that has no overlays.
+    /// Falls back to read-only mounts, for a system that does not support overlays.
     pub fn make_overlays_read_only(&mut self) {
         for mount in self
             .0
@@ -242,13 +245,13 @@ impl Mounts {
         }
     }
 
-    /// The innermost mount that has this path of the sandbox's, with its own place.
+    /// Returns the innermost mount that contains this sandbox path, with its mount point.
     pub fn around<'a>(&self, path: &'a Path) -> Option<(&'a Path, &Mount)> {
         path.ancestors()
             .find_map(|place| Some((place, self.0.get(place)?)))
     }
 
-    /// Whether a command finds at this path what the user does.
+    /// Whether a command sees the same file at `path` as the user does.
     pub fn shows(&self, path: &Path) -> bool {
         self.around(path).is_some_and(|(place, mount)| {
             mount.access.shows_the_users_files()
@@ -256,7 +259,7 @@ impl Mounts {
         })
     }
 
-    /// In the order in which they are made, without those that would change nothing.
+    /// Returns the mounts in mounting order, without those that would change nothing.
     pub fn needed(&self) -> Vec<(&Path, &Mount)> {
         let is_needed = |(place, mount): &(&Path, &Mount)| {
             let outer = place.parent().and_then(|parent| self.around(parent));

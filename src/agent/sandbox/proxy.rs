@@ -1,5 +1,6 @@
-//! A sandbox's one way out. On one port it is an HTTP proxy to the routine's `hosts`, and a gateway
-//! to a coding agent's model that adds the key. Neither holds a body back: each streams.
+//! A sandbox's only way out. One port serves both an HTTP proxy to the routine's `hosts` and a
+//! gateway that adds the API key to a coding agent's model requests. Both stream bodies without
+//! buffering them.
 
 use super::relay;
 use crate::agent::hosts;
@@ -23,10 +24,10 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use tower_service::Service;
 
-/// Further ones wait, so that a sandbox cannot use up the daemon's descriptors.
+/// Further connections wait, so that a sandbox cannot use up the daemon's file descriptors.
 const MAX_CONNECTIONS: usize = 64;
 
-/// These are about one connection, and not about the request.
+/// Hop-by-hop headers, which describe one connection and must not be forwarded.
 const HOP_HEADERS: &[&str] = &[
     "connection",
     "host",
@@ -38,35 +39,35 @@ const HOP_HEADERS: &[&str] = &[
     "upgrade",
 ];
 
-/// A coding agent's model.
+/// The model API to which the gateway forwards a coding agent's requests.
 #[derive(Clone)]
 pub struct Upstream {
     pub address: Url,
-    /// With its key.
+    /// The headers to add to each request, including the API key.
     pub headers: HeaderMap,
-    /// The key opens the whole account, so only these paths below the address are served.
+    /// The only paths under `address` that are served, since the key would open the whole account.
     pub paths: &'static [&'static str],
 }
 
 pub struct Proxy {
     rules: Rc<Rules>,
     port: u16,
-    /// The relay's sockets, on Linux.
+    /// The folder of the relay's sockets. `None` on macOS.
     sockets: Option<PathBuf>,
-    /// Dropping them ends every connection.
+    /// The listening tasks. Dropping them ends every connection.
     listeners: RefCell<JoinSet<()>>,
 }
 
 struct Rules {
     hosts: RefCell<Vec<String>>,
     model: RefCell<Option<Upstream>>,
-    /// The gateway's path. On macOS other users can reach the port, so it cannot be guessed.
+    /// The gateway's URL path. It is random, because on macOS other users can reach the port.
     gateway: String,
     refused: RefCell<BTreeSet<String>>,
 }
 
 type Response = hyper::Response<Body>;
-/// A CONNECT that has been granted: the client's side, and the server's.
+/// The client's and the server's side of an accepted CONNECT request.
 type Granted = Cell<Option<(hyper::upgrade::OnUpgrade, TcpStream)>>;
 
 impl Proxy {
@@ -134,7 +135,8 @@ impl Proxy {
         });
     }
 
-    /// A port of this machine's loopback becomes the same port of the sandbox's, in any protocol.
+    /// Allows a host. A port on this machine's loopback is also forwarded as plain TCP to the same
+    /// port in the sandbox, so any protocol works.
     pub fn allow(&self, host: &str) -> Result<()> {
         let earlier_ports = self.forwarded_ports();
         self.rules.hosts.borrow_mut().push(host.into());
@@ -172,7 +174,8 @@ impl Proxy {
             .any(|host| hosts::LOOPBACK.contains(&&**host))
     }
 
-    /// For `NO_PROXY`. A command's own servers are on loopback, and are reached directly.
+    /// Returns the value for `NO_PROXY`, so that a command reaches its own loopback servers
+    /// directly.
     pub fn direct_hosts(&self) -> String {
         hosts::direct(&self.rules.hosts.borrow()).join(",")
     }
@@ -269,7 +272,7 @@ impl Rules {
 }
 
 impl Upstream {
-    /// `None` for a path that is not served.
+    /// Maps a gateway path to the model's URL. Returns `None` if the path is not served.
     fn url_of(&self, path: &str, query: Option<&str>) -> Option<Url> {
         if !self.paths.contains(&path) {
             return None;
@@ -284,7 +287,7 @@ impl Upstream {
     }
 }
 
-/// `credentials` take the place of whatever key the client sent.
+/// Forwards a request to `url`. `credentials` replace whatever key the client sent.
 async fn pass_on(
     request: Request<Incoming>,
     url: Url,
@@ -304,7 +307,7 @@ async fn pass_on(
         .body(Body::wrap(body));
     let mut response = Response::from(request.send().await.map_err(http::describe)?);
     remove_hop_headers(response.headers_mut());
-    // Codex waits for seven seconds after an answer in any other version.
+    // Codex stalls for seven seconds after a response in any other HTTP version.
     *response.version_mut() = hyper::Version::HTTP_11;
     Ok(response)
 }

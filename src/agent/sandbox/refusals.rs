@@ -1,7 +1,7 @@
-//! Notes on what a sandbox kept from its commands, so that the user knows what to allow.
+//! Notes on what a sandbox denied its commands, so that the user knows what to allow.
 //!
-//! The proxy knows each host that it refused. A path or a local port is simply not there, so apx
-//! can find those only in a command's own error message.
+//! The proxy knows each host that it refused. A hidden path or local port simply does not exist in
+//! the sandbox, so apx can detect those only in a command's own error message.
 
 use super::Limits;
 use super::mounts::Mounts;
@@ -9,7 +9,7 @@ use crate::agent::hosts;
 use crate::text;
 use std::path::Path;
 
-/// Of each kind, for one step.
+/// The most notes that one step keeps about hosts, and likewise about paths and ports.
 pub const MAX_NOTES: usize = 20;
 
 const MISSING_FILE: &[&str] = &[
@@ -35,7 +35,8 @@ pub fn of_host(host: &str) -> String {
     )
 }
 
-/// `cwd` is where the command started.
+/// Returns a note for each denied path or port that `printed` mentions. `cwd` is the folder in
+/// which the command started.
 pub fn in_text(printed: &str, cwd: &Path, limits: &Limits, mounts: &Mounts) -> Vec<String> {
     let mut notes = Vec::new();
     for line in printed.lines().filter(|line| line.len() < 1000) {
@@ -75,7 +76,7 @@ fn words_of(line: &str) -> impl Iterator<Item = &str> {
     words.filter(|word| word.contains(['/', '.']) && word.contains(char::is_alphanumeric))
 }
 
-/// Whether the user has this path, and the sandbox does not.
+/// Whether `word` is a path that exists for the user but not in the sandbox.
 fn is_kept_out(word: &str, cwd: &Path, limits: &Limits, mounts: &Mounts) -> bool {
     let path = cwd.join(word);
     if let Ok(inner) = path.strip_prefix(&limits.guard.root)
@@ -87,7 +88,8 @@ fn is_kept_out(word: &str, cwd: &Path, limits: &Limits, mounts: &Mounts) -> bool
     !is_the_sandboxs_own && path.exists() && !mounts.shows(&crate::sys::files::real(&path))
 }
 
-/// As curl, Node.js and Go name it: `127.0.0.1 port 80`, or `localhost:80`.
+/// Finds a loopback address in an error message. curl, Node.js and Go write it as `127.0.0.1 port
+/// 80` or `localhost:80`.
 fn local_server(line: &str) -> Option<String> {
     hosts::LOOPBACK.iter().find_map(|host| {
         let (_, rest) = line.split_once(host)?;

@@ -1,8 +1,8 @@
-//! The first process of a sandbox on Linux: the hidden `apx sandbox-relay`.
+//! The first process of a sandbox on Linux: the hidden command `apx sandbox-relay`.
 //!
-//! The sandbox has a loopback of its own and no other network. The relay listens on some of its
-//! ports, and joins each to the Unix socket of that name, behind which apx serves. It also starts
-//! the command, and reaps whatever that leaves.
+//! The sandbox has its own loopback and no other network. The relay listens on some loopback ports,
+//! and connects each to a Unix socket that is named after the port and served by apx. It also
+//! starts the command and reaps its orphans.
 
 use crate::error::{At, Result, failed};
 use rustix::process::{Pid, Signal, WaitOptions};
@@ -18,11 +18,11 @@ use std::thread;
 
 /// The first argument that makes apx the relay.
 pub const COMMAND: &str = "sandbox-relay";
-/// Where the sandbox has apx's sockets.
+/// The folder in which apx's sockets are mounted inside the sandbox.
 pub(super) const SOCKETS: &str = "/run/apx";
-/// apx closes this socket to have every process sent TERM.
+/// When apx closes this socket, the relay sends TERM to every process.
 pub(super) const STOP_SOCKET: &str = "stop";
-/// Below the ports that the kernel hands out, and none that servers commonly take.
+/// This port is below the ephemeral range, and no common server uses it.
 pub(super) const PROXY_PORT: u16 = 29_461;
 
 /// Makes a sandbox start its program through the relay.
@@ -35,17 +35,19 @@ pub(super) fn add_to(sandbox: &mut Command, apx: &Path, forwarded_ports: &[u16])
     sandbox.arg(apx).arg(COMMAND).arg(ports.join(","));
 }
 
-/// apx's end of a socket. A socket's path may have only 107 bytes, so it is reached through a
-/// handle on its folder.
+/// Listens on apx's end of a socket. A socket's path is limited to 107 bytes, so it is bound
+/// through a file descriptor for its folder.
 pub(super) fn listen(folder: &Path, name: &str) -> Result<tokio::net::UnixListener> {
     let handle = std::fs::File::open(folder).at("open", folder)?;
     let path = format!("/proc/self/fd/{}/{name}", handle.as_raw_fd());
     tokio::net::UnixListener::bind(path).at("listen in", folder)
 }
 
-/// `arguments` are the ports, the program and its own. Gives the program's exit code.
+/// Runs the relay, and returns the program's exit code. `arguments` are the comma-separated ports,
+/// the program, and the program's arguments.
 pub fn run(arguments: &[OsString]) -> Result<u8> {
-    // Anywhere else, its signal would reach all of the user's processes.
+    // Run only as PID 1. Outside a sandbox, `pass_on_stop` would signal all of the user's
+    // processes.
     let ([ports, program, arguments @ ..], true) = (arguments, rustix::process::getpid().is_init())
     else {
         return Err(failed!("only apx starts this, within a sandbox"));
@@ -78,7 +80,7 @@ fn pass_on_stop() {
     if let Ok(mut socket) = UnixStream::connect(Path::new(SOCKETS).join(STOP_SOCKET)) {
         let _ = socket.read(&mut [0]);
     }
-    // To the kernel, the group of the first process means every other process.
+    // This is `kill(-1, TERM)`, which signals every process but the caller.
     let _ = rustix::process::kill_process_group(Pid::INIT, Signal::TERM);
 }
 
@@ -88,7 +90,7 @@ fn reap_until(child: Pid) -> Result<u8> {
         if let Some((pid, status)) = ended.at("wait for", "the command")?
             && pid == child
         {
-            // As a shell tells of a signal.
+            // Report death by a signal as a shell does.
             let by_signal = 128 + status.terminating_signal().unwrap_or(0);
             return Ok(status.exit_status().unwrap_or(by_signal) as u8);
         }

@@ -1,5 +1,5 @@
-//! Where the user's compilers, interpreters and package caches lie. A folder that also holds their
-//! logins, such as `~/.cargo`, is never taken whole.
+//! Finds the user's compilers, interpreters and package caches. A folder that also holds
+//! credentials, such as `~/.cargo`, is never included whole.
 
 use crate::settings::home;
 use crate::sys::files::real;
@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-/// Each moves a toolchain's folder away from its usual place.
+/// The variables that override the location of a toolchain's folder.
 pub const FOLDER_VARIABLES: &[&str] = &[
     "CARGO_HOME",
     "RUSTUP_HOME",
@@ -16,7 +16,7 @@ pub const FOLDER_VARIABLES: &[&str] = &[
     "JAVA_HOME",
 ];
 
-/// Version managers put only small stand-ins on PATH, which start programs from here.
+/// Version managers put only shims on PATH. The real programs are at these paths in the home.
 const IN_THE_HOME: &[&str] = &[
     ".rustup",
     ".pyenv",
@@ -32,10 +32,10 @@ const IN_THE_HOME: &[&str] = &[
 
 const CACHES_IN_THE_HOME: &[&str] = &[".npm/_cacache", ".cache/pip", ".cache/uv", "go/pkg/mod"];
 
-/// What the programs in a `bin` folder load from beside it.
+/// The siblings of a `bin` folder that its programs may load.
 const BESIDE_BIN: &[&str] = &["lib", "lib64", "libexec", "include", "share", "pyvenv.cfg"];
 
-/// All that the programs on this PATH need. Some of the paths may not exist.
+/// Returns the paths that the programs on this PATH need. Some of them may not exist.
 pub fn folders(user_home: &Path, path: &OsStr) -> BTreeSet<PathBuf> {
     let mut found: BTreeSet<PathBuf> = IN_THE_HOME
         .iter()
@@ -59,13 +59,13 @@ pub fn folders(user_home: &Path, path: &OsStr) -> BTreeSet<PathBuf> {
     found
 }
 
-/// A folder of programs, with what belongs to it.
+/// Returns a folder of programs, plus its sibling folders if it is a `bin`.
 fn installation_of(folder: &Path) -> Vec<PathBuf> {
     let mut found = vec![folder.to_owned()];
     if folder.ends_with("bin")
         && let Some(prefix) = folder.parent()
     {
-        // In these two, `share` has the user's own data.
+        // In `~` and `~/.local`, `share` holds the user's own data.
         let is_the_users = home::is_home_or_above(prefix) || prefix.ends_with(".local");
         let beside = BESIDE_BIN
             .iter()
@@ -75,7 +75,7 @@ fn installation_of(folder: &Path) -> Vec<PathBuf> {
     found
 }
 
-/// For a program that a link on PATH leads to.
+/// Returns the paths that a program needs, if it is the target of a symlink on PATH.
 fn needs_of_program(program: &Path) -> Vec<PathBuf> {
     if !program.is_file() {
         return Vec::new();

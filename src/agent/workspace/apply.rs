@@ -1,5 +1,5 @@
-//! Merging a recorded change into the user's files. git works out the result apart from them, and
-//! only then are they exchanged.
+//! Merges a recorded change into the user's files. git computes the result in a scratch folder, and
+//! only then are the files replaced.
 
 use super::copy::{self, is_a_file};
 use super::patch::{self, FileChange};
@@ -15,15 +15,15 @@ use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-/// Beside the user's files, so that they can be moved in and out of it.
+/// The scratch folder. It is inside the project, so that files can be renamed into and out of it.
 const SCRATCH: &str = ".apx-apply";
 
 pub struct FileEdit<'a> {
-    /// Where the patch's paths start.
+    /// The folder that the patch's paths are relative to.
     pub top: &'a Path,
     /// The agent's folder.
     pub root: &'a Path,
-    /// The commit that it starts from.
+    /// The commit that the patch is based on.
     pub commit: &'a str,
     pub patch: &'a [u8],
     pub run_folder: &'a Path,
@@ -31,8 +31,8 @@ pub struct FileEdit<'a> {
     pub state: &'a Path,
 }
 
-/// Says whether any file had to change. Each file is replaced in one move, so after a crash every
-/// one is whole, and the same call finishes the rest.
+/// Applies the change, and returns whether any file changed. Each file is replaced atomically, so a
+/// crash leaves every file whole, and calling this again finishes the rest.
 pub fn apply(change: &FileEdit) -> Result<bool> {
     let top = change.top;
     let turn = fs::File::open(top).at("open", top)?;
@@ -40,7 +40,7 @@ pub fn apply(change: &FileEdit) -> Result<bool> {
     let scratch = change.root.join(SCRATCH);
     tree::remove(&scratch).at("remove", &scratch)?;
     files::private_dir(&scratch.join("objects"))?;
-    // What a crash leaves of it must not pass for the user's files.
+    // If a crash leaves the scratch folder behind, it must not be taken for the user's files.
     fs::write(scratch.join(".gitignore"), "*\n").at("write in", &scratch)?;
     let mut exchange = Exchange {
         top,
@@ -63,8 +63,9 @@ pub fn apply(change: &FileEdit) -> Result<bool> {
     result.map_err(|error| failed!("nothing was changed: {error}"))
 }
 
-/// A git that can read the history that the change starts from, and writes only in `scratch`.
-/// The user's own settings count only if the workspace was made from their repository.
+/// Returns a git that can read the change's base commit and writes only in `scratch`, and whether
+/// it uses the user's repository. It does so, with the user's settings, only if the workspace was
+/// made from that repository.
 fn scratch_git(change: &FileEdit, scratch: &Path) -> Result<(Git, bool)> {
     let project = Git::within(change.top);
     let copy = change.run_folder.join(COPY).join("objects");
@@ -94,12 +95,12 @@ fn scratch_git(change: &FileEdit, scratch: &Path) -> Result<(Git, bool)> {
     Ok((git, is_in_git))
 }
 
-/// Writes the merged files into `scratch/new`, and gives every path that differs from the user's.
+/// Writes the merged files into `scratch/new`, and returns the paths that differ from the user's.
 fn merge(change: &FileEdit, scratch: &Path) -> Result<Vec<PathBuf>> {
     let (git, is_in_git) = scratch_git(change, scratch)?;
     let mut changes = patch::files(&git, change.patch)?;
     if is_in_git {
-        // git leaves a file's line ends alone only if the index has it with them.
+        // git leaves a file's line endings alone only if the index already has them that way.
         git.run(&["read-tree", change.commit])
             .or_else(|_| git.run(&["read-tree", "HEAD"]))?;
         uncommitted::remember_applied(change.state, &Git::within(change.top), &changes)?;
@@ -113,7 +114,7 @@ fn merge(change: &FileEdit, scratch: &Path) -> Result<Vec<PathBuf>> {
     if changes.is_empty() {
         return Ok(Vec::new());
     }
-    // Without a file's original, git would look for any place that reads alike.
+    // Without a file's original blob, git would apply a hunk wherever the context matches.
     let missing = git.missing(changes.iter().filter_map(|file| file.before))?;
     if !missing.is_empty() {
         let lacks_original =
@@ -188,9 +189,10 @@ fn check_out(git: &Git, paths: &[PathBuf], folder: &Path) -> Result<()> {
     .map(drop)
 }
 
-/// git converts a file on its way in and out, and `scratch/same` has the user's own after both.
-/// If that changed its line ends, the new file gets theirs. If it lost more, as a filter that
-/// strips a notebook's outputs does, so would the new file.
+/// Undoes the effect of git's conversions on the new version of a file. `scratch/same` holds the
+/// user's file after a round trip through git. If that changed only its line endings, the new file
+/// gets the user's. If it lost more, as with a filter that strips a notebook's outputs, this fails,
+/// because the new file would lose that too.
 fn keep_own_form(top: &Path, scratch: &Path, path: &Path) -> Result<()> {
     let [own, same, new] =
         [top, &scratch.join("same"), &scratch.join("new")].map(|folder| folder.join(path));
@@ -234,7 +236,7 @@ fn with_line_ends(text: &[u8], end: &[u8]) -> Vec<u8> {
     converted
 }
 
-/// Drops each change that the user's file, as the index has it, shows already.
+/// Drops each change that is already present in the user's file, as staged in the index.
 fn leave_out_what_is_there(git: &Git, changes: &mut Vec<FileChange>) -> Result<()> {
     let listed = git.run(&["ls-files", "-z", "--stage"])?;
     let listed: Vec<_> = git::fields(&listed).map(String::from_utf8_lossy).collect();
@@ -242,7 +244,7 @@ fn leave_out_what_is_there(git: &Git, changes: &mut Vec<FileChange>) -> Result<(
     for (details, path) in listed.iter().filter_map(|entry| entry.split_once('\t')) {
         ids.insert(Path::new(path), details.split(' ').nth(1));
     }
-    // A file that becomes a link is deleted and made again, under one path.
+    // A file that becomes a symlink appears twice in the patch: deleted, then created.
     let results: HashMap<PathBuf, Option<&str>> = changes
         .iter()
         .filter(|file| file.after.is_some() || file.deletes())
@@ -262,7 +264,8 @@ struct Exchange<'a> {
 }
 
 impl Exchange<'_> {
-    /// What is deleted leaves first, since a file may come where a folder was.
+    /// Moves the new versions of `paths` into place. Deletions come first, since a file may replace
+    /// a folder.
     fn of(&mut self, paths: &[PathBuf]) -> Result<()> {
         let (coming, gone): (Vec<_>, Vec<_>) = paths
             .iter()
@@ -332,7 +335,8 @@ fn move_file(from: &Path, to: &Path) -> io::Result<()> {
     fs::rename(from, to)
 }
 
-/// git knows only whether a file may be run. Who may read it stays as the user had it.
+/// Gives the new file the old one's permissions, except for a change to the executable bit, which
+/// is the only permission that git tracks.
 fn keep_permissions(old: &Path, new: &Path) -> io::Result<()> {
     let mode = |path: &Path| {
         path.symlink_metadata()

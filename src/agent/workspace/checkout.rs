@@ -1,4 +1,4 @@
-//! Making a workspace. It borrows the project's objects, and writes nothing in the project.
+//! Creates a workspace. It shares the project's git objects, and writes nothing in the project.
 
 use std::path::{Path, PathBuf};
 
@@ -30,7 +30,7 @@ const NOT_COPIED: &[&str] = &[
     "lfs.storage",
 ];
 
-/// What an agent's own git keeps of the user's settings, so that it sees files as theirs does.
+/// The user's settings that the agent's git keeps, so that it treats files as the user's git does.
 const FOR_AN_AGENT: &[&str] = &[
     "user.name",
     "user.email",
@@ -40,28 +40,29 @@ const FOR_AN_AGENT: &[&str] = &[
 ];
 
 impl Workspace {
-    /// apx's own hooks.
+    /// The folder of the git hooks that apx installs.
     pub(super) fn hooks(&self) -> PathBuf {
         self.folder.join("hooks")
     }
 
-    /// Whatever starts later in the checkout runs no hook of the user's, even one that their own
-    /// settings take from a folder which the agent can write, and leaves no process behind.
+    /// Appends settings to `config` that turn off the user's hooks and git's background processes.
+    /// The user's settings may load hooks from a folder that the agent can write.
     pub(super) fn quieten(&self, config: &Path) -> Result<()> {
         let hooks = self
             .hooks()
             .to_string_lossy()
             .replace('\\', "\\\\")
             .replace('"', "\\\"");
-        // Of a setting that stands twice, git takes the last.
+        // If a setting appears twice, git uses the last.
         let settings = format!(
             "[core]\nhooksPath = \"{hooks}\"\nfsmonitor = false\n[gc]\nauto = 0\n[maintenance]\nauto = false\n"
         );
         files::append(config, &settings)
     }
 
-    /// Checks out `pinned`, or else the project, and gives that commit. What the user's repository
-    /// does not hold is first committed in the run's own, without what `guard` calls private.
+    /// Checks out `pinned`, or else the project's current state, and returns that commit. Files
+    /// that the checkout needs and the user's repository lacks are first committed to the run's own
+    /// repository, except those that `guard` considers private.
     pub fn make(&self, pinned: Option<&str>, guard: &Guard) -> Result<String> {
         let checkout = self.checkout();
         tree::remove(&self.folder).at("remove", &self.folder)?;
@@ -113,7 +114,7 @@ impl Workspace {
 
     fn copy_project(&self, guard: &Guard) -> Result<()> {
         tree::remove(&self.copy()).at("remove", self.copy())?;
-        // Another run's change is then either all there, or not at all.
+        // `apply` takes this lock too, so the copy never sees half of another run's change.
         let top = std::fs::File::open(&self.source).at("open", &self.source)?;
         top.lock_shared().at("lock", &self.source)?;
         if !self.is_committed()? {
@@ -125,8 +126,8 @@ impl Workspace {
         }
     }
 
-    /// Not so outside git, before the first commit, or in a folder that its repository does not
-    /// track.
+    /// Whether HEAD contains the project. It does not outside git, before the first commit, or if
+    /// the repository does not track the folder.
     fn is_committed(&self) -> Result<bool> {
         if git::top_of(&self.source).is_none() {
             return Ok(false);
@@ -141,7 +142,8 @@ impl Workspace {
             .is_ok())
     }
 
-    /// An agent that wrote through such a link would change the user's own files, unseen.
+    /// Fails if an absolute symlink points back into the user's folder. An agent that wrote through
+    /// it would change the user's own files unnoticed.
     fn refuse_links_back(&self, own: &Git) -> Result<()> {
         let checkout = self.checkout();
         let leads_back = |path: &&PathBuf| {
@@ -162,8 +164,8 @@ impl Workspace {
         }
     }
 
-    /// The user's name, and the settings that hold in their repository and would not here: its own,
-    /// with its remotes, and those that are included for its folder.
+    /// Copies the user's identity, and the git settings that apply in their repository but would
+    /// not apply here: its local ones, such as remotes, and those included for its folder.
     fn copy_settings(&self, project: &Git, branch: Option<&str>) -> Result<()> {
         let own = Git::within(&self.checkout());
         let here = settings(&own)?;
@@ -203,8 +205,8 @@ impl Workspace {
         .map(drop)
     }
 
-    /// Checks out each submodule that the user has checked out. It is a repository until the agent
-    /// begins, so that `git submodule update` in `setup` finds nothing to do.
+    /// Checks out each submodule that the user has checked out. Each stays a real repository until
+    /// the agent starts, so that `git submodule update` in `setup` has nothing to do.
     fn fill_submodules(&self, parent: &Path, commit: &str) -> Result<()> {
         let parent_git = Git::within(&self.checkout().join(parent));
         for (path, commit) in submodules(&parent_git, commit)? {

@@ -1,4 +1,4 @@
-//! A project that git does not hold, as one commit in a repository of the run's own.
+//! Snapshots a project that git does not track, as one commit in the run's own repository.
 
 use std::path::{Path, PathBuf};
 
@@ -12,13 +12,13 @@ use crate::text;
 pub const MAX_FILES: usize = 100_000;
 const MAX_BYTES: u64 = 1 << 30;
 
-/// Takes the project's files that are neither ignored nor private.
+/// Commits the project's files that are neither ignored nor private.
 pub fn commit(workspace: &Workspace, guard: &Guard) -> Result<()> {
     let (root, prefix) = (&guard.source, &workspace.prefix);
     let git = plain_repository(&workspace.copy(), root)?;
     let mut paths = git.paths(&["ls-files", "-z", "--others", "--exclude-standard"])?;
     paths.extend(workspace.named_ignored_files(&git)?);
-    // A folder in that list is a repository of its own.
+    // If git lists a folder here, it is a nested repository, which is skipped.
     paths.retain(|path| !guard.is_private(path) && is_a_file(&root.join(path)));
     require_within_limits(root, &paths, MAX_FILES)?;
     git.stage(&paths, &[])?;
@@ -35,7 +35,7 @@ pub fn commit(workspace: &Workspace, guard: &Guard) -> Result<()> {
     commit_tree(&git, &tree, None)
 }
 
-/// Makes a commit of this tree the repository's HEAD.
+/// Commits `tree` and points HEAD at the new commit.
 pub fn commit_tree(git: &Git, tree: &str, parent: Option<&str>) -> Result<()> {
     let names = [
         "GIT_AUTHOR_NAME",
@@ -58,13 +58,13 @@ pub fn commit_tree(git: &Git, tree: &str, parent: Option<&str>) -> Result<()> {
     git.run(&["update-ref", "HEAD", &commit]).map(drop)
 }
 
-/// A link counts as one.
+/// Whether `path` exists and is not a folder. A symlink counts as a file.
 pub fn is_a_file(path: &Path) -> bool {
     path.symlink_metadata()
         .is_ok_and(|metadata| !metadata.is_dir())
 }
 
-/// `format` is that of its object ids.
+/// Creates an empty bare repository. `format` is its object format, such as `sha1`.
 pub fn empty_repository(repository: &Path, format: &str) -> Result<Git> {
     tree::remove(repository).at("remove", repository)?;
     files::private_dir(&repository.join("info"))?;
@@ -80,7 +80,7 @@ pub fn empty_repository(repository: &Path, format: &str) -> Result<Git> {
     Ok(Git::within(repository).with("GIT_DIR", repository))
 }
 
-/// A new repository for `files`, which takes and gives them byte for byte.
+/// Creates a repository with `files` as its work tree, and with all of git's conversions off.
 pub fn plain_repository(repository: &Path, files: &Path) -> Result<Git> {
     empty_repository(repository, "sha1")?;
     let attributes = repository.join("info/attributes");
@@ -92,7 +92,7 @@ pub fn plain_repository(repository: &Path, files: &Path) -> Result<Git> {
     Ok(Git::apart(repository, files))
 }
 
-/// Refuses before git has read any of them.
+/// Fails if the files are too many or too large. Call this before git reads any of them.
 pub fn require_within_limits(root: &Path, paths: &[PathBuf], max_files: usize) -> Result<()> {
     let size = |path: &PathBuf| {
         root.join(path)

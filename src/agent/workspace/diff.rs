@@ -1,4 +1,4 @@
-//! What a workspace holds, against the commit that it began on.
+//! Computes the diff between a workspace and the commit that it started from.
 
 use crate::agent::build_products::is_built;
 use std::collections::BTreeSet;
@@ -13,25 +13,26 @@ use crate::sys::git::{self, Git};
 use crate::sys::tree;
 
 const MAX_CHANGED_FILES: usize = 10_000;
-/// In the workspace's folder: what git ignored before the agent's work.
+/// The file in the workspace's folder that lists what git ignored before the agent's work.
 const IGNORED_BEFORE: &str = "ignored";
 
 pub struct Diff {
     pub commit: String,
     pub patch: Vec<u8>,
-    /// If the patch has a binary file, which it encodes: the same with every byte as it is.
+    /// The same patch with raw bytes, if `patch` contains an encoded binary file.
     pub unencoded: Option<Vec<u8>>,
     /// The Git LFS files that the patch points to.
     pub lfs_files: Vec<PathBuf>,
-    /// From the project's root.
+    /// The changed paths, relative to the project's root.
     pub paths: Vec<PathBuf>,
-    /// What the agent changed that it was not allowed to.
+    /// A message, if the agent changed something that it was not allowed to.
     pub offence: Option<String>,
     pub notes: Vec<String>,
 }
 
 impl Workspace {
-    /// Takes the workspace, as `setup` and the pre commands left it, for where the agent begins.
+    /// Records the workspace, as `setup` and the pre commands left it, as the agent's starting
+    /// point.
     pub fn take_baseline(&self, guard: &Guard) -> Result<Diff> {
         let checkout = self.checkout();
         self.link_readable_files(guard)?;
@@ -68,14 +69,15 @@ impl Workspace {
         self.diff_to(&git, &found)
     }
 
-    /// `before` is the diff on which the agent began. The bounds are for what it has changed since.
+    /// Returns the run's whole change. `before` is the diff that the agent started from, and only
+    /// what it has changed since then is checked against `guard`.
     pub fn take_diff(&self, before: &[u8], guard: &Guard) -> Result<Diff> {
         let git = self.own_git()?;
         let found = self.read_files(&git, &[])?;
         let mut diff = self.diff_to(&git, &found)?;
         diff.offence = self.offence(&git, &self.tree_of(before)?, &found, &diff, guard)?;
         let ignored = self.newly_ignored(&git)?;
-        // A post command that runs in the workspace would find them.
+        // Ignored files are not in the diff, but a post command in the workspace would see them.
         let mut protected: Vec<PathBuf> = ignored
             .iter()
             .map(|path| self.seen_from_project(path))
@@ -93,7 +95,8 @@ impl Workspace {
         Ok(diff)
     }
 
-    /// What is wrong with the change from one tree to another. `whole` is the run's change so far.
+    /// Returns a message if the change from tree `from` to tree `to` is not allowed. `whole` is the
+    /// run's change so far.
     fn offence(
         &self,
         git: &Git,
@@ -160,8 +163,8 @@ impl Workspace {
             .or(lost.map(|words| words + "; commit that work first")))
     }
 
-    /// Brings apx's index up to the files, and gives their tree. `git add` would not do: it runs
-    /// git inside any repository that it finds, on that one's settings.
+    /// Stages the checkout's files in apx's index, and returns their tree. `git add` is unsafe
+    /// here, because it runs git inside any nested repository, with that repository's settings.
     fn read_files(&self, git: &Git, uncounted: &[PathBuf]) -> Result<String> {
         let checkout = self.checkout();
         let list = || {
@@ -195,7 +198,8 @@ impl Workspace {
                     .map(|path| self.prefix.join(path)),
             );
         }
-        // Rules that ignore themselves could hide files among the tracked ones, or a file's text.
+        // Always stage `.gitignore` and `.gitattributes`. One that ignores itself could hide new
+        // files among the tracked ones, or hide a file's text.
         let mut folders = BTreeSet::from_iter(self.clear_tracked_folders(git)?);
         folders.extend(
             paths
@@ -234,7 +238,7 @@ impl Workspace {
 
     fn diff_to(&self, git: &Git, tree: &str) -> Result<Diff> {
         let paths = git.paths(&["diff-tree", "-r", "-z", "--name-only", BASE, tree])?;
-        // With no files and no index, git finds no attribute that could make a text pass for
+        // Use an empty work tree and index, so that no attribute can make git treat a text file as
         // binary.
         let nowhere = self.folder.join("empty");
         crate::sys::files::private_dir(&nowhere)?;
@@ -269,7 +273,8 @@ impl Workspace {
         })
     }
 
-    /// What git ignores now, and did not when this was last asked.
+    /// Returns the paths that have become ignored since the list was last saved, and saves it
+    /// again.
     fn newly_ignored(&self, git: &Git) -> Result<Vec<PathBuf>> {
         let path = self.folder.join(IGNORED_BEFORE);
         let before = std::fs::read(&path).unwrap_or_default();
@@ -285,7 +290,7 @@ impl Workspace {
         std::fs::write(&path, git::path_list(ignored)).at("write", &path)
     }
 
-    /// A path outside the project begins with `..`.
+    /// Makes a checkout path relative to the project. A path outside the project starts with `..`.
     pub(super) fn seen_from_project(&self, path: &Path) -> PathBuf {
         match path.strip_prefix(&self.prefix) {
             Ok(inner) if inner != Path::new("") => inner.into(),

@@ -1,5 +1,5 @@
-//! The files of a workspace that git ignores. They are no part of the change, so the last checks
-//! must find them as they were before the agent.
+//! Handles the files in a workspace that git ignores. They are not part of the change, so the final
+//! checks must see them as they were before the agent ran.
 
 use super::Workspace;
 use crate::agent::Guard;
@@ -14,8 +14,9 @@ impl Workspace {
         self.folder.join("prepared")
     }
 
-    /// The ignored files in the places that `write_paths` names and git ignores, such as `drafts`.
-    /// What a build leaves in `src` is not among them. `git` is in the project's root.
+    /// Lists the files in ignored locations that `write_paths` names, such as `drafts`. Ignored
+    /// build output in a tracked folder such as `src` is not listed. `git` must run in the
+    /// project's root.
     pub(super) fn named_ignored_files(&self, git: &Git) -> Result<Vec<PathBuf>> {
         let mut found = Vec::new();
         for pattern in self
@@ -50,8 +51,8 @@ impl Workspace {
         Ok(found)
     }
 
-    /// Puts a link in the checkout for each file of the project's that `read_paths` names and the
-    /// checkout lacks. The sandbox lets its target only be read.
+    /// Adds a symlink to the checkout for each project file that `read_paths` names and the
+    /// checkout lacks. The sandbox mounts the targets read-only.
     pub(super) fn link_readable_files(&self, guard: &Guard) -> Result<()> {
         let mut links = Vec::new();
         for path in guard
@@ -100,7 +101,7 @@ impl Workspace {
         Ok(())
     }
 
-    /// Whether one of the folders above this path of the checkout is a link, or a file.
+    /// Whether an ancestor of this checkout path is a symlink or a file.
     pub(super) fn is_behind_a_link(&self, path: &Path) -> bool {
         let is_no_folder = |above: &Path| {
             self.checkout()
@@ -111,8 +112,8 @@ impl Workspace {
         path.ancestors().skip(1).any(is_no_folder)
     }
 
-    /// Those of these paths that are links which, in the user's folder, would lead to ignored
-    /// files.
+    /// Returns those `paths` that are symlinks and would point to ignored files in the user's
+    /// folder.
     pub(super) fn links_to_ignored_files(
         &self,
         git: &Git,
@@ -140,7 +141,7 @@ impl Workspace {
         tree::remove(&prepared).at("remove", &prepared)?;
         files::private_dir(&prepared)?;
         for path in ignored {
-            // git lists a folder with a `/`, through which a link would be followed.
+            // Drop the trailing `/` that git adds to a folder, which would make a link be followed.
             let path: PathBuf = path.components().collect();
             let copy = prepared.join(&path);
             files::private_dir(copy.parent().unwrap_or(&prepared))?;
@@ -151,14 +152,14 @@ impl Workspace {
         Ok(())
     }
 
-    /// Removes every file that is no part of the change, and brings the prepared ones back.
+    /// Removes every file that is not part of the change, and restores the prepared files.
     pub(super) fn restore_prepared_files(&self, git: &Git) -> Result<()> {
         let prepared = self.prepared();
         // A workspace that an earlier release made has no such copy.
         if !prepared.exists() {
             return git.run(&["clean", "-ffdq"]).map(drop);
         }
-        // git would leave a folder that an agent has made read-only.
+        // `git clean` would fail on a folder that an agent has made read-only.
         for path in git.paths(&["ls-files", "-z", "--others", "--directory"])? {
             let path: PathBuf = self.checkout().join(path).components().collect();
             tree::remove(&path).at("remove", &path)?;

@@ -1,5 +1,6 @@
-//! Git LFS. A change has only a pointer to each such file, so the files themselves stay with the
-//! run, and reach a later workspace, a push and the user's folder from there.
+//! Git LFS support. A patch contains only a pointer to each LFS file, so the files themselves are
+//! kept in the run's folder. From there they reach a later workspace, a push, and the user's
+//! folder.
 
 use super::{LFS, Workspace};
 use crate::error::{At, Result};
@@ -11,12 +12,13 @@ use std::path::{Path, PathBuf};
 pub const STORAGE: &str = "lfs.storage";
 
 impl Workspace {
-    /// For every repository of the workspace but the one that an agent sees.
+    /// The LFS storage for all of the workspace's repositories, except the one that an agent sees.
     pub(super) fn lfs_storage(&self) -> PathBuf {
         self.folder.join(LFS)
     }
 
-    /// The user's hooks never run in a workspace, and it is a hook that uploads these files.
+    /// Installs a pre-push hook that uploads LFS files, since the user's own hooks never run in a
+    /// workspace.
     pub(super) fn write_push_hook(&self) -> Result<()> {
         let objects = self.lfs_storage().join("objects");
         let script = format!(
@@ -26,7 +28,8 @@ impl Workspace {
         files::write_atomic(&self.hooks().join("pre-push"), script.as_bytes(), 0o700)
     }
 
-    /// Keeps the files to which this patch points with the run, and gives their paths there.
+    /// Saves the LFS files that `patch` points to in the run's folder, and returns their paths
+    /// there.
     pub(super) fn keep_lfs_files(&self, patch: &[u8]) -> Result<Vec<PathBuf>> {
         let mut kept = Vec::new();
         for line in patch.split(|byte| *byte == b'\n') {
@@ -52,7 +55,7 @@ impl Workspace {
     }
 }
 
-/// Gives another storage the files that a run has kept.
+/// Links or copies a run's saved LFS files into `storage`.
 pub fn share(run_folder: &Path, storage: &Path) -> Result<()> {
     let kept = run_folder.join(LFS);
     let mut names = Vec::new();

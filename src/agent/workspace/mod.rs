@@ -1,11 +1,11 @@
 //! A run's own checkout. Its folder holds:
 //!
-//! - `checkout/`, where the run's steps work, with a `.git` that is theirs to spoil;
+//! - `checkout/`, where the run's steps work, with a `.git` that they are free to change;
 //! - `baseline.git`, that `.git` as it was before the agent, which is put back before later steps;
 //! - `apx.git`, through which apx reads and writes the checkout's files. So apx never runs git on
 //!   settings that an agent could have written;
-//! - `prepared/`, the ignored files as they were before the agent, for the last checks;
-//! - `hooks/` and `lfs/`, by which a push takes its Git LFS files along.
+//! - `prepared/`, the ignored files as they were before the agent, for the final checks;
+//! - `hooks/` and `lfs/`, which let a push upload its Git LFS files.
 
 pub mod apply;
 mod checkout;
@@ -29,14 +29,14 @@ pub use copy::plain_repository;
 pub use diff::Diff;
 pub use restore::Restore;
 
-/// In `apx.git`: the starting commit's tree, with each submodule as plain files.
+/// The ref in `apx.git` for the starting commit's tree, with each submodule as plain files.
 const BASE: &str = "refs/apx/base";
-/// In `baseline.git`: its settings without remotes or credentials.
+/// The file in `baseline.git` that holds its settings without remotes or credentials.
 const PLAIN_CONFIG: &str = "config.plain";
-/// In a run's folder: the repository that has the project's files as the run found them, where the
-/// user's own has not.
+/// The repository in a run's folder that holds the project's files as the run found them. It exists
+/// only if the run needs files that the user's repository lacks.
 pub const COPY: &str = "project.git";
-/// In a run's folder: the Git LFS files of its change.
+/// The folder in a run's folder that holds the Git LFS files of its change.
 pub const LFS: &str = "lfs";
 
 const COMMIT_IS_GONE: &str =
@@ -45,29 +45,30 @@ const COMMIT_IS_GONE: &str =
 #[derive(Clone)]
 pub struct Workspace {
     folder: PathBuf,
-    /// The top of the user's repository, or else their project.
+    /// The top level of the user's repository, or the project's root if there is no repository.
     source: PathBuf,
-    /// From the top to the project.
+    /// The project's path relative to `source`.
     prefix: PathBuf,
     /// The run's own folder, which outlasts the workspace.
     run_folder: PathBuf,
-    /// It stands in for the project, to which apx applies its change. So it has the user's
+    /// Whether apx applies the change to the project. If so, the workspace includes the user's
     /// uncommitted work, which the change must not lose.
     applies: bool,
-    /// The `write_paths` of all stages. What git ignores in a place that they name is a part of a
-    /// change that apx applies.
+    /// The `write_paths` of all stages, if apx applies the change. Files in ignored locations that
+    /// they name are part of the change.
     write_paths: Vec<String>,
-    /// A check or an approval follows the agent, so the ignored files will be put back.
+    /// Whether a check or an approval follows the agent. If so, the ignored files are saved, to be
+    /// restored for it.
     is_judged: bool,
 }
 
-/// The folder from which the paths in a project's diffs start.
+/// Returns the folder that the paths in a project's diffs are relative to.
 pub fn top_of(root: &Path) -> &Path {
     git::top_of(root).unwrap_or(root)
 }
 
 impl Workspace {
-    /// `root` is the folder of the user's that it stands for. Nothing is made yet.
+    /// Describes a workspace for the user's folder `root`. Nothing is created on disk yet.
     pub fn new(folder: PathBuf, run_folder: PathBuf, root: &Path, routine: &Routine) -> Self {
         let source = top_of(root);
         let mut write_paths = Vec::new();
@@ -90,9 +91,9 @@ impl Workspace {
         self.run_folder.join(COPY)
     }
 
-    /// The folders of the user's and of the run's from which the checkout's git reads.
+    /// Returns the object folders outside the checkout that its git needs to read.
     pub fn borrowed_folders(&self) -> Vec<PathBuf> {
-        // The agent can rewrite the checkout's own list of them.
+        // Read the baseline's alternates file, because the agent can rewrite the checkout's.
         let list =
             std::fs::read_to_string(self.folder.join("baseline.git/objects/info/alternates"));
         let objects: Vec<PathBuf> = list
@@ -114,7 +115,7 @@ impl Workspace {
         self.folder.join("checkout")
     }
 
-    /// The place in the checkout that stands for one of the user's.
+    /// Maps a path in the user's folder to the same path in the checkout.
     pub fn counterpart(&self, path: &Path) -> PathBuf {
         let inner = path.strip_prefix(&self.source).unwrap_or(&self.prefix);
         self.checkout()
@@ -134,7 +135,8 @@ impl Workspace {
         }
     }
 
-    /// apx's own view of the checkout, which is made a folder again if a step took it away.
+    /// Returns a git for `apx.git` and the checkout. Recreates the checkout's folder if a step
+    /// removed or replaced it.
     fn own_git(&self) -> Result<Git> {
         let repository = self.folder.join("apx.git");
         let checkout = self.checkout();
@@ -146,21 +148,22 @@ impl Workspace {
                 .and_then(|()| std::fs::create_dir(&checkout))
                 .at("create", &checkout)?;
         }
-        // A kill may have left them. Only the run's own runner works here.
+        // A killed git may have left stale locks. Removing them is safe, since only this run's
+        // runner works here.
         for lock in ["index.lock", "scratch.lock"] {
             let _ = std::fs::remove_file(repository.join(lock));
         }
         Ok(Git::apart(&repository, &checkout))
     }
 
-    /// The same repository, for building a tree without touching the files.
+    /// Like `own_git`, but with a scratch index, for building a tree without touching the files.
     fn scratch_git(&self) -> Result<Git> {
         Ok(self
             .own_git()?
             .with("GIT_INDEX_FILE", self.folder.join("apx.git/scratch")))
     }
 
-    /// The tree that a recorded diff stands for.
+    /// Returns the tree that results from applying a recorded diff to the base.
     fn tree_of(&self, patch: &[u8]) -> Result<String> {
         let git = self.scratch_git()?;
         git.run(&["read-tree", BASE])?;
@@ -170,8 +173,8 @@ impl Workspace {
         git.line(&["write-tree"])
     }
 
-    /// The folders that hold a file of the index, the top among them. Any repository that a step
-    /// has made in one is removed, since a later command would run its hooks.
+    /// Removes any nested `.git` from the folders that contain tracked files, since a later command
+    /// would run its hooks. Returns those folders, including the top level.
     fn clear_tracked_folders(&self, git: &Git) -> Result<Vec<PathBuf>> {
         let files = git.paths(&["ls-files", "-z"])?;
         let mut folders: std::collections::BTreeSet<&Path> = files

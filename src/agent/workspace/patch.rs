@@ -1,4 +1,4 @@
-//! A patch as git prints it with `--full-index`, file by file.
+//! Splits a patch from git's `--full-index` into one change per file.
 
 use crate::error::Result;
 use crate::sys::git::{self, Git};
@@ -8,15 +8,15 @@ use std::path::PathBuf;
 
 pub struct FileChange<'a> {
     pub path: PathBuf,
-    /// Its part of the patch.
+    /// This file's part of the patch.
     pub text: &'a [u8],
-    /// Its object id before the change. `None` if it is new, or if only its mode changes.
+    /// The object id before the change. `None` if the file is new, or if only its mode changes.
     pub before: Option<&'a str>,
-    /// The same after it. `None` if it is deleted, or if only its mode changes.
+    /// The object id after the change. `None` if the file is deleted, or if only its mode changes.
     pub after: Option<&'a str>,
 }
 
-/// git names the files, since a patch quotes some names.
+/// Splits `patch` by file. The paths come from git, because a patch quotes some names.
 pub fn files<'a>(git: &Git, patch: &'a [u8]) -> Result<Vec<FileChange<'a>>> {
     if patch.is_empty() {
         return Ok(Vec::new());
@@ -69,7 +69,7 @@ impl FileChange<'_> {
         self.before.is_some() && self.after.is_none()
     }
 
-    /// The lines that it adds, for `+`, or removes, for `-`.
+    /// Returns the added lines if `sign` is `+`, or the removed lines if it is `-`.
     pub fn lines(&self, sign: char) -> Vec<String> {
         let text = String::from_utf8_lossy(self.text);
         let body = text.lines().skip_while(|line| !line.starts_with("@@"));

@@ -1,4 +1,4 @@
-//! Bringing a workspace to the files that the record names.
+//! Restores a workspace to the state of a recorded diff.
 
 use crate::error::failed;
 use crate::pipeline::workspace::Leftovers;
@@ -11,21 +11,22 @@ use crate::sys::tree;
 #[derive(Clone, Copy)]
 pub struct Restore {
     pub leftovers: Leftovers,
-    /// For an agent or its check, which may read all of the checkout and must find no credentials
-    /// there.
+    /// Removes the remotes from git's settings. An agent or its check can read the whole checkout,
+    /// and must find no credentials there.
     pub without_remotes: bool,
 }
 
 impl Workspace {
-    /// Leaves the patch uncommitted on the starting commit. Gives the files that had been
-    /// changed since apx last looked.
+    /// Resets the checkout to the starting commit plus `patch`, uncommitted. Returns the files that
+    /// had been modified since apx last staged them.
     pub fn restore(&self, patch: &[u8], how: Restore) -> Result<Vec<PathBuf>> {
         let git = self.own_git()?;
         git.run(&["cat-file", "-e", "HEAD^{commit}"])
             .map_err(|_| failed!("{}", super::COMMIT_IS_GONE))?;
         let changed = git.paths(&["ls-files", "-z", "--modified"])?;
         if how.leftovers == Leftovers::KeepPrepared {
-            // git writes them anew, with the modes and the line ends that they are delivered with.
+            // Delete the patched files, so that git rewrites them with the modes and line endings
+            // that they will be delivered with.
             for file in super::patch::files(&git, patch)? {
                 if !self.is_behind_a_link(&file.path) {
                     let _ = std::fs::remove_file(self.checkout().join(file.path));
@@ -47,8 +48,8 @@ impl Workspace {
                 std::fs::rename(repository.join(PLAIN_CONFIG), repository.join("config"))?;
                 tree::remove(&repository.join("modules"))?;
             }
-            // git knows no empty folder, but its own view of a submodule needs one, and so does a
-            // step.
+            // git does not track empty folders, but it needs one for each submodule, and a step
+            // needs the project's folder to run in.
             let submodules = super::submodules(&git, "HEAD")
                 .unwrap_or_default()
                 .into_iter()

@@ -1,17 +1,17 @@
-//! What a workspace needs of git and of the user's repository. `routine check` asks the same before
-//! any run.
+//! Checks that git and the user's repository can support a workspace. `routine check` does this
+//! too, before any run.
 
 use crate::error::{Result, failed};
 use crate::sys::git::{self, Git};
 use std::path::{Path, PathBuf};
 
-/// The first that can merge a patch apart from the files.
+/// The oldest git that can do a three-way merge of a patch in the index alone.
 const LEAST_GIT: (u32, u32) = (2, 32);
 
 /// The filters of git-crypt and transcrypt. A workspace gets neither them nor their keys.
 const ENCRYPTING_FILTERS: &[&str] = &["git-crypt", "crypt"];
 
-/// Fails, with the step that mends it, if the project at `root` can have no workspace.
+/// Fails, with advice on how to fix it, if the project at `root` cannot have a workspace.
 pub fn require(root: &Path) -> Result<()> {
     let version = Git::within(Path::new("/")).line(&["version"])?;
     if version_in(&version).is_some_and(|found| found < LEAST_GIT) {
@@ -25,7 +25,7 @@ pub fn require(root: &Path) -> Result<()> {
         return Ok(());
     };
     let project = Git::within(top);
-    // A repository that git refuses to read must not pass for one with no commit.
+    // Fail here if git refuses to read the repository, or it would look like one with no commits.
     project.run(&["rev-parse", "--git-dir"])?;
     let is_on = |pattern: &str| {
         project
@@ -47,19 +47,19 @@ fn version_in(words: &str) -> Option<(u32, u32)> {
     Some((numbers.next()?.ok()?, numbers.next()?.ok()?))
 }
 
-/// Whether a setting of git's belongs to a filter that encrypts.
+/// Whether a git setting belongs to an encrypting filter.
 pub(super) fn is_of_encryption(key: &str) -> bool {
     key.split('.').any(is_encrypting) || key.starts_with("transcrypt.")
 }
 
-/// git-crypt adds the name of a further key to its filter's.
+/// Whether `filter` encrypts. For an additional key, git-crypt appends `-KEYNAME` to its name.
 fn is_encrypting(filter: &str) -> bool {
     ENCRYPTING_FILTERS
         .iter()
         .any(|name| filter == *name || filter.starts_with(&format!("{name}-")))
 }
 
-/// Those of these paths that the repository keeps encrypted.
+/// Returns those `paths` that the repository keeps encrypted.
 pub(super) fn encrypted(git: &Git, paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
     if paths.is_empty() {
         return Ok(Vec::new());

@@ -1,7 +1,7 @@
-//! The user's uncommitted work, in a workspace whose change apx applies.
+//! Handles the user's uncommitted work, in a workspace whose change apx applies.
 //!
-//! The agent must see it: a pre command's file, an inbox or last night's change may be its input.
-//! But git has no copy of it, so a change that would lose any of it goes no further.
+//! The agent must see that work: its input may be a pre command's file, an inbox or last night's
+//! change. But git has no copy of it, so a change that would lose any of it is refused.
 
 use super::patch::FileChange;
 use super::{LFS, Workspace, copy, lfs};
@@ -12,13 +12,14 @@ use crate::sys::{files, tree};
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
-/// In apx's state folder: the object ids of files that only agents have written, one a line.
+/// The file in apx's state folder that lists the object ids of files that only agents have written,
+/// one per line.
 const WRITTEN_BY_AGENTS: &str = "written-by-agents";
 const MAX_REMEMBERED: usize = 20_000;
 
 impl Workspace {
-    /// Commits the project's files on top of HEAD, in a repository of the run's own. If they do
-    /// not differ, it makes none.
+    /// Commits the project's files on top of HEAD, in the run's own repository. If they equal HEAD,
+    /// no such repository is left behind.
     pub(super) fn commit_uncommitted_work(&self, guard: &Guard) -> Result<()> {
         let project = Git::within(&guard.source);
         let repository = self.copy();
@@ -30,7 +31,7 @@ impl Workspace {
             objects.as_os_str().as_encoded_bytes(),
             0o600,
         )?;
-        // The user's index knows which files are unchanged, so that they need not be read.
+        // Start from the user's index, so that git need not read unchanged files.
         let index = repository.join("index");
         let users_index = project.path_of("index")?;
         if users_index.exists() {
@@ -53,7 +54,7 @@ impl Workspace {
         let (present, gone): (Vec<PathBuf>, Vec<PathBuf>) = paths
             .into_iter()
             .partition(|path| guard.source.join(path).symlink_metadata().is_ok());
-        // A folder in that list is a repository of its own.
+        // If git lists a folder here, it is a nested repository, which is skipped.
         let present: Vec<PathBuf> = present
             .into_iter()
             .filter(|path| copy::is_a_file(&guard.source.join(path)))
@@ -70,12 +71,13 @@ impl Workspace {
         copy::commit_tree(&own, &tree, Some(&head))
     }
 
-    /// Whether the run's repository has such a commit, and not a project that git does not hold.
+    /// Whether the run's repository holds uncommitted work on top of the user's HEAD, as opposed to
+    /// a snapshot of an untracked project, or nothing.
     pub(super) fn has_uncommitted_work(&self) -> bool {
         self.copy().join("objects/info/alternates").exists()
     }
 
-    /// The files of which this change would lose a line that the user has not committed.
+    /// Returns the files in which `changes` would lose a line that the user has not committed.
     pub(super) fn lost_work(
         &self,
         git: &Git,
@@ -90,7 +92,7 @@ impl Workspace {
         let by_agents = written_by_agents(self.state_folder());
         let by_agents: HashSet<&str> = by_agents.lines().collect();
         let content = |id: &str| git.run(&["cat-file", "blob", id]);
-        // A file that is only moved is among these.
+        // A file that was only moved keeps its object id, so it is in this set.
         let results: HashSet<&str> = changes.iter().filter_map(|change| change.after).collect();
         let mut lost = Vec::new();
         for change in changes {
@@ -102,7 +104,7 @@ impl Workspace {
             };
             let committed = content(&format!("HEAD^:{}", change.path.display())).ok();
             let path = self.seen_from_project(&change.path);
-            // Such a file is the routine's own to replace.
+            // The routine may replace a never-committed file that `write_paths` names.
             let is_its_own =
                 committed.is_none() && guard.is_named_for_writing(&path) && !change.deletes();
             if is_its_own || results.contains(before) {
@@ -128,7 +130,7 @@ impl Workspace {
     }
 }
 
-/// Whether `after` has each line that `before` has beyond the committed ones.
+/// Whether `after` still has every line that `before` added to `committed`.
 fn keeps_new_lines(committed: &[u8], before: &[u8], after: &[u8]) -> bool {
     fn count(text: &[u8]) -> HashMap<&[u8], usize> {
         let mut counts = HashMap::new();
@@ -148,7 +150,7 @@ fn written_by_agents(state: &Path) -> String {
     std::fs::read_to_string(state.join(WRITTEN_BY_AGENTS)).unwrap_or_default()
 }
 
-/// Notes the files of a change that hold no uncommitted line of the user's, so that a later run
+/// Remembers which changed files contain none of the user's uncommitted lines, so that a later run
 /// may replace them.
 pub fn remember_applied(state: &Path, project: &Git, changes: &[FileChange]) -> Result<()> {
     let unsaved = project.missing(changes.iter().filter_map(|change| change.before))?;

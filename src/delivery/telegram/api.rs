@@ -1,4 +1,4 @@
-//! Calls to the Bot API, with failures sorted by what they prove.
+//! Calls to Telegram's Bot API, with failures classified by what they prove about delivery.
 
 use crate::settings::secrets::Secrets;
 use crate::sys::http::FailedStage;
@@ -9,7 +9,7 @@ use serde_json::Value;
 pub const TOKEN: &str = "TELEGRAM_BOT_TOKEN";
 const TIMEOUT: SignedDuration = SignedDuration::from_secs(60);
 
-/// Has no `Debug`: the token is part of every address.
+/// A Bot API client. It does not derive `Debug`, which could leak the token.
 #[derive(Clone)]
 pub struct Bot {
     base_url: String,
@@ -20,7 +20,7 @@ pub struct Bot {
 pub enum Fault {
     /// No request left this machine.
     Unreachable(String),
-    /// Telegram said no, so nothing happened.
+    /// Telegram refused the request, so nothing happened.
     Refused {
         code: u16,
         description: String,
@@ -72,7 +72,7 @@ impl Bot {
         .at(&base_url))
     }
 
-    /// The same bot on another Bot API server.
+    /// Points the bot at another Bot API server.
     pub fn at(self, base_url: &str) -> Self {
         Self {
             base_url: base_url.trim_end_matches('/').into(),
@@ -80,7 +80,7 @@ impl Bot {
         }
     }
 
-    /// The number before the token's colon, which is public.
+    /// The bot's id, which is the part of the token before the colon. It is public.
     pub fn id(&self) -> &str {
         self.token.split_once(':').map_or("", |(id, _)| id)
     }

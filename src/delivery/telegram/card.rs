@@ -8,7 +8,7 @@ use crate::settings::Settings;
 use crate::store::{Card, Store};
 use serde_json::json;
 
-/// Who may press the buttons: `telegram.approvers`, or else the person whose private chat it is.
+/// Returns who may press the buttons: `telegram.approvers`, or else the owner of a private chat.
 pub fn approvers(settings: &Settings, chat: &str) -> Result<Vec<i64>, String> {
     match (&settings.config.telegram.approvers[..], chat.parse::<i64>()) {
         ([], Ok(person @ 1..)) => Ok(vec![person]),
@@ -21,7 +21,7 @@ pub fn approvers(settings: &Settings, chat: &str) -> Result<Vec<i64>, String> {
     }
 }
 
-/// A button's key, and whether it approves.
+/// Parses a button's callback data into its card's key and whether it approves.
 pub fn read_button(data: &str) -> Option<(&str, bool)> {
     data.strip_prefix("approve:")
         .map(|key| (key, true))
@@ -59,7 +59,7 @@ pub async fn show(
         message_id: None,
         text: last_part,
     };
-    // Stored first, so that the buttons work even if the answer is lost.
+    // Store the card first, so that its buttons work even if Telegram's answer is lost.
     let early = card.clone();
     store.write(move |db| db.save_card(&early)).await?;
     match delivery::send_one(outbox, settings, &Target::named("telegram"), &message).await {
@@ -104,7 +104,8 @@ pub async fn close_decided(store: &Store, settings: &Settings) -> Result<()> {
                 "text": format!("{text}\n\n{decision}"),
                 "reply_markup": { "inline_keyboard": [] },
             });
-            // An edit is safe to repeat, so one that may work later is left for the next round.
+            // An edit is safe to repeat, so after a transient failure the card is kept for next
+            // time.
             if let Err(Fault::Unreachable(_) | Fault::Lost(_) | Fault::Refused { code: 429, .. }) =
                 bot.call("editMessageText", &body).await
             {

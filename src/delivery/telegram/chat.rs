@@ -37,13 +37,14 @@ const KEYS: &[Key] = &[
     Key::new("thread_id", Shape::Whole(1, i64::MAX as u64)),
     TOKEN,
 ];
-/// In UTF-16 units. Counting the addresses of links keeps a part within Telegram's limit on
-/// entities too, and lets it go as plain text if its tags are refused.
+/// The length limit, in UTF-16 units. Link addresses are counted too. That keeps a part within
+/// Telegram's limit on entities, and lets it be sent as plain text if its tags are refused.
 const MAX_LENGTH: usize = 4096;
-/// Telegram ignores any further ones.
+/// Telegram ignores any tags beyond this many.
 const MAX_TAGS: usize = 100;
 const MAX_HTML_BYTES: usize = 32_768;
-/// Telegram's server turns repeated time-outs of its own into a 429, which takes this long to come.
+/// Telegram reports its own repeated timeouts as a 429, which takes at least this long to arrive.
+/// The message may have been sent, so such a 429 counts as a lost answer.
 const SLOW_REFUSAL: Duration = Duration::from_secs(7);
 
 pub struct Chat {
@@ -82,7 +83,7 @@ impl Chat {
         }
     }
 
-    /// The chat with this id, else `TELEGRAM_CHAT_ID`, else config.yaml's.
+    /// Opens the default channel at `chat`, else `TELEGRAM_CHAT_ID`, else the chat in config.yaml.
     pub fn default_one(settings: &Settings, chat: Option<&str>) -> Result<Self, String> {
         let telegram = &settings.config.telegram;
         let chosen = match chat {
@@ -97,7 +98,7 @@ impl Chat {
         Ok(Self::new(bot, id, topic).moved_to(chosen.as_deref(), None))
     }
 
-    /// The same bot in another chat or topic. A topic belongs to its own chat.
+    /// Switches to another chat or topic. The old topic is dropped if the chat changes.
     fn moved_to(self, chat: Option<&str>, thread: Option<i64>) -> Self {
         match chat.filter(|chat| *chat != self.id) {
             Some(chat) => Self::new(self.bot, chat.into(), thread),
@@ -165,8 +166,8 @@ impl Chat {
         }
     }
 
-    /// A refusal that names its own cure gets another request: to where the chat has moved, or
-    /// without tags.
+    /// Sends a part. Two refusals are fixed by sending again: to the new id if the chat has moved,
+    /// and as plain text if the formatting is rejected.
     async fn post(&self, part: &Outgoing<'_>) -> Result<Receipt, Failure> {
         let mut fields = self.fields(part);
         let mut has_tags = matches!(part.piece, Piece::Text(Text { html: Some(_), .. }));
@@ -250,7 +251,8 @@ impl Channel for Chat {
         self.id.clone()
     }
 
-    /// Two names for one chat are one destination, and two bots are two.
+    /// Identifies the destination by bot, chat and topic, so two channel names for one chat are one
+    /// destination.
     fn identity(&self) -> Option<String> {
         let topic = self
             .thread

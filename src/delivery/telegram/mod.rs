@@ -1,4 +1,4 @@
-//! Telegram: a type of channel, and the buttons and commands that only it has.
+//! Telegram: a channel type, plus the buttons and commands that only it supports.
 
 mod api;
 pub mod card;

@@ -1,4 +1,4 @@
-//! The fields that are read of Claude Code's lines. All others are skipped unread.
+//! The fields that apx reads from Claude Code's log lines. All others are skipped.
 
 use crate::model::Tokens;
 use jiff::Timestamp;
@@ -45,7 +45,7 @@ struct CacheWrites {
     ephemeral_1h_input_tokens: Option<u32>,
 }
 
-/// A message that is a plain text counts as one block.
+/// A message's content blocks. Content that is a plain string counts as one block.
 #[derive(Default)]
 pub struct Blocks(pub Vec<Block>);
 
@@ -58,7 +58,7 @@ pub struct Block {
     pub text: Option<TextKind>,
 }
 
-/// All that is kept of a text, which is judged by its first characters.
+/// The kind of a text, judged by its first characters. The text itself is not kept.
 #[derive(Clone, Copy, PartialEq)]
 pub enum TextKind {
     Interrupt,
@@ -67,7 +67,7 @@ pub enum TextKind {
     Words,
 }
 
-/// The file beside a sub-agent's log.
+/// The `.meta.json` file beside a sub-agent's log.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Sidecar {
@@ -77,7 +77,8 @@ pub struct Sidecar {
 }
 
 impl Usage {
-    /// `input_tokens` leaves out what the cache gave or took.
+    /// Converts to `Tokens`. Claude's `input_tokens` excludes cache reads and writes, so they are
+    /// added.
     pub fn tokens(&self) -> Tokens {
         let count = |count: Option<u32>| i64::from(count.unwrap_or(0));
         let cached = count(self.cache_read_input_tokens);
@@ -116,7 +117,8 @@ impl TextKind {
     }
 }
 
-/// Takes a text as bytes, since JavaScript writes half of a cut emoji as JSON that is no Unicode.
+/// Reads strings as bytes, because JavaScript may write half of a truncated emoji, which is not
+/// valid Unicode.
 struct BlocksVisitor;
 
 impl<'de> Visitor<'de> for BlocksVisitor {

@@ -1,4 +1,5 @@
-//! Claude Code's logs. One reply is written as a line for each of its blocks, each with the usage.
+//! Parses Claude Code's logs. A reply is written as one line per block, and each line repeats the
+//! usage.
 
 mod line;
 
@@ -12,7 +13,8 @@ use std::io::Read;
 use std::path::Path;
 
 const READ: &[&str] = &["user", "assistant"];
-/// `progress` repeats a sub-agent's messages, which that agent's own log has.
+/// The known line types that are skipped. `progress` only repeats messages that are in a
+/// sub-agent's own log.
 const BOOKKEEPING: &[&str] = &[
     "ai-title",
     "api-request",
@@ -40,12 +42,14 @@ const MAX_SIDECAR: u64 = 1 << 20;
 
 pub struct Parser {
     pub log: Log,
-    /// For a sub-agent, this is its lead's id.
+    /// The session's id. A sub-agent has the id of its lead, the top-level agent.
     session: Option<String>,
     agent: Option<String>,
-    /// A fork's log begins with its own prompt being queued, and then has the older lines.
+    /// Leading lines older than this were copied from another session. A fork's log starts by
+    /// queueing its own prompt, and the copied history follows.
     copied_before: Option<Timestamp>,
-    /// A hook can make an agent go on after its reply, which is no second request.
+    /// Whether a prompt is still unanswered. A hook can make an agent continue after its reply,
+    /// which must not count as a second request.
     has_prompt: bool,
 }
 
@@ -62,7 +66,8 @@ impl Parser {
         }
     }
 
-    /// Without one, a sub-agent stands directly under its lead.
+    /// Reads a sub-agent's sidecar file. Without one, the sub-agent is placed directly under its
+    /// lead.
     pub fn read_sidecar(&mut self, log: &Path) {
         if self.agent.is_none() || self.log.is_finished {
             return;
@@ -116,7 +121,7 @@ impl Parser {
         }
         self.note_identity(&line);
         self.log.note_activity(line.timestamp);
-        // A sub-agent can be taken up again, and its sidecar is then asked anew.
+        // A sub-agent can be resumed, so after new activity its sidecar must be read again.
         self.log.is_finished = false;
         match &*line.r#type {
             "user" => self.user(&line, message),
@@ -146,7 +151,8 @@ impl Parser {
         }
     }
 
-    /// Older versions wrote a sub-agent's lines among its lead's. Its turns are not the lead's.
+    /// Whether this is a sub-agent's line in its lead's log, as older versions wrote them. Such
+    /// lines do not affect the lead's turn.
     fn is_aside(&self, line: &Line) -> bool {
         self.agent.is_none() && line.is_sidechain == Some(true)
     }
@@ -173,7 +179,7 @@ impl Parser {
         if has(TextKind::Interrupt) {
             self.log.turn = TurnState::Over;
         } else if is_prompt {
-            // A command may be answered by the model, or by the client alone.
+            // A command does not open a turn yet, since the client may answer it without the model.
             self.has_prompt = true;
             if !has(TextKind::Markup) {
                 self.log.turn = TurnState::Open;

@@ -1,4 +1,4 @@
-//! The fields that are read of Codex's lines. All others are skipped unread.
+//! The fields that apx reads from Codex's log lines. All others are skipped.
 
 use crate::model::Tokens;
 use jiff::Timestamp;
@@ -68,9 +68,9 @@ pub struct Usage {
 }
 
 impl Usage {
-    /// `input_tokens` includes what the cache gave or took.
+    /// Converts to `Tokens`. Codex's `input_tokens` already includes cache reads and writes.
     pub fn tokens(&self) -> Tokens {
-        // No sum of counts this small can overflow.
+        // Cap each count, so that no sum can overflow.
         let count = |count: Option<u64>| count.unwrap_or(0).min(1 << 36) as i64;
         let input = count(self.input_tokens);
         let cached = count(self.cached_input_tokens).min(input);

@@ -1,4 +1,5 @@
-//! Codex's logs. A sub-agent's or a fork's may begin with a copy of its parent's history.
+//! Parses Codex's logs. The log of a sub-agent or a fork may start with a copy of its parent's
+//! history.
 
 mod line;
 
@@ -20,12 +21,13 @@ const QUESTION: &str = "request_user_input";
 pub struct Parser {
     pub log: Log,
     has_header: bool,
-    /// Lines with a lower ordinal are the parent's.
+    /// Lines with a lower ordinal than this were copied from the parent.
     own_from: Option<u64>,
-    /// From the first record of a reply's usage on, running totals say nothing more.
+    /// Whether the log has usage records for single replies. From then on, running totals are
+    /// ignored.
     has_records: bool,
     total: Option<Tokens>,
-    /// The last of the unnamed calls belongs to the turn that is open.
+    /// Whether the last entry of `unnamed_calls` belongs to the current turn.
     has_total_in_turn: bool,
 }
 
@@ -66,7 +68,7 @@ impl Parser {
         }
         self.log.begun = self.log.begun.or(timestamp);
         self.log.note_activity(timestamp);
-        // For what has no id of its own.
+        // A fallback key for an entry that has no id of its own.
         let place = || key((timestamp, bytes));
         match &*r#type {
             "session_meta" => self.header(payload),
@@ -78,7 +80,8 @@ impl Parser {
         Reading::Understood
     }
 
-    /// The first owns the file. A later one is the parent's, copied with its history.
+    /// Handles a `session_meta` line. The first describes this log. A later one was copied with the
+    /// parent's history.
     fn header(&mut self, header: Payload) {
         let id = header.id.as_deref().map(label);
         if self.has_header {
@@ -109,7 +112,7 @@ impl Parser {
             return;
         };
         if !self.has_records && self.has_total_in_turn {
-            // The total came first, and was about this same reply.
+            // A running total may already have counted this same reply.
             self.log.unnamed_calls.pop_if(|last| {
                 (last.tokens.input, last.tokens.output) == (tokens.input, tokens.output)
             });
@@ -175,12 +178,13 @@ impl Parser {
             Some(before) if total.input >= before.input && total.output >= before.output => {
                 growth(before, total)
             }
-            // The first total may be inherited, and one that has fallen is a new baseline.
+            // The first total may be inherited, and a lower total is a new baseline. In both cases
+            // only the last call's usage is counted.
             Some(_) if total.input > 0 => last.unwrap_or_default(),
             Some(_) => Default::default(),
             None => last.unwrap_or(total),
         };
-        // With no input it is a repeat, or an estimate of the history's size.
+        // An event that adds no input is a repeat, or an estimate of the history's size.
         if tokens.input > 0 {
             self.has_total_in_turn = true;
             self.log.unnamed_calls.push(ModelCall {

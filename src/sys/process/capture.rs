@@ -1,5 +1,5 @@
-//! Keeps a stream: masked, hashed, and on disk once it is large or slow, so that memory stays
-//! small.
+//! Captures a process's output. It is masked and hashed, and moves to disk once it is large or
+//! slow, so that memory use stays small.
 
 use super::strict::Explanation;
 use crate::error::is_shortage;
@@ -16,10 +16,10 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::sync::Notify;
 
 pub const MAX_OUTPUT: u64 = 64 << 20;
-/// Up to this size an output stands in the database.
+/// An output up to this size is stored in the database instead of a file.
 const INLINE: usize = 16 << 10;
 const TAIL: usize = 4 << 10;
-/// The record keeps the place of each secret that was masked in an output.
+/// The most secrets that may be masked in one output, since the position of each is stored.
 const MAX_MARKERS: usize = 100_000;
 
 pub struct Sink {
@@ -37,12 +37,13 @@ struct State {
     head: Vec<u8>,
     tail: Vec<u8>,
     file: Option<File>,
-    /// What has not reached the file.
+    /// The bytes that have not been written to the file yet.
     unwritten: Vec<u8>,
     markers: Vec<Marker>,
-    /// Hashes the bytes as they were printed, from the first secret on. Until then `hasher` does.
+    /// Hashes the unmasked bytes. It is cloned from `hasher` at the first secret, since the two
+    /// agree until then.
     exact_hasher: Option<Sha256>,
-    /// What apx has to say of the process's failure.
+    /// apx's own explanation of why the process failed.
     explanation: Option<Explanation>,
     fault: Option<String>,
     closed: bool,
@@ -54,7 +55,7 @@ impl State {
         let file = match &mut self.file {
             Some(file) => file,
             none => {
-                // The name may be a link to another run's output, which must stay as it is.
+                // The path may be a link to another run's output, which must not be overwritten.
                 let _ = std::fs::remove_file(path);
                 none.insert(File::create(path)?)
             }
@@ -127,7 +128,8 @@ impl Sink {
         state.tail.drain(..state.tail.len().saturating_sub(TAIL));
     }
 
-    /// A small stream needs no file, and a large one waits for room.
+    /// Writes the pending bytes to the file. An error is ignored for a small stream, which needs no
+    /// file. If the disk is full, a large stream waits for space.
     fn write_out(&self, state: &mut State) {
         if state.closed {
             return;
@@ -140,7 +142,7 @@ impl Sink {
         }
     }
 
-    /// Whether it has bytes that wait for room on the disk.
+    /// Whether some bytes are waiting for disk space.
     pub fn is_blocked(&self) -> bool {
         let state = self.state.borrow();
         state.len as usize > INLINE
@@ -168,12 +170,12 @@ impl Sink {
         self.broke.notify_one();
     }
 
-    /// Copies it to stderr from here on.
+    /// Copies the stream to stderr from now on.
     pub fn echo(&self) {
         self.state.borrow_mut().echoes = true;
     }
 
-    /// The name of the first secret that it held.
+    /// The name of the first secret that was masked in the stream.
     pub fn masked_secret(&self) -> Option<String> {
         self.state.borrow().masking.found.clone()
     }
@@ -196,7 +198,7 @@ impl Sink {
         &self.mask
     }
 
-    /// Gives `last_lines` something to end with. It is no part of the stream.
+    /// Sets an explanation that `last_lines` appends. It is not part of the stream.
     pub fn explain(&self, explanation: Explanation) {
         self.state.borrow_mut().explanation = Some(explanation);
     }
@@ -205,13 +207,14 @@ impl Sink {
         self.state.borrow().explanation.clone()
     }
 
-    /// Why it must not be delivered, if it held a secret.
+    /// Returns why the stream must not be delivered, if it contained a secret.
     pub fn taint(&self) -> Option<String> {
         self.masked_secret()
             .map(|name| crate::text::mask::not_delivered("the reply", &name))
     }
 
-    /// Its last few lines, as one. The cause of a failure often stands before a farewell.
+    /// Returns the last few lines, joined into one. The cause of a failure is often not on the very
+    /// last line.
     pub fn last_lines(&self) -> Option<String> {
         let state = self.state.borrow();
         let text = String::from_utf8_lossy(&state.tail);
@@ -228,8 +231,8 @@ impl Sink {
         (!lines.is_empty()).then(|| lines.join(" / "))
     }
 
-    /// Reads to the end, which a background child may put off for ever. What comes after `close` is
-    /// dropped.
+    /// Reads `pipe` to its end, which may never come if a background child keeps it open. Anything
+    /// that arrives after `close` is dropped.
     pub async fn pump(self: Rc<Self>, mut pipe: impl AsyncRead + Unpin) {
         let mut buffer = Vec::with_capacity(4 << 10);
         let mut show_at = None;
@@ -243,10 +246,10 @@ impl Sink {
                 Ok(Ok(0) | Err(_)) => return,
                 Ok(Ok(length)) => {
                     self.write(&buffer);
-                    // The process waits on its pipe meanwhile.
+                    // While this waits for disk space, the process blocks on its full pipe.
                     self.await_room().await;
                     if length > 16 << 10 {
-                        // A fast printer must not keep the thread from other work.
+                        // A process that prints quickly must not starve the thread's other tasks.
                         tokio::task::yield_now().await;
                     }
                     if length == buffer.capacity() && length < 64 << 10 {
@@ -258,7 +261,7 @@ impl Sink {
                         });
                     }
                 }
-                // The step is a slow one, so `apx run logs -f` should see what it has printed.
+                // The step is slow, so write its output to disk for `apx run logs -f`.
                 Err(_) => {
                     self.write_out(&mut self.state.borrow_mut());
                     show_at = None;
@@ -273,7 +276,7 @@ impl Sink {
         let state = &mut *self.state.borrow_mut();
         state.closed = true;
         if state.len as usize > INLINE && !state.unwritten.is_empty() {
-            // The record must not name a file that lacks bytes, so it keeps only the start.
+            // The store must not point to an incomplete file, so only the start is kept.
             self.fail(state, self.unwritable(&io::ErrorKind::StorageFull.into()));
             return (Blob::inline(&state.head), state.file.take());
         }
@@ -293,7 +296,7 @@ impl Sink {
         )
     }
 
-    /// Ends the stream. A large one is on disk before the record may point to it.
+    /// Ends the stream. A large one is synced to disk before the store may point to it.
     pub async fn close(&self) -> Blob {
         let (blob, file) = self.end();
         match file {
@@ -326,7 +329,7 @@ impl Sink {
         blob
     }
 
-    /// Ends a stream that is not for the record, and gives up to `limit` bytes of it with its full
+    /// Ends a stream that will not be stored. Returns up to `limit` bytes of it, and its full
     /// length.
     pub fn take(&self, limit: usize) -> (String, u64) {
         let (blob, file) = self.end();
@@ -344,8 +347,8 @@ impl Sink {
     }
 }
 
-/// What a stream whose runner died had put on disk. A large one is copied to a file of its own,
-/// in case the runner was only taken for dead and still writes.
+/// Recovers the output that a dead runner had written to disk. A large one is replaced by a copy,
+/// in case the runner was only presumed dead and is still writing.
 pub fn salvage(path: &Path) -> Option<Blob> {
     let mut file = File::open(path).ok()?;
     if file.metadata().ok()?.len() <= INLINE as u64 {

@@ -1,5 +1,6 @@
-//! The code that a command may run, as far as its text shows: its line, the scripts that the line
-//! names, and those that they name. What is found here may only ever add caution.
+//! Collects the code that a command may run, as far as its text shows: its command line, the
+//! scripts that it names, and the scripts that those name. This is a guess, so use it only to be
+//! more cautious.
 
 use super::{Launch, which};
 use crate::text::shell;
@@ -9,17 +10,18 @@ use std::path::{Path, PathBuf};
 
 const MAX_SCRIPTS: usize = 200;
 const MAX_SCRIPT: u64 = 4 << 20;
-/// A file with one of these endings may speak of a variable, but does not read it.
+/// Files with these extensions are data. They may mention a variable, but cannot read it.
 const DATA: &[&str] = &[
     "md", "txt", "rst", "json", "jsonl", "csv", "html", "xml", "log", "yaml", "yml",
 ];
 
-/// Each text with what to call it.
+/// Pairs of a label for messages and a source text.
 #[derive(Default)]
 pub struct Code(Vec<(String, String)>);
 
 impl Code {
-    /// Where a variable's name stands as a whole word: "its command", or a script's path.
+    /// Returns the label of the first text that mentions `variable`: "its command", or a script's
+    /// path.
     pub fn place_of(&self, variable: &str) -> Option<&str> {
         let goes_on = |rest: &str| rest.starts_with(|c: char| c.is_alphanumeric() || c == '_');
         let mentions = |text: &str| {
@@ -57,7 +59,7 @@ impl Launch {
                 continue;
             };
             let beside = path.parent().unwrap_or(&self.cwd);
-            // As in `"$(dirname "$0")/helper.sh"`.
+            // Also look beside the script, for paths like `"$(dirname "$0")/helper.sh"`.
             let neighbours = shell::scripts(&text)
                 .into_iter()
                 .filter_map(|named| Some(beside.join(named.file_name()?)));
@@ -93,7 +95,7 @@ fn is_data(path: &Path) -> bool {
         .is_some_and(|end| DATA.iter().any(|data| end.eq_ignore_ascii_case(data)))
 }
 
-/// `None` for a compiled program.
+/// Reads a script. Returns `None` if the file is unreadable or binary.
 fn script_text(path: &Path) -> Option<String> {
     path.is_file().then_some(())?;
     let mut file = std::fs::File::open(path).ok()?;

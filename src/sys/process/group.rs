@@ -1,4 +1,5 @@
-//! What a step's processes leave on disk, by which anyone can tell whether they live and end them.
+//! The files that track a step's processes. Any process can use them to see whether the step is
+//! still running, and to end it.
 
 use crate::sys::clock;
 use crate::text::time::{MILLISECOND, SECOND};
@@ -6,14 +7,14 @@ use jiff::SignedDuration;
 use rustix::process::{Pid, Signal, kill_process_group};
 use std::path::{Path, PathBuf};
 
-/// Between TERM and KILL.
+/// The wait between TERM and KILL.
 pub const GRACE: SignedDuration = SignedDuration::from_secs(5);
 
 pub struct Trace {
     /// Every process of the step inherits a lock on this file.
     pub(super) lock: PathBuf,
-    /// Its process groups, one a line. They are signalled only while the lock is held, since ids
-    /// are reused.
+    /// The file that lists the step's process groups, one per line. They are signalled only while
+    /// the lock is held, since ids are reused.
     pub(super) groups: PathBuf,
 }
 
@@ -42,15 +43,15 @@ impl Trace {
         }
     }
 
-    /// Ends processes that outlived their runner. Says whether they are gone; one that left its
-    /// group is not.
+    /// Ends processes that outlived their runner. Returns whether all are gone, which is false if
+    /// one has left its process group.
     pub async fn end(&self) -> bool {
         !self.is_alive() || self.end_groups(&self.stored_groups(), GRACE).await
     }
 
     pub(super) async fn end_groups(&self, groups: &[Pid], grace: SignedDuration) -> bool {
         send(groups, Signal::TERM);
-        // A stopped process acts on TERM only once it goes on.
+        // A stopped process handles TERM only after it is continued.
         send(groups, Signal::CONT);
         self.outlast(grace).await;
         send(groups, Signal::KILL);
@@ -72,8 +73,8 @@ impl Trace {
     }
 }
 
-/// A group that is already gone gives an error (on macOS, EPERM for zombies), which is no failure
-/// here.
+/// Signals each group. Errors are ignored, since a group may already be gone (macOS returns EPERM
+/// for zombies).
 pub(super) fn send(groups: &[Pid], signal: Signal) {
     for group in groups {
         let _ = kill_process_group(*group, signal);

@@ -6,22 +6,23 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-/// Set for whatever a model directs. `apx` then refuses to send, approve or change anything.
+/// This variable is set for every process that a model directs. `apx` then refuses to send, approve
+/// or change anything.
 pub const AGENT_MARK: &str = "APX_AGENT";
 
-/// What a minimal environment keeps.
+/// The variables that a minimal environment keeps.
 const HARMLESS: &[&str] = &[
     "PATH", "HOME", "USER", "LOGNAME", "SHELL", "LANG", "LC_ALL", "LC_CTYPE", "TZ", "TMPDIR",
 ];
 
 #[derive(Clone, Debug)]
 pub struct Launch {
-    /// With its flags. `None` is the default, which `strict.bash` describes.
+    /// The shell and its flags. `None` means the default shell, which `strict.bash` describes.
     pub shell: Option<String>,
     pub cwd: PathBuf,
-    /// Whether it gets this process's whole environment, or a minimal one.
+    /// Whether the process inherits apx's whole environment, instead of a minimal one.
     pub inherit: bool,
-    /// Later entries win.
+    /// Extra variables. Later entries win.
     pub env: Vec<(String, OsString)>,
 }
 
@@ -72,7 +73,7 @@ impl Launch {
         let mut command = Command::new(program);
         std::os::unix::process::CommandExt::arg0(&mut command, name);
         command.current_dir(&self.cwd).env_clear();
-        // Where git is kept within a folder, nothing inherited may point it at another repository.
+        // If git is confined to a folder, no inherited variable may point it at another repository.
         let is_fenced = self
             .env
             .iter()
@@ -90,7 +91,8 @@ impl Launch {
     }
 }
 
-/// Variables of an outer run, or of the service manager, that a step must not take for its own.
+/// Whether a variable belongs to an outer run or to the service manager, so that a step must not
+/// inherit it.
 fn is_ours(name: &str) -> bool {
     let of_a_run = [
         "APX_PRE_",

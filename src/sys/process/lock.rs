@@ -1,4 +1,5 @@
-//! Locks that the kernel drops with their process. No stored pid or lease decides who is alive.
+//! File locks that the kernel releases when their process exits. They alone decide who is alive,
+//! never a stored pid or lease.
 
 use crate::error::{At, Result, failed};
 use crate::sys::files::Stamp;
@@ -11,8 +12,8 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant, SystemTime};
 
-/// Whether some process holds the lock on this file. In doubt it does, since the dead get their
-/// work taken over.
+/// Whether some process holds the lock on this file. An error counts as held, since a wrong "no"
+/// would let another runner take over live work.
 pub fn is_held(path: &Path) -> bool {
     match File::open(path) {
         Ok(file) => matches!(
@@ -23,7 +24,7 @@ pub fn is_held(path: &Path) -> bool {
     }
 }
 
-/// Held by a runner for as long as it lives. Its runs carry the token.
+/// The lock that a runner holds for as long as it lives. Its runs are marked with `token`.
 pub struct RunnerLock {
     pub token: String,
     path: PathBuf,
@@ -31,7 +32,7 @@ pub struct RunnerLock {
     touched: Cell<Instant>,
 }
 
-/// Locks the file before it has its name, so that nobody takes it for a dead runner's.
+/// Locks the file before renaming it into place, so that it never looks like a dead runner's.
 fn lock_new(path: &Path) -> Result<File> {
     crate::sys::files::private_dir(path.parent().unwrap_or(path))?;
     let draft = path.with_extension("new");
@@ -54,8 +55,8 @@ impl RunnerLock {
         })
     }
 
-    /// How long ago a runner last gave a sign of life. One that is stopped, as by Ctrl-Z, holds its
-    /// lock and gives none.
+    /// Returns the time since a runner's last heartbeat. A suspended runner, as after Ctrl-Z, still
+    /// holds its lock but has no heartbeat.
     pub fn silence(state: &Path, token: &str) -> Duration {
         let touched = state
             .join("locks")
@@ -68,7 +69,7 @@ impl RunnerLock {
             .unwrap_or_default()
     }
 
-    /// Gives a sign of life, and puts the lock back if someone has removed it.
+    /// Touches the lock file as a heartbeat, and recreates it if someone has removed it.
     pub fn keep_alive(&self) {
         if self.touched.get().elapsed() < Duration::from_millis(350) {
             return;
@@ -108,14 +109,15 @@ impl Drop for RunnerLock {
     }
 }
 
-/// One daemon for each home. It is a POSIX lock, because the kernel will say who holds one without
-/// anyone taking it.
+/// Ensures that each home has only one daemon. It is a POSIX lock, because the kernel can report
+/// who holds one without the caller taking it.
 pub struct DaemonLock {
     file: File,
     path: PathBuf,
 }
 
-/// Closing any handle to the file drops a POSIX lock, so its holder must not open it again.
+/// Whether this process holds the daemon lock. Closing any handle to the file releases a POSIX
+/// lock, so the holder must not open it again.
 static HELD_HERE: AtomicBool = AtomicBool::new(false);
 
 impl DaemonLock {
@@ -145,14 +147,16 @@ impl DaemonLock {
         }
     }
 
-    /// False once the file has been removed or replaced, after which a second daemon could start.
+    /// Returns false once the file has been removed or replaced, after which a second daemon could
+    /// start.
     pub fn is_in_place(&self) -> bool {
         self.file
             .metadata()
             .is_ok_and(|held| Stamp::is_same_file(&self.path, held.ino()))
     }
 
-    /// `Some(None)` is a daemon whose pid cannot be seen from here, as in another container.
+    /// Returns the pid of the running daemon, if there is one. `Some(None)` means that its pid is
+    /// not visible from here, as in another container.
     pub fn holder(state: &Path) -> Option<Option<Pid>> {
         if HELD_HERE.load(Ordering::Relaxed) {
             return Some(Some(rustix::process::getpid()));

@@ -39,7 +39,7 @@ pub struct ProcessScope {
 pub enum Exit {
     Code(i32),
     Signal(i32),
-    /// It was ended because its output could not be kept.
+    /// The process was killed because its output could not be stored.
     Flooded(String),
 }
 
@@ -58,15 +58,15 @@ impl Exit {
     }
 }
 
-/// Every spawn beside a step's goes through here, so that no other process inherits the step's
-/// lock.
+/// Runs `spawn` under a global lock. Every spawn that may overlap a step's must use this, so that
+/// no unrelated process inherits the step's lock file.
 pub fn exclusively<T>(spawn: impl FnOnce() -> T) -> T {
     static TURN: std::sync::Mutex<()> = std::sync::Mutex::new(());
     let _turn = TURN.lock();
     spawn()
 }
 
-/// A process that runs beside its caller.
+/// A running child process.
 pub struct Child {
     pub stdin: Option<ChildStdin>,
     pub stdout: Option<ChildStdout>,
@@ -112,13 +112,13 @@ impl ProcessScope {
         self.lock.borrow_mut().insert(file).try_clone()
     }
 
-    /// The file that is standard input to the step's one command. It is the lock file itself, so
-    /// that even a program that closes every other inherited file, as ssh does, shows as alive.
+    /// Returns the stdin for the step's main command. It is the lock file itself, so that a program
+    /// that closes all other inherited files, as ssh does, still shows as alive.
     pub fn main_input(&self) -> Result<File> {
         self.lock().at("write", &self.trace.lock)
     }
 
-    /// Whether a process was started, and each one that was has exited.
+    /// Whether at least one process was started, and all of them have exited.
     pub fn has_exited(&self) -> bool {
         !self.groups.borrow().is_empty() && self.running.get() == 0
     }
@@ -130,8 +130,8 @@ impl ProcessScope {
             && last.is_some_and(|pid| rustix::process::test_kill_process(pid).is_ok())
     }
 
-    /// Standard input for one of several processes. A file, so that a process that never reads it
-    /// blocks nobody.
+    /// Returns `bytes` as stdin for one of several processes. It is a file, not a pipe, so nothing
+    /// blocks if the process never reads it.
     pub fn input(&self, bytes: &[u8]) -> Result<Stdio> {
         let path = self.scratch_path();
         let opened = std::fs::write(&path, bytes).and_then(|()| File::open(&path));
@@ -157,7 +157,7 @@ impl ProcessScope {
             .map_err(|error| error.to_string())
     }
 
-    /// As `spawn`, for a caller that asks why it failed.
+    /// Like `spawn`, but returns the `io::Error` itself.
     pub fn try_spawn(
         &self,
         mut command: Command,
@@ -171,7 +171,7 @@ impl ProcessScope {
             .process_group(0);
         let stop_report = StopReport::ask_of(&mut command, || self.scratch_path());
         let spawn = || {
-            // A copy without close-on-exec, far from the numbers that scripts use.
+            // Let the child inherit the lock, on a descriptor far above those that scripts use.
             let inherited = rustix::io::fcntl_dupfd_cloexec(self.lock()?, 100)?;
             rustix::io::fcntl_setfd(&inherited, rustix::io::FdFlags::empty())?;
             let groups = File::options()
@@ -183,8 +183,8 @@ impl ProcessScope {
         let (mut child, mut groups) = exclusively(spawn)?;
         let group = child.id().and_then(|id| Pid::from_raw(id as i32));
         self.groups.borrow_mut().extend(group);
-        // Without this line, a process that outlives a crash is still waited for; it just cannot be
-        // ended.
+        // If this write fails, a process that outlives a crash is still waited for. It just cannot
+        // be ended.
         let _ = groups.write_all(format!("{}\n", child.id().unwrap_or(0)).as_bytes());
         let running = self.running.clone();
         running.update(|count| count + 1);
@@ -200,7 +200,7 @@ impl ProcessScope {
                 .map(|pipe| spawn_local(log.clone().pump(pipe)))
                 .into_iter()
                 .collect(),
-            // A task of its own reaps it even if the caller is dropped.
+            // A separate task reaps the child, even if the caller is dropped.
             exit: spawn_local(async move {
                 let status = child.wait().await;
                 running.update(|count| count - 1);
@@ -209,13 +209,15 @@ impl ProcessScope {
         })
     }
 
-    /// Whether all of the step's processes have ended by themselves.
+    /// Releases apx's own handle on the lock, and returns whether all of the step's processes have
+    /// ended by themselves.
     pub fn is_over(&self) -> bool {
         self.lock.take();
         !self.trace.is_alive()
     }
 
-    /// TERM, grace, KILL for every group. Says whether all of the step's processes are gone.
+    /// Sends TERM to every group, and KILL after `grace`. Returns whether all of the step's
+    /// processes are gone.
     pub async fn end(&self, grace: SignedDuration) -> bool {
         let groups = self.groups.take();
         self.lock.take();

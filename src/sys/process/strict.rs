@@ -1,24 +1,28 @@
-//! The default shell. `strict.bash` stops a script at a command or a pipe that fails, and writes a
-//! report, which this module turns into an exit code and words.
+//! The default shell. `strict.bash` stops a script when a command or a pipe fails, and writes a
+//! report. This module turns the report into an exit code and a message.
 
 use crate::text::{self, mask::Mask};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-/// The script travels in a variable. As an argument, `pgrep -f` would find it in its own shell.
+/// The variable that carries the script. If it were an argument, a `pgrep -f` in the script would
+/// match its own shell.
 const SCRIPT: &str = "APX_INTERNAL_SCRIPT";
 
-/// Names the file for the report. A sandbox sets it to a place that its commands can write.
+/// The variable that names the report file. A sandbox sets it to a path that its commands can
+/// write.
 pub const REPORT_VARIABLE: &str = "APX_INTERNAL_REPORT";
 
-/// In bytes.
+/// The size limit of a report, in bytes.
 const MAX_REPORT: u64 = 64 << 10;
 
-/// A `confirm`'s "not there", which a look-up that failed must never say.
+/// The exit code by which a `confirm` says that the effect did not happen. A failed look-up must
+/// never produce it.
 const NOT_THERE: i32 = 100;
 
-/// One line, so that bash counts the script's lines from 1. The `exit` gives the script's last
-/// pipe a command to be checked before, and keeps its status.
+/// The argument of `bash -c`. It is one line, so that bash numbers the script's lines from 1. A
+/// pipe is checked just before the next command, so the `exit` gets the script's last pipe checked,
+/// and keeps its status.
 const START: &str = concat!(
     r#"eval "$APX_INTERNAL_PRELUDE"; _apx_first_line=$LINENO; "#,
     r#"trap '{ _apx_before_command "$LINENO" "${PIPESTATUS[@]}" "$_"; } 2>/dev/null "#,
@@ -33,7 +37,7 @@ pub(super) fn add_script(bash: &mut Command, script: &str) {
         .env(SCRIPT, script);
 }
 
-/// The file in which the default shell says why it stopped. Most scripts never make it.
+/// The file in which the default shell reports why it stopped. Most scripts never create it.
 pub(super) struct StopReport {
     path: PathBuf,
     script: String,
@@ -48,12 +52,12 @@ pub(super) struct Stop {
 #[derive(Clone)]
 pub struct Explanation {
     pub text: String,
-    /// A plain shell would have gone on, so the exit code is not the script's own answer.
+    /// Whether a plain shell would have continued, so that the exit code is not the script's own.
     pub is_early: bool,
 }
 
 impl StopReport {
-    /// `None` if the command is not the default shell.
+    /// Tells `command` where to write its report. Returns `None` if it is not the default shell.
     pub fn ask_of(command: &mut Command, path: impl FnOnce() -> PathBuf) -> Option<Self> {
         let variable = |wanted: &str| command.get_envs().find(|(name, _)| *name == wanted)?.1;
         let report = Self {
@@ -64,7 +68,8 @@ impl StopReport {
         Some(report)
     }
 
-    /// `exit_code` is the shell's own, which a trap or a signal may have changed.
+    /// Reads and deletes the report. `exit_code` is the shell's own, which a trap or a signal may
+    /// have changed.
     pub fn take(&self, exit_code: Option<i32>, mask: &Mask) -> Option<Stop> {
         let report = take_file(&self.path);
         let dropped = take_file(&self.path.with_added_extension("dropped"));
@@ -79,7 +84,8 @@ impl StopReport {
     }
 }
 
-/// An agent's command may have put a link, a pipe or a huge file there.
+/// Reads and deletes a small regular file. An agent's command may have put a link, a pipe or a huge
+/// file there instead.
 fn take_file(path: &Path) -> Option<String> {
     let metadata = path.symlink_metadata().ok()?;
     let is_a_report = metadata.is_file() && metadata.len() <= MAX_REPORT;
@@ -95,8 +101,8 @@ struct Line<'a> {
 }
 
 impl<'a> Line<'a> {
-    /// Within a loop's redirection, bash counts to the script's end. The command's start then finds
-    /// the line.
+    /// Finds the line that a report refers to. Within a loop's redirection, bash reports a number
+    /// past the script's end, and the line is then found by searching for `command`.
     fn of(script: &'a str, number: &str, command: &str) -> Self {
         let lines: Vec<&str> = script.trim_end().lines().collect();
         let mut number = number.trim().parse().unwrap_or(1).max(1);

@@ -1,8 +1,8 @@
-//! Checks JSON against a schema at a bounded cost.
+//! Validates JSON against a schema at a bounded cost.
 //!
-//! A schema that refers to itself can take time and memory that grow exponentially with a value's
-//! depth, and the value comes from a model. So only a small value under a plain schema is checked
-//! here, and any other in a process of its own, which can be ended.
+//! A recursive schema can take time and memory that grow exponentially with a value's depth, and
+//! the value comes from a model. So only a small value under a schema without references is checked
+//! in this process. Any other is checked in a child process, which can be killed.
 
 use super::{Exit, ProcessScope};
 use crate::error::{At, Result, invalid};
@@ -24,7 +24,7 @@ pub enum Json<'a> {
     File(&'a Path),
 }
 
-/// What is wrong with the value, a line for each thing. `None` if it matches.
+/// Returns the value's violations of the schema, one per line, or `None` if it matches.
 pub async fn mismatch(
     schema: &Value,
     json: Json<'_>,
@@ -74,8 +74,8 @@ fn check(schema: &Value, text: &str) -> Result<Option<String>> {
     })
 }
 
-/// The other process's side. The schema is the first line of stdin, and the value is the rest
-/// unless a file is named.
+/// The child process's side of `mismatch`. The schema is the first line of stdin. The value is in
+/// `file`, or else it is the rest of stdin.
 pub fn check_in_this_process(file: Option<&Path>) -> Result<Option<String>> {
     let seconds = MAX_TIME.as_secs() as u64 + 1;
     for (resource, limit) in [
