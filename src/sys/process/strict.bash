@@ -50,13 +50,13 @@ _apx_writer_failed() {
 
 # Runs before a subshell's first command.
 _apx_enter_subshell() {
-    _apx_dropping_line=
+  _apx_dropping_line=
   local command=${_apx_recent[0]}
   # An assignment has the status of its `$(...)`, and so has a command that is nothing else.
   if [[ $command == ?*\$\(* || $command == ?*\`*\`* ]] && [[ ${command%% *} != *=* ]]; then
     _apx_dropping_line=$((_apx_line - _apx_first_line + 1))
   fi
-# This also gives the subshell's last pipe a command to be checked before.
+  # This also gives the subshell's last pipe a command to be checked before.
   trap '{ _apx_leave_subshell "$?"; } 2>/dev/null' EXIT
 }
 
@@ -79,8 +79,7 @@ _apx_before_command() {
   fi
   if ((BASH_SUBSHELL > _apx_depth)); then
     _apx_depth=$BASH_SUBSHELL
-        _apx_enter_subshell
-
+    _apx_enter_subshell
   fi
   if [[ -e $_apx_report ]]; then
     _apx_cause=reported
@@ -97,10 +96,10 @@ _apx_before_command() {
     done
   fi
   # These functions, and a file that the script has sourced, count lines of their own.
-    if [[ ${FUNCNAME[1]-} != _apx_* && $BASH_COMMAND != _apx_* && ! -f ${BASH_SOURCE[1]-} ]]; then
+  if [[ ${FUNCNAME[1]-} != _apx_* && $BASH_COMMAND != _apx_* && ! -f ${BASH_SOURCE[1]-} ]]; then
     _apx_line=$line
   fi
-    if [[ $_apx_depth == 0 && ${BASH_COMMAND%% *} == exit ]]; then
+  if [[ $_apx_depth == 0 && ${BASH_COMMAND%% *} == exit ]]; then
     _apx_is_exiting=yes
   fi
   _apx_recent=("$BASH_COMMAND" "${_apx_recent[@]:0:7}")
@@ -116,7 +115,7 @@ _apx_after_failure() {
     _apx_restores_errexit=yes
     return 1
   fi
-    _apx_status=$1
+  _apx_status=$1
   if ((_apx_depth > 0)); then
     _apx_cause='subshell'
   elif [[ ${_apx_script//[[:space:]]/} == *"${BASH_COMMAND//[[:space:]]/}" ]]; then
@@ -142,8 +141,8 @@ _apx_stop() {
     _apx_stop_as_reported
     return
   fi
-        if [[ -n $_apx_is_exiting && $_apx_depth == 0 && $_apx_cause != pipe ]]; then
-_apx_cause='trap'
+  if [[ -n $_apx_is_exiting && $_apx_depth == 0 && $_apx_cause != pipe ]]; then
+    _apx_cause='trap'
   fi
   echo "$_apx_status $_apx_cause $((_apx_line - _apx_first_line + 1)) ${_apx_recent[0]}" >"$_apx_report"
   # A subshell cannot stop its parents by exiting: `rm -r "$(failed)/x"` would still run. Of the
