@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::Guard;
 use crate::text::{self, glob};
 
-pub fn some_of(paths: &[impl AsRef<Path>]) -> String {
+pub fn list_paths(paths: &[impl AsRef<Path>]) -> String {
     let names: Vec<_> = paths
         .iter()
         .take(100)
@@ -24,10 +24,10 @@ impl Guard {
 
     /// Returns a message if changing these paths was not allowed. The paths are relative to the
     /// root.
-    pub fn offence(&self, changed: &[PathBuf]) -> Option<String> {
+    pub fn violation(&self, changed: &[PathBuf]) -> Option<String> {
         let named = |words: &str, offends: &dyn Fn(&Path) -> bool| {
             let paths: Vec<&PathBuf> = changed.iter().filter(|path| offends(path)).collect();
-            (!paths.is_empty()).then(|| format!("{words}: {}", some_of(&paths)))
+            (!paths.is_empty()).then(|| format!("{words}: {}", list_paths(&paths)))
         };
         named("changed protected files", &|path| self.is_protected(path))
             .or_else(|| {

@@ -18,14 +18,14 @@ const OFTEN_BUILT_FOLDERS: &[&str] = &["vendor", "build", "dist"];
 const BUILT_EXTENSIONS: &[&str] = &["o", "a", "so", "d", "pyc", "class"];
 
 /// Whether `path` is a folder that only tools create. Such folders are too large to search.
-pub fn is_clutter(path: &Path) -> bool {
+pub fn is_tool_folder(path: &Path) -> bool {
     BUILT_FOLDERS.iter().any(|name| path.ends_with(name))
 }
 
 /// Whether `path` is named like the output of a compiler or a package manager.
 pub fn is_built(path: &Path) -> bool {
     let extension = path.extension().unwrap_or_default();
-    is_clutter(path)
+    is_tool_folder(path)
         || OFTEN_BUILT_FOLDERS.iter().any(|name| path.ends_with(name))
         || BUILT_EXTENSIONS.iter().any(|built| extension == *built)
 }

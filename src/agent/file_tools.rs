@@ -213,7 +213,7 @@ impl Files {
             if is_shown {
                 lines.push(self.name_of(place, path) + if metadata.is_dir() { "/" } else { "" });
             }
-            is_shown && recursive && !build_products::is_clutter(path)
+            is_shown && recursive && !build_products::is_tool_folder(path)
         });
         Ok(capped(lines, "(the folder is empty)"))
     }
@@ -238,7 +238,7 @@ impl Files {
             visited += 1;
             let wanted = lines.len() <= MAX_LISTED
                 && visited <= MAX_SEARCHED
-                && !build_products::is_clutter(path)
+                && !build_products::is_tool_folder(path)
                 && !self.is_hidden(place, path);
             if wanted && metadata.is_file() {
                 look(path, &mut lines);

@@ -1,6 +1,6 @@
 //! Which of a project's files an agent may read and write.
 
-use super::build_products::is_clutter;
+use super::build_products::is_tool_folder;
 use crate::error::{Result, invalid};
 use crate::routine::{AgentSpec, Routine};
 use crate::settings::config::Config;
@@ -281,7 +281,7 @@ impl Guard {
                 glob::is_everything(pattern) || (place == Path::new("") && pattern.contains("**"));
             let below = path.strip_prefix(&place).unwrap_or(path);
             !is_anywhere
-                && !below.ancestors().any(is_clutter)
+                && !below.ancestors().any(is_tool_folder)
                 && Paths::new([pattern.as_str()]).covers(path)
         })
     }

@@ -63,7 +63,7 @@ fn list(folder: &Path) -> Result<BTreeSet<PathBuf>> {
 /// repository, or its repository ignores all of it, its own `.gitignore` is used. Returns `None` if
 /// there is no such file either.
 fn with_git<T>(folder: &Path, ask: impl FnOnce(&Git) -> Result<T>) -> Result<Option<T>> {
-    if git::holder_of(folder).is_some() {
+    if git::tracking_repository(folder).is_some() {
         return ask(&Git::within(folder)).map(Some);
     }
     if !folder.join(".gitignore").exists() {

@@ -194,7 +194,7 @@ impl AgentContext<'_> {
 
     async fn end(&self, mut call: ToolCall, status: CallStatus, result: &str) -> Result<(), Cause> {
         if let Some(sandbox) = self.sandbox {
-            sandbox.read_errors(result);
+            sandbox.note_denials(result);
         }
         if let Some(seen) = &self.seen_links
             && status == CallStatus::Ok

@@ -8,7 +8,7 @@ use crate::settings::config::Alerts;
 pub struct Audience {
     pub is_anyone_alerted: bool,
     /// Whether nobody is alerted although the user has not turned alerts off.
-    pub is_a_mistake: bool,
+    pub is_misconfigured: bool,
     pub words: String,
 }
 
@@ -46,7 +46,7 @@ impl Audience {
         };
         Self {
             is_anyone_alerted,
-            is_a_mistake: false,
+            is_misconfigured: false,
             words,
         }
     }
@@ -60,12 +60,12 @@ impl Audience {
             ));
         }
         let mut words = format!("a problem is told on the channel {name}");
-        if settings.config.alerts == Alerts::Unwritten {
+        if settings.config.alerts == Alerts::Unset {
             words += &format!("; write `alerts: {name}` in config.yaml to get its cause there too");
         }
         Self {
             is_anyone_alerted: true,
-            is_a_mistake: false,
+            is_misconfigured: false,
             words,
         }
     }
@@ -73,7 +73,7 @@ impl Audience {
     fn mistake(why: &str) -> Self {
         Self {
             is_anyone_alerted: false,
-            is_a_mistake: true,
+            is_misconfigured: true,
             words: format!("nobody will be told of a problem, since {why}"),
         }
     }

@@ -1,7 +1,7 @@
 //! The faults that a routine has on any machine, for `routine check --ci`.
 
 use super::Findings;
-use crate::routine::Sharing;
+use crate::routine::ItemGrouping;
 use crate::routine::{Routine, TriggerSpec};
 use crate::settings::project::Project;
 use crate::settings::routine_files;
@@ -70,8 +70,8 @@ pub fn check(project: &Project, routine: &Routine) -> Findings {
 fn variables(routine: &Routine) -> Vec<String> {
     let (item_outputs, item_values) = match routine.items.as_ref().map(|items| items.sharing()) {
         None => ("", ""),
-        Some(Sharing::Together) => ("ITEMS", ""),
-        Some(Sharing::Each) => ("ITEMS ITEM", "ITEM_KEY"),
+        Some(ItemGrouping::Together) => ("ITEMS", ""),
+        Some(ItemGrouping::Each) => ("ITEMS ITEM", "ITEM_KEY"),
     };
     let named = |names: [&'static str; 2]| {
         names

@@ -9,7 +9,7 @@ use crate::sys::term::hint;
 use clap::ArgMatches;
 use serde_json::json;
 
-const ONLY_LOOK: &[&str] = &[
+const READ_ONLY_COMMANDS: &[&str] = &[
     "audit head",
     "audit verify",
     "channel list",
@@ -84,7 +84,7 @@ pub fn in_dry_run() -> bool {
 }
 
 pub fn decide(command: &str) -> Result<Access> {
-    if ONLY_LOOK.contains(&command) {
+    if READ_ONLY_COMMANDS.contains(&command) {
         Ok(Access::Allowed)
     } else if std::env::var_os(AGENT_MARK).is_some() {
         Err(failed!(

@@ -46,7 +46,7 @@ pub async fn restore(context: &Context, file: &Path) -> Result<Code> {
     refuse_project(context)?;
     let Restored {
         manifest,
-        settled: restore::Settled { in_doubt, paused },
+        settled: restore::Quarantined { in_doubt, paused },
         replaced,
     } = restore::restore(&context.home, file).await?;
     let ids: Vec<String> = in_doubt.iter().map(ToString::to_string).collect();

@@ -103,7 +103,7 @@ async fn stop(home: &Home, how: &Stopping) -> Result<(bool, Vec<Run>)> {
 
 /// Returns a message if no daemon serves the project, so that its routines will not run by
 /// themselves.
-pub fn absence(db: &Reader, project: &Project) -> Result<Option<String>> {
+pub fn why_unserved(db: &Reader, project: &Project) -> Result<Option<String>> {
     Ok(match Presence::find(db)? {
         Some(daemon) if daemon.serves(project) => None,
         _ if !project.registered => Some(
@@ -231,7 +231,7 @@ pub fn warn_if_unregistered(
 ) -> Result<()> {
     if runs_by_itself
         && !project.registered
-        && let Some(note) = absence(context.store()?.read(), project)?
+        && let Some(note) = why_unserved(context.store()?.read(), project)?
     {
         hint!("warning: {note}");
     }

@@ -14,7 +14,7 @@ const AT_ONCE: usize = 8;
 pub async fn run(context: &Context, sources: &[String]) -> Result<Code> {
     let reads = futures_util::stream::iter(sources).map(|source| feed::read(source));
     let results: Vec<_> = reads.buffered(AT_ONCE).collect().await;
-    tell_the_run(context, sources, &results).await?;
+    record_feed_results(context, sources, &results).await?;
     let mut feeds = Vec::new();
     for (source, result) in sources.iter().zip(results) {
         match result {
@@ -42,7 +42,7 @@ pub async fn run(context: &Context, sources: &[String]) -> Result<Code> {
 
 /// Within a run, records each feed's result, so that a feed that keeps failing while others work
 /// becomes a problem of the routine. If all feeds fail, nothing is recorded, since the step fails.
-async fn tell_the_run(
+async fn record_feed_results(
     context: &Context,
     sources: &[String],
     results: &[Result<Vec<feed::FeedEntry>, String>],

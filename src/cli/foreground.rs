@@ -33,7 +33,7 @@ impl Host for Terminal {
         self.shows_output
     }
 
-    fn permit<'a>(&'a self, _: &'a Run) -> LocalBoxFuture<'a, Result<(), Halt>> {
+    fn may_continue<'a>(&'a self, _: &'a Run) -> LocalBoxFuture<'a, Result<(), Halt>> {
         // A person typed the command, so the run needs no further permission.
         Box::pin(async { Ok(()) })
     }
@@ -145,7 +145,7 @@ pub fn who() -> Decider {
 
 /// Carries a run until it ends or rests, prints the result, and returns its exit code.
 pub async fn carry(context: &Context, runner: &Runner, run: Run) -> Result<Code> {
-    let detail = see_through(context, runner, run).await?;
+    let detail = drive_in_foreground(context, runner, run).await?;
     if context.json {
         term::json(&detail.json());
     }
@@ -158,9 +158,9 @@ pub async fn carry(context: &Context, runner: &Runner, run: Run) -> Result<Code>
 pub async fn carry_each(context: &Context, runner: &Runner, first: Run) -> Result<Code> {
     let db = runner.store.read();
     let id = first.id;
-    let mut all = vec![see_through(context, runner, first).await?];
+    let mut all = vec![drive_in_foreground(context, runner, first).await?];
     for other in crate::ops::runs::of_further_items(db, &db.run(id)?)? {
-        all.push(see_through(context, runner, db.run(other)?).await?);
+        all.push(drive_in_foreground(context, runner, db.run(other)?).await?);
     }
     let badness = |detail: &&RunDetail| {
         let status = detail.run.status();
@@ -182,8 +182,8 @@ pub async fn carry_each(context: &Context, runner: &Runner, first: Run) -> Resul
 }
 
 /// Carries one run and sends its notices. Prints the result too, except with `--json`.
-async fn see_through(context: &Context, runner: &Runner, run: Run) -> Result<RunDetail> {
-    let run = runner.see_through(run).await?;
+async fn drive_in_foreground(context: &Context, runner: &Runner, run: Run) -> Result<RunDetail> {
+    let run = runner.drive_in_foreground(run).await?;
     runner.send_notices(&run).await?;
     let db = runner.store.read();
     crate::store::presence::nudge(&context.home);

@@ -23,7 +23,7 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
         .unwrap_or_else(|| ".".into());
     let store = context.store()?;
     let (project, written) = projects::init(&context.home, store, &dir).await?;
-    let daemon = super::daemon::absence(store.read(), &project)?;
+    let daemon = super::daemon::why_unserved(store.read(), &project)?;
     let audience = Audience::of(&Settings::for_viewing(&context.home)?, None);
     let value = json!({
         "name": project.name,

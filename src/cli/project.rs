@@ -53,7 +53,7 @@ pub async fn run(context: &Context, command: Command) -> Result<Code> {
                 .or(context.choice.clone().map(Into::into))
                 .unwrap_or_else(|| ".".into());
             let project = projects::add(home, store, &dir, name).await?;
-            let daemon = super::daemon::absence(store.read(), &project)?;
+            let daemon = super::daemon::why_unserved(store.read(), &project)?;
             context.report(json(&project), || {
                 say!(
                     "registered `{}`, with {} in {}",

@@ -66,7 +66,8 @@ pub fn run(context: &Context, command: Command) -> Result<Code> {
             }
             let lacks_provider = (name == "APX_MODEL" && !value.contains(':'))
                 .then(|| crate::model::lacks_provider(&value));
-            if let Some(warning) = lacks_provider.or(secrets::ordinary_value(&name, &value)) {
+            if let Some(warning) = lacks_provider.or(secrets::ordinary_value_warning(&name, &value))
+            {
                 hint!("warning: {warning}");
             }
 

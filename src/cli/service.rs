@@ -42,7 +42,7 @@ pub async fn install(context: &Context, print: bool, manager: Option<Manager>) -
     // Check the alerts in the service's environment, which lacks this shell's secrets.
     settings.secrets.environment = Some(Service::planned_environment(home, &settings));
     let audience = Audience::of(&settings, None);
-    if audience.is_a_mistake {
+    if audience.is_misconfigured {
         warnings.push(audience.words.clone());
     }
     context.report(
@@ -65,7 +65,7 @@ pub async fn install(context: &Context, print: bool, manager: Option<Manager>) -
             }
         },
     )?;
-    if !print && !audience.is_a_mistake && !context.json {
+    if !print && !audience.is_misconfigured && !context.json {
         say!("{}", audience.words);
     }
     for warning in warnings.iter() {

@@ -46,7 +46,7 @@ impl Host for DaemonHost {
         true
     }
 
-    fn permit<'a>(&'a self, _: &'a Run) -> LocalBoxFuture<'a, Result<(), Halt>> {
+    fn may_continue<'a>(&'a self, _: &'a Run) -> LocalBoxFuture<'a, Result<(), Halt>> {
         Box::pin(async { self.locks.check().map_err(|_| Halt::Shutdown) })
     }
 

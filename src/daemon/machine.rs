@@ -25,7 +25,7 @@ impl Machine for Daemon {
 
     fn reserve(self: Rc<Self>) -> Option<Box<dyn RunPlace>> {
         let most = self.runner.settings().config.max_concurrent_runs;
-        if self.running.get() >= most || self.is_taking.get() {
+        if self.running.get() >= most || self.is_leasing.get() {
             return None;
         }
         self.running.update(|running| running + 1);

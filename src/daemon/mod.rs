@@ -50,7 +50,7 @@ pub struct Daemon {
     /// Why Telegram's updates cannot be read.
     telegram_fault: RefCell<Option<String>>,
     /// Set while a transaction is leasing runs, which `running` does not count yet.
-    is_taking: Cell<bool>,
+    is_leasing: Cell<bool>,
     link: Rc<Link>,
     membership: Membership,
     started_at: Timestamp,
@@ -139,7 +139,7 @@ async fn serve(
         running: Cell::new(0),
         notifying: Cell::new(0),
         telegram_fault: RefCell::default(),
-        is_taking: Cell::new(false),
+        is_leasing: Cell::new(false),
         membership: Membership::new(link.clone()),
         link,
         started_at: clock::now(),

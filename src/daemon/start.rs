@@ -164,7 +164,7 @@ impl Daemon {
         if due.is_empty() {
             return Ok(due);
         }
-        self.take_in(move |db| claimer.take(db)).await
+        self.lease_runs(move |db| claimer.take(db)).await
     }
 
     /// Returns, for each routine, the run that has been ready to start since `time` or earlier and
@@ -190,13 +190,13 @@ impl Daemon {
 
     /// Leases runs in one transaction. Launch them before the next `.await`, since they do not
     /// count as running until then.
-    pub(super) async fn take_in<T: Send + 'static>(
+    pub(super) async fn lease_runs<T: Send + 'static>(
         &self,
         change: impl FnOnce(&Tx) -> Result<T> + Send + 'static,
     ) -> Result<T> {
-        self.is_taking.set(true);
+        self.is_leasing.set(true);
         let taken = self.runner.store.write(change).await;
-        self.is_taking.set(false);
+        self.is_leasing.set(false);
         taken
     }
 

@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::pipeline::problem::MACHINE;
 
 use crate::pipeline::{Run, RunId, RunState};
-use crate::runner::intake::{self, Claimed};
+use crate::runner::intake::{self, AdmittedSlots};
 use crate::runner::{RoutineSnapshot, notices, recover};
 use crate::settings::Settings;
 use crate::store::Tx;
@@ -301,10 +301,10 @@ impl Ticker {
         let claim_and_take = move |db: &Tx| {
             let claims = routines
                 .iter()
-                .map(|routine| intake::claim(db, routine, &zone, back_at));
+                .map(|routine| intake::admit_slots(db, routine, &zone, back_at));
             Ok((claims.collect::<Result<Vec<_>>>()?, claimer.take(db)?))
         };
-        let (claims, taken) = daemon.take_in(claim_and_take).await?;
+        let (claims, taken) = daemon.lease_runs(claim_and_take).await?;
         let started = taken.iter().map(|run| run.id).collect();
         self.launch(taken);
         for (routine, claimed) in due.iter().zip(claims) {
@@ -315,7 +315,12 @@ impl Ticker {
         Ok(())
     }
 
-    fn log_claim(&self, routine: &RoutineSnapshot, claimed: Claimed, started: &HashSet<RunId>) {
+    fn log_claim(
+        &self,
+        routine: &RoutineSnapshot,
+        claimed: AdmittedSlots,
+        started: &HashSet<RunId>,
+    ) {
         if routine.timing.runs_on.is_some()
             && let Err(why) = self.daemon.runner.settings().cluster()
         {

@@ -269,7 +269,7 @@ fn add(db: &Tx, run: RunId, content: Option<String>, fresh: Vec<Part>) -> Result
         return Ok(fresh);
     };
     let earlier = db.parts_of(run, &first.message)?;
-    let parts = pipeline::outbox::take_up(&earlier, fresh).ok_or_else(|| {
+    let parts = pipeline::outbox::merge_with_earlier_parts(&earlier, fresh).ok_or_else(|| {
         failed!(
             "a message to {} was begun in another form, so its rest cannot be sent; start a new \
              run",

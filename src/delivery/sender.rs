@@ -173,7 +173,7 @@ impl Sender<'_> {
     }
 
     fn error(&self) -> Error {
-        if self.parts[0].awaits_a_persons_word() {
+        if self.parts[0].needs_resolution() {
             return Error::NeedsPerson(format!("this step {}", self.parts[0].why_it_waits()));
         }
         let Part {

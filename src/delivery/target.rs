@@ -62,7 +62,7 @@ impl Target {
         match &settings.config.alerts {
             Alerts::Channel(name) => Some(Self::named(name)),
             Alerts::Off => None,
-            Alerts::Unwritten => {
+            Alerts::Unset => {
                 let all = Self::all(settings);
                 all.iter()
                     .find(|target| target.is_implicit())

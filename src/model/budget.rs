@@ -4,7 +4,7 @@ use super::{Price, Tokens};
 use crate::error::Result;
 use crate::pipeline::{Cause, CauseKind, RunId, Usage};
 use crate::routine::Budget;
-use crate::store::Room;
+use crate::store::DailySpend;
 use crate::store::Tx;
 
 /// A call needs room for at least this many output tokens, or its reply would just be cut off.
@@ -70,7 +70,7 @@ impl Account {
     }
 
     /// Whether the machine's daily budget is exceeded by real usage, not counting reservations.
-    pub(super) fn machine_is_over(&self, day: Room) -> bool {
+    pub(super) fn machine_is_over(&self, day: DailySpend) -> bool {
         let limits = Left {
             tokens: self.machine.daily_tokens.map(|limit| limit as i64),
             dollars: self.machine.daily_usd,
@@ -88,7 +88,7 @@ impl Account {
     pub(super) fn stopped_by_ceiling(
         &self,
         routine: Usage,
-        day: Room,
+        day: DailySpend,
         price: Option<Price>,
         billing: Billing,
     ) -> Option<Allowance> {
@@ -118,13 +118,13 @@ impl Account {
         &self,
         run: Usage,
         routine: Usage,
-        day: Room,
+        day: DailySpend,
         wanted: Tokens,
         price: Option<Price>,
     ) -> Allowance {
-        let alone = |spent| Room {
+        let alone = |spent| DailySpend {
             spent,
-            ..Room::default()
+            ..DailySpend::default()
         };
         let limits = [
             (

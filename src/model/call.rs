@@ -225,9 +225,10 @@ impl Caller<'_> {
             (FailureKind::Overloaded { retry_after }, _) if may_retry => {
                 (TRIES_IN_OVERLOAD, *retry_after)
             }
-            (FailureKind::Overloaded { retry_after } | FailureKind::Passing { retry_after }, _) => {
-                (TRIES, *retry_after)
-            }
+            (
+                FailureKind::Overloaded { retry_after } | FailureKind::Transient { retry_after },
+                _,
+            ) => (TRIES, *retry_after),
             (FailureKind::Lost, _) => (TRIES, None),
             _ => return None,
         };
@@ -289,7 +290,7 @@ impl Caller<'_> {
                 _ => Spent::Nothing,
             },
         };
-        self.meter.settle(reservation, spent).await;
+        self.meter.finalize(reservation, spent).await;
         Ok(Exchange { sent, result })
     }
 }
@@ -298,7 +299,7 @@ fn require_whole(reply: Reply) -> Result<Reply, ModelFailure> {
     let (message, kind) = match reply.flaw {
         None | Some(Flaw::MissingCall) => return Ok(reply),
         Some(Flaw::CutOff) => (CUT_OFF.into(), FailureKind::CutOff),
-        Some(Flaw::Passing(message)) => (message, FailureKind::Passing { retry_after: None }),
+        Some(Flaw::Transient(message)) => (message, FailureKind::Transient { retry_after: None }),
         Some(Flaw::Final(message)) => (message, FailureKind::Final { maybe_paid: true }),
     };
     Err(ModelFailure { message, kind })

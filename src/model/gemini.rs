@@ -108,9 +108,9 @@ impl Protocol for Gemini {
             flaw: match text(&candidate["finishReason"]) {
                 reason @ ("MALFORMED_FUNCTION_CALL"
                 | "MALFORMED_RESPONSE"
-                | "UNEXPECTED_TOOL_CALL") => {
-                    Some(Flaw::Passing(format!("the reply is malformed ({reason})")))
-                }
+                | "UNEXPECTED_TOOL_CALL") => Some(Flaw::Transient(format!(
+                    "the reply is malformed ({reason})"
+                ))),
                 "STOP" | "" => None,
                 "MAX_TOKENS" => Some(Flaw::CutOff),
                 reason

@@ -181,7 +181,7 @@ impl Meter {
 
     /// Charges what a coding agent has used so far, so that it survives a crash and other runs see
     /// it. Returns the budget that has been exceeded, if any.
-    pub async fn keep_up(
+    pub async fn charge_so_far(
         &self,
         reservation: &mut Reservation,
         tokens: Tokens,
@@ -228,7 +228,7 @@ impl Meter {
     }
 
     /// Replaces a reservation's estimate with what the call really cost.
-    pub async fn settle(&self, reservation: Reservation, spent: Spent) {
+    pub async fn finalize(&self, reservation: Reservation, spent: Spent) {
         let actual = match spent {
             Spent::Nothing => Usage::default(),
             Spent::Unknown => reservation.estimate,

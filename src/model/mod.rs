@@ -92,7 +92,7 @@ pub enum Flaw {
     /// The reply announces a tool call but contains none.
     MissingCall,
     /// A transient fault: the same request may succeed next time.
-    Passing(String),
+    Transient(String),
     Final(String),
 }
 
@@ -160,7 +160,7 @@ enum FailureKind {
     /// No request left this machine.
     Unreachable,
     /// A transient error.
-    Passing {
+    Transient {
         retry_after: Option<SignedDuration>,
     },
     /// A transient error from overload or a rate limit, which can last for minutes.
@@ -184,7 +184,9 @@ impl FailureKind {
     /// been billed comes from the address, the key or the quota.
     fn is_an_outage(&self) -> bool {
         match self {
-            Self::Unreachable | Self::Passing { .. } | Self::Overloaded { .. } | Self::Lost => true,
+            Self::Unreachable | Self::Transient { .. } | Self::Overloaded { .. } | Self::Lost => {
+                true
+            }
             Self::Final { maybe_paid } => !maybe_paid,
             Self::TooLarge | Self::CutOff | Self::BadRequest => false,
         }

@@ -77,7 +77,7 @@ impl Protocol for OpenAi {
         };
         let Some(choice) = body["choices"].as_array()?.first() else {
             return Some(Reply {
-                flaw: Some(Flaw::Passing("the response has no choices".into())),
+                flaw: Some(Flaw::Transient("the response has no choices".into())),
                 ..spent
             });
         };

@@ -186,7 +186,7 @@ fn refused(
         // Groq uses this code when its model wrote a malformed tool call.
         400 if error["code"] == "tool_use_failed" => ModelFailure {
             message,
-            kind: FailureKind::Passing { retry_after },
+            kind: FailureKind::Transient { retry_after },
         },
         _ if status == 402 || mentions(&["insufficient_quota", "credit balance"]) => {
             fatal(format!("the quota is spent ({message})"), false)
@@ -205,7 +205,7 @@ fn refused(
         },
         408 | 409 | 500.. => ModelFailure {
             message,
-            kind: FailureKind::Passing { retry_after },
+            kind: FailureKind::Transient { retry_after },
         },
         _ => fatal(message, false),
     }

@@ -22,12 +22,12 @@ use std::path::{Component, Path, PathBuf};
 
 pub struct Restored {
     pub manifest: Manifest,
-    pub settled: Settled,
+    pub settled: Quarantined,
     /// The folder to which the files that were in the way were moved.
     pub replaced: Option<PathBuf>,
 }
 
-pub struct Settled {
+pub struct Quarantined {
     /// The runs that are now `unknown`.
     pub in_doubt: Vec<RunId>,
     /// The project and name of each routine that was paused because it has `items`.
@@ -180,23 +180,23 @@ fn routines_with_items(home: &Home, unpacked: &Path, db: &Reader) -> Result<Vec<
     Ok(routines)
 }
 
-async fn settle(home: &Home, unpacked: &Path, manifest: &Manifest) -> Result<Settled> {
+async fn settle(home: &Home, unpacked: &Path, manifest: &Manifest) -> Result<Quarantined> {
     let store = Store::open(&unpacked.join("state"))?;
     store.read().check_integrity()?;
     let taken_at = manifest.taken_at.to_string();
     let paused = routines_with_items(home, unpacked, store.read())?;
     store
-        .write(move |db| settle_runs(db, paused, &taken_at))
+        .write(move |db| quarantine_runs(db, paused, &taken_at))
         .await
 }
 
 /// Updates a restored store so that it repeats nothing that the original home may have done.
 /// `paused` names the routines with items, which are paused here.
-pub(super) fn settle_runs(
+pub(super) fn quarantine_runs(
     db: &Tx,
     paused: Vec<(String, String)>,
     taken_at: &str,
-) -> Result<Settled> {
+) -> Result<Quarantined> {
     let now = clock::now();
     let mut in_doubt = Vec::new();
     for run in db.unended_runs()? {
@@ -234,8 +234,8 @@ pub(super) fn settle_runs(
         };
         db.save_pause(&scope, now, None)?;
     }
-    db.forget_machine(taken_at)?;
-    Ok(Settled { in_doubt, paused })
+    db.clear_process_state(taken_at)?;
+    Ok(Quarantined { in_doubt, paused })
 }
 
 /// Moves the unpacked files into the home. The old database leaves first and the new one arrives

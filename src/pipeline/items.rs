@@ -6,7 +6,7 @@ use super::listing::Item;
 use super::{
     Attempt, CauseKind, Effect, End, Ending, Entry, Event, Part, Record, Refusal, Role, RunId,
 };
-use crate::routine::Sharing;
+use crate::routine::ItemGrouping;
 use crate::routine::items::Items;
 use crate::text::blob::Blob;
 use crate::text::mask::Mask;
@@ -50,8 +50,8 @@ impl Claim {
             .map(|item| format!("{}\n", item.body))
             .collect();
         let key = match kind.sharing() {
-            Sharing::Each => items.first().map(|item| item.key.clone()),
-            Sharing::Together => None,
+            ItemGrouping::Each => items.first().map(|item| item.key.clone()),
+            ItemGrouping::Together => None,
         };
         Self {
             lines: Blob::masked(lines.as_bytes(), mask),
@@ -76,10 +76,10 @@ impl Claim {
 }
 
 /// Splits items into one share per run. The first share always exists, and is the listing run's.
-pub fn shares(items: &[Item], sharing: Sharing) -> Vec<&[Item]> {
+pub fn shares(items: &[Item], sharing: ItemGrouping) -> Vec<&[Item]> {
     match sharing {
-        Sharing::Each if !items.is_empty() => items.chunks(1).collect(),
-        Sharing::Each | Sharing::Together => vec![items],
+        ItemGrouping::Each if !items.is_empty() => items.chunks(1).collect(),
+        ItemGrouping::Each | ItemGrouping::Together => vec![items],
     }
 }
 

@@ -4,7 +4,7 @@ use super::{Run, RunId, Status};
 use std::collections::HashSet;
 
 /// Whether a run has ended with no doubt and no orphan, so that nothing is left to do about it.
-pub fn is_resolved(run: &Run) -> bool {
+pub fn is_finished(run: &Run) -> bool {
     run.ending().is_some() && run.status() != Status::Unknown && run.orphaned_step.is_none()
 }
 

@@ -98,7 +98,7 @@ pub enum RunState {
     },
     AwaitingApproval {
         expires: Timestamp,
-        failed_notice: Option<String>,
+        failed_notification: Option<String>,
     },
     /// A person has answered the approval, and no runner has resumed the run yet.
     Decided {
@@ -434,7 +434,10 @@ impl Run {
             RunState::Delayed { reason, .. } | RunState::AwaitingWindow { reason, .. } => {
                 Some(reason)
             }
-            RunState::AwaitingApproval { failed_notice, .. } => failed_notice.as_deref(),
+            RunState::AwaitingApproval {
+                failed_notification,
+                ..
+            } => failed_notification.as_deref(),
             RunState::Interrupted { .. } => {
                 Some("apx stopped during this run; a daemon will resume it")
             }

@@ -43,7 +43,8 @@ pub struct ClusterRun {
     #[serde(default)]
     pub follows_an_alert: bool,
     /// The earlier input digest that `skip_prompt_on: unchanged` compares with.
-    pub previous_pre: Option<String>,
+    #[serde(rename = "previous_pre")]
+    pub previous_input_digest: Option<String>,
 }
 
 /// Why a runner asks for a permit.
@@ -53,7 +54,8 @@ pub enum Occasion {
     /// The step with this id is about to have an effect.
     Effect(String),
     /// The run is about to rest or end, which may start a follower or wait for a person.
-    Settle,
+    #[serde(rename = "settle")]
+    RestOrEnd,
     /// The run was resumed after a rest, a crash or a person's command.
     Resume,
 }

@@ -42,7 +42,7 @@ pub enum Transition {
     },
     AwaitApproval {
         expires: Timestamp,
-        failed_notice: Option<String>,
+        failed_notification: Option<String>,
         results: Results,
     },
     /// A person has answered the run's approval.
@@ -192,14 +192,14 @@ pub fn transition(
         }
         Transition::AwaitApproval {
             expires,
-            failed_notice,
+            failed_notification,
             results,
         } => {
             run.results = results;
             run.waiting_since = Some(now);
             RunState::AwaitingApproval {
                 expires,
-                failed_notice,
+                failed_notification,
             }
         }
         Transition::Decide => RunState::Decided { at: now },

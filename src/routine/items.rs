@@ -2,7 +2,7 @@
 
 use super::command::{self, Command};
 use super::keys;
-use super::{FirstRun, Sharing};
+use super::{FirstRun, ItemGrouping};
 use crate::text::yaml::{Fields, Node, Parsed};
 
 const MAX_RUNS: usize = 1000;
@@ -20,7 +20,7 @@ pub struct Source {
     pub from: Command,
     /// The field of each JSON item that holds its key. If `None`, the whole line is the key.
     pub key: Option<String>,
-    pub sharing: Sharing,
+    pub sharing: ItemGrouping,
     pub limit: usize,
     pub first_run: FirstRun,
 }
@@ -33,8 +33,9 @@ impl Items {
         }
     }
 
-    pub fn sharing(&self) -> Sharing {
-        self.source().map_or(Sharing::Each, |source| source.sharing)
+    pub fn sharing(&self) -> ItemGrouping {
+        self.source()
+            .map_or(ItemGrouping::Each, |source| source.sharing)
     }
 
     pub(super) fn parse(fields: &Fields) -> Parsed<Option<Self>> {
@@ -61,7 +62,7 @@ fn source(node: &Node) -> Parsed<Source> {
     let fields = Fields::new(node, &[keys::ITEMS])?;
     let sharing = fields.need("run", Node::word)?;
     let limit = fields.need_whole("limit")?;
-    if sharing == Sharing::Each && limit > MAX_RUNS {
+    if sharing == ItemGrouping::Each && limit > MAX_RUNS {
         return Err(fields.problem(
             "limit",
             format!("with `run: each`, `limit` is at most {MAX_RUNS}"),

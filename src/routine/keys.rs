@@ -94,7 +94,7 @@ pub const ITEMS: &[Key] = &[
         .required("apx feed https://example.org/feed.xml")
         .about("Prints one item a line"),
     Key::new("key", Text).about("A field of each JSON item"),
-    Key::new("run", Word(super::Sharing::WORDS)).default("together"),
+    Key::new("run", Word(super::ItemGrouping::WORDS)).default("together"),
     Key::new("limit", Whole(1, 100_000))
         .default("100")
         .about("The rest wait for the next run"),

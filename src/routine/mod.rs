@@ -68,7 +68,7 @@ string_enum!(#[derive(Default)] SkipOn {
     Never = "never",
 });
 
-string_enum!(Sharing { Together = "together", Each = "each" });
+string_enum!(ItemGrouping { Together = "together", Each = "each" });
 string_enum!(FirstRun { Run = "run", Skip = "skip" });
 
 string_enum!(#[derive(Default)] Overlap {

@@ -42,7 +42,7 @@ impl ModelSpec {
 }
 
 /// Whether `write_paths` is present but empty, which makes an agent read-only.
-pub fn has_no_write_paths(spec: &Fields) -> bool {
+pub fn is_read_only(spec: &Fields) -> bool {
     let paths = spec.node("write_paths");
     spec.is_empty("write_paths") || paths.is_some_and(|paths| paths.items().next().is_none())
 }

@@ -1,7 +1,7 @@
 //! `spec`: what each kind of handler takes.
 
 use super::agent::{GivenTools, tool_name};
-use super::model_spec::{ModelSpec, has_no_write_paths, model, super_agent, template_in};
+use super::model_spec::{ModelSpec, is_read_only, model, super_agent, template_in};
 use super::stages::{self, Stage, WorkspaceSpec};
 use super::{Command, Kind, command, keys, template};
 use crate::text::string_enum;
@@ -110,7 +110,7 @@ fn read(
         Kind::SuperAgent => Handler::Model(Box::new(match stages.last() {
             Some(last) => last.spec.clone(),
             None => {
-                let reads_only = has_no_write_paths(&spec);
+                let reads_only = is_read_only(&spec);
                 super_agent(
                     &spec,
                     GivenTools {

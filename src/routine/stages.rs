@@ -77,7 +77,7 @@ pub fn stages(
         let merged = merge(shared, node, place + 1 == count)?;
         let merged = Fields::new(&merged, keys::of_spec(super::Kind::SuperAgent))?;
         let mut tools = tools.clone();
-        tools.reads_only = model_spec::has_no_write_paths(&merged);
+        tools.reads_only = model_spec::is_read_only(&merged);
         tools
             .listed
             .take_if(|_| own.node("runtime").is_some() && !has_key(shared, "runtime"));

@@ -64,13 +64,13 @@ impl PlaceholderScope {
     /// Returns the scope of a step that runs after `pre_commands`.
     pub fn after(
         timing: &super::Timing,
-        sharing: Option<super::Sharing>,
+        sharing: Option<super::ItemGrouping>,
         pre_commands: &[super::Step],
     ) -> Self {
         let of_items: &[&str] = match sharing {
             None => &[],
-            Some(super::Sharing::Together) => &["items"],
-            Some(super::Sharing::Each) => &["items", "item"],
+            Some(super::ItemGrouping::Together) => &["items"],
+            Some(super::ItemGrouping::Each) => &["items", "item"],
         };
         let steps = pre_commands
             .iter()

@@ -7,7 +7,7 @@ use crate::error::Result;
 use crate::pipeline::{
     Cause, CauseKind, Change, Effect, Halt, RawResult, Record, Role, Task, Work,
 };
-use crate::sys::process::Trace;
+use crate::sys::process::ProcessFiles;
 use crate::sys::{clock, task};
 use crate::text::time::MILLISECOND;
 
@@ -101,7 +101,7 @@ async fn outlast_orphans(context: &RunContext<'_>, record: &Record) -> Cleared {
         return Cleared::default();
     };
     let intent = &attempt.data.intent;
-    let trace = Trace::new(&context.folder, attempt.seq);
+    let trace = ProcessFiles::new(&context.folder, attempt.seq);
     let has_effects = journal.effect_of(attempt) != Effect::None;
     // An orphan with effects may run until its deadline, since it may be about to finish them.
     let may_go_on = || has_effects && clock::now() < intent.deadline && trace.is_alive();

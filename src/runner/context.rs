@@ -176,13 +176,13 @@ impl<'a> RunContext<'a> {
     }
 
     /// Returns the earlier input digest that `skip_prompt_on: unchanged` compares with.
-    pub fn previous_pre(&self, run: &Run) -> Result<Option<String>> {
+    pub fn previous_input_digest(&self, run: &Run) -> Result<Option<String>> {
         if self.routine.skip_prompt_on != SkipOn::Unchanged || self.dry.is_some_and(Dry::is_replay)
         {
             return Ok(None);
         }
         if let Some(cluster_run) = &run.cluster_run {
-            return Ok(cluster_run.previous_pre.clone());
+            return Ok(cluster_run.previous_input_digest.clone());
         }
         let db = self.runner.store.read();
         match db.last_to_deal_with_input(self.earlier_runs(run))? {

@@ -10,7 +10,7 @@ use crate::text::time::{MILLISECOND, SECOND};
 impl Runner {
     /// Drives a run in the foreground, waiting through its delays and for any run that blocks it. A
     /// run that waits for its `between` window is left to a daemon.
-    pub async fn see_through(&self, mut run: Run) -> Result<Run> {
+    pub async fn drive_in_foreground(&self, mut run: Run) -> Result<Run> {
         let mut said = None;
         while run.status().is_active() && !run.awaits_window() {
             let is_ours = run

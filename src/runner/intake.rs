@@ -17,7 +17,7 @@ use jiff::{SignedDuration, Timestamp};
 use std::collections::HashSet;
 
 #[derive(Debug, Default)]
-pub struct Claimed {
+pub struct AdmittedSlots {
     /// The runs that were made or ended.
     pub runs: Vec<Run>,
     pub set_back: Option<SignedDuration>,
@@ -58,12 +58,12 @@ pub enum Enqueued {
 
 /// Moves a routine's cursor to now, and writes a run for every slot that it passes. `back_at` is
 /// when the daemon last started or woke.
-pub fn claim(
+pub fn admit_slots(
     db: &Tx,
     routine: &RoutineSnapshot,
     default_zone: &TimeZone,
     back_at: Timestamp,
-) -> Result<Claimed> {
+) -> Result<AdmittedSlots> {
     if routine.timing.runs_on.is_some() {
         return leave_to_the_cluster(db, routine);
     }
@@ -71,7 +71,7 @@ pub fn claim(
     let name = &routine.name;
     let now = clock::now();
     if !routine.is_active(&rename::recognise(db, routine)?) {
-        return stay_off(db, routine).map(|()| Claimed::default());
+        return stay_off(db, routine).map(|()| AdmittedSlots::default());
     }
     let tick = Tick {
         project,
@@ -111,7 +111,7 @@ pub fn claim(
     {
         runs.push(add_slot(db, routine, slot, first)?);
     }
-    Ok(Claimed {
+    Ok(AdmittedSlots {
         runs,
         set_back: admission.set_back,
         next: admission.next,
@@ -148,7 +148,7 @@ fn stay_off(db: &Tx, routine: &RoutineSnapshot) -> Result<()> {
 
 /// Hands a shared routine's schedule to the cluster. Its slots are offered to the shared state, and
 /// never claimed here.
-fn leave_to_the_cluster(db: &Tx, routine: &RoutineSnapshot) -> Result<Claimed> {
+fn leave_to_the_cluster(db: &Tx, routine: &RoutineSnapshot) -> Result<AdmittedSlots> {
     let RoutineSnapshot {
         project,
         name,
@@ -169,9 +169,9 @@ fn leave_to_the_cluster(db: &Tx, routine: &RoutineSnapshot) -> Result<Claimed> {
         .into_iter()
         .chain(Subject::OF_THE_FILE.map(Fact::Fixed));
     problems::note(db, &project.name, name, facts)?;
-    Ok(Claimed {
+    Ok(AdmittedSlots {
         next: Cursor::shared(&timing.schedule, timing.zone(&TimeZone::UTC), now).next,
-        ..Claimed::default()
+        ..AdmittedSlots::default()
     })
 }
 

@@ -45,7 +45,7 @@ impl ListedItems {
         if let Some(source) = kind.source()
             && is_dry
         {
-            items = foresee(
+            items = preview_listing(
                 context.runner.store.read(),
                 run,
                 source,
@@ -66,7 +66,7 @@ impl ListedItems {
     pub fn claim(&self, db: &Tx, run: &Run) -> Result<Run> {
         let items = match self.kind.source() {
             _ if self.is_dry => items::shares(&self.items, self.kind.sharing())[0],
-            Some(source) => &sift(db, run, source, &self.items, &self.mask)?,
+            Some(source) => &store_listing(db, run, source, &self.items, &self.mask)?,
             None => &self.items,
         };
         let run = share_out(db, run, &self.kind, items, &self.mask)?;
@@ -119,7 +119,13 @@ pub(super) async fn read(
 }
 
 /// Stores what is new in a listing, and returns the items to work on next.
-fn sift(db: &Tx, run: &Run, source: &Source, listed: &[Item], mask: &Mask) -> Result<Vec<Item>> {
+fn store_listing(
+    db: &Tx,
+    run: &Run,
+    source: &Source,
+    listed: &[Item],
+    mask: &Mask,
+) -> Result<Vec<Item>> {
     let known = db.item_source(&run.project, &run.routine)?;
     let status = if is_baseline(known, source) {
         ItemStatus::Done
@@ -209,7 +215,7 @@ fn first_stored(db: &Reader, source: i64, keys: Vec<String>) -> Result<Option<St
 }
 
 /// Returns what `sift` would, without writing anything.
-fn foresee(
+fn preview_listing(
     db: &Reader,
     run: &Run,
     source: &Source,

@@ -80,7 +80,7 @@ pub trait Host {
     }
 
     /// Asked before each step that has effects. A refusal stops the run before that step's intent.
-    fn permit<'a>(&'a self, run: &'a Run) -> LocalBoxFuture<'a, Result<(), Halt>>;
+    fn may_continue<'a>(&'a self, run: &'a Run) -> LocalBoxFuture<'a, Result<(), Halt>>;
     /// The routines that are to get an event for a run that ends `ok`.
     fn followers<'a>(&'a self, leader: Leader<'a>) -> LocalBoxFuture<'a, Vec<EventTarget>>;
     /// An entry was added to the run's journal, or an attempt has ended.
@@ -195,9 +195,9 @@ impl Runner {
     fn retry_policy<'a>(&'a self, run: &'a Run) -> impl FnMut(&Error) -> bool + 'a {
         let mut failures = 0;
         move |error| {
-            let may_pass = matches!(error, Error::Store(_)) || error.is_shortage();
+            let is_transient = matches!(error, Error::Store(_)) || error.is_shortage();
             let has_tries_left = self.host.is_daemon() || failures < WRITE_TRIES;
-            if !may_pass || !has_tries_left || self.is_halted() {
+            if !is_transient || !has_tries_left || self.is_halted() {
                 return false;
             }
             if failures == 0 {

@@ -62,11 +62,15 @@ impl PingRequest {
             .map_err(|error| error.to_string())??;
         let mut failures = 0;
         loop {
-            let Err(PingFailure { cause, may_pass }) = self.try_once(&client).await else {
+            let Err(PingFailure {
+                cause,
+                is_transient,
+            }) = self.try_once(&client).await
+            else {
                 return Ok(());
             };
             failures += 1;
-            if failures == TRIES || !may_pass {
+            if failures == TRIES || !is_transient {
                 return Err(format!(
                     "{}: {cause}",
                     self.url.host_str().unwrap_or_default()
@@ -84,14 +88,14 @@ impl PingRequest {
         let answer = request.timeout(clock::std(SECOND * 10)).send().await;
         let answer = answer.map_err(|error| PingFailure {
             cause: http::describe(error),
-            may_pass: true,
+            is_transient: true,
         })?;
         let status = answer.status();
         if !status.is_success() {
             let cause = format!("it answered {status}");
             return Err(PingFailure {
                 cause,
-                may_pass: status.is_server_error(),
+                is_transient: status.is_server_error(),
             });
         }
         let (body, _) = http::body(answer, MAX_BODY).await.unwrap_or_default();
@@ -101,7 +105,7 @@ impl PingRequest {
         {
             Some(words) => Err(PingFailure {
                 cause: format!("it answered `{words}`"),
-                may_pass: false,
+                is_transient: false,
             }),
             None => Ok(()),
         }
@@ -110,7 +114,7 @@ impl PingRequest {
 
 struct PingFailure {
     cause: String,
-    may_pass: bool,
+    is_transient: bool,
 }
 
 /// A project and a routine.

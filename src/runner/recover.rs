@@ -7,7 +7,7 @@ use crate::pipeline::{Change, Run, RunId, Seq, Status, manual};
 use crate::store::Tx;
 use crate::store::{Filter, Reader, Store, Stream, presence};
 use crate::sys::process::lock::RunnerLock;
-use crate::sys::process::{GRACE, Trace, salvage};
+use crate::sys::process::{GRACE, ProcessFiles, salvage};
 use crate::sys::{clock, task};
 use rustix::process::Signal;
 
@@ -24,7 +24,7 @@ pub async fn release(store: &Store, run: &Run, departure: Departure) -> Result<O
     let mut remains = Remains::default();
     let running = db.journal(id)?.running().map(|attempt| attempt.seq);
     if let Some(attempt) = running {
-        remains.has_processes = Trace::new(&db.run_dir(id), attempt).is_alive();
+        remains.has_processes = ProcessFiles::new(&db.run_dir(id), attempt).is_alive();
         let printed = db.blob_path(id, attempt, Stream::Output);
         let size = printed.metadata().map_or(0, |metadata| metadata.len());
         remains.output = task::off_thread_if_large(size, move || Ok(salvage(&printed))).await?;
@@ -96,7 +96,7 @@ pub async fn sweep_for(
 fn remove_inputs(db: &Reader, run: RunId, attempt: Option<Seq>) {
     let folder = db.run_dir(run);
     if let Some(attempt) = attempt {
-        Trace::new(&folder, attempt).remove();
+        ProcessFiles::new(&folder, attempt).remove();
     }
     crate::steps::outputs::remove_unmasked(&folder);
 }
@@ -104,7 +104,7 @@ fn remove_inputs(db: &Reader, run: RunId, attempt: Option<Seq>) {
 /// Whether an attempt's orphans have ended. Also signals them once the step's time-out has passed.
 /// A process that survives KILL has left its group, and no longer blocks anything.
 fn orphans_are_over(db: &Reader, run: RunId, attempt: Seq) -> Result<bool> {
-    let trace = Trace::new(&db.run_dir(run), attempt);
+    let trace = ProcessFiles::new(&db.run_dir(run), attempt);
     let deadline = db
         .journal(run)?
         .attempt(attempt)
@@ -146,7 +146,9 @@ pub async fn cancel(store: &Store, id: RunId) -> Result<Run> {
     let Some(attempt) = run.orphaned_step else {
         return Ok(run);
     };
-    Trace::new(&store.read().run_dir(id), attempt).end().await;
+    ProcessFiles::new(&store.read().run_dir(id), attempt)
+        .end()
+        .await;
     forget_orphans(store, id, attempt).await
 }
 

@@ -113,7 +113,7 @@ pub struct Config {
 pub enum Alerts {
     /// The key is absent, so apx picks a channel.
     #[default]
-    Unwritten,
+    Unset,
     Off,
     Channel(String),
 }

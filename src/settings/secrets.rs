@@ -88,7 +88,7 @@ impl Secrets {
         bad.chain(
             self.stored
                 .iter()
-                .filter_map(|(name, value)| ordinary_value(name, value)),
+                .filter_map(|(name, value)| ordinary_value_warning(name, value)),
         )
         .collect()
     }
@@ -192,7 +192,7 @@ pub fn is_named_like_a_secret(name: &str) -> bool {
 
 /// Returns a warning if the value is likely to occur in ordinary text, where it would be masked
 /// too.
-pub fn ordinary_value(name: &str, value: &str) -> Option<String> {
+pub fn ordinary_value_warning(name: &str, value: &str) -> Option<String> {
     let is_word = value.len() <= 14
         && value.chars().skip(1).all(|c| c.is_ascii_lowercase())
         && value.starts_with(char::is_alphabetic);

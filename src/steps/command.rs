@@ -42,8 +42,8 @@ impl ShellRequest {
         findings: &mut StepNotes,
     ) -> Result<RawResult, Cause> {
         let mut launch = self.launch.clone();
-        let withheld = self.outputs.add_to(&mut launch, &[&self.line]).await;
-        findings.notes.extend(withheld.map_err(could_not_start)?);
+        let size_notes = self.outputs.add_to(&mut launch, &[&self.line]).await;
+        findings.notes.extend(size_notes.map_err(could_not_start)?);
         if step.is_previewed() {
             step.preview(self.preview(step, &launch)?);
             if !self.is_bare_send {
@@ -77,7 +77,7 @@ impl ShellRequest {
         let seen = match exit {
             Exit::Code(code) => RawResult::Exited { code, said },
             Exit::Signal(signal) => RawResult::Killed { signal, said },
-            Exit::Flooded(fault) => RawResult::OutputLost(fault),
+            Exit::OutputLost(fault) => RawResult::OutputLost(fault),
         };
         Ok(match dry_run_calls {
             Some(calls) => calls.account_for(step, seen, findings),

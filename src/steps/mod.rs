@@ -148,9 +148,9 @@ pub async fn execute(request: StepRequest, halted: impl Future<Output = Halt>) -
     if let Some(sandbox) = sandbox {
         let printed = [&observed.output, &observed.log].into_iter().flatten();
         for bytes in printed.filter_map(|blob| blob.inline.as_ref()) {
-            sandbox.read_errors(&String::from_utf8_lossy(bytes));
+            sandbox.note_denials(&String::from_utf8_lossy(bytes));
         }
-        sandbox.read_errors(&last_words.unwrap_or_default());
+        sandbox.note_denials(&last_words.unwrap_or_default());
         let notes = Box::pin(sandbox.close()).await;
         let notes: Vec<String> = notes.iter().map(|note| mask.text(note)).collect();
         if let Some(first) = notes.first() {

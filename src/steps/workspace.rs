@@ -5,7 +5,7 @@ use std::io::Read;
 use std::path::PathBuf;
 
 use super::{RunningStep, StepNotes};
-use crate::agent::workspace::apply::{self, FileEdit};
+use crate::agent::workspace::apply::{self, PatchToApply};
 use crate::agent::workspace::{Diff, Restore, Workspace};
 use crate::agent::{Guard, bounds};
 use crate::error::{At, Result, failed};
@@ -58,7 +58,7 @@ impl Application {
         if patch.is_empty() {
             return Ok(false);
         }
-        apply::apply(&FileEdit {
+        apply::apply(&PatchToApply {
             top: crate::agent::workspace::top_of(&self.root),
             root: &self.root,
             commit: &self.commit,
@@ -122,7 +122,7 @@ impl Preparation {
         Ok(is_notable.then(|| {
             format!(
                 "warning: a check had changed files, which were put back: {}",
-                bounds::some_of(&changed)
+                bounds::list_paths(&changed)
             )
         }))
     }
@@ -163,13 +163,13 @@ impl WorkspaceRequest {
                 format!("holds the value of the secret {name}, so the change goes no further")
             });
         match diff
-            .offence
-            .map(|offence| format!("shows that the agent {offence}"))
+            .violation
+            .map(|violation| format!("shows that the agent {violation}"))
             .or(secret)
         {
-            Some(offence) => Err(Cause::new(
+            Some(violation) => Err(Cause::new(
                 crate::pipeline::CauseKind::ProtectedChange,
-                offence,
+                violation,
             )),
             None => Ok(RawResult::Done),
         }
@@ -190,7 +190,7 @@ impl WorkspaceRequest {
                     unencoded: None,
                     lfs_files: Vec::new(),
                     paths: Vec::new(),
-                    offence: None,
+                    violation: None,
                 })
             }
             Self::Baseline { workspace, guard } => workspace.take_baseline(&guard.complete()?),

@@ -63,7 +63,7 @@ use schema::FORMAT;
 pub use routines::seen_files_key;
 pub use runs::{Filter, Lane};
 pub use sent::{Sent, SentFilter};
-pub use spend::Room;
+pub use spend::DailySpend;
 use std::cell::OnceCell;
 use std::path::Path;
 pub use tool_calls::{CallStatus, ToolCall};

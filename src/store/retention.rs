@@ -6,7 +6,7 @@ use super::row::{Row, Time, only_column};
 use super::verify::Checkpoint;
 use super::{Reader, run_row};
 use crate::error::Result;
-use crate::pipeline::retention::{InUse, is_resolved};
+use crate::pipeline::retention::{InUse, is_finished};
 use crate::pipeline::{RunId, subject_of};
 use crate::settings::config::Retention;
 use crate::sys::{clock, tree};
@@ -128,7 +128,7 @@ impl Reader {
             if total <= limit || runs.len() >= BATCH {
                 break;
             }
-            let Some(run) = self.find_run(id)?.filter(is_resolved) else {
+            let Some(run) = self.find_run(id)?.filter(is_finished) else {
                 continue;
             };
             let routine = (run.project, run.routine);
@@ -209,7 +209,7 @@ impl Reader {
                    ORDER BY id";
         let old = (project, routine, most, Time(before));
         self.each(sql, old, run_row::read, |run| {
-            if is_resolved(&run) && !in_use.includes(run.id) {
+            if is_finished(&run) && !in_use.includes(run.id) {
                 runs.insert(run.id);
             }
             Ok(runs.len() < BATCH)

@@ -125,7 +125,7 @@ fn state(row: &Row, columns: StateColumns) -> rusqlite::Result<RunState> {
         Status::Waiting => {
             return Ok(RunState::AwaitingApproval {
                 expires: at,
-                failed_notice: reason,
+                failed_notification: reason,
             });
         }
         Status::Unknown => {

@@ -66,7 +66,7 @@ impl Tx {
 
     /// Deletes the state that described the processes of the backed-up machine, and marks what the
     /// file triggers had seen as out of date.
-    pub fn forget_machine(&self, backup_of: &str) -> Result<()> {
+    pub fn clear_process_state(&self, backup_of: &str) -> Result<()> {
         for sql in [
             "DELETE FROM meta WHERE key = 'daemon'",
             "UPDATE meta SET value = json_set(value, '$.is_restored', json('true'))

@@ -9,7 +9,7 @@ use rusqlite::params;
 
 /// What counts against one daily budget.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Room {
+pub struct DailySpend {
     pub spent: Usage,
     /// The part of `spent` that is reserved for calls in flight. `reserved_usd` is its cost.
     pub reserved_tokens: i64,
@@ -61,14 +61,14 @@ impl Reader {
     }
 
     /// Returns what all routines on this machine have spent and reserved on `day`.
-    pub fn room(&self, day: &str) -> Result<Room> {
+    pub fn room(&self, day: &str) -> Result<DailySpend> {
         let spent = self
             .spend_between(day, day)?
             .iter()
             .fold(Usage::default(), |sum, row| sum.plus(row.usage, 1));
         let sql = "SELECT coalesce(sum(tokens), 0) AS tokens, total(usd) AS usd FROM holds";
         let room = |row: &Row| {
-            Ok(Room {
+            Ok(DailySpend {
                 spent,
                 reserved_tokens: row.get("tokens")?,
                 reserved_usd: row.get("usd")?,

@@ -49,7 +49,7 @@ pub fn top_of(folder: &Path) -> Option<&Path> {
 
 /// Like `top_of`, but returns `None` if that repository ignores the whole folder, as a dotfiles
 /// repository may.
-pub fn holder_of(folder: &Path) -> Option<&Path> {
+pub fn tracking_repository(folder: &Path) -> Option<&Path> {
     let top = top_of(folder)?;
     let is_ignored = top != folder
         && Git::within(folder)

@@ -127,7 +127,7 @@ impl Events {
                 last_look = Instant::now();
             }
             if let Some(tokens) = self.so_far() {
-                match meter.keep_up(reservation, tokens, self.dollars).await {
+                match meter.charge_so_far(reservation, tokens, self.dollars).await {
                     // The work is done, so failing it for other runs' spending would save nothing.
                     Some(Overrun::Machine) if self.ended.is_some() => {}
                     Some(overrun) => return Err(overrun.cause()),

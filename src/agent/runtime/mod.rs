@@ -132,7 +132,7 @@ pub async fn run(
     let (mut child, mut events) = match started {
         Ok(started) => started,
         Err(cause) => {
-            meter.settle(reservation, Spent::Nothing).await;
+            meter.finalize(reservation, Spent::Nothing).await;
             return Err(cause.after(&format!("{label} could not start: ")));
         }
     };
@@ -152,10 +152,10 @@ pub async fn run(
     };
     let (printed, length) = output.take(MAX_RESPONSE);
     let spent = spending(&events, runtime, input, &printed);
-    meter.settle(reservation, spent).await;
+    meter.finalize(reservation, spent).await;
     note_denied_tools(&events, notes);
     if let Some(sandbox) = context.sandbox {
-        sandbox.read_errors(&printed);
+        sandbox.note_denials(&printed);
     }
     read?;
     let failure = exit.and_then(|exit| exit.failure(&context.scope.log));

@@ -277,7 +277,7 @@ impl Sandbox {
     }
 
     /// Scans a command's output for paths and ports that the sandbox denied it, and keeps notes.
-    pub fn read_errors(&self, printed: &str) {
+    pub fn note_denials(&self, printed: &str) {
         let found = refusals::in_text(
             printed,
             &self.cwd.borrow(),

@@ -2,7 +2,7 @@
 
 use super::{CERTIFICATE_VARIABLES, IS_LINUX, Limits, toolchains};
 use crate::agent::Guard;
-use crate::agent::build_products::{is_built, is_clutter};
+use crate::agent::build_products::{is_built, is_tool_folder};
 use crate::agent::ignored::Ignored;
 use crate::error::{Result, failed};
 use crate::settings::home;
@@ -140,7 +140,8 @@ impl Mounts {
         if home::is_home_or_above(&guard.source) {
             return Ok(());
         }
-        let top = git::holder_of(&guard.source).filter(|top| !home::is_home_or_above(top));
+        let top =
+            git::tracking_repository(&guard.source).filter(|top| !home::is_home_or_above(top));
         let top = top.unwrap_or(&guard.source);
         self.add(Access::Overlay, top, top);
         let ignored = Ignored::under(top)?;
@@ -150,7 +151,7 @@ impl Mounts {
                 self.hide_git_settings(&full);
                 return false;
             }
-            if is_clutter(path) || metadata.is_symlink() {
+            if is_tool_folder(path) || metadata.is_symlink() {
                 return false;
             }
             let is_hidden = guard.is_private_under(top, path)

@@ -18,7 +18,7 @@ use std::path::{Path, PathBuf};
 /// The scratch folder. It is inside the project, so that files can be renamed into and out of it.
 const SCRATCH: &str = ".apx-apply";
 
-pub struct FileEdit<'a> {
+pub struct PatchToApply<'a> {
     /// The folder that the patch's paths are relative to.
     pub top: &'a Path,
     /// The agent's folder.
@@ -33,7 +33,7 @@ pub struct FileEdit<'a> {
 
 /// Applies the change, and returns whether any file changed. Each file is replaced atomically, so a
 /// crash leaves every file whole, and calling this again finishes the rest.
-pub fn apply(change: &FileEdit) -> Result<bool> {
+pub fn apply(change: &PatchToApply) -> Result<bool> {
     let top = change.top;
     let turn = fs::File::open(top).at("open", top)?;
     turn.lock().at("lock", top)?;
@@ -66,7 +66,7 @@ pub fn apply(change: &FileEdit) -> Result<bool> {
 /// Returns a git that can read the change's base commit and writes only in `scratch`, and whether
 /// it uses the user's repository. It does so, with the user's settings, only if the workspace was
 /// made from that repository.
-fn scratch_git(change: &FileEdit, scratch: &Path) -> Result<(Git, bool)> {
+fn scratch_git(change: &PatchToApply, scratch: &Path) -> Result<(Git, bool)> {
     let project = Git::within(change.top);
     let copy = change.run_folder.join(COPY).join("objects");
     let is_in_git = copy.join("info/alternates").exists()
@@ -96,7 +96,7 @@ fn scratch_git(change: &FileEdit, scratch: &Path) -> Result<(Git, bool)> {
 }
 
 /// Writes the merged files into `scratch/new`, and returns the paths that differ from the user's.
-fn merge(change: &FileEdit, scratch: &Path) -> Result<Vec<PathBuf>> {
+fn merge(change: &PatchToApply, scratch: &Path) -> Result<Vec<PathBuf>> {
     let (git, is_in_git) = scratch_git(change, scratch)?;
     let mut changes = patch::files(&git, change.patch)?;
     if is_in_git {
@@ -176,7 +176,7 @@ fn conflict(paths: Vec<PathBuf>) -> Error {
     failed!(
         "your files have changed in the same places since the agent began: {}; undo that, or have \
          the agent start again",
-        bounds::some_of(&paths)
+        bounds::list_paths(&paths)
     )
 }
 

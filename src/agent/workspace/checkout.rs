@@ -47,7 +47,7 @@ impl Workspace {
 
     /// Appends settings to `config` that turn off the user's hooks and git's background processes.
     /// The user's settings may load hooks from a folder that the agent can write.
-    pub(super) fn quieten(&self, config: &Path) -> Result<()> {
+    pub(super) fn disable_user_hooks(&self, config: &Path) -> Result<()> {
         let hooks = self
             .hooks()
             .to_string_lossy()
@@ -97,7 +97,7 @@ impl Workspace {
         }
         self.write_push_hook()?;
         lfs::share(&self.run_folder, &self.lfs_storage())?;
-        self.quieten(&checkout.join(".git/config"))?;
+        self.disable_user_hooks(&checkout.join(".git/config"))?;
         let branch = origin.line(&["symbolic-ref", "--short", "HEAD"]).ok();
         self.copy_settings(&project, branch.as_deref())?;
         match &branch {

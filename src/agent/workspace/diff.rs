@@ -26,7 +26,7 @@ pub struct Diff {
     /// The changed paths, relative to the project's root.
     pub paths: Vec<PathBuf>,
     /// A message, if the agent changed something that it was not allowed to.
-    pub offence: Option<String>,
+    pub violation: Option<String>,
     pub notes: Vec<String>,
 }
 
@@ -42,7 +42,7 @@ impl Workspace {
                 .and_then(|()| tree::copy(&checkout.join(".git"), &copy))
                 .at("write", &copy)?;
             // A setup such as husky's may have turned hooks on again.
-            self.quieten(&copy.join("config"))?;
+            self.disable_user_hooks(&copy.join("config"))?;
         }
         let git = self.own_git()?;
         let submodules: Vec<PathBuf> = submodules(&git, "HEAD")?
@@ -63,7 +63,7 @@ impl Workspace {
         git.run(&["update-ref", BASE, &scratch.line(&["write-tree"])?])?;
         let ignored = git.ignored()?;
         self.note_ignored(&ignored)?;
-        if self.is_judged {
+        if self.has_check_or_approval {
             self.keep_prepared_files(&ignored)?;
         }
         self.diff_to(&git, &found)
@@ -75,7 +75,7 @@ impl Workspace {
         let git = self.own_git()?;
         let found = self.read_files(&git, &[])?;
         let mut diff = self.diff_to(&git, &found)?;
-        diff.offence = self.offence(&git, &self.tree_of(before)?, &found, &diff, guard)?;
+        diff.violation = self.violation(&git, &self.tree_of(before)?, &found, &diff, guard)?;
         let ignored = self.newly_ignored(&git)?;
         // Ignored files are not in the diff, but a post command in the workspace would see them.
         let mut protected: Vec<PathBuf> = ignored
@@ -83,13 +83,13 @@ impl Workspace {
             .map(|path| self.seen_from_project(path))
             .collect();
         protected.retain(|path| guard.is_protected(path) && !is_built(path));
-        if !self.applies && diff.offence.is_none() && !protected.is_empty() {
-            diff.offence = guard.offence(&protected);
+        if !self.applies && diff.violation.is_none() && !protected.is_empty() {
+            diff.violation = guard.violation(&protected);
         }
         if !ignored.is_empty() {
             diff.notes.push(format!(
                 "new files that git ignores are no part of the change: {}",
-                bounds::some_of(&ignored)
+                bounds::list_paths(&ignored)
             ));
         }
         Ok(diff)
@@ -97,7 +97,7 @@ impl Workspace {
 
     /// Returns a message if the change from tree `from` to tree `to` is not allowed. `whole` is the
     /// run's change so far.
-    fn offence(
+    fn violation(
         &self,
         git: &Git,
         from: &str,
@@ -110,7 +110,7 @@ impl Workspace {
             return Ok(None);
         }
         let named = |words: &str, paths: Vec<PathBuf>| {
-            (!paths.is_empty()).then(|| format!("{words}: {}", bounds::some_of(&paths)))
+            (!paths.is_empty()).then(|| format!("{words}: {}", bounds::list_paths(&paths)))
         };
         let from_project: Vec<PathBuf> = changed
             .iter()
@@ -143,7 +143,7 @@ impl Workspace {
             self.lost_work(git, &changes, guard)?,
         );
         Ok(named("changed files in a submodule", in_submodules)
-            .or_else(|| guard.offence(&from_project))
+            .or_else(|| guard.violation(&from_project))
             .or(named(
                 "made a link to what git ignores",
                 self.links_to_ignored_files(git, &changed, guard),
@@ -268,7 +268,7 @@ impl Workspace {
                 .iter()
                 .map(|path| self.seen_from_project(path))
                 .collect(),
-            offence: None,
+            violation: None,
             notes: Vec::new(),
         })
     }

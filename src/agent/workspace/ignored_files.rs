@@ -45,7 +45,7 @@ impl Workspace {
                 named.covers(path)
                     && path
                         .iter()
-                        .all(|part| !crate::agent::build_products::is_clutter(part.as_ref()))
+                        .all(|part| !crate::agent::build_products::is_tool_folder(part.as_ref()))
             }));
         }
         Ok(found)

@@ -59,7 +59,7 @@ pub struct Workspace {
     write_paths: Vec<String>,
     /// Whether a check or an approval follows the agent. If so, the ignored files are saved, to be
     /// restored for it.
-    is_judged: bool,
+    has_check_or_approval: bool,
 }
 
 /// Returns the folder that the paths in a project's diffs are relative to.
@@ -82,7 +82,7 @@ impl Workspace {
             run_folder,
             applies: routine.applies_its_change(),
             write_paths,
-            is_judged: routine.has_shell_checks()
+            has_check_or_approval: routine.has_shell_checks()
                 || (routine.approval.is_some() && !routine.applies_its_change()),
         }
     }

@@ -274,7 +274,7 @@ fn examine_service(found: &mut Diagnosis, service: &ServiceFacts) {
 /// Checks the channels, and the `on_failure` and `on_recovery` commands in config.yaml.
 fn examine_channels(found: &mut Diagnosis, settings: &Settings) {
     let audience = super::alerts::Audience::of(settings, None);
-    let level = if audience.is_a_mistake {
+    let level = if audience.is_misconfigured {
         Level::Warning
     } else {
         Level::Ok

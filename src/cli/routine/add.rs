@@ -250,7 +250,7 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
         std::env::var_os("PATH"),
     );
     let warnings = [found.errors, found.missing, found.warnings].concat();
-    let daemon = crate::cli::daemon::absence(store.read(), &project)?;
+    let daemon = crate::cli::daemon::why_unserved(store.read(), &project)?;
     let mut value = row.json();
     value["next_runs"] = next.iter().map(ToString::to_string).collect();
     value["copy"] = json!(copy);

@@ -136,7 +136,7 @@ pub async fn switch(context: &Context, which: Which, on: bool) -> Result<Code> {
     let shared = context.shared_view().await?;
     let row = |name: &String| report::row_of(db, &project, &settings, name, &shared);
     let rows = names.iter().map(row).collect::<Result<Vec<_>>>()?;
-    let daemon = crate::cli::daemon::absence(db, &project)?;
+    let daemon = crate::cli::daemon::why_unserved(db, &project)?;
     let value = match &rows[..] {
         [only] if !which.all => only.json(),
         all => all.iter().map(report::RoutineRow::json).collect(),

@@ -82,7 +82,7 @@ pub async fn list(context: &Context) -> Result<Code> {
         say!("\ninvalid: {}", text::printable(error));
     }
     if rows.iter().any(|row| row.next.is_some())
-        && let Some(note) = crate::cli::daemon::absence(db, &project)?
+        && let Some(note) = crate::cli::daemon::why_unserved(db, &project)?
     {
         hint!("\n{note}");
     }

@@ -4,7 +4,7 @@ use crate::cli::{Code, Context, foreground};
 use crate::error::{Result, invalid};
 use crate::ops::runs;
 use crate::pipeline::RoutineName;
-use crate::routine::Sharing;
+use crate::routine::ItemGrouping;
 use crate::routine::items::Items;
 use crate::runner::RoutineSnapshot;
 use crate::settings::routine_files;
@@ -98,7 +98,7 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
     let runner = foreground::runner_that_shows(context, args.verbose).await?;
     let run = runs::start(&runner, routine, manual).await?;
     match &loaded.routine.items {
-        Some(items) if items.sharing() == Sharing::Each && !is_for_one_value => {
+        Some(items) if items.sharing() == ItemGrouping::Each && !is_for_one_value => {
             foreground::carry_each(context, &runner, run).await
         }
         _ => foreground::carry(context, &runner, run).await,

@@ -64,8 +64,8 @@ impl<'a> BulkAction<'a> {
             .is_some())
     }
 
-    async fn see_through(&mut self, run: Run) -> Result<()> {
-        let run = self.runner.see_through(run).await?;
+    async fn drive_in_foreground(&mut self, run: Run) -> Result<()> {
+        let run = self.runner.drive_in_foreground(run).await?;
         if !self.context.json {
             foreground::conclude(&run, &format!("run {}", run.id));
         }
@@ -91,7 +91,7 @@ impl<'a> BulkAction<'a> {
                 let runner = &self.runner;
                 let resolve =
                     async || runs::resolve(runner, id, verdict.clone(), foreground::who()).await;
-                self.see_through(runs::in_turn(runner, resolve).await?)
+                self.drive_in_foreground(runs::in_turn(runner, resolve).await?)
                     .await?;
             }
         }
@@ -164,7 +164,7 @@ impl<'a> BulkAction<'a> {
         })
         .await
         {
-            Ok(run) => self.see_through(run).await,
+            Ok(run) => self.drive_in_foreground(run).await,
             Err(error @ (Error::Failed(_) | Error::NeedsPerson(_))) => {
                 hint!(
                     "run {id} is not retried: {}",
@@ -205,9 +205,9 @@ impl<'a> BulkAction<'a> {
         if let Some(keys) = Keys::of(self.db(), &self.project, self.routine)? {
             keys.retry(&runner.store).await?;
         }
-        self.see_through(first.clone()).await?;
+        self.drive_in_foreground(first.clone()).await?;
         for id in runs::of_further_items(self.db(), &first)? {
-            self.see_through(self.db().run(id)?).await?;
+            self.drive_in_foreground(self.db().run(id)?).await?;
         }
         Ok(())
     }

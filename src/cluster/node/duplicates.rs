@@ -51,7 +51,7 @@ impl ClusterNode {
     /// Withdraws this machine from the routines that were removed or made local while no daemon
     /// ran.
     pub(super) async fn withdraw_removed(self: Rc<Self>) {
-        let cluster = self.insist(async || self.list().await).await;
+        let cluster = self.retry_until_ok(async || self.list().await).await;
         for (name, shared_state) in &cluster.shared_states {
             if shared_state.members.contains_key(&cluster.node) && !self.shares(name) {
                 self.offer(name.clone());

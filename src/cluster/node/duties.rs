@@ -105,7 +105,7 @@ impl ClusterNode {
             node,
             is_holder: false,
             follows_an_alert: grant.last_alert.alerted_at.is_some(),
-            previous_pre: grant.previous_pre.clone(),
+            previous_input_digest: grant.previous_input_digest.clone(),
         };
         let runner = self.machine.runner();
         let lease = runner.leases.issue();
@@ -179,7 +179,7 @@ impl ClusterNode {
             token: random::token()?,
         };
         let ClusterAnswer::Alert(alert) = self
-            .insist(async || self.link.tell(name, &take).await)
+            .retry_until_ok(async || self.link.tell(name, &take).await)
             .await
         else {
             return Ok(TaskEnd::Done);

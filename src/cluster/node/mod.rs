@@ -218,7 +218,7 @@ impl ClusterNode {
     }
 
     /// Retries `ask` each second until it succeeds.
-    async fn insist<T>(&self, mut ask: impl AsyncFnMut() -> Result<T, Error>) -> T {
+    async fn retry_until_ok<T>(&self, mut ask: impl AsyncFnMut() -> Result<T, Error>) -> T {
         loop {
             match ask().await {
                 Ok(answer) => {

@@ -94,7 +94,10 @@ impl ClusterNode {
             .offers
             .with(&name, |offered| std::mem::take(&mut offered.is_wanted))
         {
-            let (refusal, wait) = match self.insist(async || self.offer_once(&name).await).await {
+            let (refusal, wait) = match self
+                .retry_until_ok(async || self.offer_once(&name).await)
+                .await
+            {
                 OfferOutcome::UpToDate => (None, None),
                 OfferOutcome::Refused(why) => (Some(why), None),
                 OfferOutcome::Again => (None, Some(SignedDuration::ZERO)),
@@ -249,7 +252,7 @@ impl ClusterNode {
         let shared_state = self.link.read(name).await?;
         let may_have_idle_slots = shared_state
             .as_ref()
-            .is_some_and(|shared_state| shared_state.may_leave_slots_idle(&offer));
+            .is_some_and(|shared_state| shared_state.may_miss_slots(&offer));
         match shared_state.and_then(|shared_state| shared_state.answer_if_idle(&offer)) {
             Some(answer) => Ok(answer),
             None => {
@@ -257,7 +260,7 @@ impl ClusterNode {
                 // Checking for missed or late slots costs a request, so skip it if there can be
                 // none.
                 if may_have_idle_slots {
-                    self.take_on_idle_slots(name).await?;
+                    self.open_missed_slot_problems(name).await?;
                 }
                 Ok(answer)
             }

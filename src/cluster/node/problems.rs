@@ -87,7 +87,7 @@ impl ClusterNode {
 
     /// Opens local problems for missed or late slots. The shared state picks no machine to alert
     /// for these, so the machine that has just offered the next slot does it.
-    pub(super) async fn take_on_idle_slots(&self, name: &RoutineName) -> Result<()> {
+    pub(super) async fn open_missed_slot_problems(&self, name: &RoutineName) -> Result<()> {
         let Some(shared_state) = self.link.read(name).await? else {
             return Ok(());
         };

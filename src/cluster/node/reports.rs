@@ -57,7 +57,7 @@ impl ClusterNode {
             let _ = self.machine.runner().queue_notices(&run).await;
             self.machine.wake();
         }
-        self.insist(async || permits::report(store, &self.link, id).await)
+        self.retry_until_ok(async || permits::report(store, &self.link, id).await)
             .await;
         self.reporting.borrow_mut().remove(&id);
     }

@@ -196,7 +196,8 @@ pub struct StartGrant {
     pub key: String,
     pub trigger: Trigger,
     pub slot: Option<Timestamp>,
-    pub previous_pre: Option<String>,
+    #[serde(rename = "previous_pre")]
+    pub previous_input_digest: Option<String>,
     pub last_alert: LastAlert,
 }
 

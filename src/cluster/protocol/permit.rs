@@ -46,7 +46,7 @@ impl SharedState {
         });
         Ok(ClusterAnswer::StartGrant(StartGrant {
             key: run.key.clone(),
-            previous_pre: self.health.pre_digest.clone(),
+            previous_input_digest: self.health.pre_digest.clone(),
             trigger: run.trigger,
             slot: run.slot,
             last_alert: self.health.last_alert(),
@@ -61,7 +61,7 @@ impl SharedState {
     /// Returns the index of the run that a copy belongs to, or a denial if the run has gone on
     /// without that copy.
     fn find_copy(&mut self, claim: &CopyId, now: Timestamp) -> Result<usize, Denial> {
-        if self.is_shut(&claim.key) {
+        if self.is_revoked(&claim.key) {
             return Err(Denial::Shut);
         }
         let Some(index) = self.index_of(&claim.key) else {

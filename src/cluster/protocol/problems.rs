@@ -41,7 +41,7 @@ impl SharedState {
     }
 
     /// Whether a slot may be missed or late once this offer has been taken.
-    pub fn may_leave_slots_idle(&self, offer: &Offer) -> bool {
+    pub fn may_miss_slots(&self, offer: &Offer) -> bool {
         let passes_slots = offer.due.as_ref().is_some_and(|due| due.passed.is_some());
         let has_one_queued = self.runs.iter().any(|run| run.phase == SharedPhase::Queued);
         passes_slots || has_one_queued || self.health.missed_at.is_some()
@@ -75,7 +75,7 @@ impl SharedState {
             Subject::Shared(ProblemKind::Paused) => Some(Fact::Lapsed(subject)),
             Subject::Shared(_) => Some(Fact::Fixed(subject)),
             Subject::Run(_) if problem.kind == ProblemKind::Waiting => own_run
-                .is_some_and(|run| self.is_shut(&run.key))
+                .is_some_and(|run| self.is_revoked(&run.key))
                 .then_some(Fact::Lapsed(subject)),
             _ => None,
         }

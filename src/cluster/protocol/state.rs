@@ -117,7 +117,7 @@ impl SharedState {
     }
 
     /// Whether the run is permanently refused permits.
-    pub fn is_shut(&self, key: &str) -> bool {
+    pub fn is_revoked(&self, key: &str) -> bool {
         self.shut.iter().any(|shut| shut == key)
     }
 

@@ -9,7 +9,7 @@ mod watch;
 use crate::error::Result;
 use crate::routine::TriggerSpec;
 use crate::runner::followers::Leader;
-use crate::runner::intake::Claimed;
+use crate::runner::intake::AdmittedSlots;
 use crate::runner::{EventTarget, FileState, RoutineSnapshot};
 use crate::settings::Settings;
 use crate::settings::project::Project;
@@ -186,7 +186,7 @@ impl Catalog {
         routines
     }
 
-    pub fn note_claim(&mut self, routine: &RoutineSnapshot, claimed: &Claimed) {
+    pub fn note_claim(&mut self, routine: &RoutineSnapshot, claimed: &AdmittedSlots) {
         if let Some(folder) = self.folders.get_mut(&routine.project.name) {
             folder.set_next(routine, claimed.next);
         }

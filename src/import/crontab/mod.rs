@@ -281,7 +281,7 @@ impl CrontabReader<'_> {
                 text::shell_quote(name)
             )),
             Alerts::Off => None,
-            Alerts::Unwritten => {
+            Alerts::Unset => {
                 if !self.plan.notes.iter().any(|note| note == NO_MAIL) {
                     self.plan.notes.push(NO_MAIL.into());
                 }

@@ -21,7 +21,7 @@ use jiff::tz::TimeZone;
 impl World<'_> {
     pub fn take_slots(&mut self) -> Result<()> {
         if self.is_file_valid {
-            intake::claim(self.db, &self.file, &TimeZone::UTC, self.back_at)?;
+            intake::admit_slots(self.db, &self.file, &TimeZone::UTC, self.back_at)?;
         }
         Ok(())
     }
@@ -104,12 +104,12 @@ impl World<'_> {
             Action::Ask(question) => approval::ask(journal, question),
             Action::Await {
                 expires,
-                failed_notice,
+                failed_notification,
                 results,
             } => {
                 vec![Change::Transition(Transition::AwaitApproval {
                     expires,
-                    failed_notice,
+                    failed_notification,
                     results,
                 })]
             }

@@ -207,7 +207,7 @@ impl<'a> World<'a> {
                 .db
                 .save_pause(&PauseScope::default(), now, Some(now + HOUR * 3))?,
             17 => self.prune()?,
-            18 => drop(super::restore::settle_runs(
+            18 => drop(super::restore::quarantine_runs(
                 self.db,
                 Vec::new(),
                 "just now",

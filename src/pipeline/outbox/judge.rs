@@ -31,9 +31,7 @@ pub fn correct_end(
     let mut note = None;
     let end = match (lost_parts(parts, attempt.seq).next(), unsent, end) {
         (Some(_), _, End::Unknown(cause)) if cause.kind == CauseKind::CutOff => End::Unknown(cause),
-        (Some(part), ..) if part.awaits_a_persons_word() => {
-            End::Unknown(part.why_it_waits().into())
-        }
+        (Some(part), ..) if part.needs_resolution() => End::Unknown(part.why_it_waits().into()),
         (Some(part), ..) => {
             End::Unknown(format!("sent {}, and the answer was lost", part.in_words()).into())
         }

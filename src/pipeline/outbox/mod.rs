@@ -20,5 +20,7 @@ mod repeat;
 pub use empty::{EmptyText, SendInputs, judge_empty_text};
 pub(super) use judge::{correct_end, half_sent, lost_parts, unsent_part};
 pub use part::{Part, PartDetail, PartPlan, PartProgress, PartStatus, Remedy, Try};
-pub use repeat::{begun_part, inherit_parts, other_forms, parts_to_resend, take_up};
+pub use repeat::{
+    begun_part, inherit_parts, merge_with_earlier_parts, other_forms, parts_to_resend,
+};
 pub(super) use repeat::{has_sent_any, may_run_for_new_inputs};

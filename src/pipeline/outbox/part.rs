@@ -127,7 +127,7 @@ impl Part {
         match (self.status, remedy, &self.detail.first_try) {
             (PartStatus::NotSent, ..) => PartPlan::Send,
             (PartStatus::Sent, ..) => PartPlan::AlreadySent,
-            _ if self.awaits_a_persons_word() => PartPlan::InDoubt,
+            _ if self.needs_resolution() => PartPlan::InDoubt,
             (PartStatus::Unknown, Remedy::ReadBack, _) => PartPlan::ReadBack,
             (PartStatus::Unknown, Remedy::SameKey { within, .. }, Some(first))
                 if first.login == remedy.login()
@@ -177,7 +177,7 @@ impl Part {
         self.detail.follows_another_form = true;
     }
 
-    pub fn awaits_a_persons_word(&self) -> bool {
+    pub fn needs_resolution(&self) -> bool {
         self.status == PartStatus::Unknown
             && self.detail.follows_another_form
             && self.detail.first_try.is_none()
@@ -194,7 +194,7 @@ impl Part {
 
     /// Applies the verdict of a person or a `confirm` on whether the part arrived.
     pub fn resolve(&mut self, arrived: bool) {
-        if arrived && self.awaits_a_persons_word() {
+        if arrived && self.needs_resolution() {
             self.detail.note = Some("this form was not sent; the earlier one counts for it".into());
         }
         self.status = if arrived {
@@ -222,7 +222,7 @@ impl Part {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::pipeline::outbox::take_up;
+    use crate::pipeline::outbox::merge_with_earlier_parts;
     use crate::text::time::{HOUR, MINUTE};
 
     fn part(number: u32, total: u32, status: PartStatus) -> Part {
@@ -282,8 +282,14 @@ mod tests {
                 .collect::<Vec<_>>()
         };
         let whole = vec![part(1, 2, Sent), part(2, 2, Sent)];
-        assert_eq!(take_up(&[part(1, 2, NotSent)], fresh()), Some(fresh()));
-        assert_eq!(take_up(&whole, fresh()), Some(whole.clone()));
-        assert_eq!(take_up(&whole[..1], fresh()), None);
+        assert_eq!(
+            merge_with_earlier_parts(&[part(1, 2, NotSent)], fresh()),
+            Some(fresh())
+        );
+        assert_eq!(
+            merge_with_earlier_parts(&whole, fresh()),
+            Some(whole.clone())
+        );
+        assert_eq!(merge_with_earlier_parts(&whole[..1], fresh()), None);
     }
 }

@@ -9,7 +9,7 @@ use std::collections::HashSet;
 
 /// Merges a message's `fresh` parts with what the run's `earlier` parts say about them. Returns
 /// `None` if some were sent but split or rendered differently, so that the rest would not fit them.
-pub fn take_up(earlier: &[Part], fresh: Vec<Part>) -> Option<Vec<Part>> {
+pub fn merge_with_earlier_parts(earlier: &[Part], fresh: Vec<Part>) -> Option<Vec<Part>> {
     let is_of_it = |old: &&Part| fresh.first().is_some_and(|new| new.message == old.message);
     let gone: Vec<&Part> = earlier
         .iter()

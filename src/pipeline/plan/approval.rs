@@ -113,7 +113,8 @@ impl<'a> PlanInput<'a> {
         }
         Break(Action::Await {
             expires: asked.data.expires,
-            failed_notice: failure.map(|cause| format!("a notice did not go out: {}", cause.text)),
+            failed_notification: failure
+                .map(|cause| format!("a notice did not go out: {}", cause.text)),
             results: summary.results.clone(),
         })
     }

@@ -51,7 +51,7 @@ pub enum Action<'a> {
     /// Rest until a person answers.
     Await {
         expires: Timestamp,
-        failed_notice: Option<String>,
+        failed_notification: Option<String>,
         results: Results,
     },
     /// Rest until a delay or a backoff is over.
@@ -88,7 +88,7 @@ struct OwnStep<'a> {
 
 pub fn next(plan_input: PlanInput<'_>) -> Action<'_> {
     if let Some(notice) = plan_input.journal.notice() {
-        return plan_input.tell(notice);
+        return plan_input.plan_notice(notice);
     }
     let mut summary = plan_input.first_summary();
     match plan_input.walk(&mut summary) {

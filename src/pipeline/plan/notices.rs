@@ -6,7 +6,7 @@ use std::ops::ControlFlow::{Break, Continue};
 
 impl<'a> PlanInput<'a> {
     /// Returns the next action of a notice. A command that waits for a retry blocks no other.
-    pub(super) fn tell(self, notice: &Notice) -> Action<'a> {
+    pub(super) fn plan_notice(self, notice: &Notice) -> Action<'a> {
         let ending = match notice.kind {
             NoticeKind::Recovery => Ending::Ok,
             _ => Ending::Failed(notice.cause.clone().into()),

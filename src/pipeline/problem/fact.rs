@@ -255,8 +255,11 @@ fn standing(record: &Record, routine: Option<&Routine>) -> Standing {
     let Record { run, journal, .. } = record;
     let ending = match &run.state {
         RunState::Ended { ending, .. } => ending,
-        RunState::AwaitingApproval { failed_notice, .. } => {
-            let is_announced = failed_notice.is_none() && has_notified(journal);
+        RunState::AwaitingApproval {
+            failed_notification,
+            ..
+        } => {
+            let is_announced = failed_notification.is_none() && has_notified(journal);
             return Standing::AwaitsApproval { is_announced };
         }
         RunState::InterruptedInEffect { .. } => return Standing::InDoubt { may_resume: true },

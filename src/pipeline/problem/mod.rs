@@ -154,11 +154,14 @@ pub fn needs_a_new_run(open: &[Problem], is_under_way: bool, has_slots: bool) ->
     {
         return true;
     }
-    let owes_a_slot =
+    let has_a_slot_to_run =
         |problem: &Problem| matches!(problem.subject, Subject::MissedSlot | Subject::Deadline);
     let has_the_work =
         |problem: &Problem| problem.run.is_some() && problem.kind != ProblemKind::Alert;
-    has_slots && !is_under_way && open.iter().any(owes_a_slot) && !open.iter().any(has_the_work)
+    has_slots
+        && !is_under_way
+        && open.iter().any(has_a_slot_to_run)
+        && !open.iter().any(has_the_work)
 }
 
 impl Problem {

@@ -175,11 +175,11 @@ impl Play {
                 Action::Ask(question) => approval::ask(journal, question),
                 Action::Await {
                     expires,
-                    failed_notice,
+                    failed_notification,
                     results,
                 } => vec![Change::Transition(Transition::AwaitApproval {
                     expires,
-                    failed_notice,
+                    failed_notification,
                     results,
                 })],
                 Action::Sleep(until) => vec![Change::Transition(Transition::Delay {

@@ -3,7 +3,7 @@
 
 use super::play::{Play, Started, exited, routine};
 use crate::pipeline::approval::Decision;
-use crate::pipeline::outbox::take_up;
+use crate::pipeline::outbox::merge_with_earlier_parts;
 use crate::pipeline::recover::Departure;
 use crate::pipeline::*;
 use crate::routine::{Command, Routine};
@@ -141,7 +141,9 @@ impl World {
         if self.random.u8(..16) == 0 {
             return Ok(None);
         }
-        let mut parts = take_up(&self.play.record.parts, (1..=PARTS).map(fresh).collect()).unwrap();
+        let mut parts =
+            merge_with_earlier_parts(&self.play.record.parts, (1..=PARTS).map(fresh).collect())
+                .unwrap();
         let mut seen = Some(exited(0));
         for part in &mut parts {
             if let Some(stop) = self.send_part(step, part)? {

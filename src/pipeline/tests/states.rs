@@ -35,7 +35,7 @@ fn run_that_is(state: &str) -> Run {
         },
         "waiting" => RunState::AwaitingApproval {
             expires: AT,
-            failed_notice: None,
+            failed_notification: None,
         },
         "interrupted" => {
             run.crashes = 1;
@@ -76,7 +76,7 @@ fn a_transition_is_allowed_only_from_these_states() {
     };
     let waits = Transition::AwaitApproval {
         expires: AT,
-        failed_notice: None,
+        failed_notification: None,
         results: Results::default(),
     };
     for (next, allowed) in [

@@ -211,8 +211,8 @@ fn waiting_in_words(run: Option<&Run>) -> String {
     } else {
         format!("was not answered in time (expired {expiry})")
     };
-    if let Some(failed_notice) = run.and_then(Run::reason) {
-        words += &format!("; {failed_notice}");
+    if let Some(failed_notification) = run.and_then(Run::reason) {
+        words += &format!("; {failed_notification}");
     }
     words
 }

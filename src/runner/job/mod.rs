@@ -22,7 +22,7 @@ use crate::steps::{self, Executor};
 use crate::store::Tx;
 use crate::store::{Filter, Reader};
 use crate::sys::clock;
-use crate::sys::process::Trace;
+use crate::sys::process::ProcessFiles;
 use crate::text::time;
 use jiff::{SignedDuration, Timestamp};
 use write::run_under_lease;
@@ -36,7 +36,7 @@ struct Job<'a> {
     record: Record,
     clearance: Clearance,
     /// The earlier input digest that `skip_prompt_on: unchanged` compares with.
-    previous_pre: Option<String>,
+    previous_input_digest: Option<String>,
 }
 
 /// What is written before a step starts.
@@ -77,7 +77,7 @@ pub async fn drive(runner: &Runner, run: Run, dry: Option<&Dry>) -> Result<Run> 
     let mut job = Job {
         context: &context,
         lease,
-        previous_pre: context.previous_pre(&record.run)?,
+        previous_input_digest: context.previous_input_digest(&record.run)?,
         record,
         clearance: Clearance::default(),
     };
@@ -195,14 +195,14 @@ impl Job<'_> {
 
     async fn end_orphans(&self) {
         if let Some(attempt) = self.record.run.orphaned_step {
-            Trace::new(&self.context.folder, attempt).end().await;
+            ProcessFiles::new(&self.context.folder, attempt).end().await;
         }
     }
 
     async fn advance(&mut self) -> Result<()> {
         let context = self.context;
         let run = &self.record.run;
-        let plan_input = context.plan_input(&self.record, self.previous_pre.as_deref());
+        let plan_input = context.plan_input(&self.record, self.previous_input_digest.as_deref());
         match pipeline::next(plan_input) {
             Action::Finish(ending, results) => self.finish(ending, results).await,
             Action::Run(work) => {
@@ -248,12 +248,12 @@ impl Job<'_> {
             Action::Ask(question) => self.ask(question).await,
             Action::Await {
                 expires,
-                failed_notice,
+                failed_notification,
                 results,
             } => {
                 let waits = Transition::AwaitApproval {
                     expires,
-                    failed_notice,
+                    failed_notification,
                     results,
                 };
                 self.rest(waits).await
@@ -278,7 +278,7 @@ impl Job<'_> {
         opens: Timestamp,
         results: Results,
     ) -> Result<()> {
-        if !self.acquire_permit(Occasion::Settle).await? {
+        if !self.acquire_permit(Occasion::RestOrEnd).await? {
             return Ok(());
         }
         let (until, reason) = self.rest_until(opens);
@@ -312,7 +312,7 @@ impl Job<'_> {
             {
                 return Ok(());
             }
-            if let Err(halt) = context.runner.host.permit(&self.record.run).await {
+            if let Err(halt) = context.runner.host.may_continue(&self.record.run).await {
                 return self.stop(halt, None, Some(results)).await;
             }
             // The wait for the permit does not count towards the step's time-out.
@@ -322,7 +322,7 @@ impl Job<'_> {
             return Ok(());
         }
         let attempt = request.context.recorder.attempt();
-        let trace = Trace::new(&context.folder, attempt);
+        let trace = ProcessFiles::new(&context.folder, attempt);
         let mut observed = steps::execute(request, interruption(context, self.record.run.id)).await;
         let listing = if role == Role::Items {
             self.read_listing(&mut observed, attempt).await?
@@ -377,7 +377,7 @@ impl Job<'_> {
         let listing = ListedItems::new(self.context, &self.record.run, values)?;
         self.write_if_current(move |db, run| listing.claim(db, &run))
             .await?;
-        self.previous_pre = self.context.previous_pre(&self.record.run)?;
+        self.previous_input_digest = self.context.previous_input_digest(&self.record.run)?;
         Ok(())
     }
 
@@ -397,7 +397,7 @@ impl Job<'_> {
 
     /// Opens an approval. Its draft supersedes those of older runs that still wait.
     async fn ask(&mut self, question: Question) -> Result<()> {
-        if !self.acquire_permit(Occasion::Settle).await? {
+        if !self.acquire_permit(Occasion::RestOrEnd).await? {
             return Ok(());
         }
         let changes = approval::ask(&self.record.journal, question);
@@ -437,7 +437,7 @@ impl Job<'_> {
     }
 
     async fn finish(&mut self, ending: Ending, results: Results) -> Result<()> {
-        if !self.acquire_permit(Occasion::Settle).await? {
+        if !self.acquire_permit(Occasion::RestOrEnd).await? {
             return Ok(());
         }
         let context = self.context;
@@ -485,7 +485,7 @@ impl Job<'_> {
     }
 
     async fn rest(&mut self, rest: Transition) -> Result<()> {
-        if self.acquire_permit(Occasion::Settle).await? {
+        if self.acquire_permit(Occasion::RestOrEnd).await? {
             self.write_plan(vec![Change::Transition(rest)]).await?;
         }
         Ok(())

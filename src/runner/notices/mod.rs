@@ -196,12 +196,12 @@ impl NoticeWriter<'_> {
         if !pending(self.db, project, routine)?.is_empty() {
             return Ok(None);
         }
-        let owed = self.db.update_routine(project, routine, |state| {
-            let owed = state.health.recovery.take();
-            state.health.has_alerted &= owed.is_none();
-            owed
+        let pending_recovery = self.db.update_routine(project, routine, |state| {
+            let pending_recovery = state.health.recovery.take();
+            state.health.has_alerted &= pending_recovery.is_none();
+            pending_recovery
         })?;
-        let Some(recovery) = owed else {
+        let Some(recovery) = pending_recovery else {
             return Ok(None);
         };
         let delivery = self.delivery(NoticeKind::Recovery, &[])?;

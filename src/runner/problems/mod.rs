@@ -73,7 +73,7 @@ fn save_changes(
         has_new_fault |= problem.kind.is_a_fault() && !before.contains_key(subject);
     }
     if has_closed_a_draft && !db.has_problem_of_kind(project, routine, ProblemKind::Waiting)? {
-        notices::withdraw_question(db, project, routine)?;
+        notices::cancel_draft_notices(db, project, routine)?;
     }
     if has_new_fault {
         notices::withdraw_recovery(db, project, routine)?;

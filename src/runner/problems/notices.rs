@@ -35,7 +35,7 @@ pub fn withdraw_recovery(db: &Tx, project: &str, routine: &str) -> Result<()> {
 }
 
 /// Cancels the unsent notices about waiting drafts, once no draft waits any more.
-pub fn withdraw_question(db: &Tx, project: &str, routine: &str) -> Result<()> {
+pub fn cancel_draft_notices(db: &Tx, project: &str, routine: &str) -> Result<()> {
     withdraw(db, project, routine, NoticeKind::Waiting).map(drop)
 }
 

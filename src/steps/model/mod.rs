@@ -235,9 +235,9 @@ impl ModelRequest {
     ) -> Result<AgentContext<'a>, Cause> {
         let mut launch = workplace.launch.clone();
         let lines = spec.shell_lines();
-        let withheld = workplace.outputs.add_to(&mut launch, &lines).await?;
+        let size_notes = workplace.outputs.add_to(&mut launch, &lines).await?;
         if !lines.is_empty() {
-            findings.notes.extend(withheld);
+            findings.notes.extend(size_notes);
         }
         let context = &step.context;
         let mut guard = workplace.guard.clone();

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 /// The wait between TERM and KILL.
 pub const GRACE: SignedDuration = SignedDuration::from_secs(5);
 
-pub struct Trace {
+pub struct ProcessFiles {
     /// Every process of the step inherits a lock on this file.
     pub(super) lock: PathBuf,
     /// The file that lists the step's process groups, one per line. They are signalled only while
@@ -18,7 +18,7 @@ pub struct Trace {
     pub(super) groups: PathBuf,
 }
 
-impl Trace {
+impl ProcessFiles {
     pub fn new(run_dir: &Path, seq: u32) -> Self {
         Self {
             lock: run_dir.join(format!("{seq}.lock")),

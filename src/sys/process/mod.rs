@@ -10,7 +10,7 @@ mod strict;
 pub mod validate;
 
 pub use capture::{Sink, salvage};
-pub use group::{GRACE, Trace};
+pub use group::{GRACE, ProcessFiles};
 pub use launch::{AGENT_MARK, Launch, default_shell, which};
 pub use scope::{Child, Exit, ProcessScope, exclusively};
 

@@ -1,7 +1,7 @@
 //! The processes of one step.
 
 use super::Sink;
-use super::group::{self, Trace};
+use super::group::{self, ProcessFiles};
 use super::strict::StopReport;
 use crate::error::{At, Result};
 use crate::sys::clock;
@@ -28,7 +28,7 @@ pub struct ProcessScope {
     folder: PathBuf,
     seq: u32,
     mask: Rc<Mask>,
-    trace: Trace,
+    trace: ProcessFiles,
     lock: RefCell<Option<File>>,
     groups: RefCell<Vec<Pid>>,
     scratch_files: Cell<u32>,
@@ -40,7 +40,7 @@ pub enum Exit {
     Code(i32),
     Signal(i32),
     /// The process was killed because its output could not be stored.
-    Flooded(String),
+    OutputLost(String),
 }
 
 impl Exit {
@@ -53,7 +53,7 @@ impl Exit {
             Self::Code(0) => None,
             Self::Code(code) => Some(format!("exited with {code}{said}")),
             Self::Signal(signal) => Some(format!("was killed by signal {signal}{said}")),
-            Self::Flooded(fault) => Some(fault.clone()),
+            Self::OutputLost(fault) => Some(fault.clone()),
         }
     }
 }
@@ -83,7 +83,7 @@ impl ProcessScope {
         Self {
             output: sink("out"),
             log: sink("err"),
-            trace: Trace::new(&run_dir, seq),
+            trace: ProcessFiles::new(&run_dir, seq),
             folder: run_dir,
             seq,
             mask,
@@ -240,7 +240,7 @@ impl Child {
             status = &mut self.exit => status.ok().and_then(Result::ok),
             fault = flooded => {
                 group::send(self.group.as_slice(), Signal::KILL);
-                return Exit::Flooded(fault);
+                return Exit::OutputLost(fault);
             }
         };
         let log = self.log.clone();
@@ -260,7 +260,7 @@ impl Child {
         // If this thread was busy, the timer may have fired before the pumps had their turn.
         tokio::task::yield_now().await;
         if let Some(fault) = output.fault().or(self.log.fault()) {
-            return Exit::Flooded(fault);
+            return Exit::OutputLost(fault);
         }
         let code = status.and_then(|status| status.code());
         let report = self.stop_report.as_ref();

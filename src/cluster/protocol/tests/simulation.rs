@@ -15,7 +15,7 @@ const NODES: [&str; 3] = ["a", "b", "c"];
 enum Next {
     Resume,
     Deliver,
-    Settle,
+    RestOrEnd,
     Report,
     Nothing,
 }
@@ -92,7 +92,7 @@ impl World {
             Next::Nothing => return,
             Next::Resume => Occasion::Resume,
             Next::Deliver => Occasion::Effect("post-1".into()),
-            Next::Settle => Occasion::Settle,
+            Next::RestOrEnd => Occasion::RestOrEnd,
             Next::Report => {
                 let progress = CopyProgress::Ended(Status::Ok);
                 let report = CopyReport {
@@ -121,8 +121,8 @@ impl World {
             *self.deliveries.entry(copy.claim.key.clone()).or_default() += 1;
         }
         copy.next = match next {
-            Next::Settle => Next::Report,
-            _ if copy.has_delivered => Next::Settle,
+            Next::RestOrEnd => Next::Report,
+            _ if copy.has_delivered => Next::RestOrEnd,
             _ => Next::Deliver,
         };
     }

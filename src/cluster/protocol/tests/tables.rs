@@ -144,7 +144,7 @@ impl Desk {
 
     fn run_to(&mut self, progress: CopyProgress) -> CopyId {
         let mut claim = self.take();
-        self.ask_permit(&mut claim, Occasion::Settle).unwrap();
+        self.ask_permit(&mut claim, Occasion::RestOrEnd).unwrap();
         self.report(&mut claim, progress);
         claim
     }
@@ -324,7 +324,7 @@ fn a_run_on_the_old_calendar_is_no_recovery_from_a_new_one() {
     desk.digest = "edited";
     desk.offer();
     assert_eq!(desk.alerts(), [AlertCause::NewCalendar]);
-    desk.ask_permit(&mut claim, Occasion::Settle).unwrap();
+    desk.ask_permit(&mut claim, Occasion::RestOrEnd).unwrap();
     desk.report(&mut claim, CopyProgress::Ended(Status::Ok));
     assert!(!desk.alerts().contains(&AlertCause::Recovered));
 }
@@ -357,7 +357,7 @@ fn a_lost_holder_is_unknown_until_it_reports_or_is_released() {
         desk.lose();
         let mut holder = desk.take();
         assert_eq!(
-            desk.ask_permit(&mut stale, Occasion::Settle),
+            desk.ask_permit(&mut stale, Occasion::RestOrEnd),
             Err(Denial::Moved)
         );
         desk.ask_permit(&mut holder, Occasion::Effect("post-1".into()))
@@ -440,7 +440,7 @@ fn a_newer_draft_shuts_an_older_and_a_waking_run_waits_its_turn() {
         desk.ask_permit(&mut older, Occasion::Resume),
         Err(Denial::Busy)
     );
-    desk.ask_permit(&mut newer, Occasion::Settle).unwrap();
+    desk.ask_permit(&mut newer, Occasion::RestOrEnd).unwrap();
     desk.report(&mut newer, desk.waiting());
     assert_eq!(
         desk.ask_permit(&mut older, Occasion::Resume),

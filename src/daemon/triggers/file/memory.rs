@@ -29,7 +29,7 @@ pub struct Memory {
     pub is_restored: bool,
 }
 
-/// The result of `Memory::take_in`.
+/// The result of `Memory::record_changes`.
 pub enum Sorted {
     /// One payload for each run to start, with one path on each line.
     Payloads(Vec<String>),
@@ -136,7 +136,7 @@ impl Memory {
 
     /// Remembers the changed files, and groups them into payloads. `working` holds the times at
     /// which the routine's steps ran, to detect a routine that triggers itself.
-    pub fn take_in(
+    pub fn record_changes(
         &mut self,
         changed: Files,
         rules: &super::rules::Rules,

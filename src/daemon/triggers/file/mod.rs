@@ -201,7 +201,7 @@ impl Watch {
                 settled,
                 ..
             } = survey;
-            let sorted = memory.take_in(settled, &rules, &working);
+            let sorted = memory.record_changes(settled, &rules, &working);
             let json = serde_json::to_string(&memory).map_err(|error| failed!("{error}"))?;
             Ok((sorted, json))
         };
