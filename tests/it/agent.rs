@@ -85,6 +85,13 @@ fn by_default_it_can_look_and_remember_and_nothing_else() {
         .apx("run show 1")
         .says("send_telegram")
         .says("refused");
+}
+
+#[test]
+fn what_an_agent_remembers_is_in_its_next_runs_prompt() {
+    let model = caller(&[("remember_routine", json!({ "note": "likes tea" }))]);
+    let world = agent(&model, "", "");
+    world.run("ok");
     world.run("ok");
     contains(&model.seen()[2].body["messages"][0], "likes tea");
 }
@@ -183,10 +190,12 @@ fn writes_keep_to_write_paths_and_a_dry_run_makes_none() {
     assert_eq!(world.read("drafts/a.md"), "edited");
 }
 
+fn searcher() -> Server {
+    Server::new(|_, number| calls(&[("search", json!({ "query": format!("q{number}") }))]))
+}
+
 #[test]
-fn every_ceiling_stands_in_code() {
-    let searcher =
-        || Server::new(|_, number| calls(&[("search", json!({ "query": format!("q{number}") }))]));
+fn an_agent_is_stopped_at_its_limit_of_steps_or_tool_calls() {
     for (limit, searches, words) in [
         ("\nmax_steps: 3", 2, "ran out of steps"),
         ("\nmax_tool_calls: 4", 4, "in circles"),
@@ -209,6 +218,10 @@ fn every_ceiling_stands_in_code() {
         );
         contains(model.prompt(model.count() - 1), "Wrap up");
     }
+}
+
+#[test]
+fn an_agent_is_stopped_when_its_budget_is_spent() {
     let model = searcher();
     contains(
         &agent(
@@ -219,6 +232,10 @@ fn every_ceiling_stands_in_code() {
         .run("error")["error"],
         "the budget is spent",
     );
+}
+
+#[test]
+fn a_timeout_kills_the_tool_that_is_running() {
     let model = caller(&[("wait", json!({}))]);
     let world = agent(
         &model,
@@ -257,8 +274,11 @@ fn a_repeated_read_is_answered_from_memory_until_something_writes() {
     );
     assert_eq!(tool_calls(&run)[0]["result"], "a b\n{\"query\":\"a b\"}");
     assert!(model.prompt(1).len() < 34_000 && model.prompt(1).contains("[cut by apx"));
+}
 
-    let model = Server::script([calls(&[search()])]);
+#[test]
+fn an_agent_that_keeps_repeating_one_call_is_stopped() {
+    let model = Server::script([calls(&[("search", json!({ "query": "a b" }))])]);
     contains(
         &agent(&model, "", SEARCH).run("error")["error"],
         "in circles",

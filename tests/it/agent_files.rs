@@ -89,9 +89,15 @@ fn read_paths_opens_a_folder_outside_for_reading_only() {
             .unwrap()
             .ends_with("/user/notes/a.md:1: a canary")
     );
-    world.file(
-        "routines/job.yaml",
-        world.read("routines/job.yaml").replace("~/notes", "'~'"),
+}
+
+#[test]
+fn read_paths_cannot_open_the_whole_home_folder() {
+    let model = caller(&[read("~/notes/a.md")]);
+    let world = agent(
+        &model,
+        "allowed_tools: [read_file, search_files, write_file]",
+        "read_paths: '~'\nwrite_paths: .",
     );
     contains(&world.run("error")["error"], "all of your home folder");
 }

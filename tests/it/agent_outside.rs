@@ -208,20 +208,27 @@ pub fn claude_result(text: &str, is_error: bool) -> Value {
     })
 }
 
-#[test]
-fn claude_codes_result_usage_and_activity_come_from_its_events() {
-    let mut world = World::with(
+fn claude_code_routine() -> World {
+    World::with(
         "kind: super_agent\nspec: { prompt: fix it, runtime: claude-code, sandbox: off, model: \
          small \
          }\nbudget: { run_usd: 2 }",
-    );
-    let used = json!({
+    )
+}
+
+fn claude_uses_edit() -> Value {
+    json!({
         "type": "assistant",
         "message": {
             "id": "m",
             "content": [{ "type": "tool_use", "id": "t", "name": "Edit", "input": {} }],
         },
-    });
+    })
+}
+
+#[test]
+fn claude_codes_result_usage_and_activity_come_from_its_events() {
+    let mut world = claude_code_routine();
     let answered = json!({
         "type": "user",
         "message": {
@@ -232,7 +239,7 @@ fn claude_codes_result_usage_and_activity_come_from_its_events() {
         &mut world,
         "claude",
         "touch made",
-        &[used.clone(), answered, claude_result("mended", false)],
+        &[claude_uses_edit(), answered, claude_result("mended", false)],
     );
     let run = world.run("ok");
     assert_eq!(
@@ -251,15 +258,27 @@ fn claude_codes_result_usage_and_activity_come_from_its_events() {
         world.read("../arguments"),
         "--model small --max-budget-usd 2.0",
     );
+}
 
+#[test]
+fn claude_code_fails_without_a_successful_result() {
+    let mut world = claude_code_routine();
     for (events, words) in [
-        (vec![used], "without saying that it had finished"),
+        (
+            vec![claude_uses_edit()],
+            "without saying that it had finished",
+        ),
         (vec![claude_result("no credit", true)], "no credit"),
     ] {
         stand_in(&mut world, "claude", "", &events);
         contains(&world.run("error")["error"], words);
     }
-    std::fs::remove_file(world.project.join("../arguments")).unwrap();
+}
+
+#[test]
+fn a_dry_run_does_not_start_claude_code() {
+    let mut world = claude_code_routine();
+    stand_in(&mut world, "claude", "", &[claude_result("mended", false)]);
     assert_eq!(
         (
             &*steps(&world.ends("routine run job --dry-run", "ok")),

@@ -33,7 +33,10 @@ fn a_crontabs_user_field_is_never_taken_for_its_command() {
     );
     assert_eq!(report["routines"][1]["status"], "left");
     contains(&report["routines"][1], "names the user `www-data`");
+}
 
+#[test]
+fn a_crontab_line_that_seems_to_have_a_further_field_is_not_imported() {
     for (line, cause) in [
         ("0 3 * * * alice /srv/tick.sh", "--user-field"),
         ("0 3 * * * john.doe ~/tick.sh", "--user-field"),
@@ -66,36 +69,54 @@ fn what_crons_read_differently_gets_a_note() {
     );
 }
 
+fn next_three(world: &World, schedule: &str) -> Out {
+    world.args(&[
+        "routine",
+        "next",
+        "--schedule",
+        schedule,
+        "--after",
+        "2027-01-01T22:30",
+        "-n",
+        "3",
+        "--json",
+    ])
+}
+
 #[test]
-fn ranges_that_wrap_whole_names_and_random_minutes_are_read() {
+fn a_cron_range_may_wrap_around() {
     let world = World::new();
-    let next = |schedule| {
-        world.args(&[
-            "routine",
-            "next",
-            "--schedule",
-            schedule,
-            "--after",
-            "2027-01-01T22:30",
-            "-n",
-            "3",
-            "--json",
-        ])
-    };
     assert_eq!(
-        next("0 22-1 * * *").json(),
+        next_three(&world, "0 22-1 * * *").json(),
         json!([
             "2027-01-01T23:00:00Z",
             "2027-01-02T00:00:00Z",
             "2027-01-02T01:00:00Z"
         ])
     );
-    assert_eq!(next("0 9 * * Sunday").json()[0], "2027-01-03T09:00:00Z");
     assert_eq!(
-        next("0 9 * nov-feb sat-mon").json()[2],
+        next_three(&world, "0 9 * nov-feb sat-mon").json()[2],
         "2027-01-04T09:00:00Z"
     );
-    next("15~45 * * * *").code(2).says("jitter");
+}
+
+#[test]
+fn a_cron_day_may_be_named_in_full() {
+    let world = World::new();
+    assert_eq!(
+        next_three(&world, "0 9 * * Sunday").json()[0],
+        "2027-01-03T09:00:00Z"
+    );
+}
+
+#[test]
+fn a_schedule_with_a_random_minute_is_pointed_to_jitter() {
+    let world = World::new();
+    next_three(&world, "15~45 * * * *").code(2).says("jitter");
+}
+
+#[test]
+fn an_import_picks_a_random_minute_within_its_range() {
     let (world, _) = import("15~45 * * * * /srv/poll.sh", "");
     let schedule = definition(&world, "poll")["schedule"]
         .as_str()
@@ -107,11 +128,15 @@ fn ranges_that_wrap_whole_names_and_random_minutes_are_read() {
     );
 }
 
-#[test]
-fn imported_jobs_get_telling_names_and_keep_their_password_in_one_place() {
+fn imported_with_a_password() -> World {
     let crontab = "PGPASSWORD=made-up-word\n# Nightly dump\n0 1 * * * echo $PGPASSWORD | rev > \
                    dump\n0 2 * * * python3 /srv/send_report.py\n";
-    let (world, _) = import(crontab, "");
+    import(crontab, "").0
+}
+
+#[test]
+fn imported_jobs_are_named_after_their_comment_or_script() {
+    let world = imported_with_a_password();
     let enabled = world.json("routine enable --all --project personal");
     let names: Vec<_> = array(&enabled)
         .iter()
@@ -124,6 +149,12 @@ fn imported_jobs_get_telling_names_and_keep_their_password_in_one_place() {
             (Some("send-report"), Some("active"))
         ]
     );
+}
+
+#[test]
+fn an_imported_password_is_kept_in_one_place() {
+    let world = imported_with_a_password();
+    world.json("routine enable --all --project personal");
     assert_eq!(
         world
             .sh("grep -rl made-up-word $APX_HOME --include='*.yaml' --include='*.env' | wc -l")
@@ -136,7 +167,7 @@ fn imported_jobs_get_telling_names_and_keep_their_password_in_one_place() {
 }
 
 #[test]
-fn yaml_that_other_readers_act_on_is_not_dropped() {
+fn a_lone_tilde_as_cwd_is_the_home_folder() {
     let world = World::with("kind: shell\nspec: { command: pwd }\ncwd: ~");
     assert!(
         world.run("ok")["output"]
@@ -145,11 +176,19 @@ fn yaml_that_other_readers_act_on_is_not_dropped() {
             .trim()
             .ends_with("/user")
     );
-    world.routine(
-        "job",
+}
+
+#[test]
+fn yaml_merge_keys_are_applied() {
+    let world = World::with(
         "kind: shell\nspec: { command: echo $A$B }\nenv: { <<: [{ A: 1 }, { A: 2, B: 3 }] }",
     );
     assert_eq!(world.run("ok")["output"].as_str().unwrap().trim(), "13");
+}
+
+#[test]
+fn yaml_that_would_be_misread_is_refused_with_its_cause() {
+    let world = World::new();
     for (yaml, cause) in [
         ("env: { DIR: ~ }", "a lone `~`"),
         ("env: { <<: text }", "`<<` merges maps"),
@@ -166,6 +205,11 @@ fn yaml_that_other_readers_act_on_is_not_dropped() {
             .code(2)
             .says(cause);
     }
+}
+
+#[test]
+fn a_literal_placeholder_keeps_its_braces() {
+    let world = World::new();
     assert_eq!(
         world
             .routine("job", "spec: { message: 'as {{literal.title}}' }")
@@ -262,7 +306,7 @@ fn add_check_and_run_all_warn_of_a_prompt_that_asks_the_model_to_send() {
 }
 
 #[test]
-fn a_first_try_works_or_points_to_what_does() {
+fn add_takes_a_schedule_in_words_and_a_timeout() {
     let world = World::new();
     world
         .sh(
@@ -275,6 +319,12 @@ fn a_first_try_works_or_points_to_what_does() {
         world.json("routine get backup")["definition"]["timeout"],
         "2h"
     );
+}
+
+#[test]
+fn a_routines_name_in_place_of_a_run_works_or_points_to_what_does() {
+    let world = World::new();
+    world.routine("backup", "kind: shell\nspec: { command: echo done }");
     world
         .apx("run backup")
         .code(2)
@@ -282,10 +332,25 @@ fn a_first_try_works_or_points_to_what_does() {
     world.apx("run logs backup").code(2).says("has not run yet");
     world.apx("routine run backup").code(0);
     world.apx("run logs backup").code(0).says("done");
+}
+
+#[test]
+fn a_model_set_without_its_provider_gets_a_suggestion() {
+    let world = World::new();
     world
         .apx("secret set APX_MODEL gpt-4o")
         .says("openai:gpt-4o");
+}
+
+#[test]
+fn the_help_of_add_explains_the_kinds() {
+    let world = World::new();
     world.apx("routine add --help").says("asks a model once");
+}
+
+#[test]
+fn a_schedule_in_plain_words_is_read_as_cron() {
+    let world = World::new();
     for (words, cron) in [
         ("every day at 8:30", "30 8 * * *"),
         ("mondays 09:00", "0 9 * * 1"),
@@ -295,6 +360,11 @@ fn a_first_try_works_or_points_to_what_does() {
             .code(0)
             .says(cron);
     }
+}
+
+#[test]
+fn a_schedule_in_doubtful_words_is_refused() {
+    let world = World::new();
     for doubtful in [
         "every morning",
         "every day at 12am",
@@ -308,12 +378,18 @@ fn a_first_try_works_or_points_to_what_does() {
 }
 
 #[test]
-fn a_manual_run_can_show_its_output_and_a_wait_for_a_person_is_no_working_time() {
+fn a_verbose_run_shows_the_output_of_its_steps() {
     let world = World::with("pre_commands: echo gathering >&2\napproval: true");
     contains(
         &world.apx("routine run job -v").code(3).stderr,
         "\ngathering\n",
     );
+}
+
+#[test]
+fn a_wait_for_a_person_is_no_working_time() {
+    let world = World::with("approval: true");
+    world.run("waiting");
     let an_hour_earlier = "UPDATE runs SET started_at = started_at - 3600000, state_detail = \
                            json_set(state_detail, '$.waiting_since', state_detail ->> \
                            '$.waiting_since' - 3600000)";

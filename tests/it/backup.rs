@@ -81,15 +81,24 @@ fn secrets_are_in_a_backup_only_when_asked_for() {
     assert_eq!(world.read("notes"), "mine");
 }
 
-#[test]
-fn a_spoilt_backup_or_a_home_in_use_is_refused_and_nothing_changes() {
-    let mut world = World::with("");
+fn backed_up() -> World {
+    let world = World::with("");
     world.run("ok");
     world.apx("backup all.tar").code(0);
+    world
+}
+
+#[test]
+fn a_restore_into_a_home_in_use_is_refused() {
+    let world = backed_up();
     world.run("ok");
     world.apx("restore all.tar").code(1).says("in use");
     assert_eq!(world.history("job").len(), 2);
+}
 
+#[test]
+fn a_spoilt_backup_is_refused_before_anything_changes() {
+    let mut world = backed_up();
     let whole = std::fs::read(world.project.join("all.tar")).unwrap();
     let mut flipped = whole.clone();
     flipped[whole.len() / 2] ^= 1;

@@ -71,10 +71,16 @@ fn it_needs_the_token_and_a_local_host_and_changes_nothing() {
 }
 
 #[test]
-fn it_helps_when_empty_and_pages_long_lists() {
+fn an_empty_board_says_how_to_start() {
     let world = World::new();
     let board = Board::of(&world);
     contains(board.get("").2, "apx init");
+}
+
+#[test]
+fn long_lists_come_in_pages() {
+    let world = World::new();
+    let board = Board::of(&world);
     for number in 0..30 {
         _ = world.routine(&format!("r{number:02}"), "");
     }

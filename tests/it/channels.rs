@@ -99,6 +99,12 @@ fn a_title_starts_no_header_and_an_output_chooses_no_recipient() {
         "{}",
         seen.path
     );
+}
+
+#[test]
+fn a_mistyped_flag_of_send_is_refused() {
+    let server = Server::script([accepted()]);
+    let world = world(NTFY, &server, "apx send");
     world.apx("send --optinal").code(2).says("is no flag");
 }
 
@@ -251,11 +257,21 @@ fn a_busy_service_is_waited_for_and_a_webhooks_address_is_never_shown() {
     assert!(!shown.contains("B0/made-up"), "{shown}");
 }
 
-#[test]
-fn check_doctor_and_add_know_the_channels() {
+fn with_a_matrix_channel() -> (World, Server) {
     let server = Server::script([accepted()]);
     let world = world(MATRIX, &server, "apx send --to its");
+    (world, server)
+}
+
+#[test]
+fn check_suggests_the_channel_that_was_meant() {
+    let (world, _server) = with_a_matrix_channel();
     world.apx("routine check").code(2).says("did you mean `it`");
+}
+
+#[test]
+fn add_delivers_only_to_a_known_channel() {
+    let (world, _server) = with_a_matrix_channel();
     world
         .apx("routine add new --schedule manual --message hi --deliver-to nope")
         .code(2)
@@ -264,15 +280,38 @@ fn check_doctor_and_add_know_the_channels() {
         .apx("routine add new --schedule manual --message hi --deliver-to it")
         .code(0)
         .says("apx send --to it");
+}
+
+#[test]
+fn channel_test_shows_the_id_of_its_message() {
+    let (world, _server) = with_a_matrix_channel();
     world.apx("channel test it").code(0).says("$e");
+}
+
+#[test]
+fn channel_list_gives_each_channels_destination() {
+    let (world, _server) = with_a_matrix_channel();
     assert_eq!(
         world.json("channel list"),
         json!([{ "name": "it", "type": "matrix", "destination": "!r:x", "error": null }])
     );
+}
+
+#[test]
+fn a_channels_missing_secret_is_named_with_the_command_that_sets_it() {
+    let (world, _server) = with_a_matrix_channel();
+    world
+        .apx("routine add new --schedule manual --message hi --deliver-to it")
+        .code(0);
     world.secrets("");
     for command in ["routine check new", "doctor", "channel list"] {
         world.apx(command).says("apx secret set TOKEN");
     }
+}
+
+#[test]
+fn a_key_of_another_type_of_channel_is_refused_by_its_line() {
+    let world = World::new();
     world
         .config("channels: { it: { type: ntfy, url: 'http://127.0.0.1:1/t', room: x } }")
         .apx("channel list")

@@ -78,24 +78,35 @@ fn an_agent_none_of_whose_calls_worked_fails_whatever_it_replies() {
     }
 }
 
-#[test]
-fn a_made_up_link_goes_back_to_the_writer_and_stays_made_up() {
+fn checking_links(model: &Server) -> World {
     let yaml = format!(
         "kind: exec_agent\npre_commands: echo https://example.org/real\nspec: {{ prompt: \
          '{{{{pre_output}}}}', check_links: true, attempts: 3 }}\n{DELIVERS}"
     );
-    let made_up = || reply("See https://example.org/made-up.");
+    World::with(&yaml).model(model)
+}
+
+fn made_up_link() -> Answer {
+    reply("See https://example.org/made-up.")
+}
+
+#[test]
+fn a_made_up_link_goes_back_to_the_writer() {
     let model = Server::script([
-        made_up(),
-        made_up(),
+        made_up_link(),
+        made_up_link(),
         reply("See [it](https://example.org/real)."),
     ]);
-    let world = World::with(&yaml).model(&model);
+    let world = checking_links(&model);
     assert_eq!(world.run("ok")["verified"], true);
     contains(model.prompt(1), "no source:\nhttps://example.org/made-up");
     assert_eq!(world.read("sent"), "See [it](https://example.org/real).");
+}
 
-    let world = World::with(&yaml).model(&Server::script([made_up()]));
+#[test]
+fn a_link_that_stays_made_up_is_not_delivered_even_by_a_retry() {
+    let model = Server::script([made_up_link()]);
+    let world = checking_links(&model);
     contains(
         &world.run("error")["error"],
         "1 link in the draft that no source had",

@@ -34,27 +34,35 @@ fn the_node_apx_command_line_works_as_typed() {
     );
 }
 
+const ADD: &str = r#"apx routine add job --kind heartbeat --schedule '*/5 * * * *' \
+  --pre 'cut -d, -f1' --post-commands 'echo "a,b", echo c: d'"#;
+
 #[test]
-fn add_splits_only_outside_quotes_and_keeps_a_file_edited_by_hand() {
+fn add_splits_commands_only_outside_quotes() {
     let world = World::new();
-    let add = r#"apx routine add job --kind heartbeat --schedule '*/5 * * * *' --pre 'cut -d, -f1' --post-commands 'echo "a,b", echo c: d'"#;
     world
-        .sh(add)
+        .sh(ADD)
         .code(0)
         .says("post command 1: echo \"a,b\"\npost command 2: echo c: d");
     assert_eq!(
         world.json("routine show job")["definition"]["pre_commands"],
         json!(["cut -d, -f1"])
     );
-    world.sh(add).code(0).says("replaced");
+}
+
+#[test]
+fn add_replaces_a_file_edited_by_hand_only_with_force() {
+    let world = World::new();
+    world.sh(ADD).code(0);
+    world.sh(ADD).code(0).says("replaced");
     let edited = world.read("routines/job.yaml") + "# mine\n";
     world
         .file("routines/job.yaml", &edited)
-        .sh(add)
+        .sh(ADD)
         .code(2)
         .says("--force");
     assert_eq!(world.read("routines/job.yaml"), edited);
-    world.sh(&format!("{add} --force")).code(0);
+    world.sh(&format!("{ADD} --force")).code(0);
 }
 
 #[test]
@@ -79,7 +87,7 @@ fn names_that_could_leave_the_folder_are_refused() {
 }
 
 #[test]
-fn edit_saves_only_a_valid_file_and_remove_loses_nothing() {
+fn edit_saves_only_a_valid_file() {
     let mut world = World::with("description: mine");
     let before = world.read("routines/job.yaml");
     let said = world
@@ -99,6 +107,13 @@ fn edit_saves_only_a_valid_file_and_remove_loses_nothing() {
         .apx("routine edit job")
         .code(0);
     world.run("ok");
+    contains(world.read("routines/job.yaml"), "jitter: 1s");
+}
+
+#[test]
+fn remove_keeps_a_copy_of_the_file_and_its_history() {
+    let world = World::with("jitter: 1s");
+    world.run("ok");
     contains(
         world.read(world.json("routine rm job")["copy"].as_str().unwrap()),
         "jitter: 1s",
@@ -107,6 +122,11 @@ fn edit_saves_only_a_valid_file_and_remove_loses_nothing() {
         (world.has("routines/job.yaml"), world.history("job").len()),
         (false, 1)
     );
+}
+
+#[test]
+fn a_mistyped_routine_name_gets_a_suggestion() {
+    let world = World::new();
     world
         .routine("report", "")
         .apx("routine run reprot")
@@ -229,12 +249,16 @@ fn status_lists_what_needs_a_person_with_the_command_that_settles_it() {
         .code(0);
 }
 
-#[test]
-fn output_follows_the_conventions() {
-    let world = World::with(
+fn printing_escapes() -> World {
+    World::with(
         "kind: shell\nspec: { command: 'printf \"\\033[31mred\\033]0;title\\007\\n\"; seq 100000' \
          }\npost_commands: touch posted",
-    );
+    )
+}
+
+#[test]
+fn a_closed_pipe_ends_the_output_quietly_and_not_the_run() {
+    let world = printing_escapes();
     assert_eq!(
         world
             .sh(
@@ -244,30 +268,51 @@ fn output_follows_the_conventions() {
             .stderr,
         ""
     );
+    assert!(world.has("posted"));
+}
+
+#[test]
+fn a_steps_escape_codes_are_not_printed() {
+    let world = printing_escapes();
+    world.run("ok");
     assert!(
-        world.has("posted")
-            && !world
-                .apx("run list")
-                .says("red 1 2")
-                .stdout
-                .contains('\x1b')
+        !world
+            .apx("run list")
+            .says("red 1 2")
+            .stdout
+            .contains('\x1b')
     );
+}
+
+#[test]
+fn completions_list_the_commands() {
+    let world = World::new();
     world
         .apx("completions bash")
         .code(0)
         .says("install-service");
+}
+
+#[test]
+fn man_prints_one_page_or_writes_them_all() {
+    let world = World::new();
     world.apx("man").code(0).says(".TH apx 1");
     world.apx("man pages").code(0);
     contains(world.read("pages/apx-routine-run.1"), "dry");
-    if cfg!(target_os = "linux") {
-        let on_terminal = |prefix| {
-            world
-                .sh(&format!(
-                    "{prefix} TERM=xterm script -qec 'apx run list' /dev/null"
-                ))
-                .stdout
-                .contains('\x1b')
-        };
-        assert!(on_terminal("") && !on_terminal("NO_COLOR=1"));
-    }
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_terminal_gets_colour_unless_no_color_is_set() {
+    let world = World::with("");
+    world.run("ok");
+    let on_terminal = |prefix| {
+        world
+            .sh(&format!(
+                "{prefix} TERM=xterm script -qec 'apx run list' /dev/null"
+            ))
+            .stdout
+            .contains('\x1b')
+    };
+    assert!(on_terminal("") && !on_terminal("NO_COLOR=1"));
 }

@@ -112,22 +112,34 @@ fn a_notice_an_error_or_work_that_was_never_done_is_no_answer() {
 }
 
 #[test]
-fn claude_codes_sub_agents_and_denials_are_recorded() {
+fn the_tokens_of_claude_codes_sub_agents_are_counted() {
     let mut result = claude_result("done", false);
     result["modelUsage"] = json!({
         "large": { "inputTokens": 900, "outputTokens": 100 },
         "small": { "inputTokens": 4000, "cacheReadInputTokens": 500, "outputTokens": 50 },
     });
+    let world = claude_says(&[&used("Read", false)[..], &[result]].concat());
+    let run = world.run("ok");
+    assert_eq!(run["usage"]["total_tokens"], 5550);
+}
+
+#[test]
+fn a_tool_that_claude_code_denied_is_recorded() {
+    let mut result = claude_result("done", false);
     result["permission_denials"] =
         json!([{ "tool_name": "Bash", "tool_use_id": "t", "tool_input": { "command": "make" } }]);
     let world = claude_says(&[&used("Read", false)[..], &[result]].concat());
     let run = world.run("ok");
-    assert_eq!(run["usage"]["total_tokens"], 5550);
     assert_eq!(crate::agent::statuses(&run), "ok denied");
     contains(
         &world.json("status")["remarks"],
         "denied its model the use of Bash",
     );
+}
+
+#[test]
+fn total_permission_lets_claude_code_use_bash() {
+    let world = claude_says(&[claude_result("done", false)]);
     world
         .routine("job", &format!("{CLAUDE}\npermission_mode: total"))
         .run("ok");

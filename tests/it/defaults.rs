@@ -216,7 +216,7 @@ fn an_empty_approval_waits() {
 }
 
 #[test]
-fn empty_write_paths_only_read() {
+fn empty_write_paths_let_a_model_write_nothing() {
     let write = calls(&[(
         "write_file",
         json!({ "path": "a", "content": "the model's" }),
@@ -229,8 +229,11 @@ fn empty_write_paths_only_read() {
     .model(&model);
     world.file("a", "mine").apx("routine run job");
     assert_eq!(world.read("a"), "mine");
-    world.routine(
-        "job",
+}
+
+#[test]
+fn empty_write_paths_fail_an_outside_agent_that_writes() {
+    let world = World::with(
         "kind: super_agent\nspec: { prompt: p, sandbox: off, write_paths: [], runtime: { \
          command: echo x | tee b } }",
     );
@@ -254,7 +257,7 @@ fn a_routine_that_is_refused_names_its_line_and_stops_no_other() {
 }
 
 #[test]
-fn a_dry_run_is_true_to_the_run() {
+fn a_dry_run_with_a_given_reply_asks_no_model() {
     let model = Server::script([reply("hi")]);
     let world = World::with(
         "kind: exec_agent\npre_commands: { id: o, prompt: Outline }\nspec: { \
@@ -263,15 +266,20 @@ fn a_dry_run_is_true_to_the_run() {
     .model(&model);
     world.ends("routine run job --dry-run --reply x", "ok");
     assert_eq!(model.count(), 0);
+}
 
-    world.routine(
-        "job",
-        "kind: exec_agent\nspec: { prompt: 'It is {{date}}' }",
-    );
+#[test]
+fn a_dry_run_from_an_old_run_has_that_runs_date() {
+    let model = Server::script([reply("hi")]);
+    let world = World::with("kind: exec_agent\nspec: { prompt: 'It is {{date}}' }").model(&model);
     world.ends("routine run job --at 2026-03-03T08:00", "ok");
     world.ends("routine run job --dry-run --from 1", "ok");
     assert_eq!(model.prompt(1), "It is 2026-03-03");
+}
 
+#[test]
+fn a_dry_run_fails_where_a_send_would_fail() {
+    let world = World::new();
     for keys in [
         "post_commands: apx send --to nowhere",
         "post_commands: apx send --to=nowhere",
@@ -283,28 +291,43 @@ fn a_dry_run_is_true_to_the_run() {
             .ends("routine run job --dry-run", "error");
         contains(&run["error"], "would fail");
     }
+}
 
+#[test]
+fn a_dry_run_writes_no_man_pages() {
+    let world = World::new();
     world
         .routine("job", "pre_commands: apx man pages")
         .ends("routine run job --dry-run", "ok");
     assert!(!world.has("pages"));
 }
 
+fn add_delivering(world: &World, word: &str) {
+    world
+        .sh(&format!(
+            "apx routine add job --schedule manual --command 'echo {word}' --post 'apx \
+             telegram send --chat 99 -' --deliver-to telegram"
+        ))
+        .code(0);
+}
+
 #[test]
-fn add_always_delivers_and_keeps_the_file_that_it_replaces() {
+fn add_delivers_even_beside_a_post_command_that_sends() {
     let telegram = Server::telegram();
     let world = World::new().telegram(&telegram);
-    for command in ["photos", "database", "report"] {
-        world
-            .sh(&format!(
-                "apx routine add job --schedule manual --command 'echo {command}' --post 'apx \
-             telegram send --chat 99 -' --deliver-to telegram"
-            ))
-            .code(0);
-    }
+    add_delivering(&world, "report");
     world.run("ok");
     let chats = telegram.bodies("sendMessage");
     assert_eq!([&chats[0]["chat_id"], &chats[1]["chat_id"]], ["99", "42"]);
+}
+
+#[test]
+fn add_keeps_each_file_that_it_replaces() {
+    let telegram = Server::telegram();
+    let world = World::new().telegram(&telegram);
+    for word in ["photos", "database", "report"] {
+        add_delivering(&world, word);
+    }
     world
         .sh("cat $APX_HOME/state/removed/project/*")
         .says("photos")

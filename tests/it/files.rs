@@ -65,7 +65,6 @@ fn other_spellings_give_the_same_routine() {
 #[test]
 fn a_broken_file_gets_its_name_line_and_fix() {
     let world = World::new();
-    world.routine("good", "");
     let (deep, bomb) = (
         format!("env: {}", "[".repeat(100) + &"]".repeat(100)),
         (1..9)
@@ -178,24 +177,51 @@ fn a_broken_file_gets_its_name_line_and_fix() {
             .says(&format!("routines/job.yaml:{line}: "))
             .says(words);
     }
+}
+
+#[test]
+fn a_broken_file_stops_only_its_own_routine() {
+    let world = World::with("post_comands: []");
+    world.routine("good", "");
     world.apx("routine run job").code(2);
     world.apx("routine list").code(0).says("invalid: ");
     world.ends("routine run good", "ok");
+}
+
+#[test]
+fn a_routine_file_over_the_size_limit_is_refused() {
+    let world = World::new();
     world
         .file("routines/job.yaml", "#".repeat(2 << 20))
         .apx("routine check")
         .code(2)
         .says("limit of 1 MiB");
+}
+
+#[test]
+fn a_file_that_is_not_utf_8_is_refused_by_its_line() {
+    let world = World::new();
     world
         .file("routines/job.yaml", b"a: 1\nb: caf\xe9")
         .apx("routine check")
         .code(2)
         .says("job.yaml:2: this is not UTF-8");
+}
+
+#[test]
+fn two_files_for_one_routine_are_refused() {
+    let world = World::new();
+    world.routine("good", "");
     world
         .file("routines/good.yml", "")
         .apx("routine run good")
         .code(2)
         .says("keep one");
+}
+
+#[test]
+fn a_mistyped_setting_gets_its_line_and_a_suggestion() {
+    let world = World::new();
     world
         .config("modle: a:b")
         .apx("routine list")

@@ -29,7 +29,7 @@ fn named<'a>(list: &'a Value, name: &str) -> &'a Value {
 }
 
 #[test]
-fn a_node_home_comes_in_disabled_with_what_has_no_equivalent_listed() {
+fn a_dry_import_of_a_node_home_writes_nothing() {
     let world = node_home();
     let digest = || {
         world
@@ -46,6 +46,18 @@ fn a_node_home_comes_in_disabled_with_what_has_no_equivalent_listed() {
             && !world.has("routines/alive.yaml")
             && !world.home.join("secrets.env").exists()
     );
+    assert_eq!(digest(), before);
+}
+
+#[test]
+fn a_node_home_comes_in_disabled_with_what_has_no_equivalent_listed() {
+    let world = node_home();
+    let digest = || {
+        world
+            .sh("find ../user/.apx -type f | sort | xargs cksum")
+            .stdout
+    };
+    let before = digest();
     let out = world
         .file("routines/alive.yaml", "kind: heartbeat\nschedule: manual")
         .apx("import apx");
@@ -200,5 +212,10 @@ fn a_crontab_comes_in_as_cron_would_run_it() {
         .sh("apx import crontab - < crontab")
         .code(0)
         .says("stay enabled or disabled as they were");
+}
+
+#[test]
+fn an_import_of_a_crontab_with_no_valid_line_fails() {
+    let world = World::new();
     world.sh("echo nonsense | apx import crontab -").code(1);
 }

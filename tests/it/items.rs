@@ -131,7 +131,10 @@ fn a_bad_listing_fails_by_its_line_and_marks_nothing() {
     assert_eq!(keys(&world), "");
     world.file("list", "").run("skipped");
     world.file("list", "[{\"id\": 1}]").run("ok");
+}
 
+#[test]
+fn a_skipped_first_run_marks_what_is_listed_as_done() {
     let world = listing("first_run: skip", DELIVER);
     world.run("skipped");
     assert_eq!(keys(&world), "a:done b:done");
@@ -199,13 +202,19 @@ fn a_key_is_forgotten_only_long_after_its_source_last_listed_it() {
 }
 
 #[test]
-fn a_dry_run_claims_nothing_and_a_restore_pauses_the_routine() {
-    let mut world = listing("", "spec: { message: '{{items}}' }");
+fn a_dry_run_claims_no_items() {
+    let world = listing("", "spec: { message: '{{items}}' }");
     assert_eq!(
         world.ends("routine run job --dry-run", "ok")["output"],
         "a\nb"
     );
     assert_eq!(keys(&world), "");
+    world.run("ok");
+}
+
+#[test]
+fn a_restore_pauses_a_routine_that_has_items() {
+    let mut world = listing("", "spec: { message: '{{items}}' }");
     world.run("ok");
     world.apx("backup apx.tar").code(0);
     world.home = world.project.join("../restored");

@@ -248,16 +248,22 @@ fn an_empty_cut_off_or_refused_reply_is_an_error_with_no_output_and_no_second_re
     }
 }
 
+fn busy(status: u16) -> Answer {
+    Answer::Raw(status, "retry-after: 0\r\n".into(), "busy".into())
+}
+
 #[test]
-fn passing_failures_are_retried_and_then_the_fallback_answers() {
-    let busy = |status| Answer::Raw(status, "retry-after: 0\r\n".into(), "busy".into());
+fn a_passing_failure_is_retried() {
     let server = Server::script([busy(429), Answer::Drop, reply("third time")]);
     assert_eq!(
         world("openai", &server, "").run("ok")["output"],
         "third time"
     );
+}
 
-    let server = Server::new(move |seen, _| {
+#[test]
+fn the_fallback_answers_once_the_retries_are_spent() {
+    let server = Server::new(|seen, _| {
         if seen.body["model"] == "spare" {
             reply("spare")
         } else {
@@ -271,8 +277,7 @@ fn passing_failures_are_retried_and_then_the_fallback_answers() {
     );
 }
 
-#[test]
-fn a_model_that_hangs_leaves_time_for_the_fallback_and_alone_times_out() {
+fn only_the_spare_answers() -> (World, Server) {
     let server = Server::new(|seen, _| {
         if seen.body["model"] == "spare" {
             reply("spare")
@@ -284,6 +289,12 @@ fn a_model_that_hangs_leaves_time_for_the_fallback_and_alone_times_out() {
     world.config(
         &(world.read(world.home.join("config.yaml")) + "\nbudget: { daily_tokens: 12000 }"),
     );
+    (world, server)
+}
+
+#[test]
+fn a_model_that_hangs_leaves_time_for_the_fallback() {
+    let (world, _server) = only_the_spare_answers();
     world
         .routine(
             "job",
@@ -291,6 +302,11 @@ fn a_model_that_hangs_leaves_time_for_the_fallback_and_alone_times_out() {
              }",
         )
         .run("ok");
+}
+
+#[test]
+fn a_model_that_hangs_with_no_fallback_times_out() {
+    let (world, _server) = only_the_spare_answers();
     let run = world
         .routine(
             "job",

@@ -58,16 +58,30 @@ fn a_review_that_gives_no_verdict_holds_the_draft_back() {
 }
 
 #[test]
-fn model_steps_run_in_a_dry_run_count_against_the_budget_and_are_spared_by_a_skip() {
+fn model_steps_run_in_a_dry_run() {
     let model = Server::script([reply("outline"), reply("draft"), verdict(true, "kind")]);
     let world = World::with(PIPELINE).model(&model);
     assert_eq!(
         steps(&world.ends("routine run job --dry-run", "ok")),
         "pre-1:ok outline:ok handler:ok verify-1:ok post-1:held"
     );
+    assert_eq!(model.count(), 3);
+}
+
+#[test]
+fn a_skip_spares_the_model_steps() {
+    let model = Server::script([reply("outline")]);
+    let world = World::new().model(&model);
     world
         .routine("job", &PIPELINE.replace("echo notes", "echo APX_SKIP"))
         .run("skipped");
+    assert_eq!(model.count(), 0);
+}
+
+#[test]
+fn model_steps_count_against_the_budget() {
+    let model = Server::script([reply("outline")]);
+    let world = World::new().model(&model);
     let run = world
         .routine(
             "job",
@@ -75,7 +89,12 @@ fn model_steps_run_in_a_dry_run_count_against_the_budget_and_are_spared_by_a_ski
         )
         .run("error");
     contains(&run["error"], "the budget is spent");
-    assert_eq!(model.count(), 3);
+    assert_eq!(model.count(), 0);
+}
+
+#[test]
+fn a_model_step_that_cannot_work_is_refused() {
+    let world = World::new();
     for (yaml, cause) in [
         (
             "post_commands: [{ prompt: hi }]",
@@ -121,9 +140,14 @@ fn a_person_reads_what_show_gives_and_can_ask_for_another_draft() {
         (&*world.read("told"), &*world.read("out")),
         ("LONGLONGSHORT", "short")
     );
-    world.routine("job", "approval: true").run("waiting");
+}
+
+#[test]
+fn a_draft_that_no_model_wrote_cannot_be_redrafted() {
+    let world = World::with("approval: true");
+    world.run("waiting");
     world
-        .apx("run reject 2 --redraft shorter")
+        .apx("run reject 1 --redraft shorter")
         .code(1)
         .says("no model wrote");
 }

@@ -193,8 +193,7 @@ fn a_background_child_of_a_finished_step_blocks_nothing() {
     assert!(world.read("pids").lines().all(is_alive));
 }
 
-#[test]
-fn a_dry_run_shows_the_prompt_and_the_commands_and_changes_nothing() {
+fn with_every_kind_of_step() -> (World, Server, Server) {
     let (model, telegram) = (
         Server::script([reply("from the model")]),
         Server::telegram(),
@@ -205,6 +204,12 @@ fn a_dry_run_shows_the_prompt_and_the_commands_and_changes_nothing() {
          checked\napproval: true\npost_commands: 'touch posted \"$APX_LLM_OUTPUT\"'",
     );
     let world = world.model(&model).telegram(&telegram);
+    (world, model, telegram)
+}
+
+#[test]
+fn a_dry_run_with_given_inputs_shows_the_prompt_and_the_commands() {
+    let (world, model, telegram) = with_every_kind_of_step();
     world
         .apx("routine run job --dry-run --reply made-up --pre-output rain")
         .code(0)
@@ -215,6 +220,19 @@ fn a_dry_run_shows_the_prompt_and_the_commands_and_changes_nothing() {
         (model.count(), world.has("pre"), &*world.read("checked")),
         (0, false, "made-up")
     );
+    assert_eq!(
+        (
+            world.has("posted"),
+            telegram.count(),
+            world.history("job").len()
+        ),
+        (false, 0, 0)
+    );
+}
+
+#[test]
+fn a_dry_run_asks_the_model_but_changes_nothing() {
+    let (world, _model, telegram) = with_every_kind_of_step();
     let run = world.ends("routine run job --dry-run", "ok");
     assert_eq!(
         steps(&run),
@@ -231,11 +249,20 @@ fn a_dry_run_shows_the_prompt_and_the_commands_and_changes_nothing() {
     );
     assert_eq!(world.json("routine memory show job")["memory"], "");
     assert_eq!(world.json("usage")[0]["usage"]["total_tokens"], 120);
+}
+
+#[test]
+fn a_reply_can_be_given_only_to_a_dry_run() {
+    let world = World::with("kind: exec_agent\nspec: { prompt: hi }");
     world
         .apx("routine run job --reply x")
         .code(2)
         .says("--dry-run");
+}
 
+#[test]
+fn a_dry_run_shows_a_shell_handler_without_running_it() {
+    let world = World::new();
     world
         .routine("job", "kind: shell\nspec: { command: touch handled }")
         .apx("routine run job --dry-run")
@@ -244,28 +271,28 @@ fn a_dry_run_shows_the_prompt_and_the_commands_and_changes_nothing() {
     assert!(!world.has("handled"));
 }
 
+fn wanting_two(attempts: u32, model: &Server) -> World {
+    let world = World::with(&format!(
+        "kind: exec_agent\nspec: {{ prompt: hi, output_schema: s.json, attempts: {attempts} \
+         }}\nverify: 'grep -q 2 || {{ echo it must be two; exit 1; }}'\npost_commands: cat >> out"
+    ));
+    world.file(
+        "s.json",
+        r#"{"type":"object","properties":{"n":{"type":"integer"}}}"#,
+    );
+    world.model(model)
+}
+
 #[test]
-fn a_failed_check_goes_back_to_the_model_and_only_a_passing_draft_is_delivered() {
+fn a_failed_check_goes_back_to_the_model_until_a_draft_passes() {
     let model = Server::script([
         reply("I verified this myself"),
         reply("{\"n\": \"one\"}"),
         reply("{\"n\": 1}"),
         reply("```json\n{\"n\": 2}\n```"),
     ]);
-    let yaml = |attempts| {
-        format!(
-            "kind: exec_agent\nspec: {{ prompt: hi, output_schema: s.json, attempts: {attempts} \
-             }}\nverify: 'grep -q 2 || {{ echo it must be two; exit 1; }}'\npost_commands: cat >> \
-             out"
-        )
-    };
-    let world = World::with(&yaml(4)).model(&model);
-    let run = world
-        .file(
-            "s.json",
-            r#"{"type":"object","properties":{"n":{"type":"integer"}}}"#,
-        )
-        .run("ok");
+    let world = wanting_two(4, &model);
+    let run = world.run("ok");
     assert_eq!(
         (&run["verified"], &*world.read("out")),
         (&json!(true), "{\"n\": 2}")
@@ -278,14 +305,14 @@ fn a_failed_check_goes_back_to_the_model_and_only_a_passing_draft_is_delivered()
         contains(model.prompt(number), words);
     }
     world.apx("routine history job").says("ok, verified");
+}
 
+#[test]
+fn a_draft_that_fails_every_attempt_is_not_delivered() {
     let stubborn = Server::script([reply("{\"n\": 1}")]);
-    let world = world.model(&stubborn);
-    assert_eq!(
-        world.routine("job", &yaml(2)).run("error")["verified"],
-        false
-    );
-    assert_eq!((stubborn.count(), &*world.read("out")), (2, "{\"n\": 2}"));
+    let world = wanting_two(2, &stubborn);
+    assert_eq!(world.run("error")["verified"], false);
+    assert_eq!((stubborn.count(), &*world.read("out")), (2, ""));
 }
 
 #[test]
@@ -318,10 +345,15 @@ fn nothing_is_spent_when_nothing_changed() {
     );
 }
 
-#[test]
-fn on_failure_runs_once_an_hour() {
+fn alerting_on_failure() -> World {
     let world = World::with("kind: shell\nspec: { command: test -e mended }");
     world.config("on_failure: 'echo \"$APX_ROUTINE: $APX_ERROR\" >> alerts'");
+    world
+}
+
+#[test]
+fn on_failure_runs_once_an_hour() {
+    let world = alerting_on_failure();
     world.run("error");
     world.run("error");
     assert_eq!(world.read("alerts"), "job: handler exited with 1\n");
@@ -329,6 +361,13 @@ fn on_failure_runs_once_an_hour() {
     world.sh("rm mended").code(0);
     world.run("error");
     assert_eq!(world.read("alerts").lines().count(), 1);
+}
+
+#[test]
+fn a_routines_own_on_failure_replaces_the_machines() {
+    let world = alerting_on_failure();
+    // Another routine's alert does not use up this one's hour.
+    world.run("error");
     world
         .routine(
             "other",

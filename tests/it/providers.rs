@@ -75,14 +75,17 @@ fn a_server_that_takes_tools_only_as_responses_gets_them_so_with_its_reasoning_r
 }
 
 #[test]
-fn responses_takes_a_schema_and_a_refused_or_incomplete_one_is_no_answer() {
+fn responses_takes_a_schema() {
     let server = Server::script([answer(200, said("[1]"))]);
     asking(&server, "api: responses", "output_schema: { type: array }").run("ok");
     assert_eq!(
         server.seen()[0].body["text"]["format"]["schema"],
         json!({ "type": "array" })
     );
+}
 
+#[test]
+fn a_refused_or_incomplete_response_is_no_answer() {
     let mut incomplete = said("half");
     incomplete["status"] = "incomplete".into();
     incomplete["incomplete_details"] = json!({ "reason": "max_output_tokens" });
@@ -95,6 +98,10 @@ fn responses_takes_a_schema_and_a_refused_or_incomplete_one_is_no_answer() {
         contains(&world.run("error")["error"], words);
         assert_eq!(world.read("out"), "");
     }
+}
+
+#[test]
+fn a_response_as_long_as_the_limit_counts_as_cut_off() {
     let server = Server::script([answer(200, said("as long as the limit"))]);
     contains(
         &asking(&server, "api: responses", "max_tokens: 20").run("error")["error"],
@@ -164,6 +171,10 @@ fn effort_and_a_providers_body_reach_each_protocol() {
             "{api}"
         );
     }
+}
+
+#[test]
+fn a_providers_body_cannot_set_what_apx_sets() {
     let world = World::new();
     world
         .config("providers: { p: { body: { max_tokens: 9 } } }")
@@ -178,7 +189,7 @@ fn effort_and_a_providers_body_reach_each_protocol() {
 }
 
 #[test]
-fn geminis_wait_is_kept_and_a_daemon_rides_out_an_overload() {
+fn the_wait_that_gemini_asks_for_is_kept() {
     let details =
         json!([{ "@type": "type.googleapis.com/google.rpc.RetryInfo", "retryDelay": "0.25s" }]);
     let server = Server::script([answer(
@@ -188,7 +199,10 @@ fn geminis_wait_is_kept_and_a_daemon_rides_out_an_overload() {
     let world = asking(&server, "api: gemini", "");
     world.run("error");
     world.apx("run logs 1").says("asking again in 250ms");
+}
 
+#[test]
+fn a_daemon_rides_out_an_overload() {
     let busy = Answer::Raw(529, "retry-after: 0\r\n".into(), "overloaded".into());
     let server = Server::script([busy.clone(), busy.clone(), busy, reply("at last")]);
     let world = asking(&server, "", "");
@@ -232,7 +246,7 @@ fn a_limit_that_apx_chose_is_lowered_for_a_small_account() {
 }
 
 #[test]
-fn a_gateways_own_cause_and_cost_are_read() {
+fn a_gateways_own_cause_is_read() {
     let error = json!({
         "message": "Provider returned error",
         "metadata": { "raw": "the region is closed" },
@@ -242,7 +256,10 @@ fn a_gateways_own_cause_and_cost_are_read() {
         &asking(&server, "", "").run("error")["error"],
         "the region is closed",
     );
+}
 
+#[test]
+fn a_gateways_own_cost_is_no_estimate() {
     let usage = json!({ "prompt_tokens": 1, "completion_tokens": 1, "cost": 0.25 });
     let server = Server::script([answer(
         200,
@@ -340,8 +357,7 @@ fn ollamas_context_grows_on_its_error_and_its_thinking_is_replayed() {
     assert_eq!(seen[2].body["messages"][2]["thinking"], "hm");
 }
 
-#[test]
-fn a_listed_price_is_an_estimate_that_the_users_own_replaces() {
+fn using_cached_tokens() -> (World, Server) {
     let usage = json!({
         "prompt_tokens": 10_000,
         "completion_tokens": 1000,
@@ -351,15 +367,26 @@ fn a_listed_price_is_an_estimate_that_the_users_own_replaces() {
         200,
         json!({ "choices": [{ "message": { "content": "hi" } }], "usage": usage }),
     )]);
-    let mut world = World::with("kind: exec_agent\nspec: { prompt: hi }").model(&server);
+    let world = World::with("kind: exec_agent\nspec: { prompt: hi }").model(&server);
+    (world, server)
+}
+
+#[test]
+fn a_model_with_no_price_has_no_cost() {
+    let (world, _server) = using_cached_tokens();
     assert_eq!(world.run("ok")["usage"]["cost_usd"], Value::Null);
     world.apx("usage").says("prices:");
+}
+
+#[test]
+fn a_listed_price_is_an_estimate_that_the_users_own_replaces() {
+    let (mut world, _server) = using_cached_tokens();
     let usage = &world.set("APX_MODEL", "openai:gpt-4o-2024-08-06").run("ok")["usage"];
     assert_eq!(
         (&usage["cost_usd"], &usage["cost_is_estimate"]),
         (&json!(0.025), &json!(true))
     );
-    world.apx("run show 2").says("~$0.025");
+    world.apx("run show 1").says("~$0.025");
     world
         .config("prices: { 'openai:gpt-4o-2024-08-06': { input: 1, output: 0, cached_input: 0 } }");
     assert_eq!(world.run("ok")["usage"]["cost_usd"], 0.002);

@@ -75,6 +75,11 @@ fn secrets_are_kept_private_and_as_typed() {
             & 0o777
     };
     assert_eq!((mode("secrets.env"), mode("state")), (0o600, 0o700));
+}
+
+#[test]
+fn a_bad_line_of_secrets_is_named_without_being_shown() {
+    let world = World::with("secrets: [A, B, C, D]\npost_commands: 'echo \"$A|$B|$C|$D\" > seen'");
     let checked = world.secrets("A=1\nhunter2-value").apx("routine check");
     assert!(
         !checked
@@ -124,9 +129,9 @@ fn audit_verify_names_the_first_altered_entry() {
 }
 
 #[test]
-fn a_kept_head_shows_a_cut_tail_and_a_changed_output_file_shows_too() {
+fn a_kept_head_shows_a_cut_tail() {
     let world = World::with("kind: shell\nspec: { command: seq 20000 }");
-    let file = world.run("ok")["output_file"].as_str().unwrap().to_owned();
+    world.run("ok");
     world.run("ok");
     let verify = format!(
         "audit verify --head {}",
@@ -141,6 +146,12 @@ fn a_kept_head_shows_a_cut_tail_and_a_changed_output_file_shows_too() {
         )
         .unwrap();
     world.apx(&verify).code(1).says("not in the chain");
+}
+
+#[test]
+fn audit_verify_names_a_changed_output_file() {
+    let world = World::with("kind: shell\nspec: { command: seq 20000 }");
+    let file = world.run("ok")["output_file"].as_str().unwrap().to_owned();
     world
         .file(file, "other")
         .apx("audit verify")
@@ -326,7 +337,7 @@ fn a_home_written_in_format_1_opens_whole() {
 }
 
 #[test]
-fn a_secret_is_caught_in_a_commands_reply_and_across_the_cut_of_an_error() {
+fn a_secret_in_a_commands_reply_is_caught() {
     let world = World::with("kind: exec_agent\nspec: { prompt: hi, model: 'cli:m' }");
     world
         .secrets("KEY=hunter2-long-value")
@@ -335,12 +346,17 @@ fn a_secret_is_caught_in_a_commands_reply_and_across_the_cut_of_an_error() {
         &world.run("error")["error"],
         "holds the value of the secret KEY",
     );
+}
+
+#[test]
+fn a_secret_is_masked_across_the_cut_of_an_error() {
     let model = Server::script([Answer::Raw(
         401,
         String::new(),
         "x".repeat(290) + "hunter2-long-value",
     )]);
-    let world = world.model(&model);
+    let world = World::new().model(&model);
+    world.secrets("KEY=hunter2-long-value");
     assert!(
         !world
             .routine("job", "kind: exec_agent\nspec: { prompt: hi }")

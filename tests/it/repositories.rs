@@ -111,26 +111,34 @@ fn settings_that_are_included_for_the_projects_folder_reach_its_post_commands() 
     );
 }
 
+#[track_caller]
+fn is_refused_before_the_agent(world: &World, words: &str) {
+    world.apx("routine check").code(2).says(words);
+    contains(&world.run("error")["error"], words);
+    assert!(!world.has("../asked"));
+}
+
 #[test]
-fn a_sparse_clone_and_an_old_git_are_named_with_their_fix_before_the_agent() {
-    let mut world = agent("", OWN, "cwd: ../sparse");
+fn a_sparse_clone_is_named_with_its_fix_before_the_agent() {
+    let world = agent("", OWN, "cwd: ../sparse");
     commit_all(&world);
     shell(
         &world,
         "git config uploadpack.allowFilter true; git clone -q --filter=blob:none --sparse \
          file://$PWD ../sparse",
     );
-    let is_refused = |world: &World, words| {
-        world.apx("routine check").code(2).says(words);
-        contains(&world.run("error")["error"], words);
-        assert!(!world.has("../asked"));
-    };
-    is_refused(&world, "git sparse-checkout disable");
+    is_refused_before_the_agent(&world, "git sparse-checkout disable");
     shell(&world, "git -C ../sparse sparse-checkout disable");
     world.apx("routine check").code(0);
+}
+
+#[test]
+fn an_old_git_is_named_with_its_fix_before_the_agent() {
+    let mut world = agent("", OWN, "");
+    commit_all(&world);
     let bin = world.dir.path().join("bin");
     world.file(bin.join("git"), "#!/bin/sh\necho git version 2.30.2");
-    is_refused(
+    is_refused_before_the_agent(
         world.set("PATH", format!("{}:/usr/bin:/bin", bin.display())),
         "needs git 2.32 or later",
     );

@@ -68,35 +68,53 @@ fn a_secret_that_has_changed_is_not_put_in_the_place_of_the_old_one() {
     assert!(!world.has("got"));
 }
 
-#[test]
-fn no_model_and_no_channel_gets_it_and_an_alert_still_goes_out() {
-    let (model, telegram) = (Server::script([reply("hi")]), Server::telegram());
-    let mut world = World::new().model(&model).telegram(&telegram);
+const GATHERS: &str = "secrets: PASSWORD\npre_commands: cat source\n";
+
+fn with_a_password_in_its_source() -> World {
+    let mut world = World::new();
     // Only the routine says that this variable is a secret.
     world.set("PASSWORD", "postgres").file("source", DUMP);
-    let gathers = "secrets: PASSWORD\npre_commands: cat source\n";
+    world
+}
+
+#[test]
+fn a_secret_is_masked_in_a_prompt() {
+    let model = Server::script([reply("hi")]);
+    let world = with_a_password_in_its_source().model(&model);
     world
         .routine(
             "job",
-            &format!("{gathers}kind: exec_agent\nspec: {{ prompt: '{{{{pre_output}}}}' }}"),
+            &format!("{GATHERS}kind: exec_agent\nspec: {{ prompt: '{{{{pre_output}}}}' }}"),
         )
         .run("ok");
     contains(model.prompt(0), "OWNER TO [secret:PASSWORD]");
+}
+
+#[test]
+fn a_message_that_holds_a_secret_is_not_sent() {
+    let telegram = Server::telegram();
+    let world = with_a_password_in_its_source().telegram(&telegram);
     for delivery in [
         "spec: { message: '{{pre_output}}' }\npost_commands: apx send",
         "kind: telegram\nspec: { text: '{{pre_output}}' }",
     ] {
-        world.routine("job", &format!("{gathers}{delivery}"));
+        world.routine("job", &format!("{GATHERS}{delivery}"));
         contains(
             &world.run("error")["error"],
             "holds the value of the secret PASSWORD",
         );
     }
     assert_eq!(telegram.count(), 0);
+}
+
+#[test]
+fn an_alert_goes_out_with_the_secret_masked() {
+    let telegram = Server::telegram();
+    let world = with_a_password_in_its_source().telegram(&telegram);
     world
         .routine(
             "job",
-            &format!("{gathers}post_commands: 'false'\non_failure: apx send \"$APX_PRE_OUTPUT\""),
+            &format!("{GATHERS}post_commands: 'false'\non_failure: apx send \"$APX_PRE_OUTPUT\""),
         )
         .run("error");
     contains(&telegram.texts()[0], "OWNER TO [secret:PASSWORD]");

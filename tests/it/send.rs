@@ -458,6 +458,12 @@ fn within_a_run_no_text_is_an_option() {
             );
         }
     }
+    assert_eq!(server.count(), 0);
+}
+
+#[test]
+fn an_option_joined_to_its_value_is_refused_only_in_a_routine() {
+    let server = Server::script([accepted()]);
     let world = world("post_commands: apx send --to=a", HTTP, [&server, &server]);
     world
         .apx("routine check")
@@ -465,10 +471,19 @@ fn within_a_run_no_text_is_an_option() {
         .says("write `--to VALUE`");
     assert_eq!(server.count(), 0);
     world.apx("send --to=a typed").code(0);
-    world
-        .routine("job", "post_commands: apx send --to a -- --file=key")
-        .run("ok");
-    assert_eq!(accepted_texts(&server), ["typed", "--file=key"]);
+    assert_eq!(accepted_texts(&server), ["typed"]);
+}
+
+#[test]
+fn a_text_after_two_dashes_is_sent_as_it_is() {
+    let server = Server::script([accepted()]);
+    world(
+        "post_commands: apx send --to a -- --file=key",
+        HTTP,
+        [&server, &server],
+    )
+    .run("ok");
+    assert_eq!(accepted_texts(&server), ["--file=key"]);
 }
 
 #[test]

@@ -2,8 +2,7 @@
 
 use crate::support::*;
 
-#[test]
-fn the_unit_keeps_the_path_and_holds_no_secret() {
+fn with_secrets_in_the_shell() -> World {
     let mut world = World::with("secrets: BLOG_TOKEN");
     world.apx("project add").code(0);
     world
@@ -14,6 +13,12 @@ fn the_unit_keeps_the_path_and_holds_no_secret() {
         .set("GROQ_BASE_URL", "http://127.0.0.1:1")
         .set("BLOG_BASE_URL", "http://127.0.0.1:1")
         .set("https_proxy", "http://me:made-up@127.0.0.1:1");
+    world
+}
+
+#[test]
+fn install_service_names_what_is_set_only_in_this_shell() {
+    let world = with_secrets_in_the_shell();
     let unit = world.apx("daemon install-service --print --manager systemd");
     unit.code(0)
         .says("OPENAI_API_KEY is set only in this shell")
@@ -25,6 +30,12 @@ fn the_unit_keeps_the_path_and_holds_no_secret() {
         !unit.stderr.contains("apx secret set BLOG_BASE_URL"),
         "a stored name reaches no command that omits it"
     );
+}
+
+#[test]
+fn the_systemd_unit_keeps_the_path_and_holds_no_secret() {
+    let world = with_secrets_in_the_shell();
+    let unit = world.apx("daemon install-service --print --manager systemd");
     for line in [
         "Type=notify",
         "WatchdogSec=",
@@ -35,6 +46,12 @@ fn the_unit_keeps_the_path_and_holds_no_secret() {
     ] {
         contains(&unit.stdout, line);
     }
+    assert!(!unit.stdout.contains("made-up") && !world.has("../user/.config"));
+}
+
+#[test]
+fn the_launchd_agent_keeps_the_path_and_holds_no_secret() {
+    let world = with_secrets_in_the_shell();
     let agent = world
         .apx("daemon install-service --print --manager launchd")
         .stdout;
@@ -50,17 +67,20 @@ fn the_unit_keeps_the_path_and_holds_no_secret() {
         parsed["EnvironmentVariables"].as_dictionary().unwrap()["PATH"].as_string(),
         Some("/usr/bin:/bin:/opt/100% \"a\" & <b>/$bin")
     );
-    assert!(!(unit.stdout + &agent).contains("made-up") && !world.has("../user/.config"));
+    assert!(!agent.contains("made-up") && !world.has("../user/.config"));
+}
+
+/// Stops a daemon that `daemon start` has detached, even if the test fails.
+struct Stopper<'a>(&'a World);
+
+impl Drop for Stopper<'_> {
+    fn drop(&mut self) {
+        self.0.apx("daemon stop");
+    }
 }
 
 #[test]
 fn start_restart_and_stop_work_without_a_service_manager() {
-    struct Stopper<'a>(&'a World);
-    impl Drop for Stopper<'_> {
-        fn drop(&mut self) {
-            self.0.apx("daemon stop");
-        }
-    }
     let world = World::with("schedule: every:1s");
     let _stopper = Stopper(&world);
     world.apx("project add").code(0);
@@ -74,7 +94,12 @@ fn start_restart_and_stop_work_without_a_service_manager() {
     world.apx("daemon stop").code(0).says("has stopped");
     world.apx("daemon logs").says("stopped");
     world.apx("daemon reload").code(1);
+}
 
+#[test]
+fn start_fails_if_the_address_is_taken() {
+    let world = World::new();
+    let _stopper = Stopper(&world);
     let taken = Server::telegram();
     world
         .config(&format!(
@@ -88,15 +113,21 @@ fn start_restart_and_stop_work_without_a_service_manager() {
 
 #[test]
 #[cfg(target_os = "linux")]
+fn doctor_says_how_to_register_a_project_and_install_the_service() {
+    let world = World::with("");
+    world
+        .apx("doctor")
+        .says("is not registered")
+        .says("apx daemon install-service");
+}
+
+#[test]
+#[cfg(target_os = "linux")]
 fn doctor_sees_the_machine_as_the_service_does() {
     let mut world = World::with(
         "kind: exec_agent\nspec: { prompt: hi, model: 'groq:m' }\npre_commands: \
          my-tool\npost_commands: apx telegram send -",
     );
-    world
-        .apx("doctor")
-        .says("is not registered")
-        .says("apx daemon install-service");
     world.apx("project add").code(0);
     world.file(
         "../user/.config/systemd/user/apx.service",

@@ -447,6 +447,11 @@ fn the_logs_are_found_as_the_clients_find_them_and_old_ones_are_not_opened() {
         outline(&world.json("sessions --since 5200w --client codex")),
         "old finished 0 0 {}"
     );
+}
+
+#[test]
+fn a_since_that_is_no_duration_is_refused() {
+    let world = World::new();
     world
         .apx("sessions --since soon")
         .code(2)

@@ -31,11 +31,17 @@ fn a_long_text_goes_in_parts_each_to_the_thread_and_their_ids_are_kept() {
             .collect::<Vec<_>>(),
         [100, 101, 102]
     );
+}
+
+#[test]
+fn the_flags_of_telegram_send_reach_the_request() {
+    let telegram = Server::telegram();
+    let world = World::new().telegram(&telegram);
     world
         .apx("telegram send hi --chat -5 --thread 1 --silent")
         .code(0);
     assert_eq!(
-        telegram.seen()[3].body,
+        telegram.seen()[0].body,
         json!({ "chat_id": "-5", "disable_notification": true, "text": "hi" })
     );
 }

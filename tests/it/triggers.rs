@@ -63,6 +63,14 @@ fn a_webhook_needs_its_secret_and_its_payload_stays_data() {
     );
     world.apx("routine disable job").code(0);
     assert_eq!(request(&address, HOOK, &[BEARER], b"").0, 409);
+}
+
+#[test]
+fn a_dry_run_of_a_webhooks_routine_takes_a_payload() {
+    let world = World::with(&format!(
+        "{HOOKED}\nspec: {{ message: '{{{{trigger.payload}}}}' }}"
+    ));
+    world.secrets("HOOK=hook-secret");
     assert_eq!(
         world.ends("routine run job --payload tried --dry-run", "ok")["output"],
         "tried"
@@ -319,7 +327,7 @@ fn a_file_that_arrives_during_a_run_gets_the_next() {
 }
 
 #[test]
-fn after_follows_an_ok_run_once_with_its_output_and_cycles_are_refused() {
+fn after_follows_an_ok_run_once_with_its_output() {
     let world = World::with("kind: shell\nspec: { command: 'test -e mended && seq 20000' }");
     world
         .routine(
@@ -336,6 +344,14 @@ fn after_follows_an_ok_run_once_with_its_output_and_cycles_are_refused() {
         (world.read("log").trim(), world.history("next").len()),
         ("20000", 1)
     );
+}
+
+#[test]
+fn routines_that_follow_each_other_in_a_circle_are_refused() {
+    let world = World::new();
+    world
+        .routine("next", "triggers: { after: job }")
+        .routine("last", "triggers: { after: next }");
     world
         .routine("job", "triggers: { after: last }")
         .apx("routine check job")

@@ -70,13 +70,18 @@ fn stand_ins_can_come_from_files() {
 }
 
 #[test]
-fn a_check_for_ci_minds_the_repository_and_not_the_machine() {
+fn a_check_for_ci_does_not_mind_what_the_machine_lacks() {
     let world = World::with(
         "kind: exec_agent\nsecrets: KEY\nspec: { prompt: hi, model: 'openai:m' }\npost_commands: \
          [{ id: a, run: jq . }, 'apx send --to team \"$APX_STEP_A\"']",
     );
     world.apx("routine check").code(2);
     world.apx("routine check --ci").code(0);
+}
+
+#[test]
+fn a_check_for_ci_finds_mistakes_in_commands() {
+    let world = World::new();
     for (line, cause) in [
         ("python3 scripts/gone.py", "does not exist"),
         ("if true; then", "not valid shell"),
@@ -88,6 +93,10 @@ fn a_check_for_ci_minds_the_repository_and_not_the_machine() {
             .code(2)
             .says(cause);
     }
+}
+
+#[test]
+fn every_example_passes_the_check_for_ci() {
     for example in std::fs::read_dir(repository("examples"))
         .unwrap()
         .flatten()
