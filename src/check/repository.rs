@@ -2,6 +2,7 @@
 
 use super::Findings;
 use crate::routine::ItemGrouping;
+use crate::routine::Kind;
 use crate::routine::{Routine, TriggerSpec};
 use crate::settings::project::Project;
 use crate::settings::routine_files;
@@ -80,12 +81,17 @@ fn variables(routine: &Routine) -> Vec<String> {
             .map(|name| format!("APX_{name}"))
     };
     let steps = routine.named_steps().map(|id| id.variable());
+    let of_shell = if routine.kind == Kind::Shell {
+        "PRINTED"
+    } else {
+        ""
+    };
     let of_workspace = routine
         .workspace
         .as_ref()
         .map_or("", |_| "DIFF CHANGED_FILES");
     let outputs = named([OUTPUTS, item_outputs])
-        .chain(named([of_workspace, ""]))
+        .chain(named([of_workspace, of_shell]))
         .chain(steps)
         .flat_map(|name| [format!("{name}_FILE"), name]);
     outputs

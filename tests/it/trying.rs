@@ -107,3 +107,11 @@ fn every_example_passes_the_check_for_ci() {
             .code(0);
     }
 }
+
+#[test]
+fn a_check_for_ci_knows_what_only_a_shell_handler_gives() {
+    let post = "post_commands: cat \"$APX_PRINTED_FILE\"";
+    let shell = World::with(&format!("kind: shell\nspec: {{ command: date }}\n{post}"));
+    shell.apx("routine check --ci").code(0);
+    World::with(post).apx("routine check --ci").code(2);
+}
