@@ -20,6 +20,15 @@ use std::path::{Path, PathBuf};
 /// files are.
 const TRIES: u32 = 3;
 
+/// What a backup does with a symbolic link to a file.
+#[derive(Clone, Copy, PartialEq)]
+enum Links {
+    /// Takes the file, because the user keeps their settings there.
+    Follow,
+    /// Leaves it out, because a step or an agent may have pointed it at a secret.
+    Skip,
+}
+
 struct Archive {
     tar: tar::Builder<io::BufWriter<File>>,
     digest: Sha256,
@@ -52,13 +61,23 @@ impl Archive {
 
     /// Adds the regular files at or under `root/path`, if any, with the prefix `part` in the
     /// archive.
-    fn add_tree(&mut self, part: &str, root: &Path, path: &Path) -> Result<()> {
+    fn add_tree(&mut self, part: &str, root: &Path, path: &Path, links: Links) -> Result<()> {
+        if links == Links::Skip && root.join(path).is_symlink() {
+            return Ok(());
+        }
         let mut found = vec![path.to_owned()];
         tree::walk(root, path, &mut |inner, _| {
             found.push(inner.to_owned());
             true
         });
-        for file in found.iter().filter(|file| root.join(file).is_file()) {
+        let is_wanted = |file: &&PathBuf| match links {
+            Links::Follow => root.join(file).is_file(),
+            Links::Skip => root
+                .join(file)
+                .symlink_metadata()
+                .is_ok_and(|file| file.is_file()),
+        };
+        for file in found.iter().filter(is_wanted) {
             match self.add_file(&Path::new(part).join(file), &root.join(file)) {
                 Err(error) if is_missing(&error) => {}
                 result => result?,
@@ -146,13 +165,14 @@ fn write(home: &Home, db: &Reader, manifest: &Manifest, scratch: &Path) -> Resul
                 "state",
                 &home.state,
                 Path::new(&format!("runs/{run}/{folder}")),
+                Links::Skip,
             )?;
         }
     }
-    archive.add_tree("state", &home.state, Path::new("memory"))?;
+    archive.add_tree("state", &home.state, Path::new("memory"), Links::Follow)?;
     let secrets = manifest.has_secrets.then_some("secrets.env");
     for name in ["config.yaml", "routines"].into_iter().chain(secrets) {
-        archive.add_tree("config", &home.config, Path::new(name))?;
+        archive.add_tree("config", &home.config, Path::new(name), Links::Follow)?;
     }
     let digest = hex::encode(archive.digest.clone().finalize());
     archive.add_text(DIGEST, &digest).at("write", &path)?;

@@ -116,3 +116,15 @@ fn a_spoilt_backup_is_refused_before_anything_changes() {
         assert!(!world.home.exists(), "{name}");
     }
 }
+
+#[test]
+fn a_link_in_a_runs_folder_brings_no_secret_into_a_backup() {
+    let world = World::with(
+        "pre_commands: cd $APX_RUN_DIR; ln -s $APX_HOME/secrets.env; date > note; exit 1",
+    );
+    world.secrets("KEY=made-up-value\n").run("error");
+    world.apx("backup all.tar").code(0);
+    let backup = world.read("all.tar");
+    contains(&backup, "work/note");
+    assert!(!backup.contains("made-up-value"));
+}
