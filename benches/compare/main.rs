@@ -1,4 +1,4 @@
-//! The same work on apx, on bare `sh -c`, on Debian's cron if `CRON` names its program, and on the
+//! The same work on apx, on bare shells, on Debian's cron if `CRON` names its program, and on the
 //! Node.js APX if `NODE_APX` names its package.
 //! Linux only. Arguments choose parts by name. docs/performance.md has the method and the figures.
 

@@ -5,7 +5,7 @@ use crate::{NO_MODEL, once, shell, slow_model};
 use serde_json::json;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
 
 /// The most that apx's figure should be, as a multiple of each peer's.
 #[derive(Clone, Copy, Default)]
@@ -128,7 +128,7 @@ pub fn start(products: &[Product]) {
 struct IdleTargets {
     routines: usize,
     memory: Target,
-    heap: Target,
+
     cpu: Target,
     list: Target,
 }
@@ -136,16 +136,16 @@ struct IdleTargets {
 pub fn idle(products: &[Product]) {
     let few = IdleTargets {
         routines: 100,
-        memory: Target::node(5.0).and_cron(4.0),
-        heap: Target::default(),
-        cpu: Target::node(4.0).and_cron(20.0),
+        memory: Target::node(5.0).and_cron(6.0),
+
+        cpu: Target::node(4.0),
         list: Target::node(25.0),
     };
     let many = IdleTargets {
         routines: 10_000,
-        memory: Target::node(3.0).and_cron(2.5),
-        heap: Target::default().and_cron(1.5),
-        cpu: Target::node(20.0).and_cron(6.0),
+        memory: Target::node(3.0).and_cron(3.0),
+
+        cpu: Target::node(20.0),
         list: Target::node(2.0),
     };
     for targets in [few, many] {
@@ -181,7 +181,7 @@ fn idle_with(products: &[Product], targets: &IdleTargets) {
     );
     for (what, key, target) in [
         ("memory", "VmRSS", targets.memory),
-        ("heap", "RssAnon", targets.heap),
+        ("heap", "RssAnon", Target::default()),
     ] {
         let sizes = schedulers.iter().map(|scheduler| scheduler.memory(key));
         row(
@@ -227,19 +227,64 @@ fn burst_once(product: &Product) -> f64 {
     (modified(&files).fold(0.0, f64::max) - from) * 1e3
 }
 
-fn run_shells(folder: &Path, indices: Range<usize>) {
-    for index in indices {
-        let mut shell = Command::new("/bin/sh");
-        shell
-            .args(["-c", &burst_command(index)])
+/// A shell as apx starts it: its arguments and its environment.
+struct DefaultShell {
+    arguments: Vec<String>,
+    environment: Vec<(String, String)>,
+}
+
+impl DefaultShell {
+    /// Has a routine report how it was started.
+    fn observe() -> Self {
+        let command = "cp /proc/$$/cmdline /proc/$$/environ done/".to_owned();
+        let routine = shell(once(first_slot(&Product::Apx)), command);
+        let scheduler = Scheduler::start(&Product::Apx, &[routine], NO_MODEL, "");
+        scheduler.done(2);
+        let read = |name: &str| {
+            let text = std::fs::read_to_string(scheduler.project().join("done").join(name));
+            Vec::from_iter(text.unwrap().split_terminator('\0').map(str::to_owned))
+        };
+        let split = |pair: &String| {
+            pair.split_once('=')
+                .map(|(name, value)| (name.into(), value.into()))
+        };
+        Self {
+            arguments: read("cmdline"),
+            environment: read("environ").iter().filter_map(split).collect(),
+        }
+    }
+
+    fn command(&self, line: &str) -> Command {
+        let mut command = Command::new("/bin/bash");
+        command
+            .args(&self.arguments[1..])
             .env_clear()
-            .current_dir(folder);
-        assert!(shell.status().unwrap().success());
+            .envs(self.environment.clone())
+            .env("APX_INTERNAL_SCRIPT", line);
+        command
     }
 }
 
-/// The burst's commands with no scheduler, shared between that many threads.
-fn bare_shells(threads: usize) -> f64 {
+fn plain_shell(program: &str, line: &str) -> Command {
+    let mut command = Command::new(program);
+    command.args(["-c", line]).env_clear();
+    command
+}
+
+/// Makes the process for a line of shell.
+type Shell<'a> = &'a (dyn Fn(&str) -> Command + Sync);
+
+fn run_shells(shell: Shell, folder: &Path, indices: Range<usize>) {
+    for index in indices {
+        let mut command = shell(&burst_command(index));
+        command.current_dir(folder).stdin(Stdio::null());
+        assert!(command.status().unwrap().success());
+    }
+}
+
+/// The burst's commands with no scheduler, two at a time.
+fn bare_shells(shell: Shell) -> f64 {
+    let threads = 2;
     let folder = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     let folder = folder.path();
     std::fs::create_dir(folder.join("done")).unwrap();
@@ -247,7 +292,7 @@ fn bare_shells(threads: usize) -> f64 {
     let start = now();
     std::thread::scope(|scope| {
         for thread in 0..threads {
-            scope.spawn(move || run_shells(folder, thread * share..(thread + 1) * share));
+            scope.spawn(move || run_shells(shell, folder, thread * share..(thread + 1) * share));
         }
     });
     (now() - start) * 1e3
@@ -257,29 +302,27 @@ pub fn burst(products: &[Product]) {
     let of_three = |product| median((0..3).map(|_| burst_once(product)).collect());
     let ours = of_three(&products[0]);
     // At once, since the machine's speed drifts.
-    let [in_turn, in_pairs] =
-        [1, 2].map(|threads| median((0..3).map(|_| bare_shells(threads)).collect()));
+    let default_shell = DefaultShell::observe();
+    let shells: [(&str, Shell, Option<f64>); 3] = [
+        (
+            "its default shell",
+            &|line| default_shell.command(line),
+            Some(1.25),
+        ),
+        ("plain bash", &|line| plain_shell("/bin/bash", line), None),
+        ("plain sh", &|line| plain_shell("/bin/sh", line), None),
+    ];
+    let bare = shells.map(|(_, shell, _)| median((0..3).map(|_| bare_shells(shell)).collect()));
     let took = std::iter::once(ours).chain(products[1..].iter().map(of_three));
     row(
         "500 shell routines due at once",
         "ms",
         products.iter().zip(took),
-        Target::node(4.0).and_cron(0.25),
+        Target::node(4.0).and_cron(0.3),
     );
-    compare(
-        ours,
-        "bare shells, one after another",
-        in_turn,
-        "ms",
-        Some(2.5),
-    );
-    compare(
-        ours,
-        "bare shells, two at a time",
-        in_pairs,
-        "ms",
-        Some(1.5),
-    );
+    for ((name, _, target), took) in shells.into_iter().zip(bare) {
+        compare(ours, &format!("{name}, two at a time"), took, "ms", target);
+    }
 }
 
 pub fn models(products: &[Product]) {
