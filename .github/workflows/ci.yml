@@ -28,6 +28,12 @@ jobs:
       # The build that is shipped. It has no crash points, so the crash tests ran only above.
       - run: cargo test --locked --release --test it
 
+  dependencies:
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@v4
+      - uses: EmbarkStudios/cargo-deny-action@v2
+
   # In Debian 12, so that the packages work with its glibc and any later one.
   package-linux:
     if: github.ref_type == 'tag'

@@ -86,7 +86,7 @@ enum Command {
     /// Add, check, run and look at routines
     #[command(subcommand, visible_alias = "routines")]
     Routine(Box<routine::Command>),
-    /// Look at runs, and settle those that need you
+    /// Look at runs, and act on those that need you
     #[command(subcommand, alias = "runs")]
     Run(run::Command),
     /// Run the scheduler, in this terminal or as a service

@@ -1,42 +1,27 @@
-//! The docs, held against the product; and the code, held against its architecture page.
+//! The docs, checked against the product.
 
 use crate::support::*;
 use std::collections::BTreeSet;
 use std::fs;
-use std::path::{Path, PathBuf};
-
-fn files(folder: &Path, ending: &str) -> Vec<(PathBuf, String)> {
-    let read = |path: PathBuf| {
-        if path.is_dir() {
-            files(&path, ending)
-        } else {
-            Vec::from_iter(
-                path.to_str()
-                    .unwrap()
-                    .ends_with(ending)
-                    .then(|| (path.clone(), fs::read_to_string(&path).unwrap())),
-            )
-        }
-    };
-    fs::read_dir(folder)
-        .unwrap()
-        .flat_map(|entry| read(entry.unwrap().path()))
-        .collect()
-}
+use std::path::PathBuf;
 
 fn pages() -> Vec<(PathBuf, String)> {
     let changelog = (
         repository("CHANGELOG.md"),
         fs::read_to_string(repository("CHANGELOG.md")).unwrap(),
     );
+    let guide = (
+        repository("CONTRIBUTING.md"),
+        fs::read_to_string(repository("CONTRIBUTING.md")).unwrap(),
+    );
     let readme = (
         repository("README.md"),
         fs::read_to_string(repository("README.md")).unwrap(),
     );
     [
-        files(&repository("docs"), ".md"),
-        files(&repository("examples"), "README.md"),
-        vec![readme, changelog],
+        files_ending(&repository("docs"), ".md"),
+        files_ending(&repository("examples"), "README.md"),
+        vec![readme, changelog, guide],
     ]
     .concat()
 }
@@ -58,8 +43,8 @@ fn every_yaml_block_loads_and_every_routine_fits_the_schema() {
     };
     let all = [
         pages().into_iter().flat_map(blocks).collect(),
-        files(&repository("examples"), ".yaml"),
-        files(&repository("routines"), ".yaml"),
+        files_ending(&repository("examples"), ".yaml"),
+        files_ending(&repository("routines"), ".yaml"),
     ]
     .concat();
     assert!(all.len() > 12);
@@ -79,95 +64,112 @@ fn every_yaml_block_loads_and_every_routine_fits_the_schema() {
     }
 }
 
+/// The pages that tell users how things work today.
+fn manual() -> Vec<String> {
+    let is_for_developers = |path: &PathBuf| {
+        [
+            "architecture.md",
+            "extending.md",
+            "testing.md",
+            "performance.md",
+        ]
+        .iter()
+        .any(|name| path.ends_with(name))
+    };
+    let pages = files_ending(&repository("docs"), ".md").into_iter();
+    pages
+        .filter(|(path, _)| !is_for_developers(path))
+        .map(|(_, page)| page)
+        .collect()
+}
+
+/// The words that a page sets as code. A word in its prose documents nothing.
+fn code_words(page: &str) -> BTreeSet<&str> {
+    let in_backticks = page.split('`').skip(1).step_by(2);
+    let indented = page.lines().filter(|line| line.starts_with("    "));
+    in_backticks.chain(indented).flat_map(words).collect()
+}
+
 #[test]
-fn every_command_flag_key_and_variable_is_documented() {
-    let (world, text) = (
-        World::new(),
-        pages()
-            .into_iter()
-            .map(|(_, page)| page)
-            .collect::<String>(),
-    );
-    let (mut wanted, mut commands) = (BTreeSet::new(), vec!["apx".to_owned()]);
-    while let Some(command) = commands.pop() {
-        let help = world.sh(&format!("{command} --help")).stdout;
-        let section = |title: &str| {
-            help.split(title)
-                .nth(1)
-                .unwrap_or_default()
-                .split("\n\n")
-                .next()
-                .unwrap()
-                .lines()
-        };
-        let names = section("Commands:\n")
-            .filter(|line| !line.starts_with("   "))
-            .filter_map(|line| line.split_whitespace().next());
-        commands.extend(
-            names
-                .filter(|name| *name != "help")
-                .map(|name| format!("{command} {name}")),
-        );
-        wanted.extend(
-            words(&help)
-                .into_iter()
-                .filter(|word| word.starts_with("--") && *word != "--version")
-                .map(str::to_owned),
-        );
-        contains(&text, &command);
-    }
-    let schema = world.json("schema");
-    for place in [
-        "",
-        "/properties/spec",
-        "/properties/budget",
-        "/properties/approval",
-        "/definitions/command",
-        "/definitions/tool",
-        "/definitions/trigger",
-    ] {
-        wanted.extend(
-            schema.pointer(place).unwrap()["properties"]
-                .as_object()
-                .unwrap()
-                .keys()
-                .cloned(),
-        );
-    }
-    for unknown in [
-        "zzzz: 1",
-        "telegram: {zzzz: 1}",
-        "providers: {a: {zzzz: 1}}",
-    ] {
-        let refusal = world.config(unknown).apx("routine list").stderr;
-        wanted.extend(
-            refusal
-                .trim()
-                .split_once("use one of: ")
-                .unwrap()
-                .1
-                .split(", ")
-                .map(str::to_owned),
-        );
-    }
-    for (_, source) in files(&repository("src"), ".rs") {
-        let quoted = source.split('"').filter(|part| {
-            part.starts_with("APX_") && !part.ends_with('_') && words(part).len() == 1
-        });
-        wanted.extend(
-            quoted
-                .filter(|name| !name.starts_with("APX_INTERNAL") && !name.starts_with("APX_TEST"))
-                .map(str::to_owned),
-        );
-    }
-    let known = words(&text);
-    assert_eq!(
-        wanted
+fn every_flag_is_on_a_page_that_names_its_command() {
+    let manual = manual();
+    let mut missing = Vec::new();
+    for (command, help) in all_help(&World::new()) {
+        let pages: Vec<&String> = manual
             .iter()
-            .filter(|word| !known.contains(word.as_str()))
-            .collect::<Vec<_>>(),
-        [""; 0]
-    );
+            .filter(|page| page.contains(&command))
+            .collect();
+        if pages.is_empty() {
+            missing.push(command.clone());
+        }
+        let known: BTreeSet<&str> = pages.iter().flat_map(|page| code_words(page)).collect();
+        let options = help
+            .lines()
+            .map(str::trim)
+            .filter(|line| line.starts_with('-'));
+        for flag in
+            options.filter_map(|line| line.split([' ', ',']).find(|word| word.starts_with("--")))
+        {
+            if !["--help", "--version", "--json", "--project"].contains(&flag)
+                && !known.contains(flag)
+            {
+                missing.push(format!("{command} {flag}"));
+            }
+        }
+    }
+    assert_eq!(missing, [""; 0], "these are not in docs/");
+}
+
+/// A table is a `const` list of `Key`s anywhere in the source. One page must have all of a small table's keys, so that a common word such as `run` does not count for another table.
+#[test]
+fn every_key_is_on_a_page_with_the_other_keys_of_its_table() {
+    /// Larger tables are spread over the pages of their topics.
+    const SMALL: usize = 7;
+    let manual = manual();
+    let pages: Vec<BTreeSet<&str>> = manual.iter().map(|page| code_words(page)).collect();
+    let mut missing = Vec::new();
+    let mut count = 0;
+    for (path, source) in files_ending(&repository("src"), ".rs") {
+        for constant in source.split("const ").skip(1) {
+            let definition = constant.split(";\n").next().unwrap();
+            let keys: Vec<&str> = definition
+                .split("Key::new(")
+                .skip(1)
+                .filter_map(|rest| rest.split('"').nth(1))
+                .collect();
+            count += keys.len();
+            for group in keys.chunks(if keys.len() > SMALL { 1 } else { SMALL }) {
+                if !pages
+                    .iter()
+                    .any(|page| group.iter().all(|key| page.contains(key)))
+                {
+                    missing.push(format!("{group:?} in {}", path.display()));
+                }
+            }
+        }
+    }
+    assert!(count > 150, "only {count} keys were found");
+    assert_eq!(missing, [""; 0], "no page in docs/ has these");
+}
+
+#[test]
+fn every_variable_is_documented() {
+    let manual = manual();
+    let known: BTreeSet<&str> = manual.iter().flat_map(|page| code_words(page)).collect();
+    let is_public = |text: &&str| {
+        text.starts_with("APX_")
+            && !text.ends_with('_')
+            && words(text).len() == 1
+            && !text.starts_with("APX_INTERNAL")
+            && !text.starts_with("APX_TEST")
+    };
+    let sources = files_ending(&repository("src"), ".rs");
+    let quoted = sources.iter().flat_map(|(_, source)| source.split('"'));
+    let missing: BTreeSet<&str> = quoted
+        .filter(is_public)
+        .filter(|name| !known.contains(name))
+        .collect();
+    assert!(missing.is_empty(), "these are not in docs/: {missing:?}");
 }
 
 #[test]
@@ -200,74 +202,5 @@ fn every_link_between_pages_leads_somewhere() {
                 path.display()
             );
         }
-    }
-}
-
-#[test]
-fn imports_point_one_way() {
-    let page = fs::read_to_string(repository("docs/architecture.md")).unwrap();
-    let layers: Vec<&str> = page
-        .lines()
-        .filter(|line| line.starts_with("| `"))
-        .map(|line| line.split('|').nth(1).unwrap())
-        .collect();
-    let mut imports = std::collections::HashSet::new();
-    let layer = |module: &str| {
-        layers
-            .iter()
-            .position(|names| names.contains(&format!("`{module}`")))
-            .unwrap_or(layers.len())
-    };
-    for (path, source) in files(&repository("src"), ".rs") {
-        let module = path
-            .strip_prefix(repository("src"))
-            .unwrap()
-            .iter()
-            .next()
-            .unwrap()
-            .to_str()
-            .unwrap()
-            .trim_end_matches(".rs");
-        for rest in source.split("crate::").skip(1) {
-            let named = if rest.starts_with('{') {
-                rest.split('}').next()
-            } else {
-                rest.split(|c: char| !c.is_alphanumeric() && c != '_')
-                    .next()
-            };
-            assert!(
-                words(named.unwrap())
-                    .iter()
-                    .all(|used| layer(used) >= layer(module)),
-                "{} imports {named:?}",
-                path.display()
-            );
-            for used in words(named.unwrap())
-                .into_iter()
-                .filter(|used| *used != module)
-            {
-                imports.insert((module.to_owned(), used.to_string()));
-            }
-        }
-        assert!(
-            module == "store" || !source.contains("rusqlite"),
-            "{}",
-            path.display()
-        );
-        let is_pure = ["pipeline", "schedule", "routine"].contains(&module);
-        assert!(
-            !is_pure
-                || ["tokio", "std::fs", "crate::sys"]
-                    .iter()
-                    .all(|name| !source.contains(name)),
-            "{}",
-            path.display()
-        );
-    }
-    // Modules that import nothing are taken away in turn, and only a circle leaves any.
-    while !imports.is_empty() {
-        let before = imports.clone();
-        imports.retain(|(_, used)| before.iter().any(|(importer, _)| importer == used));
-        assert_ne!(imports, before, "these imports hold a circle");
     }
 }

@@ -119,16 +119,13 @@ pub async fn run(
         account.as_ref(),
         reservation.left.dollars,
     );
-    let started = prepared.and_then(
-        |Prepared {
-             command,
-             logs,
-             account_note,
-         }| {
-            notes.extend(account.as_ref().map(|_| account_note));
-            Ok((spawn(context, command, &prompt)?, Events::new(logs)))
-        },
-    );
+    let started = prepared.and_then(|prepared| {
+        if account.is_some() {
+            notes.push(prepared.account_note);
+        }
+        let child = spawn(context, prepared.command, &prompt)?;
+        Ok((child, Events::new(prepared.logs)))
+    });
     let (mut child, mut events) = match started {
         Ok(started) => started,
         Err(cause) => {

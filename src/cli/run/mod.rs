@@ -108,7 +108,7 @@ pub enum Command {
 #[group(required = true, multiple = false)]
 pub struct Which {
     id: Option<String>,
-    /// In place of an id: all of this routine's problems that the command can settle, oldest first
+    /// In place of an id: all of this routine's problems that the command applies to, oldest first
     #[arg(long, value_name = "NAME")]
     routine: Option<String>,
 }

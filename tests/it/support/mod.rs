@@ -1,12 +1,14 @@
 mod browser;
 mod channels;
 mod server;
+mod sources;
 
 pub use browser::*;
 pub use channels::*;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 pub use server::*;
+pub use sources::*;
 use std::fs;
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
