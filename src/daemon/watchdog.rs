@@ -56,7 +56,12 @@ impl Watchdog {
             self.settings_facts.pop();
         }
         if std::mem::take(&mut self.are_settings_new) {
-            notices::redirect(&daemon.runner.store, &daemon.runner.settings()).await?;
+            notices::redirect(
+                &daemon.runner.store,
+                &daemon.runner.settings(),
+                Timestamp::MAX,
+            )
+            .await?;
         }
         unusable_files(daemon).await?;
         self.deaf_triggers(daemon, is_listening).await

@@ -190,10 +190,10 @@ impl Reader {
         Ok(runs)
     }
 
-    pub fn resting_notices(&self) -> Result<Vec<Run>> {
+    pub fn resting_notices(&self, due_by: Timestamp) -> Result<Vec<Run>> {
         let sql = "SELECT * FROM runs INDEXED BY runs_waking_notices
-                   WHERE trigger = 'notice' AND wake_at IS NOT NULL";
-        self.all(sql, [], read)
+                   WHERE trigger = 'notice' AND wake_at IS NOT NULL AND wake_at <= ?";
+        self.all(sql, [Time(due_by)], read)
     }
 
     pub fn with_orphans(&self) -> Result<Vec<Run>> {

@@ -88,7 +88,7 @@ fn an_own_alert_has_its_text_on_stdin_and_stands_among_the_runs_steps() {
 
 #[test]
 fn one_bad_value_is_named_once_and_no_good_one_is_a_recovery_or_a_good_ping() {
-    let monitor = Server::script([answer(200, serde_json::json!({}))]);
+    let monitor = Server::script([answer(200, json!({}))]);
     let (world, channels) = world_with(
         &format!(
             "schedule: every:1s\nfor_each: [bad, good]\npre_commands: test $APX_ITEM = \
@@ -332,4 +332,33 @@ fn with_faketime_news_waits_for_the_hour_and_an_open_problem_is_told_again_after
         assert_eq!(told.len(), count);
         contains(&told[count - 1], words);
     }
+}
+
+#[test]
+fn an_alert_follows_a_channel_that_changes_during_one_of_its_tries() {
+    let (release, released) = std::sync::mpsc::channel::<()>();
+    let released = std::sync::Mutex::new(released);
+    let old = Server::new(move |_, _| {
+        let _ = released.lock().unwrap().recv();
+        answer(400, json!({}))
+    });
+    let new = Server::new(|_, _| answer(200, json!({})));
+    let channels = format!(
+        "channels: {{ old: {{ type: http, url: '{}' }}, new: {{ type: http, url: '{}' }} }}",
+        old.url, new.url
+    );
+    let now = jiff::Timestamp::now();
+    let world = World::with(&format!("schedule: 'once:{now}'\npre_commands: exit 7"));
+    let daemon = world.config(&format!("alerts: old\n{channels}")).daemon();
+    eventually("the first try", || old.count() == 1);
+    world.config(&format!("alerts: new\n{channels}"));
+    daemon.signal(Signal::HUP);
+    eventually("the new settings", || {
+        world
+            .read(world.home.join("state/last-valid-config.yaml"))
+            .contains("alerts: new")
+    });
+    drop(release);
+    eventually("the alert", || new.count() == 1);
+    assert_eq!(old.count(), 1);
 }

@@ -23,6 +23,7 @@ pub use definition::commands;
 #[cfg(feature = "cluster")]
 pub use definition::route;
 use definition::{Delivery, Policy};
+use jiff::Timestamp;
 
 /// How many routines' notices share a transaction. The rest wait for the daemon's next round.
 const BATCH: usize = 256;
@@ -235,11 +236,11 @@ impl NoticeWriter<'_> {
 }
 
 /// Handles a change of the alert channel. A notice that has provably not reached the old channel is
-/// cancelled, and becomes due again for the new one.
-pub async fn redirect(store: &Store, settings: &Settings) -> Result<()> {
-    let policy = Policy::new(settings);
-    for run in store.read().resting_notices()? {
-        if policy.is_for_another_channel(store.read(), &run)? {
+/// cancelled, and becomes due again for the new one. Only notices that wake by `due_by` are
+/// looked at.
+pub async fn redirect(store: &Store, settings: &Settings, due_by: Timestamp) -> Result<()> {
+    for run in store.read().resting_notices(due_by)? {
+        if Policy::new(settings).is_for_another_channel(store.read(), &run)? {
             store
                 .write(move |db| alert_again(db, db.run(run.id)?))
                 .await?;
