@@ -1,6 +1,7 @@
 //! Starting a run by hand, and continuing or stopping one. A returned run is leased to the caller's
 //! runner if it has work to do.
 
+use crate::error::invalid;
 use crate::error::{Error, Result};
 use crate::pipeline::manual::{self, Retry};
 use crate::pipeline::problem::wording::Owner as ProblemOwner;
@@ -62,6 +63,11 @@ pub async fn retry(
     let mut today = None;
     if definition == WhichDefinition::Current {
         let run = db.run(id)?;
+        if run.is_notice() {
+            return Err(invalid!(
+                "run {id} is an alert, which has no file of its own; retry it without --current"
+            ));
+        }
         let project = db.project(&runner.home, &run.project)?;
         today = Some((
             routine_files::load(&project.routines(), &run.routine)?,
@@ -91,6 +97,7 @@ pub async fn retry(
             };
             let request = Retry {
                 later_success,
+                restored_at: if force { None } else { db.restored_at()? },
                 stored: stored.as_ref(),
                 current,
                 mask: &mask,

@@ -12,6 +12,7 @@ use super::{
 };
 use crate::routine::{Routine, Step, StepId};
 use crate::text::mask::Mask;
+use jiff::Timestamp;
 
 pub struct Retry<'a> {
     /// The definition that the run has used so far, unless it can no longer be read.
@@ -22,6 +23,8 @@ pub struct Retry<'a> {
     pub mask: &'a Mask,
     /// A later run that did the same work and ended `ok`. `None` with `--force`.
     pub later_success: Option<RunId>,
+    /// When this home was restored from a backup, unless `--force` sets that aside.
+    pub restored_at: Option<Timestamp>,
     pub lease: Lease,
 }
 
@@ -50,6 +53,14 @@ pub fn retry(record: &Record, unfinished: &[Run], request: Retry) -> Result<Vec<
             return Err(Refusal::AgentHasWritten { run: run.id });
         }
         _ => {}
+    }
+    // A shared run asks the cluster before it goes on, so it cannot deliver twice.
+    let ended_before_restore = run
+        .finished_at()
+        .zip(request.restored_at)
+        .is_some_and(|(end, restore)| end <= restore);
+    if ended_before_restore && run.cluster_run.is_none() {
+        return Err(Refusal::FromABackup { run: run.id });
     }
     if let Some(later) = request.later_success {
         return Err(Refusal::WorkIsDone { run: run.id, later });

@@ -29,6 +29,11 @@ pub enum Refusal {
          again; if that is wanted, use `apx run retry {run} --force`"
     )]
     WorkIsDone { run: RunId, later: RunId },
+    #[error(
+        "run {run} is from a backup, and the old home may have finished it since, so going on could \
+         deliver it again; if that is wanted, use `apx run retry {run} --force`"
+    )]
+    FromABackup { run: RunId },
     #[error("{routine} is busy: {obstacle}; wait for it, or end it with `apx run cancel {}`", obstacle.run)]
     Busy { routine: String, obstacle: Obstacle },
     #[error(

@@ -128,3 +128,18 @@ fn a_link_in_a_runs_folder_brings_no_secret_into_a_backup() {
     contains(&backup, "work/note");
     assert!(!backup.contains("made-up-value"));
 }
+
+#[test]
+fn a_failed_run_with_no_open_problem_needs_force_after_a_restore() {
+    let mut world = World::with("post_commands: ['test -e go', 'echo x >> log']");
+    world.run("error");
+    world.run("error");
+    world.apx("backup all.tar").code(0);
+    world.file("go", "").ends("run retry 1", "ok");
+
+    move_to_new_home(&mut world);
+    world.apx("restore all.tar").code(0);
+    world.apx("run retry 1").code(1).says("from a backup");
+    assert_eq!(world.read("log"), "x\n");
+    world.ends("run retry 1 --force", "ok");
+}

@@ -53,7 +53,8 @@ pub enum Command {
         /// Take the commands from today's file
         #[arg(long)]
         current: bool,
-        /// Go on even if a later run has done the same work
+        /// Go on even if a later run, or the home that a backup came from, may have done the same
+        /// work
         #[arg(long)]
         force: bool,
     },

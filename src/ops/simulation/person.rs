@@ -94,6 +94,7 @@ impl World<'_> {
             stored: Some(&self.routine),
             current: run.definition.is_none().then_some((&self.routine, current)),
             mask: &Mask::default(),
+            restored_at: if force { None } else { self.db.restored_at()? },
             later_success: if !force {
                 self.db.later_success(run)?
             } else {

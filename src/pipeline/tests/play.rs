@@ -238,6 +238,7 @@ impl Play {
     pub fn retry(&mut self, current: Option<Routine>) -> Result<(), Refusal> {
         let request = Retry {
             later_success: None,
+            restored_at: None,
             stored: Some(&self.routine),
             current: current
                 .as_ref()
