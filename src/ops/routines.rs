@@ -1,7 +1,6 @@
 //! Enabling, disabling, renaming and removing a routine.
 
 use crate::error::{At, Result, failed, invalid};
-use crate::pipeline::KnownFile;
 use crate::pipeline::RoutineName;
 use crate::pipeline::problem::{Dismissal, Fact, Subject};
 use crate::routine::check_name;
@@ -163,12 +162,7 @@ impl Routines<'_> {
         let project = self.project.name.clone();
         let name = name.to_owned();
         self.write(move |db| {
-            db.update_routine(&project, &name, |state| {
-                state.switch(None, clock::now());
-                state.file = KnownFile::default();
-                state.health.has_alerted = false;
-                state.health.failing_sources.clear();
-            })?;
+            db.update_routine(&project, &name, |state| state.remove(clock::now()))?;
             db.forget_pause_and_files(&project, &name)?;
             commit::cancel_pending(db, &project, &name, "removed")?;
             problems::note(db, &project, &name, [Fact::Dismissed(Dismissal::Routine)])

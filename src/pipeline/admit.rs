@@ -225,7 +225,7 @@ impl Tick<'_> {
         if has_slot {
             // Blame the first run: it is the one that is working, and the others only wait for it.
             let obstacle = self.takes_the_slot(&others).and(others.first().copied());
-            facts.extend(self.count_overlap(&mut state.health.skipped_slots, obstacle));
+            facts.extend(self.count_overlap(&mut state.health.overlap_skips, obstacle));
         }
         Admission {
             overdue: overdue
@@ -336,21 +336,21 @@ impl Tick<'_> {
         is_from_before && run.item.is_some() && !rests && run.orphaned_step.is_none()
     }
 
-    fn count_overlap(&self, skipped_slots: &mut u32, obstacle: Option<&Run>) -> Option<Fact> {
+    fn count_overlap(&self, overlap_skips: &mut u32, obstacle: Option<&Run>) -> Option<Fact> {
         let Some(run) = obstacle else {
-            *skipped_slots = 0;
+            *overlap_skips = 0;
             return Some(Fact::Lapsed(Subject::Overlap));
         };
-        *skipped_slots += 1;
+        *overlap_skips += 1;
         let lasted = self.now.duration_since(run.created_at);
-        if *skipped_slots < LATE_AFTER_SLOTS || lasted < LATE_AFTER {
+        if *overlap_skips < LATE_AFTER_SLOTS || lasted < LATE_AFTER {
             return None;
         }
         let cause = format!(
             "{} after {}, and {} in a row were skipped for it",
             Obstacle::of(run),
             time::rough_span(lasted),
-            text::count(*skipped_slots, "slot")
+            text::count(*overlap_skips, "slot")
         );
         Some(Fact::Found {
             kind: ProblemKind::Late,

@@ -1,5 +1,5 @@
-//! The per-routine state from which problems are detected, such as the time of the last success and
-//! the counts of consecutive failures.
+//! What a routine remembers between runs, as one JSON value in the store. Most of it serves to
+//! detect problems, such as the time of the last success and the counts of consecutive failures.
 
 use super::problem::{Fact, ProblemKind, Subject};
 use super::{Pause, Run, RunId};
@@ -30,7 +30,11 @@ pub struct Health {
     pub switched_on_at: Option<Timestamp>,
     /// How many slots in a row were skipped for overlap.
     #[serde(skip_serializing_if = "is_default")]
-    pub skipped_slots: u32,
+    #[serde(rename = "skipped_slots")]
+    pub overlap_skips: u32,
+    /// Why apx stopped the routine, while it is stopped.
+    #[serde(skip_serializing_if = "is_default")]
+    pub stop_cause: Option<String>,
     /// An alert has been queued for the routine, and no recovery since.
     #[serde(skip_serializing_if = "is_default")]
     pub has_alerted: bool,

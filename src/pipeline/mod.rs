@@ -99,7 +99,7 @@ pub use outbox::{Part, PartDetail, PartPlan, PartProgress, PartStatus, Remedy, T
 pub use pause::{Pause, PauseOrder};
 pub use plan::{Action, PlanInput, SoFar, next};
 pub use refusal::Refusal;
-pub use routine_state::{KnownFile, RoutineState, STARTS_ITSELF};
+pub use routine_state::{KnownFile, RoutineState};
 pub use run::{
     DefinitionRef, Doubt, Ending, Lease, Origin, Results, Run, RunId, RunState, Status, Trigger,
 };

@@ -70,8 +70,17 @@ impl RoutineState {
         self.health.note_activity(enabled == Some(true), now);
         self.enabled = enabled;
         self.paused = false;
-
+        self.health.stop_cause = None;
         self.failures = 0;
+    }
+
+    /// Applies `routine remove`, so that a new routine of the same name inherits no switch, no
+    /// pending recovery and no count of failures.
+    pub fn remove(&mut self, now: Timestamp) {
+        self.switch(None, now);
+        self.file = KnownFile::default();
+        self.health.has_alerted = false;
+        self.health.failing_sources.clear();
     }
 
     /// Whether the routine still expects slots or events, so that a missing file is a problem.
@@ -96,6 +105,7 @@ impl RoutineState {
     pub fn stop(&mut self, cause: String, now: Timestamp) -> Fact {
         self.paused = true;
         self.health.note_activity(false, now);
+        self.health.stop_cause = Some(cause.clone());
         Fact::found(ProblemKind::Paused, Subject::Stopped, cause)
     }
 
@@ -127,20 +137,17 @@ impl RoutineState {
             return None;
         }
         let cause = format!(
-            "{}: {}",
-            self.why_stopped(),
+            "paused after {} in a row: {}",
+            text::count(self.failures, "failure"),
             run.cause().unwrap_or_default()
         );
         Some(self.stop(cause, now))
     }
 
-    pub fn why_stopped(&self) -> String {
-        match self.failures {
-            0 => STARTS_ITSELF.into(),
-            failures => format!("paused after {} in a row", text::count(failures, "failure")),
-        }
+    /// The cause that `stop` was given. A shared routine has none here, and only `pause_after`
+    /// stops one.
+    pub fn why_stopped(&self) -> &str {
+        let cause = self.health.stop_cause.as_deref();
+        cause.unwrap_or("paused by pause_after")
     }
 }
-
-pub const STARTS_ITSELF: &str = "stopped, since its files changed during run after run; list its \
-                                 own writes under `ignore`, and enable it again";

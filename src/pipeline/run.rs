@@ -394,7 +394,8 @@ impl Run {
         }
     }
 
-    /// The time from start to finish, less the time that the run waited for a person.
+    /// The time from start to finish, less the time that the run waited for a person. It includes
+    /// the delays between attempts and between items.
     pub fn duration(&self) -> Option<SignedDuration> {
         let took = self.finished_at()?.duration_since(self.started_at?) - self.waited;
         Some(took.max(SignedDuration::ZERO))

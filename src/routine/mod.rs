@@ -88,6 +88,8 @@ pub struct Routine {
     pub cwd: Option<String>,
     /// The shell, with its flags. `None` means the default: bash, which stops at a failed command.
     pub shell: Option<String>,
+    /// The limit for each step that has none of its own, and not for the whole run. A `shell`
+    /// handler's longer default is in its `Command::timeout`.
     pub timeout: SignedDuration,
     pub items: Option<items::Items>,
     pub pre_commands: Vec<Step>,

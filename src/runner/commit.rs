@@ -84,6 +84,7 @@ fn follow_ending(db: &Tx, run: &Run) -> Result<()> {
         project, routine, ..
     } = run;
     item_keys::note_ending(db, run.id)?;
+    // Parsing the stored definition costs time, and only a failure needs any of its keys.
     let mut definition = None;
     if run.status().is_failure() {
         definition = db.redacted_routine(run.definition.as_ref())?;

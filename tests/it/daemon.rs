@@ -212,6 +212,19 @@ fn pause_after_stops_a_routine_that_keeps_failing_until_it_is_enabled() {
 }
 
 #[test]
+fn a_stopped_routine_keeps_its_cause_after_a_run_by_hand_went_well() {
+    let world = World::with(
+        "kind: shell\nschedule: every:1s\npause_after: 2\nspec: { command: test -e mended }",
+    );
+    let daemon = world.daemon();
+    world.await_log("paused by pause_after");
+    daemon.stop();
+    world.file("mended", "").run("ok");
+    world.apx("project add").code(0);
+    world.apx("doctor").says("paused after 2 failures in a row");
+}
+
+#[test]
 fn replacing_the_binary_under_a_running_daemon_breaks_no_run() {
     let world = World::with(
         "kind: shell\nschedule: every:1s\nspec: { command: 'test -e replaced && apx --version' }",

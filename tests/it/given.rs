@@ -150,7 +150,7 @@ fn a_dry_run_shows_a_step_that_asked_for_another_run_as_held() {
         .routine("other", "post_commands: touch ran");
     let run = world.json("routine run job --dry-run");
     assert_eq!(steps(&run), "pre-1:held handler:held");
-    contains(&run["steps"][0]["notes"], "`apx routine run` was held back");
+    contains(&run["steps"][0]["notes"], "`apx routine run` was left out");
     assert!(model.count() == 0 && !world.has("ran"));
 }
 

@@ -119,8 +119,8 @@ fn examine_activity(
             Level::Problem,
             subject,
             format!(
-                "it is paused after {}; fix the cause, then {enable}",
-                text::count(row.state.failures, "failure")
+                "it is {}; fix the cause, then {enable}",
+                row.state.why_stopped()
             ),
         ),
         Activity::Disabled => found.add(

@@ -84,7 +84,9 @@ pub fn headline(problem: &Problem, owner: Owner) -> String {
         (ProblemKind::Cluster, _) => "shared routines do not run as they should".into(),
         (ProblemKind::Ping, _) => "its ping keeps failing".into(),
         (ProblemKind::Alert, _) => "an alert failed".into(),
-        (kind, _) => format!("it has a problem of the kind `{kind}`"),
+        (ProblemKind::Store | ProblemKind::Daemon, _) => "apx does not work as it should".into(),
+        (ProblemKind::Stuck, _) => format!("{run} is stuck"),
+        (ProblemKind::Unserved, _) => "no daemon runs it".into(),
     };
     match &problem.item {
         Some(key) => format!("{words}, for \"{}\"", text::excerpt(key, MAX_KEY)),

@@ -15,6 +15,7 @@ use crate::store::Tx;
 use crate::store::row::Row;
 use crate::store::{Filter, Reader};
 use crate::sys::clock;
+use crate::text;
 use serde::Deserialize;
 use std::collections::BTreeSet;
 
@@ -74,7 +75,8 @@ fn open_those_of_routine(db: &Tx, project: &str, name: &str, old: &OldHealth) ->
         facts.extend(fact_of_run(db, id)?);
     }
     facts.extend(conditions(&state, old));
-    if let Some(cause) = super::holds::cause(db.folder(), project, name) {
+    let hold = super::holds::cause(db.folder(), project, name);
+    if let Some(cause) = hold.or_else(|| cause_of_pause(&state)) {
         facts.push(db.update_routine(project, name, |state| state.stop(cause, clock::now()))?);
     }
     save(db, project, name, &facts, &old.owed)?;
@@ -160,14 +162,24 @@ fn fact_of_run(db: &Reader, id: RunId) -> Result<Option<Fact>> {
     Ok(Some(Fact::Run(fact.into())))
 }
 
+/// Older formats kept no cause for a pause. With no failures counted, either a file trigger stopped
+/// the routine or a later run reset the count.
+fn cause_of_pause(state: &RoutineState) -> Option<String> {
+    if !state.paused {
+        return None;
+    }
+    Some(match state.failures {
+        0 => "stopped by pause_after, or since its files changed during run after run".into(),
+        failures => format!("paused after {} in a row", text::count(failures, "failure")),
+    })
+}
+
 /// Returns facts for the problems that are not about a run. The causes for an invalid file and a
 /// deadline are placeholders, which the daemon replaces when it next checks them.
 fn conditions(state: &RoutineState, old: &OldHealth) -> Vec<Fact> {
     let mut facts = Vec::from_iter(state.health.ping.fact());
     let mut found = |kind, subject, cause: &str| facts.push(Fact::found(kind, subject, cause));
-    if state.paused {
-        found(ProblemKind::Paused, Subject::Stopped, &state.why_stopped());
-    }
+
     if old.missed_at.is_some() {
         found(ProblemKind::Missed, Subject::MissedSlot, SLOT_WAS_MISSED);
     }

@@ -12,7 +12,7 @@ use crate::daemon::catalog::Listener;
 use crate::error::{Result, failed};
 use crate::pipeline::admit::MAX_QUEUED;
 use crate::pipeline::problem::{Fact, ProblemKind, Subject};
-use crate::pipeline::{self, Attempt, Entry, STARTS_ITSELF};
+use crate::pipeline::{self, Attempt, Entry};
 use crate::routine::TriggerSpec;
 use crate::runner::{EventTarget, FileState, intake, problems, rename};
 use crate::store::Tx;
@@ -29,6 +29,9 @@ use std::path::Path;
 use std::rc::Rc;
 use std::time::Instant;
 use tracing::warn;
+
+const STARTS_ITSELF: &str = "stopped, since its files changed during run after run; list its own \
+                             writes under `ignore`, and enable it again";
 
 /// A change counts once two scans this far apart agree.
 const DEBOUNCE: SignedDuration = SignedDuration::from_millis(500);
@@ -223,7 +226,6 @@ impl Watch {
             problems::note(db, &project.name, name, doubt)?;
             if keeps_starting_itself {
                 let stopped = db.update_routine(&project.name, name, |state| {
-                    state.failures = 0;
                     state.stop(STARTS_ITSELF.into(), clock::now())
                 })?;
                 problems::note(db, &project.name, name, [stopped])?;
