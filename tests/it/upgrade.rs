@@ -294,6 +294,7 @@ fn finish_by_daemon(home: &str) {
     assert_chain_holds(&world);
 }
 
+#[cfg(debug_assertions)]
 fn format_of(database: &std::path::Path) -> i64 {
     let database = rusqlite::Connection::open(database).unwrap();
     database
