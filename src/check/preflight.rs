@@ -90,19 +90,20 @@ pub fn check(
         .iter()
         .filter(|name| which(name, &path, &cwd).is_none())
     {
-        found
-            .missing
-            .push(match cwd.join(name).is_file() && name.contains('/') {
-                true => format!("`{name}` is not executable; run `chmod +x {name}`"),
-                false if name.contains('/') => format!(
-                    "`{name}` does not exist in {}; create it, or correct the path",
-                    cwd.display()
-                ),
-                false => format!(
-                    "`{name}` is not on PATH; install it, give its full path, or install the \
-                     service again from a shell that finds it"
-                ),
-            });
+        let advice = if !name.contains('/') {
+            format!(
+                "`{name}` is not on PATH; install it, give its full path, or install the service \
+                 again from a shell that finds it"
+            )
+        } else if cwd.join(name).is_file() {
+            format!("`{name}` is not executable; run `chmod +x {name}`")
+        } else {
+            format!(
+                "`{name}` does not exist in {}; create it, or correct the path",
+                cwd.display()
+            )
+        };
+        found.missing.push(advice);
     }
     found
         .warnings

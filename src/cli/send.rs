@@ -175,15 +175,15 @@ pub fn conclude(context: &Context, reports: Vec<SendReport>) -> Result<Code> {
                 .for_each(print)
         })?;
     }
-    let words = Vec::from_iter(failures.iter().map(ToString::to_string)).join("; ");
-    match failures
-        .iter()
-        .any(|error| matches!(error, Error::NeedsPerson(_)))
-    {
-        _ if failures.is_empty() => Ok(0),
-        true => Err(Error::NeedsPerson(words)),
-        false => Err(Error::Failed(words)),
+    if failures.is_empty() {
+        return Ok(0);
     }
+    let words = Vec::from_iter(failures.iter().map(ToString::to_string)).join("; ");
+    let needs_person = |error: &Error| matches!(error, Error::NeedsPerson(_));
+    if failures.into_iter().any(needs_person) {
+        return Err(Error::NeedsPerson(words));
+    }
+    Err(Error::Failed(words))
 }
 
 fn receipts(report: &SendReport) -> Vec<&str> {
