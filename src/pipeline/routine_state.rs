@@ -74,8 +74,8 @@ impl RoutineState {
         self.failures = 0;
     }
 
-    /// Applies `routine remove`, so that a new routine of the same name inherits no switch, no
-    /// pending recovery and no count of failures.
+    /// Applies `routine remove`. A new routine of the same name then inherits no switch and no
+    /// count of failures, and sends no recovery for the old one's alert.
     pub fn remove(&mut self, now: Timestamp) {
         self.switch(None, now);
         self.file = KnownFile::default();
