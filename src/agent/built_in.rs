@@ -58,7 +58,10 @@ pub fn offer(name: &str, spec: &AgentSpec) -> Option<(ToolOffer, bool)> {
             true,
         ),
         "http_get" => (
-            format!("Fetch a web address on one of: {}.", spec.hosts.join(", ")),
+            format!(
+                "Fetch a web address, and get a page's text as Markdown. The hosts are: {}.",
+                spec.hosts.join(", ")
+            ),
             &["url"],
             json!({}),
             false,

@@ -1,5 +1,7 @@
 //! Interprets a routine's `hosts`, which limits both `http_get` and the sandbox's network.
 
+use crate::routine::ANY_PUBLIC_HOST;
+use crate::sources::fetch::Reach;
 use reqwest::Url;
 
 pub const LOOPBACK: &[&str] = &["localhost", "127.0.0.1", "[::1]"];
@@ -7,19 +9,26 @@ pub const LOOPBACK: &[&str] = &["localhost", "127.0.0.1", "[::1]"];
 /// No process in a sandbox may listen on a lower port.
 const FIRST_OPEN_PORT: u16 = 1024;
 
-pub fn is_listed(url: &Url, hosts: &[String]) -> bool {
-    let (Some(host), Some(port)) = (url.host_str(), url.port_or_known_default()) else {
-        return false;
-    };
-    let matches = |listed: &String| {
+/// Returns where a request for `url` may go, or `None` if `hosts` does not allow it.
+pub fn reach_of(url: &Url, hosts: &[String]) -> Option<Reach> {
+    let (host, port) = (url.host_str()?, url.port_or_known_default()?);
+    let names_it = |listed: &String| {
         [host.to_owned(), format!("{host}:{port}")]
             .iter()
             .any(|name| match listed.strip_prefix('*') {
-                Some(ending) => name.ends_with(ending),
+                Some(ending) => !ending.is_empty() && name.ends_with(ending),
                 None => name == listed,
             })
     };
-    matches!(url.scheme(), "http" | "https") && hosts.iter().any(matches)
+    if !matches!(url.scheme(), "http" | "https") {
+        None
+    } else if hosts.iter().any(names_it) {
+        Some(Reach::Any)
+    } else if hosts.iter().any(|listed| listed == ANY_PUBLIC_HOST) {
+        Some(Reach::Public)
+    } else {
+        None
+    }
 }
 
 /// Formats a URL's host and port as an entry of `hosts`.

@@ -273,7 +273,7 @@ pub async fn work(
         }
         request
             .turns
-            .extend([Turn::Assistant(reply), Turn::Results(results)]);
+            .extend([Turn::Assistant(reply.into()), Turn::Results(results)]);
     }
     Err(
         format!("the agent ran out of steps (max_steps is {max_steps}) before it gave an answer")

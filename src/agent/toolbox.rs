@@ -200,6 +200,9 @@ impl<'a> Toolbox<'a> {
                 context.begin(&mut row, entry.reach(context)).await?;
                 let writes = entry.writes;
                 let (status, said) = match self.run(entry, &call.arguments).await {
+                    Ok(said) | Err(ToolError::Failed(said)) if text::is_binary(&said) => {
+                        (CallStatus::Error, "It gave bytes that are no text.".into())
+                    }
                     Ok(said) => (CallStatus::Ok, said),
                     Err(ToolError::Failed(said)) => (CallStatus::Error, said),
                     Err(ToolError::Refused(said)) => (CallStatus::Refused, said),

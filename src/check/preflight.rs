@@ -156,13 +156,19 @@ fn check_model(
             found.missing.push(missing);
             Vec::new()
         });
+        let needs = model::Needs {
+            pictures: !spec.attachments.is_empty(),
+            pdfs: spec.attachments.iter().any(|name| name.ends_with(".pdf")),
+            web_search: spec.web_search,
+        };
         for label in labels {
             found.errors.extend(match Model::resolve(&label, settings) {
                 Ok(model) if model.is_command() && spec.tools.is_some() => Some(format!(
                     "{label} is a command, which has no tool calls; use `runtime`"
                 )),
                 Ok(model) if in_dollars && model.price.is_none() => Some(model::no_price(&label)),
-                other => other.err().map(|problem| format!("{label}: {problem}")),
+                Ok(model) => model.lacks(needs).map(|lack| format!("{label} {lack}")),
+                Err(problem) => Some(format!("{label}: {problem}")),
             });
         }
     }

@@ -12,6 +12,7 @@ use serde_json::json;
 const READ_ONLY_COMMANDS: &[&str] = &[
     "audit head",
     "audit verify",
+    "calendar",
     "channel list",
     "check-schema",
     "cluster status",
@@ -22,7 +23,9 @@ const READ_ONLY_COMMANDS: &[&str] = &[
     "doctor",
     "feed",
     "log",
+    "mail",
     "man",
+    "page",
     "project list",
     "routine check",
     "routine get",

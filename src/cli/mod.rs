@@ -10,7 +10,7 @@ mod confirm;
 mod conventions;
 mod daemon;
 mod doctor;
-mod feed;
+
 mod first_tries;
 mod foreground;
 mod import;
@@ -28,6 +28,7 @@ mod send_guard;
 mod sent;
 mod service;
 mod sessions;
+mod sources;
 mod status;
 mod telegram;
 mod tint;
@@ -127,10 +128,13 @@ enum Command {
     /// Find out why nothing happened
     Doctor,
     /// Print the entries of RSS, Atom and JSON feeds as lines of JSON, oldest first
-    Feed {
-        #[arg(value_name = "URL|FILE", required = true)]
-        sources: Vec<String>,
-    },
+    Feed(sources::feed::Args),
+    /// Print a web page's article, or a part of the page, as Markdown
+    Page(sources::page::Args),
+    /// Print the mails of an IMAP folder as lines of JSON, oldest first. None is marked as read
+    Mail(sources::mail::Args),
+    /// Print the events of iCalendar files as lines of JSON, by start
+    Calendar(sources::calendar::Args),
     /// Send a message. Within a run and its retries, it goes to each channel once
     Send(send::Args),
     /// List the messages that routines have sent, newest first
@@ -209,15 +213,8 @@ impl Context {
         }
     }
 
-    /// Parses the value of `--since`, which is a date or a duration before now.
     fn since(&self, text: &str) -> Result<Timestamp> {
-        if let Ok(moment) = Moment::parse(text) {
-            return moment
-                .in_zone(&self.settings()?.zone())
-                .map_err(|why| invalid!("--since: {why}"));
-        }
-        let span = time::parse_duration(text).map_err(|why| invalid!("--since: {why}"))?;
-        Ok(clock::now() - span)
+        parse_since(text, &self.settings()?.zone())
     }
 
     /// Returns the link to the cluster, which connects only when a shared routine needs it.
@@ -291,6 +288,15 @@ impl Context {
     }
 }
 
+/// Parses the value of `--since`, which is a date or a duration before now.
+fn parse_since(text: &str, zone: &jiff::tz::TimeZone) -> Result<Timestamp> {
+    let since = match Moment::parse(text) {
+        Ok(moment) => moment.in_zone(zone),
+        Err(_) => time::parse_duration(text).map(|span| clock::now() - span),
+    };
+    since.map_err(|why| invalid!("--since: {why}"))
+}
+
 impl Command {
     async fn run(self, context: &Context) -> Result<Code> {
         match self {
@@ -311,7 +317,10 @@ impl Command {
             Self::Sessions(args) => sessions::run(context, args),
             Self::Log(args) => log::run(context, args).await,
             Self::Doctor => doctor::run(context).await,
-            Self::Feed { sources } => feed::run(context, &sources).await,
+            Self::Feed(args) => sources::feed::run(context, args).await,
+            Self::Page(args) => sources::page::run(context, args).await,
+            Self::Mail(args) => sources::mail::run(context, args).await,
+            Self::Calendar(args) => sources::calendar::run(context, args).await,
             Self::Send(args) => send::run(context, args).await,
             Self::Sent(args) => sent::run(context, args).await,
             Self::SendOutbox => send::resend(context).await,

@@ -4,7 +4,8 @@ use super::answer::{self, NoAnswer};
 use super::budget::Billing;
 use super::form::Form;
 use super::meter::{self, Meter, Spent};
-use super::provider::{Model, Route};
+use super::provider::{Model, Needs, Route};
+use super::search::{MAX_SEARCHES, TOKENS_A_SEARCH};
 use super::{
     CUT_OFF, ChatRequest, FailureKind, Flaw, ModelFailure, Reply, Tokens, Turn, transport,
 };
@@ -12,8 +13,10 @@ use crate::pipeline::{Cause, CauseKind};
 use crate::settings::Settings;
 use crate::sys::process::{Launch, ProcessScope};
 use crate::sys::{clock, http};
+use crate::text;
 use crate::text::time::{self, MINUTE};
 use jiff::SignedDuration;
+use std::collections::BTreeSet;
 use tokio::time::Instant;
 
 const TRIES: u32 = 3;
@@ -22,6 +25,10 @@ const TRIES_IN_OVERLOAD: u32 = 20;
 /// If a server asks for a longer wait, apx gives up on it, provided that a person is waiting or
 /// there is a fallback.
 const MAX_RETRY_AFTER: SignedDuration = MINUTE;
+/// How often one turn may be paused. Each pause allows more searches.
+const MAX_PAUSES: u32 = 5;
+/// How many of a step's sources its record lists.
+const MAX_NOTED_SOURCES: usize = 100;
 const CORRECTION: &str = "That reply was a tool call written as text, or announced one and had \
                           none. Nothing was run. Make the call properly if you have such a tool, \
                           or else give your final answer.";
@@ -42,6 +49,8 @@ pub struct Caller<'a> {
     pub form: Option<Form>,
     /// Notes for the step's record on how a request was changed and sent again.
     pub notes: &'a mut Vec<String>,
+    /// The addresses that the model's searches have found.
+    pub sources: BTreeSet<String>,
 }
 
 enum Stop {
@@ -118,6 +127,20 @@ impl Caller<'_> {
         if model.price.is_none() && self.meter.account.has_dollars() {
             return Err(Stop::Outage(super::no_price(label)));
         }
+        let needs = Needs {
+            pictures: request.attachments.iter().any(|file| !file.is_pdf()),
+            pdfs: request.attachments.iter().any(|file| file.is_pdf()),
+            web_search: request.web_search,
+        };
+        if let Some(lack) = model.lacks(needs) {
+            let cause = format!("it {lack}");
+            // A PDF may be one item among pictures.
+            return Err(if needs.pdfs {
+                Stop::Model(cause)
+            } else {
+                Stop::Outage(cause)
+            });
+        }
         if self.models.len() == 1 {
             return self.ask_and_correct(&model, request).await;
         }
@@ -138,7 +161,7 @@ impl Caller<'_> {
         model: &Model,
         request: &mut ChatRequest,
     ) -> Result<Reply, Stop> {
-        let mut reply = self.ask_with_retries(model, request).await?;
+        let mut reply = self.ask_for_whole_turn(model, request).await?;
         if why_no_answer(&reply, request) == Some(NoAnswer::CallAsText) {
             self.notes.push(format!(
                 "{} wrote a tool call as text, and was asked again",
@@ -149,16 +172,60 @@ impl Caller<'_> {
             } else {
                 reply.text
             };
-            request.turns.push(Turn::Assistant(Reply {
+            request.turns.push(Turn::Assistant(Box::new(Reply {
                 text,
                 ..Reply::default()
-            }));
+            })));
             request.turns.push(Turn::User(CORRECTION.into()));
-            reply = self.ask_with_retries(model, request).await?;
+            reply = self.ask_for_whole_turn(model, request).await?;
         }
         match why_no_answer(&reply, request) {
             Some(why) => Err(Stop::Model(why.to_string())),
             None => Ok(reply),
+        }
+    }
+
+    /// Asks until the turn is over, and joins its parts into one reply.
+    async fn ask_for_whole_turn(
+        &mut self,
+        model: &Model,
+        request: &ChatRequest,
+    ) -> Result<Reply, Stop> {
+        let mut reply = self.ask_with_retries(model, request).await?;
+        let mut pauses = 0;
+        while matches!(reply.flaw, Some(Flaw::Paused)) {
+            pauses += 1;
+            if pauses > MAX_PAUSES {
+                return Err(Stop::Model(format!(
+                    "its turn was not over after {MAX_PAUSES} pauses"
+                )));
+            }
+            let mut going_on = request.clone();
+            going_on.turns.push(Turn::Assistant(reply.clone().into()));
+            reply = reply.followed_by(self.ask_with_retries(model, &going_on).await?);
+        }
+        match &reply.searched.failure {
+            Some(why) if !reply.searched.has_worked => Err(Stop::Outage(format!(
+                "none of its searches of the web worked ({}), so its reply does not count",
+                text::excerpt(why, 60)
+            ))),
+            _ => Ok(reply),
+        }
+    }
+
+    fn note_searches(&mut self, label: &str, reply: &Reply) {
+        if let Some(searches @ 1..) = reply.tokens.map(|tokens| tokens.searches) {
+            self.notes.push(format!(
+                "{label} searched the web {}",
+                text::count(searches, "time")
+            ));
+        }
+        for source in &reply.searched.sources {
+            let source = self.scope.mask().text(source);
+            if self.sources.insert(source.clone()) && self.sources.len() <= MAX_NOTED_SOURCES {
+                self.notes
+                    .push(format!("found {}", text::excerpt(&source, 1000)));
+            }
         }
     }
 
@@ -174,6 +241,9 @@ impl Caller<'_> {
         let mut failures = 0;
         loop {
             let Exchange { sent, result } = self.try_once(model, request, &form).await?;
+            if let Ok(reply) = &result {
+                self.note_searches(&model.label, reply);
+            }
             let failure = match result.and_then(require_whole) {
                 Ok(reply) => {
                     self.form = Some(form);
@@ -252,9 +322,13 @@ impl Caller<'_> {
         request: &ChatRequest,
         form: &Form,
     ) -> Result<Exchange, Stop> {
-        let input = meter::estimate(meter::request_bytes(request));
-        let wanted = Tokens::new(input, request.max_tokens.unwrap_or(form.own_limit) as i64);
-        let reservation = self
+        let searches = if request.web_search { MAX_SEARCHES } else { 0 };
+        let input = meter::estimate(meter::request_bytes(request))
+            + meter::attached_tokens(request)
+            + searches * TOKENS_A_SEARCH;
+        let output = request.max_tokens.unwrap_or(form.own_limit) as i64;
+        let wanted = Tokens::new(input, output).with_searches(searches);
+        let mut reservation = self
             .meter
             .reserve(wanted, model.price, Billing::ByPrice)
             .await
@@ -268,6 +342,12 @@ impl Caller<'_> {
                 transport::over_command(line, &model.name, &sent, self.scope, &self.launch).await
             }
         };
+        if let Ok(Reply {
+            tier: Some(tier), ..
+        }) = &result
+        {
+            reservation.price = model.price.map(|price| price.in_tier(&model.label, tier));
+        }
         let spent = match &result {
             // A non-empty reply cannot be zero tokens, so this server counted only the prompt.
             Ok(Reply {
@@ -284,7 +364,10 @@ impl Caller<'_> {
                 dollars,
                 ..
             }) => Spent::Reported(*tokens, *dollars),
-            Ok(reply) => Spent::Guessed(Tokens::new(input, meter::estimate(reply.text.len()))),
+            Ok(reply) => Spent::Guessed(Tokens {
+                output: meter::estimate(reply.text.len()),
+                ..wanted
+            }),
             Err(failure) => match failure.kind {
                 FailureKind::Lost | FailureKind::Final { maybe_paid: true } => Spent::Unknown,
                 _ => Spent::Nothing,
@@ -297,7 +380,7 @@ impl Caller<'_> {
 
 fn require_whole(reply: Reply) -> Result<Reply, ModelFailure> {
     let (message, kind) = match reply.flaw {
-        None | Some(Flaw::MissingCall) => return Ok(reply),
+        None | Some(Flaw::MissingCall | Flaw::Paused) => return Ok(reply),
         Some(Flaw::CutOff) => (CUT_OFF.into(), FailureKind::CutOff),
         Some(Flaw::Transient(message)) => (message, FailureKind::Transient { retry_after: None }),
         Some(Flaw::Final(message)) => (message, FailureKind::Final { maybe_paid: true }),

@@ -1,7 +1,8 @@
 //! The form of request that one server accepts, and the rules for adapting it when the server
 //! rejects a parameter.
 //!
-//! No rule removes the output token limit, since a budget may depend on it.
+//! No rule removes the output token limit, since a budget may depend on it. None removes an
+//! attachment or the search, since the reply would then be made up.
 
 use super::meter::{self, DEFAULT_OUTPUT};
 
@@ -21,6 +22,7 @@ pub struct Form {
     /// level.
     pub effort_as_tokens: bool,
     pub asks_for_reasoning: bool,
+    pub asks_for_caching: bool,
     /// The output token limit to use if the routine sets none and a budget or the protocol needs
     /// one.
     pub own_limit: u64,
@@ -64,6 +66,12 @@ const RULES: &[Rule] = &[
         applies: |form, _| form.has_temperature,
         change: |form| form.has_temperature = false,
         note: "without `temperature`",
+    },
+    Rule {
+        words: &["cache_control"],
+        applies: |form, _| form.api == Api::Anthropic && form.asks_for_caching,
+        change: |form| form.asks_for_caching = false,
+        note: "without asking for caching",
     },
     Rule {
         words: &["encrypted"],
@@ -120,13 +128,14 @@ impl Form {
             says_max_completion_tokens: is_openai,
             effort_as_tokens: false,
             asks_for_reasoning: true,
+            asks_for_caching: true,
             own_limit: DEFAULT_OUTPUT as u64 * room,
             least_context: 4096,
             has_renamed_limit: false,
             effort: request.effort,
             // Most servers cannot enforce a schema and allow tool calls at once. The schema is also
             // in the system prompt.
-            has_schema: request.schema.is_some() && request.tools.is_empty(),
+            has_schema: request.schema.is_some() && request.tools.is_empty() && !request.web_search,
             has_temperature: request.temperature.is_some(),
             has_system_role: true,
         }
@@ -163,7 +172,8 @@ impl Form {
         } else {
             4096
         };
-        let prompt = meter::request_bytes(request) as u64 / bytes_a_token;
+        let prompt = meter::request_bytes(request) as u64 / bytes_a_token
+            + meter::attached_tokens(request) as u64;
         (prompt + request.max_tokens.unwrap_or(reply)).next_power_of_two()
     }
 

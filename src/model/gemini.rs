@@ -1,9 +1,10 @@
 //! Gemini's generateContent.
 
 use super::form::Form;
+use super::search::Searched;
 use super::{
-    ChatRequest, Flaw, Protocol, Reply, Tokens, ToolResult, ToolUse, Turn, compact, list, object,
-    refusal, text,
+    Attachment, ChatRequest, Flaw, Protocol, Reply, Tokens, ToolResult, ToolUse, Turn, compact,
+    list, object, refusal, text,
 };
 use crate::routine::Effort;
 use serde_json::{Value, json};
@@ -15,8 +16,12 @@ const OUR_ID: &str = "apx_call_";
 
 impl Protocol for Gemini {
     fn request(&self, model: &str, request: &ChatRequest, form: &Form) -> (String, Value) {
-        let content = |turn: &Turn| match turn {
-            Turn::User(content) => json!({ "role": "user", "parts": [{ "text": content }] }),
+        let content = |(place, turn): (usize, &Turn)| match turn {
+            Turn::User(text) => {
+                let files = request.attachments_of(place).iter().map(attached);
+                let parts: Value = files.chain([json!({ "text": text })]).collect();
+                json!({ "role": "user", "parts": parts })
+            }
             Turn::Assistant(reply) => {
                 json!({
                     "role": "model",
@@ -35,14 +40,20 @@ impl Protocol for Gemini {
                 "parametersJsonSchema": tool.parameters,
             })
         });
+        let has_functions = !request.tools.is_empty();
+        let functions =
+            has_functions.then(|| json!({ "functionDeclarations": tools.collect::<Value>() }));
+        let search = request.web_search.then(|| json!({ "googleSearch": {} }));
         let body = json!({
             "systemInstruction": request.system().map(|text| json!({
                 "parts": [{ "text": text }],
             })),
-            "contents": request.turns.iter().map(content).collect::<Vec<_>>(),
-            "tools": (!request.tools.is_empty()).then(|| json!([{
-                "functionDeclarations": tools.collect::<Vec<_>>(),
-            }])),
+            "contents": request.turns.iter().enumerate().map(content).collect::<Vec<_>>(),
+            "tools": functions.into_iter().chain(search).collect::<Value>(),
+            // Gemini takes its search beside functions only if it may list its own calls.
+            "toolConfig": (has_functions && request.web_search).then(|| json!({
+                "includeServerSideToolInvocations": true,
+            })),
             "generationConfig": compact(json!({
                 "maxOutputTokens": request.max_tokens,
                 "temperature": request.temperature,
@@ -69,7 +80,7 @@ impl Protocol for Gemini {
     fn reply(&self, body: &Value) -> Option<Reply> {
         let tokens = Tokens::read(
             &body["usageMetadata"],
-            &["promptTokenCount"],
+            &["promptTokenCount", "toolUsePromptTokenCount"],
             &["candidatesTokenCount", "thoughtsTokenCount"],
         );
         let cached = &body["usageMetadata"]["cachedContentTokenCount"];
@@ -83,6 +94,9 @@ impl Protocol for Gemini {
             });
         };
         let parts = list(&candidate["content"]["parts"]);
+        let grounding = &candidate["groundingMetadata"];
+        let searches = list(&grounding["webSearchQueries"]).len();
+        let chunks = list(&grounding["groundingChunks"]).iter();
         let call = |(index, call): (usize, &Value)| ToolUse {
             id: call["id"]
                 .as_str()
@@ -103,8 +117,16 @@ impl Protocol for Gemini {
                 .map(call)
                 .collect(),
             raw: Some(parts.into()),
-            tokens,
+            tokens: tokens.map(|tokens| tokens.with_searches(searches)),
             dollars: None,
+            tier: None,
+            searched: Searched {
+                sources: chunks
+                    .filter_map(|chunk| chunk["web"]["uri"].as_str())
+                    .map(Into::into)
+                    .collect(),
+                ..Searched::default()
+            },
             flaw: match text(&candidate["finishReason"]) {
                 reason @ ("MALFORMED_FUNCTION_CALL"
                 | "MALFORMED_RESPONSE"
@@ -121,6 +143,10 @@ impl Protocol for Gemini {
             },
         })
     }
+}
+
+fn attached(file: &Attachment) -> Value {
+    json!({ "inlineData": { "mimeType": file.media_type, "data": *file.base64 } })
 }
 
 fn parts(reply: &Reply) -> Value {

@@ -33,7 +33,7 @@ pub struct Reservation {
     estimate: Usage,
     /// The latest known usage of the call.
     so_far: Usage,
-    price: Option<Price>,
+    pub price: Option<Price>,
     billing: Billing,
     /// The most output tokens that the budgets allow. `None` if there is no budget.
     pub cap: Option<u64>,
@@ -68,6 +68,10 @@ pub enum Spent {
     /// A coding agent was stopped after using these tokens, perhaps in the middle of another call.
     AtLeast(Tokens),
     Reported(Tokens, Option<f64>),
+}
+
+pub fn attached_tokens(request: &ChatRequest) -> i64 {
+    request.attachments.iter().map(|file| file.tokens).sum()
 }
 
 pub fn request_bytes(request: &ChatRequest) -> usize {
@@ -243,6 +247,7 @@ impl Meter {
                 Usage {
                     input_tokens: tokens.input,
                     output_tokens: tokens.output,
+                    searches: tokens.searches,
                     usd: usd.unwrap_or(0.0),
                     unmetered: 0,
                     unpriced: usd.is_none().into(),

@@ -3,6 +3,7 @@
 
 pub mod answer;
 mod anthropic;
+mod attachment;
 pub mod budget;
 mod call;
 mod form;
@@ -13,14 +14,17 @@ mod openai;
 pub mod prices;
 mod provider;
 mod responses;
+mod search;
 mod transport;
 
 use crate::routine::Effort;
 pub use anthropic::anthropic_tokens;
+pub use attachment::Attachment;
 pub use call::{Caller, ModelAnswer};
 use jiff::SignedDuration;
 pub use prices::{Price, no_price};
-pub use provider::{Model, NO_MODEL, choose, is_built_in, lacks_provider};
+pub use provider::{Model, NO_MODEL, Needs, choose, is_built_in, lacks_provider};
+use search::Searched;
 use serde_json::Value;
 pub use transport::{MAX_RESPONSE, as_one_text};
 
@@ -28,6 +32,9 @@ pub use transport::{MAX_RESPONSE, as_one_text};
 pub struct ChatRequest {
     pub system: String,
     pub turns: Vec<Turn>,
+    /// These go with the first turn.
+    pub attachments: Vec<Attachment>,
+    pub web_search: bool,
     pub tools: Vec<ToolOffer>,
     pub schema: Option<Value>,
     pub max_tokens: Option<u64>,
@@ -40,12 +47,33 @@ impl ChatRequest {
     fn system(&self) -> Option<&str> {
         Some(&*self.system).filter(|system| !system.is_empty())
     }
+
+    /// Returns the content of the user's turn at `place`. It is the bare text, unless that turn has
+    /// the attachments: then it is a list of parts, with the text last.
+    fn content(
+        &self,
+        place: usize,
+        text: &str,
+        text_type: &str,
+        part: fn(&Attachment) -> Value,
+    ) -> Value {
+        let attachments = self.attachments_of(place);
+        if attachments.is_empty() {
+            return text.into();
+        }
+        let text = serde_json::json!({ "type": text_type, "text": text });
+        attachments.iter().map(part).chain([text]).collect()
+    }
+
+    fn attachments_of(&self, place: usize) -> &[Attachment] {
+        if place == 0 { &self.attachments } else { &[] }
+    }
 }
 
 #[derive(Clone)]
 pub enum Turn {
     User(String),
-    Assistant(Reply),
+    Assistant(Box<Reply>),
     Results(Vec<ToolResult>),
 }
 
@@ -82,7 +110,25 @@ pub struct Reply {
     pub tokens: Option<Tokens>,
     /// The cost as reported by the provider.
     pub dollars: Option<f64>,
+    /// The service tier that the provider says it used, which may change the price.
+    pub tier: Option<String>,
+    pub searched: Searched,
     pub flaw: Option<Flaw>,
+}
+
+impl Reply {
+    /// Joins a paused reply and the one that goes on with it.
+    fn followed_by(mut self, mut later: Self) -> Self {
+        let has_searched_again = later.searched.has_worked || later.searched.failure.is_some();
+        if !has_searched_again {
+            later.text.insert_str(0, &self.text);
+        }
+        let parts = [&self.raw, &later.raw].into_iter().flatten().flat_map(list);
+        later.raw = Some(parts.cloned().collect());
+        self.searched.merge(later.searched);
+        later.searched = self.searched;
+        later
+    }
 }
 
 /// Why a reply is incomplete. Its tokens were spent all the same.
@@ -91,6 +137,8 @@ pub enum Flaw {
     CutOff,
     /// The reply announces a tool call but contains none.
     MissingCall,
+    /// The provider paused a long turn, and goes on if it gets the turn back.
+    Paused,
     /// A transient fault: the same request may succeed next time.
     Transient(String),
     Final(String),
@@ -105,6 +153,8 @@ pub struct Tokens {
     pub cache_written: i64,
     /// The part of `cache_written` that is kept for an hour, which costs more.
     pub cache_written_for_an_hour: i64,
+    /// The searches of the web, which are paid for one by one.
+    pub searches: i64,
 }
 
 impl Tokens {
@@ -124,6 +174,7 @@ impl Tokens {
             cache_written: self.cache_written + other.cache_written,
             cache_written_for_an_hour: self.cache_written_for_an_hour
                 + other.cache_written_for_an_hour,
+            searches: self.searches + other.searches,
         }
     }
 
@@ -133,6 +184,13 @@ impl Tokens {
         Self {
             cached,
             cache_written: part(written, self.input - cached),
+            ..self
+        }
+    }
+
+    fn with_searches(self, searches: impl TryInto<u16>) -> Self {
+        Self {
+            searches: searches.try_into().unwrap_or(0).into(),
             ..self
         }
     }
@@ -174,6 +232,8 @@ enum FailureKind {
     Lost,
     /// The server rejected the request's parameters.
     BadRequest,
+    /// A content filter refused the prompt before any model saw it.
+    Flagged,
     Final {
         maybe_paid: bool,
     },
@@ -188,7 +248,7 @@ impl FailureKind {
                 true
             }
             Self::Final { maybe_paid } => !maybe_paid,
-            Self::TooLarge | Self::CutOff | Self::BadRequest => false,
+            Self::TooLarge | Self::CutOff | Self::BadRequest | Self::Flagged => false,
         }
     }
 }

@@ -13,9 +13,18 @@ impl Protocol for Ollama {
     fn request(&self, model: &str, request: &ChatRequest, form: &Form) -> (String, Value) {
         let system = |content| json!({ "role": "system", "content": content });
         let mut messages = Vec::from_iter(request.system().map(system));
-        for turn in &request.turns {
+        for (place, turn) in request.turns.iter().enumerate() {
             match turn {
-                Turn::User(content) => messages.push(json!({ "role": "user", "content": content })),
+                Turn::User(content) => {
+                    let images = request
+                        .attachments_of(place)
+                        .iter()
+                        .map(|file| &*file.base64);
+                    let images: Value = images.collect();
+                    messages.push(compact(
+                        json!({ "role": "user", "content": content, "images": images }),
+                    ));
+                }
                 Turn::Assistant(reply) => {
                     let calls = reply.calls.iter().map(|call| {
                         json!({
@@ -71,7 +80,7 @@ impl Protocol for Ollama {
             text: text(&message["content"]).into(),
             calls: openai::tool_uses(message),
             raw: message.get("thinking").cloned(),
-            dollars: None,
+
             tokens: Tokens::read(body, &["prompt_eval_count"], &["eval_count"]),
             flaw: match text(&body["done_reason"]) {
                 "length" => Some(Flaw::CutOff),
@@ -80,6 +89,7 @@ impl Protocol for Ollama {
                 }
                 _ => None,
             },
+            ..Reply::default()
         })
     }
 }

@@ -1,9 +1,10 @@
 //! OpenAI's chat completions API, which many other servers also implement.
 
 use super::form::Form;
+use super::search::MAX_SEARCHES;
 use super::{
-    ChatRequest, Flaw, Protocol, Reply, Tokens, ToolOffer, ToolUse, Turn, bearer, compact, list,
-    refusal, text,
+    Attachment, ChatRequest, Flaw, Protocol, Reply, Tokens, ToolOffer, ToolUse, Turn, bearer,
+    compact, list, refusal, text,
 };
 use serde_json::{Value, json};
 
@@ -13,9 +14,12 @@ impl Protocol for OpenAi {
     fn request(&self, model: &str, request: &ChatRequest, form: &Form) -> (String, Value) {
         let system = |content| json!({ "role": "system", "content": content });
         let mut messages = Vec::from_iter(request.system().map(system));
-        for turn in &request.turns {
+        for (place, turn) in request.turns.iter().enumerate() {
             match turn {
-                Turn::User(content) => messages.push(json!({ "role": "user", "content": content })),
+                Turn::User(text) => {
+                    let content = request.content(place, text, "text", attached);
+                    messages.push(json!({ "role": "user", "content": content }));
+                }
                 Turn::Assistant(reply) => {
                     messages.push(reply.raw.clone().unwrap_or_else(|| assistant(reply)))
                 }
@@ -34,13 +38,21 @@ impl Protocol for OpenAi {
                 "json_schema": { "name": "output", "schema": schema },
             })
         };
+        // Of the servers that speak this protocol, only OpenRouter is asked to search.
+        let search =
+            json!({ "type": "openrouter:web_search", "parameters": { "max_uses": MAX_SEARCHES } });
+        let tools = request
+            .tools
+            .iter()
+            .map(function)
+            .chain(request.web_search.then_some(search));
         let mut body = json!({
             "model": model,
             "messages": messages,
             "stream": false,
             "temperature": request.temperature,
             "reasoning_effort": request.effort,
-            "tools": request.tools.iter().map(function).collect::<Vec<_>>(),
+            "tools": tools.collect::<Value>(),
             "response_format": request.schema.as_ref().map(format),
         });
         body[if form.says_max_completion_tokens {
@@ -68,11 +80,15 @@ impl Protocol for OpenAi {
                 output: tokens.output.max(total - tokens.input),
                 ..tokens
             });
+        let searches = usage["server_tool_use_details"]["web_search_requests"].as_u64();
         let spent = Reply {
             tokens: tokens.map(|tokens| {
-                tokens.with_cache(&cache["cached_tokens"], &cache["cache_write_tokens"])
+                tokens
+                    .with_cache(&cache["cached_tokens"], &cache["cache_write_tokens"])
+                    .with_searches(searches.unwrap_or(0))
             }),
             dollars: super::dollars(usage),
+            tier: body["service_tier"].as_str().map(Into::into),
             ..Reply::default()
         };
         let Some(choice) = body["choices"].as_array()?.first() else {
@@ -105,6 +121,7 @@ impl Protocol for OpenAi {
             flaw,
             ..spent
         };
+        reply.searched.add_citations(&message["annotations"]);
         // Reasoning models behind compatible servers want their reasoning and signatures back with
         // a tool call.
         let mut raw = assistant(&reply);
@@ -123,6 +140,14 @@ impl Protocol for OpenAi {
         }
         reply.raw = Some(raw);
         Some(reply)
+    }
+}
+
+fn attached(file: &Attachment) -> Value {
+    if file.is_pdf() {
+        json!({ "type": "file", "file": { "filename": file.name, "file_data": file.data_url() } })
+    } else {
+        json!({ "type": "image_url", "image_url": { "url": file.data_url() } })
     }
 }
 

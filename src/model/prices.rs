@@ -3,12 +3,33 @@
 use super::Tokens;
 use crate::settings::config::{self, Config};
 
-/// The date of `LIST`, which was taken from LiteLLM 1.114.2's table of the vendors' price pages.
-pub const LISTED_ON: &str = "2026-12-25";
+/// The date of `LIST`, which was taken from LiteLLM 1.115.1's table of the vendors' price pages.
+pub const LISTED_ON: &str = "2027-01-01";
 /// The price of a cache write as a multiple of the input price, for vendors that charge for it.
 const CACHE_WRITE_FACTOR: f64 = 1.25;
 /// The price of a write to Anthropic's one-hour cache, as a multiple of the input price.
 const HOUR_CACHE_WRITE_FACTOR: f64 = 2.0;
+
+/// The model that Codex 0.177 uses unless it is told another.
+pub const CODEX_DEFAULT: &str = "openai:gpt-6.3-astra";
+
+/// The dollars for one search of the web. The first row whose name starts the model's counts.
+const SEARCH_PRICES: &[(&str, f64)] = &[
+    ("gemini:gemini-2", 0.035),
+    ("gemini:", 0.014),
+    ("openai:gpt-4", 0.025),
+];
+const USUAL_SEARCH_PRICE: f64 = 0.01;
+
+/// What OpenAI's service tiers multiply its prices by. The first row that fits counts.
+const TIERS: &[(&[&str], &str, f64)] = &[
+    (&["flex"], "openai:", 0.5),
+    (&["priority", "fast"], "openai:gpt-4", 1.75),
+    (&["priority", "fast"], "openai:gpt-5.5", 2.5),
+    (&["priority", "fast"], "openai:", 2.0),
+    (&["ultrafast"], "openai:gpt-6.2", 3.0),
+    (&["ultrafast"], "openai:", 6.0),
+];
 
 /// A model's prices, in dollars per million tokens.
 #[derive(Clone, Copy, Debug)]
@@ -19,6 +40,10 @@ pub struct Price {
     cache_write: f64,
     hour_cache_write: f64,
     long_prompt: LongPrompt,
+    /// What the service tier multiplies the prices of tokens by.
+    tier: f64,
+    /// The price of one search, in dollars.
+    search: f64,
     /// Whether the price comes from the built-in list, which makes a cost only an estimate.
     pub is_listed: bool,
 }
@@ -77,6 +102,7 @@ const LIST: &[(&str, f64, f64, f64, LongPrompt)] = &[
     ("openai:gpt-6.1-terra", 1.0, 5.0, 0.05, PAST_272K),
     ("openai:gpt-6.2-astra", 8.0, 40.0, 0.4, PAST_272K),
     ("openai:gpt-6.2-sol", 2.0, 10.0, 0.1, PAST_272K),
+    (CODEX_DEFAULT, 8.0, 40.0, 0.4, PAST_272K),
     ("anthropic:claude-fable-5", 10.0, 50.0, 1.0, FLAT),
     ("anthropic:claude-fable-5-1", 10.0, 50.0, 0.25, FLAT),
     ("anthropic:claude-fable-5-2", 8.0, 40.0, 0.2, FLAT),
@@ -119,6 +145,8 @@ impl Price {
             cache_write: price.input,
             hour_cache_write: price.input,
             long_prompt: FLAT,
+            tier: 1.0,
+            search: search_price(label),
             is_listed: false,
         };
         config::named(&config.prices, label)
@@ -126,7 +154,7 @@ impl Price {
             .or_else(|| Self::listed(label))
     }
 
-    fn listed(label: &str) -> Option<Self> {
+    pub fn listed(label: &str) -> Option<Self> {
         let is_date = |end: &str| {
             let digits = end.replace('-', "");
             end.starts_with("-20") && digits.len() == 8 && digits.parse::<u32>().is_ok()
@@ -145,8 +173,21 @@ impl Price {
             cache_write: input * CACHE_WRITE_FACTOR,
             hour_cache_write: input * HOUR_CACHE_WRITE_FACTOR,
             long_prompt,
+            tier: 1.0,
+            search: search_price(label),
             is_listed: true,
         })
+    }
+
+    /// Returns a listed price in a service tier. The user's own price is taken as it is.
+    pub fn in_tier(mut self, label: &str, tier: &str) -> Self {
+        let row = TIERS
+            .iter()
+            .find(|(names, start, _)| names.contains(&tier) && label.starts_with(start));
+        if self.is_listed {
+            self.tier = row.map_or(1.0, |(.., factor)| *factor);
+        }
+        self
     }
 
     pub fn cost(&self, tokens: Tokens) -> f64 {
@@ -160,8 +201,16 @@ impl Price {
             + tokens.cached as f64 * self.cached_input
             + (tokens.cache_written - tokens.cache_written_for_an_hour) as f64 * self.cache_write
             + tokens.cache_written_for_an_hour as f64 * self.hour_cache_write;
-        (input * factor.input + tokens.output as f64 * self.output * factor.output) / 1e6
+        let for_tokens = input * factor.input + tokens.output as f64 * self.output * factor.output;
+        for_tokens * self.tier / 1e6 + tokens.searches as f64 * self.search
     }
+}
+
+fn search_price(label: &str) -> f64 {
+    let row = SEARCH_PRICES
+        .iter()
+        .find(|(start, _)| label.starts_with(start));
+    row.map_or(USUAL_SEARCH_PRICE, |(_, price)| *price)
 }
 
 pub fn how_to_price(label: &str) -> String {

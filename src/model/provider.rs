@@ -8,7 +8,7 @@ use super::ollama::Ollama;
 use super::openai::OpenAi;
 use super::responses::Responses;
 use super::{Price, Protocol};
-use crate::routine::ModelSpec;
+use crate::routine::{ModelSpec, NO_SEARCH};
 use crate::settings::config::Api;
 use crate::settings::{Settings, config};
 
@@ -64,6 +64,14 @@ pub struct Model {
     pub(super) route: Route,
 }
 
+/// What a request asks of a model besides text.
+#[derive(Clone, Copy)]
+pub struct Needs {
+    pub pictures: bool,
+    pub pdfs: bool,
+    pub web_search: bool,
+}
+
 pub(super) enum Route {
     Http(Endpoint),
     Command(String),
@@ -77,6 +85,8 @@ pub(super) struct Endpoint {
     pub headers: Vec<(String, String)>,
     /// The provider's `body` setting, which is merged into each request.
     pub extra_fields: Option<serde_json::Value>,
+    /// The protocol in which the provider searches the web, if it can.
+    pub search_api: Option<Api>,
 }
 
 impl Endpoint {
@@ -146,9 +156,15 @@ impl Model {
             ));
         }
         let own = own.cloned().unwrap_or_default();
+        let tier = own
+            .body
+            .as_ref()
+            .and_then(|body| body["service_tier"].as_str());
+        let price =
+            Price::of(label, config).map(|price| price.in_tier(label, tier.unwrap_or_default()));
         let model = |route| Self {
             label: label.into(),
-            price: Price::of(label, config),
+            price,
             name: name.into(),
             route,
         };
@@ -184,7 +200,8 @@ impl Model {
         };
         let mut endpoint = Endpoint {
             api,
-            base_url: base_url(api, url),
+            base_url: base_url(provider, api, url),
+            search_api: search_api(provider, api, own.api),
             query: query.into(),
             headers: Vec::new(),
             extra_fields: own.body,
@@ -214,9 +231,13 @@ fn key_variable(provider: &str) -> String {
 
 /// Normalizes a base address. People write it with or without the API version, and often write
 /// `OLLAMA_HOST` with no scheme or port.
-fn base_url(api: Api, url: &str) -> String {
+fn base_url(provider: &str, api: Api, url: &str) -> String {
     let url = url.trim().trim_end_matches('/');
     match api {
+        // Groq's own clients take the address without its path.
+        Api::OpenAi | Api::Responses if provider == "groq" && !has_path(url) => {
+            format!("{url}/openai/v1")
+        }
         Api::OpenAi | Api::Responses => url.into(),
         Api::Anthropic => url.trim_end_matches("/v1").into(),
         Api::Gemini => url.trim_end_matches("/v1beta").into(),
@@ -224,6 +245,22 @@ fn base_url(api: Api, url: &str) -> String {
         Api::Ollama if url.starts_with(':') => format!("http://127.0.0.1{url}"),
         Api::Ollama if url.contains(':') && !url.ends_with(']') => format!("http://{url}"),
         Api::Ollama => format!("http://{url}:11434"),
+    }
+}
+
+fn has_path(url: &str) -> bool {
+    reqwest::Url::parse(url).is_ok_and(|url| url.path() != "/")
+}
+
+/// The chat protocol has no search of its own, and a server would pass over another's in silence.
+/// `chosen` is the protocol that config.yaml names.
+fn search_api(provider: &str, api: Api, chosen: Option<Api>) -> Option<Api> {
+    match (api, provider) {
+        (Api::Responses | Api::Anthropic | Api::Gemini, _) | (Api::OpenAi, "openrouter") => {
+            Some(api)
+        }
+        (Api::OpenAi, "openai") if chosen.is_none() => Some(Api::Responses),
+        (Api::OpenAi | Api::Ollama, _) => None,
     }
 }
 
@@ -245,8 +282,29 @@ pub fn lacks_provider(name: &str) -> String {
 impl Model {
     pub fn first_form(&self, request: &ChatRequest) -> Form {
         match &self.route {
-            Route::Http(endpoint) => Form::first(endpoint.api, endpoint.is_openai(), request),
+            Route::Http(endpoint) => {
+                let api = match endpoint.search_api {
+                    Some(api) if request.web_search => api,
+                    _ => endpoint.api,
+                };
+                Form::first(api, endpoint.is_openai(), request)
+            }
             Route::Command(_) => Form::first(Api::OpenAi, false, request),
+        }
+    }
+
+    /// Says what the model cannot do of what is `needed`, in words that follow its name.
+    pub fn lacks(&self, needed: Needs) -> Option<&'static str> {
+        match &self.route {
+            Route::Command(_) if needed.pictures || needed.pdfs => {
+                Some("is a command, which takes no attachments; use another model")
+            }
+            Route::Http(endpoint) if needed.pdfs && endpoint.api == Api::Ollama => Some(
+                "takes pictures, and no PDF; convert it in a pre command, or use another model",
+            ),
+            Route::Http(endpoint) if endpoint.search_api.is_some() => None,
+            _ if needed.web_search => Some(NO_SEARCH),
+            _ => None,
         }
     }
 }

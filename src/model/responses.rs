@@ -2,9 +2,10 @@
 //! reasoning back.
 
 use super::form::Form;
+use super::search::{MAX_SEARCHES, Searched};
 use super::{
-    ChatRequest, Flaw, Protocol, Reply, Tokens, ToolUse, Turn, bearer, compact, list, object,
-    openai, refusal, text,
+    Attachment, ChatRequest, Flaw, Protocol, Reply, Tokens, ToolUse, Turn, bearer, compact, list,
+    object, openai, refusal, text,
 };
 use serde_json::{Value, json};
 
@@ -33,13 +34,26 @@ impl Protocol for Responses {
             })
         };
         let replays = form.asks_for_reasoning && !request.tools.is_empty();
+        let tools = tools.chain(request.web_search.then(|| json!({ "type": "web_search" })));
+        let include = [
+            replays.then_some("reasoning.encrypted_content"),
+            request
+                .web_search
+                .then_some("web_search_call.action.sources"),
+        ];
+        let input = request
+            .turns
+            .iter()
+            .enumerate()
+            .flat_map(|(place, turn)| items(request, place, turn));
         let body = json!({
             "model": model,
             "instructions": request.system(),
-            "input": request.turns.iter().flat_map(items).collect::<Value>(),
+            "input": input.collect::<Value>(),
             "store": false,
             "stream": false,
-            "include": replays.then_some(["reasoning.encrypted_content"]),
+            "include": include.into_iter().flatten().collect::<Value>(),
+            "max_tool_calls": request.web_search.then_some(MAX_SEARCHES),
             "max_output_tokens": request.max_tokens,
             "temperature": request.temperature,
             "reasoning": request.effort.map(|effort| json!({ "effort": effort })),
@@ -69,14 +83,25 @@ impl Protocol for Responses {
         let tokens = Tokens::read(usage, &["input_tokens"], &["output_tokens"]);
         let cache = &usage["input_tokens_details"];
         let refused = parts.iter().find_map(|part| part["refusal"].as_str());
+        // Opening a page that a search has found is free.
+        let is_paid = |call: &&Value| {
+            call["action"]["type"]
+                .as_str()
+                .is_none_or(|kind| kind == "search")
+        };
+        let searches = of_type("web_search_call").filter(is_paid).count();
         Some(Reply {
             text: parts.iter().copied().map(openai::answer_in).collect(),
             calls: of_type("function_call").map(call).collect(),
             raw: Some(body["output"].clone()),
             tokens: tokens.map(|tokens| {
-                tokens.with_cache(&cache["cached_tokens"], &cache["cache_write_tokens"])
+                tokens
+                    .with_cache(&cache["cached_tokens"], &cache["cache_write_tokens"])
+                    .with_searches(searches)
             }),
             dollars: super::dollars(usage),
+            tier: body["service_tier"].as_str().map(Into::into),
+            searched: searched(of_type("web_search_call"), &parts),
             flaw: refused.map(refusal).or_else(|| {
                 std::iter::once(body)
                     .chain(of_type("message"))
@@ -100,14 +125,44 @@ fn unfinished(body: &Value) -> Option<Flaw> {
     )
 }
 
-fn items(turn: &Turn) -> Vec<Value> {
+fn searched<'a>(calls: impl Iterator<Item = &'a Value>, parts: &[&Value]) -> Searched {
+    let mut searched = Searched::default();
+    for part in parts {
+        searched.add_citations(&part["annotations"]);
+    }
+    for call in calls {
+        if call["status"] == "failed" {
+            searched.failure = Some("failed".into());
+        } else {
+            searched.has_worked = true;
+            searched.add(
+                list(&call["action"]["sources"])
+                    .iter()
+                    .chain([&call["action"]]),
+            );
+        }
+    }
+    searched
+}
+
+fn attached(file: &Attachment) -> Value {
+    if file.is_pdf() {
+        json!({ "type": "input_file", "filename": file.name, "file_data": file.data_url() })
+    } else {
+        json!({ "type": "input_image", "image_url": file.data_url(), "detail": "auto" })
+    }
+}
+
+fn items(request: &ChatRequest, place: usize, turn: &Turn) -> Vec<Value> {
     match turn {
-        Turn::User(content) => vec![json!({ "role": "user", "content": content })],
-        Turn::Assistant(Reply {
-            raw: Some(Value::Array(output)),
-            ..
-        }) => output.clone(),
+        Turn::User(text) => {
+            let content = request.content(place, text, "input_text", attached);
+            vec![json!({ "role": "user", "content": content })]
+        }
         Turn::Assistant(reply) => {
+            if let Some(Value::Array(output)) = &reply.raw {
+                return output.clone();
+            }
             let message = json!({ "role": "assistant", "content": reply.text });
             let calls = reply.calls.iter().map(|call| {
                 json!({

@@ -1,8 +1,10 @@
 //! Sends one request to one model, and classifies its failure.
 
+use super::anthropic::stream;
 use super::form::Form;
 use super::provider::Endpoint;
 use super::{ChatRequest, FailureKind, Flaw, ModelFailure, Reply, TOO_LONG, Turn};
+use crate::settings::config::Api;
 use crate::sys::http::FailedStage;
 use crate::sys::process::{Launch, ProcessScope};
 use crate::sys::trust;
@@ -13,6 +15,19 @@ use jiff::SignedDuration;
 use serde_json::Value;
 
 pub const MAX_RESPONSE: usize = 16 << 20;
+
+/// An error with one of these says that the account has no money left, or has reached a cap for the
+/// month. Waiting for minutes does not help, even if its status is 429.
+const QUOTA_IS_SPENT: &[&str] = &[
+    "insufficient_quota",
+    "credit balance",
+    "spend_limit",
+    "spending cap",
+    "spend cap",
+    "api usage limits",
+    "billing_hard_limit",
+    "key limit exceeded",
+];
 
 fn fatal(message: String, maybe_paid: bool) -> ModelFailure {
     ModelFailure {
@@ -90,14 +105,21 @@ pub async fn over_http(
         return Err(too_large());
     }
     let size = bytes.len() as u64;
+    let is_streamed = form.api == Api::Anthropic && stream::is_stream(&bytes);
     let parse = move || {
-        Ok((
-            serde_json::from_slice::<Value>(&bytes).unwrap_or_default(),
-            bytes,
-        ))
+        let body = if is_streamed {
+            stream::join(&String::from_utf8_lossy(&bytes))
+        } else {
+            Some(serde_json::from_slice::<Value>(&bytes).unwrap_or_default())
+        };
+        Ok((body, bytes))
     };
     let parsed = task::off_thread_if_large(size, parse).await;
     let (body, bytes) = parsed.map_err(|error| fatal(error.to_string(), true))?;
+    let body = body.ok_or_else(|| lost("its stream ended early".into()))?;
+    if is_streamed && body["type"] == "error" {
+        return Err(broken_stream(&body["error"], mask));
+    }
     // Gateways may return an error with HTTP 200, beside the choices or inside one.
     let error = [
         &body["error"],
@@ -120,7 +142,7 @@ pub async fn over_http(
         let mut reply = protocol.reply(&body).ok_or_else(unreadable)?;
         // llama.cpp calls a response `completed` even when it has run into the limit.
         let limits = reply.tokens.zip(request.max_tokens);
-        if form.api == crate::settings::config::Api::Responses
+        if form.api == Api::Responses
             && limits.is_some_and(|(used, limit)| used.output as u64 >= limit)
         {
             reply.flaw.get_or_insert(Flaw::CutOff);
@@ -134,6 +156,15 @@ pub async fn over_http(
         retry_after,
         mask,
     ))
+}
+
+/// An error in the middle of a stream has no status of its own. Tokens may have been spent.
+fn broken_stream(error: &Value, mask: &Mask) -> ModelFailure {
+    let mut failure = lost(excerpt(&mask.text(super::text(&error["message"])), 400));
+    if error["type"] == "overloaded_error" {
+        failure.kind = FailureKind::Overloaded { retry_after: None };
+    }
+    failure
 }
 
 /// Classifies an error response. The arms that inspect the body come before those that go by status
@@ -189,8 +220,16 @@ fn refused(
             message,
             kind: FailureKind::Transient { retry_after },
         },
-        _ if status == 402 || mentions(&["insufficient_quota", "credit balance"]) => {
+        _ if status == 402 || mentions(QUOTA_IS_SPENT) => {
             fatal(format!("the quota is spent ({message})"), false)
+        }
+        403 if error["metadata"]["reasons"].is_array()
+            || mentions(&["flagged", "moderation", "guardrail"]) =>
+        {
+            ModelFailure {
+                message: format!("the provider's filter refused the prompt ({message})"),
+                kind: FailureKind::Flagged,
+            }
         }
         401 | 403 => fatal(
             format!("the key was refused ({message}); store another with `apx secret set`"),

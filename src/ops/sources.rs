@@ -5,15 +5,13 @@ use crate::runner;
 use crate::runner::problems::{self, SourceResult};
 use crate::settings::Settings;
 use crate::store::Store;
-use crate::{feed, text};
+use crate::text;
 
-/// Records which sources could be read. It does nothing outside a run. `results` has one entry for
-/// each of `sources`.
-pub async fn record_results<T>(
+/// Records which sources could be read. It does nothing outside a run.
+pub async fn record_results(
     store: &Store,
     settings: &Settings,
-    sources: &[String],
-    results: &[Result<T, String>],
+    results: &[SourceResult],
 ) -> Result<()> {
     let Some(step) = runner::this_step(store.read())? else {
         return Ok(());
@@ -22,13 +20,8 @@ pub async fn record_results<T>(
     let routine = store.read().redacted_routine(run.definition.as_ref())?;
     let mask = settings.mask_with(routine.iter().flat_map(|routine| routine.secret_names()));
     let masked = |text: &str| text::excerpt(&mask.text(text), 300);
-    let result = |(source, result): (&String, &Result<_, String>)| {
-        (
-            feed::name(&masked(source)),
-            result.as_ref().err().map(|why| masked(why)),
-        )
-    };
-    let results: Vec<SourceResult> = sources.iter().zip(results).map(result).collect();
+    let result = |(name, failure): &SourceResult| (masked(name), failure.as_deref().map(masked));
+    let results: Vec<SourceResult> = results.iter().map(result).collect();
     store
         .write(move |db| problems::note_sources(db, step.run, &results))
         .await

@@ -27,7 +27,10 @@ pub fn ask(journal: &Journal, question: Question) -> Vec<Change> {
 }
 
 pub fn has_work_of_its_own(journal: &Journal) -> bool {
-    journal.payload_digest().is_some() || journal.claim().is_some()
+    journal.payload_digest().is_some()
+        || journal
+            .claim()
+            .is_some_and(|claim| claim.data.detail.count > 0)
 }
 
 /// Cancels an older run that still waits for approval, once the run `newer` asks about its own

@@ -136,11 +136,7 @@ impl Listing<'_> {
 
     fn add(&mut self, place: &str, line: &str) -> Result<(), String> {
         let key = key_of(line, self.field).map_err(|problem| format!("{place} {problem}"))?;
-        let key = if self.mask.found_in(&key).is_some() {
-            by_digest(&key)
-        } else {
-            shortened(&key)
-        };
+        let key = stored_form(&key, self.mask);
         if self.seen.insert(key.clone()) {
             self.items.push(Item {
                 key,
@@ -215,6 +211,19 @@ pub fn key_of(line: &str, name: Option<&str>) -> Result<String, String> {
     Ok(key)
 }
 
+pub fn stored_form(key: &str, mask: &Mask) -> String {
+    if mask.found_in(key).is_some() {
+        by_digest(key)
+    } else {
+        shortened(key)
+    }
+}
+
+/// Returns each form in which a key may have been stored, whether or not it held a secret then.
+pub fn stored_forms(key: &str, mask: &Mask) -> Vec<String> {
+    vec![shortened(key), by_digest(key), shortened(&mask.text(key))]
+}
+
 fn shortened(key: &str) -> String {
     if key.len() <= MAX_KEY {
         return key.into();
@@ -241,11 +250,7 @@ pub fn forms_of_key(item: &Item, field: Option<&str>, mask: &Mask) -> Vec<String
     let Ok(key) = key_of(&item.body, field) else {
         return Vec::new();
     };
-    let mut forms = vec![
-        shortened(&key),
-        by_digest(&key),
-        shortened(&mask.text(&key)),
-    ];
+    let mut forms = stored_forms(&key, mask);
     if field.is_some() && key.parse::<i64>().is_ok() {
         forms.push(format!("{key}.0"));
     }

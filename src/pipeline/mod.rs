@@ -57,6 +57,7 @@ pub mod chat;
 mod classify;
 pub mod endings;
 mod entry;
+pub mod feeds;
 mod heading;
 pub mod health;
 mod inputs;

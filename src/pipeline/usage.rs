@@ -13,6 +13,8 @@ pub struct Usage {
     #[serde(skip_serializing_if = "is_zero")]
     pub output_tokens: i64,
     #[serde(skip_serializing_if = "is_zero")]
+    pub searches: i64,
+    #[serde(skip_serializing_if = "is_zero")]
     pub usd: f64,
     #[serde(skip_serializing_if = "is_zero")]
     pub unmetered: i64,
@@ -42,6 +44,7 @@ impl Usage {
             calls: self.calls + other.calls * sign,
             input_tokens: self.input_tokens + other.input_tokens * sign,
             output_tokens: self.output_tokens + other.output_tokens * sign,
+            searches: self.searches + other.searches * sign,
             usd: dollars(self.usd, other.usd),
             unmetered: self.unmetered + other.unmetered * sign,
             unpriced: self.unpriced + other.unpriced * sign,

@@ -38,6 +38,7 @@ pub fn usage_json(usage: &Usage) -> Value {
         "input_tokens": tokens(usage.input_tokens),
         "output_tokens": tokens(usage.output_tokens),
         "total_tokens": tokens(usage.input_tokens + usage.output_tokens),
+        "web_searches": usage.searches,
         "cost_usd": (usage.unpriced == 0).then_some(usage.usd),
         "cost_is_estimate": usage.estimated > 0,
         "known_tokens": usage.input_tokens + usage.output_tokens,

@@ -267,13 +267,20 @@ fn check_agent(agent: &AgentSpec, spec: &Fields) -> Parsed<()> {
     Err(spec.problem("tools", problem))
 }
 
+/// The entry of `hosts` that allows every host, except this machine and private networks.
+pub const ANY_PUBLIC_HOST: &str = "*";
+
 fn host(text: &str) -> Result<String, String> {
+    if text == ANY_PUBLIC_HOST {
+        return Ok(text.into());
+    }
     if text.is_empty()
         || text.contains(['/', ' ', '@'])
         || text.trim_start_matches("*.").contains('*')
     {
         return Err(format!(
-            "`{text}` is not a host; write example.org, *.example.org or example.org:8443"
+            "`{text}` is not a host; write example.org, *.example.org, example.org:8443, or \"*\" \
+             for any public host"
         ));
     }
     Ok(text.to_lowercase())

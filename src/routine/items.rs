@@ -2,7 +2,7 @@
 
 use super::command::{self, Command};
 use super::keys;
-use super::{FirstRun, ItemGrouping};
+use super::{FirstRun, ItemGrouping, WhenEmpty};
 use crate::text::yaml::{Fields, Node, Parsed};
 
 const MAX_RUNS: usize = 1000;
@@ -23,6 +23,7 @@ pub struct Source {
     pub sharing: ItemGrouping,
     pub limit: usize,
     pub first_run: FirstRun,
+    pub when_empty: WhenEmpty,
 }
 
 impl Items {
@@ -68,12 +69,20 @@ fn source(node: &Node) -> Parsed<Source> {
             format!("with `run: each`, `limit` is at most {MAX_RUNS}"),
         ));
     }
+    let when_empty = fields.need("when_empty", Node::word)?;
+    if sharing == ItemGrouping::Each && when_empty == WhenEmpty::Run {
+        return Err(fields.problem(
+            "when_empty",
+            "with `run: each`, a run is for one item; remove that, or `when_empty`",
+        ));
+    }
     Ok(Source {
         from: fields.need("from", |node| command::single(node, "items"))?,
         key: fields.get("key", Node::text)?,
         sharing,
         limit,
         first_run: fields.need("first_run", Node::word)?,
+        when_empty,
     })
 }
 

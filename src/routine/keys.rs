@@ -99,6 +99,9 @@ pub const ITEMS: &[Key] = &[
         .default("100")
         .about("The rest wait for the next run"),
     Key::new("first_run", Word(super::FirstRun::WORDS)).default("run"),
+    Key::new("when_empty", Word(super::WhenEmpty::WORDS))
+        .default("skip")
+        .about("With run, the routine also runs when no item is new"),
 ];
 
 pub const FILE: &[Key] = &[
@@ -181,6 +184,10 @@ pub const MODEL: &[Key] = &[
     Key::new("check_links", Flag)
         .default("false")
         .about("Refuses a draft with an address that no source had"),
+    Key::new("attachments", TEXTS).about("Pictures and PDFs for the model, as paths or globs"),
+    Key::new("web_search", Flag)
+        .default("false")
+        .about("Lets the model use its provider's search"),
     Key::new("attempts", Whole(1, 20)).default("1"),
 ];
 

@@ -31,12 +31,12 @@ pub mod write;
 
 use crate::schedule::{CatchUp, Schedule};
 use crate::text::string_enum;
-pub use agent::{AgentSpec, HOOKS, MEMORY_TOOL, Runtime, Tool, default_tools};
+pub use agent::{ANY_PUBLIC_HOST, AgentSpec, HOOKS, MEMORY_TOOL, Runtime, Tool, default_tools};
 pub use bare_send::is_bare_send;
 pub use command::{Command, When, notices};
 use jiff::SignedDuration;
 use jiff::tz::TimeZone;
-pub use model_spec::{Effort, ModelSpec, Prompt, model_name};
+pub use model_spec::{Effort, ModelSpec, NO_SEARCH, Prompt, model_name};
 pub use name::check_name;
 pub use parse::budget;
 pub use sharing::label;
@@ -70,6 +70,7 @@ string_enum!(#[derive(Default)] SkipOn {
 
 string_enum!(ItemGrouping { Together = "together", Each = "each" });
 string_enum!(FirstRun { Run = "run", Skip = "skip" });
+string_enum!(WhenEmpty { Skip = "skip", Run = "run" });
 
 string_enum!(#[derive(Default)] Overlap {
     #[default]

@@ -7,6 +7,10 @@ use crate::text::yaml::{Fields, Node, Parsed};
 
 string_enum!(Effort { None = "none", Low = "low", Medium = "medium", High = "high" });
 
+/// Follows the name of a model whose provider cannot search.
+pub const NO_SEARCH: &str = "has no web search that apx can ask for; remove `web_search`, or use a \
+                             model of openai, anthropic, gemini or openrouter";
+
 #[derive(Clone, Debug)]
 pub enum Prompt {
     Text(String),
@@ -26,6 +30,9 @@ pub struct ModelSpec {
     /// The schema itself, or a string that names the file with the schema.
     pub output_schema: Option<serde_json::Value>,
     pub check_links: bool,
+    /// Paths or globs, which may have placeholders.
+    pub attachments: Vec<String>,
+    pub web_search: bool,
     pub attempts: u32,
     /// The agent's tools and limits. `None` unless the routine is a `super_agent`.
     pub tools: Option<AgentSpec>,
@@ -91,7 +98,7 @@ pub fn model(spec: &Fields, template: impl Fn(&Node) -> Parsed<String>) -> Parse
     } else {
         model_name
     };
-    Ok(ModelSpec {
+    let model = ModelSpec {
         prompt,
         system: spec.get("system", &template)?,
         agent: spec.get("agent", |node| {
@@ -104,9 +111,36 @@ pub fn model(spec: &Fields, template: impl Fn(&Node) -> Parsed<String>) -> Parse
         effort: spec.get("effort", Node::word)?,
         output_schema: spec.get("output_schema", schema)?,
         check_links: spec.need("check_links", Node::flag)?,
+        attachments: spec.list("attachments", &template)?,
+        web_search: spec.need("web_search", Node::flag)?,
         attempts: spec.need_whole("attempts")?,
         tools: None,
-    })
+    };
+    refuse_what_its_model_lacks(&model, spec).map(|()| model)
+}
+
+/// Refuses what the routine's file alone shows to be impossible. The rest depends on config.yaml.
+fn refuse_what_its_model_lacks(model: &ModelSpec, spec: &Fields) -> Parsed<()> {
+    let has_runtime = spec.node("runtime").is_some();
+    let mut labels = model.model.iter().chain(&model.fallback);
+    let lacks_search = |label: &&String| label.starts_with("ollama:") || label.starts_with("groq:");
+    if has_runtime && !model.attachments.is_empty() {
+        Err(spec.problem(
+            "attachments",
+            "a coding agent opens files by itself; remove `attachments`, and name them in the prompt",
+        ))
+    } else if has_runtime && model.web_search {
+        Err(spec.problem(
+            "web_search",
+            "a coding agent has its own tools; remove `web_search`",
+        ))
+    } else if model.web_search
+        && let Some(label) = labels.find(lacks_search)
+    {
+        Err(spec.problem("web_search", format!("{label} {NO_SEARCH}")))
+    } else {
+        Ok(())
+    }
 }
 
 pub fn template_in(scope: &template::PlaceholderScope, node: &Node) -> Parsed<String> {
@@ -127,6 +161,8 @@ pub fn model_step(fields: &Fields, scope: &template::PlaceholderScope) -> Parsed
         effort: None,
         output_schema: None,
         check_links: false,
+        attachments: Vec::new(),
+        web_search: false,
         attempts: 1,
         tools: None,
     })

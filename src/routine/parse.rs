@@ -56,7 +56,8 @@ impl Routine {
             )
         };
         let pre_commands = step::list(&fields, "pre_commands", "pre", scope_after)?;
-        let mut scope = scope_after(&pre_commands);
+        let skip_prompt_on = fields.need("skip_prompt_on", Node::word)?;
+        let mut scope = scope_after(&pre_commands).when_skipping_on(skip_prompt_on);
         let mut spec = spec::parse(kind, &fields, &mut scope)?;
         if let Handler::Shell(command) = &mut spec.handler {
             command.timeout = handler_timeout;
@@ -93,7 +94,7 @@ impl Routine {
             cwd: fields.path("cwd")?,
             shell: fields.get("shell", Node::text)?,
             timeout: fields.need("timeout", Node::positive_duration)?,
-            skip_prompt_on: fields.need("skip_prompt_on", Node::word)?,
+            skip_prompt_on,
             handler: spec.handler,
             stages: spec.stages,
             workspace: spec.workspace,

@@ -5,7 +5,7 @@ use crate::text::yaml::{Fields, Parsed};
 
 /// The placeholders that are filled from one machine's state, and so are refused in a shared
 /// routine.
-pub(super) const LOCAL_PLACEHOLDERS: [&str; 2] = ["memory", "previous_output"];
+pub(super) const LOCAL_PLACEHOLDERS: [&str; 3] = ["changes", "memory", "previous_output"];
 
 /// Validates and lower-cases a label or a machine's name, which may become part of a file name or a
 /// branch name.
@@ -63,6 +63,13 @@ impl Routine {
             .is_some_and(|approval| matches!(approval.via, super::Via::Channel(_)))
         {
             return refuse("approval", &not_shared("`approval.via`"));
+        }
+        if self
+            .shell_lines()
+            .iter()
+            .any(|line| line.contains("APX_LAST_OK_AT"))
+        {
+            return refuse("runs_on", &not_shared("`APX_LAST_OK_AT`"));
         }
         if self.agents().any(|agent| agent.allows("remember_routine")) {
             return refuse("allowed_tools", &not_shared("the tool `remember_routine`"));

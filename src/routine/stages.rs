@@ -112,6 +112,7 @@ fn merge(shared: &Node, stage: &Node, is_last: bool) -> Parsed<Node> {
         key if has_key(stage, key) => false,
         // These keys describe the run's output, which comes from the last stage.
         "output_schema" | "check_links" => is_last,
+        "attachments" | "web_search" => !leaves_the_loop,
         // Model names differ between runtimes, so a stage with its own runtime inherits none.
         "model" => !has_key(stage, "runtime"),
         key => !(leaves_the_loop && super::agent::keys_of_the_loop().any(|name| name == key)),

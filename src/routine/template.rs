@@ -86,6 +86,15 @@ impl PlaceholderScope {
         }
     }
 
+    /// Adds `{{changes}}` if the routine compares its pre output.
+    pub fn when_skipping_on(self, mode: super::SkipOn) -> Self {
+        if mode == super::SkipOn::Unchanged {
+            self.with("changes")
+        } else {
+            self
+        }
+    }
+
     pub fn with(mut self, name: &str) -> Self {
         self.names.push(name.into());
         self
@@ -116,6 +125,9 @@ impl PlaceholderScope {
             Some("diff") => format!(
                 "{placeholder} needs `workspace: true`; to keep it as text, write \
                  {{{{{LITERAL}{name}}}}}"
+            ),
+            Some("changes") => format!(
+                "{placeholder} needs `skip_prompt_on: unchanged`, and stands after the pre commands"
             ),
             Some("steps") if !known.iter().any(|known| known.starts_with("steps.")) => format!(
                 "{placeholder} names no pre command or stage that runs before it; give one that \

@@ -10,7 +10,7 @@ use crate::routine::{Command, Routine, SkipOn};
 use crate::settings::project::Project;
 use crate::settings::{Settings, home, sources};
 use crate::steps::outputs::OutputFiles;
-use crate::store::{Reader, Store, legacy};
+use crate::store::{Filter, Reader, Store, legacy};
 use crate::sys::{clock, files};
 use crate::text::mask::Mask;
 use jiff::tz::TimeZone;
@@ -35,6 +35,8 @@ pub(super) struct RunContext<'a> {
     pub usage: Rc<Cell<Usage>>,
     /// The run that a notice is about, whose variables its commands get.
     pub about: Option<Record>,
+    /// When the routine's last run that ended `ok` began.
+    pub last_ok_at: Option<jiff::Timestamp>,
 
     /// The time zone for `between`. It is looked up only if the routine has one, and is else UTC.
     window_zone: TimeZone,
@@ -106,7 +108,10 @@ impl<'a> RunContext<'a> {
                 &routine,
             )
         });
+        let filter = earlier_runs(&routine, run);
+        let last_ok_at = runner.store.read().start_of_last_ok(filter)?;
         Ok(Self {
+            last_ok_at,
             runner,
             dry,
             store,
@@ -154,17 +159,8 @@ impl<'a> RunContext<'a> {
             || digest == legacy::masked_input_digest(&self.routine, journal)
     }
 
-    /// Returns a filter for the routine's runs, or with `for_each` for those of this run's value.
-    pub fn earlier_runs<'r>(&self, run: &'r Run) -> crate::store::Filter<'r> {
-        let item = if self.routine.source().is_none() {
-            run.item.as_deref()
-        } else {
-            None
-        };
-        crate::store::Filter {
-            item,
-            ..crate::store::Filter::routine(&run.project, &run.routine)
-        }
+    pub fn earlier_runs<'r>(&self, run: &'r Run) -> Filter<'r> {
+        earlier_runs(&self.routine, run)
     }
 
     pub fn last_ok(&self, run: &Run) -> Result<Option<Run>> {
@@ -217,6 +213,19 @@ impl<'a> RunContext<'a> {
             .zone
             .clone()
             .unwrap_or_else(|| self.settings.zone())
+    }
+}
+
+/// Returns a filter for the routine's runs, or with `for_each` for those of this run's value.
+fn earlier_runs<'r>(routine: &Routine, run: &'r Run) -> Filter<'r> {
+    let item = if routine.source().is_none() {
+        run.item.as_deref()
+    } else {
+        None
+    };
+    Filter {
+        item,
+        ..Filter::routine(&run.project, &run.routine)
     }
 }
 

@@ -1,6 +1,7 @@
 //! The environment that a step's processes start with.
 
 use super::context::RunContext;
+use super::feed_reports;
 use crate::delivery::StepRef;
 use crate::error::Result;
 use crate::pipeline::{Role, Run, Seq, Work};
@@ -12,6 +13,9 @@ use crate::text;
 use std::ffi::OsString;
 
 const STEP_REFERENCE: &str = "APX_INTERNAL_STEP";
+
+/// The variable with the routine's own `timezone`, by which `apx calendar` knows what today is.
+pub const ROUTINE_ZONE: &str = "APX_INTERNAL_ZONE";
 
 pub fn is_within_a_step() -> bool {
     std::env::var_os(STEP_REFERENCE).is_some()
@@ -65,6 +69,15 @@ impl RunContext<'_> {
         if legacy::has_old_defaults(run) {
             launch.set(legacy::STEP_MARK, "1");
         }
+        if let Some(zone) = &self.routine.timing.zone {
+            launch.set(ROUTINE_ZONE, text::time::zone_name(zone));
+        }
+        if work.role == Role::Items {
+            launch.set(
+                feed_reports::VARIABLE,
+                feed_reports::path(&self.folder, attempt),
+            );
+        }
         // A `confirm` looks for what its step did, so it gets that step's key.
         let step = work.id.without_confirm();
         let key = text::sha256(format!("{}/{step}", run.key_seed()));
@@ -76,6 +89,11 @@ impl RunContext<'_> {
         launch.set("APX_PROJECT", &run.project);
         launch.set("APX_TRIGGER", run.trigger.as_str());
         launch.set("APX_SCHEDULED_FOR", slot.unwrap_or_default());
+        // One machine does not know when a shared routine last went well on another.
+        if self.routine.timing.runs_on.is_none() {
+            let at = self.last_ok_at.map(|at| format!("{at:.0}"));
+            launch.set("APX_LAST_OK_AT", at.unwrap_or_default());
+        }
         launch.set("APX_DRY_RUN", if self.dry.is_some() { "1" } else { "0" });
         launch.set("APX_IDEMPOTENCY_KEY", &key[..32]);
         launch.set(

@@ -1,21 +1,22 @@
 //! Stores a listing, and hands its items to runs. `pipeline::items` decides. Each function that
 //! takes a `Tx` is part of the caller's transaction.
 
-use super::{commit, problems, write};
+use super::item_history::{Listing, Renames};
+use super::{commit, feed_reports, problems, write};
 use crate::error::Result;
+use crate::pipeline::feeds::Feeds;
 use crate::pipeline::items::{self, Claim, Fate, ItemStatus, KeyState, MAX_SHARE};
 use crate::pipeline::listing::{self, Item};
 use crate::pipeline::problem::{Fact, ProblemKind, Subject};
 use crate::pipeline::{Observation, Origin, RawResult, Run, Transition, Trigger};
-use crate::routine::FirstRun;
+
 use crate::routine::items::{Items, Source};
-use crate::store::Tx;
-use crate::store::{ItemSource, Reader, StoredOutput};
+use crate::store::{ItemSource, Reader, StoredOutput, Tx};
 use crate::sys::{clock, random, task};
 use crate::text;
 use crate::text::mask::Mask;
 use crate::text::time::DAY;
-use std::collections::HashSet;
+use std::path::PathBuf;
 
 /// A done key is remembered for this long after its source last listed it.
 const DAYS_REMEMBERED: i64 = 90;
@@ -23,7 +24,7 @@ const DAYS_REMEMBERED: i64 = 90;
 /// Items that are yet to be claimed.
 pub struct ListedItems {
     pub kind: Items,
-    pub items: Vec<Item>,
+    pub listing: Listing,
     pub mask: Mask,
     pub is_dry: bool,
     /// Another slot will come, and take the items that are beyond `limit`.
@@ -34,7 +35,7 @@ impl ListedItems {
     pub(super) fn new(
         context: &super::context::RunContext,
         run: &Run,
-        mut items: Vec<Item>,
+        mut listing: Listing,
     ) -> Result<Self> {
         let kind = context
             .routine
@@ -45,17 +46,17 @@ impl ListedItems {
         if let Some(source) = kind.source()
             && is_dry
         {
-            items = preview_listing(
+            listing.items = preview_listing(
                 context.runner.store.read(),
                 run,
                 source,
-                &items,
+                &listing,
                 &context.mask,
             )?;
         }
         Ok(Self {
             kind,
-            items,
+            listing,
             mask: Mask::clone(&context.mask),
             is_dry,
             has_next_slot: context.routine.timing.schedule.repeats(),
@@ -65,9 +66,9 @@ impl ListedItems {
     /// Stores the listing, and assigns its items to runs. A dry run tries only the first share.
     pub fn claim(&self, db: &Tx, run: &Run) -> Result<Run> {
         let items = match self.kind.source() {
-            _ if self.is_dry => items::shares(&self.items, self.kind.sharing())[0],
-            Some(source) => &store_listing(db, run, source, &self.items, &self.mask)?,
-            None => &self.items,
+            _ if self.is_dry => items::shares(&self.listing.items, self.kind.sharing())[0],
+            Some(source) => &store_listing(db, run, source, &self.listing, &self.mask)?,
+            None => &self.listing.items,
         };
         let run = share_out(db, run, &self.kind, items, &self.mask)?;
         if self.kind.source().is_some() {
@@ -99,19 +100,27 @@ pub fn note_backlog(db: &Tx, project: &str, routine: &str, has_next_slot: bool) 
 pub(super) async fn read(
     observed: &mut Observation,
     printed: StoredOutput,
+    feeds_file: PathBuf,
     source: &Source,
     mask: Mask,
-) -> Option<Vec<Item>> {
+) -> Option<Listing> {
     if !matches!(observed.seen, RawResult::Exited { code: 0, .. }) {
         return None;
     }
     let key = source.key.clone();
-    let parse = task::off_thread_if_large(printed.blob.len, move || {
+    let size = printed.blob.len + feeds_file.metadata().map_or(0, |file| file.len());
+    let parse = task::off_thread_if_large(size, move || {
         let printed = printed.unmasked(&mask)?.text(u64::MAX)?;
-        Ok(listing::read(&printed, key.as_deref(), &mask))
+        let reports = feed_reports::read(&feeds_file)?;
+        Ok(
+            listing::read(&printed, key.as_deref(), &mask).map(|items| Listing {
+                feeds: Feeds::new(reports, &items, key.as_deref(), &mask),
+                items,
+            }),
+        )
     });
     observed.seen = match parse.await {
-        Ok(Ok(items)) => return Some(items),
+        Ok(Ok(listing)) => return Some(listing),
         Ok(Err(problem)) => RawResult::Failed(format!("printed no usable list: {problem}").into()),
         Err(error) => RawResult::Failed(error.into()),
     };
@@ -123,15 +132,11 @@ fn store_listing(
     db: &Tx,
     run: &Run,
     source: &Source,
-    listed: &[Item],
+    listed: &Listing,
     mask: &Mask,
 ) -> Result<Vec<Item>> {
     let known = db.item_source(&run.project, &run.routine)?;
-    let status = if is_baseline(known, source) {
-        ItemStatus::Done
-    } else {
-        ItemStatus::New
-    };
+    let baseline = listed.baseline(db, known, source)?;
     let before = known.map_or_else(|| db.add_item_source(&run.project, &run.routine), Ok)?;
     let mut stored = ItemSource {
         listed_on: clock::now().as_second() / DAY.as_secs(),
@@ -140,7 +145,7 @@ fn store_listing(
     let former_fields = note_key_field(db, stored.id, source)?;
     // Match current keys first, so that no other item takes an item's row by a former key.
     let mut unknown = Vec::new();
-    for item in listed {
+    for item in &listed.items {
         match db.item(stored.id, &item.key)? {
             Some(old) if old.is_masked => db.renew_item(stored, &old.key, item, mask)?,
             Some(old) if old.listed_on >= stored.listed_on => {}
@@ -148,21 +153,24 @@ fn store_listing(
             None => unknown.push(item),
         }
     }
-    let listed_keys: HashSet<&str> = listed.iter().map(|item| &*item.key).collect();
+    let mut renames = Renames::of(listed);
     for item in unknown {
-        let mut keys = Vec::new();
         if known.is_some() {
-            keys = listing::former_keys(item, source.key.as_deref(), &former_fields, mask);
-            keys.retain(|key| !listed_keys.contains(&**key));
-        }
-        match first_stored(db, stored.id, keys)? {
-            Some(key) => db.renew_item(stored, &key, item, mask)?,
-            None => {
-                stored.positions += 1;
-                db.add_item(stored, item, status, mask)?;
+            let keys = listing::former_keys(item, source.key.as_deref(), &former_fields, mask);
+            if let Some(key) = renames.find(db, stored.id, item, keys)? {
+                db.renew_item(stored, &key, item, mask)?;
+                continue;
             }
         }
+        let status = if baseline.keys.contains(&item.key) {
+            ItemStatus::Done
+        } else {
+            ItemStatus::New
+        };
+        stored.positions += 1;
+        db.add_item(stored, item, status, mask)?;
     }
+    db.save_known_feeds(stored.id, &baseline.feeds)?;
     // Forget old keys only after a complete listing, which shows what the source still lists.
     let failing = db
         .routine(&run.project, &run.routine)?
@@ -205,52 +213,47 @@ fn note_key_field(db: &Tx, id: i64, source: &Source) -> Result<Vec<Option<String
     Ok(fields)
 }
 
-fn first_stored(db: &Reader, source: i64, keys: Vec<String>) -> Result<Option<String>> {
-    for key in keys {
-        if db.item(source, &key)?.is_some() {
-            return Ok(Some(key));
-        }
-    }
-    Ok(None)
-}
-
-/// Returns what `sift` would, without writing anything.
+/// Returns what `store_listing` would, without writing anything.
 fn preview_listing(
     db: &Reader,
     run: &Run,
     source: &Source,
-    listed: &[Item],
+    listed: &Listing,
     mask: &Mask,
 ) -> Result<Vec<Item>> {
     let known = db.item_source(&run.project, &run.routine)?;
-    let Some(stored) = known else {
-        let unseen = if is_baseline(known, source) {
-            &[]
-        } else {
-            listed
-        };
-        return Ok(next_items(db, None, source, unseen, mask)?.items);
+    let baseline = listed.baseline(db, known, source)?;
+    let mut unseen = match known {
+        Some(stored) => unknown_items(db, stored.id, source, listed, mask)?,
+        None => listed.items.clone(),
     };
-    let mut fields = db.key_fields(stored.id)?;
-    // The stored keys are not marked yet, even if `key` has changed.
-    let stored_field = fields.pop().unwrap_or(source.key.clone());
-    let mut unseen = Vec::new();
-    for item in listed {
-        let mut keys = listing::former_keys(item, stored_field.as_deref(), &fields, mask);
-        if stored_field == source.key {
-            keys.push(item.key.clone());
-        } else {
-            keys.extend(listing::forms_of_key(item, stored_field.as_deref(), mask));
-        }
-        if first_stored(db, stored.id, keys)?.is_none() {
-            unseen.push(item.clone());
-        }
-    }
+    unseen.retain(|item| !baseline.keys.contains(&item.key));
     Ok(next_items(db, known, source, &unseen, mask)?.items)
 }
 
-fn is_baseline(known: Option<ItemSource>, source: &Source) -> bool {
-    known.is_none() && source.first_run == FirstRun::Skip
+fn unknown_items(
+    db: &Reader,
+    id: i64,
+    source: &Source,
+    listed: &Listing,
+    mask: &Mask,
+) -> Result<Vec<Item>> {
+    let mut fields = db.key_fields(id)?;
+    // The stored keys are not marked yet, even if `key` has changed.
+    let stored_field = fields.pop().unwrap_or(source.key.clone());
+    let mut renames = Renames::of(listed);
+    let mut unknown = Vec::new();
+    for item in &listed.items {
+        let mut is_known = false;
+        for key in listing::forms_of_key(item, stored_field.as_deref(), mask) {
+            is_known |= db.item(id, &key)?.is_some();
+        }
+        let keys = listing::former_keys(item, stored_field.as_deref(), &fields, mask);
+        if !is_known && renames.find(db, id, item, keys)?.is_none() {
+            unknown.push(item.clone());
+        }
+    }
+    Ok(unknown)
 }
 
 struct NextItems {

@@ -31,7 +31,8 @@ impl Sources {
                     &routine.timing,
                     routine.items.as_ref().map(|items| items.sharing()),
                     &routine.pre_commands,
-                );
+                )
+                .when_skipping_on(routine.skip_prompt_on);
                 if routine.workspace.is_some() {
                     scope = scope.with("diff");
                 }

@@ -24,6 +24,9 @@ pub enum Preview {
     Prompt {
         system: String,
         prompt: String,
+        /// Each with its type, size and digest.
+        attachments: Vec<String>,
+        web_search: bool,
     },
     Command {
         step: String,

@@ -1,7 +1,7 @@
 //! `check_links`: every link in the draft must have appeared in a prompt or in a tool's result.
 
 use super::RunningStep;
-use super::placeholders::MAX_INSERT;
+use super::outputs::MAX_INSERT;
 use crate::agent::seen_links::SeenLinks;
 use crate::pipeline::{Cause, RawResult};
 use crate::store::StoredOutput;

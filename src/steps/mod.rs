@@ -2,6 +2,7 @@
 //!
 //! No executor knows the run's state or judges its own result: `pipeline::classify` does that.
 
+pub mod changes;
 pub mod command;
 pub mod dry;
 pub mod links;

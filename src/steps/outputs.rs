@@ -17,13 +17,15 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard};
 
+/// The most bytes that one placeholder may hold.
+pub const MAX_INSERT: u64 = 16 << 20;
 /// Linux allows 128 KiB for one variable, including its name.
 const MAX_VARIABLE: u64 = (128 << 10) - 128;
 /// macOS allows 1 MiB for all variables and arguments together.
 const MAX_VARIABLES: u64 = 512 << 10;
 
 /// The folder, within the run's, for copies that hold a secret.
-const UNMASKED: &str = "unmasked";
+pub const UNMASKED: &str = "unmasked";
 
 #[derive(Clone)]
 pub struct StepOutput {
@@ -73,7 +75,7 @@ impl Joined {
         Ok(())
     }
 
-    /// Returns the bytes for a variable or a placeholder, without NULs and trailing line breaks.
+    /// Returns the bytes for a variable, without NULs and trailing line breaks.
     pub fn value(&self) -> Result<Vec<u8>> {
         let mut bytes = Vec::new();
         self.visit(|chunk| {
@@ -83,6 +85,19 @@ impl Joined {
         let last = bytes.iter().rposition(|byte| *byte != b'\n');
         bytes.truncate(last.map_or(0, |last| last + 1));
         Ok(bytes)
+    }
+
+    /// Like `value`, for a placeholder. It fails if an output is no text.
+    pub fn text(&self) -> Result<String> {
+        for StepOutput { step, stored, .. } in &self.0 {
+            if text::is_binary(&stored.text(u64::MAX)?) {
+                return Err(failed!(
+                    "the output of {step} is no text; give a picture or a PDF to a model with \
+                     `attachments`, and convert other bytes to UTF-8"
+                ));
+            }
+        }
+        Ok(String::from_utf8_lossy(&self.value()?).into_owned())
     }
 
     /// Fails if a stored output has changed, so that only what was checked and approved is

@@ -1,6 +1,7 @@
 //! What `{{name}}` stands for in a prompt or a text.
 
-use super::outputs::Joined;
+use super::changes::Changes;
+use super::outputs::{Joined, MAX_INSERT};
 use crate::error::{Result, failed};
 use crate::routine::template;
 use crate::settings::memory;
@@ -13,9 +14,6 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-/// The most bytes that one placeholder may hold.
-pub const MAX_INSERT: u64 = 16 << 20;
-
 pub struct Placeholders {
     pub routine: String,
     pub now: Timestamp,
@@ -23,6 +21,7 @@ pub struct Placeholders {
     pub memory_file: PathBuf,
     /// The outputs by placeholder name, such as `pre_output` or `steps.fetch`.
     pub outputs: HashMap<String, Joined>,
+    pub changes: Option<Changes>,
     /// The mask that restores the outputs' secrets. It is never set for a prompt.
     pub unmask_with: Option<Mask>,
 }
@@ -47,7 +46,8 @@ impl Placeholders {
                 name
             })
         });
-        let size = named.map(Joined::size).sum();
+        let size =
+            named.map(Joined::size).sum::<u64>() + self.changes.as_ref().map_or(0, Changes::size);
         let placeholders = self.clone();
         let text = text.to_owned();
         task::off_thread_if_large(size, move || {
@@ -56,13 +56,15 @@ impl Placeholders {
         .await
     }
 
-    fn value(&self, name: &str) -> Result<String> {
+    pub fn value(&self, name: &str) -> Result<String> {
         match name {
             "routine" => Ok(self.routine.clone()),
             "date" => Ok(time::day(self.now, &self.zone)),
-            "now" => Ok(time::zoned(self.now, &self.zone)
-                .strftime("%Y-%m-%dT%H:%M:%S%:z")
-                .to_string()),
+            "now" => Ok(time::rfc_3339(self.now, &self.zone)),
+            "changes" => self
+                .changes
+                .as_ref()
+                .map_or(Ok(String::new()), Changes::text),
             "memory" => Ok(memory::for_prompt(&memory::read(&self.memory_file)?)),
             _ => match name.strip_prefix("item.") {
                 Some(field) => self.field_of_item(field),
@@ -93,10 +95,9 @@ impl Placeholders {
                 text::size(MAX_INSERT)
             ));
         }
-        let value = match &self.unmask_with {
-            Some(mask) => outputs.unmasked(mask)?.value()?,
-            None => outputs.value()?,
-        };
-        Ok(String::from_utf8_lossy(&value).into_owned())
+        match &self.unmask_with {
+            Some(mask) => outputs.unmasked(mask)?.text(),
+            None => outputs.text(),
+        }
     }
 }

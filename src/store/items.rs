@@ -5,6 +5,7 @@ use super::db::{Reader, to_json};
 use super::row::{Row, only_column};
 use crate::error::Result;
 use crate::pipeline::RunId;
+use crate::pipeline::feeds::KnownFeed;
 use crate::pipeline::items::{ItemStatus, KeyState};
 use crate::pipeline::listing::{FORMER_KEY, Item};
 use crate::pipeline::problem::ItemFact;
@@ -113,6 +114,21 @@ impl Reader {
         let sql = "SELECT key_fields FROM item_sources WHERE id = ?";
         let fields = self.one(sql, [source], |row| row.json::<Option<_>>("key_fields"))?;
         Ok(fields.flatten().unwrap_or_default())
+    }
+
+    /// Returns the feeds that the source has read. Store format 2 did not record them.
+    pub fn known_feeds(&self, source: i64) -> Result<Option<Vec<KnownFeed>>> {
+        let sql = "SELECT feeds FROM item_sources WHERE id = ?";
+        Ok(self
+            .one(sql, [source], |row| row.json::<Option<_>>("feeds"))?
+            .flatten())
+    }
+
+    /// Returns the newest key that is `stem` followed by `#`. In the index, `$` comes next.
+    pub fn latest_key_with_marks(&self, source: i64, stem: &str) -> Result<Option<String>> {
+        let sql = "SELECT key FROM items WHERE source = ?1 AND key > ?2 || '#' AND key < ?2 || '$'
+                   ORDER BY +position DESC LIMIT 1";
+        self.one(sql, (source, stem), only_column)
     }
 
     /// Visits the unclaimed items, oldest first, until `visit` returns false. `visit` gets the key
@@ -255,6 +271,11 @@ impl Tx {
     pub fn save_key_fields(&self, source: i64, fields: &[Option<String>]) -> Result<()> {
         let sql = "UPDATE item_sources SET key_fields = ? WHERE id = ?";
         self.execute(sql, (to_json(&fields)?, source)).map(drop)
+    }
+
+    pub fn save_known_feeds(&self, source: i64, feeds: &[KnownFeed]) -> Result<()> {
+        let sql = "UPDATE item_sources SET feeds = ?1 WHERE id = ?2 AND feeds IS NOT ?1";
+        self.execute(sql, (to_json(&feeds)?, source)).map(drop)
     }
 
     /// Appends `mark` to each of the source's keys that is not yet marked with `FORMER_KEY`.

@@ -115,6 +115,17 @@ impl Reader {
             .pop())
     }
 
+    /// Returns when the latest `ok` run that matches `filter` began. The runs for further items do
+    /// not count, since they began after their source was read.
+    pub fn start_of_last_ok(&self, filter: Filter) -> Result<Option<Timestamp>> {
+        let sql = "SELECT * FROM runs INDEXED BY runs_status
+                   WHERE status = 'ok' AND project = ?1 AND routine = ?2
+                     AND (item = ?3 OR (?3 IS NULL AND trigger != 'item'))
+                   ORDER BY id DESC LIMIT 1";
+        let run = self.one(sql, (filter.project, filter.routine, filter.item), read)?;
+        Ok(run.and_then(|run| run.started_at))
+    }
+
     /// Returns the first later `ok` run of the routine that did the same work: its payload, items
     /// and `--at` are equal, or absent in both. A run whose event has an idempotency key never
     /// matches another.

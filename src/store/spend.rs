@@ -28,6 +28,7 @@ fn spend(row: &Row) -> rusqlite::Result<Spend> {
         calls: row.get("calls")?,
         input_tokens: row.get("input_tokens")?,
         output_tokens: row.get("output_tokens")?,
+        searches: row.get("searches")?,
         usd: row.get("usd")?,
         unmetered: row.get("unmetered")?,
         unpriced: row.get("unpriced")?,
@@ -83,8 +84,8 @@ impl Tx {
         let sum = self.spend_of(day, project, routine)?.plus(change, 1);
         let sql = "INSERT OR REPLACE INTO spend
                        (day, project, routine, calls, input_tokens, output_tokens, usd, unmetered,
-                       unpriced, estimated, charged_tokens, charged_usd, subscription_usd)
-                   VALUES (?, ?,  ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
+                       unpriced, estimated, charged_tokens, charged_usd, subscription_usd, searches)
+                   VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
         let values = params![
             day,
             project,
@@ -98,7 +99,8 @@ impl Tx {
             sum.estimated,
             sum.charged_tokens,
             sum.charged_usd,
-            sum.subscription_usd
+            sum.subscription_usd,
+            sum.searches
         ];
         self.execute(sql, values).map(drop)
     }

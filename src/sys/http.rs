@@ -1,14 +1,16 @@
 //! The HTTP client that models, Telegram and tools share.
 
-use crate::sys::{clock, trust};
+use crate::sys::{address, clock, trust};
 use crate::text::time::SECOND;
+use hyper_util::client::proxy::matcher::Matcher;
 use jiff::SignedDuration;
+use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use reqwest::header::HeaderMap;
 use reqwest::redirect::Policy;
-use reqwest::{Certificate, Client, Response};
+use reqwest::{Certificate, Client, ClientBuilder, Response, Url};
 use std::sync::OnceLock;
 
-pub const MAX_REDIRECTS: usize = 5;
+const MAX_REDIRECTS: usize = 5;
 
 pub const PROXY_VARIABLES: &[&str] = &[
     "HTTP_PROXY",
@@ -31,15 +33,41 @@ pub fn client() -> Result<Client, String> {
     if let Some(client) = CLIENT.get() {
         return Ok(client.clone());
     }
-    let client = build(Policy::none)?;
+    let client = build(|builder| builder)?;
     Ok(CLIENT.get_or_init(|| client).clone())
+}
+
+/// Like `client`, for a URL that has passed `address::require_public`. Unless a proxy makes the
+/// connection, the client itself refuses any address that is not public.
+pub fn client_for_public(url: &Url) -> Result<Client, String> {
+    static CLIENT: OnceLock<Client> = OnceLock::new();
+    let server = url.origin().ascii_serialization().parse();
+    if server.is_ok_and(|server| Matcher::from_env().intercept(&server).is_some()) {
+        return client();
+    }
+    if let Some(client) = CLIENT.get() {
+        return Ok(client.clone());
+    }
+    let client = build(|builder| builder.no_proxy().dns_resolver(PublicOnly))?;
+    Ok(CLIENT.get_or_init(|| client).clone())
+}
+
+struct PublicOnly;
+
+impl Resolve for PublicOnly {
+    fn resolve(&self, name: Name) -> Resolving {
+        Box::pin(async move {
+            let found = address::public_addresses(name.as_str(), 0).await?;
+            Ok(Box::new(found.into_iter()) as Addrs)
+        })
+    }
 }
 
 /// Like `client`, but follows 307 and 308 redirects within one origin, as from `/mcp` to `/mcp/`.
 /// So no header can leak to another server.
 pub fn client_within_one_origin() -> Result<Client, String> {
-    build(|| {
-        Policy::custom(|attempt| {
+    build(|builder| {
+        builder.redirect(Policy::custom(|attempt| {
             let earlier = attempt.previous();
             let stays = earlier
                 .iter()
@@ -50,18 +78,19 @@ pub fn client_within_one_origin() -> Result<Client, String> {
             } else {
                 attempt.stop()
             }
-        })
+        }))
     })
 }
 
-fn build(redirects: fn() -> Policy) -> Result<Client, String> {
+fn build(adjust: fn(ClientBuilder) -> ClientBuilder) -> Result<Client, String> {
     let builder = || {
-        Client::builder()
+        let builder = Client::builder()
             .user_agent(concat!("apx/", env!("CARGO_PKG_VERSION")))
-            .redirect(redirects())
+            .redirect(Policy::none())
             .retry(reqwest::retry::never())
             .pool_max_idle_per_host(0)
-            .connect_timeout(clock::std(SECOND * 15))
+            .connect_timeout(clock::std(SECOND * 15));
+        adjust(builder)
     };
     let extra: Vec<Certificate> = trust::extra_roots()?
         .iter()
@@ -129,11 +158,8 @@ pub fn connect_tries(url: &str) -> u32 {
 }
 
 pub fn is_loopback(url: &str) -> bool {
-    let url = reqwest::Url::parse(url).ok();
-    let host = url
-        .as_ref()
-        .and_then(reqwest::Url::host_str)
-        .unwrap_or_default();
+    let url = Url::parse(url).ok();
+    let host = url.as_ref().and_then(Url::host_str).unwrap_or_default();
     host == "localhost"
         || host
             .trim_matches(['[', ']'])

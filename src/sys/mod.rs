@@ -1,5 +1,6 @@
 //! The operating system: processes, files, HTTP, the terminal and the clock.
 
+pub mod address;
 pub mod clock;
 pub mod files;
 pub mod git;

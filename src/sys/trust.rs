@@ -1,8 +1,10 @@
 //! The certificate authorities that apx trusts, for HTTP and for mail.
 
-use rustls::RootCertStore;
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
+use rustls::{ClientConfig, RootCertStore};
+use rustls_platform_verifier::Verifier;
+use std::sync::Arc;
 
 /// Returns the certificates to trust besides the platform's own.
 ///
@@ -29,6 +31,21 @@ pub fn extra_roots() -> Result<Vec<CertificateDer<'static>>, String> {
         }
     }
     Ok(roots)
+}
+
+/// Returns the TLS settings for a connection that apx makes by itself, as to an IMAP server.
+pub fn client_config() -> Result<ClientConfig, String> {
+    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+    let builder = ClientConfig::builder_with_provider(provider.clone())
+        .with_safe_default_protocol_versions()
+        .map_err(|error| error.to_string())?;
+    let verifier = Verifier::new_with_extra_roots(extra_roots()?, provider)
+        .map_err(|error| format!("cannot load this machine's certificates: {error}"))?;
+    // rustls files every verifier but its own under `dangerous`. This is the platform's.
+    let builder = builder
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(verifier));
+    Ok(builder.with_no_client_auth())
 }
 
 /// Whether the error comes from a certificate that was not accepted.

@@ -93,6 +93,14 @@ pub fn with_nothing_hidden(text: &str) -> String {
     out
 }
 
+/// Whether bytes that were decoded lossily are a file such as a picture. A text in another encoding
+/// has no control characters, and the output of `find -print0` has no invalid bytes.
+pub fn is_binary(decoded: &str) -> bool {
+    let is_odd_control = |byte: u8| matches!(byte, 0..=6 | 14..=26 | 28..=31);
+    decoded.starts_with("%PDF-")
+        || (decoded.contains(char::REPLACEMENT_CHARACTER) && decoded.bytes().any(is_odd_control))
+}
+
 /// One printable line of at most `limit` characters.
 pub fn excerpt(text: &str, limit: usize) -> String {
     let head = &text[..text.floor_char_boundary(limit * 16)];

@@ -62,6 +62,10 @@ pub fn short_with_zone(at: Timestamp, now: Timestamp, zone: &TimeZone) -> String
     )
 }
 
+pub fn rfc_3339(at: Timestamp, zone: &TimeZone) -> String {
+    zoned(at, zone).strftime("%Y-%m-%dT%H:%M:%S%:z").to_string()
+}
+
 pub fn day(at: Timestamp, zone: &TimeZone) -> String {
     zoned(at, zone).date().to_string()
 }

@@ -342,7 +342,7 @@ fn codex_succeeds_only_with_a_completed_turn_and_exit_0() {
             &run["usage"]["cost_usd"],
             &*statuses(&run)
         ),
-        (&json!("mended"), &json!(35), &Value::Null, "error ok")
+        (&json!("mended"), &json!(35), &json!(0.000364), "error ok")
     );
     for (script, events) in [
         ("exit 1", &events[..]),

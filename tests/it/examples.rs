@@ -308,3 +308,144 @@ fn inbox_triage() {
         .await_runs("inbox-triage", "waiting", 1);
     assert_eq!(world.history("inbox-triage").len(), 6);
 }
+
+/// Replaces an address in an example's routine with that of a loopback server.
+fn point(world: &World, routine: &str, from: &str, to: &str) {
+    let path = format!("routines/{routine}.yaml");
+    contains(world.read(&path), from);
+    world.file(&path, world.read(&path).replace(from, to));
+}
+
+#[test]
+fn morning_briefing() {
+    let events = "BEGIN:VCALENDAR\nBEGIN:VEVENT\nSUMMARY:Milling\nDTSTART:20200101T090000\n\
+                  RRULE:FREQ=DAILY\nEND:VEVENT\nEND:VCALENDAR\n";
+    let served = Answer::Raw(200, String::new(), events.into());
+    let calendar = Server::script([served.clone(), served, Answer::Drop]);
+    let (model, telegram) = (
+        Server::new(|_, number| reply(&format!("Day {number}"))),
+        Server::telegram(),
+    );
+    let mut world = World::example("morning-briefing")
+        .model(&model)
+        .telegram(&telegram);
+    let mailbox = imap_server(&mut world, |command| {
+        imap_response(command, &[letter("Rye", 1)])
+    });
+    point(
+        &world,
+        "morning-briefing",
+        "imaps://you@example.org@imap.example.org",
+        &mailbox,
+    );
+    world.secrets(&format!(
+        "CALENDAR_URL={}/made-up.ics\nMAIL_PASSWORD=made-up-pass",
+        calendar.url
+    ));
+    for status in ["ok", "ok", "error"] {
+        world.ends("routine run morning-briefing", status);
+    }
+    let has = |day, words| model.prompt(day).contains(words);
+    assert!(has(0, "Milling") && has(0, "About Rye.") && has(1, "Milling") && !has(1, "Rye"));
+    assert_eq!(telegram.texts(), ["Day 0", "Day 1"]);
+}
+
+#[test]
+fn page_watch() {
+    let page = |price: &str, visit: u32| {
+        html(&format!(
+            "<p>Visit {visit}</p><main id=v{visit}><p>Rye<p>{price}</main>"
+        ))
+    };
+    let site = Server::script([
+        page("3.10", 0),
+        page("3.10", 1),
+        html("<p>Back soon"),
+        page("3.10", 2),
+        page("3.40", 3),
+        page("3.40", 4),
+    ]);
+    let telegram = Server::telegram();
+    let mut world = World::example("page-watch").telegram(&telegram);
+    world
+        .set("http_proxy", &site.url)
+        .set("no_proxy", "127.0.0.1");
+    point(&world, "page-watch", "https://example.org", PUBLIC_SITE);
+    for status in ["ok", "skipped", "error", "skipped", "ok", "skipped"] {
+        world.ends("routine run page-watch", status);
+    }
+    let texts = telegram.texts();
+    assert_eq!(texts.len(), 2);
+    contains(&texts[1], "-3.10\n+3.40");
+}
+
+#[test]
+fn article_digest() {
+    let site = Server::new(|seen, _| match seen.path.rsplit('/').next().unwrap() {
+        "feed.xml" => {
+            let item = |link: &str| format!("<item><link>{link}</link></item>");
+            let items = ["/rye?a=1&amp;b='2'", "/gone", "http://127.0.0.1:1/"]
+                .map(item)
+                .concat();
+            Answer::Raw(
+                200,
+                String::new(),
+                format!("<rss><channel>{items}</channel></rss>"),
+            )
+        }
+        "gone" => Answer::Raw(404, String::new(), String::new()),
+        _ => html("<nav>Home</nav><p>Rye keeps longer."),
+    });
+    let digest = format!("Rye keeps. {PUBLIC_SITE}/gone was not read.");
+    let model = Server::script([reply("See https://invented.example/rye"), reply(&digest)]);
+    let telegram = Server::telegram();
+    let mut world = World::example("article-digest")
+        .model(&model)
+        .telegram(&telegram);
+    world
+        .set("http_proxy", &site.url)
+        .set("no_proxy", "127.0.0.1");
+    point(
+        &world,
+        "article-digest",
+        "https://blog.rust-lang.org",
+        PUBLIC_SITE,
+    );
+    assert_eq!(
+        world.ends("routine run article-digest", "ok")["verified"],
+        true
+    );
+    for words in [
+        "Rye keeps longer.",
+        "/gone: it answered 404",
+        "127.0.0.1 is on this machine",
+    ] {
+        contains(model.prompt(0), words);
+    }
+    world.ends("routine run article-digest", "skipped");
+    assert_eq!(telegram.texts(), [digest]);
+}
+
+#[test]
+fn receipts() {
+    use crate::attachments::{PDF, PNG, in_base64};
+    let receipt = |total| {
+        json!({ "shop": "Mill", "date": "2027-01-31", "total": total, "currency": "EUR" })
+            .to_string()
+    };
+    let model = Server::script([reply(&receipt(json!("3,10"))), reply(&receipt(json!(3.1)))]);
+    let world = World::example("receipts").model(&model);
+    let _daemon = world.daemon();
+    world.await_watch();
+    for (number, (name, bytes)) in [("receipts/Scan [1].PNG", PNG), ("receipts/b.pdf", PDF)]
+        .into_iter()
+        .enumerate()
+    {
+        world
+            .file(name, bytes)
+            .await_runs("receipts", "ok", number + 1);
+        assert_eq!(world.read(format!("{name}.json")), receipt(json!(3.1)));
+        contains(&model.seen().pop().unwrap().text, &in_base64(bytes));
+    }
+    assert_eq!(model.count(), 3);
+}

@@ -176,7 +176,7 @@ fn an_empty_cut_off_or_refused_reply_is_an_error_with_no_output_and_no_second_re
         ),
         (
             "anthropic",
-            native("anthropic", "half", Some("pause_turn")),
+            native("anthropic", "half", Some("schema_enforcement_failed")),
             "not finished",
         ),
         (

@@ -463,3 +463,80 @@ fn thinking_that_is_only_in_the_total_and_the_cost_behind_an_own_key_are_counted
         (&json!(815), &json!(0.4))
     );
 }
+
+#[test]
+fn a_monthly_cap_or_a_flagged_prompt_is_named_and_not_tried_again() {
+    let capped = json!({ "message": "No more", "details": { "error_code": "enforced_spend_limit_reached" } });
+    let flagged = json!({ "message": "No", "metadata": { "reasons": ["harassment"] } });
+    for (status, error, words) in [
+        (429, capped, "the quota is spent"),
+        (
+            400,
+            json!({ "message": "You have reached your specified API usage limits" }),
+            "the quota is spent",
+        ),
+        (403, flagged, "filter refused the prompt"),
+    ] {
+        let server = Server::script([answer(status, json!({ "error": error }))]);
+        contains(&asking(&server, "", "").run("error")["error"], words);
+        assert_eq!(server.count(), 1);
+    }
+}
+
+#[test]
+fn groqs_address_may_have_its_path_or_not() {
+    let server = Server::script([reply("hi")]);
+    for path in ["", "/", "/openai/v1"] {
+        let mut world = World::with("kind: exec_agent\nspec: { prompt: hi, model: 'groq:m' }");
+        world
+            .set("GROQ_BASE_URL", format!("{}{path}", server.url))
+            .run("ok");
+        assert_eq!(
+            server.seen().pop().unwrap().path,
+            "/openai/v1/chat/completions"
+        );
+    }
+}
+
+#[test]
+fn a_call_is_priced_in_the_tier_that_served_it() {
+    for (asked, served, dollars) in [
+        ("priority", "priority", 0.03),
+        ("priority", "default", 0.015),
+        ("auto", "flex", 0.0075),
+    ] {
+        let mut body = said("hi");
+        body["usage"] = json!({ "input_tokens": 100_000, "output_tokens": 10_000 });
+        body["service_tier"] = served.into();
+        let server = Server::script([answer(200, body)]);
+        let world =
+            World::with("kind: exec_agent\nspec: { prompt: hi, model: 'openai:gpt-6-luna' }");
+        world.config(&format!(
+            "providers:\n  openai: {{ api: responses, base_url: '{}', body: {{ service_tier: {asked} }} }}",
+            server.url
+        ));
+        assert_eq!(world.run("ok")["usage"]["cost_usd"], dollars);
+    }
+}
+
+#[test]
+fn only_a_loop_asks_anthropic_for_caching_and_a_server_may_refuse_that() {
+    let done = answer(
+        200,
+        json!({ "content": [{ "type": "text", "text": "hi" }], "stop_reason": "end_turn" }),
+    );
+    let server = Server::script([
+        done.clone(),
+        bad_request("cache_control: Extra inputs are not permitted"),
+        done,
+    ]);
+    asking(&server, "api: anthropic", "").run("ok");
+    asking(&server, "api: anthropic", "max_steps: 2").run("ok");
+    let asked = Vec::from_iter(
+        server
+            .seen()
+            .iter()
+            .map(|seen| seen.text.contains("cache_control")),
+    );
+    assert_eq!(asked, [false, true, false]);
+}

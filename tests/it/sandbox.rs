@@ -241,6 +241,24 @@ fn it_reaches_its_hosts_in_any_way_and_the_record_names_the_others() {
 
 #[test]
 #[ignore = "needs bubblewrap"]
+fn a_star_reaches_any_public_host_and_not_this_machine() {
+    let (proxy, local) = (page("public\n"), page("local\n"));
+    let script = format!(
+        "curl -sS {PUBLIC_SITE}; curl -fs --noproxy '' {0}; curl -s --noproxy '' --proxytunnel {0}",
+        local.url
+    );
+    let mut world = scripted(&script, "hosts: '*'", "");
+    world
+        .set("HTTP_PROXY", &proxy.url)
+        .set("NO_PROXY", "127.0.0.1");
+    assert_eq!(
+        (&world.run("ok")["output"], local.count()),
+        (&json!("public\ndone"), 0)
+    );
+}
+
+#[test]
+#[ignore = "needs bubblewrap"]
 fn a_listed_host_is_reached_through_the_machines_own_proxy() {
     let proxy = page("by proxy\n");
     let mut world = scripted(

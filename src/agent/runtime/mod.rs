@@ -71,7 +71,12 @@ pub fn price(
     in_dollars: bool,
 ) -> Result<Option<Price>, String> {
     let label = label(runtime, model);
-    match Price::of(&label, &settings.config) {
+    let listed = || match (runtime, model) {
+        (Runtime::Codex, Some(model)) => Price::listed(&format!("openai:{model}")),
+        (Runtime::Codex, None) => Price::listed(model::prices::CODEX_DEFAULT),
+        _ => None,
+    };
+    match Price::of(&label, &settings.config).or_else(listed) {
         None if in_dollars && !matches!(runtime, Runtime::ClaudeCode) => {
             Err(model::no_price(&label))
         }

@@ -5,7 +5,8 @@
 use super::relay;
 use crate::agent::hosts;
 use crate::error::{At, Result};
-use crate::sys::http;
+use crate::sources::fetch::Reach;
+use crate::sys::{address, http};
 use hyper::body::Incoming;
 use hyper::header::HeaderMap;
 use hyper::{Method, Request, StatusCode, Uri};
@@ -221,6 +222,14 @@ async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, 
 }
 
 impl Rules {
+    async fn reach_of(&self, url: &Url) -> Option<Reach> {
+        let reach = hosts::reach_of(url, &self.hosts.borrow())?;
+        if reach == Reach::Public {
+            address::require_public(url).await.ok()?;
+        }
+        Some(reach)
+    }
+
     async fn answer(
         &self,
         request: Request<Incoming>,
@@ -234,7 +243,7 @@ impl Rules {
                 .and_then(|model| model.url_of(path, uri.query()))
                 .zip(model)
             {
-                Some((url, model)) => pass_on(request, url, Some(model.headers)).await,
+                Some((url, model)) => pass_on(request, url, Reach::Any, Some(model.headers)).await,
                 None => Ok(plain(
                     StatusCode::NOT_FOUND,
                     "only the model is served here",
@@ -248,7 +257,7 @@ impl Rules {
             uri.to_string()
         };
         let url = Url::parse(&address).map_err(|error| format!("{address}: {error}"))?;
-        if !hosts::is_listed(&url, &self.hosts.borrow()) {
+        let Some(reach) = self.reach_of(&url).await else {
             let host = hosts::name_of(&url);
             let refusal = plain(
                 StatusCode::FORBIDDEN,
@@ -259,11 +268,11 @@ impl Rules {
                 refused.insert(host);
             }
             return Ok(refusal);
-        }
+        };
         if !is_tunnel {
-            return pass_on(request, url, None).await;
+            return pass_on(request, url, reach, None).await;
         }
-        let server = connect(&url)
+        let server = connect(&url, reach)
             .await
             .map_err(|error| format!("{}: {error}", url.authority()))?;
         granted.set(Some((hyper::upgrade::on(request), server)));
@@ -291,6 +300,7 @@ impl Upstream {
 async fn pass_on(
     request: Request<Incoming>,
     url: Url,
+    reach: Reach,
     credentials: Option<HeaderMap>,
 ) -> Result<Response, String> {
     let (head, body) = request.into_parts();
@@ -301,7 +311,11 @@ async fn pass_on(
         headers.remove("x-api-key");
         headers.extend(credentials);
     }
-    let request = http::client()?
+    let client = match reach {
+        Reach::Any => http::client()?,
+        Reach::Public => http::client_for_public(&url)?,
+    };
+    let request = client
         .request(head.method, url)
         .headers(headers)
         .body(Body::wrap(body));
@@ -319,11 +333,17 @@ fn remove_hop_headers(headers: &mut HeaderMap) {
 }
 
 /// Opens a connection as apx's own requests do: through the machine's proxy, if it has one.
-async fn connect(url: &Url) -> Result<TcpStream, Box<dyn std::error::Error>> {
+async fn connect(url: &Url, reach: Reach) -> Result<TcpStream, Box<dyn std::error::Error>> {
     let server: Uri = url.as_str().parse()?;
     let mut direct = HttpConnector::new();
     direct.enforce_http(false);
     let Some(proxy) = Matcher::from_env().intercept(&server) else {
+        if reach == Reach::Public {
+            let host = url.host_str().unwrap_or_default();
+            let port = url.port_or_known_default().unwrap_or_default();
+            let addresses = address::public_addresses(host, port).await?;
+            return Ok(TcpStream::connect(&*addresses).await?);
+        }
         return Ok(direct.call(server).await?.into_inner());
     };
     let stream = match proxy.uri().scheme_str() {

@@ -210,9 +210,20 @@ fn show(preview: &Preview) {
         }
     };
     match preview {
-        Preview::Prompt { system, prompt } => {
+        Preview::Prompt {
+            system,
+            prompt,
+            attachments,
+            web_search,
+        } => {
             block("system prompt", system);
             block("prompt", prompt);
+            if !attachments.is_empty() {
+                block("attachments", &attachments.join("\n"));
+            }
+            if *web_search {
+                block("web search", "the model may use its provider's search");
+            }
         }
         Preview::Message { text } => block("would send to Telegram", text),
         Preview::Parts { channel, parts } => {

@@ -181,7 +181,7 @@ impl World<'_> {
         }
         let listing = ListedItems {
             kind: self.routine.items.clone().unwrap(),
-            items,
+            listing: crate::runner::item_history::Listing::without_feeds(items),
             mask: Mask::default(),
             is_dry: false,
             has_next_slot: self.is_scheduled(),

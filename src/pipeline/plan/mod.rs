@@ -17,7 +17,7 @@ use super::{
     Seq, Task, Work, unchanged,
 };
 use crate::routine::items::Items;
-use crate::routine::{Command, Routine, SkipOn, StepId};
+use crate::routine::{Command, Routine, SkipOn, StepId, WhenEmpty};
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use std::ops::ControlFlow::{self, Break, Continue};
@@ -265,8 +265,11 @@ impl<'a> PlanInput<'a> {
 
     /// Plans the listing. It is done once the run has a claim, which is written with its outcome.
     fn items(self, summary: &mut SoFar) -> Flow<'a> {
+        let source = self.routine.source();
+        let runs_when_empty = source.is_some_and(|source| source.when_empty == WhenEmpty::Run)
+            || self.journal.has_reached_handler();
         match (self.journal.claim(), &self.routine.items) {
-            (Some(claim), _) if claim.data.detail.count == 0 => {
+            (Some(claim), _) if claim.data.detail.count == 0 && !runs_when_empty => {
                 summary.skip("no item is new".into())
             }
             (Some(_), _) | (None, None) => {}

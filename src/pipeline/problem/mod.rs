@@ -60,7 +60,7 @@ pub enum Subject {
     Item(i64),
     /// A webhook that was refused, identified by the work that it asked for.
     RefusedEvent(String),
-    /// One feed of several.
+    /// One feed or page of several.
     Source(String),
     /// An `on_failure` or `on_recovery` command, by its id.
     AlertCommand(String),

@@ -78,7 +78,7 @@ pub fn headline(problem: &Problem, owner: Owner) -> String {
         (ProblemKind::Invalid, _) => "its file cannot be used, so it does not run".into(),
         (ProblemKind::Overdue, _) => "no run has gone well in time".into(),
         (ProblemKind::Missed, _) => "it missed a slot".into(),
-        (ProblemKind::Source, _) => "one of its feeds keeps failing".into(),
+        (ProblemKind::Source, _) => "one of its sources keeps failing".into(),
         (ProblemKind::Trigger, Subject::RefusedEvent(_)) => "a webhook was refused".into(),
         (ProblemKind::Trigger, _) => "a trigger does not work".into(),
         (ProblemKind::Cluster, _) => "shared routines do not run as they should".into(),

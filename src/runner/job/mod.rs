@@ -367,13 +367,23 @@ impl Job<'_> {
             crate::store::Stream::Output,
             blob,
         );
-        match items::read(observed, printed, source, (*context.mask).clone()).await {
+        let feeds_file = super::feed_reports::path(&context.folder, attempt);
+        match items::read(
+            observed,
+            printed,
+            feeds_file,
+            source,
+            (*context.mask).clone(),
+        )
+        .await
+        {
             Some(listed) => ListedItems::new(context, &self.record.run, listed).map(Some),
             None => Ok(None),
         }
     }
 
     async fn share_out(&mut self, values: Vec<pipeline::listing::Item>) -> Result<()> {
+        let values = super::item_history::Listing::without_feeds(values);
         let listing = ListedItems::new(self.context, &self.record.run, values)?;
         self.write_if_current(move |db, run| listing.claim(db, &run))
             .await?;

@@ -11,10 +11,11 @@ use crate::delivery::StepRef;
 use crate::error::{Error, Result};
 use crate::pipeline::{
     Attempt, Cause, CauseKind, End, Entry, Inputs, Lease, Output, PlanInput, RawResult, Role, Run,
-    Seq, Task, Work, listing,
+    Seq, Task, Work, listing, unchanged,
 };
-use crate::routine::{Command, Handler};
+use crate::routine::{Command, Handler, SkipOn};
 use crate::settings::sources;
+use crate::steps::changes::Changes;
 use crate::steps::command::could_not_start;
 use crate::steps::outputs::{Joined, OutputVariables, StepOutput};
 use crate::steps::placeholders::{Placeholders, Template};
@@ -362,7 +363,34 @@ impl RequestBuilder<'_> {
             zone: context.zone(),
             memory_file: context.runner.home.memory_file(&run.project, &run.routine),
             outputs,
+            changes: self.changes()?,
             unmask_with: self.unmask_with(trust),
+        }))
+    }
+
+    fn changes(&self) -> Result<Option<Changes>> {
+        let Self { context, run, .. } = self;
+        if context.routine.skip_prompt_on != SkipOn::Unchanged {
+            return Ok(None);
+        }
+        let db = self.history();
+        let mut before = Joined::default();
+        if let Some(earlier) = db.last_to_deal_with_input(context.earlier_runs(run))?
+            && let Some(routine) = db.redacted_routine(earlier.definition.as_ref())?
+        {
+            for output in db.journal(earlier.id)?.pre_outputs(&routine) {
+                before.0.push(StepOutput {
+                    stored: db.stored_output(earlier.id, &output),
+                    step: output.source,
+                    seq: output.seq,
+                });
+            }
+        }
+        let digest = unchanged::input_digest(&context.routine, self.plan_input.journal);
+        Ok(Some(Changes {
+            before,
+            after: self.joined(self.plan_input.pre_outputs()),
+            file: context.folder.join(format!("changes-{digest:.16}.txt")),
         }))
     }
 

@@ -83,6 +83,7 @@ impl RequestBuilder<'_> {
             routine: context.routine.clone(),
             project: context.project.clone(),
             placeholders: self.placeholders(Trust::Model)?,
+            folders: self.attachment_folders(),
             last_started_at: self
                 .history()
                 .runs(earlier, 100)?
@@ -106,6 +107,21 @@ impl RequestBuilder<'_> {
             stand_in: None,
             earlier_replies: self.earlier_replies(),
         })
+    }
+
+    fn attachment_folders(&self) -> model::attachments::Folders {
+        let Self { context, work, .. } = self;
+        let checkout = context
+            .workspace_of(work.role)
+            .map(|workspace| workspace.folder().to_owned());
+        model::attachments::Folders {
+            cwd: context.cwd(work.role),
+            of_run: context.folder.join("work"),
+            of_project: checkout
+                .into_iter()
+                .chain([context.project.root.clone()])
+                .collect(),
+        }
     }
 
     fn earlier_replies(&self) -> Vec<StoredOutput> {

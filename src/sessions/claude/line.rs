@@ -87,6 +87,7 @@ impl Usage {
             .cache_creation
             .and_then(|writes| writes.ephemeral_1h_input_tokens);
         Tokens {
+            searches: 0,
             input: count(self.input_tokens) + cached + cache_written,
             output: count(self.output_tokens),
             cached,

@@ -75,6 +75,7 @@ impl Usage {
         let input = count(self.input_tokens);
         let cached = count(self.cached_input_tokens).min(input);
         Tokens {
+            searches: 0,
             input,
             output: count(self.output_tokens),
             cached,

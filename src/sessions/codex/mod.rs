@@ -202,6 +202,7 @@ fn growth(before: Tokens, after: Tokens) -> Tokens {
     let input = after.input - before.input;
     let cached = (after.cached - before.cached).clamp(0, input);
     Tokens {
+        searches: 0,
         input,
         output: after.output - before.output,
         cached,

@@ -1,5 +1,6 @@
 //! A model's answer: from one call, from apx's tool loop, or from a coding agent.
 
+pub mod attachments;
 mod prompt;
 
 use super::dry::Preview;
@@ -29,6 +30,7 @@ pub struct ModelRequest {
     pub routine: Rc<Routine>,
     pub project: Project,
     pub placeholders: Arc<Placeholders>,
+    pub folders: attachments::Folders,
     /// When the routine's previous run started.
     pub last_started_at: Option<Timestamp>,
     pub failed_draft: Option<FailedDraft>,
@@ -79,11 +81,17 @@ impl ModelRequest {
         findings: &mut StepNotes,
     ) -> Result<(RawResult, String), Cause> {
         let sources = Sources::load(&self.project, &self.routine, &self.spec)?;
-        let question = prompt::compose(self, &sources, &step.context.mask).await?;
+        let mut question = prompt::compose(self, &sources, &step.context.mask).await?;
+        let attached = self.attach(step, &mut question).await?;
+        findings
+            .notes
+            .extend(attached.iter().map(|file| format!("attached {file}")));
         if let (Some(_), Some(Turn::User(prompt))) = (&step.context.dry, question.turns.last()) {
             step.preview(Preview::Prompt {
                 system: question.system.clone(),
                 prompt: prompt.clone(),
+                attachments: attached,
+                web_search: question.web_search,
             });
         }
         if self.routine.checks_links() {
@@ -143,6 +151,54 @@ impl ModelRequest {
         Ok((RawResult::Done, text.into()))
     }
 
+    /// Adds the routine's attachments to the question, and returns a description of each.
+    async fn attach(
+        &self,
+        step: &RunningStep,
+        question: &mut model::ChatRequest,
+    ) -> Result<Vec<String>, Cause> {
+        let patterns = self.spec.attachments.clone();
+        if patterns.is_empty() {
+            return Ok(Vec::new());
+        }
+        let (placeholders, folders) = (self.placeholders.clone(), self.folders.clone());
+        let files =
+            match task::off_thread(move || attachments::load(&patterns, &placeholders, &folders))
+                .await
+            {
+                // A dry run may have left out the pre command that makes the file.
+                Err(error) if step.is_previewed() => {
+                    return Ok(vec![format!("nothing yet: {error}")]);
+                }
+                loaded => loaded?,
+            };
+        let mut descriptions = Vec::new();
+        for mut file in files {
+            file.attachment.name = step.context.mask.text(&file.attachment.name);
+            descriptions.push(step.context.mask.text(&file.description));
+            question.attachments.push(file.attachment);
+        }
+        prompt::name_attachments(question);
+        Ok(descriptions)
+    }
+
+    /// Lets a draft link to what the model's searches found.
+    fn note_sources(&self, step: &RunningStep, caller: &mut Caller) -> crate::error::Result<()> {
+        if self.spec.web_search && caller.sources.is_empty() {
+            caller
+                .notes
+                .push("the reply has no source from the web".into());
+        }
+        if !self.routine.checks_links() {
+            return Ok(());
+        }
+        let found = caller
+            .sources
+            .iter()
+            .flat_map(|address| links::in_source(address));
+        SeenLinks::of_run(&step.context.folder).note(&found.collect())
+    }
+
     fn note_links(
         &self,
         step: &RunningStep,
@@ -169,6 +225,7 @@ impl ModelRequest {
             if !reply.calls.is_empty() {
                 return Err("the model asked for a tool, and an exec_agent has none".into());
             }
+            self.note_sources(step, &mut caller)?;
             return Ok(caller.answer(reply.text));
         };
         let context = self.agent_context(step, spec, workplace, findings).await?;
@@ -187,6 +244,7 @@ impl ModelRequest {
         } else {
             let mut caller = self.caller(step, sources, findings)?;
             let text = agent::work(&context, &mut caller, question).await?;
+            self.note_sources(step, &mut caller)?;
             caller.answer(text)
         };
         // If the agent reported a failure itself, its reason is more useful than this check's.
@@ -222,6 +280,7 @@ impl ModelRequest {
             is_unattended: self.is_unattended,
             form: None,
             notes: &mut findings.notes,
+            sources: Default::default(),
             models: model::choose(&self.spec, sources.agent.model.clone(), settings)?,
         })
     }

@@ -6,7 +6,7 @@ use crate::model::answer::FAIL_MARKER;
 use crate::model::{self, Reply, Turn};
 use crate::routine::template;
 use crate::settings::sources::Sources;
-use crate::steps::placeholders::MAX_INSERT;
+use crate::steps::outputs::MAX_INSERT;
 use crate::sys::task;
 use crate::text::mask::Mask;
 use crate::text::time;
@@ -39,12 +39,22 @@ pub async fn compose(
     Ok(model::ChatRequest {
         system: mask.text(&system(request, sources).await?),
         turns,
+        attachments: Vec::new(),
+        web_search: request.spec.web_search,
         tools: Vec::new(),
         schema: sources.schema.clone(),
         max_tokens: request.spec.max_tokens,
         temperature: request.spec.temperature,
         effort: request.spec.effort,
     })
+}
+
+/// Lists several attachments in the prompt, since no protocol gives a picture a name.
+pub fn name_attachments(question: &mut model::ChatRequest) {
+    let names = Vec::from_iter(question.attachments.iter().map(|file| &*file.name));
+    if let (2.., Some(Turn::User(prompt))) = (names.len(), question.turns.first_mut()) {
+        *prompt += &format!("\n\nAttached, in this order: {}", names.join(", "));
+    }
 }
 
 async fn system(request: &ModelRequest, sources: &Sources) -> Result<String> {
@@ -66,6 +76,9 @@ async fn system(request: &ModelRequest, sources: &Sources) -> Result<String> {
         if !notes.is_empty() {
             parts.push(format!("Your notes from earlier runs:\n{notes}"));
         }
+    }
+    if request.spec.web_search {
+        parts.push("Do all your searches of the web first, and then give your whole reply.".into());
     }
     if let Some(schema) = &sources.schema {
         parts.push(format!(
@@ -95,7 +108,11 @@ fn opening(request: &ModelRequest) -> String {
 fn feedback(failed: &FailedDraft) -> Result<[Turn; 2]> {
     let mut words = failed.complaint.clone();
     for output in &failed.said {
-        let said = output.text(MAX_INSERT)?.replace('\0', "");
+        let said = output.text(MAX_INSERT)?;
+        if crate::text::is_binary(&said) {
+            continue;
+        }
+        let said = said.replace('\0', "");
         // Test runners put their verdict last.
         let tail = said[said.floor_char_boundary(said.len().saturating_sub(MAX_FEEDBACK))..].trim();
         if !words.contains(tail) {
@@ -107,5 +124,5 @@ fn feedback(failed: &FailedDraft) -> Result<[Turn; 2]> {
         ..Reply::default()
     };
     words += "\n\nCorrect it, and give the whole reply again.";
-    Ok([Turn::Assistant(draft), Turn::User(words)])
+    Ok([Turn::Assistant(draft.into()), Turn::User(words)])
 }

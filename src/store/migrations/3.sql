@@ -22,11 +22,16 @@ CREATE INDEX runs_dealt_with_input ON runs (project, routine, id) WHERE dealt_wi
 
 -- JSON: each `key` that its items have had, with today's last. NULL until its next listing.
 ALTER TABLE item_sources ADD COLUMN key_fields TEXT;
+-- JSON: digests of the feeds that it has read. NULL until its next listing.
+ALTER TABLE item_sources ADD COLUMN feeds TEXT;
 -- JSON: the secrets that were masked in its body.
 ALTER TABLE items ADD COLUMN masking TEXT;
 
 -- The part of charged_usd that a subscription pays.
 ALTER TABLE spend ADD COLUMN subscription_usd REAL NOT NULL DEFAULT 0;
+
+-- The searches of the web that models made.
+ALTER TABLE spend ADD COLUMN searches INTEGER NOT NULL DEFAULT 0;
 
 -- What needs a person. A problem that closes is deleted: the runs keep its history.
 CREATE TABLE problems (

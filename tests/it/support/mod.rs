@@ -1,10 +1,14 @@
 mod browser;
 mod channels;
+mod dovecot;
+mod imap;
 mod server;
 mod sources;
 
 pub use browser::*;
 pub use channels::*;
+pub use dovecot::*;
+pub use imap::*;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 pub use server::*;
@@ -81,6 +85,14 @@ pub fn id(run: &Value) -> &str {
 
 pub fn array(value: &Value) -> &[Value] {
     value.as_array().unwrap()
+}
+
+/// One text field of each of these objects.
+pub fn column(objects: &[Value], field: &str) -> Vec<String> {
+    objects
+        .iter()
+        .map(|object| object[field].as_str().unwrap().to_owned())
+        .collect()
 }
 
 /// As in "pre-1:ok handler:error".
@@ -474,6 +486,15 @@ impl Out {
     pub fn says(&self, part: &str) -> &Self {
         contains(format!("{}{}", self.stdout, self.stderr), part);
         self
+    }
+
+    /// Its stdout as lines of JSON. The command must have succeeded.
+    #[track_caller]
+    pub fn lines(&self) -> Vec<Value> {
+        let lines = self.code(0).stdout.lines();
+        lines
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect()
     }
 
     #[track_caller]

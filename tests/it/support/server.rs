@@ -5,6 +5,10 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 
+/// An address that is set aside for documentation, which apx takes for a public one. Tests ask for
+/// it only through a `Server` as their proxy, so nothing connects to it.
+pub const PUBLIC_SITE: &str = "http://203.0.113.7";
+
 #[derive(Clone)]
 pub struct Seen {
     pub path: String,
@@ -18,6 +22,8 @@ pub struct Seen {
 pub enum Answer {
     /// A status, further header lines, and a body.
     Raw(u16, String, String),
+    /// Header lines, and a body that is no UTF-8.
+    Bytes(String, Vec<u8>),
     /// Closes the connection once it has the request.
     Drop,
     Hang,
@@ -35,6 +41,14 @@ pub fn answer(status: u16, body: Value) -> Answer {
         "content-type: application/json\r\n".into(),
         body.to_string(),
     )
+}
+
+pub fn html(page: &str) -> Answer {
+    Answer::Raw(200, "content-type: text/html\r\n".into(), page.into())
+}
+
+pub fn redirect(to: &str) -> Answer {
+    Answer::Raw(302, format!("location: {to}\r\n"), String::new())
 }
 
 pub fn completion(message: Value, finish_reason: &str) -> Answer {
@@ -218,6 +232,10 @@ fn write(mut stream: TcpStream, answer: Answer) -> std::io::Result<()> {
             )
             .as_bytes(),
         ),
+        Answer::Bytes(headers, body) => {
+            let head = format!("HTTP/1.1 200 OK\r\n{headers}connection: close\r\n\r\n");
+            stream.write_all(&[head.as_bytes(), &body].concat())
+        }
         Answer::Drop => Ok(()),
         Answer::Hang => stream.read(&mut [0]).map(drop),
         Answer::Endless => {

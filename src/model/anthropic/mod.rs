@@ -1,19 +1,29 @@
 //! Anthropic's Messages API.
 
+pub mod stream;
+
 use super::form::Form;
+use super::search::{MAX_SEARCHES, Searched};
 use super::{
-    ChatRequest, Flaw, Protocol, Reply, TOO_LONG, Tokens, ToolUse, Turn, compact, object, refusal,
-    text,
+    Attachment, ChatRequest, Flaw, Protocol, Reply, TOO_LONG, Tokens, ToolUse, Turn, compact, list,
+    object, refusal, text,
 };
 use crate::routine::Effort;
 use serde_json::{Value, json};
 
 pub struct Anthropic;
 
+/// Anthropic's own clients stream a reply that may be longer, since networks drop a connection that
+/// is silent for ten minutes.
+const MAX_UNSTREAMED: u64 = 21_333;
+const SEARCH_RESULT: &str = "web_search_tool_result";
+
 impl Protocol for Anthropic {
-    fn request(&self, model: &str, request: &ChatRequest, _: &Form) -> (String, Value) {
-        let message = |turn: &Turn| match turn {
-            Turn::User(content) => json!({ "role": "user", "content": content }),
+    fn request(&self, model: &str, request: &ChatRequest, form: &Form) -> (String, Value) {
+        let message = |(place, turn): (usize, &Turn)| match turn {
+            Turn::User(text) => {
+                json!({ "role": "user", "content": request.content(place, text, "text", attached) })
+            }
             Turn::Assistant(reply) => {
                 json!({
                     "role": "assistant",
@@ -39,6 +49,10 @@ impl Protocol for Anthropic {
                 "input_schema": tool.parameters,
             })
         });
+        let search = json!({ "type": "web_search_20250305", "name": "web_search", "max_uses": MAX_SEARCHES });
+        let tools = tools.chain(request.web_search.then_some(search));
+        // Only a loop sends the same start again, and so earns back the price of writing it.
+        let caches = form.asks_for_caching && !request.tools.is_empty();
         let format = |schema| json!({ "type": "json_schema", "schema": schema });
         let output = compact(json!({
             "format": request.schema.as_ref().map(format),
@@ -55,8 +69,9 @@ impl Protocol for Anthropic {
             "model": model,
             "max_tokens": request.max_tokens,
             "system": request.system(),
-            "messages": request.turns.iter().map(message).collect::<Vec<_>>(),
-            "stream": false,
+            "messages": request.turns.iter().enumerate().map(message).collect::<Vec<_>>(),
+            "stream": request.web_search || request.max_tokens > Some(MAX_UNSTREAMED),
+            "cache_control": caches.then(|| json!({ "type": "ephemeral" })),
             "temperature": request.temperature,
             "thinking": request.effort.map(|effort| json!({ "type": thinking(effort) })),
             "tools": tools.collect::<Vec<_>>(),
@@ -81,15 +96,27 @@ impl Protocol for Anthropic {
             name: text(&block["name"]).into(),
             arguments: block["input"].clone(),
         };
+        // What stands before the last search only says what the model is about to look up.
+        let last_search = content
+            .iter()
+            .rposition(|block| block["type"] == SEARCH_RESULT);
+        let answer = content[last_search.unwrap_or(0)..]
+            .iter()
+            .filter(|block| block["type"] == "text");
+        let searches = &body["usage"]["server_tool_use"]["web_search_requests"];
+        let searches = searches.as_u64().unwrap_or(0);
         Some(Reply {
-            text: of_type("text").map(|block| text(&block["text"])).collect(),
+            text: answer.map(|block| text(&block["text"])).collect(),
             calls: of_type("tool_use").map(call).collect(),
             raw: Some(body["content"].clone()),
-            tokens: anthropic_tokens(&body["usage"]),
+            tokens: anthropic_tokens(&body["usage"]).map(|tokens| tokens.with_searches(searches)),
             dollars: None,
+            tier: None,
+            searched: searched(content),
             flaw: match text(&body["stop_reason"]) {
                 "tool_use" if of_type("tool_use").next().is_none() => Some(Flaw::MissingCall),
                 "end_turn" | "stop_sequence" | "tool_use" | "" => None,
+                "pause_turn" => Some(Flaw::Paused),
                 "max_tokens" => Some(Flaw::CutOff),
                 "refusal" => Some(refusal("it stopped with `refusal`")),
                 "model_context_window_exceeded" => {
@@ -99,6 +126,31 @@ impl Protocol for Anthropic {
             },
         })
     }
+}
+
+fn attached(file: &Attachment) -> Value {
+    json!({
+        "type": if file.is_pdf() { "document" } else { "image" },
+        "source": { "type": "base64", "media_type": file.media_type, "data": *file.base64 },
+    })
+}
+
+fn searched(content: &[Value]) -> Searched {
+    let mut searched = Searched::default();
+    for block in content {
+        searched.add(list(&block["citations"]));
+        if block["type"] != SEARCH_RESULT {
+            continue;
+        }
+        match &block["content"] {
+            Value::Array(results) => {
+                searched.has_worked = true;
+                searched.add(results);
+            }
+            error => searched.failure = Some(text(&error["error_code"]).into()),
+        }
+    }
+    searched
 }
 
 pub fn anthropic_tokens(usage: &Value) -> Option<Tokens> {

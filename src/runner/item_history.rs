@@ -1,0 +1,99 @@
+//! Compares a listing with what its routine has stored.
+
+use crate::error::Result;
+use crate::pipeline::feeds::{Feeds, KnownFeed};
+use crate::pipeline::listing::Item;
+use crate::routine::FirstRun;
+use crate::routine::items::Source;
+use crate::store::{ItemSource, Reader};
+use std::collections::HashSet;
+
+pub struct Listing {
+    pub items: Vec<Item>,
+    pub feeds: Feeds,
+}
+
+/// Finds the stored keys of items that are listed under another key today.
+pub struct Renames<'a> {
+    listing: &'a Listing,
+    /// The keys that belong to some item of the listing, and so to no other.
+    taken: HashSet<String>,
+}
+
+/// The items that `first_run: skip` takes for done.
+pub struct Baseline {
+    pub keys: HashSet<String>,
+    /// The feeds that the routine knows after this listing.
+    pub feeds: Vec<KnownFeed>,
+}
+
+impl Listing {
+    pub fn without_feeds(items: Vec<Item>) -> Self {
+        Self {
+            items,
+            feeds: Feeds::default(),
+        }
+    }
+
+    /// The baseline is all of a routine's first listing, and later all that a new feed brings.
+    pub fn baseline(
+        &self,
+        db: &Reader,
+        stored: Option<ItemSource>,
+        source: &Source,
+    ) -> Result<Baseline> {
+        let known = match stored {
+            Some(stored) => db
+                .known_feeds(stored.id)?
+                .unwrap_or_else(|| self.feeds.presumed_known()),
+            None => Vec::new(),
+        };
+        let arrivals = self.feeds.arrivals(known);
+        let mut keys = HashSet::new();
+        if source.first_run == FirstRun::Skip {
+            for item in &self.items {
+                let origin = self.feeds.origin(item);
+                if stored.is_none() || origin.is_some_and(|origin| arrivals.brought(origin)) {
+                    keys.insert(item.key.clone());
+                }
+            }
+        }
+        Ok(Baseline {
+            keys,
+            feeds: arrivals.known,
+        })
+    }
+}
+
+impl<'a> Renames<'a> {
+    pub fn of(listing: &'a Listing) -> Self {
+        Self {
+            listing,
+            taken: listing.items.iter().map(|item| item.key.clone()).collect(),
+        }
+    }
+
+    /// Returns the first of `keys` that is stored, or else a key that the item's feed gave it.
+    pub fn find(
+        &mut self,
+        db: &Reader,
+        source: i64,
+        item: &Item,
+        mut keys: Vec<String>,
+    ) -> Result<Option<String>> {
+        if let Some(origin) = self.listing.feeds.origin(item) {
+            keys.extend(origin.other_keys.iter().cloned());
+            if let Some(story) = &origin.story {
+                let latest = db.latest_key_with_marks(source, &story.stem)?;
+                keys.extend(latest.filter(|key| story.continues(key)));
+            }
+        }
+        for key in keys {
+            if !self.taken.contains(&key) && db.item(source, &key)?.is_some() {
+                self.taken.insert(key.clone());
+                return Ok(Some(key));
+            }
+        }
+        Ok(None)
+    }
+}

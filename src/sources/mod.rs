@@ -1,0 +1,9 @@
+//! What a routine reads from outside: feeds, pages, calendars and mail. A crate does each format,
+//! and `fetch` does the network. Nothing here knows of runs.
+
+pub mod calendar;
+pub mod feed;
+pub mod fetch;
+pub mod mail;
+mod markdown;
+pub mod page;
