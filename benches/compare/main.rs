@@ -10,6 +10,7 @@ mod cluster;
 mod peers;
 mod pressure;
 mod scheduler;
+mod sources;
 
 use scheduler::{Product, Scheduler, now, pause, time, until};
 use serde_json::{Value, json};
@@ -69,6 +70,7 @@ fn main() {
         ("scaling", pressure::scaling),
         ("stalls", pressure::stalls),
         ("items", pressure::items),
+        ("sources", sources::sources),
         ("workspace", agents::workspace),
         ("sandbox", agents::sandbox),
         ("sessions", agents::sessions),
