@@ -127,7 +127,8 @@ fn refuse_what_its_model_lacks(model: &ModelSpec, spec: &Fields) -> Parsed<()> {
     if has_runtime && !model.attachments.is_empty() {
         Err(spec.problem(
             "attachments",
-            "a coding agent opens files by itself; remove `attachments`, and name them in the prompt",
+            "a coding agent opens files by itself; remove `attachments`, and name them in the \
+             prompt",
         ))
     } else if has_runtime && model.web_search {
         Err(spec.problem(

@@ -237,7 +237,11 @@ fn bytes_that_are_no_text_never_enter_a_prompt() {
 #[test]
 fn nor_do_they_come_back_from_a_tool() {
     let server = Server::script([calls(&[("show", json!({}))]), reply("I saw it")]);
-    let world = World::with("kind: super_agent\nspec: { prompt: hi, tools: { name: show, run: cat a.png, writes: false } }").model(&server);
+    let world = World::with(
+        "kind: super_agent\nspec: { prompt: hi, tools: { name: show, run: \
+         cat a.png, writes: false } }",
+    )
+    .model(&server);
     world.file("a.png", PNG).run("error");
     contains(server.prompt(1), "bytes that are no text");
 }

@@ -466,7 +466,10 @@ fn thinking_that_is_only_in_the_total_and_the_cost_behind_an_own_key_are_counted
 
 #[test]
 fn a_monthly_cap_or_a_flagged_prompt_is_named_and_not_tried_again() {
-    let capped = json!({ "message": "No more", "details": { "error_code": "enforced_spend_limit_reached" } });
+    let capped = json!({
+        "message": "No more",
+        "details": { "error_code": "enforced_spend_limit_reached" },
+    });
     let flagged = json!({ "message": "No", "metadata": { "reasons": ["harassment"] } });
     for (status, error, words) in [
         (429, capped, "the quota is spent"),
@@ -512,7 +515,8 @@ fn a_call_is_priced_in_the_tier_that_served_it() {
         let world =
             World::with("kind: exec_agent\nspec: { prompt: hi, model: 'openai:gpt-6-luna' }");
         world.config(&format!(
-            "providers:\n  openai: {{ api: responses, base_url: '{}', body: {{ service_tier: {asked} }} }}",
+            "providers:\n  openai: {{ api: responses, base_url: '{}', body: {{ service_tier: \
+             {asked} }} }}",
             server.url
         ));
         assert_eq!(world.run("ok")["usage"]["cost_usd"], dollars);

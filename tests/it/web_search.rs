@@ -22,13 +22,22 @@ fn text(words: &str) -> Value {
 fn search(result: Value) -> Vec<Value> {
     vec![
         text("I will look. "),
-        json!({ "type": "server_tool_use", "id": "s", "name": "web_search", "input": { "query": "rye" } }),
+        json!({
+            "type": "server_tool_use",
+            "id": "s",
+            "name": "web_search",
+            "input": { "query": "rye" },
+        }),
         json!({ "type": "web_search_tool_result", "tool_use_id": "s", "content": result }),
     ]
 }
 
 fn message(content: Vec<Value>, stop_reason: &str, searches: u32) -> Value {
-    let usage = json!({ "input_tokens": 0, "output_tokens": 1, "server_tool_use": { "web_search_requests": searches } });
+    let usage = json!({
+        "input_tokens": 0,
+        "output_tokens": 1,
+        "server_tool_use": { "web_search_requests": searches },
+    });
     json!({ "content": content, "stop_reason": stop_reason, "usage": usage })
 }
 
@@ -46,7 +55,13 @@ fn stream(events: &[Value]) -> Answer {
 #[test]
 fn each_provider_is_asked_in_its_own_way_and_its_searches_are_counted_priced_and_recorded() {
     let said = format!("See {FOUND}");
-    let call = |action: Value| json!({ "type": "web_search_call", "status": "completed", "action": action });
+    let call = |action: Value| {
+        json!({
+            "type": "web_search_call",
+            "status": "completed",
+            "action": action,
+        })
+    };
     let cases = [
         (
             "anthropic:claude-haiku-5-5",
@@ -78,7 +93,10 @@ fn each_provider_is_asked_in_its_own_way_and_its_searches_are_counted_priced_and
             json!({
                 "candidates": [{
                     "content": { "parts": [{ "text": said }] },
-                    "groundingMetadata": { "webSearchQueries": ["a", "b"], "groundingChunks": [{ "web": { "uri": FOUND } }] },
+                    "groundingMetadata": {
+                        "webSearchQueries": ["a", "b"],
+                        "groundingChunks": [{ "web": { "uri": FOUND } }],
+                    },
                 }],
                 "usageMetadata": { "promptTokenCount": 1, "candidatesTokenCount": 1 },
             }),
@@ -88,8 +106,18 @@ fn each_provider_is_asked_in_its_own_way_and_its_searches_are_counted_priced_and
             "openrouter:a/b",
             json!({ "type": "openrouter:web_search", "parameters": { "max_uses": 5 } }),
             json!({
-                "choices": [{ "message": { "content": said, "annotations": [{ "url_citation": { "url": FOUND } }] } }],
-                "usage": { "prompt_tokens": 1, "completion_tokens": 1, "cost": 0.05, "server_tool_use_details": { "web_search_requests": 2 } },
+                "choices": [{
+                    "message": {
+                        "content": said,
+                        "annotations": [{ "url_citation": { "url": FOUND } }],
+                    },
+                }],
+                "usage": {
+                    "prompt_tokens": 1,
+                    "completion_tokens": 1,
+                    "cost": 0.05,
+                    "server_tool_use_details": { "web_search_requests": 2 },
+                },
             }),
             0.05,
         ),
@@ -191,11 +219,22 @@ fn a_paused_turn_goes_on_and_an_endless_one_fails() {
 
 #[test]
 fn a_long_reply_is_streamed_and_counts_only_if_its_stream_is_whole() {
-    let delta = |index: u32, delta: Value| json!({ "type": "content_block_delta", "index": index, "delta": delta });
+    let delta = |index: u32, delta: Value| {
+        json!({
+            "type": "content_block_delta",
+            "index": index,
+            "delta": delta,
+        })
+    };
     let turn = |blocks: &[Value], stop_reason: &str| {
-        let start = json!({ "type": "message_start", "message": { "usage": { "input_tokens": 10, "output_tokens": 1 } } });
+        let start = json!({
+            "type": "message_start",
+            "message": { "usage": { "input_tokens": 10, "output_tokens": 1 } },
+        });
         let end = json!({
-            "type": "message_delta", "delta": { "stop_reason": stop_reason }, "usage": { "input_tokens": null, "output_tokens": 5 },
+            "type": "message_delta",
+            "delta": { "stop_reason": stop_reason },
+            "usage": { "input_tokens": null, "output_tokens": 5 },
         });
         [&[start], blocks, &[end, json!({ "type": "message_stop" })]].concat()
     };
@@ -219,7 +258,10 @@ fn a_long_reply_is_streamed_and_counts_only_if_its_stream_is_whole() {
         ],
         "end_turn",
     );
-    let overloaded = json!({ "type": "error", "error": { "type": "overloaded_error", "message": "Overloaded" } });
+    let overloaded = json!({
+        "type": "error",
+        "error": { "type": "overloaded_error", "message": "Overloaded" },
+    });
     let server = Server::script([
         stream(&call),
         stream(&words[..3]),

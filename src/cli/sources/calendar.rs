@@ -19,8 +19,8 @@ pub struct Args {
     #[arg(long, value_name = "WHEN")]
     to: Option<String>,
     /// How many days, in place of --to
-    #[arg(long, value_name = "N", conflicts_with = "to", value_parser = clap::value_parser!(u16).range(1..))]
-    days: Option<u16>,
+    #[arg(long, value_name = "N", conflicts_with = "to")]
+    days: Option<std::num::NonZeroU16>,
 }
 
 pub async fn run(context: &Context, args: Args) -> Result<Code> {
@@ -28,7 +28,7 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
     let from = parse_when(&args.from, &zone).map_err(|why| invalid!("--from: {why}"))?;
     let to = match &args.to {
         Some(to) => parse_when(to, &zone),
-        None => days_after(from, args.days.unwrap_or(1).into(), &zone),
+        None => days_after(from, args.days.map_or(1, |days| days.get().into()), &zone),
     };
     let to = to.map_err(|why| invalid!("--to: {why}"))?;
     if to <= from {

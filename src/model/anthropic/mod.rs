@@ -49,7 +49,11 @@ impl Protocol for Anthropic {
                 "input_schema": tool.parameters,
             })
         });
-        let search = json!({ "type": "web_search_20250305", "name": "web_search", "max_uses": MAX_SEARCHES });
+        let search = json!({
+            "type": "web_search_20250305",
+            "name": "web_search",
+            "max_uses": MAX_SEARCHES,
+        });
         let tools = tools.chain(request.web_search.then_some(search));
         // Only a loop sends the same start again, and so earns back the price of writing it.
         let caches = form.asks_for_caching && !request.tools.is_empty();

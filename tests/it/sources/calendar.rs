@@ -32,18 +32,27 @@ const DAILY: &str =
 fn an_occurrence_has_its_fields_in_the_local_zone() {
     let found = in_late_march(calendar(&[
         "UID:b SUMMARY:Fair DTSTART;VALUE=DATE:20270328",
-        "UID:a SUMMARY:Rye\\,_oats LOCATION:Mill DESCRIPTION:One\\ntwo DTSTART:20270326T080000Z DTEND:20270326T083000Z",
+        "UID:a SUMMARY:Rye\\,_oats LOCATION:Mill DESCRIPTION:One\\ntwo DTSTART:20270326T080000Z \
+         DTEND:20270326T083000Z",
     ]));
     assert_eq!(
         found.lines(),
         [
             json!({
-                "id": "a/2027-03-26T08:00:00Z", "title": "Rye, oats", "start": "2027-03-26T09:00:00+01:00",
-                "end": "2027-03-26T09:30:00+01:00", "all_day": false, "location": "Mill", "description": "One\ntwo",
+                "id": "a/2027-03-26T08:00:00Z",
+                "title": "Rye, oats",
+                "start": "2027-03-26T09:00:00+01:00",
+                "end": "2027-03-26T09:30:00+01:00",
+                "all_day": false,
+                "location": "Mill",
+                "description": "One\ntwo",
             }),
             json!({
                 "id": "b/2027-03-28", "title": "Fair", "start": "2027-03-28T00:00:00+01:00",
-                "end": "2027-03-29T00:00:00+02:00", "all_day": true, "location": "", "description": "",
+                "end": "2027-03-29T00:00:00+02:00",
+                "all_day": true,
+                "location": "",
+                "description": "",
             }),
         ]
     );

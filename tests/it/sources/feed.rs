@@ -172,14 +172,32 @@ fn every_version_and_namespace_is_read() {
     for feed in [
         format!("<rss><channel><item>{story}</item></channel></rss>"),
         format!("<rss version='0.93' xmlns='urn:own'><channel/><item>{story}</item></rss>"),
-        format!("<r:rss xmlns:r='urn:own'><r:channel><r:item>{}</r:item></r:channel></r:rss>", story.replace("<", "<r:").replace("<r:/", "</r:")),
-        format!("<rdf:RDF xmlns='http://my.netscape.com/rdf/simple/0.9/'><channel/><item>{story}</item></rdf:RDF>"),
-        "<feed xmlns='http://purl.org/atom/ns#'><entry><title mode='escaped' type='text/plain'>Rye</title><link href='https://a.example/1'/></entry></feed>".into(),
-        format!("<b>Warning</b>: in feed.php<br />\n<?xml version='1.0' encoding='ISO-8859-1'?>{}", rss(&[story])),
-        rss(&[&format!("{story}<author>José（jo@a.example）</author><itunes:duration>{}</itunes:duration>", "9".repeat(30))]),
+        format!(
+            "<r:rss xmlns:r='urn:own'><r:channel><r:item>{}</r:item></r:channel>\
+             </r:rss>",
+            story.replace("<", "<r:").replace("<r:/", "</r:")
+        ),
+        format!(
+            "<rdf:RDF xmlns='http://my.netscape.com/rdf/simple/0.9/'><channel/>\
+             <item>{story}</item></rdf:RDF>"
+        ),
+        "<feed xmlns='http://purl.org/atom/ns#'><entry><title mode='escaped' \
+         type='text/plain'>Rye</title><link href='https://a.example/1'/></entry></feed>"
+            .into(),
+        format!(
+            "<b>Warning</b>: in feed.php<br />\n<?xml version='1.0' \
+             encoding='ISO-8859-1'?>{}",
+            rss(&[story])
+        ),
+        rss(&[&format!(
+            "{story}<author>José（jo@a.example）</author>\
+             <itunes:duration>{}</itunes:duration>",
+            "9".repeat(30)
+        )]),
     ] {
         let found = entries(world.file("f", &feed), "f");
-        assert_eq!((column(&found, "title"), column(&found, "link")), (vec!["Rye".into()], vec!["https://a.example/1".into()]), "{feed}");
+        assert_eq!(column(&found, "title"), ["Rye"], "{feed}");
+        assert_eq!(column(&found, "link"), ["https://a.example/1"], "{feed}");
     }
 }
 
@@ -215,7 +233,8 @@ fn each_field_is_what_its_author_meant() {
         ),
         (
             item(
-                "<description>&lt;img src='x'&gt;</description><content:encoded>Rye</content:encoded>",
+                "<description>&lt;img src='x'&gt;</description>\
+                 <content:encoded>Rye</content:encoded>",
             ),
             "summary",
             "Rye",

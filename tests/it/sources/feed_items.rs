@@ -5,7 +5,8 @@ use crate::support::*;
 
 fn reading(from: &str, keys: &str) -> String {
     format!(
-        "kind: shell\nitems: {{ from: \"{from}\", {keys} }}\nspec: {{ command: 'cat \"$APX_ITEMS_FILE\" >> got' }}"
+        "kind: shell\nitems: {{ from: \"{from}\", {keys} }}\nspec: {{ command: 'cat \
+         \"$APX_ITEMS_FILE\" >> got' }}"
     )
 }
 
@@ -85,7 +86,10 @@ fn each_story_comes_once() {
 /// The line is what 0.2.0 printed for this feed, and every field of it has changed since.
 #[test]
 fn a_key_that_an_earlier_release_stored_stays_valid() {
-    let old_line = r#"{"id":"https://a.example/talk","title":"Caf&eacute;","link":"https://a.example/talk","published":null,"summary":"Why","feed":"News"}"#;
+    let old_line = concat!(
+        r#"{"id":"https://a.example/talk","title":"Caf&eacute;","link":"https://a.example/talk","#,
+        r#""published":null,"summary":"Why","feed":"News"}"#
+    );
     let old = "<title>Caf&eacute;</title><comments>https://a.example/talk</comments>\
                <link>https://a.example/1</link><description>Why <b>rye</b></description>\
                <pubDate>20 Apr 2026 06:00:00 CEST</pubDate>";

@@ -27,7 +27,8 @@ fn with_dovecot_mail_comes_oldest_first_and_stays_unread() {
     let server = Dovecot::start();
     let world = trusting(&server);
     assert!(mail(&world, &server.address(), "").lines().is_empty());
-    let html = "Subject: =?iso-8859-1?q?Caf=E9?=\nDate: 9 Dec 2026 09:00:00 +0000\nContent-Type: text/html\n\n\
+    let html = "Subject: =?iso-8859-1?q?Caf=E9?=\nDate: 9 Dec 2026 09:00:00 +0000\n\
+         Content-Type: text/html\n\n\
                 <p>One</p><p><a href='https://a.example/'>two</a></p>";
     server.deliver("", NOW, &[html, &letter("Rye", 2)]);
     server.deliver("", Duration::from_hours(60), &[letter("Old", 1)]);
@@ -36,7 +37,10 @@ fn with_dovecot_mail_comes_oldest_first_and_stays_unread() {
     assert_eq!(
         all[1],
         json!({
-            "id": all[1]["id"], "from": "Bo <bo@example.org>", "to": "ann@example.org", "subject": "Rye",
+            "id": all[1]["id"],
+            "from": "Bo <bo@example.org>",
+            "to": "ann@example.org",
+            "subject": "Rye",
             "date": "2026-12-02T09:00:00+01:00", "text": "About Rye.", "attachments": [],
         })
     );

@@ -39,7 +39,8 @@ fn an_article_comes_without_its_surroundings_unless_the_whole_is_asked_for() {
 fn a_page_that_is_no_article_comes_whole() {
     assert_eq!(
         page(PRICES, "").stdout,
-        "# Prices\n\n\n| Grain | Price |\n| ----- | ----- |\n| Rye | 3.10 |\n\n- Oats\n- Spelt\n\n[Order](/order)\n"
+        "# Prices\n\n\n| Grain | Price |\n| ----- | ----- |\n| Rye | 3.10 |\n\n- Oats\n- Spelt\n\
+         \n[Order](/order)\n"
     );
 }
 
@@ -139,7 +140,8 @@ fn of_several_pages_one_that_fails_is_named_in_its_place() {
     assert_eq!(
         out.code(0).stdout,
         format!(
-            "Source: {url}/a/b\n\n[Rye]({url}/a/c)\n\n---\n\nNot read: {url}/gone: it answered 404 Not Found\n"
+            "Source: {url}/a/b\n\n[Rye]({url}/a/c)\n\n---\n\nNot read: {url}/gone: it answered \
+             404 Not Found\n"
         )
     );
     world

@@ -71,7 +71,8 @@ pub fn imap_response(command: &str, mails: &[String]) -> String {
     } else if command.starts_with("UID FETCH") {
         for (mail, uid) in mails.iter().zip(1..) {
             lines += &format!(
-                "* {uid} FETCH (UID {uid} INTERNALDATE \"{arrived}\" BODY[]<0> {{{}}}\r\n{mail})\r\n",
+                "* {uid} FETCH (UID {uid} INTERNALDATE \"{arrived}\" BODY[]<0> {{{}}}\r\n\
+                 {mail})\r\n",
                 mail.len()
             );
         }
