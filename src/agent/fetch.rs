@@ -6,8 +6,11 @@ use crate::sources::page::{self, Part};
 use reqwest::Url;
 
 pub async fn get(address: &str, listed: &[String]) -> ToolOutput {
-    let url = Url::parse(address)
-        .map_err(|error| ToolError::Refused(format!("that is not a web address: {error}")))?;
+    let url = fetch::web_address(address).ok_or_else(|| {
+        ToolError::Refused(
+            "that is not a web address; it must start with https:// or http://".into(),
+        )
+    })?;
     let reach_of = |url: &Url| {
         hosts::reach_of(url, listed).ok_or_else(|| {
             format!(

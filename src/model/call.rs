@@ -7,7 +7,8 @@ use super::meter::{self, Meter, Spent};
 use super::provider::{Model, Needs, Route};
 use super::search::{MAX_SEARCHES, TOKENS_A_SEARCH};
 use super::{
-    CUT_OFF, ChatRequest, FailureKind, Flaw, ModelFailure, Reply, Tokens, Turn, transport,
+    CUT_OFF, ChatRequest, FailureKind, Flaw, ModelFailure, Reply, Tokens, Turn, anthropic,
+    transport,
 };
 use crate::pipeline::{Cause, CauseKind};
 use crate::settings::Settings;
@@ -49,8 +50,14 @@ pub struct Caller<'a> {
     pub form: Option<Form>,
     /// Notes for the step's record on how a request was changed and sent again.
     pub notes: &'a mut Vec<String>,
-    /// The addresses that the model's searches have found.
+    pub searched: SearchesSoFar,
+}
+
+/// What the current model's searches have given in this step.
+#[derive(Default)]
+pub struct SearchesSoFar {
     pub sources: BTreeSet<String>,
+    has_worked: bool,
 }
 
 enum Stop {
@@ -90,6 +97,7 @@ impl Caller<'_> {
             };
             self.models.remove(0);
             self.form = None;
+            self.searched = SearchesSoFar::default();
             failures += &failure;
             if let Some(next) = self.models.first() {
                 self.log(&format!("{failure}; falling back to {next}"));
@@ -202,10 +210,11 @@ impl Caller<'_> {
             }
             let mut going_on = request.clone();
             going_on.turns.push(Turn::Assistant(reply.clone().into()));
-            reply = reply.followed_by(self.ask_with_retries(model, &going_on).await?);
+            reply = anthropic::joined(&reply, self.ask_with_retries(model, &going_on).await?);
         }
+        self.note_asides(&mut reply);
         match &reply.searched.failure {
-            Some(why) if !reply.searched.has_worked => Err(Stop::Outage(format!(
+            Some(why) if !self.searched.has_worked => Err(Stop::Outage(format!(
                 "none of its searches of the web worked ({}), so its reply does not count",
                 text::excerpt(why, 60)
             ))),
@@ -213,7 +222,25 @@ impl Caller<'_> {
         }
     }
 
+    /// Puts what the model said between its searches in the log. A failure that it reported there
+    /// takes the place of its answer.
+    fn note_asides(&mut self, reply: &mut Reply) {
+        for aside in &reply.searched.asides {
+            self.log(aside);
+            if answer::failure_in(aside.trim()).is_some() {
+                reply.text.clone_from(aside);
+                reply.calls.clear();
+            }
+        }
+        if !reply.searched.asides.is_empty() {
+            self.notes.push(
+                "what it said between its searches was left out; `apx run logs` has it".into(),
+            );
+        }
+    }
+
     fn note_searches(&mut self, label: &str, reply: &Reply) {
+        self.searched.has_worked |= reply.searched.has_worked;
         if let Some(searches @ 1..) = reply.tokens.map(|tokens| tokens.searches) {
             self.notes.push(format!(
                 "{label} searched the web {}",
@@ -222,7 +249,8 @@ impl Caller<'_> {
         }
         for source in &reply.searched.sources {
             let source = self.scope.mask().text(source);
-            if self.sources.insert(source.clone()) && self.sources.len() <= MAX_NOTED_SOURCES {
+            let sources = &mut self.searched.sources;
+            if sources.insert(source.clone()) && sources.len() <= MAX_NOTED_SOURCES {
                 self.notes
                     .push(format!("found {}", text::excerpt(&source, 1000)));
             }
@@ -323,9 +351,7 @@ impl Caller<'_> {
         form: &Form,
     ) -> Result<Exchange, Stop> {
         let searches = if request.web_search { MAX_SEARCHES } else { 0 };
-        let input = meter::estimate(meter::request_bytes(request))
-            + meter::attached_tokens(request)
-            + searches * TOKENS_A_SEARCH;
+        let input = meter::prompt_tokens(request) + searches * TOKENS_A_SEARCH;
         let output = request.max_tokens.unwrap_or(form.own_limit) as i64;
         let wanted = Tokens::new(input, output).with_searches(searches);
         let mut reservation = self

@@ -116,21 +116,6 @@ pub struct Reply {
     pub flaw: Option<Flaw>,
 }
 
-impl Reply {
-    /// Joins a paused reply and the one that goes on with it.
-    fn followed_by(mut self, mut later: Self) -> Self {
-        let has_searched_again = later.searched.has_worked || later.searched.failure.is_some();
-        if !has_searched_again {
-            later.text.insert_str(0, &self.text);
-        }
-        let parts = [&self.raw, &later.raw].into_iter().flatten().flat_map(list);
-        later.raw = Some(parts.cloned().collect());
-        self.searched.merge(later.searched);
-        later.searched = self.searched;
-        later
-    }
-}
-
 /// Why a reply is incomplete. Its tokens were spent all the same.
 #[derive(Clone)]
 pub enum Flaw {

@@ -131,8 +131,11 @@ fn searched<'a>(calls: impl Iterator<Item = &'a Value>, parts: &[&Value]) -> Sea
         searched.add_citations(&part["annotations"]);
     }
     for call in calls {
-        if call["status"] == "failed" {
-            searched.failure = Some("failed".into());
+        if let Some(status) = call["status"]
+            .as_str()
+            .filter(|status| *status != "completed")
+        {
+            searched.failure = Some(status.into());
         } else {
             searched.has_worked = true;
             searched.add(

@@ -17,6 +17,8 @@ pub struct Searched {
     pub has_worked: bool,
     /// Why a search failed, if one did.
     pub failure: Option<String>,
+    /// What the model said between its searches, and that is no part of its answer.
+    pub asides: Vec<String>,
 }
 
 impl Searched {
@@ -37,11 +39,5 @@ impl Searched {
                 .iter()
                 .map(|cited| cited.get("url_citation").unwrap_or(cited)),
         );
-    }
-
-    pub(super) fn merge(&mut self, later: Self) {
-        self.sources.extend(later.sources);
-        self.has_worked |= later.has_worked;
-        self.failure = later.failure.or(self.failure.take());
     }
 }

@@ -118,7 +118,7 @@ pub async fn over_http(
     let (body, bytes) = parsed.map_err(|error| fatal(error.to_string(), true))?;
     let body = body.ok_or_else(|| lost("its stream ended early".into()))?;
     if is_streamed && body["type"] == "error" {
-        return Err(broken_stream(&body["error"], mask));
+        return Err(broken_stream(&body, mask));
     }
     // Gateways may return an error with HTTP 200, beside the choices or inside one.
     let error = [
@@ -158,10 +158,11 @@ pub async fn over_http(
     ))
 }
 
-/// An error in the middle of a stream has no status of its own. Tokens may have been spent.
-fn broken_stream(error: &Value, mask: &Mask) -> ModelFailure {
+/// An error in a stream has no status of its own. Once the message has begun, it may be billed.
+fn broken_stream(event: &Value, mask: &Mask) -> ModelFailure {
+    let error = &event["error"];
     let mut failure = lost(excerpt(&mask.text(super::text(&error["message"])), 400));
-    if error["type"] == "overloaded_error" {
+    if error["type"] == "overloaded_error" && event["has_begun"] != true {
         failure.kind = FailureKind::Overloaded { retry_after: None };
     }
     failure

@@ -113,6 +113,9 @@ pub struct Outcome {
     pub model: Option<String>,
     /// The step printed a skip marker and nothing else.
     pub asks_to_skip: bool,
+    /// The run has been given `{{changes}}`, in this step or an earlier one.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub saw_changes: bool,
     /// The step left an unsent message in the outbox.
     pub left_messages: bool,
     /// Files that differed after the step.
@@ -225,6 +228,7 @@ impl Outcome {
             log: None,
             model: None,
             asks_to_skip: false,
+            saw_changes: false,
             left_messages: false,
             changed: Vec::new(),
             commit: None,

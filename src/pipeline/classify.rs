@@ -18,6 +18,7 @@ pub struct Observation {
     pub model: Option<String>,
     /// The step printed a skip marker and nothing else.
     pub asks_to_skip: bool,
+    pub saw_changes: bool,
     /// The default shell stopped the command at a failure, where a plain shell would have gone on.
     pub stopped_early: bool,
 
@@ -106,6 +107,7 @@ impl Observation {
             log: None,
             model: None,
             asks_to_skip: false,
+            saw_changes: false,
             stopped_early: false,
 
             changed: Vec::new(),
@@ -161,6 +163,7 @@ pub fn classify(record: &Record, observed: Observation, now: Timestamp) -> Vec<C
         log: observed.log.filter(|log| log.len > 0),
         model: observed.model,
         asks_to_skip: intent.role == Role::Pre && observed.asks_to_skip,
+        saw_changes: observed.saw_changes,
         left_messages: judged.left_messages,
         changed: observed.changed,
         commit: observed.commit,

@@ -25,6 +25,16 @@ pub fn has_dealt_with_input(record: &Record) -> bool {
     }
 }
 
+/// Whether the run was given `{{changes}}` that no later run will get, since those compare with it.
+/// A later success then does not stand in for this run.
+pub fn has_changes_of_its_own(record: &Record) -> bool {
+    let mut outcomes = record
+        .journal
+        .attempts()
+        .filter_map(|attempt| attempt.data.outcome.as_ref());
+    outcomes.any(|outcome| outcome.saw_changes) && has_dealt_with_input(record)
+}
+
 /// Returns a digest of the pre output and the items. Adding or removing a secret does not change
 /// it.
 pub fn input_digest(routine: &Routine, journal: &Journal) -> String {

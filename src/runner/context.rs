@@ -5,7 +5,7 @@ use crate::agent::workspace::Workspace;
 use crate::agent::{self};
 use crate::delivery::Target;
 use crate::error::Result;
-use crate::pipeline::{Journal, PlanInput, Record, Role, Run, Usage, unchanged};
+use crate::pipeline::{Journal, PlanInput, Record, Role, Run, Trigger, Usage, unchanged};
 use crate::routine::{Command, Routine, SkipOn};
 use crate::settings::project::Project;
 use crate::settings::{Settings, home, sources};
@@ -35,7 +35,7 @@ pub(super) struct RunContext<'a> {
     pub usage: Rc<Cell<Usage>>,
     /// The run that a notice is about, whose variables its commands get.
     pub about: Option<Record>,
-    /// When the routine's last run that ended `ok` began.
+    /// When the routine's last run that went well began.
     pub last_ok_at: Option<jiff::Timestamp>,
 
     /// The time zone for `between`. It is looked up only if the routine has one, and is else UTC.
@@ -108,8 +108,7 @@ impl<'a> RunContext<'a> {
                 &routine,
             )
         });
-        let filter = earlier_runs(&routine, run);
-        let last_ok_at = runner.store.read().start_of_last_ok(filter)?;
+        let last_ok_at = last_ok_at(runner.store.read(), &routine, run, dry.is_some())?;
         Ok(Self {
             last_ok_at,
             runner,
@@ -214,6 +213,20 @@ impl<'a> RunContext<'a> {
             .clone()
             .unwrap_or_else(|| self.settings.zone())
     }
+}
+
+/// Returns the value of `APX_LAST_OK_AT`. All runs of one listing get the same.
+fn last_ok_at(
+    db: &Reader,
+    routine: &Routine,
+    run: &Run,
+    is_dry: bool,
+) -> Result<Option<jiff::Timestamp>> {
+    let mut filter = earlier_runs(routine, run);
+    if run.trigger == Trigger::Item && !is_dry {
+        filter.before = db.lister_of(run)?;
+    }
+    db.start_of_last_ok(filter)
 }
 
 /// Returns a filter for the routine's runs, or with `for_each` for those of this run's value.

@@ -21,6 +21,8 @@ pub struct StandIns {
     pub pre_output: Option<String>,
     /// Replaces each pre command's output, by its id, with that of an earlier run.
     pub replayed: Option<std::collections::HashMap<StepId, String>>,
+    /// That run, whose folder has its attachments and its `{{changes}}`.
+    pub replayed_run: Option<crate::pipeline::RunId>,
 }
 
 pub struct Dry {

@@ -3,10 +3,12 @@
 use super::outputs::{Joined, MAX_INSERT};
 use crate::error::{Result, failed};
 use crate::sys::files;
-use crate::text;
+use crate::text::{self, mask::Mask};
 use imara_diff::{Algorithm, BasicLineDiffPrinter, Diff, InternedInput, UnifiedDiffConfig};
 use std::path::PathBuf;
 
+/// The file in a run's folder that keeps the difference.
+pub const FILE: &str = "changes.txt";
 /// How many unchanged lines stand around a change. In Markdown every other line is empty.
 const CONTEXT_LINES: u32 = 2;
 
@@ -14,6 +16,8 @@ pub struct Changes {
     /// Empty in a routine's first run, where every line is therefore new.
     pub before: Joined,
     pub after: Joined,
+    /// The earlier output may hold a secret that was stored only since.
+    pub mask: Mask,
     /// Keeps the difference, so that a retry gets the same text whatever has run since. The outbox
     /// knows a message by its text.
     pub file: PathBuf,
@@ -35,12 +39,27 @@ impl Changes {
                 text::size(self.after.size())
             ));
         }
-        // Earlier bytes that are no text count as nothing, or no run could ever replace them.
-        let before = self.before.text().unwrap_or_default();
-        let difference = difference(&before, &self.after.text()?);
+        self.after.require_text()?;
+        // Earlier bytes that are no text, or are gone, count as nothing. Otherwise no run could ever
+        // replace them.
+        let before = self
+            .before
+            .require_text()
+            .and_then(|()| self.before.value());
+        let before = self
+            .mask
+            .text(&with_odd_bytes_shown(&before.unwrap_or_default()));
+        let difference = difference(&before, &with_odd_bytes_shown(&self.after.value()?));
         files::write_atomic(&self.file, difference.as_bytes(), 0o600)?;
         Ok(difference)
     }
+}
+
+/// Writes each byte that is no UTF-8 as `\xa3`, so that a change to it still shows.
+fn with_odd_bytes_shown(bytes: &[u8]) -> String {
+    let shown =
+        |chunk: std::str::Utf8Chunk| format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii());
+    bytes.utf8_chunks().map(shown).collect()
 }
 
 /// Returns a unified diff, with an empty line in place of each part's line numbers.

@@ -331,6 +331,7 @@ impl RunningStep {
         }
         Observation {
             asks_to_skip: printed.inline.as_deref().is_some_and(is_skip_marker),
+            saw_changes: self.context.folder.join(changes::FILE).exists(),
             stopped_early: log.explanation().is_some_and(|why| why.is_early),
             output: Some(printed),
             log: Some(logged),

@@ -87,17 +87,23 @@ impl Joined {
         Ok(bytes)
     }
 
-    /// Like `value`, for a placeholder. It fails if an output is no text.
+    /// Like `value`, for a placeholder.
     pub fn text(&self) -> Result<String> {
+        self.require_text()?;
+        Ok(String::from_utf8_lossy(&self.value()?).into_owned())
+    }
+
+    pub fn require_text(&self) -> Result<()> {
         for StepOutput { step, stored, .. } in &self.0 {
             if text::is_binary(&stored.text(u64::MAX)?) {
                 return Err(failed!(
-                    "the output of {step} is no text; give a picture or a PDF to a model with \
-                     `attachments`, and convert other bytes to UTF-8"
+                    "the output of {step} is no UTF-8 text; give a picture or a PDF to a model \
+                     with \
+                     `attachments`, and convert a text with iconv"
                 ));
             }
         }
-        Ok(String::from_utf8_lossy(&self.value()?).into_owned())
+        Ok(())
     }
 
     /// Fails if a stored output has changed, so that only what was checked and approved is

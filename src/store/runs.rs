@@ -8,7 +8,7 @@ use super::row::{Row, Time, only_column, only_word};
 use super::run_row::{self, read};
 use super::state_columns::StateDetail;
 use crate::error::{At, Result, invalid};
-use crate::pipeline::{Run, RunId, Seq, Status, Transitioned, Usage};
+use crate::pipeline::{Run, RunId, Seq, Status, Transitioned, Usage, unchanged};
 use crate::text::time;
 use jiff::Timestamp;
 use rusqlite::{ToSql, named_params};
@@ -115,15 +115,37 @@ impl Reader {
             .pop())
     }
 
-    /// Returns when the latest `ok` run that matches `filter` began. The runs for further items do
-    /// not count, since they began after their source was read.
+    /// Returns when the latest run began that matches `filter`, and that ended `ok` or has only to
+    /// wait for its `between`. A run for another time does not count. Nor does one for a further
+    /// item, since it began after its source was read.
     pub fn start_of_last_ok(&self, filter: Filter) -> Result<Option<Timestamp>> {
-        let sql = "SELECT * FROM runs INDEXED BY runs_status
-                   WHERE status = 'ok' AND project = ?1 AND routine = ?2
-                     AND (item = ?3 OR (?3 IS NULL AND trigger != 'item'))
+        let latest = |state: &str| {
+            let sql = format!(
+                "SELECT * FROM runs INDEXED BY runs_status
+                 WHERE {state} AND project = ?1 AND routine = ?2 AND id < ?4
+                   AND (item = ?3 OR (?3 IS NULL AND trigger != 'item'))
+                   AND state_detail ->> 'as_of' IS NULL
+                 ORDER BY id DESC LIMIT 1"
+            );
+            let before = filter.before.unwrap_or(RunId::MAX);
+            self.one(
+                &sql,
+                (filter.project, filter.routine, filter.item, before),
+                read,
+            )
+        };
+        let held =
+            latest("status = 'queued' AND state_detail ->> 'rest' = 'window' AND draft > 0")?;
+        let runs = latest("status = 'ok'")?.into_iter().chain(held);
+        Ok(runs.filter_map(|run| run.started_at).max())
+    }
+
+    /// Returns the run that listed the item of a run with the trigger `item`.
+    pub fn lister_of(&self, run: &Run) -> Result<Option<RunId>> {
+        let sql = "SELECT id FROM runs INDEXED BY runs_routine
+                   WHERE project = ? AND routine = ? AND id < ? AND trigger != 'item'
                    ORDER BY id DESC LIMIT 1";
-        let run = self.one(sql, (filter.project, filter.routine, filter.item), read)?;
-        Ok(run.and_then(|run| run.started_at))
+        self.one(sql, (&run.project, &run.routine, run.id), only_column)
     }
 
     /// Returns the first later `ok` run of the routine that did the same work: its payload, items
@@ -147,20 +169,29 @@ impl Reader {
             given("runs.id"),
             given("?3")
         );
-        self.one(
+        let later = self.one(
             &sql,
             (&run.project, &run.routine, run.id, &run.item),
             only_column,
-        )
+        )?;
+        if later.is_some() && unchanged::has_changes_of_its_own(&self.record(run.id)?) {
+            return Ok(None);
+        }
+        Ok(later)
     }
 
     /// Returns the latest run matching `filter` that ended `ok` or is marked `dealt_with_input`.
     pub fn last_to_deal_with_input(&self, filter: Filter) -> Result<Option<Run>> {
         let sql = "SELECT * FROM runs INDEXED BY runs_dealt_with_input
                WHERE dealt_with_input AND project = ?1 AND routine = ?2
-                 AND (?3 IS NULL OR item = ?3)
+                 AND (?3 IS NULL OR item = ?3) AND id < ?4
                ORDER BY id DESC LIMIT 1";
-        let other = self.one(sql, (filter.project, filter.routine, filter.item), read)?;
+        let before = filter.before.unwrap_or(RunId::MAX);
+        let other = self.one(
+            sql,
+            (filter.project, filter.routine, filter.item, before),
+            read,
+        )?;
         let last_ok = self.runs(filter.with_status(Status::Ok), 1)?;
         Ok(last_ok.into_iter().chain(other).max_by_key(|run| run.id))
     }

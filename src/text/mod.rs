@@ -93,12 +93,14 @@ pub fn with_nothing_hidden(text: &str) -> String {
     out
 }
 
-/// Whether bytes that were decoded lossily are a file such as a picture. A text in another encoding
-/// has no control characters, and the output of `find -print0` has no invalid bytes.
+/// Whether bytes that were decoded lossily are a file such as a picture, or a text that is lost in
+/// another encoding. A log with a few odd bytes is text, as is the output of `find -print0`.
 pub fn is_binary(decoded: &str) -> bool {
     let is_odd_control = |byte: u8| matches!(byte, 0..=6 | 14..=26 | 28..=31);
-    decoded.starts_with("%PDF-")
-        || (decoded.contains(char::REPLACEMENT_CHARACTER) && decoded.bytes().any(is_odd_control))
+    let invalid = decoded.matches(char::REPLACEMENT_CHARACTER).count();
+    (decoded.starts_with("%PDF-") && decoded.contains("endobj"))
+        || (invalid > 0 && decoded.bytes().any(is_odd_control))
+        || (invalid > 3 && invalid * 5 > decoded.chars().count())
 }
 
 /// One printable line of at most `limit` characters.

@@ -154,7 +154,7 @@ fn they_count_against_the_budget_before_the_call() {
 #[test]
 fn a_placeholder_names_files_in_the_project_or_the_runs_folder_and_no_others() {
     let server = Server::script([reply("done")]);
-    let outside = "lies outside the project";
+    let outside = "leads out of";
     for (pattern, command, expected) in [
         ("{{pre_output}}", "cp a.png 'c [1].png'; ls *.png", Ok(2)),
         (
@@ -187,7 +187,20 @@ fn a_placeholder_names_files_in_the_project_or_the_runs_folder_and_no_others() {
         ),
         ("c*", "cp a.png ../c.png; ln -s ../c.png c", Err(outside)),
         ("{{pre_output}}.p*", "echo '*'", Err("matches no file")),
-        ("{{pre_output}}", "true", Err("matches no file")),
+        ("{{pre_output}}*.png", "true", Err("is empty")),
+        (
+            "in/{{pre_output}}",
+            "mkdir in; cp a.png in/c; cp a.png in/d; ls in",
+            Ok(2),
+        ),
+        ("in/{{pre_output}}", "mkdir in; echo ../a.png", Err(outside)),
+        ("c", "cp a.png ../c.png; ln -s ../c.png c", Err(outside)),
+        ("in/*.png", "cp a.png ../c.png; ln -s .. in", Err(outside)),
+        (
+            "$APX_RUN_DIR/c",
+            "ln -s $PWD/a.png $APX_RUN_DIR/c",
+            Err(outside),
+        ),
         ("gone.png", "true", Err("gone.png")),
         ("c.png", "echo words > c.png", Err("c.png is no PNG")),
         (
@@ -222,10 +235,10 @@ fn bytes_that_are_no_text_never_enter_a_prompt() {
         "kind: exec_agent\npre_commands: [echo a, cat f]\nspec: { prompt: '{{pre_output}}' }",
     )
     .model(&server);
-    for bytes in [PNG, PDF] {
+    for bytes in [PNG, PDF, b"\xd0\xee\xe6\xfc 3.10"] {
         contains(
             &world.file("f", bytes).run("error")["error"],
-            "the output of pre-2 is no text",
+            "the output of pre-2 is no UTF-8 text",
         );
     }
     assert_eq!(server.count(), 0);
@@ -244,4 +257,74 @@ fn nor_do_they_come_back_from_a_tool() {
     .model(&server);
     world.file("a.png", PNG).run("error");
     contains(server.prompt(1), "bytes that are no text");
+}
+
+#[test]
+fn a_personal_routine_must_say_in_which_folder_a_placeholder_names_files() {
+    let server = Server::script([reply("done")]);
+    let world = World::new().model(&server);
+    world.file("../user/Scans/a.png", PNG);
+    for (entry, payload, status) in [
+        ("{{trigger.payload}}", "Scans/a.png", "error"),
+        ("Scans/{{trigger.payload}}", "a.png", "ok"),
+    ] {
+        let yaml = format!(
+            "kind: exec_agent\nschedule: manual\nspec: {{ prompt: hi, attachments: '{entry}' }}"
+        );
+        world.file(world.home.join("routines/job.yaml"), yaml);
+        world.ends(
+            &format!("routine run job --project personal --payload {payload}"),
+            status,
+        );
+    }
+    assert_eq!(server.count(), 1);
+}
+
+#[test]
+fn a_file_triggers_paths_start_at_the_project_whatever_the_cwd() {
+    let server = Server::script([reply("done")]);
+    let world = attaching(
+        &server,
+        "'{{trigger.payload}}'",
+        "cwd: sub\ntriggers: [file: 'in/*']",
+    );
+    world.file("sub/in/a", PDF);
+    let _daemon = world.daemon();
+    world.await_watch();
+    world.file("in/a", PNG).await_runs("job", "ok", 1);
+    assert_eq!(pictures(&server, 0), 1);
+}
+
+#[test]
+fn an_item_that_cannot_be_attached_is_set_aside_and_one_with_a_secret_is_not_sent() {
+    let server = Server::script([reply("done")]);
+    let world = attaching(
+        &server,
+        "'{{item}}'",
+        "items: { from: echo b.pdf, run: each }",
+    );
+    world
+        .secrets("KEY=made-up-value")
+        .file("b.pdf", [PDF, b"made-up-value"].concat());
+    for _ in 0..3 {
+        contains(
+            &world.run("error")["error"],
+            "holds the value of the secret KEY",
+        );
+    }
+    world.run("skipped");
+    assert_eq!(server.count(), 0);
+}
+
+#[test]
+fn a_replay_attaches_what_its_run_left() {
+    let server = Server::script([reply("done")]);
+    let world = attaching(
+        &server,
+        "$APX_RUN_DIR/c",
+        "pre_commands: [mv a.png $APX_RUN_DIR/c]",
+    );
+    world.run("ok");
+    world.ends("routine run job --dry-run --from 1", "ok");
+    assert_eq!(pictures(&server, 1), 1);
 }

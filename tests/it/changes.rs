@@ -113,3 +113,56 @@ fn a_draft_with_no_items_is_superseded_and_one_with_items_is_not() {
         ["waiting", "cancelled", "waiting"]
     );
 }
+
+fn watching(more: &str) -> World {
+    World::with(&format!(
+        "{WATCH}spec: {{ message: '{{{{changes}}}}' }}\n{more}"
+    ))
+}
+
+#[test]
+fn a_draft_has_the_changes_of_the_one_that_it_supersedes() {
+    let world = watching("approval: true\npost_commands: [cat]");
+    world.file("page", "a").run("waiting");
+    world.ends("run approve 1", "ok");
+    world.file("page", "a\nb").run("waiting");
+    world.file("page", "a\nb\nc").run("waiting");
+    assert_eq!(world.ends("run approve 3", "ok")["output"], " a\n+b\n+c");
+}
+
+#[test]
+fn changes_that_no_later_run_has_stay_a_problem_until_they_are_delivered() {
+    let world = watching("post_commands: [test -f up, 'cat >> sent']");
+    world.file("page", "a").run("error");
+    world.file("up", "").file("page", "a\nb").run("ok");
+    assert_eq!(world.needs().len(), 1);
+    world.ends("run retry 1", "ok");
+    assert_eq!((&*world.read("sent"), world.needs().len()), (" a\n+b+a", 0));
+}
+
+#[test]
+fn changes_show_odd_bytes_mask_a_later_secret_and_replay_as_they_were() {
+    let world = watching("");
+    world.file("page", b"made-up-value\n\xa35").run("ok");
+    world.secrets("KEY=made-up-value");
+    let expected = "-[secret:KEY]\n-\\xa35\n+\\xa55";
+    assert_eq!(world.file("page", b"\xa55").run("ok")["output"], expected);
+    world.file("page", "later").run("ok");
+    assert_eq!(
+        world.ends("routine run job --dry-run --from 2", "ok")["output"],
+        expected
+    );
+}
+
+#[test]
+fn last_ok_at_counts_a_run_that_waits_for_its_window_and_none_for_another_time() {
+    let hour = (jiff::Timestamp::now().as_second() / 3600 + 12) % 24;
+    let world = World::with(&format!(
+        "timezone: UTC\npre_commands: ['echo \"[${{APX_LAST_OK_AT:+set}}]\" >> times']\n\
+         post_commands: [{{ run: cat, between: '{hour:02}:00-{hour:02}:30' }}]"
+    ));
+    for flags in [" --at 2020-01-01T00:00Z", "", ""] {
+        world.apx(&format!("routine run job{flags}"));
+    }
+    assert_eq!(world.read("times"), "[]\n[]\n[set]\n");
+}

@@ -138,13 +138,11 @@ fn each_provider_is_asked_in_its_own_way_and_its_searches_are_counted_priced_and
             (run["usage"]["cost_usd"].as_f64().unwrap() - dollars).abs() < 1e-4,
             "{run}"
         );
-        assert_eq!(
-            run["steps"][0]["notes"],
-            json!([
-                format!("{model} searched the web 2 times"),
-                format!("found {FOUND}")
-            ])
-        );
+        let notes = [
+            format!("{model} searched the web 2 times"),
+            format!("found {FOUND}"),
+        ];
+        assert_eq!(array(&run["steps"][0]["notes"])[..2], notes);
     }
 }
 
@@ -274,6 +272,7 @@ fn a_long_reply_is_streamed_and_counts_only_if_its_stream_is_whole() {
         "kind: super_agent\nspec: { prompt: hi, model: 'anthropic:m', effort: high }",
     );
     let run = world.file("a", "the content").run("ok");
+    assert_eq!(run["usage"]["calls"], 4);
     assert_eq!(
         (&run["output"], &run["usage"]["known_tokens"]),
         (&json!("Rye keeps."), &json!(30))
@@ -290,4 +289,49 @@ fn a_long_reply_is_streamed_and_counts_only_if_its_stream_is_whole() {
             { "type": "tool_use", "id": "t", "name": "read_file", "input": { "path": "a" } },
         ])
     );
+}
+
+#[test]
+fn between_searches_a_finding_is_kept_an_aside_is_logged_and_a_failure_counts() {
+    let finding = json!({ "type": "text", "text": "Rye is up.", "citations": [{ "url": FOUND }] });
+    let turn = |between: Value| {
+        let last = search(json!([])).split_off(1);
+        let content = [
+            search(json!([])),
+            vec![between],
+            last,
+            vec![text("Oats are not.")],
+        ];
+        answer(200, message(content.concat(), "end_turn", 2))
+    };
+    let server = Server::script([turn(finding), turn(text("APX_FAIL: no prices"))]);
+    let world = asking("anthropic:m", &server, "web_search: true", "");
+    assert_eq!(world.run("ok")["output"], "Rye is up.\n\nOats are not.");
+    world.apx("run logs 1").says("I will look.");
+    contains(&world.run("error")["error"], "no prices");
+}
+
+#[test]
+fn a_paused_turn_goes_on_only_if_the_budget_has_room_for_its_results() {
+    let mut paused = message(search(json!([{ "url": FOUND }])), "pause_turn", 1);
+    paused["usage"]["input_tokens"] = 70_000.into();
+    let server = Server::script([answer(200, paused)]);
+    let world = asking(
+        "anthropic:m",
+        &server,
+        "web_search: true",
+        "budget: { run_tokens: 100000 }",
+    );
+    contains(&world.run("error")["error"], "the budget is spent");
+    assert_eq!(server.count(), 1);
+}
+
+#[test]
+fn a_search_that_openai_did_not_finish_has_not_worked() {
+    let said =
+        json!({ "type": "message", "content": [{ "type": "output_text", "text": "Quiet" }] });
+    let output = json!([{ "type": "web_search_call", "status": "incomplete" }, said]);
+    let server = Server::script([answer(200, json!({ "output": output }))]);
+    let run = asking("openai:m", &server, "web_search: true", "").run("error");
+    contains(&run["error"], "none of its searches");
 }

@@ -137,6 +137,7 @@ pub async fn run(
         pre_output: args.pre_output.map(text_or_file).transpose()?,
         model: args.model,
         replayed: None,
+        replayed_run: args.from,
     };
     let old = args
         .from

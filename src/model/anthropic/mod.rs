@@ -100,23 +100,17 @@ impl Protocol for Anthropic {
             name: text(&block["name"]).into(),
             arguments: block["input"].clone(),
         };
-        // What stands before the last search only says what the model is about to look up.
-        let last_search = content
-            .iter()
-            .rposition(|block| block["type"] == SEARCH_RESULT);
-        let answer = content[last_search.unwrap_or(0)..]
-            .iter()
-            .filter(|block| block["type"] == "text");
+        let (answer, searched) = answer_and_searches(content);
         let searches = &body["usage"]["server_tool_use"]["web_search_requests"];
         let searches = searches.as_u64().unwrap_or(0);
         Some(Reply {
-            text: answer.map(|block| text(&block["text"])).collect(),
+            text: answer,
             calls: of_type("tool_use").map(call).collect(),
             raw: Some(body["content"].clone()),
             tokens: anthropic_tokens(&body["usage"]).map(|tokens| tokens.with_searches(searches)),
             dollars: None,
             tier: None,
-            searched: searched(content),
+            searched,
             flaw: match text(&body["stop_reason"]) {
                 "tool_use" if of_type("tool_use").next().is_none() => Some(Flaw::MissingCall),
                 "end_turn" | "stop_sequence" | "tool_use" | "" => None,
@@ -137,6 +131,38 @@ fn attached(file: &Attachment) -> Value {
         "type": if file.is_pdf() { "document" } else { "image" },
         "source": { "type": "base64", "media_type": file.media_type, "data": *file.base64 },
     })
+}
+
+/// Joins a paused reply and the one that goes on with it.
+pub fn joined(paused: &Reply, mut later: Reply) -> Reply {
+    let parts = [&paused.raw, &later.raw].into_iter().flatten();
+    let content: Vec<Value> = parts.flat_map(list).cloned().collect();
+    (later.text, later.searched) = answer_and_searches(&content);
+    later.raw = Some(content.into());
+    later
+}
+
+/// The answer is the text after the last search, and any earlier text that cites what was found.
+/// The rest says what the model is about to look up.
+fn answer_and_searches(content: &[Value]) -> (String, Searched) {
+    let mut searched = searched(content);
+    let mut answer = Vec::new();
+    let mut passages = content
+        .split(|block| block["type"] == SEARCH_RESULT)
+        .peekable();
+    while let Some(passage) = passages.next() {
+        let blocks = passage.iter().filter(|block| block["type"] == "text");
+        let cites = blocks
+            .clone()
+            .any(|block| !list(&block["citations"]).is_empty());
+        let words: String = blocks.map(|block| text(&block["text"])).collect();
+        if cites || passages.peek().is_none() {
+            answer.push(words);
+        } else if !words.trim().is_empty() {
+            searched.asides.push(words);
+        }
+    }
+    (answer.join("\n\n"), searched)
 }
 
 fn searched(content: &[Value]) -> Searched {

@@ -42,7 +42,12 @@ pub fn join(stream: &str) -> Option<Value> {
                 );
                 return Some(message.into());
             }
-            "error" => return Some(event),
+            "error" => {
+                let has_begun = !message.is_empty();
+                return Some(
+                    json!({ "type": "error", "error": event["error"], "has_begun": has_begun }),
+                );
+            }
             _ => {}
         }
     }

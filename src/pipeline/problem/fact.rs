@@ -4,7 +4,7 @@ use super::{ProblemKind, Subject};
 use crate::pipeline::ClusterRun;
 use crate::pipeline::items::ItemStatus;
 use crate::pipeline::{
-    CauseKind, Ending, Journal, Record, Role, Run, RunId, RunState, Trigger, unchanged,
+    CauseKind, Ending, Journal, Record, Role, Run, RunId, RunState, Status, Trigger, unchanged,
 };
 use crate::routine::{Routine, SkipOn};
 use crate::text;
@@ -180,7 +180,10 @@ impl RunFact {
         let event = event_key.or(journal.payload_digest());
         let draft = run.results.draft.and_then(|draft| journal.entry(draft));
         let claim = journal.claim().filter(|claim| claim.data.detail.count > 0);
-        let own_items = claim.map(|claim| claim.data.lines.sha256.clone());
+        let mut own_items = claim.map(|claim| claim.data.lines.sha256.clone());
+        if run.status() == Status::Error && unchanged::has_changes_of_its_own(record) {
+            own_items.get_or_insert_with(|| format!("the changes of run {}", run.id));
+        }
         Self {
             id: run.id,
             node: run

@@ -9,18 +9,20 @@ use crate::agent::recorder::{BeforeEffect, StepRecorder};
 use crate::delivery::StepRef;
 
 use crate::error::{Error, Result};
+use crate::pipeline::approval::has_work_of_its_own;
 use crate::pipeline::{
     Attempt, Cause, CauseKind, End, Entry, Inputs, Lease, Output, PlanInput, RawResult, Role, Run,
-    Seq, Task, Work, listing, unchanged,
+    Seq, Status, Task, Work, listing,
 };
 use crate::routine::{Command, Handler, SkipOn};
 use crate::settings::sources;
-use crate::steps::changes::Changes;
+use crate::steps::changes::{self, Changes};
 use crate::steps::command::could_not_start;
 use crate::steps::outputs::{Joined, OutputVariables, StepOutput};
 use crate::steps::placeholders::{Placeholders, Template};
 use crate::steps::{self, Executor, StepContext, command, links, question, schema, send};
 use crate::store::{Reader, StoredOutput, Stream};
+use std::path::PathBuf;
 
 use crate::sys::process::Launch;
 use crate::text::mask::Mask;
@@ -368,14 +370,22 @@ impl RequestBuilder<'_> {
         }))
     }
 
+    /// The folder with what the run's pre commands left. In a replay, that is the earlier run's.
+    fn folder_of_inputs(&self) -> PathBuf {
+        match self.context.dry.and_then(|dry| dry.stand_ins.replayed_run) {
+            Some(earlier) => self.history().run_dir(earlier),
+            None => self.context.folder.clone(),
+        }
+    }
+
     fn changes(&self) -> Result<Option<Changes>> {
-        let Self { context, run, .. } = self;
+        let context = self.context;
         if context.routine.skip_prompt_on != SkipOn::Unchanged {
             return Ok(None);
         }
         let db = self.history();
         let mut before = Joined::default();
-        if let Some(earlier) = db.last_to_deal_with_input(context.earlier_runs(run))?
+        if let Some(earlier) = self.run_to_compare_with()?
             && let Some(routine) = db.redacted_routine(earlier.definition.as_ref())?
         {
             for output in db.journal(earlier.id)?.pre_outputs(&routine) {
@@ -386,12 +396,35 @@ impl RequestBuilder<'_> {
                 });
             }
         }
-        let digest = unchanged::input_digest(&context.routine, self.plan_input.journal);
+        let kept = self.folder_of_inputs().join(changes::FILE);
         Ok(Some(Changes {
             before,
             after: self.joined(self.plan_input.pre_outputs()),
-            file: context.folder.join(format!("changes-{digest:.16}.txt")),
+            mask: Mask::clone(&context.mask),
+            file: if kept.exists() {
+                kept
+            } else {
+                context.folder.join(changes::FILE)
+            },
         }))
+    }
+
+    /// Returns the last run that dealt with its input. One whose draft this run's will supersede is
+    /// passed over, or its changes would never be told.
+    fn run_to_compare_with(&self) -> Result<Option<Run>> {
+        let db = self.history();
+        let mut filter = self.context.earlier_runs(self.run);
+        filter.before = self.context.dry.and_then(|dry| dry.stand_ins.replayed_run);
+        while let Some(earlier) = db.last_to_deal_with_input(filter)? {
+            let will_be_superseded = earlier.status() == Status::Waiting
+                && !has_work_of_its_own(self.plan_input.journal)
+                && !has_work_of_its_own(&db.journal(earlier.id)?);
+            if !will_be_superseded && earlier.nonce != self.run.nonce {
+                return Ok(Some(earlier));
+            }
+            filter.before = Some(earlier.id);
+        }
+        Ok(None)
     }
 
     fn previous_output(&self) -> Result<Joined> {

@@ -4,10 +4,11 @@ use super::RequestBuilder;
 use crate::error::Result;
 use crate::model::budget::Account;
 use crate::model::meter::Meter;
-use crate::pipeline::{Attempt, Entry, Role};
+use crate::pipeline::{Attempt, Entry, Role, Trigger};
 use crate::routine::ModelSpec;
 use crate::runner::environment::Trust;
 use crate::settings::sources;
+use crate::steps::model::attachment_paths::Folders;
 use crate::steps::{model, model_step};
 use crate::store::{Filter, StoredOutput, Stream};
 use crate::sys::process::AGENT_MARK;
@@ -109,18 +110,20 @@ impl RequestBuilder<'_> {
         })
     }
 
-    fn attachment_folders(&self) -> model::attachments::Folders {
-        let Self { context, work, .. } = self;
+    fn attachment_folders(&self) -> Folders {
+        let Self {
+            context, work, run, ..
+        } = self;
+        let root = sources::agent_root(&context.project, &context.routine);
         let checkout = context
             .workspace_of(work.role)
-            .map(|workspace| workspace.folder().to_owned());
-        model::attachments::Folders {
+            .map(|workspace| workspace.counterpart(&root));
+        let is_for_a_file = run.trigger == Trigger::File;
+        Folders {
             cwd: context.cwd(work.role),
-            of_run: context.folder.join("work"),
-            of_project: checkout
-                .into_iter()
-                .chain([context.project.root.clone()])
-                .collect(),
+            of_run: self.folder_of_inputs().join("work"),
+            of_project: checkout.unwrap_or(root),
+            of_trigger: is_for_a_file.then(|| context.project.root.clone()),
         }
     }
 

@@ -1,6 +1,7 @@
 //! A model's answer: from one call, from apx's tool loop, or from a coding agent.
 
-pub mod attachments;
+pub mod attachment_paths;
+mod attachments;
 mod prompt;
 
 use super::dry::Preview;
@@ -20,6 +21,7 @@ use crate::store::StoredOutput;
 use crate::sys::process::Launch;
 use crate::sys::task;
 use crate::text::links;
+use crate::text::mask::Mask;
 use jiff::Timestamp;
 use std::path::PathBuf;
 use std::rc::Rc;
@@ -30,7 +32,7 @@ pub struct ModelRequest {
     pub routine: Rc<Routine>,
     pub project: Project,
     pub placeholders: Arc<Placeholders>,
-    pub folders: attachments::Folders,
+    pub folders: attachment_paths::Folders,
     /// When the routine's previous run started.
     pub last_started_at: Option<Timestamp>,
     pub failed_draft: Option<FailedDraft>,
@@ -162,20 +164,21 @@ impl ModelRequest {
             return Ok(Vec::new());
         }
         let (placeholders, folders) = (self.placeholders.clone(), self.folders.clone());
-        let files =
-            match task::off_thread(move || attachments::load(&patterns, &placeholders, &folders))
-                .await
-            {
-                // A dry run may have left out the pre command that makes the file.
-                Err(error) if step.is_previewed() => {
-                    return Ok(vec![format!("nothing yet: {error}")]);
-                }
-                loaded => loaded?,
-            };
+        let mask = Mask::clone(&step.context.mask);
+        let load = move || attachments::load(&patterns, &placeholders, &folders, &mask);
+        let files = match task::off_thread(load).await {
+            Ok(files) if files.is_empty() => {
+                return Ok(vec!["nothing, since its list is empty".into()]);
+            }
+            Ok(files) => files,
+            // A dry run may have left out the pre command that makes the file.
+            Err(error) if step.is_previewed() => return Ok(vec![format!("nothing yet: {error}")]),
+            // A file that cannot be attached counts against the item that names it.
+            Err(error) => return Err(error.to_string().into()),
+        };
         let mut descriptions = Vec::new();
-        for mut file in files {
-            file.attachment.name = step.context.mask.text(&file.attachment.name);
-            descriptions.push(step.context.mask.text(&file.description));
+        for file in files {
+            descriptions.push(file.description);
             question.attachments.push(file.attachment);
         }
         prompt::name_attachments(question);
@@ -184,7 +187,7 @@ impl ModelRequest {
 
     /// Lets a draft link to what the model's searches found.
     fn note_sources(&self, step: &RunningStep, caller: &mut Caller) -> crate::error::Result<()> {
-        if self.spec.web_search && caller.sources.is_empty() {
+        if self.spec.web_search && caller.searched.sources.is_empty() {
             caller
                 .notes
                 .push("the reply has no source from the web".into());
@@ -193,6 +196,7 @@ impl ModelRequest {
             return Ok(());
         }
         let found = caller
+            .searched
             .sources
             .iter()
             .flat_map(|address| links::in_source(address));
@@ -280,7 +284,7 @@ impl ModelRequest {
             is_unattended: self.is_unattended,
             form: None,
             notes: &mut findings.notes,
-            sources: Default::default(),
+            searched: Default::default(),
             models: model::choose(&self.spec, sources.agent.model.clone(), settings)?,
         })
     }

@@ -304,6 +304,7 @@ impl UntaggedRow {
             log: self.log,
             model: detail.model,
             asks_to_skip: detail.signal,
+            saw_changes: false,
             left_messages: detail.left_messages,
             changed: detail.changed,
             commit: detail.commit,
