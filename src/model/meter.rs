@@ -70,8 +70,8 @@ pub enum Spent {
     Reported(Tokens, Option<f64>),
 }
 
-/// Estimates a request's input. The results of searches go back to the provider in a form whose size
-/// says little, so the count of the reply that brought them is the least.
+/// Estimates a request's input. The results of searches go back to the provider in a form whose
+/// size says little, so the count of the reply that brought them is the least.
 pub fn prompt_tokens(request: &ChatRequest) -> i64 {
     let counted = request.turns.iter().filter_map(|turn| match turn {
         Turn::Assistant(reply) if reply.searched.has_worked && reply.raw.is_some() => reply.tokens,

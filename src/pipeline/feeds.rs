@@ -18,7 +18,8 @@ pub struct Story {
     pub date_mark: String,
     /// A digest of the title and the summary.
     pub text_mark: String,
-    pub has_date: bool,
+    /// It has a date, which no other entry with its stem and link has.
+    pub has_own_date: bool,
     /// Another entry of the feed has the same stem.
     pub shares_stem: bool,
 }
@@ -54,15 +55,19 @@ impl Story {
     }
 
     pub fn with_both_marks(&self) -> String {
-        format!("{}#{}", self.with_date_mark(), self.text_mark)
+        format!("{}#{}", self.stem, self.marks())
     }
 
-    /// Whether this is the story that was last stored with the same stem, under `key`. It is if
-    /// only its text was edited, or only its date. A story in which both are new is a new one.
-    pub fn continues(&self, key: &str) -> bool {
-        let mut marks = key.rsplit('#');
+    pub fn marks(&self) -> String {
+        format!("{}#{}", self.date_mark, self.text_mark)
+    }
+
+    /// Whether this is the story of the same stem that had the `earlier` marks. It is if only its
+    /// text was edited, or only its date. A story in which both are new is a new one.
+    pub fn continues(&self, earlier: &str) -> bool {
+        let mut marks = earlier.rsplit('#');
         let has_same_text = marks.next() == Some(&self.text_mark);
-        let has_same_date = self.has_date && marks.next() == Some(&self.date_mark);
+        let has_same_date = self.has_own_date && marks.next() == Some(&self.date_mark);
         has_same_text || has_same_date
     }
 }
@@ -112,7 +117,7 @@ pub struct Origin {
     feeds: Vec<usize>,
     /// The other keys under which the same story may be stored.
     pub other_keys: Vec<String>,
-    /// The story, if the latest stored key with its stem may be an earlier version of it.
+    /// The story, if the item's key is its id.
     pub story: Option<Story>,
 }
 
@@ -145,7 +150,7 @@ impl Feeds {
                 let origin = origins.entry(key).or_default();
                 origin.feeds.push(index);
                 origin.other_keys.extend(other_keys(entry, field, mask));
-                if field == Some("id") && !entry.story.shares_stem {
+                if field == Some("id") {
                     origin.story = Some(entry.story.clone());
                 }
             }

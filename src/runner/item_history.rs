@@ -1,7 +1,7 @@
 //! Compares a listing with what its routine has stored.
 
 use crate::error::Result;
-use crate::pipeline::feeds::{Feeds, KnownFeed};
+use crate::pipeline::feeds::{Feeds, KnownFeed, Story};
 use crate::pipeline::listing::Item;
 use crate::routine::FirstRun;
 use crate::routine::items::Source;
@@ -33,6 +33,10 @@ impl Listing {
             items,
             feeds: Feeds::default(),
         }
+    }
+
+    pub fn story(&self, item: &Item) -> Option<&Story> {
+        self.feeds.origin(item)?.story.as_ref()
     }
 
     /// The baseline is all of a routine's first listing, and later all that a new feed brings.
@@ -83,14 +87,24 @@ impl<'a> Renames<'a> {
     ) -> Result<Option<String>> {
         if let Some(origin) = self.listing.feeds.origin(item) {
             keys.extend(origin.other_keys.iter().cloned());
-            if let Some(story) = &origin.story {
-                let latest = db.latest_key_with_marks(source, &story.stem)?;
-                keys.extend(latest.filter(|key| story.continues(key)));
-            }
         }
+        let story = self.listing.story(item);
+        if let Some(story) = story.filter(|story| !story.shares_stem) {
+            let latest = db.latest_key_with_marks(source, &story.stem)?;
+            keys.extend(latest.filter(|key| story.continues(key)));
+        }
+        // An id has marks because its stem names several stories, so a stored key may be another's.
+        let one_of_several = story.filter(|story| {
+            item.key.ends_with(&story.date_mark) || item.key.ends_with(&story.text_mark)
+        });
         for key in keys {
-            if !self.taken.contains(&key) && db.item(source, &key)?.is_some() {
-                self.taken.insert(key.clone());
+            let Some(stored) = db.item(source, &key)? else {
+                continue;
+            };
+            let is_anothers = one_of_several
+                .zip(stored.story_marks)
+                .is_some_and(|(story, marks)| !story.continues(&marks));
+            if !is_anothers && self.taken.insert(key.clone()) {
                 return Ok(Some(key));
             }
         }

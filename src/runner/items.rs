@@ -170,6 +170,11 @@ fn store_listing(
         stored.positions += 1;
         db.add_item(stored, item, status, mask)?;
     }
+    for item in &listed.items {
+        if let Some(story) = listed.story(item) {
+            db.save_story_marks(stored.id, &item.key, &story.marks())?;
+        }
+    }
     db.save_known_feeds(stored.id, &baseline.feeds)?;
     // Forget old keys only after a complete listing, which shows what the source still lists.
     let failing = db

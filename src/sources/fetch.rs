@@ -50,8 +50,21 @@ impl From<String> for FetchError {
     }
 }
 
-/// Returns `source` without its login, so that it can be shown and stored.
+/// Returns a source's name for a message. Of an address with a login it gives only the server: the
+/// whole address may be a secret, which would not be recognised and masked with its login gone.
 pub fn name(source: &str) -> String {
+    match Url::parse(source) {
+        Ok(url) if has_login(&url) => format!(
+            "{}://{}/…",
+            url.scheme(),
+            without_login(url.clone()).authority()
+        ),
+        _ => identity(source),
+    }
+}
+
+/// Returns `source` without its login, which stays the same when a password changes.
+pub fn identity(source: &str) -> String {
     match Url::parse(source) {
         Ok(url) if has_login(&url) => without_login(url).into(),
         Ok(url) if url.has_host() => source.into(),
@@ -157,8 +170,8 @@ async fn follow_redirects(
             continue;
         }
         let body = read_body(url, response).await?;
-        // A 206 is only a part of what was asked for.
-        if !status.is_success() || status == StatusCode::PARTIAL_CONTENT {
+        // A 202 only promises what was asked for, and a 206 is only a part of it.
+        if !status.is_success() || matches!(status.as_u16(), 202 | 206) {
             let body = Box::new(body);
             return Err(FetchError::Status { status, body });
         }
@@ -217,7 +230,8 @@ async fn read_body(url: Url, response: Response) -> Result<Fetched, String> {
 
 impl Fetched {
     /// Decodes the bytes by their byte order mark, else the server's charset, else the one that the
-    /// text `declared`, else as UTF-8 (RFC 7303). Bytes that do not fit are an error.
+    /// text has `declared` or that XML declares, else as UTF-8 (RFC 7303). Bytes that do not fit
+    /// are an error.
     pub fn text(&self, declared: Option<&str>) -> Result<String, String> {
         let by_label = |label: &str| Encoding::for_label(label.as_bytes());
         let served = self
@@ -227,7 +241,10 @@ impl Fetched {
         // A declaration that could be read as ASCII is not in UTF-16, whatever it says.
         let encoding = served
             .and_then(|label| by_label(label.as_str()))
-            .or(declared.and_then(by_label).map(Encoding::output_encoding))
+            .or(declared
+                .or(xml_encoding(&self.head()))
+                .and_then(by_label)
+                .map(Encoding::output_encoding))
             .unwrap_or(encoding_rs::UTF_8);
         let (text, encoding, is_damaged) = encoding.decode(&self.bytes);
         let text = text.replace("\r\n", "\n").replace('\r', "\n");
@@ -246,6 +263,15 @@ impl Fetched {
     pub fn head(&self) -> String {
         String::from_utf8_lossy(&self.bytes[..self.bytes.len().min(4096)]).into()
     }
+}
+
+fn xml_encoding(head: &str) -> Option<&str> {
+    let (declaration, _) = head.split_once("<?xml ")?.1.split_once("?>")?;
+    declaration
+        .split_once("encoding")?
+        .1
+        .split(['"', '\''])
+        .nth(1)
 }
 
 pub fn line_at(text: &str, offset: usize) -> usize {
@@ -273,8 +299,8 @@ mod tests {
     #[test]
     fn a_name_has_no_password_however_the_address_is_typed() {
         for (source, expected) in [
-            ("https://ann:pw@a.example/f", "https://a.example/f"),
-            ("https://token@a.example/f", "https://a.example/f"),
+            ("https://ann:pw@a.example/f", "https://a.example/…"),
+            ("https://token@a.example/f", "https://a.example/…"),
             ("https://ann:p/w#@a.example/f", "…@a.example/f"),
             ("ann:pw@a.example/f", "…@a.example/f"),
             ("https://a.example/@ann.rss", "https://a.example/@ann.rss"),

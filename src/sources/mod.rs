@@ -4,6 +4,7 @@
 pub mod calendar;
 pub mod feed;
 pub mod fetch;
+mod html;
 pub mod mail;
 mod markdown;
 pub mod page;

@@ -1,7 +1,7 @@
 //! Reads a web page as Markdown, for `apx page` and the tool `http_get`.
 
 use super::fetch::{self, Fetched};
-use super::markdown::Html;
+use super::html::Html;
 use dom_query::Matcher;
 
 pub const ACCEPT: &str = "text/html, application/xhtml+xml, */*;q=0.8";
@@ -23,6 +23,11 @@ pub enum PageError {
     MatchHasNoText(String),
     #[error("it has no text; a page that scripts draw cannot be read")]
     NoText,
+    #[error(
+        "it has next to no text without its scripts, which apx does not run; `apx page --whole` \
+         gives what it has"
+    )]
+    StandIn,
     #[error("{0}")]
     Unreadable(String),
 }
@@ -52,11 +57,14 @@ fn convert(page: &Fetched, part: &Part) -> Result<String, PageError> {
     }
     let html = || Html::parse(&source, page.url.as_ref());
     let text = match part {
-        Part::Selected(selector) => return selected(&html()?, selector),
+        Part::Selected(selector) => return selected(html()?, selector),
         _ if !is_html(page, &source) => source.trim_end().into(),
         Part::Whole => html()?.all(),
         Part::Article => {
             let html = html()?;
+            if html.is_a_stand_in() {
+                return Err(PageError::StandIn);
+            }
             html.article()
                 .unwrap_or_else(|| html.without_surroundings())
         }
@@ -67,7 +75,7 @@ fn convert(page: &Fetched, part: &Part) -> Result<String, PageError> {
     Ok(text)
 }
 
-fn selected(html: &Html, selector: &str) -> Result<String, PageError> {
+fn selected(html: Html, selector: &str) -> Result<String, PageError> {
     let mut texts = html.selected(&matcher(selector)?);
     if texts.is_empty() {
         return Err(PageError::NoMatch(selector.into()));

@@ -40,8 +40,8 @@ impl Changes {
             ));
         }
         self.after.require_text()?;
-        // Earlier bytes that are no text, or are gone, count as nothing. Otherwise no run could ever
-        // replace them.
+        // Earlier bytes that are no text, or are gone, count as nothing. Otherwise no run could
+        // ever replace them.
         let before = self
             .before
             .require_text()

@@ -30,10 +30,11 @@ pub struct StoredItem {
     pub listed_on: i64,
     /// Whether a secret was masked in the item's body.
     pub is_masked: bool,
+    pub story_marks: Option<String>,
 }
 
-const COLUMNS: &str =
-    "source, key, position, status, failures, run, listed_on, masking IS NOT NULL AS is_masked";
+const COLUMNS: &str = "source, key, position, status, failures, run, listed_on, story_marks, \
+                       masking IS NOT NULL AS is_masked";
 /// Selects a source's items that have one status. The redundant `status != 'done'` lets SQLite use
 /// the partial index `items_open`.
 const OPEN: &str =
@@ -52,6 +53,7 @@ fn read(row: &Row) -> rusqlite::Result<StoredItem> {
         state,
         listed_on: row.get("listed_on")?,
         is_masked: row.get("is_masked")?,
+        story_marks: row.get("story_marks")?,
     })
 }
 
@@ -283,6 +285,12 @@ impl Tx {
         let sql =
             "UPDATE OR IGNORE items SET key = key || ? WHERE source = ? AND instr(key, ?) = 0";
         self.execute(sql, (mark, source, FORMER_KEY)).map(drop)
+    }
+
+    pub fn save_story_marks(&self, source: i64, key: &str, marks: &str) -> Result<()> {
+        let sql = "UPDATE items SET story_marks = ?1
+                   WHERE source = ?2 AND key = ?3 AND story_marks IS NOT ?1";
+        self.execute(sql, (marks, source, key)).map(drop)
     }
 
     pub fn note_listed(&self, source: ItemSource, key: &str) -> Result<()> {

@@ -50,7 +50,7 @@ async fn report_failures<T>(
             hint!("warning: {}", failure(source, why));
         }
         failures.push((
-            fetch::name(source),
+            source.clone(),
             result.as_ref().err().map(ToString::to_string),
         ));
     }

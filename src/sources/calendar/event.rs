@@ -31,6 +31,8 @@ pub struct Event {
     pub replaces: Option<When>,
     /// Whether it also changes all occurrences after that one.
     pub changes_later_ones: bool,
+    /// What apx cannot work out about it, in words that follow its name.
+    pub doubt: Option<String>,
 }
 
 pub struct Rule {
@@ -158,6 +160,33 @@ impl Times<'_> {
         self.values(&Property::Rrule).map(rule).collect()
     }
 
+    fn doubt(&self) -> Result<Option<String>, String> {
+        let mut whens = Vec::from_iter(
+            self.added(Length::default())?
+                .into_iter()
+                .map(|(when, _)| when),
+        );
+        for property in [
+            Property::Dtstart,
+            Property::Dtend,
+            Property::Exdate,
+            Property::RecurrenceId,
+        ] {
+            whens.extend(self.all(&property)?);
+        }
+        Ok(
+            if let Some(name) = whens.into_iter().find_map(|when| when.unknown_zone) {
+                Some(format!(
+                    "is in the unknown time zone `{name}`, which the file does not define"
+                ))
+            } else if self.component.has_property(&Property::Exrule) {
+                Some("has an EXRULE, which apx cannot apply".into())
+            } else {
+                None
+            },
+        )
+    }
+
     fn added(&self, usual: Length) -> Result<Vec<(When, Length)>, String> {
         let occurrence = |(entry, value): (&ICalendarEntry, &Value)| {
             let when = |time| {
@@ -181,6 +210,13 @@ impl Times<'_> {
 
 fn unreadable(entry: &ICalendarEntry) -> String {
     format!("has a {} that cannot be read", entry.name.as_str())
+}
+
+/// Whether the event is cancelled and has no time, as some programs leave a deleted one.
+pub fn is_a_stub(component: &ICalendarComponent) -> bool {
+    component.status() == Some(&ICalendarStatus::Cancelled)
+        && !component.has_property(&Property::Dtstart)
+        && !component.has_property(&Property::RecurrenceId)
 }
 
 /// Puts the event's title before a problem, which starts with a verb.
@@ -209,7 +245,7 @@ impl Event {
         let title = text_of(component, &Property::Summary);
         let mut uid = text_of(component, &Property::Uid);
         if uid.is_empty() {
-            uid = text::sha256(&title)[..16].into();
+            uid = text::sha256(format!("{title} {}", start.civil))[..16].into();
         }
         let first_value = |property| component.property(&property)?.values.first();
         Ok(Self {
@@ -221,6 +257,7 @@ impl Event {
                 .and_then(Value::as_integer)
                 .unwrap_or(0),
             is_cancelled: component.status() == Some(&ICalendarStatus::Cancelled),
+            doubt: times.doubt()?,
             rules: times.rules()?,
             added: times.added(length)?,
             removed: times.all(&Property::Exdate)?,

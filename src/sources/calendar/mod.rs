@@ -5,12 +5,13 @@
 //! here.
 
 mod event;
+mod own_zone;
 mod rule;
 mod series;
 mod when;
 
 use super::fetch::{self, Fetched};
-use calcard::icalendar::{ICalendar, ICalendarComponentType};
+use calcard::icalendar::{ICalendar, ICalendarComponent, ICalendarComponentType};
 use calcard::{Entry, Parser};
 use event::Event;
 use jiff::Timestamp;
@@ -58,10 +59,18 @@ fn occurrences(fetched: Fetched, window: &Window) -> Result<Vec<Occurrence>, Str
         let zones = Zones::of(&calendar, &window.zone);
         let mut by_uid: BTreeMap<String, Vec<Event>> = BTreeMap::new();
         for component in &calendar.components {
-            if component.component_type == ICalendarComponentType::VEvent {
+            if component.component_type == ICalendarComponentType::VEvent
+                && !event::is_a_stub(component)
+            {
                 let event = Event::read(component, &zones)?;
                 by_uid.entry(event.uid.clone()).or_default().push(event);
             }
+        }
+        let is_busy_times = |component: &ICalendarComponent| {
+            component.component_type == ICalendarComponentType::VFreebusy
+        };
+        if by_uid.is_empty() && calendar.components.iter().any(is_busy_times) {
+            return Err("it has only free and busy times; share its events".into());
         }
         for events in by_uid.values() {
             found.extend(series::occurrences(events, window)?);

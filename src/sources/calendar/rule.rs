@@ -2,8 +2,8 @@
 
 use super::MAX_EVENTS;
 use crate::text::time::{DAY, HOUR, MINUTE, SECOND};
-use calcard::common::PartialDateTime;
 use calcard::common::timezone::Tz;
+use calcard::common::{CalendarScale, PartialDateTime};
 use calcard::icalendar::dates::CalendarErrorType;
 use calcard::icalendar::{
     ICalendar, ICalendarComponent, ICalendarComponentType, ICalendarEntry, ICalendarFrequency,
@@ -23,6 +23,15 @@ pub fn expand(
 ) -> Result<Vec<DateTime>, String> {
     if to < start || to < from {
         return Ok(Vec::new());
+    }
+    if rule
+        .rscale
+        .as_ref()
+        .is_some_and(|scale| *scale != CalendarScale::Gregorian)
+    {
+        return Err(
+            "repeats by another calendar than the Gregorian, which apx cannot work out".into(),
+        );
     }
     let bounded = ICalendarRecurrenceRule {
         until: Some(partial(to)),

@@ -55,9 +55,8 @@ pub fn occurrences(events: &[Event], window: &Window) -> Result<Vec<Occurrence>,
     // Keyed by id, so that an occurrence which two rules give comes once.
     let mut found = BTreeMap::new();
     let mut add = |event: &Event, original: &When, start: &When, length: Length| {
-        let occurrence = occurrence(event, original, start, length, window)?;
+        let occurrence = occurrence(event, original, start, length, window);
         found.extend(occurrence.map(|occurrence| (occurrence.id.clone(), occurrence)));
-        Ok::<_, String>(())
     };
     let lasting: Vec<&Event> = changes
         .values()
@@ -84,19 +83,26 @@ pub fn occurrences(events: &[Event], window: &Window) -> Result<Vec<Occurrence>,
             match lasting.iter().rfind(is_earlier) {
                 Some(change) => {
                     let moved = start.at(start.civil.saturating_add(shift(change)));
-                    add(change, &start, &moved, change.length)?;
+                    add(change, &start, &moved, change.length);
                 }
-                None => add(event, &start, &start, length)?,
+                None => add(event, &start, &start, length),
             }
         }
     }
     let is_all_cancelled = !series.is_empty() && series.iter().all(|event| event.is_cancelled);
     for (slot, change) in &changes {
         if !removed.contains(slot) && !is_all_cancelled {
-            add(change, original_of(change), &change.start, change.length)?;
+            add(change, original_of(change), &change.start, change.length);
         }
     }
-    Ok(found.into_values().collect())
+    // A doubt matters only near the window, so an event of years ago leaves a calendar readable.
+    match events
+        .iter()
+        .find_map(|event| Some((&event.title, event.doubt.as_ref()?)))
+    {
+        Some((title, doubt)) if !found.is_empty() => Err(event::about(title, doubt)),
+        _ => Ok(found.into_values().collect()),
+    }
 }
 
 /// Returns the change with the highest SEQUENCE for each occurrence that has one.
@@ -148,6 +154,10 @@ fn starts(
             None => true,
         };
         let times = rule::expand(pattern, first.civil, from, end)?;
+        // A series that is deleted from its first day on ends before it begins.
+        if !is_in_time(first) {
+            return Ok(Vec::new());
+        }
         let whens = times
             .into_iter()
             .map(|civil| first.at(civil))
@@ -174,26 +184,20 @@ fn uncertainty(when: &When) -> SignedDuration {
     }
 }
 
-/// Returns the occurrence if it lies in the window. An unknown zone is an error only if it may, so
-/// that an event of years ago does not make a calendar unreadable.
+/// Returns the occurrence if it lies in the window, or in an unknown zone may do so.
 fn occurrence(
     event: &Event,
     original: &When,
     start: &When,
     length: Length,
     window: &Window,
-) -> Result<Option<Occurrence>, String> {
+) -> Option<Occurrence> {
     let (starts_at, ends_at) = (start.instant(), length.end_after(start));
     let slack = uncertainty(start);
     let is_over = window.from.duration_since(ends_at) >= slack
         && window.from.duration_since(starts_at) > slack;
     if event.is_cancelled || is_over || starts_at.duration_since(window.to) >= slack {
-        return Ok(None);
-    }
-    if let Some(name) = &start.unknown_zone {
-        let problem =
-            format!("is in the unknown time zone `{name}`; give it one such as Europe/Madrid");
-        return Err(event::about(&event.title, &problem));
+        return None;
     }
     let mark = |when: &When| {
         if start.is_date {
@@ -207,7 +211,7 @@ fn occurrence(
     if mark(start) != mark(original) {
         id += &format!("/{}", mark(start));
     }
-    Ok(Some(Occurrence {
+    Some(Occurrence {
         id,
         title: event.title.clone(),
         start: time::rfc_3339(starts_at, &window.zone),
@@ -216,5 +220,5 @@ fn occurrence(
         location: event.location.clone(),
         description: event.description.clone(),
         starts_at,
-    }))
+    })
 }

@@ -1,11 +1,13 @@
 //! A date or a time in a calendar, and its zone.
 
+use super::own_zone;
 use calcard::common::PartialDateTime;
 use calcard::icalendar::timezone::TzResolver;
 use calcard::icalendar::{ICalendar, ICalendarProperty};
 use jiff::Timestamp;
 use jiff::civil::DateTime;
 use jiff::tz::{Offset, TimeZone};
+use std::collections::HashMap;
 
 #[derive(Clone)]
 pub struct When {
@@ -18,6 +20,8 @@ pub struct When {
 
 pub struct Zones<'a> {
     resolver: TzResolver<&'a str>,
+    /// The zones that the calendar defines by their rules.
+    own: HashMap<&'a str, TimeZone>,
     local: TimeZone,
     /// The zone of a time that names none: the calendar's own, or else the local one.
     pub floating: TimeZone,
@@ -43,6 +47,10 @@ impl<'a> Zones<'a> {
     pub fn of(calendar: &'a ICalendar, local: &TimeZone) -> Self {
         let mut zones = Self {
             resolver: calendar.build_tz_resolver(),
+            own: calendar
+                .timezones()
+                .filter_map(|zone| own_zone::read(calendar, zone))
+                .collect(),
             local: local.clone(),
             floating: local.clone(),
         };
@@ -61,6 +69,9 @@ impl<'a> Zones<'a> {
         // This machine's list of zones may be newer than calcard's.
         if let Ok(zone) = TimeZone::get(name) {
             return Some(zone);
+        }
+        if let Some(zone) = self.own.get(name) {
+            return Some(zone.clone());
         }
         let known_as = self.resolver.resolve(name)?.name()?;
         // calcard takes `(UTC+01:00) Anywhere` for a fixed offset, which is wrong all summer.

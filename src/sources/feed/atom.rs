@@ -45,7 +45,7 @@ impl<'a> Fields<'a> {
     fn all(&self, name: &'a str) -> impl Iterator<Item = &Element<'a>> {
         self.children
             .iter()
-            .filter(move |child| child.local_name() == name)
+            .filter(move |child| child.local_name().eq_ignore_ascii_case(name))
     }
 
     /// Returns the first of these fields that is not empty, leaving out those of modules.
@@ -81,13 +81,23 @@ impl Atom {
             atom.add_text("title", Fields::of(head)?.any(&["title"]))?;
             atom.add_entries_in(&children, 1)?;
         }
+        // A server may report an error inside a feed's root.
+        let fields = Fields::of(head)?;
+        let has_head = ["title", "id", "link", "updated"]
+            .iter()
+            .any(|name| fields.all(name).next().is_some());
+        let is_bare = head.inner.trim().is_empty() && (channel.is_some() || !atom.is_from_rss);
+        if atom.entries == 0 && !has_head && !is_bare {
+            let said = crate::text::excerpt(&root.content()?.text, 100);
+            return Err(format!("it has neither a title nor entries: {said}"));
+        }
         atom.xml += "</feed>";
         Ok(atom)
     }
 
     fn add_entries_in(&mut self, elements: &[Element], depth: usize) -> Result<(), String> {
         for element in elements {
-            if matches!(element.local_name(), "item" | "entry") {
+            if matches!(&*element.local_name().to_lowercase(), "item" | "entry") {
                 self.add_entry(element)?;
             } else if depth < MAX_DEPTH {
                 self.add_entries_in(&element.children()?, depth + 1)?;
@@ -187,7 +197,9 @@ impl Atom {
             kind.is_empty() && (self.is_from_rss || field.name() == "media:description");
         let (kind, text) = if content.has_elements {
             ("html", content.html)
-        } else if is_escaped_html || (is_untyped && words::has_markup(&content.text)) {
+        } else if is_escaped_html
+            || (is_untyped && words::has_markup(&content.text, name == "title"))
+        {
             ("html", content.text)
         } else if is_untyped {
             (

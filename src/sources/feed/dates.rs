@@ -47,7 +47,9 @@ pub fn in_a_common_form(date: &str) -> String {
             .to_timestamp(date.parse::<civil::DateTime>().ok()?)
             .ok()
     };
-    match date.parse::<Timestamp>().ok().or_else(in_utc) {
+    // The offset may stand apart, as Ruby and SQL write it.
+    let joined = date.replace(" +", "+").replace(" -", "-");
+    match joined.parse::<Timestamp>().ok().or_else(in_utc) {
         Some(at) => at.to_string(),
         None => date.into(),
     }

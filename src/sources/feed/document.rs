@@ -20,7 +20,7 @@ pub struct Document {
 
 impl Document {
     pub fn of(fetched: &Fetched) -> Result<Self, String> {
-        let text = fetched.text(declared_encoding(&fetched.head()))?;
+        let text = fetched.text(None)?;
         let is_json = text.trim_start().starts_with('{');
         let openers: &[&str] = if is_json {
             &["{"]
@@ -68,15 +68,6 @@ impl Document {
             entries,
         })
     }
-}
-
-fn declared_encoding(head: &str) -> Option<&str> {
-    let (declaration, _) = head.split_once("<?xml ")?.1.split_once("?>")?;
-    declaration
-        .split_once("encoding")?
-        .1
-        .split(['"', '\''])
-        .nth(1)
 }
 
 pub fn parse(text: &str, url: Option<&Url>) -> Result<model::Feed, String> {

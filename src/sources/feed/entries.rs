@@ -91,7 +91,7 @@ fn plain(text: Option<&model::Text>) -> String {
 
 fn as_words(text: &str, content_type: &str) -> String {
     if content_type.contains("html") {
-        words::of_html(text)
+        words::of_html(&words::with_blocks_apart(text))
     } else {
         words::of_plain(text)
     }

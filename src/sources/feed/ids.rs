@@ -13,10 +13,19 @@ pub fn assign(name: &str, mut entries: Vec<FeedEntry>) -> Vec<FeedEntry> {
     // A feed of one entry often has one link for all its stories, such as /today.
     let is_known_by_a_fixed_link =
         matches!(&*entries, [entry] if entry.id.is_empty() && entry.link.is_some());
+    // Without an id to say that they are one story, the same words on two dates are two.
+    let mut stories = HashSet::new();
+    entries.retain(|entry| {
+        let date = if entry.id.is_empty() {
+            entry.published
+        } else {
+            None
+        };
+        stories.insert((entry.id.clone(), entry.link.clone(), date, text_mark(entry)))
+    });
     for entry in &mut entries {
         entry.id = stem(name, entry);
     }
-    let mut entries = without_duplicates(entries);
     let stems = counts(entries.iter().map(|entry| entry.id.clone()));
     let dated_stems = counts(
         entries
@@ -24,14 +33,15 @@ pub fn assign(name: &str, mut entries: Vec<FeedEntry>) -> Vec<FeedEntry> {
             .map(|entry| entry.id.clone() + &date_mark(entry)),
     );
     for entry in &mut entries {
+        let shares_date = dated_stems[&(entry.id.clone() + &date_mark(entry))] > 1;
         let story = Story {
             stem: entry.id.clone(),
             date_mark: date_mark(entry),
             text_mark: text_mark(entry),
-            has_date: entry.published.is_some(),
+            has_own_date: entry.published.is_some() && !shares_date,
             shares_stem: stems[&entry.id] > 1,
         };
-        if is_known_by_a_fixed_link || dated_stems[&(entry.id.clone() + &story.date_mark)] > 1 {
+        if is_known_by_a_fixed_link || shares_date {
             entry.id = story.with_both_marks();
         } else if story.shares_stem {
             entry.id = story.with_date_mark();
@@ -59,13 +69,6 @@ pub fn stem(name: &str, entry: &FeedEntry) -> String {
     } else {
         format!("{}:{id}", short_digest(name))
     }
-}
-
-pub fn without_duplicates(mut entries: Vec<FeedEntry>) -> Vec<FeedEntry> {
-    let mut stories = HashSet::new();
-    entries
-        .retain(|entry| stories.insert((entry.id.clone(), entry.link.clone(), text_mark(entry))));
-    entries
 }
 
 pub fn date_mark(entry: &FeedEntry) -> String {

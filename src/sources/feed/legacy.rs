@@ -8,7 +8,7 @@ use super::{ids, words};
 use crate::sources::fetch::Fetched;
 use feed_rs::model;
 use reqwest::Url;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 /// The elements that held others, and those that gave a field. feed-rs panics on some others.
 const CONTAINERS: &[&str] = &["rss", "RDF", "feed", "channel", "item", "entry", "group"];
@@ -58,8 +58,11 @@ pub fn lines(source: &str, fetched: &Fetched, document: &Document) -> Vec<Option
             ..entry
         }
     };
-    let entries = entries::oldest_first(feed.entries.iter().enumerate().map(read).collect());
-    let mut entries = ids::without_duplicates(entries);
+    let mut entries = entries::oldest_first(feed.entries.iter().enumerate().map(read).collect());
+    let mut stories = HashSet::new();
+    entries.retain(|entry| {
+        stories.insert((entry.id.clone(), entry.link.clone(), ids::text_mark(entry)))
+    });
     let is_ordered = entries.iter().all(|entry| entry.published.is_some());
     mark_repeated_ids(&mut entries, is_ordered, ids::date_mark);
     mark_repeated_ids(&mut entries, false, ids::text_mark);

@@ -42,15 +42,14 @@ fn parse(source: &str, fetched: &Fetched, is_for_items: bool) -> Result<Feed, St
             document.entries
         ));
     }
-    let name = fetch::name(source);
-    let (title, entries) = entries::read(&name, &parsed);
+    let (title, entries) = entries::read(&fetch::name(source), &parsed);
     let mut former_lines = Vec::new();
     if is_for_items {
         former_lines = legacy::lines(source, fetched, &document);
     }
     Ok(Feed {
         title,
-        entries: ids::assign(&name, entries),
+        entries: ids::assign(&fetch::identity(source), entries),
         former_lines,
     })
 }
@@ -69,7 +68,7 @@ pub fn report(source: &str, feed: Option<&Feed>) -> FeedReport {
             .collect()
     };
     FeedReport::new(
-        &fetch::name(source),
+        &fetch::identity(source),
         feed.map(|feed| (&*feed.title, entries(feed))),
     )
 }

@@ -25,9 +25,19 @@ pub fn of_html(html: &str) -> String {
     )
 }
 
+/// Puts a space before each block that html2text would join to the text before it.
+pub fn with_blocks_apart(html: &str) -> String {
+    let blocks = [
+        "<article", "<aside", "<fig", "<footer", "<header", "<section",
+    ];
+    blocks.iter().fold(html.into(), |html: String, tag| {
+        html.replace(tag, &format!(" {tag}"))
+    })
+}
+
 /// Whether a tag is opened and closed, has an attribute, or needs no closing. `Vec<String>` and
-/// `a<b` are therefore text.
-pub fn has_markup(text: &str) -> bool {
+/// `a<b` are therefore text. A title has no paragraphs, so a lone `<p>` there is text too.
+pub fn has_markup(text: &str, is_a_title: bool) -> bool {
     let text = text[..text.floor_char_boundary(MAX_HTML)].to_lowercase();
     text.split('<').skip(1).any(|rest| {
         let Some((tag, _)) = rest.split_once('>') else {
@@ -35,7 +45,7 @@ pub fn has_markup(text: &str) -> bool {
         };
         let name = tag.split(['/', ' ', '\n', '\t']).next().unwrap_or_default();
         name.starts_with(|c: char| c.is_ascii_alphabetic())
-            && (UNCLOSED_TAGS.contains(&name)
+            && ((UNCLOSED_TAGS.contains(&name) && !is_a_title)
                 || tag.contains("=\"")
                 || tag.contains("='")
                 || text.contains(&format!("</{name}>")))
@@ -53,7 +63,7 @@ mod tests {
             ("Use Vec<String> if a<b holds", false),
             ("Closing </div> twice", false),
         ] {
-            assert_eq!(super::has_markup(text), expected, "{text}");
+            assert_eq!(super::has_markup(text, false), expected, "{text}");
         }
     }
 }

@@ -3,6 +3,7 @@
 mod address;
 mod imap;
 mod message;
+mod parts;
 
 use crate::sys::{clock, files};
 use crate::text::{self, time};
@@ -91,7 +92,7 @@ fn criteria(query: &Query) -> String {
 /// Saves a mail's attachments, and returns their paths. Each name starts with the mail's id, so no
 /// mail can replace another's file, or one of the user's.
 fn save(parsed: &Parsed, is_whole: bool, folder: &Path) -> Result<Vec<PathBuf>, String> {
-    let Parsed { mail, contents } = parsed;
+    let Parsed { mail, attachments } = parsed;
     if !is_whole {
         return Err(format!(
             "the attachments of \"{}\" cannot be saved, since it is larger than {}; move that mail \
@@ -102,7 +103,11 @@ fn save(parsed: &Parsed, is_whole: bool, folder: &Path) -> Result<Vec<PathBuf>, 
     }
     files::private_dir(folder).map_err(|error| error.to_string())?;
     let mut paths = Vec::new();
-    for (name, content) in mail.attachments.iter().zip(contents) {
+    for parts::Attachment { name, bytes } in attachments {
+        // The mail's text names an attachment that is damaged.
+        let Some(content) = bytes else {
+            continue;
+        };
         let path = folder.join(format!("{}-{name}", &mail.id[..12]));
         // Writing a file again would set off a `file` trigger.
         if !files::read_whole(&path).is_ok_and(|saved| saved == *content) {

@@ -24,6 +24,8 @@ CREATE INDEX runs_dealt_with_input ON runs (project, routine, id) WHERE dealt_wi
 ALTER TABLE item_sources ADD COLUMN key_fields TEXT;
 -- JSON: digests of the feeds that it has read. NULL until its next listing.
 ALTER TABLE item_sources ADD COLUMN feeds TEXT;
+-- Digests of the date and the text of the feed's entry that it was last listed as.
+ALTER TABLE items ADD COLUMN story_marks TEXT;
 -- JSON: the secrets that were masked in its body.
 ALTER TABLE items ADD COLUMN masking TEXT;
 

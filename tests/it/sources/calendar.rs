@@ -120,7 +120,24 @@ fn a_series_occurs_when_its_owner_expects() {
             ],
             "20T00:00",
         ),
-        (vec!["DTSTART;TZID=Mill_Time:20150101T090000".into()], ""),
+        (
+            vec![
+                "DTSTART;TZID=Mill_Time:20150101T090000".into(),
+                "STATUS:CANCELLED".into(),
+            ],
+            "",
+        ),
+        (
+            vec!["DTSTART:20270327T090000 RRULE:FREQ=DAILY;UNTIL=20270326".into()],
+            "",
+        ),
+        (
+            vec![
+                "DTSTART:20270327T090000".into(),
+                "DTSTART:20200101T090000 SEQUENCE:1".into(),
+            ],
+            "27T09:00",
+        ),
     ] {
         let events = Vec::from_iter(events.iter().map(String::as_str));
         let starts = column(&in_late_march(calendar(&events)).lines(), "start");
@@ -153,6 +170,18 @@ fn what_cannot_be_read_fails_by_name_and_prints_nothing() {
         (
             fair("DTSTART;TZID=\"(UTC+01:00)_Mill\":20270326T090000"),
             "unknown time zone",
+        ),
+        (
+            fair("DTSTART:20270326T090000 DTEND;TZID=Mill_Time:20270326T100000"),
+            "unknown time zone",
+        ),
+        (
+            fair("DTSTART:20270326T090000 EXRULE:FREQ=WEEKLY"),
+            "has an EXRULE",
+        ),
+        (
+            whole.replace("VEVENT", "VFREEBUSY"),
+            "only free and busy times",
         ),
         (
             fair("DTSTART:soon"),
@@ -209,4 +238,25 @@ fn in_a_routine_the_day_is_that_of_its_timezone() {
     );
     let run = world.file("c", calendar(&[DAILY])).run("ok");
     contains(&run["output"], "2027-03-26T17:00:00+09:00");
+}
+
+#[test]
+fn a_zone_that_the_file_defines_follows_its_rules() {
+    let half = |kind: &str, offset: &str, day: &str| {
+        format!(
+            "BEGIN:{kind}\nDTSTART:16010101T020000\nTZOFFSETTO:{offset}\n\
+             RRULE:FREQ=YEARLY;INTERVAL=1;{day}\nEND:{kind}\n"
+        )
+    };
+    let zone = format!(
+        "BEGIN:VTIMEZONE\nTZID:Customized Time Zone\n{}{}END:VTIMEZONE",
+        half("STANDARD", "-0330", "BYDAY=1SU;BYMONTH=11"),
+        half("DAYLIGHT", "-0230", "BYDAY=-1SA;BYMONTH=3")
+    );
+    let event = "DTSTART;TZID=Customized_Time_Zone:20270326T090000 RRULE:FREQ=DAILY;COUNT=2";
+    let found = in_late_march(calendar(&[event]).replace("VERSION:2.0", &zone)).lines();
+    assert_eq!(
+        column(&found, "start"),
+        ["2027-03-26T13:30:00+01:00", "2027-03-27T12:30:00+01:00"]
+    );
 }

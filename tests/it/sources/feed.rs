@@ -217,6 +217,16 @@ fn each_field_is_what_its_author_meant() {
             "Café — don’t",
         ),
         (
+            item("<title>The &lt;p&gt; element</title>"),
+            "title",
+            "The <p> element",
+        ),
+        (
+            item("<pubDate>2026-04-20 06:00:00 +0200</pubDate>"),
+            "published",
+            "2026-04-20T04:00:00Z",
+        ),
+        (
             item("<title>Rye</title><media:title>A photo</media:title>"),
             "title",
             "Rye",
@@ -319,6 +329,11 @@ fn a_feed_that_cannot_be_read_is_refused_with_its_place_and_is_never_an_empty_su
             "line 2 is not UTF-8",
         ),
         (b"{\"items\": [", "its JSON is broken"),
+        (
+            b"<rss><error>Slow down</error></rss>",
+            "it has neither a title nor entries: Slow down",
+        ),
+        (b"<feed><error/></feed>", "it has neither"),
         (b"", "it is not RSS"),
     ] {
         world
@@ -376,4 +391,19 @@ fn a_password_goes_to_its_own_server_and_nowhere_else() {
             .all(|seen| seen.head.contains("authorization: basic"))
     );
     assert!(!other.seen()[0].head.contains("authorization"));
+}
+
+#[test]
+fn a_secret_address_with_a_login_is_not_shown_in_part() {
+    let server = Server::script([answer(500, json!({}))]);
+    let world = World::with("secrets: [FEED]\nitems: { from: apx feed $FEED }");
+    let url = server.url.replace("//", "//ann:made-up-pass@");
+    let run = world
+        .secrets(&format!("FEED={url}/made-up-path"))
+        .run("error")
+        .to_string();
+    assert!(
+        run.contains("it answered 500") && !run.contains("made-up"),
+        "{run}"
+    );
 }

@@ -54,6 +54,23 @@ fn each_story_comes_once() {
             ],
             "A B",
         ),
+        // The story that had the id to itself has left by then.
+        (
+            &[
+                "A same http://a/1 1",
+                "C same http://a/3 3, B same http://a/2 2",
+            ],
+            "A B C",
+        ),
+        (
+            &["A - http://a 1, X - http://x 1", "B - http://a 2"],
+            "X A B",
+        ),
+        // The same news comes on two days.
+        (
+            &["Outage - http://a 9, Outage - http://a 1"],
+            "Outage Outage",
+        ),
         // One entry has a fixed link.
         (
             &["Rye - http://a 1", "Oats - http://a 2", "Rye - http://a 3"],

@@ -256,3 +256,60 @@ fn an_agent_cannot_log_in_with_a_stored_secret() {
         .code(1)
         .says("was not given to this step");
 }
+
+/// Reads one mail with these header lines and this body, and saves its attachments.
+fn read_one(world: &mut World, headers: &str, body: &str) -> serde_json::Value {
+    let mails = [format!("{headers}\n\n{body}").replace('\n', "\r\n")];
+    let address = imap_server(world, move |command| imap_response(command, &mails));
+    mail(
+        world.set("PASSWORD", "made-up-pass"),
+        &address,
+        "--save files",
+    )
+    .lines()
+    .remove(0)
+}
+
+const MIXED: &str = "Content-Type: multipart/mixed; boundary=x";
+
+#[test]
+fn a_text_that_is_sloppily_sent_is_still_read() {
+    let quoted = "Content-Type: text/html\nContent-Transfer-Encoding: quoted-printable";
+    for (headers, body, expected) in [
+        (MIXED, "--x\n\nNo closing boundary\n", "No closing boundary"),
+        (quoted, "<p id==a>Caf=C3=A9 = 5", "Café = 5"),
+        (
+            "Content-Type: text/plain; format=flowed; delsp=yes",
+            "https://a.ex \nample/",
+            "https://a.example/",
+        ),
+    ] {
+        let found = read_one(&mut World::new(), headers, body);
+        assert_eq!(
+            (&found["text"], &found["attachments"]),
+            (&json!(expected), &json!([]))
+        );
+    }
+}
+
+#[test]
+fn an_attachment_is_saved_as_it_was_sent_or_named_as_damaged() {
+    let file = |kind: &str, name: &str, base64: &str| {
+        format!(
+            "--x\nContent-Type: {kind}\nContent-Disposition: attachment; filename={name}\n\
+             Content-Transfer-Encoding: base64\n\n{base64}\n"
+        )
+    };
+    let body =
+        file("text/csv", "a.csv", "TfxsbGVy") + &file("application/pdf", "b.pdf", "JVBE*Ri0x");
+    let mut world = World::new();
+    let found = read_one(&mut world, MIXED, &format!("{body}--x--\n"));
+    let [saved] = array(&found["files"]) else {
+        panic!("{found}");
+    };
+    assert_eq!(
+        std::fs::read(world.project.join(saved.as_str().unwrap())).unwrap(),
+        b"M\xfcller"
+    );
+    contains(&found["text"], "apx cannot read the attachment b.pdf");
+}

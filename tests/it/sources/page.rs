@@ -56,6 +56,8 @@ fn a_selector_takes_its_part_or_fails_by_name() {
             "| Grain | Price |\n| ----- | ----- |\n| Rye | 3.10 |\n",
         ),
         ("#rye", 0, "Rye 3.10\n"),
+        ("a", 0, "[Order](/order)\n"),
+        ("footer", 0, "Copyright\n"),
         (".gone", 1, "`.gone` matches nothing"),
         ("#empty", 1, "what `#empty` matches has no text"),
         ("p[", 2, "`p[` is not a CSS selector"),
@@ -72,6 +74,10 @@ fn what_has_no_text_or_is_too_large_fails() {
         (
             b"<body><noscript>Turn on scripts</noscript><div id=app></div>".to_vec(),
             "it has no text",
+        ),
+        (
+            b"<p>Loading<script src=app.js></script>".to_vec(),
+            "next to no text",
         ),
         (b"%PDF-1.7".to_vec(), "it is a PDF"),
         (b"<p>caf\xe9".to_vec(), "line 1 is not UTF-8"),
@@ -202,6 +208,21 @@ fn texts_that_a_browser_keeps_apart_stay_apart() {
         ("<a href=/a><h2>3</h2><p>10</p></a>", "[3 10 ](/a)"),
         ("<s>3.40</s> 3.10", "(struck out: 3.40) 3.10"),
         ("3<sup>10</sup>", "3^10"),
+        ("<a href=/a>3<br>kg</a>", "[3 kg](/a)"),
+        (
+            "<aside>Rye</aside><header>Oats</header><pre>a<br>b</pre>",
+            "Rye Oats ``` a b ```",
+        ),
+        ("<span>3</span><span class=cents>10</span>", "3 10"),
+        (
+            "<table><caption>Until May</caption><td><svg aria-label=Yes></svg></table>",
+            "Until May | | | - | | Yes |",
+        ),
+        (
+            "<div><footer>3.10</footer></div><div><footer>3.40</footer></div>\
+             <footer>Copyright</footer>",
+            "3.10 3.40",
+        ),
     ] {
         assert_eq!(
             Vec::from_iter(page(html, "").stdout.split_whitespace()).join(" "),
@@ -226,4 +247,35 @@ fn one_post_of_many_is_not_taken_for_the_article() {
     page(String::from_iter((1..=12).map(post)), "")
         .says("Post 1. ")
         .says("Post 12. ");
+}
+
+#[test]
+fn long_paragraphs_do_not_hide_the_prices_the_other_releases_or_a_warning() {
+    let prose = format!(
+        "<p>{}</p>",
+        "Rye keeps longer, as millers have long known. ".repeat(8)
+    )
+    .repeat(4);
+    let release = |name: &str| {
+        format!(
+            "<article><h2>{name}</h2>{}</article>",
+            "It is faster. ".repeat(10)
+        )
+    };
+    for (html, words) in [
+        (
+            format!("<div><h3>Pro</h3><div>$20</div></div><div>{prose}</div>"),
+            "$20",
+        ),
+        (
+            format!("{}<article>{prose}</article>", release("Version 3")),
+            "Version 3",
+        ),
+        (
+            format!("<article>{prose}<aside>It breaks scripts.</aside></article>"),
+            "It breaks scripts.",
+        ),
+    ] {
+        page(html, "").says(words);
+    }
 }
