@@ -294,7 +294,7 @@ fn parse_since(text: &str, zone: &jiff::tz::TimeZone) -> Result<Timestamp> {
         Ok(moment) => moment.in_zone(zone),
         Err(_) => time::parse_duration(text).map(|span| clock::now() - span),
     };
-    since.map_err(|why| invalid!("--since: {why}"))
+    since.map_err(|why| invalid!("--since takes a date such as 2027-01-31, or a duration: {why}"))
 }
 
 impl Command {

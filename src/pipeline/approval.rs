@@ -28,13 +28,14 @@ pub fn ask(journal: &Journal, question: Question) -> Vec<Change> {
 
 pub fn has_work_of_its_own(journal: &Journal) -> bool {
     journal.payload_digest().is_some()
+        || journal.has_seen_changes()
         || journal
             .claim()
             .is_some_and(|claim| claim.data.detail.count > 0)
 }
 
 /// Cancels an older run that still waits for approval, once the run `newer` asks about its own
-/// draft. A run with a payload or items has work of its own, so it neither replaces nor is
+/// draft. A run with a payload, items or changes has work of its own, so it neither replaces nor is
 /// replaced.
 pub fn supersede(older: &Journal, newer: &Journal, newer_id: RunId) -> Vec<Change> {
     if has_work_of_its_own(older) || has_work_of_its_own(newer) {

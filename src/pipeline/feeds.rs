@@ -70,6 +70,19 @@ impl Story {
         let has_same_date = self.has_own_date && marks.next() == Some(&self.date_mark);
         has_same_text || has_same_date
     }
+
+    /// Like `continues`, for the latest of these stories' marks, which come newest first. A date
+    /// that two of them share tells nothing.
+    pub fn continues_latest(&self, earlier: &[&str]) -> bool {
+        let with_its_date = earlier
+            .iter()
+            .filter(|marks| marks.starts_with(&self.date_mark));
+        let story = Self {
+            has_own_date: self.has_own_date && with_its_date.count() < 2,
+            ..self.clone()
+        };
+        earlier.first().is_some_and(|marks| story.continues(marks))
+    }
 }
 
 impl FeedReport {
@@ -156,6 +169,13 @@ impl Feeds {
             }
         }
         Self { feeds, origins }
+    }
+
+    /// Files an item's origin under the key that it has been given.
+    pub fn rekey(&mut self, from: &str, to: &str) {
+        if let Some(origin) = self.origins.remove(from) {
+            self.origins.insert(to.into(), origin);
+        }
     }
 
     pub fn origin(&self, item: &Item) -> Option<&Origin> {

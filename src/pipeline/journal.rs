@@ -325,6 +325,14 @@ impl Journal {
         }
     }
 
+    /// Whether a step has been given `{{changes}}`.
+    pub fn has_seen_changes(&self) -> bool {
+        let mut outcomes = self
+            .attempts()
+            .filter_map(|attempt| attempt.data.outcome.as_ref());
+        outcomes.any(|outcome| outcome.saw_changes)
+    }
+
     /// Whether the run is for one value of `for_each`.
     pub fn is_for_a_value(&self) -> bool {
         self.claim()

@@ -1,6 +1,6 @@
 //! What `skip_prompt_on: unchanged` compares, and with which run.
 
-use super::{End, Journal, PostInputs, Record, Role, Status, items};
+use super::{End, Ending, Journal, PostInputs, Record, Role, Status, items};
 use crate::routine::Routine;
 use crate::text::blob::Blob;
 
@@ -14,6 +14,10 @@ pub fn has_dealt_with_input(record: &Record) -> bool {
             Role::Handler | Role::Workspace | Role::Post(PostInputs { draft: Some(_), .. })
         )
     };
+    // Runs that began while it waited have counted their `{{changes}}` from it.
+    if matches!(run.ending(), Some(Ending::Expired { .. })) && journal.has_seen_changes() {
+        return true;
+    }
     match run.status() {
         Status::Ok | Status::Waiting | Status::Rejected => true,
         // Only a model's step ends as skipped, so a model has judged this input.
@@ -28,11 +32,7 @@ pub fn has_dealt_with_input(record: &Record) -> bool {
 /// Whether the run was given `{{changes}}` that no later run will get, since those compare with it.
 /// A later success then does not stand in for this run.
 pub fn has_changes_of_its_own(record: &Record) -> bool {
-    let mut outcomes = record
-        .journal
-        .attempts()
-        .filter_map(|attempt| attempt.data.outcome.as_ref());
-    outcomes.any(|outcome| outcome.saw_changes) && has_dealt_with_input(record)
+    record.journal.has_seen_changes() && has_dealt_with_input(record)
 }
 
 /// Returns a digest of the pre output and the items. Adding or removing a secret does not change

@@ -39,6 +39,23 @@ impl Listing {
         self.feeds.origin(item)?.story.as_ref()
     }
 
+    /// Keeps the marks on the key of a story whose stem has named several. Otherwise the next story
+    /// that has this stem to itself would be taken for it.
+    pub fn keep_marks(&mut self, db: &Reader, source: i64) -> Result<()> {
+        for place in 0..self.items.len() {
+            let item = &self.items[place];
+            let Some(story) = self.story(item).filter(|story| story.stem == item.key) else {
+                continue;
+            };
+            if !db.latest_marked_stories(source, &story.stem)?.is_empty() {
+                let key = story.with_both_marks();
+                self.feeds.rekey(&self.items[place].key, &key);
+                self.items[place].key = key;
+            }
+        }
+        Ok(())
+    }
+
     /// The baseline is all of a routine's first listing, and later all that a new feed brings.
     pub fn baseline(
         &self,
@@ -90,8 +107,13 @@ impl<'a> Renames<'a> {
         }
         let story = self.listing.story(item);
         if let Some(story) = story.filter(|story| !story.shares_stem) {
-            let latest = db.latest_key_with_marks(source, &story.stem)?;
-            keys.extend(latest.filter(|key| story.continues(key)));
+            let (latest, marks): (Vec<_>, Vec<_>) = db
+                .latest_marked_stories(source, &story.stem)?
+                .into_iter()
+                .unzip();
+            if story.continues_latest(&Vec::from_iter(marks.iter().map(String::as_str))) {
+                keys.extend(latest.into_iter().next());
+            }
         }
         // An id has marks because its stem names several stories, so a stored key may be another's.
         let one_of_several = story.filter(|story| {

@@ -43,16 +43,14 @@ impl ListedItems {
             .clone()
             .unwrap_or(Items::Fixed(Vec::new()));
         let is_dry = context.dry.is_some();
+        let db = context.runner.store.read();
+        if let Some(stored) = db.item_source(&run.project, &run.routine)? {
+            listing.keep_marks(db, stored.id)?;
+        }
         if let Some(source) = kind.source()
             && is_dry
         {
-            listing.items = preview_listing(
-                context.runner.store.read(),
-                run,
-                source,
-                &listing,
-                &context.mask,
-            )?;
+            listing.items = preview_listing(db, run, source, &listing, &context.mask)?;
         }
         Ok(Self {
             kind,

@@ -16,9 +16,10 @@ use std::time::Instant;
 const MAX_DEPTH: usize = 500;
 /// A page with more elements is no article, and searching it for one would be slow.
 const MAX_ARTICLE_ELEMENTS: usize = 30_000;
-/// An article is at least one in this many parts of its page's text. A smaller one is one post of
-/// many, and the others would be lost.
-const LEAST_ARTICLE_SHARE: usize = 5;
+/// The least share of a page's text that its article has, if the page marks it as one, and if not.
+/// A smaller part is one post or one chapter of many, and the others would be lost.
+const LEAST_MARKED_SHARE: f64 = 0.2;
+const LEAST_UNMARKED_SHARE: f64 = 0.8;
 /// A shorter `<noscript>` only asks for scripts. A longer one is the page, as on some forums.
 const MAX_NOTICE: usize = 300;
 /// An article that the page does not mark as one has at least this many characters.
@@ -131,9 +132,13 @@ impl Html {
                 .select("article, meta[property='og:type'][content='article']")
                 .exists();
         let prose = self.length_without(&[UNSEEN, &["a", "nav", "footer"]].concat());
-        if (!is_marked && article.length < LEAST_UNMARKED_ARTICLE)
-            || article.length * LEAST_ARTICLE_SHARE < prose
-        {
+        let share = article.length as f64 / prose as f64;
+        let is_an_article = if is_marked {
+            share >= LEAST_MARKED_SHARE
+        } else {
+            share >= LEAST_UNMARKED_SHARE && article.length >= LEAST_UNMARKED_ARTICLE
+        };
+        if !is_an_article {
             return None;
         }
         let text = Self(Document::from(article.content)).all();

@@ -34,7 +34,12 @@ pub fn prepare(page: &Document) {
     }
     for (selector, before, after) in [
         ("td, th, button, option, label", "", " "),
-        ("a p, a div, a h1, a h2, a h3, a h4, a li", "", " "),
+        (
+            "a p, a div, a h1, a h2, a h3, a h4, a h5, a h6, a li",
+            "",
+            " ",
+        ),
+        ("pre > div, pre > code > div", "", "\n"),
         ("s, del, strike", "(struck out: ", ")"),
         ("sup", "^", ""),
     ] {
@@ -54,11 +59,13 @@ fn keep_numbers_apart(page: &Document) {
     let mut follows_a_digit = false;
     for node in texts {
         let text = node.text();
-        if follows_a_digit && text.starts_with(|c: char| c.is_ascii_digit()) {
+        // A search marks its word even within a number.
+        let is_marked = node.parent().is_some_and(|parent| parent.has_name("mark"));
+        if follows_a_digit && !is_marked && text.starts_with(|c: char| c.is_ascii_digit()) {
             node.insert_before(&page.tree.new_text(" "));
         }
         if let Some(last) = text.chars().next_back() {
-            follows_a_digit = last.is_ascii_digit();
+            follows_a_digit = last.is_ascii_digit() && !is_marked;
         }
     }
 }

@@ -126,11 +126,16 @@ impl Reader {
             .flatten())
     }
 
-    /// Returns the newest key that is `stem` followed by `#`. In the index, `$` comes next.
-    pub fn latest_key_with_marks(&self, source: i64, stem: &str) -> Result<Option<String>> {
-        let sql = "SELECT key FROM items WHERE source = ?1 AND key > ?2 || '#' AND key < ?2 || '$'
-                   ORDER BY +position DESC LIMIT 1";
-        self.one(sql, (source, stem), only_column)
+    /// Returns the key and the marks of the two newest stories whose keys are `stem` with marks.
+    /// In the index, `$` comes next after `#`.
+    pub fn latest_marked_stories(&self, source: i64, stem: &str) -> Result<Vec<(String, String)>> {
+        let sql = "SELECT key, story_marks FROM items
+                   WHERE source = ?1 AND key > ?2 || '#' AND key < ?2 || '$'
+                     AND instr(?2 || '#' || story_marks, key) = 1
+                   ORDER BY +position DESC LIMIT 2";
+        self.all(sql, (source, stem), |row| {
+            Ok((row.get("key")?, row.get("story_marks")?))
+        })
     }
 
     /// Visits the unclaimed items, oldest first, until `visit` returns false. `visit` gets the key

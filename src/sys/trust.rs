@@ -74,5 +74,7 @@ pub fn explain(cause: &str) -> String {
                 SSL_CERT_FILE"
             .into();
     }
+    // Some of rustls's reasons go on to list the bytes that they are about.
+    let cause = cause.split(" {").next().unwrap_or(cause);
     format!("{cause}; name its authority's certificate in SSL_CERT_FILE")
 }

@@ -266,6 +266,7 @@ fn a_personal_routine_must_say_in_which_folder_a_placeholder_names_files() {
     world.file("../user/Scans/a.png", PNG);
     for (entry, payload, status) in [
         ("{{trigger.payload}}", "Scans/a.png", "error"),
+        ("~/{{trigger.payload}}", "Scans/a.png", "error"),
         ("Scans/{{trigger.payload}}", "a.png", "ok"),
     ] {
         let yaml = format!(
@@ -293,6 +294,11 @@ fn a_file_triggers_paths_start_at_the_project_whatever_the_cwd() {
     world.await_watch();
     world.file("in/a", PNG).await_runs("job", "ok", 1);
     assert_eq!(pictures(&server, 0), 1);
+    world.sh("ln -s ../a.png in/link").code(0);
+    contains(
+        &world.await_runs("job", "error", 1)[0]["error"],
+        "leads out of",
+    );
 }
 
 #[test]

@@ -121,13 +121,21 @@ fn watching(more: &str) -> World {
 }
 
 #[test]
-fn a_draft_has_the_changes_of_the_one_that_it_supersedes() {
-    let world = watching("approval: true\npost_commands: [cat]");
-    world.file("page", "a").run("waiting");
-    world.ends("run approve 1", "ok");
+fn each_draft_keeps_its_own_changes_even_if_it_expires() {
+    let world = watching("approval: { expires: 1s }\npost_commands: [cat]");
+    world.file("page", "a").apx("routine run job");
+    world.routine("job", &world.read("routines/job.yaml").replace("1s", "1h"));
     world.file("page", "a\nb").run("waiting");
-    world.file("page", "a\nb\nc").run("waiting");
-    assert_eq!(world.ends("run approve 3", "ok")["output"], " a\n+b\n+c");
+    world.file("page", "a").run("waiting");
+    let daemon = world.daemon();
+    eventually("the first draft expires", || {
+        world.history("job")[0]["status"] != "waiting"
+    });
+    daemon.stop();
+    assert_eq!(world.ends("run approve 2", "ok")["output"], " a\n+b");
+    assert_eq!(world.ends("run approve 3", "ok")["output"], " a\n-b");
+    world.apx("status").says("apx run retry 1");
+    assert_eq!(world.ends("run retry 1", "waiting")["output"], "+a");
 }
 
 #[test]

@@ -4,7 +4,7 @@ use super::{ProblemKind, Subject};
 use crate::pipeline::ClusterRun;
 use crate::pipeline::items::ItemStatus;
 use crate::pipeline::{
-    CauseKind, Ending, Journal, Record, Role, Run, RunId, RunState, Status, Trigger, unchanged,
+    CauseKind, Ending, Journal, Record, Role, Run, RunId, RunState, Trigger, unchanged,
 };
 use crate::routine::{Routine, SkipOn};
 use crate::text;
@@ -181,7 +181,9 @@ impl RunFact {
         let draft = run.results.draft.and_then(|draft| journal.entry(draft));
         let claim = journal.claim().filter(|claim| claim.data.detail.count > 0);
         let mut own_items = claim.map(|claim| claim.data.lines.sha256.clone());
-        if run.status() == Status::Error && unchanged::has_changes_of_its_own(record) {
+        let standing = standing(record, routine);
+        if matches!(standing, Standing::Failed { .. }) && unchanged::has_changes_of_its_own(record)
+        {
             own_items.get_or_insert_with(|| format!("the changes of run {}", run.id));
         }
         Self {
@@ -190,7 +192,7 @@ impl RunFact {
                 .cluster_run
                 .as_ref()
                 .map(|cluster_run| cluster_run.node.clone()),
-            standing: standing(record, routine),
+            standing,
             cause: run.cause().or(run.reason()).unwrap_or_default().into(),
             is_alerted: is_alerted(run),
             has_old_draft: draft.is_some_and(|draft| draft.manual_retries < run.manual_retries),

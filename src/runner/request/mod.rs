@@ -9,10 +9,10 @@ use crate::agent::recorder::{BeforeEffect, StepRecorder};
 use crate::delivery::StepRef;
 
 use crate::error::{Error, Result};
-use crate::pipeline::approval::has_work_of_its_own;
+
 use crate::pipeline::{
     Attempt, Cause, CauseKind, End, Entry, Inputs, Lease, Output, PlanInput, RawResult, Role, Run,
-    Seq, Status, Task, Work, listing,
+    Seq, Task, Work, listing,
 };
 use crate::routine::{Command, Handler, SkipOn};
 use crate::settings::sources;
@@ -409,22 +409,18 @@ impl RequestBuilder<'_> {
         }))
     }
 
-    /// Returns the last run that dealt with its input. One whose draft this run's will supersede is
-    /// passed over, or its changes would never be told.
+    /// Returns the last other run that dealt with its input. In a replay it is one before that run.
     fn run_to_compare_with(&self) -> Result<Option<Run>> {
         let db = self.history();
         let mut filter = self.context.earlier_runs(self.run);
         filter.before = self.context.dry.and_then(|dry| dry.stand_ins.replayed_run);
-        while let Some(earlier) = db.last_to_deal_with_input(filter)? {
-            let will_be_superseded = earlier.status() == Status::Waiting
-                && !has_work_of_its_own(self.plan_input.journal)
-                && !has_work_of_its_own(&db.journal(earlier.id)?);
-            if !will_be_superseded && earlier.nonce != self.run.nonce {
-                return Ok(Some(earlier));
+        match db.last_to_deal_with_input(filter)? {
+            Some(itself) if itself.nonce == self.run.nonce => {
+                filter.before = Some(itself.id);
+                db.last_to_deal_with_input(filter)
             }
-            filter.before = Some(earlier.id);
+            other => Ok(other),
         }
-        Ok(None)
     }
 
     fn previous_output(&self) -> Result<Joined> {

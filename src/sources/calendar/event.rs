@@ -176,9 +176,7 @@ impl Times<'_> {
         }
         Ok(
             if let Some(name) = whens.into_iter().find_map(|when| when.unknown_zone) {
-                Some(format!(
-                    "is in the unknown time zone `{name}`, which the file does not define"
-                ))
+                Some(format!("is in the unknown time zone `{name}`"))
             } else if self.component.has_property(&Property::Exrule) {
                 Some("has an EXRULE, which apx cannot apply".into())
             } else {

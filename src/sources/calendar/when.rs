@@ -66,12 +66,13 @@ impl<'a> Zones<'a> {
     }
 
     fn named(&self, name: &str) -> Option<TimeZone> {
-        // This machine's list of zones may be newer than calcard's.
-        if let Ok(zone) = TimeZone::get(name) {
-            return Some(zone);
-        }
-        if let Some(zone) = self.own.get(name) {
-            return Some(zone.clone());
+        // A name such as Europe/Madrid has the zone's history, while EST may stand for summer too.
+        // This machine's list of names may be newer than calcard's.
+        match (TimeZone::get(name), self.own.get(name)) {
+            (Ok(zone), _) if name.contains('/') => return Some(zone),
+            (_, Some(zone)) => return Some(zone.clone()),
+            (Ok(zone), None) => return Some(zone),
+            (Err(_), None) => {}
         }
         let known_as = self.resolver.resolve(name)?.name()?;
         // calcard takes `(UTC+01:00) Anywhere` for a fixed offset, which is wrong all summer.

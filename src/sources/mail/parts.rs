@@ -21,18 +21,24 @@ pub fn body(message: &Message) -> String {
     if text.is_empty() {
         text = joined(message.html_bodies().filter_map(text_of));
     }
-    let damaged = message
-        .attachments()
-        .filter(|part| is_a_damaged_text(part))
-        .map(|part| {
-            let bytes = bytes_of(message, part).unwrap_or(b"[apx cannot read this text]".into());
-            let text = String::from_utf8_lossy(&bytes);
-            if part.is_content_type("text", "html") {
-                as_markdown(&text)
-            } else {
-                text.replace("\r\n", "\n")
-            }
-        });
+    // Beside a text that could be read, HTML is most likely the same again.
+    let has_text = !text.is_empty();
+    let is_wanted = |part: &&MessagePart| {
+        is_a_damaged_text(part) && !(has_text && part.is_content_type("text", "html"))
+    };
+    let damaged = message.attachments().filter(is_wanted).map(|part| {
+        let bytes = bytes_of(message, part).unwrap_or(b"[apx cannot read this text]".into());
+        let label = part
+            .content_type()
+            .and_then(|kind| kind.attribute("charset"));
+        let encoding = label.and_then(|label| encoding_rs::Encoding::for_label(label.as_bytes()));
+        let (text, ..) = encoding.unwrap_or(encoding_rs::UTF_8).decode(&bytes);
+        if part.is_content_type("text", "html") {
+            as_markdown(&text)
+        } else {
+            text.replace("\r\n", "\n")
+        }
+    });
     joined([text].into_iter().chain(damaged))
 }
 
@@ -66,19 +72,27 @@ fn unwrapped(part: &MessagePart, text: &str) -> String {
         given.is_some_and(|given| given.eq_ignore_ascii_case(value))
     };
     if says("format", "flowed") && says("delsp", "yes") {
-        text.replace(" \n", "")
+        let joined = |line: &str| match line.strip_suffix(" \n") {
+            // This line starts the signature.
+            Some(start) if start != "--" => start.to_owned(),
+            _ => line.to_owned(),
+        };
+        text.split_inclusive('\n').map(joined).collect()
     } else {
         text.into()
     }
 }
 
-/// mail-parser lists a text among the attachments if it has a stray `=` or no closing boundary.
+/// mail-parser lists a text among the attachments if it has a stray `=`, or lacks a boundary.
 fn is_a_damaged_text(part: &MessagePart) -> bool {
-    part.is_encoding_problem
+    (part.is_encoding_problem
+        || part
+            .content_type()
+            .is_some_and(|kind| kind.ctype() == "multipart"))
         && part.attachment_name().is_none()
         && part
             .content_type()
-            .is_none_or(|kind| kind.ctype() == "text")
+            .is_none_or(|kind| matches!(kind.ctype(), "text" | "multipart"))
 }
 
 /// Undoes only the transfer encoding. mail-parser would also convert a text file to UTF-8.

@@ -62,7 +62,10 @@ impl Folders {
             .map(|end| sources::with_home(start, &fixed[..=end]));
         for path in &paths {
             match trigger_root {
-                Some(root) => self.require_within(path, root)?,
+                Some(root) => {
+                    self.require_within(path, root)?;
+                    self.require_within(path, path.parent().unwrap_or(root))?;
+                }
                 None if names.is_empty() => self.check_written(path)?,
                 None => self.check_filled(path, written.as_deref())?,
             }
@@ -100,7 +103,7 @@ impl Folders {
         if self.require_within(path, &self.of_run).is_ok() {
             return Ok(());
         }
-        if written.is_none() && home::is_home_or_above(&files::real(&self.of_project)) {
+        if home::is_home_or_above(&files::real(written.unwrap_or(&self.of_project))) {
             return Err(failed!(
                 "a placeholder may not attach just any file of your home folder; set `cwd`, or \
                  write a folder before it"

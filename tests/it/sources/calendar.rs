@@ -254,7 +254,12 @@ fn a_zone_that_the_file_defines_follows_its_rules() {
         half("DAYLIGHT", "-0230", "BYDAY=-1SA;BYMONTH=3")
     );
     let event = "DTSTART;TZID=Customized_Time_Zone:20270326T090000 RRULE:FREQ=DAILY;COUNT=2";
-    let found = in_late_march(calendar(&[event]).replace("VERSION:2.0", &zone)).lines();
+    let text = calendar(&[event]).replace("VERSION:2.0", &zone);
+    let found = in_late_march(&text).lines();
+    assert_eq!(
+        in_late_march(text.replace("Customized Time Zone", "EST")).lines(),
+        found
+    );
     assert_eq!(
         column(&found, "start"),
         ["2027-03-26T13:30:00+01:00", "2027-03-27T12:30:00+01:00"]

@@ -66,6 +66,20 @@ fn each_story_comes_once() {
             &["A - http://a 1, X - http://x 1", "B - http://a 2"],
             "X A B",
         ),
+        // The id has been shared before, and each later story has it to itself.
+        (
+            &[
+                "B same http://a/2 2, A same http://a/1 1",
+                "B same http://a/2 2",
+                "C same http://a/3 3",
+                "D same http://a/4 4",
+            ],
+            "A B C D",
+        ),
+        (
+            &["B - http://a 1, A - http://a 1", "C - http://a 1"],
+            "A B C",
+        ),
         // The same news comes on two days.
         (
             &["Outage - http://a 9, Outage - http://a 1"],

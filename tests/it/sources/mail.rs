@@ -277,6 +277,13 @@ fn a_text_that_is_sloppily_sent_is_still_read() {
     let quoted = "Content-Type: text/html\nContent-Transfer-Encoding: quoted-printable";
     for (headers, body, expected) in [
         (MIXED, "--x\n\nNo closing boundary\n", "No closing boundary"),
+        (MIXED, "No boundary at all", "No boundary at all"),
+        (
+            MIXED,
+            "--x\nContent-Type: text/plain; charset=koi8-r\nContent-Transfer-Encoding: base64\n\
+             \n8s/W2A==\n",
+            "Рожь",
+        ),
         (quoted, "<p id==a>Caf=C3=A9 = 5", "Café = 5"),
         (
             "Content-Type: text/plain; format=flowed; delsp=yes",

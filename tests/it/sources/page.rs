@@ -208,6 +208,8 @@ fn texts_that_a_browser_keeps_apart_stay_apart() {
         ("<a href=/a><h2>3</h2><p>10</p></a>", "[3 10 ](/a)"),
         ("<s>3.40</s> 3.10", "(struck out: 3.40) 3.10"),
         ("3<sup>10</sup>", "3^10"),
+        ("<mark>20</mark>27", "2027"),
+        ("<pre><div>a</div><div>b</div></pre>", "``` a b ```"),
         ("<a href=/a>3<br>kg</a>", "[3 kg](/a)"),
         (
             "<aside>Rye</aside><header>Oats</header><pre>a<br>b</pre>",
