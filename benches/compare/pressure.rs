@@ -230,7 +230,8 @@ pub fn items(_: &[Product]) {
     let remember = format!(
         "INSERT INTO item_sources (project, routine, positions, listed_on) SELECT name, 'r1', 1000000, 0 FROM projects;
         WITH RECURSIVE n(i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM n WHERE i < 999999)
-        INSERT INTO items SELECT 1, 'https://example.org/' || i, i, 'done', 0, NULL, {today} - 1, NULL FROM n;
+        INSERT INTO items (source, key, position, status, failures, listed_on)
+        SELECT 1, 'https://example.org/' || i, i, 'done', 0, {today} - 1 FROM n;
         PRAGMA wal_checkpoint(TRUNCATE)"
     );
     rusqlite::Connection::open(scheduler.state().join("apx.db"))

@@ -1,8 +1,7 @@
 //! Reads iCalendar files into the occurrences that `apx calendar` prints.
 //!
-//! calcard parses, names the zones, and expands one rule at a time. Its own expansion of a whole
-//! calendar repeats moved events and misplaces times at a change of clocks, so the rest is done
-//! here.
+//! calcard parses, and knows Windows' names for zones. Its expansion of a calendar repeats moved
+//! events and misplaces times at a change of clocks, so the occurrences are worked out here.
 
 mod event;
 mod own_zone;

@@ -184,6 +184,10 @@ fn what_cannot_be_read_fails_by_name_and_prints_nothing() {
             "only free and busy times",
         ),
         (
+            fair("DTSTART:20270326T090000 RRULE:FREQ=DAILY;BYHOUR=25"),
+            "that does not exist",
+        ),
+        (
             fair("DTSTART:soon"),
             "\"Fair\" has a DTSTART that cannot be read",
         ),
