@@ -137,7 +137,9 @@ fn attached(file: &Attachment) -> Value {
 pub fn joined(paused: &Reply, mut later: Reply) -> Reply {
     let parts = [&paused.raw, &later.raw].into_iter().flatten();
     let content: Vec<Value> = parts.flat_map(list).cloned().collect();
-    (later.text, later.searched) = answer_and_searches(&content);
+    let (answer, searched) = answer_and_searches(&content);
+    later.text = answer;
+    later.searched = searched;
     later.raw = Some(content.into());
     later
 }
