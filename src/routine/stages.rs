@@ -93,7 +93,25 @@ pub fn stages(
             verify,
         });
     }
+    refuse_what_no_stage_takes(shared, &stages)?;
     Ok(stages)
+}
+
+/// A stage with a runtime of its own inherits neither key, so they need a stage that has none.
+fn refuse_what_no_stage_takes(shared: &Node, stages: &[Stage]) -> Parsed<()> {
+    if stages.iter().any(|stage| stage.spec.runtime().is_none()) {
+        return Ok(());
+    }
+    let fields = Fields::new(shared, keys::of_spec(super::Kind::SuperAgent))?;
+    let key = if fields.node("attachments").is_some() {
+        "attachments"
+    } else if fields.need("web_search", Node::flag)? {
+        "web_search"
+    } else {
+        return Ok(());
+    };
+    let message = format!("every stage is a coding agent, which takes no `{key}`; remove it");
+    Err(fields.problem(key, message))
 }
 
 pub fn has_key(map: &Node, key: &str) -> bool {

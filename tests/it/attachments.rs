@@ -334,3 +334,15 @@ fn a_replay_attaches_what_its_run_left() {
     world.ends("routine run job --dry-run --from 1", "ok");
     assert_eq!(pictures(&server, 1), 1);
 }
+
+#[test]
+fn stages_that_are_all_coding_agents_take_no_attachments_and_no_search() {
+    for key in ["attachments: a.png", "web_search: true"] {
+        let stages = "stages: [{ id: a, prompt: hi, runtime: codex }]";
+        let world = World::with(&format!("kind: super_agent\nspec: {{ {key}, {stages} }}"));
+        world
+            .apx("routine run job")
+            .code(2)
+            .says("every stage is a coding agent");
+    }
+}
