@@ -22,6 +22,7 @@ const READ_ONLY_COMMANDS: &[&str] = &[
     "daemon status",
     "doctor",
     "feed",
+    "guide",
     "log",
     "mail",
     "man",

@@ -1,10 +1,18 @@
-//! Completions, manual pages and the schema.
+//! The guide, completions, manual pages and the schema.
 
-use super::{Cli, Code};
+use super::{Cli, Code, Context};
 use crate::error::{At, Result};
 use crate::sys::term;
 use clap::CommandFactory;
 use std::path::Path;
+
+const GUIDE: &str = include_str!("../../docs/guide.md");
+
+pub fn guide(context: &Context) -> Result<Code> {
+    context.report(serde_json::json!({ "text": GUIDE }), || {
+        term::write(GUIDE.as_bytes());
+    })
+}
 
 pub fn completions(shell: clap_complete::Shell) -> Result<Code> {
     let mut script = Vec::new();

@@ -102,8 +102,17 @@ pub async fn runner(context: &Context) -> Result<Rc<Runner>> {
 }
 
 pub async fn runner_that_shows(context: &Context, shows_output: bool) -> Result<Rc<Runner>> {
+    new_runner(context, context.json, shows_output).await
+}
+
+/// Returns a runner that does not show the steps.
+pub async fn quiet_runner(context: &Context) -> Result<Rc<Runner>> {
+    new_runner(context, true, false).await
+}
+
+async fn new_runner(context: &Context, quiet: bool, shows_output: bool) -> Result<Rc<Runner>> {
     let host = Terminal {
-        quiet: context.json,
+        quiet,
         shows_output,
         spinner: RefCell::default(),
     };

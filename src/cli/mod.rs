@@ -10,9 +10,9 @@ mod confirm;
 mod conventions;
 mod daemon;
 mod doctor;
-
 mod first_tries;
 mod foreground;
+mod help;
 mod import;
 mod init;
 mod log;
@@ -55,6 +55,7 @@ use std::rc::Rc;
 
 const EXAMPLES: &str = "\
 Examples:
+  apx guide                       learn to write a routine
   apx init                        make this folder a project, with starter routines
   apx routine run disk-report     run one now
   apx daemon install-service      keep them running in the background
@@ -80,12 +81,14 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Print the one page that teaches how to write routines
+    Guide,
     /// Make a folder a project, with starter routines
     Init(init::Args),
     /// Choose the folders that the daemon serves
     #[command(subcommand, alias = "projects")]
     Project(project::Command),
-    /// Add, check, run and look at routines
+    /// Add, check, test, run and look at routines
     #[command(subcommand, visible_alias = "routines")]
     Routine(Box<routine::Command>),
     /// Look at runs, and act on those that need you
@@ -131,7 +134,7 @@ enum Command {
     Feed(sources::feed::Args),
     /// Print a web page's article, or a part of the page, as Markdown
     Page(sources::page::Args),
-    /// Print the mails of an IMAP folder as lines of JSON, oldest first. None is marked as read
+    /// Print the mails of an IMAP folder as lines of JSON, and mark none as read
     Mail(sources::mail::Args),
     /// Print the events of iCalendar files as lines of JSON, by start
     Calendar(sources::calendar::Args),
@@ -300,6 +303,7 @@ fn parse_since(text: &str, zone: &jiff::tz::TimeZone) -> Result<Timestamp> {
 impl Command {
     async fn run(self, context: &Context) -> Result<Code> {
         match self {
+            Self::Guide => conventions::guide(context),
             Self::Init(args) => init::run(context, args).await,
             Self::Project(command) => project::run(context, command).await,
             Self::Routine(command) => command.run(context).await,
@@ -350,7 +354,7 @@ pub fn main() -> ExitCode {
         }));
     }
     let arguments = send_guard::guard(arguments);
-    let mut matches = match Cli::command().try_get_matches_from(&arguments) {
+    let mut matches = match help::in_groups(Cli::command()).try_get_matches_from(&arguments) {
         Ok(matches) => matches,
         Err(error) => {
             let _ = error.print();

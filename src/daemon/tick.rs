@@ -212,7 +212,10 @@ impl Ticker {
 
     fn refresh_settings(&mut self) {
         let stamps = settings_stamps(&self.daemon);
-        if std::mem::replace(&mut self.settings_stamps, stamps) == stamps {
+        let are_the_same = std::mem::replace(&mut self.settings_stamps, stamps) == stamps;
+        let settings = self.daemon.runner.settings();
+
+        if are_the_same && !settings.secrets.files.have_changed() {
             return;
         }
         match Settings::load(&self.daemon.runner.home) {
@@ -226,6 +229,7 @@ impl Ticker {
                 self.daemon.catalog.borrow_mut().forget_files();
             }
             Err(error) => {
+                settings.secrets.files.note_as_current();
                 error!("the earlier settings stay in force: {error}");
                 self.watchdog
                     .note_settings(&self.daemon, Some(error.to_string()));

@@ -195,17 +195,36 @@ pub async fn remove(home: &Home, store: &Store, mut project: Project) -> Result<
     Ok(removed)
 }
 
-const STARTERS: &[(&str, &str)] = &[
-    ("alive.yaml", include_str!("../../routines/alive.yaml")),
+/// The repository's own routines. There two fire every few seconds, as a demonstration, so each
+/// comes with the schedule that a user's copy gets.
+const STARTERS: &[(&str, &str, &str)] = &[
+    (
+        "alive.yaml",
+        include_str!("../../routines/alive.yaml"),
+        "every:1h",
+    ),
     (
         "disk-report.yaml",
         include_str!("../../routines/disk-report.yaml"),
+        "every day at 9am",
     ),
     (
         "weekly-digest.yaml",
         include_str!("../../routines/weekly-digest.yaml"),
+        "mondays at 9am",
     ),
 ];
+
+fn with_schedule(source: &str, schedule: &str) -> String {
+    let line = |line: &str| {
+        if line.starts_with("schedule:") {
+            format!("schedule: {schedule}\n")
+        } else {
+            format!("{line}\n")
+        }
+    };
+    source.lines().map(line).collect()
+}
 
 /// Makes a folder a registered project. One with no routines gets the starters, whose paths are
 /// returned.
@@ -214,9 +233,9 @@ pub async fn init(home: &Home, store: &Store, dir: &Path) -> Result<(Project, Ve
     let project = in_folder(home, store.read(), dir)?;
     let mut written = Vec::new();
     if routine_files::names(&project.routines())?.is_empty() {
-        for (name, source) in STARTERS {
+        for (name, source, schedule) in STARTERS {
             let path = project.routines().join(name);
-            files::write_atomic(&path, source.as_bytes(), 0o644)?;
+            files::write_atomic(&path, with_schedule(source, schedule).as_bytes(), 0o644)?;
             written.push(path);
         }
     }

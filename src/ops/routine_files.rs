@@ -1,5 +1,6 @@
 //! Writing a routine's file or its notes, for `routine add`, `routine edit` and `routine memory`.
 
+use super::examples::NewFile;
 use super::routines::Routines;
 use super::{editor, projects};
 use crate::error::{At, Result, invalid};
@@ -30,12 +31,13 @@ pub struct Edited {
 }
 
 impl Routines<'_> {
-    /// Writes a routine's file, and starts its schedule. A file that a person wrote is replaced
+    /// Writes a routine's file and those `beside` it, and starts its schedule. A file that a person wrote is replaced
     /// only with `force`.
     pub async fn add(
         &self,
         name: &str,
         body: &str,
+        beside: &[NewFile],
         force: bool,
         settings: &Settings,
     ) -> Result<Added> {
@@ -60,6 +62,9 @@ impl Routines<'_> {
             && !files::read_text(old).is_ok_and(|old| old == loaded.source)
         {
             copy = Some(self.keep_copy(name, old)?);
+        }
+        for file in beside {
+            file.write()?;
         }
         files::write_atomic(&path, loaded.source.as_bytes(), 0o644)?;
         let project = projects::register(self.home, self.store, self.project.clone()).await?;

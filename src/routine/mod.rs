@@ -10,7 +10,9 @@
 )]
 
 mod agent;
+mod all_problems;
 mod bare_send;
+pub mod case;
 mod command;
 pub mod items;
 pub mod keys;
@@ -28,10 +30,12 @@ mod step_id;
 mod stored;
 pub mod template;
 pub mod write;
+mod wrong_keys;
 
 use crate::schedule::{CatchUp, Schedule};
 use crate::text::string_enum;
 pub use agent::{ANY_PUBLIC_HOST, AgentSpec, HOOKS, MEMORY_TOOL, Runtime, Tool, default_tools};
+pub use all_problems::all_problems;
 pub use bare_send::is_bare_send;
 pub use command::{Command, When, notices};
 use jiff::SignedDuration;

@@ -19,31 +19,17 @@ const SHELL_HANDLER_TIMEOUT: jiff::SignedDuration = jiff::SignedDuration::from_h
 impl Routine {
     /// Reads a routine's file.
     pub fn parse(source: &str) -> Parsed<Self> {
-        let mut root = yaml::parse(source)?;
-        let routine = Self::read(&mut root)?;
+        Self::from_file(yaml::parse(source)?)
+    }
+
+    pub(super) fn from_file(mut root: Node) -> Parsed<Self> {
+        let routine = Self::read(&mut root).map_err(super::wrong_keys::explain)?;
         mistakes::refuse_in_routine(&root, routine.shell.is_none())?;
         Ok(routine)
     }
 
     pub(super) fn read(root: &mut Node) -> Parsed<Self> {
         let handler_timeout = node_keys::translate(root)?;
-        if let Some(entry) = root.entries()?.iter().find(|entry| entry.key == "name") {
-            return Err(YamlProblem::new(
-                entry.line,
-                "unknown key `name`; a routine is named by its file, so remove it",
-            ));
-        }
-        if let Some(entry) = root
-            .entries()?
-            .iter()
-            .find(|entry| spec::is_spec_only(&entry.key))
-        {
-            let message = format!(
-                "unknown key `{}`; it belongs under `spec:`, indented",
-                entry.key
-            );
-            return Err(YamlProblem::new(entry.line, message));
-        }
         let fields = Fields::new(root, &[keys::ROUTINE])?;
         let kind = fields.need("kind", Node::word)?;
         let timing = timing(&fields)?;

@@ -24,11 +24,6 @@ pub enum Handler {
     },
 }
 
-pub fn is_spec_only(key: &str) -> bool {
-    keys::MODEL.iter().any(|known| known.name == key)
-        || ["command", "cmd", "message", "text"].contains(&key)
-}
-
 /// Everything that is parsed from `spec`.
 pub struct Spec {
     /// The handler. In a routine with stages, this is the last stage.

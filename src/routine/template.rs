@@ -2,6 +2,7 @@
 
 use super::sharing::{LOCAL_PLACEHOLDERS, not_shared};
 use crate::text;
+use std::collections::BTreeSet;
 
 const NAMES: &[&str] = &[
     "pre_output",
@@ -117,29 +118,38 @@ impl PlaceholderScope {
                 || name.starts_with(LITERAL)
                 || (name.starts_with("item.") && known.contains(&"item"))
         };
-        let Some(name) = names(text).find(|name| !is_known(name)) else {
-            return Ok(());
-        };
-        let placeholder = format!("{{{{{name}}}}}");
-        Err(match name.split('.').next() {
-            Some("diff") => format!(
-                "{placeholder} needs `workspace: true`; to keep it as text, write \
+        let unknown: BTreeSet<&str> = names(text).filter(|name| !is_known(name)).collect();
+        let explain = |name: &&str| why_unknown(name, &known);
+        let problems = Vec::from_iter(unknown.iter().take(5).map(explain));
+        if problems.is_empty() {
+            Ok(())
+        } else {
+            Err(problems.join(". Also, "))
+        }
+    }
+}
+
+fn why_unknown(name: &str, known: &[&str]) -> String {
+    let placeholder = format!("{{{{{name}}}}}");
+    match name.split('.').next() {
+        Some("diff") => format!(
+            "{placeholder} needs `workspace: true`; to keep it as text, write \
                  {{{{{LITERAL}{name}}}}}"
-            ),
-            Some("changes") => format!(
-                "{placeholder} needs `skip_prompt_on: unchanged`, and stands after the pre commands"
-            ),
-            Some("steps") if !known.iter().any(|known| known.starts_with("steps.")) => format!(
-                "{placeholder} names no pre command or stage that runs before it; give one that \
+        ),
+        Some("changes") => format!(
+            "{placeholder} needs `skip_prompt_on: unchanged`, and stands after the pre commands"
+        ),
+        Some("steps") if !known.iter().any(|known| known.starts_with("steps.")) => format!(
+            "{placeholder} names no pre command or stage that runs before it; give one that \
                  `id`"
-            ),
-            Some("item") => format!("{placeholder} needs `for_each`, or `run: each` under `items`"),
-            _ => format!(
-                "unknown placeholder {placeholder} (to keep it as text, write \
+        ),
+        Some("items") => format!("{placeholder} needs `items` or `for_each`"),
+        Some("item") => format!("{placeholder} needs `for_each`, or `run: each` under `items`"),
+        _ => format!(
+            "unknown placeholder {placeholder} (to keep it as text, write \
                  {{{{{LITERAL}{name}}}}}); {}",
-                text::suggest(name, &known)
-            ),
-        })
+            text::suggest(name, known)
+        ),
     }
 }
 

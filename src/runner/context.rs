@@ -7,6 +7,7 @@ use crate::delivery::Target;
 use crate::error::Result;
 use crate::pipeline::{Journal, PlanInput, Record, Role, Run, Trigger, Usage, unchanged};
 use crate::routine::{Command, Routine, SkipOn};
+use crate::settings::home::Home;
 use crate::settings::project::Project;
 use crate::settings::{Settings, home, sources};
 use crate::steps::outputs::OutputFiles;
@@ -108,9 +109,8 @@ impl<'a> RunContext<'a> {
                 &routine,
             )
         });
-        let last_ok_at = last_ok_at(runner.store.read(), &routine, run, dry.is_some())?;
-        Ok(Self {
-            last_ok_at,
+        let mut context = Self {
+            last_ok_at: None,
             runner,
             dry,
             store,
@@ -127,7 +127,38 @@ impl<'a> RunContext<'a> {
 
             window_zone,
             notice_commands,
-        })
+        };
+        context.last_ok_at = context.find_last_ok_at(run)?;
+        Ok(context)
+    }
+
+    /// Whether the run is stored beside the runs that count as its routine's earlier ones.
+    pub fn is_in_its_history(&self) -> bool {
+        self.dry.is_none_or(Dry::is_a_test)
+    }
+
+    /// The store that has the routine's other runs.
+    pub fn history(&self) -> &Reader {
+        if self.is_in_its_history() {
+            self.store.read()
+        } else {
+            self.runner.store.read()
+        }
+    }
+
+    /// The home that the run's notes, and the `apx` commands of its steps, belong to.
+    pub fn home(&self) -> &Home {
+        let of_test = self.dry.and_then(|dry| dry.test_home.as_ref());
+        of_test.unwrap_or(&self.runner.home)
+    }
+
+    /// Returns the value of `APX_LAST_OK_AT`. All runs of one listing get the same.
+    fn find_last_ok_at(&self, run: &Run) -> Result<Option<jiff::Timestamp>> {
+        let mut filter = self.earlier_runs(run);
+        if run.trigger == Trigger::Item && self.is_in_its_history() {
+            filter.before = self.history().lister_of(run)?;
+        }
+        self.history().start_of_last_ok(filter)
     }
 
     pub fn plan_input<'s>(
@@ -164,9 +195,7 @@ impl<'a> RunContext<'a> {
 
     pub fn last_ok(&self, run: &Run) -> Result<Option<Run>> {
         Ok(self
-            .runner
-            .store
-            .read()
+            .history()
             .runs(
                 self.earlier_runs(run)
                     .with_status(crate::pipeline::Status::Ok),
@@ -184,7 +213,7 @@ impl<'a> RunContext<'a> {
         if let Some(cluster_run) = &run.cluster_run {
             return Ok(cluster_run.previous_input_digest.clone());
         }
-        let db = self.runner.store.read();
+        let db = self.history();
         match db.last_to_deal_with_input(self.earlier_runs(run))? {
             Some(earlier) => input_digest(db, &earlier),
             None => Ok(None),
@@ -213,20 +242,6 @@ impl<'a> RunContext<'a> {
             .clone()
             .unwrap_or_else(|| self.settings.zone())
     }
-}
-
-/// Returns the value of `APX_LAST_OK_AT`. All runs of one listing get the same.
-fn last_ok_at(
-    db: &Reader,
-    routine: &Routine,
-    run: &Run,
-    is_dry: bool,
-) -> Result<Option<jiff::Timestamp>> {
-    let mut filter = earlier_runs(routine, run);
-    if run.trigger == Trigger::Item && !is_dry {
-        filter.before = db.lister_of(run)?;
-    }
-    db.start_of_last_ok(filter)
 }
 
 /// Returns a filter for the routine's runs, or with `for_each` for those of this run's value.

@@ -64,7 +64,7 @@ impl RunContext<'_> {
         path.push(":");
         path.push(sources::path_of(&self.routine, std::env::var_os("PATH")));
         launch.set("PATH", path);
-        let (name, home) = self.runner.home.variable();
+        let (name, home) = self.home().variable();
         launch.set(name, home);
         if legacy::has_old_defaults(run) {
             launch.set(legacy::STEP_MARK, "1");

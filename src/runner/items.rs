@@ -37,13 +37,19 @@ impl ListedItems {
         run: &Run,
         mut listing: Listing,
     ) -> Result<Self> {
-        let kind = context
+        let mut kind = context
             .routine
             .items
             .clone()
             .unwrap_or(Items::Fixed(Vec::new()));
-        let is_dry = context.dry.is_some();
-        let db = context.runner.store.read();
+        if let Items::Listed(source) = &mut kind
+            && context.dry.is_some_and(super::Dry::is_a_test)
+        {
+            // Every case would otherwise be a first run, and pass its items over.
+            source.first_run = crate::routine::FirstRun::Run;
+        }
+        let is_dry = !context.is_in_its_history();
+        let db = context.history();
         if let Some(stored) = db.item_source(&run.project, &run.routine)? {
             listing.keep_marks(db, stored.id)?;
         }

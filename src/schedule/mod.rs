@@ -36,21 +36,21 @@ enum Rule {
 
 impl Schedule {
     pub fn parse(text: &str) -> Result<Self, String> {
-        let has_words = |word: &str| text.to_lowercase().contains(word);
-        Self::parse_rule(text.trim()).map_err(|problem| match words::to_cron(text) {
-            Some(cron) => format!("a file takes no plain words; for `{text}`, write \"{cron}\""),
-            None if ["day", " at ", "morning", "night", "evening", "daily"]
-                .into_iter()
-                .any(has_words)
-                && !text.contains('*') =>
-            {
-                format!(
-                    "`{text}` is not a schedule that is beyond doubt; write five cron fields such \
-                     as \"30 8 * * 1-5\", which `apx routine next --schedule 'weekdays at 8:30'` \
-                     finds for you"
-                )
+        let text = text.trim();
+        if let Some(cron) = words::to_cron(text) {
+            return Ok(Self {
+                text: text.to_owned(),
+                rule: Rule::Cron(cron::Cron::shared(&cron)?),
+            });
+        }
+        Self::parse_rule(text).map_err(|problem| {
+            if words::Reminder::parse(text).is_some() {
+                format!("`{text}` would mean another time whenever it is read; write it as once:2027-01-31T09:00, or give it to `apx routine add`")
+            } else if words::looks_like_words(text) {
+                format!("`{text}` is not a schedule that is beyond doubt; write it as `weekdays at 9am`, `mon, thu at 18:30` or `every 2 hours`, or as cron fields such as \"30 8 1 * *\"")
+            } else {
+                problem
             }
-            None => problem,
         })
     }
 

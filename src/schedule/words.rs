@@ -1,5 +1,9 @@
 //! Schedules in plain words, such as `weekdays at 9am`. Anything ambiguous is rejected.
 
+use crate::text::time;
+use jiff::tz::TimeZone;
+use jiff::{SignedDuration, Timestamp};
+
 pub(super) const DAYS: [&str; 7] = [
     "sunday",
     "monday",
@@ -11,28 +15,109 @@ pub(super) const DAYS: [&str; 7] = [
 ];
 const FILLERS: [&str; 6] = ["every", "each", "on", "at", "and", "the"];
 
-/// The cron line that the words mean.
-pub fn to_cron(text: &str) -> Option<String> {
+/// One time that is counted from now, such as `in 20 minutes` or `tomorrow 9am`.
+#[derive(Debug, PartialEq)]
+pub enum Reminder {
+    After(SignedDuration),
+    At {
+        is_tomorrow: bool,
+        hour: u8,
+        minute: u8,
+    },
+}
+
+impl Reminder {
+    pub fn parse(text: &str) -> Option<Self> {
+        let words = words_of(text);
+        let (day, time) = match &words[..] {
+            [first, rest @ ..] if first == "in" => {
+                let amount = |word: &String| {
+                    if word == "a" || word == "an" {
+                        "1".into()
+                    } else {
+                        word.clone()
+                    }
+                };
+                let length = Vec::from_iter(rest.iter().map(amount)).join(" ");
+                return time::parse_duration(&length).ok().map(Self::After);
+            }
+            [day, time] | [time, day] if day == "today" || day == "tomorrow" => (day, time),
+            _ => return None,
+        };
+        let (hour, minute) = time_of_day(time)?;
+        Some(Self::At {
+            is_tomorrow: day == "tomorrow",
+            hour,
+            minute,
+        })
+    }
+
+    /// Returns the `once:` schedule that this means at `now`.
+    pub fn to_schedule(&self, now: Timestamp, zone: &TimeZone) -> Option<String> {
+        let at = match *self {
+            Self::After(wait) => now.checked_add(wait).ok()?,
+            Self::At {
+                is_tomorrow,
+                hour,
+                minute,
+            } => {
+                let today = time::zoned(now, zone).date();
+                let day = if is_tomorrow {
+                    today.tomorrow().ok()?
+                } else {
+                    today
+                };
+                zone.to_timestamp(day.at(hour.try_into().ok()?, minute.try_into().ok()?, 0, 0))
+                    .ok()?
+            }
+        };
+        Some(format!("once:{}", time::rfc_3339(at, zone)))
+    }
+}
+
+/// Whether a text that is no schedule was meant as plain words.
+pub(super) fn looks_like_words(text: &str) -> bool {
+    let text = text.to_lowercase();
+    let signs = [
+        "day", " at ", "morning", "night", "evening", "daily", "month", "tomorrow",
+    ];
+    !text.contains('*') && signs.iter().any(|sign| text.contains(sign))
+}
+
+/// Splits a text into lower-case words, without the fillers. `9 am` becomes one word.
+fn words_of(text: &str) -> Vec<String> {
     let text = text
         .to_lowercase()
         .replace(" am", "am")
         .replace(" pm", "pm");
-    let words: Vec<&str> = text
-        .split([' ', '\t', ','])
+    let words = text.split([' ', '\t', ',']);
+    words
         .filter(|word| !word.is_empty() && !FILLERS.contains(word))
-        .collect();
+        .map(Into::into)
+        .collect()
+}
+
+/// The cron line that the words mean.
+pub(super) fn to_cron(text: &str) -> Option<String> {
+    let words = words_of(text);
+    let words = Vec::from_iter(words.iter().map(String::as_str));
     let (times, days): (Vec<&str>, Vec<&str>) = words
         .iter()
         .partition(|word| **word == "noon" || word.starts_with(|c: char| c.is_ascii_digit()));
     let [time] = times[..] else { return None };
     // In `every 2 days` and `every 2 mondays`, the number is a count and not an hour.
-    if words.first() == Some(&time) && time.parse::<u8>().is_ok() && !text.starts_with("at ") {
+    if words.first() == Some(&time)
+        && time.parse::<u8>().is_ok()
+        && !text.to_lowercase().starts_with("at ")
+    {
         return None;
     }
     let (hour, minute) = time_of_day(time)?;
     let weekdays = match days[..] {
         [] => return None,
         ["day" | "daily"] => "*".into(),
+        ["morning"] if hour < 12 => "*".into(),
+        ["evening"] if hour >= 12 => "*".into(),
         ["weekday" | "weekdays"] => "1-5".into(),
         ["weekend" | "weekends"] => "0,6".into(),
         _ => days
@@ -73,7 +158,29 @@ fn time_of_day(word: &str) -> Option<(u8, u8)> {
 
 #[cfg(test)]
 mod tests {
-    use super::to_cron;
+    use super::{Reminder, to_cron};
+
+    #[test]
+    fn a_reminder_is_counted_from_now_in_its_zone() {
+        // The clocks of Madrid go forward in the night after this evening.
+        let now = "2027-03-27T22:30:00Z".parse().unwrap();
+        let zone = jiff::tz::TimeZone::get("Europe/Madrid").unwrap();
+        for (words, once) in [
+            ("in 20 minutes", Some("2027-03-27T23:50:00+01:00")),
+            ("In an hour and 5 min", Some("2027-03-28T00:35:00+01:00")),
+            ("in 4h", Some("2027-03-28T04:30:00+02:00")),
+            ("tomorrow 9am", Some("2027-03-28T09:00:00+02:00")),
+            ("at 9:15 PM tomorrow", Some("2027-03-28T21:15:00+02:00")),
+            ("today at noon", Some("2027-03-27T12:00:00+01:00")),
+            ("tomorrow", None),
+            ("in 20", None),
+            ("in 1 5 minutes", None),
+            ("tomorrow 12am", None),
+        ] {
+            let found = Reminder::parse(words).and_then(|time| time.to_schedule(now, &zone));
+            assert_eq!(found, once.map(|at| format!("once:{at}")), "{words}");
+        }
+    }
 
     #[test]
     fn only_plain_words_are_read() {
@@ -83,12 +190,14 @@ mod tests {
             ("weekdays at 9am", "0 9 * * 1-5"),
             ("mondays 09:00", "0 9 * * 1"),
             ("6:15 PM on tue, thurs and sunday", "15 18 * * 2,4,0"),
+            ("every morning at 7", "0 7 * * *"),
             ("weekends at noon", "0 12 * * 0,6"),
         ] {
             assert_eq!(to_cron(words).as_deref(), Some(cron));
         }
         for words in [
             "every morning",
+            "every evening at 7",
             "mondays",
             "at 9",
             "every 2 mondays",

@@ -19,14 +19,20 @@ pub struct Home {
 }
 
 impl Home {
+    /// The home that `APX_HOME` names.
+    pub fn within(folder: PathBuf) -> Self {
+        Self {
+            state: folder.join("state"),
+            config: folder,
+            explicit: true,
+        }
+    }
+
     pub fn from_env() -> Result<Self> {
         if let Some(home) = env::var_os("APX_HOME").filter(|home| !home.is_empty()) {
-            let config = std::path::absolute(&home).at("resolve", &home)?;
-            return Ok(Self {
-                state: config.join("state"),
-                config,
-                explicit: true,
-            });
+            return Ok(Self::within(
+                std::path::absolute(&home).at("resolve", &home)?,
+            ));
         }
         if let Some((config, state)) = env::var(INHERITED)
             .ok()

@@ -7,6 +7,7 @@ pub mod home;
 pub mod memory;
 pub mod project;
 pub mod routine_files;
+mod secret_files;
 pub mod secrets;
 pub mod sources;
 
@@ -101,12 +102,12 @@ impl Settings {
         files::write_atomic(&path, self.source.as_bytes(), 0o600)
     }
 
-    /// Returns the mask, extended with the environment's values of the secrets that a routine
-    /// lists.
+    /// Returns the mask, extended with the secrets that a routine lists and that secrets.env
+    /// does not hold.
     pub fn mask_with<'a>(&'a self, listed: impl IntoIterator<Item = &'a str>) -> Mask {
         let inherited: Vec<&str> = listed
             .into_iter()
-            .filter(|name| std::env::var_os(name).is_some())
+            .filter(|name| self.secrets.is_given_elsewhere(name))
             .collect();
         if inherited.is_empty() {
             self.mask.clone()

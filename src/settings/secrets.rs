@@ -1,12 +1,13 @@
-//! `secrets.env`: `NAME=value` lines, with no expansion.
+//! Looks secrets up: in the environment, in `secrets.env`, and in files of their own.
 
+use super::secret_files::{self, CREDENTIALS, SecretFiles};
 use crate::error::{At, Result, invalid};
 use crate::sys::files;
 use crate::text;
 use crate::text::dotenv::{self, DotenvEntry};
 use crate::text::mask::{MIN_MASKED, Mask};
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 /// The contents of secrets.env. It has no `Debug`, so that no value reaches a log by accident.
 #[derive(Default)]
@@ -16,6 +17,7 @@ pub struct Secrets {
     bad_lines: Vec<BadLine>,
     /// If set, this replaces the process's environment, to find out what a service would see.
     pub environment: Option<BTreeMap<String, String>>,
+    pub files: SecretFiles,
 }
 
 struct BadLine {
@@ -72,13 +74,59 @@ impl Secrets {
             .map(|line| &line.problem)
     }
 
-    /// Like `get`, but fails if the name's line is bad, so that the caller does not silently use a
-    /// default.
+    /// Like `get`, but fails if the name's line or file is bad, so that the caller does not silently
+    /// use a default.
     pub fn optional(&self, name: &str) -> Result<Option<String>, String> {
-        match (self.get(name), self.problem_of(name)) {
-            (None, Some(problem)) => Err(format!("{name} cannot be read: {problem}")),
-            (value, _) => Ok(value),
+        let unreadable = |problem: String| format!("{name} cannot be read: {problem}");
+        match self.written(name).map_err(unreadable)? {
+            Some(value) => Ok(Some(value)),
+            None => self.in_own_file(name).map_err(unreadable),
         }
+    }
+
+    /// An empty value counts as unset.
+    fn inherited(&self, name: &str) -> Option<String> {
+        let value = match &self.environment {
+            Some(given) => given.get(name).cloned(),
+            None => std::env::var(name).ok(),
+        };
+        value.filter(|value| !value.is_empty())
+    }
+
+    /// Returns the value from the environment, or else from secrets.env.
+    fn written(&self, name: &str) -> Result<Option<String>, String> {
+        match (self.inherited(name), self.problem_of(name)) {
+            (Some(value), _) => Ok(Some(value)),
+            (None, Some(problem)) => Err(problem.clone()),
+            (None, None) => Ok(self
+                .stored
+                .get(name)
+                .filter(|value| !value.is_empty())
+                .cloned()),
+        }
+    }
+
+    /// Returns the value from the file that `NAME_FILE` names, or else from systemd's credentials.
+    fn in_own_file(&self, name: &str) -> Result<Option<String>, String> {
+        let path = match self.written(&format!("{name}_FILE"))? {
+            Some(path) => {
+                Some(full_path(&path).ok_or(format!("{name}_FILE must start with / or ~/"))?)
+            }
+            None => self
+                .credentials()
+                .map(|folder| folder.join(name))
+                .filter(|path| path.exists()),
+        };
+        path.map(|path| self.files.value(&path)).transpose()
+    }
+
+    fn credentials(&self) -> Option<PathBuf> {
+        self.inherited(CREDENTIALS).map(Into::into)
+    }
+
+    /// Whether the environment or a file of its own has a value for this name.
+    pub fn is_given_elsewhere(&self, name: &str) -> bool {
+        self.inherited(name).is_some() || self.in_own_file(name).is_ok_and(|value| value.is_some())
     }
 
     /// Returns a warning for each bad line, and for each value whose masking would garble ordinary
@@ -93,23 +141,8 @@ impl Secrets {
         .collect()
     }
 
-    /// Returns the value from the environment, or else from the file. An empty value counts as
-    /// unset.
     pub fn get(&self, name: &str) -> Option<String> {
-        let set = |value: &String| !value.is_empty();
-        self.environment
-            .as_ref()
-            .map_or_else(
-                || std::env::var(name).ok(),
-                |given| given.get(name).cloned(),
-            )
-            .filter(set)
-            .or_else(|| {
-                self.stored
-                    .get(name)
-                    .cloned()
-                    .filter(|value| set(value) && self.problem_of(name).is_none())
-            })
+        self.optional(name).ok().flatten()
     }
 
     pub fn require(&self, name: &str) -> Result<String, String> {
@@ -146,25 +179,65 @@ impl Secrets {
         &self.stored
     }
 
-    /// Builds a mask. It covers the file's values, the environment's values of the same names and
-    /// of `also`, and the extra (name, value) pairs in `values`.
+    /// Builds a mask. It covers the values in secrets.env, the credentials, the other values of the
+    /// same names and of `also`, and the extra (name, value) pairs in `values`.
     pub fn mask<'a>(
         &'a self,
         also: impl IntoIterator<Item = &'a str>,
         values: Vec<(String, String)>,
     ) -> Mask {
-        let names = self.stored.keys().map(String::as_str).chain(also);
-        let inherited = names.filter_map(|name| Some((name.to_owned(), std::env::var(name).ok()?)));
+        let mut names = Vec::from_iter(self.stored.keys().cloned());
+        names.extend(also.into_iter().map(String::from));
+        names.extend(
+            self.credentials()
+                .iter()
+                .flat_map(|folder| secret_files::names_in(folder)),
+        );
+        // A name such as TEMPLATE_FILE may be an ordinary path, whose file holds no secret.
+        let in_files = self
+            .stored
+            .keys()
+            .filter_map(|name| name.strip_suffix("_FILE"));
+        names.extend(
+            in_files
+                .filter(|name| is_named_like_a_secret(name))
+                .map(String::from),
+        );
+        let mut elsewhere = Vec::new();
+        for name in names {
+            let found = [
+                std::env::var(&name).ok(),
+                self.in_own_file(&name).ok().flatten(),
+            ];
+            elsewhere.extend(
+                found
+                    .into_iter()
+                    .flatten()
+                    .map(|value| (name.clone(), value)),
+            );
+        }
         Mask::new(
             self.stored
                 .clone()
                 .into_iter()
-                .chain(inherited)
+                .chain(elsewhere)
                 .chain(values)
                 .chain(self.bad_lines.iter().map(BadLine::masked))
-                .filter(|(name, _)| !is_setting(name)),
+                .filter(|(name, value)| !is_setting(name) && !names_a_file(name, value)),
         )
     }
+}
+
+fn full_path(path: &str) -> Option<PathBuf> {
+    match path.strip_prefix("~/") {
+        Some(rest) => Some(std::env::home_dir()?.join(rest)),
+        None => path.starts_with('/').then(|| path.into()),
+    }
+}
+
+/// Whether a value is only the path of a secret's file, which errors must be able to show.
+fn names_a_file(name: &str, value: &str) -> bool {
+    name.ends_with("_FILE") && full_path(value).is_some()
 }
 
 /// Returns the variable that `${reference}` names. VS Code's `input:notes-key` means `NOTES_KEY`.
@@ -202,6 +275,9 @@ pub fn ordinary_value_warning(name: &str, value: &str) -> Option<String> {
         && value.chars().skip(1).all(|c| c.is_ascii_lowercase())
         && value.starts_with(char::is_alphabetic);
     let is_place = value.starts_with('/') || value.parse::<std::net::IpAddr>().is_ok();
+    if names_a_file(name, value) {
+        return None;
+    }
     let is_ordinary = is_word || (is_place && !is_named_like_a_secret(name));
     (is_ordinary && value.len() >= MIN_MASKED && !is_setting(name)).then(|| {
         format!(

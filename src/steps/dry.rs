@@ -4,6 +4,7 @@ use super::{RunningStep, StepNotes};
 use crate::pipeline::RawResult;
 use crate::sys::process::Launch;
 use serde::{Deserialize, Serialize};
+use std::cell::Cell;
 use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::PathBuf;
@@ -12,10 +13,51 @@ use std::sync::mpsc::Sender;
 /// The variable that names the file in which an `apx` inside a step reports the calls it skipped.
 const DRY_RUN_CALLS: &str = "APX_INTERNAL_HELD";
 
+const TEST_MARK: &str = "APX_INTERNAL_TEST";
+
 pub struct DryRunStep {
     /// The step is only previewed, and not done.
     pub is_preview: bool,
+    /// The run is a case of `routine test`, which has no channels.
+    pub is_a_test: bool,
     pub previews: Sender<Preview>,
+}
+
+/// What stands in for the models.
+pub enum Replies {
+    /// The handler's reply, from `--reply`. The other model steps are only previewed.
+    Handler(String),
+    /// A case's replies, one for each call, and how many calls have been made.
+    InTurn(Vec<String>, Cell<usize>),
+}
+
+impl Replies {
+    pub fn in_turn(replies: &[String]) -> Self {
+        Self::InTurn(replies.into(), Cell::new(0))
+    }
+
+    pub(super) fn next(&self) -> Option<String> {
+        match self {
+            Self::Handler(reply) => Some(reply.clone()),
+            Self::InTurn(replies, calls) => replies.get(calls.replace(calls.get() + 1)).cloned(),
+        }
+    }
+
+    pub fn have_run_out(&self) -> bool {
+        matches!(self, Self::InTurn(replies, calls) if calls.get() > replies.len())
+    }
+
+    pub fn left(&self) -> usize {
+        match self {
+            Self::Handler(_) => 0,
+            Self::InTurn(replies, calls) => replies.len().saturating_sub(calls.get()),
+        }
+    }
+}
+
+/// Whether this process was started by a step of `routine test`.
+pub fn is_within_a_test() -> bool {
+    std::env::var_os(TEST_MARK).is_some()
 }
 
 #[derive(Serialize, Deserialize)]
@@ -34,14 +76,10 @@ pub enum Preview {
         stdin: Option<String>,
         env: BTreeMap<String, String>,
     },
-    Message {
-        text: String,
-    },
+    /// A message as a whole, from a `telegram` handler, or from any send in a test.
+    Message { text: String },
     /// A message, as one channel would get it.
-    Parts {
-        channel: String,
-        parts: Vec<String>,
-    },
+    Parts { channel: String, parts: Vec<String> },
 }
 
 /// An `apx` command that a step of a dry run called, and that was not carried out.
@@ -80,6 +118,9 @@ impl DryRunCalls {
             .folder
             .join(format!("{}.held", step.context.recorder.attempt()));
         launch.set(DRY_RUN_CALLS, &path);
+        if step.is_a_test() {
+            launch.set(TEST_MARK, "1");
+        }
         Self(path)
     }
 
@@ -118,7 +159,8 @@ impl DryRunCalls {
         }
         match seen {
             // What a bare send needs may be missing only because an earlier step was previewed.
-            RawResult::Exited { code: 1.., said } if step.is_previewed() => {
+            // A test must not pass without that send.
+            RawResult::Exited { code: 1.., said } if step.is_previewed() && !step.is_a_test() => {
                 findings.notes.extend(said);
                 RawResult::Previewed
             }

@@ -74,7 +74,7 @@ pub enum Executor {
     Question(Box<question::QuestionRequest>),
     Workspace(Box<workspace::WorkspaceRequest>),
     Apply(Box<workspace::Application>),
-    /// The output that a dry run uses in place of running a pre command.
+    /// The output that a dry run uses in place of running a command.
     StandIn(String),
     /// The runner already knows that the step cannot start.
     Refused(RawResult),
@@ -187,7 +187,15 @@ impl Executor {
             Self::StandIn(output) => {
                 step.scope.output.write(output.as_bytes());
                 findings.notes.push("a given output stood in for it".into());
-                Ok(RawResult::Previewed)
+                // In a test, later steps must treat the command as one that ran.
+                if step.is_a_test() {
+                    Ok(RawResult::Exited {
+                        code: 0,
+                        said: None,
+                    })
+                } else {
+                    Ok(RawResult::Previewed)
+                }
             }
             Self::Refused(seen) => Ok(seen.clone()),
         }
@@ -286,6 +294,10 @@ impl RunningStep {
 
     fn is_previewed(&self) -> bool {
         self.context.dry.as_ref().is_some_and(|dry| dry.is_preview)
+    }
+
+    fn is_a_test(&self) -> bool {
+        self.context.dry.as_ref().is_some_and(|dry| dry.is_a_test)
     }
 
     fn preview(&self, preview: dry::Preview) {

@@ -22,6 +22,9 @@ impl SendRequest {
 
             let parts = delivery::preview(&context.settings, &self.target, &Message::plain(&text));
             step.preview(Preview::Message { text });
+            if step.is_a_test() {
+                return Ok(RawResult::Previewed);
+            }
             let parts = parts.map_err(|why| format!("its send would fail: {why}"))?;
             if parts.len() > 1 {
                 step.preview(Preview::Parts {

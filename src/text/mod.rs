@@ -7,6 +7,7 @@ pub mod json_schema;
 pub mod links;
 pub mod mask;
 pub mod shell;
+pub mod side_by_side;
 pub mod time;
 pub mod yaml;
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""`publish` posts the draft on stdin. `find` looks for it: exit 0 if it is there, 1 if not, 2 if it cannot tell.
+"""`publish` posts the draft on stdin. `find` looks for it: exit 0 if it is there, 100 if not, 2 if it cannot tell.
 
 Both print the article's address.
 """
@@ -45,7 +45,7 @@ def articles() -> Iterator[Any]:
 def find() -> int:
     try:
         found = next((article["url"] for article in articles() if MARK in article["body_markdown"]), "")
-    except Exception as error:  # Left alone, Python would exit with 1, which means "it is not there".
+    except Exception as error:  # Left alone, Python would exit with 1, which fails a step that had gone well.
         print(error, file=sys.stderr)
         return 2
     print(found)

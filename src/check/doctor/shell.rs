@@ -41,7 +41,9 @@ pub fn only_in_this_shell(home: &Home, db: &Reader, settings: &Settings) -> Resu
             .filter(|name| crate::settings::secrets::is_setting(name)),
     );
     names.retain(|name| {
-        settings.secrets.get(name).is_some() && !settings.secrets.stored().contains_key(name)
+        let stored = settings.secrets.stored();
+        let is_stored = stored.contains_key(name) || stored.contains_key(&format!("{name}_FILE"));
+        settings.secrets.get(name).is_some() && !is_stored
     });
     let warn = |name: &String| {
         // apx itself reads secrets.env, but a command gets a value only if its routine lists it.

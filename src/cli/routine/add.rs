@@ -3,16 +3,20 @@
 use crate::check::alerts::Audience;
 use crate::check::preflight;
 use crate::cli::{Code, Context};
-use crate::error::{Result, invalid};
+use crate::delivery::Target;
+use crate::error::{Error, Result, invalid};
+use crate::ops::examples::{self, Example, NewFile};
 use crate::ops::routine_files::Added;
 use crate::report;
 use crate::report::remote::SharedView;
 use crate::routine::{Kind, Routine, write};
+use crate::schedule::words::Reminder;
 use crate::settings::Settings;
+use crate::settings::config::Alerts;
 use crate::settings::routine_files;
 use crate::sys::clock;
 use crate::sys::term::{hint, say};
-use crate::text::time;
+use crate::text::{time, yaml};
 use serde_json::{Map, Value, json};
 
 const EXAMPLES: &str = r#"Kinds:
@@ -20,24 +24,53 @@ const EXAMPLES: &str = r#"Kinds:
   exec_agent    asks a model once, with --prompt
   super_agent   asks a model that may use tools, such as reading the project's files
   telegram      sends --text
-  heartbeat     only records --message
+  heartbeat     records --message, and sends it if it is a reminder
 
 Examples:
+  apx routine add news --from feed-digest
+  apx routine add tea --schedule 'in 20 minutes' --message 'The tea is ready'
   apx routine add backup --kind shell --schedule '0 2 * * *' --command 'tar czf backup.tgz notes'
   apx routine add weather --kind exec_agent --schedule every:24h --pre ./weather.sh \
     --prompt 'The weather is {{pre_output}}. One friendly line.' --deliver-to telegram"#;
 
+/// The flags that say what a routine does, which an example already says.
+const OWN_WORK: [&str; 15] = [
+    "kind",
+    "spec",
+    "prompt",
+    "command",
+    "text",
+    "message",
+    "agent",
+    "pre",
+    "post",
+    "pre_commands",
+    "post_commands",
+    "deliver_to",
+    "skip_prompt_on",
+    "allowed_tools",
+    "permission_mode",
+];
+
+fn after_help() -> String {
+    let names = Vec::from_iter(examples::EXAMPLES.iter().map(|example| example.name));
+    format!("{EXAMPLES}\n\nFor --from: {}", names.join(", "))
+}
+
 #[derive(clap::Args)]
-#[command(after_help = EXAMPLES)]
+#[command(after_help = after_help())]
 pub struct Args {
     name: String,
     /// What does the work; the kinds are below [default: by --command, --prompt, --text or
     /// --message]
     #[arg(long)]
     kind: Option<Kind>,
-    /// every:5m, once:2027-01-31T09:00, manual, cron, or words such as 'weekdays at 9am'
-    #[arg(long)]
-    schedule: String,
+    /// 'weekdays at 9am', every:5m, cron or manual; or once, as 'in 20 minutes' or 'tomorrow 9am'
+    #[arg(long, required_unless_present = "from")]
+    schedule: Option<String>,
+    /// Start from one of the examples below, with its scripts and its test cases
+    #[arg(long, value_name = "EXAMPLE", conflicts_with_all = OWN_WORK)]
+    from: Option<String>,
     /// For each step, such as 2h [default: 10m, and 24h for --command]
     #[arg(long, value_name = "DURATION")]
     timeout: Option<String>,
@@ -144,7 +177,52 @@ impl Args {
         })
     }
 
-    fn source(&self) -> Result<String> {
+    fn schedule_line(&self, settings: &Settings) -> Result<Option<String>> {
+        let zone = self.timezone.as_deref().map(time::parse_zone).transpose();
+        let zone = zone
+            .map_err(Error::Invalid)?
+            .unwrap_or_else(|| settings.zone());
+        Ok(self
+            .schedule
+            .as_ref()
+            .map(|typed| super::schedule_line(typed, &zone)))
+    }
+
+    /// Returns the example's routine, with the keys that the flags set.
+    fn source_from(&self, example: &Example, settings: &Settings) -> Result<String> {
+        let mut source = example.routine.to_owned();
+        for (path, value) in [
+            (&["schedule"][..], &self.schedule_line(settings)?),
+            (&["timezone"], &self.timezone),
+            (&["timeout"], &self.timeout),
+            (&["description"], &self.description),
+            (&["spec", "model"], &self.model),
+        ] {
+            if let Some(value) = value {
+                source = yaml::with_value(&source, path, &json!(value))
+                    .ok_or_else(|| invalid!("cannot set `{}` in this example", path.join(".")))?;
+            }
+        }
+        Ok(source)
+    }
+
+    /// Returns the channel for a reminder that names none, which is the one that reaches the user.
+    fn reminder_channel(&self, settings: &Settings) -> Result<Option<String>> {
+        let is_a_reminder =
+            self.message.is_some() && self.schedule.as_deref().and_then(Reminder::parse).is_some();
+        if !is_a_reminder || !self.post.is_empty() || self.post_commands.is_some() {
+            return Ok(None);
+        }
+        if let Alerts::Channel(name) = &settings.config.alerts {
+            return Ok(Some(name.clone()));
+        }
+        let only = Target::only(settings).map_err(|why| {
+            invalid!("say where the reminder goes, with --deliver-to CHANNEL or --post CMD ({why})")
+        })?;
+        Ok(Some(only.name))
+    }
+
+    fn source(&self, settings: &Settings) -> Result<String> {
         let wrong = |error| {
             invalid!("--spec is not a JSON object ({error}); write it as '{{\"prompt\": \"…\"}}'")
         };
@@ -175,7 +253,11 @@ impl Args {
         let pre = commands("pre command", &self.pre_commands, &self.pre);
         let mut post = commands("post command", &self.post_commands, &self.post);
         let kind = self.kind(&spec)?;
-        if let Some(to) = &self.deliver_to {
+        let to = match &self.deliver_to {
+            Some(to) => Some(to.clone()),
+            None => self.reminder_channel(settings)?,
+        };
+        if let Some(to) = &to {
             let to = crate::text::shell_quote(&split(to).join(","));
             // A model writes Markdown, unless a schema makes it write JSON.
             let is_markdown = spec.contains_key("prompt") && !spec.contains_key("output_schema");
@@ -189,7 +271,7 @@ impl Args {
         Ok(write::to_source(json!({
             "description": self.description,
             "kind": kind,
-            "schedule": super::schedule_line(&self.schedule),
+            "schedule": self.schedule_line(settings)?,
             "timeout": self.timeout,
             "timezone": self.timezone,
             "pre_commands": pre,
@@ -211,7 +293,11 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
     }
     let settings = context.settings()?;
     require_channels(&args, &settings)?;
-    let body = args.source()?;
+    let example = args.from.as_deref().map(Example::named).transpose()?;
+    let body = match example {
+        Some(example) => args.source_from(example, &settings)?,
+        None => args.source(&settings)?,
+    };
     let now = clock::now();
     let timing = Routine::parse(&body)
         .map_err(|problem| invalid!("{}", problem.message))?
@@ -220,28 +306,44 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
     if timing.schedule.once(&zone).is_some_and(|at| at <= now) {
         return Err(invalid!(
             "`{}` is in the past (it is now {}); give a later time",
-            args.schedule,
+            args.schedule.unwrap_or_default(),
             time::local(now, &zone)
         ));
     }
-    let store = context.store()?;
     let project = context.project()?;
+    let beside = example.map(|example| example.new_files(&project, &args.name));
+    let beside = beside.transpose()?.unwrap_or_default();
     let routines = super::change::routines(context, &project)?;
+    let added = routines
+        .add(&args.name, &body, &beside, args.force, &settings)
+        .await?;
+    report_added(context, &settings, added, &beside, &body)
+}
+
+fn report_added(
+    context: &Context,
+    settings: &Settings,
+    added: Added,
+    beside: &[NewFile],
+    body: &str,
+) -> Result<Code> {
     let Added {
         project,
         loaded,
         cursor,
         has_replaced,
         copy,
-    } = routines
-        .add(&args.name, &body, args.force, &settings)
-        .await?;
+    } = added;
+    let store = context.store()?;
+    let timing = &loaded.routine.timing;
+    let zone = timing.zone(&settings.zone()).clone();
+    let now = clock::now();
     let path = &loaded.path;
     let row = report::row_of(
         store.read(),
         &project,
-        &settings,
-        &args.name,
+        settings,
+        &loaded.name,
         &SharedView::Alone,
     )?;
     let next: Vec<_> = std::iter::successors(row.next, |at| {
@@ -253,7 +355,7 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
         &context.home,
         &project,
         &loaded,
-        &settings,
+        settings,
         std::env::var_os("PATH"),
     );
     let warnings = [found.errors, found.missing, found.warnings].concat();
@@ -261,10 +363,14 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
     let mut value = row.json();
     value["next_runs"] = next.iter().map(ToString::to_string).collect();
     value["copy"] = json!(copy);
-    let audience = Audience::of(&settings, Some(&loaded.routine));
+    let audience = Audience::of(settings, Some(&loaded.routine));
     value["alerts"] = audience.json();
     value["warnings"] = warnings.clone().into();
+    value["files"] = json!(Vec::from_iter(beside.iter().map(|file| &file.path)));
     context.report(value, || {
+        for file in beside {
+            say!("wrote {}", file.path.display());
+        }
         say!(
             "{} {}\n",
             if has_replaced { "replaced" } else { "wrote" },
@@ -273,7 +379,7 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
         if let Some(copy) = &copy {
             say!("a copy of the earlier file is in {}\n", copy.display());
         }
-        for line in settings.mask.text(&body).lines() {
+        for line in settings.mask.text(body).lines() {
             say!("  {}", crate::text::printable(line));
         }
         say!(
@@ -304,12 +410,10 @@ fn require_channels(args: &Args, settings: &Settings) -> Result<()> {
         .deliver_to
         .iter()
         .flat_map(|names| split(names))
-        .map(|name| crate::delivery::Target::named(&name))
+        .map(|name| Target::named(&name))
     {
-        if !target.is_implicit() && !crate::delivery::Target::all(settings).contains(&target) {
-            target
-                .open(settings)
-                .map_err(crate::error::Error::Invalid)?;
+        if !target.is_implicit() && !Target::all(settings).contains(&target) {
+            target.open(settings).map_err(Error::Invalid)?;
         }
     }
     Ok(())

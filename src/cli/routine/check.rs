@@ -2,7 +2,7 @@
 
 use crate::check::{Findings, preflight};
 use crate::cli::{Code, Context};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::settings::project::Project;
 use crate::settings::routine_files;
 use crate::sys::term::{Tint, say};
@@ -31,6 +31,21 @@ fn around(file: &Path, current: &Project) -> Project {
     }
 }
 
+fn is_a_path(name: &str) -> bool {
+    routine_files::name_of(name).is_some() || name.contains('/')
+}
+
+/// Returns all the errors of a routine whose loading gave `first`.
+fn errors_of(name: &str, project: &Project, first: Error) -> Vec<String> {
+    let path = if is_a_path(name) {
+        name.into()
+    } else {
+        routine_files::require(&project.routines(), name).unwrap_or_default()
+    };
+    let errors = routine_files::all_errors(&path, first);
+    errors.iter().map(ToString::to_string).collect()
+}
+
 pub async fn run(context: &Context, names: Vec<String>, ci: bool) -> Result<Code> {
     let project = context.project()?;
     let settings = context.settings()?;
@@ -47,7 +62,7 @@ pub async fn run(context: &Context, names: Vec<String>, ci: bool) -> Result<Code
                 preflight::check(home, project, &loaded, &settings, std::env::var_os("PATH"))
             }
             Err(error) => Findings {
-                errors: vec![error.to_string()],
+                errors: errors_of(name, project, error),
                 ..Findings::default()
             },
         };
@@ -58,7 +73,7 @@ pub async fn run(context: &Context, names: Vec<String>, ci: bool) -> Result<Code
         (name.to_owned(), found)
     };
     let check_named = |name: &String| {
-        if routine_files::name_of(name).is_some() || name.contains('/') {
+        if is_a_path(name) {
             check(
                 name,
                 &around(Path::new(name), &project),

@@ -8,6 +8,7 @@ mod list;
 mod memory;
 mod next;
 mod run;
+mod test;
 mod trial;
 
 use super::{Code, Context};
@@ -58,6 +59,8 @@ pub enum Command {
         #[arg(long)]
         ci: bool,
     },
+    /// Dry-run the cases in routines/tests/, with no model, secret or channel
+    Test(test::Args),
     /// Show when a routine or a schedule fires next
     Next(next::Args),
     /// A routine's notes to its later runs
@@ -80,18 +83,16 @@ impl Command {
             Self::History { name, limit } => super::run::list::history(context, &name, limit).await,
             Self::Items(args) => items::run(context, args).await,
             Self::Check { routines, ci } => check::run(context, routines, ci).await,
+            Self::Test(args) => test::run(context, args).await,
             Self::Next(args) => next::run(context, args).await,
             Self::Memory(command) => memory::run(context, command).await,
         }
     }
 }
 
-/// Converts a typed schedule to the form that a file holds. Plain words become a cron line, which
-/// is shown to the user.
-fn schedule_line(typed: &str) -> String {
-    let Some(cron) = crate::schedule::words::to_cron(typed) else {
-        return typed.into();
-    };
-    crate::sys::term::hint!("`{typed}` is the cron line `{cron}`");
-    cron
+/// Converts a typed schedule to the form that a file holds, in which a reminder has a fixed time.
+fn schedule_line(typed: &str, zone: &jiff::tz::TimeZone) -> String {
+    let reminder = crate::schedule::words::Reminder::parse(typed);
+    let once = reminder.and_then(|reminder| reminder.to_schedule(crate::sys::clock::now(), zone));
+    once.unwrap_or_else(|| typed.into())
 }

@@ -39,6 +39,7 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
         None => (
             Schedule::parse(&super::schedule_line(
                 args.schedule.as_deref().unwrap_or_default(),
+                args.timezone.as_ref().unwrap_or(&default_zone),
             ))
             .map_err(Error::Invalid)?,
             default_zone,

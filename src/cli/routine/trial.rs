@@ -7,7 +7,7 @@ use crate::report::RunDetail;
 use crate::routine::Routine;
 use crate::runner::intake::Manual;
 use crate::runner::{Dry, RoutineSnapshot, Runner, StandIns};
-use crate::steps::dry::Preview;
+use crate::steps::dry::{Preview, Replies};
 use crate::store::{Reader, Stream};
 use crate::sys::files;
 use crate::sys::term::{self, Tint, hint, say};
@@ -111,7 +111,7 @@ fn replay(
         .payload()
         .map(|payload| db.stored_output(id, &payload));
     manual.claim = journal.claim().map(|claim| claim.data.clone());
-    let outputs = stand_ins.replayed.insert(Default::default());
+    let outputs = &mut stand_ins.pre_outputs;
     for step in old
         .steps
         .iter()
@@ -133,11 +133,15 @@ pub async fn run(
     args: Args,
 ) -> Result<Code> {
     let mut stand_ins = StandIns {
-        reply: args.reply.map(text_or_file).transpose()?,
+        replies: args
+            .reply
+            .map(text_or_file)
+            .transpose()?
+            .map(|reply| Replies::Handler(reply).into()),
         pre_output: args.pre_output.map(text_or_file).transpose()?,
         model: args.model,
-        replayed: None,
         replayed_run: args.from,
+        ..StandIns::default()
     };
     let old = args
         .from

@@ -239,7 +239,9 @@ impl Job<'_> {
             _ if run.is_cancel_requested() => self.stop(Halt::Cancel, None, None).await,
             Action::Append(event) => self.write_plan(vec![Change::Append(event)]).await,
             Action::ShareOut(values) => {
-                let values = values
+                let given = context.dry.and_then(|dry| dry.stand_ins.items.as_deref());
+                let values = given
+                    .unwrap_or(values)
                     .iter()
                     .map(|value| pipeline::listing::Item::plain(value))
                     .collect();

@@ -119,7 +119,7 @@ impl RequestBuilder<'_> {
         if let Some(output) = self
             .context
             .dry
-            .and_then(|dry| dry.stand_in(&self.context.routine, &self.work.id))
+            .and_then(|dry| dry.stand_in(&self.context.routine, self.work))
         {
             return Ok(Executor::StandIn(output));
         }
@@ -179,9 +179,8 @@ impl RequestBuilder<'_> {
         self.context.store.read()
     }
 
-    /// The store that has the routine's other runs, even in a dry run.
     fn history(&self) -> &Reader {
-        self.context.runner.store.read()
+        self.context.history()
     }
 
     /// A command's standard input.
@@ -363,7 +362,7 @@ impl RequestBuilder<'_> {
                 .or(first_try.map(|attempt| attempt.at))
                 .unwrap_or(plan_input.now),
             zone: context.zone(),
-            memory_file: context.runner.home.memory_file(&run.project, &run.routine),
+            memory_file: context.home().memory_file(&run.project, &run.routine),
             outputs,
             changes: self.changes()?,
             unmask_with: self.unmask_with(trust),

@@ -15,10 +15,8 @@ use crate::sys::process::AGENT_MARK;
 
 impl RequestBuilder<'_> {
     pub(super) fn handler(&self, spec: &ModelSpec) -> Result<model::ModelRequest> {
-        let stand_in = self.context.dry.and_then(|dry| dry.stand_ins.reply.clone());
         Ok(model::ModelRequest {
             failed_draft: self.failed_draft(),
-            stand_in,
             ..self.model(&self.with_trial_model(spec.clone()))?
         })
     }
@@ -68,7 +66,7 @@ impl RequestBuilder<'_> {
         launch.set(AGENT_MARK, "1");
         let stored_id = context.dry.is_none().then_some(run.id);
         let earlier = Filter {
-            before: stored_id,
+            before: context.is_in_its_history().then_some(run.id),
             ..context.earlier_runs(run)
         };
         let account = Account {
@@ -105,7 +103,10 @@ impl RequestBuilder<'_> {
                 launch: self.launch(Trust::Model),
                 outputs: self.output_variables(Trust::Model),
             }),
-            stand_in: None,
+            stand_in: context.dry.and_then(|dry| dry.stand_ins.replies.clone()),
+            may_lack_attachments: context
+                .dry
+                .is_some_and(|dry| dry.stand_ins.may_lack_attachments()),
             earlier_replies: self.earlier_replies(),
         })
     }

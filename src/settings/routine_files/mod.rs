@@ -5,10 +5,13 @@ mod chains;
 use crate::error::{At, Error, Result, invalid};
 use crate::routine::{Routine, check_name};
 use crate::sys::files;
-use crate::text;
+use crate::text::{self, yaml::YamlProblem};
 pub use chains::Chains;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
+
+/// The folder within `routines/` that has the cases of `routine test`.
+pub const CASES_FOLDER: &str = "tests";
 
 #[derive(Clone, Debug)]
 pub struct Loaded {
@@ -66,6 +69,9 @@ fn each_file(folder: &Path, mut visit: impl FnMut(&str, &std::fs::DirEntry)) -> 
 pub fn passed_over(folder: &Path) -> Vec<String> {
     let mut warnings = Vec::new();
     crate::sys::tree::walk(folder, Path::new(""), &mut |path, _| {
+        if path == Path::new(CASES_FOLDER) {
+            return false;
+        }
         let name = path.to_string_lossy();
         let lower = path.to_string_lossy().to_lowercase();
         if name_of(lower.trim_end_matches(".txt")).is_some()
@@ -83,6 +89,16 @@ pub fn passed_over(folder: &Path) -> Vec<String> {
 
 pub fn candidates(folder: &Path, name: &str) -> [PathBuf; 2] {
     ["yaml", "yml"].map(|extension| folder.join(format!("{name}.{extension}")))
+}
+
+/// Returns the file of a routine's cases, which may not exist.
+pub fn cases_file(folder: &Path, name: &str) -> PathBuf {
+    let [yaml, yml] = candidates(&folder.join(CASES_FOLDER), name);
+    if yml.exists() && !yaml.exists() {
+        yml
+    } else {
+        yaml
+    }
 }
 
 pub fn exists(folder: &Path, name: &str) -> bool {
@@ -167,6 +183,18 @@ pub fn load_among(path: &Path, chains: &Chains) -> Result<Loaded> {
         .into_owned();
     check_name(&name).map_err(|problem| invalid!("{}: {problem}", path.display()))?;
     parse(name, path, files::read_text(path)?, chains)
+}
+
+/// Returns all the errors of a file that does not load. `first` is the one that loading gave.
+pub fn all_errors(path: &Path, first: Error) -> Vec<Error> {
+    let source = files::read_text(path).unwrap_or_default();
+    let is_a_parse_error =
+        |problem: YamlProblem| problem.in_file(path).to_string() == first.to_string();
+    if !Routine::parse(&source).is_err_and(is_a_parse_error) {
+        return vec![first];
+    }
+    let problems = crate::routine::all_problems(&source).into_iter();
+    problems.map(|problem| problem.in_file(path)).collect()
 }
 
 pub fn from_source(name: String, path: &Path, source: String) -> Result<Loaded> {

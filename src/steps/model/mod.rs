@@ -4,7 +4,7 @@ pub mod attachment_paths;
 mod attachments;
 mod prompt;
 
-use super::dry::Preview;
+use super::dry::{Preview, Replies};
 use super::outputs::OutputVariables;
 use super::placeholders::Placeholders;
 use super::{RunningStep, StepNotes};
@@ -13,7 +13,7 @@ use crate::agent::{self, AgentContext, Guard};
 use crate::model::answer::{self, Reading};
 use crate::model::meter::Meter;
 use crate::model::{self, Caller, ModelAnswer, Turn};
-use crate::pipeline::{Cause, RawResult};
+use crate::pipeline::{Cause, CauseKind, RawResult};
 use crate::routine::{AgentSpec, ModelSpec, Routine};
 use crate::settings::project::Project;
 use crate::settings::sources::Sources;
@@ -42,8 +42,10 @@ pub struct ModelRequest {
     /// How to start a model that is a command.
     pub launch: Launch,
     pub workplace: Option<Workplace>,
-    /// The text from `--reply`, which replaces the model's reply.
-    pub stand_in: Option<String>,
+    /// What replaces the model's reply in a dry run.
+    pub stand_in: Option<Rc<Replies>>,
+    /// No model is asked, and the pre commands that may make an attachment did not run.
+    pub may_lack_attachments: bool,
     /// The run's earlier model replies. `check_links` does not accept them as the source of a link.
     pub earlier_replies: Vec<StoredOutput>,
 }
@@ -103,7 +105,13 @@ impl ModelRequest {
             return Ok((RawResult::Previewed, String::new()));
         }
         let reply = match &self.stand_in {
-            Some(reply) => reply.clone(),
+            Some(replies) => {
+                // Only a model's draft is written again after a failed check.
+                findings.model = step.is_a_test().then(|| "a stand-in".into());
+                replies
+                    .next()
+                    .ok_or(Cause::new(CauseKind::Blocked, "no reply stands in for it"))?
+            }
             None => {
                 let answer = self.ask(step, &sources, question, findings).await?;
                 findings.model = Some(answer.model);
@@ -172,7 +180,9 @@ impl ModelRequest {
             }
             Ok(files) => files,
             // A dry run may have left out the pre command that makes the file.
-            Err(error) if step.is_previewed() => return Ok(vec![format!("nothing yet: {error}")]),
+            Err(error) if step.is_previewed() || self.may_lack_attachments => {
+                return Ok(vec![format!("nothing yet: {error}")]);
+            }
             // A file that cannot be attached counts against the item that names it.
             Err(error) => return Err(error.to_string().into()),
         };

@@ -1,7 +1,7 @@
 //! Typed access to a tree. Every error names its key and its line.
 
 use super::keys::{IfAbsent, Key, Shape};
-use super::{MapEntry, Node, Parsed, Value, YamlProblem};
+use super::{MapEntry, Node, Parsed, ProblemKind, Value, YamlProblem};
 use crate::text::{self, time};
 use jiff::SignedDuration;
 use std::ops::RangeInclusive;
@@ -21,21 +21,25 @@ impl<'a> Fields<'a> {
             entries: node.entries()?,
             tables,
         };
-        let Some(MapEntry { key, line, .. }) = fields
+        let Some(MapEntry { key, .. }) = fields
             .entries
             .iter()
             .find(|entry| fields.key(&entry.key).is_none())
         else {
             return Ok(fields);
         };
+        let known: Vec<&str> = fields.keys().map(|key| key.name).collect();
         let fix = if key.contains('\u{a0}') {
             "it holds a no-break space, so type ordinary ones".into()
         } else {
-            let known: Vec<&str> = fields.keys().map(|key| key.name).collect();
             text::suggest(key, &known)
         };
         let message = format!("unknown key `{}`; {fix}", text::excerpt(key, 60));
-        Err(YamlProblem::new(*line, message))
+        let meant = text::nearest(key, known);
+        Err(YamlProblem {
+            kind: ProblemKind::UnknownKey { meant },
+            ..fields.problem(key, message)
+        })
     }
 
     fn keys(&self) -> impl Iterator<Item = &'static Key> {
@@ -94,9 +98,10 @@ impl<'a> Fields<'a> {
                     value,
                 })
             }
-            Some(IfAbsent::Required(example)) => {
-                Err(self.problem(key, format!("`{key}` is missing; add `{key}: {example}`")))
-            }
+            Some(IfAbsent::Required(example)) => Err(YamlProblem {
+                kind: ProblemKind::Missing { example },
+                ..self.problem(key, format!("`{key}` is missing; add `{key}: {example}`"))
+            }),
             _ => Err(self.problem(key, format!("`{key}` is missing"))),
         }
     }
@@ -141,22 +146,19 @@ impl<'a> Fields<'a> {
     }
 
     pub fn problem(&self, key: &str, message: impl Into<String>) -> YamlProblem {
-        YamlProblem::new(
-            self.entries
-                .iter()
-                .find(|entry| entry.key == key)
-                .map_or(self.line, |entry| entry.line),
-            message,
-        )
+        let entry = self.entries.iter().find(|entry| entry.key == key);
+        YamlProblem {
+            path: vec![key.into()],
+            ..YamlProblem::new(entry.map_or(self.line, |entry| entry.line), message)
+        }
     }
 }
 
 impl YamlProblem {
-    pub fn under(self, key: &str) -> Self {
-        Self {
-            message: format!("{key}: {}", self.message),
-            ..self
-        }
+    pub fn under(mut self, key: &str) -> Self {
+        self.message = format!("{key}: {}", self.message);
+        self.path.insert(0, key.into());
+        self
     }
 }
 

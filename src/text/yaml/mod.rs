@@ -1,6 +1,7 @@
 //! YAML as a tree that keeps line numbers and each scalar's original text, so that `007` and `no`
 //! can be read as strings.
 
+mod all_problems;
 mod edit;
 mod fields;
 mod keys;
@@ -8,6 +9,7 @@ mod read;
 mod write;
 
 use crate::error::{Error, invalid};
+pub use all_problems::all_problems;
 pub use edit::with_value;
 pub use fields::Fields;
 pub use keys::{Key, Shape, json_schema};
@@ -51,6 +53,16 @@ pub struct MapEntry {
 pub struct YamlProblem {
     pub line: usize,
     pub message: String,
+    /// The keys that lead from the document's top to the faulty value.
+    pub path: Vec<String>,
+    pub kind: ProblemKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ProblemKind {
+    Value,
+    UnknownKey { meant: Option<&'static str> },
+    Missing { example: &'static str },
 }
 
 pub type Parsed<T> = Result<T, YamlProblem>;
@@ -60,6 +72,8 @@ impl YamlProblem {
         Self {
             line: line.max(1),
             message: message.into(),
+            path: Vec::new(),
+            kind: ProblemKind::Value,
         }
     }
 

@@ -1,0 +1,126 @@
+//! Turns a past run into a case, for `routine test --save`.
+
+use crate::error::{Result, invalid};
+use crate::model::answer::SKIP_MARKERS;
+use crate::pipeline::{Phase, RunId, Status, StepStatus};
+use crate::report::{RunDetail, StepView};
+use crate::routine::{Kind, Routine, case};
+use crate::settings::project::Project;
+use crate::settings::{Settings, routine_files};
+use crate::store::{Reader, Stream};
+use crate::sys::files;
+use crate::text::{time, yaml};
+use serde_json::{Map, Value, json};
+use std::collections::HashSet;
+
+/// Adds a run to its routine's cases, with its secrets masked. Returns the routine's name.
+pub fn save(
+    db: &Reader,
+    project: &Project,
+    name: Option<&str>,
+    id: RunId,
+    settings: &Settings,
+) -> Result<String> {
+    let past = RunDetail::load(db, db.run(id)?)?;
+    let run = &past.run;
+    if run.project != project.name
+        || run.is_notice()
+        || name.is_some_and(|name| name != run.routine)
+    {
+        return Err(invalid!(
+            "run {id} is of {}/{}; `apx run list` shows this project's runs",
+            run.project,
+            run.routine
+        ));
+    }
+    if !run.has_begun() || !matches!(run.status(), Status::Ok | Status::Skipped | Status::Error) {
+        return Err(invalid!(
+            "run {id} is {}; only one that has worked, and ended ok, skipped or error, makes a case",
+            run.status()
+        ));
+    }
+    let routine = routine_files::load(&project.routines(), &run.routine)?.routine;
+    let mut case = inputs(db, &past, &routine, settings)?;
+    case["expect"] = expectation(&past, &routine)?;
+    if let Value::Object(keys) = &mut case {
+        keys.retain(|_, value| !value.is_null());
+    }
+
+    let path = routine_files::cases_file(&project.routines(), &run.routine);
+    let mut source = files::read_optional(&path)?.unwrap_or_default();
+    if !source.is_empty() && !source.ends_with('\n') {
+        source.push('\n');
+    }
+    source += &yaml::to_yaml(&json!([case]));
+    if source.len() as u64 > files::MAX_TEXT {
+        return Err(invalid!(
+            "with run {id}, {} would be too large; choose a smaller run",
+            path.display()
+        ));
+    }
+    case::parse(&source, &routine)
+        .map_err(|problem| invalid!("nothing was saved: {}", problem.in_file(&path)))?;
+    files::write_atomic(&path, source.as_bytes(), 0o644)?;
+    Ok(run.routine.clone())
+}
+
+fn inputs(db: &Reader, past: &RunDetail, routine: &Routine, settings: &Settings) -> Result<Value> {
+    let run = &past.run;
+    let journal = db.journal(run.id)?;
+    let text_of = |output| db.stored_output(run.id, &output).text(u64::MAX);
+    let printed = |step: &StepView| match past.stream(db, step, Stream::Output) {
+        Some(output) => output.text(u64::MAX),
+        None => Ok(String::new()),
+    };
+    let mut pre_outputs = Map::new();
+    let mut replies = Vec::new();
+    let mut output = None;
+    for step in &past.steps {
+        let is_a_pre_command = routine.shell_pre_commands().any(|pre| pre.id == *step.id);
+        if step.model.is_some() && step.status == StepStatus::Skipped {
+            replies.push(SKIP_MARKERS[0].to_owned());
+        } else if step.model.is_some() {
+            replies.push(printed(step)?);
+        } else if is_a_pre_command && step.error.is_none() {
+            pre_outputs.insert(step.id.clone(), printed(step)?.into());
+        } else if step.phase == Phase::Handler && routine.kind == Kind::Shell {
+            output = Some(printed(step)?);
+        }
+    }
+    let pre_output = match (pre_outputs.len(), routine.shell_pre_commands().count()) {
+        (0, _) => None,
+        (_, 1) => pre_outputs.values().next().cloned(),
+        _ => Some(pre_outputs.into()),
+    };
+    let items = journal
+        .items()
+        .map(text_of)
+        .transpose()?
+        .unwrap_or_default();
+    let handler = journal.handler_attempts().next().map(|handler| handler.at);
+    let at = run.as_of.or(handler).or(run.started_at);
+    let zone = routine.timing.zone(&settings.zone()).clone();
+    Ok(json!({
+        "name": format!("run {}", run.id),
+        // The time has no offset, so that the case has the same date in every zone.
+        "at": at.map(|at| time::zoned(at, &zone).strftime("%Y-%m-%dT%H:%M:%S").to_string()),
+        "payload": journal.payload().map(text_of).transpose()?,
+        "items": routine.items.is_some().then(|| Vec::from_iter(items.lines())),
+        "pre_output": pre_output,
+        "output": output,
+        "replies": (!replies.is_empty()).then_some(replies),
+    }))
+}
+
+fn expectation(past: &RunDetail, routine: &Routine) -> Result<Value> {
+    let mut expect = json!({ "status": past.run.status() });
+    if case::why_sends_are_unseen(routine).is_none() {
+        // One message that went to several channels is one send.
+        let mut seen = HashSet::new();
+        let messages = past.sent.iter().filter(|sent| seen.insert(&sent.digest));
+        expect["sends"] = messages.filter_map(|sent| sent.text()).collect();
+    } else if let Some(draft) = &past.draft {
+        expect["output"] = draft.text(u64::MAX)?.into();
+    }
+    Ok(expect)
+}

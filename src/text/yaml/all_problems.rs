@@ -1,0 +1,95 @@
+//! Finds all of a document's problems with a reader that stops at the first. Each faulty value is
+//! taken out of the tree, and the rest is read again.
+
+use super::{MapEntry, Node, Parsed, ProblemKind, Value, YamlProblem, set};
+
+/// How often a document is read at most, so that a large one with many faults is refused quickly.
+const MAX_READINGS: usize = 50;
+
+/// Returns the problems that `read` finds in `root`, in the order of its finding.
+pub fn all_problems(mut root: Node, read: impl Fn(Node) -> Parsed<()>) -> Vec<YamlProblem> {
+    let mut found: Vec<YamlProblem> = Vec::new();
+    for _ in 0..MAX_READINGS {
+        let Err(problem) = read(root.clone()) else {
+            break;
+        };
+        let can_go_on = work_around(&mut root, &problem.path, &problem);
+        if !found.iter().any(|earlier| follows_from(&problem, earlier)) {
+            found.push(problem);
+        }
+        if !can_go_on {
+            break;
+        }
+    }
+    found
+}
+
+/// Whether `problem` repeats `earlier`, or is there only because that one's value was taken out.
+fn follows_from(problem: &YamlProblem, earlier: &YamlProblem) -> bool {
+    let is_missing = matches!(problem.kind, ProblemKind::Missing { .. });
+    let was_missing = matches!(earlier.kind, ProblemKind::Missing { .. });
+    let is_the_same = problem.line == earlier.line && problem.message == earlier.message;
+    is_the_same || (is_missing && !was_missing && problem.path.starts_with(&earlier.path))
+}
+
+/// Changes the tree so that it no longer has the problem, which lies at `path` below `node`.
+/// Returns false if nothing was changed.
+fn work_around(node: &mut Node, path: &[String], problem: &YamlProblem) -> bool {
+    let Some((key, deeper)) = path.split_first() else {
+        return remove_item(node, problem.line);
+    };
+    let entries = match &mut node.value {
+        Value::Map(entries) => entries,
+        Value::List(items) => {
+            let item = item_at(items, problem.line).and_then(|place| items.get_mut(place));
+            return item.is_some_and(|item| work_around(item, path, problem))
+                || remove_item(node, problem.line);
+        }
+        _ => return false,
+    };
+    let place = entries.iter().position(|entry| entry.key == *key);
+    if let Some(place) = place
+        && !(deeper.is_empty() && problem.kind != ProblemKind::Value)
+        && work_around(&mut entries[place].node, deeper, problem)
+    {
+        return true;
+    }
+    match (problem.kind, place) {
+        (ProblemKind::Missing { example }, _) => add(entries, key, deeper, example),
+        (ProblemKind::UnknownKey { meant: Some(meant) }, Some(place))
+            if deeper.is_empty() && entries.iter().all(|entry| entry.key != meant) =>
+        {
+            entries[place].key = meant.into();
+        }
+        (_, Some(place)) => drop(entries.remove(place)),
+        (_, None) => return false,
+    }
+    true
+}
+
+/// Sets `key`, or the keys `deeper` within it, to `text`.
+fn add(entries: &mut Vec<MapEntry>, key: &str, deeper: &[String], text: &str) {
+    set(entries, key, text);
+    if let (Some((inner, rest)), Some(entry)) = (deeper.split_first(), entries.last_mut()) {
+        let mut map = Vec::new();
+        add(&mut map, inner, rest, text);
+        entry.node.value = Value::Map(map);
+    }
+}
+
+/// Removes a list's item that holds this line, unless it is the only one.
+fn remove_item(node: &mut Node, line: usize) -> bool {
+    let Value::List(items) = &mut node.value else {
+        return false;
+    };
+    match item_at(items, line) {
+        Some(place) if items.len() > 1 => drop(items.remove(place)),
+        _ => return false,
+    }
+    true
+}
+
+fn item_at(items: &[Node], line: usize) -> Option<usize> {
+    let on_the_line = items.iter().position(|item| item.line == line);
+    on_the_line.or_else(|| items.iter().rposition(|item| item.line < line))
+}
