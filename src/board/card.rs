@@ -2,8 +2,10 @@
 
 use super::chart::charts;
 use super::filter::status_of;
-use super::page::{Page, badge};
+use super::page::{Page, badge, prose};
+use super::problems;
 use crate::error::Result;
+use crate::report::needs::Line;
 use crate::report::{self, RoutineRow, Spent};
 use crate::store::Filter;
 use crate::text;
@@ -13,7 +15,12 @@ use maud::html;
 
 const RECENT: usize = 14;
 
-pub fn render(page: &Page, row: &RoutineRow, spent: Option<Spent>) -> Result<Markup> {
+pub fn render(
+    page: &Page,
+    row: &RoutineRow,
+    problems: &[&Line],
+    spent: Option<Spent>,
+) -> Result<Markup> {
     let runs = page
         .db
         .runs(Filter::routine(&row.project, &row.name), RECENT)?;
@@ -22,16 +29,23 @@ pub fn render(page: &Page, row: &RoutineRow, spent: Option<Spent>) -> Result<Mar
         .summary
         .as_ref()
         .and_then(|summary| summary.description.as_ref());
-    let status = badge(status_of(page, row));
+    let status = status_of(page, row, problems);
+    let own_page = page.routine_url(&row.project, &row.name);
+    let last = row.last.as_ref().filter(|run| page.look(run) == status);
+    let problem = problems
+        .first()
+        .map(|line| line.in_words(page.db))
+        .transpose()?;
+    let count: usize = problems.iter().map(|line| line.count()).sum();
     Ok(html! {
         article.panel.card #{ "routine-" (id[..12]) } {
             header {
-                h3 { a href=(page.routine_url(&row.project, &row.name)) { (row.name) } }
-                @match &row.last {
+                h3 { a href=(own_page) { (row.name) } }
+                @match last {
                     Some(run) => a.last href=(page.run_url(run.id)) title="Its last run" {
-                        (status)
+                        (badge(status))
                     },
-                    None => (status),
+                    None => a.last href=(own_page) tabindex="-1" { (badge(status)) },
                 }
             }
             p.dim.about {
@@ -43,19 +57,19 @@ pub fn render(page: &Page, row: &RoutineRow, spent: Option<Spent>) -> Result<Mar
                     " in " (time::zone_name(zone))
                 }
             }
-            @if let Some(words) = row.error.as_ref().or(description) {
-                p { (text::excerpt(words, 160)) }
+            @if let Some(problem) = &problem {
+                p.problem {
+                    a href={ (own_page) "#needs" } { (problems::headline(count)) } ": "
+                    (problems::message(problem, 160))
+                }
+            } @else if let Some(words) = row.error.as_ref().or(description) {
+                p { (prose(&text::excerpt(words, 160))) }
             }
             div.recent {
                 (page.strip(&runs))
                 (charts(&runs, RECENT))
                 div.next {
-                    @if let Some(spent) = spent {
-                        p {
-                            span.dim { "Cost today: " } (report::cost(&spent.today))
-                            span.dim { " · 7 days: " } (report::cost(&spent.week))
-                        }
-                    }
+                    @if let Some(spent) = spent { (cost(spent)) }
                     @if let Some(deadline) = page.deadline(row) {
                         p { span.dim { "Must succeed by: " } (deadline) }
                     }
@@ -64,4 +78,13 @@ pub fn render(page: &Page, row: &RoutineRow, spent: Option<Spent>) -> Result<Mar
             }
         }
     })
+}
+
+pub fn cost(spent: Spent) -> Markup {
+    html! {
+        p {
+            span.dim { "Cost today: " } (report::cost(&spent.today))
+            span.dim { " · 7 days: " } (report::cost(&spent.week))
+        }
+    }
 }

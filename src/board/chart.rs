@@ -1,5 +1,6 @@
 //! Small bar charts of recent runs. An unknown value is drawn as an outline, never as zero.
 
+use super::page::with_separators;
 use crate::pipeline::Run;
 use crate::report;
 use crate::text::time;
@@ -86,7 +87,7 @@ pub fn charts(runs: &[Run], slots: usize) -> Markup {
             @if dollars.iter().any(|bar| bar.value().is_some()) {
                 (chart("Cost a run", &dollars, slots, report::dollars))
             } @else {
-                (chart("Tokens a run", &tokens, slots, |count| count.to_string()))
+                (chart("Tokens a run", &tokens, slots, |count| with_separators(&count.to_string())))
             }
         }
     }

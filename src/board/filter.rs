@@ -1,7 +1,9 @@
 //! Parses a page's query string, and filters the routines by it.
 
 use super::page::Page;
+
 use crate::pipeline::Status;
+use crate::report::needs::{ByRoutine, Line};
 use crate::report::{Activity, RoutineRow};
 use maud::Markup;
 use maud::html;
@@ -13,8 +15,31 @@ const FILTERS: [&str; 3] = ["q", "project", "status"];
 
 pub struct Query(HashMap<String, String>);
 
-/// Returns the status on a routine's badge.
-pub fn status_of(page: &Page, row: &RoutineRow) -> &'static str {
+/// The value of `status` that finds every routine with a problem.
+const NEEDS_YOU: &str = "needs_you";
+
+/// Returns the status on a routine's badge. A problem shows there, unless the last run already
+/// says that something is wrong.
+pub fn status_of(page: &Page, row: &RoutineRow, problems: &[&Line]) -> &'static str {
+    let own = last_status(page, row);
+    let is_bad = [
+        "error", "unknown", "waiting", "expired", "cut_off", "invalid",
+    ]
+    .contains(&own);
+    match problems.first() {
+        Some(most_urgent) if !is_bad => most_urgent.kind().as_str(),
+        _ => own,
+    }
+}
+
+/// Returns the values of `status` that find a routine.
+fn statuses_of(page: &Page, row: &RoutineRow, problems: &[&Line]) -> Vec<&'static str> {
+    let mut statuses = vec![status_of(page, row, problems)];
+    statuses.extend((!problems.is_empty()).then_some(NEEDS_YOU));
+    statuses
+}
+
+fn last_status(page: &Page, row: &RoutineRow) -> &'static str {
     if let Some(found) = row.last_elsewhere()
         && row.activity == Activity::Active
     {
@@ -52,7 +77,7 @@ impl Query {
         )
     }
 
-    fn text(&self, name: &str) -> &str {
+    pub fn text(&self, name: &str) -> &str {
         self.0.get(name).map_or("", |value| value.trim())
     }
 
@@ -60,11 +85,19 @@ impl Query {
         self.text(name).parse().ok()
     }
 
+    /// Returns the number of the page that is asked for, among so many.
+    pub fn page(&self, pages: usize) -> usize {
+        self.number("page")
+            .unwrap_or(1)
+            .clamp(1, pages.max(1) as i64) as usize
+    }
+
     pub fn is_a_search(&self) -> bool {
         FILTERS.iter().any(|name| !self.text(name).is_empty())
     }
 
-    pub fn matches(&self, page: &Page, row: &RoutineRow) -> bool {
+    pub fn matches(&self, page: &Page, row: &RoutineRow, problems: &[&Line]) -> bool {
+        let status = self.text("status");
         let about = row
             .summary
             .as_ref()
@@ -76,7 +109,7 @@ impl Query {
             .split_whitespace()
             .all(|word| all.contains(word))
             && ["", &row.project].contains(&self.text("project"))
-            && ["", status_of(page, row)].contains(&self.text("status"))
+            && (status.is_empty() || statuses_of(page, row, problems).contains(&status))
     }
 
     /// Returns the query string for another page of the same search.
@@ -91,9 +124,12 @@ impl Query {
         format!("?page={number}{}", kept.map(pair).collect::<String>())
     }
 
-    pub fn form(&self, page: &Page, rows: &[RoutineRow]) -> Markup {
+    pub fn form(&self, page: &Page, rows: &[RoutineRow], problems: &ByRoutine) -> Markup {
         let projects = rows.iter().map(|row| &*row.project).collect();
-        let statuses = rows.iter().map(|row| status_of(page, row)).collect();
+        let statuses = rows
+            .iter()
+            .flat_map(|row| statuses_of(page, row, problems.of(&row.project, &row.name)))
+            .collect();
         html! {
             form #search role="search" {
                 input type="search" name="q" value=(self.text("q"))
@@ -112,7 +148,9 @@ impl Query {
             select name=(name) aria-label=(name) {
                 option value="" { "Any " (name) }
                 @for value in values {
-                    option #{ (name) "-" (value) } selected[value == chosen] { (value) }
+                    option #{ (name) "-" (value) } value=(value) selected[value == chosen] {
+                        @if name == "status" { (value.replace('_', " ")) } @else { (value) }
+                    }
                 }
             }
         }

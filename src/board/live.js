@@ -4,10 +4,57 @@
 /** @type {(node: Node) => string} */
 const keyOf = (node) => node.nodeName + (node instanceof Element ? `#${node.id}` : "");
 
+/**
+ * Finds the old node for `wanted`. One with no id never passes one that has an id, which would be removed.
+ * @type {(first: ChildNode | null, wanted: Node) => ChildNode | null}
+ */
+function counterpart(first, wanted) {
+  const hasId = (/** @type {Node} */ node) => node instanceof Element && node.id !== "";
+  for (let node = first; node; node = node.nextSibling) {
+    if (keyOf(node) === keyOf(wanted)) return node;
+    if (hasId(node) && !hasId(wanted)) return null;
+  }
+  return null;
+}
+
+/**
+ * Updates what a step has printed. A reader at its end follows it, and any other keeps their place.
+ * A long output loses its middle as it grows, so it then stands still until they scroll to its end.
+ * @type {(old: Element, text: string) => void}
+ */
+function patchPrinted(old, text) {
+  const shown = old.textContent ?? "";
+  if (text === shown) return;
+  const isAtEnd = old.scrollHeight - old.scrollTop - old.clientHeight < 4;
+  const isSeen = old.closest("details")?.open ?? true;
+  const hasOnlyGrown = text.startsWith(shown);
+  const isPaused = isSeen && !isAtEnd && !hasOnlyGrown;
+  old.toggleAttribute("data-paused", isPaused);
+  if (isPaused) return;
+  if (hasOnlyGrown) old.append(text.slice(shown.length));
+  else old.textContent = text;
+  if (isAtEnd) old.scrollTop = old.scrollHeight;
+}
+
+/**
+ * Scrolls each output that is new on the page, and still grows or has failed, to its end.
+ * @type {() => void}
+ */
+function showEnds() {
+  for (const printed of document.querySelectorAll("[data-follows]")) {
+    printed.scrollTop = printed.scrollHeight;
+    printed.removeAttribute("data-follows");
+  }
+}
+
 /** @type {(old: Node, fresh: Node) => void} */
 function patch(old, fresh) {
   if (!(old instanceof Element && fresh instanceof Element)) {
     if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
+    return;
+  }
+  if (old.matches(".printed")) {
+    patchPrinted(old, fresh.textContent ?? "");
     return;
   }
   for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
@@ -19,8 +66,7 @@ function patch(old, fresh) {
   /** @type {ChildNode | null} */
   let next = old.firstChild;
   for (const wanted of [...fresh.childNodes]) {
-    let match = next;
-    while (match && keyOf(match) !== keyOf(wanted)) match = match.nextSibling;
+    const match = counterpart(next, wanted);
     if (!match) {
       old.insertBefore(wanted, next);
       continue;
@@ -47,7 +93,6 @@ const GONE = "Is `apx board` still running? If it was started again, open the ad
 const RESTARTED = "The board was started again. Open the new address that `apx board` printed.";
 
 let title = document.title;
-let updatedAt = new Date();
 
 /** @type {(id: string, words: string) => void} */
 function announce(id, words) {
@@ -68,15 +113,16 @@ async function update() {
   const [old, fresh] = [document.querySelector("main"), page.querySelector("main")];
   if (!old || !fresh) return GONE;
   patch(old, fresh);
+  showEnds();
   title = page.title;
-  updatedAt = new Date();
   return "";
 }
 
 /** @type {() => Promise<void>} */
 async function refresh() {
   const problem = await update().catch(() => GONE);
-  announce("offline", problem && `Not updated since ${updatedAt.toLocaleTimeString()}. ${problem}`);
+  const clock = document.querySelector("main")?.dataset.clock;
+  announce("offline", problem && `Not updated${clock ? ` since ${clock}` : ""}. ${problem}`);
   document.title = problem ? `Not updating · ${title}` : title;
   // A tab in the background shows only its title.
   const timer = setTimeout(wake, document.hidden ? PAUSE_MS * 15 : PAUSE_MS);
@@ -114,4 +160,5 @@ document.addEventListener("keydown", (event) => {
   search.focus();
 });
 
+showEnds();
 setTimeout(refresh, PAUSE_MS);

@@ -6,8 +6,10 @@ mod diff;
 mod filter;
 mod overview;
 mod page;
+mod problems;
 mod routine;
 mod run;
+mod sent;
 mod shared;
 mod step;
 mod teams;
@@ -162,7 +164,7 @@ impl Board {
         let settings = Settings::for_viewing(&self.home)?;
         let query = filter::Query::parse(query);
         let mut shared = SharedView::Alone;
-        if settings.cluster().is_ok() && !matches!(route, ["runs", _]) {
+        if settings.cluster().is_ok() && !matches!(route, ["runs", ..] | ["sent"]) {
             self.link.follow(&self.home, &settings);
             shared = self
                 .link
@@ -191,10 +193,13 @@ impl Board {
             reader.map(|reader| reader.borrow_mut().look(now - DAY, None, &settings.config));
         db.snapshot(|| match route {
             [] => overview::render(&page, &query, teams),
-            ["routines", project, name] => {
-                routine::render(&page, project, name, query.number("before"))
-            }
+            ["routines", project, name] => routine::render(&page, project, name, &query),
             ["runs", id] => run::render(&page, id.parse().map_err(|_| unknown())?),
+            ["runs", id, "files", file] => {
+                diff::render(&page, id.parse().map_err(|_| unknown())?, file)
+            }
+            ["problems"] => problems::render(&page, &query),
+            ["sent"] => sent::render(&page),
             _ => Err(unknown()),
         })
     }

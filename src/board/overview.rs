@@ -1,110 +1,126 @@
 //! The first page: what needs you, what is happening, and what it cost.
 
 use super::filter::Query;
-use super::page::{Page, badge, command, commands, cost_figures, figure, frame};
-use super::{card, shared, teams};
+use super::page::{
+    Page, badge, command, cost_figures, figure, frame, pager, tokens, with_separators,
+};
+use super::problems;
+use super::{card, sent, shared, teams};
 use crate::error::Result;
+use crate::report::needs::ByRoutine;
 use crate::report::sessions::Used;
-use crate::report::{self, Need, Overview, RoutineRow, Spending, needs};
+use crate::report::{Overview, RoutineRow, Spending, needs};
 use crate::sessions::SessionSurvey;
+use crate::store::SentFilter;
 use crate::text;
 use crate::text::time;
 use maud::Markup;
 use maud::html;
+use std::collections::HashSet;
 
 const PER_PAGE: usize = 24;
 /// How many of other machines' runs are shown. A routine's own page shows more.
 const ELSEWHERE: usize = 6;
+const LATEST_SENT: usize = 5;
 
 pub fn render(page: &Page, query: &Query, survey: Option<SessionSurvey>) -> Result<Markup> {
     let overview = Overview::gather(page.home, page.db, page.settings, page.current, page.shared)?;
     let spending = Spending::gather(page.db, page.now, &page.zone)?;
-    let rows: Vec<&RoutineRow> = overview
-        .routines
-        .iter()
-        .filter(|row| query.matches(page, row))
-        .collect();
-    // A search hides the other sections, so that keyboard users reach the results at once.
-    let is_whole = !query.is_a_search();
-    let needs = if is_whole { &overview.needs[..] } else { &[] };
-    let pages = rows.len().max(needs.len()).div_ceil(PER_PAGE).max(1);
-    let number = query.number("page").unwrap_or(1).clamp(1, pages as i64) as usize;
-    let skipped = (number - 1) * PER_PAGE;
-    let card = |row: &&RoutineRow| card::render(page, row, spending.of(&row.project, &row.name));
-    let cards = rows
-        .iter()
-        .skip(skipped)
-        .take(PER_PAGE)
-        .map(card)
-        .collect::<Result<Vec<_>>>()?;
     let leads = survey.as_ref().map_or(&[][..], |survey| &survey.sessions);
-    let asking = teams::waiting(leads);
+    let asking = teams::waiting(page, leads);
     let headline = match needs::count_problems(&overview.needs) + asking.len() {
         0 if overview.routines.is_empty() && leads.is_empty() => "No routines yet".into(),
-        0 => "Nothing needs you".into(),
-        1 => "1 thing needs you".into(),
-        count => format!("{count} things need you"),
+        count => problems::headline(count),
     };
-    let asking = if is_whole && number == 1 {
-        asking
-    } else {
-        Vec::new()
-    };
-    let shown = needs::in_words(page.db, needs.iter().skip(skipped).take(PER_PAGE))?;
+    let needs = problems::section(page, asking, &Vec::from_iter(&overview.needs))?;
+    let routines = routines(page, query, &overview, &spending)?;
     let content = html! {
         h1 #headline { (headline) }
         dl #today.figures {
             (figure("Daemon", &overview.daemon_in_words()))
-            (figure("Runs today", &overview.today_in_words()))
-            (figure("Tokens today", &report::tokens(&overview.usage)))
+            (figure("Runs today", &with_separators(&overview.today_in_words())))
+            (figure("Tokens today", &tokens(&overview.usage)))
             (cost_figures(spending.total))
             @if survey.is_some() { (figure("Cost of sessions", &Used::by_teams(leads).cost())) }
         }
-        @if needs.len() > skipped || !asking.is_empty() {
-            section #needs aria-label="Needs you" {
-                ul.panel.rows {
-                    @for lead in asking { (teams::need(page, lead)) }
-                    @for one in &shown { (need(page, one)) }
-                }
-            }
-        }
-        @if is_whole {
+        // A search has its results first, so that keyboard users reach them at once.
+        @if query.is_a_search() { (routines) (needs) } @else {
+            (needs)
             (running(page, &overview))
             (shared::section(page, &overview.elsewhere[..overview.elsewhere.len().min(ELSEWHERE)]))
+            (routines)
+            (removed(page, &overview, &spending))
+            (sent::latest(page, SentFilter::default(), LATEST_SENT)?)
             @if let Some(survey) = &survey { (teams::section(page, survey)) }
         }
-        @if overview.routines.is_empty() { (first_steps()) } @else {
-            section #routines {
-                h2 {
-                    "Routines "
-                    span.dim { @if !is_whole { (rows.len()) " of " } (overview.routines.len()) }
-                    @if !is_whole { " " a #all href="?" { "Show all" } }
-                }
-                (query.form(page, &overview.routines))
-                div.cards { @for card in cards { (card) } }
-            }
-        }
-        (pager(query, number, pages))
         p #zone.dim { "Times are in the zone " (time::zone_name(&page.zone)) "." }
     };
-    Ok(frame(page.base, &headline, content))
+    Ok(frame(page.base, &page.clock(), &headline, content))
 }
 
-fn need(page: &Page, need: &Need) -> Markup {
-    let of_routine = need
-        .routine
-        .as_ref()
-        .map(|(project, name)| page.routine_url(project, name));
-    let url = need.run.map(|id| page.run_url(id)).or(of_routine);
-    html! {
-        li #{ "need-" (text::sha256(need.commands.concat())[..12]) } {
-            (badge(need.kind.as_str()))
-            div {
-                @if let Some((url, subject)) = url.zip(need.subject()) {
-                    a href=(url) { (subject) }
+fn routines(
+    page: &Page,
+    query: &Query,
+    overview: &Overview,
+    spending: &Spending,
+) -> Result<Markup> {
+    let all = &overview.routines;
+    if all.is_empty() {
+        return Ok(first_steps());
+    }
+    let problems = ByRoutine::new(&overview.needs);
+    let mut rows: Vec<(&RoutineRow, _)> = all
+        .iter()
+        .map(|row| (row, problems.of(&row.project, &row.name)))
+        .collect();
+    rows.retain(|(row, problems)| query.matches(page, row, problems));
+    let pages = rows.len().div_ceil(PER_PAGE);
+    let number = query.page(pages);
+    let mut count = all.len().to_string();
+    if query.is_a_search() {
+        count = format!("{} of {count}", rows.len());
+    }
+    Ok(html! {
+        section #routines {
+            h2 {
+                "Routines " span.dim { (with_separators(&count)) }
+                @if query.is_a_search() { " " a #all href="?" { "Show all" } }
+            }
+            (query.form(page, all, &problems))
+            @if rows.is_empty() { p #none.panel.empty { "No routine matches that." } }
+            div.cards {
+                @for (row, problems) in rows.iter().skip((number - 1) * PER_PAGE).take(PER_PAGE) {
+                    (card::render(page, row, problems, spending.of(&row.project, &row.name))?)
                 }
-                p { (text::excerpt(&need.message, 400)) }
-                (commands(&need.commands))
+            }
+            (pager(number, pages, |number| query.on_page(number)))
+        }
+    })
+}
+
+/// Lists the routines that have no card, and whose cost is a part of the week's.
+fn removed(page: &Page, overview: &Overview, spending: &Spending) -> Markup {
+    let listed = overview
+        .routines
+        .iter()
+        .map(|row| (&*row.project, &*row.name));
+    let listed: HashSet<_> = listed.collect();
+    let removed = Vec::from_iter(spending.all().filter(|(name, _)| !listed.contains(name)));
+    html! {
+        @if !removed.is_empty() {
+            section #removed {
+                h2 { "Removed routines" }
+                ul.panel.rows {
+                    @for ((project, name), spent) in removed {
+                        li {
+                            (badge("no_file"))
+                            div {
+                                a href=(page.routine_url(project, name)) { (project) "/" (name) }
+                                (card::cost(spent))
+                            }
+                        }
+                    }
+                }
             }
         }
     }
@@ -125,10 +141,14 @@ fn running(page: &Page, overview: &Overview) -> Markup {
                             (badge("running"))
                             div {
                                 a href=(page.run_url(run.id)) { (run.project) "/" (run.routine) }
+                                @if let Some(key) = &run.item { " · " (text::excerpt(key, 60)) }
                                 p.dim { (detail.progress(page.now).unwrap_or_default()) }
                             }
                         }
                     }
+                }
+                @if overview.running.len() > PER_PAGE {
+                    p.commands { "The rest are in " (command("apx status")) }
                 }
             }
         }
@@ -145,18 +165,6 @@ fn first_steps() -> Markup {
             p.commands { (command("apx init")) (command("apx daemon start")) }
             p { "Or bring your own:" }
             p.commands { (command("apx import crontab")) (command("apx import apx")) }
-        }
-    }
-}
-
-fn pager(query: &Query, number: usize, pages: usize) -> Markup {
-    html! {
-        @if pages > 1 {
-            nav #pages.pager aria-label="Pages" {
-                @if number > 1 { a #previous href=(query.on_page(number - 1)) { "← Previous" } }
-                span.dim { "Page " (number) " of " (pages) }
-                @if number < pages { a #next href=(query.on_page(number + 1)) { "Next →" } }
-            }
         }
     }
 }

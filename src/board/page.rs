@@ -1,6 +1,6 @@
 //! The frame of every page, and the pieces that pages share. maud escapes whatever is put in them.
 
-use crate::pipeline::{Run, Status};
+use crate::pipeline::{Run, Status, Usage};
 use crate::report::remote::SharedView;
 use crate::report::{self, Activity, RoutineRow, Spent};
 use crate::settings::Settings;
@@ -8,7 +8,7 @@ use crate::settings::home::Home;
 use crate::settings::project::Project;
 use crate::store::Reader;
 use crate::store::presence::{self, Presence};
-use crate::text::time;
+use crate::text::{self, time};
 use jiff::Timestamp;
 use maud::{DOCTYPE, Markup, html};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
@@ -27,7 +27,8 @@ pub struct Page<'a> {
     pub daemon: Option<Presence>,
 }
 
-pub fn frame(base: &str, title: &str, content: Markup) -> Markup {
+/// `clock` is the time at which the page was made, which it shows once it no longer updates.
+pub fn frame(base: &str, clock: &str, title: &str, content: Markup) -> Markup {
     html! {
         (DOCTYPE)
         html lang="en" {
@@ -43,7 +44,7 @@ pub fn frame(base: &str, title: &str, content: Markup) -> Markup {
                 p #offline role="alert" hidden {}
                 p #copied role="status" hidden {}
                 header.top { a.brand href={ (base) "/" } { "apx" span { "board" } } }
-                main { (content) }
+                main data-clock=(clock) { (content) }
             }
         }
     }
@@ -52,11 +53,12 @@ pub fn frame(base: &str, title: &str, content: Markup) -> Markup {
 pub fn failure(base: &str, message: &str) -> Markup {
     frame(
         base,
+        "",
         "Not available",
         html! {
             section.panel.empty {
                 h1 { "This cannot be shown" }
-                p { (message) } p { a href={ (base) "/" } { "Back to the board" } }
+                p { (prose(message)) } p { a href={ (base) "/" } { "Back to the board" } }
             }
         },
     )
@@ -74,6 +76,7 @@ pub fn sign(status: &str) -> &'static str {
         "queued" => "…",
         "missed" | "daemon" | "budget" | "store" | "stuck" | "overdue" | "unserved" => "!",
         "cluster" | "trigger" | "alert" | "ping" | "items" | "set_aside" => "!",
+        "late" | "source" | "channel" | "partly_sent" => "!",
         "refused" | "rejected" => "⊘",
         _ => "–",
     }
@@ -83,6 +86,53 @@ pub fn badge(status: &str) -> Markup {
     html! {
         span class={ "badge " (status) } {
             span aria-hidden="true" { (sign(status)) } " " (status.replace('_', " "))
+        }
+    }
+}
+
+/// Renders one of apx's messages, with what it quotes in backticks as code.
+pub fn prose(message: &str) -> Markup {
+    let message = text::printable(message);
+    let pieces = Vec::from_iter(message.split('`'));
+    html! {
+        @for (place, piece) in pieces.iter().enumerate() {
+            @if place % 2 == 0 { (piece) }
+            @else if place + 1 < pieces.len() { code { (piece) } }
+            @else { "`" (piece) }
+        }
+    }
+}
+
+/// Puts a comma between the thousands of each number in a text of counts.
+pub fn with_separators(counts: &str) -> String {
+    let mut out = String::new();
+    let mut is_in_a_number = false;
+    for (at, c) in counts.char_indices() {
+        let digits_left = counts[at..]
+            .chars()
+            .take_while(char::is_ascii_digit)
+            .count();
+        if is_in_a_number && digits_left > 0 && digits_left % 3 == 0 {
+            out.push(',');
+        }
+        is_in_a_number = digits_left > 0;
+        out.push(c);
+    }
+    out
+}
+
+pub fn tokens(usage: &Usage) -> String {
+    with_separators(&report::tokens(usage))
+}
+
+pub fn pager(number: usize, pages: usize, address: impl Fn(usize) -> String) -> Markup {
+    html! {
+        @if pages > 1 {
+            nav #pages.pager aria-label="Pages" {
+                @if number > 1 { a #previous href=(address(number - 1)) { "← Previous" } }
+                span.dim { "Page " (number) " of " (pages) }
+                @if number < pages { a #next href=(address(number + 1)) { "Next →" } }
+            }
         }
     }
 }
@@ -164,6 +214,10 @@ impl Page<'_> {
         time::short_with_zone(at, self.now, &self.zone)
     }
 
+    pub fn clock(&self) -> String {
+        self.time(self.now)
+    }
+
     pub fn run_url(&self, id: i64) -> String {
         format!("{}/runs/{id}", self.base)
     }
@@ -200,5 +254,20 @@ impl Page<'_> {
                 @if runs.is_empty() { span.dim { "No runs yet" } }
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn counts_get_separators_and_backticks_become_code() {
+        assert_eq!(
+            super::with_separators("≥1234567 + 999, 1000 ok"),
+            "≥1,234,567 + 999, 1,000 ok"
+        );
+        assert_eq!(
+            super::prose("run `a <b>` or ` c").into_string(),
+            "run <code>a &lt;b&gt;</code> or ` c"
+        );
     }
 }

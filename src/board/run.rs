@@ -1,12 +1,12 @@
 //! The page of one run: what it asks of a person, its draft and its change, and then its steps.
 
-use super::page::{Page, badge, command, commands, figure, frame};
-use super::{diff, step};
+use super::page::{Page, badge, command, commands, figure, frame, prose, tokens};
+use super::{diff, sent, step};
 use crate::error::Result;
 use crate::pipeline::RunId;
 use crate::pipeline::{Phase, Status, StepStatus};
 use crate::report::{self, RunDetail};
-use crate::routine::Stage;
+use crate::routine::{Routine, Stage};
 use crate::store::StoredOutput;
 use crate::text;
 use crate::text::time;
@@ -39,7 +39,7 @@ pub fn render(page: &Page, id: RunId) -> Result<Markup> {
             a href=(page.routine_url(&run.project, run.subject())) { (run.routine) }
         }
         h1 #headline { "Run " (run.name()) " " (badge(page.look(run))) }
-        @if let Some(words) = state { p #why.notice { (text::printable(&words)) } }
+        @if let Some(words) = state { p #why.notice { (prose(&words)) } }
         @if needs_a_daemon {
             p #stalled.notice {
                 "No daemon is running, so it goes on only if a terminal still waits for it. "
@@ -47,13 +47,16 @@ pub fn render(page: &Page, id: RunId) -> Result<Markup> {
             }
         }
         @if let Some(warning) = detail.advice.warning() {
-            p #later.notice { "Take care: " (warning) "." }
+            p #later.notice { "Take care: " (prose(&warning)) "." }
         }
         @if !advice.is_empty() { div #advice { (commands(&advice)) } }
         (facts(page, &detail))
         (stages(page, &detail))
         @if run.status() == Status::Waiting { (draft(page, &detail)) }
-        @if let Some(change) = &detail.diff { (diff::section(id, change)) }
+        @if let Some(change) = &detail.diff { (diff::section(page, run, change)) }
+        @if detail.sent_with_alert().next().is_some() {
+            section #sent { h2 { "Sent" } (sent::list(page, detail.sent_with_alert())) }
+        }
         (still_to_run(page, &detail))
         @if !detail.steps.is_empty() {
             section #steps {
@@ -64,6 +67,7 @@ pub fn render(page: &Page, id: RunId) -> Result<Markup> {
     };
     Ok(frame(
         page.base,
+        &page.clock(),
         &format!("Run {id} of {}", run.routine),
         content,
     ))
@@ -83,56 +87,54 @@ fn facts(page: &Page, detail: &RunDetail) -> Markup {
             (figure("Started", &format!("{} ({})", page.when(run), run.trigger)))
             (figure("Took", &run.duration().map_or("-".into(), time::span)))
             (figure("Checks", checks))
-            (figure("Tokens", &report::tokens(&run.usage)))
+            (figure("Tokens", &tokens(&run.usage)))
             (figure("Cost", &report::cost(&run.usage)))
         }
     }
 }
 
 fn stages(page: &Page, detail: &RunDetail) -> Markup {
-    let stages = detail
-        .routine
-        .as_ref()
-        .map_or(&[][..], |routine| &routine.stages);
     html! {
-        @if !stages.is_empty() {
+        @if let Some(routine) = &detail.routine && !routine.stages.is_empty() {
             ol #stages aria-label="Stages" {
-                @for stage in stages {
-                    li { strong { (stage.id) } " " (badge(stage_look(page, detail, stage))) }
+                @for stage in &routine.stages {
+                    li { strong { (stage.id) } " " (badge(stage_look(page, detail, routine, stage))) }
                 }
             }
         }
     }
 }
 
-/// Returns a stage's status, which is that of its last step, or of its agent if that has not
-/// succeeded. While one of its checks is still to come, it is the run's status.
-fn stage_look(page: &Page, detail: &RunDetail, stage: &Stage) -> &'static str {
-    let last = detail.steps.iter().rfind(|step| {
-        step.id
-            .split('.')
-            .next()
-            .is_some_and(|first| stage.id == *first)
-            || stage.verify.iter().any(|check| *check.id() == *step.id)
-    });
-    let has_failed =
-        |step: &&report::StepView| step.phase == Phase::Handler && step.status != StepStatus::Ok;
-    let agent = detail
-        .steps
-        .iter()
-        .rfind(|step| stage.id == *step.id)
-        .filter(has_failed);
-    let is_checked = |step: &report::StepView| {
-        stage
-            .verify
-            .last()
-            .is_none_or(|check| *check.id() == *step.id)
+/// Returns a stage's status: that of its agent if that has not succeeded, or else of the last check
+/// after it. The routine's own checks belong to the last stage. While a check is still to come, it
+/// is the run's status.
+fn stage_look(page: &Page, detail: &RunDetail, routine: &Routine, stage: &Stage) -> &'static str {
+    let Some(start) = detail.steps.iter().rposition(|step| stage.id == *step.id) else {
+        return "not_run";
     };
-    match agent.or(last) {
-        None => "not_run",
-        Some(step) if step.status == StepStatus::Ok && !is_checked(step) => page.look(&detail.run),
-        Some(step) => step::look(page, detail, step),
+    let agent = &detail.steps[start];
+    let after = detail.steps[start + 1..]
+        .iter()
+        .take_while(|step| step.phase != Phase::Handler);
+    let last = match after
+        .filter(|step| matches!(step.phase, Phase::Diff | Phase::Verify))
+        .last()
+    {
+        Some(check) if agent.status == StepStatus::Ok || check.status != StepStatus::Ok => check,
+        _ => agent,
+    };
+    let is_last_stage = routine
+        .stages
+        .last()
+        .is_some_and(|last| last.id == stage.id);
+    let last_check = match routine.verify.last() {
+        Some(own) if is_last_stage => Some(own),
+        _ => stage.verify.last(),
+    };
+    if last.status == StepStatus::Ok && last_check.is_some_and(|check| *check.id() != *last.id) {
+        return page.look(&detail.run);
     }
+    step::look(page, detail, last)
 }
 
 fn draft(page: &Page, detail: &RunDetail) -> Markup {

@@ -1,6 +1,6 @@
 //! One step of a run, with its tool calls, its receipts and what it printed.
 
-use super::page::{Page, badge, command};
+use super::page::{Page, badge, command, prose, with_separators};
 use crate::pipeline::StepStatus;
 use crate::report::{self, RunDetail, StepView};
 use crate::store::StoredOutput;
@@ -41,7 +41,7 @@ pub fn render(page: &Page, detail: &RunDetail, step: &StepView) -> Markup {
                 (track(page, detail, step))
                 @if let Some(line) = &step.command { (command(&text::printable(line.trim_end()))) }
                 @for words in step.error.iter().chain(&step.notes) {
-                    p { (text::printable(words)) }
+                    p { (prose(words)) }
                 }
                 @for part in detail.parts_of(step) {
                     p.receipt {
@@ -54,7 +54,7 @@ pub fn render(page: &Page, detail: &RunDetail, step: &StepView) -> Markup {
                 (output(page, detail, step, Stream::Log))
                 @if !step.changed.is_empty() {
                     details #{ "changed-" (step.seq) } {
-                        summary { "Changed files " span.dim { (step.changed.len()) } }
+                        summary { "Changed files " span.dim { (with_separators(&step.changed.len().to_string())) } }
                         pre { (text::printable(&step.changed.join("\n"))) }
                     }
                 }
@@ -103,7 +103,8 @@ fn tool_calls(detail: &RunDetail, step: &StepView) -> Markup {
     html! {
         @if calls.len() > MAX_CALLS {
             p.commands {
-                "These are the last " (MAX_CALLS) " of " (calls.len()) " tool calls. All are in "
+                "These are the last " (MAX_CALLS) " of "
+                (with_separators(&text::count(calls.len(), "tool call"))) ". All are in "
                 (command(&format!("apx run show {}", detail.run.id)))
             }
         }
@@ -149,7 +150,7 @@ fn output(page: &Page, detail: &RunDetail, step: &StepView, stream: Stream) -> M
                 @if stream == Stream::Log { "Log " } @else { "Output " }
                 span.dim { (text::size(stored.blob.len)) }
             }
-            div.tail[is_open] { pre { (text_of(&stored, MAX_SHOWN)) } }
+            pre.printed data-follows[is_open] { (text_of(&stored, MAX_SHOWN)) }
             @if stored.blob.len > MAX_SHOWN {
                 p.commands { "All of it is in " (command(&format!("apx run logs {run}"))) }
             }

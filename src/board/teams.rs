@@ -1,6 +1,6 @@
 //! Shows coding agents' sessions. A team is a top-level session (the lead) and its sub-agents.
 
-use super::page::{Page, badge, command};
+use super::page::{Page, badge, with_separators};
 use crate::report::sessions::{Used, short_id};
 use crate::sessions::{Session, SessionSurvey, State};
 use crate::text::time;
@@ -10,27 +10,32 @@ use maud::html;
 const MAX_TEAMS: usize = 12;
 const MAX_MEMBERS: usize = 8;
 
-pub fn waiting(leads: &[Session]) -> Vec<&Session> {
-    leads
-        .iter()
-        .filter(|lead| lead.team_state() == State::Waiting)
-        .collect()
-}
-
-fn name(lead: &Session) -> &str {
-    lead.folder.as_deref().unwrap_or(short_id(lead))
-}
-
-pub fn need(page: &Page, lead: &Session) -> Markup {
-    let asked = time::relative(lead.team_last_at(), page.now);
-    html! {
-        li #{ "asks-" (lead.id) } {
-            (badge("waiting"))
-            div {
-                strong { (name(lead)) }
-                p { (lead.client) " asked you a question " (asked) "; answer it where it runs" }
+/// Renders a row for each team in which an agent waits for an answer.
+pub fn waiting(page: &Page, leads: &[Session]) -> Vec<Markup> {
+    let row = |lead: &Session| {
+        let askers = lead
+            .team()
+            .into_iter()
+            .filter(|(_, agent)| agent.state == State::Waiting);
+        let asked_at = askers.filter_map(|(_, agent)| agent.asked_at).min()?;
+        let asked = time::relative(asked_at, page.now);
+        Some(html! {
+            li #{ "asks-" (lead.id) } {
+                (badge("waiting"))
+                div {
+                    strong { (name(lead)) }
+                    p { (lead.client) " asked you a question " (asked) "; answer it where it runs" }
+                }
             }
-        }
+        })
+    };
+    leads.iter().filter_map(row).collect()
+}
+
+fn name(lead: &Session) -> Markup {
+    html! {
+        @if let Some(folder) = &lead.folder { (folder) " " }
+        span.dim.id { (short_id(lead)) }
     }
 }
 
@@ -42,7 +47,10 @@ pub fn section(page: &Page, survey: &SessionSurvey) -> Markup {
             h2 { "Coding agents " span.dim { (leads.len()) " active in the last day" } }
             div.cards { @for lead in leads.iter().take(MAX_TEAMS) { (team(page, lead)) } }
             @if leads.len() > MAX_TEAMS {
-                p.commands { "The rest are in " (command("apx sessions")) }
+                details #more-teams.more {
+                    summary { (leads.len() - MAX_TEAMS) " more" }
+                    div.cards { @for lead in &leads[MAX_TEAMS..] { (team(page, lead)) } }
+                }
             }
             @if let Some(words) = survey.passed_over.in_words() {
                 p.dim.about { "In their logs, apx " (words) "." }
@@ -62,17 +70,26 @@ fn team(page: &Page, lead: &Session) -> Markup {
             header { h3 { (name(lead)) } (badge(lead.team_state().as_str())) }
             p.dim.about {
                 (lead.client) @if let Some(model) = &lead.model { " · " (model) }
+                " · since " (page.time(lead.started_at))
             }
             ul.members {
                 @for (depth, agent) in members.iter().take(MAX_MEMBERS) {
                     (member(page, *depth, agent))
                 }
                 @if members.len() > MAX_MEMBERS {
-                    li.dim { "and " (members.len() - MAX_MEMBERS) " more" }
+                    li #{ "more-" (lead.id) } { details {
+                        summary.dim { "and " (members.len() - MAX_MEMBERS) " more" }
+                        ul.members {
+                            @for (depth, agent) in &members[MAX_MEMBERS..] {
+                                (member(page, *depth, agent))
+                            }
+                        }
+                    } }
                 }
             }
             p.next {
-                span.dim { "Tokens: " } (used.tokens()) span.dim { " · Cost: " } (used.cost())
+                span.dim { "Tokens: " } (with_separators(&used.tokens()))
+                span.dim { " · Cost: " } (used.cost())
             }
         }
     }

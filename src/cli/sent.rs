@@ -46,11 +46,7 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
         DEFAULT_LIMIT
     });
     let settings = context.settings()?;
-    let messages: Vec<SentMessage> = db.snapshot(|| {
-        let sent = db.sent(filter, limit)?.into_iter();
-        sent.map(|sent| Ok(SentMessage::new(&db.run(sent.run)?, sent)))
-            .collect()
-    })?;
+    let messages = SentMessage::list(db, filter, limit)?;
     if context.json {
         term::json(&Vec::from_iter(messages.iter().map(SentMessage::json)));
         return Ok(0);

@@ -44,7 +44,7 @@ impl DaemonPing {
 fn signal(home: &Home, shared: &SharedView) -> Result<Signal> {
     let db = Reader::open(&home.state)?;
     let mut lines = Overview::gather(home, &db, &Settings::for_viewing(home)?, None, shared)?.needs;
-    lines.retain(|line| line.kind() != ProblemKind::Ping || line.project().is_some());
+    lines.retain(|line| line.kind() != ProblemKind::Ping || line.routine().is_some());
     if lines.is_empty() {
         return Ok(Signal::Success);
     }

@@ -389,7 +389,12 @@ pub fn part_in_words(part: &Part) -> String {
         "part {} of {}{file} to {}",
         part.number, part.total, part.destination
     )];
-    words.extend(detail.receipt.as_ref().map(|id| format!("message {id}")));
+    match &detail.receipt {
+        // A plain web server gives no id, so its status is the receipt.
+        Some(status) if status.starts_with("HTTP ") => words.push(format!("answered {status}")),
+        Some(id) => words.push(format!("message {id}")),
+        None => {}
+    }
     words.extend(detail.error.iter().chain(&detail.note).cloned());
     words.join(", ")
 }

@@ -2,8 +2,11 @@
 
 use super::json_time;
 use crate::delivery::Message;
+use crate::error::Result;
+use crate::pipeline::RunId;
 use crate::pipeline::{PartStatus, Run};
 use crate::store::Sent;
+use crate::store::{Reader, SentFilter};
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -15,6 +18,7 @@ pub struct SentMessage {
     pub project: String,
     pub routine: String,
     pub run: String,
+    pub run_id: RunId,
     pub is_alert: bool,
     pub channel: String,
     /// The chat, room or address that the message went to.
@@ -34,6 +38,15 @@ struct Content {
 }
 
 impl SentMessage {
+    /// Returns the messages that match `filter`, newest first.
+    pub fn list(db: &Reader, filter: SentFilter, limit: usize) -> Result<Vec<Self>> {
+        db.snapshot(|| {
+            let sent = db.sent(filter, limit)?.into_iter();
+            sent.map(|sent| Ok(Self::new(&db.run(sent.run)?, sent)))
+                .collect()
+        })
+    }
+
     pub fn new(run: &Run, sent: Sent) -> Self {
         let has = |status| sent.parts.iter().any(|part| part.status == status);
         let status = if has(PartStatus::Unknown) {
@@ -59,6 +72,7 @@ impl SentMessage {
             project: run.project.clone(),
             routine: run.subject().into(),
             run: run.name(),
+            run_id: run.id,
             is_alert: run.is_notice(),
             channel: first
                 .map(|part| part.detail.channel.clone())

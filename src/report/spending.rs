@@ -7,7 +7,7 @@ use crate::text::time;
 use crate::text::time::DAY;
 use jiff::Timestamp;
 use jiff::tz::TimeZone;
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 #[derive(Clone, Copy, Default)]
 pub struct Spent {
@@ -19,7 +19,7 @@ pub struct Spent {
 #[derive(Default)]
 pub struct Spending {
     pub total: Spent,
-    by_routine: HashMap<(String, String), Spent>,
+    by_routine: BTreeMap<(String, String), Spent>,
 }
 
 /// Returns the first date of a period of `days` days that ends today.
@@ -47,6 +47,12 @@ impl Spending {
             }
         }
         Ok(spending)
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = ((&str, &str), Spent)> {
+        self.by_routine
+            .iter()
+            .map(|((project, routine), spent)| ((&**project, &**routine), *spent))
     }
 
     /// Returns a routine's spending, or `None` if it has called no model in the last seven days.

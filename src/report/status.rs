@@ -111,7 +111,7 @@ impl Overview {
     /// cover the whole machine.
     pub fn narrow(&mut self, project: &str) {
         self.needs
-            .retain(|line| line.project().is_none_or(|owner| owner == project));
+            .retain(|line| line.routine().is_none_or(|(owner, _)| owner == project));
         self.running.retain(|detail| detail.run.project == project);
         self.elsewhere
             .retain(|found| found.routine.project == project);

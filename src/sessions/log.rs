@@ -71,6 +71,8 @@ pub struct Log {
     pub model: Option<Name>,
     pub started_at: Option<Timestamp>,
     pub last_at: Option<Timestamp>,
+    /// When the agent last asked its user a question.
+    pub asked_at: Option<Timestamp>,
     pub turn: TurnState,
     /// Whether the client has marked the agent as finished, whatever its last line says.
     pub is_finished: bool,
@@ -103,6 +105,7 @@ impl Log {
             model: None,
             started_at: None,
             last_at: None,
+            asked_at: None,
             turn: TurnState::Over,
             is_finished: false,
             has_gaps: false,
@@ -154,6 +157,11 @@ impl Log {
         if self.turn == TurnState::Over {
             self.turn = TurnState::Open;
         }
+    }
+
+    pub fn note_question(&mut self, call: Key) {
+        self.turn = TurnState::Asking(call);
+        self.asked_at = self.last_at;
     }
 
     pub fn note_result(&mut self, call: Key) {

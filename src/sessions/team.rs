@@ -28,6 +28,8 @@ pub struct Session {
     pub state: State,
     pub started_at: Timestamp,
     pub last_at: Timestamp,
+    /// When it asked its question, if its state is `Waiting`.
+    pub asked_at: Option<Timestamp>,
     pub last_tool: Option<Name>,
     pub counts: Counts,
     /// The sub-agents, oldest first.
@@ -164,6 +166,7 @@ fn session(agent: Agent, is_over: bool) -> Session {
         },
         started_at: agent.first().started_at.unwrap_or_default(),
         last_at: log.last_at.unwrap_or_default(),
+        asked_at: log.asked_at.or(log.last_at),
         last_tool: log.tools.last().map(|(_, name)| name.clone()),
         counts: agent.counts,
         agents: Vec::new(),

@@ -77,7 +77,9 @@ pub fn without_escapes(text: &str) -> String {
 
 /// Like `without_escapes`, but also shows each bidirectional control as `<U+XXXX>`.
 pub fn printable(text: &str) -> String {
-    with_nothing_hidden(&without_escapes(text))
+    // A progress bar writes each of its states after a carriage return.
+    let lines = text.replace("\r\n", "\n").replace('\r', "\n");
+    with_nothing_hidden(&without_escapes(&lines))
 }
 
 /// Shows control characters and bidirectional controls as `<U+XXXX>`, keeping line breaks and tabs.

@@ -107,9 +107,9 @@ fn long_lists_come_in_pages() {
 fn in_chromium_every_page_fits_and_updates_without_losing_its_place() {
     let world = busy_world();
     let (board, browser) = (Board::of(&world), Browser::open(&world));
-    for (path, width) in ["", "routines/project/job", "runs/1"]
+    for (path, width) in ["", "?q=job", "problems", "routines/project/job", "runs/1"]
         .into_iter()
-        .flat_map(|path| [360, 768, 1920].map(|width| (path, width)))
+        .flat_map(|path| [360, 768, 1280].map(|width| (path, width)))
     {
         browser.visit(&board, path, width, "light");
         let faults = browser.run(

@@ -231,13 +231,210 @@ fn stages_a_diff_and_items_are_shown() {
 }
 
 #[test]
+fn the_routines_own_check_belongs_to_the_last_stage() {
+    let spec = "stages: [{ id: one, prompt: a }, { id: two, prompt: b, verify: 'true' }]";
+    let world = crate::workspace::agent("", spec, "verify: 'false'");
+    world.run("error");
+    contains(words(&Board::of(&world), "runs/1"), "one ✓ oktwo ✕ error");
+}
+
+#[test]
+fn a_card_shows_its_problems_and_no_filter_or_limit_hides_one() {
+    let world = World::with(
+        "for_each: [rye, oats, corn, spelt, wheat]\npre_commands: test $APX_ITEM = wheat",
+    );
+    world.apx("routine run job").code(1);
+    let board = Board::of(&world);
+    for path in ["", "?status=needs_you", "routines/project/job"] {
+        let page = words(&board, path);
+        for key in ["rye", "oats", "corn", "spelt"] {
+            contains(page.split("Items: ").nth(1).unwrap(), key);
+        }
+    }
+    let card = words(&board, "?status=needs_you");
+    contains(&card, "job✕ failed");
+    contains(&card, "4 things need you: 4 runs failed");
+    let filtered = words(&board, "?status=ok");
+    contains(&filtered, "No routine matches");
+    contains(&filtered, "apx run retry --routine job");
+
+    for number in 0..30 {
+        world.routine(&format!("broken{number}"), "kind: nope");
+    }
+    contains(words(&board, ""), " more. See all that needs you");
+    let all = words(&board, "problems");
+    assert!(
+        (0..30).all(|number| all.contains(&format!("broken{number}.yaml"))),
+        "{all}"
+    );
+}
+
+#[test]
+fn every_file_of_a_large_diff_can_be_read() {
+    let script = "seq 400000 > src/big.txt; echo last > src/z.txt";
+    let world = crate::workspace::agent(script, "prompt: a", "approval: true");
+    world.run("waiting");
+    let board = Board::of(&world);
+    let page = board.get("runs/1").2;
+    contains(&page, "+last");
+    let file = page
+        .split("/files/")
+        .nth(1)
+        .unwrap()
+        .split('"')
+        .next()
+        .unwrap();
+    contains(board.get(&format!("runs/1/files/{file}")).2, "+400000\n");
+    assert_eq!(board.get("runs/1/files/none").0, 404);
+}
+
+#[test]
+fn an_old_failure_many_items_and_a_removed_routines_cost_are_found() {
+    let model = Server::script([reply("hi")]);
+    let world = World::with("pre_commands: test -e mended").model(&model);
+    world.config("prices: { 'openai:mock': { input: 1000, output: 1000 } }");
+    world.routine("gone", "kind: exec_agent\nspec: { prompt: hi }");
+    world.routine("many", "items: { from: seq 1500, limit: 1 }");
+    world.run("error");
+    world
+        .sh("touch mended; for i in $(seq 41); do apx routine run job; done")
+        .code(0);
+    world
+        .sh("apx routine run many && apx routine run gone && apx routine remove gone")
+        .code(0);
+    let board = Board::of(&world);
+    let first = board.get("routines/project/job").2;
+    assert!(first.contains("?status=error") && !first.contains("id=\"run-1\""));
+    let failures = board.get("routines/project/job?status=error").2;
+    assert!(failures.contains("id=\"run-1\"") && !failures.contains("id=\"run-2\""));
+    let items = words(&board, "routines/project/many");
+    contains(&items, "1,499 not done, of 1,500 seen");
+    contains(&items, "These are the first 20");
+    contains(words(&board, ""), "project/goneCost today: $0.1200");
+}
+
+#[test]
+fn a_question_keeps_its_age_and_every_agent_can_be_reached() {
+    let world = World::new();
+    let asks = said("m1", 10, Some("tool_use"), "t1:AskUserQuestion");
+    claude(&world, "early", 180, &[prompt(), asks]);
+    claude(&world, "later", 1, &[prompt(), said("m2", 10, None, "")]);
+    for number in 0..9 {
+        let reads = said(&format!("s{number}"), 10, Some("tool_use"), "t:Read");
+        claude(
+            &world,
+            &format!("early/subagents/agent-sub{number}"),
+            0,
+            &[prompt(), reads],
+        );
+    }
+    let page = words(&Board::with(&world, &["--sessions"]), "");
+    for part in ["a question 3h", "shop early", "shop later", "and 2 more"] {
+        contains(&page, part);
+    }
+    assert!(
+        (0..9).all(|number| page.contains(&format!("sub{number} "))),
+        "{page}"
+    );
+}
+
+#[test]
+fn what_was_sent_is_shown_as_it_went() {
+    let hook = Server::script([answer(200, json!({}))]);
+    let world = World::with(
+        "pre_commands: printf '10%%\\r20%%\\r'\nspec: { message: '<b>Rye</b> `is` up' }\npost_commands: apx send",
+    );
+    world.config(&format!(
+        "channels: {{ hook: {{ type: http, url: '{}' }} }}",
+        hook.url
+    ));
+    world.run("ok");
+    let board = Board::of(&world);
+    for path in ["", "sent", "routines/project/job", "runs/1"] {
+        let page = words(&board, path);
+        let sent = page.split("✓ sentproject/job · to hook").nth(1).unwrap();
+        contains(sent, "&lt;b&gt;Rye&lt;/b&gt; `is` up");
+    }
+    contains(words(&board, "runs/1"), "10%\n20%");
+    contains(words(&board, "runs/1"), "answered HTTP 200");
+}
+
+#[test]
+#[ignore = "needs Debian's chromium and chromium-driver"]
+fn in_chromium_an_output_keeps_its_place_as_it_grows_and_when_its_step_ends() {
+    let gate = |name| format!("until test -e {name}; do sleep 0.05; done");
+    let world = World::with(&format!(
+        "pre_commands: seq 300; {}; seq 301 400; {}; seq 401 20000; {}; echo end",
+        gate("grow"),
+        gate("flood"),
+        gate("end")
+    ));
+    let _runner = world.spawn("routine run job");
+    let (board, browser) = (Board::of(&world), Browser::open(&world));
+    eventually("its output", || {
+        words(&board, "runs/1").contains("299\n300")
+    });
+    browser.visit(&board, "runs/1", 360, "light");
+    let holds =
+        |test: &str| browser.run(&format!("const box = $('.printed'); return {test}")) == true;
+    let is_at_its_end =
+        "box.scrollTop > 0 && box.scrollHeight - box.scrollTop - box.clientHeight < 4";
+    assert!(holds(is_at_its_end));
+
+    browser.run("$('.printed').scrollTop = 2000");
+    world.file("grow", "");
+    eventually("more lines", || holds("box.textContent.endsWith('400\\n')"));
+    assert!(holds("box.scrollTop == 2000"));
+    // Past the size that a page shows, more output changes the text's middle.
+    world.file("flood", "");
+    eventually("the flood", || {
+        words(&board, "runs/1").contains("19999\n20000")
+    });
+    browser.visit(&board, "runs/1", 1280, "light");
+    browser.run("$('.printed').scrollTop = 90000");
+    world.file("end", "");
+    eventually("the run's end", || {
+        holds("$('h1').innerText.includes('ok')")
+    });
+    assert!(holds(
+        "box.scrollTop == 90000 && box.textContent.endsWith('20000\\n')"
+    ));
+
+    browser.run("$('.printed').scrollTop = 1e6");
+    eventually("the rest", || holds("box.textContent.endsWith('20000\\n')"));
+    assert!(holds(is_at_its_end));
+}
+
+#[test]
+#[ignore = "needs Debian's chromium and chromium-driver"]
+fn in_chromium_a_new_file_in_a_diff_leaves_the_other_folds_alone() {
+    let script = "if test -e src/m.txt; then until test -e $OUT/go; do sleep 0.05; done; \
+                  echo x > src/b.txt; else echo x > src/m.txt; fi";
+    let spec = "stages: [{ id: one, prompt: a }, { id: two, prompt: b }]";
+    let world = crate::workspace::agent(script, spec, "");
+    let _runner = world.spawn("routine run job");
+    let (board, browser) = (Board::of(&world), Browser::open(&world));
+    eventually("the first file", || words(&board, "runs/1").contains("+x"));
+    browser.visit(&board, "runs/1", 1280, "light");
+    browser.run("$('.file').open = false");
+    world.file("../go", "");
+    let folds = || {
+        browser.run(
+            "return all('.file').map(e => [e.querySelector('code').innerText.slice(-9), e.open])",
+        )
+    };
+    eventually("the second file", || folds()[1].is_array());
+    assert_eq!(folds(), json!([["src/b.txt", true], ["src/m.txt", false]]));
+}
+
+#[test]
 #[ignore = "needs Debian's chromium and chromium-driver"]
 fn in_chromium_a_routine_is_found_a_command_copied_and_a_stale_page_says_so() {
     let world = World::with("pre_commands: seq 300 >&2; exit 1");
     for number in 0..60 {
         _ = world.routine(&format!("a{number}"), "");
     }
-    world.run("error");
+    world.config("timezone: Asia/Tokyo").run("error");
     let (board, browser) = (Board::of(&world), Browser::open(&world));
     browser.visit(&board, "?status=error", 360, "dark");
     assert_eq!(
@@ -269,6 +466,7 @@ fn in_chromium_a_routine_is_found_a_command_copied_and_a_stale_page_says_so() {
                  updating')";
     board.process.signal(Signal::STOP);
     eventually("the warning", || browser.run(warns) == true);
+    contains(browser.run("return $('#offline').innerText"), " JST. ");
     board.process.signal(Signal::CONT);
     eventually("the recovery", || browser.run(warns) == false);
     let port = board.address.split_once(':').unwrap().1.to_owned();

@@ -25,7 +25,7 @@ use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde_json::{Value, json};
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use stored::Group;
 
 /// A project's name and a routine's.
@@ -40,6 +40,8 @@ pub struct Need {
     pub run: Option<RunId>,
     /// The names of all runs that the line is about, oldest first.
     pub runs: Vec<String>,
+    /// The keys of the items that it is about.
+    pub items: Vec<String>,
     /// How many problems the line stands for.
     pub count: usize,
     pub since: Option<Timestamp>,
@@ -55,6 +57,7 @@ impl Need {
             routine: None,
             run: None,
             runs: Vec::new(),
+            items: Vec::new(),
             count: 1,
             since: None,
             message: message.into(),
@@ -109,13 +112,16 @@ impl Line {
         }
     }
 
-    /// Returns the line's project, or `None` for a problem of the machine itself.
-    pub fn project(&self) -> Option<&str> {
+    /// Returns the line's project and routine, or `None` for a problem of the machine itself.
+    pub fn routine(&self) -> Option<(&str, &str)> {
         match &self.0 {
-            Content::Ready(need) => need.routine.as_ref().map(|(project, _)| &**project),
+            Content::Ready(need) => need
+                .routine
+                .as_ref()
+                .map(|(project, name)| (&**project, &**name)),
             Content::Stored(group) => {
                 let owner = group.owner();
-                (!owner.is_the_machine()).then_some(owner.project)
+                (!owner.is_the_machine()).then_some((owner.project, owner.routine))
             }
         }
     }
@@ -132,6 +138,25 @@ impl Line {
             Content::Ready(need) => Ok(need.clone()),
             Content::Stored(group) => group.in_words(db),
         }
+    }
+}
+
+/// The lines of each routine that has any, most urgent first.
+pub struct ByRoutine<'a>(HashMap<(&'a str, &'a str), Vec<&'a Line>>);
+
+impl<'a> ByRoutine<'a> {
+    pub fn new(lines: &'a [Line]) -> Self {
+        let mut by_routine: HashMap<_, Vec<_>> = HashMap::new();
+        for line in lines {
+            if let Some(name) = line.routine() {
+                by_routine.entry(name).or_default().push(line);
+            }
+        }
+        Self(by_routine)
+    }
+
+    pub fn of(&self, project: &'a str, routine: &'a str) -> &[&'a Line] {
+        self.0.get(&(project, routine)).map_or(&[], |lines| lines)
     }
 }
 

@@ -96,6 +96,11 @@ impl Group {
             routine: None,
             run: run.map(|run| run.id),
             runs,
+            items: self
+                .problems
+                .iter()
+                .filter_map(|problem| problem.item.clone())
+                .collect(),
             count: self.count,
             since: self.problems.iter().map(|problem| problem.opened_at).min(),
             message,

@@ -232,7 +232,7 @@ impl Parser {
             return;
         };
         if QUESTIONS.contains(&&*name) {
-            self.log.turn = TurnState::Asking(call);
+            self.log.note_question(call);
         } else if DELEGATIONS.contains(&&*name) {
             self.log.delegations.entry(call).or_default();
         }

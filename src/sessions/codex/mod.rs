@@ -141,7 +141,7 @@ impl Parser {
             let call = call.unwrap_or_else(place);
             let name = self.log.name(item.name.unwrap_or(tool.into()));
             if *name == QUESTION {
-                self.log.turn = TurnState::Asking(call);
+                self.log.note_question(call);
             }
             self.log.tools.push((call, name));
         } else if let Some(call) = call
