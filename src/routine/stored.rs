@@ -8,11 +8,14 @@ impl Routine {
     /// Parses a stored routine. It skips the checks in `mistakes`, so that a run in flight can
     /// continue under a stricter release than the one that began it.
     pub fn from_stored(mut root: Node) -> Parsed<Self> {
-        if let Value::Map(top) = &mut root.value {
+        match (Self::read(&mut root), &mut root.value) {
             // The run already has its slot, so a schedule that is now invalid must not stop it.
-            yaml::set(top, "schedule", "manual");
+            (Err(problem), Value::Map(top)) if problem.path == ["schedule"] => {
+                yaml::set(top, "schedule", "manual");
+                Self::read(&mut root)
+            }
+            (read, _) => read,
         }
-        Self::read(&mut root)
     }
 
     /// A routine with no commands, in which every key has its default.

@@ -297,3 +297,14 @@ fn values_that_a_killed_run_left_waiting_are_not_run_beside_the_next_ones() {
     world.run("ok");
     assert_eq!(world.read("log"), "b\na\nb\nc\n");
 }
+
+#[test]
+fn items_past_the_limit_are_a_problem_only_if_no_slot_will_come() {
+    for (schedule, is_a_problem) in [("manual", true), ("every day at 8", false)] {
+        let world = World::with(&format!(
+            "schedule: {schedule}\nitems: {{ from: seq 3, limit: 2 }}"
+        ));
+        world.run("ok");
+        assert_eq!(world.needs().contains(&"items".into()), is_a_problem);
+    }
+}
