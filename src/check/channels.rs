@@ -20,7 +20,8 @@ pub fn check(routine: &Routine, settings: &Settings, found: &mut Findings) {
         );
     }
     if let Some(target) = Target::for_approvals(routine, settings) {
-        found.errors.extend(target.inbox(settings).err());
+        let fix = |why| format!("{why}. To answer only with `apx run approve`, write `via: none`");
+        found.errors.extend(target.inbox(settings).err().map(fix));
     }
     let is_a_command = |trigger: &TriggerSpec| matches!(trigger, TriggerSpec::Telegram(_));
     if routine.triggers.iter().any(is_a_command) {

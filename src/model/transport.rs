@@ -132,7 +132,7 @@ pub async fn over_http(
         let unreadable = || {
             fatal(
                 format!(
-                    "the response is not an {} reply: {}",
+                    "the response is no reply of the protocol {}: {}",
                     form.api,
                     excerpt(&mask.text(&String::from_utf8_lossy(&bytes)), 120)
                 ),

@@ -31,8 +31,8 @@ pub struct Edited {
 }
 
 impl Routines<'_> {
-    /// Writes a routine's file and those `beside` it, and starts its schedule. A file that a person wrote is replaced
-    /// only with `force`.
+    /// Writes a routine's file and those `beside` it, and starts its schedule. A file that a person
+    /// wrote is replaced only with `force`.
     pub async fn add(
         &self,
         name: &str,

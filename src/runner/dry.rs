@@ -3,7 +3,7 @@
 use super::{RoutineSnapshot, Runner, intake, job};
 use crate::error::Result;
 use crate::pipeline::{Attempt, Effect, End, Entry, PlanInput, Role, Run, RunId, Task, Work};
-use crate::routine::{Routine, StepId};
+use crate::routine::{Command, Routine, StepId};
 use crate::settings::home::Home;
 use crate::steps::dry::{DryRunStep, Preview, Replies};
 use crate::store::Store;
@@ -23,7 +23,9 @@ pub struct StandIns {
     pub pre_output: Option<String>,
     /// Replaces the output of the pre commands with these ids.
     pub pre_outputs: HashMap<StepId, String>,
-    /// The earlier run that those are from, whose folder has its attachments and its `{{changes}}`.
+    /// The exit code of the last pre command that is replaced.
+    pub pre_exit: i32,
+    /// The earlier run that is replayed, whose folder has its attachments and its `{{changes}}`.
     pub replayed_run: Option<RunId>,
     /// Replaces what `items.from` lists, or the values of `for_each`.
     pub items: Option<Vec<String>>,
@@ -121,6 +123,14 @@ impl Dry {
             (Role::Items, _) => Some(self.stand_ins.items.as_ref()?.join("\n")),
             (_, StepId::Handler) => self.stand_ins.handler_output.clone(),
             (_, id) => self.pre_stand_in(routine, id),
+        }
+    }
+
+    pub(super) fn exit_code_of(&self, routine: &Routine, id: &StepId) -> i32 {
+        let is_replaced = |command: &&Command| self.pre_stand_in(routine, &command.id).is_some();
+        match routine.shell_pre_commands().filter(is_replaced).last() {
+            Some(last) if last.id == *id => self.stand_ins.pre_exit,
+            _ => 0,
         }
     }
 

@@ -3,6 +3,7 @@
 use crate::text::time;
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
+use std::collections::BTreeSet;
 
 pub(super) const DAYS: [&str; 7] = [
     "sunday",
@@ -98,35 +99,93 @@ fn words_of(text: &str) -> Vec<String> {
 }
 
 /// The cron line that the words mean.
-pub(super) fn to_cron(text: &str) -> Option<String> {
+pub fn to_cron(text: &str) -> Option<String> {
     let words = words_of(text);
     let words = Vec::from_iter(words.iter().map(String::as_str));
-    let (times, days): (Vec<&str>, Vec<&str>) = words
-        .iter()
-        .partition(|word| **word == "noon" || word.starts_with(|c: char| c.is_ascii_digit()));
-    let [time] = times[..] else { return None };
+    let (times, days): (Vec<&str>, Vec<&str>) = words.iter().partition(|word| is_a_time(word));
+    // On one weekday, midnight may be its start or its end.
+    if times == ["midnight"] && matches!(days[..], ["day" | "daily" | "night" | "nightly"]) {
+        return Some("0 0 * * *".into());
+    }
+    let first = *times.first()?;
     // In `every 2 days` and `every 2 mondays`, the number is a count and not an hour.
-    if words.first() == Some(&time)
-        && time.parse::<u8>().is_ok()
-        && !text.to_lowercase().starts_with("at ")
-    {
+    if words[0] == first && first.parse::<u8>().is_ok() && !text.to_lowercase().starts_with("at ") {
         return None;
     }
-    let (hour, minute) = time_of_day(time)?;
+    // In `mondays at 8 and fridays at 9`, each time belongs to one day.
+    if !words.windows(times.len()).any(|together| together == times) {
+        return None;
+    }
+    // In `at 8 and 9pm`, the first may be in the evening too.
+    let has_half = |time: &&str| time.ends_with('m');
+    if times.iter().any(has_half) && !times.iter().all(|time| has_half(time) || *time == "noon") {
+        return None;
+    }
+    let times: BTreeSet<(u8, u8)> = times.into_iter().map(time_of_day).collect::<Option<_>>()?;
+    let (earliest, minute) = *times.first()?;
+    let (latest, _) = *times.last()?;
+    // One cron line has the same minutes in each of its hours.
+    if times.iter().any(|time| time.1 != minute) {
+        return None;
+    }
+    let hours = Vec::from_iter(times.iter().map(|time| time.0.to_string())).join(",");
+    if let [day @ .., "of", "month"] = &days[..] {
+        return Some(format!("{minute} {hours} {}", day_of_month(day)?));
+    }
+    let is_surely_night = times.iter().all(|time| !(6..=12).contains(&time.0));
     let weekdays = match days[..] {
         [] => return None,
         ["day" | "daily"] => "*".into(),
-        ["morning"] if hour < 12 => "*".into(),
-        ["evening"] if hour >= 12 => "*".into(),
+        ["morning"] if latest < 12 => "*".into(),
+        ["evening"] if earliest >= 12 => "*".into(),
+        ["night" | "nightly"] if is_surely_night => "*".into(),
         ["weekday" | "weekdays"] => "1-5".into(),
         ["weekend" | "weekends"] => "0,6".into(),
+        [from, "to" | "through", to] => format!("{}-{}", weekday(from)?, weekday(to)?),
         _ => days
             .iter()
             .map(|day| weekday(day))
             .collect::<Option<Vec<_>>>()?
             .join(","),
     };
-    Some(format!("{minute} {hour} * * {weekdays}"))
+    Some(format!("{minute} {hours} * * {weekdays}"))
+}
+
+fn is_a_time(word: &str) -> bool {
+    word == "noon"
+        || word == "midnight"
+        || (word.starts_with(|c: char| c.is_ascii_digit()) && ordinal(word).is_none())
+}
+
+/// Reads `first` or `1st`. A day that some months lack is refused.
+fn ordinal(word: &str) -> Option<usize> {
+    let in_words = ["first", "second", "third", "fourth"]
+        .iter()
+        .position(|one| *one == word);
+    if let Some(place) = in_words {
+        return Some(place + 1);
+    }
+    let digits = ["st", "nd", "rd", "th"]
+        .iter()
+        .find_map(|ending| word.strip_suffix(ending))?;
+    digits
+        .parse()
+        .ok()
+        .filter(|number| (1..=28).contains(number))
+}
+
+/// Returns the last three cron fields for words such as `15th`, `last day` or `first monday`.
+fn day_of_month(words: &[&str]) -> Option<String> {
+    match words {
+        ["last"] | ["last", "day"] => Some("L * *".into()),
+        [number] | [number, "day"] => Some(format!("{} * *", ordinal(number)?)),
+        ["last", day] => Some(format!("* * {}L", weekday(day)?)),
+        [number, day] => {
+            let week = ordinal(number).filter(|week| *week <= 4)?;
+            Some(format!("* * {}#{week}", weekday(day)?))
+        }
+        _ => None,
+    }
 }
 
 fn weekday(word: &str) -> Option<String> {
@@ -191,6 +250,14 @@ mod tests {
             ("mondays 09:00", "0 9 * * 1"),
             ("6:15 PM on tue, thurs and sunday", "15 18 * * 2,4,0"),
             ("every morning at 7", "0 7 * * *"),
+            ("every day at 8:00 and 18:00", "0 8,18 * * *"),
+            ("Monday to Friday at 5:30pm", "30 17 * * 1-5"),
+            ("every night at 2am", "0 2 * * *"),
+            ("daily at midnight", "0 0 * * *"),
+            ("last friday of the month at 16:00", "0 16 * * 5L"),
+            ("the second tuesday of each month at 9", "0 9 * * 2#2"),
+            ("1st of every month at 02:00", "0 2 1 * *"),
+            ("at 6pm on the last day of the month", "0 18 L * *"),
             ("weekends at noon", "0 12 * * 0,6"),
         ] {
             assert_eq!(to_cron(words).as_deref(), Some(cron));
@@ -207,7 +274,12 @@ mod tests {
             "daily at 13pm",
             "daily at 8:5",
             "daily at 24:00",
-            "daily at 8 and 9",
+            "daily at 8 and 9pm",
+            "every night at 11",
+            "mondays at midnight",
+            "31st of the month at 9",
+            "daily at 8:00 and 18:30",
+            "mondays at 8 and fridays at 9",
             "first monday at 9",
             "weekdays at 9 utc",
         ] {

@@ -74,8 +74,8 @@ impl Secrets {
             .map(|line| &line.problem)
     }
 
-    /// Like `get`, but fails if the name's line or file is bad, so that the caller does not silently
-    /// use a default.
+    /// Like `get`, but fails if the name's line or file is bad, so that the caller does not
+    /// silently use a default.
     pub fn optional(&self, name: &str) -> Result<Option<String>, String> {
         let unreadable = |problem: String| format!("{name} cannot be read: {problem}");
         match self.written(name).map_err(unreadable)? {

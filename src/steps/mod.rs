@@ -75,7 +75,10 @@ pub enum Executor {
     Workspace(Box<workspace::WorkspaceRequest>),
     Apply(Box<workspace::Application>),
     /// The output that a dry run uses in place of running a command.
-    StandIn(String),
+    StandIn {
+        output: String,
+        code: i32,
+    },
     /// The runner already knows that the step cannot start.
     Refused(RawResult),
 }
@@ -184,13 +187,13 @@ impl Executor {
             Self::Apply(request) => Box::pin(request.perform(step, findings)).await,
             Self::Schema(request) => request.perform(step).await,
             Self::Links(request) => request.perform(step).await,
-            Self::StandIn(output) => {
+            Self::StandIn { output, code } => {
                 step.scope.output.write(output.as_bytes());
                 findings.notes.push("a given output stood in for it".into());
                 // In a test, later steps must treat the command as one that ran.
                 if step.is_a_test() {
                     Ok(RawResult::Exited {
-                        code: 0,
+                        code: *code,
                         said: None,
                     })
                 } else {

@@ -6,8 +6,9 @@ const SLOW: &str = "kind: shell\nschedule: every:1s\nspec: { command: 'echo x >>
                     test -d routines && ! test -e release; do sleep 0.05; done' }";
 
 #[test]
-fn the_starters_run_as_they_are() {
+fn the_repositorys_own_routines_run_as_they_are() {
     let world = World::new();
+    copy_tree(&repository("routines"), &world.project.join("routines"));
     world.apx("init").code(0).says("no daemon is running");
     world.apx("routine check").code(0);
     let _daemon = world.daemon();

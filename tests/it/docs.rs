@@ -49,6 +49,10 @@ fn every_yaml_block_loads_and_every_routine_fits_the_schema() {
     .concat();
     assert!(all.len() > 12);
     for (path, yaml) in all {
+        // The tests of the guide and of the examples run the cases.
+        if yaml.starts_with("# routines/tests/") || path.parent().unwrap().ends_with("tests") {
+            continue;
+        }
         if yaml.starts_with("# config.yaml") {
             World::new().config(&yaml).apx("routine list").code(0);
         } else {

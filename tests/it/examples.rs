@@ -3,21 +3,40 @@ use crate::support::*;
 use serde_json::json;
 use std::sync::Mutex;
 
+fn names() -> Vec<String> {
+    let folder = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/examples")).unwrap();
+    let folders = folder.flatten().filter(|entry| entry.path().is_dir());
+    folders
+        .map(|entry| entry.file_name().into_string().unwrap())
+        .collect()
+}
+
+#[test]
+fn every_example_can_be_added_under_another_name_and_passes_its_cases() {
+    let world = World::new();
+    for name in names() {
+        world
+            .apx(&format!("routine add my-{name} --from {name}"))
+            .code(0);
+    }
+    let tested = world.apx("routine test");
+    tested.code(0);
+    for name in names() {
+        contains(&tested.stdout, &format!("ok      my-{name}: "));
+    }
+    world.apx("routine check --ci").code(0);
+}
+
+// The other tests run what no case does: an example's sources, its triggers and its scripts.
+
 #[test]
 fn daily_weather() {
-    let (weather, model, telegram) = (
-        Server::script([Answer::Raw(200, String::new(), "sunny, 21°C".into())]),
-        Server::script([reply("Enjoy the sun!")]),
-        Server::telegram(),
-    );
-    let mut world = World::example("daily-weather")
-        .model(&model)
-        .telegram(&telegram);
+    let weather = Server::script([Answer::Raw(200, String::new(), "sunny".into())]);
+    let mut world = World::example("daily-weather");
     world
         .set("WEATHER_URL", &weather.url)
-        .ends("routine run daily-weather", "ok");
-    contains(model.prompt(0), "The weather is sunny, 21°C.");
-    assert_eq!(telegram.texts(), ["Enjoy the sun!"]);
+        .sh("./weather.sh")
+        .says("sunny");
 }
 
 #[test]
@@ -32,8 +51,6 @@ fn weekly_post() {
         )
     };
     let model = Server::script([
-        reply("{\"title\": \"No body\"}"),
-        draft("https://invented.example"),
         draft("https://sqlite.org/wal.html"),
         reply(r#"{"pass": true, "reason": "It is in the notes."}"#),
     ]);
@@ -70,23 +87,19 @@ fn weekly_post() {
         "DEVTO_API_KEY=made-up-1\nBLUESKY_HANDLE=made-up-2\nBLUESKY_APP_PASSWORD=made-up-3",
     );
 
-    contains(
-        &world.ends("routine run weekly-post", "error")["error"],
-        "not in the notes",
-    );
     let shown = &world.ends("routine run weekly-post", "waiting")["shown"];
     assert_eq!(
         shown,
         "A faster restore\n\nThis week I read https://sqlite.org/wal.html twice.\n"
     );
-    contains(model.prompt(3), "Moved the nightly backup");
+    contains(model.prompt(1), "Moved the nightly backup");
     assert_eq!(blog.count() + social.count(), 0);
     contains(
-        &world.ends("run approve 2", "error")["error"],
+        &world.ends("run approve 1", "error")["error"],
         "announce exited",
     );
-    assert_eq!(world.ends("run retry 2", "ok")["verified"], true);
-    assert_eq!((model.count(), blog.bodies("/api/articles").len()), (4, 1));
+    assert_eq!(world.ends("run retry 1", "ok")["verified"], true);
+    assert_eq!((model.count(), blog.bodies("/api/articles").len()), (2, 1));
     assert_eq!(
         social.seen()[3].body["record"]["text"],
         "A faster restore https://blog.example/1"
@@ -187,20 +200,6 @@ fn nightly_backup() {
     assert_eq!(told[1..], ["The nightly backup works again."]);
     let pings: Vec<String> = monitor.seen().into_iter().map(|seen| seen.path).collect();
     assert_eq!(pings, ["/abc/start", "/abc/fail", "/abc/start", "/abc"]);
-}
-
-#[test]
-fn release_notes_reads_a_form_too() {
-    let release =
-        r#"{"action":"published","release":{"tag_name":"v2","html_url":"u","body":"A & B"}}"#;
-    let encoded =
-        percent_encoding::utf8_percent_encode(release, percent_encoding::NON_ALPHANUMERIC);
-    let world = World::example("release-notes");
-    world.file("body", format!("payload={encoded}"));
-    world
-        .sh("APX_TRIGGER_PAYLOAD_FILE=body scripts/release.py")
-        .code(0)
-        .says("v2\nu\n\nA & B");
 }
 
 #[test]
@@ -357,26 +356,17 @@ fn page_watch() {
             "<p>Visit {visit}</p><main id=v{visit}><p>Rye<p>{price}</main>"
         ))
     };
-    let site = Server::script([
-        page("3.10", 0),
-        page("3.10", 1),
-        html("<p>Back soon"),
-        page("3.10", 2),
-        page("3.40", 3),
-        page("3.40", 4),
-    ]);
+    let site = Server::script([page("3.10", 0), html("<p>Back soon"), page("3.10", 1)]);
     let telegram = Server::telegram();
     let mut world = World::example("page-watch").telegram(&telegram);
     world
         .set("http_proxy", &site.url)
         .set("no_proxy", "127.0.0.1");
     point(&world, "page-watch", "https://example.org", PUBLIC_SITE);
-    for status in ["ok", "skipped", "error", "skipped", "ok", "skipped"] {
+    for status in ["ok", "error", "skipped"] {
         world.ends("routine run page-watch", status);
     }
-    let texts = telegram.texts();
-    assert_eq!(texts.len(), 2);
-    contains(&texts[1], "-3.10\n+3.40");
+    assert_eq!(telegram.texts().len(), 1);
 }
 
 #[test]
@@ -397,7 +387,7 @@ fn article_digest() {
         _ => html("<nav>Home</nav><p>Rye keeps longer."),
     });
     let digest = format!("Rye keeps. {PUBLIC_SITE}/gone was not read.");
-    let model = Server::script([reply("See https://invented.example/rye"), reply(&digest)]);
+    let model = Server::script([reply(&digest)]);
     let telegram = Server::telegram();
     let mut world = World::example("article-digest")
         .model(&model)
@@ -422,7 +412,7 @@ fn article_digest() {
     ] {
         contains(model.prompt(0), words);
     }
-    world.ends("routine run article-digest", "skipped");
+
     assert_eq!(telegram.texts(), [digest]);
 }
 
@@ -433,7 +423,7 @@ fn receipts() {
         json!({ "shop": "Mill", "date": "2027-01-31", "total": total, "currency": "EUR" })
             .to_string()
     };
-    let model = Server::script([reply(&receipt(json!("3,10"))), reply(&receipt(json!(3.1)))]);
+    let model = Server::script([reply(&receipt(json!(3.1)))]);
     let world = World::example("receipts").model(&model);
     let _daemon = world.daemon();
     world.await_watch();
@@ -447,5 +437,5 @@ fn receipts() {
         assert_eq!(world.read(format!("{name}.json")), receipt(json!(3.1)));
         contains(&model.seen().pop().unwrap().text, &in_base64(bytes));
     }
-    assert_eq!(model.count(), 3);
+    assert_eq!(model.count(), 2);
 }

@@ -18,6 +18,7 @@ mod backup;
 mod board;
 mod board_truth;
 mod budget;
+mod cases;
 mod changes;
 mod channel_add;
 mod channel_servers;
@@ -38,6 +39,7 @@ mod examples;
 
 mod files;
 mod given;
+mod guide;
 mod import;
 mod items;
 mod mail;

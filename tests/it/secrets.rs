@@ -179,3 +179,41 @@ fn a_secret_is_masked_where_json_has_escaped_its_slash() {
         .file("source", r"made\/up\/key");
     assert_eq!(world.run("ok")["output"], "[secret:KEY]");
 }
+
+#[test]
+fn a_secret_in_a_file_of_its_own_reaches_its_command_and_is_masked() {
+    for way in ["the environment", "secrets.env", "a credential"] {
+        let mut world = World::with(
+            "kind: shell\nsecrets: [BLOG]\nspec: { command: printf %s \"$BLOG\" | tee got }",
+        );
+        let folder = world.dir.path().join("credentials");
+        let file = folder.join("BLOG");
+        world.file(&file, "made-up-value\r\n");
+        match way {
+            "the environment" => _ = world.set("BLOG_FILE", file.display()),
+            "secrets.env" => _ = world.secrets(&format!("BLOG_FILE={}", file.display())),
+            _ => _ = world.set("CREDENTIALS_DIRECTORY", folder.display()),
+        }
+        assert_eq!(world.run("ok")["output"], "[secret:BLOG]", "{way}");
+        assert_eq!(world.read("got"), "made-up-value");
+        world.file(&file, "\n");
+        contains(&world.run("error")["error"], "credentials/BLOG is empty");
+    }
+}
+
+#[test]
+fn the_daemon_follows_a_models_key_as_its_file_changes() {
+    let model = Server::script([reply("hi")]);
+    let mut world =
+        World::with("kind: exec_agent\nschedule: every:1s\nspec: { prompt: hi }").model(&model);
+    let file = world.dir.path().join("key");
+    world
+        .set("OPENAI_API_KEY", "")
+        .set("OPENAI_API_KEY_FILE", file.display());
+    let _daemon = world.file(&file, "made-up-first").daemon();
+    for key in ["made-up-first", "made-up-the-second"] {
+        world.file(&file, key);
+        let has_it = |seen: &Seen| seen.head.contains(&format!("bearer {key}"));
+        eventually(key, || model.seen().iter().any(has_it));
+    }
+}

@@ -13,6 +13,9 @@ mod trial;
 
 use super::{Code, Context};
 use crate::error::Result;
+use crate::schedule::words;
+use crate::sys::{clock, term::hint};
+use jiff::tz::TimeZone;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -90,9 +93,12 @@ impl Command {
     }
 }
 
-/// Converts a typed schedule to the form that a file holds, in which a reminder has a fixed time.
-fn schedule_line(typed: &str, zone: &jiff::tz::TimeZone) -> String {
-    let reminder = crate::schedule::words::Reminder::parse(typed);
-    let once = reminder.and_then(|reminder| reminder.to_schedule(crate::sys::clock::now(), zone));
+/// Converts typed words to a cron line, which is shown to the user, and a reminder to a fixed time.
+fn schedule_line(typed: &str, zone: &TimeZone) -> String {
+    if let Some(cron) = words::to_cron(typed) {
+        hint!("`{typed}` is the cron line `{cron}`");
+        return cron;
+    }
+    let once = words::Reminder::parse(typed).and_then(|time| time.to_schedule(clock::now(), zone));
     once.unwrap_or_else(|| typed.into())
 }

@@ -4,7 +4,7 @@ mod save;
 
 use crate::error::{Error, Result, failed, invalid};
 use crate::pipeline::{Phase, Run, Status, StepStatus};
-use crate::report::RunDetail;
+use crate::report::{RunDetail, StepView};
 use crate::routine::case::{self, Case, CaseStatus, Difference, Found, PreOutput};
 use crate::routine::{Kind, Routine};
 use crate::runner::intake::Manual;
@@ -136,10 +136,13 @@ impl<'a> Tester<'a> {
             .is_some_and(|replies| replies.have_run_out())
         {
             let given = case.replies.len();
-            let why = format!(
+            let mut why = format!(
                 "model call {} has no reply; add one under `replies`",
                 given + 1
             );
+            if let Some(refusal) = last_refusal(dry, &runs)? {
+                why += &format!(". A draft before it was refused: {refusal}");
+            }
             return Err(self.fault(case, why));
         }
         let mut found = Found {
@@ -193,10 +196,22 @@ impl<'a> Tester<'a> {
     }
 }
 
+/// Returns why a check last refused a draft, which makes the model write another.
+fn last_refusal(dry: &Dry, runs: &[Run]) -> Result<Option<String>> {
+    let mut refusal = None;
+    for run in runs {
+        let steps = StepView::all(&dry.store.read().journal(run.id)?).into_iter();
+        let checks = steps.filter(|step| step.phase == Phase::Verify);
+        refusal = checks.rev().find_map(|check| check.failure).or(refusal);
+    }
+    Ok(refusal)
+}
+
 fn stand_ins(case: &Case, replies: Option<Rc<Replies>>) -> StandIns {
     let mut stand_ins = StandIns {
         replies,
         items: case.items.clone(),
+        pre_exit: case.pre_exit,
         handler_output: case.output.clone(),
         ..StandIns::default()
     };
@@ -236,7 +251,7 @@ fn settings_for(runner: &Runner, routine: &Routine, is_live: bool) -> Result<Set
     };
     for name in routine.secret_names() {
         if secrets.get(name).is_none() {
-            secrets.add(name, &format!("made-up-{name}"));
+            secrets.add(name, &format!("stand-in-for-{name}"));
         }
     }
     Ok(Settings::new(config, String::new(), secrets))

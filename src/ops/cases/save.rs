@@ -75,13 +75,15 @@ fn inputs(db: &Reader, past: &RunDetail, routine: &Routine, settings: &Settings)
     let mut pre_outputs = Map::new();
     let mut replies = Vec::new();
     let mut output = None;
+    let mut pre_exit = None;
     for step in &past.steps {
         let is_a_pre_command = routine.shell_pre_commands().any(|pre| pre.id == *step.id);
         if step.model.is_some() && step.status == StepStatus::Skipped {
             replies.push(SKIP_MARKERS[0].to_owned());
         } else if step.model.is_some() {
             replies.push(printed(step)?);
-        } else if is_a_pre_command && step.error.is_none() {
+        } else if is_a_pre_command {
+            pre_exit = step.error.as_ref().map(|_| step.exit_code.unwrap_or(1));
             pre_outputs.insert(step.id.clone(), printed(step)?.into());
         } else if step.phase == Phase::Handler && routine.kind == Kind::Shell {
             output = Some(printed(step)?);
@@ -107,6 +109,7 @@ fn inputs(db: &Reader, past: &RunDetail, routine: &Routine, settings: &Settings)
         "payload": journal.payload().map(text_of).transpose()?,
         "items": routine.items.is_some().then(|| Vec::from_iter(items.lines())),
         "pre_output": pre_output,
+        "pre_exit": pre_exit,
         "output": output,
         "replies": (!replies.is_empty()).then_some(replies),
     }))

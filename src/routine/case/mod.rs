@@ -18,6 +18,7 @@ const CASE: &[Key] = &[
     Key::new("payload", Shape::Anything),
     Key::new("items", Shape::List(&Shape::Anything)),
     Key::new("pre_output", Shape::Anything),
+    Key::new("pre_exit", Shape::Whole(0, 255)).default("0"),
     Key::new("output", Shape::Anything),
     Key::new("replies", Shape::List(&Shape::Anything)),
     Key::new("expect", Shape::Map(&[EXPECT])).required("{ status: ok, sends: [Good morning] }"),
@@ -44,6 +45,8 @@ pub struct Case {
     /// What `items.from` prints, or the values of `for_each` to run.
     pub items: Option<Vec<String>>,
     pub pre_output: Option<PreOutput>,
+    /// The exit code of the last pre command that `pre_output` stands in for.
+    pub pre_exit: i32,
     /// What a `shell` handler prints.
     pub output: Option<String>,
     pub replies: Vec<String>,
@@ -104,6 +107,12 @@ fn read(node: &Node, number: usize, routine: &Routine) -> Parsed<Case> {
             return Err(fields.problem(key, why));
         }
     }
+    if fields.node("pre_exit").is_some() && fields.node("pre_output").is_none() {
+        return Err(fields.problem(
+            "pre_exit",
+            "`pre_exit` needs `pre_output`, which may be \"\"",
+        ));
+    }
     let name = fields.get("name", Node::text)?;
     Ok(Case {
         name: name.unwrap_or_else(|| format!("case {number}")),
@@ -113,6 +122,7 @@ fn read(node: &Node, number: usize, routine: &Routine) -> Parsed<Case> {
         payload: fields.get("payload", text_or_json)?,
         items: fields.get("items", |node| items(node, routine))?,
         pre_output: fields.get("pre_output", |node| pre_output(node, routine))?,
+        pre_exit: fields.need_whole("pre_exit")?,
         output: fields.get("output", text_or_json)?,
         replies: fields.list("replies", text_or_json)?,
         expect: fields.need("expect", |node| expectation(node, routine))?,

@@ -116,12 +116,11 @@ impl RunContext<'_> {
 
 impl RequestBuilder<'_> {
     fn executor(&self) -> Result<Executor, Cause> {
-        if let Some(output) = self
-            .context
-            .dry
-            .and_then(|dry| dry.stand_in(&self.context.routine, self.work))
+        if let Some(dry) = self.context.dry
+            && let Some(output) = dry.stand_in(&self.context.routine, self.work)
         {
-            return Ok(Executor::StandIn(output));
+            let code = dry.exit_code_of(&self.context.routine, &self.work.id);
+            return Ok(Executor::StandIn { output, code });
         }
         Ok(match self.work.task {
             Task::Shell { command, line } => Executor::Command(

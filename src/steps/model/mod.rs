@@ -105,13 +105,7 @@ impl ModelRequest {
             return Ok((RawResult::Previewed, String::new()));
         }
         let reply = match &self.stand_in {
-            Some(replies) => {
-                // Only a model's draft is written again after a failed check.
-                findings.model = step.is_a_test().then(|| "a stand-in".into());
-                replies
-                    .next()
-                    .ok_or(Cause::new(CauseKind::Blocked, "no reply stands in for it"))?
-            }
+            Some(replies) => self.stand_in_reply(step, replies, findings)?,
             None => {
                 let answer = self.ask(step, &sources, question, findings).await?;
                 findings.model = Some(answer.model);
@@ -159,6 +153,23 @@ impl ModelRequest {
         };
         step.scope.output.write(text.as_bytes());
         Ok((RawResult::Done, text.into()))
+    }
+
+    fn stand_in_reply(
+        &self,
+        step: &RunningStep,
+        replies: &Replies,
+        findings: &mut StepNotes,
+    ) -> Result<String, Cause> {
+        let lacking = || Cause::new(CauseKind::Blocked, "no reply stands in for it");
+        let reply = replies.next().ok_or_else(lacking)?;
+        // Only a model's draft is written again after a failed check.
+        findings.model = step.is_a_test().then(|| "a stand-in".into());
+        // The reply stands in for the model's searches and tools too, which may find any link.
+        if self.routine.checks_links() && (self.spec.web_search || self.spec.tools.is_some()) {
+            SeenLinks::of_run(&step.context.folder).note(&links::in_source(&reply))?;
+        }
+        Ok(reply)
     }
 
     /// Adds the routine's attachments to the question, and returns a description of each.

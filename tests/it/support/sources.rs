@@ -25,13 +25,17 @@ pub fn all_help(world: &World) -> Vec<(String, String)> {
     let mut waiting = vec!["apx".to_owned()];
     while let Some(command) = waiting.pop() {
         let help = world.sh(&format!("{command} --help")).stdout;
-        let section = help.split("Commands:\n").nth(1).unwrap_or_default();
-        let lines = section.split("\n\n").next().unwrap().lines();
+        // The top page has its commands in groups, and the others have one list.
+        let sections = help.split("\n\nOptions:").next().unwrap().split("\n\n");
+        let lists = sections.filter(|section| command == "apx" || section.starts_with("Commands:"));
+        let lines = lists
+            .flat_map(str::lines)
+            .filter(|line| line.starts_with("  "));
         let names = lines
             .filter(|line| !line.starts_with("   "))
             .filter_map(|line| line.split_whitespace().next());
-        let names = names.filter(|name| *name != "help").rev();
-        waiting.extend(names.map(|name| format!("{command} {name}")));
+        let names = Vec::from_iter(names.filter(|name| *name != "help"));
+        waiting.extend(names.iter().rev().map(|name| format!("{command} {name}")));
         all.push((command, help));
     }
     all
