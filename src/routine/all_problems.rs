@@ -92,6 +92,14 @@ mod tests {
     }
 
     #[test]
+    fn two_missing_ids_do_not_clash() {
+        assert_problems(
+            "kind: super_agent\nschedule: manual\nspec:\n  stages:\n  - prompt: a\n  - prompt: b",
+            &[(5, "`id` is missing"), (6, "`id` is missing")],
+        );
+    }
+
+    #[test]
     fn a_fault_brings_no_others_with_it() {
         let start = "kind: exec_agent\nschedule: manual\n";
         for (rest, line, words) in [

@@ -31,6 +31,7 @@ pub struct StandIns {
     pub items: Option<Vec<String>>,
     /// Replaces what a `shell` handler prints.
     pub handler_output: Option<String>,
+    pub handler_exit: i32,
 }
 
 impl StandIns {
@@ -130,6 +131,7 @@ impl Dry {
         let is_replaced = |command: &&Command| self.pre_stand_in(routine, &command.id).is_some();
         match routine.shell_pre_commands().filter(is_replaced).last() {
             Some(last) if last.id == *id => self.stand_ins.pre_exit,
+            _ if *id == StepId::Handler => self.stand_ins.handler_exit,
             _ => 0,
         }
     }

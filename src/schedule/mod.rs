@@ -43,15 +43,7 @@ impl Schedule {
                 rule: Rule::Cron(cron::Cron::shared(&cron)?),
             });
         }
-        Self::parse_rule(text).map_err(|problem| {
-            if words::Reminder::parse(text).is_some() {
-                format!("`{text}` would mean another time whenever it is read; write it as once:2027-01-31T09:00, or give it to `apx routine add`")
-            } else if words::looks_like_words(text) {
-                format!("`{text}` is not a schedule that is beyond doubt; write it as `weekdays at 9am`, `mon, thu at 18:30`, `last friday of the month at 4pm` or `every 2 hours`, or as cron fields such as \"30 8 * * 1-5\"")
-            } else {
-                problem
-            }
-        })
+        Self::parse_rule(text).map_err(|problem| words::advice(text).unwrap_or(problem))
     }
 
     fn parse_rule(text: &str) -> Result<Self, String> {

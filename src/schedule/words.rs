@@ -76,13 +76,32 @@ impl Reminder {
     }
 }
 
-/// Whether a text that is no schedule was meant as plain words.
-pub(super) fn looks_like_words(text: &str) -> bool {
-    let text = text.to_lowercase();
+/// Says what to write, if a text that is no schedule was meant as plain words.
+pub(super) fn advice(text: &str) -> Option<String> {
+    let lower = text.to_lowercase();
     let signs = [
-        "day", " at ", "morning", "night", "evening", "daily", "month", "tomorrow",
+        "day", " at ", "morning", "night", "evening", "month", "tomorrow",
     ];
-    !text.contains('*') && signs.iter().any(|sign| text.contains(sign))
+    let is_only_words = lower.chars().all(|c| c.is_alphabetic() || c == ' ') && lower.contains(' ');
+    if Reminder::parse(text).is_some() {
+        return Some(format!(
+            "`{text}` would mean another time whenever it is read; write it as once:2027-01-31T09:00, or give it to `apx routine add`"
+        ));
+    }
+    for time in ["9am", "11pm"] {
+        if to_cron(&format!("{text} at {time}")).is_some()
+            && !text.contains(|c: char| c.is_ascii_digit())
+        {
+            return Some(format!(
+                "`{text}` needs a time of day; write `{text} at {time}`"
+            ));
+        }
+    }
+    let is_words =
+        is_only_words || lower == "weekly" || signs.iter().any(|sign| lower.contains(sign));
+    (is_words && !text.contains('*')).then(|| format!(
+        "`{text}` is not a schedule that is beyond doubt; write it as `weekdays at 9am`, `mon, thu at 18:30`, `last friday of the month at 4pm` or `every 2 hours`, or as cron fields such as \"30 8 * * 1-5\""
+    ))
 }
 
 /// Splits a text into lower-case words, without the fillers. `9 am` becomes one word.
@@ -103,6 +122,13 @@ pub fn to_cron(text: &str) -> Option<String> {
     let words = words_of(text);
     let words = Vec::from_iter(words.iter().map(String::as_str));
     let (times, days): (Vec<&str>, Vec<&str>) = words.iter().partition(|word| is_a_time(word));
+    match days[..] {
+        ["hourly"] | ["once", "an", "hour"] if times.is_empty() => return Some("0 * * * *".into()),
+        ["half", "hour"] | ["half", "an", "hour"] | ["half-hourly"] if times.is_empty() => {
+            return Some("0,30 * * * *".into());
+        }
+        _ => {}
+    }
     // On one weekday, midnight may be its start or its end.
     if times == ["midnight"] && matches!(days[..], ["day" | "daily" | "night" | "nightly"]) {
         return Some("0 0 * * *".into());
@@ -129,8 +155,13 @@ pub fn to_cron(text: &str) -> Option<String> {
         return None;
     }
     let hours = Vec::from_iter(times.iter().map(|time| time.0.to_string())).join(",");
-    if let [day @ .., "of", "month"] = &days[..] {
-        return Some(format!("{minute} {hours} {}", day_of_month(day)?));
+    match &days[..] {
+        [day @ .., "of", "month"] => {
+            return Some(format!("{minute} {hours} {}", day_of_month(day)?));
+        }
+        ["month" | "monthly"] => return Some(format!("{minute} {hours} 1 * *")),
+        ["quarter" | "quarterly"] => return Some(format!("{minute} {hours} 1 1,4,7,10 *")),
+        _ => {}
     }
     let is_surely_night = times.iter().all(|time| !(6..=12).contains(&time.0));
     let weekdays = match days[..] {
@@ -242,6 +273,21 @@ mod tests {
     }
 
     #[test]
+    fn words_that_are_refused_get_what_to_write() {
+        for (words, advice) in [
+            ("every wednesday", "write `every wednesday at 9am`"),
+            ("nightly", "write `nightly at 11pm`"),
+            ("every quarter", "write `every quarter at 9am`"),
+            ("once a week", "write it as `weekdays at 9am`"),
+            ("every:5x", "a number and a unit"),
+            ("once:soon", "is not a time"),
+        ] {
+            let problem = crate::schedule::Schedule::parse(words).unwrap_err();
+            assert!(problem.contains(advice), "{problem}");
+        }
+    }
+
+    #[test]
     fn only_plain_words_are_read() {
         for (words, cron) in [
             ("every day at 8:30", "30 8 * * *"),
@@ -258,6 +304,8 @@ mod tests {
             ("the second tuesday of each month at 9", "0 9 * * 2#2"),
             ("1st of every month at 02:00", "0 2 1 * *"),
             ("at 6pm on the last day of the month", "0 18 L * *"),
+            ("every half hour", "0,30 * * * *"),
+            ("every quarter at 9am", "0 9 1 1,4,7,10 *"),
             ("weekends at noon", "0 12 * * 0,6"),
         ] {
             assert_eq!(to_cron(words).as_deref(), Some(cron));

@@ -401,7 +401,7 @@ fn in_chromium_an_output_keeps_its_place_as_it_grows_and_when_its_step_ends() {
     ));
 
     browser.run("$('.printed').scrollTop = 1e6");
-    eventually("the rest", || holds("box.textContent.endsWith('20000\\n')"));
+    eventually("the rest", || holds("box.textContent.endsWith('end\\n')"));
     assert!(holds(is_at_its_end));
 }
 

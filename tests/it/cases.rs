@@ -113,7 +113,12 @@ fn a_case_that_could_compare_nothing_is_an_error_with_its_place() {
             "was refused: verify-1",
         ),
         ("", "- replies: [x]", 1, "stands in for a model"),
-        ("", "- expect: { sends: [] }", 1, "has no `apx send`"),
+        (
+            "",
+            "- expect: { sends: [] }",
+            1,
+            "no post command is an `apx send`",
+        ),
         (
             piped,
             "- expect: { sends: [] }",
@@ -179,6 +184,11 @@ fn each_kind_of_step_has_its_stand_in() {
             0,
         ),
         (shell, "output: bad, expect: { sends: [] }", 1),
+        (
+            shell,
+            "output: good, exit: 3, expect: { error_has: with 3, sends: [] }",
+            0,
+        ),
         (
             each,
             "items: [{ id: 1 }, { id: 2 }, { id: 1 }], expect: { sends: ['1', '2'] }",

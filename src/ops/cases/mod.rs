@@ -212,6 +212,7 @@ fn stand_ins(case: &Case, replies: Option<Rc<Replies>>) -> StandIns {
         replies,
         items: case.items.clone(),
         pre_exit: case.pre_exit,
+        handler_exit: case.exit,
         handler_output: case.output.clone(),
         ..StandIns::default()
     };

@@ -76,6 +76,7 @@ fn inputs(db: &Reader, past: &RunDetail, routine: &Routine, settings: &Settings)
     let mut replies = Vec::new();
     let mut output = None;
     let mut pre_exit = None;
+    let mut exit = None;
     for step in &past.steps {
         let is_a_pre_command = routine.shell_pre_commands().any(|pre| pre.id == *step.id);
         if step.model.is_some() && step.status == StepStatus::Skipped {
@@ -83,10 +84,11 @@ fn inputs(db: &Reader, past: &RunDetail, routine: &Routine, settings: &Settings)
         } else if step.model.is_some() {
             replies.push(printed(step)?);
         } else if is_a_pre_command {
-            pre_exit = step.error.as_ref().map(|_| step.exit_code.unwrap_or(1));
+            pre_exit = failed_with(step);
             pre_outputs.insert(step.id.clone(), printed(step)?.into());
         } else if step.phase == Phase::Handler && routine.kind == Kind::Shell {
             output = Some(printed(step)?);
+            exit = failed_with(step);
         }
     }
     let pre_output = match (pre_outputs.len(), routine.shell_pre_commands().count()) {
@@ -111,8 +113,15 @@ fn inputs(db: &Reader, past: &RunDetail, routine: &Routine, settings: &Settings)
         "pre_output": pre_output,
         "pre_exit": pre_exit,
         "output": output,
+        "exit": exit,
         "replies": (!replies.is_empty()).then_some(replies),
     }))
+}
+
+fn failed_with(step: &StepView) -> Option<i32> {
+    step.error
+        .as_ref()
+        .map(|_| step.exit_code.unwrap_or(1).max(1))
 }
 
 fn expectation(past: &RunDetail, routine: &Routine) -> Result<Value> {

@@ -20,6 +20,7 @@ const CASE: &[Key] = &[
     Key::new("pre_output", Shape::Anything),
     Key::new("pre_exit", Shape::Whole(0, 255)).default("0"),
     Key::new("output", Shape::Anything),
+    Key::new("exit", Shape::Whole(0, 255)).default("0"),
     Key::new("replies", Shape::List(&Shape::Anything)),
     Key::new("expect", Shape::Map(&[EXPECT])).required("{ status: ok, sends: [Good morning] }"),
 ];
@@ -49,6 +50,7 @@ pub struct Case {
     pub pre_exit: i32,
     /// What a `shell` handler prints.
     pub output: Option<String>,
+    pub exit: i32,
     pub replies: Vec<String>,
     pub expect: Expectation,
 }
@@ -107,11 +109,13 @@ fn read(node: &Node, number: usize, routine: &Routine) -> Parsed<Case> {
             return Err(fields.problem(key, why));
         }
     }
-    if fields.node("pre_exit").is_some() && fields.node("pre_output").is_none() {
-        return Err(fields.problem(
-            "pre_exit",
-            "`pre_exit` needs `pre_output`, which may be \"\"",
-        ));
+    for (code, output) in [("pre_exit", "pre_output"), ("exit", "output")] {
+        if fields.node(code).is_some() && fields.node(output).is_none() {
+            return Err(fields.problem(
+                code,
+                format!("`{code}` needs `{output}`, which may be \"\""),
+            ));
+        }
     }
     let name = fields.get("name", Node::text)?;
     Ok(Case {
@@ -124,6 +128,7 @@ fn read(node: &Node, number: usize, routine: &Routine) -> Parsed<Case> {
         pre_output: fields.get("pre_output", |node| pre_output(node, routine))?,
         pre_exit: fields.need_whole("pre_exit")?,
         output: fields.get("output", text_or_json)?,
+        exit: fields.need_whole("exit")?,
         replies: fields.list("replies", text_or_json)?,
         expect: fields.need("expect", |node| expectation(node, routine))?,
     })
@@ -234,5 +239,7 @@ pub fn why_sends_are_unseen(routine: &Routine) -> Option<String> {
     }
     let sends = matches!(routine.handler, Handler::Send { .. })
         || commands.iter().any(|command| command.is_bare_send);
-    (!sends).then(|| "this routine has no `apx send`, and a test runs no other delivery".into())
+    (!sends).then(|| {
+        "no post command is an `apx send`, and a test runs no other delivery and no alert".into()
+    })
 }

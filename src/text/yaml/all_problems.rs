@@ -29,7 +29,11 @@ fn follows_from(problem: &YamlProblem, earlier: &YamlProblem) -> bool {
     let is_missing = matches!(problem.kind, ProblemKind::Missing { .. });
     let was_missing = matches!(earlier.kind, ProblemKind::Missing { .. });
     let is_the_same = problem.line == earlier.line && problem.message == earlier.message;
-    is_the_same || (is_missing && !was_missing && problem.path.starts_with(&earlier.path))
+    // A problem of the whole document may come from the example that stands in for a missing value.
+    let is_of_the_example = was_missing && problem.path.is_empty();
+    is_the_same
+        || is_of_the_example
+        || (is_missing && !was_missing && problem.path.starts_with(&earlier.path))
 }
 
 /// Changes the tree so that it no longer has the problem, which lies at `path` below `node`.
