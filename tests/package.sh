@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs apx outside the checkout, from the packaged crate and from a git address, and runs the starters with each.
+# Installs apx outside the checkout, from the packaged crate and from a git address, and runs a starter, an example's cases and the daemon with each.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 scratch=$(mktemp -d)
@@ -15,10 +15,13 @@ for root in "$scratch/crate" "$scratch/git"; do (
   export APX_HOME=$root/home PATH=$root/bin:$PATH
   cd "$root"
   apx init notes && cd notes
+  apx routine add post --from weekly-post --schedule manual >/dev/null
+  apx routine test
+  apx routine run disk-report
+  apx routine add soon --schedule every:1s --message 'on time' >/dev/null
   apx daemon start
   trap 'apx daemon stop' EXIT
-  for _ in $(seq 100); do apx routine history disk-report | grep ' ok ' && break; sleep 0.3; done
-  apx routine history disk-report | grep ' ok ' >/dev/null
-  apx routine history alive | grep ' ok '
+  for _ in $(seq 100); do apx routine history soon | grep ' ok ' && break; sleep 0.3; done
+  apx routine history soon | grep ' ok ' >/dev/null
 ) done
-echo "both installations ran the starters"
+echo "both installations work"

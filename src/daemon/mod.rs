@@ -1,5 +1,14 @@
 //! The daemon. Its loop claims due slots, starts runs, recovers those that were cut off, and serves
 //! triggers.
+//!
+//! # From a file to a run
+//!
+//! 1. `catalog` notices a file and parses it. It keeps only a fingerprint and the next slot.
+//! 2. At that slot, `tick` reads the file again and calls `runner::intake`, where `pipeline::admit`
+//!    moves the cursor and queues the run.
+//! 3. In the same transaction, `start` gives the run a lease and the file's source. A run that must
+//!    wait is taken in a later round, with the file as it is then. From there on it is the
+//!    runner's.
 
 mod catalog;
 mod chats;

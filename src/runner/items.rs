@@ -1,5 +1,10 @@
 //! Stores a listing, and hands its items to runs. `pipeline::items` decides. Each function that
 //! takes a `Tx` is part of the caller's transaction.
+//!
+//! The transaction that records the `from` step also stores its listing and gives the run its
+//! claim. The one that ends a run gives its keys their fate. An `apx feed` in that step also writes
+//! a report, from which `pipeline::feeds` tells which feeds are new, and under which other keys a
+//! story may be stored.
 
 use super::item_history::{Listing, Renames};
 use super::{commit, feed_reports, problems, write};

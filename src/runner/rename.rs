@@ -1,4 +1,7 @@
 //! A routine is named by its file, and keeps its state when that file gets another name.
+//!
+//! Each file's identity and digest are remembered. The state moves when a file turns up under a new
+//! name and the old name is gone. If a new file takes the old name at once, that file gets it.
 
 use super::{RoutineSnapshot, problems};
 use crate::error::{At, Result};

@@ -209,3 +209,16 @@ fn every_link_between_pages_leads_somewhere() {
         }
     }
 }
+
+#[test]
+fn every_page_begins_with_an_example() {
+    for (path, page) in files_ending(&repository("docs"), ".md") {
+        let after_the_title = page.split_once("# ").unwrap().1;
+        let before = after_the_title.split("```").next().unwrap();
+        assert!(
+            before.split_whitespace().count() < 45 && !before.contains("\n## "),
+            "{}",
+            path.display()
+        );
+    }
+}

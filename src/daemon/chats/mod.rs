@@ -1,5 +1,14 @@
 //! Reads the chats that have open questions, and shows in them what came of each. With no question
 //! and no Telegram trigger, nothing here runs.
+//!
+//! An approval or an alert adds an `Ask` to its message. `delivery::question` stores a question for
+//! each channel, and then sends it as the last part. Its topic names one state of one run, so a
+//! later draft or attempt makes it stale.
+//!
+//! A channel's `Inbox` only lists replies. `pipeline::chat::judge` says whether one counts, and
+//! `ops::answers` acts on it, stores its id and closes the question in one transaction. So a chat
+//! may list a reply any number of times. A response to a reply goes at most once, and the edit that
+//! shows the outcome is repeated until it has arrived.
 
 mod reader;
 mod respond;

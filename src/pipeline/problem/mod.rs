@@ -3,6 +3,14 @@
 //! A [`Problem`] is a row in the store. Each transaction that may cause or cure one states a
 //! [`Fact`], and [`decide`] alone says which problems that opens and closes. Views, pings and
 //! alerts only read the rows.
+//!
+//! `runner::problems` reads the rows in a fact's scope and writes the difference.
+//! `daemon::watchdog` states the facts that no run's transaction does, such as an invalid file.
+//! `report::needs` adds what cannot be recorded, such as a dead daemon.
+//!
+//! A shared routine's state becomes facts for the same function, so that one machine's success
+//! closes another's failure. Where a problem is no machine's own, the shared state picks one to
+//! alert.
 
 pub mod alert;
 mod decide;

@@ -1,5 +1,10 @@
 //! Makes notices of the problems that are due for an alert, and of recoveries. `pipeline::problem`
 //! decides when, and in which words.
+//!
+//! Each problem has the time at which it is due. One notice covers all of a routine's due problems,
+//! and is made in the transaction that marks them as alerted. A notice is a run, with an outbox of
+//! its own. Its first entry has its text, and names its channel unless it runs `on_failure` or
+//! `on_recovery`.
 
 mod definition;
 mod text;
