@@ -10,11 +10,12 @@ for file in man/man1/apx-routine-run.1.gz bash-completion/completions/apx zsh/ve
 done
 
 apx init ~/notes
+apx routine add soon --schedule every:2s --message 'on time' --project ~/notes
 cd ~/notes
 apx daemon install-service
 trap 'apx daemon uninstall-service' EXIT
 for _ in $(seq 120); do
-  if apx routine history disk-report | grep ' ok '; then
+  if apx routine history soon | grep ' ok '; then
     systemctl --user is-active apx
     echo "$(apx --version) ran a routine under the service"
     exit

@@ -2,9 +2,10 @@
 
 use crate::delivery::{self, Attachment, Message, Outbox, SendReport, Target};
 use crate::error::{Error, Result, failed, invalid};
+use crate::model::answer::SKIP_MARKERS;
 use crate::pipeline::outbox::{EmptyText, SendInputs, judge_empty_text};
 use crate::pipeline::{PostInputs, Role};
-use crate::settings::Settings;
+use crate::settings::{Settings, secrets};
 use crate::steps::dry::{self, DryRunCall, Preview};
 use crate::text::mask::Mask;
 use crate::text::{self, mask};
@@ -54,6 +55,11 @@ pub async fn send(
 ) -> Result<SendOutcome> {
     let is_a_test = request.is_dry && dry::is_within_a_test();
     if is_a_test {
+        let text = request.text.trim_ascii();
+        let is_a_marker = SKIP_MARKERS.iter().any(|marker| marker.as_bytes() == text);
+        if request.files.is_empty() && (text.is_empty() || is_a_marker) {
+            return Ok(SendOutcome::Skipped("there is no text"));
+        }
         // The step that makes a file may not have run.
         request.files.clear();
     }
@@ -129,11 +135,12 @@ fn with_recipients(
     targets.into_iter().map(address).collect()
 }
 
-/// Returns a mask for the usual secrets and those masked in this run's journal. Outputs may hold
-/// secrets that only this routine lists.
+/// Returns a mask for the usual secrets, those that the routine lists, and those that were masked
+/// in this run's journal, as in another routine's payload.
 fn known_secrets(outbox: &Outbox, settings: &Settings) -> Result<Mask> {
     let journal = outbox.journal()?;
-    Ok(settings.mask_with(journal.masked_secrets()))
+    let listed = std::env::var(secrets::LISTED).unwrap_or_default();
+    Ok(settings.mask_with(listed.split_whitespace().chain(journal.masked_secrets())))
 }
 
 /// Decodes the text as UTF-8, and refuses binary data. A few invalid bytes are tolerated, so that a

@@ -92,6 +92,36 @@ mod tests {
     }
 
     #[test]
+    fn an_agents_fault_brings_no_others_with_it() {
+        let start = "kind: super_agent\nschedule: manual\n";
+        for (rest, line, words) in [
+            (
+                "spec:\n  runtime: claude\n  prompt: x\n  hosts: [a.example]",
+                4,
+                "claude",
+            ),
+            (
+                "allowed_tools: [writ_file]\nspec: { prompt: x, write_paths: [a] }",
+                3,
+                "writ_file",
+            ),
+            (
+                "spec: { prompt: x }\ntriggers:\n- after: 5x/..\n- file: x",
+                5,
+                "after",
+            ),
+        ] {
+            assert_problems(&format!("{start}{rest}"), &[(line, words)]);
+        }
+    }
+
+    #[test]
+    fn a_handlers_command_with_options_is_told_their_places() {
+        let source = "kind: shell\nschedule: manual\nspec: { command: { run: x, retries: 2 } }";
+        assert_problems(source, &[(3, "make it a pre or post command")]);
+    }
+
+    #[test]
     fn two_missing_ids_do_not_clash() {
         assert_problems(
             "kind: super_agent\nschedule: manual\nspec:\n  stages:\n  - prompt: a\n  - prompt: b",

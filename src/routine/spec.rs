@@ -150,7 +150,16 @@ fn workspace_of(spec: &Fields, tools: &GivenTools) -> Parsed<Option<WorkspaceSpe
 }
 
 fn shell(spec: &Fields) -> Parsed<Command> {
-    let run = spec.need("command", command::shell)?;
+    let has_run = |node: &Node| {
+        node.entries()
+            .is_ok_and(|all| all.iter().any(|entry| entry.key == "run"))
+    };
+    let run = spec.need("command", |node| {
+if has_run(node) {
+return Err(node.problem("a handler's command is only a line; write `timeout` and `secrets` at the top of the file, and for `retries` make it a pre or post command"));
+}
+command::shell(node)
+})?;
     Ok(Command {
         is_bare_send: super::is_bare_send(&run),
         ..Command::plain(

@@ -245,7 +245,7 @@ impl<'a> RunContext<'a> {
 }
 
 /// Returns a filter for the routine's runs, or with `for_each` for those of this run's value.
-fn earlier_runs<'r>(routine: &Routine, run: &'r Run) -> Filter<'r> {
+pub fn earlier_runs<'r>(routine: &Routine, run: &'r Run) -> Filter<'r> {
     let item = if routine.source().is_none() {
         run.item.as_deref()
     } else {

@@ -6,7 +6,7 @@ use crate::delivery::StepRef;
 use crate::error::Result;
 use crate::pipeline::{Role, Run, Seq, Work};
 use crate::routine::Command;
-use crate::settings::sources;
+use crate::settings::{secrets, sources};
 use crate::store::{Reader, legacy};
 use crate::sys::process::{AGENT_MARK, Launch};
 use crate::text;
@@ -101,6 +101,8 @@ impl RunContext<'_> {
             self.store.read().run_dir(run.id).join("work"),
         );
         launch.set(STEP_REFERENCE, reference);
+        let listed = Vec::from_iter(self.routine.secret_names()).join(" ");
+        launch.set(secrets::LISTED, listed);
         if trust == Trust::Model {
             launch.set(AGENT_MARK, "1");
         }

@@ -3,7 +3,6 @@
 use crate::text::time;
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
-use std::collections::BTreeSet;
 
 pub(super) const DAYS: [&str; 7] = [
     "sunday",
@@ -100,16 +99,20 @@ pub(super) fn advice(text: &str) -> Option<String> {
     let is_words =
         is_only_words || lower == "weekly" || signs.iter().any(|sign| lower.contains(sign));
     (is_words && !text.contains('*')).then(|| format!(
-        "`{text}` is not a schedule that is beyond doubt; write it as `weekdays at 9am`, `mon, thu at 18:30`, `last friday of the month at 4pm` or `every 2 hours`, or as cron fields such as \"30 8 * * 1-5\""
+        "`{text}` is not a schedule that is beyond doubt; write it as `weekdays at 9am`, `mon, thu at 18:30`, `last friday of the month at 4pm` or `every 2 hours`, or as cron fields such as \"0 9-18/3 * * 1-5\", for every third hour from 9 to 18 on weekdays"
     ))
 }
 
-/// Splits a text into lower-case words, without the fillers. `9 am` becomes one word.
-fn words_of(text: &str) -> Vec<String> {
-    let text = text
-        .to_lowercase()
+/// Puts a text in lower case, and makes one word of `9 am`.
+fn joined_halves(text: &str) -> String {
+    text.to_lowercase()
         .replace(" am", "am")
-        .replace(" pm", "pm");
+        .replace(" pm", "pm")
+}
+
+/// Splits a text into words, without the fillers.
+fn words_of(text: &str) -> Vec<String> {
+    let text = joined_halves(text);
     let words = text.split([' ', '\t', ',']);
     words
         .filter(|word| !word.is_empty() && !FILLERS.contains(word))
@@ -138,20 +141,15 @@ pub fn to_cron(text: &str) -> Option<String> {
     if words[0] == first && first.parse::<u8>().is_ok() && !text.to_lowercase().starts_with("at ") {
         return None;
     }
-    // In `mondays at 8 and fridays at 9`, each time belongs to one day.
-    if !words.windows(times.len()).any(|together| together == times) {
+    if !has_a_plain_list_of_times(text) {
         return None;
     }
-    // In `at 8 and 9pm`, the first may be in the evening too.
-    let has_half = |time: &&str| time.ends_with('m');
-    if times.iter().any(has_half) && !times.iter().all(|time| has_half(time) || *time == "noon") {
-        return None;
-    }
-    let times: BTreeSet<(u8, u8)> = times.into_iter().map(time_of_day).collect::<Option<_>>()?;
+    let times: Vec<(u8, u8)> = times.into_iter().map(time_of_day).collect::<Option<_>>()?;
     let (earliest, minute) = *times.first()?;
     let (latest, _) = *times.last()?;
-    // One cron line has the same minutes in each of its hours.
-    if times.iter().any(|time| time.1 != minute) {
+    // In `at 9 and 5`, the second is in the afternoon. And one cron line has the same minutes in
+    // each of its hours.
+    if !times.is_sorted() || times.iter().any(|time| time.1 != minute) {
         return None;
     }
     let hours = Vec::from_iter(times.iter().map(|time| time.0.to_string())).join(",");
@@ -168,11 +166,14 @@ pub fn to_cron(text: &str) -> Option<String> {
         [] => return None,
         ["day" | "daily"] => "*".into(),
         ["morning"] if latest < 12 => "*".into(),
-        ["evening"] if earliest >= 12 => "*".into(),
+        ["evening"] if earliest > 12 => "*".into(),
         ["night" | "nightly"] if is_surely_night => "*".into(),
         ["weekday" | "weekdays"] => "1-5".into(),
         ["weekend" | "weekends"] => "0,6".into(),
-        [from, "to" | "through", to] => format!("{}-{}", weekday(from)?, weekday(to)?),
+        // Cron's ranges end with 7 for Sunday.
+        [from, "to" | "through", to] if from != to => {
+            format!("{}-{}", weekday(from)?, weekday(to)?.replace('0', "7"))
+        }
         _ => days
             .iter()
             .map(|day| weekday(day))
@@ -180,6 +181,24 @@ pub fn to_cron(text: &str) -> Option<String> {
             .join(","),
     };
     Some(format!("{minute} {hours} * * {weekdays}"))
+}
+
+/// Whether only commas and `and` stand between the times, as they do not in `at 9 15` or in
+/// `mondays at 8 and fridays at 9`. Either all have `am` or `pm`, or none: `8 and 9pm` is unclear.
+fn has_a_plain_list_of_times(text: &str) -> bool {
+    let text = joined_halves(text).replace(',', " and ");
+    let words = Vec::from_iter(text.split_whitespace());
+    let places = Vec::from_iter((0..words.len()).filter(|place| is_a_time(words[*place])));
+    let are_listed = |pair: &[usize]| {
+        let between = &words[pair[0] + 1..pair[1]];
+        between.first() == Some(&"and") && between.iter().all(|word| ["and", "at"].contains(word))
+    };
+    let mut times = places
+        .iter()
+        .map(|place| words[*place])
+        .filter(|time| *time != "noon");
+    let have_halves = times.clone().all(|time| time.ends_with('m'));
+    places.windows(2).all(are_listed) && (have_halves || times.all(|time| !time.ends_with('m')))
 }
 
 fn is_a_time(word: &str) -> bool {
@@ -306,6 +325,7 @@ mod tests {
             ("at 6pm on the last day of the month", "0 18 L * *"),
             ("every half hour", "0,30 * * * *"),
             ("every quarter at 9am", "0 9 1 1,4,7,10 *"),
+            ("fri to sun at 9am, noon and 5 pm", "0 9,12,17 * * 5-7"),
             ("weekends at noon", "0 12 * * 0,6"),
         ] {
             assert_eq!(to_cron(words).as_deref(), Some(cron));
@@ -323,6 +343,11 @@ mod tests {
             "daily at 8:5",
             "daily at 24:00",
             "daily at 8 and 9pm",
+            "every day at 9 15",
+            "weekdays at 9 and 5",
+            "every day at noon and 6",
+            "every evening at 12",
+            "monday 5 at 9",
             "every night at 11",
             "mondays at midnight",
             "31st of the month at 9",

@@ -9,6 +9,9 @@ use crate::text::mask::{MIN_MASKED, Mask};
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+/// The variable in which a step is told the names of its routine's secrets, for `apx send`.
+pub const LISTED: &str = "APX_INTERNAL_SECRETS";
+
 /// The contents of secrets.env. It has no `Debug`, so that no value reaches a log by accident.
 #[derive(Default)]
 pub struct Secrets {
@@ -193,22 +196,22 @@ impl Secrets {
                 .iter()
                 .flat_map(|folder| secret_files::names_in(folder)),
         );
-        // A name such as TEMPLATE_FILE may be an ordinary path, whose file holds no secret.
         let in_files = self
             .stored
             .keys()
             .filter_map(|name| name.strip_suffix("_FILE"));
+        names.extend(in_files.map(String::from));
+        // The environment also has ordinary paths, such as SSL_CERT_FILE.
+        let inherited = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+        let in_files = inherited.filter_map(|name| name.strip_suffix("_FILE").map(String::from));
         names.extend(
-            in_files
-                .filter(|name| is_named_like_a_secret(name))
-                .map(String::from),
+            in_files.filter(|name| is_named_like_a_secret(name) && !name.starts_with("APX_")),
         );
         let mut elsewhere = Vec::new();
         for name in names {
-            let found = [
-                std::env::var(&name).ok(),
-                self.in_own_file(&name).ok().flatten(),
-            ];
+            let in_file = self.in_own_file(&name).ok().flatten();
+            let trimmed = in_file.as_ref().map(|value| value.trim().to_owned());
+            let found = [std::env::var(&name).ok(), in_file, trimmed];
             elsewhere.extend(
                 found
                     .into_iter()

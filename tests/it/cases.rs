@@ -206,6 +206,11 @@ fn each_kind_of_step_has_its_stand_in() {
             0,
         ),
         (mends, "pre_output: green, expect: { status: skipped }", 0),
+        (
+            "spec: { message: '{{trigger.payload}}' }\npost_commands: apx send",
+            "expect: { sends: [] }",
+            0,
+        ),
         (values, "expect: { sends: [a, b] }", 0),
         (values, "items: [b], expect: { sends: [b] }", 0),
         (
@@ -282,4 +287,19 @@ fn a_saved_run_passes_keeps_the_file_and_holds_no_secret() {
         .apx("routine test other --save 1")
         .code(2)
         .says("is of project/job");
+}
+
+#[test]
+fn a_saved_run_brings_the_one_that_it_was_compared_with() {
+    let telegram = Server::telegram();
+    let routine = "pre_commands: cat page\nskip_prompt_on: unchanged\nspec: { message: '{{changes}}' }\npost_commands: apx send";
+    let world = World::with(routine).telegram(&telegram);
+    for (page, status) in [("a", "ok"), ("b", "ok"), ("b", "skipped")] {
+        world.file("page", page).run(status);
+    }
+    world
+        .sh("apx routine test --save 2 && apx routine test --save 3")
+        .code(0)
+        .says("4 passed");
+    contains(world.read("routines/tests/job.yaml"), "+b");
 }

@@ -217,3 +217,40 @@ fn the_daemon_follows_a_models_key_as_its_file_changes() {
         eventually(key, || model.seen().iter().any(has_it));
     }
 }
+
+#[test]
+fn a_send_refuses_a_listed_secret_wherever_it_comes_from() {
+    for variable in ["DB_URL", "DB_URL_FILE"] {
+        let telegram = Server::telegram();
+        let mut world = World::with("secrets: [DB_URL]\npost_commands: apx send \"it is $DB_URL\"")
+            .telegram(&telegram);
+        let file = world.dir.path().join("url").display().to_string();
+        world.file(&file, "made-up-value");
+        world.set(
+            variable,
+            if variable == "DB_URL" {
+                "made-up-value"
+            } else {
+                &file
+            },
+        );
+        let run = world.run("error");
+        assert!(telegram.texts().is_empty() && !run.to_string().contains("made-up-value"));
+    }
+}
+
+#[test]
+fn a_secrets_file_is_masked_in_a_routine_that_does_not_list_it() {
+    let mut world = World::with("kind: shell\nspec: { command: echo $(cat a b) }");
+    let [a, b] = ["a", "b"].map(|name| world.project.join(name).display().to_string());
+    world
+        .file(&a, "made-up-first \n")
+        .file(&b, "made-up-second");
+    world
+        .set("API_TOKEN_FILE", b)
+        .secrets(&format!("DB_URL_FILE={a}"));
+    assert_eq!(
+        world.run("ok")["output"],
+        "[secret:DB_URL] [secret:API_TOKEN]\n"
+    );
+}

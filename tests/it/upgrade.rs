@@ -9,6 +9,9 @@ use std::os::unix::fs::MetadataExt;
 const FORMAT_1: &str = "tests/data/home-v1-in-flight";
 const FORMAT_2: &str = "tests/data/home-v2-in-flight";
 
+const FORMAT_3: &str = "tests/data/home-v3-in-flight";
+const HOMES: [&str; 3] = [FORMAT_1, FORMAT_2, FORMAT_3];
+
 /// Each routine of those homes. They are personal ones, so the home holds no path of a machine.
 const ROUTINES: &[(&str, &str)] = &[
     (
@@ -103,8 +106,15 @@ fn write_the_home_in_flight() {
     });
     let mut world = personal(&telegram);
     world.binary = released_binary();
-    let is_format_1 = world.apx("--version").stdout.contains("0.1.0");
-    world.config("retention: { days: 36500 }\n");
+    let version = world.apx("--version").stdout;
+    let minor: usize = version.split('.').nth(1).unwrap().parse().unwrap();
+    let home = HOMES[minor - 1];
+    let alerts = if home == FORMAT_3 {
+        "alerts: none\n"
+    } else {
+        ""
+    };
+    world.config(&format!("retention: {{ days: 36500 }}\n{alerts}"));
     for (name, yaml) in ROUTINES {
         add_routine(&world, name, yaml);
     }
@@ -123,7 +133,7 @@ fn write_the_home_in_flight() {
     world.ends("routine run half-sent", "unknown");
     world.ends("routine run unknown", "unknown");
     world.ends("routine run leader", "ok");
-    if !is_format_1 {
+    if home != FORMAT_1 {
         add_routine(
             &world,
             "listed",
@@ -162,10 +172,7 @@ fn write_the_home_in_flight() {
     world
         .sh("cd $APX_HOME/state && rm -rf bin edits daemon.log apx.db-shm")
         .code(0);
-    copy_tree(
-        &world.home,
-        &repository(if is_format_1 { FORMAT_1 } else { FORMAT_2 }),
-    );
+    copy_tree(&world.home, &repository(home));
 }
 
 fn home_in_flight(home: &str, telegram: &Server) -> World {
@@ -210,24 +217,28 @@ fn assert_chain_holds(world: &World) {
 
 #[test]
 fn every_run_reads_as_the_release_showed_it() {
-    for home in [FORMAT_1, FORMAT_2] {
+    for home in HOMES {
         assert_whole(&home_in_flight(home, &Server::telegram()));
     }
 }
 
 #[test]
 fn items_and_pauses_are_remembered() {
-    let world = home_in_flight(FORMAT_2, &Server::telegram());
-    assert_eq!(world.json("routine get listed")["state"], "paused");
-    world
-        .file("list", "old\nnew\n")
-        .ends("routine run listed", "ok");
-    assert_eq!(world.read("listed.log"), "old\nnew\n");
+    for home in [FORMAT_2, FORMAT_3] {
+        let world = home_in_flight(home, &Server::telegram());
+        assert_eq!(world.json("routine get listed")["state"], "paused");
+        world
+            .file("list", "old\nnew\n")
+            .ends("routine run listed", "ok");
+        assert_eq!(world.read("listed.log"), "old\nnew\n");
+    }
 }
 
 #[test]
 fn what_waited_for_a_person_is_finished_once() {
-    [FORMAT_1, FORMAT_2].into_iter().for_each(finish_by_hand);
+    for home in HOMES {
+        finish_by_hand(home);
+    }
 }
 
 fn finish_by_hand(home: &str) {
@@ -262,7 +273,9 @@ fn restore_seen_file(world: &World) {
 
 #[test]
 fn what_waited_for_a_daemon_is_finished_once() {
-    [FORMAT_1, FORMAT_2].into_iter().for_each(finish_by_daemon);
+    for home in HOMES {
+        finish_by_daemon(home);
+    }
 }
 
 fn finish_by_daemon(home: &str) {

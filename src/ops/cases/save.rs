@@ -2,12 +2,13 @@
 
 use crate::error::{Result, invalid};
 use crate::model::answer::SKIP_MARKERS;
-use crate::pipeline::{Phase, RunId, Status, StepStatus};
+use crate::pipeline::{Phase, Run, RunId, Status, StepStatus};
 use crate::report::{RunDetail, StepView};
-use crate::routine::{Kind, Routine, case};
+use crate::routine::{Kind, Routine, SkipOn, case};
+use crate::runner::context::earlier_runs;
 use crate::settings::project::Project;
 use crate::settings::{Settings, routine_files};
-use crate::store::{Reader, Stream};
+use crate::store::{Filter, Reader, Stream};
 use crate::sys::files;
 use crate::text::{time, yaml};
 use serde_json::{Map, Value, json};
@@ -42,7 +43,16 @@ pub fn save(
     let routine = routine_files::load(&project.routines(), &run.routine)?.routine;
     let mut case = inputs(db, &past, &routine, settings)?;
     case["expect"] = expectation(&past, &routine)?;
-    if let Value::Object(keys) = &mut case {
+    let mut cases = Vec::new();
+    if let Some(earlier) = run_compared_with(db, run, &routine)? {
+        let mut before = inputs(db, &earlier, &routine, settings)?;
+        let was_skipped = earlier.run.status() == Status::Skipped;
+        before["expect"] = json!({ "status": if was_skipped { "skipped" } else { "ok" } });
+        cases.push(before);
+        case["continues"] = true.into();
+    }
+    cases.push(case);
+    for keys in cases.iter_mut().filter_map(Value::as_object_mut) {
         keys.retain(|_, value| !value.is_null());
     }
 
@@ -51,7 +61,7 @@ pub fn save(
     if !source.is_empty() && !source.ends_with('\n') {
         source.push('\n');
     }
-    source += &yaml::to_yaml(&json!([case]));
+    source += &yaml::to_yaml(&cases.into());
     if source.len() as u64 > files::MAX_TEXT {
         return Err(invalid!(
             "with run {id}, {} would be too large; choose a smaller run",
@@ -62,6 +72,21 @@ pub fn save(
         .map_err(|problem| invalid!("nothing was saved: {}", problem.in_file(&path)))?;
     files::write_atomic(&path, source.as_bytes(), 0o644)?;
     Ok(run.routine.clone())
+}
+
+/// Returns the run that `skip_prompt_on: unchanged` compared this one with.
+fn run_compared_with(db: &Reader, run: &Run, routine: &Routine) -> Result<Option<RunDetail>> {
+    if routine.skip_prompt_on != SkipOn::Unchanged {
+        return Ok(None);
+    }
+    let filter = Filter {
+        before: Some(run.id),
+        ..earlier_runs(routine, run)
+    };
+    let earlier = db.last_to_deal_with_input(filter)?;
+    earlier
+        .map(|earlier| RunDetail::load(db, earlier))
+        .transpose()
 }
 
 fn inputs(db: &Reader, past: &RunDetail, routine: &Routine, settings: &Settings) -> Result<Value> {
@@ -106,6 +131,7 @@ fn inputs(db: &Reader, past: &RunDetail, routine: &Routine, settings: &Settings)
     let zone = routine.timing.zone(&settings.zone()).clone();
     Ok(json!({
         "name": format!("run {}", run.id),
+        "continues": null,
         // The time has no offset, so that the case has the same date in every zone.
         "at": at.map(|at| time::zoned(at, &zone).strftime("%Y-%m-%dT%H:%M:%S").to_string()),
         "payload": journal.payload().map(text_of).transpose()?,

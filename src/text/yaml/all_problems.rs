@@ -8,15 +8,17 @@ const MAX_READINGS: usize = 50;
 
 /// Returns the problems that `read` finds in `root`, in the order of its finding.
 pub fn all_problems(mut root: Node, read: impl Fn(Node) -> Parsed<()>) -> Vec<YamlProblem> {
-    let mut found: Vec<YamlProblem> = Vec::new();
+    let mut met: Vec<YamlProblem> = Vec::new();
+    let mut found = Vec::new();
     for _ in 0..MAX_READINGS {
         let Err(problem) = read(root.clone()) else {
             break;
         };
         let can_go_on = work_around(&mut root, &problem.path, &problem);
-        if !found.iter().any(|earlier| follows_from(&problem, earlier)) {
-            found.push(problem);
+        if !met.iter().any(|earlier| follows_from(&problem, earlier)) {
+            found.push(problem.clone());
         }
+        met.push(problem);
         if !can_go_on {
             break;
         }
@@ -26,14 +28,19 @@ pub fn all_problems(mut root: Node, read: impl Fn(Node) -> Parsed<()>) -> Vec<Ya
 
 /// Whether `problem` repeats `earlier`, or is there only because that one's value was taken out.
 fn follows_from(problem: &YamlProblem, earlier: &YamlProblem) -> bool {
-    let is_missing = matches!(problem.kind, ProblemKind::Missing { .. });
+    let is_renamed = matches!(earlier.kind, ProblemKind::UnknownKey { meant: Some(_) });
     let was_missing = matches!(earlier.kind, ProblemKind::Missing { .. });
-    let is_the_same = problem.line == earlier.line && problem.message == earlier.message;
-    // A problem of the whole document may come from the example that stands in for a missing value.
-    let is_of_the_example = was_missing && problem.path.is_empty();
-    is_the_same
-        || is_of_the_example
-        || (is_missing && !was_missing && problem.path.starts_with(&earlier.path))
+    let earlier_map = &earlier.path[..earlier.path.len().saturating_sub(1)];
+    match problem.kind {
+        _ if problem.line == earlier.line && problem.message == earlier.message => true,
+        ProblemKind::Missing { .. } => !was_missing && problem.path.starts_with(&earlier.path),
+        ProblemKind::Conflict => {
+            let was_taken_out = !is_renamed && !matches!(earlier.kind, ProblemKind::Conflict);
+            was_taken_out && problem.path.starts_with(earlier_map)
+        }
+        // A problem of the whole document may come from the example that stands in for a value.
+        _ => was_missing && problem.path.is_empty(),
+    }
 }
 
 /// Changes the tree so that it no longer has the problem, which lies at `path` below `node`.
@@ -46,8 +53,11 @@ fn work_around(node: &mut Node, path: &[String], problem: &YamlProblem) -> bool 
         Value::Map(entries) => entries,
         Value::List(items) => {
             let item = item_at(items, problem.line).and_then(|place| items.get_mut(place));
-            return item.is_some_and(|item| work_around(item, path, problem))
-                || remove_item(node, problem.line);
+            if !item.is_some_and(|item| work_around(item, path, problem)) {
+                return remove_item(node, problem.line);
+            }
+            items.retain(|item| !matches!(&item.value, Value::Map(entries) if entries.is_empty()));
+            return true;
         }
         _ => return false,
     };

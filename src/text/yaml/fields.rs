@@ -149,6 +149,7 @@ impl<'a> Fields<'a> {
         let entry = self.entries.iter().find(|entry| entry.key == key);
         YamlProblem {
             path: vec![key.into()],
+            kind: ProblemKind::Conflict,
             ..YamlProblem::new(entry.map_or(self.line, |entry| entry.line), message)
         }
     }

@@ -61,8 +61,14 @@ pub struct YamlProblem {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ProblemKind {
     Value,
-    UnknownKey { meant: Option<&'static str> },
-    Missing { example: &'static str },
+    /// A key does not go with the others.
+    Conflict,
+    UnknownKey {
+        meant: Option<&'static str>,
+    },
+    Missing {
+        example: &'static str,
+    },
 }
 
 pub type Parsed<T> = Result<T, YamlProblem>;

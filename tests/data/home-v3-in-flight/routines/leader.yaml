@@ -1,0 +1,3 @@
+kind: heartbeat
+schedule: manual
+spec: { message: news }

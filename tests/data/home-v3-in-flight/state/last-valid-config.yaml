@@ -1,0 +1,2 @@
+retention: { days: 36500 }
+alerts: none
