@@ -5,7 +5,8 @@
 const keyOf = (node) => node.nodeName + (node instanceof Element ? `#${node.id}` : "");
 
 /**
- * Finds the old node for `wanted`. One with no id never passes one that has an id, which would be removed.
+ * Finds the old node for `wanted`. One with no id never passes one that has an id, which
+ * would be removed.
  * @type {(first: ChildNode | null, wanted: Node) => ChildNode | null}
  */
 function counterpart(first, wanted) {

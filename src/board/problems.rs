@@ -85,7 +85,9 @@ fn row(page: &Page, need: &Need) -> Markup {
         li #{ "need-" (text::sha256(need.commands.concat())[..12]) } {
             (badge(need.kind.as_str()))
             div {
-                @if let Some((url, subject)) = url.zip(need.subject()) { a href=(url) { (subject) } }
+                @if let Some((url, subject)) = url.zip(need.subject()) {
+                    a href=(url) { (subject) }
+                }
                 @if let Some(since) = need.since { span.dim { " since " (page.time(since)) } }
                 p { (message(need, 400)) }
                 // The message names a single item itself.
@@ -93,7 +95,8 @@ fn row(page: &Page, need: &Need) -> Markup {
                     p.dim {
                         "Items: " (Vec::from_iter(items).join(", "))
                         @if need.items.len() > MAX_ITEMS {
-                            (with_separators(&format!(" and {} more", need.items.len() - MAX_ITEMS)))
+                            @let more = need.items.len() - MAX_ITEMS;
+                            " and " (with_separators(&more.to_string())) " more"
                         }
                     }
                 }

@@ -98,7 +98,9 @@ fn stages(page: &Page, detail: &RunDetail) -> Markup {
         @if let Some(routine) = &detail.routine && !routine.stages.is_empty() {
             ol #stages aria-label="Stages" {
                 @for stage in &routine.stages {
-                    li { strong { (stage.id) } " " (badge(stage_look(page, detail, routine, stage))) }
+                    li {
+                        strong { (stage.id) } " " (badge(stage_look(page, detail, routine, stage)))
+                    }
                 }
             }
         }

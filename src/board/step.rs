@@ -54,7 +54,10 @@ pub fn render(page: &Page, detail: &RunDetail, step: &StepView) -> Markup {
                 (output(page, detail, step, Stream::Log))
                 @if !step.changed.is_empty() {
                     details #{ "changed-" (step.seq) } {
-                        summary { "Changed files " span.dim { (with_separators(&step.changed.len().to_string())) } }
+                        summary {
+                            "Changed files "
+                            span.dim { (with_separators(&step.changed.len().to_string())) }
+                        }
                         pre { (text::printable(&step.changed.join("\n"))) }
                     }
                 }

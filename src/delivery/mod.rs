@@ -36,7 +36,7 @@ pub use send::{preview, resend, send, send_one};
 pub use target::Target;
 
 /// What `type` may be in config.yaml's `channels`.
-const TYPES: &[channel::Type] = &[
+pub const TYPES: &[channel::Type] = &[
     discord::TYPE,
     email::TYPE,
     http::TYPE,

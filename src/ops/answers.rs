@@ -23,7 +23,7 @@ use std::time::{Duration, Instant};
 const PATIENCE: Duration = Duration::from_secs(5);
 
 /// What came of a reply.
-pub enum Effect {
+pub enum ReplyOutcome {
     Accepted(Verb),
     Dismissed(Dismissed),
     /// The answer counted, but its run cannot do that, for this reason. The question stays open.
@@ -46,7 +46,7 @@ pub async fn receive(
     question: &ChatQuestion,
     reply: &Reply,
     approvers: Approvers,
-) -> Result<Effect> {
+) -> Result<ReplyOutcome> {
     let received = Received {
         key: question.key.clone(),
         reply: reply.clone(),
@@ -75,13 +75,13 @@ pub async fn receive(
         .store
         .write(move |db| db.save_reply(&question, &id, true))
         .await?;
-    Ok(Effect::Refused(received.mask.text(&refusal)))
+    Ok(ReplyOutcome::Refused(received.mask.text(&refusal)))
 }
 
 impl Received {
-    fn settle(&self, db: &Tx) -> Result<Effect> {
+    fn settle(&self, db: &Tx) -> Result<ReplyOutcome> {
         let Some(question) = db.question(&self.key)? else {
-            return Ok(Effect::Dismissed(Dismissed::Closed));
+            return Ok(ReplyOutcome::Dismissed(Dismissed::Closed));
         };
         let standing = Standing::of(db, &question)?;
         let is_repeated = db.has_judged(&question, &self.reply.id)?;
@@ -110,13 +110,13 @@ impl Received {
             })?;
         }
         match judgement {
-            Judgement::Dismissed(why) => Ok(Effect::Dismissed(why)),
+            Judgement::Dismissed(why) => Ok(ReplyOutcome::Dismissed(why)),
             Judgement::Counts(answer, decider) => {
                 let verb = answer.verb;
                 let run = self.carry_out(db, &question, answer, decider)?;
                 db.close_question(&question.key)?;
                 ask_what_else_is_open(db, &question.topic, &run)?;
-                Ok(Effect::Accepted(verb))
+                Ok(ReplyOutcome::Accepted(verb))
             }
         }
     }

@@ -82,7 +82,8 @@ impl Example {
     pub fn new_files(&self, project: &Project, name: &str) -> Result<Vec<NewFile>> {
         if project.is_personal() && !self.files.is_empty() {
             return Err(invalid!(
-                "{} comes with files of its own; make a folder for it with `apx init DIR`, and add it there",
+                "{} comes with files of its own; make a folder for it with `apx init DIR`, and \
+                 add it there",
                 self.name
             ));
         }
@@ -101,7 +102,8 @@ impl Example {
                 Some(present) if present == text => {}
                 Some(_) => {
                     return Err(invalid!(
-                        "{} differs from the example's file, so nothing was written; move it away first",
+                        "{} differs from the example's file, so nothing was written; move it \
+                         away first",
                         path.display()
                     ));
                 }

@@ -146,8 +146,8 @@ impl Routines<'_> {
         files::write_atomic(&copy, &bytes, 0o600).map(|()| copy)
     }
 
-    /// Removes a routine. Its file is deleted only once a copy is saved. Returns `None` if the file
-    /// was already gone.
+    /// Removes a routine. Its file and its cases are deleted only once copies are saved. Returns
+    /// `None` if the file was already gone.
     pub async fn remove(&self, name: &str) -> Result<Option<Removed>> {
         let (db, folder) = (self.store.read(), self.project.routines());
         let is_known = db.routine(&self.project.name, name)?.is_expected_to_run()
@@ -158,6 +158,11 @@ impl Routines<'_> {
             let copy = self.keep_copy(name, &path)?;
             std::fs::remove_file(&path).at("remove", &path)?;
             removed = Some(Removed { path, copy });
+            let cases = routine_files::cases_file(&folder, name);
+            if cases.exists() {
+                self.keep_copy(&format!("{name}.tests"), &cases)?;
+                std::fs::remove_file(&cases).at("remove", &cases)?;
+            }
         }
         let project = self.project.name.clone();
         let name = name.to_owned();
@@ -193,6 +198,10 @@ impl Routines<'_> {
                 (Some(old.clone()), folder.join(format!("{to}.{ending}")))
             }
         };
+        let [cases, new_cases] = [from, to].map(|name| routine_files::cases_file(&folder, name));
+        if cases.exists() && !new_cases.exists() {
+            std::fs::rename(&cases, &new_cases).at("rename", &cases)?;
+        }
         let [project, from, to] = [&self.project.name, from, to].map(str::to_owned);
         let followers = followers_of(self.project, &from)?;
         self.write(move |db| {

@@ -390,7 +390,7 @@ pub fn part_in_words(part: &Part) -> String {
         part.number, part.total, part.destination
     )];
     match &detail.receipt {
-        // A plain web server gives no id, so its status is the receipt.
+        // A plain web server gives no id, so `delivery::http` makes its status the receipt.
         Some(status) if status.starts_with("HTTP ") => words.push(format!("answered {status}")),
         Some(id) => words.push(format!("message {id}")),
         None => {}

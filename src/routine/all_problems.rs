@@ -102,7 +102,7 @@ mod tests {
             ),
             (
                 "allowed_tools: [writ_file]\nspec: { prompt: x, write_paths: [a] }",
-                3,
+                4,
                 "writ_file",
             ),
             (

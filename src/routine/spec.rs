@@ -155,11 +155,14 @@ fn shell(spec: &Fields) -> Parsed<Command> {
             .is_ok_and(|all| all.iter().any(|entry| entry.key == "run"))
     };
     let run = spec.need("command", |node| {
-if has_run(node) {
-return Err(node.problem("a handler's command is only a line; write `timeout` and `secrets` at the top of the file, and for `retries` make it a pre or post command"));
-}
-command::shell(node)
-})?;
+        if has_run(node) {
+            return Err(node.problem(
+                "a handler's command is only a line; write `timeout` and `secrets` at \
+     the top of the file, and for `retries` make it a pre or post command",
+            ));
+        }
+        command::shell(node)
+    })?;
     Ok(Command {
         is_bare_send: super::is_bare_send(&run),
         ..Command::plain(

@@ -1,7 +1,7 @@
 //! What to write in place of a key that routines do not have.
 
 use super::{Kind, keys};
-use crate::text::yaml::{Key, ProblemKind, YamlProblem};
+use crate::text::yaml::{Key, YamlProblem, YamlProblemKind};
 
 /// Keys that people expect, often from other schedulers, and the lines that do that here.
 const MEANT: &[(&[&str], &[&str])] = &[
@@ -122,7 +122,7 @@ pub(super) fn likeliest_kind(names: &[&str]) -> Kind {
 
 /// Rewords the problem of an unknown key at the top of a routine or in its `spec`.
 pub(super) fn explain(mut problem: YamlProblem) -> YamlProblem {
-    let ProblemKind::UnknownKey { meant } = problem.kind else {
+    let YamlProblemKind::UnknownKey { meant } = problem.kind else {
         return problem;
     };
     let (prefix, key, advice) = match &problem.path[..] {
@@ -137,7 +137,7 @@ pub(super) fn explain(mut problem: YamlProblem) -> YamlProblem {
     };
     let key = crate::text::excerpt(key, 60);
     problem.message = format!("{prefix}unknown key `{key}`; {advice}");
-    problem.kind = ProblemKind::UnknownKey { meant: None };
+    problem.kind = YamlProblemKind::UnknownKey { meant: None };
     problem
 }
 

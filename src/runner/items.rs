@@ -31,7 +31,8 @@ pub struct ListedItems {
     pub kind: Items,
     pub listing: Listing,
     pub mask: Mask,
-    pub is_dry: bool,
+    /// The listing is not stored, as in a dry run that is no test.
+    pub is_only_tried: bool,
     /// Another slot will come, and take the items that are beyond `limit`.
     pub has_next_slot: bool,
 }
@@ -53,13 +54,13 @@ impl ListedItems {
             // Every case would otherwise be a first run, and pass its items over.
             source.first_run = crate::routine::FirstRun::Run;
         }
-        let is_dry = !context.is_in_its_history();
+        let is_only_tried = !context.is_in_its_history();
         let db = context.history();
         if let Some(stored) = db.item_source(&run.project, &run.routine)? {
             listing.keep_marks(db, stored.id)?;
         }
         if let Some(source) = kind.source()
-            && is_dry
+            && is_only_tried
         {
             listing.items = preview_listing(db, run, source, &listing, &context.mask)?;
         }
@@ -67,7 +68,7 @@ impl ListedItems {
             kind,
             listing,
             mask: Mask::clone(&context.mask),
-            is_dry,
+            is_only_tried,
             has_next_slot: context.routine.timing.schedule.repeats(),
         })
     }
@@ -75,7 +76,7 @@ impl ListedItems {
     /// Stores the listing, and assigns its items to runs. A dry run tries only the first share.
     pub fn claim(&self, db: &Tx, run: &Run) -> Result<Run> {
         let items = match self.kind.source() {
-            _ if self.is_dry => items::shares(&self.listing.items, self.kind.sharing())[0],
+            _ if self.is_only_tried => items::shares(&self.listing.items, self.kind.sharing())[0],
             Some(source) => &store_listing(db, run, source, &self.listing, &self.mask)?,
             None => &self.listing.items,
         };

@@ -84,7 +84,8 @@ pub(super) fn advice(text: &str) -> Option<String> {
     let is_only_words = lower.chars().all(|c| c.is_alphabetic() || c == ' ') && lower.contains(' ');
     if Reminder::parse(text).is_some() {
         return Some(format!(
-            "`{text}` would mean another time whenever it is read; write it as once:2027-01-31T09:00, or give it to `apx routine add`"
+            "`{text}` would mean another time whenever it is read; write it as \
+             once:2027-01-31T09:00, or give it to `apx routine add`"
         ));
     }
     for time in ["9am", "11pm"] {
@@ -98,9 +99,13 @@ pub(super) fn advice(text: &str) -> Option<String> {
     }
     let is_words =
         is_only_words || lower == "weekly" || signs.iter().any(|sign| lower.contains(sign));
-    (is_words && !text.contains('*')).then(|| format!(
-        "`{text}` is not a schedule that is beyond doubt; write it as `weekdays at 9am`, `mon, thu at 18:30`, `last friday of the month at 4pm` or `every 2 hours`, or as cron fields such as \"0 9-18/3 * * 1-5\", for every third hour from 9 to 18 on weekdays"
-    ))
+    (is_words && !text.contains('*')).then(|| {
+        format!(
+            "`{text}` is not a schedule that is beyond doubt; write it as `weekdays at 9am`, `mon, \
+         thu at 18:30`, `last friday of the month at 4pm` or `every 2 hours`, or as cron fields \
+         such as \"0 9-18/3 * * 1-5\", for every third hour from 9 to 18 on weekdays"
+        )
+    })
 }
 
 /// Puts a text in lower case, and makes one word of `9 am`.

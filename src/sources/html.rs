@@ -105,8 +105,8 @@ impl Html {
         self.all()
     }
 
-    /// Whether the page only stands in for one that a script draws, or that a refresh leads to.
-    pub fn is_a_stand_in(&self) -> bool {
+    /// Whether the page has next to no text until a script draws it, or a refresh leads to another.
+    pub fn needs_scripts(&self) -> bool {
         let leads_on = "script[src], meta[http-equiv='refresh' i][content*='url' i]";
         self.0.select(leads_on).exists() && self.length_without(UNSEEN) < LEAST_BESIDE_SCRIPTS
     }

@@ -1,5 +1,5 @@
 //! What a routine reads from outside: feeds, pages, calendars and mail. A crate does each format,
-//! and `fetch` does the network. Nothing here knows of runs.
+//! and `fetch` does HTTP. Mail has a connection of its own. Nothing here knows of runs.
 
 pub mod calendar;
 pub mod feed;

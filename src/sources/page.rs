@@ -27,7 +27,7 @@ pub enum PageError {
         "it has next to no text without its scripts, which apx does not run; `apx page --whole` \
          gives what it has"
     )]
-    StandIn,
+    NeedsScripts,
     #[error("{0}")]
     Unreadable(String),
 }
@@ -62,8 +62,8 @@ fn convert(page: &Fetched, part: &Part) -> Result<String, PageError> {
         Part::Whole => html()?.all(),
         Part::Article => {
             let html = html()?;
-            if html.is_a_stand_in() {
-                return Err(PageError::StandIn);
+            if html.needs_scripts() {
+                return Err(PageError::NeedsScripts);
             }
             html.article()
                 .unwrap_or_else(|| html.without_surroundings())

@@ -342,7 +342,8 @@ fn a_question_keeps_its_age_and_every_agent_can_be_reached() {
 fn what_was_sent_is_shown_as_it_went() {
     let hook = Server::script([answer(200, json!({}))]);
     let world = World::with(
-        "pre_commands: printf '10%%\\r20%%\\r'\nspec: { message: '<b>Rye</b> `is` up' }\npost_commands: apx send",
+        "pre_commands: printf '10%%\\r20%%\\r'\nspec: { message: '<b>Rye</b> `is` up' }\n\
+         post_commands: apx send",
     );
     world.config(&format!(
         "channels: {{ hook: {{ type: http, url: '{}' }} }}",

@@ -175,7 +175,8 @@ fn each_kind_of_step_has_its_stand_in() {
     let values =
         "for_each: [a, b]\nspec: { message: '{{item}}' }\npost_commands: apx send --file none.pdf";
     let steps = "kind: exec_agent\nspec: { prompt: '{{steps.b}} {{steps.o}}' }\npre_commands: \
-                 [{ id: a, run: 'false' }, { id: b, run: echo real }, { id: o, prompt: '{{steps.a}}' }]";
+                 [{ id: a, run: 'false' }, { id: b, run: echo real }, \
+                 { id: o, prompt: '{{steps.a}}' }]";
     for (routine, case, code) in [
         (shell, "output: good, expect: { sends: [good] }", 0),
         (
@@ -215,7 +216,8 @@ fn each_kind_of_step_has_its_stand_in() {
         (values, "items: [b], expect: { sends: [b] }", 0),
         (
             steps,
-            "pre_output: { a: given }, replies: [one, two], expect: { prompt_has: [given, real one], output: two }",
+            "pre_output: { a: given }, replies: [one, two], expect: { prompt_has: [given, real \
+             one], output: two }",
             0,
         ),
         (
@@ -265,7 +267,8 @@ fn a_saved_run_passes_keeps_the_file_and_holds_no_secret() {
     let telegram = Server::telegram();
     let routine = "kind: exec_agent\nsecrets: [KEY]\nitems: { from: cat list, key: id }\n\
                    pre_commands: [echo $KEY, echo two]\nverify: grep -q Good\n\
-                   spec: { prompt: '{{items}} {{pre_output}}', attempts: 2 }\npost_commands: apx send";
+                   spec: { prompt: '{{items}} {{pre_output}}', attempts: 2 }\n\
+                   post_commands: apx send";
     let world = with_cases(routine, "# mine")
         .model(&model)
         .telegram(&telegram);
@@ -292,7 +295,8 @@ fn a_saved_run_passes_keeps_the_file_and_holds_no_secret() {
 #[test]
 fn a_saved_run_brings_the_one_that_it_was_compared_with() {
     let telegram = Server::telegram();
-    let routine = "pre_commands: cat page\nskip_prompt_on: unchanged\nspec: { message: '{{changes}}' }\npost_commands: apx send";
+    let routine = "pre_commands: cat page\nskip_prompt_on: unchanged\nspec: { message: \
+         '{{changes}}' }\npost_commands: apx send";
     let world = World::with(routine).telegram(&telegram);
     for (page, status) in [("a", "ok"), ("b", "ok"), ("b", "skipped")] {
         world.file("page", page).run(status);
@@ -302,4 +306,37 @@ fn a_saved_run_brings_the_one_that_it_was_compared_with() {
         .code(0)
         .says("4 passed");
     contains(world.read("routines/tests/job.yaml"), "+b");
+}
+
+#[test]
+fn a_saved_failure_passes_only_for_its_own_cause() {
+    let model = Server::script([reply("APX_FAIL no data")]);
+    for routine in [
+        "kind: exec_agent\nspec: { prompt: a }",
+        "kind: shell\nspec: { command: 'echo part; echo why >&2; exit 3' }",
+        "pre_commands: [echo a, exit 4]",
+    ] {
+        let world = World::with(routine).model(&model);
+        world.run("error");
+        world.apx("routine test --save 1").code(0);
+        contains(world.read("routines/tests/job.yaml"), "error_has");
+    }
+    let world = World::with("pre_commands: ['false', echo b]\nskip_prompt_on: never");
+    world.run("ok");
+    world
+        .apx("routine test --save 1")
+        .code(2)
+        .says("after pre-1 had failed");
+}
+
+#[test]
+fn cases_follow_their_routine() {
+    let world = with_cases(WEATHER, QUIET_DAY);
+    world
+        .sh("apx routine rename job sky && apx routine test")
+        .code(0)
+        .says("sky: a quiet day");
+    world.apx("routine remove sky").code(0);
+    assert!(!world.has("routines/tests/sky.yaml"));
+    world.sh("grep -rq 'a quiet day' $APX_HOME").code(0);
 }

@@ -241,7 +241,7 @@ fn a_send_refuses_a_listed_secret_wherever_it_comes_from() {
 
 #[test]
 fn a_secrets_file_is_masked_in_a_routine_that_does_not_list_it() {
-    let mut world = World::with("kind: shell\nspec: { command: echo $(cat a b) }");
+    let mut world = World::with("kind: shell\nspec: { command: echo $(cat a); cat b }");
     let [a, b] = ["a", "b"].map(|name| world.project.join(name).display().to_string());
     world
         .file(&a, "made-up-first \n")
@@ -251,6 +251,6 @@ fn a_secrets_file_is_masked_in_a_routine_that_does_not_list_it() {
         .secrets(&format!("DB_URL_FILE={a}"));
     assert_eq!(
         world.run("ok")["output"],
-        "[secret:DB_URL] [secret:API_TOKEN]\n"
+        "[secret:DB_URL]\n[secret:API_TOKEN]"
     );
 }

@@ -76,6 +76,12 @@ mod tests {
     use super::*;
 
     #[test]
+    fn every_type_of_channel_can_be_added() {
+        let types = crate::delivery::TYPES.iter().map(|kind| kind.name);
+        assert_eq!(Vec::from_iter(types), super::Kind::WORDS);
+    }
+
+    #[test]
     fn an_address_tells_its_type_and_whether_it_needs_a_bot() {
         use Kind::*;
         for (address, kind, channel) in [

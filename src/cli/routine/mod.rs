@@ -14,7 +14,8 @@ mod trial;
 use super::{Code, Context};
 use crate::error::Result;
 use crate::schedule::words;
-use crate::sys::{clock, term::hint};
+use crate::sys::term::hint;
+use jiff::Timestamp;
 use jiff::tz::TimeZone;
 
 #[derive(clap::Subcommand)]
@@ -94,11 +95,11 @@ impl Command {
 }
 
 /// Converts typed words to a cron line, which is shown to the user, and a reminder to a fixed time.
-fn schedule_line(typed: &str, zone: &TimeZone) -> String {
+fn schedule_line(typed: &str, now: Timestamp, zone: &TimeZone) -> String {
     if let Some(cron) = words::to_cron(typed) {
         hint!("`{typed}` is the cron line `{cron}`");
         return cron;
     }
-    let once = words::Reminder::parse(typed).and_then(|time| time.to_schedule(clock::now(), zone));
+    let once = words::Reminder::parse(typed).and_then(|time| time.to_schedule(now, zone));
     once.unwrap_or_else(|| typed.into())
 }

@@ -35,16 +35,18 @@ pub struct Args {
 pub async fn run(context: &Context, args: Args) -> Result<Code> {
     let default_zone = context.settings()?.zone();
     let now = clock::now();
+    let start = |zone: &TimeZone| {
+        args.after
+            .map_or(Ok(now), |moment| moment.in_zone(zone))
+            .map_err(Error::Invalid)
+    };
     let (schedule, zone, anchor) = match &args.name {
-        None => (
-            Schedule::parse(&super::schedule_line(
-                args.schedule.as_deref().unwrap_or_default(),
-                args.timezone.as_ref().unwrap_or(&default_zone),
-            ))
-            .map_err(Error::Invalid)?,
-            default_zone,
-            None,
-        ),
+        None => {
+            let zone = args.timezone.clone().unwrap_or(default_zone);
+            let typed = args.schedule.as_deref().unwrap_or_default();
+            let line = super::schedule_line(typed, start(&zone)?, &zone);
+            (Schedule::parse(&line).map_err(Error::Invalid)?, zone, None)
+        }
         Some(name) => {
             let project = context.project()?;
             let timing = routine_files::load(&project.routines(), name)?
@@ -66,10 +68,7 @@ pub async fn run(context: &Context, args: Args) -> Result<Code> {
         }
     };
     let zone = args.timezone.unwrap_or(zone);
-    let after = args
-        .after
-        .map_or(Ok(now), |moment| moment.in_zone(&zone))
-        .map_err(crate::error::Error::Invalid)?;
+    let after = start(&zone)?;
     let next = |at: &Timestamp| schedule.next(*at, anchor.unwrap_or(after), &zone);
     let times: Vec<_> = std::iter::successors(next(&after), next)
         .take(args.limit as usize)

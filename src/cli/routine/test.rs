@@ -121,7 +121,8 @@ pub async fn run(context: &Context, mut args: Args) -> Result<Code> {
     })?;
     if args.save.is_some() && outcomes.last().is_some_and(|saved| saved.exit_code() != 0) {
         hint!(
-            "a case runs today's file in UTC, with no notes, no channel's refusal and no edit of a draft; change the new one to fit"
+            "a case runs today's file in UTC, with no notes, no channel's refusal and no edit \
+             of a draft; change the new one to fit"
         );
     }
     Ok(outcomes.iter().map(Outcome::exit_code).max().unwrap_or(2))

@@ -60,8 +60,8 @@ impl Chats {
         self.readers.retain(|_, reader| !reader.is_idle());
         // Readers start before questions close, so that an answer which came while no daemon ran is
         // told that it is too late.
-        for (id, duty) in wanted.inboxes {
-            let read = || Task::spawn(reader::read(daemon.clone(), id.clone(), duty));
+        for (id, watch) in wanted.inboxes {
+            let read = || Task::spawn(reader::read(daemon.clone(), id.clone(), watch));
             self.readers.entry(id.clone()).or_insert_with(read);
         }
         let closed = questions::close(store, unfinished).await?;

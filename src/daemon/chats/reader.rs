@@ -1,7 +1,7 @@
 //! Reads one inbox, for as long as anything is expected from it.
 
 use super::respond;
-use super::wanted::{Duty, Wanted};
+use super::wanted::{InboxWatch, Wanted};
 use crate::daemon::Daemon;
 use crate::daemon::triggers::telegram;
 use crate::delivery::telegram::Chat;
@@ -24,7 +24,7 @@ const PATIENCE: u32 = 6;
 struct Reader {
     daemon: Rc<Daemon>,
     id: String,
-    duty: Duty,
+    watch: InboxWatch,
     /// The settings that the inbox was opened with.
     settings: Rc<Settings>,
     /// Where to read on, unless the store keeps that.
@@ -34,12 +34,12 @@ struct Reader {
     failures: u32,
 }
 
-pub async fn read(daemon: Rc<Daemon>, id: String, duty: Duty) {
+pub async fn read(daemon: Rc<Daemon>, id: String, watch: InboxWatch) {
     let mut reader = Reader {
         settings: daemon.runner.settings(),
         daemon,
         id,
-        duty,
+        watch,
         position: None,
         backlog: Vec::new(),
         failures: 0,
@@ -50,9 +50,9 @@ pub async fn read(daemon: Rc<Daemon>, id: String, duty: Duty) {
             Ok(rest) => rest,
             Err(error) => reader.note_failure(&Failure::Lost(error.to_string())).await,
         };
-        let newest = reader.duty.questions.iter().map(|it| it.asked_at).max();
+        let newest = reader.watch.questions.iter().map(|it| it.asked_at).max();
         let pause = reader
-            .duty
+            .watch
             .inbox
             .pause(newest.map(clock::since).unwrap_or_default());
         tokio::select! {
@@ -80,7 +80,7 @@ pub async fn note_result(daemon: &Daemon, channel: &str, failure: Option<&str>) 
     problems::note_for_the_machine(&daemon.runner.store, fact).await
 }
 
-fn duty_now(daemon: &Daemon, id: &str) -> Option<Duty> {
+fn watch_now(daemon: &Daemon, id: &str) -> Option<InboxWatch> {
     let unfinished = daemon.runner.store.read().unfinished_questions().ok()?;
     Wanted::new(daemon, &unfinished).inboxes.remove(id)
 }
@@ -95,7 +95,7 @@ async fn new_settings(daemon: &Daemon, settings: &Rc<Settings>) {
 async fn no_longer_wanted(daemon: &Daemon, id: &str) {
     loop {
         clock::sleep(SECOND * 5).await;
-        if duty_now(daemon, id).is_none() {
+        if watch_now(daemon, id).is_none() {
             return;
         }
     }
@@ -106,7 +106,7 @@ impl Reader {
     async fn round(&mut self) -> Result<SignedDuration> {
         let daemon = self.daemon.clone();
         let store = &daemon.runner.store;
-        let key = self.duty.inbox.position_key();
+        let key = self.watch.inbox.position_key();
         let stored = key
             .as_ref()
             .map(|key| store.read().meta(key))
@@ -118,9 +118,9 @@ impl Reader {
             } else {
                 self.position.clone()
             };
-            let Duty {
+            let InboxWatch {
                 inbox, questions, ..
-            } = &mut self.duty;
+            } = &mut self.watch;
             // A service may hold the request open for long.
             let read = tokio::select! {
                 read = inbox.read(questions, &mut position) => read,
@@ -151,7 +151,9 @@ impl Reader {
     async fn deal_with(&self, incoming: &Incoming, is_first_read: bool) -> Result<()> {
         let daemon = &self.daemon;
         match incoming {
-            Incoming::Reply(reply) => respond::to(daemon, &self.id, &*self.duty.inbox, reply).await,
+            Incoming::Reply(reply) => {
+                respond::to(daemon, &self.id, &*self.watch.inbox, reply).await
+            }
             Incoming::Command(update) => match Chat::default_one(&self.settings, None) {
                 Ok(chat) if chat.updates().position_key().as_ref() == Some(&self.id) => {
                     telegram::command(daemon, &chat, update, is_first_read).await
@@ -183,18 +185,18 @@ impl Reader {
     }
 
     fn name(&self) -> String {
-        match self.duty.questions.first() {
+        match self.watch.questions.first() {
             Some(question) => format!("the answers on {}", question.channel),
             None => "Telegram's updates".into(),
         }
     }
 
     async fn report(&self, failure: Option<&str>) -> Result<()> {
-        if self.duty.takes_commands {
+        if self.watch.takes_commands {
             self.daemon.telegram_fault.replace(failure.map(Into::into));
         }
-        for channel in self.duty.channels() {
-            let elsewhere = self.duty.why_out_of_reach(channel);
+        for channel in self.watch.channels() {
+            let elsewhere = self.watch.why_out_of_reach(channel);
             note_result(&self.daemon, channel, failure.or(elsewhere.as_deref())).await?;
         }
         Ok(())
@@ -202,21 +204,21 @@ impl Reader {
 
     /// Takes up new questions and settings. Returns false if nothing is expected any more.
     fn follow_changes(&mut self) -> bool {
-        let Some(mut duty) = duty_now(&self.daemon, &self.id) else {
+        let Some(mut watch) = watch_now(&self.daemon, &self.id) else {
             return false;
         };
         let settings = self.daemon.runner.settings();
         let are_settings_new = !Rc::ptr_eq(&settings, &self.settings);
         // A reply to a new question may have been read before its message's id was known.
-        let is_new = |question| !self.duty.questions.contains(question);
-        let starts_over = are_settings_new || duty.questions.iter().any(is_new);
-        if starts_over && duty.inbox.position_key().is_none() {
+        let is_new = |question| !self.watch.questions.contains(question);
+        let starts_over = are_settings_new || watch.questions.iter().any(is_new);
+        if starts_over && watch.inbox.position_key().is_none() {
             self.position = None;
         }
         if !are_settings_new {
-            std::mem::swap(&mut duty.inbox, &mut self.duty.inbox);
+            std::mem::swap(&mut watch.inbox, &mut self.watch.inbox);
         }
-        self.duty = duty;
+        self.watch = watch;
         self.settings = settings;
         true
     }

@@ -4,7 +4,7 @@ use super::wanted;
 use crate::daemon::Daemon;
 use crate::delivery::{Failure, Inbox};
 use crate::error::Result;
-use crate::ops::answers::{self, Effect};
+use crate::ops::answers::{self, ReplyOutcome};
 use crate::pipeline::Verb;
 use crate::pipeline::chat::{Approvers, ChatQuestion, Dismissed, QuestionState, Reply, wording};
 use crate::sys::clock;
@@ -31,7 +31,7 @@ pub async fn to(daemon: &Daemon, id: &str, inbox: &dyn Inbox, reply: &Reply) -> 
     let is_first_reply = daemon.runner.store.read().replies_of_approvers(&question)? == 0;
     let (text, is_worth_saying) =
         match answers::receive(&daemon.runner, &question, reply, approvers).await? {
-            Effect::Accepted(verb) => {
+            ReplyOutcome::Accepted(verb) => {
                 info!(run, "answered on {}: {verb}", question.channel);
                 // After any other answer the run goes on, and its end is the news.
                 if verb == Verb::Cancel {
@@ -40,8 +40,8 @@ pub async fn to(daemon: &Daemon, id: &str, inbox: &dyn Inbox, reply: &Reply) -> 
                 daemon.wake.notify_one();
                 (wording::accepted(verb, run), !inbox.notifies_of_edits())
             }
-            Effect::Refused(why) => (format!("That changes nothing: {why}"), true),
-            Effect::Dismissed(why) => {
+            ReplyOutcome::Refused(why) => (format!("That changes nothing: {why}"), true),
+            ReplyOutcome::Dismissed(why) => {
                 if matches!(why, Dismissed::FailedAgain(_)) {
                     daemon.has_chat_news.set(true);
                     daemon.wake.notify_one();

@@ -10,13 +10,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 pub struct Wanted {
     /// By the inbox's id.
-    pub inboxes: BTreeMap<String, Duty>,
+    pub inboxes: BTreeMap<String, InboxWatch>,
     /// The channels that have an open question and cannot be opened, with the reason.
     pub unusable: BTreeMap<String, String>,
 }
 
 /// What one inbox is read for.
-pub struct Duty {
+pub struct InboxWatch {
     pub inbox: Box<dyn Inbox>,
     /// The open questions, oldest first.
     pub questions: Vec<ChatQuestion>,
@@ -30,7 +30,7 @@ pub fn open(settings: &Settings, channel: &str) -> Result<(String, Box<dyn Inbox
     Ok((inbox.position_key().unwrap_or(channel.into()), inbox))
 }
 
-impl Duty {
+impl InboxWatch {
     fn new(inbox: Box<dyn Inbox>) -> Self {
         Self {
             inbox,
@@ -76,7 +76,7 @@ impl Wanted {
         }
         for (channel, questions) in by_channel {
             match open(&settings, channel) {
-                Ok((id, inbox)) => wanted.duty(id, inbox).questions.extend(questions),
+                Ok((id, inbox)) => wanted.watch(id, inbox).questions.extend(questions),
                 Err(why) => drop(wanted.unusable.insert(channel.into(), why)),
             }
         }
@@ -88,20 +88,22 @@ impl Wanted {
             Ok(chat) => {
                 let inbox = chat.updates();
                 let id = inbox.position_key().unwrap_or_default();
-                wanted.duty(id, inbox).takes_commands = true;
+                wanted.watch(id, inbox).takes_commands = true;
             }
             Err(why) => drop(daemon.telegram_fault.replace(Some(why))),
         }
         wanted
     }
 
-    fn duty(&mut self, id: String, inbox: Box<dyn Inbox>) -> &mut Duty {
-        self.inboxes.entry(id).or_insert_with(|| Duty::new(inbox))
+    fn watch(&mut self, id: String, inbox: Box<dyn Inbox>) -> &mut InboxWatch {
+        self.inboxes
+            .entry(id)
+            .or_insert_with(|| InboxWatch::new(inbox))
     }
 
     /// The channels that have an open question.
     pub fn channels(&self) -> impl Iterator<Item = &String> {
-        let usable = self.inboxes.values().flat_map(Duty::channels);
+        let usable = self.inboxes.values().flat_map(InboxWatch::channels);
         usable.chain(self.unusable.keys())
     }
 }

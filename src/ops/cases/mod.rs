@@ -35,7 +35,8 @@ pub fn names(project: &Project) -> Result<Vec<String>> {
     let names = Vec::from_iter(routine_files::names(&folder)?);
     if names.is_empty() {
         return Err(invalid!(
-            "there are no cases in {}; `apx guide` shows one, and --save RUN makes one of a past run",
+            "there are no cases in {}; `apx guide` shows one, and --save RUN makes one of a \
+             past run",
             folder.display()
         ));
     }

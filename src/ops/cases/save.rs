@@ -36,7 +36,8 @@ pub fn save(
     }
     if !run.has_begun() || !matches!(run.status(), Status::Ok | Status::Skipped | Status::Error) {
         return Err(invalid!(
-            "run {id} is {}; only one that has worked, and ended ok, skipped or error, makes a case",
+            "run {id} is {}; only one that has worked, and ended ok, skipped or error, makes a \
+             case",
             run.status()
         ));
     }
@@ -100,21 +101,39 @@ fn inputs(db: &Reader, past: &RunDetail, routine: &Routine, settings: &Settings)
     let mut pre_outputs = Map::new();
     let mut replies = Vec::new();
     let mut output = None;
-    let mut pre_exit = None;
+    let mut pre_exit: Option<(String, i32)> = None;
     let mut exit = None;
     for step in &past.steps {
         let is_a_pre_command = routine.shell_pre_commands().any(|pre| pre.id == *step.id);
         if step.model.is_some() && step.status == StepStatus::Skipped {
             replies.push(SKIP_MARKERS[0].to_owned());
+        } else if step.model.is_some() && step.error.is_some() && printed(step)?.is_empty() {
+            // A reply that gave up is in the step's log.
+            let log = past
+                .stream(db, step, Stream::Log)
+                .map(|log| log.text(u64::MAX));
+            replies.push(log.transpose()?.unwrap_or_default());
         } else if step.model.is_some() {
             replies.push(printed(step)?);
         } else if is_a_pre_command {
-            pre_exit = failed_with(step);
+            // A retry's success takes back the failure.
+            pre_exit.take_if(|(id, _)| *id == step.id);
+            if let Some(code) = failed_with(step) {
+                pre_exit.get_or_insert((step.id.clone(), code));
+            }
             pre_outputs.insert(step.id.clone(), printed(step)?.into());
         } else if step.phase == Phase::Handler && routine.kind == Kind::Shell {
             output = Some(printed(step)?);
             exit = failed_with(step);
         }
+    }
+    if let Some((id, _)) = &pre_exit
+        && pre_outputs.keys().next_back() != Some(id)
+    {
+        return Err(invalid!(
+            "run {} went on after {id} had failed, and a case can fail only its last pre command",
+            run.id
+        ));
     }
     let pre_output = match (pre_outputs.len(), routine.shell_pre_commands().count()) {
         (0, _) => None,
@@ -137,7 +156,7 @@ fn inputs(db: &Reader, past: &RunDetail, routine: &Routine, settings: &Settings)
         "payload": journal.payload().map(text_of).transpose()?,
         "items": routine.items.is_some().then(|| Vec::from_iter(items.lines())),
         "pre_output": pre_output,
-        "pre_exit": pre_exit,
+        "pre_exit": pre_exit.map(|(_, code)| code),
         "output": output,
         "exit": exit,
         "replies": (!replies.is_empty()).then_some(replies),
@@ -152,6 +171,10 @@ fn failed_with(step: &StepView) -> Option<i32> {
 
 fn expectation(past: &RunDetail, routine: &Routine) -> Result<Value> {
     let mut expect = json!({ "status": past.run.status() });
+    if let Some(error) = past.run.error() {
+        // What a command said on stderr follows the colon, and no stand-in says it.
+        expect["error_has"] = json!([error.split(':').next()]);
+    }
     if case::why_sends_are_unseen(routine).is_none() {
         // One message that went to several channels is one send.
         let mut seen = HashSet::new();

@@ -183,7 +183,7 @@ impl World<'_> {
             kind: self.routine.items.clone().unwrap(),
             listing: crate::runner::item_history::Listing::without_feeds(items),
             mask: Mask::default(),
-            is_dry: false,
+            is_only_tried: false,
             has_next_slot: self.is_scheduled(),
         };
         listing

@@ -178,10 +178,6 @@ impl RequestBuilder<'_> {
         self.context.store.read()
     }
 
-    fn history(&self) -> &Reader {
-        self.context.history()
-    }
-
     /// A command's standard input.
     fn stdin(&self) -> Option<StoredOutput> {
         match self.plan_input.journal.notice() {
@@ -371,7 +367,7 @@ impl RequestBuilder<'_> {
     /// The folder with what the run's pre commands left. In a replay, that is the earlier run's.
     fn folder_of_inputs(&self) -> PathBuf {
         match self.context.dry.and_then(|dry| dry.stand_ins.replayed_run) {
-            Some(earlier) => self.history().run_dir(earlier),
+            Some(earlier) => self.context.history().run_dir(earlier),
             None => self.context.folder.clone(),
         }
     }
@@ -381,7 +377,7 @@ impl RequestBuilder<'_> {
         if context.routine.skip_prompt_on != SkipOn::Unchanged {
             return Ok(None);
         }
-        let db = self.history();
+        let db = self.context.history();
         let mut before = Joined::default();
         if let Some(earlier) = self.run_to_compare_with()?
             && let Some(routine) = db.redacted_routine(earlier.definition.as_ref())?
@@ -409,7 +405,7 @@ impl RequestBuilder<'_> {
 
     /// Returns the last other run that dealt with its input. In a replay it is one before that run.
     fn run_to_compare_with(&self) -> Result<Option<Run>> {
-        let db = self.history();
+        let db = self.context.history();
         let mut filter = self.context.earlier_runs(self.run);
         filter.before = self.context.dry.and_then(|dry| dry.stand_ins.replayed_run);
         match db.last_to_deal_with_input(filter)? {
@@ -436,7 +432,7 @@ impl RequestBuilder<'_> {
             }
         };
         Ok(Joined(Vec::from_iter(
-            self.history().draft(&run)?.map(output),
+            self.context.history().draft(&run)?.map(output),
         )))
     }
 

@@ -83,7 +83,7 @@ impl RequestBuilder<'_> {
             project: context.project.clone(),
             placeholders: self.placeholders(Trust::Model)?,
             folders: self.attachment_folders(),
-            last_started_at: self
+            last_started_at: context
                 .history()
                 .runs(earlier, 100)?
                 .iter()

@@ -5,7 +5,7 @@ mod chains;
 use crate::error::{At, Error, Result, invalid};
 use crate::routine::{Routine, check_name};
 use crate::sys::files;
-use crate::text::{self, yaml::YamlProblem};
+use crate::text;
 pub use chains::Chains;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -187,14 +187,14 @@ pub fn load_among(path: &Path, chains: &Chains) -> Result<Loaded> {
 
 /// Returns all the errors of a file that does not load. `first` is the one that loading gave.
 pub fn all_errors(path: &Path, first: Error) -> Vec<Error> {
-    let source = files::read_text(path).unwrap_or_default();
-    let is_a_parse_error =
-        |problem: YamlProblem| problem.in_file(path).to_string() == first.to_string();
-    if !Routine::parse(&source).is_err_and(is_a_parse_error) {
-        return vec![first];
+    let problems = files::read_text(path).map(|source| crate::routine::all_problems(&source));
+    match problems {
+        Ok(problems) if !problems.is_empty() => problems
+            .into_iter()
+            .map(|problem| problem.in_file(path))
+            .collect(),
+        _ => vec![first],
     }
-    let problems = crate::routine::all_problems(&source).into_iter();
-    problems.map(|problem| problem.in_file(path)).collect()
 }
 
 pub fn from_source(name: String, path: &Path, source: String) -> Result<Loaded> {

@@ -90,7 +90,7 @@ fn with_only_what_was_read(element: &Element, depth: usize) -> Result<String, St
     Ok(format!("<{}>{inner}</{}>", &*element.start, element.name()))
 }
 
-/// Relative links used to inherit the login of the feed's address.
+/// In 0.2.0's keys, a relative link has the login of the feed's address.
 fn with_login(source: &str, mut url: Url) -> Url {
     if let Ok(first) = Url::parse(source)
         && first.origin() == url.origin()

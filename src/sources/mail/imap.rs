@@ -135,11 +135,11 @@ impl Session {
             self.run("to give the mails", &command, visit).await?;
             // A mail may be missing only because it was deleted meanwhile.
             if !missing.is_empty() {
-                let withheld = self.search(&format!("UID {}", list(&missing))).await?;
-                if !withheld.is_empty() {
+                let not_given = self.search(&format!("UID {}", list(&missing))).await?;
+                if !not_given.is_empty() {
                     return Err(format!(
                         "it listed {} that it did not give",
-                        text::count(withheld.len(), "mail")
+                        text::count(not_given.len(), "mail")
                     ));
                 }
             }

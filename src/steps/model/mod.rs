@@ -163,7 +163,7 @@ impl ModelRequest {
     ) -> Result<String, Cause> {
         let lacking = || Cause::new(CauseKind::Blocked, "no reply stands in for it");
         let reply = replies.next().ok_or_else(lacking)?;
-        // Only a model's draft is written again after a failed check.
+        // The planner asks for a new draft only if the step names a model, so a test names one.
         findings.model = step.is_a_test().then(|| "a stand-in".into());
         // The reply stands in for the model's searches and tools too, which may find any link.
         if self.routine.checks_links() && (self.spec.web_search || self.spec.tools.is_some()) {

@@ -4,7 +4,7 @@
 //! Format 1 recorded some facts only in the text of messages. Only this file parses those, and the
 //! strings that it matches must stay as that release wrote them.
 //!
-//! This is the only code that decides by the words of an error, which are all that those rows have.
+//! It goes by the words of a run's error, which are all that those rows have.
 
 use crate::pipeline::{CauseKind, PartDetail, RunId, Status};
 use crate::store::state_columns::{Rest, StateColumns};

@@ -1,7 +1,7 @@
 //! Finds all of a document's problems with a reader that stops at the first. Each faulty value is
 //! taken out of the tree, and the rest is read again.
 
-use super::{MapEntry, Node, Parsed, ProblemKind, Value, YamlProblem, set};
+use super::{MapEntry, Node, Parsed, Value, YamlProblem, YamlProblemKind, set};
 
 /// How often a document is read at most, so that a large one with many faults is refused quickly.
 const MAX_READINGS: usize = 50;
@@ -11,12 +11,17 @@ pub fn all_problems(mut root: Node, read: impl Fn(Node) -> Parsed<()>) -> Vec<Ya
     let mut met: Vec<YamlProblem> = Vec::new();
     let mut found = Vec::new();
     for _ in 0..MAX_READINGS {
-        let Err(problem) = read(root.clone()) else {
+        let Err(mut problem) = read(root.clone()) else {
             break;
         };
         let can_go_on = work_around(&mut root, &problem.path, &problem);
         if !met.iter().any(|earlier| follows_from(&problem, earlier)) {
             found.push(problem.clone());
+        }
+        // If the fault's own key was not found, all under the first key of its path was taken out.
+        let has_first_key = |entry: &MapEntry| problem.path.first() == Some(&entry.key);
+        if !root.entries().unwrap_or_default().iter().any(has_first_key) {
+            problem.path.truncate(1);
         }
         met.push(problem);
         if !can_go_on {
@@ -28,15 +33,16 @@ pub fn all_problems(mut root: Node, read: impl Fn(Node) -> Parsed<()>) -> Vec<Ya
 
 /// Whether `problem` repeats `earlier`, or is there only because that one's value was taken out.
 fn follows_from(problem: &YamlProblem, earlier: &YamlProblem) -> bool {
-    let is_renamed = matches!(earlier.kind, ProblemKind::UnknownKey { meant: Some(_) });
-    let was_missing = matches!(earlier.kind, ProblemKind::Missing { .. });
+    let is_renamed = matches!(earlier.kind, YamlProblemKind::UnknownKey { meant: Some(_) });
+    let was_missing = matches!(earlier.kind, YamlProblemKind::Missing { .. });
     let earlier_map = &earlier.path[..earlier.path.len().saturating_sub(1)];
     match problem.kind {
         _ if problem.line == earlier.line && problem.message == earlier.message => true,
-        ProblemKind::Missing { .. } => !was_missing && problem.path.starts_with(&earlier.path),
-        ProblemKind::Conflict => {
-            let was_taken_out = !is_renamed && !matches!(earlier.kind, ProblemKind::Conflict);
-            was_taken_out && problem.path.starts_with(earlier_map)
+        YamlProblemKind::Missing { .. } => !was_missing && problem.path.starts_with(&earlier.path),
+        YamlProblemKind::Conflict => {
+            let was_taken_out = !is_renamed && !matches!(earlier.kind, YamlProblemKind::Conflict);
+            problem.message == earlier.message
+                || (was_taken_out && problem.path.starts_with(earlier_map))
         }
         // A problem of the whole document may come from the example that stands in for a value.
         _ => was_missing && problem.path.is_empty(),
@@ -63,14 +69,14 @@ fn work_around(node: &mut Node, path: &[String], problem: &YamlProblem) -> bool 
     };
     let place = entries.iter().position(|entry| entry.key == *key);
     if let Some(place) = place
-        && !(deeper.is_empty() && problem.kind != ProblemKind::Value)
+        && !(deeper.is_empty() && problem.kind != YamlProblemKind::Value)
         && work_around(&mut entries[place].node, deeper, problem)
     {
         return true;
     }
     match (problem.kind, place) {
-        (ProblemKind::Missing { example }, _) => add(entries, key, deeper, example),
-        (ProblemKind::UnknownKey { meant: Some(meant) }, Some(place))
+        (YamlProblemKind::Missing { example }, _) => add(entries, key, deeper, example),
+        (YamlProblemKind::UnknownKey { meant: Some(meant) }, Some(place))
             if deeper.is_empty() && entries.iter().all(|entry| entry.key != meant) =>
         {
             entries[place].key = meant.into();

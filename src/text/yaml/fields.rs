@@ -1,7 +1,7 @@
 //! Typed access to a tree. Every error names its key and its line.
 
 use super::keys::{IfAbsent, Key, Shape};
-use super::{MapEntry, Node, Parsed, ProblemKind, Value, YamlProblem};
+use super::{MapEntry, Node, Parsed, Value, YamlProblem, YamlProblemKind};
 use crate::text::{self, time};
 use jiff::SignedDuration;
 use std::ops::RangeInclusive;
@@ -37,7 +37,7 @@ impl<'a> Fields<'a> {
         let message = format!("unknown key `{}`; {fix}", text::excerpt(key, 60));
         let meant = text::nearest(key, known);
         Err(YamlProblem {
-            kind: ProblemKind::UnknownKey { meant },
+            kind: YamlProblemKind::UnknownKey { meant },
             ..fields.problem(key, message)
         })
     }
@@ -99,7 +99,7 @@ impl<'a> Fields<'a> {
                 })
             }
             Some(IfAbsent::Required(example)) => Err(YamlProblem {
-                kind: ProblemKind::Missing { example },
+                kind: YamlProblemKind::Missing { example },
                 ..self.problem(key, format!("`{key}` is missing; add `{key}: {example}`"))
             }),
             _ => Err(self.problem(key, format!("`{key}` is missing"))),
@@ -149,7 +149,7 @@ impl<'a> Fields<'a> {
         let entry = self.entries.iter().find(|entry| entry.key == key);
         YamlProblem {
             path: vec![key.into()],
-            kind: ProblemKind::Conflict,
+            kind: YamlProblemKind::Conflict,
             ..YamlProblem::new(entry.map_or(self.line, |entry| entry.line), message)
         }
     }

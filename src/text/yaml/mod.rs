@@ -55,11 +55,11 @@ pub struct YamlProblem {
     pub message: String,
     /// The keys that lead from the document's top to the faulty value.
     pub path: Vec<String>,
-    pub kind: ProblemKind,
+    pub kind: YamlProblemKind,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum ProblemKind {
+pub enum YamlProblemKind {
     Value,
     /// A key does not go with the others.
     Conflict,
@@ -79,7 +79,7 @@ impl YamlProblem {
             line: line.max(1),
             message: message.into(),
             path: Vec::new(),
-            kind: ProblemKind::Value,
+            kind: YamlProblemKind::Value,
         }
     }
 

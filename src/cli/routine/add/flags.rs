@@ -1,21 +1,13 @@
-//! `routine add`: writes a routine's file from command-line flags.
+//! The flags of `routine add`, and the routine's source that they stand for.
 
-use crate::check::alerts::Audience;
-use crate::check::preflight;
-use crate::cli::{Code, Context};
 use crate::delivery::Target;
 use crate::error::{Error, Result, invalid};
-use crate::ops::examples::{self, Example, NewFile};
-use crate::ops::routine_files::Added;
-use crate::report;
-use crate::report::remote::SharedView;
-use crate::routine::{Kind, Routine, write};
+use crate::ops::examples::{self, Example};
+use crate::routine::{Kind, write};
 use crate::schedule::words::Reminder;
 use crate::settings::Settings;
 use crate::settings::config::Alerts;
-use crate::settings::routine_files;
-use crate::sys::clock;
-use crate::sys::term::{hint, say};
+use crate::sys::{clock, term::hint};
 use crate::text::{time, yaml};
 use serde_json::{Map, Value, json};
 
@@ -60,17 +52,17 @@ fn after_help() -> String {
 #[derive(clap::Args)]
 #[command(after_help = after_help())]
 pub struct Args {
-    name: String,
+    pub name: String,
     /// What does the work; the kinds are below [default: by --command, --prompt, --text or
     /// --message]
     #[arg(long)]
     kind: Option<Kind>,
     /// 'weekdays at 9am', every:5m, cron or manual; or once, as 'in 20 minutes' or 'tomorrow 9am'
     #[arg(long, required_unless_present = "from")]
-    schedule: Option<String>,
+    pub schedule: Option<String>,
     /// Start from one of the examples below, with its scripts and its test cases
     #[arg(long, value_name = "EXAMPLE", conflicts_with_all = OWN_WORK)]
-    from: Option<String>,
+    pub from: Option<String>,
     /// For each step, such as 2h [default: 10m, and 24h for --command]
     #[arg(long, value_name = "DURATION")]
     timeout: Option<String>,
@@ -126,7 +118,7 @@ pub struct Args {
     permission_mode: Option<String>,
     /// Replace a file that was written or edited by hand
     #[arg(long)]
-    force: bool,
+    pub force: bool,
 }
 
 /// Splits at commas outside quotes and brackets.
@@ -185,11 +177,11 @@ impl Args {
         Ok(self
             .schedule
             .as_ref()
-            .map(|typed| super::schedule_line(typed, &zone)))
+            .map(|typed| crate::cli::routine::schedule_line(typed, clock::now(), &zone)))
     }
 
     /// Returns the example's routine, with the keys that the flags set.
-    fn source_from(&self, example: &Example, settings: &Settings) -> Result<String> {
+    pub fn source_from(&self, example: &Example, settings: &Settings) -> Result<String> {
         let mut source = example.routine.to_owned();
         for (path, value) in [
             (&["schedule"][..], &self.schedule_line(settings)?),
@@ -222,7 +214,7 @@ impl Args {
         Ok(Some(only.name))
     }
 
-    fn source(&self, settings: &Settings) -> Result<String> {
+    pub fn source(&self, settings: &Settings) -> Result<String> {
         let wrong = |error| {
             invalid!("--spec is not a JSON object ({error}); write it as '{{\"prompt\": \"…\"}}'")
         };
@@ -284,128 +276,8 @@ impl Args {
     }
 }
 
-pub async fn run(context: &Context, args: Args) -> Result<Code> {
-    crate::routine::check_name(&args.name).map_err(|problem| invalid!("{problem}"))?;
-    if let Some(stem) = routine_files::name_of(&args.name) {
-        return Err(invalid!(
-            "a routine's name has no ending; use `apx routine add {stem}`"
-        ));
-    }
-    let settings = context.settings()?;
-    require_channels(&args, &settings)?;
-    let example = args.from.as_deref().map(Example::named).transpose()?;
-    let body = match example {
-        Some(example) => args.source_from(example, &settings)?,
-        None => args.source(&settings)?,
-    };
-    let now = clock::now();
-    let timing = Routine::parse(&body)
-        .map_err(|problem| invalid!("{}", problem.message))?
-        .timing;
-    let zone = timing.zone(&settings.zone()).clone();
-    if timing.schedule.once(&zone).is_some_and(|at| at <= now) {
-        return Err(invalid!(
-            "`{}` is in the past (it is now {}); give a later time",
-            args.schedule.unwrap_or_default(),
-            time::local(now, &zone)
-        ));
-    }
-    let project = context.project()?;
-    let beside = example.map(|example| example.new_files(&project, &args.name));
-    let beside = beside.transpose()?.unwrap_or_default();
-    let routines = super::change::routines(context, &project)?;
-    let added = routines
-        .add(&args.name, &body, &beside, args.force, &settings)
-        .await?;
-    report_added(context, &settings, added, &beside, &body)
-}
-
-fn report_added(
-    context: &Context,
-    settings: &Settings,
-    added: Added,
-    beside: &[NewFile],
-    body: &str,
-) -> Result<Code> {
-    let Added {
-        project,
-        loaded,
-        cursor,
-        has_replaced,
-        copy,
-    } = added;
-    let store = context.store()?;
-    let timing = &loaded.routine.timing;
-    let zone = timing.zone(&settings.zone()).clone();
-    let now = clock::now();
-    let path = &loaded.path;
-    let row = report::row_of(
-        store.read(),
-        &project,
-        settings,
-        &loaded.name,
-        &SharedView::Alone,
-    )?;
-    let next: Vec<_> = std::iter::successors(row.next, |at| {
-        timing.schedule.next(*at, cursor.anchor, &zone)
-    })
-    .take(3)
-    .collect();
-    let found = preflight::check(
-        &context.home,
-        &project,
-        &loaded,
-        settings,
-        std::env::var_os("PATH"),
-    );
-    let warnings = [found.errors, found.missing, found.warnings].concat();
-    let daemon = crate::cli::daemon::why_unserved(store.read(), &project)?;
-    let mut value = row.json();
-    value["next_runs"] = next.iter().map(ToString::to_string).collect();
-    value["copy"] = json!(copy);
-    let audience = Audience::of(settings, Some(&loaded.routine));
-    value["alerts"] = audience.json();
-    value["warnings"] = warnings.clone().into();
-    value["files"] = json!(Vec::from_iter(beside.iter().map(|file| &file.path)));
-    context.report(value, || {
-        for file in beside {
-            say!("wrote {}", file.path.display());
-        }
-        say!(
-            "{} {}\n",
-            if has_replaced { "replaced" } else { "wrote" },
-            path.display()
-        );
-        if let Some(copy) = &copy {
-            say!("a copy of the earlier file is in {}\n", copy.display());
-        }
-        for line in settings.mask.text(body).lines() {
-            say!("  {}", crate::text::printable(line));
-        }
-        say!(
-            "\nnext: {}",
-            if next.is_empty() {
-                row.next_in_words(now, &zone)
-            } else {
-                next.iter()
-                    .map(|at| time::local(*at, &zone))
-                    .collect::<Vec<_>>()
-                    .join("\n      ")
-            }
-        );
-        say!("{}", audience.words);
-        if let Some(note) = daemon {
-            say!("{note}");
-        }
-    })?;
-    for warning in warnings.iter() {
-        hint!("warning: {warning}");
-    }
-    Ok(0)
-}
-
 /// Refuses a `--deliver-to` that names no channel.
-fn require_channels(args: &Args, settings: &Settings) -> Result<()> {
+pub fn require_channels(args: &Args, settings: &Settings) -> Result<()> {
     for target in args
         .deliver_to
         .iter()
