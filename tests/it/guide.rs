@@ -110,6 +110,7 @@ fn a_check_gives_all_errors_and_the_lines_that_were_meant() {
         contains(error, &format!("job.yaml:{start}"));
     }
     assert!(!errors.to_string().contains("catch_up"));
+    world.apx("routine check").code(2).says("job: invalid");
 }
 
 #[test]

@@ -11,6 +11,13 @@ use serde_json::json;
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+struct Checked {
+    name: String,
+    /// Whether the file loads.
+    is_valid: bool,
+    found: Findings,
+}
+
 /// Returns the project that a routine file would belong to, without recording it in the store.
 fn around(file: &Path, current: &Project) -> Project {
     let folder = file
@@ -56,6 +63,7 @@ pub async fn run(context: &Context, names: Vec<String>, ci: bool) -> Result<Code
             .as_ref()
             .is_ok_and(|loaded| loaded.routine.runs_by_itself());
         runs_by_itself.fetch_or(is_scheduled, Ordering::Relaxed);
+        let is_valid = loaded.is_ok();
         let mut found = match loaded {
             Ok(loaded) if ci => crate::check::repository::check(project, &loaded.routine),
             Ok(loaded) => {
@@ -70,7 +78,11 @@ pub async fn run(context: &Context, names: Vec<String>, ci: bool) -> Result<Code
         for line in found.errors.iter_mut().chain(&mut found.warnings) {
             *line = text::printable(&settings.mask.text(line));
         }
-        (name.to_owned(), found)
+        Checked {
+            name: name.into(),
+            is_valid,
+            found,
+        }
     };
     let check_named = |name: &String| {
         if is_a_path(name) {
@@ -94,7 +106,7 @@ pub async fn run(context: &Context, names: Vec<String>, ci: bool) -> Result<Code
     } else {
         names.iter().map(check_named).collect()
     };
-    let value = results.iter().map(|(name, found)| {
+    let value = results.iter().map(|Checked { name, found, .. }| {
         json!({
             "name": name,
             "ok": found.errors.is_empty(),
@@ -123,24 +135,28 @@ pub async fn run(context: &Context, names: Vec<String>, ci: bool) -> Result<Code
             crate::sys::term::hint!("warning: {}", text::printable(&warning));
         }
     }
-    Ok(
-        if results.iter().all(|(_, found)| found.errors.is_empty()) {
-            0
-        } else {
-            2
-        },
-    )
+    Ok(if results.iter().all(|one| one.found.errors.is_empty()) {
+        0
+    } else {
+        2
+    })
 }
 
-fn print(results: &[(String, Findings)]) {
-    for (name, found) in results {
+fn print(results: &[Checked]) {
+    for Checked {
+        name,
+        is_valid,
+        found,
+    } in results
+    {
         say!(
             "{}: {}",
             text::printable(name),
             match (found.errors.len(), found.warnings.len()) {
                 (0, 0) => Tint::Good.on("ok"),
                 (0, _) => Tint::Warn.on("valid, with warnings"),
-                _ => Tint::Bad.on("would fail"),
+                _ if *is_valid => Tint::Bad.on("would fail"),
+                _ => Tint::Bad.on("invalid"),
             }
         );
         for error in found.errors.iter() {
