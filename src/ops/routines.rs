@@ -199,7 +199,13 @@ impl Routines<'_> {
             }
         };
         let [cases, new_cases] = [from, to].map(|name| routine_files::cases_file(&folder, name));
-        if cases.exists() && !new_cases.exists() {
+        if cases.exists() && new_cases.exists() {
+            return Err(invalid!(
+                "{} exists; remove it, or choose another name",
+                new_cases.display()
+            ));
+        }
+        if cases.exists() {
             std::fs::rename(&cases, &new_cases).at("rename", &cases)?;
         }
         let [project, from, to] = [&self.project.name, from, to].map(str::to_owned);

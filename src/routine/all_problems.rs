@@ -1,6 +1,7 @@
 //! Lists all that is wrong with a routine's file, for `routine check`.
 
 use super::{Kind, Routine, wrong_keys};
+use crate::text;
 use crate::text::yaml::{self, Node, Value, YamlProblem};
 
 /// Keys, each with the start of the placeholders that it gives.
@@ -39,12 +40,18 @@ fn value_of<'a>(map: &'a Node, key: &str) -> Option<&'a Node> {
     Some(&entry.node)
 }
 
-/// Replaces a wrong or missing `kind` with the one that `spec` suggests, so that the keys of `spec`
-/// can still be judged. Returns what was wrong with it.
+/// Replaces a wrong or missing `kind` with the one that it or `spec` suggests, so that the keys of
+/// `spec` can still be judged. Returns what was wrong with it.
 fn replace_a_bad_kind(root: &mut Node) -> Option<YamlProblem> {
     let spec = value_of(root, "spec").and_then(|spec| spec.entries().ok());
     let in_spec = Vec::from_iter(spec.unwrap_or_default().iter().map(|entry| &*entry.key));
-    let likely = wrong_keys::likeliest_kind(&in_spec);
+    let typed = value_of(root, "kind").and_then(|kind| kind.str().ok());
+    let misspelt = typed.and_then(|typed| {
+        text::nearest(typed, Kind::WORDS.iter().copied())?
+            .parse()
+            .ok()
+    });
+    let likely = misspelt.unwrap_or_else(|| wrong_keys::likeliest_kind(&in_spec));
     let problem = match value_of(root, "kind") {
         Some(kind) => kind.word::<Kind>().err()?.under("kind"),
         None => root.problem(format!("`kind` is missing; add `kind: {likely}`")),
@@ -119,6 +126,20 @@ mod tests {
     fn a_handlers_command_with_options_is_told_their_places() {
         let source = "kind: shell\nschedule: manual\nspec: { command: { run: x, retries: 2 } }";
         assert_problems(source, &[(3, "make it a pre or post command")]);
+    }
+
+    #[test]
+    fn a_fault_at_the_top_hides_none_below_and_a_misspelt_kind_adds_none() {
+        assert_problems(
+            "kind: super-agnt\nschedule: sometimes\nallowed_tools: [read_file]\nspec: { prompt: \
+             a }\n\
+             verify: { run: a, when: ok }",
+            &[
+                (1, "super_agent"),
+                (2, "sometimes"),
+                (5, "only in post_commands"),
+            ],
+        );
     }
 
     #[test]

@@ -130,9 +130,10 @@ pub fn to_cron(text: &str) -> Option<String> {
     let words = words_of(text);
     let words = Vec::from_iter(words.iter().map(String::as_str));
     let (times, days): (Vec<&str>, Vec<&str>) = words.iter().partition(|word| is_a_time(word));
+    let is_after_every = text.to_lowercase().starts_with("every");
     match days[..] {
         ["hourly"] | ["once", "an", "hour"] if times.is_empty() => return Some("0 * * * *".into()),
-        ["half", "hour"] | ["half", "an", "hour"] | ["half-hourly"] if times.is_empty() => {
+        ["half", "hour"] | ["half", "an", "hour"] if times.is_empty() && is_after_every => {
             return Some("0,30 * * * *".into());
         }
         _ => {}
@@ -154,17 +155,12 @@ pub fn to_cron(text: &str) -> Option<String> {
     let (latest, _) = *times.last()?;
     // In `at 9 and 5`, the second is in the afternoon. And one cron line has the same minutes in
     // each of its hours.
-    if !times.is_sorted() || times.iter().any(|time| time.1 != minute) {
+    if !times.is_sorted_by(|one, next| one < next) || times.iter().any(|time| time.1 != minute) {
         return None;
     }
     let hours = Vec::from_iter(times.iter().map(|time| time.0.to_string())).join(",");
-    match &days[..] {
-        [day @ .., "of", "month"] => {
-            return Some(format!("{minute} {hours} {}", day_of_month(day)?));
-        }
-        ["month" | "monthly"] => return Some(format!("{minute} {hours} 1 * *")),
-        ["quarter" | "quarterly"] => return Some(format!("{minute} {hours} 1 1,4,7,10 *")),
-        _ => {}
+    if let Some(days) = monthly(&text.to_lowercase(), &days, times.len()) {
+        return Some(format!("{minute} {hours} {days}"));
     }
     let is_surely_night = times.iter().all(|time| !(6..=12).contains(&time.0));
     let weekdays = match days[..] {
@@ -203,7 +199,11 @@ fn has_a_plain_list_of_times(text: &str) -> bool {
         .map(|place| words[*place])
         .filter(|time| *time != "noon");
     let have_halves = times.clone().all(|time| time.ends_with('m'));
-    places.windows(2).all(are_listed) && (have_halves || times.all(|time| !time.ends_with('m')))
+    // In `monthly on the 15`, the number is a day.
+    let is_a_date = |place: &usize| *place > 0 && ["on", "the"].contains(&words[place - 1]);
+    !places.iter().any(is_a_date)
+        && places.windows(2).all(are_listed)
+        && (have_halves || times.all(|time| !time.ends_with('m')))
 }
 
 fn is_a_time(word: &str) -> bool {
@@ -227,6 +227,21 @@ fn ordinal(word: &str) -> Option<usize> {
         .parse()
         .ok()
         .filter(|number| (1..=28).contains(number))
+}
+
+/// Returns the last three cron fields of a schedule that goes by months, and has so many `times`.
+fn monthly(text: &str, days: &[&str], times: usize) -> Option<String> {
+    // In `the 1st and every monday`, those are two days.
+    let lists_days = text.replace(',', " and ").matches(" and ").count() >= times;
+    match days {
+        // That may be one day in three.
+        ["second" | "third" | "fourth", "day", ..] if text.starts_with("every") => None,
+        [day @ .., "of", "month"] if !lists_days => day_of_month(day),
+        // In `monthly 15`, the number may be a day.
+        ["month" | "monthly"] if text.contains("at ") => Some("1 * *".into()),
+        ["quarter" | "quarterly"] if text.contains("at ") => Some("1 1,4,7,10 *".into()),
+        _ => None,
+    }
 }
 
 /// Returns the last three cron fields for words such as `15th`, `last day` or `first monday`.
@@ -348,6 +363,13 @@ mod tests {
             "daily at 8:5",
             "daily at 24:00",
             "daily at 8 and 9pm",
+            "daily at 8 and 8",
+            "monthly on the 15",
+            "monthly 15",
+            "friday the 13",
+            "half an hour",
+            "the 1st and every monday of the month at 9am",
+            "every third day of the month at 9am",
             "every day at 9 15",
             "weekdays at 9 and 5",
             "every day at noon and 6",

@@ -12,6 +12,10 @@ use std::path::{Path, PathBuf};
 /// The variable in which a step is told the names of its routine's secrets, for `apx send`.
 pub const LISTED: &str = "APX_INTERNAL_SECRETS";
 
+/// The start of the variables that hold the secrets in a step's inputs, as its run knew them. A
+/// secret may have been changed since, and `apx send` must refuse its old value too.
+pub const IN_INPUTS: &str = "APX_INTERNAL_SECRET_";
+
 /// The contents of secrets.env. It has no `Debug`, so that no value reaches a log by accident.
 #[derive(Default)]
 pub struct Secrets {
@@ -207,6 +211,12 @@ impl Secrets {
         names.extend(
             in_files.filter(|name| is_named_like_a_secret(name) && !name.starts_with("APX_")),
         );
+        let of_the_run = std::env::vars_os().filter_map(|(name, value)| {
+            Some((
+                name.to_str()?.strip_prefix(IN_INPUTS)?.to_owned(),
+                value.into_string().ok()?,
+            ))
+        });
         let mut elsewhere = Vec::new();
         for name in names {
             let in_file = self.in_own_file(&name).ok().flatten();
@@ -224,6 +234,7 @@ impl Secrets {
                 .clone()
                 .into_iter()
                 .chain(elsewhere)
+                .chain(of_the_run)
                 .chain(values)
                 .chain(self.bad_lines.iter().map(BadLine::masked))
                 .filter(|(name, value)| !is_setting(name) && !names_a_file(name, value)),

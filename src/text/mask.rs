@@ -170,7 +170,7 @@ impl Mask {
         tokenized.split('\0').enumerate().map(open).collect()
     }
 
-    fn value(&self, name: &str) -> Option<&String> {
+    pub fn value(&self, name: &str) -> Option<&String> {
         self.secrets
             .iter()
             .find(|(known, _)| known == name)

@@ -340,3 +340,15 @@ fn cases_follow_their_routine() {
     assert!(!world.has("routines/tests/sky.yaml"));
     world.sh("grep -rq 'a quiet day' $APX_HOME").code(0);
 }
+
+#[test]
+fn a_run_that_no_case_can_replay_is_not_saved() {
+    let mine = "- expect: { status: ok }";
+    let world = with_cases("post_commands: 'false'", mine);
+    world.run("error");
+    world
+        .apx("routine test --save 1")
+        .code(1)
+        .says("nothing was saved");
+    assert_eq!(world.read("routines/tests/job.yaml"), mine);
+}

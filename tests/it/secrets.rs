@@ -254,3 +254,19 @@ fn a_secrets_file_is_masked_in_a_routine_that_does_not_list_it() {
         "[secret:DB_URL]\n[secret:API_TOKEN]"
     );
 }
+
+#[test]
+fn a_send_refuses_a_secret_that_was_replaced_during_its_run() {
+    let telegram = Server::telegram();
+    let world = World::with(
+        "kind: shell\npre_commands: { run: echo $TOK; apx secret set TOK made-up-new, secrets: \
+         [TOK] }\n\
+         spec: { command: echo $APX_PRE_OUTPUT }\npost_commands: apx send",
+    );
+    let world = world.telegram(&telegram);
+    contains(
+        &world.secrets("TOK=made-up-old").run("error")["error"],
+        "TOK",
+    );
+    assert!(telegram.texts().is_empty());
+}

@@ -2,10 +2,10 @@
 
 use crate::cli::{Code, Context, foreground};
 use crate::error::{Result, failed};
-use crate::ops::cases::{self, Suite, Tester};
+use crate::ops::cases::{self, Saved, Suite, Tester};
 use crate::pipeline::RunId;
 use crate::routine::case::{Case, Difference};
-use crate::settings::routine_files;
+
 use crate::sys::term::{Tint, hint, say};
 use crate::text::{self, side_by_side};
 use serde_json::{Value, json};
@@ -24,7 +24,7 @@ Exit codes: 0 all passed, 1 a case differs, 2 a case or a routine is invalid.";
 pub struct Args {
     /// [default: every routine that has cases]
     name: Option<String>,
-    /// Add this past run as a case first
+    /// Add this past run as a case, if it passes as one
     #[arg(long, value_name = "RUN")]
     save: Option<RunId>,
     /// Ask the real model, in place of the cases' replies
@@ -60,15 +60,11 @@ impl Outcome {
 
 pub async fn run(context: &Context, mut args: Args) -> Result<Code> {
     let project = context.project()?;
+    let mut saved = None;
     if let Some(id) = args.save {
         let db = context.store()?.read();
-        let name = cases::save(db, &project, args.name.as_deref(), id, &context.settings()?)?;
-        let path = routine_files::cases_file(&project.routines(), &name);
-        hint!(
-            "added run {id} to {}; read it before you commit it",
-            path.display()
-        );
-        args.name = Some(name);
+        let added = cases::save(db, &project, args.name.as_deref(), id, &context.settings()?)?;
+        args.name = Some(saved.insert(added).routine.clone());
     }
     let names = match args.name {
         Some(name) => vec![name],
@@ -119,13 +115,26 @@ pub async fn run(context: &Context, mut args: Args) -> Result<Code> {
             count(2)
         );
     })?;
-    if args.save.is_some() && outcomes.last().is_some_and(|saved| saved.exit_code() != 0) {
-        hint!(
-            "a case runs today's file in UTC, with no notes, no channel's refusal and no edit \
-             of a draft; change the new one to fit"
-        );
+    if let Some(saved) = saved {
+        keep_if_it_passed(&saved, &outcomes)?;
     }
     Ok(outcomes.iter().map(Outcome::exit_code).max().unwrap_or(2))
+}
+
+fn keep_if_it_passed(saved: &Saved, outcomes: &[Outcome]) -> Result<()> {
+    let mut added = outcomes.iter().rev().take(saved.count);
+    if added.all(|outcome| outcome.exit_code() == 0) {
+        hint!(
+            "added the run to {}; read it before you commit it",
+            saved.path.display()
+        );
+        return Ok(());
+    }
+    saved.undo()?;
+    Err(failed!(
+        "nothing was saved, since the run differs as a case. A case runs today's file in UTC, \
+         with no earlier output, outage, time-out, post command or edited draft"
+    ))
 }
 
 fn print(outcome: &Outcome, place: &str) {

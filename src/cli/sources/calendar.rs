@@ -53,7 +53,9 @@ fn parse_when(text: &str, zone: &TimeZone) -> Result<Timestamp, String> {
         "now" => Ok(clock::now()),
         "today" => Ok(today),
         "tomorrow" => days_after(today, 1, zone),
-        _ => Moment::parse(text)?.in_zone(zone),
+        _ => Moment::parse(text)
+            .map_err(|why| format!("{why}, or as today, tomorrow or now"))?
+            .in_zone(zone),
     }
 }
 

@@ -18,7 +18,7 @@ use crate::steps::dry::{Preview, Replies};
 use crate::store::StoredOutput;
 use crate::sys::files;
 use crate::text::yaml::YamlProblem;
-pub use save::save;
+pub use save::{Saved, save};
 use std::path::PathBuf;
 use std::rc::Rc;
 

@@ -1,6 +1,6 @@
 //! Turns a past run into a case, for `routine test --save`.
 
-use crate::error::{Result, invalid};
+use crate::error::{At, Result, invalid};
 use crate::model::answer::SKIP_MARKERS;
 use crate::pipeline::{Phase, Run, RunId, Status, StepStatus};
 use crate::report::{RunDetail, StepView};
@@ -13,15 +13,33 @@ use crate::sys::files;
 use crate::text::{time, yaml};
 use serde_json::{Map, Value, json};
 use std::collections::HashSet;
+use std::path::PathBuf;
 
-/// Adds a run to its routine's cases, with its secrets masked. Returns the routine's name.
+pub struct Saved {
+    pub routine: String,
+    pub path: PathBuf,
+    /// How many cases were added at the file's end.
+    pub count: usize,
+    earlier_text: Option<String>,
+}
+
+impl Saved {
+    pub fn undo(&self) -> Result<()> {
+        match &self.earlier_text {
+            Some(text) => files::write_atomic(&self.path, text.as_bytes(), 0o644),
+            None => std::fs::remove_file(&self.path).at("remove", &self.path),
+        }
+    }
+}
+
+/// Adds a run to its routine's cases, with its secrets masked.
 pub fn save(
     db: &Reader,
     project: &Project,
     name: Option<&str>,
     id: RunId,
     settings: &Settings,
-) -> Result<String> {
+) -> Result<Saved> {
     let past = RunDetail::load(db, db.run(id)?)?;
     let run = &past.run;
     if run.project != project.name
@@ -47,8 +65,12 @@ pub fn save(
     let mut cases = Vec::new();
     if let Some(earlier) = run_compared_with(db, run, &routine)? {
         let mut before = inputs(db, &earlier, &routine, settings)?;
-        let was_skipped = earlier.run.status() == Status::Skipped;
-        before["expect"] = json!({ "status": if was_skipped { "skipped" } else { "ok" } });
+        // A draft that waits or was rejected is `ok` to a test, which takes approvals as given.
+        let status = match earlier.run.status() {
+            status @ (Status::Skipped | Status::Error) => status,
+            _ => Status::Ok,
+        };
+        before["expect"] = json!({ "status": status });
         cases.push(before);
         case["continues"] = true.into();
     }
@@ -58,7 +80,9 @@ pub fn save(
     }
 
     let path = routine_files::cases_file(&project.routines(), &run.routine);
-    let mut source = files::read_optional(&path)?.unwrap_or_default();
+    let earlier_text = files::read_optional(&path)?;
+    let mut source = earlier_text.clone().unwrap_or_default();
+    let count = cases.len();
     if !source.is_empty() && !source.ends_with('\n') {
         source.push('\n');
     }
@@ -72,7 +96,12 @@ pub fn save(
     case::parse(&source, &routine)
         .map_err(|problem| invalid!("nothing was saved: {}", problem.in_file(&path)))?;
     files::write_atomic(&path, source.as_bytes(), 0o644)?;
-    Ok(run.routine.clone())
+    Ok(Saved {
+        routine: run.routine.clone(),
+        path,
+        count,
+        earlier_text,
+    })
 }
 
 /// Returns the run that `skip_prompt_on: unchanged` compared this one with.

@@ -15,7 +15,7 @@ use crate::pipeline::{
     Seq, Task, Work, listing,
 };
 use crate::routine::{Command, Handler, SkipOn};
-use crate::settings::sources;
+use crate::settings::{secrets, sources};
 use crate::steps::changes::{self, Changes};
 use crate::steps::command::could_not_start;
 use crate::steps::outputs::{Joined, OutputVariables, StepOutput};
@@ -279,6 +279,13 @@ impl RequestBuilder<'_> {
             launch.set("APX_ITEM_KEY", key);
         }
         self.context.add_secrets(&mut launch, command, role)?;
+        if let Some(mask) = self.unmask_with(trust) {
+            for name in self.plan_input.journal.masked_secrets() {
+                if let Some(value) = mask.value(name) {
+                    launch.set(format!("{}{name}", secrets::IN_INPUTS), value);
+                }
+            }
+        }
         Ok(command::ShellRequest {
             step: self.work.id.to_string(),
             line: line.into(),

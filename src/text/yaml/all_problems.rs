@@ -40,9 +40,12 @@ fn follows_from(problem: &YamlProblem, earlier: &YamlProblem) -> bool {
         _ if problem.line == earlier.line && problem.message == earlier.message => true,
         YamlProblemKind::Missing { .. } => !was_missing && problem.path.starts_with(&earlier.path),
         YamlProblemKind::Conflict => {
+            let is_in_the_same_map = problem
+                .path
+                .split_last()
+                .is_some_and(|(_, map)| map == earlier_map);
             let was_taken_out = !is_renamed && !matches!(earlier.kind, YamlProblemKind::Conflict);
-            problem.message == earlier.message
-                || (was_taken_out && problem.path.starts_with(earlier_map))
+            problem.message == earlier.message || (was_taken_out && is_in_the_same_map)
         }
         // A problem of the whole document may come from the example that stands in for a value.
         _ => was_missing && problem.path.is_empty(),
